@@ -1,0 +1,1 @@
+"""Facts about programs. Nothing here changes the IR."""

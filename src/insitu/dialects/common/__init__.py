@@ -1,0 +1,1 @@
+"""The vocabulary that declarations of ops share."""

@@ -1,0 +1,88 @@
+"""Source locations, and the errors that users see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+_EXCERPT_WIDTH = 160
+
+
+class Source:
+    """A named text. `first_line` places a piece that was split from a larger file."""
+
+    __slots__ = ("first_line", "name", "text")
+
+    def __init__(self, text: str, name: str = "<string>", first_line: int = 1) -> None:
+        self.text = text
+        self.name = name
+        self.first_line = first_line
+
+
+class Location:
+    """An offset in a source, and the `loc(...)` attribute written there, if any."""
+
+    __slots__ = ("attribute", "offset", "source")
+
+    def __init__(self, source: Source, offset: int, attribute: Any = None) -> None:
+        self.source = source
+        self.offset = offset
+        self.attribute = attribute
+
+    @property
+    def line(self) -> int:
+        return self.source.first_line + self.source.text.count("\n", 0, self.offset)
+
+    @property
+    def column(self) -> int:
+        return self.offset - self.source.text.rfind("\n", 0, self.offset)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The source line and a caret. A long line, such as a weight, is cut around the caret."""
+        text, line_start = self.source.text, self.offset - self.column + 1
+        start = max(line_start, self.offset - _EXCERPT_WIDTH // 2)
+        line = text[start : start + _EXCERPT_WIDTH + 1].partition("\n")[0].rstrip("\r")
+        head = "..." if start > line_start else ""
+        shown = head + (line[:_EXCERPT_WIDTH] + "..." if len(line) > _EXCERPT_WIDTH else line)
+        before = shown[: len(head) + self.offset - start]
+        return f"{shown}\n{''.join(c if c == chr(9) else ' ' for c in before)}^"
+
+
+def render_diagnostic(severity: str, message: str, location: Location | None) -> str:
+    if location is None:
+        return f"{severity}: {message}"
+    return f"{location}: {severity}: {message}\n{location.excerpt()}"
+
+
+class InsituError(Exception):
+    """A fault in a program or in its inputs."""
+
+    def __init__(
+        self,
+        message: str,
+        location: Location | None = None,
+        notes: Sequence[tuple[str, Location | None]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.notes = list(notes)
+
+    def __str__(self) -> str:
+        notes = [render_diagnostic("note", *note) for note in self.notes]
+        return "\n".join([render_diagnostic("error", self.message, self.location), *notes])
+
+
+class CompileError(InsituError):
+    """The program is ill-formed, or uses something that is not supported."""
+
+
+class ExecutionError(InsituError):
+    """The program went wrong while it ran."""
+
+
+class InputError(InsituError, ValueError):
+    """An argument, a result buffer or an option does not fit the program."""

@@ -1,0 +1,335 @@
+"""Builtin attributes. Like types, they are interned."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from . import floats
+from .interning import Show
+from .types import F64, I1, I64, Attribute, ComplexType, FloatType, IntegerType, Type, bit_width
+
+Scalar = int | float | complex
+
+_BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*\Z", re.ASCII)
+_NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
+_LARGEST_PRINTED_LIST = 100
+
+
+def quote(text: str) -> str:
+    """A string literal. Bytes that are no UTF-8 travel as lone surrogates."""
+
+    def escape(match: re.Match[str]) -> str:
+        if match[0] == "\\":
+            return "\\\\"
+        return "".join(f"\\{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+    return f'"{_NEEDS_ESCAPE.sub(escape, text)}"'
+
+
+def quote_if_needed(name: str) -> str:
+    return name if _BARE_NAME.match(name) else quote(name)
+
+
+def wrap_integer(value: int, type: Type) -> int:
+    """The canonical value of `type`: unsigned for `i1` and `uiN`, and otherwise signed."""
+    width = bit_width(type)
+    value &= (1 << width) - 1
+    unsigned = type is I1 or (isinstance(type, IntegerType) and type.signedness == "u")
+    return value if unsigned or not width or value >> (width - 1) == 0 else value - (1 << width)
+
+
+def to_bits(value: Scalar, type: Type) -> int:
+    if isinstance(type, ComplexType):
+        shift = 8 * storage_bytes(type.part)
+        return to_bits(value.real, type.part) | to_bits(value.imag, type.part) << shift
+    if isinstance(type, FloatType):
+        return floats.encode(float(value.real), type.format)
+    return int(value.real) & ((1 << bit_width(type)) - 1)
+
+
+def from_bits(bits: int, type: Type) -> Scalar:
+    if isinstance(type, ComplexType):
+        imaginary, real = divmod(bits, 1 << 8 * storage_bytes(type.part))
+        return complex(from_bits(real, type.part).real, from_bits(imaginary, type.part).real)
+    if isinstance(type, FloatType):
+        return floats.decode(bits, type.format)
+    return wrap_integer(bits, type)
+
+
+def storage_bytes(element: Type) -> int:
+    """The size of one element inside a dense attribute."""
+    if isinstance(element, ComplexType):
+        return 2 * storage_bytes(element.part)
+    return max((bit_width(element) + 7) // 8, 1)
+
+
+def spell_bits(bits: int, type: Type) -> str:
+    if isinstance(type, FloatType):
+        return floats.spell(bits, type.format)
+    if isinstance(type, ComplexType):
+        imaginary, real = divmod(bits, 1 << 8 * storage_bytes(type.part))
+        return f"({spell_bits(real, type.part)},{spell_bits(imaginary, type.part)})"
+    if type is I1:
+        return "true" if bits else "false"
+    return str(wrap_integer(bits, type))
+
+
+class TypedAttr(Attribute):
+    """What a constant can hold."""
+
+    __slots__ = ("type",)
+    type: Type
+
+
+class IntegerAttr(TypedAttr):
+    """An integer, an index or, with type `i1`, a boolean."""
+
+    __slots__ = ("value",)
+    fields = ("value", "type")
+    value: int
+
+    def __new__(cls, value: int, type: Type = I64) -> Self:
+        return cls.intern(wrap_integer(int(value), type), type)
+
+    def render(self, show: Show) -> str:
+        if self.type is I1:
+            return "true" if self.value else "false"
+        return f"{self.value} : {show(self.type)}"
+
+
+class FloatAttr(TypedAttr):
+    """Held as bits, so that NaNs and the two zeros stay distinct."""
+
+    __slots__ = ("bits",)
+    fields = ("bits", "type")
+    bits: int
+    type: FloatType
+
+    def __new__(cls, value: float, type: Type = F64) -> Self:
+        return cls.intern(to_bits(value, type), type)
+
+    @property
+    def value(self) -> float:
+        return floats.decode(self.bits, self.type.format)
+
+    def render(self, show: Show) -> str:
+        return f"{spell_bits(self.bits, self.type)} : {show(self.type)}"
+
+
+def scalar_from_bits(bits: int, type: Type) -> IntegerAttr | FloatAttr:
+    return FloatAttr.intern(bits, type) if isinstance(type, FloatType) else IntegerAttr(bits, type)
+
+
+class StringAttr(Attribute):
+    __slots__ = fields = ("value", "type")
+    value: str
+    type: Type | None
+
+    def __new__(cls, value: str, type: Type | None = None) -> Self:
+        return cls.intern(value, type)
+
+    def render(self, show: Show) -> str:
+        return quote(self.value) + (f" : {show(self.type)}" if self.type else "")
+
+
+class UnitAttr(Attribute):
+    __slots__ = ()
+
+    def __new__(cls) -> Self:
+        return cls.intern()
+
+    def render(self, show: Show) -> str:
+        return "unit"
+
+
+class TypeAttr(Attribute):
+    __slots__ = fields = ("value",)
+    value: Type
+
+    def __new__(cls, value: Type) -> Self:
+        return cls.intern(value)
+
+    def render(self, show: Show) -> str:
+        return show(self.value)
+
+
+class SymbolRefAttr(Attribute):
+    __slots__ = fields = ("path",)
+    path: tuple[str, ...]
+
+    def __new__(cls, *path: str) -> Self:
+        return cls.intern(path)
+
+    def render(self, show: Show) -> str:
+        return "::".join(f"@{quote_if_needed(name)}" for name in self.path)
+
+
+class ArrayAttr(Attribute):
+    __slots__ = fields = ("values",)
+    values: tuple[Attribute, ...]
+
+    def __new__(cls, values: Iterable[Attribute]) -> Self:
+        return cls.intern(tuple(values))
+
+    def render(self, show: Show) -> str:
+        return f"[{', '.join(without_default_type(value, show) for value in self.values)}]"
+
+
+def without_default_type(attribute: Attribute, show: Show) -> str:
+    text = show(attribute)
+    is_number = isinstance(attribute, IntegerAttr | FloatAttr) and not text.startswith("0x")
+    return text.removesuffix(" : i64").removesuffix(" : f64") if is_number else text
+
+
+class DictAttr(Attribute):
+    __slots__ = fields = ("items",)
+    items: tuple[tuple[str, Attribute], ...]
+
+    def __new__(cls, entries: Mapping[str, Attribute]) -> Self:
+        return cls.intern(tuple(sorted(entries.items())))
+
+    def render(self, show: Show) -> str:
+        return render_entries(self.items, show)
+
+
+def render_entries(items: Iterable[tuple[str, Attribute]], show: Show) -> str:
+    entries = (
+        quote_if_needed(key) + ("" if value is UNIT else f" = {show(value)}")
+        for key, value in items
+    )
+    return f"{{{', '.join(entries)}}}"
+
+
+class DenseArrayAttr(Attribute):
+    """`array<i64: 1, 2>`. Floats are held as their bits."""
+
+    __slots__ = fields = ("element", "values")
+    element: Type
+    values: tuple[int, ...]
+
+    def __new__(cls, element: Type, values: Iterable[int]) -> Self:
+        return cls.intern(element, tuple(map(int, values)))
+
+    def render(self, show: Show) -> str:
+        values = ", ".join(spell_bits(value, self.element) for value in self.values)
+        return f"array<{show(self.element)}{': ' if values else ''}{values}>"
+
+
+class DenseAttr(TypedAttr):
+    """A tensor or vector of numbers as little-endian bytes. A splat holds one element."""
+
+    __slots__ = ("data",)
+    fields = ("data", "type")
+    data: bytes
+
+    def __new__(cls, data: bytes, type: Type) -> Self:
+        size = storage_bytes(type.element)
+        # Comparing the ends first spares a pass over nearly every real weight.
+        if data[:size] == data[-size:] and data == data[:size] * (len(data) // size):
+            data = data[:size]
+        return cls.intern(data if type.element_count else b"", type)
+
+    @classmethod
+    def from_bits(cls, elements: Iterable[int], type: Type) -> Self:
+        size = storage_bytes(type.element)
+        return cls(b"".join(bits.to_bytes(size, "little") for bits in elements), type)
+
+    @classmethod
+    def from_values(cls, values: Iterable[Scalar], type: Type) -> Self:
+        """From every element in row-major order, or from one that stands for all."""
+        return cls.from_bits((to_bits(value, type.element) for value in values), type)
+
+    @property
+    def is_splat(self) -> bool:
+        return len(self.data) == storage_bytes(self.type.element)
+
+    def stored_bits(self) -> list[int]:
+        size, data = storage_bytes(self.type.element), self.data
+        return [int.from_bytes(data[i : i + size], "little") for i in range(0, len(data), size)]
+
+    def splat(self) -> IntegerAttr | FloatAttr:
+        assert self.is_splat
+        return scalar_from_bits(self.stored_bits()[0], self.type.element)
+
+    def values(self) -> list[Scalar]:
+        """Every element. For small constants: weights stay bytes."""
+        stored = [from_bits(bits, self.type.element) for bits in self.stored_bits()]
+        return stored * self.type.element_count if self.is_splat else stored
+
+    def literal(self) -> str:
+        """What stands between `dense<` and `>`."""
+        element = self.type.element
+        if not self.is_splat and self.type.element_count > _LARGEST_PRINTED_LIST:
+            data = self.data
+            if element is I1:
+                bits = int("".join("01"[byte] for byte in reversed(data)), 2)
+                data = bits.to_bytes((len(data) + 7) // 8, "little")
+            return f'"0x{data.hex().upper()}"'
+        items = [spell_bits(bits, element) for bits in self.stored_bits()]
+        return "".join(items) if len(items) <= 1 else nest(items, self.type.static_shape)
+
+    def render(self, show: Show) -> str:
+        return f"dense<{self.literal()}> : {show(self.type)}"
+
+
+def nest(items: list[str], shape: tuple[int, ...]) -> str:
+    for size in reversed(shape):
+        items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
+    return items[0]
+
+
+class Resource:
+    """A named blob from a file's trailing `{-# ... #-}`, filled in when the parser gets there."""
+
+    __slots__ = ("alignment", "data", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.alignment = 1
+        self.data: bytes | None = None
+
+
+class DenseResourceAttr(TypedAttr):
+    __slots__ = ("resource",)
+    fields = ("resource", "type")
+    resource: Resource
+
+    def __new__(cls, resource: Resource, type: Type) -> Self:
+        return cls.intern(resource, type)
+
+    def render(self, show: Show) -> str:
+        return f"dense_resource<{quote_if_needed(self.resource.name)}> : {show(self.type)}"
+
+
+class DialectAttr(Attribute):
+    """`#name<body>`, kept as text: `DialectAttr("arith.fastmath", "<fast>")`."""
+
+    __slots__ = fields = ("name", "body", "type")
+    name: str
+    body: str
+    type: Type | None
+
+    def __new__(cls, name: str, body: str = "", type: Type | None = None) -> Self:
+        return cls.intern(name, body, type)
+
+    def render(self, show: Show) -> str:
+        return f"#{self.name}{self.body}" + (f" : {show(self.type)}" if self.type else "")
+
+
+class LocationAttr(Attribute):
+    """`loc(...)`. The text is what stands between the parentheses, aliases resolved."""
+
+    __slots__ = fields = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        return cls.intern(text)
+
+    def render(self, show: Show) -> str:
+        return f"loc({self.text})"
+
+
+UNIT = UnitAttr()
+TRUE, FALSE = IntegerAttr(1, I1), IntegerAttr(0, I1)

@@ -1,0 +1,16 @@
+"""MLIR text to IR and back."""
+
+from .format import Directive
+from .parser import OpState, Parser, parse_attribute, parse_module, parse_type
+from .printer import Printer, print_module
+
+__all__ = [
+    "Directive",
+    "OpState",
+    "Parser",
+    "Printer",
+    "parse_attribute",
+    "parse_module",
+    "parse_type",
+    "print_module",
+]

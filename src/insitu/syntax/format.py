@@ -1,0 +1,264 @@
+"""Turns an op's format into its parser and printer. `docs/adding-an-op.md` has the language."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..ir import FunctionType, OpDef, Operation, Region, Type, Value
+from ..ir.definition import group_sizes, split_groups
+
+if TYPE_CHECKING:
+    from .parser import OpState, Parser
+    from .printer import Printer
+
+Parse = Callable[["Parser", "OpState"], None]
+Show = Callable[["Printer", Operation], str]
+
+FLAG_DESCRIPTION = "unit attribute"
+
+_WORD = re.compile(r"\[\[|\]\]|\|\||->|(?:type|signature)\([^)]*\)|'\w+'|\$?\w[\w.]*|\S")
+
+
+class Directive(NamedTuple):
+    """A piece of syntax that the format language cannot say."""
+
+    parse: Parse
+    show: Show
+    binds: Sequence[str] = ()  # The properties that it spells, which `attrs` then leaves out.
+    starts: Callable[[Parser], bool] | None = None  # Needed to open an optional group.
+    present: Callable[[Operation], bool] | None = None  # Needed to anchor one.
+    spaced: bool = True  # False if `show` writes its own leading space.
+
+
+class CompiledFormat(NamedTuple):
+    parse: list[Parse]
+    show: list[str | Show]
+
+
+def compiled_format(definition: OpDef) -> CompiledFormat:
+    if definition.syntax is None:
+        definition.syntax = _Compiler(definition).sequence()[0]
+    syntax: CompiledFormat = definition.syntax
+    return syntax
+
+
+def render(pieces: Sequence[str | Show], printer: Printer, op: Operation) -> str:
+    return "".join([piece if isinstance(piece, str) else piece(printer, op) for piece in pieces])
+
+
+class _Compiler:
+    def __init__(self, definition: OpDef) -> None:
+        self.definition = definition
+        items = [definition.format] if isinstance(definition.format, str) else definition.format
+        self.words: deque[str | Directive] = deque()
+        for item in items or ():
+            self.words += _WORD.findall(item) if isinstance(item, str) else [item]
+        self.bound: set[str] = set()
+        # MLIR's spacing rules, so that printed text matches to the character.
+        self.wants_space, self.after_punctuation = True, False
+
+    def sequence(self) -> tuple[CompiledFormat, list[Directive], Directive | None]:
+        """Compile up to the end of a group. Also returns its elements and its anchor."""
+        compiled, anchor = CompiledFormat([], []), None
+        elements: list[Directive] = []
+        while self.words and self.words[0] not in ("]]", "||"):
+            word = self.words.popleft()
+            if word == "^":
+                anchor = elements[-1]
+            elif word in ("~", "_"):
+                compiled.show.append(" " * (word == "_"))
+                self.wants_space, self.after_punctuation = False, True
+            else:
+                element = self.element(word, compiled.show)
+                self.bound.update(element.binds)
+                compiled.parse.append(element.parse)
+                elements.append(element)
+        return compiled, elements, anchor
+
+    def element(self, word: str | Directive, pieces: list[str | Show]) -> Directive:
+        if isinstance(word, Directive):
+            element = word
+        elif word == "[[":
+            element = self.optional_group()
+        elif word in ("attrs", "keyword_attrs"):
+            element = self.attributes(keyword=word != "attrs")
+        elif word.startswith("$"):
+            element = self.variable(word[1:])
+        elif word.startswith(("type(", "signature(")):
+            sides = [re.findall(r"\$(\w+)", side) for side in word.split("->")]
+            element = self.signature(*sides) if len(sides) == 2 else self.types(sides[0])
+        else:
+            text = word.strip("'")
+            pieces.append(self.space_before_literal(text) + text)
+            return Directive(
+                lambda p, _: p.expect(text), _nothing, starts=lambda p: p.token == text
+            )
+        if element.spaced:
+            pieces.append(" " * (self.wants_space or not self.after_punctuation))
+            self.wants_space, self.after_punctuation = True, False
+        pieces.append(element.show)
+        return element
+
+    def space_before_literal(self, text: str) -> str:
+        tight = ">)}]," if self.after_punctuation else "<>(){}[],"
+        space = self.wants_space and (len(text) > 1 or text not in tight)
+        self.wants_space = text not in ("<", "(", "{", "[")
+        self.after_punctuation = not (text[0].isalpha() or text[0] == "_")
+        return " " * space
+
+    def optional_group(self) -> Directive:
+        taken, elements, anchor = self.sequence()
+        other = CompiledFormat([], [])
+        if self.words.popleft() == "||":
+            other = self.sequence()[0]
+            self.words.popleft()
+        starts, present = elements[0].starts, anchor and anchor.present
+        assert starts and present, f"{self.definition.name}: a group needs an opener and an anchor"
+
+        def parse(parser: Parser, state: OpState) -> None:
+            for step in (taken if starts(parser) else other).parse:
+                step(parser, state)
+
+        def show(printer: Printer, op: Operation) -> str:
+            return render((taken if present(op) else other).show, printer, op)
+
+        return Directive(parse, show, (), starts, present, spaced=False)
+
+    def attributes(self, keyword: bool) -> Directive:
+        bound = self.bound  # Complete by the time anything is printed.
+        self.after_punctuation = False
+        return Directive(
+            lambda parser, state: parser.attr_dict(state, keyword),
+            lambda printer, op: printer.attr_dict(op, bound, keyword),
+            spaced=False,
+        )
+
+    def variable(self, name: str) -> Directive:
+        definition = self.definition
+        if name in definition.operands:
+            return _operand_group(name, definition.operands[name].arity)
+        if name in definition.props:
+            return _property(definition, name)
+        if name in definition.regions:
+            return _region(definition, name)
+        return _successor(definition, name)
+
+    def types(self, names: list[str]) -> Directive:
+        (name,) = names
+        group = self.definition.operands.get(name) or self.definition.results[name]
+        values = _values_of(self.definition, name)
+
+        def parse(parser: Parser, state: OpState) -> None:
+            if group.arity == "variadic":
+                state.types[name] = parser.types()
+            else:
+                state.types[name] = (
+                    [parser.type()] if group.arity == "one" or parser.at_type() else []
+                )
+
+        return Directive(
+            parse,
+            lambda printer, op: printer.types_of(values(op)),
+            starts=lambda parser: parser.at_type(),
+            present=lambda op: bool(values(op)),
+        )
+
+    def signature(self, inputs: list[str], outputs: list[str]) -> Directive:
+        getters = [
+            [_values_of(self.definition, name) for name in side] for side in (inputs, outputs)
+        ]
+
+        def parse(parser: Parser, state: OpState) -> None:
+            type = parser.function_type()
+            distribute_types(state, inputs, type.inputs)
+            distribute_types(state, outputs, type.results)
+
+        def show(printer: Printer, op: Operation) -> str:
+            sides = ([value.type for values in side for value in values(op)] for side in getters)
+            return printer.show(FunctionType(*sides))
+
+        return Directive(parse, show, starts=lambda parser: parser.token == "(")
+
+
+def distribute_types(state: OpState, names: Sequence[str], types: Sequence[Type]) -> None:
+    """Divide one list of types among groups of operands, or among groups of results."""
+    definition = state.definition
+    if names and names[0] in definition.operands:
+        sizes = [len(state.operands.get(name, ())) for name in names]
+    else:
+        flexible = [i for i, name in enumerate(names) if definition.results[name].arity != "one"]
+        sizes = group_sizes(len(types), len(names), tuple(flexible))
+    if sum(sizes) != len(types) or min(sizes, default=0) < 0:
+        raise state.error(f"has {len(types)} types for {', '.join(names) or 'nothing'}")
+    state.types.update(zip(names, split_groups(types, sizes)))
+
+
+def _nothing(printer: Printer, op: Operation) -> str:
+    return ""
+
+
+def _values_of(definition: OpDef, name: str) -> Callable[[Operation], list[Value]]:
+    if name in definition.operands:
+        return lambda op: op.group(name)
+    if len(definition.results) == 1:
+        return lambda op: op.results
+    return lambda op: op.groups()[name]
+
+
+def _operand_group(name: str, arity: str) -> Directive:
+    def parse(parser: Parser, state: OpState) -> None:
+        if arity == "variadic":
+            state.operands[name] = parser.operands()
+        elif arity == "one" or parser.at_operand():
+            state.operands[name] = (parser.operand(),)
+
+    return Directive(
+        parse,
+        lambda printer, op: printer.names(op.group(name)),
+        starts=lambda parser: parser.at_operand(),
+        present=lambda op: bool(op.span(name)),
+    )
+
+
+def _property(definition: OpDef, name: str) -> Directive:
+    prop = definition.props[name]
+    return Directive(
+        lambda parser, state: parser.prop(state, name),
+        lambda printer, op: printer.prop(op, name),
+        (name,),
+        prop.starts,
+        lambda op: op.props[name] != prop.default,
+        spaced=prop.description != FLAG_DESCRIPTION,
+    )
+
+
+def _region(definition: OpDef, name: str) -> Directive:
+    position, spec = list(definition.regions).index(name), definition.regions[name]
+
+    def parse(parser: Parser, state: OpState) -> None:
+        if not spec.variadic:
+            state.regions[name] = [parser.region(state)]
+        elif parser.token == "{":
+            state.regions[name] = parser.separated(lambda: parser.region(state))
+
+    def regions(op: Operation) -> Sequence[Region]:
+        return op.regions[position : None if spec.variadic else position + 1]
+
+    return Directive(
+        parse,
+        lambda printer, op: ", ".join(printer.region(region) for region in regions(op)),
+        starts=lambda parser: parser.token == "{",
+        present=lambda op: any(region.blocks for region in regions(op)),
+    )
+
+
+def _successor(definition: OpDef, name: str) -> Directive:
+    position = definition.successors.index(name)
+
+    def parse(parser: Parser, state: OpState) -> None:
+        state.successors[name] = [parser.successor()]
+
+    return Directive(parse, lambda printer, op: printer.label(op.successors[position]))

@@ -1,0 +1,166 @@
+"""Tokens, read on demand. A token is its own text, and "" is the end of the input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import CompileError, Location, Source
+
+T = TypeVar("T")
+
+_TOKEN = re.compile(
+    r"""(?:[ \t\r\n]+|//[^\n]*)*+
+    ( [%^](?:\d+|[\w$.-]+) | [A-Za-z_][\w$.]* | -> | [:,()\[\]<>=}] | \{-\# | \#-\}
+    | 0x[0-9a-fA-F]+ | \d+(?:\.\d*(?:[eE][-+]?\d+)?)?
+    | [#!](?:\d+|[\w$.-]+) | @[A-Za-z_][\w$.]* | @?"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"
+    | \.\.\. | . | \Z )""",
+    re.VERBOSE | re.ASCII,
+)
+_ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
+_SIMPLE_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
+_BRACKET_OR_STRING = re.compile(r'->|[<>()\[\]{}]|"(?:[^"\\\n]|\\.)*+"')
+_CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
+_LONGEST_INTEGER = 4000  # Python refuses to convert much longer ones.
+DIGITS = frozenset("0123456789")
+_KEYWORD_START = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_")
+
+
+class Lexer:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.text = source.text
+        self.token = ""
+        self.start = self.end = 0
+        self.advance()
+
+    def advance(self) -> str:
+        """Return the current token and move to the next."""
+        token = self.token
+        match = _TOKEN.match(self.text, self.end)
+        assert match is not None
+        self.token = match[1]
+        self.start, self.end = match.span(1)
+        return token
+
+    def seek(self, offset: int) -> None:
+        self.end = offset
+        self.advance()
+
+    def peek(self) -> str:
+        """The token after the current one."""
+        match = _TOKEN.match(self.text, self.end)
+        return match[1] if match else ""
+
+    def error(self, message: str, offset: int | None = None) -> CompileError:
+        return CompileError(
+            message, Location(self.source, self.start if offset is None else offset)
+        )
+
+    def expected(self, what: str) -> CompileError:
+        if self.token == '"':
+            return self.error("this string has no closing quote on its line")
+        found = repr(self.token[:40]) if self.token else "the end of the input"
+        return self.error(f"expected {what}, but found {found}")
+
+    def accept(self, token: str) -> bool:
+        if self.token != token:
+            return False
+        self.advance()
+        return True
+
+    def expect(self, token: str) -> None:
+        if self.token != token:
+            raise self.expected(f"'{token}'")
+        self.advance()
+
+    def at_keyword(self) -> bool:
+        return self.token[:1] in _KEYWORD_START
+
+    def at_string(self) -> bool:
+        return len(self.token) > 1 and self.token[0] == '"'
+
+    def at_number(self) -> bool:
+        return self.token[:1] in DIGITS or self.token == "-"
+
+    def keyword(self) -> str:
+        if not self.at_keyword():
+            raise self.expected("a keyword")
+        return self.advance()
+
+    def string(self) -> str:
+        if not self.at_string():
+            raise self.expected("a string")
+        value = self._unescape(self.token[1:-1])
+        self.advance()
+        return value
+
+    def keyword_or_string(self) -> str:
+        return self.string() if self.at_string() else self.keyword()
+
+    def symbol_name(self) -> str:
+        token = self.token
+        if len(token) < 2 or token[0] != "@":
+            raise self.expected("a symbol name such as '@name'")
+        name = self._unescape(token[2:-1]) if token[1] == '"' else token[1:]
+        self.advance()
+        return name
+
+    def _unescape(self, text: str) -> str:
+        def replace(match: re.Match[bytes]) -> bytes:
+            if len(match[1]) == 2:
+                return bytes.fromhex(match[1].decode())
+            if match[1] not in _SIMPLE_ESCAPES:
+                raise self.error("unknown escape in string literal")
+            return _SIMPLE_ESCAPES[match[1]]
+
+        if "\\" not in text:
+            return text
+        data = _ESCAPE.sub(replace, text.encode(errors="surrogateescape"))
+        return data.decode(errors="surrogateescape")
+
+    def integer(self) -> int:
+        negative = self.accept("-")
+        token = self.token
+        if token[:1] not in DIGITS or "." in token:
+            raise self.expected("an integer")
+        value = self.to_integer(token, self.start)
+        self.advance()
+        return -value if negative else value
+
+    def to_integer(self, literal: str, offset: int) -> int:
+        if len(literal) > _LONGEST_INTEGER:
+            raise self.error("integer constant out of range", offset)
+        return int(literal, 16 if "x" in literal else 10)
+
+    def separated(self, item: Callable[[], T]) -> list[T]:
+        """One or more items between commas."""
+        items = [item()]
+        while self.token == ",":
+            self.advance()
+            items.append(item())
+        return items
+
+    def delimited(self, opener: str, item: Callable[[], T]) -> list[T]:
+        """Any number of items between commas, in the brackets that `opener` begins."""
+        self.expect(opener)
+        closer = _CLOSERS[opener]
+        items = [] if self.token == closer else self.separated(item)
+        self.expect(closer)
+        return items
+
+    def balanced(self) -> str:
+        """The raw text from the current opening bracket through its partner."""
+        start, open_brackets = self.start, []
+        for match in _BRACKET_OR_STRING.finditer(self.text, start):
+            piece = match[0]
+            if piece in _CLOSERS:
+                open_brackets.append(_CLOSERS[piece])
+            elif len(piece) == 1:
+                if not open_brackets or open_brackets.pop() != piece:
+                    raise self.error(f"unbalanced '{piece}'", match.start())
+                if not open_brackets:
+                    self.seek(match.end())
+                    return self.text[start : match.end()]
+        raise self.error(f"unbalanced '{self.token}'")

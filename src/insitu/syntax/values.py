@@ -1,0 +1,360 @@
+"""Parses types and attributes, which nest in each other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..errors import Source
+from ..ir import (
+    F64,
+    FALSE,
+    I64,
+    INDEX,
+    NONE,
+    TRUE,
+    UNIT,
+    AffineMap,
+    ArrayAttr,
+    Attribute,
+    BaseMemRefType,
+    ComplexType,
+    DenseResourceAttr,
+    DialectAttr,
+    DialectType,
+    DictAttr,
+    FloatType,
+    FunctionType,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    LocationAttr,
+    MemRefType,
+    ShapedType,
+    StridedLayout,
+    StringAttr,
+    SymbolRefAttr,
+    TensorType,
+    TupleType,
+    Type,
+    TypeAttr,
+    UnrankedMemRefType,
+    UnrankedTensorType,
+    VectorType,
+)
+from ..ir.attributes import Resource, scalar_from_bits
+from ..ir.floats import FORMATS
+from . import affine, literals
+from .lexer import Lexer
+
+MAX_NESTING = 100
+
+_INTEGER_TYPE = re.compile(r"([su]?)i(\d{1,9})\Z", re.ASCII)
+_WIDEST_INTEGER = 2**24 - 1
+_DIMENSION = re.compile(r"\s*(?:(\d+)|(\?)|\[\s*(\d+)\s*\])\s*x", re.ASCII)
+# Spellings simple enough to serve as their own cache key.
+_FLAT_TYPE = re.compile(r"\w+<[^<>]*(?:<[^<>]*>[^<>]*)?>")
+_FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
+_ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
+_BRACKETED_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
+_NUMBER = (IntegerType, IndexType, FloatType)
+
+
+class ValueParser(Lexer):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.type_aliases: dict[str, Type] = {}
+        self.attribute_aliases: dict[str, Attribute] = {}
+        self.resources: dict[str, Resource] = {}
+        self.depth = 0
+        self._types: dict[str, Type] = {"index": INDEX, "none": NONE}
+        self._maps: dict[str, Attribute] = {}
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.enter_nesting()
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+    def enter_nesting(self) -> None:
+        if self.depth >= MAX_NESTING:
+            raise self.error(f"nesting is deeper than the limit of {MAX_NESTING}")
+        self.depth += 1
+
+    # Types.
+
+    def at_type(self) -> bool:
+        token = self.token
+        return (
+            token in _BRACKETED_TYPES
+            or token in self._types
+            or token in FORMATS
+            or token[:1] in ("(", "!")
+            or _INTEGER_TYPE.match(token) is not None
+        )
+
+    def type(self) -> Type:
+        token = self.token
+        if token in _BRACKETED_TYPES:
+            match = _FLAT_TYPE.match(self.text, self.start)
+            known = self._types.get(match[0]) if match else None
+            if match and known:
+                self.seek(match.end())
+                return known
+            with self.nested():
+                type = self._bracketed_type()
+            # An arrow inside the brackets can end the match early.
+            if match and "->" not in match[0] and '"' not in match[0]:
+                self._types[match[0]] = type
+            return type
+        if token == "(":
+            return self.function_type()
+        if token not in self._types:
+            if token[:1] == "!":
+                return self._dialect_type()
+            self._types[token] = self._scalar_type()
+        return self._types[self.advance()]
+
+    def types(self) -> list[Type]:
+        """Any number of types between commas."""
+        return self.separated(self.type) if self.at_type() else []
+
+    def result_types(self) -> list[Type]:
+        """What follows an arrow."""
+        return self.delimited("(", self.type) if self.token == "(" else [self.type()]
+
+    def function_type(self) -> FunctionType:
+        self.enter_nesting()
+        inputs = self.delimited("(", self.type)
+        self.expect("->")
+        results = self.result_types()
+        self.depth -= 1
+        return FunctionType(inputs, results)
+
+    def _scalar_type(self) -> Type:
+        if self.token in FORMATS:
+            return FloatType(self.token)
+        match = _INTEGER_TYPE.match(self.token)
+        if match is None:
+            raise self.expected("a type")
+        if int(match[2]) > _WIDEST_INTEGER:
+            raise self.error(f"integer bitwidth is limited to {_WIDEST_INTEGER} bits")
+        return IntegerType(int(match[2]), "s" if match[1] == "s" else "u" if match[1] else "")
+
+    def _dialect_type(self) -> Type:
+        if self.token in self.type_aliases:
+            return self.type_aliases[self.advance()]
+        return DialectType(*self._dialect_symbol())
+
+    def _dialect_symbol(self) -> tuple[str, str]:
+        has_body = self.text.startswith("<", self.end)
+        if "." not in self.token and not has_body:
+            raise self.error(f"undefined alias '{self.token}'")
+        name = self.advance()[1:]
+        return name, self.resolve_aliases(self.balanced()) if has_body else ""
+
+    def resolve_aliases(self, text: str, bare_locations: bool = False) -> str:
+        """Text that we keep as it is must not depend on the file's alias definitions."""
+
+        def resolve(match: re.Match[str]) -> str:
+            found = self.attribute_aliases.get(match[0]) or self.type_aliases.get(match[0])
+            if bare_locations and isinstance(found, LocationAttr):
+                return found.text
+            return match[0] if found is None else str(found)
+
+        return _ALIAS_USE.sub(resolve, text)
+
+    def _bracketed_type(self) -> Type:
+        start, kind = self.start, self.advance()
+        if kind == "tuple":
+            return TupleType(self.delimited("<", self.type))
+        self.expect("<")
+        try:
+            type = self._complex_type() if kind == "complex" else self._shaped_type(kind)
+        except ValueError as error:
+            raise self.error(str(error), start) from None
+        self.expect(">")
+        return type
+
+    def _complex_type(self) -> Type:
+        part = self.type()
+        if not isinstance(part, IntegerType | FloatType):
+            raise ValueError("invalid element type for complex")
+        return ComplexType(part)
+
+    def dimensions(self) -> tuple[list[int | None], list[bool]]:
+        """`4x?x[8]x`: the sizes, and which are scalable. Read as text: `0xf32` is no number."""
+        sizes: list[int | None] = []
+        scalable, offset = [], self.start
+        while match := _DIMENSION.match(self.text, offset):
+            size = None if match[2] else self.to_integer(match[1] or match[3], offset)
+            if size is not None and size >= 2**63:
+                raise self.error("invalid dimension", offset)
+            sizes.append(size)
+            scalable.append(bool(match[3]))
+            offset = match.end()
+        self.seek(offset)
+        return sizes, scalable
+
+    def _shaped_type(self, kind: str) -> Type:
+        unranked = kind != "vector" and self.accept("*")
+        if unranked:
+            if not self.token.startswith("x"):
+                raise self.expected("'x' in dimension list")
+            self.seek(self.start + 1)
+        shape, scalable = ([], []) if unranked else self.dimensions()
+        element = self.type()
+        extras = self.separated(self.attribute) if self.accept(",") else []
+        if kind == "vector":
+            if not isinstance(element, (*_NUMBER, DialectType)):
+                raise ValueError("vector elements must be int/index/float type")
+            if extras or not all(shape):
+                raise ValueError("vector types must have positive constant sizes")
+            return VectorType([size or 0 for size in shape], element, scalable)
+        allowed = (*_NUMBER, ComplexType, VectorType, DialectType)
+        if any(scalable):
+            raise ValueError(f"a {kind} has no scalable dimensions")
+        if not isinstance(element, allowed if kind == "tensor" else (*allowed, BaseMemRefType)):
+            raise ValueError(f"invalid {kind} element type")
+        if kind == "memref":
+            return _memref_type(None if unranked else shape, element, extras)
+        if len(extras) > (0 if unranked else 1):
+            raise ValueError("only a ranked tensor has an encoding, and only one")
+        return UnrankedTensorType(element) if unranked else TensorType(shape, element, *extras)
+
+    # Attributes.
+
+    def attribute(self, type: Type | None = None) -> Attribute:
+        """`type` is that of a number written without one."""
+        token = self.token
+        if token in self.attribute_aliases:
+            return self.attribute_aliases[self.advance()]
+        if self.at_number():
+            start, literal = self.start, literals.number(self)
+            if type is None:
+                type = self.type() if self.accept(":") else F64 if "." in literal else I64
+            return scalar_from_bits(literals.to_bits(self, literal, type, start), type)
+        if self.at_string():
+            value = self.string()
+            return StringAttr(value, self.type() if type is None and self.accept(":") else None)
+        if token[:1] == "@":
+            return self.symbol_ref()
+        if token[:1] == "#":
+            name, body = self._dialect_symbol()
+            return DialectAttr(name, body, self.type() if self.accept(":") else None)
+        if token in _KEYWORD_ATTRIBUTES:
+            with self.nested():
+                return _KEYWORD_ATTRIBUTES[token](self)
+        if self.at_type():
+            return TypeAttr(self.type())
+        raise self.expected("an attribute")
+
+    def symbol_ref(self) -> SymbolRefAttr:
+        path = [self.symbol_name()]
+        while self.token == ":" and self.peek() == ":":
+            self.advance()
+            self.advance()
+            path.append(self.symbol_name())
+        return SymbolRefAttr(*path)
+
+    def dictionary(self) -> dict[str, Attribute]:
+        entries: dict[str, Attribute] = {}
+
+        def entry() -> None:
+            start, key = self.start, self.keyword_or_string()
+            if not key or key in entries:
+                raise self.error(f"duplicate or empty key '{key}' in dictionary attribute", start)
+            entries[key] = self.attribute() if self.accept("=") else UNIT
+
+        self.delimited("{", entry)
+        return entries
+
+    def _affine_map(self) -> Attribute:
+        match = _FLAT_MAP.match(self.text, self.start)
+        if match and match[0] in self._maps:
+            self.seek(match.end())
+            return self._maps[match[0]]
+        found = affine.affine_map(self)
+        if match:
+            self._maps[match[0]] = found
+        return found
+
+    def _strided(self) -> Attribute:
+        def size() -> int | None:
+            return None if self.accept("?") else self.integer()
+
+        self.advance()
+        self.expect("<")
+        strides, offset = self.delimited("[", size), None
+        if has_offset := self.accept(","):
+            self.expect("offset")
+            self.expect(":")
+            offset = size()
+        self.expect(">")
+        return StridedLayout(strides, offset if has_offset else 0)
+
+    def resource(self, name: str) -> Resource:
+        return self.resources.setdefault(name, Resource(name))
+
+    def _dense_resource(self) -> Attribute:
+        self.advance()
+        self.expect("<")
+        resource = self.resource(self.keyword_or_string())
+        self.expect(">")
+        return DenseResourceAttr(resource, self.elements_type())
+
+    def elements_type(self) -> Type:
+        self.expect(":")
+        start, type = self.start, self.type()
+        if not isinstance(type, ShapedType) or not type.is_static:
+            raise self.error("elements literal must have a shaped type of static shape", start)
+        return type
+
+    def location(self) -> LocationAttr:
+        self.expect("loc")
+        if self.token != "(":
+            raise self.expected("'('")
+        return LocationAttr(self.balanced()[1:-1].strip())
+
+    def _word(self) -> Attribute:
+        return {"true": TRUE, "false": FALSE, "unit": UNIT}[self.advance()]
+
+
+def _memref_type(shape: list[int | None] | None, element: Type, extras: list[Attribute]) -> Type:
+    layout = extras.pop(0) if extras and isinstance(extras[0], StridedLayout | AffineMap) else None
+    if len(extras) > 1 or (extras and isinstance(extras[0], StridedLayout | AffineMap)):
+        raise ValueError("a memref has at most one layout, and then one memory space")
+    space = extras[0] if extras else None
+    if isinstance(space, IntegerAttr) and space.value == 0:
+        space = None
+    if not isinstance(space, IntegerAttr | StringAttr | DictAttr | DialectAttr | None):
+        raise ValueError("unsupported memory space attribute")
+    if shape is None:
+        if layout is not None:
+            raise ValueError("an unranked memref cannot have a layout")
+        return UnrankedMemRefType(element, space)
+    if isinstance(layout, AffineMap | StridedLayout):
+        rank = layout.dim_count if isinstance(layout, AffineMap) else len(layout.strides)
+        if rank != len(shape):
+            raise ValueError(f"memref layout mismatch between rank {len(shape)} and {rank}")
+    is_identity = isinstance(layout, AffineMap) and layout.is_identity
+    return MemRefType(shape, element, None if is_identity else layout, space)
+
+
+_KEYWORD_ATTRIBUTES: dict[str, Callable[[ValueParser], Attribute]] = {
+    "[": lambda parser: ArrayAttr(parser.delimited("[", parser.attribute)),
+    "{": lambda parser: DictAttr(parser.dictionary()),
+    "true": ValueParser._word,
+    "false": ValueParser._word,
+    "unit": ValueParser._word,
+    "affine_map": ValueParser._affine_map,
+    "affine_set": affine.affine_set,
+    "strided": ValueParser._strided,
+    "array": literals.dense_array,
+    "dense": literals.dense,
+    "dense_resource": ValueParser._dense_resource,
+    "loc": ValueParser.location,
+}
