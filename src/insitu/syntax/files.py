@@ -1,0 +1,26 @@
+"""Reading source text from a file or from standard input."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from ..errors import InputError, Source
+
+_BYTECODE_MAGIC = b"ML\xefR"
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    """The text of a file, or of standard input for `-`."""
+    is_stdin = path == "-"
+    name = "<stdin>" if is_stdin else os.fspath(path)
+    try:
+        data = sys.stdin.buffer.read() if is_stdin else Path(name).read_bytes()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InputError(f"cannot read '{name}': {reason}") from None
+    if data.startswith(_BYTECODE_MAGIC):
+        raise InputError(f"'{name}' is MLIR bytecode; turn it into text with mlir-opt first")
+    # String literals may hold any bytes, which travel as lone surrogates.
+    return Source(data.decode("utf-8-sig", errors="surrogateescape"), name)
