@@ -1,0 +1,76 @@
+"""The call graph of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..dialects import func
+from ..ir import Operation
+from ..ir.symbols import lookup
+
+CallGraph = Mapping[Operation, Sequence[Operation]]
+
+
+def calls_in(function: Operation) -> list[Operation]:
+    return [op for op in function.walk() if op.name == "func.call"]
+
+
+def call_graph(module: Operation) -> dict[Operation, list[Operation]]:
+    """Each function's callees. An indirect call may reach any function whose address is taken."""
+    graph: dict[Operation, dict[Operation, None]] = {f: {} for f in func.functions(module)}
+    addressed: dict[object, dict[Operation, None]] = {}
+    indirect: dict[tuple[Operation, object], None] = {}
+    for function, callees in graph.items():
+        for op in function.walk():
+            if op.name == "func.call" and (callee := lookup(op, op.props["callee"])) in graph:
+                callees[callee] = None
+            elif op.name == "func.constant" and (target := lookup(op, op.props["value"])) in graph:
+                addressed.setdefault(op.result.type, {})[target] = None
+            elif op.name == "func.call_indirect":
+                indirect[function, op.operands[0].type] = None
+    for function, type in indirect:
+        graph[function].update(addressed.get(type, {}))
+    return {function: list(callees) for function, callees in graph.items()}
+
+
+def components(module: Operation) -> list[list[Operation]]:
+    """The sets of functions that call each other, callees first. Declarations are included."""
+    return strongly_connected(call_graph(module))
+
+
+def is_recursive(component: Sequence[Operation], graph: CallGraph) -> bool:
+    return len(component) > 1 or component[0] in graph[component[0]]
+
+
+def strongly_connected(graph: CallGraph) -> list[list[Operation]]:
+    """Tarjan's algorithm, with an explicit stack."""
+    found: list[list[Operation]] = []
+    pending: list[Operation] = []
+    # The lowest position in `pending` that a node reaches; past the end once it has a component.
+    lowest: dict[Operation, int] = {}
+    path: list[tuple[Operation, int, Iterator[Operation]]] = []
+
+    def enter(node: Operation) -> None:
+        lowest[node] = len(pending)
+        path.append((node, len(pending), iter(graph[node])))
+        pending.append(node)
+
+    for root in graph:
+        if root not in lowest:
+            enter(root)
+        while path:
+            node, position, callees = path[-1]
+            callee = next(callees, None)
+            if callee is None:
+                path.pop()
+                if lowest[node] == position:
+                    found.append(pending[position:])
+                    lowest.update(dict.fromkeys(found[-1], len(graph)))
+                    del pending[position:]
+                else:
+                    lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[node])
+            elif callee in lowest:
+                lowest[node] = min(lowest[node], lowest[callee])
+            else:
+                enter(callee)
+    return found
