@@ -1,0 +1,34 @@
+"""The vector dialect: n-dimensional values in registers, of fixed or scalable length."""
+
+from . import masks, memory, printing, reductions, shapes
+from .masks import MASKABLE, mask_of, mask_type, masked_op
+from .reductions import KINDS, contraction_space
+from .shapes import POISON_INDEX, position
+from .transfers import (
+    minor_identity,
+    transfer_mask_type,
+    transfer_read,
+    transfer_write,
+    transferred_type,
+)
+
+__all__ = [
+    "KINDS",
+    "MASKABLE",
+    "POISON_INDEX",
+    "contraction_space",
+    "mask_of",
+    "mask_type",
+    "masked_op",
+    "masks",
+    "memory",
+    "minor_identity",
+    "position",
+    "printing",
+    "reductions",
+    "shapes",
+    "transfer_mask_type",
+    "transfer_read",
+    "transfer_write",
+    "transferred_type",
+]

@@ -1,0 +1,236 @@
+"""Transfers between a vector and a window of a tensor or memref.
+
+Result `i` of the permutation map is the dimension of the base along which dimension `i` of the
+vector runs, or 0 if the vector repeats along it. A mask is laid out like the base: it has one
+dimension for each that the map uses, in the base's order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir import (
+    I1,
+    AffineMap,
+    Builder,
+    DialectType,
+    FloatType,
+    IndexType,
+    IntegerType,
+    MemoryEffects,
+    MemRefType,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+    VectorType,
+    bit_width,
+    define,
+)
+from ...ir.affine import constant
+from ...syntax import Directive, OpState, Parser, Printer
+from ..common import props
+from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VECTOR, instance_of, optional
+from .types import MASK, dimensions, vector_of
+
+_BASE = instance_of("memref or ranked tensor", MemRefType, TensorType)
+_PROPS = {"permutation_map": props.AFFINE_MAP, "in_bounds": props.array_of(props.BOOL)}
+
+
+def transferred_type(op: Operation) -> VectorType:
+    """The vector that a transfer reads or writes."""
+    type = (op.result if op.name == "vector.transfer_read" else op.operands[0]).type
+    assert isinstance(type, VectorType)
+    return type
+
+
+def minor_identity(base: Type, vector: Type) -> AffineMap:
+    """The default permutation map, which runs along the last dimensions of `base`."""
+    if base.rank == 0 and vector.shape == (1,):
+        return AffineMap(0, 0, [0])
+    rank = vector.rank - base.element.rank
+    if not 0 <= rank <= base.rank:
+        raise ValueError(f"needs a permutation_map to transfer {vector} with {base}")
+    return AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
+
+
+def transfer_mask_type(vector: Type, permutation_map: AffineMap) -> VectorType:
+    used = {
+        result.value: dim
+        for result, dim in zip(permutation_map.results, dimensions(vector))
+        if result.kind == "dim"
+    }
+    return vector_of([used[axis] for axis in sorted(used)] or [(1, False)], I1)
+
+
+def transfer_read(
+    builder: Builder,
+    source: Value,
+    indices: Sequence[Value],
+    type: Type,
+    padding: Value,
+    permutation_map: AffineMap | None = None,
+    in_bounds: Sequence[bool] | None = None,
+    mask: Value | None = None,
+) -> Value:
+    chosen = _with_defaults(source.type, type, permutation_map, in_bounds)
+    return builder.value("vector.transfer_read", [source, indices, padding, mask], type, **chosen)
+
+
+def transfer_write(
+    builder: Builder,
+    vector: Value,
+    dest: Value,
+    indices: Sequence[Value],
+    permutation_map: AffineMap | None = None,
+    in_bounds: Sequence[bool] | None = None,
+    mask: Value | None = None,
+) -> Operation:
+    chosen = _with_defaults(dest.type, vector.type, permutation_map, in_bounds)
+    operands = [vector, dest, indices, mask]
+    return builder.op("vector.transfer_write", operands, _written_types(dest.type), **chosen)
+
+
+def _with_defaults(
+    base: Type, vector: Type, map: AffineMap | None, in_bounds: Sequence[bool] | None
+) -> dict[str, object]:
+    map = map or minor_identity(base, vector)
+    flags = (False,) * len(map.results) if in_bounds is None else tuple(in_bounds)
+    return {"permutation_map": map, "in_bounds": flags}
+
+
+def _written_types(base: Type) -> list[Type]:
+    return [base] if isinstance(base, TensorType) else []
+
+
+# Syntax.
+
+
+def _types(first: str, second: str, vector_name: str) -> Directive:
+    """The two written types, from which the defaults and all other types follow."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        state.types[first] = [parser.type()]
+        parser.expect(",")
+        state.types[second] = [parser.type()]
+        (base,), (vector,) = state.types["base"], state.types[vector_name]
+        if not _BASE.accepts(base) or not isinstance(vector, VectorType):
+            raise state.error("requires a memref or ranked tensor type, and a vector type")
+        try:
+            state.props |= _with_defaults(base, vector, *(state.props[name] for name in _PROPS))
+        except ValueError as error:
+            raise state.error(str(error)) from None
+        if state.operands.get("mask"):
+            state.types["mask"] = [transfer_mask_type(vector, state.props["permutation_map"])]
+        if vector_name == "vector":
+            state.types["padding"] = [base.element]
+        else:
+            state.types["result"] = _written_types(base)
+
+    def show(printer: Printer, op: Operation) -> str:
+        types = {"base": op.operand("base").type, vector_name: transferred_type(op)}
+        return printer.types([types[first], types[second]])
+
+    return Directive(parse, show)
+
+
+def _show_attributes(printer: Printer, op: Operation) -> str:
+    map = op.props["permutation_map"]
+    implied = [] if any(op.props["in_bounds"]) else ["in_bounds"]
+    if map.positions == tuple(range(map.dim_count - len(map.results), map.dim_count)):
+        implied.append("permutation_map")
+    return printer.attr_dict(op, implied)
+
+
+_ATTRIBUTES = Directive(Parser.attr_dict, _show_attributes, spaced=False)
+
+
+# Verification.
+
+
+def _row_bits(op: Operation, type: Type) -> int:
+    if isinstance(type.element, DialectType | MemRefType):
+        raise op.error(f"cannot transfer elements of type '{type.element}'")
+    return bit_width(type.element) * (type.static_shape[-1] if type.rank else 1)
+
+
+def _check_elements(op: Operation, element: Type, vector: Type) -> None:
+    """The base may hold vectors, which then make up the last dimensions of the transfer."""
+    if element is not vector.element and _row_bits(op, vector) % _row_bits(op, element):
+        raise op.error(f"a row of {vector} must be a whole number of rows of {element}")
+    if isinstance(element, VectorType):
+        if element.rank > vector.rank:
+            raise op.error("the base's elements have a higher rank than the vector")
+        if op.optional("mask"):
+            raise op.error("does not support masks on a base of vectors")
+
+
+def _verify_transfer(op: Operation) -> None:
+    base, vector, map = op.operand("base").type, transferred_type(op), op.props["permutation_map"]
+    if len(op.span("indices")) != base.rank:
+        raise op.error(f"requires {base.rank} indices")
+    if "masked" in op.attrs:
+        raise op.error("has no 'masked' attribute; use in_bounds")
+    _check_elements(op, base.element, vector)
+    if map.symbol_count or map.dim_count != base.rank:
+        raise op.error(f"requires a permutation_map with {base.rank} dims and no symbols")
+    if len(map.results) != (rank := vector.rank - base.element.rank):
+        raise op.error(f"requires a permutation_map with {rank} results")
+    used = [result for result in map.results if result is not constant(0)]
+    if AffineMap(base.rank, 0, used).positions is None:
+        raise op.error("each result of the permutation_map must be 0 or a dim that is used once")
+    if len(op.props["in_bounds"]) != rank:
+        raise op.error(f"requires {rank} entries in in_bounds")
+    mask = op.optional("mask")
+    if mask and mask.type is not (expected := transfer_mask_type(vector, map)):
+        raise op.error(f"the mask must have type {expected}, but has {mask.type}")
+
+
+def _verify_read(op: Operation) -> None:
+    _verify_transfer(op)
+    if op.operand("padding").type is not (element := op.operand("base").type.element):
+        raise op.error(f"the padding must have the base's element type, {element}")
+    if not isinstance(element, VectorType) and not _is_vector_element(element):
+        raise op.error(f"a vector cannot hold elements of type {element}")
+
+
+def _is_vector_element(type: Type) -> bool:
+    return isinstance(type, IntegerType | IndexType | FloatType | DialectType)
+
+
+def _verify_write(op: Operation) -> None:
+    _verify_transfer(op)
+    if op.props["permutation_map"].positions is None:
+        raise op.error("cannot have broadcast dimensions")
+    if [result.type for result in op.results] != _written_types(op.operand("base").type):
+        raise op.error("must return the type of a tensor base, and nothing for a memref")
+
+
+define(
+    "vector.transfer_read",
+    operands={"base": _BASE, "indices": INDICES, "padding": ANY, "mask": optional(MASK)},
+    results={"vector": VECTOR},
+    props=_PROPS,
+    effects=MemoryEffects(reads=("base",)),
+    format=[
+        "$base [ $indices ] , $padding [[ , $mask^ ]]",
+        _ATTRIBUTES,
+        ":",
+        _types("base", "vector", "vector"),
+    ],
+    verify=_verify_read,
+)
+define(
+    "vector.transfer_write",
+    operands={"valueToStore": VECTOR, "base": _BASE, "indices": INDICES, "mask": optional(MASK)},
+    results={"result": optional(RANKED_TENSOR)},
+    props=_PROPS,
+    effects=MemoryEffects(writes=("base",)),
+    format=[
+        "$valueToStore , $base [ $indices ] [[ , $mask^ ]]",
+        _ATTRIBUTES,
+        ":",
+        _types("valueToStore", "base", "valueToStore"),
+    ],
+    verify=_verify_write,
+)
