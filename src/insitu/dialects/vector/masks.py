@@ -142,7 +142,7 @@ def _verify_mask(op: Operation) -> None:
     if op.operands[0].type is not (expected := mask_type(inner)):
         raise op.error(f"expects a mask of type {expected} for '{inner.name}'")
     if passthru := op.optional("passthru"):
-        if inner.name != "vector.gather":
+        if inner.name != "vector.transfer_read":
             raise op.error(f"'{inner.name}' takes no passthru")
         if passthru.type is not inner.result.type:
             raise op.error("the passthru must have the type of the result")

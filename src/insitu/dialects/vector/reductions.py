@@ -127,10 +127,6 @@ _CONTRACTION_PROPS = {
 }
 
 
-def _parse_accumulator_type(parser: Parser, state: OpState) -> None:
-    state.types["acc"] = [parser.type()]
-
-
 define(
     "vector.contract",
     operands={"lhs": RANKED, "rhs": RANKED, "acc": ANY},
