@@ -262,6 +262,23 @@ def _modulo(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
     return _node("mod", lhs, rhs)
 
 
+def simplified(expr: AffineExpr) -> AffineExpr:
+    """Like terms collected, in MLIR's order: dims, symbols, other terms, the constant."""
+    if expr.is_leaf:
+        return expr
+    terms, offset = expr.linear_terms()
+    total = constant(offset)
+    for term, factor in terms.items():
+        if not term.is_leaf:
+            term = binary(term.kind, simplified(term.lhs), simplified(term.rhs))
+        total = _node("+", total, _node("*", term, constant(factor)))
+    terms, offset = total.linear_terms()
+    total = constant(0)
+    for term in sorted(terms, key=lambda term: (not term.is_leaf, term.kind != "dim", term.value)):
+        total += term * terms[term]
+    return total + offset
+
+
 def _spell_inputs(dim_count: int, symbol_count: int) -> str:
     symbols = f"[{', '.join(f's{i}' for i in range(symbol_count))}]" if symbol_count else ""
     return f"({', '.join(f'd{i}' for i in range(dim_count))}){symbols}"

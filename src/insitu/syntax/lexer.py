@@ -120,12 +120,15 @@ class Lexer:
         data = _ESCAPE.sub(replace, text.encode(errors="surrogateescape"))
         return data.decode(errors="surrogateescape")
 
-    def integer(self) -> int:
+    def integer(self, width: int | None = None) -> int:
+        """With `width`, one that fits a signed integer of so many bits."""
         negative = self.accept("-")
         token = self.token
         if token[:1] not in DIGITS or "." in token:
             raise self.expected("an integer")
         value = self.to_integer(token, self.start)
+        if width is not None and (value - negative) >> (width - 1) > 0:
+            raise self.error("integer value too large")
         self.advance()
         return -value if negative else value
 

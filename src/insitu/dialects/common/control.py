@@ -1,0 +1,96 @@
+"""Syntax and checks that loops and conditionals share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...ir import Operation, Type, Value
+from ...syntax import Directive, OpState, Parser, Printer
+from ...syntax.parser import Argument, Ref
+
+
+def types_of(values: Iterable[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def match_types(
+    op: Operation, noun: str, values: Sequence[Value], other_noun: str, others: Sequence[Value]
+) -> None:
+    if len(values) != len(others):
+        raise op.error(f"has {len(values)} {noun}s, but {len(others)} {other_noun}s")
+    for position, (value, other) in enumerate(zip(values, others)):
+        if value.type is not other.type:
+            raise op.error(
+                f"{noun} #{position} has type '{value.type}', "
+                f"but {other_noun} #{position} has type '{other.type}'"
+            )
+
+
+def parse_assignments(parser: Parser) -> tuple[list[Ref], list[Ref]]:
+    """`(%a = %x, %b = %y)`: the block arguments, and their first values."""
+
+    def assignment() -> tuple[Ref, Ref]:
+        name = parser.operand()
+        parser.expect("=")
+        return name, parser.operand()
+
+    pairs = parser.delimited("(", assignment)
+    return [name for name, _ in pairs], [value for _, value in pairs]
+
+
+def show_assignments(printer: Printer, arguments: Iterable[Value], values: Iterable[Value]) -> str:
+    pairs = (f"{printer.name(a)} = {printer.name(v)}" for a, v in zip(arguments, values))
+    return f"({', '.join(pairs)})"
+
+
+def parse_carried(parser: Parser, state: OpState, keyword: str, group: str) -> list[Argument]:
+    """An optional `keyword(%a = %x) -> (types)`, which gives `group` and the results."""
+    if not parser.accept(keyword):
+        return []
+    names, values = parse_assignments(parser)
+    parser.expect("->")
+    types = parser.result_types()
+    if len(types) != len(names):
+        raise state.error(f"has {len(names)} loop-carried values, but {len(types)} results")
+    state.operands[group] = values
+    state.types[group] = state.types["results"] = types
+    return list(map(Argument, names, types))
+
+
+def show_carried(printer: Printer, op: Operation, keyword: str, group: str) -> str:
+    values = op.group(group)
+    if not values:
+        return ""
+    assignments = show_assignments(printer, op.body.args[-len(values) :], values)
+    return f" {keyword}{assignments} -> ({printer.types_of(values)})"
+
+
+def arrow_results(parenthesized: bool) -> Directive:
+    """An optional `-> (types)` for the group `results`. One type may print without brackets."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        state.types["results"] = parser.result_types() if parser.accept("->") else []
+
+    def show(printer: Printer, op: Operation) -> str:
+        if not op.results:
+            return ""
+        if parenthesized:
+            return f" -> ({printer.types_of(op.results)})"
+        return f" -> {printer.result_types(types_of(op.results))}"
+
+    return Directive(parse, show, spaced=False)
+
+
+def verify_branches(op: Operation) -> None:
+    """Each region that is there takes nothing, and yields the results."""
+    for region in op.regions:
+        for block in region.blocks:
+            if block.args:
+                raise op.error("expects regions without arguments")
+            match_types(op, "yielded value", block.terminator.operands, "result", op.results)
+
+
+def verify_conditional(op: Operation) -> None:
+    if op.results and not op.regions[1].blocks:
+        raise op.error("must have an else block if defining values")
+    verify_branches(op)

@@ -1,0 +1,94 @@
+"""scf ops that run a region at most once, and `scf.yield`."""
+
+from __future__ import annotations
+
+from ...ir import PURE, TERMINATOR, Operation, Region, RegionSpec, define
+from ...syntax import Directive, OpState, Parser, Printer
+from ..common import props
+from ..common.constraints import BOOL, INDEX, VALUES
+from ..common.control import arrow_results, match_types, verify_branches, verify_conditional
+
+YIELDING = RegionSpec(terminator="scf.yield", implicit_terminator=True)
+
+
+def _verify_execute_region(op: Operation) -> None:
+    (region,) = op.regions
+    if not region.blocks:
+        raise op.error("region needs to have at least one block")
+    if op.body.args:
+        raise op.error("region cannot have any arguments")
+    for block in region.blocks:
+        if block.terminator.name == "scf.yield":
+            match_types(op, "yielded value", block.terminator.operands, "result", op.results)
+
+
+def _parse_cases(parser: Parser, state: OpState) -> None:
+    cases: list[int] = []
+    regions: list[Region] = []
+    while parser.accept("case"):
+        cases.append(parser.integer(64))
+        regions.append(parser.region(state))
+    parser.expect("default")
+    state.props["cases"] = tuple(cases)
+    state.regions.update(caseRegions=regions, defaultRegion=[parser.region(state)])
+
+
+def _show_cases(printer: Printer, op: Operation) -> str:
+    cases = (
+        f"\n{printer.indent}case {case} {printer.region(region, terminator=True)}"
+        for case, region in zip(op.props["cases"], op.regions[1:])
+    )
+    return f"{''.join(cases)}\n{printer.indent}default {printer.region(op.regions[0])}"
+
+
+def _verify_switch(op: Operation) -> None:
+    cases = op.props["cases"]
+    if len(cases) != len(op.regions) - 1:
+        raise op.error(f"has {len(op.regions) - 1} case regions but {len(cases)} case values")
+    if len(set(cases)) != len(cases):
+        raise op.error("has a duplicate case value")
+    verify_branches(op)
+
+
+define(
+    "scf.yield",
+    operands={"results": VALUES},
+    traits=[PURE, TERMINATOR],
+    parents=["scf.execute_region", "scf.for", "scf.if", "scf.index_switch", "scf.while"],
+    format="attrs [[ $results^ : type($results) ]]",
+)
+define(
+    "scf.if",
+    operands={"condition": BOOL},
+    results={"results": VALUES},
+    regions={"thenRegion": YIELDING, "elseRegion": YIELDING._replace(blocks="at_most_one")},
+    traits=[PURE],
+    format=[
+        "$condition",
+        arrow_results(parenthesized=True),
+        "$thenRegion [[ else $elseRegion^ ]] attrs",
+    ],
+    verify=verify_conditional,
+)
+define(
+    "scf.execute_region",
+    results={"results": VALUES},
+    props={"no_inline": props.FLAG},
+    regions={"region": RegionSpec("any")},
+    traits=[PURE],
+    format=[arrow_results(parenthesized=False), "[[ no_inline $no_inline^ ]] $region attrs"],
+    verify=_verify_execute_region,
+)
+define(
+    "scf.index_switch",
+    operands={"arg": INDEX},
+    results={"results": VALUES},
+    props={"cases": props.I64_ARRAY},
+    regions={"defaultRegion": YIELDING, "caseRegions": YIELDING._replace(variadic=True)},
+    traits=[PURE],
+    format=[
+        "$arg attrs [[ -> type($results)^ ]]",
+        Directive(_parse_cases, _show_cases, ("cases",)),
+    ],
+    verify=_verify_switch,
+)

@@ -1,0 +1,110 @@
+"""scf's sequential loops."""
+
+from __future__ import annotations
+
+from ... import ir
+from ...ir import PURE, TERMINATOR, Operation, RegionSpec, define
+from ...syntax import Directive, OpState, Parser, Printer
+from ...syntax.parser import Argument
+from ..common import props
+from ..common.constraints import BOOL, INTEGER_OR_INDEX, VALUES
+from ..common.control import (
+    match_types,
+    parse_assignments,
+    parse_carried,
+    show_assignments,
+    show_carried,
+    types_of,
+)
+from .branches import YIELDING
+
+
+def _parse_for(parser: Parser, state: OpState) -> None:
+    if parser.accept("unsigned"):
+        state.props["unsignedCmp"] = True
+    counter = parser.operand()
+    for keyword, name in (("=", "lowerBound"), ("to", "upperBound"), ("step", "step")):
+        parser.expect(keyword)
+        state.operands[name] = [parser.operand()]
+    carried = parse_carried(parser, state, "iter_args", "initArgs")
+    type = parser.type() if parser.accept(":") else ir.INDEX
+    state.types["lowerBound"] = [type]
+    state.regions["region"] = [parser.region(state, [Argument(counter, type), *carried])]
+
+
+def _show_for(printer: Printer, op: Operation) -> str:
+    counter = op.body.args[0]
+    lower, upper, step = map(printer.name, op.operands[:3])
+    text = "unsigned " if op.props["unsignedCmp"] else ""
+    text += f"{printer.name(counter)} = {lower} to {upper} step {step}"
+    text += show_carried(printer, op, "iter_args", "initArgs")
+    if counter.type is not ir.INDEX:
+        text += f"  : {printer.show(counter.type)}"
+    return f"{text} {printer.region(op.regions[0], arguments=False)}"
+
+
+def _verify_for(op: Operation) -> None:
+    arguments = op.body.args
+    if not arguments or arguments[0].type is not op.operands[0].type:
+        raise op.error("expected induction variable to be same type as bounds and step")
+    match_types(op, "initial value", op.operands[3:], "result", op.results)
+    match_types(op, "iteration argument", arguments[1:], "result", op.results)
+    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+
+
+def _parse_while(parser: Parser, state: OpState) -> None:
+    names, inits = parse_assignments(parser) if parser.token == "(" else ([], [])
+    parser.expect(":")
+    type = parser.function_type()
+    if len(type.inputs) != len(inits):
+        raise state.error(f"has {len(inits)} operands, but {len(type.inputs)} input types")
+    state.operands["inits"] = inits
+    state.types.update(inits=list(type.inputs), results=list(type.results))
+    state.regions["before"] = [parser.region(state, list(map(Argument, names, type.inputs)))]
+
+
+def _show_while(printer: Printer, op: Operation) -> str:
+    inits = f"{show_assignments(printer, op.body.args, op.operands)} " if op.operands else ""
+    type = printer.show(ir.FunctionType(types_of(op.operands), types_of(op.results)))
+    return f"{inits}: {type} {printer.region(op.regions[0], arguments=False)}"
+
+
+def _verify_while(op: Operation) -> None:
+    before, after = (region.blocks[0] for region in op.regions)
+    match_types(op, "initial value", op.operands, "'before' argument", before.args)
+    match_types(op, "yielded value", after.terminator.operands, "'before' argument", before.args)
+    match_types(op, "forwarded value", before.terminator.operands[1:], "result", op.results)
+    match_types(op, "'after' argument", after.args, "result", op.results)
+
+
+define(
+    "scf.for",
+    operands=dict.fromkeys(("lowerBound", "upperBound", "step"), INTEGER_OR_INDEX)
+    | {"initArgs": VALUES},
+    results={"results": VALUES},
+    props={"unsignedCmp": props.FLAG},
+    regions={"region": YIELDING},
+    types={"upperBound": "lowerBound", "step": "lowerBound"},
+    traits=[PURE],
+    format=[Directive(_parse_for, _show_for, ("unsignedCmp",)), "attrs"],
+    verify=_verify_for,
+)
+define(
+    "scf.while",
+    operands={"inits": VALUES},
+    results={"results": VALUES},
+    regions={
+        "before": RegionSpec(terminator="scf.condition"),
+        "after": RegionSpec(terminator="scf.yield"),
+    },
+    traits=[PURE],
+    format=[Directive(_parse_while, _show_while), "do $after keyword_attrs"],
+    verify=_verify_while,
+)
+define(
+    "scf.condition",
+    operands={"condition": BOOL, "args": VALUES},
+    traits=[PURE, TERMINATOR],
+    parents=["scf.while"],
+    format="( $condition ) attrs [[ $args^ : type($args) ]]",
+)
