@@ -1,0 +1,33 @@
+"""Our own ops. None of them is left in what we print."""
+
+from __future__ import annotations
+
+from ..ir import MemoryEffects, Operation, Prop, StringAttr, define
+from .common import props
+from .common.constraints import VALUES
+
+WITNESS = "insitu.witness"
+
+
+def strip_witnesses(root: Operation) -> None:
+    for op in root.walk():
+        if op.name == WITNESS:
+            op.erase()
+
+
+# The bufferizer's claim, for the checker, of where the tensors of the original program are.
+# `subject` is an op or a block of an untouched copy of that program. The operands mirror the
+# subject's values one for one, with a memref for each tensor:
+#
+#   role "before"   the op's operands; stands after any copies made for it, before its own code
+#   role "after"    the op's results; stands after its code
+#   role "enter"    the block's arguments; stands first in the block
+define(
+    WITNESS,
+    operands={"values": VALUES},
+    props={
+        "role": props.STRING,
+        "subject": Prop("op or block", lambda value: value, lambda value: StringAttr(repr(value))),
+    },
+    effects=MemoryEffects(),
+)
