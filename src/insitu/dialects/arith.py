@@ -50,6 +50,10 @@ FLOAT_PREDICATES = (
     *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
     *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
 )
+ATOMIC_KINDS = (
+    *("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxs", "maxu"),
+    *("minimumf", "minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
+)
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 
 _OVERFLOW = Modifier(
@@ -138,7 +142,6 @@ define_elementwise(
     operands=_INTEGER_PAIR,
     results={"sum": INTEGER_OR_INDEX_LIKE, "overflow": BOOL_LIKE},
     types={"lhs": "sum", "rhs": "sum", "sum": "lhs", "overflow": bool_like("sum")},
-    result_name=lambda _: ("sum", "overflow"),
 )
 for _name in ("mulsi_extended", "mului_extended"):
     define_elementwise(
@@ -149,7 +152,6 @@ for _name in ("mulsi_extended", "mului_extended"):
         operands=_INTEGER_PAIR,
         results=dict.fromkeys(("low", "high"), INTEGER_OR_INDEX_LIKE),
         types=dict.fromkeys(("rhs", "low", "high"), "lhs"),
-        result_name=lambda _: ("low", "high"),
     )
 
 for _name, _kind, _predicates, _modifiers in (

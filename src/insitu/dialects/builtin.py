@@ -19,7 +19,7 @@ def _verify_module(op: Operation) -> None:
 
 define(
     "builtin.module",
-    props={"sym_name": props.SYMBOL_NAME.optional(), "sym_visibility": props.STRING.optional()},
+    props={"sym_name": props.SYMBOL_NAME.optional(), "sym_visibility": props.VISIBILITY},
     regions={"body": RegionSpec("graph")},
     traits=[ISOLATED, SYMBOL_TABLE],
     format="[[ $sym_name^ ]] keyword_attrs $body",

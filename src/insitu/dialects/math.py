@@ -49,7 +49,6 @@ define_elementwise(
     operands={"operand": FLOAT_LIKE},
     results={"sin": FLOAT_LIKE, "cos": FLOAT_LIKE},
     types={"sin": "operand", "cos": "operand"},
-    result_name=lambda _: ("sin", "cos"),
 )
 define_elementwise(
     "math.fpowi",

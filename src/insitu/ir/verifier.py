@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
+from typing import Any
+
 from ..errors import CompileError
 from .builder import derive
 from .core import Block, Operation, Region, Value
@@ -11,6 +14,12 @@ from .symbols import lookup
 from .types import Type
 
 _UNKNOWN_REGION = RegionSpec("graph")
+_findings: ContextVar[dict[Any, Any]] = ContextVar("findings")
+
+
+def findings() -> dict[Any, Any]:
+    """A cache for op verifiers, which lasts for one run of `verify`. Outside one it is empty."""
+    return _findings.get({})
 
 
 def verify(root: Operation) -> None:
@@ -22,9 +31,13 @@ def verify(root: Operation) -> None:
         if op.definition.registered:
             _check_declaration(op, accepted)
     _check_regions(root, set())
-    for op in ops:
-        if op.definition.verify is not None:
-            op.definition.verify(op)
+    token = _findings.set({})
+    try:
+        for op in ops:
+            if op.definition.verify is not None:
+                op.definition.verify(op)
+    finally:
+        _findings.reset(token)
 
 
 def _check_declaration(op: Operation, accepted: set[tuple[object, ...]]) -> None:

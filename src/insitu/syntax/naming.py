@@ -54,9 +54,12 @@ class Names:
         """A hint starts a group of results, which those without one join."""
         if not op.results:
             return
-        hint = None if self._generic else op.definition.result_name
+        definition = op.definition
+        hint = None if self._generic else definition.result_name
         found = hint(op) if callable(hint) else hint or ""
         hints = [found] if isinstance(found, str) else found
+        if hint is None and len(definition.results) > 1 and not self._generic:
+            hints = () if definition.flexible_results else list(definition.results)
         groups: list[tuple[str, list[Value]]] = []
         for result in op.results:
             if result.index < len(hints) and hints[result.index]:

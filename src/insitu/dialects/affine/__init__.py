@@ -1,6 +1,6 @@
 """The affine dialect."""
 
-from . import maps
+from . import loops, maps, memory
 from .building import apply, expand, maximum, minimum
 
-__all__ = ["apply", "expand", "maps", "maximum", "minimum"]
+__all__ = ["apply", "expand", "loops", "maps", "maximum", "memory", "minimum"]

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from ...ir import PURE, Operation, define
-from ...syntax import Directive, OpState, Parser, Printer
+from ...ir import FALSE, PURE, UNIT, Operation, define
 from ..common import props
 from ..common.constraints import INDEX, INDICES
+from ..common.slices import mixed_list
 from .scopes import Scope, in_affine_loop
-from .syntax import parse_inputs, show_inputs
-
-
-def _map_inputs(group: str) -> Directive:
-    def parse(parser: Parser, state: OpState) -> None:
-        state.operands[group] = parse_inputs(parser, state.props["map"])
-
-    def show(printer: Printer, op: Operation) -> str:
-        return show_inputs(printer, op.operands, op.props["map"].dim_count)
-
-    return Directive(parse, show, spaced=False)
+from .syntax import map_inputs
 
 
 def _verify_extreme(op: Operation) -> None:
@@ -33,9 +23,22 @@ def _verify_apply(op: Operation) -> None:
     map = op.props["map"]
     if len(map.results) != 1:
         raise op.error("mapping must produce one value")
-    symbols = op.operands[map.dim_count :]
-    if symbols and in_affine_loop(op) and any(filter(Scope(op).forbids_as_symbol, symbols)):
-        raise op.error("dimensional operand cannot be used as a symbol")
+    if map.symbol_count and in_affine_loop(op):
+        scope = Scope(op)
+        if any(scope.forbids_as_symbol(value) for value in op.operands[map.dim_count :]):
+            raise op.error("dimensional operand cannot be used as a symbol")
+
+
+def _verify_basis(op: Operation) -> None:
+    """The basis may leave out the outermost extent, which the result does not depend on."""
+    basis, count = op.props["static_basis"], len(op.groups()["multi_index"])
+    if count not in (len(basis), len(basis) + 1):
+        raise op.error("needs a basis element for each index, except perhaps the first")
+    if basis.count(None) != len(op.span("dynamic_basis")):
+        raise op.error("mismatch between dynamic and static basis")
+    is_divided = op.name == "affine.delinearize_index"
+    if is_divided and any(extent is not None and extent <= 0 for extent in basis):
+        raise op.error("no basis element may be statically non-positive")
 
 
 for _name, _group, _verify in (
@@ -49,6 +52,36 @@ for _name, _group, _verify in (
         results={"result": INDEX},
         props={"map": props.AFFINE_MAP},
         traits=[PURE],
-        format=["$map", _map_inputs(_group), "attrs"],
+        format=["$map", map_inputs("map", _group), "attrs"],
         verify=_verify,
     )
+
+# Unlike other flags, it is spelled `false` in generic form when it is not set.
+_DISJOINT = props.FLAG._replace(
+    decode=lambda value: value is UNIT or props.BOOL.decode(value),
+    encode=lambda is_set: UNIT if is_set else FALSE,
+    default=False,
+)
+_BASIS = mixed_list("dynamic_basis", "static_basis", "(")
+define(
+    "affine.delinearize_index",
+    operands={"linear_index": INDEX, "dynamic_basis": INDICES},
+    results={"multi_index": INDICES},
+    props={"static_basis": props.STATIC_SIZES},
+    traits=[PURE],
+    format=["$linear_index into", _BASIS, "attrs : type($multi_index)"],
+    verify=_verify_basis,
+)
+define(
+    "affine.linearize_index",
+    operands={"multi_index": INDICES, "dynamic_basis": INDICES},
+    results={"linear_index": INDEX},
+    props={"static_basis": props.STATIC_SIZES, "disjoint": _DISJOINT},
+    traits=[PURE],
+    format=[
+        "[[ disjoint $disjoint^ ]] _ [ $multi_index ] by",
+        _BASIS,
+        "attrs : type($linear_index)",
+    ],
+    verify=_verify_basis,
+)

@@ -2,39 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
-from ...ir import PURE, Operation, Region, Value
+from ...ir import PURE, AffineMap, IntegerSet, Operation, Value
+from ...ir.verifier import findings
 
 _SCOPES = ("func.func", "builtin.module", "shape.func", "shape.function_library")
 _LOOPS = ("affine.for", "affine.parallel")
+_INDEX_ARITHMETIC = ("affine.apply", "affine.delinearize_index", "affine.linearize_index")
+_SIZE_OPERANDS = {"memref.alloc": "dynamicSizes", "memref.view": "sizes", "memref.subview": "sizes"}
+
+# The values that have to qualify for a value to do so; None if it cannot.
+Needs = Callable[[Value], Sequence[Value] | None]
+
+
+def _qualifies(value: Value, needs: Needs, known: dict[Value, bool]) -> bool:
+    pending = [] if value in known else [value]
+    while pending:
+        needed = needs(pending[-1])
+        # A value fails until it is decided, which ends the cycles that dead blocks can have.
+        known[pending[-1]] = False
+        waiting = next((other for other in needed or () if other not in known), None)
+        if waiting is None:
+            known[pending.pop()] = needed is not None and all(known[other] for other in needed)
+        else:
+            pending.append(waiting)
+    return known[value]
 
 
 class Scope:
-    """The region, normally a function's body, during which symbols do not change."""
+    """The region around an op, normally a function's body, in which symbols do not change."""
 
     def __init__(self, op: Operation | None) -> None:
-        while op is not None and (parent := op.parent_op) and not _starts_scope(parent):
+        while op is not None and (parent := op.parent_op) and parent.name not in _SCOPES:
             op = parent
-        self._region: Region | None = op.parent.parent if op and op.parent else None
-        self._symbols: dict[Value, bool] = {}
+        self._region = op.parent.parent if op and op.parent else None
+        self._symbols, self._dims = findings().setdefault((Scope, self._region), ({}, {}))
 
     def is_symbol(self, value: Value) -> bool:
-        known, pending = self._symbols, [value]
-        while pending:
-            current = pending[-1]
-            needed = self._needs(current)
-            # A value counts as no symbol until it is decided, which ends cycles in dead blocks.
-            known.setdefault(current, False)
-            if waiting := [other for other in needed or () if other not in known]:
-                pending.append(waiting[0])
-            else:
-                known[pending.pop()] = needed is not None and all(map(known.get, needed))
-        return known[value]
+        return _qualifies(value, self._symbol_needs, self._symbols)
 
-    def _needs(self, value: Value) -> Sequence[Value] | None:
-        """The values that have to be symbols for this to be one; None if it cannot be."""
+    def is_dim(self, value: Value) -> bool:
+        return _qualifies(value, self._dim_needs, self._dims)
+
+    def _dim_needs(self, value: Value) -> Sequence[Value] | None:
+        if self.is_symbol(value):
+            return ()
+        if value.op is not None:
+            return value.op.operands if value.op.name in _INDEX_ARITHMETIC else None
+        owner = value.block.parent_op
+        if owner is None or owner.name not in _LOOPS:
+            return None
+        return None if owner.name == "affine.for" and value.index else ()
+
+    def _symbol_needs(self, value: Value) -> Sequence[Value] | None:
         if value.type is not ir.INDEX:
             return None
         op = value.op
@@ -52,8 +74,7 @@ class Scope:
             if source.op is None:
                 return None
             if source.op.name != "memref.cast":
-                sizes = {"memref.alloc": "dynamicSizes", "memref.view": "sizes"}
-                group = (sizes | {"memref.subview": "sizes"}).get(source.op.name)
+                group = _SIZE_OPERANDS.get(source.op.name)
                 constant = dim.operands[1].defined_by("arith.constant")
                 if group is None or constant is None:
                     return None
@@ -72,35 +93,9 @@ class Scope:
             region = owner.parent.parent if owner and owner.parent else None
         return region is not None
 
-    def is_dim(self, value: Value) -> bool:
-        pending, seen = [value], {value}
-        while pending:
-            value = pending.pop()
-            op = value.op
-            if value.type is not ir.INDEX:
-                return False
-            if op is None:
-                owner = value.block.parent_op
-                if owner and owner.name in _LOOPS and (owner.name != _LOOPS[0] or not value.index):
-                    continue
-            elif op.name in _INDEX_ARITHMETIC and not self._is_outermost(value):
-                pending += set(op.operands) - seen
-                seen.update(op.operands)
-                continue
-            if not self.is_symbol(value):
-                return False
-        return True
-
     def forbids_as_symbol(self, value: Value) -> bool:
         """`affine.apply` takes any value as a symbol but those that vary with affine loops."""
         return self.is_dim(value) and not self.is_symbol(value)
-
-
-_INDEX_ARITHMETIC = ("affine.apply", "affine.delinearize_index", "affine.linearize_index")
-
-
-def _starts_scope(op: Operation) -> bool:
-    return op.name in _SCOPES
 
 
 def in_affine_loop(op: Operation | None) -> bool:
@@ -109,10 +104,11 @@ def in_affine_loop(op: Operation | None) -> bool:
     return op is not None
 
 
-def verify_inputs(op: Operation, values: Sequence[Value], dim_count: int) -> None:
+def verify_inputs(op: Operation, map: AffineMap | IntegerSet, values: Sequence[Value]) -> None:
+    if len(values) != map.dim_count + map.symbol_count:
+        raise op.error("operand count must match the count of dims and symbols")
     scope = Scope(op)
-    for position, value in enumerate(values):
-        if position < dim_count and not scope.is_dim(value):
-            raise op.error("operand cannot be used as a dimension id")
-        if position >= dim_count and not scope.is_symbol(value):
-            raise op.error("operand cannot be used as a symbol")
+    if not all(scope.is_dim(value) for value in values[: map.dim_count]):
+        raise op.error("operand cannot be used as a dimension id")
+    if not all(scope.is_symbol(value) for value in values[map.dim_count :]):
+        raise op.error("operand cannot be used as a symbol")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import AffineMap, IntegerSet, Value
-from ...syntax import Parser, Printer
+from ...ir import AffineExpr, AffineMap, IntegerSet, Operation, Value
+from ...ir.affine import dim, symbol
+from ...syntax import Directive, OpState, Parser, Printer
+from ...syntax.affine import expression
 from ...syntax.parser import Ref
 
 
@@ -21,3 +23,62 @@ def parse_inputs(parser: Parser, map: AffineMap | IntegerSet) -> list[Ref]:
 def show_inputs(printer: Printer, values: Sequence[Value], dim_count: int) -> str:
     symbols = f"[{printer.names(values[dim_count:])}]" if len(values) > dim_count else ""
     return f"({printer.names(values[:dim_count])}){symbols}"
+
+
+class InlineInputs:
+    """Reads expressions over values, `%i + symbol(%n)`, and numbers the values as it goes."""
+
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        self._dims: dict[tuple[str, int], tuple[Ref, AffineExpr]] = {}
+        self._symbols: dict[tuple[str, int], tuple[Ref, AffineExpr]] = {}
+
+    def expression(self) -> AffineExpr:
+        return expression(self._parser, self._leaf)
+
+    def _leaf(self) -> AffineExpr:
+        parser = self._parser
+        if parser.accept("symbol"):
+            parser.expect("(")
+            ref, table, make = parser.operand(), self._symbols, symbol
+            parser.expect(")")
+        else:
+            ref, table, make = parser.operand(), self._dims, dim
+        # As in MLIR, a value's first use decides whether it is a dim or a symbol.
+        known = self._dims.get(ref[:2]) or self._symbols.get(ref[:2])
+        return (known or table.setdefault(ref[:2], (ref, make(len(table)))))[1]
+
+    def map(self, results: Sequence[AffineExpr]) -> AffineMap:
+        return AffineMap(len(self._dims), len(self._symbols), results)
+
+    def refs(self) -> list[Ref]:
+        return [ref for ref, _ in (*self._dims.values(), *self._symbols.values())]
+
+
+def parse_subscripts(parser: Parser) -> tuple[AffineMap, list[Ref]]:
+    """`[%i + 1, symbol(%n)]`."""
+    inputs = InlineInputs(parser)
+    return inputs.map(parser.delimited("[", inputs.expression)), inputs.refs()
+
+
+def show_inline(printer: Printer, map: AffineMap, values: Sequence[Value]) -> list[str]:
+    """Each result of the map, with the values in place of its dims and symbols."""
+    names = [printer.name(value) for value in values]
+    symbols = [f"symbol({name})" for name in names[map.dim_count :]]
+    return [result.spell(names, symbols) for result in map.results]
+
+
+def show_subscripts(printer: Printer, map: AffineMap, values: Sequence[Value]) -> str:
+    return f"[{', '.join(show_inline(printer, map, values))}]"
+
+
+def map_inputs(prop: str, group: str) -> Directive:
+    """The operands of the map or set that was just read."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        state.operands[group] = parse_inputs(parser, state.props[prop])
+
+    def show(printer: Printer, op: Operation) -> str:
+        return show_inputs(printer, op.operands, op.props[prop].dim_count)
+
+    return Directive(parse, show, spaced=False)

@@ -159,6 +159,32 @@ def dialect_enum(name: str, cases: Sequence[str]) -> Prop:
     )
 
 
+def prefixed_enum(dialect: str, name: str, cases: Sequence[str]) -> Prop:
+    """One of `cases`, as a str: `#dialect<name case>`, or the bare case in custom form."""
+
+    def decode(value: Attribute) -> str:
+        prefix, case = _dialect_body(value, dialect).split()
+        if prefix != name:
+            raise ValueError
+        return cases[cases.index(case)]
+
+    return Prop(
+        f"one of {', '.join(cases)}",
+        decode,
+        lambda case: ir.DialectAttr(dialect, f"<{name} {case}>"),
+        **_keyword(cases),
+    )
+
+
+def either_keyword(false: str, true: str) -> Prop:
+    """A bool, of which the custom form has a word for each value."""
+    return BOOL._replace(
+        description=f"'{false}' or '{true}'",
+        parse=lambda parser: bool((false, true).index(parser.keyword())),
+        show=lambda _, value: true if value else false,
+    )
+
+
 def dialect_flags(name: str, flags: Sequence[str], separator: str, everything: str = "") -> Prop:
     """A frozenset of `flags`: `#name<a,b>`, or `<a,b>` in custom form. `everything` names all."""
     groups: dict[str, Sequence[str]] = {"none": (), **({everything: flags} if everything else {})}
@@ -220,6 +246,8 @@ STRING = Prop(
     lambda _, value: quote(value),
     Parser.at_string,
 )
+VISIBILITIES = ("public", "private", "nested")
+VISIBILITY = restricted(STRING, f"among {VISIBILITIES}", VISIBILITIES.__contains__).optional()
 # The name that an op defines, as a str.
 SYMBOL_NAME = STRING._replace(
     parse=Parser.symbol_name,

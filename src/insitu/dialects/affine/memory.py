@@ -1,0 +1,152 @@
+"""Affine loads, stores and transfers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import ir
+from ...ir import AffineMap, Derived, MemoryEffects, Operation, Value, define
+from ...syntax import Directive, OpState, Parser, Printer
+from ...syntax.parser import Ref
+from ..common import props
+from ..common.constraints import ANY, INDICES, RANKED_MEMREF, VALUES, VECTOR
+from .scopes import verify_inputs
+from .syntax import parse_subscripts, show_subscripts
+
+
+def _parse_access(parser: Parser, state: OpState) -> None:
+    state.operands["memref"] = [parser.operand()]
+    state.props["map"], state.operands["indices"] = parse_subscripts(parser)
+
+
+def _show_access(printer: Printer, op: Operation) -> str:
+    subscripts = show_subscripts(printer, op.props["map"], op.group("indices"))
+    return printer.name(op.operand("memref")) + subscripts
+
+
+def _verify_access(op: Operation) -> None:
+    if len(op.props["map"].results) != op.operand("memref").type.rank:
+        raise op.error("affine map num results must equal memref rank")
+    verify_inputs(op, op.props["map"], op.group("indices"))
+
+
+def _verify_vector_access(op: Operation) -> None:
+    _verify_access(op)
+    vector = (op.results or op.operands)[0].type
+    if not vector.rank or vector.element is not op.operand("memref").type.element:
+        raise op.error("requires a vector that has dimensions and the memref's element type")
+
+
+_ACCESS = Directive(_parse_access, _show_access, ("map",))
+_PLACE = {"memref": RANKED_MEMREF, "indices": INDICES}
+_ELEMENT = Derived(("memref",), lambda type: type.element)
+_LOAD: dict[str, Any] = {
+    "operands": _PLACE,
+    "props": {"map": props.AFFINE_MAP},
+    "effects": MemoryEffects(reads=("memref",)),
+}
+_STORE: dict[str, Any] = {
+    "props": {"map": props.AFFINE_MAP},
+    "effects": MemoryEffects(writes=("memref",)),
+}
+
+define(
+    "affine.load",
+    **_LOAD,
+    results={"result": ANY},
+    types={"result": _ELEMENT},
+    format=[_ACCESS, "attrs : type($memref)"],
+    verify=_verify_access,
+)
+define(
+    "affine.store",
+    **_STORE,
+    operands={"value": ANY, **_PLACE},
+    types={"value": _ELEMENT},
+    format=["$value ,", _ACCESS, "attrs : type($memref)"],
+    verify=_verify_access,
+)
+define(
+    "affine.vector_load",
+    **_LOAD,
+    results={"result": VECTOR},
+    format=[_ACCESS, "attrs : type($memref) , type($result)"],
+    verify=_verify_vector_access,
+)
+define(
+    "affine.vector_store",
+    **_STORE,
+    operands={"value": VECTOR, **_PLACE},
+    format=["$value ,", _ACCESS, "attrs : type($memref) , type($value)"],
+    verify=_verify_vector_access,
+)
+define(
+    "affine.prefetch",
+    operands=_PLACE,
+    props={
+        "isWrite": props.either_keyword("read", "write"),
+        "localityHint": props.restricted(props.I32, "from 0 to 3", range(4).__contains__),
+        "isDataCache": props.either_keyword("instr", "data"),
+        "map": props.AFFINE_MAP,
+    },
+    format=[
+        _ACCESS,
+        ", $isWrite , locality < $localityHint > , $isDataCache attrs : type($memref)",
+    ],
+    verify=_verify_access,
+)
+
+
+def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> None:
+    """The operands are a memref and its indices for each of `maps`, which are plain attributes,
+    and then the size and any strides: one of `counts` many."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        places: list[list[Ref]] = []
+        for key in maps:
+            memref = parser.operand()
+            state.attrs[key], indices = parse_subscripts(parser)
+            places.append([memref, *indices])
+            parser.expect(",")
+        sizes = parser.operands()
+        parser.expect(":")
+        memrefs = parser.types()
+        if len(memrefs) != len(places):
+            raise state.error(f"expected {len(places)} types")
+        types = [
+            t for refs, type in zip(places, memrefs) for t in (type, *[ir.INDEX] * len(refs[1:]))
+        ]
+        state.operands["operands"] = [ref for refs in (*places, sizes) for ref in refs]
+        state.types["operands"] = types + [ir.INDEX] * len(sizes)
+
+    def split(op: Operation) -> tuple[list[tuple[Value, AffineMap, list[Value]]], list[Value]]:
+        places, rest = [], op.operands
+        for key in maps:
+            map = op.attrs.get(key)
+            if not isinstance(map, AffineMap) or not rest:
+                raise op.error(f"requires the affine map '{key}' and its memref")
+            places.append((rest[0], map, rest[1 : 1 + map.input_count]))
+            rest = rest[1 + map.input_count :]
+        return places, rest
+
+    def show(printer: Printer, op: Operation) -> str:
+        places, sizes = split(op)
+        texts = (printer.name(m) + show_subscripts(printer, *rest) for m, *rest in places)
+        types = printer.types_of(memref for memref, _, _ in places)
+        return f"{', '.join(texts)}, {printer.names(sizes)} : {types}"
+
+    def verify(op: Operation) -> None:
+        places, sizes = split(op)
+        if len(sizes) not in counts:
+            raise op.error("incorrect number of operands")
+        for memref, map, indices in places:
+            if not isinstance(memref.type, ir.MemRefType):
+                raise op.error(f"expected a memref, but got '{memref.type}'")
+            verify_inputs(op, AffineMap.identity(map.input_count), indices)
+
+    define(name, operands={"operands": VALUES}, format=[Directive(parse, show)], verify=verify)
+
+
+_define_transfer("affine.dma_start", ("src_map", "dst_map", "tag_map"), (1, 3))
+_define_transfer("affine.dma_wait", ("tag_map",), (1,))
