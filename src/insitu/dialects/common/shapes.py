@@ -1,0 +1,56 @@
+"""Checks and queries that ops on tensors and ops on memrefs have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir import INDEX, Builder, Derived, Operation, Type, Value, is_unranked
+from .slices import Index, index_value
+
+
+def element_of(group: str) -> Derived:
+    return Derived((group,), lambda type: type.element)
+
+
+def sizes_by(dim_op: str, builder: Builder, value: Value) -> list[Index]:
+    """The shape of a ranked value, with a `dim_op` for each dynamic size."""
+    return [
+        builder.value(dim_op, [value, index_value(builder, axis)], INDEX) if size is None else size
+        for axis, size in enumerate(value.type.shape)
+    ]
+
+
+def is_permutation(positions: Sequence[int]) -> bool:
+    return sorted(positions) == list(range(len(positions)))
+
+
+def verify_indices(op: Operation, shaped: str, indices: str = "indices") -> None:
+    count, type = len(op.span(indices)), op.operand(shaped).type
+    if count != type.rank:
+        raise op.error(f"has {count} indices, but '{type}' has rank {type.rank}")
+
+
+def verify_dynamic_sizes(op: Operation, group: str) -> None:
+    count, type = len(op.span(group)), op.result.type
+    if count != (expected := type.shape.count(None)):
+        raise op.error(f"has {count} dynamic sizes, but '{type}' needs {expected}")
+
+
+def verify_has_dimensions(op: Operation) -> None:
+    type = op.operands[0].type
+    if not is_unranked(type) and not type.rank:
+        raise op.error(f"needs a source with at least one dimension, but got '{type}'")
+
+
+def verify_same_element(op: Operation, left: Type, right: Type) -> None:
+    if left.element is not right.element:
+        raise op.error(f"requires the same element type in '{left}' and '{right}'")
+
+
+def verify_mixed_list(op: Operation, operands: str, static: str, length: int) -> None:
+    """A list of `length` entries, held as a property with an operand for each None."""
+    entries, count = op.props[static], len(op.span(operands))
+    if len(entries) != length:
+        raise op.error(f"expected {length} {operands} values, but got {len(entries)}")
+    if entries.count(None) != count:
+        raise op.error(f"expected {entries.count(None)} dynamic {operands} values, but got {count}")
