@@ -4,6 +4,7 @@ Every structured op, named or not, has the operand groups `inputs` and `outputs`
 iterator types, and a body with one argument for each operand. The body says what it computes.
 """
 
+from . import composite as composite
 from . import ops as ops
 from . import relayout as relayout
 from .builders import build_generic, build_named, fill

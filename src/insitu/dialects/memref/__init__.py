@@ -1,0 +1,18 @@
+"""The memref dialect."""
+
+from . import ops as ops
+from . import transfers as transfers
+from . import views as views
+from .builders import alloc, cast, sizes, subview
+from .layouts import can_cast, collapsed_type, expanded_type, subview_type
+
+__all__ = [
+    "alloc",
+    "can_cast",
+    "cast",
+    "collapsed_type",
+    "expanded_type",
+    "sizes",
+    "subview",
+    "subview_type",
+]
