@@ -21,6 +21,7 @@ from ...ir import (
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, FLOAT, VECTOR, containing, optional
+from ..common.elementwise import FASTMATH
 from .types import (
     RANKED,
     Dimension,
@@ -38,9 +39,6 @@ KINDS = ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS)
 
 _KIND = props.dialect_enum("vector.kind", KINDS)
 _ITERATOR_TYPE = props.dialect_enum("vector.iterator_type", ("parallel", "reduction"))
-_FASTMATH = props.dialect_flags(
-    "arith.fastmath", ("reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn"), ",", "fast"
-).defaulting_to(frozenset())
 
 
 def _check_kind(op: Operation, type: Type) -> None:
@@ -221,7 +219,7 @@ define(
     "vector.reduction",
     operands={"vector": VECTOR, "acc": optional(ANY)},
     results={"dest": ANY},
-    props={"kind": _KIND, "fastmath": _FASTMATH},
+    props={"kind": _KIND, "fastmath": FASTMATH.prop},
     types={"dest": Derived(("vector",), scalar_of), "acc": "dest"},
     traits=[PURE],
     format="$kind , $vector [[ , $acc^ ]] [[ fastmath ~ $fastmath^ ]] attrs"

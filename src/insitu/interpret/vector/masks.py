@@ -1,0 +1,52 @@
+"""Masks. The rule of a maskable op looks up the mask around it by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects.vector import mask_of, masked_op
+from ...ir import Operation
+from ..lanes import grid
+from ..machine import Frame, Run
+from ..rules import rule
+from ..values import Array, check_same_shape
+from .shapes import result_shape, scaled
+
+
+def active_lanes(op: Operation, frame: Frame) -> Array | None:
+    """The lanes that both the op's own mask and a `vector.mask` allow. None stands for all."""
+    own = op.optional("mask") if "mask" in op.definition.operands else None
+    masks: list[Array] = [frame[mask] for mask in (own, mask_of(op)) if mask is not None]
+    return masks[0] & masks[-1] if masks else None
+
+
+def _leading_box(op: Operation, frame: Frame, sizes: Sequence[int]) -> Array:
+    shape = result_shape(op, frame)
+    mask = np.ones(shape or (1,), np.bool_)
+    for index, size in zip(grid(mask.shape), sizes):
+        mask &= index < size
+    return mask.reshape(shape)
+
+
+@rule("vector.create_mask")
+def _create_mask(op: Operation, frame: Frame) -> list[Any]:
+    return [_leading_box(op, frame, frame.ints(op.operands))]
+
+
+@rule("vector.constant_mask")
+def _constant_mask(op: Operation, frame: Frame) -> list[Any]:
+    sizes = op.props["mask_dim_sizes"]
+    return [_leading_box(op, frame, scaled(sizes, op.result.type, frame) or sizes)]
+
+
+@rule("vector.mask")
+def _mask(op: Operation, frame: Frame) -> Run:
+    results = yield from frame.run_block(op.body)
+    mask, passthru = frame.operand(op, "mask"), frame.operand(op, "passthru")
+    if passthru is not None and masked_op(op) is None:
+        check_same_shape(mask.shape, passthru.shape, results[0].shape)
+        results[0] = np.where(mask, results[0], passthru)
+    return results
