@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import ir
-from ..ir import PURE, Derived, MemoryEffects, Operation, Type, define
+from ..ir import PURE, Derived, MemoryEffects, Operation, define
 from .common import props
 from .common.constraints import (
     BOOL,
@@ -15,13 +15,7 @@ from .common.constraints import (
     optional,
     variadic,
 )
-from .common.shapes import verify_dynamic_sizes, verify_same_element
-
-
-def _verify_alike(op: Operation, left: Type, right: Type) -> None:
-    verify_same_element(op, left, right)
-    if not ir.compatible_shapes(left, right):
-        raise op.error(f"requires the same shape in '{left}' and '{right}'")
+from .common.shapes import verify_compatible, verify_dynamic_sizes, verify_same_element
 
 
 def _verify_conversion(op: Operation) -> None:
@@ -52,8 +46,9 @@ def _verify_materialize(op: Operation) -> None:
         raise op.error("has no result when its destination is a memref")
     elif not op.props["writable"]:
         raise op.error("requires 'writable' for a memref destination")
-    if ir.is_unranked(source) != ir.is_unranked(dest) or not ir.compatible_shapes(source, dest):
-        raise op.error(f"requires the same shape in '{source}' and '{dest}'")
+    if ir.is_unranked(source) != ir.is_unranked(dest):
+        raise op.error(f"requires both or neither of '{source}' and '{dest}' to be ranked")
+    verify_compatible(op, source, dest)
 
 
 def _verify_dealloc(op: Operation) -> None:
@@ -112,7 +107,7 @@ define(
     results={"output": MEMREF},
     effects=MemoryEffects(reads=("input",), allocates=("output",)),
     format="$input attrs : type($input) to type($output)",
-    verify=lambda op: _verify_alike(op, op.operands[0].type, op.result.type),
+    verify=lambda op: verify_compatible(op, op.operands[0].type, op.result.type),
 )
 define(
     "bufferization.dealloc",

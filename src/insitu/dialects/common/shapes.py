@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import INDEX, Builder, Derived, Operation, Type, Value, is_unranked
+from ...ir import INDEX, Builder, Derived, Operation, Type, Value, compatible_shapes, is_unranked
 from .slices import Index, index_value
 
 
@@ -45,6 +45,13 @@ def verify_has_dimensions(op: Operation) -> None:
 def verify_same_element(op: Operation, left: Type, right: Type) -> None:
     if left.element is not right.element:
         raise op.error(f"requires the same element type in '{left}' and '{right}'")
+
+
+def verify_compatible(op: Operation, left: Type, right: Type) -> None:
+    """The two have the same element type, and may have the same shape."""
+    verify_same_element(op, left, right)
+    if not compatible_shapes(left, right):
+        raise op.error(f"requires the same shape in '{left}' and '{right}'")
 
 
 def verify_mixed_list(op: Operation, operands: str, static: str, length: int) -> None:

@@ -8,7 +8,7 @@ from ... import ir
 from ...ir import PURE, MemoryEffects, Operation, Shape, define
 from ..common import props
 from ..common.constraints import RANKED_MEMREF, RANKED_TENSOR, of_rank, one_of, variadic
-from ..common.shapes import verify_same_element
+from ..common.shapes import verify_compatible, verify_same_element
 from .verifiers import verify_destinations
 
 _ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
@@ -18,10 +18,8 @@ _ALGORITHMS = {"F_2_3": (2, 3), "F_4_3": (4, 3), "F_2_5": (2, 5)}
 
 def _verify_softmax(op: Operation) -> None:
     source, output = (operand.type for operand in op.operands)
-    verify_same_element(op, source, output)
+    verify_compatible(op, source, output)
     verify_destinations(op, [output])
-    if not ir.compatible_shapes(source, output):
-        raise op.error(f"requires the same shape in '{source}' and '{output}'")
     if not 0 <= op.props["dimension"] < source.rank:
         raise op.error(f"expected a dimension from 0 to {source.rank - 1}")
 

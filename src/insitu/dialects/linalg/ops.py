@@ -49,8 +49,10 @@ def _window_steps(count: int) -> Prop:
     """Strides or dilations. When absent, they are all 1."""
     return props.restricted(
         props.attribute("dense elements attribute", ir.DenseAttr),
-        f"of {count} i64 values",
-        lambda value: value.type.shape == (count,) and value.type.element is ir.I64,
+        f"of {count} positive i64 values",
+        lambda value: (
+            (value.type.shape, value.type.element) == ((count,), ir.I64) and min(value.values()) > 0
+        ),
     ).optional()
 
 

@@ -22,9 +22,9 @@ def _verify_tiling(op: Operation, plain: Type, packed: Type) -> None:
     if order and (len(order) != plain.rank or not is_permutation(order)):
         raise op.error(f"expected outer_dims_perm to be a permutation of {plain.rank} dimensions")
     verify_mixed_list(op, "inner_tiles", "static_inner_tiles", len(tiled))
-    tiles = _tile_sizes(op)
-    if any(tile is not None and tile <= 0 for tile in tiles):
+    if any(tile is not None and tile <= 0 for tile in _tile_sizes(op)):
         raise op.error("expected tile sizes to be positive")
+    tiles = op.props["static_inner_tiles"]
     if packed.rank != plain.rank + len(tiled):
         raise op.error(f"expected '{packed}' to have rank {plain.rank + len(tiled)}")
     outer = list(plain.shape)
@@ -33,8 +33,7 @@ def _verify_tiling(op: Operation, plain: Type, packed: Type) -> None:
         outer[axis] = None if size is None or tile is None else -(-size // tile)
     expected = [*([outer[axis] for axis in order] if order else outer), *tiles]
     for axis, (size, wanted) in enumerate(zip(packed.shape, expected)):
-        fits = None in (size, wanted) if axis < plain.rank else size is None
-        if size != wanted and not fits:
+        if size != wanted and (axis >= plain.rank or None not in (size, wanted)):
             raise op.error(f"expected '{packed}' to be '{packed.with_shape(expected)}'")
 
 

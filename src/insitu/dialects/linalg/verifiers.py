@@ -141,6 +141,8 @@ def verify_matmul(op: Operation) -> None:
             in_order = loops == tuple(loop for loop in allowed if loop in loops)
             if len(loops) < len(allowed) and not (summed in loops and in_order):
                 raise op.error(f"has an invalid broadcast of input #{position}")
+            if len(loops) == 3 and loops[0] != 0:
+                raise op.error(f"expected the batch dimension first in input #{position}")
         if op.name != "linalg.matmul" and output != usual[-1].positions:
             raise op.error(f"expected the output to be indexed by {usual[-1]}")
     verify_structured(op)
@@ -150,10 +152,8 @@ def verify_contract(op: Operation) -> None:
     _verify_counts(op)
     left, right, output = map(set, _projections(op))
     verify_structured(op)
-    for loop in sorted((left ^ right) - output):
-        raise op.error(f"loop {loop} is neither contracted nor parallel")
-    for loop in sorted(output - left - right):
-        raise op.error(f"loop {loop} indexes neither input")
+    if stray := (left ^ right) - output:
+        raise op.error(f"loop {min(stray)} is neither contracted nor parallel")
     if not (left & right) - output:
         raise op.error("requires at least one contracted loop")
 

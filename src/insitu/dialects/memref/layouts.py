@@ -17,6 +17,11 @@ from ..common.reshapes import Reassociation, collapsed_shape
 from ..common.slices import Slice, kept_dimensions, split
 
 
+def has_identity_layout(type: MemRefType) -> bool:
+    """MLIR counts `strided<[1]>`, since its affine map is `(d0) -> (d0)`, and no other strides."""
+    return type.layout is None or type.layout is StridedLayout((1,))
+
+
 def subview_type(
     source: MemRefType, slice: Slice, shape: Iterable[int | None] | None = None
 ) -> MemRefType:
@@ -38,8 +43,8 @@ def expanded_type(
     source: MemRefType, shape: Sequence[int | None], reassociation: Reassociation
 ) -> MemRefType | None:
     """None if `source` has no strides."""
-    if source.layout is None:
-        return source.with_shape(shape)
+    if has_identity_layout(source):
+        return source.with_shape(shape).with_layout(None)
     layout = strided_layout(source)
     if layout is None:
         return None
@@ -55,8 +60,8 @@ def collapsed_type(
 ) -> MemRefType | None:
     """None unless each group is known to be contiguous, or else is assumed so and may be."""
     collapsed = source.with_shape(collapsed_shape(source.shape, reassociation))
-    if source.layout is None:
-        return collapsed
+    if has_identity_layout(source):
+        return collapsed.with_layout(None)
     layout = strided_layout(source)
     if layout is None:
         return None

@@ -32,7 +32,13 @@ from ..common.constraints import (
     one_of,
     optional,
 )
-from ..common.shapes import element_of, verify_dynamic_sizes, verify_indices, verify_same_element
+from ..common.shapes import (
+    element_of,
+    verify_compatible,
+    verify_dynamic_sizes,
+    verify_indices,
+    verify_same_element,
+)
 from .views import ranked, verify_no_layouts, verify_same_space
 
 _ALIGNMENT = props.restricted(
@@ -159,6 +165,8 @@ def _verify_global(op: Operation) -> None:
     type, value = op.props["type"], op.props["initial_value"]
     if not isinstance(type, MemRefType) or not type.is_static:
         raise op.error(f"expected a memref of static shape, but got '{type}'")
+    if op.parent_op and not op.parent_op.has(ir.SYMBOL_TABLE):
+        raise op.error("must stand directly in a module")
     if op.props["sym_visibility"] not in (None, "public", "private", "nested"):
         raise op.error("visibility must be one of public, private, nested")
     if value is None or value is ir.UNIT:
@@ -212,13 +220,6 @@ def _verify_access(op: Operation) -> None:
     verify_indices(op, "memref")
 
 
-def _verify_copy(op: Operation) -> None:
-    source, target = (operand.type for operand in op.operands)
-    verify_same_element(op, source, target)
-    if not ir.compatible_shapes(source, target):
-        raise op.error(f"requires the same shape in '{source}' and '{target}'")
-
-
 _ELEMENT = {"memref": RANKED_MEMREF, "indices": INDICES}
 _ACCESS_PROPS = {"nontemporal": props.BOOL.optional(), "alignment": _ALIGNMENT}
 define(
@@ -245,7 +246,7 @@ define(
     operands={"source": MEMREF, "target": MEMREF},
     effects=MemoryEffects(reads=("source",), writes=("target",)),
     format="$source , $target attrs : type($source) to type($target)",
-    verify=_verify_copy,
+    verify=lambda op: verify_compatible(op, op.operands[0].type, op.operands[1].type),
 )
 
 

@@ -37,7 +37,7 @@ from ..common.reshapes import define_reassociations, verify_reshape
 from ..common.shapes import verify_dynamic_sizes, verify_has_dimensions, verify_same_element
 from ..common.slice_ops import SLICE_LISTS, SLICE_OPERANDS, SLICE_PROPS, verify_lists, verify_slice
 from ..common.slices import Slice
-from .layouts import can_cast, collapsed_type, expanded_type, subview_type
+from .layouts import can_cast, collapsed_type, expanded_type, has_identity_layout, subview_type
 
 _STRIDED = Constraint(
     "strided memref", lambda type: isinstance(type, MemRefType) and bool(strided_layout(type))
@@ -64,7 +64,7 @@ def verify_same_space(op: Operation) -> None:
 
 def verify_no_layouts(op: Operation) -> None:
     for type in (op.operands[0].type, op.result.type):
-        if isinstance(type, MemRefType) and type.layout is not None:
+        if isinstance(type, MemRefType) and not has_identity_layout(type):
             raise op.error(f"requires the identity layout, but got '{type}'")
 
 
@@ -307,5 +307,9 @@ _view(
     verify=verify_has_dimensions,
 )
 _view(
-    "rank", "$memref attrs : type($memref)", operands={"memref": MEMREF}, results={"result": INDEX}
+    "rank",
+    "$memref attrs : type($memref)",
+    operands={"memref": MEMREF},
+    results={"result": INDEX},
+    result_name=None,
 )
