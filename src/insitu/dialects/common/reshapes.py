@@ -74,7 +74,7 @@ def _verify_groups(op: Operation, expanded: Type, collapsed: Type) -> None:
     if len(groups) != collapsed.rank:
         raise op.error(f"expected {collapsed.rank} reassociation groups, but got {len(groups)}")
     if not groups:
-        if any(size != 1 for size in expanded.shape):
+        if any(size not in (1, None) for size in expanded.shape):
             raise op.error(f"can pair rank 0 only with unit dimensions, but got '{expanded}'")
     elif not all(groups) or [axis for group in groups for axis in group] != [*range(expanded.rank)]:
         raise op.error(f"expected the groups to list dimensions 0 to {expanded.rank - 1} in order")
@@ -86,7 +86,8 @@ def _verify_output_shape(op: Operation) -> None:
     type = op.result.type
     verify_mixed_list(op, "output_shape", "static_output_shape", type.rank)
     for axis, (size, given) in enumerate(zip(type.shape, op.props["static_output_shape"])):
-        if size is not None and size != given:
+        # A tensor's static size may also be given as a value.
+        if size not in (None, given) and (given is not None or op.name.startswith("memref.")):
             raise op.error(f"output_shape disagrees with '{type}' in dimension {axis}")
 
 

@@ -137,8 +137,8 @@ def _random(emit: _Scalars, low: Value, high: Value, seed: Value, out: Value) ->
 
 
 _COMPOUND: dict[str, Callable[..., Value]] = {
-    "identity": lambda emit, value, out: value,
-    "convert": lambda emit, value, out: emit.convert(value, out.type),
+    "identity": lambda emit, *args: args[0],
+    "convert": lambda emit, *args: emit.convert(args[0], args[1].type),
     "select": lambda emit, *args: emit.builder.value("arith.select", args[:3], args[1].type),
     "product": _product,
     "quantized": _quantized,

@@ -51,9 +51,16 @@ def _broadcasting(rank: int, added: tuple[int, ...]) -> Loops:
     return (_projection(rank, added), _projection(rank)), ("parallel",) * rank
 
 
-def _fill(op: Operation) -> Loops:
-    rank = op.operands[-1].type.rank
-    return _broadcasting(rank, tuple(range(rank)))
+def _spreading(op: Operation) -> Loops:
+    """Pointwise, with each operand of rank 0 spread over the output."""
+    return _spreading_at(*[len(operand_shape(value.type)) for value in op.operands])
+
+
+@lru_cache(maxsize=1024)
+def _spreading_at(*ranks: int) -> Loops:
+    count = ranks[-1]
+    maps = tuple(_projection(count) if rank else AffineMap(count, 0, ()) for rank in ranks)
+    return maps, ("parallel",) * count
 
 
 @lru_cache(maxsize=1024)
@@ -77,7 +84,7 @@ def _contract(op: Operation) -> Loops:
 
 def _from_table(name: str) -> Callable[[Operation], Loops]:
     if NAMED[name].subscripts is None:
-        return _pointwise
+        return _spreading
     iterators = NAMED[name].iterators
     if name in MATMULS:
         return lambda op: (op.props["indexing_maps"], iterators)
@@ -92,7 +99,6 @@ _LOOPS: dict[str, Callable[[Operation], Loops]] = {
     "linalg.generic": lambda op: (op.props["indexing_maps"], op.props["iterator_types"]),
     "linalg.elementwise": _pointwise,
     "linalg.map": _pointwise,
-    "linalg.fill": _fill,
     "linalg.broadcast": lambda op: _broadcasting(op.operands[1].type.rank, op.props["dimensions"]),
     "linalg.transpose": lambda op: _transposing(op.props["permutation"]),
     "linalg.reduce": _reduce,

@@ -27,7 +27,7 @@ def extract_slice(
 
 
 def insert_slice(builder: Builder, source: Value, dest: Value, slice: Slice) -> Value:
-    operands = (source, dest, *slice.operands())
+    operands = [[source], [dest], *slice.operands()]
     return builder.value("tensor.insert_slice", operands, dest.type, **slice.props())
 
 

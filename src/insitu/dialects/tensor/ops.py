@@ -153,7 +153,9 @@ def _verify_pad(op: Operation) -> None:
     # Where the operands leave a size open, the result may know it.
     known = result.shape if result.rank == source.rank else (None,) * source.rank
     parts = zip(source.shape, op.props["static_low"], op.props["static_high"])
-    shape = tuple(size if None in part else sum(part) for part, size in zip(parts, known))
+    shape = tuple(
+        size if None in part else sum(filter(None, part)) for part, size in zip(parts, known)
+    )
     if shape != result.shape:
         raise op.error(f"has type '{result}', but its padding gives '{source.with_shape(shape)}'")
     _verify_element_region(op)
