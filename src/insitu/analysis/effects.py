@@ -1,0 +1,158 @@
+"""What ops do besides computing their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..dialects.common.slices import constant_int
+from ..ir import PURE, AffineExpr, BaseMemRefType, DenseAttr, Operation, Value, is_unranked
+
+_UNSIGNED_DIVISIONS = frozenset(
+    f"{dialect}.{stem}{suffix}"
+    for dialect, suffix in (("arith", "ui"), ("index", "u"))
+    for stem in ("div", "ceildiv", "rem")
+)
+_SIGNED_DIVISIONS = frozenset(
+    f"{dialect}.{stem}{suffix}"
+    for dialect, suffix in (("arith", "si"), ("index", "s"))
+    for stem in ("div", "ceildiv", "floordiv", "rem")
+)
+# Beyond these dialects, a pure op may still go out of bounds or loop forever.
+_TOTAL_DIALECTS = frozenset({"arith", "index", "math", "ub", "builtin", "func", "affine"})
+_TOTAL_OPS = frozenset(
+    """
+    linalg.index linalg.yield scf.if scf.yield scf.for tensor.yield tensor.rank tensor.from_elements
+    tensor.collapse_shape tensor.bitcast memref.rank memref.get_global memref.collapse_shape
+    memref.extract_strided_metadata memref.extract_aligned_pointer_as_index memref.transpose
+    vector.broadcast vector.shape_cast vector.transpose vector.bitcast vector.fma vector.step
+    vector.contract vector.outerproduct vector.reduction vector.multi_reduction vector.shuffle
+    vector.create_mask vector.constant_mask vector.vscale vector.from_elements vector.to_elements
+    vector.extract_strided_slice vector.insert_strided_slice vector.interleave vector.deinterleave
+    """.split()  # noqa: SIM905
+)
+_STATICALLY_CHECKED = frozenset(
+    """
+    tensor.extract_slice tensor.insert_slice tensor.expand_shape tensor.concat memref.subview
+    memref.expand_shape
+    """.split()  # noqa: SIM905
+)
+
+
+class Effects(NamedTuple):
+    """The buffers that an op touches. If `unknown`, it may do anything else too."""
+
+    reads: tuple[Value, ...] = ()
+    writes: tuple[Value, ...] = ()
+    allocates: tuple[Value, ...] = ()
+    frees: tuple[Value, ...] = ()
+    unknown: bool = False
+
+    @property
+    def is_observable(self) -> bool:
+        """Whether it matters that the op runs, even if its results are unused."""
+        return bool(self.unknown or self.writes or self.frees)
+
+
+NO_EFFECTS, _ANYTHING = Effects(), Effects(unknown=True)
+
+
+def own_effects(op: Operation) -> Effects:
+    """Without those of the ops in its regions."""
+    declared = op.definition.effects
+    if op.name == "bufferization.to_buffer" and not op.props["read_only"]:
+        return Effects(allocates=(op.result,))  # A writable buffer may be a private copy.
+    if declared is None:
+        # A parallel insertion only says what the loop around it returns.
+        is_pure = PURE in op.definition.traits or op.name == "tensor.parallel_insert_slice"
+        return NO_EFFECTS if is_pure else _ANYTHING
+
+    def buffers(names: tuple[str, ...]) -> tuple[Value, ...]:
+        values = (value for name in names for value in op.group(name))
+        return tuple(value for value in values if isinstance(value.type, BaseMemRefType))
+
+    reads, writes, frees = map(buffers, (declared.reads, declared.writes, declared.frees))
+    allocates = tuple(value for name in declared.allocates for value in op.groups()[name])
+    return (
+        Effects(reads, writes, allocates, frees)
+        if reads + writes + allocates + frees
+        else NO_EFFECTS
+    )
+
+
+def nested(op: Operation) -> Iterator[Operation]:
+    """`op` and all inside it, lazily, so that a search can stop early."""
+    yield op
+    pending = [block.first for region in op.regions for block in region.blocks]
+    while pending:
+        inner = pending.pop()
+        if inner is not None:
+            yield inner
+            pending.append(inner.next)
+            pending += [block.first for region in inner.regions for block in region.blocks]
+
+
+def effects_of(op: Operation) -> Effects:
+    """Of the op and everything in its regions."""
+    if not op.regions:
+        return own_effects(op)
+    found = [effects for effects in map(own_effects, nested(op)) if effects is not NO_EFFECTS]
+    if not found:
+        return NO_EFFECTS
+    return Effects(
+        tuple(value for effects in found for value in effects.reads),
+        tuple(value for effects in found for value in effects.writes),
+        tuple(value for effects in found for value in effects.allocates),
+        tuple(value for effects in found for value in effects.frees),
+        any(effects.unknown for effects in found),
+    )
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether its results depend on nothing but its operands, and it does nothing else."""
+    return all(own_effects(inner) is NO_EFFECTS for inner in nested(op))
+
+
+def is_observable(op: Operation) -> bool:
+    return any(own_effects(inner).is_observable for inner in nested(op))
+
+
+def is_speculatable(op: Operation) -> bool:
+    """Whether a pure op may run where the program would not have run it."""
+    return all(map(_cannot_fail, nested(op)))
+
+
+def _cannot_fail(op: Operation) -> bool:
+    name = op.name
+    if name in _UNSIGNED_DIVISIONS or name in _SIGNED_DIVISIONS:
+        divisor = _uniform_integer(op.operands[1])
+        return divisor not in (None, 0) and (divisor != -1 or name in _UNSIGNED_DIVISIONS)
+    if name in ("tensor.dim", "memref.dim"):
+        source, position = op.operands[0].type, constant_int(op.operands[1])
+        return position is not None and not is_unranked(source) and 0 <= position < source.rank
+    if name in ("affine.apply", "affine.min", "affine.max"):
+        return all(map(_divides_by_constants, op.props["map"].results))
+    if name in ("affine.delinearize_index", "scf.for"):
+        bounds = op.operands[1:] if name != "scf.for" else op.operands[2:3]
+        return all((constant_int(bound) or 0) > 0 for bound in bounds)
+    if name in _TOTAL_OPS or name.partition(".")[0] in _TOTAL_DIALECTS:
+        return True
+    # With nothing but static shapes for operands, the verifier has checked every bound.
+    shaped = [value.type for value in (*op.operands, *op.results)]
+    if name.startswith("linalg.") or name in ("tensor.splat", "tensor.empty"):
+        return all(type.is_static for type in shaped)
+    return name in _STATICALLY_CHECKED and all(type.is_static and type.rank for type in shaped)
+
+
+def _divides_by_constants(expr: AffineExpr) -> bool:
+    if expr.is_leaf:
+        return True
+    safe = expr.kind in ("+", "*") or (expr.rhs.is_constant and expr.rhs.value > 0)
+    return safe and _divides_by_constants(expr.lhs) and _divides_by_constants(expr.rhs)
+
+
+def _uniform_integer(value: Value) -> int | None:
+    op = value.defined_by("arith.constant")
+    if op and isinstance(attribute := op.props["value"], DenseAttr) and attribute.is_splat:
+        return int(attribute.splat().value)
+    return constant_int(value)

@@ -1,0 +1,212 @@
+"""The affine dialect, in arith, scf, memref and vector ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import islice
+
+from ..dialects import arith
+from ..dialects.affine.loops import parallel_operands
+from ..dialects.common.slices import index_value, merge
+from ..ir import (
+    I1,
+    AffineExpr,
+    AffineMap,
+    Block,
+    Builder,
+    Operation,
+    Region,
+    Type,
+    Value,
+    bit_width,
+)
+from .table import Lowerings, inline_block
+
+_ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
+# For each kind of reduction, its op and what it starts from.
+_REDUCTIONS: dict[str, tuple[str, float | str]] = {
+    "addf": ("addf", 0),
+    "mulf": ("mulf", 1),
+    "maximumf": ("maximumf", -math.inf),
+    "minimumf": ("minimumf", math.inf),
+    "maxnumf": ("maxnumf", math.nan),
+    "minnumf": ("minnumf", math.nan),
+    "addi": ("addi", 0),
+    "muli": ("muli", 1),
+    "andi": ("andi", -1),
+    "ori": ("ori", 0),
+    "xori": ("xori", 0),
+    "maxu": ("maxui", 0),
+    "minu": ("minui", -1),
+    "maxs": ("maxsi", "least"),
+    "mins": ("minsi", "most"),
+}
+
+
+def _arith(builder: Builder, name: str, left: Value, right: Value) -> Value:
+    return builder.value(f"arith.{name}", [left, right])
+
+
+def _modulo(builder: Builder, left: Value, right: Value) -> Value:
+    """Never negative, for a positive `right`."""
+    rest = _arith(builder, "remsi", left, right)
+    is_negative = builder.value("arith.cmpi", [rest, index_value(builder, 0)], predicate="slt")
+    return builder.value("arith.select", [is_negative, _arith(builder, "addi", rest, right), rest])
+
+
+def _expand(
+    builder: Builder, expr: AffineExpr, dims: Sequence[Value], symbols: Sequence[Value]
+) -> Value:
+    if expr.is_constant:
+        return index_value(builder, expr.value)
+    if expr.is_leaf:
+        return (dims if expr.kind == "dim" else symbols)[expr.value]
+    left, right = (_expand(builder, side, dims, symbols) for side in (expr.lhs, expr.rhs))
+    if expr.kind == "mod":
+        return _modulo(builder, left, right)
+    # Affine expressions do not wrap, and saying so lets LLVM reason about addresses.
+    flags = {"overflowFlags": frozenset({"nsw"})} if expr.kind == "*" else {}
+    return builder.value(f"arith.{_ARITH[expr.kind]}", [left, right], **flags)
+
+
+def _results(builder: Builder, map: AffineMap, inputs: Sequence[Value]) -> list[Value]:
+    return [_expand(builder, expr, inputs, inputs[map.dim_count :]) for expr in map.results]
+
+
+def _combined(builder: Builder, name: str, values: Iterable[Value]) -> Value:
+    return reduce(lambda left, right: _arith(builder, name, left, right), values)
+
+
+def _index(builder: Builder, op: Operation) -> list[Value]:
+    values = _results(builder, op.props["map"], op.operands)
+    return [_combined(builder, "maxsi" if op.name == "affine.max" else "minsi", values)]
+
+
+def _inner_basis(builder: Builder, op: Operation, count: int) -> list[Value]:
+    """The extents of all `count` indices but the first."""
+    basis = merge(op.props["static_basis"], op.group("dynamic_basis"))
+    return [index_value(builder, extent) for extent in basis[len(basis) - count + 1 :]]
+
+
+def _delinearize(builder: Builder, op: Operation) -> list[Value]:
+    rest, digits = op.operands[0], []
+    for extent in reversed(_inner_basis(builder, op, len(op.results))):
+        digits.append(_modulo(builder, rest, extent))
+        rest = _arith(builder, "floordivsi", rest, extent)
+    return [rest, *reversed(digits)]
+
+
+def _linearize(builder: Builder, op: Operation) -> list[Value]:
+    total, *digits = op.group("multi_index") or [index_value(builder, 0)]
+    for digit, extent in zip(digits, _inner_basis(builder, op, len(digits) + 1)):
+        total = _arith(builder, "addi", _arith(builder, "muli", total, extent), digit)
+    return [total]
+
+
+_ACCESSES = {
+    "affine.load": "memref.load",
+    "affine.store": "memref.store",
+    "affine.vector_load": "vector.load",
+    "affine.vector_store": "vector.store",
+    "affine.prefetch": "memref.prefetch",
+}
+
+
+def _access(builder: Builder, op: Operation) -> list[Value]:
+    indices = _results(builder, op.props["map"], op.group("indices"))
+    props = {name: value for name, value in op.props.items() if name != "map"}
+    operands = [*op.operands[: op.span("indices").start], *indices]
+    return builder.op(_ACCESSES[op.name], operands, [r.type for r in op.results], **props).results
+
+
+def _dma(builder: Builder, op: Operation) -> list[Value]:
+    rest, operands = list(op.operands), []
+    for key in ("src_map", "dst_map", "tag_map") if op.name == "affine.dma_start" else ("tag_map",):
+        map = op.attrs[key]
+        assert isinstance(map, AffineMap)
+        operands.append([rest[0], *_results(builder, map, rest[1 : 1 + map.input_count])])
+        rest = rest[1 + map.input_count :]
+    if op.name == "affine.dma_wait":
+        return builder.op("memref.dma_wait", [*operands[0], *rest]).results
+    source, destination, tag = operands
+    return builder.op(
+        "memref.dma_start", [[*source, *destination, rest[0], *tag, *rest[1:]]]
+    ).results
+
+
+def _as_scf_region(region: Region) -> Region:
+    for block in region.blocks:
+        end = block.terminator
+        Builder.before(end).op("scf.yield", [end.operands])
+        end.erase()
+    return region.take()
+
+
+def _for(builder: Builder, op: Operation) -> list[Value]:
+    lower, upper = (
+        _combined(
+            builder, name, _results(builder, op.props[f"{side}Map"], op.group(f"{side}Operands"))
+        )
+        for side, name in (("lowerBound", "maxsi"), ("upperBound", "minsi"))
+    )
+    operands = [lower, upper, index_value(builder, op.props["step"]), op.group("inits")]
+    types = [result.type for result in op.results]
+    return builder.op("scf.for", operands, types, regions=[_as_scf_region(op.regions[0])]).results
+
+
+def _if(builder: Builder, op: Operation) -> list[Value]:
+    condition, tests = op.props["condition"], []
+    for expr, is_equality in condition.constraints:
+        value = _expand(builder, expr, op.operands, op.operands[condition.dim_count :])
+        predicate = "eq" if is_equality else "sge"
+        tests.append(
+            builder.value("arith.cmpi", [value, index_value(builder, 0)], predicate=predicate)
+        )
+    holds = _combined(builder, "andi", tests or [arith.constant(builder, 1, I1)])
+    regions = [_as_scf_region(region) for region in op.regions]
+    return builder.op("scf.if", [holds], [r.type for r in op.results], regions=regions).results
+
+
+def _identity(builder: Builder, op: Operation, kind: str, type: Type) -> Value:
+    if kind not in _REDUCTIONS:
+        raise op.error(f"has a reduction of kind '{kind}', which has no value to start from")
+    start = _REDUCTIONS[kind][1]
+    if isinstance(start, str):
+        return arith.constant(builder, 2 ** (bit_width(type.element) - 1) - (start == "most"), type)
+    return arith.constant(builder, start, type)
+
+
+def _parallel(builder: Builder, op: Operation) -> list[Value]:
+    bounds = []
+    for side, name, inputs in zip(("lower", "upper"), ("maxsi", "minsi"), parallel_operands(op)):
+        values = iter(_results(builder, op.props[f"{side}BoundsMap"], inputs))
+        groups = op.props[f"{side}BoundsGroups"]
+        bounds.append([_combined(builder, name, islice(values, count)) for count in groups])
+    steps = [index_value(builder, step) for step in op.props["steps"]]
+    kinds, types = op.props["reductions"], [result.type for result in op.results]
+    inits = [_identity(builder, op, kind, type) for kind, type in zip(kinds, types)]
+    if not steps:
+        return inline_block(builder, op.body, [])
+    reductions = [Region([Block([type, type])]) for type in types]
+    for kind, region in zip(kinds, reductions):
+        inner = builder.inside(region.blocks[0])
+        inner.op("scf.reduce.return", [_arith(inner, _REDUCTIONS[kind][0], *inner.block.args)])
+    end = op.body.terminator
+    Builder.before(end).op("scf.reduce", [end.operands], regions=reductions)
+    end.erase()
+    operands = [*bounds, steps, inits]
+    return builder.op("scf.parallel", operands, types, regions=[op.regions[0].take()]).results
+
+
+LOWERINGS: Lowerings = {
+    **dict.fromkeys(("affine.apply", "affine.min", "affine.max"), _index),
+    **dict.fromkeys(_ACCESSES, _access),
+    **dict.fromkeys(("affine.dma_start", "affine.dma_wait"), _dma),
+    "affine.delinearize_index": _delinearize,
+    "affine.linearize_index": _linearize,
+    "affine.for": _for,
+    "affine.if": _if,
+    "affine.parallel": _parallel,
+}

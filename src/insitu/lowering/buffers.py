@@ -1,0 +1,78 @@
+"""`bufferization.clone` and `bufferization.dealloc`, in memref ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from ..dialects import arith, memref, scf
+from ..dialects.common.slices import constant_int, index_value, split
+from ..ir import I1, INDEX, Builder, MemRefType, Operation, UnrankedMemRefType, Value
+from .nests import build_nest
+from .table import Lowerings
+
+
+def _clone(builder: Builder, op: Operation) -> list[Value]:
+    source, type = op.operands[0], op.result.type
+    if not isinstance(type, MemRefType):
+        return [_clone_unranked(builder, op)]
+    dense = type.with_layout(None)
+    if dense is not type and not memref.can_cast(dense, type):
+        raise op.error(f"cannot be lowered: a new buffer does not have the layout of '{type}'")
+    copy = memref.alloc(builder, dense, split(memref.sizes(builder, source))[1])
+    builder.op("memref.copy", [source, copy])
+    return [memref.cast(builder, copy, type)]
+
+
+def _clone_unranked(builder: Builder, op: Operation) -> Value:
+    source, type = op.operands[0], op.result.type
+    assert isinstance(type, UnrankedMemRefType)
+    rank = builder.value("memref.rank", [source])
+    shape = builder.value("memref.alloca", [[rank]], MemRefType([None], INDEX))
+
+    def measure(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
+        size = inner.value("memref.dim", [source, *point])
+        inner.op("memref.store", [size, shape, point])
+        return [inner.value("arith.muli", [*carried, size])]
+
+    count = build_nest(builder, [0], [rank], [1], [index_value(builder, 1)], measure)
+    flat = memref.alloc(builder, type.with_shape([None]), count)
+    copy = builder.value("memref.reshape", [flat, shape], type)
+    builder.op("memref.copy", [source, copy])
+    return copy
+
+
+def _dealloc(builder: Builder, op: Operation) -> list[Value]:
+    """Free each owned buffer once, unless a retained one shares its allocation."""
+    buffers, conditions, retained = map(op.group, ("memrefs", "conditions", "retained"))
+    compared = (*buffers, *retained) if buffers and len(buffers) + len(retained) > 1 else ()
+    address = {v: builder.value("memref.extract_aligned_pointer_as_index", [v]) for v in compared}
+
+    def logic(name: str, values: Sequence[Value]) -> Value:
+        return reduce(lambda left, right: builder.value(f"arith.{name}", [left, right]), values)
+
+    def compare(predicate: str, left: Value, right: Value) -> Value:
+        return builder.value("arith.cmpi", [address[left], address[right]], predicate=predicate)
+
+    def is_owned(value: Value, count: int) -> Value:
+        """Through one of the first `count` buffers."""
+        pairs = zip(buffers[:count], conditions)
+        hits = [logic("andi", [owned, compare("eq", other, value)]) for other, owned in pairs]
+        return logic("ori", hits or [arith.constant(builder, 0, I1)])
+
+    for position, (buffer, condition) in enumerate(zip(buffers, conditions)):
+        tests = [condition, *(compare("ne", buffer, kept) for kept in retained)]
+        if position:
+            tests.append(
+                logic("xori", [is_owned(buffer, position), arith.constant(builder, 1, I1)])
+            )
+        inner, frees = builder, logic("andi", tests)
+        if constant_int(frees) != 1:
+            block = scf.build_if(builder, frees).body
+            builder.inside(block).op("scf.yield")
+            inner = builder.inside(block)
+        inner.op("memref.dealloc", [buffer])
+    return [is_owned(kept, len(buffers)) for kept in retained]
+
+
+BUFFERIZATION: Lowerings = {"bufferization.clone": _clone, "bufferization.dealloc": _dealloc}

@@ -1,0 +1,151 @@
+"""`linalg.softmax`, `linalg.pack` and `linalg.unpack`, in structured ops, reshapes and slices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..dialects import affine, arith, linalg, memref, tensor
+from ..dialects.common.reshapes import collapsed_shape
+from ..dialects.common.slices import Index, Slice, folded, merge, split
+from ..ir import INDEX, AffineMap, Block, Builder, FloatType, MemRefType, Operation, Region, Value
+from ..ir.affine import constant, dim
+from .table import Lowerings
+
+_Body = Callable[[Builder, list[Value]], list[Value]]
+
+
+def _softmax(builder: Builder, op: Operation) -> list[Value]:
+    """`exp(x - max(x)) / sum(exp(x - max(x)))`, with the powers held in the output."""
+    (source, output), axis = op.operands, op.props["dimension"]
+    rank, element = source.type.rank, source.type.element
+    if not isinstance(element, FloatType) or output.type.element is not element:
+        raise op.error("is supported only from floats to floats of the same type")
+    on_tensors = bool(op.results)
+    sizes = (tensor if on_tensors else memref).sizes(builder, source)
+    del sizes[axis]
+    whole = AffineMap.identity(rank)
+    row = AffineMap.projection(rank, (loop for loop in range(rank) if loop != axis))
+
+    def outcome(structured: Operation) -> Value:
+        return structured.result if on_tensors else structured.operands[-1]
+
+    def reduction(name: str, start: float, values: Value) -> Value:
+        if on_tensors:
+            totals = tensor.empty(builder, sizes, element)
+        else:
+            totals = memref.alloc(builder, MemRefType(split(sizes)[0], element), split(sizes)[1])
+        totals = outcome(linalg.fill(builder, arith.constant(builder, start, element), totals))
+        iterators = ["reduction" if loop == axis else "parallel" for loop in range(rank)]
+        return outcome(
+            linalg.build_generic(
+                builder,
+                [values],
+                [totals],
+                [whole, row],
+                iterators,
+                lambda b, x: [b.value(name, x)],
+            )
+        )
+
+    def by_row(values: Value, totals: Value, body: _Body) -> Value:
+        maps, iterators = [whole, row, whole], ["parallel"] * rank
+        result = outcome(
+            linalg.build_generic(builder, [values, totals], [output], maps, iterators, body)
+        )
+        if not on_tensors:
+            builder.op("memref.dealloc", [totals])
+        return result
+
+    largest = reduction("arith.maximumf", -math.inf, source)
+    powers = by_row(
+        source, largest, lambda b, x: [b.value("math.exp", [b.value("arith.subf", x[:2])])]
+    )
+    total = reduction("arith.addf", 0.0, powers)
+    result = by_row(powers, total, lambda b, x: [b.value("arith.divf", x[:2])])
+    return [result] if on_tensors else []
+
+
+class _Tiling:
+    """Relates the packed dimensions to the split ones: the plain ones, each tiled one as two."""
+
+    def __init__(self, op: Operation, rank: int) -> None:
+        sizes = merge(op.props["static_inner_tiles"], op.group("inner_tiles"))
+        self.tiles = dict(zip(op.props["inner_dims_pos"], map(folded, sizes)))
+        self.groups: tuple[tuple[int, ...], ...] = ()
+        for axis in range(rank):
+            start = axis + sum(tiled < axis for tiled in self.tiles)
+            self.groups += (tuple(range(start, start + 1 + (axis in self.tiles))),)
+        outer = [self.groups[axis][0] for axis in op.props["outer_dims_perm"] or range(rank)]
+        self.split_of_packed = outer + [self.groups[axis][1] for axis in self.tiles]
+        self.packed_of_split = sorted(
+            range(rank + len(sizes)), key=self.split_of_packed.__getitem__
+        )
+
+    def split_sizes(self, builder: Builder, packed: Value) -> list[Index]:
+        sizes = tensor.sizes(builder, packed)
+        return [sizes[axis] for axis in self.packed_of_split]
+
+
+def _pad(builder: Builder, source: Value, sizes: Sequence[Index], padding: Value) -> Value:
+    pairs = zip(sizes, tensor.sizes(builder, source))
+    high, dynamic = split(affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs)
+    if set(high) <= {0}:
+        return source
+    block = Block([INDEX] * len(high))
+    builder.inside(block).op("tensor.yield", [padding])
+    type, amounts = (
+        source.type.with_shape(split(sizes)[0]),
+        {"static_low": (0,) * len(high), "static_high": high},
+    )
+    return builder.value(
+        "tensor.pad", [source, [], dynamic], type, regions=[Region([block])], **amounts
+    )
+
+
+def _pack(builder: Builder, op: Operation) -> list[Value]:
+    source, dest = op.operand("source"), op.operand("dest")
+    tiling = _Tiling(op, source.type.rank)
+    sizes = tiling.split_sizes(builder, dest)
+    if padding := op.optional("padding_value"):
+        products = [math.prod(map(dim, group), start=constant(1)) for group in tiling.groups]
+        source = _pad(builder, source, [affine.apply(builder, e, sizes) for e in products], padding)
+    if tiling.tiles:
+        shape, dynamic = split(sizes)
+        source = tensor.cast(
+            builder, source, source.type.with_shape(collapsed_shape(shape, tiling.groups))
+        )
+        source = builder.value(
+            "tensor.expand_shape",
+            [source, dynamic],
+            source.type.with_shape(shape),
+            reassociation=tiling.groups,
+            static_output_shape=shape,
+        )
+    else:
+        source = tensor.cast(builder, source, source.type.with_shape(split(sizes)[0]))
+    permutation = tiling.split_of_packed
+    return linalg.build_named(
+        builder, "linalg.transpose", [source], [dest], permutation=permutation
+    ).results
+
+
+def _unpack(builder: Builder, op: Operation) -> list[Value]:
+    source, dest = op.operand("source"), op.operand("dest")
+    rank = dest.type.rank
+    tiling = _Tiling(op, rank)
+    empty = tensor.empty(builder, tiling.split_sizes(builder, source), source.type.element)
+    permutation = tiling.packed_of_split
+    padded = linalg.build_named(
+        builder, "linalg.transpose", [source], [empty], permutation=permutation
+    ).result
+    if tiling.tiles:
+        type = padded.type.with_shape(collapsed_shape(padded.type.shape, tiling.groups))
+        padded = builder.value("tensor.collapse_shape", [padded], type, reassociation=tiling.groups)
+    if padded.type is not dest.type or not dest.type.is_static:
+        box = Slice([0] * rank, tensor.sizes(builder, dest), [1] * rank)
+        padded = tensor.extract_slice(builder, padded, box)
+    return linalg.build_named(builder, "linalg.copy", [padded], [dest]).results
+
+
+LOWERINGS: Lowerings = {"linalg.softmax": _softmax, "linalg.pack": _pack, "linalg.unpack": _unpack}

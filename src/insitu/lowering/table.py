@@ -1,0 +1,40 @@
+"""Applies a table of lowerings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ..ir import Block, Builder, Operation, Value
+
+# Builds in front of the op, and returns what replaces its results, or None to leave it alone.
+Lowering = Callable[[Builder, Operation], Sequence[Value] | None]
+Lowerings = Mapping[str, Lowering]
+
+
+def lower(root: Operation, table: Lowerings) -> None:
+    """One sweep, inner ops first. What a lowering builds is left to later sweeps."""
+    for op in _inner_first(root, table, []):
+        values = table[op.name](Builder.before(op), op)
+        if values is not None:
+            op.replace_with(values)
+
+
+def _inner_first(op: Operation, table: Lowerings, found: list[Operation]) -> list[Operation]:
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in block.ops:
+                if inner.regions:
+                    _inner_first(inner, table, found)
+                if inner.name in table:
+                    found.append(inner)
+    return found
+
+
+def inline_block(builder: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:
+    """Move a block's ops to the builder. Returns what its terminator, which is dropped, passed on."""
+    for argument, value in zip(block.args, arguments, strict=True):
+        argument.replace_uses(value)
+    passed = list(block.terminator.operands)
+    block.terminator.erase()
+    block.move_ops_to(builder.block, builder.anchor)
+    return passed

@@ -1,0 +1,72 @@
+"""Canonicalization: dead code removal and the rules of `folds`, until nothing changes."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+
+from ..ir import ISOLATED, Operation
+from .blocks import simplify_blocks
+from .dead_code import remove_dead_code
+from .driver import RuleSet, apply_rules
+
+# Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.
+_FOLDS = (
+    "constants",
+    "integers",
+    "scalars",
+    "indices",
+    "sizes",
+    "casts",
+    "slices",
+    "reshapes",
+    "tensors",
+    "buffers",
+    "structured",
+    "vectors",
+    "transfers",
+    "loops",
+    "conditions",
+    "branches",
+)
+
+
+@cache
+def _rules(fold_tensors: bool) -> RuleSet:
+    names = ("constant_tensors", *_FOLDS) if fold_tensors else _FOLDS
+    return RuleSet.union(
+        importlib.import_module(f"{__package__}.folds.{name}").RULES for name in names
+    )
+
+
+def canonicalize(
+    op: Operation, fold_tensors: bool = True, max_rounds: int = 10, simplify_regions: bool = True
+) -> None:
+    """Simplify everything inside `op`.
+
+    Without `fold_tensors`, no op is evaluated on constant tensors. A round follows its own changes
+    to their end, so a further one is only needed for what takes a view of a whole region.
+    """
+    rules = _rules(fold_tensors)
+    for unit in _units(op):
+        for _ in range(max_rounds):
+            changed = simplify_regions and _simplify_regions(unit)
+            if not apply_rules(unit, rules) and not changed:
+                break
+
+
+def _units(op: Operation) -> list[Operation]:
+    """The parts that can be simplified apart, so that finished ones are not visited again."""
+    if op.name != "builtin.module" or any(inner.results for inner in op.body.ops):
+        return [op]
+    inner = [inner for inner in op.body.ops if inner.regions]
+    if not all(member.has(ISOLATED) for member in inner):
+        return [op]
+    return [unit for member in inner for unit in _units(member)]
+
+
+def _simplify_regions(unit: Operation) -> bool:
+    regions = [region for op in unit.walk() for region in op.regions if len(region.blocks) > 1]
+    # Inner regions go first, as an outer one may drop the blocks that hold them.
+    changes = [simplify_blocks(region) for region in reversed(regions)]
+    return remove_dead_code(unit) or any(changes)

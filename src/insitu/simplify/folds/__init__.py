@@ -1,0 +1,1 @@
+"""The rules of canonicalization, one table for each kind of op."""

@@ -1,0 +1,95 @@
+"""Evaluates ops on constant scalars and vectors. The interpreter says what each op computes."""
+
+from __future__ import annotations
+
+from ...dialects import arith
+from ...dialects.vector.types import is_scalable
+from ...errors import InsituError
+from ...ir import (
+    COMMUTATIVE,
+    ELEMENTWISE,
+    BaseTensorType,
+    DenseAttr,
+    DenseResourceAttr,
+    Operation,
+    Type,
+    TypedAttr,
+    Value,
+)
+from ...ir.definition import definitions_in
+from ..driver import Outcome, Rewriter, RuleSet
+from .matching import uniform
+
+RULES = RuleSet()
+
+# Above this, a result that is no splat would cost more in the program's size than it saves.
+MOST_ELEMENTS = 4096
+
+_ARITHMETIC = [op for name in ("arith", "math", "index") for op in definitions_in(name)]
+ELEMENTWISE_OPS = [op.name for op in _ARITHMETIC if ELEMENTWISE in op.traits]
+_ON_VECTORS = """
+    extract insert broadcast shape_cast transpose shuffle from_elements to_elements bitcast fma
+    extract_strided_slice insert_strided_slice interleave deinterleave
+""".split()  # noqa: SIM905
+
+
+def _evaluate(op: Operation, attributes: list[TypedAttr]) -> list[TypedAttr] | None:
+    """None for what is undefined or unsupported, which is left to run time."""
+    from ... import interpret  # NumPy takes long to load, and many runs fold nothing.
+
+    try:
+        arrays = interpret.evaluate(op, [interpret.from_attribute(item) for item in attributes])
+        return [interpret.to_attribute(a, result.type) for a, result in zip(arrays, op.results)]
+    except InsituError:
+        return None
+
+
+def _is_small(type: Type) -> bool:
+    return type.is_static and type.element_count <= MOST_ELEMENTS and not is_scalable(type)
+
+
+def fold(rewriter: Rewriter, op: Operation) -> Outcome:
+    """The results as constants, if all operands are such."""
+    attributes = []
+    for operand in op.operands:
+        attribute = arith.constant_attr(operand)
+        if attribute is None or isinstance(attribute, DenseResourceAttr):
+            return None
+        attributes.append(attribute)
+    types = [result.type for result in op.results]
+    if not all(type.is_static for type in types):
+        return None
+    if op.has(ELEMENTWISE) and types[0].rank and all(map(uniform, op.operands)):
+        scalars = [a.splat() if isinstance(a, DenseAttr) else a for a in attributes]
+        lanes = [Value(scalar.type, None) for scalar in scalars]
+        lane = Operation(op.definition, lanes, [type.element for type in types], op.props, op.loc)
+        found = _evaluate(lane, scalars)
+    elif all(map(_is_small, types)) and not any(is_scalable(a.type) for a in attributes):
+        found = _evaluate(op, attributes)
+    else:
+        return None
+    return found and [arith.constant(rewriter, item, type) for item, type in zip(found, types)]
+
+
+@RULES.on(
+    *(op.name for op in _ARITHMETIC if op.operands),
+    *(f"vector.{name}" for name in _ON_VECTORS),
+    "affine.linearize_index",
+    "affine.delinearize_index",
+)
+def _fold_values(rewriter: Rewriter, op: Operation) -> Outcome:
+    return None if isinstance(op.results[0].type, BaseTensorType) else fold(rewriter, op)
+
+
+@RULES.on("index.constant", "index.bool.constant")
+def _one_kind_of_constant(rewriter: Rewriter, op: Operation) -> Outcome:
+    return arith.constant(rewriter, op.props["value"], op.result.type)
+
+
+@RULES.on(*(op.name for op in _ARITHMETIC if COMMUTATIVE in op.traits))
+def _constant_to_the_right(rewriter: Rewriter, op: Operation) -> Outcome:
+    left, right = op.operands
+    if arith.constant_attr(left) is None or arith.constant_attr(right) is not None:
+        return None
+    op.set_operands([right, left])
+    return True

@@ -1,0 +1,96 @@
+"""Questions that rules ask about values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects import arith
+from ...dialects.common.slices import Index, constant_int, folded
+from ...ir import (
+    BaseMemRefType,
+    Builder,
+    ComplexType,
+    DenseAttr,
+    FloatAttr,
+    IntegerAttr,
+    MemRefType,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    bit_width,
+    is_unranked,
+)
+from ...ir.layouts import strided_layout
+
+
+def uniform(value: Value) -> IntegerAttr | FloatAttr | None:
+    """The number that a scalar constant is, or that fills a vector or tensor constant."""
+    attribute = arith.constant_attr(value)
+    if isinstance(attribute, DenseAttr):
+        is_number = not isinstance(attribute.type.element, ComplexType)
+        return attribute.splat() if attribute.is_splat and is_number else None
+    return attribute if isinstance(attribute, IntegerAttr | FloatAttr) else None
+
+
+def uniform_int(value: Value) -> int | None:
+    attribute = uniform(value)
+    return attribute.value if isinstance(attribute, IntegerAttr) else None
+
+
+def has_bits(value: Value, number: int) -> bool:
+    """Whether every element is the integer `number`, at the value's own width."""
+    known = uniform_int(value)
+    return known is not None and (known - number) % (1 << bit_width(value.type.element)) == 0
+
+
+def filled(builder: Builder, number: int | IntegerAttr | FloatAttr, type: Type) -> Value | None:
+    """A constant, unless the type has no static shape."""
+    return arith.constant(builder, number, type) if type.is_static else None
+
+
+def same_index(left: Index, right: Index) -> bool:
+    return folded(left) == folded(right)
+
+
+def is_size_of(size: Index, shaped: Value, axis: int) -> bool:
+    extent = shaped.type.shape[axis]
+    if extent is not None or isinstance(size, int):
+        return constant_int(size) == extent
+    dim = size.defined_by("tensor.dim", "memref.dim")
+    if dim is not None and dim.operands[0] is shaped:
+        return constant_int(dim.operands[1]) == axis
+    maker = shaped.defined_by("tensor.empty", "memref.alloc", "memref.alloca")
+    return maker is not None and maker.operands[shaped.type.shape[:axis].count(None)] is size
+
+
+def static_where_known(entries: Sequence[Index], least: int | None = 0) -> list[Index]:
+    """Constants in place of constant values, bar those below `least`, which would not verify."""
+    known = [(entry, constant_int(entry)) for entry in entries]
+    floor = 1 - 2**63 if least is None else least
+    return [entry if number is None or number < floor else number for entry, number in known]
+
+
+def _refines(precise: Shape, vague: Shape) -> bool:
+    return len(precise) == len(vague) and all(b in (None, a) for a, b in zip(precise, vague))
+
+
+def says_no_less(precise: Type, vague: Type) -> bool:
+    """Whether `precise` has all the static knowledge of `vague`, and both are ranked."""
+    if is_unranked(precise) or is_unranked(vague) or not _refines(precise.shape, vague.shape):
+        return False
+    if isinstance(precise, TensorType) and isinstance(vague, TensorType):
+        return precise.encoding is vague.encoding
+    assert isinstance(precise, MemRefType) and isinstance(vague, MemRefType)
+    ours, theirs = strided_layout(precise), strided_layout(vague)
+    if ours is None or theirs is None or vague.layout is None:
+        return precise.layout is vague.layout
+    return _refines((*ours.strides, ours.offset), (*theirs.strides, theirs.offset))
+
+
+def before_cast(value: Value) -> Value:
+    """The source of the cast that made `value`, if that cast only forgets; or else `value`."""
+    cast = value.defined_by(
+        "memref.cast" if isinstance(value.type, BaseMemRefType) else "tensor.cast"
+    )
+    return cast.operands[0] if cast and says_no_less(cast.operands[0].type, value.type) else value

@@ -1,0 +1,111 @@
+"""Merges chains of `expand_shape` and `collapse_shape`, and makes them static."""
+
+from __future__ import annotations
+
+from ...dialects import memref
+from ...dialects.common.reshapes import Reassociation, collapsed_shape
+from ...dialects.common.slices import merge, split
+from ...ir import MemRefType, Operation, TensorType
+from ..driver import Outcome, Rewriter, RuleSet
+from .matching import before_cast, static_where_known
+
+RULES = RuleSet()
+
+_EXPANSIONS = ("tensor.expand_shape", "memref.expand_shape")
+_COLLAPSES = ("tensor.collapse_shape", "memref.collapse_shape")
+
+
+@RULES.on(*_EXPANSIONS, *_COLLAPSES)
+def _round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, type, groups = op.operands[0], op.result.type, op.props["reassociation"]
+    if source.type is type:
+        return source
+    inner = source.defined_by(*_EXPANSIONS, *_COLLAPSES)
+    if inner is None or inner.operands[0].type is not type:
+        return None
+    # Two dynamic sizes in one group may come back split in another way.
+    is_determined = op.name in _COLLAPSES or all(
+        sum(type.shape[axis] is None for axis in group) <= 1 for group in groups
+    )
+    same_groups = groups == inner.props["reassociation"]
+    return inner.operands[0] if type.is_static or (same_groups and is_determined) else None
+
+
+def _nested(coarse: Reassociation, fine: Reassociation) -> Reassociation:
+    return tuple(tuple(axis for middle in group for axis in fine[middle]) for group in coarse)
+
+
+@RULES.on(*_EXPANSIONS, *_COLLAPSES)
+def _same_direction(rewriter: Rewriter, op: Operation) -> Outcome:
+    inner = op.operands[0].defined_by(op.name)
+    if inner is None:
+        return None
+    coarse, fine = (op, inner) if op.name in _COLLAPSES else (inner, op)
+    groups = _nested(coarse.props["reassociation"], fine.props["reassociation"])
+    return rewriter.update(op, {"src": inner.operands[:1]}, reassociation=groups)
+
+
+def _grouping(coarse: tuple[int, ...], fine: tuple[int, ...]) -> Reassociation | None:
+    """The groups of `fine` dimensions that make up the `coarse` ones, if there are such."""
+    groups, axis = [], 0
+    for position, size in enumerate(coarse):
+        start, product = axis, 1
+        is_last = position == len(coarse) - 1
+        while axis < len(fine) and (axis == start or product < size or is_last):
+            product, axis = product * fine[axis], axis + 1
+        if product != size or axis == start:
+            return None
+        groups.append(tuple(range(start, axis)))
+    return tuple(groups)
+
+
+@RULES.on("tensor.expand_shape", "tensor.collapse_shape")
+def _opposite_directions(rewriter: Rewriter, op: Operation) -> Outcome:
+    """Two static reshapes are one, if the dimensions at one end are groups of the other's."""
+    inner, type = op.operands[0].defined_by(*_EXPANSIONS, *_COLLAPSES), op.result.type
+    if inner is None or not type.is_static or not inner.operands[0].type.is_static:
+        return None
+    source = inner.operands[0]
+    coarse, fine = sorted((source.type.static_shape, type.static_shape), key=len)
+    if len(coarse) == len(fine) or (groups := _grouping(coarse, fine)) is None:
+        return None
+    if type.rank < source.type.rank:
+        return rewriter.value("tensor.collapse_shape", [source], type, reassociation=groups)
+    props = {"reassociation": groups, "static_output_shape": type.shape}
+    return rewriter.value("tensor.expand_shape", [source], type, **props)
+
+
+@RULES.on(*_COLLAPSES)
+def _collapse_of_cast(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, groups = before_cast(op.operands[0]), op.props["reassociation"]
+    if source is op.operands[0]:
+        return None
+    if not isinstance(source.type, MemRefType):
+        shape = collapsed_shape(source.type.shape, groups)
+        return rewriter.update(op, {"src": [source]}, [source.type.with_shape(shape)])
+    type = memref.collapsed_type(source.type, groups)
+    if type is None or not memref.can_cast(type, op.result.type):
+        return None
+    return rewriter.update(op, {"src": [source]}, [type])
+
+
+@RULES.on("tensor.expand_shape")
+def _static_expansion(rewriter: Rewriter, op: Operation) -> Outcome:
+    type, groups = op.result.type, op.props["reassociation"]
+    sizes = merge(op.props["static_output_shape"], op.group("output_shape"))
+    shape, dynamic = split(static_where_known(sizes))
+    if shape == type.shape or not isinstance(type, TensorType):
+        return None
+    source = op.operands[0]
+    source = rewriter.cast(source, source.type.with_shape(collapsed_shape(shape, groups)))
+    operands = {"src": [source], "output_shape": dynamic}
+    return rewriter.update(op, operands, [type.with_shape(shape)], static_output_shape=shape)
+
+
+@RULES.on("tensor.reshape")
+def _general_reshape(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, type = op.operands[0], op.result.type
+    if source.type is type and type.is_static:
+        return source
+    inner = source.defined_by(op.name)
+    return inner is not None and rewriter.update(op, {"source": inner.operands[:1]})

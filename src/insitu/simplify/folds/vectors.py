@@ -1,0 +1,191 @@
+"""Vector ops that rearrange lanes, and masks that are known."""
+
+from __future__ import annotations
+
+from ...dialects import arith, vector
+from ...dialects.common.slices import constant_int, folded, split
+from ...dialects.vector.types import is_scalable
+from ...ir import Operation, Value, VectorType
+from ..driver import Outcome, Rewriter, RuleSet
+from .matching import static_where_known, uniform, uniform_int
+
+RULES = RuleSet()
+
+_REARRANGEMENTS = tuple(
+    f"vector.{name}"
+    for name in ("broadcast", "shape_cast", "transpose", "extract", "extract_strided_slice")
+)
+
+
+def mask_truth(mask: Value) -> bool | None:
+    """True if every lane is on, and False if every lane is off."""
+    if (number := uniform_int(mask)) is not None:
+        return bool(number)
+    if op := mask.defined_by("vector.constant_mask"):
+        sizes = op.props["mask_dim_sizes"]
+        return False if 0 in sizes else (sizes == (mask.type.shape or (1,)) or None)
+    return None
+
+
+@RULES.on("vector.broadcast", "vector.shape_cast", "vector.extract_strided_slice", "vector.extract")
+def _same_type(rewriter: Rewriter, op: Operation) -> Outcome:
+    return op.operands[0] if op.operands[0].type is op.result.type else None
+
+
+@RULES.on(*_REARRANGEMENTS)
+def _same_in_every_lane(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, type = op.operands[0], op.result.type
+    if number := uniform(source):
+        return arith.constant(rewriter, number, type)
+    broadcast = source.defined_by("vector.broadcast")
+    if broadcast is None or isinstance(broadcast.operands[0].type, VectorType):
+        return None
+    scalar = broadcast.operands[0]
+    return scalar if scalar.type is type else rewriter.value("vector.broadcast", [scalar], type)
+
+
+@RULES.on("vector.broadcast", "vector.shape_cast")
+def _twice(rewriter: Rewriter, op: Operation) -> Outcome:
+    inner = op.operands[0].defined_by(op.name)
+    return inner is not None and rewriter.update(op, {"source": inner.operands})
+
+
+@RULES.on("vector.transpose")
+def _transpositions(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, order = op.operands[0], op.props["permutation"]
+    if order == tuple(range(len(order))):
+        return source
+    inner = source.defined_by(op.name)
+    if inner is None:
+        return None
+    permutation = tuple(inner.props["permutation"][axis] for axis in order)
+    return rewriter.update(op, {"vector": inner.operands}, permutation=permutation)
+
+
+@RULES.on("vector.extract", "vector.insert")
+def _static_position(rewriter: Rewriter, op: Operation) -> Outcome:
+    static, dynamic = split(static_where_known(vector.position(op)))
+    is_new = static != op.props["static_position"]
+    return is_new and rewriter.update(op, {"dynamic_position": dynamic}, static_position=static)
+
+
+def _extract(
+    rewriter: Rewriter, op: Operation, source: Value, position: tuple[int, ...]
+) -> Outcome:
+    """Make `op` read from another place."""
+    if not position and source.type is op.result.type:
+        return source
+    return isinstance(source.type, VectorType) and rewriter.update(
+        op, {"source": [source]}, static_position=position
+    )
+
+
+def _fixed_position(op: Operation) -> tuple[int, ...] | None:
+    position: tuple[int, ...] = op.props["static_position"]
+    return None if op.group("dynamic_position") or vector.POISON_INDEX in position else position
+
+
+@RULES.on("vector.extract")
+def _known_lanes(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, position = op.operands[0], _fixed_position(op)
+    producer = source.op
+    if producer is None or position is None:
+        return None
+    if producer.name == "vector.from_elements" and not isinstance(op.result.type, VectorType):
+        flat = 0
+        for size, index in zip(source.type.static_shape, position):
+            flat = flat * size + index
+        return producer.operands[flat]
+    if producer.name == "vector.broadcast":
+        inner = producer.operands[0]
+        added = source.type.rank - inner.type.rank
+        if len(position) < added:
+            return rewriter.value("vector.broadcast", [inner], op.result.type)
+        is_stretched = source.type.shape[added:] != inner.type.shape
+        return None if is_stretched else _extract(rewriter, op, inner, position[added:])
+    if producer.name not in ("vector.extract", "vector.insert"):
+        return None
+    if (theirs := _fixed_position(producer)) is None:
+        return None
+    if producer.name == "vector.extract":
+        return _extract(rewriter, op, producer.operands[0], theirs + position)
+    # Look back past the insertions into other places.
+    while any(ours != other for ours, other in zip(position, theirs)):
+        source = producer.operands[1]
+        producer = source.defined_by("vector.insert")
+        if producer is None or (theirs := _fixed_position(producer)) is None:
+            return _extract(rewriter, op, source, position)
+    if len(theirs) <= len(position):
+        return _extract(rewriter, op, producer.operands[0], position[len(theirs) :])
+    return None
+
+
+@RULES.on("vector.insert", "vector.insert_strided_slice")
+def _needless_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
+    part, dest = op.operands[:2]
+    if part.type is dest.type:
+        return part
+    if uniform(part) is not None and uniform(part) is uniform(dest):
+        return dest
+    if op.name != "vector.insert":
+        return None
+    position = [*map(folded, vector.position(op))]
+    extraction, earlier = part.defined_by("vector.extract"), dest.defined_by(op.name)
+    if extraction and extraction.operands[0] is dest and [*vector.position(extraction)] == position:
+        return dest
+    if earlier and [*vector.position(earlier)] == position:
+        return rewriter.update(op, {"dest": [earlier.operands[1]]})
+    return None
+
+
+@RULES.on("vector.from_elements")
+def _repeated_element(rewriter: Rewriter, op: Operation) -> Outcome:
+    if len(set(op.operands)) == 1:
+        return rewriter.value("vector.broadcast", op.operands[:1], op.result.type)
+    pieces = op.operands[0].defined_by("vector.to_elements")
+    is_inverse = (
+        pieces and pieces.results == op.operands and pieces.operands[0].type is op.result.type
+    )
+    return pieces.operands[0] if pieces and is_inverse else None
+
+
+@RULES.on("vector.to_elements")
+def _listed_elements(rewriter: Rewriter, op: Operation) -> Outcome:
+    listing = op.operands[0].defined_by("vector.from_elements")
+    return list(listing.operands) if listing else None
+
+
+@RULES.on("vector.shuffle")
+def _shuffle_of_one(rewriter: Rewriter, op: Operation) -> Outcome:
+    start = 0
+    for source in op.operands if op.operands[0].type.rank else ():
+        end = start + source.type.static_shape[0]
+        if op.props["mask"] == tuple(range(start, end)):
+            return source
+        start = end
+    return None
+
+
+@RULES.on("vector.create_mask")
+def _constant_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
+    type, bounds = op.result.type, [constant_int(operand) for operand in op.operands]
+    known = [bound for bound in bounds if bound is not None]
+    if any(bound <= 0 for bound in known):
+        sizes = (0,) * len(bounds)
+    elif len(known) == len(bounds) and not is_scalable(type):
+        sizes = tuple(map(min, known, type.static_shape or (1,)))
+    else:
+        return None
+    return rewriter.value("vector.constant_mask", (), type, mask_dim_sizes=sizes)
+
+
+@RULES.on("vector.mask")
+def _full_mask(rewriter: Rewriter, op: Operation) -> Outcome:
+    is_empty = vector.masked_op(op) is None and op.optional("passthru") is None
+    return rewriter.inline(op.body) if is_empty or mask_truth(op.operands[0]) else None
+
+
+@RULES.on("arith.select")
+def _selection_by_mask(rewriter: Rewriter, op: Operation) -> Outcome:
+    truth = mask_truth(op.operands[0])
+    return None if truth is None else op.operands[1 if truth else 2]
