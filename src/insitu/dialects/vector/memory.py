@@ -14,6 +14,7 @@ from ...ir import (
     define,
 )
 from ...ir.layouts import row_major_strides, strided_layout
+from ...syntax import Directive, Parser, Printer
 from ..common import props
 from ..common.constraints import (
     ANY_INTEGER,
@@ -27,7 +28,7 @@ from ..common.constraints import (
     one_of,
     optional,
 )
-from .types import MASK, RANKED, is_scalable, vectors
+from .types import MASK, RANKED, is_scalable, scalar_of, vectors
 
 _ALIGNMENT = {
     "alignment": props.restricted(
@@ -76,13 +77,19 @@ def _verify_plain(op: Operation) -> None:
         _check_index_count(op, "indices")
 
 
+def _show_hints(printer: Printer, op: Operation) -> str:
+    return printer.attr_dict(op, () if op.props["nontemporal"] else ("nontemporal",))
+
+
+_HINT_ATTRIBUTES = Directive(Parser.attr_dict, _show_hints, spaced=False)
+
 define(
     "vector.load",
     operands={"base": RANKED_MEMREF, "indices": INDICES},
     results={"result": VECTOR},
     props=_HINTS,
     effects=_READS,
-    format="$base [ $indices ] attrs : type($base) , type($result)",
+    format=["$base [ $indices ]", _HINT_ATTRIBUTES, ": type($base) , type($result)"],
     verify=_verify_plain,
 )
 define(
@@ -90,7 +97,11 @@ define(
     operands={"valueToStore": VECTOR, "base": RANKED_MEMREF, "indices": INDICES},
     props=_HINTS,
     effects=_WRITES,
-    format="$valueToStore , $base [ $indices ] attrs : type($base) , type($valueToStore)",
+    format=[
+        "$valueToStore , $base [ $indices ]",
+        _HINT_ATTRIBUTES,
+        ": type($base) , type($valueToStore)",
+    ],
     verify=_verify_plain,
 )
 
@@ -197,7 +208,7 @@ def _verify_type_cast(op: Operation) -> None:
             raise op.error(f"expects the identity layout, but got {type}")
     if source.space is not result.space:
         raise op.error("cannot change the memory space")
-    if source.element.element is not result.element.element:
+    if scalar_of(source.element) is not scalar_of(result.element):
         raise op.error("cannot change the underlying scalar type")
     if len({type.shape + type.element.shape for type in types}) > 1:
         raise op.error("the shapes of memref and element together must stay the same")

@@ -46,8 +46,6 @@ def transferred_type(op: Operation) -> VectorType:
 
 def minor_identity(base: Type, vector: Type) -> AffineMap:
     """The default permutation map, which runs along the last dimensions of `base`."""
-    if base.rank == 0 and vector.shape == (1,):
-        return AffineMap(0, 0, [0])
     rank = vector.rank - base.element.rank
     if not 0 <= rank <= base.rank:
         raise ValueError(f"needs a permutation_map to transfer {vector} with {base}")
@@ -87,8 +85,8 @@ def transfer_write(
     mask: Value | None = None,
 ) -> Operation:
     chosen = _with_defaults(dest.type, vector.type, permutation_map, in_bounds)
-    operands = [vector, dest, indices, mask]
-    return builder.op("vector.transfer_write", operands, _written_types(dest.type), **chosen)
+    types = _written_types(dest.type)
+    return builder.op("vector.transfer_write", [vector, dest, indices, mask], types, **chosen)
 
 
 def _with_defaults(
