@@ -1,0 +1,88 @@
+"""When the order of an op's accesses to memrefs cannot matter."""
+
+from __future__ import annotations
+
+from ..dialects import func
+from ..ir import MemRefType, Value
+from ..ir.layouts import strided_layout
+from .nest import Nest
+
+_VIEWS = tuple(
+    f"memref.{name}"
+    for name in (
+        "subview",
+        "cast",
+        "expand_shape",
+        "collapse_shape",
+        "transpose",
+        "reinterpret_cast",
+        "view",
+    )
+)
+_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+_MOST_VIEWS = 16
+
+
+def may_overlap(left: Value, right: Value) -> bool:
+    left, right = _root(left), _root(right)
+    if left is right:
+        return True
+    if not (_is_origin(left) and _is_origin(right)):
+        return True
+    if _is_exclusive(left) or _is_exclusive(right):
+        return False
+    return not (left.op and right.op and left.op.props["name"] != right.op.props["name"])
+
+
+def _root(buffer: Value) -> Value:
+    for _ in range(_MOST_VIEWS):
+        if not (view := buffer.defined_by(*_VIEWS)):
+            break
+        buffer = view.operands[0]
+    return buffer
+
+
+def _is_origin(buffer: Value) -> bool:
+    """Whether this is where the function first gets hold of the buffer."""
+    if buffer.op is not None:
+        return buffer.op.name in (*_ALLOCATIONS, "memref.get_global")
+    owner = buffer.block.parent_op
+    return owner is not None and owner.name == "func.func" and buffer.block is owner.body
+
+
+def _is_exclusive(origin: Value) -> bool:
+    if origin.op is not None:
+        return origin.op.name in _ALLOCATIONS
+    function = origin.block.parent_op
+    assert function is not None
+    if not function.props["arg_attrs"]:
+        return False
+    return "llvm.noalias" in func.argument_attributes(function)[origin.index]
+
+
+def has_independent_buffers(nest: Nest) -> bool:
+    """Whether each element that the op writes is reached in only one way."""
+    if nest.on_tensors:
+        return True
+    operands = nest.op.operands
+    buffers = [i for i, operand in enumerate(operands) if isinstance(operand.type, MemRefType)]
+    for position in buffers:
+        type = operands[position].type
+        assert isinstance(type, MemRefType)
+        layout = strided_layout(type)
+        if layout is None:
+            return False
+        if position < nest.input_count:
+            continue
+        if any(stride == 0 and size != 1 for stride, size in zip(layout.strides, type.shape)):
+            return False
+        for other in buffers[: buffers.index(position)]:
+            in_place = (
+                other < nest.input_count
+                and operands[other] is operands[position]
+                and nest.maps[other] is nest.maps[position]
+                and not nest.reductions
+            )
+            if not in_place and may_overlap(operands[other], operands[position]):
+                return False
+    return True

@@ -1,0 +1,42 @@
+"""The schedule of a program that brings none. It chooses sizes; the primitives do the rest."""
+
+from __future__ import annotations
+
+from ...dialects import linalg
+from ...ir import Operation
+from ...targets import Target
+from ..forward import forward_transfers
+from ..fuse_elementwise import fuse_elementwise_ops
+from ..nest import Nest
+from .destinations import choose_destination
+from .elementwise import schedule_elementwise
+from .fusion import is_worth_fusing
+from .reductions import reduction_before, schedule_reduction
+from .rows import fuse_rows
+from .traits import is_vectorizable
+
+
+def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
+    """Turn structured ops into loops over vectors. Those that have no vector form stay."""
+    for top in module.body.ops:
+        if any(map(linalg.is_structured, top.walk())):
+            fuse_elementwise_ops(top, is_worth_fusing)
+            _schedule_backwards(top, target, strict_fp)
+            forward_transfers(top)
+
+
+def _schedule_backwards(root: Operation, target: Target, strict_fp: bool) -> None:
+    """Consumers come first, so that each can still take its producers into its loops."""
+    pending = [(op, False) for op in root.walk() if linalg.is_structured(op)]
+    while pending:
+        op, is_row = pending.pop()
+        if op.parent is None or not is_vectorizable(nest := Nest(op)):
+            continue
+        if not is_row and (rows := fuse_rows(nest, target)):
+            pending += [(row, True) for row in rows]
+        elif nest.reductions:
+            schedule_reduction(nest, None, target, strict_fp)
+        else:
+            producer = reduction_before(nest)
+            if not (producer and schedule_reduction(producer, nest, target, strict_fp)):
+                schedule_elementwise(Nest(choose_destination(nest)), target)

@@ -1,0 +1,104 @@
+"""Chooses the loops around a register tile, and what to pack, from the sizes of the caches.
+
+The inputs that move with the lanes are the *panels*. A block of them stays in the second-level
+cache while the rows of the other inputs go by.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ...ir import byte_size
+from ...targets import Target
+from ..nest import Nest, axes
+from .register_tiles import RegisterTile
+from .traits import estimate, volume
+
+# Packing an input that is contiguous already pays once this many register tiles read each panel.
+_REUSE_THAT_PAYS = 4
+
+
+class Blocks(NamedTuple):
+    depth: dict[int, int]  # Blocks of the reduction, around everything else.
+    outer: dict[int, int]  # Then these, and inside them the packing.
+    packed: tuple[int, ...]
+    inner: dict[int, int]  # The last two are the register tile.
+
+
+def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Target) -> Blocks:
+    """`read` has the positions of the inputs that `tile` counts."""
+    along, parallels = tile.along, nest.parallels
+    order = {loop: 1 for loop in parallels if loop not in (along, tile.across)}
+    register = {} if tile.across is None else {tile.across: tile.rows}
+    if along not in parallels:
+        return Blocks({}, {}, (), order | register)
+    register[along] = tile.width
+    panels = [
+        position
+        for position in read
+        if along in (loops := nest.maps[position].dims()) and not loops.issuperset(parallels)
+    ]
+    if not panels:
+        return Blocks({}, {}, (), order | register)
+
+    moving = {loop for position in panels for loop in nest.maps[position].dims()}
+    element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
+    reuse = volume(nest, set(parallels) - moving) // (1 if tile.across in moving else tile.rows)
+    panel_bytes = volume(nest, nest.reductions) * tile.width * element_bytes
+    packed = tuple(
+        position
+        for index, position in enumerate(read)
+        if index in tile.gathered
+        or (
+            position in panels
+            and reuse >= _REUSE_THAT_PAYS
+            and _thrashes(nest, position, tile, target)
+        )
+    )
+    depth: dict[int, int] = {}
+    first = nest.reductions[0]
+    if packed and (panel_bytes > target.l2_bytes // 4 or nest.sizes[first] is None):
+        slice_bytes = panel_bytes // estimate(nest.sizes[first])
+        depth[first] = _even(nest.sizes[first], max(target.l1_bytes // slice_bytes, 1))
+        panel_bytes = slice_bytes * depth[first]
+
+    # Wider blocks cost scratch memory, and only save passes over the other inputs.
+    streamed = sum(
+        volume(nest, nest.maps[position].dims() - (moving - set(nest.reductions)))
+        * byte_size(nest.op.operands[position].type.element)
+        for position in read
+        if position not in panels
+    )
+    is_static = None not in nest.sizes
+    fits = max(target.l2_bytes // 2 // panel_bytes, 1)
+    count = 1 if packed and is_static and streamed <= target.l2_bytes // 2 else fits
+    extent = nest.sizes[along]
+    panel_count = None if extent is None else -(-extent // tile.width)
+    outer = {loop: size for loop, size in (order | register).items() if loop in moving}
+    outer[along] = _even(panel_count, count) * tile.width
+    return Blocks(depth, outer, packed, order | register)
+
+
+def _thrashes(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:
+    """Whether the rows of a panel, where they lie, would push each other out of the first cache."""
+    type, found = nest.op.operands[position].type, axes(nest.maps[position])
+    if found is None or not found.keys() >= set(nest.reductions):
+        return False
+    extent = nest.sizes[tile.along]
+    if extent is None:
+        return True
+    if extent <= 2 * tile.width:
+        return False
+    # Rows that are a multiple of a large power of two apart fall into few of the cache's sets.
+    size = byte_size(type.element)
+    footprint = max(math.gcd(extent * size, 4096), tile.width * size)
+    return volume(nest, nest.reductions) * footprint > target.l1_bytes
+
+
+def _even(extent: int | None, most: int) -> int:
+    """A block size up to `most` that leaves no ragged block, if a large enough one does."""
+    if extent is None:
+        return most
+    divisors = (size for size in range(min(most, extent), most // 2, -1) if extent % size == 0)
+    return next(divisors, -(-extent // -(-extent // most)))

@@ -1,0 +1,106 @@
+"""Where an op writes. Tiling hides that an op overwrites all of a tensor, or reads an input only
+where it writes, so the choices that depend on those facts are made first."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from ...dialects import func, linalg
+from ...dialects.common.slices import index_value
+from ...ir import TRUE, Builder, Operation, Value
+from ..nest import Nest, inline
+from ..shaped import erase_unused, replace, size_of
+
+_MOST_USES = 8
+
+
+def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operation:
+    """Let an elementwise op overwrite an input that dies at it, or else storage of its own.
+
+    The ops in `fused` are to run inside its loops. Returns what stands for the op.
+    """
+    op, position = nest.op, nest.input_count
+    if len(op.results) != 1 or nest.reads(position) or not nest.covers(position):
+        return op
+    output = op.operands[position]
+    is_undefined = bool(output.defined_by("tensor.empty"))
+    if not is_undefined and output not in nest.inputs and len(output.uses) == 1:  # noqa: SIM102
+        if not is_read_only(output):
+            return op
+    for index, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
+        if (
+            (is_undefined or operand is output)
+            and operand.type is output.type
+            and map is nest.maps[position]
+            and nest.inputs.count(operand) == 1
+            and operand.op not in fused
+            and (operand is output or _is_temporary(operand, op))
+            and not is_read_only(operand)
+            and _dies_at(operand, op, fused)
+        ):
+            return _in_place(nest, index)
+    if not is_undefined:
+        op.set_operand(position, empty_like(Builder.before(op), output))
+        erase_unused([output])
+    return op
+
+
+def empty_like(builder: Builder, value: Value) -> Value:
+    unknown = (axis for axis, size in enumerate(value.type.shape) if size is None)
+    sizes = [index_value(builder, size_of(builder, value, axis)) for axis in unknown]
+    return builder.value("tensor.empty", sizes, value.type)
+
+
+def is_read_only(value: Value) -> bool:
+    if value.op is not None:
+        return value.op.name == "arith.constant"
+    function = value.block.parent_op
+    if function is None or function.name != "func.func" or value.block is not function.body:
+        return False
+    attributes = func.argument_attributes(function)[value.index]
+    return attributes.get("bufferization.writable") is not TRUE
+
+
+def _is_temporary(value: Value, user: Operation) -> bool:
+    """Whether the value has storage of its own that the user's result could keep."""
+    if value.block is not user.parent:
+        return False
+    if value.op is not None:
+        return linalg.is_structured(value.op)
+    loop = value.block.parent_op
+    if loop is None or loop.name != "scf.for":
+        return not is_read_only(value)
+    return loop.body.terminator.operands[value.index - 1] is user.result
+
+
+def _dies_at(value: Value, op: Operation, fused: Container[Operation]) -> bool:
+    if len(value.uses) > _MOST_USES:
+        return False
+    return all(
+        user is op
+        or (
+            user.parent is op.parent
+            and user.is_before(op)
+            and user not in fused
+            and linalg.is_structured(user)
+            and position in user.span("inputs")
+        )
+        for user, position in value.uses
+    )
+
+
+def _in_place(nest: Nest, index: int) -> Operation:
+    """The op with one input as its destination, read through the body's output argument."""
+    op, kept = nest.op, [i for i in range(nest.input_count) if i != index]
+
+    def body(inside: Builder, arguments: list[Value]) -> list[Value]:
+        return inline(
+            inside, op.body, dict(zip((op.body.args[i] for i in (*kept, index)), arguments))
+        )
+
+    inputs, maps = [op.operands[i] for i in kept], [nest.maps[i] for i in (*kept, index)]
+    updated = linalg.build_generic(
+        Builder.before(op), inputs, [op.operands[index]], maps, nest.iterators, body
+    )
+    replace(op, updated.results)
+    return updated

@@ -1,0 +1,63 @@
+"""Which elementwise producers a consumer takes in."""
+
+from __future__ import annotations
+
+from ...dialects import linalg
+from ...ir import Operation, Value
+from .. import lanes
+from ..fuse_elementwise import Candidate, computes_nothing
+from ..nest import Nest
+from .traits import is_vectorizable, work
+
+# Up to this much work is quicker to do again than to store and load.
+_CHEAP = 2
+_MOST_USERS = 4
+
+
+def is_worth_fusing(candidate: Candidate) -> bool:
+    consumer, producer = candidate.consumer, candidate.producer
+    if not is_vectorizable(producer):
+        return False  # It would keep the consumer from being vectorized too.
+    is_local = producer.op.parent is consumer.op.parent
+    if computes_nothing(producer.op):
+        return is_local or not _transposes(producer)  # Not in every iteration of a loop.
+    if not is_local or lanes.obstacle(consumer.op):
+        return False
+    if not candidate.repeats_work:
+        return True
+    if work(producer.op) > _CHEAP or _is_kernel(consumer.op):
+        return False
+    streamed = {
+        operand
+        for operand, map in zip(producer.inputs, producer.maps)
+        if producer.visits_once(map) and not _is_broadcast(operand)
+    }
+    if len(streamed) > 1 or any(operand.op and len(operand.uses) == 1 for operand in streamed):
+        return False  # Either more is loaded, or one temporary only takes another's place.
+    result = producer.op.result
+    return len(result.uses) <= _MOST_USERS and all(
+        linalg.is_structured(user) and not _is_kernel(user) for user in result.users()
+    )
+
+
+def _transposes(nest: Nest) -> bool:
+    written = [loop for loop in nest.maps[-1].positions or () if nest.sizes[loop] != 1]
+    for map in nest.maps[:-1]:
+        read = [loop for loop in map.positions or () if nest.sizes[loop] != 1]
+        if read != [loop for loop in written if loop in read]:
+            return True
+    return False
+
+
+def _is_broadcast(value: Value) -> bool:
+    op = value.op
+    if op is None or not linalg.is_structured(op) or not computes_nothing(op):
+        return False
+    nest = Nest(op)
+    return not any(map(nest.visits_once, nest.maps[: nest.input_count]))
+
+
+def _is_kernel(op: Operation) -> bool:
+    """Whether the op reads each element of its inputs many times, as a contraction does."""
+    nest = Nest(op)
+    return bool(nest.reductions) and nest.input_count > 1

@@ -1,0 +1,52 @@
+"""Ops that share their tile loops."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from ...ir import AffineMap, Operation
+from ..fuse_producer import fuse_producer
+from ..nest import plain_axes
+from ..shaped import replace
+from ..tile import tile
+
+
+class Member(NamedTuple):
+    op: Operation
+    loops: Mapping[int, int]  # From the group's loops to its own.
+
+    def own(self, sizes: Mapping[int, int]) -> dict[int, int]:
+        return {self.loops[loop]: size for loop, size in sizes.items() if loop in self.loops}
+
+
+# Producers come before their consumers, and only the last member has users outside the group.
+Group = list[Member]
+
+
+def loops_across(loops: Mapping[int, int], near: AffineMap, far: AffineMap) -> dict[int, int]:
+    """A member's loops as those of another op, given the maps of both onto one tensor."""
+    axes = plain_axes(near)
+    exprs = {shared: far.results[axes[own]] for shared, own in loops.items() if own in axes}
+    return {shared: expr.value for shared, expr in exprs.items() if expr.kind == "dim"}
+
+
+def tile_group(group: Group, sizes: Mapping[int, int], peel: Container[int]) -> list[Group]:
+    """Tile the last member, and compute in each of its tiles what it needs of the others."""
+    *producers, root = group
+    places = {member.op: place for place, member in enumerate(group)}
+    uses = [[(places[user], slot) for user, slot in member.op.result.uses] for member in producers]
+    peeled = [own for shared, own in root.loops.items() if shared in peel]
+    groups = []
+    for piece in tile(root.op, root.own(sizes), peeled):
+        if piece.op is root.op:
+            return [group]
+        ops = {len(producers): piece.op}
+        for place in reversed(range(len(producers))):
+            views = {ops[user].operands[slot].op for user, slot in uses[place]}
+            first, *others = sorted(filter(None, views), key=lambda view: view.order)
+            ops[place] = fuse_producer(first)
+            for view in others:
+                replace(view, ops[place].results)
+        groups.append([Member(ops[place], member.loops) for place, member in enumerate(group)])
+    return groups

@@ -1,0 +1,269 @@
+"""Kernels for ops that have reduction loops: contractions, convolutions, pooling, plain sums.
+
+The op that fills the accumulators, and an elementwise consumer (the *epilogue*), run in the same
+register tile, so that each element of the result is written once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...dialects import arith, linalg
+from ...ir import AffineMap, Builder, Operation, Value
+from ...targets import Target
+from ..combiners import combiners
+from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
+from ..hoist import hoist_transfers
+from ..nest import Nest, axes
+from ..pack import pack
+from ..shaped import erase_unused
+from ..split_reduction import split_reduction
+from ..tile import tile
+from ..unroll import unroll
+from ..vectorize import vectorize
+from .cache_blocks import Blocks, choose_blocks
+from .destinations import choose_destination, empty_like, is_read_only
+from .groups import Group, Member, loops_across, tile_group
+from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .traits import inner_steps, is_vectorizable, lane_count, volume, work
+
+_SHORT_LOOP = 3
+_UNROLL = 4
+_STEPS_THAT_REPAY_UNROLLING = 1 << 12
+_TRANSPOSED_ROWS = 8
+
+
+def reduction_before(nest: Nest) -> Nest | None:
+    """The latest reduction of which this op could be the epilogue."""
+    if not is_elementwise(nest):
+        return None
+    found = [
+        producer
+        for operand, map in zip(nest.inputs, nest.maps)
+        if (op := operand.op) and op.parent is nest.op.parent and linalg.is_structured(op)
+        if len(op.results) == 1 and len(operand.uses) == 1 and nest.visits_once(map)
+        if (producer := Nest(op)).reductions and is_vectorizable(producer)
+        if producer.covers(producer.input_count) and len(producer.parallels) == len(nest.loops)
+    ]
+    return max(found, key=lambda producer: producer.op.order, default=None)
+
+
+def schedule_reduction(nest: Nest, epilogue: Nest | None, target: Target, strict_fp: bool) -> bool:
+    """Returns False, having changed nothing, if there is no kernel that suits both ops."""
+    read = [position for position in range(nest.input_count) if nest.reads(position)]
+    register = best_register_tile(_problem(nest, read, epilogue, target, strict_fp))
+    if register is None:
+        return False
+    blocks = choose_blocks(nest, read, register, target)
+    if epilogue and (blocks.depth or register.along in nest.reductions):
+        return False
+    _own_accumulators(nest)
+    kernel = _Kernel(nest, register, blocks, not strict_fp)
+    lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
+    if blocks.depth:
+        for group in tile_group([lead], blocks.depth, kernel.static):
+            kernel.emit(group, 0)
+    else:
+        kernel.emit(*_group(nest, lead, epilogue))
+    return True
+
+
+def _problem(
+    nest: Nest, read: list[int], epilogue: Nest | None, target: Target, strict_fp: bool
+) -> Problem:
+    # A packed panel has to have a bounded size, and only the first reduction is cut into blocks.
+    is_bounded = all(nest.sizes[loop] for loop in nest.reductions[1:])
+    inputs = [
+        _stream(nest, position)._replace(can_pack=is_bounded and _is_plain(nest, position))
+        for position in read
+    ]
+    edges = [_stream(nest, position) for position in nest.op.span("outputs")]
+    if epilogue:
+        through = epilogue.inputs.index(nest.op.result)
+        loops = loops_across(
+            {loop: loop for loop in epilogue.loops}, epilogue.maps[through], nest.maps[-1]
+        )
+        others = (i for i in range(len(epilogue.maps)) if i != through)
+        edges = [_stream(epilogue, position, loops) for position in others]
+    folds = combiners(nest)
+    return Problem(
+        tuple(nest.sizes),
+        tuple(nest.parallels),
+        tuple(nest.reductions),
+        tuple(inputs),
+        tuple(edges),
+        len(nest.outputs),
+        work(nest.op),
+        lane_count([nest.op], target),
+        target.vector_registers,
+        folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds)),
+    )
+
+
+def _is_plain(nest: Nest, position: int) -> bool:
+    return axes(nest.maps[position]) is not None
+
+
+def _stream(nest: Nest, position: int, renamed: Mapping[int, int] | None = None) -> Stream:
+    loops = {loop: loop for loop in nest.loops} if renamed is None else renamed
+    map = nest.maps[position]
+    steps = inner_steps(map, nest.op.operands[position].type.shape)
+    return Stream(
+        tuple(frozenset(loops[i] for i in expr.dims() if i in loops) for expr in map.results),
+        tuple((loops[i], step) for i, step in steps.items() if i in loops),
+    )
+
+
+def _own_accumulators(nest: Nest) -> None:
+    """Give the op a fill or broadcast of its own for each one that it shares, or for a splat."""
+    builder = Builder.before(nest.op)
+    for position in nest.op.span("outputs"):
+        initial = nest.op.operands[position]
+        if splat := splat_of(initial):
+            scalar = arith.constant(builder, splat.splat())
+            own = linalg.fill(builder, scalar, empty_like(builder, initial))
+        elif filler := _filler(initial):
+            own = builder.insert(filler.op.clone())
+            own.set_operand(filler.input_count, empty_like(Builder.before(own), initial))
+        else:
+            continue
+        nest.op.set_operand(position, own.result)
+        erase_unused([initial])
+
+
+def _filler(value: Value) -> Nest | None:
+    op = value.op
+    if op is None or not linalg.is_structured(op) or not computes_nothing(op):
+        return None
+    nest = Nest(op)
+    is_plain = is_elementwise(nest) and is_vectorizable(nest)
+    return nest if is_plain and not nest.reads(nest.input_count) else None
+
+
+def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:
+    """The ops of the kernel, and the place of the reduction among them."""
+    op, written = nest.op, nest.maps[-1]
+    if len(op.results) != 1 or not nest.covers(nest.input_count):
+        return [lead], 0
+    group, parallels = [lead], {loop: loop for loop in nest.parallels}
+    if filler := _filler(op.operands[-1]):
+        group.insert(0, Member(filler.op, loops_across(parallels, written, filler.maps[-1])))
+    place = len(group) - 1
+    if epilogue:
+        read = epilogue.maps[epilogue.inputs.index(op.result)]
+        root = choose_destination(epilogue, [member.op for member in group])
+        group.append(Member(root, loops_across(parallels, written, read)))
+    elif filler or is_read_only(op.operands[-1]):
+        copy = _copy_result(op)
+        group.append(Member(copy, loops_across(parallels, written, Nest(copy).maps[0])))
+    return group, place
+
+
+def _copy_result(op: Operation) -> Operation:
+    """An epilogue that does nothing, so that the initial values need not be stored first."""
+    builder, result, uses = Builder.after(op), op.result, list(op.result.uses)
+    rank = result.type.rank
+    maps, iterators = [AffineMap.identity(rank)] * 2, ["parallel"] * rank
+    dest = empty_like(builder, result)
+    copy = linalg.build_generic(builder, [result], [dest], maps, iterators, lambda _, x: x[:1])
+    for user, position in uses:
+        user.set_operand(position, copy.result)
+    return copy
+
+
+class _Kernel:
+    def __init__(self, nest: Nest, register: RegisterTile, blocks: Blocks, fuses: bool) -> None:
+        self.register = register
+        self.blocks = blocks
+        self.fuses_multiply_add = fuses
+        self.reductions = nest.reductions
+        self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
+        steps = volume(nest, nest.loops) // (register.rows * register.width)
+        self.is_hot = steps >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2
+
+    def emit(self, group: Group, place: int) -> None:
+        blocks = self.blocks
+        outer = blocks.outer if blocks.packed or self._is_blocked(group[place]) else {}
+        peeled = self.static | (outer.keys() - {self.register.along})
+        for block in tile_group(group, outer, peeled):
+            for position in blocks.packed:
+                block[place] = block[place]._replace(op=self._pack(block[place].op, position))
+            for piece in tile_group(block, blocks.inner, blocks.inner):
+                for rows in self._with_static_rows(piece, place):
+                    self._finish(rows, place)
+
+    def _is_blocked(self, lead: Member) -> bool:
+        along = self.register.along
+        extent = Nest(lead.op).sizes[along]
+        return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
+
+    def _with_static_rows(self, group: Group, place: int) -> list[Group]:
+        """Left-over rows of unknown number go one by one."""
+        across = self.register.across
+        if across is None or Nest(group[place].op).sizes[across] is not None:
+            return [group]
+        return tile_group(group, {across: 1}, ())
+
+    def _pack(self, op: Operation, position: int) -> Operation:
+        nest, along, width = Nest(op), self.register.along, self.register.width
+        map, extent = nest.maps[position], nest.sizes[along]
+        others = [loop for loop in range(len(nest.sizes)) if loop in map.dims() and loop != along]
+        if extent is not None and extent <= width:
+            order = [*others, along]
+            packed = pack(op, position, order)
+        else:
+            order = [along, *others]
+            packed = pack(op, position, order, {along: width})
+        # The copy follows its source, and transposes blocks if that runs along another loop.
+        source, copy = Nest(packed.copy).maps[0], packed.copy
+        sizes = {expr.value: 1 for expr in source.results if expr.kind == "dim"}
+        sizes |= dict.fromkeys(inner_steps(source, copy.operands[0].type.shape), _TRANSPOSED_ROWS)
+        sizes[lanes := order.index(along)] = width
+        for piece in tile(copy, sizes, peel=sizes):
+            _vectorize(piece.op, {i: sizes[i] for i in sorted(sizes, key=lanes.__eq__)})
+        return packed.op
+
+    def _finish(self, group: Group, place: int) -> None:
+        """Vectorize the ops of one register tile."""
+        register, sizes = self.register, self.blocks.inner
+        for index, member in reversed(list(enumerate(group))):
+            if index != place:
+                _vectorize(member.op, member.own(sizes))
+            elif register.along in sizes:
+                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1))
+            else:
+                self._accumulate_in_lanes(member.op)
+
+    def _accumulate(self, op: Operation, sizes: Mapping[int, int], steps: dict[int, int]) -> None:
+        nest, register = Nest(op), self.register
+        is_full = register.across is None or nest.sizes[register.across] == register.rows
+        is_full &= register.along in steps or nest.sizes[register.along] == register.width
+        pieces = tile(op, steps, peel=steps)
+        for piece in pieces:
+            _vectorize(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
+        loops = pieces[0].loops
+        for loop in reversed(loops):
+            hoist_transfers(loop)
+        if loops and is_full and self.is_hot and register.along not in steps:
+            trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
+            if trips is not None and (trips <= _SHORT_LOOP or trips % _UNROLL == 0):
+                unroll(loops[-1], _UNROLL)
+
+    def _accumulate_in_lanes(self, op: Operation) -> None:
+        nest, along, width = Nest(op), self.register.along, self.register.width
+        rows, extent = self.blocks.inner, nest.sizes[along]
+        if nest.reductions == [along] and extent is not None and extent <= width:
+            _vectorize(op, {**rows, along: width})
+            return
+        fills, partial, merge = split_reduction(op, along, width)
+        vectorize(merge)
+        steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
+        self._accumulate(partial, rows, steps)
+        for fill in fills:
+            vectorize(fill)
+
+
+def _vectorize(op: Operation, bounds: Mapping[int, int], fuse_multiply_add: bool = False) -> None:
+    extents: Sequence[int | None] = Nest(op).sizes
+    sizes = {loop: extents[loop] or bound for loop, bound in bounds.items()}
+    vectorize(op, sizes, fuse_multiply_add=fuse_multiply_add)

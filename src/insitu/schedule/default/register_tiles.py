@@ -1,0 +1,170 @@
+"""Chooses the register tile of an op that has reduction loops, from an estimate of its cycles.
+
+The lanes of the vectors run along one loop, and a second, parallel loop gives rows that share
+loads. Lanes along a parallel loop keep the reduction's order, as in a matmul's outer products.
+Lanes along a reduction loop hold partial results, as in dot products.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .traits import estimate
+
+# In cycles, for a core that starts two loads and two vector ops in each.
+_LOAD = _OP = 0.5
+_LATENCY = 4.0
+_ACROSS_LANES = 6.0
+_MOST_ROWS = 12
+
+
+class Stream(NamedTuple):
+    """How the loops move through one operand."""
+
+    axes: tuple[frozenset[int], ...]  # The loops of each axis.
+    inner: tuple[tuple[int, int], ...]  # Those of the contiguous axis, with their steps.
+    can_pack: bool = False
+
+    def moves_with(self, loop: int | None) -> bool:
+        return any(loop in axis for axis in self.axes)
+
+
+class Problem(NamedTuple):
+    sizes: tuple[int | None, ...]
+    parallels: tuple[int, ...]
+    reductions: tuple[int, ...]
+    inputs: tuple[Stream, ...]  # Read in every step.
+    edges: tuple[Stream, ...]  # Read or written once for each tile.
+    accumulators: int  # For each point.
+    work: int
+    lanes: int
+    registers: int
+    may_reorder: bool
+
+    def volume(self, loops: tuple[int, ...] | list[int]) -> int:
+        return math.prod(estimate(self.sizes[loop]) for loop in loops)
+
+
+class RegisterTile(NamedTuple):
+    along: int
+    width: int
+    across: int | None
+    rows: int
+    gathered: tuple[int, ...]  # The inputs that are packed to make them contiguous.
+
+
+@functools.lru_cache(maxsize=1024)
+def best_register_tile(problem: Problem) -> RegisterTile | None:
+    return min(_candidates(problem), key=lambda tile: _cycles(problem, tile), default=None)
+
+
+def _candidates(problem: Problem) -> Iterator[RegisterTile]:
+    streams = problem.inputs
+    for along in (*problem.parallels[::-1], *(problem.reductions if problem.may_reorder else ())):
+        extent = estimate(problem.sizes[along])
+        gathered = tuple(
+            position
+            for position, stream in enumerate(streams)
+            if stream.can_pack
+            and along in problem.parallels
+            and stream.moves_with(along)
+            and (along, 1) not in stream.inner
+            and not all(map(stream.moves_with, problem.parallels))
+        )
+        partners = [
+            loop
+            for loop in problem.parallels[::-1]
+            if loop != along
+            and not any({along, loop} <= axis for stream in streams for axis in stream.axes)
+        ]
+        for vectors in (2, 3, 4, 1, 8):
+            if (vectors - 1) * problem.lanes >= extent:
+                continue
+            width = min(vectors * problem.lanes, extent)
+            for across, rows in _row_choices(problem, partners, vectors):
+                yield RegisterTile(along, width, across, rows, gathered)
+                if gathered:
+                    yield RegisterTile(along, width, across, rows, ())
+
+
+def _row_choices(
+    problem: Problem, partners: list[int], vectors: int
+) -> Iterator[tuple[int | None, int]]:
+    # A longer body needs the registers for itself, and has no latency to hide.
+    budget = problem.registers - 1 if problem.work <= 2 else problem.registers // 2 + vectors
+    if problem.work > 8:
+        budget = 2 + vectors
+    most = min((budget - vectors) // (vectors * problem.accumulators), _MOST_ROWS)
+    if vectors == 1 or vectors * problem.accumulators <= max(budget - vectors, budget - 4):
+        yield None, 1
+    for loop in partners:
+        limit = min(most, estimate(problem.sizes[loop]))
+        for rows in range(limit, max(limit // 2, 1), -1):
+            yield loop, rows
+
+
+def _cycles(problem: Problem, tile: RegisterTile) -> float:
+    others = [loop for loop in problem.parallels if loop not in (tile.along, tile.across)]
+    depth = problem.volume([loop for loop in problem.reductions if loop != tile.along])
+    height = 1 if tile.across is None else estimate(problem.sizes[tile.across])
+    widths = _pieces(estimate(problem.sizes[tile.along]), tile.width)
+    total = 0.0
+    for rows, row_tiles in _pieces(height, tile.rows):
+        cycles = 0.0
+        for width, count in widths:
+            cycles += count * depth * _step_cycles(problem, tile, rows, width)
+            if tile.along in problem.parallels:
+                moves = sum(_moves(problem, tile, edge, rows, width) for edge in problem.edges)
+                cycles += count * (2 * moves + _LATENCY)
+            elif width < tile.width:
+                cycles += depth * 2 * _LATENCY  # The partial results pass through memory.
+        if tile.along in problem.reductions:
+            cycles += rows * (_ACROSS_LANES + tile.width / problem.lanes) + 3 * _LATENCY
+        total += row_tiles * cycles
+    total *= problem.volume(others)
+    for position in tile.gathered:
+        stream = problem.inputs[position]
+        total += problem.volume([loop for axis in stream.axes for loop in axis]) + 8 * _LATENCY
+    return total
+
+
+def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
+    """The size and number of the full tiles, and of the ragged one."""
+    full, rest = divmod(extent, size)
+    return [(size, full), (rest, 1)] if rest else [(size, full)]
+
+
+def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) -> float:
+    vectors = -(-width // problem.lanes)
+    loads = sum(
+        _moves(problem, tile, stream, rows, width, position in tile.gathered)
+        for position, stream in enumerate(problem.inputs)
+    )
+    ops = rows * vectors * max(problem.work - 1, 1) * _OP
+    is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
+    # Loads and arithmetic overlap, but not perfectly.
+    return max(ops, loads, _LATENCY) + 0.1 * loads + 0.25 + 0.15 * is_full
+
+
+def _moves(
+    problem: Problem,
+    tile: RegisterTile,
+    stream: Stream,
+    rows: int,
+    width: int,
+    is_packed: bool = False,
+) -> float:
+    """The cycles that it takes to move one operand's part of a tile to or from registers."""
+    rows = rows if stream.moves_with(tile.across) else 1
+    if not stream.moves_with(tile.along):
+        return rows * _LOAD
+    step = 1 if is_packed else dict(stream.inner).get(tile.along)
+    if step == 1:
+        full, rest = divmod(width, problem.lanes)
+        return rows * (full + rest.bit_count()) * _LOAD
+    if step == 2:
+        return rows * -(-width // problem.lanes) * 4 * _LOAD
+    return rows * width * 2 * _LOAD

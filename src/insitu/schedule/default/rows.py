@@ -1,0 +1,109 @@
+"""Runs a chain of reductions and elementwise ops a few rows at a time, as in a softmax, so that
+what passes between them stays in the first cache and never exists whole."""
+
+from __future__ import annotations
+
+import heapq
+
+from ...dialects import linalg
+from ...ir import Operation, byte_size
+from ...targets import Target
+from ..nest import Nest, axes, plain_axes
+from .destinations import choose_destination
+from .groups import Member, loops_across, tile_group
+from .reductions import reduction_before
+from .traits import inner_steps, is_vectorizable, volume
+
+_MOST_MEMBERS = 24
+_MOST_ROWS = 8
+
+
+def fuse_rows(root: Nest, target: Target) -> list[Operation]:
+    """The ops in the new loops, producers first; none if there is no such chain."""
+    if not _can_join(root) or _bytes(root, root.loops) <= target.l1_bytes:
+        return []
+    members, rows = _chain(root)
+    nests = [Nest(member.op) for member in members]
+    if not rows or not any(nest.reductions for nest in nests[1:]):
+        return []
+    row_bytes = max(
+        _bytes(nest, set(nest.loops) - {member.loops[row] for row in rows})
+        for nest, member in zip(nests, members)
+    )
+    sizes = dict.fromkeys(rows, 1)
+    if (extent := root.sizes[rows[-1]]) is not None:
+        most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS, extent - 1)
+        sizes[rows[-1]] = next((n for n in range(most, 0, -1) if extent % n == 0), 1)
+    group = members[::-1]
+    if not root.reductions:
+        op = choose_destination(root, {member.op for member in members})
+        group[-1] = group[-1]._replace(op=op)
+    return [member.op for piece in tile_group(group, sizes, rows) for member in piece]
+
+
+def _chain(root: Nest) -> tuple[list[Member], list[int]]:
+    """The ops that can share loops of `root`, consumers first, and those loops."""
+    written = plain_axes(root.maps[-1])
+    rows = sorted(root.parallels, key=written.__getitem__)
+    rows = _outer(root, {row: row for row in rows}, rows)
+    members = {root.op: Member(root.op, {row: row for row in rows})}
+    queue: list[tuple[int, Operation]] = []
+    seen: set[Operation] = set()
+
+    def visit_producers(op: Operation) -> None:
+        for operand in op.operands[: None if op is not root.op else root.input_count]:
+            producer = operand.op
+            if producer and producer.parent is op.parent and producer not in seen:
+                seen.add(producer)
+                heapq.heappush(queue, (-producer.order, producer))
+
+    visit_producers(root.op)
+    while rows and queue and len(members) < _MOST_MEMBERS:
+        op = heapq.heappop(queue)[1]
+        if not linalg.is_structured(op) or not _can_join(nest := Nest(op)):
+            continue
+        if len(op.result.uses) > _MOST_MEMBERS or not all(u in members for u in op.result.users()):
+            continue
+        if (before := reduction_before(nest)) and not _can_join(before):
+            continue  # It does better as the epilogue of a contraction.
+        first, *others = (
+            loops_across(members[user].loops, Nest(user).maps[position], nest.maps[-1])
+            for user, position in op.result.uses
+        )
+        shared = [
+            row for row in rows if row in first and all(o.get(row) == first[row] for o in others)
+        ]
+        if len(nest.loops) > len(shared):
+            shared = _outer(nest, first, shared)
+        if shared:
+            rows, members[op] = shared, Member(op, first)
+            visit_producers(op)
+    return list(members.values()), rows
+
+
+def _can_join(nest: Nest) -> bool:
+    """A contraction cannot: it needs many rows at once."""
+    if len(nest.op.results) != 1 or not is_vectorizable(nest) or not nest.covers(nest.input_count):
+        return False
+    if any(axes(map) is None for map in nest.maps):
+        return False
+    inputs = nest.maps[: nest.input_count]
+    return not nest.reductions or (
+        any(map(nest.visits_once, inputs))
+        and all(nest.visits_once(m) or m.dims().isdisjoint(nest.reductions) for m in inputs)
+    )
+
+
+def _outer(nest: Nest, loops: dict[int, int], rows: list[int]) -> list[int]:
+    """The rows without any along which the op's large operands are contiguous."""
+    inner = {
+        loop
+        for operand, map in zip(nest.op.operands, nest.maps)
+        if nest.visits_once(map)
+        for loop in inner_steps(map, operand.type.shape)
+    }
+    return [row for row in rows if loops[row] not in inner]
+
+
+def _bytes(nest: Nest, loops: set[int] | list[int]) -> int:
+    return volume(nest, loops) * byte_size(nest.outputs[0].type.element)

@@ -1,0 +1,78 @@
+"""What the default schedule asks about an op before it chooses sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ...ir import INDEX, AffineMap, Operation, Shape, byte_size
+from ...targets import Target
+from .. import lanes
+from ..buffers import has_independent_buffers
+from ..nest import Nest, body_ops, linear
+
+# What a dynamic size counts as in estimates.
+TYPICAL_SIZE = 384
+
+_FREE = frozenset({"arith.constant", "linalg.index", "arith.bitcast", "arith.index_cast"})
+_CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
+_SLOW = ("div", "rem", "sqrt", "extract")
+
+
+def work(op: Operation) -> int:
+    """Roughly how many vector instructions the body takes."""
+    return sum(_work(inner.name) for inner in body_ops(op))
+
+
+def _work(name: str) -> int:
+    dialect, _, stem = name.partition(".")
+    if name in _FREE:
+        return 0
+    if any(part in stem for part in _SLOW):
+        return 6
+    return 16 if dialect == "math" and stem not in _CHEAP_MATH else 1
+
+
+def lane_count(ops: Iterable[Operation], target: Target) -> int:
+    """How many of the widest elements that the ops compute with fit in a register."""
+    widest = 1
+    for op in ops:
+        used = [argument for argument in op.body.args if argument.uses]
+        computed = [result for inner in body_ops(op) if inner.operands for result in inner.results]
+        for value in (*used, *op.body.terminator.operands, *computed):
+            widest = max(widest, 4 if value.type is INDEX else byte_size(value.type))
+    return target.vector_bits // 8 // widest
+
+
+def is_vectorizable(nest: Nest) -> bool:
+    """Whether `tile` and `vectorize` accept the op, and there is anything for them to do."""
+    return (
+        0 not in nest.sizes
+        and nest.has_plain_operands
+        and bool(nest.outputs)
+        and all(nest.visits_once(map, nest.parallels) for map in nest.output_maps)
+        and all(map(_runs_forwards, nest.maps))
+        and lanes.obstacle(nest.op) is None
+        and has_independent_buffers(nest)
+    )
+
+
+def _runs_forwards(map: AffineMap) -> bool:
+    forms = [linear(expr) for expr in map.results]
+    loops = [loop for form in forms if form for loop in form[0]]
+    return all(forms) and len(loops) == len(set(loops))
+
+
+def inner_steps(map: AffineMap, shape: Shape) -> dict[int, int]:
+    """The loops that move along an operand's contiguous axis, and by how many elements."""
+    last = next((expr for expr, size in zip(map.results[::-1], shape[::-1]) if size != 1), None)
+    form = last and linear(last)
+    return dict(form[0]) if form else {}
+
+
+def estimate(size: int | None) -> int:
+    return TYPICAL_SIZE if size is None else size
+
+
+def volume(nest: Nest, loops: Iterable[int]) -> int:
+    return math.prod(estimate(nest.sizes[loop]) for loop in loops)

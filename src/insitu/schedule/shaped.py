@@ -1,0 +1,89 @@
+"""One way to measure, slice and make tensors and memrefs alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..dialects import linalg, memref, tensor
+from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
+from ..ir import PURE, Builder, MemRefType, Operation, TensorType, Type, Value
+
+# How many ops a size is traced through, which keeps long chains linear.
+_MOST_STEPS = 16
+
+
+def size_of(builder: Builder, value: Value, axis: int) -> Index:
+    """The size where it was first stated, so that asking keeps no computation alive."""
+    for _ in range(_MOST_STEPS):
+        if (size := value.type.shape[axis]) is not None:
+            return size
+        op = value.op
+        if op is None:
+            break
+        if op.name == "tensor.empty":
+            return folded(merge(value.type.shape, op.operands)[axis])
+        if op.name in ("tensor.extract_slice", "memref.subview") and keeps_rank(op):
+            return folded(Slice.of(op).sizes[axis])
+        if linalg.is_structured(op):
+            value = linalg.outputs(op)[value.index]
+        elif op.name in ("tensor.insert_slice", "vector.transfer_write"):
+            value = op.operands[1]
+        else:
+            break
+    dialect = "tensor" if isinstance(value.type, TensorType) else "memref"
+    return builder.value(f"{dialect}.dim", [value, index_value(builder, axis)])
+
+
+def keeps_rank(view: Operation) -> bool:
+    return view.result.type.rank == view.operands[0].type.rank
+
+
+def unit_slice(offsets: Sequence[Index], sizes: Sequence[Index]) -> Slice:
+    return Slice(tuple(offsets), tuple(sizes), (1,) * len(sizes))
+
+
+def take(builder: Builder, source: Value, box: Slice) -> Value:
+    if isinstance(source.type, MemRefType):
+        return memref.subview(builder, source, box)
+    return tensor.extract_slice(builder, source, box)
+
+
+def scratch(op: Operation, sizes: Sequence[Index], element: Type) -> Value:
+    """Undefined storage of the kind that `op` works on, which lasts until just after it."""
+    builder = Builder.before(op)
+    if op.results:
+        return tensor.empty(builder, sizes, element)
+    shape, dynamic = split(sizes)
+    buffer = memref.alloc(builder, MemRefType(shape, element), dynamic)
+    Builder.after(op).op("memref.dealloc", [buffer])
+    return buffer
+
+
+def replace(op: Operation, values: Sequence[Value]) -> None:
+    """Replace an op, and erase what only it kept alive."""
+    operands = list(op.operands)
+    op.replace_with(values)
+    erase_unused(operands)
+
+
+def erase_unused(values: Iterable[Value]) -> None:
+    """Erase the effect-free ops that made these values, if unused, and so on upwards."""
+    pending = list(values)
+    while pending:
+        op = pending.pop().op
+        if op is None or op.parent is None or any(result.uses for result in op.results):
+            continue
+        if _is_removable(op):
+            pending += op.operands
+            op.erase()
+
+
+def _is_removable(op: Operation) -> bool:
+    if linalg.is_structured(op):
+        return all(PURE in inner.definition.traits for inner in op.walk()[1:])
+    if op.regions:
+        return False
+    return PURE in op.definition.traits or op.name in (
+        "vector.transfer_read",
+        "vector.transfer_write",
+    )

@@ -1,0 +1,76 @@
+"""Splitting a reduction into independent partial ones, which can run in the lanes of vectors.
+
+    out[i] += f(i, k)     =>     partial[i, j] = 0
+                                 partial[i, k mod 8] += f(i, k)
+                                 out[i] += partial[i, j]
+
+This reorders the reduction.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..dialects import linalg
+from ..ir import AffineMap, Builder, Operation, Value
+from ..ir.affine import dim
+from .combiners import combiners
+from .nest import Nest, Refusal, with_maps
+from .shaped import replace, scratch
+
+
+class SplitReduction(NamedTuple):
+    """The loops of `fills` and `merge` are those that the op does not reduce, then the parts."""
+
+    fills: list[Operation]
+    partial: Operation
+    merge: Operation
+
+
+def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
+    verb = "split the reduction of"
+    nest = Nest.given_to(verb, op)
+    if not 0 <= loop < len(nest.sizes) or nest.iterators[loop] != "reduction":
+        raise Refusal(verb, op, f"loop {loop} is not a reduction")
+    if ways < 2:
+        raise Refusal(verb, op, f"it takes at least two parts, not {ways}")
+    if not (found := combiners(nest)):
+        raise Refusal(verb, op, "its body does not end in an associative op on the output")
+    if not nest.has_plain_operands or not all(
+        nest.visits_once(map, nest.parallels) for map in nest.output_maps
+    ):
+        raise Refusal(verb, op, "its parallel loops do not map one to one onto its outputs")
+
+    builder, folded = Builder.before(op), {loop, *nest.reductions}
+    kept = [other for other in range(len(nest.sizes)) if other not in folded]
+    sizes = [*(nest.size(builder, parallel) for parallel in kept), ways]
+    fills = []
+    for combiner in found:
+        type = combiner.term.type
+        fills.append(
+            linalg.fill(builder, combiner.neutral(builder, type), scratch(op, sizes, type))
+        )
+    spread = AffineMap(len(nest.sizes), 0, [*map(dim, kept), dim(loop) % ways])
+    maps = [*nest.maps[: nest.input_count], *[spread] * len(found)]
+    operands = [*nest.inputs, *(value for fill in fills for value in _written(fill))]
+    partial = with_maps(builder, nest, operands, maps)
+    for result in partial.body.terminator.operands:
+        if result.op and result.op.props.get("overflowFlags"):
+            result.op.props["overflowFlags"] = frozenset()  # A partial sum may overflow.
+
+    def combine(inside: Builder, arguments: list[Value]) -> list[Value]:
+        pairs = zip(found, arguments[len(found) :], arguments)
+        return [inside.value(combiner.op.name, [total, part]) for combiner, total, part in pairs]
+
+    count = len(kept) + 1
+    loops = [dim(kept.index(i)) if i in kept else 0 for i in range(len(nest.sizes))]
+    maps = [AffineMap.identity(count)] * len(found)
+    maps += [map.compose(AffineMap(count, 0, loops)) for map in nest.output_maps]
+    iterators = ["parallel"] * len(kept) + ["reduction"]
+    merge = linalg.build_generic(builder, _written(partial), nest.outputs, maps, iterators, combine)
+    replace(op, merge.results)
+    return SplitReduction(fills, partial, merge)
+
+
+def _written(op: Operation) -> list[Value]:
+    return list(op.results or linalg.outputs(op))

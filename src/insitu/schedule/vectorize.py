@@ -1,0 +1,170 @@
+"""Vectorization: a structured op becomes transfers and ops on n-D vectors, with no loop.
+
+The vectors have a dimension for each loop that may run more than once. Where a loop's size is not
+known to be the vector's, transfers are masked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from ..dialects.common.slices import Slice
+from ..dialects.vector.types import Dimension
+from ..ir import F32, F64, AffineMap, Builder, Operation, Value, VectorType
+from . import lanes as body_lanes
+from .buffers import has_independent_buffers
+from .combiners import Combiner, combiners
+from .lanes import Lanes
+from .nest import Nest, Refusal, body_ops, linear, panel
+from .shaped import erase_unused, replace, take
+
+
+class _Walk(NamedTuple):
+    """How the lanes move through an operand."""
+
+    starts: list[int]  # For each axis.
+    axes: dict[int, int]  # For each loop that moves.
+    steps: dict[int, int]
+
+
+def vectorize(
+    op: Operation,
+    sizes: Mapping[int, int] | None = None,
+    scalable: Container[int] = (),
+    fuse_multiply_add: bool = False,
+) -> None:
+    """`sizes` bounds each loop that is not static, and gives the order of the vectors' dimensions.
+
+    Along a loop in `scalable`, the size is multiplied by `vscale`. A reduction that spans several
+    lanes is reordered. `fuse_multiply_add` lets a sum of products round once for each term.
+    """
+    nest = Nest.given_to("vectorize", op)
+    if reason := body_lanes.obstacle(op):
+        raise Refusal("vectorize", op, reason)
+    if not nest.has_plain_operands:
+        raise Refusal("vectorize", op, "its operands are not all dense tensors or all memrefs")
+    if not has_independent_buffers(nest):
+        raise Refusal("vectorize", op, "what it writes may overlap another operand")
+    dims = _dimensions(nest, sizes or {}, scalable)
+    walks = {
+        position: _walk(nest, map, dims)
+        for position, map in enumerate(nest.maps)
+        if position >= nest.input_count or nest.reads(position)
+    }
+    written = {frozenset(walks[position].axes) for position in op.span("outputs")}
+    if len(written) != 1 or any(walks[i].steps for i in op.span("outputs")):
+        raise Refusal("vectorize", op, "its outputs are strided, or differ in their loops")
+    kept = [loop for loop in dims if loop in next(iter(written))]
+    folds = combiners(nest) if len(kept) < len(dims) else []
+    if folds is None:
+        raise Refusal("vectorize", op, "its body does not end in an associative op on the output")
+
+    lanes = Lanes(Builder.before(op), nest, dims)
+    for position, walk in walks.items():
+        if nest.reads(position):
+            loops = list(dims) if position < nest.input_count else kept
+            lanes.values[op.body.args[position]] = _read(lanes, op.operands[position], walk, loops)
+    if folds:
+        results = _reduce(lanes, folds, kept)
+    else:
+        results = _map(lanes, fuse_multiply_add and bool(dims))
+    stores = [
+        lanes.store(result, op.operands[i], _starts(lanes, walks[i]), walks[i].axes, kept)
+        for result, i in zip(results, op.span("outputs"))
+    ]
+    replace(op, [result for store in stores for result in store.results])
+    erase_unused(lanes.values.values())
+
+
+def _dimensions(
+    nest: Nest, sizes: Mapping[int, int], scalable: Container[int]
+) -> dict[int, Dimension]:
+    dims = {}
+    for loop in {**sizes, **dict.fromkeys(nest.loops)}:
+        if not 0 <= loop < len(nest.sizes):
+            raise Refusal("vectorize", nest.op, f"it has no loop {loop}")
+        extent = nest.sizes[loop]
+        size = sizes.get(loop, extent)
+        if size is None:
+            raise Refusal("vectorize", nest.op, f"loop {loop} is dynamic and has no vector size")
+        if size < 1:
+            raise Refusal("vectorize", nest.op, f"the vectors for loop {loop} would be empty")
+        if extent is not None and extent > size and loop not in scalable:
+            raise Refusal("vectorize", nest.op, f"loop {loop} has size {extent}, more than {size}")
+        if (extent, size, loop in scalable) != (1, 1, False):
+            dims[loop] = size, loop in scalable
+    return dims
+
+
+def _walk(nest: Nest, map: AffineMap, dims: Mapping[int, Dimension]) -> _Walk:
+    walk = _Walk([], {}, {})
+    for axis, expr in enumerate(map.results):
+        form = linear(expr)
+        if found := panel(expr):
+            size, is_scalable = dims.get(found[0], (1, False))
+            if size <= found[1] and not is_scalable:  # The lanes stay within the first panel.
+                form = {found[0]: 1} if expr.kind == "mod" else {}, 0
+        moving = [loop for loop in form[0] if loop in dims] if form else []
+        if form is None or len(moving) > 1 or not walk.axes.keys().isdisjoint(moving):
+            raise Refusal("vectorize", nest.op, f"no transfer follows '{expr.spell()}' in {map}")
+        walk.starts.append(form[1])
+        for loop in moving:
+            walk.axes[loop] = axis
+            if form[0][loop] != 1:
+                walk.steps[loop] = form[0][loop]
+    return walk
+
+
+def _starts(lanes: Lanes, walk: _Walk) -> list[Value]:
+    return [lanes.index(start) for start in walk.starts]
+
+
+def _read(lanes: Lanes, operand: Value, walk: _Walk, loops: Sequence[int]) -> Value:
+    if operand.type.element is operand.type:
+        return operand
+    if not walk.steps:
+        return lanes.load(operand, _starts(lanes, walk), walk.axes, loops)
+    along = {axis: loop for loop, axis in walk.axes.items()}
+    every = range(len(walk.starts))
+    sizes = [lanes.nest.size(lanes.builder, along[axis]) if axis in along else 1 for axis in every]
+    strides = [walk.steps.get(along[axis], 1) if axis in along else 1 for axis in every]
+    strided = take(lanes.builder, operand, Slice(walk.starts, sizes, strides))
+    return lanes.load(strided, [lanes.index(0)] * len(every), walk.axes, loops)
+
+
+def _map(lanes: Lanes, fuse_multiply_add: bool) -> list[Value]:
+    nest = lanes.nest
+    sums = {
+        fold.op: fold.term
+        for fold in (combiners(nest) if fuse_multiply_add else None) or ()
+        if fold.op.name == "arith.addf" and fold.term.type in (F32, F64)
+    }
+    for op in body_ops(nest.op):
+        if op in sums and (product := sums[op].defined_by("arith.mulf")):
+            running = op.operands[op.operands[0] is sums[op]]
+            lanes.values[op.result] = lanes.multiply_add(product, running)
+        else:
+            lanes.compute(op)
+    return [lanes.spread(lanes.get(value)) for value in nest.op.body.terminator.operands]
+
+
+def _reduce(lanes: Lanes, folds: list[Combiner], kept: list[int]) -> list[Value]:
+    nest, builder, results = lanes.nest, lanes.builder, []
+    last = {fold.op for fold in folds}
+    for op in body_ops(nest.op):
+        if op not in last:
+            lanes.compute(op)
+    reduced = tuple(axis for axis, loop in enumerate(lanes.dims) if loop not in kept)
+    for fold, running in zip(folds, nest.op.body.args[nest.input_count :]):
+        terms = lanes.spread(lanes.get(fold.term))
+        assert isinstance(terms.type, VectorType)
+        if lanes.ragged:
+            terms = lanes.or_else(terms, fold.neutral(builder, terms.type))
+        operands = [terms, lanes.get(running)]
+        results.append(
+            builder.value(
+                "vector.multi_reduction", operands, kind=fold.kind, reduction_dims=reduced
+            )
+        )
+    return results
