@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...ir import (
     ArrayAttr,
@@ -27,6 +30,9 @@ _GROUPS = {"ins": "inputs", "outs": "outputs"}
 _GENERIC_PROPS = ("doc", "indexing_maps", "iterator_types", "library_call")
 # MLIR's cache of a named op's maps, which shows in its generic form.
 _MEMOIZED_MAPS = "linalg.memoized_indexing_maps"
+# A file repeats a few dictionaries of maps and iterators many times, so each text is read once.
+_FLAT_DICTIONARY = re.compile(r'\{(?:[^{}"/]++|"\w*")*+\}')
+_traits: WeakKeyDictionary[Parser, dict[str, dict[str, Any]]] = WeakKeyDictionary()
 
 
 # Pieces that all forms have.
@@ -90,7 +96,7 @@ def _iterator(attribute: Attribute) -> Attribute:
     return attribute
 
 
-def _parse_generic(parser: Parser, state: OpState) -> None:
+def _parse_trait(parser: Parser, state: OpState) -> None:
     start, trait = parser.start, parser.attribute()
     if not isinstance(trait, DictAttr):
         raise parser.error("expected a dictionary of indexing maps and iterator types", start)
@@ -98,6 +104,18 @@ def _parse_generic(parser: Parser, state: OpState) -> None:
     if isinstance(iterators := entries.get("iterator_types"), ArrayAttr):
         entries["iterator_types"] = ArrayAttr(map(_iterator, iterators.values))
     state.add_attributes(entries)
+
+
+def _parse_generic(parser: Parser, state: OpState) -> None:
+    match = _FLAT_DICTIONARY.match(parser.text, parser.start)
+    known = _traits.setdefault(parser, {})
+    if match and match[0] in known:
+        state.props.update(known[match[0]])
+        parser.seek(match.end())
+    else:
+        _parse_trait(parser, state)
+        if match and not state.attrs:
+            known[match[0]] = state.props.copy()
     _parse_operands(parser, state)
     if parser.accept("attrs"):
         parser.expect("=")
