@@ -1,3 +1,25 @@
 """insitu compiles tensor programs in MLIR into native code that computes in place."""
 
+from __future__ import annotations
+
+from .errors import CompileError, ExecutionError, InputError, InsituError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .api import Program, compile
+
+__all__ = ["CompileError", "ExecutionError", "InputError", "InsituError", "Program", "compile"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # The API brings in NumPy and LLVM, which `insitu-opt` must not wait for.
+    if name in ("Program", "compile"):
+        from . import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'insitu' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

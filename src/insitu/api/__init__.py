@@ -1,0 +1,6 @@
+"""The Python interface."""
+
+from .compiling import compile
+from .program import Program
+
+__all__ = ["Program", "compile"]

@@ -1,0 +1,80 @@
+"""`insitu.compile`."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from .. import pipeline, targets
+from ..errors import InputError, Source
+from ..syntax import parse_module
+from ..syntax.files import read_source
+from .program import Program
+
+_ONLY_IN_TEXT = re.compile(r"[\n{]")
+
+
+def compile(
+    text_or_path: str | os.PathLike[str] | Source,
+    *,
+    entry: str | None = None,
+    target: str = "host",
+    threads: int = 1,
+    donate: int | Iterable[int] = (),
+    strict_fp: bool = False,
+    check: bool = False,
+    fold: bool = True,
+) -> Program:
+    """Compile MLIR text, or a file of it, into a program that can be called.
+
+    Args:
+        entry: The function to call. By default `main`, or else the only public one.
+        target: The machine to compile for. Only "host" is supported.
+        threads: How many threads one call uses. Only 1 is supported.
+        donate: Positions of tensor arguments whose buffers are to hold results.
+        strict_fp: Keep the written order of float operations, and use the C library's math.
+        check: Confirm the bufferization with the independent checker.
+        fold: Whether tensor ops on constants may be evaluated at compile time.
+    """
+    if target != "host":
+        raise InputError(f"the target {target!r} is not supported; the only one is 'host'")
+    if threads != 1:
+        raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
+    options = pipeline.Options(targets.host(), entry, _positions(donate), strict_fp, check, fold)
+    with collector_paused():
+        lowered = pipeline.lower(parse_module(_source(text_or_path)), options)
+        return Program(lowered, options)
+
+
+def _source(given: object) -> Source:
+    if isinstance(given, Source):
+        return given
+    if isinstance(given, os.PathLike):
+        return read_source(given)
+    if not isinstance(given, str):
+        raise InputError(f"expected MLIR text or a path, but got {type(given).__name__}")
+    is_text = not given or (_ONLY_IN_TEXT.search(given) and not os.path.isfile(given))
+    return Source(given) if is_text else read_source(given)
+
+
+def _positions(donate: int | Iterable[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, donate if isinstance(donate, Iterable) else [donate]))
+    except TypeError:
+        raise InputError(f"donate must be positions of arguments, but is {donate!r}") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The cycle collector would scan the growing IR over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,174 @@
+"""Checking what a caller passes against the types of a program, and laying it out for the call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codegen.access import alignment_of
+from ..errors import CompileError, InputError, Location
+from ..interpret import Unsupported, dtype_of
+from ..ir import (
+    BaseMemRefType,
+    FloatType,
+    IntegerType,
+    MemRefType,
+    Type,
+    byte_size,
+    is_unranked,
+)
+from ..ir.attributes import wrap_integer
+from ..ir.layouts import strided_layout
+from ..runtime.host import cell_strides
+from ..runtime.memory import Array, address_of, aligned_bytes, byte_range
+
+
+class Parameter:
+    """An argument or a result, and the arrays that fit it."""
+
+    def __init__(self, name: str, type: Type, location: Location | None = None) -> None:
+        self.name = name
+        self.type = type
+        try:
+            self.dtype = dtype_of(type)
+        except Unsupported:
+            message = f"{name} has the type '{type}', which no NumPy array can hold"
+            raise CompileError(message, location) from None
+        self.cell = type.element.static_shape  # Of a memref of vectors.
+        self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return not self.cell or shape[-len(self.cell) :] == self.cell
+        return len(shape) == len(self.shape) and all(
+            want in (None, have) for want, have in zip(self.shape, shape)
+        )
+
+    def array(self, value: Any, name: str | None = None) -> Array:
+        """`value` as an array of the right dtype and shape, without a copy."""
+        name = name or self.name
+        if not isinstance(value, np.ndarray):
+            value = self._convert(value, name)
+        if value.dtype != self.dtype:
+            message = f"{name} has dtype {value.dtype}, but '{self.type}' needs {self.dtype}"
+            raise InputError(message)
+        if value.shape != self.shape and not self.fits(value.shape):
+            raise InputError(f"{name} has shape {value.shape}, but its type is '{self.type}'")
+        array: Array = value
+        return array
+
+    def _convert(self, value: Any, name: str) -> Array:
+        if isinstance(value, np.generic) and (
+            value.dtype == self.dtype or type(value) is not np.float64
+        ):
+            return np.asarray(value)
+        if isinstance(value, bool | int | float | complex) and self.shape == ():
+            return self.from_numbers(value, name)
+        if hasattr(value, "__dlpack__"):
+            try:
+                return np.from_dlpack(value)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                # NumPy's DLPack lacks some dtypes, such as bfloat16, that `__array__` gives.
+                try:
+                    if hasattr(value, "__array__"):
+                        return np.asarray(value)
+                except (RuntimeError, TypeError, ValueError):
+                    pass
+                raise InputError(f"{name} cannot be read through DLPack: {error}") from None
+        kind = "a number" if self.shape == () else "a NumPy or DLPack array"
+        raise InputError(f"{name} must be {kind}, but is of type {type(value).__name__}")
+
+    def from_numbers(self, numbers: Any, name: str) -> Array:
+        """A Python number or nested lists of them. Only floats may be rounded."""
+        scalar = self.type.element.element
+        given = np.array(numbers, dtype=object)
+        allowed: tuple[type, ...] = (int, float, complex)
+        if self.dtype.kind != "c":
+            allowed = (int, float) if isinstance(scalar, FloatType) else (int,)
+        for number in given.flat:
+            if not isinstance(number, allowed) or (
+                allowed == (int,) and not _holds(scalar, number)
+            ):
+                raise InputError(f"{name} has type '{self.type}', which cannot hold {number!r}")
+        if allowed == (int,):
+            return _wrapped(given, scalar).astype(self.dtype)
+        try:
+            with np.errstate(over="ignore"):
+                return given.astype(complex if complex in allowed else float).astype(self.dtype)
+        except OverflowError:
+            raise InputError(f"{name} is too large for '{self.type}'") from None
+
+
+def _holds(scalar: Type, number: Any) -> bool:
+    """A signless integer takes both signed and unsigned values."""
+    width, sign = (
+        (scalar.width, scalar.signedness) if isinstance(scalar, IntegerType) else (64, "s")
+    )
+    low = 0 if sign == "u" or width == 1 else -(1 << width - 1)
+    return bool(low <= number < 1 << width - (sign == "s"))
+
+
+def _wrapped(numbers: Array, scalar: Type) -> Array:
+    wrapped = [wrap_integer(number, scalar) for number in numbers.flat]
+    return np.array(wrapped, dtype=object).reshape(numbers.shape)
+
+
+class Layout:
+    """How an array is passed for one argument of the lowered entry function."""
+
+    def __init__(self, type: Type, max_rank: int) -> None:
+        self.type = type
+        self.max_rank = max_rank
+        self.alignment = alignment_of(type.element.element)
+        self.size = byte_size(type.element)
+        is_strided = isinstance(type, MemRefType) and type.layout is not None
+        self.strided = strided_layout(type) if is_strided and isinstance(type, MemRefType) else None
+        self.cell_strides = cell_strides(type.element) if isinstance(type, BaseMemRefType) else []
+        # Whether a dense array's address is all that it takes.
+        self.is_plain = type.is_static and not is_strided and not self.cell_strides
+
+    def words(self, array: Array) -> list[int] | None:
+        """The words of the frame, or None if the program cannot use this memory as it lies."""
+        address = address_of(array)
+        if address % self.alignment:
+            return None
+        if self.is_plain:
+            return [address] if array.flags.c_contiguous else None
+        rank = array.ndim - len(self.cell_strides)
+        sizes = list(array.shape[:rank])
+        strides = self._strides(sizes, [stride // self.size for stride in array.strides[:rank]])
+        wanted = [stride * self.size for stride in strides] + self.cell_strides
+        lies = zip(array.shape, array.strides, wanted)
+        if array.size and any(size > 1 and have != want for size, have, want in lies):
+            return None
+        if not isinstance(self.type, MemRefType):
+            padding = [1] * (self.max_rank - rank)
+            return [address, 0, *sizes, *padding, *strides, *padding, rank]
+        words = [size for size, static in zip(sizes, self.type.shape) if static is None]
+        if self.strided is None:
+            return [address, *words]
+        offset = self.strided.offset
+        words += [stride for stride, static in zip(strides, self.strided.strides) if static is None]
+        return [address, 0, *words] if offset is None else [address - offset * self.size, *words]
+
+    def _strides(self, sizes: Sequence[int], given: Sequence[int] | None) -> list[int]:
+        """In elements: those of the type, and for the rest the given ones, or else roomy ones."""
+        static = self.strided.strides if self.strided else [None] * len(sizes)
+        reach = 1 + sum(abs(stride or 0) * max(size - 1, 0) for stride, size in zip(static, sizes))
+        strides = [stride or 0 for stride in static]
+        for axis in reversed(range(len(sizes))):
+            if static[axis] is None:
+                strides[axis] = given[axis] if given and self.strided else reach
+                reach *= sizes[axis]
+        return strides
+
+    def staged(self, array: Array) -> Array:
+        """A copy that the program can use."""
+        sizes = array.shape[: array.ndim - len(self.cell_strides)]
+        strides = [stride * self.size for stride in self._strides(sizes, None)] + self.cell_strides
+        low, high = byte_range(array.shape, strides, array.itemsize) if array.size else (0, 0)
+        copy: Array = np.ndarray(array.shape, array.dtype, aligned_bytes(high - low), -low, strides)
+        copy[...] = array
+        return copy

@@ -1,0 +1,1 @@
+"""The `insitu` and `insitu-opt` commands."""

@@ -1,0 +1,111 @@
+"""Arrays on the command line: reading, making up, saving and showing them."""
+
+from __future__ import annotations
+
+import ast
+import io
+import math
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..api.parameters import Parameter
+from ..errors import InputError
+from ..ir import FloatType, FunctionType
+from ..runtime.memory import Array
+
+_WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+_LOOKS_LITERAL = re.compile(r"\s*(?:[\[(]|[-+]?(?:\.?\d[\w.+-]*|(?i:true|false|inf|nan))\s*\Z)")
+
+
+def _load(name: str) -> list[Array]:
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read '{name}': {error.strerror}") from None
+    try:
+        loaded = np.load(io.BytesIO(data))
+        arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
+    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile, zlib.error):
+        arrays = [None]
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        raise InputError(f"'{name}' is not a .npy or .npz file of numbers")
+    return arrays
+
+
+class _NamedNumbers(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        word = node.id.lower()
+        return ast.Constant(_WORDS[word]) if word in _WORDS else node
+
+
+def _literal(text: str, parameter: Parameter) -> Array:
+    try:
+        numbers = ast.literal_eval(_NamedNumbers().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(f"{parameter.name} is no number or list of numbers: {text}") from None
+    return parameter.from_numbers(numbers, parameter.name)
+
+
+def _restored(array: Array, parameter: Parameter) -> Array:
+    """A file may have another byte order, and holds dtypes such as bfloat16 as plain bytes."""
+    if array.dtype.kind == "V" and array.itemsize == parameter.dtype.itemsize:
+        return array.view(parameter.dtype) if parameter.dtype.kind == "V" else array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
+    if not parameter.type.is_static:
+        message = f"{parameter.name} has the dynamic type '{parameter.type}'"
+        raise InputError(f"{message}, so it cannot be made up; pass it with --input")
+    shape, scalar = (*parameter.type.static_shape, *parameter.cell), parameter.type.element.element
+    if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
+        return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
+    # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.
+    return np.asarray(generator.integers(0, 2, shape)).astype(parameter.dtype)
+
+
+def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) -> list[Array]:
+    """The arrays and literals in order, and then, if asked, seeded random ones for the rest."""
+    parameters = [Parameter(f"argument {i}", type) for i, type in enumerate(signature.inputs)]
+    given: list[Any] = []
+    for text in inputs:
+        is_literal = _LOOKS_LITERAL.match(text) and not text.endswith((".npy", ".npz"))
+        given += [text] if is_literal and not os.path.exists(text) else _load(text)
+    if len(given) > len(parameters) or (len(given) < len(parameters) and not random):
+        hint = "; use --input or --random-inputs" if len(given) < len(parameters) else ""
+        count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+        raise InputError(f"the program takes {count}, but got {len(given)}{hint}")
+    arrays = [
+        p.array(_literal(item, p) if isinstance(item, str) else _restored(item, p))
+        for item, p in zip(given, parameters)
+    ]
+    generator = np.random.default_rng(0)
+    return arrays + [_random(parameter, generator) for parameter in parameters[len(arrays) :]]
+
+
+def save(name: str, results: Sequence[Array]) -> None:
+    archive = io.BytesIO()
+    np.savez(archive, *results)
+    if name == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(archive.getbuffer())
+        return
+    try:
+        Path(name).write_bytes(archive.getbuffer())
+    except OSError as error:
+        raise InputError(f"cannot write '{name}': {error.strerror}") from None
+
+
+def show(signature: FunctionType, results: Sequence[Array]) -> None:
+    for position, (type, array) in enumerate(zip(signature.results, results)):
+        shown = array.astype(np.float32) if array.dtype.kind == "V" else array
+        text = np.array2string(shown, separator=", ", max_line_width=100)
+        print(f"result {position}: {type} =", text, sep="\n" if "\n" in text else " ")

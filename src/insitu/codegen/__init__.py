@@ -1,0 +1,20 @@
+"""LLVM IR, as text, from loops, vectors and buffers. Importing a module of rules registers them."""
+
+from . import arithmetic, constants, elementary, memrefs, reductions, transfers
+from .function import RULES, Function, rule
+from .module import generate
+from .output import Generated
+
+__all__ = [
+    "RULES",
+    "Function",
+    "Generated",
+    "arithmetic",
+    "constants",
+    "elementary",
+    "generate",
+    "memrefs",
+    "reductions",
+    "rule",
+    "transfers",
+]

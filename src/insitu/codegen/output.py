@@ -1,0 +1,72 @@
+"""What code generation produces: LLVM functions as text, and what a loader has to know of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..errors import Location
+from ..ir import Operation
+from ..targets import Target
+
+ENTRY = "insitu.entry"
+RELEASE_ALL = "insitu.release_all"
+HOST_CALL = "insitu_host_call"  # void (i64 site, ptr data)
+
+# The words at the start of the frame that `ENTRY` takes. Every function gets the frame as `%run`.
+STACK_WORD = 0  # Bytes of stack that may be used; from then on, the lowest such address.
+HEAP_WORD = 1  # The first live heap block.
+HEADER_WORDS = 2
+
+
+class Routine(NamedTuple):
+    """One function. `work` estimates the instructions that one run of the program spends in it."""
+
+    symbol: str
+    header: str  # Result, name and parameters.
+    attributes: str
+    body: str
+    needs: tuple[str, ...]  # The entities and the other routines that it names.
+    size: int
+    work: float
+
+
+class Data(NamedTuple):
+    """A global that the loader provides: `content`, repeated to fill `size` bytes."""
+
+    content: bytes
+    size: int
+    alignment: int
+    is_constant: bool
+
+
+class Failure(NamedTuple):
+    message: str
+    location: Location | None
+
+
+@dataclass
+class Generated:
+    target: Target
+    max_rank: int  # Of the unranked memrefs.
+    routines: dict[str, Routine] = field(default_factory=dict)
+    entities: dict[str, Sequence[str]] = field(default_factory=dict)  # Private to each LLVM module.
+    data: dict[str, Data] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
+    host_calls: list[Operation] = field(default_factory=list)  # By site.
+
+    def text(self, routines: Iterable[Routine] | None = None) -> str:
+        """An LLVM module of all routines, or of some, which then links with the others'."""
+        whole = routines is None
+        defined = {r.symbol: r for r in (self.routines.values() if routines is None else routines)}
+        parts = dict.fromkeys([f'target triple = "{self.target.triple}"'])
+        for name in dict.fromkeys(need for r in defined.values() for need in r.needs):
+            if name in self.entities:
+                parts.update(dict.fromkeys(self.entities[name]))
+            elif name not in defined:
+                parts[f"declare {self.routines[name].header} nounwind"] = None
+        for routine in defined.values():
+            linkage = "internal " if whole and routine.symbol not in (ENTRY, RELEASE_ALL) else ""
+            parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None
+        return "\n\n".join(parts) + "\n"

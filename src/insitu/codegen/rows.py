@@ -1,0 +1,102 @@
+"""Reading and writing one row of a vector, with any stride and mask."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..ir import Type, byte_size
+from .access import alignment_of, from_stored, load, load_on_demand, store, to_stored
+from .function import Function
+from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, splat
+from .values import Reg, Term, as_reg, element_of, integers
+
+# Up to this stride, loading whole rows and shuffling is quicker than loading lane by lane.
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+def aligned(pointer: Reg, scalar: Type) -> str:
+    return f"{pointer.type} align {alignment_of(scalar)} {pointer.name}"
+
+
+def _active_prefix(mask: Reg | None, lanes: int) -> int | None:
+    """How many lanes are active, if it is known that they are the first ones."""
+    if mask is None:
+        return lanes
+    known = known_lanes(mask)
+    return sum(known) if known is not None and known == sorted(known, reverse=True) else None
+
+
+def _lane_pointers(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
+    steps = fn.binary("mul", integers("i64", range(lanes)), splat(fn, as_reg(stride), lanes))
+    return fn.advance(pointer, steps, byte_size(scalar), inbounds=False)
+
+
+def masked_read(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, other: Reg) -> Reg:
+    """`name` is `load`, `gather` or `expandload`."""
+    fallback = to_stored(fn, other, scalar)
+    arguments = (aligned(pointer, scalar), mask, fallback)
+    loaded = fn.call(fallback.element, other.lanes, f"llvm.masked.{name}", *arguments)
+    return from_stored(fn, loaded, scalar)
+
+
+def masked_write(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, row: Reg) -> None:
+    """`name` is `store`, `scatter` or `compressstore`."""
+    stored = to_stored(fn, row, scalar)
+    fn.do(f"call void @llvm.masked.{name}({stored}, {aligned(pointer, scalar)}, {mask})")
+
+
+def read_row(
+    fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, other: Reg
+) -> Reg:
+    """`other` fills the lanes that are masked off."""
+    lanes, count = other.lanes, _active_prefix(mask, other.lanes)
+    if count == 0:
+        return other
+    is_dense = stride == 1 or lanes == 1
+    if count is not None and (count == lanes or not is_dense or count.bit_count() == 1):
+        row = _read_whole(fn, pointer, stride, scalar, count)
+        return row if count == lanes else concatenate(fn, [row, part(fn, other, count, lanes)])
+    assert mask is not None
+    if is_dense:
+        return masked_read(fn, "load", pointer, scalar, mask, other)
+    pointers = _lane_pointers(fn, pointer, stride, scalar, lanes)
+    return masked_read(fn, "gather", pointers, scalar, mask, other)
+
+
+def _read_whole(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
+    size = byte_size(scalar)
+    if isinstance(stride, int) and abs(stride) <= _WIDEST_SHUFFLED_STRIDE and stride and lanes > 1:
+        # The last load overlaps the one before it, so that none reaches past the last element.
+        lowest, span = min(stride * (lanes - 1), 0), abs(stride) * (lanes - 1) + 1
+        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+        pointers = [fn.advance(pointer, lowest + start, size) for start in starts]
+        slot = fn.reserve()
+        loads = [load_on_demand(fn, slot, start, scalar, lanes) for start in pointers]
+        wanted = numbered([lanes]) * stride - lowest
+        which = wanted // lanes
+        return rearrange(fn, loads, which * lanes + wanted - np.array(starts)[which])[0]
+    slot = fn.reserve()
+
+    def element(position: int) -> Reg:
+        def fetch() -> Reg:
+            return load(fn, fn.advance(pointer, fn.multiply(position, stride), size), scalar)
+
+        return fn.deferred(slot, element_of(scalar), 0, fetch)
+
+    return splat(fn, element(0), lanes) if stride == 0 else build(fn, [*map(element, range(lanes))])
+
+
+def write_row(
+    fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
+) -> None:
+    count, is_dense = _active_prefix(mask, row.lanes), stride == 1 or row.lanes == 1
+    if count is None:
+        assert mask is not None
+        target = pointer if is_dense else _lane_pointers(fn, pointer, stride, scalar, row.lanes)
+        masked_write(fn, "store" if is_dense else "scatter", target, scalar, mask, row)
+    elif is_dense and count > 1:
+        store(fn, pointer, part(fn, row, 0, count), scalar)
+    else:
+        for position in range(count):
+            target = fn.advance(pointer, fn.multiply(position, stride), byte_size(scalar))
+            store(fn, target, lane(fn, row, position), scalar)

@@ -1,0 +1,201 @@
+"""What the values of the IR become in LLVM.
+
+A scalar is one register. A vector is one register for each row of its last dimension, so that
+it never needs memory. A memref is a `Buffer`, which exists only at compile time.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..ir import (
+    F32,
+    F64,
+    ComplexType,
+    FloatType,
+    FunctionType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    StridedLayout,
+    Type,
+    VectorType,
+    bit_width,
+)
+from ..ir.layouts import strided_layout
+
+# LLVM's instruction selector gives up, by aborting, somewhere above these.
+_MOST_LANES = 1 << 14
+_WIDEST_INTEGER = 1 << 12
+_MOST_ELEMENTS = 1 << 20
+_FLOAT_BITS = {"float": 32, "double": 64}
+
+
+class Unsupported(Exception):
+    """Raised anywhere below a rule; the op that is being translated gives it a location."""
+
+
+class Reg:
+    """An SSA value or a constant. `lanes` is 0 for a scalar.
+
+    A register may be deferred: its instructions are emitted, at the place where it was made, only
+    if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads
+    one lane by itself, so a row that is only taken apart again is never put together.
+    """
+
+    __slots__ = ("_name", "element", "fetch", "lanes", "origins")
+
+    def __init__(self, element: str, lanes: int, name: str | Callable[[], str]) -> None:
+        self.element = element
+        self.lanes = lanes
+        self._name = name
+        self.origins: Sequence[Lane] | None = None
+        self.fetch: Callable[[int], Reg] | None = None
+
+    @property
+    def name(self) -> str:
+        if not isinstance(self._name, str):
+            self._name = self._name()
+        return self._name
+
+    @property
+    def type(self) -> str:
+        return spell_type(self.element, self.lanes)
+
+    @property
+    def bits(self) -> int:
+        return _FLOAT_BITS.get(self.element) or int(self.element[1:])
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in _FLOAT_BITS
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self._name, str) and self._name[0] != "%"
+
+    @property
+    def known(self) -> int | None:
+        """The integer that this is in every lane, if it is such a constant."""
+        if not self.is_constant or self.is_float:
+            return None
+        name = self.name
+        digits = name[:-1].rpartition(" ")[2] if name.startswith("splat") else name
+        return int(digits) if digits.lstrip("-").isdigit() else None
+
+    def like(self, number: float) -> Reg:
+        """A constant of this type."""
+        return constant(self.element, self.lanes, number)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+Lane = tuple[Reg, int]  # A scalar is its own lane 0.
+Term = int | Reg  # An index.
+
+
+class Buffer(NamedTuple):
+    """A memref. Offset and strides count elements. An unranked one is padded with unit sizes."""
+
+    base: Reg
+    offset: Term
+    sizes: Sequence[Term]
+    strides: Sequence[Term]
+    rank: Term
+
+
+Held = list[Reg] | Buffer
+
+
+def spell_type(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def constant(element: str, lanes: int, number: float) -> Reg:
+    if element in _FLOAT_BITS:
+        # LLVM spells both as the bits of a double.
+        return _splat(element, lanes, f"0x{struct.pack('>d', number).hex().upper()}")
+    bits = int(element[1:])
+    half = 1 << (bits - 1) if bits > 1 else 0
+    return _splat(element, lanes, str((int(number) + half) % (1 << bits) - half))
+
+
+def from_bits(element: str, lanes: int, bits: int) -> Reg:
+    if element in _FLOAT_BITS:
+        return _splat(element, lanes, f"bitcast (i{_FLOAT_BITS[element]} {bits} to {element})")
+    return constant(element, lanes, bits)
+
+
+def _splat(element: str, lanes: int, text: str) -> Reg:
+    if not lanes:
+        return Reg(element, 0, text)
+    row = Reg(element, lanes, f"splat ({element} {text})")
+    row.origins = [(Reg(element, 0, text), 0)] * lanes
+    return row
+
+
+def literal_row(scalars: Sequence[Reg]) -> Reg:
+    first = scalars[0]
+    if all(scalar.name == first.name for scalar in scalars):
+        return _splat(first.element, len(scalars), first.name)
+    row = Reg(first.element, len(scalars), f"<{', '.join(map(str, scalars))}>")
+    row.origins = [(scalar, 0) for scalar in scalars]
+    return row
+
+
+def integers(element: str, numbers: Sequence[int]) -> Reg:
+    return literal_row([constant(element, 0, number) for number in numbers])
+
+
+def as_reg(term: Term) -> Reg:
+    return constant("i64", 0, term) if isinstance(term, int) else term
+
+
+def as_term(reg: Reg) -> Term:
+    known = reg.known
+    return reg if known is None else known
+
+
+def is_narrow_float(type: Type) -> bool:
+    """Whether the type is held as the integer of its bits, and computed on as f32."""
+    return isinstance(type, FloatType) and type.width <= 16
+
+
+def element_of(type: Type) -> str:
+    """The LLVM type of a scalar, or of one lane of a vector."""
+    scalar = type.element if isinstance(type, VectorType) else type
+    if scalar is F32 or scalar is F64:
+        return "float" if scalar is F32 else "double"
+    if isinstance(scalar, FunctionType):
+        return "ptr"
+    # Complex numbers can be moved, which is all that these dialects do with them.
+    is_bits = isinstance(scalar, IntegerType | IndexType | ComplexType) or is_narrow_float(scalar)
+    if not is_bits or not 0 < bit_width(scalar) <= _WIDEST_INTEGER:
+        raise Unsupported(f"values of type '{type}'")
+    return f"i{bit_width(scalar)}"
+
+
+def rows_of(type: Type) -> tuple[int, int]:
+    """How many registers hold a scalar or a vector, and the lanes of each."""
+    if not isinstance(type, VectorType):
+        return 1, 0
+    count, lanes = math.prod(type.shape[:-1]), type.shape[-1] if type.shape else 1
+    if lanes > _MOST_LANES or count * lanes > _MOST_ELEMENTS:
+        raise Unsupported(f"a vector as large as '{type}'")
+    return count, lanes
+
+
+def layout_of(type: MemRefType) -> StridedLayout:
+    layout = strided_layout(type)
+    if layout is None:
+        raise Unsupported(f"the layout of '{type}', which has no strides")
+    return layout
+
+
+def is_zero_extended(type: Type) -> bool:
+    """How an integer fills the rest of its bytes in memory."""
+    return not isinstance(type, IntegerType) or type.width == 1 or type.signedness == "u"

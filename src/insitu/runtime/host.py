@@ -1,0 +1,74 @@
+"""The host's side of printing and clocks, and reading the values that generated code writes out."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dialects import func
+from ..interpret import Buffer, Frame, dtype_of
+from ..interpret.buffers import Allocation
+from ..interpret.machine import Machine, rule_for
+from ..interpret.runner import call_external
+from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType, byte_size
+from .memory import Array, array_at, byte_range
+
+_WORD = np.dtype(np.int64)
+
+
+class Memref(NamedTuple):
+    base: int
+    offset: int
+    strides: list[int]
+    elements: Array  # A view.
+
+
+def memref_words(type: BaseMemRefType, max_rank: int) -> int:
+    return 3 + 2 * (type.rank if isinstance(type, MemRefType) else max_rank)
+
+
+def cell_strides(element: Type) -> list[int]:
+    """In bytes, of the dimensions inside one element of a memref of vectors."""
+    if not isinstance(element, VectorType) or not element.rank:
+        return []
+    outer = (math.prod(element.shape[: axis + 1]) for axis in range(element.rank - 1))
+    return [byte_size(element) // count for count in outer] + [byte_size(element.element)]
+
+
+def read_memref(address: int, type: BaseMemRefType, max_rank: int) -> Memref:
+    base, offset, rank, *rest = array_at(address, _WORD, [memref_words(type, max_rank)]).tolist()
+    sizes, strides, size = rest[:rank], rest[len(rest) // 2 :][:rank], byte_size(type.element)
+    steps = [stride * size for stride in strides] + cell_strides(type.element)
+    shape = [*sizes, *type.element.static_shape]
+    return Memref(
+        base, offset, strides, array_at(base + offset * size, dtype_of(type), shape, steps)
+    )
+
+
+def _as_buffer(memref: Memref) -> Buffer:
+    elements = memref.elements
+    low, high = byte_range(elements.shape, elements.strides, elements.itemsize)
+    first = memref.offset * elements.itemsize
+    data = array_at(memref.base + first + low, np.dtype(np.uint8), [max(high - low, 0)])
+    allocation = Allocation(data, "argument", None)
+    shape, shift = elements.shape, -first - low
+    return Buffer(allocation, elements.dtype, shape, memref.strides, memref.offset, shift)
+
+
+def serve(op: Operation, data: int, max_rank: int) -> None:
+    """Run a `vector.print` or a call of the runner. `data` holds its operand or its result."""
+    frame = Frame(Machine())
+    for operand in op.operands:
+        type = operand.type
+        if isinstance(type, BaseMemRefType):
+            frame[operand] = _as_buffer(read_memref(data, type, max_rank))
+        else:
+            frame[operand] = array_at(data, dtype_of(type), type.static_shape)
+    if op.name != "func.call":
+        rule_for(op).apply(op, frame)
+        return
+    arguments = [frame[operand] for operand in op.operands]
+    for value, result in zip(op.results, call_external(func.callee(op), arguments, frame.machine)):
+        array_at(data, dtype_of(value.type), ())[...] = result

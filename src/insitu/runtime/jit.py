@@ -1,0 +1,95 @@
+"""Loading object code into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
+from ..errors import CompileError, ExecutionError
+from .host import serve
+from .memory import Array, address_of, aligned_bytes
+from .optimize import object_code, target_machine
+
+_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+_RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_HOST_CALL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
+_HOST_FAILED = -1
+
+
+def _place(data: Data) -> Array:
+    """The memory of a global, aligned so that no vector of weights straddles two cache lines."""
+    content = np.frombuffer(data.content, np.uint8)
+    if data.is_constant and len(content) == data.size and address_of(content) % data.alignment == 0:
+        return content
+    memory = aligned_bytes(data.size, data.alignment)
+    if len(content) == data.size:
+        memory[:] = content
+    elif content.any():
+        cell = np.dtype(f"u{len(content)}" if len(content) <= 8 else f"V{len(content)}")
+        memory.view(cell)[:] = content.view(cell)
+    return memory
+
+
+class Executable:
+    """Machine code and its globals, which are released together with this object."""
+
+    def __init__(self, generated: Generated) -> None:
+        self._failures = generated.failures
+        self._pending = threading.local()  # An exception on its way through the machine code.
+        self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
+        self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
+
+        library = llvm.JITLibraryBuilder().add_current_process()
+        for code in object_code(generated):
+            library.add_object_img(code)
+        for symbol, memory in self.globals.items():
+            library.import_symbol(symbol, address_of(memory))
+        library.import_symbol(HOST_CALL, ctypes.cast(self._host_call, ctypes.c_void_p).value)
+        uses_heap = RELEASE_ALL in generated.routines
+        for symbol in (ENTRY, RELEASE_ALL) if uses_heap else (ENTRY,):
+            library.export_symbol(symbol)
+        engine = llvm.create_lljit_compiler(target_machine(generated.target, 0))
+        try:
+            loaded = library.link(engine, "program")
+        except RuntimeError as error:
+            raise CompileError(f"cannot link the generated code: {error}") from None
+        # At exit, another thread may still be running the code.
+        weakref.finalize(self, _unload, loaded, engine).atexit = False
+
+        self.entry: Callable[[int], int] = _ENTRY_TYPE(loaded[ENTRY])
+        self.release_all: Callable[[int], None] | None = (
+            _RELEASE_TYPE(loaded[RELEASE_ALL]) if uses_heap else None
+        )
+
+    def error(self, status: int) -> BaseException:
+        """What a status other than 0 means."""
+        if status == _HOST_FAILED:
+            raised: BaseException = self._pending.__dict__.pop("error")
+            return raised
+        return ExecutionError(*self._failures[status - 1])
+
+
+def _server(generated: Generated, pending: threading.local) -> Callable[[int, int], int]:
+    sites, max_rank = generated.host_calls, generated.max_rank
+
+    def host_call(site: int, data: int) -> int:
+        try:
+            serve(sites[site], data, max_rank)
+        except BaseException as error:  # A closed pipe, or Ctrl-C, has to end the run.
+            pending.error = error
+            return _HOST_FAILED
+        return 0
+
+    return host_call
+
+
+def _unload(loaded: Any, engine: Any) -> None:
+    loaded.close()
+    engine.close()

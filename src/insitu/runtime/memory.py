@@ -1,0 +1,61 @@
+"""NumPy arrays and raw addresses."""
+
+from __future__ import annotations
+
+import ctypes
+import resource
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ExecutionError
+
+Array = np.ndarray[Any, Any]
+
+_read_word = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """What NumPy's C macro `PyArray_DATA` reads. `array.ctypes.data` takes five times as long."""
+    return _read_word(id(array) + _DATA_FIELD).value
+
+
+def aligned_bytes(size: int, alignment: int = 64, zeroed: bool = True) -> Array:
+    try:
+        block = (np.zeros if zeroed else np.empty)(size + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise ExecutionError(f"out of memory: cannot allocate {size} bytes") from None
+    start = -address_of(block) % alignment
+    return block[start : start + size]
+
+
+def array_at(
+    address: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int] | None = None
+) -> Array:
+    """A view that does not keep the memory alive. Strides are in bytes."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    if strides is None:
+        low, size = 0, int(np.prod(shape)) * dtype.itemsize
+    else:
+        low, high = byte_range(shape, strides, dtype.itemsize)
+        size = high - low
+    memory = memoryview((ctypes.c_char * size).from_address(address + low))
+    return np.ndarray(shape, dtype, memory, -low, strides)
+
+
+def byte_range(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """Where the elements start and end, counted from the first one."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    return sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + itemsize
+
+
+def usable_stack_bytes() -> int:
+    """How much stack generated code may take, leaving some for Python and the C library."""
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    # With no limit, glibc gives each new thread only 2 MiB.
+    limit = 2 << 20 if limit == resource.RLIM_INFINITY else limit
+    return min(limit, threading.stack_size() or limit) * 3 // 4

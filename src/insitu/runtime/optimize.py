@@ -1,0 +1,88 @@
+"""From routines to object code, in time that is linear in the size of the program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ..codegen.output import Generated, Routine
+from ..errors import CompileError
+from ..targets import Target
+
+# All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
+# unoptimized, so past the allowance only routines that repay it are optimized.
+_OPTIMIZED_ALLOWANCE = 60_000
+_REPAYING_RUNS = 5_000
+_LINES_IN_A_MODULE = 40_000
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+
+
+def target_machine(target: Target, level: int) -> Any:
+    _initialize()
+    # Position-independent code reaches weights and the C library wherever they lie.
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, level, reloc="pic", codemodel="small"
+    )
+
+
+def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
+    """The text of each LLVM module, and its level of optimization."""
+    routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
+    if sum(routine.size for routine in routines) <= _OPTIMIZED_ALLOWANCE:
+        yield generated.text(), 2
+        return
+    batches: dict[int, list[Routine]] = {2: [], 0: []}
+    sizes, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
+    for routine in routines:
+        allowance -= routine.size
+        level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
+        batches[level].append(routine)
+        sizes[level] += routine.size
+        if sizes[level] >= _LINES_IN_A_MODULE:
+            yield generated.text(batches[level]), level
+            batches[level], sizes[level] = [], 0
+    yield from ((generated.text(batch), level) for level, batch in batches.items() if batch)
+
+
+def _emit(text: str, target: Target, level: int, assembly: bool) -> Any:
+    # A context of its own takes the module's types and constants with it when it goes.
+    with llvm.create_context() as context, target_machine(target, level) as machine:
+        try:
+            module = llvm.parse_assembly(text, context)
+            module.verify()
+        except RuntimeError as error:
+            raise CompileError(
+                f"internal error: LLVM refuses the generated code: {error}"
+            ) from None
+        with module:
+            module.data_layout = str(machine.target_data)
+            _run_passes(module, machine, level)
+            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def _run_passes(module: Any, machine: Any, level: int) -> None:
+    # The schedule has vectorized and unrolled already, and LLVM's doing so again is most of its time.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    with llvm.create_pass_builder(machine, tuning) as builder:
+        with builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+
+
+def object_code(generated: Generated) -> list[bytes]:
+    return [_emit(text, generated.target, level, False) for text, level in _modules(generated)]
+
+
+def assembly(generated: Generated) -> str:
+    return "".join(
+        _emit(text, generated.target, level, True) for text, level in _modules(generated)
+    )

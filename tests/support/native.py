@@ -1,0 +1,45 @@
+"""Running buffer code natively as it is written, with no pass in between, beside the interpreter."""
+
+import numpy as np
+
+from insitu import interpret, targets
+from insitu.api import Program
+from insitu.dialects import func
+from insitu.ir import I8, MemRefType
+from insitu.pipeline import Lowered, Options, find_entry
+from insitu.syntax import parse_module
+
+
+def compile_as_written(text, strict_fp=False, target=None):
+    module = parse_module(text)
+    entry = find_entry(module, None)
+    signature, arena = func.signature(entry), MemRefType([None], I8)
+    inputs = list(zip(signature.inputs, func.argument_attributes(entry)))
+    func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
+    entry.body.add_arg(arena)
+    options = Options(target or targets.host(), strict_fp=strict_fp)
+    return Program(Lowered(module, entry, signature, (), {}, 0), options)
+
+
+def assert_same(got, want, tolerance=0):
+    """With no tolerance, the signs of zeros count too."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind in "iubc":
+        np.testing.assert_array_equal(got, want)
+        return
+    with np.errstate(invalid="ignore"):
+        got, want = got.astype(np.float64), want.astype(np.float64)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+    if not tolerance:
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def check(text, *argument_lists, tolerance=0, **options):
+    """Results, and memref arguments afterwards, are the interpreter's. Returns the program."""
+    program, module = compile_as_written(text, **options), parse_module(text)
+    for arguments in argument_lists or [()]:
+        ours, theirs = ([np.array(a) for a in arguments] for _ in range(2))
+        want = interpret.run(module, "main", theirs)
+        for pair in zip(program(*ours) + ours, want + theirs, strict=True):
+            assert_same(*pair, tolerance)
+    return program
