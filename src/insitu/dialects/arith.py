@@ -101,8 +101,8 @@ def _verify_constant(op: Operation) -> None:
     value, type = op.props["value"], op.result.type
     if isinstance(type, ir.IntegerType) and type.signedness:
         raise op.error("integer return type must be signless")
-    is_splat = isinstance(value, ir.DenseAttr) and value.is_splat
-    if isinstance(type, ir.VectorType) and any(type.scalable) and not is_splat:
+    is_scalable = isinstance(type, ir.VectorType) and any(type.scalable)
+    if is_scalable and not (isinstance(value, ir.DenseAttr) and value.is_splat):
         raise op.error("can only fill a scalable vector with one repeated value")
 
 
@@ -117,9 +117,18 @@ define(
     result_name=_constant_name,
 )
 
+
+def _product_name(op: Operation) -> str:
+    """A multiple of the vector scale is named like a constant."""
+    for scale, factor in (op.operands, op.operands[::-1]):
+        if scale.defined_by("vector.vscale") and (source := factor.defined_by("arith.constant")):
+            return f"{_constant_name(source)}_vscale"
+    return ""
+
+
 _COMMUTATIVE = (
     "addi muli andi ori xori maxsi maxui minsi minui addf mulf maximumf maxnumf minimumf minnumf"
-).split()
+)
 _BINARY: list[tuple[str, Constraint, list[Modifier]]] = [
     ("addi subi muli shli", INTEGER_OR_INDEX_LIKE, [_OVERFLOW]),
     ("divui divsi shrui shrsi", INTEGER_OR_INDEX_LIKE, [_EXACT]),
@@ -129,8 +138,11 @@ _BINARY: list[tuple[str, Constraint, list[Modifier]]] = [
 ]
 for _names, _kind, _modifiers in _BINARY:
     for _name in _names.split():
-        _traits = [COMMUTATIVE] * (_name in _COMMUTATIVE)
-        define_uniform(f"arith.{_name}", ("lhs", "rhs"), _kind, _modifiers, _traits)
+        _traits = [COMMUTATIVE] * (_name in _COMMUTATIVE.split())
+        _namer = _product_name if _name == "muli" else None
+        define_uniform(
+            f"arith.{_name}", ("lhs", "rhs"), _kind, _modifiers, _traits, result_name=_namer
+        )
 define_uniform("arith.negf", ("operand",), FLOAT_LIKE, [FASTMATH])
 
 _INTEGER_PAIR = dict.fromkeys(("lhs", "rhs"), INTEGER_OR_INDEX_LIKE)

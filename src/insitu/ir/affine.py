@@ -215,6 +215,8 @@ def _add(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
         return lhs.lhs + (lhs.rhs.value + rhs.value) if rhs.is_constant else lhs.lhs + rhs + lhs.rhs
     if right.kind == "floordiv" and right.lhs is lhs and right.rhs is constant(-right_factor):
         return lhs % right.rhs
+    if right_factor == -1 and right.kind == "*" and right.lhs is _node("floordiv", lhs, right.rhs):
+        return lhs % right.rhs
     return _node("+", lhs, rhs)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 from . import floats
@@ -258,24 +258,77 @@ class DenseAttr(TypedAttr):
         stored = [from_bits(bits, self.type.element) for bits in self.stored_bits()]
         return stored * self.type.element_count if self.is_splat else stored
 
-    def literal(self) -> str:
+    def literal(self, allow_hex: bool = True) -> str:
         """What stands between `dense<` and `>`."""
         element = self.type.element
-        if not self.is_splat and self.type.element_count > _LARGEST_PRINTED_LIST:
+        if allow_hex and not self.is_splat and self.type.element_count > _LARGEST_PRINTED_LIST:
             data = self.data
             if element is I1:
                 bits = int("".join("01"[byte] for byte in reversed(data)), 2)
                 data = bits.to_bytes((len(data) + 7) // 8, "little")
             return f'"0x{data.hex().upper()}"'
-        items = [spell_bits(bits, element) for bits in self.stored_bits()]
-        return "".join(items) if len(items) <= 1 else nest(items, self.type.static_shape)
+        return nest([spell_bits(bits, element) for bits in self.stored_bits()], self.type)
 
     def render(self, show: Show) -> str:
         return f"dense<{self.literal()}> : {show(self.type)}"
 
 
-def nest(items: list[str], shape: tuple[int, ...]) -> str:
-    for size in reversed(shape):
+class SparseAttr(DenseAttr):
+    """Zeros but for the listed elements. It reads as the dense attribute that it stands for."""
+
+    __slots__ = ("entries", "indices")
+    fields = ("indices", "entries", "type")  # type: ignore[assignment]
+    indices: DenseAttr
+    entries: DenseAttr
+
+    def __new__(cls, indices: DenseAttr, entries: DenseAttr, type: Type) -> Self:
+        return cls.intern(indices, entries, type)
+
+    def __getattr__(self, name: str) -> bytes:
+        """Fills `data` on first use."""
+        if name != "data":
+            raise AttributeError(name)
+        shape, size = self.type.static_shape, storage_bytes(self.type.element)
+        data, stored = bytearray(size * self.type.element_count), self.entries.stored_bits()
+        # Of two entries for one element, the first counts.
+        for number, index in reversed(list(enumerate(self.coordinates()))):
+            offset = 0
+            for position, extent in zip(index, shape):
+                offset = offset * extent + position
+            bits = stored[number % len(stored)]
+            data[offset * size : (offset + 1) * size] = bits.to_bytes(size, "little")
+        self.data = bytes(data)
+        return self.data
+
+    def coordinates(self) -> list[list[int]]:
+        flat, rank = [int(value.real) for value in self.indices.values()], self.type.rank
+        return [flat[i * rank : (i + 1) * rank] for i in range(self.entries.type.element_count)]
+
+    def render(self, show: Show) -> str:
+        indices = self.indices.literal(allow_hex=False)
+        body = f"{indices}, {self.entries.literal()}" if self.indices.data else ""
+        return f"sparse<{body}> : {show(self.type)}"
+
+
+class DenseStringsAttr(TypedAttr):
+    """A tensor of a type that is no number. A splat holds one string."""
+
+    __slots__ = ("values",)
+    fields = ("values", "type")
+    values: tuple[str, ...]
+
+    def __new__(cls, values: Sequence[str], type: Type) -> Self:
+        return cls.intern(tuple(values[:1] if len(set(values)) == 1 else values), type)
+
+    def render(self, show: Show) -> str:
+        return f"dense<{nest(list(map(quote, self.values)), self.type)}> : {show(self.type)}"
+
+
+def nest(items: list[str], type: Type) -> str:
+    """The elements of a shaped type in nested lists; a single one bare."""
+    if len(items) <= 1:
+        return "".join(items)
+    for size in reversed(type.static_shape):
         items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
     return items[0]
 
@@ -319,16 +372,40 @@ class DialectAttr(Attribute):
 
 
 class LocationAttr(Attribute):
-    """`loc(...)`. The text is what stands between the parentheses, aliases resolved."""
+    """`loc(...)`. The pieces stand between the parentheses: text, and the attributes within."""
 
-    __slots__ = fields = ("text",)
-    text: str
+    __slots__ = fields = ("pieces",)
+    pieces: tuple[str | Attribute, ...]
 
-    def __new__(cls, text: str) -> Self:
-        return cls.intern(text)
+    def __new__(cls, *pieces: str | Attribute) -> Self:
+        return cls.intern(pieces)
 
     def render(self, show: Show) -> str:
-        return f"loc({self.text})"
+        texts, previous = [], None
+        for piece in self.pieces:
+            text = piece if isinstance(piece, str) else show(piece)
+            is_member = isinstance(piece, LocationAttr) and previous != "fused<"
+            texts.append(text[4:-1] if is_member and text.startswith("loc(") else text)
+            previous = piece
+        return f"loc({''.join(texts)})"
+
+
+class DistinctAttr(Attribute):
+    """Equal to no other attribute. Its number means something only within one file."""
+
+    __slots__ = fields = ("identity", "number", "value")
+    identity: object
+    number: int
+    value: Attribute
+
+    def __new__(cls, number: int, value: Attribute) -> Self:
+        return cls.intern(object(), number, value)
+
+    def spell(self, number: int, show: Show) -> str:
+        return f"distinct[{number}]<{'' if self.value is UNIT else show(self.value)}>"
+
+    def render(self, show: Show) -> str:
+        return self.spell(self.number, show)
 
 
 UNIT = UnitAttr()

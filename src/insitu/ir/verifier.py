@@ -41,39 +41,45 @@ def verify(root: Operation) -> None:
 
 
 def _check_declaration(op: Operation, accepted: set[tuple[object, ...]]) -> None:
-    definition = op.definition
-    for name, prop in definition.props.items():
-        if prop.required and op.props[name] is None:
-            raise op.error(f"requires attribute '{name}'")
-    # Programs repeat a few signatures many times.
-    signature = (
-        definition,
-        op.segments,
-        len(op.results),
-        *[value.type for value in op.operands],
-        *[value.type for value in op.results],
-        *[op.props[name] for name in definition.typing_props],
-    )
-    if signature not in accepted:
-        _check_types(op)
-        accepted.add(signature)
-    if op.regions or definition.regions:
-        specs = definition.regions.values()
-        fixed = sum(not spec.variadic for spec in specs)
-        if len(op.regions) < fixed or (len(op.regions) > fixed and fixed == len(specs)):
-            raise op.error(f"requires {fixed} regions, but has {len(op.regions)}")
-    if op.successors or definition.successors:
-        open_ended = bool(definition.successors) and definition.successors[-1].endswith("*")
-        fixed = len(definition.successors) - open_ended
-        if len(op.successors) < fixed or (len(op.successors) > fixed and not open_ended):
-            raise op.error(f"requires {fixed} successors, but has {len(op.successors)}")
-    if definition.parents:
-        parent = op.parent_op
-        if parent is None or parent.name not in definition.parents:
-            raise op.error(f"expects parent op '{' or '.join(definition.parents)}'")
+    """Programs repeat a few signatures many times, so each is checked only once."""
+    definition, props = op.definition, op.props
+    signature: list[object] = [definition, op.segments, len(op.results)]
+    for value in op.operands:
+        signature.append(value.type)
+    for value in op.results:
+        signature.append(value.type)
+    if props:
+        for name, prop in definition.props.items():
+            if prop.required and props[name] is None:
+                raise op.error(f"requires attribute '{name}'")
+        signature += map(props.get, definition.typing_props)
+    is_symbol = props.get("sym_name") is not None
+    parent = op.parent_op if is_symbol or definition.parents else None
+    key = (*signature, len(op.regions), len(op.successors), is_symbol, parent and parent.definition)
+    if key in accepted:
+        return
+    check_types(op)
+    _check_counts(op)
+    if is_symbol and parent and parent.definition.registered and not parent.has(SYMBOL_TABLE):
+        raise op.error("is a symbol, so its parent must be a symbol table")
+    if definition.parents and (parent is None or parent.name not in definition.parents):
+        raise op.error(f"expects parent op '{' or '.join(definition.parents)}'")
+    accepted.add(key)
 
 
-def _check_types(op: Operation) -> None:
+def _check_counts(op: Operation) -> None:
+    specs, successors = op.definition.regions.values(), op.definition.successors
+    fixed = sum(not spec.variadic for spec in specs)
+    if len(op.regions) < fixed or (len(op.regions) > fixed and fixed == len(specs)):
+        raise op.error(f"requires {fixed} regions, but has {len(op.regions)}")
+    open_ended = bool(successors) and successors[-1].endswith("*")
+    fixed = len(successors) - open_ended
+    if len(op.successors) < fixed or (len(op.successors) > fixed and not open_ended):
+        raise op.error(f"requires {fixed} successors, but has {len(op.successors)}")
+
+
+def check_types(op: Operation) -> None:
+    """Check the operands and results against the declaration."""
     definition, groups = op.definition, op.groups()
     for noun, declared, values in (
         ("operand", definition.operands, op.operands),

@@ -1,8 +1,9 @@
 """MLIR text to IR and back."""
 
 from .format import Directive
-from .parser import OpState, Parser, parse_attribute, parse_module, parse_type
+from .parser import Parser, parse_attribute, parse_module, parse_type
 from .printer import Printer, print_module
+from .state import OpState
 
 __all__ = [
     "Directive",

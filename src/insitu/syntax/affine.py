@@ -13,11 +13,22 @@ if TYPE_CHECKING:
 
 Leaf = Callable[[], AffineExpr]
 
+_DEEPEST = 256  # Expressions are printed and evaluated by recursion.
 _PRODUCTS: dict[str, Kind] = {"*": "*", "mod": "mod", "floordiv": "floordiv", "ceildiv": "ceildiv"}
 
 
 def expression(parser: ValueParser, leaf: Leaf) -> AffineExpr:
     """`leaf` reads a dim or a symbol, however the caller spells them."""
+    start, total = parser.start, _sum(parser, leaf)
+    level = {total}
+    for _ in range(_DEEPEST):
+        level = {side for expr in level if not expr.is_leaf for side in (expr.lhs, expr.rhs)}
+        if not level:
+            return total
+    raise parser.error(f"affine expression is deeper than the limit of {_DEEPEST}", start)
+
+
+def _sum(parser: ValueParser, leaf: Leaf) -> AffineExpr:
     total = _product(parser, leaf)
     while parser.token in ("+", "-"):
         subtract = parser.advance() == "-"
@@ -44,7 +55,7 @@ def _factor(parser: ValueParser, leaf: Leaf) -> AffineExpr:
         with parser.nested():
             if parser.advance() == "-":
                 return -_factor(parser, leaf)
-            inner = expression(parser, leaf)
+            inner = _sum(parser, leaf)
         parser.expect(")")
         return inner
     if not parser.at_number():

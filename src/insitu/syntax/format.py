@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..ir import FunctionType, OpDef, Operation, Region, Type, Value
+from ..ir import OpDef, Operation, Region, Type, Value
 from ..ir.definition import group_sizes, split_groups
 
 if TYPE_CHECKING:
-    from .parser import OpState, Parser
+    from .parser import Parser
     from .printer import Printer
+    from .state import OpState
 
 Parse = Callable[["Parser", "OpState"], None]
 Show = Callable[["Printer", Operation], str]
@@ -34,7 +35,9 @@ class Directive(NamedTuple):
 
 
 class CompiledFormat(NamedTuple):
-    parse: list[Parse]
+    """A string is a token to expect, or text to print."""
+
+    parse: list[str | Parse]
     show: list[str | Show]
 
 
@@ -46,7 +49,26 @@ def compiled_format(definition: OpDef) -> CompiledFormat:
 
 
 def render(pieces: Sequence[str | Show], printer: Printer, op: Operation) -> str:
-    return "".join([piece if isinstance(piece, str) else piece(printer, op) for piece in pieces])
+    text = ""
+    for piece in pieces:
+        text += piece if isinstance(piece, str) else piece(printer, op)
+    return text
+
+
+def _literal(word: str | Directive) -> str | None:
+    if isinstance(word, Directive) or word in ("[[", "attrs", "keyword_attrs"):
+        return None
+    return None if word.startswith(("$", "type(", "signature(")) else word.strip("'")
+
+
+def _joined(pieces: list[str | Show]) -> list[str | Show]:
+    joined: list[str | Show] = []
+    for piece in pieces:
+        if isinstance(piece, str) and joined and isinstance(joined[-1], str):
+            joined[-1] += piece
+        elif piece:
+            joined.append(piece)
+    return joined
 
 
 class _Compiler:
@@ -74,28 +96,27 @@ class _Compiler:
             else:
                 element = self.element(word, compiled.show)
                 self.bound.update(element.binds)
-                compiled.parse.append(element.parse)
+                compiled.parse.append(_literal(word) or element.parse)
                 elements.append(element)
-        return compiled, elements, anchor
+        return compiled._replace(show=_joined(compiled.show)), elements, anchor
 
     def element(self, word: str | Directive, pieces: list[str | Show]) -> Directive:
         if isinstance(word, Directive):
             element = word
+        elif text := _literal(word):
+            pieces.append(self.space_before_literal(text) + text)
+            return Directive(
+                lambda p, _: p.expect(text), _nothing, starts=lambda p: p.token == text
+            )
         elif word == "[[":
             element = self.optional_group()
         elif word in ("attrs", "keyword_attrs"):
             element = self.attributes(keyword=word != "attrs")
         elif word.startswith("$"):
             element = self.variable(word[1:])
-        elif word.startswith(("type(", "signature(")):
+        else:
             sides = [re.findall(r"\$(\w+)", side) for side in word.split("->")]
             element = self.signature(*sides) if len(sides) == 2 else self.types(sides[0])
-        else:
-            text = word.strip("'")
-            pieces.append(self.space_before_literal(text) + text)
-            return Directive(
-                lambda p, _: p.expect(text), _nothing, starts=lambda p: p.token == text
-            )
         if element.spaced:
             pieces.append(" " * (self.wants_space or not self.after_punctuation))
             self.wants_space, self.after_punctuation = True, False
@@ -120,7 +141,10 @@ class _Compiler:
 
         def parse(parser: Parser, state: OpState) -> None:
             for step in (taken if starts(parser) else other).parse:
-                step(parser, state)
+                if isinstance(step, str):
+                    parser.expect(step)
+                else:
+                    step(parser, state)
 
         def show(printer: Printer, op: Operation) -> str:
             return render((taken if present(op) else other).show, printer, op)
@@ -139,7 +163,7 @@ class _Compiler:
     def variable(self, name: str) -> Directive:
         definition = self.definition
         if name in definition.operands:
-            return _operand_group(name, definition.operands[name].arity)
+            return _operand_group(definition, name)
         if name in definition.props:
             return _property(definition, name)
         if name in definition.regions:
@@ -159,9 +183,14 @@ class _Compiler:
                     [parser.type()] if group.arity == "one" or parser.at_type() else []
                 )
 
+        def show(printer: Printer, op: Operation) -> str:
+            if group.arity == "one":
+                return printer.show(values(op)[0].type)
+            return printer.types_of(values(op))
+
         return Directive(
             parse,
-            lambda printer, op: printer.types_of(values(op)),
+            show,
             starts=lambda parser: parser.at_type(),
             present=lambda op: bool(values(op)),
         )
@@ -177,8 +206,9 @@ class _Compiler:
             distribute_types(state, outputs, type.results)
 
         def show(printer: Printer, op: Operation) -> str:
-            sides = ([value.type for values in side for value in values(op)] for side in getters)
-            return printer.show(FunctionType(*sides))
+            taken, given = ([value for values in side for value in values(op)] for side in getters)
+            results = printer.result_types([value.type for value in given])
+            return f"({printer.types_of(taken)}) -> {results}"
 
         return Directive(parse, show, starts=lambda parser: parser.token == "(")
 
@@ -202,24 +232,36 @@ def _nothing(printer: Printer, op: Operation) -> str:
 
 def _values_of(definition: OpDef, name: str) -> Callable[[Operation], list[Value]]:
     if name in definition.operands:
+        position, flexible = definition.operand_positions[name], definition.flexible_operands
+        if not flexible or position < flexible[0]:
+            return lambda op: op.operands[position : position + 1]
+        if flexible == (len(definition.operands) - 1,):
+            return lambda op: op.operands[position:]
         return lambda op: op.group(name)
     if len(definition.results) == 1:
         return lambda op: op.results
     return lambda op: op.groups()[name]
 
 
-def _operand_group(name: str, arity: str) -> Directive:
+def _operand_group(definition: OpDef, name: str) -> Directive:
+    arity, values = definition.operands[name].arity, _values_of(definition, name)
+
     def parse(parser: Parser, state: OpState) -> None:
         if arity == "variadic":
             state.operands[name] = parser.operands()
         elif arity == "one" or parser.at_operand():
             state.operands[name] = (parser.operand(),)
 
+    def show_one(printer: Printer, op: Operation) -> str:
+        return printer.name(op.operands[position])
+
+    position, flexible = definition.operand_positions[name], definition.flexible_operands
+    is_fixed = not flexible or position < flexible[0]
     return Directive(
         parse,
-        lambda printer, op: printer.names(op.group(name)),
+        show_one if is_fixed else lambda printer, op: printer.names(values(op)),
         starts=lambda parser: parser.at_operand(),
-        present=lambda op: bool(op.span(name)),
+        present=lambda op: bool(values(op)),
     )
 
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from ..errors import CompileError, Location, Source
 
 T = TypeVar("T")
 
 _TOKEN = re.compile(
-    r"""(?:[ \t\r\n]+|//[^\n]*)*+
-    ( [%^](?:\d+|[\w$.-]+) | [A-Za-z_][\w$.]* | -> | [:,()\[\]<>=}] | \{-\# | \#-\}
+    r"""[ \t\r\n\0]*+ (?: //[^\n]*+ [ \t\r\n\0]*+ )*+
+    ( [:,()\[\]<>=}] | [%^](?:\d++|[\w$.-]++) | [A-Za-z_][\w$.]*+ | -> | \{-\# | \#-\}
     | 0x[0-9a-fA-F]+ | \d+(?:\.\d*(?:[eE][-+]?\d+)?)?
     | [#!](?:\d+|[\w$.-]+) | @[A-Za-z_][\w$.]* | @?"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"
     | \.\.\. | . | \Z )""",
     re.VERBOSE | re.ASCII,
 )
+# Some alternative matches at every offset.
+_next_token = cast("Callable[[str, int], re.Match[str]]", _TOKEN.match)
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _SIMPLE_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _BRACKET_OR_STRING = re.compile(r'->|[<>()\[\]{}]|"(?:[^"\\\n]|\\.)*+"')
@@ -38,31 +40,43 @@ class Lexer:
     def advance(self) -> str:
         """Return the current token and move to the next."""
         token = self.token
-        match = _TOKEN.match(self.text, self.end)
-        assert match is not None
+        match = _next_token(self.text, self.end)
         self.token = match[1]
         self.start, self.end = match.span(1)
         return token
 
     def seek(self, offset: int) -> None:
-        self.end = offset
-        self.advance()
+        match = _next_token(self.text, offset)
+        self.token = match[1]
+        self.start, self.end = match.span(1)
 
     def peek(self) -> str:
         """The token after the current one."""
-        match = _TOKEN.match(self.text, self.end)
-        return match[1] if match else ""
+        return _next_token(self.text, self.end)[1]
 
     def error(self, message: str, offset: int | None = None) -> CompileError:
         return CompileError(
             message, Location(self.source, self.start if offset is None else offset)
         )
 
-    def expected(self, what: str) -> CompileError:
+    def expected(self, what: str, may_begin_line: bool = False) -> CompileError:
         if self.token == '"':
             return self.error("this string has no closing quote on its line")
         found = repr(self.token[:40]) if self.token else "the end of the input"
-        return self.error(f"expected {what}, but found {found}")
+        return self.error(
+            f"expected {what}, but found {found}", None if may_begin_line else self._gap()
+        )
+
+    def _gap(self) -> int:
+        """Where something is missing: if this token begins a line, at the end of an earlier one."""
+        end = self.start
+        while True:
+            start = self.text.rfind("\n", 0, end) + 1
+            line = self.text[start:end]
+            code = (line if '"' in line.partition("//")[0] else line.partition("//")[0]).rstrip()
+            if code or not start:
+                return start + len(code) if code and end != self.start else self.start
+            end = start - 1
 
     def accept(self, token: str) -> bool:
         if self.token != token:
@@ -72,8 +86,10 @@ class Lexer:
 
     def expect(self, token: str) -> None:
         if self.token != token:
-            raise self.expected(f"'{token}'")
-        self.advance()
+            raise self.expected(f"'{token}'" if token else "the end of the input")
+        match = _next_token(self.text, self.end)
+        self.token = match[1]
+        self.start, self.end = match.span(1)
 
     def at_keyword(self) -> bool:
         return self.token[:1] in _KEYWORD_START
@@ -122,7 +138,7 @@ class Lexer:
 
     def integer(self, width: int | None = None) -> int:
         """With `width`, one that fits a signed integer of so many bits."""
-        negative = self.accept("-")
+        negative = self.token == "-" and self.accept("-")
         token = self.token
         if token[:1] not in DIGITS or "." in token:
             raise self.expected("an integer")

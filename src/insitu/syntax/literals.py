@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import binascii
+import re
 from typing import TYPE_CHECKING
 
 from ..ir import (
     I1,
+    I64,
     ComplexType,
     DenseArrayAttr,
     DenseAttr,
     FloatType,
     IndexType,
     IntegerType,
+    TensorType,
     Type,
+    TypedAttr,
     floats,
 )
-from ..ir.attributes import storage_bytes, wrap_integer
+from ..ir.attributes import DenseStringsAttr, SparseAttr, storage_bytes, wrap_integer
 from .lexer import DIGITS, Lexer
 
 if TYPE_CHECKING:
     from .values import ValueParser
 
 Literal = tuple[str, int]  # The text of a number, and its offset.
+
+_NUMBER = (IntegerType, IndexType, FloatType)
+_ITEM = re.compile(r"-?\d++(?:\.\d*+(?:[eE][-+]?\d++)?)?", re.ASCII)
+_FLAT_LIST = re.compile(rf"\[{_ITEM.pattern}(?:, ?{_ITEM.pattern})*+\]", re.ASCII)
 
 
 def number(lexer: Lexer) -> str:
@@ -58,15 +66,17 @@ def to_bits(lexer: Lexer, literal: str, type: Type, offset: int) -> int:
 
 
 def hex_bytes(lexer: Lexer) -> bytes:
-    token = lexer.token
+    start = lexer.start
+    return _unhex(lexer, lexer.string(), start)
+
+
+def _unhex(lexer: Lexer, text: str, offset: int) -> bytes:
     try:
-        if not token.startswith('"0x'):
+        if not text.startswith("0x"):
             raise ValueError
-        data = binascii.a2b_hex(token[3:-1])
+        return binascii.a2b_hex(text[2:])
     except ValueError:
-        raise lexer.error("expected a string of hex digits that starts with 0x") from None
-    lexer.advance()
-    return data
+        raise lexer.error("expected a string of hex digits that starts with 0x", offset) from None
 
 
 def dense_array(parser: ValueParser) -> DenseArrayAttr:
@@ -85,54 +95,106 @@ def dense_array(parser: ValueParser) -> DenseArrayAttr:
     return DenseArrayAttr(type, values)
 
 
-def dense(parser: ValueParser, type: Type | None = None) -> DenseAttr:
-    """`type` is given where the text has none."""
-    start = parser.start
-    parser.expect("dense")
-    parser.expect("<")
-    data = hex_bytes(parser) if parser.at_string() else None
-    literals: list[Literal] = []
-    shape = _nested(parser, literals) if data is None and parser.token != ">" else None
-    parser.expect(">")
-    type = type or parser.elements_type()
-    if not isinstance(type.element, IntegerType | IndexType | FloatType | ComplexType):
-        raise parser.error(f"dense elements of type '{type.element}' are not supported", start)
-    if data is not None:
-        return _from_bytes(parser, data, type, start)
-    if shape and shape != type.shape:
-        found, wanted = list(shape), list(type.shape)
-        raise parser.error(f"inferred shape of elements literal {found} is not {wanted}", start)
-    element = type.element.part if isinstance(type.element, ComplexType) else type.element
-    parts = 1 if element is type.element else 2
-    if len(literals) not in (parts * type.element_count, 0 if shape else parts) or (
-        type.element_count and not literals
-    ):
-        raise parser.error(f"{len(literals)} numbers do not fill type '{type}'", start)
-    size = storage_bytes(element)
-    bits = (to_bits(parser, text, element, offset) for text, offset in literals)
-    return DenseAttr(b"".join(value.to_bytes(size, "little") for value in bits), type)
+class _Elements:
+    """The numbers or strings of a literal, which are read before their type is known."""
 
+    def __init__(self, parser: ValueParser) -> None:
+        self._parser, self._start = parser, parser.start
+        self._literals: list[Literal] = []
+        self._strings: list[str] = []
+        self.shape = () if parser.token == ">" else self._nested()
 
-def _nested(parser: ValueParser, literals: list[Literal]) -> tuple[int, ...]:
-    """Append the numbers of a nested list, and return its shape."""
+    def _number(self) -> None:
+        offset = self._parser.start
+        self._literals.append((number(self._parser), offset))
 
-    def scalar() -> None:
-        offset = parser.start
-        literals.append((number(parser), offset))
-
-    start = parser.start
-    if parser.token == "(":
-        if len(parser.delimited("(", scalar)) != 2:
+    def _nested(self) -> tuple[int, ...]:
+        parser, start = self._parser, self._parser.start
+        if parser.token == "[":
+            if flat := _FLAT_LIST.match(parser.text, start):
+                items = [
+                    (item[0], item.start()) for item in _ITEM.finditer(parser.text, *flat.span())
+                ]
+                self._literals += items
+                parser.seek(flat.end())
+                return (len(items),)
+            with parser.nested():
+                shapes = parser.delimited("[", self._nested)
+            if len(set(shapes)) > 1:
+                raise parser.error("tensor literal is invalid; ranks are not consistent", start)
+            return (len(shapes), *(shapes[0] if shapes else ()))
+        if parser.at_string():
+            self._strings.append(parser.string())
+        elif parser.token != "(":
+            self._number()
+        elif len(parser.delimited("(", self._number)) != 2:
             raise parser.error("expected two numbers in parentheses", start)
         return ()
-    if parser.token != "[":
-        scalar()
-        return ()
-    with parser.nested():
-        shapes = parser.delimited("[", lambda: _nested(parser, literals))
-    if len(set(shapes)) > 1:
-        raise parser.error("tensor literal is invalid; ranks are not consistent", start)
-    return (len(shapes), *(shapes[0] if shapes else ()))
+
+    def _error(self, message: str) -> Exception:
+        return self._parser.error(message, self._start)
+
+    def _check_count(self, count: int, parts: int, type: Type) -> None:
+        if self.shape and self.shape != type.shape:
+            found, wanted = list(self.shape), list(type.shape)
+            raise self._error(f"inferred shape of elements literal {found} is not {wanted}")
+        if count != parts * type.element_count and (self.shape or count != parts):
+            raise self._error(f"{count} elements do not fill type '{type}'")
+
+    def strings(self, type: Type) -> DenseStringsAttr:
+        if self._literals:
+            raise self._error(f"expected strings as the elements of type '{type.element}'")
+        self._check_count(len(self._strings), 1, type)
+        return DenseStringsAttr(self._strings, type)
+
+    def numbers(self, type: Type) -> DenseAttr:
+        element = type.element.part if isinstance(type.element, ComplexType) else type.element
+        if not isinstance(element, _NUMBER):
+            raise self._error(f"expected a type of numbers, but found '{type}'")
+        if self._strings:
+            if self.shape:
+                raise self._error(f"expected numbers as the elements of type '{type.element}'")
+            data = _unhex(self._parser, self._strings[0], self._start)
+            return _from_bytes(self._parser, data, type, self._start)
+        self._check_count(len(self._literals), 1 if element is type.element else 2, type)
+        size = storage_bytes(element)
+        bits = (to_bits(self._parser, text, element, offset) for text, offset in self._literals)
+        return DenseAttr(b"".join([value.to_bytes(size, "little") for value in bits]), type)
+
+
+def dense(parser: ValueParser, type: Type | None = None) -> TypedAttr:
+    """`type` is given where the text has none."""
+    parser.expect("dense")
+    parser.expect("<")
+    elements = _Elements(parser)
+    parser.expect(">")
+    type = type or parser.elements_type()
+    is_numeric = isinstance(type.element, (*_NUMBER, ComplexType))
+    return elements.numbers(type) if is_numeric else elements.strings(type)
+
+
+def sparse(parser: ValueParser, type: Type | None = None) -> SparseAttr:
+    start = parser.start
+    parser.expect("sparse")
+    parser.expect("<")
+    is_empty, indices = parser.token == ">", _Elements(parser)
+    if not is_empty:
+        parser.expect(",")
+    values = _Elements(parser)
+    parser.expect(">")
+    type = type or parser.elements_type()
+    shape = indices.shape or (0 if is_empty else 1, type.rank)
+    if shape[1:] != (type.rank,) and (len(shape), type.rank) != (1, 1):
+        raise parser.error(f"expected {type.rank} coordinates for each sparse element", start)
+    found = SparseAttr(
+        indices.numbers(TensorType(shape, I64)),
+        values.numbers(TensorType(shape[:1], type.element)),
+        type,
+    )
+    for index in found.coordinates():
+        if not all(0 <= position < size for position, size in zip(index, type.static_shape)):
+            raise parser.error(f"sparse index {index} is not contained within '{type}'", start)
+    return found
 
 
 def _from_bytes(lexer: Lexer, data: bytes, type: Type, start: int) -> DenseAttr:

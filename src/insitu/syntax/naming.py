@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from ..ir import Block, Operation, Region, Value
 
 _UNSAFE = re.compile(r"[^\w$.-]", re.ASCII)
 
 
+@lru_cache(maxsize=4096)
+def _sanitized(hint: str) -> str:
+    return ("_" if hint[0].isdigit() else "") + _UNSAFE.sub("_", hint)
+
+
+class _ValueNames(dict[Value, str]):
+    def __missing__(self, value: Value) -> str:
+        return "<<unknown value>>"
+
+
 class Names:
     def __init__(self, root: Operation, generic: bool) -> None:
-        self.values: dict[Value, str] = {}
+        self.values = _ValueNames()
         self.blocks: dict[Block, str] = {}
         self._generic = generic
         self._taken: set[str] = set()
         self._next_value = self._next_argument = self._next_conflict = 0
-        self._name_results(root, [])
+        if root.results:
+            self._name_results(root, [])
         self._name_regions(list(root.regions))
 
     def _name_regions(self, regions: list[Region]) -> None:
@@ -31,8 +43,10 @@ class Names:
                 self.blocks[block] = f"^bb{number}"
                 self._name_arguments(block, number == 0, claimed)
                 for op in block.ops:
-                    self._name_results(op, claimed)
-                    nested += op.regions
+                    if op.results:
+                        self._name_results(op, claimed)
+                    if op.regions:
+                        nested += op.regions
             if nested:
                 self._name_regions(nested)
             self._taken.difference_update(claimed)
@@ -52,11 +66,12 @@ class Names:
 
     def _name_results(self, op: Operation, claimed: list[str]) -> None:
         """A hint starts a group of results, which those without one join."""
-        if not op.results:
-            return
         definition = op.definition
         hint = None if self._generic else definition.result_name
         found = hint(op) if callable(hint) else hint or ""
+        if len(op.results) == 1 and isinstance(found, str):
+            self.values[op.results[0]] = self._unique(found, claimed) if found else self._number()
+            return
         hints = [found] if isinstance(found, str) else found
         if hint is None and len(definition.results) > 1 and not self._generic:
             hints = () if definition.flexible_results else list(definition.results)
@@ -76,7 +91,7 @@ class Names:
         return f"%{self._next_value - 1}"
 
     def _unique(self, hint: str, claimed: list[str]) -> str:
-        name = stem = ("_" if hint[0].isdigit() else "") + _UNSAFE.sub("_", hint)
+        name = stem = _sanitized(hint)
         while name in self._taken:
             name = f"{stem}_{self._next_conflict}"
             self._next_conflict += 1

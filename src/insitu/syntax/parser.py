@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from itertools import chain
 
 from ..errors import CompileError, Location, Source
 from ..ir import (
     ISOLATED,
     Attribute,
     Block,
-    DenseArrayAttr,
     LocationAttr,
     OpDef,
     Operation,
@@ -20,64 +21,16 @@ from ..ir import (
     create,
     verify,
 )
-from ..ir.builder import infer_types
-from ..ir.definition import find_definition, group_sizes, load_dialect, unregistered
-from . import literals
+from ..ir.definition import find_definition, load_dialect, unregistered
+from . import locations, resources
 from .format import compiled_format
+from .repeats import Pattern, line_at
+from .state import SEGMENT_KEYS, Argument, OpState, Ref
 from .values import ValueParser
 
-Ref = tuple[str, int, int]  # A value's name, result number and offset, before it has a type.
+__all__ = ["Argument", "OpState", "Parser", "Ref", "parse_attribute", "parse_module", "parse_type"]
 
-_SEGMENT_KEYS = ("operandSegmentSizes", "operand_segment_sizes")
-
-
-class Argument(NamedTuple):
-    """A block argument that an op's own syntax declares."""
-
-    ref: Ref
-    type: Type
-    loc: Location | None = None
-
-
-class OpState:
-    """What has been read of an op, by declared names. Absent groups may be left out."""
-
-    __slots__ = (
-        "attrs",
-        "definition",
-        "loc",
-        "operands",
-        "props",
-        "regions",
-        "successors",
-        "types",
-    )
-
-    def __init__(self, definition: OpDef, loc: Location) -> None:
-        self.definition = definition
-        self.loc = loc
-        self.operands: dict[str, Sequence[Ref | Value]] = {}
-        self.types: dict[str, list[Type]] = {}  # Of operands and of results.
-        self.props: dict[str, Any] = definition.defaults.copy()
-        self.attrs: dict[str, Attribute] = {}
-        self.regions: dict[str, list[Region]] = {}
-        self.successors: dict[str, list[Block]] = {}
-
-    def error(self, message: str) -> CompileError:
-        return CompileError(f"'{self.definition.name}' op {message}", self.loc)
-
-    def add_attributes(self, entries: dict[str, Attribute]) -> None:
-        """Declared properties among the entries become properties."""
-        for key, attribute in entries.items():
-            prop = self.definition.props.get(key)
-            if prop is None:
-                self.attrs[key] = attribute
-                continue
-            try:
-                self.props[key] = prop.decode(attribute)
-            except ValueError:
-                message = f"attribute '{key}' failed to satisfy constraint: {prop.description}"
-                raise self.error(message) from None
+_LOCATION_ALIAS = re.compile(r"loc\s*\(\s*(#[\w$-]+)\s*\)", re.ASCII)
 
 
 class Parser(ValueParser):
@@ -89,7 +42,11 @@ class Parser(ValueParser):
         self._region_names: list[str] = []
         self._forward: dict[tuple[str, int], tuple[Value, int]] = {}
         self._blocks: dict[str, tuple[Block, int]] = {}
-        self._locations: list[Location] = []
+        self._deferred_locations: list[tuple[Location, str, int]] = []
+        self._signatures: dict[Hashable, tuple[list[Type], list[Type]]] = {}
+        self._patterns: dict[Hashable, Pattern | None] = {}
+        self._regions_read = 0
+        self._has_old_ops = False
         self._unregistered: dict[str, OpDef] = {}
 
     # Values.
@@ -135,9 +92,15 @@ class Parser(ValueParser):
     def _define(self, name: str, offset: int, values: list[Value]) -> None:
         if name in self._values:
             raise self.error(f"redefinition of SSA value '{name}'", offset)
+        if self.text.startswith("#", offset + len(name)):
+            raise self.error("result number not allowed in a name that is being defined", offset)
         self._values[name] = values
         self._region_names.append(name)
-        for number in range(len(values)) if self._forward else ():
+        if self._forward:
+            self._resolve_forward(name, len(values))
+
+    def _resolve_forward(self, name: str, count: int) -> None:
+        for number in range(count):
             if (name, number) in self._forward:
                 placeholder, used_at = self._forward.pop((name, number))
                 placeholder.replace_uses(self.resolve((name, number, used_at), placeholder.type))
@@ -152,15 +115,26 @@ class Parser(ValueParser):
         self.expect(":")
         return Argument(ref, self.type(), self.trailing_location(ref[2]))
 
+    def untyped_argument(self, type: Type) -> Argument:
+        """`%name`, and any location."""
+        ref = self.operand()
+        return Argument(ref, type, self.trailing_location(ref[2]))
+
     def trailing_location(self, offset: int) -> Location:
         location = Location(self.source, offset)
         self._read_location(location)
         return location
 
     def _read_location(self, location: Location) -> None:
-        if self.token == "loc" and self.peek() == "(":
-            location.attribute = self.location()
-            self._locations.append(location)
+        if self.token != "loc":
+            return
+        alias = _LOCATION_ALIAS.match(self.text, self.start)
+        if alias is None:
+            location.attribute = locations.location(self)
+        else:  # The file may define it further down.
+            location.attribute = locations.UNKNOWN
+            self._deferred_locations.append((location, alias[1], alias.start(1)))
+            self.seek(alias.end())
 
     # Regions and blocks.
 
@@ -173,6 +147,7 @@ class Parser(ValueParser):
     def region(self, state: OpState, arguments: Sequence[Argument] = ()) -> Region:
         """`{ ... }`. `arguments` are the entry block's, if the op's syntax has declared them."""
         self.enter_nesting()
+        self._regions_read += 1
         self.expect("{")
         outer = self._dialect, self._values, self._region_names, self._forward, self._blocks
         if isolated := ISOLATED in state.definition.traits:
@@ -211,7 +186,7 @@ class Parser(ValueParser):
             value.loc = loc or Location(self.source, offset)
             self._define(name, offset, [value])
         while self.token[:1] not in ("^", "}"):
-            block.insert(self.operation())
+            block.insert(self._next_operation())
 
     # Ops.
 
@@ -228,14 +203,30 @@ class Parser(ValueParser):
         except ValueError:
             raise self.error(f"expected {prop.description} for '{name}'", start) from None
 
+    def _next_operation(self) -> Operation:
+        line = line_at(self.text, self.start, self._dialect)
+        if line is None:
+            return self.operation()
+        pattern = self._patterns.get(line.kind)
+        if pattern is not None and (op := pattern.repeat(line, self._values)) is not None:
+            self.seek(line.end)
+            if op.results:
+                self._define(line.names[0], line.start, op.results[:])
+            return op
+        regions_read, op = self._regions_read, self.operation()
+        is_whole_line = self.start == line.end and self._regions_read == regions_read
+        if is_whole_line and line.kind in self._patterns:
+            self._patterns[line.kind] = Pattern.of(op, line, self._values)
+        else:  # Most kinds that have not come twice never will.
+            self._patterns.setdefault(line.kind, None)
+        return op
+
     def operation(self) -> Operation:
-        names = self.separated(self._result_name) if self.token[:1] == "%" else []
-        if names:
-            self.expect("=")
+        names = self._result_names() if self.token[:1] == "%" else ()
         loc = Location(self.source, self.start)
         op = self._generic_op(loc) if self.at_string() else self._custom_op(loc)
         self._read_location(loc)
-        if names and (bound := sum(count for _, _, count in names)) != len(op.results):
+        if names and (bound := sum([count for _, _, count in names])) != len(op.results):
             message = (
                 f"operation defines {len(op.results)} results but was provided {bound} to bind"
             )
@@ -246,6 +237,11 @@ class Parser(ValueParser):
             first += count
         return op
 
+    def _result_names(self) -> list[tuple[str, int, int]]:
+        names = self.separated(self._result_name)
+        self.expect("=")
+        return names
+
     def _result_name(self) -> tuple[str, int, int]:
         name, _, offset = self.operand()
         count = self.integer() if self.accept(":") else 1
@@ -255,75 +251,92 @@ class Parser(ValueParser):
 
     def _custom_op(self, loc: Location) -> Operation:
         if not self.at_keyword():
-            raise self.expected("an operation")
+            raise self.expected("an operation", may_begin_line=True)
         name = self.token
-        definition = find_definition(name if "." in name else f"{self._dialect}.{name}")
-        if definition is None and name == "module":
-            definition = find_definition("builtin.module")
+        full_name = name if "." in name else f"{self._dialect}.{name}"
+        definition = find_definition("builtin.module" if name == "module" else full_name)
         if definition is None:
-            raise self.error(f"custom op '{name}' is unknown")
+            return self._custom_form(self._old_op(name, loc, "custom op"))
+        depth = self.depth
+        try:
+            return self._custom_form(OpState(definition, loc))
+        except CompileError:
+            from .legacy import earlier_form
+
+            if self.depth == depth and (earlier := earlier_form(name)):
+                self._has_old_ops = True
+                self.seek(loc.offset)
+                with suppress(CompileError):
+                    return self._custom_form(OpState(earlier, loc))
+            raise
+
+    def _custom_form(self, state: OpState) -> Operation:
+        definition = state.definition
         if definition.format is None:
-            raise self.error(f"'{name}' has no custom form; write it in generic form")
+            raise self.error(f"'{definition.name}' has no custom form; write it in generic form")
         self.advance()
-        state = OpState(definition, loc)
         for step in (definition.syntax or compiled_format(definition)).parse:
-            step(self, state)
+            if isinstance(step, str):
+                self.expect(step)
+            else:
+                step(self, state)
         return self.finish(state)
+
+    def _old_op(self, name: str, loc: Location, noun: str) -> OpState:
+        from .legacy import state_for
+        from .suggestions import unknown_op
+
+        state = state_for(name, loc)
+        if state is None:
+            raise CompileError(unknown_op(noun, name, self._dialect), loc)
+        self._has_old_ops = True
+        return state
 
     def finish(self, state: OpState) -> Operation:
         """Infer the missing types, resolve the operands, and make the op."""
-        definition, types = state.definition, state.types
-        counts = {name: len(state.operands.get(name, ())) for name in definition.operands}
-        try:
-            infer_types(definition, types, state.props, counts)
-        except ValueError as error:
-            raise state.error(str(error)) from None
-        operands: list[Value] = []
-        for name, count in counts.items():
-            if count != len(types[name]):
-                raise state.error(
-                    f"has {count} operands for '{name}', but {len(types[name])} types"
-                )
-            if count:
-                operands += map(self.resolve, state.operands[name], types[name])
-        regions: list[Region] = []
-        for name, spec in definition.regions.items():
-            written = state.regions.get(name, [] if spec.variadic else [Region()])
-            for region in written:
-                if name in state.regions and not region.blocks and spec.blocks != "any":
-                    region.append(Block())
-                implicit = spec.implicit_terminator and region.blocks
-                if implicit and spec.terminator and not region.blocks[-1].is_terminated:
-                    region.blocks[-1].insert(create(spec.terminator, loc=state.loc))
-            regions += written
+        definition, written = state.definition, state.operands
+        groups = [written.get(name, ()) for name in definition.operands]
+        counts = tuple(map(len, groups))
+        # Inference is slow, and programs repeat a few signatures many times.
+        signature = (
+            definition,
+            counts,
+            *state.types,
+            *map(tuple, state.types.values()),
+            *map(state.props.get, definition.typing_props),
+        )
+        if signature not in self._signatures:
+            self._signatures[signature] = state.complete_types(counts)
+        operand_types, result_types = self._signatures[signature]
         op = Operation(
             definition,
-            operands,
-            [type for name in definition.results for type in types[name]],
+            list(map(self.resolve, chain.from_iterable(groups), operand_types)),
+            result_types,
             state.props,
             state.loc,
-            regions or (),
-            [block for name in definition.successors for block in state.successors.get(name, ())],
-            tuple(counts.values()) if definition.is_segmented else None,
+            state.complete_regions() if definition.regions else (),
+            [block for name in definition.successors for block in state.successors.get(name, ())]
+            if state.successors
+            else (),
+            counts if definition.is_segmented else None,
         )
         if state.attrs:
-            op.attrs = {key: state.attrs[key] for key in state.attrs if key not in _SEGMENT_KEYS}
+            op.attrs = {key: state.attrs[key] for key in state.attrs if key not in SEGMENT_KEYS}
         return op
 
-    def _generic_definition(self) -> OpDef:
-        start, name = self.start, self.string()
+    def _generic_state(self, loc: Location) -> OpState:
+        name = self.string()
         definition = find_definition(name) or self._unregistered.get(name)
-        if definition is not None:
-            return definition
-        dialect = name.partition(".")[0]
-        if not name or load_dialect(dialect):
-            raise self.error(f"op '{name}' is unknown", start)
-        if not self.allow_unregistered:
-            raise self.error(f"op '{name}' is of the unknown dialect '{dialect}'", start)
-        return self._unregistered.setdefault(name, unregistered(name))
+        if definition is None and name and self.allow_unregistered:
+            from .legacy import state_for
+
+            dialect, dot, _ = name.partition(".")
+            if not load_dialect(dialect) and not (dot and state_for(name, loc)):
+                definition = self._unregistered[name] = unregistered(name)
+        return OpState(definition, loc) if definition else self._old_op(name, loc, "op")
 
     def _generic_op(self, loc: Location) -> Operation:
-        state = OpState(self._generic_definition(), loc)
+        state = self._generic_state(loc)
         refs = self.delimited("(", self.operand)
         successors = self.delimited("[", self.successor) if self.token == "[" else []
         if self.accept("<"):
@@ -342,7 +355,7 @@ class Parser(ValueParser):
                 f"expected {len(refs)} operand types but had {len(type.inputs)}", start
             )
         operands = list(map(self.resolve, refs, type.inputs))
-        segments = _segments(state, len(operands))
+        segments = state.take_segments(len(operands))
         op = Operation(
             state.definition,
             operands,
@@ -363,7 +376,7 @@ class Parser(ValueParser):
         block = Region([Block()]).blocks[0]
         while self.token:
             if self.token == "{-#":
-                self._metadata()
+                resources.parse_section(self)
             elif self.token[0] in "#!":
                 self._alias_definition()
             else:
@@ -371,11 +384,16 @@ class Parser(ValueParser):
         self._check_all_defined()
         self._check_blocks_defined()
         self._resolve_location_aliases()
+        if self._has_old_ops:
+            from .legacy import upgrade
+
+            upgrade(block)
         if block.first and block.first is block.last and block.first.name == "builtin.module":
             module = block.first
             module.detach()
             return module
-        return create("builtin.module", regions=[Region([block])], loc=Location(self.source, 0))
+        loc = Location(self.source, 0, locations.file_position(self.source.name, 0, 0))
+        return create("builtin.module", regions=[Region([block])], loc=loc)
 
     def _alias_definition(self) -> None:
         name = self.token
@@ -391,58 +409,10 @@ class Parser(ValueParser):
             self.attribute_aliases[name] = self.attribute()
 
     def _resolve_location_aliases(self) -> None:
-        """Locations may use aliases that the file defines further down."""
-        for name, attribute in self.attribute_aliases.items():
-            if isinstance(attribute, LocationAttr):
-                self.attribute_aliases[name] = self._inline_locations(attribute)
-        for location in self._locations:
-            location.attribute = self._inline_locations(location.attribute)
-
-    def _inline_locations(self, location: LocationAttr) -> LocationAttr:
-        return LocationAttr(self.resolve_aliases(location.text, bare_locations=True))
-
-    def _metadata(self) -> None:
-        def entry(section: str, group: str) -> None:
-            name = self.keyword_or_string()
-            self.expect(":")
-            if (section, group) != ("dialect_resources", "builtin"):
-                self.advance()
-                return
-            start, blob, resource = self.start, literals.hex_bytes(self), self.resource(name)
-            if len(blob) < 4:
-                raise self.error("a resource starts with its alignment in four bytes", start)
-            resource.alignment, resource.data = int.from_bytes(blob[:4], "little"), blob[4:]
-
-        def group(section: str) -> None:
-            name = self.keyword_or_string()
-            self.expect(":")
-            self.delimited("{", lambda: entry(section, name))
-
-        def section() -> None:
-            name = self.keyword()
-            self.expect(":")
-            self.delimited("{", lambda: group(name))
-
-        self.advance()
-        if self.token != "#-}":
-            self.separated(section)
-        self.expect("#-}")
-
-
-def _segments(state: OpState, count: int) -> tuple[int, ...] | None:
-    definition = state.definition
-    if not definition.is_segmented:
-        return None
-    groups, flexible = len(definition.operands), definition.flexible_operands
-    if not definition.segment_attribute:
-        rule = definition.split_operands
-        return tuple(rule(state.props, count) if rule else group_sizes(count, groups, flexible))
-    sizes = state.attrs.pop(_SEGMENT_KEYS[0], None) or state.attrs.pop(_SEGMENT_KEYS[1], None)
-    if not isinstance(sizes, DenseArrayAttr) or len(sizes.values) != groups:
-        raise state.error(f"requires 'operandSegmentSizes', an array of {groups} sizes")
-    if sum(sizes.values) != count or min(sizes.values) < 0:
-        raise state.error(f"has {count} operands, which 'operandSegmentSizes' does not add up to")
-    return sizes.values
+        for location, name, offset in self._deferred_locations:
+            location.attribute = self.attribute_aliases.get(name)
+            if not isinstance(location.attribute, LocationAttr):
+                raise self.error(f"the file defines no location '{name}'", offset)
 
 
 def parse_module(
@@ -450,10 +420,25 @@ def parse_module(
 ) -> Operation:
     if isinstance(source, str):
         source = Source(source)
-    module = Parser(source, allow_unregistered).file()
-    if verified:
-        verify(module)
+    parser = Parser(source, allow_unregistered)
+    try:
+        module = parser.file()
+        if verified:
+            _verify_or_repair(module)
+    except RecursionError:
+        raise parser.error("the program is nested too deeply") from None
     return module
+
+
+def _verify_or_repair(module: Operation) -> None:
+    try:
+        verify(module)
+    except CompileError:
+        from .legacy import repair
+
+        if not repair(module):
+            raise
+        verify(module)
 
 
 def parse_type(text: str) -> Type:

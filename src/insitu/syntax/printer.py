@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 
-from ..errors import Location
-from ..ir import (
-    I32,
-    AffineMap,
-    Attribute,
-    Block,
-    DenseArrayAttr,
-    DenseResourceAttr,
-    IntegerSet,
-    Operation,
-    Region,
-    Type,
-    Value,
-)
-from ..ir.attributes import Resource, quote, quote_if_needed, render_entries
+from ..errors import CompileError, Location, Source
+from ..ir import I32, Attribute, Block, DenseArrayAttr, LocationAttr, Operation, Region, Type, Value
+from ..ir.attributes import quote, render_entries
 from ..ir.dominance import predecessors
-from ..ir.interning import Interned
+from ..ir.interning import Interned, Show
 from ..ir.types import render_results
+from . import locations, resources
+from .aliases import Spellings
 from .format import compiled_format, render
 from .naming import Names
+
+
+@cache
+def _short_name(name: str, default_dialect: str) -> str:
+    dialect, _, rest = name.partition(".")
+    return rest if dialect == default_dialect and "." not in rest else name
 
 
 class Printer:
@@ -36,42 +35,28 @@ class Printer:
         self.indent = ""
         self._root = root
         self._names = Names(root, generic)
+        self.name: Callable[[Value], str] = self._names.values.__getitem__
         self._dialect = "builtin"
-        self._texts: dict[Interned, str] = {}
-        self._aliases: dict[str, list[str]] = {"map": [], "set": []} if aliases else {}
-        self._resources: list[Resource] = []
+        self._line_starts: dict[Source, list[int]] = {}
+        self._use(Spellings(aliases))
+
+    def _use(self, spellings: Spellings) -> None:
+        self._spellings = spellings
+        self._used_early: list[Interned] = []  # Locations whose aliases have to come first.
+        self.show: Show = spellings.__getitem__  # Spells a type or an attribute.
 
     def file(self) -> str:
-        body = self.operation(self._root)
-        definitions = "".join(line for lines in self._aliases.values() for line in lines)
-        return f"{definitions}{body}\n{self._metadata()}"
-
-    def _metadata(self) -> str:
-        entries = ",\n".join(
-            f'      {quote_if_needed(resource.name)}: "0x'
-            f'{(resource.alignment.to_bytes(4, "little") + resource.data).hex().upper()}"'
-            for resource in dict.fromkeys(self._resources)
-            if resource.data is not None
-        )
-        section = f"  dialect_resources: {{\n    builtin: {{\n{entries}\n    }}\n  }}"
-        return f"\n{{-#\n{section}\n#-}}\n" if entries else ""
+        try:
+            body = self.operation(self._root)
+            if spellings := self._spellings.renumbered():
+                self._use(spellings)
+                body = self.operation(self._root)
+        except RecursionError:
+            raise CompileError("the program is nested too deeply", self._root.loc) from None
+        before, after = self._spellings.definitions(self._used_early)
+        return f"{before}{body}\n{after}{resources.show_section(self._spellings.resources)}"
 
     # Types and attributes.
-
-    def show(self, item: Interned) -> str:
-        """A type or an attribute."""
-        text = self._texts.get(item)
-        if text is None:
-            text = item.render(self.show)
-            if isinstance(item, AffineMap | IntegerSet) and self._aliases:
-                stem = "map" if isinstance(item, AffineMap) else "set"
-                alias = f"#{stem}{len(self._aliases[stem]) or ''}"
-                self._aliases[stem].append(f"{alias} = {text}\n")
-                text = alias
-            elif isinstance(item, DenseResourceAttr):
-                self._resources.append(item.resource)
-            self._texts[item] = text
-        return text
 
     def types(self, types: Iterable[Type]) -> str:
         return ", ".join(map(self.show, types))
@@ -84,7 +69,12 @@ class Printer:
         return render_results(types, self.show)
 
     def dictionary(self, entries: dict[str, Attribute]) -> str:
+        self._used_early += (value for value in entries.values() if isinstance(value, LocationAttr))
         return render_entries(sorted(entries.items()), self.show)
+
+    def argument_dictionary(self, entries: dict[str, Attribute]) -> str:
+        """MLIR makes no aliases for the attributes of an entry block's arguments."""
+        return render_entries(sorted(entries.items()), self._spellings.passively)
 
     def prop(self, op: Operation, name: str) -> str:
         prop, value = op.definition.props[name], op.props[name]
@@ -92,26 +82,34 @@ class Printer:
 
     def attr_dict(self, op: Operation, omit: Collection[str] = (), keyword: bool = False) -> str:
         """The attributes and the other properties that are set, after a space; or nothing."""
-        entries = dict(op.attrs)
-        for name, prop in op.definition.props.items():
-            if name not in omit and op.props[name] != prop.default:
-                entries[name] = prop.encode(op.props[name])
+        entries = op.attrs
+        for name, value in op.props.items():
+            if name not in omit and value != op.definition.defaults[name]:
+                entries = {**entries, name: op.definition.props[name].encode(value)}
         return f"{' attributes' * keyword} {self.dictionary(entries)}" if entries else ""
 
     def location(self, location: Location | None) -> str:
-        """After a space, under `debug_info`; or nothing."""
+        """That of an argument, after a space, under `debug_info`; or nothing."""
         if not self.debug_info:
             return ""
+        attribute = self._location_attribute(location)
+        self.show(attribute)
+        self._used_early.append(attribute)
+        return f" {attribute.render(self.show)}"
+
+    def _location_attribute(self, location: Location | None) -> Attribute:
         if location is None:
-            return " loc(unknown)"
-        if location.attribute is not None:
-            return f" {self.show(location.attribute)}"
-        return f" loc({quote(location.source.name)}:{location.line}:{location.column})"
+            return locations.UNKNOWN
+        if isinstance(location.attribute, Attribute):
+            return location.attribute
+        source = location.source
+        if source not in self._line_starts:
+            self._line_starts[source] = [0, *(end.end() for end in re.finditer("\n", source.text))]
+        line = bisect_right(self._line_starts[source], location.offset) - 1
+        column = location.offset - self._line_starts[source][line] + 1
+        return locations.file_position(source.name, source.first_line + line, column)
 
     # Values and blocks.
-
-    def name(self, value: Value) -> str:
-        return self._names.values.get(value, "<<unknown value>>")
 
     def names(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.name, values))
@@ -133,19 +131,20 @@ class Printer:
         for number, block in enumerate(region.blocks):
             if number or (arguments and (block.args or (self.generic and block.first is None))):
                 lines.append(outer_indent + self._header(block, sources[block] if number else None))
-            ops = block.ops
+            ops, indent = block.ops, self.indent
             if ops and not (
                 self._prints_terminator(owner, ops[-1]) if terminator is None else terminator
             ):
                 ops.pop()
-            lines += [self.indent + self.operation(op) for op in ops]
+            lines += [indent + self.operation(op) for op in ops]
         self.indent, self._dialect = outer_indent, outer_dialect
         return "\n".join([*lines, outer_indent + "}"])
 
     def _prints_terminator(self, owner: Operation, last: Operation) -> bool:
+        if self.generic or last.operands or last.attrs:
+            return True
         specs = owner.definition.regions.values()
-        implicit = any(spec.implicit_terminator and spec.terminator == last.name for spec in specs)
-        return self.generic or not implicit or bool(last.operands or last.attrs)
+        return not any(spec.implicit_terminator and spec.terminator == last.name for spec in specs)
 
     def _header(self, block: Block, sources: list[Block] | None) -> str:
         arguments = f"({', '.join(map(self.argument, block.args))})" if block.args else ""
@@ -161,14 +160,14 @@ class Printer:
 
     def operation(self, op: Operation) -> str:
         definition = op.definition
+        location = self.show(self._location_attribute(op.loc)) if self.debug_info else None
         if self.generic or definition.format is None:
             text = self._generic(op)
         else:
-            dialect, _, name = op.name.partition(".")
-            text = name if dialect == self._dialect and "." not in name else op.name
+            text = _short_name(op.name, self._dialect) if self._dialect else op.name
             text += render((definition.syntax or compiled_format(definition)).show, self, op)
-        if self.debug_info:
-            text += self.location(op.loc)
+        if location is not None:
+            text += f" loc({location})" if location[0] == "#" else f" {location}"
         if len(op.results) <= 1:
             return f"{self.name(op.results[0])} = {text}" if op.results else text
         groups = Counter(self.name(result).partition("#")[0] for result in op.results)
@@ -187,14 +186,19 @@ class Printer:
         }
         if definition.segment_attribute:
             properties["operandSegmentSizes"] = DenseArrayAttr(I32, op.segments or ())
+        # MLIR numbers aliases in this order: those of regions, of types, and of attributes.
+        regions = ", ".join([self.region(region, terminator=True) for region in op.regions])
+        inputs = self.types_of(op.operands)
+        results = self.result_types([result.type for result in op.results])
+        if properties and op.attrs:
+            self.dictionary(properties | op.attrs)
         if properties:
             text += f" <{self.dictionary(properties)}>"
         if op.regions:
-            text += f" ({', '.join(self.region(region, terminator=True) for region in op.regions)})"
+            text += f" ({regions})"
         if op.attrs:
             text += f" {self.dictionary(op.attrs)}"
-        results = self.result_types([result.type for result in op.results])
-        return f"{text} : ({self.types_of(op.operands)}) -> {results}"
+        return f"{text} : ({inputs}) -> {results}"
 
 
 def print_module(module: Operation, generic: bool = False, debug_info: bool = False) -> str:

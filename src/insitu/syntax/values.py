@@ -29,7 +29,6 @@ from ..ir import (
     IndexType,
     IntegerAttr,
     IntegerType,
-    LocationAttr,
     MemRefType,
     ShapedType,
     StridedLayout,
@@ -43,9 +42,9 @@ from ..ir import (
     UnrankedTensorType,
     VectorType,
 )
-from ..ir.attributes import Resource, scalar_from_bits
+from ..ir.attributes import DistinctAttr, Resource, scalar_from_bits
 from ..ir.floats import FORMATS
-from . import affine, literals
+from . import affine, literals, locations
 from .lexer import Lexer
 
 MAX_NESTING = 100
@@ -57,6 +56,7 @@ _DIMENSION = re.compile(r"\s*(?:(\d+)|(\?)|\[\s*(\d+)\s*\])\s*x", re.ASCII)
 _FLAT_TYPE = re.compile(r"\w+<[^<>]*(?:<[^<>]*>[^<>]*)?>")
 _FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
+_NAMED_BODY = re.compile(r"<([A-Za-z][\w.]*)(<.*>)?>", re.ASCII)  # `#a<b<c>>` is `#a.b<c>`.
 _BRACKETED_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
 _NUMBER = (IntegerType, IndexType, FloatType)
 
@@ -70,6 +70,7 @@ class ValueParser(Lexer):
         self.depth = 0
         self._types: dict[str, Type] = {"index": INDEX, "none": NONE}
         self._maps: dict[str, Attribute] = {}
+        self._distinct: dict[int, DistinctAttr] = {}
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -107,7 +108,7 @@ class ValueParser(Lexer):
             with self.nested():
                 type = self._bracketed_type()
             # An arrow inside the brackets can end the match early.
-            if match and "->" not in match[0] and '"' not in match[0]:
+            if match and "->" not in match[0] and '"' not in match[0] and "//" not in match[0]:
                 self._types[match[0]] = type
             return type
         if token == "(":
@@ -145,27 +146,28 @@ class ValueParser(Lexer):
         return IntegerType(int(match[2]), "s" if match[1] == "s" else "u" if match[1] else "")
 
     def _dialect_type(self) -> Type:
-        if self.token in self.type_aliases:
+        if self.token in self.type_aliases and not self._at_body():
             return self.type_aliases[self.advance()]
         return DialectType(*self._dialect_symbol())
 
+    def _at_body(self) -> bool:
+        return self.text.startswith("<", self.end)
+
     def _dialect_symbol(self) -> tuple[str, str]:
-        has_body = self.text.startswith("<", self.end)
+        has_body = self._at_body()
         if "." not in self.token and not has_body:
             raise self.error(f"undefined alias '{self.token}'")
+        if len(self.token) < 2:
+            raise self.error(f"expected the name of a dialect after '{self.token}'")
         name = self.advance()[1:]
-        return name, self.resolve_aliases(self.balanced()) if has_body else ""
+        body = _ALIAS_USE.sub(self._expand_alias, self.balanced()) if has_body else ""
+        short = None if "." in name else _NAMED_BODY.fullmatch(body)
+        return (f"{name}.{short[1]}", short[2] or "") if short else (name, body)
 
-    def resolve_aliases(self, text: str, bare_locations: bool = False) -> str:
+    def _expand_alias(self, match: re.Match[str]) -> str:
         """Text that we keep as it is must not depend on the file's alias definitions."""
-
-        def resolve(match: re.Match[str]) -> str:
-            found = self.attribute_aliases.get(match[0]) or self.type_aliases.get(match[0])
-            if bare_locations and isinstance(found, LocationAttr):
-                return found.text
-            return match[0] if found is None else str(found)
-
-        return _ALIAS_USE.sub(resolve, text)
+        found = self.attribute_aliases.get(match[0]) or self.type_aliases.get(match[0])
+        return match[0] if found is None else str(found)
 
     def _bracketed_type(self) -> Type:
         start, kind = self.start, self.advance()
@@ -207,7 +209,7 @@ class ValueParser(Lexer):
             self.seek(self.start + 1)
         shape, scalable = ([], []) if unranked else self.dimensions()
         element = self.type()
-        extras = self.separated(self.attribute) if self.accept(",") else []
+        extras = self.separated(self._type_attribute) if self.accept(",") else []
         if kind == "vector":
             if not isinstance(element, (*_NUMBER, DialectType)):
                 raise ValueError("vector elements must be int/index/float type")
@@ -225,12 +227,19 @@ class ValueParser(Lexer):
             raise ValueError("only a ranked tensor has an encoding, and only one")
         return UnrankedTensorType(element) if unranked else TensorType(shape, element, *extras)
 
+    def _type_attribute(self) -> Attribute:
+        if self.token == "offset":
+            from .legacy import strided_layout
+
+            return strided_layout(self)
+        return self.attribute()
+
     # Attributes.
 
     def attribute(self, type: Type | None = None) -> Attribute:
-        """`type` is that of a number written without one."""
+        """`type` is that of a number or of elements that are written without one."""
         token = self.token
-        if token in self.attribute_aliases:
+        if token in self.attribute_aliases and not self._at_body():
             return self.attribute_aliases[self.advance()]
         if self.at_number():
             start, literal = self.start, literals.number(self)
@@ -245,6 +254,10 @@ class ValueParser(Lexer):
         if token[:1] == "#":
             name, body = self._dialect_symbol()
             return DialectAttr(name, body, self.type() if self.accept(":") else None)
+        if token in _ELEMENTS:
+            return _ELEMENTS[token](
+                self, self._checked_elements_type(type, self.start) if type else None
+            )
         if token in _KEYWORD_ATTRIBUTES:
             with self.nested():
                 return _KEYWORD_ATTRIBUTES[token](self)
@@ -282,42 +295,55 @@ class ValueParser(Lexer):
             self._maps[match[0]] = found
         return found
 
-    def _strided(self) -> Attribute:
-        def size() -> int | None:
-            return None if self.accept("?") else self.integer()
+    def size(self) -> int | None:
+        return None if self.accept("?") else self.integer(64)
 
+    def _strided(self) -> Attribute:
         self.advance()
         self.expect("<")
-        strides, offset = self.delimited("[", size), None
+        strides, offset = self.delimited("[", self.size), None
         if has_offset := self.accept(","):
             self.expect("offset")
             self.expect(":")
-            offset = size()
+            offset = self.size()
         self.expect(">")
         return StridedLayout(strides, offset if has_offset else 0)
 
     def resource(self, name: str) -> Resource:
         return self.resources.setdefault(name, Resource(name))
 
-    def _dense_resource(self) -> Attribute:
+    def _dense_resource(self, type: Type | None) -> Attribute:
         self.advance()
         self.expect("<")
         resource = self.resource(self.keyword_or_string())
         self.expect(">")
-        return DenseResourceAttr(resource, self.elements_type())
+        return DenseResourceAttr(resource, type or self.elements_type())
 
     def elements_type(self) -> Type:
         self.expect(":")
-        start, type = self.start, self.type()
+        start = self.start
+        return self._checked_elements_type(self.type(), start)
+
+    def _checked_elements_type(self, type: Type, start: int) -> Type:
         if not isinstance(type, ShapedType) or not type.is_static:
             raise self.error("elements literal must have a shaped type of static shape", start)
         return type
 
-    def location(self) -> LocationAttr:
-        self.expect("loc")
-        if self.token != "(":
-            raise self.expected("'('")
-        return LocationAttr(self.balanced()[1:-1].strip())
+    def _distinct_attribute(self) -> Attribute:
+        start = self.start
+        self.advance()
+        self.expect("[")
+        if self.token == "-":
+            raise self.expected("a distinct ID")
+        number = self.integer(65)
+        self.expect("]")
+        self.expect("<")
+        value = UNIT if self.token == ">" else self.attribute()
+        self.expect(">")
+        found = self._distinct.setdefault(number, DistinctAttr(number, value))
+        if found.value is not value:
+            raise self.error(f"distinct[{number}] already refers to '{found.value}'", start)
+        return found
 
     def _word(self) -> Attribute:
         return {"true": TRUE, "false": FALSE, "unit": UNIT}[self.advance()]
@@ -354,7 +380,11 @@ _KEYWORD_ATTRIBUTES: dict[str, Callable[[ValueParser], Attribute]] = {
     "affine_set": affine.affine_set,
     "strided": ValueParser._strided,
     "array": literals.dense_array,
+    "distinct": ValueParser._distinct_attribute,
+    "loc": locations.location,
+}
+_ELEMENTS: dict[str, Callable[[ValueParser, Type | None], Attribute]] = {
     "dense": literals.dense,
+    "sparse": literals.sparse,
     "dense_resource": ValueParser._dense_resource,
-    "loc": ValueParser.location,
 }

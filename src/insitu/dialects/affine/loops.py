@@ -9,7 +9,7 @@ from ... import ir
 from ...ir import PURE, TERMINATOR, AffineMap, Attribute, Operation, Prop, RegionSpec, Value, define
 from ...ir.affine import symbol
 from ...syntax import Directive, OpState, Parser, Printer
-from ...syntax.parser import Argument, Ref
+from ...syntax.parser import Ref
 from ..arith import ATOMIC_KINDS
 from ..common import props
 from ..common.constraints import INDICES, VALUES
@@ -17,6 +17,7 @@ from ..common.control import (
     arrow_results,
     match_types,
     parse_carried,
+    parse_counters,
     show_carried,
     verify_conditional,
 )
@@ -57,7 +58,7 @@ def _show_bound(printer: Printer, op: Operation, side: str, extreme: str) -> str
 
 
 def _parse_for(parser: Parser, state: OpState) -> None:
-    counter = Argument(parser.operand(), ir.INDEX)
+    counter = parser.untyped_argument(ir.INDEX)
     for keyword, side in zip(("=", "to"), _SIDES):
         parser.expect(keyword)
         _parse_bound(parser, state, *side)
@@ -68,7 +69,8 @@ def _parse_for(parser: Parser, state: OpState) -> None:
 
 def _show_for(printer: Printer, op: Operation) -> str:
     lower, upper = (_show_bound(printer, op, *side) for side in _SIDES)
-    text = f"{printer.name(op.body.args[0])} = {lower} to {upper}"
+    counter = op.body.args[0]
+    text = f"{printer.name(counter)}{printer.location(counter.loc)} = {lower} to {upper}"
     if op.props["step"] != 1:
         text += f" step {op.props['step']}"
     text += show_carried(printer, op, "iter_args", "inits")
@@ -127,7 +129,7 @@ def _parse_parallel(parser: Parser, state: OpState) -> None:
             raise parser.error(f"invalid reduction value: {kind}", start)
         return kind
 
-    counters = [Argument(ref, ir.INDEX) for ref in parser.delimited("(", parser.operand)]
+    counters = parse_counters(parser)
     refs = []
     for keyword, side in zip(("=", "to"), _SIDES):
         parser.expect(keyword)

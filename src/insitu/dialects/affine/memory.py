@@ -132,7 +132,10 @@ def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> N
 
     def show(printer: Printer, op: Operation) -> str:
         places, sizes = split(op)
-        texts = (printer.name(m) + show_subscripts(printer, *rest) for m, *rest in places)
+        texts = (
+            printer.name(memref) + show_subscripts(printer, map, indices)
+            for memref, map, indices in places
+        )
         types = printer.types_of(memref for memref, _, _ in places)
         return f"{', '.join(texts)}, {printer.names(sizes)} : {types}"
 

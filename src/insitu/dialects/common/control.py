@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ...ir import Operation, Type, Value
+from ...ir import INDEX, Operation, Type, Value
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Argument, Ref
 
@@ -24,6 +24,10 @@ def match_types(
                 f"{noun} #{position} has type '{value.type}', "
                 f"but {other_noun} #{position} has type '{other.type}'"
             )
+
+
+def parse_counters(parser: Parser) -> list[Argument]:
+    return parser.delimited("(", lambda: parser.untyped_argument(INDEX))
 
 
 def parse_assignments(parser: Parser) -> tuple[list[Ref], list[Ref]]:

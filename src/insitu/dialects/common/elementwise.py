@@ -53,6 +53,7 @@ def define_uniform(
     modifiers: Sequence[Modifier] = (),
     traits: Sequence[str] = (),
     head: str | None = None,
+    **fields: Any,
 ) -> None:
     """An op whose operands and result all have one type."""
     define_elementwise(
@@ -65,6 +66,7 @@ def define_uniform(
         results={"result": kind},
         types={operands[0]: "result", "result": operands[0]}
         | dict.fromkeys(operands[1:], "result"),
+        **fields,
     )
 
 

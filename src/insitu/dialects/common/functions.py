@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from ... import ir
 from ...ir import (
     ISOLATED,
     Attribute,
@@ -24,6 +25,15 @@ from .constraints import instance_of
 Attributes = dict[str, Attribute]
 
 _SPELLED = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_ACCESSES = [ir.StringAttr(access) for access in ("none", "read", "write", "read-write")]
+_ARGUMENT_ATTRIBUTES: dict[str, tuple[str, Callable[[Attribute], bool]]] = {
+    "bufferization.writable": ("a boolean", (ir.TRUE, ir.FALSE).__contains__),
+    "bufferization.access": (f"one of {_ACCESSES}", _ACCESSES.__contains__),
+    "bufferization.buffer_layout": (
+        "a memref layout",
+        lambda value: isinstance(value, ir.AffineMap | ir.StridedLayout),
+    ),
+}
 FUNCTION = instance_of("function type", FunctionType)
 VALUE_ATTRIBUTES = {
     "arg_attrs": props.array_of(props.DICTIONARY).optional(),
@@ -110,21 +120,31 @@ def _show_function(printer: Printer, op: Operation) -> str:
     def typed(type: Type, attributes: Attributes) -> str:
         return printer.show(type) + (f" {printer.dictionary(attributes)}" if attributes else "")
 
-    def named(arg: Value, text: str) -> str:
-        return f"{printer.name(arg)}: {text}{printer.location(arg.loc)}"
+    def named(arg: Value, attributes: Attributes) -> str:
+        entries = f" {printer.argument_dictionary(attributes)}" if attributes else ""
+        return f"{printer.name(arg)}: {printer.show(arg.type)}{entries}{printer.location(arg.loc)}"
 
     type, visibility = signature(op), op.props["sym_visibility"]
-    inputs = list(map(typed, type.inputs, argument_attributes(op)))
-    if not is_external(op):
-        inputs = list(map(named, op.body.args, inputs))
+    if is_external(op):
+        inputs = map(typed, type.inputs, argument_attributes(op))
+    else:
+        inputs = map(named, op.body.args, argument_attributes(op))
     text = f"{visibility} " if visibility else ""
     text += f"{printer.prop(op, 'sym_name')}({', '.join(inputs)})"
-    if any(result_attributes(op)):
+    if any(op.props["res_attrs"] or ()):
         text += f" -> ({', '.join(map(typed, type.results, result_attributes(op)))})"
     elif type.results:
         text += f" -> {printer.result_types(type.results)}"
     text += printer.attr_dict(op, _SPELLED, keyword=True)
     return text if is_external(op) else f"{text} {printer.region(op.regions[0], arguments=False)}"
+
+
+def _verify_argument_attributes(op: Operation, attributes: Attributes) -> None:
+    for key, (wanted, accepts) in _ARGUMENT_ATTRIBUTES.items():
+        if key in attributes and not accepts(attributes[key]):
+            raise op.error(f"'{key}' is expected to be {wanted}")
+    if "bufferization.writable" in attributes and is_external(op):
+        raise op.error("'bufferization.writable' is invalid on external functions")
 
 
 def _verify_function(op: Operation) -> None:
@@ -134,6 +154,8 @@ def _verify_function(op: Operation) -> None:
             raise op.error(f"expects '{name}' to have {len(types)} entries")
         if any("." not in key for attributes in op.props[name] or () for key in attributes):
             raise op.error("arguments and results may only have dialect attributes")
+    for attributes in op.props["arg_attrs"] or ():
+        _verify_argument_attributes(op, attributes)
     if is_external(op):
         if is_public(op):
             raise op.error("symbol declaration cannot have public visibility")

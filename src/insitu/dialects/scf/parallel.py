@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from ... import ir
 from ...ir import PURE, TERMINATOR, Block, Operation, Region, RegionSpec, create, define
 from ...syntax import Directive, OpState, Parser, Printer
-from ...syntax.parser import Argument
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VALUES, variadic
-from ..common.control import match_types, parse_carried, show_carried
+from ..common.control import match_types, parse_carried, parse_counters, show_carried
 from ..common.slices import Index, constant_int, merge, mixed_list
 
 _BOUNDS = [(f"dynamic{name}", f"static{name}") for name in ("LowerBound", "UpperBound", "Step")]
@@ -23,10 +22,6 @@ def forall_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], Sequ
     return lower, upper, step
 
 
-def _parse_counters(parser: Parser) -> list[Argument]:
-    return [Argument(ref, ir.INDEX) for ref in parser.delimited("(", parser.operand)]
-
-
 def _verify_counters(op: Operation, rank: int, others: int) -> None:
     arguments = op.body.args
     if len(arguments) != rank + others:
@@ -36,7 +31,7 @@ def _verify_counters(op: Operation, rank: int, others: int) -> None:
 
 
 def _parse_forall(parser: Parser, state: OpState) -> None:
-    counters = _parse_counters(parser)
+    counters = parse_counters(parser)
     if parser.accept("in"):
         _UPPER.parse(parser, state)
         state.props.update(staticLowerBound=(0,) * len(counters), staticStep=(1,) * len(counters))
@@ -100,7 +95,7 @@ def _verify_in_parallel(op: Operation) -> None:
 
 
 def _parse_parallel(parser: Parser, state: OpState) -> None:
-    counters = _parse_counters(parser)
+    counters = parse_counters(parser)
     for keyword, name in (("=", "lowerBound"), ("to", "upperBound"), ("step", "step")):
         parser.expect(keyword)
         state.operands[name] = parser.delimited("(", parser.operand)

@@ -1,0 +1,60 @@
+"""Spellings from before MLIR 22. The parser comes here only when today's do not fit.
+
+An op that was merely renamed is read as today's op. One that changed is read under a
+declaration of its own, and replaced once the whole file is read.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...errors import Location
+from ...ir import Block, Builder, OpDef, StridedLayout
+from ...ir.definition import definition_of
+from ...ir.verifier import check_types
+from ..state import OpState
+from .repairs import repair
+from .table import EARLIER_FORMS, IMPLIED_MAPS, RENAMED, RETIRED, UPGRADES
+
+if TYPE_CHECKING:
+    from ..values import ValueParser
+
+__all__ = ["earlier_form", "repair", "state_for", "strided_layout", "upgrade"]
+
+
+def state_for(name: str, loc: Location) -> OpState | None:
+    """What to read an op of this name into, if there once was such an op."""
+    name = name.removeprefix("std.")
+    if name in RETIRED:
+        return OpState(RETIRED[name], loc)
+    if name not in RENAMED:
+        return None
+    state = OpState(definition_of(RENAMED[name]), loc)
+    if name in IMPLIED_MAPS:
+        state.props["indexing_maps"] = IMPLIED_MAPS[name]
+    return state
+
+
+def earlier_form(name: str) -> OpDef | None:
+    """How an op that still exists used to be written."""
+    return EARLIER_FORMS.get(name)
+
+
+def upgrade(block: Block) -> None:
+    for old in [op for top in block.ops for op in top.walk() if op.definition in UPGRADES]:
+        check_types(old)
+        if old.regions or old.successors:
+            raise old.error("has no regions or successors")
+        new = UPGRADES[old.definition](Builder.before(old), old)
+        new.attrs.update(old.attrs)
+        old.replace_with(new.results)
+
+
+def strided_layout(parser: ValueParser) -> StridedLayout:
+    """`offset: ?, strides: [4, 1]`, in a memref type."""
+    parser.expect("offset")
+    parser.expect(":")
+    offset = parser.size()
+    for token in (",", "strides", ":"):
+        parser.expect(token)
+    return StridedLayout(parser.delimited("[", parser.size), offset)

@@ -1,0 +1,138 @@
+"""Mends ops that parse as today's, but keep to rules that have since changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ... import ir
+from ...ir import Block, Builder, Operation, Region, Type, Value
+
+_INTEGRAL = (ir.IntegerType, ir.IndexType)
+
+
+def repair(module: Operation) -> bool:
+    """Returns whether anything changed."""
+    changes = [_REPAIRS[op.name](op) for op in module.walk() if op.name in _REPAIRS and op.parent]
+    return any(changes)
+
+
+def converted(builder: Builder, value: Value, type: Type) -> Value:
+    """A signed conversion between scalars. Any other value is left for the verifier to refuse."""
+    source = value.type
+    if source is type or not all(isinstance(t, (*_INTEGRAL, ir.FloatType)) for t in (source, type)):
+        return value
+    from_integer, to_integer = isinstance(source, _INTEGRAL), isinstance(type, _INTEGRAL)
+    growth = ir.bit_width(type) - ir.bit_width(source)
+    if ir.INDEX in (source, type):
+        if not (from_integer and to_integer):
+            return converted(builder, converted(builder, value, ir.I64), type)
+        name = "index_cast"
+    elif from_integer != to_integer:
+        name = "sitofp" if from_integer else "fptosi"
+    elif from_integer:
+        name = "extsi" if growth > 0 else "trunci"
+    elif growth == 0:
+        return converted(builder, converted(builder, value, ir.F32), type)
+    else:
+        name = "extf" if growth > 0 else "truncf"
+    return builder.value(f"arith.{name}", [value], type)
+
+
+def passing_through(
+    builder: Builder, name: str, source: Value, output: Value, types: Sequence[Type]
+) -> Operation:
+    """A linalg op whose body yields its input."""
+    body = Block([source.type.element, output.type.element])
+    builder.inside(body).op("linalg.yield", body.args[:1])
+    return builder.op(name, [[source], [output]], types, regions=[Region([body])])
+
+
+def expand_shape(builder: Builder, op: Operation) -> Operation:
+    """Works out the `output_shape`. A group could have only one dynamic size."""
+    source, type, groups = op.operands[0], op.result.type, op.props["reassociation"]
+    dialect = "tensor" if isinstance(type, ir.TensorType) else "memref"
+    if groups is None or (groups and [i for g in groups for i in g] != list(range(type.rank))):
+        raise op.error("requires a 'reassociation' that lists the result's dimensions in order")
+
+    def index(value: int) -> Value:
+        return builder.value("arith.constant", value=ir.IntegerAttr(value, ir.INDEX))
+
+    sizes = []
+    for axis, group in enumerate(groups):
+        known = [size for position in group if (size := type.shape[position]) is not None]
+        if len(known) == len(group):
+            continue
+        if len(known) < len(group) - 1 or 0 in known:
+            raise op.error(f"needs an 'output_shape' to tell the sizes in group {axis}")
+        size = builder.value(f"{dialect}.dim", [source, index(axis)])
+        if math.prod(known) != 1:
+            size = builder.value("arith.divsi", [size, index(math.prod(known))])
+        sizes.append(size)
+    return builder.op(
+        f"{dialect}.expand_shape",
+        [source, sizes],
+        [type],
+        reassociation=groups,
+        static_output_shape=type.shape,
+    )
+
+
+def _replace(op: Operation, new: Operation) -> bool:
+    new.attrs.update(op.attrs)
+    op.replace_with(new.results)
+    return True
+
+
+def _has_shape(op: Operation, operands: int, results: int) -> bool:
+    return (len(op.operands), len(op.results)) == (operands, results) and not op.regions
+
+
+def _fill_of_another_type(op: Operation) -> bool:
+    if op.segments != (1, 1):
+        return False
+    (value, output), builder = op.operands, Builder.before(op)
+    cast = converted(builder, value, output.type.element)
+    types = [result.type for result in op.results]
+    return cast is not value and _replace(
+        op, passing_through(builder, op.name, cast, output, types)
+    )
+
+
+def _missing_output_shape(op: Operation) -> bool:
+    if op.props["static_output_shape"] is not None or not _has_shape(op, 1, 1):
+        return False
+    is_ranked = isinstance(op.result.type, ir.TensorType | ir.MemRefType)
+    return is_ranked and _replace(op, expand_shape(Builder.before(op), op))
+
+
+def _dim_of_tensor(op: Operation) -> bool:
+    if not _has_shape(op, 2, 1) or not isinstance(op.operands[0].type, ir.BaseTensorType):
+        return False
+    return _replace(op, Builder.before(op).op("tensor.dim", op.operands, [op.result.type]))
+
+
+def _yield_in_pad(op: Operation) -> bool:
+    if op.results or op.parent_op is None or op.parent_op.name != "tensor.pad":
+        return False
+    return _replace(op, Builder.before(op).op("tensor.yield", op.operands))
+
+
+def _type_attribute(op: Operation) -> bool:
+    type = op.attrs.get("type")
+    if op.props["function_type"] is not None or not isinstance(type, ir.TypeAttr):
+        return False
+    if isinstance(type.value, ir.FunctionType):
+        op.props["function_type"] = type.value
+        del op.attrs["type"]
+    return "type" not in op.attrs
+
+
+_REPAIRS: dict[str, Callable[[Operation], bool]] = {
+    "linalg.fill": _fill_of_another_type,
+    "tensor.expand_shape": _missing_output_shape,
+    "memref.expand_shape": _missing_output_shape,
+    "memref.dim": _dim_of_tensor,
+    "linalg.yield": _yield_in_pad,
+    "func.func": _type_attribute,
+}
