@@ -151,7 +151,7 @@ def _for(builder: Builder, op: Operation) -> list[Value]:
         )
         for side, name in (("lowerBound", "maxsi"), ("upperBound", "minsi"))
     )
-    operands = [lower, upper, index_value(builder, op.props["step"]), op.group("inits")]
+    operands = [lower, upper, index_value(builder, op.props["step"]), *op.group("inits")]
     types = [result.type for result in op.results]
     return builder.op("scf.for", operands, types, regions=[_as_scf_region(op.regions[0])]).results
 

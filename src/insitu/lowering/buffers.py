@@ -1,4 +1,4 @@
-"""`bufferization.clone` and `bufferization.dealloc`, in memref ops."""
+"""`bufferization.clone`, `bufferization.dealloc` and DMA, in plain memref ops."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from ..dialects import arith, memref, scf
-from ..dialects.common.slices import constant_int, index_value, split
-from ..ir import I1, INDEX, Builder, MemRefType, Operation, UnrankedMemRefType, Value
+from ..dialects.common.slices import Slice, constant_int, index_value
+from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, UnrankedMemRefType, Value
 from .nests import build_nest
 from .table import Lowerings
 
@@ -19,7 +19,8 @@ def _clone(builder: Builder, op: Operation) -> list[Value]:
     dense = type.with_layout(None)
     if dense is not type and not memref.can_cast(dense, type):
         raise op.error(f"cannot be lowered: a new buffer does not have the layout of '{type}'")
-    copy = memref.alloc(builder, dense, split(memref.sizes(builder, source))[1])
+    axes = (index_value(builder, axis) for axis, size in enumerate(type.shape) if size is None)
+    copy = memref.alloc(builder, dense, [builder.value("memref.dim", [source, i]) for i in axes])
     builder.op("memref.copy", [source, copy])
     return [memref.cast(builder, copy, type)]
 
@@ -75,4 +76,31 @@ def _dealloc(builder: Builder, op: Operation) -> list[Value]:
     return [is_owned(kept, len(buffers)) for kept in retained]
 
 
+def _run_from(builder: Builder, place: Sequence[Value], count: Value) -> Value:
+    """A view of `count` consecutive elements, from the one that a memref and indices name."""
+    buffer, *indices = place
+    assert isinstance(buffer.type, MemRefType)
+    origin = MemRefType((), buffer.type.element, None, buffer.type.space)
+    types = [origin, *[INDEX] * (1 + 2 * len(indices))]
+    base, offset, *rest = builder.op("memref.extract_strided_metadata", [buffer], types).results
+    for index, stride in zip(indices, rest[len(indices) :]):
+        offset = builder.value("arith.addi", [offset, builder.value("arith.muli", [index, stride])])
+    box = Slice([offset], [count], [1])
+    type = origin.with_shape([None]).with_layout(StridedLayout([1], None))
+    return builder.value("memref.reinterpret_cast", [base, *box.operands()], type, **box.props())
+
+
+def _start_dma(builder: Builder, op: Operation) -> list[Value]:
+    """The transfer is over as soon as it starts."""
+    rest, places = op.operands, []
+    for _ in ("source", "destination"):
+        places.append(rest[: 1 + rest[0].type.rank])
+        rest = rest[len(places[-1]) :]
+    count, tag = rest[:2]
+    if len(rest) > 2 + tag.type.rank:
+        raise op.error("has a stride, whose meaning depends on the memory spaces of a device")
+    return builder.op("memref.copy", [_run_from(builder, place, count) for place in places]).results
+
+
+DMA: Lowerings = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}
 BUFFERIZATION: Lowerings = {"bufferization.clone": _clone, "bufferization.dealloc": _dealloc}

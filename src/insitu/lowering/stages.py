@@ -5,11 +5,14 @@ from __future__ import annotations
 from ..ir import Operation
 from ..simplify.driver import apply_rules
 from . import affine, buffers, composites, elementwise, linalg_loops, parallel
+from .branches import flatten_control_flow
+from .shapes import lower_shapes
 from .table import lower
 
 
 def decompose(module: Operation) -> None:
     """Leave structured linalg ops as the only ones that compute on whole tensors."""
+    lower_shapes(module)
     lower(module, {**composites.LOWERINGS, **elementwise.to_linalg(reuses_operands=False)})
 
 
@@ -18,7 +21,7 @@ def lower_for_codegen(module: Operation) -> None:
     lower(module, {**composites.LOWERINGS, **buffers.BUFFERIZATION})
     lower(module, linalg_loops.TO_LOOPS)
     lower(module, affine.LOWERINGS)
-    lower(module, parallel.LOWERINGS)
+    lower(module, {**parallel.LOWERINGS, **buffers.DMA})
 
 
 def elementwise_to_linalg(op: Operation) -> None:
@@ -45,3 +48,8 @@ def lower_affine(op: Operation) -> None:
 
 def bufferization_to_memref(op: Operation) -> None:
     lower(op, buffers.BUFFERIZATION)
+
+
+def scf_to_cf(op: Operation) -> None:
+    lower(op, parallel.LOWERINGS)
+    flatten_control_flow(op)

@@ -31,7 +31,7 @@ def _inner_first(op: Operation, table: Lowerings, found: list[Operation]) -> lis
 
 
 def inline_block(builder: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:
-    """Move a block's ops to the builder. Returns what its terminator, which is dropped, passed on."""
+    """Move a block's ops to the builder. Returns the operands of its dropped terminator."""
     for argument, value in zip(block.args, arguments, strict=True):
         argument.replace_uses(value)
     passed = list(block.terminator.operands)

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from .definition import Pass
+from ..ir import Operation
+from .definition import Pass, flag
+
+
+def _fuse_elementwise(op: Operation) -> None:
+    from ..schedule.fuse_elementwise import fuse_elementwise_ops
+    from ..simplify import canonicalize
+
+    fuse_elementwise_ops(op)
+    canonicalize(op)
 
 
 def _lowering(name: str, summary: str, function: str, *aliases: str) -> Pass:
@@ -18,6 +27,12 @@ PASSES = [
     _lowering(
         "linalg-generalize-named-ops", "Turn named linalg ops into linalg.generic", "generalize"
     ),
+    Pass(
+        "linalg-fuse-elementwise-ops",
+        "Compute elementwise linalg ops inside their consumers",
+        _fuse_elementwise,
+        local=True,
+    ),
     _lowering(
         "convert-linalg-to-loops", "Turn linalg ops on memrefs into scf.for", "linalg_to_loops"
     ),
@@ -26,6 +41,14 @@ PASSES = [
         "Turn linalg ops on memrefs into affine.for",
         "linalg_to_affine_loops",
     ),
+    Pass(
+        "affine-loop-fusion",
+        "Join affine loops of equal bounds that use the same buffer",
+        "insitu.simplify.loop_fusion:fuse_affine_loops",
+        [flag("distinct-arguments", "Assume that no two memref arguments overlap")],
+        local=True,
+    ),
+    _lowering("convert-scf-to-cf", "Turn scf ops into branches", "scf_to_cf", "convert-scf-to-std"),
     _lowering("lower-affine", "Turn affine ops into arith, scf, memref and vector", "lower_affine"),
     _lowering(
         "convert-bufferization-to-memref",

@@ -136,7 +136,7 @@ class Rewriter(Builder):
         return True
 
     def cast_for_users(self, value: Value, type: Type) -> None:
-        """Give the users of a value whose type has changed a cast to the `type` that they expect."""
+        """Give the users of a retyped value a cast to the `type` that they expect."""
         uses, block = list(value.uses), value.block
         builder = Builder.after(value.op) if value.op else Builder(block, block.first, self.loc)
         cast = builder.op(cast_name(type), [value], [type])

@@ -99,8 +99,9 @@ def _signature(op: Operation, numbers: dict[Value | Block, int]) -> Hashable:
 
 def _region_signature(region: Region, numbers: dict[Value | Block, int]) -> Hashable:
     for block in region.blocks:
-        for item in (block, *block.args, *(value for op in block.ops for value in op.results)):
-            numbers[item] = len(numbers)
+        numbers[block] = len(numbers)
+        for value in (*block.args, *(result for op in block.ops for result in op.results)):
+            numbers[value] = len(numbers)
     return tuple(
         (*(arg.type for arg in block.args), *(_signature(op, numbers) for op in block.ops))
         for block in region.blocks

@@ -17,12 +17,14 @@ def _symbol_props(definition: OpDef) -> list[str]:
 
 def referenced_symbols(op: Operation) -> Iterator[Operation]:
     """Those that the op itself names, once for each mention."""
-    paths = [(op.props[name],) for name in _symbol_props(op.definition) if op.props[name]]
+    paths: list[tuple[str, ...]] = [
+        (op.props[name],) for name in _symbol_props(op.definition) if op.props[name]
+    ]
     pending: list[object] = [*op.attrs.values(), *op.props.values()]
     while pending:
         item = pending.pop()
         if isinstance(item, SymbolRefAttr):
-            paths.append(item.path)  # type: ignore[arg-type]
+            paths.append(item.path)
         elif isinstance(item, ArrayAttr):
             pending += item.values
         elif isinstance(item, DictAttr):
@@ -50,7 +52,8 @@ def remove_dead_symbols(
 ) -> None:
     """Erase the private symbols that no public one reaches."""
     live: set[Operation] = set()
-    candidates, pending = [], [module]
+    candidates: list[Operation] = []
+    pending = [module]
     while pending:
         op = pending.pop()
         if op in live:

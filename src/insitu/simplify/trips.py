@@ -6,8 +6,6 @@ from ..analysis.linear import Linear, of_expression
 from ..dialects.common.slices import Index, constant_int
 from ..ir import INDEX, AffineMap, Operation, Value, bit_width
 
-_FOLLOWED = ("affine.apply", "arith.addi")
-
 
 def trip_count(loop: Operation) -> int | None:
     """Of an `scf.for` or `affine.for`, where it is known."""
@@ -43,11 +41,11 @@ def _distance(lower: Index, upper: Index) -> int | None:
         return 0
     # Looking back one op finds `%i to %i + 4`, and costs the same in a chain of any length.
     if isinstance(lower, Value) and isinstance(upper, Value) and upper.type is INDEX:
-        op = upper.defined_by(*_FOLLOWED)
-        if op is not None and op.name == "affine.apply":
+        form = None
+        if op := upper.defined_by("affine.apply"):
             form = _bound(op.props["map"], op.operands)
-        else:
-            form = op and _opaque(op.operands[0]) + _opaque(op.operands[1])
+        elif op := upper.defined_by("arith.addi"):
+            form = _opaque(op.operands[0]) + _opaque(op.operands[1])
         return (form - _opaque(lower)).as_constant if form else None
     return None
 

@@ -38,7 +38,7 @@ def _one_way(rewriter: Rewriter, op: Operation) -> Outcome:
         return _jump(rewriter, edges[0][0], chosen)
     negation = condition.defined_by("arith.xori")
     if negation and has_bits(negation.operands[1], 1) and not op.props["branch_weights"]:
-        operands = [negation.operands[0], edges[1][1], edges[0][1]]
+        operands = [negation.operands[:1], edges[1][1], edges[0][1]]
         rewriter.op(op.name, operands, successors=op.successors[::-1])
         return []
     return None

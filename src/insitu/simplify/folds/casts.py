@@ -82,6 +82,6 @@ def _sharpen_producer(rewriter: Rewriter, op: Operation) -> Outcome:
         dynamic = split(size if known is None else known for size, known in zip(sizes, type.shape))
         return rewriter.value("tensor.empty", [dynamic[1]], type)
     box = with_static_sizes(Slice.of(producer), source.type, type)
-    operands = [producer.operands[0], *box.operands()]
+    operands = [producer.operands[:1], *box.operands()]
     sharper = rewriter.op(producer.name, operands, [type], **box.props())
     return sharper.result if verifies(sharper) else None

@@ -16,7 +16,7 @@ _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 @RULES.on(*_RESHAPES, "tensor.extract", "tensor.extract_slice", "tensor.splat", "linalg.transpose")
 def _rearranged_splat(rewriter: Rewriter, op: Operation) -> Outcome:
     number = uniform(op.operands[0])
-    return number and filled(rewriter, number, op.result.type)
+    return None if number is None else filled(rewriter, number, op.result.type)
 
 
 @RULES.on(*_RESHAPES)

@@ -9,6 +9,7 @@ from ...ir import (
     COMMUTATIVE,
     ELEMENTWISE,
     BaseTensorType,
+    ComplexType,
     DenseAttr,
     DenseResourceAttr,
     Operation,
@@ -57,7 +58,7 @@ def fold(rewriter: Rewriter, op: Operation) -> Outcome:
             return None
         attributes.append(attribute)
     types = [result.type for result in op.results]
-    if not all(type.is_static for type in types):
+    if any(not type.is_static or isinstance(type, ComplexType) for type in types):
         return None
     if op.has(ELEMENTWISE) and types[0].rank and all(map(uniform, op.operands)):
         scalars = [a.splat() if isinstance(a, DenseAttr) else a for a in attributes]
@@ -68,7 +69,9 @@ def fold(rewriter: Rewriter, op: Operation) -> Outcome:
         found = _evaluate(op, attributes)
     else:
         return None
-    return found and [arith.constant(rewriter, item, type) for item, type in zip(found, types)]
+    if found is None:
+        return None
+    return [arith.constant(rewriter, item, type) for item, type in zip(found, types)]
 
 
 @RULES.on(

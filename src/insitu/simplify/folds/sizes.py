@@ -56,7 +56,7 @@ def _same_shape(rewriter: Rewriter, value: Value) -> Value | None:
 
 def _shape_origin(rewriter: Rewriter, value: Value) -> Value:
     """The first of the chain of updates and casts that led to `value`."""
-    origins, path = rewriter.shape_origins, []
+    origins, path = rewriter.shape_origins, list[Value]()
     while True:
         known = origins.get(value)
         # A value without uses has been replaced since.

@@ -1,0 +1,214 @@
+"""Joins `affine.for` loops of equal bounds, and shrinks the buffers that only linked them.
+
+Two loops become one when they share a buffer and
+
+1. nothing between them conflicts with the first, which moves down to the second, and
+2. whatever one writes and the other touches, the second reaches no earlier than the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from ..analysis.effects import own_effects
+from ..analysis.linear import Linear, LinearForms, of_expression
+from ..dialects import func
+from ..ir import PURE, AffineMap, BaseMemRefType, Block, MemRefType, Operation, Value
+from ..ir.layouts import is_contiguous
+from ..ir.symbols import lookup
+
+_ACCESSES = ("affine.load", "affine.store")
+_OUTSIDE = "the caller's memory"
+
+
+class _Sweep(NamedTuple):
+    """Indices `slope * counter + rest + c`, with the `c` of each access in `least..most`."""
+
+    slope: int
+    rest: Linear
+    least: int
+    most: int
+
+
+class _Touch(NamedTuple):
+    """Where some accesses go in `buffer`, by dimension. Without sweeps, they may go anywhere."""
+
+    buffer: Value
+    sweeps: dict[int, _Sweep]
+
+    def pairs(self, other: _Touch) -> Iterator[tuple[int, _Sweep, _Sweep]]:
+        for axis, ours in self.sweeps.items() if self.buffer is other.buffer else ():
+            if (theirs := other.sweeps.get(axis)) and ours[:2] == theirs[:2]:
+                yield axis, ours, theirs
+
+    def union(self, other: _Touch) -> _Touch:
+        sweeps = {
+            axis: a._replace(least=min(a.least, b.least), most=max(a.most, b.most))
+            for axis, a, b in self.pairs(other)
+        }
+        return _Touch(self.buffer, sweeps)
+
+    def stays_ahead_of(self, later: _Touch) -> bool:
+        pairs = self.pairs(later)
+        return any(b.most <= a.least if a.slope > 0 else b.least >= a.most for _, a, b in pairs)
+
+
+# By storage, and by whether it is written.
+_Footprint = dict[tuple[Hashable, bool], _Touch]
+
+
+def _add(footprint: _Footprint, key: tuple[Hashable, bool], touch: _Touch) -> None:
+    footprint[key] = footprint[key].union(touch) if key in footprint else touch
+
+
+def _conflicts(first: _Footprint, second: _Footprint) -> Iterator[tuple[_Touch, _Touch]]:
+    for (storage, writes), later in second.items():
+        for also_writes in (True, False) if writes else (True,):
+            if earlier := first.get((storage, also_writes)):
+                yield earlier, later
+
+
+class _Fusion:
+    def __init__(self, distinct_arguments: bool) -> None:
+        self._distinct_arguments = distinct_arguments
+        self._storages: dict[Value, Hashable] = {}
+        self.linking: dict[Value, None] = {}  # Buffers that joined loops shared.
+
+    def _storage(self, buffer: Value) -> Hashable:
+        """Equal for buffers that may overlap. None if that could be any."""
+        views = []
+        while buffer not in self._storages and (source := _viewed(buffer)) is not None:
+            views.append(buffer)
+            buffer = source
+        storage = self._storages[buffer] if buffer in self._storages else self._origin(buffer)
+        self._storages.update(dict.fromkeys((buffer, *views), storage))
+        return storage
+
+    def _origin(self, buffer: Value) -> Hashable:
+        if (op := buffer.op) is not None:
+            if op.name == "memref.get_global":
+                symbol = lookup(op, op.props["name"])
+                return symbol if symbol and symbol.props["constant"] else _OUTSIDE
+            return buffer if op.name in ("memref.alloc", "memref.alloca") else None
+        owner = buffer.block.parent_op
+        if owner is None or owner.name != "func.func" or buffer.block is not owner.body:
+            return None
+        is_apart = "llvm.noalias" in func.argument_attributes(owner)[buffer.index]
+        return buffer if is_apart or self._distinct_arguments else _OUTSIDE
+
+    def _footprint(self, op: Operation) -> _Footprint | None:
+        """None if the op may touch anything."""
+        footprint: _Footprint = {}
+        for inner in op.walk():
+            effects = own_effects(inner)
+            if effects.unknown:
+                return None
+            for writes, buffers in ((False, effects.reads), (True, effects.writes + effects.frees)):
+                for buffer in buffers:
+                    if (storage := self._storage(buffer)) is None:
+                        return None
+                    is_swept = op.name == "affine.for" and inner.name in _ACCESSES
+                    touch = _Touch(buffer, _sweeps(op, inner) if is_swept else {})
+                    _add(footprint, (storage, writes), touch)
+        return footprint
+
+    def visit(self, block: Block) -> None:
+        loop: Operation | None = None
+        ours: _Footprint = {}
+        for op in block.ops:
+            is_loop = op.name == "affine.for" and not op.results
+            theirs = self._footprint(op) if loop or is_loop else None
+            if theirs is None:
+                loop = None
+            elif loop and is_loop and self._may_join(loop, ours, op, theirs):
+                _join(loop, op)
+                for key, touch in theirs.items():
+                    _add(ours, key, touch)
+                    self.linking[touch.buffer] = None
+            elif is_loop:
+                loop, ours = op, theirs
+            elif any(_conflicts(ours, theirs)):
+                loop = None
+        for op in block.ops:
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                self.visit(inner)
+
+    @staticmethod
+    def _may_join(
+        first: Operation, ours: _Footprint, second: Operation, theirs: _Footprint
+    ) -> bool:
+        if first.props != second.props or first.operands != second.operands:
+            return False
+        shared = (ours.get((key[0], w)) for key in theirs for w in (False, True))
+        buffers = {touch.buffer for touch in theirs.values()}
+        if not any(touch and touch.buffer in buffers for touch in shared):
+            return False
+        return all(earlier.stays_ahead_of(later) for earlier, later in _conflicts(ours, theirs))
+
+
+def _viewed(buffer: Value) -> Value | None:
+    op = buffer.op
+    if op is None or not op.name.startswith("memref.") or not op.has(PURE) or op.regions:
+        return None
+    sources = [value for value in op.operands if isinstance(value.type, BaseMemRefType)]
+    return sources[0] if len(sources) == 1 else None
+
+
+def _sweeps(loop: Operation, access: Operation) -> dict[int, _Sweep]:
+    """The dimensions along which the access moves with the loop, and with nothing inside it."""
+    buffer, map = access.operand("memref"), access.props["map"]
+    assert isinstance(buffer.type, MemRefType)
+    # In a view made inside the loop, or one that overlaps itself, indices do not name cells.
+    if loop.defines(buffer) or not is_contiguous(buffer.type):
+        return {}
+    forms = LinearForms()
+    inputs = [forms(index) for index in access.group("indices")]
+    sweeps = {}
+    for axis, expr in enumerate(map.results):
+        form = of_expression(expr, inputs, inputs[map.dim_count :])
+        terms = dict(form.terms)
+        slope = terms.pop(loop.body.args[0], 0)
+        if slope and all(isinstance(term, Value) and not loop.defines(term) for term in terms):
+            sweeps[axis] = _Sweep(slope, Linear(0, terms), form.constant, form.constant)
+    return sweeps
+
+
+def _join(first: Operation, second: Operation) -> None:
+    second.body.args[0].replace_uses(first.body.args[0])
+    second.body.terminator.erase()
+    second.body.move_ops_to(first.body, first.body.terminator)
+    first.move_before(second)
+    second.erase()
+
+
+def _shrink(buffer: Value) -> None:
+    """One element is enough if every access is to the one that a store has just set."""
+    allocation, type = buffer.defined_by("memref.alloc", "memref.alloca"), buffer.type
+    accesses = [user for user in buffer.users() if user.name != "memref.dealloc"]
+    if allocation is None or not isinstance(type, MemRefType) or type.layout is not None:
+        return
+    if any(op.name not in _ACCESSES or op.operand("memref") is not buffer for op in accesses):
+        return
+    if len({(op.props["map"], *op.group("indices")) for op in accesses}) != 1:
+        return
+    block = min(accesses, key=lambda op: sum(1 for _ in op.ancestors())).block
+    tops = [top for op in accesses if (top := op.ancestor_in(block)) is not None]
+    if len(tops) < len(accesses) or min(tops, key=lambda op: op.order).name != "affine.store":
+        return
+    if any(outer.name.endswith(("parallel", "forall")) for outer in tops[0].ancestors()):
+        return
+    allocation.set_group("dynamicSizes", [])
+    buffer.type = type.with_shape([1] * type.rank)
+    for op in accesses:
+        op.set_group("indices", [])
+        op.props["map"] = AffineMap(0, 0, [0] * type.rank)
+
+
+def fuse_affine_loops(root: Operation, distinct_arguments: bool = False) -> None:
+    """Memref arguments may overlap, unless marked `llvm.noalias` or `distinct_arguments` is set."""
+    fusion = _Fusion(distinct_arguments)
+    for block in (block for region in root.regions for block in region.blocks):
+        fusion.visit(block)
+    for buffer in fusion.linking:
+        _shrink(buffer)
