@@ -105,7 +105,7 @@ class Frame(dict[Value, Any]):
             try:
                 results = rule.apply(op, self)
                 if rule.is_generator:
-                    results = yield from results  # type: ignore[misc]
+                    results = yield from results
             except (Fault, Unsupported, MemoryError) as error:
                 raise located(error, op) from None
             self.update(zip(op.results, results))

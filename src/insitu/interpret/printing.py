@@ -29,7 +29,7 @@ def format_scalar(value: Any, type: Type) -> str:
     if isinstance(type, IndexType):
         return str(int(value) % 2**64)
     assert isinstance(type, IntegerType)
-    return str(wrap_integer(int(value), type))
+    return str(int(value) & 1 if type.width == 1 else wrap_integer(int(value), type))
 
 
 def format_flops(flops: float) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,68 +16,110 @@ from ..ir import (
     F16,
     F32,
     F64,
+    I8,
+    I16,
+    I32,
     I64,
     INDEX,
+    BaseMemRefType,
     BaseTensorType,
+    ComplexType,
+    FunctionType,
+    IndexType,
+    IntegerType,
     MemRefType,
     Operation,
-    ShapedType,
     Type,
 )
 from . import printing
 from .buffers import Buffer
 from .machine import Machine
 from .rules import Unsupported
+from .values import dtype_of
 
-_PRINT_MEMREF = re.compile(r"printMemref(Shape)?(\dd)?(I8|I16|I32|I64|Ind|B?F16|[FC]32|[FC]64)")
-_SCALARS = {"printF16": F16, "printBF16": BF16, "printF32": F32, "printF64": F64}
+# It takes the arguments, and returns the text to print, or a result, or None.
+_Function = Callable[..., Any]
+
+_FLOATS = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64}
+_ELEMENTS: dict[str, Type] = {
+    **_FLOATS,
+    "I8": I8, "I16": I16, "I32": I32, "I64": I64, "Ind": IntegerType(64, "u"),
+    "C32": ComplexType(F32), "C64": ComplexType(F64),
+}
+_PRINT_MEMREF = re.compile(rf"printMemref(Shape)?(\dd)?({'|'.join(_ELEMENTS)})")
+
+
+def _print_flops(flops: Any) -> None:
+    sys.stderr.write(printing.format_flops(float(flops)))
+
+
+def _integer_printer(shown_as: Type) -> _Function:
+    return lambda value: printing.format_scalar(value, shown_as)
+
+
+_FUNCTIONS: dict[tuple[str, FunctionType], _Function] = {
+    ("rtclock", FunctionType([], [F64])): lambda: np.float64(time.time()),
+    ("nanoTime", FunctionType([], [I64])): lambda: np.int64(time.time_ns()),
+    ("printFlops", FunctionType([F64], [])): _print_flops,
+    **{(name, FunctionType([], [])): text.format for name, text in printing.PUNCTUATION.items()},
+    **{(f"print{n}", FunctionType([t], [])): printing.format_float for n, t in _FLOATS.items()},
+    **{
+        (name, FunctionType([type], [])): _integer_printer(shown_as)
+        for name, shown_as in (("printI64", I64), ("printU64", INDEX))
+        for type in (I64, INDEX)
+    },
+}
+
+
+def is_provided(function: Operation) -> bool:
+    """Whether the runner has a function of this name and type."""
+    return _find(function) is not None
 
 
 def call_external(function: Operation, args: Sequence[Any], machine: Machine) -> list[Any]:
-    name = function.props["sym_name"].removeprefix("_mlir_ciface_")
-    inputs, results = signature(function).inputs, signature(function).results
-    if name == "rtclock" and (inputs, results) == ((), (F64,)):
-        return [np.float64(time.time())]
-    if name == "nanoTime" and (inputs, results) == ((), (I64,)):
-        return [np.int64(time.time_ns())]
-    if name == "printFlops" and (inputs, results) == ((F64,), ()):
-        sys.stderr.write(printing.format_flops(float(args[0])))
-        return []
-    text = None if results else _printed(name, inputs, args)
-    if text is None:
+    implementation = _find(function)
+    if implementation is None:
         raise Unsupported(
-            f"calls @{name}, which has no body, and is no function of the runner "
-            f"with the type '{signature(function)}'"
+            f"calls @{function.props['sym_name']}, which has no body, and is no function "
+            f"of the runner with the type '{signature(function)}'"
         )
-    machine.write(text)
-    return []
+    outcome = implementation(*args)
+    if isinstance(outcome, str):
+        machine.write(outcome)
+    return [outcome] if signature(function).results else []
 
 
-def _printed(name: str, types: tuple[Type, ...], args: Sequence[Any]) -> str | None:
-    if len(types) != 1:
-        return None if types else printing.PUNCTUATION.get(name)
-    (type,), (value,) = types, args
-    if _SCALARS.get(name) is type:
-        return printing.format_float(value)
-    if name in ("printI64", "printU64") and type in (I64, INDEX):
-        return printing.format_scalar(value, I64 if name == "printI64" else INDEX)
+def _find(function: Operation) -> _Function | None:
+    name, type = function.props["sym_name"].removeprefix("_mlir_ciface_"), signature(function)
     match = _PRINT_MEMREF.fullmatch(name)
-    if match is None or isinstance(type.element, ShapedType):
+    if match is None:
+        return _FUNCTIONS.get((name, type))
+    if type.results or len(type.inputs) != 1:
         return None
-    if isinstance(type, BaseTensorType):  # As it will be once it is bufferized.
-        value = Machine().memory.holding(
-            value, MemRefType(value.shape, type.element), "tensor", None
-        )
-    if not isinstance(value, Buffer):
+    (source,), shown_as = type.inputs, _ELEMENTS[match[3]]
+    if not isinstance(source, BaseMemRefType | BaseTensorType):
         return None
-    address, ranked = value.address, match[2] is not None
-    if match[1]:
-        return (
-            printing.format_memref_header(address, value.offset, value.shape, value.strides) + "\n"
-        )
-    elements = (
-        value.read().view(np.uint64)
-        if type.element is INDEX and match[3] == "Ind"
-        else value.read()
-    )
-    return printing.format_memref(elements, address, value.offset, value.strides, ranked)
+    if not _prints_as(source.element, shown_as):
+        return None
+    return _memref_printer(source.element, shown_as, match[1] is not None, match[2] is not None)
+
+
+def _prints_as(element: Type, shown_as: Type) -> bool:
+    if isinstance(element, IntegerType | IndexType) and isinstance(shown_as, IntegerType):
+        return 0 < element.width <= 64 and dtype_of(element).itemsize * 8 == shown_as.width
+    return element is shown_as
+
+
+def _memref_printer(element: Type, shown_as: Type, shape_only: bool, ranked: bool) -> _Function:
+    def show(value: Any) -> str:
+        if not isinstance(value, Buffer):  # A tensor prints as the buffer that it would get.
+            value = Machine().memory.holding(
+                value, MemRefType(value.shape, element), "tensor", None
+            )
+        place = value.address, value.offset
+        if shape_only:
+            return printing.format_memref_header(*place, value.shape, value.strides) + "\n"
+        elements = value.read().view(dtype_of(shown_as))
+        return printing.format_memref(elements, *place, value.strides, ranked)
+
+    return show

@@ -31,7 +31,7 @@ class Box(NamedTuple):
             check_indices(self.offsets, shape)
             check_indices([at + (size - 1) * by for at, size, by in zip(*self)], shape)
 
-    def index(self, shape: Sequence[int]) -> tuple[Any, ...]:
+    def subscript(self, shape: Sequence[int]) -> tuple[Any, ...]:
         """What selects the box from an array of `shape`."""
         self.check_within(shape)
         if 0 not in self.sizes and all(by > 0 for by in self.strides):
@@ -53,7 +53,7 @@ class Box(NamedTuple):
 def insert_slice(op: Operation, frame: Frame, destination: Array) -> None:
     source, box = op.operand("source"), Box.of(op, frame)
     check_same_shape(frame[source].shape, box.reduced(op, source.type))
-    destination[box.index(destination.shape)] = frame[source].reshape(box.sizes)
+    destination[box.subscript(destination.shape)] = frame[source].reshape(box.sizes)
 
 
 def collapsed_shape(op: Operation, shape: Sequence[int]) -> list[int]:

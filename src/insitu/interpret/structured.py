@@ -101,7 +101,8 @@ def _over_loops(operand: _Operand, sizes: Sequence[int]) -> Array:
     array, map = operand
     if not _is_linear(map):
         return np.asarray(array[tuple(map.evaluate(grid(sizes)))])
-    shape, strides, corner = [1] * len(sizes), [0] * len(sizes), []
+    shape, strides = [1] * len(sizes), [0] * len(sizes)
+    corner: list[Any] = []
     for expr, stride in zip(map.results, array.strides):
         terms, start = expr.linear_terms()
         corner.append(slice(start, start + 1))
@@ -178,7 +179,7 @@ def _run_lanes(
 
 
 def _at(view: Array, loops: Sequence[int], point: Sequence[int]) -> Array:
-    index = [slice(None)] * view.ndim
+    index: list[Any] = [slice(None)] * view.ndim
     for loop, at in zip(loops, point):
         if view.shape[loop] > 1:
             index[loop] = slice(at, at + 1)

@@ -48,7 +48,7 @@ def _splat(op: Operation, frame: Frame) -> list[Any]:
 def _from_elements(op: Operation, frame: Frame) -> list[Any]:
     type = op.result.type
     result = np.array(poison(type.static_shape, type.element))
-    result.flat = np.array(frame.operands(op), dtype_of(type))
+    result.reshape(-1)[:] = np.array(frame.operands(op), dtype_of(type))
     return [result]
 
 
@@ -89,7 +89,7 @@ def _insert(op: Operation, frame: Frame) -> list[Any]:
 @rule("tensor.extract_slice")
 def _extract_slice(op: Operation, frame: Frame) -> list[Any]:
     source, box = frame[op.operands[0]], Box.of(op, frame)
-    return _result(op, source[box.index(source.shape)].reshape(box.reduced(op, op.result.type)))
+    return _result(op, source[box.subscript(source.shape)].reshape(box.reduced(op, op.result.type)))
 
 
 @rule("tensor.insert_slice")

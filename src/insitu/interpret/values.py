@@ -7,6 +7,7 @@ An integer lives in the smallest dtype that holds it, extended from its width: `
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -60,7 +61,8 @@ def dtype_of(type: Type) -> DType:
 
         name = "bfloat16" if type.name == "bf16" else f"float{type.name[1]}_{type.name[2:].lower()}"
         if hasattr(ml_dtypes, name):
-            return np.dtype(getattr(ml_dtypes, name))
+            scalar: builtins.type[np.generic] = getattr(ml_dtypes, name)
+            return np.dtype(scalar)
     if isinstance(type, ComplexType) and str(type.part) in _COMPLEX:
         return np.dtype(_COMPLEX[str(type.part)])
     raise Unsupported(f"uses the type '{type}', which the interpreter cannot hold")
@@ -147,9 +149,9 @@ def check_indices(indices: Sequence[Any], shape: Sequence[int]) -> None:
     """Each index is a number, or an array of them."""
     for axis, (index, size) in enumerate(zip(indices, shape)):
         if isinstance(index, np.ndarray):
-            extremes = (index.min(), index.max()) if index.size else ()
+            extremes = [index.min(), index.max()] if index.size else []
         else:
-            extremes = (index,)
+            extremes = [index]
         for extreme in extremes:
             if not 0 <= extreme < size:
                 raise Fault(

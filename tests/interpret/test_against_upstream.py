@@ -1,0 +1,114 @@
+"""What programs print, and what generated programs compute, under MLIR's own runner."""
+
+import io
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from support import tools
+from support.differential import assert_same, reference
+from support.programs import generate
+
+LOWERING = [
+    "--convert-linalg-to-loops",
+    "--convert-vector-to-scf",
+    "--scf-forall-to-for",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-vector-to-llvm",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+]
+BUFFERIZATION = [
+    "--convert-elementwise-to-linalg",
+    "--one-shot-bufferize=bufferize-function-boundaries copy-before-write",
+]
+
+
+def pipe(command, text):
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def optimize(text, passes):
+    return pipe([tools.require("mlir-opt-22"), *passes], text)
+
+
+def without_addresses(text):
+    return re.sub(r"base@ = \w+", "base@", text)
+
+
+def assert_prints_the_same(text):
+    runner = Path(tools.require("mlir-runner-22"))
+    folder = runner.resolve().parent.parent / "lib"
+    libraries = [f"--shared-libs={folder}/libmlir_{kind}runner_utils.so" for kind in ("", "c_")]
+    lowered = optimize(text, BUFFERIZATION + LOWERING)
+    expected = pipe([runner, "--entry-point-result=void", *libraries], lowered)
+    printed = io.StringIO()
+    reference(text, stdout=printed)
+    assert without_addresses(printed.getvalue()) == without_addresses(expected)
+
+
+def test_memrefs_print_as_under_the_runner():
+    constants = [
+        ("F32", "", "f32", "2.5"),
+        ("F32", "4x", "f32", "[1.0e-7, 0x7FC00000, 0xFF800000, -0.0]"),
+        ("F64", "1x2x", "f64", "[[123456789.0, 0.1]]"),
+        ("F16", "2x1x", "f16", "[[0.1], [3.0]]"),
+        ("BF16", "2x", "bf16", "[0.1, 3.0]"),
+        ("I32", "3x2x2x", "i32", np.arange(-5, 7).reshape(3, 2, 2).tolist()),
+        ("I8", "2x", "i8", "[65, 98]"),
+        ("I16", "2x", "i16", "[-1, 2]"),
+        ("Ind", "2x", "index", "[-1, 2]"),
+        ("C32", "1x", "complex<f32>", "[(1.5, -2.0)]"),
+        ("ShapeI64", "2x3x", "i64", "7"),
+    ]
+    declarations, body = {}, []
+    for n, (suffix, shape, element, literal) in enumerate(constants):
+        type, unranked = f"memref<{shape}{element}>", f"memref<*x{element}>"
+        declarations[n] = f"memref.global @g{n} : {type} = dense<{literal}>"
+        declarations[suffix] = (
+            f"func.func private @printMemref{suffix}({unranked}) attributes {{llvm.emit_c_interface}}"
+        )
+        body += [
+            f"%g{n} = memref.get_global @g{n} : {type}",
+            f"%u{n} = memref.cast %g{n} : {type} to {unranked}",
+            f"call @printMemref{suffix}(%u{n}) : ({unranked}) -> ()",
+        ]
+    assert_prints_the_same(
+        "\n".join([*declarations.values(), "func.func @main() {", *body, "return }"])
+    )
+
+
+def test_scalars_print_as_under_the_runner():
+    calls = [
+        ("Open", "", ""),
+        ("I64", "i64", "-3"),
+        ("Comma", "", ""),
+        ("U64", "i64", "-3"),
+        ("F32", "f32", "0.333333333"),
+        ("F64", "f64", "1.0e100"),
+        ("Close", "", ""),
+        ("Newline", "", ""),
+    ]
+    lines = [f"func.func private @print{name}({type})" for name, type, _ in calls]
+    lines.append("func.func @main() {")
+    for name, type, literal in calls:
+        lines += [f"%{name} = arith.constant {literal} : {type}"] * bool(type)
+        lines.append(f"call @print{name}({f'%{name}' if type else ''}) : ({type}) -> ()")
+    assert_prints_the_same("\n".join([*lines, "return }"]))
+
+
+def test_programs_compute_the_same_on_the_buffers_that_upstream_gives_them():
+    # These are the features that it refuses, or gets wrong even when it copies before each write.
+    without = {"branch", "branch_loop", "execute_region", "materialize"}
+    programs = [generate(seed, without=without) for seed in range(100)]
+    separator = "\n// -----\n"
+    text = optimize(
+        separator.join(p.text for p in programs), ["--split-input-file", *BUFFERIZATION]
+    )
+    for program, buffered in zip(programs, text.split(separator), strict=True):
+        assert_same(reference(buffered, program.inputs), reference(*program), program.text)
