@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..dialects import affine, arith, linalg, tensor
 from ..ir import I1, AffineMap, Builder, DenseAttr, Operation, TensorType, Value
+from .lanes import ELEMENTS
 from .nest import ZERO, Nest, Refusal, axes, body_ops, has_simple_body, inline, plain_axes
 from .shaped import replace
 
@@ -86,7 +87,13 @@ class _Fusion:
         self.queue: list[tuple[float, int, Read]] = []
         self.tickets = itertools.count()
         self.reads = _reads(consumer, consumer.maps[: consumer.input_count])
-        self._request(self.reads, consumer.inputs)
+        self.overwritten = [
+            position
+            for position in consumer.op.span("outputs")
+            if not consumer.reads(position) and consumer.covers(position)
+        ]
+        dests = [consumer.op.operands[position] for position in self.overwritten]
+        self._request(self.reads, consumer.inputs + dests)
         self._choose()
 
     def _request(self, reads: Sequence[Read | None], released: Sequence[Value]) -> None:
@@ -134,7 +141,7 @@ class _Fusion:
         found = plain_axes(producer.maps[-1])
         exprs = [map.results[found[i]] if i in found else ZERO for i in range(len(producer.sizes))]
         loops = AffineMap(map.dim_count, 0, exprs)
-        composed = [loops_to_operand(inner, loops) for inner in producer.maps]
+        composed = [inner.compose(loops) for inner in producer.maps]
         return _Source(op, _reads(producer, composed), loops)
 
     def build(self) -> Operation:
@@ -158,7 +165,16 @@ class _Fusion:
 
         inputs, maps = [value for value, _ in loaded], [map for _, map in loaded]
         maps += nest.output_maps
-        return linalg.build_generic(builder, inputs, nest.outputs, maps, nest.iterators, body)
+        outputs = list(map(self._destination, nest.op.span("outputs")))
+        return linalg.build_generic(builder, inputs, outputs, maps, nest.iterators, body)
+
+    def _destination(self, position: int) -> Value:
+        """In a chain of updates in place, the fused op writes where the first of them did."""
+        dest = self.consumer.op.operands[position]
+        fused = {source.op for source in self.sources.values() if source.loops}
+        while position in self.overwritten and dest.op is not None and dest.op in fused:
+            dest = dest.op.operands[-1]
+        return dest
 
     def _scalar(self, builder: Builder, read: Read, scalars: dict[Read, Value]) -> Value:
         """The element that `read` stands for. `_MOST_OPS` bounds the recursion."""
@@ -188,20 +204,11 @@ def is_elementwise(nest: Nest) -> bool:
 
 
 def splat_of(value: Value) -> DenseAttr | None:
-    """The constant, if all of its elements are one number that a scalar constant can hold."""
+    """The constant, if all of its elements are one number of a common type."""
     attribute = arith.constant_attr(value)
-    if isinstance(attribute, DenseAttr) and attribute.is_splat:
-        element = attribute.type.element
-        return attribute if hasattr(element, "width") and not _has_sign(element) else None
+    if isinstance(attribute, DenseAttr) and attribute.is_splat and value.type.element in ELEMENTS:
+        return attribute
     return None
-
-
-def _has_sign(element: object) -> bool:
-    return bool(getattr(element, "signedness", ""))
-
-
-def loops_to_operand(map: AffineMap, loops: AffineMap) -> AffineMap:
-    return map if loops.is_identity else map.compose(loops)
 
 
 def _reads(nest: Nest, maps: Sequence[AffineMap]) -> list[Read | None]:

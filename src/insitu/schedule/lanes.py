@@ -36,7 +36,7 @@ from ..ir import (
 from .nest import Nest, body_ops
 from .shaped import size_of
 
-_ELEMENTS = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64})
+ELEMENTS = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64})
 _DIVISIONS = frozenset(
     f"arith.{stem}{sign}i" for stem in ("div", "ceildiv", "floordiv", "rem") for sign in "su"
 )
@@ -46,7 +46,7 @@ def obstacle(op: Operation) -> str | None:
     """Why the body of a structured op has no vector form."""
     body = op.body
     for value in (*body.args, *body.terminator.operands):
-        if value.type not in _ELEMENTS:
+        if value.type not in ELEMENTS:
             return f"vectors of {value.type} are not supported"
     for inner in body_ops(op):
         operands = inner.operands
@@ -58,7 +58,7 @@ def obstacle(op: Operation) -> str | None:
             inner.has(ELEMENTWISE) and inner.has(PURE) and not inner.regions
         ):
             return f"'{inner.name}' in its body has no vector form"
-        if any(value.type not in _ELEMENTS for value in (*operands, *inner.results)):
+        if any(value.type not in ELEMENTS for value in (*operands, *inner.results)):
             return f"'{inner.name}' in its body has a type that vectors cannot hold"
     return None
 

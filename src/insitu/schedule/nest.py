@@ -108,6 +108,11 @@ class Nest:
         fixed = (size for expr, size in zip(map.results, shape) if expr is ZERO)
         return self.visits_once(map, self.parallels) and all(size == 1 for size in fixed)
 
+    def shape_seen(self, position: int) -> list[int | None]:
+        """An operand's shape, with what the other operands tell of its loops."""
+        pairs = zip(self.maps[position].results, self.op.operands[position].type.shape)
+        return [self.sizes[expr.value] if expr.kind == "dim" else size for expr, size in pairs]
+
     def size(self, builder: Builder, loop: int) -> Index:
         if (size := self.sizes[loop]) is not None:
             return size

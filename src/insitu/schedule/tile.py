@@ -64,7 +64,9 @@ def tile(op: Operation, sizes: Mapping[int, Index], peel: Container[int] = ()) -
             return results
         level = levels[len(window)]
         for lower, upper, is_full in _runs(builder, level):
-            if level.peeled and isinstance(upper, int) and isinstance(lower, int):  # noqa: SIM102
+            if level.peeled and isinstance(upper, int) and isinstance(lower, int):
+                if upper == lower:
+                    continue
                 if _fits(upper - lower, level.step):
                     only = {**window, level.loop: (lower, upper - lower)}
                     carried = emit(builder, only, loops, carried)
@@ -89,7 +91,7 @@ class _Level(NamedTuple):
 
 
 def _fits(extent: int | None, step: Index) -> bool:
-    return extent is not None and isinstance(step, int) and extent <= step
+    return extent is not None and isinstance(step, int) and 0 < extent <= step
 
 
 def _runs(builder: Builder, level: _Level) -> list[tuple[Index, Index, bool]]:

@@ -47,8 +47,10 @@ def restrict(
         offset = window[index.props["dim"]][0] if index.props["dim"] in window else 0
         if offset != 0:
             start = index_value(Builder.before(op), offset)
-            shifted = Builder.after(index).op("arith.addi", [index.result, start])
-            index.result.replace_uses(shifted.result, shifted.__ne__)
+            uses = list(index.result.uses)
+            shifted = Builder.after(index).value("arith.addi", [index.result, start])
+            for user, position in uses:
+                user.set_operand(position, shifted)
     return op, boxes[nest.input_count :]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...ir import AffineMap, Operation
 from ..fuse_producer import fuse_producer
-from ..nest import plain_axes
+from ..nest import Nest, plain_axes
 from ..shaped import replace
 from ..tile import tile
 
@@ -29,6 +29,11 @@ def loops_across(loops: Mapping[int, int], near: AffineMap, far: AffineMap) -> d
     axes = plain_axes(near)
     exprs = {shared: far.results[axes[own]] for shared, own in loops.items() if own in axes}
     return {shared: expr.value for shared, expr in exprs.items() if expr.kind == "dim"}
+
+
+def agree(producer: Nest, consumer: Nest, position: int) -> bool:
+    """Whether two ops know the same of the sizes of a tensor, and so would be tiled alike."""
+    return producer.shape_seen(-1) == consumer.shape_seen(position)
 
 
 def tile_group(group: Group, sizes: Mapping[int, int], peel: Container[int]) -> list[Group]:

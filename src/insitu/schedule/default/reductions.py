@@ -23,7 +23,7 @@ from ..unroll import unroll
 from ..vectorize import vectorize
 from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, is_read_only
-from .groups import Group, Member, loops_across, tile_group
+from .groups import Group, Member, agree, loops_across, tile_group
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
 from .traits import inner_steps, is_vectorizable, lane_count, volume, work
 
@@ -39,11 +39,11 @@ def reduction_before(nest: Nest) -> Nest | None:
         return None
     found = [
         producer
-        for operand, map in zip(nest.inputs, nest.maps)
+        for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps))
         if (op := operand.op) and op.parent is nest.op.parent and linalg.is_structured(op)
         if len(op.results) == 1 and len(operand.uses) == 1 and nest.visits_once(map)
         if (producer := Nest(op)).reductions and is_vectorizable(producer)
-        if producer.covers(producer.input_count) and len(producer.parallels) == len(nest.loops)
+        if producer.covers(producer.input_count) and agree(producer, nest, position)
     ]
     return max(found, key=lambda producer: producer.op.order, default=None)
 
@@ -146,14 +146,16 @@ def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]
     if len(op.results) != 1 or not nest.covers(nest.input_count):
         return [lead], 0
     group, parallels = [lead], {loop: loop for loop in nest.parallels}
-    if filler := _filler(op.operands[-1]):
+    is_exact = nest.shape_seen(-1) == list(op.result.type.shape)
+    filler = _filler(op.operands[-1])
+    if filler and is_exact and agree(filler, nest, -1):
         group.insert(0, Member(filler.op, loops_across(parallels, written, filler.maps[-1])))
     place = len(group) - 1
     if epilogue:
         read = epilogue.maps[epilogue.inputs.index(op.result)]
         root = choose_destination(epilogue, [member.op for member in group])
         group.append(Member(root, loops_across(parallels, written, read)))
-    elif filler or is_read_only(op.operands[-1]):
+    elif place or (is_exact and is_read_only(op.operands[-1])):
         copy = _copy_result(op)
         group.append(Member(copy, loops_across(parallels, written, Nest(copy).maps[0])))
     return group, place
@@ -241,7 +243,7 @@ class _Kernel:
         pieces = tile(op, steps, peel=steps)
         for piece in pieces:
             _vectorize(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
-        loops = pieces[0].loops
+        loops = pieces[0].loops if pieces else ()
         for loop in reversed(loops):
             hoist_transfers(loop)
         if loops and is_full and self.is_hot and register.along not in steps:
@@ -252,7 +254,7 @@ class _Kernel:
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width
         rows, extent = self.blocks.inner, nest.sizes[along]
-        if nest.reductions == [along] and extent is not None and extent <= width:
+        if nest.reductions == [along] and extent and extent <= width:
             _vectorize(op, {**rows, along: width})
             return
         fills, partial, merge = split_reduction(op, along, width)

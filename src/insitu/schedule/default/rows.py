@@ -10,7 +10,7 @@ from ...ir import Operation, byte_size
 from ...targets import Target
 from ..nest import Nest, axes, plain_axes
 from .destinations import choose_destination
-from .groups import Member, loops_across, tile_group
+from .groups import Member, agree, loops_across, tile_group
 from .reductions import reduction_before
 from .traits import inner_steps, is_vectorizable, volume
 
@@ -66,9 +66,12 @@ def _chain(root: Nest) -> tuple[list[Member], list[int]]:
             continue
         if (before := reduction_before(nest)) and not _can_join(before):
             continue  # It does better as the epilogue of a contraction.
+        uses = [(Nest(user), position) for user, position in op.result.uses]
+        if not all(agree(nest, user, position) for user, position in uses):
+            continue
         first, *others = (
-            loops_across(members[user].loops, Nest(user).maps[position], nest.maps[-1])
-            for user, position in op.result.uses
+            loops_across(members[user.op].loops, user.maps[position], nest.maps[-1])
+            for user, position in uses
         )
         shared = [
             row for row in rows if row in first and all(o.get(row) == first[row] for o in others)
