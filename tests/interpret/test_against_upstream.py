@@ -1,4 +1,4 @@
-"""What programs print, and what generated programs compute, under MLIR's own runner."""
+"""The interpreter against MLIR's own runner and bufferizer."""
 
 import io
 import re
@@ -10,20 +10,9 @@ from support import tools
 from support.differential import assert_same, reference
 from support.programs import generate
 
-LOWERING = [
-    "--convert-linalg-to-loops",
-    "--convert-vector-to-scf",
-    "--scf-forall-to-for",
-    "--expand-strided-metadata",
-    "--lower-affine",
-    "--convert-scf-to-cf",
-    "--convert-vector-to-llvm",
-    "--convert-to-llvm",
-    "--reconcile-unrealized-casts",
-]
 BUFFERIZATION = [
     "--convert-elementwise-to-linalg",
-    "--one-shot-bufferize=bufferize-function-boundaries copy-before-write",
+    "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops",
 ]
 
 
@@ -45,7 +34,7 @@ def assert_prints_the_same(text):
     runner = Path(tools.require("mlir-runner-22"))
     folder = runner.resolve().parent.parent / "lib"
     libraries = [f"--shared-libs={folder}/libmlir_{kind}runner_utils.so" for kind in ("", "c_")]
-    lowered = optimize(text, BUFFERIZATION + LOWERING)
+    lowered = optimize(text, ["--convert-to-llvm", "--reconcile-unrealized-casts"])
     expected = pipe([runner, "--entry-point-result=void", *libraries], lowered)
     printed = io.StringIO()
     reference(text, stdout=printed)
@@ -103,9 +92,9 @@ def test_scalars_print_as_under_the_runner():
 
 
 def test_programs_compute_the_same_on_the_buffers_that_upstream_gives_them():
-    # These are the features that it refuses, or gets wrong even when it copies before each write.
-    without = {"branch", "branch_loop", "execute_region", "materialize"}
-    programs = [generate(seed, without=without) for seed in range(100)]
+    # Upstream refuses or miscompiles some uses of these.
+    without = {"branch", "branch_loop", "execute_region", "materialize", "generate", "map"}
+    programs = [generate(seed, without=without, ops=8) for seed in range(100)]
     separator = "\n// -----\n"
     text = optimize(
         separator.join(p.text for p in programs), ["--split-input-file", *BUFFERIZATION]

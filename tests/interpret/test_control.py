@@ -80,8 +80,10 @@ CASES = {
         {0: 0, 3: 0, 4: 1},
     ),
     "affine.parallel": (
-        """%r = affine.parallel (%i, %j) = (1, 0) to (min(symbol(%n), 4), 2) reduce ("muli") -> index {
-             affine.yield %i : index }""",
+        """%p = affine.parallel (%i, %j) = (1, 0) to (min(symbol(%n), 4), 2) reduce ("muli") -> i32 {
+             %x = arith.index_cast %i : index to i32
+             affine.yield %x : i32 }
+           %r = arith.index_cast %p : i32 to index""",
         {0: 1, 9: 36},
     ),
     "linearization": (

@@ -43,8 +43,13 @@ _Function = Callable[..., Any]
 _FLOATS = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64}
 _ELEMENTS: dict[str, Type] = {
     **_FLOATS,
-    "I8": I8, "I16": I16, "I32": I32, "I64": I64, "Ind": IntegerType(64, "u"),
-    "C32": ComplexType(F32), "C64": ComplexType(F64),
+    "I8": I8,
+    "I16": I16,
+    "I32": I32,
+    "I64": I64,
+    "Ind": IntegerType(64, "u"),
+    "C32": ComplexType(F32),
+    "C64": ComplexType(F64),
 }
 _PRINT_MEMREF = re.compile(rf"printMemref(Shape)?(\dd)?({'|'.join(_ELEMENTS)})")
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..dialects.common.slices import kept_dimensions
 from ..ir import Operation, Type
+from ..ir.types import is_unranked
 from .machine import Frame
 from .rules import Fault, rule
-from .values import Array, check_indices, check_same_shape, check_sizes, signed
+from .values import Array, check_indices, check_same_shape, check_scalar, check_sizes, signed
 
 
 class Box(NamedTuple):
@@ -52,6 +53,7 @@ class Box(NamedTuple):
 
 def insert_slice(op: Operation, frame: Frame, destination: Array) -> None:
     source, box = op.operand("source"), Box.of(op, frame)
+    check_scalar(source.type.element)
     check_same_shape(frame[source].shape, box.reduced(op, source.type))
     destination[box.subscript(destination.shape)] = frame[source].reshape(box.sizes)
 
@@ -91,4 +93,6 @@ def size_rules(dialect: str) -> None:
 
     @rule(f"{dialect}.rank")
     def rank(op: Operation, frame: Frame) -> list[Any]:
-        return [np.int64(len(frame[op.operands[0]].shape))]
+        (source,) = op.operands
+        shape = frame[source].shape if is_unranked(source.type) else source.type.shape
+        return [np.int64(len(shape))]

@@ -15,6 +15,7 @@ from .values import (
     Array,
     check_indices,
     check_same_shape,
+    check_scalar,
     check_shape,
     dtype_of,
     from_bits,
@@ -28,6 +29,7 @@ size_rules("tensor")
 
 
 def _result(op: Operation, array: Array) -> list[Any]:
+    check_scalar(op.result.type.element)
     check_shape(array.shape, op.result.type)
     return [array]
 
@@ -40,6 +42,7 @@ def _empty(op: Operation, frame: Frame) -> list[Any]:
 
 @rule("tensor.splat")
 def _splat(op: Operation, frame: Frame) -> list[Any]:
+    check_scalar(op.result.type.element)
     shape = shape_of(op.result.type, frame.ints(op.operands[1:]))
     return [np.broadcast_to(frame[op.operands[0]], shape)]
 
@@ -88,6 +91,7 @@ def _insert(op: Operation, frame: Frame) -> list[Any]:
 
 @rule("tensor.extract_slice")
 def _extract_slice(op: Operation, frame: Frame) -> list[Any]:
+    check_scalar(op.result.type.element)
     source, box = frame[op.operands[0]], Box.of(op, frame)
     return _result(op, source[box.subscript(source.shape)].reshape(box.reduced(op, op.result.type)))
 

@@ -104,8 +104,7 @@ def from_bits(bits: Any, type: Type) -> Any:
 def poison(shape: Sequence[int], element: Type) -> Array:
     """Undefined contents: NaN, or a pattern that stands out among integers."""
     check_sizes(shape)
-    if isinstance(element, ShapedType):
-        raise Unsupported(f"makes a tensor of '{element}', which the interpreter cannot hold")
+    check_scalar(element)
     if isinstance(element, IntegerType | IndexType):
         marker = wrap(np.int64(POISON_BITS | (element.width == 1)), element)
     else:
@@ -121,6 +120,11 @@ def shape_of(type: Type, dynamic_sizes: Iterable[int] = (), vscale: int = 1) -> 
     shape = tuple(next(sizes) if size is None else size for size in type.shape)
     check_sizes(shape)
     return shape
+
+
+def check_scalar(element: Type) -> None:
+    if isinstance(element, ShapedType):
+        raise Unsupported(f"makes a tensor of '{element}', which the interpreter cannot do")
 
 
 def check_sizes(shape: Sequence[int]) -> None:
