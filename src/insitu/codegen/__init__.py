@@ -2,7 +2,7 @@
 
 from . import arithmetic, constants, elementary, memrefs, reductions, transfers
 from .function import RULES, Function, rule
-from .module import generate
+from .module import generate, module_text
 from .output import Generated
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "elementary",
     "generate",
     "memrefs",
+    "module_text",
     "reductions",
     "rule",
     "transfers",

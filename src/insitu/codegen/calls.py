@@ -11,10 +11,11 @@ from .control import translate_region
 from .function import RUN, Function, rule, symbol_for
 from .host import call_external
 from .output import Routine
+from .pieces import plan_pieces
 from .stack import check_stack
 from .values import Held, Reg, Unsupported, spell_type
 
-# Only small leaves are left to LLVM's inliner, which is quadratic on a long chain of calls.
+# Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
 _LARGEST_INLINED = 120
 
 
@@ -44,7 +45,7 @@ def translate_function(
     except Unsupported as error:
         raise function.error(f"cannot be compiled: there is no native code for {error}") from None
     fn.bind(function.body.args, regs)
-    fn.location = function.loc
+    fn.location, fn.plan = function.loc, plan_pieces(function)
     if is_recursive:
         check_stack(fn, 0, "the recursion is too deep for the stack")
 
@@ -59,7 +60,12 @@ def translate_function(
         leave([status])
     symbol = function_symbol(function)
     routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
-    if fn.calls or routine.size > _LARGEST_INLINED or function.props["no_inline"]:
+    if (
+        fn.calls
+        or fn.most_trips > 1
+        or routine.size > _LARGEST_INLINED
+        or function.props["no_inline"]
+    ):
         return routine._replace(attributes="noinline nounwind")
     return routine
 

@@ -75,6 +75,17 @@ def _initial_bytes(definition: Operation) -> bytes:
     return b"".join((number % (1 << 8 * size)).to_bytes(size, "little") for number in numbers)
 
 
+def _declared(data: Data) -> str:
+    return f"{'constant' if data.is_constant else 'global'} [{data.size} x i8]"
+
+
+def definition_of(symbol: str, data: Data) -> str:
+    value = "zeroinitializer"
+    if data.size and any(data.content):
+        value = 'c"\\' + (data.content * (data.size // len(data.content))).hex("\\") + '"'
+    return f"@{symbol} = private {_declared(data)} {value}, align {data.alignment}"
+
+
 @rule("memref.get_global")
 def _get_global(fn: Function, op: Operation) -> Held:
     definition, type = lookup(op, op.props["name"]), op.result.type
@@ -83,15 +94,13 @@ def _get_global(fn: Function, op: Operation) -> Held:
         raise Unsupported("a global with a layout")
     symbol = symbol_for("global", op.props["name"])
     if symbol not in fn.output.entities:
-        content, size = _initial_bytes(definition), type.element_count * element_size(type.element)
-        is_constant = bool(definition.props["constant"])
-        if is_constant and fn.inline_data and 0 < size <= _LARGEST_AS_TEXT:
-            text = "\\" + (content * (size // len(content))).hex("\\")
-            entity = f'private constant [{size} x i8] c"{text}", align 64'
+        size = type.element_count * element_size(type.element)
+        alignment = max(definition.props["alignment"] or 0, 64)
+        data = Data(_initial_bytes(definition), size, alignment, bool(definition.props["constant"]))
+        if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:
+            fn.require(symbol, definition_of(symbol, data))
         else:
-            alignment = max(definition.props["alignment"] or 0, 64)
-            fn.output.data[symbol] = Data(content, size, alignment, is_constant)
-            entity = f"external {'constant' if is_constant else 'global'} [{size} x i8], align 64"
-        fn.require(symbol, f"@{symbol} = {entity}")
+            fn.output.data[symbol] = data
+            fn.require(symbol, f"@{symbol} = external {_declared(data)}, align {alignment}")
     fn.require(symbol)
     return fn.dense(Reg("ptr", 0, f"@{symbol}"), type.static_shape)

@@ -10,6 +10,7 @@ from ..ir import INDEX, Block, Operation, Region
 from ..ir.dominance import reverse_postorder
 from .emitter import Join
 from .function import Function, rule
+from .pieces import run_block
 from .stack import scoped_stack
 from .values import Reg, as_term
 
@@ -26,7 +27,7 @@ def translate_region(fn: Function, region: Region, leave: Callable[[list[Reg]], 
         for block in order:
             if block is not order[0]:
                 fn.bind(block.args, fn.enter(joins[block]))
-            end = fn.run(block)
+            end = run_block(fn, block)
             if end.name == "ub.unreachable":
                 fn.location = end.loc
                 fn.check(Reg("i1", 0, "0"), "reached code that is marked unreachable")
@@ -93,7 +94,7 @@ def _for(fn: Function, op: Operation) -> None:
     fn.branch(fn.compare(less, lower, upper), body, end, [lower, *initial], initial)
     fn.bind(op.body.args, fn.enter(body))
     with _repeating(fn, trips), scoped_stack(fn):
-        yielded = fn.flatten(fn.run(op.body).operands)
+        yielded = fn.flatten(run_block(fn, op.body).operands)
     counter = fn.scalar(op.body.args[0])
     if op.operands[0].type is INDEX and less == "slt":
         following = fn.binary("add nsw", counter, step)
@@ -112,10 +113,10 @@ def _while(fn: Function, op: Operation) -> None:
     fn.jump(head, fn.flatten(op.operands))
     with _repeating(fn, _GUESSED_TRIPS):
         fn.bind(before.args, fn.enter(head))
-        condition, *passed = fn.flatten(fn.run(before).operands)
+        condition, *passed = fn.flatten(run_block(fn, before).operands)
         fn.branch(condition, body, end, passed, passed)
         fn.bind(after.args, fn.enter(body))
-        yielded = fn.flatten(fn.run(after).operands)
+        yielded = fn.flatten(run_block(fn, after).operands)
         fn.jump(head, yielded)
     fn.bind(op.results, fn.enter(end))
 
@@ -141,5 +142,5 @@ def _one_of_the_regions(fn: Function, op: Operation) -> None:
 @rule("memref.alloca_scope")
 def _alloca_scope(fn: Function, op: Operation) -> None:
     with scoped_stack(fn):
-        yielded = fn.flatten(fn.run(op.body).operands)
+        yielded = fn.flatten(run_block(fn, op.body).operands)
     fn.bind(op.results, yielded)

@@ -62,7 +62,15 @@ class Function(Emitter):
         self.most_trips = 1.0
         self.calls: list[tuple[str, float]] = []
         self.stack_grew = False  # In the innermost scope that frees stack memory.
+        self.plan: dict[Block, list[list[Operation]]] = {}  # Long blocks, cut into pieces.
+        self.pieces: list[str] = []  # The routines that those became.
         self._failed: Join | None = None
+
+    def helper(self) -> Function:
+        """A new function, for code that runs as often as the current op."""
+        helper = Function(self.output, self.strict_fp, self.inline_data)
+        helper.plan, helper.trips, helper.most_trips = self.plan, self.trips, self.trips
+        return helper
 
     def run(self, block: Block) -> Operation:
         """Translate all but the terminator, and return that."""

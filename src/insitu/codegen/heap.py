@@ -11,9 +11,10 @@ from .function import RUN, Function
 from .output import HEAP_WORD, RELEASE_ALL, Routine
 from .values import Reg, Term, as_reg
 
+ALLOCATE = "insitu.allocate"
 _MARK = 0x75746973_6E692E68
 
-_ALLOCATE = f"""define internal ptr @insitu.allocate(ptr %run, i64 %size, i64 %alignment) \
+_ALLOCATE = f"""define internal ptr @{ALLOCATE}(ptr %run, i64 %size, i64 %alignment) \
 noinline nounwind {{
   %slack = add i64 %alignment, 32
   %total = add i64 %size, %slack
@@ -73,8 +74,8 @@ done:
 
 
 def allocate(fn: Function, size: Term, alignment: int) -> Reg:
-    fn.require("insitu.allocate", "declare ptr @malloc(i64) nounwind", _ALLOCATE)
-    data = fn.call("ptr", 0, "insitu.allocate", RUN, as_reg(size), as_reg(max(alignment, 64)))
+    fn.require(ALLOCATE, "declare ptr @malloc(i64) nounwind", _ALLOCATE)
+    data = fn.call("ptr", 0, ALLOCATE, RUN, as_reg(size), as_reg(max(alignment, 64)))
     fn.check(fn.compare("ne", data, Reg("ptr", 0, "null")), "out of memory")
     return data
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..dialects import func
-from ..interpret import runner
+from ..interpret.runner import is_provided
 from ..ir import BaseMemRefType, Operation, Type, byte_size
 from .access import load_value, store_value, store_words
 from .function import Function, rule
@@ -50,9 +50,7 @@ def _call_host(fn: Function, op: Operation) -> Held | None:
 
 def call_external(fn: Function, call: Operation) -> Held | None:
     callee = func.callee(call)
-    if not getattr(
-        runner, "is_provided", lambda f: f.props["sym_name"].startswith(("print", "rtclock"))
-    )(callee):
+    if not is_provided(callee):
         raise call.error(
             f"calls @{call.props['callee']}, which has no body, and is no function of the runner "
             f"with the type '{func.signature(callee)}'"

@@ -7,12 +7,14 @@ from collections.abc import Collection
 from ..analysis.calls import call_graph, is_recursive, strongly_connected
 from ..dialects import func
 from ..ir import BaseMemRefType, MemRefType, Operation
+from ..ir.symbols import is_public
 from ..targets import Target
 from .calls import function_symbol, translate_function
+from .constants import definition_of
 from .entry import entry_routine
 from .function import Function
-from .heap import release_all_routine
-from .output import Generated
+from .heap import ALLOCATE, release_all_routine
+from .output import Generated, Routine
 
 _LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
 _GUESSED_RECURSIVE_CALLS = 1000
@@ -38,31 +40,52 @@ def generate(
     components = strongly_connected(graph)
     recursive = {f for group in components if is_recursive(group, graph) for f in group}
 
-    calls: dict[Operation, list[tuple[str, float]]] = {}
+    translated: dict[Operation, tuple[list[str], list[tuple[str, float]]]] = {}
     pending = [entry]
     while pending:
         function = pending.pop()
-        if function not in calls:
+        if function not in translated:
             fn = Function(output, strict_fp, inline_data)
             apart = unaliased if function is entry else ()
             routine = translate_function(fn, function, apart, function in recursive)
-            output.routines[routine.symbol], calls[function] = routine, fn.calls
+            output.routines[routine.symbol] = routine
+            translated[function] = [routine.symbol, *fn.pieces], fn.calls
             pending += [functions[symbol] for symbol, _ in fn.calls]
 
-    runs = dict.fromkeys(functions, 0.0) | {function_symbol(entry): 1.0}
-    for function in (f for group in reversed(components) for f in group if f in calls):
-        symbol = function_symbol(function)
-        count = max(runs[symbol], 1) * (_GUESSED_RECURSIVE_CALLS if function in recursive else 1)
-        routine = output.routines[symbol]
-        output.routines[symbol] = routine._replace(work=routine.work * count)
-        for callee, trips in calls[function]:
+    runs = dict.fromkeys(functions, 0.0)
+    for function in (f for group in reversed(components) for f in group if f in translated):
+        symbols, calls = translated[function]
+        count = max(runs[symbols[0]], 1)
+        count *= _GUESSED_RECURSIVE_CALLS if function in recursive else 1
+        for routine in [output.routines[symbol] for symbol in symbols]:
+            output.routines[routine.symbol] = routine._replace(work=routine.work * count)
+        for callee, trips in calls:
             runs[callee] += count * trips
 
-    extra = [entry_routine(Function(output, strict_fp), entry)]
-    if "insitu.allocate" in output.entities:
-        extra.append(release_all_routine(Function(output, strict_fp)))
-    output.routines.update((routine.symbol, routine) for routine in extra)
+    _export(output, entry_routine(Function(output, strict_fp), entry))
+    if ALLOCATE in output.entities:
+        _export(output, release_all_routine(Function(output, strict_fp)))
     return output
+
+
+def module_text(module: Operation, target: Target) -> str:
+    """Every function of the module, with no entry, as LLVM IR that holds its own globals."""
+    output, graph = Generated(target, _max_rank(module)), call_graph(module)
+    for group in strongly_connected(graph):
+        for function in (f for f in group if not func.is_external(f)):
+            fn = Function(output, strict_fp=False)
+            routine = translate_function(fn, function, (), is_recursive(group, graph))
+            output.routines[routine.symbol] = routine
+            if is_public(function):
+                output.exports.add(routine.symbol)
+    for symbol, data in output.data.items():
+        output.entities[symbol] = [definition_of(symbol, data)]
+    return output.text()
+
+
+def _export(output: Generated, routine: Routine) -> None:
+    output.routines[routine.symbol] = routine
+    output.exports.add(routine.symbol)
 
 
 def _max_rank(module: Operation) -> int:

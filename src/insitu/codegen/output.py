@@ -55,9 +55,10 @@ class Generated:
     data: dict[str, Data] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
     host_calls: list[Operation] = field(default_factory=list)  # By site.
+    exports: set[str] = field(default_factory=set)
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:
-        """An LLVM module of all routines, or of some, which then links with the others'."""
+        """An LLVM module of all routines, or of some, which then links with those of the others."""
         whole = routines is None
         defined = {r.symbol: r for r in (self.routines.values() if routines is None else routines)}
         parts = dict.fromkeys([f'target triple = "{self.target.triple}"'])
@@ -67,6 +68,6 @@ class Generated:
             elif name not in defined:
                 parts[f"declare {self.routines[name].header} nounwind"] = None
         for routine in defined.values():
-            linkage = "internal " if whole and routine.symbol not in (ENTRY, RELEASE_ALL) else ""
+            linkage = "internal " if whole and routine.symbol not in self.exports else ""
             parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None
         return "\n\n".join(parts) + "\n"

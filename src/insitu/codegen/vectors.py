@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def _inserted(source: Numbers, dest: Numbers, offsets: Sequence[int]) -> Numbers
     return dest
 
 
-_MOVES: dict[str, Callable[..., Numbers]] = {
+_MOVES: dict[str, Any] = {
     "broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
     "shape_cast": lambda op, source: source,
     "transpose": lambda op, source: source.transpose(op.props["permutation"]),

@@ -52,8 +52,7 @@ class Executable:
         for symbol, memory in self.globals.items():
             library.import_symbol(symbol, address_of(memory))
         library.import_symbol(HOST_CALL, ctypes.cast(self._host_call, ctypes.c_void_p).value)
-        uses_heap = RELEASE_ALL in generated.routines
-        for symbol in (ENTRY, RELEASE_ALL) if uses_heap else (ENTRY,):
+        for symbol in generated.exports:
             library.export_symbol(symbol)
         engine = llvm.create_lljit_compiler(target_machine(generated.target, 0))
         try:
@@ -65,7 +64,7 @@ class Executable:
 
         self.entry: Callable[[int], int] = _ENTRY_TYPE(loaded[ENTRY])
         self.release_all: Callable[[int], None] | None = (
-            _RELEASE_TYPE(loaded[RELEASE_ALL]) if uses_heap else None
+            _RELEASE_TYPE(loaded[RELEASE_ALL]) if RELEASE_ALL in generated.exports else None
         )
 
     def error(self, status: int) -> BaseException:

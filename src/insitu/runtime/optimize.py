@@ -16,6 +16,7 @@ from ..targets import Target
 # unoptimized, so past the allowance only routines that repay it are optimized.
 _OPTIMIZED_ALLOWANCE = 60_000
 _REPAYING_RUNS = 5_000
+_LARGEST_OPTIMIZED = 40_000
 _LINES_IN_A_MODULE = 40_000
 
 
@@ -36,19 +37,21 @@ def target_machine(target: Target, level: int) -> Any:
 def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
     """The text of each LLVM module, and its level of optimization."""
     routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
-    if sum(routine.size for routine in routines) <= _OPTIMIZED_ALLOWANCE:
+    sizes = [routine.size for routine in routines]
+    if sum(sizes) <= _OPTIMIZED_ALLOWANCE and max(sizes) <= _LARGEST_OPTIMIZED:
         yield generated.text(), 2
         return
     batches: dict[int, list[Routine]] = {2: [], 0: []}
-    sizes, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
+    filled, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
     for routine in routines:
         allowance -= routine.size
         level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
+        level = 0 if routine.size > _LARGEST_OPTIMIZED else level
         batches[level].append(routine)
-        sizes[level] += routine.size
-        if sizes[level] >= _LINES_IN_A_MODULE:
+        filled[level] += routine.size
+        if filled[level] >= _LINES_IN_A_MODULE:
             yield generated.text(batches[level]), level
-            batches[level], sizes[level] = [], 0
+            batches[level], filled[level] = [], 0
     yield from ((generated.text(batch), level) for level, batch in batches.items() if batch)
 
 
@@ -69,13 +72,15 @@ def _emit(text: str, target: Target, level: int, assembly: bool) -> Any:
 
 
 def _run_passes(module: Any, machine: Any, level: int) -> None:
-    # The schedule has vectorized and unrolled already, and LLVM's doing so again is most of its time.
+    # The schedule has vectorized and unrolled already; doing so again would double LLVM's time.
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
-    with llvm.create_pass_builder(machine, tuning) as builder:
-        with builder.getModulePassManager() as passes:
-            passes.run(module, builder)
+    with (
+        llvm.create_pass_builder(machine, tuning) as builder,
+        builder.getModulePassManager() as passes,
+    ):
+        passes.run(module, builder)
 
 
 def object_code(generated: Generated) -> list[bytes]:
