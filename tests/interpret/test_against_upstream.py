@@ -94,6 +94,7 @@ def test_scalars_print_as_under_the_runner():
 def test_programs_compute_the_same_on_the_buffers_that_upstream_gives_them():
     # Upstream refuses or miscompiles some uses of these.
     without = {"branch", "branch_loop", "execute_region", "materialize", "generate", "map"}
+    without |= {"unranked", "recursion", "call", "while", "index_switch"}
     programs = [generate(seed, without=without, ops=8) for seed in range(100)]
     separator = "\n// -----\n"
     text = optimize(
