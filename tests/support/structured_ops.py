@@ -122,6 +122,10 @@ class Chain:
         loops = range(len(sizes))
         if other is None:
             shape, exprs = self.operand(sizes, (i for i in loops if rng.random() < 0.7))
+            if len(shape) > 1 and 0 not in shape and rng.random() < 0.15:
+                step = rng.randint(1, 4)
+                shape[:2] = [shape[0] * step + shape[1] + 1]
+                exprs[:2] = [f"{exprs[0]} * {step} + {exprs[1]} + 1"]
             other = self.argument(shape), exprs
         shape, exprs = self.operand(sizes, loops, 0 if keep_shape else 0.2)
         body = [f"%t = {self.arith(rng.choice(['add', 'sub', 'max', 'min']))} %x0, %x1 : {element}"]
@@ -136,6 +140,8 @@ class Chain:
             last = "%n"
         elif rng.random() < 0.15:
             dest, last = self.argument(shape), "%out"
+        if tuple(shape) == sizes and not self.memrefs and rng.random() < 0.15:
+            dest = value
         body.append(f"%r = {self.arith('add')} %t, {last} : {element}")
         inputs = [(value, [f"d{i}" for i in loops]), other]
         return self.generic("p" * len(sizes), inputs, (dest, exprs), body)

@@ -9,7 +9,7 @@ insert(write(%v, slice(%t, o), [i]) into %t, o)   =>  write(%v, %t[o + i])
 from __future__ import annotations
 
 from ..dialects import affine
-from ..dialects.common.slices import Slice, index_value
+from ..dialects.common.slices import Index, Slice, constant_int, index_value
 from ..ir import Builder, Operation, Value
 from ..ir.affine import dim
 from .accesses import READS, WRITES, Access, access, redirect
@@ -55,15 +55,16 @@ def _plain_slice(value: Value, user: Operation) -> Operation | None:
 
 def _move_past(op: Operation, this: Access, view: Operation) -> None:
     builder = Builder.before(op)
-    indices = [
-        index if offset == 0 else _sum(builder, offset, index)
-        for offset, index in zip(Slice.of(view).offsets, this.indices)
-    ]
+    indices = [_sum(builder, *terms) for terms in zip(Slice.of(view).offsets, this.indices)]
     redirect(op, view.operands[0], indices)
     erase_unused([this.base, *this.indices])
 
 
-def _sum(builder: Builder, offset: int | Value, index: Value) -> Value:
+def _sum(builder: Builder, offset: Index, index: Value) -> Value:
+    if offset == 0:
+        return index
+    if constant_int(index) == 0:
+        return index_value(builder, offset)
     return index_value(builder, affine.apply(builder, dim(0) + dim(1), [offset, index]))
 
 

@@ -18,6 +18,8 @@ from .combiners import combiners
 from .nest import Nest, Refusal, with_maps
 from .shaped import replace, scratch
 
+_PROMISES = {"overflowFlags", "fastmath"}
+
 
 class SplitReduction(NamedTuple):
     """The loops of `fills` and `merge` are those that the op does not reduce, then the parts."""
@@ -55,8 +57,9 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     operands = [*nest.inputs, *(value for fill in fills for value in _written(fill))]
     partial = with_maps(builder, nest, operands, maps)
     for result in partial.body.terminator.operands:
-        if result.op and result.op.props.get("overflowFlags"):
-            result.op.props["overflowFlags"] = frozenset()  # A partial sum may overflow.
+        # A part may overflow where the whole does not, and may start from NaN or an infinity.
+        if result.op is not None:
+            result.op.props |= dict.fromkeys(result.op.props.keys() & _PROMISES, frozenset())
 
     def combine(inside: Builder, arguments: list[Value]) -> list[Value]:
         pairs = zip(found, arguments[len(found) :], arguments)

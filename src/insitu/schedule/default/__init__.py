@@ -8,7 +8,7 @@ from ...targets import Target
 from ..forward import forward_transfers
 from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
-from .destinations import choose_destination
+from .destinations import choose_destination, own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
 from .reductions import reduction_before, schedule_reduction
@@ -21,6 +21,9 @@ def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -
     for top in module.body.ops:
         if any(map(linalg.is_structured, top.walk())):
             fuse_elementwise_ops(top, is_worth_fusing)
+            for op in filter(linalg.is_structured, top.walk()):
+                if op.parent and op.results and "reduction" in linalg.iterator_types(op):
+                    own_accumulators(op)
             _schedule_backwards(top, target, strict_fp)
             forward_transfers(top)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from ...dialects import func, linalg
+from ...dialects import arith, func, linalg
 from ...dialects.common.slices import index_value
 from ...ir import TRUE, Builder, Operation, Value
-from ..nest import Nest, inline
+from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
+from ..nest import Nest, inline, with_operands
 from ..shaped import erase_unused, replace, size_of
+from .traits import is_vectorizable
 
 _MOST_USES = 8
 
@@ -43,6 +45,34 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
         op.set_operand(position, empty_like(Builder.before(op), output))
         erase_unused([output])
     return op
+
+
+def own_accumulators(op: Operation) -> None:
+    """Give a reduction a fill or broadcast of its own for each that it shares, and for a splat."""
+    builder = Builder.before(op)
+    for position in op.span("outputs"):
+        initial = op.operands[position]
+        is_shared = len(initial.uses) > 1 or initial.block is not op.parent
+        if splat := splat_of(initial):
+            scalar = arith.constant(builder, splat.splat())
+            own = linalg.fill(builder, scalar, empty_like(builder, initial))
+        elif is_shared and (filler := filler_of(initial)):
+            dest = empty_like(builder, initial)
+            own = with_operands(builder, filler.op, [*filler.inputs, dest])
+        else:
+            continue
+        op.set_operand(position, own.result)
+        erase_unused([initial])
+
+
+def filler_of(value: Value) -> Nest | None:
+    """The fill, broadcast or copy that makes a tensor."""
+    op = value.op
+    if op is None or not linalg.is_structured(op) or not computes_nothing(op):
+        return None
+    nest = Nest(op)
+    is_plain = is_elementwise(nest) and is_vectorizable(nest)
+    return nest if is_plain and not nest.reads(nest.input_count) else None
 
 
 def empty_like(builder: Builder, value: Value) -> Value:

@@ -3,26 +3,46 @@
 from __future__ import annotations
 
 from ...targets import Target
+from .. import collapse
 from ..nest import Nest, plain_axes
 from ..tile import tile
 from ..vectorize import vectorize
-from .traits import estimate, inner_steps, lane_count, work
+from .traits import estimate, inner_steps, lane_count, volume, work
 
 # Each iteration holds several vectors, so that their chains of dependent ops overlap.
 _MOST_VECTORS = 4
 _WORK_FOR_ONE_ITERATION = 96
 _MOST_TRANSPOSED = 8
+_STRIDED = ("tensor.extract_slice", "tensor.insert_slice", "tensor.pad", "tensor.concat")
 
 
 def schedule_elementwise(nest: Nest, target: Target) -> None:
-    written = plain_axes(nest.output_maps[0])
-    loops = sorted(nest.loops, key=written.__getitem__)
+    lanes = lane_count([nest.op], target)
+    while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
+        nest = Nest(collapse.collapse(nest.op, *loops[-2:]))
     sizes = dict.fromkeys(loops, 1)
     if loops:
-        sizes |= _vector_sizes(nest, loops, lane_count([nest.op], target))
+        sizes |= _vector_sizes(nest, loops, lanes)
     for piece in tile(nest.op, sizes, peel=loops):
         extents = Nest(piece.op).sizes
         vectorize(piece.op, {loop: extents[loop] or size for loop, size in sizes.items()})
+
+
+def _loops_as_written(nest: Nest) -> list[int]:
+    return sorted(nest.loops, key=plain_axes(nest.output_maps[0]).__getitem__)
+
+
+def _has_awkward_rows(nest: Nest, loops: list[int], lanes: int) -> bool:
+    """Whether rows fill vectors badly, and can be laid end to end without a copy."""
+    if len(loops) < 2 or volume(nest, loops) <= 2 * _MOST_VECTORS * lanes:
+        return False
+    extent = estimate(nest.sizes[loops[-1]])
+    if extent % lanes == 0 or extent > _MOST_VECTORS * lanes:
+        return False
+    neighbours = [operand.op for operand in nest.op.operands]
+    neighbours += [user for result in nest.op.results for user, _ in result.uses]
+    is_strided = any(op is not None and op.name in _STRIDED for op in neighbours)
+    return not is_strided and collapse.obstacle(nest, *loops[-2:]) is None
 
 
 def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
@@ -30,7 +50,9 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
     for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
         steps = inner_steps(map, operand.type.shape)
         across = next((loop for loop in outer if steps.get(loop) == 1), None)
-        if across is not None and inner in map.dims() - steps.keys() and nest.reads(position):
+        if across is None or not nest.reads(position) or _share_an_axis(nest, [across, inner]):
+            continue
+        if inner in map.dims():
             # Square tiles are read and written in rows, and transposed in registers.
             return dict.fromkeys((across, inner), min(lanes, _MOST_TRANSPOSED))
     vectors = max(1, min(_MOST_VECTORS, _WORK_FOR_ONE_ITERATION // (work(nest.op) + 1)))
@@ -40,7 +62,14 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
         return {inner: vectors * lanes}
     sizes, room = {inner: extent}, 2 * vectors // -(-extent // lanes)
     for loop in reversed(outer):
-        if (room := room // estimate(nest.sizes[loop])) < 1:
+        room //= estimate(nest.sizes[loop])
+        if room < 1 or _share_an_axis(nest, [*sizes, loop]):
             break
         sizes[loop] = estimate(nest.sizes[loop])
     return sizes
+
+
+def _share_an_axis(nest: Nest, loops: list[int]) -> bool:
+    """A vector can span only one of the loops in an index such as `4 * i + j`."""
+    exprs = (expr for map in nest.maps for expr in map.results if not expr.is_leaf)
+    return any(len(expr.dims().intersection(loops)) > 1 for expr in exprs)

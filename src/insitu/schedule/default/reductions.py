@@ -8,24 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...dialects import arith, linalg
-from ...ir import AffineMap, Builder, Operation, Value
+from ...dialects import linalg
+from ...ir import AffineMap, Builder, Operation
 from ...targets import Target
 from ..combiners import combiners
-from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
+from ..fuse_elementwise import is_elementwise
 from ..hoist import hoist_transfers
 from ..nest import Nest, axes
 from ..pack import pack
-from ..shaped import erase_unused
 from ..split_reduction import split_reduction
 from ..tile import tile
 from ..unroll import unroll
 from ..vectorize import vectorize
 from .cache_blocks import Blocks, choose_blocks
-from .destinations import choose_destination, empty_like, is_read_only
+from .destinations import choose_destination, empty_like, filler_of, is_read_only
 from .groups import Group, Member, agree, loops_across, tile_group
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
-from .traits import inner_steps, is_vectorizable, lane_count, volume, work
+from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
 
 _SHORT_LOOP = 3
 _UNROLL = 4
@@ -57,7 +56,6 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, target: Target, strict
     blocks = choose_blocks(nest, read, register, target)
     if epilogue and (blocks.depth or register.along in nest.reductions):
         return False
-    _own_accumulators(nest)
     kernel = _Kernel(nest, register, blocks, not strict_fp)
     lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
     if blocks.depth:
@@ -93,7 +91,7 @@ def _problem(
         tuple(inputs),
         tuple(edges),
         len(nest.outputs),
-        work(nest.op),
+        step_work(nest.op),
         lane_count([nest.op], target),
         target.vector_registers,
         folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds)),
@@ -114,32 +112,6 @@ def _stream(nest: Nest, position: int, renamed: Mapping[int, int] | None = None)
     )
 
 
-def _own_accumulators(nest: Nest) -> None:
-    """Give the op a fill or broadcast of its own for each one that it shares, or for a splat."""
-    builder = Builder.before(nest.op)
-    for position in nest.op.span("outputs"):
-        initial = nest.op.operands[position]
-        if splat := splat_of(initial):
-            scalar = arith.constant(builder, splat.splat())
-            own = linalg.fill(builder, scalar, empty_like(builder, initial))
-        elif filler := _filler(initial):
-            own = builder.insert(filler.op.clone())
-            own.set_operand(filler.input_count, empty_like(Builder.before(own), initial))
-        else:
-            continue
-        nest.op.set_operand(position, own.result)
-        erase_unused([initial])
-
-
-def _filler(value: Value) -> Nest | None:
-    op = value.op
-    if op is None or not linalg.is_structured(op) or not computes_nothing(op):
-        return None
-    nest = Nest(op)
-    is_plain = is_elementwise(nest) and is_vectorizable(nest)
-    return nest if is_plain and not nest.reads(nest.input_count) else None
-
-
 def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:
     """The ops of the kernel, and the place of the reduction among them."""
     op, written = nest.op, nest.maps[-1]
@@ -147,7 +119,7 @@ def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]
         return [lead], 0
     group, parallels = [lead], {loop: loop for loop in nest.parallels}
     is_exact = nest.shape_seen(-1) == list(op.result.type.shape)
-    filler = _filler(op.operands[-1])
+    filler = filler_of(op.operands[-1])
     if filler and is_exact and agree(filler, nest, -1):
         group.insert(0, Member(filler.op, loops_across(parallels, written, filler.maps[-1])))
     place = len(group) - 1
@@ -156,17 +128,20 @@ def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]
         root = choose_destination(epilogue, [member.op for member in group])
         group.append(Member(root, loops_across(parallels, written, read)))
     elif place or (is_exact and is_read_only(op.operands[-1])):
-        copy = _copy_result(op)
+        copy = _copy_result(op, group[0].op if place else None)
         group.append(Member(copy, loops_across(parallels, written, Nest(copy).maps[0])))
     return group, place
 
 
-def _copy_result(op: Operation) -> Operation:
+def _copy_result(op: Operation, filler: Operation | None) -> Operation:
     """An epilogue that does nothing, so that the initial values need not be stored first."""
     builder, result, uses = Builder.after(op), op.result, list(op.result.uses)
     rank = result.type.rank
     maps, iterators = [AffineMap.identity(rank)] * 2, ["parallel"] * rank
-    dest = empty_like(builder, result)
+    if filler and not is_read_only(dest := filler.operands[-1]) and len(dest.uses) == 1:
+        filler.set_operand(len(filler.operands) - 1, empty_like(Builder.before(filler), dest))
+    else:
+        dest = empty_like(builder, result)
     copy = linalg.build_generic(builder, [result], [dest], maps, iterators, lambda _, x: x[:1])
     for user, position in uses:
         user.set_operand(position, copy.result)

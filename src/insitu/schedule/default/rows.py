@@ -62,6 +62,8 @@ def _chain(root: Nest) -> tuple[list[Member], list[int]]:
         op = heapq.heappop(queue)[1]
         if not linalg.is_structured(op) or not _can_join(nest := Nest(op)):
             continue
+        if op.result in root.outputs:
+            continue
         if len(op.result.uses) > _MOST_MEMBERS or not all(u in members for u in op.result.users()):
             continue
         if (before := reduction_before(nest)) and not _can_join(before):

@@ -16,12 +16,23 @@ TYPICAL_SIZE = 384
 
 _FREE = frozenset({"arith.constant", "linalg.index", "arith.bitcast", "arith.index_cast"})
 _CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
+_CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
 _SLOW = ("div", "rem", "sqrt", "extract")
 
 
 def work(op: Operation) -> int:
     """Roughly how many vector instructions the body takes."""
     return sum(_work(inner.name) for inner in body_ops(op))
+
+
+def step_work(op: Operation) -> int:
+    """Without conversions of the inputs, which a register tile shares as it shares their loads."""
+    conversions = [
+        inner
+        for inner in body_ops(op)
+        if inner.name.startswith(_CONVERSIONS) and inner.operands[0].op is None
+    ]
+    return work(op) - len(conversions)
 
 
 def _work(name: str) -> int:
