@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from . import bufferize, lowering, simplify
+from .deallocate import deallocate
 from .dialects import func
 from .errors import InputError
-from .ir import FunctionType, Operation
+from .ir import BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
+from .memory import assign_arena
+from .schedule import apply_default_schedule
+from .simplify.inlining import Candidate
 from .targets import Target
+
+# Callees of at most so many ops are inlined: at their only call, and at every call.
+_LARGEST_MOVED = 400
+_LARGEST_REPEATED = 80
 
 
 class Options(NamedTuple):
@@ -17,6 +26,7 @@ class Options(NamedTuple):
     donate: tuple[int, ...] = ()
     strict_fp: bool = False
     check: bool = False
+    fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
 
 
 class Lowered(NamedTuple):
@@ -35,6 +45,70 @@ class Lowered(NamedTuple):
     out_results: tuple[int, ...]
     donated: dict[int, int]  # From result to argument.
     arena_bytes: int
+
+
+def lower(module: Operation, options: Options) -> Lowered:
+    entry = find_entry(module, options.entry)
+    signature = func.signature(entry)
+    _check_donations(signature, options.donate)
+    _keep_only(module, entry)
+    lowering.decompose(module)
+    _simplify(module, options)
+    apply_default_schedule(module, options.target, options.strict_fp)
+    deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
+    apply_default_schedule(module, options.target, options.strict_fp)
+    arena_bytes = assign_arena(module, entry)
+    deallocate(module)
+    if options.check:
+        _check_memory(module, arena_bytes)
+    lowering.lower_for_codegen(module)
+    out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
+    donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
+    return Lowered(module, entry, signature, out_results, donated, arena_bytes)
+
+
+def _check_donations(signature: FunctionType, donate: tuple[int, ...]) -> None:
+    for position in donate:
+        if position not in range(len(signature.inputs)):
+            count = len(signature.inputs)
+            raise InputError(
+                f"cannot donate argument {position}: there are {count}, counted from 0"
+            )
+        if not isinstance(type := signature.inputs[position], BaseTensorType):
+            raise InputError(f"cannot donate argument {position}: '{type}' is not a tensor")
+
+
+def _keep_only(module: Operation, entry: Operation) -> None:
+    """Nothing but the entry is called from outside."""
+    for function in func.functions(module):
+        function.props["sym_visibility"] = None if function is entry else "private"
+    simplify.remove_dead_symbols(module)
+
+
+def _simplify(module: Operation, options: Options) -> None:
+    simplify.inline(module, _is_worth_inlining)
+    simplify.canonicalize(module, fold_tensors=options.fold)
+    simplify.cse(module)
+    simplify.remove_dead_symbols(module)
+
+
+def _is_worth_inlining(candidate: Candidate) -> bool:
+    """Ops fuse only within a function, but LLVM's time is more than linear in a function's size."""
+    return candidate.size <= (_LARGEST_MOVED if candidate.is_only_use else _LARGEST_REPEATED)
+
+
+def _conventions(entry: Operation, options: Options) -> bufferize.Options:
+    donated = {entry.props["sym_name"]: options.donate}
+    return bufferize.Options(
+        whole_program=True, donated=donated, alignment=None, check=options.check
+    )
+
+
+def _check_memory(module: Operation, arena_bytes: int) -> None:
+    from .checker import check_arena, check_heap
+
+    check_arena(module, arena_bytes)
+    check_heap(module)
 
 
 def find_entry(module: Operation, name: str | None) -> Operation:

@@ -41,6 +41,10 @@ class Linear:
     def as_constant(self) -> int | None:
         return None if self.terms else self.constant
 
+    @property
+    def is_too_long(self) -> bool:
+        return _size(self) > _MOST_TERMS
+
     def __add__(self, other: Linear | int) -> Linear:
         if isinstance(other, int):
             return Linear(self.constant + other, self.terms)
@@ -99,7 +103,7 @@ class LinearForms:
                 pending += missing
             else:
                 form = _combine(op, [forms[operand] for operand in op.operands])
-                forms[value] = form if _size(form) <= _MOST_TERMS else Linear(0, {value: 1})
+                forms[value] = Linear(0, {value: 1}) if form.is_too_long else form
         return forms[index]
 
 

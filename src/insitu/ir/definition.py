@@ -105,6 +105,7 @@ class OpDef:
         default_dialect: str = "",
         segment_attribute: bool | None = None,
         split_operands: Callable[[dict[str, Any], int], Sequence[int]] | None = None,
+        fits_format: Callable[[Operation], bool] | None = None,
         registered: bool = True,
     ) -> None:
         self.name = name
@@ -124,6 +125,7 @@ class OpDef:
         self.successor_operands = successor_operands
         self.default_dialect = default_dialect
         self.split_operands = split_operands
+        self.fits_format = fits_format
         self.registered = registered
         self.defaults = {key: prop.default for key, prop in self.props.items()}
         self.typing_props = [

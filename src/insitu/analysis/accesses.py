@@ -1,0 +1,416 @@
+"""Which ops of a function touch which part of which buffer, and for how long each is needed.
+
+A *root* is a memref that is no view of another: an allocation, an argument, a global, or a value
+that control flow or a call hands on. Roots that may be the same memory form a *family*.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+from ..dialects import func, linalg
+from ..dialects.common.slices import Slice
+from ..dialects.insitu import WITNESS
+from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
+from ..ir.dominance import reverse_postorder
+from ..simplify.channels import CARRIERS, channels_of, passed_span
+from . import parts
+from .effects import own_effects
+from .linear import LinearForms
+from .parts import SOMEWHERE, WHOLE, Path
+
+RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
+_SAME_PART = ("memref.cast", "memref.assume_alignment")
+_ANY_PART = (
+    "memref.view",
+    "memref.reinterpret_cast",
+    "memref.transpose",
+    "memref.memory_space_cast",
+    "memref.extract_strided_metadata",
+    "vector.type_cast",
+)
+VIEWS = frozenset(("memref.subview", *RESHAPES, *_SAME_PART, *_ANY_PART))
+ALLOCATIONS = ("memref.alloc", "memref.alloca", "bufferization.clone")
+_SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS)
+_RUN_AT_MOST_ONCE = frozenset(
+    """
+    func.func scf.if scf.index_switch scf.execute_region scf.forall.in_parallel affine.if
+    memref.alloca_scope vector.mask
+    """.split()  # noqa: SIM905
+)
+_position = attrgetter("position")
+
+
+def repeats(op: Operation) -> bool:
+    """Whether one run of the op may run its regions many times."""
+    return op.name not in _RUN_AT_MOST_ONCE
+
+
+def is_buffer(value: Value) -> bool:
+    return isinstance(value.type, BaseMemRefType)
+
+
+class Location(NamedTuple):
+    root: Value | None  # None is memory that the function cannot name.
+    path: Path = WHOLE
+
+
+class Access(NamedTuple):
+    position: int
+    op: Operation
+    operand: int
+    writes: bool
+    root: Value | None
+    path: Path
+
+
+class Lifetime(NamedTuple):
+    """Of a root, with every value that it is handed on to."""
+
+    last: int
+    outlives_trip: bool  # It is carried into a later trip of a loop around it, or escapes.
+
+
+class BufferAccesses:
+    """`distinct` are roots that the caller knows to share memory with no other live root."""
+
+    def __init__(self, function: Operation, distinct: Collection[Value] = ()) -> None:
+        self.start: dict[Operation | Block, int] = {}
+        self.end: dict[Operation | Block, int] = {}
+        self.own: dict[Value | None, list[Access]] = {}
+        self.handed_on: set[Value] = set()  # Roots that flow into others, or escape.
+        self._distinct = set(distinct)
+        self._forms = LinearForms()
+        self._locations: dict[Value, Location] = {}
+        self._parents: dict[Value | None, Value | None] = {}
+        self._sources: dict[Value, list[Value]] = {}
+        self._partial: set[Value] = set()  # Roots of which only a view is handed on.
+        self._last_use: dict[Value, int] = {}
+        self._carried_since: dict[Value, int] = {}
+        self._cycles: dict[Block, tuple[int, int]] = {}
+        self.first_use: dict[Value | None, int] = {}  # Of its contents: views do not count.
+        order: list[Operation] = []
+        self._order = order
+        self._number(function, order)
+        for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
+            if is_buffer(argument) and "llvm.noalias" in attributes:
+                self._distinct.add(argument)
+            elif is_buffer(argument) and argument not in distinct:
+                self._unite(argument, None)
+        flows: list[tuple[Operation, int, Value]] = []
+        for op in order:
+            self._visit(op, flows)
+        for op, position, target in flows:
+            self._flow(op, position, target)
+        self._families: dict[Value | None, list[Access]] = {}
+        for root, accesses in self.own.items():
+            accesses.sort(key=_position)
+            self._families.setdefault(self.family(root), []).extend(accesses)
+        for accesses in self._families.values():
+            accesses.sort(key=_position)
+        self._partial_families = set(map(self.family, self._partial))
+        self._lifetimes: dict[Value, Lifetime] | None = None
+
+    # Building.
+
+    def _number(self, parent: Operation, order: list[Operation]) -> None:
+        start, end = self.start, self.end
+        for region in parent.regions:
+            for block in reverse_postorder(region):
+                start[block] = len(order)
+                for op in block.ops:
+                    start[op] = len(order)
+                    order.append(op)
+                    if op.regions:
+                        self._number(op, order)
+                    end[op] = len(order) - 1
+                end[block] = len(order) - 1
+            if len(region.blocks) > 1:
+                self._find_cycles(region)
+
+    def _find_cycles(self, region: Region) -> None:
+        """Give each block that may run again the span of all the loops that overlap its own."""
+        blocks = reverse_postorder(region)
+        spans: list[tuple[int, int]] = []
+        reach: dict[Block, int] = {}
+        for block in blocks:
+            for successor in block.successors:
+                if self.start[successor] <= self.start[block]:
+                    reach[successor] = self.end[block]
+                    self._carried_since.update(
+                        dict.fromkeys(successor.args, self.start[successor] - 1)
+                    )
+        members: list[list[Block]] = []
+        for block in blocks:
+            if spans and self.start[block] <= spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(spans[-1][1], reach.get(block, 0)))
+                members[-1].append(block)
+            elif block in reach:
+                spans.append((self.start[block], reach[block]))
+                members.append([block])
+        for span, group in zip(spans, members):
+            self._cycles.update(dict.fromkeys(group, span))
+
+    def _visit(self, op: Operation, flows: list[tuple[Operation, int, Value]]) -> None:
+        name = op.name
+        if name in CARRIERS:
+            for channel in channels_of(op):
+                if is_buffer(channel.values[0]):
+                    flows += [(*use, value) for use in channel.sources for value in channel.values]
+                    if any(user is op for user, _ in channel.sources):
+                        self._carried_since[channel.values[-1]] = self.start[op]
+            return
+        buffers = [i for i, operand in enumerate(op.operands) if is_buffer(operand)]
+        if name == "memref.get_global":
+            self._unite(op.result, None)
+        elif name in VIEWS:
+            self._visit_view(op, buffers)
+        elif name == "arith.select":
+            flows += [(op, position, op.result) for position in buffers]
+        elif op.successors and op.definition.successor_operands:
+            for edge, successor in enumerate(op.successors):
+                passed = zip(passed_span(op, edge), successor.args)
+                flows += [(op, position, value) for position, value in passed if is_buffer(value)]
+        elif name in _SHAPE_QUERIES:
+            for position in buffers if name != WITNESS else ():
+                self._use(op, self.locate(op.operands[position]).root)
+        elif not (op.next is None and op.parent_op and op.parent_op.name in CARRIERS):
+            self._visit_effects(op, buffers, flows)
+
+    def _visit_view(self, op: Operation, buffers: list[int]) -> None:
+        source, result = op.operands[0], op.results[0]
+        root, path = self.locate(source)
+        if op.name == "memref.subview":
+            steps = parts.slice_path(
+                self._forms, Slice.of(op), source.type.shape, result.type.shape
+            )
+            path = parts.extend(path, steps)
+        elif op.name in RESHAPES:
+            path = parts.extend(path, parts.reshape_path(source, result))
+        elif op.name in _ANY_PART:
+            path = SOMEWHERE
+        self._locations[result] = Location(root, path)
+        self._use(op, root)
+        for position in buffers[1:]:
+            # An unranked reshape goes on using its shape.
+            self._record(op, position, False)
+            self._sources.setdefault(root or source, []).append(
+                self.locate(op.operands[position]).root or source
+            )
+
+    def _visit_effects(
+        self, op: Operation, buffers: list[int], flows: list[tuple[Operation, int, Value]]
+    ) -> None:
+        is_call = op.name in ("func.call", "func.call_indirect")
+        if not buffers and not op.results and not is_call and op.definition.registered:
+            return
+        effects = own_effects(op) if buffers else None
+        if is_call or not op.definition.registered:
+            self.own.setdefault(None, []).append(
+                Access(self.start[op], op, -1, True, None, SOMEWHERE)
+            )
+        written = _written_operands(op) if buffers else ()
+        for position in buffers:
+            assert effects is not None
+            buffer = op.operands[position]
+            is_known = (
+                buffer in effects.reads or buffer in effects.writes or buffer in effects.frees
+            )
+            stored = op.name == "memref.store" and position == 0
+            self._record(op, position, position in written or not is_known)
+            if not is_call and (stored or not is_known or op.name in _KEEP_THEIR_OPERAND):
+                self._escape(buffer)
+        for result in filter(is_buffer, op.results) if op.name not in ALLOCATIONS else ():
+            self._unite(result, None)
+            flows += [(op, position, result) for position in buffers]
+            self._partial.update(
+                root for i in buffers if (root := self.locate(op.operands[i]).root)
+            )
+
+    def _escape(self, buffer: Value) -> None:
+        root = self.locate(buffer).root
+        if root is not None:
+            self.handed_on.add(root)
+            self._carried_since[root] = -2
+            self._unite(root, None)
+
+    def _flow(self, op: Operation, position: int, target: Value) -> None:
+        root, path = self.locate(op.operands[position])
+        assert root is not None
+        self.handed_on.add(root)
+        self._sources.setdefault(target, []).append(root)
+        if path:
+            self._partial.add(root)
+        self._use(op, root)
+        self.first_use[root] = min(self.first_use.get(root, len(self._order)), self.start[op])
+        if target in self._distinct:
+            self._record(op, position, True)
+        self._unite(root, target)
+
+    def _record(self, op: Operation, position: int, writes: bool) -> None:
+        root, path = self.locate(op.operands[position])
+        self.own.setdefault(root, []).append(
+            Access(self.start[op], op, position, writes, root, path)
+        )
+        self._use(op, root)
+        self.first_use.setdefault(root, self.start[op])
+
+    def _use(self, op: Operation, root: Value | None) -> None:
+        """Note that `root` is needed until `op` has run for the last time."""
+        if root is None:
+            return
+        home, last, anchor = root.block, self.end[op], op
+        while (block := anchor.block) is not home:
+            if block in self._cycles:
+                last = max(last, self._cycles[block][1])
+            parent = block.parent_op
+            if block.parent is home.parent or parent is None or parent.name == "func.func":
+                break
+            anchor = parent
+            if repeats(anchor):
+                last = self.end[anchor]
+        if last > self._last_use.get(root, -1):
+            self._last_use[root] = last
+
+    def _unite(self, left: Value | None, right: Value | None) -> None:
+        left, right = self.family(left), self.family(right)
+        if left is not right:
+            if left is None:
+                left, right = right, left
+            self._parents[left] = right
+
+    # Queries.
+
+    def family(self, root: Value | None) -> Value | None:
+        top = root
+        while top in self._parents:
+            top = self._parents[top]
+        while root is not top:
+            self._parents[root], root = top, self._parents[root]
+        return top
+
+    def locate(self, buffer: Value) -> Location:
+        location = self._locations.get(buffer)
+        if location is None:
+            return Location(buffer)
+        while location.root in self._locations:
+            assert location.root is not None
+            root, path = self._locations[location.root]
+            location = self._locations[buffer] = Location(root, parts.extend(path, location.path))
+        return location
+
+    def is_object(self, root: Value | None) -> bool:
+        return root is not None and (
+            root in self._distinct or root.defined_by(*ALLOCATIONS) is not None
+        )
+
+    def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
+        if left.root is right.root:
+            return parts.may_overlap(left.path, right.path)
+        if self.is_object(left.root) and self.is_object(right.root):
+            return False
+        return self.family(left.root) is self.family(right.root)
+
+    def between(self, root: Value | None, first: int, last: int) -> Iterator[Access]:
+        """The accesses to a root's family at these positions and between them."""
+        accesses = self._families.get(self.family(root), [])
+        for index in range(bisect_left(accesses, first, key=_position), len(accesses)):
+            if accesses[index].position > last:
+                return
+            if accesses[index].op.parent is not None:
+                yield accesses[index]
+
+    def of(self, root: Value) -> list[Access]:
+        return [access for access in self.own.get(root, ()) if access.op.parent is not None]
+
+    def lifetime(self, root: Value) -> Lifetime:
+        """As it was when the function was analysed."""
+        if self._lifetimes is None:
+            last = self._spread(self._last_use, lambda position: -position)
+            since = self._spread(self._carried_since, lambda position: position)
+            self._lifetimes = {
+                value: Lifetime(
+                    last.get(value, -1), since.get(value, len(self.start)) < self.birth(value)
+                )
+                for value in {*last, *since}
+                if value.op is None or value.op in self.start
+            }
+        return self._lifetimes.get(root, Lifetime(-1, False))
+
+    def op_in(self, block: Block, position: int) -> Operation:
+        """The op of `block` at or around a position."""
+        op = self._order[position].ancestor_in(block)
+        assert op is not None
+        return op
+
+    def birth(self, root: Value) -> int:
+        return self.start[root.op] if root.op else self.start[root.block] - 1
+
+    def is_handed_on_whole(self, root: Value) -> bool:
+        """Whether every value of its family is all of some buffer."""
+        return self.family(root) not in self._partial_families
+
+    def reaching(self, targets: Iterable[Value]) -> set[Value]:
+        """The roots that any of `targets` may be."""
+        return set(self._spread(dict.fromkeys(targets, 0), lambda position: position))
+
+    def _spread(self, known: dict[Value, int], rank: Callable[[int], int]) -> dict[Value, int]:
+        """Give each root the first-ranked number of all the values that it is handed on to."""
+        found: dict[Value, int] = {}
+        for value in sorted(known, key=lambda value: rank(known[value])):
+            pending = [value]
+            while pending:
+                if (root := pending.pop()) not in found:
+                    found[root] = known[value]
+                    pending += self._sources.get(root, ())
+        return found
+
+    # Edits.
+
+    def relocate(self, root: Value, location: Location) -> None:
+        """Note that `root` has been replaced by a view of another."""
+        self._locations[root] = location
+        family = self._families.setdefault(self.family(location.root), [])
+        own = self.own.setdefault(location.root, [])
+        for access in self.own.pop(root, ()):
+            if access.op.parent is not None:
+                moved = access._replace(
+                    root=location.root, path=parts.extend(location.path, access.path)
+                )
+                insort(family, moved, key=_position)
+                insort(own, moved, key=_position)
+
+    def add_view(self, view: Value, location: Location) -> None:
+        if view is not location.root:
+            self._locations[view] = location
+
+    def add_copy(self, copy: Operation, position: int) -> None:
+        """Note a new copy, which counts as standing at `position`."""
+        for operand in (0, 1):
+            root, path = self.locate(copy.operands[operand])
+            access = Access(position, copy, operand, operand == 1, root, path)
+            insort(self.own.setdefault(root, []), access, key=_position)
+            insort(self._families.setdefault(self.family(root), []), access, key=_position)
+
+
+_KEEP_THEIR_OPERAND = ("bufferization.to_tensor", "memref.realloc", "bufferization.dealloc")
+
+
+def _written_operands(op: Operation) -> Collection[int]:
+    effects = op.definition.effects
+    if effects is None:
+        return () if op.has(PURE) else range(len(op.operands))
+    return [position for name in (*effects.writes, *effects.frees) for position in op.span(name)]
+
+
+def in_step(op: Operation, left: int, right: int) -> bool:
+    """Whether two operands may be the very same buffer: each element is visited once, together."""
+    if op.name == "memref.copy":
+        return True
+    if not linalg.is_structured(op):
+        return False
+    maps = linalg.indexing_maps(op)
+    return maps[left] is maps[right] and maps[left].is_permutation

@@ -1,0 +1,11 @@
+"""Tensors to buffers, in place wherever that is safe. `docs/bufferization.md` has the method.
+
+`teach`, `Effects`, `Read`, `Update`, `View` and `Site` are public, for ops of your own.
+"""
+
+from .effects import Effects, Read, Update, View, teach
+from .options import Options
+from .site import Site
+from .stages import bufferize
+
+__all__ = ["Effects", "Options", "Read", "Site", "Update", "View", "bufferize", "teach"]

@@ -1,0 +1,226 @@
+"""Places the tensors that cross calls and returns."""
+
+from __future__ import annotations
+
+from ..analysis.parts import SOMEWHERE
+from ..copies import layouts
+from ..dialects import func
+from ..errors import CompileError
+from ..ir import BaseMemRefType, MemRefType, Operation, Value, is_unranked
+from .operations import operand_places
+from .options import Options
+from .places import Buffer, Place, distinct_storage
+from .plan import Reason
+from .state import State
+from .summaries import Result, Summary, donations, is_exported
+
+
+def place_call(state: State, op: Operation, callee: Summary) -> None:
+    for position, parameter in callee.parameters.items():
+        if not layouts.fits(state.type(op, position), parameter):
+            if not layouts.fits(layouts.dense_type(parameter), parameter):
+                raise op.error(f"cannot pass operand {position} in the layout '{parameter}'")
+            reason = Reason("the callee takes another layout", op.operands[position])
+            state.copy(op, position, reason, position in callee.reads, like=parameter)
+            state.ask_for_dense_parameter(state.place(op, position))
+    passed = operand_places(state, op, callee.effects())
+    for position in callee.parameters.keys() - passed.keys():
+        copied = (op, position) in state.plan.copies
+        new = Place(state.new_buffer(op.operands[position]))
+        passed[position] = new if copied else state.place(op, position)
+    made = {
+        index: state.new_buffer(op.results[index], layouts.is_dense(result.type))
+        for index, result in callee.results.items()
+    }
+    for index, result in callee.results.items():
+        value = op.results[index]
+        if result.argument is not None:
+            type = state.type(op, result.argument)
+            is_dropped = state.options.whole_program
+            state.settle(
+                value, passed[result.argument], _shaped(type, value) if is_dropped else result.type
+            )
+            continue
+        targets = [passed[argument].within(SOMEWHERE) for argument in sorted(result.arguments)]
+        targets += [Place(made[other], SOMEWHERE) for other in sorted(result.shared_with)]
+        targets += [Place(state.constants, SOMEWHERE)] * result.constant
+        if result.new and not targets:
+            place = Place(made[index])
+        else:
+            targets += [Place(made[index], SOMEWHERE)] * result.new
+            place = Place(state.pointer_to(value, distinct_storage(targets)))
+        state.settle(value, place, result.type)
+
+
+def _shaped(type: BaseMemRefType, like: Value) -> BaseMemRefType:
+    """The type of a buffer after a cast to the shape of `like`."""
+    if is_unranked(like.type):
+        return layouts.dense_type(like.type, type.space)
+    if not isinstance(type, MemRefType):
+        return layouts.general_type(like.type, type.space)
+    return type.with_shape(like.type.shape)
+
+
+def summarize(state: State, function: Operation, known: Summary, is_recursive: bool) -> Summary:
+    """Decide the returns. `known` is the summary so far."""
+    ends = [end for end in func.returns(function) if end in state.liveness.start]
+    results = {index: _result(state, ends, index, known, is_recursive) for index in known.results}
+    delivered: dict[int, int | None] = {}
+    if state.options.whole_program:
+        delivered = _deliver(state, function, ends, results, known, is_recursive)
+    else:
+        _note_sharing(state, ends, results)
+    args = function.body.args
+    reads = frozenset(i for i in known.parameters if state.liveness.is_read(args[i]))
+    parameters = {i: state.plan.types[args[i]] for i in known.parameters}
+    writes = frozenset(state.written_parameters)
+    return Summary(parameters, results, reads, writes, tuple(delivered.items()))
+
+
+def widened(known: Summary, found: Summary, options: Options) -> Summary:
+    """What holds of a recursive function after one more analysis."""
+    joined = known.joined(found)
+    if not options.whole_program:
+        return joined
+    # A result that has become the caller's own no longer is anything else.
+    own = {index: result for index, result in found.results.items() if result.new}
+    return joined._replace(results=joined.results | own)
+
+
+def _result(
+    state: State, ends: list[Operation], index: int, known: Summary, is_recursive: bool
+) -> Result:
+    declared, options = known.results[index].type, state.options
+    inferred = layouts.join(state.type(end, index) for end in ends) if ends else declared
+    keeps_declared = options.boundary_layout != "infer-layout-map" or is_recursive
+    type = (
+        declared if inferred is None or (keeps_declared and not options.whole_program) else inferred
+    )
+    result = Result(type)
+    for end in ends:
+        if not layouts.fits(state.type(end, index), type):
+            reason = Reason("the function returns another layout", end.operands[index])
+            state.copy(end, index, reason, like=type)
+            result = result._replace(new=True)
+            continue
+        place = state.place(end, index)
+        for buffer, path in place.storage():
+            is_parameter = _is_parameter(buffer)
+            here = Result(
+                type,
+                buffer.parameters,
+                exact=is_parameter and not path,
+                new=not is_parameter and buffer is not state.constants,
+                constant=buffer.refusal is not None,
+            )
+            # A read-only argument is the caller's to write, so it is no constant there.
+            result = result.joined(here._replace(constant=False) if is_parameter else here)
+    return result
+
+
+def _is_parameter(buffer: Buffer) -> bool:
+    return buffer.born < 0
+
+
+def _note_sharing(state: State, ends: list[Operation], results: dict[int, Result]) -> None:
+    for end in ends:
+        holders: dict[Buffer, int] = {}
+        for index in results:
+            for buffer, _ in (
+                () if (end, index) in state.plan.copies else state.place(end, index).storage()
+            ):
+                if not _is_parameter(buffer) and buffer is not state.constants:
+                    first = holders.setdefault(buffer, index)
+                    if first != index:
+                        shared = results[index].shared_with | {first}
+                        results[index] = results[index]._replace(shared_with=shared)
+
+
+def _deliver(
+    state: State,
+    function: Operation,
+    ends: list[Operation],
+    results: dict[int, Result],
+    known: Summary,
+    is_recursive: bool,
+) -> dict[int, int | None]:
+    """Under our conventions a result is an argument, a borrowed view, or the caller's own."""
+    exported = is_exported(function, state.options)
+    donors = _pair_donations(function, results, state) if exported else {}
+    delivered: dict[int, int | None] = {}
+    returned: dict[Operation, set[Buffer]] = {end: set() for end in ends}
+    for index, result in results.items():
+        so_far, donor = known.results[index].joined(result), donors.get(index)
+        if donor is not None:
+            state.written_parameters.add(donor)
+            results[index] = Result(known.parameters[donor], frozenset([donor]))
+            if result.argument == donor:
+                continue
+        elif not exported and (so_far.is_unknown or so_far.argument is not None):
+            results[index] = result._replace(type=known.results[index].type)
+            continue
+        elif not exported and not is_recursive and not result.new:
+            continue
+        else:
+            results[index] = Result(layouts.dense_type(result.type), new=True)
+        type = results[index].type
+        if donor is not None or type.is_static:
+            delivered[index] = donor
+        for end in ends:
+            place = state.place(end, index)
+            if donor is not None:
+                # Nothing may be copied out of a donated argument after another is copied in.
+                is_safe = all(
+                    not (p.buffer.parameters & set(donors.values()))
+                    or (_is_parameter(p.buffer) and p.buffer.parameters == {donor} and not p.path)
+                    for p in place.storage()
+                )
+            else:
+                is_safe = type.is_static or (
+                    state.can_hand_over(place, state.type(end, index), 0)
+                    and not place.buffer.parameters
+                    and place.buffer not in returned[end]
+                )
+                returned[end].add(place.buffer)
+            if not is_safe:
+                reason = Reason("the caller gets a buffer of its own", end.operands[index])
+                state.copy(end, index, reason, like=type)
+    return delivered
+
+
+def _pair_donations(
+    function: Operation, results: dict[int, Result], state: State
+) -> dict[int, int]:
+    """From result to argument: as the program says, or in place, or else by type and order."""
+    signature, given = func.signature(function), donations(function, state.options)
+    donors: dict[int, int] = {}
+    # Sorted so that arguments with a better claim choose first.
+    in_place = {result.argument for result in results.values()}
+    for argument in sorted(given, key=lambda i: (given[i] is None, i not in in_place, i)):
+        type = signature.inputs[argument] if 0 <= argument < len(signature.inputs) else None
+        free = [i for i in results if i not in donors and signature.results[i] is type]
+        if given[argument] is not None:
+            free = [i for i in free if i == given[argument]]
+        if not free:
+            message = (
+                f"argument {argument} is donated, but no tensor result of its type is left for it"
+            )
+            raise CompileError(message, function.loc)
+        derived = _results_computed_from(function, argument) if len(free) > 1 else set()
+        best = min(free, key=lambda i: (results[i].argument != argument, i not in derived))
+        donors[best] = argument
+    return donors
+
+
+def _results_computed_from(function: Operation, argument: int) -> set[int]:
+    """Those that ops on tensors of the argument's own type lead to."""
+    start = function.body.args[argument]
+    found, seen, pending = set(), {start}, [start]
+    while pending:
+        for user, position in pending.pop().uses:
+            if user.name == "func.return":
+                found.add(position)
+            onward = [v for v in user.results if v.type is start.type and v not in seen]
+            seen.update(onward)
+            pending += onward
+    return found

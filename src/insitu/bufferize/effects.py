@@ -1,0 +1,103 @@
+"""What the bufferizer knows of an op: one record of effects, and one rewrite.
+
+A tensor operand that the record does not mention is needed for its shape alone. A tensor result
+that it does not mention is a new buffer.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..dialects.common.slices import Slice
+from ..ir import BaseMemRefType, BaseTensorType, Operation, Value
+
+if TYPE_CHECKING:
+    from .site import Site
+
+
+class Read(NamedTuple):
+    """The op reads an operand, or just `part` of it."""
+
+    operand: int
+    part: Slice | None = None
+
+
+class Update(NamedTuple):
+    """The op writes an operand's buffer, or just `part` of it, and `result` is that buffer."""
+
+    operand: int
+    result: int | None
+    part: Slice | None = None
+    overwrites: bool = False  # Every element of the part is written, and none is read.
+    source: int | None = None  # The write is a copy of this operand, so it may be unnecessary.
+    separable: bool = False  # The rewrite can read the old contents from another buffer.
+    required: bool = False  # The user asked for this very buffer.
+
+
+class View(NamedTuple):
+    """The op's one result is the first operand's `slice`, or all of it, perhaps `reshaped`.
+
+    `type` gives the result's memref type from the operand's, or None if that layout does not
+    admit the view, in which case the operand is copied first.
+    """
+
+    type: Callable[[BaseMemRefType], BaseMemRefType | None]
+    slice: Slice | None = None
+    reshaped: bool = False
+
+
+class Effects(NamedTuple):
+    reads: Sequence[Read] = ()
+    updates: Sequence[Update] = ()
+    view: View | None = None
+    # Sets of operands whose elements of the same index are all accessed in one step, reads
+    # first. The operands of one set may be the very same buffer.
+    elementwise: Sequence[Collection[int]] = ()
+    undefined: bool = False  # The new buffers' contents mean nothing.
+    constant: bool = False  # The new buffers are read-only.
+
+
+class Rule(NamedTuple):
+    effects: Callable[[Operation], Effects]
+    # Emits the op's work on buffers, and returns what stands for each result.
+    rewrite: Callable[[Operation, Site], Sequence[Value]]
+
+
+_rules: dict[str, Rule] = {}
+_RULE_MODULES = {
+    "arith": "arith",
+    "math": "arith",
+    "bufferization": "bufferization",
+    "linalg": "linalg",
+    "tensor": "tensor",
+    "vector": "vector",
+}
+
+
+def teach(
+    name: str,
+    effects: Callable[[Operation], Effects],
+    rewrite: Callable[[Operation, Site], Sequence[Value]],
+) -> None:
+    """Tell the bufferizer what the op `name` does with tensors, and how to do it on buffers."""
+    _rules[name] = Rule(effects, rewrite)
+
+
+def rule_for(name: str) -> Rule | None:
+    if name not in _rules and (module := _RULE_MODULES.get(name.partition(".")[0])):
+        importlib.import_module(f"{__package__}.rules.{module}")
+    return _rules.get(name)
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value.type, BaseTensorType)
+
+
+def tensor_positions(values: Sequence[Value]) -> list[int]:
+    return [i for i, value in enumerate(values) if isinstance(value.type, BaseTensorType)]
+
+
+def reads_all(op: Operation) -> Effects:
+    return Effects([Read(position) for position in tensor_positions(op.operands)])

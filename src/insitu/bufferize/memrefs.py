@@ -1,0 +1,79 @@
+"""Tensors that are made from the program's own memrefs, which may change under them."""
+
+from __future__ import annotations
+
+from ..analysis.accesses import VIEWS
+from ..analysis.effects import own_effects
+from ..copies import layouts
+from ..ir import BaseMemRefType, Operation, Value
+from .places import Buffer, Place
+from .state import State
+
+# Arguments and globals may all be the same memory. What a loop or a call gives may be anything.
+_SHARED, _ANYWHERE = "shared", "anywhere"
+
+
+def _memory(buffer: Value) -> Value | str:
+    while buffer.op is not None and buffer.op.name in VIEWS:
+        buffer = buffer.op.operands[0]
+    if buffer.defined_by("memref.alloc", "memref.alloca", "bufferization.clone"):
+        return buffer
+    owner = buffer.op or buffer.block.parent_op
+    is_argument = (
+        buffer.op is None and owner and owner.name == "func.func" and owner.body is buffer.block
+    )
+    return _SHARED if is_argument or buffer.defined_by("memref.get_global") else _ANYWHERE
+
+
+class Snapshots:
+    """A `to_tensor` shares its memref, unless that is written while the tensor is still needed."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._sharing: dict[Value | str, dict[Operation, Buffer]] = {}
+
+    def place(self, op: Operation) -> None:
+        state, type = self._state, op.operands[0].type
+        assert isinstance(type, BaseMemRefType)
+        if op in state.lessons.snapshots:
+            state.plan.snapshots.add(op)
+            state.settle(op.result, Place(state.new_buffer(op.result)), layouts.dense_type(type))
+            return
+        buffer = state.new_buffer(op.result, layouts.is_dense(type))
+        buffer.fixed = True
+        if not (op.props["writable"] and op.props["restrict"]):
+            buffer.refusal = "its memref is not marked both restrict and writable"
+        self._sharing.setdefault(_memory(op.operands[0]), {})[op] = buffer
+        state.settle(op.result, Place(buffer), type)
+
+    def note_writes(self, op: Operation) -> None:
+        if not self._sharing:
+            return
+        effects = own_effects(op)
+        written: list[Value | str] = [_memory(buffer) for buffer in effects.writes + effects.frees]
+        if effects.unknown and op.name not in ("vector.print", "cf.assert"):
+            passed = (value for value in op.operands if isinstance(value.type, BaseMemRefType))
+            written += [_SHARED, *map(_memory, passed)]
+        if written:
+            for memory in list(self._sharing) if _ANYWHERE in written else {*written, _ANYWHERE}:
+                self._check(op, self._sharing.get(memory, {}))
+
+    def note_return(self, op: Operation) -> None:
+        """The caller cannot know that a result shares memory that it may write."""
+        places = self._state.plan.places
+        returned = {p.buffer for v in op.operands if v in places for p in places[v].storage()}
+        for memory in (_SHARED, _ANYWHERE):
+            for origin, buffer in self._sharing.get(memory, {}).items():
+                if buffer in returned and not origin.props["restrict"]:
+                    self._state.lessons.snapshots.add(origin)
+
+    def _check(self, op: Operation, sharing: dict[Operation, Buffer]) -> None:
+        state = self._state
+        for origin, buffer in list(sharing.items()):
+            tenants = [value for value, _, _ in state.tenants(buffer)]
+            if buffer.loans or any(
+                value in op.operands or any(state.liveness.reads_from(value, op))
+                for value in tenants
+            ):
+                state.lessons.snapshots.add(origin)
+                del sharing[origin]

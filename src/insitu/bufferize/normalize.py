@@ -1,0 +1,188 @@
+"""Rewrites on tensors that keep every value and leave fewer conflicts."""
+
+from __future__ import annotations
+
+from ..analysis.accesses import repeats
+from ..analysis.effects import is_pure
+from ..dialects import scf
+from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
+from ..ir.dominance import is_available
+from ..simplify.channels import branch_channels, channels_of, remove_channels
+from ..simplify.dead_code import remove_unreachable_blocks
+from .effects import Effects, is_tensor, rule_for
+
+_INSERTIONS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
+
+
+def normalize(function: Operation) -> None:
+    for op in function.walk():
+        for region in op.regions if op.parent or op is function else ():
+            if len(region.blocks) > 1:
+                remove_unreachable_blocks(region)
+    for op in function.walk():
+        if op.parent is not None and (rewrite := _REWRITES.get(op.name)):
+            rewrite(op)
+    drop_fixed_carriers(function)
+
+
+def drop_fixed_carriers(function: Operation) -> None:
+    """Stop loops and branches from carrying a tensor or buffer that is always the same."""
+    for op in reversed(function.walk()):
+        if op.name in ("scf.for", "scf.while", "affine.for"):
+            _drop_unchanged(op)
+        for region in op.regions:
+            if len(region.blocks) > 1:
+                _forward_fixed_arguments(region)
+
+
+def _effects(op: Operation) -> Effects:
+    rule = rule_for(op.name) if any(map(is_tensor, op.results)) else None
+    return rule.effects(op) if rule and op.name != "arith.select" else Effects()
+
+
+def _split_empty(op: Operation) -> None:
+    """Give each op that writes an undefined tensor its own, made where it is needed."""
+    for user, position in list(op.result.uses):
+        is_sliced = user.name == "tensor.extract_slice" or (user.name in _INSERTIONS and position)
+        if is_sliced or user.name in ("tensor.dim", "tensor.rank"):
+            continue
+        anchor = user
+        for outer in user.ancestors():
+            if outer.body is op.block or outer.defines(op.result):
+                break
+            # An allocation of dynamic size is on the heap, so it stays out of loops.
+            if outer.name in ("vector.mask", "scf.forall.in_parallel") or (
+                op.operands and repeats(outer)
+            ):
+                anchor = outer
+        if anchor is not op.next or len(op.result.uses) > 1:
+            user.set_operand(position, Builder.before(anchor).insert(op.clone()).result)
+    if not op.result.uses:
+        op.erase()
+
+
+def _drop_unchanged(op: Operation) -> None:
+    """A loop does not need to own a tensor that it passes on as it came."""
+    channels = list(channels_of(op))
+    unchanged = []
+    for channel in channels[: len(op.operands)] if op.name == "scf.while" else channels:
+        argument, ((_, position), (end, index)) = channel.values[-1], channel.sources
+        passed = end.operands[index]
+        if op.name == "scf.while" and passed.op is None and passed.block is end.block:
+            passed = op.body.terminator.operands[passed.index + 1]
+        if isinstance(argument.type, _SHAPED) and passed is argument:
+            for value in channel.values:
+                value.replace_uses(op.operands[position])
+            unchanged.append(channel)
+    remove_channels(unchanged)
+
+
+def _read_early(op: Operation) -> None:
+    """Read an element before the update that would otherwise have to preserve it."""
+    tensor, block = op.operands[0], op.block
+    if len(tensor.uses) > _MOST_USES:
+        return
+    updates = [
+        user
+        for user, position in tensor.uses
+        if user.parent is block
+        and user.is_before(op)
+        and any(update.operand == position for update in _effects(user).updates)
+    ]
+    first = min(updates, key=lambda user: user.order, default=None)
+    if first and all(is_available(i, first) for i in op.operands) and _is_quiet(first, op):
+        op.move_before(first)
+
+
+_MOST_USES = 64
+_FARTHEST_MOVE = 256
+
+
+def _is_quiet(start: Operation, stop: Operation) -> bool:
+    """Whether no op in between could end the program, as a check of the indices would."""
+    op: Operation | None = start
+    for _ in range(_FARTHEST_MOVE):
+        if op is stop:
+            return True
+        if op is None or not all(
+            inner.has(PURE) or inner.definition.effects for inner in op.walk()
+        ):
+            return False
+        op = op.next
+    return False
+
+
+def _update_conditionally(op: Operation) -> None:
+    """`select(c, update(t), t)` becomes `if c then update(t) else t`."""
+    condition = op.operands[0]
+    if is_tensor(condition) or not is_tensor(op.result):
+        return
+    for side in (1, 2):
+        chain = _updates_between(op.operands[3 - side], op.operands[side], op.block)
+        if chain:
+            choice = scf.build_if(Builder.before(op), condition, [op.result.type])
+            for position, region in enumerate(choice.regions, 1):
+                builder = Builder(region.blocks[0], None, op.loc)
+                for update in chain if position == side else ():
+                    update.detach()
+                    builder.insert(update)
+                builder.op("scf.yield", [op.operands[position]])
+            op.replace_with(choice.results)
+            return
+
+
+def _updates_between(old: Value, new: Value, block: Block) -> list[Operation]:
+    """The ops that turn `old` into `new` and serve nothing else, in order."""
+    chain = []
+    while new is not old:
+        op = new.op
+        if op is None or op.parent is not block or len(new.uses) > 1 or len(op.results) > 1:
+            return []
+        updates = _effects(op).updates
+        if len(updates) != 1 or updates[0].required or not is_pure(op):
+            return []
+        chain.append(op)
+        new = op.operands[updates[0].operand]
+    return chain[::-1]
+
+
+def _unwrap_masked_write(op: Operation) -> None:
+    """A masked write to a tensor becomes a write with a mask operand, which has no region."""
+    write = op.body.first
+    if write is None or not any(map(is_tensor, op.results)):
+        return
+    if write.name == "vector.transfer_write" and write.optional("mask") is None:
+        write.set_group("mask", [op.operands[0]])
+    elif write is not op.body.terminator:
+        return
+    results = list(op.body.terminator.operands)
+    if write is not op.body.terminator:
+        write.move_before(op)
+    op.replace_with(results)
+
+
+def _forward_fixed_arguments(region: Region) -> None:
+    """Drop the block arguments that are the same tensor or buffer on every edge."""
+    channels = {
+        c.values[0]: c for c in branch_channels(region) if isinstance(c.values[0].type, _SHAPED)
+    }
+    fed = {use: channel.values[0] for channel in channels.values() for use in channel.sources}
+    pending, fixed = list(channels), []
+    while pending:
+        argument = pending.pop()
+        if argument in channels:
+            passed = {op.operands[i] for op, i in channels[argument].sources} - {argument}
+            if len(passed) == 1:
+                pending += [fed[use] for use in argument.uses if use in fed]
+                argument.replace_uses(passed.pop())
+                fixed.append(channels.pop(argument))
+    remove_channels(fixed)
+
+
+_SHAPED = (BaseTensorType, BaseMemRefType)
+_REWRITES = {
+    "tensor.empty": _split_empty,
+    "tensor.extract": _read_early,
+    "arith.select": _update_conditionally,
+    "vector.mask": _unwrap_masked_write,
+}

@@ -1,0 +1,330 @@
+"""Carries out a plan: turns one function's tensors into buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..copies import layouts
+from ..dialects import func, memref
+from ..dialects.insitu import WITNESS
+from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
+from ..ir.dominance import reverse_postorder
+from ..simplify.channels import Channel, channels_of, passed_span, remove_channels
+from .constants import ConstantPool
+from .effects import rule_for
+from .options import Options
+from .plan import Plan
+from .scope import Kind, converts_signatures
+from .site import Site
+from .summaries import Summary
+
+Originals = Mapping[Operation | Block, Operation | Block]
+
+
+class Rewriter:
+    """Ops with rules are replaced. Control flow is kept, and its values change type in place."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        summaries: Mapping[Operation, Summary],
+        constants: ConstantPool,
+        originals: Originals | None,
+    ) -> None:
+        self.plan = plan
+        self.options = options
+        self.summaries = summaries
+        self.constants = constants
+        self.originals = originals  # An untouched copy for the witnesses, if they are wanted.
+        self.buffers: dict[Value, Value] = {}
+        self.tensor_types = {value: value.type for value in plan.types}
+        self.replaced: list[Operation] = []
+        self.dropped: list[Channel] = []
+
+    def function(self, function: Operation) -> None:
+        self.summary = self.summaries[function]
+        self.region(function.regions[0])
+        for op in self.replaced:
+            op.set_operands(())
+        remove_channels(self.dropped)
+        for op in reversed(self.replaced):
+            op.erase()
+        if converts_signatures(self.options):
+            retype_signature(function, self.summary)
+
+    # Values.
+
+    def buffer(self, value: Value) -> Value:
+        if value not in self.buffers and value in self.plan.foreign:
+            builder = (
+                Builder.after(value.op)
+                if value.op
+                else Builder(value.block, value.block.first, value.loc)
+            )
+            type = self.plan.types[value]
+            self.buffers[value] = builder.value(
+                "bufferization.to_buffer", [value], type, read_only=True
+            )
+        return self.buffers.get(value, value)
+
+    def retype(self, value: Value) -> None:
+        if (
+            value in self.plan.types
+            and value not in self.plan.foreign
+            and value not in self.buffers
+        ):
+            value.type, self.buffers[value] = self.plan.types[value], value
+
+    def copy_of(self, builder: Builder, buffer: Value, type: Type, contents: bool = True) -> Value:
+        new = layouts.allocate_like(builder, buffer, type, self.options.alignment)
+        if contents:
+            builder.op("memref.copy", [buffer, new])
+        return new
+
+    def operands(
+        self, op: Operation, builder: Builder, old: dict[int, Value] | None = None
+    ) -> list[Value]:
+        """The buffers that the op works on. `old` collects the contents of separable updates."""
+        plan, buffers = self.plan, [self.buffer(operand) for operand in op.operands]
+        for position, buffer in enumerate(buffers) if plan.copies or plan.reused else ():
+            if (copy := plan.copies.get((op, position))) is not None:
+                contents = copy.contents
+                if contents and old is not None and self.is_separable(op, position):
+                    old[position], contents = buffer, False
+                buffers[position] = self.copy_of(builder, buffer, copy.type, contents)
+            elif (op, position) in plan.reused:
+                buffers[position] = buffers[plan.reused[op, position]]
+        return buffers
+
+    def is_separable(self, op: Operation, position: int) -> bool:
+        return any(u.operand == position and u.separable for u in self.plan.effects[op].updates)
+
+    def witness(
+        self, builder: Builder, role: str, subject: Operation | Block, values: Sequence[Value]
+    ) -> None:
+        if self.originals is not None:
+            builder.op(WITNESS, [values], role=role, subject=self.originals[subject])
+
+    # Regions.
+
+    def region(self, region: Region) -> None:
+        for block in reverse_postorder(region):
+            self.block(block)
+
+    def block(self, block: Block) -> None:
+        ops, kinds = block.ops, self.plan.kinds
+        if tensors := [
+            a for a in block.args if a in self.plan.types and a not in self.plan.foreign
+        ]:
+            for argument in tensors:
+                self.retype(argument)
+            owner = block.parent_op
+            builder = Builder(block, block.first, owner.loc if owner else None)
+            self.witness(
+                builder, "enter", block, [self.buffer(argument) for argument in block.args]
+            )
+        for op in ops:
+            if op in kinds:
+                _HANDLERS[kinds[op]](self, op)
+            elif op.regions:
+                self.regions(op)
+
+    def regions(self, op: Operation) -> None:
+        for region in op.regions:
+            self.region(region)
+
+    def builder_for(self, op: Operation) -> Builder:
+        """Where the op's copies go. The regions of some ops can hold nothing more."""
+        parent = op.parent_op
+        if parent is not None and parent.name in ("vector.mask", "scf.forall.in_parallel"):
+            return Builder(parent.block, parent, op.loc)
+        return Builder.before(op)
+
+    # Ops.
+
+    def plain(self, op: Operation) -> None:
+        if op.name == "tensor.parallel_insert_slice":
+            if op.prev is None:
+                self.insertions(op.block.ops)
+            return
+        old: dict[int, Value] = {}
+        builder = self.builder_for(op)
+        operands = self.operands(op, builder, old)
+        if op in self.plan.snapshots:
+            operands = [self.copy_of(builder, operands[0], self.plan.types[op.result])]
+        self.witness(builder, "before", op, [old.get(i, value) for i, value in enumerate(operands)])
+        self.regions(op)
+        results = self.apply_rule(op, Builder.before(op), operands, old)
+        parent = op.parent_op
+        is_masked = parent is not None and parent.name == "vector.mask"
+        if parent is not None and is_masked:
+            self.witness(Builder.after(parent), "after", op, parent.results)
+        else:
+            self.witness(builder, "after", op, results)
+
+    def apply_rule(
+        self, op: Operation, builder: Builder, operands: list[Value], old: dict[int, Value]
+    ) -> Sequence[Value]:
+        rule = rule_for(op.name)
+        assert rule is not None
+        site = Site(builder, operands, self.plan.types, self.options.alignment, self.constants)
+        site.old, site.in_position = old, op in self.plan.in_position
+        results = rule.rewrite(op, site)
+        for result, new in zip(op.results, results, strict=True):
+            if result in self.plan.types:
+                self.buffers[result] = new
+            else:
+                result.replace_uses(new)
+        self.replaced.append(op)
+        return results
+
+    def insertions(self, ops: list[Operation]) -> None:
+        """All sources are made safe before the first is inserted."""
+        builder = self.builder_for(ops[0])
+        staged = [self.operands(op, builder) for op in ops]
+        for op, operands in zip(ops, staged):
+            self.witness(builder, "before", op, operands)
+            self.apply_rule(op, builder, operands, {})
+            self.witness(builder, "after", op, ())
+
+    def pass_on(self, op: Operation, types: Mapping[int, Type]) -> None:
+        """Give a terminator, call or select its buffers, cast to what its receivers take."""
+        builder = Builder.before(op)
+        operands = self.operands(op, builder)
+        for position, buffer in enumerate(operands):
+            if (op, position) in self.plan.copied_back:
+                owner = op.parent_op
+                assert owner is not None
+                operands[position] = self.buffer(owner.body.args[position - len(operands)])
+                builder.op("memref.copy", [buffer, operands[position]])
+        for position, type in types.items():
+            operands[position] = memref.cast(builder, operands[position], type)
+        self.witness(builder, "before", op, operands)
+        op.set_operands(operands)
+
+    def receive(self, op: Operation) -> None:
+        for result in op.results:
+            self.retype(result)
+        self.witness(Builder.after(op), "after", op, [self.buffer(result) for result in op.results])
+
+    def edge(self, op: Operation) -> None:
+        parent = op.parent_op
+        assert parent is not None
+        receivers: dict[int, Value] = {}
+        for edge, successor in enumerate(op.successors):
+            receivers.update(zip(passed_span(op, edge), successor.args))
+        if not op.successors and self.plan.kinds[parent] is Kind.CHOICE:
+            receivers = dict(enumerate(parent.results))
+        types = self.plan.types
+        self.pass_on(op, {i: types[value] for i, value in receivers.items() if value in types})
+
+    def loop(self, op: Operation) -> None:
+        self.pass_on(op, {})
+        if op.name == "scf.forall":
+            first = len(op.operands) - len(op.results)
+            channels = [
+                Channel((result, op.body.args[i - len(op.results)]), [(op, first + i)])
+                for i, result in enumerate(op.results)
+            ]
+        else:
+            channels = list(channels_of(op))
+        for channel in channels:
+            if any(value in self.plan.staying for value in channel.values):
+                self.drop(channel, op.operands[channel.sources[0][1]])
+        self.region(op.regions[0])
+        if op.name == "scf.while":
+            self.drop_outer(op, channels[len(op.operands) :])
+            self.region(op.regions[1])
+        self.receive(op)
+
+    def drop(self, channel: Channel, buffer: Value) -> None:
+        self.buffers.update(dict.fromkeys(channel.values, buffer))
+        self.dropped.append(channel)
+
+    def drop_outer(self, op: Operation, channels: Sequence[Channel]) -> None:
+        """What is always one buffer from outside the op need not pass through it."""
+        for channel in channels:
+            passed = {user.operands[position] for user, position in channel.sources}
+            if channel.values[0] in self.plan.types and len(passed) == 1:
+                (buffer,) = passed
+                if not op.defines(buffer):
+                    self.drop(channel, buffer)
+
+    def choice(self, op: Operation) -> None:
+        self.regions(op)
+        self.drop_outer(op, list(channels_of(op)))
+        self.receive(op)
+
+    def select(self, op: Operation) -> None:
+        self.pass_on(op, dict.fromkeys((1, 2), self.plan.types[op.result]))
+        self.receive(op)
+
+    def call(self, op: Operation) -> None:
+        callee = self.summaries[func.callee(op)]
+        self.pass_on(op, callee.parameters)
+        for index, result in callee.results.items():
+            value = op.results[index]
+            if self.options.whole_program and result.argument is not None:
+                passed = op.operands[result.argument]
+                if cast := passed.defined_by("memref.cast"):
+                    passed = (
+                        cast.operands[0]
+                        if layouts.fits(cast.operands[0].type, self.plan.types[value])
+                        else passed
+                    )
+                self.buffers[value] = memref.cast(
+                    Builder.before(op), passed, self.plan.types[value]
+                )
+                value.type = result.type
+        self.receive(op)
+
+    def returns(self, op: Operation) -> None:
+        results = self.summary.results
+        # What is copied into the caller's buffer, or is there already, may have any layout.
+        gone = dict(self.summary.delivered)
+        if self.options.whole_program:
+            gone |= {i: None for i, result in results.items() if result.argument is not None}
+        self.pass_on(op, {i: result.type for i, result in results.items() if i not in gone})
+
+    def opaque(self, op: Operation) -> None:
+        builder = self.builder_for(op)
+        for position, operand in enumerate(op.operands):
+            if operand in self.plan.types and operand not in self.plan.foreign:
+                op.set_operand(position, self.as_tensor(builder, operand))
+        self.regions(op)
+
+    def as_tensor(self, builder: Builder, value: Value) -> Value:
+        type = self.tensor_types[value]
+        return builder.value("bufferization.to_tensor", [self.buffer(value)], type, restrict=True)
+
+
+_HANDLERS = {
+    Kind.PLAIN: Rewriter.plain,
+    Kind.LOOP: Rewriter.loop,
+    Kind.CHOICE: Rewriter.choice,
+    Kind.SELECT: Rewriter.select,
+    Kind.CALL: Rewriter.call,
+    Kind.RETURN: Rewriter.returns,
+    Kind.EDGE: Rewriter.edge,
+    Kind.OPAQUE: Rewriter.opaque,
+}
+
+
+def retype_signature(function: Operation, summary: Summary) -> None:
+    def entries(
+        types: Sequence[Type],
+        attributes: Sequence[func.Attributes],
+        new: Mapping[int, BaseMemRefType],
+    ) -> list[tuple[Type, func.Attributes]]:
+        kept = [
+            {k: v for k, v in a.items() if not k.startswith("bufferization.")} for a in attributes
+        ]
+        return [(new.get(i, type), kept[i]) for i, type in enumerate(types)]
+
+    signature, results = func.signature(function), {i: r.type for i, r in summary.results.items()}
+    func.set_signature(
+        function,
+        entries(signature.inputs, func.argument_attributes(function), summary.parameters),
+        entries(signature.results, func.result_attributes(function), results),
+    )

@@ -1,0 +1,1 @@
+"""The effects and rewrites of each dialect's ops on tensors."""

@@ -1,0 +1,80 @@
+"""The linalg dialect on buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects import linalg
+from ...ir import AffineMap, Builder, Operation, Value
+from ..effects import Effects, Read, Update, is_tensor, teach
+from ..site import Site
+
+
+def _structured_effects(op: Operation) -> Effects:
+    maps, elements, first_output = linalg.indexing_maps(op), op.body.args, len(op.span("inputs"))
+    reads: list[Read] = []
+    updates: list[Update] = []
+    in_step: dict[AffineMap, set[int]] = {}
+    for position, (operand, map, element) in enumerate(zip(op.operands, maps, elements)):
+        if not is_tensor(operand):
+            continue
+        if once := map.is_permutation:
+            in_step.setdefault(map, set()).add(position)
+        if position >= first_output:
+            overwrites = not element.uses and (once or _reaches_every_element(op, map))
+            updates.append(Update(position, len(updates), overwrites=overwrites, separable=once))
+        elif element.uses:
+            reads.append(Read(position))
+    return Effects(reads, updates, elementwise=list(in_step.values()))
+
+
+def _reaches_every_element(op: Operation, map: AffineMap) -> bool:
+    positions = map.positions
+    return positions is not None and all(
+        trips or loop in positions for loop, trips in enumerate(linalg.loop_ranges(op))
+    )
+
+
+def _on_buffers(op: Operation, site: Site) -> Sequence[Value]:
+    outputs = site.operands[len(op.operands) - len(op.results) :]
+    if site.old:
+        _reading_old_contents(op, site)
+    else:
+        site.repeat(op, ())
+    return outputs
+
+
+def _reading_old_contents(op: Operation, site: Site) -> None:
+    """Spare the copy of a destination that has to survive: read it as one more input."""
+    maps, count = linalg.indexing_maps(op), len(op.span("inputs"))
+
+    def body(inner: Builder, elements: list[Value]) -> list[Value]:
+        extra = dict(zip(site.old, elements[count:]))
+        usual = [*elements[:count], *elements[count + len(extra) :]]
+        for argument in op.body.args:
+            argument.replace_uses(extra.get(argument.index, usual[argument.index]))
+        end = op.body.terminator
+        op.body.move_ops_to(inner.block)
+        results = list(end.operands)
+        end.erase()
+        return results
+
+    generic = linalg.build_generic(
+        site.builder,
+        [*site.operands[:count], *site.old.values()],
+        site.operands[count:],
+        [*maps[:count], *(maps[position] for position in site.old), *maps[count:]],
+        linalg.iterator_types(op),
+        body,
+    )
+    generic.attrs = dict(op.attrs)
+
+
+def _softmax(op: Operation, site: Site) -> Sequence[Value]:
+    site.repeat(op, ())
+    return site.operands[1:]
+
+
+for _name in linalg.STRUCTURED:
+    teach(_name, _structured_effects, _on_buffers)
+teach("linalg.softmax", lambda op: Effects([Read(0)], [Update(1, 0, overwrites=True)]), _softmax)

@@ -1,0 +1,60 @@
+"""What a rule has to work with while it rewrites one op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..copies import layouts
+from ..dialects.common.slices import Index
+from ..ir import BaseMemRefType, Builder, Operation, Type, Value
+from ..ir.definition import definition_of
+from .constants import ConstantPool
+
+
+class Site:
+    """`operands` has a buffer for each tensor. One that the op updates is safe to write."""
+
+    __slots__ = ("_alignment", "_types", "builder", "constants", "in_position", "old", "operands")
+
+    def __init__(
+        self,
+        builder: Builder,
+        operands: list[Value],
+        types: Mapping[Value, BaseMemRefType],
+        alignment: int | None,
+        constants: ConstantPool,
+    ) -> None:
+        self.builder = builder
+        self.operands = operands
+        self.constants = constants
+        self.old: dict[int, Value] = {}  # For a separable update in a new buffer: the contents.
+        self.in_position = False  # An update's source already lies where it is to be copied.
+        self._types = types
+        self._alignment = alignment
+
+    def type_of(self, result: Value) -> BaseMemRefType:
+        return self._types[result]
+
+    def allocate(self, result: Value, shape: Sequence[Index]) -> Value:
+        """The new buffer for a result."""
+        return layouts.allocate(self.builder, self._types[result], shape, self._alignment)
+
+    def allocate_like(self, result: Value, buffer: Value) -> Value:
+        return layouts.allocate_like(self.builder, buffer, self._types[result], self._alignment)
+
+    def sizes(self, buffer: Value) -> list[Index]:
+        return layouts.sizes(self.builder, buffer)
+
+    def copy(self, source: Value, target: Value) -> None:
+        self.builder.op("memref.copy", [source, target])
+
+    def repeat(self, op: Operation, types: Sequence[Type], name: str | None = None) -> Operation:
+        """The same op, or its namesake with the same operands and properties, on the buffers."""
+        definition = op.definition if name is None else definition_of(name)
+        regions = [region.take() for region in op.regions]
+        props = definition.defaults | op.props
+        copy = Operation(
+            definition, list(self.operands), types, props, op.loc, regions, (), op.segments
+        )
+        copy.attrs = dict(op.attrs)
+        return self.builder.insert(copy)

@@ -1,0 +1,169 @@
+"""Bufferization from end to end."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..copies import layouts, views
+from ..copies.forwarding import forward_copies
+from ..copies.leftovers import remove_leftovers
+from ..copies.parameters import addressed_functions, narrow_parameters
+from ..copies.results import Deliveries, Delivery, deliver_results, receive_results
+from ..copies.reuse import reuse_buffers
+from ..copies.rotation import hoist_allocations, recycle_carried_buffers
+from ..dialects import func
+from ..dialects.insitu import strip_witnesses
+from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
+from .analysis import Summaries, analyse_module
+from .constants import ConstantPool
+from .normalize import drop_fixed_carriers, normalize
+from .options import Options
+from .rewrite import Originals, Rewriter, retype_signature
+from .scope import converts_signatures
+from .summaries import Summary, declared_summary, is_exported, writable_arguments
+
+
+class _Function(NamedTuple):
+    op: Operation
+    before: set[Operation]  # The user's own allocations and casts, which are left alone.
+    owned: set[Value]  # The buffers that loops carry.
+
+
+def bufferize(
+    module: Operation, options: Options, for_arena: bool = False
+) -> dict[Operation, Deliveries]:
+    """Turn tensors into buffers. Says how each function's results now reach its callers.
+
+    `for_arena` leaves it to an arena to overlay temporaries and to keep them out of loops.
+    """
+    for inner in module.body.ops:
+        if inner.name == "builtin.module":
+            bufferize(inner, options, for_arena)
+    functions, summaries = func.functions(module), Summaries()
+    read_only = {f: _read_only_arguments(f, options) for f in functions} if options.check else {}
+    for function in functions:
+        normalize(function)
+    if converts_signatures(options):
+        _refuse_indirect_calls(module)
+    originals = _untouched_copy(module) if options.check else None
+    constants = ConstantPool(module, options.alignment)
+    deliveries: dict[Operation, Deliveries] = {}
+    for plans in analyse_module(module, options, summaries):
+        rewritten = []
+        for function, plan in plans.items():
+            rewritten.append(_Function(function, _own_ops(function), plan.rotating))
+            Rewriter(plan, options, summaries, constants, originals).function(function)
+        if options.whole_program:
+            deliveries.update({f: _deliveries(f, summaries[f], options) for f in plans})
+        for entry in rewritten:
+            _remove_copies(entry, summaries[entry.op], deliveries, options, for_arena)
+    for function in filter(func.is_external, functions) if converts_signatures(options) else ():
+        retype_signature(function, declared_summary(function, options))
+    if options.whole_program:
+        narrow_parameters(
+            module, {f for f in functions if is_exported(f, options)} | addressed_functions(module)
+        )
+    if options.check:
+        from ..checker import check_values
+
+        check_values(module, read_only)
+        strip_witnesses(module)
+    for function in functions:
+        remove_leftovers(function)
+    return deliveries
+
+
+def _own_ops(function: Operation) -> set[Operation]:
+    return {op for op in function.walk() if op.name == "memref.alloc"}
+
+
+def _remove_copies(
+    function: _Function,
+    summary: Summary,
+    deliveries: dict[Operation, Deliveries],
+    options: Options,
+    for_arena: bool,
+) -> None:
+    op, owned, outputs = function.op, function.owned, []
+
+    def is_ours(allocation: Operation) -> bool:
+        return allocation.name == "memref.alloc" and allocation not in function.before
+
+    parameters = (
+        [op.body.args[i] for i in summary.parameters] if converts_signatures(options) else []
+    )
+    if options.whole_program:
+        _mark_distinct(op, parameters)
+        receive_results(op, deliveries, options.alignment)
+        outputs = deliver_results(op, deliveries[op], {})
+    if not any(map(is_ours, op.walk())):
+        forward_copies(op, is_ours, parameters)
+        return
+    drop_fixed_carriers(op)
+    forward_copies(op, is_ours, {*parameters, *owned}, outputs, options.whole_program)
+    if owned and recycle_carried_buffers(op, is_ours, owned):
+        drop_fixed_carriers(op)
+        forward_copies(op, is_ours, {*parameters, *owned}, outputs, options.whole_program)
+    reuse_buffers(op, is_ours, parameters, outputs, across_gaps=not for_arena)
+    hoist_allocations(
+        op, lambda inner: is_ours(inner) and not (for_arena and inner.result.type.is_static)
+    )
+
+
+def _mark_distinct(function: Operation, parameters: list[Value]) -> None:
+    """Callers see to it that a tensor which the callee writes overlaps no other argument."""
+    signature, attributes = func.signature(function), list(func.argument_attributes(function))
+    for parameter in parameters:
+        attributes[parameter.index] = {**attributes[parameter.index], "llvm.noalias": UNIT}
+    results = list(zip(signature.results, func.result_attributes(function)))
+    func.set_signature(function, list(zip(signature.inputs, attributes)), results)
+
+
+def _deliveries(function: Operation, summary: Summary, options: Options) -> Deliveries:
+    found = {
+        index: Delivery(argument=result.argument, is_there=True)
+        for index, result in summary.results.items()
+        if result.argument is not None
+    }
+    for index, donor in summary.delivered:
+        type = summary.results[index].type
+        if donor is not None:
+            found[index] = Delivery(argument=donor)
+        elif not is_exported(function, options) and _takes_any_destination(function, index):
+            found[index] = Delivery(layouts.general_type(type))
+        else:
+            found[index] = Delivery(type)
+    return found
+
+
+def _takes_any_destination(function: Operation, index: int) -> bool:
+    """Whether the result could be computed straight into a slice of the caller's."""
+    buffers = [end.operands[index] for end in func.returns(function)]
+    return all(
+        (buffer.defined_by("memref.alloc") or buffer.defined_by("func.call"))
+        and views.retyping(buffer, layouts.general_type(buffer.type))
+        for buffer in buffers
+    )
+
+
+def _read_only_arguments(function: Operation, options: Options) -> set[int]:
+    inputs = func.signature(function).inputs
+    tensors = {i for i, type in enumerate(inputs) if isinstance(type, BaseTensorType)}
+    return (
+        tensors - writable_arguments(function, options) if converts_signatures(options) else set()
+    )
+
+
+def _refuse_indirect_calls(module: Operation) -> None:
+    for op in module.walk():
+        if op.name == "func.constant" and isinstance(type := op.result.type, FunctionType):
+            if any(isinstance(part, BaseTensorType) for part in (*type.inputs, *type.results)):
+                raise op.error("takes the address of a function on tensors, which is not supported")
+
+
+def _untouched_copy(module: Operation) -> Originals:
+    def parts(root: Operation) -> list[Operation | Block]:
+        ops = root.walk()
+        return [*ops, *(block for op in ops for region in op.regions for block in region.blocks)]
+
+    return dict(zip(parts(module), parts(module.clone()), strict=True))

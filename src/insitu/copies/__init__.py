@@ -1,0 +1,1 @@
+"""Rewrites on buffer code that remove copies and allocations."""
