@@ -180,16 +180,17 @@ def test_weights_are_not_text_and_globals_keep_their_state():
     weights = np.arange(50_000, dtype=np.float32)
     program = compile_as_written(f"""
     memref.global constant @w : memref<50000xf32> = dense<"0x{weights.tobytes().hex()}">
-    memref.global @count : memref<index> = dense<7>
+    memref.global @count : memref<i64> = dense<7>
     func.func @main() -> f32 {{
       %w = memref.get_global @w : memref<50000xf32>
-      %count = memref.get_global @count : memref<index>
-      %c1 = arith.constant 1 : index
-      %i = memref.generic_atomic_rmw %count[] : memref<index> {{
-      ^body(%old: index):
-        %new = arith.addi %old, %c1 : index
-        memref.atomic_yield %new : index
+      %count = memref.get_global @count : memref<i64>
+      %c1 = arith.constant 1 : i64
+      %n = memref.generic_atomic_rmw %count[] : memref<i64> {{
+      ^body(%old: i64):
+        %new = arith.addi %old, %c1 : i64
+        memref.atomic_yield %new : i64
       }}
+      %i = arith.index_cast %n : i64 to index
       %x = memref.load %w[%i] : memref<50000xf32>
       return %x : f32
     }}""")

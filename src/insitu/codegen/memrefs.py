@@ -277,7 +277,7 @@ def _reinterpret_cast(fn: Function, op: Operation) -> Held:
 
 @rule("memref.transpose")
 def _transpose(fn: Function, op: Operation) -> Held:
-    source, order = fn.buffer(op.operands[0]), op.props["permutation"].positions()
+    source, order = fn.buffer(op.operands[0]), op.props["permutation"].positions
     sizes, strides = [source.sizes[i] for i in order], [source.strides[i] for i in order]
     return source._replace(sizes=sizes, strides=strides)
 

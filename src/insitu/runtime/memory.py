@@ -58,4 +58,6 @@ def usable_stack_bytes() -> int:
     limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
     # With no limit, glibc gives each new thread only 2 MiB.
     limit = 2 << 20 if limit == resource.RLIM_INFINITY else limit
-    return min(limit, threading.stack_size() or limit) * 3 // 4
+    chosen = threading.stack_size()
+    threading.stack_size(chosen)  # Asking resets it.
+    return min(limit, chosen or limit) * 3 // 4
