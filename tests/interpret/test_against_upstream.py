@@ -10,10 +10,21 @@ from support import tools
 from support.differential import assert_same, reference
 from support.programs import generate
 
-BUFFERIZATION = [
-    "--convert-elementwise-to-linalg",
-    "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops",
-]
+BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops"
+# Upstream refuses or miscompiles some uses of these.
+UNSOUND = {
+    *("branch", "branch_loop", "execute_region", "while", "index_switch", "call", "recursion"),
+    *(
+        "materialize",
+        "generate",
+        "map",
+        "unranked",
+        "elementwise",
+        "vector",
+        "forall",
+        "partial_write",
+    ),
+}
 
 
 def pipe(command, text):
@@ -92,13 +103,8 @@ def test_scalars_print_as_under_the_runner():
 
 
 def test_programs_compute_the_same_on_the_buffers_that_upstream_gives_them():
-    # Upstream refuses or miscompiles some uses of these.
-    without = {"branch", "branch_loop", "execute_region", "materialize", "generate", "map"}
-    without |= {"unranked", "recursion", "call", "while", "index_switch"}
-    programs = [generate(seed, without=without, ops=8) for seed in range(100)]
+    programs = [generate(seed, without=UNSOUND, ops=8) for seed in range(100)]
     separator = "\n// -----\n"
-    text = optimize(
-        separator.join(p.text for p in programs), ["--split-input-file", *BUFFERIZATION]
-    )
+    text = optimize(separator.join(p.text for p in programs), ["--split-input-file", BUFFERIZE])
     for program, buffered in zip(programs, text.split(separator), strict=True):
         assert_same(reference(buffered, program.inputs), reference(*program), program.text)

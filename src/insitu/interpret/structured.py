@@ -7,6 +7,7 @@ overlap, or the body is not lanewise, every loop does.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..dialects import linalg
-from ..ir import PURE, AffineMap, BaseMemRefType, Block, Operation, TensorType
+from ..ir import PURE, AffineExpr, AffineMap, BaseMemRefType, Block, Operation, TensorType
 from .arith import BINARY
 from .buffers import Buffer, coincide, contents, overlap
 from .lanes import grid, is_lanewise
@@ -33,6 +34,8 @@ _ANY_ORDER = {
         *("maximumf", "minimumf", "maxnumf", "minnumf"),
     )
 }
+
+_identity = functools.cache(AffineMap.identity)
 
 
 class _Operand(NamedTuple):
@@ -92,19 +95,24 @@ def _run_points(
     return []
 
 
-def _is_linear(map: AffineMap) -> bool:
-    return all(term.kind == "dim" for expr in map.results for term in expr.linear_terms()[0])
+@functools.lru_cache(maxsize=1024)
+def _linear_form(map: AffineMap) -> list[tuple[dict[AffineExpr, int], int]] | None:
+    """For each result, the factor of each loop and the constant, if that is all there is."""
+    forms = [expr.linear_terms() for expr in map.results]
+    return forms if all(term.kind == "dim" for terms, _ in forms for term in terms) else None
 
 
 def _over_loops(operand: _Operand, sizes: Sequence[int]) -> Array:
     """The operand indexed by loops, with size 1 for those it ignores: a view, if it is linear."""
     array, map = operand
-    if not _is_linear(map):
+    if map is _identity(len(sizes)):
+        return array
+    forms = _linear_form(map)
+    if forms is None:
         return np.asarray(array[tuple(map.evaluate(grid(sizes)))])
     shape, strides = [1] * len(sizes), [0] * len(sizes)
     corner: list[Any] = []
-    for expr, stride in zip(map.results, array.strides):
-        terms, start = expr.linear_terms()
+    for (terms, start), stride in zip(forms, array.strides):
         corner.append(slice(start, start + 1))
         for term, factor in terms.items():
             shape[term.value] = sizes[term.value]
@@ -127,7 +135,7 @@ def _repeats_elements(array: Array) -> bool:
 def _independent(op: Operation, frame: Frame, operands: list[_Operand], sizes: list[int]) -> bool:
     """Whether only the output maps say which trips of the loops have to keep their order."""
     outputs = operands[len(linalg.inputs(op)) :]
-    if not all(_is_linear(output.map) for output in outputs):
+    if any(_linear_form(output.map) is None for output in outputs):
         return False
     if not any(isinstance(value.type, BaseMemRefType) for value in linalg.outputs(op)):
         return True
@@ -179,6 +187,8 @@ def _run_lanes(
 
 
 def _at(view: Array, loops: Sequence[int], point: Sequence[int]) -> Array:
+    if not loops:
+        return view
     index: list[Any] = [slice(None)] * view.ndim
     for loop, at in zip(loops, point):
         if view.shape[loop] > 1:
