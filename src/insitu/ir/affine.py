@@ -192,9 +192,16 @@ def _fold(kind: Kind, lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
 
 def _belongs_right(lhs: AffineExpr, rhs: AffineExpr) -> bool:
     """MLIR's order for commutative operands: dims, then symbols, then constants."""
-    if lhs.is_constant or (rhs.dims() and not lhs.dims()):
-        return True
-    return lhs.is_leaf and lhs.kind == rhs.kind and lhs.value > rhs.value
+    return lhs.is_constant or (_has_dims(rhs) and not _has_dims(lhs))
+
+
+def _has_dims(expr: AffineExpr) -> bool:
+    return expr.kind == "dim" or any(leaf.kind == "dim" for leaf in expr.leaves())
+
+
+def _ordered(kind: Kind, lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
+    is_reversed = lhs.kind == rhs.kind != "constant" and lhs.is_leaf and lhs.value > rhs.value
+    return _node(kind, rhs, lhs) if is_reversed else _node(kind, lhs, rhs)
 
 
 def _scaled(expr: AffineExpr) -> tuple[AffineExpr, int]:
@@ -202,10 +209,14 @@ def _scaled(expr: AffineExpr) -> tuple[AffineExpr, int]:
 
 
 def _add(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
+    return _simpler_sum(lhs, rhs) or _ordered("+", lhs, rhs)
+
+
+def _simpler_sum(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr | None:
     if lhs.is_constant and rhs.is_constant:
         return _fold("+", lhs, rhs)
     if _belongs_right(lhs, rhs):
-        lhs, rhs = rhs, lhs
+        return rhs + lhs
     if rhs.is_constant and rhs.value == 0:
         return lhs
     (left, left_factor), (right, right_factor) = _scaled(lhs), _scaled(rhs)
@@ -213,11 +224,15 @@ def _add(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
         return left * (left_factor + right_factor)
     if lhs.kind == "+" and lhs.rhs.is_constant:
         return lhs.lhs + (lhs.rhs.value + rhs.value) if rhs.is_constant else lhs.lhs + rhs + lhs.rhs
-    if right.kind == "floordiv" and right.lhs is lhs and right.rhs is constant(-right_factor):
+    # x - (x floordiv q) * q is x mod q.
+    if right_factor == -1 and right.kind == "*":
+        return lhs % right.rhs if right.lhs is _node("floordiv", lhs, right.rhs) else None
+    if rhs.kind != "*" or rhs.lhs.kind != "floordiv":
+        return None
+    if right_factor < 0 and right is _node("floordiv", lhs, constant(-right_factor)):
         return lhs % right.rhs
-    if right_factor == -1 and right.kind == "*" and right.lhs is _node("floordiv", lhs, right.rhs):
-        return lhs % right.rhs
-    return _node("+", lhs, rhs)
+    last = _simpler_sum(lhs.rhs, rhs) if lhs.kind == "+" else None
+    return last and lhs.lhs + last
 
 
 def _multiply(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
@@ -229,7 +244,7 @@ def _multiply(lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:
         return lhs if rhs.value else rhs
     if lhs.kind == "*" and lhs.rhs.is_constant:
         return lhs.lhs * (lhs.rhs.value * rhs.value) if rhs.is_constant else lhs.lhs * rhs * lhs.rhs
-    return _node("*", lhs, rhs)
+    return _ordered("*", lhs, rhs)
 
 
 def _divide(kind: Kind, lhs: AffineExpr, rhs: AffineExpr) -> AffineExpr:

@@ -96,7 +96,9 @@ def spell(bits: int, form: FloatFormat) -> str:
         sign = "-" if math.copysign(1, value) < 0 else ""
         digits, leading = _decimal(abs(value), 6)
         short = f"{sign}{digits[0]}.{digits[1:]:0<6}e{leading:+03d}"
-        if encode(float(short), form) == bits:
+        # A format finer than Python's floats holds these digits only if there are no others.
+        is_complete = form.mantissa_bits <= 52 or _decimal(abs(value), 40) == (digits, leading)
+        if is_complete and encode(float(short), form) == bits:
             return short
         full = _all_digits(abs(value), 2 + (form.mantissa_bits + 1) * 59 // 196)
         if "." in full:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
+from contextlib import nullcontext
 
 from ..errors import InputError, Source
 
@@ -16,7 +16,8 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     is_stdin = path == "-"
     name = "<stdin>" if is_stdin else os.fspath(path)
     try:
-        data = sys.stdin.buffer.read() if is_stdin else Path(name).read_bytes()
+        with nullcontext(sys.stdin.buffer) if is_stdin else open(name, "rb") as file:
+            data = file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read '{name}': {reason}") from None

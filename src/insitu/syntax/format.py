@@ -216,6 +216,9 @@ class _Compiler:
 def distribute_types(state: OpState, names: Sequence[str], types: Sequence[Type]) -> None:
     """Divide one list of types among groups of operands, or among groups of results."""
     definition = state.definition
+    if len(names) == 1 and names[0] in definition.operands:
+        state.types[names[0]] = list(types)  # Their count is checked when the op is made.
+        return
     if names and names[0] in definition.operands:
         sizes = [len(state.operands.get(name, ())) for name in names]
     else:

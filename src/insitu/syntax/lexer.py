@@ -20,6 +20,7 @@ _TOKEN = re.compile(
 )
 # Some alternative matches at every offset.
 _next_token = cast("Callable[[str, int], re.Match[str]]", _TOKEN.match)
+_code = cast("Callable[[str], re.Match[str]]", re.compile(r'(?:[^"/]++|"[^"]*+"|/(?!/))*+').match)
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _SIMPLE_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _BRACKET_OR_STRING = re.compile(r'->|[<>()\[\]{}]|"(?:[^"\\\n]|\\.)*+"')
@@ -73,7 +74,7 @@ class Lexer:
         while True:
             start = self.text.rfind("\n", 0, end) + 1
             line = self.text[start:end]
-            code = (line if '"' in line.partition("//")[0] else line.partition("//")[0]).rstrip()
+            code = line[: _code(line).end()].rstrip()
             if code or not start:
                 return start + len(code) if code and end != self.start else self.start
             end = start - 1

@@ -122,12 +122,11 @@ class Parser(ValueParser):
 
     def trailing_location(self, offset: int) -> Location:
         location = Location(self.source, offset)
-        self._read_location(location)
+        if self.token == "loc":
+            self._read_location(location)
         return location
 
     def _read_location(self, location: Location) -> None:
-        if self.token != "loc":
-            return
         alias = _LOCATION_ALIAS.match(self.text, self.start)
         if alias is None:
             location.attribute = locations.location(self)
@@ -225,7 +224,8 @@ class Parser(ValueParser):
         names = self._result_names() if self.token[:1] == "%" else ()
         loc = Location(self.source, self.start)
         op = self._generic_op(loc) if self.at_string() else self._custom_op(loc)
-        self._read_location(loc)
+        if self.token == "loc":
+            self._read_location(loc)
         if names and (bound := sum([count for _, _, count in names])) != len(op.results):
             message = (
                 f"operation defines {len(op.results)} results but was provided {bound} to bind"

@@ -48,7 +48,7 @@ class Printer:
     def file(self) -> str:
         try:
             body = self.operation(self._root)
-            if spellings := self._spellings.renumbered():
+            if (spellings := self._spellings.renumbered()) is not None:
                 self._use(spellings)
                 body = self.operation(self._root)
         except RecursionError:
@@ -129,7 +129,9 @@ class Printer:
         sources = predecessors(region) if len(region.blocks) > 1 else {}
         lines = ["{"]
         for number, block in enumerate(region.blocks):
-            if number or (arguments and (block.args or (self.generic and block.first is None))):
+            if number or (
+                arguments and (block.args or (block.first is None and self._is_generic(owner)))
+            ):
                 lines.append(outer_indent + self._header(block, sources[block] if number else None))
             ops, indent = block.ops, self.indent
             if ops and not (
@@ -161,7 +163,7 @@ class Printer:
     def operation(self, op: Operation) -> str:
         definition = op.definition
         location = self.show(self._location_attribute(op.loc)) if self.debug_info else None
-        if self.generic or definition.format is None:
+        if self._is_generic(op):
             text = self._generic(op)
         else:
             text = _short_name(op.name, self._dialect) if self._dialect else op.name
@@ -173,6 +175,10 @@ class Printer:
         groups = Counter(self.name(result).partition("#")[0] for result in op.results)
         names = (name if count == 1 else f"{name}:{count}" for name, count in groups.items())
         return f"{', '.join(names)} = {text}"
+
+    def _is_generic(self, op: Operation) -> bool:
+        fits = op.definition.fits_format
+        return self.generic or op.definition.format is None or (fits is not None and not fits(op))
 
     def _generic(self, op: Operation) -> str:
         definition = op.definition

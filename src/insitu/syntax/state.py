@@ -100,6 +100,8 @@ class OpState:
             rule = definition.split_operands
             return tuple(rule(self.props, count) if rule else group_sizes(count, groups, flexible))
         given = self.attrs.pop(SEGMENT_KEYS[0], None) or self.attrs.pop(SEGMENT_KEYS[1], None)
+        if given is None and count == 0:
+            return (0,) * groups
         sizes = given.values if isinstance(given, DenseArrayAttr) else ()
         if isinstance(given, DenseAttr) and given.type.shape == (groups,):  # Until 2022.
             sizes = tuple(given.stored_bits() * (groups if given.is_splat else 1))

@@ -54,6 +54,9 @@ _WIDEST_INTEGER = 2**24 - 1
 _DIMENSION = re.compile(r"\s*(?:(\d+)|(\?)|\[\s*(\d+)\s*\])\s*x", re.ASCII)
 # Spellings simple enough to serve as their own cache key.
 _FLAT_TYPE = re.compile(r"\w+<[^<>]*(?:<[^<>]*>[^<>]*)?>")
+_FLAT_SIGNATURE = re.compile(
+    r"\([\w<>?, ]*\) -> (?:\([\w<>?, ]*\)|\w+(?:<[\w?]*>)?)(?=\n\s*+[^<])", re.ASCII
+)
 _FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
 _NAMED_BODY = re.compile(r"<([A-Za-z][\w.]*)(<.*>)?>", re.ASCII)  # `#a<b<c>>` is `#a.b<c>`.
@@ -69,6 +72,7 @@ class ValueParser(Lexer):
         self.resources: dict[str, Resource] = {}
         self.depth = 0
         self._types: dict[str, Type] = {"index": INDEX, "none": NONE}
+        self._signatures_by_text: dict[str, FunctionType] = {}
         self._maps: dict[str, Attribute] = {}
         self._distinct: dict[int, DistinctAttr] = {}
 
@@ -128,12 +132,19 @@ class ValueParser(Lexer):
         return self.delimited("(", self.type) if self.token == "(" else [self.type()]
 
     def function_type(self) -> FunctionType:
+        match = _FLAT_SIGNATURE.match(self.text, self.start)
+        if match and match[0] in self._signatures_by_text:
+            self.seek(match.end())
+            return self._signatures_by_text[match[0]]
         self.enter_nesting()
         inputs = self.delimited("(", self.type)
         self.expect("->")
         results = self.result_types()
         self.depth -= 1
-        return FunctionType(inputs, results)
+        type = FunctionType(inputs, results)
+        if match and self.start >= match.end() and not self.text[match.end() : self.start].strip():
+            self._signatures_by_text[match[0]] = type
+        return type
 
     def _scalar_type(self) -> Type:
         if self.token in FORMATS:

@@ -12,7 +12,7 @@ from ...syntax.parser import Ref
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_MEMREF, VALUES, VECTOR
 from .scopes import verify_inputs
-from .syntax import parse_subscripts, show_subscripts
+from .syntax import can_show_inline, parse_subscripts, show_subscripts
 
 
 def _parse_access(parser: Parser, state: OpState) -> None:
@@ -23,6 +23,10 @@ def _parse_access(parser: Parser, state: OpState) -> None:
 def _show_access(printer: Printer, op: Operation) -> str:
     subscripts = show_subscripts(printer, op.props["map"], op.group("indices"))
     return printer.name(op.operand("memref")) + subscripts
+
+
+def _fits_format(op: Operation) -> bool:
+    return can_show_inline(op.props["map"], op.group("indices"))
 
 
 def _verify_access(op: Operation) -> None:
@@ -45,10 +49,12 @@ _LOAD: dict[str, Any] = {
     "operands": _PLACE,
     "props": {"map": props.AFFINE_MAP},
     "effects": MemoryEffects(reads=("memref",)),
+    "fits_format": _fits_format,
 }
 _STORE: dict[str, Any] = {
     "props": {"map": props.AFFINE_MAP},
     "effects": MemoryEffects(writes=("memref",)),
+    "fits_format": _fits_format,
 }
 
 define(
@@ -94,6 +100,7 @@ define(
         _ACCESS,
         ", $isWrite , locality < $localityHint > , $isDataCache attrs : type($memref)",
     ],
+    fits_format=_fits_format,
     verify=_verify_access,
 )
 
@@ -148,7 +155,15 @@ def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> N
                 raise op.error(f"expected a memref, but got '{memref.type}'")
             verify_inputs(op, AffineMap.identity(map.input_count), indices)
 
-    define(name, operands={"operands": VALUES}, format=[Directive(parse, show)], verify=verify)
+    define(
+        name,
+        operands={"operands": VALUES},
+        format=[Directive(parse, show)],
+        fits_format=lambda op: all(
+            can_show_inline(map, indices) for _, map, indices in split(op)[0]
+        ),
+        verify=verify,
+    )
 
 
 _define_transfer("affine.dma_start", ("src_map", "dst_map", "tag_map"), (1, 3))

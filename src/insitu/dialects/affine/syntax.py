@@ -82,3 +82,11 @@ def map_inputs(prop: str, group: str) -> Directive:
         return show_inputs(printer, op.operands, op.props[prop].dim_count)
 
     return Directive(parse, show, spaced=False)
+
+
+def can_show_inline(map: AffineMap, values: Sequence[Value]) -> bool:
+    """MLIR cannot read `[%r#0, %r#1]`: it takes a second mention of `%r` to end at the `#`."""
+    leaves = (leaf for result in map.results for leaf in result.leaves() if not leaf.is_constant)
+    ops = (values[leaf.value + map.dim_count * (leaf.kind == "symbol")].op for leaf in leaves)
+    shared = [op for op in ops if op is not None and len(op.results) > 1]
+    return len(set(shared)) == len(shared)

@@ -50,7 +50,7 @@ def _parse_forall(parser: Parser, state: OpState) -> None:
 def _show_forall(printer: Printer, op: Operation) -> str:
     lower, _, step = forall_bounds(op)
     text = f"({printer.names(op.body.args[: len(step)])})"
-    if {*map(constant_int, lower)} <= {0} and {*map(constant_int, step)} <= {1}:
+    if set(lower) <= {0} and set(step) <= {1}:
         text += f" in {_UPPER.show(printer, op)}"
     else:
         text += " = {} to {} step {}".format(
