@@ -17,6 +17,7 @@ from insitu.schedule.interchange import interchange
 from insitu.schedule.pack import pack
 from insitu.schedule.pad import pad
 from insitu.schedule.peel import peel
+from insitu.schedule.split import split
 from insitu.schedule.split_reduction import split_reduction
 from insitu.schedule.tile import tile
 from insitu.schedule.unroll import unroll
@@ -140,6 +141,12 @@ def test_scalable_tiles_are_masked(vscale):
     assert str(piece.loops[-1].result.type) == "vector<2x[1]xf32>"
     actual = interpret.run(module, "main", OPERANDS, vscale=vscale)
     assert_same(actual, reference(DYNAMIC, OPERANDS))
+
+
+@pytest.mark.parametrize("text", [matmul(), DYNAMIC])
+@pytest.mark.parametrize(("loop", "point"), [(0, 3), (2, 1), (1, 0), (1, 25)])
+def test_split(text, loop, point):
+    assert len(structured(on_op(text, OPERANDS, lambda op: split(op, loop, point)))) == 2
 
 
 def test_interchange_renames_indices():
@@ -328,6 +335,7 @@ PRINTING = generic(["i", "i"], "p", ["8xf32", "8xf32"], f"vector.print %x0 : f32
         (matmul(), lambda op: tile(op.next, {0: 2}), "cannot tile 'func.return'"),
         (REVERSED, lambda op: tile(op, {0: 2}), "cannot tile .* no slice holds"),
         (matmul(), lambda op: interchange(op, [0, 0, 1]), "cannot interchange .* no permutation"),
+        (matmul(), lambda op: split(op, 0, -1), "cannot split .* negative"),
         (matmul(), peel, "cannot peel"),
         (matmul(), lambda op: unroll(op, 2), "cannot unroll"),
         (matmul(), hoist_transfers, "cannot hoist from"),

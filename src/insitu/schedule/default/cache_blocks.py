@@ -13,10 +13,12 @@ from ...ir import byte_size
 from ...targets import Target
 from ..nest import Nest, axes
 from .register_tiles import RegisterTile
-from .traits import estimate, volume
+from .traits import estimate, inner_steps, volume
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 4
+# How many sequential streams the hardware prefetcher follows well.
+_ROWS_STREAMED = 4
 
 
 class Blocks(NamedTuple):
@@ -34,6 +36,8 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
     if along not in parallels:
         return Blocks({}, {}, (), order | register)
     register[along] = tile.width
+    if any(_streams_by(nest, position, tile, target) for position in read) and not tile.gathered:
+        return Blocks({nest.reductions[0]: _ROWS_STREAMED}, {}, (), order | register)
     panels = [
         position
         for position in read
@@ -71,13 +75,29 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
         if position not in panels
     )
     is_static = None not in nest.sizes
-    fits = max(target.l2_bytes // 2 // panel_bytes, 1)
-    count = 1 if packed and is_static and streamed <= target.l2_bytes // 2 else fits
+    is_narrow = packed and is_static and streamed <= target.l2_bytes // 2
+    count = max((target.l1_bytes if is_narrow else target.l2_bytes // 2) // panel_bytes, 1)
     extent = nest.sizes[along]
     panel_count = None if extent is None else -(-extent // tile.width)
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(panel_count, count) * tile.width
     return Blocks(depth, outer, packed, order | register)
+
+
+def _streams_by(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:
+    """Whether an input is too large for the cache and is read once, in strips down its rows."""
+    map, type = nest.maps[position], nest.op.operands[position].type
+    readers = volume(nest, set(nest.parallels) - map.dims())
+    return (
+        len(nest.reductions) == 1
+        and {tile.along, *nest.reductions} <= map.dims()
+        and inner_steps(map, type.shape).keys() == {tile.along}
+        and readers <= (1 if tile.across in map.dims() else tile.rows)
+        and readers <= _ROWS_STREAMED
+        and estimate(nest.sizes[tile.along]) > 2 * tile.width
+        and volume(nest, nest.reductions) > 4 * _ROWS_STREAMED
+        and volume(nest, map.dims()) * byte_size(type.element) > target.l2_bytes
+    )
 
 
 def _thrashes(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir import AffineMap, Operation
 from ..fuse_producer import fuse_producer
 from ..nest import Nest, plain_axes
 from ..shaped import replace
+from ..split import split
 from ..tile import tile
 
 
@@ -37,16 +38,26 @@ def agree(producer: Nest, consumer: Nest, position: int) -> bool:
 
 
 def tile_group(group: Group, sizes: Mapping[int, int], peel: Container[int]) -> list[Group]:
-    """Tile the last member, and compute in each of its tiles what it needs of the others."""
+    root = group[-1]
+    peeled = [own for shared, own in root.loops.items() if shared in peel]
+    return _cut(group, lambda: [piece.op for piece in tile(root.op, root.own(sizes), peeled)])
+
+
+def split_group(group: Group, loop: int, point: int) -> list[Group]:
+    root = group[-1]
+    return _cut(group, lambda: split(root.op, root.loops[loop], point))
+
+
+def _cut(group: Group, cut_root: Callable[[], Sequence[Operation]]) -> list[Group]:
+    """Cut the last member up, and compute in each piece what it needs of the others."""
     *producers, root = group
     places = {member.op: place for place, member in enumerate(group)}
     uses = [[(places[user], slot) for user, slot in member.op.result.uses] for member in producers]
-    peeled = [own for shared, own in root.loops.items() if shared in peel]
     groups = []
-    for piece in tile(root.op, root.own(sizes), peeled):
-        if piece.op is root.op:
+    for piece in cut_root():
+        if piece is root.op:
             return [group]
-        ops = {len(producers): piece.op}
+        ops = {len(producers): piece}
         for place in reversed(range(len(producers))):
             views = {ops[user].operands[slot].op for user, slot in uses[place]}
             first, *others = sorted(filter(None, views), key=lambda view: view.order)

@@ -6,6 +6,7 @@ register tile, so that each element of the result is written once.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ...dialects import linalg
@@ -22,8 +23,8 @@ from ..unroll import unroll
 from ..vectorize import vectorize
 from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
-from .groups import Group, Member, agree, loops_across, tile_group
-from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .groups import Group, Member, agree, loops_across, split_group, tile_group
+from .register_tiles import Problem, RegisterTile, Stream, best_register_tile, row_runs
 from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
 
 _SHORT_LOOP = 3
@@ -165,21 +166,37 @@ class _Kernel:
         for block in tile_group(group, outer, peeled):
             for position in blocks.packed:
                 block[place] = block[place]._replace(op=self._pack(block[place].op, position))
-            for piece in tile_group(block, blocks.inner, blocks.inner):
-                for rows in self._with_static_rows(piece, place):
-                    self._finish(rows, place)
+            for piece in self._register_tiles(block, place):
+                self._finish(piece, place)
 
     def _is_blocked(self, lead: Member) -> bool:
         along = self.register.along
         extent = Nest(lead.op).sizes[along]
         return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
 
-    def _with_static_rows(self, group: Group, place: int) -> list[Group]:
-        """Left-over rows of unknown number go one by one."""
-        across = self.register.across
-        if across is None or Nest(group[place].op).sizes[across] is not None:
-            return [group]
-        return tile_group(group, {across: 1}, ())
+    def _register_tiles(self, group: Group, place: int) -> list[Group]:
+        sizes, across, rows = self.blocks.inner, self.register.across, self.register.rows
+        if across is None:
+            return tile_group(group, sizes, sizes)
+        height = Nest(group[place].op).sizes[across]
+        if height is None:
+            # Left-over rows, of unknown number, go one by one.
+            return [
+                row
+                for piece in tile_group(group, sizes, sizes)
+                for is_full in [Nest(piece[place].op).sizes[across] is not None]
+                for row in ([piece] if is_full else tile_group(piece, {across: 1}, ()))
+            ]
+        runs = row_runs(height, rows) if height else []
+        if len(runs) < 2:
+            return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, sizes)
+        around = {loop: 1 for loop in sizes if loop not in (across, self.register.along)}
+        return [
+            piece
+            for plane in tile_group(group, around, around)
+            for part, (size, _) in zip(split_group(plane, across, math.prod(runs[0])), runs)
+            for piece in tile_group(part, sizes | {across: size}, sizes)
+        ]
 
     def _pack(self, op: Operation, position: int) -> Operation:
         nest, along, width = Nest(op), self.register.along, self.register.width
@@ -213,7 +230,7 @@ class _Kernel:
 
     def _accumulate(self, op: Operation, sizes: Mapping[int, int], steps: dict[int, int]) -> None:
         nest, register = Nest(op), self.register
-        is_full = register.across is None or nest.sizes[register.across] == register.rows
+        is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
         is_full &= register.along in steps or nest.sizes[register.along] == register.width
         pieces = tile(op, steps, peel=steps)
         for piece in pieces:

@@ -16,7 +16,7 @@ from .traits import estimate
 
 # In cycles, for a core that starts two loads and two vector ops in each.
 _LOAD = _OP = 0.5
-_LATENCY = 4.0
+_LATENCY = 4.5
 _ACROSS_LANES = 6.0
 _MOST_ROWS = 12
 
@@ -112,7 +112,7 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
     height = 1 if tile.across is None else estimate(problem.sizes[tile.across])
     widths = _pieces(estimate(problem.sizes[tile.along]), tile.width)
     total = 0.0
-    for rows, row_tiles in _pieces(height, tile.rows):
+    for rows, row_tiles in row_runs(height, tile.rows):
         cycles = 0.0
         for width, count in widths:
             cycles += count * depth * _step_cycles(problem, tile, rows, width)
@@ -129,6 +129,13 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
         stream = problem.inputs[position]
         total += problem.volume([loop for axis in stream.axes for loop in axis]) + 8 * _LATENCY
     return total
+
+
+def row_runs(height: int, most: int) -> list[tuple[int, int]]:
+    """The size and number of tiles of nearly equal height: a short last one would wait on itself."""
+    count = -(-height // most)
+    size, taller = divmod(height, count)
+    return [(size + 1, taller), (size, count - taller)] if taller else [(size, count)]
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
