@@ -130,7 +130,7 @@ INVALID = [
     (applied(f"contract {maps('m, k', 'm, k', 'm', 'm')}", [M22, V2, V2]), "neither contracted nor parallel"),
     (applied("conv_1d", [V3, V3, V2]), "dimension 0 of operand #0 to have size 4, but it has 3"),
     (applied("conv_1d_nwc_wcf {strides = dense<1> : tensor<2xi64>}", [B222] * 3), "of 1 positive i64 values"),
-    (applied("fill", ["f64", V2]), "a scalar of type 'f32'"),
+    (applied("fill", [V2, V2]), "a scalar of type 'f32'"),
     (applied("exp", ["tensor<2xi32>"] * 2), "cannot apply 'exp' to 'i32'"),
     (applied("copy", ["tensor<2xf16>", "tensor<2xbf16>"]), "cannot convert 'f16' to 'bf16'"),
     (applied("transpose", [M23, M23], "permutation = [1, 0]"), f"to be '{M32}'"),
@@ -206,6 +206,13 @@ def test_named_ops_mean_what_mlir_generalizes_them_to():
 def test_named_ops_have_the_bodies_that_mlir_gives_them():
     for text, theirs in zip(DERIVED, mlir_opt(DERIVED, "--mlir-print-op-generic")):
         assert meaning(only_op(text)) == meaning(only_op(theirs)), text
+
+
+def test_a_named_op_with_another_body_keeps_it_in_print():
+    usual = print_module(parse_module(applied("add", [V2] * 3)), generic=True)
+    altered = usual.replace("arith.addf", "arith.subf")
+    assert only_op(print_module(parse_module(altered))).body.first.name == "arith.subf"
+    assert "linalg.add ins" in print_module(parse_module(usual))
 
 
 def test_loop_ranges_come_from_whichever_operand_knows():

@@ -65,7 +65,7 @@ INVALID = [
     ([], "memref.alloca_scope -> index {\nmemref.alloca_scope.return %f : f32\n}", "types of its results"),
     ([], f"memref.get_global @main : {M8}", "valid global"),
     ([], "memref.global @g : memref<?xf32>", "static shape"),
-    ([], f"memref.global @g : {M8}", "directly in a module"),
+    ([], f"memref.global @g : {M8}", "parent must be a symbol table"),
     ([M48], f"memref.load %a[%i] : {M48}", "has 1 indices"),
     ([M8, M48], f"memref.copy %a, %b : {M8} to {M48}", "same shape"),
     ([M8], f"memref.atomic_rmw addi %f, %a[%i] : (f32, {M8}) -> f32", "integer type"),

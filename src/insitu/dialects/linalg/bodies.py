@@ -164,21 +164,25 @@ class _Step(NamedTuple):
     props: dict[str, Any]
 
 
+def _steps(block: Block) -> list[_Step]:
+    """A value from outside the block has position -1."""
+    positions = {arg: arg.index for arg in block.args}
+    steps = []
+    for op in block.ops:
+        operands = tuple([positions.get(value, -1) for value in op.operands])
+        types = tuple([result.type for result in op.results])
+        steps.append(_Step(op.definition, operands, types, op.props))
+        for result in op.results:
+            positions[result] = len(positions)
+    return steps
+
+
 @lru_cache(maxsize=1024)
 def _recipe(function: str, unsigned: bool, elements: tuple[Type, ...]) -> list[_Step]:
     block = Block(elements)
     emit = _Scalars(block, unsigned)
     emit.builder.op("linalg.yield", [_compute(emit, function, block.args)])
-    values = [*block.args, *(result for op in block.ops for result in op.results)]
-    return [
-        _Step(
-            op.definition,
-            tuple(map(values.index, op.operands)),
-            tuple(result.type for result in op.results),
-            op.props,
-        )
-        for op in block.ops
-    ]
+    return _steps(block)
 
 
 def element_type(type: Type) -> Type:
@@ -193,23 +197,34 @@ def function_of(name: str, props: Mapping[str, Any]) -> tuple[str, int]:
     return NAMED[name][:2] if name in NAMED else _FIXED_FUNCTIONS[name]
 
 
+def _usual_steps(name: str, props: Mapping[str, Any], elements: tuple[Type, ...]) -> list[_Step]:
+    function, count = function_of(name, props)
+    if len(elements) != count + 1:
+        raise ValueError(f"expects {count} inputs and 1 output, but has {len(elements)} operands")
+    unsigned = props.get("cast") == "cast_unsigned" or function.endswith("_unsigned")
+    return _recipe(function, unsigned, elements)
+
+
 def named_body(
     name: str, props: Mapping[str, Any], types: Sequence[Type], loc: Location | None
 ) -> Region:
     """The body for operands of `types`. Raises ValueError if they admit none."""
-    function, input_count = function_of(name, props)
-    if len(types) != input_count + 1:
-        raise ValueError(
-            f"expects {input_count} inputs and 1 output, but has {len(types)} operands"
-        )
-    unsigned = props.get("cast") == "cast_unsigned" or function.endswith("_unsigned")
     elements = tuple(map(element_type, types))
     block = Block(elements)
     values = list(block.args)
-    for definition, operands, result_types, step_props in _recipe(function, unsigned, elements):
+    for definition, operands, result_types, step_props in _usual_steps(name, props, elements):
         op = Operation(
             definition, [values[i] for i in operands], result_types, step_props.copy(), loc
         )
         block.insert(op)
         values += op.results
     return Region([block])
+
+
+def has_usual_body(op: Operation) -> bool:
+    """Whether the body is the one that the op's name gives. The generic form may hold any."""
+    try:
+        usual = _usual_steps(op.name, op.props, tuple([arg.type for arg in op.body.args]))
+    except ValueError:
+        return False
+    return _steps(op.body) == usual

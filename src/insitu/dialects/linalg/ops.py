@@ -20,6 +20,7 @@ from ..common.constraints import (
     variadic,
 )
 from . import syntax, verifiers
+from .bodies import has_usual_body
 from .named import ARITIES, MATMULS, NAMED, subscript_maps
 
 _ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
@@ -36,6 +37,7 @@ def _structured(name: str, **fields: Any) -> None:
         "regions": {"region": _BODY},
         "effects": MemoryEffects(reads=("inputs", "outputs"), writes=("outputs",)),
         "format": [syntax.NAMED],
+        "fits_format": has_usual_body,
         "verify": verifiers.verify_named,
     }
     define(name, **usual | fields)
@@ -95,6 +97,7 @@ _structured(
         "library_call": props.STRING.optional(),
     },
     format=[syntax.GENERIC],
+    fits_format=None,
     verify=verifiers.verify_structured,
     argument_names=_argument_names("out"),
 )
@@ -104,6 +107,7 @@ _structured(
     results={"result": variadic(TENSOR)},
     regions={"mapper": _BODY},
     format=[syntax.WITH_BODY],
+    fits_format=None,
     verify=verifiers.verify_map,
     result_name="mapped",
     argument_names=_argument_names("init"),
@@ -120,6 +124,7 @@ _structured(
     regions={"combiner": _BODY},
     segment_attribute=False,
     format=[syntax.WITH_BODY],
+    fits_format=None,
     verify=verifiers.verify_reduce,
     result_name="reduced",
     argument_names=_argument_names("init"),

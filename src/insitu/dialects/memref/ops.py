@@ -165,8 +165,6 @@ def _verify_global(op: Operation) -> None:
     type, value = op.props["type"], op.props["initial_value"]
     if not isinstance(type, MemRefType) or not type.is_static:
         raise op.error(f"expected a memref of static shape, but got '{type}'")
-    if op.parent_op and not op.parent_op.has(ir.SYMBOL_TABLE):
-        raise op.error("must stand directly in a module")
     if op.props["sym_visibility"] not in (None, "public", "private", "nested"):
         raise op.error("visibility must be one of public, private, nested")
     if value is None or value is ir.UNIT:
