@@ -38,6 +38,7 @@ class Parameter:
             raise CompileError(message, location) from None
         self.cell = type.element.static_shape  # Of a memref of vectors.
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
+        self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

@@ -18,13 +18,13 @@ from ..ir import BaseMemRefType, Type
 from ..pipeline import Lowered, Options
 from ..runtime import Executable
 from ..runtime.host import memref_words, read_memref
-from ..runtime.memory import Array, address_of, aligned_bytes, byte_range, usable_stack_bytes
+from ..runtime.memory import Array, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
+from .overlaps import EXCLUSIVE, READ, SHARED, Used, refuse_overlaps
 from .parameters import Layout, Parameter
+from .plain import PlainArrays
 
-# How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
-READ, SHARED, EXCLUSIVE = range(3)
-
+_SEQUENCES = (list, tuple)
 # From this size, a result starts on a cache line, so that no vector store straddles two.
 _SMALLEST_ALIGNED = 16 << 10
 
@@ -88,7 +88,11 @@ class Program:
         layouts = [Layout(type, self._generated.max_rank) for type in passed]
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
-        self._writes_arguments = any(use != READ for use in uses)
+        self._plain = None
+        if not self._returned and all(layout.is_plain for layout in layouts[:-1]):
+            outs = [self._results[position] for position in self._written]
+            written = [use != READ for use in uses] + [True] * len(outs)
+            self._plain = PlainArrays(parameters + outs, written)
         self._executable = Executable(self._generated)
         self._header = [usable_stack_bytes()] + [0] * (HEADER_WORDS - 1)
         self._idle: list[_Workspace] = []
@@ -107,11 +111,29 @@ class Program:
         return f"<insitu.Program {self.signature}, arena of {self.arena_bytes} bytes>"
 
     def __call__(self, *arguments: Any, out: Sequence[Any] | None = None) -> list[Array]:
-        """Run the program, and return a list of its results: `out`, if that is given."""
+        """Run the program, and return a list of its results: those of `out`, if that is given."""
         if len(arguments) != len(self._arguments):
             raise InputError(_miscount("argument", len(self._arguments), len(arguments)))
-        arrays, words = [], self._header.copy()
-        staged: list[tuple[Array, Array, int]] = []
+        if out is not None and not isinstance(out, _SEQUENCES):
+            raise InputError("out must be a list, with one array for each result")
+        if out is not None and len(out) != len(self._results):
+            raise InputError(_miscount("array", len(self._results), len(out), " in out"))
+        if self._plain is not None:
+            results = self._fresh_results(arguments) if out is None else list(out)
+            in_place = not self._donated or all(
+                results[result] is arguments[donor] for result, donor in self._donated.items()
+            )
+            values = [*arguments, *[results[position] for position in self._written]]
+            if in_place and (words := self._plain.addresses(values)) is not None:
+                self._run(words, results)
+                return results
+        return self._call_carefully(arguments, out)
+
+    def _call_carefully(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> list[Array]:
+        words: list[int] = []
+        buffers: list[Used] = []
+        to_write_back = []
+        staged = []
         for value, (parameter, layout, use) in zip(arguments, self._arguments):
             array = parameter.array(value)
             if use != READ and not array.flags.writeable:
@@ -120,39 +142,40 @@ class Program:
                 raise InputError(f"{parameter.name} has more than {layout.max_rank} dimensions")
             fields = layout.words(array)
             if fields is None:
-                staged.append((array, layout.staged(array), use))
-                fields = layout.words(staged[-1][1])
+                staged.append(layout.staged(array))
+                fields = layout.words(staged[-1])
                 assert fields is not None
-            arrays.append(array)
+                if use != READ:
+                    to_write_back.append((array, staged[-1]))
+                    use = EXCLUSIVE  # A copy would no longer alias.
+            buffers.append(Used(parameter.name, array, use))
             words += fields
 
+        arrays = [buffer.array for buffer in buffers]
         results = self._fresh_results(arrays) if out is None else self._given_results(arrays, out)
-        if out is not None or self._writes_arguments:
-            self._refuse_overlaps(arrays, results if out is not None else (), staged)
-        words += [address_of(results[i]) for i in self._written]
-        self._run(words, results, out is not None)
-        for array, copy, use in staged:
-            if use != READ:
-                array[...] = copy
+        if out is not None:
+            undonated = (i for i in range(len(results)) if i not in self._donated)
+            buffers += [Used(f"out[{i}]", results[i], EXCLUSIVE) for i in undonated]
+        if any(buffer.use != READ for buffer in buffers):
+            refuse_overlaps(buffers)
+        self._run(words + [address_of(results[i]) for i in self._written], results)
+        for array, copy in to_write_back:
+            array[...] = copy
         return results
 
-    def _fresh_results(self, arrays: list[Array]) -> list[Any]:
+    def _fresh_results(self, arrays: Sequence[Array]) -> list[Any]:
         """Those of dynamic shape are made after the run."""
         results: list[Array | None] = []
         for position, result in enumerate(self._results):
             if position in self._donated:
                 results.append(arrays[self._donated[position]])
-            elif result.type.is_static:
-                results.append(_empty(result))
+            elif result.static_shape is not None:
+                results.append(_empty(result.static_shape, result.dtype))
             else:
                 results.append(None)
         return results
 
     def _given_results(self, arrays: list[Array], out: Sequence[Any]) -> list[Any]:
-        if not isinstance(out, list | tuple):
-            raise InputError("out must be a list, with one array for each result")
-        if len(out) != len(self._results):
-            raise InputError(_miscount("array", len(self._results), len(out), " in out"))
         results = []
         for position, (value, result) in enumerate(zip(out, self._results)):
             name = f"out[{position}]"
@@ -172,71 +195,49 @@ class Program:
             results.append(array)
         return results
 
-    def _refuse_overlaps(
-        self, arrays: list[Array], outs: Sequence[Array], staged: list[tuple[Array, Array, int]]
-    ) -> None:
-        copied = {id(array) for array, _, _ in staged}
-        spans = []
-        for position, array in enumerate([*arrays, *outs]):
-            if position < len(arrays):
-                use = self._arguments[position].use
-                if use == SHARED and id(array) in copied:  # A copy would no longer alias.
-                    use = EXCLUSIVE
-            elif position - len(arrays) in self._donated:
-                continue
-            else:
-                use = EXCLUSIVE
-            start, size = address_of(array), array.nbytes
-            if size and not array.flags.c_contiguous:
-                low, high = byte_range(array.shape, array.strides, array.itemsize)
-                start, size = start + low, high - low
-            spans.append((start, start + size, position, use, array))
-        spans.sort()
-        reach = 0
-        for count, (start, end, position, use, array) in enumerate(spans):
-            if start < reach:
-                for _, other_end, other, other_use, other_array in spans[:count]:
-                    clashes = start < other_end and (use != other_use or use == EXCLUSIVE)
-                    if clashes and np.shares_memory(array, other_array):
-                        first, second = (self._name(i) for i in sorted((position, other)))
-                        raise InputError(f"{second} overlaps {first}")
-            reach = max(reach, end)
-
-    def _name(self, position: int) -> str:
-        count = len(self._arguments)
-        return f"argument {position}" if position < count else f"out[{position - count}]"
-
-    def _run(self, words: list[int], results: list[Any], is_given: bool) -> None:
-        executable, max_rank = self._executable, self._generated.max_rank
+    def _run(self, words: list[int], results: list[Any]) -> None:
+        executable = self._executable
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self.arena_bytes)
-        words += workspace.arena_words
+        words = self._header + words + workspace.arena_words
         records = []
         for position, type in self._returned:
             if isinstance(type, BaseMemRefType):
-                records.append((position, type, np.empty(memref_words(type, max_rank), np.int64)))
-                words.append(address_of(records[-1][2]))
+                record = np.empty(memref_words(type, self._generated.max_rank), np.int64)
+                records.append((position, type, record))
+                words.append(address_of(record))
             else:
                 words.append(address_of(results[position]))
         frame = workspace.fill(words)
         try:
             if status := executable.entry(frame):
                 raise executable.error(status)
-            for position, type, record in records:
-                elements = read_memref(address_of(record), type, max_rank).elements
-                if results[position] is None:
-                    results[position] = np.empty(elements.shape, elements.dtype)
-                elif is_given and results[position].shape != elements.shape:
-                    have, want = results[position].shape, elements.shape
-                    raise InputError(f"out[{position}] has shape {have}, but the result has {want}")
-            for position, type, record in records:
-                results[position][...] = read_memref(address_of(record), type, max_rank).elements
+            if records:
+                self._copy_out(records, results)
         finally:
             if executable.release_all is not None:
                 executable.release_all(frame)
             self._idle.append(workspace)
+
+    def _copy_out(
+        self, records: list[tuple[int, BaseMemRefType, Array]], results: list[Any]
+    ) -> None:
+        """Returned memrefs may lie on the heap or in the arena, neither of which outlasts a call."""
+        views = {
+            position: read_memref(address_of(record), type, self._generated.max_rank).elements
+            for position, type, record in records
+        }
+        for position, view in views.items():
+            if results[position] is None:
+                results[position] = np.empty(view.shape, view.dtype)
+            elif (shape := results[position].shape) != view.shape:
+                raise InputError(
+                    f"out[{position}] has shape {shape}, but the result has {view.shape}"
+                )
+        for position, view in views.items():
+            results[position][...] = view
 
 
 def _use(type: Type, is_donated: bool, is_unaliased: bool) -> int:
@@ -245,12 +246,11 @@ def _use(type: Type, is_donated: bool, is_unaliased: bool) -> int:
     return EXCLUSIVE if is_donated else READ
 
 
-def _empty(result: Parameter) -> Array:
-    shape = (*result.type.static_shape, *result.cell)
-    size = math.prod(shape) * result.dtype.itemsize
+def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST_ALIGNED:
-        return np.empty(shape, result.dtype)
-    return aligned_bytes(size, zeroed=False).view(result.dtype).reshape(shape)
+        return np.empty(shape, dtype)
+    return aligned_bytes(size, zeroed=False).view(dtype).reshape(shape)
 
 
 def _is_same_view(left: Array, right: Array) -> bool:

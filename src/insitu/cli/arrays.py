@@ -62,10 +62,10 @@ def _restored(array: Array, parameter: Parameter) -> Array:
 
 
 def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
-    if not parameter.type.is_static:
+    if parameter.static_shape is None:
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
         raise InputError(f"{message}, so it cannot be made up; pass it with --input")
-    shape, scalar = (*parameter.type.static_shape, *parameter.cell), parameter.type.element.element
+    shape, scalar = parameter.static_shape, parameter.type.element.element
     if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
         return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
     # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.

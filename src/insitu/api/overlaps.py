@@ -1,0 +1,40 @@
+"""Which of the buffers of a call may overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..runtime.memory import Array, address_of, byte_range
+
+# How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
+READ, SHARED, EXCLUSIVE = range(3)
+
+
+class Used(NamedTuple):
+    name: str
+    array: Array
+    use: int
+
+
+def refuse_overlaps(buffers: Sequence[Used]) -> None:
+    spans = []
+    for position, (_, array, _) in enumerate(buffers):
+        if array.size:
+            start, (low, high) = (
+                address_of(array),
+                byte_range(array.shape, array.strides, array.itemsize),
+            )
+            spans.append((start + low, start + high, position))
+    open_spans: list[tuple[int, int]] = []
+    for start, end, position in sorted(spans):
+        open_spans = [span for span in open_spans if span[0] > start]
+        for _, other in open_spans:
+            first, second = (buffers[i] for i in sorted((position, other)))
+            may_overlap = first.use == second.use != EXCLUSIVE
+            if not may_overlap and np.shares_memory(first.array, second.array):
+                raise InputError(f"{second.name} overlaps {first.name}")
+        open_spans.append((end, position))
