@@ -17,21 +17,35 @@ def size_of(builder: Builder, value: Value, axis: int) -> Index:
     for _ in range(_MOST_STEPS):
         if (size := value.type.shape[axis]) is not None:
             return size
-        op = value.op
-        if op is None:
+        if value.defined_by("tensor.empty") and value.op:
+            return folded(merge(value.type.shape, value.op.operands)[axis])
+        if (view := value.defined_by("tensor.extract_slice", "memref.subview")) and keeps_rank(
+            view
+        ):
+            return folded(Slice.of(view).sizes[axis])
+        if (earlier := _updated(value) or _initial(value)) is None:
             break
-        if op.name == "tensor.empty":
-            return folded(merge(value.type.shape, op.operands)[axis])
-        if op.name in ("tensor.extract_slice", "memref.subview") and keeps_rank(op):
-            return folded(Slice.of(op).sizes[axis])
-        if linalg.is_structured(op):
-            value = linalg.outputs(op)[value.index]
-        elif op.name in ("tensor.insert_slice", "vector.transfer_write"):
-            value = op.operands[1]
-        else:
-            break
+        value = earlier
     dialect = "tensor" if isinstance(value.type, TensorType) else "memref"
     return builder.value(f"{dialect}.dim", [value, index_value(builder, axis)])
+
+
+def _updated(value: Value) -> Value | None:
+    """The tensor of which this one is a changed copy."""
+    op = value.op
+    if op is not None and linalg.is_structured(op):
+        return linalg.outputs(op)[value.index]
+    write = value.defined_by("tensor.insert_slice", "vector.transfer_write")
+    return write.operands[1] if write else None
+
+
+def _initial(value: Value) -> Value | None:
+    """What a loop's argument starts as, if the loop only updates it, and so keeps its shape."""
+    loop = value.block.parent_op
+    if value.op or loop is None or loop.name != "scf.for" or not loop.body.is_terminated:
+        return None
+    yielded = loop.body.terminator.operands[value.index - 1]
+    return loop.group("initArgs")[value.index - 1] if _updated(yielded) is value else None
 
 
 def keeps_rank(view: Operation) -> bool:

@@ -77,6 +77,15 @@ def vectorize(
     erase_unused(lanes.values.values())
 
 
+def vectorize_within(
+    op: Operation, bounds: Mapping[int, int], fuse_multiply_add: bool = False
+) -> None:
+    """Vectorize with the op's own sizes where they are static, and these bounds elsewhere."""
+    extents = Nest(op).sizes
+    sizes = {loop: extents[loop] or bound for loop, bound in bounds.items()}
+    vectorize(op, sizes, fuse_multiply_add=fuse_multiply_add)
+
+
 def _dimensions(
     nest: Nest, sizes: Mapping[int, int], scalable: Container[int]
 ) -> dict[int, Dimension]:

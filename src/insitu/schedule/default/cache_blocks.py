@@ -7,6 +7,7 @@ cache while the rows of the other inputs go by.
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from typing import NamedTuple
 
 from ...ir import byte_size
@@ -68,12 +69,8 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
         panel_bytes = slice_bytes * depth[first]
 
     # Wider blocks cost scratch memory, and only save passes over the other inputs.
-    streamed = sum(
-        volume(nest, nest.maps[position].dims() - (moving - set(nest.reductions)))
-        * byte_size(nest.op.operands[position].type.element)
-        for position in read
-        if position not in panels
-    )
+    fixed = moving - set(nest.reductions)
+    streamed = sum(_bytes(nest, position, fixed) for position in read if position not in panels)
     is_static = None not in nest.sizes
     is_narrow = packed and is_static and streamed <= target.l2_bytes // 2
     count = max((target.l1_bytes if is_narrow else target.l2_bytes // 2) // panel_bytes, 1)
@@ -82,6 +79,13 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(panel_count, count) * tile.width
     return Blocks(depth, outer, packed, order | register)
+
+
+def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:
+    """The size of what the op reads of an input while the loops in `fixed` stand still."""
+    type, exprs = nest.op.operands[position].type, nest.maps[position].results
+    sizes = (estimate(size) for size, expr in zip(type.shape, exprs) if expr.dims() - fixed)
+    return math.prod(sizes) * byte_size(type.element)
 
 
 def _streams_by(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:
@@ -96,7 +100,7 @@ def _streams_by(nest: Nest, position: int, tile: RegisterTile, target: Target) -
         and readers <= _ROWS_STREAMED
         and estimate(nest.sizes[tile.along]) > 2 * tile.width
         and volume(nest, nest.reductions) > 4 * _ROWS_STREAMED
-        and volume(nest, map.dims()) * byte_size(type.element) > target.l2_bytes
+        and _bytes(nest, position) > target.l2_bytes
     )
 
 

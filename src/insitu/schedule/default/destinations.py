@@ -9,7 +9,7 @@ from ...dialects import arith, func, linalg
 from ...dialects.common.slices import index_value
 from ...ir import TRUE, Builder, Operation, Value
 from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
-from ..nest import Nest, inline, with_operands
+from ..nest import Nest, axes, inline, with_operands
 from ..shaped import erase_unused, replace, size_of
 from .traits import is_vectorizable
 
@@ -71,7 +71,7 @@ def filler_of(value: Value) -> Nest | None:
     if op is None or not linalg.is_structured(op) or not computes_nothing(op):
         return None
     nest = Nest(op)
-    is_plain = is_elementwise(nest) and is_vectorizable(nest)
+    is_plain = is_elementwise(nest) and is_vectorizable(nest) and None not in map(axes, nest.maps)
     return nest if is_plain and not nest.reads(nest.input_count) else None
 
 

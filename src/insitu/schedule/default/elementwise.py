@@ -6,7 +6,7 @@ from ...targets import Target
 from .. import collapse
 from ..nest import Nest, plain_axes
 from ..tile import tile
-from ..vectorize import vectorize
+from ..vectorize import vectorize_within
 from .traits import estimate, inner_steps, lane_count, volume, work
 
 # Each iteration holds several vectors, so that their chains of dependent ops overlap.
@@ -24,8 +24,7 @@ def schedule_elementwise(nest: Nest, target: Target) -> None:
     if loops:
         sizes |= _vector_sizes(nest, loops, lanes)
     for piece in tile(nest.op, sizes, peel=loops):
-        extents = Nest(piece.op).sizes
-        vectorize(piece.op, {loop: extents[loop] or size for loop, size in sizes.items()})
+        vectorize_within(piece.op, sizes)
 
 
 def _loops_as_written(nest: Nest) -> list[int]:

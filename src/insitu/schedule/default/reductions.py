@@ -7,7 +7,7 @@ register tile, so that each element of the result is written once.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation
@@ -16,21 +16,20 @@ from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
 from ..hoist import hoist_transfers
 from ..nest import Nest, axes
-from ..pack import pack
 from ..split_reduction import split_reduction
 from ..tile import tile
 from ..unroll import unroll
-from ..vectorize import vectorize
+from ..vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
 from .groups import Group, Member, agree, loops_across, split_group, tile_group
+from .panels import pack_panels
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile, row_runs
 from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
 
 _SHORT_LOOP = 3
 _UNROLL = 4
 _STEPS_THAT_REPAY_UNROLLING = 1 << 12
-_TRANSPOSED_ROWS = 8
 
 
 def reduction_before(nest: Nest) -> Nest | None:
@@ -157,7 +156,14 @@ class _Kernel:
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         steps = volume(nest, nest.loops) // (register.rows * register.width)
-        self.is_hot = steps >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2
+        # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
+        slides = any(
+            {register.across, nest.reductions[-1]} <= expr.dims()
+            for map in nest.maps
+            if register.along not in map.dims()
+            for expr in map.results
+        )
+        self.unrolls = steps >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
 
     def emit(self, group: Group, place: int) -> None:
         blocks = self.blocks
@@ -165,7 +171,10 @@ class _Kernel:
         peeled = self.static | (outer.keys() - {self.register.along})
         for block in tile_group(group, outer, peeled):
             for position in blocks.packed:
-                block[place] = block[place]._replace(op=self._pack(block[place].op, position))
+                op = pack_panels(
+                    block[place].op, position, self.register.along, self.register.width
+                )
+                block[place] = block[place]._replace(op=op)
             for piece in self._register_tiles(block, place):
                 self._finish(piece, place)
 
@@ -198,31 +207,12 @@ class _Kernel:
             for piece in tile_group(part, sizes | {across: size}, sizes)
         ]
 
-    def _pack(self, op: Operation, position: int) -> Operation:
-        nest, along, width = Nest(op), self.register.along, self.register.width
-        map, extent = nest.maps[position], nest.sizes[along]
-        others = [loop for loop in range(len(nest.sizes)) if loop in map.dims() and loop != along]
-        if extent is not None and extent <= width:
-            order = [*others, along]
-            packed = pack(op, position, order)
-        else:
-            order = [along, *others]
-            packed = pack(op, position, order, {along: width})
-        # The copy follows its source, and transposes blocks if that runs along another loop.
-        source, copy = Nest(packed.copy).maps[0], packed.copy
-        sizes = {expr.value: 1 for expr in source.results if expr.kind == "dim"}
-        sizes |= dict.fromkeys(inner_steps(source, copy.operands[0].type.shape), _TRANSPOSED_ROWS)
-        sizes[lanes := order.index(along)] = width
-        for piece in tile(copy, sizes, peel=sizes):
-            _vectorize(piece.op, {i: sizes[i] for i in sorted(sizes, key=lanes.__eq__)})
-        return packed.op
-
     def _finish(self, group: Group, place: int) -> None:
         """Vectorize the ops of one register tile."""
         register, sizes = self.register, self.blocks.inner
         for index, member in reversed(list(enumerate(group))):
             if index != place:
-                _vectorize(member.op, member.own(sizes))
+                vectorize_within(member.op, member.own(sizes))
             elif register.along in sizes:
                 self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1))
             else:
@@ -234,11 +224,11 @@ class _Kernel:
         is_full &= register.along in steps or nest.sizes[register.along] == register.width
         pieces = tile(op, steps, peel=steps)
         for piece in pieces:
-            _vectorize(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
+            vectorize_within(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
         loops = pieces[0].loops if pieces else ()
         for loop in reversed(loops):
             hoist_transfers(loop)
-        if loops and is_full and self.is_hot and register.along not in steps:
+        if loops and is_full and self.unrolls and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
             if trips is not None and (trips <= _SHORT_LOOP or trips % _UNROLL == 0):
                 unroll(loops[-1], _UNROLL)
@@ -247,7 +237,7 @@ class _Kernel:
         nest, along, width = Nest(op), self.register.along, self.register.width
         rows, extent = self.blocks.inner, nest.sizes[along]
         if nest.reductions == [along] and extent and extent <= width:
-            _vectorize(op, {**rows, along: width})
+            vectorize_within(op, {**rows, along: width})
             return
         fills, partial, merge = split_reduction(op, along, width)
         vectorize(merge)
@@ -255,9 +245,3 @@ class _Kernel:
         self._accumulate(partial, rows, steps)
         for fill in fills:
             vectorize(fill)
-
-
-def _vectorize(op: Operation, bounds: Mapping[int, int], fuse_multiply_add: bool = False) -> None:
-    extents: Sequence[int | None] = Nest(op).sizes
-    sizes = {loop: extents[loop] or bound for loop, bound in bounds.items()}
-    vectorize(op, sizes, fuse_multiply_add=fuse_multiply_add)

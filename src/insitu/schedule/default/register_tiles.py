@@ -63,6 +63,7 @@ def best_register_tile(problem: Problem) -> RegisterTile | None:
 
 def _candidates(problem: Problem) -> Iterator[RegisterTile]:
     streams = problem.inputs
+    axes = [axis for stream in (*streams, *problem.edges) for axis in stream.axes]
     for along in (*problem.parallels[::-1], *(problem.reductions if problem.may_reorder else ())):
         extent = estimate(problem.sizes[along])
         gathered = tuple(
@@ -77,8 +78,7 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
         partners = [
             loop
             for loop in problem.parallels[::-1]
-            if loop != along
-            and not any({along, loop} <= axis for stream in streams for axis in stream.axes)
+            if loop != along and not any({along, loop} <= axis for axis in axes)
         ]
         for vectors in (2, 3, 4, 1, 8):
             if (vectors - 1) * problem.lanes >= extent:
@@ -132,7 +132,7 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
 
 
 def row_runs(height: int, most: int) -> list[tuple[int, int]]:
-    """The size and number of tiles of nearly equal height: a short last one would wait on itself."""
+    """The size and number of tiles of nearly equal height: a short one would wait on itself."""
     count = -(-height // most)
     size, taller = divmod(height, count)
     return [(size + 1, taller), (size, count - taller)] if taller else [(size, count)]
