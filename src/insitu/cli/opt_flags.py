@@ -91,7 +91,12 @@ def _dashed(name: str) -> str:
 
 
 def _row(left: str, right: str) -> str:
-    return f"  {left:<36}{right}" if len(left) < 35 else f"  {left}\n{'':<38}{right}"
+    import textwrap
+
+    indent = "\n" + " " * 38
+    return (f"  {left:<36}" if len(left) < 35 else f"  {left}{indent}") + indent.join(
+        textwrap.wrap(right, 62)
+    )
 
 
 def help_text() -> str:

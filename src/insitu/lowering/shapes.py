@@ -77,7 +77,8 @@ def _on(*names: str) -> Callable[[_Rule], _Rule]:
 
 
 def _cast(builder: Builder, value: Value, type: Type) -> Value:
-    return (memref if isinstance(type, BaseMemRefType) else tensor).cast(builder, value, type)
+    cast = memref.cast if isinstance(type, BaseMemRefType) else tensor.cast
+    return cast(builder, value, type)
 
 
 def _compute(builder: Builder, name: str, left: Index, right: Index) -> Value:

@@ -14,6 +14,15 @@ def _fuse_elementwise(op: Operation) -> None:
     canonicalize(op)
 
 
+def _to_llvm(module: Operation) -> str:
+    from ..codegen import module_text
+    from ..lowering import lower_for_codegen
+    from ..targets import host
+
+    lower_for_codegen(module)
+    return module_text(module, host())
+
+
 def _lowering(name: str, summary: str, function: str, *aliases: str) -> Pass:
     return Pass(name, summary, f"insitu.lowering.stages:{function}", aliases=aliases, local=True)
 
@@ -54,5 +63,12 @@ PASSES = [
         "convert-bufferization-to-memref",
         "Turn bufferization.clone and dealloc into memref ops",
         "bufferization_to_memref",
+    ),
+    Pass(
+        "convert-to-llvm",
+        "End the pipeline, and print buffer code as LLVM IR for this machine",
+        _to_llvm,
+        aliases=["convert-std-to-llvm"],
+        prints=True,
     ),
 ]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import sys
 
 from ..ir import Operation
-from .definition import Pass, choice, flag, integer, text
+from .definition import Pass, UsageError, choice, flag, integer, text
 
 
 def _canonicalize(
-    op: Operation, max_iterations: int, region_simplify: str, fold_tensors: bool
+    op: Operation, max_iterations: int, region_simplify: str, fold_tensors: bool, top_down: bool
 ) -> None:
     from ..simplify import canonicalize
 
+    if not top_down:
+        raise UsageError("--canonicalize always works top-down")
     rounds = max_iterations if max_iterations >= 0 else sys.maxsize
     canonicalize(op, fold_tensors, rounds, region_simplify not in ("disabled", "false", "0"))
 
@@ -25,7 +27,7 @@ def _inline(module: Operation, default_pipeline: str, inlining_threshold: int) -
     sizes: dict[Operation, int] = {}
 
     def is_small(candidate: Candidate) -> bool:
-        *_, caller = (op for op in candidate.call.ancestors() if op.name == "func.func")
+        caller = next(op for op in candidate.call.ancestors() if op.name == "func.func")
         if caller not in sizes:
             sizes[caller] = len(caller.walk()) - 1
         return 100 * candidate.size <= inlining_threshold * sizes[caller]
@@ -60,6 +62,7 @@ PASSES = [
                 ("disabled", "normal", "aggressive", "true", "false"),
                 "normal",
             ),
+            flag("top-down", "The only order there is", True),
             flag("fold-tensors", "Evaluate ops on constant tensors", True),
         ],
         local=True,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..analysis.channels import branch_channels, incoming_edges, remove_channels
 from ..ir import Block, Builder, Operation, Region
-from .channels import branch_channels, incoming_edges, remove_channels
 from .dead_code import remove_unreachable_blocks
 
 

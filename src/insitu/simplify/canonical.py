@@ -24,6 +24,7 @@ _FOLDS = (
     "buffers",
     "structured",
     "vectors",
+    "lanes",
     "transfers",
     "loops",
     "conditions",

@@ -6,10 +6,10 @@ the iteration arguments, results and block arguments that carry them.
 
 from __future__ import annotations
 
+from ..analysis.channels import Channel, branch_channels, channels_of, remove_channels
 from ..analysis.effects import own_effects
 from ..ir import ISOLATED, Operation, Region, Use, Value
 from ..ir.dominance import reverse_postorder
-from .channels import Channel, branch_channels, channels_of, remove_channels
 
 
 def remove_dead_code(root: Operation) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ...analysis.channels import passed_span
 from ...dialects import cf
 from ...dialects.common.slices import constant_int
 from ...ir import Block, Operation, Value, bit_width
-from ..channels import passed_span
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from ...dialects.common.slices import index_value
-from ...ir import MemRefType, Operation, is_unranked
+from ...analysis.effects import nested
+from ...dialects import memref
+from ...dialects.common.slices import Slice, index_value
+from ...ir import MemRefType, Operation, StridedLayout, is_unranked
 from ...ir.layouts import strided_layout
 from ..driver import Outcome, Rewriter, RuleSet
+from .matching import before_cast, static_where_known
 
 RULES = RuleSet()
 
 # For each op that only changes a buffer, that buffer's position among the operands.
-_BLIND_USES = {("memref.dealloc", 0), ("memref.store", 1), ("affine.store", 1)}
+_BLIND_USES = {("memref.dealloc", 0), ("memref.store", 1)}
 
 
 @RULES.on("memref.alloc", "memref.alloca")
@@ -32,7 +35,10 @@ def _needless_copy(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("memref.extract_strided_metadata")
 def _static_metadata(rewriter: Rewriter, op: Operation) -> Outcome:
-    type = op.operands[0].type
+    (source,) = op.operands
+    if (uncast := before_cast(source)) is not source:
+        return rewriter.update(op, {"source": [uncast]})
+    type = source.type
     layout = strided_layout(type) if isinstance(type, MemRefType) else None
     if layout is None:
         return None
@@ -61,3 +67,25 @@ def _space_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
     inner = op.operands[0].defined_by(op.name)
     sources = [*op.operands, *(inner.operands if inner else ())]
     return next((source for source in sources if source.type is op.result.type), None)
+
+
+@RULES.on("memref.reinterpret_cast")
+def _static_reinterpretation(rewriter: Rewriter, op: Operation) -> Outcome:
+    old, type = Slice.of(op), op.result.type
+    new = Slice(*(tuple(static_where_known(entries)) for entries in old))
+    if new == old or not isinstance(type, MemRefType):
+        return None
+    (offset,), shape, strides = new.props().values()
+    sharper = type.with_shape(shape).with_layout(StridedLayout(strides, offset))
+    groups = dict(zip(Slice._fields, new.operands()))
+    return memref.can_cast(sharper, type) and rewriter.update(op, groups, [sharper], **new.props())
+
+
+@RULES.on("memref.alloca_scope")
+def _needless_scope(rewriter: Rewriter, op: Operation) -> Outcome:
+    """A call may take stack space too, but gives it back by itself."""
+    if any(
+        inner.name == "memref.alloca" or not inner.definition.registered for inner in nested(op)
+    ):
+        return None
+    return rewriter.inline(op.body)

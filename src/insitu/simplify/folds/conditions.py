@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ...analysis.channels import channels_of
 from ...dialects import arith
 from ...dialects.common.slices import constant_int
 from ...ir import I1, BaseTensorType, Block, Builder, Operation
 from ..blocks import holds_many_blocks, splice_region
-from ..channels import channels_of
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 

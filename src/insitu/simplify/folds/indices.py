@@ -121,9 +121,33 @@ def _decided_set(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("affine.delinearize_index", "affine.linearize_index")
 def _static_basis(rewriter: Rewriter, op: Operation) -> Outcome:
-    basis: Sequence[Index] = merge(op.props["static_basis"], op.group("dynamic_basis"))
-    static, dynamic = split(static_where_known(basis, least=1))
+    static, dynamic = split(static_where_known(_basis(op), least=1))
     if static != op.props["static_basis"]:
         return rewriter.update(op, {"dynamic_basis": dynamic}, static_basis=static)
     is_identity = len(op.results) == len(op.operands) - len(dynamic) == 1
     return op.operands[0] if is_identity else None
+
+
+def _basis(op: Operation) -> tuple[Index, ...]:
+    return merge(op.props["static_basis"], op.group("dynamic_basis"))
+
+
+@RULES.on("affine.linearize_index")
+def _digits_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
+    digits = op.group("multi_index")
+    source = digits[0].defined_by("affine.delinearize_index") if digits else None
+    if source is None or source.results != digits:
+        return None
+    inner = 1 - len(digits)
+    return source.operands[0] if _basis(source)[inner:] == _basis(op)[inner:] else None
+
+
+@RULES.on("affine.delinearize_index")
+def _digits_taken_again(rewriter: Rewriter, op: Operation) -> Outcome:
+    """Only `disjoint` promises that no digit carries into the next."""
+    source = op.operands[0].defined_by("affine.linearize_index")
+    if source is None or not source.props["disjoint"]:
+        return None
+    digits, inner = source.group("multi_index"), 1 - len(op.results)
+    is_inverse = len(digits) == len(op.results) and _basis(source)[inner:] == _basis(op)[inner:]
+    return digits if is_inverse else None

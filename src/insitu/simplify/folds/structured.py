@@ -116,3 +116,31 @@ def _unpack_of_pack(rewriter: Rewriter, op: Operation) -> Outcome:
     if pack is None or pack.props != op.props or op.group("inner_tiles"):
         return None
     return pack.operands[0] if pack.operands[0].type is type and type.is_static else None
+
+
+@RULES.on("tensor.pad")
+def _padded_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+    fill, type = op.operands[0].defined_by("linalg.fill"), op.result.type
+    if fill is None or op.props["nofold"] or not type.is_static:
+        return None
+    if op.body.terminator.operands[0] is not fill.operands[0]:
+        return None
+    return linalg.fill(rewriter, fill.operands[0], rewriter.value("tensor.empty", (), type)).results
+
+
+@RULES.on("linalg.pack")
+def _packed_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+    fill = op.operands[0].defined_by("linalg.fill")
+    if fill is None or op.optional("padding_value") not in (None, fill.operands[0]):
+        return None
+    return linalg.fill(rewriter, fill.operands[0], op.operand("dest")).results
+
+
+@RULES.on("linalg.broadcast")
+def _two_broadcasts(rewriter: Rewriter, op: Operation) -> Outcome:
+    inner, added = op.operands[0].defined_by(op.name), op.props["dimensions"]
+    if inner is None:
+        return None
+    kept = [axis for axis in range(op.operands[1].type.rank) if axis not in added]
+    dimensions = tuple(sorted([*added, *(kept[axis] for axis in inner.props["dimensions"])]))
+    return rewriter.update(op, {"inputs": inner.operands[:1]}, dimensions=dimensions)

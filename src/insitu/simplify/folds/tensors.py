@@ -12,7 +12,7 @@ from .matching import same_index, static_where_known
 RULES = RuleSet()
 
 
-def flat_position(shaped: Value, indices: list[Value]) -> int | None:
+def _flat_position(shaped: Value, indices: list[Value]) -> int | None:
     """The row-major position of an element, if it is known and exists."""
     position = 0
     for size, index in zip(shaped.type.shape, map(constant_int, indices)):
@@ -35,11 +35,21 @@ def _known_element(rewriter: Rewriter, op: Operation) -> Outcome:
             producer.operands[0] if all(map(same_index, indices, producer.operands[2:])) else None
         )
     if producer.name == "tensor.from_elements":
-        position = flat_position(source, indices)
+        position = _flat_position(source, indices)
         return None if position is None else producer.operands[position]
     if producer.name == "tensor.generate" and is_pure(producer):
         return rewriter.inline(producer.regions[0].clone({}).blocks[0], indices)
     return None
+
+
+@RULES.on("tensor.insert")
+def _element_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
+    element, dest, *indices = op.operands
+    source = element.defined_by("tensor.extract")
+    is_same = (
+        source and source.operands[0] is dest and all(map(same_index, indices, source.operands[1:]))
+    )
+    return dest if is_same else None
 
 
 @RULES.on("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape")

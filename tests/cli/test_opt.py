@@ -1,0 +1,154 @@
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import pytest
+from support.tools import require
+
+from insitu.cli import opt
+
+TWICE = """func.func @f(%x: i32) -> i32 {
+  %a = arith.addi %x, %x : i32
+  %b = arith.addi %x, %x : i32
+  %r = arith.subi %a, %b : i32
+  return %r : i32
+}
+"""
+BROKEN = "func.func @g() {\n  return %missing : i32\n}\n"
+MAIN = "import sys; from insitu.cli.opt import main; status = main()"
+
+
+@pytest.fixture
+def run(tmp_path, capfd):
+    def call(text, *flags):
+        path = tmp_path / "in.mlir"
+        path.write_text(text)
+        return opt.run([str(path), *map(str, flags)]), *capfd.readouterr()
+
+    return call
+
+
+def test_passes_run_in_order_with_one_dash_or_two(run):
+    assert "arith.constant 0" in run(TWICE, "-cse", "--canonicalize")[1]
+    assert "arith.subi %0, %0" in run(TWICE, "--canonicalize", "-cse")[1]
+
+
+def test_pass_pipeline(run):
+    written = "builtin.module(func.func(cse,canonicalize{top-down=true}))"
+    expected = run(TWICE, "--cse", "--canonicalize")
+    assert run(TWICE, f"--pass-pipeline={written}") == expected == run(TWICE, "-p", written)
+
+
+def test_output_file(run, tmp_path):
+    assert run(TWICE, "-o", tmp_path / "out.mlir") == (0, "", "")
+    assert (tmp_path / "out.mlir").read_text() == run(TWICE)[1]
+    assert run(BROKEN, "-o", tmp_path / "none.mlir")[0] == 1
+    assert not (tmp_path / "none.mlir").exists()
+    status, _, errors = run(TWICE, "-o", tmp_path / "absent" / "out.mlir")
+    assert status == 1 and "cannot write" in errors
+
+
+def test_a_failed_piece_leaves_its_markers(run):
+    status, output, errors = run("// -----\n".join([TWICE, BROKEN, TWICE]), "--split-input-file")
+    assert status == 1
+    assert [bool(piece) for piece in output.split("// -----\n")] == [True, False, True]
+    assert "in.mlir:9:10: error:" in errors
+
+
+@pytest.mark.parametrize("flags", [[], ["--mlir-print-op-generic"], ["--cse"]])
+def test_output_is_that_of_mlir_opt(run, flags):
+    text, flags = "// -----\n".join([TWICE, BROKEN, ""]), ["--split-input-file", *flags]
+    command = [require("mlir-opt-22"), *flags]
+    assert (
+        run(text, *flags)[1]
+        == subprocess.run(command, input=text, capture_output=True, text=True).stdout
+    )
+
+
+def test_debug_info(run):
+    text = 'func.func private @f() loc("model.py":3:4)'
+    assert "model.py" in run(text, "--mlir-print-debuginfo")[1]
+    assert "model.py" not in run(text)[1]
+
+
+def test_dumps_and_timing_go_to_standard_error(run):
+    _, output, errors = run(
+        TWICE, "--cse", "--canonicalize", "--mlir-print-ir-after-all", "--mlir-timing"
+    )
+    assert output == run(TWICE, "--cse", "--canonicalize")[1]
+    _, first, second = errors.split("IR Dump After")
+    assert "(cse)" in first and "arith.subi" in first
+    assert "arith.subi" not in second and "Total Execution Time" in second
+
+
+def test_unregistered_dialects(run):
+    text = '"mine.op"() : () -> ()'
+    assert run(text)[0] == 1
+    assert text in run(text, "--allow-unregistered-dialect", "--canonicalize")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (BROKEN.replace(": i32", ": i32 // expected-error {{%missing}}"), None),
+        (BROKEN.replace("{\n", "{\n// expected-error @+1 {{%missing}}\n"), None),
+        (BROKEN.replace("{\n", "{\n// expected-error-re @below {{%mis{{s+}}ing}}\n"), None),
+        (BROKEN, "unexpected error"),
+        (BROKEN + "// expected-error @-1 {{%missing}}", "was not produced"),
+        (TWICE + "// expected-error {{anything}}", 'expected error "anything" was not produced'),
+    ],
+)
+def test_verify_diagnostics(run, text, complaint):
+    status, _, errors = run(
+        f"{TWICE}// -----\n{text}", "--split-input-file", "--verify-diagnostics"
+    )
+    assert (status, errors) == (0, "") if complaint is None else status == 1 and complaint in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--canonicalise"], "unknown flag '--canonicalise'; the nearest is '--canonicalize'"),
+        (["--cse=deep"], "--cse has no option 'deep'"),
+        (["-o"], "-o needs a value"),
+        (["other.mlir"], "expected one input file"),
+        (["--mlir-timing=maybe"], "takes true|false"),
+        (["--convert-to-llvm", "--cse"], "ends a pipeline"),
+    ],
+)
+def test_wrong_usage(run, flags, message):
+    status, output, errors = run(TWICE, *flags)
+    assert (status, output) == (2, "") and message in errors
+
+
+def test_missing_input(tmp_path, capfd):
+    assert opt.run([str(tmp_path / "absent.mlir")]) == 1
+    assert "cannot read" in capfd.readouterr().err
+
+
+def test_help_lists_passes_and_their_options(run):
+    status, output, _ = run("", "--help")
+    assert status == 0 and "--convert-scf-to-std" in output and "max-iterations=N" in output
+    assert max(map(len, output.splitlines())) <= 100
+
+
+def test_llvm_ir(run):
+    text = "func.func @f(%a: memref<4xf32>) {\nlinalg.add ins(%a, %a : memref<4xf32>, memref<4xf32>) outs(%a : memref<4xf32>)\nreturn\n}"
+    status, output, _ = run(
+        text, "--convert-linalg-to-loops", "--convert-scf-to-std", "--convert-std-to-llvm"
+    )
+    assert status == 0 and "fadd" in output
+    llvm.parse_assembly(output).verify()
+
+
+def test_llvm_ir_needs_buffers(run):
+    status, _, errors = run("func.func @f(%a: tensor<4xf32>) {\nreturn\n}", "--convert-to-llvm")
+    assert status == 1 and "in.mlir:1:1: error:" in errors
+
+
+def test_standard_input_without_heavy_imports():
+    script = f"{MAIN}; assert not {{'numpy', 'llvmlite', 'click'}} & sys.modules.keys(); sys.exit(status)"
+    command = [sys.executable, "-c", script, "--cse", "--canonicalize"]
+    done = subprocess.run(command, input=TWICE, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "func.func @f" in done.stdout
