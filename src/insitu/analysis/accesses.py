@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
 from ..ir.dominance import reverse_postorder
-from ..simplify.channels import CARRIERS, channels_of, passed_span
 from . import parts
 from .effects import own_effects
 from .linear import LinearForms

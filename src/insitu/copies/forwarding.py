@@ -23,9 +23,9 @@ from itertools import islice
 
 from ..analysis import parts
 from ..analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
+from ..analysis.channels import channels_of, remove_channels
 from ..dialects import memref
 from ..ir import Builder, MemRefType, Operation, Value
-from ..simplify.channels import channels_of, remove_channels
 from . import views
 
 # These two bound the work for one copy, and how deep a copy sinks into nested conditionals.

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func
 from ..ir import BaseMemRefType, BaseTensorType, Block, Operation, Region, Value
 from ..ir.dominance import predecessors, reverse_postorder
-from ..simplify.channels import CARRIERS, channels_of, passed_span
 from .joins import Join
 
 ALLOCATORS = frozenset({"memref.alloc", "memref.realloc", "bufferization.clone"})

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from itertools import pairwise
 
+from ..analysis.channels import CARRIERS, passed_span
 from ..ir import I1, Block, Builder, Operation, Region, Value
 from ..ir.dominance import predecessors, reverse_postorder
-from ..simplify.channels import CARRIERS, passed_span
 from .code import VARIES, Code, Flag, append_operands
 from .flow import ALLOCATORS, CALLS, Flow, is_buffer, lent_operands, may_refer
 from .joins import Join, Key, Owner, Scope, Token, hand_over, kept_alive, root_of
