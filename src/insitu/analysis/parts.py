@@ -26,6 +26,8 @@ class Axis(NamedTuple):
 class Box(NamedTuple):
     axes: tuple[Axis, ...]
     kept: tuple[int, ...]  # The axes that remain as dimensions of the view.
+    # The last few boxes that it was cut from. It lies within them, whatever their sizes.
+    cut_from: tuple[tuple[Axis, ...], ...] = ()
 
 
 class Reshape(NamedTuple):
@@ -96,7 +98,8 @@ def _compose(outer: Box, inner: Box) -> Box | None:
         axes[position] = Axis(base.offset + base.stride * offset, size, step)
         if axes[position].offset.is_too_long or step.is_too_long:
             return None
-    return Box(tuple(axes), tuple(outer.kept[axis] for axis in inner.kept))
+    cut_from = (*outer.cut_from, outer.axes)[-_LONGEST_PATH:]
+    return Box(tuple(axes), tuple(outer.kept[axis] for axis in inner.kept), cut_from)
 
 
 def is_whole(path: Path) -> bool:
@@ -154,7 +157,9 @@ def contains(outer: Path, inner: Path) -> bool:
     a, b = outer[depth], inner[depth]
     if outer[:depth] != inner[:depth]:
         return False
-    return a == b or (isinstance(a, Box) and isinstance(b, Box) and _holds(a.axes, b.axes))
+    if isinstance(a, Box) and isinstance(b, Box):
+        return a.axes in b.cut_from or _holds(a.axes, b.axes)
+    return a == b
 
 
 def _holds(outer: Sequence[Axis], inner: Sequence[Axis]) -> bool:

@@ -177,7 +177,9 @@ def _deliver(
                 )
             else:
                 is_safe = type.is_static or (
-                    state.can_hand_over(place, state.type(end, index), 0)
+                    state.can_hand_over(place, 0)
+                    and place.buffer.dense
+                    and state.type(end, index) is type
                     and not place.buffer.parameters
                     and place.buffer not in returned[end]
                 )

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..analysis.channels import passed_span
 from ..copies import layouts
-from ..ir import BaseMemRefType, Block, Operation, Use, Value
-from ..simplify.channels import passed_span
+from ..ir import Block, Operation, Use, Value
 from .effects import is_tensor, tensor_positions
 from .places import Buffer, Place, distinct_storage
 from .plan import Reason
@@ -40,13 +40,12 @@ def merge(state: State, incoming: Incoming, op: Operation | None = None) -> None
         if all(place.is_same(places[0]) for place in places) or len(places) == 1:
             place = places[0]
         elif op is not None and all(
-            claims[target.buffer] == 1 and _is_abandoned(state, op, target, type)
-            for target in targets
+            claims[target.buffer] == 1 and _is_abandoned(state, op, target) for target in targets
         ):
             # One new name for them all keeps a chain of conditionals from piling up targets.
             for target in targets:
                 state.hand_over(target.buffer)
-            place = Place(state.new_buffer(value))
+            place = Place(state.new_buffer(value, all(target.buffer.dense for target in targets)))
         else:
             place = Place(state.pointer_to(value, targets))
         state.settle(value, place, type)
@@ -68,11 +67,11 @@ def _arrivals(state: State, value: Value, sources: Sequence[Use]) -> list[Place]
     return [place for place in places if place.buffer.targets != []] or places
 
 
-def _is_abandoned(state: State, op: Operation, place: Place, type: BaseMemRefType) -> bool:
+def _is_abandoned(state: State, op: Operation, place: Place) -> bool:
     buffer = place.buffer
     return (
         not (buffer.parameters or buffer.carried)
-        and state.can_hand_over(place, type, state.loop_start)
+        and state.can_hand_over(place, state.loop_start)
         and state.conflict(op, place, inside=False) is None
     )
 
@@ -120,12 +119,8 @@ def yield_to_loop(state: State, op: Operation, end: Operation, carried: list[Car
         place, type = places[entry], state.type(end, entry.position - first)
         if entry.argument in plan.staying:
             continue
-        fits = type.space is plan.types[entry.argument].space
-        if (
-            fits
-            and place.buffer not in taken
-            and state.can_hand_over(place, type, state.loop_start)
-        ):
+        fits = layouts.fits(type, plan.types[entry.argument])
+        if fits and place.buffer not in taken and state.can_hand_over(place, state.loop_start):
             taken.add(place.buffer)
         else:
             left.append(entry)
@@ -153,7 +148,10 @@ def leave_loop(state: State, op: Operation, carried: list[Carried]) -> None:
     parameters = frozenset().union(*(entry.inside.parameters for entry in rotating))
     for entry in rotating:
         plan.rotating.add(entry.argument)
-        if state.can_hand_over(entry.outside, state.type(op, entry.position), state.loop_start):
+        state.ask_for_dense_parameter(entry.outside)
+        type = plan.types[entry.argument]
+        takes_new_buffers = layouts.fits(layouts.dense_type(type), type)
+        if takes_new_buffers and state.can_hand_over(entry.outside, state.loop_start):
             state.hand_over(entry.outside.buffer)
         else:
             state.lessons.copied_inits.add((op, entry.position))
@@ -170,7 +168,7 @@ def leave_loop(state: State, op: Operation, carried: list[Carried]) -> None:
     for entry in carried:
         result, place = op.results[entry.position - len(op.operands)], entry.outside
         if entry.argument not in plan.staying:
-            place = Place(state.new_buffer(result))
+            place = Place(state.new_buffer(result, entry.inside.dense))
             place.buffer.parameters = parameters
             plan.rotating.add(result)
         state.settle(result, place, plan.types[entry.argument])
@@ -233,7 +231,8 @@ def branch_to_loops(state: State, branch: Operation, headers: dict[Block, set[in
             if (
                 place.buffer in taken
                 or type is not wanted
-                or not state.can_hand_over(place, type, start if goes_back else state.loop_start)
+                or not place.buffer.dense
+                or not state.can_hand_over(place, start if goes_back else state.loop_start)
             ):
                 reason = Reason(
                     "the loop needs it in a buffer of its own", branch.operands[position]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from ..analysis.accesses import repeats
+from ..analysis.channels import branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
 from ..dialects import scf
 from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available
-from ..simplify.channels import branch_channels, channels_of, remove_channels
 from ..simplify.dead_code import remove_unreachable_blocks
 from .effects import Effects, is_tensor, rule_for
 
+# These bound the work for each op that is moved.
+_MOST_USES = 64
+_FARTHEST_MOVE = 256
 _INSERTIONS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
@@ -19,9 +22,13 @@ def normalize(function: Operation) -> None:
         for region in op.regions if op.parent or op is function else ():
             if len(region.blocks) > 1:
                 remove_unreachable_blocks(region)
-    for op in function.walk():
+    ops = function.walk()
+    for op in ops:
         if op.parent is not None and (rewrite := _REWRITES.get(op.name)):
             rewrite(op)
+    for op in ops:
+        if op.name == "linalg.fill" and op.parent is not None:
+            _fill_early(op)
     drop_fixed_carriers(function)
 
 
@@ -94,10 +101,6 @@ def _read_early(op: Operation) -> None:
         op.move_before(first)
 
 
-_MOST_USES = 64
-_FARTHEST_MOVE = 256
-
-
 def _is_quiet(start: Operation, stop: Operation) -> bool:
     """Whether no op in between could end the program, as a check of the indices would."""
     op: Operation | None = start
@@ -110,6 +113,39 @@ def _is_quiet(start: Operation, stop: Operation) -> bool:
             return False
         op = op.next
     return False
+
+
+def _fill_early(op: Operation) -> None:
+    """Fill a tensor before the parts that go into it are computed, so that they can be there."""
+    if not op.results or not (empty := op.operands[1].defined_by("tensor.empty")):
+        return
+    first, whole = op, op.result
+    while len(whole.uses) == 1:
+        ((user, position),) = whole.uses
+        if user.name != "tensor.insert_slice" or not position or user.parent is not op.parent:
+            break
+        start, whole = _first_producer(user.operands[0]), user.result
+        if start and start.parent is op.parent and start.is_before(first):
+            needed = (op.operands[0], *empty.operands)
+            first = start if all(is_available(value, start) for value in needed) else first
+    if first is not op and len(empty.result.uses) == 1 and empty.parent is op.parent:
+        empty.move_before(first)
+        op.move_before(first)
+
+
+def _first_producer(value: Value) -> Operation | None:
+    """The op that makes the buffer of `value`, if every update on the way is in place."""
+    for _ in range(_FARTHEST_MOVE):
+        op = value.op
+        if op is None:
+            return None
+        updated = [u.operand for u in _effects(op).updates if u.result == value.index]
+        if op.name in ("scf.for", "scf.forall"):
+            updated = [value.index - len(op.results)]
+        if not updated:
+            break
+        value = op.operands[updated[0]]
+    return value.op
 
 
 def _update_conditionally(op: Operation) -> None:

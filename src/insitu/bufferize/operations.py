@@ -81,11 +81,12 @@ def _clashes(
         if (op, other) in state.plan.copies and not _is_separable(effects, other):
             continue
         place = chosen[other] if is_written else state.place(op, other)
-        if place.may_overlap(written) and place.within(state.path_of(part, operand)).may_overlap(
-            written
+        if (
+            place.may_overlap(written)
+            and place.within(state.path_of(part, operand)).may_overlap(written)
+            and (is_written or other not in in_step or not place.is_same(written))
         ):
-            if is_written or other not in in_step or not place.is_same(written):
-                yield other
+            yield other
 
 
 def _is_separable(effects: Effects, position: int) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..analysis.accesses import VIEWS
+from ..analysis.channels import Channel, channels_of, passed_span, remove_channels
 from ..copies import layouts
+from ..copies.views import passing_point
 from ..dialects import func, memref
 from ..dialects.insitu import WITNESS
 from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
-from ..ir.dominance import reverse_postorder
-from ..simplify.channels import Channel, channels_of, passed_span, remove_channels
+from ..ir.dominance import is_available, reverse_postorder
 from .constants import ConstantPool
 from .effects import rule_for
 from .options import Options
@@ -92,10 +94,25 @@ class Rewriter:
                 contents = copy.contents
                 if contents and old is not None and self.is_separable(op, position):
                     old[position], contents = buffer, False
-                buffers[position] = self.copy_of(builder, buffer, copy.type, contents)
+                early = self.before_source(op, position)
+                buffers[position] = self.copy_of(early or builder, buffer, copy.type, contents)
             elif (op, position) in plan.reused:
                 buffers[position] = buffers[plan.reused[op, position]]
         return buffers
+
+    def before_source(self, op: Operation, position: int) -> Builder | None:
+        """A destination that is copied before its source is computed can receive that directly."""
+        for update in self.plan.effects[op].updates if op in self.plan.effects else ():
+            if update.operand == position and update.source is not None:
+                made = self.buffer(op.operands[update.source]).op
+                while made is not None and made.name in VIEWS:
+                    made = made.operands[0].op
+                if made is None or made.name != "memref.alloc" or made.parent is not op.parent:
+                    return None
+                point = passing_point(made)
+                if is_available(op.operands[position], point):
+                    return Builder(point.block, point, op.loc)
+        return None
 
     def is_separable(self, op: Operation, position: int) -> bool:
         return any(u.operand == position and u.separable for u in self.plan.effects[op].updates)
@@ -216,6 +233,9 @@ class Rewriter:
             receivers.update(zip(passed_span(op, edge), successor.args))
         if not op.successors and self.plan.kinds[parent] is Kind.CHOICE:
             receivers = dict(enumerate(parent.results))
+        elif not op.successors and op.name != "scf.condition":
+            arguments = enumerate(parent.body.args[-len(op.operands) :])
+            receivers = {i: argument for i, argument in arguments if argument in self.plan.rotating}
         types = self.plan.types
         self.pass_on(op, {i: types[value] for i, value in receivers.items() if value in types})
 

@@ -156,9 +156,10 @@ def _read_only_arguments(function: Operation, options: Options) -> set[int]:
 
 def _refuse_indirect_calls(module: Operation) -> None:
     for op in module.walk():
-        if op.name == "func.constant" and isinstance(type := op.result.type, FunctionType):
-            if any(isinstance(part, BaseTensorType) for part in (*type.inputs, *type.results)):
-                raise op.error("takes the address of a function on tensors, which is not supported")
+        type = op.result.type if op.name == "func.constant" else None
+        parts = (*type.inputs, *type.results) if isinstance(type, FunctionType) else ()
+        if any(isinstance(part, BaseTensorType) for part in parts):
+            raise op.error("takes the address of a function on tensors, which is not supported")
 
 
 def _untouched_copy(module: Operation) -> Originals:

@@ -167,7 +167,7 @@ class State:
         for buffer, _ in place.storage():
             buffer.refusal = buffer.refusal or reason
 
-    def can_hand_over(self, place: Place, type: BaseMemRefType, since: int) -> bool:
+    def can_hand_over(self, place: Place, since: int) -> bool:
         """Whether it is all of one writable buffer, made no earlier than position `since`."""
         buffer = place.buffer
         return (
@@ -176,9 +176,7 @@ class State:
             and not buffer.fixed
             and not buffer.loans
             and buffer.born >= since
-            and buffer.dense
             and parts.is_whole(place.path)
-            and type is layouts.dense_type(type)
         )
 
     def hand_over(self, buffer: Buffer) -> None:

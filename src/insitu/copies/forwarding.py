@@ -144,7 +144,7 @@ class _Forwarder:
         return Location(target.root, parts.extend(target.path, steps))
 
     def is_only_producer(self, temporary: Value, target: Location) -> bool:
-        """Whether an output is touched by nothing but final copies of `temporary`, in any blocks."""
+        """Whether nothing but final copies of `temporary`, in any blocks, touches an output."""
         if target.root not in self.outputs or target.path or target.root in self.accesses.handed_on:
             return False
         assert target.root is not None

@@ -78,9 +78,8 @@ def sizes(builder: Builder, buffer: Value) -> list[Index]:
     op = buffer.op
     if op is not None and op.name == "memref.alloc":
         return list(merge(buffer.type.shape, op.group("dynamicSizes")))
-    if op is not None and op.name == "memref.subview":
-        if len(op.props["static_sizes"]) == buffer.type.rank:
-            return list(merge(op.props["static_sizes"], op.group("sizes")))
+    if op and op.name == "memref.subview" and len(op.props["static_sizes"]) == buffer.type.rank:
+        return list(merge(op.props["static_sizes"], op.group("sizes")))
     return memref.sizes(builder, buffer)
 
 
@@ -96,6 +95,10 @@ def allocate_like(builder: Builder, buffer: Value, type: Type, alignment: int | 
     if isinstance(type, MemRefType):
         return allocate(builder, type, sizes(builder, buffer), alignment)
     assert isinstance(type, UnrankedMemRefType)
+    if (cast := buffer.defined_by("memref.cast")) and not is_unranked(cast.operands[0].type):
+        ranked = cast.operands[0]
+        new = allocate_like(builder, ranked, type.with_shape(ranked.type.shape), alignment)
+        return memref.cast(builder, new, type)
     rank = builder.value("memref.rank", [buffer])
     shape = allocate(builder, MemRefType([None], INDEX), [rank], None)
     loop = scf.build_for(builder, 0, rank, 1, [index_value(builder, 1)])

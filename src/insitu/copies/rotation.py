@@ -16,10 +16,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
+from ..analysis.channels import incoming_edges
 from ..dialects import memref
 from ..ir import Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available
-from ..simplify.channels import incoming_edges
 from . import layouts, views
 from .forwarding import Replaceable
 from .reuse import turns_into
@@ -147,7 +147,8 @@ def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:
 def _add_spare(loop: Operation, like: Value, freed: Value, owned: set[Value]) -> Value:
     builder = Builder.before(views.passing_point(loop))
     alignment = like.op.props.get("alignment") if like.op else None
-    spare = layouts.allocate_like(builder, like, like.type, alignment)
+    spare = layouts.allocate_like(builder, like, layouts.dense_type(like.type), alignment)
+    spare = memref.cast(builder, spare, like.type)
     inits = list(loop.definition.operands)[-1]
     loop.set_group(inits, [*loop.group(inits), spare])
     end, argument = _last_block(loop).terminator, loop.body.add_arg(spare.type)
