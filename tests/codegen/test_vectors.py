@@ -202,6 +202,17 @@ def test_transfers(layout, results, shape, mask):
     check_body(parameters, body, f"<4x{type[1:]}", [(0, 0), (5, 2), (1, 6), (6, 6)])
 
 
+@pytest.mark.parametrize("element", ["f32", "f64", "i8"])
+@pytest.mark.parametrize("stride", [1, 2, 9])
+def test_rows_that_are_no_power_of_two(element, stride):
+    memref, type = f"memref<2x30x{element}, strided<[300, {stride}]>>", f"<2x19x{element}>"
+    body = f"""%v = vector.transfer_read %a[%c0, %i], %b, %c : {memref}, {type}
+      %w = vector.transfer_read %a[%c0, %c1], %b {{in_bounds = [true, true]}} : {memref}, {type}
+      %r = arith.select %c, %v, %w : <2x19xi1>, {type}
+      vector.transfer_write %r, %a[%c0, %j] : {type}, {memref}"""
+    check_body(f"{memref}; {element}; <2x19xi1>", body, type, [(0, 20), (17, 3)])
+
+
 @pytest.mark.parametrize("size", [1, 3, 4, 5])
 def test_transfers_past_a_static_edge(size):
     body = f"""%r = vector.transfer_read %a[%c0, %c0], %c : memref<2x{size}xf32>, <3x8>
@@ -239,7 +250,8 @@ def test_masked_and_indexed_memory(element):
 
 
 @pytest.mark.skipif(not targets.host().has("fma"), reason="reads x86 assembly")
-def test_a_register_tile_stays_in_registers():
+@pytest.mark.parametrize(("rows", "columns"), [(6, 16), (4, 24), (4, 10)])
+def test_a_register_tile_stays_in_registers(rows, columns):
     body = """%zero = arith.constant 0.0 : f32
       %r = scf.for %k = %c0 to %i step %c1 iter_args(%acc = %c) -> <6x16> {
         %x = vector.transfer_read %a[%c0, %k], %zero {in_bounds = [true], permutation_map = affine_map<(i, j) -> (i)>} : memref<6x9xf32>, <6>
@@ -247,7 +259,9 @@ def test_a_register_tile_stays_in_registers():
         %next = vector.outerproduct %x, %y, %acc : <6>, <16>
         scf.yield %next : <6x16>
       }"""
-    program = check_body("memref<6x9xf32>; memref<9x16xf32>; <6x16>", body, "<6x16>", [(9,)])
+    parts = ("memref<6x9xf32>; memref<9x16xf32>; <6x16>", body, "<6x16>")
+    sized = (part.replace("<6", f"<{rows}").replace("16", str(columns)) for part in parts)
+    program = check_body(*sized, [(9,)])
     (loop,) = re.findall(
         r"(?s)(\.LBB\w+):((?:(?!\.LBB).)*vfmadd(?:(?!\.LBB).)*)\1", program.assembly
     )

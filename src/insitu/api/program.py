@@ -224,7 +224,7 @@ class Program:
     def _copy_out(
         self, records: list[tuple[int, BaseMemRefType, Array]], results: list[Any]
     ) -> None:
-        """Returned memrefs may lie on the heap or in the arena, neither of which outlasts a call."""
+        """Returned memrefs may lie on the heap or in the arena, which do not outlast a call."""
         views = {
             position: read_memref(address_of(record), type, self._generated.max_rank).elements
             for position, type, record in records

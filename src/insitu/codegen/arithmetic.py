@@ -9,6 +9,7 @@ from functools import partial
 from ..ir import DenseAttr, FloatAttr, Operation, Value, bit_width
 from .combine import combine, float_binary
 from .function import RULES, Function, rule
+from .lanes import by_segments
 from .narrow import narrow, widen
 from .values import Held, Reg, Unsupported, as_reg, element_of, is_narrow_float
 
@@ -24,7 +25,7 @@ def elementwise(name: str, row_rule: RowRule) -> None:
         operands = list(zip(*map(fn.rows, op.operands)))
         for rows in operands:
             if rows not in done:
-                done[rows] = row_rule(fn, op, *rows)
+                done[rows] = by_segments(fn, partial(row_rule, fn, op), *rows)
         return [done[rows] for rows in operands]
 
     RULES[name] = translate

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from ..ir import FloatType, Type, bit_width
 from ..ir.attributes import to_bits
 from .function import Function
+from .lanes import by_segments
 from .narrow import narrow, widen
 from .values import Reg, element_of, from_bits, is_narrow_float
 
@@ -36,6 +38,10 @@ def float_binary(fn: Function, opcode: str, left: Reg, right: Reg, type: Type) -
 
 def combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
     """`kind` is a combining kind of the vector dialect, and `type` that of the elements."""
+    return by_segments(fn, partial(_combine, fn, kind, type), left, right)
+
+
+def _combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
     left, right = widen(fn, left, type), widen(fn, right, type)
     if kind in _INTRINSICS:
         result = fn.intrinsic(_INTRINSICS[kind], left, right)

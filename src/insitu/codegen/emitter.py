@@ -28,6 +28,7 @@ class Join:
     def __init__(self, label: str, regs: list[Reg]) -> None:
         self.label = label
         self.regs = regs
+        self.counts: list[int] = []  # How many of the registers each value takes.
         self.incoming: list[tuple[str, list[str]]] = []
         self.phis: Slot = []
 
@@ -38,7 +39,8 @@ class Join:
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, vector_bits: int) -> None:
+        self.vector_bits = vector_bits
         self._count = 0
         self._joins: list[Join] = []
         self.label = "entry"
@@ -50,6 +52,9 @@ class Emitter:
         for join in self._joins:
             join.write_phis()
         return [line for slot in self._slots for line in slot]
+
+    def native_lanes(self, reg: Reg) -> int:
+        return max(self.vector_bits // max(reg.bits, 8), 1)
 
     # Instructions.
 

@@ -11,7 +11,8 @@ from itertools import islice
 
 from ..errors import Location
 from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value
-from .emitter import Emitter, Join, Kind
+from .emitter import TRUE, Emitter, Join, Kind
+from .lanes import by_segments, concatenate, part, segments
 from .output import Failure, Generated, Routine
 from .values import (
     Buffer,
@@ -50,7 +51,7 @@ def symbol_for(prefix: str, name: str) -> str:
 
 class Function(Emitter):
     def __init__(self, output: Generated, strict_fp: bool, inline_data: bool = True) -> None:
-        super().__init__()
+        super().__init__(output.target.vector_bits)
         self.output = output
         self.target = output.target
         self.strict_fp = strict_fp
@@ -103,8 +104,40 @@ class Function(Emitter):
         self.output.entities.setdefault(name, entities)
         self.needs[name] = None
 
-    def native_lanes(self, reg: Reg) -> int:
-        return max(self.target.vector_bits // max(reg.bits, 8), 1)
+    # Rows cross blocks, and masks are combined, in segments.
+
+    def join(self, kinds: Sequence[Kind] = ()) -> Join:
+        cuts = [(element, segments(self, Reg(element, lanes, ""))) for element, lanes in kinds]
+        join = super().join([(element, b - a) for element, spans in cuts for a, b in spans])
+        join.counts = [len(spans) for _, spans in cuts]
+        return join
+
+    def _arrive(self, join: Join, regs: Sequence[Reg]) -> str:
+        pieces = []
+        for reg, count in zip(regs, join.counts, strict=True):
+            pieces += [reg] if count == 1 else [part(self, reg, *s) for s in segments(self, reg)]
+        return super()._arrive(join, pieces)
+
+    def enter(self, join: Join) -> list[Reg]:
+        regs = iter(super().enter(join))
+        return [
+            next(regs) if count == 1 else concatenate(self, list(islice(regs, count)))
+            for count in join.counts
+        ]
+
+    def select(self, condition: Reg, yes: Reg, no: Reg) -> Reg:
+        return by_segments(self, super().select, condition, yes, no)
+
+    def both(self, left: Reg, right: Reg) -> Reg:
+        return by_segments(self, super().both, left, right)
+
+    def every_lane(self, mask: Reg) -> Reg:
+        holds = TRUE
+        for span in segments(self, mask):
+            holds = self.both(
+                holds, super().every_lane(part(self, mask, *span) if mask.lanes else mask)
+            )
+        return holds
 
     # Operands.
 

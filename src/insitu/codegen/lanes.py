@@ -9,13 +9,13 @@ shuffle network.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .function import Function
+from .emitter import Emitter
 from .values import Lane, Reg, literal_row, spell_type
 
 Numbers = np.ndarray[Any, np.dtype[np.intp]]
@@ -29,7 +29,7 @@ def origins(row: Reg) -> Sequence[Lane]:
     return row.origins or [(row, i) for i in range(row.lanes or 1)]
 
 
-def _scalar(fn: Function, source: Lane) -> Reg:
+def _scalar(fn: Emitter, source: Lane) -> Reg:
     row, position = source
     if not row.lanes:
         return row
@@ -38,11 +38,11 @@ def _scalar(fn: Function, source: Lane) -> Reg:
     return fn.emit(row.element, 0, f"extractelement {row}, i32 {position}")
 
 
-def lane(fn: Function, row: Reg, position: int) -> Reg:
+def lane(fn: Emitter, row: Reg, position: int) -> Reg:
     return _scalar(fn, row.origins[position] if row.origins else (row, position))
 
 
-def rearrange(fn: Function, rows: Sequence[Reg], numbers: Numbers) -> list[Reg]:
+def rearrange(fn: Emitter, rows: Sequence[Reg], numbers: Numbers) -> list[Reg]:
     """The vector whose elements are those of `rows`, laid end to end, at `numbers`."""
     lanes = [source for row in rows for source in origins(row)]
     table = numbers.reshape(-1, numbers.shape[-1] if numbers.ndim else 1).tolist()
@@ -50,20 +50,44 @@ def rearrange(fn: Function, rows: Sequence[Reg], numbers: Numbers) -> list[Reg]:
     return [mover.row(tuple(lanes[number] for number in line)) for line in table]
 
 
-def build(fn: Function, scalars: Sequence[Reg]) -> Reg:
+def build(fn: Emitter, scalars: Sequence[Reg]) -> Reg:
     return _Mover(fn).row(tuple((scalar, 0) for scalar in scalars))
 
 
-def splat(fn: Function, scalar: Reg, lanes: int) -> Reg:
+def splat(fn: Emitter, scalar: Reg, lanes: int) -> Reg:
     return build(fn, [scalar] * lanes)
 
 
-def part(fn: Function, row: Reg, start: int, stop: int) -> Reg:
+def part(fn: Emitter, row: Reg, start: int, stop: int) -> Reg:
+    if start == 0 and stop >= row.lanes:
+        return row
     return _Mover(fn).row(tuple(origins(row)[start:stop]))
 
 
-def concatenate(fn: Function, rows: Sequence[Reg]) -> Reg:
+def concatenate(fn: Emitter, rows: Sequence[Reg]) -> Reg:
+    if len(rows) == 1:
+        return rows[0]
     return _Mover(fn).row(tuple(source for row in rows for source in origins(row)))
+
+
+def segments(fn: Emitter, *rows: Reg) -> list[tuple[int, int]]:
+    """Where to cut rows of one length. Between blocks, LLVM takes apart lane by lane any row that
+    is longer than a register and no power of two, so such a row is only ever worked on in segments.
+    """
+    lanes = max(row.lanes for row in rows)
+    if lanes.bit_count() <= 1:
+        return [(0, lanes)]
+    step = max(fn.vector_bits // (64 if any(row.bits > 32 for row in rows) else 32), 1)
+    return [(start, min(start + step, lanes)) for start in range(0, lanes, step)]
+
+
+def by_segments(fn: Emitter, function: Callable[..., Reg], *rows: Reg) -> Reg:
+    """Apply a function that works lane by lane. Scalars are passed as they are."""
+    spans = segments(fn, *(row for row in rows if row.lanes)) if rows[-1].lanes else ()
+    if len(spans) <= 1:
+        return function(*rows)
+    cut = ([part(fn, row, *span) if row.lanes else row for row in rows] for span in spans)
+    return concatenate(fn, [function(*pieces) for pieces in cut])
 
 
 def known_lanes(row: Reg) -> list[int] | None:
@@ -78,7 +102,7 @@ def known_lanes(row: Reg) -> list[int] | None:
 class _Mover:
     """Makes rows at one place in the code, sharing the work among them."""
 
-    def __init__(self, fn: Function) -> None:
+    def __init__(self, fn: Emitter) -> None:
         self.fn = fn
         self.slot = fn.reserve()
         self.rows: dict[tuple[Lane, ...], Reg] = {}

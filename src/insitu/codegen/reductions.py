@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..dialects import vector
 from ..ir import F32, F64, FloatType, IntegerType, Operation, Type, Value, VectorType, bit_width
 from .combine import combine, identity
 from .function import Function, rule
-from .lanes import Numbers, build, lane, numbered, rearrange
+from .lanes import Numbers, build, by_segments, lane, numbered, rearrange
 from .narrow import narrow, widen
 from .values import Held, Reg, element_of, is_narrow_float
 from .vectors import mask_around
@@ -105,7 +106,7 @@ def _multiply_into(
     if acc is None:
         return combine(fn, "mul", type, left, right)
     if kind == "add" and type in (F32, F64) and not fn.strict_fp:
-        result = fn.intrinsic("fmuladd", left, right, acc)
+        result = by_segments(fn, partial(fn.intrinsic, "fmuladd"), left, right, acc)
     else:
         result = combine(fn, kind, type, acc, combine(fn, "mul", type, left, right))
     return result if mask is None else fn.select(mask, result, acc)
@@ -126,14 +127,16 @@ def _outer_product(fn: Function, op: Operation) -> Held:
 def _promoted(fn: Function, value: Value, type: Type) -> list[Reg]:
     """A contraction's operand, with the accumulator's element type."""
     source, rows = value.type.element, fn.rows(value)
-    if source is type:
-        return rows
-    if isinstance(type, IntegerType):
-        return [fn.resize(row, bit_width(type), signed=True) for row in rows]
-    wide = [widen(fn, row, source) for row in rows]
-    if is_narrow_float(type):
-        return [narrow(fn, row, type) for row in wide]
-    return [fn.cast("fpext" if type is F64 else "fptrunc", row, element_of(type)) for row in wide]
+
+    def promote(row: Reg) -> Reg:
+        if isinstance(type, IntegerType):
+            return fn.resize(row, bit_width(type), signed=True)
+        wide = widen(fn, row, source)
+        if is_narrow_float(type):
+            return narrow(fn, wide, type)
+        return fn.cast("fpext" if type is F64 else "fptrunc", wide, element_of(type))
+
+    return rows if source is type else [by_segments(fn, promote, row) for row in rows]
 
 
 @rule("vector.contract")

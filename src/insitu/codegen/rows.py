@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..ir import Type, byte_size
 from .access import alignment_of, from_stored, load, load_on_demand, store, to_stored
 from .function import Function
-from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, splat
+from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, segments, splat
 from .values import Reg, Term, as_reg, element_of, integers
 
 # Up to this stride, loading whole rows and shuffling is quicker than loading lane by lane.
@@ -45,10 +47,38 @@ def masked_write(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg,
     fn.do(f"call void @llvm.masked.{name}({stored}, {aligned(pointer, scalar)}, {mask})")
 
 
+def _cut(
+    fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
+) -> Iterator[tuple[Reg, Term, Type, Reg | None, Reg]]:
+    for start, stop in segments(fn, row):
+        first = fn.advance(pointer, fn.multiply(start, stride), byte_size(scalar), mask is None)
+        yield (
+            first,
+            stride,
+            scalar,
+            mask and part(fn, mask, start, stop),
+            part(fn, row, start, stop),
+        )
+
+
 def read_row(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, other: Reg
 ) -> Reg:
     """`other` fills the lanes that are masked off."""
+    cuts = _cut(fn, pointer, stride, scalar, mask, other)
+    return concatenate(fn, [_read_segment(fn, *cut) for cut in cuts])
+
+
+def write_row(
+    fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
+) -> None:
+    for cut in _cut(fn, pointer, stride, scalar, mask, row):
+        _write_segment(fn, *cut)
+
+
+def _read_segment(
+    fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, other: Reg
+) -> Reg:
     lanes, count = other.lanes, _active_prefix(mask, other.lanes)
     if count == 0:
         return other
@@ -86,7 +116,7 @@ def _read_whole(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: i
     return splat(fn, element(0), lanes) if stride == 0 else build(fn, [*map(element, range(lanes))])
 
 
-def write_row(
+def _write_segment(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
 ) -> None:
     count, is_dense = _active_prefix(mask, row.lanes), stride == 1 or row.lanes == 1

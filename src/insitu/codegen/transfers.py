@@ -27,6 +27,7 @@ class _Box(NamedTuple):
     strides: Sequence[Term]
     room: Sequence[Term]  # How many indices are in bounds, along each axis.
     mask: list[Reg] | None
+    may_be_dense: bool = True  # Whether a dynamic last stride is likely to be 1.
 
 
 _Access = Callable[[int, Reg, Term, Reg | None], list[Reg]]  # (row, pointer, stride, mask)
@@ -45,6 +46,8 @@ def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) ->
 
     def any_stride(masks: Sequence[Reg] | None) -> list[Reg]:
         stride = box.strides[-1] if box.shape[-1] > 1 else 1
+        if not box.may_be_dense:
+            return rows(stride, masks)
         is_dense = fn.test("eq", stride, 1)
         return fn.choose(is_dense, lambda: rows(1, masks), lambda: rows(stride, masks))
 
@@ -118,10 +121,9 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     if not dims:
         return _Box(start, type.element, [1], [1], [1], mask), dims
     shape = [type.shape[d] for d in dims]
-    box = _Box(
-        start, type.element, shape, [strides[d] for d in dims], [room[d] for d in dims], mask
-    )
-    return box, dims
+    steps, limits = [strides[d] for d in dims], [room[d] for d in dims]
+    along_last_axis = axis_of.get(dims[-1]) == base.type.rank - 1
+    return _Box(start, type.element, shape, steps, limits, mask, along_last_axis), dims
 
 
 @rule("vector.transfer_read")

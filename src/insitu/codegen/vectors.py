@@ -16,7 +16,7 @@ from ..dialects import vector
 from ..ir import Operation, VectorType
 from .emitter import TRUE
 from .function import RULES, Function, rule
-from .lanes import Numbers, lane, numbered, rearrange, splat
+from .lanes import Numbers, by_segments, lane, numbered, rearrange, splat
 from .values import Held, Reg, Term, as_reg, element_of, integers, rows_of, spell_type
 
 
@@ -154,7 +154,7 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
         # Comparing 32-bit lanes gives the mask the width that most uses want.
         clamped = fn.intrinsic("smin", fn.intrinsic("smax", bounds[-1], as_reg(0)), as_reg(lanes))
         count = splat(fn, fn.cast("trunc", clamped, "i32"), lanes)
-        full = fn.compare("slt", integers("i32", range(lanes)), count)
+        full = by_segments(fn, partial(fn.compare, "slt"), integers("i32", range(lanes)), count)
     tests = [[fn.test("sgt", bound, i) for i in range(size)] for size, bound in zip(outer, bounds)]
     rows = []
     for index in np.ndindex(*outer):
