@@ -32,7 +32,7 @@ class Contract(NamedTuple):
 
     needed: frozenset[int] = frozenset()  # The arguments whose contents it reads.
     shared: frozenset[tuple[int, int, bool]] = frozenset()  # Slots that overlap; if exactly so.
-    slots: tuple[int | None, ...] = ()  # For each original result, a slot that always holds it.
+    slots: tuple[frozenset[int], ...] = ()  # For each original result, those that always hold it.
 
 
 def check_values(module: Operation, read_only: Mapping[Operation, Collection[int]]) -> None:
@@ -85,7 +85,7 @@ class _Walk(Dataflow):
         self._dying = self._lifetimes.by_last_op()
         self._contents = Contents(self.state)
         self._tensors = Tensors(self._contents, self._witnesses, self._locate)
-        self._users = set(pointers.users)
+        self._users = {*pointers.users, *self._witnesses.all}
         self._shared: set[tuple[int, int, bool]] = set()
         self._slots: dict[int, set[int]] = {}
 
@@ -98,7 +98,7 @@ class _Walk(Dataflow):
                 self._witnesses.undefined.update(tensors)  # Nothing says when it came to be there.
         self.run([self.timeline.function, *self._users])
         count = max(self._slots, default=-1) + 1
-        slots = tuple(min(self._slots.get(i, ()), default=None) for i in range(count))
+        slots = tuple(frozenset(self._slots.get(i, ())) for i in range(count))
         return Contract(frozenset(self._tensors.needed), frozenset(self._shared), slots)
 
     def meet(self, key: Hashable, old: Any, new: Any, passes: int) -> Any:
@@ -274,8 +274,9 @@ class _Walk(Dataflow):
         if following.props["subject"].name != "func.call":
             return
         for tensor, buffer in named(following):
-            slot = contract.slots[tensor.index] if tensor.index < len(contract.slots) else None
-            self._tensors.define(tensor, self._locate(buffer if slot is None else values[slot]))
+            slots = contract.slots[tensor.index] if tensor.index < len(contract.slots) else ()
+            for holder in [values[slot] for slot in sorted(slots)] or [buffer]:
+                self._tensors.define(tensor, self._locate(holder))
 
     def _return(self, op: Operation) -> None:
         values = [*self.timeline.function.body.args, *op.operands]
@@ -305,10 +306,21 @@ class _Walk(Dataflow):
         links = self._links(moves)
         position, replaced = self.timeline.position(edge.target), {new.root for _, new in moves}
 
-        def survives(root: Hashable) -> bool:
-            return root not in replaced and not self._lifetimes.is_over(root, position)
+        # A block that was put on an edge, to hold copies, has the target's tensors already.
+        awaited = self._witnesses.entering.get(edge.target, ())
 
-        renamed = [held for pair in renamings for held in self._renamed(*pair, arriving, survives)]
+        def survives(key: Hashable) -> bool:
+            is_over = key in replaced or self._lifetimes.is_over(key, position)
+            return not is_over or key in awaited
+
+        renamed: list[Held] = []
+        for old, new in renamings:
+            self._contents.inherit_blame(new, old)
+            facts = [fact for fact in self._contents.facts_of(old) if survives(fact.place.root)]
+            facts += [fact for tensor, fact in arriving if tensor is old]
+            if old in self._witnesses.undefined:
+                facts = self._anywhere(old, new, edge)
+            renamed += [(new, fact) for fact in facts]
         overwritten = {receiver for _, receiver in renamings}
         for key in [*changed(), *replaced, *overwritten]:
             key = key.root if isinstance(key, Aliases) else key
@@ -326,14 +338,11 @@ class _Walk(Dataflow):
             self._widen(position, changed())
         return True
 
-    def _renamed(
-        self, old: Value, new: Value, arriving: Sequence[Held], survives: Callable[[Hashable], bool]
-    ) -> list[Held]:
-        if old in self._witnesses.undefined:
-            return [(new, Fact(self._locate(self._witnesses.home[new])))]
-        self._contents.inherit_blame(new, old)
-        staying = [fact for fact in self._contents.facts_of(old) if survives(fact.place.root)]
-        return [(new, fact) for fact in (*staying, *(f for tensor, f in arriving if tensor is old))]
+    def _anywhere(self, undefined: Value, receiver: Value, edge: Edge) -> list[Fact]:
+        """What is undefined is in whichever buffer it is said to be, before and after the edge."""
+        claim = self._witnesses.claim[edge.source]
+        buffers = [buffer for tensor, buffer in named(claim) if tensor is undefined]
+        return [Fact(self._locate(each)) for each in (*buffers, self._witnesses.home[receiver])]
 
     def _links(self, moves: Sequence[tuple[Place, Place]]) -> list[tuple[Place, Image, bool]]:
         """The aliases of each receiver, and whether they are with another receiver."""

@@ -27,6 +27,7 @@ class Witnesses:
         self.before: dict[Operation, Operation] = {}  # By subject.
         self.after: dict[Operation, Operation] = {}
         self.home: dict[Value, Value] = {}  # The memref in which each tensor is defined.
+        self.entering: dict[Block | Operation, set[Value]] = {}  # The tensors of each "enter".
         self.claim: dict[Operation, Operation] = {}  # The "before" of the op that it is code for.
         self.foreign: dict[Root, dict[Value, Value]] = {}  # Tensors without definition, by root.
         self.undefined: set[Value] = set()
@@ -53,6 +54,8 @@ class Witnesses:
             if role == "after":
                 self.after[subject] = op
                 current.pop(op.block, None)
+            else:
+                self.entering[op.block] = {tensor for tensor, _ in named(op)}
 
     def _find_undefined(self) -> None:
         sources: dict[Value, list[Value]] = {}
