@@ -18,6 +18,8 @@ from .traits import estimate, inner_steps, volume
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 4
+_FEW_READERS = 12
+_PANELS_IN_A_RUN = 4
 # How many sequential streams the hardware prefetcher follows well.
 _ROWS_STREAMED = 4
 
@@ -48,36 +50,40 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
         return Blocks({}, {}, (), order | register)
 
     moving = {loop for position in panels for loop in nest.maps[position].dims()}
-    element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
-    reuse = volume(nest, set(parallels) - moving) // (1 if tile.across in moving else tile.rows)
-    panel_bytes = volume(nest, nest.reductions) * tile.width * element_bytes
+    readers = volume(nest, set(parallels) - moving)
+    reuse = readers if tile.across in moving else -(-readers // tile.rows)
+    is_distant = sum(_bytes(nest, position) for position in panels) > target.l2_bytes
+    pays = reuse >= (2 if is_distant else _REUSE_THAT_PAYS)
     packed = tuple(
         position
         for index, position in enumerate(read)
         if index in tile.gathered
-        or (
-            position in panels
-            and reuse >= _REUSE_THAT_PAYS
-            and _thrashes(nest, position, tile, target)
-        )
+        or (pays and position in panels and _thrashes(nest, position, tile, target))
     )
-    depth: dict[int, int] = {}
-    first = nest.reductions[0]
-    if packed and (panel_bytes > target.l2_bytes // 4 or nest.sizes[first] is None):
+    # With few readers to hide it, fetching from beyond the caches has to be in long runs.
+    is_fetch_bound = packed and is_distant and reuse <= _FEW_READERS and not tile.gathered
+    fewest = _PANELS_IN_A_RUN if is_fetch_bound else 1
+
+    element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
+    panel_bytes = volume(nest, nest.reductions) * tile.width * element_bytes
+    depth, first = {}, nest.reductions[0]
+    limit = target.l1_bytes // fewest if is_fetch_bound else target.l2_bytes // 4
+    if packed and (panel_bytes > limit or nest.sizes[first] is None):
         slice_bytes = panel_bytes // estimate(nest.sizes[first])
-        depth[first] = _even(nest.sizes[first], max(target.l1_bytes // slice_bytes, 1))
+        depth[first] = _even(nest.sizes[first], max(target.l1_bytes // fewest // slice_bytes, 1))
         panel_bytes = slice_bytes * depth[first]
 
     # Wider blocks cost scratch memory, and only save passes over the other inputs.
-    fixed = moving - set(nest.reductions)
+    fixed = moving - {along, *nest.reductions}
     streamed = sum(_bytes(nest, position, fixed) for position in read if position not in panels)
-    is_static = None not in nest.sizes
-    is_narrow = packed and is_static and streamed <= target.l2_bytes // 2
-    count = max((target.l1_bytes if is_narrow else target.l2_bytes // 2) // panel_bytes, 1)
+    count = max(target.l2_bytes // 2 // panel_bytes, 1)
+    if packed and None not in nest.sizes and streamed <= target.l2_bytes // 2:
+        count = min(count, max(target.l1_bytes // panel_bytes, fewest))
+    elif not packed and streamed <= target.l1_bytes // 2 and reuse > 1:
+        count = 1
     extent = nest.sizes[along]
-    panel_count = None if extent is None else -(-extent // tile.width)
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
-    outer[along] = _even(panel_count, count) * tile.width
+    outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
     return Blocks(depth, outer, packed, order | register)
 
 
