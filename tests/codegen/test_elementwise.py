@@ -198,6 +198,24 @@ def test_narrow_floats_round_to_nearest_even(type, target):
     check_ops([("arith.truncf %0 : {0} to {r}", type)], ["f64"], [wide], target=target)
 
 
+@pytest.mark.parametrize(("source", "type"), [("f64", "f32"), ("f32", "f16"), ("f32", "bf16")])
+def test_rounding_modes(source, type):
+    modes = ["to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away"]
+    ops = [(f"arith.truncf %0 {mode} : {{0}} to {{r}}", type) for mode in modes]
+    ties = [sign * (1 + 2.0**-bits) for sign in (1, -1) for bits in (8, 11, 24)]
+    check_ops(ops, [source], [array([*SPECIAL, *ties, 0.1, -0.1, 1e-30, 1e30], source)])
+
+
+@pytest.mark.parametrize("scale", ["f8E8M0FNU", "f32"])
+def test_scaling(scale):
+    values, scales = zip(
+        *itertools.product([0, 0.5, -3, 6], [2.0**-127, 0.3, 1, 1.5, 3, 0, np.inf])
+    )
+    for op, source, type in (("extf", "f4E2M1FN", "f32"), ("truncf", "f32", "f8E5M2")):
+        ops = [(f"arith.scaling_{op} %0, %1 : {{0}}, {{1}} to {{r}}", type)]
+        check_ops(ops, [source, scale], [array(values, source), array(scales, scale)])
+
+
 def test_casts():
     def casts(*specs):
         return [(f"arith.{name} %0 : {{0}} to {{r}}", type) for name, type in specs]
@@ -206,6 +224,8 @@ def test_casts():
     ops += casts(("index_cast", "index"), ("index_castui", "index"), ("bitcast", "f32"))
     ops += casts(*itertools.product(["sitofp", "uitofp"], FLOATS))
     check_ops(ops, ["i32"], [array(samples("i32"), "i32")])
+    near_ties = [sign * (2**60 + 2**52 + low) for sign in (1, -1) for low in (-1, 0, 1)]
+    check_ops(casts(("sitofp", "bf16"), ("uitofp", "bf16")), ["i64"], [array(near_ties, "i64")])
     ops = casts(("extsi", "i8"), ("extui", "i8"), ("sitofp", "f32"), ("uitofp", "bf16"))
     check_ops(ops, ["i1"], [array([0, 1], "i1")])
     for type in FLOATS:

@@ -1,6 +1,6 @@
 """LLVM IR, as text, from loops, vectors and buffers. Importing a module of rules registers them."""
 
-from . import arithmetic, constants, elementary, memrefs, reductions, transfers
+from . import arithmetic, constants, conversions, elementary, memrefs, reductions, transfers
 from .function import RULES, Function, rule
 from .module import generate, module_text
 from .output import Generated
@@ -11,6 +11,7 @@ __all__ = [
     "Generated",
     "arithmetic",
     "constants",
+    "conversions",
     "elementary",
     "generate",
     "memrefs",

@@ -11,11 +11,11 @@ from .combine import combine, float_binary
 from .function import RULES, Function, rule
 from .lanes import by_segments
 from .narrow import narrow, widen
-from .values import Held, Reg, Unsupported, as_reg, element_of, is_narrow_float
+from .values import Held, Reg, Unsupported, as_reg, element_of
 
 RowRule = Callable[..., Reg]  # (fn, op, one row of each operand)
 
-_WIDEST_CONVERTED = 64  # Wider integers would need the compiler's support library.
+WIDEST_IN_HARDWARE = 64  # Wider integers would need the compiler's support library.
 
 
 def elementwise(name: str, row_rule: RowRule) -> None:
@@ -57,14 +57,13 @@ def _shift(opcode: str, fn: Function, op: Operation, value: Reg, amount: Reg) ->
     shifted = fn.binary(opcode, value, amount)
     if amount.known is not None and 0 <= amount.known < value.bits:
         return shifted
-    # Too long a shift gives any value, but LLVM's poison could take a later branch with it.
-    return fn.emit(value.element, value.lanes, f"freeze {shifted}")
+    return fn.freeze(shifted)
 
 
 def _divide(how: str, signed: bool, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
     """Division never traps: by zero it is an error, and the one signed overflow wraps around."""
-    if left.bits > _WIDEST_CONVERTED:
-        raise Unsupported(f"dividing integers of more than {_WIDEST_CONVERTED} bits")
+    if left.bits > WIDEST_IN_HARDWARE:
+        raise Unsupported(f"dividing integers of more than {WIDEST_IN_HARDWARE} bits")
     divisor, prefix = right, "s" if signed else "u"
     if right.known in (None, 0, -1) or left.bits == 1:
         fn.check(fn.every_lane(fn.compare("ne", right, 0)), "integer division by zero")
@@ -113,30 +112,6 @@ def _extremum(kind: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
 
 def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     return fn.resize(row, bit_width(op.result.type.element), signed)
-
-
-def _convert_float(fn: Function, op: Operation, row: Reg) -> Reg:
-    type = op.result.type.element
-    if op.props.get("roundingmode") not in (None, "to_nearest_even"):
-        raise Unsupported(f"the rounding mode '{op.props['roundingmode']}'")
-    if is_narrow_float(type):
-        return row
-    return fn.cast("fpext" if row.element == "float" else "fptrunc", row, element_of(type))
-
-
-def _to_float(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
-    if row.bits > _WIDEST_CONVERTED:
-        raise Unsupported(f"converting integers of more than {_WIDEST_CONVERTED} bits")
-    type = op.result.type.element
-    exact = "float" if row.bits <= 24 else "double"
-    return fn.cast(opcode, row, exact if is_narrow_float(type) else element_of(type))
-
-
-def _to_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
-    if bit_width(op.result.type.element) > _WIDEST_CONVERTED:
-        raise Unsupported(f"converting to integers of more than {_WIDEST_CONVERTED} bits")
-    result = fn.cast(opcode, row, element_of(op.result.type))
-    return fn.emit(result.element, result.lanes, f"freeze {result}")
 
 
 def _compare(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
@@ -220,12 +195,6 @@ _ON_FLOATS: dict[str, RowRule] = {
     "remf": partial(_instruction, "frem"),
     "negf": lambda fn, op, row: fn.emit(row.element, row.lanes, f"fneg {row}"),
     "cmpf": _compare,
-    "extf": _convert_float,
-    "truncf": _convert_float,
-    "sitofp": partial(_to_float, "sitofp"),
-    "uitofp": partial(_to_float, "uitofp"),
-    "fptosi": partial(_to_integer, "fptosi"),
-    "fptoui": partial(_to_integer, "fptoui"),
 }
 
 for _arith_name, _index_name, _rule in _INTEGER_OPS:

@@ -113,6 +113,10 @@ class Emitter:
         opcode = "trunc" if bits < reg.bits else "sext" if signed else "zext"
         return self.cast(opcode, reg, f"i{bits}")
 
+    def freeze(self, reg: Reg) -> Reg:
+        """Make an undefined result some value. Poison could take a later branch with it."""
+        return self.emit(reg.element, reg.lanes, f"freeze {reg}")
+
     def to_bits(self, reg: Reg) -> Reg:
         return self.cast("bitcast", reg, f"i{reg.bits}")
 

@@ -143,7 +143,8 @@ class Function(Emitter):
 
     def rows(self, value: Value) -> list[Reg]:
         held = self.values[value]
-        assert isinstance(held, list)
+        if isinstance(held, Buffer):
+            raise Unsupported("this op on memrefs")
         return held
 
     def scalar(self, value: Value) -> Reg:

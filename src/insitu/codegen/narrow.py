@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..ir import BF16, F16, FloatType, Type
 from ..ir.floats import FloatFormat, encode
 from .function import Function
-from .values import Reg, Unsupported, constant, is_narrow_float
+from .values import Reg, constant, is_narrow_float
 
 _F32_INFINITY = 0x7F800000
 
@@ -59,13 +59,10 @@ def _shift_rounding(fn: Function, bits: Reg, places: int) -> Reg:
     return fn.binary("lshr", biased, places)
 
 
-def _check(form: FloatFormat) -> None:
-    if not form.signed:
-        raise Unsupported("floats without a sign")
-
-
 def _decode(fn: Function, bits: Reg, form: FloatFormat) -> Reg:
-    _check(form)
+    if not form.signed:  # Just an exponent, of which the least is subnormal in f32.
+        power = fn.select(fn.compare("eq", bits, 0), bits.like(1 << 22), fn.binary("shl", bits, 23))
+        return fn.select(fn.compare("eq", bits, 0xFF), bits.like(0x7FC00000), power)
     sign_bit, point = 1 << (form.width - 1), form.mantissa_bits
     magnitude = fn.binary("and", bits, sign_bit - 1)
     aligned = fn.binary("shl", magnitude, 23 - point)
@@ -83,7 +80,13 @@ def _decode(fn: Function, bits: Reg, form: FloatFormat) -> Reg:
 
 
 def _encode(fn: Function, value: Reg, form: FloatFormat) -> Reg:
-    _check(form)
+    if not form.signed:
+        bits = fn.to_bits(value)
+        half = fn.select(
+            fn.compare("ult", bits, 1 << 23), bits.like((1 << 22) - 1), bits.like(1 << 22)
+        )
+        exponent = fn.binary("lshr", fn.binary("add", bits, half), 23)
+        return fn.select(fn.compare("ogt", value, 0), exponent, bits.like(0xFF))
     point, size = form.mantissa_bits, fn.intrinsic("fabs", value)
     rebased = fn.binary("sub", fn.to_bits(size), (127 - form.bias) << 23)
     normal = _shift_rounding(fn, rebased, 23 - point)

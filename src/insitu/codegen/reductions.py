@@ -11,10 +11,11 @@ import numpy as np
 from ..dialects import vector
 from ..ir import F32, F64, FloatType, IntegerType, Operation, Type, Value, VectorType, bit_width
 from .combine import combine, identity
+from .conversions import to_nearest
 from .function import Function, rule
 from .lanes import Numbers, build, by_segments, lane, numbered, rearrange
-from .narrow import narrow, widen
-from .values import Held, Reg, element_of, is_narrow_float
+from .narrow import widen
+from .values import Held, Reg
 from .vectors import mask_around
 
 # From this many results in a row, transposing and adding rows beats a tree for each result.
@@ -131,10 +132,7 @@ def _promoted(fn: Function, value: Value, type: Type) -> list[Reg]:
     def promote(row: Reg) -> Reg:
         if isinstance(type, IntegerType):
             return fn.resize(row, bit_width(type), signed=True)
-        wide = widen(fn, row, source)
-        if is_narrow_float(type):
-            return narrow(fn, wide, type)
-        return fn.cast("fpext" if type is F64 else "fptrunc", wide, element_of(type))
+        return to_nearest(fn, widen(fn, row, source), type)
 
     return rows if source is type else [by_segments(fn, promote, row) for row in rows]
 

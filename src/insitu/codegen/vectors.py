@@ -119,7 +119,7 @@ def _extract(fn: Function, op: Operation) -> Held:
         scalar = lane(fn, rows[0], position)
     else:
         picked = fn.emit(rows[0].element, 0, f"extractelement {rows[0]}, {position}")
-        scalar = fn.emit(picked.element, 0, f"freeze {picked}")
+        scalar = fn.freeze(picked)
     return [splat(fn, scalar, 1) if isinstance(op.result.type, VectorType) else scalar]
 
 

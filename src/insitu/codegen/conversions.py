@@ -1,0 +1,91 @@
+"""Rules for the ops that convert to and from floats."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..ir import FloatType, Operation, Type, bit_width
+from .arithmetic import WIDEST_IN_HARDWARE, elementwise
+from .function import Function
+from .narrow import narrow, widen
+from .values import Reg, Unsupported, element_of, is_narrow_float
+
+_POWER_OF_TWO = FloatType("f8E8M0FNU")
+
+
+def to_nearest(fn: Function, row: Reg, type: Type) -> Reg:
+    """From a `float` or a `double` to any float type."""
+    if is_narrow_float(type):
+        return narrow(fn, row, type)
+    return fn.cast("fpext" if row.element == "float" else "fptrunc", row, element_of(type))
+
+
+def _rounded(fn: Function, row: Reg, type: Type, mode: str | None) -> Reg:
+    nearest = to_nearest(fn, row, type)
+    if mode in (None, "to_nearest_even"):
+        return nearest
+
+    def size(reg: Reg) -> Reg:
+        return fn.intrinsic("fabs", fn.cast("fpext", reg, "double"))
+
+    def size_of_bits(bits: Reg) -> Reg:
+        return size(widen(fn, fn.cast("bitcast", bits, nearest.element), type))
+
+    # The neighbours of a float are one step away in its bits.
+    bits, exact = fn.to_bits(nearest), size(row)
+    found = size_of_bits(bits)
+    inward = fn.select(fn.compare("ogt", found, exact), fn.binary("sub", bits, 1), bits)
+    outward = fn.select(fn.compare("olt", found, exact), fn.binary("add", bits, 1), bits)
+    if mode == "to_nearest_away":
+        below = fn.binary("fsub", exact, size_of_bits(inward))
+        above = fn.binary("fsub", size_of_bits(outward), exact)
+        bits = fn.select(fn.compare("oeq", below, above), outward, bits)
+    elif mode == "toward_zero":
+        bits = inward
+    else:
+        bits = fn.select(fn.compare("ogt" if mode == "upward" else "olt", row, 0), outward, inward)
+    return fn.cast("bitcast", bits, nearest.element)
+
+
+def _convert(fn: Function, op: Operation, row: Reg) -> Reg:
+    wide = widen(fn, row, op.operands[0].type.element)
+    return _rounded(fn, wide, op.result.type.element, op.props.get("roundingmode"))
+
+
+def _scale(opcode: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
+    """Only the exponent of the scale counts."""
+    value, scale = (widen(fn, row, v.type.element) for row, v in zip(rows, op.operands))
+    power = widen(fn, narrow(fn, scale, _POWER_OF_TWO), _POWER_OF_TWO)
+    scaled = fn.binary(opcode, *(fn.cast("fpext", row, "double") for row in (value, power)))
+    return _rounded(fn, scaled, op.result.type.element, op.props.get("roundingmode"))
+
+
+def _from_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
+    type = op.result.type.element
+    if row.bits > WIDEST_IN_HARDWARE:
+        raise Unsupported(f"converting integers of more than {WIDEST_IN_HARDWARE} bits")
+    if not is_narrow_float(type):
+        return fn.cast(opcode, row, element_of(type))
+    if row.bits > 53:  # One sticky bit stands for the low ones, which a double would round.
+        size = fn.intrinsic("abs", row, "i1 false") if opcode == "sitofp" else row
+        sticky = fn.binary("and", fn.binary("add", fn.binary("and", row, 0x7FF), 0x7FF), 0x800)
+        shortened = fn.binary("or", fn.binary("and", row, ~0x7FF), sticky)
+        row = fn.select(fn.compare("ult", size, 1 << 53), row, shortened)
+    return narrow(fn, fn.cast(opcode, row, "float" if row.bits <= 24 else "double"), type)
+
+
+def _to_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
+    if bit_width(op.result.type.element) > WIDEST_IN_HARDWARE:
+        raise Unsupported(f"converting to integers of more than {WIDEST_IN_HARDWARE} bits")
+    wide = widen(fn, row, op.operands[0].type.element)
+    return fn.freeze(fn.cast(opcode, wide, element_of(op.result.type)))
+
+
+elementwise("arith.extf", _convert)
+elementwise("arith.truncf", _convert)
+elementwise("arith.scaling_extf", partial(_scale, "fmul"))
+elementwise("arith.scaling_truncf", partial(_scale, "fdiv"))
+for _opcode in ("sitofp", "uitofp"):
+    elementwise(f"arith.{_opcode}", partial(_from_integer, _opcode))
+for _opcode in ("fptosi", "fptoui"):
+    elementwise(f"arith.{_opcode}", partial(_to_integer, _opcode))
