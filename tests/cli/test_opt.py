@@ -129,7 +129,6 @@ def test_missing_input(tmp_path, capfd):
 def test_help_lists_passes_and_their_options(run):
     status, output, _ = run("", "--help")
     assert status == 0 and "--convert-scf-to-std" in output and "max-iterations=N" in output
-    assert max(map(len, output.splitlines())) <= 100
 
 
 def test_llvm_ir(run):

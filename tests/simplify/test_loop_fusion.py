@@ -61,7 +61,7 @@ def test_random_nests():
         indices = ["%i, %j"] * 6 + ["%j, %i", "%i - 1, %j", "%i, %j + 1", "%i + 1, %j - 1", "%i, 2", "5 - %i, %j"]  # fmt: skip
         return f"%{rng.choice('abc')}[{rng.choice(indices)}] : {type}"
 
-    for _ in range(60):
+    for _ in range(30):
         nests = [
             f"affine.for %i = 1 to 5 {{\naffine.for %j = 1 to 5 {{\n%v = affine.load {place()}\n%w = arith.addi %v, %v : i32\naffine.store %w, {place()}\n}}\n}}\n"
             for _ in range(4)

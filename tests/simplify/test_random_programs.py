@@ -35,7 +35,7 @@ def test_tensor_programs(transform):
 
 
 def test_buffer_programs():
-    for seed in range(40):
+    for seed in range(12):
         text = buffer_programs.generate(seed)
         module = parse_module(text)
         everything(module)

@@ -35,7 +35,7 @@ CASES = {
     "broadcasts": Case(f"%t: tensor<4xf32>, %u: {T}, %v: tensor<4x4x4xf32>", f"%a = linalg.broadcast ins(%t : tensor<4xf32>) outs(%u : {T}) dimensions = [1]\n%r = linalg.broadcast ins(%a : {T}) outs(%v : tensor<4x4x4xf32>) dimensions = [0]\nreturn %r : tensor<4x4x4xf32>", "broadcast"),
     "copying generic": Case(f"%t: {T}, %u: {T}", COPY.replace("MAP", "i, j"), ""),
     "transposing generic stays": Case(f"%t: {T}, %u: {T}", COPY.replace("MAP", "j, i"), "generic"),
-    "static sizes spread": Case(f"%t: {T}, %u: {D}", f"%a = tensor.cast %t : {T} to {D}\n%r = linalg.add ins(%a, %a : {D}, {D}) outs(%u : {D}) -> {D}\nreturn %r : {D}", "cast add cast"),
+    "static sizes spread": Case(f"%t: {T}, %u: {D}", f"%a = tensor.cast %t : {T} to {D}\n%r = linalg.add ins(%a, %a : {D}, {D}) outs(%u : {D}) -> {D}\nreturn %r : {D}", "cast add addf cast"),
     "constant tensors": Case("", "%a = arith.constant dense<[1, 2, 3, 4]> : tensor<4xi32>\n%b = arith.muli %a, %a : tensor<4xi32>\n%e = tensor.expand_shape %b [[0, 1]] output_shape [2, 2] : tensor<4xi32> into tensor<2x2xi32>\n%r = tensor.extract %e[%c1, %c0] : tensor<2x2xi32>\nreturn %r : i32", ""),
     "static view": Case(f"%m: {M}", f"%d = memref.cast %m : {M} to memref<?x?xf32>\n%v = memref.subview %d[%c1, %c1] [%c2, 1] [1, 1] : memref<?x?xf32> to memref<?xf32, strided<[?], offset: ?>>\n%r = memref.load %v[%c1] : memref<?xf32, strided<[?], offset: ?>>\nreturn %r : f32", "subview load"),
     "static reinterpretation": Case(f"%m: {M}", f"%v = memref.reinterpret_cast %m to offset: [%c1], sizes: [%c3], strides: [%c2] : {M} to memref<?xf32, strided<[?], offset: ?>>\n%r = memref.load %v[%c2] : memref<?xf32, strided<[?], offset: ?>>\nreturn %r : f32", "reinterpret_cast load"),

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from ..analysis.channels import branch_channels, incoming_edges, remove_channels
 from ..ir import Block, Builder, Operation, Region
 from .dead_code import remove_unreachable_blocks
 
 
-def holds_many_blocks(op: Operation | None) -> bool:
-    return op is not None and op.name in ("func.func", "scf.execute_region")
+def splice_regions(region: Region, chosen: Container[Operation]) -> bool:
+    """Replace the chosen `scf.execute_region` ops by their blocks. Says if there were any."""
+    pending = region.take().blocks[::-1]
+    count = len(pending)
+    while pending:
+        block = region.append(pending.pop())
+        # From the back, so that each op moves to a new block once.
+        for op in reversed(block.ops):
+            if op in chosen:
+                pending += reversed(_split_at(op))
+    return len(region.blocks) > count
 
 
-def splice_region(op: Operation) -> None:
-    """Replace an `scf.execute_region` by its blocks."""
-    head, blocks = op.block, op.regions[0].take().blocks
-    region, tail = head.parent, Block(result.type for result in op.results)
-    assert region is not None
+def _split_at(op: Operation) -> list[Block]:
+    """The op's own blocks, and a new one for the ops that followed it."""
+    blocks, tail = op.regions[0].take().blocks, Block(result.type for result in op.results)
     while (following := op.next) is not None:
         following.detach()
         tail.insert(following)
@@ -24,10 +33,7 @@ def splice_region(op: Operation) -> None:
         end.erase()
     Builder.before(op).op("cf.br", successors=[blocks[0]])
     op.replace_with(tail.args)
-    for block in (*blocks, tail):
-        block.parent = region
-    position = region.blocks.index(head) + 1
-    region.blocks[position:position] = [*blocks, tail]
+    return [*blocks, tail]
 
 
 def simplify_blocks(region: Region) -> bool:

@@ -6,7 +6,7 @@ import importlib
 from functools import cache
 
 from ..ir import ISOLATED, Operation
-from .blocks import simplify_blocks
+from .blocks import simplify_blocks, splice_regions
 from .dead_code import remove_dead_code
 from .driver import RuleSet, apply_rules
 
@@ -67,7 +67,14 @@ def _units(op: Operation) -> list[Operation]:
 
 
 def _simplify_regions(unit: Operation) -> bool:
-    regions = [region for op in unit.walk() for region in op.regions if len(region.blocks) > 1]
-    # Inner regions go first, as an outer one may drop the blocks that hold them.
-    changes = [simplify_blocks(region) for region in reversed(regions)]
-    return remove_dead_code(unit) or any(changes)
+    ops = unit.walk()
+    nested = {op for op in ops if op.name == "scf.execute_region" and not op.props["no_inline"]}
+    changed = False
+    # Outer regions go first, and take over the blocks of inner ones or drop them.
+    for op in ops:
+        if op.regions and (op.parent is not None or op is unit):
+            if nested and (op.name == "func.func" or op in nested):
+                changed |= splice_regions(op.regions[0], nested)
+            for region in op.regions:
+                changed |= len(region.blocks) > 1 and simplify_blocks(region)
+    return remove_dead_code(unit) or changed

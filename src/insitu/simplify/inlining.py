@@ -14,7 +14,7 @@ from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connec
 from ..dialects import func
 from ..ir import Builder, Operation, Region
 from ..ir.symbols import is_public
-from .blocks import holds_many_blocks, splice_region
+from .blocks import splice_regions
 from .symbols import referenced_symbols
 
 # These take any index values. Other affine ops need some that are fixed throughout the function.
@@ -63,6 +63,7 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
     recursive = {f for component in components if is_recursive(component, graph) for f in component}
     uses = Counter(symbol for op in module.walk() for symbol in referenced_symbols(op))
     bodies: dict[Operation, _Body] = {}
+    wrappers: set[Operation] = set()
 
     def accepts(call: Operation, callee: Operation, is_only_use: bool) -> bool:
         if callee in recursive or callee not in graph or func.is_external(callee):
@@ -82,7 +83,7 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
             callee = func.callee(call)
             if uses[callee] == 1 and not is_public(callee) and accepts(call, callee, True):
                 pending += calls_in(callee)
-                _replace_call(call, callee.regions[0].take())
+                _replace_call(call, callee.regions[0].take(), wrappers)
                 callee.erase()
     bodies.clear()
     copied = set()
@@ -90,8 +91,10 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
         for call in reversed(calls_in(function)):
             callee = func.callee(call)
             if accepts(call, callee, False):
-                _replace_call(call, callee.regions[0].clone({}))
+                _replace_call(call, callee.regions[0].clone({}), wrappers)
                 copied.add(callee)
+        if wrappers:
+            splice_regions(function.regions[0], wrappers)
     if copied:
         used = {symbol for op in module.walk() for symbol in referenced_symbols(op)}
         for callee in copied - used:
@@ -99,7 +102,8 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
                 callee.erase()
 
 
-def _replace_call(call: Operation, body: Region) -> None:
+def _replace_call(call: Operation, body: Region, wrappers: set[Operation]) -> None:
+    """A body of several blocks goes into an `scf.execute_region`, which is added to `wrappers`."""
     entry = body.blocks[0]
     for argument, operand in zip(entry.args, call.operands):
         argument.replace_uses(operand)
@@ -117,5 +121,4 @@ def _replace_call(call: Operation, body: Region) -> None:
     types = [result.type for result in call.results]
     wrapper = Builder.before(call).op("scf.execute_region", (), types, regions=[body])
     call.replace_with(wrapper.results)
-    if holds_many_blocks(wrapper.parent_op):
-        splice_region(wrapper)
+    wrappers.add(wrapper)

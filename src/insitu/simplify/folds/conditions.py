@@ -6,7 +6,6 @@ from ...analysis.channels import channels_of
 from ...dialects import arith
 from ...dialects.common.slices import constant_int
 from ...ir import I1, BaseTensorType, Block, Builder, Operation
-from ..blocks import holds_many_blocks, splice_region
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 
@@ -111,12 +110,6 @@ def _append_branch(rewriter: Rewriter, first: Operation, block: Block, end: Oper
 
 @RULES.on("scf.execute_region")
 def _plain_region(rewriter: Rewriter, op: Operation) -> Outcome:
-    blocks = op.regions[0].blocks
-    if op.props["no_inline"]:
+    if op.props["no_inline"] or len(op.regions[0].blocks) > 1:
         return None
-    if len(blocks) == 1:
-        return rewriter.inline(op.body) if op.body.terminator.name == "scf.yield" else None
-    if holds_many_blocks(op.parent_op):
-        splice_region(op)
-        return True
-    return None
+    return rewriter.inline(op.body) if op.body.terminator.name == "scf.yield" else None

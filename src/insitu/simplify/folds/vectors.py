@@ -11,6 +11,7 @@ from .matching import static_where_known, uniform, uniform_int
 
 RULES = RuleSet()
 
+_MOST_INSERTIONS_PASSED = 256  # Keeps the work for each `vector.extract` bounded.
 _REARRANGEMENTS = tuple(
     f"vector.{name}"
     for name in ("broadcast", "shape_cast", "transpose", "extract", "extract_strided_slice")
@@ -110,11 +111,15 @@ def _known_lanes(rewriter: Rewriter, op: Operation) -> Outcome:
     if producer.name == "vector.extract":
         return _extract(rewriter, op, producer.operands[0], theirs + position)
     # Look back past the insertions into other places.
-    while any(ours != other for ours, other in zip(position, theirs)):
+    for _ in range(_MOST_INSERTIONS_PASSED):
+        if all(ours == other for ours, other in zip(position, theirs)):
+            break
         source = producer.operands[1]
         producer = source.defined_by("vector.insert")
         if producer is None or (theirs := _fixed_position(producer)) is None:
             return _extract(rewriter, op, source, position)
+    else:
+        return None
     if len(theirs) <= len(position):
         return _extract(rewriter, op, producer.operands[0], position[len(theirs) :])
     return None

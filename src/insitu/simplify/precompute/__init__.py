@@ -1,0 +1,43 @@
+"""Does at compile time what depends on constants alone: weight transposes, batch-norm factors.
+
+The interpreter says what each op computes. A result becomes a constant only if that makes the
+program's data little larger, so splats and broadcasts are followed but never written out.
+"""
+
+from __future__ import annotations
+
+from ...dialects import linalg
+from ...errors import InsituError
+from ...ir import Operation
+from .bodies import ConstantPart
+from .knowledge import Knowledge, is_plain_tensor
+from .whole_ops import evaluate_whole
+
+
+def precompute(module: Operation) -> bool:
+    """Says whether anything changed."""
+    ops = module.walk()
+    knowledge = Knowledge(ops)
+    for op in ops:
+        is_on_tensors = any(is_plain_tensor(value.type) for value in (*op.operands, *op.results))
+        if op.parent is not None and op.results and is_on_tensors:
+            try:
+                _visit(op, knowledge)
+            except InsituError:
+                continue  # What is undefined or unsupported is left to run time.
+    return knowledge.changed
+
+
+def _visit(op: Operation, knowledge: Knowledge) -> None:
+    if not linalg.is_structured(op):
+        evaluate_whole(op, knowledge)
+    elif all(value.type.is_static for value in op.operands) and 0 not in linalg.loop_ranges(op):
+        part = ConstantPart(op, knowledge)
+        results = part.results()
+        if results is None:
+            if not evaluate_whole(op, knowledge):
+                part.hoist()
+        elif part.is_worth_storing(results):
+            knowledge.replace(op, results)
+        else:
+            knowledge.note(part.hoist(), results)

@@ -1,0 +1,108 @@
+"""The values that are known at compile time, and how much work may go into finding more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import interpret
+from ...analysis.effects import is_pure
+from ...dialects import arith
+from ...ir import (
+    Builder,
+    DenseAttr,
+    DenseResourceAttr,
+    FloatType,
+    IndexType,
+    IntegerType,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+)
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+# A new constant may be so many bytes larger than those it is computed from.
+ALLOWED_GROWTH = 16 << 10
+# In operations on one element. They keep compile time linear in the size of the program.
+_WORK_FOR_ANY_PROGRAM = 1 << 25
+_WORK_FOR_EACH_BYTE = 8
+
+
+def is_plain_tensor(type: Type) -> bool:
+    is_dense = isinstance(type, TensorType) and type.encoding is None and type.is_static
+    return is_dense and isinstance(type.element, FloatType | IntegerType | IndexType)
+
+
+def can_be_constant(type: Type) -> bool:
+    if isinstance(type, IntegerType):
+        return not type.signedness
+    return isinstance(type, FloatType | IndexType) or is_plain_tensor(type)
+
+
+def compact(array: Array) -> Array:
+    """With size 1 along each axis that only repeats."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def stored_bytes(arrays: Iterable[Array]) -> int:
+    return sum(compact(array).nbytes for array in arrays)
+
+
+def _size_of(constant: Operation) -> int:
+    value = constant.props["value"]
+    if isinstance(value, DenseResourceAttr):
+        return len(value.resource.data or b"")
+    return len(value.data) if type(value) is DenseAttr else 0
+
+
+class Knowledge:
+    def __init__(self, ops: Sequence[Operation]) -> None:
+        self.changed = False
+        # Results of ops that stay: splats, broadcasts and views. Repeats have a stride of 0.
+        self._views: dict[Value, Array] = {}
+        size = sum(_size_of(op) for op in ops if op.name == "arith.constant")
+        self._work_left = _WORK_FOR_ANY_PROGRAM + _WORK_FOR_EACH_BYTE * size
+
+    def has(self, value: Value) -> bool:
+        is_constant = arith.constant_attr(value) is not None and can_be_constant(value.type)
+        return is_constant or value in self._views
+
+    def __getitem__(self, value: Value) -> Array:
+        attribute = arith.constant_attr(value)
+        return self._views[value] if attribute is None else interpret.from_attribute(attribute)
+
+    def affords(self, work: int) -> bool:
+        """If so, the work counts as done."""
+        if work > self._work_left:
+            return False
+        self._work_left -= work
+        return True
+
+    def note(self, op: Operation, results: Sequence[Array]) -> None:
+        self._views.update(zip(op.results, results))
+
+    def replace(self, op: Operation, results: Sequence[Array]) -> None:
+        attributes = [interpret.to_attribute(a, v.type) for a, v in zip(results, op.results)]
+        builder = Builder.before(op)
+        self.retire(op, [arith.constant(builder, attribute) for attribute in attributes])
+
+    def retire(self, op: Operation, values: Sequence[Value]) -> None:
+        """What only `op` used goes at once, so that no two forms of all the weights coexist."""
+        self.changed = True
+        pending = [value for inner in op.walk() for value in inner.operands]
+        op.replace_with(values)
+        while pending:
+            value = pending.pop()
+            source = value.op
+            if source is None or source.parent is None or not self.has(value):
+                continue
+            if not any(result.uses for result in source.results) and is_pure(source):
+                pending += source.operands
+                source.erase()
+                source.props = {}  # The caller's list of ops would keep the bytes alive.
+                for result in source.results:
+                    self._views.pop(result, None)
