@@ -44,6 +44,8 @@ class Emitter:
         self._count = 0
         self._joins: list[Join] = []
         self.label = "entry"
+        self.longest_block = 0  # In machine instructions, roughly.
+        self._block_length = 0
         self.prologue: Slot = ["entry:"]
         self._lines: Slot = []
         self._slots = [self.prologue, self._lines]
@@ -68,6 +70,8 @@ class Emitter:
     def emit(self, element: str, lanes: int, text: str) -> Reg:
         reg = self.fresh(element, lanes)
         self._lines.append(f"  {reg.name} = {text}")
+        self._block_length += max(lanes * 32 // self.vector_bits, 1)
+        self.longest_block = max(self.longest_block, self._block_length)
         return reg
 
     def reserve(self) -> Slot:
@@ -193,7 +197,7 @@ class Emitter:
         return f"b{self._count}"
 
     def start(self, label: str) -> None:
-        self.label = label
+        self.label, self._block_length = label, 0
         self._lines.append(f"{label}:")
 
     def join(self, kinds: Sequence[Kind] = ()) -> Join:

@@ -97,7 +97,8 @@ class Function(Emitter):
         lines = self.finish()
         body = "{\n" + "\n".join(lines) + "\n}"
         work = len(lines) * self.most_trips
-        return Routine(symbol, header, attributes, body, tuple(self.needs), len(lines), work)
+        measures = len(lines), self.longest_block, work
+        return Routine(symbol, header, attributes, body, tuple(self.needs), *measures)
 
     def require(self, name: str, *entities: str) -> None:
         """Make top-level declarations or definitions available to this function."""

@@ -29,6 +29,7 @@ class Routine(NamedTuple):
     body: str
     needs: tuple[str, ...]  # The entities and the other routines that it names.
     size: int
+    longest_block: int
     work: float
 
 

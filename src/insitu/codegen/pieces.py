@@ -6,9 +6,10 @@ becomes a run of calls, and the values that cross from piece to piece go through
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
-from ..ir import Block, Operation, Value
+from ..ir import Block, Operation, Value, VectorType
 from .function import RUN, Function
 from .values import Buffer, Held, Reg, Term
 
@@ -27,11 +28,16 @@ def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
         for block in (block for region in op.regions for block in region.blocks):
             ops = block.ops[:-1]
             weight = sum(weights[inner] for inner in ops)
-            if weight > _LONGEST_WHOLE:
+            if max(weight, sum(map(_rows, ops))) > _LONGEST_WHOLE:
                 plan[block] = _partition(ops, weights)
                 weight = len(plan[block])
             weights[op] += weight
     return plan
+
+
+def _rows(op: Operation) -> int:
+    types = (result.type for result in op.results)
+    return sum(math.prod(type.shape[:-1]) for type in types if isinstance(type, VectorType))
 
 
 def _partition(ops: Sequence[Operation], weights: dict[Operation, int]) -> list[list[Operation]]:
@@ -43,7 +49,7 @@ def _partition(ops: Sequence[Operation], weights: dict[Operation, int]) -> list[
             pieces.append([])
             room = 0 if stays else _PIECE
         pieces[-1].append(op)
-        room -= weights[op]
+        room -= weights[op] + _rows(op)
     return pieces
 
 

@@ -17,6 +17,7 @@ from ..targets import Target
 _OPTIMIZED_ALLOWANCE = 60_000
 _REPAYING_RUNS = 5_000
 _LARGEST_OPTIMIZED = 40_000
+_LONGEST_OPTIMIZED_BLOCK = 5_000
 _LINES_IN_A_MODULE = 40_000
 
 
@@ -34,11 +35,16 @@ def target_machine(target: Target, level: int) -> Any:
     )
 
 
+def _is_oversized(routine: Routine) -> bool:
+    """What could not be split, such as one op on huge vectors, would take LLVM minutes."""
+    return routine.size > _LARGEST_OPTIMIZED or routine.longest_block > _LONGEST_OPTIMIZED_BLOCK
+
+
 def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
     """The text of each LLVM module, and its level of optimization."""
     routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
-    sizes = [routine.size for routine in routines]
-    if sum(sizes) <= _OPTIMIZED_ALLOWANCE and max(sizes) <= _LARGEST_OPTIMIZED:
+    total = sum(routine.size for routine in routines)
+    if total <= _OPTIMIZED_ALLOWANCE and not any(map(_is_oversized, routines)):
         yield generated.text(), 2
         return
     batches: dict[int, list[Routine]] = {2: [], 0: []}
@@ -46,7 +52,7 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
     for routine in routines:
         allowance -= routine.size
         level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
-        level = 0 if routine.size > _LARGEST_OPTIMIZED else level
+        level = 0 if _is_oversized(routine) else level
         batches[level].append(routine)
         filled[level] += routine.size
         if filled[level] >= _LINES_IN_A_MODULE:

@@ -1,0 +1,254 @@
+"""`insitu.jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+
+from .. import progress
+from ..errors import InputError, Source
+from .compiling import compile
+from .extras import import_extra
+from .program import Program
+
+T = TypeVar("T", int, str)
+_Positions = int | Iterable[int] | None
+_Names = str | Iterable[str] | None
+_Convert = Callable[[Any], Any]
+_STATIC = None  # Stands in for a static argument. To JAX, it is a tree without leaves.
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Any) -> JitFunction: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a JAX function when it is called, once for each signature. Results are NumPy arrays.
+
+    Takes `static_argnums`, `static_argnames`, `donate_argnums` and `donate_argnames` as `jax.jit`
+    does, and the options of `insitu.compile`. Without a function, it returns a decorator.
+    """
+    if function is None:
+        return functools.partial(jit, **options)
+    return JitFunction(function, **options)
+
+
+class _Chosen(NamedTuple):
+    """Some parameters, whichever way they are passed."""
+
+    positions: tuple[int, ...]
+    names: tuple[str, ...]
+
+    def among(self, args: Sequence[Any]) -> list[int]:
+        return [i % len(args) for i in self.positions if -len(args) <= i < len(args)]
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    inputs: list[tuple[int, _Convert]]  # For the leaves that the program cannot take as they are.
+    outputs: list[tuple[int, _Convert]]
+    tree: Any
+
+
+class JitFunction:
+    """What `insitu.jit` returns. Several threads may call it at once."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        static_argnums: _Positions = None,
+        static_argnames: _Names = None,
+        donate_argnums: _Positions = None,
+        donate_argnames: _Names = None,
+        **options: Any,
+    ) -> None:
+        self._jax = import_extra("jax", "insitu.jit", "pip install 'insitu[jax]'")
+        if not callable(function):
+            raise InputError(f"expected a function, but got {type(function).__name__}")
+        if "donate" in options:
+            raise InputError("insitu.jit takes donate_argnums or donate_argnames, not donate")
+        inspect.signature(compile).bind("", **options)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._options = function, options
+        self._static = _choose(function, "static", static_argnums, static_argnames)
+        self._donated = _choose(function, "donate", donate_argnums, donate_argnames)
+        for static, donated in zip(self._static, self._donated):
+            if both := set(static) & set(donated):
+                raise InputError(f"argument {both.pop()!r} cannot be both static and donated")
+        self._flatten = self._jax.tree_util.default_registry.flatten
+        self._compiled: dict[Any, _Compiled] = {}  # By what a call shows at a glance.
+        self._programs: dict[Any, tuple[Program, Any]] = {}  # By what it means to JAX.
+        self._lock = threading.RLock()
+
+    @property
+    def programs(self) -> list[Program]:
+        """One for each signature so far. They take and return the leaves, in order."""
+        return [program for program, _ in self._programs.values()]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        static: tuple[Any, ...] = ()
+        dynamic = args, kwargs
+        if self._static.positions or self._static.names:
+            static, dynamic = self._split(args, kwargs)
+        leaves, tree = self._flatten(dynamic)
+        kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else self._kind(x) for x in leaves]
+        context = (tree, static, self._jax.config.jax_enable_x64)
+        compiled = self._compiled.get(key := (context, *kinds))
+        if compiled is None:
+            if None in kinds:  # JAX is tracing the caller, so this call becomes part of it.
+                return self._function(*args, **kwargs)
+            with self._lock:
+                compiled = self._compiled[key] = self._prepare(context, dynamic, leaves)
+        for position, convert in compiled.inputs:
+            leaves[position] = convert(leaves[position])
+        results = compiled.program(*leaves)
+        for position, convert in compiled.outputs:
+            results[position] = convert(results[position])
+        return compiled.tree.unflatten(results)
+
+    def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """The static arguments go with their types, as `1`, `1.0` and `True` are equal."""
+        rest, keywords, static = list(args), dict(kwargs), []
+        names = [name for name in self._static.names if name in kwargs]
+        for holder, places in ((rest, self._static.among(args)), (keywords, names)):
+            for place in dict.fromkeys(places):
+                value, holder[place] = holder[place], _STATIC
+                static.append((place, value, type(value)))
+                try:
+                    hash(value)
+                except TypeError:
+                    message = f"static argument {place!r} is of type {type(value).__name__}"
+                    raise InputError(f"{message}, which is not hashable") from None
+        return tuple(static), (tuple(rest), keywords)
+
+    def _kind(self, leaf: Any) -> Any:
+        """All that decides a leaf's type in JAX, or None for a tracer."""
+        if isinstance(leaf, self._jax.core.Tracer):
+            return None
+        if isinstance(leaf, self._jax.Array):
+            return leaf.aval
+        if isinstance(leaf, np.ndarray):
+            return leaf.dtype, leaf.shape, type(leaf)
+        if isinstance(leaf, int | float | complex | np.generic):
+            return type(leaf)
+        raise InputError(
+            f"an argument holds a value of type {type(leaf).__name__}, which is no array or "
+            "number; name that argument in static_argnums or static_argnames"
+        )
+
+    def _prepare(self, context: Any, dynamic: Any, leaves: list[Any]) -> _Compiled:
+        jax, avals = self._jax, list(map(self._jax.typeof, leaves))
+        donated = self._donated_leaves(*dynamic)
+        signature = (context, *((aval.shape, aval.dtype, aval.weak_type) for aval in avals))
+        if signature not in self._programs:
+            with progress.display():
+                self._programs[signature] = self._compile(*context[:2], avals, donated)
+        program, results = self._programs[signature]
+        flat, tree = self._flatten(results)
+        inputs = [
+            (i, convert)
+            for i, (leaf, aval) in enumerate(zip(leaves, avals))
+            if (convert := _to_array(jax, leaf, aval.dtype))
+        ]
+        inputs += [(i, _writable) for i in donated]
+        outputs = [(i, c) for i, result in enumerate(flat) if (c := _from_array(jax, result.dtype))]
+        return _Compiled(program, inputs, outputs, tree)
+
+    def _donated_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, ...]:
+        # Leaves come in the order of the positional arguments, then of the sorted keywords.
+        chosen = {*self._donated.among(args), *self._donated.names}
+        owners = [
+            place
+            for place, value in (*enumerate(args), *sorted(kwargs.items()))
+            for _ in self._flatten(value)[0]
+        ]
+        return tuple(i for i, place in enumerate(owners) if place in chosen)
+
+    def _compile(
+        self, tree: Any, static: Any, avals: list[Any], donated: tuple[int, ...]
+    ) -> tuple[Program, Any]:
+        """Also returns the tree of the results' shapes and dtypes."""
+
+        def main(*leaves: Any) -> Any:
+            args, kwargs = tree.unflatten(leaves)
+            args = list(args)
+            for place, value, _ in static:
+                (args if isinstance(place, int) else kwargs)[place] = value
+            return self._function(*args, **kwargs)
+
+        progress.stage("Tracing with JAX")
+        jax, name = self._jax, getattr(self._function, "__name__", "function")
+        main.__name__ = name
+        shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+        traced = jax.jit(main, keep_unused=True, donate_argnums=donated).trace(*shapes)
+        lowered = traced.lower(lowering_platforms=("cpu",))
+        return compile(Source(lowered.as_text(), f"<{name}>"), **self._options), lowered.out_info
+
+
+def _several(given: T | Iterable[T] | None, kind: type[T], option: str) -> tuple[T, ...]:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    items: tuple[Any, ...] = () if given is None else tuple(given) if is_many else (given,)  # type: ignore[arg-type]
+    if not all(isinstance(item, kind) for item in items):
+        raise InputError(f"{option} must be one {kind.__name__} or several, but is {given!r}")
+    return items
+
+
+def _choose(function: Any, stem: str, argnums: _Positions, argnames: _Names) -> _Chosen:
+    """As in `jax.jit`, positions given alone imply the names, and names alone the positions."""
+    positions = _several(argnums, int, f"{stem}_argnums")
+    names = _several(argnames, str, f"{stem}_argnames")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return _Chosen(positions, names)
+    kinds = {parameter.kind for parameter in parameters}
+    count = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+    keywords = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    for position in positions:
+        if inspect.Parameter.VAR_POSITIONAL not in kinds and not -count <= position < count:
+            message = f"the function has {count} positional parameters"
+            raise InputError(f"{stem}_argnums has {position}, but {message}")
+    for name in names:
+        if inspect.Parameter.VAR_KEYWORD not in kinds and name not in keywords:
+            raise InputError(f"{stem}_argnames has {name!r}, which is no parameter of the function")
+    either = {i: p.name for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD}
+    if argnames is None:
+        names = tuple(either[i] for i in positions if i in either)
+    elif argnums is None:
+        positions = tuple(i for i, name in either.items() if name in names)
+    return _Chosen(positions, names)
+
+
+def _is_key(jax: Any, dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def _to_array(jax: Any, leaf: Any, dtype: Any) -> _Convert | None:
+    if _is_key(jax, dtype):
+        return lambda key: np.asarray(jax.random.key_data(key))
+    if type(leaf) is np.ndarray and leaf.dtype == dtype:
+        return None
+    return functools.partial(np.asarray, dtype=dtype)
+
+
+def _from_array(jax: Any, dtype: Any) -> _Convert | None:
+    if _is_key(jax, dtype):
+        return functools.partial(jax.random.wrap_key_data, impl=dtype._impl)
+    if dtype == jax.dtypes.float0:  # The gradient of an integer, which is lowered to booleans.
+        return lambda array: np.zeros(array.shape, dtype)
+    return None
+
+
+def _writable(array: Any) -> Any:
+    """A JAX array never changes, so a donated one is copied. The result is then ours to reuse."""
+    return array if array.flags.writeable else array.copy()

@@ -1,0 +1,143 @@
+"""From a PyTorch module to linalg text, by way of `torch.export` and torch-mlir."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ..errors import CompileError, InputError, Source
+from .extras import import_extra
+
+_USER = "insitu.from_torch"
+_PLAIN = (type(None), bool, int, float, str)
+
+
+class Structure(NamedTuple):
+    """Nested containers of tensors and plain values."""
+
+    tree: Any
+    leaves: list[Any]  # The plain values, and None in the place of each tensor.
+    tensors: list[int]  # The places of the tensors.
+
+    def filled(self, tensors: Any) -> Any:
+        leaves = list(self.leaves)
+        for position, tensor in zip(self.tensors, tensors, strict=True):
+            leaves[position] = tensor
+        return self.tree.unflatten(leaves)
+
+
+class Exported(NamedTuple):
+    """`@main` takes the tensors of `inputs`, which is `(args, kwargs)`, and returns `outputs`'."""
+
+    source: Source
+    inputs: Structure
+    outputs: Structure
+
+
+def import_torch() -> Any:
+    return import_extra("torch", _USER, "pip install 'insitu[torch]'")
+
+
+def as_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
+    keywords = dict(example_kwargs or {})
+    if isinstance(example_inputs, Mapping):
+        example_inputs, keywords = (), {**example_inputs, **keywords}
+    args = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    return tuple(args), dict(sorted(keywords.items()))
+
+
+def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exported:
+    torch = import_torch()
+    fx = import_extra("torch_mlir.fx", _USER, "pip install --no-deps torch-mlir")
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"expected a torch.nn.Module, but got {type(module).__name__}")
+    name = type(module).__name__
+    inputs, tensors = _split((args, kwargs), "an example input")
+    outputs: list[Structure] = []
+
+    def forward(flat: Any, *tensors: Any) -> tuple[Any, ...]:
+        args, kwargs = inputs.filled(tensors)
+        structure, results = _split(flat.model(*args, **kwargs), f"a result of {name}")
+        if not results:
+            raise InputError(f"{name} returns no tensor")
+        outputs.append(structure)
+        return tuple(results)
+
+    flat = type("Flat", (torch.nn.Module,), {"forward": forward})()
+    flat.model = module
+    # `torch.export` would take a tensor that is given twice for one input.
+    examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
+    with _all_buffers_persistent(module), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own insides.
+        with _blaming(f"torch.export cannot trace {name}"):
+            program = torch.export.export(flat, examples, strict=False)
+            program = program.run_decompositions(fx.get_decomposition_table())
+        _refuse_effects(program, module)
+        with _blaming(f"torch-mlir cannot lower {name}"):
+            lowered = fx.export_and_import(
+                program, output_type="linalg-on-tensors", func_name="main", decomposition_table={}
+            )
+    return Exported(Source(str(lowered), f"<{name}>"), inputs, outputs[-1])
+
+
+def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
+    torch = import_torch()
+    leaves, tree = torch.utils._pytree.tree_flatten(value)
+    for leaf in leaves:
+        if not isinstance(leaf, (torch.Tensor, *_PLAIN)):
+            raise InputError(
+                f"{what} is of type {type(leaf).__name__}; only tensors, numbers, strings, None "
+                "and containers that torch.utils._pytree knows are supported"
+            )
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    plain = [None if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+    return Structure(tree, plain, places), [leaves[i] for i in places]
+
+
+@contextmanager
+def _all_buffers_persistent(module: Any) -> Iterator[None]:
+    """torch-mlir looks for every buffer in the state dict."""
+    hidden = [(part, part._non_persistent_buffers_set) for part in module.modules()]
+    for part, _ in hidden:
+        part._non_persistent_buffers_set = set()
+    try:
+        yield
+    finally:
+        for part, names in hidden:
+            part._non_persistent_buffers_set = names
+
+
+@contextmanager
+def _blaming(message: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise CompileError(f"{message}: {str(error).strip()}") from error
+
+
+def _refuse_effects(program: Any, module: Any) -> None:
+    """A compiled module is a function of its inputs, so it cannot do all that a module can."""
+    name, tag = type(module).__name__, import_torch().Tag.nondeterministic_seeded
+    is_training = any(part.training for part in module.modules())
+    hint = "; call .eval() on it first" if is_training else ""
+    signature = program.graph_signature
+    if signature.user_inputs_to_mutate:
+        raise CompileError(f"{name} writes to one of its inputs, which is not supported")
+    for target in (*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()):
+        state = target.removeprefix("model.")
+        raise CompileError(f"{name} updates '{state}', but its state is compiled as constant{hint}")
+    for node in program.graph.nodes:
+        if tag in getattr(node.target, "tags", ()) and not _is_certain(node):
+            raise CompileError(f"{name} draws random numbers, in {node.target}{hint}")
+
+
+def _is_certain(node: Any) -> bool:
+    """Whether an op that could drop elements, such as attention, has been told to drop none."""
+    parameters = node.target._schema.arguments
+    given = {parameter.name: parameter.default_value for parameter in parameters}
+    given |= dict(zip(given, node.args)) | node.kwargs
+    return given.get("dropout_p") == 0 or given.get("dropout") == 0 or given.get("train") is False

@@ -1,0 +1,79 @@
+"""`insitu.from_torch`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .. import progress
+from ..errors import InputError
+from ..runtime.memory import Array
+from .compiling import compile
+from .program import Program
+from .torch_export import Structure, as_call, export, import_torch
+
+
+def from_torch(
+    module: Any,
+    example_inputs: Any,
+    example_kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> CompiledModule:
+    """Compile a `torch.nn.Module` for inputs like the examples. Its weights become constants.
+
+    Args:
+        example_inputs: A tensor, a tuple of positional arguments or a mapping of keyword ones.
+        example_kwargs: Keyword arguments beside positional ones.
+        options: Those of `insitu.compile`. `donate` counts the tensors among the inputs.
+    """
+    with progress.display():
+        progress.stage("Exporting from PyTorch")
+        source, inputs, outputs = export(module, *as_call(example_inputs, example_kwargs))
+        return CompiledModule(compile(source, **options), inputs, outputs)
+
+
+class CompiledModule:
+    """Is called as the module was, and returns what it did. It records no gradients."""
+
+    def __init__(self, program: Program, inputs: Structure, outputs: Structure) -> None:
+        self.program = program
+        """The native code. It takes and returns the tensors alone, in order, as NumPy arrays."""
+        self._inputs, self._outputs = inputs, outputs
+        self._torch = import_torch()
+        places = set(inputs.tensors)
+        self._fixed = [(i, leaf) for i, leaf in enumerate(inputs.leaves) if i not in places]
+
+    def __repr__(self) -> str:
+        return f"<insitu.CompiledModule {self.program.signature}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            leaves = self._inputs.tree.flatten_up_to((args, kwargs))
+        except ValueError as error:
+            raise InputError(f"the arguments are not arranged as the examples: {error}") from None
+        for position, example in self._fixed:
+            if type(given := leaves[position]) is not type(example) or given != example:
+                raise InputError(f"the module was compiled for {example!r}, but got {given!r}")
+        results = self.program(*[self._array(leaves[i]) for i in self._inputs.tensors])
+        return self._outputs.filled(map(self._tensor, results))
+
+    def _array(self, value: Any) -> Any:
+        torch = self._torch
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not value.is_cpu or value.layout is not torch.strided:
+            raise InputError(f"expected a dense tensor on the CPU, but got a {value.type()}")
+        if value.dtype is torch.bfloat16:
+            return value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        array = value.numpy(force=True)
+        # torch-mlir's integers are signless, and a program takes those as signed.
+        return array.view(np.int8) if value.dtype is torch.uint8 else array
+
+    def _tensor(self, array: Array) -> Any:
+        torch = self._torch
+        if array.dtype == ml_dtypes.bfloat16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
