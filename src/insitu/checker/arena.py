@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from ..dialects import func
 from ..dialects.common.slices import constant_int, merge
 from ..ir import Operation, Value, byte_size
-from .control import Edge, Lifetimes, Timeline
+from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .faults import fault, location_of
-from .pointers import Effects, Pointers, Root, bottom_up, is_buffer, touches_contents
+from .pointers import Pointers, Root, arena_of, bottom_up, is_buffer, touches_contents
 
 # What may be true of a root. An op in their place is the one that evicted it.
 _UNUSED, _SETTLED = "unused", "settled"
@@ -29,33 +29,19 @@ class Frame(NamedTuple):
 
 
 def check_arena(module: Operation, arena_bytes: int) -> None:
-    effects: dict[Operation, Effects] = {}
     frames: dict[Operation, Frame] = {}
 
-    def visit(function: Operation) -> bool:
-        if func.is_external(function):
-            return False
-        known, arena = (effects.get(function), frames.get(function)), _arena_of(function)
-        pointers = Pointers(Timeline(function), effects, lambda op: _is_view(op, arena))
-        effects[function] = pointers.summarize()
-        views = [op for op in pointers.users if _is_view(op, arena)]
-        spans = {op.result: _span(op) for op in views}
+    def visit(pointers: Pointers) -> bool:
+        function = pointers.timeline.function
+        known = frames.get(function)
+        spans = {op.result: _span(op) for op in pointers.users if pointers.is_temporary(op)}
         frames[function] = _check_frame(pointers, spans, frames, arena_bytes)
         if spans:
             _check_returns(pointers, spans)
             _Walk(pointers, spans).run(pointers.users)
-        return known != (effects[function], frames[function])
+        return known != frames[function]
 
-    bottom_up(module, visit)
-
-
-def _arena_of(function: Operation) -> Value | None:
-    marks = func.argument_attributes(function)
-    return function.body.args[-1] if marks and "insitu.arena" in marks[-1] else None
-
-
-def _is_view(op: Operation, arena: Value | None) -> bool:
-    return op.name == "memref.view" and op.operands[0] is arena
+    bottom_up(module, visit, {})
 
 
 def _span(view: Operation) -> range:
@@ -77,7 +63,7 @@ def _check_frame(
     alignments = {view: byte_size(view.type.element.element) for view in spans}
     for call in (op for op in pointers.users if op.name == "func.call"):
         callee = func.callee(call)
-        if func.is_external(callee) or _arena_of(callee) is None:
+        if arena_of(callee) is None:
             continue
         view, frame = call.operands[-1], frames.get(callee, Frame())
         if view in spans:
@@ -168,7 +154,7 @@ class _Walk(Dataflow):
 
     def cross(self, edge: Edge, changed: Callable[[], Iterable[Hashable]]) -> bool:
         state, position = self.state, self.timeline.position(edge.target)
-        pairs = zip(edge.passed, edge.receivers)
+        pairs = self._pointers.moves(edge)
         arriving = [(new, state.get(self._pointers.root(old))) for old, new in pairs]
         for key in changed():
             if self._lifetimes.is_over(key, position):

@@ -9,7 +9,7 @@ from ..dialects import func
 from ..dialects.common.slices import constant_int
 from ..ir import I1, Operation, Value
 from .control import CARRIERS, entry_edges, exit_edges
-from .pointers import HEAP, VIEWS, Pointers, is_buffer
+from .pointers import CASTS, HEAP, VIEWS, Pointers, is_buffer
 
 LOGIC: dict[str, Callable[[bool, bool], bool]] = {
     "arith.andi": operator.and_,
@@ -147,7 +147,7 @@ class Families:
             run = [op]
             while (following := run[-1].next) is not None and _continues_run(following):
                 run.append(following)
-            if run := [select for select in run if self.tracked(select.result)]:
+            if run := [select for select in run if self.tracked(select.result) is select.result]:
                 self.runs[run[0]] = run
                 self._unite([op.operands[0], *(select.result for select in run)])
 
@@ -165,7 +165,11 @@ class Families:
             return [op.operands[position] for position in escaping.get(func.callee(op), ())]
         if op.name in ("memref.store", "affine.store"):
             return buffers[:-1]
-        if op.name in VIEWS or op.name in HEAP or op.name in (*_CALLS, *CARRIERS, "arith.select"):
+        if (
+            op.name in VIEWS
+            or op.name in HEAP
+            or op.name in (*CASTS, *_CALLS, *CARRIERS, "arith.select")
+        ):
             return []
         if op.next is None and op.parent_op is not None:
             return [] if op.successors or op.parent_op.name in CARRIERS else buffers

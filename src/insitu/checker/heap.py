@@ -14,7 +14,7 @@ from ..dialects import func
 from ..dialects.common.slices import constant_int
 from ..ir import Operation, Value
 from ..ir.symbols import is_public
-from .control import Edge, Lifetimes, Timeline
+from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .families import COMPARED, LOGIC, Families
 from .faults import fault, location_of
@@ -55,11 +55,10 @@ def check_heap(module: Operation, trusted: Collection[Operation] = ()) -> list[O
         is_open = is_public(function) or function.props["sym_name"] in addressed
         return is_open or func.is_external(function)
 
-    def visit(function: Operation) -> bool:
-        if func.is_external(function):
-            return False
+    def visit(pointers: Pointers) -> bool:
+        function = pointers.timeline.function
         known = outcomes.get(function, frozenset()), flags.get(function), escaping.get(function)
-        pointers = Pointers(Timeline(function), {})
+        pointers = Pointers(pointers.timeline, {})  # What a call returns is for the worlds to say.
         families = Families(pointers, trusted, flags, escaping, gives_all)
         walk = _Walk(pointers, families, outcomes, gives_all)
         walk.run([function, *families.touched])
@@ -69,7 +68,7 @@ def check_heap(module: Operation, trusted: Collection[Operation] = ()) -> list[O
         outcomes[function] = None if lost or known[0] is None else known[0] | walk.outcomes
         return known != (outcomes[function], flags[function], escaping[function])
 
-    bottom_up(module, visit)
+    bottom_up(module, visit, {})
     return [op for ops in unproved.values() for op in ops]
 
 
@@ -198,7 +197,11 @@ class _Walk(Dataflow):
             return [self._free(op, world)]
         for value in ours if touches_contents(op) else ():
             self._check_alive(op, value, world, "uses")
-        results = [value for value in op.results if self._families.of(value) == family]
+        results = [
+            v
+            for v in op.results
+            if self._families.tracked(v) is v and self._families.of(v) == family
+        ]
         if not results:
             return [world]
         if op.name == "func.call" and not self._gives_all(func.callee(op)):
@@ -291,8 +294,8 @@ class _Walk(Dataflow):
         families, op = self._families, edge.source
         moves: dict[Hashable, list[tuple[Value, Value]]] = {}
         for old, new in zip(edge.passed, edge.receivers):
-            if (family := families.of(new)) is not None:
-                moves.setdefault(family, []).append((old, new))
+            if families.tracked(new) is new:
+                moves.setdefault(families.of(new), []).append((old, new))
         wanted = None
         if op.name == "scf.if" and (steered := families.of(op.operands[0])) is not None:
             moves.setdefault(steered, [])

@@ -13,7 +13,6 @@ from . import places
 from .places import ONE, Place, Range
 from .pointers import VIEWS, Pointers, Root, is_buffer
 
-_CASTS = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
 _RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
 _ELEMENT_ACCESSES = ("memref.load", "memref.store", "tensor.extract", "tensor.insert")
 _TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
@@ -39,7 +38,15 @@ class Locator:
                 self._note_index(op)
 
     def __call__(self, buffer: Value) -> Place:
-        if buffer not in self._places:
+        if buffer in self._places:
+            return self._places[buffer]
+        if (first := self._pointers.first_name(buffer)) is not buffer:
+            place = self(first)
+            shows_rank = not is_unranked(buffer.type) and buffer.type.rank != len(place.sizes)
+            self._places[buffer] = (
+                places.with_rank(place, buffer.type.rank) if shows_rank else place
+            )
+        else:
             op = buffer.defined_by("memref.alloc", "memref.alloca")
             if op is None:
                 sizes = self._sizes_of(buffer)
@@ -93,9 +100,6 @@ class Locator:
 
     def _view(self, op: Operation) -> Place:
         source, result = self(op.operands[0]), op.results[0]
-        if op.name in _CASTS:
-            shows_rank = not is_unranked(result.type) and result.type.rank != len(source.sizes)
-            return places.with_rank(source, result.type.rank) if shows_rank else source
         if op.name == "memref.subview":
             return self.slice(source, op, op.operands, result.type)
         sizes, known = self._sizes_of(result), source.sizes

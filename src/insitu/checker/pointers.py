@@ -10,14 +10,15 @@ from ..dialects import func, linalg
 from ..dialects.insitu import WITNESS
 from ..ir import PURE, BaseMemRefType, Operation, StringAttr, Value
 from ..ir.symbols import lookup
-from .control import Timeline, entry_edges, exit_edges
+from .control import Edge, Timeline, entry_edges, exit_edges
 
 Root = Value | Operation  # A memref that is not a view, or a `memref.global`.
 
+CASTS = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
 VIEWS = frozenset(
     f"memref.{name}"
-    for name in """cast memory_space_cast assume_alignment subview expand_shape collapse_shape
-    reshape transpose view reinterpret_cast extract_strided_metadata""".split()  # noqa: SIM905
+    for name in """subview expand_shape collapse_shape reshape transpose view reinterpret_cast
+    extract_strided_metadata""".split()  # noqa: SIM905
 ) | {"vector.type_cast"}
 HEAP = ("memref.alloc", "memref.realloc", "bufferization.clone")
 
@@ -27,11 +28,18 @@ class Effects(NamedTuple):
 
     reads: frozenset[int]
     writes: frozenset[int]
-    results: tuple[frozenset[int | Operation], ...]
+    results: tuple[frozenset[int | Operation], ...] = ()
+    # For each result, the argument that it always is, if any. Empty if it is never returned.
+    equal_to: tuple[frozenset[int] | None, ...] = ()
 
 
 def is_buffer(value: Value) -> bool:
     return isinstance(value.type, BaseMemRefType)
+
+
+def arena_of(function: Operation) -> Value | None:
+    marks = () if func.is_external(function) else func.argument_attributes(function)
+    return function.body.args[-1] if marks and "insitu.arena" in marks[-1] else None
 
 
 def is_unknown(op: Operation) -> bool:
@@ -46,33 +54,86 @@ def touches_contents(op: Operation) -> bool:
 class Pointers:
     """`sources` has, for each root that control flow or a call passes on, what it may be."""
 
-    def __init__(
-        self,
-        timeline: Timeline,
-        effects: Mapping[Operation, Effects],
-        starts_buffer: Callable[[Operation], bool] = lambda _: False,
-    ) -> None:
+    def __init__(self, timeline: Timeline, effects: Mapping[Operation, Effects]) -> None:
         self.timeline = timeline
         self._effects = effects
         self._roots: dict[Value, Root] = {}
+        self._equals: dict[Value, Value | None] = {}  # None for what is not returned at all yet.
         self.sources: dict[Root, list[Root]] = {}
-        self.users: list[Operation] = []  # The ops that take or give a memref.
-        for op in timeline.ops:
-            if any(map(is_buffer, op.results)):
-                self.users.append(op)
-                if not starts_buffer(op):
-                    self._define(op)
-            elif any(map(is_buffer, op.operands)):
-                self.users.append(op)
+        # The ops that take or give a memref.
+        self.users = [op for op in timeline.ops if any(map(is_buffer, (*op.operands, *op.results)))]
+        self.arena = arena_of(timeline.function)
+        incoming = self._find_incoming()
+        self._find_equals(incoming)
         for op in self.users:
-            edges = entry_edges(op) if op.regions else exit_edges(op) if op.next is None else ()
+            if any(map(is_buffer, op.results)) and not self.is_temporary(op):
+                self._define(op)
+        for receiver, values in incoming.items():
+            if self.root(receiver) is receiver:
+                self.sources[receiver] = list(map(self.root, values))
+
+    def root(self, value: Value) -> Root:
+        value = self.first_name(value)
+        return self._roots.get(value, value)
+
+    def first_name(self, value: Value) -> Value:
+        """The earliest memref that `value` is always equal to."""
+        return self._resolve(value) or value
+
+    def is_temporary(self, op: Operation) -> bool:
+        """A view of the arena is a buffer of its own."""
+        return op.name == "memref.view" and op.operands[0] is self.arena
+
+    def moves(self, edge: Edge) -> list[tuple[Value, Value]]:
+        """What is passed to each receiver that is a root."""
+        pairs = zip(edge.passed, edge.receivers)
+        return [(old, new) for old, new in pairs if new in self.sources]
+
+    def _resolve(self, value: Value) -> Value | None:
+        path: list[Value] = []
+        first: Value | None = value
+        while first is not None and first in self._equals:
+            path.append(first)
+            first = self._equals[first]
+        self._equals.update(dict.fromkeys(path, first))
+        return first
+
+    def _find_incoming(self) -> dict[Value, list[Value]]:
+        incoming: dict[Value, list[Value]] = {}
+        for op in self.users:
+            edges = exit_edges(op) if op.next is None else entry_edges(op) if op.regions else ()
             for edge in edges:
                 for value, receiver in zip(edge.passed, edge.receivers):
                     if is_buffer(value):
-                        self.sources.setdefault(receiver, []).append(self.root(value))
+                        incoming.setdefault(receiver, []).append(value)
+            if op.name == "arith.select":
+                incoming[op.result] = op.operands[1:]
+        return incoming
 
-    def root(self, value: Value) -> Root:
-        return self._roots.get(value, value)
+    def _find_equals(self, incoming: Mapping[Value, list[Value]]) -> None:
+        """Casts, results that are always an argument, and merges of only one memref."""
+        for op in self.users:
+            if op.name in CASTS:
+                self._equals[op.result] = op.operands[0]
+            elif op.name == "func.call":
+                for result, positions in zip(op.results, self.effects(op).equal_to):
+                    if positions is not None:
+                        self._equals[result] = op.operands[min(positions)] if positions else None
+        # What leaves a region is followed out of it at first, and may then lead back outside.
+        direct, unsettled = dict(self._equals), list(incoming)
+        while True:
+            for receiver in unsettled:
+                others = set(map(self._resolve, incoming[receiver])) - {receiver, None}
+                if len(others) <= 1:
+                    self._equals[receiver] = others.pop() if others else None
+            count, unsettled = len(unsettled), [v for v in unsettled if v not in self._equals]
+            if len(unsettled) == count:
+                break
+        for receiver in incoming.keys() & self._equals.keys():
+            first = self._resolve(receiver)
+            if first is None or _is_in_sight(first, receiver):
+                direct[receiver] = first
+        self._equals = direct
 
     def _define(self, op: Operation) -> None:
         if op.name in VIEWS:
@@ -81,12 +142,14 @@ class Pointers:
             self._roots[op.result] = lookup(op, op.props["name"]) or op
         elif op.name == "func.call":
             for result, sources in zip(op.results, self.effects(op).results):
-                if sources:
+                if sources and self.root(result) is result:
                     self.sources[result] = [
                         self.root(op.operands[source]) if isinstance(source, int) else source
                         for source in sources
                     ]
-        elif op.name not in HEAP and op.name != "func.call_indirect" and not op.regions:
+        elif (
+            op.name not in (*HEAP, *CASTS, "arith.select", "func.call_indirect") and not op.regions
+        ):
             operands = [self.root(value) for value in op.operands if is_buffer(value)]
             self.sources.update(
                 (v, list(operands)) for v in op.results if is_buffer(v) and operands
@@ -138,11 +201,18 @@ class Pointers:
             for values, positions in zip(accessed, self.accesses(op)):
                 values += (op.operands[position] for position in positions)
         reads, writes = (frozenset(i for i in outside(v) if isinstance(i, int)) for v in accessed)
-        returned = zip(*(end.operands for end in func.returns(function)))
-        return Effects(reads, writes, tuple(frozenset(outside(values)) for values in returned))
+        ends = [end for end in func.returns(function) if end in self.timeline.start]
+        returned = list(zip(*(end.operands for end in ends)))
+        results = tuple(frozenset(outside(values)) for values in returned)
+        equal_to = []
+        for values in returned:
+            names = {name for name in map(self._resolve, values) if name is not None}
+            is_one = len(names) <= 1 and names <= arguments and is_buffer(values[0])
+            equal_to.append(frozenset(name.index for name in names) if is_one else None)
+        return Effects(reads, writes, results, tuple(equal_to))
 
 
-_NOTHING = Effects(frozenset(), frozenset(), ())
+_NOTHING = Effects(frozenset(), frozenset())
 
 
 def declared_effects(function: Operation) -> Effects:
@@ -153,20 +223,51 @@ def declared_effects(function: Operation) -> Effects:
         frozenset(i for i, words in enumerate(access) if word in words)
         for word in ("read", "write")
     )
-    return Effects(reads, writes, ())
+    return Effects(reads, writes)
 
 
-def bottom_up(module: Operation, visit: Callable[[Operation], bool]) -> None:
-    """Visit callees first, and a caller again whenever a visit has learnt more of its callee."""
+def bottom_up(
+    module: Operation, visit: Callable[[Pointers], bool], effects: dict[Operation, Effects]
+) -> None:
+    """Visit callees first, and a caller again whenever a visit has learnt more of its callee.
+
+    `effects` has those of the external functions, and gains the others.
+    """
     graph = calls.call_graph(module)
     for component in calls.strongly_connected(graph):
-        callers: dict[Operation, list[Operation]] = {function: [] for function in component}
-        for function in component:
+        timelines = {f: Timeline(f) for f in component if not func.is_external(f)}
+        callers: dict[Operation, list[Operation]] = {function: [] for function in timelines}
+        for function in timelines:
+            count = len(func.signature(function).results)
+            effects[function] = _NOTHING._replace(equal_to=(frozenset(),) * count)
             for callee in graph[function]:
                 if callee in callers:
                     callers[callee].append(function)
-        pending = dict.fromkeys(component)
+        latest = _summarize(timelines, callers, effects)
+        pending = dict.fromkeys(timelines)
         while pending:
             function, _ = pending.popitem()
-            if visit(function):
+            if visit(latest[function]):
                 pending.update(dict.fromkeys(callers[function]))
+
+
+def _summarize(
+    timelines: Mapping[Operation, Timeline],
+    callers: Mapping[Operation, list[Operation]],
+    effects: dict[Operation, Effects],
+) -> dict[Operation, Pointers]:
+    latest, pending = {}, dict.fromkeys(timelines)
+    while pending:
+        function, _ = pending.popitem()
+        latest[function] = Pointers(timelines[function], effects)
+        known, effects[function] = effects[function], latest[function].summarize()
+        if known != effects[function]:
+            pending.update(dict.fromkeys(callers[function]))
+    return latest
+
+
+def _is_in_sight(value: Value, later: Value) -> bool:
+    owner = later.block.parent_op
+    around = (owner, *owner.ancestors()) if owner else ()
+    regions = (later.block.parent, *(op.parent.parent for op in around if op.parent))
+    return value.block.parent in regions

@@ -16,7 +16,7 @@ from ..ir import Block, Operation, Value
 from ..ir.symbols import lookup, nearest_table
 from . import contents, semantics
 from .contents import Aliases, Contents, Damage, Fact, Held, Image
-from .control import Edge, Timeline
+from .control import Edge
 from .dataflow import Dataflow
 from .faults import fault, location_of, stale_read
 from .locating import Locator, mentioned
@@ -37,32 +37,26 @@ class Contract(NamedTuple):
 
 def check_values(module: Operation, read_only: Mapping[Operation, Collection[int]]) -> None:
     """Check a buffer program that has witnesses. `read_only` has positions of arguments."""
-    effects: dict[Operation, Effects] = {}
-    contracts: dict[Operation, Contract] = {}
     original = _original_module(module)
     if original is None:
         return
+    effects: dict[Operation, Effects] = {}
+    contracts: dict[Operation, Contract] = {}
+    for function in filter(func.is_external, func.functions(module)):
+        reads, writes, *_ = declared_effects(
+            lookup(original, function.props["sym_name"]) or function
+        )
+        effects[function] = Effects(reads, writes.difference(read_only.get(function, ())))
+        contracts[function] = Contract(reads)
 
-    def visit(function: Operation) -> bool:
-        if func.is_external(function):
-            declared = declared_effects(lookup(original, function.props["sym_name"]) or function)
-            effects[function] = declared._replace(
-                writes=declared.writes - {*read_only.get(function, ())}
-            )
-            contracts[function] = Contract(declared.reads)
-            return False
-        known = effects.get(function), contracts.get(function)
-        pointers = Pointers(Timeline(function), effects)
-        contract = _Walk(pointers, contracts).check(read_only.get(function, ()))
-        effects[function] = pointers.summarize()
-        if known[1] is not None:
-            contract = Contract(
-                known[1].needed | contract.needed, known[1].shared | contract.shared, contract.slots
-            )
-        contracts[function] = contract
-        return known != (effects[function], contract)
+    def visit(pointers: Pointers) -> bool:
+        function = pointers.timeline.function
+        known = contracts.get(function, Contract())
+        needed, shared, slots = _Walk(pointers, contracts).check(read_only.get(function, ()))
+        contracts[function] = Contract(known.needed | needed, known.shared | shared, slots)
+        return contracts[function] != known
 
-    bottom_up(module, visit)
+    bottom_up(module, visit, effects)
 
 
 def _original_module(module: Operation) -> Operation | None:
@@ -93,9 +87,6 @@ class _Walk(Dataflow):
         if self._witnesses.all:
             check_read_only(self._pointers, read_only)
             check_threads(self._pointers, self._witnesses, self._locate)
-        for root, tensors in self._witnesses.foreign.items():
-            if isinstance(root, Operation) or root.op is None:
-                self._witnesses.undefined.update(tensors)  # Nothing says when it came to be there.
         self.run([self.timeline.function, *self._users])
         count = max(self._slots, default=-1) + 1
         slots = tuple(frozenset(self._slots.get(i, ())) for i in range(count))
@@ -107,6 +98,8 @@ class _Walk(Dataflow):
     # Ops.
 
     def step(self, op: Operation) -> bool:
+        for tensor, buffer in self._witnesses.foreign.get(op, ()):
+            self._tensors.define(tensor, self._locate(buffer))
         if op.name == "func.return":
             self._return(op)
         elif op not in self._users:
@@ -123,9 +116,6 @@ class _Walk(Dataflow):
         return True
 
     def finish(self, op: Operation) -> None:
-        for result in op.results if self._witnesses.foreign else ():
-            for tensor, buffer in self._witnesses.foreign.get(result, {}).items():
-                self._tensors.define(tensor, self._locate(buffer))
         for key in self._dying.get(op, ()):
             self._contents.forget(key)
 
@@ -252,7 +242,8 @@ class _Walk(Dataflow):
         if op.name == "func.call":
             contract = self._contract(op, op.props["callee"])
             for slot, other, exact in sorted(contract.shared):
-                self._link(locate(values[slot]), locate(values[other]), exact)
+                if self._pointers.root(values[slot]) is values[slot]:
+                    self._link(locate(values[slot]), locate(values[other]), exact)
             self._define_results(op, contract, values)
         elif not op.regions:
             for result in (value for value in op.results if value in self._pointers.sources):
@@ -300,8 +291,7 @@ class _Walk(Dataflow):
     def cross(self, edge: Edge, changed: Callable[[], Iterable[Hashable]]) -> bool:
         """All receivers are assigned at once, as in a parallel copy."""
         locate, renamings = self._locate, self._witnesses.renamings(edge)
-        pairs = zip(edge.passed, edge.receivers)
-        moves = [(locate(old), locate(new)) for old, new in pairs if is_buffer(old)]
+        moves = [(locate(old), locate(new)) for old, new in self._pointers.moves(edge)]
         arriving = [held for move in moves for held in self._contents.carried(*move)]
         links = self._links(moves)
         position, replaced = self.timeline.position(edge.target), {new.root for _, new in moves}

@@ -8,7 +8,7 @@ from ..dialects.insitu import WITNESS
 from ..ir import Block, Operation, TensorType, Value
 from . import semantics
 from .control import Edge, Lifetimes, entry_edges, exit_edges
-from .pointers import Pointers, Root, is_buffer
+from .pointers import Pointers, is_buffer
 from .semantics import is_tensor
 
 
@@ -29,7 +29,8 @@ class Witnesses:
         self.home: dict[Value, Value] = {}  # The memref in which each tensor is defined.
         self.entering: dict[Block | Operation, set[Value]] = {}  # The tensors of each "enter".
         self.claim: dict[Operation, Operation] = {}  # The "before" of the op that it is code for.
-        self.foreign: dict[Root, dict[Value, Value]] = {}  # Tensors without definition, by root.
+        # Tensors that have no witnessed definition, by the op at which they are taken to be held.
+        self.foreign: dict[Operation, dict[tuple[Value, Value], None]] = {}
         self.undefined: set[Value] = set()
         self.lifetimes = Lifetimes(pointers.timeline)
         self._index()
@@ -48,7 +49,9 @@ class Witnesses:
                 self.before[subject] = current[op.block] = op
                 for tensor, buffer in named(op):
                     if tensor not in self.home:
-                        self.foreign.setdefault(self._pointers.root(buffer), {})[tensor] = buffer
+                        source = self._pointers.first_name(buffer)
+                        since = source.defined_by("bufferization.to_buffer") or op
+                        self.foreign.setdefault(since, {})[tensor, buffer] = None
                 continue
             self.home.update(named(op))
             if role == "after":
