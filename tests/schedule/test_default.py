@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import programs, structured_ops
-from support.differential import assert_preserved, assert_same
+from support.differential import assert_preserved, assert_same, reference
 
 import insitu
 from insitu import interpret
@@ -156,6 +156,44 @@ def copy_between(argument_attributes):
 def test_memrefs_that_may_alias_keep_their_order():
     assert named(scheduled(copy_between("")), "linalg.copy")
     assert not named(scheduled(copy_between("{llvm.noalias}")), "linalg.copy")
+
+
+@pytest.mark.parametrize("shift", [0, 1, 5, 599, 600, 700])
+@pytest.mark.parametrize("forwards", [True, False])
+def test_large_memrefs_are_tested_for_overlap_at_run_time(shift, forwards):
+    text = copy_between("").replace("40", "600")
+    assert named(scheduled(text), "vector.transfer_write")
+    data, expected = np.arange(1300, dtype=np.float32), np.arange(1300, dtype=np.float32)
+    source, dest = (0, shift) if forwards else (shift, 0)
+    for i in range(600):
+        expected[dest + i] = expected[source + i]
+    insitu.compile(text)(data[source:][:600], data[dest:][:600])
+    assert_same([data], [expected])
+
+
+def test_rows_overwrite_a_temporary_that_dies_in_them():
+    type = "tensor<64x512xf32>"
+    text = SOFTMAX.replace("@main(%x:", "@main(%a:").replace(
+        "  %exp =",
+        f"""  %half = arith.constant dense<0.001> : tensor<512x512xf32>
+        %x = linalg.matmul ins(%a, %half : {type}, tensor<512x512xf32>) outs(%a : {type}) -> {type}
+        %exp =""",
+    )
+    text = text.replace("linalg.div ins(%exp,", "linalg.div ins(%x,")
+    inputs = [np.random.default_rng(0).standard_normal((64, 512), np.float32)]
+    program = insitu.compile(text)
+    assert_same(as_list(program(*inputs)), reference(text, inputs), tolerance=1e-5)
+    assert program.arena_bytes < 64 * 512 * 4
+
+
+def test_a_donated_argument_is_updated_in_place():
+    type = "tensor<4096xf32>"
+    text = f"""func.func @main(%p: {type} {{tf.aliasing_output = 0 : i32}}, %g: {type}) -> {type} {{
+      %empty = tensor.empty() : {type}
+      %r = linalg.sub ins(%p, %g : {type}, {type}) outs(%empty : {type}) -> {type}
+      return %r : {type}
+    }}"""
+    assert insitu.compile(text).arena_bytes == 0
 
 
 @pytest.mark.parametrize(

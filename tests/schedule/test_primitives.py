@@ -17,6 +17,7 @@ from insitu.schedule.interchange import interchange
 from insitu.schedule.pack import pack
 from insitu.schedule.pad import pad
 from insitu.schedule.peel import peel
+from insitu.schedule.separate import separate
 from insitu.schedule.split import split
 from insitu.schedule.split_reduction import split_reduction
 from insitu.schedule.tile import tile
@@ -144,7 +145,7 @@ def test_scalable_tiles_are_masked(vscale):
 
 
 @pytest.mark.parametrize("text", [matmul(), DYNAMIC])
-@pytest.mark.parametrize(("loop", "point"), [(0, 3), (2, 1), (1, 0), (1, 25)])
+@pytest.mark.parametrize(("loop", "point"), [(0, 3), (2, 1), (1, 0), (1, 9)])
 def test_split(text, loop, point):
     assert len(structured(on_op(text, OPERANDS, lambda op: split(op, loop, point)))) == 2
 
@@ -335,7 +336,8 @@ PRINTING = generic(["i", "i"], "p", ["8xf32", "8xf32"], f"vector.print %x0 : f32
         (matmul(), lambda op: tile(op.next, {0: 2}), "cannot tile 'func.return'"),
         (REVERSED, lambda op: tile(op, {0: 2}), "cannot tile .* no slice holds"),
         (matmul(), lambda op: interchange(op, [0, 0, 1]), "cannot interchange .* no permutation"),
-        (matmul(), lambda op: split(op, 0, -1), "cannot split .* negative"),
+        (matmul(), lambda op: split(op, 0, -1), "cannot split .* outside"),
+        (matmul(), separate, "cannot separate .* memrefs"),
         (matmul(), peel, "cannot peel"),
         (matmul(), lambda op: unroll(op, 2), "cannot unroll"),
         (matmul(), hoist_transfers, "cannot hoist from"),

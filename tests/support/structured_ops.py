@@ -58,7 +58,8 @@ class Chain:
 
     def argument(self, shape):
         value = Tensor(f"%a{len(self.inputs)}", tuple(shape), self.type(shape))
-        self.parameters.append(f"{value.name}: {value.type}{' {llvm.noalias}' * self.memrefs}")
+        is_exclusive = self.memrefs and self.rng.random() < 0.7
+        self.parameters.append(f"{value.name}: {value.type}{' {llvm.noalias}' * is_exclusive}")
         self.inputs.append(np.asarray(self.numbers.integers(-3, 4, shape), _DTYPES[self.element]))
         return value
 

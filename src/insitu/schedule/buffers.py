@@ -20,13 +20,19 @@ _VIEWS = tuple(
     )
 )
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
-_MOST_VIEWS = 16
+
+# How many views a buffer is traced through, which keeps long chains linear.
+MOST_VIEWS = 32
 
 
-def may_overlap(left: Value, right: Value) -> bool:
-    left, right = _root(left), _root(right)
+def may_overlap(left: Value, right: Value, most_views: int = MOST_VIEWS) -> bool:
+    left, right = _root(left, most_views), _root(right, most_views)
     if left is right:
         return True
+    if left.op is right.op and left.defined_by("memref.distinct_objects"):
+        return False
+    if _is_allocated_after(left, right) or _is_allocated_after(right, left):
+        return False
     if not (_is_origin(left) and _is_origin(right)):
         return True
     if _is_exclusive(left) or _is_exclusive(right):
@@ -34,12 +40,24 @@ def may_overlap(left: Value, right: Value) -> bool:
     return not (left.op and right.op and left.op.props["name"] != right.op.props["name"])
 
 
-def _root(buffer: Value) -> Value:
-    for _ in range(_MOST_VIEWS):
+def comes_from_outside(buffer: Value) -> bool:
+    """Whether it is a view of an argument or a global, which outlive the function."""
+    root = _root(buffer, MOST_VIEWS)
+    return _is_origin(root) and not root.defined_by(*_ALLOCATIONS)
+
+
+def _root(buffer: Value, most_views: int) -> Value:
+    for _ in range(most_views):
         if not (view := buffer.defined_by(*_VIEWS)):
             break
         buffer = view.operands[0]
     return buffer
+
+
+def _is_allocated_after(buffer: Value, other: Value) -> bool:
+    allocation = buffer.defined_by(*_ALLOCATIONS)
+    later = allocation and allocation.ancestor_in(other.block)
+    return later is not None and (other.op is None or other.op.is_before(later))
 
 
 def _is_origin(buffer: Value) -> bool:
@@ -60,7 +78,7 @@ def _is_exclusive(origin: Value) -> bool:
     return "llvm.noalias" in func.argument_attributes(function)[origin.index]
 
 
-def has_independent_buffers(nest: Nest) -> bool:
+def has_independent_buffers(nest: Nest, most_views: int = MOST_VIEWS) -> bool:
     """Whether each element that the op writes is reached in only one way."""
     if nest.on_tensors:
         return True
@@ -83,6 +101,6 @@ def has_independent_buffers(nest: Nest) -> bool:
                 and nest.maps[other] is nest.maps[position]
                 and not nest.reductions
             )
-            if not in_place and may_overlap(operands[other], operands[position]):
+            if not in_place and may_overlap(operands[other], operands[position], most_views):
                 return False
     return True

@@ -17,8 +17,9 @@ def split(op: Operation, loop: int, point: Index) -> tuple[Operation, Operation]
     nest = Nest.given_to("split", op)
     if not 0 <= loop < len(nest.sizes):
         raise Refusal("split", op, f"it has no loop {loop}")
-    if (constant_int(point) or 0) < 0:
-        raise Refusal("split", op, "the point is negative")
+    known, size = constant_int(point), nest.sizes[loop]
+    if known is not None and (known < 0 or (size is not None and known >= size)):
+        raise Refusal("split", op, f"the point {known} is outside loop {loop}")
     if reason := obstacle(nest, {loop: known_divisor(point)}):
         raise Refusal("split", op, reason)
     builder = Builder.before(op)

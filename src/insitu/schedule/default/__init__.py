@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from ...dialects import linalg
-from ...ir import Operation
+from ...ir import MemRefType, Operation
 from ...targets import Target
+from ..buffers import comes_from_outside
 from ..forward import forward_transfers
 from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
+from ..separate import can_separate, is_separated, separate
 from .destinations import choose_destination, own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
 from .reductions import reduction_before, schedule_reduction
 from .rows import fuse_rows
-from .traits import is_vectorizable
+from .traits import has_safe_buffers, has_vector_form, volume
+
+_ITERATIONS_THAT_REPAY_A_TEST = 256
 
 
 def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
@@ -33,9 +37,12 @@ def _schedule_backwards(root: Operation, target: Target, strict_fp: bool) -> Non
     pending = [(op, False) for op in root.walk() if linalg.is_structured(op)]
     while pending:
         op, is_row = pending.pop()
-        if op.parent is None or not is_vectorizable(nest := Nest(op)):
+        if op.parent is None or not has_vector_form(nest := Nest(op)):
             continue
-        if not is_row and (rows := fuse_rows(nest, target)):
+        if not has_safe_buffers(nest):
+            if _repays_a_test_for_overlap(nest):
+                pending.append((separate(op), False))
+        elif not is_row and (rows := fuse_rows(nest, target)):
             pending += [(row, True) for row in rows]
         elif nest.reductions:
             schedule_reduction(nest, None, target, strict_fp)
@@ -43,3 +50,14 @@ def _schedule_backwards(root: Operation, target: Target, strict_fp: bool) -> Non
             producer = reduction_before(nest)
             if not (producer and schedule_reduction(producer, nest, target, strict_fp)):
                 schedule_elementwise(Nest(choose_destination(nest)), target)
+
+
+def _repays_a_test_for_overlap(nest: Nest) -> bool:
+    buffers = [value for value in nest.op.operands if isinstance(value.type, MemRefType)]
+    return (
+        volume(nest, nest.loops) >= _ITERATIONS_THAT_REPAY_A_TEST
+        and len(set(buffers)) > 1
+        and all(map(comes_from_outside, buffers))
+        and can_separate(nest)
+        and not is_separated(nest.op)
+    )

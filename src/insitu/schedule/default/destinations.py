@@ -8,6 +8,7 @@ from collections.abc import Container
 from ...dialects import arith, func, linalg
 from ...dialects.common.slices import index_value
 from ...ir import TRUE, Builder, Operation, Value
+from ...ir.symbols import is_public
 from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..nest import Nest, axes, inline, with_operands
 from ..shaped import erase_unused, replace, size_of
@@ -26,9 +27,9 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
         return op
     output = op.operands[position]
     is_undefined = bool(output.defined_by("tensor.empty"))
-    if not is_undefined and output not in nest.inputs and len(output.uses) == 1:  # noqa: SIM102
-        if not is_read_only(output):
-            return op
+    is_free = not is_undefined and output not in nest.inputs and not is_read_only(output)
+    if is_free and dies_at(output, op, fused):
+        return op
     for index, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
         if (
             (is_undefined or operand is output)
@@ -36,9 +37,9 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
             and map is nest.maps[position]
             and nest.inputs.count(operand) == 1
             and operand.op not in fused
-            and (operand is output or _is_temporary(operand, op))
+            and (operand is output or is_temporary(operand, op))
             and not is_read_only(operand)
-            and _dies_at(operand, op, fused)
+            and dies_at(operand, op, fused)
         ):
             return _in_place(nest, index)
     if not is_undefined:
@@ -82,16 +83,27 @@ def empty_like(builder: Builder, value: Value) -> Value:
 
 
 def is_read_only(value: Value) -> bool:
+    """A private function's caller decides for itself whether an argument may be overwritten."""
     if value.op is not None:
         return value.op.name == "arith.constant"
-    function = value.block.parent_op
-    if function is None or function.name != "func.func" or value.block is not function.body:
+    function = _function_taking(value)
+    return function is not None and is_public(function) and not _is_donated(value)
+
+
+def _function_taking(argument: Value) -> Operation | None:
+    owner = argument.block.parent_op
+    return owner if owner and owner.name == "func.func" and argument.block is owner.body else None
+
+
+def _is_donated(argument: Value) -> bool:
+    function = _function_taking(argument)
+    if function is None or not function.props["arg_attrs"]:
         return False
-    attributes = func.argument_attributes(function)[value.index]
-    return attributes.get("bufferization.writable") is not TRUE
+    attributes = func.argument_attributes(function)[argument.index]
+    return "tf.aliasing_output" in attributes or attributes.get("bufferization.writable") is TRUE
 
 
-def _is_temporary(value: Value, user: Operation) -> bool:
+def is_temporary(value: Value, user: Operation) -> bool:
     """Whether the value has storage of its own that the user's result could keep."""
     if value.block is not user.parent:
         return False
@@ -99,11 +111,12 @@ def _is_temporary(value: Value, user: Operation) -> bool:
         return linalg.is_structured(value.op)
     loop = value.block.parent_op
     if loop is None or loop.name != "scf.for":
-        return not is_read_only(value)
+        return _is_donated(value)
     return loop.body.terminator.operands[value.index - 1] is user.result
 
 
-def _dies_at(value: Value, op: Operation, fused: Container[Operation]) -> bool:
+def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bool:
+    """Whether all other uses are reads that are over before `op` and the `fused` ops start."""
     if len(value.uses) > _MOST_USES:
         return False
     return all(

@@ -11,7 +11,7 @@ from .traits import estimate, inner_steps, lane_count, volume, work
 
 # Each iteration holds several vectors, so that their chains of dependent ops overlap.
 _MOST_VECTORS = 4
-_WORK_FOR_ONE_ITERATION = 96
+_WORK_FOR_ONE_ITERATION = 160
 _MOST_TRANSPOSED = 8
 _STRIDED = ("tensor.extract_slice", "tensor.insert_slice", "tensor.pad", "tensor.concat")
 

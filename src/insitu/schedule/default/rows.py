@@ -9,8 +9,9 @@ from ...dialects import linalg
 from ...ir import Operation, byte_size
 from ...targets import Target
 from ..nest import Nest, axes, plain_axes
-from .destinations import choose_destination
-from .groups import Member, agree, loops_across, tile_group
+from ..shaped import erase_unused
+from .destinations import choose_destination, dies_at, is_temporary
+from .groups import Group, Member, agree, loops_across, tile_group
 from .reductions import reduction_before
 from .traits import inner_steps, is_vectorizable, volume
 
@@ -33,12 +34,55 @@ def fuse_rows(root: Nest, target: Target) -> list[Operation]:
     sizes = dict.fromkeys(rows, 1)
     if (extent := root.sizes[rows[-1]]) is not None:
         most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS, extent - 1)
-        sizes[rows[-1]] = next((n for n in range(most, 0, -1) if extent % n == 0), 1)
-    group = members[::-1]
+        divisors = (size for size in range(most, most // 2, -1) if extent % size == 0)
+        sizes[rows[-1]] = next(divisors, max(most, 1))
+    group, reused = members[::-1], []
     if not root.reductions:
         op = choose_destination(root, {member.op for member in members})
         group[-1] = group[-1]._replace(op=op)
-    return [member.op for piece in tile_group(group, sizes, rows) for member in piece]
+        reused = _reuse_input(group, rows)
+    pieces = tile_group(group, sizes, rows)
+    for piece in pieces if reused else ():
+        _read_from_destination(piece, reused)
+    return [member.op for piece in pieces for member in piece]
+
+
+def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
+    """Make the destination an input that dies in the chain, if each row needs only its own row of
+    that. Returns where the members read it."""
+    root, ops = group[-1], [member.op for member in group]
+    dest = root.op.operands[-1]
+    if not dest.defined_by("tensor.empty") or not dest.type.is_static:
+        return []
+
+    def row_axes(member: Member, position: int) -> list[int | None]:
+        found = plain_axes(Nest(member.op).maps[position])
+        return [found.get(member.loops[row]) for row in rows]
+
+    for value in {value: None for op in ops for value in op.operands}:
+        if value.type is not dest.type or value.op in ops or not is_temporary(value, root.op):
+            continue
+        if not dies_at(value, root.op):
+            continue
+        reads = [(ops.index(user), position) for user, position in value.uses if user in ops]
+        if all(row_axes(group[place], slot) == row_axes(root, -1) for place, slot in reads):
+            root.op.set_operand(len(root.op.operands) - 1, value)
+            erase_unused([dest])
+            return reads
+    return []
+
+
+def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
+    """The rows that the loop has yet to write still hold the input."""
+    dest = piece[-1].op.operands[-1]
+    views = [piece[place].op.operands[position] for place, position in reads]
+    ops = [view.op for view in (*views, dest) if view.op]
+    first = min(ops, key=lambda op: op.order)
+    if dest.op is not None and dest.op is not first:
+        dest.op.move_before(first)
+    for view in dict.fromkeys(views):
+        view.replace_uses(dest)
+    erase_unused(views)
 
 
 def _chain(root: Nest) -> tuple[list[Member], list[int]]:

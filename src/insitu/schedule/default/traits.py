@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ...ir import INDEX, AffineMap, Operation, Shape, byte_size
 from ...targets import Target
 from .. import lanes
-from ..buffers import has_independent_buffers
+from ..buffers import MOST_VIEWS, has_independent_buffers
 from ..nest import Nest, body_ops, linear
 
 # What a dynamic size counts as in estimates.
@@ -57,6 +57,15 @@ def lane_count(ops: Iterable[Operation], target: Target) -> int:
 
 def is_vectorizable(nest: Nest) -> bool:
     """Whether `tile` and `vectorize` accept the op, and there is anything for them to do."""
+    return has_vector_form(nest) and has_safe_buffers(nest)
+
+
+def has_safe_buffers(nest: Nest) -> bool:
+    """Whether its buffers will still be known not to overlap once tiling has added its views."""
+    return has_independent_buffers(nest, MOST_VIEWS // 2)
+
+
+def has_vector_form(nest: Nest) -> bool:
     return (
         0 not in nest.sizes
         and nest.has_plain_operands
@@ -64,7 +73,6 @@ def is_vectorizable(nest: Nest) -> bool:
         and all(nest.visits_once(map, nest.parallels) for map in nest.output_maps)
         and all(map(_runs_forwards, nest.maps))
         and lanes.obstacle(nest.op) is None
-        and has_independent_buffers(nest)
     )
 
 
