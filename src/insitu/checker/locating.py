@@ -10,7 +10,7 @@ from ..dialects.common.slices import Index, Slice, constant_int, kept_dimensions
 from ..dialects.vector.transfers import transferred_type
 from ..ir import INDEX, PURE, Operation, Type, Value, is_unranked
 from . import places
-from .places import ONE, Place, Range
+from .places import ONE, Extent, Place, Range
 from .pointers import VIEWS, Pointers, Root, is_buffer
 
 _RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
@@ -94,7 +94,7 @@ class Locator:
     def _sizes_of(self, buffer: Value) -> list[Linear]:
         shape = () if is_unranked(buffer.type) else buffer.type.shape
         return [
-            Linear(0, {(buffer, axis): 1}) if size is None else Linear(size)
+            Linear(0, {Extent(buffer, axis): 1}) if size is None else Linear(size)
             for axis, size in enumerate(shape)
         ]
 

@@ -19,6 +19,13 @@ ZERO, ONE = Linear(0), Linear(1)
 _MOST_RANGES = 8  # Forgetting a range in the middle of an axis only makes fewer things provable.
 
 
+class Extent(NamedTuple):
+    """The size of a buffer along an axis, as a term of a linear form. It is never negative."""
+
+    buffer: Root
+    axis: int
+
+
 class Range(NamedTuple):
     offset: Linear
     size: Linear
@@ -91,7 +98,7 @@ def _narrowed(place: Place, parts: Sequence[Sequence[Range]], kept: Iterable[int
 
 def with_rank(place: Place, rank: int) -> Place:
     """An unranked buffer counts as having rank 0, and as reshaped once its rank shows."""
-    return reshaped(place, [Linear(0, {(place.root, axis): 1}) for axis in range(rank)])
+    return reshaped(place, [Linear(0, {Extent(place.root, axis): 1}) for axis in range(rank)])
 
 
 def _within(axis: Axis, part: Range) -> Axis:
@@ -124,11 +131,19 @@ def _same_shape(left: Sequence[Linear], right: Sequence[Linear]) -> bool:
 
 
 def _at_most(left: Linear, right: Linear) -> bool:
-    return left.terms == right.terms and left.constant <= right.constant
+    if left.constant > right.constant:
+        return False
+    if left.terms == right.terms:
+        return True
+    return all(isinstance(term, Extent) and n > 0 for term, n in (right - left).terms.items())
 
 
 def _differ(left: Linear, right: Linear) -> bool:
     return left.terms == right.terms and left.constant != right.constant
+
+
+def _is_multiple(form: Linear, step: int) -> bool:
+    return all(number % step == 0 for number in (form.constant, *form.terms.values()))
 
 
 def _is_forward(part: Range) -> bool:
@@ -155,7 +170,7 @@ def _inside(inner: Range, outer: Range) -> bool:
     if not (_is_forward(inner) and _is_forward(outer) and _at_most(outer.offset, inner.offset)):
         return False
     step = outer.stride.constant
-    on_grid = (inner.offset.constant - outer.offset.constant) % step == 0
+    on_grid = _is_multiple(inner.offset - outer.offset, step)
     on_grid &= inner.size == ONE or inner.stride.constant % step == 0
     return on_grid and _at_most(inner.last, outer.last)
 
@@ -326,8 +341,7 @@ def _relative(part: Range, frame: Range) -> Range | None:
     if step == 1:
         return part._replace(offset=offset)
     stride = frame.stride if part.size == ONE else part.stride
-    numbers = [n for form in (offset, stride) for n in (form.constant, *form.terms.values())]
-    if not step or any(number % step for number in numbers):
+    if not step or not (_is_multiple(offset, step) and _is_multiple(stride, step)):
         return None
     offset, stride = (
         Linear(form.constant // step, {term: n // step for term, n in form.terms.items()})

@@ -121,7 +121,12 @@ class Tensors:
         else:
             parts = self._parts(before, place)
         for tensor, part in zip(subject.operands, parts):
-            damage += self.damage(tensor, part)
+            own = self.damage(tensor, part)
+            if self._contents.find(tensor, part):
+                # The parts are apart by definition, whether or not their bounds show it.
+                for other in parts if own else ():
+                    own = own if other is part else overwritten(own, other)
+            damage += own
         for tensor, buffer, part in zip(subject.operands, values, parts):
             if not same(part, self._locate(buffer)):
                 self._contents.drop(tensor, part)  # Nobody looks for it there again.
