@@ -11,6 +11,7 @@ from .definition import Pass
 _GROUPS = {
     "general": "General passes",
     "bufferization": "Bufferization passes",
+    "buffers": "Partial bufferization, and passes on buffers",
     "conversion": "Conversion passes",
 }
 

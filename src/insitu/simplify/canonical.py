@@ -9,6 +9,7 @@ from ..ir import ISOLATED, Operation
 from .blocks import simplify_blocks, splice_regions
 from .dead_code import remove_dead_code
 from .driver import RuleSet, apply_rules
+from .folds.bufferization import fold_snapshots
 
 # Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.
 _FOLDS = (
@@ -22,6 +23,7 @@ _FOLDS = (
     "reshapes",
     "tensors",
     "buffers",
+    "bufferization",
     "structured",
     "vectors",
     "lanes",
@@ -52,6 +54,7 @@ def canonicalize(
     for unit in _units(op):
         for _ in range(max_rounds):
             changed = simplify_regions and _simplify_regions(unit)
+            changed |= fold_snapshots(unit)
             if not apply_rules(unit, rules) and not changed:
                 break
 
