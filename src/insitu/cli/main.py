@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -121,7 +123,9 @@ def run(
 
         program = compile(source, fold=not no_fold, **options)
         signature = program.signature
-        results = program(*arrays.gather_inputs(signature, inputs, random_inputs))
+        arguments = arrays.gather_inputs(signature, inputs, random_inputs)
+        with _interruptible():
+            results = program(*arguments)
     if output is None:
         arrays.show(signature, results)
     else:
@@ -148,7 +152,8 @@ def bench(file: str, inputs: Sequence[str], seconds: float, no_fold: bool, **opt
     program = compile(source, fold=not no_fold, **options)
     compile_time = time.perf_counter() - start
     arguments = arrays.gather_inputs(program.signature, inputs, random=True)
-    results = program(*arguments)
+    with _interruptible():
+        results = program(*arguments)
     out = results if all(type.is_static for type in program.signature.results) else None
     times: list[float] = []
     deadline = time.perf_counter() + seconds
@@ -160,6 +165,16 @@ def bench(file: str, inputs: Sequence[str], seconds: float, no_fold: bool, **opt
     print(f"time     {median} (median of {len(times):,} calls; best {best})")
     print(f"arena    {program.arena_bytes:,} bytes")
     print(f"compile  {_duration(compile_time)}")
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Python would see Ctrl-C only once native code returns, which it may never do."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _duration(seconds: float) -> str:

@@ -82,11 +82,12 @@ def _run_passes(module: Any, machine: Any, level: int) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
-    with (
-        llvm.create_pass_builder(machine, tuning) as builder,
-        builder.getModulePassManager() as passes,
-    ):
+    with tuning, llvm.create_pass_builder(machine, tuning) as builder:
+        passes = builder.getModulePassManager()
         passes.run(module, builder)
+        # llvmlite's `close` misses this method, and would leak 100 KB for each module.
+        llvm.NewPassManager._dispose(passes)
+        passes.detach()
 
 
 def object_code(generated: Generated) -> list[bytes]:
