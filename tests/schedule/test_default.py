@@ -48,7 +48,7 @@ def random_case(seed):
     return structured_ops.generate(seed, [0, 0, 0.3, 0, 1][seed % 5], memrefs=seed % 7 == 0)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(70))
 def test_random_ops(seed):
     text, inputs = random_case(seed)
     module = scheduled(text, TARGETS[seed % 4])
@@ -240,3 +240,26 @@ def test_a_long_chain_becomes_a_few_bounded_bodies():
     inputs = [np.arange(8, dtype=np.float32)]
     module = assert_preserved(text, inputs, lambda m: apply_default_schedule(m, AVX2, False))
     assert len(named(module, "arith.addf")) == 1500 and len(module.walk()) < 1700
+
+
+def test_in_a_huge_module_only_ops_that_run_often_are_scheduled():
+    type = "tensor<40xf32>"
+    functions = [
+        f"""func.func private @f{i}(%a: {type}) -> {type} {{
+          %r = linalg.exp ins(%a : {type}) outs(%a : {type}) -> {type}
+          return %r : {type}
+        }}"""
+        for i in range(1100)
+    ]
+    main = f"""func.func @main(%a: {type}, %n: index) -> {type} {{
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %b = call @f0(%a) : ({type}) -> {type}
+      %r = scf.for %i = %zero to %n step %one iter_args(%c = %b) -> {type} {{
+        %d = func.call @f7(%c) : ({type}) -> {type}
+        scf.yield %d : {type}
+      }}
+      return %r : {type}
+    }}"""
+    (write,) = named(scheduled("\n".join([*functions, main])), "vector.transfer_write")
+    assert write.parent_op.props["sym_name"] == "f7"

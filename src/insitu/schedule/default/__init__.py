@@ -10,6 +10,7 @@ from ..forward import forward_transfers
 from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
 from ..separate import can_separate, is_separated, separate
+from .budget import within_budget
 from .destinations import choose_destination, own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
@@ -22,19 +23,26 @@ _ITERATIONS_THAT_REPAY_A_TEST = 256
 
 def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
     """Turn structured ops into loops over vectors. Those that have no vector form stay."""
-    for top in module.body.ops:
-        if any(map(linalg.is_structured, top.walk())):
-            fuse_elementwise_ops(top, is_worth_fusing)
-            for op in filter(linalg.is_structured, top.walk()):
-                if op.parent and op.results and "reduction" in linalg.iterator_types(op):
-                    own_accumulators(op)
-            _schedule_backwards(top, target, strict_fp)
-            forward_transfers(top)
+    fuse_elementwise_ops(module, is_worth_fusing)
+    ops = within_budget(module, list(filter(linalg.is_structured, module.walk())))
+    functions = {op.ancestor_in(module.body): None for op in ops}
+    _schedule_backwards(_with_own_accumulators(ops), target, strict_fp)
+    for function in filter(None, functions):
+        forward_transfers(function)
 
 
-def _schedule_backwards(root: Operation, target: Target, strict_fp: bool) -> None:
+def _with_own_accumulators(ops: list[Operation]) -> list[Operation]:
+    found = []
+    for op in ops:
+        if op.parent and op.results and "reduction" in linalg.iterator_types(op):
+            found += own_accumulators(op)
+        found.append(op)
+    return found
+
+
+def _schedule_backwards(ops: list[Operation], target: Target, strict_fp: bool) -> None:
     """Consumers come first, so that each can still take its producers into its loops."""
-    pending = [(op, False) for op in root.walk() if linalg.is_structured(op)]
+    pending = [(op, False) for op in ops]
     while pending:
         op, is_row = pending.pop()
         if op.parent is None or not has_vector_form(nest := Nest(op)):

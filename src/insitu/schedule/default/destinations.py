@@ -48,9 +48,9 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
     return op
 
 
-def own_accumulators(op: Operation) -> None:
+def own_accumulators(op: Operation) -> list[Operation]:
     """Give a reduction a fill or broadcast of its own for each that it shares, and for a splat."""
-    builder = Builder.before(op)
+    builder, made = Builder.before(op), []
     for position in op.span("outputs"):
         initial = op.operands[position]
         is_shared = len(initial.uses) > 1 or initial.block is not op.parent
@@ -64,6 +64,8 @@ def own_accumulators(op: Operation) -> None:
             continue
         op.set_operand(position, own.result)
         erase_unused([initial])
+        made.append(own)
+    return made
 
 
 def filler_of(value: Value) -> Nest | None:
