@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
-from . import bufferize, lowering, simplify
+from . import bufferize, lowering, progress, simplify
 from .deallocate import deallocate
 from .dialects import func
 from .errors import InputError
-from .ir import BaseTensorType, FunctionType, Operation
+from .ir import TRUE, BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
+from .lowering.size_checks import check_dynamic_sizes
 from .memory import assign_arena
 from .schedule import apply_default_schedule
-from .simplify.inlining import Candidate
+from .simplify.inlining import Candidate, Policy
+from .simplify.precompute import precompute
 from .targets import Target
 
-# Callees of at most so many ops are inlined: at their only call, and at every call.
-_LARGEST_MOVED = 400
-_LARGEST_REPEATED = 80
+# In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
+_LARGEST_REPEATED = 200
+_MOST_INLINED = 6000
 
 
 class Options(NamedTuple):
@@ -50,24 +53,32 @@ class Lowered(NamedTuple):
 def lower(module: Operation, options: Options) -> Lowered:
     entry = find_entry(module, options.entry)
     signature = func.signature(entry)
-    _check_donations(signature, options.donate)
+    _mark_donations(entry, options.donate)
+    progress.stage("Simplifying")
     _keep_only(module, entry)
     lowering.decompose(module)
+    check_dynamic_sizes(module)
     _simplify(module, options)
+    progress.stage("Scheduling")
     apply_default_schedule(module, options.target, options.strict_fp)
+    progress.stage("Bufferizing")
     deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
     apply_default_schedule(module, options.target, options.strict_fp)
+    progress.stage("Planning memory")
     arena_bytes = assign_arena(module, entry)
     deallocate(module)
     if options.check:
         _check_memory(module, arena_bytes)
+    progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
     donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
     return Lowered(module, entry, signature, out_results, donated, arena_bytes)
 
 
-def _check_donations(signature: FunctionType, donate: tuple[int, ...]) -> None:
+def _mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
+    """So that the schedule knows which arguments it may update in place."""
+    signature, attributes = func.signature(entry), list(func.argument_attributes(entry))
     for position in donate:
         if position not in range(len(signature.inputs)):
             count = len(signature.inputs)
@@ -76,6 +87,8 @@ def _check_donations(signature: FunctionType, donate: tuple[int, ...]) -> None:
             )
         if not isinstance(type := signature.inputs[position], BaseTensorType):
             raise InputError(f"cannot donate argument {position}: '{type}' is not a tensor")
+        attributes[position] = {**attributes[position], "bufferization.writable": TRUE}
+        entry.props["arg_attrs"] = tuple(attributes)
 
 
 def _keep_only(module: Operation, entry: Operation) -> None:
@@ -86,15 +99,27 @@ def _keep_only(module: Operation, entry: Operation) -> None:
 
 
 def _simplify(module: Operation, options: Options) -> None:
-    simplify.inline(module, _is_worth_inlining)
+    simplify.inline(module, _inlining_policy())
     simplify.canonicalize(module, fold_tensors=options.fold)
+    if options.fold and precompute(module):
+        simplify.canonicalize(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)
 
 
-def _is_worth_inlining(candidate: Candidate) -> bool:
+def _inlining_policy() -> Policy:
     """Ops fuse only within a function, but LLVM's time is more than linear in a function's size."""
-    return candidate.size <= (_LARGEST_MOVED if candidate.is_only_use else _LARGEST_REPEATED)
+    growth: Counter[Operation] = Counter()
+
+    def accepts(candidate: Candidate) -> bool:
+        caller = next(op for op in candidate.call.ancestors() if op.name == "func.func")
+        is_cheap = candidate.is_only_use or candidate.size <= _LARGEST_REPEATED
+        if not is_cheap or growth[caller] + candidate.size > _MOST_INLINED:
+            return False
+        growth[caller] += candidate.size
+        return True
+
+    return accepts
 
 
 def _conventions(entry: Operation, options: Options) -> bufferize.Options:

@@ -6,9 +6,10 @@ that control flow or a call hands on. Roots that may be the same memory form a *
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import insort
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from operator import attrgetter
+from itertools import chain
 from typing import NamedTuple
 
 from ..analysis.channels import CARRIERS, channels_of, passed_span
@@ -21,6 +22,9 @@ from . import parts
 from .effects import own_effects
 from .linear import LinearForms
 from .parts import SOMEWHERE, WHOLE, Path
+from .timeline import Access as Access
+from .timeline import Location as Location
+from .timeline import Timeline, position_of
 
 RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
 _SAME_PART = ("memref.cast", "memref.assume_alignment")
@@ -41,7 +45,6 @@ _RUN_AT_MOST_ONCE = frozenset(
     memref.alloca_scope vector.mask
     """.split()  # noqa: SIM905
 )
-_position = attrgetter("position")
 
 
 def repeats(op: Operation) -> bool:
@@ -51,20 +54,6 @@ def repeats(op: Operation) -> bool:
 
 def is_buffer(value: Value) -> bool:
     return isinstance(value.type, BaseMemRefType)
-
-
-class Location(NamedTuple):
-    root: Value | None  # None is memory that the function cannot name.
-    path: Path = WHOLE
-
-
-class Access(NamedTuple):
-    position: int
-    op: Operation
-    operand: int
-    writes: bool
-    root: Value | None
-    path: Path
 
 
 class Lifetime(NamedTuple):
@@ -83,6 +72,7 @@ class BufferAccesses:
         self.own: dict[Value | None, list[Access]] = {}
         self.handed_on: set[Value] = set()  # Roots that flow into others, or escape.
         self._distinct = set(distinct)
+        self._arguments: set[Value | None] = set(function.body.args)
         self._forms = LinearForms()
         self._locations: dict[Value, Location] = {}
         self._parents: dict[Value | None, Value | None] = {}
@@ -105,12 +95,11 @@ class BufferAccesses:
             self._visit(op, flows)
         for op, position, target in flows:
             self._flow(op, position, target)
-        self._families: dict[Value | None, list[Access]] = {}
-        for root, accesses in self.own.items():
-            accesses.sort(key=_position)
-            self._families.setdefault(self.family(root), []).extend(accesses)
-        for accesses in self._families.values():
-            accesses.sort(key=_position)
+        self._families: defaultdict[Value | None, Timeline] = defaultdict(Timeline)
+        for accesses in self.own.values():
+            accesses.sort(key=position_of)
+        for access in sorted(chain(*self.own.values()), key=position_of):
+            self._families[self.family(access.root)].add(access)
         self._partial_families = set(map(self.family, self._partial))
         self._lifetimes: dict[Value, Lifetime] | None = None
 
@@ -310,18 +299,18 @@ class BufferAccesses:
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
         if left.root is right.root:
             return parts.may_overlap(left.path, right.path)
-        if self.is_object(left.root) and self.is_object(right.root):
+        # An argument that a loop has taken over may be written again, as a donation is.
+        taken = self._arguments & {left.root, right.root} & self.handed_on
+        if self.is_object(left.root) and self.is_object(right.root) and not taken:
             return False
         return self.family(left.root) is self.family(right.root)
 
-    def between(self, root: Value | None, first: int, last: int) -> Iterator[Access]:
-        """The accesses to a root's family at these positions and between them."""
-        accesses = self._families.get(self.family(root), [])
-        for index in range(bisect_left(accesses, first, key=_position), len(accesses)):
-            if accesses[index].position > last:
-                return
-            if accesses[index].op.parent is not None:
-                yield accesses[index]
+    def between(
+        self, root: Value | None, first: int, last: int, path: Path = WHOLE
+    ) -> Iterator[Access]:
+        """The accesses to a root's family at these positions and between them. Some of those
+        that cannot overlap `path` are left out."""
+        return self._families[self.family(root)].between(Location(root, path), first, last)
 
     def of(self, root: Value) -> list[Access]:
         return [access for access in self.own.get(root, ()) if access.op.parent is not None]
@@ -373,15 +362,15 @@ class BufferAccesses:
     def relocate(self, root: Value, location: Location) -> None:
         """Note that `root` has been replaced by a view of another."""
         self._locations[root] = location
-        family = self._families.setdefault(self.family(location.root), [])
+        family = self._families[self.family(location.root)]
         own = self.own.setdefault(location.root, [])
         for access in self.own.pop(root, ()):
             if access.op.parent is not None:
                 moved = access._replace(
                     root=location.root, path=parts.extend(location.path, access.path)
                 )
-                insort(family, moved, key=_position)
-                insort(own, moved, key=_position)
+                family.add(moved)
+                insort(own, moved, key=position_of)
 
     def add_view(self, view: Value, location: Location) -> None:
         if view is not location.root:
@@ -392,8 +381,8 @@ class BufferAccesses:
         for operand in (0, 1):
             root, path = self.locate(copy.operands[operand])
             access = Access(position, copy, operand, operand == 1, root, path)
-            insort(self.own.setdefault(root, []), access, key=_position)
-            insort(self._families.setdefault(self.family(root), []), access, key=_position)
+            insort(self.own.setdefault(root, []), access, key=position_of)
+            self._families[self.family(root)].add(access)
 
 
 _KEEP_THEIR_OPERAND = ("bufferization.to_tensor", "memref.realloc", "bufferization.dealloc")

@@ -7,7 +7,7 @@ from ..analysis.channels import branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
 from ..dialects import scf
 from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
-from ..ir.dominance import is_available
+from ..ir.dominance import is_available, reverse_postorder
 from ..simplify.dead_code import remove_unreachable_blocks
 from .effects import Effects, is_tensor, rule_for
 
@@ -32,14 +32,15 @@ def normalize(function: Operation) -> None:
     drop_fixed_carriers(function)
 
 
-def drop_fixed_carriers(function: Operation) -> None:
+def drop_fixed_carriers(parent: Operation) -> None:
     """Stop loops and branches from carrying a tensor or buffer that is always the same."""
-    for op in reversed(function.walk()):
-        if op.name in ("scf.for", "scf.while", "affine.for"):
-            _drop_unchanged(op)
-        for region in op.regions:
-            if len(region.blocks) > 1:
-                _forward_fixed_arguments(region)
+    for region in parent.regions:
+        for op in (op for block in region.blocks for op in block.ops if op.regions):
+            drop_fixed_carriers(op)
+            if op.name in ("scf.for", "scf.while", "affine.for"):
+                _drop_unchanged(op)
+        if len(region.blocks) > 1:
+            _forward_fixed_arguments(region)
 
 
 def _effects(op: Operation) -> Effects:
@@ -203,7 +204,9 @@ def _forward_fixed_arguments(region: Region) -> None:
         c.values[0]: c for c in branch_channels(region) if isinstance(c.values[0].type, _SHAPED)
     }
     fed = {use: channel.values[0] for channel in channels.values() for use in channel.sources}
-    pending, fixed = list(channels), []
+    # Earlier blocks first, so that no use is moved along a chain of arguments.
+    order = (argument for block in reverse_postorder(region) for argument in block.args)
+    pending, fixed = [argument for argument in order if argument in channels][::-1], []
     while pending:
         argument = pending.pop()
         if argument in channels:

@@ -17,7 +17,7 @@ class Options(NamedTuple):
     whole_program: bool = False
     exported: Collection[str] = ()  # Besides the public functions.
     donated: Mapping[str, Collection[int]] = MappingProxyType({})
-    dialects: Collection[str] = ()  # If given, the ops of other dialects stay on tensors.
+    dialects: Collection[str] = ()  # Dialects or ops. If given, all others stay on tensors.
     allow_unknown_ops: bool = False
     boundary_layout: Layout = "infer-layout-map"
     unknown_layout: Layout = "fully-dynamic-layout-map"

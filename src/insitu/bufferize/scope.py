@@ -47,7 +47,8 @@ def classify(op: Operation, options: Options) -> Kind | None:
 
 
 def _is_chosen(op: Operation, options: Options) -> bool:
-    return not options.dialects or op.name.partition(".")[0] in options.dialects
+    chosen = options.dialects
+    return not chosen or op.name in chosen or op.name.partition(".")[0] in chosen
 
 
 def converts_signatures(options: Options) -> bool:

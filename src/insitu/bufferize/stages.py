@@ -141,7 +141,7 @@ def _takes_any_destination(function: Operation, index: int) -> bool:
     buffers = [end.operands[index] for end in func.returns(function)]
     return all(
         (buffer.defined_by("memref.alloc") or buffer.defined_by("func.call"))
-        and views.retyping(buffer, layouts.general_type(buffer.type))
+        and views.retyping(buffer, layouts.general_type(buffer.type), ["func.return"])
         for buffer in buffers
     )
 

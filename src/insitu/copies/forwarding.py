@@ -29,7 +29,7 @@ from ..ir import Builder, MemRefType, Operation, Value
 from . import views
 
 # These two bound the work for one copy, and how deep a copy sinks into nested conditionals.
-_MOST_COMPARISONS = 512
+_MOST_COMPARISONS = 256
 _MOST_ROUNDS = 8
 _CONDITIONALS = ("scf.if", "scf.index_switch", "scf.execute_region")
 
@@ -122,7 +122,7 @@ class _Forwarder:
         )
         others = list(
             islice(
-                accesses.between(target.root, begin, accesses.end.get(last, here)),
+                accesses.between(target.root, begin, accesses.end.get(last, here), target.path),
                 _MOST_COMPARISONS,
             )
         )

@@ -18,7 +18,7 @@ from ..ir import (
     Value,
     is_unranked,
 )
-from ..ir.layouts import strided_layout, with_dynamic_layout
+from ..ir.layouts import row_major_strides, strided_layout, with_dynamic_layout
 
 
 def dense_type(like: Type, space: Attribute | None = None) -> BaseMemRefType:
@@ -70,7 +70,11 @@ def join(types: Iterable[BaseMemRefType]) -> BaseMemRefType | None:
     if len(known) < len(distinct) or any(other.space is not first.space for other in others):
         return None
     offset, *strides = (column[0] if len(set(column)) == 1 else None for column in zip(*known))
-    return MemRefType(first.shape, first.element, StridedLayout(strides, offset), first.space)
+    is_row_major = (
+        offset == 0 and None not in strides and (*strides,) == row_major_strides(first.shape)
+    )
+    layout = None if is_row_major else StridedLayout(strides, offset)
+    return MemRefType(first.shape, first.element, layout, first.space)
 
 
 def sizes(builder: Builder, buffer: Value) -> list[Index]:

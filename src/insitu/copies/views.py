@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ..analysis.effects import is_speculatable
@@ -46,7 +47,7 @@ class Retyping(NamedTuple):
     casts: list[tuple[Use, Type]]  # Users that need the type that they had.
 
 
-def retyping(buffer: Value, type: Type) -> Retyping | None:
+def retyping(buffer: Value, type: Type, ignored: Collection[str] = ()) -> Retyping | None:
     """What follows if `buffer` gets another layout, or None if some user cannot take that."""
     found, pending = Retyping({}, []), [(buffer, type)]
     while pending:
@@ -57,7 +58,9 @@ def retyping(buffer: Value, type: Type) -> Retyping | None:
         for user, position in value.uses:
             if user.name in _RETYPED_VIEWS and (view := _view_type(user, type)) is not None:
                 pending.append((user.result, view))
-            elif user.name in _TAKE_ANY_LAYOUT or linalg.is_structured(user):
+            elif (
+                user.name in _TAKE_ANY_LAYOUT or user.name in ignored or linalg.is_structured(user)
+            ):
                 continue
             elif layouts.fits(type, value.type):
                 found.casts.append(((user, position), value.type))
