@@ -26,7 +26,7 @@ PASSES = [
     _partial("linalg", "linalg ops and tensor.empty", "linalg", "tensor.empty"),
     _partial("tensor", "tensor ops", "tensor"),
     _partial("func", "signatures, calls, returns and branches", "func", "cf"),
-    _partial("scf", "loops and conditionals", "scf", "affine"),
+    _partial("scf", "loops, conditionals and branches", "scf", "affine", "cf"),
     _partial("arith", "constants and selects", "arith"),
     _partial("tensor-constant", "constants", "arith.constant"),
     _partial("std", "selects and shape queries", "arith.select", "tensor.dim", "tensor.rank"),
