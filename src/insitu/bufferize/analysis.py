@@ -224,6 +224,7 @@ class _Walk:
         chosen = operations.operand_places(state, op, effects)
         if exposes and (op, 0) not in state.plan.copies:
             state.freeze(state.place(op, 0), "the program holds it as a memref")
+            self.snapshots.note_exposure(op, state.place(op, 0))
         if op.regions:
             for place in chosen.values():
                 state.lend(place, op)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..analysis.accesses import VIEWS
 from ..analysis.effects import own_effects
+from ..analysis.hazards import Hazards, usage_of
 from ..copies import layouts
 from ..ir import BaseMemRefType, Operation, Value
 from .places import Buffer, Place
@@ -18,6 +19,8 @@ def _memory(buffer: Value) -> Value | str:
         buffer = buffer.op.operands[0]
     if buffer.defined_by("memref.alloc", "memref.alloca", "bufferization.clone"):
         return buffer
+    if (cast := buffer.defined_by("bufferization.to_buffer")) and cast.props["read_only"]:
+        return buffer
     owner = buffer.op or buffer.block.parent_op
     is_argument = (
         buffer.op is None and owner and owner.name == "func.func" and owner.body is buffer.block
@@ -31,6 +34,8 @@ class Snapshots:
     def __init__(self, state: State) -> None:
         self._state = state
         self._sharing: dict[Value | str, dict[Operation, Buffer]] = {}
+        self._origins: dict[Buffer, Operation] = {}
+        self._hazards: Hazards | None = None
 
     def place(self, op: Operation) -> None:
         state, type = self._state, op.operands[0].type
@@ -44,6 +49,7 @@ class Snapshots:
         if not (op.props["writable"] and op.props["restrict"]):
             buffer.refusal = "its memref is not marked both restrict and writable"
         self._sharing.setdefault(_memory(op.operands[0]), {})[op] = buffer
+        self._origins[buffer] = op
         state.settle(op.result, Place(buffer), type)
 
     def note_writes(self, op: Operation) -> None:
@@ -57,6 +63,23 @@ class Snapshots:
         if written:
             for memory in list(self._sharing) if _ANYWHERE in written else {*written, _ANYWHERE}:
                 self._check(op, self._sharing.get(memory, {}))
+
+    def note_exposure(self, cast: Operation, place: Place) -> None:
+        """A `to_buffer` that shares a memref needs it unchanged for as long as it is used."""
+        for buffer, _ in place.storage():
+            if (origin := self._origins.get(buffer)) is not None:
+                if not self._lasts(origin, cast):
+                    self._state.lessons.snapshots.add(origin)
+
+    def _lasts(self, origin: Operation, cast: Operation) -> bool:
+        if origin.props["writable"] and origin.props["restrict"]:
+            return True
+        if self._hazards is None:
+            self._hazards = Hazards(next(o for o in cast.ancestors() if o.name == "func.func"))
+        usage, source = usage_of(cast.result), origin.operands[0]
+        if usage.others or any(op.name == "bufferization.to_tensor" for op in usage.reads):
+            return self._hazards.is_kept_for_good(source, origin)
+        return self._hazards.is_kept(source, origin, [*usage.reads, *usage.returns])
 
     def note_return(self, op: Operation) -> None:
         """The caller cannot know that a result shares memory that it may write."""

@@ -8,7 +8,6 @@ from ..analysis.effects import is_pure
 from ..dialects import scf
 from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available, reverse_postorder
-from ..simplify.dead_code import remove_unreachable_blocks
 from .effects import Effects, is_tensor, rule_for
 
 # These bound the work for each op that is moved.
@@ -21,6 +20,8 @@ def normalize(function: Operation) -> None:
     for op in function.walk():
         for region in op.regions if op.parent or op is function else ():
             if len(region.blocks) > 1:
+                from ..simplify.dead_code import remove_unreachable_blocks  # Slow to import.
+
                 remove_unreachable_blocks(region)
     ops = function.walk()
     for op in ops:

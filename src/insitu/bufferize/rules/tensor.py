@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from ...copies import layouts
-from ...dialects import affine, linalg, memref, tensor
+from ...dialects import linalg, memref, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
 from ...ir import (
     AffineMap,
@@ -238,6 +238,8 @@ def _generate(op: Operation, site: Site) -> Sequence[Value]:
 
 
 def _sum(builder: Builder, *terms: Index) -> Index:
+    from ...dialects import affine  # Slow to import.
+
     return affine.apply(builder, sum(map(dim, range(1, len(terms))), dim(0)), terms)
 
 
