@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ..dialects.func import is_external, signature
 from ..errors import ExecutionError, InputError
-from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType
+from ..ir import BaseMemRefType, MemRefType, Operation, Type, Value, VectorType
 from ..ir.layouts import strided_layout
 from ..ir.symbols import lookup
 from .buffers import Allocation, Buffer, Statistics, contents, extent
@@ -59,9 +59,15 @@ def run(
     return copies
 
 
-def evaluate(op: Operation, operands: Sequence[Any]) -> list[Array]:
-    """The results of a pure op without regions. They may be read-only views of the operands."""
+def evaluate(
+    op: Operation, operands: Sequence[Any], captured: Mapping[Value, Any] | None = None
+) -> list[Array]:
+    """The results of a pure op, which may be read-only views of the operands.
+
+    `captured` has the outer values that its regions use.
+    """
     frame, rule = Frame(Machine()), rule_for(op)
+    frame.update(captured or {})
     frame.update((value, np.asarray(array)) for value, array in zip(op.operands, operands))
     try:
         with np.errstate(all="ignore"):
