@@ -6,15 +6,24 @@ from .errors import CompileError, ExecutionError, InputError, InsituError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .api import Program, compile
+    from .api import Program, compile, from_torch, jit
 
-__all__ = ["CompileError", "ExecutionError", "InputError", "InsituError", "Program", "compile"]
+__all__ = [
+    "CompileError",
+    "ExecutionError",
+    "InputError",
+    "InsituError",
+    "Program",
+    "compile",
+    "from_torch",
+    "jit",
+]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
     # The API brings in NumPy and LLVM, which `insitu-opt` must not wait for.
-    if name in ("Program", "compile"):
+    if name in ("Program", "compile", "from_torch", "jit"):
         from . import api
 
         return getattr(api, name)

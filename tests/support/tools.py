@@ -1,5 +1,7 @@
 """Outside tools that some tests compare against."""
 
+import importlib
+import importlib.util
 import os
 import shutil
 
@@ -12,3 +14,12 @@ def require(tool):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
     return path
+
+
+def require_module(name):
+    """An optional package, imported. Its absence is treated as that of a tool."""
+    if importlib.util.find_spec(name) is None:
+        if os.environ.get("CI"):
+            pytest.fail(f"{name} is not installed")
+        pytest.skip(f"{name} is not installed", allow_module_level=True)
+    return importlib.import_module(name)

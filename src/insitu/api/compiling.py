@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from .. import pipeline, targets
+from .. import pipeline, progress, targets
 from ..errors import InputError, Source
 from ..syntax import parse_module
 from ..syntax.files import read_source
@@ -45,7 +45,8 @@ def compile(
     if threads != 1:
         raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
     options = pipeline.Options(targets.host(), entry, _positions(donate), strict_fp, check, fold)
-    with collector_paused():
+    with collector_paused(), progress.display():
+        progress.stage("Parsing")
         lowered = pipeline.lower(parse_module(_source(text_or_path)), options)
         return Program(lowered, options)
 

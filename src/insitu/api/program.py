@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import codegen
+from .. import codegen, progress
 from ..codegen.output import HEADER_WORDS
 from ..dialects import func
 from ..errors import InputError
@@ -82,6 +82,7 @@ class Program:
             for i, (type, attributes) in enumerate(zip(inputs, func.argument_attributes(entry)))
         ]
         apart = [i for i in range(len(passed)) if i >= len(uses) or uses[i] != SHARED]
+        progress.stage("Generating LLVM IR")
         self._generated = codegen.generate(
             lowered.module, entry, options.target, options.strict_fp, frozenset(apart)
         )
@@ -93,6 +94,7 @@ class Program:
             outs = [self._results[position] for position in self._written]
             written = [use != READ for use in uses] + [True] * len(outs)
             self._plain = PlainArrays(parameters + outs, written)
+        progress.stage("Compiling with LLVM")
         self._executable = Executable(self._generated)
         self._header = [usable_stack_bytes()] + [0] * (HEADER_WORDS - 1)
         self._idle: list[_Workspace] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ class Structure(NamedTuple):
     """Nested containers of tensors and plain values."""
 
     tree: Any
-    leaves: list[Any]  # The plain values, and None in the place of each tensor.
+    leaves: list[Any]  # The plain values, and its dtype in the place of each tensor.
     tensors: list[int]  # The places of the tensors.
 
     def filled(self, tensors: Any) -> Any:
@@ -77,7 +78,11 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export
         _refuse_effects(program, module)
         with _blaming(f"torch-mlir cannot lower {name}"):
             lowered = fx.export_and_import(
-                program, output_type="linalg-on-tensors", func_name="main", decomposition_table={}
+                program,
+                output_type="linalg-on-tensors",
+                func_name="main",
+                decomposition_table={},
+                hooks=_weights_as_bytes(),
             )
     return Exported(Source(str(lowered), f"<{name}>"), inputs, outputs[-1])
 
@@ -92,8 +97,32 @@ def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
                 "and containers that torch.utils._pytree knows are supported"
             )
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    plain = [None if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+    plain = [leaf.dtype if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
     return Structure(tree, plain, places), [leaves[i] for i in places]
+
+
+def _weights_as_bytes() -> Any:
+    """Hooks for torch-mlir's importer, which would pass each weight through a Python list."""
+    torch, ir = import_torch(), importlib.import_module("torch_mlir.ir")
+    importer = importlib.import_module("torch_mlir.extras.fx_importer")
+    blobs: dict[Any, Any] = {}  # Tensors hash by identity, so a tied weight is stored once.
+
+    def resolve_literal(graph: Any, value: Any, *_: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.numel() < 2:
+            return None
+        if value not in blobs:
+            data = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+            type, name = importer.create_mlir_tensor_type(value), f"weight_{len(blobs)}"
+            blobs[value] = ir.DenseResourceElementsAttr.get_from_buffer(
+                data, name, type, alignment=value.element_size()
+            )
+        type = graph._cc.tensor_to_vtensor_type(value)
+        literal = ir.Operation.create("torch.vtensor.literal", [type], [], {"value": blobs[value]})
+        return literal.result
+
+    hooks = importer.FxImporterHooks()
+    hooks.resolve_literal = resolve_literal
+    return hooks
 
 
 @contextmanager

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .. import progress
 from ..errors import InputError
+from ..interpret import dtype_of
+from ..ir import FloatType
 from ..runtime.memory import Array
 from .compiling import compile
 from .program import Program
@@ -43,6 +44,7 @@ class CompiledModule:
         """The native code. It takes and returns the tensors alone, in order, as NumPy arrays."""
         self._inputs, self._outputs = inputs, outputs
         self._torch = import_torch()
+        self._result_dtypes = [outputs.leaves[position] for position in outputs.tensors]
         places = set(inputs.tensors)
         self._fixed = [(i, leaf) for i, leaf in enumerate(inputs.leaves) if i not in places]
 
@@ -58,7 +60,7 @@ class CompiledModule:
             if type(given := leaves[position]) is not type(example) or given != example:
                 raise InputError(f"the module was compiled for {example!r}, but got {given!r}")
         results = self.program(*[self._array(leaves[i]) for i in self._inputs.tensors])
-        return self._outputs.filled(map(self._tensor, results))
+        return self._outputs.filled(map(self._tensor, results, self._result_dtypes))
 
     def _array(self, value: Any) -> Any:
         torch = self._torch
@@ -67,13 +69,12 @@ class CompiledModule:
         if not value.is_cpu or value.layout is not torch.strided:
             raise InputError(f"expected a dense tensor on the CPU, but got a {value.type()}")
         if value.dtype is torch.bfloat16:
-            return value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+            return value.detach().view(torch.int16).numpy().view(dtype_of(FloatType("bf16")))
         array = value.numpy(force=True)
         # torch-mlir's integers are signless, and a program takes those as signed.
         return array.view(np.int8) if value.dtype is torch.uint8 else array
 
-    def _tensor(self, array: Array) -> Any:
+    def _tensor(self, array: Array, dtype: Any) -> Any:
         torch = self._torch
-        if array.dtype == ml_dtypes.bfloat16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
+        tensor = torch.from_numpy(array.view(np.int16) if dtype is torch.bfloat16 else array)
+        return tensor if tensor.dtype is dtype else tensor.view(dtype)

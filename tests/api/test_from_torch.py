@@ -1,0 +1,96 @@
+"""`insitu.from_torch` against eager PyTorch."""
+
+from collections import namedtuple
+
+import pytest
+from support.tools import require_module
+
+import insitu
+
+torch = require_module("torch")
+require_module("torch_mlir")
+nn = torch.nn
+
+Pair = namedtuple("Pair", "mean positive")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def module_of(forward):
+    return type("Model", (nn.Module,), {"forward": lambda _, *args: forward(*args)})().eval()
+
+
+def assert_matches(compiled, model, *args, **kwargs):
+    with torch.no_grad():
+        expected = model(*args, **kwargs)
+    torch.testing.assert_close(compiled(*args, **kwargs), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_convolutions_with_batch_norm():
+    norm = nn.BatchNorm2d(8)
+    norm.running_mean.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    layers = [nn.Conv2d(3, 8, 3, 2, 1), norm, nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Linear(72, 5)).eval()
+    compiled = insitu.from_torch(model, torch.zeros(2, 3, 12, 12), check=True)
+    assert_matches(compiled, model, torch.randn(2, 3, 12, 12, requires_grad=True))
+    assert_matches(compiled, model, torch.randn(2, 12, 12, 3).permute(0, 3, 1, 2))
+    assert "sqrt" not in compiled.program.llvm_ir
+    with pytest.raises(insitu.InputError, match=r"argument 0 has shape \(1, 3, 12, 12\)"):
+        compiled(torch.zeros(1, 3, 12, 12))
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(20, 8), nn.Embedding(6, 8)
+        self.head = nn.Linear(8, 20)
+        self.head.weight = self.words.weight
+        self.register_buffer("positions", torch.arange(6), persistent=False)
+        self.mask = torch.ones(6, 6, dtype=torch.bool).tril()  # Neither parameter nor buffer.
+
+    def forward(self, batch, *, scale, shift):
+        x = (self.words(batch["ids"]) + self.places(self.positions))[None]
+        x = nn.functional.scaled_dot_product_attention(x, x, x, self.mask) * scale + shift
+        return {"logits": self.head(x), "loss": None, "more": [Pair(x.mean(), shift > 0), 3]}
+
+
+def test_structured_arguments_and_results():
+    model, ids, shift = Encoder().eval(), torch.randint(20, (2, 6)), torch.randn(8)
+    compiled = insitu.from_torch(model, ({"ids": ids},), {"shift": shift, "scale": 2.0})
+    assert "positions" not in model.state_dict()
+    assert_matches(compiled, model, {"ids": ids.flip(1)}, scale=2.0, shift=-shift)
+    assert type(compiled({"ids": ids}, shift=shift, scale=2.0)["more"][0]) is Pair
+    with pytest.raises(insitu.InputError, match=r"compiled for 2\.0, but got 3\.0"):
+        compiled({"ids": ids}, shift=shift, scale=3.0)
+    with pytest.raises(insitu.InputError, match="not arranged as the examples"):
+        compiled({"ids": ids}, scale=2.0)
+    with pytest.raises(insitu.ExecutionError, match="index must be smaller than dim size"):
+        compiled({"ids": ids + 20}, shift=shift, scale=2.0)
+
+
+def test_dtypes_and_an_example_given_twice():
+    model = module_of(lambda a, b, c, d: (a - b, c.float() / 2, c + 1, d * 2, a))
+    x, pixels = torch.randn(4), torch.tensor([0, 127, 128, 254], dtype=torch.uint8)
+    compiled = insitu.from_torch(model, (x, x, pixels, x.bfloat16()))
+    assert_matches(compiled, model, x, torch.randn(4), pixels, x.bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.BatchNorm1d(3), r"updates 'running_mean'.*call \.eval\(\)"),
+        (lambda: nn.Dropout(), r"draws random numbers.*call \.eval\(\)"),
+        (lambda: nn.ReLU(inplace=True), "writes to one of its inputs"),
+        (lambda: module_of(lambda x: x if x.sum() > 0 else -x), "cannot trace Model"),
+        (lambda: module_of(lambda x: object()), "a result of Model is of type object"),
+        (lambda: module_of(lambda x: None), "returns no tensor"),
+        (lambda: torch.relu, "expected a torch.nn.Module"),
+    ],
+)
+def test_refusals(make, message):
+    with pytest.raises(insitu.InsituError, match=message):
+        insitu.from_torch(make(), torch.ones(2, 3))
