@@ -8,6 +8,10 @@ from .common.constraints import VALUES
 
 WITNESS = "insitu.witness"
 
+# On a function without a body that takes one vector of i64: calling it ends the run with this
+# message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
+FAILURE = "insitu.failure"
+
 
 def strip_witnesses(root: Operation) -> None:
     for op in root.walk():

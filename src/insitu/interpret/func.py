@@ -17,7 +17,7 @@ def _call(op: Operation, frame: Frame) -> Run:
     args = frame.operands(op)
     function = callee(op) if op.name == "func.call" else args.pop(0)
     if is_external(function):
-        return call_external(function, args, frame.machine)
+        return call_external(function, args, frame.machine, op.loc)
     return (yield Call(function, args))
 
 

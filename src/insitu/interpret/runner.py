@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..dialects.func import signature
+from ..dialects.insitu import FAILURE
+from ..errors import ExecutionError, Location
 from ..ir import (
     BF16,
     F16,
@@ -29,8 +31,11 @@ from ..ir import (
     IntegerType,
     MemRefType,
     Operation,
+    StringAttr,
     Type,
+    VectorType,
 )
+from ..syntax import parse_type
 from . import printing
 from .buffers import Buffer
 from .machine import Machine
@@ -51,6 +56,7 @@ _ELEMENTS: dict[str, Type] = {
     "C32": ComplexType(F32),
     "C64": ComplexType(F64),
 }
+_PLACEHOLDER = re.compile(r"\{(index|i1|[su]?i(?:8|16|32|64)|bf16|f16|f32|f64)\}")
 _PRINT_MEMREF = re.compile(rf"printMemref(Shape)?(\dd)?({'|'.join(_ELEMENTS)})")
 
 
@@ -81,7 +87,9 @@ def is_provided(function: Operation) -> bool:
     return _find(function) is not None
 
 
-def call_external(function: Operation, args: Sequence[Any], machine: Machine) -> list[Any]:
+def call_external(
+    function: Operation, args: Sequence[Any], machine: Machine, caller: Location | None = None
+) -> list[Any]:
     implementation = _find(function)
     if implementation is None:
         raise Unsupported(
@@ -89,6 +97,8 @@ def call_external(function: Operation, args: Sequence[Any], machine: Machine) ->
             f"of the runner with the type '{signature(function)}'"
         )
     outcome = implementation(*args)
+    if FAILURE in function.attrs:
+        raise ExecutionError(outcome, caller)
     if isinstance(outcome, str):
         machine.write(outcome)
     return [outcome] if signature(function).results else []
@@ -96,6 +106,8 @@ def call_external(function: Operation, args: Sequence[Any], machine: Machine) ->
 
 def _find(function: Operation) -> _Function | None:
     name, type = function.props["sym_name"].removeprefix("_mlir_ciface_"), signature(function)
+    if (message := function.attrs.get(FAILURE)) is not None:
+        return _failure(message.value, type) if isinstance(message, StringAttr) else None
     match = _PRINT_MEMREF.fullmatch(name)
     if match is None:
         return _FUNCTIONS.get((name, type))
@@ -107,6 +119,23 @@ def _find(function: Operation) -> _Function | None:
     if not _prints_as(source.element, shown_as):
         return None
     return _memref_printer(source.element, shown_as, match[1] is not None, match[2] is not None)
+
+
+def _failure(message: str, type: FunctionType) -> _Function | None:
+    count = len(_PLACEHOLDER.findall(message))
+    if not count or type is not FunctionType([VectorType([count], I64)], []):
+        return None
+
+    def explain(lanes: Any) -> str:
+        words = iter(np.asarray(lanes))
+
+        def spell(match: re.Match[str]) -> str:
+            dtype = dtype_of(parse_type(match[1]))
+            return str(next(words).astype(f"u{dtype.itemsize}").view(dtype))
+
+        return _PLACEHOLDER.sub(spell, message)
+
+    return explain
 
 
 def _prints_as(element: Type, shown_as: Type) -> bool:

@@ -12,6 +12,7 @@ _GROUPS = {
     "general": "General passes",
     "bufferization": "Bufferization passes",
     "buffers": "Partial bufferization, and passes on buffers",
+    "frontends": "Frontend passes",
     "conversion": "Conversion passes",
 }
 

@@ -1,0 +1,218 @@
+"""Constants, and the ops that apply to each element on its own."""
+
+from __future__ import annotations
+
+import re
+
+from ... import ir
+from ...ir import Constraint, Derived, Operation, Type
+from ...syntax import Directive, OpState, Parser, Printer
+from ..common import props
+from .attributes import comparison_props
+from .declaring import (
+    BOOLS,
+    ONE_TYPE,
+    OPERANDS,
+    SIGNATURE,
+    TENSOR,
+    check_result,
+    check_same_element,
+    common_shape,
+    declare,
+    parse_signature,
+    refuse,
+    require,
+    set_types,
+    show_signature,
+    usual_form,
+)
+
+_KINDS = {"b": "boolean", "s": "signed integer", "u": "unsigned integer", "f": "floating-point"}
+
+
+def kind_of(element: Type) -> str:
+    """A key of `_KINDS`; or nothing, for a type such as a complex or quantized one."""
+    if isinstance(element, ir.IntegerType):
+        return "b" if element is ir.I1 else element.signedness or "s"
+    return "f" if isinstance(element, ir.FloatType) else "s" * (element is ir.INDEX)
+
+
+def tensor_of(kinds: str) -> Constraint:
+    """Types of no kind pass, so that the lowering can refuse them by name."""
+    return Constraint(
+        f"ranked tensor of {' or '.join(_KINDS[kind] for kind in kinds)} values",
+        lambda type: TENSOR.accepts(type) and kind_of(type.element) in kinds,
+    )
+
+
+def verify_uniform(op: Operation) -> None:
+    common_shape(op, [*op.operands, *op.results])
+    if kind_of(op.operands[0].type.element):
+        check_same_element(op, [*op.operands, *op.results])
+
+
+def verify_same_shape(op: Operation) -> None:
+    common_shape(op, [*op.operands, *op.results])
+    check_same_element(op, op.operands)
+
+
+_UNARY, _BINARY = ("operand",), ("lhs", "rhs")
+for _operands, _kinds, _names in (
+    (_UNARY, "f", "cbrt ceil cosine exponential exponential_minus_one floor imag log"),
+    (_UNARY, "f", "log_plus_one logistic real round_nearest_afz round_nearest_even"),
+    (_UNARY, "f", "rsqrt sine sqrt tan tanh"),
+    (_UNARY, "sf", "abs sign"),
+    (_UNARY, "suf", "negate"),
+    (_UNARY, "su", "count_leading_zeros popcnt"),
+    (_UNARY, "bsu", "not"),
+    (_BINARY, "f", "atan2"),
+    (_BINARY, "bsuf", "add maximum minimum multiply"),
+    (_BINARY, "suf", "divide power remainder subtract"),
+    (_BINARY, "bsu", "and or xor"),
+    (_BINARY, "su", "shift_left shift_right_arithmetic shift_right_logical"),
+):
+    for _name in _names.split():
+        declare(
+            _name,
+            operands=dict.fromkeys(_operands, tensor_of(_kinds)),
+            format=usual_form(ONE_TYPE),
+            verify=verify_uniform,
+        )
+declare(
+    "is_finite",
+    operands={"x": tensor_of("f")},
+    results={"y": BOOLS},
+    format=usual_form(),
+    verify=verify_same_shape,
+)
+declare(
+    "convert", operands={"operand": TENSOR}, format=usual_form(ONE_TYPE), verify=verify_same_shape
+)
+declare("complex", **refuse("insitu has no complex numbers"))
+declare("fft", **refuse("insitu has no FFT"))
+for _name in ("uniform_quantize", "uniform_dequantize"):
+    declare(_name, **refuse("insitu has no quantized types"))
+
+CONSTANT = {
+    "results": {"output": TENSOR},
+    "props": {"value": props.attribute("dense elements", ir.DenseAttr, ir.DenseResourceAttr)},
+    "types": {"output": Derived(("value",), lambda value: value.type)},
+    "format": "attrs $value",
+    "result_name": lambda op: "c" if isinstance(op.result.type.element, ir.IntegerType) else "cst",
+}
+declare("constant", **CONSTANT)
+
+
+def check_compare_type(op: Operation) -> None:
+    written, element = op.props["compare_type"], op.operands[0].type.element
+    fitting = {"FLOAT": "f", "TOTALORDER": "f", "SIGNED": "s", "UNSIGNED": "ub"}.get(written)
+    if fitting is not None and kind_of(element) not in fitting:
+        raise op.error(f"cannot compare '{element}' values as {written}")
+
+
+def _verify_compare(op: Operation) -> None:
+    verify_same_shape(op)
+    check_compare_type(op)
+
+
+declare(
+    "compare",
+    operands={"lhs": TENSOR, "rhs": TENSOR},
+    results={"result": BOOLS},
+    props=comparison_props("stablehlo"),
+    format=["$comparison_direction ,", OPERANDS, "[[ , $compare_type^ ]] attrs :", SIGNATURE],
+    verify=_verify_compare,
+)
+
+
+def _parse_select_types(parser: Parser, state: OpState) -> None:
+    if parser.token == "(":
+        parse_signature(parser, state)
+        return
+    predicate = parser.type()
+    parser.expect(",")
+    type = parser.type()
+    set_types(state, [predicate, type, type], [type])
+
+
+def _show_select_types(printer: Printer, op: Operation) -> str:
+    if all(operand.type is op.result.type for operand in op.operands[1:]):
+        return printer.types_of(op.operands[:2])
+    return show_signature(printer, op)
+
+
+def _verify_select(op: Operation) -> None:
+    predicate, *choices = op.operands
+    check_same_element(op, [*choices, op.result])
+    common_shape(op, [*choices, op.result, *[predicate] * bool(predicate.type.rank)])
+
+
+def _verify_clamp(op: Operation) -> None:
+    check_same_element(op, [*op.operands, op.result])
+    common_shape(op, [op.operands[1], op.result, *(v for v in op.operands if v.type.rank)])
+
+
+declare(
+    "select",
+    operands={"pred": BOOLS, "on_true": TENSOR, "on_false": TENSOR},
+    format=usual_form(Directive(_parse_select_types, _show_select_types)),
+    verify=_verify_select,
+)
+declare(
+    "clamp",
+    operands=dict.fromkeys(("min", "operand", "max"), TENSOR),
+    format=usual_form(ONE_TYPE),
+    verify=_verify_clamp,
+)
+
+
+def _verify_bitcast(op: Operation) -> None:
+    source, result = op.operands[0].type, op.result.type
+    if not (kind_of(source.element) and kind_of(result.element)):
+        return
+    before, after = ir.bit_width(source.element), ir.bit_width(result.element)
+    shape = source.shape
+    if after < before:
+        shape += (before // after,)
+    elif after > before:
+        parts = after // before
+        require(op, shape[-1:] == (parts,), f"needs an operand whose last size is {parts}")
+        shape = shape[:-1]
+    check_result(op, shape, result.element)
+
+
+declare(
+    "bitcast_convert", operands={"operand": TENSOR}, format=usual_form(), verify=_verify_bitcast
+)
+
+
+def _parse_precision(parser: Parser, state: OpState) -> None:
+    match = re.fullmatch(r"e(\d{1,9})m(\d{1,9})", parser.token)
+    if match is None:
+        raise parser.expected("a format such as 'e8m7'")
+    parser.advance()
+    state.props.update(exponent_bits=int(match[1]), mantissa_bits=int(match[2]))
+
+
+def _verify_precision(op: Operation) -> None:
+    verify_uniform(op)
+    require(op, op.props["exponent_bits"] > 0, "needs at least one exponent bit")
+    require(op, op.props["mantissa_bits"] >= 0, "cannot have fewer than 0 mantissa bits")
+
+
+declare(
+    "reduce_precision",
+    operands={"operand": tensor_of("f")},
+    props={"exponent_bits": props.I32, "mantissa_bits": props.I32},
+    format=[
+        "$operand , format =",
+        Directive(
+            _parse_precision,
+            lambda _, op: "e{exponent_bits}m{mantissa_bits}".format(**op.props),
+            ("exponent_bits", "mantissa_bits"),
+        ),
+        "attrs :",
+        ONE_TYPE,
+    ],
+    verify=_verify_precision,
+)

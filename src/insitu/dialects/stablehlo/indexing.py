@@ -1,0 +1,117 @@
+"""Gather and scatter. One reads windows of a tensor at given starts, and the other writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...ir import Operation, Type
+from ..common import props
+from . import attributes
+from .attributes import AXES, GatherDimensions
+from .declaring import (
+    BODY,
+    INTEGERS,
+    TENSOR,
+    TENSORS,
+    agree,
+    check_axes,
+    check_combiner,
+    check_result,
+    check_types,
+    common_shape,
+    declare,
+    listed,
+    require,
+    without,
+)
+
+
+def dimension_numbers(op: Operation) -> GatherDimensions:
+    """Of a gather, or those of a scatter under the names that a gather gives them."""
+    return GatherDimensions(
+        *(op.props.get("dimension_numbers") or op.props["scatter_dimension_numbers"])
+    )
+
+
+def _check_numbers(op: Operation, whole: Type, indices: Type) -> None:
+    numbers = dimension_numbers(op)
+    windows, dropped, batching, index_batching, indexed, vector_axis = numbers
+    require(op, 0 <= vector_axis <= indices.rank, "has 'index_vector_dim' out of range")
+    length = (*indices.shape, 1)[vector_axis]
+    require(op, length == len(indexed), f"has index vectors of {length} for {len(indexed)} axes")
+    check_axes(op, "the dropped and batching dimensions", dropped + batching, whole.rank)
+    check_axes(op, "the indexed and batching dimensions", indexed + batching, whole.rank)
+    check_axes(op, "the batching dimensions of the indices", index_batching, indices.rank)
+    require(op, vector_axis not in index_batching, "cannot batch along 'index_vector_dim'")
+    sizes = [whole.shape[axis] for axis in batching]
+    if not agree(sizes, [indices.shape[axis] for axis in index_batching]):
+        raise op.error(f"has batching dimensions of different sizes in '{whole}' and '{indices}'")
+    kept = whole.rank - len(dropped) - len(batching)
+    require(op, len(windows) == kept, f"needs {kept} window dimensions, but has {len(windows)}")
+    rank = kept + len(without(indices.shape, [vector_axis]))
+    check_axes(op, "the window dimensions", windows, rank)
+    require(op, list(windows) == sorted(windows), "needs its window dimensions in order")
+
+
+def _windows_shape(op: Operation, indices: Type, window: Sequence[int | None]) -> list[int | None]:
+    """The shape of the tensor that holds one window for each start."""
+    numbers = dimension_numbers(op)
+    shape = without(indices.shape, [numbers.index_vector_dim])
+    for axis, size in zip(numbers.offset_dims, window):
+        shape.insert(axis, size)
+    return shape
+
+
+def _check_fits(op: Operation, window: Sequence[int | None], whole: Sequence[int | None]) -> None:
+    for size, limit in zip(window, whole):
+        if size is not None and (size < 0 or (limit is not None and size > limit)):
+            raise op.error(f"has a window of size {size} in an axis of size {limit}")
+
+
+def _verify_gather(op: Operation) -> None:
+    (whole, indices), numbers = (value.type for value in op.operands), dimension_numbers(op)
+    _check_numbers(op, whole, indices)
+    sizes = listed(op, "slice_sizes", whole.rank)
+    _check_fits(op, sizes, whole.shape)
+    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    require(op, all(sizes[axis] <= 1 for axis in dropped), "drops an axis of a size above 1")
+    check_result(op, _windows_shape(op, indices, without(sizes, dropped)))
+
+
+def _verify_scatter(op: Operation) -> None:
+    inputs, updates, numbers = op.group("inputs"), op.group("updates"), dimension_numbers(op)
+    require(op, inputs, "needs at least one input")
+    indices, shape = op.operand("scatter_indices").type, common_shape(op, inputs)
+    _check_numbers(op, inputs[0].type, indices)
+    given = common_shape(op, updates)
+    if not agree(given, _windows_shape(op, indices, [None] * len(numbers.offset_dims))):
+        raise op.error(f"has updates '{updates[0].type}' that do not match indices '{indices}'")
+    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    _check_fits(op, [given[axis] for axis in numbers.offset_dims], without(shape, dropped))
+    check_types(op, "the updates", updates, [ir.TensorType(given, v.type.element) for v in inputs])
+    elements = check_combiner(op, op.body, inputs)
+    check_types(op, "the results", op.results, [ir.TensorType(shape, e) for e in elements])
+
+
+declare(
+    "gather",
+    operands={"operand": TENSOR, "start_indices": INTEGERS},
+    props={
+        "dimension_numbers": attributes.GATHER,
+        "slice_sizes": AXES,
+        "indices_are_sorted": props.BOOL.optional(),
+    },
+    verify=_verify_gather,
+)
+declare(
+    "scatter",
+    operands={"inputs": TENSORS, "scatter_indices": INTEGERS, "updates": TENSORS},
+    results={"results": TENSORS},
+    props={
+        "scatter_dimension_numbers": attributes.SCATTER,
+        **dict.fromkeys(("indices_are_sorted", "unique_indices"), props.BOOL.optional()),
+    },
+    regions={"update_computation": BODY},
+    verify=_verify_scatter,
+)

@@ -1,0 +1,234 @@
+"""Ops whose regions work on single elements: reductions, poolings, `map` and `sort`."""
+
+from __future__ import annotations
+
+from ... import ir
+from ...ir import Block, Operation, Region, create
+from ...ir.definition import find_definition
+from ...syntax import Directive, OpState, Parser, Printer
+from ...syntax.parser import Ref
+from ..common import props
+from .attributes import AXES, OPTIONAL_AXES, PADDING
+from .declaring import (
+    BODY,
+    PREDICATE,
+    SCALAR,
+    SCALARS,
+    TENSOR,
+    TENSORS,
+    agree,
+    check_axes,
+    check_block,
+    check_combiner,
+    check_result,
+    check_same_element,
+    check_types,
+    common_shape,
+    declare,
+    listed,
+    parse_signature,
+    require,
+    scalar_types,
+    show_signature,
+    without,
+)
+from .elementwise import tensor_of
+from .windows import Window, windows
+
+_REDUCTION = {
+    "operands": {"inputs": TENSORS, "init_values": SCALARS},
+    "results": {"results": TENSORS},
+    "regions": {"body": BODY},
+}
+_POOLING_PROPS = {"window_dimensions": AXES, "window_strides": OPTIONAL_AXES, "padding": PADDING}
+
+
+def sole_op(block: Block) -> Operation | None:
+    """The op, if all that the block does is to apply one to its two arguments."""
+    op, end = block.first, block.terminator
+    if op is None or op.next is not end or len(block.args) != 2:
+        return None
+    return op if op.operands == block.args and op.results == end.operands else None
+
+
+def _is_plain_binary(name: str) -> bool:
+    definition = find_definition(name)
+    return bool(definition and list(definition.operands) == ["lhs", "rhs"] and not definition.props)
+
+
+def _applying(name: str, type: ir.Type, state: OpState) -> Region:
+    block = Block([type, type])
+    block.insert(op := create(name, block.args, [type], loc=state.loc))
+    dialect = state.definition.name.partition(".")[0]
+    block.insert(create(f"{dialect}.return", op.results, loc=state.loc))
+    return Region([block])
+
+
+def _parse_reduce(parser: Parser, state: OpState) -> None:
+    def pair() -> tuple[Ref, Ref]:
+        parser.expect("(")
+        source = parser.operand()
+        parser.expect("init")
+        parser.expect(":")
+        init = parser.operand()
+        parser.expect(")")
+        return source, init
+
+    inputs, inits = zip(*parser.separated(pair))
+    state.operands.update(inputs=inputs, init_values=inits)
+    applied = None
+    if parser.accept("applies"):
+        if not _is_plain_binary(parser.token):
+            raise parser.expected("an elementwise op of two operands")
+        applied = parser.advance()
+    for token in ("across", "dimensions", "="):
+        parser.expect(token)
+    parser.prop(state, "dimensions")
+    parser.attr_dict(state)
+    parser.expect(":")
+    parse_signature(parser, state)
+    if applied:
+        type = ir.TensorType((), state.types["inputs"][0].element)
+        state.regions["body"] = [_applying(applied, type, state)]
+        return
+    parser.expect("reducer")
+    pairs = [parser.delimited("(", parser.argument) for _ in inputs]
+    if any(len(arguments) != 2 for arguments in pairs):
+        raise state.error("needs two reducer arguments for each input")
+    state.regions["body"] = [parser.region(state, [p[side] for side in (0, 1) for p in pairs])]
+
+
+def _show_reduce(printer: Printer, op: Operation) -> str:
+    count, inner, arguments = len(op.results), sole_op(op.body), op.body.args
+    pairs = zip(op.operands, op.operands[count:])
+    text = ", ".join(f"({printer.name(a)} init: {printer.name(b)})" for a, b in pairs)
+    is_short = inner and _is_plain_binary(inner.name) and not inner.attrs
+    if inner and (is_short := is_short and arguments[0].type is op.operands[1].type):
+        text += f" applies {inner.name}"
+    text += f" across dimensions = {printer.prop(op, 'dimensions')}"
+    text += f"{printer.attr_dict(op, ['dimensions'])} : {show_signature(printer, op)}"
+    if is_short:
+        return text
+    declared = " ".join(
+        f"({printer.argument(a)}, {printer.argument(b)})"
+        for a, b in zip(arguments, arguments[count:])
+    )
+    body = printer.region(op.regions[0], arguments=False)
+    return f"{text}\n{printer.indent} reducer{declared} {body}"
+
+
+def _check_reduction(op: Operation) -> tuple[ir.Shape, list[ir.Type]]:
+    """Returns the shape of the inputs, and the element types of the results."""
+    inputs = op.group("inputs")
+    require(op, inputs, "needs at least one input")
+    check_types(op, "the initial values", op.group("init_values"), scalar_types(inputs))
+    return common_shape(op, inputs), check_combiner(op, op.body, inputs)
+
+
+def _verify_reduce(op: Operation) -> None:
+    shape, elements = _check_reduction(op)
+    check_axes(op, "'dimensions'", op.props["dimensions"], len(shape))
+    kept = without(shape, op.props["dimensions"])
+    check_types(op, "the results", op.results, [ir.TensorType(kept, e) for e in elements])
+
+
+def pooling_windows(op: Operation) -> list[Window]:
+    """Of `reduce_window` or `select_and_scatter`."""
+    sizes = listed(op, "window_dimensions", op.operands[0].type.rank)
+    require(op, min(sizes, default=1) > 0, "needs positive window dimensions")
+    return windows(op, sizes, *(n for n in ("base_dilations", "window_dilations") if n in op.props))
+
+
+def _verify_reduce_window(op: Operation) -> None:
+    shape, elements = _check_reduction(op)
+    sizes = list(map(Window.positions, pooling_windows(op), shape))
+    check_types(op, "the results", op.results, [ir.TensorType(sizes, e) for e in elements])
+
+
+def _verify_select_and_scatter(op: Operation) -> None:
+    operand, source, _ = op.operands
+    check_same_element(op, op.operands)
+    sizes = list(map(Window.positions, pooling_windows(op), operand.type.shape))
+    require(op, agree(sizes, source.type.shape), f"needs a source of shape {sizes}")
+    check_block(op, op.body, scalar_types([operand] * 2), [PREDICATE])
+    (element,) = check_combiner(op, op.regions[1].blocks[0], [operand])
+    check_result(op, operand.type.shape, element)
+
+
+declare(
+    "reduce",
+    props={"dimensions": AXES},
+    format=[Directive(_parse_reduce, _show_reduce, spaced=False)],
+    verify=_verify_reduce,
+    **_REDUCTION,
+)
+declare(
+    "reduce_window",
+    props=_POOLING_PROPS | dict.fromkeys(("base_dilations", "window_dilations"), OPTIONAL_AXES),
+    verify=_verify_reduce_window,
+    **_REDUCTION,
+)
+declare(
+    "select_and_scatter",
+    operands={"operand": TENSOR, "source": TENSOR, "init_value": SCALAR},
+    props=_POOLING_PROPS,
+    regions={"select": BODY, "scatter": BODY},
+    verify=_verify_select_and_scatter,
+)
+
+
+def _verify_map(op: Operation) -> None:
+    require(op, op.operands, "needs at least one input")
+    axes = tuple(range(len(common_shape(op, [*op.operands, op.result]))))
+    require(op, op.props["dimensions"] == axes, f"needs the dimensions {list(axes)}")
+    check_block(op, op.body, scalar_types(op.operands), scalar_types(op.results))
+
+
+def _verify_sort(op: Operation) -> None:
+    require(op, op.operands, "needs at least one input")
+    axis, rank = op.props["dimension"], len(common_shape(op, op.operands))
+    require(op, -rank <= axis < rank, f"cannot sort along axis {axis} of {rank}")
+    check_block(op, op.body, scalar_types(v for v in op.operands for _ in "ab"), [PREDICATE])
+    check_types(op, "the results", op.results, [value.type for value in op.operands])
+
+
+declare(
+    "map",
+    operands={"inputs": TENSORS},
+    props={"dimensions": AXES},
+    regions={"computation": BODY},
+    verify=_verify_map,
+)
+declare(
+    "sort",
+    operands={"inputs": TENSORS},
+    results={"results": TENSORS},
+    props={"dimension": props.I64.defaulting_to(-1), "is_stable": props.BOOL.optional()},
+    regions={"comparator": BODY},
+    verify=_verify_sort,
+)
+
+
+def _verify_batch_norm(op: Operation) -> None:
+    """Each operand and result is like the first, or has one entry for each feature."""
+    type, axis = op.operands[0].type, op.props["feature_index"]
+    check_axes(op, "'feature_index'", [axis], type.rank)
+    for name, values in op.groups().items():
+        is_whole = name.removeprefix("grad_") in ("operand", "output", "result")
+        check_types(
+            op, f"'{name}'", values, [type if is_whole else type.with_shape([type.shape[axis]])]
+        )
+
+
+for _name, _operands, _results in (
+    ("inference", "operand scale offset mean variance", "result"),
+    ("training", "operand scale offset", "output batch_mean batch_var"),
+    ("grad", "operand scale mean variance grad_output", "grad_operand grad_scale grad_offset"),
+):
+    declare(
+        f"batch_norm_{_name}",
+        operands=dict.fromkeys(_operands.split(), tensor_of("f")),
+        results=dict.fromkeys(_results.split(), TENSOR),
+        props={"epsilon": props.attribute("float", ir.FloatAttr), "feature_index": props.I64},
+        verify=_verify_batch_norm,
+    )

@@ -1,0 +1,35 @@
+"""From the dialects that frameworks export to linalg, tensor, arith and scf."""
+
+from __future__ import annotations
+
+from ..dialects import func
+from ..ir import BaseTensorType, Operation
+
+_DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf"))
+
+
+def lower_to_linalg(module: Operation, entry: Operation | None = None) -> None:
+    """Replace every StableHLO, MHLO, CHLO, Shardy and TensorFlow op.
+
+    Public functions and `entry` keep their tensor types; only tuples are spread out, and tokens
+    dropped. Other functions get signless integers, and scalars for tensors of rank 0.
+    """
+    present = _DIALECTS.intersection(n.partition(".")[0] for n in {op.name for op in module.walk()})
+    if "tf" in present:
+        from .tensorflow import lower_to_stablehlo
+
+        lower_to_stablehlo(module)
+    if present:
+        from .stablehlo import convert
+
+        convert(module, entry)
+
+
+def drop_signedness(entry: Operation) -> None:
+    """Make a function's tensors of integers signless. No bit changes."""
+    signature = func.signature(entry)
+    types = (t for t in (*signature.inputs, *signature.results) if isinstance(t, BaseTensorType))
+    if any(getattr(type.element, "signedness", "") for type in types):
+        from .stablehlo.functions import make_signless
+
+        make_signless(entry)

@@ -1,0 +1,113 @@
+"""Dots and convolutions. Each is one linalg.generic, with the layouts in its indexing maps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+
+from ... import ir
+from ...dialects import arith, tensor
+from ...dialects.common.slices import Index
+from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
+from ...dialects.stablehlo.declaring import without
+from ...dialects.stablehlo.windows import Window
+from ...ir import Builder, FloatType, Type, Value
+from ...ir.affine import AffineExpr, constant, dim
+from .building import Read, accumulate, cast_elements, dims, pad, reshape, reverse, zeros
+from .conversion import Site, rule
+from .scalars import Scalar, typed
+
+
+def _sum_type(site: Site) -> Type:
+    """That of the result; but floats are summed in f32 at least, and in f64 if any is one."""
+    elements = [value.type.element for value in (*site.op.operands, site.op.result)]
+    if not any(isinstance(element, FloatType) for element in elements):
+        return site.type.element
+    return ir.F64 if ir.F64 in elements else ir.F32
+
+
+def _sum_of_products(
+    site: Site, loop_count: int, reads: Sequence[Read], sizes: Sequence[Index]
+) -> Value:
+    """The first loops are those of the result, which has these `sizes`."""
+    builder, type = site.builder, _sum_type(site)
+
+    def add_product(inner: Builder, elements: list[Value]) -> list[Value]:
+        left, right = (factor.to(type) for factor in typed(inner, elements, site.op.operands))
+        return [(Scalar(inner, elements[2], type) + left * right).value]
+
+    start = zeros(builder, sizes, type)
+    (total,) = accumulate(builder, loop_count, reads, [start], range(len(sizes)), add_product)
+    return cast_elements(builder, total, type, site.type.element)
+
+
+@rule("dot", "dot_general", dynamic=True)
+def _dot(site: Site) -> Value:
+    numbers, rank = dot_dimensions(site.op), site.type.rank
+    free_loops = count(len(numbers.lhs_batching_dimensions))
+    reads, sizes = [], {}
+    for value, batching, contracting in zip(site.operands, numbers[:2], numbers[2:]):
+        loops = dict(zip(batching, count())) | dict(zip(contracting, count(rank)))
+        loops |= dict(zip(without(range(value.type.rank), list(loops)), free_loops))
+        reads.append((value, dims(loops[axis] for axis in sorted(loops))))
+        given = tensor.sizes(site.builder, value)
+        sizes.update({loop: given[axis] for axis, loop in loops.items()})
+    result_sizes = [sizes[loop] for loop in range(rank)]
+    if 0 in sizes.values():
+        return zeros(site.builder, result_sizes, site.type.element)
+    return _sum_of_products(site, len(sizes), reads, result_sizes)
+
+
+def slide(position: AffineExpr, offset: AffineExpr, window: Window) -> AffineExpr:
+    return position * window.stride + offset * window.dilation
+
+
+@rule("convolution")
+def _convolution(site: Site) -> Value:
+    """With G groups of M output features and C input features:
+
+    out[n, p, g, m] += in[n, p * stride + k * dilation, g * C + c] * kernel[k, c, g * M + m]
+    """
+    builder, (source, kernel), shape = site.builder, site.operands, site.type.static_shape
+    source_axes, kernel_axes, result_axes = site.props["dimension_numbers"].layouts()
+    windows = convolution_windows(site.op)
+    if 0 in source.type.shape or 0 in kernel.type.shape:
+        return zeros(builder, shape, site.type.element)
+    amounts = [(0, 0, 0)] * len(shape)
+    for axis, window in zip(source_axes[2:], windows):
+        amounts[axis] = window.low, window.high, window.spread - 1
+    source = pad(builder, source, arith.constant(builder, 0, source.type.element), amounts)
+    flags = site.props["window_reversal"] or ()
+    kernel = reverse(builder, kernel, [axis for axis, flag in zip(kernel_axes[2:], flags) if flag])
+
+    groups = site.props["feature_group_count"] * site.props["batch_group_count"]
+    feature_axis, group_size = result_axes[1], shape[result_axes[1]] // groups
+    sizes, loops = list(shape), dims(range(len(shape)))
+    group, feature = constant(0), dim(feature_axis)
+    if groups > 1:
+        group = dim(feature_axis)
+    if groups > 1 and group_size > 1:
+        sizes[feature_axis : feature_axis + 1] = groups, group_size
+        loops = dims(without(range(len(sizes)), [feature_axis + 1]))
+        feature = group * group_size + dim(feature_axis + 1)
+
+    # The reduced loops follow the kernel's layout. An axis of size 1 needs none.
+    kernel_index, loop_count = [], len(sizes)
+    for axis, size in enumerate(kernel.type.static_shape):
+        if axis == kernel_axes[1]:
+            kernel_index.append(feature)
+        else:
+            kernel_index.append(dim(loop_count) if size > 1 else constant(0))
+            loop_count += size > 1
+    batch, channel = loops[result_axes[0]], kernel_index[kernel_axes[0]]
+    if site.props["batch_group_count"] > 1:
+        batch = group * shape[result_axes[0]] + batch
+    else:
+        channel = group * kernel.type.static_shape[kernel_axes[0]] + channel
+    space = (
+        slide(loops[position], kernel_index[offset], window)
+        for position, offset, window in zip(result_axes[2:], kernel_axes[2:], windows)
+    )
+    by_axis = dict(zip(source_axes, [batch, channel, *space]))
+    reads = [(source, [by_axis[axis] for axis in sorted(by_axis)]), (kernel, kernel_index)]
+    return reshape(builder, _sum_of_products(site, loop_count, reads, sizes), shape)

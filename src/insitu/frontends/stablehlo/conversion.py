@@ -1,0 +1,228 @@
+"""The driver: it gives each rule the lowered operands of its op, and records the results.
+
+The old ops stay, untouched, until all are lowered. So a rule can read the types and producers that
+the user wrote, and can emit a region as often as it likes. Ops of other dialects stay for good,
+and get their operands back in the types that they had.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ...dialects import func
+from ...dialects.stablehlo.declaring import short_name
+from ...errors import CompileError
+from ...ir import Block, Builder, Operation, Type, Value
+from ...ir.symbols import is_public
+from .functions import lower_signature, passed_as
+from .types import change_type, check_supported, held_as, held_types, members
+
+_DIALECTS = ("stablehlo.", "mhlo.", "chlo.", "sdy.")
+
+
+class Site:
+    """One op, and the place where its replacement goes."""
+
+    def __init__(self, conversion: Conversion, builder: Builder, op: Operation) -> None:
+        self.conversion = conversion
+        self.builder = builder
+        self.op = op
+        self.props = op.props
+
+    @cached_property
+    def operands(self) -> list[Value]:
+        return [held for value in self.op.operands for held in self.held(value)]
+
+    @property
+    def type(self) -> Type:
+        """That of the first result, as it was written."""
+        return self.op.results[0].type
+
+    def held(self, value: Value) -> list[Value]:
+        return self.conversion.held(self.builder, value)
+
+    def apply(self, builder: Builder, arguments: Sequence[Value], region: int = 0) -> list[Value]:
+        """Emit the lowered ops of a region. Returns what it returns."""
+        return self.conversion.emit(builder, self.op.regions[region].blocks[0], arguments)
+
+    def call(self, callee: Operation) -> list[Value]:
+        """Call a function with the op's operands."""
+        is_exposed = self.conversion.is_exposed(callee)
+        inputs, results = (
+            [type for value in values for type in passed_as(value.type, is_exposed)]
+            for values in (self.op.operands, self.op.results)
+        )
+        passed = changed(self.builder, self.operands, inputs)
+        call = self.builder.op("func.call", [passed], results, callee=callee.props["sym_name"])
+        if self.op.name == "func.call":
+            call.attrs.update(self.op.attrs)
+            if "no_inline" in self.props:
+                call.props["no_inline"] = self.props["no_inline"]
+        return call.results
+
+
+Lowering = Callable[[Site], Value | Sequence[Value]]
+
+
+class _Rule(NamedTuple):
+    lower: Lowering
+    takes_dynamic_shapes: bool
+    has_effects: bool
+
+
+_RULES: dict[str, _Rule] = {}
+
+
+def rule(
+    *names: str, dynamic: bool = False, effects: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """Enter a rule for the ops of these names, in any of the dialects.
+
+    `dynamic`: it handles dynamic shapes. `effects`: it is needed even if all results are empty.
+    """
+
+    def enter(lower: Lowering) -> Lowering:
+        _RULES.update(dict.fromkeys(names, _Rule(lower, dynamic, effects)))
+        return lower
+
+    return enter
+
+
+def changed(builder: Builder, values: Sequence[Value], types: Sequence[Type]) -> list[Value]:
+    return [change_type(builder, value, type) for value, type in zip(values, types, strict=True)]
+
+
+def _is_empty(type: Type) -> bool:
+    return type.is_static and not type.element_count
+
+
+class Conversion:
+    def __init__(self, module: Operation, entry: Operation | None) -> None:
+        self._entry = entry
+        self._taken_as_values = {
+            op.props["value"] for op in module.walk() if op.name == "func.constant"
+        }
+        self._held: dict[Value, list[Value]] = {}
+        self._old_ops: list[Operation] = []
+        self._old_arguments: list[Value] = []
+        self._supported: set[Type] = set()
+
+    def is_exposed(self, function: Operation) -> bool:
+        return (
+            function is self._entry
+            or is_public(function)
+            or func.is_external(function)
+            or function.props["sym_name"] in self._taken_as_values
+        )
+
+    def held(self, builder: Builder, value: Value) -> list[Value]:
+        if value in self._held:
+            return self._held[value]
+        self._check_crossing(builder, value)
+        return [change_type(builder, value, held_as(value.type))]
+
+    def _restored(self, builder: Builder, value: Value) -> Value:
+        self._check_crossing(builder, value)
+        return change_type(builder, self._held[value][0], value.type)
+
+    def _check_crossing(self, builder: Builder, value: Value) -> None:
+        if members(value.type) != [value.type]:
+            message = f"a '{value.type}' can pass only between StableHLO ops and functions"
+            raise CompileError(message, builder.loc)
+
+    def _record(self, builder: Builder, old: Sequence[Value], new: Sequence[Value]) -> None:
+        held = iter(changed(builder, new, held_types(list(old))))
+        for value in old:
+            self._held[value] = [next(held) for _ in members(value.type)]
+
+    def _lower(self, builder: Builder, op: Operation) -> None:
+        site = Site(self, builder, op)
+        lowered = site.call(func.callee(op)) if op.name == "func.call" else self._by_rule(site)
+        self._record(builder, op.results, [lowered] if isinstance(lowered, Value) else lowered)
+
+    def _by_rule(self, site: Site) -> Value | Sequence[Value]:
+        op = site.op
+        found = _RULES.get(short_name(op))
+        if found is None:
+            raise op.error("is not supported here")
+        for type in (t for value in (*op.operands, *op.results) for t in members(value.type)):
+            if type not in self._supported:
+                check_supported(op, type)
+                self._supported.add(type)
+            if not (found.takes_dynamic_shapes or type.is_static):
+                raise op.error(f"is supported only on static shapes, not on '{type}'")
+        types = held_types(op.results)
+        if types and not found.has_effects and all(map(_is_empty, types)):
+            return [site.builder.value("tensor.empty", [], type) for type in types]
+        return found.lower(site)
+
+    def emit(self, builder: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        self._record(builder, block.args, arguments)
+        for op in block.ops[:-1]:
+            here = Builder(builder.block, builder.anchor, op.loc)
+            if _is_lowered(op):
+                self._lower(here, op)
+                continue
+            inside = set(op.walk())
+            captured = {
+                v: None for inner in op.walk() for v in inner.operands if v.op not in inside
+            }
+            mapping = {v: self._restored(here, v) for v in captured if v in self._held}
+            copy = here.insert(op.clone(mapping))
+            self.lower_inside(copy)
+            self._record(here, op.results, copy.results)
+        return [held for v in block.terminator.operands for held in self.held(builder, v)]
+
+    def lower_inside(self, owner: Operation) -> None:
+        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
+            if _is_lowered(op):
+                self._lower(Builder.before(op), op)
+                self._old_ops.append(op)
+            elif op.name == "func.func":
+                self._lower_function(op)
+            elif op.regions:
+                self.lower_inside(op)
+
+    def _lower_function(self, function: Operation) -> None:
+        lower_signature(function, self.is_exposed(function))
+        if func.is_external(function):
+            return
+        signature, body = func.signature(function), function.body
+        old = list(body.args)
+        self._old_arguments += old
+        new = [body.add_arg(type) for type in signature.inputs]
+        for argument, source in zip(new, (v for v in old for _ in members(v.type))):
+            argument.loc = source.loc
+        self._record(Builder(body, body.first, function.loc), old, new)
+        self.lower_inside(function)
+        for end in func.returns(function):
+            site = Site(self, Builder.before(end), end)
+            end.set_operands(changed(site.builder, site.operands, signature.results))
+
+    def finish(self) -> None:
+        for op in reversed(self._old_ops):
+            self._hand_back(op.results)
+            op.erase()
+        self._hand_back(self._old_arguments)
+        positions: dict[Block, list[int]] = {}
+        for argument in self._old_arguments:
+            positions.setdefault(argument.block, []).append(argument.index)
+        for block, old in positions.items():
+            block.erase_args(old)
+
+    def _hand_back(self, values: Sequence[Value]) -> None:
+        for value in values:
+            for user, position in list(value.uses):
+                user.set_operand(position, self._restored(Builder.before(user), value))
+
+
+def _is_lowered(op: Operation) -> bool:
+    return op.name.startswith(_DIALECTS) or op.name == "func.call"
+
+
+def convert(module: Operation, entry: Operation | None) -> None:
+    conversion = Conversion(module, entry)
+    conversion.lower_inside(module)
+    conversion.finish()

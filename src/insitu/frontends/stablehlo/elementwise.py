@@ -1,0 +1,116 @@
+"""Constants and elementwise ops. Each becomes one linalg.generic; the schedule fuses them."""
+
+from __future__ import annotations
+
+from ... import ir
+from ...dialects import arith, chlo, tensor
+from ...dialects.stablehlo.declaring import short_name
+from ...ir import Builder, DenseAttr, IntegerType, Value
+from .arithmetic import FUNCTIONS
+from .building import (
+    accumulate,
+    cast_elements,
+    compute,
+    dims,
+    filled,
+    is_scalar,
+    loop_index,
+    whole,
+    zeros,
+)
+from .conversion import Site, rule
+from .scalars import Scalar, typed
+from .shapes import broadcast_index
+from .types import signless
+
+
+@rule("constant")
+def _constant(site: Site) -> Value:
+    value, type, builder = site.props["value"], signless(site.type), site.builder
+    if isinstance(value, DenseAttr) and value.is_splat:
+        scalar = ir.attributes.scalar_from_bits(value.stored_bits()[0], type.element)
+        return filled(builder, type.static_shape, arith.constant(builder, scalar))
+    if type is not value.type:
+        is_dense = isinstance(value, DenseAttr)
+        value = (
+            DenseAttr(value.data, type) if is_dense else ir.DenseResourceAttr(value.resource, type)
+        )
+    return arith.constant(builder, value)
+
+
+@rule("constant_like", dynamic=True)
+def _constant_like(site: Site) -> Value:
+    scalar = arith.constant(site.builder, site.props["value"].value, signless(site.type.element))
+    return filled(site.builder, tensor.sizes(site.builder, site.operands[0]), scalar)
+
+
+def _apply_function(site: Site, builder: Builder, elements: list[Value]) -> Value:
+    function = FUNCTIONS[short_name(site.op).removeprefix("broadcast_")]
+    props = {key: value for key, value in site.props.items() if key != "broadcast_dimensions"}
+    return function(*typed(builder, elements, site.op.operands), **props).value
+
+
+@rule(*FUNCTIONS, "map", dynamic=True)
+def _elementwise(site: Site) -> Value:
+    def body(builder: Builder, elements: list[Value]) -> Value:
+        if site.op.regions:
+            return site.apply(builder, elements)[0]
+        return _apply_function(site, builder, elements)
+
+    model = min(site.operands, key=lambda value: (is_scalar(value), value.type.shape.count(None)))
+    sizes, reads = tensor.sizes(site.builder, model), list(map(whole, site.operands))
+    return compute(site.builder, sizes, site.type.element, reads, body)
+
+
+@rule(*(f"broadcast_{name}" for name in chlo.BROADCASTING))
+def _broadcasting(site: Site) -> Value:
+    shape = site.type.static_shape
+    reads = [
+        (value, broadcast_index(value.type.shape, axes, shape))
+        for value, axes in zip(site.operands, chlo.broadcast_axes(site.op))
+    ]
+    return compute(
+        site.builder, shape, site.type.element, reads, lambda b, xs: _apply_function(site, b, xs)
+    )
+
+
+@rule("convert", dynamic=True)
+def _convert(site: Site) -> Value:
+    source = site.op.operands[0].type.element
+    return cast_elements(site.builder, site.operands[0], source, site.type.element)
+
+
+@rule("bitcast_convert", dynamic=True)
+def _bitcast(site: Site) -> Value:
+    """The last axis of the narrower side lists the parts of a wide element, lowest first."""
+    builder, (source,), element = site.builder, site.operands, signless(site.type.element)
+    sizes, rank = tensor.sizes(builder, source), source.type.rank
+    if element is source.type.element:
+        return source
+    if ir.INDEX in (element, source.type.element):
+        raise site.op.error("is not supported on 'index', whose width is not fixed")
+    before, after = ir.bit_width(source.type.element), ir.bit_width(element)
+    bits = IntegerType(after)
+
+    def same_width(inner: Builder, elements: list[Value]) -> Value:
+        return Scalar(inner, elements[0]).bitcast(element).value
+
+    def part(inner: Builder, elements: list[Value]) -> Value:
+        wide = Scalar(inner, elements[0]).unsigned()
+        shifted = wide >> loop_index(inner, rank).to(wide.type) * after
+        return (shifted & 1 if after == 1 else shifted).to(bits).bitcast(element).value
+
+    def join(inner: Builder, elements: list[Value]) -> list[Value]:
+        narrow, total = Scalar(inner, elements[0]), Scalar(inner, elements[1])
+        piece = (narrow if before == 1 else narrow.unsigned()).to(bits)
+        return [(total | piece << loop_index(inner, rank - 1).to(bits) * before).value]
+
+    if after < before:
+        return compute(builder, [*sizes, before // after], element, [whole(source)], part)
+    if after > before:
+        sizes, reads = sizes[:-1], [(source, dims(range(rank)))]
+        start = zeros(builder, sizes, bits)
+        (source,) = accumulate(builder, rank, reads, [start], range(rank - 1), join)
+    if element is source.type.element:
+        return source
+    return compute(builder, sizes, element, [whole(source)], same_width)

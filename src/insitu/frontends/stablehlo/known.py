@@ -1,0 +1,35 @@
+"""Numbers that the text of a program settles, such as the start of a slice of constant bounds."""
+
+from __future__ import annotations
+
+from ...dialects.stablehlo.declaring import short_name
+from ...ir import DenseAttr, Value
+
+_MOST_ELEMENTS = 64
+_DEEPEST = 4
+
+
+def known_numbers(value: Value, depth: int = _DEEPEST) -> list[float] | None:
+    """The elements of a small tensor as the user wrote it, in row-major order."""
+    op, type = value.op, value.type
+    if op is None or not depth or not type.is_static or type.element_count > _MOST_ELEMENTS:
+        return None
+    name = short_name(op)
+    if name == "constant" and isinstance(attribute := op.props.get("value"), DenseAttr):
+        return [number.real for number in attribute.values()]
+    if name not in ("broadcast_in_dim", "concatenate", "convert", "reshape"):
+        return None
+    parts = [known_numbers(operand, depth - 1) for operand in op.operands[:_MOST_ELEMENTS]]
+    if None in parts or op.operands[0].type.element is not type.element:
+        return None
+    numbers = [number for part in parts for number in part or ()]
+    if len(numbers) == 1:
+        return numbers * type.element_count
+    # With at most one axis longer than 1, none of these ops changes the order of the elements.
+    is_in_order = name == "reshape" or type.element_count in type.shape
+    return numbers if is_in_order and len(numbers) == type.element_count else None
+
+
+def known_integers(value: Value) -> list[int] | None:
+    numbers = known_numbers(value)
+    return None if numbers is None else list(map(int, numbers))

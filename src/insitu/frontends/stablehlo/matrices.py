@@ -1,0 +1,89 @@
+"""`cholesky` and `triangular_solve`, by substitution, one element after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...dialects import scf
+from ...dialects.common.slices import Index
+from ...ir import Builder, Value
+from .building import element_at, repeat, with_element, zeros
+from .conversion import Site, rule
+from .scalars import Scalar
+
+
+def _less_products(
+    builder: Builder, start: Value, count: Value, factors: Callable[[Builder, Value], list[Value]]
+) -> Scalar:
+    """`start`, less the product of the two factors for each index below `count`."""
+    loop = scf.build_for(builder, 0, count, 1, [start])
+    inner, (index, rest) = builder.inside(loop.body), loop.body.args
+    left, right = (Scalar(inner, factor) for factor in factors(inner, index))
+    inner.op("scf.yield", [(Scalar(inner, rest) - left * right).value])
+    return Scalar(builder, loop.result)
+
+
+@rule("cholesky")
+def _cholesky(site: Site) -> Value:
+    """Only one triangle is read. The other is zero in the result."""
+    (source,), shape = site.operands, site.type.static_shape
+
+    def factor_row(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
+        *batch, row = place
+
+        def at(i: Value, j: Value) -> list[Index]:
+            return [*batch, i, j] if site.props["lower"] else [*batch, j, i]
+
+        def entry(builder: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+            (column,), (factor,) = counters, carried
+            rest = _less_products(
+                builder,
+                element_at(builder, source, at(row, column)),
+                column,
+                lambda b, k: [element_at(b, factor, at(i, k)) for i in (row, column)],
+            )
+            pivot = Scalar(builder, element_at(builder, factor, at(column, column)))
+            is_diagonal = Scalar(builder, row).equals(Scalar(builder, column))
+            found = is_diagonal.select(rest.op("math.sqrt"), rest / pivot)
+            return [with_element(builder, factor, at(row, column), found.value)]
+
+        return repeat(outer, [(Scalar(outer, row) + 1).value], results, entry)
+
+    start = zeros(site.builder, shape, site.type.element)
+    return repeat(site.builder, shape[:-1], [start], factor_row)[0]
+
+
+@rule("triangular_solve")
+def _triangular_solve(site: Site) -> Value:
+    """`x a = b` is `a' x' = b'`, and an upper triangle is a lower one counted from the end."""
+    (matrix, given), props, shape = site.operands, site.props, site.type.static_shape
+    is_left = props["left_side"]
+    is_transposed = (props["transpose_a"] != "NO_TRANSPOSE") == is_left
+    is_forward = props["lower"] != is_transposed
+    size, columns = shape[-2:] if is_left else shape[:-3:-1]
+
+    def solve(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
+        (*batch, column, row), (solution,) = place, results
+
+        def position(inner: Builder, step: Value) -> Value:
+            return step if is_forward else (size - 1 - Scalar(inner, step)).value
+
+        def coefficient(inner: Builder, step: Value) -> Value:
+            pair = [position(inner, row), position(inner, step)]
+            return element_at(inner, matrix, [*batch, *(pair[::-1] if is_transposed else pair)])
+
+        def unknown(inner: Builder, step: Value) -> list[Index]:
+            pair = [position(inner, step), column]
+            return [*batch, *(pair if is_left else pair[::-1])]
+
+        found = _less_products(
+            builder,
+            element_at(builder, solution, unknown(builder, row)),
+            row,
+            lambda b, k: [coefficient(b, k), element_at(b, solution, unknown(b, k))],
+        )
+        if not props["unit_diagonal"]:
+            found /= Scalar(builder, coefficient(builder, row))
+        return [with_element(builder, solution, unknown(builder, row), found.value)]
+
+    return repeat(site.builder, [*shape[:-2], columns, size], [given], solve)[0]

@@ -1,0 +1,171 @@
+"""Reductions, poolings, running totals, and the gradient of a pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...dialects import affine, arith, tensor
+from ...dialects.common.slices import Index, index_value
+from ...dialects.stablehlo.declaring import short_name, without
+from ...dialects.stablehlo.reductions import pooling_windows, sole_op
+from ...dialects.stablehlo.windows import Window
+from ...ir import Builder, Value
+from ...ir.affine import constant, dim
+from .building import (
+    Body,
+    Read,
+    accumulate,
+    dims,
+    element_at,
+    empty,
+    filled,
+    only_if,
+    pad,
+    put,
+    repeat,
+    take,
+    whole,
+    with_element,
+)
+from .contractions import slide
+from .conversion import Site, rule
+from .known import known_numbers
+from .scalars import Scalar, converted, limits
+
+
+def promoted(site: Site, builder: Builder, elements: Sequence[Value]) -> list[Value]:
+    """Elements of the first operands, in the types of the results, which may be wider."""
+    return [
+        converted(builder, element, source.type, result.type)
+        for element, source, result in zip(elements, site.op.operands, site.op.results)
+    ]
+
+
+def combining(site: Site) -> Body:
+    """The op's region, as the body of an `accumulate` that reads each input first."""
+    count = len(site.op.results)
+    return lambda b, xs: site.apply(b, [*xs[-count:], *promoted(site, b, xs)])
+
+
+def _starts(site: Site, sizes: Sequence[Index]) -> list[Value]:
+    inits = promoted(site, site.builder, site.operands[len(site.op.results) :])
+    return [filled(site.builder, sizes, init) for init in inits]
+
+
+@rule("reduce", dynamic=True)
+def _reduce(site: Site) -> list[Value]:
+    inputs, axes = site.operands[: len(site.op.results)], site.props["dimensions"]
+    sizes = tensor.sizes(site.builder, inputs[0])
+    starts, kept = _starts(site, without(sizes, axes)), without(range(len(sizes)), axes)
+    if 0 in sizes:
+        return starts
+    reads = list(map(whole, inputs))
+    return accumulate(site.builder, len(sizes), reads, starts, kept, combining(site))
+
+
+@rule("reduce_window")
+def _reduce_window(site: Site) -> list[Value]:
+    builder, count, shape = site.builder, len(site.op.results), site.type.static_shape
+    windows = pooling_windows(site.op)
+    sliding = [axis for axis, window in enumerate(windows) if window.size > 1]
+    if len(sliding) == 1 and _is_running_total(site, windows, sliding[0]):
+        return [_running_total(site, sliding[0], backwards=not windows[sliding[0]].low)]
+    offsets = dict(zip(sliding, dims(range(len(shape), len(shape) + len(sliding)))))
+    index = [slide(dim(a), offsets.get(a, constant(0)), w) for a, w in enumerate(windows)]
+    amounts = [(window.low, window.high, window.spread - 1) for window in windows]
+    reads: list[Read] = [
+        (pad(builder, source, init, amounts), index)
+        for source, init in zip(site.operands, site.operands[count:])
+    ]
+    if sliding:  # An operand that is never read gives these loops their sizes.
+        extents = empty(builder, [windows[axis].size for axis in sliding], site.type.element)
+        reads.append((extents, list(offsets.values())))
+    loop_count, starts = len(shape) + len(sliding), _starts(site, shape)
+    return accumulate(builder, loop_count, reads, starts, range(len(shape)), combining(site))
+
+
+def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
+    """Whether each window holds all elements up to one, or from one on, and neutral padding."""
+    source, size = site.op.operands[0].type, windows[axis].size
+    if source is not site.type or source.shape[axis] != size or len(site.op.results) > 1:
+        return False
+    if windows[axis] not in (
+        Window(size, 1, size - 1, 0, 1, 1),
+        Window(size, 1, 0, size - 1, 1, 1),
+    ):
+        return False
+    if set(without(windows, [axis])) - {Window(1, 1, 0, 0, 1, 1)}:
+        return False
+    lowest, highest = limits(source.element)
+    neutral = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "maximum": lowest, "minimum": highest}
+    combiner = sole_op(site.op.body)
+    name = short_name(combiner) if combiner else ""
+    return name in neutral and known_numbers(site.op.operands[1]) == [neutral[name]]
+
+
+def _running_total(site: Site, axis: int, backwards: bool) -> Value:
+    """One step for each element, where the windows would take as many as they are long."""
+    builder, (source, init), shape = site.builder, site.operands, site.type.static_shape
+    # The axes after `axis` are contiguous, and go through each step together.
+    sizes, dropped = [1] * (axis + 1) + list(shape[axis + 1 :]), range(axis + 1)
+    row = shape[axis + 1 :]
+
+    def scan(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
+        def step(inner: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+            position = shape[axis] - 1 - dim(0) if backwards else dim(0)
+            offsets = [*place, affine.apply(inner, position, counters), *[0] * len(row)]
+            reads = [whole(take(inner, source, offsets, sizes, dropped))]
+            (total,) = accumulate(inner, len(row), reads, carried[1:], range(len(row)), body)
+            return [put(inner, carried[0], offsets, sizes, total), total]
+
+        return repeat(outer, [shape[axis]], [*results, filled(outer, row, init)], step)[:1]
+
+    body = combining(site)
+    return repeat(builder, shape[:axis], [empty(builder, shape, init.type)], scan)[0]
+
+
+def _choose(site: Site, builder: Builder, place: list[Value]) -> list[Value]:
+    """Whether the window at `place` holds any element; the one it selects; and where that is."""
+    operand, windows = site.operands[0], pooling_windows(site.op)
+
+    def visit(inner: Builder, offsets: list[Value], best: list[Value]) -> Sequence[Value]:
+        indices, conditions = [], []
+        for window, size, *pair in zip(windows, operand.type.static_shape, place, offsets):
+            expr = slide(dim(0), dim(1), window) - window.low
+            indices.append(index_value(inner, affine.apply(inner, expr, pair)))
+            if window.low > 0 or window.high > 0:
+                index = Scalar(inner, indices[-1])
+                conditions.append((index >= 0) & (index < size))
+
+        def challenge(last: Builder) -> list[Value]:
+            element = element_at(last, operand, indices)
+            stays = Scalar(last, best[0]) & Scalar(last, site.apply(last, [best[1], element])[0])
+            return [
+                stays.select(Scalar(last, old), Scalar(last, new)).value
+                for old, new in zip(best, [arith.constant(last, 1, ir.I1), element, *indices])
+            ]
+
+        return only_if(inner, conditions, best, challenge)
+
+    types = [ir.I1, operand.type.element, *[ir.INDEX] * len(windows)]
+    nothing = [arith.constant(builder, 0, type) for type in types]
+    return repeat(builder, [window.size for window in windows], nothing, visit)
+
+
+@rule("select_and_scatter")
+def _select_and_scatter(site: Site) -> Value:
+    _, source, init = site.operands
+
+    def scatter(builder: Builder, place: list[Value], results: list[Value]) -> Sequence[Value]:
+        is_found, _, *indices = _choose(site, builder, place)
+
+        def update(inner: Builder) -> list[Value]:
+            given = promoted(site, inner, [element_at(inner, source, place)])
+            (merged,) = site.apply(inner, [element_at(inner, results[0], indices), *given], 1)
+            return [with_element(inner, results[0], indices, merged)]
+
+        return only_if(builder, [Scalar(builder, is_found)], results, update)
+
+    start = filled(site.builder, site.type.static_shape, *promoted(site, site.builder, [init]))
+    return repeat(site.builder, source.type.static_shape, [start], scatter)[0]
