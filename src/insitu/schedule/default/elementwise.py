@@ -52,8 +52,10 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
         if across is None or not nest.reads(position) or _share_an_axis(nest, [across, inner]):
             continue
         if inner in map.dims():
-            # Square tiles are read and written in rows, and transposed in registers.
-            return dict.fromkeys((across, inner), min(lanes, _MOST_TRANSPOSED))
+            # Tiles are read and written in rows, and transposed in registers. Those of a plain
+            # copy are taller, so that they use up each cache line that they fetch.
+            side = min(lanes, _MOST_TRANSPOSED)
+            return {across: side if work(nest.op) else 2 * side, inner: side}
     vectors = max(1, min(_MOST_VECTORS, _WORK_FOR_ONE_ITERATION // (work(nest.op) + 1)))
     vectors = 1 << vectors.bit_length() - 1
     extent = nest.sizes[inner]

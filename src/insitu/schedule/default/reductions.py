@@ -6,7 +6,6 @@ register tile, so that each element of the result is written once.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 from ...dialects import linalg
@@ -14,22 +13,13 @@ from ...ir import AffineMap, Builder, Operation
 from ...targets import Target
 from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
-from ..hoist import hoist_transfers
 from ..nest import Nest, axes
-from ..split_reduction import split_reduction
-from ..tile import tile
-from ..unroll import unroll
-from ..vectorize import vectorize, vectorize_within
-from .cache_blocks import Blocks, choose_blocks
+from .cache_blocks import choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
-from .groups import Group, Member, agree, loops_across, split_group, tile_group
-from .panels import pack_panels
-from .register_tiles import Problem, RegisterTile, Stream, best_register_tile, row_runs
-from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
-
-_SHORT_LOOP = 3
-_UNROLL = 4
-_STEPS_THAT_REPAY_UNROLLING = 1 << 12
+from .groups import Group, Member, agree, loops_across, tile_group
+from .kernel import Kernel
+from .register_tiles import Problem, Stream, best_register_tile
+from .traits import inner_steps, is_vectorizable, lane_count, step_work
 
 
 def reduction_before(nest: Nest) -> Nest | None:
@@ -56,7 +46,7 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, target: Target, strict
     blocks = choose_blocks(nest, read, register, target)
     if epilogue and (blocks.depth or register.along in nest.reductions):
         return False
-    kernel = _Kernel(nest, register, blocks, not strict_fp)
+    kernel = Kernel(nest, register, blocks, not strict_fp)
     lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
     if blocks.depth:
         for group in tile_group([lead], blocks.depth, kernel.static):
@@ -146,102 +136,3 @@ def _copy_result(op: Operation, filler: Operation | None) -> Operation:
     for user, position in uses:
         user.set_operand(position, copy.result)
     return copy
-
-
-class _Kernel:
-    def __init__(self, nest: Nest, register: RegisterTile, blocks: Blocks, fuses: bool) -> None:
-        self.register = register
-        self.blocks = blocks
-        self.fuses_multiply_add = fuses
-        self.reductions = nest.reductions
-        self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
-        steps = volume(nest, nest.loops) // (register.rows * register.width)
-        # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
-        slides = any(
-            {register.across, nest.reductions[-1]} <= expr.dims()
-            for map in nest.maps
-            if register.along not in map.dims()
-            for expr in map.results
-        )
-        self.unrolls = steps >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
-
-    def emit(self, group: Group, place: int) -> None:
-        blocks = self.blocks
-        outer = blocks.outer if blocks.packed or self._is_blocked(group[place]) else {}
-        peeled = self.static | (outer.keys() - {self.register.along})
-        for block in tile_group(group, outer, peeled):
-            for position in blocks.packed:
-                op = pack_panels(
-                    block[place].op, position, self.register.along, self.register.width
-                )
-                block[place] = block[place]._replace(op=op)
-            for piece in self._register_tiles(block, place):
-                self._finish(piece, place)
-
-    def _is_blocked(self, lead: Member) -> bool:
-        along = self.register.along
-        extent = Nest(lead.op).sizes[along]
-        return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
-
-    def _register_tiles(self, group: Group, place: int) -> list[Group]:
-        sizes, across, rows = self.blocks.inner, self.register.across, self.register.rows
-        if across is None:
-            return tile_group(group, sizes, sizes)
-        height = Nest(group[place].op).sizes[across]
-        if height is None:
-            # Left-over rows, of unknown number, go one by one.
-            return [
-                row
-                for piece in tile_group(group, sizes, sizes)
-                for is_full in [Nest(piece[place].op).sizes[across] is not None]
-                for row in ([piece] if is_full else tile_group(piece, {across: 1}, ()))
-            ]
-        runs = row_runs(height, rows) if height else []
-        if len(runs) < 2:
-            return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, sizes)
-        around = {loop: 1 for loop in sizes if loop not in (across, self.register.along)}
-        return [
-            piece
-            for plane in tile_group(group, around, around)
-            for part, (size, _) in zip(split_group(plane, across, math.prod(runs[0])), runs)
-            for piece in tile_group(part, sizes | {across: size}, sizes)
-        ]
-
-    def _finish(self, group: Group, place: int) -> None:
-        """Vectorize the ops of one register tile."""
-        register, sizes = self.register, self.blocks.inner
-        for index, member in reversed(list(enumerate(group))):
-            if index != place:
-                vectorize_within(member.op, member.own(sizes))
-            elif register.along in sizes:
-                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1))
-            else:
-                self._accumulate_in_lanes(member.op)
-
-    def _accumulate(self, op: Operation, sizes: Mapping[int, int], steps: dict[int, int]) -> None:
-        nest, register = Nest(op), self.register
-        is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
-        is_full &= register.along in steps or nest.sizes[register.along] == register.width
-        pieces = tile(op, steps, peel=steps)
-        for piece in pieces:
-            vectorize_within(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
-        loops = pieces[0].loops if pieces else ()
-        for loop in reversed(loops):
-            hoist_transfers(loop)
-        if loops and is_full and self.unrolls and register.along not in steps:
-            trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
-            if trips is not None and (trips <= _SHORT_LOOP or trips % _UNROLL == 0):
-                unroll(loops[-1], _UNROLL)
-
-    def _accumulate_in_lanes(self, op: Operation) -> None:
-        nest, along, width = Nest(op), self.register.along, self.register.width
-        rows, extent = self.blocks.inner, nest.sizes[along]
-        if nest.reductions == [along] and extent and extent <= width:
-            vectorize_within(op, {**rows, along: width})
-            return
-        fills, partial, merge = split_reduction(op, along, width)
-        vectorize(merge)
-        steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
-        self._accumulate(partial, rows, steps)
-        for fill in fills:
-            vectorize(fill)
