@@ -16,6 +16,7 @@ from .dataflow import State
 from .places import Place, covers, overlap, same
 from .pointers import Root
 from .semantics import is_tensor
+from .shelves import Key, Shelves
 
 # These bound the work in loops. Beyond them less is proved, so no fault is missed.
 _MOST_IMAGES = 4
@@ -53,25 +54,29 @@ _EMPTY: Mapping[Any, Any] = {}
 
 
 class Contents:
-    """The state has each root's facts by tensor, each tensor's roots, and each root's aliases."""
+    """The state has each shelf's facts, each tensor's shelves, and each root's aliases."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, shelves: Shelves) -> None:
         self._state = state
+        self._shelves = shelves
         self._lost: dict[Hashable, Operation | None] = {}  # Only for the report.
 
-    def _facts(self, root: Root) -> Mapping[Value, tuple[Fact, ...]]:
-        return self._state.get(root) or _EMPTY
+    def _facts(self, key: Key) -> Mapping[Value, tuple[Fact, ...]]:
+        return self._state.get(key) or _EMPTY
 
     def _aliases(self, root: Root) -> Mapping[Root, tuple[Image, ...]]:
         return self._state.get(Aliases(root)) or _EMPTY
 
     def facts_of(self, tensor: Value) -> list[Fact]:
-        roots = self._state.get(tensor) or ()
-        return [fact for root in roots for fact in self._facts(root).get(tensor, ())]
+        keys = self._state.get(tensor) or ()
+        return [fact for key in keys for fact in self._facts(key).get(tensor, ())]
 
     def find(self, tensor: Value, place: Place) -> Fact | None:
-        facts = self._facts(place.root).get(tensor, ())
-        return next((fact for fact in facts if same(fact.place, place)), None)
+        for key in self._shelves.near(place, only_start=True):
+            for fact in self._facts(key).get(tensor, ()):
+                if same(fact.place, place):
+                    return fact
+        return None
 
     def damage(self, tensor: Value, place: Place) -> tuple[Damage, ...]:
         if fact := self.find(tensor, place):
@@ -84,26 +89,26 @@ class Contents:
 
     def put(self, tensor: Value, place: Place, damage: Iterable[Damage] = ()) -> None:
         remaining = tuple(each for each in damage if overlap(each.place, place))
-        fact = Fact(place, remaining)
+        self.drop(tensor, place)
         if any(self._destroys(each, tensor, place) for each in remaining):
-            self.drop(tensor, place)
             return
-        self._replace(tensor, place, (fact,))
-        roots = self._state.get(tensor) or ()
-        if place.root not in roots:
-            roots = [root for root in roots if tensor in self._facts(root)]
-            self._state.set(tensor, (*roots, place.root))
+        home, keys = self._shelves.home(place), self._state.get(tensor) or ()
+        self._update(home, {tensor: (*self._facts(home).get(tensor, ()), Fact(place, remaining))})
+        if home not in keys:
+            self._state.set(tensor, (*(key for key in keys if tensor in self._facts(key)), home))
 
     def drop(self, tensor: Value, place: Place) -> None:
-        if self.find(tensor, place):
-            self._replace(tensor, place, ())
+        for key in self._shelves.near(place, only_start=True):
+            old = self._facts(key).get(tensor, ())
+            others = tuple(fact for fact in old if not same(fact.place, place))
+            if len(others) < len(old):
+                self._update(key, {tensor: others})
 
-    def _replace(self, tensor: Value, place: Place, new: tuple[Fact, ...]) -> None:
-        facts = dict(self._facts(place.root))
-        others = tuple(fact for fact in facts.pop(tensor, ()) if not same(fact.place, place))
-        if others or new:
-            facts[tensor] = others + new
-        self._state.set(place.root, facts)
+    def _update(self, key: Key, changes: Mapping[Value, tuple[Fact, ...]]) -> None:
+        facts = {**self._facts(key), **changes}
+        for tensor in (tensor for tensor, left in changes.items() if not left):
+            del facts[tensor]
+        self._state.set(key, facts)
 
     def _destroys(self, damage: Damage, tensor: Value, place: Place) -> bool:
         if isinstance(damage.cause, int) or not covers(damage.place, place):
@@ -115,38 +120,41 @@ class Contents:
     def forget(self, key: Hashable) -> None:
         state = self._state
         if isinstance(key, Value) and is_tensor(key):
-            for root in state.get(key) or ():
-                if key in self._facts(root):
-                    facts = dict(self._facts(root))
-                    del facts[key]
-                    state.set(root, facts)
+            for home in state.get(key) or ():
+                if key in self._facts(home):
+                    self._update(home, {key: ()})
+            state.set(key, None)
         elif isinstance(key, Value):
             for other in self._aliases(key):
                 aliases = dict(self._aliases(other))
                 aliases.pop(key, None)
                 state.set(Aliases(other), aliases)
-            state.set(Aliases(key), None)
-        state.set(key, None)
+            for each in (Aliases(key), *self._shelves.all_of(key)):
+                state.set(each, None)
 
     # Writes and copies.
 
     def write(self, written: Place, op: Operation) -> None:
         for place, _ in self.images(written):
-            old, new, damage = self._facts(place.root), {}, Damage(place, op)
-            for tensor, facts in old.items():
-                if any(overlap(fact.place, place) for fact in facts):
-                    new[tensor] = tuple(
+            damage = Damage(place, op)
+            for key in self._shelves.near(place):
+                changes = {
+                    tensor: tuple(
                         _damaged(fact, damage)
                         for fact in facts
                         if not self._destroys(damage, tensor, fact.place)
                     )
-            if new:
-                self._state.set(place.root, {k: v for k, v in {**old, **new}.items() if v})
+                    for tensor, facts in self._facts(key).items()
+                    if any(overlap(fact.place, place) for fact in facts)
+                }
+                if changes:
+                    self._update(key, changes)
 
     def carried(self, source: Place, target: Place) -> list[Held]:
         """What `target` holds once it has the contents of `source`."""
         found = []
-        for tensor, facts in self._facts(source.root).items():
+        shelves = map(self._facts, self._shelves.near(source))
+        for tensor, facts in (item for shelf in shelves for item in shelf.items()):
             for fact in facts:
                 if same(fact.place, source):
                     place, exact = target, True
@@ -225,7 +233,7 @@ def meet(key: Hashable, old: Any, new: Any, passes: int) -> Any:
     if not old or not new:
         return None
     if isinstance(old, tuple):
-        return tuple(root for root in old if root in new)
+        return tuple(shelf for shelf in old if shelf in new)
     both = {tensor: _both(facts, new.get(tensor, ()), passes) for tensor, facts in old.items()}
     return {tensor: facts for tensor, facts in both.items() if facts}
 

@@ -95,7 +95,7 @@ class _Walk(Dataflow):
                 self._lifetimes.used(families.tracked(value), op)
         self._dying = self._lifetimes.by_last_op()
         self._arguments = set(self.timeline.function.body.args)
-        self.abandoned = set(families.escaped)
+        self.abandoned: set[Hashable] = set(families.escaped)
         self.outcomes: set[Outcome] = set()
 
     def unproved(self) -> list[Operation]:

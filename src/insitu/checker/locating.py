@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from ..analysis.linear import Linear, LinearForms
 from ..dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
@@ -54,6 +54,10 @@ class Locator:
                 sizes = list(map(self.form, merge(buffer.type.shape, op.group("dynamicSizes"))))
             self._places[buffer] = Place(self._pointers.root(buffer), (places.whole_box(sizes),))
         return self._places[buffer]
+
+    def known(self) -> Iterable[Place]:
+        """The places of all views, and of what they are views of."""
+        return self._places.values()
 
     def form(self, index: Index) -> Linear:
         return self._resolved(self._linear(index))

@@ -98,7 +98,11 @@ def _narrowed(place: Place, parts: Sequence[Sequence[Range]], kept: Iterable[int
 
 def with_rank(place: Place, rank: int) -> Place:
     """An unranked buffer counts as having rank 0, and as reshaped once its rank shows."""
-    return reshaped(place, [Linear(0, {Extent(place.root, axis): 1}) for axis in range(rank)])
+    return reshaped(place, _own_extents(place.root, rank))
+
+
+def _own_extents(root: Root, rank: int) -> list[Linear]:
+    return [Linear(0, {Extent(root, axis): 1}) for axis in range(rank)]
 
 
 def _within(axis: Axis, part: Range) -> Axis:
@@ -150,12 +154,18 @@ def _is_forward(part: Range) -> bool:
     return not part.stride.terms and part.stride.constant > 0
 
 
+def _ends_before(part: Range, bound: Linear) -> bool:
+    if part.size.terms or part.offset.terms != bound.terms:
+        return _at_most(part.last + 1, bound)
+    return part.offset.constant + (part.size.constant - 1) * part.stride.constant < bound.constant
+
+
 def _apart(left: Range, right: Range) -> bool:
     if _at_most(left.size, ZERO) or _at_most(right.size, ZERO):
         return True
     if not (_is_forward(left) and _is_forward(right)):
         return False
-    if _at_most(left.last + 1, right.offset) or _at_most(right.last + 1, left.offset):
+    if _ends_before(left, right.offset) or _ends_before(right, left.offset):
         return True
     step = math.gcd(*(part.stride.constant for part in (left, right) if part.size != ONE))
     distance = right.offset - left.offset
@@ -331,8 +341,9 @@ def moved(place: Place, source: Place, target: Place) -> tuple[Place, bool]:
     for box in place.boxes[depth + 1 :] if exact else ():
         if box.opaque is not None:
             return result, False
-        inner = [axis[1:] for axis in box.axes]
-        result = _narrowed(reshaped(result, box.extents), inner, box.kept)
+        if frame.axes or box.extents != _own_extents(place.root, len(box.axes)):
+            result = reshaped(result, box.extents)
+        result = _narrowed(result, [axis[1:] for axis in box.axes], box.kept)
     return result, exact
 
 

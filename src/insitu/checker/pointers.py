@@ -205,9 +205,9 @@ class Pointers:
         returned = list(zip(*(end.operands for end in ends)))
         results = tuple(frozenset(outside(values)) for values in returned)
         equal_to = []
-        for values in returned:
-            names = {name for name in map(self._resolve, values) if name is not None}
-            is_one = len(names) <= 1 and names <= arguments and is_buffer(values[0])
+        for choices in returned:
+            names = {name for name in map(self._resolve, choices) if name is not None}
+            is_one = len(names) <= 1 and names <= arguments and is_buffer(choices[0])
             equal_to.append(frozenset(name.index for name in names) if is_one else None)
         return Effects(reads, writes, results, tuple(equal_to))
 

@@ -51,8 +51,8 @@ class Tensors:
             if semantics.is_view(subject):
                 place = locate(values[semantics.viewed(subject)])
                 self._view(witness, place, locate(buffer))
-            elif (position := semantics.updated(subject, result)) is not None:
-                self._kept[result] = self.damage(subject.operands[position], locate(buffer))
+            elif (old := semantics.updated(subject, result)) is not None:
+                self._kept[result] = self.damage(subject.operands[old], locate(buffer))
 
     def after(self, witness: Operation) -> None:
         subject, locate = witness.props["subject"], self._locate
@@ -126,6 +126,7 @@ class Tensors:
                 # The parts are apart by definition, whether or not their bounds show it.
                 for other in parts if own else ():
                     own = own if other is part else overwritten(own, other)
+            self.needed.update(each.cause for each in own if isinstance(each.cause, int))
             damage += own
         for tensor, buffer, part in zip(subject.operands, values, parts):
             if not same(part, self._locate(buffer)):

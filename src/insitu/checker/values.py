@@ -22,6 +22,7 @@ from .faults import fault, location_of, stale_read
 from .locating import Locator, mentioned
 from .places import Place, same
 from .pointers import Effects, Pointers, bottom_up, declared_effects, is_buffer, is_unknown
+from .shelves import Shelf, Shelves
 from .tensors import Tensors
 from .witnesses import Witnesses, named
 from .writes import check_read_only, check_threads
@@ -77,7 +78,7 @@ class _Walk(Dataflow):
         self._witnesses = Witnesses(pointers)
         self._lifetimes = self._witnesses.lifetimes
         self._dying = self._lifetimes.by_last_op()
-        self._contents = Contents(self.state)
+        self._contents = Contents(self.state, Shelves(self._locate.known()))
         self._tensors = Tensors(self._contents, self._witnesses, self._locate)
         self._users = {*pointers.users, *self._witnesses.all}
         self._shared: set[tuple[int, int, bool]] = set()
@@ -313,7 +314,7 @@ class _Walk(Dataflow):
             renamed += [(new, fact) for fact in facts]
         overwritten = {receiver for _, receiver in renamings}
         for key in [*changed(), *replaced, *overwritten]:
-            key = key.root if isinstance(key, Aliases) else key
+            key = key.root if isinstance(key, Aliases | Shelf) else key
             if key in overwritten or not survives(key):
                 self._contents.forget(key)
         for tensor, fact in arriving:
