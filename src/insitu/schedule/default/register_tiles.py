@@ -80,7 +80,8 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
             for loop in problem.parallels[::-1]
             if loop != along and not any({along, loop} <= axis for axis in axes)
         ]
-        for vectors in (2, 3, 4, 1, 8):
+        # A dynamic edge is masked at the full width, however short it is.
+        for vectors in (2, 3, 4, 1, 8) if problem.sizes[along] else (2, 4, 1):
             if (vectors - 1) * problem.lanes >= extent:
                 continue
             width = min(vectors * problem.lanes, extent)
