@@ -222,6 +222,7 @@ def test_casts():
 
     ops = casts(("extsi", "i64"), ("extui", "i64"), ("trunci", "i1"), ("trunci", "i5"))
     ops += casts(("index_cast", "index"), ("index_castui", "index"), ("bitcast", "f32"))
+    ops += [("builtin.unrealized_conversion_cast %0 : {0} to {r}", "ui32")]
     ops += casts(*itertools.product(["sitofp", "uitofp"], FLOATS))
     check_ops(ops, ["i32"], [array(samples("i32"), "i32")])
     near_ties = [sign * (2**60 + 2**52 + low) for sign in (1, -1) for low in (-1, 0, 1)]
@@ -237,6 +238,7 @@ def test_casts():
     ("op", "reason"),
     [
         ("arith.constant 1.0 : f128", "f128"),
+        ("builtin.unrealized_conversion_cast %wide : i128 to i8", "signedness"),
         ("arith.divsi %wide, %wide : i128", "more than 64 bits"),
         ("arith.constant dense<0> : vector<100000xi8>", "as large as"),
         ("memref.alloc() : memref<4xf32, affine_map<(i) -> (i floordiv 2, i mod 2)>>", "layout"),

@@ -108,13 +108,15 @@ def run(
     if interpret:
         from ..api.compiling import collector_paused
         from ..dialects import func
+        from ..frontends import lower_to_linalg
         from ..interpret import run as run_interpreter
         from ..pipeline import find_entry
         from ..syntax import parse_module
 
         with collector_paused():
             module = parse_module(source)
-        entry = find_entry(module, options["entry"])
+            entry = find_entry(module, options["entry"])
+            lower_to_linalg(module, entry)
         signature = func.signature(entry)
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
         results = run_interpreter(module, entry.props["sym_name"], arguments)

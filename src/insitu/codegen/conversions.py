@@ -1,14 +1,14 @@
-"""Rules for the ops that convert to and from floats."""
+"""Rules for the ops that convert to and from floats, or only change signedness."""
 
 from __future__ import annotations
 
 from functools import partial
 
-from ..ir import FloatType, Operation, Type, bit_width
+from ..ir import FloatType, IntegerType, Operation, Type, bit_width
 from .arithmetic import WIDEST_IN_HARDWARE, elementwise
-from .function import Function
+from .function import Function, rule
 from .narrow import narrow, widen
-from .values import Reg, Unsupported, element_of, is_narrow_float
+from .values import Held, Reg, Unsupported, element_of, is_narrow_float
 
 _POWER_OF_TWO = FloatType("f8E8M0FNU")
 
@@ -79,6 +79,21 @@ def _to_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
         raise Unsupported(f"converting to integers of more than {WIDEST_IN_HARDWARE} bits")
     wide = widen(fn, row, op.operands[0].type.element)
     return fn.freeze(fn.cast(opcode, wide, element_of(op.result.type)))
+
+
+@rule("builtin.unrealized_conversion_cast")
+def _change_signedness(fn: Function, op: Operation) -> Held:
+    if len(op.operands) == len(op.results) == 1:
+        source, target = op.operands[0].type, op.result.type
+        before, after = source.element, target.element
+        are_integers = isinstance(before, IntegerType) and isinstance(after, IntegerType)
+        if (
+            are_integers
+            and source.with_element(after) is target
+            and bit_width(before) == bit_width(after)
+        ):
+            return fn.rows(op.operands[0])
+    raise Unsupported("a cast that changes more than the signedness of integers")
 
 
 elementwise("arith.extf", _convert)

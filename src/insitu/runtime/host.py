@@ -70,5 +70,6 @@ def serve(op: Operation, data: int, max_rank: int) -> None:
         rule_for(op).apply(op, frame)
         return
     arguments = [frame[operand] for operand in op.operands]
-    for value, result in zip(op.results, call_external(func.callee(op), arguments, frame.machine)):
+    results = call_external(func.callee(op), arguments, frame.machine, op.loc)
+    for value, result in zip(op.results, results):
         array_at(data, dtype_of(value.type), ())[...] = result
