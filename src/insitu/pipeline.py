@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from . import bufferize, lowering, progress, simplify
+from . import bufferize, frontends, lowering, progress, simplify
 from .deallocate import deallocate
 from .dialects import func
 from .errors import InputError
@@ -52,7 +52,9 @@ class Lowered(NamedTuple):
 
 def lower(module: Operation, options: Options) -> Lowered:
     entry = find_entry(module, options.entry)
+    frontends.lower_to_linalg(module, entry)
     signature = func.signature(entry)
+    frontends.drop_signedness(entry)
     _mark_donations(entry, options.donate)
     progress.stage("Simplifying")
     _keep_only(module, entry)

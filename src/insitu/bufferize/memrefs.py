@@ -67,9 +67,9 @@ class Snapshots:
     def note_exposure(self, cast: Operation, place: Place) -> None:
         """A `to_buffer` that shares a memref needs it unchanged for as long as it is used."""
         for buffer, _ in place.storage():
-            if (origin := self._origins.get(buffer)) is not None:
-                if not self._lasts(origin, cast):
-                    self._state.lessons.snapshots.add(origin)
+            origin = self._origins.get(buffer)
+            if origin is not None and not self._lasts(origin, cast):
+                self._state.lessons.snapshots.add(origin)
 
     def _lasts(self, origin: Operation, cast: Operation) -> bool:
         if origin.props["writable"] and origin.props["restrict"]:

@@ -9,14 +9,25 @@ from ..dialects import scf
 from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available, reverse_postorder
 from .effects import Effects, is_tensor, rule_for
+from .options import Options
+from .scope import is_chosen
 
 # These bound the work for each op that is moved.
 _MOST_USES = 64
 _FARTHEST_MOVE = 256
+# Ops that have no form on buffers.
+COMPOSITES = ("linalg.pack", "linalg.unpack", "tensor.bitcast", "tensor.gather", "tensor.scatter")
 _INSERTIONS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
-def normalize(function: Operation) -> None:
+def normalize(function: Operation, options: Options) -> None:
+    composites = {
+        op.name for op in function.walk() if op.name in COMPOSITES and is_chosen(op, options)
+    }
+    if composites:
+        from ..lowering.stages import decompose_only  # Slow to import.
+
+        decompose_only(function, composites)
     for op in function.walk():
         for region in op.regions if op.parent or op is function else ():
             if len(region.blocks) > 1:

@@ -36,6 +36,10 @@ def is_parallel(op: Operation) -> bool:
     return repeats(op) and op.name not in _SEQUENTIAL_LOOPS
 
 
+def can_bufferize(name: str) -> bool:
+    return name in _CONTROL or name == "func.call" or rule_for(name) is not None
+
+
 def classify(op: Operation, options: Options) -> Kind | None:
     """None for an op that has no tensor operand or result."""
     if not any(map(is_tensor, op.operands)) and not any(map(is_tensor, op.results)):
@@ -46,7 +50,7 @@ def classify(op: Operation, options: Options) -> Kind | None:
     return kind or Kind.OPAQUE
 
 
-def _is_chosen(op: Operation, options: Options) -> bool:
+def is_chosen(op: Operation, options: Options) -> bool:
     chosen = options.dialects
     return not chosen or op.name in chosen or op.name.partition(".")[0] in chosen
 
@@ -57,7 +61,7 @@ def converts_signatures(options: Options) -> bool:
 
 def converts_branches(region: Region, options: Options) -> bool:
     ends = [block.terminator for block in region.blocks if block.successors]
-    return all(end.name in _BRANCHES and _is_chosen(end, options) for end in ends)
+    return all(end.name in _BRANCHES and is_chosen(end, options) for end in ends)
 
 
 def _kind(op: Operation, options: Options) -> Kind | None:
@@ -67,10 +71,10 @@ def _kind(op: Operation, options: Options) -> Kind | None:
         boundary = Kind.CALL if name == "func.call" else Kind.RETURN
         return boundary if converts_signatures(options) else Kind.OPAQUE
     if op.successors:
-        return Kind.EDGE if name in _BRANCHES and _is_chosen(op, options) else _left(op, options)
+        return Kind.EDGE if name in _BRANCHES and is_chosen(op, options) else _left(op, options)
     if op.next is None and parent.name in _CONTROL and op.block.is_terminated:
-        return Kind.EDGE if _is_chosen(parent, options) else Kind.OPAQUE
-    if not _is_chosen(parent if name == "tensor.parallel_insert_slice" else op, options):
+        return Kind.EDGE if is_chosen(parent, options) else Kind.OPAQUE
+    if not is_chosen(parent if name == "tensor.parallel_insert_slice" else op, options):
         return Kind.PLAIN if name in _CASTS else Kind.OPAQUE
     if name == "arith.select" and not is_tensor(op.operands[0]):
         return Kind.SELECT
@@ -78,4 +82,4 @@ def _kind(op: Operation, options: Options) -> Kind | None:
 
 
 def _left(op: Operation, options: Options) -> Kind | None:
-    return None if _is_chosen(op, options) else Kind.OPAQUE
+    return None if is_chosen(op, options) else Kind.OPAQUE

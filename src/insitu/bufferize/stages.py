@@ -42,7 +42,7 @@ def bufferize(
     functions, summaries = func.functions(module), Summaries()
     read_only = {f: _read_only_arguments(f, options) for f in functions} if options.check else {}
     for function in functions:
-        normalize(function)
+        normalize(function, options)
     if converts_signatures(options):
         _refuse_indirect_calls(module)
     originals = _untouched_copy(module) if options.check else None

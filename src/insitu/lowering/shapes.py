@@ -37,6 +37,10 @@ _Extent = Callable[[Builder, Value], Value]
 _Rule = Callable[[Builder, Operation], Index | Sequence[Value]]
 
 
+def lowered_shape_ops() -> set[str]:
+    return set(_LOWERINGS)
+
+
 def lower_shapes(module: Operation) -> None:
     ops = module.walk()
     if not any(op.name.startswith("shape.") for op in ops):

@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..ir import Operation
 from ..simplify.driver import apply_rules
-from . import affine, buffers, composites, elementwise, linalg_loops, parallel
+from . import affine, buffers, composites, elementwise, linalg_loops, parallel, tensors
 from .branches import flatten_control_flow
-from .shapes import lower_shapes
-from .table import lower
+from .shapes import lower_shapes, lowered_shape_ops
+from .table import Lowerings, lower
+
+_COMPOSITES = {**composites.LOWERINGS, **tensors.LOWERINGS}
+_FOR_CODEGEN: list[Lowerings] = [
+    {**composites.LOWERINGS, **buffers.BUFFERIZATION},
+    linalg_loops.TO_LOOPS,
+    affine.LOWERINGS,
+    {**parallel.LOWERINGS, **buffers.DMA},
+]
 
 
 def decompose(module: Operation) -> None:
     """Leave structured linalg ops as the only ones that compute on whole tensors."""
     lower_shapes(module)
-    lower(module, {**composites.LOWERINGS, **elementwise.to_linalg(reuses_operands=False)})
+    lower(module, {**_COMPOSITES, **elementwise.to_linalg(reuses_operands=False)})
 
 
 def lower_for_codegen(module: Operation) -> None:
     """Rewrite buffer code into func, arith, math, index, cf, sequential scf, memref and vector."""
-    lower(module, {**composites.LOWERINGS, **buffers.BUFFERIZATION})
-    lower(module, linalg_loops.TO_LOOPS)
-    lower(module, affine.LOWERINGS)
-    lower(module, {**parallel.LOWERINGS, **buffers.DMA})
+    for table in _FOR_CODEGEN:
+        lower(module, table)
+
+
+def decompose_only(root: Operation, names: Collection[str]) -> None:
+    lower(root, {name: _COMPOSITES[name] for name in names})
+
+
+def decomposed_ops() -> set[str]:
+    return {*_COMPOSITES, *lowered_shape_ops()}
+
+
+def lowered_ops() -> set[str]:
+    """Those that `lower_for_codegen` rewrites."""
+    return {name for table in _FOR_CODEGEN for name in table}
 
 
 def elementwise_to_linalg(op: Operation) -> None:

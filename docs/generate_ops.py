@@ -1,0 +1,60 @@
+"""Writes ops.md from the tables of rules: `python docs/generate_ops.py`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from insitu import codegen, lowering
+from insitu.bufferize.scope import can_bufferize
+from insitu.interpret.rules import find_rule
+from insitu.ir import TERMINATOR, OpDef
+from insitu.ir.definition import definitions_in
+
+DIALECTS = (
+    "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization shape"
+)
+HEAD = """# Ops
+
+`python docs/generate_ops.py` writes this page from the tables of rules.
+
+Every op here is parsed, verified and printed, in custom and generic form. *Interpreted* and
+*Native* say whether it runs. A structure, such as a terminator or a global, has no code of its
+own: it runs as part of the op that holds or uses it. *On tensors* says how an op on tensors
+becomes buffer code. An op that cannot run gets a located error, as do the element types and
+variants that [the interpreter](interpreter.md) and [native code](usage.md) list as limits.
+StableHLO's ops are on [their own page](stablehlo.md).
+"""
+STRUCTURES = (
+    "builtin.module",
+    "func.func",
+    "memref.global",
+    "shape.func",
+    "shape.function_library",
+    "linalg.index",
+    "tensor.parallel_insert_slice",
+)
+
+
+def row(op: OpDef) -> str:
+    name = op.name
+    if TERMINATOR in op.traits or name in STRUCTURES:
+        return f"| `{name}` | structure | structure | |"
+    decomposed, bufferized = name in lowering.decomposed_ops(), can_bufferize(name)
+    is_tensor_only = name.startswith(("tensor.", "bufferization.")) and bufferized
+    native = name in codegen.RULES or name in lowering.lowered_ops() or decomposed or is_tensor_only
+    tensors = "bufferized" if bufferized else "decomposed" if decomposed else ""
+    words = ["yes" if runs else "no" for runs in (find_rule(name), native)]
+    return f"| `{name}` | {' | '.join(words)} | {tensors} |".replace("|  |", "| |")
+
+
+def page() -> str:
+    sections = [HEAD]
+    for dialect in DIALECTS.split():
+        rows = "\n".join(map(row, sorted(definitions_in(dialect), key=lambda op: op.name)))
+        header = "| Op | Interpreted | Native | On tensors |\n|---|---|---|---|"
+        sections.append(f"## {dialect}\n\n{header}\n{rows}\n")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("ops.md").write_text(page())
