@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from ..ir import Block, Operation, Value
 from .accesses import ALLOCATIONS, VIEWS, Access, BufferAccesses, Location, repeats
 from .effects import own_effects
+from .timeline import Timeline, position_of
 
 # Bounds the work for one query. A longer stretch of accesses counts as a write.
 _MOST_COMPARISONS = 512
@@ -51,6 +53,23 @@ class Hazards(BufferAccesses):
         casts = [op.result for op in function.walk() if op.name == "bufferization.to_buffer"]
         super().__init__(function, casts)
         self.function = function
+        self._writes: dict[Value | None, Timeline] = defaultdict(Timeline)
+        accesses = (access for accesses in self.own.values() for access in accesses)
+        for access in sorted(accesses, key=position_of):
+            if access.writes and access.op.name != "func.return":
+                self._writes[self.family(access.root)].add(access)
+
+    def _visit_effects(
+        self, op: Operation, buffers: list[int], flows: list[tuple[Operation, int, Value]]
+    ) -> None:
+        """A tensor may need its buffer for any length of time, but gives no way to write it."""
+        if op.name == "bufferization.to_tensor" and not op.props["writable"]:
+            self._record(op, 0, False)
+            if (root := self.locate(op.operands[0]).root) is not None:
+                self.handed_on.add(root)
+                self._carried_since[root] = -2
+        elif op.name != "bufferization.to_buffer":
+            super()._visit_effects(op, buffers, flows)
 
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
         for ours, theirs in ((left.root, right.root), (right.root, left.root)):
@@ -79,26 +98,28 @@ class Hazards(BufferAccesses):
         while (block := anchor.block) is not home:
             if block in self._cycles:
                 last = max(last, self._cycles[block][1])
-            if block.parent is home.parent or block.parent_op is None:
+            owner = block.parent_op
+            if block.parent is home.parent or owner is None or owner is self.function:
                 break
-            anchor = block.parent_op
+            anchor = owner
             if repeats(anchor):
                 last = self.end[anchor]
         return last
 
     def touching(self, place: Location, first: int, last: int) -> list[Access] | None:
         """The accesses that may overlap a place at these positions, or None if too many do."""
-        found = list(islice(self.between(place.root, first, last), _MOST_COMPARISONS))
+        return self._overlapping(place, self.between(place.root, first, last, place.path))
+
+    def writes(self, place: Location, first: int, last: int) -> list[Access] | None:
+        """Likewise for those that may write or free it. Edits may move only reads."""
+        timeline = self._writes[self.family(place.root)]
+        return self._overlapping(place, timeline.between(place, first, last))
+
+    def _overlapping(self, place: Location, accesses: Iterator[Access]) -> list[Access] | None:
+        found = list(islice(accesses, _MOST_COMPARISONS))
         if len(found) == _MOST_COMPARISONS:
             return None
         return [access for access in found if self.may_overlap(access, place)]
-
-    def writes(self, place: Location, first: int, last: int) -> list[Access] | None:
-        """Likewise for those that may write or free it."""
-        found = self.touching(place, first, last)
-        if found is None:
-            return None
-        return [access for access in found if access.writes and access.op.name != "func.return"]
 
     def is_kept(self, buffer: Value, first: Operation, users: list[Operation]) -> bool:
         """Whether each of `users` would find in `buffer` what is there just after `first`."""
@@ -107,13 +128,19 @@ class Hazards(BufferAccesses):
 
     def is_kept_for_good(self, buffer: Value, first: Operation) -> bool:
         """Whether nothing that may run after `first` changes `buffer`."""
-        start = self.start[first] + 1
+        root, start = self.locate(buffer).root, self.start[first] + 1
+        later = self.writes(Location(root), start, len(self.start))
         for op in self._enclosing(first):
             if op.block in self._cycles:
                 start = min(start, self._cycles[op.block][0])
             if op is not first and repeats(op):
                 start = min(start, self.start[op])
-        return self.writes(Location(self.locate(buffer).root), start, len(self.start)) == []
+        earlier = self.writes(Location(root), start, self.start[first])
+        if later != [] or earlier is None:
+            return False
+        # What a later trip writes to its own new buffer does not reach this one.
+        is_new = root is not None and root.defined_by(*ALLOCATIONS) and root.block is first.block
+        return all(is_new and access.root is root for access in earlier)
 
     def _enclosing(self, op: Operation) -> Iterator[Operation]:
         for outer in (op, *op.ancestors()):

@@ -50,15 +50,14 @@ def remove_copies(module: Operation) -> None:
 
 def _remove_copies_in(function: Operation, private: Collection[Operation]) -> None:
     size = len(function.walk())
-    fold_snapshots(function)
     for _ in range(_MOST_ROUNDS):
-        before = len(function.walk())
+        fold_snapshots(function)
         _round(function, private)
-        if len(function.walk()) == before:
-            break
-    if len(function.walk()) != size:
+        if len(function.walk()) == size:
+            return
         remove_leftovers(function)
         remove_dead_code(function)
+        size = len(function.walk())
 
 
 def _round(function: Operation, private: Collection[Operation]) -> None:

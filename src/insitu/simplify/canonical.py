@@ -9,7 +9,7 @@ from ..ir import ISOLATED, Operation
 from .blocks import simplify_blocks, splice_regions
 from .dead_code import remove_dead_code
 from .driver import RuleSet, apply_rules
-from .folds.bufferization import fold_snapshots
+from .folds.bufferization import already_bufferized, fold_snapshots
 
 # Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.
 _FOLDS = (
@@ -50,12 +50,12 @@ def canonicalize(
     Without `fold_tensors`, no op is evaluated on constant tensors. A round follows its own changes
     to their end, so a further one is only needed for what takes a view of a whole region.
     """
-    rules = _rules(fold_tensors)
+    rules, retired = _rules(fold_tensors), already_bufferized(op)
     for unit in _units(op):
         for _ in range(max_rounds):
             changed = simplify_regions and _simplify_regions(unit)
             changed |= fold_snapshots(unit)
-            if not apply_rules(unit, rules) and not changed:
+            if not apply_rules(unit, rules, retired) and not changed:
                 break
 
 

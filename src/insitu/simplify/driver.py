@@ -13,7 +13,7 @@ Each op is visited once, inner ones first, and again only when a neighbour chang
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..analysis.effects import is_observable
@@ -58,10 +58,11 @@ class RuleSet(dict[str, list[Rule]]):
 class Rewriter(Builder):
     """A builder whose edits bring the affected ops back to the driver's attention."""
 
-    __slots__ = ("_built", "_constants", "_queue", "_queued", "_scope", "shape_origins")
+    __slots__ = ("_built", "_constants", "_queue", "_queued", "_scope", "retired", "shape_origins")
 
-    def __init__(self, root: Operation) -> None:
+    def __init__(self, root: Operation, retired: Collection[str] = ()) -> None:
         super().__init__(Block())
+        self.retired = retired  # Dialects and ops that a rule may not bring back on tensors.
         self._queue = deque(_inner_first(root))
         self._queued = set(self._queue)
         self._scope = set(self._queue)  # Neighbours outside the root are left alone.
@@ -273,9 +274,9 @@ def _inner_first(root: Operation, found: list[Operation] | None = None) -> list[
     return found
 
 
-def apply_rules(op: Operation, rules: Rules) -> bool:
+def apply_rules(op: Operation, rules: Rules, retired: Collection[str] = ()) -> bool:
     """Rewrite the ops inside `op`, and say whether anything changed.
 
     On the way, unused ops are erased, and constants are merged and moved to their function's start.
     """
-    return Rewriter(op).run(rules)
+    return Rewriter(op, retired).run(rules)

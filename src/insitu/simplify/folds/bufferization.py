@@ -10,7 +10,7 @@ from ...analysis.accesses import Location
 from ...analysis.hazards import Hazards, usage_of
 from ...dialects import arith, memref
 from ...dialects.common.slices import constant_int, index_value, merge, split
-from ...ir import I1, Builder, MemRefType, Operation, Type, Value, is_unranked
+from ...ir import I1, Builder, MemRefType, Operation, TensorType, Type, Value, is_unranked
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import says_no_less, static_where_known, uniform_int
 
@@ -80,6 +80,20 @@ def _fewer_candidates(rewriter: Rewriter, op: Operation) -> Outcome:
     new = rewriter.op(op.name, [list(owned), list(owned.values()), distinct])
     flags = dict(zip(distinct, new.results))
     return [flags[buffer] for buffer in retained]
+
+
+def already_bufferized(root: Operation) -> set[str]:
+    """What folds could bring back, but a partly bufferized program no longer has on tensors."""
+    names, has_constants = set(), False
+    for op in root.walk():
+        names.add(op.name)
+        has_constants |= op.name == "arith.constant" and isinstance(op.result.type, TensorType)
+    if names.isdisjoint((TO_TENSOR, TO_BUFFER)):
+        return set()
+    # A parallel insertion is bufferized together with its loop.
+    has_tensor_ops = any(n.startswith("tensor.") for n in names - {"tensor.parallel_insert_slice"})
+    present = {"tensor": has_tensor_ops, "arith.constant": has_constants}
+    return {name for name, is_present in present.items() if not is_present}
 
 
 def fold_snapshots(root: Operation) -> bool:

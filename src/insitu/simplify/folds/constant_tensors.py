@@ -34,4 +34,6 @@ def _fold_elementwise(rewriter: Rewriter, op: Operation) -> Outcome:
     return fold(rewriter, op) if isinstance(op.results[0].type, BaseTensorType) else None
 
 
-RULES.on(*_RESHAPES, "tensor.extract", "tensor.insert", "tensor.from_elements")(fold)
+@RULES.on(*_RESHAPES, "tensor.extract", "tensor.insert", "tensor.from_elements")
+def _fold_elements(rewriter: Rewriter, op: Operation) -> Outcome:
+    return None if "arith.constant" in rewriter.retired else fold(rewriter, op)

@@ -116,6 +116,8 @@ def _at_most_one_thread(rewriter: Rewriter, op: Operation) -> Outcome:
         i.name != "tensor.parallel_insert_slice" or i.operands[1] not in shared for i in insertions
     ):
         return None
+    if insertions and "tensor" in rewriter.retired:
+        return None
     results, end = dict(zip(shared, outputs)), op.body.terminator
     inner = Builder.before(end)
     for insertion in insertions:

@@ -8,7 +8,6 @@ from ...dialects import arith
 from ...dialects.common.slices import Index, constant_int, folded
 from ...ir import (
     BaseMemRefType,
-    Builder,
     ComplexType,
     DenseAttr,
     FloatAttr,
@@ -22,6 +21,7 @@ from ...ir import (
     is_unranked,
 )
 from ...ir.layouts import strided_layout
+from ..driver import Rewriter
 
 
 def uniform(value: Value) -> IntegerAttr | FloatAttr | None:
@@ -44,9 +44,10 @@ def has_bits(value: Value, number: int) -> bool:
     return known is not None and (known - number) % (1 << bit_width(value.type.element)) == 0
 
 
-def filled(builder: Builder, number: int | IntegerAttr | FloatAttr, type: Type) -> Value | None:
+def filled(rewriter: Rewriter, number: int | IntegerAttr | FloatAttr, type: Type) -> Value | None:
     """A constant, unless the type has no static shape."""
-    return arith.constant(builder, number, type) if type.is_static else None
+    is_retired = isinstance(type, TensorType) and "arith.constant" in rewriter.retired
+    return arith.constant(rewriter, number, type) if type.is_static and not is_retired else None
 
 
 def same_index(left: Index, right: Index) -> bool:

@@ -31,6 +31,8 @@ def _share_static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
     """A size that one operand gives to a loop holds for every tensor that this loop indexes."""
     if not op.results or all(operand.type.is_static for operand in op.operands):
         return None
+    if "tensor" in rewriter.retired:
+        return None
     ranges, operands = linalg.loop_ranges(op), []
     for operand, indexing in zip(op.operands, linalg.indexing_maps(op)):
         if isinstance(type := operand.type, TensorType):
