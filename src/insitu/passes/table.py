@@ -12,6 +12,7 @@ _GROUPS = {
     "general": "General passes",
     "bufferization": "Bufferization passes",
     "buffers": "Partial bufferization, and passes on buffers",
+    "transform": "Schedules",
     "frontends": "Frontend passes",
     "conversion": "Conversion passes",
 }

@@ -89,6 +89,15 @@ class Parser(ValueParser):
             raise self.error(message, offset)
         return value
 
+    def type_of(self, ref: Ref | Value) -> Type:
+        """For syntax that leaves out the type of a value that is already defined."""
+        if isinstance(ref, Value):
+            return ref.type
+        name, number, offset = ref
+        if number >= len(self._values.get(name, ())):
+            raise self.error(f"use of undeclared SSA value '{name}'", offset)
+        return self._values[name][number].type
+
     def _define(self, name: str, offset: int, values: list[Value]) -> None:
         if name in self._values:
             raise self.error(f"redefinition of SSA value '{name}'", offset)

@@ -1,0 +1,101 @@
+"""What each value of a running schedule stands for.
+
+A handle is a list of payload ops or values, and a parameter a list of ints or other attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..dialects.transform.declaring import op_name_of
+from ..errors import CompileError, Location
+from ..ir import Operation, Value
+
+# Runs a pass, given by name and options as on the command line, on an op.
+RunPass = Callable[[Operation, str, str], None]
+
+
+class PassError(Exception):
+    """There is no such pass, or it does not take these options or this op."""
+
+
+class Silenceable(CompileError):
+    """A transform op did not apply, and the payload is still valid. Other errors are definite."""
+
+    def __init__(self, op: Operation, message: str, payload: Operation | None = None) -> None:
+        notes = [("when applied to this op", payload.loc)] if payload else []
+        super().__init__(f"'{op.name}' op {message}", op.loc, notes)
+
+
+class State:
+    def __init__(self, root: Operation, run_pass: RunPass) -> None:
+        self.root = root
+        self.run_pass = run_pass
+        self.active: set[Operation] = set()  # The named sequences that are running.
+        self._lists: dict[Value, tuple[list[Any], int]] = {}
+        # Consumption is recorded on the payload, with a time, and checked when a handle is used.
+        self._consumers: dict[Operation | Value, tuple[Operation, int]] = {}
+        self._time = 0
+        self._labelled: set[Operation] = set()
+
+    def get(self, handle: Value) -> list[Any]:
+        entries, _ = self._lists[handle]
+        if any(isinstance(entry, Operation) and self.is_erased(entry) for entry in entries):
+            entries[:] = self._follow_replacements(entries)
+        return list(entries)
+
+    def one(self, op: Operation, handle: Value) -> Any:
+        entries = self.get(handle)
+        if len(entries) != 1:
+            raise Silenceable(op, f"requires exactly one payload op, but got {len(entries)}")
+        return entries[0]
+
+    def bind(self, handle: Value, entries: Iterable[Any], op: Operation) -> None:
+        entries, name = list(entries), op_name_of(handle.type)
+        for entry in entries:
+            if isinstance(entry, Operation):
+                if name not in (None, entry.name):
+                    raise Silenceable(op, f"expected '{name}', but got '{entry.name}'", entry)
+                self._label(entry)
+        self._lists[handle] = entries, self._time
+
+    def is_erased(self, op: Operation) -> bool:
+        return op.parent is None and op is not self.root
+
+    def consume(self, handle: Value, consumer: Operation) -> None:
+        """From now on no existing handle to these ops, or to anything in them, may be used."""
+        self._time += 1
+        entries = self.get(handle)
+        if len(set(entries)) < len(entries):
+            raise Silenceable(consumer, "consumes a handle that holds a payload op more than once")
+        self._consumers[handle] = consumer, self._time
+        for entry in entries:
+            for inner in entry.walk() if isinstance(entry, Operation) else [entry]:
+                self._consumers[inner] = consumer, self._time
+
+    def check_usable(self, handle: Value, user: Operation) -> None:
+        entries, bound = self._lists[handle]
+        values = [entry for entry in entries if isinstance(entry, Value)]
+        for subject in (handle, *entries, *(v.op or v.block.parent_op for v in values)):
+            consumer, time = self._consumers.get(subject, (user, 0))
+            if time > bound:
+                raise CompileError(
+                    f"'{user.name}' op uses a handle invalidated by a previously executed "
+                    "transform op",
+                    user.loc,
+                    [("its payload was consumed here", consumer.loc)],
+                )
+
+    def _label(self, op: Operation) -> None:
+        """A rewrite gives the new op the old one's location object, so make that unique."""
+        if op not in self._labelled and op.loc is not None:
+            op.loc = Location(op.loc.source, op.loc.offset, op.loc.attribute)
+            self._labelled.add(op)
+
+    def _follow_replacements(self, entries: list[Operation]) -> list[Operation]:
+        """Put for each erased op the one of its name that replaced it, or nothing."""
+        heirs = {(op.name, op.loc): op for op in self.root.walk() if op.loc is not None}
+        found = [heirs.get((op.name, op.loc)) if self.is_erased(op) else op for op in entries]
+        self._labelled.update(op for op in found if op is not None)
+        return [op for op in found if op is not None]
