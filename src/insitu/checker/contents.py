@@ -134,8 +134,10 @@ class Contents:
 
     # Writes and copies.
 
-    def write(self, written: Place, op: Operation) -> None:
-        for place, _ in self.images(written):
+    def write(self, written: Place, op: Operation, sparing: Place | None = None) -> None:
+        for place, exact in self.images(written):
+            if exact and sparing is not None and same(place, sparing):
+                continue
             damage = Damage(place, op)
             for key in self._shelves.near(place):
                 changes = {

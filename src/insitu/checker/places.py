@@ -226,9 +226,9 @@ def same(left: Place, right: Place) -> bool:
         return True
     if left.root is not right.root:
         return False
+    left, right = _unshaped(left), _unshaped(right)  # A reshape keeps the order of the elements.
     if len(left.boxes) != len(right.boxes):
-        plain = _unshaped(left), _unshaped(right)
-        return all(len(place.boxes) == 1 and not place.boxes[0].axes for place in plain)
+        return False
     depth = _shared_depth(left, right)
     return depth == len(left.boxes) - 1 and _same_box(left.boxes[depth], right.boxes[depth])
 
@@ -320,7 +320,7 @@ def joined(left: Place, right: Place) -> Place | None:
 
 def moved(place: Place, source: Place, target: Place) -> tuple[Place, bool]:
     """Where `place` is once `source` is at `target`: exactly, or else a place around its part."""
-    if place is source or (same(place, source) and place.sizes == source.sizes):
+    if place is source or (place.sizes == source.sizes and same(place, source)):
         return target, True
     depth = _shared_depth(place, source)
     if depth < len(source.boxes) - 1:

@@ -28,6 +28,9 @@ from .witnesses import Witnesses, named
 from .writes import check_read_only, check_threads
 
 
+_COUNTERPARTS = {"tensor.extract": "memref.load", "tensor.insert": "memref.store"}
+
+
 class Contract(NamedTuple):
     """What a function does with tensors. A slot counts through its arguments, then its results."""
 
@@ -161,7 +164,8 @@ class _Walk(Dataflow):
         held = self._contents.carried(source, target)
         is_safe = all(self._contents.clash(source, target))
         if not same(source, target):
-            self._contents.write(target, op)
+            # A source that is either the target or apart from it keeps its contents.
+            self._contents.write(target, op, sparing=source if is_safe else None)
         for tensor, fact in held:
             self._contents.put(tensor, fact.place, fact.damage if is_safe else [Damage(target, op)])
 
@@ -194,7 +198,9 @@ class _Walk(Dataflow):
                 for position in self._read_operands(before)
                 if is_buffer(op.operands[position])
             ]
-        elif not reads or not (op.name == subject.name or linalg.is_structured(op)):
+        elif _COUNTERPARTS.get(subject.name, subject.name) == op.name or linalg.is_structured(op):
+            self._check_results(op, subject, writes)
+        else:
             return
         given = {
             position: locate(before.operands[position])
@@ -224,6 +230,13 @@ class _Walk(Dataflow):
                 return
         origin = ("definition: the buffer comes from here", location_of(place.root))
         raise fault(op, "reads a buffer that holds none of its operands", origin)
+
+    def _check_results(self, op: Operation, subject: Operation, writes: Sequence[int]) -> None:
+        after = self._witnesses.after.get(subject)
+        written = [self._locate(op.operands[position]) for position in writes]
+        for tensor, buffer in named(after) if after and written else ():
+            if not any(same(self._locate(buffer), place) for place in written):
+                raise fault(op, f"does not write the buffer that is to hold result {tensor.index}")
 
     def _check_outputs(self, call: Operation, subject: Operation, writes: Sequence[int]) -> None:
         """A callee takes it that the tensors which it writes are apart."""

@@ -1,0 +1,124 @@
+"""Faults that are put into the buffer program itself, while its witnesses stay as they are."""
+
+import pytest
+
+from insitu import checker
+from insitu.bufferize import Options, bufferize
+from insitu.errors import CompileError
+from insitu.ir import Builder
+from insitu.syntax import parse_module
+
+T = "tensor<8xi32>"
+
+
+@pytest.fixture
+def check(monkeypatch):
+    def run(text, tamper, **options):
+        def tampered(module, read_only):
+            check_values(module, read_only)
+            ops = {}
+            for op in module.walk():
+                ops.setdefault(op.name, []).append(op)
+            tamper(ops)
+            check_values(module, read_only)
+
+        monkeypatch.setattr(checker, "check_values", tampered)
+        bufferize(parse_module(text), Options(check=True, **options))
+
+    check_values = checker.check_values
+    return run
+
+
+UPDATE = f"""func.func @main(%t: {T}, %x: i32, %i: index) -> ({T}, {T}) {{
+  %u = tensor.insert %x into %t[%i] : {T}
+  return %t, %u : {T}, {T}
+}}"""
+
+
+def test_a_lost_copy(check):
+    with pytest.raises(CompileError, match="never reached"):
+        check(UPDATE, lambda ops: ops["memref.copy"][0].erase())
+
+
+def test_a_write_to_another_buffer_than_the_witness_names(check):
+    def redirect(ops):
+        ops["memref.store"][0].set_operand(1, ops["func.func"][0].body.args[0])
+
+    with pytest.raises(CompileError, match="does not write the buffer"):
+        check(UPDATE, redirect)
+
+
+def test_a_read_of_another_buffer_than_the_witness_names(check):
+    text = f"""func.func @main(%t: {T}, %u: {T}, %i: index) -> i32 {{
+      %x = tensor.extract %t[%i] : {T}
+      return %x : i32 }}"""
+
+    def redirect(ops):
+        ops["memref.load"][0].set_operand(0, ops["func.func"][0].body.args[1])
+
+    with pytest.raises(CompileError, match="holds none of its operands"):
+        check(text, redirect)
+
+
+def test_a_write_to_a_constant(check):
+    text = f"""func.func @main(%x: i32, %i: index) -> {T} {{
+      %k = arith.constant dense<1> : {T}
+      %u = tensor.insert %x into %k[%i] : {T}
+      return %u : {T} }}"""
+
+    def redirect(ops):
+        ops["memref.store"][0].set_operand(1, ops["memref.get_global"][0].result)
+
+    with pytest.raises(CompileError, match="writes to a constant"):
+        check(text, redirect)
+
+
+def test_a_part_that_is_copied_to_the_wrong_offset(check):
+    text = f"""func.func @main(%a: {T}, %b: {T}) -> tensor<16xi32> {{
+      %r = tensor.concat dim(0) %a, %b : ({T}, {T}) -> tensor<16xi32>
+      return %r : tensor<16xi32> }}"""
+
+    def exchange(ops):
+        first, second = ops["memref.copy"]
+        a, b = first.operands[0], second.operands[0]
+        first.set_operand(0, b)
+        second.set_operand(0, a)
+
+    with pytest.raises(CompileError, match="check failed"):
+        check(text, exchange)
+
+
+def test_a_write_to_a_buffer_that_a_loop_may_have_handed_on(check):
+    text = f"""func.func @main(%a: {T}, %b: {T}, %n: index) -> ({T}, {T}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%p = %a, %q = %b) -> ({T}, {T}) {{
+        scf.yield %q, %p : {T}, {T}
+      }}
+      return %r#0, %r#1 : {T}, {T} }}"""
+
+    def copy_back(ops):
+        loop = ops["scf.for"][0]
+        Builder.after(loop).op("memref.copy", [loop.results[0], ops["func.func"][0].body.args[0]])
+
+    with pytest.raises(CompileError, match="reads operand 1 after it is overwritten"):
+        check(text, copy_back)
+
+
+@pytest.mark.parametrize("victim", [0, 23, 49])
+def test_one_slice_among_many_is_overwritten(check, victim):
+    big, count = "tensor<400xi32>", 50
+    lines = [
+        *(f"%s{i} = tensor.extract_slice %t[{8 * i}] [8] [1] : {big} to {T}" for i in range(count)),
+        *(f"%u{i} = tensor.insert %x into %s{i}[%i] : {T}" for i in range(count)),
+        *(f"%x{i} = tensor.extract %u{i}[%j] : {T}" for i in range(count)),
+    ]
+    text = (
+        f"func.func @main(%t: {big}, %x: i32, %i: index, %j: index) {{ {' '.join(lines)} return }}"
+    )
+
+    def repeat_store(ops):
+        Builder.before(ops["memref.load"][0].prev).insert(ops["memref.store"][victim].clone())
+
+    with pytest.raises(CompileError, match="after it is overwritten"):
+        check(text, repeat_store)
