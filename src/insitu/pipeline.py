@@ -68,9 +68,7 @@ def lower(module: Operation, options: Options) -> Lowered:
     apply_default_schedule(module, options.target, options.strict_fp)
     progress.stage("Planning memory")
     arena_bytes = assign_arena(module, entry)
-    deallocate(module)
-    if options.check:
-        _check_memory(module, arena_bytes)
+    _free(module, arena_bytes, options.check)
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
@@ -131,11 +129,16 @@ def _conventions(entry: Operation, options: Options) -> bufferize.Options:
     )
 
 
-def _check_memory(module: Operation, arena_bytes: int) -> None:
-    from .checker import check_arena, check_heap
+def _free(module: Operation, arena_bytes: int, check: bool) -> None:
+    if not check:
+        deallocate(module)
+        return
+    from . import checker
 
-    check_arena(module, arena_bytes)
-    check_heap(module)
+    trusted = checker.own_frees(module)
+    deallocate(module)
+    checker.check_arena(module, arena_bytes)
+    checker.check_heap(module, trusted)
 
 
 def find_entry(module: Operation, name: str | None) -> Operation:

@@ -28,6 +28,8 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
         copied = (op, position) in state.plan.copies
         new = Place(state.new_buffer(op.operands[position]))
         passed[position] = new if copied else state.place(op, position)
+    for position in callee.exposes:
+        state.freeze(passed[position], "a callee may have handed it out as a memref")
     made = {
         index: state.new_buffer(op.results[index], layouts.is_dense(result.type))
         for index, result in callee.results.items()
@@ -74,7 +76,8 @@ def summarize(state: State, function: Operation, known: Summary, is_recursive: b
     reads = frozenset(i for i in known.parameters if state.liveness.is_read(args[i]))
     parameters = {i: state.plan.types[args[i]] for i in known.parameters}
     writes = frozenset(state.written_parameters)
-    return Summary(parameters, results, reads, writes, tuple(delivered.items()))
+    exposes = frozenset(state.exposed_parameters)
+    return Summary(parameters, results, reads, writes, tuple(delivered.items()), exposes)
 
 
 def widened(known: Summary, found: Summary, options: Options) -> Summary:

@@ -15,7 +15,7 @@ from ..analysis.accesses import repeats
 from ..dialects.common.slices import Slice, constant_int
 from ..ir import Block, Operation, Region, Value
 from ..ir.dominance import predecessors, reverse_postorder
-from .effects import Effects, tensor_positions
+from .effects import Effects, is_tensor, tensor_positions
 from .scope import Kind
 
 
@@ -59,6 +59,12 @@ class Liveness:
             if op in kinds:
                 for read in self._reads_of(op):
                     self._record(op.operands[read.operand], read)
+            elif op.name == "scf.forall.in_parallel":
+                # A shared tensor that no thread inserts into is the result as it is.
+                inserted = {insertion.operands[1] for insertion in op.body.ops}
+                for shared in filter(is_tensor, op.block.args):
+                    if shared not in inserted:
+                        self._record(shared, PendingRead(op, 0))
 
     def _number(self, parent: Operation, order: list[Operation]) -> None:
         start, end = self.start, self.end

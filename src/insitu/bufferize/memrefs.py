@@ -7,6 +7,7 @@ from ..analysis.effects import own_effects
 from ..analysis.hazards import Hazards, usage_of
 from ..copies import layouts
 from ..ir import BaseMemRefType, Operation, Value
+from ..ir.symbols import is_public
 from .places import Buffer, Place
 from .state import State
 
@@ -84,10 +85,12 @@ class Snapshots:
     def note_return(self, op: Operation) -> None:
         """The caller cannot know that a result shares memory that it may write."""
         places = self._state.plan.places
+        is_for_outside = op.parent_op is not None and is_public(op.parent_op)
         returned = {p.buffer for v in op.operands if v in places for p in places[v].storage()}
         for memory in (_SHARED, _ANYWHERE):
             for origin, buffer in self._sharing.get(memory, {}).items():
-                if buffer in returned and not origin.props["restrict"]:
+                is_trusted = origin.props["restrict"] and (is_for_outside or memory != _SHARED)
+                if buffer in returned and not is_trusted:
                     self._state.lessons.snapshots.add(origin)
 
     def _check(self, op: Operation, sharing: dict[Operation, Buffer]) -> None:

@@ -56,6 +56,7 @@ class State:
         self.loop_start = -1  # The position of the innermost loop.
         self.undefined: set[Value] = set()
         self.written_parameters: set[int] = set()
+        self.exposed_parameters: set[int] = set()
         self.constants = self.new_buffer(None)
         self.constants.refusal = "it is a constant"
 
@@ -166,6 +167,7 @@ class State:
     def freeze(self, place: Place, reason: str) -> None:
         for buffer, _ in place.storage():
             buffer.refusal = buffer.refusal or reason
+            self.exposed_parameters |= buffer.parameters
 
     def can_hand_over(self, place: Place, since: int) -> bool:
         """Whether it is all of one writable buffer, made no earlier than position `since`."""

@@ -67,6 +67,7 @@ class Summary(NamedTuple):
     # Under our conventions: results that are copied into a buffer of the caller's, which is a
     # new out-parameter (None) or a donated argument.
     delivered: tuple[tuple[int, int | None], ...] = ()
+    exposes: frozenset[int] = frozenset()  # Arguments whose buffers it may hand out as memrefs.
 
     def effects(self) -> Effects:
         updates = [Update(i, None, overwrites=i not in self.reads) for i in sorted(self.writes)]
@@ -75,7 +76,8 @@ class Summary(NamedTuple):
     def joined(self, other: Summary) -> Summary:
         results = {i: result.joined(other.results[i]) for i, result in self.results.items()}
         reads, writes = self.reads | other.reads, self.writes | other.writes
-        return Summary(other.parameters, results, reads, writes, other.delivered)
+        exposes = self.exposes | other.exposes
+        return Summary(other.parameters, results, reads, writes, other.delivered, exposes)
 
 
 def memory_space(type: Type, options: Options) -> Attribute | None:

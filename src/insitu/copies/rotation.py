@@ -47,7 +47,10 @@ def recycle_carried_buffers(
                 changed = True
     regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
     for region in regions:
-        if any(argument in owned for block in region.blocks for argument in block.args):
+        carried = [
+            argument for block in region.blocks for argument in block.args if argument in owned
+        ]
+        if carried and all(argument.type.is_static for argument in carried):
             changed |= _give_homes(function, region, replaceable, owned)
     return changed
 
@@ -84,11 +87,10 @@ def _recycle(
 ) -> None:
     end = _last_block(loop).terminator
     count = len(end.operands)
+    arguments = loop.body.args[-count:]
     carried = [
         (position, _seen_at_end(loop, argument), init)
-        for position, (argument, init) in enumerate(
-            zip(loop.body.args[-count:], loop.operands[-count:])
-        )
+        for position, (argument, init) in enumerate(zip(arguments, loop.operands[-count:]))
         if argument in owned
     ]
     shapes = {argument: _shape(init) for _, argument, init in carried}
@@ -100,6 +102,11 @@ def _recycle(
             (shapes[argument], shapes.get(passed) or _shape(passed))
         )
     carried = [entry for entry in carried if len(sizes[entry[2].type]) == 1 and shapes[entry[1]]]
+    positions = {position for position, _, _ in carried}
+    others = (v for i, v in enumerate(end.operands) if i not in positions and is_buffer(v))
+    passed_on = accesses.reaching(root for v in others if (root := accesses.locate(v).root))
+    if any(arguments[position] in passed_on for position in positions):
+        return  # Under another type, an argument goes on to one that takes no part here.
     free = {argument: init for _, argument, init in carried if argument not in end.operands}
     for position, argument, _ in carried:
         passed = end.operands[position]
@@ -169,7 +176,7 @@ def _give_homes(
         return False
     entry = region.blocks[0]
     for block, edges in incoming_edges(region).items():
-        arguments = [a for a in block.args if a in owned and a.type.is_static]
+        arguments = [a for a in block.args if a in owned]
         homes = [memref.alloc(Builder(entry, entry.first, function.loc), a.type) for a in arguments]
         for branch, edge in edges if arguments else ():
             _copy_on_edge(region, branch, edge, dict(zip((a.index for a in arguments), homes)))
