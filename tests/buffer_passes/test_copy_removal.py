@@ -76,6 +76,11 @@ CASES = {
         *(f"memref.dealloc %u : {M}", add("%t", "%out"), FREE),
         left="alloc add add add dealloc",
     ),
+    "destination that is returned": Case(
+        f"%x: {M}",
+        f"{HEAP}\n{add('%x', '%t')}\n%u = memref.alloc() : {M}\n{copy('%t', '%u')}\nreturn %u : {M}",
+        "alloc add addi",
+    ),
     "unchanged copy": case(APART, HEAP, copy("%x", "%t"), add("%t", "%out"), FREE, left="add"),
     "copy whose source is updated in step": case(
         APART, HEAP, copy("%x", "%t"), add("%t", "%x"), left="add"

@@ -61,7 +61,7 @@ def test_one_shot_in_two_steps(seed):
     check_each_step(seed, flags, lambda inputs: [np.array(x) for x in inputs])
 
 
-@pytest.mark.parametrize("seed", [*range(20), 41, 54, 96, 137])
+@pytest.mark.parametrize("seed", [*range(20), 41, 54, 96, 137, 222])
 def test_canonicalize_brings_back_no_dialect(seed):
     rng = random.Random(seed)
     module = parse_module(programs.generate(seed, ops=10).text)

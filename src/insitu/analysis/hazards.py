@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -49,9 +49,9 @@ def usage_of(buffer: Value) -> Usage:
 class Hazards(BufferAccesses):
     """A `to_buffer` counts as memory of its own: bufferization copies wherever that shows."""
 
-    def __init__(self, function: Operation) -> None:
+    def __init__(self, function: Operation, distinct: Collection[Value] = ()) -> None:
         casts = [op.result for op in function.walk() if op.name == "bufferization.to_buffer"]
-        super().__init__(function, casts)
+        super().__init__(function, {*distinct, *casts})
         self.function = function
         self._writes: dict[Value | None, Timeline] = defaultdict(Timeline)
         accesses = (access for accesses in self.own.values() for access in accesses)

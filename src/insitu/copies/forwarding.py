@@ -42,6 +42,7 @@ def forward_copies(
     distinct: Collection[Value] = (),
     outputs: Collection[Value] = (),
     may_multiply: bool = False,
+    analysis: type[BufferAccesses] = BufferAccesses,
 ) -> None:
     """`outputs` are arguments whose contents on entry mean nothing. With `may_multiply`, a copy
     sinks into branches even if more than one of them then has to copy."""
@@ -49,7 +50,7 @@ def forward_copies(
         copies = [op for op in function.walk() if is_copy(op)]
         if not copies:
             return
-        accesses = BufferAccesses(function, distinct)
+        accesses = analysis(function, distinct)
         forwarder = _Forwarder(accesses, replaceable, outputs, may_multiply)
         # Last first, so that each buffer of a chain goes straight to the final destination.
         for copy in reversed(copies):

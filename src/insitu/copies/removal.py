@@ -64,7 +64,7 @@ def _round(function: Operation, private: Collection[Operation]) -> None:
     copies = _disguise_copies(function)
     stand_ins = storage.add_stand_ins(function, private)
     ours = {stand_in.op: None for stand_in in stand_ins}
-    forward_copies(function, ours.__contains__)
+    forward_copies(function, ours.__contains__, analysis=Hazards)
     if ours:
         hazards = Hazards(function)
         for op in ours:

@@ -51,7 +51,7 @@ def _cast_afterwards(rewriter: Rewriter, op: Operation) -> Outcome:
 @RULES.on("bufferization.alloc_tensor")
 def _static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
     type = op.result.type
-    if not op.span("dynamic_sizes"):
+    if not op.span("dynamic_sizes") or "tensor" in rewriter.retired:
         return None
     shape, sizes = split(static_where_known(merge(type.shape, op.group("dynamic_sizes"))))
     return shape != type.shape and rewriter.update(
