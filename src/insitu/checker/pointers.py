@@ -131,9 +131,14 @@ class Pointers:
                 break
         for receiver in incoming.keys() & self._equals.keys():
             first = self._resolve(receiver)
-            if first is None or _is_in_sight(first, receiver):
+            if first is None or _is_in_sight(self._base(first), receiver):
                 direct[receiver] = first
         self._equals = direct
+
+    def _base(self, value: Value) -> Value:
+        while (op := value.op) is not None and op.name in VIEWS and not self.is_temporary(op):
+            value = self.first_name(op.operands[0])
+        return value
 
     def _define(self, op: Operation) -> None:
         if op.name in VIEWS:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ..analysis.linear import Linear
 from ..dialects import linalg
 from ..dialects.common.slices import merge
-from ..ir import Operation, Value
+from ..ir import Operation, TensorType, Value
 from . import places, semantics
 from .contents import Contents, Damage, moved, overwritten
 from .faults import stale_read
@@ -36,9 +36,12 @@ class Tensors:
                 self.needed.add(damage.cause)
 
     def define(self, tensor: Value, place: Place, damage: Iterable[Damage] = ()) -> None:
-        if tensor not in self._witnesses.undefined:
-            remaining = (each for each in damage if each.cause not in self.needed)
-            self._contents.put(tensor, place, remaining)
+        if tensor in self._witnesses.undefined:
+            return
+        remaining = [each for each in damage if each.cause not in self.needed]
+        if remaining and (extent := _extent(tensor, place)) is not place:
+            remaining = [each for each in remaining if overlap(each.place, extent)]
+        self._contents.put(tensor, place, remaining)
 
     def before(self, witness: Operation, reads: Iterable[int]) -> None:
         subject, values, locate = witness.props["subject"], witness.operands, self._locate
@@ -68,7 +71,8 @@ class Tensors:
             for result, place in results:
                 damage = self._kept.pop(result, ())
                 if damage and before is not None and semantics.overwrites_its_window(subject):
-                    damage = overwritten(damage, locate.accessed(place, subject, before.operands))
+                    window = locate.accessed(place, subject, before.operands)
+                    damage = _outside(window, damage, result, place)
                 if linalg.is_structured(subject) and any(
                     other is not result and self._contents.clash(place, where)
                     for other, where in results
@@ -116,7 +120,8 @@ class Tensors:
         damage: list[Damage] = []
         if subject.name in semantics.INSERTIONS:
             part = self._locate.slice(place, subject, values, subject.operands[0].type)
-            damage = overwritten(self.damage(subject.operands[1], place), part)
+            destination = subject.operands[1]
+            damage = _outside(part, self.damage(destination, place), destination, place)
             parts = [part]
         else:
             parts = self._parts(before, place)
@@ -150,6 +155,19 @@ class Tensors:
             parts.append(part)
             offsets[subject.props["dim"]] += sizes[subject.props["dim"]]
         return parts
+
+
+def _extent(tensor: Value, place: Place) -> Place:
+    """A tensor's type may know sizes that its buffer does not."""
+    if not isinstance(tensor.type, TensorType) or tensor.type.rank != len(place.sizes):
+        return place
+    known = zip(tensor.type.shape, place.sizes)
+    sizes = [size if static is None else Linear(static) for static, size in known]
+    return place if sizes == place.sizes else _box(place, [ZERO] * len(sizes), sizes)
+
+
+def _outside(cut: Place, damage: Sequence[Damage], tensor: Value, place: Place) -> list[Damage]:
+    return [] if not damage or covers(cut, _extent(tensor, place)) else overwritten(damage, cut)
 
 
 def _box(place: Place, offsets: Sequence[Linear], sizes: Sequence[Linear]) -> Place:

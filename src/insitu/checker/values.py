@@ -256,8 +256,13 @@ class _Walk(Dataflow):
         if op.name == "func.call":
             contract = self._contract(op, op.props["callee"])
             for slot, other, exact in sorted(contract.shared):
-                if self._pointers.root(values[slot]) is values[slot]:
-                    self._link(locate(values[slot]), locate(values[other]), exact)
+                pointer, place = locate(values[slot]), locate(values[other])
+                if pointer.root is not values[slot]:
+                    continue
+                if other < len(op.operands):
+                    self._link(pointer, place, exact)
+                else:  # What else the other result may be says nothing of this one.
+                    self._contents.link(pointer, Image(place, exact))
             self._define_results(op, contract, values)
         elif not op.regions:
             for result in (value for value in op.results if value in self._pointers.sources):
