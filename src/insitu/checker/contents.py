@@ -158,12 +158,9 @@ class Contents:
         shelves = map(self._facts, self._shelves.near(source))
         for tensor, facts in (item for shelf in shelves for item in shelf.items()):
             for fact in facts:
-                if same(fact.place, source):
-                    place, exact = target, True
-                elif covers(source, fact.place):
-                    place, exact = places.moved(fact.place, source, target)
-                else:
+                if not covers(source, fact.place):
                     continue
+                place, exact = places.moved(fact.place, source, target)
                 if exact:
                     found.append((tensor, Fact(place, moved(fact.damage, source, target))))
         return found

@@ -20,7 +20,7 @@ from .control import Edge
 from .dataflow import Dataflow
 from .faults import fault, location_of, stale_read
 from .locating import Locator, mentioned
-from .places import Place, same
+from .places import Place, covers, same
 from .pointers import Effects, Pointers, bottom_up, declared_effects, is_buffer, is_unknown
 from .shelves import Shelf, Shelves
 from .tensors import Tensors
@@ -302,7 +302,11 @@ class _Walk(Dataflow):
             if is_buffer(claim.operands[position]):
                 place = self._locate(claim.operands[position])
                 self._tensors.read(subject, position, place, place)
-                holders = {slot for slot, other in slots.items() if same(place, other)}
+                holders = {
+                    slot
+                    for slot, other in slots.items()
+                    if same(place, other) and covers(place, other)
+                }
                 self._slots[position] = self._slots.get(position, holders) & holders
 
     # Edges.
