@@ -232,5 +232,5 @@ for _name in _COLLECTIVES.split():
     declare(_name, **refuse("a program runs on one device"))
 for _name in ("infeed", "outfeed", "send", "recv"):
     declare(_name, **refuse("a program takes data only as arguments, and gives it only as results"))
-for _name in ("dynamic_conv", "dynamic_gather", "dynamic_pad", "set_dimension_size"):
+for _name in ("dynamic_conv", "dynamic_pad", "set_dimension_size"):
     declare(_name, **refuse("export the program with static shapes"))

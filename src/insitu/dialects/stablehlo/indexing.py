@@ -12,6 +12,7 @@ from .attributes import AXES, GatherDimensions
 from .declaring import (
     BODY,
     INTEGERS,
+    SIZES,
     TENSOR,
     TENSORS,
     agree,
@@ -29,9 +30,8 @@ from .declaring import (
 
 def dimension_numbers(op: Operation) -> GatherDimensions:
     """Of a gather, or those of a scatter under the names that a gather gives them."""
-    return GatherDimensions(
-        *(op.props.get("dimension_numbers") or op.props["scatter_dimension_numbers"])
-    )
+    numbers = op.props.get("dimension_numbers") or op.props["scatter_dimension_numbers"]
+    return GatherDimensions(*numbers)
 
 
 def _check_numbers(op: Operation, whole: Type, indices: Type) -> None:
@@ -70,12 +70,15 @@ def _check_fits(op: Operation, window: Sequence[int | None], whole: Sequence[int
 
 
 def _verify_gather(op: Operation) -> None:
-    (whole, indices), numbers = (value.type for value in op.operands), dimension_numbers(op)
+    (whole, indices, *given), numbers = (v.type for v in op.operands), dimension_numbers(op)
     _check_numbers(op, whole, indices)
-    sizes = listed(op, "slice_sizes", whole.rank)
+    require(op, not given or given[0].shape == (whole.rank,), f"needs {whole.rank} slice sizes")
+    sizes = (None,) * whole.rank if given else listed(op, "slice_sizes", whole.rank)
     _check_fits(op, sizes, whole.shape)
     dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    require(op, all(sizes[axis] <= 1 for axis in dropped), "drops an axis of a size above 1")
+    require(
+        op, all(sizes[axis] in (0, 1, None) for axis in dropped), "drops an axis of a size above 1"
+    )
     check_result(op, _windows_shape(op, indices, without(sizes, dropped)))
 
 
@@ -94,14 +97,18 @@ def _verify_scatter(op: Operation) -> None:
     check_types(op, "the results", op.results, [ir.TensorType(shape, e) for e in elements])
 
 
+_GATHERED = {"operand": TENSOR, "start_indices": INTEGERS}
+_GATHER_PROPS = {
+    "dimension_numbers": attributes.GATHER,
+    "indices_are_sorted": props.BOOL.optional(),
+}
 declare(
-    "gather",
-    operands={"operand": TENSOR, "start_indices": INTEGERS},
-    props={
-        "dimension_numbers": attributes.GATHER,
-        "slice_sizes": AXES,
-        "indices_are_sorted": props.BOOL.optional(),
-    },
+    "gather", operands=_GATHERED, props=_GATHER_PROPS | {"slice_sizes": AXES}, verify=_verify_gather
+)
+declare(
+    "dynamic_gather",
+    operands=_GATHERED | {"slice_sizes": SIZES},
+    props=_GATHER_PROPS,
     verify=_verify_gather,
 )
 declare(

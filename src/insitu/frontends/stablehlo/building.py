@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from ...dialects import affine, arith, linalg, scf, tensor
-from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.common.slices import Index, Slice, index_value, split
+from ...errors import CompileError
 from ...ir import INDEX, AffineMap, Block, Builder, Region, TensorType, Type, Value
 from ...ir.affine import AffineExpr, dim
 from .scalars import Scalar
@@ -267,30 +268,36 @@ def pad(
     """`amounts` are those before, after and between the elements. The first two may be negative."""
     if not any(map(any, amounts)):
         return value
-    firsts, counts, offsets, steps, shape = [], [], [], [], []
-    for size, (low, high, interior) in zip(value.type.static_shape, amounts):
+    sizes, kept = tensor.sizes(builder, value), []
+    for size, (low, high, interior) in zip(sizes, amounts):
+        if isinstance(size, Value) and (interior or min(low, high) < 0):
+            message = "negative or interior padding is not supported along a dynamic size"
+            raise CompileError(message, builder.loc)
+        # How many elements negative amounts cut off at each end.
         step = interior + 1
-        shape.append(low + size + max(size - 1, 0) * interior + high)
-        firsts.append(max(-(low // step), 0))
-        counts.append(size - firsts[-1] - max(-(high // step), 0))
-        offsets.append(low + firsts[-1] * step)
-        steps.append(step)
-    if min(counts) <= 0:
+        first, last = max(-(low // step), 0), max(-(high // step), 0)
+        count = affine.apply(builder, dim(0) - (first + last), [size])
+        added = low + high + (max(size - 1, 0) * interior if isinstance(size, int) else 0)
+        padded = affine.apply(builder, dim(0) + added, [size])
+        kept.append((first, count, low + first * step, step, padded))
+    firsts, counts, offsets, steps, shape = map(list, zip(*kept))
+    if any(isinstance(count, int) and count <= 0 for count in counts):
         return filled(builder, shape, padding)
-    if tuple(counts) != value.type.shape:
+    if split(counts)[0] != value.type.shape:
         value = take(builder, value, firsts, counts)
-    if counts == shape:
-        return value
-    if max(steps) > 1:
+    if any(interior for _, _, interior in amounts):
         box = Slice(offsets, counts, steps)
         return tensor.insert_slice(builder, value, filled(builder, shape, padding), box)
+    highs = tuple(max(high, 0) for _, high, _ in amounts)
+    if not any((*offsets, *highs)):
+        return value
     block = Block([INDEX] * len(shape))
     builder.inside(block).op("tensor.yield", [padding])
     return builder.value(
         "tensor.pad",
         [value],
-        value.type.with_shape(shape),
+        value.type.with_shape(split(shape)[0]),
         regions=[Region([block])],
         static_low=tuple(offsets),
-        static_high=tuple(size - low - count for size, low, count in zip(shape, offsets, counts)),
+        static_high=highs,
     )

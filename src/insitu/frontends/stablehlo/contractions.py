@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import count
+from typing import TypeVar
 
 from ... import ir
-from ...dialects import arith, tensor
-from ...dialects.common.slices import Index
+from ...dialects import affine, arith, tensor
+from ...dialects.common.slices import Index, split
 from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
 from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, FloatType, Type, Value
 from ...ir.affine import AffineExpr, constant, dim
-from .building import Read, accumulate, cast_elements, dims, pad, reshape, reverse, zeros
+from .building import Read, accumulate, cast_elements, dims, pad, reverse, zeros
 from .conversion import Site, rule
 from .scalars import Scalar, typed
+
+T = TypeVar("T")
 
 
 def _sum_type(site: Site) -> Type:
@@ -58,30 +61,49 @@ def _dot(site: Site) -> Value:
     return _sum_of_products(site, len(sizes), reads, result_sizes)
 
 
+def _in_order(axes: Sequence[int], entries: Sequence[T]) -> list[T]:
+    return [entries[axes.index(axis)] for axis in range(len(axes))]
+
+
 def slide(position: AffineExpr, offset: AffineExpr, window: Window) -> AffineExpr:
     return position * window.stride + offset * window.dilation
 
 
-@rule("convolution")
+def positions(builder: Builder, window: Window, padded_size: Index) -> Index:
+    """How many places the window has along an axis that is already padded."""
+    places = (dim(0) - ((window.size - 1) * window.dilation + 1)) // window.stride + 1
+    if places is dim(0):
+        return padded_size
+    return affine.maximum(builder, [places, constant(0)], [padded_size])
+
+
+@rule("convolution", dynamic=True)
 def _convolution(site: Site) -> Value:
     """With G groups of M output features and C input features:
 
     out[n, p, g, m] += in[n, p * stride + k * dilation, g * C + c] * kernel[k, c, g * M + m]
     """
-    builder, (source, kernel), shape = site.builder, site.operands, site.type.static_shape
+    builder, (source, kernel) = site.builder, site.operands
     source_axes, kernel_axes, result_axes = site.props["dimension_numbers"].layouts()
-    windows = convolution_windows(site.op)
-    if 0 in source.type.shape or 0 in kernel.type.shape:
-        return zeros(builder, shape, site.type.element)
-    amounts = [(0, 0, 0)] * len(shape)
+    windows, is_empty = convolution_windows(site.op), 0 in source.type.shape + kernel.type.shape
+    if is_empty and site.type.is_static:
+        return zeros(builder, site.type.static_shape, site.type.element)
+    amounts = [(0, 0, 0)] * site.type.rank
     for axis, window in zip(source_axes[2:], windows):
         amounts[axis] = window.low, window.high, window.spread - 1
     source = pad(builder, source, arith.constant(builder, 0, source.type.element), amounts)
+    given, features = tensor.sizes(builder, source), kernel.type.static_shape[kernel_axes[1]]
+    batch_groups = site.props["batch_group_count"]
+    if batch_groups > 1 and not source.type.is_static:
+        raise site.op.error("is supported with batch groups only on static shapes")
+    batch_size = affine.apply(builder, dim(0) // batch_groups, [given[source_axes[0]]])
+    extents = (positions(builder, w, given[axis]) for axis, w in zip(source_axes[2:], windows))
+    shape = _in_order(result_axes, [batch_size, features, *extents])
     flags = site.props["window_reversal"] or ()
     kernel = reverse(builder, kernel, [axis for axis, flag in zip(kernel_axes[2:], flags) if flag])
 
-    groups = site.props["feature_group_count"] * site.props["batch_group_count"]
-    feature_axis, group_size = result_axes[1], shape[result_axes[1]] // groups
+    groups = site.props["feature_group_count"] * batch_groups
+    feature_axis, group_size = result_axes[1], features // groups
     sizes, loops = list(shape), dims(range(len(shape)))
     group, feature = constant(0), dim(feature_axis)
     if groups > 1:
@@ -97,17 +119,24 @@ def _convolution(site: Site) -> Value:
         if axis == kernel_axes[1]:
             kernel_index.append(feature)
         else:
-            kernel_index.append(dim(loop_count) if size > 1 else constant(0))
-            loop_count += size > 1
+            kernel_index.append(constant(0) if size == 1 else dim(loop_count))
+            loop_count += size != 1
     batch, channel = loops[result_axes[0]], kernel_index[kernel_axes[0]]
-    if site.props["batch_group_count"] > 1:
-        batch = group * shape[result_axes[0]] + batch
+    if batch_groups > 1:
+        batch = group * (source.type.static_shape[source_axes[0]] // batch_groups) + batch
     else:
         channel = group * kernel.type.static_shape[kernel_axes[0]] + channel
     space = (
         slide(loops[position], kernel_index[offset], window)
         for position, offset, window in zip(result_axes[2:], kernel_axes[2:], windows)
     )
-    by_axis = dict(zip(source_axes, [batch, channel, *space]))
-    reads = [(source, [by_axis[axis] for axis in sorted(by_axis)]), (kernel, kernel_index)]
-    return reshape(builder, _sum_of_products(site, loop_count, reads, sizes), shape)
+    reads = [(source, _in_order(source_axes, [batch, channel, *space])), (kernel, kernel_index)]
+    result = _sum_of_products(site, loop_count, reads, sizes)
+    if len(sizes) == len(shape):
+        return result
+    joined = tuple(
+        tuple(range(axis + (axis > feature_axis), axis + (axis >= feature_axis) + 1))
+        for axis in range(len(shape))
+    )
+    type = result.type.with_shape(split(shape)[0])
+    return builder.value("tensor.collapse_shape", [result], type, reassociation=joined)

@@ -110,7 +110,7 @@ def _counting(op: Operation, is_invariant: Sequence[bool]) -> _Counting | None:
         return None
     (step,) = known_integers(increment.operands[increment.operands[0] is before]) or [0]
     highest = limits(counter.type.element).highest
-    (limit,) = known_integers(bound) or [highest]
+    (limit,) = known_integers(bound) or [int(highest)]
     never_wraps = step > 0 and limit - 1 + step <= highest
     return _Counting(counter.index, bound, step) if never_wraps else None
 

@@ -48,13 +48,15 @@ def _signless_tensor(type: Type) -> Type:
     return signless(type) if isinstance(type, TensorType) else type
 
 
-def _retype(builder: Builder, values: Sequence[Value]) -> None:
+def _retype(values: Sequence[Value]) -> None:
     """Make the values signless where they are defined. Other users see what they saw before."""
     for value in values:
         written, uses = value.type, list(value.uses)
         value.type = _signless_tensor(written)
         if value.type is written:
             continue
+        block = value.block
+        builder = Builder.after(value.op) if value.op else Builder(block, block.first, value.loc)
         restored = change_type(builder, value, written)
         assert restored.op is not None
         for user, position in uses:
@@ -89,10 +91,10 @@ def make_signless(function: Operation) -> None:
         list(zip(inputs, func.argument_attributes(function))),
         list(zip(results, func.result_attributes(function))),
     )
-    _retype(Builder(function.body, function.body.first, function.loc), function.body.args)
+    _retype(function.body.args)
     for end in func.returns(function):
         _pass_signless(end)
     for op in module.walk() if module else ():
         if op.name == "func.call" and func.callee(op) is function:
             _pass_signless(op)
-            _retype(Builder.after(op), op.results)
+            _retype(op.results)

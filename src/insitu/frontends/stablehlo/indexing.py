@@ -33,6 +33,7 @@ from .conversion import Site, rule
 from .known import known_integers
 from .reductions import combining
 from .scalars import Scalar
+from .shapes import listed_indices
 from .slices import clamped
 
 T = TypeVar("T")
@@ -103,15 +104,16 @@ def _point(rank: int, axes: Sequence[int], counters: Sequence[Value]) -> list[In
     return [found.get(axis, 0) for axis in range(rank)]
 
 
-@rule("gather", dynamic=True)
+@rule("gather", "dynamic_gather", dynamic=True)
 def _gather(site: Site) -> Value:
-    builder, (source, indices), type = site.builder, site.operands, site.type
-    layout, window = _Layout(site, 1, type.rank), site.props["slice_sizes"]
+    builder, (source, indices, *_), type = site.builder, site.operands, site.type
+    layout = _Layout(site, 1, type.rank)
+    window = site.props["slice_sizes"] if "slice_sizes" in site.props else listed_indices(site, 2)
     if any(source.type.shape[axis] == 0 for axis in layout.numbers.collapsed_slice_dims):
         raise site.op.error(f"takes elements from the empty '{source.type}'")
     window = [1 if axis in layout.dropped else size for axis, size in enumerate(window)]
     lasts = [
-        affine.apply(builder, dim(0) - size, [limit])
+        affine.apply(builder, dim(0) - dim(1), [limit, size])
         for size, limit in zip(window, tensor.sizes(builder, source))
     ]
     batch = without(tensor.sizes(builder, indices), [layout.numbers.index_vector_dim])
@@ -138,10 +140,8 @@ def _gather(site: Site) -> Value:
 
     if not batch:
         return window_at(builder, [0] * type.rank)
-    if (
-        layout.window_axes.get(layout.rank - 1) == type.rank - 1
-        and window[-1] >= _SHORTEST_COPIED_ROW
-    ):
+    has_rows = layout.window_axes.get(layout.rank - 1) == type.rank - 1
+    if has_rows and (isinstance(window[-1], Value) or window[-1] >= _SHORTEST_COPIED_ROW):
         return repeat(builder, batch, [empty(builder, sizes, type.element)], copy_window)[0]
     reads = [
         (indices, layout.index_of(dims(layout.batch_axes), constant(component)))
@@ -160,7 +160,8 @@ class _Scatter(_Layout):
     def __init__(self, site: Site) -> None:
         count = len(site.op.results)
         self.site, self.updates = site, site.operands[count + 1 :]
-        self.shape, self.update_shape = site.type.static_shape, self.updates[0].type.static_shape
+        self.shape = tensor.sizes(site.builder, site.operands[0])
+        self.update_shape = tensor.sizes(site.builder, self.updates[0])
         super().__init__(site, count, len(self.update_shape))
         self.fixed_starts = self._fixed_starts()
         split = [] if self.fixed_starts else self.numbers.start_index_map
@@ -177,7 +178,12 @@ class _Scatter(_Layout):
             return {}
         for axis, start in zip(axes, known):
             size = self.update_shape[self.window_axes[axis]] if axis in self.window_axes else 1
-            if not 0 <= start <= self.shape[axis] - size:
+            limit = self.shape[axis]
+            if (
+                isinstance(limit, Value)
+                or isinstance(size, Value)
+                or not 0 <= start <= limit - size
+            ):
                 return {}
         return dict(zip(axes, known))
 
@@ -188,9 +194,10 @@ class _Scatter(_Layout):
         offsets, conditions = self.place(builder, starts, point), []
         for axis, start in given.items():
             offset = Scalar(builder, index_value(builder, offsets[axis]))
-            conditions += [offset >= 0, offset < self.shape[axis]]
+            limit = Scalar(builder, index_value(builder, self.shape[axis]))
+            conditions += [offset >= 0, offset < limit]
             if start.kind == "u" and start.width == 64:  # As an index, a huge one is negative.
-                conditions.append(start < self.shape[axis])
+                conditions.append(start.signed() >= 0)
         return only_if(builder, conditions, dests, lambda b: self._merge(b, point, offsets, dests))
 
     def _merge(
@@ -201,16 +208,15 @@ class _Scatter(_Layout):
         overwrites = op.body.ops == [op.body.terminator] and (
             op.body.terminator.operands == op.body.args[len(dests) :]
         )
-        if not overwrites or any(
-            p.type.element is not d.type.element for p, d in zip(parts, dests)
-        ):
+        widens = any(part.type.element is not dest.type.element for part, dest in zip(parts, dests))
+        if widens or not overwrites:
             olds = [take(builder, dest, offsets, self.box, self.single) for dest in dests]
             rank, reads = parts[0].type.rank, list(map(whole, parts))
             parts = accumulate(builder, rank, reads, olds, range(rank), combining(self.site))
         return [put(builder, dest, offsets, self.box, part) for dest, part in zip(dests, parts)]
 
 
-@rule("scatter")
+@rule("scatter", dynamic=True)
 def _scatter(site: Site) -> list[Value]:
     builder, scatter = site.builder, _Scatter(site)
     dests = [

@@ -28,7 +28,7 @@ from .building import (
     whole,
     with_element,
 )
-from .contractions import slide
+from .contractions import positions, slide
 from .conversion import Site, rule
 from .known import known_numbers
 from .scalars import Scalar, converted, limits
@@ -64,14 +64,14 @@ def _reduce(site: Site) -> list[Value]:
     return accumulate(site.builder, len(sizes), reads, starts, kept, combining(site))
 
 
-@rule("reduce_window")
+@rule("reduce_window", dynamic=True)
 def _reduce_window(site: Site) -> list[Value]:
-    builder, count, shape = site.builder, len(site.op.results), site.type.static_shape
+    builder, count, rank = site.builder, len(site.op.results), site.type.rank
     windows = pooling_windows(site.op)
     sliding = [axis for axis, window in enumerate(windows) if window.size > 1]
     if len(sliding) == 1 and _is_running_total(site, windows, sliding[0]):
         return [_running_total(site, sliding[0], backwards=not windows[sliding[0]].low)]
-    offsets = dict(zip(sliding, dims(range(len(shape), len(shape) + len(sliding)))))
+    offsets = dict(zip(sliding, dims(range(rank, rank + len(sliding)))))
     index = [slide(dim(a), offsets.get(a, constant(0)), w) for a, w in enumerate(windows)]
     amounts = [(window.low, window.high, window.spread - 1) for window in windows]
     reads: list[Read] = [
@@ -81,8 +81,9 @@ def _reduce_window(site: Site) -> list[Value]:
     if sliding:  # An operand that is never read gives these loops their sizes.
         extents = empty(builder, [windows[axis].size for axis in sliding], site.type.element)
         reads.append((extents, list(offsets.values())))
-    loop_count, starts = len(shape) + len(sliding), _starts(site, shape)
-    return accumulate(builder, loop_count, reads, starts, range(len(shape)), combining(site))
+    padded_sizes = tensor.sizes(builder, reads[0][0])
+    starts = _starts(site, [positions(builder, *pair) for pair in zip(windows, padded_sizes)])
+    return accumulate(builder, rank + len(sliding), reads, starts, range(rank), combining(site))
 
 
 def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
@@ -106,15 +107,20 @@ def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
 
 def _running_total(site: Site, axis: int, backwards: bool) -> Value:
     """One step for each element, where the windows would take as many as they are long."""
-    builder, (source, init), shape = site.builder, site.operands, site.type.static_shape
+    builder, (source, init) = site.builder, site.operands
+    shape = tensor.sizes(builder, source)
     # The axes after `axis` are contiguous, and go through each step together.
-    sizes, dropped = [1] * (axis + 1) + list(shape[axis + 1 :]), range(axis + 1)
-    row = shape[axis + 1 :]
+    row, dropped = shape[axis + 1 :], range(axis + 1)
+    sizes = [*[1] * (axis + 1), *row]
 
     def scan(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
         def step(inner: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
-            position = shape[axis] - 1 - dim(0) if backwards else dim(0)
-            offsets = [*place, affine.apply(inner, position, counters), *[0] * len(row)]
+            position = dim(1) - 1 - dim(0) if backwards else dim(0)
+            offsets = [
+                *place,
+                affine.apply(inner, position, [*counters, shape[axis]]),
+                *[0] * len(row),
+            ]
             reads = [whole(take(inner, source, offsets, sizes, dropped))]
             (total,) = accumulate(inner, len(row), reads, carried[1:], range(len(row)), body)
             return [put(inner, carried[0], offsets, sizes, total), total]

@@ -27,7 +27,8 @@ def clamped(builder: Builder, start: Scalar, last: Index) -> Index:
 
 
 def _offsets(site: Site, sizes: Sequence[Index]) -> list[Index]:
-    builder, offsets = site.builder, []
+    builder = site.builder
+    offsets: list[Index] = []
     limits = tensor.sizes(builder, site.operands[0])
     for position, size, limit in zip(site.op.span("start_indices"), sizes, limits):
         written, last = (
@@ -87,7 +88,7 @@ def _dynamic_update_slice(site: Site) -> Value:
     return put(site.builder, dest, _offsets(site, sizes), sizes, update)
 
 
-@rule("pad")
+@rule("pad", dynamic=True)
 def _pad(site: Site) -> Value:
     source, padding = site.operands
     return pad(site.builder, source, padding, list(zip(*map(site.props.__getitem__, PAD_PROPS))))

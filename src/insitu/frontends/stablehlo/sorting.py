@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ... import ir
-from ...dialects import scf
-from ...dialects.common.slices import Index, index_value
+from ...dialects import scf, tensor
+from ...dialects.common.slices import Index
 from ...dialects.stablehlo.declaring import without
 from ...ir import Builder, Value
 from .building import compute, element_at, empty, loop_index, put, repeat, take, with_element
@@ -17,15 +17,12 @@ from .scalars import Scalar
 Precedes = Callable[[Builder, list[Value], list[Value]], Scalar]
 
 
-def _index(builder: Builder, index: Index) -> Scalar:
-    return Scalar(builder, index_value(builder, index))
-
-
 def _merge_pass(
     builder: Builder, level: Value, works: list[Value], size: int, precedes: Precedes
 ) -> list[Value]:
     """Merge pairs of sorted runs of `2 ** level` from one row of each work tensor to the other."""
-    width, side = _index(builder, 1) << Scalar(builder, level), Scalar(builder, level) & 1
+    exponent = Scalar(builder, level)
+    width, side = exponent.like(1) << exponent, exponent & 1
     source, dest = side.value, (side ^ 1).value
     runs = scf.build_for(builder, 0, size, (width * 2).value, works)
     outer = builder.inside(runs.body)
@@ -66,57 +63,50 @@ def _sorted_rows(
     return [take(builder, work, [passes % 2, 0], [1, kept], [0]) for work in works]
 
 
-def _row_box(place: Sequence[Value], axis: int, size: int) -> tuple[list[Index], list[int]]:
-    return [*place[:axis], 0, *place[axis:]], [1] * axis + [size] + [1] * (len(place) - axis)
+def _sort_along(
+    site: Site, axis: int, precedes: Precedes, with_positions: bool = False
+) -> list[Value]:
+    """Sort each row of the operands, and keep as much of it as the results hold."""
+    sizes = tensor.sizes(site.builder, site.operands[0])
+    size, kept = sizes[axis], site.type.shape[axis]
+    if isinstance(size, Value) or kept is None:
+        raise site.op.error("is supported only along an axis of static size")
+    others = without(range(len(sizes)), [axis])
+
+    def box(length: int) -> list[int]:
+        return [1 if other in others else length for other in range(len(sizes))]
+
+    def position(builder: Builder, _: list[Value]) -> Value:
+        return loop_index(builder, 0).to(ir.I32).value
+
+    def sort_row(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
+        offsets: list[Index] = [*place[:axis], 0, *place[axis:]]
+        rows = [take(builder, source, offsets, box(size), others) for source in site.operands]
+        if with_positions:
+            rows.append(compute(builder, [size], ir.I32, [], position))
+        return [
+            put(builder, result, offsets, box(kept), row)
+            for result, row in zip(results, _sorted_rows(builder, rows, kept, precedes))
+        ]
+
+    shape = [*sizes[:axis], kept, *sizes[axis + 1 :]]
+    starts = [empty(site.builder, shape, result.type.element) for result in site.op.results]
+    return repeat(site.builder, without(sizes, [axis]), starts, sort_row) if kept else starts
 
 
-def _row(builder: Builder, source: Value, place: Sequence[Value], axis: int) -> Value:
-    box = _row_box(place, axis, source.type.static_shape[axis])
-    return take(builder, source, *box, without(range(source.type.rank), [axis]))
-
-
-@rule("sort")
+@rule("sort", dynamic=True)
 def _sort(site: Site) -> list[Value]:
-    shape = site.type.static_shape
-    axis = site.props["dimension"] % len(shape)
-
     def precedes(builder: Builder, firsts: list[Value], seconds: list[Value]) -> Scalar:
         (answer,) = site.apply(builder, [x for pair in zip(firsts, seconds) for x in pair])
         return Scalar(builder, answer)
 
-    def sort_row(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
-        rows = [_row(builder, source, place, axis) for source in site.operands]
-        return [
-            put(builder, result, *_row_box(place, axis, shape[axis]), row)
-            for result, row in zip(results, _sorted_rows(builder, rows, shape[axis], precedes))
-        ]
-
-    starts = [empty(site.builder, shape, source.type.element) for source in site.operands]
-    return repeat(site.builder, without(shape, [axis]), starts, sort_row)
+    return _sort_along(site, site.props["dimension"] % site.type.rank, precedes)
 
 
-@rule("top_k")
+@rule("top_k", dynamic=True)
 def _top_k(site: Site) -> list[Value]:
-    source, type, shape = site.operands[0], site.op.operands[0].type, site.type.static_shape
-    axis = len(shape) - 1
-
     def precedes(builder: Builder, firsts: list[Value], seconds: list[Value]) -> Scalar:
-        first, second = Scalar(builder, firsts[0], type), Scalar(builder, seconds[0], type)
+        first, second = (Scalar(builder, entry[0], site.type) for entry in (firsts, seconds))
         return first.order() > second.order() if first.kind == "f" else first > second
 
-    def sort_row(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
-        positions = compute(
-            builder,
-            type.static_shape[axis:],
-            ir.I32,
-            [],
-            lambda b, _: loop_index(b, 0).to(ir.I32).value,
-        )
-        rows = [_row(builder, source, place, axis), positions]
-        return [
-            put(builder, result, *_row_box(place, axis, shape[axis]), row)
-            for result, row in zip(results, _sorted_rows(builder, rows, shape[axis], precedes))
-        ]
-
-    starts = [empty(site.builder, shape, element) for element in (type.element, ir.I32)]
-    return repeat(site.builder, shape[:axis], starts, sort_row)
+    return _sort_along(site, site.type.rank - 1, precedes, with_positions=True)
