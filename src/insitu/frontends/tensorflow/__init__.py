@@ -1,0 +1,44 @@
+"""TensorFlow ops to StableHLO.
+
+Each result's shape is worked out from the operands, as exports often leave it vague. A size may be
+dynamic anywhere but along a window or among a convolution's channels.
+"""
+
+from __future__ import annotations
+
+from ...dialects import tensor
+from ...dialects.stablehlo.declaring import agree
+from ...ir import Operation, TensorType, Value, is_unranked
+from . import arithmetic, layout, windows
+from .building import Hlo
+
+_RULES = arithmetic.RULES | layout.RULES | windows.RULES
+
+
+def lower_to_stablehlo(module: Operation) -> None:
+    for op in module.walk():
+        if op.name.startswith("tf."):
+            _lower(op)
+
+
+def _lower(op: Operation) -> None:
+    op.set_operands(map(_most_precise, op.operands))
+    if any(is_unranked(value.type) for value in op.operands):
+        raise op.error("is supported only on operands of known rank")
+    hlo = Hlo.lowering(op)
+    value, declared = _RULES[op.name.removeprefix("tf.")](hlo, op), op.result.type
+    fits = is_unranked(declared) or agree(value.type.shape, declared.shape)
+    if not fits or value.type.element is not declared.element:
+        raise op.error(f"gives '{value.type}', but its result has the type '{declared}'")
+    op.replace_with([tensor.cast(hlo, value, declared)])
+
+
+def _most_precise(value: Value) -> Value:
+    """Looks through a cast that only forgets sizes."""
+    cast = value.defined_by("tensor.cast")
+    if cast is None or not isinstance(source := cast.operands[0].type, TensorType):
+        return value
+    forgets = is_unranked(value.type) or all(
+        vague in (None, size) for size, vague in zip(source.shape, value.type.shape)
+    )
+    return cast.operands[0] if forgets else value

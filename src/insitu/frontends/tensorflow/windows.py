@@ -1,0 +1,116 @@
+"""Convolutions and poolings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects.stablehlo.attributes import ConvDimensions
+from ...dialects.stablehlo.windows import Window
+from ...ir import DenseAttr, Operation, TensorType, Value
+from .building import Hlo, Rule, lowest
+
+_LAYOUTS = {"NHWC": "[b, 0, 1, f]", "NCHW": "[b, f, 0, 1]"}
+
+
+def _windows(op: Operation, sizes: Sequence[int]) -> list[Window]:
+    """One for each axis of the input."""
+    shape, padding = op.operands[0].type.shape, op.props["padding"]
+    explicit = op.props.get("explicit_paddings", ())
+    if len(explicit) != 8 * (padding == "EXPLICIT") or min(explicit, default=0) < 0:
+        raise op.error("needs 8 explicit paddings, none negative, just if its padding is EXPLICIT")
+    windows = []
+    for axis, (extent, size, stride) in enumerate(zip(shape, sizes, op.props["strides"])):
+        dilation = op.props["dilations"][axis] if "dilations" in op.props else 1
+        low, high = explicit[2 * axis : 2 * axis + 2] or (0, 0)
+        reach = (size - 1) * dilation + 1
+        if extent is None and (size, stride, low, high) != (1, 1, 0, 0):
+            raise op.error(f"is supported only if axis {axis} of its input has a static size")
+        if extent is not None and padding == "SAME":
+            total = max((-(-extent // stride) - 1) * stride + reach - extent, 0)
+            low, high = total // 2, total - total // 2
+        elif extent is not None and low + extent + high + stride < reach:
+            raise op.error(f"has a window of {reach} along axis {axis}, whose size is {extent}")
+        windows.append(Window(size, stride, low, high, 1, dilation))
+    return windows
+
+
+def _positions(windows: Sequence[Window], value: Value) -> list[int | None]:
+    return list(map(Window.positions, windows, value.type.shape))
+
+
+def _convolution(hlo: Hlo, op: Operation) -> Value:
+    value, kernel = op.operands
+    data_format = op.props["data_format"]
+    if value.type.rank != 4 or kernel.type.rank != 4:
+        raise op.error("needs an input and a filter of rank 4")
+    channels = value.type.shape[data_format.index("C")]
+    if channels is None or not kernel.type.is_static:
+        raise op.error("is supported only with a static filter shape and number of channels")
+    height, width, depth, outputs = kernel.type.static_shape
+    groups, rest = divmod(channels, depth) if depth else (0, 0)
+    if op.name == "tf.DepthwiseConv2dNative":
+        hlo.require_equal(channels, depth, "numbers of channels in its input and its filter")
+        groups, outputs = groups * depth, outputs * depth
+        kernel = hlo.reshape(kernel, [height, width, 1, outputs])
+    if rest or not groups or outputs % groups:
+        raise op.error(f"cannot apply the filter '{op.operands[1].type}' to {channels} channels")
+    windows = _windows(op, [{"H": height, "W": width}.get(letter, 1) for letter in data_format])
+    if any(windows[data_format.index(letter)] != Window(1, 1, 0, 0, 1, 1) for letter in "NC"):
+        raise op.error("cannot stride, dilate or pad its batch or its channels")
+    spatial = [windows[data_format.index(letter)] for letter in "HW"]
+    shape, layout = _positions(windows, value), _LAYOUTS[data_format]
+    shape[data_format.index("C")] = outputs
+    return hlo.make(
+        "convolution",
+        [value, kernel],
+        shape,
+        dimension_numbers=ConvDimensions.read(f"{layout}x[0, 1, i, o]->{layout}"),
+        window_strides=tuple(window.stride for window in spatial),
+        padding=tuple((window.low, window.high) for window in spatial),
+        rhs_dilation=tuple(window.dilation for window in spatial),
+        feature_group_count=groups,
+        batch_group_count=1,
+    )
+
+
+def _pooling_windows(op: Operation) -> list[Window]:
+    if op.operands[0].type.rank != 4:
+        raise op.error("needs an input of rank 4")
+    return _windows(op, op.props["ksize"])
+
+
+def _pool(hlo: Hlo, name: str, value: Value, windows: Sequence[Window]) -> Value:
+    element = value.type.element
+    return hlo.value(
+        "stablehlo.reduce_window",
+        [[value], [hlo.scalar(0 if name == "add" else lowest(element), element)]],
+        TensorType(_positions(windows, value), element),
+        regions=hlo.combiner(name, element),
+        window_dimensions=tuple(window.size for window in windows),
+        window_strides=tuple(window.stride for window in windows),
+        padding=tuple((window.low, window.high) for window in windows),
+    )
+
+
+def _average_pool(hlo: Hlo, op: Operation) -> Value:
+    """Padding does not count, so a window at an edge has a smaller divisor."""
+    value, windows = hlo.widened(op.operands[0]), _pooling_windows(op)
+    total, counts, shape = _pool(hlo, "add", value, windows), [1], []
+    for window, extent in zip(windows, value.type.shape):
+        covered = [window.size]
+        if extent is not None and window.low + window.high:
+            starts = (i * window.stride - window.low for i in range(window.positions(extent) or 0))
+            covered = [min(start + window.size, extent) - max(start, 0) for start in starts]
+        counts = [outer * inner for outer in counts for inner in covered]
+        shape.append(len(covered))
+    divisors = DenseAttr.from_values(counts, TensorType(shape, value.type.element))
+    mean = hlo.apply("divide", total, hlo.value("stablehlo.constant", value=divisors))
+    return hlo.convert(mean, op.result.type.element)
+
+
+RULES: dict[str, Rule] = {
+    "Conv2D": _convolution,
+    "DepthwiseConv2dNative": _convolution,
+    "MaxPool": lambda hlo, op: _pool(hlo, "maximum", op.operands[0], _pooling_windows(op)),
+    "AvgPool": _average_pool,
+}
