@@ -17,6 +17,7 @@ from .schedule import apply_default_schedule
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
+from .vectors.fixing import fix_lengths
 
 # In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
 _LARGEST_REPEATED = 200
@@ -30,6 +31,7 @@ class Options(NamedTuple):
     strict_fp: bool = False
     check: bool = False
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
+    vscale: int | None = None  # For scalable vectors, in functions that record no value.
 
 
 class Lowered(NamedTuple):
@@ -53,6 +55,7 @@ class Lowered(NamedTuple):
 def lower(module: Operation, options: Options) -> Lowered:
     entry = find_entry(module, options.entry)
     frontends.lower_to_linalg(module, entry)
+    fix_lengths(module, options.vscale)
     signature = func.signature(entry)
     frontends.drop_signedness(entry)
     _mark_donations(entry, options.donate)

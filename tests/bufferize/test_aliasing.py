@@ -52,6 +52,21 @@ CASES = {
         memref.store %zero, %m[%c0] : memref<4xf32>
         {binary("%r", "add", "%t", "%x")}
         return %r : {V}"""),
+    "threads that write one tile each read its initial value": main(
+        SQUARE + f"""%r = scf.forall (%i) in (3) shared_outs(%o = %t) -> {V} {{
+          %half = tensor.extract_slice %t[0] [2] [1] : {V} to tensor<2xf32>
+          %v = arith.addf %half, %half : tensor<2xf32>
+          scf.forall.in_parallel {{ tensor.parallel_insert_slice %v into %o[0] [2] [1] : tensor<2xf32> into {V} }} }}
+        return %r : {V}"""),
+    "a tensor's memref is carried to the next trip": main(
+        SQUARE + f"""%first = bufferization.to_buffer %x read_only : {V} to memref<4xf32>
+        %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t, %m = %first) -> ({V}, memref<4xf32>) {{
+          {binary("%v", "add", "%a", "%a", "%a")}
+          %old = memref.load %m[%c1] : memref<4xf32>
+          %b = tensor.insert %old into %v[%c0] : {V}
+          %next = bufferization.to_buffer %b read_only : {V} to memref<4xf32>
+          scf.yield %b, %next : {V}, memref<4xf32> }}
+        return %r#0 : {V}"""),
 }  # fmt: skip
 
 

@@ -155,6 +155,60 @@ CASES = {
           return %r : {M}""", M),
         (0, 0),
     ),
+    "a conditional's arms compute over their dying input": (
+        main(SQUARE + f"""%r = scf.index_switch %n -> {V}
+          case 3 {{ {binary("%u", "add", "%t", "%x")} scf.yield %u : {V} }}
+          default {{ scf.yield %t : {V} }}
+          return %r : {V}"""),
+        (0, 0),
+    ),
+    "elementwise arith runs in a loop's argument": (
+        main(SQUARE + f"""%r = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t) -> {V} {{
+            %u = arith.mulf %a, %x : {V}
+            %v = arith.addf %u, %x : {V}
+            scf.yield %v : {V} }}
+          return %r : {V}"""),
+        (0, 0),
+    ),
+    "a slice is updated elementwise where it lies": (
+        main(SQUARE + f"""%s = tensor.extract_slice %t[0] [%n] [1] : {V} to tensor<?xf32>
+          %u = arith.mulf %s, %s : tensor<?xf32>
+          %v = arith.addf %u, %u : tensor<?xf32>
+          %r = tensor.insert_slice %v into %t[0] [%n] [1] : tensor<?xf32> into {V}
+          return %r : {V}"""),
+        (0, 0),
+    ),
+    "a callee overwrites what every caller gives up": (
+        f"""func.func private @step(%a: {V}, %x: {V}) -> {V} {{{CONSTANTS}
+          {binary("%b", "add", "%a", "%x")} return %b : {V} }}"""
+        + main(SQUARE + f"""%r = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t) -> {V} {{
+            %b = func.call @step(%a, %x) : ({V}, {V}) -> {V}
+            scf.yield %b : {V} }}
+          return %r : {V}"""),
+        (0, 0),
+    ),
+    "blocks that merge compute into the result": (
+        main(IS_ODD + f"""cf.cond_br %odd, ^left, ^right
+          ^left: {SQUARE} cf.br ^join(%t : {V})
+          ^right: {matvec("%u", "%x")} cf.br ^join(%u : {V})
+          ^join(%r: {V}): return %r : {V}"""),
+        (0, 0),
+    ),
+    "threads read their own rows of the initial value": (
+        main(f"""%big = tensor.empty() : {M}
+          {binary("%s", "add", "%w", "%w", "%big", M)}
+          %r = scf.forall (%i) in (4) shared_outs(%o = %s) -> {M} {{
+            %row = tensor.extract_slice %s[%i, 0] [1, 4] [1, 1] : {M} to {V}
+            {binary("%p", "mul", "%row", "%x")}
+            scf.forall.in_parallel {{
+              tensor.parallel_insert_slice %p into %o[%i, 0] [1, 4] [1, 1] : {V} into {M} }} }}
+          return %r : {M}""", M),
+        (0, 0),
+    ),
+    "a freed tensor's buffer may still serve another": (
+        main(SQUARE + matvec("%u", "%t") + f"bufferization.dealloc_tensor %t : {V}\n" + matvec("%r", "%u") + f"return %r : {V}"),
+        (1, 0),
+    ),
 }  # fmt: skip
 
 FINISH = binary("%out", "sub", "%r#0", "%x") + f"return %out : {V}"
@@ -168,6 +222,10 @@ LOOPS = {
     "a recurrence over two earlier values": binary("%u", "add", "%x", "%x")
     + f"""%r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t, %p = %u) -> ({V}, {V}) {{
         {binary("%b", "add", "%a", "%p")} scf.yield %b, %a : {V}, {V} }}""",
+    "nested loops": f"""%r:1 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t) -> {V} {{
+        %inner = scf.for %j = %c0 to %i step %c2 iter_args(%b = %a) -> {V} {{
+          {matvec("%c", "%b")} scf.yield %c : {V} }}
+        scf.yield %inner : {V} }}""",
     "a while loop": f"""%r:2 = scf.while (%a = %t, %i = %c0) : ({V}, index) -> ({V}, index) {{
         %go = arith.cmpi slt, %i, %n : index
         scf.condition(%go) %a, %i : {V}, index
@@ -215,7 +273,26 @@ def test_a_donated_argument_is_updated_in_place():
 
 
 def test_a_donated_argument_takes_an_elementwise_result():
-    assert cost(check_whole_program(main(SQUARE + f"return %t : {V}"), [X, W, N], (0,))) == (0, 0)
+    text = main(SQUARE + binary("%u", "add", "%t", "%t") + f"return %u : {V}")
+    assert cost(check_whole_program(text, [X, W, N], (0,))) == (0, 0)
+
+
+def test_a_loop_of_dynamic_size_allocates_before_its_first_trip_only():
+    text = """func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> tensor<?xf32> {
+        %size = tensor.dim %a, %c0 : tensor<?xf32>
+        %b = tensor.generate %size { ^bb0(%k: index):
+          %first = tensor.extract %a[%c0] : tensor<?xf32>
+          %own = tensor.extract %a[%k] : tensor<?xf32>
+          %sum = arith.addf %first, %own : f32
+          tensor.yield %sum : f32 } : tensor<?xf32>
+        scf.yield %b : tensor<?xf32> }
+      return %r : tensor<?xf32> }"""
+    statistics = interpret.Statistics()
+    check_whole_program(text, [X, np.array(7)], statistics=statistics)
+    assert statistics.allocations == 2
 
 
 def test_a_donated_argument_is_not_overwritten_while_it_is_read():

@@ -329,6 +329,30 @@ class BufferAccesses:
             }
         return self._lifetimes.get(root, Lifetime(-1, False))
 
+    def may_follow(self, later: Operation, earlier: Operation) -> bool:
+        """Whether some run could reach `later` after `earlier`."""
+        lines = [[op, *op.ancestors()][::-1] for op in (later, earlier)]
+        for mine, theirs in zip(*lines):
+            if mine.parent in self._cycles and theirs.parent in self._cycles:
+                return True
+            if mine is not theirs:
+                if mine.parent is theirs.parent:
+                    return theirs.is_before(mine)
+                is_last = theirs.block.terminator.name == "func.return"
+                is_alternative = mine.block.parent is not theirs.block.parent
+                return (
+                    not (is_last or is_alternative)
+                    and self.start[mine.block] > self.start[theirs.block]
+                )
+            if (
+                mine is not later
+                and mine is not earlier
+                and mine.name != "builtin.module"
+                and repeats(mine)
+            ):
+                return True
+        return later is not earlier
+
     def op_in(self, block: Block, position: int) -> Operation:
         """The op of `block` at or around a position."""
         op = self._order[position].ancestor_in(block)

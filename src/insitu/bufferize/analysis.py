@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 from ..analysis import calls
-from ..analysis.accesses import repeats
+from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import incoming_edges, passed_span
 from ..copies import layouts
 from ..dialects import func
-from ..ir import BaseMemRefType, Block, Operation, Region, Use, Value, is_unranked
+from ..ir import TERMINATOR, BaseMemRefType, Block, Operation, Region, Use, Value, is_unranked
 from ..ir.dominance import reverse_postorder
 from . import boundaries, control_flow, operations
+from .dying_inputs import expendable_arguments
 from .effects import Effects, is_tensor, rule_for, tensor_positions
 from .liveness import Liveness
 from .memrefs import Snapshots
@@ -21,7 +22,14 @@ from .places import Place
 from .plan import Plan, Reason
 from .scope import Kind, classify, converts_branches, converts_signatures, is_parallel
 from .state import Lessons, State
-from .summaries import Summary, boundary_type, declared_summary, is_exported, writable_arguments
+from .summaries import (
+    Summary,
+    boundary_type,
+    declared_summary,
+    donations,
+    is_exported,
+    writable_arguments,
+)
 
 Summaries = dict[Operation, Summary]
 
@@ -31,8 +39,11 @@ def analyse_module(
 ) -> Iterator[dict[Operation, Plan]]:
     """The plans for each set of functions that call each other, callees first."""
     graph = calls.call_graph(module)
+    expendable = expendable_arguments(module) if options.whole_program else {}
     for component in calls.strongly_connected(graph):
-        summaries.update({function: declared_summary(function, options) for function in component})
+        for function in component:
+            dying = expendable.get(function, frozenset())
+            summaries[function] = declared_summary(function, options)._replace(expendable=dying)
         if calls.is_recursive(component, graph):
             yield _fixed_point(component, graph, options, summaries)
         elif not func.is_external(function := component[0]):
@@ -115,6 +126,8 @@ class _Walk:
         if converts_signatures(options):
             writable = writable_arguments(function, options)
             flexible = options.whole_program and not is_exported(function, options)
+            dying = dict.fromkeys(self.summaries[function].expendable)
+            state.expendable = dying if flexible else donations(function, options)
             for index, type in self.summaries[function].parameters.items():
                 if flexible and index in state.lessons.dense_parameters:
                     type = layouts.dense_type(type)
@@ -221,6 +234,9 @@ class _Walk:
                 raise op.error(f"cannot give the tensor the layout of '{op.result.type}'")
             assert isinstance(op.result.type, BaseMemRefType)
             state.copy(op, 0, Reason("another layout is asked for"), like=op.result.type)
+        elif exposes and state.loop_start >= 0 and _is_handed_on(op.result):
+            # On a later trip, a write that has already been placed would change it.
+            state.copy(op, 0, Reason("its memref may outlive this trip of the loop"))
         chosen = operations.operand_places(state, op, effects)
         if exposes and (op, 0) not in state.plan.copies:
             state.freeze(state.place(op, 0), "the program holds it as a memref")
@@ -296,6 +312,16 @@ class _Walk:
 
     def returns(self, op: Operation) -> None:
         self.snapshots.note_return(op)
+
+
+def _is_handed_on(buffer: Value) -> bool:
+    pending = [buffer]
+    while pending:
+        for user in pending.pop().users():
+            if user.has(TERMINATOR) or user.name in ("scf.for", "scf.while"):
+                return True
+            pending += [result for result in user.results if is_buffer(result)]
+    return False
 
 
 _HANDLERS = {

@@ -48,6 +48,7 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
         targets += [Place(state.constants, SOMEWHERE)] * result.constant
         if result.new and not targets:
             place = Place(made[index])
+            place.buffer.is_new = True
         else:
             targets += [Place(made[index], SOMEWHERE)] * result.new
             place = Place(state.pointer_to(value, distinct_storage(targets)))
@@ -77,7 +78,9 @@ def summarize(state: State, function: Operation, known: Summary, is_recursive: b
     parameters = {i: state.plan.types[args[i]] for i in known.parameters}
     writes = frozenset(state.written_parameters)
     exposes = frozenset(state.exposed_parameters)
-    return Summary(parameters, results, reads, writes, tuple(delivered.items()), exposes)
+    return Summary(
+        parameters, results, reads, writes, tuple(delivered.items()), known.expendable, exposes
+    )
 
 
 def widened(known: Summary, found: Summary, options: Options) -> Summary:

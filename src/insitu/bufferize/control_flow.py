@@ -8,7 +8,7 @@ loop owns, which is how buffers rotate, or is copied.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -88,11 +88,12 @@ class Carried(NamedTuple):
 def enter_loop(state: State, op: Operation) -> list[Carried]:
     """Take the operands' buffers. The caller is outside the loop."""
     carried: list[Carried] = []
+    taken: defaultdict[Buffer, list[Place]] = defaultdict(list)
     for position in tensor_positions(op.operands):
         argument, place = op.body.args[position - len(op.operands)], state.place(op, position)
         if (op, position) in state.lessons.copied_inits:
             reason: Reason | None = Reason("the loop trades its buffer for another")
-        elif any(place.may_overlap(other.outside) for other in carried):
+        elif any(place.may_overlap(other) for t in place.storage() for other in taken[t.buffer]):
             reason = Reason("the loop carries it twice", op.operands[position])
         else:
             reason = state.conflict(op, place)
@@ -101,6 +102,8 @@ def enter_loop(state: State, op: Operation) -> list[Carried]:
             needed = any(value and state.liveness.is_read(value) for value in (argument, result))
             place = state.copy(op, position, reason, needed)
         state.note_write(place)
+        for target in place.storage():
+            taken[target.buffer].append(place)
         inside = state.new_buffer(argument, layouts.is_dense(state.type(op, position)))
         inside.carried, inside.fixed = True, op.name == "scf.forall"
         inside.parameters = frozenset().union(*(p.buffer.parameters for p in place.storage()))

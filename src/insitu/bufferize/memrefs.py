@@ -103,3 +103,5 @@ class Snapshots:
             ):
                 state.lessons.snapshots.add(origin)
                 del sharing[origin]
+            elif not tenants and buffer.refusal is not None:
+                del sharing[origin]  # Nothing is in it, and nothing can come.

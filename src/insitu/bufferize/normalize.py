@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from ..analysis.accesses import repeats
-from ..analysis.channels import branch_channels, channels_of, remove_channels
+from ..analysis.accesses import is_buffer, repeats
+from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
+from ..analysis.linear import LinearForms
 from ..dialects import scf
-from ..ir import PURE, BaseMemRefType, BaseTensorType, Block, Builder, Operation, Region, Value
+from ..dialects.common.slices import Slice, constant_int, index_value, merge
+from ..ir import (
+    ELEMENTWISE,
+    PURE,
+    BaseMemRefType,
+    BaseTensorType,
+    Block,
+    Builder,
+    Operation,
+    Region,
+    Value,
+    is_unranked,
+)
 from ..ir.dominance import is_available, reverse_postorder
 from .effects import Effects, is_tensor, rule_for
 from .options import Options
@@ -28,6 +41,10 @@ def normalize(function: Operation, options: Options) -> None:
         from ..lowering.stages import decompose_only  # Slow to import.
 
         decompose_only(function, composites)
+    if options.whole_program and any(map(_is_elementwise, function.walk())):
+        from ..lowering.stages import decompose
+
+        decompose(function)  # As structured ops, they can compute over their inputs.
     for op in function.walk():
         for region in op.regions if op.parent or op is function else ():
             if len(region.blocks) > 1:
@@ -44,6 +61,10 @@ def normalize(function: Operation, options: Options) -> None:
     drop_fixed_carriers(function)
 
 
+def _is_elementwise(op: Operation) -> bool:
+    return op.has(ELEMENTWISE) and is_tensor(op.operands[0])
+
+
 def drop_fixed_carriers(parent: Operation) -> None:
     """Stop loops and branches from carrying a tensor or buffer that is always the same."""
     for region in parent.regions:
@@ -51,6 +72,8 @@ def drop_fixed_carriers(parent: Operation) -> None:
             drop_fixed_carriers(op)
             if op.name in ("scf.for", "scf.while", "affine.for"):
                 _drop_unchanged(op)
+            if op.name in CARRIERS:
+                _drop_outer(op)
         if len(region.blocks) > 1:
             _forward_fixed_arguments(region)
 
@@ -95,6 +118,73 @@ def _drop_unchanged(op: Operation) -> None:
                 value.replace_uses(op.operands[position])
             unchanged.append(channel)
     remove_channels(unchanged)
+
+
+def _drop_outer(op: Operation) -> None:
+    """Nor does a result pass through an op if it is always one buffer from outside."""
+    fixed = []
+    for channel in channels_of(op):
+        passed, *others = {user.operands[position] for user, position in channel.sources} or [None]
+        if passed and is_buffer(passed) and not others and not op.defines(passed):
+            for value in channel.values:
+                value.replace_uses(passed)
+            fixed.append(channel)
+    remove_channels(fixed)
+
+
+def _measure_outside(op: Operation) -> None:
+    """A size of a loop's argument that every trip keeps is that of its operand."""
+    argument, axis = op.operands[0], constant_int(op.operands[1])
+    loop = None if argument.op else argument.block.parent_op
+    if (
+        loop is None
+        or loop.name != "scf.for"
+        or is_unranked(argument.type)
+        or axis not in range(argument.type.rank)
+    ):
+        return
+    made = _first_producer(loop.body.terminator.operands[argument.index - 1])
+    if made is None or made.name not in ("tensor.empty", "tensor.generate"):
+        return
+    size = merge(made.result.type.shape, made.operands)[axis or 0]
+    query = size.defined_by("tensor.dim") if isinstance(size, Value) else None
+    if query and query.operands[0] is argument and constant_int(query.operands[1]) == axis:
+        builder, init = Builder.before(loop), loop.operands[argument.index + 2]
+        outside = builder.value("tensor.dim", [init, index_value(builder, axis or 0)])
+        for user in argument.users():
+            if user.name == "tensor.dim" and constant_int(user.operands[1]) == axis:
+                user.replace_with([outside])
+
+
+def _read_own_tile(insertion: Operation) -> None:
+    """A thread that reads its own tile of a shared tensor's initial value may read it there."""
+    shared, slice = insertion.operands[1], Slice.of(insertion)
+    loop = shared.block.parent_op
+    assert loop is not None
+    initial = loop.operands[shared.index - len(loop.body.args)]
+    for op in loop.body.ops:
+        if (
+            op.name == "tensor.extract_slice"
+            and op.operands[0] is initial
+            and Slice.of(op) == slice
+        ):
+            op.set_operand(0, shared)
+
+
+def _is_one_for_each_thread(slice: Slice, loop: Operation) -> bool:
+    """Whether each counter moves the slice along an axis by at least its own width."""
+    forms = LinearForms()
+    widths = {
+        counter: (factor, constant_int(size))
+        for offset, size, stride in zip(*slice)
+        if len(terms := forms(offset).terms) == 1 and constant_int(stride) == 1
+        for counter, factor in terms.items()
+    }
+    for counter, step in zip(loop.body.args, scf.forall_bounds(loop)[2]):
+        factor, width = widths.get(counter, (0, None))
+        if width is None or factor * (constant_int(step) or 0) < max(width, 1):
+            return False
+    return True
 
 
 def _read_early(op: Operation) -> None:
@@ -233,6 +323,8 @@ def _forward_fixed_arguments(region: Region) -> None:
 _SHAPED = (BaseTensorType, BaseMemRefType)
 _REWRITES = {
     "tensor.empty": _split_empty,
+    "tensor.parallel_insert_slice": _read_own_tile,
+    "tensor.dim": _measure_outside,
     "tensor.extract": _read_early,
     "arith.select": _update_conditionally,
     "vector.mask": _unwrap_masked_write,

@@ -8,6 +8,7 @@ from ..analysis import parts
 from ..copies import layouts
 from ..errors import CompileError
 from ..ir import BaseMemRefType, Operation, Value, is_unranked
+from .dying_inputs import candidates
 from .effects import Effects, Update, View, is_tensor
 from .places import Place
 from .plan import Reason
@@ -96,20 +97,18 @@ def _is_separable(effects: Effects, position: int) -> bool:
 def _reuse(
     state: State, op: Operation, effects: Effects, update: Update, chosen: dict[int, Place]
 ) -> bool:
-    """Compute over a dying loop-carried input, so that the loop needs no second buffer."""
+    """Compute over a dying input, where the destination would be a new buffer."""
     operand = op.operands[update.operand]
     in_step = next((group for group in effects.elementwise if update.operand in group), ())
-    for read in effects.reads if operand.defined_by("tensor.empty") else ():
-        place = state.place(op, read.operand)
-        if (
-            place.buffer.carried
-            and not place.path
-            and read.operand in in_step
-            and op.operands[read.operand].type is operand.type
-            and state.conflict(op, place) is None
-            and not any(_clashes(state, op, effects, update.operand, place, chosen))
-        ):
-            state.plan.reused[op, update.operand] = read.operand
+    if update.result is None or not operand.defined_by("tensor.empty"):
+        return False
+    reads = (read.operand for read in effects.reads if read.operand in in_step)
+    inputs = [position for position in reads if op.operands[position].type is operand.type]
+    for position in candidates(state, op, op.results[update.result], inputs) if inputs else ():
+        place = state.place(op, position)
+        clashes = _clashes(state, op, effects, update.operand, place, chosen)
+        if state.conflict(op, place) is None and not list(clashes):
+            state.plan.reused[op, update.operand] = position
             state.note_write(place)
             return True
     return False
@@ -129,6 +128,7 @@ def place_results(state: State, op: Operation, effects: Effects, chosen: dict[in
             if effects.undefined:
                 state.undefined.add(result)
             buffer = state.constants if effects.constant else state.new_buffer(result)
+            buffer.is_new = not effects.constant
             place = Place(buffer, parts.SOMEWHERE if effects.constant else parts.WHOLE)
             state.settle(result, place, _new_type(state, op, result))
 

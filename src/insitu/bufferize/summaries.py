@@ -67,6 +67,7 @@ class Summary(NamedTuple):
     # Under our conventions: results that are copied into a buffer of the caller's, which is a
     # new out-parameter (None) or a donated argument.
     delivered: tuple[tuple[int, int | None], ...] = ()
+    expendable: frozenset[int] = frozenset()  # Arguments that die at every call.
     exposes: frozenset[int] = frozenset()  # Arguments whose buffers it may hand out as memrefs.
 
     def effects(self) -> Effects:
@@ -77,7 +78,7 @@ class Summary(NamedTuple):
         results = {i: result.joined(other.results[i]) for i, result in self.results.items()}
         reads, writes = self.reads | other.reads, self.writes | other.writes
         exposes = self.exposes | other.exposes
-        return Summary(other.parameters, results, reads, writes, other.delivered, exposes)
+        return other._replace(results=results, reads=reads, writes=writes, exposes=exposes)
 
 
 def memory_space(type: Type, options: Options) -> Attribute | None:

@@ -23,14 +23,12 @@ from itertools import islice
 
 from ..analysis import parts
 from ..analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
-from ..analysis.channels import channels_of, remove_channels
+from ..analysis.channels import Channel, channels_of, incoming_edges, remove_channels
 from ..dialects import memref
-from ..ir import Builder, MemRefType, Operation, Value
+from ..ir import Block, Builder, MemRefType, Operation, Region, Value
 from . import views
 
-# These two bound the work for one copy, and how deep a copy sinks into nested conditionals.
-_MOST_COMPARISONS = 256
-_MOST_ROUNDS = 8
+_MOST_COMPARISONS = 256  # Bounds the work for one copy.
 _CONDITIONALS = ("scf.if", "scf.index_switch", "scf.execute_region")
 
 Replaceable = Callable[[Operation], bool]
@@ -46,7 +44,7 @@ def forward_copies(
 ) -> None:
     """`outputs` are arguments whose contents on entry mean nothing. With `may_multiply`, a copy
     sinks into branches even if more than one of them then has to copy."""
-    for _ in range(_MOST_ROUNDS):
+    while True:  # Once more for each level of nested conditionals into which a copy sinks.
         copies = [op for op in function.walk() if is_copy(op)]
         if not copies:
             return
@@ -81,6 +79,7 @@ class _Forwarder:
         self.outputs = outputs
         self.may_multiply = may_multiply
         self.has_more = False
+        self.edges: dict[Region, dict[Block, list[tuple[Operation, int]]]] = {}
 
     def visit(self, copy: Operation) -> None:
         source, target = map(self.accesses.locate, copy.operands)
@@ -89,14 +88,16 @@ class _Forwarder:
             copy.erase()
         elif (
             temporary is None
-            or temporary.op is None
             or temporary is target.root
             or not parts.is_whole(source.path)
             or temporary in self.accesses.handed_on
         ):
             return
+        elif temporary.op is None:
+            if temporary.block is copy.parent and not source.path:
+                self.sink_into_predecessors(copy, temporary, target)
         elif self.replaceable(temporary.op):
-            if self.is_safe(copy, temporary, target) or self.is_only_producer(temporary, target):
+            if self.is_safe(copy, temporary, target) or self.precedes_output(temporary, target):
                 self.replace(copy, temporary, target)
         elif temporary.op.name in _CONDITIONALS and not source.path:
             self.sink(copy, temporary, target)
@@ -144,25 +145,27 @@ class _Forwarder:
         steps = parts.reshape_path(copy.operands[0], temporary)
         return Location(target.root, parts.extend(target.path, steps))
 
-    def is_only_producer(self, temporary: Value, target: Location) -> bool:
-        """Whether nothing but final copies of `temporary`, in any blocks, touches an output."""
-        if target.root not in self.outputs or target.path or target.root in self.accesses.handed_on:
+    def precedes_output(self, temporary: Value, target: Location) -> bool:
+        """Whether, on every path, the temporary is finished before an output is first touched."""
+        accesses, output = self.accesses, target.root
+        if (
+            output is None
+            or output not in self.outputs
+            or target.path
+            or output in accesses.handed_on
+        ):
             return False
-        assert target.root is not None
-        return (
-            all(
-                is_copy(access.op)
-                and access.op.block.terminator.name == "func.return"
-                and self.accesses.locate(access.op.operands[0]) == Location(temporary)
-                and all(
-                    a.position <= access.position
-                    or a.op.parent is not access.op.parent
-                    or not a.writes
-                    for a in self.accesses.of(temporary)
-                )
-                for access in self.accesses.of(target.root)
-            )
-            and temporary.block is not self.accesses.of(target.root)[0].op.parent
+        if len(accesses.own[temporary]) * len(accesses.own[output]) > _MOST_COMPARISONS:
+            return False
+        return not any(
+            accesses.may_follow(mine.op, theirs.op)
+            if mine.op is not theirs.op
+            else accesses.may_follow(mine.op, mine.op)
+            or not parts.same(mine.path, theirs.path)
+            or not in_step(mine.op, mine.operand, theirs.operand)
+            for theirs in accesses.of(output)
+            for mine in accesses.of(temporary)
+            if mine.op.name != "memref.dealloc"
         )
 
     def substitute(self, copy: Operation, temporary: Value, target: Location) -> Value | None:
@@ -263,6 +266,42 @@ class _Forwarder:
                 accesses.add_copy(sunk, accesses.end[op])
             views.pass_instead(end, value, view)
         remove_channels([channel])
+        self.has_more = True
+
+    def sink_into_predecessors(self, copy: Operation, merged: Value, target: Location) -> None:
+        """For a block argument that is only ever copied to an output."""
+        accesses, block, output = self.accesses, copy.block, copy.operands[1]
+        is_untouched = output not in accesses.handed_on and len(accesses.of(output)) == 1
+        if output not in self.outputs or not is_untouched or block.parent is None:
+            return
+        if block.parent not in self.edges:
+            self.edges[block.parent] = incoming_edges(block.parent)
+        branches = [branch for branch, _ in self.edges[block.parent][block]]
+        if not branches or any(branch.name != "cf.br" for branch in branches):
+            return
+        passed = [branch.operands[merged.index] for branch in branches]
+        changes, here = views.retyping(merged, output.type), accesses.start[copy]
+        if (
+            changes is None
+            or accesses.may_follow(copy, copy)
+            or any(a.writes and a.position > here for a in accesses.of(merged))
+            or not all(
+                value.op
+                and self.replaceable(value.op)
+                and value.block is branch.parent
+                and sum(accesses.locate(v).root is value for v in branch.operands) == 1
+                for value, branch in zip(passed, branches)
+            )
+        ):
+            return
+        copy.erase()
+        views.retype(changes)
+        merged.replace_uses(output)
+        for branch, value in zip(branches, passed):
+            Builder.before(views.passing_point(branch)).op("memref.copy", [value, output])
+            views.pass_instead(branch, value, output)
+        remove_channels([Channel([merged], [(branch, merged.index) for branch in branches])])
+        accesses.handed_on.add(output)  # Its accesses have changed, so it waits for the next round.
         self.has_more = True
 
 

@@ -14,16 +14,19 @@ if it dies soon enough, and otherwise becomes the next trip's spare.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import islice
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..analysis.channels import incoming_edges
 from ..dialects import memref
+from ..dialects.common.slices import constant_int
 from ..ir import Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available
 from . import layouts, views
 from .forwarding import Replaceable
 from .reuse import turns_into
 
+_MOST_CHOICES = 8
 _LOOPS = ("scf.for", "scf.while", "affine.for")
 
 
@@ -42,9 +45,11 @@ def recycle_carried_buffers(
         accesses = BufferAccesses(function, owned)
         for loop in levels[depth]:
             inside = (op.result for op in loop.walk() if replaceable(op) and op in accesses.start)
-            if any(accesses.lifetime(buffer).outlives_trip for buffer in inside):
-                _recycle(accesses, loop, replaceable, owned)
+            if escaping := {buffer for buffer in inside if accesses.lifetime(buffer).outlives_trip}:
                 changed = True
+                _carry_inner_spares(accesses, loop, escaping, owned)
+            if escaping:
+                _recycle(accesses, loop, replaceable, owned)
     regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
     for region in regions:
         carried = [
@@ -75,11 +80,29 @@ def _shape(buffer: Value) -> Hashable | None:
     """Equal for buffers that surely have one shape."""
     if buffer.type.is_static:
         return buffer.type
-    return (
-        (buffer.type, *buffer.op.operands)
-        if buffer.op and buffer.op.name == "memref.alloc"
-        else None
-    )
+    allocation = buffer.defined_by("memref.alloc")
+    return (buffer.type, *map(_size, allocation.operands)) if allocation else None
+
+
+def _size(size: Value) -> Hashable:
+    query = size.defined_by("memref.dim")
+    axis = constant_int(query.operands[1]) if query else None
+    return size if query is None or axis is None else (query.operands[0], axis)
+
+
+def _carry_inner_spares(
+    accesses: BufferAccesses, loop: Operation, escaping: set[Value], owned: set[Value]
+) -> None:
+    """A buffer that an inner loop takes and one that it leaves over are one more that rotates."""
+    for inner in loop.body.ops if loop.name == "scf.for" else ():
+        if inner.name == "scf.for":
+            left_over = [r for r in inner.results if r in owned and r not in accesses.handed_on]
+            for taken in [v for v in inner.operands if v in escaping and v.block is loop.body]:
+                freed = next((v for v in left_over if v.type is taken.type), None)
+                if freed is not None and taken.op is not None and taken.type.is_static:
+                    left_over.remove(freed)
+                    escaping.remove(taken)
+                    taken.op.replace_with([_add_spare(loop, taken, freed, owned)])
 
 
 def _recycle(
@@ -107,24 +130,29 @@ def _recycle(
     passed_on = accesses.reaching(root for v in others if (root := accesses.locate(v).root))
     if any(arguments[position] in passed_on for position in positions):
         return  # Under another type, an argument goes on to one that takes no part here.
-    free = {argument: init for _, argument, init in carried if argument not in end.operands}
+    yielded = set(end.operands)
+    free: dict[object, dict[Value, Value]] = {}
+    for _, argument, init in carried:
+        if argument not in yielded:
+            free.setdefault(argument.type, {})[argument] = init
     for position, argument, _ in carried:
-        passed = end.operands[position]
+        passed = made = end.operands[position]
         if passed in shapes:
             continue
-        allocation = (
-            passed.op
-            if passed.op and replaceable(passed.op) and passed.block is end.block
-            else None
-        )
-        choices = sorted(
-            (v for v in free if v.type is passed.type), key=lambda v: v is not argument
-        )
-        dead = [v for v in choices if allocation and _dies_before(accesses, v, passed)]
-        init = free.pop(chosen := (dead or choices)[0])
-        target = chosen if dead else _add_spare(loop, init, chosen, owned)
-        if allocation is not None:
-            allocation.replace_with([target])
+        if passed.op is None and passed.block is end.block and loop.name == "scf.while":
+            made = loop.body.terminator.operands[passed.index + 1]
+        is_own = made.op is not None and replaceable(made.op) and made.op.parent_op is loop
+        pool = free[passed.type]
+        choices = [*[argument] * (argument in pool), *islice(pool, _MOST_CHOICES)]
+        dead = [v for v in choices if is_own and made is passed and _dies_before(accesses, v, made)]
+        init = pool.pop(chosen := (dead or choices)[0])
+        spare = None if dead else _add_spare(loop, init, chosen, owned)
+        if made.op is not None and is_own and made is not passed:
+            made.op.replace_with([spare or chosen])
+            continue
+        target = _seen_at_end(loop, spare) if spare else chosen
+        if made.op is not None and is_own:
+            made.op.replace_with([target])
         else:
             Builder.before(views.passing_point(end)).op("memref.copy", [passed, target])
             views.pass_instead(end, passed, target)
@@ -163,7 +191,7 @@ def _add_spare(loop: Operation, like: Value, freed: Value, owned: set[Value]) ->
     owned.add(argument)
     if loop.name != "scf.while":
         owned.add(loop.add_result(spare.type))
-    return _seen_at_end(loop, argument)
+    return argument
 
 
 def _give_homes(

@@ -31,11 +31,6 @@ def _materialize(op: Operation, site: Site) -> Sequence[Value]:
     return site.operands[1:] if op.results else []
 
 
-def _dealloc_tensor(op: Operation, site: Site) -> Sequence[Value]:
-    site.builder.op("memref.dealloc", site.operands)
-    return []
-
-
 def _to_buffer(op: Operation, site: Site) -> Sequence[Value]:
     return [memref.cast(site.builder, site.operands[0], op.result.type)]
 
@@ -46,11 +41,8 @@ teach(
     _alloc_tensor,
 )
 teach("bufferization.materialize_in_destination", _materialize_effects, _materialize)
-teach(
-    "bufferization.dealloc_tensor",
-    lambda op: Effects(updates=[Update(0, None, overwrites=True)]),
-    _dealloc_tensor,
-)
+# A tensor has no buffer of its own to free: deallocation frees each after its last use.
+teach("bufferization.dealloc_tensor", lambda op: Effects(), lambda op, site: [])
 teach("bufferization.to_tensor", lambda op: Effects(), lambda op, site: site.operands)
 teach(
     "bufferization.to_buffer",
