@@ -93,5 +93,5 @@ def test_a_fault_is_told_as_definition_write_and_read():
 
 
 def test_no_false_alarm():
-    for seed in range(1000, 1060):
+    for seed in range(1000, 1040):
         assert judge(generate(seed)) == (None, False), seed

@@ -13,7 +13,7 @@ from ..analysis.linear import Linear
 from ..ir import Operation, Value
 from . import places
 from .dataflow import State
-from .places import Place, covers, overlap, same
+from .places import Place, covers, engulfs, overlap, same
 from .pointers import Root
 from .semantics import is_tensor
 from .shelves import Key, Shelves
@@ -111,7 +111,7 @@ class Contents:
         self._state.set(key, facts)
 
     def _destroys(self, damage: Damage, tensor: Value, place: Place) -> bool:
-        if isinstance(damage.cause, int) or not covers(damage.place, place):
+        if isinstance(damage.cause, int) or not engulfs(damage.place, place):
             return False
         if damage.cause is not None:
             self._lost[tensor] = self._lost[tensor, place.root] = damage.cause
@@ -253,7 +253,7 @@ def _both(old: tuple[Fact, ...], new: tuple[Fact, ...], passes: int) -> tuple[Fa
 def _implied(damage: Damage, others: Iterable[Damage]) -> bool:
     return any(
         (not isinstance(other.cause, int) or other.cause == damage.cause)
-        and covers(other.place, damage.place)
+        and engulfs(other.place, damage.place)
         for other in others
     )
 

@@ -265,6 +265,18 @@ def covers(outer: Place, inner: Place) -> bool:
     return all(map(_axis_inside, inner.boxes[depth].axes, outer.boxes[depth].axes))
 
 
+def engulfs(outer: Place, inner: Place) -> bool:
+    """Like `covers`, for an `outer` that may reach beyond the views that it was cut from."""
+    if not covers(outer, inner):
+        return False
+    depth = len(_unshaped(outer).boxes) - 1
+    return all(
+        _axis_inside(ours, theirs[:count])
+        for ours, theirs in zip(inner.boxes[depth].axes, outer.boxes[depth].axes)
+        for count in range(2, len(theirs))
+    )
+
+
 # Arithmetic on sets of elements.
 
 

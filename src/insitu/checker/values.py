@@ -27,7 +27,6 @@ from .tensors import Tensors
 from .witnesses import Witnesses, named
 from .writes import check_read_only, check_threads
 
-
 _COUNTERPARTS = {"tensor.extract": "memref.load", "tensor.insert": "memref.store"}
 
 
