@@ -263,3 +263,19 @@ def test_in_a_huge_module_only_ops_that_run_often_are_scheduled():
     }}"""
     (write,) = named(scheduled("\n".join([*functions, main])), "vector.transfer_write")
     assert write.parent_op.props["sym_name"] == "f7"
+
+
+def test_a_scaled_softmax_of_large_values_is_finite():
+    type = "tensor<3x200xf32>"
+    program = insitu.compile(f"""func.func @main(%a: {type}) -> {type} {{
+      %scale = arith.constant 0.17677669 : f32
+      %empty = tensor.empty() : {type}
+      %scaled = linalg.map ins(%a : {type}) outs(%empty : {type}) (%x: f32, %unused: f32) {{
+        %product = arith.mulf %x, %scale : f32
+        linalg.yield %product : f32
+      }}
+      %r = linalg.softmax dimension(1) ins(%scaled : {type}) outs(%empty : {type}) -> {type}
+      return %r : {type}
+    }}""")
+    masked = np.full((3, 200), [[-1e30], [-1e12], [3e11]], np.float32)
+    np.testing.assert_allclose(program(masked)[0], 1 / 200, rtol=1e-5)

@@ -6,12 +6,13 @@ from ...dialects import linalg
 from ...ir import Operation, Value
 from .. import lanes
 from ..fuse_elementwise import Candidate, computes_nothing
-from ..nest import Nest
+from ..nest import Nest, body_ops
 from .traits import is_vectorizable, work
 
 # Up to this much work is quicker to do again than to store and load.
 _CHEAP = 2
 _MOST_USERS = 4
+_COMPARISONS = ("arith.max", "arith.min", "arith.cmpf")
 
 
 def is_worth_fusing(candidate: Candidate) -> bool:
@@ -35,8 +36,22 @@ def is_worth_fusing(candidate: Candidate) -> bool:
     if len(streamed) > 1 or any(operand.op and len(operand.uses) == 1 for operand in streamed):
         return False  # Either more is loaded, or one temporary only takes another's place.
     result = producer.op.result
-    return len(result.uses) <= _MOST_USERS and all(
-        linalg.is_structured(user) and not _is_kernel(user) for user in result.users()
+    if len(result.uses) > _MOST_USERS or _is_compared_product(producer.op):
+        return False
+    return all(linalg.is_structured(user) and not _is_kernel(user) for user in result.users())
+
+
+def _is_compared_product(op: Operation) -> bool:
+    """Whether a reduction takes an extremum of what the op multiplies.
+
+    Repeated in another user, the product could fuse with a subtraction and skip its rounding. In a
+    softmax, `x * scale - max` would then not be zero at the maximum, and its `exp` may overflow.
+    """
+    return any(inner.name == "arith.mulf" for inner in body_ops(op)) and any(
+        inner.name.startswith(_COMPARISONS)
+        for user in op.result.users()
+        if linalg.is_structured(user) and Nest(user).reductions
+        for inner in body_ops(user)
     )
 
 
