@@ -1,5 +1,6 @@
 """The `insitu` command."""
 
+import re
 import subprocess
 import sys
 
@@ -106,3 +107,44 @@ def test_standard_input():
     command = [sys.executable, "-c", code, "run", "-"]
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
     assert done.stdout == "hello\n"
+
+
+def identity(type):
+    with open("same.mlir", "w") as file:
+        file.write(f"func.func @main(%a: {type}) -> {type} {{ return %a : {type} }}")
+    return ["run", "same.mlir"]
+
+
+@pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN"])
+def test_saved_8_bit_floats_can_be_read_again(element, capsys):
+    command = identity(f"tensor<2x{element}>")
+    assert main([*command, "--input", "[1.5, -2]", "--output", "saved.npz"]) == 0
+    assert main([*command, "--input", "saved.npz"]) == 0
+    assert re.search(r"\[ ?1\.5, -2\.? ?\]", capsys.readouterr().out)
+
+
+def test_an_empty_list_fits_an_empty_matrix(capsys):
+    assert main([*identity("tensor<0x3xf32>"), "--input", "[]"]) == 0
+    assert capsys.readouterr().out == "result 0: tensor<0x3xf32> = []\n"
+
+
+@pytest.mark.parametrize(
+    ("type", "flag", "message"),
+    [
+        ("tensor<2x2xf32>", "--input=[[1,2],[3]]", "argument 0 has rows of different lengths"),
+        ("tensor<3xf32>", "--input=header.npy", "'header.npy' is not a .npy or .npz file"),
+        (f"tensor<{2**31}x{2**31}xi8>", "--random-inputs", "argument 0 is too large"),
+        (f"tensor<{'1x' * 65}f32>", "--random-inputs", "argument 0 has more dimensions"),
+    ],
+)
+def test_inputs_that_no_array_can_hold(type, flag, message, tmp_path, capsys):
+    damaged = (tmp_path / "a.npy").read_bytes().replace(b"(3,)", b"(3,(")
+    (tmp_path / "header.npy").write_bytes(damaged)
+    assert main([*identity(type), flag]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a.npy", "both.npz"])
+def test_an_array_in_place_of_the_program(name, capsys):
+    assert main(["run", name]) == 1
+    assert capsys.readouterr().err.endswith("not MLIR text\n")

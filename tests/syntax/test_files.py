@@ -136,3 +136,7 @@ def test_repeated_lines_are_read_like_first_ones(seed, monkeypatch):
 def test_a_repeated_line_is_still_checked():
     lines = [f"%{n} = arith.negf {operand} : f32" for n, operand in enumerate(["%f"] * 4 + ["%i"])]
     refused(function([], "\n".join([*lines, "%9 = index.sizeof"])), "but it has 'index'")
+
+
+def test_a_carriage_return_ends_a_comment():
+    assert parse_module("// A comment.\rfunc.func private @f()").body.first.name == "func.func"

@@ -24,6 +24,8 @@ from ..ir.layouts import strided_layout
 from ..runtime.host import cell_strides
 from ..runtime.memory import Array, address_of, aligned_bytes, byte_range
 
+_MOST_DIMENSIONS = 64
+
 
 class Parameter:
     """An argument or a result, and the arrays that fit it."""
@@ -39,6 +41,9 @@ class Parameter:
         self.cell = type.element.static_shape  # Of a memref of vectors.
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
         self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
+        if len(self.shape or ()) > _MOST_DIMENSIONS:
+            message = f"{name} has more dimensions than a NumPy array can: {_MOST_DIMENSIONS}"
+            raise CompileError(message, location)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import sys
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from ..ir import FloatType, FunctionType
 from ..runtime.memory import Array
 
 _WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+_DAMAGE = (SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 _LOOKS_LITERAL = re.compile(r"\s*(?:[\[(]|[-+]?(?:\.?\d[\w.+-]*|(?i:true|false|inf|nan))\s*\Z)")
 
 
@@ -33,7 +35,7 @@ def _load(name: str) -> list[Array]:
     try:
         loaded = np.load(io.BytesIO(data))
         arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
-    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except (ValueError, EOFError, OSError, MemoryError, *_DAMAGE):
         arrays = [None]
     if not all(isinstance(array, np.ndarray) for array in arrays):
         raise InputError(f"'{name}' is not a .npy or .npz file of numbers")
@@ -51,13 +53,23 @@ def _literal(text: str, parameter: Parameter) -> Array:
         numbers = ast.literal_eval(_NamedNumbers().visit(ast.parse(text.strip(), mode="eval")))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InputError(f"{parameter.name} is no number or list of numbers: {text}") from None
-    return parameter.from_numbers(numbers, parameter.name)
+    if any(isinstance(item, list | tuple) for item in np.array(numbers, dtype=object).flat):
+        raise InputError(f"{parameter.name} has rows of different lengths: {text}")
+    array, shape = parameter.from_numbers(numbers, parameter.name), parameter.static_shape
+    if shape is not None and not array.size and shape[: array.ndim] == array.shape:
+        return array.reshape(shape)  # A list cannot spell the sizes that follow a zero.
+    return array
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of `ml_dtypes`, which the .npy format has no name for."""
+    return dtype.type.__module__ != "numpy"
 
 
 def _restored(array: Array, parameter: Parameter) -> Array:
     """A file may have another byte order, and holds dtypes such as bfloat16 as plain bytes."""
     if array.dtype.kind == "V" and array.itemsize == parameter.dtype.itemsize:
-        return array.view(parameter.dtype) if parameter.dtype.kind == "V" else array
+        return array.view(parameter.dtype) if _is_foreign(parameter.dtype) else array
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -66,6 +78,8 @@ def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
         raise InputError(f"{message}, so it cannot be made up; pass it with --input")
     shape, scalar = parameter.static_shape, parameter.type.element.element
+    if math.prod(shape) > sys.maxsize // 8:
+        raise InputError(f"{parameter.name} is too large to be made up: '{parameter.type}'")
     if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
         return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
     # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.
@@ -93,7 +107,7 @@ def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) 
 
 def save(name: str, results: Sequence[Array]) -> None:
     archive = io.BytesIO()
-    np.savez(archive, *results)
+    np.savez(archive, *(r.view(f"V{r.itemsize}") if _is_foreign(r.dtype) else r for r in results))
     if name == "-":
         sys.stdout.flush()
         sys.stdout.buffer.write(archive.getbuffer())

@@ -8,7 +8,11 @@ from contextlib import nullcontext
 
 from ..errors import InputError, Source
 
-_BYTECODE_MAGIC = b"ML\xefR"
+_OTHER_FORMATS = {
+    b"ML\xefR": "MLIR bytecode; turn it into text with mlir-opt first",
+    b"\x93NUMPY": "a NumPy array, not MLIR text",
+    b"PK\x03\x04": "a zip archive, such as a .npz file, not MLIR text",
+}
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
@@ -21,7 +25,8 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read '{name}': {reason}") from None
-    if data.startswith(_BYTECODE_MAGIC):
-        raise InputError(f"'{name}' is MLIR bytecode; turn it into text with mlir-opt first")
+    for magic, kind in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise InputError(f"'{name}' is {kind}")
     # String literals may hold any bytes, which travel as lone surrogates.
     return Source(data.decode("utf-8-sig", errors="surrogateescape"), name)
