@@ -79,6 +79,20 @@ def test_dtypes_and_an_example_given_twice():
     assert_matches(compiled, model, x, torch.randn(4), pixels, x.bfloat16())
 
 
+def test_scans_sorts_and_scatters():
+    def forward(x, rows):
+        sorts = x.sort(1), x.sort(1, descending=True)
+        scatters = x.index_put((rows,), x[:3]), x.scatter_add(1, (rows % 2)[None], x)
+        return x.cumsum(1), x.cumprod(0), rows.cumsum(0), x[1].topk(2), sorts, scatters
+
+    x, rows = torch.randn(4, 7), torch.tensor([2, -1, 0])
+    x[0, 2:6] = torch.tensor([1, torch.nan, 1, torch.nan])
+    compiled = insitu.from_torch(module_of(forward), (x, rows), check=True)
+    torch.testing.assert_close(compiled(x, rows), forward(x, rows), equal_nan=True)
+    with pytest.raises(insitu.ExecutionError, match="out of range"):
+        compiled(x, rows + 2)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -86,6 +100,7 @@ def test_dtypes_and_an_example_given_twice():
         (lambda: nn.Dropout(), r"draws random numbers.*call \.eval\(\)"),
         (lambda: nn.ReLU(inplace=True), "writes to one of its inputs"),
         (lambda: module_of(lambda x: x if x.sum() > 0 else -x), "cannot trace Model"),
+        (lambda: module_of(lambda x: x[x > 0]), "a shape that depends on data"),
         (lambda: module_of(lambda x: object()), "a result of Model is of type object"),
         (lambda: module_of(lambda x: None), "returns no tensor"),
         (lambda: torch.relu, "expected a torch.nn.Module"),

@@ -120,7 +120,8 @@ class JitFunction:
         """The static arguments go with their types, as `1`, `1.0` and `True` are equal."""
         rest, keywords, static = list(args), dict(kwargs), []
         names = [name for name in self._static.names if name in kwargs]
-        for holder, places in ((rest, self._static.among(args)), (keywords, names)):
+        groups: list[tuple[Any, Any]] = [(rest, self._static.among(args)), (keywords, names)]
+        for holder, places in groups:
             for place in dict.fromkeys(places):
                 value, holder[place] = holder[place], _STATIC
                 static.append((place, value, type(value)))
@@ -152,7 +153,7 @@ class JitFunction:
         signature = (context, *((aval.shape, aval.dtype, aval.weak_type) for aval in avals))
         if signature not in self._programs:
             with progress.display():
-                self._programs[signature] = self._compile(*context[:2], avals, donated)
+                self._programs[signature] = self._compile(context[0], context[1], avals, donated)
         program, results = self._programs[signature]
         flat, tree = self._flatten(results)
         inputs = [

@@ -71,11 +71,13 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export
     # `torch.export` would take a tensor that is given twice for one input.
     examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
     with _all_buffers_persistent(module), torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own insides.
+        # PyTorch warns of its own insides, and of the weight lists of its recurrent layers.
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", r"The tensor attributes \S*_flat_weights")
         with _blaming(f"torch.export cannot trace {name}"):
             program = torch.export.export(flat, examples, strict=False)
             program = program.run_decompositions(fx.get_decomposition_table())
-        _refuse_effects(program, module)
+        _refuse_unsupported(program, module)
         with _blaming(f"torch-mlir cannot lower {name}"):
             lowered = fx.export_and_import(
                 program,
@@ -148,8 +150,8 @@ def _blaming(message: str) -> Iterator[None]:
         raise CompileError(f"{message}: {str(error).strip()}") from error
 
 
-def _refuse_effects(program: Any, module: Any) -> None:
-    """A compiled module is a function of its inputs, so it cannot do all that a module can."""
+def _refuse_unsupported(program: Any, module: Any) -> None:
+    """A compiled module is a pure function of its inputs, with static shapes throughout."""
     name, tag = type(module).__name__, import_torch().Tag.nondeterministic_seeded
     is_training = any(part.training for part in module.modules())
     hint = "; call .eval() on it first" if is_training else ""
@@ -160,6 +162,9 @@ def _refuse_effects(program: Any, module: Any) -> None:
         state = target.removeprefix("model.")
         raise CompileError(f"{name} updates '{state}', but its state is compiled as constant{hint}")
     for node in program.graph.nodes:
+        # torch-mlir can loop on these until it has used up all memory.
+        if any(not isinstance(size, int) for size in getattr(node.meta.get("val"), "shape", ())):
+            raise CompileError(f"{name} has a shape that depends on data, in {node.target}")
         if tag in getattr(node.target, "tags", ()) and not _is_certain(node):
             raise CompileError(f"{name} draws random numbers, in {node.target}{hint}")
 

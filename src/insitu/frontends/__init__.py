@@ -5,11 +5,11 @@ from __future__ import annotations
 from ..dialects import func
 from ..ir import BaseTensorType, Operation
 
-_DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf"))
+_DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor"))
 
 
 def lower_to_linalg(module: Operation, entry: Operation | None = None) -> None:
-    """Replace every StableHLO, MHLO, CHLO, Shardy and TensorFlow op.
+    """Replace every StableHLO, MHLO, CHLO, Shardy, TensorFlow and TMTensor op.
 
     Public functions and `entry` keep their tensor types; only tuples are spread out, and tokens
     dropped. Other functions get signless integers, and scalars for tensors of rank 0.
@@ -19,6 +19,10 @@ def lower_to_linalg(module: Operation, entry: Operation | None = None) -> None:
         from .tensorflow import lower_to_stablehlo
 
         lower_to_stablehlo(module)
+    if "tm_tensor" in present:
+        from .tm_tensor import lower_tm_tensor
+
+        lower_tm_tensor(module)
     if present:
         from .stablehlo import convert
 

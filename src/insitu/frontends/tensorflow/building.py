@@ -142,7 +142,8 @@ class Hlo(Builder):
 
     def common_sizes(self, left: Sequence[Index], right: Sequence[Index]) -> list[Index]:
         rank = max(len(left), len(right))
-        pairs = list(zip(*([1] * (rank - len(sizes)) + list(sizes) for sizes in (left, right))))
+        ones: list[Index] = [1] * rank
+        pairs = list(zip([*ones[len(left) :], *left], [*ones[len(right) :], *right]))
         if any(isinstance(a, int) and isinstance(b, int) and 1 != a != b != 1 for a, b in pairs):
             shapes = " and ".join(str(static_sizes(s)).replace("None", "?") for s in (left, right))
             raise self.source.error(f"cannot broadcast the shapes {shapes} together")
