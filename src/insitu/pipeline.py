@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from . import bufferize, frontends, lowering, progress, simplify
@@ -31,6 +32,8 @@ class Options(NamedTuple):
     strict_fp: bool = False
     check: bool = False
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
+    # Runs the program's own schedule on a module and its entry, and returns the entry.
+    schedule: Callable[[Operation, Operation], Operation] | None = None
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
 
 
@@ -58,6 +61,8 @@ def lower(module: Operation, options: Options) -> Lowered:
     fix_lengths(module, options.vscale)
     signature = func.signature(entry)
     frontends.drop_signedness(entry)
+    if options.schedule is not None:
+        entry = options.schedule(module, entry)
     _mark_donations(entry, options.donate)
     progress.stage("Simplifying")
     _keep_only(module, entry)

@@ -6,11 +6,15 @@ import gc
 import operator
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from .. import pipeline, progress, targets
+from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
+from ..ir import Operation
+from ..passes.transform import apply_user_schedule
 from ..syntax import parse_module
 from ..syntax.files import read_source
 from .program import Program
@@ -23,32 +27,45 @@ def compile(
     *,
     entry: str | None = None,
     target: str = "host",
+    vector_bits: int | None = None,
     threads: int = 1,
     donate: int | Iterable[int] = (),
     strict_fp: bool = False,
     check: bool = False,
     fold: bool = True,
+    schedule: str | os.PathLike[str] | Source | None = None,
 ) -> Program:
     """Compile MLIR text, or a file of it, into a program that can be called.
 
     Args:
         entry: The function to call. By default `main`, or else the only public one.
         target: The machine to compile for. Only "host" is supported.
+        vector_bits: The length of a scalable vector register, by default 128.
         threads: How many threads one call uses. Only 1 is supported.
         donate: Positions of tensor arguments whose buffers are to hold results.
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Confirm the bufferization with the independent checker.
         fold: Whether tensor ops on constants may be evaluated at compile time.
+        schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
     """
     if target != "host":
         raise InputError(f"the target {target!r} is not supported; the only one is 'host'")
     if threads != 1:
         raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
     options = pipeline.Options(targets.host(), entry, _positions(donate), strict_fp, check, fold)
+    if vector_bits is not None:
+        options = options._replace(vscale=vscale_for(vector_bits))
     with collector_paused(), progress.display():
         progress.stage("Parsing")
+        options = options._replace(schedule=user_schedule(schedule))
         lowered = pipeline.lower(parse_module(_source(text_or_path)), options)
         return Program(lowered, options)
+
+
+def user_schedule(schedule: object) -> Callable[[Operation, Operation], Operation]:
+    """What runs the given schedule, or with None the one in the program, if there is one."""
+    given = None if schedule is None else parse_module(_source(schedule))
+    return partial(apply_user_schedule, given=given)
 
 
 def _source(given: object) -> Source:

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -37,6 +38,17 @@ def _one_thread(context: click.Context, option: click.Parameter, threads: int) -
     return threads
 
 
+def _vector_length(context: click.Context, option: click.Parameter, bits: int | None) -> int | None:
+    if bits is not None:
+        from ..dialects.vector.lengths import vscale_for
+
+        try:
+            vscale_for(bits)
+        except InsituError as error:
+            raise click.BadParameter(str(error).removeprefix("error: ")) from None
+    return bits
+
+
 _SHARED = [
     click.argument("file"),
     click.option(
@@ -50,6 +62,13 @@ _SHARED = [
     click.option(
         "--target", type=click.Choice(["host"]), default="host", help="The machine to compile for."
     ),
+    click.option(
+        "--vector-bits",
+        type=int,
+        metavar="N",
+        callback=_vector_length,
+        help="The length of a scalable vector register: a multiple of 128, which is the default.",
+    ),
     click.option("--threads", default=1, callback=_one_thread, help="Threads for each call: 1."),
     click.option(
         "--donate",
@@ -62,6 +81,12 @@ _SHARED = [
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),
     click.option("--check", is_flag=True, help="Confirm the bufferization with the checker."),
+    click.option(
+        "--schedule",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
+        help="A transform script to run first, in place of the program's own.",
+    ),
     click.option("--no-fold", is_flag=True, help="Evaluate no tensor op at compile time."),
 ]
 
@@ -106,8 +131,9 @@ def run(
                 )
     source = read_source(file)
     if interpret:
-        from ..api.compiling import collector_paused
+        from ..api.compiling import collector_paused, user_schedule
         from ..dialects import func
+        from ..dialects.vector.lengths import vscale_for
         from ..frontends import lower_to_linalg
         from ..interpret import run as run_interpreter
         from ..pipeline import find_entry
@@ -117,9 +143,11 @@ def run(
             module = parse_module(source)
             entry = find_entry(module, options["entry"])
             lower_to_linalg(module, entry)
+            entry = user_schedule(options["schedule"])(module, entry)
         signature = func.signature(entry)
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
-        results = run_interpreter(module, entry.props["sym_name"], arguments)
+        vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
+        results = run_interpreter(module, entry.props["sym_name"], arguments, vscale=vscale)
     else:
         from ..api import compile
 

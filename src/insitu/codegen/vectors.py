@@ -1,7 +1,4 @@
-"""Rules for the vector ops that make vectors and masks, or move their lanes.
-
-Every scalable dimension has its least size: `vscale` is 1.
-"""
+"""Rules for the vector ops that make vectors and masks, or move their lanes."""
 
 from __future__ import annotations
 
@@ -51,8 +48,6 @@ _MOVES: dict[str, Any] = {
         _box(op.props["offsets"], op.props["sizes"])
     ],
     "insert_strided_slice": lambda op, source, dest: _inserted(source, dest, op.props["offsets"]),
-    "scalable.extract": lambda op, source: source[_box([op.props["pos"]], op.result.type.shape)],
-    "scalable.insert": lambda op, source, dest: _inserted(source, dest, [op.props["pos"]]),
 }
 for _name, _move in _MOVES.items():
     RULES[f"vector.{_name}"] = partial(_rearranging, _move)
@@ -78,11 +73,6 @@ def _bitcast(fn: Function, op: Operation) -> Held:
     return [
         fn.emit(element, lanes, f"bitcast {row} to {target}") for row in fn.rows(op.operands[0])
     ]
-
-
-@rule("vector.vscale")
-def _vscale(fn: Function, op: Operation) -> Held:
-    return [as_reg(1)]
 
 
 @rule("vector.step")

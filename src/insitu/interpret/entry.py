@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..dialects.func import is_external, signature
+from ..dialects.vector.lengths import program_vscale
 from ..errors import ExecutionError, InputError
 from ..ir import BaseMemRefType, MemRefType, Operation, Type, Value, VectorType
 from ..ir.layouts import strided_layout
@@ -24,7 +25,7 @@ def run(
     entry: str,
     args: Sequence[Any],
     *,
-    vscale: int = 1,
+    vscale: int | None = None,
     stdout: TextIO | None = None,
     check_leaks: bool = False,
     statistics: Statistics | None = None,
@@ -32,7 +33,7 @@ def run(
     """Call a function. Memref arguments are updated in place, if they are writeable.
 
     With `check_leaks`, a heap buffer that is neither freed nor returned is an error.
-    `statistics` is added to.
+    `statistics` is added to. `vscale` is 1 by default; one that a function records comes first.
     """
     function = lookup(module, entry)
     if function is None or function.name != "func.func" or is_external(function):
@@ -40,6 +41,7 @@ def run(
     types = signature(function).inputs
     if len(args) != len(types):
         raise InputError(f"@{entry} takes {len(types)} arguments, but {len(args)} were given")
+    vscale = program_vscale(module, vscale)
     machine = Machine(vscale, stdout, statistics)
     try:
         with np.errstate(all="ignore"):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects.vector.lengths import DIVISIONS, limited_lanes
 from ..ir import PURE, BaseTensorType, Block, Operation, ShapedType, Value
 from .machine import Frame, Run, rule_for
 from .rules import rule
-from .values import Array, check_same_shape
+from .values import Array, check_same_shape, shape_of
 
 
 def elementwise(name: str, function: Callable[..., Any]) -> None:
@@ -21,10 +22,24 @@ def elementwise(name: str, function: Callable[..., Any]) -> None:
         if isinstance(op.results[0].type, BaseTensorType):
             tensors = (value for value in op.operands if isinstance(value.type, BaseTensorType))
             check_same_shape(*(frame[value].shape for value in tensors))
+        if name in DIVISIONS and (active := within_length(op, frame)) is not None:
+            operands = [np.where(active, operand, np.ones_like(operand)) for operand in operands]
         results = function(op, *operands)
         return list(results) if isinstance(results, tuple) else [results]
 
     rule(name, lanewise=True)(apply)
+
+
+def within_length(op: Operation, frame: Frame) -> Array | None:
+    """The lanes that a `vector.set_vl` around the op leaves active. None stands for all."""
+    if (limit := limited_lanes(op)) is None:
+        return None
+    scope, type = limit
+    active = np.ones(shape_of(type, vscale=frame.machine.vscale), np.bool_)
+    for index, is_scalable in zip(grid(active.shape), type.scalable):
+        if is_scalable:
+            active &= index < frame[scope.operands[0]]
+    return active
 
 
 def is_lanewise(block: Block, varying: Iterable[Value]) -> bool:

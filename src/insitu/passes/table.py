@@ -13,6 +13,7 @@ _GROUPS = {
     "bufferization": "Bufferization passes",
     "buffers": "Partial bufferization, and passes on buffers",
     "transform": "Schedules",
+    "vectors": "Passes on scalable vectors",
     "frontends": "Frontend passes",
     "conversion": "Conversion passes",
 }

@@ -6,10 +6,11 @@ A value that is the same in every lane stays a scalar until a vector op needs it
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from ..dialects import affine, arith, vector
 from ..dialects.common.slices import index_value
+from ..dialects.vector.lengths import DIVISIONS
 from ..dialects.vector.types import Dimension, vector_of
 from ..ir import (
     BF16,
@@ -37,9 +38,6 @@ from .nest import Nest, body_ops
 from .shaped import size_of
 
 ELEMENTS = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64})
-_DIVISIONS = frozenset(
-    f"arith.{stem}{sign}i" for stem in ("div", "ceildiv", "floordiv", "rem") for sign in "su"
-)
 
 
 def obstacle(op: Operation) -> str | None:
@@ -64,16 +62,26 @@ def obstacle(op: Operation) -> str | None:
 
 
 class Lanes:
-    """The vectors of one op. `dims` has a dimension for each loop that they span, in order."""
+    """The vectors of one op. `dims` has a dimension for each loop that they span, in order.
 
-    def __init__(self, builder: Builder, nest: Nest, dims: Mapping[int, Dimension]) -> None:
+    The `ragged` loops are masked. With `flat`, arithmetic sees the last two dimensions as one.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        nest: Nest,
+        dims: Mapping[int, Dimension],
+        ragged: Set[int],
+        flat: bool = False,
+    ) -> None:
         self.builder = builder
         self.nest = nest
         self.dims = dims
         self.values: dict[Value, Value] = {}
-        self.ragged = {
-            loop for loop, (n, scalable) in dims.items() if scalable or n != nest.sizes[loop]
-        }
+        self.ragged = ragged
+        self.point: Mapping[int, int] = {}  # Where the loops that are unrolled stand.
+        self._is_flat = flat and len(dims) > 1 and not any(flag for _, flag in dims.values())
         self._spread: dict[Value, Value] = {}
         self._masks: dict[tuple[int, ...], Value] = {}
         self._indices: dict[int, Value] = {}
@@ -174,10 +182,12 @@ class Lanes:
 
     def _elementwise(self, op: Operation, operands: list[Value]) -> list[Value]:
         builder, vectors = self.builder, list(map(self.spread, operands))
-        if op.name in _DIVISIONS and self.ragged:
+        if op.name in DIVISIONS and self.ragged:
             one = arith.constant(builder, 1, vectors[1].type)
             vectors[:] = [self.or_else(operand, one) for operand in vectors]
         types = [self.type(result.type) for result in op.results]
+        if self._is_flat:
+            return self._on_flat_rows(op, vectors, types)
         wide = builder.insert(Operation(op.definition, vectors, types, dict(op.props), op.loc))
         if op.name == "arith.addi":
             for ramp, shift in (operands, operands[::-1]):
@@ -186,9 +196,22 @@ class Lanes:
                     self._ramps[wide.result] = loop, builder.value("arith.addi", [start, shift])
         return wide.results
 
+    def _on_flat_rows(
+        self, op: Operation, vectors: list[Value], types: list[VectorType]
+    ) -> list[Value]:
+        def flat(type: Type) -> VectorType:
+            *outer, rows, lanes = type.static_shape
+            return VectorType([*outer, rows * lanes], type.element)
+
+        builder = self.builder
+        operands = [builder.value("vector.shape_cast", [v], flat(v.type)) for v in vectors]
+        wide = Operation(op.definition, operands, map(flat, types), dict(op.props), op.loc)
+        pairs = zip(builder.insert(wide).results, types)
+        return [builder.value("vector.shape_cast", [result], type) for result, type in pairs]
+
     def _counter(self, loop: int) -> Value:
         if loop not in self.dims:
-            return self.index(0)
+            return self.index(self.point.get(loop, 0))
         builder = self.builder
         counter = builder.value("vector.step", (), self.type(INDEX, [loop]))
         order = [*(other for other in self.dims if other != loop), loop]

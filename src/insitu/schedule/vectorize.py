@@ -1,15 +1,18 @@
 """Vectorization: a structured op becomes transfers and ops on n-D vectors, with no loop.
 
 The vectors have a dimension for each loop that may run more than once. Where a loop's size is not
-known to be the vector's, transfers are masked.
+known to be the vector's, transfers are masked. The window of a convolution is unrolled.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+import itertools
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..dialects.common.slices import Slice
+from ..analysis.inequalities import Prover, lane_count
+from ..dialects.common.slices import Index, Slice, index_value
+from ..dialects.vector.building import lanes_along
 from ..dialects.vector.types import Dimension
 from ..ir import F32, F64, AffineMap, Builder, Operation, Value, VectorType
 from . import lanes as body_lanes
@@ -28,53 +31,99 @@ class _Walk(NamedTuple):
     steps: dict[int, int]
 
 
+class Promises(NamedTuple):
+    """What the author of a schedule may vouch for, beyond what the program shows."""
+
+    separate_buffers: bool = False  # Memrefs that are different values do not overlap.
+    exact_sizes: bool = False  # Each dynamic size is the vector's, so it needs no mask.
+
+
+_NO_PROMISES = Promises()
+
+
 def vectorize(
     op: Operation,
     sizes: Mapping[int, int] | None = None,
     scalable: Container[int] = (),
     fuse_multiply_add: bool = False,
+    *,
+    promises: Promises = _NO_PROMISES,
+    check_sizes: bool = False,
+    flat: bool = False,
 ) -> None:
     """`sizes` bounds each loop that is not static, and gives the order of the vectors' dimensions.
 
     Along a loop in `scalable`, the size is multiplied by `vscale`. A reduction that spans several
-    lanes is reordered. `fuse_multiply_add` lets a sum of products round once for each term.
+    lanes is reordered. `fuse_multiply_add` lets a sum of products round once for each term. With
+    `check_sizes`, a bound that cannot be proved is asserted at run time.
     """
     nest = Nest.given_to("vectorize", op)
     if reason := body_lanes.obstacle(op):
         raise Refusal("vectorize", op, reason)
     if not nest.has_plain_operands:
         raise Refusal("vectorize", op, "its operands are not all dense tensors or all memrefs")
-    if not has_independent_buffers(nest):
+    if not has_independent_buffers(nest) and not (promises.separate_buffers and _distinct(nest)):
         raise Refusal("vectorize", op, "what it writes may overlap another operand")
     dims = _dimensions(nest, sizes or {}, scalable)
-    walks = {
-        position: _walk(nest, map, dims)
-        for position, map in enumerate(nest.maps)
-        if position >= nest.input_count or nest.reads(position)
-    }
-    written = {frozenset(walks[position].axes) for position in op.span("outputs")}
-    if len(written) != 1 or any(walks[i].steps for i in op.span("outputs")):
+    refuse_under_set_vl(op, dims.values())
+    outputs = op.span("outputs")
+    used = {i: map for i, map in enumerate(nest.maps) if i in outputs or nest.reads(i)}
+    window = _window(nest, used.values(), dims)
+    dims = {loop: dim for loop, dim in dims.items() if loop not in window}
+    walks = {position: _walk(nest, map, dims) for position, map in used.items()}
+    written = {frozenset(walks[position].axes) for position in outputs}
+    if len(written) != 1 or any(walks[i].steps for i in outputs):
         raise Refusal("vectorize", op, "its outputs are strided, or differ in their loops")
     kept = [loop for loop in dims if loop in next(iter(written))]
     folds = combiners(nest) if len(kept) < len(dims) else []
     if folds is None:
         raise Refusal("vectorize", op, "its body does not end in an associative op on the output")
 
-    lanes = Lanes(Builder.before(op), nest, dims)
-    for position, walk in walks.items():
-        if nest.reads(position):
-            loops = list(dims) if position < nest.input_count else kept
-            lanes.values[op.body.args[position]] = _read(lanes, op.operands[position], walk, loops)
-    if folds:
-        results = _reduce(lanes, folds, kept)
-    else:
-        results = _map(lanes, fuse_multiply_add and bool(dims))
+    builder = Builder.before(op)
+    ragged = {
+        loop
+        for loop, dim in dims.items()
+        if dim != (nest.sizes[loop], False) and (nest.sizes[loop] or not promises.exact_sizes)
+    }
+    for loop in sorted(ragged) if check_sizes else ():
+        assert_fits(builder, nest.size(builder, loop), dims[loop])
+    lanes, results = Lanes(builder, nest, dims, ragged, flat), list[Value]()
+    for point in itertools.product(*map(range, window.values())):
+        lanes.point = dict(zip(window, point))
+        for position, walk in walks.items():
+            argument, operand = op.body.args[position], op.operands[position]
+            if results and position in outputs:
+                lanes.values[argument] = results[position - nest.input_count]
+            elif nest.reads(position):
+                if any(point):
+                    walk = _walk(nest, _shifted(used[position], lanes.point), dims)
+                loops = kept if position in outputs else list(dims)
+                lanes.values[argument] = _read(lanes, operand, walk, loops)
+        if folds:
+            results = _reduce(lanes, folds, kept)
+        else:
+            results = _map(lanes, fuse_multiply_add and bool(dims))
     stores = [
         lanes.store(result, op.operands[i], _starts(lanes, walks[i]), walks[i].axes, kept)
-        for result, i in zip(results, op.span("outputs"))
+        for result, i in zip(results, outputs)
     ]
     replace(op, [result for store in stores for result in store.results])
     erase_unused(lanes.values.values())
+
+
+def refuse_under_set_vl(op: Operation, dims: Iterable[Dimension]) -> None:
+    if any(flag for _, flag in dims) and any(o.name == "vector.set_vl" for o in op.ancestors()):
+        raise Refusal("vectorize", op, "the 'vector.set_vl' around it would limit its vectors")
+
+
+def assert_fits(builder: Builder, extent: Index, dim: Dimension) -> None:
+    """Elements beyond the vector would be left out silently."""
+    prover = Prover()
+    if not prover.at_least(lane_count(*dim), prover.form(extent)):
+        sizes = [index_value(builder, size) for size in (extent, lanes_along(builder, dim))]
+        fits = builder.value("arith.cmpi", sizes, predicate="sle")
+        spelled = f"[{dim[0]}]" if dim[1] else dim[0]
+        builder.op("cf.assert", [fits], msg=f"a size exceeds its vector size, {spelled}")
 
 
 def vectorize_within(
@@ -104,6 +153,35 @@ def _dimensions(
         if (extent, size, loop in scalable) != (1, 1, False):
             dims[loop] = size, loop in scalable
     return dims
+
+
+def _distinct(nest: Nest) -> bool:
+    """Whether no output is also an operand that is walked in another way."""
+    pairs = list(zip(nest.op.operands, nest.maps))
+    return not any(
+        operand is output and (map is not output_map or nest.reductions)
+        for position, (output, output_map) in enumerate(pairs[nest.input_count :], nest.input_count)
+        for operand, map in pairs[:position]
+    )
+
+
+def _window(nest: Nest, maps: Iterable[AffineMap], dims: Container[int]) -> dict[int, int]:
+    """The sizes of the loops that slide a convolution's window. They are unrolled."""
+    window = {}
+    for expr in (expr for map in maps for expr in map.results if not expr.is_leaf):
+        moving = [loop for loop in expr.dims() if loop in dims]
+        for loop in moving if len(moving) > 1 else ():
+            is_written = any(loop in map.dims() for map in nest.output_maps)
+            if (size := nest.sizes[loop]) and not is_written:
+                window[loop] = size
+    return dict(sorted(window.items()))
+
+
+def _shifted(map: AffineMap, point: Mapping[int, int]) -> AffineMap:
+    loops = [
+        dim + point.get(i, 0) for i, dim in enumerate(AffineMap.identity(map.dim_count).results)
+    ]
+    return AffineMap(map.dim_count, 0, [expr.substitute(loops) for expr in map.results])
 
 
 def _walk(nest: Nest, map: AffineMap, dims: Mapping[int, Dimension]) -> _Walk:

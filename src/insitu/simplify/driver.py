@@ -264,8 +264,8 @@ def _set_types(op: Operation, types: Sequence[Type]) -> None:
 def _inner_first(root: Operation, found: list[Operation] | None = None) -> list[Operation]:
     """The ops inside `root` in order, each after its own regions."""
     found = [] if found is None else found
-    # The op in a mask means something else there, and nothing may stand beside it.
-    for region in root.regions if root.name != "vector.mask" else ():
+    # Ops under a mask or a length mean something else there, and a mask holds only one.
+    for region in root.regions if root.name not in ("vector.mask", "vector.set_vl") else ():
         for block in region.blocks:
             for op in block.ops:
                 if op.regions:

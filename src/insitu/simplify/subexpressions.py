@@ -69,7 +69,7 @@ def _visit_block(block: Block, known: _Known) -> _Impact:
             op.erase()
             continue
         impact = _impact(op)
-        if op.regions and op.name != "vector.mask":
+        if op.regions and op.name not in ("vector.mask", "vector.set_vl"):
             impact = max(impact, _visit_regions(op, known))
         total, writes = max(total, impact), writes + (impact is _Impact.WRITES)
         if impact > _Impact.READS or is_structural(op):

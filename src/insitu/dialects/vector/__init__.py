@@ -1,6 +1,6 @@
 """The vector dialect: n-dimensional values in registers, of fixed or scalable length."""
 
-from . import masks, memory, printing, reductions, shapes
+from . import lengths, masks, memory, printing, reductions, shapes
 from .masks import MASKABLE, mask_of, mask_type, masked_op
 from .reductions import KINDS, contraction_space
 from .shapes import POISON_INDEX, position
@@ -17,6 +17,7 @@ __all__ = [
     "MASKABLE",
     "POISON_INDEX",
     "contraction_space",
+    "lengths",
     "mask_of",
     "mask_type",
     "masked_op",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +10,20 @@ import numpy as np
 
 from ...dialects.vector import mask_of, masked_op
 from ...ir import Operation
-from ..lanes import grid
+from ..lanes import grid, within_length
 from ..machine import Frame, Run
 from ..rules import rule
-from ..values import Array, check_same_shape
+from ..values import Array, check_same_shape, shape_of
 from .shapes import result_shape, scaled
 
 
 def active_lanes(op: Operation, frame: Frame) -> Array | None:
-    """The lanes that both the op's own mask and a `vector.mask` allow. None stands for all."""
+    """The lanes that the op's own mask, a `vector.mask` and a `vector.set_vl` allow, or None."""
     own = op.optional("mask") if "mask" in op.definition.operands else None
     masks: list[Array] = [frame[mask] for mask in (own, mask_of(op)) if mask is not None]
-    return masks[0] & masks[-1] if masks else None
+    if (prefix := within_length(op, frame)) is not None:
+        masks.append(prefix)
+    return functools.reduce(np.logical_and, masks) if masks else None
 
 
 def _leading_box(op: Operation, frame: Frame, sizes: Sequence[int]) -> Array:
@@ -40,6 +43,17 @@ def _create_mask(op: Operation, frame: Frame) -> list[Any]:
 def _constant_mask(op: Operation, frame: Frame) -> list[Any]:
     sizes = op.props["mask_dim_sizes"]
     return [_leading_box(op, frame, scaled(sizes, op.result.type, frame) or sizes)]
+
+
+@rule("vector.get_vl")
+def _get_vl(op: Operation, frame: Frame) -> list[Any]:
+    (lanes,) = shape_of(op.props["vector_type"], vscale=frame.machine.vscale)
+    return [np.int64(min(max(int(frame[op.operands[0]]), 0), lanes))]
+
+
+@rule("vector.set_vl")
+def _set_vl(op: Operation, frame: Frame) -> Run:
+    return (yield from frame.run_block(op.body))
 
 
 @rule("vector.mask")

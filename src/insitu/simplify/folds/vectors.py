@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ...analysis.inequalities import Prover, lane_count
 from ...dialects import arith, vector
 from ...dialects.common.slices import constant_int, folded, split
-from ...dialects.vector.types import is_scalable
+from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import Operation, Value, VectorType
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import static_where_known, uniform, uniform_int
@@ -171,6 +172,14 @@ def _shuffle_of_one(rewriter: Rewriter, op: Operation) -> Outcome:
     return None
 
 
+def _reaches_every_lane(mask: Operation) -> bool:
+    prover, dims = Prover(), dimensions(mask.result.type) or [(1, False)]
+    return all(
+        prover.at_least(prover.form(bound), lane_count(*dimension))
+        for bound, dimension in zip(mask.operands, dims)
+    )
+
+
 @RULES.on("vector.create_mask")
 def _constant_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
     type, bounds = op.result.type, [constant_int(operand) for operand in op.operands]
@@ -179,6 +188,8 @@ def _constant_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
         sizes = (0,) * len(bounds)
     elif len(known) == len(bounds) and not is_scalable(type):
         sizes = tuple(map(min, known, type.static_shape or (1,)))
+    elif _reaches_every_lane(op):
+        sizes = type.static_shape or (1,)
     else:
         return None
     return rewriter.value("vector.constant_mask", (), type, mask_dim_sizes=sizes)

@@ -1,0 +1,1 @@
+"""Rewrites from vector code to vector code: fixing lengths, removing masks, and lowering ops."""
