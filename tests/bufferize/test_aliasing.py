@@ -67,6 +67,15 @@ CASES = {
           %next = bufferization.to_buffer %b read_only : {V} to memref<4xf32>
           scf.yield %b, %next : {V}, memref<4xf32> }}
         return %r#0 : {V}"""),
+    "a loop's argument is read both in step and reversed": main(
+        SQUARE + f"""%r = scf.for %i = %c0 to %n step %c1 iter_args(%a = %t) -> {V} {{
+          %b = linalg.generic {{iterator_types = ["parallel"], indexing_maps = [
+              affine_map<(k) -> (3 - k)>, affine_map<(k) -> (k)>, affine_map<(k) -> (k)>]}}
+              ins(%a, %a : {V}, {V}) outs(%e : {V}) {{ ^bb0(%p: f32, %q: f32, %o: f32):
+            %d = arith.subf %p, %q : f32
+            linalg.yield %d : f32 }} -> {V}
+          scf.yield %b : {V} }}
+        return %r : {V}"""),
 }  # fmt: skip
 
 

@@ -171,10 +171,10 @@ CASES = {
         (0, 0),
     ),
     "a slice is updated elementwise where it lies": (
-        main(SQUARE + f"""%s = tensor.extract_slice %t[0] [%n] [1] : {V} to tensor<?xf32>
-          %u = arith.mulf %s, %s : tensor<?xf32>
-          %v = arith.addf %u, %u : tensor<?xf32>
-          %r = tensor.insert_slice %v into %t[0] [%n] [1] : tensor<?xf32> into {V}
+        main(SQUARE + f"""%s = tensor.extract_slice %t[1] [3] [1] : {V} to tensor<3xf32>
+          %u = arith.mulf %s, %s : tensor<3xf32>
+          %v = arith.addf %u, %u : tensor<3xf32>
+          %r = tensor.insert_slice %v into %t[1] [3] [1] : tensor<3xf32> into {V}
           return %r : {V}"""),
         (0, 0),
     ),

@@ -72,7 +72,8 @@ class BufferAccesses:
         self.own: dict[Value | None, list[Access]] = {}
         self.handed_on: set[Value] = set()  # Roots that flow into others, or escape.
         self._distinct = set(distinct)
-        self._arguments: set[Value | None] = set(function.body.args)
+        self._taken_arguments: set[Value | None] = set()
+        self._entry = function.body
         self._forms = LinearForms()
         self._locations: dict[Value, Location] = {}
         self._parents: dict[Value | None, Value | None] = {}
@@ -231,6 +232,8 @@ class BufferAccesses:
         assert root is not None
         self.handed_on.add(root)
         self._sources.setdefault(target, []).append(root)
+        if root.op is None and root.block is self._entry:
+            self._taken_arguments.add(root)
         if path:
             self._partial.add(root)
         self._use(op, root)
@@ -300,7 +303,7 @@ class BufferAccesses:
         if left.root is right.root:
             return parts.may_overlap(left.path, right.path)
         # An argument that a loop has taken over may be written again, as a donation is.
-        taken = self._arguments & {left.root, right.root} & self.handed_on
+        taken = left.root in self._taken_arguments or right.root in self._taken_arguments
         if self.is_object(left.root) and self.is_object(right.root) and not taken:
             return False
         return self.family(left.root) is self.family(right.root)

@@ -91,10 +91,10 @@ def _rank(state: State, operand: Value, fate: Use | None) -> int:
         # A slice serves only a result that goes back into the same tensor.
         home = state.plan.places.get(fate[0].operands[1]) if fate and is_inserted else None
         return 1 if home and home.buffer is buffer else 0
-    if fates.is_copied(operand):
-        return 0
     if buffer.carried:
         return 2
+    if fates.is_copied(operand):
+        return 0
     if buffer.born < 0:
         (argument,) = buffer.parameters
         is_returned = fate is not None and fate[0].name == "func.return"

@@ -162,7 +162,7 @@ def _read_own_tile(insertion: Operation) -> None:
     loop = shared.block.parent_op
     assert loop is not None
     initial = loop.operands[shared.index - len(loop.body.args)]
-    for op in loop.body.ops:
+    for op in loop.body.ops if _is_one_for_each_thread(slice, loop) else ():
         if (
             op.name == "tensor.extract_slice"
             and op.operands[0] is initial
