@@ -23,15 +23,16 @@ _LINES_IN_A_MODULE = 40_000
 
 @functools.cache
 def _initialize() -> None:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
 
 
 def target_machine(target: Target, level: int) -> Any:
     _initialize()
+    abi = "lp64d" if target.arch == "riscv64" else ""
     # Position-independent code reaches weights and the C library wherever they lie.
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, level, reloc="pic", codemodel="small"
+        target.cpu, target.features, level, reloc="pic", codemodel="small", abiname=abi
     )
 
 
