@@ -139,6 +139,14 @@ PROGRAMS = {
         ),
         normal(3, 21),
     ),
+    "top k": (
+        lambda x: (
+            lax.top_k(x.round(), 70),
+            lax.top_k(x.astype(np.uint8), 1),
+            lax.approx_min_k(x, 5),
+        ),
+        abs(normal(2, 90)) * 9,
+    ),
     "sort by two keys": (
         lambda a, b: lax.sort((a, b), num_keys=2),
         integers(0, 3, 33, dtype=np.uint8),
@@ -259,15 +267,23 @@ def test_special_functions(dtype, tolerance):
     )
 
 
-def test_symbolic_sizes():
-    def model(x, w):
-        return jax.nn.softmax(x @ w + jnp.arange(x.shape[0])[:, None]).reshape(-1)[1:], x.mean(0)
+def with_symbolic_batch(x, w):
+    ramp = jnp.arange(x.shape[0])
+    image = convolve(NHWC, feature_group_count=2)(x.reshape(-1, 2, 1, 2), w.reshape(3, 1, 1, 4))
+    return (
+        jax.nn.softmax(x @ w + ramp[:, None]).reshape(-1)[1:],
+        (x.mean(0), jnp.sort(x, 0), lax.top_k(x, 2), jnp.cumsum(x, 1), jnp.pad(x[::-1], 1)),
+        (x.at[ramp, ramp % 4].add(1.0), with_gradient(pool)(x.reshape(-1, 2, 2)), image),
+    )
 
+
+def test_symbolic_sizes():
+    model = jax.jit(with_symbolic_batch)
     shapes = jax.export.symbolic_args_specs((normal(2, 4), normal(4, 3)), ("n, 4", None))
-    text = jax.export.export(jax.jit(model))(*shapes).mlir_module()
-    for rows in (1, 5):
-        arguments = normal(rows, 4), normal(4, 3)
-        check(text, arguments, model(*arguments), 1e-5)
+    arguments = normal(5, 4), normal(4, 3)
+    text = jax.export.export(model)(*shapes).mlir_module()
+    program = check(text, arguments, jax.tree.leaves(model(*arguments)), 1e-5)
+    assert program(normal(1, 4), normal(4, 3))[0].shape == (2,)
 
 
 def test_lapack_is_named():

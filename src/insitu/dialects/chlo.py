@@ -90,6 +90,7 @@ def _verify_top_k(op: Operation) -> None:
     type, count = op.operands[0].type, op.props["k"]
     last = type.shape[-1] if type.rank else -1
     require(op, count >= 0 and (last is None or count <= last), f"cannot take {count} of '{type}'")
+    require(op, op.results[0].type.shape[-1:] == (count,), f"needs results with rows of {count}")
     values = type.with_shape((*type.shape[:-1], count))
     check_types(op, "the results", op.results, [values, values.with_element(ir.I32)])
 

@@ -39,7 +39,7 @@ def _check_numbers(op: Operation, whole: Type, indices: Type) -> None:
     windows, dropped, batching, index_batching, indexed, vector_axis = numbers
     require(op, 0 <= vector_axis <= indices.rank, "has 'index_vector_dim' out of range")
     length = (*indices.shape, 1)[vector_axis]
-    require(op, length == len(indexed), f"has index vectors of {length} for {len(indexed)} axes")
+    require(op, length == len(indexed), f"needs index vectors of length {len(indexed)}")
     check_axes(op, "the dropped and batching dimensions", dropped + batching, whole.rank)
     check_axes(op, "the indexed and batching dimensions", indexed + batching, whole.rank)
     check_axes(op, "the batching dimensions of the indices", index_batching, indices.rank)

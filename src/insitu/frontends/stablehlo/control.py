@@ -14,6 +14,7 @@ from ...ir.symbols import lookup
 from .conversion import Site, changed, rule
 from .known import known_integers
 from .scalars import converted, limits
+from .sorting import top_k
 from .types import held_types, members
 
 
@@ -36,11 +37,31 @@ def _only_device(site: Site) -> Value:
     return arith.constant(site.builder, 0, ir.I32)
 
 
+def _is_top_k(op: Operation) -> bool:
+    """`jax.export` wraps that op in a composite, whose decomposition sorts the whole row."""
+    types, attributes = [value.type for value in op.operands], op.attrs.get("composite_attributes")
+    if (
+        op.props["name"] != "chlo.top_k"
+        or len(types) != 1
+        or not isinstance(attributes, ir.DictAttr)
+    ):
+        return False
+    count, shape = dict(attributes.items).get("k"), types[0].shape
+    if (
+        not isinstance(count, ir.IntegerAttr)
+        or not shape
+        or not 0 <= count.value <= (shape[-1] or 0)
+    ):
+        return False
+    values = types[0].with_shape((*shape[:-1], count.value))
+    return [result.type for result in op.results] == [values, values.with_element(ir.I32)]
+
+
 @rule("composite", dynamic=True, effects=True)
-def _composite(site: Site) -> list[Value]:
+def _composite(site: Site) -> Value | Sequence[Value]:
     decomposition = lookup(site.op, site.props["decomposition"])
     assert decomposition is not None
-    return site.call(decomposition)
+    return top_k(site) if _is_top_k(site.op) else site.call(decomposition)
 
 
 def _fill_branches(site: Site, regions: Sequence[Region]) -> None:

@@ -12,9 +12,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...dialects import func
-from ...dialects.stablehlo.declaring import short_name
+from ...dialects.common.control import types_of
+from ...dialects.stablehlo.declaring import check_types, short_name
 from ...errors import CompileError
-from ...ir import Block, Builder, Operation, Type, Value
+from ...ir import Block, Builder, FunctionType, Operation, Type, Value
 from ...ir.symbols import is_public
 from .functions import lower_signature, passed_as
 from .types import change_type, check_supported, held_as, held_types, members
@@ -49,13 +50,8 @@ class Site:
 
     def call(self, callee: Operation) -> list[Value]:
         """Call a function with the op's operands."""
-        is_exposed = self.conversion.is_exposed(callee)
-        inputs, results = (
-            [type for value in values for type in passed_as(value.type, is_exposed)]
-            for values in (self.op.operands, self.op.results)
-        )
-        passed = changed(self.builder, self.operands, inputs)
-        call = self.builder.op("func.call", [passed], results, callee=callee.props["sym_name"])
+        type = FunctionType(types_of(self.op.operands), types_of(self.op.results))
+        call = self.conversion.call(self.builder, callee, type, self.operands)
         if self.op.name == "func.call":
             call.attrs.update(self.op.attrs)
             if "no_inline" in self.props:
@@ -109,13 +105,23 @@ class Conversion:
         self._old_arguments: list[Value] = []
         self._supported: set[Type] = set()
 
-    def is_exposed(self, function: Operation) -> bool:
+    def _is_exposed(self, function: Operation) -> bool:
         return (
             function is self._entry
             or is_public(function)
             or func.is_external(function)
             or function.props["sym_name"] in self._taken_as_values
         )
+
+    def call(
+        self, builder: Builder, callee: Operation, written: FunctionType, arguments: Sequence[Value]
+    ) -> Operation:
+        inputs, results = (
+            [passed for type in types for passed in passed_as(type, self._is_exposed(callee))]
+            for types in (written.inputs, written.results)
+        )
+        operands = changed(builder, arguments, inputs)
+        return builder.op("func.call", [operands], results, callee=callee.props["sym_name"])
 
     def held(self, builder: Builder, value: Value) -> list[Value]:
         if value in self._held:
@@ -186,7 +192,8 @@ class Conversion:
                 self.lower_inside(op)
 
     def _lower_function(self, function: Operation) -> None:
-        lower_signature(function, self.is_exposed(function))
+        written = func.signature(function)
+        lower_signature(function, self._is_exposed(function))
         if func.is_external(function):
             return
         signature, body = func.signature(function), function.body
@@ -196,6 +203,11 @@ class Conversion:
         for argument, source in zip(new, (v for v in old for _ in members(v.type))):
             argument.loc = source.loc
         self._record(Builder(body, body.first, function.loc), old, new)
+        for end in (block.terminator for block in function.regions[0].blocks):
+            if end.name in ("stablehlo.return", "mhlo.return"):  # JAX ends its comparators so.
+                check_types(end, "its operands", end.operands, written.results)
+                Builder.before(end).op("func.return", [end.operands])
+                end.erase()
         self.lower_inside(function)
         for end in func.returns(function):
             site = Site(self, Builder.before(end), end)

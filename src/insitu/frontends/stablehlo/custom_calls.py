@@ -1,4 +1,4 @@
-"""The custom calls that need no outside code: annotations, assertions and checks of results."""
+"""The custom calls that need no outside code: annotations, checks, and an inexact top k."""
 
 from __future__ import annotations
 
@@ -6,14 +6,25 @@ import math
 from collections.abc import Callable, Sequence
 
 from ... import ir
-from ...dialects import tensor
+from ...dialects import func, tensor
 from ...dialects.insitu import FAILURE
-from ...dialects.stablehlo.declaring import check_types, compatible
+from ...dialects.stablehlo.declaring import (
+    PREDICATE,
+    TENSOR,
+    check_axes,
+    check_types,
+    common_shape,
+    compatible,
+    require,
+    scalar_types,
+)
 from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
 from .building import element_at, only_if, repeat
 from .conversion import Site, rule
 from .scalars import Scalar, typed
+from .sorting import by_comparator, sort_along
+from .types import held_as
 
 _MOST_ULPS = 3
 _TOLERANCE = 1e-3
@@ -100,17 +111,54 @@ def _assert_shape(site: Site) -> None:
     site.builder.op("cf.assert", site.operands[:1], msg=text)
 
 
+def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.FunctionType]:
+    called = op.attrs.get("called_computations")
+    name = called.values[0] if isinstance(called, ir.ArrayAttr) and called.values else None
+    function = lookup(op, name.path[0]) if isinstance(name, ir.SymbolRefAttr) else None
+    type = ir.FunctionType(scalar_types(value for value in inputs for _ in "ab"), [PREDICATE])
+    lowered = ir.FunctionType(map(held_as, type.inputs), [ir.I1])  # It may be lowered already.
+    if function is None or function.name != "func.func":
+        raise op.error("needs a function in 'called_computations'")
+    require(op, func.signature(function) in (type, lowered), f"needs a comparator of type '{type}'")
+    return function, type
+
+
+def _approximate_top_k(site: Site) -> list[Value]:
+    """Exactly. The operands are the tensors to sort, and then an initial value for each."""
+    op, inputs = site.op, site.op.operands[: len(site.op.results)]
+    config = op.attrs.get("mhlo.backend_config")
+    given = dict(config.items).get("reduction_dim") if isinstance(config, ir.DictAttr) else None
+    are_tensors = all(TENSOR.accepts(value.type) for value in (*inputs, *op.results))
+    if not (isinstance(given, ir.IntegerAttr) and inputs and are_tensors):
+        raise op.error("needs tensors and a 'reduction_dim' for @ApproxTopK")
+    axis, shape = given.value, list(common_shape(op, inputs))
+    check_axes(op, "'reduction_dim'", [axis], min(len(shape), site.type.rank))
+    size, shape[axis] = shape[axis], site.type.shape[axis]
+    check_types(op, "the results", op.results, [value.type.with_shape(shape) for value in inputs])
+    require(op, (shape[axis] or math.inf) <= (size or 0), "takes more elements than there are")
+    comparator, type = _comparator(op, inputs)
+    precedes = by_comparator(lambda b, xs: site.conversion.call(b, comparator, type, xs).results)
+    return sort_along(site, site.operands[: len(inputs)], axis, precedes)
+
+
 @rule("custom_call", dynamic=True, effects=True)
 def _custom_call(site: Site) -> list[Value]:
     op, target = site.op, site.props["call_target_name"]
     if target in _ANNOTATIONS:
         check_types(op, "the results", op.results, [value.type for value in op.operands])
         return site.operands
+    if target == "ApproxTopK":
+        return _approximate_top_k(site)
     if target in _CHECKS:
         _check(site, target)
     elif target == "shape_assertion":
         _assert_shape(site)
     else:
+        require(
+            op,
+            not target.startswith("stablehlo.dynamic_"),
+            f"calls @{target}, which needs static shapes here",
+        )
         raise op.error(
             f"calls @{target}, and foreign custom calls are not supported: "
             "their code belongs to the framework"

@@ -6,6 +6,7 @@ from ...dialects.stablehlo.declaring import short_name
 from ...ir import DenseAttr, Value
 
 _MOST_ELEMENTS = 64
+_MOST_PARTS = 8
 _DEEPEST = 4
 
 
@@ -19,7 +20,9 @@ def known_numbers(value: Value, depth: int = _DEEPEST) -> list[float] | None:
         return [number.real for number in attribute.values()]
     if name not in ("broadcast_in_dim", "concatenate", "convert", "reshape"):
         return None
-    parts = [known_numbers(operand, depth - 1) for operand in op.operands[:_MOST_ELEMENTS]]
+    if not 0 < len(op.operands) <= _MOST_PARTS:
+        return None
+    parts = [known_numbers(operand, depth - 1) for operand in op.operands]
     if None in parts or op.operands[0].type.element is not type.element:
         return None
     numbers = [number for part in parts for number in part or ()]

@@ -134,10 +134,11 @@ def _running_total(site: Site, axis: int, backwards: bool) -> Value:
 def _choose(site: Site, builder: Builder, place: list[Value]) -> list[Value]:
     """Whether the window at `place` holds any element; the one it selects; and where that is."""
     operand, windows = site.operands[0], pooling_windows(site.op)
+    sizes = [Scalar(builder, index_value(builder, n)) for n in tensor.sizes(builder, operand)]
 
     def visit(inner: Builder, offsets: list[Value], best: list[Value]) -> Sequence[Value]:
         indices, conditions = [], []
-        for window, size, *pair in zip(windows, operand.type.static_shape, place, offsets):
+        for window, size, *pair in zip(windows, sizes, place, offsets):
             expr = slide(dim(0), dim(1), window) - window.low
             indices.append(index_value(inner, affine.apply(inner, expr, pair)))
             if window.low > 0 or window.high > 0:
@@ -159,9 +160,9 @@ def _choose(site: Site, builder: Builder, place: list[Value]) -> list[Value]:
     return repeat(builder, [window.size for window in windows], nothing, visit)
 
 
-@rule("select_and_scatter")
+@rule("select_and_scatter", dynamic=True)
 def _select_and_scatter(site: Site) -> Value:
-    _, source, init = site.operands
+    operand, source, init = site.operands
 
     def scatter(builder: Builder, place: list[Value], results: list[Value]) -> Sequence[Value]:
         is_found, _, *indices = _choose(site, builder, place)
@@ -173,5 +174,6 @@ def _select_and_scatter(site: Site) -> Value:
 
         return only_if(builder, [Scalar(builder, is_found)], results, update)
 
-    start = filled(site.builder, site.type.static_shape, *promoted(site, site.builder, [init]))
-    return repeat(site.builder, source.type.static_shape, [start], scatter)[0]
+    sizes, places = (tensor.sizes(site.builder, value) for value in (operand, source))
+    start = filled(site.builder, sizes, *promoted(site, site.builder, [init]))
+    return repeat(site.builder, places, [start], scatter)[0]

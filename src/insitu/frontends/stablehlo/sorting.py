@@ -1,30 +1,58 @@
-"""`sort` and `top_k`, by a stable bottom-up merge sort: n log n steps, no recursion, no heap."""
+"""`sort` and `top_k`. Both are stable, and need neither recursion nor the heap."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ... import ir
 from ...dialects import scf, tensor
-from ...dialects.common.slices import Index
+from ...dialects.common.slices import Index, index_value
 from ...dialects.stablehlo.declaring import without
-from ...ir import Builder, Value
-from .building import compute, element_at, empty, loop_index, put, repeat, take, with_element
+from ...ir import Builder, Type, Value
+from .building import element_at, empty, only_if, put, repeat, take, with_element, zeros
 from .conversion import Site, rule
 from .scalars import Scalar
+from .types import change_type
 
-# Whether the first entry has to come before the second. An entry has an element of each row.
-Precedes = Callable[[Builder, list[Value], list[Value]], Scalar]
+Entry = list[Value]  # One element of each of the tensors that are sorted together.
+Precedes = Callable[[Builder, Entry, Entry], Scalar]
+
+# Up to so many leading entries are found without sorting the others.
+_MOST_SELECTED = 64
 
 
-def _merge_pass(
-    builder: Builder, level: Value, works: list[Value], size: int, precedes: Precedes
-) -> list[Value]:
-    """Merge pairs of sorted runs of `2 ** level` from one row of each work tensor to the other."""
-    exponent = Scalar(builder, level)
-    width, side = exponent.like(1) << exponent, exponent & 1
+class _Row(NamedTuple):
+    size: Index
+    elements: Sequence[Type]
+    entry: Callable[[Builder, Value], Entry]
+    precedes: Precedes
+
+
+def _index(builder: Builder, index: Index) -> Scalar:
+    return Scalar(builder, index_value(builder, index))
+
+
+def _load(builder: Builder, works: Sequence[Value], *indices: Index) -> Entry:
+    return [element_at(builder, work, indices) for work in works]
+
+
+def _store(builder: Builder, works: Sequence[Value], entry: Entry, *indices: Index) -> list[Value]:
+    return [with_element(builder, work, indices, x) for work, x in zip(works, entry)]
+
+
+def _either(condition: Scalar, chosen: Entry, otherwise: Entry) -> Entry:
+    builder = condition.builder
+    pairs = zip(chosen, otherwise)
+    return [condition.select(Scalar(builder, a), Scalar(builder, b)).value for a, b in pairs]
+
+
+def _merge_pass(builder: Builder, row: _Row, level: Value, works: list[Value]) -> list[Value]:
+    """Merge pairs of sorted runs of `2 ** level` from one half of each work tensor to the other."""
+    exponent, size = Scalar(builder, level), _index(builder, row.size)
+    width, side, last = exponent.like(1) << exponent, exponent & 1, size - 1
     source, dest = side.value, (side ^ 1).value
-    runs = scf.build_for(builder, 0, size, (width * 2).value, works)
+    runs = scf.build_for(builder, 0, row.size, (width * 2).value, works)
     outer = builder.inside(runs.body)
     start = Scalar(outer, runs.body.args[0])
     middle = (start + width).minimum(size)
@@ -32,81 +60,105 @@ def _merge_pass(
     steps = scf.build_for(outer, start.value, end.value, 1, runs.body.args)
     inner = outer.inside(steps.body)
     position, left = (Scalar(inner, argument) for argument in steps.body.args[:2])
-    right, rows = position - left + middle, steps.body.args[2:]
-    lefts, rights = (
-        [element_at(inner, row, [source, index]) for row in rows]
-        for index in (left.minimum(size - 1).value, right.minimum(size - 1).value)
-    )
-    takes_right = (right < end) & ((left >= middle) | precedes(inner, rights, lefts))
-    merged = [
-        with_element(inner, row, [dest, position.value], takes_right.select(*pair).value)
-        for row, *pair in zip(rows, *([Scalar(inner, x) for x in xs] for xs in (rights, lefts)))
-    ]
+    right, works = position - left + middle, steps.body.args[2:]
+    lefts, rights = (_load(inner, works, source, i.minimum(last).value) for i in (left, right))
+    takes_right = (right < end) & ((left >= middle) | row.precedes(inner, rights, lefts))
+    merged = _store(inner, works, _either(takes_right, rights, lefts), dest, position.value)
     inner.op("scf.yield", [[takes_right.select(left, left + 1).value, *merged]])
     outer.op("scf.yield", [steps.results[1:]])
     return runs.results
 
 
-def _sorted_rows(
-    builder: Builder, rows: Sequence[Value], kept: int, precedes: Precedes
-) -> list[Value]:
-    """The first `kept` entries of rows that are sorted together."""
-    size = rows[0].type.element_count
-    passes = (size - 1).bit_length()
-    works = [
-        put(builder, empty(builder, [2, size], row.type.element), [0, 0], [1, size], row)
-        for row in rows
-    ]
+def _merge_sort(builder: Builder, row: _Row, kept: Index) -> list[Value]:
+    """Bottom-up, in n log n steps."""
+    if isinstance(row.size, int):
+        passes: Index = (row.size - 1).bit_length()
+        side: Index = (row.size - 1).bit_length() % 2
+    else:
+        bits = 64 - (Scalar(builder, row.size) - 1).maximum(0).to(ir.I64).op("math.ctlz")
+        passes, side = bits.to(ir.INDEX).value, (bits & 1).to(ir.INDEX).value
+    works = [empty(builder, [2, row.size], element) for element in row.elements]
     works = repeat(
-        builder, [passes], works, lambda b, at, ws: _merge_pass(b, at[0], ws, size, precedes)
+        builder, [row.size], works, lambda b, at, ws: _store(b, ws, row.entry(b, at[0]), 0, at[0])
     )
-    return [take(builder, work, [passes % 2, 0], [1, kept], [0]) for work in works]
+    works = repeat(builder, [passes], works, lambda b, at, ws: _merge_pass(b, row, at[0], ws))
+    return [take(builder, work, [side, 0], [1, kept], [0]) for work in works]
 
 
-def _sort_along(
-    site: Site, axis: int, precedes: Precedes, with_positions: bool = False
-) -> list[Value]:
-    """Sort each row of the operands, and keep as much of it as the results hold."""
-    sizes = tensor.sizes(site.builder, site.operands[0])
-    size, kept = sizes[axis], site.type.shape[axis]
-    if isinstance(size, Value) or kept is None:
-        raise site.op.error("is supported only along an axis of static size")
-    others = without(range(len(sizes)), [axis])
+def _select(builder: Builder, row: _Row, kept: int) -> list[Value]:
+    """Keeps the best entries so far in order. Most others take one comparison to dismiss."""
 
-    def box(length: int) -> list[int]:
-        return [1 if other in others else length for other in range(len(sizes))]
+    def offer(outer: Builder, counters: list[Value], works: list[Value]) -> Sequence[Value]:
+        position, entry = Scalar(outer, counters[0]), row.entry(outer, counters[0])
+        count = position.minimum(kept).value
 
-    def position(builder: Builder, _: list[Value]) -> Value:
-        return loop_index(builder, 0).to(ir.I32).value
+        def shift(inner: Builder, slots: list[Value], carried: list[Value]) -> list[Value]:
+            best, moving = carried[: len(works)], carried[len(works) :]
+            held = _load(inner, best, *slots)
+            gives_way = row.precedes(inner, entry, held)
+            best = _store(inner, best, _either(gives_way, moving, held), *slots)
+            return best + _either(gives_way, held, moving)
+
+        def insert(inner: Builder) -> list[Value]:
+            shifted = repeat(inner, [count], works + entry, shift)
+            return _store(inner, shifted[: len(works)], shifted[len(works) :], count)
+
+        is_among = (position < kept) | row.precedes(outer, entry, _load(outer, works, kept - 1))
+        return only_if(outer, [is_among], works, insert)
+
+    # The extra slot takes the entry that drops out.
+    works = [zeros(builder, [kept + 1], element) for element in row.elements]
+    return [take(builder, work, [0], [kept]) for work in repeat(builder, [row.size], works, offer)]
+
+
+def sort_along(site: Site, sources: Sequence[Value], axis: int, precedes: Precedes) -> list[Value]:
+    """Sort each row, and keep as much of it as the op's results hold.
+
+    With one result more than there are `sources`, the last gets the positions in the row.
+    """
+    sizes, fixed = tensor.sizes(site.builder, sources[0]), site.type.shape[axis]
+    size, elements = sizes[axis], [result.type.element for result in site.op.results]
+    kept = size if fixed is None else fixed
 
     def sort_row(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
+        def entry(inner: Builder, position: Value) -> Entry:
+            found = _load(inner, sources, *place[:axis], position, *place[axis:])
+            return found + [Scalar(inner, position).to(e).value for e in elements[len(found) :]]
+
+        row = _Row(size, elements, entry, precedes)
+        if fixed is not None and fixed <= _MOST_SELECTED and fixed != size:
+            parts = _select(builder, row, fixed)
+        else:
+            parts = _merge_sort(builder, row, kept)
         offsets: list[Index] = [*place[:axis], 0, *place[axis:]]
-        rows = [take(builder, source, offsets, box(size), others) for source in site.operands]
-        if with_positions:
-            rows.append(compute(builder, [size], ir.I32, [], position))
-        return [
-            put(builder, result, offsets, box(kept), row)
-            for result, row in zip(results, _sorted_rows(builder, rows, kept, precedes))
-        ]
+        box = [kept if other == axis else 1 for other in range(len(sizes))]
+        return [put(builder, result, offsets, box, part) for result, part in zip(results, parts)]
 
     shape = [*sizes[:axis], kept, *sizes[axis + 1 :]]
-    starts = [empty(site.builder, shape, result.type.element) for result in site.op.results]
+    starts = [empty(site.builder, shape, element) for element in elements]
     return repeat(site.builder, without(sizes, [axis]), starts, sort_row) if kept else starts
+
+
+def by_comparator(apply: Callable[[Builder, list[Value]], list[Value]]) -> Precedes:
+    """A comparator takes the two elements of each tensor side by side."""
+
+    def precedes(builder: Builder, firsts: Entry, seconds: Entry) -> Scalar:
+        (answer,) = apply(builder, [element for pair in zip(firsts, seconds) for element in pair])
+        return Scalar(builder, change_type(builder, answer, ir.I1))
+
+    return precedes
 
 
 @rule("sort", dynamic=True)
 def _sort(site: Site) -> list[Value]:
-    def precedes(builder: Builder, firsts: list[Value], seconds: list[Value]) -> Scalar:
-        (answer,) = site.apply(builder, [x for pair in zip(firsts, seconds) for x in pair])
-        return Scalar(builder, answer)
-
-    return _sort_along(site, site.props["dimension"] % site.type.rank, precedes)
+    axis = site.props["dimension"] % site.type.rank
+    return sort_along(site, site.operands, axis, by_comparator(site.apply))
 
 
 @rule("top_k", dynamic=True)
-def _top_k(site: Site) -> list[Value]:
-    def precedes(builder: Builder, firsts: list[Value], seconds: list[Value]) -> Scalar:
+def top_k(site: Site) -> list[Value]:
+    def precedes(builder: Builder, firsts: Entry, seconds: Entry) -> Scalar:
         first, second = (Scalar(builder, entry[0], site.type) for entry in (firsts, seconds))
         return first.order() > second.order() if first.kind == "f" else first > second
 
-    return _sort_along(site, site.type.rank - 1, precedes, with_positions=True)
+    return sort_along(site, site.operands, site.type.rank - 1, precedes)
