@@ -345,7 +345,7 @@ PRINTING = generic(["i", "i"], "p", ["8xf32", "8xf32"], f"vector.print %x0 : f32
         (ALIASING, fuse_elementwise, "cannot fuse into .* tensors"),
         (matmul(), lambda op: pack(op, 2, [0, 1]), "cannot pack .* not a shaped input"),
         (matmul(), lambda op: pack(op, 0, [0, 1]), "cannot pack .* must list the loops"),
-        (DYNAMIC, lambda op: pad(op, {0: 4}, [0, 0, 0]), "cannot pad .* no known bound"),
+        (DYNAMIC, lambda op: pad(op, {0: 1}, [0, 0, 0]), "cannot pad .* no known bound"),
         (matmul(), lambda op: collapse(op, 0, 1), "cannot collapse .* not neighbouring"),
         (ROW_SUMS, lambda op: split_reduction(op, 0, 4), "cannot split .* not a reduction"),
         (ORDERED, lambda op: split_reduction(op, 1, 4), "cannot split .* associative"),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ..errors import CompileError
-from ..ir import Operation, StringAttr
+from ..ir import ISOLATED, Operation, StringAttr
+from ..ir.symbols import lookup
 from .definition import Pass, UsageError, flag, list_of, text
 
 # Preloaded libraries wait here for the interpreter, with the module that they are for.
@@ -18,10 +20,49 @@ def run_pass(op: Operation, name: str, options: str) -> None:
     from .manager import read_step, run_step
 
     try:
-        step = read_step(name, options, (op.name,))
-        run_step(op, step._replace(path=()), verified=False)
+        step = read_step(name, options)
+        if step.definition.prints or not (op.has(ISOLATED) or step.definition.local):
+            raise PassError(f"cannot run the pass '{name}' on '{op.name}'")
+        if step.definition.local or op.name == "builtin.module":
+            run_step(op, step, verified=False)
+        else:
+            with _alone_in_module(op) as module:
+                run_step(module, step, verified=False)
     except UsageError as error:
         raise PassError(error) from None
+
+
+@contextmanager
+def _alone_in_module(op: Operation) -> Iterator[Operation]:
+    """For a pass that works on modules: the other functions are only declared meanwhile."""
+    module = op.parent_op
+    assert module is not None
+    others = [other for other in module.body.ops if other is not op and other.regions]
+    hidden = {other: other.regions[0].take() for other in others if other.name == "func.func"}
+    visibility, op.props["sym_visibility"] = op.props.get("sym_visibility"), None
+    try:
+        yield module
+    finally:
+        op.props["sym_visibility"] = visibility
+        for other, body in hidden.items():
+            for block in body.blocks:
+                other.regions[0].append(block)
+
+
+def apply_user_schedule(module: Operation, entry: Operation, given: Operation | None) -> Operation:
+    """Run the schedule in `given` or in the module, if any, and remove it. Returns the entry."""
+    from ..transform import apply_schedule, erase_schedule, has_schedule
+
+    name, signature = entry.props["sym_name"], entry.props["function_type"]
+    if given is not None or has_schedule(module):
+        from ..transform.boundaries import restore_signature
+
+        apply_schedule(module, run_pass, [given, module] if given else [module], is_strict=True)
+        if (found := lookup(module, name)) is None:
+            raise entry.error("is the entry, but the schedule has removed it")
+        entry = restore_signature(found, signature)
+    erase_schedule(module, wrappers=True)
+    return entry
 
 
 def _preload(module: Operation, transform_library_paths: Sequence[str]) -> None:
@@ -53,7 +94,8 @@ def _interpret(
             raise CompileError(f"expected one op with the target tag '{tag}'", module.loc)
         root = tagged[0]
     arguments = [_binding(root, written) for written in debug_bind_trailing_args]
-    apply_schedule(module, run_pass, _preloaded.get(module, ()), entry_point, root, arguments)
+    holders = [module, *_preloaded.get(module, ())]
+    apply_schedule(module, run_pass, holders, entry_point, root, arguments)
 
 
 def _binding(root: Operation, written: str) -> Sequence[object]:

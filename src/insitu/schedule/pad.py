@@ -3,23 +3,29 @@ a slice."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..analysis.bounds import upper_bound
 from ..analysis.effects import is_pure
-from ..dialects import arith, linalg, tensor
-from ..ir import Builder, Operation, TypedAttr, Value
-from .nest import Nest, Refusal, plain_axes, with_operands
+from ..dialects import affine, arith, tensor
+from ..dialects.common.slices import Index, split
+from ..ir import INDEX, Block, Builder, Operation, Region, TensorType, TypedAttr, Value
+from ..ir.affine import dim
+from .nest import Nest, Refusal, linear, with_operands
 from .shaped import erase_unused, replace, size_of, unit_slice
 
 
 def pad(
-    op: Operation, multiples: Mapping[int, int], values: Sequence[int | float | TypedAttr]
+    op: Operation,
+    multiples: Mapping[int, int],
+    values: Sequence[int | float | TypedAttr],
+    always: Container[int] = (),
 ) -> Operation:
     """Extend each loop in `multiples` to its upper bound, rounded up to that multiple.
 
     `values` fills the new elements, and has an entry for each operand. The body does run on them,
-    so along a reduction they have to leave its result alone, as zeros do in a matmul.
+    so along a reduction they have to leave its result alone, as zeros do in a matmul. The operands
+    in `always` are copied even if they are large enough.
     """
     nest = Nest.given_to("pad", op)
     if not nest.on_tensors or not nest.has_plain_operands or not is_pure(op):
@@ -28,32 +34,40 @@ def pad(
         raise Refusal("pad", op, "its body would read past the end of a tensor")
     if len(values) != len(op.operands):
         raise Refusal("pad", op, f"it has {len(op.operands)} operands, but {len(values)} values")
-    builder, extents = Builder.before(op), {}
+    builder, extents = Builder.before(op), dict[int, Index]()
     for loop, multiple in multiples.items():
         if not 0 <= loop < len(nest.sizes) or multiple < 1:
             raise Refusal("pad", op, f"it has no loop {loop} to round up to {multiple}")
-        exprs = (expr for map in nest.maps for expr in map.results)
-        if any(expr.kind != "dim" and loop in expr.dims() for expr in exprs):
-            raise Refusal("pad", op, f"loop {loop} is part of a compound index")
-        if (bound := upper_bound(size := nest.size(builder, loop))) is None:
+        if any(not linear(e) and loop in e.dims() for map in nest.maps for e in map.results):
+            raise Refusal("pad", op, f"loop {loop} is part of an index that is not linear")
+        bound = upper_bound(size := nest.size(builder, loop))
+        if bound is None and multiple == 1:
             erase_unused([size] if isinstance(size, Value) else [])
             raise Refusal("pad", op, f"loop {loop} has no known bound")
-        extents[loop] = -(-bound // multiple) * multiple
+        rounded = dim(0).ceildiv(multiple) * multiple
+        extents[loop] = affine.apply(builder, rounded, [size if bound is None else bound])
 
     operands, boxes = [], []
-    for operand, map, value in zip(op.operands, nest.maps, values):
+    for position, (operand, map, value) in enumerate(zip(op.operands, nest.maps, values)):
         sizes = [size_of(builder, operand, axis) for axis in range(operand.type.rank)]
-        wanted = [
-            extents.get(expr.value, size) if expr.kind == "dim" else size
-            for expr, size in zip(map.results, sizes)
-        ]
+        wanted = list(sizes)
+        for axis, expr in enumerate(map.results):
+            if not extents.keys().isdisjoint(expr.dims()):
+                last = [dim(loop) - 1 for loop in range(len(nest.sizes))]
+                loops = [
+                    extents.get(i, 0)
+                    if i in extents or i not in expr.dims()
+                    else nest.size(builder, i)
+                    for i in range(len(last))
+                ]
+                wanted[axis] = affine.apply(builder, expr.substitute(last) + 1, loops)
+                if expr.kind != "dim" and sizes[axis] != wanted[axis]:
+                    operand, sizes[axis] = _at_most(builder, operand, axis, sizes, wanted[axis])
         box = None
-        if wanted != sizes and not extents.keys().isdisjoint(plain_axes(map)):
-            box, element = unit_slice([0] * len(sizes), sizes), operand.type.element
-            scalar = arith.constant(builder, value, element)
-            blank = linalg.fill(builder, scalar, tensor.empty(builder, wanted, element)).result
-            exact = tensor.cast(builder, operand, operand.type.with_shape(box.shape))
-            operand = tensor.insert_slice(builder, exact, blank, box)
+        if wanted != sizes or (position in always and isinstance(operand.type, TensorType)):
+            box = unit_slice([0] * len(sizes), sizes)
+            scalar = arith.constant(builder, value, operand.type.element)
+            operand = pad_to(builder, operand, wanted, scalar, position in always)
         operands.append(operand)
         boxes.append(box)
     padded = with_operands(builder, op, operands)
@@ -63,3 +77,33 @@ def pad(
         results.append(tensor.cast(builder, kept, old.type))
     replace(op, results)
     return padded
+
+
+def _at_most(
+    builder: Builder, value: Value, axis: int, sizes: Sequence[Index], limit: Index
+) -> tuple[Value, Index]:
+    """The input of a convolution may be longer than what it reads."""
+    size = affine.minimum(builder, [dim(0), dim(1)], [sizes[axis], limit])
+    if size == sizes[axis]:
+        return value, size
+    box = unit_slice([0] * len(sizes), [*sizes[:axis], size, *sizes[axis + 1 :]])
+    return tensor.extract_slice(builder, value, box), size
+
+
+def pad_to(
+    builder: Builder, source: Value, sizes: Sequence[Index], filler: Value, nofold: bool = False
+) -> Value:
+    """A `tensor.pad` at the high ends."""
+    pairs = ([size, size_of(builder, source, axis)] for axis, size in enumerate(sizes))
+    static, dynamic = split(affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs)
+    block = Block([INDEX] * len(sizes))
+    builder.inside(block).op("tensor.yield", [filler])
+    return builder.value(
+        "tensor.pad",
+        [source, [], dynamic],
+        source.type.with_shape(split(sizes)[0]),
+        regions=[Region([block])],
+        static_low=(0,) * len(sizes),
+        static_high=static,
+        nofold=nofold or None,
+    )

@@ -32,6 +32,19 @@ def peel(loop: Operation) -> tuple[Operation, Operation]:
     return main, loop
 
 
+def peel_first(loop: Operation) -> tuple[Operation, Operation]:
+    """A loop that runs at most once, for the first step, and the loop over the others."""
+    if loop.name != "scf.for" or loop.props["unsignedCmp"]:
+        raise Refusal("peel", loop, "it is not an scf.for with signed bounds")
+    builder, (lower, upper, step, *initial) = Builder.before(loop), loop.operands
+    second = builder.value("arith.addi", [lower, step])
+    end = builder.value("arith.minsi", [second, upper])
+    first = builder.insert(loop.clone())
+    first.set_operands([lower, end, step, *initial])
+    loop.set_operands([second, upper, step, *first.results])
+    return first, loop
+
+
 def _resolve_minimums(loop: Operation, is_full: bool) -> None:
     """Drop each operand of a minimum that is known to be no less than another."""
     forms = LinearForms()

@@ -56,10 +56,7 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     maps = [*nest.maps[: nest.input_count], *[spread] * len(found)]
     operands = [*nest.inputs, *(value for fill in fills for value in _written(fill))]
     partial = with_maps(builder, nest, operands, maps)
-    for result in partial.body.terminator.operands:
-        # A part may overflow where the whole does not, and may start from NaN or an infinity.
-        if result.op is not None:
-            result.op.props |= dict.fromkeys(result.op.props.keys() & _PROMISES, frozenset())
+    drop_promises(partial)
 
     def combine(inside: Builder, arguments: list[Value]) -> list[Value]:
         pairs = zip(found, arguments[len(found) :], arguments)
@@ -73,6 +70,13 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     merge = linalg.build_generic(builder, _written(partial), nest.outputs, maps, iterators, combine)
     replace(op, merge.results)
     return SplitReduction(fills, partial, merge)
+
+
+def drop_promises(partial: Operation) -> None:
+    """A part may overflow where the whole does not, and may start from NaN or an infinity."""
+    for result in partial.body.terminator.operands:
+        if result.op is not None:
+            result.op.props |= dict.fromkeys(result.op.props.keys() & _PROMISES, frozenset())
 
 
 def _written(op: Operation) -> list[Value]:

@@ -18,9 +18,10 @@ from ..dialects import affine, scf
 from ..dialects.common.slices import Index, constant_int, folded
 from ..ir import Builder, Operation, Value
 from ..ir.affine import dim
-from .nest import Nest, Refusal
+from .domains import Domain, domain_of
+from .nest import Refusal
 from .shaped import replace
-from .window import Window, compute_into, obstacle
+from .window import Window
 
 
 class Tile(NamedTuple):
@@ -35,33 +36,48 @@ def tile(op: Operation, sizes: Mapping[int, Index], peel: Container[int] = ()) -
     that the full ones have static sizes, and no loop is made for a single tile. Without peeling
     there is one copy, and one loop for each size.
     """
-    nest = Nest.given_to("tile", op)
-    steps = {loop: step for loop, size in sizes.items() if (step := folded(size)) != 0}
-    for loop, step in steps.items():
-        if not 0 <= loop < len(nest.sizes):
-            raise Refusal("tile", op, f"it has no loop {loop}")
-        if isinstance(step, int) and step < 0:
-            raise Refusal("tile", op, f"the size for loop {loop} is negative")
+    domain = domain_of("tile", op)
     steps = {
         loop: step
-        for loop, step in steps.items()
-        if not (loop in peel and _fits(nest.sizes[loop], step))
+        for loop, step in checked_sizes(domain, sizes).items()
+        if not (loop in peel and _fits(domain.sizes[loop], step))
     }
     if not steps:
         return [Tile(op, ())]
-    if reason := obstacle(nest, {loop: known_divisor(step) for loop, step in steps.items()}):
-        raise Refusal("tile", op, reason)
-    builder = Builder.before(op)
-    levels = [_Level(i, nest.size(builder, i), step, i in peel) for i, step in steps.items()]
+    tiles, results = build_tiles(domain, steps, peel)
+    replace(op, results)
+    return tiles
+
+
+def checked_sizes(domain: Domain, sizes: Mapping[int, Index]) -> dict[int, Index]:
+    """Those that are not 0."""
+    steps = {loop: step for loop, size in sizes.items() if (step := folded(size)) != 0}
+    for loop, step in steps.items():
+        if not 0 <= loop < len(domain.sizes):
+            raise Refusal("tile", domain.op, f"it has no loop {loop}")
+        if isinstance(step, int) and step < 0:
+            raise Refusal("tile", domain.op, f"the size for loop {loop} is negative")
+    return steps
+
+
+def build_tiles(
+    domain: Domain, steps: Mapping[int, Index], peel: Container[int] = ()
+) -> tuple[list[Tile], list[Value]]:
+    """The loops, in front of the op, and their results."""
+    if reason := domain.obstacle({loop: known_divisor(step) for loop, step in steps.items()}):
+        raise Refusal("tile", domain.op, reason)
+    builder = Builder.before(domain.op)
+    levels = [_Level(i, domain.size(builder, i), step, i in peel) for i, step in steps.items()]
+    outputs = domain.outputs(builder)
     tiles: list[Tile] = []
 
     def emit(
         builder: Builder, window: Window, loops: tuple[Operation, ...], carried: list[Value]
     ) -> list[Value]:
         if len(window) == len(levels):
-            inner, results = compute_into(builder, nest, window, carried or nest.outputs)
-            tiles.append(Tile(inner, loops))
-            return results
+            piece = domain.restrict(builder, window, carried or outputs)
+            tiles.append(Tile(piece.op, loops))
+            return piece.inserted(builder, carried)
         level = levels[len(window)]
         for lower, upper, is_full in _runs(builder, level):
             if level.peeled and isinstance(upper, int) and isinstance(lower, int):
@@ -79,8 +95,7 @@ def tile(op: Operation, sizes: Mapping[int, Index], peel: Container[int] = ()) -
             carried = list(loop.results)
         return carried
 
-    replace(op, emit(builder, {}, (), nest.outputs if nest.on_tensors else []))
-    return tiles
+    return tiles, emit(builder, {}, (), outputs if domain.op.results else [])
 
 
 class _Level(NamedTuple):

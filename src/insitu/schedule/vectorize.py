@@ -11,6 +11,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.inequalities import Prover, lane_count
+from ..dialects import vector
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.vector.building import lanes_along
 from ..dialects.vector.types import Dimension
@@ -48,14 +49,15 @@ def vectorize(
     fuse_multiply_add: bool = False,
     *,
     promises: Promises = _NO_PROMISES,
-    check_sizes: bool = False,
+    as_asked: bool = False,
     flat: bool = False,
 ) -> None:
     """`sizes` bounds each loop that is not static, and gives the order of the vectors' dimensions.
 
     Along a loop in `scalable`, the size is multiplied by `vscale`. A reduction that spans several
     lanes is reordered. `fuse_multiply_add` lets a sum of products round once for each term. With
-    `check_sizes`, a bound that cannot be proved is asserted at run time.
+    `as_asked`, the sizes are a user's: one that cannot be proved to suffice is asserted at run
+    time, and even a single element is written as a vector.
     """
     nest = Nest.given_to("vectorize", op)
     if reason := body_lanes.obstacle(op):
@@ -85,7 +87,7 @@ def vectorize(
         for loop, dim in dims.items()
         if dim != (nest.sizes[loop], False) and (nest.sizes[loop] or not promises.exact_sizes)
     }
-    for loop in sorted(ragged) if check_sizes else ():
+    for loop in sorted(ragged) if as_asked else ():
         assert_fits(builder, nest.size(builder, loop), dims[loop])
     lanes, results = Lanes(builder, nest, dims, ragged, flat), list[Value]()
     for point in itertools.product(*map(range, window.values())):
@@ -103,12 +105,23 @@ def vectorize(
             results = _reduce(lanes, folds, kept)
         else:
             results = _map(lanes, fuse_multiply_add and bool(dims))
+    if as_asked and not dims:
+        replace(op, _store_single_lanes(lanes, results, [walks[i] for i in outputs]))
+        return
     stores = [
         lanes.store(result, op.operands[i], _starts(lanes, walks[i]), walks[i].axes, kept)
         for result, i in zip(results, outputs)
     ]
     replace(op, [result for store in stores for result in store.results])
     erase_unused(lanes.values.values())
+
+
+def _store_single_lanes(lanes: Lanes, scalars: list[Value], walks: list[_Walk]) -> list[Value]:
+    builder, results = lanes.builder, []
+    for scalar, dest, walk in zip(scalars, lanes.nest.outputs, walks):
+        lane = builder.value("vector.broadcast", [scalar], VectorType((), scalar.type))
+        results += vector.transfer_write(builder, lane, dest, _starts(lanes, walk)).results
+    return results
 
 
 def refuse_under_set_vl(op: Operation, dims: Iterable[Dimension]) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..analysis.inequalities import Prover, lane_count
-from ..dialects import affine, arith, tensor, vector
+from ..dialects import affine, tensor, vector
 from ..dialects.common.slices import (
     Index,
     Slice,
@@ -34,15 +34,6 @@ def vectorize_move(op: Operation, dims: Sequence[Dimension] = ()) -> None:
         raise Refusal("vectorize", op, "its vectors would be empty")
     refuse_under_set_vl(op, dims)
     replace(op, [MOVES[op.name](Builder.before(op), op, list(dims))])
-
-
-def padding_of(pad: Operation) -> Callable[[Builder], Value] | None:
-    """Gives the value of a `tensor.pad` outside its body, if that is the same everywhere."""
-    (value,) = pad.body.terminator.operands
-    if not pad.defines(value):
-        return lambda builder: value
-    number = arith.constant_attr(value)
-    return number and (lambda builder: arith.constant(builder, number))
 
 
 def _covering(op: Operation, shape: Sequence[int | None], dims: list[Dimension]) -> list[Dimension]:
@@ -104,10 +95,10 @@ def _write_whole(builder: Builder, value: Value, dest: Value) -> Value:
 
 def _pad(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
     source, type, (low, high) = op.operands[0], op.result.type, tensor.pad_amounts(op)
-    dims, make_padding = _covering(op, type.shape, dims), padding_of(op)
-    if make_padding is None:
+    dims = _covering(op, type.shape, dims)
+    if (padding := tensor.uniform_padding(builder, op)) is None:
         raise Refusal("vectorize", op, "its padding is not the same everywhere")
-    padding, inner = make_padding(builder), _sizes(builder, source)
+    inner = _sizes(builder, source)
     total = dim_expr(0) + dim_expr(1) + dim_expr(2)
     sizes = [
         affine.apply(builder, total, terms) if known is None else known

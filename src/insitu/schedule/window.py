@@ -65,6 +65,15 @@ def compute_into(
     ]
 
 
+def _is_clamped(size: Index) -> bool:
+    """Whether this is the share of a thread that may have nothing to do."""
+    clamp = size.defined_by("affine.max") if isinstance(size, Value) else None
+    return clamp is not None and any(
+        operand.defined_by("affine.min") and clamp.props["map"].results[0].is_leaf
+        for operand in clamp.operands
+    )
+
+
 def _span(
     builder: Builder, nest: Nest, window: Window, expr: AffineExpr
 ) -> tuple[Index, Index] | None:
@@ -85,6 +94,8 @@ def _span(
     offsets, sizes = zip(*spans)
     reach = sum((dim(i) * step for i, step in enumerate(steps.values())), constant(0))
     extent = reach + (start + 1 - sum(steps.values()))
-    may_be_empty = any(loop not in window and not nest.sizes[loop] for loop in steps)
+    may_be_empty = any(
+        _is_clamped(window[loop][1]) if loop in window else not nest.sizes[loop] for loop in steps
+    )
     extents = [extent, constant(0)] if may_be_empty else [extent]
     return affine.apply(builder, reach, offsets), affine.maximum(builder, extents, sizes)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..dialects import linalg
 from ..dialects.transform.declaring import PARAM
 from ..ir import I1, ISOLATED, Attribute, IntegerAttr, Operation, TypeAttr
+from ..schedule.domains import has_domain
 from .rules import Outcome, Results, Step, each, rule
 from .sequences import inner_first
 from .state import Silenceable, State
@@ -16,11 +17,10 @@ from .state import Silenceable, State
 T = TypeVar("T")
 
 _LOOPS = ("scf.for", "scf.forall", "scf.parallel", "scf.while", "affine.for", "affine.parallel")
-_TILEABLE = ("tensor.pad", "linalg.pack", "linalg.unpack", "linalg.softmax")
 _INTERFACES: dict[str | None, Callable[[Operation], bool]] = {
     None: lambda op: True,
     "LinalgOp": linalg.is_structured,
-    "TilingInterface": lambda op: linalg.is_structured(op) or op.name in _TILEABLE,
+    "TilingInterface": has_domain,
     "LoopLikeInterface": lambda op: op.name in _LOOPS,
 }
 

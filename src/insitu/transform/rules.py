@@ -26,8 +26,14 @@ from .state import Silenceable, State
 _FAMILIES = (
     "sequences",
     "handles",
+    "tiling",
     "general",
     "parameters",
+    "loops",
+    "structured",
+    "patterns",
+    "buffers",
+    "vector",
 )
 
 Results = Sequence[Sequence[Any]] | None

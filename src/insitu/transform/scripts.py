@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..dialects.common.functions import is_external
 from ..errors import CompileError
 from ..ir import Block, Operation, Region, create, verify
 from ..ir.symbols import lookup
-from .state import RunPass, State
+
+if TYPE_CHECKING:
+    from .state import RunPass
 
 ENTRY_POINT = "__transform_main"
 _MARK = "transform.with_named_sequence"
@@ -43,22 +46,26 @@ def erase_schedule(module: Operation, wrappers: bool = False) -> None:
 def apply_schedule(
     module: Operation,
     run_pass: RunPass,
-    libraries: Sequence[Operation] = (),
+    holders: Sequence[Operation],
     entry_point: str = ENTRY_POINT,
     root: Operation | None = None,
     arguments: Sequence[Sequence[object]] = (),
+    is_strict: bool = False,
 ) -> None:
-    """Run the entry point on `root`, by default the module. Definitions that come first win."""
+    """Run the entry point on `root`, by default the module. Earlier `holders` of sequences win."""
     from .interpreter import run_block
+    from .state import State
 
-    scripts = [script for holder in (module, *libraries) for script in _scripts(holder)]
+    scripts = [script for holder in holders for script in _scripts(holder)]
     entry = _entry(scripts, entry_point)
     if entry is None:
         raise CompileError(f"could not find a named sequence @{entry_point} to run", module.loc)
     entry = _link(entry, scripts)
     with _set_aside(_scripts(module)):
         mode = entry.props.get("failure_propagation_mode", "propagate")
-        run_block(State(module, run_pass), entry.body, [[root or module], *arguments], mode)
+        run_block(
+            State(module, run_pass, is_strict), entry.body, [[root or module], *arguments], mode
+        )
     try:
         verify(module)
     except CompileError as error:

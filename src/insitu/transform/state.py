@@ -29,9 +29,11 @@ class Silenceable(CompileError):
 
 
 class State:
-    def __init__(self, root: Operation, run_pass: RunPass) -> None:
+    def __init__(self, root: Operation, run_pass: RunPass, is_strict: bool) -> None:
         self.root = root
         self.run_pass = run_pass
+        self.is_strict = is_strict  # Whether what MLIR only warns of is a failure.
+        self.tilings: set[Operation] = set()  # Loops that sweep the tensors that they carry.
         self.active: set[Operation] = set()  # The named sequences that are running.
         self._lists: dict[Value, tuple[list[Any], int]] = {}
         # Consumption is recorded on the payload, with a time, and checked when a handle is used.
@@ -70,6 +72,7 @@ class State:
         if len(set(entries)) < len(entries):
             raise Silenceable(consumer, "consumes a handle that holds a payload op more than once")
         self._consumers[handle] = consumer, self._time
+        self.tilings.difference_update(entries)
         for entry in entries:
             for inner in entry.walk() if isinstance(entry, Operation) else [entry]:
                 self._consumers[inner] = consumer, self._time
@@ -97,5 +100,6 @@ class State:
         """Put for each erased op the one of its name that replaced it, or nothing."""
         heirs = {(op.name, op.loc): op for op in self.root.walk() if op.loc is not None}
         found = [heirs.get((op.name, op.loc)) if self.is_erased(op) else op for op in entries]
+        self.tilings.update(new for old, new in zip(entries, found) if new and old in self.tilings)
         self._labelled.update(op for op in found if op is not None)
         return [op for op in found if op is not None]

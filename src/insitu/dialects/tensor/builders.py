@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ...ir import Builder, Operation, TensorType, Type, Value
+from .. import arith
 from ..common.shapes import sizes_by
 from ..common.slices import Index, Slice, merge, split
 
@@ -39,3 +40,12 @@ def pad_amounts(op: Operation) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
     """What a `tensor.pad` adds before and after each dimension."""
     low, high = (merge(op.props[f"static_{side}"], op.group(side)) for side in ("low", "high"))
     return low, high
+
+
+def uniform_padding(builder: Builder, pad: Operation) -> Value | None:
+    """The value of a `tensor.pad` outside its body, if that is the same everywhere."""
+    (value,) = pad.body.terminator.operands
+    if not pad.defines(value):
+        return value
+    number = arith.constant_attr(value)
+    return number and arith.constant(builder, number)

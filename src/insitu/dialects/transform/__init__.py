@@ -1,5 +1,5 @@
 """The transform dialect, in which schedules are written."""
 
-from . import core
+from . import core, loops, structured, vector
 
-__all__ = ["core"]
+__all__ = ["core", "loops", "structured", "vector"]

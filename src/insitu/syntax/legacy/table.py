@@ -28,6 +28,8 @@ _MOVED = {
 RENAMED = {name: f"{to}.{name}" for to, names in _MOVED.items() for name in names.split()} | {
     "module": "builtin.module",
     "builtin.func": "func.func",
+    "mhlo.dynamic-slice": "mhlo.dynamic_slice",
+    "mhlo.dynamic-update-slice": "mhlo.dynamic_update_slice",
     "and": "arith.andi",
     "or": "arith.ori",
     "xor": "arith.xori",

@@ -1,0 +1,140 @@
+"""Changing the form of loops, but not the order of their iterations."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from ..analysis.effects import nested
+from ..dialects import affine, scf, tensor
+from ..dialects.common.slices import Slice, index_value
+from ..ir import INDEX, TERMINATOR, Block, Builder, FunctionType, Operation, Region, Value
+from ..ir.affine import constant, dim
+from ..ir.symbols import nearest_table, unique_name
+from ..lowering.nests import build_nest
+from ..lowering.table import inline_block
+from ..simplify.trips import count_trips, trip_count
+from .nest import Refusal
+from .shaped import replace
+
+
+def _inline_forall(
+    builder: Builder, loop: Operation, point: list[Value], outputs: list[Value]
+) -> list[Value]:
+    """One iteration. Returns the outputs with its slices inserted."""
+    shared, results = loop.body.args[len(point) :], list(outputs)
+    end = Builder.before(loop.body.terminator)
+    inserts = loop.body.terminator.body.ops
+    values = list(shared)
+    for insert in inserts:
+        number = shared.index(insert.operands[1])
+        values[number] = tensor.insert_slice(
+            end, insert.operands[0], values[number], Slice.of(insert)
+        )
+    loop.body.terminator.erase()
+    builder.inside(loop.body).op("scf.yield", values)
+    return inline_block(builder, loop.body, [*point, *results])
+
+
+def forall_to_for(loop: Operation) -> list[Operation]:
+    """The new loops, outermost first."""
+    if loop.name != "scf.forall":
+        raise Refusal("run in order", loop, "it is not an scf.forall")
+    loops: list[Operation] = []
+
+    def body(builder: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
+        loops.extend(op for counter in point if (op := counter.block.parent_op))
+        return _inline_forall(builder, loop, point, carried)
+
+    bounds = scf.forall_bounds(loop)
+    replace(loop, build_nest(Builder.before(loop), *bounds, loop.group("outputs"), body))
+    return loops
+
+
+def forall_to_parallel(loop: Operation) -> Operation:
+    if loop.name != "scf.forall" or loop.results:
+        raise Refusal("convert", loop, "it is not an scf.forall without shared outputs")
+    builder = Builder.before(loop)
+    bounds = [[index_value(builder, n) for n in group] for group in scf.forall_bounds(loop)]
+    loop.body.terminator.erase()
+    builder.inside(loop.body).op("scf.reduce")
+    parallel = builder.op("scf.parallel", bounds, [], regions=[loop.regions[0].take()])
+    loop.erase()
+    return parallel
+
+
+def promote_if_one_iteration(loop: Operation) -> None:
+    builder = Builder.before(loop)
+    if loop.name == "scf.for" and trip_count(loop) == 1:
+        replace(loop, inline_block(builder, loop.body, [loop.operands[0], *loop.operands[3:]]))
+    elif loop.name == "scf.forall":
+        lowers, uppers, steps = scf.forall_bounds(loop)
+        if all(count_trips(*bounds) == 1 for bounds in zip(lowers, uppers, steps)):
+            point = [index_value(builder, lower) for lower in lowers]
+            replace(loop, _inline_forall(builder, loop, point, loop.group("outputs")))
+
+
+def coalesce(outer: Operation) -> Operation:
+    """One loop for the perfect nest that starts at `outer`."""
+    loops = [outer] if outer.name == "scf.for" else []
+    while loops and (inner := _only_loop_in(loops[-1])):
+        if any(outer.defines(bound) for bound in inner.operands[:3]):
+            break
+        loops.append(inner)
+    if len(loops) < 2 or any(
+        x.operands[0].type is not INDEX or x.props["unsignedCmp"] for x in loops
+    ):
+        raise Refusal("coalesce", outer, "it does not start a perfect nest of scf.for over indices")
+    builder, trips = Builder.before(outer), [(dim(1) - dim(0)).ceildiv(dim(2)), constant(0)]
+    counts = [affine.maximum(builder, trips, loop.operands[:3]) for loop in loops]
+    total = counts[0]
+    for count in counts[1:]:
+        total = affine.apply(builder, dim(0) * dim(1), [total, count])
+    flat = scf.build_for(builder, 0, total, 1, outer.operands[3:])
+    inside, rest = builder.inside(flat.body), flat.body.args[0]
+    for loop, count in reversed(list(zip(loops, counts))):
+        operands = [rest, count or 1, loop.operands[0], loop.operands[2]]
+        counter = affine.apply(inside, dim(2) + dim(0) % dim(1) * dim(3), operands)
+        loop.body.args[0].replace_uses(index_value(inside, counter))
+        rest = index_value(inside, affine.apply(inside, dim(0) // dim(1), operands))
+    inside.op("scf.yield", inline_block(inside, loops[-1].body, flat.body.args))
+    replace(outer, flat.results)
+    return flat
+
+
+def _only_loop_in(loop: Operation) -> Operation | None:
+    """The loop that is all of a body, apart from constants, which are moved out."""
+    for op in loop.body.ops:
+        if op.name == "arith.constant":
+            op.move_before(next(reversed([loop, *takewhile(_is_for, loop.ancestors())])))
+    inner, *rest = loop.body.ops
+    carried = loop.body.args[1:]
+    is_only = inner.name == "scf.for" and len(rest) == 1 and rest[0].operands == inner.results
+    passes_on = inner.operands[3:] == carried and all(len(value.uses) == 1 for value in carried)
+    return inner if is_only and passes_on else None
+
+
+def _is_for(op: Operation) -> bool:
+    return op.name == "scf.for"
+
+
+def outline(op: Operation, name: str) -> tuple[Operation, Operation]:
+    """A new function that runs `op`, and the call that takes its place."""
+    module = nearest_table(op.parent_op) if op.parent_op else None
+    host = op.ancestor_in(module.body) if module else None
+    if host is None or host is op or op.has(TERMINATOR):
+        raise Refusal("outline", op, "it is not an op of a function's body")
+    used = (value for inner in nested(op) for value in inner.operands if not op.defines(value))
+    inputs = list(dict.fromkeys(used))
+    constants = [value.op for value in inputs if value.op and value.op.name == "arith.constant"]
+    inputs = [value for value in inputs if value.op not in constants]
+    block, types = Block(value.type for value in inputs), [value.type for value in op.results]
+    inside, mapping = Builder(block, None, op.loc), dict(zip(inputs, block.args))
+    copies = [inside.insert(original.clone(mapping)) for original in (*constants, op)]
+    inside.op("func.return", copies[-1].results)
+    name, type = unique_name(host, name), FunctionType([value.type for value in inputs], types)
+    function = Builder.before(host).op(
+        "func.func", regions=[Region([block])], sym_name=name, function_type=type
+    )
+    call = Builder.before(op).op("func.call", [inputs], types, callee=name)
+    op.replace_with(call.results)
+    return function, call

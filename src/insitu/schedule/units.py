@@ -1,0 +1,72 @@
+"""Dropping the loops that run once, and the axes of size 1 that only they index."""
+
+from __future__ import annotations
+
+from ..dialects import memref, tensor
+from ..dialects.common.slices import index_value, split
+from ..ir import AffineMap, Builder, MemRefType, Operation, Value
+from ..ir.affine import dim
+from .domains import box_of
+from .nest import ZERO, Nest, index_ops, with_maps
+from .shaped import replace
+
+
+def drop_unit_loops(op: Operation, reshape: bool = False) -> Operation:
+    """Tensors lose their axes by slices, or with `reshape` by reshapes."""
+    nest = Nest.given_to("drop the unit loops of", op)
+    kept = nest.loops
+    renamed = [dim(kept.index(i)) if i in kept else ZERO for i in range(len(nest.sizes))]
+    exprs = [[expr.substitute(renamed) for expr in map.results] for map in nest.maps]
+    axes = [
+        [axis for axis, expr in enumerate(row) if expr is not ZERO or value.type.shape[axis] != 1]
+        for row, value in zip(exprs, op.operands)
+    ]
+    ranks = [value.type.rank for value in op.operands]
+    if not nest.has_plain_operands or (len(kept) == len(renamed) and [*map(len, axes)] == ranks):
+        return op
+    builder = Builder.before(op)
+    maps = [AffineMap(len(kept), 0, [row[i] for i in left]) for row, left in zip(exprs, axes)]
+    operands = [_narrowed(builder, *pair, reshape) for pair in zip(op.operands, axes)]
+    new = with_maps(builder, nest, operands, maps, [nest.iterators[loop] for loop in kept])
+    for index in index_ops(new):
+        if index.props["dim"] in kept:
+            index.props["dim"] = kept.index(index.props["dim"])
+        else:
+            index.replace_with([index_value(Builder.before(index), 0)])
+    outputs = zip(new.results, nest.outputs, axes[nest.input_count :])
+    replace(op, [_widened(builder, *output, reshape) for output in outputs])
+    return new
+
+
+def _groups(rank: int, axes: list[int]) -> tuple[tuple[int, ...], ...]:
+    starts = [0, *axes[1:]] if axes else []
+    return tuple(tuple(range(start, end)) for start, end in zip(starts, [*starts[1:], rank]))
+
+
+def _narrowed(builder: Builder, value: Value, axes: list[int], reshape: bool) -> Value:
+    if len(axes) == value.type.rank:
+        return value
+    is_memref = isinstance(value.type, MemRefType)
+    if reshape and not is_memref:
+        type = value.type.with_shape([value.type.shape[axis] for axis in axes])
+        groups = _groups(value.type.rank, axes)
+        return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
+    box = box_of(builder, value, {})
+    shape = [box.shape[axis] for axis in axes]
+    return (memref.subview if is_memref else tensor.extract_slice)(builder, value, box, shape)
+
+
+def _widened(builder: Builder, value: Value, like: Value, axes: list[int], reshape: bool) -> Value:
+    if len(axes) == like.type.rank:
+        return value
+    if not reshape:
+        return tensor.insert_slice(builder, value, like, box_of(builder, like, {}))
+    shape, dynamic = split(tensor.sizes(builder, like))
+    groups = _groups(like.type.rank, axes)
+    return builder.value(
+        "tensor.expand_shape",
+        [value, dynamic],
+        like.type,
+        reassociation=groups,
+        static_output_shape=shape,
+    )
