@@ -1,12 +1,22 @@
-"""Rules for ops that may stand inside a `vector.mask`, where the driver does not look."""
+"""What the rules share: families of ops, masked ops, and copies of transfers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from ..dialects import vector
-from ..ir import Operation, Value
+from ..ir import ELEMENTWISE, PURE, Builder, Operation, Type, Value
+from ..ir.definition import definitions_in
 from ..simplify.driver import Outcome, Rewriter, RuleSet
+
+TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
+ELEMENTWISE_OPS = tuple(
+    definition.name
+    for dialect in ("arith", "math", "vector")
+    for definition in definitions_in(dialect)
+    if ELEMENTWISE in definition.traits and PURE in definition.traits
+)
 
 MaskedRule = Callable[[Rewriter, Operation, Value | None], Outcome]
 
@@ -26,3 +36,28 @@ def on_maskable(rules: RuleSet, *names: str) -> Callable[[MaskedRule], MaskedRul
         return rule
 
     return add
+
+
+def transfer_again(
+    builder: Builder, op: Operation, moved: Value | Type, **changes: Any
+) -> list[Value]:
+    """A transfer like `op` that writes the value, or reads the type, `moved`.
+
+    `changes` may give another `base`, `indices`, `map`, `in_bounds` or `mask`.
+    """
+    base, indices = (
+        changes.get("base", op.operand("base")),
+        changes.get("indices", op.group("indices")),
+    )
+    layout = (
+        changes.get("map", op.props["permutation_map"]),
+        changes.get("in_bounds", op.props["in_bounds"]),
+        changes.get("mask", op.optional("mask")),
+    )
+    if isinstance(moved, Value):
+        return vector.transfer_write(builder, moved, base, indices, *layout).results
+    return [vector.transfer_read(builder, base, indices, moved, op.operand("padding"), *layout)]
+
+
+def moved_by(transfer: Operation) -> Value | Type:
+    return transfer.result.type if transfer.name == TRANSFERS[0] else transfer.operands[0]

@@ -1,0 +1,176 @@
+"""Vectorizing, hoisting what vector code repeats, and fixing `vscale`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from ..dialects import linalg
+from ..dialects.common.slices import constant_int
+from ..dialects.transform.vector import VECTOR_SIZES
+from ..dialects.vector.types import Dimension
+from ..ir import ISOLATED, Block, Builder, Operation, Region
+from ..schedule import hoist
+from ..schedule.forward import forward_transfers
+from ..schedule.nest import Nest, Refusal, body_ops
+from ..schedule.peel import peel
+from ..schedule.vectorize import Promises, vectorize
+from ..schedule.vectorize_moves import MOVES, vectorize_move
+from ..simplify import canonicalize, cse
+from ..simplify.driver import Rules, RuleSet, apply_rules
+from ..vectors import products, sinking, slices, transfers
+from ..vectors.fixing import fix_vscale
+from ..vectors.propagation import propagate_bounds
+from .rules import Outcome, Step, each, rule
+from .state import Silenceable, State
+from .vector_patterns import vectorize_pads
+
+_CONTRACTING = RuleSet.union([transfers.LOWER_PERMUTATIONS, products.TO_CONTRACT, sinking.SINK_OPS])
+
+
+def _vectorize(op: Operation, dims: Sequence[Dimension], options: Operation) -> None:
+    """`options` is the transform op that asks for it."""
+    if op.name in MOVES:
+        vectorize_move(op, dims)
+        return
+    nest, flags = Nest.given_to("vectorize", op), options.props
+    if dims and len(dims) != len(nest.sizes):
+        raise Refusal("vectorize", op, f"it needs {len(nest.sizes)} vector sizes, not {len(dims)}")
+    extracts = (inner for inner in body_ops(op) if inner.name == "tensor.extract")
+    if not flags["vectorize_nd_extract"] and any(e.operands[0].type.rank > 1 for e in extracts):
+        raise Refusal("vectorize", op, "reading an n-D tensor in it needs 'vectorize_nd_extract'")
+    vectorize(
+        op,
+        {loop: size for loop, (size, _) in enumerate(dims)},
+        {loop for loop, (_, is_scalable) in enumerate(dims) if is_scalable},
+        promises=Promises(True, flags.get("assume_dynamic_dims_match_vec_sizes", False)),
+        as_asked=True,
+        flat=flags.get("flatten_1d_depthwise_conv", False) and "depthwise_conv_1d" in op.name,
+    )
+
+
+@each("transform.structured.vectorize")
+def _vectorize_one(step: Step) -> None:
+    dims, target = [], step.target
+    for size, is_scalable in step.sizes(*VECTOR_SIZES):
+        if (number := constant_int(size)) is None:
+            raise step.fail("needs vector sizes that are constants")
+        dims.append((number, is_scalable))
+    if step.op.props["create_named_contraction"]:
+        with _apart(target) as scope:
+            _vectorize(target, dims, step.op)
+            apply_rules(scope, _CONTRACTING)
+    else:
+        _vectorize(target, dims, step.op)
+
+
+@contextlib.contextmanager
+def _apart(op: Operation) -> Iterator[Operation]:
+    """Put an op in a region of its own for a while, so that rules reach only what replaces it."""
+    builder, block = Builder.before(op), Block()
+    types = [result.type for result in op.results]
+    scope = builder.op("scf.execute_region", (), types, regions=[Region([block])])
+    for inner, outer in zip(op.results, scope.results):
+        inner.replace_uses(outer)
+    op.detach()
+    block.insert(op)
+    end = builder.inside(block).op("scf.yield", op.results)
+    try:
+        yield scope
+    finally:
+        results = list(end.operands)
+        end.erase()
+        block.move_ops_to(scope.block, scope)
+        scope.replace_with(results)
+
+
+def _isolated(step: Step) -> Operation:
+    if not step.target.has(ISOLATED):
+        raise step.fail("needs a target that is isolated from above, such as a function")
+    return step.target
+
+
+@each("transform.structured.vectorize_children_and_apply_patterns")
+def _vectorize_children(step: Step) -> Outcome:
+    """What has no vector form, or has dynamic sizes, stays as it is."""
+    root, flags = _isolated(step), step.op.props
+
+    def attempt(names: set[str] | frozenset[str]) -> None:
+        for op in root.walk():
+            if op.parent is not None and op.name in names:
+                with contextlib.suppress(Refusal):
+                    _vectorize(op, (), step.op)
+
+    attempt(linalg.STRUCTURED | {"linalg.pack", "linalg.unpack"})
+    vectorize_pads(root)
+    attempt({"tensor.pad"} if flags["vectorize_padding"] else set())
+    sets: list[Rules] = [slices.FOLD_SLICES, sinking.SINK_OPS]
+    if not flags["disable_transfer_permutation_map_lowering_patterns"]:
+        sets.append(transfers.LOWER_PERMUTATIONS)
+    if not flags["disable_multi_reduction_to_contract_patterns"]:
+        sets.append(products.TO_CONTRACT)
+    if flags["fold_type_extensions_into_contract"]:
+        sets.append(products.FOLD_EXTENSIONS)
+    apply_rules(root, RuleSet.union(sets))
+    canonicalize(root, fold_tensors=False)
+    return [root]
+
+
+def _loops_inside_out(root: Operation) -> list[Operation]:
+    return [op for op in reversed(root.walk()) if op.name == "scf.for"]
+
+
+@each("transform.structured.hoist_redundant_vector_transfers")
+def _hoist_transfers(step: Step) -> Outcome:
+    cse(_isolated(step))
+    for loop in _loops_inside_out(step.target):
+        if not step.op.props["verify_non_zero_trip"] or hoist.always_runs(loop):
+            hoist.hoist_subsets(loop)
+            hoist.hoist_reads(loop)
+    return [step.target]
+
+
+@each("transform.structured.hoist_redundant_vector_broadcasts")
+def _hoist_broadcasts(step: Step) -> Outcome:
+    for loop in _loops_inside_out(step.target):
+        hoist.hoist_broadcasts(loop)
+    return [step.target]
+
+
+@each("transform.loop.hoist_loop_invariant_subsets", consumes=False)
+def _hoist_subsets(step: Step) -> None:
+    for loop in _loops_inside_out(step.target):
+        hoist.hoist_subsets(loop, buffers=False)
+
+
+@each("transform.insitu.hoist_transfers", consumes=False)
+def _hoist_from_one(step: Step) -> None:
+    hoist.hoist_transfers(step.target)
+
+
+@each("transform.insitu.forward_transfers", consumes=False)
+def _forward_transfers(step: Step) -> None:
+    forward_transfers(step.target)
+
+
+@rule("transform.vector.fix_vscale")
+def _fix_vscale(state: State, op: Operation) -> None:
+    parameter = op.optional("parameter")
+    values = set(state.get(parameter)) if parameter else {op.props["value"]}
+    if len(values) != 1 or not isinstance(value := values.pop(), int):
+        raise Silenceable(op, "needs one integer as the value of vscale")
+    fix_vscale(state.get(op.operands[0]), value)
+
+
+@each("transform.vector.propagate_bounds", consumes=False)
+def _propagate_bounds(step: Step) -> None:
+    propagate_bounds(step.target)
+
+
+@each("transform.vector.split_masked_loop")
+def _split_masked_loop(step: Step) -> Outcome:
+    """Only the bodies are simplified, so both loops are still there for the new handles."""
+    loops = peel(step.target)
+    for loop in loops:
+        propagate_bounds(loop)
+    return loops
