@@ -58,11 +58,11 @@ class Lowered(NamedTuple):
 def lower(module: Operation, options: Options) -> Lowered:
     entry = find_entry(module, options.entry)
     frontends.lower_to_linalg(module, entry)
+    if options.schedule is not None:
+        entry = options.schedule(module, entry)
     fix_lengths(module, options.vscale)
     signature = func.signature(entry)
     frontends.drop_signedness(entry)
-    if options.schedule is not None:
-        entry = options.schedule(module, entry)
     _mark_donations(entry, options.donate)
     progress.stage("Simplifying")
     _keep_only(module, entry)
