@@ -37,6 +37,11 @@ class Location:
     def column(self) -> int:
         return self.offset - self.source.text.rfind("\n", 0, self.offset)
 
+    @property
+    def origin(self) -> str | None:
+        """`file:line:column` in the program that this text was exported from, if it says."""
+        return None if self.attribute is None else self.attribute.file_position()
+
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
 
@@ -54,7 +59,8 @@ class Location:
 def render_diagnostic(severity: str, message: str, location: Location | None) -> str:
     if location is None:
         return f"{severity}: {message}"
-    return f"{location}: {severity}: {message}\n{location.excerpt()}"
+    text = f"{location}: {severity}: {message}\n{location.excerpt()}"
+    return f"{text}\n{origin}: note: exported from here" if (origin := location.origin) else text
 
 
 class InsituError(Exception):

@@ -14,6 +14,8 @@ Scalar = int | float | complex
 
 _BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*\Z", re.ASCII)
 _NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
+_ESCAPE = re.compile(rb"\\(?:\\|([0-9A-F]{2}))")
+_FILE_POSITION = re.compile(r'"([^"]+)"(:\d+:\d+)')
 _LARGEST_PRINTED_LIST = 100
 
 
@@ -388,6 +390,26 @@ class LocationAttr(Attribute):
             texts.append(text[4:-1] if is_member and text.startswith("loc(") else text)
             previous = piece
         return f"loc({''.join(texts)})"
+
+    def file_position(self) -> str | None:
+        """The first `file:line:column` within. In a call stack, that is the innermost frame."""
+        pending: list[str | Attribute] = [self]
+        seen = set()
+        while pending:
+            piece = pending.pop()
+            if isinstance(piece, LocationAttr) and piece not in seen:
+                seen.add(piece)
+                pending += reversed(piece.pieces)
+            elif isinstance(piece, str) and (found := _FILE_POSITION.match(piece)):
+                name = _ESCAPE.sub(_unescaped, found[1].encode()).decode(errors="replace")
+                return name + found[2]
+        return None
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    """Control characters stay escaped, since the name goes to a terminal."""
+    byte = bytes.fromhex(match[1].decode()) if match[1] else b"\\"
+    return match[0] if byte < b" " else byte
 
 
 class DistinctAttr(Attribute):
