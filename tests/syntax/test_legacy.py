@@ -17,6 +17,16 @@ EXPANDED = f"""%0 = arith.constant 0 : index
     tensor.expand_shape %a [[0, 1, 2]] output_shape [%m, 3, 2] : {T} into {T32}"""
 TO_BUFFER = f"bufferization.to_buffer %a : {T} to {M}"
 TO_TENSOR = f"bufferization.to_tensor %b : {M} to {T}"
+UNARY = f"ins(%a : {T}) outs(%a : {T})"
+WITH_SCALAR = f"ins(%a, %f : {T}, f32) outs(%a : {T}) -> {T}"
+ROW = "affine_map<(i) -> (i)>"
+SWEEP = f'{{indexing_maps = [{ROW}], iterator_types = ["parallel"]}} outs(%b : {M}) {{'
+LOOKUP = f"%x = tensor.extract %a[%j] : {T} linalg.yield %x : f32 }}"
+PARALLEL = "scf.parallel (%j) = (%i) to (%i) step (%i)"
+
+
+def keeping(type):
+    return f"{{ ^bb0(%x: {type}, %y: {type}): scf.reduce.return %x : {type} }}"
 
 
 def matmul(*operands):
@@ -89,6 +99,48 @@ PAIRS = [
         "llvm.intr.stepvector : vector<[4]xi8>",
         "%s = vector.step : vector<[4]xindex>\narith.index_cast %s : vector<[4]xindex> to vector<[4]xi8>",
     ),
+    (f"vector.extract %c[1 : i32] : {V}", f"vector.extract %c[1] : f32 from {V}"),
+    (
+        f'vector.reduction "max", %c : {V} into f32',
+        f"vector.reduction <maximumf>, %c : {V} into f32",
+    ),
+    (
+        f"vector.reduction <minf>, %c, %f : {V} into f32",
+        f"vector.reduction <minimumf>, %c, %f : {V} into f32",
+    ),
+    (
+        f"linalg.map {UNARY} (%x: f32) {{ linalg.yield %x : f32 }}",
+        f"linalg.map {UNARY} (%x: f32, %o: f32) {{ linalg.yield %x : f32 }}",
+    ),
+    (
+        f"linalg.elemwise_unary {UNARY} -> {T}",
+        f"linalg.elementwise kind=#linalg.elementwise_kind<exp> {UNARY} -> {T}",
+    ),
+    (
+        f"linalg.elemwise_binary {{fun = #linalg.binary_fn<sub>}} {WITH_SCALAR}",
+        f"""linalg.elementwise kind=#linalg.elementwise_kind<sub>
+        indexing_maps = [{ROW}, affine_map<(i) -> ()>, {ROW}] {WITH_SCALAR}""",
+    ),
+    (
+        f"linalg.indexed_generic {SWEEP} ^bb0(%j: index, %o: f32): {LOOKUP}",
+        f"linalg.generic {SWEEP} ^bb0(%o: f32): %j = linalg.index 0 : index {LOOKUP}",
+    ),
+    (
+        f"linalg.matmul_unsigned {MATMUL}",
+        f"linalg.matmul {{cast = #linalg.type_fn<cast_unsigned>}} {MATMUL}",
+    ),
+    (
+        f"linalg.tensor_reshape %e [affine_map<(i, j) -> (i, j)>] : {T22} into tensor<4xf32>",
+        f"tensor.collapse_shape %e [[0, 1]] : {T22} into tensor<4xf32>",
+    ),
+    (f"linalg.tensor_reshape %a [[0, 1, 2]] : {T} into {T32}", EXPANDED),
+    (f"{PARALLEL} {{ scf.yield }}", f"{PARALLEL} {{ scf.reduce }}"),
+    (
+        f"""{PARALLEL} init (%f, %d) -> (f32, i32) {{
+        scf.reduce(%f) : f32 {keeping("f32")} scf.reduce(%d) : i32 {keeping("i32")} scf.yield }}""",
+        f"""{PARALLEL} init (%f, %d) -> (f32, i32) {{
+        scf.reduce(%f, %d : f32, i32) {keeping("f32")}, {keeping("i32")} }}""",
+    ),
 ]
 
 
@@ -127,6 +179,8 @@ def test_every_new_name_exists():
     [
         (f"vector.splat %d : {V}", "expects type 'f32'"),
         (f"vector.extractelement %c[] : {V}", "1-D vector and a position"),
+        (f"linalg.indexed_generic {SWEEP} ^bb0(%o: f32): linalg.yield %o : f32 }}", "1 indices"),
+        ('"linalg.elemwise_unary"() : () -> ()', "custom form only"),
         ('"vector.splat"() : () -> f32', "has 0 operands"),
         (f"linalg.init_tensor [3] : {T}", "not the sizes"),
         (f"tensor.expand_shape %a [[0, 1]] : {T} into tensor<?x?xf32>", "needs an 'output_shape'"),

@@ -146,7 +146,7 @@ GENERIC = Directive(_parse_generic, _show_generic, spaced=False)
 
 def _parse_named(parser: Parser, state: OpState) -> None:
     declared = state.definition.props
-    if "kind" in declared:
+    if "kind" in declared and state.props["kind"] is None:
         parser.expect("kind")
         parser.expect("=")
         parser.prop(state, "kind")

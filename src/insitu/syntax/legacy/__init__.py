@@ -14,7 +14,7 @@ from ...ir.definition import definition_of
 from ...ir.verifier import check_types
 from ..state import OpState
 from .repairs import repair
-from .table import EARLIER_FORMS, IMPLIED_MAPS, RENAMED, RETIRED, UPGRADES
+from .table import EARLIER_FORMS, IMPLIED, RENAMED, RETIRED, UPGRADES
 
 if TYPE_CHECKING:
     from ..values import ValueParser
@@ -30,8 +30,7 @@ def state_for(name: str, loc: Location) -> OpState | None:
     if name not in RENAMED:
         return None
     state = OpState(definition_of(RENAMED[name]), loc)
-    if name in IMPLIED_MAPS:
-        state.props["indexing_maps"] = IMPLIED_MAPS[name]
+    state.props.update(IMPLIED.get(name, {}))
     return state
 
 

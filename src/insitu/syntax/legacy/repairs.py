@@ -128,11 +128,40 @@ def _type_attribute(op: Operation) -> bool:
     return "type" not in op.attrs
 
 
+def _map_without_output(op: Operation) -> bool:
+    """The body did not see the output."""
+    blocks = [block for region in op.regions for block in region.blocks]
+    if len(blocks) != 1 or len(blocks[0].args) != len(op.operands) - 1:
+        return False
+    blocks[0].add_arg(op.operands[-1].type.element).loc = op.loc
+    return True
+
+
+def _separate_reductions(op: Operation) -> bool:
+    """An `scf.parallel` had an `scf.reduce` for each result, and ended in an empty `scf.yield`."""
+    blocks = [block for region in op.regions for block in region.blocks]
+    if len(blocks) != 1 or (last := blocks[0].last) is None:
+        return False
+    ends = [inner for inner in blocks[0].ops if inner.name == "scf.reduce"]
+    if last.name == "scf.yield" and not last.operands:
+        ends.append(last)
+    if last not in ends or (ends == [last] and last.name == "scf.reduce"):
+        return False
+    values = [value for end in ends for value in end.operands]
+    regions = [region.take() for end in ends for region in end.regions]
+    Builder.before(last).op("scf.reduce", [values], regions=regions)
+    for end in ends:
+        end.erase()
+    return True
+
+
 _REPAIRS: dict[str, Callable[[Operation], bool]] = {
     "linalg.fill": _fill_of_another_type,
     "tensor.expand_shape": _missing_output_shape,
     "memref.expand_shape": _missing_output_shape,
     "memref.dim": _dim_of_tensor,
     "linalg.yield": _yield_in_pad,
+    "linalg.map": _map_without_output,
+    "scf.parallel": _separate_reductions,
     "func.func": _type_attribute,
 }

@@ -7,10 +7,10 @@ from typing import Any
 
 from ... import ir
 from ...ir import AffineMap, Builder, Constraint, Derived, OpDef, Operation, Prop, Type
-from ...ir.definition import definition_of
 from ..format import Directive
 from ..parser import Parser
 from ..state import OpState
+from . import readers
 from .repairs import converted, expand_shape, passing_through
 
 Upgrade = Callable[[Builder, Operation], Operation]
@@ -54,6 +54,7 @@ RENAMED = {name: f"{to}.{name}" for to, names in _MOVED.items() for name in name
     "floorf": "math.floor",
     "fmaf": "math.fma",
     "math.abs": "math.absf",
+    "arith.addui_carry": "arith.addui_extended",
     "global_memref": "memref.global",
     "get_global_memref": "memref.get_global",
     "memref_cast": "memref.cast",
@@ -72,9 +73,11 @@ RENAMED = {name: f"{to}.{name}" for to, names in _MOVED.items() for name in name
     "memref.clone": "bufferization.clone",
     "tensor.pack": "linalg.pack",
     "tensor.unpack": "linalg.unpack",
+    "linalg.matmul_unsigned": "linalg.matmul",
 }
 
-IMPLIED_MAPS: dict[str, tuple[AffineMap, ...]] = {}
+# The properties that an old name stands for.
+IMPLIED: dict[str, dict[str, Any]] = {"linalg.matmul_unsigned": {"cast": "cast_unsigned"}}
 for _name, _operands in {
     "matmul_transpose_a": ("km", "kn", "mn"),
     "matmul_transpose_b": ("mk", "nk", "mn"),
@@ -83,9 +86,8 @@ for _name, _operands in {
 }.items():
     _loops = f"{_operands[-1]}k"
     RENAMED[f"linalg.{_name}"] = f"linalg.{_name.partition('_transpose')[0]}"
-    IMPLIED_MAPS[f"linalg.{_name}"] = tuple(
-        AffineMap.projection(len(_loops), map(_loops.index, axes)) for axes in _operands
-    )
+    _maps = (AffineMap.projection(len(_loops), map(_loops.index, axes)) for axes in _operands)
+    IMPLIED[f"linalg.{_name}"] = {"indexing_maps": tuple(_maps)}
 
 RETIRED: dict[str, OpDef] = {}
 EARLIER_FORMS: dict[str, OpDef] = {}
@@ -106,6 +108,17 @@ def _of(description: str, *classes: type[Type]) -> Constraint:
 
 def _reader(parse: Callable[[Parser, OpState], None]) -> Directive:
     return Directive(parse, lambda printer, op: "")
+
+
+def _declare_reader(
+    retired: str, parse: Callable[[Parser, OpState], None], current: str = ""
+) -> None:
+    """For a custom form that `parse` reads straight into one of today's ops."""
+
+    def refuse(builder: Builder, op: Operation) -> Operation:
+        raise op.error("is retired, and is read in custom form only")
+
+    _declare(retired, refuse, current, format=[_reader(parse)])
 
 
 def _to(name: str, for_tensors: str | None = None) -> Upgrade:
@@ -278,13 +291,7 @@ _declare(
     "tensor.expand_shape memref.expand_shape",
     operands={"src": _RANKED},
     results={"result": _RANKED},
-    props={
-        "reassociation": _ATTRIBUTE._replace(
-            decode=lambda value: (
-                definition_of("tensor.expand_shape").props["reassociation"].decode(value)
-            )
-        )
-    },
+    props={"reassociation": _ATTRIBUTE._replace(decode=readers.reassociation)},
     format="$src $reassociation attrs : type($src) into type($result)",
 )
 _declare(
@@ -302,6 +309,27 @@ _declare(
     operands={"input": _MEMREF, "output": _MEMREF},
     format="( $input , $output ) : type($input) , type($output)",
 )
+
+
+def _reshape(builder: Builder, op: Operation) -> Operation:
+    source, type = op.operands[0], op.result.type
+    if type.rank > source.type.rank:
+        return expand_shape(builder, op)
+    dialect = "tensor" if isinstance(type, ir.TensorType) else "memref"
+    return builder.op(f"{dialect}.collapse_shape", [source], [type], **op.props)
+
+
+_declare(
+    "linalg.reshape linalg.tensor_reshape",
+    _reshape,
+    operands={"src": _RANKED},
+    results={"result": _RANKED},
+    props={"reassociation": _ATTRIBUTE._replace(decode=readers.reassociation)},
+    format="$src $reassociation attrs : type($src) into type($result)",
+)
+_declare_reader("linalg.elemwise_unary linalg.elemwise_binary", readers.elementwise)
+_declare_reader("linalg.indexed_generic", readers.indexed_generic)
+_declare_reader("", readers.single_reduction, "scf.reduce")
 
 
 # Vectors.
@@ -347,3 +375,5 @@ _declare(
     results={"result": _VECTOR},
     format="attrs : type($result)",
 )
+_declare_reader("", readers.vector_extract, "vector.extract")
+_declare_reader("", readers.vector_reduction, "vector.reduction")
