@@ -27,7 +27,8 @@ class Tensor(NamedTuple):
 class Chain:
     """Writes a function, op by op. Each op's loops are `d0`, `d1`, ... with the given sizes."""
 
-    def __init__(self, seed, dynamic, memrefs):
+    def __init__(self, seed, dynamic, memrefs, most=_MOST_ITERATIONS):
+        self.most = most
         self.rng = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.element = self.rng.choice(["f32", "f32", "f32", "f64", "i32", "i64", "i8"])
@@ -37,7 +38,7 @@ class Chain:
 
     def sizes(self, count):
         sizes = [self.rng.choice(_SIZES) for _ in range(count)]
-        while np.prod(sizes) > _MOST_ITERATIONS:
+        while np.prod(sizes) > self.most:
             sizes[self.rng.randrange(count)] = self.rng.choice(_SIZES[:8])
         if count and self.rng.random() < 0.03:
             sizes[self.rng.randrange(count)] = 0
@@ -216,9 +217,9 @@ class Chain:
         return Case("\n".join([header, *self.lines, end, "}"]), self.inputs)
 
 
-def generate(seed, dynamic=0.0, memrefs=False):
-    """`dynamic` is the chance that a size is left out of a type."""
-    chain = Chain(seed, dynamic, memrefs)
+def generate(seed, dynamic=0.0, memrefs=False, most=_MOST_ITERATIONS):
+    """`dynamic` is the chance that a size is left out of a type. `most` limits the iterations."""
+    chain = Chain(seed, dynamic, memrefs, most)
     rng = chain.rng
     kind = rng.choice(["contraction", "contraction", "convolution", "plain", "plain"])
     if kind == "plain":
