@@ -151,3 +151,49 @@ def test_standard_input_without_heavy_imports():
     done = subprocess.run(command, input=TWICE, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "func.func @f" in done.stdout
+
+
+def test_dumps_around_named_passes(run):
+    flags = "--mlir-print-ir-after=cse", "--mlir-print-ir-before", "symbol-dce,inline"
+    errors = run(TWICE, "--canonicalize", "--cse", "--symbol-dce", *flags)[2]
+    titles = [line.split()[4:6] for line in errors.splitlines() if "IR Dump" in line]
+    assert titles == [["After", "Cse"], ["Before", "SymbolDce"]]
+    assert "the nearest is 'cse'" in run(TWICE, "--mlir-print-ir-after=cs")[2]
+
+
+def test_convergence(run):
+    assert run(TWICE, "--cse", "--canonicalize=test-convergence")[0] == 0
+    status, _, errors = run(TWICE, "--cse", "--canonicalize=test-convergence max-iterations=1")
+    assert status == 1 and "still changing" in errors
+
+
+SPLAT = """func.func @f(%x: f32, %i: index) -> f32 {
+  %t = tensor.splat %x : tensor<4xf32>
+  %y = tensor.extract %t[%i] : tensor<4xf32>
+  return %y : f32
+}
+"""
+
+
+def test_function_pipelines_bufferize_and_free(run):
+    names = ["tensor-bufferize", "finalizing-bufferize", "buffer-deallocation"]
+    expected = run(SPLAT, *(f"--{name}" for name in names))
+    assert "memref.dealloc" in expected[1]
+    assert run(SPLAT, "-p", f"builtin.module(func.func({','.join(names)}))") == expected
+
+
+@pytest.mark.parametrize("frees", [0, 1])
+def test_retired_options_of_one_shot_bufferize(run, frees):
+    flag = f"--one-shot-bufferize=allow-return-allocs create-deallocs={frees}"
+    status, output, _ = run(SPLAT, flag)
+    assert (status, output.count("memref.dealloc")) == (0, frees)
+
+
+def test_casts_are_reconciled_even_after_the_conversion_to_llvm(run):
+    text = """func.func @f(%x: i32) -> i32 {
+      %a = builtin.unrealized_conversion_cast %x : i32 to si32
+      %b = builtin.unrealized_conversion_cast %a : si32 to i32
+      return %b : i32
+    }"""
+    assert "return %arg0" in run(text, "--reconcile-unrealized-casts")[1]
+    assert "define" in run(text, "--convert-to-llvm", "--reconcile-unrealized-casts")[1]

@@ -40,8 +40,12 @@ def one_shot_bufferize(module: Operation, **given: Any) -> None:
         from .annotate import annotate
 
         annotate(module, options, given["print_conflicts"], given["dump_alias_sets"])
-    else:
-        bufferize(module, options)
+        return
+    bufferize(module, options)
+    if given["create_deallocs"]:
+        from ..deallocate import deallocate
+
+        deallocate(module)
 
 
 def _check_combination(given: dict[str, Any]) -> None:
@@ -63,8 +67,9 @@ def _check_combination(given: dict[str, Any]) -> None:
     for key in ("analysis_heuristic", "analysis_fuzzer_seed"):
         if given[key] is not None:
             warn_of_option(key, "there is one order of analysis")
-    if not given["allow_return_allocs_from_loops"]:
-        warn_of_option("allow_return_allocs_from_loops=false", "a loop may yield any tensor")
+    for key in ("allow_return_allocs", "allow_return_allocs_from_loops"):
+        if not given[key]:
+            warn_of_option(f"{key}=false", "a loop or a function may give any tensor")
 
 
 def warn_of_option(key: str, why: str) -> None:

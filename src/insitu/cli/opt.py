@@ -54,8 +54,8 @@ def _transform(source: Source, command: Command, stopwatch: _Stopwatch) -> str:
         return Printer(module, generic, debug_info, not flags["mlir-print-local-scope"]).file()
 
     def dump(when: str, step: Step) -> None:
-        if flags[f"mlir-print-ir-{when.lower()}-all"]:
-            name = step.definition.name
+        name, option = step.definition.name, f"mlir-print-ir-{when.lower()}"
+        if flags[f"{option}-all"] or name in flags[option]:
             title = f"// -----// IR Dump {when} {name.title().replace('-', '')} ({name}) //----- //"
             print(title, show(module), sep="\n", file=sys.stderr)
             stopwatch.lap("Output")

@@ -11,9 +11,17 @@ from ..passes.definition import Option, UsageError, choice, flag, suggestion
 MARKER = "// -----"
 
 _ALIASES = {"h": "help", "p": "pass-pipeline", "print-ir-after-all": "mlir-print-ir-after-all"}
+
+
+def _pass_names(written: str) -> set[str]:
+    return {manager.read_step(name).definition.name for name in written.split(",")}
+
+
 _NEED_VALUES = (
     Option("o", "Write to this file, not to standard output", "FILE", str, "-"),
     Option("pass-pipeline", "Run passes: builtin.module(inline,func.func(cse))", "TEXT", str, None),
+    Option("mlir-print-ir-before", "Print the module before these passes", "A,B", _pass_names, ()),
+    Option("mlir-print-ir-after", "Print the module after these passes", "A,B", _pass_names, ()),
 )
 _OPTIONS = (
     *_NEED_VALUES,
@@ -71,8 +79,7 @@ def read_command(words: Sequence[str]) -> Command:
             raise UsageError(f"unknown flag '{word.partition('=')[0]}'{hint}")
     if len(paths) > 1:
         raise UsageError(f"expected one input file, but got '{paths[0]}' and '{paths[1]}'")
-    manager.check_order(steps)
-    return Command(paths[0] if paths else "-", steps, flags)
+    return Command(paths[0] if paths else "-", manager.in_running_order(steps), flags)
 
 
 def _read_value(option: Option, value: str | None, rest: Iterator[str]) -> Any:

@@ -47,6 +47,8 @@ PASSES = [
             ),
             flag("allow-unknown-ops", "Leave ops that have no rule on tensors"),
             flag("allow-return-allocs-from-loops", "Always on: a loop may yield any tensor", True),
+            flag("allow-return-allocs", "Always on: a function may return any tensor", True),
+            flag("create-deallocs", "Run --buffer-deallocation-pipeline afterwards"),
             list_of("dialect-filter", "Bufferize only the ops of these dialects"),
             integer("buffer-alignment", "Of new buffers, in bytes; 0 for none", 64),
             flag("check-parallel-regions", "Give each thread its own destinations", True),
@@ -78,5 +80,6 @@ PASSES = [
         "Free each heap buffer once, soon after its last use",
         _deallocate,
         [flag("private-function-dynamic-ownership", "Always on, where ownership varies", True)],
+        nests=True,
     ),
 ]

@@ -15,7 +15,7 @@ def _partial(stem: str, what: str, *chosen: str) -> Pass:
 
         bufferize_only(module, chosen)
 
-    return Pass(f"{stem}-bufferize", f"Bufferize only {what}", run)
+    return Pass(f"{stem}-bufferize", f"Bufferize only {what}", run, nests=stem != "func")
 
 
 def _local(name: str, summary: str, function: str, *options: Option) -> Pass:
@@ -36,6 +36,7 @@ PASSES = [
         "finalizing-bufferize",
         "Resolve the casts between tensors and buffers, and name any that is left",
         "insitu.bufferize.partial:finalize",
+        nests=True,
     ),
     _local(
         "forward-tensor-reads",
@@ -92,6 +93,7 @@ PASSES = [
         _DEALLOCATION.run,
         _DEALLOCATION.options,
         aliases=["buffer-deallocation"],
+        nests=True,
     ),
     _local(
         "buffer-deallocation-simplification",

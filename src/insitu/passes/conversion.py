@@ -14,6 +14,15 @@ def _fuse_elementwise(op: Operation) -> None:
     canonicalize(op)
 
 
+def _reconcile_casts(op: Operation) -> None:
+    from ..simplify.driver import apply_rules
+    from ..simplify.folds.scalars import RULES
+
+    name = "builtin.unrealized_conversion_cast"
+    if any(inner.name == name for inner in op.walk()):
+        apply_rules(op, {name: RULES[name]})
+
+
 def _to_llvm(module: Operation) -> str:
     from ..codegen import module_text
     from ..lowering import lower_for_codegen
@@ -63,6 +72,12 @@ PASSES = [
         "convert-bufferization-to-memref",
         "Turn bufferization.clone and dealloc into memref ops",
         "bufferization_to_memref",
+    ),
+    Pass(
+        "reconcile-unrealized-casts",
+        "Remove the unrealized_conversion_cast ops that undo each other",
+        _reconcile_casts,
+        local=True,
     ),
     Pass(
         "convert-to-llvm",

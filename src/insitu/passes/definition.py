@@ -64,7 +64,8 @@ class Pass(NamedTuple):
     """`run` is a function, or `module:function`, which is imported when the pass first runs.
 
     It edits the op that it is given. That is always a module, unless the pass is `local`. A pass
-    that `prints` returns the text of the output, and so ends a pipeline.
+    that `nests` may be written under `func.func` too, and then takes all functions at once.
+    A pass that `prints` returns the text of the output, and so ends a pipeline.
     """
 
     name: str
@@ -73,6 +74,7 @@ class Pass(NamedTuple):
     options: Sequence[Option] = ()
     aliases: Sequence[str] = ()
     local: bool = False
+    nests: bool = False
     prints: bool = False
 
     def read_options(self, written: str) -> dict[str, Any]:

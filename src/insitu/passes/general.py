@@ -9,14 +9,21 @@ from .definition import Pass, UsageError, choice, flag, integer, text
 
 
 def _canonicalize(
-    op: Operation, max_iterations: int, region_simplify: str, fold_tensors: bool, top_down: bool
+    op: Operation,
+    max_iterations: int,
+    region_simplify: str,
+    fold_tensors: bool,
+    top_down: bool,
+    test_convergence: bool,
 ) -> None:
     from ..simplify import canonicalize
 
     if not top_down:
         raise UsageError("--canonicalize always works top-down")
     rounds = max_iterations if max_iterations >= 0 else sys.maxsize
-    canonicalize(op, fold_tensors, rounds, region_simplify not in ("disabled", "false", "0"))
+    regions = region_simplify not in ("disabled", "false")
+    if not canonicalize(op, fold_tensors, rounds, regions) and test_convergence:
+        raise op.error(f"is still changing after {rounds} rounds of --canonicalize")
 
 
 def _inline(module: Operation, default_pipeline: str, inlining_threshold: int) -> None:
@@ -63,6 +70,7 @@ PASSES = [
                 "normal",
             ),
             flag("top-down", "The only order there is", True),
+            flag("test-convergence", "Fail if the rounds are not enough"),
             flag("fold-tensors", "Evaluate ops on constant tensors", True),
         ],
         local=True,

@@ -13,6 +13,7 @@ from .definition import Pass, UsageError, split_outside_brackets, suggestion
 from .table import by_name
 
 _MODULE = "builtin.module"
+_RECONCILE = "reconcile-unrealized-casts"
 _ANCHORS = (_MODULE, "func.func", "any")
 _NESTED = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
 
@@ -29,6 +30,8 @@ def read_step(name: str, options: str = "", path: tuple[str, ...] = ()) -> Step:
     definition = by_name().get(name)
     if definition is None:
         raise UsageError(f"unknown pass '{name}'{suggestion(name, by_name())}")
+    if definition.nests and path and path[-1] != _MODULE:
+        path = path[:-1]
     if path and (definition.prints or not (definition.local or path[-1] == _MODULE)):
         raise UsageError(f"{name} works on a whole module, and cannot be nested in '{path[-1]}'")
     return Step(definition, definition.read_options(options), path)
@@ -56,11 +59,16 @@ def _read_elements(written: str, path: tuple[str, ...]) -> list[Step]:
     return steps
 
 
-def check_order(steps: Sequence[Step]) -> None:
-    for step, following in pairwise(steps):
+def in_running_order(steps: Sequence[Step]) -> list[Step]:
+    """Pipelines reconcile casts after the conversion to LLVM, which here has to be the last."""
+    ordered = list(steps)
+    if len(steps) > 1 and steps[-2].definition.prints and steps[-1].definition.name == _RECONCILE:
+        ordered[-2:] = steps[-1], steps[-2]
+    for step, following in pairwise(ordered):
         if step.definition.prints:
             name, late = step.definition.name, following.definition.name
             raise UsageError(f"--{name} ends a pipeline, so --{late} cannot follow it")
+    return ordered
 
 
 def run_step(module: Operation, step: Step, verified: bool = True) -> str | None:

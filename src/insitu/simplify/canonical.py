@@ -44,19 +44,23 @@ def _rules(fold_tensors: bool) -> RuleSet:
 
 def canonicalize(
     op: Operation, fold_tensors: bool = True, max_rounds: int = 10, simplify_regions: bool = True
-) -> None:
-    """Simplify everything inside `op`.
+) -> bool:
+    """Simplify everything inside `op`, and say whether the rounds were enough.
 
     Without `fold_tensors`, no op is evaluated on constant tensors. A round follows its own changes
     to their end, so a further one is only needed for what takes a view of a whole region.
     """
     rules, retired = _rules(fold_tensors), already_bufferized(op)
+    converged = True
     for unit in _units(op):
         for _ in range(max_rounds):
             changed = simplify_regions and _simplify_regions(unit)
             changed |= fold_snapshots(unit)
             if not apply_rules(unit, rules, retired) and not changed:
                 break
+        else:
+            converged = False
+    return converged
 
 
 def _units(op: Operation) -> list[Operation]:
