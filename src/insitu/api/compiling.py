@@ -48,18 +48,52 @@ def compile(
         fold: Whether tensor ops on constants may be evaluated at compile time.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
     """
-    if target != "host":
-        raise InputError(f"the target {target!r} is not supported; the only one is 'host'")
-    if threads != 1:
-        raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
-    options = pipeline.Options(targets.host(), entry, _positions(donate), strict_fp, check, fold)
-    if vector_bits is not None:
-        options = options._replace(vscale=vscale_for(vector_bits))
     with collector_paused(), progress.display():
         progress.stage("Parsing")
-        options = options._replace(schedule=user_schedule(schedule))
-        lowered = pipeline.lower(parse_module(_source(text_or_path)), options)
-        return Program(lowered, options)
+        options = configure(
+            entry=entry,
+            target=target,
+            vector_bits=vector_bits,
+            threads=threads,
+            donate=donate,
+            strict_fp=strict_fp,
+            check=check,
+            fold=fold,
+            schedule=schedule,
+        )
+        if target != "host":
+            raise InputError(f"the target {target!r} is not supported; the only one is 'host'")
+        return Program(pipeline.lower(parse_module(_source(text_or_path)), options), options)
+
+
+def configure(
+    *,
+    entry: str | None,
+    target: str,
+    vector_bits: int | None,
+    threads: int,
+    donate: int | Iterable[int],
+    strict_fp: bool,
+    check: bool,
+    fold: bool,
+    schedule: object,
+) -> pipeline.Options:
+    """The options of `compile`, checked. Commands that load no code start from these."""
+    if threads != 1:
+        raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
+    machine = targets.named(target)
+    if vector_bits is not None and machine.is_scalable:
+        machine = machine.specialized(vector_bits)
+    return pipeline.Options(
+        machine,
+        entry,
+        _positions(donate),
+        strict_fp,
+        check,
+        fold,
+        schedule=user_schedule(schedule),
+        vscale=None if vector_bits is None else vscale_for(vector_bits),
+    )
 
 
 def user_schedule(schedule: object) -> Callable[[Operation, Operation], Operation]:

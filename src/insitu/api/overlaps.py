@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..codegen.c_interface import EXCLUSIVE
 from ..errors import InputError
 from ..runtime.memory import Array, address_of, byte_range
-
-# How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
-READ, SHARED, EXCLUSIVE = range(3)
 
 
 class Used(NamedTuple):

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import codegen, progress
+from .. import progress, standalone
+from ..codegen.c_interface import EXCLUSIVE, READ
 from ..codegen.output import HEADER_WORDS
 from ..dialects import func
 from ..errors import InputError
-from ..ir import BaseMemRefType, Type
+from ..ir import BaseMemRefType
 from ..pipeline import Lowered, Options
 from ..runtime import Executable
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
-from .overlaps import EXCLUSIVE, READ, SHARED, Used, refuse_overlaps
+from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainArrays
 
@@ -77,15 +79,9 @@ class Program:
         returned = [i for i in range(len(self._results)) if i not in placed]
         self._returned = list(zip(returned, func.signature(entry).results, strict=True))
 
-        uses = [
-            _use(type, i in lowered.donated.values(), "llvm.noalias" in attributes)
-            for i, (type, attributes) in enumerate(zip(inputs, func.argument_attributes(entry)))
-        ]
-        apart = [i for i in range(len(passed)) if i >= len(uses) or uses[i] != SHARED]
-        progress.stage("Generating LLVM IR")
-        self._generated = codegen.generate(
-            lowered.module, entry, options.target, options.strict_fp, frozenset(apart)
-        )
+        uses = standalone.argument_uses(lowered)
+        self._lowered, self._options = lowered, options
+        self._generated = standalone.generate(lowered, options)
         layouts = [Layout(type, self._generated.max_rank) for type in passed]
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
@@ -108,6 +104,21 @@ class Program:
     def assembly(self) -> str:
         """The machine code as text. Asking for it compiles the LLVM IR again."""
         return assembly(self._generated)
+
+    def save(
+        self, path: str | os.PathLike[str], *, name: str | None = None, emit: str | None = None
+    ) -> None:
+        """Write the program as `insitu compile` does: an object gets a C header beside it.
+
+        Args:
+            name: Of the C function. By default the file's own name.
+            emit: "obj", "shared", "asm", "llvm" or "mlir". By default, what the path ends in.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected a path to save to, but got {type(path).__name__}")
+        output = os.fsdecode(path)
+        symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
+        standalone.write_all(standalone.build(self._lowered, self._options, output, symbol, kind))
 
     def __repr__(self) -> str:
         return f"<insitu.Program {self.signature}, arena of {self.arena_bytes} bytes>"
@@ -240,12 +251,6 @@ class Program:
                 )
         for position, view in views.items():
             results[position][...] = view
-
-
-def _use(type: Type, is_donated: bool, is_unaliased: bool) -> int:
-    if isinstance(type, BaseMemRefType):
-        return EXCLUSIVE if is_unaliased else SHARED
-    return EXCLUSIVE if is_donated else READ
 
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

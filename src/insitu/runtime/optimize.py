@@ -64,18 +64,45 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
 
 def _emit(text: str, target: Target, level: int, assembly: bool) -> Any:
     # A context of its own takes the module's types and constants with it when it goes.
-    with llvm.create_context() as context, target_machine(target, level) as machine:
-        try:
-            module = llvm.parse_assembly(text, context)
-            module.verify()
-        except RuntimeError as error:
-            raise CompileError(
-                f"internal error: LLVM refuses the generated code: {error}"
-            ) from None
-        with module:
-            module.data_layout = str(machine.target_data)
+    with (
+        llvm.create_context() as context,
+        target_machine(target, level) as machine,
+        _parse(text, context, machine) as module,
+    ):
+        _run_passes(module, machine, level)
+        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def emit_as_one(generated: Generated, data: str, assembly: bool) -> Any:
+    """One object of all the modules, each optimized by itself, and of the LLVM text `data`."""
+    with (
+        llvm.create_context() as context,
+        target_machine(generated.target, 2) as machine,
+        _parse(f"{generated.text([])}{data}", context, machine) as whole,
+    ):
+        for text, level in _modules(generated):
+            module = _parse(text, context, machine)
             _run_passes(module, machine, level)
-            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+            for function in module.functions if level == 0 else ():
+                if not function.is_declaration:
+                    function.add_function_attribute("noinline")
+                    function.add_function_attribute("optnone")
+            whole.link_in(module)
+        for value in (*whole.functions, *whole.global_variables):
+            is_ours = value.linkage == llvm.Linkage.external and not value.is_declaration
+            if is_ours and value.name not in generated.exports:
+                value.linkage = llvm.Linkage.internal
+        return machine.emit_assembly(whole) if assembly else machine.emit_object(whole)
+
+
+def _parse(text: str, context: Any, machine: Any) -> Any:
+    try:
+        module = llvm.parse_assembly(text, context)
+        module.verify()
+    except RuntimeError as error:
+        raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
+    module.data_layout = str(machine.target_data)
+    return module
 
 
 def _run_passes(module: Any, machine: Any, level: int) -> None:

@@ -1,0 +1,56 @@
+"""`insitu bench`."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from .options import input_option, shared_options
+from .run import interruptible
+
+_FEWEST_TIMED_CALLS = 3
+
+
+@click.command()
+@shared_options
+@input_option
+@click.option("--random-inputs", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=1.0,
+    show_default=True,
+    help="How long to keep calling.",
+)
+def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> None:
+    """Compile FILE and time it. Arguments that --input leaves out are random."""
+    from ..api import compile
+    from ..syntax.files import read_source
+    from . import arrays
+
+    source, start = read_source(file), time.perf_counter()
+    program = compile(source, **options)
+    compile_time = time.perf_counter() - start
+    arguments = arrays.gather_inputs(program.signature, inputs, random=True)
+    with interruptible():
+        results = program(*arguments)
+    out = results if all(type.is_static for type in program.signature.results) else None
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < _FEWEST_TIMED_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        program(*arguments, out=out)
+        times.append(time.perf_counter() - start)
+    median, best = _duration(statistics.median(times)), _duration(min(times))
+    print(f"time     {median} (median of {len(times):,} calls; best {best})")
+    print(f"arena    {program.arena_bytes:,} bytes")
+    print(f"compile  {_duration(compile_time)}")
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.2f} {unit}"

@@ -1,0 +1,45 @@
+"""`insitu compile`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ..errors import InputError
+from .options import shared_options
+
+
+@click.command()
+@shared_options
+@click.option("-o", "output", required=True, metavar="OUT", help="The file to write, or -.")
+@click.option("--name", metavar="SYMBOL", help="Of the C function. By default, OUT's own name.")
+@click.option(
+    "--emit",
+    type=click.Choice(["obj", "shared", "asm", "llvm", "mlir", "schedule"]),
+    help="What to write. By default, what OUT ends in (.so, .s, .ll, .mlir), or else obj.",
+)
+def compile(file: str, output: str, name: str | None, emit: str | None, **options: Any) -> None:
+    """Compile FILE into an object file or a library, and a C header beside it."""
+    from .. import pipeline, progress, standalone
+    from ..api.compiling import collector_paused, configure
+    from ..syntax import parse_module
+    from ..syntax.files import read_source
+
+    try:
+        symbol = standalone.symbol_name(name, output)
+    except InputError as error:
+        raise click.BadParameter(error.message, param_hint="'--name'") from None
+    emit = emit or standalone.kind_of(output)
+    standalone.spare_sources(output, emit, [file, options["schedule"]])
+    source = read_source(file)
+    with collector_paused(), progress.display():
+        progress.stage("Parsing")
+        settings, module = configure(**options), parse_module(source)
+        if emit == "schedule":
+            files = {output: pipeline.default_schedule_text(module, settings).encode()}
+        else:
+            files = standalone.build(
+                pipeline.lower(module, settings), settings, output, symbol, emit
+            )
+    standalone.write_all(files)

@@ -1,0 +1,107 @@
+"""The options that several commands share. Each has the name that `insitu.compile` gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from ..errors import InsituError
+
+Command = Callable[..., None]
+
+
+def _positions(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in text.split(",")) if text else ()
+    except ValueError:
+        raise click.BadParameter("expected positions of arguments, such as 1,2") from None
+
+
+def _one_thread(context: click.Context, option: click.Parameter, threads: int) -> int:
+    if threads != 1:
+        raise click.BadParameter("only 1 is supported")
+    return threads
+
+
+def _known_target(context: click.Context, option: click.Parameter, name: str) -> str:
+    if name != "host":
+        from ..targets import named
+
+        try:
+            named(name)
+        except InsituError as error:
+            raise click.BadParameter(error.message) from None
+    return name
+
+
+def _vector_length(context: click.Context, option: click.Parameter, bits: int | None) -> int | None:
+    if bits is not None:
+        from ..dialects.vector.lengths import vscale_for
+
+        try:
+            vscale_for(bits)
+        except InsituError as error:
+            raise click.BadParameter(str(error).removeprefix("error: ")) from None
+    return bits
+
+
+_SHARED = [
+    click.argument("file"),
+    click.option("--entry", metavar="NAME", help="By default main, or the only public function."),
+    click.option(
+        "--target",
+        default="host",
+        metavar="NAME",
+        callback=_known_target,
+        help="host, x86-64-v3, x86-64-v4, neon, sve, sme or rvv, with features as in sme+f16f16.",
+    ),
+    click.option(
+        "--vector-bits",
+        type=int,
+        metavar="N",
+        callback=_vector_length,
+        help="The length of a scalable vector register: a multiple of 128, which is the default.",
+    ),
+    click.option("--threads", default=1, callback=_one_thread, help="Threads for each call: 1."),
+    click.option(
+        "--donate",
+        default="",
+        metavar="1,2",
+        callback=_positions,
+        help="Arguments, counted from 0, whose buffers are to hold results.",
+    ),
+    click.option(
+        "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
+    ),
+    click.option("--check", is_flag=True, help="Confirm the bufferization with the checker."),
+    click.option(
+        "--schedule",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
+        help="A transform script to run first, in place of the program's own.",
+    ),
+    click.option(
+        "--no-fold",
+        "fold",
+        flag_value=False,
+        default=True,
+        help="Evaluate no tensor op at compile time.",
+    ),
+]
+
+
+input_option = click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="X",
+    help="The next arguments: a .npy file, a .npz file, or a literal such as '[1, 2]'.",
+)
+
+
+def shared_options(command: Command) -> Command:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command

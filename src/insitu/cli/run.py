@@ -1,0 +1,84 @@
+"""`insitu run`."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from .options import input_option, shared_options
+
+_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "strict_fp", "check")
+
+
+@click.command()
+@shared_options
+@input_option
+@click.option(
+    "--random-inputs", is_flag=True, help="Make up the arguments that --input leaves out."
+)
+@click.option("--output", metavar="OUT.npz", help="Save the results instead of printing them.")
+@click.option("--interpret", is_flag=True, help="Use the NumPy interpreter instead of compiling.")
+def run(
+    file: str,
+    inputs: Sequence[str],
+    random_inputs: bool,
+    output: str | None,
+    interpret: bool,
+    **options: Any,
+) -> None:
+    """Compile FILE and run it. A FILE of - is standard input."""
+    from ..syntax.files import read_source
+    from . import arrays
+
+    if interpret:
+        for name in _ONLY_WHEN_COMPILING:
+            if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+                raise click.UsageError(
+                    f"--{name.replace('_', '-')} has no meaning with --interpret"
+                )
+    source = read_source(file)
+    if interpret:
+        from ..api.compiling import collector_paused, user_schedule
+        from ..dialects import func
+        from ..dialects.vector.lengths import vscale_for
+        from ..frontends import lower_to_linalg
+        from ..interpret import run as run_interpreter
+        from ..pipeline import find_entry
+        from ..syntax import parse_module
+
+        with collector_paused():
+            module = parse_module(source)
+            entry = find_entry(module, options["entry"])
+            lower_to_linalg(module, entry)
+            entry = user_schedule(options["schedule"])(module, entry)
+        signature = func.signature(entry)
+        arguments = arrays.gather_inputs(signature, inputs, random_inputs)
+        vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
+        results = run_interpreter(module, entry.props["sym_name"], arguments, vscale=vscale)
+    else:
+        from ..api import compile
+
+        program = compile(source, **options)
+        signature = program.signature
+        arguments = arrays.gather_inputs(signature, inputs, random_inputs)
+        with interruptible():
+            results = program(*arguments)
+    if output is None:
+        arrays.show(signature, results)
+    else:
+        arrays.save(output, results)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Python would see Ctrl-C only once native code returns, which it may never do."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
