@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ... import ir
@@ -16,6 +17,7 @@ from .building import (
     Body,
     Read,
     accumulate,
+    cast_elements,
     dims,
     element_at,
     empty,
@@ -33,6 +35,9 @@ from .conversion import Site, rule
 from .known import known_numbers
 from .scalars import Scalar, converted, limits
 
+# Up to so many terms, rounding each partial sum, as the op's region says, does little harm.
+_LONGEST_NARROW_SUM = 32
+
 
 def promoted(site: Site, builder: Builder, elements: Sequence[Value]) -> list[Value]:
     """Elements of the first operands, in the types of the results, which may be wider."""
@@ -48,20 +53,48 @@ def combining(site: Site) -> Body:
     return lambda b, xs: site.apply(b, [*xs[-count:], *promoted(site, b, xs)])
 
 
-def _starts(site: Site, sizes: Sequence[Index]) -> list[Value]:
-    inits = promoted(site, site.builder, site.operands[len(site.op.results) :])
-    return [filled(site.builder, sizes, init) for init in inits]
+class _Totals:
+    """How the op combines elements, in runs that span these sizes.
+
+    A long sum of half-precision floats is made in f32: in bf16, 256 + 1 is 256.
+    """
+
+    def __init__(self, site: Site, span: Sequence[Index]) -> None:
+        self._site, combiner = site, sole_op(site.op.body)
+        fixed = [size for size in span if isinstance(size, int)]
+        self._is_widened = (
+            site.type.element in (ir.F16, ir.BF16)
+            and (combiner is not None and short_name(combiner) == "add")
+            and (len(fixed) < len(span) or math.prod(fixed) > _LONGEST_NARROW_SUM)
+        )
+
+    def starts(self, builder: Builder, sizes: Sequence[Index]) -> list[Value]:
+        inits = promoted(self._site, builder, self._site.operands[len(self._site.op.results) :])
+        if self._is_widened:
+            inits = [Scalar(builder, inits[0]).to(ir.F32).value]
+        return [filled(builder, sizes, init) for init in inits]
+
+    def step(self, builder: Builder, elements: list[Value]) -> Sequence[Value]:
+        if not self._is_widened:
+            return combining(self._site)(builder, elements)
+        (term,) = promoted(self._site, builder, elements)
+        return [(Scalar(builder, elements[-1]) + Scalar(builder, term).to(ir.F32)).value]
+
+    def results(self, builder: Builder, totals: list[Value]) -> list[Value]:
+        if not self._is_widened:
+            return totals
+        return [cast_elements(builder, totals[0], ir.F32, self._site.type.element)]
 
 
 @rule("reduce", dynamic=True)
 def _reduce(site: Site) -> list[Value]:
     inputs, axes = site.operands[: len(site.op.results)], site.props["dimensions"]
-    sizes = tensor.sizes(site.builder, inputs[0])
-    starts, kept = _starts(site, without(sizes, axes)), without(range(len(sizes)), axes)
-    if 0 in sizes:
-        return starts
-    reads = list(map(whole, inputs))
-    return accumulate(site.builder, len(sizes), reads, starts, kept, combining(site))
+    builder, sizes = site.builder, tensor.sizes(site.builder, inputs[0])
+    totals, kept = _Totals(site, [sizes[axis] for axis in axes]), without(range(len(sizes)), axes)
+    found = totals.starts(builder, without(sizes, axes))
+    if 0 not in sizes:
+        found = accumulate(builder, len(sizes), list(map(whole, inputs)), found, kept, totals.step)
+    return totals.results(builder, found)
 
 
 @rule("reduce_window", dynamic=True)
@@ -82,8 +115,11 @@ def _reduce_window(site: Site) -> list[Value]:
         extents = empty(builder, [windows[axis].size for axis in sliding], site.type.element)
         reads.append((extents, list(offsets.values())))
     padded_sizes = tensor.sizes(builder, reads[0][0])
-    starts = _starts(site, [positions(builder, *pair) for pair in zip(windows, padded_sizes)])
-    return accumulate(builder, rank + len(sliding), reads, starts, range(rank), combining(site))
+    sizes = [positions(builder, *pair) for pair in zip(windows, padded_sizes)]
+    totals = _Totals(site, [window.size for window in windows])
+    starts = totals.starts(builder, sizes)
+    found = accumulate(builder, rank + len(sliding), reads, starts, range(rank), totals.step)
+    return totals.results(builder, found)
 
 
 def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
@@ -122,12 +158,12 @@ def _running_total(site: Site, axis: int, backwards: bool) -> Value:
                 *[0] * len(row),
             ]
             reads = [whole(take(inner, source, offsets, sizes, dropped))]
-            (total,) = accumulate(inner, len(row), reads, carried[1:], range(len(row)), body)
-            return [put(inner, carried[0], offsets, sizes, total), total]
+            total = accumulate(inner, len(row), reads, carried[1:], range(len(row)), totals.step)
+            return [put(inner, carried[0], offsets, sizes, *totals.results(inner, total)), *total]
 
-        return repeat(outer, [shape[axis]], [*results, filled(outer, row, init)], step)[:1]
+        return repeat(outer, [shape[axis]], [*results, *totals.starts(outer, row)], step)[:1]
 
-    body = combining(site)
+    totals = _Totals(site, [shape[axis]])
     return repeat(builder, shape[:axis], [empty(builder, shape, init.type)], scan)[0]
 
 
