@@ -153,3 +153,20 @@ def test_no_arguments_and_no_results():
 def test_refusals(call, message):
     with pytest.raises(insitu.InsituError, match=message):
         call()
+
+
+def test_linear_algebra_needs_no_lapack():
+    def solve(a, b):
+        return jnp.linalg.solve(a, b), jnp.linalg.cholesky(a @ a.T)
+
+    a, b = normal(4, 4) + 4 * np.eye(4, dtype=np.float32)[::-1], normal(4)
+    assert_matches(insitu.jit(solve)(a, b), solve(a, b))
+
+
+def test_an_error_names_the_line_of_python():
+    def spectrum(x):
+        return jnp.linalg.eigvalsh(x + 1)
+
+    line = spectrum.__code__.co_firstlineno + 1
+    with pytest.raises(insitu.CompileError, match=rf"(?s)lapack.*test_jit.py:{line}:\d+: note"):
+        insitu.jit(spectrum)(normal(3, 3))

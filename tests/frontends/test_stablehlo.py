@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import tools
@@ -341,6 +342,36 @@ def test_mhlo_of_2021():
     check(text, [a, b], [a @ b + a.sum(1) + 1, b[:, None] > a.T])
 
 
+@pytest.mark.parametrize("shape", [(300,), (300, 2)])
+def test_long_sums_of_bf16_do_not_stall(shape):
+    ones, zero = np.ones(shape, ml_dtypes.bfloat16), np.zeros((), ml_dtypes.bfloat16)
+    totals = np.cumsum(ones, 0, np.float32).astype(ones.dtype)
+    body = (
+        "%r = stablehlo.reduce(%a init: %b) applies stablehlo.add across dimensions = [0] : $types"
+    )
+    check_op(body, [ones, zero], totals[-1])
+    sizes, others = "300" + ", 1" * (len(shape) - 1), ", [0, 0]" * (len(shape) - 1)
+    for low, expected in ((299, totals), (0, totals[-1:])):
+        body = f"""%r = "stablehlo.reduce_window"(%a, %b) ({combiner("add", "bf16")}) {{window_dimensions = array<i64: {sizes}>,
+          padding = dense<[[{low}, 0]{others}]> : tensor<{len(shape)}x2xi64>}} : $types"""
+        check_op(body, [ones, zero], expected)
+
+
+def test_dynamic_sizes_broadcast_or_fail():
+    text = """func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x1xf32>, %c: tensor<f32>) -> tensor<?x?xf32> {
+      %0 = chlo.broadcast_subtract %a, %b : (tensor<?x?xf32>, tensor<?x1xf32>) -> tensor<?x?xf32>
+      %1 = chlo.broadcast_multiply %c, %0 : (tensor<f32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+      return %1 : tensor<?x?xf32>
+    }"""
+    a, b, c = counting(1, 3), counting(4, 1), np.array(2, np.float32)
+    program = check(text, [a, b, c], [(a - b) * c])
+    for a, b in ((counting(4, 3), counting(1, 1)), (counting(0, 3), counting(1, 1))):
+        np.testing.assert_array_equal(program(a, b, c)[0], (a - b) * c, strict=True)
+    for rows in (0, 3):
+        with pytest.raises(ExecutionError, match="do not broadcast along axis 0"):
+            program(counting(4, 3), counting(rows, 1), c)
+
+
 # The code that comes out.
 
 
@@ -476,7 +507,7 @@ def test_a_failed_check_names_the_index_and_both_values(name, got, want, message
         ("2xf8E5M2", "stablehlo.negate %a : $T", "not supported on 'f8E5M2'"),
         ("2xf32", "stablehlo.custom_call @my_kernel(%a) : ($T) -> $T", "calls @my_kernel"),
         ("2xf32", '"stablehlo.all_gather"(%a) : ($T) -> $T', "one device"),
-        ("?xf32", "chlo.broadcast_add %a, %a : ($T, $T) -> $T", "only on static shapes"),
+        ("?x?xf32", "stablehlo.cholesky %a : $T", "only on static shapes"),
     ],
 )
 def test_what_is_unsupported_is_named(type, op, message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -192,8 +193,16 @@ class JitFunction:
         main.__name__ = name
         shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
         traced = jax.jit(main, keep_unused=True, donate_argnums=donated).trace(*shapes)
-        lowered = traced.lower(lowering_platforms=("cpu",))
-        return compile(Source(lowered.as_text(), f"<{name}>"), **self._options), lowered.out_info
+        return compile(Source(_stablehlo(traced), f"<{name}>"), **self._options), traced.out_info
+
+
+def _stablehlo(traced: Any) -> str:
+    """For a CPU, JAX calls LAPACK. For an unknown platform, it spells most of that out."""
+    text: str = traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True)
+    if "custom_call @lapack_" in text:
+        with contextlib.suppress(NotImplementedError):
+            text = traced.lower(lowering_platforms=("insitu",)).as_text(debug_info=True)
+    return text
 
 
 def _several(given: T | Iterable[T] | None, kind: type[T], option: str) -> tuple[T, ...]:

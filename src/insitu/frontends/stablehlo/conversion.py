@@ -234,7 +234,22 @@ def _is_lowered(op: Operation) -> bool:
     return op.name.startswith(_DIALECTS) or op.name == "func.call"
 
 
+def _note_callers(error: CompileError, module: Operation) -> None:
+    """JAX says where a function of its library is called, but not where the ops in it come from."""
+    calls = {op.props["callee"]: op for op in reversed(module.walk()) if op.name == "func.call"}
+    op = next((op for op in module.walk() if op.loc is error.location), None)
+    while op is not None and op.loc is not None and not op.loc.origin:
+        function = next((outer for outer in op.ancestors() if outer.name == "func.func"), None)
+        op = calls.pop(function.props["sym_name"], None) if function else None
+        if op is not None and op.loc is not None and op.loc.origin:
+            error.notes.append(("within this call", op.loc))
+
+
 def convert(module: Operation, entry: Operation | None) -> None:
     conversion = Conversion(module, entry)
-    conversion.lower_inside(module)
+    try:
+        conversion.lower_inside(module)
+    except CompileError as error:
+        _note_callers(error, module)
+        raise
     conversion.finish()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ... import ir
 from ...dialects import arith, chlo, tensor
+from ...dialects.common.slices import Index, index_value
 from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, DenseAttr, IntegerType, Value
 from .arithmetic import FUNCTIONS
@@ -20,7 +23,7 @@ from .building import (
 )
 from .conversion import Site, rule
 from .scalars import Scalar, typed
-from .shapes import broadcast_index
+from .shapes import broadcast_index, stretch
 from .types import signless
 
 
@@ -62,16 +65,28 @@ def _elementwise(site: Site) -> Value:
     return compute(site.builder, sizes, site.type.element, reads, body)
 
 
-@rule(*(f"broadcast_{name}" for name in chlo.BROADCASTING))
+def _broadcast_sizes(site: Site) -> list[Index]:
+    """Along each axis, the size that is not 1, if there is one."""
+    builder, shape = site.builder, site.type.shape
+    sizes: list[Index] = [1 if size is None else size for size in shape]
+    for value, axes in zip(site.operands, chlo.broadcast_axes(site.op)):
+        for axis, size in zip(axes, tensor.sizes(builder, value)):
+            if shape[axis] is None:
+                old, new = (Scalar(builder, index_value(builder, n)) for n in (sizes[axis], size))
+                sizes[axis] = old.equals(1).select(new, old).value
+    return sizes
+
+
+@rule(*(f"broadcast_{name}" for name in chlo.BROADCASTING), dynamic=True)
 def _broadcasting(site: Site) -> Value:
-    shape = site.type.static_shape
+    builder, sizes = site.builder, _broadcast_sizes(site)
     reads = [
-        (value, broadcast_index(value.type.shape, axes, shape))
+        (value, broadcast_index(value.type.shape, axes, site.type.shape))
+        if value.type.is_static
+        else whole(stretch(builder, value, axes, sizes))
         for value, axes in zip(site.operands, chlo.broadcast_axes(site.op))
     ]
-    return compute(
-        site.builder, shape, site.type.element, reads, lambda b, xs: _apply_function(site, b, xs)
-    )
+    return compute(builder, sizes, site.type.element, reads, partial(_apply_function, site))
 
 
 @rule("convert", dynamic=True)

@@ -44,6 +44,23 @@ def broadcast_index(source: Shape, axes: Sequence[int], shape: Shape) -> list[Af
     ]
 
 
+def stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequence[Index]) -> Value:
+    """A broadcast where only the run tells whether a size is 1, and so is repeated."""
+    limits = [Scalar(builder, index_value(builder, n)) for n in tensor.sizes(builder, source)]
+    for axis, limit in zip(axes, limits):
+        fits = limit.equals(1) | limit.equals(Scalar(builder, index_value(builder, sizes[axis])))
+        builder.op("cf.assert", [fits.value], msg=f"sizes do not broadcast along axis {axis}")
+
+    def read(inner: Builder, _: list[Value]) -> Value:
+        indices = (
+            loop_index(inner, axis).minimum(Scalar(inner, limit.value) - 1).value
+            for axis, limit in zip(axes, limits)
+        )
+        return element_at(inner, source, list(indices))
+
+    return compute(builder, sizes, source.type.element, [], read)
+
+
 @rule("iota", "dynamic_iota", dynamic=True)
 def _iota(site: Site) -> Value:
     axis, element = site.props["iota_dimension"], site.type.element
@@ -63,17 +80,7 @@ def _broadcast_in_dim(site: Site) -> Value:
     if is_scalar(source):
         return filled(builder, sizes, source)
     if not source.type.is_static:
-        limits = [index_value(builder, size) for size in tensor.sizes(builder, source)]
-
-        def read(inner: Builder, _: list[Value]) -> Value:
-            """Only the run tells whether a dynamic size is 1, and so is repeated."""
-            indices = (
-                loop_index(inner, axis).minimum(Scalar(inner, size) - 1).value
-                for axis, size in zip(axes, limits)
-            )
-            return element_at(inner, source, list(indices))
-
-        return compute(builder, sizes, type.element, [], read)
+        return stretch(builder, source, axes, sizes)
     keeps_order = list(axes) == sorted(axes)
     if keeps_order and type.is_static and type.element_count == source.type.element_count:
         return reshape(builder, source, type.static_shape)
