@@ -99,6 +99,22 @@ def test_each_flag_takes_only_its_own_ops(flag, gone):
     mlir_accepts([SUM], passes(flag))
 
 
+@pytest.mark.parametrize(
+    "whole",
+    [
+        f"""tensor.pad %t low[0] high[%none] {{
+          ^bb0(%j: index): tensor.yield %v : i32 }} : {T} to {T}""",
+        f"tensor.concat dim(0) %t, %rest : ({T}, tensor<?xi32>) -> {T}",
+    ],
+)
+def test_an_empty_part_at_the_very_end(whole):
+    body = f"""%none = arith.subi %i, %i : index
+    %rest = tensor.splat %v[%none] : tensor<?xi32>
+    %r = {whole}
+    return %r : {T}"""
+    check(Case(f"%t: {T}, %v: i32, %i: index", body), passes("tensor-bufferize"))
+
+
 def test_finalizing_names_every_cast_that_is_left():
     module = run_flags(parse_module(SUM.text), "linalg-bufferize", "func-bufferize")
     with pytest.raises(CompileError) as raised:

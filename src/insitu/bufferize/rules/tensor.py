@@ -243,10 +243,19 @@ def _sum(builder: Builder, *terms: Index) -> Index:
     return affine.apply(builder, sum(map(dim, range(1, len(terms))), dim(0)), terms)
 
 
+def _part(
+    builder: Builder, whole: Value, offsets: Sequence[Index], sizes: Sequence[Index]
+) -> Value:
+    """An empty part may start at the very end, which verifies only as a dynamic offset."""
+    starts = [
+        index_value(builder, start) if start == extent else start
+        for start, extent in zip(offsets, whole.type.shape)
+    ]
+    return memref.subview(builder, whole, Slice(starts, sizes, [1] * len(starts)))
+
+
 def _place(site: Site, part: Value, whole: Value, offsets: Sequence[Index]) -> None:
-    slice = Slice(offsets, site.sizes(part), [1] * len(offsets))
-    view = memref.subview(site.builder, whole, slice)
-    site.copy(part, view)
+    site.copy(part, _part(site.builder, whole, offsets, site.sizes(part)))
 
 
 def _pad(op: Operation, site: Site) -> Sequence[Value]:
@@ -265,8 +274,7 @@ def _pad(op: Operation, site: Site) -> Sequence[Value]:
                 offsets = [*low[:axis], start, *[0] * (len(shape) - axis - 1)]
                 sizes = [*inner[:axis], width, *shape[axis + 1 :]]
                 if not layouts.is_empty(sizes):
-                    border = Slice(offsets, sizes, [1] * len(shape))
-                    _fill(builder, value, memref.subview(builder, buffer, border))
+                    _fill(builder, value, _part(builder, buffer, offsets, sizes))
     if not layouts.is_empty(inner):
         _place(site, source, buffer, low)
     return [buffer]
