@@ -9,7 +9,7 @@ from ..dialects import linalg
 from ..dialects.common.slices import constant_int
 from ..dialects.transform.vector import VECTOR_SIZES
 from ..dialects.vector.types import Dimension
-from ..ir import ISOLATED, Block, Builder, Operation, Region
+from ..ir import INDEX, ISOLATED, Block, Builder, Operation, Region
 from ..schedule import hoist
 from ..schedule.forward import forward_transfers
 from ..schedule.nest import Nest, Refusal, body_ops
@@ -169,8 +169,28 @@ def _propagate_bounds(step: Step) -> None:
 
 @each("transform.vector.split_masked_loop")
 def _split_masked_loop(step: Step) -> Outcome:
-    """Only the bodies are simplified, so both loops are still there for the new handles."""
-    loops = peel(step.target)
-    for loop in loops:
+    """Peel the loop, and in its main part each inner loop on whose counter a mask depends.
+
+    Only bodies are simplified, so both loops are still there for the new handles. Remainders
+    are not split further, so a nest of depth d has d + 1 copies of its body.
+    """
+    main, remainder = peel(step.target)
+    propagate_bounds(main)
+    pending = list(main.body.ops)
+    while pending:
+        if (op := pending.pop()).name == "scf.for" and _drives_a_mask(op):
+            op = peel(op)[0]
+        pending += (inner for r in op.regions for block in r.blocks for inner in block.ops)
+    for loop in (main, remainder):
         propagate_bounds(loop)
-    return loops
+    return main, remainder
+
+
+def _drives_a_mask(loop: Operation) -> bool:
+    varying = {loop.body.args[0]}
+    for op in loop.walk() if not loop.props["unsignedCmp"] else ():
+        if not varying.isdisjoint(op.operands):
+            if op.name == "vector.create_mask":
+                return True
+            varying.update(result for result in op.results if result.type is INDEX)
+    return False

@@ -8,7 +8,7 @@ from ..ir import Operation
 from ..schedule.nest import Refusal
 from ..schedule.vectorize_moves import vectorize_move
 from ..simplify.driver import Rules, apply_rules
-from ..vectors import products, reductions, rows, sinking, slices, transfers, unit_dims
+from ..vectors import narrow, products, reductions, rows, sinking, slices, transfers, unit_dims
 from .rules import Patterns, patterns
 
 _VECTOR = "transform.apply_patterns.vector"
@@ -33,6 +33,7 @@ _PLAIN: dict[str, Rules] = {
     "materialize_masks": rows.MATERIALIZE_MASKS,
     "rank_reducing_subview_patterns": unit_dims.REDUCE_MEMREF_RANK,
     "reduction_to_contract": products.TO_CONTRACT,
+    "rewrite_narrow_types": narrow.REWRITE_NARROW_TYPES,
     "sink_mem_ops": sinking.SINK_MEMORY_OPS,
     "sink_ops": sinking.SINK_OPS,
     "transfer_permutation_patterns": transfers.LOWER_PERMUTATIONS,
@@ -46,27 +47,23 @@ def _plain(op: Operation) -> Patterns:
     return _PLAIN[op.name.rpartition(".")[2]]
 
 
-def _strategy(op: Operation) -> str:
-    strategy: str = op.props["lowering_strategy"]
-    if strategy == "llvmintr":
-        raise op.error("cannot lower to LLVM's matrix intrinsics: choose another strategy")
-    return strategy
-
-
 @patterns(f"{_VECTOR}.lower_contraction")
 def _lower_contraction(op: Operation) -> Patterns:
-    return reductions.lower_contraction(_strategy(op))
+    """As in MLIR, "llvmintr" brings in no intrinsic, and leaves the job to the general lowering."""
+    strategy = op.props["lowering_strategy"]
+    return reductions.lower_contraction("dot" if strategy == "llvmintr" else strategy)
 
 
 @patterns(f"{_VECTOR}.lower_multi_reduction")
 def _lower_multi_reduction(op: Operation) -> Patterns:
-    return reductions.lower_multi_reduction(_strategy(op))
+    return reductions.lower_multi_reduction(op.props["lowering_strategy"])
 
 
 @patterns(f"{_VECTOR}.lower_transpose")
 def _lower_transpose(op: Operation) -> Patterns:
     """LLVM picks the target's instructions for a shuffle, so all kinds of shuffle are one."""
-    return rows.lower_transpose(_strategy(op) != "eltwise" or op.props["avx2_lowering_strategy"])
+    by_shuffle = op.props["lowering_strategy"].startswith("shuffle")
+    return rows.lower_transpose(by_shuffle or op.props["avx2_lowering_strategy"])
 
 
 @patterns(f"{_VECTOR}.lower_transfer")

@@ -12,6 +12,7 @@ from ..dialects.vector.lengths import (
     VSCALE,
     depends_on_vscale,
     holds_scalable,
+    mixes_lengths,
     program_vscale,
     recorded_vscale,
 )
@@ -118,6 +119,8 @@ def _fix_op(op: Operation, vscale: int) -> None:
         op.props["sizes"] = scaled(op.props["sizes"], op.result.type)
     elif op.name == "vector.to_elements" and is_scalable(op.operands[0].type) and vscale > 1:
         raise op.error("cannot list the elements of a scalable vector")
+    elif vscale > 1 and mixes_lengths(op):
+        raise op.error("has a dimension that is scalable in only some of its operands")
     elif op.name in ("vector.scalable.extract", "vector.scalable.insert"):
         is_insert = op.name.endswith("insert")
         part = (op.operands[0] if is_insert else op.result).type

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dialects import vector
+from ..dialects.vector.lengths import mixes_lengths
 from ..ir import ELEMENTWISE, PURE, Builder, Operation, Type, Value
 from ..ir.definition import definitions_in
 from ..simplify.driver import Outcome, Rewriter, RuleSet
@@ -25,13 +26,16 @@ def on_maskable(rules: RuleSet, *names: str) -> Callable[[MaskedRule], MaskedRul
     """Adds a rule for ops that may stand in a `vector.mask`. It gets the op and that mask."""
 
     def add(rule: MaskedRule) -> MaskedRule:
+        def checked(rewriter: Rewriter, op: Operation, mask: Value | None = None) -> Outcome:
+            return not mixes_lengths(op) and rule(rewriter, op, mask)
+
         def inside_mask(rewriter: Rewriter, wrapper: Operation) -> Outcome:
             inner = vector.masked_op(wrapper)
             if inner is None or inner.name not in names or wrapper.optional("passthru"):
                 return None
-            return rule(rewriter, inner, wrapper.operands[0])
+            return checked(rewriter, inner, wrapper.operands[0])
 
-        rules.on(*names)(lambda rewriter, op: rule(rewriter, op, None))
+        rules.on(*names)(checked)
         rules.on("vector.mask")(inside_mask)
         return rule
 

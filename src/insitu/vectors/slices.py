@@ -63,7 +63,7 @@ def _high_pad(value: Value) -> Operation | None:
 
 @FOLD_PADS.on("vector.transfer_read")
 def _read_of_pad(rewriter: Rewriter, op: Operation) -> Outcome:
-    """Out of bounds, the read gives the padding. An axis that it does not run along has no check."""
+    """Out of bounds, a read gives padding. Only the axes that it runs along are checked."""
     pad, map = _high_pad(op.operands[0]), op.props["permutation_map"]
     if pad is None or op.optional("mask") or not all(op.props["in_bounds"]):
         return None

@@ -120,6 +120,7 @@ for _name in (
     "materialize_masks",
     "rank_reducing_subview_patterns",
     "reduction_to_contract",
+    "rewrite_narrow_types",
     "sink_mem_ops",
     "sink_ops",
     "transfer_permutation_patterns",
@@ -163,8 +164,15 @@ def _with_options(name: str, **options: ir.Prop) -> None:
     )
 
 
+_OLDER_STRATEGIES = {"matmulintrinsics": "llvmintr", "flat_transpose": "llvmintr"}
+
+
 def _strategy(default: str, *cases: str) -> ir.Prop:
-    return props.integer_enum(cases, ir.I32).defaulting_to(default)
+    def parse(parser: Parser) -> str:
+        written = parser.keyword_or_string()
+        return cases[cases.index(_OLDER_STRATEGIES.get(written, written))]
+
+    return props.integer_enum(cases, ir.I32).defaulting_to(default)._replace(parse=parse)
 
 
 _RANK = POSITIVE.defaulting_to(1)

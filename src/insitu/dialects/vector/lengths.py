@@ -24,7 +24,8 @@ from ..common import props
 from ..common.constraints import INDEX, VALUES
 from ..common.control import arrow_results, verify_branches
 from .masks import MASKABLE, mask_type
-from .types import is_scalable
+from .reductions import contraction_space
+from .types import dimensions, is_scalable
 
 VSCALE = "insitu.vscale"  # On a function: the value for which its code is specialized.
 GRANULE_BITS = 128  # The length of a vector register when `vscale` is 1.
@@ -83,6 +84,20 @@ def depends_on_vscale(op: Operation) -> bool:
     for region in op.regions:
         types += [argument.type for block in region.blocks for argument in block.args]
     return op.name == "vector.vscale" or any(map(holds_scalable, types))
+
+
+def mixes_lengths(op: Operation) -> bool:
+    """Whether a contraction has an iterator that is scalable in only some operands.
+
+    MLIR accepts that, but it has a meaning only if `vscale` is 1.
+    """
+    if op.name != "vector.contract":
+        return False
+    space = contraction_space(op)
+    return any(
+        dimensions(operand.type) != [space[iterator] for iterator in map.positions]
+        for operand, map in zip(op.operands, op.props["indexing_maps"])
+    )
 
 
 def limited_lanes(op: Operation) -> tuple[Operation, VectorType] | None:
