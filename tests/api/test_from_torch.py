@@ -79,6 +79,15 @@ def test_dtypes_and_an_example_given_twice():
     assert_matches(compiled, model, x, torch.randn(4), pixels, x.bfloat16())
 
 
+def test_arithmetic_on_bytes():
+    def forward(x):
+        return x.sum(), x.max(0), x // 3, x * 2 + 1, x.to(torch.int8) // 7, model.offset - x
+
+    model, x = module_of(forward), torch.tensor([0, 5, 200, 255], dtype=torch.uint8)
+    model.register_buffer("offset", x.flip(0), persistent=False)
+    assert_matches(insitu.from_torch(model, x), model, x)
+
+
 def test_scans_sorts_and_scatters():
     def forward(x, rows):
         sorts = x.sort(1), x.sort(1, descending=True)
@@ -101,6 +110,7 @@ def test_scans_sorts_and_scatters():
         (lambda: nn.ReLU(inplace=True), "writes to one of its inputs"),
         (lambda: module_of(lambda x: x if x.sum() > 0 else -x), "cannot trace Model"),
         (lambda: module_of(lambda x: x[x > 0]), "a shape that depends on data"),
+        (lambda: module_of(lambda x: torch.fft.rfft(x).abs()), "cannot lower Model: .*complex"),
         (lambda: module_of(lambda x: object()), "a result of Model is of type object"),
         (lambda: module_of(lambda x: None), "returns no tensor"),
         (lambda: torch.relu, "expected a torch.nn.Module"),

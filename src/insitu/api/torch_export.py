@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..errors import CompileError, InputError, Source
 from .extras import import_extra
+from .torch_bytes import computes_on_bytes, with_wide_arithmetic
 
 _USER = "insitu.from_torch"
 _PLAIN = (type(None), bool, int, float, str)
@@ -66,27 +67,57 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export
         outputs.append(structure)
         return tuple(results)
 
-    flat = type("Flat", (torch.nn.Module,), {"forward": forward})()
-    flat.model = module
+    def trace(model: Any, forward: Callable[..., Any]) -> Any:
+        flat = type("Flat", (torch.nn.Module,), {"forward": forward})()
+        flat.model = model
+        with _all_buffers_persistent(model), _blaming(f"torch.export cannot trace {name}"):
+            program = torch.export.export(flat, examples, strict=False)
+            return program.run_decompositions(fx.get_decomposition_table())
+
     # `torch.export` would take a tensor that is given twice for one input.
     examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
-    with _all_buffers_persistent(module), torch.no_grad(), warnings.catch_warnings():
+    with torch.no_grad(), warnings.catch_warnings():
         # PyTorch warns of its own insides, and of the weight lists of its recurrent layers.
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", r"The tensor attributes \S*_flat_weights")
-        with _blaming(f"torch.export cannot trace {name}"):
-            program = torch.export.export(flat, examples, strict=False)
-            program = program.run_decompositions(fx.get_decomposition_table())
+        program = trace(module, forward)
         _refuse_unsupported(program, module)
-        with _blaming(f"torch-mlir cannot lower {name}"):
-            lowered = fx.export_and_import(
-                program,
-                output_type="linalg-on-tensors",
-                func_name="main",
-                decomposition_table={},
-                hooks=_weights_as_bytes(),
-            )
-    return Exported(Source(str(lowered), f"<{name}>"), inputs, outputs[-1])
+        if computes_on_bytes(torch, program.graph):
+            traced = program.module(check_guards=False)
+            run = with_wide_arithmetic(torch, traced)
+            program = trace(traced, lambda _, *tensors: run(*tensors))
+        text = _to_linalg(fx, program, name)
+    return Exported(Source(text, f"<{name}>"), inputs, outputs[-1])
+
+
+def _to_linalg(fx: Any, program: Any, name: str) -> str:
+    context = importlib.import_module("torch_mlir.ir").Context()
+    importlib.import_module("torch_mlir.dialects.torch").register_dialect(context)
+    complaints: list[str] = []
+
+    def record(diagnostic: Any) -> bool:
+        if diagnostic.severity == type(diagnostic.severity).ERROR:
+            complaints.append(f"{diagnostic.message}, at {diagnostic.location}")
+        return True
+
+    handler = context.attach_diagnostic_handler(record)
+    # Its own threads would wait for the interpreter's lock in order to call the handler.
+    context.enable_multithreading(False)
+    try:
+        lowered = fx.export_and_import(
+            program,
+            output_type="linalg-on-tensors",
+            func_name="main",
+            decomposition_table={},
+            fx_importer=fx.FxImporter(context=context, hooks=_weights_as_bytes()),
+        )
+    except Exception as error:
+        complaints.append(str(error).strip())
+    finally:
+        handler.detach()
+    if complaints:  # Some of its passes report an error and then carry on.
+        raise CompileError(f"torch-mlir cannot lower {name}: {complaints[0]}")
+    return str(lowered.operation.get_asm(enable_debug_info=True))
 
 
 def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
