@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..errors import CompileError
 from ..ir import ISOLATED, Operation, StringAttr
 from ..ir.symbols import lookup
 from .definition import Pass, UsageError, flag, list_of, text
+
+if TYPE_CHECKING:
+    from ..schedule.default import DefaultSchedule
 
 # Preloaded libraries wait here for the interpreter, with the module that they are for.
 _preloaded: dict[Operation, list[Operation]] = {}
@@ -49,7 +53,12 @@ def _alone_in_module(op: Operation) -> Iterator[Operation]:
                 other.regions[0].append(block)
 
 
-def apply_user_schedule(module: Operation, entry: Operation, given: Operation | None) -> Operation:
+def apply_user_schedule(
+    module: Operation,
+    entry: Operation,
+    default: DefaultSchedule | None = None,
+    given: Operation | None = None,
+) -> Operation:
     """Run the schedule in `given` or in the module, if any, and remove it. Returns the entry."""
     from ..transform import apply_schedule, erase_schedule, has_schedule
 
@@ -57,7 +66,8 @@ def apply_user_schedule(module: Operation, entry: Operation, given: Operation | 
     if given is not None or has_schedule(module):
         from ..transform.boundaries import restore_signature
 
-        apply_schedule(module, run_pass, [given, module] if given else [module], is_strict=True)
+        holders = [given, module] if given else [module]
+        apply_schedule(module, run_pass, holders, is_strict=True, default=default)
         if (found := lookup(module, name)) is None:
             raise entry.error("is the entry, but the schedule has removed it")
         entry = restore_signature(found, signature)

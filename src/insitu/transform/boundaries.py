@@ -23,12 +23,13 @@ from ..ir.symbols import rename, unique_name
 def restore_signature(entry: Operation, wanted: FunctionType) -> Operation:
     """A function of the entry's name, that takes and returns what the program used to."""
     actual, name = func.signature(entry), entry.props["sym_name"]
-    if actual is wanted:
-        return entry
     if (len(actual.inputs), len(actual.results)) != (len(wanted.inputs), len(wanted.results)):
         raise entry.error(
             "is the entry, so a schedule may not add or drop its arguments or results"
         )
+    pairs = zip((*actual.inputs, *actual.results), (*wanted.inputs, *wanted.results))
+    if not any(new is not old and isinstance(new, BaseMemRefType) for new, old in pairs):
+        return entry
     inner = unique_name(entry, f"{name}_on_buffers")
     rename(entry, inner)
     for op in entry.block.parent_op.walk() if entry.block.parent_op else ():

@@ -16,7 +16,8 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..dialects.common.slices import Index, index_value, merge
+from ..dialects.common.slices import Index, index_value
+from ..dialects.transform.declaring import listed_sizes
 from ..ir import INDEX, Builder, Operation, Value
 from ..ir.definition import definition_of
 from ..simplify.driver import Rules
@@ -27,8 +28,10 @@ _FAMILIES = (
     "sequences",
     "handles",
     "tiling",
+    "default",
     "general",
     "parameters",
+    "matchers",
     "loops",
     "structured",
     "patterns",
@@ -92,7 +95,7 @@ class Step(NamedTuple):
 
     def sizes(self, operands: str, static: str, scalable: str = "") -> list[Size]:
         """A list that is held as an operand group, its static entries and its scalable flags."""
-        entries = merge(self.op.props[static], self.op.group(operands))
+        entries = listed_sizes(self.op, operands, static)
         flags = (scalable and self.op.props[scalable]) or [False] * len(entries)
         return [
             Size(self.size(self.share(entry) if isinstance(entry, Value) else entry), bool(flag))

@@ -12,6 +12,7 @@ from ..ir import Block, Operation, Region, create, verify
 from ..ir.symbols import lookup
 
 if TYPE_CHECKING:
+    from ..schedule.default import DefaultSchedule
     from .state import RunPass
 
 ENTRY_POINT = "__transform_main"
@@ -51,6 +52,7 @@ def apply_schedule(
     root: Operation | None = None,
     arguments: Sequence[Sequence[object]] = (),
     is_strict: bool = False,
+    default: DefaultSchedule | None = None,
 ) -> None:
     """Run the entry point on `root`, by default the module. Earlier `holders` of sequences win."""
     from .interpreter import run_block
@@ -64,7 +66,10 @@ def apply_schedule(
     with _set_aside(_scripts(module)):
         mode = entry.props.get("failure_propagation_mode", "propagate")
         run_block(
-            State(module, run_pass, is_strict), entry.body, [[root or module], *arguments], mode
+            State(module, run_pass, is_strict, default),
+            entry.body,
+            [[root or module], *arguments],
+            mode,
         )
     try:
         verify(module)

@@ -11,6 +11,7 @@ from typing import Any
 from ..dialects.transform.declaring import op_name_of
 from ..errors import CompileError, Location
 from ..ir import Operation, Value
+from ..schedule.default import DefaultSchedule
 
 # Runs a pass, given by name and options as on the command line, on an op.
 RunPass = Callable[[Operation, str, str], None]
@@ -29,9 +30,12 @@ class Silenceable(CompileError):
 
 
 class State:
-    def __init__(self, root: Operation, run_pass: RunPass, is_strict: bool) -> None:
+    def __init__(
+        self, root: Operation, run_pass: RunPass, is_strict: bool, default: DefaultSchedule | None
+    ) -> None:
         self.root = root
         self.run_pass = run_pass
+        self.default = default  # If the schedule runs as part of the whole pipeline.
         self.is_strict = is_strict  # Whether what MLIR only warns of is a failure.
         self.tilings: set[Operation] = set()  # Loops that sweep the tensors that they carry.
         self.active: set[Operation] = set()  # The named sequences that are running.

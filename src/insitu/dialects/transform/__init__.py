@@ -1,5 +1,5 @@
 """The transform dialect, in which schedules are written."""
 
-from . import core, loops, structured, vector
+from . import core, default, loops, matchers, structured, vector
 
-__all__ = ["core", "loops", "structured", "vector"]
+__all__ = ["core", "default", "loops", "matchers", "structured", "vector"]

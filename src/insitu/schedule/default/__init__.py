@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ...dialects import linalg
-from ...ir import MemRefType, Operation
+from ...ir import Operation
 from ...targets import Target
-from ..buffers import comes_from_outside
 from ..forward import forward_transfers
 from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
-from ..separate import can_separate, is_separated, separate
 from .budget import within_budget
-from .destinations import choose_destination, own_accumulators
+from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
+from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
 from .rows import fuse_rows
-from .traits import has_safe_buffers, has_vector_form, volume
-
-_ITERATIONS_THAT_REPAY_A_TEST = 256
+from .steps import Steps
+from .traits import has_safe_buffers, has_vector_form
 
 
 def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
     """Turn structured ops into loops over vectors. Those that have no vector form stay."""
-    fuse_elementwise_ops(module, is_worth_fusing)
-    ops = within_budget(module, list(filter(linalg.is_structured, module.walk())))
-    functions = {op.ancestor_in(module.body): None for op in ops}
-    _schedule_backwards(_with_own_accumulators(ops), target, strict_fp)
-    for function in filter(None, functions):
-        forward_transfers(function)
+    DefaultSchedule(module, Steps(target, strict_fp)).finish()
+
+
+class DefaultSchedule:
+    """A script may prepare the module and take steps of its own; `finish` does what is left."""
+
+    def __init__(
+        self, module: Operation, steps: Steps, simplify: Callable[[], None] = lambda: None
+    ) -> None:
+        self.module = module
+        self.steps = steps
+        self.is_prepared = False
+        self._simplify = simplify
+        self._unrepaying: set[Operation] = set()
+        self._functions: dict[Operation | None, None] = {}
+
+    def prepare(self) -> list[Operation]:
+        """Simplify and fuse, unless that is done. Returns the ops that are to be scheduled."""
+        if self.is_prepared:
+            return [op for op in self._structured_ops() if op not in self._unrepaying]
+        self.is_prepared = True
+        self._simplify()
+        fuse_elementwise_ops(self.module, is_worth_fusing)
+        ops = within_budget(self.module, every := self._structured_ops())
+        self._unrepaying = set(every).difference(ops)
+        self._functions = {op.ancestor_in(self.module.body): None for op in ops}
+        return [op for op in _with_own_accumulators(ops) if op.parent]
+
+    def finish(self) -> None:
+        _schedule_backwards(self.prepare(), self.steps)
+        for function in self._functions:
+            if function and function.parent:
+                forward_transfers(function)
+
+    def _structured_ops(self) -> list[Operation]:
+        return list(filter(linalg.is_structured, self.module.walk()))
 
 
 def _with_own_accumulators(ops: list[Operation]) -> list[Operation]:
@@ -40,7 +70,7 @@ def _with_own_accumulators(ops: list[Operation]) -> list[Operation]:
     return found
 
 
-def _schedule_backwards(ops: list[Operation], target: Target, strict_fp: bool) -> None:
+def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
     """Consumers come first, so that each can still take its producers into its loops."""
     pending = [(op, False) for op in ops]
     while pending:
@@ -48,24 +78,13 @@ def _schedule_backwards(ops: list[Operation], target: Target, strict_fp: bool) -
         if op.parent is None or not has_vector_form(nest := Nest(op)):
             continue
         if not has_safe_buffers(nest):
-            if _repays_a_test_for_overlap(nest):
-                pending.append((separate(op), False))
-        elif not is_row and (rows := fuse_rows(nest, target)):
+            if repays_a_test_for_overlap(nest):
+                pending += [(apart, False) for apart in steps.run(Separation(), nest)]
+        elif not is_row and (rows := fuse_rows(nest, steps)):
             pending += [(row, True) for row in rows]
         elif nest.reductions:
-            schedule_reduction(nest, None, target, strict_fp)
+            schedule_reduction(nest, None, steps)
         else:
             producer = reduction_before(nest)
-            if not (producer and schedule_reduction(producer, nest, target, strict_fp)):
-                schedule_elementwise(Nest(choose_destination(nest)), target)
-
-
-def _repays_a_test_for_overlap(nest: Nest) -> bool:
-    buffers = [value for value in nest.op.operands if isinstance(value.type, MemRefType)]
-    return (
-        volume(nest, nest.loops) >= _ITERATIONS_THAT_REPAY_A_TEST
-        and len(set(buffers)) > 1
-        and all(map(comes_from_outside, buffers))
-        and can_separate(nest)
-        and not is_separated(nest.op)
-    )
+            if not (producer and schedule_reduction(producer, nest, steps)):
+                schedule_elementwise(nest, steps)

@@ -28,7 +28,6 @@ class Blocks(NamedTuple):
     depth: dict[int, int]  # Blocks of the reduction, around everything else.
     outer: dict[int, int]  # Then these, and inside them the packing.
     packed: tuple[int, ...]
-    inner: dict[int, int]  # The last two are the register tile.
 
 
 def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Target) -> Blocks:
@@ -37,17 +36,17 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
     order = {loop: 1 for loop in parallels if loop not in (along, tile.across)}
     register = {} if tile.across is None else {tile.across: tile.rows}
     if along not in parallels:
-        return Blocks({}, {}, (), order | register)
+        return Blocks({}, {}, ())
     register[along] = tile.width
     if any(_streams_by(nest, position, tile, target) for position in read) and not tile.gathered:
-        return Blocks({nest.reductions[0]: _ROWS_STREAMED}, {}, (), order | register)
+        return Blocks({nest.reductions[0]: _ROWS_STREAMED}, {}, ())
     panels = [
         position
         for position in read
         if along in (loops := nest.maps[position].dims()) and not loops.issuperset(parallels)
     ]
     if not panels:
-        return Blocks({}, {}, (), order | register)
+        return Blocks({}, {}, ())
 
     moving = {loop for position in panels for loop in nest.maps[position].dims()}
     readers = volume(nest, set(parallels) - moving)
@@ -84,7 +83,7 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
-    return Blocks(depth, outer, packed, order | register)
+    return Blocks(depth, outer, packed)
 
 
 def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:

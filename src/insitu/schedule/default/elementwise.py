@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from ...targets import Target
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...ir import Operation
 from .. import collapse
 from ..nest import Nest, plain_axes
 from ..tile import tile
 from ..vectorize import vectorize_within
+from .destinations import choose_destination
+from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import estimate, inner_steps, lane_count, volume, work
 
 # Each iteration holds several vectors, so that their chains of dependent ops overlap.
@@ -16,15 +22,47 @@ _MOST_TRANSPOSED = 8
 _STRIDED = ("tensor.extract_slice", "tensor.insert_slice", "tensor.pad", "tensor.concat")
 
 
-def schedule_elementwise(nest: Nest, target: Target) -> None:
-    lanes = lane_count([nest.op], target)
+@kind("collapse")
+class Collapse(NamedTuple):
+    """Joins the loops `outer` and `inner` of an op without reductions. Gives the new op."""
+
+    outer: int
+    inner: int
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        return [collapse.collapse(_with_destination(nests[0]), self.outer, self.inner)]
+
+
+@kind("vectors")
+class Vectors(NamedTuple):
+    """Runs an op without reductions on vectors of `sizes`, which has every loop longer than 1."""
+
+    sizes: dict[int, int]
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, sizes = nests[0], self.sizes
+        require_sizes(nest, "sizes", sizes, nest.loops)
+        require(len(sizes) == len(nest.loops), nest, f"'sizes' has to name the loops {nest.loops}")
+        require(math.prod(sizes.values()) <= MOST_IN_A_VECTOR, nest, "the vectors are too large")
+        for piece in tile(_with_destination(nest), sizes, peel=sizes):
+            vectorize_within(piece.op, sizes)
+        return []
+
+
+def _with_destination(nest: Nest) -> Operation:
+    require_vectorizable(nest)
+    require(not nest.reductions, nest, "it has reduction loops")
+    return choose_destination(nest)
+
+
+def schedule_elementwise(nest: Nest, steps: Steps) -> None:
+    lanes = lane_count([nest.op], steps.target)
     while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
-        nest = Nest(collapse.collapse(nest.op, *loops[-2:]))
+        nest = Nest(*steps.run(Collapse(*loops[-2:]), nest))
     sizes = dict.fromkeys(loops, 1)
     if loops:
         sizes |= _vector_sizes(nest, loops, lanes)
-    for piece in tile(nest.op, sizes, peel=loops):
-        vectorize_within(piece.op, sizes)
+    steps.run(Vectors(sizes), nest)
 
 
 def _loops_as_written(nest: Nest) -> list[int]:

@@ -16,31 +16,26 @@ from .cache_blocks import Blocks
 from .groups import Group, Member, split_group, tile_group
 from .panels import pack_panels
 from .register_tiles import RegisterTile, row_runs
-from .traits import volume, work
 
 _SHORT_LOOP = 3
-_UNROLL = 4
-_STEPS_THAT_REPAY_UNROLLING = 1 << 12
 
 
 class Kernel:
     """`place` is always that of the reduction among the members of a group."""
 
-    def __init__(self, nest: Nest, register: RegisterTile, blocks: Blocks, fuses: bool) -> None:
+    def __init__(
+        self, nest: Nest, register: RegisterTile, blocks: Blocks, unrolling: int, fuses: bool
+    ) -> None:
         self.register = register
         self.blocks = blocks
         self.fuses_multiply_add = fuses
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
-        steps = volume(nest, nest.loops) // (register.rows * register.width)
-        # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
-        slides = any(
-            {register.across, nest.reductions[-1]} <= expr.dims()
-            for map in nest.maps
-            if register.along not in map.dims()
-            for expr in map.results
-        )
-        self.unrolls = steps >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
+        self.unrolling = unrolling
+        along, across = register.along, register.across
+        self.sizes = {loop: 1 for loop in nest.parallels if loop not in (along, across)}
+        self.sizes |= {} if across is None else {across: register.rows}
+        self.sizes |= {along: register.width} if along in nest.parallels else {}
 
     def emit(self, group: Group, place: int) -> None:
         blocks, register = self.blocks, self.register
@@ -59,7 +54,7 @@ class Kernel:
         return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
 
     def _register_tiles(self, group: Group, place: int) -> list[Group]:
-        sizes, across, rows = self.blocks.inner, self.register.across, self.register.rows
+        sizes, across, rows = self.sizes, self.register.across, self.register.rows
         if across is None:
             return tile_group(group, sizes, sizes)
         height = Nest(group[place].op).sizes[across]
@@ -83,7 +78,7 @@ class Kernel:
 
     def _finish(self, group: Group, place: int) -> None:
         """Vectorize the ops of one register tile."""
-        register, sizes = self.register, self.blocks.inner
+        register, sizes = self.register, self.sizes
         for index, member in reversed(list(enumerate(group))):
             if index != place:
                 vectorize_within(member.op, member.own(sizes))
@@ -102,14 +97,14 @@ class Kernel:
         loops = pieces[0].loops if pieces else ()
         for loop in reversed(loops):
             hoist_transfers(loop)
-        if loops and is_full and self.unrolls and register.along not in steps:
+        if loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
-            if trips is not None and (trips <= _SHORT_LOOP or trips % _UNROLL == 0):
-                unroll(loops[-1], _UNROLL)
+            if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
+                unroll(loops[-1], self.unrolling)
 
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width
-        rows, extent = self.blocks.inner, nest.sizes[along]
+        rows, extent = self.sizes, nest.sizes[along]
         if nest.reductions == [along] and extent and extent <= width:
             vectorize_within(op, {**rows, along: width})
             return

@@ -6,20 +6,89 @@ register tile, so that each element of the result is written once.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation
-from ...targets import Target
 from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, axes
-from .cache_blocks import choose_blocks
+from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
-from .register_tiles import Problem, Stream, best_register_tile
-from .traits import inner_steps, is_vectorizable, lane_count, step_work
+from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
+from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
+
+_UNROLL = 4
+_MOST_UNROLLED = 64
+_STEPS_THAT_REPAY_UNROLLING = 1 << 12
+
+
+@kind("kernel", most_ops=2)
+class KernelPlan(NamedTuple):
+    """Gives a reduction, and the elementwise op after it if there is one, a register tile.
+    Vectors have `width` lanes `along` one loop, and there are `rows` of them `across` another.
+    Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
+    which the `packed` inputs are copied into panels. The innermost loop is unrolled."""
+
+    along: int
+    width: int
+    across: int | None
+    rows: int
+    depth: dict[int, int]
+    outer: dict[int, int]
+    packed: tuple[int, ...]
+    unroll: int
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
+        self._check(nest, epilogue, steps.strict_fp)
+        register = RegisterTile(self.along, self.width, self.across, self.rows, ())
+        blocks = Blocks(self.depth, self.outer, self.packed)
+        kernel = Kernel(nest, register, blocks, self.unroll, not steps.strict_fp)
+        lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
+        if self.depth:
+            for group in tile_group([lead], self.depth, kernel.static):
+                kernel.emit(group, 0)
+        else:
+            kernel.emit(*_group(nest, lead, epilogue))
+        return []
+
+    def takes_an_epilogue(self, nest: Nest) -> bool:
+        return not self.depth and self.along not in nest.reductions
+
+    def _check(self, nest: Nest, epilogue: Nest | None, strict_fp: bool) -> None:
+        require_vectorizable(nest)
+        require(nest.reductions, nest, "it has no reduction loop")
+        lanes = nest.loops if _may_reorder(nest, strict_fp) else nest.parallels
+        require_sizes(nest, "along", {self.along: self.width}, lanes)
+        if self.across is not None:
+            require_sizes(
+                nest, "across", {self.across: self.rows}, {*nest.parallels} - {self.along}
+            )
+        require(self.across is not None or self.rows == 1, nest, "'rows' needs 'across'")
+        require(self.width * self.rows <= MOST_IN_A_VECTOR, nest, "the register tile is too large")
+        require(0 < self.unroll <= _MOST_UNROLLED, nest, f"'unroll' is not 1 to {_MOST_UNROLLED}")
+        require_sizes(nest, "depth", self.depth, nest.reductions[:1])
+        require_sizes(nest, "outer", self.outer, nest.parallels)
+        packable = [
+            position
+            for position, map in enumerate(nest.maps[: nest.input_count])
+            if self.along in map.dims()
+            and self.along in nest.parallels
+            and _is_plain(nest, position)
+        ]
+        is_allowed = sorted(self.packed) == [p for p in packable if p in self.packed]
+        require(is_allowed, nest, f"'packed' may only name the inputs {packable}, once each")
+        if epilogue:
+            require_vectorizable(epilogue)
+            before = reduction_before(epilogue)
+            require(before and before.op is nest.op, epilogue, "it is no epilogue of the reduction")
+            reason = "it cannot share a kernel that has 'depth', or lanes along a reduction"
+            require(self.takes_an_epilogue(nest), epilogue, reason)
 
 
 def reduction_before(nest: Nest) -> Nest | None:
@@ -37,28 +106,40 @@ def reduction_before(nest: Nest) -> Nest | None:
     return max(found, key=lambda producer: producer.op.order, default=None)
 
 
-def schedule_reduction(nest: Nest, epilogue: Nest | None, target: Target, strict_fp: bool) -> bool:
+def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     """Returns False, having changed nothing, if there is no kernel that suits both ops."""
     read = [position for position in range(nest.input_count) if nest.reads(position)]
-    register = best_register_tile(_problem(nest, read, epilogue, target, strict_fp))
+    register = best_register_tile(_problem(nest, read, epilogue, steps))
     if register is None:
         return False
-    blocks = choose_blocks(nest, read, register, target)
-    if epilogue and (blocks.depth or register.along in nest.reductions):
+    along, width, across, rows, _ = register
+    blocks = choose_blocks(nest, read, register, steps.target)
+    plan = KernelPlan(along, width, across, rows, *blocks, _unrolling(nest, register))
+    if epilogue and not plan.takes_an_epilogue(nest):
         return False
-    kernel = Kernel(nest, register, blocks, not strict_fp)
-    lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
-    if blocks.depth:
-        for group in tile_group([lead], blocks.depth, kernel.static):
-            kernel.emit(group, 0)
-    else:
-        kernel.emit(*_group(nest, lead, epilogue))
+    steps.run(plan, *filter(None, (nest, epilogue)))
     return True
 
 
-def _problem(
-    nest: Nest, read: list[int], epilogue: Nest | None, target: Target, strict_fp: bool
-) -> Problem:
+def _unrolling(nest: Nest, register: RegisterTile) -> int:
+    count = volume(nest, nest.loops) // (register.rows * register.width)
+    # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
+    slides = any(
+        {register.across, nest.reductions[-1]} <= expr.dims()
+        for map in nest.maps
+        if register.along not in map.dims()
+        for expr in map.results
+    )
+    repays = count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
+    return _UNROLL if repays else 1
+
+
+def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
+    folds = combiners(nest)
+    return folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds))
+
+
+def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -> Problem:
     # A packed panel has to have a bounded size, and only the first reduction is cut into blocks.
     is_bounded = all(nest.sizes[loop] for loop in nest.reductions[1:])
     inputs = [
@@ -73,7 +154,6 @@ def _problem(
         )
         others = (i for i in range(len(epilogue.maps)) if i != through)
         edges = [_stream(epilogue, position, loops) for position in others]
-    folds = combiners(nest)
     return Problem(
         tuple(nest.sizes),
         tuple(nest.parallels),
@@ -82,9 +162,9 @@ def _problem(
         tuple(edges),
         len(nest.outputs),
         step_work(nest.op),
-        lane_count([nest.op], target),
-        target.vector_registers,
-        folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds)),
+        lane_count([nest.op], steps.target),
+        steps.target.vector_registers,
+        _may_reorder(nest, steps.strict_fp),
     )
 
 

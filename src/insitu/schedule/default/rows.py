@@ -4,23 +4,48 @@ what passes between them stays in the first cache and never exists whole."""
 from __future__ import annotations
 
 import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...dialects import linalg
 from ...ir import Operation, byte_size
-from ...targets import Target
 from ..nest import Nest, axes, plain_axes
 from ..shaped import erase_unused
 from .destinations import choose_destination, dies_at, is_temporary
 from .groups import Group, Member, agree, loops_across, tile_group
 from .reductions import reduction_before
+from .steps import Steps, kind, require, require_sizes
 from .traits import inner_steps, is_vectorizable, volume
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
 
 
-def fuse_rows(root: Nest, target: Target) -> list[Operation]:
+@kind("rows")
+class Rows(NamedTuple):
+    """Runs an op and the chain of its producers in tiles of `sizes`. Gives the ops in the tiles."""
+
+    sizes: dict[int, int]
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        root = nests[0]
+        require(_can_join(root), root, "it cannot end a chain of ops on rows")
+        members, rows = _chain(root)
+        require_sizes(root, "sizes", self.sizes, rows)
+        group, reused = members[::-1], []
+        if not root.reductions:
+            op = choose_destination(root, {member.op for member in members})
+            group[-1] = group[-1]._replace(op=op)
+            reused = _reuse_input(group, rows)
+        pieces = tile_group(group, self.sizes, rows)
+        for piece in pieces if reused else ():
+            _read_from_destination(piece, reused)
+        return [member.op for piece in pieces for member in piece]
+
+
+def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     """The ops in the new loops, producers first; none if there is no such chain."""
+    target = steps.target
     if not _can_join(root) or _bytes(root, root.loops) <= target.l1_bytes:
         return []
     members, rows = _chain(root)
@@ -36,15 +61,7 @@ def fuse_rows(root: Nest, target: Target) -> list[Operation]:
         most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS, extent - 1)
         divisors = (size for size in range(most, most // 2, -1) if extent % size == 0)
         sizes[rows[-1]] = next(divisors, max(most, 1))
-    group, reused = members[::-1], []
-    if not root.reductions:
-        op = choose_destination(root, {member.op for member in members})
-        group[-1] = group[-1]._replace(op=op)
-        reused = _reuse_input(group, rows)
-    pieces = tile_group(group, sizes, rows)
-    for piece in pieces if reused else ():
-        _read_from_destination(piece, reused)
-    return [member.op for piece in pieces for member in piece]
+    return steps.run(Rows(sizes), root)
 
 
 def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
