@@ -134,6 +134,14 @@ CASES = {
         ),
         left="alloca store for load store addi store",
     ),
+    "alignment that an access promises": case(
+        APART,
+        *(f"%t = memref.alloc() {{alignment = 64}} : {M}", copy("%x", "%t")),
+        f"%u = memref.cast %t : {M} to {D}",
+        f"%e = vector.load %u[%c0] {{alignment = 64}} : {D}, vector<4xi32>",
+        f"vector.store %e, %out[%c0] : {M}, vector<4xi32>",
+        left="alloc copy cast load store",
+    ),
     "scratch that nothing reads": case(ALIASING, HEAP, add("%x", "%t"), FREE, left=""),
 }
 

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ..analysis.accesses import VIEWS
 from ..analysis.hazards import Hazards
 from ..dialects import func
 from ..ir import Block, Builder, Operation, Value
@@ -72,7 +73,14 @@ def _is_scratch(hazards: Hazards, roots: Sequence[Value]) -> bool:
 
 
 def _relies_on_address(buffer: Value) -> bool:
-    return any(user.name == "memref.assume_alignment" for user, _ in buffer.uses)
+    """Whether an op promises an alignment of it, which its replacement need not have."""
+    users = buffer.users()
+    for user in users:
+        if user.props.get("alignment"):
+            return True
+        if user.name in VIEWS:
+            users += user.results[0].users()
+    return False
 
 
 def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[StandIn]:
