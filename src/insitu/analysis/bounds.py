@@ -71,6 +71,8 @@ def known_divisor(index: Index, depth: int = _DEPTH) -> int:
         return math.gcd(known_divisor(lower, depth - 1), known_divisor(step, depth - 1))
     if op.name in _ARITHMETIC:
         exprs, dim_count = (_ARITHMETIC[op.name],), 2
+    elif op.name in ("arith.minsi", "arith.maxsi"):
+        exprs, dim_count = (dim(0), dim(1)), 2
     elif op.name in ("affine.apply", "affine.min", "affine.max"):
         exprs, dim_count = op.props["map"].results, op.props["map"].dim_count
     else:

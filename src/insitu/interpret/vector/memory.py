@@ -142,6 +142,15 @@ def _block_lanes(op: Operation, frame: Frame, shape: Sequence[int]) -> _Lanes:
     return _offset_lanes(op, frame, "indices", grid(shape), _all_or(active_lanes(op, frame), shape))
 
 
+def read_block(op: Operation, frame: Frame, otherwise: Array) -> Array:
+    """For any op with a `base`, `indices` and a `mask`."""
+    return _gather(frame.operand(op, "base"), _block_lanes(op, frame, otherwise.shape), otherwise)
+
+
+def write_block(op: Operation, frame: Frame, values: Array) -> list[Any]:
+    return _scatter(frame.operand(op, "base"), _block_lanes(op, frame, values.shape), values)
+
+
 def _packed_lanes(op: Operation, frame: Frame, shape: Sequence[int]) -> _Lanes:
     active = _all_or(active_lanes(op, frame), shape)
     steps = [*grid(shape)[:-1], np.cumsum(active, axis=-1) - 1]

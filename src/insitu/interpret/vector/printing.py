@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.arm_sme import is_tile
 from ...ir import Operation, Type, VectorType
 from ..machine import Frame
 from ..printing import format_scalar
@@ -27,6 +28,9 @@ def _print(op: Operation, frame: Frame) -> list[Any]:
         text = _PUNCTUATION[op.props["punctuation"]]
     if source := op.optional("source"):
         value = frame[source]
+        if is_tile(source.type):  # A line for each row.
+            frame.machine.write("".join(_nested(row, source.type.element) + text for row in value))
+            return []
         is_vector = isinstance(source.type, VectorType)
         text = _nested(np.atleast_1d(value) if is_vector else value, source.type.element) + text
     frame.machine.write(text)

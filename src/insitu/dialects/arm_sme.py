@@ -1,0 +1,297 @@
+"""The arm_sme dialect: square tiles of the ZA array, their slices, and outer products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..ir import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    PURE,
+    Constraint,
+    Derived,
+    IntegerAttr,
+    IntegerType,
+    MemoryEffects,
+    Operation,
+    Type,
+    VectorType,
+    bit_width,
+    define,
+)
+from ..syntax import Directive, OpState, Parser, Printer
+from .common import props
+from .common.constraints import ANY, INDEX, INDICES, RANKED_MEMREF, of_rank, optional
+from .vector.lengths import GRANULE_BITS
+from .vector.types import MASK, RANKED, vectors
+
+ELEMENTS = frozenset({I8, I16, I32, I64, IntegerType(128), F16, BF16, F32, F64})
+LANES = {"byte": 16, "half": 8, "word": 4, "double": 2}
+
+# On an op, once tiles are allocated. Numbers from `IN_MEMORY` up stand for spilled tiles.
+TILE_ID = "tile_id"
+IN_MEMORY = 16
+
+# On a function: it is called in streaming mode; it enters that mode itself; it has ZA to itself.
+STREAMING, LOCALLY_STREAMING, NEW_ZA = "arm_streaming", "arm_locally_streaming", "arm_new_za"
+
+
+class Widening(NamedTuple):
+    """A sum of `ways` outer products, whose factors are interleaved in narrower elements."""
+
+    ways: int
+    extensions: tuple[str, str]  # The arith ops that widen the left and right factors.
+    kind: str
+    inputs: tuple[Type, ...]
+
+
+_FAMILIES = (
+    ("f", 2, ("extf", "extf"), (F16, BF16)),
+    ("s", 2, ("extsi", "extsi"), (I16,)),
+    ("u", 2, ("extui", "extui"), (I16,)),
+    ("s", 4, ("extsi", "extsi"), (I8, I16)),
+    ("u", 4, ("extui", "extui"), (I8, I16)),
+    ("su", 4, ("extsi", "extui"), (I8, I16)),
+    ("us", 4, ("extui", "extsi"), (I8, I16)),
+)
+WIDENING = {
+    f"arm_sme.{prefix}mop{kind[0]}_{ways}way": Widening(
+        ways, (f"arith.{left}", f"arith.{right}"), kind, inputs
+    )
+    for prefix, ways, (left, right), inputs in _FAMILIES
+    for kind in ("add", "sub")
+}
+PRODUCTS = ("arm_sme.outerproduct", *WIDENING)
+
+
+def side(element: Type) -> int:
+    """The rows of a tile, and the lanes of each, when `vscale` is 1."""
+    return GRANULE_BITS // bit_width(element)
+
+
+def tile_of(element: Type) -> VectorType:
+    return VectorType([side(element)] * 2, element, [True, True])
+
+
+def slice_of(element: Type) -> VectorType:
+    return VectorType([side(element)], element, [True])
+
+
+def is_tile(type: Type) -> bool:
+    return (
+        isinstance(type, VectorType) and type.element in ELEMENTS and type is tile_of(type.element)
+    )
+
+
+def tile_type(op: Operation) -> Type:
+    return next(value.type for value in (*op.results, *op.operands) if is_tile(value.type))
+
+
+def feature_for(name: str, source: Type) -> str | None:
+    """LLVM's feature for a product of such elements, or None if no instruction computes it."""
+    if name not in WIDENING:
+        return {F32: "sme", F64: "sme-f64f64", F16: "sme-f16f16", BF16: "sme-b16b16"}.get(source)
+    if source not in WIDENING[name].inputs:
+        return None
+    return "sme" if source is not I16 else "sme2" if WIDENING[name].ways == 2 else "sme-i16i64"
+
+
+def _from_element(source: str, make: Callable[[Type], Type]) -> Derived:
+    def compute(type: Type) -> Type:
+        if type.element not in ELEMENTS:
+            raise ValueError(f"no SME tile holds elements of type '{type.element}'")
+        return make(type.element)
+
+    return Derived((source,), compute)
+
+
+def _mask_for(source: str) -> Derived:
+    def compute(type: Type) -> Type:
+        if not isinstance(type, VectorType):
+            raise ValueError(f"expects a vector, but got '{type}'")
+        return type.with_element(I1)
+
+    return Derived((source,), compute)
+
+
+_TILE = Constraint("a vector type that fits into a SME tile", is_tile)
+_SLICE = vectors(
+    "a vector type that matches the size of a SVE vector",
+    lambda type: type.element in ELEMENTS and type is slice_of(type.element),
+)
+_MATRIX = of_rank(RANKED_MEMREF, 2)
+_SLICE_MASK = _from_element("tile", lambda element: slice_of(element).with_element(I1))
+_LAYOUT = {
+    "layout": props.dialect_enum("arm_sme.layout", ("horizontal", "vertical")).defaulting_to(
+        "horizontal"
+    )
+}
+_SHOWN_LAYOUT = "[[ layout ~ $layout^ ]] attrs :"
+
+
+def _verify(op: Operation) -> None:
+    number = op.attrs.get(TILE_ID)
+    if number is not None and not (isinstance(number, IntegerAttr) and number.type is I32):
+        raise op.error("tile ID should be a 32-bit signless integer")
+    groups = op.groups()
+    if "base" in groups:
+        base = groups["base"][0].type
+        if base.element is not tile_type(op).element:
+            raise op.error("requires the same element type in the tile and the memref")
+        if len(groups["indices"]) != base.rank:
+            raise op.error(f"requires {base.rank} indices")
+    for first, second in (("padding", "mask"), ("lhsMask", "rhsMask")):
+        if first in groups and len(groups[first]) != len(groups[second]):
+            raise op.error(f"both `{first}` and `{second}` should be provided or neither")
+    if found := WIDENING.get(op.name):
+        source, result = op.operands[0].type.element, op.result.type.element
+        wider = F32 if source in (F16, BF16) else IntegerType(bit_width(source) * found.ways)
+        if source not in found.inputs or result is not wider:
+            raise op.error(f"cannot sum {found.ways} products of '{source}' into '{result}'")
+
+
+def _declare(name: str, **fields: Any) -> None:
+    traits = [] if "effects" in fields else [PURE]
+    define(f"arm_sme.{name}", traits=traits, verify=_verify, **fields)
+
+
+_declare("get_tile", results={"tile": _TILE}, format="attrs : type($tile)")
+_declare("zero", results={"res": _TILE}, format="attrs : type($res)")
+_declare(
+    "copy_tile",
+    operands={"tile": _TILE},
+    results={"result": _TILE},
+    types={"tile": "result"},
+    format="$tile attrs : type($result)",
+)
+_declare(
+    "tile_load",
+    operands={
+        "base": _MATRIX,
+        "indices": INDICES,
+        "padding": optional(ANY),
+        "mask": optional(MASK),
+    },
+    results={"result": _TILE},
+    props=_LAYOUT,
+    types={"padding": Derived(("result",), lambda type: type.element), "mask": _mask_for("result")},
+    effects=MemoryEffects(reads=("base",)),
+    format=f"$base [ $indices ] [[ , $padding , $mask^ ]] {_SHOWN_LAYOUT} "
+    "type($base) , type($result)",
+)
+_declare(
+    "tile_store",
+    operands={"valueToStore": _TILE, "base": _MATRIX, "indices": INDICES, "mask": optional(MASK)},
+    props=_LAYOUT,
+    types={"mask": _mask_for("valueToStore")},
+    effects=MemoryEffects(writes=("base",)),
+    format=f"$valueToStore , $base [ $indices ] [[ , $mask^ ]] {_SHOWN_LAYOUT} "
+    "type($base) , type($valueToStore)",
+)
+_declare(
+    "load_tile_slice",
+    operands={"base": RANKED_MEMREF, "mask": MASK, "tile": _TILE}
+    | {"indices": INDICES, "tile_slice_index": INDEX},
+    results={"result": _TILE},
+    props=_LAYOUT,
+    types={"tile": "result", "mask": _SLICE_MASK},
+    effects=MemoryEffects(reads=("base",)),
+    format=f"$base [ $indices ] , $mask , $tile , $tile_slice_index {_SHOWN_LAYOUT} "
+    "type($base) , type($mask) , type($result)",
+)
+_declare(
+    "store_tile_slice",
+    operands={"tile": _TILE, "tile_slice_index": INDEX, "mask": MASK}
+    | {"base": RANKED_MEMREF, "indices": INDICES},
+    props=_LAYOUT,
+    types={"mask": _SLICE_MASK},
+    effects=MemoryEffects(writes=("base",)),
+    format=f"$tile , $tile_slice_index , $mask , $base [ $indices ] {_SHOWN_LAYOUT} "
+    "type($base) , type($mask) , type($tile)",
+)
+_declare(
+    "insert_tile_slice",
+    operands={"vector": _SLICE, "tile": _TILE, "tile_slice_index": INDEX},
+    results={"result": _TILE},
+    props=_LAYOUT,
+    types={"tile": "result", "vector": _from_element("tile", slice_of)},
+    format=f"$vector , $tile [ $tile_slice_index ] {_SHOWN_LAYOUT} "
+    "type($vector) into type($result)",
+)
+_declare(
+    "extract_tile_slice",
+    operands={"tile": _TILE, "tile_slice_index": INDEX},
+    results={"result": _SLICE},
+    props=_LAYOUT,
+    types={"result": _from_element("tile", slice_of)},
+    format=f"$tile [ $tile_slice_index ] {_SHOWN_LAYOUT} type($result) from type($tile)",
+)
+define(
+    "arm_sme.streaming_vl",
+    results={"result": INDEX},
+    props={"type_size": props.dialect_enum("arm_sme.type_size", tuple(LANES))},
+    traits=[PURE],
+    format="$type_size attrs",
+)
+
+_KIND = props.dialect_enum("arm_sme.kind", ("add", "sub")).defaulting_to("add")
+_CLAUSES = {"acc": ("acc",), "masks": ("lhsMask", "rhsMask")}
+
+
+def _parse_clauses(parser: Parser, state: OpState) -> None:
+    """They may come in any order."""
+    left = [*_CLAUSES, *state.definition.props]
+    while (word := parser.token) in left:
+        left.remove(word)
+        parser.expect(word)
+        if word == "kind":
+            assert _KIND.parse is not None
+            try:
+                state.props["kind"] = _KIND.parse(parser)
+            except ValueError:
+                raise state.error("expects kind<add> or kind<sub>") from None
+            continue
+        for opening, name in zip("(,", _CLAUSES[word]):
+            parser.expect(opening)
+            state.operands[name] = [parser.operand()]
+        parser.expect(")")
+
+
+def _show_clauses(printer: Printer, op: Operation) -> str:
+    text = " kind<sub>" if op.props.get("kind") == "sub" else ""
+    for word, names in _CLAUSES.items():
+        if op.optional(names[0]):
+            text += f" {word}({', '.join(printer.name(op.operand(name)) for name in names)})"
+    return text
+
+
+def _declare_product(name: str, result: str, types: dict[str, Derived], **fields: Any) -> None:
+    masks = {"lhsMask": _mask_for("lhs"), "rhsMask": _mask_for("rhs")}
+    _declare(
+        name,
+        operands={"lhs": _SLICE, "rhs": RANKED}
+        | {"lhsMask": optional(MASK), "rhsMask": optional(MASK), "acc": optional(_TILE)},
+        results={"result": _TILE},
+        types={"rhs": "lhs", "acc": "result", **masks, **types},
+        format=[
+            "$lhs , $rhs",
+            Directive(_parse_clauses, _show_clauses, tuple(fields.get("props", ())), spaced=False),
+            f"attrs : type($lhs) , type($rhs) {result}",
+        ],
+        **fields,
+    )
+
+
+_declare_product(
+    "outerproduct", "", {"result": _from_element("lhs", tile_of)}, props={"kind": _KIND}
+)
+for _name in WIDENING:
+    _declare_product(_name.removeprefix("arm_sme."), "into type($result)", {})
