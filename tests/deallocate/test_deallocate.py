@@ -180,3 +180,20 @@ def test_upstream_reads_the_output():
     subprocess.run(
         [tool, "--split-input-file"], input=text, text=True, check=True, capture_output=True
     )
+
+
+@pytest.mark.parametrize(
+    ("box", "type"),
+    [
+        ("[0, 0] [%c1, %c1] [2, 1]", "memref<?x?xi32, strided<[4, 1]>>"),
+        ("[%c0, 1] [2, %c1] [1, 1]", "memref<2x?xi32, strided<[2, 1], offset: ?>>"),
+        ("[0, 1] [2, 1] [%c1, 1]", "memref<2x1xi32, strided<[?, 1], offset: 1>>"),
+        ("[%c1, 0] [2, 2] [-1, 1]", "memref<2x2xi32, strided<[-2, 1], offset: ?>>"),
+    ],
+)
+def test_the_copy_of_a_returned_view_has_its_layout(box, type):
+    square = "memref<2x2xi32>"
+    body = f"""%s = memref.expand_shape %arg [[0, 1]] output_shape [2, 2] : {M} into {square}
+      %v = memref.subview %s{box} : {square} to {type}
+      return %v : {type}"""
+    assert count(freed(body, type), "memref.copy") == 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ..dialects import arith, memref, scf
 from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, Value
+from ..ir.layouts import strided_layout
 
 # None is the flag of what a recursive call returns before any way out of it has been seen.
 Flag = bool | Value | None
@@ -91,9 +92,8 @@ def _allocation(builder: Builder, buffer: Value) -> Value:
 
 def _copy(builder: Builder, buffer: Value) -> Value:
     type = buffer.type
-    if not isinstance(type, MemRefType) or not memref.can_cast(type.with_layout(None), type):
+    if not isinstance(type, MemRefType) or strided_layout(type) is None:
         return builder.value("bufferization.clone", [buffer], type)
-    sizes = [size for size in memref.sizes(builder, buffer) if isinstance(size, Value)]
-    copy = memref.alloc(builder, type.with_layout(None), sizes)
+    copy = memref.alloc_in_layout(builder, type, memref.sizes(builder, buffer))
     builder.op("memref.copy", [buffer, copy])
-    return memref.cast(builder, copy, type)
+    return copy

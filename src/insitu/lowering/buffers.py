@@ -8,6 +8,7 @@ from functools import reduce
 from ..dialects import arith, memref, scf
 from ..dialects.common.slices import Slice, constant_int, index_value
 from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, UnrankedMemRefType, Value
+from ..ir.layouts import strided_layout
 from .nests import build_nest
 from .table import Lowerings
 
@@ -16,13 +17,11 @@ def _clone(builder: Builder, op: Operation) -> list[Value]:
     source, type = op.operands[0], op.result.type
     if not isinstance(type, MemRefType):
         return [_clone_unranked(builder, op)]
-    dense = type.with_layout(None)
-    if dense is not type and not memref.can_cast(dense, type):
+    if strided_layout(type) is None:
         raise op.error(f"cannot be lowered: a new buffer does not have the layout of '{type}'")
-    axes = (index_value(builder, axis) for axis, size in enumerate(type.shape) if size is None)
-    copy = memref.alloc(builder, dense, [builder.value("memref.dim", [source, i]) for i in axes])
+    copy = memref.alloc_in_layout(builder, type, memref.sizes(builder, source))
     builder.op("memref.copy", [source, copy])
-    return [memref.cast(builder, copy, type)]
+    return [copy]
 
 
 def _clone_unranked(builder: Builder, op: Operation) -> Value:

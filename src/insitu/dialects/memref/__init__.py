@@ -3,11 +3,12 @@
 from . import ops as ops
 from . import transfers as transfers
 from . import views as views
-from .builders import alloc, cast, sizes, subview
+from .builders import alloc, alloc_in_layout, cast, sizes, subview
 from .layouts import can_cast, collapsed_type, expanded_type, subview_type
 
 __all__ = [
     "alloc",
+    "alloc_in_layout",
     "can_cast",
     "cast",
     "collapsed_type",
