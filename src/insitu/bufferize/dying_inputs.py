@@ -35,6 +35,7 @@ class Fates:
         self._effects = effects
         self._start = liveness.start
         self._fates: dict[Value, Use | None] = {}
+        self._copied: dict[Value, bool] = {}
 
     def of(self, value: Value) -> Use | None:
         chain, fate = [], None
@@ -64,7 +65,11 @@ class Fates:
 
     def is_copied(self, value: Value) -> bool:
         """Whether it may be computed inside another tensor, which must then keep it."""
-        return any(self.is_part(use) or use[0].name == "func.return" for use in value.uses)
+        if value not in self._copied:
+            self._copied[value] = any(
+                self.is_part(use) or use[0].name == "func.return" for use in value.uses
+            )
+        return self._copied[value]
 
     def is_part(self, use: Use) -> bool:
         op, position = use
@@ -111,8 +116,8 @@ def _is_free_from(insertion: Operation, start: Operation) -> bool:
     whole, block = insertion.operands[1], insertion.block
     if insertion.name == "tensor.parallel_insert_slice":
         block = whole.block
-    others = [op for op in whole.users() if op is not insertion and op.name != "tensor.dim"]
-    return start.parent is block and not others and is_available(whole, start)
+    is_shared = any(op is not insertion and op.name != "tensor.dim" for op, _ in whole.uses)
+    return start.parent is block and not is_shared and is_available(whole, start)
 
 
 def expendable_arguments(module: Operation) -> dict[Operation, frozenset[int]]:
