@@ -5,13 +5,6 @@ import re
 
 import numpy as np
 import pytest
-
-import insitu
-from insitu import interpret
-from insitu.dialects import func
-from insitu.ir import I1, INDEX, VectorType, bit_width
-from insitu.ir.symbols import lookup
-from insitu.syntax import parse_module, print_module
 from support.differential import assert_same
 from support.rewrites import Case
 from support.single_ops import mlir_opt
@@ -26,6 +19,13 @@ from support.vector_schedules import (
     scheduled,
     script,
 )
+
+import insitu
+from insitu import interpret
+from insitu.dialects import func
+from insitu.ir import I1, INDEX, VectorType, bit_width
+from insitu.ir.symbols import lookup
+from insitu.syntax import parse_module, print_module
 
 
 def spelled(text):

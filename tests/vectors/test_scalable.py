@@ -2,12 +2,6 @@
 
 import numpy as np
 import pytest
-
-import insitu
-from insitu.errors import CompileError
-from insitu.syntax import parse_module, print_module
-from insitu.vectors.active_length import lower_vector_length
-from insitu.vectors.fixing import fix_vscale
 from support.differential import assert_same
 from support.single_ops import mlir_opt
 from support.vector_schedules import (
@@ -21,6 +15,13 @@ from support.vector_schedules import (
     scheduled,
     script,
 )
+
+import insitu
+from insitu.errors import CompileError
+from insitu.passes.transform import run_pass
+from insitu.syntax import parse_module, print_module
+from insitu.vectors.active_length import lower_vector_length
+from insitu.vectors.fixing import fix_vscale
 
 MASKS = ("vector.create_mask", "vector.constant_mask", "vector.mask")
 TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
@@ -68,6 +69,16 @@ def test_masks_go_where_the_fixed_tiles_divide_the_sizes(vscale, stays_masked):
     assert f"insitu.vscale = {vscale}" in printed
     assert not named(module, "vector.vscale")
     assert bool(named(module, *MASKS)) == ("?" in printed) == stays_masked
+
+
+def test_the_value_may_come_from_a_parameter_or_a_pass():
+    text, _ = matmul(24, 16, 3)
+    parameter = "%n = transform.param.constant 2 : i64 -> !transform.param<i64>"
+    by_parameter = [parameter, f"{fix('%n')}, !transform.param<i64>"]
+    by_pass = scheduled(text, TILE, VECTORIZE)
+    run_pass(by_pass, "fix-vscale", "value=2")
+    modules = [scheduled(text, TILE, VECTORIZE, *steps) for steps in ([fix(2)], by_parameter)]
+    assert len({print_module(module) for module in (*modules, by_pass)}) == 1
 
 
 @pytest.mark.parametrize(("rows", "copies"), [(16, 1), (20, 2)])

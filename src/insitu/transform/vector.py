@@ -12,6 +12,7 @@ from ..dialects.vector.types import Dimension
 from ..ir import INDEX, ISOLATED, Block, Builder, Operation, Region
 from ..schedule import hoist
 from ..schedule.forward import forward_transfers
+from ..schedule.materialize import to_destination_style
 from ..schedule.nest import Nest, Refusal, body_ops
 from ..schedule.peel import peel
 from ..schedule.vectorize import Promises, vectorize
@@ -90,6 +91,12 @@ def _isolated(step: Step) -> Operation:
     return step.target
 
 
+def _is_copy(insertion: Operation) -> bool:
+    """What is computed only to be inserted is computed in its place, so it needs no vector."""
+    source = insertion.operands[0]
+    return source.op is None or bool(source.defined_by("tensor.extract_slice", "arith.constant"))
+
+
 @each("transform.structured.vectorize_children_and_apply_patterns")
 def _vectorize_children(step: Step) -> Outcome:
     """What has no vector form, or has dynamic sizes, stays as it is."""
@@ -103,7 +110,16 @@ def _vectorize_children(step: Step) -> Outcome:
 
     attempt(linalg.STRUCTURED | {"linalg.pack", "linalg.unpack"})
     vectorize_pads(root)
-    attempt({"tensor.pad"} if flags["vectorize_padding"] else set())
+    if flags["vectorize_padding"]:
+        attempt({"tensor.pad"})
+        for op in root.walk():
+            if op.name == "tensor.pad" and op.parent is not None:
+                to_destination_style(op)
+        attempt(linalg.STRUCTURED)
+    for op in root.walk():
+        if op.name == "tensor.insert_slice" and op.parent is not None and _is_copy(op):
+            with contextlib.suppress(Refusal):
+                vectorize_move(op)
     sets: list[Rules] = [slices.FOLD_SLICES, sinking.SINK_OPS]
     if not flags["disable_transfer_permutation_map_lowering_patterns"]:
         sets.append(transfers.LOWER_PERMUTATIONS)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from ..dialects import affine, tensor, vector
 from ..dialects.common.slices import Slice, constant_int, index_value, kept_dimensions
+from ..dialects.vector.building import both
 from ..ir import AffineMap, Builder, Operation, Value, VectorType
 from ..ir.affine import dim
 from ..simplify.driver import Outcome, Rewriter, RuleSet
 from ..simplify.folds.matching import is_size_of
-from .matching import transfer_again
+from .matching import on_maskable, transfer_again
 
 FOLD_SLICES, FOLD_PADS = RuleSet(), RuleSet()
 
 
 def _past_slice(
-    builder: Builder, transfer: Operation, view: Operation, base: Value, moved: Value | VectorType
+    builder: Builder,
+    transfer: Operation,
+    view: Operation,
+    base: Value,
+    moved: Value | VectorType,
+    mask: Value | None = None,
 ) -> list[Value] | None:
     box, part = Slice.of(view), transfer.operand("base").type
     axes = kept_dimensions(box.shape, part.shape)
@@ -28,13 +34,14 @@ def _past_slice(
     results = transfer.props["permutation_map"].results
     map = AffineMap(len(starts), 0, [r.substitute([dim(axis) for axis in axes]) for r in results])
     indices = [index_value(builder, start) for start in starts]
-    return transfer_again(builder, transfer, moved, base=base, indices=indices, map=map)
+    mask = both(builder, transfer.optional("mask"), mask)
+    return transfer_again(builder, transfer, moved, base=base, indices=indices, map=map, mask=mask)
 
 
-@FOLD_SLICES.on("vector.transfer_read")
-def _read_of_slice(rewriter: Rewriter, op: Operation) -> Outcome:
-    view = op.operands[0].defined_by("tensor.extract_slice")
-    return view and _past_slice(rewriter, op, view, view.operands[0], vector.transferred_type(op))
+@on_maskable(FOLD_SLICES, "vector.transfer_read")
+def _read_of_slice(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
+    view, type = op.operands[0].defined_by("tensor.extract_slice"), vector.transferred_type(op)
+    return view and _past_slice(rewriter, op, view, view.operands[0], type, mask)
 
 
 @FOLD_SLICES.on("tensor.insert_slice")

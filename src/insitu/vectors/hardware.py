@@ -1,0 +1,132 @@
+"""Readies scalable code for a target: it is fixed, or stays scalable behind the right calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..analysis.calls import call_graph, strongly_connected
+from ..dialects import func
+from ..dialects.vector.lengths import VSCALE, holds_scalable, recorded_vscale
+from ..ir import I32, Block, Builder, FunctionType, Operation, Region, Value, VectorType
+from ..ir.symbols import unique_name
+from ..targets import Target
+from .active_length import lower_vector_length
+from .fixing import fix_lengths, fix_vscale
+
+_SETTERS = ("setArmVLBits", "setArmSVLBits")
+
+
+def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: int | None) -> None:
+    if not target.is_scalable:
+        fix_lengths(module, vscale)
+        return
+    is_passed = holds_scalable(func.signature(entry))
+    if vscale and (is_passed or (not target.has("sme") and _has_tiles(module))):
+        fix_vscale([module], vscale)
+    elif is_passed:
+        raise entry.error("takes or returns scalable vectors, so the vector length must be given")
+    lower_vector_length(module)
+    for function in func.functions(module):
+        own = recorded_vscale(function)
+        if own and target.vscale not in (None, own):
+            raise function.error(f"assumes a vscale of {own}, not {target.vscale}")
+        # The length is checked where specialized code is called.
+        for call in (op for op in function.walk() if op.name == "func.call"):
+            if recorded_vscale(func.callee(call)) not in (None, own or target.vscale):
+                call.props["no_inline"] = True
+    _isolate_setters(module)
+
+
+def _has_tiles(module: Operation) -> bool:
+    types = {result.type for op in module.walk() for result in op.results}
+    return any(isinstance(type, VectorType) and sum(type.scalable) > 1 for type in types)
+
+
+def is_setter(function: Operation) -> bool:
+    """Whether this is the runner's function that sets the length of Arm's vectors."""
+    return (
+        function.props["sym_name"] in _SETTERS
+        and func.is_external(function)
+        and func.signature(function) is FunctionType([I32], [])
+    )
+
+
+def sets_length(module: Operation) -> bool:
+    return any(map(is_setter, func.functions(module)))
+
+
+def _isolate_setters(module: Operation) -> None:
+    """To every optimizer `vscale` is a constant of a function, and so is the size of its frame.
+
+    So a function during which the length may change keeps only its calls and its control flow.
+    """
+    changing = set(filter(is_setter, func.functions(module)))
+    if not changing:
+        return
+    graph = call_graph(module)
+    for group in strongly_connected(graph):
+        if any(callee in changing for function in group for callee in graph[function]):
+            changing.update(group)
+    for function in [f for f in func.functions(module) if f in changing and not is_setter(f)]:
+        calls = [op for op in function.walk() if op.name == "func.call"]
+        calls = [call for call in calls if func.callee(call) in changing]
+        kept = {outer for call in calls for outer in (call, *call.ancestors())}
+        for op in [op for op in function.walk() if op in kept]:
+            for block in (block for region in op.regions for block in region.blocks):
+                _outline_between(function, block, kept)
+
+
+def _outline_between(function: Operation, block: Block, kept: set[Operation]) -> None:
+    stretch: list[Operation] = []
+    _refuse_scalable(block.args, block.parent_op or function)
+    for op in block.ops:
+        if op in kept or op.next is None or _must_stay(op):
+            if stretch:
+                _outline(function, stretch)
+            stretch = []
+        elif op.name != "arith.constant":  # Each stretch gets its own copy of a constant.
+            stretch.append(op)
+
+
+def _must_stay(op: Operation) -> bool:
+    """Stack memory lasts only as long as the function that takes it."""
+    return op.name == "memref.alloca"
+
+
+def _refuse_scalable(values: Sequence[Value], op: Operation) -> None:
+    for value in values:
+        if isinstance(value.type, VectorType) and holds_scalable(value.type):
+            raise (value.op or op).error(
+                "has a scalable vector that lives across a change of the vector length"
+            )
+
+
+def _outline(function: Operation, ops: list[Operation]) -> None:
+    inside = dict.fromkeys(inner for op in ops for inner in op.walk())
+    operands = dict.fromkeys(value for op in inside for value in op.operands)
+    captured = [value for value in operands if (value.op or value.block.parent_op) not in inside]
+    constants = [op for value in captured if (op := value.defined_by("arith.constant"))]
+    inputs = [value for value in captured if not value.defined_by("arith.constant")]
+    outputs = [r for op in ops for r in op.results if any(u not in inside for u in r.users())]
+    _refuse_scalable(outputs, function)
+    name = unique_name(function, f"{function.props['sym_name']}_part")
+    types = [value.type for value in outputs]
+    part = Builder.before(function).op(
+        "func.func",
+        regions=[Region([Block(value.type for value in inputs)])],
+        sym_name=name,
+        function_type=FunctionType([value.type for value in inputs], types),
+        sym_visibility="private",
+        no_inline=True,
+    )
+    if VSCALE in function.attrs:
+        part.attrs[VSCALE] = function.attrs[VSCALE]
+    builder, mapping = Builder(part.body, None, ops[0].loc), dict(zip(inputs, part.body.args))
+    for op in (*constants, *ops):
+        builder.insert(op.clone(mapping))
+    builder.op("func.return", [[mapping[value] for value in outputs]])
+    call = Builder.before(ops[0]).op("func.call", [inputs], types, callee=name)
+    for value, result in zip(outputs, call.results):
+        value.replace_uses(result)
+    for op in reversed(ops):
+        op.erase()
