@@ -18,7 +18,7 @@ from .schedule import apply_default_schedule
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
-from .vectors.fixing import fix_lengths
+from .vectors.hardware import sets_length, settle_lengths
 
 # In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
 _LARGEST_REPEATED = 200
@@ -60,7 +60,7 @@ def lower(module: Operation, options: Options) -> Lowered:
     frontends.lower_to_linalg(module, entry)
     if options.schedule is not None:
         entry = options.schedule(module, entry)
-    fix_lengths(module, options.vscale)
+    settle_lengths(module, entry, options.target, options.vscale)
     signature = func.signature(entry)
     frontends.drop_signedness(entry)
     _mark_donations(entry, options.donate)
@@ -73,7 +73,9 @@ def lower(module: Operation, options: Options) -> Lowered:
     apply_default_schedule(module, options.target, options.strict_fp)
     progress.stage("Bufferizing")
     deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
-    apply_default_schedule(module, options.target, options.strict_fp)
+    # Copies may now stand in functions during which the vector length changes.
+    machine = options.target.without("sve") if sets_length(module) else options.target
+    apply_default_schedule(module, machine, options.strict_fp)
     progress.stage("Planning memory")
     arena_bytes = assign_arena(module, entry)
     _free(module, arena_bytes, options.check)

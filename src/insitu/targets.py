@@ -46,6 +46,10 @@ class Target(NamedTuple):
         """Whether plain loops are best in scalable vectors. Streaming mode suits only SME's."""
         return self.is_scalable and not self.has("sme")
 
+    def without(self, feature: str) -> Target:
+        kept = (other for other in self.features.split(",") if other != f"+{feature}")
+        return self._replace(features=",".join(kept))
+
     def specialized(self, vector_bits: int) -> Target:
         """The same machine, known to have vectors of that length."""
         self.check_length(vector_bits)
@@ -144,9 +148,13 @@ def _usable(triple: str, present: Collection[str]) -> list[str]:
     return [feature for feature in wanted if feature in present or feature in always]
 
 
-def runs_natively(target: Target) -> bool:
-    """Whether this process can run the target's code as it is."""
+def runs_natively(target: Target, vscale: int | None = None) -> bool:
+    """Whether this process can run the target's code. A length that is asked for is emulated."""
+    if target.name == "host":
+        return True
     ours = host()
+    if "linux" not in ours.triple or (vscale and target.is_scalable):
+        return False
     needed = (feature[1:] for feature in target.features.split(",") if feature[:1] == "+")
     return target.arch == ours.arch and all(map(ours.has, needed))
 

@@ -197,7 +197,7 @@ def test_a_dropped_program_is_released_and_its_results_live_on():
       %c = arith.constant dense<2.0> : tensor<100xf32>
       return %c : tensor<100xf32>
     }""")
-    (result,), code = program(), weakref.ref(program._executable)
+    (result,), code = program(), weakref.ref(program._machine)
     del program
     gc.collect()
     assert code() is None

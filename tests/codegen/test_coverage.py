@@ -12,8 +12,7 @@ from insitu.runtime import optimize
 
 DEFINITIONS = {"func.func", "memref.global"}
 LOWERED_EARLIER = {"scf.forall", "scf.parallel", "memref.dma_start", "memref.dma_wait"}
-LOWERED_EARLIER |= {"vector.vscale", "vector.get_vl", "vector.set_vl"}
-LOWERED_EARLIER |= {"vector.scalable.extract", "vector.scalable.insert"}
+LOWERED_EARLIER |= {"vector.get_vl", "vector.set_vl"}
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,19 @@ from insitu.dialects import func
 from insitu.ir import I8, MemRefType
 from insitu.pipeline import Lowered, Options, find_entry
 from insitu.syntax import parse_module
+from insitu.vectors.hardware import settle_lengths
 
 
 def compile_as_written(text, strict_fp=False, target=None):
     module = parse_module(text)
     entry = find_entry(module, None)
+    target = target or targets.host()
+    settle_lengths(module, entry, target, None)
     signature, arena = func.signature(entry), MemRefType([None], I8)
     inputs = list(zip(signature.inputs, func.argument_attributes(entry)))
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
     entry.body.add_arg(arena)
-    options = Options(target or targets.host(), strict_fp=strict_fp)
+    options = Options(target, strict_fp=strict_fp)
     return Program(Lowered(module, entry, signature, (), {}, 0), options)
 
 

@@ -28,6 +28,7 @@ def compile(
     entry: str | None = None,
     target: str = "host",
     vector_bits: int | None = None,
+    specialize: bool = True,
     threads: int = 1,
     donate: int | Iterable[int] = (),
     strict_fp: bool = False,
@@ -39,8 +40,9 @@ def compile(
 
     Args:
         entry: The function to call. By default `main`, or else the only public one.
-        target: The machine to compile for. Only "host" is supported.
+        target: The machine to compile for. What this one cannot run is called under QEMU.
         vector_bits: The length of a scalable vector register, by default 128.
+        specialize: Whether code for a scalable target is only for `vector_bits`, if that is given.
         threads: How many threads one call uses. Only 1 is supported.
         donate: Positions of tensor arguments whose buffers are to hold results.
         strict_fp: Keep the written order of float operations, and use the C library's math.
@@ -61,8 +63,8 @@ def compile(
             fold=fold,
             schedule=schedule,
         )
-        if target != "host":
-            raise InputError(f"the target {target!r} is not supported; the only one is 'host'")
+        if not specialize:
+            options = options._replace(target=options.target._replace(vscale=None))
         return Program(pipeline.lower(parse_module(_source(text_or_path)), options), options)
 
 

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 import os
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import progress, standalone
+from .. import progress, standalone, targets
 from ..codegen.c_interface import EXCLUSIVE, READ
 from ..codegen.output import HEADER_WORDS
 from ..dialects import func
+from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import InputError
 from ..ir import BaseMemRefType
 from ..pipeline import Lowered, Options
 from ..runtime import Executable
 from ..runtime.host import memref_words, read_memref
-from ..runtime.memory import Array, address_of, aligned_bytes, usable_stack_bytes
+from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainArrays
+
+if TYPE_CHECKING:
+    from ..runtime.emulator import Emulator, Visit
 
 _SEQUENCES = (list, tuple)
 # From this size, a result starts on a cache line, so that no vector store straddles two.
@@ -86,12 +91,20 @@ class Program:
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
         self._plain = None
-        if not self._returned and all(layout.is_plain for layout in layouts[:-1]):
+        is_native = targets.runs_natively(options.target, options.vscale)
+        if is_native and not self._returned and all(layout.is_plain for layout in layouts[:-1]):
             outs = [self._results[position] for position in self._written]
             written = [use != READ for use in uses] + [True] * len(outs)
             self._plain = PlainArrays(parameters + outs, written)
         progress.stage("Compiling with LLVM")
-        self._executable = Executable(self._generated)
+        self._machine: Executable | Emulator
+        if is_native:
+            self._machine = Executable(self._generated)
+        else:
+            from ..runtime.emulator import Emulator, Linked
+
+            vscale = options.vscale or program_vscale(lowered.module, None)
+            self._machine = Emulator(Linked(self._generated), vscale * GRANULE_BITS)
         self._header = [usable_stack_bytes()] + [0] * (HEADER_WORDS - 1)
         self._idle: list[_Workspace] = []
 
@@ -104,6 +117,41 @@ class Program:
     def assembly(self) -> str:
         """The machine code as text. Asking for it compiles the LLVM IR again."""
         return assembly(self._generated)
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether calls run under QEMU."""
+        return not isinstance(self._machine, Executable)
+
+    def emulated(self, vector_bits: int) -> Program:
+        """The same code on an emulated machine with that length of scalable vectors."""
+        from ..runtime.emulator import Emulator
+
+        if not self._options.target.is_scalable:
+            raise InputError(f"the vectors of '{self._options.target.name}' have only one length")
+        self._options.target.check_length(vector_bits)
+        return self._on(Emulator(self._emulator().linked, vector_bits))
+
+    def count_instructions(self, *arguments: Any) -> int:
+        """Run the program once under QEMU, and tell how many instructions that took."""
+        from ..runtime.emulator import CountingEmulator
+
+        model = self._emulator()
+        counter = CountingEmulator(model.linked, model.vector_bits)
+        self._on(counter)(*arguments)
+        return counter.finish()
+
+    def _emulator(self) -> Emulator:
+        from ..runtime.emulator import Emulator, Linked
+
+        if isinstance(self._machine, Emulator):
+            return self._machine
+        return Emulator(Linked(self._generated), (self._options.vscale or 1) * GRANULE_BITS)
+
+    def _on(self, emulator: Emulator) -> Program:
+        program = copy.copy(self)
+        program._machine, program._plain = emulator, None
+        return program
 
     def save(
         self, path: str | os.PathLike[str], *, name: str | None = None, emit: str | None = None
@@ -146,22 +194,24 @@ class Program:
         words: list[int] = []
         buffers: list[Used] = []
         to_write_back = []
-        staged = []
+        read: list[Array] = []
+        written: list[Array] = []
         for value, (parameter, layout, use) in zip(arguments, self._arguments):
             array = parameter.array(value)
             if use != READ and not array.flags.writeable:
                 raise InputError(f"{parameter.name} is read-only, but the program may write to it")
             if parameter.shape is None and array.ndim > layout.max_rank:
                 raise InputError(f"{parameter.name} has more than {layout.max_rank} dimensions")
-            fields = layout.words(array)
+            fields, passed = layout.words(array), array
             if fields is None:
-                staged.append(layout.staged(array))
-                fields = layout.words(staged[-1])
+                passed = layout.staged(array)
+                fields = layout.words(passed)
                 assert fields is not None
                 if use != READ:
-                    to_write_back.append((array, staged[-1]))
+                    to_write_back.append((array, passed))
                     use = EXCLUSIVE  # A copy would no longer alias.
             buffers.append(Used(parameter.name, array, use))
+            (read if use == READ else written).append(passed)
             words += fields
 
         arrays = [buffer.array for buffer in buffers]
@@ -171,9 +221,10 @@ class Program:
             buffers += [Used(f"out[{i}]", results[i], EXCLUSIVE) for i in undonated]
         if any(buffer.use != READ for buffer in buffers):
             refuse_overlaps(buffers)
-        self._run(words + [address_of(results[i]) for i in self._written], results)
-        for array, copy in to_write_back:
-            array[...] = copy
+        outs = [results[position] for position in self._written]
+        self._run(words + list(map(address_of, outs)), results, read, written + outs)
+        for array, passed in to_write_back:
+            array[...] = passed
         return results
 
     def _fresh_results(self, arrays: Sequence[Array]) -> list[Any]:
@@ -208,8 +259,14 @@ class Program:
             results.append(array)
         return results
 
-    def _run(self, words: list[int], results: list[Any]) -> None:
-        executable = self._executable
+    def _run(
+        self,
+        words: list[int],
+        results: list[Any],
+        read: Sequence[Array] = (),
+        written: Sequence[Array] = (),
+    ) -> None:
+        """Only an emulator needs to be told the arrays that `words` point to."""
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -220,26 +277,32 @@ class Program:
             if isinstance(type, BaseMemRefType):
                 record = np.empty(memref_words(type, self._generated.max_rank), np.int64)
                 records.append((position, type, record))
-                words.append(address_of(record))
             else:
-                words.append(address_of(results[position]))
-        frame = workspace.fill(words)
+                record = results[position]
+            words.append(address_of(record))
+            written = [*written, record]
+        frame, machine = workspace.fill(words), self._machine
+        executable: Executable | Visit = (
+            machine
+            if isinstance(machine, Executable)
+            else machine.visit(read, written, workspace.arena)
+        )
         try:
             if status := executable.entry(frame):
                 raise executable.error(status)
             if records:
-                self._copy_out(records, results)
+                self._copy_out(records, results, executable.memory)
         finally:
             if executable.release_all is not None:
                 executable.release_all(frame)
             self._idle.append(workspace)
 
     def _copy_out(
-        self, records: list[tuple[int, BaseMemRefType, Array]], results: list[Any]
+        self, records: list[tuple[int, BaseMemRefType, Array]], results: list[Any], memory: Memory
     ) -> None:
         """Returned memrefs may lie on the heap or in the arena, which do not outlast a call."""
         views = {
-            position: read_memref(address_of(record), type, self._generated.max_rank).elements
+            position: read_memref(record, type, memory).elements
             for position, type, record in records
         }
         for position, view in views.items():

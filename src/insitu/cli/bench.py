@@ -5,12 +5,15 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .options import input_option, shared_options
 from .run import interruptible
+
+if TYPE_CHECKING:
+    from ..api import Program
 
 _FEWEST_TIMED_CALLS = 3
 
@@ -27,15 +30,28 @@ _FEWEST_TIMED_CALLS = 3
     help="How long to keep calling.",
 )
 def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> None:
-    """Compile FILE and time it. Arguments that --input leaves out are random."""
+    """Compile FILE and time it, or count its instructions under QEMU.
+
+    Arguments that --input leaves out are random.
+    """
     from ..api import compile
     from ..syntax.files import read_source
     from . import arrays
 
     source, start = read_source(file), time.perf_counter()
-    program = compile(source, **options)
+    program = compile(source, specialize=False, **options)
     compile_time = time.perf_counter() - start
     arguments = arrays.gather_inputs(program.signature, inputs, random=True)
+    if program.is_emulated:  # An emulator's time would say nothing of the machine's.
+        with interruptible():
+            print(f"ran      {program.count_instructions(*arguments):,} instructions")
+    else:
+        print(f"time     {_timing(program, arguments, seconds)}")
+    print(f"arena    {program.arena_bytes:,} bytes")
+    print(f"compile  {_duration(compile_time)}")
+
+
+def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
     with interruptible():
         results = program(*arguments)
     out = results if all(type.is_static for type in program.signature.results) else None
@@ -46,9 +62,7 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
         program(*arguments, out=out)
         times.append(time.perf_counter() - start)
     median, best = _duration(statistics.median(times)), _duration(min(times))
-    print(f"time     {median} (median of {len(times):,} calls; best {best})")
-    print(f"arena    {program.arena_bytes:,} bytes")
-    print(f"compile  {_duration(compile_time)}")
+    return f"{median} (median of {len(times):,} calls; best {best})"
 
 
 def _duration(seconds: float) -> str:

@@ -63,7 +63,7 @@ def run(
     else:
         from ..api import compile
 
-        program = compile(source, **options)
+        program = compile(source, specialize=False, **options)
         signature = program.signature
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
         with interruptible():

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from ..ir import ComplexType, Type, VectorType, byte_size
 from .emitter import Slot
 from .function import Function
+from .predicates import live
 from .values import (
     Buffer,
     Reg,
+    Scalable,
     Term,
     Unsupported,
     element_of,
     is_zero_extended,
-    rows_of,
     spell_type,
 )
 
@@ -57,7 +58,28 @@ def address(
     return fn.advance(buffer.base, offset, element_size(element), inbounds)
 
 
+def aligned(pointer: Reg, scalar: Type) -> str:
+    return f"{pointer.type} align {alignment_of(scalar)} {pointer.name}"
+
+
+def masked_read(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, other: Reg) -> Reg:
+    """`name` is `load`, `gather` or `expandload`."""
+    fallback = to_stored(fn, other, scalar)
+    arguments = (aligned(pointer, scalar), mask, fallback)
+    loaded = fn.call(fallback.element, other.lanes, f"llvm.masked.{name}", *arguments)
+    return from_stored(fn, loaded, scalar)
+
+
+def masked_write(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, row: Reg) -> None:
+    """`name` is `store`, `scatter` or `compressstore`."""
+    stored = to_stored(fn, row, scalar)
+    fn.do(f"call void @llvm.masked.{name}({stored}, {aligned(pointer, scalar)}, {mask})")
+
+
 def load(fn: Function, pointer: Reg, scalar: Type, lanes: int = 0) -> Reg:
+    if mask := live(fn, lanes):
+        unused = Reg(element_of(scalar), lanes, "zeroinitializer")
+        return masked_read(fn, "load", pointer, scalar, mask, unused)
     element = stored_element(scalar)
     text = f"load {spell_type(element, lanes)}, {pointer}, align {alignment_of(scalar)}"
     return from_stored(fn, fn.emit(element, lanes, text), scalar)
@@ -79,11 +101,16 @@ def load_on_demand(fn: Function, slot: Slot, pointer: Reg, scalar: Type, lanes: 
 
 
 def store(fn: Function, pointer: Reg, reg: Reg, scalar: Type) -> None:
-    fn.do(f"store {to_stored(fn, reg, scalar)}, {pointer}, align {alignment_of(scalar)}")
+    if mask := live(fn, reg.lanes):
+        masked_write(fn, "store", pointer, scalar, mask, reg)
+    else:
+        fn.do(f"store {to_stored(fn, reg, scalar)}, {pointer}, align {alignment_of(scalar)}")
 
 
 def _row_addresses(fn: Function, pointer: Reg, type: Type, packed: bool) -> list[Reg]:
-    count, lanes = rows_of(type)
+    count, lanes = fn.rows_of(type)
+    if packed and isinstance(lanes, Scalable):
+        raise Unsupported(f"passing '{type}' in or out, unless the vector length is given")
     is_padded = isinstance(type, VectorType) and not packed
     pitch = byte_size(type) // count if is_padded else byte_size(type.element) * max(lanes, 1)
     return [fn.advance(pointer, row, pitch) for row in range(count)]
@@ -91,7 +118,7 @@ def _row_addresses(fn: Function, pointer: Reg, type: Type, packed: bool) -> list
 
 def load_value(fn: Function, pointer: Reg, type: Type, packed: bool = False) -> list[Reg]:
     """A scalar or a vector. Its rows are padded as in a memref of vectors, unless `packed`."""
-    lanes = rows_of(type)[1]
+    lanes = fn.rows_of(type)[1]
     return [load(fn, row, type.element, lanes) for row in _row_addresses(fn, pointer, type, packed)]
 
 

@@ -11,7 +11,8 @@ from .combine import combine, float_binary
 from .function import RULES, Function, rule
 from .lanes import by_segments
 from .narrow import narrow, widen
-from .values import Held, Reg, Unsupported, as_reg, element_of
+from .predicates import lane_by_lane, where_live
+from .values import Held, Reg, Scalable, Unsupported, as_reg, element_of
 
 RowRule = Callable[..., Reg]  # (fn, op, one row of each operand)
 
@@ -53,6 +54,12 @@ def _float_instruction(opcode: str, fn: Function, op: Operation, left: Reg, righ
     return float_binary(fn, opcode, left, right, op.result.type.element)
 
 
+def _remainder(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    if isinstance(left.lanes, Scalable):
+        return lane_by_lane(fn, partial(fn.binary, "frem"), left, right)
+    return fn.binary("frem", left, right)
+
+
 def _shift(opcode: str, fn: Function, op: Operation, value: Reg, amount: Reg) -> Reg:
     shifted = fn.binary(opcode, value, amount)
     if amount.known is not None and 0 <= amount.known < value.bits:
@@ -66,6 +73,7 @@ def _divide(how: str, signed: bool, fn: Function, op: Operation, left: Reg, righ
         raise Unsupported(f"dividing integers of more than {WIDEST_IN_HARDWARE} bits")
     divisor, prefix = right, "s" if signed else "u"
     if right.known in (None, 0, -1) or left.bits == 1:
+        divisor = right = where_live(fn, right, right.like(1))
         fn.check(fn.every_lane(fn.compare("ne", right, 0)), "integer division by zero")
         if signed and left.bits > 1:
             least = fn.compare("eq", left, 1 << (left.bits - 1))
@@ -114,6 +122,10 @@ def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     return fn.resize(row, bit_width(op.result.type.element), signed)
 
 
+def _and(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return fn.both(left, right) if left.active and right.active else fn.binary("and", left, right)
+
+
 def _compare(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
     return fn.compare(op.props["pred" if op.name == "index.cmp" else "predicate"], left, right)
 
@@ -135,6 +147,16 @@ def _add_with_carry(fn: Function, op: Operation) -> None:
 @rule("arith.mulsi_extended", "arith.mului_extended")
 def _multiply_wide(fn: Function, op: Operation) -> None:
     bits, signed = bit_width(op.operands[0].type.element), op.name == "arith.mulsi_extended"
+    if bits > 32 and isinstance(fn.scalar(op.operands[0]).lanes, Scalable):
+
+        def high(*pair: Reg) -> Reg:
+            product = fn.binary("mul", *(fn.resize(reg, 2 * bits, signed) for reg in pair))
+            return fn.resize(fn.binary("lshr", product, bits), bits, signed)
+
+        pairs = list(zip(*map(fn.rows, op.operands)))
+        lows = [fn.binary("mul", *pair) for pair in pairs]
+        fn.bind(op.results, lows + [lane_by_lane(fn, high, *pair) for pair in pairs])
+        return
     left, right = ([fn.resize(r, 2 * bits, signed) for r in fn.rows(v)] for v in op.operands)
     products = [fn.binary("mul", a, b) for a, b in zip(left, right)]
     halves = products + [fn.binary("lshr", product, bits) for product in products]
@@ -156,7 +178,7 @@ _INTEGER_OPS: list[tuple[str, str, RowRule]] = [
     ("addi", "add", partial(_integer_instruction, "add")),
     ("subi", "sub", partial(_integer_instruction, "sub")),
     ("muli", "mul", partial(_integer_instruction, "mul")),
-    ("andi", "and", partial(_instruction, "and")),
+    ("andi", "and", _and),
     ("ori", "or", partial(_instruction, "or")),
     ("xori", "xor", partial(_instruction, "xor")),
     ("shli", "shl", partial(_shift, "shl")),
@@ -192,7 +214,7 @@ _ON_FLOATS: dict[str, RowRule] = {
     "subf": partial(_float_instruction, "fsub"),
     "mulf": partial(_float_instruction, "fmul"),
     "divf": partial(_instruction, "fdiv"),
-    "remf": partial(_instruction, "frem"),
+    "remf": _remainder,
     "negf": lambda fn, op, row: fn.emit(row.element, row.lanes, f"fneg {row}"),
     "cmpf": _compare,
 }

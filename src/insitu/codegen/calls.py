@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..dialects import func
+from ..dialects.vector.lengths import recorded_vscale
 from ..ir import BaseMemRefType, Operation, Type
 from ..ir.symbols import lookup
+from ..vectors.hardware import is_setter
 from .control import translate_region
 from .function import RUN, Function, rule, symbol_for
 from .host import call_external
+from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
 from .stack import check_stack
@@ -32,6 +35,7 @@ def translate_function(
 ) -> Routine:
     """`unaliased` has the positions of arguments that are known not to alias, beyond the marked."""
     parameters, regs = [str(RUN)], []
+    fn.vscale = recorded_vscale(function) or fn.vscale
     try:
         returned = _return_type(fn, func.signature(function).results)
         for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
@@ -65,21 +69,25 @@ def translate_function(
         or fn.most_trips > 1
         or routine.size > _LARGEST_INLINED
         or function.props["no_inline"]
+        or (fn.vscale and fn.target.is_scalable)
     ):
-        return routine._replace(attributes="noinline nounwind")
+        return routine._replace(attributes=f"noinline {routine.attributes}")
     return routine
 
 
 def refer_to(fn: Function, function: Operation) -> str:
+    check_vscale(fn, recorded_vscale(function) or fn.target.vscale)
     symbol = function_symbol(function)
     fn.needs[symbol] = None
     fn.calls.append((symbol, fn.trips))
     return f"@{symbol}"
 
 
-def call(fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type]) -> list[Reg]:
+def call(
+    fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type], flag: str = ""
+) -> list[Reg]:
     returned, listed = _return_type(fn, results), ", ".join(map(str, [RUN, *arguments]))
-    packed = fn.emit(returned, 0, f"call {returned} {callee}({listed})")
+    packed = fn.emit(returned, 0, f"call {returned} {callee}({listed}){flag}")
     status, *parts = (
         fn.emit(*kind, f"extractvalue {packed}, {position}")
         for position, kind in enumerate([("i32", 0), *fn.kinds(results)])
@@ -91,10 +99,14 @@ def call(fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[
 @rule("func.call")
 def _call(fn: Function, op: Operation) -> Held | None:
     callee = func.callee(op)
+    if is_setter(callee):
+        set_length(fn, op)
+        return None
     if func.is_external(callee):
         return call_external(fn, op)
     results = func.signature(callee).results
-    fn.bind(op.results, call(fn, refer_to(fn, callee), fn.flatten(op.operands), results))
+    symbol, flag = refer_to(fn, callee), " noinline" if op.props["no_inline"] else ""
+    fn.bind(op.results, call(fn, symbol, fn.flatten(op.operands), results, flag))
     return None
 
 

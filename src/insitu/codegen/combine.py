@@ -55,7 +55,7 @@ def _combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
 
 
 def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
-    if not left.lanes or not fn.target.triple.startswith("x86"):
+    if not left.lanes or fn.target.arch != "x86_64":
         return fn.intrinsic("maximum" if is_maximum else "minimum", left, right)
     # x86's own instructions return their second operand for a NaN or a pair of zeros. Asking in
     # both orders and merging the bits is exact, and much shorter than LLVM's expansion.

@@ -19,7 +19,7 @@ from ..ir.symbols import lookup
 from .access import element_size
 from .function import Function, rule, symbol_for
 from .output import Data
-from .values import Held, Reg, Unsupported, element_of, from_bits, literal_row, rows_of
+from .values import Held, Reg, Unsupported, element_of, from_bits, literal_row, scalable_axis
 
 # As text, LLVM can fold the loads of a constant. That pays for small ones only.
 _LARGEST_AS_TEXT = 256
@@ -38,7 +38,7 @@ def _bytes_of(attribute: DenseAttr | DenseResourceAttr) -> bytes:
 @rule("arith.constant", "index.constant", "index.bool.constant")
 def _constant(fn: Function, op: Operation) -> Held:
     value, type = op.props["value"], op.result.type
-    element, (count, lanes) = element_of(type), rows_of(type)
+    element, (count, lanes) = element_of(type), fn.rows_of(type)
     if isinstance(value, FloatAttr):
         return [from_bits(element, 0, value.bits)]
     if isinstance(value, int | IntegerAttr):
@@ -48,6 +48,8 @@ def _constant(fn: Function, op: Operation) -> Held:
     bits = DenseAttr(_bytes_of(value), type).stored_bits()
     if len(bits) == 1:
         return [from_bits(element, lanes, bits[0])] * count
+    if scalable_axis(type) is not None:
+        raise Unsupported("a scalable constant whose elements differ")
     scalars = [from_bits(element, 0, number) for number in bits]
     return [literal_row(scalars[row * lanes : (row + 1) * lanes]) for row in range(count)]
 
@@ -55,8 +57,10 @@ def _constant(fn: Function, op: Operation) -> Held:
 @rule("ub.poison")
 def _poison(fn: Function, op: Operation) -> None:
     # Zero is as good as any value, and LLVM's poison would spread through masks and reductions.
-    kinds = fn.kinds([op.result.type])
-    fn.bind(op.results, [Reg(element, lanes, "zeroinitializer") for element, lanes in kinds])
+    regs = [Reg(*kind, "zeroinitializer") for kind in fn.kinds([op.result.type])]
+    for reg in regs:
+        reg.is_undefined = True
+    fn.bind(op.results, regs)
 
 
 def _initial_bytes(definition: Operation) -> bytes:

@@ -11,7 +11,8 @@ from .function import Function, rule
 from .lanes import build, concatenate, lane, part
 from .mathlib import inline_function
 from .narrow import narrow, widen
-from .values import Reg
+from .predicates import lane_by_lane
+from .values import Reg, Scalable
 
 _LIBRARY = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh"),
@@ -27,16 +28,20 @@ def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
         return _from_library(fn, name.replace("powf", "pow"), *rows)
     # A long row goes one register at a time, which keeps each function's constants in registers.
     step = fn.native_lanes(first)
-    if first.lanes > step:
+    scaled = first.lanes.held if isinstance(first.lanes, Scalable) else None
+    if first.lanes > step and not scaled:
         pieces = [
             _function(name, fn, op, *(part(fn, row, start, start + step) for row in rows))
             for start in range(0, first.lanes, step)
         ]
         return concatenate(fn, pieces)
-    found = inline_function(name, first.lanes or None)
+    found = inline_function(name, scaled or first.lanes or None, scaled is not None)
     assert found is not None
-    fn.require(found[0], *found[1])
-    return fn.call("float", first.lanes, found[0], *rows)
+    symbol, (*declarations, definition) = found
+    if scaled and fn.target.has("sme"):
+        definition = definition.replace("nounwind", 'nounwind "aarch64_pstate_sm_enabled"', 1)
+    fn.require(symbol, *declarations, definition)
+    return fn.call("float", first.lanes, symbol, *rows)
 
 
 def _from_library(fn: Function, name: str, *rows: Reg) -> Reg:
@@ -46,6 +51,8 @@ def _from_library(fn: Function, name: str, *rows: Reg) -> Reg:
     parameters = ", ".join([element] * len(rows))
     attributes = "nobuiltin nounwind willreturn memory(none)"
     fn.require(symbol, f"declare {element} @{symbol}({parameters}) {attributes}")
+    if isinstance(lanes, Scalable):
+        return lane_by_lane(fn, partial(fn.call, element, 0, symbol), *rows)
     results = [
         fn.call(element, 0, symbol, *(lane(fn, row, i) for row in rows)) for i in range(lanes or 1)
     ]

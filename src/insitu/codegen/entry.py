@@ -8,30 +8,34 @@ dense array. A result's word is the address at which `write_out` leaves it.
 
 from __future__ import annotations
 
-from itertools import count
-
 from ..dialects import func
-from ..ir import BaseMemRefType, Operation
+from ..ir import BaseMemRefType, MemRefType, Operation, byte_size
 from .access import load_value
 from .calls import call, refer_to
 from .function import RUN, Function
 from .host import write_out
-from .output import ENTRY, HEADER_WORDS, Routine
+from .lengths import check_not_too_long
+from .output import ENTRY, Routine
 from .stack import set_stack_limit
-from .values import Reg
+from .values import Reg, layout_of
 
 
 def entry_routine(fn: Function, function: Operation) -> Routine:
-    words, signature = count(HEADER_WORDS), func.signature(function)
+    output, signature = fn.output, func.signature(function)
 
-    def word(element: str) -> Reg:
-        return fn.emit(element, 0, f"load {element}, {fn.advance(RUN, next(words), 8)}")
+    def word(element: str, offset: int = 0) -> Reg:
+        position, output.frame_words = output.frame_words, output.frame_words + 1
+        if element == "ptr":
+            output.frame_pointers[position] = offset
+        return fn.emit(element, 0, f"load {element}, {fn.advance(RUN, position, 8)}")
 
+    fn.vscale = None  # This is where the length is checked.
     set_stack_limit(fn)
+    check_not_too_long(fn)
     arguments: list[Reg] = []
     for type in signature.inputs:
         if isinstance(type, BaseMemRefType):
-            arguments += [word(element) for element, _ in fn.kinds([type])]
+            arguments += [word(element, _offset_bytes(type)) for element, _ in fn.kinds([type])]
         else:
             arguments += load_value(fn, word("ptr"), type, packed=True)
     parts = iter(call(fn, refer_to(fn, function), arguments, signature.results))
@@ -39,4 +43,10 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
         write_out(fn, word("ptr"), fn.assemble(type, parts), type)
     fn.do("ret i32 0")
     fn.do(f"ret {fn.enter_failure()}")
-    return fn.routine(ENTRY, f"i32 @{ENTRY}({RUN})")
+    # With no range for `vscale`, since LLVM would take that for granted.
+    return fn.routine(ENTRY, f"i32 @{ENTRY}({RUN})")._replace(attributes="nounwind")
+
+
+def _offset_bytes(type: BaseMemRefType) -> int:
+    offset = layout_of(type).offset if isinstance(type, MemRefType) else 0
+    return (offset or 0) * byte_size(type.element)

@@ -11,13 +11,16 @@ from itertools import islice
 
 from ..errors import Location
 from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value
+from ..ir.types import MOST_HARDWARE_VSCALE
 from .emitter import TRUE, Emitter, Join, Kind
 from .lanes import by_segments, concatenate, part, segments
 from .output import Failure, Generated, Routine
+from .predicates import prefix, where_live
 from .values import (
     Buffer,
     Held,
     Reg,
+    Scalable,
     Term,
     Unsupported,
     as_reg,
@@ -52,6 +55,7 @@ def symbol_for(prefix: str, name: str) -> str:
 class Function(Emitter):
     def __init__(self, output: Generated, strict_fp: bool, inline_data: bool = True) -> None:
         super().__init__(output.target.vector_bits)
+        self.vscale = output.target.vscale  # The only one with which this code may run.
         self.output = output
         self.target = output.target
         self.strict_fp = strict_fp
@@ -65,12 +69,14 @@ class Function(Emitter):
         self.stack_grew = False  # In the innermost scope that frees stack memory.
         self.plan: dict[Block, list[list[Operation]]] = {}  # Long blocks, cut into pieces.
         self.pieces: list[str] = []  # The routines that those became.
+        self._is_halved = output.target.has("v")
         self._failed: Join | None = None
 
     def helper(self) -> Function:
         """A new function, for code that runs as often as the current op."""
         helper = Function(self.output, self.strict_fp, self.inline_data)
         helper.plan, helper.trips, helper.most_trips = self.plan, self.trips, self.trips
+        helper.vscale = self.vscale
         return helper
 
     def run(self, block: Block) -> Operation:
@@ -97,6 +103,10 @@ class Function(Emitter):
         lines = self.finish()
         body = "{\n" + "\n".join(lines) + "\n}"
         work = len(lines) * self.most_trips
+        if self.target.is_scalable:
+            unit = 2 if self.target.has("v") else 1
+            least, most = self.vscale or 1, self.vscale or MOST_HARDWARE_VSCALE
+            attributes += f" vscale_range({least * unit},{most * unit})"
         measures = len(lines), self.longest_block, work
         return Routine(symbol, header, attributes, body, tuple(self.needs), *measures)
 
@@ -109,7 +119,7 @@ class Function(Emitter):
 
     def join(self, kinds: Sequence[Kind] = ()) -> Join:
         cuts = [(element, segments(self, Reg(element, lanes, ""))) for element, lanes in kinds]
-        join = super().join([(element, b - a) for element, spans in cuts for a, b in spans])
+        join = super().join([(e, b - a if a else b) for e, spans in cuts for a, b in spans])
         join.counts = [len(spans) for _, spans in cuts]
         return join
 
@@ -130,10 +140,12 @@ class Function(Emitter):
         return by_segments(self, super().select, condition, yes, no)
 
     def both(self, left: Reg, right: Reg) -> Reg:
+        if left.active and right.active and isinstance(left.lanes, Scalable):
+            return prefix(self, left.lanes, self.intrinsic("smin", left.active, right.active))
         return by_segments(self, super().both, left, right)
 
     def every_lane(self, mask: Reg) -> Reg:
-        holds = TRUE
+        holds, mask = TRUE, where_live(self, mask, mask.like(1))
         for span in segments(self, mask):
             holds = self.both(
                 holds, super().every_lane(part(self, mask, *span) if mask.lanes else mask)
@@ -141,6 +153,12 @@ class Function(Emitter):
         return holds
 
     # Operands.
+
+    def rows_of(self, type: Type) -> tuple[int, int]:
+        count, lanes = rows_of(type, self._is_halved)
+        if isinstance(lanes, Scalable) and not self.target.is_scalable:
+            raise Unsupported(f"'{type}' on '{self.target.name}' until vscale is fixed")
+        return count, lanes
 
     def rows(self, value: Value) -> list[Reg]:
         held = self.values[value]
@@ -170,7 +188,7 @@ class Function(Emitter):
             if isinstance(type, BaseMemRefType):
                 kinds += [("ptr", 0)] + [("i64", 0)] * sum(self._carried(type))
             else:
-                count, lanes = rows_of(type)
+                count, lanes = self.rows_of(type)
                 kinds += [(element_of(type), lanes)] * count
         return kinds
 

@@ -10,7 +10,9 @@ from ..ir import BaseMemRefType, Operation, Type, byte_size
 from .access import load_value, store_value, store_words
 from .function import Function, rule
 from .output import HOST_CALL
-from .values import Buffer, Held, Reg, Unsupported, as_reg, rows_of
+from .predicates import length
+from .scalable_moves import most_bytes, store_dense
+from .values import Buffer, Held, Reg, Unsupported, as_reg, rows_of, scalable_axis
 
 
 def write_out(fn: Function, pointer: Reg, held: Held, type: Type) -> None:
@@ -26,6 +28,8 @@ def _bytes_written(fn: Function, types: Sequence[Type]) -> int:
     def size(type: Type) -> int:
         if isinstance(type, BaseMemRefType):
             return 8 * (3 + 2 * fn.output.max_rank)
+        if scalable_axis(type) is not None:
+            return 8 + most_bytes(type)
         count, lanes = rows_of(type)
         return count * max(lanes, 1) * byte_size(type.element)
 
@@ -40,7 +44,11 @@ def _call_host(fn: Function, op: Operation) -> Held | None:
         raise Unsupported("printing integers of more than 64 bits")
     data = fn.stack_slot(_bytes_written(fn, [value.type for value in values]))
     for operand in op.operands:
-        write_out(fn, data, fn.values[operand], operand.type)
+        if scalable_axis(operand.type) is None:
+            write_out(fn, data, fn.values[operand], operand.type)
+        else:  # The length of the scalable dimension comes first.
+            store_words(fn, data, [as_reg(length(fn, fn.scalar(operand).lanes))])
+            store_dense(fn, fn.advance(data, 1, 8), fn.rows(operand), operand.type)
     fn.require(HOST_CALL, f"declare i32 @{HOST_CALL}(i64, ptr) nounwind")
     status = fn.call("i32", 0, HOST_CALL, as_reg(len(fn.output.host_calls)), data)
     fn.output.host_calls.append(op)

@@ -3,7 +3,7 @@
 Every op that only rearranges a vector says, as an array of lane numbers, where each result lane
 comes from. The rows are made on demand, from the registers that first held those lanes: moves
 that cancel cost nothing, a broadcast of a loaded lane loads that lane, and columns come from a
-shuffle network.
+shuffle network. A scalable row is numbered as if `vscale` were 1, and moves only as a whole.
 """
 
 from __future__ import annotations
@@ -15,14 +15,39 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import Type
 from .emitter import Emitter
-from .values import Lane, Reg, literal_row, spell_type
+from .values import (
+    Lane,
+    Reg,
+    Scalable,
+    Unsupported,
+    constant_splat,
+    literal_row,
+    scalable_axis,
+    spell_type,
+)
 
 Numbers = np.ndarray[Any, np.dtype[np.intp]]
 
 
 def numbered(shape: Sequence[int], start: int = 0) -> Numbers:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
+
+
+def numbering(type: Type, start: int = 0) -> Numbers:
+    """For each element of a vector, its place among the lanes of the rows that hold it."""
+    shape, axis = list(type.static_shape), scalable_axis(type)
+    if axis is None:
+        return numbered(shape, start)
+    shape.append(shape.pop(axis))
+    return np.moveaxis(numbered(shape, start), -1, axis)
+
+
+def as_held(numbers: Numbers, type: Type) -> Numbers:
+    """An array of the shape of a vector, with the axis last along which its rows run."""
+    axis = scalable_axis(type)
+    return numbers if axis is None else np.moveaxis(numbers, axis, -1)
 
 
 def origins(row: Reg) -> Sequence[Lane]:
@@ -42,11 +67,18 @@ def lane(fn: Emitter, row: Reg, position: int) -> Reg:
     return _scalar(fn, row.origins[position] if row.origins else (row, position))
 
 
-def rearrange(fn: Emitter, rows: Sequence[Reg], numbers: Numbers) -> list[Reg]:
-    """The vector whose elements are those of `rows`, laid end to end, at `numbers`."""
+def rearrange(fn: Emitter, rows: Sequence[Reg], numbers: Numbers, made: int = 0) -> list[Reg]:
+    """The vector whose elements are those of `rows`, laid end to end, at `numbers`.
+
+    `made` is the lanes of the new rows, which is needed only if they are scalable.
+    """
     lanes = [source for row in rows for source in origins(row)]
     table = numbers.reshape(-1, numbers.shape[-1] if numbers.ndim else 1).tolist()
     mover = _Mover(fn)
+    if isinstance(made, Scalable):
+        wholes = {tuple(origins(row)): row for row in rows if row.lanes == made}
+        lines = [tuple(lanes[number] for number in line) for line in table]
+        return [wholes.get(line) or mover.repeated(line, made) for line in lines]
     return [mover.row(tuple(lanes[number] for number in line)) for line in table]
 
 
@@ -55,6 +87,8 @@ def build(fn: Emitter, scalars: Sequence[Reg]) -> Reg:
 
 
 def splat(fn: Emitter, scalar: Reg, lanes: int) -> Reg:
+    if isinstance(lanes, Scalable):
+        return _Mover(fn).repeated(((scalar, 0),) * lanes, lanes)
     return build(fn, [scalar] * lanes)
 
 
@@ -75,7 +109,7 @@ def segments(fn: Emitter, *rows: Reg) -> list[tuple[int, int]]:
     is longer than a register and no power of two, so such a row is only ever worked on in segments.
     """
     lanes = max(row.lanes for row in rows)
-    if lanes.bit_count() <= 1:
+    if lanes.bit_count() <= 1 or isinstance(lanes, Scalable):
         return [(0, lanes)]
     step = max(fn.vector_bits // (64 if any(row.bits > 32 for row in rows) else 32), 1)
     return [(start, min(start + step, lanes)) for start in range(0, lanes, step)]
@@ -119,6 +153,28 @@ class _Mover:
                 make = partial(self._make, lanes)
                 row = self.fn.deferred(self.slot, first.element, len(lanes), make)
                 row.origins = lanes
+            self.rows[lanes] = row
+        return self.rows[lanes]
+
+    def repeated(self, lanes: tuple[Lane, ...], count: Scalable) -> Reg:
+        """A scalable row that has one value in all its lanes."""
+        source = lanes[0][0]
+        if len(set(lanes)) > 1 or isinstance(source.lanes, Scalable):
+            raise Unsupported("this way of moving the lanes of a scalable vector")
+
+        def make() -> Reg:
+            empty = self._poison(source, count)
+            single = self._insert(empty, _scalar(self.fn, lanes[0]), 0)
+            zeros = Reg("i32", count, "zeroinitializer")
+            return self.fn.emit(source.element, count, f"shufflevector {single}, {empty}, {zeros}")
+
+        if lanes not in self.rows:
+            if not source.lanes and source.is_constant:
+                row = constant_splat(source, count)
+            else:
+                row = self.fn.deferred(self.slot, source.element, count, make)
+                row.origins = lanes
+            row.is_undefined = source.is_undefined
             self.rows[lanes] = row
         return self.rows[lanes]
 

@@ -11,7 +11,7 @@ _F32_INFINITY = 0x7F800000
 
 
 def _converts_f16(fn: Function) -> bool:
-    return fn.target.has("f16c") or fn.target.triple.startswith(("aarch64", "arm64"))
+    return fn.target.has("f16c") or fn.target.has("zvfh") or fn.target.arch == "aarch64"
 
 
 def widen(fn: Function, reg: Reg, type: Type) -> Reg:

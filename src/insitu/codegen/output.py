@@ -56,6 +56,9 @@ class Generated:
     data: dict[str, Data] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
     host_calls: list[Operation] = field(default_factory=list)  # By site.
+    frame_words: int = HEADER_WORDS
+    # The words of the frame that are addresses, each with how far from it the data starts.
+    frame_pointers: dict[int, int] = field(default_factory=dict)
     exports: set[str] = field(default_factory=set)
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:

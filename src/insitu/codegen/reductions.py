@@ -13,9 +13,10 @@ from ..ir import F32, F64, FloatType, IntegerType, Operation, Type, Value, Vecto
 from .combine import combine, identity
 from .conversions import to_nearest
 from .function import Function, rule
-from .lanes import Numbers, build, by_segments, lane, numbered, rearrange
+from .lanes import Numbers, as_held, build, by_segments, lane, numbered, numbering, rearrange
 from .narrow import widen
-from .values import Held, Reg
+from .scalable_reductions import across_lanes, in_order, running
+from .values import Held, Reg, Scalable, scalable_axis
 from .vectors import mask_around
 
 # From this many results in a row, transposing and adding rows beats a tree for each result.
@@ -57,7 +58,7 @@ def _reduce(
     fn: Function, kind: str, type: Type, rows: list[Reg], numbers: Numbers, acc: list[Reg] | None
 ) -> list[Reg]:
     """Along the first axis of `numbers`, a whole row at a time."""
-    steps = rearrange(fn, rows, numbers if numbers.ndim > 1 else numbers[:, None])
+    steps = rearrange(fn, rows, numbers if numbers.ndim > 1 else numbers[:, None], rows[0].lanes)
     count = len(steps) // len(numbers)
     results = []
     for position in range(count):
@@ -76,10 +77,42 @@ def _reduce_lanes(
 ) -> list[Reg]:
     """Each of `rows` to one element of the result, in any order."""
     width = acc[0].lanes if acc else 1
+    if isinstance(rows[0].lanes, Scalable):
+        totals = _in_rows(fn, [across_lanes(fn, kind, type, row) for row in rows], width)
+        return [combine(fn, kind, type, *pair) for pair in zip(acc, totals)] if acc else totals
     most = fn.native_lanes(rows[0]) if width >= _FEWEST_TRANSPOSED else 1
     rows = [_halve(fn, kind, type, row, most) for row in rows]
     numbers = numbered([len(rows) // width, width, rows[0].lanes])
     return _reduce(fn, kind, type, rows, np.moveaxis(numbers, -1, 0), acc)
+
+
+def _in_rows(fn: Function, scalars: Sequence[Reg], width: int) -> list[Reg]:
+    return [build(fn, scalars[start : start + width]) for start in range(0, len(scalars), width)]
+
+
+def _reduce_scalable_axis(
+    fn: Function, kind: str, type: Type, groups: list[list[list[Reg]]], acc: list[Reg] | None
+) -> list[Reg]:
+    """For each element of the result, `groups` has runs of rows as `in_order` takes them."""
+    if not _keeps_order(fn, kind, type):
+        rows = [_fold(fn, kind, type, [row for run in runs for row in run]) for runs in groups]
+        return _reduce_lanes(fn, kind, type, rows, acc)
+    starts = [
+        lane(fn, row, i) for row in acc or [identity(kind, type, 1)] for i in range(row.lanes)
+    ]
+    totals = [in_order(fn, kind, type, *pair) for pair in zip(starts, groups)]
+    return _in_rows(fn, totals, acc[0].lanes if acc else 1)
+
+
+def _grouped(
+    rows: Sequence[Reg], numbers: Numbers, axes: list[int], scaled: int
+) -> list[list[list[Reg]]]:
+    """The rows for each element of the result, in one run for each index before `scaled`."""
+    kept = [axis for axis in range(numbers.ndim) if axis not in axes]
+    inner = math.prod(numbers.shape[axis] for axis in axes if axis > scaled)
+    table = numbers.take([0], scaled).transpose([*kept, *axes]) // numbers.shape[scaled]
+    table = table.reshape(math.prod(numbers.shape[axis] for axis in kept), -1, inner)
+    return [[[rows[i] for i in run] for run in runs] for runs in table.tolist()]
 
 
 @rule("vector.reduction", "vector.multi_reduction")
@@ -89,8 +122,15 @@ def _reduction(fn: Function, op: Operation) -> Held:
     axes = sorted(op.props.get("reduction_dims", (0,)))
     acc = _as_rows(fn, op.operands[1]) if op.operands[1:] else None
     if mask := mask_around(fn, op):
-        neutral = identity(kind, type, shape[-1])
+        neutral = identity(kind, type, rows[0].lanes)
         rows = [fn.select(active, row, neutral) for active, row in zip(mask, rows)]
+    if (scaled := scalable_axis(op.operands[0].type)) is not None:
+        numbers = numbering(op.operands[0].type)
+        if scaled in axes:
+            rows = _reduce_scalable_axis(fn, kind, type, _grouped(rows, numbers, axes, scaled), acc)
+            return _as_result(fn, rows, op.result.type)
+        numbers = np.moveaxis(numbers, [*axes, scaled], [*range(len(axes)), -1])
+        return _reduce(fn, kind, type, rows, numbers.reshape(-1, *numbers.shape[len(axes) :]), acc)
     numbers = np.moveaxis(numbered(shape), axes, range(len(axes)))
     if len(shape) - 1 in axes and not _keeps_order(fn, kind, type):
         by_row = np.moveaxis(numbered(shape[:-1]), axes[:-1], range(len(axes) - 1))
@@ -116,10 +156,14 @@ def _multiply_into(
 @rule("vector.outerproduct")
 def _outer_product(fn: Function, op: Operation) -> Held:
     (lhs, rhs, *acc), type = op.operands, op.result.type
-    shape = type.static_shape
-    columns = numbered(lhs.type.static_shape).reshape(-1, *[1] * rhs.type.rank)
-    left = rearrange(fn, fn.rows(lhs), np.broadcast_to(columns, shape))
-    right = rearrange(fn, fn.rows(rhs), np.broadcast_to(numbered(rhs.type.static_shape), shape))
+    lanes = fn.rows_of(type)[1]
+
+    def spread(value: Value, numbers: Numbers) -> list[Reg]:
+        numbers = as_held(np.broadcast_to(numbers, type.static_shape), type)
+        return rearrange(fn, fn.rows(value), numbers, lanes)
+
+    left = spread(lhs, numbering(lhs.type).reshape(-1, *[1] * rhs.type.rank))
+    right = spread(rhs, numbering(rhs.type))
     none: list[Reg | None] = [None] * len(left)
     rows = zip(left, right, fn.rows(acc[0]) if acc else none, mask_around(fn, op) or none)
     return [_multiply_into(fn, op.props["kind"], type.element, *row) for row in rows]
@@ -140,29 +184,42 @@ def _promoted(fn: Function, value: Value, type: Type) -> list[Reg]:
 @rule("vector.contract")
 def _contract(fn: Function, op: Operation) -> Held:
     kind, type = op.props["kind"], op.result.type.element
-    sizes = [size for size, _ in vector.contraction_space(op)]
+    space = vector.mask_type(op)
+    sizes, scaled, lanes = space.static_shape, scalable_axis(space), fn.rows_of(space)[1]
     left_axes, right_axes, kept = (list(m.positions) for m in op.props["indexing_maps"])
     reduced = [axis for axis in range(len(sizes)) if axis not in kept]
     acc = _as_rows(fn, op.operands[2])
     # Dot products: both operands have the same reduced axis along their rows, and it is longer.
     along = left_axes[-1] if left_axes and left_axes[-1:] == right_axes[-1:] else None
     by_dots = along in reduced and sizes[along] >= acc[0].lanes and not _keeps_order(fn, kind, type)
+    if scaled is not None:
+        along, by_dots = scaled, scaled in reduced
     order = [*reduced, *kept]
-    if by_dots:
+    if by_dots or scaled is not None:
         order.sort(key=lambda axis: axis == along)
 
-    def spread(rows: list[Reg], axes: Sequence[int]) -> list[Reg]:
+    def spread(rows: list[Reg], held: Type, axes: Sequence[int]) -> list[Reg]:
         """An operand over the whole iteration space, in `order`."""
-        numbers = numbered([sizes[axis] for axis in axes])
+        numbers = numbering(held)
         numbers = numbers.transpose([axes.index(axis) for axis in order if axis in axes])
         numbers = numbers.reshape([sizes[axis] if axis in axes else 1 for axis in order])
         numbers = np.broadcast_to(numbers, [sizes[axis] for axis in order])
-        return rearrange(fn, rows, numbers if kept or by_dots else numbers[..., None])
+        return rearrange(fn, rows, numbers if kept or by_dots else numbers[..., None], lanes)
 
-    left = spread(_promoted(fn, op.operands[0], type), left_axes)
-    right = spread(_promoted(fn, op.operands[1], type), right_axes)
+    left = spread(_promoted(fn, op.operands[0], type), op.operands[0].type, left_axes)
+    right = spread(_promoted(fn, op.operands[1], type), op.operands[1].type, right_axes)
     mask = mask_around(fn, op)
-    active = mask and spread(mask, range(len(sizes)))
+    active = mask and spread(mask, space, range(len(sizes)))
+    if scaled is not None and by_dots and _keeps_order(fn, kind, type):
+        terms = [combine(fn, "mul", type, *pair) for pair in zip(left, right)]
+        if active:
+            terms = [fn.select(m, t, identity(kind, type, lanes)) for m, t in zip(active, terms)]
+        logical = [*reduced, *kept]
+        numbers = numbered([sizes[axis] for axis in order]).transpose(
+            list(map(order.index, logical))
+        )
+        groups = _grouped(terms, numbers, list(range(len(reduced))), logical.index(scaled))
+        return _as_result(fn, _reduce_scalable_axis(fn, kind, type, groups, acc), op.result.type)
     totals = list(acc)
     if by_dots:
         totals = [identity(kind, type, left[0].lanes)] * math.prod(sizes[axis] for axis in kept)
@@ -178,12 +235,23 @@ def _contract(fn: Function, op: Operation) -> Held:
 def _scan(fn: Function, op: Operation) -> None:
     (source, initial), axis = op.operands, op.props["reduction_dim"]
     shape, kind, type = source.type.static_shape, op.props["kind"], source.type.element
-    numbers = np.moveaxis(numbered(shape), axis, 0)
-    steps = rearrange(fn, fn.rows(source), numbers if numbers.ndim > 1 else numbers[:, None])
+    scaled, rows = scalable_axis(source.type), fn.rows(source)
+    if scaled == axis:
+        starts = [lane(fn, row, i) for row in fn.rows(initial) for i in range(row.lanes)]
+        is_inclusive = op.props["inclusive"]
+        pairs = [running(fn, kind, type, *pair, is_inclusive) for pair in zip(rows, starts)]
+        last = _in_rows(fn, [total for _, total in pairs], fn.scalar(initial).lanes)
+        fn.bind(op.results, [row for row, _ in pairs] + last)
+        return
+    order = [axis, *(other for other in range(len(shape)) if other != axis)]
+    order.sort(key=lambda other: other == scaled)
+    numbers, lanes = numbering(source.type).transpose(order), rows[0].lanes
+    steps = rearrange(fn, rows, numbers if numbers.ndim > 1 else numbers[:, None], lanes)
     count = len(steps) // shape[axis]
     if not op.props["inclusive"]:
         steps = fn.rows(initial) + steps[:-count]
     for i in range(count, len(steps)):
         steps[i] = combine(fn, kind, type, steps[i - count], steps[i])
-    scanned = rearrange(fn, steps, np.moveaxis(numbered(numbers.shape), 0, axis))
+    numbers = as_held(numbered(numbers.shape).transpose(np.argsort(order)), source.type)
+    scanned = rearrange(fn, steps, numbers, lanes)
     fn.bind(op.results, scanned + steps[-count:])

@@ -7,17 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..ir import Type, byte_size
-from .access import alignment_of, from_stored, load, load_on_demand, store, to_stored
+from .access import load, load_on_demand, masked_read, masked_write, store
 from .function import Function
 from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, segments, splat
-from .values import Reg, Term, as_reg, element_of, integers
+from .scalable_rows import read_scalable, write_scalable
+from .values import Reg, Scalable, Term, as_reg, element_of, integers
 
 # Up to this stride, loading whole rows and shuffling is quicker than loading lane by lane.
 _WIDEST_SHUFFLED_STRIDE = 4
-
-
-def aligned(pointer: Reg, scalar: Type) -> str:
-    return f"{pointer.type} align {alignment_of(scalar)} {pointer.name}"
 
 
 def _active_prefix(mask: Reg | None, lanes: int) -> int | None:
@@ -31,20 +28,6 @@ def _active_prefix(mask: Reg | None, lanes: int) -> int | None:
 def _lane_pointers(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
     steps = fn.binary("mul", integers("i64", range(lanes)), splat(fn, as_reg(stride), lanes))
     return fn.advance(pointer, steps, byte_size(scalar), inbounds=False)
-
-
-def masked_read(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, other: Reg) -> Reg:
-    """`name` is `load`, `gather` or `expandload`."""
-    fallback = to_stored(fn, other, scalar)
-    arguments = (aligned(pointer, scalar), mask, fallback)
-    loaded = fn.call(fallback.element, other.lanes, f"llvm.masked.{name}", *arguments)
-    return from_stored(fn, loaded, scalar)
-
-
-def masked_write(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, row: Reg) -> None:
-    """`name` is `store`, `scatter` or `compressstore`."""
-    stored = to_stored(fn, row, scalar)
-    fn.do(f"call void @llvm.masked.{name}({stored}, {aligned(pointer, scalar)}, {mask})")
 
 
 def _cut(
@@ -65,6 +48,8 @@ def read_row(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, other: Reg
 ) -> Reg:
     """`other` fills the lanes that are masked off."""
+    if isinstance(other.lanes, Scalable):
+        return read_scalable(fn, pointer, stride, scalar, mask, other)
     cuts = _cut(fn, pointer, stride, scalar, mask, other)
     return concatenate(fn, [_read_segment(fn, *cut) for cut in cuts])
 
@@ -72,6 +57,9 @@ def read_row(
 def write_row(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
 ) -> None:
+    if isinstance(row.lanes, Scalable):
+        write_scalable(fn, pointer, stride, scalar, mask, row)
+        return
     for cut in _cut(fn, pointer, stride, scalar, mask, row):
         _write_segment(fn, *cut)
 

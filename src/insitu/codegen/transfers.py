@@ -9,12 +9,14 @@ import numpy as np
 
 from ..dialects import vector
 from ..ir import Operation, Type, VectorType, byte_size
-from .access import address, element_size, load_value, store_value
+from .access import address, element_size, load_value, masked_read, masked_write, store_value
 from .emitter import TRUE
 from .function import Function, rule
-from .lanes import known_lanes, numbered, rearrange, splat
-from .rows import masked_read, masked_write, read_row, write_row
-from .values import Held, Reg, Term, Unsupported, as_reg, element_of, rows_of
+from .lanes import as_held, known_lanes, numbered, numbering, rearrange, splat
+from .predicates import live
+from .rows import read_row, write_row
+from .scalable_rows import can_gather, read_indexed, write_indexed
+from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, element_of, scalable_axis
 from .vectors import box_mask, mask_around
 
 
@@ -45,7 +47,7 @@ def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) ->
         return results
 
     def any_stride(masks: Sequence[Reg] | None) -> list[Reg]:
-        stride = box.strides[-1] if box.shape[-1] > 1 else 1
+        stride = 1 if box.shape[-1] == 1 else box.strides[-1]
         if not box.may_be_dense:
             return rows(stride, masks)
         is_dense = fn.test("eq", stride, 1)
@@ -55,6 +57,8 @@ def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) ->
         inside = box_mask(fn, box.shape, box.room)
         return inside if box.mask is None else list(map(fn.both, inside, box.mask))
 
+    if isinstance(box.shape[-1], Scalable):  # Where vectors scale, predicates cost nothing.
+        return any_stride(masks())
     whole = TRUE
     for size, room in zip(box.shape, box.room):
         whole = fn.both(whole, fn.test("sge", room, size))
@@ -84,16 +88,23 @@ def _write(fn: Function, box: _Box, rows: Sequence[Reg]) -> None:
     _each_row(fn, box, access, not (box.strides[-1] == 1 and fn.target.has("avx512bw")))
 
 
+def _shape(fn: Function, type: Type) -> list[int]:
+    lanes, scaled = fn.rows_of(type)[1], scalable_axis(type)
+    return [lanes if axis == scaled else size for axis, size in enumerate(type.static_shape)]
+
+
 def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     """The box, and the dimension of the vector that each of its axes is."""
     base, type = op.operand("base"), vector.transferred_type(op)
     buffer, indices, cell = fn.buffer(base), fn.indices(op.group("indices")), base.type.element
-    rows_of(type)
+    shape, scaled = _shape(fn, type), scalable_axis(type)
+    if scalable_axis(cell) is not None:
+        raise Unsupported("a transfer on a memref of scalable vectors")
     results = op.props["permutation_map"].results
     axis_of = {d: result.value for d, result in enumerate(results) if result.kind == "dim"}
     in_memory_order = sorted(axis_of, key=axis_of.__getitem__)
     strides: dict[int, Term] = {}
-    room: dict[int, Term] = dict(enumerate(type.shape))
+    room: dict[int, Term] = dict(enumerate(shape))
     scalars_in_cell = element_size(cell) // byte_size(type.element)
     for d, axis in axis_of.items():
         strides[d] = fn.multiply(buffer.strides[axis], scalars_in_cell)
@@ -108,19 +119,20 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     dims = [*in_memory_order, *inner]
     long = [d for d in dims if type.shape[d] > 1]
     along = ([d for d in long if strides[d] == 1] or long or dims)[-1:]
+    along = [d for d in dims if d == scaled] or along
     dims = [d for d in dims if d not in along] + along
 
     mask = mask_around(fn, op)
     if (operand := op.optional("mask")) is not None:
         mask = fn.rows(operand)
     if mask is not None and dims:
-        numbers = numbered([type.shape[d] for d in in_memory_order])
-        mask = rearrange(fn, mask, numbers.transpose([in_memory_order.index(d) for d in dims]))
+        numbers = numbering(vector.mask_type(op)).transpose(list(map(in_memory_order.index, dims)))
+        mask = rearrange(fn, mask, numbers, shape[dims[-1]])
     is_inside = mask is None and all(op.props["in_bounds"])
     start = address(fn, buffer, indices, cell, is_inside)
     if not dims:
         return _Box(start, type.element, [1], [1], [1], mask), dims
-    shape = [type.shape[d] for d in dims]
+    shape = [shape[d] for d in dims]
     steps, limits = [strides[d] for d in dims], [room[d] for d in dims]
     along_last_axis = axis_of.get(dims[-1]) == base.type.rank - 1
     return _Box(start, type.element, shape, steps, limits, mask, along_last_axis), dims
@@ -136,18 +148,19 @@ def _transfer_read(fn: Function, op: Operation) -> Held:
     filled = np.broadcast_to(numbered(padding.type.static_shape), shape)
     absent = [d for d in range(len(shape)) if d not in dims]
     filled = filled.transpose([*absent, *dims])[(0,) * len(absent) + (...,)]
-    rows = _read(fn, box, rearrange(fn, fn.rows(padding), filled))
+    rows = _read(fn, box, rearrange(fn, fn.rows(padding), filled, box.shape[-1]))
     numbers = numbered([1] * len(absent) + [shape[d] for d in dims])
     numbers = numbers.transpose(np.argsort([*absent, *dims]))
-    return rearrange(fn, rows, np.broadcast_to(numbers, shape))
+    numbers = as_held(np.broadcast_to(numbers, shape), op.result.type)
+    return rearrange(fn, rows, numbers, fn.rows_of(op.result.type)[1])
 
 
 @rule("vector.transfer_write")
 def _transfer_write(fn: Function, op: Operation) -> None:
     (box, dims), value = _transfer_box(fn, op), op.operands[0]
-    numbers = numbered(value.type.static_shape)
+    numbers = numbering(value.type)
     numbers = numbers.transpose(dims) if dims else numbers
-    _write(fn, box, rearrange(fn, fn.rows(value), numbers))
+    _write(fn, box, rearrange(fn, fn.rows(value), numbers, box.shape[-1]))
 
 
 def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") -> Reg:
@@ -157,8 +170,11 @@ def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") 
 
 def _plain_box(fn: Function, op: Operation, type: Type) -> _Box:
     """Along the last dimensions of the memref."""
-    shape, mask = type.static_shape or (1,), op.groups().get("mask")
+    shape, mask = _shape(fn, type) or [1], op.groups().get("mask")
     strides = [*[1] * len(shape), *fn.buffer(op.operand("base")).strides][-len(shape) :]
+    if (axis := scalable_axis(type)) is not None:
+        shape.append(shape.pop(axis))
+        strides.append(strides.pop(axis))
     rows = fn.rows(mask[0]) if mask else None
     return _Box(_start(fn, op, not mask), type.element, shape, strides, shape, rows)
 
@@ -168,7 +184,7 @@ def _load(fn: Function, op: Operation) -> Held:
     type = op.result.type
     if isinstance(op.operand("base").type.element, VectorType):
         return load_value(fn, _start(fn, op, True), type)
-    count, lanes = rows_of(type)
+    count, lanes = fn.rows_of(type)
     unused = [Reg(element_of(type), lanes, "poison")] * count
     others = unused if op.name == "vector.load" else fn.rows(op.operand("pass_thru"))
     return _read(fn, _plain_box(fn, op, type), others)
@@ -194,9 +210,10 @@ def _check_dense_row(fn: Function, op: Operation) -> None:
 def _expand(fn: Function, op: Operation) -> Held:
     _check_dense_row(fn, op)
     mask, other = fn.scalar(op.operand("mask")), fn.scalar(op.operand("pass_thru"))
-    return [
-        masked_read(fn, "expandload", _start(fn, op, False), op.result.type.element, mask, other)
-    ]
+    start, scalar = _start(fn, op, False), op.result.type.element
+    if isinstance(mask.lanes, Scalable):
+        return [read_indexed(fn, start, None, scalar, mask, other)]
+    return [masked_read(fn, "expandload", start, scalar, mask, other)]
 
 
 @rule("vector.compressstore")
@@ -204,20 +221,23 @@ def _compress(fn: Function, op: Operation) -> None:
     _check_dense_row(fn, op)
     mask, value = fn.scalar(op.operand("mask")), op.operand("valueToStore")
     start = _start(fn, op, False)
-    masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
+    if isinstance(mask.lanes, Scalable):
+        write_indexed(fn, start, None, value.type.element, mask, fn.scalar(value))
+    else:
+        masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
 
 
-def _indexed_pointers(fn: Function, op: Operation) -> list[Reg]:
-    base, start = op.operand("base"), _start(fn, op, False, "offsets")
-    stride = [1, *fn.buffer(base).strides][-1]
-    pointers = []
-    for row in fn.rows(op.operand("indices")):
-        steps = fn.resize(row, 64, signed=True)
-        if stride != 1:
-            steps = fn.binary("mul", steps, splat(fn, as_reg(stride), row.lanes))
-        size = element_size(base.type.element)
-        pointers.append(fn.emit("ptr", row.lanes, f"getelementptr [{size} x i8], {start}, {steps}"))
-    return pointers
+def _steps(fn: Function, op: Operation) -> list[Reg]:
+    """The indices of a gather or a scatter, in elements."""
+    stride = [1, *fn.buffer(op.operand("base")).strides][-1]
+    rows = [fn.resize(row, 64, signed=True) for row in fn.rows(op.operand("indices"))]
+    if stride == 1:
+        return rows
+    return [fn.binary("mul", row, splat(fn, as_reg(stride), row.lanes)) for row in rows]
+
+
+def _is_lane_by_lane(fn: Function, steps: Reg) -> bool:
+    return isinstance(steps.lanes, Scalable) and not can_gather(fn)
 
 
 @rule("vector.gather")
@@ -225,12 +245,26 @@ def _gather(fn: Function, op: Operation) -> Held:
     masks, others = fn.rows(op.operand("mask")), fn.rows(op.operand("pass_thru"))
     if outer := mask_around(fn, op):
         masks = list(map(fn.both, masks, outer))
-    rows = zip(_indexed_pointers(fn, op), masks, others)
-    return [masked_read(fn, "gather", p, op.result.type.element, m, o) for p, m, o in rows]
+    start, scalar = _start(fn, op, False, "offsets"), op.result.type.element
+
+    def gather(steps: Reg, mask: Reg, other: Reg) -> Reg:
+        if _is_lane_by_lane(fn, steps):
+            return read_indexed(fn, start, steps, scalar, mask, other)
+        pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
+        return masked_read(
+            fn, "gather", pointers, scalar, live(fn, mask.lanes, mask) or mask, other
+        )
+
+    return list(map(gather, _steps(fn, op), masks, others))
 
 
 @rule("vector.scatter")
 def _scatter(fn: Function, op: Operation) -> None:
     value, masks = op.operand("valueToStore"), fn.rows(op.operand("mask"))
-    for pointers, mask, row in zip(_indexed_pointers(fn, op), masks, fn.rows(value)):
-        masked_write(fn, "scatter", pointers, value.type.element, mask, row)
+    start, scalar = _start(fn, op, False, "offsets"), value.type.element
+    for steps, mask, row in zip(_steps(fn, op), masks, fn.rows(value)):
+        if _is_lane_by_lane(fn, steps):
+            write_indexed(fn, start, steps, scalar, mask, row)
+        else:
+            pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
+            masked_write(fn, "scatter", pointers, scalar, live(fn, mask.lanes, mask) or mask, row)

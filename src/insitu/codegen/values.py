@@ -1,7 +1,8 @@
 """What the values of the IR become in LLVM.
 
 A scalar is one register. A vector is one register for each row of its last dimension, so that
-it never needs memory. A memref is a `Buffer`, which exists only at compile time.
+it never needs memory. If a dimension is scalable, the rows run along that one instead. A memref
+is a `Buffer`, which exists only at compile time.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from ..ir.layouts import strided_layout
 
 # LLVM's instruction selector gives up, by aborting, somewhere above these.
 _MOST_LANES = 1 << 14
+_MOST_SCALABLE_LANES = 256
 _WIDEST_INTEGER = 1 << 12
 _MOST_ELEMENTS = 1 << 20
 _FLOAT_BITS = {"float": 32, "double": 64}
@@ -38,15 +40,48 @@ class Unsupported(Exception):
     """Raised anywhere below a rule; the op that is being translated gives it a location."""
 
 
+class Scalable(int):
+    """A number of lanes that `vscale` multiplies. It equals no plain number.
+
+    LLVM handles only some such numbers, so a register may have more: `held`. On RISC-V, LLVM's
+    `vscale` counts 64 bits and not 128, so its types have half the number.
+    """
+
+    is_halved: bool
+
+    def __new__(cls, count: int, is_halved: bool = False) -> Scalable:
+        lanes = super().__new__(cls, count)
+        lanes.is_halved = is_halved
+        return lanes
+
+    @property
+    def held(self) -> int:
+        return max(1 << (self - 1).bit_length(), 2) >> self.is_halved
+
+    @property
+    def is_padded(self) -> bool:
+        return self < 2 or self.bit_count() > 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scalable) and int(self) == int(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return -int(self)
+
+
 class Reg:
     """An SSA value or a constant. `lanes` is 0 for a scalar.
 
     A register may be deferred: its instructions are emitted, at the place where it was made, only
     if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads
-    one lane by itself, so a row that is only taken apart again is never put together.
+    one lane by itself, so a row that is only taken apart again is never put together. A
+    scalable mask that is set in just its first lanes has their number as `active`.
     """
 
-    __slots__ = ("_name", "element", "fetch", "lanes", "origins")
+    __slots__ = ("_name", "active", "element", "fetch", "is_undefined", "lanes", "origins")
 
     def __init__(self, element: str, lanes: int, name: str | Callable[[], str]) -> None:
         self.element = element
@@ -54,6 +89,8 @@ class Reg:
         self._name = name
         self.origins: Sequence[Lane] | None = None
         self.fetch: Callable[[int], Reg] | None = None
+        self.active: Reg | None = None
+        self.is_undefined = False  # Whether any other value would do as well.
 
     @property
     def name(self) -> str:
@@ -112,6 +149,8 @@ Held = list[Reg] | Buffer
 
 
 def spell_type(element: str, lanes: int) -> str:
+    if isinstance(lanes, Scalable):
+        return f"<vscale x {lanes.held} x {element}>"
     return f"<{lanes} x {element}>" if lanes else element
 
 
@@ -136,6 +175,10 @@ def _splat(element: str, lanes: int, text: str) -> Reg:
     row = Reg(element, lanes, f"splat ({element} {text})")
     row.origins = [(Reg(element, 0, text), 0)] * lanes
     return row
+
+
+def constant_splat(scalar: Reg, lanes: int) -> Reg:
+    return _splat(scalar.element, lanes, scalar.name)
 
 
 def literal_row(scalars: Sequence[Reg]) -> Reg:
@@ -179,11 +222,24 @@ def element_of(type: Type) -> str:
     return f"i{bit_width(scalar)}"
 
 
-def rows_of(type: Type) -> tuple[int, int]:
+def scalable_axis(type: Type) -> int | None:
+    if not isinstance(type, VectorType) or True not in type.scalable:
+        return None
+    if sum(type.scalable) > 1:
+        raise Unsupported(f"'{type}', which has more than one scalable dimension")
+    return type.scalable.index(True)
+
+
+def rows_of(type: Type, is_halved: bool = False) -> tuple[int, int]:
     """How many registers hold a scalar or a vector, and the lanes of each."""
     if not isinstance(type, VectorType):
         return 1, 0
     count, lanes = math.prod(type.shape[:-1]), type.shape[-1] if type.shape else 1
+    if (axis := scalable_axis(type)) is not None:
+        lanes = Scalable(type.shape[axis], is_halved)
+        count = type.element_count // lanes
+        if lanes > _MOST_SCALABLE_LANES or bit_width(type.element) > 64:
+            raise Unsupported(f"a scalable vector as wide as '{type}'")
     if lanes > _MOST_LANES or count * lanes > _MOST_ELEMENTS:
         raise Unsupported(f"a vector as large as '{type}'")
     return count, lanes

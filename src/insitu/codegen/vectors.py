@@ -10,11 +10,23 @@ from typing import Any
 import numpy as np
 
 from ..dialects import vector
-from ..ir import Operation, VectorType
+from ..ir import Operation, Type, VectorType
+from . import scalable_moves
 from .emitter import TRUE
 from .function import RULES, Function, rule
-from .lanes import Numbers, by_segments, lane, numbered, rearrange, splat
-from .values import Held, Reg, Term, as_reg, element_of, integers, rows_of, spell_type
+from .lanes import Numbers, as_held, by_segments, lane, numbered, numbering, rearrange, splat
+from .predicates import length, prefix, step
+from .values import (
+    Held,
+    Reg,
+    Scalable,
+    Term,
+    as_reg,
+    element_of,
+    integers,
+    scalable_axis,
+    spell_type,
+)
 
 
 def _rearranging(move: Callable[..., Numbers], fn: Function, op: Operation) -> Held:
@@ -22,9 +34,11 @@ def _rearranging(move: Callable[..., Numbers], fn: Function, op: Operation) -> H
     rows, numbers, start = [], [], 0
     for operand in op.operands:
         rows += fn.rows(operand)
-        numbers.append(numbered(operand.type.static_shape, start))
+        numbers.append(numbering(operand.type, start))
         start += numbers[-1].size
-    return rearrange(fn, rows, move(op, *numbers).reshape(op.result.type.static_shape))
+    type = op.result.type
+    moved = move(op, *numbers).reshape(type.static_shape)
+    return rearrange(fn, rows, as_held(moved, type), fn.rows_of(type)[1])
 
 
 def _box(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
@@ -38,10 +52,8 @@ def _inserted(source: Numbers, dest: Numbers, offsets: Sequence[int]) -> Numbers
 
 _MOVES: dict[str, Any] = {
     "broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
-    "shape_cast": lambda op, source: source,
     "transpose": lambda op, source: source.transpose(op.props["permutation"]),
     "from_elements": lambda op, *elements: np.stack(elements),
-    "interleave": lambda op, left, right: np.stack([left, right], axis=-1),
     # The poison index, -1, may pick anything.
     "shuffle": lambda op, *pair: np.concatenate(np.atleast_1d(*pair))[list(op.props["mask"])],
     "extract_strided_slice": lambda op, source: source[
@@ -51,24 +63,51 @@ _MOVES: dict[str, Any] = {
 }
 for _name, _move in _MOVES.items():
     RULES[f"vector.{_name}"] = partial(_rearranging, _move)
+RULES["vector.scalable.extract"] = scalable_moves.extract_part
+RULES["vector.scalable.insert"] = scalable_moves.insert_part
+
+
+def _ends_scalable(type: Type) -> bool:
+    return scalable_axis(type) == type.rank - 1
+
+
+@rule("vector.shape_cast")
+def _shape_cast(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.result.type) is not None:
+        return scalable_moves.shape_cast(fn, op)
+    return _rearranging(lambda op, source: source, fn, op)
+
+
+@rule("vector.interleave")
+def _interleave(fn: Function, op: Operation) -> Held:
+    if _ends_scalable(op.result.type):
+        return scalable_moves.interleave(fn, op)
+    return _rearranging(lambda op, *pair: np.stack(pair, axis=-1), fn, op)
 
 
 @rule("vector.deinterleave")
 def _deinterleave(fn: Function, op: Operation) -> None:
-    numbers = numbered(op.operands[0].type.static_shape)
-    halves = np.stack([numbers[..., 0::2], numbers[..., 1::2]])
-    fn.bind(op.results, rearrange(fn, fn.rows(op.operands[0]), halves))
+    numbers, type = numbering(op.operands[0].type), op.results[0].type
+    if _ends_scalable(type):
+        fn.bind(op.results, scalable_moves.deinterleave(fn, op))
+        return
+    halves = np.stack([as_held(numbers[..., first::2], type) for first in (0, 1)])
+    fn.bind(op.results, rearrange(fn, fn.rows(op.operands[0]), halves, fn.rows_of(type)[1]))
 
 
 @rule("vector.to_elements")
 def _to_elements(fn: Function, op: Operation) -> None:
     rows = fn.rows(op.operands[0])
+    if isinstance(rows[0].lanes, Scalable):
+        raise op.error("cannot list the elements of a scalable vector")
     fn.bind(op.results, [lane(fn, row, i) for row in rows for i in range(row.lanes)])
 
 
 @rule("vector.bitcast")
 def _bitcast(fn: Function, op: Operation) -> Held:
-    element, lanes = element_of(op.result.type), rows_of(op.result.type)[1]
+    if any(scalable_axis(value.type) is not None for value in (op.operands[0], op.result)):
+        return scalable_moves.bitcast(fn, op)
+    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
     target = spell_type(element, lanes)
     return [
         fn.emit(element, lanes, f"bitcast {row} to {target}") for row in fn.rows(op.operands[0])
@@ -77,7 +116,10 @@ def _bitcast(fn: Function, op: Operation) -> Held:
 
 @rule("vector.step")
 def _step(fn: Function, op: Operation) -> Held:
-    return [integers(element_of(op.result.type), range(rows_of(op.result.type)[1]))]
+    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
+    if isinstance(lanes, Scalable):
+        return [step(fn, element, lanes)]
+    return [integers(element, range(lanes))]
 
 
 def _locate(fn: Function, op: Operation, shape: Sequence[int]) -> tuple[Term, int, Term | None]:
@@ -95,6 +137,8 @@ def _locate(fn: Function, op: Operation, shape: Sequence[int]) -> tuple[Term, in
 
 @rule("vector.extract")
 def _extract(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.operands[0].type) is not None:
+        return scalable_moves.extract(fn, op)
     source = fn.rows(op.operands[0])
     run, length, position = _locate(fn, op, op.operands[0].type.static_shape)
     first = run * length if isinstance(run, int) else 0
@@ -115,6 +159,8 @@ def _extract(fn: Function, op: Operation) -> Held:
 
 @rule("vector.insert")
 def _insert(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.result.type) is not None:
+        return scalable_moves.insert(fn, op)
     value, rows = fn.rows(op.operands[0]), list(fn.rows(op.operands[1]))
     run, length, position = _locate(fn, op, op.result.type.static_shape)
 
@@ -138,7 +184,9 @@ def _insert(fn: Function, op: Operation) -> Held:
 def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list[Reg]:
     """The rows of a mask that is set where each index is below its bound."""
     *outer, lanes = shape
-    if isinstance(bounds[-1], int):
+    if isinstance(lanes, Scalable):
+        full = prefix(fn, lanes, bounds[-1])
+    elif isinstance(bounds[-1], int):
         full = integers("i1", [int(i < bounds[-1]) for i in range(lanes)])
     else:
         # Comparing 32-bit lanes gives the mask the width that most uses want.
@@ -151,15 +199,24 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
         inside = TRUE
         for axis, i in enumerate(index):
             inside = fn.both(inside, tests[axis][i])
-        rows.append(fn.both(full, splat(fn, inside, lanes)))
+        if isinstance(lanes, Scalable) and inside.known is None:
+            rows.append(prefix(fn, lanes, fn.pick(inside, length(fn, bounds[-1]), 0)))
+        else:
+            rows.append(fn.both(full, splat(fn, inside, lanes)))
     return rows
 
 
 @rule("vector.create_mask", "vector.constant_mask")
 def _make_mask(fn: Function, op: Operation) -> Held:
-    rows_of(op.result.type)
+    type, lanes = op.result.type, fn.rows_of(op.result.type)[1]
+    shape = list(type.static_shape or (1,))
     bounds = fn.indices(op.operands or op.props["mask_dim_sizes"])
-    return box_mask(fn, op.result.type.static_shape or (1,), bounds)
+    if (axis := scalable_axis(type)) is not None:
+        del shape[axis]
+        shape.append(lanes)
+        bound = bounds.pop(axis)
+        bounds.append(lanes if bound and not op.operands else bound)
+    return box_mask(fn, shape, bounds)
 
 
 @rule("vector.mask")

@@ -319,11 +319,15 @@ def bit_width(scalar: Type) -> int:
     return scalar.width
 
 
+MOST_HARDWARE_VSCALE = 16  # In memory, a scalable vector has room for 2048 bits.
+
+
 def byte_size(element: Type) -> int:
     """The distance between neighbours in a buffer: whole bytes, rounded up to a power of two."""
     if isinstance(element, VectorType):
         row = byte_size(element.element) * (element.shape[-1] if element.shape else 1)
-        return math.prod(element.shape[:-1]) << (row - 1).bit_length()
+        room: int = MOST_HARDWARE_VSCALE ** sum(element.scalable)
+        return room * math.prod(element.shape[:-1]) << (row - 1).bit_length()
     return 1 << max((bit_width(element) + 7) // 8 - 1, 0).bit_length()
 
 

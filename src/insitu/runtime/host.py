@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dialects import func
+from ..dialects.vector.types import dimensions, is_scalable
 from ..interpret import Buffer, Frame, dtype_of
 from ..interpret.buffers import Allocation
 from ..interpret.machine import Machine, rule_for
 from ..interpret.runner import call_external
 from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType, byte_size
-from .memory import Array, array_at, byte_range
+from .memory import Array, Memory, byte_range
 
 _WORD = np.dtype(np.int64)
 
@@ -37,39 +38,44 @@ def cell_strides(element: Type) -> list[int]:
     return [byte_size(element) // count for count in outer] + [byte_size(element.element)]
 
 
-def read_memref(address: int, type: BaseMemRefType, max_rank: int) -> Memref:
-    base, offset, rank, *rest = array_at(address, _WORD, [memref_words(type, max_rank)]).tolist()
+def read_memref(words: Array, type: BaseMemRefType, memory: Memory) -> Memref:
+    base, offset, rank, *rest = words.tolist()
     sizes, strides, size = rest[:rank], rest[len(rest) // 2 :][:rank], byte_size(type.element)
     steps = [stride * size for stride in strides] + cell_strides(type.element)
     shape = [*sizes, *type.element.static_shape]
     return Memref(
-        base, offset, strides, array_at(base + offset * size, dtype_of(type), shape, steps)
+        base, offset, strides, memory.array_at(base + offset * size, dtype_of(type), shape, steps)
     )
 
 
-def _as_buffer(memref: Memref) -> Buffer:
+def _as_buffer(memref: Memref, memory: Memory) -> Buffer:
     elements = memref.elements
     low, high = byte_range(elements.shape, elements.strides, elements.itemsize)
     first = memref.offset * elements.itemsize
-    data = array_at(memref.base + first + low, np.dtype(np.uint8), [max(high - low, 0)])
+    data = memory.array_at(memref.base + first + low, np.dtype(np.uint8), [max(high - low, 0)])
     allocation = Allocation(data, "argument", None)
     shape, shift = elements.shape, -first - low
     return Buffer(allocation, elements.dtype, shape, memref.strides, memref.offset, shift)
 
 
-def serve(op: Operation, data: int, max_rank: int) -> None:
+def serve(op: Operation, data: int, max_rank: int, memory: Memory) -> None:
     """Run a `vector.print` or a call of the runner. `data` holds its operand or its result."""
     frame = Frame(Machine())
     for operand in op.operands:
         type = operand.type
         if isinstance(type, BaseMemRefType):
-            frame[operand] = _as_buffer(read_memref(data, type, max_rank))
+            words = memory.array_at(data, _WORD, [memref_words(type, max_rank)])
+            frame[operand] = _as_buffer(read_memref(words, type, memory), memory)
+        elif is_scalable(type):
+            length = int(memory.array_at(data, _WORD, ()))
+            shape = [length if scales else size for size, scales in dimensions(type)]
+            frame[operand] = memory.array_at(data + _WORD.itemsize, dtype_of(type), shape)
         else:
-            frame[operand] = array_at(data, dtype_of(type), type.static_shape)
+            frame[operand] = memory.array_at(data, dtype_of(type), type.static_shape)
     if op.name != "func.call":
         rule_for(op).apply(op, frame)
         return
     arguments = [frame[operand] for operand in op.operands]
     results = call_external(func.callee(op), arguments, frame.machine, op.loc)
     for value, result in zip(op.results, results):
-        array_at(data, dtype_of(value.type), ())[...] = result
+        memory.write(data, np.array(result, dtype_of(value.type)).tobytes())

@@ -14,7 +14,7 @@ import numpy as np
 from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
 from ..errors import CompileError, ExecutionError
 from .host import serve
-from .memory import Array, address_of, aligned_bytes
+from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
 from .optimize import object_code, target_machine
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -39,6 +39,8 @@ def _place(data: Data) -> Array:
 
 class Executable:
     """Machine code and its globals, which are released together with this object."""
+
+    memory = OWN_MEMORY
 
     def __init__(self, generated: Generated) -> None:
         self._failures = generated.failures
@@ -80,7 +82,7 @@ def _server(generated: Generated, pending: threading.local) -> Callable[[int, in
 
     def host_call(site: int, data: int) -> int:
         try:
-            serve(sites[site], data, max_rank)
+            serve(sites[site], data, max_rank, OWN_MEMORY)
         except BaseException as error:  # A closed pipe, or Ctrl-C, has to end the run.
             pending.error = error
             return _HOST_FAILED

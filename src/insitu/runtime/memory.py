@@ -32,19 +32,35 @@ def aligned_bytes(size: int, alignment: int = 64, zeroed: bool = True) -> Array:
     return block[start : start + size]
 
 
-def array_at(
-    address: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int] | None = None
-) -> Array:
-    """A view that does not keep the memory alive. Strides are in bytes."""
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    if strides is None:
-        low, size = 0, int(np.prod(shape)) * dtype.itemsize
-    else:
-        low, high = byte_range(shape, strides, dtype.itemsize)
-        size = high - low
-    memory = memoryview((ctypes.c_char * size).from_address(address + low))
-    return np.ndarray(shape, dtype, memory, -low, strides)
+class Memory:
+    """What generated code addresses: this process, unless a subclass says otherwise."""
+
+    def bytes_at(self, address: int, size: int) -> memoryview:
+        return memoryview((ctypes.c_char * size).from_address(address))
+
+    def write(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def array_at(
+        self,
+        address: int,
+        dtype: np.dtype[Any],
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+    ) -> Array:
+        """A view that does not keep the memory alive. Strides are in bytes."""
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        if strides is None:
+            low, size = 0, int(np.prod(shape)) * dtype.itemsize
+        else:
+            low, high = byte_range(shape, strides, dtype.itemsize)
+            size = high - low
+        return np.ndarray(shape, dtype, self.bytes_at(address + low, size), -low, strides)
+
+
+OWN_MEMORY = Memory()
+array_at = OWN_MEMORY.array_at
 
 
 def byte_range(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:

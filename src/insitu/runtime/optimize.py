@@ -73,6 +73,11 @@ def _emit(text: str, target: Target, level: int, assembly: bool) -> Any:
         return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
+def object_of_text(text: str, target: Target) -> bytes:
+    code: bytes = _emit(text, target, 0, False)
+    return code
+
+
 def emit_as_one(generated: Generated, data: str, assembly: bool) -> Any:
     """One object of all the modules, each optimized by itself, and of the LLVM text `data`."""
     with (

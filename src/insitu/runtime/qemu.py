@@ -1,0 +1,151 @@
+"""Finding QEMU, a linker and a C library for a target, and what each QEMU gets wrong."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..codegen.output import Generated
+from ..errors import ExecutionError
+from ..targets import Target
+
+Version = tuple[int, int]
+
+
+class _System(NamedTuple):
+    loader: str
+    debian_name: str
+
+
+_SYSTEMS = {
+    "aarch64": _System("ld-linux-aarch64.so.1", "arm64"),
+    "riscv64": _System("ld-linux-riscv64-lp64d.so.1", "riscv64"),
+    "x86_64": _System("ld-linux-x86-64.so.2", "amd64"),
+}
+_LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
+_LONGEST_RISCV_BITS = 1024
+
+# The first QEMU that has a feature.
+_FEATURES: dict[str, Version] = {
+    "v": (7, 2),
+    "avx2": (7, 2),
+    "sme": (7, 1),
+    "zvfh": (8, 2),
+    "sme2": (10, 1),
+}
+# Intrinsics whose instructions give wrong values, and the first QEMU that is trusted with them.
+_FAULTS: list[tuple[re.Pattern[str], str, Version]] = [
+    (
+        re.compile(r"@llvm\.aarch64\.sme\.[su]+mop[as]\.wide[^(]*\([^)]*x i8>"),
+        "computes SME's outer products of 8-bit integers wrongly",
+        (10, 0),
+    ),
+    (
+        re.compile(r"@llvm\.aarch64\.sme\.umop[as]\.wide[^(]*\([^)]*x i16>"),
+        "computes SME's outer products of unsigned 16-bit integers wrongly",
+        (10, 0),
+    ),
+]
+
+
+def link(target: Target, objects: Sequence[Path], output: Path) -> None:
+    """Make a program that starts at `_start`, and loads the C library from where it lies here."""
+    linker = next(filter(None, map(shutil.which, (*_LINKERS, f"{target.arch}-linux-gnu-ld"))), None)
+    if linker is None:
+        raise _missing(target, "a linker", "lld")
+    folder, loader = _library_folder(target), _SYSTEMS[target.arch].loader
+    libraries = [folder / "libm.so.6", folder / "libc.so.6", folder / loader]
+    flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
+    command = [linker, *flags, "-o", output, *objects, *libraries]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ExecutionError(f"{linker} cannot link the generated code: {done.stderr.strip()}")
+
+
+def _library_folder(target: Target) -> Path:
+    system, triple = _SYSTEMS[target.arch], f"{target.arch}-linux-gnu"
+    chosen = os.environ.get(f"INSITU_LIBC_{target.arch.upper()}")
+    for folder in [chosen] if chosen else [f"/usr/{triple}/lib", f"/lib/{triple}"]:
+        if all(Path(folder, name).exists() for name in (system.loader, "libc.so.6", "libm.so.6")):
+            return Path(folder).absolute()
+    raise _missing(target, "its C library", f"libc6-{system.debian_name}-cross")
+
+
+def _missing(target: Target, what: str, package: str) -> ExecutionError:
+    return ExecutionError(
+        f"running code for '{target.name}' needs {what}; install Debian's package {package}"
+    )
+
+
+def command(generated: Generated, vector_bits: int, logs_instructions: bool = False) -> list[str]:
+    """The first QEMU that runs this code rightly, with its flags."""
+    target = generated.target
+    if target.has("avx512f"):
+        raise ExecutionError(
+            f"cannot run code for '{target.name}': this processor lacks AVX-512, and so does QEMU"
+        )
+    if target.has("v") and vector_bits > _LONGEST_RISCV_BITS:
+        raise ExecutionError(f"QEMU's RISC-V vectors have at most {_LONGEST_RISCV_BITS} bits")
+    variable, arch = f"INSITU_QEMU_{target.arch.upper()}", target.arch
+    chosen = os.environ.get(variable)
+    names = [chosen] if chosen else [f"qemu-{arch}", f"qemu-{arch}-static", f"qemu-execve-{arch}"]
+    paths = list(filter(None, map(shutil.which, names)))
+    if chosen and not paths:
+        raise ExecutionError(f"{variable} is '{chosen}', which is no program")
+    if not paths:
+        raise _missing(target, f"the emulator qemu-{arch}", "qemu-user")
+    least, reason = _least_version(generated)
+    for path in paths:
+        if (version := _version(path)) >= least:
+            flags = ["-cpu", _processor(target, vector_bits)]
+            if logs_instructions:
+                single = "-one-insn-per-tb" if version >= (8, 1) else "-singlestep"
+                flags += [single, "-d", "exec,nochain"]
+            return [path, *flags]
+    found, wanted = (".".join(map(str, number)) for number in (_version(paths[0]), least))
+    raise ExecutionError(
+        f"QEMU {found} {reason}; put version {wanted} or later on the PATH, such as "
+        f"conda-forge's qemu-execve-{arch}, or name it in {variable}"
+    )
+
+
+def _least_version(generated: Generated) -> tuple[Version, str]:
+    needs = [
+        (version, f"lacks the feature {feature}")
+        for feature, version in _FEATURES.items()
+        if generated.target.has(feature)
+    ]
+    bodies = [routine.body for routine in generated.routines.values()]
+    needs += [(version, why) for use, why, version in _FAULTS if any(map(use.search, bodies))]
+    return max(needs, default=((0, 0), ""))
+
+
+@functools.cache
+def _version(path: str) -> Version:
+    try:
+        said = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
+    except OSError as error:
+        raise ExecutionError(f"cannot start {path}: {error.strerror}") from None
+    match = re.search(rb"version (\d+)\.(\d+)", said)
+    if match is None:
+        raise ExecutionError(f"{path} does not say which version of QEMU it is")
+    return int(match[1]), int(match[2])
+
+
+def _processor(target: Target, bits: int) -> str:
+    """With as little as the target promises, so that code that needs more fails here too."""
+    if target.arch == "riscv64":
+        half = ",zfh=true,zvfh=true" if target.has("zvfh") else ""
+        agnostic = "rvv_ta_all_1s=true,rvv_ma_all_1s=true"
+        return f"rv64,v=true,vlen={bits},vext_spec=v1.0,{agnostic}{half}"
+    if target.has("sme"):
+        return f"max,sme-default-vector-length={bits // 8},sme_fa64=off"
+    if target.has("sve"):
+        return f"max,sve-default-vector-length={bits // 8}"
+    return "cortex-a72" if target.features == "+neon" else "max"
