@@ -14,7 +14,8 @@ from .ir import TRUE, BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
 from .lowering.size_checks import check_dynamic_sizes
 from .memory import assign_arena
-from .schedule import apply_default_schedule
+from .schedule.default import DefaultSchedule, apply_default_schedule
+from .schedule.default.steps import Steps
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
@@ -33,7 +34,7 @@ class Options(NamedTuple):
     check: bool = False
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
     # Runs the program's own schedule on a module and its entry, and returns the entry.
-    schedule: Callable[[Operation, Operation], Operation] | None = None
+    schedule: Callable[[Operation, Operation, DefaultSchedule], Operation] | None = None
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
 
 
@@ -56,21 +57,9 @@ class Lowered(NamedTuple):
 
 
 def lower(module: Operation, options: Options) -> Lowered:
-    entry = find_entry(module, options.entry)
-    frontends.lower_to_linalg(module, entry)
-    if options.schedule is not None:
-        entry = options.schedule(module, entry)
-    settle_lengths(module, entry, options.target, options.vscale)
-    signature = func.signature(entry)
-    frontends.drop_signedness(entry)
-    _mark_donations(entry, options.donate)
-    progress.stage("Simplifying")
-    _keep_only(module, entry)
-    lowering.decompose(module)
-    check_dynamic_sizes(module)
-    _simplify(module, options)
-    progress.stage("Scheduling")
-    apply_default_schedule(module, options.target, options.strict_fp)
+    front = _Front(module, options)
+    front.default.finish()
+    entry, signature = front.entry, front.signature
     progress.stage("Bufferizing")
     deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
     # Copies may now stand in functions during which the vector length changes.
@@ -84,6 +73,51 @@ def lower(module: Operation, options: Options) -> Lowered:
     out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
     donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
     return Lowered(module, entry, signature, out_results, donated, arena_bytes)
+
+
+def default_schedule_text(module: Operation, options: Options) -> str:
+    """What `lower` would do in place of a schedule, as a transform script."""
+    from .schedule.default.script import script_text
+
+    default = _Front(module, options._replace(schedule=_without_schedule)).default
+    default.steps.journal = []
+    ops = default.prepare()
+    default.finish()
+    return script_text(ops, default.steps.journal)
+
+
+def _without_schedule(module: Operation, entry: Operation, default: DefaultSchedule) -> Operation:
+    from .transform import erase_schedule
+
+    erase_schedule(module, wrappers=True)
+    return entry
+
+
+class _Front:
+    """Runs the frontends and the user's schedule. The stages between that and the default
+    schedule run when the default one is prepared, which a script may ask for itself."""
+
+    def __init__(self, module: Operation, options: Options) -> None:
+        self.entry = find_entry(module, options.entry)
+        self._name = self.entry.props["sym_name"]
+        frontends.lower_to_linalg(module, self.entry)
+        steps = Steps(options.target, options.strict_fp)
+        self.default = DefaultSchedule(module, steps, lambda: self._prepare(module, options))
+        if options.schedule is not None:
+            self.entry = options.schedule(module, self.entry, self.default)
+
+    def _prepare(self, module: Operation, options: Options) -> None:
+        entry = find_entry(module, self._name)
+        settle_lengths(module, entry, options.target, options.vscale)
+        self.signature = func.signature(entry)
+        frontends.drop_signedness(entry)
+        _mark_donations(entry, options.donate)
+        progress.stage("Simplifying")
+        _keep_only(module, entry)
+        lowering.decompose(module)
+        check_dynamic_sizes(module)
+        _simplify(module, options)
+        progress.stage("Scheduling")
 
 
 def _mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:

@@ -98,7 +98,7 @@ def configure(
     )
 
 
-def user_schedule(schedule: object) -> Callable[[Operation, Operation], Operation]:
+def user_schedule(schedule: object) -> Callable[..., Operation]:
     """What runs the given schedule, or with None the one in the program, if there is one."""
     given = None if schedule is None else parse_module(_source(schedule))
     return partial(apply_user_schedule, given=given)

@@ -39,7 +39,7 @@ def _step(state: State, op: Operation) -> Results:
 
 def _default(state: State, op: Operation) -> DefaultSchedule:
     if state.default is None:
-        raise op.error("needs a target: use `insitu run` or `insitu compile`, not `insitu-opt`")
+        raise op.error("applies only when compiling, not under `insitu-opt` or `--interpret`")
     return state.default
 
 
