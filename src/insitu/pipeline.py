@@ -143,6 +143,10 @@ def _keep_only(module: Operation, entry: Operation) -> None:
 
 
 def _simplify(module: Operation, options: Options) -> None:
+    if options.check:
+        from .checker import check_clones
+
+        check_clones(module)  # A clone may fold away, and a write to it would then go unseen.
     simplify.inline(module, _inlining_policy())
     simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module):

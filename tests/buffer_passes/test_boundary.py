@@ -7,6 +7,8 @@ from support.differential import assert_same
 from support.flags import passes, run_flags
 from support.rewrites import Case, check, mlir_accepts, outcome
 
+import insitu
+from insitu.errors import InsituError
 from insitu.syntax import parse_module
 
 M, T = "memref<4xi32>", "tensor<4xi32>"
@@ -141,6 +143,30 @@ def test_shapes_are_forwarded_past_writes():
     module = check(queries, passes("forward-tensor-reads"))
     (cast,) = (op for op in module.walk() if op.name == "bufferization.to_buffer")
     assert [user.name for user in cast.result.users()] == ["memref.store"]
+
+
+@pytest.mark.parametrize("write", [store("%n"), f"call @set(%n, %v) : ({M}, i32) -> ()"])
+def test_the_checker_reports_a_write_to_a_clone(write):
+    others = f"""func.func private @show({M})
+    func.func private @set(%n: {M}, %v: i32) {{
+      %c1 = arith.constant 1 : index
+      {store("%n")}
+      return
+    }}"""
+
+    def checked(line):
+        program = Case(f"%m: {M}, %v: i32", f"{CLONE}\n{line}\nreturn %n : {M}", others=others)
+        run_flags(parse_module(program.text), "insitu-bufferize{check}")
+
+    checked(f"call @show(%n) : ({M}) -> ()")
+    with pytest.raises(InsituError, match="writes to a clone"):
+        checked(write)
+
+
+def test_a_write_is_reported_even_if_the_clone_would_fold():
+    program = Case("%v: i32", "\n".join([NEW, CLONE, store("%n"), LOAD, "return %x : i32"]))
+    with pytest.raises(InsituError, match="writes to a clone"):
+        insitu.compile(program.text, check=True)
 
 
 def test_upstream_reads_the_results():

@@ -162,6 +162,12 @@ def test_upstream_reads_the_results():
     mlir_accepts(CASES.values(), passes("copy-removal"))
 
 
+def test_an_aligned_result_is_not_computed_in_its_out_parameter():
+    body = f"{HEAP}\n%u = memref.assume_alignment %t, 16 : {M}\n{add('%x', '%u')}\nreturn %t : {M}"
+    module = run_flags(parse_module(Case(f"%x: {M}", body).text), "buffer-results-to-out-params")
+    assert count(module, "memref.copy") == 1
+
+
 def test_a_function_alone_keeps_its_globals():
     check(CASES["heap"], passes("func.func(copy-removal)"))
     kept = CASES["private global"]._replace(left="global get_global add addi copy")

@@ -115,6 +115,22 @@ def test_an_empty_part_at_the_very_end(whole):
     check(Case(f"%t: {T}, %v: i32, %i: index", body), passes("tensor-bufferize"))
 
 
+def test_finalizing_points_at_the_cast_as_written():
+    cast = f"%t = bufferization.to_tensor %m : memref<4xi32> to {T}"
+    with pytest.raises(CompileError, match=cast):
+        check(Case("%m: memref<4xi32>", f"{cast}\nreturn %t : {T}"), passes("finalizing-bufferize"))
+
+
+def test_shape_ops_are_lowered_and_then_bufferized():
+    body = """%s = shape.shape_of %t : tensor<?xi32> -> tensor<1xindex>
+    %w = shape.cstr_eq %s, %s : tensor<1xindex>, tensor<1xindex>
+    %r = shape.assuming %w -> tensor<1xindex> { shape.assuming_yield %s : tensor<1xindex> }
+    return %r : tensor<1xindex>"""
+    flags = [f"{dialect}-bufferize" for dialect in (*DIALECTS, "finalizing")]
+    module = check(Case("%t: tensor<?xi32>", body), passes("convert-shape-to-std", *flags))
+    assert not on_tensors(module)
+
+
 def test_finalizing_names_every_cast_that_is_left():
     module = run_flags(parse_module(SUM.text), "linalg-bufferize", "func-bufferize")
     with pytest.raises(CompileError) as raised:

@@ -31,11 +31,17 @@ def bufferize_only(module: Operation, chosen: Collection[str]) -> None:
     bufferize(module, options)
 
 
+def _casts(module: Operation) -> list[Operation]:
+    return [op for op in module.walk() if op.name in (TO_TENSOR, TO_BUFFER)]
+
+
 def finalize(module: Operation) -> None:
     """Resolve the pairs of casts, and refuse a program that has any other cast."""
+    written = {op.operands[0]: op.loc for op in reversed(_casts(module))}
     bufferize_only(module, ["bufferization"])
-    left = [op for op in module.walk() if op.name in (TO_TENSOR, TO_BUFFER)]
-    if left:
+    if left := _casts(module):
+        for cast in left:  # The bufferizer makes them anew, where they are used.
+            cast.loc = written.get(cast.operands[0], cast.loc)
         first, *others = left
         notes = [(f"'{op.name}' is left too: {_why_left(op)}", op.loc) for op in others]
         message = f"'{first.name}' op is left after bufferization: {_why_left(first)}"

@@ -64,8 +64,9 @@ def bufferize(
             module, {f for f in functions if is_exported(f, options)} | addressed_functions(module)
         )
     if options.check:
-        from ..checker import check_values
+        from ..checker import check_clones, check_values
 
+        check_clones(module)
         check_values(module, read_only)
         strip_witnesses(module)
     for function in functions:

@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ..ir import Operation
 from . import semantics
 from .faults import fault, location_of
 from .locating import Locator
 from .places import overlap
-from .pointers import Pointers, Root
+from .pointers import Pointers, Root, bottom_up
 from .witnesses import Witnesses, named
 
+_CLONE = "bufferization.clone"
 _PARALLEL = ("scf.forall", "scf.parallel", "affine.parallel")
 
 
-def check_read_only(pointers: Pointers, positions: Collection[int]) -> None:
-    arguments = {pointers.timeline.function.body.args[position] for position in positions}
+def _refuse_writes(pointers: Pointers, forbidden: Callable[[Root], str | None]) -> None:
     seen: set[Root] = set()
     for op in pointers.users:
         written = [pointers.root(op.operands[i]) for i in pointers.accesses(op)[1]]
         for root in pointers.origins(written, seen):
-            if isinstance(root, Operation):
-                noun = "a constant" if root.props.get("constant") else None
-            elif root in arguments:
-                noun = f"argument {root.index}, which is read-only"
-            else:
-                noun = "a clone" if root.defined_by("bufferization.clone") else None
-            if noun is not None:
+            if (noun := forbidden(root)) is not None:
                 definition = ("definition: the buffer comes from here", location_of(root))
                 raise fault(op, f"writes to {noun}", definition, ("write: here", op.loc))
+
+
+def check_read_only(pointers: Pointers, positions: Collection[int]) -> None:
+    arguments = {pointers.timeline.function.body.args[position] for position in positions}
+
+    def forbidden(root: Root) -> str | None:
+        if isinstance(root, Operation):
+            return "a constant" if root.props.get("constant") else None
+        return f"argument {root.index}, which is read-only" if root in arguments else None
+
+    _refuse_writes(pointers, forbidden)
+
+
+def check_clones(module: Operation) -> None:
+    """This needs no witnesses. A function without a body, such as a printer, is trusted."""
+
+    def forbidden(root: Root) -> str | None:
+        return "a clone" if not isinstance(root, Operation) and root.defined_by(_CLONE) else None
+
+    def visit(pointers: Pointers) -> bool:
+        _refuse_writes(pointers, forbidden)
+        return False
+
+    if any(op.name == _CLONE for op in module.walk()):
+        bottom_up(module, visit, {})
 
 
 def check_threads(pointers: Pointers, witnesses: Witnesses, locate: Locator) -> None:

@@ -7,7 +7,7 @@ from ..analysis.accesses import ALLOCATIONS
 from ..dialects import func
 from ..ir import UNIT, MemRefType, Operation
 from ..ir.symbols import is_public
-from . import layouts
+from . import layouts, views
 from .forwarding import forward_copies
 from .leftovers import remove_leftovers
 from .parameters import addressed_functions
@@ -28,8 +28,12 @@ def convert_results(module: Operation, public_too: bool, mark: bool) -> None:
             changes = deliveries.get(function, {})
             outputs = deliver_results(function, changes, {"bufferize.result": UNIT} if mark else {})
             if outputs:
-                forward_copies(function, lambda op: op.name in ALLOCATIONS[:2], (), outputs)
+                forward_copies(function, _is_replaceable, (), outputs)
                 remove_leftovers(function)
+
+
+def _is_replaceable(op: Operation) -> bool:
+    return op.name in ALLOCATIONS[:2] and not views.relies_on_address(op.result)
 
 
 def _deliveries(function: Operation, is_called: bool) -> Deliveries:

@@ -11,7 +11,6 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..analysis.accesses import VIEWS
 from ..analysis.hazards import Hazards
 from ..dialects import func
 from ..ir import Block, Builder, Operation, Value
@@ -55,7 +54,7 @@ def scratch_globals(module: Operation) -> set[Operation]:
 
 def _is_scratch(hazards: Hazards, roots: Sequence[Value]) -> bool:
     """Whether the function overwrites the global before it reads it, with no call in between."""
-    if any(root in hazards.handed_on or _relies_on_address(root) for root in roots):
+    if any(root in hazards.handed_on or views.relies_on_address(root) for root in roots):
         return False
     accesses = sorted((a for root in roots for a in hazards.of(root)), key=lambda a: a.position)
     if not accesses:
@@ -72,17 +71,6 @@ def _is_scratch(hazards: Hazards, roots: Sequence[Value]) -> bool:
     return index == len(unnamed) or unnamed[index].position > last
 
 
-def _relies_on_address(buffer: Value) -> bool:
-    """Whether an op promises an alignment of it, which its replacement need not have."""
-    users = buffer.users()
-    for user in users:
-        if user.props.get("alignment"):
-            return True
-        if user.name in VIEWS:
-            users += user.results[0].users()
-    return False
-
-
 def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[StandIn]:
     _merge_handles(function, scratch)
     hazards, found = Hazards(function), []
@@ -91,7 +79,7 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
         if not (op.name in LOCAL or is_scratch) or op not in hazards.start:
             continue
         buffer = op.result
-        if buffer in hazards.handed_on or _relies_on_address(buffer) or _has_symbols(op):
+        if buffer in hazards.handed_on or views.relies_on_address(buffer) or _has_symbols(op):
             continue
         frees = [a.op for a in hazards.of(buffer) if a.op.name == "memref.dealloc"]
         is_simple = all(free.parent is op.parent and free.operands == [buffer] for free in frees)

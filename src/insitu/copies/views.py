@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+from ..analysis.accesses import VIEWS
 from ..analysis.effects import is_speculatable
 from ..dialects import linalg, memref
 from ..dialects.common.slices import Slice
@@ -75,6 +76,17 @@ def retype(changes: Retyping) -> None:
     for (user, position), type in changes.casts:
         builder = Builder.before(passing_point(user))
         user.set_operand(position, memref.cast(builder, user.operands[position], type))
+
+
+def relies_on_address(buffer: Value) -> bool:
+    """Whether an op promises an alignment of it, which its replacement need not have."""
+    users = buffer.users()
+    for user in users:
+        if user.props.get("alignment"):
+            return True
+        if user.name in VIEWS:
+            users += user.results[0].users()
+    return False
 
 
 def passing_point(op: Operation) -> Operation:

@@ -37,6 +37,12 @@ def _lowering(name: str, summary: str, function: str, *aliases: str) -> Pass:
 
 
 PASSES = [
+    Pass(
+        "convert-shape-to-std",
+        "Turn shape ops into arith, scf, cf and tensor ops",
+        "insitu.lowering.shapes:lower_shapes",
+        nests=True,
+    ),
     _lowering(
         "convert-elementwise-to-linalg",
         "Turn arith and math ops on ranked tensors into linalg.generic",
