@@ -290,6 +290,27 @@ def test_a_full_active_length_needs_no_mask():
         assert_same_values(text, module, [np.arange(32, dtype=np.float32)], vscale)
 
 
+def test_a_limited_write_does_not_hide_an_earlier_one():
+    text = """func.func @main(%t: tensor<8xf32>, %n: index) -> tensor<8xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %ones = arith.constant dense<1.0> : vector<[4]xf32>
+      %twos = arith.constant dense<2.0> : vector<[4]xf32>
+      %u = vector.transfer_write %ones, %t[%c0] : vector<[4]xf32>, tensor<8xf32>
+      %r = vector.set_vl %n -> (tensor<8xf32>) {
+        %s = scf.for %i = %c0 to %n step %c1 iter_args(%x = %t) -> tensor<8xf32> {
+          %w = vector.transfer_write %twos, %u[%c0] : vector<[4]xf32>, tensor<8xf32>
+          scf.yield %w : tensor<8xf32>
+        }
+        vector.yield %s : tensor<8xf32>
+      }
+      return %r : tensor<8xf32>
+    }"""
+    inside = [f"%loop = {match('scf.for')}", CANONICALIZE.replace("%f", "%loop")]
+    module = scheduled(text, CANONICALIZE, *inside)
+    assert_same_values(text, module, [np.zeros(8, np.float32), np.int64(3)], 2)
+
+
 _CALLER = """func.func private @g(vector<[4]xf32>)
 func.func @main(%v: vector<[4]xf32>) { call @g(%v) : (vector<[4]xf32>) -> ()\n return }"""
 _PART = """func.func @main(%v: vector<[4]xf32>) -> vector<4xf32> {

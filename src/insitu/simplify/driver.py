@@ -63,7 +63,8 @@ class Rewriter(Builder):
     def __init__(self, root: Operation, retired: Collection[str] = ()) -> None:
         super().__init__(Block())
         self.retired = retired  # Dialects and ops that a rule may not bring back on tensors.
-        self._queue = deque(_inner_first(root))
+        is_limited = any(outer.name == "vector.set_vl" for outer in root.ancestors())
+        self._queue = deque(() if is_limited else _inner_first(root))
         self._queued = set(self._queue)
         self._scope = set(self._queue)  # Neighbours outside the root are left alone.
         self._built: list[Operation] = []
