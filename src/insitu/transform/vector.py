@@ -57,7 +57,7 @@ def _vectorize_one(step: Step) -> None:
         if (number := constant_int(size)) is None:
             raise step.fail("needs vector sizes that are constants")
         dims.append((number, is_scalable))
-    if step.op.props["create_named_contraction"]:
+    if step.op.props["create_named_contraction"] and target.name in linalg.STRUCTURED:
         with _apart(target) as scope:
             _vectorize(target, dims, step.op)
             apply_rules(scope, _CONTRACTING)

@@ -153,7 +153,8 @@ def lower_contraction(strategy: str) -> RuleSet:
             order = [*(i for i in kept if i not in staying and not space[i][1]), *order]
         unrolling = _Unrolling(rewriter, op.props["kind"], space, strategy == "outerproduct")
         factors = [_Over(left, axes[0]), _Over(right, axes[1])]
-        return unrolling.run(order, factors, _Over(acc, kept), mask and _Over(mask, tuple(space)))
+        active = _Over(mask, tuple(space)) if mask else None
+        return unrolling.run(order, factors, _Over(acc, kept), active)
 
     return rules
 
@@ -170,7 +171,7 @@ def lower_multi_reduction(strategy: str) -> RuleSet:
         if (order := _order(space, kept, by_rows)) is None:
             return None
         unrolling, every = _Unrolling(rewriter, op.props["kind"], space, False), tuple(space)
-        active = mask and _Over(mask, every)
+        active = _Over(mask, every) if mask else None
         return unrolling.run(order, [_Over(source, every)], _Over(acc, kept), active)
 
     return rules

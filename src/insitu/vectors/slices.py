@@ -41,7 +41,7 @@ def _past_slice(
 @on_maskable(FOLD_SLICES, "vector.transfer_read")
 def _read_of_slice(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
     view, type = op.operands[0].defined_by("tensor.extract_slice"), vector.transferred_type(op)
-    return view and _past_slice(rewriter, op, view, view.operands[0], type, mask)
+    return _past_slice(rewriter, op, view, view.operands[0], type, mask) if view else None
 
 
 @FOLD_SLICES.on("tensor.insert_slice")

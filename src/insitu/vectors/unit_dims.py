@@ -81,7 +81,7 @@ def _dropping(choose: _Choice) -> RuleSet:
 
 def _merge_casts(rewriter: Rewriter, op: Operation) -> Outcome:
     inner = op.operands[0].defined_by(op.name)
-    return inner and _restored(rewriter, inner.operands[0], op.result)
+    return _restored(rewriter, inner.operands[0], op.result) if inner else None
 
 
 DROP_UNIT_DIMS = _dropping(_without_units)

@@ -113,7 +113,7 @@ def limited_lanes(op: Operation) -> tuple[Operation, VectorType] | None:
     if not isinstance(type, VectorType) or not is_scalable(type):
         return None
     scope = next((outer for outer in op.ancestors() if outer.name == "vector.set_vl"), None)
-    return scope and (scope, type.with_element(I1))
+    return (scope, type.with_element(I1)) if scope else None
 
 
 def _verify_get(op: Operation) -> None:
