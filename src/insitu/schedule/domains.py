@@ -6,18 +6,20 @@ each dimension of the result, or each outer one of a packed result.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.bounds import known_divisor
+from ..analysis.inequalities import Prover
 from ..dialects import affine, linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
 from .buffers import may_overlap
 from .nest import Nest, Refusal, plain_axes, with_operands
-from .shaped import scratch, size_of, take, unit_slice
+from .shaped import box_of, scratch, size_of, take, unit_slice
 from .window import Window, obstacle, restrict
 
 _ZERO = constant(0)
@@ -85,12 +87,6 @@ class Structured(Domain):
     def restrict(self, builder: Builder, window: Window, outputs: Sequence[Value]) -> Piece:
         op, boxes = restrict(builder, self.nest, window, outputs)
         return Piece(op, op.results, boxes)
-
-
-def box_of(builder: Builder, value: Value, spans: Window) -> Slice:
-    """These spans of a value's axes, and the whole of the others."""
-    whole = [spans.get(i) or (0, size_of(builder, value, i)) for i in range(value.type.rank)]
-    return unit_slice([offset for offset, _ in whole], [size for _, size in whole])
 
 
 class _Softmax(Domain):
@@ -183,8 +179,9 @@ class _Unpack(_Relayout):
                 if not (isinstance(tile, int) and known_divisor(offset) % tile == 0):
                     skipped[axis] = affine.apply(builder, dim(0) % dim(1), [offset, tile])
                     room[axis] = affine.apply(builder, dim(0) + dim(1), [skipped[axis], size])
+                count = affine.apply(builder, dim(0).ceildiv(dim(1)), [room[axis], tile])
+                size = 1 if _is_in_one_tile(offset, size, tile) else count
                 offset = affine.apply(builder, dim(0) // dim(1), [offset, tile])
-                size = affine.apply(builder, dim(0).ceildiv(dim(1)), [room[axis], tile])
             spans[self.order.index(axis)] = offset, size
         part = take(builder, source, self.packed_box(builder, source, spans))
         if room == list(box.sizes):
@@ -192,6 +189,13 @@ class _Unpack(_Relayout):
             return Piece(op, op.results, [box])
         op = self.on(builder, part, tensor.empty(builder, room, dest.type.element))
         return Piece(op, [take(builder, op.result, unit_slice(skipped, box.sizes))], [box])
+
+
+def _is_in_one_tile(offset: Index, size: Index, tile: Index) -> bool:
+    prover, aligned = Prover(), math.gcd(known_divisor(offset), known_divisor(tile))
+    return prover.at_least(prover.form(size), 1) and prover.at_least(
+        prover.form(aligned), prover.form(size)
+    )
 
 
 class _Pad(Domain):

@@ -9,9 +9,9 @@ from ..dialects import affine
 from ..dialects.common.slices import Index, constant_int, split
 from ..ir import INDEX, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import constant, dim
-from .domains import Domain, box_of, domain_of
+from .domains import Domain, domain_of
 from .nest import Refusal
-from .shaped import replace
+from .shaped import box_of, replace
 from .tile import Tile, checked_sizes
 
 

@@ -61,9 +61,9 @@ def hoist_reads(loop: Operation) -> None:
     for read in loop.body.ops if not effects.unknown else ():
         if read.name == "vector.transfer_read":
             base = read.operands[0]
-            if isinstance(base.type, TensorType) or not any(may_overlap(base, w) for w in written):
-                if _move_out(loop, read.operands):
-                    read.move_before(loop)
+            buffers = () if isinstance(base.type, TensorType) else written
+            if not any(may_overlap(base, w) for w in buffers) and _move_out(loop, read.operands):
+                read.move_before(loop)
 
 
 def hoist_broadcasts(loop: Operation) -> None:

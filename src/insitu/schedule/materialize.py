@@ -93,6 +93,15 @@ _MAKERS = {
 }
 
 
+def allocated(op: Operation) -> Operation:
+    """An `alloc_tensor` in place of a `tensor.empty`."""
+    if op.name != "tensor.empty":
+        raise Refusal("allocate", op, "it is not a tensor.empty")
+    new = Builder.before(op).op("bufferization.alloc_tensor", [op.operands], [op.result.type])
+    op.replace_with(new.results)
+    return new
+
+
 def insertion_to_copy(op: Operation) -> Operation:
     """The `linalg.copy` into the slice of the destination, which is then put back."""
     if op.name not in ("tensor.insert_slice", "tensor.parallel_insert_slice"):
@@ -108,19 +117,21 @@ def insertion_to_copy(op: Operation) -> Operation:
 
 
 def unwrap_single_tile(op: Operation) -> bool:
-    """A pack or unpack of just one tile, as a pad or slice and a transposition, if it is one."""
+    """A pack or unpack with one tile along each tiled axis, as a pad or slice and a transposition."""
     (source, dest), packs = op.operands[:2], op.name == "linalg.pack"
     plain, packed = (source, dest) if packs else (dest, source)
     rank, tiled = plain.type.rank, op.props["inner_dims_pos"]
-    if set(packed.type.shape[:rank]) != {1}:
+    outer = op.props["outer_dims_perm"] or range(rank)
+    if any(size != 1 for axis, size in zip(outer, packed.type.shape) if axis in tiled):
         return False
     builder, element = Builder.before(op), plain.type.element
     tiles = [folded(t) for t in merge(op.props["static_inner_tiles"], op.group("inner_tiles"))]
-    order = [axis for axis in range(rank) if axis not in tiled] + list(tiled)
-    stored: list[Index] = [*[1] * (rank - len(tiles)), *tiles]
+    counts = _sizes(builder, packed)[:rank]
+    order = [axis for axis in outer if axis not in tiled] + list(tiled)
+    stored = [*(size for axis, size in zip(outer, counts) if axis not in tiled), *tiles]
     inverse = [order.index(axis) for axis in range(rank)]
     padded = [stored[position] for position in inverse]
-    box = unit_slice([0] * packed.type.rank, [*[1] * rank, *tiles])
+    box = unit_slice([0] * packed.type.rank, [*counts, *tiles])
 
     def transposed(value: Value, sizes: list[Index], permutation: list[int]) -> Value:
         blank = tensor.empty(builder, sizes, element)

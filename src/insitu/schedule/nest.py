@@ -21,9 +21,10 @@ from ..ir import (
     Value,
 )
 from ..ir.affine import constant
-from .shaped import size_of
+from .shaped import cast_to, size_of
 
 ZERO = constant(0)
+_EXACT_SHAPES = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
 
 
 class Refusal(CompileError):
@@ -186,7 +187,20 @@ def with_operands(builder: Builder, op: Operation, operands: Sequence[Value]) ->
     copy.set_operands(operands)
     for result, output in zip(reversed(copy.results), reversed(operands)):
         result.type = output.type
+    if op.name in _EXACT_SHAPES:
+        _match_shapes(builder, copy)
     return builder.insert(copy)
+
+
+def _match_shapes(builder: Builder, op: Operation) -> None:
+    """Cast the inputs, so that each size is static in all operands or in none."""
+    maps, sizes = linalg.indexing_maps(op), dict[AffineExpr, int | None]()
+    for value, map in zip(op.operands, maps):
+        sizes.update(zip(map.results, value.type.shape))
+    for position in op.span("inputs"):
+        value, shape = op.operands[position], tuple(sizes[e] for e in maps[position].results)
+        if shape != value.type.shape:
+            op.set_operand(position, cast_to(builder, value, shape))
 
 
 def with_maps(

@@ -3,21 +3,42 @@ a slice."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ..analysis.bounds import upper_bound
 from ..analysis.effects import is_pure
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, split
+from ..dialects.vector.lengths import DIVISIONS
 from ..ir import INDEX, Block, Builder, Operation, Region, TensorType, TypedAttr, Value
 from ..ir.affine import dim
-from .nest import Nest, Refusal, linear, with_operands
-from .shaped import erase_unused, replace, size_of, unit_slice
+from .combiners import combiners
+from .nest import Nest, Refusal, body_ops, linear, plain_axes, with_operands
+from .shaped import box_of, erase_unused, replace, size_of, unit_slice
+
+_KEEPING_ZERO = {
+    f"arith.{name}"
+    for name in [
+        "addf",
+        "addi",
+        "subf",
+        "subi",
+        "mulf",
+        "muli",
+        "extf",
+        "extsi",
+        "extui",
+        "truncf",
+        "trunci",
+        "sitofp",
+        "uitofp",
+    ]
+}
 
 
 def pad(
     op: Operation,
-    multiples: Mapping[int, int],
+    multiples: Mapping[int, Index],
     values: Sequence[int | float | TypedAttr],
     always: Container[int] = (),
 ) -> Operation:
@@ -36,7 +57,7 @@ def pad(
         raise Refusal("pad", op, f"it has {len(op.operands)} operands, but {len(values)} values")
     builder, extents = Builder.before(op), dict[int, Index]()
     for loop, multiple in multiples.items():
-        if not 0 <= loop < len(nest.sizes) or multiple < 1:
+        if not 0 <= loop < len(nest.sizes) or (isinstance(multiple, int) and multiple < 1):
             raise Refusal("pad", op, f"it has no loop {loop} to round up to {multiple}")
         if any(not linear(e) and loop in e.dims() for map in nest.maps for e in map.results):
             raise Refusal("pad", op, f"loop {loop} is part of an index that is not linear")
@@ -44,8 +65,8 @@ def pad(
         if bound is None and multiple == 1:
             erase_unused([size] if isinstance(size, Value) else [])
             raise Refusal("pad", op, f"loop {loop} has no known bound")
-        rounded = dim(0).ceildiv(multiple) * multiple
-        extents[loop] = affine.apply(builder, rounded, [size if bound is None else bound])
+        least = size if bound is None or isinstance(multiple, Value) else bound
+        extents[loop] = affine.apply(builder, dim(0).ceildiv(dim(1)) * dim(1), [least, multiple])
 
     operands, boxes = [], []
     for position, (operand, map, value) in enumerate(zip(op.operands, nest.maps, values)):
@@ -65,7 +86,7 @@ def pad(
                     operand, sizes[axis] = _at_most(builder, operand, axis, sizes, wanted[axis])
         box = None
         if wanted != sizes or (position in always and isinstance(operand.type, TensorType)):
-            box = unit_slice([0] * len(sizes), sizes)
+            box = box_of(builder, operand, {})
             scalar = arith.constant(builder, value, operand.type.element)
             operand = pad_to(builder, operand, wanted, scalar, position in always)
         operands.append(operand)
@@ -77,6 +98,25 @@ def pad(
         results.append(tensor.cast(builder, kept, old.type))
     replace(op, results)
     return padded
+
+
+def zeros_obstacle(nest: Nest, loops: Iterable[int]) -> str | None:
+    """Why further iterations of these loops, on zeros, could do harm."""
+    if any(op.name in DIVISIONS for op in body_ops(nest.op)):
+        return "its body would divide by the padding"
+    for loop in set(loops) & {i for i, kind in enumerate(nest.iterators) if kind == "reduction"}:
+        zeros = {
+            argument
+            for argument, map in zip(nest.op.body.args[: nest.input_count], nest.maps)
+            if loop in plain_axes(map)
+        }
+        for op in body_ops(nest.op):
+            if op.name in _KEEPING_ZERO and zeros.issuperset(op.operands):
+                zeros.add(op.result)
+        found = combiners(nest)
+        if not found or not all(c.kind == "add" and c.term in zeros for c in found):
+            return f"zeros along loop {loop} would change its reduction"
+    return None
 
 
 def _at_most(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..dialects import linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
@@ -56,10 +56,26 @@ def unit_slice(offsets: Sequence[Index], sizes: Sequence[Index]) -> Slice:
     return Slice(tuple(offsets), tuple(sizes), (1,) * len(sizes))
 
 
+def box_of(builder: Builder, value: Value, spans: Mapping[int, tuple[Index, Index]]) -> Slice:
+    """These offsets and sizes along a value's axes, and the whole of the others."""
+    whole = [spans.get(i) or (0, size_of(builder, value, i)) for i in range(value.type.rank)]
+    # MLIR finds every static offset out of the bounds of an empty axis.
+    offsets = [
+        index_value(builder, offset) if extent == 0 else offset
+        for (offset, _), extent in zip(whole, value.type.shape)
+    ]
+    return unit_slice(offsets, [size for _, size in whole])
+
+
 def take(builder: Builder, source: Value, box: Slice) -> Value:
     if isinstance(source.type, MemRefType):
         return memref.subview(builder, source, box)
     return tensor.extract_slice(builder, source, box)
+
+
+def cast_to(builder: Builder, value: Value, shape: Sequence[int | None]) -> Value:
+    cast = memref.cast if isinstance(value.type, MemRefType) else tensor.cast
+    return cast(builder, value, value.type.with_shape(shape))
 
 
 def scratch(op: Operation, sizes: Sequence[Index], element: Type) -> Value:

@@ -9,12 +9,13 @@ This reorders the reduction.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
-from .combiners import combiners
+from .combiners import Combiner, combiners
 from .nest import Nest, Refusal, with_maps
 from .shaped import replace, scratch
 
@@ -58,18 +59,31 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     partial = with_maps(builder, nest, operands, maps)
     drop_promises(partial)
 
+    count = len(kept) + 1
+    loops = [dim(kept.index(i)) if i in kept else 0 for i in range(len(nest.sizes))]
+    maps = [map.compose(AffineMap(count, 0, loops)) for map in nest.output_maps]
+    iterators = ["parallel"] * len(kept) + ["reduction"]
+    merge = merge_parts(builder, found, _written(partial), nest.outputs, maps, iterators)
+    replace(op, merge.results)
+    return SplitReduction(fills, partial, merge)
+
+
+def merge_parts(
+    builder: Builder,
+    found: Sequence[Combiner],
+    parts: Sequence[Value],
+    outputs: Sequence[Value],
+    output_maps: Sequence[AffineMap],
+    iterators: Sequence[str],
+) -> Operation:
+    """The op that folds partial results, which have an axis for each loop, into the outputs."""
+
     def combine(inside: Builder, arguments: list[Value]) -> list[Value]:
         pairs = zip(found, arguments[len(found) :], arguments)
         return [inside.value(combiner.op.name, [total, part]) for combiner, total, part in pairs]
 
-    count = len(kept) + 1
-    loops = [dim(kept.index(i)) if i in kept else 0 for i in range(len(nest.sizes))]
-    maps = [AffineMap.identity(count)] * len(found)
-    maps += [map.compose(AffineMap(count, 0, loops)) for map in nest.output_maps]
-    iterators = ["parallel"] * len(kept) + ["reduction"]
-    merge = linalg.build_generic(builder, _written(partial), nest.outputs, maps, iterators, combine)
-    replace(op, merge.results)
-    return SplitReduction(fills, partial, merge)
+    maps = [*[AffineMap.identity(len(iterators))] * len(found), *output_maps]
+    return linalg.build_generic(builder, parts, outputs, maps, iterators, combine)
 
 
 def drop_promises(partial: Operation) -> None:

@@ -18,10 +18,10 @@ from ..dialects.common.slices import Index
 from ..ir import AffineMap, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import dim
 from .combiners import Combiner, combiners
-from .domains import Piece, Structured, box_of
+from .domains import Piece, Structured
 from .forall import build_forall
 from .nest import Nest, Refusal, with_maps, with_operands
-from .shaped import replace, size_of, unit_slice
+from .shaped import box_of, replace, size_of
 from .split_reduction import drop_promises
 from .tile import Tile, build_tiles, checked_sizes
 from .window import Window
@@ -42,14 +42,14 @@ class _Partial(Structured):
         super().__init__(Nest.given_to(_VERB, op).op)
         nest, self.steps = self.nest, checked_sizes(self, sizes)
         tiled = [loop for loop in self.steps if self.is_reduction(loop)]
-        if not tiled or (loops and set(loops) != set(tiled)):
-            raise Refusal(_VERB, op, "the sizes must be for just the reductions that are to be cut")
+        if not tiled or not set(loops) <= set(tiled):
+            raise Refusal(_VERB, op, "each reduction that is to be cut needs a size")
         if not nest.on_tensors or not all(map(nest.covers, op.span("outputs"))):
             raise Refusal(_VERB, op, "its parallel loops do not map one to one onto tensors")
         if not (found := combiners(nest)):
             raise Refusal(_VERB, op, "its body does not end in an associative op on the output")
         self.combiners: list[Combiner] = found
-        self.parts = {loop: self.steps[loop] for loop in tiled}
+        self.parts = {loop: self.steps[loop] for loop in tiled if loop in (loops or tiled)}
         self.by_thread = False
         self.fills: list[Operation] = []
 
@@ -68,7 +68,7 @@ class _Partial(Structured):
         operands, boxes = linalg.inputs(plain)[:], []
         for partial, output, span in zip(outputs, self.nest.outputs, spans):
             span = span or box_of(builder, output, {})
-            boxes.append(unit_slice(*zip(*zip(span.offsets, span.sizes), *extra)))
+            boxes.append(box_of(builder, partial, dict(enumerate([*zip(*span[:2]), *extra]))))
             shape = span.shape if self.by_thread else None
             operands.append(tensor.extract_slice(builder, partial, boxes[-1], shape))
         if self.by_thread:
@@ -108,7 +108,7 @@ class _Partial(Structured):
 def tile_reduction(
     op: Operation, sizes: Mapping[int, Index], loops: Collection[int] = ()
 ) -> TiledReduction:
-    """`loops`, if given, must be the reductions that have a size."""
+    """Only the reductions in `loops` get partial results: by default, all that have a size."""
     partial = _Partial(op, sizes, loops)
     return partial.merged(build_tiles(partial, partial.steps)[0][0])
 
@@ -121,6 +121,8 @@ def tile_reduction_forall(
     mapping: Sequence[Attribute] | None = None,
 ) -> TiledReduction:
     partial = _Partial(op, sizes, loops)
+    if any(partial.is_reduction(loop) for loop in partial.steps.keys() - partial.parts.keys()):
+        raise Refusal(_VERB, op, "threads would race along a reduction without partial results")
     partial.by_thread = True
     builder = Builder.before(op)
     for loop, size in partial.parts.items() if not counts else ():

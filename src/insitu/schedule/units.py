@@ -6,9 +6,8 @@ from ..dialects import memref, tensor
 from ..dialects.common.slices import index_value, split
 from ..ir import AffineMap, Builder, MemRefType, Operation, Value
 from ..ir.affine import dim
-from .domains import box_of
 from .nest import ZERO, Nest, index_ops, with_maps
-from .shaped import replace
+from .shaped import box_of, replace, take
 
 
 def drop_unit_loops(op: Operation, reshape: bool = False) -> Operation:
@@ -26,7 +25,16 @@ def drop_unit_loops(op: Operation, reshape: bool = False) -> Operation:
         return op
     builder = Builder.before(op)
     maps = [AffineMap(len(kept), 0, [row[i] for i in left]) for row, left in zip(exprs, axes)]
-    operands = [_narrowed(builder, *pair, reshape) for pair in zip(op.operands, axes)]
+    operands = []
+    for value, indexing, row, left in zip(op.operands, nest.maps, exprs, axes):
+        # An axis that a window slides along may be too long for the loop that is left.
+        spans = {
+            axis: (0, nest.size(builder, kept[expr.value]))
+            for axis, (old, expr) in enumerate(zip(indexing.results, row))
+            if expr.kind == "dim" and old.kind != "dim"
+        }
+        value = take(builder, value, box_of(builder, value, spans)) if spans else value
+        operands.append(_narrowed(builder, value, left, reshape))
     new = with_maps(builder, nest, operands, maps, [nest.iterators[loop] for loop in kept])
     for index in index_ops(new):
         if index.props["dim"] in kept:

@@ -115,6 +115,8 @@ def _insert_slice(builder: Builder, op: Operation, dims: list[Dimension]) -> Val
     (source, dest), box = op.operands[:2], Slice.of(op)
     if any(constant_int(stride) != 1 for stride in box.strides):
         raise Refusal("vectorize", op, "its strides are not 1")
+    if dims and all(rest := source.type.shape[len(dims) :]):
+        dims = dims + [(size or 0, False) for size in rest]
     values = _read(builder, source, _covering(op, source.type.shape, dims))
     map = AffineMap.projection(dest.type.rank, kept_dimensions(box.shape, source.type.shape) or ())
     return _write(builder, values, dest, _sizes(builder, source), box.offsets, map)

@@ -9,7 +9,7 @@ from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import AffineExpr, Builder, Operation, Value
 from ..ir.affine import constant, dim
 from .nest import Nest, index_ops, linear, panel, with_operands
-from .shaped import size_of, take, unit_slice
+from .shaped import box_of, take
 
 # The offset and size along each loop that is restricted.
 Window = Mapping[int, tuple[Index, Index]]
@@ -36,10 +36,8 @@ def restrict(
     operands, boxes = [], []
     for operand, original, map in zip([*nest.inputs, *outputs], nest.op.operands, nest.maps):
         spans = [_span(builder, nest, window, expr) for expr in map.results]
-        box = None
-        if any(spans):
-            whole = (span or (0, size_of(builder, original, i)) for i, span in enumerate(spans))
-            box = unit_slice(*zip(*whole))
+        cut = {axis: span for axis, span in enumerate(spans) if span}
+        box = box_of(builder, original, cut) if cut else None
         operands.append(take(builder, operand, box) if box else operand)
         boxes.append(box)
     op = with_operands(builder, nest.op, operands)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..dialects import linalg
 from ..ir import Builder, is_unranked
+from ..schedule.materialize import allocated
 from .general import run_pass
 from .rules import Outcome, Step, each
 
@@ -57,8 +58,4 @@ def _hoist_buffers(step: Step) -> None:
 
 @each("transform.bufferization.empty_tensor_to_alloc_tensor")
 def _allocate(step: Step) -> Outcome:
-    if (op := step.target).name != "tensor.empty":
-        raise step.fail("expected a 'tensor.empty'")
-    new = Builder.before(op).op("bufferization.alloc_tensor", [op.operands], [op.result.type])
-    op.replace_with(new.results)
-    return [new]
+    return [allocated(step.target)]

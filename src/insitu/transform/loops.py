@@ -45,7 +45,11 @@ def _peel(step: Step) -> Outcome:
 
 @each("transform.loop.unroll")
 def _unroll(step: Step) -> None:
-    unroll(_as_scf(step.target), step.op.props["factor"])
+    parameter = step.op.optional("parameter")
+    factor = step.share(parameter) if parameter else step.op.props["factor"]
+    if not isinstance(factor, int) or factor < 1:
+        raise step.fail(f"expected a positive integer as the factor, but got {factor}")
+    unroll(_as_scf(step.target), factor)
 
 
 @each("transform.loop.pipeline")

@@ -10,7 +10,6 @@ from ..dialects import affine, tensor
 from ..dialects.common.slices import Slice, kept_dimensions
 from ..ir import Builder, Operation, Value
 from ..ir.affine import dim
-from ..lowering import composites
 from ..schedule import materialize
 from ..schedule.shaped import unit_slice
 from ..schedule.units import drop_unit_loops
@@ -18,7 +17,6 @@ from ..simplify.driver import Outcome, Rewriter, Rules, RuleSet
 from ..simplify.folds import reshapes, sizes
 from ..vectors.slices import FOLD_SLICES
 from .rules import Patterns, patterns
-from .structured import lower_one
 
 _SETS = "transform.apply_patterns."
 
@@ -59,15 +57,9 @@ def _decompose_concat(op: Operation) -> Patterns:
 
 @patterns(f"{_SETS}linalg.decompose_pack_unpack")
 def _decompose_relayouts(_: Operation) -> Patterns:
-    def decompose(op: Operation) -> None:
-        packed, order = op.operands[op.name == "linalg.pack"], op.props["outer_dims_perm"]
-        tiled = [order.index(axis) if order else axis for axis in op.props["inner_dims_pos"]]
-        if not materialize.unwrap_single_tile(op) and all(packed.type.shape[i] == 1 for i in tiled):
-            lower_one(op, composites.LOWERINGS)
-
     def apply(root: Operation) -> None:
         for name in ("linalg.pack", "linalg.unpack"):
-            _everywhere(name, decompose)(root)
+            _everywhere(name, materialize.unwrap_single_tile)(root)
 
     return apply
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from ..dialects import linalg
 from ..dialects.common.slices import constant_int
+from ..dialects.transform.structured import MULTIPLES, PACKED_SIZES
 from ..ir import Builder, FloatAttr, IntegerAttr, Operation, StringAttr, TypedAttr, Use, Value
 from ..lowering import composites, elementwise, linalg_loops
 from ..lowering.table import Lowerings
 from ..schedule import materialize
 from ..schedule.collapse import collapse, obstacle
-from ..schedule.combiners import combiners
+from ..schedule.expand import pack_loops, split_reduction_loop
 from ..schedule.fuse_elementwise import fuse_elementwise, is_elementwise
 from ..schedule.interchange import interchange
 from ..schedule.nest import Nest
 from ..schedule.pack import pack
-from ..schedule.pad import pad
+from ..schedule.pad import pad, zeros_obstacle
 from ..schedule.prefetch import hoist_pad
 from ..schedule.separate import separate
 from ..schedule.split_reduction import split_reduction
@@ -135,13 +136,8 @@ def _fillers(step: Step, nest: Nest, loops: list[int]) -> list[int | float | Typ
     """The values that are given, or else zeros, if those leave the results alone."""
     given, operands = step.op.props["padding_values"], nest.op.operands
     if not given:
-        terms = [(c.kind, c.term.op and c.term.op.name) for c in combiners(nest) or ()]
-        is_sum_of_products = terms and set(terms) <= {("add", "arith.mulf"), ("add", "arith.muli")}
-        reduces = any(
-            nest.iterators[loop] == "reduction" for loop in loops if loop < len(nest.sizes)
-        )
-        if reduces and not (is_sum_of_products and nest.op.name != "linalg.generic"):
-            raise step.fail("needs 'padding_values' to pad a reduction")
+        if reason := zeros_obstacle(nest, loops):
+            raise step.fail(f"needs 'padding_values': {reason}")
         return [0] * len(operands)
     values = []
     for value, operand in zip(given, operands):
@@ -159,7 +155,7 @@ def _fillers(step: Step, nest: Nest, loops: list[int]) -> list[int | float | Typ
 def _pad(step: Step) -> Outcome:
     props, nest = step.op.props, Nest.given_to("pad", step.target)
     loops = list(props["padding_dimensions"] or range(len(nest.sizes)))
-    multiples = _constants(step, "pad_to_multiple_of") or [1] * len(loops)
+    multiples = step.indices(*MULTIPLES) or [1] * len(loops)
     if len(multiples) != len(loops):
         raise step.op.error("expects as many multiples as padding_dimensions")
     if props["copy_back_op"] not in _COPIES_BACK:
@@ -203,11 +199,21 @@ def _hoist_pad(step: Step) -> Outcome:
 
 @each("transform.structured.split_reduction")
 def _split_reduction(step: Step) -> Outcome:
-    """The parts are interleaved and come last, whatever layout is asked for."""
-    nest = Nest.given_to("split the reduction of", step.target)
-    loop = next((i for i, kind in enumerate(nest.iterators) if kind == "reduction"), 0)
-    fills, partial, merge = split_reduction(nest.op, loop, step.op.props["split_factor"])
-    return [[fill.operands[1].op for fill in fills], fills, partial, merge]
+    props = step.op.props
+    if props["use_scaling_algorithm"]:
+        raise step.op.error("splits only by reshaping: remove 'use_scaling_algorithm'")
+    fills, partial, merge = split_reduction_loop(
+        step.target, props["split_factor"], props["insert_split_dimension"], props["inner_parallel"]
+    )
+    blanks = [blank for fill in fills if (blank := fill.operands[1].op)]
+    if props["use_alloc"]:
+        blanks = [materialize.allocated(blank) for blank in blanks]
+    return [blanks, fills, partial, merge]
+
+
+@each("transform.structured.pack")
+def _pack_loops(step: Step) -> Outcome:
+    return [pack_loops(step.target, step.indices(*PACKED_SIZES))]
 
 
 @each("transform.insitu.split_reduction")

@@ -85,7 +85,7 @@ def _tile_using_forall(step: Step) -> Outcome:
     if packed := step.op.optional(f"packed_{name}"):
         sizes = [step.size(entry) for entry in step.state.get(packed)]
     else:
-        sizes = step.indices(name, f"static_{name}")
+        sizes = step.indices(name, f"static_{name}", f"scalable_{name}")
     return _forall(step, _by_loop(step, sizes), counts)
 
 
@@ -106,7 +106,7 @@ def _reduction_results(step: Step, tiled: TiledReduction) -> Outcome:
 
 @each("transform.structured.tile_reduction_using_for")
 def _tile_reduction(step: Step) -> Outcome:
-    sizes = _by_loop(step, step.op.props["tile_sizes"])
+    sizes = _by_loop(step, step.indices("sizes", "tile_sizes", "scalable_sizes"))
     return _reduction_results(
         step, tile_reduction(step.target, sizes, step.op.props["reduction_dims"])
     )
@@ -115,7 +115,8 @@ def _tile_reduction(step: Step) -> Outcome:
 @each("transform.structured.tile_reduction_using_forall")
 def _tile_reduction_forall(step: Step) -> Outcome:
     props = step.op.props
-    counts, sizes = _by_loop(step, props["num_threads"]), _by_loop(step, props["tile_sizes"])
+    counts = _by_loop(step, step.indices("sizes", "num_threads"))
+    sizes = _by_loop(step, step.indices("sizes", "tile_sizes", "scalable_sizes"))
     tiled = tile_reduction_forall(
         step.target, counts or sizes, bool(counts), props["reduction_dims"], props["mapping"]
     )
@@ -127,7 +128,8 @@ def _tile_reduction_forall(step: Step) -> Outcome:
 @each("transform.structured.fuse")
 def _fuse(step: Step) -> Outcome:
     props, order = step.op.props, step.indices("tile_interchange", "static_tile_interchange")
-    sizes = _by_loop(step, step.indices("tile_sizes", "static_tile_sizes"), order)
+    indices = step.indices("tile_sizes", "static_tile_sizes", "scalable_tile_sizes")
+    sizes = _by_loop(step, indices, order)
     tiled = _forall(step, sizes, False) if props["use_forall"] else tile(step.target, sizes)[0]
     if tiled.loops:
         fuse_producers(tiled.op, tiled.loops, bool(props["apply_cleanup"]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 from ... import ir
@@ -36,6 +37,12 @@ STATIC_SIZES = props.STATIC_SIZES.defaulting_to(())
 SCALABLE_FLAGS = props.dense_array(ir.I1).defaulting_to(())
 NUMBERS = props.I64_ARRAY.defaulting_to(())
 INTEGER_LIST = props.array_of(props.I64).defaulting_to(())  # An array attribute, not a dense one.
+SIZE_LIST = INTEGER_LIST._replace(
+    decode=lambda value: tuple(
+        None if n == props.DYNAMIC else n for n in INTEGER_LIST.decode(value)
+    ),
+    encode=lambda sizes: INTEGER_LIST.encode([props.DYNAMIC if n is None else n for n in sizes]),
+)
 STRINGS = props.array_of(props.STRING)
 POSITIVE = props.restricted(props.I64, "whose value is positive", lambda value: value > 0)
 FAILURE_MODE = props.integer_enum(("propagate", "suppress"), ir.I32, first=1)
@@ -96,8 +103,23 @@ def declare_patterns(name: str, format: str = "", **properties: Prop) -> None:
     )
 
 
-def size_list(operands: str, static: str, scalable: str = "", keyword: str = "") -> Directive:
-    """`[4, %p, [8], [%q]]`, after `keyword`, which may be left out."""
+def listed_sizes(op: Operation, operands: str, static: str) -> list[int | Value]:
+    """Lists that share an operand group take from it in the order of their properties."""
+    values = op.group(operands)
+    if op.props[static].count(None) < len(values):
+        earlier = takewhile(static.__ne__, op.definition.props)
+        lists = (op.props[name] for name in earlier if isinstance(op.props[name], tuple))
+        values = values[sum(entries.count(None) for entries in lists) :]
+    return list(merge(op.props[static], values))
+
+
+def size_list(
+    operands: str, static: str, scalable: str = "", keyword: str = "", in_mlir: bool = True
+) -> Directive:
+    """`[4, %p, [8], [%q]]`, after `keyword`, which may be left out.
+
+    Where MLIR's op has no scalable sizes, their flags are stored only if one is set.
+    """
 
     def parse(parser: Parser, state: OpState) -> None:
         def entry() -> tuple[Ref | int, bool]:
@@ -110,13 +132,14 @@ def size_list(operands: str, static: str, scalable: str = "", keyword: str = "")
         if keyword:
             parser.accept(keyword)
         entries = parser.delimited("[", entry)
-        state.operands[operands] = [size for size, _ in entries if not isinstance(size, int)]
+        dynamic = [size for size, _ in entries if not isinstance(size, int)]
+        state.operands[operands] = [*state.operands.get(operands, ()), *dynamic]
         state.props[static] = tuple(size if isinstance(size, int) else None for size, _ in entries)
-        if scalable:
+        if scalable and (in_mlir or any(flag for _, flag in entries)):
             state.props[scalable] = tuple(flag for _, flag in entries)
 
     def show(printer: Printer, op: Operation) -> str:
-        sizes = merge(op.props[static], op.group(operands))
+        sizes = listed_sizes(op, operands, static)
         texts = [printer.name(size) if isinstance(size, Value) else str(size) for size in sizes]
         for position, flag in enumerate(op.props[scalable][: len(texts)] if scalable else ()):
             texts[position] = f"[{texts[position]}]" if flag else texts[position]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from ... import ir
+from ...ir import Operation, define
 from ..common import props
+from ..common.constraints import optional
 from .declaring import (
     HANDLE,
     HANDLES,
     NUMBERS,
+    PARAM,
     POSITIVE,
     SCALABLE_FLAGS,
     SIZES,
@@ -26,7 +29,20 @@ declare(
     results={"peeled_loop": HANDLE, "remainder_loop": HANDLE},
     props={"peel_front": switch(), "fail_if_already_divisible": switch()},
 )
-declare_action("loop.unroll", props={"factor": POSITIVE})
+
+
+def _verify_factor(op: Operation) -> None:
+    if (op.optional("parameter") is None) == (op.props["factor"] is None):
+        raise op.error("requires attribute 'factor', or else a parameter")
+
+
+define(
+    "transform.loop.unroll",
+    operands={"target": HANDLE, "parameter": optional(PARAM)},
+    props={"factor": POSITIVE.optional()},
+    format="$target [[ by $parameter^ ]] attrs : type($target) [[ , type($parameter)^ ]]",
+    verify=_verify_factor,
+)
 declare(
     "loop.pipeline",
     props={

@@ -16,6 +16,7 @@ from .declaring import (
     NUMBERS,
     SCALABLE_FLAGS,
     SIZE,
+    SIZE_LIST,
     SIZES,
     STATIC_SIZES,
     declare,
@@ -27,6 +28,7 @@ from .declaring import (
 )
 
 _MAPPING = props.array_of(props.attribute("device mapping", ir.DialectAttr)).optional()
+PACKED_SIZES = ("packed_sizes", "static_packed_sizes", "scalable_sizes")
 _PERMUTATION = props.restricted(NUMBERS, "that is a permutation", is_permutation)
 
 
@@ -56,7 +58,8 @@ def _verify_tile_using_for(op: Operation) -> None:
 
 def _packed_or_listed(name: str) -> Directive:
     """`name [4, %p]`, or `name *(%handle)` for one handle that holds the whole list."""
-    listed, packed = size_list(name, f"static_{name}", keyword=name), f"packed_{name}"
+    listed = size_list(name, f"static_{name}", f"scalable_{name}", name, in_mlir=False)
+    packed = f"packed_{name}"
 
     def parse(parser: Parser, state: OpState) -> None:
         if parser.token == name and parser.peek() == "*":
@@ -77,15 +80,28 @@ def _packed_or_listed(name: str) -> Directive:
 def _verify_tile_using_forall(op: Operation) -> None:
     given = 0
     for name in ("num_threads", "tile_sizes"):
-        verify_size_list(op, name, f"static_{name}")
+        verify_size_list(op, name, f"static_{name}", f"scalable_{name}")
         given += bool(op.props[f"static_{name}"]) + len(op.span(f"packed_{name}"))
     if given != 1:
         raise op.error("expects exactly one list, of either num_threads or tile_sizes")
 
 
 def _verify_fuse(op: Operation) -> None:
-    for name in ("tile_sizes", "tile_interchange"):
-        verify_size_list(op, name, f"static_{name}")
+    verify_size_list(op, "tile_sizes", "static_tile_sizes", "scalable_tile_sizes")
+    verify_size_list(op, "tile_interchange", "static_tile_interchange")
+
+
+def _verify_reduction_forall(op: Operation) -> None:
+    wanted = (*op.props["num_threads"], *op.props["tile_sizes"]).count(None)
+    if wanted != len(op.span("sizes")):
+        raise op.error(f"expected {wanted} dynamic sizes, but has {len(op.span('sizes'))}")
+    if len(op.props["scalable_sizes"]) not in (0, len(op.props["tile_sizes"])):
+        raise op.error("expected as many entries in 'scalable_sizes' as in 'tile_sizes'")
+
+
+def _assigned(name: str, scalable: str = "") -> list[str | Directive]:
+    """`name = [4, %p]`, or nothing."""
+    return [f"[[ {name} =", size_list("sizes", name, scalable, in_mlir=False), "^ ]]"]
 
 
 def _parse_old_fuse_attributes(parser: Parser, state: OpState) -> None:
@@ -144,41 +160,56 @@ declare(
     props={
         "static_num_threads": STATIC_SIZES,
         "static_tile_sizes": STATIC_SIZES,
+        "scalable_num_threads": SCALABLE_FLAGS,
+        "scalable_tile_sizes": SCALABLE_FLAGS,
         "mapping": _MAPPING,
     },
     verify=_verify_tile_using_forall,
 )
 declare(
     "structured.tile_reduction_using_for",
-    "$target [[ reduction_dims = $reduction_dims^ ]] by tile_sizes = $tile_sizes",
-    results={"fill_op": HANDLES, **_handles("split_op", "combining_op", "for_op")},
-    props={"reduction_dims": INTEGER_LIST, "tile_sizes": INTEGER_LIST},
+    [
+        "$target [[ reduction_dims = $reduction_dims^ ]] by tile_sizes =",
+        size_list("sizes", "tile_sizes", "scalable_sizes", in_mlir=False),
+    ],
+    {"target": HANDLE, "sizes": SIZES},
+    {"fill_op": HANDLES, **_handles("split_op", "combining_op", "for_op")},
+    props={
+        "reduction_dims": INTEGER_LIST,
+        "tile_sizes": SIZE_LIST,
+        "scalable_sizes": SCALABLE_FLAGS,
+    },
+    verify=lambda op: verify_size_list(op, "sizes", "tile_sizes", "scalable_sizes"),
     result_name=_named_after_groups,
 )
 _OLD_COMMA = Directive(lambda parser, _: parser.accept(",") and None, lambda *_: "", spaced=False)
 declare(
     "structured.tile_reduction_using_forall",
     [
-        "$target [[ reduction_dims = $reduction_dims^ ]] by [[ num_threads = $num_threads^ ]]",
+        "$target [[ reduction_dims = $reduction_dims^ ]] by",
+        *_assigned("num_threads"),
         _OLD_COMMA,
-        "[[ tile_sizes = $tile_sizes^ ]]",
+        *_assigned("tile_sizes", "scalable_sizes"),
         _OLD_COMMA,
         "[[ mapping = $mapping^ ]]",
     ],
-    results={"fill_op": HANDLES, **_handles("split_op", "combining_op", "forall_op")},
+    {"target": HANDLE, "sizes": SIZES},
+    {"fill_op": HANDLES, **_handles("split_op", "combining_op", "forall_op")},
     props={
         "reduction_dims": INTEGER_LIST,
-        "num_threads": NUMBERS,
-        "tile_sizes": NUMBERS,
+        "num_threads": STATIC_SIZES,
+        "tile_sizes": STATIC_SIZES,
+        "scalable_sizes": SCALABLE_FLAGS,
         "mapping": _MAPPING,
     },
+    verify=_verify_reduction_forall,
     result_name=_named_after_groups,
 )
 declare(
     "structured.fuse",
     [
         "$target [[",
-        size_list("tile_sizes", "static_tile_sizes", keyword="tile_sizes"),
+        size_list("tile_sizes", "static_tile_sizes", "scalable_tile_sizes", "tile_sizes", False),
         "^ ]] [[",
         size_list("tile_interchange", "static_tile_interchange", keyword="interchange"),
         "^ ]]",
@@ -189,6 +220,7 @@ declare(
     props={
         "static_tile_sizes": STATIC_SIZES,
         "static_tile_interchange": STATIC_SIZES,
+        "scalable_tile_sizes": SCALABLE_FLAGS,
         "apply_cleanup": props.FLAG,
         "use_forall": props.FLAG,
     },
@@ -295,6 +327,13 @@ declare(
     props={"iterator_interchange": _PERMUTATION},
 )
 declare(
+    "structured.pack",
+    ["$target packed_sizes =", size_list(*PACKED_SIZES, in_mlir=False)],
+    {"target": HANDLE, "packed_sizes": SIZES},
+    props={"static_packed_sizes": STATIC_SIZES, "scalable_sizes": SCALABLE_FLAGS},
+    verify=lambda op: verify_size_list(op, *PACKED_SIZES),
+)
+declare(
     "structured.lower_pack",
     results=_handles("pad_op", "expand_shape_op", "transpose_op"),
     props={"lowerPadLikeWithInsertSlice": switch(True)},
@@ -304,11 +343,12 @@ declare(
     results=_handles("empty_op", "transpose_op", "collapse_shape_op", "extract_slice_op"),
     props={"lowerUnpadLikeWithExtractSlice": switch(True)},
 )
+MULTIPLES = ("pad_to_multiple_of", "static_pad_to_multiple_of", "scalable_multiples")
 declare(
     "structured.pad",
     [
         "$target [[",
-        size_list("pad_to_multiple_of", "static_pad_to_multiple_of", keyword="pad_to_multiple_of"),
+        size_list(*MULTIPLES, keyword="pad_to_multiple_of", in_mlir=False),
         "^ ]]",
     ],
     {"target": HANDLE, "pad_to_multiple_of": SIZES},
@@ -317,11 +357,12 @@ declare(
         "padding_values": props.array_of(props.ATTRIBUTE).defaulting_to(()),
         "padding_dimensions": INTEGER_LIST,
         "static_pad_to_multiple_of": STATIC_SIZES,
+        "scalable_multiples": SCALABLE_FLAGS,
         "nofold_flags": INTEGER_LIST,
         "transpose_paddings": props.array_of(INTEGER_LIST).defaulting_to(()),
         "copy_back_op": props.STRING.defaulting_to("bufferization.materialize_in_destination"),
     },
-    verify=lambda op: verify_size_list(op, "pad_to_multiple_of", "static_pad_to_multiple_of"),
+    verify=lambda op: verify_size_list(op, *MULTIPLES),
 )
 declare(
     "structured.hoist_pad",
