@@ -16,6 +16,7 @@ from .lowering.size_checks import check_dynamic_sizes
 from .memory import assign_arena
 from .schedule.default import DefaultSchedule, apply_default_schedule
 from .schedule.default.steps import Steps
+from .simplify.early_reads import read_before_updates
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
@@ -153,6 +154,7 @@ def _simplify(module: Operation, options: Options) -> None:
         simplify.canonicalize(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)
+    read_before_updates(module)
 
 
 def _inlining_policy() -> Policy:
