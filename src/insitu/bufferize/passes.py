@@ -40,12 +40,8 @@ def one_shot_bufferize(module: Operation, **given: Any) -> None:
         from .annotate import annotate
 
         annotate(module, options, given["print_conflicts"], given["dump_alias_sets"])
-        return
-    bufferize(module, options)
-    if given["create_deallocs"]:
-        from ..deallocate import deallocate
-
-        deallocate(module)
+    else:
+        bufferize(module, options)
 
 
 def _check_combination(given: dict[str, Any]) -> None:

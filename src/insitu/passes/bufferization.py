@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..ir import Operation
 from .definition import Pass, choice, flag, integer, list_of, text
 
@@ -20,6 +22,14 @@ def _deallocate(module: Operation, private_function_dynamic_ownership: bool) -> 
     deallocate(module)
 
 
+def _one_shot(module: Operation, create_deallocs: bool, **given: Any) -> None:
+    from ..bufferize.passes import one_shot_bufferize
+
+    one_shot_bufferize(module, **given)
+    if create_deallocs and not given["test_analysis_only"]:
+        _deallocate(module, private_function_dynamic_ownership=True)
+
+
 PASSES = [
     Pass(
         "insitu-bufferize",
@@ -33,7 +43,7 @@ PASSES = [
     Pass(
         "one-shot-bufferize",
         "Bufferize under upstream's conventions",
-        f"{_ENTRIES}:one_shot_bufferize",
+        _one_shot,
         [
             flag("bufferize-function-boundaries", "Change signatures, calls and returns too"),
             choice(
