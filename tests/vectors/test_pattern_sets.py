@@ -118,6 +118,13 @@ CASES = [
         "insert",
         "broadcast",
     ),
+    case(
+        "lower_contraction",
+        "%a: <2x3>, %b: <3xN>, %c: <2xN>, %i: index",
+        f"%m = vector.create_mask %c1, %c3, %i : <2xNx3 i1>\n{MASKED_PRODUCT}",
+        "create_mask.*<2xN i1>",
+        "<2xNx3 i1>",
+    ),
     case("lower_contraction", FACTORS, MASKED_PRODUCT, "mask.*outerproduct", "contract"),
     case(
         'lower_contraction lowering_strategy = "parallelarith"',

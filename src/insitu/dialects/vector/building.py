@@ -17,7 +17,7 @@ from ...ir import (
     create,
 )
 from .. import arith
-from ..common.slices import Index, split
+from ..common.slices import Index, index_value, split
 from .types import Dimension, dimensions, vector_of, vector_or_scalar
 
 UNIT: Dimension = (1, False)
@@ -91,7 +91,14 @@ def reshape(builder: Builder, source: Value, dims: Sequence[Dimension]) -> Value
 
 
 def section(builder: Builder, source: Value, axis: int, position: Index) -> Value:
-    """What lies at one position along any axis."""
+    """What lies at one position along any axis. Part of a box of lanes is again such a box."""
+    if (box := source.defined_by("vector.create_mask")) and source.type.rank > 1:
+        bounds, dims = list(box.operands), dimensions(source.type)
+        pair = [index_value(builder, position), bounds.pop(axis)]
+        is_inside = builder.value("arith.cmpi", pair, predicate="slt")
+        bounds[0] = select(builder, is_inside, bounds[0], index_value(builder, 0))
+        del dims[axis]
+        return builder.value(box.name, bounds, vector_of(dims, source.type.element))
     order = [axis, *(other for other in range(source.type.rank) if other != axis)]
     return extract(builder, transpose(builder, source, order), position)
 
