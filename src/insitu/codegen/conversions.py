@@ -78,7 +78,25 @@ def _to_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
     if bit_width(op.result.type.element) > WIDEST_IN_HARDWARE:
         raise Unsupported(f"converting to integers of more than {WIDEST_IN_HARDWARE} bits")
     wide = widen(fn, row, op.operands[0].type.element)
+    if wide.lanes and fn.target.has("v"):
+        return fn.freeze(_chopped(fn, wide, bit_width(op.result.type.element), opcode == "fptosi"))
     return fn.freeze(fn.cast(opcode, wide, element_of(op.result.type)))
+
+
+def toward_zero(fn: Function, row: Reg) -> Reg:
+    """QEMU 7.2 crashes on RISC-V's vector instructions that round toward zero, so none is used."""
+    if row.lanes and fn.target.has("v"):
+        return fn.intrinsic("copysign", fn.intrinsic("floor", fn.intrinsic("fabs", row)), row)
+    return fn.intrinsic("trunc", row)
+
+
+def _chopped(fn: Function, row: Reg, bits: int, signed: bool) -> Reg:
+    whole, element = toward_zero(fn, row), "i32" if bits + (not signed) <= 32 else "i64"
+    if signed or bits < 64:
+        return fn.resize(fn.call(element, row.lanes, "llvm.lrint", whole), bits, signed)
+    is_large = fn.compare("oge", whole, 2.0**63)
+    lowered = fn.select(is_large, fn.binary("fsub", whole, whole.like(2.0**64)), whole)
+    return fn.call(element, row.lanes, "llvm.lrint", lowered)
 
 
 @rule("builtin.unrealized_conversion_cast")

@@ -7,6 +7,7 @@ from functools import partial
 from ..ir import F32, F64, FloatType, Operation
 from .arithmetic import RowRule, elementwise, on_floats
 from .combine import combine
+from .conversions import toward_zero
 from .function import Function, rule
 from .lanes import build, concatenate, lane, part
 from .mathlib import inline_function
@@ -19,7 +20,7 @@ _LIBRARY = (
     *("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "powf"),
     *("sin", "sinh", "tan", "tanh"),
 )
-_INTRINSICS = ("ceil", "copysign", "floor", "round", "roundeven", "sqrt", "trunc")
+_INTRINSICS = ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
 
 
 def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
@@ -155,6 +156,7 @@ _ON_FLOATS: dict[str, RowRule] = {
     **dict.fromkeys(("isfinite", "isinf", "isnan", "isnormal"), _classify),
     "absf": partial(_intrinsic, "fabs", ()),
     "rsqrt": _rsqrt,
+    "trunc": lambda fn, op, row: toward_zero(fn, row),
     "fma": _fma,
     "fpowi": _float_power,
 }

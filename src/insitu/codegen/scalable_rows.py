@@ -111,27 +111,20 @@ def write_scalable(
         over_lanes(fn, lanes, [], put, mask)
 
 
-def read_indexed(
-    fn: Function, start: Reg, steps: Reg | None, scalar: Type, mask: Reg, other: Reg
-) -> Reg:
-    """A gather, lane by lane. Without `steps`, the active lanes take one element after another."""
+def read_indexed(fn: Function, start: Reg, steps: Reg, scalar: Type, mask: Reg, other: Reg) -> Reg:
+    """A gather, lane by lane."""
 
     def fetch(position: Reg, state: list[Reg]) -> list[Reg]:
-        row, taken = state
-        offset = taken if steps is None else lane_at(fn, steps, position)
-        value = load(fn, fn.advance(start, offset, byte_size(scalar), inbounds=False), scalar)
-        return [with_lane(fn, row, position, value), fn.binary("add", taken, 1)]
+        source = fn.advance(start, lane_at(fn, steps, position), byte_size(scalar), inbounds=False)
+        return [with_lane(fn, state[0], position, load(fn, source, scalar))]
 
-    return over_lanes(fn, other.lanes, [other, as_reg(0)], fetch, mask)[0]
+    return over_lanes(fn, other.lanes, [other], fetch, mask)[0]
 
 
-def write_indexed(
-    fn: Function, start: Reg, steps: Reg | None, scalar: Type, mask: Reg, row: Reg
-) -> None:
+def write_indexed(fn: Function, start: Reg, steps: Reg, scalar: Type, mask: Reg, row: Reg) -> None:
     def put(position: Reg, state: list[Reg]) -> list[Reg]:
-        offset = state[0] if steps is None else lane_at(fn, steps, position)
-        target = fn.advance(start, offset, byte_size(scalar), inbounds=False)
+        target = fn.advance(start, lane_at(fn, steps, position), byte_size(scalar), inbounds=False)
         store(fn, target, lane_at(fn, row, position), scalar)
-        return [fn.binary("add", state[0], 1)]
+        return []
 
-    over_lanes(fn, row.lanes, [as_reg(0)], put, mask)
+    over_lanes(fn, row.lanes, [], put, mask)

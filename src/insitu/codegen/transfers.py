@@ -211,8 +211,6 @@ def _expand(fn: Function, op: Operation) -> Held:
     _check_dense_row(fn, op)
     mask, other = fn.scalar(op.operand("mask")), fn.scalar(op.operand("pass_thru"))
     start, scalar = _start(fn, op, False), op.result.type.element
-    if isinstance(mask.lanes, Scalable):
-        return [read_indexed(fn, start, None, scalar, mask, other)]
     return [masked_read(fn, "expandload", start, scalar, mask, other)]
 
 
@@ -221,10 +219,7 @@ def _compress(fn: Function, op: Operation) -> None:
     _check_dense_row(fn, op)
     mask, value = fn.scalar(op.operand("mask")), op.operand("valueToStore")
     start = _start(fn, op, False)
-    if isinstance(mask.lanes, Scalable):
-        write_indexed(fn, start, None, value.type.element, mask, fn.scalar(value))
-    else:
-        masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
+    masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
 
 
 def _steps(fn: Function, op: Operation) -> list[Reg]:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir import Operation
+from ...targets import Target
 from .. import collapse
 from ..nest import Nest, plain_axes
 from ..tile import tile
-from ..vectorize import vectorize_within
 from .destinations import choose_destination
+from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import estimate, inner_steps, lane_count, volume, work
 
@@ -35,17 +36,24 @@ class Collapse(NamedTuple):
 
 @kind("vectors")
 class Vectors(NamedTuple):
-    """Runs an op without reductions on vectors of `sizes`, which has every loop longer than 1."""
+    """Runs an op without reductions on vectors of `sizes`, which has every loop longer than 1.
+    The size of the loop in `scalable`, if there is one, is multiplied by vscale."""
 
     sizes: dict[int, int]
+    scalable: tuple[int, ...] = ()
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, sizes = nests[0], self.sizes
         require_sizes(nest, "sizes", sizes, nest.loops)
         require(len(sizes) == len(nest.loops), nest, f"'sizes' has to name the loops {nest.loops}")
         require(math.prod(sizes.values()) <= MOST_IN_A_VECTOR, nest, "the vectors are too large")
-        for piece in tile(_with_destination(nest), sizes, peel=sizes):
-            vectorize_within(piece.op, sizes)
+        if scalable := self.scalable:
+            is_one = len(scalable) == 1 and scalable[0] in sizes
+            require(is_one, nest, "'scalable' may only name one loop of 'sizes'")
+            require_scalable(nests, steps)
+        op = _with_destination(nest)
+        for piece in tile(op, tile_steps(op, sizes, scalable), peel=sizes.keys() - set(scalable)):
+            vectorize_scaled(piece.op, sizes, scalable)
         return []
 
 
@@ -60,9 +68,21 @@ def schedule_elementwise(nest: Nest, steps: Steps) -> None:
     while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
         nest = Nest(*steps.run(Collapse(*loops[-2:]), nest))
     sizes = dict.fromkeys(loops, 1)
+    if loops and (width := _scalable_width(nest, loops, lanes, steps.target)):
+        steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
+        return
     if loops:
         sizes |= _vector_sizes(nest, loops, lanes)
     steps.run(Vectors(sizes), nest)
+
+
+def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) -> int | None:
+    """None where fixed vectors do better: for rows that fit the shortest, and for transposes."""
+    extent = estimate(nest.sizes[loops[-1]])
+    if not may_scale([nest.op], target) or extent <= lanes or _transposed(nest, loops) is not None:
+        return None
+    registers = extent // (lanes * planned_vscale(target))
+    return lanes * min(_vectors_in_a_step(nest), 1 << max(registers // 2, 1).bit_length() - 1)
 
 
 def _loops_as_written(nest: Nest) -> list[int]:
@@ -82,7 +102,8 @@ def _has_awkward_rows(nest: Nest, loops: list[int], lanes: int) -> bool:
     return not is_strided and collapse.obstacle(nest, *loops[-2:]) is None
 
 
-def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
+def _transposed(nest: Nest, loops: list[int]) -> int | None:
+    """The outer loop along which an input is contiguous, if it moves with the inner one too."""
     *outer, inner = loops
     for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
         steps = inner_steps(map, operand.type.shape)
@@ -90,12 +111,23 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
         if across is None or not nest.reads(position) or _share_an_axis(nest, [across, inner]):
             continue
         if inner in map.dims():
-            # Tiles are read and written in rows, and transposed in registers. Those of a plain
-            # copy are taller, so that they use up each cache line that they fetch.
-            side = min(lanes, _MOST_TRANSPOSED)
-            return {across: side if work(nest.op) else 2 * side, inner: side}
+            return across
+    return None
+
+
+def _vectors_in_a_step(nest: Nest) -> int:
     vectors = max(1, min(_MOST_VECTORS, _WORK_FOR_ONE_ITERATION // (work(nest.op) + 1)))
-    vectors = 1 << vectors.bit_length() - 1
+    return 1 << vectors.bit_length() - 1
+
+
+def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
+    *outer, inner = loops
+    if (across := _transposed(nest, loops)) is not None:
+        # Tiles are read and written in rows, and transposed in registers. Those of a plain
+        # copy are taller, so that they use up each cache line that they fetch.
+        side = min(lanes, _MOST_TRANSPOSED)
+        return {across: side if work(nest.op) else 2 * side, inner: side}
+    vectors = _vectors_in_a_step(nest)
     extent = nest.sizes[inner]
     if extent is None or extent >= 2 * vectors * lanes:
         return {inner: vectors * lanes}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from ...dialects.common.slices import Index
 from ...ir import AffineMap, Operation
 from ..fuse_producer import fuse_producer
 from ..nest import Nest, plain_axes
@@ -12,12 +13,14 @@ from ..shaped import replace
 from ..split import split
 from ..tile import tile
 
+Size = TypeVar("Size")
+
 
 class Member(NamedTuple):
     op: Operation
     loops: Mapping[int, int]  # From the group's loops to its own.
 
-    def own(self, sizes: Mapping[int, int]) -> dict[int, int]:
+    def own(self, sizes: Mapping[int, Size]) -> dict[int, Size]:
         return {self.loops[loop]: size for loop, size in sizes.items() if loop in self.loops}
 
 
@@ -37,7 +40,7 @@ def agree(producer: Nest, consumer: Nest, position: int) -> bool:
     return producer.shape_seen(-1) == consumer.shape_seen(position)
 
 
-def tile_group(group: Group, sizes: Mapping[int, int], peel: Container[int]) -> list[Group]:
+def tile_group(group: Group, sizes: Mapping[int, Index], peel: Container[int]) -> list[Group]:
     root = group[-1]
     peeled = [own for shared, own in root.loops.items() if shared in peel]
     return _cut(group, lambda: [piece.op for piece in tile(root.op, root.own(sizes), peeled)])

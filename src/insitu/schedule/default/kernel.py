@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 
 from ...ir import Operation
+from ..combiners import combiners
 from ..hoist import hoist_transfers
 from ..nest import Nest
 from ..split_reduction import split_reduction
@@ -14,8 +15,9 @@ from ..unroll import unroll
 from ..vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
 from .groups import Group, Member, split_group, tile_group
-from .panels import pack_panels
+from .panels import pack_block, pack_panels
 from .register_tiles import RegisterTile, row_runs
+from .scaling import reduce_after, tile_steps, vectorize_scaled
 
 _SHORT_LOOP = 3
 
@@ -24,10 +26,17 @@ class Kernel:
     """`place` is always that of the reduction among the members of a group."""
 
     def __init__(
-        self, nest: Nest, register: RegisterTile, blocks: Blocks, unrolling: int, fuses: bool
+        self,
+        nest: Nest,
+        register: RegisterTile,
+        blocks: Blocks,
+        unrolling: int,
+        fuses: bool,
+        scalable: tuple[int, ...] = (),
     ) -> None:
         self.register = register
         self.blocks = blocks
+        self.scalable = scalable
         self.fuses_multiply_add = fuses
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
@@ -43,7 +52,8 @@ class Kernel:
         peeled = self.static | (outer.keys() - {register.along})
         for block in tile_group(group, outer, peeled):
             for position in blocks.packed:
-                op = pack_panels(block[place].op, position, register.along, register.width)
+                packer = pack_block if self.scalable else pack_panels
+                op = packer(block[place].op, position, register.along, register.width)
                 block[place] = block[place]._replace(op=op)
             for piece in self._register_tiles(block, place):
                 self._finish(piece, place)
@@ -54,26 +64,28 @@ class Kernel:
         return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
 
     def _register_tiles(self, group: Group, place: int) -> list[Group]:
-        sizes, across, rows = self.sizes, self.register.across, self.register.rows
+        across, rows = self.register.across, self.register.rows
+        sizes = tile_steps(group[0].op, self.sizes, self.scalable)
+        peeled = sizes.keys() - set(self.scalable)
         if across is None:
-            return tile_group(group, sizes, sizes)
+            return tile_group(group, sizes, peeled)
         height = Nest(group[place].op).sizes[across]
         if height is None:
             # Left-over rows, of unknown number, go one by one.
             tiles = []
-            for piece in tile_group(group, sizes, sizes):
+            for piece in tile_group(group, sizes, peeled):
                 is_full = Nest(piece[place].op).sizes[across] is not None
                 tiles += [piece] if is_full else tile_group(piece, {across: 1}, ())
             return tiles
         runs = row_runs(height, rows) if height else []
         if len(runs) < 2:
-            return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, sizes)
+            return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, peeled)
         around = {loop: 1 for loop in sizes if loop not in (across, self.register.along)}
         return [
             piece
             for plane in tile_group(group, around, around)
             for part, (size, _) in zip(split_group(plane, across, math.prod(runs[0])), runs)
-            for piece in tile_group(part, sizes | {across: size}, sizes)
+            for piece in tile_group(part, sizes | {across: size}, peeled)
         ]
 
     def _finish(self, group: Group, place: int) -> None:
@@ -81,7 +93,8 @@ class Kernel:
         register, sizes = self.register, self.sizes
         for index, member in reversed(list(enumerate(group))):
             if index != place:
-                vectorize_within(member.op, member.own(sizes))
+                scalable = member.own(dict.fromkeys(self.scalable))
+                vectorize_scaled(member.op, member.own(sizes), scalable)
             elif register.along in sizes:
                 self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1))
             else:
@@ -90,13 +103,18 @@ class Kernel:
     def _accumulate(self, op: Operation, sizes: Mapping[int, int], steps: dict[int, int]) -> None:
         nest, register = Nest(op), self.register
         is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
-        is_full &= register.along in steps or nest.sizes[register.along] == register.width
-        pieces = tile(op, steps, peel=steps)
+        if register.along not in (*steps, *self.scalable):
+            is_full &= nest.sizes[register.along] == register.width
+        scaled = [loop for loop in self.scalable if loop in steps]
+        folds = combiners(nest) if scaled else None
+        pieces = tile(op, tile_steps(op, steps, scaled), peel=steps.keys() - set(scaled))
         for piece in pieces:
-            vectorize_within(piece.op, {**sizes, **steps}, self.fuses_multiply_add)
+            vectorize_scaled(piece.op, {**sizes, **steps}, self.scalable, self.fuses_multiply_add)
         loops = pieces[0].loops if pieces else ()
         for loop in reversed(loops):
             hoist_transfers(loop)
+            if folds:
+                reduce_after(loop, folds)
         if loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
             if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
@@ -105,12 +123,15 @@ class Kernel:
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width
         rows, extent = self.sizes, nest.sizes[along]
+        steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
+        if self.scalable:
+            self._accumulate(op, rows, steps)
+            return
         if nest.reductions == [along] and extent and extent <= width:
             vectorize_within(op, {**rows, along: width})
             return
         fills, partial, merge = split_reduction(op, along, width)
         vectorize(merge)
-        steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
         self._accumulate(partial, rows, steps)
         for fill in fills:
             vectorize(fill)

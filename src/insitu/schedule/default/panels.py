@@ -26,6 +26,13 @@ def pack_panels(op: Operation, position: int, along: int, width: int) -> Operati
     return packed.op
 
 
+def pack_block(op: Operation, position: int, along: int, width: int) -> Operation:
+    """For scalable tiles, whose width is not known: the whole block is one panel."""
+    packed = pack(op, position, [*sorted(Nest(op).maps[position].dims() - {along}), along])
+    _schedule_copy(Nest(packed.copy), -1, width)
+    return packed.op
+
+
 def _schedule_copy(copy: Nest, end: int, width: int) -> None:
     """The lanes run along the loop at one `end`. The copy follows its source, and transposes
     blocks if that runs along another loop."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation
+from ...ir.types import MOST_HARDWARE_VSCALE
+from ...targets import Target
 from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, axes
@@ -19,8 +21,9 @@ from .destinations import choose_destination, empty_like, filler_of, is_read_onl
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import inner_steps, is_vectorizable, lane_count, step_work, volume, work
+from .traits import estimate, inner_steps, is_vectorizable, lane_count, step_work, volume, work
 
 _UNROLL = 4
 _MOST_UNROLLED = 64
@@ -32,7 +35,8 @@ class KernelPlan(NamedTuple):
     """Gives a reduction, and the elementwise op after it if there is one, a register tile.
     Vectors have `width` lanes `along` one loop, and there are `rows` of them `across` another.
     Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
-    which the `packed` inputs are copied into panels. The innermost loop is unrolled."""
+    which the `packed` inputs are copied into panels. The innermost loop is unrolled.
+    If `scalable` names the loop `along`, the width is multiplied by vscale."""
 
     along: int
     width: int
@@ -42,13 +46,17 @@ class KernelPlan(NamedTuple):
     outer: dict[int, int]
     packed: tuple[int, ...]
     unroll: int
+    scalable: tuple[int, ...] = ()
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
         self._check(nest, epilogue, steps.strict_fp)
+        if self.scalable:
+            require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
+            require_scalable(nests, steps)
         register = RegisterTile(self.along, self.width, self.across, self.rows, ())
         blocks = Blocks(self.depth, self.outer, self.packed)
-        kernel = Kernel(nest, register, blocks, self.unroll, not steps.strict_fp)
+        kernel = Kernel(nest, register, blocks, self.unroll, not steps.strict_fp, self.scalable)
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         if self.depth:
             for group in tile_group([lead], self.depth, kernel.static):
@@ -109,16 +117,32 @@ def reduction_before(nest: Nest) -> Nest | None:
 def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     """Returns False, having changed nothing, if there is no kernel that suits both ops."""
     read = [position for position in range(nest.input_count) if nest.reads(position)]
-    register = best_register_tile(_problem(nest, read, epilogue, steps))
+    problem = _problem(nest, read, epilogue, steps)
+    register, vscale = best_register_tile(problem), 0
     if register is None:
         return False
+    ops = [member.op for member in (nest, epilogue) if member]
+    if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
+        vscale = planned_vscale(steps.target)
+        scaled = problem._replace(lanes=problem.lanes * vscale, is_scalable=True)
+        register = best_register_tile(scaled) or register
     along, width, across, rows, _ = register
     blocks = choose_blocks(nest, read, register, steps.target)
     plan = KernelPlan(along, width, across, rows, *blocks, _unrolling(nest, register))
+    if vscale:
+        plan = _scaled(plan, vscale, steps.target)
     if epilogue and not plan.takes_an_epilogue(nest):
         return False
     steps.run(plan, *filter(None, (nest, epilogue)))
     return True
+
+
+def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
+    """Blocks have fixed sizes, and hold whole tiles at every length."""
+    width, outer = plan.width // vscale, dict(plan.outer)
+    if plan.along in outer:
+        outer[plan.along] += -outer[plan.along] % (width * (target.vscale or MOST_HARDWARE_VSCALE))
+    return plan._replace(width=width, outer=outer, scalable=(plan.along,))
 
 
 def _unrolling(nest: Nest, register: RegisterTile) -> int:

@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     lanes: int
     registers: int
     may_reorder: bool
+    is_scalable: bool = False  # Then every width is a power of two of whole registers.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -82,9 +83,10 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
         ]
         # A dynamic edge is masked at the full width, however short it is.
         for vectors in (2, 3, 4, 1, 8) if problem.sizes[along] else (2, 4, 1):
-            if (vectors - 1) * problem.lanes >= extent:
+            if (vectors - 1) * problem.lanes >= extent or (problem.is_scalable and vectors == 3):
                 continue
-            width = min(vectors * problem.lanes, extent)
+            width = vectors * problem.lanes
+            width = width if problem.is_scalable else min(width, extent)
             for across, rows in _row_choices(problem, partners, vectors):
                 yield RegisterTile(along, width, across, rows, gathered)
                 if gathered:
@@ -112,6 +114,8 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
     depth = problem.volume([loop for loop in problem.reductions if loop != tile.along])
     height = 1 if tile.across is None else estimate(problem.sizes[tile.across])
     widths = _pieces(estimate(problem.sizes[tile.along]), tile.width)
+    if problem.is_scalable:  # A predicated tile takes as long as a full one.
+        widths = [(tile.width, sum(count for _, count in widths))]
     total = 0.0
     for rows, row_tiles in row_runs(height, tile.rows):
         cycles = 0.0
