@@ -157,3 +157,12 @@ def test_what_is_left(name):
     assert wanted in names and unwanted not in names.split(), names
     for seed in range(4):
         assert_same_values(case.text, module, inputs_for(module, seed), 2)
+
+
+@pytest.mark.parametrize(("side", "is_found"), [("a", True), ("b", False)])
+def test_an_older_name_finds_the_op_that_it_is_read_as(side, is_found):
+    text = MATMUL.text.replace("matmul", "matmul_transpose_a").replace("3x4xf16", "4x3xf16")
+    find = f"%op = {match(f'linalg.matmul_transpose_{side}')}"
+    module = scheduled(text, find, f"transform.structured.vectorize %op : {OP}")
+    assert ("matmul" not in op_names(module)) == is_found
+    assert_same_values(text, module, inputs_for(module, 0), 1)

@@ -10,6 +10,7 @@ from ..dialects import linalg
 from ..dialects.transform.declaring import PARAM
 from ..ir import I1, ISOLATED, Attribute, IntegerAttr, Operation, TypeAttr
 from ..schedule.domains import has_domain
+from ..syntax.legacy.table import IMPLIED, RENAMED
 from .rules import Outcome, Results, Step, each, rule
 from .sequences import inner_first
 from .state import Silenceable, State
@@ -43,6 +44,15 @@ def _attribute(op: Operation, name: str) -> Attribute | None:
     return op.definition.props[name].encode(value) if op.definition.registered else value
 
 
+def _is_named(op: Operation, names: Sequence[str]) -> bool:
+    """An older name stands for the ops that it is read as."""
+    return op.name in names or any(
+        RENAMED.get(name) == op.name
+        and all(op.props[key] == value for key, value in IMPLIED.get(name, {}).items())
+        for name in names
+    )
+
+
 @each("transform.structured.match", consumes=False)
 def _match(step: Step) -> Outcome:
     props = step.op.props
@@ -51,7 +61,7 @@ def _match(step: Step) -> Outcome:
         result, operands = props["filter_result_type"], props["filter_operand_types"]
         types = tuple(value.type for value in op.operands)
         return (
-            (props["ops"] is None or op.name in props["ops"])
+            (props["ops"] is None or _is_named(op, props["ops"]))
             and _INTERFACES[props["interface"]](op)
             and all(_attribute(op, k) == v for k, v in (props["op_attrs"] or {}).items())
             and (result is None or [value.type for value in op.results] == [result])
@@ -182,7 +192,7 @@ def _is_empty(state: State, op: Operation) -> None:
 
 @each("transform.match.operation_name", consumes=False)
 def _has_name(step: Step) -> None:
-    if step.target.name not in step.op.props["op_names"]:
+    if not _is_named(step.target, step.op.props["op_names"]):
         raise step.fail("found the wrong operation name")
 
 
