@@ -13,12 +13,12 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def test_jax():
     require_module("jax")
-    assert runpy.run_path(EXAMPLES / "jax_training.py")["value"] < 0.01
+    assert runpy.run_path(str(EXAMPLES / "jax_training.py"))["value"] < 0.01
 
 
 def test_torch():
     require_module("torch_mlir")
-    assert runpy.run_path(EXAMPLES / "torch_classifier.py")["logits"].shape == (4, 10)
+    assert runpy.run_path(str(EXAMPLES / "torch_classifier.py"))["logits"].shape == (4, 10)
 
 
 def test_tensorflow():

@@ -79,20 +79,23 @@ def test_dtypes_and_an_example_given_twice():
     assert_matches(compiled, model, x, torch.randn(4), pixels, x.bfloat16())
 
 
-def test_arithmetic_on_bytes():
-    def forward(x):
-        return x.sum(), x.max(0), x // 3, x * 2 + 1, x.to(torch.int8) // 7, model.offset - x
+def test_arithmetic_on_narrow_types():
+    def forward(x, halves):
+        sums = halves.cumsum(0), halves.softmax(0)
+        return x.sum(), x.max(0), x // 3, x * 2 + 1, x.to(torch.int8) // 7, model.offset - x, sums
 
     model, x = module_of(forward), torch.tensor([0, 5, 200, 255], dtype=torch.uint8)
     model.register_buffer("offset", x.flip(0), persistent=False)
-    assert_matches(insitu.from_torch(model, x), model, x)
+    inputs = x, torch.ones(512, dtype=torch.bfloat16)
+    assert_matches(insitu.from_torch(model, inputs, strict_fp=True), model, *inputs)
 
 
-def test_scans_sorts_and_scatters():
+def test_scans_sorts_scatters_and_clamps():
     def forward(x, rows):
         sorts = x.sort(1), x.sort(1, descending=True)
         scatters = x.index_put((rows,), x[:3]), x.scatter_add(1, (rows % 2)[None], x)
-        return x.cumsum(1), x.cumprod(0), rows.cumsum(0), x[1].topk(2), sorts, scatters
+        clamps = x.clamp(-0.5, 1), x.clamp_min(0), x.clamp_max(0), rows.clamp(0, 1)
+        return x.cumsum(1), x.cumprod(0), rows.cumsum(0), x[1].topk(2), sorts, scatters, clamps
 
     x, rows = torch.randn(4, 7), torch.tensor([2, -1, 0])
     x[0, 2:6] = torch.tensor([1, torch.nan, 1, torch.nan])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..errors import CompileError, InputError, Source
 from .extras import import_extra
-from .torch_bytes import computes_on_bytes, with_wide_arithmetic
+from .torch_corrections import has_narrow_arithmetic, keeping_nan, with_wide_arithmetic
 
 _USER = "insitu.from_torch"
 _PLAIN = (type(None), bool, int, float, str)
@@ -72,7 +72,7 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export
         flat.model = model
         with _all_buffers_persistent(model), _blaming(f"torch.export cannot trace {name}"):
             program = torch.export.export(flat, examples, strict=False)
-            return program.run_decompositions(fx.get_decomposition_table())
+            return program.run_decompositions(fx.get_decomposition_table() | keeping_nan(torch))
 
     # `torch.export` would take a tensor that is given twice for one input.
     examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
@@ -82,7 +82,7 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export
         warnings.filterwarnings("ignore", r"The tensor attributes \S*_flat_weights")
         program = trace(module, forward)
         _refuse_unsupported(program, module)
-        if computes_on_bytes(torch, program.graph):
+        if has_narrow_arithmetic(torch, program.graph):
             traced = program.module(check_guards=False)
             run = with_wide_arithmetic(torch, traced)
             program = trace(traced, lambda _, *tensors: run(*tensors))
