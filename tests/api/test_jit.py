@@ -170,3 +170,18 @@ def test_an_error_names_the_line_of_python():
     line = spectrum.__code__.co_firstlineno + 1
     with pytest.raises(insitu.CompileError, match=rf"(?s)lapack.*test_jit.py:{line}:\d+: note"):
         insitu.jit(spectrum)(normal(3, 3))
+
+
+def test_a_closure_over_a_traced_value():
+    x = normal(3)
+    assert_matches(jax.grad(lambda w: insitu.jit(lambda a: a @ w)(x))(x), jnp.asarray(x))
+
+
+def test_settings_that_change_values_are_part_of_the_signature():
+    def draw(key):
+        return jax.random.bits(key, (3,))
+
+    fast, key = insitu.jit(draw), jax.random.key(0)
+    for setting in (True, False):
+        with jax.threefry_partitionable(setting):
+            assert_matches(fast(key), draw(key))

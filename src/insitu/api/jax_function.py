@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import threading
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,10 @@ T = TypeVar("T", int, str)
 _Positions = int | Iterable[int] | None
 _Names = str | Iterable[str] | None
 _Convert = Callable[[Any], Any]
+# Those of JAX's settings that change what a function computes.
+_settings = operator.attrgetter(
+    "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
+)
 _STATIC = None  # Stands in for a static argument. To JAX, it is a tree without leaves.
 
 
@@ -48,6 +53,10 @@ class _Chosen(NamedTuple):
 
     def among(self, args: Sequence[Any]) -> list[int]:
         return [i % len(args) for i in self.positions if -len(args) <= i < len(args)]
+
+
+class _ClosesOverTracer(Exception):
+    """The function uses a value that an outer transformation is tracing."""
 
 
 class _Compiled(NamedTuple):
@@ -103,13 +112,16 @@ class JitFunction:
             static, dynamic = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
         kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else self._kind(x) for x in leaves]
-        context = (tree, static, self._jax.config.jax_enable_x64)
+        context = (tree, static, _settings(self._jax.config))
         compiled = self._compiled.get(key := (context, *kinds))
         if compiled is None:
             if None in kinds:  # JAX is tracing the caller, so this call becomes part of it.
                 return self._function(*args, **kwargs)
-            with self._lock:
-                compiled = self._compiled[key] = self._prepare(context, dynamic, leaves)
+            try:
+                with self._lock:
+                    compiled = self._compiled[key] = self._prepare(context, dynamic, leaves)
+            except _ClosesOverTracer:
+                return self._function(*args, **kwargs)
         for position, convert in compiled.inputs:
             leaves[position] = convert(leaves[position])
         results = compiled.program(*leaves)
@@ -193,6 +205,10 @@ class JitFunction:
         main.__name__ = name
         shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
         traced = jax.jit(main, keep_unused=True, donate_argnums=donated).trace(*shapes)
+        if len(traced.jaxpr.in_avals) != len(avals) or any(
+            isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts
+        ):
+            raise _ClosesOverTracer
         return compile(Source(_stablehlo(traced), f"<{name}>"), **self._options), traced.out_info
 
 
