@@ -1,6 +1,6 @@
 """LLVM IR, as text, from loops, vectors and buffers. Importing a module of rules registers them."""
 
-from . import arithmetic, constants, conversions, elementary, memrefs, reductions, transfers
+from . import arithmetic, constants, conversions, elementary, memrefs, reductions, sme, transfers
 from .function import RULES, Function, rule
 from .module import generate, module_text
 from .output import Generated
@@ -18,5 +18,6 @@ __all__ = [
     "module_text",
     "reductions",
     "rule",
+    "sme",
     "transfers",
 ]

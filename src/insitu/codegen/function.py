@@ -68,6 +68,7 @@ class Function(Emitter):
         self.calls: list[tuple[str, float]] = []
         self.stack_grew = False  # In the innermost scope that frees stack memory.
         self.plan: dict[Block, list[list[Operation]]] = {}  # Long blocks, cut into pieces.
+        self.spilled_tiles: dict[tuple[int, int], Reg] = {}  # By number and bytes of an element.
         self.pieces: list[str] = []  # The routines that those became.
         self._is_halved = output.target.has("v")
         self._failed: Join | None = None

@@ -19,6 +19,8 @@ STACK_WORD = 0  # Bytes of stack that may be used; from then on, the lowest such
 HEAP_WORD = 1  # The first live heap block.
 HEADER_WORDS = 2
 
+STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
+
 
 class Routine(NamedTuple):
     """One function. `work` estimates the instructions that one run of the program spends in it."""
@@ -70,7 +72,9 @@ class Generated:
             if name in self.entities:
                 parts.update(dict.fromkeys(self.entities[name]))
             elif name not in defined:
-                parts[f"declare {self.routines[name].header} nounwind"] = None
+                other = self.routines[name]
+                mode = f" {STREAMING_INTERFACE}" * (STREAMING_INTERFACE in other.attributes)
+                parts[f"declare {other.header} nounwind{mode}"] = None
         for routine in defined.values():
             linkage = "internal " if whole and routine.symbol not in self.exports else ""
             parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None

@@ -19,7 +19,17 @@ from .function import Function
 from .lanes import build, lane, splat
 from .predicates import lane_at, length, with_lane
 from .rows import read_row, write_row
-from .values import Held, Reg, Scalable, Term, Unsupported, element_of, scalable_axis, spell_type
+from .values import (
+    Held,
+    Reg,
+    Scalable,
+    Term,
+    Unsupported,
+    as_reg,
+    element_of,
+    scalable_axis,
+    spell_type,
+)
 
 
 def _dense_rows(fn: Function, pointer: Reg, type: Type) -> Iterator[tuple[Reg, Term]]:
@@ -137,12 +147,27 @@ def _place_of_part(fn: Function, op: Operation, part: Type) -> tuple[Reg, Reg]:
     return slot, fn.advance(slot, position if start is None else start, byte_size(part.element))
 
 
+def _is_whole_part(fn: Function, op: Operation, part: Type) -> bool:
+    """Whether the part is a half, or a half of a half, which Arm's registers give directly."""
+    lanes, whole, position = fn.rows_of(part)[1], op.operands[-1].type, op.props["pos"]
+    is_aligned = position % lanes == 0 and 0 <= position <= whole.element_count - lanes
+    return is_aligned and not fn.target.has("v") and _is_exact(part, lanes, fn.rows_of(whole)[1])
+
+
 def extract_part(fn: Function, op: Operation) -> Held:
+    if _is_whole_part(fn, op, op.result.type):
+        whole, lanes = fn.scalar(op.operands[0]), fn.rows_of(op.result.type)[1]
+        return [
+            fn.call(whole.element, lanes, "llvm.vector.extract", whole, as_reg(op.props["pos"]))
+        ]
     return load_dense(fn, _place_of_part(fn, op, op.result.type)[1], op.result.type)
 
 
 def insert_part(fn: Function, op: Operation) -> Held:
     part = op.operands[0]
+    if _is_whole_part(fn, op, part.type):
+        row, whole = map(fn.scalar, op.operands)
+        return [fn.intrinsic("vector.insert", whole, row, as_reg(op.props["pos"]))]
     slot, place = _place_of_part(fn, op, part.type)
     store_dense(fn, place, fn.rows(part), part.type)
     return load_dense(fn, slot, op.result.type)

@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..dialects.arm_sme import is_tile
 from ..ir import (
     F32,
     F64,
@@ -234,6 +235,8 @@ def rows_of(type: Type, is_halved: bool = False) -> tuple[int, int]:
     """How many registers hold a scalar or a vector, and the lanes of each."""
     if not isinstance(type, VectorType):
         return 1, 0
+    if is_tile(type):  # It is in ZA, and each op knows where.
+        return 0, 0
     count, lanes = math.prod(type.shape[:-1]), type.shape[-1] if type.shape else 1
     if (axis := scalable_axis(type)) is not None:
         lanes = Scalable(type.shape[axis], is_halved)

@@ -38,6 +38,7 @@ LANES = {"byte": 16, "half": 8, "word": 4, "double": 2}
 
 # On an op, once tiles are allocated. Numbers from `IN_MEMORY` up stand for spilled tiles.
 TILE_ID = "tile_id"
+SOURCE_ID = "insitu.source_tile_id"  # On a copy, whose own number is that of its result.
 IN_MEMORY = 16
 
 # On a function: it is called in streaming mode; it enters that mode itself; it has ZA to itself.
@@ -93,6 +94,15 @@ def is_tile(type: Type) -> bool:
 
 def tile_type(op: Operation) -> Type:
     return next(value.type for value in (*op.results, *op.operands) if is_tile(value.type))
+
+
+def widening_for(kind: str, extensions: object, source: Type, result: Type) -> str | None:
+    """The op that sums products of factors which those two ops extend."""
+    for name, form in WIDENING.items():
+        if (form.kind, form.extensions) == (kind, extensions) and source in form.inputs:
+            if bit_width(source) * form.ways == bit_width(result):
+                return name
+    return None
 
 
 def feature_for(name: str, source: Type) -> str | None:

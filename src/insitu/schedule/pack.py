@@ -25,16 +25,24 @@ class Packed(NamedTuple):
 
 
 def pack(
-    op: Operation, position: int, order: Sequence[int], panels: Mapping[int, int] | None = None
+    op: Operation,
+    position: int,
+    order: Sequence[int],
+    panels: Mapping[int, int] | None = None,
+    *,
+    repeats: bool = False,
 ) -> Packed:
     """Lay an input out along the loops in `order`, and last across each panel of a loop.
 
-    The storage has a static size if the loops have known bounds, as those of a tile do.
+    The storage has a static size if the loops have known bounds, as those of a tile do. With
+    `repeats`, the input may be a convolution's, whose elements are copied for each window.
     """
     nest, panels = Nest.given_to("pack", op), panels or {}
     if not 0 <= position < nest.input_count or not op.operands[position].type.rank:
         raise Refusal("pack", op, f"operand {position} is not a shaped input")
     source, found = op.operands[position], axes(nest.maps[position])
+    if repeats:
+        found = dict.fromkeys(nest.maps[position].dims(), 0)
     if found is None or not nest.has_plain_operands:
         raise Refusal("pack", op, f"the axes of operand {position} are not loops of their own")
     needed = {loop for loop in found if nest.sizes[loop] != 1} | panels.keys()

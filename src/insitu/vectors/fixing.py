@@ -33,6 +33,7 @@ from ..ir import (
 from ..ir.symbols import lookup
 from .active_length import lower_vector_length
 from .propagation import propagate_bounds
+from .sme import replace_tile_ops
 
 # The property with which an op names a symbol, whose type it has to agree with.
 _REFERENCES = {"func.call": "callee", "func.constant": "value", "memref.get_global": "name"}
@@ -92,6 +93,7 @@ def _has_scalable_type(symbol: Operation) -> bool:
 
 def _specialize(units: Sequence[Operation], vscale: int) -> None:
     for unit in units:
+        replace_tile_ops(unit, None)
         lower_vector_length(unit)
         ops = unit.walk()
         # The ops come first, while their operands' types still say what is scalable.

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 
 from ..analysis.calls import call_graph, strongly_connected
 from ..dialects import func
-from ..dialects.vector.lengths import VSCALE, holds_scalable, recorded_vscale
-from ..ir import I32, Block, Builder, FunctionType, Operation, Region, Value, VectorType
-from ..ir.symbols import unique_name
+from ..dialects.vector.lengths import holds_scalable, recorded_vscale
+from ..ir import I32, Block, FunctionType, Operation, Value, VectorType
 from ..targets import Target
 from .active_length import lower_vector_length
 from .fixing import fix_lengths, fix_vscale
+from .outlining import escaping, outline
+from .sme import recover_tiles, replace_tile_ops
 
 _SETTERS = ("setArmVLBits", "setArmSVLBits")
 
 
 def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: int | None) -> None:
+    replace_tile_ops(module, target)
     if not target.is_scalable:
         fix_lengths(module, vscale)
         return
@@ -34,6 +36,8 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
         for call in (op for op in function.walk() if op.name == "func.call"):
             if recorded_vscale(func.callee(call)) not in (None, own or target.vscale):
                 call.props["no_inline"] = True
+    if target.has("sme"):
+        recover_tiles(module)
     _isolate_setters(module)
 
 
@@ -82,7 +86,8 @@ def _outline_between(function: Operation, block: Block, kept: set[Operation]) ->
     for op in block.ops:
         if op in kept or op.next is None or _must_stay(op):
             if stretch:
-                _outline(function, stretch)
+                _refuse_scalable(escaping(stretch), function)
+                outline(function, stretch, "part", lambda value: value.defined_by("arith.constant"))
             stretch = []
         elif op.name != "arith.constant":  # Each stretch gets its own copy of a constant.
             stretch.append(op)
@@ -99,34 +104,3 @@ def _refuse_scalable(values: Sequence[Value], op: Operation) -> None:
             raise (value.op or op).error(
                 "has a scalable vector that lives across a change of the vector length"
             )
-
-
-def _outline(function: Operation, ops: list[Operation]) -> None:
-    inside = dict.fromkeys(inner for op in ops for inner in op.walk())
-    operands = dict.fromkeys(value for op in inside for value in op.operands)
-    captured = [value for value in operands if (value.op or value.block.parent_op) not in inside]
-    constants = [op for value in captured if (op := value.defined_by("arith.constant"))]
-    inputs = [value for value in captured if not value.defined_by("arith.constant")]
-    outputs = [r for op in ops for r in op.results if any(u not in inside for u in r.users())]
-    _refuse_scalable(outputs, function)
-    name = unique_name(function, f"{function.props['sym_name']}_part")
-    types = [value.type for value in outputs]
-    part = Builder.before(function).op(
-        "func.func",
-        regions=[Region([Block(value.type for value in inputs)])],
-        sym_name=name,
-        function_type=FunctionType([value.type for value in inputs], types),
-        sym_visibility="private",
-        no_inline=True,
-    )
-    if VSCALE in function.attrs:
-        part.attrs[VSCALE] = function.attrs[VSCALE]
-    builder, mapping = Builder(part.body, None, ops[0].loc), dict(zip(inputs, part.body.args))
-    for op in (*constants, *ops):
-        builder.insert(op.clone(mapping))
-    builder.op("func.return", [[mapping[value] for value in outputs]])
-    call = Builder.before(ops[0]).op("func.call", [inputs], types, callee=name)
-    for value, result in zip(outputs, call.results):
-        value.replace_uses(result)
-    for op in reversed(ops):
-        op.erase()

@@ -9,6 +9,7 @@ together. The classes that are used most, by loop depth, then choose their tiles
 from __future__ import annotations
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...dialects import arm_sme
@@ -20,6 +21,7 @@ _SOURCES = ("arm_sme.zero", "arm_sme.get_tile")
 _LOOPS = ("scf.for", "scf.while")
 _QUADWORD_TILES = 16  # Tile `n` of `b`-byte elements overlaps each whose number is `n` modulo `b`.
 _GUESSED_TRIPS = 8
+_SLOTS_TRIED = 32
 
 _Segment = tuple[int, int]  # From a definition up to, but without, the last use.
 
@@ -153,16 +155,21 @@ def _overlap(first: Sequence[_Segment], second: Sequence[_Segment]) -> bool:
 
 def _choose(classes: list[_Class]) -> dict[_Class, int]:
     taken: list[list[_Segment]] = [[] for _ in range(_QUADWORD_TILES)]
-    numbers, spilled = {}, 0
+    slots: defaultdict[int, list[list[_Segment]]] = defaultdict(list)
+    numbers = {}
     for each in sorted(classes, key=lambda each: -each.weight):
         size = byte_size(each.values[0].type.element)
-        for number in range(size):
-            if not any(_overlap(each.segments, busy) for busy in taken[number::size]):
-                for busy in taken[number::size]:
-                    for segment in each.segments:
-                        insort(busy, segment)
+        places = {number: taken[number::size] for number in range(size)}
+        recent = list(enumerate(slots[size], IN_MEMORY))[-_SLOTS_TRIED:]
+        places |= {number: [busy] for number, busy in recent}
+        for number, place in places.items():
+            if not any(_overlap(each.segments, busy) for busy in place):
+                numbers[each] = number
                 break
         else:
-            number, spilled = IN_MEMORY + spilled, spilled + 1
-        numbers[each] = number
+            numbers[each], place = IN_MEMORY + len(slots[size]), [[]]
+            slots[size] += place
+        for busy in place:
+            for segment in each.segments:
+                insort(busy, segment)
     return numbers

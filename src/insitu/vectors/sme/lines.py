@@ -10,7 +10,9 @@ from ...analysis.bounds import known_divisor
 from ...dialects import arith, scf
 from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.vector import building
-from ...ir import Builder, Operation, Type, Value, VectorType, definition_of
+from ...dialects.vector.types import dimensions
+from ...ir import Builder, Operation, Type, Value, VectorType
+from ...ir.definition import definition_of
 from .nodes import ACCUMULATE, TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
@@ -126,7 +128,10 @@ class Lines:
             return self._compare(source, leaf.at[0])
         if isinstance(source, Grid):
             return self._from_tiles(source, leaf.at)
-        fixed = [position(builder, at) for at in leaf.at if isinstance(at, At)]
+        # Rows run along the scalable axis, wherever that is.
+        order = sorted(range(len(leaf.at)), key=lambda axis: dimensions(source.type)[axis][1])
+        source = building.transpose(builder, source, order)
+        fixed = [position(builder, at) for axis in order if isinstance(at := leaf.at[axis], At)]
         line = building.extract(builder, source, *fixed)
         return self._part(line, self.start) if line.type.rank else line
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...dialects import arm_sme, vector
 from ...dialects.common.slices import index_value
+from ...dialects.vector.building import transpose
 from ...dialects.vector.types import Dimension, dimensions
 from ...ir import Block, Builder, FloatType, Operation, Type, Value
 from ...targets import Target
@@ -87,10 +88,24 @@ class Lowering:
             if inner.name in _RULES:
                 node = _RULES[inner.name](self, Builder.before(op), inner, masks)
             elif inner.name not in VIEWS or (node := VIEWS[inner.name](op, self.node)) is None:
-                raise Unlowerable("it has no form for vectors that are scalable before their rows")
+                self._keep(op)
+                return
             if node is not None:
                 self._define(op, node)
             self.replaced.append(op)
+
+    def _keep(self, op: Operation) -> None:
+        """Code generation takes any op on vectors that have only one scalable dimension."""
+        builder = Builder.before(op)
+        for inner in _with_masked(op):
+            for value in (*inner.operands, *inner.results):
+                if nodes.needs_tiles(value.type):
+                    raise Unlowerable(f"it has no form for '{value.type}', which lies in tiles")
+            for position, operand in enumerate(inner.operands):
+                if operand in self.nodes:
+                    home, (rows,) = _home(operand.type), self._parts(builder, operand)
+                    order = map((home.fixed + home.scalable).index, range(operand.type.rank))
+                    inner.set_operand(position, transpose(builder, rows, list(order)))
 
     def _define(self, op: Operation, node: Node) -> None:
         builder, result = Builder.before(op), op.result

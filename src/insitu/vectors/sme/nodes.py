@@ -1,7 +1,7 @@
 """Vectors as expressions that give an element for each position.
 
-A vector with a scalable dimension other than the last fits in no list of registers. Broadcasts,
-transposes, masks and elementwise ops on such vectors therefore emit no code. They build a tree,
+A vector with two scalable dimensions fits in no list of registers. Broadcasts, transposes, masks
+and elementwise ops that make such vectors, or their columns, emit no code. They build a tree,
 whose leaves say how their own axes follow those of the vector, and which is evaluated one line at
 a time where the vector is stored, printed or put in tiles.
 """
@@ -91,8 +91,12 @@ Node = Leaf | Apply
 
 
 def is_foreign(type: Type) -> bool:
-    """Whether code generation cannot hold the type as rows in registers."""
+    """Whether values of the type become expressions."""
     return isinstance(type, VectorType) and any(type.scalable[:-1])
+
+
+def needs_tiles(type: Type) -> bool:
+    return isinstance(type, VectorType) and sum(type.scalable) > 1
 
 
 def along(*axes: int) -> tuple[Along, ...]:

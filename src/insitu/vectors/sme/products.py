@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...dialects import arm_sme
-from ...ir import Builder, FloatType, Type, Value, bit_width
+from ...ir import Builder, FloatType, Type, Value
 from ...targets import Target
 from . import nodes
 from .lines import Lines
@@ -90,12 +90,12 @@ class Products:
         if not isinstance(left, Apply) or not isinstance(right, Apply):
             return None
         source = left.operands[0].element
-        for name, form in arm_sme.WIDENING.items():
-            if (form.kind, form.extensions) == (kind, (left.name, right.name)):
-                fits = bit_width(source) * form.ways == bit_width(left.element)
-                if fits and source is right.operands[0].element and self._has(name, source):
-                    return name
-        return None
+        name = arm_sme.widening_for(kind, (left.name, right.name), source, left.element)
+        return (
+            name
+            if name and source is right.operands[0].element and self._has(name, source)
+            else None
+        )
 
     def add(self, builder: Builder, tiles: list[Value], down: int, terms: list[Term]) -> None:
         """Update the tiles, of which there are `down` rows."""

@@ -35,7 +35,7 @@ def _elementwise(op: Operation, get: Get) -> Node | None:
 def _constant(op: Operation, get: Get) -> Node | None:
     value, element = op.props["value"], op.result.type.element
     if isinstance(value, DenseAttr) and value.is_splat:
-        value = value.splat_value()
+        value = value.splat()
     if not isinstance(value, IntegerAttr | FloatAttr):
         return None
     return (

@@ -1,0 +1,165 @@
+"""Finds the tiles among the fixed vectors of a function that records its `vscale`.
+
+    vector<16x16xf32>, with a vscale of 4    =>    vector<[4]x[4]xf32>
+
+The axes of values fall into classes that ops tie together. Those of tile-shaped accumulators and
+transposes become scalable, unless something that depends on their fixed size touches them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...dialects import arm_sme, func, vector
+from ...dialects.common.slices import index_value
+from ...dialects.vector.lengths import recorded_vscale
+from ...dialects.vector.types import dimensions, is_scalable, vector_of
+from ...ir import ELEMENTWISE, Builder, DenseAttr, Operation, Value, VectorType
+
+_Axis = tuple[Value, int]
+_Axes = Sequence[_Axis | None]  # None is an axis that is tied to nothing.
+
+_SOURCES = ("ub.poison", "vector.create_mask", "vector.constant_mask", "vector.step")
+_ACCESSES = tuple(f"vector.{name}" for name in ("load", "store", "maskedload", "maskedstore"))
+_TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
+_SEEDS = (
+    *(f"vector.{name}" for name in ("outerproduct", "contract", "multi_reduction", "fma")),
+    *("vector.transpose", "arith.addf", "arith.addi", *_TRANSFERS),
+)
+
+
+def recover_tiles(module: Operation) -> None:
+    for function in func.functions(module):
+        if vscale := recorded_vscale(function):
+            _Classes(function, vscale).rescale()
+
+
+def _axes(value: Value) -> list[_Axis]:
+    return [(value, axis) for axis in range(len(dimensions(value.type)))]
+
+
+def _ties(op: Operation) -> list[tuple[_Axes, _Axes]] | None:
+    """Lists of axes that run alike, or None if the op may depend on their being fixed."""
+    name, inputs = op.name, list(map(_axes, op.operands))
+    result, mask = _axes(op.results[0]) if op.results else [], vector.mask_of(op)
+    masked = _axes(mask) if mask else []
+    if name in _SOURCES or name in ("vector.yield", "vector.reduction"):
+        return [(inputs[0], masked)] if masked else []
+    if name == "arith.constant":
+        return [] if getattr(op.props["value"], "is_splat", False) else None
+    if op.has(ELEMENTWISE) or name in _ACCESSES:
+        first, *others = [axes for axes in (*inputs, *map(_axes, op.results)) if axes] or [[]]
+        return [(first, other) for other in others]
+    if name in _TRANSFERS:
+        moved, results = result or inputs[0], op.props["permutation_map"].results
+        order = sorted((r.value, i) for i, r in enumerate(results) if r.kind == "dim")
+        masks = [masked, *map(_axes, op.group("mask"))]
+        return [([moved[i] for _, i in order], axes) for axes in masks]
+    if name == "vector.broadcast":
+        source = [axis if _size(axis) > 1 else None for axis in inputs[0]]
+        return [(source[::-1], result[::-1])]
+    if name == "vector.extract":
+        return [(inputs[0][::-1], result[::-1])]
+    if name == "vector.transpose":
+        return [([inputs[0][i] for i in op.props["permutation"]], result)]
+    if name == "vector.shape_cast":
+        before, after = ([axis for axis in axes if _size(axis) > 1] for axes in (inputs[0], result))
+        return [(before, after)] if [*map(_size, before)] == [*map(_size, after)] else None
+    if name == "vector.outerproduct":
+        return [
+            ([*inputs[0], *inputs[1]], result),
+            (inputs[-1] if inputs[2:] else [], result),
+            (masked, result),
+        ]
+    if name == "vector.multi_reduction":
+        kept = [axis for axis in inputs[0] if axis[1] not in op.props["reduction_dims"]]
+        return [(kept, result), (inputs[1], result), (inputs[0], masked)]
+    if name == "vector.contract":
+        maps, space = op.props["indexing_maps"], dict(enumerate(masked))
+        ties: list[tuple[_Axes, _Axes]] = [(inputs[2], result)]
+        for axes, map_ in zip(inputs, maps):
+            ties.append(([space.setdefault(i, a) for i, a in zip(map_.positions, axes)], axes))
+        return ties
+    return _ties_of_control(op)
+
+
+def _ties_of_control(op: Operation) -> list[tuple[_Axes, _Axes]] | None:
+    if op.name == "scf.yield" and op.parent_op and op.parent_op.name in ("scf.for", "scf.if"):
+        return []
+    if op.name not in ("scf.for", "scf.if", "vector.mask"):
+        return None
+    lists = [block.terminator.operands for region in op.regions for block in region.blocks]
+    lists += [op.operands[3:], op.body.args[1:]] if op.name == "scf.for" else []
+    lists += [op.group("passthru")] if op.name == "vector.mask" else []
+    return [(_axes(a), _axes(b)) for values in lists for a, b in zip(values, op.results)]
+
+
+def _size(axis: _Axis) -> int:
+    return dimensions(axis[0].type)[axis[1]][0]
+
+
+class _Classes:
+    def __init__(self, function: Operation, vscale: int) -> None:
+        self.vscale = vscale
+        self.ops = function.walk()
+        self.parents: dict[_Axis, _Axis] = {}
+        pinned: list[_Axis] = []
+        for op in self.ops:
+            ties = _ties(op)
+            if op.name == "vector.extract":  # A constant position may exceed the least size.
+                places = zip(_axes(op.operands[0]), vector.position(op))
+                pinned += [axis for axis, index in places if isinstance(index, int) and index]
+            if ties is None:
+                arguments = (v for region in op.regions for b in region.blocks for v in b.args)
+                pinned += [a for v in (*op.operands, *op.results, *arguments) for a in _axes(v)]
+            for first, second in (pair for lists in ties or () for pair in zip(*lists)):
+                if first and second:
+                    self.parents[self.root(first)] = self.root(second)
+        fixed = set(map(self.root, pinned))
+        self.scaled: set[_Axis] = set()
+        for tile in self._seeds():
+            if fixed.isdisjoint(roots := list(map(self.root, tile))):
+                self.scaled.update(roots)
+
+    def root(self, axis: _Axis) -> _Axis:
+        while (parent := self.parents.get(axis, axis)) != axis:
+            self.parents[axis] = self.parents.get(parent, parent)
+            axis = parent
+        return axis
+
+    def _seeds(self) -> Iterator[list[_Axis]]:
+        for op in (op for op in self.ops if op.name in _SEEDS):
+            value = op.operands[0] if op.name == _TRANSFERS[1] else op.result
+            type, order = value.type, op.props.get("permutation_map")
+            if not isinstance(type, VectorType) or is_scalable(type):
+                continue
+            if op.name.startswith("arith.") and not any(
+                v.defined_by("arith.mulf", "arith.muli") for v in op.operands
+            ):
+                continue
+            if order and (not order.positions or [*order.positions] == sorted(order.positions)):
+                continue
+            axes = [axis for axis in _axes(value) if _size(axis) > 1]
+            if len(axes) == 2 and type.element in arm_sme.ELEMENTS:
+                side = arm_sme.side(type.element) * self.vscale
+                if all(_size(axis) % side == 0 for axis in axes):
+                    yield axes
+
+    def rescale(self) -> None:
+        for op in self.ops:
+            arguments = (v for region in op.regions for b in region.blocks for v in b.args)
+            for value in (*op.results, *arguments):
+                flags = [self.root(axis) in self.scaled for axis in _axes(value)]
+                if any(flags):
+                    sizes = zip(value.type.static_shape, flags)
+                    dims = [(size // self.vscale if flag else size, flag) for size, flag in sizes]
+                    value.type = vector_of(dims, value.type.element)
+        for op in self.ops:
+            if op.name == "arith.constant" and is_scalable(op.result.type):
+                op.props["value"] = DenseAttr(op.props["value"].data, op.result.type)
+            elif op.name == "vector.constant_mask" and any(
+                self.root(a) in self.scaled for a in _axes(op.result)
+            ):
+                builder = Builder.before(op)
+                sizes = [index_value(builder, size) for size in op.props["mask_dim_sizes"]]
+                op.replace_with([builder.value("vector.create_mask", sizes, op.result.type)])
