@@ -37,6 +37,7 @@ class Options(NamedTuple):
     # Runs the program's own schedule on a module and its entry, and returns the entry.
     schedule: Callable[[Operation, Operation, DefaultSchedule], Operation] | None = None
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
+    saves_memory: bool = False  # Whether a smaller arena is worth more time.
 
 
 class Lowered(NamedTuple):
@@ -102,7 +103,7 @@ class _Front:
         self.entry = find_entry(module, options.entry)
         self._name = self.entry.props["sym_name"]
         frontends.lower_to_linalg(module, self.entry)
-        steps = Steps(options.target, options.strict_fp)
+        steps = Steps(options.target, options.strict_fp, options.saves_memory)
         self.default = DefaultSchedule(module, steps, lambda: self._prepare(module, options))
         if options.schedule is not None:
             self.entry = options.schedule(module, self.entry, self.default)

@@ -31,6 +31,7 @@ def compile(
     specialize: bool = True,
     threads: int = 1,
     donate: int | Iterable[int] = (),
+    optimize: str = "speed",
     strict_fp: bool = False,
     check: bool = False,
     fold: bool = True,
@@ -45,6 +46,7 @@ def compile(
         specialize: Whether code for a scalable target is only for `vector_bits`, if that is given.
         threads: How many threads one call uses. Only 1 is supported.
         donate: Positions of tensor arguments whose buffers are to hold results.
+        optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Confirm the bufferization with the independent checker.
         fold: Whether tensor ops on constants may be evaluated at compile time.
@@ -58,6 +60,7 @@ def compile(
             vector_bits=vector_bits,
             threads=threads,
             donate=donate,
+            optimize=optimize,
             strict_fp=strict_fp,
             check=check,
             fold=fold,
@@ -75,6 +78,7 @@ def configure(
     vector_bits: int | None,
     threads: int,
     donate: int | Iterable[int],
+    optimize: str,
     strict_fp: bool,
     check: bool,
     fold: bool,
@@ -83,6 +87,8 @@ def configure(
     """The options of `compile`, checked. Commands that load no code start from these."""
     if threads != 1:
         raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
+    if optimize not in ("speed", "memory"):
+        raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
     machine = targets.named(target)
     if vector_bits is not None and machine.is_scalable:
         machine = machine.specialized(vector_bits)
@@ -95,6 +101,7 @@ def configure(
         fold,
         schedule=user_schedule(schedule),
         vscale=None if vector_bits is None else vscale_for(vector_bits),
+        saves_memory=optimize == "memory",
     )
 
 

@@ -73,6 +73,12 @@ _SHARED = [
         help="Arguments, counted from 0, whose buffers are to hold results.",
     ),
     click.option(
+        "--optimize",
+        type=click.Choice(["speed", "memory"]),
+        default="speed",
+        help="memory gives a smaller arena, at some cost in time.",
+    ),
+    click.option(
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),
     click.option("--check", is_flag=True, help="Confirm the bufferization with the checker."),

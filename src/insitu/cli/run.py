@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from .options import input_option, shared_options
 
-_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "strict_fp", "check")
+_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "optimize", "strict_fp", "check")
 
 
 @click.command()

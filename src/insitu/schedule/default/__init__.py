@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...dialects import linalg
-from ...ir import Operation
+from ...ir import Block, Operation
 from ...targets import Target
 from ..forward import forward_transfers
 from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
+from .borders import read_through_padding
 from .budget import within_budget
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
+from .lifetimes import compare_after_clamping, compute_slices_apart
+from .order import lower_peak
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
 from .rows import fuse_rows
 from .steps import Steps
+from .streams import stream
 from .traits import has_safe_buffers, has_vector_form
+
+# With less than this share of a block's peak, a temporary is not worth any time to save.
+_SHARE_THAT_MATTERS = 8
 
 
 def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
@@ -36,6 +43,7 @@ class DefaultSchedule:
         self.steps = steps
         self.is_prepared = False
         self._simplify = simplify
+        self._peaks: dict[Block, int] = {}
         self._unrepaying: set[Operation] = set()
         self._functions: dict[Operation | None, None] = {}
 
@@ -46,28 +54,46 @@ class DefaultSchedule:
         self.is_prepared = True
         self._simplify()
         fuse_elementwise_ops(self.module, is_worth_fusing)
+        for op in self._structured_ops():
+            if op.parent:
+                compare_after_clamping(op)
+            if op.parent and self.steps.saves_memory:
+                compute_slices_apart(op, self.steps.target.l1_bytes)
         ops = within_budget(self.module, every := self._structured_ops())
         self._unrepaying = set(every).difference(ops)
         self._functions = {op.ancestor_in(self.module.body): None for op in ops}
-        return [op for op in _with_own_accumulators(ops) if op.parent]
+        for op in ops:
+            if op.parent and op.results and "reduction" in linalg.iterator_types(op):
+                own_accumulators(op)
+        blocks = {op.block: None for op in ops if op.parent and op.results}
+        self._peaks = {block: lower_peak(block) for block in blocks}
+        return self.prepare()
 
     def finish(self) -> None:
-        _schedule_backwards(self.prepare(), self.steps)
+        ops = _regrouped(self.prepare(), self._stream)
+        ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
+        _schedule_backwards(ops, self.steps)
         for function in self._functions:
             if function and function.parent:
                 forward_transfers(function)
+
+    def _stream(self, nest: Nest) -> Sequence[Operation]:
+        target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
+        least = target.l2_bytes // 2
+        if self.steps.saves_memory:
+            least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
+        return stream(nest, self.steps, least) if peak >= least else []
 
     def _structured_ops(self) -> list[Operation]:
         return list(filter(linalg.is_structured, self.module.walk()))
 
 
-def _with_own_accumulators(ops: list[Operation]) -> list[Operation]:
-    found = []
-    for op in ops:
-        if op.parent and op.results and "reduction" in linalg.iterator_types(op):
-            found += own_accumulators(op)
-        found.append(op)
-    return found
+def _regrouped(
+    ops: list[Operation], rewrite: Callable[[Nest], Sequence[Operation]]
+) -> list[Operation]:
+    """The ops after a rewrite of each, last first, that may put others in its place."""
+    found = [(op.results and rewrite(Nest(op))) or [op] for op in reversed(ops) if op.parent]
+    return [op for group in reversed(found) for op in group if op.parent]
 
 
 def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:

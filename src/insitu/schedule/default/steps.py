@@ -61,9 +61,10 @@ class Step(NamedTuple):
 
 
 class Steps:
-    def __init__(self, target: Target, strict_fp: bool) -> None:
+    def __init__(self, target: Target, strict_fp: bool, saves_memory: bool = False) -> None:
         self.target = target
         self.strict_fp = strict_fp
+        self.saves_memory = saves_memory  # Even where that takes more time.
         self.journal: list[Step] | None = None  # Kept if someone sets it.
 
     def run(self, plan: Plan, *nests: Nest) -> Sequence[Operation]:
