@@ -91,7 +91,7 @@ _OPTIONS = {
     "neon": {"fp16": "fullfp16", **_ARM_OPTIONS},
     "sve": {"sve2": "sve2", **_ARM_OPTIONS},
     "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},
-    "rvv": {"zvfh": "zfh zvfh"},
+    "rvv": {"zba": "zba", "zbb": "zbb", "zvfh": "zfh zvfh"},
 }
 
 

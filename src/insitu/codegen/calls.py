@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 
 from ..dialects import func
 from ..dialects.vector.lengths import recorded_vscale
@@ -10,13 +11,15 @@ from ..ir import BaseMemRefType, Operation, Type
 from ..ir.symbols import lookup
 from ..vectors.hardware import is_setter
 from .control import translate_region
+from .crossing import get, is_indirect, put, room_for
 from .function import RUN, Function, rule, symbol_for
 from .host import call_external
 from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
 from .stack import check_stack
-from .values import Held, Reg, Unsupported, spell_type
+from .streaming import mode_attributes
+from .values import Held, Reg, Scalable, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
 _LARGEST_INLINED = 120
@@ -27,7 +30,9 @@ def function_symbol(function: Operation) -> str:
 
 
 def _return_type(fn: Function, results: Sequence[Type]) -> str:
-    return f"{{{', '.join(['i32', *(spell_type(*kind) for kind in fn.kinds(results))])}}}"
+    """For each result that is left out, a last argument says where to store it."""
+    direct = (spell_type(*kind) for kind in fn.kinds(results) if not is_indirect(kind))
+    return f"{{{', '.join(['i32', *direct])}}}"
 
 
 def translate_function(
@@ -39,23 +44,31 @@ def translate_function(
     try:
         returned = _return_type(fn, func.signature(function).results)
         for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
-            parts = [fn.fresh(*kind) for kind in fn.kinds([argument.type])]
+            kinds = fn.kinds([argument.type])
+            parts = [fn.fresh("ptr") if is_indirect(kind) else fn.fresh(*kind) for kind in kinds]
             spelled = list(map(str, parts))
             is_unaliased = argument.index in unaliased or "llvm.noalias" in attributes
             if is_unaliased and isinstance(argument.type, BaseMemRefType):
                 spelled[0] = f"ptr noalias {parts[0].name}"
             parameters += spelled
-            regs += parts
+            regs += [get(fn, p, kind) if is_indirect(kind) else p for p, kind in zip(parts, kinds)]
+        kinds = fn.kinds(func.signature(function).results)
+        places = [fn.fresh("ptr") for kind in kinds if is_indirect(kind)]
+        parameters += map(str, places)
     except Unsupported as error:
         raise function.error(f"cannot be compiled: there is no native code for {error}") from None
     fn.bind(function.body.args, regs)
-    fn.location, fn.plan = function.loc, plan_pieces(function)
+    # A piece would run in another mode, and with another ZA.
+    modes = mode_attributes(fn, function)
+    fn.location, fn.plan = function.loc, {} if modes else plan_pieces(function)
     if is_recursive:
         check_stack(fn, 0, "the recursion is too deep for the stack")
 
     def leave(parts: Sequence[Reg]) -> None:
         packed = Reg(returned, 0, "poison")
-        for position, part in enumerate(parts):
+        for place, part in zip(places, (p for p in parts if isinstance(p.lanes, Scalable))):
+            put(fn, place, part)
+        for position, part in enumerate(p for p in parts if not isinstance(p.lanes, Scalable)):
             packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
         fn.do(f"ret {packed}")
 
@@ -64,6 +77,8 @@ def translate_function(
         leave([status])
     symbol = function_symbol(function)
     routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
+    if modes:
+        return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
     if (
         fn.calls
         or fn.most_trips > 1
@@ -86,14 +101,22 @@ def refer_to(fn: Function, function: Operation) -> str:
 def call(
     fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type], flag: str = ""
 ) -> list[Reg]:
-    returned, listed = _return_type(fn, results), ", ".join(map(str, [RUN, *arguments]))
+    returned, kinds = _return_type(fn, results), fn.kinds(results)
+    passed = [
+        put(fn, fn.stack_slot(room_for(*kind)), reg) if is_indirect(kind) else reg
+        for reg in arguments
+        for kind in [(reg.element, reg.lanes)]
+    ]
+    places = [fn.stack_slot(room_for(*kind)) for kind in kinds if is_indirect(kind)]
+    listed = ", ".join(map(str, [RUN, *passed, *places]))
     packed = fn.emit(returned, 0, f"call {returned} {callee}({listed}){flag}")
     status, *parts = (
         fn.emit(*kind, f"extractvalue {packed}, {position}")
-        for position, kind in enumerate([("i32", 0), *fn.kinds(results)])
+        for position, kind in enumerate([("i32", 0), *filterfalse(is_indirect, kinds)])
     )
     fn.leave_unless(fn.compare("eq", status, 0), status)
-    return parts
+    direct, stored = iter(parts), iter(places)
+    return [get(fn, next(stored), kind) if is_indirect(kind) else next(direct) for kind in kinds]
 
 
 @rule("func.call")

@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..ir import Block, Operation, Value, VectorType
-from ..ir.types import MOST_HARDWARE_VSCALE
+from .crossing import get, put, room_for
 from .function import RUN, Function
-from .values import Buffer, Held, Reg, Scalable, Term, spell_type
+from .values import Buffer, Held, Reg, Term
 
 # In ops. One that has regions or makes a call counts as several.
 _LONGEST_WHOLE = 2000
@@ -118,12 +118,8 @@ class _Area:
         def store(reg: Reg) -> Reg:
             if reg not in self.offsets and not reg.is_constant:
                 self.offsets[reg] = self.size
-                stored = fn.cast("zext", reg, _stored_element(reg))
-                fn.do(f"store {stored}, {fn.advance(self.pointer, self.size, 1)}, align 8")
-                bits, lanes = 64 if reg.element == "ptr" else stored.bits, max(reg.lanes, 1)
-                if isinstance(reg.lanes, Scalable):
-                    lanes = (reg.lanes.held << reg.lanes.is_halved) * MOST_HARDWARE_VSCALE
-                self.size += -(-bits * lanes // 64) * 8
+                put(fn, fn.advance(self.pointer, self.size, 1), reg)
+                self.size += room_for(reg.element, reg.lanes)
             return reg
 
         if value not in self.saved:
@@ -133,21 +129,12 @@ class _Area:
         def load(reg: Reg) -> Reg:
             if reg in self.offsets:
                 place = fn.advance(self.pointer, self.offsets[reg], 1)
-                kind = _stored_element(reg), reg.lanes
-                stored = fn.emit(*kind, f"load {spell_type(*kind)}, {place}, align 8")
-                return fn.cast("trunc", stored, reg.element)
+                return get(fn, place, (reg.element, reg.lanes))
             if reg.name.startswith("@"):
                 fn.needs[reg.name[1:]] = None
             return reg
 
         fn.values[value] = _mapped(load, self.saved[value])
-
-
-def _stored_element(reg: Reg) -> str:
-    """LLVM cannot pack the lanes of a scalable row into bits."""
-    if not isinstance(reg.lanes, Scalable) or reg.is_float:
-        return reg.element
-    return f"i{max(1 << (reg.bits - 1).bit_length(), 8)}"
 
 
 def _mapped(function: Callable[[Reg], Reg], held: Held) -> Held:

@@ -11,6 +11,7 @@ from ...targets import Target
 from .. import collapse
 from ..nest import Nest, plain_axes
 from ..tile import tile
+from ..vectorize import Promises, vectorize
 from .destinations import choose_destination
 from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
@@ -52,7 +53,16 @@ class Vectors(NamedTuple):
             require(is_one, nest, "'scalable' may only name one loop of 'sizes'")
             require_scalable(nests, steps)
         op = _with_destination(nest)
-        for piece in tile(op, tile_steps(op, sizes, scalable), peel=sizes.keys() - set(scalable)):
+        peeled = sizes.keys() - set(scalable)
+        # SVE takes an instruction for each register's predicate, so only the last step gets them.
+        lanes = lane_count([op], steps.target)
+        is_wide = steps.target.has("sve") and any(sizes[loop] > lanes for loop in scalable)
+        if is_wide and all(sizes[loop] == 1 for loop in peeled):
+            full, last = tile(op, tile_steps(op, sizes, scalable), peel=sizes)
+            vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
+            vectorize_scaled(last.op, sizes, scalable)
+            return []
+        for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
             vectorize_scaled(piece.op, sizes, scalable)
         return []
 

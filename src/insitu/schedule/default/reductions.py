@@ -124,7 +124,7 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     ops = [member.op for member in (nest, epilogue) if member]
     if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
         vscale = planned_vscale(steps.target)
-        scaled = problem._replace(lanes=problem.lanes * vscale, is_scalable=True)
+        scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
         register = best_register_tile(scaled) or register
     along, width, across, rows, _ = register
     blocks = choose_blocks(nest, read, register, steps.target)
@@ -189,6 +189,7 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         lane_count([nest.op], steps.target),
         steps.target.vector_registers,
         _may_reorder(nest, steps.strict_fp),
+        steps.target.has("neon"),
     )
 
 

@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     lanes: int
     registers: int
     may_reorder: bool
+    holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
@@ -100,7 +101,9 @@ def _row_choices(
     budget = problem.registers - 1 if problem.work <= 2 else problem.registers // 2 + vectors
     if problem.work > 8:
         budget = 2 + vectors
-    most = min((budget - vectors) // (vectors * problem.accumulators), _MOST_ROWS)
+    most = min(
+        (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows), _MOST_ROWS
+    )
     if vectors == 1 or vectors * problem.accumulators <= max(budget - vectors, budget - 4):
         yield None, 1
     for loop in partners:

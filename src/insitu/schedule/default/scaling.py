@@ -1,4 +1,4 @@
-"""Lanes that grow with `vscale`. Such a loop has no ragged end: every step is predicated."""
+"""Lanes that grow with `vscale`. A loop over them ends in predicated steps, not scalar ones."""
 
 from __future__ import annotations
 

@@ -1,0 +1,105 @@
+"""The long checks of the emulated targets: `python tests/sweep_targets.py KIND [TARGET...]`.
+
+KIND is `ops`, `matmuls` or `programs`. The tests run a sample of each.
+
+Each group of ops runs in a process of its own, so that an abort inside LLVM is found and named.
+"""
+
+import itertools
+import os
+import sys
+import traceback
+
+from support import scalable_cases
+from support.emulated import (
+    MATMUL_TYPES,
+    at_length,
+    check_cases,
+    check_matmul,
+    check_random_op,
+    compile_for,
+    matmul_text,
+)
+
+from insitu import InsituError
+
+ELEMENTS = ("f32", "f64", "f16", "bf16", "i1", "i4", "i8", "i16", "i32", "i64")
+SIZES = ("[4]", "[1]", "[3]", "[2]", "[16]", "4", "19")
+FAMILIES = ("moves", "memory", "reductions", "elementwise")
+
+
+def passes(cases, target, is_quiet):
+    # A size without brackets gives the same cases on fixed vectors.
+    cases = [case for case in cases if "[" in case[0] + case[2] or "scal" not in case[1]]
+    sys.stdout.flush()
+    if not (child := os.fork()):
+        try:
+            check_cases(cases, target, [128] if target == "neon" else [512], tolerance=2e-2)
+        except (InsituError, AssertionError) as error:
+            is_quiet or print("   ", str(error).strip()[:300], flush=True)
+            os._exit(1)
+        except BaseException:
+            is_quiet or traceback.print_exc(-3)
+            os._exit(1)
+        os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def count_failures(cases, target):
+    if passes(cases, target, len(cases) > 1):
+        return 0
+    if len(cases) == 1:
+        print(f"FAILED on {target}: {cases[0]}")
+        return 1
+    half = len(cases) // 2
+    return count_failures(cases[:half], target) + count_failures(cases[half:], target)
+
+
+def sweep_ops(target):
+    check_cases(scalable_cases.masks("[4]"), target, [128])  # Loads all that the children need.
+    failures = sum(count_failures(scalable_cases.masks(size), target) for size in SIZES[:5])
+    for size, element, family in itertools.product(SIZES, ELEMENTS, FAMILIES):
+        failures += count_failures(getattr(scalable_cases, family)(size, element), target)
+    return failures
+
+
+def lengths_of(target):
+    longest = {"neon": 128, "rvv": 1024}.get(target.partition("+")[0], 2048)
+    return [bits for bits in (128, 256, 512, 1024, 2048) if bits <= longest]
+
+
+def attempt(name, check, *arguments):
+    try:
+        check(*arguments)
+    except (InsituError, AssertionError) as error:
+        print(f"FAILED {name}: {str(error).strip()[:300]}", flush=True)
+        return 1
+    return 0
+
+
+def sweep_matmuls(target):
+    ragged, failures = [(67, 41, 9), (5, 131, 33), (1, 1, 1)], 0
+    for types, transposed in itertools.product(MATMUL_TYPES, (False, True)):
+        for shape in [*ragged[:2], None]:
+            program = compile_for(target, matmul_text(shape or [None] * 3, *types, transposed))
+            for bits in lengths_of(target):
+                machine = at_length(program, bits)
+                for sizes in [shape] if shape else [*ragged, (3, 0, 2), (2, 3, 0)]:
+                    name = f"{target} at {bits} bits, {types}, {transposed = }"
+                    failures += attempt(name, check_matmul, machine, sizes, transposed)
+    return failures
+
+
+def sweep_programs(target):
+    lengths = itertools.cycle(lengths_of(target))
+    return sum(
+        attempt(f"{target} at {bits} bits, seed {seed}", check_random_op, target, bits, seed)
+        for seed, bits in zip(range(200), lengths)
+    )
+
+
+if __name__ == "__main__":
+    sweep = {"ops": sweep_ops, "matmuls": sweep_matmuls, "programs": sweep_programs}[sys.argv[1]]
+    total = sum(map(sweep, sys.argv[2:] or ("neon", "sve", "sme", "rvv")))
+    print(f"{total} failures")
+    sys.exit(total > 0)

@@ -1,0 +1,58 @@
+"""Targets by name, and the choice of one for the host."""
+
+import numpy as np
+import pytest
+from support.emulated import check_matmul, matmul_text
+from support.tools import require
+
+import insitu
+from insitu import ExecutionError, InputError, targets
+
+ARM, RISCV = "aarch64-unknown-linux-gnu", "riscv64-unknown-linux-gnu"
+
+
+def test_optional_features():
+    assert targets.named("sme+f16f16").has("sme2") and not targets.named("sme").has("sme2")
+    with pytest.raises(InputError, match="choose from sme2, f16f16"):
+        targets.named("sme+avx")
+    with pytest.raises(InputError, match="no target is named 'arm'"):
+        targets.named("arm")
+    with pytest.raises(InputError, match="not 384"):
+        insitu.compile(matmul_text((2, 2, 2), "f32", "f32"), target="sve", vector_bits=384)
+
+
+@pytest.mark.parametrize(
+    ("triple", "present", "has", "lacks"),
+    [
+        (ARM, "neon dotprod", "neon dotprod", "sve sme"),
+        (ARM, "neon fullfp16 sve sve2", "sve sve2", "sme"),
+        (ARM, "neon sve sme sme-f64f64", "sme sme-f64f64", "sve sme-i16i64"),
+        ("arm64-apple-darwin24", "neon sme sme2", "sme sme2", "sve"),
+        (RISCV, "m a f d c v", "v d", "zvfh"),
+        (RISCV, "m a f d c", "d", "v"),
+    ],
+)
+def test_the_best_target_for_a_host(triple, present, has, lacks):
+    flags = dict.fromkeys(lacks.split(), False) | dict.fromkeys(present.split(), True)
+    target = targets.best_for(triple, "some-processor", flags)
+    assert all(map(target.has, has.split())) and not any(map(target.has, lacks.split()))
+    assert target.is_scalable == bool({"sve", "sme", "v"} & set(has.split()))
+
+
+@pytest.mark.skipif(not targets.host().has("avx2"), reason="needs an x86 host")
+def test_x86_levels(monkeypatch):
+    text = matmul_text((7, 35, 5), "f32", "f32")
+    program = insitu.compile(text, target="x86-64-v3")
+    assert not program.is_emulated and "ymm" in program.assembly
+    check_matmul(program, (7, 35, 5))
+
+    require("qemu-x86_64")
+    old = targets.host()._replace(features="+sse2")
+    monkeypatch.setattr(targets, "host", lambda: old)
+    program = insitu.compile(text, target="x86-64-v3")
+    assert program.is_emulated
+    check_matmul(program, (7, 35, 5))
+    program = insitu.compile(text, target="x86-64-v4")
+    assert "zmm" in program.assembly
+    with pytest.raises(ExecutionError, match="lacks AVX-512"):
+        program(*(np.ones(type.shape, "f4") for type in program.signature.inputs))

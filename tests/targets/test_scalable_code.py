@@ -1,0 +1,128 @@
+"""Scalable ops and the default schedule under QEMU. `tests/sweep_targets.py` runs far more."""
+
+import re
+
+import numpy as np
+import pytest
+from support import scalable_cases
+from support.emulated import (
+    at_length,
+    check_cases,
+    check_matmul,
+    check_random_op,
+    compile_for,
+    expand,
+    matmul_text,
+)
+
+import insitu
+from insitu import CompileError
+from insitu.codegen import pieces
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "size", "element"),
+    [
+        ("sve", "moves", "[4]", "f32"),
+        ("rvv", "moves", "[1]", "i1"),
+        ("sve", "memory", "[3]", "i8"),
+        ("rvv", "memory", "[4]", "f32"),
+        ("sve", "reductions", "[3]", "i16"),
+        ("rvv", "reductions", "[2]", "f64"),
+        ("sve", "elementwise", "[3]", "i8"),
+        ("rvv", "elementwise", "[4]", "f32"),
+    ],
+)
+def test_ops(target, family, size, element):
+    check_cases(getattr(scalable_cases, family)(size, element), target, [128, 512], 1e-6)
+
+
+def test_masks():
+    check_cases(scalable_cases.masks("[2]"), "sve", [256])
+
+
+def test_strict_reductions_keep_their_order():
+    terms = """%s = vector.step : <[4]xindex>
+      %n = arith.index_cast %s : <[4]xindex> to <[4]xi32>
+      %f = arith.sitofp %n : <[4]xi32> to <[4]>
+      %e = math.exp2 %f : <[4]>
+      %w = vector.broadcast %e : <[4]> to <2x[4]>
+      %x = arith.divf %w, %a : <2x[4]>
+      %r = vector.multi_reduction <add>, %x, %b [0, 1] : <2x[4]> to f32"""
+    check_cases([("<2x[4]>; f32", terms, "f32")], "sve", [1024], strict_fp=True)
+
+
+def test_scalable_values_cross_the_pieces_of_a_long_block(monkeypatch):
+    monkeypatch.setattr(pieces, "_LONGEST_WHOLE", 2)
+    monkeypatch.setattr(pieces, "_PIECE", 1)
+    body = """%m = arith.cmpf olt, %a, %b : <[4]>
+      %x = arith.mulf %a, %b : <[4]>
+      %r = arith.select %m, %x, %b : <[4]xi1>, <[4]>"""
+    check_cases([("<[4]>; <[4]>", body, "<[4]>")], "sve", [2048])
+
+
+@pytest.mark.parametrize(
+    ("target", "types", "shape", "transposed", "lengths"),
+    [
+        ("sve", ("f32", "f32"), None, False, [128, 2048]),
+        ("sve", ("i8", "i32"), (19, 41, 9), True, [256]),
+        ("rvv", ("f64", "f64"), None, True, [128, 1024]),
+        ("rvv", ("bf16", "f32"), (19, 41, 9), False, [256]),
+        ("neon", ("f32", "f32"), (19, 41, 9), False, [128]),
+    ],
+)
+def test_matmuls(target, types, shape, transposed, lengths):
+    program = compile_for(target, matmul_text(shape or [None] * 3, *types, transposed))
+    for bits in lengths:
+        for sizes in [shape] if shape else [(19, 41, 9), (2, 3, 0)]:
+            check_matmul(at_length(program, bits), sizes, transposed)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_ops(seed):
+    check_random_op(["sve", "rvv"][seed % 2], 256 << seed % 3, seed)
+
+
+SUM = """func.func @main(%a: tensor<2048xf32>, %c: tensor<f32>) -> tensor<f32> {
+  %r = linalg.reduce { arith.addf } ins(%a : tensor<2048xf32>) outs(%c : tensor<f32>) dimensions = [0]
+  return %r : tensor<f32>
+}"""
+SQUARES = """func.func @main(%a: tensor<2048xf32>) -> tensor<2048xf32> {
+  %r = arith.mulf %a, %a : tensor<2048xf32>
+  return %r : tensor<2048xf32>
+}"""
+
+
+@pytest.mark.parametrize("target", ["sve", "rvv"])
+@pytest.mark.parametrize(
+    "text", [SUM, SQUARES, matmul_text((12, 64, 32), "f32", "f32")], ids=["sum", "map", "matmul"]
+)
+def test_longer_vectors_take_fewer_instructions(target, text):
+    program = compile_for(target, text)
+    arguments = [np.ones(type.shape, "f4") for type in program.signature.inputs]
+    short, long = (program.emulated(bits).count_instructions(*arguments) for bits in (128, 512))
+    assert short > 3 * long > 0
+
+
+def test_a_neon_kernel_stays_in_registers():
+    assembly = insitu.compile(matmul_text((60, 64, 64), "f32", "f32"), target="neon").assembly
+    (loop,) = re.findall(r"(?s)(\.LBB\w+):((?:(?!\.LBB).)*fmla(?:(?!\.LBB).)*)\1", assembly)
+    assert loop[1].count("fmla") >= 20 and not re.search(r"\bsp\b|\bmov\b", loop[1])
+
+
+@pytest.mark.parametrize(
+    ("type", "reason"),
+    [
+        ("<[4]x[4]xi32>", "more than one scalable dimension"),
+        ("<[2]xi128>", "as wide as"),
+        ("<[1024]xi8>", "as wide as"),
+    ],
+)
+def test_what_llvm_cannot_do_is_a_located_error(type, reason):
+    text = expand(f"""func.func @main() {{
+      %v = arith.constant dense<1> : {type}
+      vector.print %v : {type}
+      return
+    }}""")
+    with pytest.raises(CompileError, match=f":2:.*{reason}"):
+        insitu.compile(text, target="sve")
