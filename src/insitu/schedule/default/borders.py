@@ -26,7 +26,7 @@ _MOST_AXES = 3
 
 @kind("borders")
 class Borders(NamedTuple):
-    """Cuts an op that reads padding into a middle, which reads none, and borders. Gives their ops."""
+    """Cuts an op that reads padding into borders, and a middle that reads none. Gives the ops."""
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         root = nests[0].op

@@ -22,7 +22,7 @@ from .traits import is_vectorizable, work
 
 _MOST_LINKS = 160
 # The most time that a stream may take, as a multiple of the time of its ops one after another.
-_TIME_FOR_SPEED = 1.0
+_TIME_FOR_SPEED = 1.01
 _TIME_FOR_MEMORY = 1.4
 _SHARE_WORTH_SAVING = 0.85
 # For each cycle: vector ops started, and bytes that come from beyond the second cache.
@@ -64,8 +64,13 @@ def _can_end_a_chain(nest: Nest) -> bool:
 def _chain(root: Nest, loop: int, size: int) -> Iterator[Link]:
     box, axis = list(whole(root.op.result)), plain_axes(root.maps[-1])[loop]
     box[axis] = Span(size, 0, 0, box[axis].size - size, size)
-    links = chain(root.op, tuple(box), lambda link: not (link.stays and is_kernel(link.op)))
-    return itertools.islice(links, _MOST_LINKS)
+    return itertools.islice(chain(root.op, tuple(box), _may_join), _MOST_LINKS)
+
+
+def _may_join(link: Link) -> bool:
+    """What others need too is computed again in the strips only if it is no part of a kernel."""
+    fused = [v.op for v in link.op.operands if v.op and not takes_room(v) and len(v.uses) == 1]
+    return not (link.stays and any(map(is_kernel, [link.op, *fused])))
 
 
 class _Choice(NamedTuple):
@@ -120,52 +125,58 @@ def _best_prefix(
     """Where to end the chain, and how much memory its strips then take."""
     links, trips = list(_chain(root, loop, size)), -(-(root.sizes[loop] or 1) // size)
     allowed = _TIME_FOR_MEMORY if steps.saves_memory else _TIME_FOR_SPEED
-    # The most that any op from here on would need at once, if it were left out.
-    needs = (_own_bytes(link.op) for link in reversed(links))
-    left_out = [*itertools.accumulate(needs, max)][::-1] + [0]
-    inputs: dict[Value, int] = {}
-    held = _bytes_if_temporary(root.op.result)
+    distant, (held, live) = steps.target.l2_bytes // 2, _liveness(links)
+    # The most that is live at any op from here on, which stays so if those are left out.
+    left_out = [*reversed([*itertools.accumulate(reversed(live), max)]), 0]
     best, best_strip, strip, kernels, before, after = None, 0, 0, 0, 0.0, 0.0
     for count, link in enumerate(links, 1):
         op = link.op
-        held -= inputs.pop(op.result, 0)
-        for value in _tensors_of(op):
-            if value not in inputs and value.block is root.op.parent:
-                inputs[value] = _bytes_if_temporary(value)
-                held += inputs[value]
         strip = max(strip, _strip_bytes(link))
         kernels += is_kernel(op)
         if linalg.is_structured(op):
             whole_time, strip_time = _cycles(link, steps)
             before += 0 if link.stays else whole_time
             after += trips * strip_time
-        if count > 1 and takes_room(op.result) and not link.stays:
-            is_distant = size_in_bytes(op.result) >= steps.target.l2_bytes // 2
-            before += 2 * size_in_bytes(op.result) / _BYTES * is_distant
-        memory = max(held + strip, left_out[count])
-        if kernels and after <= allowed * before and not _splits_a_kernel(links, count):
-            saves = left_out[0] >= least_bytes and memory <= _SHARE_WORTH_SAVING * left_out[0]
-            if saves and (best is None or memory < best.memory):
-                best, best_strip = _Choice(memory, after / before, Stream(loop, size, count)), strip
+        if count > 1 and not link.stays and _bytes_if_temporary(op.result) >= distant:
+            before += 2 * size_in_bytes(op.result) / _BYTES
+        memory = max(held[count - 1] + strip, left_out[count])
+        saves = left_out[0] >= least_bytes and memory <= _SHARE_WORTH_SAVING * left_out[0]
+        if saves and kernels and after <= allowed * before and (not best or memory < best.memory):
+            best, best_strip = _Choice(memory, after / before, Stream(loop, size, count)), strip
     return best, best_strip
 
 
-def _splits_a_kernel(links: Sequence[Link], count: int) -> bool:
-    """Whether the next op is one whose whole result would not otherwise be stored."""
-    following = links[count].op if count < len(links) else None
-    return following is not None and not takes_room(following.result) and bool(following.operands)
-
-
-def _tensors_of(op: Operation) -> list[Value]:
-    return [storage_of(operand) for operand in op.operands if size_in_bytes(operand)]
+def _liveness(links: Sequence[Link]) -> tuple[list[int], list[int]]:
+    """For each link: the whole tensors of a stream that ends with it, and those that are live at
+    it if there is no stream. Both in bytes."""
+    root = links[0].op
+    inputs: dict[Value, None] = {}
+    stored = temporary = 0
+    held, live = [], []
+    for link in links:
+        op = link.op
+        if op.result in inputs:
+            del inputs[op.result]
+            stored -= _bytes_if_sliced(op.result)
+            temporary -= _bytes_if_temporary(op.result)
+        for value in (storage_of(operand) for operand in op.operands if size_in_bytes(operand)):
+            if value not in inputs and value.block is root.parent:
+                inputs[value] = None
+                stored += _bytes_if_sliced(value)
+                temporary += _bytes_if_temporary(value)
+        held.append(stored + _bytes_if_temporary(root.result))
+        live.append(temporary + (0 if link.stays else _bytes_if_temporary(op.result)))
+    return held, live
 
 
 def _bytes_if_temporary(value: Value) -> int:
     return size_in_bytes(value) if takes_room(value) else 0
 
 
-def _own_bytes(op: Operation) -> int:
-    return sum(map(_bytes_if_temporary, {op.result, *_tensors_of(op)}))
+def _bytes_if_sliced(value: Value) -> int:
+    """A stream that only slices a result keeps it from being fused into its user."""
+    is_computed = value.op is not None and linalg.is_structured(value.op)
+    return size_in_bytes(value) if is_computed else _bytes_if_temporary(value)
 
 
 def _box_bytes(value: Value, box: Box) -> int:
