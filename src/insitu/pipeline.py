@@ -21,6 +21,7 @@ from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
 from .vectors.hardware import sets_length, settle_lengths
+from .vectors.sme import lower_to_sme
 
 # In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
 _LARGEST_REPEATED = 200
@@ -72,6 +73,8 @@ def lower(module: Operation, options: Options) -> Lowered:
     _free(module, arena_bytes, options.check)
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
+    if options.target.has("sme"):
+        lower_to_sme(module, options.target, options.strict_fp)
     out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
     donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
     return Lowered(module, entry, signature, out_results, donated, arena_bytes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ...dialects import arm_sme, func
-from ...dialects.vector.types import is_scalable
 from ...ir import MemRefType, Operation
 from ...ir.dominance import reverse_postorder
 from ...ir.layouts import strided_layout
