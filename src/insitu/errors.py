@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +13,20 @@ _EXCERPT_WIDTH = 160
 class Source:
     """A named text. `first_line` places a piece that was split from a larger file."""
 
-    __slots__ = ("first_line", "name", "text")
+    __slots__ = ("_line_starts", "first_line", "name", "text")
 
     def __init__(self, text: str, name: str = "<string>", first_line: int = 1) -> None:
         self.text = text
         self.name = name
         self.first_line = first_line
+        self._line_starts: list[int] | None = None
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column. Lines are indexed when this is first asked."""
+        if self._line_starts is None:
+            self._line_starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
+        index = bisect_right(self._line_starts, offset) - 1
+        return self.first_line + index, offset - self._line_starts[index] + 1
 
 
 class Location:
@@ -31,11 +41,11 @@ class Location:
 
     @property
     def line(self) -> int:
-        return self.source.first_line + self.source.text.count("\n", 0, self.offset)
+        return self.source.position(self.offset)[0]
 
     @property
     def column(self) -> int:
-        return self.offset - self.source.text.rfind("\n", 0, self.offset)
+        return self.source.position(self.offset)[1]
 
     @property
     def origin(self) -> str | None:

@@ -15,16 +15,20 @@ _OTHER_FORMATS = {
 }
 
 
-def read_source(path: str | os.PathLike[str]) -> Source:
-    """The text of a file, or of standard input for `-`."""
+def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
+    """The name to show and the content of a file, or of standard input for `-`."""
     is_stdin = path == "-"
     name = "<stdin>" if is_stdin else os.fspath(path)
     try:
         with nullcontext(sys.stdin.buffer) if is_stdin else open(name, "rb") as file:
-            data = file.read()
+            return name, file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read '{name}': {reason}") from None
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    name, data = read_bytes(path)
     for magic, kind in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise InputError(f"'{name}' is {kind}")
