@@ -17,6 +17,7 @@ from .elementwise import schedule_elementwise
 from .fusion import is_worth_fusing
 from .lifetimes import compare_after_clamping, compute_slices_apart
 from .order import lower_peak
+from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
 from .rows import fuse_rows
@@ -108,9 +109,15 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
                 pending += [(apart, False) for apart in steps.run(Separation(), nest)]
         elif not is_row and (rows := fuse_rows(nest, steps)):
             pending += [(row, True) for row in rows]
-        elif nest.reductions:
-            schedule_reduction(nest, None, steps)
         else:
-            producer = reduction_before(nest)
-            if not (producer and schedule_reduction(producer, nest, steps)):
-                schedule_elementwise(nest, steps)
+            pending += [(copy, True) for copy in _schedule_one(nest, steps)]
+
+
+def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
+    """Returns the ops that it made and left unscheduled."""
+    reduction, epilogue = (nest, None) if nest.reductions else (reduction_before(nest), nest)
+    if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
+        return left
+    if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:
+        schedule_elementwise(epilogue, steps)
+    return []

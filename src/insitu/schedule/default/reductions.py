@@ -62,7 +62,7 @@ class KernelPlan(NamedTuple):
             for group in tile_group([lead], self.depth, kernel.static):
                 kernel.emit(group, 0)
         else:
-            kernel.emit(*_group(nest, lead, epilogue))
+            kernel.emit(*kernel_group(nest, lead, epilogue))
         return []
 
     def takes_an_epilogue(self, nest: Nest) -> bool:
@@ -207,7 +207,7 @@ def _stream(nest: Nest, position: int, renamed: Mapping[int, int] | None = None)
     )
 
 
-def _group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:
+def kernel_group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:
     """The ops of the kernel, and the place of the reduction among them."""
     op, written = nest.op, nest.maps[-1]
     if len(op.results) != 1 or not nest.covers(nest.input_count):
