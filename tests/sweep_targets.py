@@ -23,7 +23,7 @@ from support.emulated import (
 
 from insitu import InsituError
 
-ELEMENTS = ("f32", "f64", "f16", "bf16", "i1", "i4", "i8", "i16", "i32", "i64")
+ELEMENTS = ("f32", "f64", "f16", "bf16", "f8E5M2", "i1", "i8", "i16", "i32", "i64")
 SIZES = ("[4]", "[1]", "[3]", "[2]", "[16]", "4", "19")
 FAMILIES = ("moves", "memory", "reductions", "elementwise")
 

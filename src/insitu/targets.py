@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from .dialects.vector.lengths import GRANULE_BITS
 from .errors import InputError
+from .ir import FloatType, IndexType, IntegerType, Type, VectorType
+from .ir.types import MOST_HARDWARE_VSCALE
 
-MOST_BITS = 2048  # The longest vectors that length-agnostic code is planned for.
-SCALABLE_LENGTHS = (128, 256, 512, 1024, MOST_BITS)
+MOST_BITS = MOST_HARDWARE_VSCALE * GRANULE_BITS  # What length-agnostic code is planned for.
+SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
+_MOST_SCALABLE_LANES = 256
+_LANE_BITS = (1, 8, 16, 32, 64)
 _DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
@@ -46,6 +51,14 @@ class Target(NamedTuple):
         """Whether plain loops are best in scalable vectors. Streaming mode suits only SME's."""
         return self.is_scalable and not self.has("sme")
 
+    def keeps_scalable(self, type: Type) -> bool:
+        """Whether code for every length can hold a value of the type. LLVM aborts on the rest."""
+        if not isinstance(type, VectorType) or not any(type.scalable):
+            return True
+        count = math.prod(size for size, scales in zip(type.shape, type.scalable) if scales)
+        fits = sum(type.scalable) == 1 and count <= _MOST_SCALABLE_LANES
+        return self.is_scalable and fits and can_be_a_lane(type.element)
+
     def without(self, feature: str) -> Target:
         kept = (other for other in self.features.split(",") if other != f"+{feature}")
         return self._replace(features=",".join(kept))
@@ -61,6 +74,11 @@ class Target(NamedTuple):
             raise InputError(
                 f"the vectors of '{self.name}' have one of {lengths} bits, not {vector_bits}"
             )
+
+
+def can_be_a_lane(scalar: Type) -> bool:
+    """Of a scalable register."""
+    return isinstance(scalar, IntegerType | IndexType | FloatType) and scalar.width in _LANE_BITS
 
 
 def _described(name: str, arch: str, cpu: str, features: str, bits: int, registers: int) -> Target:

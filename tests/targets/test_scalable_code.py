@@ -16,7 +16,7 @@ from support.emulated import (
 )
 
 import insitu
-from insitu import CompileError
+from insitu import CompileError, interpret
 from insitu.codegen import pieces
 
 
@@ -110,19 +110,17 @@ def test_a_neon_kernel_stays_in_registers():
     assert loop[1].count("fmla") >= 20 and not re.search(r"\bsp\b|\bmov\b", loop[1])
 
 
-@pytest.mark.parametrize(
-    ("type", "reason"),
-    [
-        ("<[4]x[4]xi32>", "more than one scalable dimension"),
-        ("<[2]xi128>", "as wide as"),
-        ("<[1024]xi8>", "as wide as"),
-    ],
-)
-def test_what_llvm_cannot_do_is_a_located_error(type, reason):
-    text = expand(f"""func.func @main() {{
+@pytest.mark.parametrize("type", ["<[4]x[4]xi32>", "<[2]x[3]xi8>", "<[2]x1xi4>", "<1x[512]xi8>"])
+def test_what_llvm_cannot_scale_needs_the_length(type):
+    scalar = type[:-1].rpartition("x")[2]
+    text = expand(f"""func.func @main(%m: memref<?x?x{scalar}>, %i: index) {{
       %v = arith.constant dense<1> : {type}
-      vector.print %v : {type}
+      vector.transfer_write %v, %m[%i, %i] : {type}, memref<?x?x{scalar}>
       return
     }}""")
-    with pytest.raises(CompileError, match=f":2:.*{reason}"):
+    with pytest.raises(CompileError, match=r":2:.*unless the vector length is given"):
         insitu.compile(text, target="sve")
+    program = compile_for("sve", text, vector_bits=256)
+    data = np.zeros((1, 2), interpret.dtype_of(program.signature.inputs[0]))
+    program(data, 0)
+    assert data[0, 0] == 1

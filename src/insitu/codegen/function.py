@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
+from ..dialects.arm_sme import is_tile
 from ..errors import Location
 from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value
 from ..ir.types import MOST_HARDWARE_VSCALE
@@ -156,10 +157,10 @@ class Function(Emitter):
     # Operands.
 
     def rows_of(self, type: Type) -> tuple[int, int]:
-        count, lanes = rows_of(type, self._is_halved)
-        if isinstance(lanes, Scalable) and not self.target.is_scalable:
-            raise Unsupported(f"'{type}' on '{self.target.name}' until vscale is fixed")
-        return count, lanes
+        target = self.target
+        if not target.keeps_scalable(type) and not (target.has("sme") and is_tile(type)):
+            raise Unsupported(f"'{type}' on '{target.name}' unless the vector length is given")
+        return rows_of(type, self._is_halved)
 
     def rows(self, value: Value) -> list[Reg]:
         held = self.values[value]

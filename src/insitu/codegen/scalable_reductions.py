@@ -27,7 +27,7 @@ _INSTRUCTIONS = {
 def across_lanes(fn: Function, kind: str, type: Type, row: Reg) -> Reg:
     """In any order."""
     neutral = identity(kind, type, 0)
-    if kind not in _INSTRUCTIONS or is_narrow_float(type) or row.bits not in (1, 8, 16, 32, 64):
+    if kind not in _INSTRUCTIONS or is_narrow_float(type):
         return in_order(fn, kind, type, neutral, [[row]])
     row = where_live(fn, row, identity(kind, type, row.lanes))
     if kind == "add" and row.is_float:

@@ -31,7 +31,6 @@ from ..ir.layouts import strided_layout
 
 # LLVM's instruction selector gives up, by aborting, somewhere above these.
 _MOST_LANES = 1 << 14
-_MOST_SCALABLE_LANES = 256
 _WIDEST_INTEGER = 1 << 12
 _MOST_ELEMENTS = 1 << 20
 _FLOAT_BITS = {"float": 32, "double": 64}
@@ -241,8 +240,6 @@ def rows_of(type: Type, is_halved: bool = False) -> tuple[int, int]:
     if (axis := scalable_axis(type)) is not None:
         lanes = Scalable(type.shape[axis], is_halved)
         count = type.element_count // lanes
-        if lanes > _MOST_SCALABLE_LANES or bit_width(type.element) > 64:
-            raise Unsupported(f"a scalable vector as wide as '{type}'")
     if lanes > _MOST_LANES or count * lanes > _MOST_ELEMENTS:
         raise Unsupported(f"a vector as large as '{type}'")
     return count, lanes

@@ -22,9 +22,9 @@ import numpy as np
 
 from ..codegen.output import ENTRY, RELEASE_ALL, Generated
 from ..errors import ExecutionError
-from . import qemu
+from . import counting, qemu
 from .embedding import object_file
-from .guest import RETURNED, Guest, stub_text
+from .guest import Guest, stub_text
 from .host import serve
 from .memory import Array, Memory, address_of, array_at, byte_range
 from .optimize import object_of_text
@@ -84,16 +84,16 @@ class Emulator:
 
 
 class CountingEmulator(Emulator):
-    """Logs every instruction, in a guest that lasts for one call."""
+    """Logs what runs, in a guest that lasts for one call."""
 
     def _start(self) -> Guest:
-        command = qemu.command(self.linked.generated, self.vector_bits, logs_instructions=True)
+        command = qemu.command(self.linked.generated, self.vector_bits)
         path, (log, sink) = self.linked.path, os.pipe()
         workers = ThreadPoolExecutor(1)
         self._count = workers.submit(_count_instructions, log)
         workers.shutdown(wait=False)
         try:
-            return Guest([*command, "-D", f"/dev/fd/{sink}"], path, [sink])
+            return Guest([*command, *counting.FLAGS, "-D", f"/dev/fd/{sink}"], path, [sink])
         finally:
             os.close(sink)
 
@@ -105,16 +105,8 @@ class CountingEmulator(Emulator):
 
 
 def _count_instructions(descriptor: int) -> int:
-    """Each line is an instruction, and ends in its function. Count from the entry to its return."""
-    marks, places, lines = [f" {name}\n".encode() for name in (ENTRY, RETURNED)], [], 0
     with open(descriptor, "rb") as log:
-        while text := log.read(1 << 20) + log.readline():
-            start = 0
-            while marks and (start := text.find(marks[0], start)) >= 0:
-                places.append(lines + text.count(b"\n", 0, start))
-                del marks[0]
-            lines += text.count(b"\n")
-    return 0 if marks else places[1] - places[0] - 1
+        return counting.count_instructions(log)
 
 
 class Visit:

@@ -83,7 +83,7 @@ def _missing(target: Target, what: str, package: str) -> ExecutionError:
     )
 
 
-def command(generated: Generated, vector_bits: int, logs_instructions: bool = False) -> list[str]:
+def command(generated: Generated, vector_bits: int) -> list[str]:
     """The first QEMU that runs this code rightly, with its flags."""
     target = generated.target
     if target.has("avx512f"):
@@ -102,12 +102,8 @@ def command(generated: Generated, vector_bits: int, logs_instructions: bool = Fa
         raise _missing(target, f"the emulator qemu-{arch}", "qemu-user")
     least, reason = _least_version(generated)
     for path in paths:
-        if (version := _version(path)) >= least:
-            flags = ["-cpu", _processor(target, vector_bits)]
-            if logs_instructions:
-                single = "-one-insn-per-tb" if version >= (8, 1) else "-singlestep"
-                flags += [single, "-d", "exec,nochain"]
-            return [path, *flags]
+        if _version(path) >= least:
+            return [path, "-cpu", _processor(target, vector_bits)]
     found, wanted = (".".join(map(str, number)) for number in (_version(paths[0]), least))
     raise ExecutionError(
         f"QEMU {found} {reason}; put version {wanted} or later on the PATH, such as "

@@ -23,7 +23,7 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
         fix_lengths(module, vscale)
         return
     is_passed = holds_scalable(func.signature(entry))
-    if vscale and (is_passed or (not target.has("sme") and _has_tiles(module))):
+    if vscale and (is_passed or _needs_fixing(module, target)):
         fix_vscale([module], vscale)
     elif is_passed:
         raise entry.error("takes or returns scalable vectors, so the vector length must be given")
@@ -41,9 +41,11 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
     _isolate_setters(module)
 
 
-def _has_tiles(module: Operation) -> bool:
+def _needs_fixing(module: Operation, target: Target) -> bool:
+    """SME has ways of its own with several scalable dimensions."""
     types = {result.type for op in module.walk() for result in op.results}
-    return any(isinstance(type, VectorType) and sum(type.scalable) > 1 for type in types)
+    refused = (t for t in types if isinstance(t, VectorType) and not target.keeps_scalable(t))
+    return any(sum(type.scalable) == 1 or not target.has("sme") for type in refused)
 
 
 def is_setter(function: Operation) -> bool:

@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterable, Mapping
 from ...dialects.common.slices import Index
 from ...dialects.vector.building import combine, lanes_along
 from ...ir import Builder, Operation, Value, VectorType
-from ...targets import Target
+from ...targets import Target, can_be_a_lane
 from ..combiners import Combiner
-from ..nest import Nest
+from ..nest import Nest, body_ops
 from ..vectorize import vectorize
 from .steps import Steps, require
-from .traits import lane_count
 
 # Where the length is not known, sizes are chosen for 256 bits.
 _TYPICAL_VSCALE = 2
@@ -23,18 +22,21 @@ def planned_vscale(target: Target) -> int:
 
 
 def may_scale(ops: Collection[Operation], target: Target) -> bool:
-    return target.prefers_scalable and _can_scale(ops, target)
+    return target.prefers_scalable and _can_scale(ops)
 
 
-def _can_scale(ops: Collection[Operation], target: Target) -> bool:
-    outer = (outer for op in ops for outer in op.ancestors())
-    return lane_count(ops, target) > 1 and all(op.name != "vector.set_vl" for op in outer)
+def _can_scale(ops: Collection[Operation]) -> bool:
+    around = (outer for op in ops for outer in op.ancestors())
+    computed = (result for op in ops for inner in body_ops(op) for result in inner.results)
+    values = [*computed, *(argument for op in ops for argument in op.body.args)]
+    are_lanes = all(can_be_a_lane(value.type) for value in values)
+    return are_lanes and all(op.name != "vector.set_vl" for op in around)
 
 
 def require_scalable(nests: Iterable[Nest], steps: Steps) -> None:
     for nest in nests:
         require(steps.target.is_scalable, nest, f"'{steps.target.name}' has no scalable vectors")
-        require(_can_scale([nest.op], steps.target), nest, "it has no form in scalable vectors")
+        require(_can_scale([nest.op]), nest, "it has no form in scalable vectors")
 
 
 def tile_steps(
