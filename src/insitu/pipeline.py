@@ -7,13 +7,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from . import bufferize, frontends, lowering, progress, simplify
+from .copies.results import Deliveries
 from .deallocate import deallocate
 from .dialects import func
 from .errors import InputError
 from .ir import TRUE, BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
+from .ir.types import MOST_HARDWARE_VSCALE
 from .lowering.size_checks import check_dynamic_sizes
-from .memory import assign_arena
+from .memory import Arena, assign_arena, place_results, refuse_heap
+from .memory.sizes import Algebra, Size, dims_in, evaluate
 from .schedule.default import DefaultSchedule, apply_default_schedule
 from .schedule.default.steps import Steps
 from .simplify.early_reads import read_before_updates
@@ -26,6 +29,12 @@ from .vectors.sme import lower_to_sme
 # In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
 _LARGEST_REPEATED = 200
 _MOST_INLINED = 6000
+# The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
+_SAMPLE_SIZES: list[Callable[[int, int], int]] = [
+    lambda argument, axis: 1,
+    lambda argument, axis: 67 + 2 * axis + 6 * argument,
+    lambda argument, axis: 3 + 40 // (1 + axis + argument),
+]
 
 
 class Options(NamedTuple):
@@ -39,6 +48,7 @@ class Options(NamedTuple):
     schedule: Callable[[Operation, Operation, DefaultSchedule], Operation] | None = None
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
     saves_memory: bool = False  # Whether a smaller arena is worth more time.
+    heap: bool = True  # Whether what the arena cannot hold may go on the heap.
 
 
 class Lowered(NamedTuple):
@@ -47,16 +57,16 @@ class Lowered(NamedTuple):
     The entry function takes the original arguments, tensors as dense row-major memrefs; then one
     such memref for each result in `out_results`; then the arena, a `memref<?xi8>` aligned to 64
     bytes. A result in `donated` is left in that argument's buffer. The function returns the other
-    results in order: scalars, vectors, the program's own memrefs, and tensors of dynamic shape as
-    dense memrefs on the heap, which the caller frees.
+    results in order: scalars, vectors, the program's own memrefs, and tensors whose shape depends
+    on data as dense memrefs on the heap, which the caller frees.
     """
 
     module: Operation
     entry: Operation
     signature: FunctionType  # As the user wrote it.
-    out_results: tuple[int, ...]
+    out_results: dict[int, tuple[Size, ...]]  # With their shapes, in the order of the parameters.
     donated: dict[int, int]  # From result to argument.
-    arena_bytes: int
+    arena: Arena
 
 
 def lower(module: Operation, options: Options) -> Lowered:
@@ -65,19 +75,38 @@ def lower(module: Operation, options: Options) -> Lowered:
     entry, signature = front.entry, front.signature
     progress.stage("Bufferizing")
     deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
+    algebra = Algebra()
+    out_results = _place_results(module, entry, signature, deliveries, algebra)
     # Copies may now stand in functions during which the vector length changes.
     machine = options.target.without("sve") if sets_length(module) else options.target
     apply_default_schedule(module, machine, options.strict_fp)
     progress.stage("Planning memory")
-    arena_bytes = assign_arena(module, entry)
-    _free(module, arena_bytes, options.check)
+    fixed = options.target.vscale
+    vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
+    arena = assign_arena(module, entry, algebra, out_results.values(), vscales, options.heap)
+    _free(module, arena.size, options.check)
+    if not options.heap:
+        refuse_heap(module, entry, arena)
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     if options.target.has("sme"):
         lower_to_sme(module, options.target, options.strict_fp)
-    out_results = tuple(i for i, how in sorted(deliveries.items()) if how.argument is None)
     donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
-    return Lowered(module, entry, signature, out_results, donated, arena_bytes)
+    return Lowered(module, entry, signature, out_results, donated, arena)
+
+
+def _place_results(
+    module: Operation,
+    entry: Operation,
+    signature: FunctionType,
+    deliveries: Deliveries,
+    algebra: Algebra,
+) -> dict[int, tuple[Size, ...]]:
+    """The shape of each result that the caller passes a buffer for."""
+    returned = [i for i in range(len(signature.results)) if i not in deliveries]
+    static = {i: how.type.static_shape for i, how in sorted(deliveries.items()) if how.type}
+    moved = place_results(module, entry, algebra)
+    return {**static, **{returned[i]: shape for i, shape in moved.items()}}
 
 
 def default_schedule_text(module: Operation, options: Options) -> str:
@@ -183,7 +212,7 @@ def _conventions(entry: Operation, options: Options) -> bufferize.Options:
     )
 
 
-def _free(module: Operation, arena_bytes: int, check: bool) -> None:
+def _free(module: Operation, arena_bytes: Size, check: bool) -> None:
     if not check:
         deallocate(module)
         return
@@ -191,7 +220,8 @@ def _free(module: Operation, arena_bytes: int, check: bool) -> None:
 
     trusted = checker.own_frees(module)
     deallocate(module)
-    checker.check_arena(module, arena_bytes)
+    for sample in _SAMPLE_SIZES if dims_in([arena_bytes]) else _SAMPLE_SIZES[:1]:
+        checker.check_arena(module, evaluate([arena_bytes], sample)[0], sample)
     checker.check_heap(module, trusted)
 
 

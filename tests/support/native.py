@@ -6,6 +6,7 @@ from insitu import interpret, targets
 from insitu.api import Program
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
+from insitu.memory import Arena
 from insitu.pipeline import Lowered, Options, find_entry
 from insitu.syntax import parse_module
 from insitu.vectors.hardware import settle_lengths
@@ -21,7 +22,7 @@ def compile_as_written(text, strict_fp=False, target=None):
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
     entry.body.add_arg(arena)
     options = Options(target, strict_fp=strict_fp)
-    return Program(Lowered(module, entry, signature, (), {}, 0), options)
+    return Program(Lowered(module, entry, signature, {}, {}, Arena(0, {}, {})), options)
 
 
 def assert_same(got, want, tolerance=0):

@@ -13,7 +13,8 @@ from insitu.copies import forwarding, reuse
 from insitu.errors import CompileError, ExecutionError
 from insitu.ir import verify
 from insitu.ir.symbols import lookup
-from insitu.memory import arena
+from insitu.memory import frames
+from insitu.memory.sizes import evaluate
 from insitu.syntax import parse_module
 
 from .differential import assert_same, read_only, reference
@@ -56,7 +57,7 @@ SABOTAGES = {
     "threads share freely": (state.State, "conflict", _outside_threads),
     "every copy can be forwarded": (forwarding._Forwarder, "is_safe", _returning(True)),
     "any op can work in place": (reuse, "turns_into", _returning(True)),
-    "all temporaries at offset 0": (arena, "plan", lambda requests: [0] * len(requests)),
+    "all temporaries at offset 0": (frames, "plan", lambda requests: [0] * len(requests)),
     "temporaries die early": (accesses.BufferAccesses, "lifetime", _ending_early),
     "nothing outlives its trip": (accesses.BufferAccesses, "lifetime", _within_one_trip),
 }
@@ -87,13 +88,18 @@ def judge(program, sabotage=None):
         try:
             options = bufferize.Options(whole_program=True, check=True)
             deliveries = bufferize.bufferize(module, options, for_arena=True)[entry]
-            arena_bytes = memory.assign_arena(module, entry)
+            arena = memory.assign_arena(module, entry)
             verify(module)
         except (CompileError, AssertionError):
             if sabotage is None:
                 raise
             return None
-    noting(checker.check_arena, module, arena_bytes)
+
+    def dim(argument, axis):
+        return program.inputs[argument].shape[axis]
+
+    (arena_bytes,) = evaluate([arena.size], dim)
+    noting(checker.check_arena, module, arena_bytes, dim)
 
     expected = reference(program.text, program.inputs)
     outputs = {i: np.full_like(expected[i], 77) for i in sorted(deliveries)}

@@ -35,6 +35,7 @@ def compile(
     strict_fp: bool = False,
     check: bool = False,
     fold: bool = True,
+    heap: bool = True,
     schedule: str | os.PathLike[str] | Source | None = None,
 ) -> Program:
     """Compile MLIR text, or a file of it, into a program that can be called.
@@ -50,6 +51,7 @@ def compile(
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Confirm the bufferization with the independent checker.
         fold: Whether tensor ops on constants may be evaluated at compile time.
+        heap: Whether buffers that the arena cannot hold may use the heap, or are an error.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
     """
     with collector_paused(), progress.display():
@@ -64,6 +66,7 @@ def compile(
             strict_fp=strict_fp,
             check=check,
             fold=fold,
+            heap=heap,
             schedule=schedule,
         )
         if not specialize:
@@ -82,6 +85,7 @@ def configure(
     strict_fp: bool,
     check: bool,
     fold: bool,
+    heap: bool,
     schedule: object,
 ) -> pipeline.Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
@@ -100,6 +104,7 @@ def configure(
         check,
         fold,
         schedule=user_schedule(schedule),
+        heap=heap,
         vscale=None if vector_bits is None else vscale_for(vector_bits),
         saves_memory=optimize == "memory",
     )

@@ -27,6 +27,7 @@ from ..runtime.optimize import assembly
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainArrays
+from .sizing import Shapes, Sizer, Sizes
 
 if TYPE_CHECKING:
     from ..runtime.emulator import Emulator, Visit
@@ -67,8 +68,8 @@ class Program:
     """
 
     def __init__(self, lowered: Lowered, options: Options) -> None:
-        self.arena_bytes = lowered.arena_bytes
-        """The scratch memory that one call uses."""
+        self.arena_bytes = lowered.arena.size if isinstance(lowered.arena.size, int) else None
+        """The scratch memory that one call uses. None if that varies: see `sizes`."""
         self.signature = lowered.signature
         """The type of the entry function, as it was written."""
         entry, inputs = lowered.entry, lowered.signature.inputs
@@ -79,7 +80,8 @@ class Program:
             for i, type in enumerate(self.signature.results)
         ]
         self._donated = lowered.donated
-        self._written = lowered.out_results
+        self._written = list(lowered.out_results)
+        self._sizer = Sizer(lowered)
         placed = {*lowered.out_results, *lowered.donated}
         returned = [i for i in range(len(self._results)) if i not in placed]
         self._returned = list(zip(returned, func.signature(entry).results, strict=True))
@@ -89,10 +91,12 @@ class Program:
         self._generated = standalone.generate(lowered, options)
         layouts = [Layout(type, self._generated.max_rank) for type in passed]
         self._arguments = list(map(_Argument, parameters, layouts, uses))
+        self._out_types = passed[len(inputs) : -1]
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
         self._plain = None
         is_native = targets.runs_natively(options.target, options.vscale)
-        if is_native and not self._returned and all(layout.is_plain for layout in layouts[:-1]):
+        is_plain = all(layout.is_plain for layout in layouts[:-1]) and not self._returned
+        if is_native and is_plain and all(type.is_static for type in self.signature.results):
             outs = [self._results[position] for position in self._written]
             written = [use != READ for use in uses] + [True] * len(outs)
             self._plain = PlainArrays(parameters + outs, written)
@@ -168,8 +172,15 @@ class Program:
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         standalone.write_all(standalone.build(self._lowered, self._options, output, symbol, kind))
 
+    def sizes(self, *arguments: Any) -> Sizes:
+        """The bytes of the arena and the shapes of the results, without running the program."""
+        if len(arguments) != len(self._arguments):
+            raise InputError(_miscount("argument", len(self._arguments), len(arguments)))
+        return self._sizer([a.parameter.array(x) for a, x in zip(self._arguments, arguments)])
+
     def __repr__(self) -> str:
-        return f"<insitu.Program {self.signature}, arena of {self.arena_bytes} bytes>"
+        arena = "dynamic size" if self.arena_bytes is None else f"{self.arena_bytes} bytes"
+        return f"<insitu.Program {self.signature}, arena of {arena}>"
 
     def __call__(self, *arguments: Any, out: Sequence[Any] | None = None) -> list[Array]:
         """Run the program, and return a list of its results: those of `out`, if that is given."""
@@ -180,13 +191,14 @@ class Program:
         if out is not None and len(out) != len(self._results):
             raise InputError(_miscount("array", len(self._results), len(out), " in out"))
         if self._plain is not None:
-            results = self._fresh_results(arguments) if out is None else list(out)
+            arena_bytes, shapes = self._sizer.constant
+            results = self._fresh_results(arguments, shapes) if out is None else list(out)
             in_place = not self._donated or all(
                 results[result] is arguments[donor] for result, donor in self._donated.items()
             )
             values = [*arguments, *[results[position] for position in self._written]]
             if in_place and (words := self._plain.addresses(values)) is not None:
-                self._run(words, results)
+                self._run(words, results, arena_bytes)
                 return results
         return self._call_carefully(arguments, out)
 
@@ -215,31 +227,37 @@ class Program:
             words += fields
 
         arrays = [buffer.array for buffer in buffers]
-        results = self._fresh_results(arrays) if out is None else self._given_results(arrays, out)
-        if out is not None:
+        arena_bytes, shapes = self._sizer(arrays)
+        if out is None:
+            results = self._fresh_results(arrays, shapes)
+        else:
+            results = self._given_results(arrays, shapes, out)
             undonated = (i for i in range(len(results)) if i not in self._donated)
             buffers += [Used(f"out[{i}]", results[i], EXCLUSIVE) for i in undonated]
         if any(buffer.use != READ for buffer in buffers):
             refuse_overlaps(buffers)
         outs = [results[position] for position in self._written]
-        self._run(words + list(map(address_of, outs)), results, read, written + outs)
+        for array, type in zip(outs, self._out_types):
+            words.append(address_of(array))
+            words += [size for size, static in zip(array.shape, type.shape) if static is None]
+        self._run(words, results, arena_bytes, read, written + outs)
         for array, passed in to_write_back:
             array[...] = passed
         return results
 
-    def _fresh_results(self, arrays: Sequence[Array]) -> list[Any]:
-        """Those of dynamic shape are made after the run."""
+    def _fresh_results(self, arrays: Sequence[Array], shapes: Shapes) -> list[Any]:
+        """Those whose shape depends on data are made after the run."""
         results: list[Array | None] = []
         for position, result in enumerate(self._results):
             if position in self._donated:
                 results.append(arrays[self._donated[position]])
-            elif result.static_shape is not None:
-                results.append(_empty(result.static_shape, result.dtype))
+            elif (shape := shapes[position]) is not None:
+                results.append(_empty(shape, result.dtype))
             else:
                 results.append(None)
         return results
 
-    def _given_results(self, arrays: list[Array], out: Sequence[Any]) -> list[Any]:
+    def _given_results(self, arrays: list[Array], shapes: Shapes, out: Sequence[Any]) -> list[Any]:
         results = []
         for position, (value, result) in enumerate(zip(out, self._results)):
             name = f"out[{position}]"
@@ -250,6 +268,8 @@ class Program:
             if donor is not None:
                 if not _is_same_view(array, arrays[donor]):
                     raise InputError(f"{name} must be argument {donor}, which is donated to it")
+            elif (shape := shapes[position]) not in (None, array.shape):
+                raise InputError(f"{name} has shape {array.shape}, but the result has {shape}")
             elif not flags.writeable:
                 raise InputError(f"{name} is read-only")
             elif not flags.c_contiguous:
@@ -263,6 +283,7 @@ class Program:
         self,
         words: list[int],
         results: list[Any],
+        arena_bytes: int,
         read: Sequence[Array] = (),
         written: Sequence[Array] = (),
     ) -> None:
@@ -270,7 +291,9 @@ class Program:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self.arena_bytes)
+            workspace = _Workspace(arena_bytes)
+        if workspace.arena_words[1] < arena_bytes:
+            workspace = _Workspace(arena_bytes)
         words = self._header + words + workspace.arena_words
         records = []
         for position, type in self._returned:

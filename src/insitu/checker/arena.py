@@ -11,11 +11,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..dialects import func
-from ..dialects.common.slices import constant_int, merge
+from ..dialects.common.slices import Index, constant_int, merge
 from ..ir import Operation, Value, byte_size
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .faults import fault, location_of
+from .numbers import Dim, plan_numbers
 from .pointers import Pointers, Root, arena_of, bottom_up, is_buffer, touches_contents
 
 # What may be true of a root. An op in their place is the one that evicted it.
@@ -28,13 +29,17 @@ class Frame(NamedTuple):
     alignment: int = 1
 
 
-def check_arena(module: Operation, arena_bytes: int) -> None:
+def check_arena(module: Operation, arena_bytes: int, dim: Dim | None = None) -> None:
+    """A plan for dynamic sizes is checked for those that `dim` gives the entry's arguments."""
     frames: dict[Operation, Frame] = {}
+    numbers = {} if dim is None else plan_numbers(module, dim)
 
     def visit(pointers: Pointers) -> bool:
         function = pointers.timeline.function
         known = frames.get(function)
-        spans = {op.result: _span(op) for op in pointers.users if pointers.is_temporary(op)}
+        spans = {
+            op.result: _span(op, numbers) for op in pointers.users if pointers.is_temporary(op)
+        }
         frames[function] = _check_frame(pointers, spans, frames, arena_bytes)
         if spans:
             _check_returns(pointers, spans)
@@ -44,10 +49,13 @@ def check_arena(module: Operation, arena_bytes: int) -> None:
     bottom_up(module, visit, {})
 
 
-def _span(view: Operation) -> range:
-    type, start = view.result.type, constant_int(view.operands[1])
+def _span(view: Operation, numbers: Mapping[Value, int]) -> range:
+    def number(index: Index) -> int | None:
+        return index if isinstance(index, int) else numbers.get(index, constant_int(index))
+
+    type, start = view.result.type, number(view.operands[1])
     size = byte_size(type.element)
-    for extent in map(constant_int, merge(type.shape, view.operands[2:])):
+    for extent in map(number, merge(type.shape, view.operands[2:])):
         if extent is None or start is None:
             break
         size *= extent

@@ -47,14 +47,14 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
             print(f"ran      {program.count_instructions(*arguments):,} instructions")
     else:
         print(f"time     {_timing(program, arguments, seconds)}")
-    print(f"arena    {program.arena_bytes:,} bytes")
+    print(f"arena    {program.sizes(*arguments).arena_bytes:,} bytes")
     print(f"compile  {_duration(compile_time)}")
 
 
 def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
     with interruptible():
         results = program(*arguments)
-    out = results if all(type.is_static for type in program.signature.results) else None
+    out = None if None in program.sizes(*arguments).shapes else results
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < _FEWEST_TIMED_CALLS or time.perf_counter() < deadline:

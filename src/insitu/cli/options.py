@@ -95,6 +95,13 @@ _SHARED = [
         default=True,
         help="Evaluate no tensor op at compile time.",
     ),
+    click.option(
+        "--no-heap",
+        "heap",
+        flag_value=False,
+        default=True,
+        help="Refuse a program that needs memory beyond its arena.",
+    ),
 ]
 
 

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from .options import input_option, shared_options
 
-_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "optimize", "strict_fp", "check")
+_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "optimize", "strict_fp", "heap", "check")
 
 
 @click.command()
@@ -38,9 +38,8 @@ def run(
     if interpret:
         for name in _ONLY_WHEN_COMPILING:
             if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
-                raise click.UsageError(
-                    f"--{name.replace('_', '-')} has no meaning with --interpret"
-                )
+                flag = next(p.opts[0] for p in run.params if p.name == name)
+                raise click.UsageError(f"{flag} has no meaning with --interpret")
     source = read_source(file)
     if interpret:
         from ..api.compiling import collector_paused, user_schedule

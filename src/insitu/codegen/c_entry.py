@@ -164,6 +164,7 @@ class _Main(_Exported):
         self.words: list[Term] = [STACK_BYTES * (i == STACK_WORD) for i in range(HEADER_WORDS)]
         self.spans: list[_Span] = []
         self.pointers: list[Reg] = []  # Of the arguments.
+        self.outputs: dict[int, list[Term]] = {}  # The words of each written result, by slot.
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
 
     def write(self) -> None:
@@ -174,6 +175,7 @@ class _Main(_Exported):
         for result in interface.results:
             is_in_place = fn.both(is_in_place, self._take_result(result))
         arena, (arena_bytes,) = self.take("ptr"), self.sizes([interface.arena_bytes])
+        self.words += [word for slot in sorted(self.outputs) for word in self.outputs[slot]]
         self.words += [arena, arena_bytes]
         fn.check(self.is_valid, _BAD_SIZE)
         fn.check(is_in_place, "a donated argument and its result are not the same buffer")
@@ -232,7 +234,8 @@ class _Main(_Exported):
         shape = self.sizes(_known(result))
         self.spans.append(_Span(pointer, self.byte_count(shape, result.type), EXCLUSIVE))
         if result.delivery == "written":
-            self.words += [pointer, *(s for s, n in zip(shape, result.passed.shape) if n is None)]
+            dynamic = [size for size, n in zip(shape, result.passed.shape) if n is None]
+            self.outputs[result.slot] = [pointer, *dynamic]
         else:
             self.returned.append((result, pointer, []))
         return TRUE

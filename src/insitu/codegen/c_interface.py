@@ -45,6 +45,7 @@ class Result(NamedTuple):
     shape: tuple[Size | None, ...]
     passed: Type  # As the entry function takes or returns it.
     donor: int | None = None
+    slot: int = 0  # The entry function's parameter that it is written to.
 
 
 class Interface(NamedTuple):

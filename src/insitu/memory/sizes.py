@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 Kind = Literal["dim", "add", "mul", "div", "min", "max"]
 T = TypeVar("T")
@@ -29,6 +29,12 @@ class Formula:
         self.serial = serial  # Greater than its operands'.
         signs = list(map(is_natural, operands))
         self.is_natural: bool = any(signs) if kind == "max" else all(signs)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        argument, axis = self.operands
+        assert isinstance(argument, int) and isinstance(axis, int)
+        return argument, axis
 
 
 Size = int | Formula
@@ -57,6 +63,8 @@ def _terms(size: Size) -> _Terms:
 
 
 def _surely_at_most(small: Size, large: Size, depth: int = 2) -> bool:
+    if isinstance(small, int) and isinstance(large, int):
+        return small <= large
     gap = _terms(large)
     for factors, constant in _terms(small).items():
         gap[factors] = gap.get(factors, 0) - constant
@@ -94,7 +102,9 @@ class Algebra:
             for factors, constant in terms.items()
             if constant
         ]
-        return self._gather("add", parts) if parts else 0
+        total = self._gather("add", parts) if parts else 0
+        # A long sum becomes one factor, so that a chain of additions takes linear time.
+        return total if len(parts) <= 2 * _MOST_TERMS else self._formula("max", total)
 
     def dim(self, argument: int, axis: int) -> Formula:
         return self._formula("dim", argument, axis)
@@ -113,6 +123,8 @@ class Algebra:
         return functools.reduce(self._multiply, sizes, 1)
 
     def _multiply(self, left: Size, right: Size) -> Size:
+        if isinstance(left, int) and isinstance(right, int):
+            return left * right
         first, second = _terms(left), _terms(right)
         degree = max(map(len, first)) + max(map(len, second))
         if isinstance(left, Formula) and isinstance(right, Formula):  # noqa: SIM102
@@ -185,8 +197,7 @@ def compute(
 
 def dims_in(sizes: Iterable[Size]) -> dict[Formula, tuple[int, int]]:
     """The argument and the axis of each dim that they depend on."""
-    operands: dict[Formula, Any] = {f: f.operands for f in formulas_in(sizes) if f.kind == "dim"}
-    return operands
+    return {formula: formula.place for formula in formulas_in(sizes) if formula.kind == "dim"}
 
 
 _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {

@@ -20,20 +20,20 @@ def interface_of(lowered: Lowered, name: str) -> Interface:
                 raise CompileError(message + hint, entry.loc)
     passed = func.signature(entry)
     arguments = list(map(Argument, written.inputs, passed.inputs, argument_uses(lowered)))
-    outs, returned = iter(passed.inputs[len(arguments) :]), iter(passed.results)
-    out_results, results = set(lowered.out_results), []
+    slots = {position: slot for slot, position in enumerate(lowered.out_results, len(arguments))}
+    returned, results = iter(passed.results), []
     for position, type in enumerate(written.results):
         if (donor := lowered.donated.get(position)) is not None:
             results.append(Result(type, "donated", type.shape, passed.inputs[donor], donor))
-        elif position in out_results:
-            shape = type.shape
-            results.append(Result(type, "written", shape, next(outs)))
+        elif (slot := slots.get(position)) is not None:
+            shape = lowered.out_results[position]
+            results.append(Result(type, "written", shape, passed.inputs[slot], slot=slot))
         elif not isinstance(given := next(returned), BaseMemRefType):
             results.append(Result(type, "stored", type.shape, given))
         else:
             delivery = "copied" if type.is_static else "allocated"
             results.append(Result(type, delivery, type.shape, given))
-    return Interface(name, arguments, results, lowered.arena_bytes, entry.loc)
+    return Interface(name, arguments, results, lowered.arena.size, entry.loc)
 
 
 def argument_uses(lowered: Lowered) -> list[int]:
