@@ -9,6 +9,7 @@ from insitu.bufferize.scope import can_bufferize
 from insitu.interpret.rules import find_rule
 from insitu.ir import TERMINATOR, OpDef
 from insitu.ir.definition import definitions_in
+from insitu.transform.rules import rule_kinds
 
 DIALECTS = (
     "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization shape"
@@ -47,13 +48,27 @@ def row(op: OpDef) -> str:
     return f"| `{name}` | {' | '.join(words)} | {tensors} |".replace("|  |", "| |")
 
 
+def transform_section() -> str:
+    kinds, rows = rule_kinds(), []
+    for op in sorted(definitions_in("transform"), key=lambda op: op.name):
+        if TERMINATOR in op.traits or op.name == "transform.named_sequence":
+            kind = "structure"
+        elif (consumed := kinds[op.name]) is None:
+            kind = "patterns"
+        else:
+            kind = "consumes " + (", ".join(f"`{name}`" for name in consumed) or "nothing")
+        rows.append(f"| `{op.name}` | {kind} |\n")
+    head = "These ops are applied to a program, as its [schedule](scheduling.md)."
+    return f"## transform\n\n{head}\n\n| Op | When applied |\n|---|---|\n{''.join(rows)}"
+
+
 def page() -> str:
     sections = [HEAD]
     for dialect in DIALECTS.split():
         rows = "\n".join(map(row, sorted(definitions_in(dialect), key=lambda op: op.name)))
         header = "| Op | Interpreted | Native | On tensors |\n|---|---|---|---|"
         sections.append(f"## {dialect}\n\n{header}\n{rows}\n")
-    return "\n".join(sections)
+    return "\n".join([*sections, transform_section()])
 
 
 if __name__ == "__main__":

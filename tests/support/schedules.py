@@ -68,7 +68,11 @@ def relayout(seed, dynamic):
         tiles = {axis: rng.randint(1, 4) for axis in rng.sample(axes, rng.randint(1, len(axes)))}
         order = rng.sample(axes, len(axes))
         outer = [-(-plain[axis] // tiles.get(axis, 1)) for axis in order]
-        known = "".join(f"{size}x" for size in tiles.values())
+        given = [
+            chain.emit(f"arith.constant {size} : index") if rng.random() < dynamic / 2 else size
+            for size in tiles.values()
+        ]
+        known = "".join(f"{size if isinstance(size, int) else '?'}x" for size in given)
         packed_type = f"{chain.type(outer)[:-4]}{known}f32>"
         plain_value, packed = chain.argument(plain), chain.argument([*outer, *tiles.values()])
         packed = packed._replace(type=packed_type)
@@ -77,7 +81,7 @@ def relayout(seed, dynamic):
         padding = f"padding_value({filler} : f32)" if kind == "pack" else ""
         text = (
             f"linalg.{kind} {source.name} {padding} outer_dims_perm = {order} "
-            f"inner_dims_pos = {list(tiles)} inner_tiles = {list(tiles.values())} "
+            f"inner_dims_pos = {list(tiles)} inner_tiles = [{', '.join(map(str, given))}] "
             f"into {result.name} : {source.type} -> {result.type}"
         )
     return chain.finish([chain.elementwise(result._replace(name=chain.emit(text)))])
@@ -259,7 +263,7 @@ class Recipe:
         sizes = [bound or (self.largest, False) for bound in self.bounds]
         sizes = [(size + (self.rng.random() < 0.2), flag) for size, flag in sizes]
         lanes = np.prod([size * (16 if flag else 1) for size, flag in sizes], dtype=float)
-        if linalg.is_structured(self.op) and lanes < 20_000:
+        if self.op.name != "linalg.unpack" and lanes < 20_000:
             self.act(f"structured.vectorize {self.handle} vector_sizes {self.listed(sizes)}")
 
     def write(self):

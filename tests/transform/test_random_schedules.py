@@ -18,8 +18,7 @@ VSCALES = (1, 2, 4, 16)
 def outcome(run, inputs):
     """The results, and then the arguments as the run leaves them."""
     arrays = [np.array(array) for array in inputs]
-    results = run(arrays)
-    return [*([results] if isinstance(results, np.ndarray) else results or ()), *arrays]
+    return [*run(arrays), *arrays]
 
 
 def check(seed, native=False):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from support.flags import run_flags
 from support.schedules import apply, match, script
 from support.single_ops import mlir_opt
@@ -68,7 +67,7 @@ def steps(module):
     return [constant_int(op.operands[2]) for op in module.walk() if op.name == "scf.for"]
 
 
-def marks(module, name="mark"):
+def marks(module, name="test.mark"):
     return [str(op.attrs[name]) for op in module.walk() if name in op.attrs]
 
 
@@ -244,7 +243,7 @@ def test_a_silenceable_failure_leaves_the_payload_and_can_be_suppressed(body, me
     assert caught.value.location is not None
     assert print_module(module) == print_module(parse_module(THREE))
     inner = f"transform.sequence %root : OP failures(suppress) {{ ^bb0(%r: OP):\n{body}\n}}\n"
-    assert marks(run(inner + 'transform.annotate %root "mark" : OP')) == ["unit"]
+    assert marks(run(inner + 'transform.annotate %root "test.mark" : OP')) == ["unit"]
 
 
 INVALIDATED = "uses a handle invalidated"
@@ -277,6 +276,7 @@ MARK = 'transform.annotate %other "mark" : OP'
             "by zero",
             "remui",
         ),
+        ("transform.foreach_match in %root @count -> @tiler : (OP) -> OP", "cannot hold", "@tiler"),
         ("%m = memref.alloc() : memref<4xf32>", "cannot stand in a schedule", "alloc"),
         ("transform.include @missing failures(suppress) () : () -> ()", "@missing", "include"),
         ("transform.include @again failures(suppress) () : () -> ()", "recursion", "include"),
@@ -285,6 +285,10 @@ MARK = 'transform.annotate %other "mark" : OP'
 )
 def test_a_definite_failure_is_located_and_cannot_be_suppressed(body, message, culprit):
     others = """transform.named_sequence private @missing()
+    transform.named_sequence @count(%x: OP) -> PARAM {
+      %n = transform.num_associations %x : (OP) -> PARAM
+      transform.yield %n : PARAM
+    }
     transform.named_sequence @again() {
       transform.include @again failures(suppress) () : () -> ()
       transform.yield
@@ -329,15 +333,14 @@ def test_another_entry_point_with_arguments():
 
 
 @pytest.mark.parametrize("flags", [[], ["--interpret"]])
-def test_a_schedule_on_the_command_line_replaces_the_files(tmp_path, flags):
+def test_a_schedule_on_the_command_line_replaces_the_files(tmp_path, flags, capsys):
     program, schedule, inputs, output = (tmp_path / n for n in ("p.mlir", "s.mlir", "i.npz", "o.npz"))  # fmt: skip
     program.write_text(ONE + script(MATMULS + REFUSED))
     schedule.write_text(script(MATMULS + tile("[2]")))
     np.savez(inputs, *OPERANDS)
     words = list(map(str, ["run", program, "--input", inputs, "--output", output, *flags]))
-    refused = CliRunner().invoke(main, words)
-    assert refused.exit_code == 1 and "cannot unroll" in refused.output
-    assert CliRunner().invoke(main, [*words, "--schedule", str(schedule)]).exit_code == 0
+    assert main(words) == 1 and "cannot unroll" in capsys.readouterr().err
+    assert main([*words, "--schedule", str(schedule)]) == 0
     a, b, c = OPERANDS
     np.testing.assert_array_equal(np.load(output)["arr_0"], a @ b + c)
 
@@ -346,7 +349,7 @@ def test_a_schedule_may_bufferize_the_entry():
     bufferize = """transform.bufferization.one_shot_bufferize layout{IdentityLayoutMap} %root
         {bufferize_function_boundaries = true} : (OP) -> OP"""
     a, b, c = (array.copy() for array in OPERANDS)
-    result = insitu.compile(ONE, schedule=script(MATMULS + tile(4) + bufferize))(a, b, c)
+    (result,) = insitu.compile(ONE, schedule=script(MATMULS + tile(4) + bufferize))(a, b, c)
     np.testing.assert_array_equal(result, a @ b + OPERANDS[2])
     np.testing.assert_array_equal(c, OPERANDS[2])
 

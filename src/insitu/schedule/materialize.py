@@ -117,7 +117,7 @@ def insertion_to_copy(op: Operation) -> Operation:
 
 
 def unwrap_single_tile(op: Operation) -> bool:
-    """A pack or unpack with one tile along each tiled axis, as a pad or slice and a transposition."""
+    """A pack or unpack with one tile along each axis, as a pad or slice and a transposition."""
     (source, dest), packs = op.operands[:2], op.name == "linalg.pack"
     plain, packed = (source, dest) if packs else (dest, source)
     rank, tiled = plain.type.rank, op.props["inner_dims_pos"]

@@ -17,22 +17,8 @@ from .nest import Nest, Refusal, body_ops, linear, plain_axes, with_operands
 from .shaped import box_of, erase_unused, replace, size_of, unit_slice
 
 _KEEPING_ZERO = {
-    f"arith.{name}"
-    for name in [
-        "addf",
-        "addi",
-        "subf",
-        "subi",
-        "mulf",
-        "muli",
-        "extf",
-        "extsi",
-        "extui",
-        "truncf",
-        "trunci",
-        "sitofp",
-        "uitofp",
-    ]
+    *(f"arith.{stem}{kind}" for stem in ("add", "sub", "mul", "trunc") for kind in "fi"),
+    *(f"arith.{cast}" for cast in ("extf", "extsi", "extui", "sitofp", "uitofp")),
 }
 
 

@@ -1,18 +1,19 @@
-"""Changing the form of loops, but not the order of their iterations."""
+"""Changing the form of loops, but not the order of each one's iterations."""
 
 from __future__ import annotations
 
-from itertools import takewhile
+from itertools import product, takewhile
 
-from ..analysis.effects import nested
+from ..analysis.effects import effects_of, is_pure, nested
 from ..dialects import affine, scf, tensor
-from ..dialects.common.slices import Slice, index_value
+from ..dialects.common.slices import Slice, folded, index_value
 from ..ir import INDEX, TERMINATOR, Block, Builder, FunctionType, Operation, Region, Value
 from ..ir.affine import constant, dim
 from ..ir.symbols import nearest_table, unique_name
 from ..lowering.nests import build_nest
 from ..lowering.table import inline_block
 from ..simplify.trips import count_trips, trip_count
+from .buffers import may_overlap
 from .nest import Refusal
 from .shaped import replace
 
@@ -115,6 +116,58 @@ def _only_loop_in(loop: Operation) -> Operation | None:
 
 def _is_for(op: Operation) -> bool:
     return op.name == "scf.for"
+
+
+def fuse_siblings(target: Operation, source: Operation) -> Operation:
+    """One loop that runs the body of `target` and then that of `source`, where the later stands."""
+    if target.name != source.name or target.name not in ("scf.for", "scf.forall"):
+        raise Refusal("fuse", target, "the two are not both scf.for, or both scf.forall")
+    if target is source or target.parent is not source.parent or _range(target) != _range(source):
+        raise Refusal("fuse", target, "the two are not loops of one block over one range")
+    first, last = (target, source) if target.is_before(source) else (source, target)
+    between = [op for op in first.block.ops if first.is_before(op) and not last.is_before(op)]
+    users = {user.ancestor_in(first.block) for v in first.results for user in v.users()}
+    if not users.isdisjoint(between) or any(_interfere(first, op) for op in between):
+        raise Refusal("fuse", first, "the other loop, or an op before that, depends on it")
+
+    builder, count = Builder.before(last), len(target.results)
+    counters = len(target.body.args) - count
+    initial = [v for x in (target, source) for v in x.operands[len(x.operands) - len(x.results) :]]
+    types = [value.type for value in initial]
+    block = Block([*(value.type for value in target.body.args[:counters]), *types])
+    bounds = [target.group(name) for name in list(target.definition.operands)[:3]]
+    fused = builder.op(
+        target.name, [*bounds, initial], types, regions=[Region([block])], **target.props
+    )
+    ends = [loop.body.terminator for loop in (target, source)]
+    for loop, part in ((target, slice(count)), (source, slice(count, None))):
+        for old, new in zip(loop.body.args, block.args[:counters] + block.args[counters:][part]):
+            old.replace_uses(new)
+        loop.body.move_ops_to(block, None)
+        loop.replace_with(fused.results[part])
+    if fused.name == "scf.for":
+        ends[1].set_operands([*ends[0].operands, *ends[1].operands])
+    else:
+        ends[0].body.move_ops_to(ends[1].body, ends[1].body.first)
+    ends[0].erase()
+    return fused
+
+
+def _range(loop: Operation) -> object:
+    bounds = [loop.operands[:3]] if loop.name == "scf.for" else scf.forall_bounds(loop)
+    how = loop.props.get("unsignedCmp"), loop.props.get("mapping"), loop.body.args[0].type
+    return [list(map(folded, group)) for group in bounds], how
+
+
+def _interfere(left: Operation, right: Operation) -> bool:
+    if is_pure(left) or is_pure(right):
+        return False
+    pair = effects_of(left), effects_of(right)
+    return any(
+        one.unknown or any(may_overlap(changed, used) for changed, used in product(changes, uses))
+        for one, other in (pair, pair[::-1])
+        for changes, uses in [(one.writes + one.frees, other.reads + other.writes + other.frees)]
+    )
 
 
 def outline(op: Operation, name: str) -> tuple[Operation, Operation]:

@@ -11,7 +11,8 @@ from ..schedule import restructure
 from ..schedule.peel import peel, peel_first
 from ..schedule.prefetch import pipeline
 from ..schedule.unroll import unroll
-from .rules import Outcome, Step, each
+from .rules import Outcome, Results, Step, each, rule
+from .state import State
 
 
 def _as_scf(loop: Operation) -> Operation:
@@ -61,6 +62,11 @@ def _pipeline(step: Step) -> Outcome:
 @each("transform.loop.coalesce")
 def _coalesce(step: Step) -> Outcome:
     return [restructure.coalesce(_as_scf(step.target))]
+
+
+@rule("transform.loop.fuse_sibling", consumes=["target", "source"])
+def _fuse_sibling(state: State, op: Operation) -> Results:
+    return [[restructure.fuse_siblings(*(state.one(op, handle) for handle in op.operands))]]
 
 
 @each("transform.loop.promote_if_one_iteration")

@@ -40,8 +40,8 @@ def _structured(state: State, op: Operation) -> Results:
 @each(f"{MATCH}.rank", f"{MATCH}.num_inputs", f"{MATCH}.num_inits", consumes=False)
 def _count(step: Step) -> Outcome:
     nest = _nest(step)
-    counted = {"rank": nest.sizes, "num_inputs": nest.inputs, "num_inits": nest.outputs}
-    return [len(counted[step.op.name.rpartition(".")[2]])]
+    counts = {"rank": len(nest.sizes), "inputs": nest.input_count, "inits": len(nest.outputs)}
+    return [counts[step.op.name.rpartition(".")[2].removeprefix("num_")]]
 
 
 @each(f"{MATCH}.dim", consumes=False)

@@ -92,8 +92,7 @@ def _fold_empties(op: Operation) -> Patterns:
 
 def _slice_of_slice(rewriter: Rewriter, op: Operation) -> Outcome:
     outer = op.operands[0].defined_by("tensor.extract_slice")
-    box = outer and _within(rewriter, outer, outer.result, Slice.of(op))
-    if outer is None or box is None:
+    if outer is None or (box := _within(rewriter, outer, outer.result, Slice.of(op))) is None:
         return None
     return tensor.extract_slice(rewriter, outer.operands[0], box, op.result.type.shape)
 

@@ -71,7 +71,7 @@ class Step(NamedTuple):
 
     def share(self, handle: Value) -> Any:
         """This target's entry of a list that has one for each target, or one for all."""
-        entries = self.state.get(handle)
+        entries = self.state.peek(handle) if self.position else self.state.get(handle)
         if len(entries) not in (1, self.total):
             count = len(entries)
             raise self.fail(f"got a list of {count} for {self.total} payload ops: lengths differ")
@@ -82,6 +82,8 @@ class Step(NamedTuple):
         if isinstance(entry, Operation) and len(entry.results) == 1:
             entry = entry.result
         if isinstance(entry, Value) and entry.type is INDEX:
+            if entry.op is not None and self.state.is_erased(entry.op):
+                raise self.fail("got a size whose op has been erased")
             if not _is_visible(entry, self.target):
                 raise self.fail("got a size that is computed only after its target")
             return entry
@@ -176,6 +178,13 @@ def _load(op: Operation, table: dict[str, Any]) -> None:
 def rule_for(op: Operation) -> Rule:
     _load(op, _rules)
     return _rules[op.name]
+
+
+def rule_kinds() -> dict[str, Sequence[str] | None]:
+    """The operands that each op consumes, or None for a set of patterns."""
+    for family in _FAMILIES:
+        importlib.import_module(f"{__package__}.{family}")
+    return {name: rule.consumes for name, rule in _rules.items()} | dict.fromkeys(_patterns)
 
 
 def patterns_for(op: Operation) -> Patterns:

@@ -5,10 +5,10 @@ A handle is a list of payload ops or values, and a parameter a list of ints or o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..dialects.transform.declaring import op_name_of
+from ..dialects.transform.declaring import HANDLE, VALUE_HANDLE, op_name_of
 from ..errors import CompileError, Location
 from ..ir import Operation, Value
 from ..schedule.default import DefaultSchedule
@@ -51,6 +51,10 @@ class State:
             entries[:] = self._follow_replacements(entries)
         return list(entries)
 
+    def peek(self, handle: Value) -> Sequence[Any]:
+        """The list as it was bound or last asked for, in constant time."""
+        return self._lists[handle][0]
+
     def one(self, op: Operation, handle: Value) -> Any:
         entries = self.get(handle)
         if len(entries) != 1:
@@ -59,7 +63,13 @@ class State:
 
     def bind(self, handle: Value, entries: Iterable[Any], op: Operation) -> None:
         entries, name = list(entries), op_name_of(handle.type)
+        holds_ops, holds_values = HANDLE.accepts(handle.type), VALUE_HANDLE.accepts(handle.type)
         for entry in entries:
+            if (isinstance(entry, Operation), isinstance(entry, Value)) != (
+                holds_ops,
+                holds_values,
+            ):
+                raise op.error(f"gets a list that a '{handle.type}' cannot hold")
             if isinstance(entry, Operation):
                 if name not in (None, entry.name):
                     raise Silenceable(op, f"expected '{name}', but got '{entry.name}'", entry)
@@ -83,8 +93,8 @@ class State:
 
     def check_usable(self, handle: Value, user: Operation) -> None:
         entries, bound = self._lists[handle]
-        values = [entry for entry in entries if isinstance(entry, Value)]
-        for subject in (handle, *entries, *(v.op or v.block.parent_op for v in values)):
+        owners = [v.op or v.block.parent_op for v in entries if isinstance(v, Value)]
+        for subject in (handle, *entries, *filter(None, owners)):
             consumer, time = self._consumers.get(subject, (user, 0))
             if time > bound:
                 raise CompileError(
@@ -102,8 +112,10 @@ class State:
 
     def _follow_replacements(self, entries: list[Operation]) -> list[Operation]:
         """Put for each erased op the one of its name that replaced it, or nothing."""
-        heirs = {(op.name, op.loc): op for op in self.root.walk() if op.loc is not None}
-        found = [heirs.get((op.name, op.loc)) if self.is_erased(op) else op for op in entries]
+        heirs = {(op.name, op.loc): op for op in self.root.walk()}
+        found = [
+            op.loc and heirs.get((op.name, op.loc)) if self.is_erased(op) else op for op in entries
+        ]
         self.tilings.update(new for old, new in zip(entries, found) if new and old in self.tilings)
         self._labelled.update(op for op in found if op is not None)
         return [op for op in found if op is not None]

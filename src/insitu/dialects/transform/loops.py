@@ -52,6 +52,7 @@ declare(
 )
 declare_action("loop.promote_if_one_iteration")
 declare("loop.coalesce")
+declare("loop.fuse_sibling", "$target into $source", {"target": HANDLE, "source": HANDLE})
 declare("loop.forall_to_for", results={"transformed": HANDLES})
 declare("loop.forall_to_parallel", results={"transformed": HANDLES})
 declare(

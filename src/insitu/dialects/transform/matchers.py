@@ -81,7 +81,12 @@ for _name, _listed, _flags in (
         results={"result": optional(PARAM if _name == "dim" else ANYTHING)},
         props={**_held, **dict.fromkeys(_flags, props.FLAG)},
         parents=[MATCH],
-        format=["$operand_handle [", _list, "] attrs :", type_or_signature(*_SUBJECT, "result")],
+        format=[
+            "$operand_handle [",
+            _list,
+            "] attrs :",
+            type_or_signature("operand_handle", "result"),
+        ],
     )
 for _name, _results in (
     ("rank", ["rank"]),

@@ -182,7 +182,13 @@ declare(
     verify=lambda op: verify_size_list(op, "sizes", "tile_sizes", "scalable_sizes"),
     result_name=_named_after_groups,
 )
-_OLD_COMMA = Directive(lambda parser, _: parser.accept(",") and None, lambda *_: "", spaced=False)
+
+
+def _skip_comma(parser: Parser, state: OpState) -> None:
+    parser.accept(",")
+
+
+_OLD_COMMA = Directive(_skip_comma, lambda *_: "", spaced=False)
 declare(
     "structured.tile_reduction_using_forall",
     [
