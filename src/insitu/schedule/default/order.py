@@ -30,7 +30,9 @@ def lower_peak(block: Block) -> int:
         return 0
     for _ in range(_ROUNDS):
         graph = _Graph(block)
-        orders = [graph.late(block.ops), graph.late(graph.greedy())]
+        written, on_demand = graph.late(graph.ops), graph.late(graph.ops[-1:])
+        preferences = written, on_demand, sorted(written, key=graph.taken)
+        orders = [written, *(graph.late(graph.greedy(each)) for each in preferences)]
         profiles = list(map(graph.profile, orders))
         order, profile = min(zip(orders, profiles), key=lambda pair: max(pair[1]))
         end = order[-1]
@@ -72,8 +74,11 @@ class _Graph:
         self.after[self.ops[-1]].update(dict.fromkeys(self.ops[:-1]))
         self.lazy.discard(self.ops[-1])
 
+    def taken(self, op: Operation) -> int:
+        return sum(self.room.get(result, 0) for result in op.results)
+
     def late(self, order: Sequence[Operation]) -> list[Operation]:
-        """The same order, but with each lazy op just before the first that follows it."""
+        """The same order, with each lazy or missing op just before the first that follows it."""
         placed: dict[Operation, None] = {}
         for op in (op for op in order if op not in self.lazy):
             stack = [(op, iter(self.after[op]))]
@@ -85,8 +90,8 @@ class _Graph:
                     stack.append((earlier, iter(self.after[earlier])))
         return list(placed)
 
-    def greedy(self) -> list[Operation]:
-        """An op that frees more than it takes goes as soon as it can; the others as written."""
+    def greedy(self, order: Sequence[Operation]) -> list[Operation]:
+        """An op that frees more than it takes goes as soon as it can; the others in `order`."""
         followers: dict[Operation, list[Operation]] = defaultdict(list)
         unread: dict[Value, set[Operation]] = defaultdict(set)
         for op in self.ops:
@@ -94,14 +99,15 @@ class _Graph:
                 followers[earlier].append(op)
             for value in self.reads[op]:
                 unread[value].add(op)
+        ranks = {op: rank for rank, op in enumerate(order)}
         waiting = {op: len(self.after[op]) for op in self.ops}
         freed = dict.fromkeys(self.ops, 0)
         for value, (last, *others) in unread.items():
             freed[last] += 0 if others else self.room[value]
 
         def entry(op: Operation) -> tuple[bool, int, Operation]:
-            taken = sum(self.room.get(result, 0) for result in op.results)
-            return taken > 0 and taken >= freed[op], op.order, op
+            taken = self.taken(op)
+            return taken > 0 and taken >= freed[op], ranks[op], op
 
         ready = sorted(entry(op) for op in self.ops if not waiting[op])
         done: dict[Operation, None] = {}
@@ -131,7 +137,9 @@ class _Graph:
         changes, ends = [0] * (len(order) + 2), self.last_reads(order)
         for time, op in enumerate(order):
             for result in filter(self.room.__contains__, op.results):
-                changes[time] += self.room[result]
+                dying = [v for v in op.operands if ends.get(v) == time and v.type is result.type]
+                is_in_place = bool(dying) and linalg.is_structured(op) and not Nest(op).reductions
+                changes[time + is_in_place] += self.room[result]
                 changes[ends.get(result, time) + 1] -= self.room[result]
         return list(itertools.accumulate(changes[: len(order)]))
 
@@ -140,7 +148,8 @@ def _is_lazy(op: Operation, room: dict[Value, int]) -> bool:
     """Whether it stores nothing yet: a view, a fill, a kernel that waits for its epilogue."""
     if not op.results or not all(map(size_in_bytes, op.results)):
         return False
-    if not any(v.op is None or v in room for v in map(storage_of, op.operands) if size_in_bytes(v)):
+    sources = filter(size_in_bytes, map(storage_of, op.operands))
+    if all(source.defined_by("tensor.empty", "arith.constant") for source in sources):
         return not op.regions or linalg.is_structured(op)
     users = [user.name for result in op.results for user in result.users()]
     return not any(result in room for result in op.results) and "func.return" not in users

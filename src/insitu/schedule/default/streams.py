@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...dialects import linalg, scf, tensor
@@ -16,13 +16,13 @@ from ...ir import Builder, Operation, Value, byte_size
 from ..chain import Link, Tiles, chain, retire
 from ..nest import Nest, plain_axes
 from ..spans import Box, Span, whole
-from .footprint import is_kernel, size_in_bytes, storage_of, takes_room
+from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable, work
 
 _MOST_LINKS = 160
 # The most time that a stream may take, as a multiple of the time of its ops one after another.
-_TIME_FOR_SPEED = 1.01
+_TIME_FOR_SPEED = 1.03
 _TIME_FOR_MEMORY = 1.4
 _SHARE_WORTH_SAVING = 0.85
 # For each cycle: vector ops started, and bytes that come from beyond the second cache.
@@ -74,7 +74,8 @@ def _may_join(link: Link) -> bool:
 
 
 class _Choice(NamedTuple):
-    memory: int
+    memory: int  # At the stream, or at the ops before it that it leaves out.
+    own_memory: int
     time: float
     plan: Stream
 
@@ -83,6 +84,9 @@ def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
     """The ops in the new loop; none if no stream pays. Smaller temporaries do not matter."""
     if not _can_end_a_chain(root) or not is_vectorizable(root):
         return []
+    users = root.op.result.users()
+    if len(users) == 1 and is_fused_into(root.op, users[0]):
+        return []
     if not any(size_in_bytes(value) >= least_bytes for value in _temporaries_behind(root.op)):
         return []
     choices = []
@@ -90,7 +94,7 @@ def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
         for size in _sizes(root.sizes[loop] or 1):
             choice, strip_bytes = _best_prefix(root, loop, size, steps, least_bytes)
             choices += [choice] if choice else []
-            enough = choice.memory // 6 if choice and steps.saves_memory else 0
+            enough = choice.own_memory // 6 if choice and steps.saves_memory else 0
             if choice is None or strip_bytes <= max(enough, least_bytes // 2):
                 break
     return steps.run(min(choices).plan, root) if choices else []
@@ -124,49 +128,66 @@ def _best_prefix(
 ) -> tuple[_Choice | None, int]:
     """Where to end the chain, and how much memory its strips then take."""
     links, trips = list(_chain(root, loop, size)), -(-(root.sizes[loop] or 1) // size)
+    if not links:
+        return None, 0
     allowed = _TIME_FOR_MEMORY if steps.saves_memory else _TIME_FOR_SPEED
-    distant, (held, live) = steps.target.l2_bytes // 2, _liveness(links)
+    live = _live_bytes(links, _bytes_if_temporary)
+    parts = {link.op.result: _box_bytes(link.op.result, link.part.made) for link in links[1:]}
+    strips = _live_bytes(links, lambda value: parts.get(value, 0) * takes_room(value))
     # The most that is live at any op from here on, which stays so if those are left out.
     left_out = [*reversed([*itertools.accumulate(reversed(live), max)]), 0]
-    best, best_strip, strip, kernels, before, after = None, 0, 0, 0, 0.0, 0.0
-    for count, link in enumerate(links, 1):
-        op = link.op
-        strip = max(strip, _strip_bytes(link))
+    best, best_strip, peak, strip, kernels, before, after = None, 0, 0, 0, 0, 0.0, 0.0
+    for count, (link, held) in enumerate(zip(links, _held_bytes(links)), 1):
+        op, stored = link.op, _bytes_if_temporary(link.op.result)
+        peak, strip = max(peak, live[count - 1]), max(strip, strips[count - 1])
         kernels += is_kernel(op)
         if linalg.is_structured(op):
             whole_time, strip_time = _cycles(link, steps)
             before += 0 if link.stays else whole_time
             after += trips * strip_time
-        if count > 1 and not link.stays and _bytes_if_temporary(op.result) >= distant:
-            before += 2 * size_in_bytes(op.result) / _BYTES
-        memory = max(held[count - 1] + strip, left_out[count])
-        saves = left_out[0] >= least_bytes and memory <= _SHARE_WORTH_SAVING * left_out[0]
-        if saves and kernels and after <= allowed * before and (not best or memory < best.memory):
-            best, best_strip = _Choice(memory, after / before, Stream(loop, size, count)), strip
+        if count > 1 and not link.stays and stored >= steps.target.l2_bytes // 2:
+            before += 2 * stored / _BYTES
+        saves = peak >= least_bytes and held + strip <= _SHARE_WORTH_SAVING * peak
+        if saves and kernels and after <= allowed * before:
+            memory = max(held + strip, left_out[count])
+            choice = _Choice(memory, held + strip, after / before, Stream(loop, size, count))
+            best, best_strip = (choice, strip) if not best or choice < best else (best, best_strip)
     return best, best_strip
 
 
-def _liveness(links: Sequence[Link]) -> tuple[list[int], list[int]]:
-    """For each link: the whole tensors of a stream that ends with it, and those that are live at
-    it if there is no stream. Both in bytes."""
-    root = links[0].op
-    inputs: dict[Value, None] = {}
-    stored = temporary = 0
-    held, live = [], []
-    for link in links:
-        op = link.op
-        if op.result in inputs:
-            del inputs[op.result]
-            stored -= _bytes_if_sliced(op.result)
-            temporary -= _bytes_if_temporary(op.result)
-        for value in (storage_of(operand) for operand in op.operands if size_in_bytes(operand)):
-            if value not in inputs and value.block is root.parent:
-                inputs[value] = None
-                stored += _bytes_if_sliced(value)
-                temporary += _bytes_if_temporary(value)
-        held.append(stored + _bytes_if_temporary(root.result))
-        live.append(temporary + (0 if link.stays else _bytes_if_temporary(op.result)))
-    return held, live
+def _inputs(op: Operation) -> list[Value]:
+    found = (storage_of(operand) for operand in op.operands if size_in_bytes(operand))
+    return [value for value in found if value.block is op.parent]
+
+
+def _live_bytes(links: Sequence[Link], measure: Callable[[Value], int]) -> list[int]:
+    """At each link, of the tensors that the chain reads or makes."""
+    needed: dict[Value, int] = {}
+    total, live = 0, []
+    for op, _, _ in links:
+        made = needed.pop(op.result, 0)
+        dying = {value: measure(value) for value in _inputs(op) if value not in needed}
+        needed |= dying
+        total += sum(dying.values()) - made
+        made = measure(op.result)
+        is_in_place = (
+            made in dying.values() and linalg.is_structured(op) and not Nest(op).reductions
+        )
+        if len(op.result.uses) == 1 and is_fused_into(op, user := op.result.users()[0]):
+            made = measure(user.result)
+        live.append(total + made * (not is_in_place))
+    return live
+
+
+def _held_bytes(links: Sequence[Link]) -> Iterator[int]:
+    """For each link, of the whole tensors around a stream that ends with it."""
+    needed: dict[Value, int] = {}
+    total = _bytes_if_temporary(links[0].op.result)
+    for op, _, _ in links:
+        new = {value: _bytes_if_sliced(value) for value in _inputs(op) if value not in needed}
+        total += sum(new.values()) - needed.pop(op.result, 0)
+        needed |= new
+        yield total
 
 
 def _bytes_if_temporary(value: Value) -> int:
@@ -181,15 +202,6 @@ def _bytes_if_sliced(value: Value) -> int:
 
 def _box_bytes(value: Value, box: Box) -> int:
     return math.prod(span.size for span in box) * byte_size(value.type.element)
-
-
-def _strip_bytes(link: Link) -> int:
-    parts = {link.op.result: link.part.made, **dict(zip(link.op.operands, link.part.needs))}
-    return sum(
-        _box_bytes(value, box)
-        for value, box in parts.items()
-        if box and box != whole(value) and takes_room(value)
-    )
 
 
 def _cycles(link: Link, steps: Steps) -> tuple[float, float]:

@@ -1,0 +1,159 @@
+"""Streams, borders and the order of ops keep values, and leave less to plan."""
+
+import random
+
+import numpy as np
+import pytest
+from support import networks, programs
+from support.differential import assert_preserved, assert_same, reference
+from support.tools import require_module
+
+import insitu
+from insitu import pipeline, targets
+from insitu.api import Program
+from insitu.dialects import linalg
+from insitu.errors import InputError
+from insitu.schedule.default import borders, order
+from insitu.schedule.default.steps import Steps
+from insitu.schedule.default.streams import Stream
+from insitu.schedule.nest import Nest
+from insitu.syntax import parse_module
+
+TINY_CACHES = targets.host()._replace(l1_bytes=256, l2_bytes=1024)
+STEPS = Steps(TINY_CACHES, strict_fp=False)
+
+
+def structured(module):
+    return list(filter(linalg.is_structured, module.walk()))
+
+
+def check_stream(seed):
+    def stream(module):
+        rng = random.Random(seed)
+        root = Nest(structured(module)[-1])
+        if root.parallels:
+            loop = rng.choice(root.parallels[:2])
+            Stream(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
+                [root], STEPS
+            )
+
+    assert_preserved(*networks.generate(seed), stream)
+
+
+def check_borders(seed):
+    def cut_up(module):
+        for op in reversed(structured(module)):
+            if op.parent:
+                borders.read_through_padding(Nest(op), STEPS)
+
+    return assert_preserved(*networks.generate(seed), cut_up)
+
+
+def check_natively(seed):
+    text, inputs = networks.generate(seed)
+    options = pipeline.Options(TINY_CACHES, check=True, saves_memory=seed % 4 > 0)
+    program = Program(pipeline.lower(parse_module(text), options), options)
+    assert_same(program(*inputs), reference(text, inputs), text)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_stream_of_any_size_and_length(seed):
+    check_stream(seed)
+
+
+def test_borders():
+    cut = [check_borders(seed) for seed in range(30)]
+    assert sum(any(op.name == "tensor.insert_slice" for op in m.walk()) for m in cut) >= 5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_whole_pipeline_with_tiny_caches(seed):
+    check_natively(seed)
+
+
+def check_order(seed):
+    def reorder(module):
+        for block in [b for op in module.walk()[1:] for r in op.regions for b in r.blocks]:
+            if block.parent_op.name in ("func.func", "scf.for", "scf.if"):
+                order.lower_peak(block)
+
+    program = programs.generate(seed)
+    assert_preserved(program.text, program.inputs, reorder)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_program_may_be_reordered(seed, monkeypatch):
+    monkeypatch.setattr(order, "_SMALLEST_PEAK", 0)
+    check_order(seed)
+
+
+def compiled(function, *shapes, **options):
+    """The program of a JAX function, which has given JAX's values."""
+    jax = require_module("jax")
+    inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
+    program = insitu.compile(jax.jit(function).lower(*inputs).as_text(), check=True, **options)
+    for actual, expected in zip(program(*inputs), jax.tree.leaves(function(*inputs)), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+    return program
+
+
+def convolve(x, w):
+    from jax import lax
+
+    return lax.conv_general_dilated(
+        x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def test_an_argument_is_not_copied_to_pad_it():
+    assert compiled(convolve, (1, 64, 64, 8), (3, 3, 8, 8)).arena_bytes < 64 * 64 * 8 * 4 // 8
+
+
+def test_rows_go_through_a_chain_of_convolutions():
+    def chain(x, w):
+        return convolve(abs(convolve(abs(convolve(x, w)), w)), w)
+
+    program = compiled(chain, (1, 96, 40, 8), (3, 3, 8, 8), optimize="memory")
+    assert program.arena_bytes < 96 * 40 * 8 * 4 // 2
+
+
+def test_blocks_of_queries_go_through_attention():
+    def attention(q, k, v):
+        import jax
+
+        return jax.nn.softmax(q @ k.T) @ v
+
+    program = compiled(attention, (250, 32), (256, 32), (256, 32), optimize="memory")
+    assert program.arena_bytes < 250 * 256 * 4 // 3
+
+
+def test_a_large_value_is_used_up_before_the_next_is_made():
+    def branches(x, w):
+        products = [x @ (w + i) for i in range(4)]
+        return [p.sum(0) @ p.T for p in products]
+
+    assert compiled(branches, (64, 8), (8, 256)).arena_bytes < 2 * 64 * 256 * 4
+
+
+def test_a_cheap_value_is_made_again_rather_than_kept():
+    def skips(x, y, w):
+        cheap = x * y + 1
+        first = cheap @ w
+        second = abs(abs(first @ w) @ w)
+        return cheap.T @ (second[:, :8] + first[:, :8])
+
+    assert compiled(skips, (96, 96), (96, 96), (96, 96)).arena_bytes < 4 * 96 * 96 * 4
+
+
+def test_the_gradient_of_a_relu_keeps_only_its_result():
+    def gradient(x, w, v):
+        import jax
+
+        return jax.grad(lambda w, v: (jax.nn.relu(x @ w) @ v).sum() ** 2, (0, 1))(w, v)
+
+    assert compiled(gradient, (64, 16), (16, 256), (256, 16)).arena_bytes < 2 * 64 * 256 * 4
+
+
+def test_an_unknown_aim_is_refused():
+    with pytest.raises(InputError, match="optimize must be 'speed' or 'memory'"):
+        insitu.compile(networks.generate(0).text, optimize="size")
