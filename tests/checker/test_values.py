@@ -1,6 +1,8 @@
 """Faults that are put into the buffer program itself, while its witnesses stay as they are."""
 
+import numpy as np
 import pytest
+from support.bufferized import check_native
 
 from insitu import checker
 from insitu.bufferize import Options, bufferize
@@ -122,3 +124,18 @@ def test_one_slice_among_many_is_overwritten(check, victim):
 
     with pytest.raises(CompileError, match="after it is overwritten"):
         check(text, repeat_store)
+
+
+def test_a_slice_that_is_the_whole_only_at_run_time_raises_no_alarm():
+    text = """
+    func.func @main(%a: tensor<?xi64>) -> tensor<?xi64> {
+      %b = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%a : tensor<?xi64>) {
+      ^bb0(%x: i64):
+        %y = arith.addi %x, %x : i64
+        linalg.yield %y : i64
+      } -> tensor<?xi64>
+      %c = tensor.cast %b : tensor<?xi64> to tensor<3xi64>
+      %d = tensor.insert_slice %c into %a[0] [3] [1] : tensor<3xi64> into tensor<?xi64>
+      return %d : tensor<?xi64>
+    }"""
+    check_native(text, [np.arange(3)])

@@ -88,6 +88,8 @@ class Contents:
             self._lost.setdefault(tensor, self._lost[source])
 
     def put(self, tensor: Value, place: Place, damage: Iterable[Damage] = ()) -> None:
+        if (known := self.find(tensor, place)) and covers(known.place, place):
+            place = known.place  # It fits both, so they are equal. More can be proved of this one.
         remaining = tuple(each for each in damage if overlap(each.place, place))
         self.drop(tensor, place)
         if any(self._destroys(each, tensor, place) for each in remaining):
