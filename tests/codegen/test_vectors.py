@@ -249,7 +249,7 @@ def test_masked_and_indexed_memory(element):
     check_body(f"{memref}; <8xi1>; {type}; <8xi1>; <8xi1>", body, type, [(2,)])
 
 
-@pytest.mark.skipif(not targets.host().has("fma"), reason="reads x86 assembly")
+@pytest.mark.skipif(not targets.host().has("avx2"), reason="reads x86 assembly")
 @pytest.mark.parametrize(("rows", "columns"), [(6, 16), (4, 24), (4, 10)])
 def test_a_register_tile_stays_in_registers(rows, columns):
     body = """%zero = arith.constant 0.0 : f32
@@ -261,7 +261,7 @@ def test_a_register_tile_stays_in_registers(rows, columns):
       }"""
     parts = ("memref<6x9xf32>; memref<9x16xf32>; <6x16>", body, "<6x16>")
     sized = (part.replace("<6", f"<{rows}").replace("16", str(columns)) for part in parts)
-    program = check_body(*sized, [(9,)])
+    program = check_body(*sized, [(9,)], target=targets.named("x86-64-v3"))
     (loop,) = re.findall(
         r"(?s)(\.LBB\w+):((?:(?!\.LBB).)*vfmadd(?:(?!\.LBB).)*)\1", program.assembly
     )

@@ -170,6 +170,7 @@ def op_name(line):
 
 def test_the_examples_cover_the_dialect():
     covered = {f"vector.{op_name(line)}" for line in VALID} | {"vector.yield"}
+    covered |= {"vector.get_vl", "vector.set_vl"}  # Ours, which mlir-opt cannot read.
     assert covered == {definition.name for definition in definitions_in("vector")}
 
 

@@ -87,6 +87,23 @@ def test_any_program_may_be_reordered(seed, monkeypatch):
     check_order(seed)
 
 
+def test_a_cheap_value_may_be_used_in_another_block():
+    t = "tensor<64x64xf32>"
+    text = f"""
+    func.func @main(%a: {t}) -> ({t}, {t}) {{
+      %e = tensor.empty() : {t}
+      %cheap = linalg.add ins(%a, %a : {t}, {t}) outs(%e : {t}) -> {t}
+      %p = linalg.matmul ins(%cheap, %a : {t}, {t}) outs(%a : {t}) -> {t}
+      %q = linalg.matmul ins(%p, %p : {t}, {t}) outs(%a : {t}) -> {t}
+      %r = linalg.matmul ins(%q, %q : {t}, {t}) outs(%cheap : {t}) -> {t}
+      cf.br ^next
+    ^next:
+      return %cheap, %r : {t}, {t}
+    }}"""
+    inputs = [np.eye(64, dtype=np.float32)]
+    assert_preserved(text, inputs, lambda module: order.lower_peak(module.body.first.body))
+
+
 def compiled(function, *shapes, **options):
     """The program of a JAX function, which has given JAX's values."""
     jax = require_module("jax")

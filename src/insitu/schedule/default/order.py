@@ -179,7 +179,8 @@ def _recompute(graph: _Graph, order: Sequence[Operation], peak: int) -> bool:
             continue
         if work(op) > _CHEAP or nest.reads(-1) or not op.operands[-1].defined_by("tensor.empty"):
             continue
-        users = [(times[user.ancestor_in(block) or user], user) for user in value.users()]
+        anchors = [(user.ancestor_in(block), user) for user in value.users()]
+        users = [(times[anchor] if anchor else len(order) - 1, user) for anchor, user in anchors]
         later = min((time for time, _ in users if time >= peak), default=peak)
         sources = [storage_of(v) for v in nest.inputs if size_in_bytes(v)]
         if later == peak or not all(_lasts(v, later, ends) for v in sources):
