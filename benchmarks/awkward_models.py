@@ -267,3 +267,85 @@ def black_scholes(moneyness, log_time):
 @model((100003,), (100003,))
 def oscillators(phase, drive):
     return jnp.sin(phase) * jax.nn.softplus(drive) + jnp.cos(3 * phase)
+
+
+@model((211, 1500), (211, 1500))
+def activations(x, y):
+    return jax.nn.mish(x) * jax.nn.elu(y) + jax.nn.gelu(x, approximate=False) * jax.nn.hard_swish(y)
+
+
+@model((5, 97, 97), integers(97, 5) + 1)
+def masked_softmax(scores, lengths):
+    keep = jnp.tri(97, dtype=bool) & (jnp.arange(97) < lengths[:, None, None])
+    return jax.nn.softmax(jnp.where(keep, 0.2 * scores, -1e9))
+
+
+@model((301, 700), (301, 700), (700,))
+def norm_gradient(x, cotangent, gain):
+    return jax.vjp(lambda x, gain: standardize(x, -1) * gain, x, gain)[1](cotangent)
+
+
+@model((6, 2, 48), (6, 777, 48), (6, 777, 48), (6, 1, 48), np.array(500, np.int32))
+def grouped_decode(queries, keys, values, new, position):
+    keys = lax.dynamic_update_slice(keys, new, (0, position, 0))
+    scores = jnp.einsum("hgd,hkd->hgk", queries, keys) / 7
+    weights = jax.nn.softmax(jnp.where(jnp.arange(777) <= position, scores, -jnp.inf))
+    return weights @ values, keys
+
+
+@model((200, 48), (200, 48), (48, 16), (200, 16), (200, 16))
+def state_space(xs, steps, decay, inputs, outputs):
+    def step(state, item):
+        x, dt, b, c = item
+        state = jnp.exp(-dt[:, None] * jnp.abs(decay)) * state + (dt * x)[:, None] * b
+        return state, state @ c
+
+    return lax.scan(step, jnp.zeros((48, 16)), (xs, jax.nn.softplus(steps), inputs, outputs))[1]
+
+
+@model((2, 30), (30,))
+def pendulums(start, lengths):
+    def slope(y):
+        return jnp.stack([y[1], -jnp.sin(y[0]) * (1 + lengths**2) - 0.5 * y[1]])
+
+    def step(y, _):
+        a = slope(y)
+        b = slope(y + 0.005 * a)
+        c = slope(y + 0.005 * b)
+        return y + 0.01 / 6 * (a + 2 * b + 2 * c + slope(y + 0.01 * c)), y[0]
+
+    return lax.scan(step, start, length=300)[1]
+
+
+@model((95, 110))
+def conjugate_gradient(b):
+    def apply(x):
+        p = jnp.pad(x, 1)
+        return 4.5 * x - p[2:, 1:-1] - p[:-2, 1:-1] - p[1:-1, 2:] - p[1:-1, :-2]
+
+    def step(_, state):
+        x, r, p, norm = state
+        q = apply(p)
+        alpha = norm / (p * q).sum()
+        x, r = x + alpha * p, r - alpha * q
+        return x, r, r + (r * r).sum() / norm * p, (r * r).sum()
+
+    return lax.fori_loop(0, 20, step, (0 * b, b, b, (b * b).sum()))[0]
+
+
+@model((90, 130))
+def sinkhorn(cost):
+    def step(_, potentials):
+        f = -jax.nn.logsumexp(potentials[1] - cost, 1)
+        return f, -jax.nn.logsumexp(f[:, None] - cost, 0)
+
+    return lax.fori_loop(0, 15, step, (jnp.zeros(90), jnp.zeros(130)))
+
+
+@model((301, 403))
+def sobel(image):
+    p = jnp.pad(image, 1, "edge")
+    across, down = p[:, 2:] - p[:, :-2], p[2:] - p[:-2]
+    x = across[2:] + 2 * across[1:-1] + across[:-2]
+    y = down[:, 2:] + 2 * down[:, 1:-1] + down[:, :-2]
+    return jnp.sqrt(x * x + y * y)
