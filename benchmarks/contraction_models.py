@@ -6,11 +6,11 @@ python benchmarks/peers.py benchmarks/contraction_models.py [NAME]...
 import jax
 import jax.numpy as jnp
 import numpy as np
-from awkward_models import integers, normal, registrar
+from awkward_models import WORKLOADS as EVERY_MODEL
+from awkward_models import integers, model, normal
 from jax import lax
 
-WORKLOADS = {}
-model = registrar(WORKLOADS)
+_OTHERS = set(EVERY_MODEL)
 
 NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
 
@@ -137,3 +137,6 @@ def f16_product(a, b):
 @model(integers(256, 128, 512, dtype=np.int8), integers(256, 512, 384, dtype=np.int8))
 def int8_product(a, b):
     return jnp.matmul(a, b, preferred_element_type=np.int32)
+
+
+WORKLOADS = {name: make for name, make in EVERY_MODEL.items() if name not in _OTHERS}
