@@ -230,6 +230,8 @@ def find_entry(module: Operation, name: str | None) -> Operation:
     defined = {f.props["sym_name"]: f for f in func.functions(module) if not func.is_external(f)}
     public = [key for key, function in defined.items() if is_public(function)]
     chosen = name or (public[0] if len(public) == 1 and "main" not in defined else "main")
+    if not defined and (count := sum(op.name == "builtin.module" for op in module.body.ops)) > 1:
+        raise InputError(f"the file has {count} modules, as a dump of many passes does; keep one")
     if chosen not in defined:
         choices = ", ".join((public or list(defined))[:8]) or "none"
         raise InputError(f"no function is named '{chosen}'; choose an entry from these: {choices}")
