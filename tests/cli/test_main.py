@@ -147,4 +147,4 @@ def test_inputs_that_no_array_can_hold(type, flag, message, tmp_path, capsys):
 @pytest.mark.parametrize("name", ["a.npy", "both.npz"])
 def test_an_array_in_place_of_the_program(name, capsys):
     assert main(["run", name]) == 1
-    assert capsys.readouterr().err.endswith("not MLIR text\n")
+    assert "not MLIR text; " in capsys.readouterr().err

@@ -38,7 +38,8 @@ def _load(name: str) -> list[Array]:
     except (ValueError, EOFError, OSError, MemoryError, *_DAMAGE):
         arrays = [None]
     if not all(isinstance(array, np.ndarray) for array in arrays):
-        raise InputError(f"'{name}' is not a .npy or .npz file of numbers")
+        message = f"'{name}' is not a .npy or .npz file of numbers"
+        raise InputError(f"{message}; pickled arrays are refused, as loading one could run code")
     return arrays
 
 

@@ -14,7 +14,7 @@ from ..ir import (
     bit_width,
     byte_size,
 )
-from ..ir.attributes import storage_bytes, wrap_integer
+from ..ir.attributes import wrap_integer
 from ..ir.symbols import lookup
 from .access import element_size
 from .function import Function, rule, symbol_for
@@ -26,13 +26,10 @@ _LARGEST_AS_TEXT = 256
 
 
 def _bytes_of(attribute: DenseAttr | DenseResourceAttr) -> bytes:
-    if isinstance(attribute, DenseAttr):
+    try:
         return attribute.data
-    resource, type = attribute.resource, attribute.type
-    size = type.element_count * storage_bytes(type.element)
-    if resource.data is None or len(resource.data) != size:
-        raise Unsupported(f"the resource '{resource.name}', as the file lacks its {size} bytes")
-    return resource.data
+    except ValueError as error:
+        raise Unsupported(str(error)) from None
 
 
 @rule("arith.constant", "index.constant", "index.bool.constant")

@@ -168,15 +168,12 @@ def from_attribute(attribute: TypedAttr, vscale: int = 1) -> Array:
     type = attribute.type
     if isinstance(attribute, IntegerAttr | FloatAttr):
         return _scalar(attribute)
-    if isinstance(attribute, DenseResourceAttr):
-        data = attribute.resource.data
-        if data is None or len(data) != type.element_count * storage_bytes(type.element):
-            name = attribute.resource.name
-            raise Unsupported(f"needs the resource '{name}', which is absent or of the wrong size")
-    elif isinstance(attribute, DenseAttr):
-        data = attribute.data
-    else:
+    if not isinstance(attribute, DenseAttr | DenseResourceAttr):
         raise Unsupported(f"holds {attribute}, which the interpreter cannot read")
+    try:
+        data = attribute.data
+    except ValueError as error:
+        raise Unsupported(f"needs {error}") from None
     elements, shape = _decode(data, type.element), shape_of(type, vscale=vscale)
     if elements.size == 1:
         return np.broadcast_to(elements.reshape(()), shape)

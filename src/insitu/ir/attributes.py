@@ -17,6 +17,11 @@ _NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
 _ESCAPE = re.compile(rb"\\(?:\\|([0-9A-F]{2}))")
 _FILE_POSITION = re.compile(r'"([^"]+)"(:\d+:\d+)')
 _LARGEST_PRINTED_LIST = 100
+ELIDED = (
+    "large constants were elided when it was printed; print it again without "
+    "--mlir-elide-elementsattrs-if-larger, --mlir-elide-resource-strings-if-larger or "
+    "large_elements_limit"
+)
 
 
 def quote(text: str) -> str:
@@ -353,6 +358,16 @@ class DenseResourceAttr(TypedAttr):
 
     def __new__(cls, resource: Resource, type: Type) -> Self:
         return cls.intern(resource, type)
+
+    @property
+    def data(self) -> bytes:
+        """Raises a `ValueError` that says why, if the file does not have them."""
+        name, data = self.resource.name, self.resource.data
+        if data is None:
+            raise ValueError(f"the resource '{name}', which is not in the file: {ELIDED}")
+        if len(data) != (size := self.type.element_count * storage_bytes(self.type.element)):
+            raise ValueError(f"the resource '{name}', which has {len(data)} bytes and not {size}")
+        return data
 
     def render(self, show: Show) -> str:
         return f"dense_resource<{quote_if_needed(self.resource.name)}> : {show(self.type)}"

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import codecs
 import os
+import re
 import sys
 from contextlib import nullcontext
 
 from ..errors import InputError, Source
 
+_EXPORT = "export the model as text with JAX or torch-mlir"
+# How the files begin that people take for a program. The first that matches counts.
 _OTHER_FORMATS = {
-    b"ML\xefR": "MLIR bytecode; turn it into text with mlir-opt first",
-    b"\x93NUMPY": "a NumPy array, not MLIR text",
-    b"PK\x03\x04": "a zip archive, such as a .npz file, not MLIR text",
+    rb".*ML\xefR.{1,3}StableHLO_v": (
+        "a serialized StableHLO artifact; turn it into text with stablehlo-translate "
+        "--deserialize, or in JAX with jax.export.deserialize(data).mlir_module()"
+    ),
+    rb"ML\xefR": "MLIR bytecode; turn it into text with mlir-opt first",
+    rb"\x93NUMPY": "a NumPy array, not MLIR text; pass arrays with --input",
+    rb"PK\x03\x04": f"a zip archive (.npz, or a PyTorch checkpoint), not MLIR text; {_EXPORT}",
+    rb"\x1f\x8b": "compressed with gzip; unpack it first",
+    rb"\x08\x01\x12.{1,9}\x0a": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
+    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]": (
+        "an ONNX model, not MLIR text; lower it to linalg with torch-mlir-import-onnx and "
+        "torch-mlir-opt, or export it from its framework"
+    ),
+    rb".{4}TFL3": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
+    rb"\s*HloModule ": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
+    rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}": "UTF-16 without a byte order mark; save it as UTF-8",
 }
+_HEAD_BYTES = 1 << 12
 
 
 def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
@@ -27,10 +45,16 @@ def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
         raise InputError(f"cannot read '{name}': {reason}") from None
 
 
+def decode(data: bytes) -> str:
+    """Strings and comments may hold any bytes, which travel as lone surrogates."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    return data.decode("utf-8-sig", errors="surrogateescape")
+
+
 def read_source(path: str | os.PathLike[str]) -> Source:
     name, data = read_bytes(path)
-    for magic, kind in _OTHER_FORMATS.items():
-        if data.startswith(magic):
+    for start, kind in _OTHER_FORMATS.items():
+        if re.match(start, data[:_HEAD_BYTES], re.DOTALL):
             raise InputError(f"'{name}' is {kind}")
-    # String literals may hold any bytes, which travel as lone surrogates.
-    return Source(data.decode("utf-8-sig", errors="surrogateescape"), name)
+    return Source(decode(data), name)

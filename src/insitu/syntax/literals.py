@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import binascii
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from ..ir import (
     I1,
@@ -20,7 +20,7 @@ from ..ir import (
     TypedAttr,
     floats,
 )
-from ..ir.attributes import DenseStringsAttr, SparseAttr, storage_bytes, wrap_integer
+from ..ir.attributes import ELIDED, DenseStringsAttr, SparseAttr, storage_bytes, wrap_integer
 from .lexer import DIGITS, Lexer
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def number(lexer: Lexer) -> str:
         return lexer.advance()
     sign = "-" if lexer.accept("-") else ""
     if lexer.token[:1] not in DIGITS:
-        raise lexer.expected("a number")
+        raise _elided(lexer, lexer.start) if lexer.token == "..." else lexer.expected("a number")
     return sign + lexer.advance()
 
 
@@ -76,7 +76,18 @@ def _unhex(lexer: Lexer, text: str, offset: int) -> bytes:
             raise ValueError
         return binascii.a2b_hex(text[2:])
     except ValueError:
+        if "..." in text:
+            raise _elided(lexer, offset) from None
         raise lexer.error("expected a string of hex digits that starts with 0x", offset) from None
+
+
+def _elided(lexer: Lexer, offset: int) -> Exception:
+    return lexer.error(f"the elements of this constant are not in the file: {ELIDED}", offset)
+
+
+def opaque(parser: ValueParser, type: Type | None = None) -> NoReturn:
+    """Until 2022, MLIR printed this in place of a large constant."""
+    raise _elided(parser, parser.start)
 
 
 def dense_array(parser: ValueParser) -> DenseArrayAttr:

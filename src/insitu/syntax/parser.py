@@ -24,6 +24,7 @@ from ..ir import (
 from ..ir.definition import find_definition, load_dialect, unregistered
 from . import locations, resources
 from .format import compiled_format
+from .pasted import tidied
 from .repeats import Pattern, line_at
 from .state import SEGMENT_KEYS, Argument, OpState, Ref
 from .values import ValueParser
@@ -429,7 +430,7 @@ def parse_module(
 ) -> Operation:
     if isinstance(source, str):
         source = Source(source)
-    parser = Parser(source, allow_unregistered)
+    parser = Parser(tidied(source), allow_unregistered)
     try:
         module = parser.file()
         if verified:

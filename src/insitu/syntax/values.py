@@ -397,5 +397,6 @@ _KEYWORD_ATTRIBUTES: dict[str, Callable[[ValueParser], Attribute]] = {
 _ELEMENTS: dict[str, Callable[[ValueParser, Type | None], Attribute]] = {
     "dense": literals.dense,
     "sparse": literals.sparse,
+    "opaque": literals.opaque,
     "dense_resource": ValueParser._dense_resource,
 }
