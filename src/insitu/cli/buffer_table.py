@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..memory.planner import Request
-from ..syntax.files import read_bytes
+from ..syntax.files import decode, read_bytes
 
 _REQUIRED = ("id", "lower", "upper", "size")
 _DELIMITERS = ",;\t|"
@@ -42,12 +42,10 @@ def read_table(path: str) -> Table:
     name, data = read_bytes(path)
     if data.startswith(b"PK\x03\x04"):
         raise InputError(f"'{name}' is a workbook or an archive; save it as CSV")
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        text = data.decode(encoding, errors="surrogateescape")
-        delimiter, header, rows = _find_header(name, text)
+        delimiter, header, rows = _find_header(name, decode(data))
         return _table(name, delimiter, header, rows)
-    except (UnicodeError, csv.Error) as error:
+    except csv.Error as error:
         raise InputError(f"cannot read '{name}' as CSV: {error}") from None
 
 
