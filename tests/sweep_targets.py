@@ -1,14 +1,10 @@
 """The long checks of the emulated targets: `python tests/sweep_targets.py KIND [TARGET...]`.
 
 KIND is `ops`, `matmuls` or `programs`. The tests run a sample of each.
-
-Each group of ops runs in a process of its own, so that an abort inside LLVM is found and named.
 """
 
 import itertools
-import os
 import sys
-import traceback
 
 from support import scalable_cases
 from support.emulated import (
@@ -25,41 +21,29 @@ from insitu import InsituError
 
 ELEMENTS = ("f32", "f64", "f16", "bf16", "f8E5M2", "i1", "i8", "i16", "i32", "i64")
 SIZES = ("[4]", "[1]", "[3]", "[2]", "[16]", "4", "19")
-FAMILIES = ("moves", "memory", "reductions", "elementwise")
-
-
-def passes(cases, target, is_quiet):
-    # A size without brackets gives the same cases on fixed vectors.
-    cases = [case for case in cases if "[" in case[0] + case[2] or "scal" not in case[1]]
-    sys.stdout.flush()
-    if not (child := os.fork()):
-        try:
-            check_cases(cases, target, [128] if target == "neon" else [512], tolerance=2e-2)
-        except (InsituError, AssertionError) as error:
-            is_quiet or print("   ", str(error).strip()[:300], flush=True)
-            os._exit(1)
-        except BaseException:
-            is_quiet or traceback.print_exc(-3)
-            os._exit(1)
-        os._exit(0)
-    return os.waitpid(child, 0)[1] == 0
+FAMILIES = ("moves", "memory", "reductions", "elementwise", "rarities")
 
 
 def count_failures(cases, target):
-    if passes(cases, target, len(cases) > 1):
-        return 0
-    if len(cases) == 1:
-        print(f"FAILED on {target}: {cases[0]}")
-        return 1
-    half = len(cases) // 2
-    return count_failures(cases[:half], target) + count_failures(cases[half:], target)
+    """Cases run as one program. One that fails is halved until the fault is named."""
+    try:
+        check_cases(cases, target, [128] if target == "neon" else [512], tolerance=2e-2)
+    except (InsituError, AssertionError) as error:
+        if len(cases) == 1:
+            print(f"FAILED on {target}: {cases[0]}\n    {str(error).strip()[:300]}", flush=True)
+            return 1
+        half = len(cases) // 2
+        return count_failures(cases[:half], target) + count_failures(cases[half:], target)
+    return 0
 
 
 def sweep_ops(target):
-    check_cases(scalable_cases.masks("[4]"), target, [128])  # Loads all that the children need.
     failures = sum(count_failures(scalable_cases.masks(size), target) for size in SIZES[:5])
     for size, element, family in itertools.product(SIZES, ELEMENTS, FAMILIES):
-        failures += count_failures(getattr(scalable_cases, family)(size, element), target)
+        cases = getattr(scalable_cases, family)(size, element)
+        # A size without brackets gives the same cases on fixed vectors.
+        cases = [case for case in cases if "[" in size or "scal" not in case[1]]
+        failures += count_failures(cases, target)
     return failures
 
 

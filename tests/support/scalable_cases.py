@@ -197,3 +197,41 @@ def elementwise(n, t):
             )
             cases += casts((f"{s}itofp", to) for s in "su" for to in ("f16", "f32", "f64"))
     return _filled(cases, n, t)
+
+
+def rarities(n, t):
+    """Ops for which few machines have an instruction."""
+    one, two, flat = "<NxT>", "<NxT>; <NxT>", "memref<600xT>"
+    cases = [(f"{two}; i1", "arith.select %c, %a, %b : <NxT>", one)]
+    if "f" in t:
+        size = "%s = math.absf %a : <NxT>\n%r = "
+        cases += [
+            (one, f"{size}arith.fptoui %s : <NxT> to <Nx{to}>", f"<Nx{to}>")
+            for to in ("i16", "i64")
+        ]
+        cases += [
+            (one, f"{size}math.{name} %s : <NxT>", one)
+            for name in ("exp2", "log2", "cbrt", "tan", "asinh", "expm1")
+        ]
+        cases += [
+            (two, f"arith.cmpf {test}, %a, %b : <NxT>", "<Nxi1>")
+            for test in ("ueq", "one", "uno", "ule")
+        ]
+        cases += [("<Nxi1>", "arith.uitofp %a : <Nxi1> to <NxT>", one)]
+    else:
+        cases += [(two, "%s, %r = arith.addui_extended %a, %b : <NxT>, <Nxi1>", "<Nxi1>")]
+        cases += [(one, "arith.index_cast %a : <NxT> to <Nxindex>", "<Nxindex>")]
+        cases += [(one, "arith.sitofp %a : <NxT> to <Nxbf16>", "<Nxbf16>")]
+    if t[0] == "i" and t != "i1":
+        three = "%k = arith.constant dense<3> : <NxT>\n%r = "
+        names = ("shli", "shrsi", "shrui", "divsi", "remui", "ceildivui")
+        cases += [(one, f"{three}arith.{name} %a, %k : <NxT>", one) for name in names]
+    cases += [
+        (
+            f"{flat}; <Nxi1>; <NxT>; <Nx{index}>",
+            f"vector.gather %a[%c3][%d], %b, %c : {flat}, <Nx{index}>, <Nxi1>, <NxT> into <NxT>",
+            one,
+        )
+        for index in ("i8", "i32")
+    ]
+    return _filled(cases, n, t)

@@ -11,6 +11,7 @@ from support.emulated import compile_for, require_emulator
 import insitu
 from insitu import CompileError, ExecutionError
 from insitu.cli.main import main
+from insitu.codegen.function import RULES
 from insitu.runtime import qemu
 
 ARGUMENTS = """memref.global "private" @calls : memref<i32> = dense<0>
@@ -179,3 +180,27 @@ def test_a_qemu_with_a_known_fault_is_refused(tmp_path, monkeypatch):
     generated.routines["other"] = next(iter(generated.routines.values()))._replace(body=call)
     with pytest.raises(ExecutionError, match=r"QEMU 7\.2 computes .* 8-bit integers wrongly"):
         qemu.command(generated, 128)
+
+
+def test_an_abort_inside_llvm_is_a_located_error(monkeypatch):
+    text = """func.func @main(%a: memref<?xf32>) {
+      call @inner(%a) : (memref<?xf32>) -> ()
+      return
+    }
+    func.func private @inner(%a: memref<?xf32>) attributes {no_inline} {
+      %i = arith.constant 0 : index
+      %v = vector.load %a[%i] : memref<?xf32>, vector<[4]xf32>
+      %e = math.exp %v : vector<[4]xf32>
+      vector.store %e, %a[%i] : memref<?xf32>, vector<[4]xf32>
+      return
+    }"""
+
+    def without_instruction(fn, op):
+        return [fn.intrinsic("sinh", *fn.rows(op.operands[0]))]
+
+    with monkeypatch.context() as patch:
+        patch.setitem(RULES, "math.exp", without_instruction)
+        program = insitu.compile(text, target="sve")
+    with pytest.raises(CompileError, match=r":5:.*LLVM cannot compile .* for 'sve': \w"):
+        _ = program.assembly
+    assert "ptrue" in insitu.compile(text, target="sve").assembly

@@ -31,6 +31,7 @@ from insitu.codegen import pieces
         ("rvv", "reductions", "[2]", "f64"),
         ("sve", "elementwise", "[3]", "i8"),
         ("rvv", "elementwise", "[4]", "f32"),
+        ("sve", "rarities", "[1]", "i64"),
     ],
 )
 def test_ops(target, family, size, element):

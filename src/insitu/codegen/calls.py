@@ -77,6 +77,7 @@ def translate_function(
         leave([status])
     symbol = function_symbol(function)
     routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
+    routine = routine._replace(location=function.loc)
     if modes:
         return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
     if (

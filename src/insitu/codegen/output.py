@@ -33,6 +33,7 @@ class Routine(NamedTuple):
     size: int
     longest_block: int
     work: float
+    location: Location | None = None  # Where its code starts in the program.
 
 
 class Data(NamedTuple):

@@ -82,7 +82,7 @@ def run_block(fn: Function, block: Block) -> Operation:
             if any(user not in members for user, _ in value.uses):
                 area.save(piece, value)
         if piece is not fn:
-            _finish_and_call(fn, piece, area.pointer)
+            _finish_and_call(fn, piece, area.pointer, ops[0])
     for value in (result for op in block.ops for result in op.results):
         if any(user not in inside for user, _ in value.uses):
             area.restore(fn, value)
@@ -91,13 +91,14 @@ def run_block(fn: Function, block: Block) -> Operation:
     return block.terminator
 
 
-def _finish_and_call(fn: Function, piece: Function, area: Reg) -> None:
+def _finish_and_call(fn: Function, piece: Function, area: Reg, first: Operation) -> None:
     piece.do("ret i32 0")
     if status := piece.enter_failure():
         piece.do(f"ret {status}")
     symbol = f"piece.{len(fn.output.routines)}"
     header = f"i32 @{symbol}({RUN}, ptr noalias {area.name})"
-    fn.output.routines[symbol] = piece.routine(symbol, header, "noinline nounwind")
+    routine = piece.routine(symbol, header, "noinline nounwind")
+    fn.output.routines[symbol] = routine._replace(location=first.loc)
     fn.pieces += [symbol, *piece.pieces]
     fn.calls += piece.calls
     fn.needs[symbol] = None

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from ..codegen.output import Generated, Routine
-from ..errors import CompileError
+from ..errors import CompileError, Location
 from ..targets import Target
+from . import llvm_calls
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -21,19 +19,12 @@ _LONGEST_OPTIMIZED_BLOCK = 5_000
 _LINES_IN_A_MODULE = 40_000
 
 
-@functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _described(target: Target) -> llvm_calls.Machine:
+    return target.triple, target.cpu, target.features
 
 
 def target_machine(target: Target, level: int) -> Any:
-    _initialize()
-    abi = "lp64d" if target.arch == "riscv64" else ""
-    # Position-independent code reaches weights and the C library wherever they lie.
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, level, reloc="pic", codemodel="small", abiname=abi
-    )
+    return llvm_calls.create_machine(_described(target), level)
 
 
 def _is_oversized(routine: Routine) -> bool:
@@ -62,72 +53,58 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
     yield from ((generated.text(batch), level) for level, batch in batches.items() if batch)
 
 
-def _emit(text: str, target: Target, level: int, assembly: bool) -> Any:
-    # A context of its own takes the module's types and constants with it when it goes.
-    with (
-        llvm.create_context() as context,
-        target_machine(target, level) as machine,
-        _parse(text, context, machine) as module,
-    ):
-        _run_passes(module, machine, level)
-        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
+    target = generated.target
+    try:
+        if target.is_scalable:
+            return _call_apart(generated, function, *arguments)
+        return function(_described(target), *arguments)
+    except RuntimeError as error:
+        raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
+
+
+def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
+    from .isolation import Aborted, call_apart
+
+    machine = _described(generated.target)
+
+    def culprit() -> Location | None:
+        """The first routine that fails alone, or else the first of all."""
+        located = [routine for routine in generated.routines.values() if routine.location]
+        for routine in located:
+            level = 0 if _is_oversized(routine) else 2
+            try:
+                call_apart(llvm_calls.emit, machine, generated.text([routine]), level, False)
+            except Aborted:
+                return routine.location
+        return located[0].location if located else None
+
+    try:
+        return call_apart(function, machine, *arguments)
+    except Aborted as error:
+        message = f"LLVM cannot compile the code that starts here for '{generated.target.name}'"
+        raise CompileError(f"{message}: {error}", culprit()) from None
+    except OSError as error:
+        raise CompileError(f"cannot start the process that runs LLVM: {error}") from None
 
 
 def object_of_text(text: str, target: Target) -> bytes:
-    code: bytes = _emit(text, target, 0, False)
+    """Of LLVM text that has no vectors."""
+    code: bytes = llvm_calls.emit(_described(target), text, 0, False)
     return code
 
 
 def emit_as_one(generated: Generated, data: str, assembly: bool) -> Any:
     """One object of all the modules, each optimized by itself, and of the LLVM text `data`."""
-    with (
-        llvm.create_context() as context,
-        target_machine(generated.target, 2) as machine,
-        _parse(f"{generated.text([])}{data}", context, machine) as whole,
-    ):
-        for text, level in _modules(generated):
-            module = _parse(text, context, machine)
-            _run_passes(module, machine, level)
-            for function in module.functions if level == 0 else ():
-                if not function.is_declaration:
-                    function.add_function_attribute("noinline")
-                    function.add_function_attribute("optnone")
-            whole.link_in(module)
-        for value in (*whole.functions, *whole.global_variables):
-            is_ours = value.linkage == llvm.Linkage.external and not value.is_declaration
-            if is_ours and value.name not in generated.exports:
-                value.linkage = llvm.Linkage.internal
-        return machine.emit_assembly(whole) if assembly else machine.emit_object(whole)
-
-
-def _parse(text: str, context: Any, machine: Any) -> Any:
-    try:
-        module = llvm.parse_assembly(text, context)
-        module.verify()
-    except RuntimeError as error:
-        raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
-    module.data_layout = str(machine.target_data)
-    return module
-
-
-def _run_passes(module: Any, machine: Any, level: int) -> None:
-    # The schedule has vectorized and unrolled already; doing so again would double LLVM's time.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
-    tuning.loop_vectorization = tuning.slp_vectorization = False
-    tuning.loop_unrolling = tuning.loop_interleaving = False
-    with tuning, llvm.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
-        # llvmlite's `close` misses this method, and would leak 100 KB for each module.
-        llvm.NewPassManager._dispose(passes)
-        passes.detach()
+    data, modules = f"{generated.text([])}{data}", list(_modules(generated))
+    return _call(generated, llvm_calls.emit_linked, data, modules, generated.exports, assembly)
 
 
 def object_code(generated: Generated) -> list[bytes]:
-    return [_emit(text, generated.target, level, False) for text, level in _modules(generated)]
+    return [_call(generated, llvm_calls.emit, *module, False) for module in _modules(generated)]
 
 
 def assembly(generated: Generated) -> str:
     return "".join(
-        _emit(text, generated.target, level, True) for text, level in _modules(generated)
+        _call(generated, llvm_calls.emit, *module, True) for module in _modules(generated)
     )

@@ -1,0 +1,91 @@
+"""Calling LLVM in another process, which it may abort in place of the user's.
+
+LLVM can expand any op on fixed vectors, but aborts on a scalable one for which it has no
+instruction. Code generation avoids the known cases. This contains the others.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from . import llvm_calls
+
+# The worker finds llvmlite wherever this process did.
+_START = (
+    "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
+)
+_LONGEST_REASON = 200
+
+
+class Aborted(Exception):
+    """With what LLVM said."""
+
+
+class _Worker:
+    """Starts at the first call, and serves until it is aborted or this process ends."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self.stop()
+                self._process = self._start()
+            requests, answers = self._process.stdin, self._process.stdout
+            assert requests and answers
+            try:
+                pickle.dump((function.__name__, arguments), requests)
+                requests.flush()
+                return pickle.load(answers)
+            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+                raise Aborted(self.stop()[:_LONGEST_REASON]) from None
+            except BaseException:  # After Ctrl-C, this answer would go to the next call.
+                self.stop()
+                raise
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-P", "-c", _START, llvm_calls.__file__, *map(str, sys.path)]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+
+    def stop(self) -> str:
+        """End the worker, and tell what it said."""
+        process, self._process = self._process, None
+        if process is None:
+            return ""
+        with contextlib.suppress(BrokenPipeError), process:
+            process.kill()
+        with self._log as log:
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()
+        fatal = [line.removeprefix("LLVM ERROR: ") for line in lines if "LLVM ERROR" in line]
+        return (fatal or lines or [f"it ended with status {process.returncode}"])[-1]
+
+
+_workers: dict[int, _Worker] = {}  # By process: a forked one must not use its parent's pipes.
+
+
+def call_apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A function of `llvm_calls`. It returns and raises as it would here."""
+    answer = _workers.setdefault(os.getpid(), _Worker()).call(function, arguments)
+    if isinstance(answer, RuntimeError):
+        raise answer
+    return answer
+
+
+@atexit.register
+def _stop() -> None:
+    if worker := _workers.get(os.getpid()):
+        worker.stop()

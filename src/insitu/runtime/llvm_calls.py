@@ -1,0 +1,108 @@
+"""The calls into LLVM that turn its text into machine code.
+
+This file also runs as a program that serves those calls, so it imports nothing of insitu.
+"""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import sys
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+Machine = tuple[str, str, str]  # The triple, the processor and its features.
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def create_machine(description: Machine, level: int) -> Any:
+    _initialize()
+    triple, cpu, features = description
+    abi = "lp64d" if triple.startswith("riscv64") else ""
+    # Position-independent code reaches weights and the C library wherever they lie.
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, level, reloc="pic", codemodel="small", abiname=abi
+    )
+
+
+def emit(description: Machine, text: str, level: int, assembly: bool) -> Any:
+    # A context of its own takes the module's types and constants with it when it goes.
+    with (
+        llvm.create_context() as context,
+        create_machine(description, level) as machine,
+        _parse(text, context, machine) as module,
+    ):
+        _run_passes(module, machine, level)
+        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def emit_linked(
+    description: Machine,
+    data: str,
+    modules: Iterable[tuple[str, int]],
+    exports: Collection[str],
+    assembly: bool,
+) -> Any:
+    """One object of `data` and of the modules, each optimized by itself at its own level."""
+    with (
+        llvm.create_context() as context,
+        create_machine(description, 2) as machine,
+        _parse(data, context, machine) as whole,
+    ):
+        for text, level in modules:
+            module = _parse(text, context, machine)
+            _run_passes(module, machine, level)
+            for function in module.functions if level == 0 else ():
+                if not function.is_declaration:
+                    function.add_function_attribute("noinline")
+                    function.add_function_attribute("optnone")
+            whole.link_in(module)
+        for value in (*whole.functions, *whole.global_variables):
+            is_ours = value.linkage == llvm.Linkage.external and not value.is_declaration
+            if is_ours and value.name not in exports:
+                value.linkage = llvm.Linkage.internal
+        return machine.emit_assembly(whole) if assembly else machine.emit_object(whole)
+
+
+def _parse(text: str, context: Any, machine: Any) -> Any:
+    module = llvm.parse_assembly(text, context)
+    module.verify()
+    module.data_layout = str(machine.target_data)
+    return module
+
+
+def _run_passes(module: Any, machine: Any, level: int) -> None:
+    # The schedule has vectorized and unrolled already; doing so again would double LLVM's time.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    with tuning, llvm.create_pass_builder(machine, tuning) as builder:
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        # llvmlite's `close` misses this method, and would leak 100 KB for each module.
+        llvm.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def _serve() -> None:
+    """Answer each pickled call with its result, or with the error that llvmlite raised."""
+    requests, answers = sys.stdin.buffer, sys.stdout.buffer
+    while requests.peek(1):  # type: ignore[attr-defined]
+        name, arguments = pickle.load(requests)
+        try:
+            answer = globals()[name](*arguments)
+        except RuntimeError as error:
+            answer = error
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
