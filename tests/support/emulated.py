@@ -1,12 +1,16 @@
 """Running programs under QEMU beside the interpreter."""
 
+import os
 import re
+import shutil
 
 import numpy as np
+import pytest
 
 import insitu
 from insitu import interpret
 from insitu.ir import MemRefType, VectorType
+from insitu.runtime import qemu
 from insitu.syntax import parse_module, parse_type
 
 from . import differential, structured_ops
@@ -18,6 +22,15 @@ MOST_VSCALE = 16
 
 def require_emulator(target):
     require("qemu-riscv64" if target.startswith("rvv") else "qemu-aarch64")
+
+
+def require_recent_qemu():
+    """For SME2, and for products of bytes. CI installs it wherever micromamba is."""
+    if shutil.which("qemu-execve-aarch64") or os.environ.get("INSITU_QEMU_AARCH64"):
+        return
+    if qemu._version(require("qemu-aarch64")) < (10, 1):
+        is_expected = os.environ.get("CI") and shutil.which("micromamba")
+        (pytest.fail if is_expected else pytest.skip)("QEMU 10.1 or later is not installed")
 
 
 def compile_for(target, text, **options):
@@ -174,4 +187,4 @@ def check_random_op(target, bits, seed):
 
 
 def at_length(program, bits):
-    return program.emulated(bits) if bits > 128 else program
+    return program.emulated(bits) if program._generated.target.is_scalable else program
