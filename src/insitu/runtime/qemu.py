@@ -42,12 +42,12 @@ _FEATURES: dict[str, Version] = {
 # Intrinsics whose instructions give wrong values, and the first QEMU that is trusted with them.
 _FAULTS: list[tuple[re.Pattern[str], str, Version]] = [
     (
-        re.compile(r"@llvm\.aarch64\.sme\.[su]+mop[as]\.wide[^(]*\([^)]*x i8>"),
+        re.compile(r"@llvm\.aarch64\.sme\.[su]+mop[as]\.wide[^(]*\(.*x i8>"),
         "computes SME's outer products of 8-bit integers wrongly",
         (10, 0),
     ),
     (
-        re.compile(r"@llvm\.aarch64\.sme\.umop[as]\.wide[^(]*\([^)]*x i16>"),
+        re.compile(r"@llvm\.aarch64\.sme\.umop[as]\.wide[^(]*\(.*x i16>"),
         "computes SME's outer products of unsigned 16-bit integers wrongly",
         (10, 0),
     ),
