@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from support.bufferized import check_native
 
 V, M = "tensor<64xf32>", "tensor<64x64xf32>"
@@ -51,6 +52,38 @@ def test_callees_in_branches_that_exclude_each_other_share_their_bytes():
       return %r : {V} }}"""
     program = check_native(twice("f") + twice("g") + main, [W, X, np.array(True)])
     assert (program.arena_bytes, external_symbols(program)) == (X.nbytes, set())
+
+
+def branch(name):
+    """It needs one temporary, and leaves its value in `name`."""
+    return matvec(f"{name}_t", "%x") + matvec(name, f"{name}_t")
+
+
+def call(name, callee, vector):
+    return f"{name} = func.call @{callee}(%w, {vector}) : ({M}, {V}) -> {V}\n"
+
+
+SWITCH = f"""%r = scf.index_switch %n -> {V}
+  case 0 {{ {branch("%a")} scf.yield %a : {V} }}
+  case 1 {{ {call("%b", "f", "%x")} scf.yield %b : {V} }}
+  default {{ {branch("%c")} scf.yield %c : {V} }}"""
+BLOCKS = f"""%first = arith.cmpi eq, %n, %c0 : index
+  cf.cond_br %first, ^yes, ^no
+  ^yes: {branch("%a")} return %a : {V}
+  ^no: {call("%r", "f", "%x")}"""
+CALLS_IN_A_LOOP = f"""%r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %x) -> {V} {{
+  {call("%a", "f", "%t")} {call("%b", "g", "%a")} scf.yield %b : {V} }}"""
+
+
+@pytest.mark.parametrize(("body", "buffers"), [(SWITCH, 1), (BLOCKS, 1), (CALLS_IN_A_LOOP, 2)])
+def test_what_is_never_live_together_shares_its_bytes(body, buffers):
+    main = f"""func.func @main(%w: {M}, %x: {V}, %n: index) -> {V} {{ {START}
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      {body} return %r : {V} }}"""
+    for n in range(3):
+        program = check_native(twice("f") + twice("g") + main, [W, X, np.array(n)])
+    assert (program.arena_bytes, external_symbols(program)) == (buffers * X.nbytes, set())
 
 
 def test_a_temporary_that_is_live_across_recursion_is_on_the_heap():

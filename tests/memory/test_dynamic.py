@@ -7,6 +7,7 @@ import pytest
 from support.bufferized import check_native
 from support.differential import assert_same, reference
 from support.programs import generate
+from support.tools import require_module
 
 import insitu
 from insitu.memory.frames import Need, lay_out
@@ -71,6 +72,77 @@ def test_a_loop_carries_a_dynamic_tensor():
       {layer("%a", "%t")} scf.yield %a : {X} }}"""
     text = function("main", body, ", %trips: index")
     without_heap(text, *([rows(7), W, np.array(trips)] for trips in (0, 3)))
+
+
+def product(name, source):
+    """It takes its size from `source`, which in a loop is not known to be that of `%x`."""
+    return f"""{name}_n = tensor.dim {source}, %c0 : {X}
+      {name}_e = tensor.empty({name}_n) : {X}
+      {name}_z = linalg.fill ins(%zero : f32) outs({name}_e : {X}) -> {X}
+      {name} = linalg.matmul ins({source}, %w : {X}, {M}) outs({name}_z : {X}) -> {X}\n"""
+
+
+def loop(result, carried, start, body, yielded):
+    return f"""{result} = scf.for {carried}_i = %c0 to %trips step %c1
+      iter_args({carried} = {start}) -> {X} {{ {body} scf.yield {yielded} : {X} }}\n"""
+
+
+# Only the assertion of `linalg.add` says that this has the size of `%t`.
+SUM_WITH_X = layer("%p", "%x") + f"%a = linalg.add ins(%p, %t : {X}, {X}) outs(%p : {X}) -> {X}\n"
+STEADY = {
+    "own size": loop("%r", "%t", "%h", product("%a", "%t"), "%a"),
+    "asserted size": loop("%r", "%t", "%h", SUM_WITH_X, "%a"),
+    "nested": loop(
+        "%r", "%t", "%h", product("%a", "%t") + loop("%s", "%u", "%a", product("%b", "%u"), "%b"), "%s"
+    ),
+    "branches": loop(
+        "%r",
+        "%t",
+        "%h",
+        f"""%first = arith.cmpi eq, %t_i, %c0 : index
+        %s = scf.if %first -> {X} {{ {product("%b", "%t")} scf.yield %b : {X} }}
+          else {{ {SUM_WITH_X} scf.yield %a : {X} }}""",
+        "%s",
+    ),
+    "while": f"""%last, %r = scf.while (%i = %c0, %s = %h) : (index, {X}) -> (index, {X}) {{
+      %more = arith.cmpi ult, %i, %trips : index
+      scf.condition(%more) %i, %s : index, {X}
+    }} do {{ ^bb0(%j: index, %t: {X}):
+      {product("%a", "%t")} %next = arith.addi %j, %c1 : index
+      scf.yield %next, %a : index, {X} }}""",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", STEADY)
+def test_a_loop_that_keeps_its_shapes_needs_no_heap(kind):
+    text = function("main", STEADY[kind], f", %h: {X}, %trips: index")
+    cases = [[rows(7), W, rows(7) + 1, np.array(trips)] for trips in (1, 2, 3)]
+    program = without_heap(text, *cases, [rows(7), W, rows(2), np.array(0)])
+    if kind == "asserted size":
+        with pytest.raises(insitu.ExecutionError, match="disagree"):
+            program(rows(5000), W, rows(1), 1)
+
+
+def test_a_loop_whose_tensor_grows_stays_on_the_heap():
+    body = f"%a = tensor.concat dim(0) %t, %x : ({X}, {X}) -> {X}"
+    text = function("main", loop("%r", "%t", "%x", body, "%a"), ", %trips: index")
+    assert "@malloc" in check_native(text, [rows(2), W, np.array(3)]).llvm_ir
+
+
+def test_a_jax_model_with_a_symbolic_batch_needs_no_heap():
+    jax = require_module("jax")
+    export = require_module("jax.export")
+
+    def model(x, w):
+        def step(i, state):
+            return jax.nn.softmax(state[1] @ w), jax.nn.relu(state[0] @ w) + x
+
+        return jax.lax.fori_loop(0, 3, step, (jax.numpy.zeros_like(x), x))
+
+    types = [jax.ShapeDtypeStruct(s, np.float32) for s in (export.symbolic_shape("b, 8"), W.shape)]
+    text = export.export(jax.jit(model))(*types).mlir_module()
+    program = insitu.compile(text, check=True, heap=False)
+    np.testing.assert_allclose(program(rows(5), W), model(rows(5), W), rtol=1e-4)
 
 
 def test_a_size_that_changes_in_a_loop_is_bounded():

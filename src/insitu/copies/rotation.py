@@ -19,12 +19,13 @@ from itertools import islice
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..analysis.channels import incoming_edges
 from ..dialects import memref
-from ..dialects.common.slices import constant_int
+from ..dialects.common.slices import constant_int, index_value
 from ..ir import Block, Builder, Operation, Region, Value
 from ..ir.dominance import is_available
 from . import layouts, views
 from .forwarding import Replaceable
 from .reuse import turns_into
+from .steady import steady_loops
 
 _MOST_CHOICES = 8
 _LOOPS = ("scf.for", "scf.while", "affine.for")
@@ -43,13 +44,16 @@ def recycle_carried_buffers(
     # An inner loop's spare is allocated in the outer loop's body, so inner loops go first.
     for depth in sorted(levels, reverse=True):
         accesses = BufferAccesses(function, owned)
+        arguments = (value for loop in levels[depth] for value in loop.body.args if value in owned)
+        is_static = all(value.type.is_static for value in arguments)
+        steady = set() if is_static else steady_loops(function)
         for loop in levels[depth]:
             inside = (op.result for op in loop.walk() if replaceable(op) and op in accesses.start)
             if escaping := {buffer for buffer in inside if accesses.lifetime(buffer).outlives_trip}:
                 changed = True
                 _carry_inner_spares(accesses, loop, escaping, owned)
             if escaping:
-                _recycle(accesses, loop, replaceable, owned)
+                _recycle(accesses, loop, replaceable, owned, loop in steady)
     regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
     for region in regions:
         carried = [
@@ -106,7 +110,11 @@ def _carry_inner_spares(
 
 
 def _recycle(
-    accesses: BufferAccesses, loop: Operation, replaceable: Replaceable, owned: set[Value]
+    accesses: BufferAccesses,
+    loop: Operation,
+    replaceable: Replaceable,
+    owned: set[Value],
+    is_steady: bool,
 ) -> None:
     end = _last_block(loop).terminator
     count = len(end.operands)
@@ -116,15 +124,15 @@ def _recycle(
         for position, (argument, init) in enumerate(zip(arguments, loop.operands[-count:]))
         if argument in owned
     ]
-    shapes = {argument: _shape(init) for _, argument, init in carried}
-    # A type of dynamic shape takes part only if every buffer of it in the loop has one shape.
-    sizes: dict[object, set[Hashable]] = {}
-    for position, argument, init in carried:
+    shapes = {argument: _shape(init) or init for _, argument, init in carried}
+    # A type of dynamic shape takes part only if each trip passes on the shapes that it was given.
+    varying = set()
+    for position, argument, _ in carried:
         passed = end.operands[position]
-        sizes.setdefault(init.type, set()).update(
-            (shapes[argument], shapes.get(passed) or _shape(passed))
-        )
-    carried = [entry for entry in carried if len(sizes[entry[2].type]) == 1 and shapes[entry[1]]]
+        is_alike = (shapes.get(passed) or _shape(passed)) == shapes[argument]
+        if not is_alike and (passed in shapes or not is_steady):
+            varying.add(argument.type)
+    carried = [entry for entry in carried if entry[1].type not in varying]
     positions = {position for position, _, _ in carried}
     others = (v for i, v in enumerate(end.operands) if i not in positions and is_buffer(v))
     passed_on = accesses.reaching(root for v in others if (root := accesses.locate(v).root))
@@ -134,7 +142,7 @@ def _recycle(
     free: dict[object, dict[Value, Value]] = {}
     for _, argument, init in carried:
         if argument not in yielded:
-            free.setdefault(argument.type, {})[argument] = init
+            free.setdefault(shapes[argument], {})[argument] = init
     for position, argument, _ in carried:
         passed = made = end.operands[position]
         if passed in shapes:
@@ -142,7 +150,7 @@ def _recycle(
         if passed.op is None and passed.block is end.block and loop.name == "scf.while":
             made = loop.body.terminator.operands[passed.index + 1]
         is_own = made.op is not None and replaceable(made.op) and made.op.parent_op is loop
-        pool = free[passed.type]
+        pool = free[shapes[argument]]
         choices = [*[argument] * (argument in pool), *islice(pool, _MOST_CHOICES)]
         dead = [v for v in choices if is_own and made is passed and _dies_before(accesses, v, made)]
         init = pool.pop(chosen := (dead or choices)[0])
@@ -151,11 +159,23 @@ def _recycle(
             made.op.replace_with([spare or chosen])
             continue
         target = _seen_at_end(loop, spare) if spare else chosen
+        if _shape(passed) != shapes[argument]:
+            _require_room(made.op if made.op and is_own else views.passing_point(end), made, target)
         if made.op is not None and is_own:
             made.op.replace_with([target])
         else:
             Builder.before(views.passing_point(end)).op("memref.copy", [passed, target])
             views.pass_instead(end, passed, target)
+
+
+def _require_room(place: Operation, buffer: Value, target: Value) -> None:
+    """The assertion that makes a loop steady may come after the first write to `target`."""
+    builder = Builder.before(place)
+    for size, room in zip(layouts.sizes(builder, buffer), layouts.sizes(builder, target)):
+        if size != room:
+            operands = [index_value(builder, size), index_value(builder, room)]
+            agree = builder.value("arith.cmpi", operands, predicate="eq")
+            builder.op("cf.assert", [agree], msg="the sizes of two trips of a loop disagree")
 
 
 def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:

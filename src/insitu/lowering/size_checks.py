@@ -50,10 +50,11 @@ def _require_equal(builder: Builder, left: Index, right: Index, message: str) ->
 
 
 def _check_structured(builder: Builder, op: Operation) -> None:
+    shapes = {operand: _sizes(builder, operand) for operand in dict.fromkeys(op.operands)}
     indexed = [
         (f"dimension {axis} of {_name(op, position)}", index, size)
         for position, (operand, map) in enumerate(zip(op.operands, linalg.indexing_maps(op)))
-        for axis, (index, size) in enumerate(zip(map.results, _sizes(builder, operand)))
+        for axis, (index, size) in enumerate(zip(map.results, shapes[operand]))
     ]
     loops: dict[int, tuple[str, Index]] = {}
     for name, index, size in indexed:

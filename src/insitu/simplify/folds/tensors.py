@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from ...analysis.effects import is_pure
 from ...dialects import tensor
-from ...dialects.common.slices import constant_int, split
+from ...dialects.common.slices import constant_int, index_value, split
 from ...ir import Operation, Value
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import same_index, static_where_known
 
 RULES = RuleSet()
+
+_MOST_PARTS = 64  # Of a concatenation, that are searched for one element.
 
 
 def _flat_position(shaped: Value, indices: list[Value]) -> int | None:
@@ -37,8 +39,25 @@ def _known_element(rewriter: Rewriter, op: Operation) -> Outcome:
     if producer.name == "tensor.from_elements":
         position = _flat_position(source, indices)
         return None if position is None else producer.operands[position]
+    if producer.name == "tensor.concat":
+        return _element_of_part(rewriter, producer, indices)
     if producer.name == "tensor.generate" and is_pure(producer):
         return rewriter.inline(producer.regions[0].clone({}).blocks[0], indices)
+    return None
+
+
+def _element_of_part(rewriter: Rewriter, concat: Operation, indices: list[Value]) -> Outcome:
+    """This is how exported programs compute their dynamic shapes."""
+    axis = concat.props["dim"]
+    position = constant_int(indices[axis])
+    for part in concat.operands[:_MOST_PARTS]:
+        size = part.type.shape[axis]
+        if position is None or size is None:
+            break
+        if 0 <= position < size:
+            indices[axis] = index_value(rewriter, position)
+            return rewriter.value("tensor.extract", [part, indices])
+        position -= size
     return None
 
 
