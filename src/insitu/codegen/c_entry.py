@@ -119,7 +119,9 @@ class _Exported:
 
     def export(self, returned: str, symbol: str) -> None:
         header = f"{returned} @{symbol}({', '.join(map(str, self.parameters))})"
-        self.fn.output.routines[symbol] = self.fn.routine(symbol, header)
+        # With no range for `vscale`, or LLVM would fold away the check of the machine's length.
+        routine = self.fn.routine(symbol, header)._replace(attributes="nounwind")
+        self.fn.output.routines[symbol] = routine
         self.fn.output.exports.add(symbol)
 
 

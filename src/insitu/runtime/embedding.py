@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import re
 
 from ..codegen.constants import definition_of
 from ..codegen.output import Data, Generated
+from ..targets import Target
 from .optimize import emit_as_one
 
 _MARK_BYTES = 32
+_ASSEMBLER_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
+# Assemblers disagree on the names of these, so they are named only where they may be needed.
+_WIDE_TILE_FEATURES = ("sme-f64f64", "sme-i16i64")
+_WIDE_TILE = re.compile(r"\bza\d?\.d\b")
+_RISCV_ARCHITECTURE = re.compile(r"^\t\.attribute\t5, .*", re.MULTILINE)
+# The first line of a function, up to where its attributes end.
+_FUNCTION_HEAD = re.compile(r"^define .*?(?= prologue | \{$)", re.MULTILINE)
 
 
 def object_file(generated: Generated) -> bytes:
@@ -36,13 +45,35 @@ def object_file(generated: Generated) -> bytes:
 def assembly_text(generated: Generated) -> str:
     definitions = "\n".join(_shared(symbol, data) for symbol, data in generated.data.items())
     text: str = emit_as_one(generated, definitions, assembly=True)
-    return text
+    return _with_architecture(text, generated.target)
+
+
+def _with_architecture(assembly: str, target: Target) -> str:
+    """So that an assembler needs no flags. For Arm, LLVM names no features; for RISC-V it names
+    every implied one, and an older assembler refuses those that it does not know."""
+    features = [feature[1:] for feature in target.features.split(",") if feature[:1] == "+"]
+    if target.arch == "aarch64":
+        if not _WIDE_TILE.search(assembly):
+            features = [feature for feature in features if feature not in _WIDE_TILE_FEATURES]
+        names = (_ASSEMBLER_FEATURES.get(feature, feature) for feature in features)
+        return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
+    if target.arch == "riscv64":
+        letters = "".join(feature for feature in features if len(feature) == 1)
+        name = "_".join([f"rv64i{letters}", "zicsr", *(f for f in features if len(f) > 1)])
+        return _RISCV_ARCHITECTURE.sub(f'\t.attribute\t5, "{name}"', assembly, count=1)
+    return assembly
 
 
 def llvm_text(generated: Generated) -> str:
-    """Before LLVM optimizes it."""
+    """Before LLVM optimizes it. Each function names the processor, so `llc` needs no flags."""
     defined = {symbol: [definition_of(symbol, data)] for symbol, data in generated.data.items()}
-    return dataclasses.replace(generated, entities=generated.entities | defined).text()
+    text = dataclasses.replace(generated, entities=generated.entities | defined).text()
+    target = generated.target
+    machine = f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
+    text = _FUNCTION_HEAD.sub(r"\g<0> #0", text) + f"\nattributes #0 = {{ {machine} }}\n"
+    if target.arch == "riscv64":
+        text += '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"target-abi", !"lp64d"}\n'
+    return text
 
 
 def _shared(symbol: str, data: Data) -> str:
