@@ -49,6 +49,7 @@ class Options(NamedTuple):
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
     saves_memory: bool = False  # Whether a smaller arena is worth more time.
     heap: bool = True  # Whether what the arena cannot hold may go on the heap.
+    threads: int = 1  # The most that one call may use.
 
 
 class Lowered(NamedTuple):

@@ -215,7 +215,7 @@ def test_paths(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"threads": 2}, {"target": "vax"}, {"entry": "f"}, {"donate": [2]}, {"donate": "0"}]
+    "options", [{"threads": 0}, {"target": "vax"}, {"entry": "f"}, {"donate": [2]}, {"donate": "0"}]
 )
 def test_options_are_never_ignored(options):
     with pytest.raises(insitu.InputError):

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable
 
-from .. import pipeline, progress, targets
+from .. import pipeline, targets
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
 from ..ir import Operation
-from ..passes.transform import apply_user_schedule
-from ..syntax import parse_module
+from ..runtime.cache import cache_for
 from ..syntax.files import read_source
+from .loading import program_for
 from .program import Program
+from .recipe import MOST_THREADS, Recipe, schedule_runner
+from .recipe import collector_paused as collector_paused
 
 _ONLY_IN_TEXT = re.compile(r"[\n{]")
 
@@ -29,7 +28,7 @@ def compile(
     target: str = "host",
     vector_bits: int | None = None,
     specialize: bool = True,
-    threads: int = 1,
+    threads: int | None = None,
     donate: int | Iterable[int] = (),
     optimize: str = "speed",
     strict_fp: bool = False,
@@ -37,6 +36,7 @@ def compile(
     fold: bool = True,
     heap: bool = True,
     schedule: str | os.PathLike[str] | Source | None = None,
+    cache: bool | str | os.PathLike[str] = True,
 ) -> Program:
     """Compile MLIR text, or a file of it, into a program that can be called.
 
@@ -45,7 +45,7 @@ def compile(
         target: The machine to compile for. What this one cannot run is called under QEMU.
         vector_bits: The length of a scalable vector register, by default 128.
         specialize: Whether code for a scalable target is only for `vector_bits`, if that is given.
-        threads: How many threads one call uses. Only 1 is supported.
+        threads: The most threads that one call uses. By default, one for each available core.
         donate: Positions of tensor arguments whose buffers are to hold results.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
@@ -53,25 +53,31 @@ def compile(
         fold: Whether tensor ops on constants may be evaluated at compile time.
         heap: Whether buffers that the arena cannot hold may use the heap, or are an error.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
+        cache: Whether compiled code is kept on disk and reused, or the folder for that.
     """
-    with collector_paused(), progress.display():
-        progress.stage("Parsing")
-        options = configure(
-            entry=entry,
-            target=target,
-            vector_bits=vector_bits,
-            threads=threads,
-            donate=donate,
-            optimize=optimize,
-            strict_fp=strict_fp,
-            check=check,
-            fold=fold,
-            heap=heap,
-            schedule=schedule,
+    options = configure(
+        entry=entry,
+        target=target,
+        vector_bits=vector_bits,
+        threads=threads,
+        donate=donate,
+        optimize=optimize,
+        strict_fp=strict_fp,
+        check=check,
+        fold=fold,
+        heap=heap,
+        schedule=None,
+    )._replace(schedule=None)
+    if not specialize:
+        options = options._replace(target=options.target._replace(vscale=None))
+    if options.threads > 1 and not targets.runs_natively(options.target, options.vscale):
+        raise InputError(
+            f"code for '{target}' is emulated here, on one thread; leave out the number of "
+            "threads, or write an object with `insitu compile --threads`"
         )
-        if not specialize:
-            options = options._replace(target=options.target._replace(vscale=None))
-        return Program(pipeline.lower(parse_module(_source(text_or_path)), options), options)
+    script = None if schedule is None else _source(schedule)
+    recipe = Recipe(_source(text_or_path), script, options, threads is None)
+    return program_for(recipe.here(), cache_for(cache))
 
 
 def configure(
@@ -79,7 +85,7 @@ def configure(
     entry: str | None,
     target: str,
     vector_bits: int | None,
-    threads: int,
+    threads: int | None,
     donate: int | Iterable[int],
     optimize: str,
     strict_fp: bool,
@@ -89,8 +95,6 @@ def configure(
     schedule: object,
 ) -> pipeline.Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
-    if threads != 1:
-        raise InputError(f"threads={threads!r} is not supported; a program runs on 1 thread")
     if optimize not in ("speed", "memory"):
         raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
     machine = targets.named(target)
@@ -107,13 +111,20 @@ def configure(
         heap=heap,
         vscale=None if vector_bits is None else vscale_for(vector_bits),
         saves_memory=optimize == "memory",
+        threads=1 if threads is None else _thread_count(threads),
     )
 
 
 def user_schedule(schedule: object) -> Callable[..., Operation]:
     """What runs the given schedule, or with None the one in the program, if there is one."""
-    given = None if schedule is None else parse_module(_source(schedule))
-    return partial(apply_user_schedule, given=given)
+    return schedule_runner(None if schedule is None else _source(schedule))
+
+
+def _thread_count(threads: int) -> int:
+    is_integer = hasattr(threads, "__index__") and not isinstance(threads, bool)
+    if not is_integer or not 1 <= threads <= MOST_THREADS:
+        raise InputError(f"threads must be a number from 1 to {MOST_THREADS}, but is {threads!r}")
+    return operator.index(threads)
 
 
 def _source(given: object) -> Source:
@@ -132,15 +143,3 @@ def _positions(donate: int | Iterable[int]) -> tuple[int, ...]:
         return tuple(map(operator.index, donate if isinstance(donate, Iterable) else [donate]))
     except TypeError:
         raise InputError(f"donate must be positions of arguments, but is {donate!r}") from None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """The cycle collector would scan the growing IR over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
 import math
 import os
@@ -12,11 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import progress, standalone, targets
+from .. import progress, standalone
 from ..codegen.c_interface import EXCLUSIVE, READ
 from ..codegen.output import HEADER_WORDS
-from ..dialects import func
-from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
+from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import BaseMemRefType
 from ..pipeline import Lowered, Options
@@ -24,9 +22,11 @@ from ..runtime import Executable
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
+from .image import Image, image_of, to_bytes
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainArrays
+from .recipe import Recipe, collector_paused
 from .sizing import Shapes, Sizer, Sizes
 
 if TYPE_CHECKING:
@@ -68,47 +68,54 @@ class Program:
     """
 
     def __init__(self, lowered: Lowered, options: Options) -> None:
-        self.arena_bytes = lowered.arena.size if isinstance(lowered.arena.size, int) else None
+        self._load(image_of(lowered, options), options, None)
+
+    @classmethod
+    def _of(cls, image: Image, options: Options, recipe: Recipe | None) -> Program:
+        program = cls.__new__(cls)
+        program._load(image, options, recipe)
+        return program
+
+    def _load(self, image: Image, options: Options, recipe: Recipe | None) -> None:
+        self.arena_bytes = image.arena_bytes if isinstance(image.arena_bytes, int) else None
         """The scratch memory that one call uses. None if that varies: see `sizes`."""
-        self.signature = lowered.signature
+        self.signature = image.signature
         """The type of the entry function, as it was written."""
-        entry, inputs = lowered.entry, lowered.signature.inputs
-        passed = func.signature(entry).inputs
-        parameters = [Parameter(f"argument {i}", t, entry.loc) for i, t in enumerate(inputs)]
+        self.threads = options.threads
+        """The most threads that one call uses."""
+        inputs, passed, location = image.signature.inputs, image.passed.inputs, image.location
+        parameters = [Parameter(f"argument {i}", t, location) for i, t in enumerate(inputs)]
         self._results = [
-            Parameter(f"result {i}", type, entry.loc)
+            Parameter(f"result {i}", type, location)
             for i, type in enumerate(self.signature.results)
         ]
-        self._donated = lowered.donated
-        self._written = list(lowered.out_results)
-        self._sizer = Sizer(lowered)
-        placed = {*lowered.out_results, *lowered.donated}
+        self._donated = image.donated
+        self._written = list(image.out_results)
+        self._sizer = Sizer(image)
+        placed = {*image.out_results, *image.donated}
         returned = [i for i in range(len(self._results)) if i not in placed]
-        self._returned = list(zip(returned, func.signature(entry).results, strict=True))
+        self._returned = list(zip(returned, image.passed.results, strict=True))
 
-        uses = standalone.argument_uses(lowered)
-        self._lowered, self._options = lowered, options
-        self._generated = standalone.generate(lowered, options)
+        self._image, self._options, self._recipe = image, options, recipe
+        self._generated, uses = image.generated, image.uses
         layouts = [Layout(type, self._generated.max_rank) for type in passed]
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._out_types = passed[len(inputs) : -1]
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
         self._plain = None
-        is_native = targets.runs_natively(options.target, options.vscale)
+        is_native = image.emulated_bits is None
         is_plain = all(layout.is_plain for layout in layouts[:-1]) and not self._returned
         if is_native and is_plain and all(type.is_static for type in self.signature.results):
             outs = [self._results[position] for position in self._written]
             written = [use != READ for use in uses] + [True] * len(outs)
             self._plain = PlainArrays(parameters + outs, written)
-        progress.stage("Compiling with LLVM")
         self._machine: Executable | Emulator
-        if is_native:
-            self._machine = Executable(self._generated)
+        if image.emulated_bits is None:
+            self._machine = Executable(self._generated, image.objects)
         else:
             from ..runtime.emulator import Emulator, Linked
 
-            vscale = options.vscale or program_vscale(lowered.module, None)
-            self._machine = Emulator(Linked(self._generated), vscale * GRANULE_BITS)
+            self._machine = Emulator(Linked(self._generated), image.emulated_bits)
         self._header = [usable_stack_bytes()] + [0] * (HEADER_WORDS - 1)
         self._idle: list[_Workspace] = []
 
@@ -153,7 +160,8 @@ class Program:
         return Emulator(Linked(self._generated), (self._options.vscale or 1) * GRANULE_BITS)
 
     def _on(self, emulator: Emulator) -> Program:
-        program = copy.copy(self)
+        program = Program.__new__(Program)
+        vars(program).update(vars(self))
         program._machine, program._plain = emulator, None
         return program
 
@@ -170,7 +178,24 @@ class Program:
             raise InputError(f"expected a path to save to, but got {type(path).__name__}")
         output = os.fsdecode(path)
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
-        standalone.write_all(standalone.build(self._lowered, self._options, output, symbol, kind))
+        standalone.write_all(standalone.build(*self._for_object(), output, symbol, kind))
+
+    def _for_object(self) -> tuple[Lowered, Options]:
+        """A program keeps no IR, so this lowers its source again."""
+        assert self._recipe is not None
+        recipe = self._recipe.for_object()
+        with collector_paused(), progress.display():
+            return recipe.lower(), recipe.options
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .loading import unpickled
+
+        recipe = self._recipe
+        assert recipe is not None
+        bits = None if isinstance(self._machine, Executable) else self._machine.vector_bits
+        is_changed = bits != self._image.emulated_bits
+        content = to_bytes(self._image, recipe.sources)
+        return unpickled, (recipe, recipe.key(), content, bits if is_changed else None)
 
     def sizes(self, *arguments: Any) -> Sizes:
         """The bytes of the arena and the shapes of the results, without running the program."""

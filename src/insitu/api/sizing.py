@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..ir import byte_size, is_unranked
 from ..memory.sizes import dims_in, evaluate
-from ..pipeline import Lowered
 from ..runtime.memory import Array
+from .image import Image
 
 Shapes = tuple[tuple[int, ...] | None, ...]
 
@@ -25,9 +25,9 @@ class Sizes(NamedTuple):
 
 
 class Sizer:
-    def __init__(self, lowered: Lowered) -> None:
-        self._types, self._planned = lowered.signature.results, lowered.out_results
-        self._donated, self._arena = lowered.donated, lowered.arena.size
+    def __init__(self, image: Image) -> None:
+        self._types, self._planned = image.signature.results, image.out_results
+        self._donated, self._arena = image.donated, image.arena_bytes
         sizes = [self._arena, *(size for shape in self._planned.values() for size in shape)]
         donors = [
             (donor, axis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -173,6 +174,7 @@ def split_groups(values: Sequence[T], sizes: Iterable[int]) -> list[list[T]]:
 
 
 _definitions: dict[str, OpDef] = {}
+_added_by_users: set[str] = set()
 _loaded_dialects: dict[str, bool] = {}
 
 
@@ -181,7 +183,13 @@ def define(name: str, **fields: Any) -> OpDef:
     if name in _definitions:
         raise ValueError(f"{name} is declared twice")
     definition = _definitions[name] = OpDef(name, **fields)
+    if not sys._getframe(1).f_globals.get("__name__", "").startswith("insitu."):
+        _added_by_users.add(name)
     return definition
+
+
+def is_built_in(name: str) -> bool:
+    return name in _definitions and name not in _added_by_users
 
 
 def load_dialect(dialect: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,7 +15,7 @@ from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
 from ..errors import CompileError, ExecutionError
 from .host import serve
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
-from .optimize import object_code, target_machine
+from .optimize import target_machine
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -42,14 +42,14 @@ class Executable:
 
     memory = OWN_MEMORY
 
-    def __init__(self, generated: Generated) -> None:
+    def __init__(self, generated: Generated, objects: Sequence[bytes]) -> None:
         self._failures = generated.failures
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
         self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
 
         library = llvm.JITLibraryBuilder().add_current_process()
-        for code in object_code(generated):
+        for code in objects:
             library.add_object_img(code)
         for symbol, memory in self.globals.items():
             library.import_symbol(symbol, address_of(memory))

@@ -1,0 +1,120 @@
+"""What is left of a compilation once the IR is gone: all that a call needs, and it as bytes."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .. import progress, standalone, targets
+from ..codegen import Generated
+from ..dialects import func
+from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
+from ..errors import Location, Source
+from ..ir import Block, FunctionType, Operation, Region, Type, Value, create
+from ..ir.definition import OpDef
+from ..memory.sizes import Size
+from ..pipeline import Lowered, Options
+from ..runtime.optimize import object_code
+
+
+class Image(NamedTuple):
+    signature: FunctionType  # As the user wrote it.
+    passed: FunctionType  # Of the lowered entry function.
+    location: Location | None
+    out_results: dict[int, tuple[Size, ...]]
+    donated: dict[int, int]
+    arena_bytes: Size
+    uses: list[int]
+    generated: Generated
+    objects: list[bytes]
+    emulated_bits: int | None  # The length of a vector, if it runs under QEMU and has no objects.
+
+
+def image_of(lowered: Lowered, options: Options) -> Image:
+    uses, generated = standalone.argument_uses(lowered), standalone.generate(lowered, options)
+    progress.stage("Compiling with LLVM")
+    if targets.runs_natively(options.target, options.vscale):
+        objects, bits = object_code(generated), None
+    else:
+        vscale = options.vscale or program_vscale(lowered.module, None, options.target.usual_vscale)
+        objects, bits = [], vscale * GRANULE_BITS
+    entry = lowered.entry
+    return Image(
+        lowered.signature,
+        func.signature(entry),
+        entry.loc,
+        lowered.out_results,
+        lowered.donated,
+        lowered.arena.size,
+        uses,
+        generated,
+        objects,
+        bits,
+    )
+
+
+def to_bytes(image: Image, sources: Sequence[Source]) -> bytes | None:
+    """Without the texts of `sources`. None if a size's formula is nested too deeply for pickle."""
+    stream = io.BytesIO()
+    try:
+        _Pickler(stream, sources).dump(image)
+    except RecursionError:
+        return None
+    return stream.getvalue()
+
+
+def from_bytes(content: bytes | memoryview, sources: Sequence[Source]) -> Image:
+    image: Image = _Unpickler(io.BytesIO(content), sources).load()
+    return image
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, sources: Sequence[Source]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._sources = sources
+
+    def persistent_id(self, value: Any) -> int | None:
+        is_known = type(value) is Source and value in self._sources
+        return self._sources.index(value) if is_known else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, memoryview):
+            return bytes, (value.tobytes(),)
+        if not isinstance(value, Operation):
+            return NotImplemented
+        # A print, or a call of the runner, and the function that this names.
+        types = [[each.type for each in values] for values in (value.operands, value.results)]
+        fields = value.definition, *types, value.props, value.attrs, value.loc, len(value.regions)
+        return _lone_op, (*fields, func.callee(value) if value.name == "func.call" else None)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, sources: Sequence[Source]) -> None:
+        super().__init__(stream)
+        self._sources = sources
+
+    def persistent_load(self, position: int) -> Source:
+        return self._sources[position]
+
+
+def _lone_op(
+    definition: OpDef,
+    operands: list[Type],
+    results: list[Type],
+    props: dict[str, Any],
+    attrs: dict[str, Any],
+    loc: Location | None,
+    region_count: int,
+    callee: Operation | None,
+) -> Operation:
+    """An op with empty regions, in a module that holds only it and its callee."""
+    values, regions = [Value(t, None) for t in operands], [Region() for _ in range(region_count)]
+    op = Operation(definition, values, results, props, loc, regions)
+    op.attrs.update(attrs)
+    if callee is not None:
+        body = create("builtin.module", regions=[Region([Block()])]).body
+        body.insert(callee.clone())
+        body.insert(op)
+    return op

@@ -1,0 +1,91 @@
+"""What a program is compiled from."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from .. import pipeline, targets
+from ..errors import Source
+from ..ir import Operation
+from ..passes.transform import apply_user_schedule
+from ..runtime.identity import compiler_identity
+from ..syntax import parse_module
+
+MOST_THREADS = 256
+_CHARACTERS_AT_ONCE = 1 << 20
+
+
+class Recipe(NamedTuple):
+    source: Source
+    schedule: Source | None
+    options: pipeline.Options  # But for the schedule.
+    has_default_threads: bool
+
+    def here(self) -> Recipe:
+        """With the choices that were left to the machine made for this one."""
+        options = self.options
+        if options.target.name == "host":
+            options = options._replace(target=targets.host()._replace(vscale=options.target.vscale))
+        if self.has_default_threads:
+            is_native = targets.runs_natively(options.target, options.vscale)
+            options = options._replace(threads=available_cores() if is_native else 1)
+        return self._replace(options=options)
+
+    def for_object(self) -> Recipe:
+        """An object is single-threaded unless threads were asked for."""
+        if not self.has_default_threads:
+            return self
+        return self._replace(options=self.options._replace(threads=1), has_default_threads=False)
+
+    def parse(self) -> Operation:
+        return parse_module(self.source)
+
+    def configured(self) -> pipeline.Options:
+        return self.options._replace(schedule=schedule_runner(self.schedule))
+
+    def lower(self) -> pipeline.Lowered:
+        options = self.configured()
+        return pipeline.lower(self.parse(), options)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, *filter(None, [self.schedule])]
+
+    def key(self) -> str | None:
+        """Equal keys mean equal code. None if the compiler has been edited while it was loaded."""
+        if (compiler := compiler_identity()) is None:
+            return None
+        labels = [(source.name, source.first_line, len(source.text)) for source in self.sources]
+        digest = hashlib.sha256(ascii((compiler, targets.host(), self.options, labels)).encode())
+        for text in (source.text for source in self.sources):
+            for start in range(0, len(text), _CHARACTERS_AT_ONCE):
+                part = text[start : start + _CHARACTERS_AT_ONCE]
+                digest.update(part.encode(errors="surrogatepass"))
+        return digest.hexdigest()
+
+
+def schedule_runner(schedule: Source | None) -> Callable[..., Operation]:
+    return partial(apply_user_schedule, given=schedule and parse_module(schedule))
+
+
+def available_cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, MOST_THREADS)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The cycle collector would scan the growing IR over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,48 @@
+"""Telling one compiler from another, so that none reuses the code of another."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+import llvmlite
+import ml_dtypes
+import numpy as np
+
+from .. import _IMPORTED_AT, __version__
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def compiler_identity() -> str | None:
+    """A hash of the source files and of what they run on. None if those files may not be what
+    this process has loaded."""
+    try:
+        digest = _digest()
+        is_as_loaded = all(os.stat(path).st_ctime < _IMPORTED_AT for path in _files())
+    except OSError:
+        return None
+    return digest if is_as_loaded else None
+
+
+@functools.cache
+def _files() -> list[str]:
+    found = []
+    for folder, inner, names in os.walk(_PACKAGE):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    return sorted(found)
+
+
+@functools.cache
+def _digest() -> str:
+    libraries = [module.__version__ for module in (llvmlite, ml_dtypes, np)]
+    digest = hashlib.sha256(ascii((__version__, sys.version_info[:2], libraries)).encode())
+    for path in _files():
+        with open(path, "rb") as file:
+            content = file.read()
+        digest.update(ascii((path.removeprefix(str(_PACKAGE)), len(content))).encode() + content)
+    return digest.hexdigest()
