@@ -16,6 +16,7 @@ from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, constant
 
 _PREFIX = "llvm.aarch64.sme"
 _SUFFIXES = {1: "b", 2: "h", 4: "w", 8: "d", 16: "q"}
+_MOST_SLICES = 16 * MOST_HARDWARE_VSCALE  # A slice's number counts modulo a divisor of this.
 _NARROW_FLOATS = {F16: "half", BF16: "bfloat"}
 
 
@@ -41,7 +42,14 @@ class _Tile:
         return fn.spilled_tiles[key]
 
     def place(self, index: Term) -> str:
-        return f"i32 {self.number}, {self.fn.cast('trunc', as_reg(index), 'i32')}"
+        """LLVM 22 aborts on a slice whose number is, or is optimized to, a small constant."""
+        fn = self.fn
+        if isinstance(index, int):
+            return f"i32 {self.number}, i32 {index % _MOST_SLICES + _MOST_SLICES}"
+        near = fn.cast("trunc", index, "i32")
+        far = fn.emit("i32", 0, f"add {near}, {_MOST_SLICES}")
+        is_known = fn.call("i1", 0, "llvm.is.constant", near)
+        return f"i32 {self.number}, {fn.emit('i32', 0, f'select {is_known}, {far}, {near}')}"
 
     def _name(self, verb: str, direction: str) -> str:
         return f"{_PREFIX}.{verb}{'q' * (self.size == 16)}.{direction}"

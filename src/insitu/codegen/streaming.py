@@ -79,7 +79,7 @@ _SUPPORT = [
 
 
 def mode_attributes(fn: Function, function: Operation) -> str:
-    """LLVM's attributes for the function, if it streams."""
+    """LLVM's attributes for the function, if it streams. To be called at its entry."""
     found = [text for name, text in _ATTRIBUTES.items() if name in function.attrs]
     if not found or not fn.target.has("sme"):
         return ""
@@ -87,4 +87,9 @@ def mode_attributes(fn: Function, function: Operation) -> str:
     used = ", ".join(f"ptr {text[text.index('@') : text.index('(')]}" for text in _SUPPORT)
     keep = f"@llvm.compiler.used = appending global [{len(_SUPPORT)} x ptr] [{used}]"
     fn.require("sme support", *_SUPPORT, f'{keep}, section "llvm.metadata"')
+    if NEW_ZA in function.attrs:
+        # LLVM 22 overlooks that its call to commit a lazy save overwrites the return address.
+        # A frame record keeps that, and a use of the frame has it written before the call.
+        fn.do(f"store volatile i8 0, {fn.stack_slot(8)}")
+        found.append('"frame-pointer"="all"')
     return " ".join([*found, '"no-builtins"'])

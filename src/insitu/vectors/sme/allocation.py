@@ -8,7 +8,7 @@ together. The classes that are used most, by loop depth, then choose their tiles
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -42,7 +42,7 @@ def allocate_tiles(function: Operation) -> None:
         small, large = sorted((classes[first], classes[second]), key=lambda c: len(c.values))
         if small is not large:
             for segment in small.segments:
-                insort(large.segments, segment)
+                _cover(large.segments, segment)
             large.values += small.values
             large.weight += small.weight
             classes.update(dict.fromkeys(small.values, large))
@@ -144,6 +144,16 @@ class _Timeline:
         return found
 
 
+def _cover(segments: list[_Segment], added: _Segment) -> None:
+    """They stay disjoint, although a value that several blocks use overlaps those it is tied to."""
+    start, end = added
+    low = high = bisect_left(segments, (end, 0))
+    while low and segments[low - 1][1] > start:
+        low -= 1
+        start, end = min(start, segments[low][0]), max(end, segments[low][1])
+    segments[low:high] = [(start, end)]
+
+
 def _overlap(first: Sequence[_Segment], second: Sequence[_Segment]) -> bool:
     few, many = sorted((first, second), key=len)
     for start, end in few:
@@ -171,5 +181,5 @@ def _choose(classes: list[_Class]) -> dict[_Class, int]:
             slots[size] += place
         for busy in place:
             for segment in each.segments:
-                insort(busy, segment)
+                _cover(busy, segment)
     return numbers

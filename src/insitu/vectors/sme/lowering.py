@@ -69,10 +69,10 @@ class Lowering:
         if value in self.nodes:
             return self.nodes[value]
         op = value.op
+        found = None
         if op and depth and op.name in _TRANSPARENT and (value.type.rank or not op.operands):
-            if found := VIEWS[op.name](op, lambda operand: self.node(operand, depth - 1)):
-                return found
-        return nodes.held(value)
+            found = VIEWS[op.name](op, lambda operand: self.node(operand, depth - 1))
+        return found or nodes.held(value)
 
     def _parts(self, builder: Builder, value: Value) -> list[Value]:
         return _home(value.type).compute(builder, self.node(value), self.products)

@@ -130,9 +130,9 @@ def is_zero(node: Node, either_sign: bool = False) -> bool:
 
 def bounded(predicate: str, coordinate: Coordinate, limit: Index) -> Node:
     limit = folded(limit)
-    if isinstance(limit, int) and isinstance(coordinate, At) and not coordinate.base:
-        if isinstance(offset := coordinate.offset, int):
-            return TRUE if (offset < limit if predicate == "slt" else offset == limit) else FALSE
+    offset = coordinate.offset if isinstance(coordinate, At) and not coordinate.base else None
+    if isinstance(limit, int) and isinstance(offset, int):
+        return TRUE if (offset < limit if predicate == "slt" else offset == limit) else FALSE
     return Leaf(Bound(predicate, limit), (coordinate,), I1)
 
 

@@ -1,0 +1,77 @@
+"""Vectors with two scalable dimensions give on SME what they give in the interpreter."""
+
+from pathlib import Path
+
+import pytest
+from support import tile_cases, tile_programs
+from support.emulated import check_cases, expand, program_of
+from support.tile_cases import T
+from support.tools import require
+
+import insitu
+from insitu import CompileError
+from insitu.dialects.arm_sme import IN_MEMORY, TILE_ID
+from insitu.syntax import parse_module, print_module
+from insitu.targets import named
+from insitu.vectors.sme import lower_to_sme
+
+
+@pytest.mark.parametrize("family", ["MOVES", "SUMS", "CONTROL"])
+def test_ops_against_the_interpreter(family):
+    check_cases(getattr(tile_cases, family), "sme", [128, 512])
+
+
+def test_every_widening_product():
+    require("qemu-execve-aarch64")
+    check_cases(tile_cases.RECENT, "sme+f16f16", [256])
+
+
+def test_slices_whose_numbers_become_constants():
+    check_cases(tile_cases.SHORT_LOOPS, "sme", [128], vector_bits=128)
+
+
+def test_the_ops_round_trip():
+    printed = print_module(parse_module(Path(__file__).with_name("ops.mlir").read_text()))
+    assert print_module(parse_module(printed)) == printed and "kind<sub>" in printed
+
+
+def places_of_products(case):
+    module = parse_module(program_of([case])[0])
+    lower_to_sme(module, named("sme"), strict_fp=False)
+    return [op.attrs[TILE_ID].value for op in module.walk() if op.name == "arm_sme.outerproduct"]
+
+
+def test_tiles_spill_only_when_they_run_out():
+    def product(down, across):
+        left, right = f"<[{4 * down}]>", f"<[{4 * across}]>"
+        op = f"vector.outerproduct %a, %b : {left}, {right}"
+        return f"{left}; {right}", op, tile_cases.tile("f32", down, across)
+
+    assert sorted(places_of_products(product(2, 2))) == [0, 1, 2, 3]
+    assert sorted(places_of_products(product(3, 2))) == [0, 1, 2, 3, IN_MEMORY, IN_MEMORY + 1]
+    check_cases([product(3, 2)], "sme", [256, 2048])
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (f"%r = vector.shape_cast %t : {T} to <[2]x[8]>", "cannot be compiled for SME"),
+        (f"func.call @outside(%t) : ({T}) -> ()\n%r = arith.negf %t : {T}", "external"),
+    ],
+)
+def test_refusals_are_located(body, words):
+    result = "<[2]x[8]>" if "shape_cast" in body else T
+    text = f"""func.func private @outside({T})
+    func.func @main(%m: memref<?x?xf32>, %i: index) {{
+      %t = vector.load %m[%i, %i] : memref<?x?xf32>, {T}
+      {body}
+      vector.store %r, %m[%i, %i] : memref<?x?xf32>, {result}
+      return
+    }}"""
+    with pytest.raises(CompileError, match=rf":\d+:\d+:.*{words}"):
+        insitu.compile(expand(text), target="sme")
+
+
+def test_random_programs_that_crowd_za():
+    require("qemu-execve-aarch64")
+    check_cases([tile_programs.generate(seed) for seed in range(4)], "sme", [256])
