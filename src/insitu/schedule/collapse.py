@@ -1,15 +1,19 @@
-"""Collapsing two loops that run together through every operand into one longer loop."""
+"""Collapsing two loops that run together through every operand into one, and the reverse."""
 
 from __future__ import annotations
 
-from ..dialects import tensor
+import math
+from collections.abc import Mapping, Sequence
+
+from ..dialects import affine, linalg, tensor
 from ..ir import AffineMap, Builder, Operation, Value
-from ..ir.affine import dim
-from .nest import Nest, Refusal, index_ops, plain_axes, with_maps
+from ..ir.affine import constant, dim
+from .nest import Nest, Refusal, axes, index_ops, plain_axes, with_maps
 from .shaped import replace
 
 
-def obstacle(nest: Nest, outer: int, inner: int) -> str | None:
+def obstacle(nest: Nest, outer: int, inner: int, widens: bool = False) -> str | None:
+    """With `widens`, for the op as `widen` would leave it."""
     loops = range(len(nest.sizes))
     if outer == inner or outer not in loops or inner not in loops:
         return f"it has no two loops {outer} and {inner}"
@@ -22,7 +26,8 @@ def obstacle(nest: Nest, outer: int, inner: int) -> str | None:
         return "that would reorder a reduction"
     if any(index.props["dim"] in (outer, inner) for index in index_ops(nest.op)):
         return "its body uses their indices"
-    for map in nest.maps:
+    narrow = narrow_inputs(nest, outer, inner) if widens else []
+    for map in (map for position, map in enumerate(nest.maps) if position not in narrow):
         used = [
             axis for axis, e in enumerate(map.results) if not e.dims().isdisjoint((outer, inner))
         ]
@@ -39,43 +44,122 @@ def collapse(op: Operation, outer: int, inner: int) -> Operation:
         raise Refusal("collapse", op, reason)
     builder, count = Builder.before(op), len(nest.sizes) - 1
     renamed = [dim(loop - (loop > outer)) for loop in range(count + 1)]
-    axes = [plain_axes(map).get(outer) for map in nest.maps]
+    firsts = [plain_axes(map).get(outer) for map in nest.maps]
     maps = [
         AffineMap(count, 0, [e.substitute(renamed) for i, e in enumerate(map.results) if i != axis])
-        for map, axis in zip(nest.maps, axes)
+        for map, axis in zip(nest.maps, firsts)
     ]
-    operands = [_merged(builder, operand, axis) for operand, axis in zip(op.operands, axes)]
+    operands = [_merged(builder, operand, axis) for operand, axis in zip(op.operands, firsts)]
     iterators = [kind for loop, kind in enumerate(nest.iterators) if loop != outer]
     collapsed = with_maps(builder, nest, operands, maps, iterators)
     for index in index_ops(collapsed):
         index.props["dim"] = renamed[index.props["dim"]].value
-    results = [
-        new if axis is None else _split(builder, new, old, axis)
-        for old, new, axis in zip(op.results, collapsed.results, axes[nest.input_count :])
-    ]
-    replace(op, results)
+    for old, new, axis in zip(op.results, collapsed.results, firsts[nest.input_count :]):
+        _stand_for(builder, old, new, _pair(old.type.rank, axis))
+    replace(op, op.operands[nest.input_count :])
     return collapsed
 
 
-def _groups(rank: int, axis: int) -> tuple[tuple[int, ...], ...]:
-    return tuple((i, i + 1) if i == axis else (i,) for i in range(rank) if i != axis + 1)
+def narrow_inputs(nest: Nest, outer: int, inner: int) -> list[int]:
+    """Those that move with only one of two loops."""
+    maps = enumerate(nest.maps[: nest.input_count])
+    return [i for i, map in maps if len(map.dims() & {outer, inner}) == 1 and axes(map) is not None]
+
+
+def widen(op: Operation, outer: int, inner: int) -> list[Operation]:
+    """Broadcast the narrow inputs of a static op along the loop that they lack.
+
+    Returns the broadcasts, and last what stands for the op.
+    """
+    nest, builder, made = Nest(op), Builder.before(op), []
+    operands, maps = list(op.operands), list(nest.maps)
+    for position in narrow_inputs(nest, outer, inner):
+        loops = [*sorted(maps[position].dims() - {outer, inner}), outer, inner]
+        own = [dim(loops.index(i)) if i in loops else constant(0) for i in range(len(nest.sizes))]
+        read = AffineMap(len(loops), 0, [e.substitute(own) for e in maps[position].results])
+        source = operands[position]
+        blank = tensor.empty(builder, [nest.size(builder, i) for i in loops], source.type.element)
+        pair, kinds = [read, AffineMap.identity(len(loops))], ["parallel"] * len(loops)
+        made += [linalg.build_generic(builder, [source], [blank], pair, kinds, lambda _, x: x[:1])]
+        operands[position] = made[-1].result
+        maps[position] = AffineMap.projection(len(nest.sizes), loops)
+    if not made:
+        return [op]
+    made.append(with_maps(builder, nest, operands, maps))
+    replace(op, made[-1].results)
+    return made
+
+
+def expand(op: Operation, parts: Mapping[int, Sequence[int]]) -> Operation:
+    """Cut loops into several of these sizes. The op is static, and its maps have only axes."""
+    nest, builder = Nest(op), Builder.before(op)
+    sizes = [parts.get(loop) or [size or 1] for loop, size in enumerate(nest.sizes)]
+    loops = _consecutive(list(map(len, sizes)))
+    count, operands, maps, groups = sum(map(len, sizes)), [], [], []
+    for operand, old in zip(op.operands, nest.maps):
+        exprs, shape, counts = [], list[int](), []
+        for expr, size in zip(old.results, operand.type.static_shape):
+            is_loop = expr.kind == "dim"
+            exprs += [dim(loop) for loop in loops[expr.value]] if is_loop else [expr]
+            shape += sizes[expr.value] if is_loop else [size]
+            counts.append(len(exprs) - sum(counts))
+        groups.append(_consecutive(counts))
+        operands.append(_reshaped(builder, operand, shape, groups[-1]))
+        maps.append(AffineMap(count, 0, exprs))
+    iterators = [kind for kind, group in zip(nest.iterators, loops) for _ in group]
+    expanded = with_maps(builder, nest, operands, maps, iterators)
+    for index in index_ops(expanded):
+        inside, loop = Builder.before(index), index.props["dim"]
+        steps = [math.prod(sizes[loop][i + 1 :]) for i in range(len(sizes[loop]))]
+        flat = sum((dim(i) * step for i, step in enumerate(steps)), constant(0))
+        counters = [inside.value("linalg.index", dim=part) for part in loops[loop]]
+        index.replace_with([affine.expand(inside, flat, counters)])
+    for old_result, new, joined in zip(op.results, expanded.results, groups[nest.input_count :]):
+        _stand_for(builder, old_result, new, joined)
+    replace(op, op.operands[nest.input_count :])
+    return expanded
+
+
+Groups = tuple[tuple[int, ...], ...]
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
+
+
+def _consecutive(counts: Sequence[int]) -> Groups:
+    return tuple(tuple(range(sum(counts[:i]), sum(counts[: i + 1]))) for i in range(len(counts)))
+
+
+def _pair(rank: int, axis: int | None) -> Groups:
+    """The groups that join an axis with the next."""
+    return _consecutive([1 + (i == axis) for i in range(rank - (axis is not None))])
 
 
 def _merged(builder: Builder, value: Value, axis: int | None) -> Value:
     if axis is None:
         return value
-    shape, groups = list(value.type.static_shape), _groups(value.type.rank, axis)
+    shape = list(value.type.static_shape)
     shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
-    if value.defined_by("tensor.empty"):
-        return tensor.empty(builder, shape, value.type.element)
+    return _reshaped(builder, value, shape, _pair(value.type.rank, axis))
+
+
+def _reshaped(builder: Builder, value: Value, shape: Sequence[int], groups: Groups) -> Value:
+    if len(shape) == value.type.rank:
+        return value
     type = value.type.with_shape(shape)
-    if (split := value.defined_by("tensor.expand_shape")) and split.operands[0].type is type:
-        return split.operands[0]
-    return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
-
-
-def _split(builder: Builder, value: Value, like: Value, axis: int) -> Value:
-    shape, groups = like.type.shape, _groups(like.type.rank, axis)
+    if value.defined_by("tensor.empty"):
+        return tensor.empty(builder, shape, type.element)
+    if (earlier := value.defined_by(*_RESHAPES)) and earlier.operands[0].type is type:
+        return earlier.operands[0]
+    if len(shape) < value.type.rank:
+        return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
     return builder.value(
-        "tensor.expand_shape", [value], like.type, reassociation=groups, static_output_shape=shape
+        "tensor.expand_shape", [value], type, reassociation=groups, static_output_shape=type.shape
     )
+
+
+def _stand_for(builder: Builder, old: Value, new: Value, groups: Groups) -> None:
+    """Give the users of a result the new one, which those that reshape it to that can take."""
+    for user in old.users():
+        if user.name in _RESHAPES and user.result.type is new.type:
+            user.replace_with([new])
+    if old.uses:
+        old.replace_uses(_reshaped(builder, new, old.type.static_shape, groups))

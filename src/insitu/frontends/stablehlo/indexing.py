@@ -21,7 +21,6 @@ from .building import (
     compute,
     dims,
     element_at,
-    empty,
     loop_index,
     only_if,
     put,
@@ -37,9 +36,6 @@ from .shapes import listed_indices
 from .slices import clamped
 
 T = TypeVar("T")
-
-# Rows of at least so many elements are gathered by copying slices.
-_SHORTEST_COPIED_ROW = 8
 
 
 class _Layout:
@@ -125,24 +121,14 @@ def _gather(site: Site) -> Value:
         inside = {axis: clamped(inner, start, lasts[axis]) for axis, start in starts.items()}
         return layout.place(inner, inside, point)
 
-    def window_at(inner: Builder, point: Sequence[Index]) -> Value:
-        offsets = place(inner, layout.starts(inner, point), point)
-        return take(inner, source, offsets, window, layout.dropped)
-
-    def copy_window(inner: Builder, counters: list[Value], results: list[Value]) -> list[Value]:
-        point = _point(type.rank, layout.batch_axes, counters)
-        box = [1 if axis in layout.batch_axes else size for axis, size in enumerate(sizes)]
-        return [put(inner, results[0], point, box, window_at(inner, point))]
-
     def read_element(inner: Builder, elements: list[Value]) -> Value:
         point = [loop_index(inner, loop).value for loop in range(type.rank)]
         return element_at(inner, source, place(inner, layout.typed_starts(inner, elements), point))
 
     if not batch:
-        return window_at(builder, [0] * type.rank)
-    has_rows = layout.window_axes.get(layout.rank - 1) == type.rank - 1
-    if has_rows and (isinstance(window[-1], Value) or window[-1] >= _SHORTEST_COPIED_ROW):
-        return repeat(builder, batch, [empty(builder, sizes, type.element)], copy_window)[0]
+        point = [0] * type.rank
+        offsets = place(builder, layout.starts(builder, point), point)
+        return take(builder, source, offsets, window, layout.dropped)
     reads = [
         (indices, layout.index_of(dims(layout.batch_axes), constant(component)))
         for component in range(len(layout.numbers.start_index_map))

@@ -8,18 +8,17 @@ from ...dialects import linalg
 from ...ir import Block, Operation
 from ...targets import Target
 from ..forward import forward_transfers
-from ..fuse_elementwise import fuse_elementwise_ops
 from ..nest import Nest
 from .borders import read_through_padding
 from .budget import within_budget
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
-from .fusion import is_worth_fusing
 from .lifetimes import compare_after_clamping, compute_slices_apart
 from .order import lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
+from .rounds import fuse_throughout
 from .rows import fuse_rows
 from .steps import Steps
 from .streams import stream
@@ -54,7 +53,7 @@ class DefaultSchedule:
             return [op for op in self._structured_ops() if op not in self._unrepaying]
         self.is_prepared = True
         self._simplify()
-        fuse_elementwise_ops(self.module, is_worth_fusing)
+        fuse_throughout(self.module)
         for op in self._structured_ops():
             if op.parent:
                 compare_after_clamping(op)

@@ -21,6 +21,7 @@ from .traits import estimate, inner_steps, lane_count, volume, work
 _MOST_VECTORS = 4
 _WORK_FOR_ONE_ITERATION = 160
 _MOST_TRANSPOSED = 8
+_MOST_WORK_ON_SCALARS = 24
 _STRIDED = ("tensor.extract_slice", "tensor.insert_slice", "tensor.pad", "tensor.concat")
 
 
@@ -78,12 +79,25 @@ def schedule_elementwise(nest: Nest, steps: Steps) -> None:
     while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
         nest = Nest(*steps.run(Collapse(*loops[-2:]), nest))
     sizes = dict.fromkeys(loops, 1)
+    if _is_a_column(nest):
+        steps.run(Vectors(sizes), nest)
+        return
     if loops and (width := _scalable_width(nest, loops, lanes, steps.target)):
         steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
         return
     if loops:
         sizes |= _vector_sizes(nest, loops, lanes)
     steps.run(Vectors(sizes), nest)
+
+
+def _is_a_column(nest: Nest) -> bool:
+    """Whether the op is a cheap one on the side of a larger tensor, so that no two of its elements
+    are neighbours. Vectors of them would only be put together and taken apart again."""
+    dest = nest.outputs[0]
+    view = dest.defined_by("tensor.extract_slice")
+    if view is None or dest.type.shape[-1:] != (1,) or view.operands[0].type.shape[-1] == 1:
+        return False
+    return work(nest.op) <= _MOST_WORK_ON_SCALARS
 
 
 def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) -> int | None:

@@ -23,7 +23,16 @@ from .kernel import Kernel
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
 from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import estimate, inner_steps, is_vectorizable, lane_count, step_work, volume, work
+from .traits import (
+    estimate,
+    gathered_rows,
+    inner_steps,
+    is_vectorizable,
+    lane_count,
+    step_work,
+    volume,
+    work,
+)
 
 _UNROLL = 4
 _MOST_UNROLLED = 64
@@ -170,6 +179,8 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         _stream(nest, position)._replace(can_pack=is_bounded and _is_plain(nest, position))
         for position in read
     ]
+    rows = gathered_rows(nest.op)
+    inputs += [Stream((others | {along},), ((along, 1),)) for others, along in rows]
     edges = [_stream(nest, position) for position in nest.op.span("outputs")]
     if epilogue:
         through = epilogue.inputs.index(nest.op.result)

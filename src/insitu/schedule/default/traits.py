@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ...ir import INDEX, AffineMap, Operation, Shape, byte_size
+from ...ir import INDEX, AffineMap, Operation, Shape, Value, byte_size
 from ...targets import Target
 from .. import lanes
 from ..buffers import MOST_VIEWS, has_independent_buffers
@@ -87,6 +87,34 @@ def inner_steps(map: AffineMap, shape: Shape) -> dict[int, int]:
     last = next((expr for expr, size in zip(map.results[::-1], shape[::-1]) if size != 1), None)
     form = last and linear(last)
     return dict(form[0]) if form else {}
+
+
+def gathered_rows(op: Operation) -> list[tuple[frozenset[int], int]]:
+    """For each read in the body that runs along a row of its tensor: the loops that choose the
+    row, and the one along it. Vectors that span only the latter are plain loads."""
+    body = body_ops(op)
+    if not any(inner.name == "tensor.extract" for inner in body):
+        return []
+    loops = {arg: frozenset(map.dims()) for arg, map in zip(op.body.args, Nest(op).maps)}
+    counters, found = dict[Value, int](), []
+
+    def moving(values: Iterable[Value]) -> frozenset[int]:
+        return frozenset().union(*(loops.get(value, ()) for value in values))
+
+    for inner in body:
+        loops |= dict.fromkeys(inner.results, moving(inner.operands))
+        if inner.name == "linalg.index":
+            counters[inner.result] = inner.props["dim"]
+            loops[inner.result] = frozenset([inner.props["dim"]])
+        elif inner.name == "arith.addi":
+            for counter, shift in (inner.operands, inner.operands[::-1]):
+                if counter in counters and counters[counter] not in moving([shift]):
+                    counters[inner.result] = counters[counter]
+        elif inner.name == "tensor.extract" and inner.operands[-1] in counters:
+            along = counters[inner.operands[-1]]
+            if along not in moving(inner.operands[:-1]):
+                found.append((loops[inner.result] - {along}, along))
+    return found
 
 
 def estimate(size: int | None) -> int:

@@ -1,0 +1,23 @@
+"""Elementwise fusion throughout a module, and the rewrites that open the way for more of it."""
+
+from __future__ import annotations
+
+from ...ir import Operation
+from ..fuse_elementwise import fuse_elementwise_ops
+from .fusion import is_worth_fusing
+from .stencils import cut_at_seams
+from .views import move_views_past
+
+
+def fuse_throughout(module: Operation) -> None:
+    fuse_elementwise_ops(module, is_worth_fusing)
+    _move_views(module)
+    if cut_at_seams(module.walk()):
+        fuse_elementwise_ops(module, is_worth_fusing)
+        _move_views(module)
+
+
+def _move_views(module: Operation) -> None:
+    """Going backwards, a view passes a whole chain of producers in one sweep."""
+    if [op for op in reversed(module.walk()) if op.parent and move_views_past(op)]:
+        fuse_elementwise_ops(module, is_worth_fusing)
