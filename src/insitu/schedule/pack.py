@@ -11,12 +11,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from .. import interpret
 from ..analysis.bounds import upper_bound
-from ..dialects import affine, linalg
-from ..ir import AffineMap, Builder, Operation
+from ..dialects import affine, arith, linalg
+from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
 from ..ir.affine import dim
+from ..ir.attributes import storage_bytes
+from ..purposes import PACKING
 from .nest import Nest, Refusal, axes, plain_axes, with_maps
-from .shaped import replace, scratch, take, unit_slice
+from .shaped import marked, replace, scratch, take, unit_slice
+
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 class Packed(NamedTuple):
@@ -62,12 +69,10 @@ def pack(
     ]
     sizes += panels.values()
     room = [size if (bound := upper_bound(size)) is None else bound for size in sizes]
-    storage = scratch(op, room, source.type.element)
+    storage = marked(scratch(op, room, source.type.element), PACKING)
     if room != sizes:
         storage = take(builder, storage, unit_slice([0] * len(sizes), sizes))
-    exprs = [dim(loop) // panels.get(loop, 1) for loop in order]
-    exprs += [dim(loop) % width for loop, width in panels.items()]
-    layout = AffineMap(len(nest.sizes), 0, exprs)
+    layout = _layout(nest, order, panels)
 
     loops = [dim(order.index(i)) if i in order else 0 for i in range(len(nest.sizes))]
     renamed = AffineMap(len(order), 0, loops)
@@ -75,8 +80,54 @@ def pack(
     iterators = ["parallel"] * len(order)
     copy = linalg.build_generic(builder, [source], [storage], maps, iterators, lambda _, x: x[:1])
 
-    operands, maps = list(op.operands), list(nest.maps)
-    operands[position], maps[position] = copy.results[0] if copy.results else storage, layout
-    packed = with_maps(builder, nest, operands, maps)
-    replace(op, packed.results)
-    return Packed(copy, packed)
+    stored = copy.results[0] if copy.results else storage
+    return Packed(copy, with_input(nest, position, stored, layout))
+
+
+def constant_behind(value: Value) -> Value | None:
+    """The constant that a tensor is, or is a reshape of, if all its elements are at hand."""
+    while reshape := value.defined_by(*_RESHAPES):
+        value = reshape.operands[0]
+    attribute = arith.constant_attr(value)
+    if not isinstance(attribute, DenseAttr | DenseResourceAttr):
+        return None
+    data = attribute.data if isinstance(attribute, DenseAttr) else attribute.resource.data
+    size = value.type.element_count * storage_bytes(value.type.element)
+    return value if data is not None and len(data) == size else None
+
+
+def pack_constant(op: Operation, position: int, along: int, width: int) -> Operation:
+    """As `pack` into panels along one loop, but done now: the input becomes another constant."""
+    nest, source = Nest.given_to("pack", op), op.operands[position]
+    constant, found = constant_behind(source), axes(nest.maps[position])
+    if constant is None or found is None or along not in found:
+        raise Refusal("pack", op, f"operand {position} is no constant with an axis for the loop")
+    if not any(along in plain_axes(map) for map in nest.output_maps):
+        raise Refusal("pack", op, f"no output gives the size of loop {along}")
+    attribute = arith.constant_attr(constant)
+    assert attribute is not None and constant.op is not None
+    order = [along, *sorted(found.keys() - {along})]
+    array = interpret.from_attribute(attribute).reshape(source.type.static_shape)
+    array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
+    array = array.transpose([list(found).index(loop) for loop in order])
+    if missing := -len(array) % width:
+        array = np.concatenate([array, np.zeros((missing, *array.shape[1:]), array.dtype)])
+    array = np.moveaxis(array.reshape(-1, width, *array.shape[1:]), 1, -1)
+    panels = interpret.to_attribute(array, source.type.with_shape(array.shape))
+    packed = arith.constant(Builder.before(constant.op), panels)
+    return with_input(nest, position, packed, _layout(nest, order, {along: width}))
+
+
+def with_input(nest: Nest, position: int, value: Value, map: AffineMap) -> Operation:
+    """Replace the op by one that finds the same elements of an input elsewhere."""
+    operands, maps = list(nest.op.operands), list(nest.maps)
+    operands[position], maps[position] = value, map
+    op = with_maps(Builder.before(nest.op), nest, operands, maps)
+    replace(nest.op, op.results)
+    return op
+
+
+def _layout(nest: Nest, order: Sequence[int], panels: Mapping[int, int]) -> AffineMap:
+    exprs = [dim(loop) // panels.get(loop, 1) for loop in order]
+    exprs += [dim(loop) % width for loop, width in panels.items()]
+    return AffineMap(len(nest.sizes), 0, exprs)

@@ -1,25 +1,24 @@
 """Chooses the loops around a register tile, and what to pack, from the sizes of the caches.
 
-The inputs that move with the lanes are the *panels*. A block of them stays in the second-level
-cache while the rows of the other inputs go by.
+The inputs that move with the lanes are the *panels*. A block of them stays in a cache while the
+rows of the other inputs go by.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Container, Set
 from typing import NamedTuple
 
 from ...ir import byte_size
 from ...targets import Target
 from ..nest import Nest, axes
-from .register_tiles import RegisterTile
+from .register_tiles import PANEL_BYTES, RegisterTile
 from .traits import estimate, inner_steps, volume
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
-_REUSE_THAT_PAYS = 4
-_FEW_READERS = 12
-_PANELS_IN_A_RUN = 4
+_REUSE_THAT_PAYS = 3
+_PANELS_IN_A_LARGE_BLOCK = 4
 # How many sequential streams the hardware prefetcher follows well.
 _ROWS_STREAMED = 4
 
@@ -30,20 +29,25 @@ class Blocks(NamedTuple):
     packed: tuple[int, ...]
 
 
-def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Target) -> Blocks:
-    """`read` has the positions of the inputs that `tile` counts."""
+def choose_blocks(
+    nest: Nest, read: list[int], tile: RegisterTile, target: Target, ahead: Container[int] = ()
+) -> Blocks:
+    """`read` has the positions of the inputs that `tile` counts. Those in `ahead` are packed at
+    compile time, if at all."""
     along, parallels = tile.along, nest.parallels
     order = {loop: 1 for loop in parallels if loop not in (along, tile.across)}
     register = {} if tile.across is None else {tile.across: tile.rows}
     if along not in parallels:
         return Blocks({}, {}, ())
     register[along] = tile.width
-    if any(_streams_by(nest, position, tile, target) for position in read) and not tile.gathered:
+    streams = (_streams_by(nest, p, tile, target) for p in read if p not in ahead)
+    if any(streams) and not tile.gathered:
         return Blocks({nest.reductions[0]: _ROWS_STREAMED}, {}, ())
     panels = [
         position
         for position in read
-        if along in (loops := nest.maps[position].dims()) and not loops.issuperset(parallels)
+        if along in (loops := nest.maps[position].dims())
+        and (position in ahead or not loops.issuperset(parallels))
     ]
     if not panels:
         return Blocks({}, {}, ())
@@ -57,33 +61,53 @@ def choose_blocks(nest: Nest, read: list[int], tile: RegisterTile, target: Targe
         position
         for index, position in enumerate(read)
         if index in tile.gathered
+        or (position in panels and position in ahead and _is_strided(nest, position, tile))
         or (pays and position in panels and _thrashes(nest, position, tile, target))
     )
-    # With few readers to hide it, fetching from beyond the caches has to be in long runs.
-    is_fetch_bound = packed and is_distant and reuse <= _FEW_READERS and not tile.gathered
-    fewest = _PANELS_IN_A_RUN if is_fetch_bound else 1
-
     element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
-    panel_bytes = volume(nest, nest.reductions) * tile.width * element_bytes
-    depth, first = {}, nest.reductions[0]
-    limit = target.l1_bytes // fewest if is_fetch_bound else target.l2_bytes // 4
-    if packed and (panel_bytes > limit or nest.sizes[first] is None):
-        slice_bytes = panel_bytes // estimate(nest.sizes[first])
-        depth[first] = _even(nest.sizes[first], max(target.l1_bytes // fewest // slice_bytes, 1))
-        panel_bytes = slice_bytes * depth[first]
-
-    # Wider blocks cost scratch memory, and only save passes over the other inputs.
+    step_bytes = tile.width * element_bytes
     fixed = moving - {along, *nest.reductions}
     streamed = sum(_bytes(nest, position, fixed) for position in read if position not in panels)
-    count = max(target.l2_bytes // 2 // panel_bytes, 1)
-    if packed and None not in nest.sizes and streamed <= target.l2_bytes // 2:
-        count = min(count, max(target.l1_bytes // panel_bytes, fewest))
-    elif not packed and streamed <= target.l1_bytes // 2 and reuse > 1:
-        count = 1
+
+    # Copies take room in the arena, so they are kept small unless all the operands are large.
+    is_copied = any(position not in ahead for position in packed)
+    is_large = is_distant and streamed > target.l2_bytes
+    room = PANEL_BYTES if is_copied and not is_large else target.l2_bytes // 2
+    depth = {}
+    if is_copied or (packed and reuse > 1):
+        most = room // _PANELS_IN_A_LARGE_BLOCK if is_copied and is_large else room
+        depth = _depth(nest, max(most // step_bytes, 1))
+    steps = math.prod(depth.get(loop) or estimate(nest.sizes[loop]) for loop in nest.reductions)
+    streamed = streamed * steps // volume(nest, nest.reductions)
+
+    # Wider blocks only save passes over the other inputs.
+    count = max(room // (steps * step_bytes), 1)
+    if not is_large and streamed <= target.l2_bytes // 2:
+        if is_copied and not tile.gathered:
+            count = 1  # It is then copied by the first tile that reads it.
+        elif packed:
+            count = max(PANEL_BYTES // (steps * step_bytes), 1)
+        elif streamed <= target.l1_bytes // 2 and reuse > 1:
+            count = 1
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
     return Blocks(depth, outer, packed)
+
+
+def _depth(nest: Nest, most: int) -> dict[int, int]:
+    """Blocks of the reduction that have at most so many steps, and keep their order."""
+    for place, loop in reversed(list(enumerate(nest.reductions))):
+        if (size := nest.sizes[loop]) is None or size > most:
+            return dict.fromkeys(nest.reductions[:place], 1) | {loop: _even(size, most)}
+        most //= size
+    return {}
+
+
+def _is_strided(nest: Nest, position: int, tile: RegisterTile) -> bool:
+    """Whether the rows of a panel lie apart."""
+    is_plain = axes(nest.maps[position]) is not None
+    return is_plain and estimate(nest.sizes[tile.along]) > tile.width
 
 
 def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:

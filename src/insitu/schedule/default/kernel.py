@@ -15,9 +15,10 @@ from ..unroll import unroll
 from ..vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
 from .groups import Group, Member, split_group, tile_group
-from .panels import pack_block, pack_panels
+from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
 from .register_tiles import RegisterTile, row_runs
 from .scaling import reduce_after, tile_steps, vectorize_scaled
+from .traits import inner_steps
 
 _SHORT_LOOP = 3
 
@@ -51,12 +52,43 @@ class Kernel:
         outer = blocks.outer if blocks.packed or self._is_blocked(group[place]) else {}
         peeled = self.static | (outer.keys() - {register.along})
         for block in tile_group(group, outer, peeled):
+            if self._packs_in_passing(Nest(block[place].op)):
+                self._emit_packing(block, place)
+                continue
             for position in blocks.packed:
                 packer = pack_block if self.scalable else pack_panels
                 op = packer(block[place].op, position, register.along, register.width)
                 block[place] = block[place]._replace(op=op)
             for piece in self._register_tiles(block, place):
                 self._finish(piece, place)
+
+    def _packs_in_passing(self, nest: Nest) -> bool:
+        """Whether a block is one column of tiles, which all read the rows of one panel."""
+        along, width, across, rows, _ = self.register
+        if len(self.blocks.packed) != 1 or self.scalable or across is None or None in nest.sizes:
+            return False
+        (position,) = self.blocks.packed
+        map, shape = nest.maps[position], nest.op.operands[position].type.shape
+        return (
+            set(nest.parallels) == {along, across}
+            and bool(nest.reductions)
+            and across not in map.dims()
+            and inner_steps(map, shape) == {along: 1}
+            and (nest.sizes[along] or 0) <= width
+            and (nest.sizes[across] or 0) > rows
+        )
+
+    def _emit_packing(self, block: Group, place: int) -> None:
+        """The first tile takes the odd rows, so that the code has only two kinds of tile."""
+        along, _, across, rows, _ = self.register
+        assert across is not None
+        height = Nest(block[place].op).sizes[across] or 0
+        first, rest = split_group(block, across, height % rows or rows)
+        copy, op = pack_in_passing(first[place].op, rest[place].op, self.blocks.packed[0], along)
+        rest[place] = rest[place]._replace(op=op)
+        self._finish(first, place, copy)
+        for piece in self._register_tiles(rest, place):
+            self._finish(piece, place)
 
     def _is_blocked(self, lead: Member) -> bool:
         along = self.register.along
@@ -88,7 +120,7 @@ class Kernel:
             for piece in tile_group(part, sizes | {across: size}, peeled)
         ]
 
-    def _finish(self, group: Group, place: int) -> None:
+    def _finish(self, group: Group, place: int, copy: PassingCopy | None = None) -> None:
         """Vectorize the ops of one register tile."""
         register, sizes = self.register, self.sizes
         for index, member in reversed(list(enumerate(group))):
@@ -96,11 +128,17 @@ class Kernel:
                 scalable = member.own(dict.fromkeys(self.scalable))
                 vectorize_scaled(member.op, member.own(sizes), scalable)
             elif register.along in sizes:
-                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1))
+                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), copy)
             else:
                 self._accumulate_in_lanes(member.op)
 
-    def _accumulate(self, op: Operation, sizes: Mapping[int, int], steps: dict[int, int]) -> None:
+    def _accumulate(
+        self,
+        op: Operation,
+        sizes: Mapping[int, int],
+        steps: dict[int, int],
+        copy: PassingCopy | None = None,
+    ) -> None:
         nest, register = Nest(op), self.register
         is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
         if register.along not in (*steps, *self.scalable):
@@ -115,7 +153,9 @@ class Kernel:
             hoist_transfers(loop)
             if folds:
                 reduce_after(loop, folds)
-        if loops and is_full and self.unrolling > 1 and register.along not in steps:
+        if copy:
+            copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
+        elif loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
             if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
                 unroll(loops[-1], self.unrolling)

@@ -2,15 +2,71 @@
 
 from __future__ import annotations
 
-from ...ir import Operation
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...ir import Builder, Operation
 from .. import collapse
 from ..nest import Nest, plain_axes
-from ..pack import pack
+from ..pack import constant_behind, pack
 from ..tile import tile
-from ..vectorize import vectorize_within
+from ..vectorize import vectorize, vectorize_within
+from ..window import compute_into
+from .footprint import size_in_bytes
 from .traits import estimate, inner_steps
 
 _TRANSPOSED_ROWS = 8
+_MOST_REPEATED_BYTES = 1 << 18
+
+
+def is_packed_ahead(nest: Nest, position: int) -> bool:
+    """Whether an input can be packed at compile time, without storing much of it twice."""
+    value = nest.op.operands[position]
+    if (constant := constant_behind(value)) is None:
+        return False
+    is_shared = len(value.uses) > 1 or len(constant.uses) > 1
+    return not is_shared or size_in_bytes(constant) <= _MOST_REPEATED_BYTES
+
+
+class PassingCopy(NamedTuple):
+    """A panel that is written by the first register tile, from the rows that it loads anyway."""
+
+    op: Operation
+    order: list[int]  # The kernel's loop for each of its own.
+
+    def run_in(self, loops: Mapping[int, Operation]) -> None:
+        """Move the copy into a nest that has an `scf.for` for each of these loops."""
+        nest, copy = list(loops.values()), Nest(self.op)
+        panel = copy.outputs[0]
+        if copy.on_tensors:
+            for loop in nest:
+                loop.set_operands([*loop.operands, panel])
+                panel = loop.body.add_arg(panel.type)
+        window = {
+            self.order.index(index): (loop.body.args[0], 1)
+            for index, loop in loops.items()
+            if index in self.order
+        }
+        row, written = compute_into(Builder.before(nest[-1].body.terminator), copy, window, [panel])
+        if copy.on_tensors:
+            for loop in reversed(nest):
+                loop.body.terminator.set_operands([*loop.body.terminator.operands, *written])
+                written = [loop.add_result(panel.type)]
+        self.op.replace_with(written)
+        vectorize(row)
+
+
+def pack_in_passing(
+    first: Operation, rest: Operation, position: int, along: int
+) -> tuple[PassingCopy, Operation]:
+    """Of two ops that read one panel, let the second read a copy that the first is to make."""
+    order = [*sorted(Nest(rest).maps[position].dims() - {along}), along]
+    packed = pack(rest, position, order)
+    packed.copy.set_operand(0, first.operands[position])
+    storage = packed.copy.operands[-1].op
+    assert storage is not None
+    storage.move_before(first)
+    return PassingCopy(packed.copy, order), packed.op
 
 
 def pack_panels(op: Operation, position: int, along: int, width: int) -> Operation:

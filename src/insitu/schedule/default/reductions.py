@@ -10,16 +10,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...dialects import linalg
-from ...ir import AffineMap, Builder, Operation
+from ...ir import AffineMap, Builder, Operation, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
 from ...targets import Target
 from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, axes
+from ..pack import pack_constant
 from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
+from .panels import is_packed_ahead
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
 from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
@@ -35,6 +37,8 @@ from .traits import (
 )
 
 _UNROLL = 4
+_MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
+_CACHE_WAY_BYTES = 4096
 _MOST_UNROLLED = 64
 _STEPS_THAT_REPAY_UNROLLING = 1 << 12
 
@@ -44,7 +48,8 @@ class KernelPlan(NamedTuple):
     """Gives a reduction, and the elementwise op after it if there is one, a register tile.
     Vectors have `width` lanes `along` one loop, and there are `rows` of them `across` another.
     Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
-    which the `packed` inputs are copied into panels. The innermost loop is unrolled.
+    which the `packed` inputs are copied into panels; a constant is, at compile time.
+    The innermost loop is unrolled.
     If `scalable` names the loop `along`, the width is multiplied by vscale."""
 
     along: int
@@ -64,7 +69,14 @@ class KernelPlan(NamedTuple):
             require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
             require_scalable(nests, steps)
         register = RegisterTile(self.along, self.width, self.across, self.rows, ())
-        blocks = Blocks(self.depth, self.outer, self.packed)
+        copied = []
+        is_aligned = not self.scalable and self.outer.get(self.along, 0) % self.width == 0
+        for position in self.packed:
+            if is_aligned and is_packed_ahead(nest, position):
+                nest = Nest(pack_constant(nest.op, position, self.along, self.width))
+            else:
+                copied.append(position)
+        blocks = Blocks(self.depth, self.outer, tuple(copied))
         kernel = Kernel(nest, register, blocks, self.unroll, not steps.strict_fp, self.scalable)
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         if self.depth:
@@ -89,7 +101,10 @@ class KernelPlan(NamedTuple):
         require(self.across is not None or self.rows == 1, nest, "'rows' needs 'across'")
         require(self.width * self.rows <= MOST_IN_A_VECTOR, nest, "the register tile is too large")
         require(0 < self.unroll <= _MOST_UNROLLED, nest, f"'unroll' is not 1 to {_MOST_UNROLLED}")
-        require_sizes(nest, "depth", self.depth, nest.reductions[:1])
+        require_sizes(nest, "depth", self.depth, nest.reductions)
+        is_first = list(self.depth) == nest.reductions[: len(self.depth)]
+        is_in_order = is_first and all(size == 1 for size in list(self.depth.values())[:-1])
+        require(is_in_order, nest, "'depth' would reorder the reduction")
         require_sizes(nest, "outer", self.outer, nest.parallels)
         packable = [
             position
@@ -134,10 +149,14 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
         vscale = planned_vscale(steps.target)
         scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
-        register = best_register_tile(scaled) or register
+        inputs = tuple(stream._replace(is_constant=False) for stream in problem.inputs)
+        register = best_register_tile(scaled._replace(inputs=inputs)) or register
     along, width, across, rows, _ = register
-    blocks = choose_blocks(nest, read, register, steps.target)
-    plan = KernelPlan(along, width, across, rows, *blocks, _unrolling(nest, register))
+    ahead = [p for p, stream in zip(read, problem.inputs) if stream.is_constant and not vscale]
+    blocks = choose_blocks(nest, read, register, steps.target, ahead)
+    plan = KernelPlan(
+        along, width, across, rows, *blocks, _unrolling(nest, register, problem.lanes)
+    )
     if vscale:
         plan = _scaled(plan, vscale, steps.target)
     if epilogue and not plan.takes_an_epilogue(nest):
@@ -154,7 +173,7 @@ def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
     return plan._replace(width=width, outer=outer, scalable=(plan.along,))
 
 
-def _unrolling(nest: Nest, register: RegisterTile) -> int:
+def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
     count = volume(nest, nest.loops) // (register.rows * register.width)
     # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
     slides = any(
@@ -164,7 +183,8 @@ def _unrolling(nest: Nest, register: RegisterTile) -> int:
         for expr in map.results
     )
     repays = count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
-    return _UNROLL if repays else 1
+    is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * lanes
+    return _UNROLL if repays and is_short else 1
 
 
 def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
@@ -173,10 +193,12 @@ def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
 
 
 def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -> Problem:
-    # A packed panel has to have a bounded size, and only the first reduction is cut into blocks.
-    is_bounded = all(nest.sizes[loop] for loop in nest.reductions[1:])
     inputs = [
-        _stream(nest, position)._replace(can_pack=is_bounded and _is_plain(nest, position))
+        _stream(nest, position)._replace(
+            can_pack=_is_plain(nest, position),
+            is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
+            aliasing=_aliasing(nest, position),
+        )
         for position in read
     ]
     rows = gathered_rows(nest.op)
@@ -201,7 +223,17 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         steps.target.vector_registers,
         _may_reorder(nest, steps.strict_fp),
         steps.target.has("neon"),
+        element_bytes=max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
     )
+
+
+def _aliasing(nest: Nest, position: int) -> frozenset[int]:
+    type, found = nest.op.operands[position].type, set[int]()
+    stride = byte_size(type.element)
+    for expr, size in zip(nest.maps[position].results[::-1], type.shape[::-1]):
+        found |= expr.dims() if stride % _CACHE_WAY_BYTES == 0 else set()
+        stride *= size or 1
+    return frozenset(found)
 
 
 def _is_plain(nest: Nest, position: int) -> bool:

@@ -19,6 +19,11 @@ _LOAD = _OP = 0.5
 _LATENCY = 4.5
 _ACROSS_LANES = 6.0
 _MOST_ROWS = 12
+_TO_TRANSPOSE = 0.4  # For each element.
+_FEWEST_WAYS = 8  # Of a first-level cache.
+
+# The most that a copy of an input's panels takes, unless the op's operands dwarf it.
+PANEL_BYTES = 1 << 15
 
 
 class Stream(NamedTuple):
@@ -27,6 +32,8 @@ class Stream(NamedTuple):
     axes: tuple[frozenset[int], ...]  # The loops of each axis.
     inner: tuple[tuple[int, int], ...]  # Those of the contiguous axis, with their steps.
     can_pack: bool = False
+    is_constant: bool = False  # Then packing costs neither time nor room.
+    aliasing: frozenset[int] = frozenset()  # The loops whose steps stay in one set of the cache.
 
     def moves_with(self, loop: int | None) -> bool:
         return any(loop in axis for axis in self.axes)
@@ -45,6 +52,7 @@ class Problem(NamedTuple):
     may_reorder: bool
     holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
+    element_bytes: int = 4
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -75,7 +83,7 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
             and along in problem.parallels
             and stream.moves_with(along)
             and (along, 1) not in stream.inner
-            and not all(map(stream.moves_with, problem.parallels))
+            and (stream.is_constant or not all(map(stream.moves_with, problem.parallels)))
         )
         partners = [
             loop
@@ -127,16 +135,38 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
             if tile.along in problem.parallels:
                 moves = sum(_moves(problem, tile, edge, rows, width) for edge in problem.edges)
                 cycles += count * (2 * moves + _LATENCY)
+                # Between blocks of the reduction, the accumulators pass through memory.
+                moves = _moves(problem, tile, problem.edges[-1], rows, width)
+                cycles += count * _round_trips(problem, tile, depth) * (3 * moves + _LATENCY)
             elif width < tile.width:
                 cycles += depth * 2 * _LATENCY  # The partial results pass through memory.
         if tile.along in problem.reductions:
             cycles += rows * (_ACROSS_LANES + tile.width / problem.lanes) + 3 * _LATENCY
         total += row_tiles * cycles
     total *= problem.volume(others)
-    for position in tile.gathered:
-        stream = problem.inputs[position]
-        total += problem.volume([loop for axis in stream.axes for loop in axis]) + 8 * _LATENCY
+    for stream in (problem.inputs[position] for position in tile.gathered):
+        if not stream.is_constant:
+            count = problem.volume([loop for axis in stream.axes for loop in axis])
+            total += count * _TO_TRANSPOSE + 8 * _LATENCY
     return total
+
+
+def _round_trips(problem: Problem, tile: RegisterTile, depth: int) -> int:
+    """How many blocks the reduction is cut into so that a copied panel fits; 0 if it is whole."""
+    is_copied = any(
+        position in tile.gathered
+        or (
+            stream.can_pack
+            and stream.moves_with(tile.along)
+            and tile.across is not None
+            and not stream.moves_with(tile.across)
+            and estimate(problem.sizes[tile.along]) > 2 * tile.width
+        )
+        for position, stream in enumerate(problem.inputs)
+        if not stream.is_constant
+    )
+    blocks = -(-depth * tile.width * problem.element_bytes // PANEL_BYTES)
+    return blocks if is_copied and blocks > 1 else 0
 
 
 def row_runs(height: int, most: int) -> list[tuple[int, int]]:
@@ -159,6 +189,8 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
         for position, stream in enumerate(problem.inputs)
     )
     ops = rows * vectors * max(problem.work - 1, 1) * _OP
+    if rows > _FEWEST_WAYS and any(tile.across in stream.aliasing for stream in problem.inputs):
+        ops *= 1.2
     is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
     # Loads and arithmetic overlap, but not perfectly.
     return max(ops, loads, _LATENCY) + 0.1 * loads + 0.25 + 0.15 * is_full
