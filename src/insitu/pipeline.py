@@ -70,7 +70,12 @@ class Lowered(NamedTuple):
     arena: Arena
 
 
-def lower(module: Operation, options: Options) -> Lowered:
+def lower(
+    module: Operation,
+    options: Options,
+    observer: Callable[[Operation, Operation], None] | None = None,
+) -> Lowered:
+    """`observer` is shown the module and its entry while each buffer is still an allocation."""
     front = _Front(module, options)
     front.default.finish()
     entry, signature = front.entry, front.signature
@@ -81,6 +86,8 @@ def lower(module: Operation, options: Options) -> Lowered:
     # Copies may now stand in functions during which the vector length changes.
     machine = options.target.without("sve") if sets_length(module) else options.target
     apply_default_schedule(module, machine, options.strict_fp)
+    if observer is not None:
+        observer(module, entry)
     progress.stage("Planning memory")
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import struct
@@ -30,6 +31,7 @@ from .recipe import Recipe, collector_paused
 from .sizing import Shapes, Sizer, Sizes
 
 if TYPE_CHECKING:
+    from ..report import Report
     from ..runtime.emulator import Emulator, Visit
 
 _SEQUENCES = (list, tuple)
@@ -128,6 +130,15 @@ class Program:
     def assembly(self) -> str:
         """The machine code as text. Asking for it compiles the LLVM IR again."""
         return assembly(self._generated)
+
+    @functools.cached_property
+    def report(self) -> Report:
+        """What `insitu explain` tells. The first use lowers the source again, a few times."""
+        from ..report import explain
+
+        assert self._recipe is not None
+        with collector_paused(), progress.display():
+            return explain(self._recipe.source, self._recipe.configured)
 
     @property
     def is_emulated(self) -> bool:

@@ -19,7 +19,7 @@ from .liveness import Liveness
 from .memrefs import Snapshots
 from .options import Options
 from .places import Place
-from .plan import Plan, Reason
+from .plan import READ_ONLY_ARGUMENT, Plan, Reason
 from .scope import Kind, classify, converts_branches, converts_signatures, is_parallel
 from .state import Lessons, State
 from .summaries import (
@@ -136,7 +136,7 @@ class _Walk:
                 )
                 buffer = state.new_buffer(function.body.args[index], is_dense)
                 buffer.born, buffer.parameters = -1, frozenset([index])
-                buffer.refusal = None if index in writable else "it is a read-only argument"
+                buffer.refusal = None if index in writable else READ_ONLY_ARGUMENT
                 state.settle(function.body.args[index], Place(buffer), type)
         self.region(function.regions[0])
 

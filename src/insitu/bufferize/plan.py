@@ -10,6 +10,8 @@ from .liveness import PendingRead
 from .places import Place
 from .scope import Kind
 
+READ_ONLY_ARGUMENT = "it is a read-only argument"
+
 
 class Reason(NamedTuple):
     """Why an operand's buffer cannot serve: it holds `value`, which `read` still needs."""

@@ -12,15 +12,37 @@ from ..dialects import func, memref
 from ..dialects.insitu import WITNESS
 from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
 from ..ir.dominance import is_available, reverse_postorder
+from ..purposes import Purpose, with_purpose
 from .constants import ConstantPool
 from .effects import rule_for
 from .options import Options
-from .plan import Plan
+from .plan import READ_ONLY_ARGUMENT, Plan, Reason
 from .scope import Kind, converts_signatures
 from .site import Site
 from .summaries import Summary
 
 Originals = Mapping[Operation | Block, Operation | Block]
+
+_SNAPSHOT = Purpose("conflict", "the memref may change while the tensor is still needed")
+_COPIED_BACK = Purpose(
+    "carried", "the next trip needs it in the loop's own buffer, and it was not computed there"
+)
+
+
+def _for_purpose(builder: Builder, purpose: Purpose) -> Builder:
+    return Builder(builder.block, builder.anchor, with_purpose(builder.loc, purpose))
+
+
+def _refusal(reason: Reason) -> Purpose:
+    value, read = reason.value, reason.read
+    return Purpose(
+        "conflict",
+        reason.text,
+        is_refusal=True,
+        subject=value and (value.op.loc if value.op else value.loc),
+        reader=read.op.loc if read else None,
+        argument=value.index if value and reason.text == READ_ONLY_ARGUMENT else None,
+    )
 
 
 class Rewriter:
@@ -78,7 +100,10 @@ class Rewriter:
         ):
             value.type, self.buffers[value] = self.plan.types[value], value
 
-    def copy_of(self, builder: Builder, buffer: Value, type: Type, contents: bool = True) -> Value:
+    def copy_of(
+        self, builder: Builder, buffer: Value, type: Type, purpose: Purpose, contents: bool = True
+    ) -> Value:
+        builder = _for_purpose(builder, purpose)
         new = layouts.allocate_like(builder, buffer, type, self.options.alignment)
         if contents:
             builder.op("memref.copy", [buffer, new])
@@ -95,7 +120,9 @@ class Rewriter:
                 if contents and old is not None and self.is_separable(op, position):
                     old[position], contents = buffer, False
                 early = self.before_source(op, position)
-                buffers[position] = self.copy_of(early or builder, buffer, copy.type, contents)
+                buffers[position] = self.copy_of(
+                    early or builder, buffer, copy.type, _refusal(copy.reason), contents
+                )
             elif (op, position) in plan.reused:
                 buffers[position] = buffers[plan.reused[op, position]]
         return buffers
@@ -169,7 +196,7 @@ class Rewriter:
         builder = self.builder_for(op)
         operands = self.operands(op, builder, old)
         if op in self.plan.snapshots:
-            operands = [self.copy_of(builder, operands[0], self.plan.types[op.result])]
+            operands = [self.copy_of(builder, operands[0], self.plan.types[op.result], _SNAPSHOT)]
         self.witness(builder, "before", op, [old.get(i, value) for i, value in enumerate(operands)])
         self.regions(op)
         results = self.apply_rule(op, Builder.before(op), operands, old)
@@ -214,7 +241,7 @@ class Rewriter:
                 owner = op.parent_op
                 assert owner is not None
                 operands[position] = self.buffer(owner.body.args[position - len(operands)])
-                builder.op("memref.copy", [buffer, operands[position]])
+                _for_purpose(builder, _COPIED_BACK).op("memref.copy", [buffer, operands[position]])
         for position, type in types.items():
             operands[position] = memref.cast(builder, operands[position], type)
         self.witness(builder, "before", op, operands)

@@ -8,6 +8,7 @@ from ..copies import layouts
 from ..dialects.common.slices import Index
 from ..ir import BaseMemRefType, Builder, Operation, Type, Value
 from ..ir.definition import definition_of
+from ..purposes import Purpose, with_purpose
 from .constants import ConstantPool
 
 
@@ -35,9 +36,14 @@ class Site:
     def type_of(self, result: Value) -> BaseMemRefType:
         return self._types[result]
 
-    def allocate(self, result: Value, shape: Sequence[Index]) -> Value:
+    def allocate(
+        self, result: Value, shape: Sequence[Index], purpose: Purpose | None = None
+    ) -> Value:
         """The new buffer for a result."""
-        return layouts.allocate(self.builder, self._types[result], shape, self._alignment)
+        buffer = layouts.allocate(self.builder, self._types[result], shape, self._alignment)
+        if purpose is not None and buffer.op is not None:
+            buffer.op.loc = with_purpose(buffer.op.loc, purpose)
+        return buffer
 
     def allocate_like(self, result: Value, buffer: Value) -> Value:
         return layouts.allocate_like(self.builder, buffer, self._types[result], self._alignment)

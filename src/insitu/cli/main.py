@@ -13,12 +13,13 @@ from .. import __version__
 from ..errors import InsituError
 from .bench import bench
 from .compile import compile
+from .explain import explain
 from .plan import plan
 from .run import run
 
 
 @click.group(
-    commands=[run, compile, bench, plan],
+    commands=[run, compile, explain, bench, plan],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="insitu %(version)s")

@@ -10,6 +10,7 @@ from ..dialects import func, memref
 from ..dialects.common.slices import Index, constant_int, index_value
 from ..dialects.insitu import WITNESS
 from ..ir import UNIT, Builder, Operation, Type, Value
+from ..purposes import Purpose, with_purpose
 from . import layouts, views
 
 
@@ -92,7 +93,9 @@ def deliver_results(
         for index, target in targets.items():
             if deliveries[index].type is None:
                 _require_same_shape(builder, end.operands[index], target, index)
-            builder.op("memref.copy", [end.operands[index], target])
+            copy = builder.op("memref.copy", [end.operands[index], target])
+            why = f"result {index} has to be in the caller's buffer"
+            copy.loc = with_purpose(copy.loc, Purpose("result", why))
             if point.name == WITNESS:
                 point.set_operand(index, target)
         end.set_operands(value for i, value in enumerate(end.operands) if i not in deliveries)

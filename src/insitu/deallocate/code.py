@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from ..dialects import arith, memref, scf
 from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, Value
 from ..ir.layouts import strided_layout
+from ..purposes import Purpose, with_purpose
+
+_OWNERSHIP = Purpose("ownership", "its receiver frees it, and so needs a buffer of its own")
 
 # None is the flag of what a recursive call returns before any way out of it has been seen.
 Flag = bool | Value | None
@@ -91,6 +94,7 @@ def _allocation(builder: Builder, buffer: Value) -> Value:
 
 
 def _copy(builder: Builder, buffer: Value) -> Value:
+    builder = Builder(builder.block, builder.anchor, with_purpose(builder.loc, _OWNERSHIP))
     type = buffer.type
     if not isinstance(type, MemRefType) or strided_layout(type) is None:
         return builder.value("bufferization.clone", [buffer], type)

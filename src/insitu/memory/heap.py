@@ -15,12 +15,16 @@ _REASONS = {
 _REFUSED = "needs the heap, which --no-heap rules out"
 
 
+def why_on_heap(allocation: Operation, arena: Arena) -> OnHeap:
+    return arena.heap.get(allocation, _REASONS[allocation.name])
+
+
 def refuse_heap(module: Operation, entry: Operation, arena: Arena) -> None:
     """Call this after deallocation, which may add copies."""
     found = [op for op in module.walk() if op.name in _REASONS]
     # One whose size depends on data may be why the others are there.
     for op in sorted(found, key=lambda op: op not in arena.heap or not arena.heap[op].cause)[:1]:
-        why, cause = arena.heap.get(op, _REASONS[op.name])
+        why, cause = why_on_heap(op, arena)
         notes = [(f"the size depends on {cause.what}", cause.location)] if cause else []
         raise CompileError(f"this buffer {_REFUSED}: {why}", op.loc, notes)
     for type in func.signature(entry).results:

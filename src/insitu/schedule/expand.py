@@ -8,10 +8,11 @@ from ..dialects import affine, arith, linalg, tensor
 from ..dialects.common.slices import Index, folded, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
+from ..purposes import PARTIAL_RESULTS
 from .combiners import combiners
 from .nest import Nest, Refusal, has_simple_body, index_ops, plain_axes, with_maps
 from .pad import zeros_obstacle
-from .shaped import replace, size_of
+from .shaped import marked, replace, size_of
 from .split_reduction import SplitReduction, drop_promises, merge_parts
 
 
@@ -63,7 +64,7 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
     exprs.insert(position, dim(new))
     sizes.insert(position, ways)
     kinds.insert(new, "parallel")
-    blank = tensor.empty(builder, sizes, element)
+    blank = marked(tensor.empty(builder, sizes, element), PARTIAL_RESULTS)
     fill = linalg.fill(builder, found[0].neutral(builder, element), blank)
     maps.append(AffineMap(count + 1, 0, exprs))
     partial = with_maps(builder, nest, [*operands, fill.result], maps, kinds)

@@ -9,10 +9,11 @@ from ..dialects import affine, linalg, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import INDEX, Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
+from ..purposes import PACKING
 from ..simplify.trips import trip_count
 from .buffers import may_overlap
 from .nest import Refusal
-from .shaped import replace, unit_slice
+from .shaped import marked, replace, unit_slice
 
 _READS = ("vector.transfer_read", "vector.load", "memref.load", "tensor.extract")
 
@@ -71,7 +72,7 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
         offsets: list[Index] = [affine.apply(builder, number, operands) for operands in at]
         return unit_slice(offsets + [0] * len(shape), [1] * len(nest) + shape)
 
-    packed, nest = tensor.empty(builder, [*counts, *shape], type.element), []
+    packed, nest = marked(tensor.empty(builder, [*counts, *shape], type.element), PACKING), []
     for loop in varying:
         nest.append(scf.build_for(builder, *loop.operands[:3], [packed]))
         builder, packed = builder.inside(nest[-1].body), nest[-1].body.args[1]

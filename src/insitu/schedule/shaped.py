@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..dialects import linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import PURE, Builder, MemRefType, Operation, TensorType, Type, Value
+from ..purposes import Purpose, with_purpose
 
 # How many ops a size is traced through, which keeps long chains linear.
 _MOST_STEPS = 16
@@ -76,6 +77,13 @@ def take(builder: Builder, source: Value, box: Slice) -> Value:
 def cast_to(builder: Builder, value: Value, shape: Sequence[int | None]) -> Value:
     cast = memref.cast if isinstance(value.type, MemRefType) else tensor.cast
     return cast(builder, value, value.type.with_shape(shape))
+
+
+def marked(storage: Value, purpose: Purpose) -> Value:
+    """Tell the report what new storage is for."""
+    assert storage.op is not None
+    storage.op.loc = with_purpose(storage.op.loc, purpose)
+    return storage
 
 
 def scratch(op: Operation, sizes: Sequence[Index], element: Type) -> Value:

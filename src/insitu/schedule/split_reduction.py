@@ -15,9 +15,10 @@ from typing import NamedTuple
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
+from ..purposes import PARTIAL_RESULTS
 from .combiners import Combiner, combiners
 from .nest import Nest, Refusal, with_maps
-from .shaped import replace, scratch
+from .shaped import marked, replace, scratch
 
 _PROMISES = {"overflowFlags", "fastmath"}
 
@@ -51,7 +52,11 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     for combiner in found:
         type = combiner.term.type
         fills.append(
-            linalg.fill(builder, combiner.neutral(builder, type), scratch(op, sizes, type))
+            linalg.fill(
+                builder,
+                combiner.neutral(builder, type),
+                marked(scratch(op, sizes, type), PARTIAL_RESULTS),
+            )
         )
     spread = AffineMap(len(nest.sizes), 0, [*map(dim, kept), dim(loop) % ways])
     maps = [*nest.maps[: nest.input_count], *[spread] * len(found)]

@@ -17,11 +17,12 @@ from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import dim
+from ..purposes import PARTIAL_RESULTS
 from .combiners import Combiner, combiners
 from .domains import Piece, Structured
 from .forall import build_forall
 from .nest import Nest, Refusal, with_maps, with_operands
-from .shaped import box_of, replace, size_of
+from .shaped import box_of, marked, replace, size_of
 from .split_reduction import drop_promises
 from .tile import Tile, build_tiles, checked_sizes
 from .window import Window
@@ -57,7 +58,9 @@ class _Partial(Structured):
         for output, combiner in zip(self.nest.outputs, self.combiners):
             sizes = [size_of(builder, output, axis) for axis in range(output.type.rank)]
             element = output.type.element
-            blank = tensor.empty(builder, [*sizes, *self.parts.values()], element)
+            blank = marked(
+                tensor.empty(builder, [*sizes, *self.parts.values()], element), PARTIAL_RESULTS
+            )
             self.fills.append(linalg.fill(builder, combiner.neutral(builder, element), blank))
         return [fill.result for fill in self.fills]
 

@@ -14,6 +14,7 @@ from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connec
 from ..dialects import func
 from ..ir import Builder, Operation, Region
 from ..ir.symbols import is_public
+from ..purposes import inlined_at
 from .blocks import splice_regions
 from .symbols import referenced_symbols
 
@@ -105,6 +106,8 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
 def _replace_call(call: Operation, body: Region, wrappers: set[Operation]) -> None:
     """A body of several blocks goes into an `scf.execute_region`, which is added to `wrappers`."""
     entry = body.blocks[0]
+    for op in (inner for block in body.blocks for top in block.ops for inner in top.walk()):
+        op.loc = inlined_at(op.loc, call.loc)
     for argument, operand in zip(entry.args, call.operands):
         argument.replace_uses(operand)
     entry.erase_args(range(len(entry.args)))

@@ -19,6 +19,7 @@ from ...ir import (
 )
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
+from ...purposes import JOINING, PADDING
 from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach
 from ..site import Site
 
@@ -262,7 +263,7 @@ def _pad(op: Operation, site: Site) -> Sequence[Value]:
     builder, source = site.builder, site.operands[0]
     (low, high), inner = tensor.pad_amounts(op), site.sizes(source)
     shape = [_sum(builder, *terms) for terms in zip(low, inner, high)]
-    buffer, value = site.allocate(op.result, shape), op.body.terminator.operands[0]
+    buffer, value = site.allocate(op.result, shape, PADDING), op.body.terminator.operands[0]
     if value.defined_by("arith.constant") and op.defines(value) and value.op:
         value = builder.insert(value.op.clone()).result
     if op.defines(value):
@@ -285,7 +286,9 @@ def _concat(op: Operation, site: Site) -> Sequence[Value]:
     starts: list[Index] = [0]
     for shape in shapes:
         starts.append(_sum(site.builder, starts[-1], shape[axis]))
-    buffer = site.allocate(op.result, [*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :]])
+    buffer = site.allocate(
+        op.result, [*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :]], JOINING
+    )
     for part, shape, start in zip(site.operands, shapes, starts):
         if not layouts.is_empty(shape):
             _place(site, part, buffer, [start if i == axis else 0 for i in range(len(shape))])

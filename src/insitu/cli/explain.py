@@ -1,0 +1,53 @@
+"""`insitu explain`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import click
+
+from .options import shared_options
+
+
+@click.command()
+@shared_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+@click.option(
+    "--html", metavar="OUT.html", help="Write a page that draws the arena, in place of text."
+)
+@click.option(
+    "--dynamic-size",
+    type=click.IntRange(min=1),
+    default=64,
+    metavar="N",
+    help="What each dynamic size of an argument is taken to be: 64.",
+)
+@click.option(
+    "--no-remedies",
+    "remedies",
+    flag_value=False,
+    default=True,
+    help="Compile once, and do not try other options.",
+)
+def explain(
+    file: str, as_json: bool, html: str | None, dynamic_size: int, remedies: bool, **options: Any
+) -> None:
+    """List the buffers and copies that stay in FILE, why, and what would remove them."""
+    from .. import progress, report, standalone
+    from ..api.compiling import collector_paused, configure
+    from ..syntax.files import read_source
+
+    if as_json and html == "-":
+        raise click.UsageError("--json and --html - would both write to standard output")
+    if html is not None:
+        standalone.spare_sources(html, "html", [file, options["schedule"]])
+    source = read_source(file)
+    if options["schedule"] is not None:  # It may be a pipe, and each trial needs it.
+        options["schedule"] = read_source(options["schedule"])
+    with collector_paused(), progress.display():
+        found = report.explain(source, partial(configure, **options), dynamic_size, remedies)
+    if html is not None:
+        standalone.write_all({html: found.html().encode()})
+    if as_json or html is None:
+        print(found.json() if as_json else found)

@@ -1,0 +1,113 @@
+"""Finds copies in buffer code: `memref.copy`, and loops that only load and store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..analysis.accesses import BufferAccesses, is_buffer, repeats
+from ..dialects import linalg
+from ..ir import MemRefType, Operation, Type, Value, VectorType, byte_size
+from ..purposes import PACKING, purpose_at
+from ..simplify.trips import trip_count
+from .sites import is_users_loop
+
+# Each with the position of what it stores.
+_STORES = {
+    "memref.store": 0,
+    "affine.store": 0,
+    "vector.store": 0,
+    "vector.transfer_write": 0,
+    "vector.maskedstore": -1,
+    "vector.scatter": -1,
+}
+_LOADS = frozenset(
+    """
+    memref.load affine.load vector.load vector.transfer_read vector.maskedload vector.gather
+    """.split()  # noqa: SIM905
+)
+_REARRANGING = frozenset(
+    f"vector.{name}"
+    for name in ("shape_cast", "transpose", "extract", "extract_strided_slice", "shuffle")
+)
+_MOST_REARRANGEMENTS = 16
+
+
+class Move(NamedTuple):
+    op: Operation
+    source: Value | None
+    target: Value | None
+    bytes: int | None  # With the loops that the compiler made.
+    repeats: int | None  # By the program's own loops.
+
+
+def static_bytes(type: Type) -> int | None:
+    if not isinstance(type, MemRefType | VectorType):
+        return byte_size(type) if not hasattr(type, "element") else None
+    if not type.is_static or (isinstance(type, VectorType) and any(type.scalable)):
+        return None
+    return type.element_count * byte_size(type.element)
+
+
+def moves_in(function: Operation, accesses: BufferAccesses) -> Iterator[Move]:
+    for op in function.walk():
+        if op.name == "memref.copy":
+            source, target = (accesses.locate(value).root for value in op.operands)
+            yield measured(op, source, target, *(value.type for value in op.operands))
+        elif op.name in _STORES and not is_buffer(stored := op.operands[_STORES[op.name]]):
+            target = accesses.locate(next(filter(is_buffer, op.operands))).root
+            loaded = _loaded_from(stored)
+            if loaded is not None or _is_packing(target):
+                yield measured(op, loaded and accesses.locate(loaded).root, target, stored.type)
+        elif linalg.is_structured(op) and (copied := _copied_input(op)) is not None:
+            output = op.operands[-1]
+            source, target = (accesses.locate(value).root for value in (copied, output))
+            yield measured(op, source, target, output.type)
+
+
+def measured(op: Operation, source: Value | None, target: Value | None, *types: Type) -> Move:
+    """Any of `types` may say how much one run of `op` moves."""
+    ours: list[int | None] = [next((n for n in map(static_bytes, types) if n is not None), None)]
+    users: list[int | None] = []
+    for outer in op.ancestors():
+        if outer.name == "func.func":
+            break
+        if outer is not op and repeats(outer):
+            (users if is_users_loop(outer) else ours).append(trip_count(outer))
+    return Move(op, source, target, _product(ours), _product(users))
+
+
+def _product(factors: list[int | None]) -> int | None:
+    known = [factor for factor in factors if factor is not None]
+    return math.prod(known) if len(known) == len(factors) else None
+
+
+def _is_packing(buffer: Value | None) -> bool:
+    return buffer is not None and buffer.op is not None and purpose_at(buffer.op.loc) == PACKING
+
+
+def _loaded_from(value: Value) -> Value | None:
+    for _ in range(_MOST_REARRANGEMENTS):
+        if (op := value.op) is None:
+            break
+        if op.name in _LOADS:
+            return next(filter(is_buffer, op.operands), None)
+        if op.name == "vector.mask":
+            value = op.body.terminator.operands[value.index]
+        elif op.name in _REARRANGING:
+            value = op.operands[0]
+        else:
+            break
+    return None
+
+
+def _copied_input(op: Operation) -> Value | None:
+    if len(linalg.outputs(op)) != 1 or not op.regions or op.body.first is not op.body.last:
+        return None
+    (yielded,) = op.body.terminator.operands
+    is_input = yielded.op is None and yielded.block is op.body
+    inputs = linalg.inputs(op)
+    if is_input and yielded.index < len(inputs) and is_buffer(inputs[yielded.index]):
+        return inputs[yielded.index]
+    return None

@@ -1,0 +1,189 @@
+"""Puts into words why a buffer or a copy is there.
+
+A pass that knows leaves a `Purpose`. For the rest, the reason is what the code does with it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..analysis.accesses import VIEWS, BufferAccesses, repeats
+from ..analysis.parts import is_whole
+from ..errors import Location
+from ..ir import TERMINATOR, Operation, Value
+from ..purposes import JOINING, PACKING, PADDING, Purpose, purpose_at
+from .moves import Move
+from .records import Note
+from .sites import is_users_loop, op_name, position, quoted, site_of, value_name
+
+_ASKED_FOR = ("memref.alloc", "memref.alloca", "memref.realloc", "bufferization.clone")
+_COPIES_ASKED_FOR = ("memref.copy", "linalg.copy", "bufferization.clone")
+_PASSING_ON = ("yield", "return", "condition", "br", "cond_br", "switch")
+_MOST_NOTES = 3
+
+
+class Story(NamedTuple):
+    kind: str
+    location: Location | None
+    reason: str
+    notes: Sequence[Note] = ()
+    writers: Sequence[Location | None] = ()
+    argument: int | None = None  # The read-only argument that is to blame.
+
+
+def _told(purpose: Purpose, location: Location | None) -> Story:
+    if not purpose.is_refusal:
+        return Story(purpose.kind, location, f"{_capitalized(purpose.text)}.")
+    is_other = position(purpose.subject) != position(location)
+    name = value_name(purpose.subject) if is_other else None
+    if purpose.argument is not None:
+        reason = f"{name or 'Its operand'} is argument {purpose.argument}, which is read-only."
+        return Story("read-only", location, reason, argument=purpose.argument)
+    reason = f"{quoted(location)} cannot use the buffer of {name or 'its operand'}: {purpose.text}."
+    notes = [Note("the old contents are read here", site_of(purpose.reader))]
+    return Story(purpose.kind, location, reason, notes if purpose.reader else [])
+
+
+def buffer_story(allocation: Operation, accesses: BufferAccesses | None) -> Story:
+    """Without `accesses`, it is one that was made after the arena was planned."""
+    home = allocation.loc
+    uses = accesses.of(allocation.result) if accesses else []
+    uses = [use for use in uses if use.op.name != "memref.dealloc"]
+    # A call counts as a write of all that it is passed, but only the first use can have made it.
+    written = [u.op for u in uses if u.writes and (u.op.name != "func.call" or u is uses[0])]
+    writers = _distinct(written)
+    if purpose := purpose_at(home):
+        return _told(purpose, home)._replace(writers=[op.loc for op in writers])
+    if op_name(home) in _ASKED_FOR:
+        return Story("explicit", home, "The program allocates it.", writers=[home])
+    computing = [op for op in writers if op_name(op.loc) != "linalg.fill"] or writers
+    location = computing[0].loc if computing else home
+    if accesses is None:
+        kind, reason, notes = "scratch", f"The code for {quoted(home)} works in it.", []
+    elif carrier := _carrier(allocation.result):
+        kind, notes = "carried", [Note("it is passed on here", site_of(carrier.loc))]
+        owner = carrier.parent_op if carrier.has(TERMINATOR) and not carrier.successors else carrier
+        assert owner is not None
+        if owner.name == "func.func":
+            reason = "It holds a value that the function returns."
+        elif owner.regions and repeats(owner):
+            reason = f"It holds a value that {quoted(owner.loc)} carries from trip to trip."
+        else:
+            reason = f"It holds one of the values that {quoted(owner.loc)} passes on."
+    elif not computing:
+        kind, reason, notes = "temporary", "It is a tensor whose contents are never set.", []
+    else:
+        kind, reason, notes = _between(allocation, computing[0], uses[-1].op)
+        notes[:0] = [
+            Note("it is written again here", site_of(op.loc))
+            for op in computing[1:_MOST_NOTES]
+            if position(op.loc) != position(uses[-1].op.loc)
+        ]
+    return Story(kind, location, reason, notes, [location, *(op.loc for op in writers)])
+
+
+def _between(
+    allocation: Operation, writer: Operation, last: Operation
+) -> tuple[str, str, list[Note]]:
+    maker = quoted(writer.loc)
+    if position(last.loc) == position(writer.loc):
+        return "scratch", f"{maker} keeps intermediate results in it.", []
+    notes = [Note("it is last used here", site_of(last.loc))]
+    line = f" on line {last.loc.line}" if last.loc else ""
+    until = f"until the code for {quoted(last.loc)}{line} has used it"
+    loop = next((op for op in allocation.ancestors() if repeats(op)), None)
+    if loop is not None and loop.name != "builtin.module" and not is_users_loop(loop):
+        return "tile", f"It holds one tile of what {maker} computes, {until}.", notes
+    reason = f"It holds what {maker} computes {until}."
+    if writer.ancestor_in(allocation.block) is not last.ancestor_in(allocation.block):
+        reason += " The two are not fused into one loop, so it exists whole."
+    return "temporary", reason, notes
+
+
+def _distinct(ops: Sequence[Operation]) -> list[Operation]:
+    """The first for each place in the text."""
+    found: dict[int, Operation] = {}
+    for op in ops:
+        found.setdefault(position(op.loc), op)
+    return list(found.values())
+
+
+def _carrier(buffer: Value) -> Operation | None:
+    """A loop, branch or return that takes the buffer under another name."""
+    pending = [buffer]
+    for value in pending:
+        for user in value.users():
+            if user.name in VIEWS:
+                pending.append(user.results[0])
+            elif user.has(TERMINATOR) or user.name in (
+                "scf.for",
+                "scf.while",
+                "affine.for",
+                "arith.select",
+            ):
+                return user
+    return None
+
+
+def call_story(call: Operation, threads: int) -> Story:
+    callee = call.props["callee"]
+    if threads == 1:
+        return Story("call", call.loc, f"It holds the buffers of @{callee} while that runs.")
+    reason = f"{quoted(call.loc)} runs on {threads} threads, and each has the buffers of @{callee}."
+    return Story("thread", call.loc, reason)
+
+
+def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) -> Story:
+    op, home, target = move.op, move.op.loc, move.target
+    purpose = purpose_at(home) if op.name == "memref.copy" else None
+    if purpose is not None and purpose.kind != "result":
+        return _told(purpose, home)
+    into = purpose_at(target.op.loc) if target is not None and target.op else None
+    if into == PACKING:
+        return _told(PACKING, home)
+    name = op_name(home) or ""
+    if name in _COPIES_ASKED_FOR:
+        return Story("explicit", home, "The program asks for it.")
+    if purpose := purpose or (into if into in (PADDING, JOINING) else None):
+        kind, reason = purpose.kind, _capitalized(purpose.text)
+    elif name.rpartition(".")[2] in _PASSING_ON:
+        kind, reason = "carried", f"What {quoted(home)} passes on has to be in another buffer"
+    else:
+        kind, reason = "move", f"{quoted(home)} puts elements in another place"
+    source = move.source
+    if source is not None and source.op is None and source.block is entry.body:
+        if named := value_name(source.loc):  # The parameters for results have no name.
+            reason += f", and the source is {named}, which is argument {source.index}."
+            return Story(kind, home, reason, argument=source.index)
+        return Story(kind, home, f"{reason}, and the source is in the buffer of a result.")
+    if source is not None and source.defined_by("memref.get_global"):
+        return Story(kind, home, f"{reason}, and the source is a constant or a global.")
+    found = _why_not_in_place(move, accesses) if accesses and op.name == "memref.copy" else None
+    why, notes = found or ("the source is in a buffer of its own", [])
+    return Story(kind, home, f"{reason}, and {why}.", notes)
+
+
+def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[Note]] | None:
+    """What stands against computing a copy's source in its destination."""
+    copy, source, target = move.op, move.source, move.target
+    if source is target:
+        return "the source is in the same buffer", []
+    if not is_whole(accesses.locate(copy.operands[0]).path):
+        return "the source is part of a larger tensor", []
+    if source is None or not source.defined_by("memref.alloc"):
+        return "the source comes from a loop, a branch or a call", []
+    here, uses = accesses.start[copy], accesses.own.get(target, [])
+    first = bisect_left(uses, accesses.first_use[source], key=lambda use: use.position)
+    for use in uses[first : first + 1]:
+        if use.position < here:
+            why = "the destination is still in use while the source is computed"
+            return why, [Note("the destination is used here", site_of(use.op.loc))]
+    if (last := accesses.own[source][-1]).position > here:
+        return "the source is still needed", [Note("it is used here", site_of(last.op.loc))]
+    return None
+
+
+def _capitalized(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,0 +1,143 @@
+"""Finds what would remove a buffer or a copy, by trying it.
+
+No remedy is a guess: the program is lowered again with each of a few other options, and only what
+did better is reported.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..errors import InsituError, Source
+from ..ir import BaseTensorType
+from ..pipeline import Options
+from .reasons import Story
+from .records import Buffer, Item, Remedy, Report, Trial
+from .sites import position
+from .survey import Survey, survey
+
+DYNAMIC_SIZE = 64
+# Each trial is a compilation, so only this many donations are tried one at a time.
+_MOST_SINGLE_DONATIONS = 4
+_UNKNOWN = 1 << 62  # The bytes of what has no static size.
+
+# One of these may turn into another with other options, and is then not gone.
+_FAMILIES = {
+    "read-only": "conflict",
+    "conflict": "conflict",
+    "packing": "packing",
+    "thread": "thread",
+}
+
+_Key = tuple[str, tuple[int, int]]
+
+
+def explain(
+    source: Source,
+    configured: Callable[[], Options],
+    dynamic_size: int = DYNAMIC_SIZE,
+    remedies: bool = True,
+) -> Report:
+    """`configured` gives the program's options, with a schedule that has not yet been run."""
+    options = configured()
+    found = survey(source, options, dynamic_size)
+    if not remedies or not found.stories:
+        return found.report
+    before = _costs(found.report)
+    donations: list[tuple[set[int], dict[str, int]]] = []
+    for flags, changes in _alternatives(found, options):
+        try:
+            other = survey(source, configured()._replace(**changes), dynamic_size)
+        except InsituError:
+            continue  # It is no remedy for this program.
+        after, donors = _costs(other.report), set(changes.get("donate", ()))
+        gains = {place for place in before if after[place] < before[place]}
+        if not gains or any(fewer < donors and costs == after for fewer, costs in donations):
+            continue
+        donations += [(donors, after)] if donors else []
+        report = other.report
+        found.report.trials.append(
+            Trial(flags, report.arena_bytes, len(report.copies), after["heap"])
+        )
+        _credit(found, other, flags, gains)
+    return found.report
+
+
+def _alternatives(found: Survey, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
+    donors = _possible_donors(found)
+    sets = [[donor] for donor in donors[:_MOST_SINGLE_DONATIONS]]
+    blamed = {story.argument for _, story in found.stories}
+    for together in ([donor for donor in donors if donor in blamed], donors):
+        if (fitting := _with_a_result_each(found, together)) and fitting not in sets:
+            sets.append(fitting)
+    for added in sets:
+        donate = sorted({*options.donate, *added})
+        yield f"--donate {','.join(map(str, donate))}", {"donate": tuple(donate)}
+    if not options.saves_memory and found.report.arena_bytes:
+        yield "--optimize memory", {"saves_memory": True}
+    if any(item.kind == "thread" for item, _ in found.stories):
+        yield "--threads 1", {"threads": 1}
+    if options.heap and any(buffer.place == "heap" for buffer in found.report.buffers):
+        yield "--no-heap", {"heap": False}
+
+
+def _free_results(found: Survey) -> Counter[object]:
+    results = enumerate(found.signature.results)
+    return Counter(
+        t for i, t in results if isinstance(t, BaseTensorType) and i not in found.donated
+    )
+
+
+def _possible_donors(found: Survey) -> list[int]:
+    """The arguments that have the type of a result, those that cause the largest copies first."""
+    free, given, blame = _free_results(found), set(found.donated.values()), Counter[int | None]()
+    for item, story in found.stories:
+        blame[story.argument] += _bytes(item)
+    donors = [i for i, type in enumerate(found.signature.inputs) if free[type] and i not in given]
+    return sorted(donors, key=lambda i: -blame[i])
+
+
+def _with_a_result_each(found: Survey, donors: list[int]) -> list[int]:
+    free, chosen = _free_results(found), []
+    for donor in donors:
+        if free[type := found.signature.inputs[donor]] > 0:
+            free[type] -= 1
+            chosen.append(donor)
+    return chosen
+
+
+def _bytes(item: Item) -> int:
+    return _UNKNOWN if item.bytes is None else item.bytes
+
+
+def _place(item: Item) -> str:
+    return item.place if isinstance(item, Buffer) else "copy"
+
+
+def _costs(report: Report) -> dict[str, int]:
+    return {
+        "arena": report.arena_bytes,
+        "heap": sum(buffer.place == "heap" for buffer in report.buffers),
+        "copy": sum(_bytes(copy) * (copy.repeats or 1) for copy in report.copies),
+    }
+
+
+def _keys(item: Item, story: Story) -> list[_Key]:
+    """How it is known again in another compilation: by its sort, and the ops that write it."""
+    sort = _place(item) + _FAMILIES.get(item.kind, "")
+    return [(sort, position(location)) for location in (story.location, *story.writers)]
+
+
+def _credit(found: Survey, other: Survey, flags: str, gains: set[str]) -> None:
+    """An item has a remedy if the whole gains, and all that stands for it is gone or halved."""
+    left: dict[_Key, int] = {}
+    for item, story in other.stories:
+        for key in _keys(item, story):
+            left[key] = max(left.get(key, 0), _bytes(item))
+    for item, story in found.stories:
+        after = left.get(_keys(item, story)[0], 0)
+        is_best = item.remedy is None or after < item.remedy.bytes
+        if is_best and _place(item) in gains and after <= _bytes(item) // 2:
+            item.remedy = Remedy(flags, after)

@@ -1,0 +1,220 @@
+"""Lowers a program once, and lists every buffer and copy that is left in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from itertools import accumulate
+from typing import NamedTuple
+
+from .. import pipeline
+from ..analysis.accesses import ALLOCATIONS, BufferAccesses
+from ..dialects import func
+from ..dialects.insitu import THREADS
+from ..errors import InputError, Location, Source
+from ..ir import FunctionType, IntegerAttr, Operation
+from ..memory import Arena
+from ..memory.heap import why_on_heap
+from ..memory.planner import Request, in_sections, lower_bound
+from ..memory.sizes import Size, dims_in, evaluate, spell
+from ..syntax import parse_module
+from .moves import Move, measured, moves_in, static_bytes
+from .reasons import Story, buffer_story, call_story, copy_story
+from .records import Buffer, Copy, Frame, Item, Note, Report
+from .sites import position, site_of
+
+
+class Survey(NamedTuple):
+    report: Report
+    stories: list[tuple[Item, Story]]
+    signature: FunctionType
+    donated: dict[int, int]  # From result to argument.
+
+
+def survey(source: Source, options: pipeline.Options, dynamic_size: int) -> Survey:
+    surveyor = _Surveyor()
+    lowered = pipeline.lower(parse_module(source), options, surveyor.look_at_buffers)
+    arena, entry = lowered.arena, lowered.entry
+    sizes = _evaluated(arena, dynamic_size)
+    frames, peak = surveyor.list_arena(arena, entry, sizes)
+    surveyor.list_the_rest(lowered.module, arena, entry)
+    buffers = sorted(surveyor.buffers, key=_by_size)
+    for id, buffer in enumerate(buffers):
+        buffer.id = id
+    report = Report(
+        file=source.name,
+        entry=_name(entry),
+        target=options.target.name,
+        arena_bytes=sizes[arena.size],
+        arena_formula=_formula(arena.size),
+        dynamic_size=dynamic_size if dims_in([arena.size]) else None,
+        lower_bound=frames[0].lower_bound,
+        peak=sorted(buffer.id for buffer in peak),
+        frames=frames,
+        buffers=buffers,
+        copies=sorted(surveyor.copies.values(), key=_by_size),
+    )
+    return Survey(report, surveyor.stories, lowered.signature, lowered.donated)
+
+
+def _by_size(item: Item) -> tuple[bool, int]:
+    return item.bytes is not None, -(item.bytes or 0)
+
+
+def _name(function: Operation) -> str:
+    return str(function.props["sym_name"])
+
+
+def _formula(size: Size) -> str | None:
+    return None if isinstance(size, int) else spell(size, "arg{}_dim{}".format)
+
+
+def _evaluated(arena: Arena, dynamic_size: int) -> dict[Size, int]:
+    sizes = [frame.size for frame in arena.frames.values()]
+    sizes += [n for f in arena.frames.values() for p in f.placements for n in (p.size, p.offset)]
+    try:
+        return dict(zip(sizes, evaluate(sizes, lambda argument, axis: dynamic_size)))
+    except OverflowError:
+        raise InputError(f"with dynamic sizes of {dynamic_size}, the arena is too large") from None
+
+
+class _Peak(NamedTuple):
+    bytes: int
+    buffers: list[Buffer]
+
+
+class _Surveyor:
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self.copies: dict[object, Copy] = {}
+        self.stories: list[tuple[Item, Story]] = []
+        # By location, which is made an op's own so that it leads to the op's clones too.
+        self._allocations: dict[Location | None, Story] = {}
+        self._seen: set[Location | None] = set()
+
+    def look_at_buffers(self, module: Operation, entry: Operation) -> None:
+        """Before loops move into functions for threads, and buffers become views of the arena."""
+        for function in func.functions(module):
+            if func.is_external(function):
+                continue
+            accesses = BufferAccesses(function)
+            for op in function.walk():
+                if op.name in ALLOCATIONS:
+                    op.loc = copy(op.loc)
+                    self._allocations[op.loc] = buffer_story(op, accesses)
+            for move in moves_in(function, accesses):
+                move.op.loc = copy(move.op.loc)
+                self._seen.add(move.op.loc)
+                self._add_copy(function, move, copy_story(move, accesses, entry))
+
+    def _add_copy(self, function: Operation, move: Move, story: Story) -> None:
+        """The stores that one op makes from one buffer to another are one copy."""
+        op = move.op
+        key = op if op.name == "memref.copy" else (position(op.loc), move.source, move.target)
+        if (known := self.copies.get(key)) is not None:
+            is_static = known.bytes is not None and move.bytes is not None
+            known.bytes = (known.bytes or 0) + (move.bytes or 0) if is_static else None
+        elif move.bytes != 0 and move.repeats != 0:
+            self.copies[key] = Copy(
+                function=_name(function),
+                kind=story.kind,
+                bytes=move.bytes,
+                site=site_of(story.location),
+                reason=story.reason,
+                notes=list(story.notes),
+                repeats=move.repeats,
+            )
+            self.stories.append((self.copies[key], story))
+
+    def _add_buffer(self, function: Operation, op: Operation, story: Story | None = None) -> Buffer:
+        is_call = op.name == "func.call"
+        story = story or self._allocations.get(op.loc) or buffer_story(op, None)
+        buffer = Buffer(
+            function=_name(function),
+            kind=story.kind,
+            bytes=None if is_call else static_bytes(op.result.type),
+            site=site_of(story.location),
+            reason=story.reason,
+            notes=list(story.notes),
+            place="arena",
+            type="bytes" if is_call else _short_type(op),
+            callee=op.props["callee"] if is_call else None,
+        )
+        self.buffers.append(buffer)
+        self.stories.append((buffer, story))
+        return buffer
+
+    def list_arena(
+        self, arena: Arena, entry: Operation, sizes: dict[Size, int]
+    ) -> tuple[list[Frame], list[Buffer]]:
+        """The frames, and the buffers of the peak."""
+        frames: dict[str, Frame] = {}
+        peaks: dict[str, _Peak] = {}
+        for function, frame in arena.frames.items():  # Callees come first.
+            placed = [p for p in frame.placements if sizes[p.size]]
+            steps = in_sections([Request(p.lower, p.upper, 1) for p in placed])
+            buffers, least, live = [], [], []
+            for placement, (lower, upper, _, _) in zip(placed, steps):
+                op, size = placement.op, sizes[placement.size]
+                if op.name == "func.call":
+                    # A better plan would be free to spread a callee's buffers, or to pack them.
+                    callee = frames[op.props["callee"]]
+                    threads = _threads(op, size, callee)
+                    buffer = self._add_buffer(function, op, call_story(op, threads))
+                    least.append(Request(lower, upper, callee.lower_bound * threads))
+                    live.append(peaks[callee.function].bytes * threads)
+                else:
+                    buffer = self._add_buffer(function, op)
+                    least.append(Request(lower, upper, size, placement.alignment))
+                    live.append(size)
+                buffer.bytes, buffer.formula = size, _formula(placement.size)
+                buffer.offset, buffer.lower, buffer.upper = sizes[placement.offset], lower, upper
+                buffers.append(buffer)
+            name, (step, most, count) = _name(function), _fullest_step(steps, live)
+            at_peak = [b for b, r in zip(buffers, steps) if r.lower <= step < r.upper]
+            peaks[name] = _Peak(most, at_peak)
+            frames[name] = Frame(name, sizes[frame.size], lower_bound(least), count, step)
+        first = frames.pop(_name(entry))
+        peak = list(peaks[first.function].buffers)
+        for buffer in peak:
+            peak += peaks[buffer.callee].buffers if buffer.callee and buffer.kind == "call" else []
+        others = sorted(frames.values(), key=lambda frame: -frame.bytes)
+        return [first, *others], [buffer for buffer in peak if buffer.kind != "call"]
+
+    def list_the_rest(self, module: Operation, arena: Arena, entry: Operation) -> None:
+        """What is on the heap or the stack, and the copies that the last stages added."""
+        for function in func.functions(module):
+            for op in function.walk():
+                if op.name == "memref.alloca":
+                    self._add_buffer(function, op).place = "stack"
+                elif op.name in ("memref.alloc", "memref.realloc"):
+                    buffer, (why, cause) = self._add_buffer(function, op), why_on_heap(op, arena)
+                    buffer.place = "heap"
+                    buffer.reason += f" It is on the heap because {why}."
+                    if cause is not None:
+                        text = f"its size depends on {cause.what}"
+                        buffer.notes.append(Note(text, site_of(cause.location)))
+                elif op.name == "memref.copy" and op.loc not in self._seen:
+                    move = measured(op, None, None, *(value.type for value in op.operands))
+                    self._add_copy(function, move, copy_story(move, None, entry))
+
+
+def _short_type(allocation: Operation) -> str:
+    return str(allocation.result.type).removeprefix("memref<").removesuffix(">")
+
+
+def _threads(call: Operation, size: int, callee: Frame) -> int:
+    """How many of the callee's frames a call has room for."""
+    count = call.attrs.get(THREADS)
+    return int(count.value) if isinstance(count, IntegerAttr) else size // callee.bytes
+
+
+def _fullest_step(lives: Sequence[Request], sizes: Sequence[int]) -> tuple[int, int, int]:
+    """The first step with the most live bytes, those bytes, and the number of steps."""
+    steps = max((life.upper for life in lives), default=0)
+    changes = [0] * (steps + 1)
+    for life, size in zip(lives, sizes):
+        changes[life.lower] += size
+        changes[life.upper] -= size
+    live = list(accumulate(changes))
+    return live.index(max(live)), max(live), steps
