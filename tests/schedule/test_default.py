@@ -171,6 +171,34 @@ def test_large_memrefs_are_tested_for_overlap_at_run_time(shift, forwards):
     assert_same([data], [expected])
 
 
+@pytest.mark.parametrize("shape", ["?x?", "70x9"])
+@pytest.mark.parametrize("other", ["%x", "%y"])
+def test_a_memref_is_updated_in_place_in_vectors(shape, other):
+    type = f"memref<{shape}xf32>"
+    text = f"""func.func @main(%x: {type}, %y: {type}) {{
+      linalg.mul ins(%x, {other} : {type}, {type}) outs(%x : {type})
+      return
+    }}"""
+    assert named(scheduled(text), "vector.transfer_write")
+    x, y = np.arange(2 * 630, dtype=np.float32).reshape(2, 70, 9)
+    expected = x * (x if other == "%x" else y)
+    insitu.compile(text, check=True)(x, y)
+    assert_same([x], [expected])
+
+
+def test_the_checker_tells_separated_memrefs_apart():
+    type = "memref<600xf32>"
+    text = f"""func.func @main(%t: tensor<600xf32>, %out: {type}) {{
+      %x = bufferization.to_buffer %t read_only : tensor<600xf32> to {type}
+      %source, %dest = memref.distinct_objects %x, %out : {type}, {type}
+      linalg.abs ins(%source : {type}) outs(%dest : {type})
+      return
+    }}"""
+    data, out = -np.arange(600, dtype=np.float32), np.zeros(600, np.float32)
+    insitu.compile(text, check=True)(data, out)
+    assert_same([out], [-data])
+
+
 def test_rows_overwrite_a_temporary_that_dies_in_them():
     type = "tensor<64x512xf32>"
     text = SOFTMAX.replace("@main(%x:", "@main(%a:").replace(

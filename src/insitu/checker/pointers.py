@@ -14,7 +14,12 @@ from .control import Edge, Timeline, entry_edges, exit_edges
 
 Root = Value | Operation  # A memref that is not a view, or a `memref.global`.
 
-CASTS = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
+CASTS = (
+    "memref.cast",
+    "memref.memory_space_cast",
+    "memref.assume_alignment",
+    "memref.distinct_objects",
+)
 VIEWS = frozenset(
     f"memref.{name}"
     for name in """subview expand_shape collapse_shape reshape transpose view reinterpret_cast
@@ -114,7 +119,7 @@ class Pointers:
         """Casts, results that are always an argument, and merges of only one memref."""
         for op in self.users:
             if op.name in CASTS:
-                self._equals[op.result] = op.operands[0]
+                self._equals.update(zip(op.results, op.operands))
             elif op.name == "func.call":
                 for result, positions in zip(op.results, self.effects(op).equal_to):
                     if positions is not None:

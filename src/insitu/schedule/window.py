@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ..dialects import affine, tensor
 from ..dialects.common.slices import Index, Slice, index_value
-from ..ir import AffineExpr, Builder, Operation, Value
+from ..ir import AffineExpr, AffineMap, Builder, Operation, Value
 from ..ir.affine import constant, dim
 from .nest import Nest, index_ops, linear, panel, with_operands
 from .shaped import box_of, take
@@ -34,12 +34,19 @@ def restrict(
 ) -> tuple[Operation, list[Slice | None]]:
     """The op on slices of its inputs and of `outputs`, and the slices of those (None if whole)."""
     operands, boxes = [], []
+    # An update in place keeps one view for both of its roles, which shows that it is safe.
+    views: dict[tuple[Value, AffineMap], Value] = {}
     for operand, original, map in zip([*nest.inputs, *outputs], nest.op.operands, nest.maps):
+        if not nest.on_tensors and (operand, map) in views:
+            operands.append(views[operand, map])
+            boxes.append(None)
+            continue
         spans = [_span(builder, nest, window, expr) for expr in map.results]
         cut = {axis: span for axis, span in enumerate(spans) if span}
         box = box_of(builder, original, cut) if cut else None
         operands.append(take(builder, operand, box) if box else operand)
         boxes.append(box)
+        views[operand, map] = operands[-1]
     op = with_operands(builder, nest.op, operands)
     for index in index_ops(op):
         offset = window[index.props["dim"]][0] if index.props["dim"] in window else 0
