@@ -16,7 +16,7 @@ from insitu.syntax import parse_module, print_module
 from insitu.transform import apply_schedule
 
 PAGE = (Path(__file__).parents[2] / "docs/scheduling.md").read_text()
-PROGRAM, WHOLE, *BODIES = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)
+PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)
 HEAD, TAIL = WHOLE[: WHOLE.index("    %tiles")], WHOLE[WHOLE.index("    transform.yield") :]
 SCRIPTS = [WHOLE, *(HEAD + body + TAIL for body in BODIES)]
 PRODUCTS = {"half": ("f2", 9, 3, 10), "single": ("f4", 19, 7, 35), "double": ("f8", 5, 4, 11)}
@@ -65,11 +65,19 @@ def test_only_the_remainder_has_masks(script):
         assert [op.optional("mask") is None for op in writes] in ([True], [True, False])
 
 
+@pytest.mark.parametrize("body", [EMITTED, EDITED], ids=["emitted", "edited"])
+def test_scripts_that_start_from_the_default(body):
+    script = HEAD[: HEAD.index("    %matmuls")] + body + TAIL
+    a, b, c = operands("single")
+    (result,) = insitu.compile(PROGRAM, entry="single", schedule=script)(a, b, c)
+    np.testing.assert_array_equal(result, a @ b + c)
+
+
 def test_the_commands(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     Path("matmul.mlir").write_text(PROGRAM)
     Path("schedule.mlir").write_text(WHOLE)
-    for line in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines():
+    for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
         tool, *words = shlex.split(line)
         assert {"insitu": main, "insitu-opt": opt.run}[tool](words) == 0
     printed = capfd.readouterr().out

@@ -234,6 +234,9 @@ def test_structured_matchers(body, remark, capsys):
         (MATMULS + "%m = transform.merge_handles %op, %op : OP\n" + tile(2, target="%m"), "more than once"),
         (MATMULS + "transform.structured.tile_using_forall %op tile_sizes [0, 0, 1] : (OP) -> (OP, OP)", "would race"),
         (MATMULS + "transform.structured.vectorize %op vector_sizes [4, 4, 4] : OP", "more than 4"),
+        (MATMULS + tile(f"[{1 << 62}]"), "but the limit is"),
+        (MATMULS + "transform.structured.vectorize %op vector_sizes [9999, 9999, 9999] : OP", "tile first"),
+        (MATMULS + "transform.annotate %op \"cast\" : OP", "cannot set the property 'cast'"),
     ],
 )  # fmt: skip
 def test_a_silenceable_failure_leaves_the_payload_and_can_be_suppressed(body, message):
@@ -269,6 +272,17 @@ MARK = 'transform.annotate %other "mark" : OP'
             INVALIDATED,
             "unroll",
         ),
+        (
+            MATMULS + "transform.include @taker failures(suppress) (%op) : (OP) -> ()\n" + REFUSED,
+            INVALIDATED,
+            "unroll",
+        ),
+        (
+            MATMULS + 'transform.structured.pad %op {padding_values = ["x", "y", "z"]}'
+            " : (OP) -> (OP, OP, OP)",
+            "expects a padding value of type 'f16'",
+            "structured.pad",
+        ),
         (BITS + constants("%z", 0) + process(["%bits", "%z"], DIVIDE), "by zero", "divsi"),
         (BITS + constants("%z", 1, 2) + process(["%bits", "%z"], DIVIDE), "unequal", "process"),
         (
@@ -289,6 +303,7 @@ def test_a_definite_failure_is_located_and_cannot_be_suppressed(body, message, c
       %n = transform.num_associations %x : (OP) -> PARAM
       transform.yield %n : PARAM
     }
+    transform.named_sequence @taker(%x: OP {transform.consumed}) { transform.yield }
     transform.named_sequence @again() {
       transform.include @again failures(suppress) () : () -> ()
       transform.yield
@@ -298,6 +313,42 @@ def test_a_definite_failure_is_located_and_cannot_be_suppressed(body, message, c
         run(inner, TILER + others)
     assert not isinstance(caught.value, Silenceable)
     assert culprit in str(caught.value).splitlines()[1]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "transform.loop.unroll %t_loop {factor = 1000000000} : OP",
+        "transform.loop.pipeline %t_loop {read_latency = 1000000000} : (OP) -> OP",
+    ],
+)
+def test_endless_copying_is_refused_but_a_short_loop_takes_any_factor(step):
+    body = MATMULS + tile(1) + "transform.structured.vectorize %t vector_sizes [1, 10, 3] : OP\n"
+    apply(parse_module(ONE), script(body + step))
+    with pytest.raises(Silenceable, match="would make 1000000000 copies"):
+        apply(parse_module(ONE.replace("9x", "?x")), script(body + step))
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ("nofold = [1]", "has no option 'nofold'"),
+        ("transpose_paddings = [[1, 0]]", "ignores 'transpose_paddings'"),
+        ("my.note, padding_values = [#ub.poison, #ub.poison, #ub.poison]", None),
+    ],
+)
+def test_an_option_without_effect_gets_one_warning(options, warning, capsys):
+    pad = f"transform.structured.pad %x {{{options}}} : (OP) -> (OP, OP, OP)"
+    run(MATMULS + f"transform.foreach %op : OP {{ ^bb0(%x: OP):\n{pad}\n}}")
+    warnings = [line for line in capsys.readouterr().err.splitlines() if ": warning: " in line]
+    assert [warning in line for line in warnings] == ([True] if warning else [])
+
+
+def test_an_annotation_may_set_a_property():
+    hidden = '%v = transform.param.constant "private" -> !transform.any_param\n'
+    hidden += 'transform.annotate %op "sym_visibility" = %v : OP, !transform.any_param'
+    module = apply(parse_module(ONE), script(match("func.func") + hidden))
+    assert "func.func private @main" in print_module(module)
 
 
 def test_a_pass_takes_options_from_parameters():

@@ -17,6 +17,7 @@ from support.vector_schedules import (
 )
 
 import insitu
+from insitu import interpret
 from insitu.errors import CompileError
 from insitu.passes.transform import run_pass
 from insitu.syntax import parse_module, print_module
@@ -69,6 +70,20 @@ def test_masks_go_where_the_fixed_tiles_divide_the_sizes(vscale, stays_masked):
     assert f"insitu.vscale = {vscale}" in printed
     assert not named(module, "vector.vscale")
     assert bool(named(module, *MASKS)) == ("?" in printed) == stays_masked
+
+
+@pytest.mark.parametrize(("rows", "stays_masked"), [(16, False), (17, True)])
+def test_bounds_reach_the_counters_of_a_forall(rows, stays_masked):
+    text, inputs = matmul(rows, 24, 3)
+    threads = (
+        "%tile, %all = transform.structured.tile_using_forall %op tile_sizes [[4], [4]]"
+        f" : ({OP}) -> ({OP}, {OP})"
+    )
+    steps = [f"%op = {match('linalg.matmul')}", threads, VECTORIZE.replace("1]", "3]"), fix(2)]
+    module = scheduled(text, *steps)
+    assert is_masked(module) == stays_masked
+    a, b, c = inputs
+    assert_same(interpret.run(module, "main", inputs), [a @ b + c])
 
 
 def test_the_value_may_come_from_a_parameter_or_a_pass():
@@ -326,7 +341,7 @@ _MIXED = """func.func @main(%a: vector<[4]xf32>, %b: vector<4xf32>, %c: f32) -> 
 @pytest.mark.parametrize(
     ("text", "steps", "message"),
     [
-        (_PART, [fix(0)], "vscale must be from 1 to 512"),
+        (_PART, [fix(0)], "fix_vscale' op expects a vscale from 1 to 512"),
         (_PART, [fix(4), fix(8)], "already assumes a vscale of 4, not 8"),
         (_PART, [fix(2)], "out of bounds when vscale is 2"),
         (_MIXED, [patterns("lower_contraction"), fix(2)], "scalable in only some"),

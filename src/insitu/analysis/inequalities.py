@@ -8,10 +8,11 @@ the range, which is how full tiles are told from ragged ones. Each query does bo
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..dialects.common.slices import Index, constant_int
+from ..dialects.scf import forall_bounds
 from ..ir import INDEX, Operation, Value
 from .bounds import known_divisor
 from .linear import Linear, of_expression
@@ -83,9 +84,8 @@ class Prover:
     def _describe(self, value: Value, depth: int) -> Linear | None:
         op = value.op
         if op is None:
-            loop = value.block.parent_op
-            if loop and loop.name == "scf.for" and not (value.index or loop.props["unsignedCmp"]):
-                self._counters[value] = _Counter(*(self.form(v, depth) for v in loop.operands[:3]))
+            if bounds := _range_of(value):
+                self._counters[value] = _Counter(*(self.form(bound, depth) for bound in bounds))
         elif op.name == "vector.vscale":
             return lane_count(1, True)
         elif op.name == "affine.apply":
@@ -182,6 +182,18 @@ class _Size:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Size) and self.key == other.key
+
+
+def _range_of(argument: Value) -> Sequence[Index]:
+    """The lower bound, upper bound and step, if this is a loop's counter."""
+    loop, position = argument.block.parent_op, argument.index
+    if loop is None:
+        return ()
+    if loop.name == "scf.for":
+        return () if position or loop.props["unsignedCmp"] else loop.operands[:3]
+    if loop.name == "scf.forall":
+        return [group[position] for group in forall_bounds(loop) if position < len(group)]
+    return ()
 
 
 def _sole_term(form: Linear) -> Hashable:

@@ -90,7 +90,16 @@ def _annotate(step: Step) -> None:
     value = UNIT if param is None else step.share(param)
     if param is not None and isinstance(value, int):
         value = IntegerAttr(value, integer_type(param.type))
-    step.target.attrs[step.op.props["name"]] = value
+    name, target = step.op.props["name"], step.target
+    if (prop := target.definition.props.get(name)) is None:
+        target.attrs[name] = value
+        return
+    if name == "sym_name":
+        raise step.fail("cannot rename a symbol")
+    try:
+        target.props[name] = prop.decode(value)
+    except ValueError:
+        raise step.fail(f"cannot set the property '{name}' to {value}") from None
 
 
 @rule("transform.print")

@@ -51,11 +51,22 @@ def call(
         state.active.remove(sequence)
 
 
+def _warn_of_unknown_attributes(state: State, op: Operation) -> None:
+    """MLIR lets any op carry any attribute, so a misspelt option would pass unseen."""
+    if op.name == "transform.insitu.step":  # Its settings depend on its kind.
+        return
+    for name in op.attrs:
+        if "." not in name:
+            known = ", ".join(op.definition.props) or "none"
+            state.warn(op, f"has no option '{name}', which is ignored; it has {known}")
+
+
 def _apply(state: State, op: Operation) -> None:
     for handle in op.operands:
         state.check_usable(handle, op)
     if op.name.startswith("transform."):
         apply, consumes = rule_for(op)
+        _warn_of_unknown_attributes(state, op)
     else:
         from .parameters import compute
 

@@ -11,8 +11,11 @@ from ..schedule import restructure
 from ..schedule.peel import peel, peel_first
 from ..schedule.prefetch import pipeline
 from ..schedule.unroll import unroll
+from ..simplify.trips import trip_count
 from .rules import Outcome, Results, Step, each, rule
 from .state import State
+
+_MOST_COPIED = 1 << 20
 
 
 def _as_scf(loop: Operation) -> Operation:
@@ -50,12 +53,23 @@ def _unroll(step: Step) -> None:
     factor = step.share(parameter) if parameter else step.op.props["factor"]
     if not isinstance(factor, int) or factor < 1:
         raise step.fail(f"expected a positive integer as the factor, but got {factor}")
-    unroll(_as_scf(step.target), factor)
+    loop = _as_scf(step.target)
+    _limit_copies(step, loop, factor)
+    unroll(loop, factor)
+
+
+def _limit_copies(step: Step, loop: Operation, wanted: int) -> None:
+    if loop.name != "scf.for":
+        return
+    copies = wanted if (trips := trip_count(loop)) is None else min(wanted, trips)
+    if copies > 1 and copies * len(loop.walk()) > _MOST_COPIED:
+        raise step.fail(f"would make {copies} copies of the body: over {_MOST_COPIED} ops")
 
 
 @each("transform.loop.pipeline")
 def _pipeline(step: Step) -> Outcome:
     distance = step.op.props["read_latency"] // step.op.props["iteration_interval"]
+    _limit_copies(step, step.target, distance)
     return [pipeline(step.target, max(distance, 1))]
 
 

@@ -39,6 +39,8 @@ _FAMILIES = (
     "vector",
 )
 
+_MOST_SIZE = 1 << 48  # So that a step of this many `vscale`s cannot overflow a loop's counter.
+
 Results = Sequence[Sequence[Any]] | None
 # For each result: an op, value or integer; a list of them; or None for nothing.
 Outcome = Sequence[Any] | None
@@ -93,6 +95,8 @@ class Step(NamedTuple):
             )
         if entry < 0:
             raise self.fail(f"got the negative size {entry}")
+        if entry > _MOST_SIZE:
+            raise self.fail(f"got the size {entry}, but the limit is {_MOST_SIZE}")
         return entry
 
     def sizes(self, operands: str, static: str, scalable: str = "") -> list[Size]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..dialects.transform.declaring import PARAM
 from ..ir import ISOLATED, Operation
+from ..ir.symbols import lookup
 from .interpreter import Lists, call, run_block
 from .rules import Results, rule
 from .state import Silenceable, State
@@ -39,7 +41,11 @@ def _sequence(state: State, op: Operation) -> Results:
 @rule("transform.include")
 def _include(state: State, op: Operation) -> Results:
     mode = op.props["failure_propagation_mode"]
-    return call(state, op, op.props["target"], _operands(state, op), mode)
+    arguments, sequence = _operands(state, op), lookup(op, op.props["target"])
+    for handle, marks in zip(op.operands, (sequence and sequence.props["arg_attrs"]) or ()):
+        if "transform.consumed" in marks and not PARAM.accepts(handle.type):
+            state.consume(handle, op)
+    return call(state, op, op.props["target"], arguments, mode)
 
 
 @rule("transform.foreach")

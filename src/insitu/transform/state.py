@@ -5,11 +5,12 @@ A handle is a list of payload ops or values, and a parameter a list of ints or o
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..dialects.transform.declaring import HANDLE, VALUE_HANDLE, op_name_of
-from ..errors import CompileError, Location
+from ..errors import CompileError, Location, render_diagnostic
 from ..ir import Operation, Value
 from ..schedule.default import DefaultSchedule
 
@@ -43,6 +44,7 @@ class State:
         # Consumption is recorded on the payload, with a time, and checked when a handle is used.
         self._consumers: dict[Operation | Value, tuple[Operation, int]] = {}
         self._time = 0
+        self._warnings: set[tuple[Operation, str]] = set()
         self._labelled: set[Operation] = set()
 
     def get(self, handle: Value) -> list[Any]:
@@ -75,6 +77,14 @@ class State:
                     raise Silenceable(op, f"expected '{name}', but got '{entry.name}'", entry)
                 self._label(entry)
         self._lists[handle] = entries, self._time
+
+    def warn(self, op: Operation, message: str) -> None:
+        """Once, however often the op runs."""
+        if (op, message) not in self._warnings:
+            self._warnings.add((op, message))
+            print(
+                render_diagnostic("warning", f"'{op.name}' op {message}", op.loc), file=sys.stderr
+            )
 
     def is_erased(self, op: Operation) -> bool:
         return op.parent is None and op is not self.root

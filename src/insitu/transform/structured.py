@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from ..dialects import linalg
 from ..dialects.common.slices import constant_int
 from ..dialects.transform.structured import MULTIPLES, PACKED_SIZES
-from ..ir import Builder, FloatAttr, IntegerAttr, Operation, StringAttr, TypedAttr, Use, Value
+from ..errors import CompileError
+from ..ir import (
+    Builder,
+    DialectAttr,
+    FloatAttr,
+    IntegerAttr,
+    Operation,
+    StringAttr,
+    TypedAttr,
+    Use,
+    Value,
+)
 from ..lowering import composites, elementwise, linalg_loops
 from ..lowering.table import Lowerings
 from ..schedule import materialize
@@ -139,10 +152,14 @@ def _fillers(step: Step, nest: Nest, loops: list[int]) -> list[int | float | Typ
         if reason := zeros_obstacle(nest, loops):
             raise step.fail(f"needs 'padding_values': {reason}")
         return [0] * len(operands)
-    values = []
+    values: list[int | float | TypedAttr] = []
     for value, operand in zip(given, operands):
+        if isinstance(value, DialectAttr) and value.name == "ub.poison":  # Any value will do.
+            values.append(0)
+            continue
         if isinstance(value, StringAttr):
-            value = parse_attribute(f"{value.value} : {operand.type.element}")
+            with suppress(CompileError):
+                value = parse_attribute(f"{value.value} : {operand.type.element}")
         if not isinstance(value, IntegerAttr | FloatAttr) or value.type is not operand.type.element:
             raise step.op.error(
                 f"expects a padding value of type '{operand.type.element}', got {value}"
@@ -160,6 +177,8 @@ def _pad(step: Step) -> Outcome:
         raise step.op.error("expects as many multiples as padding_dimensions")
     if props["copy_back_op"] not in _COPIES_BACK:
         raise step.op.error(f"expects 'copy_back_op' to be one of {', '.join(_COPIES_BACK)}")
+    if any(list(order) != sorted(order) for order in props["transpose_paddings"]):
+        step.state.warn(step.op, "ignores 'transpose_paddings': use `hoist_pad ... transpose by`")
     outputs, uses = nest.outputs, [list(result.uses) for result in nest.op.results]
     inputs = set(nest.op.operands)
     always = [i for i, flag in enumerate(props["nofold_flags"]) if flag]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 
 from ..dialects import linalg
 from ..dialects.common.slices import constant_int
 from ..dialects.transform.vector import VECTOR_SIZES
+from ..dialects.vector.lengths import MOST_VSCALE
 from ..dialects.vector.types import Dimension
+from ..errors import CompileError
 from ..ir import INDEX, ISOLATED, Block, Builder, Operation, Region
 from ..schedule import hoist
 from ..schedule.forward import forward_transfers
@@ -26,6 +29,7 @@ from .rules import Outcome, Step, each, rule
 from .state import Silenceable, State
 from .vector_patterns import vectorize_pads
 
+_MOST_LANES = 1 << 31  # LLVM counts a vector's elements in 32 bits.
 _CONTRACTING = RuleSet.union([transfers.LOWER_PERMUTATIONS, products.TO_CONTRACT, sinking.SINK_OPS])
 
 
@@ -57,6 +61,8 @@ def _vectorize_one(step: Step) -> None:
         if (number := constant_int(size)) is None:
             raise step.fail("needs vector sizes that are constants")
         dims.append((number, is_scalable))
+    if (lanes := math.prod(size for size, _ in dims)) > _MOST_LANES:
+        raise step.fail(f"would make vectors of {lanes} elements, over {_MOST_LANES}: tile first")
     if step.op.props["create_named_contraction"] and target.name in linalg.STRUCTURED:
         with _apart(target) as scope:
             _vectorize(target, dims, step.op)
@@ -175,7 +181,13 @@ def _fix_vscale(state: State, op: Operation) -> None:
     values = set(state.get(parameter)) if parameter else {op.props["value"]}
     if len(values) != 1 or not isinstance(value := values.pop(), int):
         raise Silenceable(op, "needs one integer as the value of vscale")
-    fix_vscale(state.get(op.operands[0]), value)
+    if not 0 < value <= MOST_VSCALE:
+        raise op.error(f"expects a vscale from 1 to {MOST_VSCALE}, not {value}")
+    try:
+        fix_vscale(state.get(op.operands[0]), value)
+    except CompileError as error:
+        error.notes.append(("while vscale was fixed here", op.loc))
+        raise
 
 
 @each("transform.vector.propagate_bounds", consumes=False)
