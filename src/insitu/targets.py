@@ -51,6 +51,11 @@ class Target(NamedTuple):
         """Whether plain loops are best in scalable vectors. Streaming mode suits only SME's."""
         return self.is_scalable and not self.has("sme")
 
+    @property
+    def usual_vscale(self) -> int:
+        """What is emulated when no length is given. SME's processors have 512 bits."""
+        return 4 if self.has("sme") else 1
+
     def keeps_scalable(self, type: Type) -> bool:
         """Whether code for every length can hold a value of the type. LLVM aborts on the rest."""
         if not isinstance(type, VectorType) or not any(type.scalable):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import insitu
 from insitu import CompileError, ExecutionError
 from insitu.cli.main import main
 from insitu.codegen.function import RULES
-from insitu.runtime import qemu
+from insitu.runtime import isolation, qemu
 
 ARGUMENTS = """memref.global "private" @calls : memref<i32> = dense<0>
 func.func @main(%a: memref<4xf32, strided<[?], offset: 3>>, %b: memref<4xf32, strided<[?], offset: ?>>, %n: index) -> (tensor<?xf64>, i32) {
@@ -117,7 +118,7 @@ func.func @main(%bits: i32) -> (index, index, index) {
 @pytest.mark.parametrize(("target", "setter"), [("sve", "setArmVLBits"), ("sme", "setArmSVLBits")])
 def test_nothing_moves_across_a_change_of_length(target, setter):
     program = compile_for(target, SETTING.replace("SETTER", setter))
-    assert program(256) == [1, 2 + 4 + 8, 8]
+    assert program(256) == [4 if target == "sme" else 1, 2 + 4 + 8, 8]
     with pytest.raises(ExecutionError, match="does not support this vector length"):
         program(200)
 
@@ -204,3 +205,9 @@ def test_an_abort_inside_llvm_is_a_located_error(monkeypatch):
     with pytest.raises(CompileError, match=r":5:.*LLVM cannot compile .* for 'sve': \w"):
         _ = program.assembly
     assert "ptrue" in insitu.compile(text, target="sve").assembly
+
+
+def test_llvm_runs_here_if_no_worker_can_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(isolation, "_workers", {})
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    assert "vlenb" in insitu.compile(LENGTH.replace("ATTRIBUTES", ""), target="rvv").assembly

@@ -56,9 +56,20 @@ class _Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, "-P", "-c", _START, llvm_calls.__file__, *map(str, sys.path)]
+        command = [
+            sys.executable or "",
+            "-P",
+            "-c",
+            _START,
+            llvm_calls.__file__,
+            *map(str, sys.path),
+        ]
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+        try:
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+        except OSError:
+            self._log.close()
+            raise
 
     def stop(self) -> str:
         """End the worker, and tell what it said."""

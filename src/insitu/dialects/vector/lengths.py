@@ -57,7 +57,7 @@ def recorded_vscale(function: Operation) -> int | None:
     return value.value
 
 
-def program_vscale(module: Operation, requested: int | None) -> int:
+def program_vscale(module: Operation, requested: int | None, default: int = 1) -> int:
     """The one `vscale` of a run. A record binds only where scalable code is left under it."""
     records = {op: n for op in module.body.ops if (n := recorded_vscale(op)) is not None}
     binding = [op for op in records if any(map(depends_on_vscale, op.walk()))]
@@ -66,7 +66,7 @@ def program_vscale(module: Operation, requested: int | None) -> int:
             other = binding[0].props["sym_name"]
             message = f"this function assumes a vscale of {ours}, but @{other} assumes {first}"
             raise CompileError(message, function.loc)
-    return records[binding[0]] if binding else requested or next(iter(records.values()), 1)
+    return records[binding[0]] if binding else requested or next(iter(records.values()), default)
 
 
 def holds_scalable(type: Type) -> bool:
