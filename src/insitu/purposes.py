@@ -13,7 +13,7 @@ from .errors import Location
 
 class Purpose(NamedTuple):
     kind: str  # One word. `docs/explain.md` lists them.
-    text: str
+    text: str  # In which `{op}` stands for the op that the user wrote.
     is_refusal: bool = False  # The text says why an operand's own buffer could not serve.
     subject: Location | None = None  # Of the value that is in that buffer.
     reader: Location | None = None  # Of the op that still needs that value.
@@ -46,7 +46,9 @@ def call_at(location: Location | None) -> Location | None:
     return location.call if isinstance(location, _Marked) else None
 
 
-PACKING = Purpose("packing", "an input is packed in the order in which the kernel reads it")
-PARTIAL_RESULTS = Purpose("partial", "it holds the partial results of a reduction that is split")
-PADDING = Purpose("padding", "a tensor is stored together with the padding around it")
-JOINING = Purpose("joining", "tensors that are joined are stored side by side")
+PACKING = Purpose("packing", "{op} packs an input in the order in which its kernel reads it")
+PARTIAL_RESULTS = Purpose(
+    "partial", "{op} is split into partial reductions, which are merged later"
+)
+PADDING = Purpose("padding", "{op} stores a tensor together with the padding around it")
+JOINING = Purpose("joining", "{op} stores its parts side by side")

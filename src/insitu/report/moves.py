@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..dialects import linalg
-from ..ir import MemRefType, Operation, Type, Value, VectorType, byte_size
+from ..ir import (
+    BaseMemRefType,
+    MemRefType,
+    Operation,
+    ShapedType,
+    Type,
+    Value,
+    VectorType,
+    byte_size,
+)
 from ..purposes import PACKING, purpose_at
 from ..simplify.trips import trip_count
 from .sites import is_users_loop
@@ -38,13 +48,13 @@ class Move(NamedTuple):
     op: Operation
     source: Value | None
     target: Value | None
-    bytes: int | None  # With the loops that the compiler made.
-    repeats: int | None  # By the program's own loops.
+    bytes: int | None  # With those loops that the compiler made and that have a static length.
+    repeats: int | None  # By the other loops.
 
 
 def static_bytes(type: Type) -> int | None:
     if not isinstance(type, MemRefType | VectorType):
-        return byte_size(type) if not hasattr(type, "element") else None
+        return byte_size(type) if not isinstance(type, ShapedType | BaseMemRefType) else None
     if not type.is_static or (isinstance(type, VectorType) and any(type.scalable)):
         return None
     return type.element_count * byte_size(type.element)
@@ -58,7 +68,9 @@ def moves_in(function: Operation, accesses: BufferAccesses) -> Iterator[Move]:
         elif op.name in _STORES and not is_buffer(stored := op.operands[_STORES[op.name]]):
             target = accesses.locate(next(filter(is_buffer, op.operands))).root
             loaded = _loaded_from(stored)
-            if loaded is not None or _is_packing(target):
+            # One element that the program moves itself is no copy of a tensor.
+            is_bulk = isinstance(stored.type, VectorType) or _is_in_our_loop(op)
+            if (loaded is not None and is_bulk) or _is_packing(target):
                 yield measured(op, loaded and accesses.locate(loaded).root, target, stored.type)
         elif linalg.is_structured(op) and (copied := _copied_input(op)) is not None:
             output = op.operands[-1]
@@ -68,14 +80,21 @@ def moves_in(function: Operation, accesses: BufferAccesses) -> Iterator[Move]:
 
 def measured(op: Operation, source: Value | None, target: Value | None, *types: Type) -> Move:
     """Any of `types` may say how much one run of `op` moves."""
-    ours: list[int | None] = [next((n for n in map(static_bytes, types) if n is not None), None)]
+    size = next((n for n in map(static_bytes, types) if n is not None), None)
+    ours: list[int | None] = []
     users: list[int | None] = []
-    for outer in op.ancestors():
-        if outer.name == "func.func":
-            break
-        if outer is not op and repeats(outer):
-            (users if is_users_loop(outer) else ours).append(trip_count(outer))
-    return Move(op, source, target, _product(ours), _product(users))
+    for loop in _loops_around(op):
+        trips = linalg.loop_ranges(loop) if linalg.is_structured(loop) else [trip_count(loop)]
+        (users if is_users_loop(loop) or None in trips else ours).extend(trips)
+    return Move(op, source, target, _product([size, *ours]), _product(users))
+
+
+def _loops_around(op: Operation) -> list[Operation]:
+    return list(filter(repeats, takewhile(lambda outer: outer.name != "func.func", op.ancestors())))
+
+
+def _is_in_our_loop(op: Operation) -> bool:
+    return not all(map(is_users_loop, _loops_around(op)))
 
 
 def _product(factors: list[int | None]) -> int | None:

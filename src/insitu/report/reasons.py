@@ -30,12 +30,13 @@ class Story(NamedTuple):
     reason: str
     notes: Sequence[Note] = ()
     writers: Sequence[Location | None] = ()
-    argument: int | None = None  # The read-only argument that is to blame.
+    argument: int | None = None  # The argument that is to blame.
+    purpose: Purpose | None = None  # Of a result, which shares its location with the others.
 
 
 def _told(purpose: Purpose, location: Location | None) -> Story:
     if not purpose.is_refusal:
-        return Story(purpose.kind, location, f"{_capitalized(purpose.text)}.")
+        return Story(purpose.kind, location, f"{_sentence(purpose, location)}.")
     is_other = position(purpose.subject) != position(location)
     name = value_name(purpose.subject) if is_other else None
     if purpose.argument is not None:
@@ -72,6 +73,9 @@ def buffer_story(allocation: Operation, accesses: BufferAccesses | None) -> Stor
             reason = f"It holds a value that {quoted(owner.loc)} carries from trip to trip."
         else:
             reason = f"It holds one of the values that {quoted(owner.loc)} passes on."
+    elif loop := _updating_loop(allocation, written):
+        kind, notes = "carried", [Note("this is the loop", site_of(loop.loc))]
+        reason = f"It holds a value that {quoted(loop.loc)} updates from trip to trip."
     elif not computing:
         kind, reason, notes = "temporary", "It is a tensor whose contents are never set.", []
     else:
@@ -92,6 +96,9 @@ def _between(
         return "scratch", f"{maker} keeps intermediate results in it.", []
     notes = [Note("it is last used here", site_of(last.loc))]
     line = f" on line {last.loc.line}" if last.loc else ""
+    if last.name == "memref.copy":
+        until = f"until it is copied for {quoted(last.loc)}{line}"
+        return "temporary", f"It holds what {maker} computes {until}.", notes
     until = f"until the code for {quoted(last.loc)}{line} has used it"
     loop = next((op for op in allocation.ancestors() if repeats(op)), None)
     if loop is not None and loop.name != "builtin.module" and not is_users_loop(loop):
@@ -108,6 +115,13 @@ def _distinct(ops: Sequence[Operation]) -> list[Operation]:
     for op in ops:
         found.setdefault(position(op.loc), op)
     return list(found.values())
+
+
+def _updating_loop(allocation: Operation, writes: Sequence[Operation]) -> Operation | None:
+    """A loop of the user's that writes the buffer again, after it has been given a first value."""
+    tops = [top for op in writes if (top := op.ancestor_in(allocation.block))]
+    later = (top for top in tops if top is not tops[0])
+    return next((top for top in later if top.regions and is_users_loop(top)), None)
 
 
 def _carrier(buffer: Value) -> Operation | None:
@@ -131,7 +145,7 @@ def call_story(call: Operation, threads: int) -> Story:
     callee = call.props["callee"]
     if threads == 1:
         return Story("call", call.loc, f"It holds the buffers of @{callee} while that runs.")
-    reason = f"{quoted(call.loc)} runs on {threads} threads, and each has the buffers of @{callee}."
+    reason = f"Each of {threads} threads for {quoted(call.loc)} has its own buffers of @{callee}."
     return Story("thread", call.loc, reason)
 
 
@@ -140,14 +154,17 @@ def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) ->
     purpose = purpose_at(home) if op.name == "memref.copy" else None
     if purpose is not None and purpose.kind != "result":
         return _told(purpose, home)
-    into = purpose_at(target.op.loc) if target is not None and target.op else None
+    made_at = target.op.loc if target is not None and target.op else None
+    into = purpose_at(made_at)
     if into == PACKING:
         return _told(PACKING, home)
     name = op_name(home) or ""
     if name in _COPIES_ASKED_FOR:
         return Story("explicit", home, "The program asks for it.")
-    if purpose := purpose or (into if into in (PADDING, JOINING) else None):
-        kind, reason = purpose.kind, _capitalized(purpose.text)
+    if purpose is not None:
+        kind, reason = purpose.kind, _sentence(purpose, home)
+    elif into is not None and into in (PADDING, JOINING):
+        kind, reason = into.kind, _sentence(into, made_at)
     elif name.rpartition(".")[2] in _PASSING_ON:
         kind, reason = "carried", f"What {quoted(home)} passes on has to be in another buffer"
     else:
@@ -156,13 +173,17 @@ def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) ->
     if source is not None and source.op is None and source.block is entry.body:
         if named := value_name(source.loc):  # The parameters for results have no name.
             reason += f", and the source is {named}, which is argument {source.index}."
-            return Story(kind, home, reason, argument=source.index)
-        return Story(kind, home, f"{reason}, and the source is in the buffer of a result.")
+            return Story(kind, home, reason, argument=source.index, purpose=purpose)
+        return Story(
+            kind, home, f"{reason}, and the source is in the buffer of a result.", purpose=purpose
+        )
     if source is not None and source.defined_by("memref.get_global"):
-        return Story(kind, home, f"{reason}, and the source is a constant or a global.")
+        return Story(
+            kind, home, f"{reason}, and the source is a constant or a global.", purpose=purpose
+        )
     found = _why_not_in_place(move, accesses) if accesses and op.name == "memref.copy" else None
     why, notes = found or ("the source is in a buffer of its own", [])
-    return Story(kind, home, f"{reason}, and {why}.", notes)
+    return Story(kind, home, f"{reason}, and {why}.", notes, purpose=purpose)
 
 
 def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[Note]] | None:
@@ -182,8 +203,12 @@ def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[N
             return why, [Note("the destination is used here", site_of(use.op.loc))]
     if (last := accesses.own[source][-1]).position > here:
         return "the source is still needed", [Note("it is used here", site_of(last.op.loc))]
+    top = copy.ancestor_in(source.block)
+    if top is not None and top is not copy and repeats(top):
+        return "the source's buffer is the same on every trip of the loop", []
     return None
 
 
-def _capitalized(text: str) -> str:
+def _sentence(purpose: Purpose, location: Location | None) -> str:
+    text = purpose.text.replace("{op}", quoted(location))
     return text[0].upper() + text[1:]

@@ -67,7 +67,7 @@ class Buffer(Item):
 
 @dataclass(kw_only=True)
 class Copy(Item):
-    repeats: int | None  # In one call of its function, by the program's own loops.
+    repeats: int | None  # In one call of its function. None if that varies.
 
 
 @dataclass(frozen=True)

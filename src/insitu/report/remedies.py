@@ -127,6 +127,7 @@ def _costs(report: Report) -> dict[str, int]:
 def _keys(item: Item, story: Story) -> list[_Key]:
     """How it is known again in another compilation: by its sort, and the ops that write it."""
     sort = _place(item) + _FAMILIES.get(item.kind, "")
+    sort += story.purpose.text if story.purpose else ""
     return [(sort, position(location)) for location in (story.location, *story.writers)]
 
 

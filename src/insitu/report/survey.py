@@ -10,10 +10,9 @@ from typing import NamedTuple
 from .. import pipeline
 from ..analysis.accesses import ALLOCATIONS, BufferAccesses
 from ..dialects import func
-from ..dialects.insitu import THREADS
 from ..errors import InputError, Location, Source
-from ..ir import FunctionType, IntegerAttr, Operation
-from ..memory import Arena
+from ..ir import FunctionType, Operation
+from ..memory import ALIGNMENT, Arena
 from ..memory.heap import why_on_heap
 from ..memory.planner import Request, in_sections, lower_bound
 from ..memory.sizes import Size, dims_in, evaluate, spell
@@ -159,7 +158,7 @@ class _Surveyor:
                 if op.name == "func.call":
                     # A better plan would be free to spread a callee's buffers, or to pack them.
                     callee = frames[op.props["callee"]]
-                    threads = _threads(op, size, callee)
+                    threads = _frames_in(size, callee)
                     buffer = self._add_buffer(function, op, call_story(op, threads))
                     least.append(Request(lower, upper, callee.lower_bound * threads))
                     live.append(peaks[callee.function].bytes * threads)
@@ -203,10 +202,9 @@ def _short_type(allocation: Operation) -> str:
     return str(allocation.result.type).removeprefix("memref<").removesuffix(">")
 
 
-def _threads(call: Operation, size: int, callee: Frame) -> int:
-    """How many of the callee's frames a call has room for."""
-    count = call.attrs.get(THREADS)
-    return int(count.value) if isinstance(count, IntegerAttr) else size // callee.bytes
+def _frames_in(size: int, callee: Frame) -> int:
+    """A call on several threads has a frame for each, on cache lines of its own."""
+    return -(-size // (callee.bytes + -callee.bytes % ALIGNMENT))
 
 
 def _fullest_step(lives: Sequence[Request], sizes: Sequence[int]) -> tuple[int, int, int]:
