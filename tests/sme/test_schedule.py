@@ -5,8 +5,14 @@ import re
 import pytest
 from support import contractions
 from support.contractions import FORMS, LENGTHS
-from support.emulated import MATMUL_TYPES, check_matmul, compile_for, matmul_text, small_numbers
-from support.tools import require
+from support.emulated import (
+    MATMUL_TYPES,
+    check_matmul,
+    compile_for,
+    matmul_text,
+    require_recent_qemu,
+    small_numbers,
+)
 
 from insitu.cli.opt import run as insitu_opt
 
@@ -23,7 +29,7 @@ INSTRUCTIONS = {
 @pytest.mark.parametrize("types", MATMUL_TYPES, ids="-".join)
 def test_ragged_and_dynamic_matmuls_fill_za(types):
     if types[1] in ("i32", "f16"):
-        require("qemu-execve-aarch64")
+        require_recent_qemu()
     forms = [form._replace(types=types) for form in FORMS[:2]]
     program = contractions.check(forms, LENGTHS, "sme+f16f16" if types[1] == "f16" else "sme")
     instruction, tiles = INSTRUCTIONS[types]

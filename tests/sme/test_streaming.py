@@ -8,6 +8,7 @@ from support.emulated import compile_for, expand, matmul_text
 from support.tile_cases import T
 
 import insitu
+from insitu import ExecutionError
 
 # The callee is a leaf that overwrites all of ZA, while its caller still needs a tile.
 CALLS = expand(f"""func.func private @clobber(%m: memref<64x64xf32>) attributes {{no_inline}} {{
@@ -50,3 +51,31 @@ def test_scalable_registers_are_used_only_in_streaming_functions(text):
     scalable = r"\b[zp]\d+\b|\t(cnt[bhwd]|inc[bhwd]|dec[bhwd]|rdvl|add[vp]l)\t"
     users = {name for name, body in bodies if re.search(scalable, body)}
     assert users and users <= streaming
+
+
+INDIRECT = expand(f"""func.func private @flip(%m: memref<64x64xf32>, %is_allowed: i1) {{
+  %c0 = arith.constant 0 : index
+  %t = vector.load %m[%c0, %c0] : memref<64x64xf32>, {T}
+  cf.br ^check
+^check:
+  cf.assert %is_allowed, "not allowed"
+  %u = vector.transpose %t, [1, 0] : {T} to {T}
+  vector.store %u, %m[%c0, %c0] : memref<64x64xf32>, {T}
+  return
+}}
+func.func private @rest(%m: memref<64x64xf32>, %is_allowed: i1) {{ return }}
+func.func @main(%m: memref<64x64xf32>, %flips: i1, %is_allowed: i1) {{
+  %flip = func.constant @flip : (memref<64x64xf32>, i1) -> ()
+  %rest = func.constant @rest : (memref<64x64xf32>, i1) -> ()
+  %f = arith.select %flips, %flip, %rest : (memref<64x64xf32>, i1) -> ()
+  func.call_indirect %f(%m, %is_allowed) : (memref<64x64xf32>, i1) -> ()
+  return
+}}""")
+
+
+def test_a_call_through_an_address_leaves_streaming_mode_even_when_it_fails():
+    program, matrix = compile_for("sme", INDIRECT).emulated(2048), np.tri(64, dtype="f4")
+    with pytest.raises(ExecutionError, match="not allowed"):
+        program(matrix, True, False)
+    program(matrix, True, True)
+    np.testing.assert_array_equal(matrix, np.tri(64).T)

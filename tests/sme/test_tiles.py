@@ -2,14 +2,22 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import tile_cases, tile_programs
-from support.emulated import check_cases, expand, program_of
-from support.tile_cases import T
-from support.tools import require
+from support.emulated import (
+    check_cases,
+    compile_for,
+    expand,
+    program_of,
+    require_recent_qemu,
+    small_numbers,
+)
+from support.flags import run_flags
+from support.tile_cases import L, T
 
 import insitu
-from insitu import CompileError
+from insitu import CompileError, interpret
 from insitu.dialects.arm_sme import IN_MEMORY, TILE_ID
 from insitu.syntax import parse_module, print_module
 from insitu.targets import named
@@ -22,7 +30,7 @@ def test_ops_against_the_interpreter(family):
 
 
 def test_every_widening_product():
-    require("qemu-execve-aarch64")
+    require_recent_qemu()
     check_cases(tile_cases.RECENT, "sme+f16f16", [256])
 
 
@@ -73,5 +81,30 @@ def test_refusals_are_located(body, words):
 
 
 def test_random_programs_that_crowd_za():
-    require("qemu-execve-aarch64")
+    require_recent_qemu()
     check_cases([tile_programs.generate(seed) for seed in range(4)], "sme", [256])
+
+
+ROW_THEN_PRODUCT = (
+    f"{L}; {T}",
+    f"""%t = vector.insert %a, %b[0] : {L} into {T}
+    %r = vector.outerproduct %a, %a, %t : {L}, {L}""",
+    T,
+)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [tile_cases.SUMS[4], tile_cases.crowd(5), tile_cases.CONTROL[2], ROW_THEN_PRODUCT],
+    ids=["masked", "for", "while", "insert"],
+)
+def test_vectors_that_were_fixed_return_to_tiles(case):
+    text, buffers = program_of([case])
+    module = parse_module(text.replace("attributes {no_inline}", ""))
+    want, got = ([small_numbers(type, i) for i, type in enumerate(buffers)] for _ in range(2))
+    interpret.run(module, "main", want, vscale=2)
+    fixed = print_module(run_flags(module, "inline", "symbol-dce", "fix-vscale{value=2}"))
+    program = compile_for("sme", fixed)
+    assert "x[" not in fixed and "sme.mopa" in program.llvm_ir
+    program(*got)
+    np.testing.assert_array_equal(got[-1], want[-1])

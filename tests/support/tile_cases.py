@@ -72,6 +72,7 @@ MOVES = [
     ("f32; <[8]x[4]>", "vector.insert %a, %b[5, %c1] : f32 into <[8]x[4]>", "<[8]x[4]>"),
     ("<[8]x[8]>", "vector.extract %a[6] : <[8]> from <[8]x[8]>", "<[8]>"),
     ("<[8]x[8]>", "vector.extract %a[%c3, 7] : f32 from <[8]x[8]>", "f32"),
+    (T, f"vector.bitcast %a : {T} to <[4]x[4]xi32>", "<[4]x[4]xi32>"),
     (T, f"arith.extf %a : {T} to <[4]x[4]xf64>", "<[4]x[4]xf64>"),
     (f"{M}; f32", f"{BOX}%r = vector.transfer_read %a[%c1, %c3], %b, %box : {M}, {T}", T),
     (

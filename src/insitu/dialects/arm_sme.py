@@ -99,9 +99,9 @@ def tile_type(op: Operation) -> Type:
 def widening_for(kind: str, extensions: object, source: Type, result: Type) -> str | None:
     """The op that sums products of factors which those two ops extend."""
     for name, form in WIDENING.items():
-        if (form.kind, form.extensions) == (kind, extensions) and source in form.inputs:
-            if bit_width(source) * form.ways == bit_width(result):
-                return name
+        is_alike = (form.kind, form.extensions) == (kind, extensions) and source in form.inputs
+        if is_alike and bit_width(source) * form.ways == bit_width(result):
+            return name
     return None
 
 

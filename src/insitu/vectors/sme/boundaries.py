@@ -5,11 +5,13 @@ Each function has ZA to itself, so nothing can stay there across a call.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...dialects import func, vector
 from ...dialects.common.slices import index_value
 from ...dialects.vector import building
 from ...dialects.vector.types import dimensions
-from ...ir import I1, Attribute, Builder, MemRefType, Operation, Type, Value
+from ...ir import I1, Attribute, Block, Builder, MemRefType, Operation, Type, Value
 from .nodes import needs_tiles
 
 
@@ -21,10 +23,8 @@ def pass_tiles_in_memory(function: Operation) -> None:
     for op in function.walk():
         if op.name == "func.call":
             _call(function, op)
-        for block in (block for region in op.regions for block in region.blocks[1:]):
-            slots = [(v, _buffer(function, v.type)) for v in block.args if needs_tiles(v.type)]
-            if slots:
-                _block_arguments(slots)
+        for region in op.regions:
+            _block_arguments(function, region.blocks)
     for argument in [value for value in function.body.args if needs_tiles(value.type)]:
         type, uses = argument.type, list(argument.uses)
         argument.type = _buffer_type(type)
@@ -57,25 +57,27 @@ def _call(function: Operation, call: Operation) -> None:
     call.erase_results([result.index for result in returned])
 
 
-def _block_arguments(slots: list[tuple[Value, Value]]) -> None:
+def _block_arguments(function: Operation, blocks: Sequence[Block]) -> None:
     """The arguments become flags that nothing reads, so that no branch changes its shape."""
-    block = slots[0][0].block
-    assert block.parent is not None
-    for end in [source.terminator for source in block.parent.blocks]:
-        edges = [i for i, successor in enumerate(end.successors) if successor is block]
-        if len(edges) > 1:
+    slots = {
+        block: {v: _buffer(function, v.type) for v in block.args if needs_tiles(v.type)}
+        for block in blocks[1:]
+    }
+    for end in [block.terminator for block in blocks] if any(slots.values()) else ():
+        edges = {i: block for i, block in enumerate(end.successors) if slots[block]}
+        if len({*edges.values()}) < len(edges):
             raise end.error("passes SME tiles along two edges to one block")
-        for edge in edges:
+        for edge, block in edges.items():
             assert end.definition.successor_operands is not None
             passed, builder = end.definition.successor_operands(end, edge), Builder.before(end)
-            for argument, buffer in slots:
+            for argument, buffer in slots[block].items():
                 _store(builder, end.operands[passed[argument.index]], buffer)
                 end.set_operand(passed[argument.index], building.undefined(builder, I1))
-    for argument, buffer in slots:
-        argument.replace_uses(
-            _load(Builder(block, block.first, argument.loc), buffer, argument.type)
-        )
-        argument.type = I1
+    for block, buffers in slots.items():
+        for argument, buffer in buffers.items():
+            builder = Builder(block, block.first, argument.loc)
+            argument.replace_uses(_load(builder, buffer, argument.type))
+            argument.type = I1
 
 
 def _buffer_type(type: Type) -> MemRefType:

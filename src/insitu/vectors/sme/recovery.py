@@ -60,6 +60,8 @@ def _ties(op: Operation) -> list[tuple[_Axes, _Axes]] | None:
         return [(source[::-1], result[::-1])]
     if name == "vector.extract":
         return [(inputs[0][::-1], result[::-1])]
+    if name == "vector.insert":
+        return [(inputs[0][::-1], result[::-1]), (inputs[1], result)]
     if name == "vector.transpose":
         return [([inputs[0][i] for i in op.props["permutation"]], result)]
     if name == "vector.shape_cast":
@@ -84,8 +86,13 @@ def _ties(op: Operation) -> list[tuple[_Axes, _Axes]] | None:
 
 
 def _ties_of_control(op: Operation) -> list[tuple[_Axes, _Axes]] | None:
-    if op.name == "scf.yield" and op.parent_op and op.parent_op.name in ("scf.for", "scf.if"):
-        return []
+    if op.name in ("scf.yield", "scf.condition") and op.parent_op:
+        return [] if op.parent_op.name in ("scf.for", "scf.if", "scf.while") else None
+    if op.name == "scf.while":
+        before, after = (region.blocks[0] for region in op.regions)
+        pairs = [(op.operands, before.args), (after.terminator.operands, before.args)]
+        pairs += [(before.terminator.operands[1:], op.results), (after.args, op.results)]
+        return [(_axes(a), _axes(b)) for pair in pairs for a, b in zip(*pair)]
     if op.name not in ("scf.for", "scf.if", "vector.mask"):
         return None
     lists = [block.terminator.operands for region in op.regions for block in region.blocks]
@@ -106,8 +113,10 @@ class _Classes:
         pinned: list[_Axis] = []
         for op in self.ops:
             ties = _ties(op)
-            if op.name == "vector.extract":  # A constant position may exceed the least size.
-                places = zip(_axes(op.operands[0]), vector.position(op))
+            if op.name in ("vector.extract", "vector.insert"):
+                # A constant position may exceed the least size.
+                whole = op.operands[op.name == "vector.insert"]
+                places = zip(_axes(whole), vector.position(op))
                 pinned += [axis for axis, index in places if isinstance(index, int) and index]
             if ties is None:
                 arguments = (v for region in op.regions for b in region.blocks for v in b.args)

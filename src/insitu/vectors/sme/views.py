@@ -32,6 +32,12 @@ def _elementwise(op: Operation, get: Get) -> Node | None:
     return nodes.apply(name, list(map(get, op.operands)), op.result.type.element, **op.props)
 
 
+def _bitcast(op: Operation, get: Get) -> Node | None:
+    (source,), type = op.operands, op.result.type
+    is_lanewise = dimensions(source.type) == dimensions(type)
+    return nodes.apply("arith.bitcast", [get(source)], type.element) if is_lanewise else None
+
+
 def _constant(op: Operation, get: Get) -> Node | None:
     value, element = op.props["value"], op.result.type.element
     if isinstance(value, DenseAttr) and value.is_splat:
@@ -97,6 +103,7 @@ VIEWS: dict[str, View] = {
     **dict.fromkeys(ELEMENTWISE_OPS, _elementwise),
     "arith.constant": _constant,
     "ub.poison": lambda op, get: nodes.constant(None, op.result.type.element),
+    "vector.bitcast": _bitcast,
     "vector.broadcast": _broadcast,
     "vector.transpose": _transpose,
     "vector.shape_cast": _shape_cast,
