@@ -23,6 +23,7 @@ from .simplify.early_reads import read_before_updates
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
+from .threads import keep_heap_users_serial, spread_over_threads
 from .vectors.hardware import sets_length, settle_lengths
 from .vectors.sme import lower_to_sme
 
@@ -88,10 +89,12 @@ def lower(
     apply_default_schedule(module, machine, options.strict_fp)
     if observer is not None:
         observer(module, entry)
+    spread_over_threads(module, machine, options.threads, options.strict_fp, options.saves_memory)
     progress.stage("Planning memory")
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
     arena = assign_arena(module, entry, algebra, out_results.values(), vscales, options.heap)
+    keep_heap_users_serial(module)
     _free(module, arena.size, options.check)
     if not options.heap:
         refuse_heap(module, entry, arena)

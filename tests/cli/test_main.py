@@ -77,7 +77,7 @@ def test_bf16_goes_through_files_and_literals_name_special_values(tmp_path):
         ("run m.mlir --input broken.npz", 1, "not a .npy or .npz"),
         ("run m.mlir --input a.npy --input -200", 1, "m.mlir:4:3: error: assertion failed: k is"),
         ("run m.mlir --random-inputs --output no/such.npz", 1, "cannot write"),
-        ("run m.mlir --threads 2", 2, "only 1"),
+        ("run m.mlir --threads 0", 2, "not in the range"),
         ("run m.mlir --target vax", 2, "host"),
         ("run m.mlir --donate x", 2, "such as 1,2"),
         ("run m.mlir --interpret --donate 0", 2, "no meaning"),

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from .. import pipeline, targets
+from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
 from ..ir import Operation
@@ -15,7 +16,7 @@ from ..runtime.cache import cache_for
 from ..syntax.files import read_source
 from .loading import program_for
 from .program import Program
-from .recipe import MOST_THREADS, Recipe, schedule_runner
+from .recipe import Recipe, schedule_runner
 from .recipe import collector_paused as collector_paused
 
 _ONLY_IN_TEXT = re.compile(r"[\n{]")

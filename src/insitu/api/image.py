@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import progress, standalone, targets
 from ..codegen import Generated
+from ..codegen.pool import PARALLEL
 from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import Location, Source
@@ -17,6 +18,7 @@ from ..ir.definition import OpDef
 from ..memory.sizes import Size
 from ..pipeline import Lowered, Options
 from ..runtime.optimize import object_code
+from ..runtime.pool import pool_object
 
 
 class Image(NamedTuple):
@@ -29,6 +31,7 @@ class Image(NamedTuple):
     uses: list[int]
     generated: Generated
     objects: list[bytes]
+    pool: bytes | None  # The code of the threads, if it uses them.
     emulated_bits: int | None  # The length of a vector, if it runs under QEMU and has no objects.
 
 
@@ -51,6 +54,7 @@ def image_of(lowered: Lowered, options: Options) -> Image:
         uses,
         generated,
         objects,
+        pool_object() if objects and PARALLEL in generated.entities else None,
         bits,
     )
 

@@ -113,7 +113,7 @@ class Program:
             self._plain = PlainArrays(parameters + outs, written)
         self._machine: Executable | Emulator
         if image.emulated_bits is None:
-            self._machine = Executable(self._generated, image.objects)
+            self._machine = Executable(self._generated, image.objects, image.pool)
         else:
             from ..runtime.emulator import Emulator, Linked
 

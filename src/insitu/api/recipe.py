@@ -11,13 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 from .. import pipeline, targets
+from ..dialects.insitu import MOST_THREADS
 from ..errors import Source
 from ..ir import Operation
 from ..passes.transform import apply_user_schedule
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 
-MOST_THREADS = 256
 _CHARACTERS_AT_ONCE = 1 << 20
 
 

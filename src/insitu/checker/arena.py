@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..dialects import func
 from ..dialects.common.slices import Index, constant_int, merge
+from ..dialects.insitu import thread_count
 from ..ir import Operation, Value, byte_size
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
@@ -76,9 +77,12 @@ def _check_frame(
         view, frame = call.operands[-1], frames.get(callee, Frame())
         if view in spans:
             alignments[view] = max(alignments[view], frame.alignment)
-            if len(spans[view]) < frame.size:
-                message = f"gives its callee {len(spans[view])} bytes, but it uses {frame.size}"
-                raise fault(call, message)
+            part = len(spans[view]) // (threads := thread_count(call))
+            whom = "its callee" if threads == 1 else f"each of {threads} threads"
+            if part < frame.size:
+                raise fault(call, f"gives {whom} {part} bytes, but it uses {frame.size}")
+            if threads > 1 and part % frame.alignment:
+                raise fault(call, f"gives {whom} {part} bytes, no multiple of {frame.alignment}")
         elif not view.defined_by("memref.alloc"):
             raise fault(call, "gives its callee an arena that is not a view of its own")
     for view, span in spans.items():

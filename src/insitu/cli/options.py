@@ -19,12 +19,6 @@ def _positions(context: click.Context, option: click.Parameter, text: str) -> tu
         raise click.BadParameter("expected positions of arguments, such as 1,2") from None
 
 
-def _one_thread(context: click.Context, option: click.Parameter, threads: int) -> int:
-    if threads != 1:
-        raise click.BadParameter("only 1 is supported")
-    return threads
-
-
 def _known_target(context: click.Context, option: click.Parameter, name: str) -> str:
     if name != "host":
         from ..targets import named
@@ -64,7 +58,12 @@ _SHARED = [
         callback=_vector_length,
         help="The length of a scalable vector register: a multiple of 128, which is the default.",
     ),
-    click.option("--threads", default=1, callback=_one_thread, help="Threads for each call: 1."),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 256),
+        metavar="N",
+        help="The most threads for each call. By default all cores, but 1 in an object.",
+    ),
     click.option(
         "--donate",
         default="",

@@ -26,6 +26,7 @@ from .output import (
     Failure,
     Generated,
 )
+from .pool import PARALLEL, pool_text
 from .values import Buffer, Reg, Term, as_reg, layout_of
 
 _NULL = Reg("ptr", 0, "null")
@@ -42,6 +43,8 @@ def with_c_entry(generated: Generated, interface: Interface) -> Generated:
         exports=set(),
     )
     _answer_host_calls(output)
+    if PARALLEL in output.entities:
+        output.entities[PARALLEL] = [pool_text(output.target.arch, is_embedded=True)]
     _Main(output, interface).write()
     if interface.is_dynamic:
         _arena_bytes_function(output, interface)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse
 
 from ..dialects import func
+from ..dialects.insitu import thread_count
 from ..dialects.vector.lengths import recorded_vscale
 from ..ir import BaseMemRefType, Operation, Type
 from ..ir.symbols import lookup
@@ -19,6 +20,7 @@ from .output import Routine
 from .pieces import plan_pieces
 from .stack import check_stack
 from .streaming import mode_attributes
+from .tasks import call_on_threads
 from .values import Held, Reg, Scalable, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
@@ -130,6 +132,9 @@ def _call(fn: Function, op: Operation) -> Held | None:
         return call_external(fn, op)
     results = func.signature(callee).results
     symbol, flag = refer_to(fn, callee), " noinline" if op.props["no_inline"] else ""
+    if thread_count(op) > 1:
+        call_on_threads(fn, op, symbol, lambda task, regs: call(task, symbol, regs, results))
+        return None
     fn.bind(op.results, call(fn, symbol, fn.flatten(op.operands), results, flag))
     return None
 

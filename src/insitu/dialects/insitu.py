@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir import MemoryEffects, Operation, Prop, StringAttr, define
+from ..ir import IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
 from .common import props
 from .common.constraints import VALUES
 
@@ -11,6 +11,24 @@ WITNESS = "insitu.witness"
 # On a function without a body that takes one vector of i64: calling it ends the run with this
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
 FAILURE = "insitu.failure"
+
+# On a call whose first two operands are a range of trips, from 0. Parts of the range may run on
+# that many threads at once, if each gets the least trips. Each has an equal part of the arena.
+THREADS, LEAST_TRIPS = "insitu.threads", "insitu.least_trips"
+MOST_THREADS = 256
+
+
+def thread_count(call: Operation) -> int:
+    return _number(call, THREADS)
+
+
+def least_trips(call: Operation) -> int:
+    return _number(call, LEAST_TRIPS)
+
+
+def _number(call: Operation, name: str) -> int:
+    number = call.attrs.get(name)
+    return int(number.value) if isinstance(number, IntegerAttr) else 1
 
 
 def strip_witnesses(root: Operation) -> None:

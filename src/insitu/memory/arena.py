@@ -17,6 +17,7 @@ from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..copies.parameters import addressed_functions
 from ..dialects import func
 from ..dialects.common.slices import index_value
+from ..dialects.insitu import thread_count
 from ..ir import (
     I8,
     INDEX,
@@ -163,7 +164,7 @@ class _Assigner:
                 self.heap[op] = why
         for call in framed:
             position = accesses.start.get(call, 0)
-            size, factors = split_product(self.frames[func.callee(call)].size)
+            size, factors = split_product(self._lent(call))
             needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
         offsets, total = lay_out(self.algebra, list(needs.values()))
         placements = [
@@ -171,6 +172,13 @@ class _Assigner:
             for (op, (r, fs)), offset in zip(needs.items(), offsets)
         ]
         return Frame(total, placements, [op for op in accesses.start if isinstance(op, Operation)])
+
+    def _lent(self, call: Operation) -> Size:
+        """The callee's frame, once for each thread that may run it."""
+        size, threads = self.frames[func.callee(call)].size, thread_count(call)
+        if threads == 1:
+            return size
+        return self.algebra.multiply(threads, self.algebra.round_up(size, ALIGNMENT))
 
     def _unplannable(self, allocation: Operation) -> OnHeap | None:
         type = allocation.result.type
@@ -224,7 +232,7 @@ class _Assigner:
 
         for op in (op for op in ops if op.parent is not None):
             if op.name == "func.call" and (callee := func.callee(op)) in self.frames:
-                builder, size = Builder.before(op), value(self.frames[callee].size, op)
+                builder, size = Builder.before(op), value(self._lent(op), op)
                 if arena is None:
                     frame = builder.value("memref.alloc", [[size]], _BYTES, alignment=ALIGNMENT)
                     assert frame.op is not None

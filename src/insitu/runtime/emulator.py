@@ -7,6 +7,7 @@ have changed. Printing is served by the same code as for the JIT, from the guest
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import os
 import shutil
 import struct
@@ -21,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from ..codegen.output import ENTRY, RELEASE_ALL, Generated
+from ..codegen.pool import ON_ONE_THREAD, PARALLEL
 from ..errors import ExecutionError
 from . import counting, qemu
 from .embedding import object_file
@@ -55,7 +57,9 @@ class Linked:
         generated, folder = self.generated, Path(tempfile.mkdtemp(prefix="insitu-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         objects = [folder / "code.o", folder / "stub.o"]
-        objects[0].write_bytes(object_file(generated))
+        # Code with threads comes here only to have its instructions counted.
+        entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
+        objects[0].write_bytes(object_file(dataclasses.replace(generated, entities=entities)))
         objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
         qemu.link(generated.target, objects, folder / "program")
         return folder / "program"

@@ -33,7 +33,7 @@ def _files() -> list[str]:
     found = []
     for folder, inner, names in os.walk(_PACKAGE):
         inner[:] = [name for name in inner if name != "__pycache__"]
-        found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+        found += [os.path.join(folder, name) for name in names if name.endswith((".py", ".j2"))]
     return sorted(found)
 
 

@@ -12,10 +12,12 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
+from ..codegen.pool import PARALLEL
 from ..errors import CompileError, ExecutionError
 from .host import serve
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
 from .optimize import target_machine
+from .pool import parallel_address
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -42,7 +44,7 @@ class Executable:
 
     memory = OWN_MEMORY
 
-    def __init__(self, generated: Generated, objects: Sequence[bytes]) -> None:
+    def __init__(self, generated: Generated, objects: Sequence[bytes], pool: bytes | None) -> None:
         self._failures = generated.failures
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
@@ -54,6 +56,8 @@ class Executable:
         for symbol, memory in self.globals.items():
             library.import_symbol(symbol, address_of(memory))
         library.import_symbol(HOST_CALL, ctypes.cast(self._host_call, ctypes.c_void_p).value)
+        if pool is not None:
+            library.import_symbol(PARALLEL, parallel_address(pool))
         for symbol in generated.exports:
             library.export_symbol(symbol)
         engine = llvm.create_lljit_compiler(target_machine(generated.target, 0))

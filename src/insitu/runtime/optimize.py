@@ -84,13 +84,13 @@ def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: 
     except Aborted as error:
         message = f"LLVM cannot compile the code that starts here for '{generated.target.name}'"
         raise CompileError(f"{message}: {error}", culprit()) from None
-    except OSError as error:
-        raise CompileError(f"cannot start the process that runs LLVM: {error}") from None
+    except OSError:  # Not every Python can start another.
+        return function(machine, *arguments)
 
 
-def object_of_text(text: str, target: Target) -> bytes:
+def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
     """Of LLVM text that has no vectors."""
-    code: bytes = llvm_calls.emit(_described(target), text, 0, False)
+    code: bytes = llvm_calls.emit(_described(target), text, level, False)
     return code
 
 

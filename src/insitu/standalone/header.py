@@ -37,7 +37,8 @@ class _Parameter(NamedTuple):
 
 
 def libraries(needs: list[str]) -> list[str]:
-    return ["-lm"] if MATH_FUNCTIONS.intersection(needs) else []
+    has_math, has_threads = not MATH_FUNCTIONS.isdisjoint(needs), "pthread_create" in needs
+    return ["-lm"] * has_math + ["-pthread"] * has_threads
 
 
 def header(interface: Interface, generated: Generated, needs: list[str]) -> str:

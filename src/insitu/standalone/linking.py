@@ -40,6 +40,8 @@ def shared_library(code: bytes, target: Target, libraries: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.o").write_bytes(code)
         flags = ["-shared", "-o", "model.so", "model.o", *libraries]
+        if "-pthread" in libraries:
+            flags.append("-Wl,-z,nodelete")  # Its threads would outlast a dlclose.
         done = subprocess.run([*command, *flags], cwd=folder, capture_output=True, check=False)
         if done.returncode or not Path(folder, "model.so").exists():
             complaint = done.stderr.decode(errors="replace").strip()

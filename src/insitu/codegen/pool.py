@@ -1,0 +1,42 @@
+"""The pool of threads as LLVM IR, which a process loads once and an object carries with it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+
+from ..dialects.insitu import MOST_THREADS
+
+# Runs `i32 task(ptr context, i64 thread, i64 begin, i64 end)` over all trips, and gives a status.
+# Its last arguments are the fewest trips that are worth a thread, and the most threads.
+PARALLEL = "insitu_parallel"
+FORGET_WORKERS = "insitu_forget_workers"  # For the child of a fork.
+
+DECLARATION = f"declare i32 @{PARALLEL}(ptr, ptr, i64, i64, i64) nounwind"
+ON_ONE_THREAD = f"""define internal i32 @{PARALLEL}(ptr %task, ptr %context, i64 %trips, \
+i64 %least, i64 %most) nounwind {{
+  %status = call i32 %task(ptr %context, i64 0, i64 0, i64 %trips)
+  ret i32 %status
+}}"""
+
+
+@functools.cache
+def pool_text(arch: str, is_embedded: bool) -> str:
+    from importlib import resources
+
+    import jinja2
+
+    source = resources.files(__package__).joinpath("pool.ll.j2").read_text()
+    return jinja2.Template(source, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
+        arch=arch,
+        is_embedded=is_embedded,
+        linkage="internal " if is_embedded else "",
+        # Objects that are linked together share their workers, if they agree on the layout.
+        workers=f"insitu.workers.{hashlib.sha256(source.encode()).hexdigest()[:8]}",
+        parallel=PARALLEL,
+        forget=FORGET_WORKERS,
+        most_threads=MOST_THREADS,
+        pauses_for_a_yield=32,
+        yields_before_sleep=100,
+        chunks_in_a_share=16,
+    )

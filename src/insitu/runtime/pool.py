@@ -1,0 +1,39 @@
+"""The one pool of threads that all programs in this process share. It is never unloaded."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+
+import llvmlite.binding as llvm
+
+from .. import targets
+from ..codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
+from .optimize import object_of_text, target_machine
+
+_loaded: list[int] = []
+
+
+@functools.cache
+def pool_object() -> bytes:
+    host = targets.host()
+    return object_of_text(
+        f'target triple = "{host.triple}"\n{pool_text(host.arch, False)}', host, 1
+    )
+
+
+def parallel_address(code: bytes) -> int:
+    """`code` is a `pool_object`. If two threads load one at once, both use the first."""
+    if not _loaded:
+        library = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
+        library.export_symbol(PARALLEL).export_symbol(FORGET_WORKERS)
+        engine = llvm.create_lljit_compiler(target_machine(targets.host(), 0))
+        pool = library.link(engine, "pool")
+        address, forget = pool[PARALLEL], ctypes.CFUNCTYPE(None)(pool[FORGET_WORKERS])
+        os.register_at_fork(after_in_child=forget)
+        # Workers may be running it while the interpreter shuts down.
+        pool.detach()
+        engine.detach()
+        _loaded.append(address)
+    return _loaded[0]

@@ -1,0 +1,9 @@
+"""Finds the loops of buffer code that are worth running on several threads, and outlines them.
+
+It runs before the arena is planned, so a loop's temporaries are the frame of its function, and
+each thread gets a frame. Nothing is taken on trust from the schedule: see `independence`.
+"""
+
+from .stage import keep_heap_users_serial, spread_over_threads
+
+__all__ = ["keep_heap_users_serial", "spread_over_threads"]
