@@ -93,7 +93,8 @@ def _diagnostic(message: str, site: Site | None) -> Iterator[str]:
 
 def _summary(report: Report) -> Iterator[str]:
     yield f"@{report.entry} for {report.target}: {census(report)}"
-    yield f"arena        {report.arena_bytes} bytes ({amount(report.arena_bytes)})"
+    rounded = f" ({amount(report.arena_bytes)})" * (report.arena_bytes >= 1024)
+    yield f"arena        {report.arena_bytes} bytes{rounded}"
     yield f"lower bound  {report.lower_bound} bytes, for these buffers in this order"
     yield from filter(None, [assumption(report)])
     if peak := [report.buffers[id] for id in report.peak]:
