@@ -396,6 +396,15 @@ def test_a_schedule_on_the_command_line_replaces_the_files(tmp_path, flags, caps
     np.testing.assert_array_equal(np.load(output)["arr_0"], a @ b + c)
 
 
+def test_threads_over_an_empty_tensor_pass_the_checker():
+    threads = "transform.structured.tile_using_forall %op num_threads [3, [3]] : (OP) -> (OP, OP)"
+    program = insitu.compile(
+        ONE.replace("9x", "0x"), schedule=script(MATMULS + threads), check=True
+    )
+    a, b, c = OPERANDS
+    assert program(a[:0], b, c[:0])[0].shape == (0, 10)
+
+
 def test_a_schedule_may_bufferize_the_entry():
     bufferize = """transform.bufferization.one_shot_bufferize layout{IdentityLayoutMap} %root
         {bufferize_function_boundaries = true} : (OP) -> OP"""

@@ -234,6 +234,6 @@ def _by_remainders(form: Linear) -> Linear:
                 continue
             _, dividend, divisor = quotient
             if ratio := _ratio(second * (factor * times), divisor):
-                whole = dividend - Linear(0, {("mod", dividend, divisor): 1})
+                whole: Linear = dividend - Linear(0, {("mod", dividend, divisor): 1})
                 return _by_remainders(form - Linear(0, {term: factor})) + whole * ratio
     return form

@@ -352,8 +352,10 @@ class _Walk(Dataflow):
 
     def _anywhere(self, undefined: Value, receiver: Value, edge: Edge) -> list[Fact]:
         """What is undefined is in whichever buffer it is said to be, before and after the edge."""
-        claim = self._witnesses.claim[edge.source]
-        buffers = [buffer for tensor, buffer in named(claim) if tensor is undefined]
+        claim = self._witnesses.claim.get(edge.source)  # The end of an scf.forall has none.
+        buffers = (
+            [buffer for tensor, buffer in named(claim) if tensor is undefined] if claim else []
+        )
         return [Fact(self._locate(each)) for each in (*buffers, self._witnesses.home[receiver])]
 
     def _links(self, moves: Sequence[tuple[Place, Place]]) -> list[tuple[Place, Image, bool]]:

@@ -33,7 +33,8 @@ def restrict(
     builder: Builder, nest: Nest, window: Window, outputs: Sequence[Value]
 ) -> tuple[Operation, list[Slice | None]]:
     """The op on slices of its inputs and of `outputs`, and the slices of those (None if whole)."""
-    operands, boxes = [], []
+    operands: list[Value] = []
+    boxes: list[Slice | None] = []
     # An update in place keeps one view for both of its roles, which shows that it is safe.
     views: dict[tuple[Value, AffineMap], Value] = {}
     for operand, original, map in zip([*nest.inputs, *outputs], nest.op.operands, nest.maps):
