@@ -37,7 +37,7 @@ def test_ragged_and_dynamic_matmuls_fill_za(types):
 
 
 def test_batches_convolutions_and_epilogues():
-    contractions.check(FORMS[2:6], [128, 512], check=True)
+    contractions.check(FORMS[2:7], [128, 512], check=True)
 
 
 def test_instructions_of_a_plain_matmul():

@@ -106,6 +106,7 @@ FORMS = [
     Contraction("b m k, b n k, b n m", {"b": 2, **RAGGED}, fused=True),
     Contraction("b h+r w+s c, r s c f, b h w f", IMAGE, fused=True),
     Contraction("b c h*2+r w*2+s, f c r s, b f h w", IMAGE),
+    Contraction("m j k, n j k, m n", {"m": 9, "n": 6, "j": 1, "k": 5}),
     Contraction("b c h+r w+s, f c r s, b f h w", IMAGE, dynamic="bc"),
     Contraction("m k, k n, m n", {"m": 16, "n": 32, "k": 16}, fused=True),
     Contraction("m k, n k, m n", {"m": 133, "n": 260, "k": 5}),

@@ -72,7 +72,9 @@ class OuterProducts(NamedTuple):
             outer = {i: 1 for i in others if i in own and i not in shared} | {loop: size}
             (group,) = tile_group(group, outer, ())
             for position in (i for i in self.packed if loop in nest.maps[i].dims()):
-                order = [*sorted(nest.maps[position].dims() & {*nest.reductions}), loop]
+                # A loop of one trip stays, since both inputs may be all that gives its size.
+                kept = nest.maps[position].dims() - nest.maps[-1].dims()
+                order = [*sorted(kept), loop]
                 copy, op = pack(group[place].op, position, order, repeats=True)
                 group[place] = group[place]._replace(op=op)
                 copies += [] if _transpose_through_tiles(Nest(copy)) else [copy]
