@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
+from ..dialects.hints import PREFETCH
 from ..dialects.insitu import WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
 from ..ir.dominance import reverse_postorder
@@ -38,7 +39,7 @@ _ANY_PART = (
 )
 VIEWS = frozenset(("memref.subview", *RESHAPES, *_SAME_PART, *_ANY_PART))
 ALLOCATIONS = ("memref.alloc", "memref.alloca", "bufferization.clone")
-_SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS)
+_SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
 _RUN_AT_MOST_ONCE = frozenset(
     """
     func.func scf.if scf.index_switch scf.execute_region scf.forall.in_parallel affine.if

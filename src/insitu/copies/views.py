@@ -10,6 +10,7 @@ from ..analysis.accesses import VIEWS
 from ..analysis.effects import is_speculatable
 from ..dialects import linalg, memref
 from ..dialects.common.slices import Slice
+from ..dialects.hints import PREFETCH
 from ..dialects.insitu import WITNESS
 from ..ir import PURE, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
 from ..ir.dominance import is_available
@@ -23,7 +24,7 @@ _TAKE_ANY_LAYOUT = frozenset(
     memref.load memref.store memref.copy memref.dim memref.rank memref.dealloc affine.load
     affine.store linalg.softmax shape.shape_of vector.transfer_read vector.transfer_write
     """.split()  # noqa: SIM905
-) | {WITNESS}
+) | {WITNESS, PREFETCH}
 _RETYPED_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape", "memref.cast")
 _MOST_OPS_HOISTED = 64
 

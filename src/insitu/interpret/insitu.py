@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..dialects.hints import PREFETCH
 from ..dialects.insitu import WITNESS
 from ..ir import Operation
 from .machine import Frame
 from .rules import rule
 
 
-@rule(WITNESS, lanewise=True)
-def _witness(op: Operation, frame: Frame) -> list[Any]:
-    """A claim for the checker, which does nothing at run time."""
+@rule(WITNESS, PREFETCH, lanewise=True)
+def _nothing(op: Operation, frame: Frame) -> list[Any]:
+    """A claim for the checker, or a hint for the caches."""
     return []

@@ -103,3 +103,14 @@ def _start_dma(builder: Builder, op: Operation) -> list[Value]:
 
 DMA: Lowerings = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}
 BUFFERIZATION: Lowerings = {"bufferization.clone": _clone, "bufferization.dealloc": _dealloc}
+
+
+def _prefetch(builder: Builder, op: Operation) -> list[Value]:
+    """Into the second cache, since the first is full of what is in use."""
+    place = [op.operand("source"), op.group("indices")]
+    return builder.op(
+        "memref.prefetch", place, isWrite=False, localityHint=2, isDataCache=True
+    ).results
+
+
+HINTS = {"insitu.prefetch": _prefetch}

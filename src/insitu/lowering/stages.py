@@ -16,7 +16,7 @@ _FOR_CODEGEN: list[Lowerings] = [
     {**composites.LOWERINGS, **buffers.BUFFERIZATION},
     linalg_loops.TO_LOOPS,
     affine.LOWERINGS,
-    {**parallel.LOWERINGS, **buffers.DMA},
+    {**parallel.LOWERINGS, **buffers.DMA, **buffers.HINTS},
 ]
 
 

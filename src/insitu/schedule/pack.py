@@ -81,7 +81,7 @@ def pack(
     copy = linalg.build_generic(builder, [source], [storage], maps, iterators, lambda _, x: x[:1])
 
     stored = copy.results[0] if copy.results else storage
-    return Packed(copy, with_input(nest, position, stored, layout))
+    return Packed(copy, with_operand(nest, position, stored, layout))
 
 
 def constant_behind(value: Value) -> Value | None:
@@ -115,11 +115,11 @@ def pack_constant(op: Operation, position: int, along: int, width: int) -> Opera
     array = np.moveaxis(array.reshape(-1, width, *array.shape[1:]), 1, -1)
     panels = interpret.to_attribute(array, source.type.with_shape(array.shape))
     packed = arith.constant(Builder.before(constant.op), panels)
-    return with_input(nest, position, packed, _layout(nest, order, {along: width}))
+    return with_operand(nest, position, packed, _layout(nest, order, {along: width}))
 
 
-def with_input(nest: Nest, position: int, value: Value, map: AffineMap) -> Operation:
-    """Replace the op by one that finds the same elements of an input elsewhere."""
+def with_operand(nest: Nest, position: int, value: Value, map: AffineMap) -> Operation:
+    """Replace the op by one that finds the same elements of an operand elsewhere."""
     operands, maps = list(nest.op.operands), list(nest.maps)
     operands[position], maps[position] = value, map
     op = with_maps(Builder.before(nest.op), nest, operands, maps)

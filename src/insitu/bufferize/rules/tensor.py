@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...copies import layouts
 from ...dialects import linalg, memref, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
+from ...dialects.hints import PREFETCH
 from ...ir import (
     AffineMap,
     BaseMemRefType,
@@ -42,6 +43,7 @@ def _dim(op: Operation, site: Site) -> Sequence[Value]:
 
 teach("tensor.dim", _no_contents, _dim)
 teach("tensor.rank", _no_contents, _as_memref_op)
+teach(PREFETCH, _no_contents, lambda op, site: site.repeat(op, []).results)
 
 
 # Views.

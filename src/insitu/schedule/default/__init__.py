@@ -26,6 +26,7 @@ from .traits import has_safe_buffers, has_vector_form
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
 _SHARE_THAT_MATTERS = 8
+_BYTES_THAT_MATTER = 1 << 18  # However large the cache is.
 
 
 def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
@@ -79,7 +80,7 @@ class DefaultSchedule:
 
     def _stream(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
-        least = target.l2_bytes // 2
+        least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
         if self.steps.saves_memory:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
         return stream(nest, self.steps, least) if peak >= least else []

@@ -50,6 +50,8 @@ def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
     found = _padded_input(nest)
     if found is None or size_in_bytes(found[1].result) <= steps.target.l1_bytes:
         return []
+    if sum(map(size_in_bytes, Nest(found[0]).inputs)) > 2 * size_in_bytes(found[1].result):
+        return []  # Each border would read the weights again, which takes longer than the copy.
     source = found[1].operands[0]
     is_computed_in_place = source.op and linalg.is_structured(source.op) and len(source.uses) == 1
     if is_computed_in_place or not _middle(nest.op, *found):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...ir import byte_size
 from ...targets import Target
 from ..nest import Nest, axes
+from .footprint import storage_of
 from .register_tiles import PANEL_BYTES, RegisterTile
 from .traits import estimate, inner_steps, volume
 
@@ -27,6 +28,7 @@ class Blocks(NamedTuple):
     depth: dict[int, int]  # Blocks of the reduction, around everything else.
     outer: dict[int, int]  # Then these, and inside them the packing.
     packed: tuple[int, ...]
+    prefetched: tuple[int, ...] = ()  # Operands.
 
 
 def choose_blocks(
@@ -83,8 +85,8 @@ def choose_blocks(
     # Wider blocks only save passes over the other inputs.
     count = max(room // (steps * step_bytes), 1)
     if not is_large and streamed <= target.l2_bytes // 2:
-        if is_copied and not tile.gathered:
-            count = 1  # It is then copied by the first tile that reads it.
+        if packed and not (is_copied and tile.gathered):
+            count = 1  # The first tile copies it, and the others fetch the next.
         elif packed:
             count = max(PANEL_BYTES // (steps * step_bytes), 1)
         elif streamed <= target.l1_bytes // 2 and reuse > 1:
@@ -92,7 +94,21 @@ def choose_blocks(
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
-    return Blocks(depth, outer, packed)
+    prefetched = [
+        position
+        for position in (packed if count == 1 and reuse > 1 else ())
+        if (position in ahead or not tile.gathered) and _is_cold(nest, position, target)
+    ]
+    if count == 1 and _bytes(nest, -1) > target.l2_bytes // 2:
+        prefetched.append(nest.input_count)
+    return Blocks(depth, outer, packed, tuple(prefetched))
+
+
+def _is_cold(nest: Nest, position: int, target: Target) -> bool:
+    """Whether an input is likely to lie beyond the second cache, as weights do."""
+    source = storage_of(nest.op.operands[position]).op
+    is_given = source is None or source.name == "arith.constant"
+    return _bytes(nest, position) > (target.l1_bytes if is_given else target.l2_bytes // 2)
 
 
 def _depth(nest: Nest, most: int) -> dict[int, int]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from ...ir import Operation
+from ...ir import Block, Operation
 from ..combiners import combiners
 from ..hoist import hoist_transfers
 from ..nest import Nest
@@ -16,11 +17,33 @@ from ..vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
 from .groups import Group, Member, split_group, tile_group
 from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
+from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_runs
 from .scaling import reduce_after, tile_steps, vectorize_scaled
 from .traits import inner_steps
 
 _SHORT_LOOP = 3
+
+
+class _Extras(NamedTuple):
+    """What a register tile does in each step, besides its own work."""
+
+    copy: PassingCopy | None
+    ahead: list[NextPanel]
+    around: list[Operation]  # The loops over the tiles of its block.
+
+
+def _loops_around(op: Operation, home: Block) -> list[Operation]:
+    loops: list[Operation] = []
+    while op.block is not home and op.parent_op:
+        loops.insert(0, op := op.parent_op)
+    return loops
+
+
+def _first_rows(height: int, most: int) -> int:
+    """Enough to hide the copy, and if possible so many that the other tiles are all alike."""
+    counts = range(most, (2 * most - 1) // 3, -1)
+    return min(counts, key=lambda rows: len(row_runs(height - rows, most)))
 
 
 class Kernel:
@@ -34,7 +57,9 @@ class Kernel:
         unrolling: int,
         fuses: bool,
         scalable: tuple[int, ...] = (),
+        lanes: int = 8,
     ) -> None:
+        self.lanes = lanes
         self.register = register
         self.blocks = blocks
         self.scalable = scalable
@@ -42,6 +67,7 @@ class Kernel:
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         self.unrolling = unrolling
+        self.fetches_result = nest.input_count in blocks.prefetched
         along, across = register.along, register.across
         self.sizes = {loop: 1 for loop in nest.parallels if loop not in (along, across)}
         self.sizes |= {} if across is None else {across: register.rows}
@@ -49,18 +75,50 @@ class Kernel:
 
     def emit(self, group: Group, place: int) -> None:
         blocks, register = self.blocks, self.register
-        outer = blocks.outer if blocks.packed or self._is_blocked(group[place]) else {}
+        is_tiled = blocks.packed or blocks.prefetched or self._is_blocked(group[place])
+        outer = blocks.outer if is_tiled else {}
         peeled = self.static | (outer.keys() - {register.along})
         for block in tile_group(group, outer, peeled):
-            if self._packs_in_passing(Nest(block[place].op)):
-                self._emit_packing(block, place)
-                continue
-            for position in blocks.packed:
-                packer = pack_block if self.scalable else pack_panels
-                op = packer(block[place].op, position, register.along, register.width)
-                block[place] = block[place]._replace(op=op)
+            lead = Nest(block[place].op)
+            home, ahead = lead.op.block, self._next_panels(lead)
+            if self._packs_in_passing(lead):
+                block = self._first_tile(block, place)
+            else:
+                for position in blocks.packed:
+                    packer = pack_block if self.scalable else pack_panels
+                    op = packer(
+                        block[place].op, position, register.along, register.width, self.lanes
+                    )
+                    block[place] = block[place]._replace(op=op)
             for piece in self._register_tiles(block, place):
-                self._finish(piece, place)
+                around = _loops_around(piece[place].op, home)
+                self._fetch_below(piece[-1], bool(around))
+                self._finish(piece, place, _Extras(None, ahead, around))
+                ahead = []
+
+    def _next_panels(self, nest: Nest) -> list[NextPanel]:
+        along, width = self.register.along, self.register.width
+        if None in nest.sizes or not nest.reductions or (nest.sizes[along] or 0) > width:
+            return []
+        inputs = (position for position in self.blocks.prefetched if position < nest.input_count)
+        return [NextPanel.after(nest, position, along, width) for position in inputs]
+
+    def _fetch_below(self, root: Member, is_in_a_loop: bool) -> None:
+        """For the result, and what the epilogue reads beside it, if they lie along the lanes."""
+        along, across = (
+            root.loops.get(loop) for loop in (self.register.along, self.register.across)
+        )
+        nest = Nest(root.op)
+        if not self.fetches_result or not is_in_a_loop or None in nest.sizes:
+            return
+        positions = [
+            position
+            for position, (operand, map) in enumerate(zip(root.op.operands, nest.maps))
+            if across in map.dims() and inner_steps(map, operand.type.shape) == {along: 1}
+            if operand.defined_by("tensor.extract_slice", "memref.subview")
+        ]
+        if positions and along is not None and across is not None:
+            fetch_next_tile(nest, positions, along, across)
 
     def _packs_in_passing(self, nest: Nest) -> bool:
         """Whether a block is one column of tiles, which all read the rows of one panel."""
@@ -78,17 +136,16 @@ class Kernel:
             and (nest.sizes[across] or 0) > rows
         )
 
-    def _emit_packing(self, block: Group, place: int) -> None:
-        """The first tile takes the odd rows, so that the code has only two kinds of tile."""
+    def _first_tile(self, block: Group, place: int) -> Group:
+        """Emit the tile that copies the panel. Returns the rest of the block."""
         along, _, across, rows, _ = self.register
         assert across is not None
         height = Nest(block[place].op).sizes[across] or 0
-        first, rest = split_group(block, across, height % rows or rows)
+        first, rest = split_group(block, across, _first_rows(height, rows))
         copy, op = pack_in_passing(first[place].op, rest[place].op, self.blocks.packed[0], along)
         rest[place] = rest[place]._replace(op=op)
-        self._finish(first, place, copy)
-        for piece in self._register_tiles(rest, place):
-            self._finish(piece, place)
+        self._finish(first, place, _Extras(copy, [], []))
+        return rest
 
     def _is_blocked(self, lead: Member) -> bool:
         along = self.register.along
@@ -120,7 +177,7 @@ class Kernel:
             for piece in tile_group(part, sizes | {across: size}, peeled)
         ]
 
-    def _finish(self, group: Group, place: int, copy: PassingCopy | None = None) -> None:
+    def _finish(self, group: Group, place: int, extras: _Extras) -> None:
         """Vectorize the ops of one register tile."""
         register, sizes = self.register, self.sizes
         for index, member in reversed(list(enumerate(group))):
@@ -128,7 +185,7 @@ class Kernel:
                 scalable = member.own(dict.fromkeys(self.scalable))
                 vectorize_scaled(member.op, member.own(sizes), scalable)
             elif register.along in sizes:
-                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), copy)
+                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), extras)
             else:
                 self._accumulate_in_lanes(member.op)
 
@@ -137,7 +194,7 @@ class Kernel:
         op: Operation,
         sizes: Mapping[int, int],
         steps: dict[int, int],
-        copy: PassingCopy | None = None,
+        extras: _Extras | None = None,
     ) -> None:
         nest, register = Nest(op), self.register
         is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
@@ -153,8 +210,10 @@ class Kernel:
             hoist_transfers(loop)
             if folds:
                 reduce_after(loop, folds)
-        if copy:
-            copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
+        for panel in extras.ahead if extras else ():
+            panel.fetch_in(dict(zip(nest.reductions, loops, strict=True)), extras.around)
+        if extras and extras.copy:
+            extras.copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
         elif loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
             if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):

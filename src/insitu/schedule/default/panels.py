@@ -5,27 +5,28 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...ir import Builder, Operation
+from ...ir import AffineMap, Builder, Operation
+from ...ir.affine import constant, dim
 from .. import collapse
 from ..nest import Nest, plain_axes
-from ..pack import constant_behind, pack
+from ..pack import constant_behind, pack, with_operand
 from ..tile import tile
 from ..vectorize import vectorize, vectorize_within
 from ..window import compute_into
 from .footprint import size_in_bytes
 from .traits import estimate, inner_steps
 
-_TRANSPOSED_ROWS = 8
+_FEWEST_TRANSPOSED, _MOST_TRANSPOSED = 4, 16
 _MOST_REPEATED_BYTES = 1 << 18
 
 
 def is_packed_ahead(nest: Nest, position: int) -> bool:
     """Whether an input can be packed at compile time, without storing much of it twice."""
     value = nest.op.operands[position]
-    if (constant := constant_behind(value)) is None:
+    if (stored := constant_behind(value)) is None:
         return False
-    is_shared = len(value.uses) > 1 or len(constant.uses) > 1
-    return not is_shared or size_in_bytes(constant) <= _MOST_REPEATED_BYTES
+    is_shared = len(value.uses) > 1 or len(stored.uses) > 1
+    return not is_shared or size_in_bytes(stored) <= _MOST_REPEATED_BYTES
 
 
 class PassingCopy(NamedTuple):
@@ -69,39 +70,58 @@ def pack_in_passing(
     return PassingCopy(packed.copy, order), packed.op
 
 
-def pack_panels(op: Operation, position: int, along: int, width: int) -> Operation:
+def pack_panels(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
     """Returns what stands for `op`, in which each step of a tile reads the next row of a panel."""
     nest = Nest(op)
     others = sorted(nest.maps[position].dims() - {along})
     if (extent := nest.sizes[along]) is not None and extent <= width:
         packed = pack(op, position, [*others, along])
-        _schedule_copy(Nest(packed.copy), -1, width)
+        _schedule_copy(Nest(packed.copy), -1, width, lanes)
     else:
         packed = pack(op, position, [along, *others], {along: width})
-        _schedule_copy(Nest(packed.copy), 0, width)
+        _schedule_copy(Nest(packed.copy), 0, width, lanes)
     return packed.op
 
 
-def pack_block(op: Operation, position: int, along: int, width: int) -> Operation:
+def pack_block(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
     """For scalable tiles, whose width is not known: the whole block is one panel."""
     packed = pack(op, position, [*sorted(Nest(op).maps[position].dims() - {along}), along])
-    _schedule_copy(Nest(packed.copy), -1, width)
+    _schedule_copy(Nest(packed.copy), -1, width, lanes)
     return packed.op
 
 
-def _schedule_copy(copy: Nest, end: int, width: int) -> None:
-    """The lanes run along the loop at one `end`. The copy follows its source, and transposes
-    blocks if that runs along another loop."""
+def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
+    """The panel's width runs along the loop at one `end`. The copy follows its source, and
+    transposes squares of registers if that runs along another loop."""
+    side = min(max(lanes, _FEWEST_TRANSPOSED), _MOST_TRANSPOSED)
     while True:
-        lanes, order = range(len(copy.sizes))[end], list(plain_axes(copy.maps[0]))
+        along, order = range(len(copy.sizes))[end], list(plain_axes(copy.maps[0]))
         inner = order[-2:]
-        is_short = len(inner) == 2 and estimate(copy.sizes[inner[1]]) < _TRANSPOSED_ROWS
-        if not is_short or lanes in inner or collapse.obstacle(copy, *inner):
+        is_short = len(inner) == 2 and estimate(copy.sizes[inner[1]]) < side
+        if not is_short or along in inner or collapse.obstacle(copy, *inner):
             break
         copy = Nest(collapse.collapse(copy.op, *inner))
-    sizes = dict.fromkeys(order, 1)
-    sizes |= dict.fromkeys(inner_steps(copy.maps[0], copy.inputs[0].type.shape), _TRANSPOSED_ROWS)
-    sizes[lanes] = width
-    bounds = {loop: size for loop, size in sizes.items() if loop != lanes} | {lanes: width}
-    for piece in tile(copy.op, sizes, peel=sizes):
+    contiguous = inner_steps(copy.maps[0], copy.inputs[0].type.shape).keys() - {along}
+    sizes = dict.fromkeys(order, 1) | dict.fromkeys(contiguous, side)
+    del sizes[along]
+    if not contiguous:
+        sizes[along] = width
+        _vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
+        return
+    for panel in tile(copy.op, {along: width}, peel=[along]):
+        op, step = panel.op, width
+        if end or Nest(op).sizes[along] == width:  # A ragged panel is narrower than its storage.
+            op, step = _within_one_panel(Nest(op), along), min(side, width)
+        _vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
+
+
+def _vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
+    for piece in tile(op, sizes, peel=sizes):
         vectorize_within(piece.op, bounds)
+
+
+def _within_one_panel(copy: Nest, along: int) -> Operation:
+    """The copy of one panel needs no division, and so can be cut into narrower parts."""
+    simple = {"floordiv": constant(0), "mod": dim(along)}
+    exprs = [simple.get(expr.kind, expr) for expr in copy.maps[1].results]
+    return with_operand(copy, 1, copy.outputs[0], AffineMap(len(copy.sizes), 0, exprs))

@@ -19,6 +19,7 @@ from ..nest import Nest, axes
 from ..pack import pack_constant
 from .cache_blocks import Blocks, choose_blocks
 from .destinations import choose_destination, empty_like, filler_of, is_read_only
+from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .panels import is_packed_ahead
@@ -49,7 +50,7 @@ class KernelPlan(NamedTuple):
     Vectors have `width` lanes `along` one loop, and there are `rows` of them `across` another.
     Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
     which the `packed` inputs are copied into panels; a constant is, at compile time.
-    The innermost loop is unrolled.
+    The next part of each `prefetched` operand is asked for early. The innermost loop is unrolled.
     If `scalable` names the loop `along`, the width is multiplied by vscale."""
 
     along: int
@@ -61,6 +62,7 @@ class KernelPlan(NamedTuple):
     packed: tuple[int, ...]
     unroll: int
     scalable: tuple[int, ...] = ()
+    prefetched: tuple[int, ...] = ()
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
@@ -76,8 +78,11 @@ class KernelPlan(NamedTuple):
                 nest = Nest(pack_constant(nest.op, position, self.along, self.width))
             else:
                 copied.append(position)
-        blocks = Blocks(self.depth, self.outer, tuple(copied))
-        kernel = Kernel(nest, register, blocks, self.unroll, not steps.strict_fp, self.scalable)
+        blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
+        lanes = lane_count([nest.op], steps.target)
+        kernel = Kernel(
+            nest, register, blocks, self.unroll, not steps.strict_fp, self.scalable, lanes
+        )
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         if self.depth:
             for group in tile_group([lead], self.depth, kernel.static):
@@ -115,6 +120,9 @@ class KernelPlan(NamedTuple):
         ]
         is_allowed = sorted(self.packed) == [p for p in packable if p in self.packed]
         require(is_allowed, nest, f"'packed' may only name the inputs {packable}, once each")
+        fetchable = [*packable, nest.input_count] if not self.scalable else []
+        reason = f"'prefetched' may only name the operands {fetchable}"
+        require(set(self.prefetched) <= set(fetchable), nest, reason)
         if epilogue:
             require_vectorizable(epilogue)
             before = reduction_before(epilogue)
@@ -154,9 +162,9 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     along, width, across, rows, _ = register
     ahead = [p for p, stream in zip(read, problem.inputs) if stream.is_constant and not vscale]
     blocks = choose_blocks(nest, read, register, steps.target, ahead)
-    plan = KernelPlan(
-        along, width, across, rows, *blocks, _unrolling(nest, register, problem.lanes)
-    )
+    depth, outer, packed, prefetched = blocks
+    unroll = _unrolling(nest, register, problem.lanes)
+    plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
     if vscale:
         plan = _scaled(plan, vscale, steps.target)
     if epilogue and not plan.takes_an_epilogue(nest):
@@ -170,7 +178,7 @@ def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
     width, outer = plan.width // vscale, dict(plan.outer)
     if plan.along in outer:
         outer[plan.along] += -outer[plan.along] % (width * (target.vscale or MOST_HARDWARE_VSCALE))
-    return plan._replace(width=width, outer=outer, scalable=(plan.along,))
+    return plan._replace(width=width, outer=outer, scalable=(plan.along,), prefetched=())
 
 
 def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
@@ -198,6 +206,7 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
             can_pack=_is_plain(nest, position),
             is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
             aliasing=_aliasing(nest, position),
+            is_large=size_in_bytes(nest.op.operands[position]) > steps.target.l1_bytes,
         )
         for position in read
     ]

@@ -20,6 +20,7 @@ _LATENCY = 4.5
 _ACROSS_LANES = 6.0
 _MOST_ROWS = 12
 _TO_TRANSPOSE = 0.4  # For each element.
+_BYTES_IN_A_CYCLE = 32  # From beyond the first cache.
 _FEWEST_WAYS = 8  # Of a first-level cache.
 
 # The most that a copy of an input's panels takes, unless the op's operands dwarf it.
@@ -33,6 +34,7 @@ class Stream(NamedTuple):
     inner: tuple[tuple[int, int], ...]  # Those of the contiguous axis, with their steps.
     can_pack: bool = False
     is_constant: bool = False  # Then packing costs neither time nor room.
+    is_large: bool = False  # For the first cache.
     aliasing: frozenset[int] = frozenset()  # The loops whose steps stay in one set of the cache.
 
     def moves_with(self, loop: int | None) -> bool:
@@ -192,8 +194,16 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
     if rows > _FEWEST_WAYS and any(tile.across in stream.aliasing for stream in problem.inputs):
         ops *= 1.2
     is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
+    fetched = sum(
+        (rows if stream.moves_with(tile.across) else 1) * width * problem.element_bytes
+        for stream in problem.inputs
+        if stream.is_large and stream.moves_with(tile.along)
+        if not all(map(stream.moves_with, problem.parallels))
+    )
     # Loads and arithmetic overlap, but not perfectly.
-    return max(ops, loads, _LATENCY) + 0.1 * loads + 0.25 + 0.15 * is_full
+    return (
+        max(ops, loads, fetched / _BYTES_IN_A_CYCLE, _LATENCY) + 0.1 * loads + 0.25 + 0.15 * is_full
+    )
 
 
 def _moves(

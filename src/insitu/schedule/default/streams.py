@@ -78,6 +78,7 @@ class _Choice(NamedTuple):
     own_memory: int
     time: float
     plan: Stream
+    unstreamed: int  # The memory without it.
 
 
 def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
@@ -94,10 +95,26 @@ def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
         for size in _sizes(root.sizes[loop] or 1):
             choice, strip_bytes = _best_prefix(root, loop, size, steps, least_bytes)
             choices += [choice] if choice else []
-            enough = choice.own_memory // 6 if choice and steps.saves_memory else 0
-            if choice is None or strip_bytes <= max(enough, least_bytes // 2):
+            enough = least_bytes // 4
+            if choice and steps.saves_memory:
+                enough = max(choice.own_memory // 6, least_bytes // 2)
+            if choice is None or strip_bytes <= enough:
                 break
-    return steps.run(min(choices).plan, root) if choices else []
+    return steps.run(_choose(choices, steps).plan, root) if choices else []
+
+
+def _choose(choices: list[_Choice], steps: Steps) -> _Choice:
+    """The least memory, unless wider strips are quicker, fit the cache, and still save half."""
+    least = min(choices)
+    room = min(least.memory + steps.target.l2_bytes // 2, least.unstreamed // 2)
+    quicker = [
+        choice
+        for choice in choices
+        if choice.plan._replace(size=least.plan.size) == least.plan
+        and choice.memory <= room
+        and choice.time * _TIME_FOR_SPEED < least.time
+    ]
+    return min(quicker, key=lambda c: c.time) if quicker and not steps.saves_memory else least
 
 
 def _temporaries_behind(op: Operation) -> Iterator[Value]:
@@ -150,7 +167,7 @@ def _best_prefix(
         saves = peak >= least_bytes and held + strip <= _SHARE_WORTH_SAVING * peak
         if saves and kernels and after <= allowed * before:
             memory = max(held + strip, left_out[count])
-            choice = _Choice(memory, held + strip, after / before, Stream(loop, size, count))
+            choice = _Choice(memory, held + strip, after / before, Stream(loop, size, count), peak)
             best, best_strip = (choice, strip) if not best or choice < best else (best, best_strip)
     return best, best_strip
 
