@@ -116,6 +116,13 @@ _OPTIONS = {
     "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},
     "rvv": {"zba": "zba", "zbb": "zbb", "zvfh": "zfh zvfh"},
 }
+# From Linux's names to LLVM's.
+_LINUX_ARM_FEATURES = {
+    "asimdhp": "fullfp16",
+    "asimddp": "dotprod",
+    **{name: name for name in ("i8mm", "bf16", "sve", "sve2", "sme", "sme2")},
+    **{f"sme{name}": f"sme-{name}" for name in ("f64f64", "i16i64", "f16f16")},
+}
 
 
 def named(spelling: object) -> Target:
@@ -141,9 +148,27 @@ def host() -> Target:
         flags = dict(llvm.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot ask every system.
         flags = {}
-    target = best_for(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags)
+    triple = llvm.get_process_triple()
+    if _arch(triple) == "aarch64":
+        flags |= dict.fromkeys(arm_features(_processor_listing()), True)
+    target = best_for(triple, llvm.get_host_cpu_name(), flags)
     first, second, third = _cache_bytes()
     return target._replace(l1_bytes=first, l2_bytes=second, l3_bytes=third)
+
+
+def _processor_listing() -> str:
+    try:
+        return Path("/proc/cpuinfo").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def arm_features(listing: str) -> set[str]:
+    """Those that every core has in Linux's `/proc/cpuinfo`, of which LLVM overlooks most."""
+    lines = (line.partition(":") for line in listing.splitlines())
+    cores = [set(names.split()) for key, _, names in lines if key.strip() == "Features"]
+    common = set.intersection(*cores) if cores else set()
+    return {feature for name, feature in _LINUX_ARM_FEATURES.items() if name in common}
 
 
 def best_for(triple: str, cpu: str, flags: dict[str, bool]) -> Target:

@@ -39,6 +39,13 @@ def test_the_best_target_for_a_host(triple, present, has, lacks):
     assert target.is_scalable == bool({"sve", "sme", "v"} & set(has.split()))
 
 
+def test_an_arm_host_has_what_linux_lists_for_every_core():
+    core = "processor\t: 0\nFeatures\t: fp asimd asimddp sve sme smef64f64 {}\n\n"
+    found = targets.arm_features(core.format("smei16i64") + core.format("bf16"))
+    assert found == {"dotprod", "sve", "sme", "sme-f64f64"}
+    assert targets.arm_features("") == set()
+
+
 @pytest.mark.skipif(not targets.host().has("avx2"), reason="needs an x86 host")
 def test_x86_levels(monkeypatch):
     text = matmul_text((7, 35, 5), "f32", "f32")
