@@ -38,6 +38,12 @@ def test_ops(target, family, size, element):
     check_cases(getattr(scalable_cases, family)(size, element), target, [128, 512], 1e-6)
 
 
+def test_more_odd_rows_than_there_are_registers_to_pass_them():
+    cases = [("<16x3>", "arith.negf %a : <16x3>", "<16x3>")]
+    cases += [("<2x5xi1>; <2x5xi1>", "arith.xori %a, %b : <2x5xi1>", "<2x5xi1>")]
+    check_cases(cases, "neon", [128])
+
+
 def test_masks():
     check_cases(scalable_cases.masks("[2]"), "sve", [256])
 

@@ -21,7 +21,7 @@ from .pieces import plan_pieces
 from .stack import check_stack
 from .streaming import mode_attributes
 from .tasks import call_on_threads
-from .values import Held, Reg, Scalable, Unsupported, spell_type
+from .values import Held, Reg, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
 _LARGEST_INLINED = 120
@@ -68,9 +68,9 @@ def translate_function(
 
     def leave(parts: Sequence[Reg]) -> None:
         packed = Reg(returned, 0, "poison")
-        for place, part in zip(places, (p for p in parts if isinstance(p.lanes, Scalable))):
+        for place, part in zip(places, (p for p in parts if is_indirect((p.element, p.lanes)))):
             put(fn, place, part)
-        for position, part in enumerate(p for p in parts if not isinstance(p.lanes, Scalable)):
+        for position, part in enumerate(p for p in parts if not is_indirect((p.element, p.lanes))):
             packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
         fn.do(f"ret {packed}")
 

@@ -1,7 +1,7 @@
 """Calling LLVM in another process, which it may abort in place of the user's.
 
-LLVM can expand any op on fixed vectors, but aborts on a scalable one for which it has no
-instruction. Code generation avoids the known cases. This contains the others.
+Its Arm and RISC-V back ends abort on some vector code, above all on a scalable op for which they
+have no instruction. Code generation avoids the known cases. This contains the others.
 """
 
 from __future__ import annotations

@@ -56,7 +56,7 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
     target = generated.target
     try:
-        if target.is_scalable:
+        if target.arch != "x86_64":
             return _call_apart(generated, function, *arguments)
         return function(_described(target), *arguments)
     except RuntimeError as error:
