@@ -110,7 +110,7 @@ def time_model(name: str, model: Model, threads: int = 1, iree: bool = True) -> 
         compiled, placed, text = lowered.compile(), jax.device_put(arguments), lowered.as_text()
         expected = [np.array(result) for result in jax.tree.leaves(compiled(*placed))]
         start = time.process_time()
-        program = insitu.compile(text, threads=threads)
+        program = insitu.compile(text, threads=threads, cache=False)
         results = [np.empty_like(result) for result in expected]
         program(*arguments, out=results)
         compile_cpu = time.process_time() - start

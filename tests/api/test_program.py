@@ -1,6 +1,7 @@
 """`insitu.compile` and calling what it gives."""
 
 import gc
+import math
 import re
 import subprocess
 import sys
@@ -225,3 +226,23 @@ def test_options_are_never_ignored(options):
 def test_importing_the_package_loads_nothing_heavy():
     code = "import insitu, sys; assert not {'numpy', 'llvmlite', 'click'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_later_calls_with_known_dynamic_shapes_are_checked_like_the_first():
+    program = insitu.compile("""
+    func.func @main(%a: tensor<?x?xf32>, %k: i32, %b: tensor<?x?xf32>) -> (i32, tensor<?x?xf32>) {
+      %r = arith.subf %a, %b : tensor<?x?xf32>
+      return %k, %r : i32, tensor<?x?xf32>
+    }""")
+    for shape in [(2, 3), (3, 2), (2, 3), (3, 2), (0, 1), (0, 1)]:
+        a, number = np.arange(math.prod(shape), dtype=np.float32).reshape(shape), np.int32(0)
+        k, r = program(a, -5, 3 * a)
+        assert k == -5 and np.array_equal(r, -2 * a)
+        assert program(a, number, a[::-1], out=[k, r])[1] is r and k == 0
+        assert np.array_equal(r, a - a[::-1])
+    a, k = np.ones((2, 3), np.float32), np.zeros((), np.int32)
+    for out in ([k, a], [k, np.ones((3, 2), np.float32)], [np.zeros((), np.int8), a.copy()]):
+        with pytest.raises(insitu.InputError):
+            program(a, 1, a, out=out)
+    with pytest.raises(insitu.InputError, match="cannot hold"):
+        program(a, 1 << 32, a)

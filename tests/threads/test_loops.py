@@ -5,6 +5,7 @@ import pytest
 
 import insitu
 from insitu import pipeline, targets
+from insitu.api.compiling import user_schedule
 from insitu.dialects.insitu import thread_count
 from insitu.memory import arena
 from insitu.syntax import parse_module, print_module
@@ -292,5 +293,5 @@ def test_a_schedules_forall_is_spread():
       }
     }"""
     text, arguments = matmul(200, 256, 128), randoms((200, 128), (128, 256), (200, 256))
-    assert "i64 7, i64 1, i64 3)" in insitu.compile(text, threads=3, schedule=schedule).llvm_ir
+    assert spread(text, schedule=user_schedule(schedule)) == [3]
     assert_same_as_one_thread(text, arguments, schedule=schedule)

@@ -11,6 +11,11 @@ from ..codegen.access import alignment_of
 from ..errors import CompileError, InputError, Location
 from ..interpret import Unsupported, dtype_of
 from ..ir import (
+    F32,
+    F64,
+    I32,
+    I64,
+    INDEX,
     BaseMemRefType,
     FloatType,
     IntegerType,
@@ -25,6 +30,10 @@ from ..runtime.host import cell_strides
 from ..runtime.memory import Array, address_of, aligned_bytes, byte_range
 
 _MOST_DIMENSIONS = 64
+_USUAL: dict[Type | None, tuple[type | None, float]] = {
+    **dict.fromkeys([F32, F64], (float, 1e38)),
+    **dict.fromkeys([I32, I64, INDEX], (int, (1 << 31) - 1)),
+}
 
 
 class Parameter:
@@ -41,6 +50,10 @@ class Parameter:
         self.cell = type.element.static_shape  # Of a memref of vectors.
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
         self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
+        # The Python numbers that need no more checks than of their size.
+        self._number, self._largest = _USUAL.get(
+            type.element if self.shape == () else None, (None, 0)
+        )
         if len(self.shape or ()) > _MOST_DIMENSIONS:
             message = f"{name} has more dimensions than a NumPy array can: {_MOST_DIMENSIONS}"
             raise CompileError(message, location)
@@ -70,6 +83,8 @@ class Parameter:
             value.dtype == self.dtype or type(value) is not np.float64
         ):
             return np.asarray(value)
+        if type(value) is self._number and -self._largest <= value <= self._largest:
+            return np.array(value, self.dtype)
         if isinstance(value, bool | int | float | complex) and self.shape == ():
             return self.from_numbers(value, name)
         if hasattr(value, "__dlpack__"):
@@ -134,6 +149,8 @@ class Layout:
         self.cell_strides = cell_strides(type.element) if isinstance(type, BaseMemRefType) else []
         # Whether a dense array's address is all that it takes.
         self.is_plain = type.is_static and not is_strided and not self.cell_strides
+        # Whether that and the dynamic sizes are.
+        self.is_dense = not (is_strided or self.cell_strides or is_unranked(type))
 
     def words(self, array: Array) -> list[int] | None:
         """The words of the frame, or None if the program cannot use this memory as it lies."""

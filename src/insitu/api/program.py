@@ -8,6 +8,7 @@ import math
 import os
 import struct
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..codegen.c_interface import EXCLUSIVE, READ
 from ..codegen.output import HEADER_WORDS
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from ..ir import BaseMemRefType
+from ..ir import BaseMemRefType, ShapedType
 from ..pipeline import Lowered, Options
 from ..runtime import Executable
 from ..runtime.host import memref_words, read_memref
@@ -26,7 +27,7 @@ from ..runtime.optimize import assembly
 from .image import Image, image_of, to_bytes
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
-from .plain import PlainArrays
+from .plain import Expected, PlainArrays
 from .recipe import Recipe, collector_paused
 from .sizing import Shapes, Sizer, Sizes
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _SEQUENCES = (list, tuple)
 # From this size, a result starts on a cache line, so that no vector store straddles two.
 _SMALLEST_ALIGNED = 16 << 10
+_MOST_REMEMBERED = 256  # Sets of shapes that take the quick way.
 
 
 class _Argument(NamedTuple):
@@ -104,13 +106,17 @@ class Program:
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._out_types = passed[len(inputs) : -1]
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
-        self._plain = None
-        is_native = image.emulated_bits is None
-        is_plain = all(layout.is_plain for layout in layouts[:-1]) and not self._returned
-        if is_native and is_plain and all(type.is_static for type in self.signature.results):
-            outs = [self._results[position] for position in self._written]
-            written = [use != READ for use in uses] + [True] * len(outs)
-            self._plain = PlainArrays(parameters + outs, written)
+        self._delivered = [*self._written, *returned]
+        self._numbers = [i for i, parameter in enumerate(parameters) if parameter.shape == ()]
+        self._may_be_plain = (
+            image.emulated_bits is None
+            and all(layout.is_dense for layout in layouts[:-1])
+            and not any(isinstance(type, ShapedType) for _, type in self._returned)
+        )
+        self._plain: dict[tuple[Any, ...], PlainArrays] = {}  # By the arguments' shapes.
+        self._static: PlainArrays | None = None
+        if self._may_be_plain and all(t.is_static for t in (*inputs, *self.signature.results)):
+            self._static = self._plain_arrays([p.shape or () for p in parameters], self._sizer([]))
         self._machine: Executable | Emulator
         if image.emulated_bits is None:
             self._machine = Executable(self._generated, image.objects, image.pool)
@@ -173,7 +179,7 @@ class Program:
     def _on(self, emulator: Emulator) -> Program:
         program = Program.__new__(Program)
         vars(program).update(vars(self))
-        program._machine, program._plain = emulator, None
+        program._machine, program._may_be_plain = emulator, False
         return program
 
     def save(
@@ -226,17 +232,36 @@ class Program:
             raise InputError("out must be a list, with one array for each result")
         if out is not None and len(out) != len(self._results):
             raise InputError(_miscount("array", len(self._results), len(out), " in out"))
-        if self._plain is not None:
-            arena_bytes, shapes = self._sizer.constant
-            results = self._fresh_results(arguments, shapes) if out is None else list(out)
+        if not self._may_be_plain:
+            return self._call_carefully(arguments, out)
+        values = list(arguments)
+        for position in self._numbers:
+            values[position] = self._arguments[position].parameter.array(values[position])
+        plain = self._static or self._plain.get(
+            tuple([value.shape if type(value) is np.ndarray else None for value in values])
+        )
+        if plain is not None:
+            arena_bytes, shapes = plain.sizes
+            results = self._fresh_results(values, shapes) if out is None else list(out)
             in_place = not self._donated or all(
-                results[result] is arguments[donor] for result, donor in self._donated.items()
+                results[result] is values[donor] for result, donor in self._donated.items()
             )
-            values = [*arguments, *[results[position] for position in self._written]]
-            if in_place and (words := self._plain.addresses(values)) is not None:
+            values += [results[position] for position in self._delivered]
+            if in_place and (words := plain.words(values)) is not None:
                 self._run(words, results, arena_bytes)
                 return results
         return self._call_carefully(arguments, out)
+
+    def _plain_arrays(self, shapes: Sequence[tuple[int, ...]], sizes: Sizes) -> PlainArrays:
+        arrays = [
+            Expected(parameter, shape, layout.type, use != READ)
+            for (parameter, layout, use), shape in zip(self._arguments, shapes)
+        ]
+        arrays += [
+            Expected(self._results[position], sizes.shapes[position] or (), type, True)
+            for position, type in zip_longest(self._delivered, self._out_types)
+        ]
+        return PlainArrays(arrays, sizes)
 
     def _call_carefully(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> list[Array]:
         words: list[int] = []
@@ -263,7 +288,12 @@ class Program:
             words += fields
 
         arrays = [buffer.array for buffer in buffers]
-        arena_bytes, shapes = self._sizer(arrays)
+        arena_bytes, shapes = sizes = self._sizer(arrays)
+        if self._may_be_plain and self._static is None:
+            if len(self._plain) >= _MOST_REMEMBERED:
+                self._plain.clear()
+            if (key := tuple(array.shape for array in arrays)) not in self._plain:
+                self._plain[key] = self._plain_arrays(key, sizes)
         if out is None:
             results = self._fresh_results(arrays, shapes)
         else:

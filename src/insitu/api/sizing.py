@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,11 +44,6 @@ class Sizer:
                 self._known.clear()
             sizes = self._known[dims] = self._compute(dims)
         return sizes
-
-    @functools.cached_property
-    def constant(self) -> Sizes:
-        """Of a program whose arguments have static shapes."""
-        return self([])
 
     def _compute(self, dims: tuple[int, ...]) -> Sizes:
         given = dict(zip(self._places, dims))

@@ -1,4 +1,4 @@
-"""Calls that run on the pool. The arguments pass through memory, to a task that each thread runs."""
+"""Calls that run on the pool. The arguments pass through memory to the task of each thread."""
 
 from __future__ import annotations
 

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import llvmlite
-import ml_dtypes
 import numpy as np
 
 from .. import _IMPORTED_AT, __version__
@@ -39,7 +38,7 @@ def _files() -> list[str]:
 
 @functools.cache
 def _digest() -> str:
-    libraries = [module.__version__ for module in (llvmlite, ml_dtypes, np)]
+    libraries = [module.__version__ for module in (llvmlite, np)]
     digest = hashlib.sha256(ascii((__version__, sys.version_info[:2], libraries)).encode())
     for path in _files():
         with open(path, "rb") as file:
