@@ -56,7 +56,7 @@ _SHARED = [
         type=int,
         metavar="N",
         callback=_vector_length,
-        help="The length of a scalable vector register: a multiple of 128, which is the default.",
+        help="The length of a scalable vector register. By default 128, or 512 to emulate sme.",
     ),
     click.option(
         "--threads",
