@@ -39,7 +39,7 @@ def _refusal(reason: Reason) -> Purpose:
         "conflict",
         reason.text,
         is_refusal=True,
-        subject=value and (value.op.loc if value.op else value.loc),
+        subject=(value.op or value).loc if value else None,
         reader=read.op.loc if read else None,
         argument=value.index if value and reason.text == READ_ONLY_ARGUMENT else None,
     )

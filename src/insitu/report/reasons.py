@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.accesses import VIEWS, BufferAccesses, repeats
+from ..analysis.accesses import ALLOCATIONS, VIEWS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..errors import Location
 from ..ir import TERMINATOR, Operation, Value
@@ -92,6 +92,11 @@ def _between(
     allocation: Operation, writer: Operation, last: Operation
 ) -> tuple[str, str, list[Note]]:
     maker = quoted(writer.loc)
+    if writer.name == "func.call" and last is writer:
+        return "temporary", "It receives a result of the call, which nothing reads.", []
+    if writer.name == "memref.copy" and last is not writer:
+        reason = f"It holds what is copied into it for {maker}."
+        return "temporary", reason, [Note("it is last used here", site_of(last.loc))]
     if position(last.loc) == position(writer.loc):
         return "scratch", f"{maker} keeps intermediate results in it.", []
     notes = [Note("it is last used here", site_of(last.loc))]
@@ -111,7 +116,7 @@ def _between(
 
 def _distinct(ops: Sequence[Operation]) -> list[Operation]:
     """The first for each place in the text."""
-    found: dict[int, Operation] = {}
+    found: dict[tuple[int, int], Operation] = {}
     for op in ops:
         found.setdefault(position(op.loc), op)
     return list(found.values())
@@ -193,7 +198,12 @@ def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[N
         return "the source is in the same buffer", []
     if not is_whole(accesses.locate(copy.operands[0]).path):
         return "the source is part of a larger tensor", []
-    if source is None or not source.defined_by("memref.alloc"):
+    if source is None or source.defined_by("memref.alloca"):
+        return None
+    owner = source.block.parent_op
+    if source.op is None and owner and owner.name == "func.func" and source.block is owner.body:
+        return "the source is a buffer that the function is passed", []
+    if not source.defined_by(*ALLOCATIONS):
         return "the source comes from a loop, a branch or a call", []
     here, uses = accesses.start[copy], accesses.own.get(target, [])
     first = bisect_left(uses, accesses.first_use[source], key=lambda use: use.position)

@@ -13,9 +13,11 @@ from ..dialects import func
 from ..errors import InputError, Location, Source
 from ..ir import FunctionType, Operation
 from ..memory import ALIGNMENT, Arena
+from ..memory.arena import OnHeap
 from ..memory.heap import why_on_heap
 from ..memory.planner import Request, in_sections, lower_bound
 from ..memory.sizes import Size, dims_in, evaluate, spell
+from ..purposes import purpose_at
 from ..syntax import parse_module
 from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story
@@ -182,12 +184,14 @@ class _Surveyor:
 
     def list_the_rest(self, module: Operation, arena: Arena, entry: Operation) -> None:
         """What is on the heap or the stack, and the copies that the last stages added."""
+        planned = {op.loc: why for op, why in arena.heap.items()}
         for function in func.functions(module):
             for op in function.walk():
                 if op.name == "memref.alloca":
                     self._add_buffer(function, op).place = "stack"
                 elif op.name in ("memref.alloc", "memref.realloc"):
-                    buffer, (why, cause) = self._add_buffer(function, op), why_on_heap(op, arena)
+                    buffer = self._add_buffer(function, op)
+                    why, cause = _why_on_heap(op, arena, planned)
                     buffer.place = "heap"
                     buffer.reason += f" It is on the heap because {why}."
                     if cause is not None:
@@ -196,6 +200,14 @@ class _Surveyor:
                 elif op.name == "memref.copy" and op.loc not in self._seen:
                     move = measured(op, None, None, *(value.type for value in op.operands))
                     self._add_copy(function, move, copy_story(move, None, entry))
+
+
+def _why_on_heap(op: Operation, arena: Arena, planned: dict[Location | None, OnHeap]) -> OnHeap:
+    purpose = purpose_at(op.loc)
+    if op in arena.heap or op.name == "memref.realloc" or (purpose and purpose.kind == "ownership"):
+        return why_on_heap(op, arena)
+    # By now, an allocation may have been cloned, or be what a clone was lowered to.
+    return planned.get(op.loc) or OnHeap("it is a copy that its receiver frees")
 
 
 def _short_type(allocation: Operation) -> str:
