@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ..dialects import arm_sme
 from ..dialects.arm_sme import IN_MEMORY, SOURCE_ID, TILE_ID
-from ..ir import BF16, F16, IntegerAttr, Operation, byte_size
+from ..ir import BF16, F16, IntegerAttr, Operation, Type, byte_size
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .access import address, masked_read
 from .function import Function, rule
@@ -17,7 +17,7 @@ from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, constant
 _PREFIX = "llvm.aarch64.sme"
 _SUFFIXES = {1: "b", 2: "h", 4: "w", 8: "d", 16: "q"}
 _MOST_SLICES = 16 * MOST_HARDWARE_VSCALE  # A slice's number counts modulo a divisor of this.
-_NARROW_FLOATS = {F16: "half", BF16: "bfloat"}
+_NARROW_FLOATS: dict[Type, str] = {F16: "half", BF16: "bfloat"}
 
 
 class _Tile:

@@ -71,6 +71,12 @@ WIDENING = {
     for kind in ("add", "sub")
 }
 PRODUCTS = ("arm_sme.outerproduct", *WIDENING)
+_PLAIN_FEATURES: dict[Type, str] = {
+    F32: "sme",
+    F64: "sme-f64f64",
+    F16: "sme-f16f16",
+    BF16: "sme-b16b16",
+}
 
 
 def side(element: Type) -> int:
@@ -108,7 +114,7 @@ def widening_for(kind: str, extensions: object, source: Type, result: Type) -> s
 def feature_for(name: str, source: Type) -> str | None:
     """LLVM's feature for a product of such elements, or None if no instruction computes it."""
     if name not in WIDENING:
-        return {F32: "sme", F64: "sme-f64f64", F16: "sme-f16f16", BF16: "sme-b16b16"}.get(source)
+        return _PLAIN_FEATURES.get(source)
     if source not in WIDENING[name].inputs:
         return None
     return "sme" if source is not I16 else "sme2" if WIDENING[name].ways == 2 else "sme-i16i64"

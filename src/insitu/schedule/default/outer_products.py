@@ -223,7 +223,7 @@ def _ways(nest: Nest, steps: Steps) -> int:
     casts, element = [factor.op for factor in product.operands], product.result.type
     names = tuple(cast and cast.name for cast in casts)
     sources: set[Type] = {value.type for cast in casts if cast for value in cast.operands}
-    name = len(sources) == 1 and arm_sme.widening_for("add", names, *sources, element)
+    name = len(sources) == 1 and arm_sme.widening_for("add", names, next(iter(sources)), element)
     if name and steps.target.has(arm_sme.feature_for(name, *sources) or ""):
         return arm_sme.WIDENING[name].ways
     return int(steps.target.has(arm_sme.feature_for("arm_sme.outerproduct", element) or ""))

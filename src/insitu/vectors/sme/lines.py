@@ -129,7 +129,8 @@ class Lines:
         if isinstance(source, Grid):
             return self._from_tiles(source, leaf.at)
         # Rows run along the scalable axis, wherever that is.
-        order = sorted(range(len(leaf.at)), key=lambda axis: dimensions(source.type)[axis][1])
+        dims = dimensions(source.type)
+        order = sorted(range(len(leaf.at)), key=lambda axis: dims[axis][1])
         source = building.transpose(builder, source, order)
         fixed = [position(builder, at) for axis in order if isinstance(at := leaf.at[axis], At)]
         line = building.extract(builder, source, *fixed)

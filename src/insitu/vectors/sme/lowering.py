@@ -199,7 +199,7 @@ class Lowering:
         term, mask = nodes.arithmetic("mul", lhs, nodes.remap(rhs, [Along(1)])), nodes.every(masks)
         if acc := op.optional("acc"):
             return _accumulated(op.props["kind"], self.node(acc), term, mask, fused=True)
-        zero = nodes.constant(0, term.element)
+        zero: Node = nodes.constant(0, term.element)
         if isinstance(term.element, FloatType):  # Only -0 leaves the sign of a product alone.
             zero = nodes.select(mask, nodes.constant(-0.0, term.element), zero)
         return _accumulated("add", zero, term, mask, fused=True)

@@ -11,11 +11,11 @@ from ...ir import Builder, FloatType, Type, Value
 from ...targets import Target
 from . import nodes
 from .lines import Lines
-from .nodes import ACCUMULATE, TRUE, Along, Apply, At, Node
+from .nodes import ACCUMULATE, TRUE, Along, Apply, At, Coordinate, Node
 
 _SUMS = {"arith.addf": "add", "arith.addi": "add", "arith.subf": "sub", "arith.subi": "sub"}
 _PLAIN = "arm_sme.outerproduct"
-_TO_LINE = ([Along(0), At(0)], [At(0), Along(0)])
+_TO_LINE: tuple[list[Coordinate], ...] = ([Along(0), At(0)], [At(0), Along(0)])
 
 
 class Term(NamedTuple):

@@ -56,7 +56,8 @@ def _tile_load(builder: Builder, op: Operation) -> list[Value]:
 
 
 def _tile_store(builder: Builder, op: Operation) -> list[Value]:
-    vector.transfer_write(builder, *op.operands[:2], op.group("indices"), *_window(op))
+    tile, base = op.operands[:2]
+    vector.transfer_write(builder, tile, base, op.group("indices"), *_window(op))
     return []
 
 

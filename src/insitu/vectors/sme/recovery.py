@@ -170,5 +170,5 @@ class _Classes:
                 self.root(a) in self.scaled for a in _axes(op.result)
             ):
                 builder = Builder.before(op)
-                sizes = [index_value(builder, size) for size in op.props["mask_dim_sizes"]]
-                op.replace_with([builder.value("vector.create_mask", sizes, op.result.type)])
+                limits = [index_value(builder, size) for size in op.props["mask_dim_sizes"]]
+                op.replace_with([builder.value("vector.create_mask", limits, op.result.type)])
