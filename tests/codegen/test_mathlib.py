@@ -8,10 +8,16 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from insitu.codegen.mathlib import inline_function
+import insitu
+from insitu.codegen.mathlib import BINARY, FUNCTIONS, inline_function
 
 REFERENCES = {
+    "acos": np.arccos,
+    "asin": np.arcsin,
+    "atan": np.arctan,
+    "cbrt": np.cbrt,
     "cos": np.cos,
+    "cosh": np.cosh,
     "erf": np.vectorize(math.erf),
     "erfc": np.vectorize(math.erfc),
     "exp": np.exp,
@@ -22,6 +28,8 @@ REFERENCES = {
     "log1p": np.log1p,
     "log2": np.log2,
     "sin": np.sin,
+    "sinh": np.sinh,
+    "tan": np.tan,
     "tanh": np.tanh,
 }
 LIMITS = np.finfo(np.float32)
@@ -61,7 +69,7 @@ def loop_module(name, lanes, fused=True, scalable=False):
         ]
         entities = [entity.replace("llvm.fmuladd", "unfused") for entity in entities]
     type = f"<{'vscale x ' * scalable}{lanes} x float>" if lanes else "float"
-    arguments = f"{type} %x, {type} %y" if name == "powf" else f"{type} %x"
+    arguments = f"{type} %x, {type} %y" if name in BINARY else f"{type} %x"
     loop = f"""define void @run(ptr %xs, ptr %ys, ptr %results, i64 %count) {{
     entry:
       br label %loop
@@ -227,11 +235,73 @@ def test_exact_cases(fused):
 )
 def test_no_function_calls_a_library(triple, features, scalable):
     machine = machine_for(triple, "", features)
-    for name in [*REFERENCES, "powf"]:
+    for name in FUNCTIONS["f32"]:
         module = optimize(loop_module(name, 4, scalable=scalable), machine)
         opcodes = {line.split()[0] for line in machine.emit_assembly(module).splitlines() if line}
         assert not opcodes & {"callq", "bl"}, name
 
 
-def test_other_ops_have_no_inline_form():
-    assert inline_function("atan2", 8) is None
+@either_way
+def test_angles_of_points(fused):
+    x = np.random.default_rng(0).permutation(sweep())
+    for pair in [(sweep(), x), [grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL)]]:
+        assert_close(evaluate("atan2", *pair, fused=fused), exact(np.arctan2, *pair))
+
+
+def compiled(op, element, *operands):
+    """Through the whole compiler, and so with the instructions of this machine."""
+    type = f"tensor<{len(operands[0])}x{element}>"
+    names = [f"%x{i}" for i in range(len(operands))]
+    return insitu.compile(
+        f"""func.func @main({", ".join(f"{name}: {type}" for name in names)}) -> {type} {{
+          %r = {op} {", ".join(names)} : {type}
+          return %r : {type}
+        }}"""
+    )(*operands)[0]
+
+
+@pytest.mark.parametrize("count", [3, 21, 40_000])
+def test_exp_on_this_machine(count):
+    x = sweep()[:: len(sweep()) // count][:count].copy()
+    assert_close(compiled("math.exp", "f32", x), exact(np.exp, x))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS["f64"])
+def test_f64_functions(name):
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 2**64, 20_000, np.uint64).view(np.float64)
+    ranges = [rng.uniform(-limit, limit, 20_000) for limit in (2, 25, 760)]
+    x = np.concatenate([SPECIAL, [5e-324, 1e-310], patterns, *ranges])
+    with np.errstate(all="ignore"):
+        got, want = compiled(f"math.{name}", "f64", x), getattr(np, name)(x)
+        numbers = np.isfinite(want)
+        np.testing.assert_array_equal(got[~numbers], want[~numbers])
+        np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(want[numbers]))
+        assert (np.abs(got - want) <= 4 * np.spacing(np.abs(want)))[numbers].all()
+
+
+@pytest.mark.parametrize("element", ["f32", "f64"])
+@pytest.mark.parametrize("op", ["maximumf", "minimumf"])
+def test_extrema_keep_nan_and_order_zeros(op, element):
+    numbers = np.array([0.0, -0.0, 1.5, -2, np.inf, -np.inf, np.nan], f"float{element[1:]}")
+    x, y = (np.tile(grid.ravel(), 4) for grid in np.meshgrid(numbers, numbers))
+    type, cases = f"tensor<{len(x)}x{element}>", ["0.0", "-0.0", "1.5"]
+    lines = [f"%c{i} = arith.constant dense<{case}> : {type}" for i, case in enumerate(cases)]
+    others = ["%y", *(f"%c{i}" for i in range(len(cases)))]
+    lines += [f"%r{i} = arith.{op} %x, {other} : {type}" for i, other in enumerate(others)]
+    types = ", ".join([type] * len(others))
+    text = f"""func.func @main(%x: {type}, %y: {type}) -> ({types}) {{
+      {" ".join(lines)}
+      return %r0, %r1, %r2, %r3 : {types}
+    }}"""
+    pick = np.maximum if op == "maximumf" else np.minimum
+    for got, other in zip(insitu.compile(text)(x, y), [y, *map(float, cases)]):
+        want = pick(x, other)
+        np.testing.assert_array_equal(got, want)
+        signs = pick(np.copysign(1, x), np.copysign(1, other))
+        np.testing.assert_array_equal(np.copysign(1, got)[want == 0], signs[want == 0])
+
+
+@either_way
+def test_a_sine_never_exceeds_one(fused):
+    assert evaluate("sin", floats_between(1.56, 1.58), fused=fused).max() == 1

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
+import struct
 from functools import partial
 
 from ..ir import FloatType, Type, bit_width
 from ..ir.attributes import to_bits
 from .function import Function
-from .lanes import by_segments
+from .lanes import by_segments, concatenate, part
 from .narrow import narrow, widen
 from .values import Reg, element_of, from_bits, is_narrow_float
 
@@ -57,6 +59,16 @@ def _combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
 def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
     if not left.lanes or fn.target.arch != "x86_64":
         return fn.intrinsic("maximum" if is_maximum else "minimum", left, right)
+    for bound, other in ((left, right), (right, left)):
+        if (number := _known_number(bound)) is not None and not math.isnan(number):
+            return _against_constant(fn, is_maximum, number, bound, other)
+    if fn.target.has("avx512dq") and fn.target.has("avx512vl") and left.lanes.bit_count() == 1:
+        if left.lanes > (step := fn.native_lanes(left)):
+            starts = range(0, left.lanes, step)
+            pairs = ([part(fn, row, i, i + step) for row in (left, right)] for i in starts)
+            return concatenate(fn, [_by_range(fn, is_maximum, *pair) for pair in pairs])
+        if left.lanes * left.bits >= 128:
+            return _by_range(fn, is_maximum, left, right)
     # x86's own instructions return their second operand for a NaN or a pair of zeros. Asking in
     # both orders and merging the bits is exact, and much shorter than LLVM's expansion.
     predicate = "ogt" if is_maximum else "olt"
@@ -68,6 +80,33 @@ def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
         nan = fn.cast("sext", fn.compare("uno", left, right), one.element)
         one, other = fn.binary("and", one, other), nan
     return fn.cast("bitcast", fn.binary("or", one, other), left.element)
+
+
+def _known_number(row: Reg) -> float | None:
+    """The float that is in every lane, if the row is such a constant."""
+    if not row.is_constant or not row.name.startswith("splat"):
+        return None
+    if bits := re.search(r"bitcast \(i\d+ (\d+) ", row.name):
+        code = "<f" if row.bits == 32 else "<d"
+        return float(struct.unpack(code, int(bits[1]).to_bytes(row.bits // 8, "little"))[0])
+    digits = re.search(r" 0x(\w{16})\)", row.name)
+    return float(struct.unpack(">d", bytes.fromhex(digits[1]))[0]) if digits else None
+
+
+def _against_constant(fn: Function, is_maximum: bool, number: float, bound: Reg, row: Reg) -> Reg:
+    """One comparison is enough, which a NaN fails. A tie matters only between zeros."""
+    wins_ties = number == 0 and (math.copysign(1, number) > 0) == is_maximum
+    predicate = f"o{'g' if is_maximum else 'l'}{'e' if wins_ties else 't'}"
+    return fn.select(fn.compare(predicate, bound, row), bound, row)
+
+
+def _by_range(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
+    """AVX-512's `vrange` orders zeros, but passes over a NaN."""
+    bits, kind = left.lanes * left.bits, "ps" if left.bits == 32 else "pd"
+    # The sign is that of the operand chosen; then all lanes, and the usual rounding.
+    rest = [f"i32 {4 + is_maximum}", left, f"i{max(left.lanes, 8)} -1", *["i32 4"] * (bits == 512)]
+    chosen = fn.intrinsic(f"x86.avx512.mask.range.{kind}.{bits}", left, right, *rest)
+    return fn.select(fn.compare("ord", left, right), chosen, left.like(math.nan))
 
 
 def identity(kind: str, type: Type, lanes: int) -> Reg:

@@ -1,4 +1,4 @@
-"""Rules for the math dialect: instructions, the inline f32 library, or else the C library."""
+"""Rules for the math dialect: instructions, the inline library, or else the C library."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .combine import combine
 from .conversions import toward_zero
 from .function import Function, rule
 from .lanes import build, concatenate, lane, part
-from .mathlib import inline_function
+from .mathlib import inline_function, is_inline
 from .narrow import narrow, widen
 from .predicates import lane_by_lane
 from .values import Reg, Scalable
@@ -25,7 +25,8 @@ _INTRINSICS = ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
 
 def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
     first = rows[0]
-    if fn.strict_fp or first.element != "float" or inline_function(name, None) is None:
+    element = "f32" if first.element == "float" else "f64"
+    if fn.strict_fp or not is_inline(name, element):
         return _from_library(fn, name.replace("powf", "pow"), *rows)
     # A long row goes one register at a time, which keeps each function's constants in registers.
     step = fn.native_lanes(first)
@@ -36,13 +37,13 @@ def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
             for start in range(0, first.lanes, step)
         ]
         return concatenate(fn, pieces)
-    found = inline_function(name, scaled or first.lanes or None, scaled is not None)
-    assert found is not None
-    symbol, (*declarations, definition) = found
+    symbol, (*declarations, definition) = inline_function(
+        name, scaled or first.lanes or None, scaled is not None, element, fn.target.has("avx512vl")
+    )
     if scaled and fn.target.has("sme"):
         definition = definition.replace("nounwind", 'nounwind "aarch64_pstate_sm_enabled"', 1)
     fn.require(symbol, *declarations, definition)
-    return fn.call("float", first.lanes, symbol, *rows)
+    return fn.call(first.element, first.lanes, symbol, *rows)
 
 
 def _from_library(fn: Function, name: str, *rows: Reg) -> Reg:

@@ -1,4 +1,4 @@
-"""Inline f32 math, as LLVM IR text without branches, tables or calls to the C library.
+"""Inline math, as LLVM IR text without tables or calls to the C library.
 
 Each function is within 4 ULP for every input, subnormal ones too, whether or not the target
 fuses multiplies and adds. NaN, infinities and the sign of zero come out as C specifies.
@@ -7,44 +7,55 @@ fuses multiplies and adds. NaN, infinities and the sign of zero come out as C sp
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
-from . import double, single
-from .terms import Function
+from . import circular, double, single, wide
+from .terms import Function, Term
 
-_UNARY = {
-    "cos": double.cos,
-    "erf": single.erf,
-    "erfc": double.erfc,
-    "exp": single.exp,
-    "exp2": single.exp2,
-    "expm1": single.expm1,
-    "log": single.log,
-    "log10": single.log10,
-    "log1p": single.log1p,
-    "log2": single.log2,
-    "sin": double.sin,
-    "tanh": single.tanh,
+# By element type, and by the op's name in the math dialect.
+FUNCTIONS: dict[str, dict[str, Callable[..., Term]]] = {
+    "f32": {
+        "acos": circular.acos,
+        "asin": circular.asin,
+        "atan": circular.atan,
+        "atan2": circular.atan2,
+        "cbrt": double.cbrt,
+        "cos": circular.cos,
+        "cosh": double.cosh,
+        "erf": single.erf,
+        "erfc": double.erfc,
+        "exp": single.exp,
+        "exp2": single.exp2,
+        "expm1": single.expm1,
+        "log": single.log,
+        "log10": single.log10,
+        "log1p": single.log1p,
+        "log2": single.log2,
+        "powf": double.powf,
+        "sin": circular.sin,
+        "sinh": double.sinh,
+        "tan": double.tan,
+        "tanh": single.tanh,
+    },
+    "f64": {"exp": wide.exp, "log": wide.log, "tanh": wide.tanh},
 }
-_BINARY = {"powf": double.powf}
+BINARY = ("atan2", "powf")
 
 
-def inline_function(
-    name: str, lanes: int | None, scalable: bool = False
-) -> tuple[str, list[str]] | None:
-    """The symbol for the op `math.<name>` on f32, and the top-level entities that it needs.
-
-    `lanes` is None for a scalar. The answer is None if the op has no inline form.
-    """
-    if name not in _UNARY and name not in _BINARY:
-        return None
-    symbol, entities = _generate(name, lanes, scalable)
-    return symbol, list(entities)
+def is_inline(name: str, element: str) -> bool:
+    return name in FUNCTIONS[element]
 
 
 @functools.cache
-def _generate(name: str, lanes: int | None, scalable: bool) -> tuple[str, tuple[str, ...]]:
-    function = Function(lanes, scalable)
-    x = function.argument()
-    result = _UNARY[name](x) if name in _UNARY else _BINARY[name](x, function.argument())
-    symbol = f"insitu.{name}.{function.suffix('f32')}"
+def inline_function(
+    name: str, lanes: int | None, scalable: bool = False, element: str = "f32", avx512: bool = False
+) -> tuple[str, tuple[str, ...]]:
+    """The symbol for the op `math.<name>`, and the top-level entities that it needs.
+
+    `lanes` is None for a scalar.
+    """
+    function = Function(lanes, scalable, avx512)
+    arguments = [function.argument(element) for _ in range(1 + (name in BINARY))]
+    result = FUNCTIONS[element][name](*arguments)
+    symbol = f"insitu.{name}.{function.suffix(element)}"
     return symbol, (*function.declarations, function.definition(symbol, result))

@@ -68,12 +68,32 @@ def _exp2(x: Term) -> Term:
     return polynomial(x - (rounded - _ROUNDER), _EXP2) * (rounded.bitcast() << 52).bitcast()
 
 
-def powf(x: Term, y: Term) -> Term:
-    size = abs(x)
+def _log2(size: Term) -> Term:
     n, f = decompose(size)
     s = _widen(f) / (_widen(f) + 2.0)
-    logarithm = fma(s, polynomial(s * s, _LOG2), _widen(with_log_limits(n, size)))
-    result = _narrow(_exp2(_widen(y) * logarithm))
+    return fma(s, polynomial(s * s, _LOG2), _widen(with_log_limits(n, size)))
+
+
+def cbrt(x: Term) -> Term:
+    return intrinsic("copysign", _narrow(_exp2(_log2(abs(x)) * (1 / 3))), x)
+
+
+def cosh(x: Term) -> Term:
+    growth = _exp2(_widen(x) * math.log2(math.e))
+    return _narrow((growth + 1.0 / growth) * 0.5)
+
+
+def sinh(x: Term) -> Term:
+    """Near zero the difference cancels, and two terms of the series are enough."""
+    growth = _exp2(_widen(x) * math.log2(math.e))
+    return _narrow((growth - 1.0 / growth) * 0.5).where(
+        abs(x) < 2.0**-6, fma(x * x, x * (1 / 6), x)
+    )
+
+
+def powf(x: Term, y: Term) -> Term:
+    size = abs(x)
+    result = _narrow(_exp2(_widen(y) * _log2(size)))
     is_integer = _nearest(y).equals(y)
     is_odd = is_integer & ~_nearest(y * 0.5).equals(y * 0.5)
     result = result.where(is_odd, intrinsic("copysign", result, x))
@@ -120,10 +140,18 @@ def _sine_of_turns(turns: Term) -> Term:
     return _narrow(turns * polynomial(turns * turns, _SINE))
 
 
-def sin(x: Term) -> Term:
-    turns = _turns(x)
+def _sine(x: Term, turns: Term) -> Term:
     mirrored = intrinsic("copysign", 0.5, turns) - turns
     return _sine_of_turns(turns.where(abs(turns) > 0.25, mirrored)).where(x.equals(0.0), x)
+
+
+def sin(x: Term) -> Term:
+    return _sine(x, _turns(x))
+
+
+def tan(x: Term) -> Term:
+    turns = _turns(x)
+    return _sine(x, turns) / _sine_of_turns(0.25 - abs(turns))
 
 
 def cos(x: Term) -> Term:

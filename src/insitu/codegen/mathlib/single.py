@@ -10,7 +10,7 @@ import math
 from .terms import Term, fma, polynomial
 
 # Adding this rounds a small number to an integer, which then stands in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 _BIAS = 127
 _MANTISSA_BITS = 23
 _EXPONENT_MASK = 0xFF << _MANTISSA_BITS
@@ -35,36 +35,38 @@ _EXP2 = (1.0, 0.693147, 0.24022247, 0.05550711, 0.009671292, 0.0013269535)
 _EXPM1 = (0.49999997, 0.16666546, 0.04166744, 0.008366256, 0.0013870323)
 
 
-def _reduce_by_ln2(x: Term, bias: int) -> tuple[Term, Term]:
-    """For x = n ln(2) + r: an integer with n + bias in its low bits, and r."""
-    rounded = fma(x, _LOG2_E, _ROUNDER + bias)
-    n = rounded - (_ROUNDER + bias)
+def _reduce_by_ln2(x: Term, bias: int) -> tuple[Term, Term, Term]:
+    """For x = n ln(2) + r: an integer with n + bias in its low bits, n, and r."""
+    rounded = fma(x, _LOG2_E, ROUNDER + bias)
+    n = rounded - (ROUNDER + bias)
     high, low = _split(_LN2)
-    return rounded.bitcast(), fma(n, -low, fma(n, -high, x))
+    return rounded.bitcast(), n, fma(n, -low, fma(n, -high, x))
 
 
-def _scale(value: Term, exponent: Term) -> Term:
+def _scale(value: Term, exponent: Term, n: Term) -> Term:
     """value * 2^n, from n + 2 * bias. Two factors reach the subnormals and infinity."""
+    if value.function.can_scale:
+        return value.scaled(n)
     half = (exponent << (_MANTISSA_BITS - 1)) & _EXPONENT_MASK
     rest = (exponent << _MANTISSA_BITS) - half
     return value * half.bitcast() * rest.bitcast()
 
 
 def exp(x: Term) -> Term:
-    exponent, r = _reduce_by_ln2(x.clamp(-170.0, 89.0), 2 * _BIAS)
-    return _scale(polynomial(r, _EXP), exponent)
+    exponent, n, r = _reduce_by_ln2(x.clamp(-170.0, 89.0), 2 * _BIAS)
+    return _scale(polynomial(r, _EXP), exponent, n)
 
 
 def exp2(x: Term) -> Term:
     x = x.clamp(-250.0, 128.0)
-    rounded = x + (_ROUNDER + 2 * _BIAS)
-    r = x - (rounded - (_ROUNDER + 2 * _BIAS))
-    return _scale(polynomial(r, _EXP2), rounded.bitcast())
+    rounded = x + (ROUNDER + 2 * _BIAS)
+    n = rounded - (ROUNDER + 2 * _BIAS)
+    return _scale(polynomial(x - n, _EXP2), rounded.bitcast(), n)
 
 
 def expm1(x: Term) -> Term:
     # Half of the result comes first, since 2^n itself may overflow.
-    exponent, r = _reduce_by_ln2(x.clamp(-20.0, 89.0), _BIAS - 1)
+    exponent, _, r = _reduce_by_ln2(x.clamp(-20.0, 89.0), _BIAS - 1)
     scale = (exponent << _MANTISSA_BITS).bitcast()
     half = fma(scale, fma(r * r, polynomial(r, _EXPM1), r), scale - 0.5)
     return (half + half).where(abs(x) < 2.0**-25, x)
@@ -93,9 +95,9 @@ _ERF_LIMIT = 3.87
 def tanh(x: Term) -> Term:
     """The addition theorem for x = n ln(2)/2 + r, as tanh(n ln(2)/2) = (2^n - 1) / (2^n + 1)."""
     x = x.clamp(-10.0, 10.0)
-    rounded = fma(x, 2 * _LOG2_E, _ROUNDER + _BIAS)
+    rounded = fma(x, 2 * _LOG2_E, ROUNDER + _BIAS)
     # One step is enough: the error grows with n, but the curve flattens faster.
-    r = fma(rounded - (_ROUNDER + _BIAS), -_LN2 / 2, x)
+    r = fma(rounded - (ROUNDER + _BIAS), -_LN2 / 2, x)
     t = r * polynomial(r * r, _TANH)
     power = (rounded.bitcast() << _MANTISSA_BITS).bitcast()
     # Negated like this, the difference is -0 for n = 0, and so keeps the sign of a zero.

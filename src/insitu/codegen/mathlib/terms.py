@@ -1,9 +1,9 @@
-"""Straight-line LLVM IR, written with Python's operators. Numbers stand for splat constants."""
+"""LLVM IR, written with Python's operators. Numbers stand for splat constants."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 _FLOAT_NAMES = {"f32": "float", "f64": "double"}
 _SAME_WIDTH = {"f32": "i32", "i32": "f32", "f64": "i64", "i64": "f64"}
@@ -12,7 +12,9 @@ _SAME_WIDTH = {"f32": "i32", "i32": "f32", "f64": "i64", "i64": "f64"}
 class Function:
     """A function under construction, all of whose values have the same number of lanes."""
 
-    def __init__(self, lanes: int | None, scalable: bool) -> None:
+    def __init__(self, lanes: int | None, scalable: bool, avx512: bool = False) -> None:
+        self.can_scale = avx512 and lanes is not None
+        self.block = "%entry"
         self.lanes = lanes
         self.scalable = scalable
         self.declarations: dict[str, None] = {}
@@ -27,8 +29,8 @@ class Function:
         """How the name of an intrinsic spells a type."""
         return f"{'nx' * self.scalable}v{self.lanes}{element}" if self.lanes else element
 
-    def argument(self) -> Term:
-        self._arguments.append(Term(self, f"%x{len(self._arguments)}", "f32"))
+    def argument(self, element: str) -> Term:
+        self._arguments.append(Term(self, f"%x{len(self._arguments)}", element))
         return self._arguments[-1]
 
     def constant(self, value: float, element: str) -> Term:
@@ -45,10 +47,20 @@ class Function:
         self._lines.append(f"  {name} = {instruction}\n")
         return Term(self, name, element)
 
+    def end_block(self, terminator: str, following: str) -> None:
+        self._lines.append(f"  {terminator}\n{following[1:]}:\n")
+        self.block = following
+
+    def call(self, type: str, name: str, *arguments: str) -> str:
+        """The instruction, for arguments that each end in a name without spaces."""
+        parameters = ", ".join(argument.rpartition(" ")[0] for argument in arguments)
+        self.declarations[f"declare {type} @llvm.{name}({parameters})"] = None
+        return f"call {type} @llvm.{name}({', '.join(arguments)})"
+
     def definition(self, symbol: str, result: Term) -> str:
         head = f"{result.type} @{symbol}({', '.join(map(str, self._arguments))})"
         body = "".join(self._lines)
-        return f"define internal {head} alwaysinline nounwind {{\n{body}  ret {result}\n}}"
+        return f"define internal {head} alwaysinline nounwind {{\nentry:\n{body}  ret {result}\n}}"
 
 
 class Term:
@@ -103,8 +115,11 @@ class Term:
     def __or__(self, other: Operand) -> Term:
         return self._binary("or", other)
 
+    def __xor__(self, other: Operand) -> Term:
+        return self._binary("xor", other)
+
     def __invert__(self) -> Term:
-        return self._binary("xor", -1)
+        return self ^ -1
 
     def __lshift__(self, count: int) -> Term:
         return self._binary("shl", count)
@@ -132,6 +147,40 @@ class Term:
         """This value, but `replacement` in the lanes where `condition` holds."""
         instruction = f"select {condition}, {self.like(replacement)}, {self}"
         return self.function.emit(instruction, self.element)
+
+    def where_seldom(self, condition: Term, replacement: Callable[[], Term]) -> Term:
+        """As `where`, but the replacement is computed only if some lane needs it."""
+        function = self.function
+        # An unused lane may hold poison, which a branch must not see.
+        flags = function.emit(f"freeze {condition}", "i1")
+        if function.lanes:
+            name = f"vector.reduce.or.{function.suffix('i1')}"
+            flags = function.emit(function.call("i1", name, str(flags)), "i1")
+        needed = function.emit(function.call("i1", "expect.i1", f"i1 {flags.name}", "i1 0"), "i1")
+        before, seldom, after = function.block, f"{needed.name}.seldom", f"{needed.name}.after"
+        function.end_block(f"br i1 {needed.name}, label {seldom}, label {after}", seldom)
+        mended = self.where(condition, replacement())
+        sources = f"[{self.name}, {before}], [{mended.name}, {function.block}]"
+        function.end_block(f"br label {after}", after)
+        return function.emit(f"phi {self.type} {sources}", self.element)
+
+    def scaled(self, exponent: Term) -> Term:
+        """self * 2^exponent, in one instruction of AVX-512, if the function `can_scale`."""
+        function, count = self.function, self.function.lanes or 1
+        bits, kind = (32, "ps") if self.element == "f32" else (64, "pd")
+        full = max(1 << (count - 1).bit_length(), 128 // bits)
+        type = f"<{full} x {_FLOAT_NAMES[self.element]}>"
+
+        def resized(row: str, old: str, lanes: int) -> Term:
+            picks = ", ".join(f"i32 {min(lane, count - 1)}" for lane in range(lanes))
+            shuffle = f"shufflevector {old} {row}, {old} poison, <{lanes} x i32> <{picks}>"
+            return function.emit(shuffle, self.element)
+
+        left, right = (f"{type} {resized(x.name, x.type, full).name}" for x in (self, exponent))
+        rest = [f"i{max(full, 8)} -1", *["i32 4"] * (full * bits == 512)]  # All lanes, as rounded.
+        name = f"x86.avx512.mask.scalef.{kind}.{full * bits}"
+        product = function.emit(function.call(type, name, left, right, left, *rest), self.element)
+        return resized(product.name, type, count)
 
     def clamp(self, low: float, high: float) -> Term:
         """Keeps NaN. On x86, each bound takes one instruction."""
