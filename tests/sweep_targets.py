@@ -26,8 +26,9 @@ FAMILIES = ("moves", "memory", "reductions", "elementwise", "rarities")
 
 def count_failures(cases, target):
     """Cases run as one program. One that fails is halved until the fault is named."""
+    is_strict = "f8" in cases[0][0]  # Such sums round at once, so their order shows.
     try:
-        check_cases(cases, target, [128] if target == "neon" else [512], tolerance=2e-2)
+        check_cases(cases, target, [128 if target == "neon" else 512], 2e-2, strict_fp=is_strict)
     except (InsituError, AssertionError) as error:
         if len(cases) == 1:
             print(f"FAILED on {target}: {cases[0]}\n    {str(error).strip()[:300]}", flush=True)

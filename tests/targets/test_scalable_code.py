@@ -40,7 +40,7 @@ def test_ops(target, family, size, element):
 
 def test_more_odd_rows_than_there_are_registers_to_pass_them():
     cases = [("<16x3>", "arith.negf %a : <16x3>", "<16x3>")]
-    cases += [("<2x5xi1>; <2x5xi1>", "arith.xori %a, %b : <2x5xi1>", "<2x5xi1>")]
+    cases += [("<12x3xi1>; <12x3xi1>", "arith.xori %a, %b : <12x3xi1>", "<12x3xi1>")]
     check_cases(cases, "neon", [128])
 
 

@@ -1,7 +1,7 @@
 """Registers that pass through memory on their way between LLVM functions.
 
 Scalable ones always do: LLVM aborts on returning one beside a status, and on passing many masks.
-So do rows whose length is no power of two, which on AArch64 it cannot pass on the stack.
+So do rows of three floats, which on AArch64 it cannot pass on the stack.
 """
 
 from __future__ import annotations
@@ -40,5 +40,4 @@ def get(fn: Emitter, place: Reg, kind: Kind) -> Reg:
 
 
 def is_indirect(kind: Kind) -> bool:
-    lanes = kind[1]
-    return isinstance(lanes, Scalable) or lanes.bit_count() > 1
+    return isinstance(kind[1], Scalable) or kind == ("float", 3)
