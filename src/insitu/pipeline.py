@@ -14,7 +14,9 @@ from .errors import InputError
 from .ir import TRUE, BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
 from .ir.types import MOST_HARDWARE_VSCALE
+from .lowering.oversized import refuse_oversized
 from .lowering.size_checks import check_dynamic_sizes
+from .lowering.splats import fill_instead_of_copying
 from .memory import Arena, assign_arena, place_results, refuse_heap
 from .memory.sizes import Algebra, Size, dims_in, evaluate
 from .schedule.default import DefaultSchedule, apply_default_schedule
@@ -23,7 +25,7 @@ from .simplify.early_reads import read_before_updates
 from .simplify.inlining import Candidate, Policy
 from .simplify.precompute import precompute
 from .targets import Target
-from .threads import keep_heap_users_serial, spread_over_threads
+from .threads import Threading, keep_heap_users_serial, spread_over_threads
 from .vectors.hardware import sets_length, settle_lengths
 from .vectors.sme import lower_to_sme
 
@@ -84,12 +86,14 @@ def lower(
     deliveries = bufferize.bufferize(module, _conventions(entry, options), for_arena=True)[entry]
     algebra = Algebra()
     out_results = _place_results(module, entry, signature, deliveries, algebra)
+    fill_instead_of_copying(module)
     # Copies may now stand in functions during which the vector length changes.
     machine = options.target.without("sve") if sets_length(module) else options.target
     apply_default_schedule(module, machine, options.strict_fp)
     if observer is not None:
         observer(module, entry)
-    spread_over_threads(module, machine, options.threads, options.strict_fp, options.saves_memory)
+    wishes = options.threads, options.strict_fp, options.saves_memory, options.check
+    spread_over_threads(module, Threading(machine, *wishes))
     progress.stage("Planning memory")
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
@@ -159,6 +163,7 @@ class _Front:
         _mark_donations(entry, options.donate)
         progress.stage("Simplifying")
         _keep_only(module, entry)
+        refuse_oversized(module)
         lowering.decompose(module)
         check_dynamic_sizes(module)
         _simplify(module, options)

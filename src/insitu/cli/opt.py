@@ -84,6 +84,8 @@ def _process(source: Source, command: Command, stopwatch: _Stopwatch) -> tuple[s
         errors = [error]
     except RecursionError:
         errors = [InsituError(f"{source.name} is nested too deeply")]
+    except MemoryError:
+        errors = [InsituError("out of memory")]
     if mode := command.flags["verify-diagnostics"]:
         from .expectations import mismatches
 

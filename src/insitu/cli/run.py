@@ -47,6 +47,7 @@ def run(
         from ..dialects.vector.lengths import vscale_for
         from ..frontends import lower_to_linalg
         from ..interpret import run as run_interpreter
+        from ..lowering.oversized import refuse_oversized
         from ..pipeline import find_entry
         from ..syntax import parse_module
 
@@ -54,6 +55,7 @@ def run(
             module = parse_module(source)
             entry = find_entry(module, options["entry"])
             lower_to_linalg(module, entry)
+            refuse_oversized(module)
             entry = user_schedule(options["schedule"])(module, entry)
         signature = func.signature(entry)
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)

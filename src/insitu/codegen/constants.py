@@ -97,7 +97,8 @@ def _get_global(fn: Function, op: Operation) -> Held:
     if symbol not in fn.output.entities:
         size = type.element_count * element_size(type.element)
         alignment = max(definition.props["alignment"] or 0, 64)
-        data = Data(_initial_bytes(definition), size, alignment, bool(definition.props["constant"]))
+        is_constant = bool(definition.props["constant"])
+        data = Data(_initial_bytes(definition), size, alignment, is_constant, op.loc)
         if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:
             fn.require(symbol, definition_of(symbol, data))
         else:

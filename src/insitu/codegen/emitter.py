@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from .. import limits
+from ..errors import CompileError, Location
 from .values import Reg, Term, as_reg, as_term, constant, spell_type
 
 Kind = tuple[str, int]  # An element and its lanes.
@@ -44,6 +46,7 @@ class Emitter:
         self._count = 0
         self._joins: list[Join] = []
         self.label = "entry"
+        self.location: Location | None = None  # Of the op that is being translated.
         self.longest_block = 0  # In machine instructions, roughly.
         self._block_length = 0
         self.prologue: Slot = ["entry:"]
@@ -71,7 +74,11 @@ class Emitter:
         reg = self.fresh(element, lanes)
         self._lines.append(f"  {reg.name} = {text}")
         self._block_length += max(lanes * 32 // self.vector_bits, 1)
-        self.longest_block = max(self.longest_block, self._block_length)
+        if self._block_length > self.longest_block:
+            self.longest_block = self._block_length
+            if self.longest_block > limits.BLOCK_INSTRUCTIONS:
+                message = f"the code here has over {limits.BLOCK_INSTRUCTIONS} instructions"
+                raise CompileError(f"{message} in a row; use smaller vectors", self.location)
         return reg
 
     def reserve(self) -> Slot:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from ..dialects.arm_sme import is_tile
-from ..errors import Location
 from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .emitter import TRUE, Emitter, Join, Kind
@@ -63,7 +62,6 @@ class Function(Emitter):
         self.inline_data = inline_data  # Whether small constants may be written as text.
         self.values: dict[Value, Held] = {}
         self.needs: dict[str, None] = {}
-        self.location: Location | None = None
         self.trips = 1.0  # How often the current op runs in one call, as an estimate.
         self.most_trips = 1.0
         self.calls: list[tuple[str, float]] = []

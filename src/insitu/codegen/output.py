@@ -43,6 +43,7 @@ class Data(NamedTuple):
     size: int
     alignment: int
     is_constant: bool
+    location: Location | None = None
 
 
 class Failure(NamedTuple):

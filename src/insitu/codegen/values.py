@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from .. import limits
 from ..dialects.arm_sme import is_tile
 from ..ir import (
     F32,
@@ -29,10 +30,6 @@ from ..ir import (
 )
 from ..ir.layouts import strided_layout
 
-# LLVM's instruction selector gives up, by aborting, somewhere above these.
-_MOST_LANES = 1 << 14
-_WIDEST_INTEGER = 1 << 12
-_MOST_ELEMENTS = 1 << 20
 _FLOAT_BITS = {"float": 32, "double": 64}
 
 
@@ -217,7 +214,7 @@ def element_of(type: Type) -> str:
         return "ptr"
     # Complex numbers can be moved, which is all that these dialects do with them.
     is_bits = isinstance(scalar, IntegerType | IndexType | ComplexType) or is_narrow_float(scalar)
-    if not is_bits or not 0 < bit_width(scalar) <= _WIDEST_INTEGER:
+    if not is_bits or not 0 < bit_width(scalar) <= limits.INTEGER_BITS:
         raise Unsupported(f"values of type '{type}'")
     return f"i{bit_width(scalar)}"
 
@@ -240,8 +237,13 @@ def rows_of(type: Type, is_halved: bool = False) -> tuple[int, int]:
     if (axis := scalable_axis(type)) is not None:
         lanes = Scalable(type.shape[axis], is_halved)
         count = type.element_count // lanes
-    if lanes > _MOST_LANES or count * lanes > _MOST_ELEMENTS:
-        raise Unsupported(f"a vector as large as '{type}'")
+    for number, most, unit in (
+        (lanes, limits.VECTOR_LANES, "lanes"),
+        (count, limits.VECTOR_ROWS, "rows"),
+        (count * lanes, limits.VECTOR_ELEMENTS, "elements"),
+    ):
+        if number > most:
+            raise Unsupported(f"a vector as large as '{type}': the limit is {most} {unit}")
     return count, lanes
 
 

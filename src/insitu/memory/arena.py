@@ -12,6 +12,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import NamedTuple
 
+from .. import limits
 from ..analysis import calls
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..copies.parameters import addressed_functions
@@ -38,7 +39,6 @@ from .planner import Request
 from .sizes import Algebra, Formula, Size, dims_in, split_product
 
 _BYTES = MemRefType([None], I8)
-_LARGEST_ARENA = 1 << 47
 _LARGEST_ON_STACK = 1 << 10
 # The bound of a size that depends on data may be far too high, so only this much is set aside.
 _LARGEST_GUESS = 1 << 20
@@ -115,7 +115,7 @@ class _Assigner:
         size: Size = 0
         for frame in frames.values():
             size = self.algebra.max(size, frame.size)
-        if isinstance(size, int) and size > _LARGEST_ARENA:
+        if isinstance(size, int) and size > limits.ADDRESSABLE_BYTES:
             raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
         if has_frame and (size or self.entry in members):
             self.frames.update({f: frame._replace(size=size) for f, frame in frames.items()})

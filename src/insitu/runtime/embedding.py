@@ -6,8 +6,10 @@ import dataclasses
 import hashlib
 import re
 
+from .. import limits
 from ..codegen.constants import definition_of
 from ..codegen.output import Data, Generated
+from ..errors import CompileError
 from ..targets import Target
 from .optimize import emit_as_one
 
@@ -74,6 +76,15 @@ def llvm_text(generated: Generated) -> str:
     if target.arch == "riscv64":
         text += '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"target-abi", !"lp64d"}\n'
     return text
+
+
+def refuse_long_repeats(generated: Generated) -> None:
+    """A file has to spell out what the JIT would only fill in."""
+    for data in generated.data.values():
+        is_long = data.size - len(data.content) > limits.REPEATED_BYTES
+        if is_long and (data.is_constant or any(data.content)):
+            message = f"a constant of equal elements would take {data.size} bytes of the file"
+            raise CompileError(f"{message}; the limit is {limits.REPEATED_BYTES}", data.location)
 
 
 def _shared(symbol: str, data: Data) -> str:

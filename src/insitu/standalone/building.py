@@ -43,6 +43,7 @@ def build(
         return {output: print_module(lowered.module).encode(errors="surrogateescape")}
     header_path, interface = _header_path(output, emit), interface_of(lowered, name)
     generated = with_c_entry(generate(lowered, options), interface)
+    embedding.refuse_long_repeats(generated)
     if emit == "llvm":
         return {output: embedding.llvm_text(generated).encode()}
     progress.stage("Compiling with LLVM")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from .. import limits
 from ..ir import AffineExpr, AffineMap, IntegerSet
 from ..ir.affine import Kind, binary, constant, dim, symbol
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 Leaf = Callable[[], AffineExpr]
 
-_DEEPEST = 256  # Expressions are printed and evaluated by recursion.
 _PRODUCTS: dict[str, Kind] = {"*": "*", "mod": "mod", "floordiv": "floordiv", "ceildiv": "ceildiv"}
 
 
@@ -21,11 +21,13 @@ def expression(parser: ValueParser, leaf: Leaf) -> AffineExpr:
     """`leaf` reads a dim or a symbol, however the caller spells them."""
     start, total = parser.start, _sum(parser, leaf)
     level = {total}
-    for _ in range(_DEEPEST):
+    for _ in range(limits.AFFINE_DEPTH):
         level = {side for expr in level if not expr.is_leaf for side in (expr.lhs, expr.rhs)}
         if not level:
             return total
-    raise parser.error(f"affine expression is deeper than the limit of {_DEEPEST}", start)
+    raise parser.error(
+        f"affine expression is deeper than the limit of {limits.AFFINE_DEPTH}", start
+    )
 
 
 def _sum(parser: ValueParser, leaf: Leaf) -> AffineExpr:

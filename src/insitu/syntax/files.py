@@ -30,7 +30,7 @@ _OTHER_FORMATS = {
     rb"\s*HloModule ": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
     rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}": "UTF-16 without a byte order mark; save it as UTF-8",
 }
-_HEAD_BYTES = 1 << 12
+_HEAD_BYTES = 1 << 16
 
 
 def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:

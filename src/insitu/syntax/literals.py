@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import binascii
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
+from .. import limits
 from ..ir import (
     I1,
     I64,
@@ -26,7 +28,7 @@ from .lexer import DIGITS, Lexer
 if TYPE_CHECKING:
     from .values import ValueParser
 
-Literal = tuple[str, int]  # The text of a number, and its offset.
+Literal = tuple[str, int]  # The text of a number or of a flat list of them, and its offset.
 
 _NUMBER = (IntegerType, IndexType, FloatType)
 _ITEM = re.compile(r"-?\d++(?:\.\d*+(?:[eE][-+]?\d++)?)?", re.ASCII)
@@ -112,23 +114,35 @@ class _Elements:
     def __init__(self, parser: ValueParser) -> None:
         self._parser, self._start = parser, parser.start
         self._literals: list[Literal] = []
+        self._count = 0
         self._strings: list[str] = []
         self.shape = () if parser.token == ">" else self._nested()
 
     def _number(self) -> None:
         offset = self._parser.start
-        self._literals.append((number(self._parser), offset))
+        self._add(number(self._parser), offset)
+
+    def _add(self, text: str, offset: int) -> int:
+        count = text.count(",") + 1
+        self._literals.append((text, offset))
+        self._count += count
+        if self._count > limits.LISTED_ELEMENTS:
+            raise self._error(f"a list has at most {limits.LISTED_ELEMENTS} elements; use hex")
+        return count
+
+    def _each(self) -> Iterator[Literal]:
+        for text, offset in self._literals:
+            if text[0] == "[":
+                yield from ((item[0], offset + item.start()) for item in _ITEM.finditer(text))
+            else:
+                yield text, offset
 
     def _nested(self) -> tuple[int, ...]:
         parser, start = self._parser, self._parser.start
         if parser.token == "[":
             if flat := _FLAT_LIST.match(parser.text, start):
-                items = [
-                    (item[0], item.start()) for item in _ITEM.finditer(parser.text, *flat.span())
-                ]
-                self._literals += items
                 parser.seek(flat.end())
-                return (len(items),)
+                return (self._add(flat[0], start),)
             with parser.nested():
                 shapes = parser.delimited("[", self._nested)
             if len(set(shapes)) > 1:
@@ -167,10 +181,11 @@ class _Elements:
                 raise self._error(f"expected numbers as the elements of type '{type.element}'")
             data = _unhex(self._parser, self._strings[0], self._start)
             return _from_bytes(self._parser, data, type, self._start)
-        self._check_count(len(self._literals), 1 if element is type.element else 2, type)
-        size = storage_bytes(element)
-        bits = (to_bits(self._parser, text, element, offset) for text, offset in self._literals)
-        return DenseAttr(b"".join([value.to_bytes(size, "little") for value in bits]), type)
+        self._check_count(self._count, 1 if element is type.element else 2, type)
+        size, data = storage_bytes(element), bytearray()
+        for text, offset in self._each():
+            data += to_bits(self._parser, text, element, offset).to_bytes(size, "little")
+        return DenseAttr(bytes(data), type)
 
 
 def dense(parser: ValueParser, type: Type | None = None) -> TypedAttr:
@@ -202,6 +217,9 @@ def sparse(parser: ValueParser, type: Type | None = None) -> SparseAttr:
         values.numbers(TensorType(shape[:1], type.element)),
         type,
     )
+    if (size := type.element_count * storage_bytes(type.element)) > limits.REPEATED_BYTES:
+        message = f"this stands for {size} bytes, over the limit of {limits.REPEATED_BYTES}"
+        raise parser.error(message, start)
     for index in found.coordinates():
         if not all(0 <= position < size for position, size in zip(index, type.static_shape)):
             raise parser.error(f"sparse index {index} is not contained within '{type}'", start)

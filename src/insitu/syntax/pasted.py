@@ -19,4 +19,4 @@ def tidied(source: Source) -> Source:
         text = re.sub(f"({_KEPT})|{_ODD_SPACES}", lambda found: found[1] or " ", text)
     if "*** IR Dump " in text:
         text = re.sub(_OLD_BANNER, r"//\1", text)
-    return source if text is source.text else Source(text, source.name, source.first_line)
+    return source if text == source.text else Source(text, source.name, source.first_line)

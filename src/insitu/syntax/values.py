@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from .. import limits
 from ..errors import Source
 from ..ir import (
     F64,
@@ -47,8 +48,6 @@ from ..ir.floats import FORMATS
 from . import affine, literals, locations
 from .lexer import Lexer
 
-MAX_NESTING = 100
-
 _INTEGER_TYPE = re.compile(r"([su]?)i(\d{1,9})\Z", re.ASCII)
 _WIDEST_INTEGER = 2**24 - 1
 _DIMENSION = re.compile(r"\s*(?:(\d+)|(\?)|\[\s*(\d+)\s*\])\s*x", re.ASCII)
@@ -58,7 +57,7 @@ _FLAT_SIGNATURE = re.compile(
     r"\([\w<>?, ]*\) -> (?:\([\w<>?, ]*\)|\w+(?:<[\w?]*>)?)(?=\n\s*+[^<])", re.ASCII
 )
 _FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
-_ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
+ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
 _NAMED_BODY = re.compile(r"<([A-Za-z][\w.]*)(<.*>)?>", re.ASCII)  # `#a<b<c>>` is `#a.b<c>`.
 _BRACKETED_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
 _NUMBER = (IntegerType, IndexType, FloatType)
@@ -85,8 +84,8 @@ class ValueParser(Lexer):
             self.depth -= 1
 
     def enter_nesting(self) -> None:
-        if self.depth >= MAX_NESTING:
-            raise self.error(f"nesting is deeper than the limit of {MAX_NESTING}")
+        if self.depth >= limits.NESTING:
+            raise self.error(f"nesting is deeper than the limit of {limits.NESTING}")
         self.depth += 1
 
     # Types.
@@ -171,7 +170,7 @@ class ValueParser(Lexer):
         if len(self.token) < 2:
             raise self.error(f"expected the name of a dialect after '{self.token}'")
         name = self.advance()[1:]
-        body = _ALIAS_USE.sub(self._expand_alias, self.balanced()) if has_body else ""
+        body = ALIAS_USE.sub(self._expand_alias, self.balanced()) if has_body else ""
         short = None if "." in name else _NAMED_BODY.fullmatch(body)
         return (f"{name}.{short[1]}", short[2] or "") if short else (name, body)
 
@@ -209,6 +208,8 @@ class ValueParser(Lexer):
             sizes.append(size)
             scalable.append(bool(match[3]))
             offset = match.end()
+            if len(sizes) > limits.RANK:
+                raise self.error(f"the rank is over the limit of {limits.RANK}")
         self.seek(offset)
         return sizes, scalable
 

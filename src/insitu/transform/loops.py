@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .. import limits
 from ..analysis.bounds import known_divisor
 from ..dialects.common.slices import constant_int
 from ..ir import Builder, Operation
@@ -14,8 +15,6 @@ from ..schedule.unroll import unroll
 from ..simplify.trips import trip_count
 from .rules import Outcome, Results, Step, each, rule
 from .state import State
-
-_MOST_COPIED = 1 << 20
 
 
 def _as_scf(loop: Operation) -> Operation:
@@ -62,8 +61,8 @@ def _limit_copies(step: Step, loop: Operation, wanted: int) -> None:
     if loop.name != "scf.for":
         return
     copies = wanted if (trips := trip_count(loop)) is None else min(wanted, trips)
-    if copies > 1 and copies * len(loop.walk()) > _MOST_COPIED:
-        raise step.fail(f"would make {copies} copies of the body: over {_MOST_COPIED} ops")
+    if copies > 1 and copies * len(loop.walk()) > limits.UNROLLED_OPS:
+        raise step.fail(f"would make {copies} copies of the body: over {limits.UNROLLED_OPS} ops")
 
 
 @each("transform.loop.pipeline")

@@ -1,0 +1,16 @@
+"""The limits on a program, each far above real use. docs/limits.md gives them to users."""
+
+NESTING = 100  # Of regions, types and attributes, which are read and printed by recursion.
+AFFINE_DEPTH = 256
+ALIAS_CHARACTERS = 1 << 20  # What the aliases in one alias's definition stand for.
+RANK = 256
+LISTED_ELEMENTS = 1 << 24  # In a literal that is not in hex.
+REPEATED_BYTES = 1 << 28  # Of a sparse constant, or of a splat one that a file has to hold.
+ADDRESSABLE_BYTES = 1 << 47  # Of a tensor, a buffer and the arena.
+# LLVM's instruction selector takes minutes, and then aborts, somewhere above these.
+INTEGER_BITS = 1 << 12
+VECTOR_LANES = 1 << 12
+VECTOR_ELEMENTS = 1 << 18
+VECTOR_ROWS = 1 << 16
+BLOCK_INSTRUCTIONS = 1 << 17  # Without a branch among them.
+UNROLLED_OPS = 1 << 20
