@@ -93,9 +93,7 @@ def main() -> int:
     models = runpy.run_path(options.file)["WORKLOADS"]
     if unknown := set(options.names) - models.keys():
         parser.error(f"no model is named {unknown.pop()}")
-    print(
-        f"{'model':18}       ms  vs 1 thread  vs XLA  arena on 1  arena on {options.threads}  cached ms"
-    )
+    print(f"{'model':18}       ms  vs 1 thread  vs XLA  arena on 1       arena  cached ms")
     gains = []
     for name in options.names or models:
         gains.append(gain := measure(name, models[name], options.threads))

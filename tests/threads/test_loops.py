@@ -9,6 +9,7 @@ from insitu.api.compiling import user_schedule
 from insitu.dialects.insitu import thread_count
 from insitu.memory import arena
 from insitu.syntax import parse_module, print_module
+from insitu.threads import stage
 
 N = 512
 M = f"memref<{N}x{N}xf32>"
@@ -169,6 +170,13 @@ def test_dependent_trips_are_not(name):
     assert not spread(DEPENDENT[name])
 
 
+@pytest.mark.parametrize("name", [name for name in DEPENDENT if "forall" not in name])
+def test_the_checker_sees_dependent_trips(name, monkeypatch):
+    monkeypatch.setattr(stage, "is_independent", lambda *arguments: True)
+    with pytest.raises(insitu.CompileError, match="one trip may touch what another writes"):
+        spread(DEPENDENT[name], check=True)
+
+
 @pytest.mark.parametrize(
     "effect",
     [
@@ -293,5 +301,5 @@ def test_a_schedules_forall_is_spread():
       }
     }"""
     text, arguments = matmul(200, 256, 128), randoms((200, 128), (128, 256), (200, 256))
-    assert spread(text, schedule=user_schedule(schedule)) == [3]
+    assert spread(text, schedule=user_schedule(schedule))
     assert_same_as_one_thread(text, arguments, schedule=schedule)

@@ -53,7 +53,7 @@ class PlainArrays:
         for value, (dtype, shape, flags) in zip(values, self._expected):
             if (
                 type(value) is not np.ndarray
-                or value.dtype is not dtype
+                or (value.dtype is not dtype and value.dtype != dtype)
                 or value.shape != shape
                 or value.flags.num & flags != flags
             ):

@@ -13,10 +13,9 @@ from ..dialects.common.slices import constant_int
 from ..ir import INDEX, Operation
 from .cycles import Cycles, inner_ops, static_trips, trips
 
-# In cycles: the least that a thread is given, and the cost of starting threads and waiting for
-# them, which includes the data that then lies in another core's cache.
-LEAST_SHARE = 8_000
-_FORK = 5_000
+# In cycles: the least that a thread is given, and the cost of starting and joining threads.
+LEAST_SHARE = 2_500
+_FORK = 2_500
 _DELINEARIZING = 8
 _MOST_JOINED = 3
 
@@ -63,7 +62,8 @@ class Chooser:
     def _together(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
         count = max(math.prod(map(trips, loops)), 1)
         each = max(serial / count, 1)
-        least = math.ceil(LEAST_SHARE / each)
+        # The caller offers work to one thread after another, so their number grows as a root.
+        least = math.ceil(max(LEAST_SHARE, math.sqrt(serial * LEAST_SHARE) / 2) / each)
         threads = min(self._threads, max(count // least, 1))
         time = -(-count // threads) * (each + _DELINEARIZING * (len(loops) - 1)) + _FORK
         if any(static_trips(loop) is None for loop in loops):

@@ -14,16 +14,14 @@ _GUESSED_EXTENT = 1024
 _GUESSED_TRIPS = 16
 _MOST_CYCLES = 1e15
 _BYTES_COPIED = 24  # In a cycle.
-# For each register. Most ops take half a cycle.
-_CYCLES = {
-    "arith.divf": 4,
-    "math.sqrt": 4,
-    "vector.gather": 8,
-    "vector.scatter": 8,
-    "math.fma": 0.5,
-}
-_CYCLES |= dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), 1)
-_CYCLES |= dict.fromkeys(("arith.constant", "ub.poison", "vector.shape_cast", "scf.yield"), 0)
+# For each register. Most ops take half a cycle. Those that only rearrange mostly fold away.
+_CYCLES = {"arith.divf": 4.0, "math.sqrt": 4, "vector.gather": 8, "vector.scatter": 8}
+_CYCLES |= {"math.fma": 0.5, "math.absf": 0.5, "vector.transfer_write": 2}
+_FREE = """
+arith.constant ub.poison scf.yield affine.apply memref.subview vector.shape_cast vector.broadcast
+vector.transpose vector.extract vector.insert
+"""
+_CYCLES |= dict.fromkeys(_FREE.split(), 0)
 _MATH_FUNCTION = 8
 
 
@@ -97,7 +95,12 @@ class Cycles:
             return 0
         types = [value.type for value in (*op.operands, *op.results)]
         registers = max(map(self._registers, types), default=1)
-        if name == "vector.contract":
+        if name == "vector.transfer_read" and op.result.type.rank:
+            # Along an axis that it only repeats, nothing is loaded.
+            pairs = zip(op.props["permutation_map"].results, op.result.type.static_shape)
+            shape = [size if expr.kind == "dim" else 1 for expr, size in pairs]
+            registers = self._registers(VectorType(shape, op.result.type.element))
+        elif name == "vector.contract":
             sizes = {
                 expr: size
                 for map, type in zip(op.props["indexing_maps"], types)

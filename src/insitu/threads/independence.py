@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from ..analysis.accesses import RESHAPES, VIEWS, BufferAccesses, is_buffer
+from ..analysis.accesses import RESHAPES, VIEWS, BufferAccesses, Location, is_buffer
 from ..analysis.effects import own_effects
 from ..dialects import func
 from ..dialects.common.slices import Slice, constant_int, kept_dimensions
@@ -33,7 +33,7 @@ _SAME_AXES = ("memref.cast", "memref.assume_alignment")
 
 
 class _Place(NamedTuple):
-    outer: Value  # The smallest view that is made outside the loop.
+    root: Value
     frame: Hashable  # What the axes are those of. None if distinct indices may be one element.
     bands: frozenset[tuple[int, Band]]  # With their axes. The access lies within each.
 
@@ -107,7 +107,7 @@ def _passes_varying(loop: Operation, call: Operation, varying: set[Value]) -> bo
 
 
 def _may_meet(left: _Place, right: _Place, accesses: BufferAccesses, trips: int | None) -> bool:
-    if not accesses.may_overlap(accesses.locate(left.outer), accesses.locate(right.outer)):
+    if not accesses.may_overlap(Location(left.root), Location(right.root)):
         return False
     if left.frame is None or left.frame != right.frame:
         return True
@@ -121,15 +121,13 @@ def _may_meet(left: _Place, right: _Place, accesses: BufferAccesses, trips: int 
 
 def _place(loop: Operation, op: Operation, buffer: Value, bands: Bands) -> _Place | None:
     chain = list(_chain(buffer))
-    outer = next((view for view in chain if not loop.defines(view)), None)
-    if outer is None:
-        if not chain[-1].defined_by("memref.get_global"):
-            return None  # Control flow in the loop chooses the buffer.
-        outer = chain[-1]
+    root = chain[-1]
+    if loop.defines(root) and not root.defined_by("memref.get_global"):
+        return None  # Control flow in the loop chooses the buffer.
     found = _own_bands(op, buffer, bands)
     for view in chain:
         source = view.op
-        if source is None or view is chain[-1]:
+        if source is None or view is root:
             break
         if source.name == "memref.subview":
             found = _through_slice(source, found, bands)
@@ -138,13 +136,13 @@ def _place(loop: Operation, op: Operation, buffer: Value, bands: Bands) -> _Plac
         elif source.name in RESHAPES:
             found = []
         elif source.name not in _SAME_AXES:
-            return _Place(outer, None, frozenset())
-    is_dense = isinstance(type := chain[-1].type, MemRefType) and type.layout is None
+            return _Place(root, None, frozenset())
+    is_dense = isinstance(type := root.type, MemRefType) and type.layout is None
     is_one_to_one = all(v.defined_by("memref.subview", *RESHAPES, *_SAME_AXES) for v in chain[:-1])
     # Equal reshapes of one buffer have the same axes.
     is_reshape = view.op and view.op.name in RESHAPES and view.type.is_static
     frame = (view.op.operands[0], view.type) if view.op and is_reshape else view
-    return _Place(outer, frame if is_dense and is_one_to_one else None, frozenset(found))
+    return _Place(root, frame if is_dense and is_one_to_one else None, frozenset(found))
 
 
 def _is_fixed(loop: Operation, view: Value) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses
 from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
@@ -16,7 +17,7 @@ from ..lowering.table import lower
 from ..targets import Target
 from ..vectors.hardware import sets_length
 from . import exposing
-from .choosing import LEAST_SHARE, Choice, Chooser
+from .choosing import LEAST_SHARE, Chooser
 from .cycles import Cycles, static_trips
 from .independence import has_no_order, is_independent
 from .outlining import is_remade, outer_values, outline, unaliased
@@ -28,21 +29,22 @@ _KEPT_AFFINE = ("affine.apply", "affine.min", "affine.max")
 _AFFINE_LOOPS = {name: rule for name, rule in affine.LOWERINGS.items() if name not in _KEPT_AFFINE}
 
 
-def spread_over_threads(
-    module: Operation, target: Target, threads: int, strict_fp: bool, saves_memory: bool
-) -> None:
-    if threads == 1 or sets_length(module):  # A vector length is set for one thread only.
-        return
-    stage = _Stage(module, target, threads, strict_fp)
-    stage.most_private_bytes = target.l1_bytes // 2 if saves_memory else None
-    stage.run()
+class Threading(NamedTuple):
+    target: Target
+    threads: int
+    strict_fp: bool
+    saves_memory: bool
+    check: bool
+
+
+def spread_over_threads(module: Operation, settings: Threading) -> None:
+    if settings.threads > 1 and not sets_length(module):  # A length is set for one thread only.
+        _Stage(module, settings).run()
 
 
 class _Stage:
-    def __init__(self, module: Operation, target: Target, threads: int, strict_fp: bool) -> None:
-        self.most_private_bytes: int | None = None
-        self._module, self._target = module, target
-        self._threads, self._strict_fp = threads, strict_fp
+    def __init__(self, module: Operation, settings: Threading) -> None:
+        self._module, self._settings, self._threads = module, settings, settings.threads
         self._declared: set[Operation] = set()  # The loops that the program says are parallel.
         self._quiet: set[Operation] = set()
         self._made = 0
@@ -56,7 +58,7 @@ class _Stage:
                 self._make_loops(function)
                 if all(has_no_order(op, self._quiet) for op in function.walk()):
                     self._quiet.add(function)
-        cycles = Cycles(self._target)
+        cycles = Cycles(self._settings.target)
         for function in functions:
             cycles(function)
         is_short = max(map(cycles, functions)) < _LEAST_IN_A_RUN
@@ -88,9 +90,12 @@ class _Stage:
                 and is_independent(loop, accesses(), self._quiet, is_declared)
             )
 
-        choices: list[Choice] = Chooser(cycles, self._threads, self._declared, may_run).choose(
-            function
-        )[1]
+        _, choices = Chooser(cycles, self._threads, self._declared, may_run).choose(function)
+        if self._settings.check and choices:
+            from ..checker import check_trips
+
+            loops = (loop for choice in choices for loop in choice.loops)
+            check_trips(function, [loop for loop in loops if loop not in self._declared])
         apart = [unaliased(choice.loops[0], accesses()) for choice in choices]
         calls = []
         for choice, buffers in zip(choices, apart):
@@ -110,16 +115,17 @@ class _Stage:
                 continue
             if op.name == "scf.parallel" and op.results:
                 if not any(outer in self._declared for outer in op.ancestors()):
-                    self._declared.update(exposing.split_reduction(op, self._strict_fp))
+                    self._declared.update(exposing.split_reduction(op, self._settings.strict_fp))
             elif linalg.is_structured(op):
                 exposing.split_structured(op, self._threads)
 
     def _has_room(self, loop: Operation) -> bool:
-        if self.most_private_bytes is None:
+        if not self._settings.saves_memory:
             return True
         types = [op.result.type for op in loop.walk() if op.name == "memref.alloc"]
         sizes = (type.element_count * byte_size(type.element) for type in types)
-        return all(type.is_static for type in types) and sum(sizes) <= self.most_private_bytes
+        most = self._settings.target.l1_bytes // 2
+        return all(type.is_static for type in types) and sum(sizes) <= most
 
 
 def _has_a_mode(function: Operation) -> bool:
