@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .examples import epilog
 from .options import input_option, shared_options
 from .run import interruptible
 
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 _FEWEST_TIMED_CALLS = 3
 
 
-@click.command()
+@click.command(
+    short_help="Time a program, or count its instructions under QEMU.", epilog=epilog("bench")
+)
 @shared_options
 @input_option
 @click.option("--random-inputs", is_flag=True, hidden=True, expose_value=False)

@@ -7,10 +7,13 @@ from typing import Any
 import click
 
 from ..errors import InputError
+from .examples import epilog
 from .options import shared_options
 
 
-@click.command()
+@click.command(
+    short_help="Write an object file or a library, and its C header.", epilog=epilog("compile")
+)
 @shared_options
 @click.option("-o", "output", required=True, metavar="OUT", help="The file to write, or -.")
 @click.option("--name", metavar="SYMBOL", help="Of the C function. By default, OUT's own name.")

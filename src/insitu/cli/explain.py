@@ -7,10 +7,13 @@ from typing import Any
 
 import click
 
+from .examples import epilog
 from .options import shared_options
 
 
-@click.command()
+@click.command(
+    short_help="List the buffers and copies that stay, and why.", epilog=epilog("explain")
+)
 @shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 @click.option(

@@ -13,6 +13,7 @@ from .. import __version__
 from ..errors import InsituError
 from .bench import bench
 from .compile import compile
+from .examples import epilog
 from .explain import explain
 from .plan import plan
 from .run import run
@@ -20,6 +21,7 @@ from .run import run
 
 @click.group(
     commands=[run, compile, explain, bench, plan],
+    epilog=epilog("insitu"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="insitu %(version)s")

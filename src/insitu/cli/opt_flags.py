@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..passes import manager, table
 from ..passes.definition import Option, UsageError, choice, flag, suggestion
+from .examples import examples_for
 
 MARKER = "// -----"
 
@@ -112,6 +113,8 @@ def help_text() -> str:
         "",
         "Reads MLIR, runs passes on it and prints it. Flags take one dash or two.",
         'A pass takes its options as --pass="a=1 b c=x,y".',
+        "",
+        examples_for("insitu-opt"),
         "",
         "Flags:",
     ]

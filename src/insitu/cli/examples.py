@@ -1,0 +1,49 @@
+"""The examples at the end of each command's help. The tests run them."""
+
+from __future__ import annotations
+
+# For each command: what an example is for, and its command line.
+EXAMPLES = {
+    "insitu": {
+        "Try a model": "insitu run model.mlir --random-inputs",
+        "Compile it for C": "insitu compile model.mlir -o model.o",
+        "See a command's options": "insitu explain --help",
+    },
+    "run": {
+        "Print the results for made-up arguments": "insitu run model.mlir --random-inputs",
+        "From file to file": "insitu run model.mlir --input inputs.npz --output results.npz",
+        "Get a second opinion": "insitu run model.mlir --input inputs.npz --interpret",
+    },
+    "bench": {
+        "Time a model on one thread": "insitu bench model.mlir --threads 1",
+        "Count its instructions on Arm": "insitu bench model.mlir --target sve --vector-bits 256",
+    },
+    "compile": {
+        "Write model.o and model.h": "insitu compile model.mlir -o model.o",
+        "For Arm, without malloc": "insitu compile model.mlir --target neon --no-heap -o model.o",
+        "Read the assembly": "insitu compile model.mlir --emit asm -o -",
+    },
+    "explain": {
+        "List the buffers and copies": "insitu explain model.mlir",
+        "Draw a smaller arena": "insitu explain model.mlir --optimize memory --html arena.html",
+    },
+    "plan": {
+        "Find the smallest arena": "insitu plan buffers.csv -o offsets.csv",
+        "Fit them in 1 MiB": "insitu plan buffers.csv --capacity 1048576 --time-limit 10 -o -",
+    },
+    "insitu-opt": {
+        "Simplify": "insitu-opt model.mlir --canonicalize --cse -o simpler.mlir",
+        "Bufferize": "insitu-opt model.mlir --one-shot-bufferize=bufferize-function-boundaries",
+        "Run a pipeline": "insitu-opt model.mlir -p 'builtin.module(inline,func.func(cse))'",
+    },
+}
+
+
+def examples_for(command: str) -> str:
+    lines = (f"\n  # {purpose}\n  {line}" for purpose, line in EXAMPLES[command].items())
+    return "Examples:" + "".join(lines)
+
+
+def epilog(command: str) -> str:
+    """After a backspace, click keeps a paragraph's lines as they are."""
+    return f"\b\n{examples_for(command)}"
