@@ -76,13 +76,19 @@ def matmul_text(shape: Shape, element: str = "f32") -> str:
     }}"""
 
 
+def _clock_for(call: Callable[[], object]) -> Callable[[], float]:
+    """A long call is timed in the thread's own time, which leaves other processes out."""
+    call()
+    start = time.thread_time()
+    call()
+    return time.thread_time if time.thread_time() - start > 2e-3 else time.perf_counter
+
+
 def best_seconds(*calls: Callable[[], object]) -> list[float]:
     """Each call's best time. The rounds alternate, so that a noisy spell hits all alike."""
-    best = [float("inf")] * len(calls)
+    best, clocks = [float("inf")] * len(calls), [_clock_for(call) for call in calls]
     for _ in range(_ROUNDS):
-        for position, call in enumerate(calls):
-            # A long call is timed in the thread's own time, which leaves other processes out.
-            clock = time.thread_time if best[position] > 1e-3 else time.perf_counter
+        for position, (call, clock) in enumerate(zip(calls, clocks)):
             deadline = clock() + _SECONDS_FOR_A_ROUND
             while (start := clock()) < deadline:
                 call()

@@ -1,9 +1,11 @@
-"""Pretrained ResNet-50 and MiniLM from Hugging Face, compiled and compared with eager PyTorch.
+"""Pretrained ResNet-50 and MiniLM from Hugging Face, compiled and timed beside eager PyTorch and
+ONNX Runtime, all on one thread.
 
 python benchmarks/pretrained.py [resnet-50] [minilm] [--cache DIR]
 
-Needs torch, torch-mlir and transformers. Each model is exported by one process and compiled by
-another, which never imports PyTorch, so that the peak memory is the compiler's own.
+Needs torch, torch-mlir, transformers, onnx and onnxruntime. Each model is exported by one process
+and compiled by another, which loads the peers only afterwards, so that the peak memory is the
+compiler's own.
 """
 
 import argparse
@@ -25,7 +27,7 @@ from insitu.api.torch_export import export
 _MOST_ERROR = 1e-3
 _MOST_SECONDS = 30
 _MOST_MEMORY_OVER_TEXT = 5
-_RUNS = 5
+_ROUNDS = 12
 
 
 def resnet_50() -> tuple[Any, dict[str, Any]]:
@@ -57,47 +59,75 @@ class Measured(NamedTuple):
     error: float
     run_seconds: float
     eager_seconds: float
+    onnx_seconds: float
 
 
-def best_seconds(call: Callable[[], object]) -> float:
-    times = []
-    for _ in range(_RUNS):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
+def best_seconds(*calls: Callable[[], object]) -> list[float]:
+    """In CPU time, which a busy machine changes little. The calls take turns."""
+    best = [float("inf")] * len(calls)
+    for _ in range(_ROUNDS):
+        for position, call in enumerate(calls):
+            start = time.process_time()
+            call()
+            best[position] = min(best[position], time.process_time() - start)
+    return best
 
 
-def save(name: str, path: Path) -> None:
-    """The model's text, and beside it the inputs, eager PyTorch's results and its time."""
+def load(name: str) -> tuple[Any, dict[str, Any]]:
     import torch
 
     torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
     model, inputs = MODELS[name]()
-    model.eval()
-    path.write_text(export(model, (), inputs).source.text)
-    with torch.no_grad():
-        results = model(**inputs).to_tuple()
-        seconds = best_seconds(lambda: model(**inputs))
-    arrays = [tensor.numpy() for tensor in (*inputs.values(), *results)]
-    np.savez(path.with_suffix(".npz"), *arrays, seconds=seconds)
+    return model.eval(), inputs
 
 
-def measure(path: Path) -> Measured:
-    """Times are CPU times, which a busy machine changes little."""
+def save(name: str, path: Path) -> None:
+    """The model as MLIR and, beside that, as ONNX."""
+    import torch
+
+    model, inputs = load(name)
+    if not path.exists():
+        path.write_text(export(model, (), inputs).source.text)
+
+    class Positional(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *tensors: Any) -> Any:
+            return self.model(**dict(zip(inputs, tensors))).to_tuple()
+
+    tensors, onnx = tuple(inputs.values()), path.with_suffix(".onnx")
+    torch.onnx.export(Positional().eval(), tensors, onnx, input_names=list(inputs), dynamo=False)
+
+
+def onnx_call(path: Path, arrays: dict[str, Any]) -> Callable[[], object]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, arrays)
+
+
+def measure(name: str, path: Path) -> Measured:
     start = time.process_time()
-    program = insitu.compile(path)
+    program = insitu.compile(path, threads=1, cache=False)
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
 
-    saved, count = np.load(path.with_suffix(".npz")), len(program.signature.inputs)
-    arrays = [saved[f"arr_{i}"] for i in range(len(saved) - 1)]
-    inputs, expected = arrays[:count], arrays[count:]
-    pairs = zip(program(*inputs), expected, strict=True)
-    error = float(np.max([np.abs(ours - theirs).max() for ours, theirs in pairs]))
-    run = best_seconds(lambda: program(*inputs))
-    return Measured(seconds, peak, program.arena_bytes, error, run, float(saved["seconds"]))
+    model, inputs = load(name)
+    arrays = {key: tensor.numpy() for key, tensor in inputs.items()}
+    pairs = zip(program(*arrays.values()), model(**inputs).to_tuple(), strict=True)
+    error = float(np.max([np.abs(ours - theirs.numpy()).max() for ours, theirs in pairs]))
+    times = best_seconds(
+        lambda: program(*arrays.values()),
+        lambda: model(**inputs),
+        onnx_call(path.with_suffix(".onnx"), arrays),
+    )
+    return Measured(seconds, peak, program.arena_bytes, error, *times)
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -107,11 +137,12 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def report(name: str, folder: Path) -> bool:
     path = folder / f"{name}.mlir"
-    if not (path.exists() and path.with_suffix(".npz").exists()):
+    if not (path.exists() and path.with_suffix(".onnx").exists()):
         in_fresh_process(save, name, path)
-    found, text = in_fresh_process(measure, path), path.stat().st_size
+    found, text = in_fresh_process(measure, name, path), path.stat().st_size
     passes = (
         found.error <= _MOST_ERROR
+        and found.run_seconds <= found.eager_seconds
         and found.compile_seconds < _MOST_SECONDS
         and found.peak_bytes <= _MOST_MEMORY_OVER_TEXT * text
     )
@@ -123,7 +154,8 @@ def report(name: str, folder: Path) -> bool:
         f"{text / 1e6:.0f} MB of text  (at most {_MOST_MEMORY_OVER_TEXT})\n"
         f"  arena          {found.arena_bytes / 1e6:.1f} MB\n"
         f"  one call       {found.run_seconds * 1e3:.1f} ms; "
-        f"eager PyTorch on one thread {found.eager_seconds * 1e3:.1f} ms"
+        f"eager PyTorch {found.eager_seconds * 1e3:.1f} ms; "
+        f"ONNX Runtime {found.onnx_seconds * 1e3:.1f} ms"
     )
     return passes
 

@@ -14,7 +14,8 @@ from ...ir import byte_size
 from ...targets import Target
 from ..nest import Nest, axes
 from .footprint import storage_of
-from .register_tiles import PANEL_BYTES, RegisterTile
+from .register_tiles import RegisterTile
+from .steps import Steps
 from .traits import estimate, inner_steps, volume
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
@@ -31,12 +32,22 @@ class Blocks(NamedTuple):
     prefetched: tuple[int, ...] = ()  # Operands.
 
 
+def panel_bytes_for(steps: Steps) -> int:
+    """The most that a copy of an input's panels takes, unless the op's operands dwarf it."""
+    return 1 << 13 if steps.saves_memory else 1 << 15
+
+
 def choose_blocks(
-    nest: Nest, read: list[int], tile: RegisterTile, target: Target, ahead: Container[int] = ()
+    nest: Nest,
+    read: list[int],
+    tile: RegisterTile,
+    steps: Steps,
+    ahead: Container[int],
+    spill_bytes: int,
 ) -> Blocks:
     """`read` has the positions of the inputs that `tile` counts. Those in `ahead` are packed at
-    compile time, if at all."""
-    along, parallels = tile.along, nest.parallels
+    compile time, if at all. `spill_bytes` is the storage that blocks of the reduction would add."""
+    along, parallels, target = tile.along, nest.parallels, steps.target
     order = {loop: 1 for loop in parallels if loop not in (along, tile.across)}
     register = {} if tile.across is None else {tile.across: tile.rows}
     if along not in parallels:
@@ -57,7 +68,8 @@ def choose_blocks(
     moving = {loop for position in panels for loop in nest.maps[position].dims()}
     readers = volume(nest, set(parallels) - moving)
     reuse = readers if tile.across in moving else -(-readers // tile.rows)
-    is_distant = sum(_bytes(nest, position) for position in panels) > target.l2_bytes
+    panel_bytes = sum(_bytes(nest, position) for position in panels)
+    is_distant = panel_bytes > target.l2_bytes
     pays = reuse >= (2 if is_distant else _REUSE_THAT_PAYS)
     packed = tuple(
         position
@@ -73,22 +85,26 @@ def choose_blocks(
 
     # Copies take room in the arena, so they are kept small unless all the operands are large.
     is_copied = any(position not in ahead for position in packed)
-    is_large = is_distant and streamed > target.l2_bytes
-    room = PANEL_BYTES if is_copied and not is_large else target.l2_bytes // 2
+    is_large = is_distant and streamed > target.l2_bytes and not steps.saves_memory
+    room = panel_bytes_for(steps) if is_copied and not is_large else target.l2_bytes // 2
     depth = {}
     if is_copied or (packed and reuse > 1):
         most = room // _PANELS_IN_A_LARGE_BLOCK if is_copied and is_large else room
+        if volume(nest, nest.reductions) * step_bytes <= min(spill_bytes, target.l2_bytes // 2):
+            most = target.l2_bytes // 2
         depth = _depth(nest, max(most // step_bytes, 1))
-    steps = math.prod(depth.get(loop) or estimate(nest.sizes[loop]) for loop in nest.reductions)
-    streamed = streamed * steps // volume(nest, nest.reductions)
+    length = math.prod(depth.get(loop) or estimate(nest.sizes[loop]) for loop in nest.reductions)
+    streamed = streamed * length // volume(nest, nest.reductions)
 
     # Wider blocks only save passes over the other inputs.
-    count = max(room // (steps * step_bytes), 1)
-    if not is_large and streamed <= target.l2_bytes // 2:
+    count = max(room // (length * step_bytes), 1)
+    if packed and not is_copied and panel_bytes > streamed:
+        count = 1
+    elif not is_large and streamed <= target.l2_bytes // 2:
         if packed and not (is_copied and tile.gathered):
             count = 1  # The first tile copies it, and the others fetch the next.
         elif packed:
-            count = max(PANEL_BYTES // (steps * step_bytes), 1)
+            count = max(panel_bytes_for(steps) // (length * step_bytes), 1)
         elif streamed <= target.l1_bytes // 2 and reuse > 1:
             count = 1
     extent = nest.sizes[along]

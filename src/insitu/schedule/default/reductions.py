@@ -17,8 +17,15 @@ from ..combiners import combiners
 from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, axes
 from ..pack import pack_constant
-from .cache_blocks import Blocks, choose_blocks
-from .destinations import choose_destination, empty_like, filler_of, is_read_only
+from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
+from .destinations import (
+    choose_destination,
+    dies_at,
+    empty_like,
+    filler_of,
+    is_read_only,
+    is_temporary,
+)
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
@@ -161,7 +168,7 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
         register = best_register_tile(scaled._replace(inputs=inputs)) or register
     along, width, across, rows, _ = register
     ahead = [p for p, stream in zip(read, problem.inputs) if stream.is_constant and not vscale]
-    blocks = choose_blocks(nest, read, register, steps.target, ahead)
+    blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue))
     depth, outer, packed, prefetched = blocks
     unroll = _unrolling(nest, register, problem.lanes)
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
@@ -171,6 +178,21 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
         return False
     steps.run(plan, *filter(None, (nest, epilogue)))
     return True
+
+
+def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:
+    """Run apart, an epilogue overwrites the accumulators for free only if it needed new storage."""
+    if epilogue is None:
+        return 0
+    result, root = nest.op.result, epilogue.op
+    is_alike = result.type is root.result.type
+    is_alike &= epilogue.maps[epilogue.inputs.index(result)] is epilogue.maps[-1]
+    has_a_home = any(
+        operand.type is root.result.type and is_temporary(operand, root) and dies_at(operand, root)
+        for operand in root.operands
+        if operand is not result
+    )
+    return 0 if is_alike and not has_a_home else size_in_bytes(result)
 
 
 def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
@@ -232,6 +254,7 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         steps.target.vector_registers,
         _may_reorder(nest, steps.strict_fp),
         steps.target.has("neon"),
+        panel_bytes=panel_bytes_for(steps),
         element_bytes=max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
     )
 

@@ -23,9 +23,6 @@ _TO_TRANSPOSE = 0.4  # For each element.
 _BYTES_IN_A_CYCLE = 32  # From beyond the first cache.
 _FEWEST_WAYS = 8  # Of a first-level cache.
 
-# The most that a copy of an input's panels takes, unless the op's operands dwarf it.
-PANEL_BYTES = 1 << 15
-
 
 class Stream(NamedTuple):
     """How the loops move through one operand."""
@@ -55,6 +52,7 @@ class Problem(NamedTuple):
     holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
     element_bytes: int = 4
+    panel_bytes: int = 1 << 15  # The room for a copy.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -167,7 +165,7 @@ def _round_trips(problem: Problem, tile: RegisterTile, depth: int) -> int:
         for position, stream in enumerate(problem.inputs)
         if not stream.is_constant
     )
-    blocks = -(-depth * tile.width * problem.element_bytes // PANEL_BYTES)
+    blocks = -(-depth * tile.width * problem.element_bytes // problem.panel_bytes)
     return blocks if is_copied and blocks > 1 else 0
 
 

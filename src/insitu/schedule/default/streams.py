@@ -24,6 +24,8 @@ _MOST_LINKS = 160
 # The most time that a stream may take, as a multiple of the time of its ops one after another.
 _TIME_FOR_SPEED = 1.03
 _TIME_FOR_MEMORY = 1.4
+_MOST_WORK = 1.6  # Whatever it saves in trips to memory, as a stream for speed would too.
+_GAIN_THAT_COUNTS = 1.015
 _SHARE_WORTH_SAVING = 0.85
 # For each cycle: vector ops started, and bytes that come from beyond the second cache.
 _OPS = 2
@@ -98,21 +100,21 @@ def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
             enough = least_bytes // 4
             if choice and steps.saves_memory:
                 enough = max(choice.own_memory // 6, least_bytes // 2)
-            if choice is None or strip_bytes <= enough:
+            if strip_bytes <= enough:
                 break
     return steps.run(_choose(choices, steps).plan, root) if choices else []
 
 
 def _choose(choices: list[_Choice], steps: Steps) -> _Choice:
-    """The least memory, unless wider strips are quicker, fit the cache, and still save half."""
+    """The least memory, unless wider strips are quicker, fit the cache, and still save much."""
     least = min(choices)
-    room = min(least.memory + steps.target.l2_bytes // 2, least.unstreamed // 2)
+    room = min(least.memory + steps.target.l2_bytes // 2, least.unstreamed * 2 // 3)
     quicker = [
         choice
         for choice in choices
         if choice.plan._replace(size=least.plan.size) == least.plan
         and choice.memory <= room
-        and choice.time * _TIME_FOR_SPEED < least.time
+        and choice.time * _GAIN_THAT_COUNTS < least.time
     ]
     return min(quicker, key=lambda c: c.time) if quicker and not steps.saves_memory else least
 
@@ -143,33 +145,59 @@ def _sizes(extent: int) -> Iterator[int]:
 def _best_prefix(
     root: Nest, loop: int, size: int, steps: Steps, least_bytes: int
 ) -> tuple[_Choice | None, int]:
-    """Where to end the chain, and how much memory its strips then take."""
+    """Where to end the chain, and how much memory its strips then take. If it saves too little,
+    but narrower strips might do, there is a size without a choice."""
     links, trips = list(_chain(root, loop, size)), -(-(root.sizes[loop] or 1) // size)
     if not links:
         return None, 0
     allowed = _TIME_FOR_MEMORY if steps.saves_memory else _TIME_FOR_SPEED
     live = _live_bytes(links, _bytes_if_temporary)
-    parts = {link.op.result: _box_bytes(link.op.result, link.part.made) for link in links[1:]}
-    strips = _live_bytes(links, lambda value: parts.get(value, 0) * takes_room(value))
+    strips = _strip_bytes(links)
     # The most that is live at any op from here on, which stays so if those are left out.
     left_out = [*reversed([*itertools.accumulate(reversed(live), max)]), 0]
     best, best_strip, peak, strip, kernels, before, after = None, 0, 0, 0, 0, 0.0, 0.0
+    parted: set[Operation] = set()  # The kernels whose epilogues alone have joined so far.
+    least_held, trips_saved = math.inf, 0.0
     for count, (link, held) in enumerate(zip(links, _held_bytes(links)), 1):
         op, stored = link.op, _bytes_if_temporary(link.op.result)
         peak, strip = max(peak, live[count - 1]), max(strip, strips[count - 1])
         kernels += is_kernel(op)
+        parted = (parted | set(_kernels_ended_by(op))) - {op}
         if linalg.is_structured(op):
             whole_time, strip_time = _cycles(link, steps)
             before += 0 if link.stays else whole_time
             after += trips * strip_time
+        elif op.name == "tensor.pad" and not _is_computed(op.operands[0]):
+            # Strips copy what the whole kernel would have read in place.
+            after += (
+                trips * _box_bytes(op.result, link.part.made) / _BYTES * (not steps.saves_memory)
+            )
         if count > 1 and not link.stays and stored >= steps.target.l2_bytes // 2:
-            before += 2 * stored / _BYTES
-        saves = peak >= least_bytes and held + strip <= _SHARE_WORTH_SAVING * peak
-        if saves and kernels and after <= allowed * before:
-            memory = max(held + strip, left_out[count])
-            choice = _Choice(memory, held + strip, after / before, Stream(loop, size, count), peak)
+            trips_saved += 2 * stored / _BYTES
+        in_time = after <= min(allowed * (before + trips_saved), _MOST_WORK * before)
+        is_whole = steps.saves_memory or not parted
+        if not (kernels and is_whole and peak >= least_bytes and in_time):
+            continue
+        if held < least_held and held <= _SHARE_WORTH_SAVING * peak < held + strip:
+            # Parts of tensors that stay whole have been counted twice.
+            least_held, strip = held, max(_strip_bytes(links[:count]))
+        if held + strip <= _SHARE_WORTH_SAVING * peak:
+            memory, time = max(held + strip, left_out[count]), after / (before + trips_saved)
+            choice = _Choice(memory, held + strip, time, Stream(loop, size, count), peak)
             best, best_strip = (choice, strip) if not best or choice < best else (best, best_strip)
+        elif best is None and held + strip // 2 <= _SHARE_WORTH_SAVING * peak:
+            best_strip = strip
     return best, best_strip
+
+
+def _strip_bytes(links: Sequence[Link]) -> list[int]:
+    parts = {link.op.result: _box_bytes(link.op.result, link.part.made) for link in links[1:]}
+    return _live_bytes(links, lambda value: parts.get(value, 0) * takes_room(value))
+
+
+def _kernels_ended_by(op: Operation) -> list[Operation]:
+    sole = [value.op for value in op.operands if value.op and len(value.uses) == 1]
+    return [kernel for kernel in sole if is_fused_into(kernel, op) and is_kernel(kernel)][-1:]
 
 
 def _inputs(op: Operation) -> list[Value]:
@@ -213,8 +241,11 @@ def _bytes_if_temporary(value: Value) -> int:
 
 def _bytes_if_sliced(value: Value) -> int:
     """A stream that only slices a result keeps it from being fused into its user."""
-    is_computed = value.op is not None and linalg.is_structured(value.op)
-    return size_in_bytes(value) if is_computed else _bytes_if_temporary(value)
+    return size_in_bytes(value) if _is_computed(value) else _bytes_if_temporary(value)
+
+
+def _is_computed(value: Value) -> bool:
+    return value.op is not None and linalg.is_structured(value.op)
 
 
 def _box_bytes(value: Value, box: Box) -> int:
