@@ -271,7 +271,7 @@ def test_buffers_that_are_live_together_never_overlap():
             request = Request(lower, lower + rng.randint(1, 6), 4 * rng.randint(1, 40), 4)
             needs.append(Need(request, factors))
         offsets, total = lay_out(algebra, needs)
-        sizes = [algebra.multiply(request.size, *factors) for request, factors in needs]
+        sizes = [algebra.multiply(request.size, *factors) for request, factors, _ in needs]
         shape = [rng.randrange(1, 9) for _ in dims]
         total, *numbers = evaluate([total, *offsets, *sizes], lambda _, axis, s=shape: s[axis])
         placed = [(r, at, at + size) for (r, _), at, size in zip(needs, numbers, numbers[12:])]

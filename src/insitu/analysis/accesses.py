@@ -39,7 +39,7 @@ _ANY_PART = (
 )
 VIEWS = frozenset(("memref.subview", *RESHAPES, *_SAME_PART, *_ANY_PART))
 ALLOCATIONS = ("memref.alloc", "memref.alloca", "bufferization.clone")
-_SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
+SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
 _RUN_AT_MOST_ONCE = frozenset(
     """
     func.func scf.if scf.index_switch scf.execute_region scf.forall.in_parallel affine.if
@@ -165,7 +165,7 @@ class BufferAccesses:
             for edge, successor in enumerate(op.successors):
                 passed = zip(passed_span(op, edge), successor.args)
                 flows += [(op, position, value) for position, value in passed if is_buffer(value)]
-        elif name in _SHAPE_QUERIES:
+        elif name in SHAPE_QUERIES:
             for position in buffers if name != WITNESS else ():
                 self._use(op, self.locate(op.operands[position]).root)
         elif not (op.next is None and op.parent_op and op.parent_op.name in CARRIERS):

@@ -32,10 +32,11 @@ from ..ir import (
     byte_size,
 )
 from .bounding import ALLOCATIONS, bound_allocations
+from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
 from .intervals import Cause, Interval
-from .planner import Request
+from .planner import Request, Span
 from .sizes import Algebra, Formula, Size, dims_in, split_product
 
 _BYTES = MemRefType([None], I8)
@@ -53,6 +54,7 @@ class Placement(NamedTuple):
     lower: int
     upper: int
     alignment: int
+    spans: tuple[Span, ...]  # The parts of that time, if branches leave gaps in it.
 
 
 class Frame(NamedTuple):
@@ -159,7 +161,8 @@ class _Assigner:
                 why = OnHeap("it may be freed under another name")
             if why is None:
                 size, factors = self._size(op)
-                needs[op] = Need(Request(first, last + 1, size, _alignment(op, size)), factors)
+                life = Request(first, last + 1, size, _alignment(op, size))
+                needs[op] = Need(life, factors, needed_spans(op.result, life, accesses))
             elif op.name == "memref.alloc":
                 self.heap[op] = why
         for call in framed:
@@ -168,8 +171,9 @@ class _Assigner:
             needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
         offsets, total = lay_out(self.algebra, list(needs.values()))
         placements = [
-            Placement(op, self.algebra.multiply(r.size, *fs), offset, r.lower, r.upper, r.alignment)
-            for (op, (r, fs)), offset in zip(needs.items(), offsets)
+            Placement(op, self.algebra.multiply(size, *factors), offset, lower, upper, align, spans)
+            for (op, need), offset in zip(needs.items(), offsets)
+            for (lower, upper, size, align), factors, spans in [need]
         ]
         return Frame(total, placements, [op for op in accesses.start if isinstance(op, Operation)])
 

@@ -12,7 +12,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .planner import Request, extent, plan
+from .planner import Request, Span, extent, plan_with_gaps
 from .sizes import Algebra, Formula, Size
 
 ALIGNMENT = 64
@@ -25,6 +25,7 @@ class Need(NamedTuple):
 
     request: Request
     factors: Factors = ()
+    spans: tuple[Span, ...] = ()  # When it is live, if that is not all of its lifetime.
 
 
 class _Group(NamedTuple):
@@ -40,7 +41,7 @@ def lay_out(algebra: Algebra, needs: Sequence[Need]) -> tuple[list[Size], Size]:
 
     def place(members: Sequence[int], factors: Factors, base: Size) -> int:
         requests, scale = [needs[i].request for i in members], algebra.multiply(*factors)
-        planned = plan(requests)
+        planned = plan_with_gaps(requests, [needs[i].spans for i in members])
         for i, offset in zip(members, planned):
             offsets[i] = algebra.add(base, algebra.multiply(offset, scale)) if factors else offset
         return extent(requests, planned)
@@ -60,7 +61,7 @@ def _groups(needs: Sequence[Need]) -> Iterator[_Group]:
     """The runs of buffers that have the same factors and overlap in time."""
     current: dict[Factors, _Group] = {}
     for i in sorted(range(len(needs)), key=lambda i: needs[i].request.lower):
-        request, factors = needs[i]
+        request, factors, _ = needs[i]
         group = current.get(factors)
         if group is not None and request.lower < group.upper:
             group.members.append(i)

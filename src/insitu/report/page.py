@@ -39,10 +39,9 @@ class _Chart(NamedTuple):
 def _chart(frame: Frame, buffers: list[Buffer]) -> _Chart:
     across, up = _WIDTH / frame.steps, _HEIGHT / frame.bytes
     boxes = []
-    for (
-        buffer
-    ) in buffers:  # Largest first, so that none hides one that is drawn thicker than it is.
-        lower, upper, size = buffer.lower or 0, buffer.upper or 0, buffer.bytes or 0
+    # Largest first, so that none hides one that is drawn thicker than it is.
+    for buffer, lower, upper in ((b, *span) for b in buffers for span in b.spans):
+        size = buffer.bytes or 0
         width, height = (upper - lower) * across, max(size * up, _THINNEST)
         y = min(_HEIGHT - ((buffer.offset or 0) + size) * up, _HEIGHT - height)
         name = text.label(buffer)

@@ -62,7 +62,14 @@ class Buffer(Item):
     offset: int | None = None
     lower: int | None = None
     upper: int | None = None
+    gaps: list[list[int]] = field(default_factory=list)  # Steps in branches that do not need it.
     callee: str | None = None  # If it is the frame of a call.
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """The steps at which it holds its bytes of the arena."""
+        edges = [self.lower or 0, *(step for gap in self.gaps for step in gap), self.upper or 0]
+        return list(zip(edges[::2], edges[1::2]))
 
 
 @dataclass(kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from itertools import accumulate
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from .. import pipeline
@@ -15,7 +15,7 @@ from ..ir import FunctionType, Operation
 from ..memory import ALIGNMENT, Arena
 from ..memory.arena import OnHeap
 from ..memory.heap import why_on_heap
-from ..memory.planner import Request, in_sections, lower_bound
+from ..memory.planner import Request, in_sections, lower_bound, pieces_of
 from ..memory.sizes import Size, dims_in, evaluate, spell
 from ..purposes import purpose_at
 from ..syntax import parse_module
@@ -153,10 +153,13 @@ class _Surveyor:
         peaks: dict[str, _Peak] = {}
         for function, frame in arena.frames.items():  # Callees come first.
             placed = [p for p in frame.placements if sizes[p.size]]
-            steps = in_sections([Request(p.lower, p.upper, 1) for p in placed])
-            buffers, least, live = [], [], []
-            for placement, (lower, upper, _, _) in zip(placed, steps):
+            lives = [pieces_of(Request(p.lower, p.upper, 1), p.spans) for p in placed]
+            steps = in_sections([piece for life in lives for piece in life])
+            unread, owners, least, live = iter(steps), [], [], []
+            for placement, life in zip(placed, lives):
                 op, size = placement.op, sizes[placement.size]
+                pieces = list(islice(unread, len(life)))
+                lower, upper = pieces[0].lower, pieces[-1].upper
                 if op.name == "func.call":
                     # A better plan would be free to spread a callee's buffers, or to pack them.
                     callee = frames[op.props["callee"]]
@@ -166,13 +169,14 @@ class _Surveyor:
                     live.append(peaks[callee.function].bytes * threads)
                 else:
                     buffer = self._add_buffer(function, op)
-                    least.append(Request(lower, upper, size, placement.alignment))
-                    live.append(size)
+                    least += [Request(r.lower, r.upper, size, placement.alignment) for r in pieces]
+                    live += [size] * len(pieces)
                 buffer.bytes, buffer.formula = size, _formula(placement.size)
                 buffer.offset, buffer.lower, buffer.upper = sizes[placement.offset], lower, upper
-                buffers.append(buffer)
+                buffer.gaps = [[a.upper, b.lower] for a, b in pairwise(pieces) if a.upper < b.lower]
+                owners += [buffer] * len(pieces)
             name, (step, most, count) = _name(function), _fullest_step(steps, live)
-            at_peak = [b for b, r in zip(buffers, steps) if r.lower <= step < r.upper]
+            at_peak = [b for b, r in zip(owners, steps) if r.lower <= step < r.upper]
             peaks[name] = _Peak(most, at_peak)
             frames[name] = Frame(name, sizes[frame.size], lower_bound(least), count, step)
         first = frames.pop(_name(entry))

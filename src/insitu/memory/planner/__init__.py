@@ -4,6 +4,7 @@
 """
 
 from .budget import Budget
+from .interrupted import Span, pieces_of, plan_with_gaps
 from .problem import Request, extent, in_sections, lower_bound, peak
 from .solver import Solution, plan, solve
 from .validator import find_fault
@@ -12,11 +13,14 @@ __all__ = [
     "Budget",
     "Request",
     "Solution",
+    "Span",
     "extent",
     "find_fault",
     "in_sections",
     "lower_bound",
     "peak",
+    "pieces_of",
     "plan",
+    "plan_with_gaps",
     "solve",
 ]

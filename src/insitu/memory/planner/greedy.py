@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .problem import Request, aligned
 
@@ -35,11 +35,11 @@ def greedy_plans(requests: Sequence[Request]) -> Iterator[list[int]]:
     """Lazily, so that the caller can stop at one that is good enough."""
     yield _sweep(requests)
     yield _stack(requests)
-    if (neighbours := _neighbours(requests)) is not None:
+    if (neighbours := neighbours_of(requests)) is not None:
         for order in (_largest, _longest, _most_area):
-            yield _first_fit(requests, neighbours, order)
+            yield first_fit(requests, neighbours, _sorted(requests, order))
         if any(request.size % request.alignment for request in requests):
-            yield _first_fit(requests, neighbours, _most_aligned)
+            yield first_fit(requests, neighbours, _sorted(requests, _most_aligned))
     yield _sweep([Request(-r.upper, -r.lower, r.size, r.alignment) for r in requests])
 
 
@@ -47,7 +47,7 @@ def _sorted(requests: Sequence[Request], order: Order) -> list[int]:
     return sorted(range(len(requests)), key=lambda i: order(requests[i]))
 
 
-def _neighbours(requests: Sequence[Request]) -> list[list[int]] | None:
+def neighbours_of(requests: Sequence[Request]) -> list[list[int]] | None:
     """For each request, those that are live with it. None if there are too many."""
     by_time = sorted(range(len(requests)), key=requests.__getitem__)
     starts = [requests[i].lower for i in by_time]
@@ -64,11 +64,13 @@ def _neighbours(requests: Sequence[Request]) -> list[list[int]] | None:
     return found
 
 
-def _first_fit(requests: Sequence[Request], neighbours: list[list[int]], order: Order) -> list[int]:
+def first_fit(
+    requests: Sequence[Request], neighbours: Sequence[Iterable[int]], order: Iterable[int]
+) -> list[int]:
     """Each goes into the lowest gap among those that are placed."""
     offsets = [0] * len(requests)
     ranges: list[tuple[int, int] | None] = [None] * len(requests)
-    for i in _sorted(requests, order):
+    for i in order:
         _, _, size, alignment = requests[i]
         offset = 0
         for start, end in sorted(filter(None, map(ranges.__getitem__, neighbours[i]))):
