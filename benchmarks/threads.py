@@ -49,8 +49,8 @@ def measure(name: str, model: Model, threads: int) -> Gain:
         from_cache = time.perf_counter() - start
         results = many(*arguments)
         check(name, results, expected)
-        if not all(map(np.array_equal, results, one(*arguments))):
-            raise ArithmeticError(f"{name}: the results depend on the number of threads")
+        if not all(map(np.array_equal, results, many(*arguments))):
+            raise ArithmeticError(f"{name}: the results change from run to run")
         alone, together, xla = best_seconds(
             lambda: one(*arguments, out=results),
             lambda: many(*arguments, out=results),

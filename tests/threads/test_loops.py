@@ -126,6 +126,16 @@ def flat(length):
       memref.store %x, %flat[%k] : {type}"""
 
 
+def swapping(firsts, yielded):
+    """Three sweeps of a stencil from %p to %q."""
+    head = f"""%c3 = arith.constant 3 : index
+      %r:2 = scf.for %t = %c0 to %c3 step %c1 iter_args(%p = {firsts[0]}, %q = {firsts[1]}) -> ({M}, {M}) {{
+      scf.for %i = %c1 to %c{N - 1} step %c1"""
+    end = f"memref.dealloc %shared : memref<{N}xf32>"
+    text = rows(move("%p[%up, %j]", "%q[%i, %j]"), head)
+    return text.replace(end, f"scf.yield {yielded} : {M}, {M}\n}}\n{end}")
+
+
 FORALL = f"scf.forall (%i) = (1) to ({N - 1}) step (1)"
 PARALLEL = f"scf.parallel (%i) = (%c1) to (%c{N - 1}) step (%c1)"
 INDEPENDENT = {
@@ -140,6 +150,7 @@ INDEPENDENT = {
     "its own scratch": rows(through("%own")),
     "a window of one row": rows(window(1)),
     "flat rows": rows(flat(N)),
+    "buffers that swap": swapping(("%a", "%b"), "%q, %p"),
     "a forall": rows(move("%a[%i, %j]", "%b[%i, %j]"), FORALL, marks=""),
     "a parallel loop": rows(through("%own"), PARALLEL, marks=""),
 }
@@ -155,6 +166,8 @@ DEPENDENT = {
     "windows that overlap": rows(window(2)),
     "flat rows that overlap": rows(flat(N - 1)),
     "arguments that may alias": rows(move("%a[%up, %j]", "%b[%i, %j]"), marks=""),
+    "one buffer that swaps with itself": swapping(("%b", "%b"), "%q, %p"),
+    "buffers that become one": swapping(("%a", "%b"), "%q, %q"),
     "a forall with shared scratch": rows(through("%shared"), FORALL),
 }
 

@@ -10,6 +10,7 @@ import pytest
 from support.tools import require
 
 import insitu
+from insitu.api import recipe
 
 T = "tensor<256x256xf32>"
 SQUARE = f"""func.func @main(%a: {T}) -> {T} {{
@@ -33,8 +34,13 @@ def test_several_callers_share_the_pool():
 
 
 @on_linux
-def test_the_default_is_the_cores_available():
-    assert insitu.compile(SQUARE).threads == len(os.sched_getaffinity(0))
+def test_the_default_is_the_cores_available(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipe, "_CPU_LIMIT", limit := tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 2, 4, 6, 8})
+    assert insitu.compile(SQUARE).threads == 5
+    for text, cores in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
+        limit.write_text(text)
+        assert recipe.available_cores() == cores
 
 
 @pytest.mark.parametrize("threads", [0, -1, 257, 1.0, "2", True])

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from .. import pipeline, targets
@@ -19,6 +20,7 @@ from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 
 _CHARACTERS_AT_ONCE = 1 << 20
+_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Recipe(NamedTuple):
@@ -76,7 +78,16 @@ def schedule_runner(schedule: Source | None) -> Callable[..., Operation]:
 
 def available_cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MOST_THREADS)
+    return min(count or 1, _quota() or MOST_THREADS, MOST_THREADS)
+
+
+def _quota() -> int | None:
+    """A container may see every core, and yet be allowed the time of only a few."""
+    try:
+        allowed, period = map(int, _CPU_LIMIT.read_text().split())
+        return -(-allowed // period)
+    except (OSError, ValueError):  # It says "max" where there is no limit.
+        return None
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def check_trips(function: Operation, loops: Iterable[Operation]) -> None:
     origins = functools.cache(lambda root: set(pointers.origins([root])))
 
     def may_alias(left: Root, right: Root) -> bool:
+        if (firsts := _first_pairs(left, right)) is not None:
+            return any(may_alias(*map(pointers.root, pair)) for pair in firsts)
         ours, theirs = origins(left), origins(right)
         are_open = [not unmarked.isdisjoint(roots) for roots in (ours, theirs)]
         return all(are_open) or not ours.isdisjoint(theirs)
@@ -63,6 +65,22 @@ def check_trips(function: Operation, loops: Iterable[Operation]) -> None:
                         ("write: here", write.op.loc),
                         ("access: here", other.op.loc),
                     )
+
+
+def _first_pairs(left: Root, right: Root) -> list[list[Value]] | None:
+    """For two buffers that one loop carries and only swaps, each pair that they may start as."""
+    if isinstance(left, Operation) or isinstance(right, Operation):
+        return None
+    loop = left.block.parent_op
+    if loop is None or loop.name != "scf.for":
+        return None
+    pair, seen = (left, right), dict[tuple[Value, ...], None]()
+    while pair not in seen:
+        if any(value.op is not None or value.block is not loop.body for value in pair):
+            return None
+        seen[pair], yielded = None, loop.body.terminator.operands
+        pair = yielded[pair[0].index - 1], yielded[pair[1].index - 1]
+    return [[loop.operands[2 + value.index] for value in pair] for pair in seen]
 
 
 def _key(access: _Access) -> Hashable:

@@ -42,7 +42,7 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     from . import arrays
 
     source, start = read_source(file), time.perf_counter()
-    program = compile(source, specialize=False, **options)
+    program = compile(source, specialize=False, cache=False, **options)
     compile_time = time.perf_counter() - start
     arguments = arrays.gather_inputs(program.signature, inputs, random=True)
     if program.is_emulated:  # An emulator's time would say nothing of the machine's.

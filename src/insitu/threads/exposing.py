@@ -16,6 +16,7 @@ from ..lowering.table import inline_block
 from ..schedule.nest import Nest, Refusal, inline
 from ..schedule.shaped import unit_slice
 from ..schedule.tile import tile
+from .independence import may_share
 
 # The same for any number of threads, so that a reduction rounds alike for all.
 _PIECES = 64
@@ -102,7 +103,7 @@ def split_copy(copy: Operation, accesses: BufferAccesses, threads: int) -> None:
     if not source.type.is_static or source.type.shape != target.type.shape:
         return
     shape = source.type.static_shape
-    if math.prod(shape) < 2 or accesses.may_overlap(*map(accesses.locate, copy.operands)):
+    if math.prod(shape) < 2 or may_share(source, target, accesses):
         return
     axis = next(axis for axis, extent in enumerate(shape) if extent > 1)
     builder, step = Builder.before(copy), _step(shape[axis], threads)

@@ -106,8 +106,29 @@ def _passes_varying(loop: Operation, call: Operation, varying: set[Value]) -> bo
     return not shared or not varying.isdisjoint(call.operands)
 
 
+def may_share(left: Value, right: Value, accesses: BufferAccesses) -> bool:
+    """Whether two buffers may be views of the same one."""
+    left, right = (list(_chain(buffer))[-1] for buffer in (left, right))
+    is_related = accesses.may_overlap(Location(left), Location(right))
+    return is_related and not _take_turns(left, right, accesses)
+
+
+def _take_turns(left: Value, right: Value, accesses: BufferAccesses) -> bool:
+    """Whether they are two of the buffers that a loop only passes around, as a stencil's does."""
+    loop = left.block.parent_op
+    if left is right or left.op or right.op or left.block is not right.block:
+        return False
+    if loop is None or loop.name != "scf.for":
+        return False
+    carried = [value.index - 1 for value in loop.body.args if is_buffer(value)]
+    yielded = {loop.body.terminator.operands[position] for position in carried}
+    firsts = {loop.operands[3 + position] for position in carried}
+    is_permuted = yielded == set(filter(is_buffer, loop.body.args))
+    return is_permuted and len(firsts) == len(carried) and all(map(accesses.is_object, firsts))
+
+
 def _may_meet(left: _Place, right: _Place, accesses: BufferAccesses, trips: int | None) -> bool:
-    if not accesses.may_overlap(Location(left.root), Location(right.root)):
+    if not may_share(left.root, right.root, accesses):
         return False
     if left.frame is None or left.frame != right.frame:
         return True
