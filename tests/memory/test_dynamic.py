@@ -274,7 +274,7 @@ def test_buffers_that_are_live_together_never_overlap():
         sizes = [algebra.multiply(request.size, *factors) for request, factors, _ in needs]
         shape = [rng.randrange(1, 9) for _ in dims]
         total, *numbers = evaluate([total, *offsets, *sizes], lambda _, axis, s=shape: s[axis])
-        placed = [(r, at, at + size) for (r, _), at, size in zip(needs, numbers, numbers[12:])]
+        placed = [(r, at, at + size) for (r, *_), at, size in zip(needs, numbers, numbers[12:])]
         for i, (request, start, end) in enumerate(placed):
             assert start % 4 == 0 and end <= total
             for other, other_start, other_end in placed[:i]:
