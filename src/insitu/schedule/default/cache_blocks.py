@@ -21,6 +21,7 @@ from .traits import estimate, inner_steps, volume
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 3
 _PANELS_IN_A_LARGE_BLOCK = 4
+_MOST_PANEL_BYTES = 1 << 15
 # How many sequential streams the hardware prefetcher follows well.
 _ROWS_STREAMED = 4
 
@@ -34,7 +35,7 @@ class Blocks(NamedTuple):
 
 def panel_bytes_for(steps: Steps) -> int:
     """The most that a copy of an input's panels takes, unless the op's operands dwarf it."""
-    return 1 << 13 if steps.saves_memory else 1 << 15
+    return min(steps.target.l1_bytes, _MOST_PANEL_BYTES) // (4 if steps.saves_memory else 1)
 
 
 def choose_blocks(
@@ -85,7 +86,8 @@ def choose_blocks(
 
     # Copies take room in the arena, so they are kept small unless all the operands are large.
     is_copied = any(position not in ahead for position in packed)
-    is_large = is_distant and streamed > target.l2_bytes and not steps.saves_memory
+    is_large = is_distant and streamed > target.l2_bytes
+    is_large = (is_large or _may_be_large(nest, read)) and not steps.saves_memory
     room = panel_bytes_for(steps) if is_copied and not is_large else target.l2_bytes // 2
     depth = {}
     if is_copied or (packed and reuse > 1):
@@ -96,12 +98,14 @@ def choose_blocks(
     length = math.prod(depth.get(loop) or estimate(nest.sizes[loop]) for loop in nest.reductions)
     streamed = streamed * length // volume(nest, nest.reductions)
 
+    cold = [position for position in packed if reuse > 1 and _is_cold(nest, position, target)]
+
     # Wider blocks only save passes over the other inputs.
     count = max(room // (length * step_bytes), 1)
     if packed and not is_copied and panel_bytes > streamed:
         count = 1
     elif not is_large and streamed <= target.l2_bytes // 2:
-        if packed and not (is_copied and tile.gathered):
+        if packed and (cold or not (is_copied and tile.gathered)):
             count = 1  # The first tile copies it, and the others fetch the next.
         elif packed:
             count = max(panel_bytes_for(steps) // (length * step_bytes), 1)
@@ -110,14 +114,14 @@ def choose_blocks(
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
-    prefetched = [
-        position
-        for position in (packed if count == 1 and reuse > 1 else ())
-        if (position in ahead or not tile.gathered) and _is_cold(nest, position, target)
-    ]
+    prefetched = cold if count == 1 else []
     if count == 1 and _bytes(nest, -1) > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))
+
+
+def _may_be_large(nest: Nest, read: list[int]) -> bool:
+    return not any(nest.op.operands[position].type.is_static for position in read)
 
 
 def _is_cold(nest: Nest, position: int, target: Target) -> bool:

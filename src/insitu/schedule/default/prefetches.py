@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from ...ir import AffineExpr, AffineMap, Builder, Operation, Value, byte_size
 from ...ir.affine import constant, dim
 from ..nest import Nest, plain_axes
 from ..shaped import keeps_rank
+from .traits import inner_steps
 
 _LINE_BYTES = 64
 
@@ -31,7 +31,10 @@ class NextPanel(NamedTuple):
         panel, map = nest.op.operands[position], nest.maps[position]
         start: dict[int, Index] = {along: width}
         view, axis = panel.defined_by("tensor.extract_slice"), plain_axes(map).get(along)
-        if view and axis and keeps_rank(view) and (extent := view.operands[0].type.shape[axis]):
+        extent = (
+            view and axis is not None and keeps_rank(view) and view.operands[0].type.shape[axis]
+        )
+        if view and axis is not None and extent:
             # After the last panel comes the first of the next block of the reduction.
             builder, offset = Builder.before(view), Slice.of(view).offsets[axis]
             end, first = -(-extent // width) * width, nest.reductions[0]
@@ -52,14 +55,28 @@ class NextPanel(NamedTuple):
         counters = [loop.body.args[0] for loop in tiles]
         share = affine.apply(Builder.before(loops[0]), number * self.width // count, counters)
         builder = Builder(loops[-1].body, loops[-1].body.first, loops[-1].loc)
-        # The last element of each line: the first may share one with the present panel.
-        for end in range(line - 1, math.ceil(self.width / count) + line - 1, line):
-            terms: dict[int, list[Index]] = {loop: [at] for loop, at in self.start.items()}
-            terms[self.along] += [share, end]
+        each = -(-self.width // count)
+        terms: dict[int, list[Index]] = {loop: [at] for loop, at in self.start.items()}
+        terms[self.along].append(share)
+        if self.along in inner_steps(self.map, self.panel.type.shape):
             for loop, step_loop in steps.items():
                 terms.setdefault(loop, []).append(step_loop.body.args[0])
-            point = [_sum(builder, terms.get(loop, [])) for loop in range(self.map.dim_count)]
-            _fetch(builder, self.panel, self.map.results, point)
+            # The last element of each line: the first may share one with the present panel.
+            for end in range(line - 1, each + line - 1, line):
+                self._fetch(builder, terms | {self.along: [*terms[self.along], end]})
+        elif len(steps) == 1:
+            # In a transposed source, a tile's share is a few whole rows.
+            (loop,), (counter,) = steps, loops[0].body.args[:1]
+            length = constant_int(loops[0].operands[1]) or 1
+            row = affine.apply(builder, dim(0) * each // length, [counter])
+            column = affine.apply(builder, dim(0) * each % length + (line - 1), [counter])
+            terms[self.along].append(row)
+            terms.setdefault(loop, []).append(column)
+            self._fetch(builder, terms)
+
+    def _fetch(self, builder: Builder, terms: Mapping[int, Sequence[Index]]) -> None:
+        point = [_sum(builder, terms.get(loop, ())) for loop in range(self.map.dim_count)]
+        _fetch(builder, self.panel, self.map.results, point)
 
 
 def fetch_next_tile(nest: Nest, positions: Sequence[int], along: int, across: int) -> None:

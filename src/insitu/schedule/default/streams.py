@@ -15,6 +15,7 @@ from ...dialects import linalg, scf, tensor
 from ...ir import Builder, Operation, Value, byte_size
 from ..chain import Link, Tiles, chain, retire
 from ..nest import Nest, plain_axes
+from ..pack import constant_behind
 from ..spans import Box, Span, whole
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
@@ -30,6 +31,7 @@ _SHARE_WORTH_SAVING = 0.85
 # For each cycle: vector ops started, and bytes that come from beyond the second cache.
 _OPS = 2
 _BYTES = 16
+_PACKED_BYTES = 8
 
 
 @kind("stream")
@@ -264,9 +266,15 @@ def _cycles(link: Link, steps: Steps) -> tuple[float, float]:
     )
     # What stays in the second cache comes again much faster.
     reading = again / _BYTES / (1 if again > steps.target.l2_bytes // 4 else 4)
+    # A slice of a constant can no longer be packed at compile time.
+    packing = sum(
+        _box_bytes(operand, need) / _PACKED_BYTES
+        for operand, need in zip(nest.inputs, part.needs)
+        if need and any(span.moves for span in need) and constant_behind(operand) and is_kernel(op)
+    )
     row, full = part.made[-1].size, op.result.type.static_shape[-1]
     waste = 1 if row == full else -(-row // (2 * lanes)) * 2 * lanes / row
     return (
         math.prod(size or 1 for size in nest.sizes) * each + reading,
-        math.prod(span.size for span in part.loops) * each * waste + reading,
+        math.prod(span.size for span in part.loops) * each * waste + reading + packing,
     )

@@ -1,0 +1,139 @@
+"""Packing, blocking and prefetching in contractions keep values, and keep the arena small."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import insitu
+from insitu import interpret
+from insitu.dialects.hints import PREFETCH
+from insitu.ir import verify
+from insitu.schedule import apply_default_schedule
+from insitu.syntax import parse_module
+from insitu.targets import Target
+
+TINY = Target("test", "", "", "", 128, 16, 256, 2048, 8192)
+TYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "i8": np.int8, "i32": np.int32}
+
+
+class Layer:
+    """`einsum(equation, x, w) + r`, on small integers, so that every order of summing is exact."""
+
+    def __init__(self, equation, sizes, constant=False, elements=("f32", "f32"), dynamic=""):
+        self.axes, self.sizes = equation.replace("->", ",").split(","), sizes
+        self.elements, self.constant, self.dynamic = (elements[0], *elements), constant, dynamic
+        rng = np.random.default_rng(sum(sizes.values()))
+        x, w, r = self.arrays = [
+            rng.integers(-3, 4, [sizes[loop] for loop in axes]).astype(TYPES[element])
+            for axes, element in zip(self.axes, self.elements)
+        ]
+        self.inputs = [x, r] if constant else [x, w, r]
+        self.expected = np.einsum(equation, x.astype(r.dtype), w.astype(r.dtype)) + r
+
+    def text(self):
+        x, w, r = (
+            "tensor<{}x{}>".format(
+                "x".join("?" if loop in self.dynamic else str(self.sizes[loop]) for loop in axes),
+                element,
+            )
+            for axes, element in zip(self.axes, self.elements)
+        )
+        loops, element = ", ".join(self.sizes), self.elements[2]
+        maps = ", ".join(f"affine_map<({loops}) -> ({', '.join(axes)})>" for axes in self.axes)
+        dest = "%r" if self.dynamic else "%empty"
+        weights = f'%w = arith.constant dense<"0x{self.arrays[1].tobytes().hex()}"> : {w}'
+        return f"""
+        func.func @main(%x: {x}, {"" if self.constant else f"%w: {w},"} %r: {r}) -> {r} {{
+          {weights if self.constant else ""}
+          {"" if self.dynamic else f"%empty = tensor.empty() : {r}"}
+          %zero = arith.constant {"0" if element[0] == "i" else "0.0"} : {element}
+          %zeros = linalg.fill ins(%zero : {element}) outs(%r : {r}) -> {r}
+          %p = linalg.contract indexing_maps = [{maps}]
+            ins(%x, %w : {x}, {w}) outs(%zeros : {r}) -> {r}
+          %sum = linalg.add ins(%p, %r : {r}, {r}) outs({dest} : {r}) -> {r}
+          return %sum : {r}
+        }}"""
+
+    def scheduled(self, target=TINY):
+        module = parse_module(self.text())
+        apply_default_schedule(module, target, False)
+        verify(module)
+        return module
+
+    def check_natively(self, **options):
+        program = insitu.compile(self.text(), cache=False, **{"threads": 1} | options)
+        np.testing.assert_array_equal(program(*self.inputs)[0], self.expected)
+        return program
+
+
+def named(root, name):
+    return [op for op in root.walk() if op.name == name]
+
+
+EQUATIONS = ["mk,kn->mn", "mk,nk->mn", "km,kn->nm", "mjk,jkn->mn", "bmk,bkn->bmn", "mkj,nkj->nm"]
+
+
+@pytest.mark.parametrize(("equation", "constant"), [*itertools.product(EQUATIONS, (False, True))])
+def test_ragged_blocks_keep_the_values(equation, constant):
+    sizes = {"b": 2, "m": 19, "n": 29, "j": 2, "k": 13}
+    layer = Layer(equation, {k: size for k, size in sizes.items() if k in equation}, constant)
+    module = layer.scheduled()
+    np.testing.assert_array_equal(interpret.run(module, "main", layer.inputs)[0], layer.expected)
+
+
+@pytest.mark.parametrize(
+    ("equation", "constant", "options"),
+    [
+        ("mk,kn->mn", False, {"check": True}),
+        ("mk,kn->mn", True, {"threads": 2}),
+        ("mk,nk->mn", False, {"threads": 2}),
+        ("mk,nk->mn", True, {"strict_fp": True}),
+        ("km,kn->nm", False, {"optimize": "memory"}),
+    ],
+)
+def test_large_layers_natively(equation, constant, options):
+    Layer(equation, {"m": 53, "n": 330, "k": 601}, constant).check_natively(**options)
+
+
+@pytest.mark.parametrize("elements", [("f64", "f64"), ("f16", "f32"), ("i8", "i32")])
+@pytest.mark.parametrize("constant", [False, True])
+def test_other_elements(elements, constant):
+    Layer("mk,kn->mn", {"m": 25, "n": 200, "k": 301}, constant, elements).check_natively()
+
+
+@pytest.mark.parametrize(("dynamic", "constant"), [("m", True), ("m", False), ("mnk", False)])
+def test_dynamic_sizes(dynamic, constant):
+    Layer("mk,nk->mn", {"m": 23, "n": 150, "k": 300}, constant, dynamic=dynamic).check_natively()
+
+
+def test_a_long_reduction_takes_a_small_panel():
+    program = Layer("mk,kn->mn", {"m": 40, "n": 256, "k": 2048}).check_natively()
+    assert 0 < program.arena_bytes <= 32 << 10
+
+
+def test_constant_weights_are_packed_at_compile_time():
+    layer = Layer("mk,nk->mn", {"m": 40, "n": 256, "k": 96}, constant=True)
+    assert layer.check_natively().arena_bytes == 0
+    stored = [op.result.type for op in named(layer.scheduled(), "arith.constant")]
+    (panels,) = (type.shape for type in stored if type.rank and type.element_count > 1000)
+    assert panels[1] == 96 and panels[0] * panels[2] >= 256
+
+
+def test_the_first_tile_copies_the_panel_and_the_others_fetch_the_next():
+    module = Layer("mk,kn->mn", {"m": 24, "n": 64, "k": 8}).scheduled()
+    steps = [{op.name for op in fma.parent.ops} for fma in named(module, "vector.fma")]
+    assert "vector.transfer_write" in steps[0] and PREFETCH not in steps[0]
+    assert "vector.transfer_write" not in steps[1] and PREFETCH in steps[1]
+
+
+def test_a_kernel_on_memrefs_packs_in_passing():
+    a, b, c = (f"memref<{shape}xf32>" for shape in ("40x300", "300x256", "40x256"))
+    text = f"""
+    func.func @main(%a: {a}, %b: {b}, %c: {c}) {{
+      linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c})
+      return
+    }}"""
+    layer = Layer("mk,kn->mn", {"m": 40, "n": 256, "k": 300})
+    insitu.compile(text, cache=False, check=True)(*layer.inputs)
+    np.testing.assert_array_equal(layer.inputs[2], layer.expected)
