@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..analysis.effects import is_pure
 from ..copies import views
+from ..copies.guards import Guards
 from ..dialects import tensor
 from ..dialects.common.slices import Slice
 from ..ir import BaseMemRefType, Builder, Operation, Use, Value
@@ -31,11 +32,17 @@ def eliminate_empties(root: Operation) -> None:
     tensor.insert_slice %f into %d[2]       tensor.insert_slice %f into %d[2]
     """
     seen: set[Value] = set()
+    guards = Guards()
     # Last first, so that a slice of a slice is cut from the final destination.
     for op in reversed(root.walk()):
         if op.name in (*_INSERTIONS, _MATERIALIZE) and (use := _first_update(op, seen)):
             user, position = use
             empty = user.operands[position]
+            is_fixed = len(op.operands) == 2 and all(
+                v.type.is_static for v in (empty, *op.operands)
+            )
+            if not is_fixed and guards.stand_between(user, op):
+                continue
             if (part := _destination(op, user, empty)) is not None:
                 user.set_operand(position, tensor.cast(Builder.before(user), part, empty.type))
                 if empty.op is not None and not empty.uses:

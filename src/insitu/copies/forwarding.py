@@ -11,6 +11,8 @@ Out-parameters, `concat`, `pad` and `insert_slice` all end in such a copy. It is
 3. From its first access to the copy nothing else touches the destination, except that its first
    op may read the destination elementwise.
 4. From the copy to its last access nothing writes the destination.
+5. No assertion stands between its first access and the copy, unless the destination is known to be
+   in bounds and of the temporary's shape.
 
 The result of a conditional is treated alike: the copy sinks into each branch, where it may
 meet the allocation.
@@ -27,6 +29,7 @@ from ..analysis.channels import Channel, channels_of, incoming_edges, remove_cha
 from ..dialects import memref
 from ..ir import Block, Builder, MemRefType, Operation, Region, Value
 from . import views
+from .guards import Guards, is_fixed_view
 
 _MOST_COMPARISONS = 256  # Bounds the work for one copy.
 _CONDITIONALS = ("scf.if", "scf.index_switch", "scf.execute_region")
@@ -79,6 +82,7 @@ class _Forwarder:
         self.outputs = outputs
         self.may_multiply = may_multiply
         self.has_more = False
+        self.guards = Guards()
         self.edges: dict[Region, dict[Block, list[tuple[Operation, int]]]] = {}
 
     def visit(self, copy: Operation) -> None:
@@ -117,6 +121,8 @@ class _Forwarder:
             return False
         assert temporary.op is not None
         is_merged = temporary.op.name in _CONDITIONALS
+        if self.passes_guard(copy, temporary, temporary.op if is_merged else first):
+            return False
         begin = (
             accesses.end[temporary.op] + 1
             if is_merged
@@ -137,6 +143,14 @@ class _Forwarder:
             or (not is_merged and other.op is first and _is_read_in_step(other, own, placed))
             for other in others
         )
+
+    def passes_guard(self, copy: Operation, temporary: Value, first: Operation) -> bool:
+        if not self.guards.stand_between(first, copy):
+            return False
+        output = copy.operands[1]
+        if output in self.outputs and output.type.shape == temporary.type.shape:
+            return False  # It was made to fit.
+        return not all(map(is_fixed_view, copy.operands))
 
     def placed(self, temporary: Value, copy: Operation, target: Location) -> Location:
         """Where the temporary would be."""

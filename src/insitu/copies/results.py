@@ -104,6 +104,9 @@ def deliver_results(
 
 def _require_same_shape(builder: Builder, result: Value, argument: Value, index: int) -> None:
     message = f"result {index} does not have the shape of the argument that is donated for it"
+    if (allocation := result.defined_by("memref.alloc")) and allocation.parent is builder.block:
+        # The result may come to be computed right in the argument.
+        builder = Builder(builder.block, allocation, builder.loc)
     for have, want in zip(layouts.sizes(builder, result), layouts.sizes(builder, argument)):
         if have != want:
             sizes = [index_value(builder, have), index_value(builder, want)]
