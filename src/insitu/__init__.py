@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time as _time
-
+from . import started as started
 from .errors import CompileError, ExecutionError, InputError, InsituError
 
 TYPE_CHECKING = False
@@ -21,7 +20,6 @@ __all__ = [
     "jit",
 ]
 __version__ = "0.1.0"
-_IMPORTED_AT = _time.time()  # The disk cache is off once a source file is newer.
 
 
 def __getattr__(name: str) -> object:

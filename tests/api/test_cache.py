@@ -40,7 +40,7 @@ def lowerings(monkeypatch):
     """Counts the compilations. The compiler's files may be edited while tests run."""
     found, lower = [], pipeline.lower
     monkeypatch.setattr(pipeline, "lower", lambda *a, **k: found.append(1) or lower(*a, **k))
-    monkeypatch.setattr(identity, "_IMPORTED_AT", float("inf"))
+    monkeypatch.setattr(identity, "IMPORTED_AT", float("inf"))
     return found
 
 
@@ -67,7 +67,7 @@ def test_whatever_changes_the_code_changes_the_key(tmp_path, lowerings, monkeypa
     assert insitu.compile(DOUBLE.replace("addf", "mulf"), cache=tmp_path)(X)[0][3] == 9
     monkeypatch.setattr(
         targets, "host", lambda host=targets.host(): host._replace(l2_bytes=1 << 17)
-    )  # noqa: B008
+    )
     insitu.compile(DOUBLE, cache=tmp_path)
     assert len(lowerings) == len(os.listdir(tmp_path)) == len(variants) + 2
 
@@ -81,7 +81,7 @@ def test_an_edited_compiler_is_another_one(tmp_path, monkeypatch):
         file.write_text(text)
         seen.add(identity.compiler_identity())
     assert len(seen) == 2
-    monkeypatch.setattr(identity, "_IMPORTED_AT", file.stat().st_ctime - 1)
+    monkeypatch.setattr(identity, "IMPORTED_AT", file.stat().st_ctime - 1)
     insitu.compile(DOUBLE, cache=tmp_path / "cache")
     assert not (tmp_path / "cache").exists()
 
@@ -169,7 +169,7 @@ def test_another_processor_compiles_a_pickle_again(lowerings, monkeypatch, capsy
     pickled = pickle.dumps(insitu.compile(SCALE))
     monkeypatch.setattr(
         targets, "host", lambda host=targets.host(): host._replace(l2_bytes=1 << 17)
-    )  # noqa: B008
+    )
     assert_scales(pickle.loads(pickled), capsys)
     assert len(lowerings) == 2
 

@@ -30,7 +30,7 @@ from ..runtime.host import cell_strides
 from ..runtime.memory import Array, address_of, aligned_bytes, byte_range
 
 _MOST_DIMENSIONS = 64
-_USUAL: dict[Type | None, tuple[type | None, float]] = {
+_USUAL: dict[Type | None, tuple[Any, float]] = {
     **dict.fromkeys([F32, F64], (float, 1e38)),
     **dict.fromkeys([I32, I64, INDEX], (int, (1 << 31) - 1)),
 }

@@ -116,7 +116,9 @@ class Program:
         self._plain: dict[tuple[Any, ...], PlainArrays] = {}  # By the arguments' shapes.
         self._static: PlainArrays | None = None
         if self._may_be_plain and all(t.is_static for t in (*inputs, *self.signature.results)):
-            self._static = self._plain_arrays([p.shape or () for p in parameters], self._sizer([]))
+            self._static = self._plain_arrays(
+                [p.static_shape or () for p in parameters], self._sizer([])
+            )
         self._machine: Executable | Emulator
         if image.emulated_bits is None:
             self._machine = Executable(self._generated, image.objects, image.pool)

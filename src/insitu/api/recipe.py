@@ -73,7 +73,7 @@ class Recipe(NamedTuple):
 
 
 def schedule_runner(schedule: Source | None) -> Callable[..., Operation]:
-    return partial(apply_user_schedule, given=schedule and parse_module(schedule))
+    return partial(apply_user_schedule, given=parse_module(schedule) if schedule else None)
 
 
 def available_cores() -> int:

@@ -121,7 +121,7 @@ class _Spans:
         self._known[loop.body.args[0]] = counters, counters
 
     def covered(self, op: Operation, position: int) -> dict[tuple[Hashable, int], _Span]:
-        view, found = op.operands[position], {}
+        view, found = op.operands[position], dict[tuple[Hashable, int], _Span]()
         box = self._own_box(op, view)
         while True:
             source = view.op if view.op and view.op.name in (*VIEWS, *CASTS) else None

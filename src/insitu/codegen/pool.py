@@ -27,7 +27,10 @@ def pool_text(arch: str, is_embedded: bool) -> str:
     import jinja2
 
     source = resources.files(__package__).joinpath("pool.ll.j2").read_text()
-    return jinja2.Template(source, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
+    template: jinja2.Template = jinja2.Template(
+        source, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    return template.render(
         arch=arch,
         is_embedded=is_embedded,
         linkage="internal " if is_embedded else "",

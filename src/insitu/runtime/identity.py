@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
-from .. import _IMPORTED_AT, __version__
+from ..started import IMPORTED_AT
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -21,7 +21,7 @@ def compiler_identity() -> str | None:
     this process has loaded."""
     try:
         digest = _digest()
-        is_as_loaded = all(os.stat(path).st_ctime < _IMPORTED_AT for path in _files())
+        is_as_loaded = all(os.stat(path).st_ctime < IMPORTED_AT for path in _files())
     except OSError:
         return None
     return digest if is_as_loaded else None
@@ -39,7 +39,7 @@ def _files() -> list[str]:
 @functools.cache
 def _digest() -> str:
     libraries = [module.__version__ for module in (llvmlite, np)]
-    digest = hashlib.sha256(ascii((__version__, sys.version_info[:2], libraries)).encode())
+    digest = hashlib.sha256(ascii((sys.version_info[:2], libraries)).encode())
     for path in _files():
         with open(path, "rb") as file:
             content = file.read()

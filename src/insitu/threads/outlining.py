@@ -77,7 +77,9 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
 
     body = Block([INDEX, INDEX, *(value.type for value in passed)])
     name = unique_name(caller, f"{caller.props['sym_name']}.parallel", count)
-    marks = [{"llvm.noalias": UNIT} if value in apart else {} for value in passed]
+    marks: list[func.Attributes] = [
+        {"llvm.noalias": UNIT} if value in apart else {} for value in passed
+    ]
     function = Builder(caller.block, caller.next, outermost.loc).op(
         "func.func",
         regions=[Region([body])],
