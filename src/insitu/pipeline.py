@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import bufferize, frontends, lowering, progress, simplify
+from . import bufferize, frontends, lowering, progress, safety, simplify
 from .copies.results import Deliveries
 from .deallocate import deallocate
 from .dialects import func
@@ -15,11 +15,12 @@ from .ir import TRUE, BaseTensorType, FunctionType, Operation
 from .ir.symbols import is_public
 from .ir.types import MOST_HARDWARE_VSCALE
 from .lowering.oversized import refuse_oversized
-from .lowering.size_checks import check_dynamic_sizes
 from .lowering.splats import fill_instead_of_copying
 from .memory import Arena, assign_arena, place_results, refuse_heap
 from .memory.sizes import Algebra, Size, dims_in, evaluate
 from .schedule.default import DefaultSchedule, apply_default_schedule
+from .schedule.default.registers import keep_in_registers
+from .schedule.default.short_loops import unroll_short_loops
 from .schedule.default.steps import Steps
 from .simplify.early_reads import read_before_updates
 from .simplify.inlining import Candidate, Policy
@@ -45,7 +46,7 @@ class Options(NamedTuple):
     entry: str | None = None
     donate: tuple[int, ...] = ()
     strict_fp: bool = False
-    check: bool = False
+    check: bool = False  # Whether the checker confirms the bufferization.
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
     # Runs the program's own schedule on a module and its entry, and returns the entry.
     schedule: Callable[[Operation, Operation, DefaultSchedule], Operation] | None = None
@@ -53,6 +54,9 @@ class Options(NamedTuple):
     saves_memory: bool = False  # Whether a smaller arena is worth more time.
     heap: bool = True  # Whether what the arena cannot hold may go on the heap.
     threads: int = 1  # The most that one call may use.
+    check_indices: bool = False  # Whether each access is checked at run time.
+    externs: tuple[str, ...] = ()  # The C functions that the program may call.
+    libraries: tuple[str, ...] = ()  # Where to find them.
 
 
 class Lowered(NamedTuple):
@@ -90,6 +94,7 @@ def lower(
     # Copies may now stand in functions during which the vector length changes.
     machine = options.target.without("sve") if sets_length(module) else options.target
     apply_default_schedule(module, machine, options.strict_fp)
+    keep_in_registers(module)
     if observer is not None:
         observer(module, entry)
     wishes = options.threads, options.strict_fp, options.saves_memory, options.check
@@ -150,6 +155,8 @@ class _Front:
         self.entry = find_entry(module, options.entry)
         self._name = self.entry.props["sym_name"]
         frontends.lower_to_linalg(module, self.entry)
+        self._size_checks = safety.SizeChecks(module)
+        self._size_checks.of_written_ops()
         steps = Steps(options.target, options.strict_fp, options.saves_memory)
         self.default = DefaultSchedule(module, steps, lambda: self._prepare(module, options))
         if options.schedule is not None:
@@ -165,9 +172,17 @@ class _Front:
         _keep_only(module, entry)
         refuse_oversized(module)
         lowering.decompose(module)
-        check_dynamic_sizes(module)
+        self._add_checks(module, entry, options)
         _simplify(module, options)
+        safety.refuse_certain_overruns(entry)  # Constants have now reached the callees.
+        safety.assert_early(module)
         progress.stage("Scheduling")
+
+    def _add_checks(self, module: Operation, entry: Operation, options: Options) -> None:
+        safety.refuse_certain_overruns(entry)
+        self._size_checks.of_added_ops()
+        if options.check_indices:
+            safety.check_indices(module)
 
 
 def _mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
@@ -199,6 +214,8 @@ def _simplify(module: Operation, options: Options) -> None:
         check_clones(module)  # A clone may fold away, and a write to it would then go unseen.
     simplify.inline(module, _inlining_policy())
     simplify.canonicalize(module, fold_tensors=options.fold)
+    if unroll_short_loops(module):
+        simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module):
         simplify.canonicalize(module)
     simplify.cse(module)

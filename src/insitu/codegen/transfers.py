@@ -19,6 +19,8 @@ from .scalable_rows import can_gather, read_indexed, write_indexed
 from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, element_of, scalable_axis
 from .vectors import box_mask, mask_around
 
+_SHORT_ROW = 4
+
 
 class _Box(NamedTuple):
     """The elements that an op touches, as a vector whose rows run along the last axis."""
@@ -135,7 +137,17 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     shape = [shape[d] for d in dims]
     steps, limits = [strides[d] for d in dims], [room[d] for d in dims]
     along_last_axis = axis_of.get(dims[-1]) == base.type.rank - 1
+    if is_inside and scaled is None and _are_short_neighbours(shape, steps):
+        shape = [*shape[:-2], shape[-2] * shape[-1]]
+        return _Box(start, type.element, shape, [*steps[:-2], 1], shape, None), dims
     return _Box(start, type.element, shape, steps, limits, mask, along_last_axis), dims
+
+
+def _are_short_neighbours(shape: Sequence[int], steps: Sequence[Term]) -> bool:
+    """Whether there are many short rows end to end, which move quicker as one."""
+    if len(shape) < 2 or not shape[-1] <= _SHORT_ROW < shape[-2]:
+        return False
+    return list(steps[-2:]) == [shape[-1], 1]
 
 
 @rule("vector.transfer_read")
@@ -148,6 +160,7 @@ def _transfer_read(fn: Function, op: Operation) -> Held:
     filled = np.broadcast_to(numbered(padding.type.static_shape), shape)
     absent = [d for d in range(len(shape)) if d not in dims]
     filled = filled.transpose([*absent, *dims])[(0,) * len(absent) + (...,)]
+    filled = filled.reshape(box.shape) if len(box.shape) < len(dims) else filled
     rows = _read(fn, box, rearrange(fn, fn.rows(padding), filled, box.shape[-1]))
     numbers = numbered([1] * len(absent) + [shape[d] for d in dims])
     numbers = numbers.transpose(np.argsort([*absent, *dims]))
@@ -160,6 +173,7 @@ def _transfer_write(fn: Function, op: Operation) -> None:
     (box, dims), value = _transfer_box(fn, op), op.operands[0]
     numbers = numbering(value.type)
     numbers = numbers.transpose(dims) if dims else numbers
+    numbers = numbers.reshape(box.shape) if len(box.shape) < len(dims) else numbers
     _write(fn, box, rearrange(fn, fn.rows(value), numbers, box.shape[-1]))
 
 

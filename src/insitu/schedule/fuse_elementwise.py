@@ -20,7 +20,7 @@ from .nest import ZERO, Nest, Refusal, axes, body_ops, has_simple_body, inline, 
 from .shaped import replace
 
 # A consumer takes in no more scalar ops than this; the rest of a longer chain becomes another op.
-_MOST_OPS = 96
+_MOST_OPS = 256
 
 # An operand, and where in it each iteration of the consumer reads.
 Read = tuple[Value, AffineMap]
@@ -111,14 +111,19 @@ class _Fusion:
         room = _MOST_OPS - len(body_ops(self.consumer.op))
         while self.queue and room > 0:
             value, map = read = heapq.heappop(self.queue)[2]
-            is_last_use = (
+            vanishes = (
                 len(value.uses) == self.vanishing_uses[value]
-                and len(self.maps[value]) == 1
                 and value.block is self.consumer.op.parent
             )
-            if source := self._source(value, map, is_last_use):
+            is_last_use = vanishes and len(self.maps[value]) == 1
+            if (joint := value.defined_by("tensor.concat")) and (part := _part_read(joint, map)):
+                self.sources[read] = _Source(joint, [part])
+                room -= 1
+                self._request([part], part[:1] if vanishes else ())
+            elif source := self._source(value, map, is_last_use):
                 self.sources[read] = source
-                room -= max(len(body_ops(source.op)), 1) if source.loops else 1
+                cost = len(body_ops(source.op)) if source.loops else 0
+                room -= max(cost, any(source.reads))
                 self._request(source.reads, source.op.operands if is_last_use else ())
 
     def _source(self, value: Value, map: AffineMap, is_last_use: bool) -> _Source | None:
@@ -225,6 +230,20 @@ def _through_reshape(op: Operation, map: AffineMap) -> AffineMap | None:
         return None
     kept = (expr for expr, size in zip(map.results, result.shape) if size != 1)
     return AffineMap(map.dim_count, 0, [ZERO if size == 1 else next(kept) for size in source.shape])
+
+
+def _part_read(concat: Operation, map: AffineMap) -> Read | None:
+    """The part of a concatenation that is read at a constant place along its axis."""
+    axis, exprs = concat.props["dim"], list(map.results)
+    if not exprs[axis].is_constant or not all(part.type.is_static for part in concat.operands):
+        return None
+    place = exprs[axis].value
+    for part in concat.operands:
+        if 0 <= place < part.type.static_shape[axis]:
+            exprs[axis] = ZERO + place
+            return part, AffineMap(map.dim_count, 0, exprs)
+        place -= part.type.static_shape[axis]
+    return None
 
 
 def _bounds_of_lost_loops(builder: Builder, nest: Nest, maps: Sequence[AffineMap]) -> list[Read]:

@@ -87,6 +87,7 @@ class Lanes:
         self._indices: dict[int, Value] = {}
         # Index vectors that count up along a loop from a scalar.
         self._ramps: dict[Value, tuple[int, Value]] = {}
+        self._descents: dict[Value, Value] = {}  # Those that count down, if there is one loop.
 
     def type(self, element: Type, loops: Sequence[int] | None = None) -> VectorType:
         return vector_of([self.dims[i] for i in (self.dims if loops is None else loops)], element)
@@ -194,6 +195,9 @@ class Lanes:
                 if ramp in self._ramps and shift.type is INDEX:
                     loop, start = self._ramps[ramp]
                     self._ramps[wide.result] = loop, builder.value("arith.addi", [start, shift])
+        if op.name == "arith.subi" and operands[1] in self._ramps and operands[0].type is INDEX:
+            start = self._ramps[operands[1]][1]
+            self._descents[wide.result] = builder.value("arith.subi", [operands[0], start])
         return wide.results
 
     def _on_flat_rows(
@@ -244,6 +248,8 @@ class Lanes:
         if len(axes) == len(varying):
             starts = [ramps[i][1] if i in ramps else index for i, index in enumerate(indices)]
             return self.load(source, starts, axes, list(self.dims))
+        if len(varying) == 1 and (row := self._backwards(source, indices, varying[0])):
+            return row
         if varying != [len(indices) - 1]:
             source, indices = self._flatten(source, indices)
         builder, type = self.builder, self.type(source.type.element)
@@ -251,6 +257,18 @@ class Lanes:
         starts = [*indices[:-1], self.index(0)]
         idle = arith.constant(builder, 0, type)
         return builder.value("vector.gather", [source, starts, indices[-1], mask, idle], type)
+
+    def _backwards(self, source: Value, indices: list[Value], axis: int) -> Value | None:
+        """A load and a reversal of its lanes, if the index counts down along whole vectors."""
+        (loop, (size, is_scalable)), *others = self.dims.items()
+        if others or is_scalable or self.ragged or indices[axis] not in self._descents:
+            return None
+        builder, starts = self.builder, list(indices)
+        starts[axis] = builder.value(
+            "arith.subi", [self._descents[indices[axis]], self.index(size - 1)]
+        )
+        row = self.load(source, starts, {loop: axis}, [loop])
+        return builder.value("vector.shuffle", [row, row], row.type, mask=tuple(range(size))[::-1])
 
     def _flatten(self, source: Value, indices: list[Value]) -> tuple[Value, list[Value]]:
         """A gather runs along one axis, so see the source as having only one."""

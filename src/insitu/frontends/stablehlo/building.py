@@ -252,14 +252,11 @@ def reverse(builder: Builder, value: Value, axes: Sequence[int]) -> Value:
     def mirrored(inner: Builder, _: list[Value]) -> Value:
         indices: list[Index] = [loop_index(inner, axis).value for axis in range(len(sizes))]
         for axis in axes:
-            indices[axis] = affine.apply(inner, dim(0) - 1 - dim(1), [sizes[axis], indices[axis]])
+            last = index_value(inner, affine.apply(inner, dim(0) - 1, [sizes[axis]]))
+            indices[axis] = inner.value("arith.subi", [last, indices[axis]])
         return element_at(inner, value, indices)
 
-    if not value.type.is_static:
-        return compute(builder, sizes, element, [], mirrored)
-    shape = value.type.static_shape
-    index = [size - 1 - dim(a) if a in axes else dim(a) for a, size in enumerate(shape)]
-    return compute(builder, sizes, element, [(value, index)])
+    return compute(builder, sizes, element, [], mirrored)
 
 
 def pad(

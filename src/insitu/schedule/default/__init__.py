@@ -13,6 +13,7 @@ from .borders import read_through_padding
 from .budget import within_budget
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
+from .joining import join_reductions
 from .lifetimes import compare_after_clamping, compute_slices_apart
 from .order import lower_peak
 from .outer_products import schedule_outer_products
@@ -116,6 +117,8 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
 def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
     """Returns the ops that it made and left unscheduled."""
     reduction, epilogue = (nest, None) if nest.reductions else (reduction_before(nest), nest)
+    if reduction and (joined := join_reductions(reduction, steps)):
+        return [*joined, *([nest.op] if epilogue else [])]
     if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
         return left
     if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:

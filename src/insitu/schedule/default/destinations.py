@@ -12,9 +12,12 @@ from ...ir.symbols import is_public
 from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..nest import Nest, axes, inline, with_operands
 from ..shaped import erase_unused, replace, size_of
+from .footprint import size_in_bytes
 from .traits import is_vectorizable
 
 _MOST_USES = 8
+_SMALL_BYTES = 256
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operation:
@@ -41,7 +44,7 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
             and not is_read_only(operand)
             and dies_at(operand, op, fused)
         ):
-            return _in_place(nest, index)
+            return in_place(nest, index)
     if not is_undefined:
         op.set_operand(position, empty_like(Builder.before(op), output))
         erase_unused([output])
@@ -109,8 +112,13 @@ def is_temporary(value: Value, user: Operation) -> bool:
     """Whether the value has storage of its own that the user's result could keep."""
     if value.block is not user.parent:
         return False
-    if value.op is not None:
-        return linalg.is_structured(value.op)
+    if (op := value.op) is not None:
+        source = op.operands[0] if op.name in _RESHAPES else None
+        if source and len(source.uses) == 1 and source.block is op.parent and source.op:
+            op = source.op
+        # A small concatenation does better in registers than in its user's storage.
+        is_joined = op.name == "tensor.concat" and size_in_bytes(value) > _SMALL_BYTES
+        return is_joined or linalg.is_structured(op)
     loop = value.block.parent_op
     if loop is None or loop.name != "scf.for":
         return _is_donated(value)
@@ -134,7 +142,7 @@ def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bo
     )
 
 
-def _in_place(nest: Nest, index: int) -> Operation:
+def in_place(nest: Nest, index: int) -> Operation:
     """The op with one input as its destination, read through the body's output argument."""
     op, kept = nest.op, [i for i in range(nest.input_count) if i != index]
 

@@ -6,34 +6,25 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...ir import Operation
+from ...ir import F64, I64, Operation
 from ...targets import Target
-from .. import collapse
-from ..nest import Nest, plain_axes
+from ..nest import Nest, body_ops, plain_axes
 from ..tile import tile
 from ..vectorize import Promises, vectorize
 from .destinations import choose_destination
+from .joining import Collapse, can_join_loops
 from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import estimate, inner_steps, lane_count, volume, work
+from .traits import estimate, gathered_rows, inner_steps, lane_count, volume, work
 
 # Each iteration holds several vectors, so that their chains of dependent ops overlap.
 _MOST_VECTORS = 4
-_WORK_FOR_ONE_ITERATION = 160
-_MOST_TRANSPOSED = 8
+_WORK_FOR_ONE_ITERATION = 640
+_MOST_TRANSPOSED = 16
 _MOST_WORK_ON_SCALARS = 24
-_STRIDED = ("tensor.extract_slice", "tensor.insert_slice", "tensor.pad", "tensor.concat")
-
-
-@kind("collapse")
-class Collapse(NamedTuple):
-    """Joins the loops `outer` and `inner` of an op without reductions. Gives the new op."""
-
-    outer: int
-    inner: int
-
-    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
-        return [collapse.collapse(_with_destination(nests[0]), self.outer, self.inner)]
+_LIGHT = 8
+# Rows this short are taken many at a time, and computed on end to end.
+_SHORT_ROW = 4
 
 
 @kind("vectors")
@@ -64,7 +55,14 @@ class Vectors(NamedTuple):
             vectorize_scaled(last.op, sizes, scalable)
             return []
         for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
-            vectorize_scaled(piece.op, sizes, scalable)
+            extents = Nest(piece.op).sizes
+            shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
+            if not scalable and len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
+                vectorize(
+                    piece.op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True
+                )
+            else:
+                vectorize_scaled(piece.op, sizes, scalable)
         return []
 
 
@@ -77,7 +75,10 @@ def _with_destination(nest: Nest) -> Operation:
 def schedule_elementwise(nest: Nest, steps: Steps) -> None:
     lanes = lane_count([nest.op], steps.target)
     while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
-        nest = Nest(*steps.run(Collapse(*loops[-2:]), nest))
+        *broadcasts, joined = steps.run(Collapse(*loops[-2:]), nest)
+        for broadcast in broadcasts:
+            schedule_elementwise(Nest(broadcast), steps)
+        nest = Nest(joined)
     sizes = dict.fromkeys(loops, 1)
     if _is_a_column(nest):
         steps.run(Vectors(sizes), nest)
@@ -86,8 +87,15 @@ def schedule_elementwise(nest: Nest, steps: Steps) -> None:
         steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
         return
     if loops:
-        sizes |= _vector_sizes(nest, loops, lanes)
+        sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes))
     steps.run(Vectors(sizes), nest)
+
+
+def _usual_lanes(nest: Nest, lanes: int) -> int:
+    """A few 64-bit values in a long body do not halve the vectors of the others."""
+    types = [result.type for inner in body_ops(nest.op) for result in inner.results]
+    wide = sum(type in (I64, F64) for type in types)
+    return 2 * lanes if 0 < 4 * wide <= len(types) else lanes
 
 
 def _is_a_column(nest: Nest) -> bool:
@@ -120,10 +128,7 @@ def _has_awkward_rows(nest: Nest, loops: list[int], lanes: int) -> bool:
     extent = estimate(nest.sizes[loops[-1]])
     if extent % lanes == 0 or extent > _MOST_VECTORS * lanes:
         return False
-    neighbours = [operand.op for operand in nest.op.operands]
-    neighbours += [user for result in nest.op.results for user, _ in result.uses]
-    is_strided = any(op is not None and op.name in _STRIDED for op in neighbours)
-    return not is_strided and collapse.obstacle(nest, *loops[-2:]) is None
+    return can_join_loops(nest, *loops[-2:])
 
 
 def _transposed(nest: Nest, loops: list[int]) -> int | None:
@@ -146,11 +151,15 @@ def _vectors_in_a_step(nest: Nest) -> int:
 
 def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
     *outer, inner = loops
+    if outer and (short := _short_rows(nest, outer[-1], inner, lanes)):
+        return short
     if (across := _transposed(nest, loops)) is not None:
-        # Tiles are read and written in rows, and transposed in registers. Those of a plain
-        # copy are taller, so that they use up each cache line that they fetch.
+        if (channels := estimate(nest.sizes[across])) <= _SHORT_ROW:
+            return {across: channels, inner: lanes}
+        # Tiles are read and written in rows, and transposed in registers. Those of light
+        # work are taller, so that they use up each cache line that they fetch.
         side = min(lanes, _MOST_TRANSPOSED)
-        return {across: side if work(nest.op) else 2 * side, inner: side}
+        return {across: _MOST_TRANSPOSED if work(nest.op) <= _LIGHT else side, inner: side}
     vectors = _vectors_in_a_step(nest)
     extent = nest.sizes[inner]
     if extent is None or extent >= 2 * vectors * lanes:
@@ -162,6 +171,15 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
             break
         sizes[loop] = estimate(nest.sizes[loop])
     return sizes
+
+
+def _short_rows(nest: Nest, outer: int, inner: int, lanes: int) -> dict[int, int]:
+    height, extent = nest.sizes[outer], nest.sizes[inner]
+    if not height or not extent or extent > _SHORT_ROW or height < lanes:
+        return {}
+    if _share_an_axis(nest, [outer, inner]) or gathered_rows(nest.op):
+        return {}
+    return {outer: lanes, inner: extent}
 
 
 def _share_an_axis(nest: Nest, loops: list[int]) -> bool:

@@ -31,6 +31,7 @@ from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .panels import is_packed_ahead
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import (
@@ -45,6 +46,8 @@ from .traits import (
 )
 
 _UNROLL = 4
+_FEW_STEPS = 8
+_TINY = 512
 _MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
 _CACHE_WAY_BYTES = 4096
 _MOST_UNROLLED = 64
@@ -204,6 +207,9 @@ def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
 
 
 def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
+    trips = nest.sizes[nest.reductions[-1]] or _MOST_UNROLLED
+    if is_in_a_loop(nest.op) and trips <= _FEW_STEPS and volume(nest, nest.loops) <= _TINY:
+        return trips  # With no loop left, its operands can stay in registers.
     count = volume(nest, nest.loops) // (register.rows * register.width)
     # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
     slides = any(

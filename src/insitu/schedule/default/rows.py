@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from ...dialects import linalg
 from ...ir import Operation, byte_size
+from ...ir.dominance import is_available
 from ..nest import Nest, axes, plain_axes
 from ..shaped import erase_unused
-from .destinations import choose_destination, dies_at, is_temporary
+from .destinations import choose_destination, dies_at, in_place, is_temporary
+from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
@@ -19,6 +21,9 @@ from .traits import inner_steps, is_vectorizable, volume
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
+_MOST_SHORT_ROWS = 64
+_SHORT_ROW_BYTES = 16
+_LONG_ROW_BYTES = 16 << 10
 
 
 @kind("rows")
@@ -38,8 +43,11 @@ class Rows(NamedTuple):
             group[-1] = group[-1]._replace(op=op)
             reused = _reuse_input(group, rows)
         pieces = tile_group(group, self.sizes, rows)
-        for piece in pieces if reused else ():
-            _read_from_destination(piece, reused)
+        for piece in pieces:
+            if reused:
+                _read_from_destination(piece, reused)
+            elif not root.reductions:
+                _compute_in_destination(piece)
         return [member.op for piece in pieces for member in piece]
 
 
@@ -58,8 +66,13 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     )
     sizes = dict.fromkeys(rows, 1)
     if (extent := root.sizes[rows[-1]]) is not None:
-        most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS, extent - 1)
-        divisors = (size for size in range(most, most // 2, -1) if extent % size == 0)
+        most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
+        most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
+        divisors = (
+            size
+            for size in range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
+            if extent % size == 0
+        )
         sizes[rows[-1]] = next(divisors, max(most, 1))
     return steps.run(Rows(sizes), root)
 
@@ -100,6 +113,27 @@ def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
     for view in dict.fromkeys(views):
         view.replace_uses(dest)
     erase_unused(views)
+
+
+def _compute_in_destination(piece: Group) -> None:
+    """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
+    root = Nest(piece[-1].op)
+    dest, ops = root.outputs[0], [member.op for member in piece]
+    if root.reads(-1) or dest.op is None or size_in_bytes(dest) < _LONG_ROW_BYTES:
+        return
+    for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
+        op = operand.op
+        if op not in ops or operand.type is not dest.type or map is not root.maps[-1]:
+            continue
+        blank = op.operands[-1]
+        is_ready = all(is_available(value, op) for value in dest.op.operands)
+        if is_ready and blank.defined_by("tensor.empty") and root.inputs.count(operand) == 1:
+            if op.is_before(dest.op):
+                dest.op.move_before(op)
+            op.set_operand(len(op.operands) - 1, dest)
+            erase_unused([blank])
+            piece[-1] = piece[-1]._replace(op=in_place(root, index))
+            return
 
 
 def _chain(root: Nest) -> tuple[list[Member], list[int]]:

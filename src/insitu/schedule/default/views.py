@@ -19,6 +19,7 @@ from ..seams import slice_at_the_source, static_ranges
 from ..shaped import erase_unused, replace
 from .destinations import empty_like
 from .footprint import is_kernel
+from .joining import can_join_loops
 from .reductions import reduction_before
 from .traits import is_vectorizable, volume, work
 
@@ -26,9 +27,9 @@ from .traits import is_vectorizable, volume, work
 _CHEAP = 3
 _MOST_LOADS = 12
 _MOST_SLICES = 8
-# In elements: the shortest row that is worth its own loop, and the most that a broadcast makes.
+# Shorter rows fill vectors so badly that only light work is done on them.
 _SHORTEST_ROW = 16
-_MOST_WIDENED = 4096
+_LIGHT = 8
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
@@ -146,7 +147,7 @@ def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...
             parts[expr.value] = [shape[axis] for axis in group]
     last = nest.maps[-1].results[-1]
     row = [size for size in parts.get(last.value, ()) if size != 1] if last.kind == "dim" else []
-    if len(row) > 1 and row[-1] < _SHORTEST_ROW:
+    if len(row) > 1 and row[-1] < _SHORTEST_ROW and work(nest.op) > _LIGHT:
         return False
     collapse.expand(nest.op, parts)
     return True
@@ -158,18 +159,7 @@ def _collapse(nest: Nest, reshape: Operation) -> bool:
     exprs = [nest.maps[-1].results[axis] for group in joined for axis in group]
     if len(exprs) != 2 or any(expr.kind != "dim" for expr in exprs):
         return False
-    return join_loops(nest, exprs[0].value, exprs[1].value)
-
-
-def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
-    """Whether two loops can be one, once the small inputs that move with only one are widened."""
-    narrow = collapse.narrow_inputs(nest, outer, inner)
-    limit = min(_MOST_WIDENED, volume(nest, nest.loops) // 8)
-    sizes = (volume(nest, nest.maps[position].dims() | {outer, inner}) for position in narrow)
-    return sum(sizes) <= limit and collapse.obstacle(nest, outer, inner, widens=True) is None
-
-
-def join_loops(nest: Nest, outer: int, inner: int) -> bool:
+    outer, inner = (expr.value for expr in exprs)
     if not can_join_loops(nest, outer, inner):
         return False
     collapse.collapse(collapse.widen(nest.op, outer, inner)[-1], outer, inner)
