@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint frameworks clean
+.PHONY: demo test lint frameworks installed clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,10 @@ lint: $(VENV)/.installed-lint
 frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[jax,torch]' torch==2.13.0
 	$(BIN)/python -m pip install --quiet --no-deps torch-mlir
+
+# Uses insitu as installed from a wheel and from a git URL.
+installed:
+	PYTHON=$(PYTHON) tests/installed.sh
 
 clean:
 	rm -rf $(VENV) .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

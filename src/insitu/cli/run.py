@@ -10,12 +10,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from .examples import epilog
 from .options import input_option, shared_options
 
 _ONLY_WHEN_COMPILING = ("target", "threads", "donate", "optimize", "strict_fp", "heap", "check")
 
 
-@click.command()
+@click.command(short_help="Compile a program and run it.", epilog=epilog("run"))
 @shared_options
 @input_option
 @click.option(

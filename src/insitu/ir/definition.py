@@ -83,7 +83,7 @@ class MemoryEffects(NamedTuple):
 
 
 class OpDef:
-    """One op's declaration. `docs/adding-an-op.md` explains each field."""
+    """One op's declaration. `docs/op-declarations.md` explains each field."""
 
     def __init__(
         self,

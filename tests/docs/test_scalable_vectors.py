@@ -1,11 +1,9 @@
 """The snippets of the page on scalable vectors run, and do what it says."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support.differential import assert_same
+from support.manual import ROOT, texts
 from support.vector_schedules import SET_NAMES, named, outcome
 
 import insitu
@@ -13,8 +11,8 @@ from insitu.passes.transform import run_pass
 from insitu.syntax import parse_module
 from insitu.transform import apply_schedule, erase_schedule
 
-PAGE = (Path(__file__).parents[2] / "docs/scalable-vectors.md").read_text()
-PROGRAM, *STEPS = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)
+PAGE = ROOT / "docs/scalable-vectors.md"
+PROGRAM, *STEPS = texts(PAGE, "mlir")
 DOUBLING = STEPS.pop(-2)
 # For each snippet: whether each write of a vector is masked, the loops, and the outer products.
 SHAPES = [
@@ -50,4 +48,4 @@ def test_the_active_length():
 
 
 def test_every_set_is_described():
-    assert [name for name in SET_NAMES if f"`{name}`" not in PAGE] == []
+    assert [name for name in SET_NAMES if f"`{name}`" not in PAGE.read_text()] == []

@@ -1,22 +1,16 @@
-"""The scripts and commands of docs/scheduling.md work as it says."""
-
-import re
-import shlex
-from pathlib import Path
+"""The scripts of docs/scheduling.md, which are fragments, do what it says."""
 
 import numpy as np
 import pytest
+from support.manual import texts
 
 import insitu
 from insitu import interpret
-from insitu.cli import opt
-from insitu.cli.main import main
 from insitu.passes.transform import run_pass
 from insitu.syntax import parse_module, print_module
 from insitu.transform import apply_schedule
 
-PAGE = (Path(__file__).parents[2] / "docs/scheduling.md").read_text()
-PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)
+PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = texts("docs/scheduling.md", "mlir")
 HEAD, TAIL = WHOLE[: WHOLE.index("    %tiles")], WHOLE[WHOLE.index("    transform.yield") :]
 SCRIPTS = [WHOLE, *(HEAD + body + TAIL for body in BODIES)]
 PRODUCTS = {"half": ("f2", 9, 3, 10), "single": ("f4", 19, 7, 35), "double": ("f8", 5, 4, 11)}
@@ -73,12 +67,8 @@ def test_scripts_that_start_from_the_default(body):
     np.testing.assert_array_equal(result, a @ b + c)
 
 
-def test_the_commands(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    Path("matmul.mlir").write_text(PROGRAM)
-    Path("schedule.mlir").write_text(WHOLE)
-    for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
-        tool, *words = shlex.split(line)
-        assert {"insitu": main, "insitu-opt": opt.run}[tool](words) == 0
-    printed = capfd.readouterr().out
-    assert "result 0: tensor<19x35xf32>" in printed and "vector<4x8xf64>" in printed
+def test_the_script_for_sme():
+    (body,) = texts("docs/sme.md", "mlir")
+    script = HEAD + body + TAIL
+    program = insitu.compile(PROGRAM, entry="single", schedule=script, target="sme")
+    assert "fmopa" in program.assembly
