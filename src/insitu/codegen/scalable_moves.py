@@ -108,7 +108,7 @@ def interleave(fn: Function, op: Operation) -> Held:
     if _is_exact(type, left[0].lanes, lanes):
         name = "llvm.vector.interleave2"
         return [fn.call(a.element, lanes, name, a, b) for a, b in zip(left, right)]
-    line = VectorType(type.shape[-1:], type.element, [True])
+    line = VectorType(type.static_shape[-1:], type.element, [True])
     slot = fn.stack_slot(most_bytes(line))
     for pair in zip(left, right):
         for first, row in enumerate(pair):
@@ -128,7 +128,7 @@ def deinterleave(fn: Function, op: Operation) -> list[Reg]:
             pair = fn.call(f"{{{unused.type}, {unused.type}}}", 0, "llvm.vector.deinterleave2", row)
             pairs.append([fn.emit(element, lanes, f"extractvalue {pair}, {i}") for i in (0, 1)])
         else:
-            slot = _spilled(fn, [row], VectorType(type.shape[-1:], type.element, [True]))
+            slot = _spilled(fn, [row], VectorType(type.static_shape[-1:], type.element, [True]))
             starts = [fn.advance(slot, i, byte_size(type.element)) for i in (0, 1)]
             pairs.append([read_row(fn, start, 2, type.element, None, unused) for start in starts])
     return [pair[i] for i in (0, 1) for pair in pairs]

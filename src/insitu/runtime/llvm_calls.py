@@ -94,8 +94,11 @@ def _run_passes(module: Any, machine: Any, level: int) -> None:
 def _serve() -> None:
     """Answer each pickled call with its result, or with the error that llvmlite raised."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
-    while requests.peek(1):  # type: ignore[attr-defined]
-        name, arguments = pickle.load(requests)
+    while True:
+        try:
+            name, arguments = pickle.load(requests)
+        except EOFError:
+            return
         try:
             answer = globals()[name](*arguments)
         except RuntimeError as error:
