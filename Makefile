@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint frameworks installed clean
+.PHONY: demo test lint bench frameworks installed clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,10 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the table and the chart of docs/performance.md.
+bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/performance.py
 
 # JAX and PyTorch, without which their tests skip.
 frameworks: $(VENV)/.installed
