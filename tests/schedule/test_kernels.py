@@ -14,7 +14,12 @@ from insitu.syntax import parse_module
 from insitu.targets import Target
 
 TINY = Target("test", "", "", "", 128, 16, 256, 2048, 8192)
-TYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "i8": np.int8, "i32": np.int32}
+TYPES = {
+    "f32": np.float32,
+    "f64": np.float64,
+    "f16": np.float16,
+}
+TYPES |= {"i8": np.int8, "i16": np.int16, "i32": np.int32}
 
 
 class Layer:
@@ -137,3 +142,29 @@ def test_a_kernel_on_memrefs_packs_in_passing():
     layer = Layer("mk,kn->mn", {"m": 40, "n": 256, "k": 300})
     insitu.compile(text, cache=False, check=True)(*layer.inputs)
     np.testing.assert_array_equal(layer.inputs[2], layer.expected)
+
+
+@pytest.mark.parametrize("equation", ["mk,kn->mn", "mk,nk->mn", "km,kn->nm", "mjk,jkn->mn"])
+@pytest.mark.parametrize("element", ["i8", "i16"])
+def test_pairs_of_narrow_integers_wrap_as_single_products_do(equation, element):
+    sizes = {"m": 13, "n": 83, "j": 2, "k": 37}
+    layer = Layer(
+        equation, {k: n for k, n in sizes.items() if k in equation}, False, (element, "i32")
+    )
+    x, w, r = layer.inputs
+    limits, rng = np.iinfo(x.dtype), np.random.default_rng(0)
+    for array in (x, w):
+        array[...] = rng.choice([limits.min, limits.max, -1, 77], array.shape)
+    layer.expected = np.einsum(equation, x.astype(np.int32), w.astype(np.int32)) + r
+    layer.check_natively()
+    module = layer.scheduled(TINY._replace(features="+avx2", vector_bits=256))
+    assert named(module, "vector.contract")
+    np.testing.assert_array_equal(interpret.run(module, "main", layer.inputs)[0], layer.expected)
+
+
+def test_unsigned_pairs():
+    layer = Layer("mk,kn->mn", {"m": 7, "n": 40, "k": 21}, False, ("i8", "i32"))
+    text = layer.text().replace("]\n", "] {cast = #linalg.type_fn<cast_unsigned>}\n")
+    x, w, r = layer.inputs
+    expected = x.view(np.uint8).astype(np.int32) @ w.view(np.uint8).astype(np.int32) + r
+    np.testing.assert_array_equal(insitu.compile(text)(*layer.inputs)[0], expected)

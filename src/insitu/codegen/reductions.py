@@ -9,11 +9,35 @@ from functools import partial
 import numpy as np
 
 from ..dialects import vector
-from ..ir import F32, F64, FloatType, IntegerType, Operation, Type, Value, VectorType, bit_width
+from ..ir import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    FloatType,
+    IntegerType,
+    Operation,
+    Type,
+    Value,
+    VectorType,
+    bit_width,
+)
 from .combine import combine, identity
 from .conversions import to_nearest
 from .function import Function, rule
-from .lanes import Numbers, as_held, build, by_segments, lane, numbered, numbering, rearrange
+from .lanes import (
+    Numbers,
+    as_held,
+    build,
+    by_segments,
+    concatenate,
+    lane,
+    numbered,
+    numbering,
+    part,
+    rearrange,
+)
 from .narrow import widen
 from .scalable_reductions import across_lanes, in_order, running
 from .values import Held, Reg, Scalable, scalable_axis
@@ -181,6 +205,41 @@ def _promoted(fn: Function, value: Value, type: Type) -> list[Reg]:
     return rows if source is type else [by_segments(fn, promote, row) for row in rows]
 
 
+def _by_pairs(
+    fn: Function, op: Operation, sizes: Sequence[int], reduced: list[int], kept: list[int]
+) -> list[Reg] | None:
+    """x86 multiplies neighbouring lanes of 16 bits, and adds each two products in 32."""
+    *factors, acc = op.operands
+    if not fn.target.has("avx2") or op.props["kind"] != "add" or acc.type.element is not I32:
+        return None
+    if [sizes[axis] for axis in reduced] != [2] or not kept or mask_around(fn, op):
+        return None
+    if any(f.type.element not in (I8, I16) or scalable_axis(f.type) is not None for f in factors):
+        return None
+    width, order = sizes[kept[-1]], [*kept, *reduced]
+    step = 16 if fn.target.has("avx512bw") and width > 8 else 8
+    name = "llvm.x86.avx512.pmaddw.d.512" if step == 16 else "llvm.x86.avx2.pmadd.wd"
+
+    def pairs(factor: Value, axes: Sequence[int]) -> list[Reg]:
+        numbers = numbering(factor.type).transpose([axes.index(i) for i in order if i in axes])
+        numbers = numbers.reshape([sizes[axis] if axis in axes else 1 for axis in order])
+        numbers = np.broadcast_to(numbers, [sizes[axis] for axis in order])
+        # A ragged end repeats its last pair.
+        columns = np.minimum(np.arange(width + -width % step), width - 1)
+        rows = rearrange(fn, fn.rows(factor), numbers[..., columns, :].reshape(-1, 2 * step))
+        widened = {row: fn.resize(row, 16, signed=True) for row in dict.fromkeys(rows)}
+        return [widened[row] for row in rows]
+
+    left, right = (pairs(f, m.positions) for f, m in zip(factors, op.props["indexing_maps"]))
+    sums = iter([fn.call("i32", step, name, *both) for both in zip(left, right)])
+    totals = []
+    for row in fn.rows(acc):
+        parts = [part(fn, row, start, start + step) for start in range(0, width, step)]
+        added = [fn.binary("add", each, part(fn, next(sums), 0, each.lanes)) for each in parts]
+        totals.append(concatenate(fn, added))
+    return totals
+
+
 @rule("vector.contract")
 def _contract(fn: Function, op: Operation) -> Held:
     kind, type = op.props["kind"], op.result.type.element
@@ -197,6 +256,9 @@ def _contract(fn: Function, op: Operation) -> Held:
     order = [*reduced, *kept]
     if by_dots or scaled is not None:
         order.sort(key=lambda axis: axis == along)
+
+    if not by_dots and (totals := _by_pairs(fn, op, sizes, reduced, kept)):
+        return totals
 
     def spread(rows: list[Reg], held: Type, axes: Sequence[int]) -> list[Reg]:
         """An operand over the whole iteration space, in `order`."""

@@ -16,11 +16,13 @@ from ..unroll import unroll
 from ..vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
 from .groups import Group, Member, split_group, tile_group
+from .pairs import sums_pairs, vectorize_pair
 from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_runs
 from .scaling import reduce_after, tile_steps, vectorize_scaled
-from .traits import inner_steps
+from .steps import Steps
+from .traits import inner_steps, lane_count
 
 _SHORT_LOOP = 3
 
@@ -55,15 +57,15 @@ class Kernel:
         register: RegisterTile,
         blocks: Blocks,
         unrolling: int,
-        fuses: bool,
+        steps: Steps,
         scalable: tuple[int, ...] = (),
-        lanes: int = 8,
     ) -> None:
-        self.lanes = lanes
+        self.lanes = lane_count([nest.op], steps.target)
         self.register = register
         self.blocks = blocks
         self.scalable = scalable
-        self.fuses_multiply_add = fuses
+        self.fuses_multiply_add = not steps.strict_fp
+        self.takes_pairs = register.along in nest.parallels and sums_pairs(nest, steps.target)
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         self.unrolling = unrolling
@@ -130,6 +132,7 @@ class Kernel:
         return (
             set(nest.parallels) == {along, across}
             and bool(nest.reductions)
+            and not self.takes_pairs
             and across not in map.dims()
             and inner_steps(map, shape) == {along: 1}
             and (nest.sizes[along] or 0) <= width
@@ -184,6 +187,8 @@ class Kernel:
             if index != place:
                 scalable = member.own(dict.fromkeys(self.scalable))
                 vectorize_scaled(member.op, member.own(sizes), scalable)
+            elif self._has_pairs(Nest(member.op)):
+                self._accumulate_pairs(member.op)
             elif register.along in sizes:
                 self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), extras)
             else:
@@ -218,6 +223,23 @@ class Kernel:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
             if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
                 unroll(loops[-1], self.unrolling)
+
+    def _has_pairs(self, nest: Nest) -> bool:
+        is_wide = (nest.sizes[self.register.along] or 0) > 1
+        is_static = None not in nest.sizes
+        return self.takes_pairs and is_wide and is_static and self.reductions[-1] in nest.loops
+
+    def _accumulate_pairs(self, op: Operation) -> None:
+        last = self.reductions[-1]
+        steps = dict.fromkeys(self.reductions, 1) | {last: 2}
+        pieces = tile(op, steps, peel=steps)
+        for piece in pieces:
+            if Nest(piece.op).sizes[last] == 2:
+                vectorize_pair(piece.op, self.sizes, last)
+            else:
+                vectorize_within(piece.op, self.sizes)
+        for loop in reversed(pieces[0].loops):
+            hoist_transfers(loop)
 
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width

@@ -89,10 +89,7 @@ class KernelPlan(NamedTuple):
             else:
                 copied.append(position)
         blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
-        lanes = lane_count([nest.op], steps.target)
-        kernel = Kernel(
-            nest, register, blocks, self.unroll, not steps.strict_fp, self.scalable, lanes
-        )
+        kernel = Kernel(nest, register, blocks, self.unroll, steps, self.scalable)
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         if self.depth:
             for group in tile_group([lead], self.depth, kernel.static):
