@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from support import networks, programs
+from support.bufferized import check_native
 from support.differential import assert_preserved, assert_same, reference
 from support.tools import require_module
 
@@ -174,3 +175,15 @@ def test_the_gradient_of_a_relu_keeps_only_its_result():
 def test_an_unknown_aim_is_refused():
     with pytest.raises(InputError, match="optimize must be 'speed' or 'memory'"):
         insitu.compile(networks.generate(0).text, optimize="size")
+
+
+@pytest.mark.parametrize("shape", ["1000", "?", "?x50"])
+@pytest.mark.parametrize("operands", ["%x, %x", "%y, %x"])
+def test_a_donated_argument_is_updated_without_a_temporary(shape, operands):
+    t = f"tensor<{shape}xf32>"
+    text = f"""func.func @main(%x: {t}, %y: {t}) -> {t} {{
+      %r = arith.mulf {operands} : {t}
+      return %r : {t} }}"""
+    x = np.arange(1000, dtype=np.float32).reshape((20, 50) if "x" in shape else 1000)
+    program = check_native(text, [x, x + 1], donate=(0,))
+    assert program.sizes(x, x).arena_bytes == 0

@@ -38,7 +38,7 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
             (is_undefined or operand is output)
             and operand.type is output.type
             and map is nest.maps[position]
-            and nest.inputs.count(operand) == 1
+            and all(m is map for v, m in zip(nest.inputs, nest.maps) if v is operand)
             and operand.op not in fused
             and (operand is output or is_temporary(operand, op))
             and not is_read_only(operand)
@@ -131,6 +131,7 @@ def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bo
         return False
     return all(
         user is op
+        or user.name == "tensor.dim"
         or (
             user.parent is op.parent
             and user.is_before(op)
@@ -144,12 +145,13 @@ def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bo
 
 def in_place(nest: Nest, index: int) -> Operation:
     """The op with one input as its destination, read through the body's output argument."""
-    op, kept = nest.op, [i for i in range(nest.input_count) if i != index]
+    op, source = nest.op, (nest.inputs[index], nest.maps[index])
+    kept = [i for i, read in enumerate(zip(nest.inputs, nest.maps)) if read != source]
 
     def body(inside: Builder, arguments: list[Value]) -> list[Value]:
-        return inline(
-            inside, op.body, dict(zip((op.body.args[i] for i in (*kept, index)), arguments))
-        )
+        mapping = dict.fromkeys(op.body.args[: nest.input_count], arguments[-1])
+        mapping.update(zip((op.body.args[i] for i in kept), arguments))
+        return inline(inside, op.body, mapping)
 
     inputs, maps = [op.operands[i] for i in kept], [nest.maps[i] for i in (*kept, index)]
     updated = linalg.build_generic(
