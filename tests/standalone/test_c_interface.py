@@ -225,6 +225,7 @@ def test_text_on_standard_output(flags, expected, capsys):
         (DOUBLE, ["--name=a b"], 2, "letters, digits"),
         (DOUBLE, ["--name=class"], 2, "reserved"),
         (DOUBLE, ["--name=memcpy"], 2, "C library"),
+        (DOUBLE, ["--name=clock"], 2, "C library"),
         (DOUBLE, ["-o", "model.h"], 1, "where the header goes"),
         (DOUBLE, ["-o", "in.mlir"], 1, "would replace the input"),
         (DOUBLE, ["-o", "folder.o"], 1, "cannot write 'folder.h'"),

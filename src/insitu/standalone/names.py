@@ -27,11 +27,15 @@ llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter pow 
 roundeven scalbn sin sincos sinh sqrt tan tanh tgamma trunc
 """
 _LIBRARY = """
-abort abs alloca calloc close div exit free index labs malloc memcmp memcpy memmove memset open
-printf puts qsort rand read realloc select signal strlen time write
+abort abs access aligned_alloc alloca assert atexit atof atoi atol bsearch calloc clock close div
+environ errno exit fclose fflush fgets fopen fork fprintf fputs fread free fseek fwrite getc getchar
+getenv getline index j0 j1 jn labs ldiv link malloc memchr memcmp memcpy memmove memset open pause
+perror pipe printf putc putchar puts qsort raise rand random read realloc remove rename rewind scanf
+sched_yield select signal sleep snprintf sprintf srand sscanf stat stderr stdin stdout strcat strchr
+strcmp strcpy strlen strstr sync syscall sysconf system time wait write y0 y1 yn
 """
 MATH_FUNCTIONS = frozenset(name + end for name in _MATH.split() for end in ("", "f", "l"))
-_RESERVED = re.compile(r"_.*|.*__.*|.*_t|(U?INT|SIZE|PTRDIFF)\w*_(MAX|MIN|C)|insitu_\w*")
+_RESERVED = re.compile(r"_.*|.*__.*|.*_t|(U?INT|SIZE|PTRDIFF)\w*_(MAX|MIN|C)|(insitu|pthread)_\w*")
 
 
 def symbol_name(given: object, output: str) -> str:
@@ -52,5 +56,5 @@ def _objection(name: object) -> str | None:
     if name in _KEYWORDS.split() or _RESERVED.fullmatch(name):
         return "that name is reserved in C or C++"
     if name in MATH_FUNCTIONS or name in _LIBRARY.split():
-        return "the C library has a function of that name"
+        return "the C library has that name"
     return None
