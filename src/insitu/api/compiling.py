@@ -37,6 +37,8 @@ def compile(
     fold: bool = True,
     heap: bool = True,
     schedule: str | os.PathLike[str] | Source | None = None,
+    extern: str | Iterable[str] = (),
+    link: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
     cache: bool | str | os.PathLike[str] = True,
 ) -> Program:
     """Compile MLIR text, or a file of it, into a program that can be called.
@@ -50,10 +52,12 @@ def compile(
         donate: Positions of tensor arguments whose buffers are to hold results.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
-        check: Confirm the bufferization with the independent checker.
+        check: Check each index at run time, and the bufferization with the independent checker.
         fold: Whether tensor ops on constants may be evaluated at compile time.
         heap: Whether buffers that the arena cannot hold may use the heap, or are an error.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
+        extern: Names of C functions that the program may call.
+        link: Shared libraries in which to find those, ahead of the C library.
         cache: Whether compiled code is kept on disk and reused, or the folder for that.
     """
     options = configure(
@@ -68,6 +72,8 @@ def compile(
         fold=fold,
         heap=heap,
         schedule=None,
+        extern=extern,
+        link=link,
     )._replace(schedule=None)
     if not specialize:
         options = options._replace(target=options.target._replace(vscale=None))
@@ -94,6 +100,8 @@ def configure(
     fold: bool,
     heap: bool,
     schedule: object,
+    extern: object = (),
+    link: object = (),
 ) -> pipeline.Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
@@ -113,6 +121,9 @@ def configure(
         vscale=None if vector_bits is None else vscale_for(vector_bits),
         saves_memory=optimize == "memory",
         threads=1 if threads is None else _thread_count(threads),
+        check_indices=check,
+        externs=tuple(sorted(set(map(_c_name, _one_or_many(extern))))),
+        libraries=tuple(map(_library, _one_or_many(link))),
     )
 
 
@@ -126,6 +137,26 @@ def _thread_count(threads: int) -> int:
     if not is_integer or not 1 <= threads <= MOST_THREADS:
         raise InputError(f"threads must be a number from 1 to {MOST_THREADS}, but is {threads!r}")
     return operator.index(threads)
+
+
+def _one_or_many(given: object) -> Iterable[object]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+
+
+def _c_name(name: object) -> str:
+    """Such a name is none of LLVM's, nor of the generated code's."""
+    if not isinstance(name, str) or not (name.isascii() and name.isidentifier()):
+        raise InputError(f"an external function needs a name that C allows, but has {name!r}")
+    if name.startswith("insitu_"):
+        raise InputError(f"an external function cannot be named {name!r}: that name is reserved")
+    return name
+
+
+def _library(given: object) -> str:
+    """A file, or else a name for the system to search for, such as `libm.so.6`."""
+    if not isinstance(given, str | os.PathLike) or not (name := os.fsdecode(given)):
+        raise InputError(f"expected the path or the name of a shared library, but got {given!r}")
+    return os.path.abspath(name) if os.sep in name or os.path.isfile(name) else name
 
 
 def _source(given: object) -> Source:

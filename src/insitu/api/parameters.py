@@ -66,11 +66,11 @@ class Parameter:
         )
 
     def array(self, value: Any, name: str | None = None) -> Array:
-        """`value` as an array of the right dtype and shape, without a copy."""
+        """`value` as an array of the right dtype and shape, without a copy. In either byte order."""
         name = name or self.name
         if not isinstance(value, np.ndarray):
             value = self._convert(value, name)
-        if value.dtype != self.dtype:
+        if value.dtype != self.dtype and _native(value.dtype) != self.dtype:
             message = f"{name} has dtype {value.dtype}, but '{self.type}' needs {self.dtype}"
             raise InputError(message)
         if value.shape != self.shape and not self.fits(value.shape):
@@ -122,6 +122,10 @@ class Parameter:
             raise InputError(f"{name} is too large for '{self.type}'") from None
 
 
+def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def _holds(scalar: Type, number: Any) -> bool:
     """A signless integer takes both signed and unsigned values."""
     width, sign = (
@@ -155,7 +159,7 @@ class Layout:
     def words(self, array: Array) -> list[int] | None:
         """The words of the frame, or None if the program cannot use this memory as it lies."""
         address = address_of(array)
-        if address % self.alignment:
+        if address % self.alignment or not array.dtype.isnative:
             return None
         if self.is_plain:
             return [address] if array.flags.c_contiguous else None
@@ -192,6 +196,7 @@ class Layout:
         sizes = array.shape[: array.ndim - len(self.cell_strides)]
         strides = [stride * self.size for stride in self._strides(sizes, None)] + self.cell_strides
         low, high = byte_range(array.shape, strides, array.itemsize) if array.size else (0, 0)
-        copy: Array = np.ndarray(array.shape, array.dtype, aligned_bytes(high - low), -low, strides)
+        dtype = _native(array.dtype)
+        copy: Array = np.ndarray(array.shape, dtype, aligned_bytes(high - low), -low, strides)
         copy[...] = array
         return copy

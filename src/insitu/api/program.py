@@ -121,7 +121,9 @@ class Program:
             )
         self._machine: Executable | Emulator
         if image.emulated_bits is None:
-            self._machine = Executable(self._generated, image.objects, image.pool)
+            self._machine = Executable(
+                self._generated, image.objects, image.pool, options.libraries
+            )
         else:
             from ..runtime.emulator import Emulator, Linked
 
@@ -338,6 +340,8 @@ class Program:
                     raise InputError(f"{name} must be argument {donor}, which is donated to it")
             elif (shape := shapes[position]) not in (None, array.shape):
                 raise InputError(f"{name} has shape {array.shape}, but the result has {shape}")
+            elif not array.dtype.isnative:
+                raise InputError(f"{name} is not in this machine's byte order")
             elif not flags.writeable:
                 raise InputError(f"{name} is read-only")
             elif not flags.c_contiguous:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .examples import epilog
+from .faults import running
 from .options import input_option, shared_options
-from .run import interruptible
 
 if TYPE_CHECKING:
     from ..api import Program
@@ -45,18 +45,17 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     program = compile(source, specialize=False, cache=False, **options)
     compile_time = time.perf_counter() - start
     arguments = arrays.gather_inputs(program.signature, inputs, random=True)
-    if program.is_emulated:  # An emulator's time would say nothing of the machine's.
-        with interruptible():
+    with running(program.is_emulated):
+        if program.is_emulated:  # An emulator's time would say nothing of the machine's.
             print(f"ran      {program.count_instructions(*arguments):,} instructions")
-    else:
-        print(f"time     {_timing(program, arguments, seconds)}")
+        else:
+            print(f"time     {_timing(program, arguments, seconds)}")
     print(f"arena    {program.sizes(*arguments).arena_bytes:,} bytes")
     print(f"compile  {_duration(compile_time)}")
 
 
 def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
-    with interruptible():
-        results = program(*arguments)
+    results = program(*arguments)
     out = None if None in program.sizes(*arguments).shapes else results
     times: list[float] = []
     deadline = time.perf_counter() + seconds

@@ -34,6 +34,8 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
     except InputError as error:
         raise click.BadParameter(error.message, param_hint="'--name'") from None
     emit = emit or standalone.kind_of(output)
+    if options["link"] and emit != "shared":
+        raise click.UsageError("--link has a meaning here only with --emit shared")
     standalone.spare_sources(output, emit, [file, options["schedule"]])
     source = read_source(file)
     with collector_paused(), progress.display():

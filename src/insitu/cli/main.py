@@ -15,6 +15,7 @@ from .bench import bench
 from .compile import compile
 from .examples import epilog
 from .explain import explain
+from .faults import continue_under_watch
 from .plan import plan
 from .run import run
 
@@ -25,8 +26,12 @@ from .run import run
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="insitu %(version)s")
-def insitu() -> None:
+@click.pass_context
+def insitu(context: click.Context) -> None:
     """Compile tensor programs in MLIR into native code that computes in place."""
+    owns_the_process = context.obj
+    if owns_the_process and context.invoked_subcommand in ("run", "bench"):
+        continue_under_watch()
 
 
 def _report(message: object) -> int:
@@ -40,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # A program's strings may hold any bytes.
             stream.reconfigure(errors="surrogateescape")
     try:
-        insitu.main(arguments, "insitu", standalone_mode=False)
+        insitu.main(arguments, "insitu", standalone_mode=False, obj=arguments is None)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

@@ -80,7 +80,15 @@ _SHARED = [
     click.option(
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),
-    click.option("--check", is_flag=True, help="Confirm the bufferization with the checker."),
+    click.option(
+        "--check", is_flag=True, help="Check each index at run time, and confirm the bufferization."
+    ),
+    click.option(
+        "--extern", multiple=True, metavar="NAME", help="A C function that the program may call."
+    ),
+    click.option(
+        "--link", multiple=True, metavar="LIBRARY", help="A shared library that has such functions."
+    ),
     click.option(
         "--schedule",
         type=click.Path(dir_okay=False, path_type=Path),

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from .examples import epilog
+from .faults import running
 from .options import input_option, shared_options
 
-_ONLY_WHEN_COMPILING = ("target", "threads", "donate", "optimize", "strict_fp", "heap", "check")
+_ONLY_WHEN_COMPILING = (
+    "target",
+    "threads",
+    "donate",
+    "optimize",
+    "strict_fp",
+    "heap",
+    "check",
+    "extern",
+    "link",
+)
 
 
 @click.command(short_help="Compile a program and run it.", epilog=epilog("run"))
@@ -68,19 +77,9 @@ def run(
         program = compile(source, specialize=False, **options)
         signature = program.signature
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
-        with interruptible():
+        with running(program.is_emulated):
             results = program(*arguments)
     if output is None:
         arrays.show(signature, results)
     else:
         arrays.save(output, results)
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Python would see Ctrl-C only once native code returns, which it may never do."""
-    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)

@@ -13,8 +13,9 @@ from ..ir.symbols import lookup
 from ..vectors.hardware import is_setter
 from .control import translate_region
 from .crossing import get, is_indirect, put, room_for
+from .externs import call_extern
 from .function import RUN, Function, rule, symbol_for
-from .host import call_external
+from .host import call_runner
 from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
@@ -129,7 +130,8 @@ def _call(fn: Function, op: Operation) -> Held | None:
         set_length(fn, op)
         return None
     if func.is_external(callee):
-        return call_external(fn, op)
+        is_named = callee.props["sym_name"] in fn.output.allowed_externs
+        return call_extern(fn, op) if is_named else call_runner(fn, op)
     results = func.signature(callee).results
     symbol, flag = refer_to(fn, callee), " noinline" if op.props["no_inline"] else ""
     if thread_count(op) > 1:

@@ -56,11 +56,12 @@ def _call_host(fn: Function, op: Operation) -> Held | None:
     return load_value(fn, data, op.result.type) if op.results else None
 
 
-def call_external(fn: Function, call: Operation) -> Held | None:
+def call_runner(fn: Function, call: Operation) -> Held | None:
     callee = func.callee(call)
     if not is_provided(callee):
         raise call.error(
             f"calls @{call.props['callee']}, which has no body, and is no function of the runner "
-            f"with the type '{func.signature(callee)}'"
+            f"with the type '{func.signature(callee)}'; if it is a C function that the program may "
+            "call, name it with --extern"
         )
     return _call_host(fn, call)

@@ -26,9 +26,10 @@ def generate(
     target: Target,
     strict_fp: bool = False,
     unaliased: Collection[int] = (),
+    externs: Collection[str] = (),
 ) -> Generated:
     """`unaliased` has the positions of entry arguments that the caller keeps apart."""
-    output = Generated(target, _max_rank(module))
+    output = Generated(target, _max_rank(module), allowed_externs=externs)
     # The loader has to know every global that a returned memref may point into.
     inline_data = not any(
         isinstance(type, BaseMemRefType) for type in func.signature(entry).results

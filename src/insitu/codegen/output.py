@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -63,6 +63,8 @@ class Generated:
     frame_words: int = HEADER_WORDS
     # The words of the frame that are addresses, each with how far from it the data starts.
     frame_pointers: dict[int, int] = field(default_factory=dict)
+    allowed_externs: Collection[str] = ()  # The C functions that the user has named.
+    externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:

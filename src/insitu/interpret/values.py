@@ -42,7 +42,7 @@ _NUMPY_FLOATS = {"f16": "float16", "f32": "float32", "f64": "float64"}
 _COMPLEX = {"f32": "complex64", "f64": "complex128"}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def dtype_of(type: Type) -> DType:
     """The dtype of a scalar type, or of the scalars in a tensor, memref or vector."""
     if isinstance(type, ShapedType):

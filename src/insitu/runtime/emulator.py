@@ -23,7 +23,7 @@ import numpy as np
 
 from ..codegen.output import ENTRY, RELEASE_ALL, Generated
 from ..codegen.pool import ON_ONE_THREAD, PARALLEL
-from ..errors import ExecutionError
+from ..errors import ExecutionError, InputError
 from . import counting, qemu
 from .embedding import object_file
 from .guest import Guest, stub_text
@@ -54,6 +54,9 @@ class Linked:
 
     @cached_property
     def path(self) -> Path:
+        for name, location in self.generated.externs.items():
+            message = f"an emulated program cannot call '{name}'; link its object yourself"
+            raise InputError(message, location)
         generated, folder = self.generated, Path(tempfile.mkdtemp(prefix="insitu-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         objects = [folder / "code.o", folder / "stub.o"]

@@ -15,6 +15,7 @@ from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
 from ..codegen.pool import PARALLEL
 from ..errors import CompileError, ExecutionError
 from .host import serve
+from .libraries import addresses_of
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
 from .optimize import target_machine
 from .pool import parallel_address
@@ -44,7 +45,13 @@ class Executable:
 
     memory = OWN_MEMORY
 
-    def __init__(self, generated: Generated, objects: Sequence[bytes], pool: bytes | None) -> None:
+    def __init__(
+        self,
+        generated: Generated,
+        objects: Sequence[bytes],
+        pool: bytes | None,
+        libraries: Sequence[str],
+    ) -> None:
         self._failures = generated.failures
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
@@ -56,6 +63,8 @@ class Executable:
         for symbol, memory in self.globals.items():
             library.import_symbol(symbol, address_of(memory))
         library.import_symbol(HOST_CALL, ctypes.cast(self._host_call, ctypes.c_void_p).value)
+        for symbol, address in addresses_of(generated.externs, libraries).items():
+            library.import_symbol(symbol, address)
         if pool is not None:
             library.import_symbol(PARALLEL, parallel_address(pool))
         for symbol in generated.exports:

@@ -55,7 +55,7 @@ def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Mes
         return
     spans, sizes = _spans(guard, reach), guard.sizes(reach.whole)
     parts = {f"dimension {axis} of ": (spans[axis], sizes[axis]) for axis in axes}
-    counts = _mask_counts(reach)
+    counts = _mask_counts(guard, reach)
     if reach.mask is not None and counts is None:
         if reach.wraps:
             lanes = [_lane_indices(guard, reach, span) for span in spans]
@@ -96,8 +96,11 @@ def _spans(guard: Guard, reach: Reach) -> list[Span]:
     return [span._replace(start=start) for span, start in zip(reach.spans, starts)]
 
 
-def _mask_counts(reach: Reach) -> Sequence[Value] | None:
+def _mask_counts(guard: Guard, reach: Reach) -> Sequence[Value] | None:
     """How many leading lanes are active along each dimension, if the mask has that form."""
+    if reach.is_packed and reach.mask is not None and reach.mask.type.rank == 1:
+        ones = guard.builder.value("arith.index_castui", [reach.mask], _like_mask(reach, INDEX))
+        return [guard.builder.value("vector.reduction", [ones], INDEX, kind="add")]
     maker = reach.mask and reach.steps is None and reach.mask.defined_by("vector.create_mask")
     return maker.operands if maker else None
 
@@ -170,11 +173,6 @@ def _steps(guard: Guard, reach: Reach, span: Span) -> Value | None:
     if span.mask_axis is None:
         return None
     shape = list(dimensions(type))
-    if reach.is_packed and len(shape) == 1 and reach.mask is not None:
-        ones = builder.value("arith.index_castui", [reach.mask], type)
-        last = guard.arith("subi", builder.value("vector.reduction", [ones], INDEX, kind="add"), 1)
-        steps = builder.value("vector.step", [], type)
-        return guard.arith("minsi", steps, builder.value("vector.broadcast", [last], type))
     order = [axis for axis in range(len(shape)) if axis != span.mask_axis] + [span.mask_axis]
     steps = builder.value("vector.step", [], vector_of([shape[span.mask_axis]], INDEX))
     steps = builder.value("vector.broadcast", [steps], vector_of([shape[i] for i in order], INDEX))

@@ -113,14 +113,14 @@ def _concat(guard: Guard, op: Operation) -> None:
             guard.require_equal(first, size, message)
 
 
-def _require_product(guard: Guard, parts: Sequence[Index], total: Index, message: str) -> None:
-    """Of sizes that are not negative. A product that wraps around does not count."""
+def _product(guard: Guard, parts: Sequence[Index], message: str) -> Value:
+    """Of sizes that are not negative. One that wraps around fails with `message`."""
     product = guard.value(parts[0] if parts else 1)
     for part in parts[1:]:
         wide = guard.builder.op("arith.mului_extended", [product, guard.value(part)])
         guard.require_equal(wide.results[1], 0, message)
         product = guard.arith("muli", product, part)
-    guard.require_equal(product, total, message)
+    return product
 
 
 def _expansion(guard: Guard, op: Operation) -> None:
@@ -130,7 +130,7 @@ def _expansion(guard: Guard, op: Operation) -> None:
         parts = [shape[i] for i in group]
         if not all(isinstance(entry, int) for entry in (size, *parts)):
             message = f"dimension {axis} of {name_of(op, source)} does not split into the new sizes"
-            _require_product(guard, parts, size, message)
+            guard.require_equal(_product(guard, parts, message), size, message)
 
 
 def _reshape(guard: Guard, op: Operation) -> None:
@@ -149,7 +149,8 @@ def _reshape(guard: Guard, op: Operation) -> None:
     guard.require_not_negative(sizes, _NEGATIVE)
     if not is_unranked(source.type):
         total = guard.arith("muli", 1, *guard.sizes(source))
-        _require_product(guard, sizes, total, "the new shape has another number of elements")
+        message = "the new shape has another number of elements"
+        guard.require_equal(_product(guard, sizes, message), total, message)
 
 
 def _cast(guard: Guard, op: Operation) -> None:
@@ -225,10 +226,11 @@ def _view(guard: Guard, op: Operation) -> None:
     source, shift, type = op.operand("source"), op.operand("byte_shift"), op.result.type
     sizes, (room,) = merge(type.shape, op.group("sizes")), guard.sizes(source)
     guard.require_not_negative(sizes, _NEGATIVE)
-    needed = guard.arith("muli", byte_size(type.element), *sizes)
+    message = f"{name_of(op, source)} is too small"
+    needed = _product(guard, [byte_size(type.element), *sizes], message)
     ends_inside = guard.compare("ule", shift, guard.arith("subi", room, needed))
     fits = guard.arith("andi", guard.compare("ule", needed, room), ends_inside)
-    guard.require(fits, f"{name_of(op, source)} is too small")
+    guard.require(fits, message)
 
 
 def _new(group: str) -> Callable[[Guard, Operation], None]:

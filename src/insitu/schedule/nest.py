@@ -125,20 +125,20 @@ class Nest:
         return size_of(builder, operand, axis)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def plain_axes(map: AffineMap) -> Mapping[int, int]:
     """For each loop that is by itself a result of the map, that result's position."""
     return {expr.value: axis for axis, expr in enumerate(map.results) if expr.kind == "dim"}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def axes(map: AffineMap) -> Mapping[int, int] | None:
     """As `plain_axes`, if each result is either a loop of its own or zero."""
     found = plain_axes(map)
     return found if len(found) + map.results.count(ZERO) == len(map.results) else None
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def linear(expr: AffineExpr) -> tuple[Mapping[int, int], int] | None:
     """The step for each loop and the start, if `expr` is linear and never runs backwards."""
     terms, start = expr.linear_terms()

@@ -30,7 +30,10 @@ def generate(lowered: Lowered, options: Options) -> codegen.Generated:
     progress.stage("Generating LLVM IR")
     shared = {i for i, use in enumerate(argument_uses(lowered)) if use == SHARED}
     apart = frozenset(range(len(lowered.entry.body.args))) - shared
-    return codegen.generate(lowered.module, lowered.entry, options.target, options.strict_fp, apart)
+    module, entry = lowered.module, lowered.entry
+    return codegen.generate(
+        module, entry, options.target, options.strict_fp, apart, options.externs
+    )
 
 
 def build(
@@ -43,6 +46,8 @@ def build(
         return {output: print_module(lowered.module).encode(errors="surrogateescape")}
     header_path, interface = _header_path(output, emit), interface_of(lowered, name)
     generated = with_c_entry(generate(lowered, options), interface)
+    if clashes := generated.exports & generated.externs.keys():
+        raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
     embedding.refuse_long_repeats(generated)
     if emit == "llvm":
         return {output: embedding.llvm_text(generated).encode()}
@@ -52,7 +57,7 @@ def build(
     code = embedding.object_file(generated)
     needs = undefined_symbols(code)
     if emit == "shared":
-        code = shared_library(code, options.target, libraries(needs))
+        code = shared_library(code, options.target, libraries(needs), options.libraries)
     if header_path is None:
         return {output: code}
     return {output: code, header_path: header(interface, generated, needs).encode()}

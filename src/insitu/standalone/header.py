@@ -50,6 +50,7 @@ def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
         source=interface.location and os.path.basename(interface.location.source.name),
         target=target,
         needs=needs,
+        externs=sorted(generated.externs),
         libraries=libraries(needs),
         has_state=not all(data.is_constant for data in generated.data.values()),
         stack_bytes=any(message.endswith("for the stack") for message in messages) and STACK_BYTES,

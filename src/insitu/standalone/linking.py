@@ -9,6 +9,7 @@ import shutil
 import struct
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import CompileError, InputError
@@ -35,11 +36,15 @@ def undefined_symbols(code: bytes) -> list[str]:
     return sorted(name for name in names if name != "_GLOBAL_OFFSET_TABLE_")
 
 
-def shared_library(code: bytes, target: Target, libraries: list[str]) -> bytes:
+def shared_library(
+    code: bytes, target: Target, libraries: list[str], named: Sequence[str]
+) -> bytes:
+    """`libraries` are flags. `named` are the user's: absolute paths, or names to search for."""
     command = _linker(target)
+    files = [name if os.path.isabs(name) else f"-l:{name}" for name in named]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.o").write_bytes(code)
-        flags = ["-shared", "-o", "model.so", "model.o", *libraries]
+        flags = ["-shared", "-o", "model.so", "model.o", *files, *libraries]
         if "-pthread" in libraries:
             flags.append("-Wl,-z,nodelete")  # Its threads would outlast a dlclose.
         done = subprocess.run([*command, *flags], cwd=folder, capture_output=True, check=False)

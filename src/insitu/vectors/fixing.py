@@ -141,7 +141,7 @@ def _fixed_property(value: Any, vscale: int) -> Any:
     return _fixed_type(value, vscale) if isinstance(value, Type) else value
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _fixed_type(type: Type, vscale: int) -> Type:
     def each(types: Sequence[Type]) -> list[Type]:
         return [_fixed_type(member, vscale) for member in types]
