@@ -62,7 +62,7 @@ def measure(name: str, model: Model, threads: int) -> Gain:
 
 def print_overheads() -> None:
     def microseconds(call: object) -> float:
-        return min(timeit.repeat(call, number=1000, repeat=20)) * 1e3
+        return min(timeit.repeat(call, number=100, repeat=200)) * 1e4
 
     x = np.ones(4, np.float32)
     for type, value in (("tensor<4xf32>", x), ("tensor<?xf32>", x), ("f32", 1.0)):

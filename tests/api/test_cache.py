@@ -44,6 +44,11 @@ def lowerings(monkeypatch):
     return found
 
 
+def change_processor(monkeypatch):
+    other = targets.host()._replace(l2_bytes=123 << 10)
+    monkeypatch.setattr(targets, "host", lambda: other)
+
+
 def assert_scales(program, capsys):
     total, table = program(X, X)
     assert (total.tolist(), table.tolist()) == ([0, 2, 4, 6], list(range(40)))
@@ -65,9 +70,7 @@ def test_whatever_changes_the_code_changes_the_key(tmp_path, lowerings, monkeypa
     for options in variants:
         insitu.compile(DOUBLE, cache=tmp_path, **options)
     assert insitu.compile(DOUBLE.replace("addf", "mulf"), cache=tmp_path)(X)[0][3] == 9
-    monkeypatch.setattr(
-        targets, "host", lambda host=targets.host(): host._replace(l2_bytes=1 << 17)
-    )
+    change_processor(monkeypatch)
     insitu.compile(DOUBLE, cache=tmp_path)
     assert len(lowerings) == len(os.listdir(tmp_path)) == len(variants) + 2
 
@@ -167,9 +170,7 @@ def test_a_pickle_holds_the_code(lowerings, capsys):
 
 def test_another_processor_compiles_a_pickle_again(lowerings, monkeypatch, capsys):
     pickled = pickle.dumps(insitu.compile(SCALE))
-    monkeypatch.setattr(
-        targets, "host", lambda host=targets.host(): host._replace(l2_bytes=1 << 17)
-    )
+    change_processor(monkeypatch)
     assert_scales(pickle.loads(pickled), capsys)
     assert len(lowerings) == 2
 
