@@ -29,6 +29,8 @@ use() (
   cd "$1/job"
   cp "$root"/examples/{classifier.mlir,demo.py} .
   printf 'id,lower,upper,size\na,0,2,64\nb,1,3,64\n' >buffers.csv
+  echo '!t = tensor<1000000xf32> func.func @main(%x: !t) -> !t {
+    %y = math.exp %x : !t  return %y : !t }' >large.mlir
 
   # Templates and py.typed too.
   diff -r -x __pycache__ "$work/clone/src/insitu" ../lib/python*/site-packages/insitu
@@ -47,8 +49,9 @@ use() (
   says "memref<32x4xf32>" insitu-opt classifier.mlir --insitu-bufferize
   says "b,1,3,64," insitu plan buffers.csv -o -
   says "</html>" insitu explain classifier.mlir --html -
-  alone insitu compile classifier.mlir --threads 2 -o classifier.o
-  cc -I. "$root/examples/c/main.c" classifier.o -pthread -lm -o main
+  says pthread_create insitu compile large.mlir --threads 2 --emit llvm -o -
+  alone insitu compile classifier.mlir -o classifier.o
+  cc -I. "$root/examples/c/main.c" classifier.o -lm -o main
   ./main
 )
 

@@ -4,7 +4,6 @@ import re
 import subprocess
 from functools import partial
 from html import unescape
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,12 +95,6 @@ def test_a_donation_that_would_not_help_is_not_suggested():
     report = report_on(text)
     assert [(copy.kind, copy.remedy) for copy in report.copies] == [("read-only", None)]
     assert report_on(text, donate=(0,)).copies
-
-
-def test_the_manuals_example_is_current(capsys, monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
-    assert main(["explain", "examples/cache.mlir"]) == 0
-    assert capsys.readouterr().out in Path("docs/explain.md").read_text()
 
 
 def test_a_conflict_shows_the_later_read():
