@@ -66,7 +66,7 @@ class Parameter:
         )
 
     def array(self, value: Any, name: str | None = None) -> Array:
-        """`value` as an array of the right dtype and shape, without a copy. In either byte order."""
+        """`value` as an array of the right dtype, in either byte order, and shape. No copy."""
         name = name or self.name
         if not isinstance(value, np.ndarray):
             value = self._convert(value, name)
