@@ -7,7 +7,7 @@ import pytest
 
 import insitu
 from insitu import interpret
-from insitu.dialects.hints import PREFETCH
+from insitu.dialects.insitu import PREFETCH
 from insitu.ir import verify
 from insitu.schedule import apply_default_schedule
 from insitu.syntax import parse_module

@@ -15,8 +15,7 @@ from typing import NamedTuple
 from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
-from ..dialects.hints import PREFETCH
-from ..dialects.insitu import WITNESS
+from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
 from ..ir.dominance import reverse_postorder
 from . import parts

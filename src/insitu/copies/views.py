@@ -10,8 +10,7 @@ from ..analysis.accesses import VIEWS
 from ..analysis.effects import is_speculatable
 from ..dialects import linalg, memref
 from ..dialects.common.slices import Slice
-from ..dialects.hints import PREFETCH
-from ..dialects.insitu import WITNESS
+from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import PURE, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
 from ..ir.dominance import is_available
 from ..ir.layouts import strided_layout

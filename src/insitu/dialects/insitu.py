@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ..ir import IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
 from .common import props
-from .common.constraints import VALUES
+from .common.constraints import INDICES, RANKED_MEMREF, RANKED_TENSOR, VALUES, one_of
+from .common.shapes import verify_indices
 
 WITNESS = "insitu.witness"
+PREFETCH = "insitu.prefetch"
 
 # On a function without a body that takes one vector of i64: calling it ends the run with this
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
@@ -52,4 +54,12 @@ define(
         "subject": Prop("op or block", lambda value: value, lambda value: StringAttr(repr(value))),
     },
     effects=MemoryEffects(),
+)
+
+# A hint that an element will soon be used. It neither reads nor writes, and may be out of bounds.
+define(
+    PREFETCH,
+    operands={"source": one_of(RANKED_TENSOR, RANKED_MEMREF), "indices": INDICES},
+    effects=MemoryEffects(),
+    verify=lambda op: verify_indices(op, "source"),
 )

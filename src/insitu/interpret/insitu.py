@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dialects.hints import PREFETCH
-from ..dialects.insitu import WITNESS
+from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import Operation
 from .machine import Frame
 from .rules import rule

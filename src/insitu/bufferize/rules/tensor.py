@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...copies import layouts
 from ...dialects import linalg, memref, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
-from ...dialects.hints import PREFETCH
+from ...dialects.insitu import PREFETCH
 from ...ir import (
     AffineMap,
     BaseMemRefType,

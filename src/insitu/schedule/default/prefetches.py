@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...dialects import affine, scf
 from ...dialects.common.slices import Index, Slice, constant_int, index_value
-from ...dialects.hints import PREFETCH
+from ...dialects.insitu import PREFETCH
 from ...ir import AffineExpr, AffineMap, Builder, Operation, Value, byte_size
 from ...ir.affine import constant, dim
 from ..nest import Nest, plain_axes
