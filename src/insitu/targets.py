@@ -16,7 +16,7 @@ from .ir.types import MOST_HARDWARE_VSCALE
 MOST_BITS = MOST_HARDWARE_VSCALE * GRANULE_BITS  # What length-agnostic code is planned for.
 SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
-_MOST_SCALABLE_LANES = 256
+MOST_SCALABLE_LANES = 256
 _LANE_BITS = (1, 8, 16, 32, 64)
 _DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
@@ -61,7 +61,7 @@ class Target(NamedTuple):
         if not isinstance(type, VectorType) or not any(type.scalable):
             return True
         count = math.prod(size for size, scales in zip(type.shape, type.scalable) if scales)
-        fits = sum(type.scalable) == 1 and count <= _MOST_SCALABLE_LANES
+        fits = sum(type.scalable) == 1 and count <= MOST_SCALABLE_LANES
         return self.is_scalable and fits and can_be_a_lane(type.element)
 
     def without(self, feature: str) -> Target:

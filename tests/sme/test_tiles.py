@@ -1,5 +1,6 @@
 """Vectors with two scalable dimensions give on SME what they give in the interpreter."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -93,18 +94,26 @@ ROW_THEN_PRODUCT = (
 )
 
 
-@pytest.mark.parametrize(
-    "case",
-    [tile_cases.SUMS[4], tile_cases.crowd(5), tile_cases.CONTROL[2], ROW_THEN_PRODUCT],
-    ids=["masked", "for", "while", "insert"],
-)
-def test_vectors_that_were_fixed_return_to_tiles(case):
-    text, buffers = program_of([case])
-    module = parse_module(text.replace("attributes {no_inline}", ""))
+FIXED = {
+    "masked": tile_cases.SUMS[4],
+    "for": tile_cases.crowd(5),
+    "while": tile_cases.CONTROL[2],
+    "branch": tile_cases.CONTROL[3],
+    "insert": ROW_THEN_PRODUCT,
+    "halves": tile_cases.widening("arm_sme.fmops_2way", "f16"),
+    "shorts": tile_cases.widening("arm_sme.smopa_4way", "i16"),
+}
+
+
+@pytest.mark.parametrize("kind", FIXED)
+def test_vectors_that_were_fixed_return_to_tiles(kind):
+    """Each case is a function that is not inlined, so its vectors also pass through a call."""
+    text, buffers = program_of([FIXED[kind]])
+    module = parse_module(text)
     want, got = ([small_numbers(type, i) for i, type in enumerate(buffers)] for _ in range(2))
     interpret.run(module, "main", want, vscale=2)
-    fixed = print_module(run_flags(module, "inline", "symbol-dce", "fix-vscale{value=2}"))
+    fixed = print_module(run_flags(module, "fix-vscale{value=2}"))
     program = compile_for("sme", fixed)
-    assert "x[" not in fixed and "sme.mopa" in program.llvm_ir
+    assert "x[" not in fixed and re.search(r"sme\.s?mop[as]", program.llvm_ir)
     program(*got)
     np.testing.assert_array_equal(got[-1], want[-1])

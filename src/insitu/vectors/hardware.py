@@ -37,7 +37,7 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
             if recorded_vscale(func.callee(call)) not in (None, own or target.vscale):
                 call.props["no_inline"] = True
     if target.has("sme"):
-        recover_tiles(module)
+        recover_tiles(module, entry)
     _isolate_setters(module)
 
 
