@@ -127,6 +127,14 @@ def test_an_argument_is_not_copied_to_pad_it():
     assert compiled(convolve, (1, 64, 64, 8), (3, 3, 8, 8)).arena_bytes < 64 * 64 * 8 * 4 // 8
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_reduction_reads_through_padding(axis):
+    def sums(x):
+        return require_module("jax").numpy.pad(x, ((3, 2), (1, 4)), constant_values=2).sum(axis)
+
+    assert compiled(sums, (200, 300), threads=1).arena_bytes < 200 * 300 * 4 // 10
+
+
 def test_rows_go_through_a_chain_of_convolutions():
     def chain(x, w):
         return convolve(abs(convolve(abs(convolve(x, w)), w)), w)

@@ -1,6 +1,6 @@
-"""Cuts an elementwise op at the seams of what it reads, so that nothing is padded, rolled or
-concatenated first. The large pieces read their sources where they lie. Thin ones at the borders
-are not cut again, and read small copies instead."""
+"""Cuts an elementwise op, or a sum, at the seams of what it reads, so that nothing is padded,
+rolled or concatenated first. The large pieces read their sources where they lie. Thin ones at the
+borders are not cut again, and read small copies instead."""
 
 from __future__ import annotations
 
@@ -55,7 +55,9 @@ def _readers(joint: Operation) -> list[Operation]:
                 return []
             if static_ranges(user) or is_joint(user):
                 pending += [user] * (user not in pending)
-            elif _can_cut(user) and position in user.span("inputs"):
+            elif (_can_cut(user) or _reduces_alone(user, joint)) and position in user.span(
+                "inputs"
+            ):
                 readers[user] = None
             else:
                 return []
@@ -73,10 +75,26 @@ def _can_cut(op: Operation) -> bool:
     )
 
 
+def _reduces_alone(op: Operation, joint: Operation) -> bool:
+    """Whether it is a reduction such as a sum, and the only user of a pad. With one reduction loop,
+    its pieces keep the order of the elements."""
+    if joint.name != "tensor.pad" or joint.result.users() != [op] or not linalg.is_structured(op):
+        return False
+    nest = Nest(op)
+    return (
+        len(nest.reductions) == len(op.results) == 1
+        and nest.covers(-1)
+        and nest.visits_once(nest.maps[op.operands.index(joint.result)])
+        and is_vectorizable(nest)
+        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
+        and None not in map(axes, nest.maps)
+    )
+
+
 def _pieces(nest: Nest) -> list[Ranges]:
     """As ranges of the loops. None if they would be too many, or their rows too short."""
     written = plain_axes(nest.maps[-1])
-    loops = sorted(nest.loops, key=written.__getitem__)
+    loops = sorted(nest.parallels, key=written.__getitem__) + nest.reductions
     everything = [range(size or 1) for size in nest.sizes]
     pieces = list(itertools.islice(_divide(nest, everything, loops), _MOST_PIECES + 1))
     largest = max(pieces, key=lambda piece: math.prod(map(len, piece)))
@@ -105,7 +123,8 @@ def _cut(op: Operation) -> None:
     if len(pieces) < 2:
         slice_at_the_source(op)
         return
-    nest = Nest(choose_destination(Nest(op)))
+    joints = [operand.op for operand in op.operands if operand.op and is_joint(operand.op)]
+    nest = Nest(choose_destination(Nest(op), joints))
     builder = Builder.before(nest.op)
     results: list[Value] = nest.outputs
     for piece in pieces:
