@@ -74,7 +74,7 @@ def test_out_is_written_and_returned(program):
         (lambda a, o: ([a], o), "takes 2 arguments, but got 1"),
         (lambda a, o: ([a, a[:2]], o), r"argument 1 has shape \(2, 4\)"),
         (lambda a, o: ([a.astype("f8"), a], o), "argument 0 has dtype float64"),
-        (lambda a, o: ([a, a.astype(">f4")], o), "argument 1 has dtype >f4"),
+        (lambda a, o: ([a, a.astype(">f8")], o), "argument 1 has dtype >f8"),
         (lambda a, o: ([a, a.tolist()], o), "argument 1 must be a NumPy or DLPack array"),
         (lambda a, o: ([a, a], o[:1]), "2 arrays in out, but got 1"),
         (lambda a, o: ([a, a], o[0]), "out must be a list"),

@@ -12,10 +12,10 @@ from ..ir import AffineMap, MemRefType, Operation, Type, Value, VectorType
 
 
 class Span(NamedTuple):
-    """The indices `start + i * stride` for `i` below `count`, or `count * vscale` if scalable."""
+    """The indices `start + i * stride` for `i` below `length`, times `vscale` if scalable."""
 
     start: Index
-    count: Index = 1
+    length: Index = 1
     stride: Index = 1
     is_scalable: bool = False
     mask_axis: int | None = None  # The dimension of the mask that runs along it.

@@ -72,7 +72,7 @@ class _Search:
 
     def overrun(self, op: Operation, reach: Reach) -> str | None:
         forms, shape = self._forms, reach.whole.type.shape
-        counts = [forms(span.count).as_constant for span in reach.spans]
+        counts = [forms(span.length).as_constant for span in reach.spans]
         if reach.mask or op.name == "vector.load" or not all(n and n > 0 for n in counts):
             return None
         if (reach.wraps and len(shape) > 1) or any(span.is_clipped for span in reach.spans):
@@ -82,7 +82,7 @@ class _Search:
             inputs, count = list(map(forms, reach.inputs)), reach.map.dim_count
             starts = [of_expression(e, inputs[:count], inputs[count:]) for e in reach.map.results]
         for axis, (start, span, size) in enumerate(zip(starts, reach.spans, shape)):
-            for form in (start, start + forms(span.stride) * (forms(span.count) - 1)):
+            for form in (start, start + forms(span.stride) * (forms(span.length) - 1)):
                 for index in self._extremes(form) or ():
                     if (index < 0 or (size is not None and index >= size)) and self._matters(op):
                         place = f"dimension {axis} of {name_of(op, reach.whole)}"

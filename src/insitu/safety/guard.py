@@ -53,12 +53,12 @@ def may_repeat(op: Operation) -> bool:
     return False
 
 
-def name_of(op: Operation, operand: Value) -> str:
+def name_of(op: Operation, operand: Value, position: int | None = None) -> str:
     """An argument of a function is named as its caller knows it."""
     owner = None if operand.op else operand.block.parent_op
     if owner and owner.name == "func.func" and operand.block is owner.body:
         return f"argument {operand.index} of @{owner.props['sym_name']}"
-    return f"operand {op.operands.index(operand)}"
+    return f"operand {op.operands.index(operand) if position is None else position}"
 
 
 class Guard:

@@ -70,7 +70,7 @@ def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Mes
         parts = {part: (spans[axis], sizes[axis]) for part, axis in zip(parts, axes)}
     is_empty = [
         guard.compare("sle", count, 0)
-        for count in (*(span.count for span in spans), *(counts or ()))
+        for count in (*(span.length for span in spans), *(counts or ()))
         if isinstance(count, Value) or count <= 0
     ]
     for part, (span, size) in parts.items():
@@ -82,7 +82,7 @@ def _is_proved(guard: Guard, reach: Reach, axis: int) -> bool:
     start, stride = prover.form(span.start), constant_int(span.stride)
     if stride is None or stride < 0 or not prover.at_least(start, 0):
         return False
-    count = prover.form(span.count) * lane_count(1, span.is_scalable)
+    count = prover.form(span.length) * lane_count(1, span.is_scalable)
     size = prover.size(reach.whole, axis)
     return span.is_clipped or prover.at_least(size, start + (count - 1) * stride + 1)
 
@@ -106,7 +106,7 @@ def _mask_counts(guard: Guard, reach: Reach) -> Sequence[Value] | None:
 
 
 def _active(guard: Guard, span: Span, size: Index, counts: Sequence[Value] | None) -> Span:
-    count = span.count
+    count = span.length
     if span.is_scalable:
         count = guard.arith("muli", count, guard.builder.value("vector.vscale"))
     if counts is not None and span.mask_axis is not None:
@@ -122,13 +122,13 @@ def _flat(guard: Guard, spans: Sequence[Span], sizes: Sequence[Index]) -> tuple[
     distance: Index = 0
     for span, size in zip(spans, sizes):
         start = guard.arith("addi", guard.arith("muli", start, size), span.start)
-        distance = guard.arith("addi", guard.arith("muli", distance, size), span.count, -1)
+        distance = guard.arith("addi", guard.arith("muli", distance, size), span.length, -1)
     return Span(start, guard.arith("addi", distance, 1)), guard.arith("muli", 1, *sizes)
 
 
 def _fits(guard: Guard, span: Span, size: Index) -> Value:
     """If it is not empty. Compared without a sign, whatever is negative is too large."""
-    start, count, stride = span.start, span.count, span.stride
+    start, count, stride = span.start, span.length, span.stride
     if count == 1 or stride == 0:
         return guard.compare("ult", start, size)
     is_short = guard.compare("ule", count, size)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..analysis.reaches import Reach, reach_of
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
-from ..ir import INDEX, MemRefType, Operation, Type, Value, byte_size, is_unranked
+from ..ir import INDEX, AffineExpr, MemRefType, Operation, Type, Value, byte_size, is_unranked
 from ..ir.affine import dim
 from ..ir.layouts import strided_layout
 from .guard import Facts, Guard, may_repeat, name_of
@@ -54,13 +54,13 @@ def _extent(guard: Guard, reach: Reach) -> None:
     """An access at a fixed place says how large its operand is. So does a slice that runs once."""
     op, repeats = guard.op, may_repeat(guard.op)
     if reach.is_slice:
-        guard.require_not_negative((span.count for span in reach.spans), _NEGATIVE)
+        guard.require_not_negative((span.length for span in reach.spans), _NEGATIVE)
     elif repeats or reach.mask or reach.inputs or any(span.is_scalable for span in reach.spans):
         return
     axes = [
         axis
         for axis, (span, size) in enumerate(zip(reach.spans, reach.whole.type.shape))
-        if (size is None or isinstance(span.count, Value))
+        if (size is None or isinstance(span.length, Value))
         and (constant_int(span.start) is not None or (reach.is_slice and not repeats))
     ]
     if axes and (not reach.wraps or len(axes) == len(reach.spans)):
@@ -71,8 +71,8 @@ def _extent(guard: Guard, reach: Reach) -> None:
 def _structured(guard: Guard, op: Operation) -> None:
     shapes = {operand: guard.sizes(operand) for operand in dict.fromkeys(op.operands)}
     indexed = [
-        (f"dimension {axis} of {name_of(op, operand)}", index, size)
-        for operand, map in zip(op.operands, linalg.indexing_maps(op))
+        (f"dimension {axis} of {name_of(op, operand, position)}", index, size)
+        for position, (operand, map) in enumerate(zip(op.operands, linalg.indexing_maps(op)))
         for axis, (index, size) in enumerate(zip(map.results, shapes[operand]))
     ]
     loops: dict[int, tuple[str, Index]] = {}
@@ -88,7 +88,7 @@ def _structured(guard: Guard, op: Operation) -> None:
         if all(term.kind == "dim" for term in terms):
             # An index that is a sum is greatest where each loop that raises it ends.
             ends = [(dim(i) - 1) * int(terms.get(dim(i), 1) > 0) for i in range(len(ranges))]
-        elif all(factor > 0 and "mod" not in str(term) for term, factor in terms.items()):
+        elif _only_rises(index):
             ends = [dim(i) - 1 for i in range(len(ranges))]
         else:
             continue
@@ -98,9 +98,18 @@ def _structured(guard: Guard, op: Operation) -> None:
         guard.require(is_fine, f"{name} is too small")
 
 
+def _only_rises(index: AffineExpr) -> bool:
+    if index.is_leaf:
+        return True
+    if index.kind == "+":
+        return _only_rises(index.lhs) and _only_rises(index.rhs)
+    is_positive = index.rhs.is_constant and index.rhs.value > 0
+    return index.kind != "mod" and is_positive and _only_rises(index.lhs)
+
+
 def _concat(guard: Guard, op: Operation) -> None:
     shapes = [guard.sizes(operand) for operand in op.operands]
-    names = [name_of(op, operand) for operand in op.operands]
+    names = [name_of(op, operand, position) for position, operand in enumerate(op.operands)]
     for axis, (wanted, sizes) in enumerate(zip(op.result.type.shape, zip(*shapes))):
         if axis == op.props["dim"]:
             if wanted is not None:
