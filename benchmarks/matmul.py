@@ -3,7 +3,8 @@
 python benchmarks/matmul.py [SHAPE]... [--type f32|f64] [--at-least RATIO]
 
 A shape is SIZE, MxNxK or BATCHxMxNxK. With ":tn", ":nt" or ":tt" after it, the first, the second
-or both inputs are stored transposed. Without shapes, the whole standard set runs.
+or both inputs are stored transposed. Without shapes, the whole standard set runs. The "net" ratio
+leaves out what a call from Python costs each side: its time for a 2x2x2 product.
 """
 
 import argparse
@@ -97,7 +98,7 @@ def best_seconds(*calls: Callable[[], object]) -> list[float]:
 
 
 def measure(shape: Shape, element: str = "f32") -> tuple[float, float]:
-    """GFLOP/s of insitu and of OpenBLAS."""
+    """The seconds that insitu and OpenBLAS take."""
     rng, dtype = np.random.default_rng(0), _TYPES[element]
     a, b, ours = (rng.standard_normal(shape.of(axes), dtype) for axes in shape.axes())
     left, right = (x.mT if how == "t" else x for x, how in zip((a, b), shape.layout))
@@ -106,8 +107,7 @@ def measure(shape: Shape, element: str = "f32") -> tuple[float, float]:
     times = best_seconds(lambda: program(a, b, out=out), lambda: np.matmul(left, right, out=theirs))
     if not np.abs(ours - theirs).max() <= 1e-4 * np.abs(theirs).max():
         sys.exit(f"{shape}: the results differ")
-    work = 2e-9 * math.prod(shape.batch) * shape.m * shape.n * shape.k
-    return work / times[0], work / times[1]
+    return times[0], times[1]
 
 
 def main() -> int:
@@ -116,12 +116,15 @@ def main() -> int:
     parser.add_argument("--type", choices=_TYPES, default="f32")
     parser.add_argument("--at-least", type=float, default=0.0, help="fail below this ratio")
     options = parser.parse_args()
-    print(f"{'M x N x K':>18} {'insitu':>8} {'OpenBLAS':>8}  ratio   (GFLOP/s)")
-    ratios = []
+    print(f"{'M x N x K':>18} {'insitu':>8} {'OpenBLAS':>8}  ratio    net   (GFLOP/s)")
+    ratios, (our_call, their_call) = [], measure(Shape.parse("2"), options.type)
     for shape in options.shapes or map(Shape.parse, STANDARD.split()):
         ours, theirs = measure(shape, options.type)
-        ratios.append(ours / theirs)
-        print(f"{shape!s:>18} {ours:8.1f} {theirs:8.1f} {ratios[-1]:6.2f}", flush=True)
+        work = 2e-9 * math.prod(shape.batch) * shape.m * shape.n * shape.k
+        ratios.append(theirs / ours)
+        net = (theirs - their_call) / (ours - our_call) if ours > our_call else math.nan
+        speeds = f"{work / ours:8.1f} {work / theirs:8.1f}"
+        print(f"{shape!s:>18} {speeds} {ratios[-1]:6.2f} {net:6.2f}", flush=True)
     return int(min(ratios) < options.at_least)
 
 

@@ -168,3 +168,34 @@ def test_unsigned_pairs():
     x, w, r = layer.inputs
     expected = x.view(np.uint8).astype(np.int32) @ w.view(np.uint8).astype(np.int32) + r
     np.testing.assert_array_equal(insitu.compile(text)(*layer.inputs)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "stride", "elements"),
+    [
+        ("conv_2d_nchw_fchw", [(1, 24, 9, 9), (70, 24, 3, 3), (1, 70, 7, 7)], 1, ("f32", "f32")),
+        ("conv_2d_nhwc_hwcf", [(2, 9, 15, 40), (3, 3, 40, 150), (2, 4, 7, 150)], 2, ("f32", "f32")),
+        ("conv_2d_nhwc_hwcf", [(1, 6, 15, 5), (3, 2, 5, 21), (1, 4, 14, 21)], 1, ("i8", "i32")),
+        ("conv_2d_nchw_fchw", [(1, 3, 5, 22), (7, 3, 2, 3), (1, 7, 4, 20)], 1, ("i8", "i32")),
+        (
+            "depthwise_conv_2d_nhwc_hwc",
+            [(1, 6, 15, 150), (3, 3, 150), (1, 4, 13, 150)],
+            1,
+            ("f32", "f32"),
+        ),
+    ],
+)
+@pytest.mark.parametrize("constant", [False, True])
+def test_convolutions(op, shapes, stride, elements, constant):
+    rng, elements = np.random.default_rng(0), (elements[0], *elements)
+    arrays = [rng.integers(-3, 4, shape).astype(TYPES[e]) for shape, e in zip(shapes, elements)]
+    x, w, r = (f"tensor<{'x'.join(map(str, shape))}x{e}>" for shape, e in zip(shapes, elements))
+    text = f"""
+    func.func @main(%x: {x}, %w: {w}, %r: {r}) -> {r} {{
+      %known = arith.constant dense<"0x{arrays[1].tobytes().hex()}"> : {w}
+      %y = linalg.{op} {{strides = dense<{stride}> : tensor<2xi64>}}
+        ins(%x, {"%known" if constant else "%w"} : {x}, {w}) outs(%r : {r}) -> {r}
+      return %y : {r}
+    }}"""
+    expected = interpret.run(parse_module(text), "main", arrays)
+    np.testing.assert_array_equal(insitu.compile(text, cache=False)(*arrays)[0], expected[0])

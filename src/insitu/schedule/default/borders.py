@@ -52,6 +52,11 @@ def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
         return []
     if sum(map(size_in_bytes, Nest(found[0]).inputs)) > 2 * size_in_bytes(found[1].result):
         return []  # Each border would read the weights again, which takes longer than the copy.
+    if (
+        size_in_bytes(nest.op.result) > 2 * size_in_bytes(found[1].result)
+        and not steps.saves_memory
+    ):
+        return []  # The copy is small beside the result, and the borders would be most of the code.
     source = found[1].operands[0]
     is_computed_in_place = source.op and linalg.is_structured(source.op) and len(source.uses) == 1
     if is_computed_in_place or not _middle(nest.op, *found):

@@ -20,7 +20,7 @@ from .traits import estimate, inner_steps, volume
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 3
-_PANELS_IN_A_LARGE_BLOCK = 4
+_LARGE_BLOCK_WIDTH = 256  # Elements.
 _MOST_PANEL_BYTES = 1 << 15
 # How many sequential streams the hardware prefetcher follows well.
 _ROWS_STREAMED = 4
@@ -91,7 +91,7 @@ def choose_blocks(
     room = panel_bytes_for(steps) if is_copied and not is_large else target.l2_bytes // 2
     depth = {}
     if is_copied or (packed and reuse > 1):
-        most = room // _PANELS_IN_A_LARGE_BLOCK if is_copied and is_large else room
+        most = room * tile.width // _LARGE_BLOCK_WIDTH if is_copied and is_large else room
         if volume(nest, nest.reductions) * step_bytes <= min(spill_bytes, target.l2_bytes // 2):
             most = target.l2_bytes // 2
         depth = _depth(nest, max(most // step_bytes, 1))
