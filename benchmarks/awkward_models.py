@@ -349,3 +349,63 @@ def sobel(image):
     x = across[2:] + 2 * across[1:-1] + across[:-2]
     y = down[:, 2:] + 2 * down[:, 1:-1] + down[:, :-2]
     return jnp.sqrt(x * x + y * y)
+
+
+@model((131, 7, 66), (131, 1, 66), (131, 1, 66))
+def rotate_half(x, cos, sin):
+    return x * cos + jnp.concatenate([-x[..., 33:], x[..., :33]], -1) * sin
+
+
+@model(integers(256, 241, 317, 3, dtype=np.uint8))
+def to_planes(image):
+    return ((image / 255 - jnp.array([0.4, 0.5, 0.6])) * 4).transpose(2, 0, 1)
+
+
+@model((50021, 3))
+def unit_vectors(x):
+    return x / jnp.linalg.norm(x, axis=1, keepdims=True)
+
+
+@model((3, 50257))
+def long_softmax(x):
+    return jax.nn.softmax(x)
+
+
+@model((15, 61, 67))
+def upsample(x):
+    return jnp.repeat(jnp.repeat(x, 2, 1), 2, 2)
+
+
+@model((301, 703))
+def mirror(x):
+    return x[::-1, ::-1] + x
+
+
+@model((251, 509))
+def dropout(x):
+    return jnp.where(jax.random.bernoulli(jax.random.key(0), 0.9, x.shape), x / 0.9, 0)
+
+
+@model((127, 131), (99, 101), (99, 101))
+def warp(image, down, across):
+    places = [64 + 15 * down, 64 + 15 * across]
+    return jax.scipy.ndimage.map_coordinates(image, places, 1, mode="nearest")
+
+
+@model((251, 1001), integers(1001, 251))
+def loss_gradient(logits, labels):
+    def loss(logits):
+        return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, 1001)).sum(-1).mean()
+
+    return jax.value_and_grad(loss)(logits)
+
+
+@model((61, 997))
+def sort(x):
+    return jnp.sort(x)
+
+
+@model((255, 510))
+def position_table(x):
+    angles = jnp.arange(255.0)[:, None] * 10000 ** (-jnp.arange(255) / 255)
+    return x + 0.01 * jnp.stack([jnp.sin(angles), jnp.cos(angles)], -1).reshape(x.shape)

@@ -305,3 +305,18 @@ def test_extrema_keep_nan_and_order_zeros(op, element):
 @either_way
 def test_a_sine_never_exceeds_one(fused):
     assert evaluate("sin", floats_between(1.56, 1.58), fused=fused).max() == 1
+
+
+def test_constant_powers():
+    x, exponents = sweep(), [-2.0, -1.5, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 2.5]
+    type = f"tensor<{len(x)}xf32>"
+    lines = [
+        f"%c{i} = arith.constant dense<{y}> : {type}\n%r{i} = math.powf %x, %c{i} : {type}"
+        for i, y in enumerate(exponents)
+    ]
+    names, types = (", ".join(f"%r{i}" for i in range(len(lines))), ", ".join([type] * len(lines)))
+    text = (
+        f"func.func @main(%x: {type}) -> ({types}) {{ {' '.join(lines)} return {names} : {types} }}"
+    )
+    for got, y in zip(insitu.compile(text)(x), exponents):
+        assert_close(got, exact(np.power, x, np.full_like(x, y)))

@@ -60,7 +60,7 @@ def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
     if not left.lanes or fn.target.arch != "x86_64":
         return fn.intrinsic("maximum" if is_maximum else "minimum", left, right)
     for bound, other in ((left, right), (right, left)):
-        if (number := _known_number(bound)) is not None and not math.isnan(number):
+        if (number := known_number(bound)) is not None and not math.isnan(number):
             return _against_constant(fn, is_maximum, number, bound, other)
     if fn.target.has("avx512dq") and fn.target.has("avx512vl") and left.lanes.bit_count() == 1:
         if left.lanes > (step := fn.native_lanes(left)):
@@ -82,14 +82,14 @@ def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
     return fn.cast("bitcast", fn.binary("or", one, other), left.element)
 
 
-def _known_number(row: Reg) -> float | None:
+def known_number(row: Reg) -> float | None:
     """The float that is in every lane, if the row is such a constant."""
-    if not row.is_constant or not row.name.startswith("splat"):
+    if not row.is_constant or row.name.startswith("<"):
         return None
     if bits := re.search(r"bitcast \(i\d+ (\d+) ", row.name):
         code = "<f" if row.bits == 32 else "<d"
         return float(struct.unpack(code, int(bits[1]).to_bytes(row.bits // 8, "little"))[0])
-    digits = re.search(r" 0x(\w{16})\)", row.name)
+    digits = re.search(r"0x(\w{16})", row.name)
     return float(struct.unpack(">d", bytes.fromhex(digits[1]))[0]) if digits else None
 
 

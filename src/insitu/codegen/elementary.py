@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from functools import partial, reduce
 
 from ..ir import F32, F64, FloatType, Operation
 from .arithmetic import RowRule, elementwise, on_floats
-from .combine import combine
+from .combine import combine, known_number
 from .conversions import toward_zero
 from .function import Function, rule
 from .lanes import build, concatenate, lane, part
@@ -44,6 +45,21 @@ def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
         definition = definition.replace("nounwind", 'nounwind "aarch64_pstate_sm_enabled"', 1)
     fn.require(symbol, *declarations, definition)
     return fn.call(first.element, first.lanes, symbol, *rows)
+
+
+def _power(fn: Function, op: Operation, base: Reg, exponent: Reg) -> Reg:
+    """Small whole and half exponents take at most three roundings, and never overflow early."""
+    known = None if fn.strict_fp else known_number(exponent)
+    if known not in (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3):
+        return _function("powf", fn, op, base, exponent)
+    whole, half = divmod(abs(known), 1)
+    if half:  # The powers of -0 and of -infinity are those of their sizes.
+        size = fn.intrinsic("fabs", base)
+        is_limit = fn.binary("or", fn.compare("oeq", base, 0), fn.compare("oeq", size, math.inf))
+        base = fn.select(is_limit, size, base)
+    factors = [fn.intrinsic("sqrt", base)] * bool(half) + [base] * int(whole)
+    opcode = "fmul" if known > 0 else "fdiv"
+    return reduce(partial(fn.binary, opcode), factors, base.like(1))
 
 
 def _from_library(fn: Function, name: str, *rows: Reg) -> Reg:
@@ -156,6 +172,7 @@ _ON_FLOATS: dict[str, RowRule] = {
     **{name: partial(_intrinsic, name, ()) for name in _INTRINSICS},
     **dict.fromkeys(("isfinite", "isinf", "isnan", "isnormal"), _classify),
     "absf": partial(_intrinsic, "fabs", ()),
+    "powf": _power,
     "rsqrt": _rsqrt,
     "trunc": lambda fn, op, row: toward_zero(fn, row),
     "fma": _fma,

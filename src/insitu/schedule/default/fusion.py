@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...dialects import linalg
-from ...ir import Operation, Value
+from ...ir import AffineMap, Operation, Value
 from .. import lanes
-from ..fuse_elementwise import Candidate, computes_nothing
+from ..fuse_elementwise import Candidate, computes_nothing, fuse_elementwise, is_elementwise
 from ..nest import Nest, body_ops
 from .traits import is_vectorizable, work
 
@@ -26,7 +26,7 @@ def is_worth_fusing(candidate: Candidate) -> bool:
         return False
     if not candidate.repeats_work:
         return True
-    if work(producer.op) > _CHEAP or _is_kernel(consumer.op):
+    if work(producer.op) > _CHEAP or _rereads(consumer, candidate.map):
         return False
     streamed = {
         operand
@@ -38,7 +38,25 @@ def is_worth_fusing(candidate: Candidate) -> bool:
     result = producer.op.result
     if len(result.uses) > _MOST_USERS or _is_compared_product(producer.op):
         return False
-    return all(linalg.is_structured(user) and not _is_kernel(user) for user in result.users())
+    return all(
+        linalg.is_structured(user) and not _rereads(nest := Nest(user), nest.maps[position])
+        for user, position in result.uses
+    )
+
+
+def fuse_again(op: Operation) -> None:
+    """Offer a cheap op to its several users, which were fused before it took in its producers."""
+    if op.name != "linalg.generic" or len(op.results) != 1:
+        return
+    if 1 < len(op.result.uses) <= _MOST_USERS and work(op) <= _CHEAP and is_elementwise(Nest(op)):
+        for user in op.result.users():
+            if (
+                user.parent
+                and user.results
+                and linalg.is_structured(user)
+                and Nest(user).has_plain_operands
+            ):
+                fuse_elementwise(user, is_worth_fusing)
 
 
 def _is_compared_product(op: Operation) -> bool:
@@ -72,7 +90,6 @@ def _is_broadcast(value: Value) -> bool:
     return not any(map(nest.visits_once, nest.maps[: nest.input_count]))
 
 
-def _is_kernel(op: Operation) -> bool:
-    """Whether the op reads each element of its inputs many times, as a contraction does."""
-    nest = Nest(op)
-    return bool(nest.reductions) and nest.input_count > 1
+def _rereads(nest: Nest, map: AffineMap) -> bool:
+    """Whether a reduction reads each element of an operand many times, as a contraction does."""
+    return bool(nest.reductions) and not nest.visits_once(map)

@@ -4,7 +4,7 @@ what passes between them stays in the first cache and never exists whole."""
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...dialects import linalg
@@ -17,10 +17,11 @@ from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
-from .traits import inner_steps, is_vectorizable, volume
+from .traits import estimate, inner_steps, is_vectorizable, step_work, volume
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
+_MOST_COORDINATES = 4
 _MOST_SHORT_ROWS = 64
 _SHORT_ROW_BYTES = 16
 _LONG_ROW_BYTES = 16 << 10
@@ -54,15 +55,22 @@ class Rows(NamedTuple):
 def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     """The ops in the new loops, producers first; none if there is no such chain."""
     target = steps.target
-    if not _can_join(root) or _bytes(root, root.loops) <= target.l1_bytes:
+    if not _can_join(root):
+        return []
+    largest = reduction_before(root) or root
+    if _bytes(largest, largest.loops) <= target.l1_bytes:
         return []
     members, rows = _chain(root)
     nests = [Nest(member.op) for member in members]
     if not rows or not any(nest.reductions for nest in nests[1:]):
         return []
+    passed = max(size_in_bytes(nest.op.result) for nest in nests[1:])
+    if max(_bytes(root, root.loops), passed) <= target.l1_bytes:
+        return []
     row_bytes = max(
-        _bytes(nest, set(nest.loops) - {member.loops[row] for row in rows})
+        _bytes(nest, map.dims() - {member.loops[row] for row in rows})
         for nest, member in zip(nests, members)
+        for map in nest.maps
     )
     sizes = dict.fromkeys(rows, 1)
     if (extent := root.sizes[rows[-1]]) is not None:
@@ -188,10 +196,20 @@ def _can_join(nest: Nest) -> bool:
     if any(axes(map) is None for map in nest.maps):
         return False
     inputs = nest.maps[: nest.input_count]
-    return not nest.reductions or (
-        any(map(nest.visits_once, inputs))
-        and all(nest.visits_once(m) or m.dims().isdisjoint(nest.reductions) for m in inputs)
+    if not nest.reductions or _is_over_coordinates(nest):
+        return True
+    return any(map(nest.visits_once, inputs)) and all(
+        nest.visits_once(m) or m.dims().isdisjoint(nest.reductions) for m in inputs
     )
+
+
+def _is_over_coordinates(nest: Nest) -> bool:
+    """Whether the op works on pairs of short vectors, as for distances and forces. It has three
+    loops as a matmul does, but one of them is too short to reuse anything."""
+    short = [loop for loop in nest.loops if estimate(nest.sizes[loop]) <= _MOST_COORDINATES]
+    inputs = nest.maps[: nest.input_count]
+    is_shared = any(sum(loop in map.dims() for map in inputs) > 1 for loop in short)
+    return is_shared and len(nest.loops) == 3 and step_work(nest.op) > 2
 
 
 def _outer(nest: Nest, loops: dict[int, int], rows: list[int]) -> list[int]:
@@ -205,5 +223,5 @@ def _outer(nest: Nest, loops: dict[int, int], rows: list[int]) -> list[int]:
     return [row for row in rows if loops[row] not in inner]
 
 
-def _bytes(nest: Nest, loops: set[int] | list[int]) -> int:
+def _bytes(nest: Nest, loops: Iterable[int]) -> int:
     return volume(nest, loops) * byte_size(nest.outputs[0].type.element)
