@@ -140,6 +140,12 @@ def test_llvm_ir(run):
     llvm.parse_assembly(output).verify()
 
 
+def test_an_unknown_op_is_not_taken_for_a_return(run):
+    text = 'func.func @f(%a: f32) {\n"my.end"(%a) : (f32) -> ()\n}'
+    status, _, errors = run(text, "--allow-unregistered-dialect", "--convert-to-llvm")
+    assert status == 1 and "in.mlir:2:1: error:" in errors
+
+
 def test_llvm_ir_needs_buffers(run):
     status, _, errors = run("func.func @f(%a: tensor<4xf32>) {\nreturn\n}", "--convert-to-llvm")
     assert status == 1 and "in.mlir:1:1: error:" in errors

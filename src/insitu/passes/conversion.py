@@ -28,6 +28,10 @@ def _to_llvm(module: Operation) -> str:
     from ..lowering import lower_for_codegen
     from ..targets import host
 
+    for op in module.walk():
+        # The verifier lets an unknown op end a block, and it would be taken for a return.
+        if not op.definition.registered and op.parent_op is not module:
+            raise op.error("cannot be compiled to native code")
     lower_for_codegen(module)
     return module_text(module, host())
 
