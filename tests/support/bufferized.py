@@ -15,6 +15,7 @@ from insitu.ir.symbols import lookup
 from insitu.syntax import parse_module, print_module
 
 from .differential import assert_same, read_only, reference
+from .settings import check_under
 
 
 def count(module, name):
@@ -46,9 +47,9 @@ def _run_buffers(module, arguments, statistics=None):
     return interpret.run(freed, "main", arguments, check_leaks=True, statistics=statistics)
 
 
-def check_whole_program(text, inputs=(), donate=(), statistics=None):
+def check_whole_program(text, inputs=(), donate=(), statistics=None, expected=None):
     """Bufferize under our conventions, run on poisoned memory, and return the module."""
-    expected, module = reference(text, inputs), parse_module(text)
+    expected, module = expected or reference(text, inputs), parse_module(text)
     with showing(text, module):
         options = Options(whole_program=True, donated={"main": donate}, check=True)
         deliveries = bufferize(module, options)[lookup(module, "main")]
@@ -64,9 +65,9 @@ def check_whole_program(text, inputs=(), donate=(), statistics=None):
     return module
 
 
-def check_one_shot(text, inputs=(), writable=True, **options):
+def check_one_shot(text, inputs=(), writable=True, expected=None, **options):
     """Bufferize under upstream's conventions, run on poisoned memory, and return the module."""
-    expected, module = reference(text, inputs), parse_module(text)
+    expected, module = expected or reference(text, inputs), parse_module(text)
     main = lookup(module, "main")
     if not writable:
         main.props["arg_attrs"] = tuple(
@@ -101,11 +102,17 @@ def donatable(text):
     return tuple(chosen)
 
 
-def check_everywhere(text, inputs):
-    """Each convention once. The text's length picks the variations, so a failure repeats."""
-    variation = len(text)
+def check_everywhere(text, inputs, setting=None):
+    """Each convention once. The text's length picks the variations, so a failure repeats.
+
+    With a `setting`, a wild access by the native code ends the process.
+    """
+    variation, expected = len(text), reference(text, inputs)
     donate = donatable(text) if variation % 2 else ()
-    check_whole_program(text, inputs, donate)
+    check_whole_program(text, inputs, donate, expected=expected)
     layout = "infer-layout-map" if variation % 3 else "identity-layout-map"
-    check_one_shot(text, inputs, writable=variation % 5 > 0, boundary_layout=layout)
-    check_native(text, inputs, donate)
+    check_one_shot(text, inputs, variation % 5 > 0, expected, boundary_layout=layout)
+    if setting is None:
+        check_native(text, inputs, donate)
+    else:
+        check_under(setting, text, inputs, expected, donate)

@@ -1,0 +1,73 @@
+"""Compiles small programs as if they were large, and runs them against guard pages."""
+
+import contextlib
+import random
+from typing import NamedTuple
+from unittest import mock
+
+from insitu import pipeline, targets
+from insitu.api import Program
+from insitu.api.recipe import collector_paused
+from insitu.syntax import parse_module
+from insitu.threads import choosing, stage
+
+from .differential import assert_same
+from .guards import guarded, guarding_allocations
+
+
+class Setting(NamedTuple):
+    target: str = "host"
+    caches: tuple | None = None  # The bytes at levels 1 and 2.
+    saves_memory: bool = False
+    strict_fp: bool = False
+    threads: int = 1
+    least_share: int | None = None  # The cycles that are worth a thread.
+    at_end: bool = True  # Which end of each array is guarded.
+
+
+def random_setting(seed):
+    rng = random.Random(f"setting {seed}")
+    native = [n for n in ("host", "x86-64-v3") if targets.runs_natively(targets.named(n))]
+    return Setting(
+        rng.choice(native),
+        rng.choice([None, (256, 1024), (1024, 4096), (4096, 16384)]),
+        rng.random() < 0.4,
+        rng.random() < 0.1,
+        rng.choice([1, 2, 3]),
+        rng.choice([2, 30, 500]),
+        rng.random() < 0.65,
+    )
+
+
+@contextlib.contextmanager
+def _eager_threads(least_share):
+    with (
+        mock.patch.multiple(choosing, LEAST_SHARE=least_share, _FORK=0),
+        mock.patch.multiple(stage, LEAST_SHARE=least_share, _LEAST_IN_A_RUN=0),
+    ):
+        yield
+
+
+def compile_under(setting, text, donate=()):
+    target = targets.named(setting.target)
+    if setting.caches:
+        target = target._replace(l1_bytes=setting.caches[0], l2_bytes=setting.caches[1])
+    options = pipeline.Options(
+        target,
+        donate=tuple(donate),
+        strict_fp=setting.strict_fp,
+        check=True,
+        saves_memory=setting.saves_memory,
+        threads=setting.threads,
+    )
+    with collector_paused(), _eager_threads(setting.least_share or choosing.LEAST_SHARE):
+        return Program(pipeline.lower(parse_module(text), options), options)
+
+
+def check_under(setting, text, inputs, expected, donate=()):
+    """Native code gives what is expected. Only donated arguments are on writable pages."""
+    program = compile_under(setting, text, donate)
+    arguments = [guarded(x, setting.at_end, i in donate) for i, x in enumerate(inputs)]
+    with guarding_allocations(setting.at_end):
+        assert_same(program(*arguments), expected, f"{setting}\n{text}")
+    return program

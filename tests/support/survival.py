@@ -1,0 +1,64 @@
+"""Runs a check on many seeds in a child process, which may crash or hang."""
+
+import faulthandler
+import gc
+import itertools
+import multiprocessing
+import signal
+import traceback
+from pathlib import Path
+
+_SECONDS_ASLEEP = 600
+
+
+def describe(error):
+    """One line: the error, and where in the product it arose."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((f for f in reversed(frames) if "insitu" in Path(f.filename).parts), frames[-1])
+    message = str(error).strip().partition("\n")[0][:200]
+    return f"{Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {message}"
+
+
+def _serve(check, seeds, seconds, connection):
+    gc.set_threshold(50_000)  # Collections would take a fifth of the time.
+    faulthandler.enable(2)
+    faulthandler.register(signal.SIGPROF, 2, chain=True)
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            answer = check(seed), None
+        except Exception as error:
+            answer = None, describe(error)
+        connection.send(answer)
+
+
+def outcomes(check, seeds, seconds):
+    """For each seed: the seed, what `check` returned, and the fault or None.
+
+    A check has `seconds` of processor time, so that a busy machine does not look like a hang.
+    """
+    context, done = multiprocessing.get_context("fork"), 0
+    while done < len(seeds):
+        ours, theirs = context.Pipe(duplex=False)
+        child = context.Process(target=_serve, args=(check, seeds[done:], seconds, theirs))
+        child.start()
+        theirs.close()
+        try:
+            for seed in itertools.islice(seeds, done, None):
+                done += 1
+                if not ours.poll(_SECONDS_ASLEEP):
+                    child.kill()
+                yield seed, *ours.recv()
+        except EOFError:
+            child.join()
+            yield seed, None, _ending(child.exitcode)
+        finally:
+            child.kill()
+            child.join()
+            ours.close()
+
+
+def _ending(status):
+    if status in (-signal.SIGPROF, -signal.SIGKILL):
+        return "hang"
+    return f"crash: {signal.Signals(-status).name if status < 0 else f'status {status}'}"

@@ -1,0 +1,73 @@
+"""A few seeds of the two long runs, and that they notice what they look for."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.guards import guarded
+from support.survival import outcomes
+
+from insitu.runtime.memory import address_of
+
+# Forking is risky in a process with threads, but these children take no locks.
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "soak.py control 0 6",
+        "soak.py networks 0 4",
+        "soak.py chains 0 6",
+        "soak.py layers 0 25",
+        "fuzz.py text 0 200",
+        "fuzz.py passes 0 100",
+        "fuzz.py table 0 100",
+    ],
+)
+def test_first_seeds(command):
+    script, *arguments = command.split()
+    words = [sys.executable, Path(__file__).with_name(script), *arguments]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_run_outlives_errors_crashes_and_hangs():
+    def check(seed):
+        if seed == 1:
+            os.abort()
+        while seed == 2:
+            pass
+        return 12 // (seed - 3)
+
+    _, answers, faults = zip(*outcomes(check, range(5), seconds=0.5))
+    assert answers == (-4, None, None, None, 12)
+    assert faults[1:3] == ("crash: SIGABRT", "hang") and "ZeroDivisionError" in faults[3]
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_one_byte_past_an_array_is_a_crash(at_end):
+    address = address_of(array := guarded(np.ones(5, np.int8), at_end))
+    found = outcomes(lambda offset: ctypes.string_at(address + offset, 1), [-1, 0, 4, 5], 5)
+    assert [offset for offset, _, fault in found if fault] == [5 if at_end else -1]
+    assert array.tolist() == [1] * 5
+
+
+def test_native_code_that_reads_past_an_argument_is_caught():
+    text = """func.func @main(%a: tensor<5xf32>, %i: index) -> f32 {
+      %x = tensor.extract %a[%i] : tensor<5xf32>
+      return %x : f32
+    }"""
+    script = f"""if True:
+      import numpy as np
+      from support.settings import Setting, check_under
+      for at in (4, 5):
+        check_under(Setting(), {text!r}, [np.ones(5, "f"), at], [np.float32(1)])
+        print(at, flush=True)"""
+    folder = Path(__file__).parent
+    done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True)
+    assert done.returncode < 0 and done.stdout == b"4\n"
