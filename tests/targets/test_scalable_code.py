@@ -13,11 +13,13 @@ from support.emulated import (
     compile_for,
     expand,
     matmul_text,
+    program_of,
 )
 
 import insitu
 from insitu import CompileError, interpret
 from insitu.codegen import pieces
+from insitu.runtime import optimize
 
 
 @pytest.mark.parametrize(
@@ -131,3 +133,11 @@ def test_what_llvm_cannot_scale_needs_the_length(type):
     data = np.zeros((1, 2), interpret.dtype_of(program.signature.inputs[0]))
     program(data, 0)
     assert data[0, 0] == 1
+
+
+def test_a_row_of_a_thousand_registers_is_left_unoptimized():
+    """LLVM's optimizing instruction selector does not finish on it."""
+    case = "<[512]xindex>", "arith.muli %a, %a : <[512]xindex>", "<[512]xindex>"
+    program = compile_for("sme", program_of([case])[0], vector_bits=512)
+    assert 0 in [level for _, level in optimize._modules(program._generated)]
+    check_cases([case], "sme", [512], vector_bits=512)

@@ -48,6 +48,7 @@ class Emitter:
         self.label = "entry"
         self.location: Location | None = None  # Of the op that is being translated.
         self.longest_block = 0  # In machine instructions, roughly.
+        self.widest_row = 0  # In machine registers, roughly.
         self._block_length = 0
         self.prologue: Slot = ["entry:"]
         self._lines: Slot = []
@@ -73,6 +74,8 @@ class Emitter:
     def emit(self, element: str, lanes: int, text: str) -> Reg:
         reg = self.fresh(element, lanes)
         self._lines.append(f"  {reg.name} = {text}")
+        bits = 64 if element in ("i64", "double", "ptr") else 32
+        self.widest_row = max(self.widest_row, lanes * bits // self.vector_bits)
         self._block_length += max(lanes * 32 // self.vector_bits, 1)
         if self._block_length > self.longest_block:
             self.longest_block = self._block_length

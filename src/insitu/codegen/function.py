@@ -107,7 +107,7 @@ class Function(Emitter):
             unit = 2 if self.target.has("v") else 1
             least, most = self.vscale or 1, self.vscale or MOST_HARDWARE_VSCALE
             attributes += f" vscale_range({least * unit},{most * unit})"
-        measures = len(lines), self.longest_block, work
+        measures = len(lines), self.longest_block, self.widest_row, work
         return Routine(symbol, header, attributes, body, tuple(self.needs), *measures)
 
     def require(self, name: str, *entities: str) -> None:

@@ -32,6 +32,7 @@ class Routine(NamedTuple):
     needs: tuple[str, ...]  # The entities and the other routines that it names.
     size: int
     longest_block: int
+    widest_row: int
     work: float
     location: Location | None = None  # Where its code starts in the program.
 

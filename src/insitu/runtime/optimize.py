@@ -17,6 +17,7 @@ _REPAYING_RUNS = 5_000
 _LARGEST_OPTIMIZED = 40_000
 _LONGEST_OPTIMIZED_BLOCK = 5_000
 _LINES_IN_A_MODULE = 40_000
+_WIDEST_OPTIMIZED_ROW = 256  # In registers. The time to split a row is quadratic in them.
 
 
 def _described(target: Target) -> llvm_calls.Machine:
@@ -29,7 +30,11 @@ def target_machine(target: Target, level: int) -> Any:
 
 def _is_oversized(routine: Routine) -> bool:
     """What could not be split, such as one op on huge vectors, would take LLVM minutes."""
-    return routine.size > _LARGEST_OPTIMIZED or routine.longest_block > _LONGEST_OPTIMIZED_BLOCK
+    return (
+        routine.size > _LARGEST_OPTIMIZED
+        or routine.longest_block > _LONGEST_OPTIMIZED_BLOCK
+        or routine.widest_row > _WIDEST_OPTIMIZED_ROW
+    )
 
 
 def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
