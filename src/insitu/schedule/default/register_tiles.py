@@ -19,6 +19,7 @@ _LOAD = _OP = 0.5
 _LATENCY = 4.5
 _ACROSS_LANES = 6.0
 _MOST_ROWS = 12
+_IN_FLIGHT = 8  # Independent vectors that keep the arithmetic busy.
 _TO_TRANSPOSE = 0.4  # For each element.
 _BYTES_IN_A_CYCLE = 32  # From beyond the first cache.
 _FEWEST_WAYS = 8  # Of a first-level cache.
@@ -96,14 +97,14 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
                 continue
             width = vectors * problem.lanes
             width = width if problem.is_scalable else min(width, extent)
-            for across, rows in _row_choices(problem, partners, vectors):
+            for across, rows in _row_choices(problem, along, partners, vectors):
                 yield RegisterTile(along, width, across, rows, gathered)
                 if gathered:
                     yield RegisterTile(along, width, across, rows, ())
 
 
 def _row_choices(
-    problem: Problem, partners: list[int], vectors: int
+    problem: Problem, along: int, partners: list[int], vectors: int
 ) -> Iterator[tuple[int | None, int]]:
     # A longer body needs the registers for itself, and has no latency to hide.
     budget = problem.registers - 1 if problem.work <= 2 else problem.registers // 2 + vectors
@@ -116,6 +117,10 @@ def _row_choices(
         yield None, 1
     for loop in partners:
         limit = min(most, estimate(problem.sizes[loop]))
+        if all(stream.moves_with(loop) for stream in problem.inputs):
+            # Rows that share no load only hide latency, and more of them are just more code.
+            is_dense = all((along, 1) in s.inner for s in problem.inputs if s.moves_with(along))
+            limit = min(limit, max(_IN_FLIGHT // (vectors if is_dense else 2 * vectors), 2))
         for rows in range(limit, max(limit // 2, 1), -1):
             yield loop, rows
 
