@@ -50,8 +50,8 @@ def check_borders(seed):
     return assert_preserved(*networks.generate(seed), cut_up)
 
 
-def check_natively(seed):
-    text, inputs = networks.generate(seed)
+def check_natively(seed, pooled=False):
+    text, inputs = networks.generate(seed, pooled)
     options = pipeline.Options(TINY_CACHES, check=True, saves_memory=seed % 4 > 0)
     program = Program(pipeline.lower(parse_module(text), options), options)
     assert_same(program(*inputs), reference(text, inputs), text)
@@ -60,6 +60,20 @@ def check_natively(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_stream_of_any_size_and_length(seed):
     check_stream(seed)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_stream_along_a_reduction(seed):
+    def stream(module):
+        rng, root = random.Random(seed), Nest(structured(module)[-1])
+        for loop in root.reductions[:1]:
+            Stream(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
+                [root], STEPS
+            )
+
+    assert_preserved(*networks.generate(seed, pooled=True), stream)
+    if seed < 4:
+        check_natively(seed, pooled=True)
 
 
 def test_borders():
@@ -141,6 +155,15 @@ def test_rows_go_through_a_chain_of_convolutions():
 
     program = compiled(chain, (1, 96, 40, 8), (3, 3, 8, 8), optimize="memory")
     assert program.arena_bytes < 96 * 40 * 8 * 4 // 2
+
+
+def test_rows_go_through_convolutions_into_a_mean():
+    def classify(x, first, second, dense):
+        return abs(convolve(abs(convolve(x, first)), second)).mean((1, 2)) @ dense
+
+    shapes = (1, 131, 24, 2), (3, 3, 2, 16), (3, 3, 16, 16), (16, 5)
+    program = compiled(classify, *shapes, optimize="memory", threads=1)
+    assert program.arena_bytes < 131 * 24 * 16 * 4 // 2
 
 
 def test_blocks_of_queries_go_through_attention():

@@ -62,6 +62,11 @@ class _Network:
         body = "%p = arith.muli %x0, %x1 : i32 %r = arith.addi %acc, %p : i32"
         return self.generic(reads, self.filled(shape), body, reductions)
 
+    def pool(self, x):
+        body = """%row = linalg.index 3 : index %n = arith.index_cast %row : index to i32
+            %p = arith.xori %x0, %n : i32 %r = arith.addi %acc, %p : i32"""
+        return self.generic([(x, "u, v, k")], self.filled((1, 1, self.shapes[x][2])), body, "uv")
+
     def pad(self, x):
         low, high = ([self.rng.choice([0, 1, 1, 2]) for _ in range(2)] + [0] for _ in range(2))
         shape = [a + size + b for a, size, b in zip(low, self.shapes[x], high)]
@@ -135,7 +140,8 @@ class _Network:
         return self.op(f"tensor.expand_shape {x} {groups} output_shape {shape} : {types}", shape)
 
 
-def generate(seed):
+def generate(seed, pooled=False):
+    """If `pooled`, the last op sums over all rows and columns."""
     net = _Network(seed)
     x = net.argument(net.rng.randint(9, 30), net.rng.randint(5, 14), net.rng.choice([1, 3, 4]))
     net.activations = [x]
@@ -143,7 +149,8 @@ def generate(seed):
     layers += [net.transpose, net.crop, net.reshape]
     for _ in range(net.rng.randint(2, 7)):
         net.activations.append(x := net.rng.choice(layers)(x))
-    results = [net.position(x), *net.rng.sample(net.activations[1:], net.rng.random() < 0.3)]
+    last = net.pool(x) if pooled else net.position(x)
+    results = [last, *net.rng.sample(net.activations[1:], net.rng.random() < 0.3)]
     types = ", ".join(_type(net.shapes[name]) for name in results)
     body = "\n".join(
         ["%seven = arith.constant 7 : i32", *net.lines, f"return {net.typed(*results)}"]

@@ -9,7 +9,7 @@ Where the parts of neighbouring trips overlap, they are computed twice.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import affine, tensor
@@ -30,13 +30,21 @@ class Link(NamedTuple):
     stays: bool  # Whether an op outside the chain still needs the whole.
 
 
-def chain(root: Operation, box: Box, admits: Callable[[Link], bool]) -> Iterator[Link]:
-    """`root` and its producers in its block, consumers first. Any prefix is a chain too."""
+def chain(
+    root: Operation,
+    box: Box,
+    admits: Callable[[Link], bool],
+    reduced: Mapping[int, Span] | None = None,
+) -> Iterator[Link]:
+    """`root` and its producers in its block, consumers first. Any prefix is a chain too.
+
+    `reduced` has the parts of the root's reduction loops that do not run whole.
+    """
     demands: dict[Operation, Box] = {root: box}
     queue, gone = [(0, root)], set[Operation]()
     while queue:
         op = heapq.heappop(queue)[1]
-        if (part := cut(op, demands[op])) is None:
+        if (part := cut(op, demands[op], reduced if op is root else None)) is None:
             continue
         uses = op.result.uses
         stays = op is not root and (len(uses) > _MOST_USES or any(u not in gone for u, _ in uses))
@@ -71,14 +79,25 @@ class Tiles:
 
     def compute_into(self, links: Sequence[Link], dest: Value) -> Value:
         """`dest` with the root's part put in."""
-        root = links[0]
-        for link in reversed(links):
-            self.builder.loc = link.op.loc
-            made = self._emit(link, dest if link is root else None)
-            self._parts[link.op.result] = made, link.part.made
-        result = tensor.insert_slice(self.builder, made, dest, self._slice(root.part.made))
+        made = self._emit_all(links, dest)
+        result = tensor.insert_slice(self.builder, made, dest, self._slice(links[0].part.made))
         erase_unused(self._spare)
         return result
+
+    def accumulate_into(self, links: Sequence[Link], dest: Value) -> Value:
+        """`dest` after the root's part of a reduction."""
+        made = self._emit_all(links, dest)
+        root = self.structured[-1]
+        root.set_operand(len(root.operands) - 1, dest)
+        erase_unused(self._spare)
+        return made
+
+    def _emit_all(self, links: Sequence[Link], dest: Value) -> Value:
+        for link in reversed(links):
+            self.builder.loc = link.op.loc
+            made = self._emit(link, dest if link is links[0] else None)
+            self._parts[link.op.result] = made, link.part.made
+        return made
 
     def _emit(self, link: Link, dest: Value | None) -> Value:
         op, part, builder = link.op, link.part, self.builder

@@ -5,7 +5,7 @@ A span stops at the ends of its axis rather than shrink, so all tiles of a loop 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import linalg
@@ -68,24 +68,25 @@ def whole(value: Value) -> Box:
     return tuple(Span.fixed(0, size) for size in value.type.static_shape)
 
 
-def cut(op: Operation, box: Box) -> Cut | None:
-    """None if the op cannot compute just that part."""
+def cut(op: Operation, box: Box, reduced: Mapping[int, Span] | None = None) -> Cut | None:
+    """None if the op cannot compute just that part. Reduction loops run whole unless `reduced`."""
     tensors = [v.type for v in (*op.operands, *op.results) if isinstance(v.type, TensorType)]
     if len(op.results) != 1 or not all(t.is_static and 0 not in t.shape for t in tensors):
         return None
     if any(type.encoding for type in tensors):
         return None
     if linalg.is_structured(op):
-        return _structured(Nest(op), box)
+        return _structured(Nest(op), box, reduced or {})
     rule = _RULES.get(op.name)
     return rule(op, box) if rule else None
 
 
-def _structured(nest: Nest, box: Box) -> Cut | None:
+def _structured(nest: Nest, box: Box, reduced: Mapping[int, Span]) -> Cut | None:
     if not nest.has_plain_operands or not nest.covers(-1) or not has_simple_body(nest.op):
         return None
     extents, written = [size or 1 for size in nest.sizes], plain_axes(nest.maps[-1])
     loops = [box[written[i]] if i in written else Span.fixed(0, n) for i, n in enumerate(extents)]
+    loops = [reduced.get(loop, span) for loop, span in enumerate(loops)]
     cut_loops = {loop for loop, span in enumerate(loops) if span.size != extents[loop]}
     needs: list[Box | None] = []
     for operand, map in zip(nest.op.operands, nest.maps):

@@ -37,7 +37,8 @@ _PACKED_BYTES = 8
 @kind("stream")
 class Stream(NamedTuple):
     """Runs an op, and the producers before it up to a `count` in all, in strips of `size` along
-    one `loop`. Gives the ops in the strip."""
+    one `loop`: a parallel one, or the outermost reduction, whose order is then kept. Gives the ops
+    in the strip."""
 
     loop: int
     size: int
@@ -47,11 +48,13 @@ class Stream(NamedTuple):
         root = nests[0]
         require_vectorizable(root)
         require(_can_end_a_chain(root), root, "it has no single result of static shape")
-        require_sizes(root, "loop", {self.loop: self.size}, root.parallels)
+        require_sizes(root, "loop", {self.loop: self.size}, [*root.parallels, *root.reductions[:1]])
         extent = root.sizes[self.loop] or 1
         require(self.size < extent, root, f"'size' has to be below {extent}")
         links = list(itertools.islice(_chain(root, self.loop, self.size), max(self.count, 1)))
         require(links, root, "it cannot be cut along that loop")
+        if self.loop in root.reductions:
+            return self._accumulate(root, links)
         builder, type = Builder.before(root.op), root.op.result.type
         blank = tensor.empty(builder, type.static_shape, type.element)
         loop = scf.build_for(builder, 0, -(-extent // self.size), 1, [blank])
@@ -60,12 +63,32 @@ class Stream(NamedTuple):
         retire(links, loop.result)
         return tiles.structured
 
+    def _accumulate(self, root: Nest, links: Sequence[Link]) -> Sequence[Operation]:
+        """No element may count twice, so a last, shorter strip gets code of its own."""
+        trips, rest = divmod(root.sizes[self.loop] or 1, self.size)
+        members, last = {link.op for link in links}, Span.fixed(trips * self.size, rest)
+        tail = _reducing(root, self.loop, last, lambda link: link.op in members)
+        tail_links = list(tail) if rest else []
+        builder = Builder.before(root.op)
+        loop = scf.build_for(builder, 0, trips, 1, root.outputs)
+        tiles, after = Tiles(builder.inside(loop.body), loop.body.args[0]), Tiles(builder)
+        tiles.builder.op("scf.yield", [tiles.accumulate_into(links, loop.body.args[1])])
+        retire(links, after.accumulate_into(tail_links, loop.result) if rest else loop.result)
+        return [*tiles.structured, *after.structured]
+
 
 def _can_end_a_chain(nest: Nest) -> bool:
     return len(nest.op.results) == 1 and nest.op.result.type.is_static and nest.covers(-1)
 
 
+def _reducing(root: Nest, loop: int, span: Span, admits: Callable[[Link], bool]) -> Iterator[Link]:
+    return chain(root.op, whole(root.op.result), admits, {loop: span})
+
+
 def _chain(root: Nest, loop: int, size: int) -> Iterator[Link]:
+    if loop in root.reductions:
+        span = Span(size, 0, 0, ((root.sizes[loop] or 1) // size - 1) * size, size)
+        return itertools.islice(_reducing(root, loop, span, _may_join), _MOST_LINKS)
     box, axis = list(whole(root.op.result)), plain_axes(root.maps[-1])[loop]
     box[axis] = Span(size, 0, 0, box[axis].size - size, size)
     return itertools.islice(chain(root.op, tuple(box), _may_join), _MOST_LINKS)
@@ -87,15 +110,35 @@ class _Choice(NamedTuple):
 
 def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
     """The ops in the new loop; none if no stream pays. Smaller temporaries do not matter."""
-    if not _can_end_a_chain(root) or not is_vectorizable(root):
+    users = root.op.results[0].users()
+    has_epilogue = len(users) == 1 and is_fused_into(root.op, users[0])
+    loops = [] if has_epilogue else root.parallels
+    choices = _choices(root, loops + root.reductions[:1] * steps.saves_memory, steps, least_bytes)
+    if not choices:
         return []
-    users = root.op.result.users()
-    if len(users) == 1 and is_fused_into(root.op, users[0]):
+    best = _choose(choices, steps)
+    if steps.saves_memory and (waist := _waist(root, best.plan, least_bytes)):
+        rivals = _choices(waist, waist.reductions[:1], steps, least_bytes)
+        if rivals and min(rivals) < best:
+            return []  # Its own turn comes later.
+    return steps.run(best.plan, root)
+
+
+def _waist(root: Nest, plan: Stream, least_bytes: int) -> Nest | None:
+    """The earliest reduction in the stream, such as a mean, after which all tensors are small."""
+    links = itertools.islice(_chain(root, plan.loop, plan.size), 1, plan.count)
+    small = itertools.takewhile(lambda link: size_in_bytes(link.op.result) < least_bytes, links)
+    nests = [Nest(link.op) for link in small if linalg.is_structured(link.op)]
+    return next((nest for nest in reversed(nests) if nest.reductions), None)
+
+
+def _choices(root: Nest, loops: list[int], steps: Steps, least_bytes: int) -> list[_Choice]:
+    if not loops or not _can_end_a_chain(root) or not is_vectorizable(root):
         return []
     if not any(size_in_bytes(value) >= least_bytes for value in _temporaries_behind(root.op)):
         return []
     choices = []
-    for loop in root.parallels:
+    for loop in loops:
         for size in _sizes(root.sizes[loop] or 1):
             choice, strip_bytes = _best_prefix(root, loop, size, steps, least_bytes)
             choices += [choice] if choice else []
@@ -104,7 +147,7 @@ def stream(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
                 enough = max(choice.own_memory // 6, least_bytes // 2)
             if strip_bytes <= enough:
                 break
-    return steps.run(_choose(choices, steps).plan, root) if choices else []
+    return choices
 
 
 def _choose(choices: list[_Choice], steps: Steps) -> _Choice:
