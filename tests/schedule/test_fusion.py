@@ -137,6 +137,19 @@ def test_rows_are_loaded_and_not_gathered(model):
     assert "masked.gather" not in compiled(w.finish(model(w))).llvm_ir
 
 
+@pytest.mark.parametrize("donate", [(), (0, 1)])
+def test_results_that_share_their_arguments_take_one_pass(donate):
+    w = Writer()
+    weights, mean, gradient = (w.argument([90, 128]) for _ in range(3))
+    mean = w.binary("add", mean, w.binary("multiply", gradient, gradient))
+    case = w.finish(w.binary("subtract", weights, w.binary("maximum", mean, gradient)), mean)
+    assert compiled(case, donate=donate, check=True).arena_bytes == 0
+    module = lowered(case.text)
+    apply_default_schedule(module, named("x86-64-v3"), False)
+    loops = [op for op in module.walk() if op.name == "scf.for"]
+    assert [len(loop.results) for loop in loops] == [2, 2]
+
+
 def test_the_small_temporaries_of_a_loop_are_in_registers():
     w = Writer()
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from ...dialects import func
 from ...ir import Operation
 from ..fuse_elementwise import fuse_elementwise_ops
 from .fusion import fuse_again, is_worth_fusing
+from .siblings import merge_siblings
 from .stencils import cut_at_seams
 from .views import move_views_past
 
@@ -21,6 +23,8 @@ def fuse_throughout(module: Operation) -> None:
     if cut_at_seams(module.walk()):
         fuse_elementwise_ops(module, is_worth_fusing)
         _move_views(module)
+    for function in func.functions(module):
+        merge_siblings(function)
 
 
 def _move_views(module: Operation) -> None:
