@@ -34,7 +34,7 @@ def _inline(module: Operation, default_pipeline: str, inlining_threshold: int) -
     sizes: dict[Operation, int] = {}
 
     def is_small(candidate: Candidate) -> bool:
-        caller = next(op for op in candidate.call.ancestors() if op.name == "func.func")
+        caller = candidate.caller
         if caller not in sizes:
             sizes[caller] = len(caller.walk()) - 1
         return 100 * candidate.size <= inlining_threshold * sizes[caller]

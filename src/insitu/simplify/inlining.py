@@ -22,6 +22,9 @@ from .symbols import referenced_symbols
 _AFFINE_ARITHMETIC = frozenset(
     f"affine.{name}" for name in ("apply", "min", "max", "linearize_index", "delinearize_index")
 )
+# In ops: the largest callee that is inlined at several calls, and the most that a caller gains.
+_LARGEST_REPEATED = 200
+_MOST_INLINED = 6000
 
 
 class Candidate(NamedTuple):
@@ -30,8 +33,27 @@ class Candidate(NamedTuple):
     size: int  # How many ops the callee has.
     is_only_use: bool  # If so, inlining copies nothing.
 
+    @property
+    def caller(self) -> Operation:
+        return next(op for op in self.call.ancestors() if op.name == "func.func")
+
 
 Policy = Callable[[Candidate], bool]
+
+
+def bounded_growth() -> Policy:
+    """Ops fuse only within a function, but LLVM's time is more than linear in a function's size."""
+    growth: Counter[Operation] = Counter()
+
+    def accepts(candidate: Candidate) -> bool:
+        caller = candidate.caller
+        is_cheap = candidate.is_only_use or candidate.size <= _LARGEST_REPEATED
+        if not is_cheap or growth[caller] + candidate.size > _MOST_INLINED:
+            return False
+        growth[caller] += candidate.size
+        return True
+
+    return accepts
 
 
 class _Body(NamedTuple):

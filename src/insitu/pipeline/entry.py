@@ -1,0 +1,43 @@
+"""Choosing the entry function, and making it the only one that is called from outside."""
+
+from __future__ import annotations
+
+from .. import simplify
+from ..dialects import func
+from ..errors import InputError
+from ..ir import TRUE, BaseTensorType, Operation
+from ..ir.symbols import is_public
+
+
+def find_entry(module: Operation, name: str | None) -> Operation:
+    """The named function, or else `main`, or else the only public one."""
+    defined = {f.props["sym_name"]: f for f in func.functions(module) if not func.is_external(f)}
+    public = [key for key, function in defined.items() if is_public(function)]
+    chosen = name or (public[0] if len(public) == 1 and "main" not in defined else "main")
+    if not defined and (count := sum(op.name == "builtin.module" for op in module.body.ops)) > 1:
+        raise InputError(f"the file has {count} modules, as a dump of many passes does; keep one")
+    if chosen not in defined:
+        choices = ", ".join((public or list(defined))[:8]) or "none"
+        raise InputError(f"no function is named '{chosen}'; choose an entry from these: {choices}")
+    return defined[chosen]
+
+
+def mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
+    """So that the schedule knows which arguments it may update in place."""
+    signature, attributes = func.signature(entry), list(func.argument_attributes(entry))
+    for position in donate:
+        if position not in range(len(signature.inputs)):
+            count = len(signature.inputs)
+            raise InputError(
+                f"cannot donate argument {position}: there are {count}, counted from 0"
+            )
+        if not isinstance(type := signature.inputs[position], BaseTensorType):
+            raise InputError(f"cannot donate argument {position}: '{type}' is not a tensor")
+        attributes[position] = {**attributes[position], "bufferization.writable": TRUE}
+        entry.props["arg_attrs"] = tuple(attributes)
+
+
+def keep_only(module: Operation, entry: Operation) -> None:
+    for function in func.functions(module):
+        function.props["sym_visibility"] = None if function is entry else "private"
+    simplify.remove_dead_symbols(module)
