@@ -164,7 +164,7 @@ def test_missing_tools_are_named(tmp_path, monkeypatch):
             program()
     with monkeypatch.context() as patch:
         patch.setenv("INSITU_LIBC_AARCH64", str(tmp_path))
-        with pytest.raises(ExecutionError, match="package libc6-arm64-cross"):
+        with pytest.raises(ExecutionError, match=r"INSITU_LIBC_AARCH64 is .*libc6-arm64-cross"):
             program()
     with monkeypatch.context() as patch:
         patch.setenv("INSITU_QEMU_AARCH64", fake_qemu(tmp_path, "9.2.0"))

@@ -70,11 +70,18 @@ def link(target: Target, objects: Sequence[Path], output: Path) -> None:
 
 def _library_folder(target: Target) -> Path:
     system, triple = _SYSTEMS[target.arch], f"{target.arch}-linux-gnu"
-    chosen = os.environ.get(f"INSITU_LIBC_{target.arch.upper()}")
+    variable = f"INSITU_LIBC_{target.arch.upper()}"
+    chosen, names = os.environ.get(variable), (system.loader, "libc.so.6", "libm.so.6")
     for folder in [chosen] if chosen else [f"/usr/{triple}/lib", f"/lib/{triple}"]:
-        if all(Path(folder, name).exists() for name in (system.loader, "libc.so.6", "libm.so.6")):
+        if all(Path(folder, name).exists() for name in names):
             return Path(folder).absolute()
-    raise _missing(target, "its C library", f"libc6-{system.debian_name}-cross")
+    package = f"libc6-{system.debian_name}-cross"
+    if chosen:
+        raise ExecutionError(
+            f"{variable} is '{chosen}', which does not hold all of {', '.join(names)}; "
+            f"Debian's package {package} has them"
+        )
+    raise _missing(target, "its C library", package)
 
 
 def _missing(target: Target, what: str, package: str) -> ExecutionError:
