@@ -166,6 +166,14 @@ def test_rows_go_through_convolutions_into_a_mean():
     assert program.arena_bytes < 131 * 24 * 16 * 4 // 2
 
 
+def test_a_stream_may_end_in_a_single_number():
+    def loss(x, first, second):
+        return (abs(abs(x @ first) @ second)).sum()
+
+    program = compiled(loss, (1001, 8), (8, 64), (64, 64), optimize="memory", threads=1)
+    assert program.arena_bytes < 1001 * 64 * 4 // 2
+
+
 def test_blocks_of_queries_go_through_attention():
     def attention(q, k, v):
         import jax

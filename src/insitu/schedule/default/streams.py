@@ -315,8 +315,9 @@ def _cycles(link: Link, steps: Steps) -> tuple[float, float]:
         for operand, need in zip(nest.inputs, part.needs)
         if need and any(span.moves for span in need) and constant_behind(operand) and is_kernel(op)
     )
-    row, full = part.made[-1].size, op.result.type.static_shape[-1]
-    waste = 1 if row == full else -(-row // (2 * lanes)) * 2 * lanes / row
+    row = part.made[-1].size if part.made else 1
+    is_full = not part.made or row == op.result.type.static_shape[-1]
+    waste = 1 if is_full else -(-row // (2 * lanes)) * 2 * lanes / row
     return (
         math.prod(size or 1 for size in nest.sizes) * each + reading,
         math.prod(span.size for span in part.loops) * each * waste + reading + packing,
