@@ -13,7 +13,6 @@ from .errors import InputError
 from .ir import FloatType, IndexType, IntegerType, Type, VectorType
 from .ir.types import MOST_HARDWARE_VSCALE
 
-MOST_BITS = MOST_HARDWARE_VSCALE * GRANULE_BITS  # What length-agnostic code is planned for.
 SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
 MOST_SCALABLE_LANES = 256

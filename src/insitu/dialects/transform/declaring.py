@@ -15,8 +15,6 @@ from ..common import props
 from ..common.constraints import one_of, variadic
 from ..common.slices import merge
 
-ANY_OP = DialectType("transform.any_op")
-
 
 def _named(description: str, *names: str) -> Constraint:
     return Constraint(description, lambda t: isinstance(t, DialectType) and t.name in names)
