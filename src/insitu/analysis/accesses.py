@@ -27,7 +27,7 @@ from .timeline import Location as Location
 from .timeline import Timeline, position_of
 
 RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
-_SAME_PART = ("memref.cast", "memref.assume_alignment")
+SAME_PART = ("memref.cast", "memref.assume_alignment")
 _ANY_PART = (
     "memref.view",
     "memref.reinterpret_cast",
@@ -36,7 +36,7 @@ _ANY_PART = (
     "memref.extract_strided_metadata",
     "vector.type_cast",
 )
-VIEWS = frozenset(("memref.subview", *RESHAPES, *_SAME_PART, *_ANY_PART))
+VIEWS = frozenset(("memref.subview", *RESHAPES, *SAME_PART, *_ANY_PART))
 ALLOCATIONS = ("memref.alloc", "memref.alloca", "bufferization.clone")
 SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
 _RUN_AT_MOST_ONCE = frozenset(

@@ -10,11 +10,12 @@ What the program may free itself, or stores in memory, is left alone.
 from __future__ import annotations
 
 from ..analysis import calls
+from ..analysis.accesses import is_buffer
 from ..dialects import func, scf
 from ..ir import I1, BaseMemRefType, Builder, Operation, Value
 from ..ir.dominance import reverse_postorder
 from ..ir.symbols import is_public
-from .flow import ALLOCATORS, CALLS, STORES, Flow, Summary, is_buffer
+from .flow import ALLOCATORS, CALLS, STORES, Flow, Summary
 from .joins import Join
 from .placement import Placement
 

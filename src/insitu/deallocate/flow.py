@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..analysis.accesses import VIEWS, is_buffer
 from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func
 from ..ir import BaseMemRefType, BaseTensorType, Block, Operation, Region, Value
@@ -17,11 +18,6 @@ from .joins import Join
 
 ALLOCATORS = frozenset({"memref.alloc", "memref.realloc", "bufferization.clone"})
 CALLS = frozenset({"func.call", "func.call_indirect"})
-_VIEWS = frozenset(
-    f"memref.{name}"
-    for name in """subview cast view expand_shape collapse_shape reshape reinterpret_cast transpose
-    memory_space_cast assume_alignment extract_strided_metadata""".split()  # noqa: SIM905
-) | {"vector.type_cast"}
 STORES = frozenset({"memref.store", "affine.store"})
 
 
@@ -34,10 +30,6 @@ class Summary:
     same_as_result: dict[int, int] = field(default_factory=dict)
     frees: set[int] = field(default_factory=set)
     keeps: set[int] = field(default_factory=set)  # Stores where no value tracks it.
-
-
-def is_buffer(value: Value) -> bool:
-    return isinstance(value.type, BaseMemRefType)
 
 
 def may_refer(value: Value) -> bool:
@@ -118,7 +110,7 @@ class Flow:
 
     def _scan_op(self, op: Operation) -> None:
         name, operands = op.name, op.operands
-        if name in _VIEWS:
+        if name in VIEWS:
             self._views[op.results[0]] = operands[0]
             if name == "memref.view":
                 self._shifted.append(op.result)

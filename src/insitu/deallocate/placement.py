@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from itertools import pairwise
 
+from ..analysis.accesses import is_buffer
 from ..analysis.channels import CARRIERS, passed_span
 from ..ir import I1, Block, Builder, Operation, Region, Value
 from ..ir.dominance import predecessors, reverse_postorder
 from .code import VARIES, Code, Flag, append_operands
-from .flow import ALLOCATORS, CALLS, Flow, is_buffer, lent_operands, may_refer
+from .flow import ALLOCATORS, CALLS, Flow, lent_operands, may_refer
 from .joins import Join, Key, Owner, Scope, Token, hand_over, kept_alive, root_of
 
 # Deals with a terminator that leaves a region, and with the tokens that are left there.

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from ..analysis.accesses import RESHAPES, VIEWS, BufferAccesses, Location, is_buffer
+from ..analysis.accesses import RESHAPES, SAME_PART, VIEWS, BufferAccesses, Location, is_buffer
 from ..analysis.effects import own_effects
 from ..dialects import func
 from ..dialects.common.slices import Slice, constant_int, kept_dimensions
@@ -29,7 +29,6 @@ _TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
 _INDEXED = ("memref.load", "memref.store")
 # Their order shows in the result, or they end the life of a buffer.
 _ORDERED = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "memref.realloc")
-_SAME_AXES = ("memref.cast", "memref.assume_alignment")
 
 
 class _Place(NamedTuple):
@@ -156,10 +155,10 @@ def _place(loop: Operation, op: Operation, buffer: Value, bands: Bands) -> _Plac
             break
         elif source.name in RESHAPES:
             found = []
-        elif source.name not in _SAME_AXES:
+        elif source.name not in SAME_PART:
             return _Place(root, None, frozenset())
     is_dense = isinstance(type := root.type, MemRefType) and type.layout is None
-    is_one_to_one = all(v.defined_by("memref.subview", *RESHAPES, *_SAME_AXES) for v in chain[:-1])
+    is_one_to_one = all(v.defined_by("memref.subview", *RESHAPES, *SAME_PART) for v in chain[:-1])
     # Equal reshapes of one buffer have the same axes.
     is_reshape = view.op and view.op.name in RESHAPES and view.type.is_static
     frame = (view.op.operands[0], view.type) if view.op and is_reshape else view
