@@ -19,13 +19,13 @@ from ..analysis.accesses import RESHAPES, SAME_PART, VIEWS, BufferAccesses, Loca
 from ..analysis.effects import own_effects
 from ..dialects import func
 from ..dialects.common.slices import Slice, constant_int, kept_dimensions
+from ..dialects.vector import TRANSFERS
 from ..dialects.vector.transfers import transferred_type
 from ..ir import PURE, MemRefType, Operation, Value
 from .bands import Band, Bands
 
 _MOST_COMPARISONS = 1 << 14
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
-_TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
 _INDEXED = ("memref.load", "memref.store")
 # Their order shows in the result, or they end the life of a buffer.
 _ORDERED = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "memref.realloc")
@@ -172,11 +172,11 @@ def _is_fixed(loop: Operation, view: Value) -> bool:
 
 
 def _own_bands(op: Operation, buffer: Value, bands: Bands) -> list[tuple[int, Band]]:
-    if op.name not in (*_TRANSFERS, *_INDEXED) or buffer.type.element.rank:
+    if op.name not in (*TRANSFERS, *_INDEXED) or buffer.type.element.rank:
         return []
     indices = op.group("indices")
     lengths: list[int | None] = [1] * len(indices)
-    if op.name in _TRANSFERS:
+    if op.name in TRANSFERS:
         vector, results = transferred_type(op), op.props["permutation_map"].results
         for expr, size, scales in zip(results, vector.static_shape, vector.scalable):
             if expr.kind == "dim":

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dialects import vector
+from ..dialects.vector import TRANSFERS
 from ..dialects.vector.lengths import mixes_lengths
 from ..ir import ELEMENTWISE, PURE, Builder, Operation, Type, Value
 from ..ir.definition import definitions_in
 from ..simplify.driver import Outcome, Rewriter, RuleSet
 
-TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
 ELEMENTWISE_OPS = tuple(
     definition.name
     for dialect in ("arith", "math", "vector")

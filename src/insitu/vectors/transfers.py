@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ..dialects import affine, linalg, memref, scf, vector
 from ..dialects.common.slices import Index, Slice, index_value
+from ..dialects.vector import TRANSFERS
 from ..dialects.vector.building import (
     both,
     broadcast,
@@ -21,7 +22,7 @@ from ..ir import AffineMap, Builder, MemRefType, Operation, Type, Value, VectorT
 from ..ir.affine import dim
 from ..ir.layouts import strided_layout
 from ..simplify.driver import Outcome, Rewriter, RuleSet
-from .matching import TRANSFERS, moved_by, on_maskable, transfer_again
+from .matching import moved_by, on_maskable, transfer_again
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
 

@@ -12,10 +12,13 @@ from .transfers import (
     transferred_type,
 )
 
+TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
+
 __all__ = [
     "KINDS",
     "MASKABLE",
     "POISON_INDEX",
+    "TRANSFERS",
     "contraction_space",
     "lengths",
     "mask_of",

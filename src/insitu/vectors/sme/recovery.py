@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...dialects import arm_sme, func, vector
 from ...dialects.common.slices import index_value
+from ...dialects.vector import TRANSFERS
 from ...dialects.vector.lengths import recorded_vscale
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import ELEMENTWISE, Builder, DenseAttr, FunctionType, Operation, Value, VectorType
@@ -23,10 +24,9 @@ _Ties = list[tuple[_Axes, _Axes]]  # Lists of axes that run alike.
 
 _SOURCES = ("ub.poison", "vector.create_mask", "vector.constant_mask", "vector.step")
 _ACCESSES = tuple(f"vector.{name}" for name in ("load", "store", "maskedload", "maskedstore"))
-_TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
 _SEEDS = (
     *(f"vector.{name}" for name in ("outerproduct", "contract", "multi_reduction", "fma")),
-    *("vector.transpose", "arith.addf", "arith.addi", *_TRANSFERS),
+    *("vector.transpose", "arith.addf", "arith.addi", *TRANSFERS),
 )
 
 
@@ -78,7 +78,7 @@ def _ties(op: Operation) -> _Ties | None:
     if op.has(ELEMENTWISE) or name in _ACCESSES:
         first, *others = [axes for axes in (*inputs, *map(_axes, op.results)) if axes] or [[]]
         return [(first, other) for other in others]
-    if name in _TRANSFERS:
+    if name in TRANSFERS:
         moved, results = result or inputs[0], op.props["permutation_map"].results
         order = sorted((r.value, i) for i, r in enumerate(results) if r.kind == "dim")
         masks = [masked, *map(_axes, op.group("mask"))]
@@ -195,7 +195,7 @@ class _Classes:
 
     def _seeds(self) -> Iterator[list[_Axis]]:
         for op in (op for op in self.ops if op.name in _SEEDS):
-            value = op.operands[0] if op.name == _TRANSFERS[1] else op.result
+            value = op.operands[0] if op.name == TRANSFERS[1] else op.result
             type, order = value.type, op.props.get("permutation_map")
             if not isinstance(type, VectorType) or is_scalable(type):
                 continue
