@@ -12,7 +12,7 @@ from ..purposes import PARTIAL_RESULTS
 from .combiners import combiners
 from .nest import Nest, Refusal, has_simple_body, index_ops, plain_axes, with_maps
 from .pad import zeros_obstacle
-from .shaped import marked, replace, size_of
+from .shaped import marked, replace, sizes_of
 from .split_reduction import SplitReduction, drop_promises, merge_parts
 
 
@@ -25,10 +25,6 @@ def _check(verb: str, nest: Nest, loops: Sequence[int]) -> None:
     for map, loop in ((map, loop) for map in nest.maps for loop in loops):
         if [expr for expr in map.results if loop in expr.dims()] not in ([], [dim(loop)]):
             raise Refusal(verb, op, f"loop {loop} does not run along one axis in {map}")
-
-
-def _sizes(builder: Builder, value: Value) -> list[Index]:
-    return [size_of(builder, value, axis) for axis in range(value.type.rank)]
 
 
 def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -> SplitReduction:
@@ -60,7 +56,7 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
         operands.append(value)
         maps.append(AffineMap(count + 1, 0, exprs))
     exprs = [expr.substitute(moved) for expr in nest.output_maps[0].results]
-    sizes, kinds, element = _sizes(builder, output), list(nest.iterators), output.type.element
+    sizes, kinds, element = sizes_of(builder, output), list(nest.iterators), output.type.element
     exprs.insert(position, dim(new))
     sizes.insert(position, ways)
     kinds.insert(new, "parallel")
@@ -81,7 +77,7 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
 
 
 def _expanded(builder: Builder, value: Value, axis: int, parts: Sequence[int]) -> Value:
-    sizes = _sizes(builder, value)
+    sizes = sizes_of(builder, value)
     sizes[axis] = parts[0] * parts[1]
     value = tensor.cast(builder, value, value.type.with_shape(split(sizes)[0]))
     shape, dynamic = split([*sizes[:axis], *parts, *sizes[axis + 1 :]])
@@ -138,7 +134,7 @@ def pack_loops(op: Operation, sizes: Sequence[Index]) -> Operation:
 def _packed(builder: Builder, value: Value, tiles: dict[int, Index], is_ragged: bool) -> Value:
     outer = [
         affine.apply(builder, dim(0).ceildiv(dim(1)), [size, tiles.get(axis, 1)])
-        for axis, size in enumerate(_sizes(builder, value))
+        for axis, size in enumerate(sizes_of(builder, value))
     ]
     blank = tensor.empty(builder, [*outer, *tiles.values()], value.type.element)
     padding = [arith.constant(builder, 0, value.type.element)] if is_ragged else []

@@ -14,11 +14,7 @@ from ..ir.affine import dim
 from .domains import domain_of
 from .nest import Nest, Refusal, inline
 from .pad import pad_to
-from .shaped import replace, size_of, take, unit_slice
-
-
-def _sizes(builder: Builder, value: Value) -> list[Index]:
-    return [size_of(builder, value, axis) for axis in range(value.type.rank)]
+from .shaped import replace, sizes_of, take, unit_slice
 
 
 def _generated(builder: Builder, op: Operation, blank: Value) -> Operation:
@@ -50,7 +46,7 @@ def to_destination_style(op: Operation) -> Operation:
 
 def _pad(builder: Builder, op: Operation) -> Value:
     source, (blank,) = op.operands[0], domain_of("pad", op).outputs(builder)
-    box = unit_slice(tensor.pad_amounts(op)[0], _sizes(builder, source))
+    box = unit_slice(tensor.pad_amounts(op)[0], sizes_of(builder, source))
     exact = tensor.cast(builder, source, source.type.with_shape(box.shape))
     return tensor.insert_slice(builder, exact, _generated(builder, op, blank).result, box)
 
@@ -72,7 +68,7 @@ def _from_elements(builder: Builder, op: Operation) -> Value:
 
 
 def _concat(builder: Builder, op: Operation) -> Value:
-    axis, parts = op.props["dim"], [_sizes(builder, part) for part in op.operands]
+    axis, parts = op.props["dim"], [sizes_of(builder, part) for part in op.operands]
     starts: list[Index] = [0]
     for sizes in parts:
         starts.append(affine.apply(builder, dim(0) + dim(1), [starts[-1], sizes[axis]]))
@@ -126,7 +122,7 @@ def unwrap_single_tile(op: Operation) -> bool:
         return False
     builder, element = Builder.before(op), plain.type.element
     tiles = [folded(t) for t in merge(op.props["static_inner_tiles"], op.group("inner_tiles"))]
-    counts = _sizes(builder, packed)[:rank]
+    counts = sizes_of(builder, packed)[:rank]
     order = [axis for axis in outer if axis not in tiled] + list(tiled)
     stored = [*(size for axis, size in zip(outer, counts) if axis not in tiled), *tiles]
     inverse = [order.index(axis) for axis in range(rank)]
@@ -140,13 +136,13 @@ def unwrap_single_tile(op: Operation) -> bool:
         ).result
 
     if packs:
-        if (filler := op.optional("padding_value")) and _sizes(builder, source) != padded:
+        if (filler := op.optional("padding_value")) and sizes_of(builder, source) != padded:
             source = pad_to(builder, source, padded, filler)
         source = tensor.cast(builder, source, source.type.with_shape(split(padded)[0]))
         part = transposed(source, stored, order)
     else:
         part = tensor.extract_slice(builder, source, box, split(stored)[0])
-        box = unit_slice([0] * rank, _sizes(builder, dest))
+        box = unit_slice([0] * rank, sizes_of(builder, dest))
         part = take(builder, transposed(part, padded, inverse), box)
     replace(op, [tensor.insert_slice(builder, part, dest, box)])
     return True
@@ -175,7 +171,7 @@ def _dense_like(
     builder: Builder, buffer: Value, on_stack: bool, space: Attribute | None, alignment: int | None
 ) -> tuple[Value, Value]:
     """New storage, static if the sizes have bounds, and the part of it that has these sizes."""
-    sizes = _sizes(builder, buffer)
+    sizes = sizes_of(builder, buffer)
     room = [size if (bound := upper_bound(size)) is None else bound for size in sizes]
     shape, dynamic = split(room)
     name, type = (

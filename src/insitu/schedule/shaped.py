@@ -31,6 +31,10 @@ def size_of(builder: Builder, value: Value, axis: int) -> Index:
     return builder.value(f"{dialect}.dim", [value, index_value(builder, axis)])
 
 
+def sizes_of(builder: Builder, value: Value) -> list[Index]:
+    return [size_of(builder, value, axis) for axis in range(value.type.rank)]
+
+
 def _updated(value: Value) -> Value | None:
     """The tensor of which this one is a changed copy."""
     op = value.op

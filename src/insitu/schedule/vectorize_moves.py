@@ -21,7 +21,7 @@ from ..ir import I1, AffineMap, Builder, Operation, TensorType, Value
 from ..ir.affine import dim as dim_expr
 from .lanes import ELEMENTS
 from .nest import Refusal
-from .shaped import replace, size_of
+from .shaped import replace, sizes_of
 from .vectorize import assert_fits, refuse_under_set_vl
 
 
@@ -49,10 +49,6 @@ def _covering(op: Operation, shape: Sequence[int | None], dims: list[Dimension])
     return dims
 
 
-def _sizes(builder: Builder, value: Value) -> list[Index]:
-    return [size_of(builder, value, axis) for axis in range(value.type.rank)]
-
-
 def _mask(builder: Builder, sizes: Sequence[Index], dims: Sequence[Dimension]) -> Value | None:
     if [(size, False) for size in sizes] == list(dims):
         return None
@@ -63,7 +59,7 @@ def _mask(builder: Builder, sizes: Sequence[Index], dims: Sequence[Dimension]) -
 def _read(
     builder: Builder, source: Value, dims: Sequence[Dimension], padding: Value | None = None
 ) -> Value:
-    sizes, element = _sizes(builder, source), source.type.element
+    sizes, element = sizes_of(builder, source), source.type.element
     for size, dim in zip(sizes, dims):
         assert_fits(builder, size, dim)
     origin, padding = [index_value(builder, 0)] * len(dims), padding or undefined(builder, element)
@@ -87,7 +83,7 @@ def _write(
 
 
 def _write_whole(builder: Builder, value: Value, dest: Value) -> Value:
-    sizes = _sizes(builder, dest)
+    sizes = sizes_of(builder, dest)
     for size, dim in zip(sizes, dimensions(value.type)):
         assert_fits(builder, size, dim)
     return _write(builder, value, dest, sizes)
@@ -98,7 +94,7 @@ def _pad(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
     dims = _covering(op, type.shape, dims)
     if (padding := tensor.uniform_padding(builder, op)) is None:
         raise Refusal("vectorize", op, "its padding is not the same everywhere")
-    inner = _sizes(builder, source)
+    inner = sizes_of(builder, source)
     total = dim_expr(0) + dim_expr(1) + dim_expr(2)
     sizes = [
         affine.apply(builder, total, terms) if known is None else known
@@ -119,7 +115,7 @@ def _insert_slice(builder: Builder, op: Operation, dims: list[Dimension]) -> Val
         dims = dims + [(size or 0, False) for size in rest]
     values = _read(builder, source, _covering(op, source.type.shape, dims))
     map = AffineMap.projection(dest.type.rank, kept_dimensions(box.shape, source.type.shape) or ())
-    return _write(builder, values, dest, _sizes(builder, source), box.offsets, map)
+    return _write(builder, values, dest, sizes_of(builder, source), box.offsets, map)
 
 
 class _Tiles:
@@ -183,7 +179,7 @@ def _unpack(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
     tiles = _Tiles(op, source, rank, dims)
     tiles.assert_exact(builder)
     values = transpose(builder, _read(builder, source, tiles.packed), tiles.order)
-    return _write(builder, reshape(builder, values, tiles.plain), dest, _sizes(builder, dest))
+    return _write(builder, reshape(builder, values, tiles.plain), dest, sizes_of(builder, dest))
 
 
 MOVES = {
