@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
+from ..analysis.trips import trip_count
 from ..dialects import linalg
 from ..ir import (
     BaseMemRefType,
@@ -20,7 +21,6 @@ from ..ir import (
     byte_size,
 )
 from ..purposes import PACKING, purpose_at
-from ..simplify.trips import trip_count
 from .sites import is_users_loop
 
 # Each with the position of what it stores.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import product, takewhile
 
 from ..analysis.effects import effects_of, is_pure, nested
+from ..analysis.trips import count_trips, trip_count
 from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Slice, folded, index_value
 from ..ir import INDEX, TERMINATOR, Block, Builder, FunctionType, Operation, Region, Value
@@ -12,7 +13,6 @@ from ..ir.affine import constant, dim
 from ..ir.symbols import nearest_table, unique_name
 from ..lowering.nests import build_nest
 from ..lowering.table import inline_block
-from ..simplify.trips import count_trips, trip_count
 from .buffers import may_overlap
 from .nest import Refusal
 from .shaped import replace

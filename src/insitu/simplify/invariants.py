@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..analysis.effects import is_pure, is_speculatable, nested
+from ..analysis.trips import trip_count
 from ..ir import BaseTensorType, Operation, Value
 from .driver import is_structural
-from .trips import trip_count
 
 _LOOPS = frozenset(
     {"scf.for", "scf.while", "scf.parallel", "scf.forall", "affine.for", "affine.parallel"}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..analysis.bounds import upper_bound
 from ..analysis.linear import Linear, LinearForms, of_expression
+from ..analysis.trips import static_trips
 from ..dialects.common.slices import Index, constant_int
 from ..ir import INDEX, Operation, Value
-from .cycles import static_trips
 
 _DEPTH = 12  # How far up the use chain a value is followed.
 _NOTHING = Linear(0)

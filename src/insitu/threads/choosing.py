@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ..analysis.bounds import upper_bound
 from ..analysis.effects import is_pure
+from ..analysis.trips import static_trips
 from ..dialects.common.slices import constant_int
 from ..ir import INDEX, Operation
-from .cycles import Cycles, inner_ops, static_trips, trips
+from .cycles import Cycles, inner_ops, trips
 
 # In cycles: the least that a thread is given, and the cost of starting and joining threads.
 LEAST_SHARE = 2_500

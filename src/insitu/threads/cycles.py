@@ -25,13 +25,6 @@ _CYCLES |= dict.fromkeys(_FREE.split(), 0)
 _MATH_FUNCTION = 8
 
 
-def static_trips(loop: Operation) -> int | None:
-    lower, upper, step = map(constant_int, loop.operands[:3])
-    if lower is None or upper is None or step is None or step <= 0:
-        return None
-    return max(-((lower - upper) // step), 0)
-
-
 def trips(op: Operation) -> int:
     """How often one run of the op is likely to run its regions."""
     if op.name == "scf.for":

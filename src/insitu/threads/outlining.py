@@ -11,6 +11,7 @@ Without its attributes the call means the same, so the interpreter and MLIR's to
 from __future__ import annotations
 
 from ..analysis.accesses import BufferAccesses, is_buffer
+from ..analysis.trips import static_trips
 from ..dialects import affine, func, scf
 from ..dialects.common.slices import Index, folded, index_value
 from ..dialects.insitu import LEAST_TRIPS, THREADS
@@ -30,7 +31,6 @@ from ..ir import (
 from ..ir.affine import constant, dim
 from ..ir.symbols import unique_name
 from .choosing import Choice
-from .cycles import static_trips
 
 _MOST_COMPARED = 64
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses
 from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
+from ..analysis.trips import static_trips
 from ..dialects import func, linalg
 from ..dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ..dialects.insitu import LEAST_TRIPS, THREADS
@@ -18,7 +19,7 @@ from ..targets import Target
 from ..vectors.hardware import sets_length
 from . import exposing
 from .choosing import LEAST_SHARE, Chooser
-from .cycles import Cycles, static_trips
+from .cycles import Cycles
 from .independence import has_no_order, is_independent
 from .outlining import is_remade, outer_values, outline, unaliased
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import limits
 from ..analysis.bounds import known_divisor
+from ..analysis.trips import trip_count
 from ..dialects.common.slices import constant_int
 from ..ir import Builder, Operation
 from ..lowering import affine
@@ -12,7 +13,6 @@ from ..schedule import restructure
 from ..schedule.peel import peel, peel_first
 from ..schedule.prefetch import pipeline
 from ..schedule.unroll import unroll
-from ..simplify.trips import trip_count
 from .rules import Outcome, Results, Step, each, rule
 from .state import State
 

@@ -7,9 +7,9 @@ runs few iterations in the whole program cannot repay that.
 from __future__ import annotations
 
 from ...analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
+from ...analysis.trips import trip_count
 from ...ir import Operation
 from ...ir.symbols import lookup
-from ...simplify.trips import trip_count
 from ..nest import Nest
 from .traits import volume
 

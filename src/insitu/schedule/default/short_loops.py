@@ -3,10 +3,10 @@ generator, so that all its trips fuse into one pass over memory."""
 
 from __future__ import annotations
 
+from ...analysis.trips import trip_count
 from ...dialects import linalg
 from ...dialects.common.slices import constant_int
 from ...ir import Operation, Value
-from ...simplify.trips import trip_count
 from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, body_ops
 from ..unroll import unroll

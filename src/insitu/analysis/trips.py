@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..analysis.linear import Linear, of_expression
 from ..dialects.common.slices import Index, constant_int
 from ..ir import INDEX, AffineMap, Operation, Value, bit_width
+from .linear import Linear, of_expression
 
 
 def trip_count(loop: Operation) -> int | None:
@@ -21,6 +21,14 @@ def trip_count(loop: Operation) -> int | None:
     bounds = [constant_int(value) for value in loop.operands[:3]]
     known = [n % (1 << bit_width(loop.operands[0].type)) for n in bounds if n is not None]
     return count_trips(*known) if len(known) == 3 and loop.props["unsignedCmp"] else None
+
+
+def static_trips(loop: Operation) -> int | None:
+    """Of an `scf.for` over signed numbers whose bounds and step are all constants."""
+    lower, upper, step = map(constant_int, loop.operands[:3])
+    if lower is None or upper is None or step is None or step <= 0:
+        return None
+    return _steps(upper - lower, step)
 
 
 def count_trips(lower: Index, upper: Index, step: Index) -> int | None:
