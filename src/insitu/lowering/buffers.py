@@ -107,10 +107,8 @@ BUFFERIZATION: Lowerings = {"bufferization.clone": _clone, "bufferization.deallo
 
 def _prefetch(builder: Builder, op: Operation) -> list[Value]:
     """Into the second cache, since the first is full of what is in use."""
-    place = [op.operand("source"), op.group("indices")]
-    return builder.op(
-        "memref.prefetch", place, isWrite=False, localityHint=2, isDataCache=True
-    ).results
+    hint = {"isWrite": False, "localityHint": 2, "isDataCache": True}
+    return builder.op("memref.prefetch", [op.operands[0], op.operands[1:]], **hint).results
 
 
 HINTS = {"insitu.prefetch": _prefetch}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir import Block, Operation
@@ -30,9 +30,12 @@ _SHORT_LOOP = 3
 class _Extras(NamedTuple):
     """What a register tile does in each step, besides its own work."""
 
-    copy: PassingCopy | None
-    ahead: list[NextPanel]
-    around: list[Operation]  # The loops over the tiles of its block.
+    copy: PassingCopy | None = None
+    ahead: Sequence[NextPanel] = ()
+    around: Sequence[Operation] = ()  # The loops over the tiles of its block.
+
+
+_NO_EXTRAS = _Extras()
 
 
 def _loops_around(op: Operation, home: Block) -> list[Operation]:
@@ -107,9 +110,8 @@ class Kernel:
 
     def _fetch_below(self, root: Member, is_in_a_loop: bool) -> None:
         """For the result, and what the epilogue reads beside it, if they lie along the lanes."""
-        along, across = (
-            root.loops.get(loop) for loop in (self.register.along, self.register.across)
-        )
+        along = root.loops.get(self.register.along)
+        across = None if self.register.across is None else root.loops.get(self.register.across)
         nest = Nest(root.op)
         if not self.fetches_result or not is_in_a_loop or None in nest.sizes:
             return
@@ -147,7 +149,7 @@ class Kernel:
         first, rest = split_group(block, across, _first_rows(height, rows))
         copy, op = pack_in_passing(first[place].op, rest[place].op, self.blocks.packed[0], along)
         rest[place] = rest[place]._replace(op=op)
-        self._finish(first, place, _Extras(copy, [], []))
+        self._finish(first, place, _Extras(copy))
         return rest
 
     def _is_blocked(self, lead: Member) -> bool:
@@ -199,7 +201,7 @@ class Kernel:
         op: Operation,
         sizes: Mapping[int, int],
         steps: dict[int, int],
-        extras: _Extras | None = None,
+        extras: _Extras = _NO_EXTRAS,
     ) -> None:
         nest, register = Nest(op), self.register
         is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
@@ -215,9 +217,9 @@ class Kernel:
             hoist_transfers(loop)
             if folds:
                 reduce_after(loop, folds)
-        for panel in extras.ahead if extras else ():
+        for panel in extras.ahead:
             panel.fetch_in(dict(zip(nest.reductions, loops, strict=True)), extras.around)
-        if extras and extras.copy:
+        if extras.copy:
             extras.copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
         elif loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]

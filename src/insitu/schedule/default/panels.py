@@ -98,9 +98,9 @@ def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
         along, order = range(len(copy.sizes))[end], list(plain_axes(copy.maps[0]))
         inner = order[-2:]
         is_short = len(inner) == 2 and estimate(copy.sizes[inner[1]]) < side
-        if not is_short or along in inner or collapse.obstacle(copy, *inner):
+        if not is_short or along in inner or collapse.obstacle(copy, inner[0], inner[1]):
             break
-        copy = Nest(collapse.collapse(copy.op, *inner))
+        copy = Nest(collapse.collapse(copy.op, inner[0], inner[1]))
     contiguous = inner_steps(copy.maps[0], copy.inputs[0].type.shape).keys() - {along}
     sizes = dict.fromkeys(order, 1) | dict.fromkeys(contiguous, side)
     del sizes[along]

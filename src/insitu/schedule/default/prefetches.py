@@ -46,8 +46,8 @@ class NextPanel(NamedTuple):
     def fetch_in(self, steps: Mapping[int, Operation], tiles: Sequence[Operation]) -> None:
         """`tiles` are the loops over register tiles, and `steps` those of the reduction in one."""
         number, count = constant(0), 1
-        for place, loop in enumerate(tiles):
-            _, upper, step = (constant_int(bound) or 1 for bound in loop.operands[:3])
+        for place, tile_loop in enumerate(tiles):
+            _, upper, step = (constant_int(bound) or 1 for bound in tile_loop.operands[:3])
             number = number * -(-upper // step) + dim(place) // step
             count *= -(-upper // step)
         line = _LINE_BYTES // byte_size(self.panel.type.element)
