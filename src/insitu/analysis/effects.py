@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..dialects.arith import uniform_int
 from ..dialects.common.slices import constant_int
-from ..ir import PURE, AffineExpr, BaseMemRefType, DenseAttr, Operation, Value, is_unranked
+from ..ir import PURE, AffineExpr, BaseMemRefType, Operation, Value, is_unranked
 
 _UNSIGNED_DIVISIONS = frozenset(
     f"{dialect}.{stem}{suffix}"
@@ -125,7 +126,7 @@ def is_speculatable(op: Operation) -> bool:
 def _cannot_fail(op: Operation) -> bool:
     name = op.name
     if name in _UNSIGNED_DIVISIONS or name in _SIGNED_DIVISIONS:
-        divisor = _uniform_integer(op.operands[1])
+        divisor = uniform_int(op.operands[1])
         return divisor not in (None, 0) and (divisor != -1 or name in _UNSIGNED_DIVISIONS)
     if name in ("tensor.dim", "memref.dim"):
         source, position = op.operands[0].type, constant_int(op.operands[1])
@@ -149,10 +150,3 @@ def _divides_by_constants(expr: AffineExpr) -> bool:
         return True
     safe = expr.kind in ("+", "*") or (expr.rhs.is_constant and expr.rhs.value > 0)
     return safe and _divides_by_constants(expr.lhs) and _divides_by_constants(expr.rhs)
-
-
-def _uniform_integer(value: Value) -> int | None:
-    op = value.defined_by("arith.constant")
-    if op and isinstance(attribute := op.props["value"], DenseAttr) and attribute.is_splat:
-        return int(attribute.splat().value)
-    return constant_int(value)

@@ -88,6 +88,20 @@ def constant_attr(value: Value) -> TypedAttr | None:
     return op.props["value"] if op is not None and op.name == "arith.constant" else None
 
 
+def uniform(value: Value) -> ir.IntegerAttr | ir.FloatAttr | None:
+    """The number that a scalar constant is, or that fills a vector or tensor constant."""
+    attribute = constant_attr(value)
+    if isinstance(attribute, ir.DenseAttr):
+        is_number = not isinstance(attribute.type.element, ir.ComplexType)
+        return attribute.splat() if attribute.is_splat and is_number else None
+    return attribute if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr) else None
+
+
+def uniform_int(value: Value) -> int | None:
+    attribute = uniform(value)
+    return attribute.value if isinstance(attribute, ir.IntegerAttr) else None
+
+
 def _constant_name(op: Operation) -> str:
     value = op.props["value"]
     if not isinstance(value, ir.IntegerAttr):

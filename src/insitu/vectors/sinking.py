@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ..dialects import arith, vector
+from ..dialects.arith import uniform
 from ..dialects.common.slices import index_value
 from ..dialects.vector.building import extract, like
 from ..dialects.vector.types import dimensions, is_scalable, vector_or_scalar
 from ..ir import Operation, Value, VectorType, bit_width
 from ..simplify.driver import Outcome, Rewriter, RuleSet
-from ..simplify.folds.matching import uniform
 from .matching import ELEMENTWISE_OPS
 
 SINK_OPS, SINK_MEMORY_OPS = RuleSet(), RuleSet()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ...dialects import arith
+from ...dialects.arith import uniform
 from ...ir import BaseTensorType, DenseAttr, Operation
 from ..driver import Outcome, Rewriter, RuleSet
 from .constants import ELEMENTWISE_OPS, fold
-from .matching import filled, uniform
+from .matching import filled
 
 RULES = RuleSet()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import arith
+from ...dialects.arith import uniform
 from ...dialects.vector.types import is_scalable
 from ...errors import InsituError
 from ...ir import (
@@ -19,7 +20,6 @@ from ...ir import (
 )
 from ...ir.definition import definitions_in
 from ..driver import Outcome, Rewriter, RuleSet
-from .matching import uniform
 
 RULES = RuleSet()
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ...dialects.arith import uniform_int
 from ...ir import I1, Operation, Value, bit_width
 from ..driver import Outcome, Rewriter, RuleSet
-from .matching import filled, has_bits, uniform_int
+from .matching import filled, has_bits
 
 RULES = RuleSet()
 

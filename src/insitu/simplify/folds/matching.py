@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...dialects import arith
+from ...dialects.arith import uniform_int
 from ...dialects.common.slices import Index, constant_int, folded
 from ...ir import (
     BaseMemRefType,
-    ComplexType,
-    DenseAttr,
     FloatAttr,
     IntegerAttr,
     MemRefType,
@@ -22,20 +21,6 @@ from ...ir import (
 )
 from ...ir.layouts import strided_layout
 from ..driver import Rewriter
-
-
-def uniform(value: Value) -> IntegerAttr | FloatAttr | None:
-    """The number that a scalar constant is, or that fills a vector or tensor constant."""
-    attribute = arith.constant_attr(value)
-    if isinstance(attribute, DenseAttr):
-        is_number = not isinstance(attribute.type.element, ComplexType)
-        return attribute.splat() if attribute.is_splat and is_number else None
-    return attribute if isinstance(attribute, IntegerAttr | FloatAttr) else None
-
-
-def uniform_int(value: Value) -> int | None:
-    attribute = uniform(value)
-    return attribute.value if isinstance(attribute, IntegerAttr) else None
 
 
 def has_bits(value: Value, number: int) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from ...dialects.arith import uniform
 from ...ir import I1, FloatAttr, IntegerType, Operation, bit_width
 from ..driver import Outcome, Rewriter, RuleSet
-from .matching import filled, has_bits, uniform
+from .matching import filled, has_bits
 
 RULES = RuleSet()
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ...analysis.inequalities import Prover, lane_count
 from ...dialects import arith, vector
+from ...dialects.arith import uniform, uniform_int
 from ...dialects.common.slices import constant_int, folded, split
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import Operation, Value, VectorType
 from ..driver import Outcome, Rewriter, RuleSet
-from .matching import static_where_known, uniform, uniform_int
+from .matching import static_where_known
 
 RULES = RuleSet()
 
