@@ -81,6 +81,21 @@ def test_refusals_are_located(body, words):
         insitu.compile(expand(text), target="sme")
 
 
+def test_what_tiles_cannot_do_runs_once_the_length_is_given():
+    odd = "<[2]x[3]xf32>", "arith.negf %a : <[2]x[3]xf32>", "<[2]x[3]xf32>"
+    zipped = f"{T}; {T}", f"vector.interleave %a, %b : {T} -> <[4]x[8]>", "<[4]x[8]>"
+    for case in (odd, zipped):
+        with pytest.raises(CompileError, match="unless the vector length is given"):
+            insitu.compile(program_of([case])[0], target="sme")
+        check_cases([case], "sme", [256], vector_bits=256)
+
+
+def test_a_fixed_vector_of_too_many_tiles_stays_fixed():
+    text, _ = program_of([tile_cases.transpose(tile_cases.tile("f64", 17, 16), "<[32]x[34]xf64>")])
+    fixed = run_flags(parse_module(text), "fix-vscale{value=1}")
+    assert "aarch64_new_za" not in insitu.compile(print_module(fixed), target="sme").llvm_ir
+
+
 def test_random_programs_that_crowd_za():
     require_recent_qemu()
     check_cases([tile_programs.generate(seed) for seed in range(4)], "sme", [256])

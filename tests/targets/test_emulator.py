@@ -123,6 +123,25 @@ def test_nothing_moves_across_a_change_of_length(target, setter):
         program(200)
 
 
+def test_the_length_may_change_in_an_indirect_call():
+    text = """func.func private @setArmVLBits(i32)
+    func.func private @set(%bits: i32) {
+      call @setArmVLBits(%bits) : (i32) -> ()
+      return
+    }
+    func.func private @keep(%bits: i32) { return }
+    func.func @main(%sets: i1, %bits: i32) -> (index, index) {
+      %set = func.constant @set : (i32) -> ()
+      %keep = func.constant @keep : (i32) -> ()
+      %f = arith.select %sets, %set, %keep : (i32) -> ()
+      %before = vector.vscale
+      func.call_indirect %f(%bits) : (i32) -> ()
+      %after = vector.vscale
+      return %before, %after : index, index
+    }"""
+    assert compile_for("sve", text)(True, 512) == [1, 4]
+
+
 def test_a_vector_cannot_live_across_a_change_of_length():
     text = """func.func private @setArmVLBits(i32)
     func.func @main(%bits: i32) {

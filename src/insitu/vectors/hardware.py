@@ -12,7 +12,7 @@ from ..targets import Target
 from .active_length import lower_vector_length
 from .fixing import fix_lengths, fix_vscale
 from .outlining import escaping, outline
-from .sme import recover_tiles, replace_tile_ops
+from .sme import needs_length, recover_tiles, replace_tile_ops
 
 _SETTERS = ("setArmVLBits", "setArmSVLBits")
 
@@ -43,6 +43,8 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
 
 def _needs_fixing(module: Operation, target: Target) -> bool:
     """SME has ways of its own with several scalable dimensions."""
+    if target.has("sme") and any(map(needs_length, module.walk())):
+        return True
     types = {result.type for op in module.walk() for result in op.results}
     refused = (t for t in types if isinstance(t, VectorType) and not target.keeps_scalable(t))
     return any(sum(type.scalable) == 1 or not target.has("sme") for type in refused)
@@ -73,13 +75,19 @@ def _isolate_setters(module: Operation) -> None:
     for group in strongly_connected(graph):
         if any(callee in changing for function in group for callee in graph[function]):
             changing.update(group)
+    signatures = set(map(func.signature, changing))
     for function in [f for f in func.functions(module) if f in changing and not is_setter(f)]:
-        calls = [op for op in function.walk() if op.name == "func.call"]
-        calls = [call for call in calls if func.callee(call) in changing]
+        calls = [op for op in function.walk() if _may_call(op, changing, signatures)]
         kept = {outer for call in calls for outer in (call, *call.ancestors())}
         for op in [op for op in function.walk() if op in kept]:
             for block in (block for region in op.regions for block in region.blocks):
                 _outline_between(function, block, kept)
+
+
+def _may_call(op: Operation, functions: set[Operation], signatures: set[FunctionType]) -> bool:
+    if op.name == "func.call_indirect":
+        return op.operands[0].type in signatures
+    return op.name == "func.call" and func.callee(op) in functions
 
 
 def _outline_between(function: Operation, block: Block, kept: set[Operation]) -> None:

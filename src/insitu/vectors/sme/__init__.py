@@ -10,13 +10,13 @@ from ...simplify import remove_dead_code
 from ...targets import Target
 from .allocation import allocate_tiles
 from .boundaries import pass_tiles_in_memory
-from .lowering import Lowering
+from .lowering import Lowering, needs_length
 from .nodes import is_foreign, needs_tiles
 from .raising import print_by_rows, raise_op
 from .recovery import recover_tiles
 from .streaming import enter_streaming_mode
 
-__all__ = ["lower_tiles", "lower_to_sme", "recover_tiles", "replace_tile_ops"]
+__all__ = ["lower_tiles", "lower_to_sme", "needs_length", "recover_tiles", "replace_tile_ops"]
 
 
 def replace_tile_ops(root: Operation, target: Target | None) -> None:

@@ -15,14 +15,25 @@ from ...dialects import arm_sme
 from ...dialects.common.slices import index_value
 from ...dialects.vector import building
 from ...dialects.vector.lengths import GRANULE_BITS
-from ...dialects.vector.types import Dimension, vector_of, vector_or_scalar
-from ...ir import I64, INDEX, Builder, FloatType, IntegerType, Type, Value, bit_width
+from ...dialects.vector.types import Dimension, dimensions, vector_of, vector_or_scalar
+from ...ir import I1, I64, INDEX, Builder, FloatType, IntegerType, Type, Value, bit_width
 from . import nodes
 from .lines import Lines, each_row, position
 from .nodes import Along, At, Coordinate, Grid, Leaf, Node, Unlowerable
 from .products import Products
 
 _MOST_PARTS = 256
+
+
+def has_no_home(type: Type) -> bool:
+    """Whether SME could not keep such a value. A mask stays an expression, and needs no place."""
+    if not nodes.is_foreign(type) or type.element is I1:
+        return False
+    try:
+        Home(dimensions(type), type.element)
+    except Unlowerable:
+        return True
+    return False
 
 
 class Home:

@@ -11,7 +11,7 @@ from ...dialects.vector.types import Dimension, dimensions
 from ...ir import Block, Builder, FloatType, Operation, Type, Value
 from ...targets import Target
 from . import nodes
-from .homes import Home
+from .homes import Home, has_no_home
 from .lines import each_row
 from .nodes import ACCUMULATE, TRUE, Along, At, Coordinate, Node, Unlowerable, is_foreign
 from .products import Products
@@ -38,6 +38,17 @@ def touches_foreign(op: Operation) -> bool:
     return any(is_foreign(value.type) for value in values)
 
 
+def needs_length(op: Operation) -> bool:
+    """Whether the op can be compiled only once `vscale` is fixed."""
+    if any(has_no_home(result.type) for result in op.results):
+        return True
+    if not any(nodes.needs_tiles(value.type) for value in (*op.operands, *op.results)):
+        return False
+    if op.name in ("vector.shape_cast", "vector.bitcast"):
+        return VIEWS[op.name](op, nodes.held) is None
+    return op.name in ("vector.interleave", "vector.deinterleave")
+
+
 def _home(type: Type) -> Home:
     return Home(dimensions(type), type.element)
 
@@ -59,7 +70,8 @@ class Lowering:
             try:
                 self._lower(op)
             except Unlowerable as error:
-                raise op.error(f"cannot be compiled for SME: {error}") from None
+                way_out = " unless the vector length is given" * needs_length(op)
+                raise op.error(f"cannot be compiled for SME{way_out}: {error}") from None
         for op in reversed(self.replaced):
             op.erase()
         for owner, positions in self.widened:

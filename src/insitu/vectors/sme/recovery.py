@@ -15,8 +15,9 @@ from ...dialects.common.slices import index_value
 from ...dialects.vector import TRANSFERS
 from ...dialects.vector.lengths import recorded_vscale
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
-from ...ir import ELEMENTWISE, Builder, DenseAttr, FunctionType, Operation, Value, VectorType
+from ...ir import ELEMENTWISE, Builder, DenseAttr, FunctionType, Operation, Type, Value, VectorType
 from ...targets import MOST_SCALABLE_LANES
+from .homes import has_no_home
 
 _Axis = tuple[Value, int]
 _Axes = Sequence[_Axis | None]  # None is an axis that is tied to nothing.
@@ -211,15 +212,23 @@ class _Classes:
                 if all(_size(axis) % side == 0 for axis in axes):
                     yield axes
 
+    def _rescaled(self, value: Value) -> Type:
+        flags = [self.root(axis) in self.scaled for axis in _axes(value)]
+        if not any(flags):
+            return value.type
+        sizes = zip(value.type.static_shape, flags)
+        dims = [(size // self.vscale if flag else size, flag) for size, flag in sizes]
+        return vector_of(dims, value.type.element)
+
     def rescale(self) -> None:
-        for op in self.ops:
-            arguments = (v for region in op.regions for b in region.blocks for v in b.args)
-            for value in (*op.results, *arguments):
-                flags = [self.root(axis) in self.scaled for axis in _axes(value)]
-                if any(flags):
-                    sizes = zip(value.type.static_shape, flags)
-                    dims = [(size // self.vscale if flag else size, flag) for size, flag in sizes]
-                    value.type = vector_of(dims, value.type.element)
+        blocks = [block for op in self.ops for region in op.regions for block in region.blocks]
+        values = [v for op in self.ops for v in op.results] + [v for b in blocks for v in b.args]
+        while homeless := [
+            v for v in values if (type := self._rescaled(v)) is not v.type and has_no_home(type)
+        ]:
+            self.scaled -= {self.root(axis) for value in homeless for axis in _axes(value)}
+        for value in values:
+            value.type = self._rescaled(value)
         for op in self.ops:
             if op.name == "arith.constant" and is_scalable(op.result.type):
                 op.props["value"] = DenseAttr(op.props["value"].data, op.result.type)
