@@ -23,11 +23,13 @@ from ..ir import (
     I8,
     INDEX,
     UNIT,
+    Attribute,
     BaseMemRefType,
     Builder,
     DialectType,
     MemRefType,
     Operation,
+    Type,
     Value,
     byte_size,
 )
@@ -139,8 +141,8 @@ class _Assigner:
         sites = [op for op in ops if op.name == "func.call"]
         framed = [call for call in sites if func.callee(call) in self.frames]
         if not has_frame:
-            why = OnHeap("its function may be called through a pointer, which passes no arena")
-            self.heap.update({op: why for op in allocations if op.name == "memref.alloc"})
+            lost = OnHeap("its function may be called through a pointer, which passes no arena")
+            self.heap.update({op: lost for op in allocations if op.name == "memref.alloc"})
         if not has_frame or not (allocations or framed):
             return Frame(0, [], [])
         accesses = BufferAccesses(function)
@@ -279,7 +281,8 @@ def _add_arena(function: Operation, dims: int) -> tuple[Value, list[Value]]:
     signature = func.signature(function)
     inputs = list(zip(signature.inputs, func.argument_attributes(function)))
     results = list(zip(signature.results, func.result_attributes(function)))
-    added = [*[(INDEX, {})] * dims, (_BYTES, {"insitu.arena": UNIT})]
+    added: list[tuple[Type, dict[str, Attribute]]] = [(INDEX, {}) for _ in range(dims)]
+    added.append((_BYTES, {"insitu.arena": UNIT}))
     func.set_signature(function, [*inputs, *added], results)
     *sizes, arena = (function.body.add_arg(type) for type, _ in added)
     return arena, sizes

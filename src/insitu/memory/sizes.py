@@ -120,7 +120,8 @@ class Algebra:
         return self.add(left, self.multiply(right, -1))
 
     def multiply(self, *sizes: Size) -> Size:
-        return functools.reduce(self._multiply, sizes, 1)
+        one: Size = 1
+        return functools.reduce(self._multiply, sizes, one)
 
     def _multiply(self, left: Size, right: Size) -> Size:
         if isinstance(left, int) and isinstance(right, int):

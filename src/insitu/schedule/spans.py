@@ -32,7 +32,8 @@ class Span(NamedTuple):
         return self.lowest != self.highest
 
     def mapped(self, scale: int, shift: int, size: int) -> Span:
-        return Span(self.step * scale, *(bound * scale + shift for bound in self[1:4]), size)
+        first, lowest, highest = (bound * scale + shift for bound in self[1:4])
+        return Span(self.step * scale, first, lowest, highest, size)
 
     def within(self, extent: int) -> Span:
         size = min(self.size, extent)

@@ -31,8 +31,9 @@ def interface_of(lowered: Lowered, name: str) -> Interface:
         elif not isinstance(given := next(returned), BaseMemRefType):
             results.append(Result(type, "stored", type.shape, given))
         else:
-            delivery = "copied" if type.is_static else "allocated"
-            results.append(Result(type, delivery, type.shape, given))
+            results.append(
+                Result(type, "copied" if type.is_static else "allocated", type.shape, given)
+            )
     return Interface(name, arguments, results, lowered.arena.size, entry.loc)
 
 

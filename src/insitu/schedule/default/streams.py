@@ -42,7 +42,7 @@ class Stream(NamedTuple):
 
     loop: int
     size: int
-    count: int
+    count: int  # type: ignore[assignment]  # Its name in scripts hides the method of tuples.
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         root = nests[0]
