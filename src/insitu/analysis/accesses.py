@@ -17,7 +17,7 @@ from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
-from ..ir.dominance import reverse_postorder
+from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
 from .effects import own_effects
 from .linear import LinearForms
@@ -83,9 +83,10 @@ class BufferAccesses:
         self._carried_since: dict[Value, int] = {}
         self._cycles: dict[Block, tuple[int, int]] = {}
         self.first_use: dict[Value | None, int] = {}  # Of its contents: views do not count.
-        order: list[Operation] = []
-        self._order = order
-        self._number(function, order)
+        self._order = order = number_ops(function, self.start, self.end)
+        for region in (region for op in (function, *order) for region in op.regions):
+            if len(region.blocks) > 1:
+                self._find_cycles(region)
         for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
             if is_buffer(argument) and "llvm.noalias" in attributes:
                 self._distinct.add(argument)
@@ -105,21 +106,6 @@ class BufferAccesses:
         self._lifetimes: dict[Value, Lifetime] | None = None
 
     # Building.
-
-    def _number(self, parent: Operation, order: list[Operation]) -> None:
-        start, end = self.start, self.end
-        for region in parent.regions:
-            for block in reverse_postorder(region):
-                start[block] = len(order)
-                for op in block.ops:
-                    start[op] = len(order)
-                    order.append(op)
-                    if op.regions:
-                        self._number(op, order)
-                    end[op] = len(order) - 1
-                end[block] = len(order) - 1
-            if len(region.blocks) > 1:
-                self._find_cycles(region)
 
     def _find_cycles(self, region: Region) -> None:
         """Give each block that may run again the span of all the loops that overlap its own."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..analysis.accesses import repeats
 from ..dialects.common.slices import Slice, constant_int
 from ..ir import Block, Operation, Region, Value
-from ..ir.dominance import predecessors, reverse_postorder
+from ..ir.dominance import number_ops, predecessors
 from .effects import Effects, is_tensor, tensor_positions
 from .scope import Kind
 
@@ -53,9 +53,7 @@ class Liveness:
         self._live_in: dict[tuple[Value, Block], PendingRead] = {}
         self._live_out: dict[tuple[Value, Block], PendingRead] = {}
         self._predecessors: dict[Region, dict[Block, list[Block]]] = {}
-        order: list[Operation] = []
-        self._number(function, order)
-        for op in reversed(order):
+        for op in reversed(number_ops(function, self.start, self.end)):
             if op in kinds:
                 for read in self._reads_of(op):
                     self._record(op.operands[read.operand], read)
@@ -65,19 +63,6 @@ class Liveness:
                 for shared in filter(is_tensor, op.block.args):
                     if shared not in inserted:
                         self._record(shared, PendingRead(op, 0))
-
-    def _number(self, parent: Operation, order: list[Operation]) -> None:
-        start, end = self.start, self.end
-        for region in parent.regions:
-            for block in reverse_postorder(region):
-                start[block] = len(order)
-                for op in block.ops:
-                    start[op] = len(order)
-                    order.append(op)
-                    if op.regions:
-                        self._number(op, order)
-                    end[op] = len(order) - 1
-                end[block] = len(order) - 1
 
     def is_read(self, value: Value) -> bool:
         return value in self.last_read

@@ -1,8 +1,10 @@
-"""Orders and dominators of the blocks of a region."""
+"""Orders and dominators of the blocks of a region, and of the ops in them."""
 
 from __future__ import annotations
 
 from .core import Block, Operation, Region, Value
+
+Positions = dict[Operation | Block, int]
 
 
 def reverse_postorder(region: Region) -> list[Block]:
@@ -57,6 +59,28 @@ def immediate_dominators(region: Region) -> dict[Block, Block]:
             changed |= parent.get(block) is not best
             parent[block] = best
     return {block: parent[block] for block in order[1:]}
+
+
+def number_ops(parent: Operation, start: Positions, end: Positions) -> list[Operation]:
+    """The reachable ops inside `parent`, each after those that dominate it. `start` and `end` gain
+    the first and the last position in that list of each op and block, with all that it holds."""
+    return _number(parent, start, end, [])
+
+
+def _number(
+    parent: Operation, start: Positions, end: Positions, order: list[Operation]
+) -> list[Operation]:
+    for region in parent.regions:
+        for block in reverse_postorder(region):
+            start[block] = len(order)
+            for op in block.ops:
+                start[op] = len(order)
+                order.append(op)
+                if op.regions:
+                    _number(op, start, end, order)
+                end[op] = len(order) - 1
+            end[block] = len(order) - 1
+    return order
 
 
 def is_available(value: Value, op: Operation) -> bool:
