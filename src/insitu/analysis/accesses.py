@@ -20,6 +20,7 @@ from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
 from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
 from .effects import own_effects
+from .forests import find, unite
 from .linear import LinearForms
 from .parts import SOMEWHERE, WHOLE, Path
 from .timeline import Access as Access
@@ -254,21 +255,14 @@ class BufferAccesses:
             self._last_use[root] = last
 
     def _unite(self, left: Value | None, right: Value | None) -> None:
-        left, right = self.family(left), self.family(right)
-        if left is not right:
-            if left is None:
-                left, right = right, left
-            self._parents[left] = right
+        if self.family(left) is None:  # That family keeps its name.
+            left, right = right, left
+        unite(self._parents, left, right)
 
     # Queries.
 
     def family(self, root: Value | None) -> Value | None:
-        top = root
-        while top in self._parents:
-            top = self._parents[top]
-        while root is not top:
-            self._parents[root], root = top, self._parents[root]
-        return top
+        return find(self._parents, root)
 
     def locate(self, buffer: Value) -> Location:
         location = self._locations.get(buffer)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ..analysis.accesses import VIEWS, is_buffer
 from ..analysis.channels import CARRIERS, channels_of, passed_span
+from ..analysis.forests import find, unite
 from ..dialects import func
 from ..ir import BaseMemRefType, BaseTensorType, Block, Operation, Region, Value
 from ..ir.dominance import predecessors, reverse_postorder
@@ -53,7 +54,7 @@ class Flow:
         for sources in (self._merges, self._borrows):
             for value, others in sources.items():
                 for other in others:
-                    _unite(self._families, self.family(value), self.family(other))
+                    unite(self._families, self.root(value), self.root(other))
         self.freed = self._upstream_of(self._freed)  # By the program itself.
         self.kept = self._upstream_of(self._kept)
         returned = (value for end in func.returns(function) for value in end.operands)
@@ -69,7 +70,7 @@ class Flow:
 
     def family(self, value: Value) -> Value:
         """Roots of different families never share a buffer."""
-        return _find(self._families, self.root(value))
+        return find(self._families, self.root(value))
 
     def summary(self, op: Operation) -> Summary | None:
         return self._summaries.get(func.callee(op)) if op.name == "func.call" else None
@@ -174,7 +175,7 @@ class Flow:
         open_merges = list(self._merges)
         while True:
             for value in open_merges:
-                others = {_find(same, source) for source in self._merges[value]} - {value}
+                others = {find(same, source) for source in self._merges[value]} - {value}
                 if len(others) == 1:
                     same[value] = others.pop()
             count, open_merges = len(open_merges), [v for v in open_merges if v not in same]
@@ -182,9 +183,9 @@ class Flow:
                 break
         roots = dict(self._views)
         for value in self._merges:
-            if _is_in_sight(origin := _find(same, value), value) and origin is not value:
+            if _is_in_sight(origin := find(same, value), value) and origin is not value:
                 roots[value] = origin
-        return {value: _find(roots, value) for value in list(roots)}
+        return {value: find(roots, value) for value in list(roots)}
 
     def _upstream_of(self, values: Iterable[Value]) -> set[Value]:
         found: set[Value] = set()
@@ -225,17 +226,3 @@ def _is_in_sight(origin: Value, value: Value) -> bool:
         block = region.parent.parent if region.parent else None
         region = block.parent if block else None
     return region is home
-
-
-def _unite(parents: dict[Value, Value], left: Value, right: Value) -> None:
-    if left is not right:
-        parents[left] = right
-
-
-def _find(parents: dict[Value, Value], value: Value) -> Value:
-    top = value
-    while top in parents:
-        top = parents[top]
-    while value is not top:
-        parents[value], value = top, parents[value]
-    return top
