@@ -314,7 +314,7 @@ class BufferAccesses:
 
     def may_follow(self, later: Operation, earlier: Operation) -> bool:
         """Whether some run could reach `later` after `earlier`."""
-        lines = [[op, *op.ancestors()][::-1] for op in (later, earlier)]
+        lines: list[list[Operation]] = [[op, *op.ancestors()][::-1] for op in (later, earlier)]
         for mine, theirs in zip(*lines):
             if mine.parent in self._cycles and theirs.parent in self._cycles:
                 return True

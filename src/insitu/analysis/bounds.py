@@ -69,6 +69,7 @@ def known_divisor(index: Index, depth: int = _DEPTH) -> int:
             return 1
         lower, step = loop.operand("lowerBound"), loop.operand("step")
         return math.gcd(known_divisor(lower, depth - 1), known_divisor(step, depth - 1))
+    exprs: tuple[AffineExpr, ...]
     if op.name in _ARITHMETIC:
         exprs, dim_count = (_ARITHMETIC[op.name],), 2
     elif op.name in ("arith.minsi", "arith.maxsi"):

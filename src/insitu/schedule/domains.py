@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.bounds import known_divisor
@@ -259,7 +259,7 @@ class _Pad(Domain):
         return Piece(op, op.results, [box])
 
 
-_OTHERS = {
+_OTHERS: dict[str, Callable[[Operation], Domain]] = {
     "linalg.softmax": _Softmax,
     "linalg.pack": _Pack,
     "linalg.unpack": _Unpack,
@@ -274,5 +274,4 @@ def has_domain(op: Operation) -> bool:
 def domain_of(primitive: str, op: Operation) -> Domain:
     if not has_domain(op):
         raise Refusal(primitive, op, "it is not a structured linalg op, nor another with loops")
-    domain: Domain = Structured(op) if linalg.is_structured(op) else _OTHERS[op.name](op)
-    return domain
+    return Structured(op) if linalg.is_structured(op) else _OTHERS[op.name](op)

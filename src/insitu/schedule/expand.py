@@ -123,7 +123,7 @@ def pack_loops(op: Operation, sizes: Sequence[Index]) -> Operation:
     results = []
     for result, output, given in zip(packed.results, nest.outputs, operands[nest.input_count :]):
         if given is not output and (pack := given.op):
-            unpack = [result, output, pack.group("inner_tiles")]
+            unpack: list[Value | list[Value]] = [result, output, pack.group("inner_tiles")]
             layout = {key: pack.props[key] for key in ("inner_dims_pos", "static_inner_tiles")}
             result = builder.value("linalg.unpack", unpack, output.type, **layout)
         results.append(result)

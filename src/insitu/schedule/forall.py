@@ -54,8 +54,8 @@ def build_forall(
     loop = empty_forall(builder, threads, outputs if domain.op.results else [], mapping)
     inside, shared = builder.inside(loop.body), loop.body.args[len(sizes) :]
     window = {
-        key: _share(inside, *level, may_idle=counts)
-        for key, *level in zip(sizes, loop.body.args, threads, steps, extents)
+        key: _share(inside, thread, count, step, extent, may_idle=counts)
+        for key, thread, count, step, extent in zip(sizes, loop.body.args, threads, steps, extents)
     }
     piece = domain.restrict(inside, window, shared or outputs)
     for value, output, box in zip(piece.values, shared, piece.boxes):

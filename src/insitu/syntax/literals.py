@@ -179,8 +179,8 @@ class _Elements:
         if self._strings:
             if self.shape:
                 raise self._error(f"expected numbers as the elements of type '{type.element}'")
-            data = _unhex(self._parser, self._strings[0], self._start)
-            return _from_bytes(self._parser, data, type, self._start)
+            given = _unhex(self._parser, self._strings[0], self._start)
+            return _from_bytes(self._parser, given, type, self._start)
         self._check_count(self._count, 1 if element is type.element else 2, type)
         size, data = storage_bytes(element), bytearray()
         for text, offset in self._each():

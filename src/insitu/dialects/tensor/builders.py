@@ -48,4 +48,4 @@ def uniform_padding(builder: Builder, pad: Operation) -> Value | None:
     if not pad.defines(value):
         return value
     number = arith.constant_attr(value)
-    return number and arith.constant(builder, number)
+    return None if number is None else arith.constant(builder, number)
