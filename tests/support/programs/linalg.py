@@ -1,6 +1,6 @@
 """Steps of the program generator that compute: linalg ops, arith on tensors, vector transfers."""
 
-from .programs_writer import count, join, least, listed
+from .writer import count, join, least, listed
 
 
 def _map(rank, results):

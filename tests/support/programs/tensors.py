@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .programs_linalg import overwrite, update
-from .programs_writer import Slot, count, join
+from .linalg import overwrite, update
+from .writer import Slot, count, join
 
 _MOST_ELEMENTS = 64
 

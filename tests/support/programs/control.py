@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from .programs_linalg import overwrite
-from .programs_tensors import change
-from .programs_writer import Slot, Writer, join, listed
+from .linalg import overwrite
+from .tensors import change
+from .writer import Slot, Writer, join, listed
 
 
 def _nested(step):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from . import programs_control, programs_linalg, programs_tensors
-from .programs_writer import Module, Writer
+from . import control, linalg, tensors
+from .writer import Module, Writer
 
-_STEPS = {**programs_tensors.STEPS, **programs_linalg.STEPS, **programs_control.STEPS}
+_STEPS = {**tensors.STEPS, **linalg.STEPS, **control.STEPS}
 _DTYPES = {"i32": np.int32, "i64": np.int64, "f32": np.float32}
 
 FEATURES = frozenset({*_STEPS, "dynamic", "varying", "floats"})
