@@ -13,7 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..analysis.channels import CARRIERS, channels_of, passed_span
-from ..dialects import func, linalg
+from ..dialects import func, linalg, memref
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
@@ -38,7 +38,7 @@ _ANY_PART = (
     "vector.type_cast",
 )
 VIEWS = frozenset(("memref.subview", *RESHAPES, *SAME_PART, *_ANY_PART))
-ALLOCATIONS = ("memref.alloc", "memref.alloca", "bufferization.clone")
+NEW_BUFFERS = (*memref.ALLOCATIONS, "bufferization.clone")
 SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
 _RUN_AT_MOST_ONCE = frozenset(
     """
@@ -200,7 +200,7 @@ class BufferAccesses:
             self._record(op, position, position in written or not is_known)
             if not is_call and (stored or not is_known or op.name in _KEEP_THEIR_OPERAND):
                 self._escape(buffer)
-        for result in filter(is_buffer, op.results) if op.name not in ALLOCATIONS else ():
+        for result in filter(is_buffer, op.results) if op.name not in NEW_BUFFERS else ():
             self._unite(result, None)
             flows += [(op, position, result) for position in buffers]
             self._partial.update(
@@ -276,7 +276,7 @@ class BufferAccesses:
 
     def is_object(self, root: Value | None) -> bool:
         return root is not None and (
-            root in self._distinct or root.defined_by(*ALLOCATIONS) is not None
+            root in self._distinct or root.defined_by(*NEW_BUFFERS) is not None
         )
 
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:

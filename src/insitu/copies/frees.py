@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ..analysis.accesses import ALLOCATIONS, VIEWS
+from ..analysis.accesses import NEW_BUFFERS, VIEWS
 from ..dialects import arith, memref, scf
 from ..dialects.common.slices import Slice, index_value, merge
 from ..ir import I1, Builder, Operation, Value
@@ -37,7 +37,7 @@ def _split(rewriter: Rewriter, op: Operation) -> Outcome:
     """Give each set of buffers that may share an allocation an op of its own."""
     buffers, conditions, retained = map(op.group, ("memrefs", "conditions", "retained"))
     bases = {value: _base(value) for value in (*buffers, *retained)}
-    new = {base for base in bases.values() if base.defined_by(*ALLOCATIONS)}
+    new = {base for base in bases.values() if base.defined_by(*NEW_BUFFERS)}
     # What control flow or a call hands on may be any of the others.
     if not all(
         b in new or _is_argument(b) or b.defined_by("memref.get_global") for b in bases.values()

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-from ..analysis.accesses import ALLOCATIONS, BufferAccesses, repeats
+from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ..analysis.effects import own_effects
 from ..analysis.hazards import Hazards
-from ..dialects import func
+from ..dialects import func, memref
 from ..ir import BaseMemRefType, Block, Builder, Operation, Type, Value
 from ..ir.dominance import immediate_dominators, is_available
 from ..ir.types import byte_size
 from .rotation import hoist_allocations
 
-_LOCAL = ("memref.alloc", "memref.alloca")
 _SCOPES = ("func.func", "memref.alloca_scope")
 
 
@@ -51,7 +50,7 @@ def move_frees(function: Operation, allocations: Iterable[Operation], may_advanc
 
 def free_early(root: Operation) -> None:
     for function in _functions(root):
-        allocations = [op for op in function.walk() if op.name in ALLOCATIONS]
+        allocations = [op for op in function.walk() if op.name in NEW_BUFFERS]
         move_frees(function, allocations, may_advance=True)
 
 
@@ -66,7 +65,7 @@ def _freed_roots(
 def hoist_from_loops(root: Operation) -> None:
     """Allocate once what no trip hands on to the next. Its `dealloc` moves behind the loop."""
     for function in _functions(root):
-        allocations = [op for op in function.walk() if op.name in _LOCAL]
+        allocations = [op for op in function.walk() if op.name in memref.ALLOCATIONS]
         if not allocations:
             continue
         frees = {op: free for op in allocations if (free := _own_free(op))}

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ..analysis import calls
-from ..analysis.accesses import ALLOCATIONS
-from ..dialects import func
+from ..dialects import func, memref
 from ..ir import UNIT, MemRefType, Operation
 from ..ir.symbols import is_public
 from . import layouts, views
@@ -33,7 +32,7 @@ def convert_results(module: Operation, public_too: bool, mark: bool) -> None:
 
 
 def _is_replaceable(op: Operation) -> bool:
-    return op.name in ALLOCATIONS[:2] and not views.relies_on_address(op.result)
+    return op.name in memref.ALLOCATIONS and not views.relies_on_address(op.result)
 
 
 def _deliveries(function: Operation, is_called: bool) -> Deliveries:

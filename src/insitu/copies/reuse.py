@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from ..analysis import parts
-from ..analysis.accesses import ALLOCATIONS, BufferAccesses, in_step, is_buffer
+from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, in_step, is_buffer
 from ..ir import Operation, Value
 from . import layouts, views
 from .forwarding import Replaceable
@@ -100,7 +100,7 @@ def turns_into(accesses: BufferAccesses, dying: Value, new: Value, position: int
     reads = [
         access
         for access in accesses.between(dying, position, position)
-        if access.root is dying or not (access.root and access.root.defined_by(*ALLOCATIONS))
+        if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
         if access.root is not new
     ]
     if len(writes) != 1 or not reads or writes[0].op.parent is not dying.block:

@@ -12,14 +12,12 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..analysis.hazards import Hazards
-from ..dialects import func
+from ..dialects import func, memref
 from ..ir import Block, Builder, Operation, Value
 from ..ir.symbols import is_public, lookup
 from ..simplify.symbols import referenced_symbols
 from . import views
 from .nests import overwriter
-
-LOCAL = ("memref.alloc", "memref.alloca")
 
 
 class StandIn(NamedTuple):
@@ -76,7 +74,7 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
     hazards, found = Hazards(function), []
     for op in function.walk():
         is_scratch = op.name == "memref.get_global" and lookup(op, op.props["name"]) in scratch
-        if not (op.name in LOCAL or is_scratch) or op not in hazards.start:
+        if not (op.name in memref.ALLOCATIONS or is_scratch) or op not in hazards.start:
             continue
         buffer = op.result
         if buffer in hazards.handed_on or views.relies_on_address(buffer) or _has_symbols(op):
@@ -94,7 +92,7 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
 
 
 def _has_symbols(op: Operation) -> bool:
-    return op.name in LOCAL and bool(op.span("symbolOperands"))
+    return op.name in memref.ALLOCATIONS and bool(op.span("symbolOperands"))
 
 
 def _merge_handles(function: Operation, scratch: Collection[Operation]) -> None:

@@ -16,7 +16,7 @@ from .. import limits
 from ..analysis import calls
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..copies.parameters import addressed_functions
-from ..dialects import func
+from ..dialects import func, memref
 from ..dialects.common.slices import index_value
 from ..dialects.insitu import thread_count
 from ..ir import (
@@ -33,7 +33,7 @@ from ..ir import (
     Value,
     byte_size,
 )
-from .bounding import ALLOCATIONS, bound_allocations
+from .bounding import bound_allocations
 from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
@@ -137,7 +137,9 @@ class _Assigner:
 
     def _lay_out(self, function: Operation, component: set[Operation], has_frame: bool) -> Frame:
         ops = function.walk()
-        allocations = [op for op in ops if op.name in ALLOCATIONS and not _suits_the_stack(op)]
+        allocations = [
+            op for op in ops if op.name in memref.ALLOCATIONS and not _suits_the_stack(op)
+        ]
         sites = [op for op in ops if op.name == "func.call"]
         framed = [call for call in sites if func.callee(call) in self.frames]
         if not has_frame:

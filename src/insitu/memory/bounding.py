@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..analysis import calls
-from ..dialects import func
+from ..dialects import func, memref
 from ..ir import Operation
 from .extents import Extent, Extents, unknown
 from .intervals import Cause, Interval, Intervals, exactly
 from .results import own_extents
 from .sizes import Algebra, Size
-
-ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
 def bound_allocations(
@@ -61,4 +59,4 @@ def bound_allocations(
 
 
 def _is_dynamic_allocation(op: Operation) -> bool:
-    return op.name in ALLOCATIONS and not op.result.type.is_static
+    return op.name in memref.ALLOCATIONS and not op.result.type.is_static

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.accesses import ALLOCATIONS, VIEWS, BufferAccesses, repeats
+from ..analysis.accesses import NEW_BUFFERS, VIEWS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..errors import Location
 from ..ir import TERMINATOR, Operation, Value
@@ -203,7 +203,7 @@ def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[N
     owner = source.block.parent_op
     if source.op is None and owner and owner.name == "func.func" and source.block is owner.body:
         return "the source is a buffer that the function is passed", []
-    if not source.defined_by(*ALLOCATIONS):
+    if not source.defined_by(*NEW_BUFFERS):
         return "the source comes from a loop, a branch or a call", []
     here, uses = accesses.start[copy], accesses.own.get(target, [])
     first = bisect_left(uses, accesses.first_use[source], key=lambda use: use.position)

@@ -8,7 +8,7 @@ from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from .. import pipeline
-from ..analysis.accesses import ALLOCATIONS, BufferAccesses
+from ..analysis.accesses import NEW_BUFFERS, BufferAccesses
 from ..dialects import func
 from ..errors import InputError, Location, Source
 from ..ir import FunctionType, Operation
@@ -100,7 +100,7 @@ class _Surveyor:
                 continue
             accesses = BufferAccesses(function)
             for op in function.walk():
-                if op.name in ALLOCATIONS:
+                if op.name in NEW_BUFFERS:
                     op.loc = copy(op.loc)
                     self._allocations[op.loc] = buffer_story(op, accesses)
             for move in moves_in(function, accesses):

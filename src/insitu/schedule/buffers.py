@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..dialects import func
+from ..dialects import func, memref
 from ..ir import MemRefType, Value
 from ..ir.layouts import strided_layout
 from .nest import Nest
@@ -19,7 +19,6 @@ _VIEWS = tuple(
         "view",
     )
 )
-_ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 # How many views a buffer is traced through, which keeps long chains linear.
 MOST_VIEWS = 32
@@ -43,7 +42,7 @@ def may_overlap(left: Value, right: Value, most_views: int = MOST_VIEWS) -> bool
 def comes_from_outside(buffer: Value) -> bool:
     """Whether it is a view of an argument or a global, which outlive the function."""
     root = _root(buffer, MOST_VIEWS)
-    return _is_origin(root) and not root.defined_by(*_ALLOCATIONS)
+    return _is_origin(root) and not root.defined_by(*memref.ALLOCATIONS)
 
 
 def _root(buffer: Value, most_views: int) -> Value:
@@ -55,7 +54,7 @@ def _root(buffer: Value, most_views: int) -> Value:
 
 
 def _is_allocated_after(buffer: Value, other: Value) -> bool:
-    allocation = buffer.defined_by(*_ALLOCATIONS)
+    allocation = buffer.defined_by(*memref.ALLOCATIONS)
     later = allocation and allocation.ancestor_in(other.block)
     return later is not None and (other.op is None or other.op.is_before(later))
 
@@ -63,14 +62,14 @@ def _is_allocated_after(buffer: Value, other: Value) -> bool:
 def _is_origin(buffer: Value) -> bool:
     """Whether this is where the function first gets hold of the buffer."""
     if buffer.op is not None:
-        return buffer.op.name in (*_ALLOCATIONS, "memref.get_global")
+        return buffer.op.name in (*memref.ALLOCATIONS, "memref.get_global")
     owner = buffer.block.parent_op
     return owner is not None and owner.name == "func.func" and buffer.block is owner.body
 
 
 def _is_exclusive(origin: Value) -> bool:
     if origin.op is not None:
-        return origin.op.name in _ALLOCATIONS
+        return origin.op.name in memref.ALLOCATIONS
     function = origin.block.parent_op
     assert function is not None
     if not function.props["arg_attrs"]:

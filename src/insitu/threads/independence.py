@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ..analysis.accesses import RESHAPES, SAME_PART, VIEWS, BufferAccesses, Location, is_buffer
 from ..analysis.effects import own_effects
-from ..dialects import func
+from ..dialects import func, memref
 from ..dialects.common.slices import Slice, constant_int, kept_dimensions
 from ..dialects.vector import TRANSFERS
 from ..dialects.vector.transfers import transferred_type
@@ -25,7 +25,6 @@ from ..ir import PURE, MemRefType, Operation, Value
 from .bands import Band, Bands
 
 _MOST_COMPARISONS = 1 << 14
-_ALLOCATIONS = ("memref.alloc", "memref.alloca")
 _INDEXED = ("memref.load", "memref.store")
 # Their order shows in the result, or they end the life of a buffer.
 _ORDERED = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "memref.realloc")
@@ -79,7 +78,7 @@ def _chain(buffer: Value) -> Iterator[Value]:
 
 def _is_own(loop: Operation, buffer: Value) -> bool:
     *_, root = _chain(buffer)
-    return root.defined_by(*_ALLOCATIONS) is not None and loop.defines(root)
+    return root.defined_by(*memref.ALLOCATIONS) is not None and loop.defines(root)
 
 
 def _writes_vary(loop: Operation, ops: list[Operation]) -> bool:

@@ -6,7 +6,10 @@ from . import views as views
 from .builders import alloc, alloc_in_layout, cast, sizes, subview
 from .layouts import can_cast, collapsed_type, expanded_type, subview_type
 
+ALLOCATIONS = ("memref.alloc", "memref.alloca")
+
 __all__ = [
+    "ALLOCATIONS",
     "alloc",
     "alloc_in_layout",
     "can_cast",
