@@ -97,7 +97,7 @@ def expand(op: Operation, parts: Mapping[int, Sequence[int]]) -> Operation:
     loops = _consecutive(list(map(len, sizes)))
     count, operands, maps, groups = sum(map(len, sizes)), [], [], []
     for operand, old in zip(op.operands, nest.maps):
-        exprs, shape, counts = [], list[int](), []
+        exprs, shape, counts = [], list[int](), list[int]()
         for expr, size in zip(old.results, operand.type.static_shape):
             is_loop = expr.kind == "dim"
             exprs += [dim(loop) for loop in loops[expr.value]] if is_loop else [expr]

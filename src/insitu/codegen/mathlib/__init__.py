@@ -12,33 +12,32 @@ from collections.abc import Callable
 from . import circular, double, single, wide
 from .terms import Function, Term
 
-# By element type, and by the op's name in the math dialect.
-FUNCTIONS: dict[str, dict[str, Callable[..., Term]]] = {
-    "f32": {
-        "acos": circular.acos,
-        "asin": circular.asin,
-        "atan": circular.atan,
-        "atan2": circular.atan2,
-        "cbrt": double.cbrt,
-        "cos": circular.cos,
-        "cosh": double.cosh,
-        "erf": single.erf,
-        "erfc": double.erfc,
-        "exp": single.exp,
-        "exp2": single.exp2,
-        "expm1": single.expm1,
-        "log": single.log,
-        "log10": single.log10,
-        "log1p": single.log1p,
-        "log2": single.log2,
-        "powf": double.powf,
-        "sin": circular.sin,
-        "sinh": double.sinh,
-        "tan": double.tan,
-        "tanh": single.tanh,
-    },
-    "f64": {"exp": wide.exp, "log": wide.log, "tanh": wide.tanh},
+# By the op's name in the math dialect.
+_SINGLE: dict[str, Callable[..., Term]] = {
+    "acos": circular.acos,
+    "asin": circular.asin,
+    "atan": circular.atan,
+    "atan2": circular.atan2,
+    "cbrt": double.cbrt,
+    "cos": circular.cos,
+    "cosh": double.cosh,
+    "erf": single.erf,
+    "erfc": double.erfc,
+    "exp": single.exp,
+    "exp2": single.exp2,
+    "expm1": single.expm1,
+    "log": single.log,
+    "log10": single.log10,
+    "log1p": single.log1p,
+    "log2": single.log2,
+    "powf": double.powf,
+    "sin": circular.sin,
+    "sinh": double.sinh,
+    "tan": double.tan,
+    "tanh": single.tanh,
 }
+_DOUBLE: dict[str, Callable[..., Term]] = {"exp": wide.exp, "log": wide.log, "tanh": wide.tanh}
+FUNCTIONS = {"f32": _SINGLE, "f64": _DOUBLE}
 BINARY = ("atan2", "powf")
 
 

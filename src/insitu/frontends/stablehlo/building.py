@@ -253,7 +253,7 @@ def reverse(builder: Builder, value: Value, axes: Sequence[int]) -> Value:
         indices: list[Index] = [loop_index(inner, axis).value for axis in range(len(sizes))]
         for axis in axes:
             last = index_value(inner, affine.apply(inner, dim(0) - 1, [sizes[axis]]))
-            indices[axis] = inner.value("arith.subi", [last, indices[axis]])
+            indices[axis] = inner.value("arith.subi", [last, index_value(inner, indices[axis])])
         return element_at(inner, value, indices)
 
     return compute(builder, sizes, element, [], mirrored)

@@ -26,7 +26,7 @@ def merge_siblings(function: Operation) -> None:
     if len(function.regions[0].blocks) != 1:
         return
     group_of: dict[Value, list[Operation]] = {}  # By each large tensor that it reads or makes.
-    groups = []
+    groups: list[list[Operation]] = []
     for op in function.body.ops:
         if (large := _large_inputs(op, group_of)) is None:
             continue
