@@ -8,7 +8,9 @@ import pytest
 from support.native import check, compile_as_written
 
 from insitu import targets
+from insitu.errors import CompileError
 from insitu.interpret import dtype_of
+from insitu.runtime import optimize
 from insitu.syntax import parse_type
 
 
@@ -266,3 +268,24 @@ def test_a_register_tile_stays_in_registers(rows, columns):
         r"(?s)(\.LBB\w+):((?:(?!\.LBB).)*vfmadd(?:(?!\.LBB).)*)\1", program.assembly
     )
     assert not re.search(r"%rsp|vperm|vshuf|vinsert|vbroadcastss\s+%", loop[1])
+
+
+@pytest.mark.parametrize(
+    ("cell", "type"), [("f32", "4xi32"), ("i8", "4xi32"), ("vector<4xf32>", "1x8xf32")]
+)
+def test_a_transfer_does_not_reinterpret_elements(cell, type):
+    text = f"""func.func @main(%m: memref<8x{cell}>, %i: index, %p: {cell}) -> vector<{type}> {{
+      %v = vector.transfer_read %m[%i], %p : memref<8x{cell}>, vector<{type}>
+      return %v : vector<{type}>
+    }}"""
+    with pytest.raises(CompileError, match=r":2:.*takes elements of type"):
+        compile_as_written(text)
+
+
+def test_passing_many_odd_rows_is_not_optimized():
+    text = """func.func @main(%a: vector<7xi8>) -> vector<200x7xi8> {
+      %r = vector.broadcast %a : vector<7xi8> to vector<200x7xi8>
+      return %r : vector<200x7xi8>
+    }"""
+    generated = check(text, [np.arange(7, dtype=np.int8)])._generated
+    assert {level for _, level in optimize._modules(generated)} == {0}

@@ -13,6 +13,7 @@ from ..ir.symbols import lookup
 from ..vectors.hardware import is_setter
 from .control import translate_region
 from .crossing import get, is_indirect, put, room_for
+from .emitter import Kind
 from .externs import call_extern
 from .function import RUN, Function, rule, symbol_for
 from .host import call_runner
@@ -26,6 +27,7 @@ from .values import Held, Reg, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
 _LARGEST_INLINED = 120
+_LANES_LIKE_A_REGISTER = 4
 
 
 def function_symbol(function: Operation) -> str:
@@ -36,6 +38,12 @@ def _return_type(fn: Function, results: Sequence[Type]) -> str:
     """For each result that is left out, a last argument says where to store it."""
     direct = (spell_type(*kind) for kind in fn.kinds(results) if not is_indirect(kind))
     return f"{{{', '.join(['i32', *direct])}}}"
+
+
+def _count_odd_rows(fn: Function, kinds: Sequence[Kind]) -> None:
+    """LLVM passes these lane by lane, in quadratic time, as it does one very wide row."""
+    odd = sum(lanes for _, lanes in kinds if lanes & (lanes - 1))
+    fn.widest_row = max(fn.widest_row, odd // _LANES_LIKE_A_REGISTER)
 
 
 def translate_function(
@@ -58,6 +66,7 @@ def translate_function(
         kinds = fn.kinds(func.signature(function).results)
         places = [fn.fresh("ptr") for kind in kinds if is_indirect(kind)]
         parameters += map(str, places)
+        _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in regs)])
     except Unsupported as error:
         raise function.error(f"cannot be compiled: there is no native code for {error}") from None
     fn.bind(function.body.args, regs)
@@ -106,6 +115,7 @@ def call(
     fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type], flag: str = ""
 ) -> list[Reg]:
     returned, kinds = _return_type(fn, results), fn.kinds(results)
+    _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in arguments)])
     passed = [
         put(fn, fn.stack_slot(room_for(*kind)), reg) if is_indirect(kind) else reg
         for reg in arguments

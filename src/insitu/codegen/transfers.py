@@ -103,6 +103,8 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     if scalable_axis(cell) is not None:
         raise Unsupported("a transfer on a memref of scalable vectors")
     results = op.props["permutation_map"].results
+    if cell.element is not type.element or type.shape[len(results) :] != cell.shape:
+        raise Unsupported(f"a transfer that takes elements of type '{cell}' for '{type}'")
     axis_of = {d: result.value for d, result in enumerate(results) if result.kind == "dim"}
     in_memory_order = sorted(axis_of, key=axis_of.__getitem__)
     strides: dict[int, Term] = {}
