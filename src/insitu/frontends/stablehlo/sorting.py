@@ -63,8 +63,11 @@ def _merge_pass(builder: Builder, row: _Row, level: Value, works: list[Value]) -
     right, works = position - left + middle, steps.body.args[2:]
     lefts, rights = (_load(inner, works, source, i.minimum(last).value) for i in (left, right))
     takes_right = (right < end) & ((left >= middle) | row.precedes(inner, rights, lefts))
-    merged = _store(inner, works, _either(takes_right, rights, lefts), dest, position.value)
-    inner.op("scf.yield", [[takes_right.select(left, left + 1).value, *merged]])
+    # A choice between floats, or between counters, would become a branch that cannot be predicted.
+    stays = takes_right.to(ir.INDEX) - 1
+    taken = _load(inner, works, source, (right + ((left - right) & stays)).value)
+    merged = _store(inner, works, taken, dest, position.value)
+    inner.op("scf.yield", [[(left - stays).value, *merged]])
     outer.op("scf.yield", [steps.results[1:]])
     return runs.results
 
