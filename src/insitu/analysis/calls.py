@@ -33,6 +33,12 @@ def call_graph(module: Operation) -> dict[Operation, list[Operation]]:
     return {function: list(callees) for function, callees in graph.items()}
 
 
+def addressed_functions(module: Operation) -> set[Operation]:
+    """Those that may be called through a pointer, so that their signatures cannot change."""
+    names = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
+    return {function for function in func.functions(module) if function.props["sym_name"] in names}
+
+
 def components(module: Operation) -> list[list[Operation]]:
     """The sets of functions that call each other, callees first. Declarations are included."""
     return strongly_connected(call_graph(module))

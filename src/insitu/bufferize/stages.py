@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..analysis import calls
 from ..copies import layouts, views
 from ..copies.forwarding import forward_copies
 from ..copies.leftovers import remove_leftovers
-from ..copies.parameters import addressed_functions, narrow_parameters
+from ..copies.parameters import narrow_parameters
 from ..copies.results import Deliveries, Delivery, deliver_results, receive_results
 from ..copies.reuse import reuse_buffers
 from ..copies.rotation import hoist_allocations, recycle_carried_buffers
@@ -61,7 +62,8 @@ def bufferize(
         retype_signature(function, declared_summary(function, options))
     if options.whole_program:
         narrow_parameters(
-            module, {f for f in functions if is_exported(f, options)} | addressed_functions(module)
+            module,
+            {f for f in functions if is_exported(f, options)} | calls.addressed_functions(module),
         )
     if options.check:
         from ..checker import check_clones, check_values

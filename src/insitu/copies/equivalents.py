@@ -7,12 +7,11 @@ from ..dialects import func, memref
 from ..ir import BaseMemRefType, Operation, Value
 from ..ir.symbols import is_public
 from .leftovers import remove_leftovers
-from .parameters import addressed_functions
 from .results import Deliveries, Delivery, deliver_results, receive_results
 
 
 def drop_equivalent_results(module: Operation, modify_public_functions: bool) -> None:
-    fixed = addressed_functions(module)
+    fixed = calls.addressed_functions(module)
     deliveries: dict[Operation, Deliveries] = {}
     for component in calls.components(module):
         # Calls of earlier components go first: a result may be passed through them.

@@ -9,14 +9,13 @@ from ..ir.symbols import is_public
 from . import layouts, views
 from .forwarding import forward_copies
 from .leftovers import remove_leftovers
-from .parameters import addressed_functions
 from .results import Deliveries, Delivery, deliver_results, receive_results, sizes_from_arguments
 
 
 def convert_results(module: Operation, public_too: bool, mark: bool) -> None:
     graph = calls.call_graph(module)
     called = {callee for callees in graph.values() for callee in callees}
-    fixed = addressed_functions(module)
+    fixed = calls.addressed_functions(module)
     deliveries: dict[Operation, Deliveries] = {}
     for component in calls.strongly_connected(graph):
         for function in component:

@@ -23,12 +23,6 @@ def narrow_parameters(module: Operation, fixed: Collection[Operation]) -> None:
                 _narrow(function, sites[function])
 
 
-def addressed_functions(module: Operation) -> set[Operation]:
-    """Those that may be called through a pointer, so that their signatures cannot change."""
-    names = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
-    return {function for function in func.functions(module) if function.props["sym_name"] in names}
-
-
 def _uncast(buffer: Value) -> Value:
     while (cast := buffer.defined_by("memref.cast")) and layouts.fits(
         cast.operands[0].type, buffer.type

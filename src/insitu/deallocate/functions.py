@@ -20,7 +20,7 @@ def deallocate(module: Operation) -> None:
         if op.name == "builtin.module":
             deallocate(op)
     graph = calls.call_graph(module)
-    addressed = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
+    addressed = calls.addressed_functions(module)
     summaries: dict[Operation, Summary] = {}
     for component in calls.strongly_connected(graph):
         functions = [f for f in component if not func.is_external(f)]
@@ -30,7 +30,7 @@ def deallocate(module: Operation) -> None:
         for function in functions:
             types = func.signature(function).results
             positions = [i for i, type in enumerate(types) if isinstance(type, BaseMemRefType)]
-            is_ours = not is_public(function) and function.props["sym_name"] not in addressed
+            is_ours = not is_public(function) and function not in addressed
             summaries[function] = Summary(Join(positions) if is_ours else None)
         placements = _rehearse(functions, graph, summaries)
         for function, (flow, _) in placements.items():

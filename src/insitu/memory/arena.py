@@ -15,7 +15,6 @@ from typing import NamedTuple
 from .. import limits
 from ..analysis import calls
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
-from ..copies.parameters import addressed_functions
 from ..dialects import func, memref
 from ..dialects.common.slices import index_value
 from ..dialects.insitu import thread_count
@@ -103,7 +102,7 @@ class _Assigner:
         self, module: Operation, entry: Operation, algebra: Algebra, has_heap: bool
     ) -> None:
         self.entry, self.algebra, self.has_heap = entry, algebra, has_heap
-        self.addressed = addressed_functions(module)
+        self.addressed = calls.addressed_functions(module)
         self.bounds: dict[Operation, tuple[Interval, ...]] = {}
         self.frames: dict[Operation, Frame] = {}
         self.heap: dict[Operation, OnHeap] = {}

@@ -17,7 +17,6 @@ from ..analysis.channels import CARRIERS
 from ..copies import layouts
 from ..copies.forwarding import forward_copies
 from ..copies.leftovers import remove_leftovers
-from ..copies.parameters import addressed_functions
 from ..copies.results import Delivery, deliver_results
 from ..dialects import func, memref
 from ..ir import INDEX, Builder, MemRefType, Operation, ShapedType, Value
@@ -33,7 +32,7 @@ def place_results(module: Operation, entry: Operation, algebra: Algebra) -> Shap
     """Returns the shapes of the results that `entry` now takes buffers for."""
     if not any(_returns_buffers(function) for function in func.functions(module)):
         return {}
-    graph, fixed = calls.call_graph(module), addressed_functions(module)
+    graph, fixed = calls.call_graph(module), calls.addressed_functions(module)
     placed: dict[Operation, Shapes] = {}
     for component in calls.strongly_connected(graph):
         for function in (f for f in component if not func.is_external(f)):
