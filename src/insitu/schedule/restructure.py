@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from itertools import product, takewhile
 
-from ..analysis.effects import effects_of, is_pure, nested
+from ..analysis.effects import effects_of, is_pure
 from ..analysis.trips import count_trips, trip_count
 from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Slice, folded, index_value
-from ..ir import INDEX, TERMINATOR, Block, Builder, FunctionType, Operation, Region, Value
+from ..ir import INDEX, TERMINATOR, Block, Builder, Operation, Region, Value
 from ..ir.affine import constant, dim
-from ..ir.symbols import nearest_table, unique_name
+from ..ir.symbols import nearest_table
 from ..lowering.nests import build_nest
+from ..lowering.outlining import outline_ops
 from ..lowering.table import inline_block
 from .buffers import may_overlap
 from .nest import Refusal
@@ -176,18 +177,4 @@ def outline(op: Operation, name: str) -> tuple[Operation, Operation]:
     host = op.ancestor_in(module.body) if module else None
     if host is None or host is op or op.has(TERMINATOR):
         raise Refusal("outline", op, "it is not an op of a function's body")
-    used = (value for inner in nested(op) for value in inner.operands if not op.defines(value))
-    inputs = list(dict.fromkeys(used))
-    constants = [value.op for value in inputs if value.op and value.op.name == "arith.constant"]
-    inputs = [value for value in inputs if value.op not in constants]
-    block, types = Block(value.type for value in inputs), [value.type for value in op.results]
-    inside, mapping = Builder(block, None, op.loc), dict(zip(inputs, block.args))
-    copies = [inside.insert(original.clone(mapping)) for original in (*constants, op)]
-    inside.op("func.return", copies[-1].results)
-    name, type = unique_name(host, name), FunctionType([value.type for value in inputs], types)
-    function = Builder.before(host).op(
-        "func.func", regions=[Region([block])], sym_name=name, function_type=type
-    )
-    call = Builder.before(op).op("func.call", [inputs], types, callee=name)
-    op.replace_with(call.results)
-    return function, call
+    return outline_ops([op], op.results, host, name, lambda v: v.defined_by("arith.constant"))

@@ -1,12 +1,12 @@
-"""Moves a run of ops into a function of its own."""
+"""Keeps a run of vector code apart, in a private function that is never inlined."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from ..dialects.vector.lengths import VSCALE
-from ..ir import Block, Builder, FunctionType, Operation, Region, Value
-from ..ir.symbols import unique_name
+from ..ir import Operation, Value
+from ..lowering.outlining import outline_ops
 
 
 def escaping(ops: Sequence[Operation]) -> list[Value]:
@@ -18,44 +18,9 @@ def outline(
     function: Operation, ops: Sequence[Operation], suffix: str, repeats: Callable[[Value], object]
 ) -> Operation:
     """Values from outside are passed, unless `repeats` says that their ops are to be copied."""
-    inside = dict.fromkeys(inner for op in ops for inner in op.walk())
-    inputs: dict[Value, None] = {}
-    repeated: dict[Operation, None] = {}
-    operands = (value for op in inside for value in op.operands)
-    pending = [v for v in dict.fromkeys(operands) if (v.op or v.block.parent_op) not in inside]
-    pending.reverse()
-    while pending:
-        value = pending[-1]
-        if value.op and repeats(value):
-            if missing := [
-                v for v in value.op.operands if v not in inputs and v.op not in repeated
-            ]:
-                pending += missing
-                continue
-            repeated[value.op] = None
-        else:
-            inputs[value] = None
-        pending.pop()
-    outputs = escaping(ops)
-    name = unique_name(function, f"{function.props['sym_name']}_{suffix}")
-    types = [value.type for value in outputs]
-    part = Builder.before(function).op(
-        "func.func",
-        regions=[Region([Block(value.type for value in inputs)])],
-        sym_name=name,
-        function_type=FunctionType([value.type for value in inputs], types),
-        sym_visibility="private",
-        no_inline=True,
-    )
+    stem = f"{function.props['sym_name']}_{suffix}"
+    part, _ = outline_ops(ops, escaping(ops), function, stem, repeats)
+    part.props.update(sym_visibility="private", no_inline=True)
     if VSCALE in function.attrs:
         part.attrs[VSCALE] = function.attrs[VSCALE]
-    builder, mapping = Builder(part.body, None, ops[0].loc), dict(zip(inputs, part.body.args))
-    for op in (*repeated, *ops):
-        builder.insert(op.clone(mapping))
-    builder.op("func.return", [[mapping[value] for value in outputs]])
-    call = Builder.before(ops[0]).op("func.call", [list(inputs)], types, callee=name)
-    for value, result in zip(outputs, call.results):
-        value.replace_uses(result)
-    for op in reversed(ops):
-        op.erase()
     return part
