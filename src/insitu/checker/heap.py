@@ -209,7 +209,7 @@ class _Walk(Dataflow):
         if op.name in HEAP or op.name in ("func.call", "func.call_indirect"):
             return [world | {result: Buffer(result) for result in results if is_buffer(result)}]
         if op.name == "arith.select":
-            return self._select(op, family, world)
+            return self._select(op, world)
         if op.name in LOGIC:
             left, right = (bool(self._get(world, value)) for value in op.operands)
             return [world | {op.result: LOGIC[op.name](left, right)}]
@@ -237,9 +237,7 @@ class _Walk(Dataflow):
         freed = buffer._replace(freed=True)
         return {value: freed if entry == buffer else entry for value, entry in world.items()}
 
-    def _select(
-        self, op: Operation, family: Hashable, world: dict[Value, Entry]
-    ) -> list[dict[Value, Entry]]:
+    def _select(self, op: Operation, world: dict[Value, Entry]) -> list[dict[Value, Entry]]:
         """A run of selects on one condition is decided together, at the first."""
         if op.result in world or op not in self._families.runs:
             return [world]

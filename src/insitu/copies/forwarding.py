@@ -99,7 +99,7 @@ class _Forwarder:
             return
         elif temporary.op is None:
             if temporary.block is copy.parent and not source.path:
-                self.sink_into_predecessors(copy, temporary, target)
+                self.sink_into_predecessors(copy, temporary)
         elif self.replaceable(temporary.op):
             if self.is_safe(copy, temporary, target) or self.precedes_output(temporary, target):
                 self.replace(copy, temporary, target)
@@ -282,7 +282,7 @@ class _Forwarder:
         remove_channels([channel])
         self.has_more = True
 
-    def sink_into_predecessors(self, copy: Operation, merged: Value, target: Location) -> None:
+    def sink_into_predecessors(self, copy: Operation, merged: Value) -> None:
         """For a block argument that is only ever copied to an output."""
         accesses, block, output = self.accesses, copy.block, copy.operands[1]
         is_untouched = output not in accesses.handed_on and len(accesses.of(output)) == 1

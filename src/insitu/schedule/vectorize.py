@@ -139,13 +139,11 @@ def assert_fits(builder: Builder, extent: Index, dim: Dimension) -> None:
         builder.op("cf.assert", [fits], msg=f"a size exceeds its vector size, {spelled}")
 
 
-def vectorize_within(
-    op: Operation, bounds: Mapping[int, int], fuse_multiply_add: bool = False
-) -> None:
+def vectorize_within(op: Operation, bounds: Mapping[int, int]) -> None:
     """Vectorize with the op's own sizes where they are static, and these bounds elsewhere."""
     extents = Nest(op).sizes
     sizes = {loop: extents[loop] or bound for loop, bound in bounds.items()}
-    vectorize(op, sizes, fuse_multiply_add=fuse_multiply_add)
+    vectorize(op, sizes)
 
 
 def _dimensions(

@@ -91,13 +91,13 @@ def declare_action(name: str, format: str = "$target", **fields: Any) -> None:
     define(f"transform.{name}", operands={"target": HANDLE}, format=format, **fields)
 
 
-def declare_patterns(name: str, format: str = "", **properties: Prop) -> None:
+def declare_patterns(name: str, **properties: Prop) -> None:
     """`transform.apply_patterns.<name>`."""
     define(
         f"transform.apply_patterns.{name}",
         props=properties,
         parents=["transform.apply_patterns"],
-        format=f"{format} attrs",
+        format="attrs",
     )
 
 
