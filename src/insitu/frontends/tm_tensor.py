@@ -9,6 +9,7 @@ from ..dialects import scf, tensor
 from ..dialects.common.slices import index_value
 from ..dialects.stablehlo.declaring import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
+from ..ir.bodies import copy_body
 from .stablehlo.building import element_at, repeat, with_element
 from .stablehlo.scalars import Scalar
 
@@ -20,11 +21,8 @@ def lower_tm_tensor(module: Operation) -> None:
 
 
 def _apply(builder: Builder, op: Operation, arguments: Sequence[Value]) -> Value:
-    mapping = dict(zip(op.body.args, arguments))
-    for inner in op.body.ops[:-1]:
-        builder.insert(inner.clone(mapping))
-    (yielded,) = op.body.terminator.operands
-    return mapping.get(yielded, yielded)
+    (yielded,) = copy_body(builder, op.body, dict(zip(op.body.args, arguments)))
+    return yielded
 
 
 def _scan(builder: Builder, op: Operation) -> Sequence[Value]:

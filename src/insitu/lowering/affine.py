@@ -22,7 +22,8 @@ from ..ir import (
     Value,
     bit_width,
 )
-from .table import Lowerings, inline_block
+from ..ir.bodies import move_body
+from .table import Lowerings
 
 _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
 # For each kind of reduction, its op and what it starts from.
@@ -188,7 +189,7 @@ def _parallel(builder: Builder, op: Operation) -> list[Value]:
     kinds, types = op.props["reductions"], [result.type for result in op.results]
     inits = [_identity(builder, op, kind, type) for kind, type in zip(kinds, types)]
     if not steps:
-        return inline_block(builder, op.body, [])
+        return move_body(builder, op.body, [])
     reductions = [Region([Block([type, type])]) for type in types]
     for kind, region in zip(kinds, reductions):
         inner = builder.inside(region.blocks[0])

@@ -9,8 +9,9 @@ from ..dialects.affine.scopes import Scope
 from ..dialects.common.slices import Index, index_value
 from ..ir import INDEX, AffineMap, Block, Builder, MemRefType, Operation, Region, TensorType, Value
 from ..ir.affine import dim, symbol
+from ..ir.bodies import move_body
 from .nests import build_nest
-from .table import Lowerings, inline_block
+from .table import Lowerings
 
 
 def _trip_counts(builder: Builder, op: Operation) -> list[Index]:
@@ -48,7 +49,7 @@ def _build_point(builder: Builder, op: Operation, point: Sequence[Value], is_aff
     for inner in op.body.ops:
         if inner.name == "linalg.index":
             inner.replace_with([point[inner.props["dim"]]])
-    for position, value in zip(op.span("outputs"), inline_block(builder, op.body, elements)):
+    for position, value in zip(op.span("outputs"), move_body(builder, op.body, elements)):
         access("store", position, value)
 
 

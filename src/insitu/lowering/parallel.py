@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ..dialects import scf
 from ..ir import Builder, Operation, Value
+from ..ir.bodies import move_body
 from .nests import build_nest
-from .table import Lowerings, inline_block
+from .table import Lowerings
 
 
 def _forall(builder: Builder, op: Operation) -> list[Value] | None:
     def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
-        return inline_block(inner, op.body, point)
+        return move_body(inner, op.body, point)
 
     # Shared outputs are tensors, which bufferization has to turn into buffers first.
     return None if op.results else list(build_nest(builder, *scf.forall_bounds(op), [], body))
@@ -19,9 +20,9 @@ def _forall(builder: Builder, op: Operation) -> list[Value] | None:
 def _parallel(builder: Builder, op: Operation) -> list[Value]:
     def body(inner: Builder, point: list[Value], totals: list[Value]) -> list[Value]:
         reductions = [region.take() for region in op.body.terminator.regions]
-        values = inline_block(inner, op.body, point)
+        values = move_body(inner, op.body, point)
         return [
-            inline_block(inner, region.blocks[0], pair)[0]
+            move_body(inner, region.blocks[0], pair)[0]
             for region, pair in zip(reductions, zip(totals, values))
         ]
 

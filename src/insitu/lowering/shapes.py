@@ -27,8 +27,9 @@ from ..ir import (
     VectorType,
     is_unranked,
 )
+from ..ir.bodies import move_body
 from .nests import build_nest
-from .table import Lowering, inline_block, lower
+from .table import Lowering, lower
 
 _PLAIN_TYPES: dict[Type, Type] = {SHAPE: TensorType([None], INDEX), SIZE: INDEX, WITNESS: I1}
 _LOWERINGS: dict[str, Lowering] = {}
@@ -288,7 +289,7 @@ def _reduce(builder: Builder, op: Operation) -> Sequence[Value]:
     shape, *inits = op.operands
 
     def body(inner: Builder, point: list[Value], totals: list[Value]) -> list[Value]:
-        return inline_block(inner, op.body, [*point, _at(inner, shape, point[0]), *totals])
+        return move_body(inner, op.body, [*point, _at(inner, shape, point[0]), *totals])
 
     return build_nest(builder, [0], [_length(builder, shape)], [1], inits, body)
 
@@ -304,7 +305,7 @@ def _value_as_shape(builder: Builder, op: Operation) -> Value:
 @_on("assuming")
 def _assuming(builder: Builder, op: Operation) -> list[Value]:
     _require(builder, op.operands[0], "an assumption about shapes does not hold")
-    return inline_block(builder, op.body, [])
+    return move_body(builder, op.body, [])
 
 
 _SIMPLE: dict[str, _Rule] = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from ..ir import Block, Builder, Operation, Value
+from ..ir import Builder, Operation, Value
 
 # Builds in front of the op, and returns what replaces its results, or None to leave it alone.
 Lowering = Callable[[Builder, Operation], Sequence[Value] | None]
@@ -28,13 +28,3 @@ def _inner_first(op: Operation, table: Lowerings, found: list[Operation]) -> lis
                 if inner.name in table:
                     found.append(inner)
     return found
-
-
-def inline_block(builder: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:
-    """Move a block's ops to the builder. Returns the operands of its dropped terminator."""
-    for argument, value in zip(block.args, arguments, strict=True):
-        argument.replace_uses(value)
-    passed = list(block.terminator.operands)
-    block.terminator.erase()
-    block.move_ops_to(builder.block, builder.anchor)
-    return passed

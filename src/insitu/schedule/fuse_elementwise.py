@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from ..dialects import affine, arith, linalg, tensor
 from ..ir import I1, AffineMap, Builder, DenseAttr, Operation, TensorType, Value
+from ..ir.bodies import copy_body
 from .lanes import ELEMENTS
-from .nest import ZERO, Nest, Refusal, axes, body_ops, has_simple_body, inline, plain_axes
+from .nest import ZERO, Nest, Refusal, axes, body_ops, has_simple_body, plain_axes
 from .shaped import replace
 
 # A consumer takes in no more scalar ops than this; the rest of a longer chain becomes another op.
@@ -166,7 +167,7 @@ class _Fusion:
             for argument, read in zip(old, self.reads):
                 if read:
                     mapping[argument] = self._scalar(inside, read, scalars)
-            return inline(inside, nest.op.body, mapping)
+            return copy_body(inside, nest.op.body, mapping)
 
         inputs, maps = [value for value, _ in loaded], [map for _, map in loaded]
         maps += nest.output_maps

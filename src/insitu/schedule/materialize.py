@@ -11,8 +11,9 @@ from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import AffineMap, Attribute, Builder, MemRefType, Operation, Value
 from ..ir.affine import dim
+from ..ir.bodies import copy_body
 from .domains import domain_of
-from .nest import Nest, Refusal, inline
+from .nest import Nest, Refusal
 from .pad import pad_to
 from .shaped import replace, sizes_of, take, unit_slice
 
@@ -27,7 +28,7 @@ def _generated(builder: Builder, op: Operation, blank: Value) -> Operation:
 
     def body(inside: Builder, _: list[Value]) -> list[Value]:
         indices = [inside.value("linalg.index", dim=axis) for axis in range(rank)]
-        return inline(inside, op.body, dict(zip(op.body.args, indices)))
+        return copy_body(inside, op.body, dict(zip(op.body.args, indices)))
 
     maps, iterators = [AffineMap.identity(rank)], ["parallel"] * rank
     return linalg.build_generic(builder, [], [blank], maps, iterators, body)

@@ -12,7 +12,6 @@ from ..ir import (
     PURE,
     AffineExpr,
     AffineMap,
-    Block,
     Builder,
     MemRefType,
     Operation,
@@ -21,6 +20,7 @@ from ..ir import (
     Value,
 )
 from ..ir.affine import constant
+from ..ir.bodies import copy_body
 from .shaped import cast_to, size_of
 
 ZERO = constant(0)
@@ -173,14 +173,6 @@ def index_ops(op: Operation) -> list[Operation]:
     ]
 
 
-def inline(builder: Builder, body: Block, arguments: Mapping[Value, Value]) -> list[Value]:
-    """Copy a body, and return what it yields."""
-    mapping = dict(arguments)
-    for op in body.ops[:-1]:
-        builder.insert(op.clone(mapping))
-    return [mapping.get(value, value) for value in body.terminator.operands]
-
-
 def with_operands(builder: Builder, op: Operation, operands: Sequence[Value]) -> Operation:
     """A copy of a structured op on operands of other sizes."""
     copy = op.clone()
@@ -218,5 +210,5 @@ def with_maps(
         operands[count:],
         maps,
         nest.iterators if iterators is None else iterators,
-        lambda inside, arguments: inline(inside, body, dict(zip(body.args, arguments))),
+        lambda inside, arguments: copy_body(inside, body, dict(zip(body.args, arguments))),
     )

@@ -10,10 +10,10 @@ from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Slice, folded, index_value
 from ..ir import INDEX, TERMINATOR, Block, Builder, Operation, Region, Value
 from ..ir.affine import constant, dim
+from ..ir.bodies import move_body
 from ..ir.symbols import nearest_table
 from ..lowering.nests import build_nest
 from ..lowering.outlining import outline_ops
-from ..lowering.table import inline_block
 from .buffers import may_overlap
 from .nest import Refusal
 from .shaped import replace
@@ -34,7 +34,7 @@ def _inline_forall(
         )
     loop.body.terminator.erase()
     builder.inside(loop.body).op("scf.yield", values)
-    return inline_block(builder, loop.body, [*point, *results])
+    return move_body(builder, loop.body, [*point, *results])
 
 
 def forall_to_for(loop: Operation) -> list[Operation]:
@@ -67,7 +67,7 @@ def forall_to_parallel(loop: Operation) -> Operation:
 def promote_if_one_iteration(loop: Operation) -> None:
     builder = Builder.before(loop)
     if loop.name == "scf.for" and trip_count(loop) == 1:
-        replace(loop, inline_block(builder, loop.body, [loop.operands[0], *loop.operands[3:]]))
+        replace(loop, move_body(builder, loop.body, [loop.operands[0], *loop.operands[3:]]))
     elif loop.name == "scf.forall":
         lowers, uppers, steps = scf.forall_bounds(loop)
         if all(count_trips(*bounds) == 1 for bounds in zip(lowers, uppers, steps)):
@@ -98,7 +98,7 @@ def coalesce(outer: Operation) -> Operation:
         counter = affine.apply(inside, dim(2) + dim(0) % dim(1) * dim(3), operands)
         loop.body.args[0].replace_uses(index_value(inside, counter))
         rest = index_value(inside, affine.apply(inside, dim(0) // dim(1), operands))
-    inside.op("scf.yield", inline_block(inside, loops[-1].body, flat.body.args))
+    inside.op("scf.yield", move_body(inside, loops[-1].body, flat.body.args))
     replace(outer, flat.results)
     return flat
 

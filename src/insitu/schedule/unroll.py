@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from ..dialects import arith, scf
 from ..dialects.common.slices import constant_int
 from ..ir import Builder, Operation, Value
+from ..ir.bodies import copy_body
 from .loops import last_multiple
-from .nest import Refusal, inline
+from .nest import Refusal
 from .shaped import replace
 
 
@@ -27,7 +28,7 @@ def unroll(loop: Operation, factor: int) -> Operation | None:
 
     def copies(builder: Builder, counters: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         for counter in counters:
-            values = inline(builder, loop.body, dict(zip(loop.body.args, [counter, *values])))
+            values = copy_body(builder, loop.body, dict(zip(loop.body.args, [counter, *values])))
         return list(values)
 
     def unrolled(end: Value, wide: Value) -> Operation:

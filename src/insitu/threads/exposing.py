@@ -11,9 +11,9 @@ from ..dialects import affine, memref, scf
 from ..dialects.common.slices import Index, constant_int, index_value
 from ..ir import Builder, FloatType, IndexType, IntegerType, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
+from ..ir.bodies import copy_body, move_body
 from ..lowering.nests import build_nest
-from ..lowering.table import inline_block
-from ..schedule.nest import Nest, Refusal, inline
+from ..schedule.nest import Nest, Refusal
 from ..schedule.shaped import unit_slice
 from ..schedule.tile import tile
 from .independence import may_share
@@ -29,7 +29,7 @@ def as_loops(op: Operation) -> list[Operation]:
 
     def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
         counters.extend(point)
-        return inline_block(inner, op.body, point)
+        return move_body(inner, op.body, point)
 
     build_nest(Builder.before(op), *bounds, [], body)
     op.erase()
@@ -55,7 +55,7 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
 
     def combine(inner: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> list[Value]:
         pairs = zip(folds, zip(lefts, rights))
-        return [inline(inner, fold, dict(zip(fold.args, pair)))[0] for fold, pair in pairs]
+        return [copy_body(inner, fold, dict(zip(fold.args, pair)))[0] for fold, pair in pairs]
 
     def compute(inner: Builder, name: str, left: Index, right: Index) -> Value:
         return inner.value(f"arith.{name}", [index_value(inner, left), index_value(inner, right)])
@@ -75,7 +75,7 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
             trip = compute(inner, "divui", trip, counts[axis]) if axis else trip
             moved = compute(inner, "muli", position, steps[axis])
             point[op.body.args[axis]] = compute(inner, "addi", lowers[axis], moved)
-        return inline(inner, op.body, point)
+        return copy_body(inner, op.body, point)
 
     outer = scf.build_for(builder, 0, pieces, 1)
     inside, (piece,) = builder.inside(outer.body), outer.body.args

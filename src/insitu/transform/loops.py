@@ -7,8 +7,9 @@ from ..analysis.bounds import known_divisor
 from ..analysis.trips import trip_count
 from ..dialects.common.slices import constant_int
 from ..ir import Builder, Operation
+from ..ir.bodies import move_body
 from ..lowering import affine
-from ..lowering.table import inline_block, lower
+from ..lowering.table import lower
 from ..schedule import restructure
 from ..schedule.peel import peel, peel_first
 from ..schedule.prefetch import pipeline
@@ -110,4 +111,4 @@ def _take_branch(step: Step) -> None:
     branch, number = step.target, bool(step.op.props["take_else_branch"])
     if branch.name != "scf.if" or not branch.regions[number].blocks:
         raise step.fail("requires an scf.if that has this branch")
-    branch.replace_with(inline_block(Builder.before(branch), branch.regions[number].blocks[0], []))
+    branch.replace_with(move_body(Builder.before(branch), branch.regions[number].blocks[0], []))

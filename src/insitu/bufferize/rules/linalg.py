@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation, Value
+from ...ir.bodies import move_body
 from ..effects import Effects, Read, Update, is_tensor, teach
 from ..site import Site
 
@@ -51,13 +52,8 @@ def _reading_old_contents(op: Operation, site: Site) -> None:
     def body(inner: Builder, elements: list[Value]) -> list[Value]:
         extra = dict(zip(site.old, elements[count:]))
         usual = [*elements[:count], *elements[count + len(extra) :]]
-        for argument in op.body.args:
-            argument.replace_uses(extra.get(argument.index, usual[argument.index]))
-        end = op.body.terminator
-        op.body.move_ops_to(inner.block)
-        results = list(end.operands)
-        end.erase()
-        return results
+        arguments = [extra.get(i, usual[i]) for i in range(len(op.body.args))]
+        return move_body(inner, op.body, arguments)
 
     generic = linalg.build_generic(
         site.builder,

@@ -19,6 +19,7 @@ from ...ir import (
     is_unranked,
 )
 from ...ir.affine import dim
+from ...ir.bodies import move_body
 from ...ir.layouts import strided_layout
 from ...purposes import JOINING, PADDING
 from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach
@@ -220,13 +221,8 @@ def _run_element_region(builder: Builder, op: Operation, buffer: Value) -> None:
     """Move the body of a generate or pad into a loop over `buffer`."""
 
     def body(inner: Builder, _: list[Value]) -> list[Value]:
-        for argument in op.body.args:
-            argument.replace_uses(inner.value("linalg.index", dim=argument.index))
-        end = op.body.terminator
-        op.body.move_ops_to(inner.block)
-        element = end.operands[0]
-        end.erase()
-        return [element]
+        indices = [inner.value("linalg.index", dim=axis) for axis in range(len(op.body.args))]
+        return move_body(inner, op.body, indices)
 
     rank = buffer.type.rank
     linalg.build_generic(

@@ -8,9 +8,10 @@ from collections.abc import Container
 from ...dialects import arith, func, linalg
 from ...dialects.common.slices import index_value
 from ...ir import TRUE, Builder, Operation, Value
+from ...ir.bodies import copy_body
 from ...ir.symbols import is_public
 from ..fuse_elementwise import computes_nothing, is_elementwise, splat_of
-from ..nest import Nest, axes, inline, with_operands
+from ..nest import Nest, axes, with_operands
 from ..shaped import erase_unused, replace, size_of
 from .footprint import size_in_bytes
 from .traits import is_vectorizable
@@ -151,7 +152,7 @@ def in_place(nest: Nest, index: int) -> Operation:
     def body(inside: Builder, arguments: list[Value]) -> list[Value]:
         mapping = dict.fromkeys(op.body.args[: nest.input_count], arguments[-1])
         mapping.update(zip((op.body.args[i] for i in kept), arguments))
-        return inline(inside, op.body, mapping)
+        return copy_body(inside, op.body, mapping)
 
     inputs, maps = [op.operands[i] for i in kept], [nest.maps[i] for i in (*kept, index)]
     updated = linalg.build_generic(

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation, Value
+from ...ir.bodies import copy_body
 from ..fuse_elementwise import is_elementwise
-from ..nest import Nest, body_ops, index_ops, inline
+from ..nest import Nest, body_ops, index_ops
 from ..shaped import erase_unused
 from .destinations import empty_like, is_read_only
 from .footprint import size_in_bytes, storage_of
@@ -94,7 +95,7 @@ def _merge(group: list[Operation]) -> None:
         elements = dict(zip(reads, arguments))
         for nest in nests:
             given = map(elements.__getitem__, zip(nest.inputs, nest.maps))
-            (element,) = inline(inside, nest.op.body, dict(zip(nest.op.body.args, given)))
+            (element,) = copy_body(inside, nest.op.body, dict(zip(nest.op.body.args, given)))
             elements[nest.op.result, nest.maps[-1]] = element
         return [elements[result, nests[0].maps[-1]] for result in kept]
 
