@@ -19,7 +19,7 @@ from support.emulated import (
 import insitu
 from insitu import CompileError, interpret
 from insitu.codegen import pieces
-from insitu.runtime import optimize
+from insitu.runtime import blocks, optimize
 
 
 @pytest.mark.parametrize(
@@ -141,3 +141,12 @@ def test_a_row_of_a_thousand_registers_is_left_unoptimized():
     program = compile_for("sme", program_of([case])[0], vector_bits=512)
     assert 0 in [level for _, level in optimize._modules(program._generated)]
     check_cases([case], "sme", [512], vector_bits=512)
+
+
+@pytest.mark.parametrize("target", ["sve", "rvv"])
+def test_unoptimized_code_is_right_in_short_blocks(target, monkeypatch):
+    monkeypatch.setattr(optimize, "_LARGEST_OPTIMIZED", 0)
+    monkeypatch.setattr(blocks, "_LONGEST", 3)
+    program = compile_for(target, matmul_text((None,) * 3, "f32", "f32"), cache=False)
+    assert all("entry.3:" in text for text, _ in optimize._modules(program._generated))
+    check_matmul(program, (7, 19, 5))

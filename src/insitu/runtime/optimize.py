@@ -9,6 +9,7 @@ from ..codegen.output import Generated, Routine
 from ..errors import CompileError, Location
 from ..targets import Target
 from . import llvm_calls
+from .blocks import with_short_blocks
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -50,6 +51,8 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
         allowance -= routine.size
         level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
         level = 0 if _is_oversized(routine) else level
+        if level == 0 and generated.target.arch != "x86_64":
+            routine = routine._replace(body=with_short_blocks(routine.body))
         batches[level].append(routine)
         filled[level] += routine.size
         if filled[level] >= _LINES_IN_A_MODULE:
