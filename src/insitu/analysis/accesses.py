@@ -314,8 +314,8 @@ class BufferAccesses:
 
     def may_follow(self, later: Operation, earlier: Operation) -> bool:
         """Whether some run could reach `later` after `earlier`."""
-        lines: list[list[Operation]] = [[op, *op.ancestors()][::-1] for op in (later, earlier)]
-        for mine, theirs in zip(*lines):
+        late, early = ([op, *op.ancestors()][::-1] for op in (later, earlier))
+        for mine, theirs in zip(late, early):
             if mine.parent in self._cycles and theirs.parent in self._cycles:
                 return True
             if mine is not theirs:

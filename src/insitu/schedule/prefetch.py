@@ -74,8 +74,8 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
 
     packed, nest = marked(tensor.empty(builder, [*counts, *shape], type.element), PACKING), []
     for loop in varying:
-        lower, upper, step = loop.operands[:3]
-        nest.append(scf.build_for(builder, lower, upper, step, [packed]))
+        lower, upper, stride = loop.operands[:3]
+        nest.append(scf.build_for(builder, lower, upper, stride, [packed]))
         builder, packed = builder.inside(nest[-1].body), nest[-1].body.args[1]
     counters = {old.body.args[0]: new.body.args[0] for old, new in zip(varying, nest)}
     padded = _repeat(builder, recipe, counters)

@@ -139,7 +139,7 @@ def _ties_of_control(op: Operation) -> _Ties | None:
 def _ties_of_calls(op: Operation, returned: Mapping[Operation, Sequence[Value]]) -> _Ties | None:
     if op.name == "func.call" and (callee := func.callee(op)) in returned:
         return _pairwise(op.operands, callee.body.args) + _pairwise(op.results, returned[callee])
-    if op.name == "func.return" and op.parent_op in returned:
+    if op.name == "func.return" and op.parent_op and op.parent_op in returned:
         return _pairwise(op.operands, returned[op.parent_op])
     return None
 
