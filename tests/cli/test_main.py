@@ -133,7 +133,7 @@ def test_an_empty_list_fits_an_empty_matrix(capsys):
     [
         ("tensor<2x2xf32>", "--input=[[1,2],[3]]", "argument 0 has rows of different lengths"),
         ("tensor<3xf32>", "--input=header.npy", "'header.npy' is not a .npy or .npz file"),
-        (f"tensor<{2**31}x{2**31}xi8>", "--random-inputs", "argument 0 is too large"),
+        (f"tensor<{2**31}x{2**31}xi8>", "--random-inputs", "more than can be addressed"),
         (f"tensor<{'1x' * 65}f32>", "--random-inputs", "argument 0 has more dimensions"),
     ],
 )

@@ -5,69 +5,58 @@ It only ever accepts. Whatever it does not, right or wrong, goes through the ful
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
+from ..codegen.c_interface import READ
 from ..ir import Type
-from ..runtime.memory import address_of
+from ..runtime import Executable
+from ..runtime.gate import Slot, gate
+from .image import Image
 from .parameters import Parameter
-from .sizing import Sizes
-
-# NumPy's flags.
-_DENSE_AND_ALIGNED = 0x0001 | 0x0100
-_WRITEABLE = 0x0400
+from .sizing import Shapes, Sizes
 
 
-class Expected(NamedTuple):
-    parameter: Parameter
-    shape: tuple[int, ...]
-    passed: Type | None  # As the entry function takes it. None for a number that it returns.
-    is_written: bool
+class PlainCall(NamedTuple):
+    """For one shape of each argument. `run` takes the arena, the arguments and the results."""
+
+    run: Callable[..., int]
+    arena_bytes: int
+    result_shapes: Shapes
 
 
-class PlainArrays:
-    """For one shape of each argument."""
+def plain_call(
+    image: Image,
+    executable: Executable,
+    header: Sequence[int],
+    parameters: Sequence[Parameter],
+    shapes: Sequence[tuple[int, ...]],
+    sizes: Sizes,
+) -> PlainCall:
+    """`parameters` are those of the arguments, and then those of the results."""
+    frame, count = list(header), len(shapes)
+    every = [*shapes, *(shape or () for shape in sizes.shapes)]
+    slots: dict[int, Slot] = {}
 
-    def __init__(self, arrays: Sequence[Expected], sizes: Sizes) -> None:
-        self.sizes = sizes
-        self._expected = [
-            (each.parameter.dtype, each.shape, _DENSE_AND_ALIGNED | _WRITEABLE * each.is_written)
-            for each in arrays
-        ]
-        self._sizes = [math.prod(each.shape) * each.parameter.dtype.itemsize for each in arrays]
-        self._written = [each.is_written for each in arrays]
-        self._passed = sum(each.passed is not None for each in arrays)
-        # Where the dynamic sizes go among the addresses, the last first.
-        self._dynamic = [
-            (position + 1, [size for size, n in zip(each.shape, each.passed.shape) if n is None])
-            for position, each in reversed(list(enumerate(arrays)))
-            if each.passed is not None and not each.passed.is_static
-        ]
+    def place(position: int, is_written: bool, passed: Type | None = None) -> None:
+        shape = every[position]
+        slots[position] = Slot(parameters[position].dtype, shape, is_written, len(frame))
+        frame.append(0)
+        frame.extend(
+            n for n, static in zip(shape, passed.shape if passed else ()) if static is None
+        )
 
-    def words(self, values: Sequence[Any]) -> list[int] | None:
-        """If each value is just the array expected, and none that is written overlaps another."""
-        addresses = []
-        for value, (dtype, shape, flags) in zip(values, self._expected):
-            if (
-                type(value) is not np.ndarray
-                or (value.dtype is not dtype and value.dtype != dtype)
-                or value.shape != shape
-                or value.flags.num & flags != flags
-            ):
-                return None
-            addresses.append(address_of(value))
-        reach = written_reach = 0
-        for start, size, is_written in sorted(zip(addresses, self._sizes, self._written)):
-            if start < (reach if is_written else written_reach):
-                return None
-            if start + size > reach:
-                reach = start + size
-            if is_written:
-                written_reach = reach
-        del addresses[self._passed :]
-        for position, sizes in self._dynamic:
-            addresses[position:position] = sizes
-        return addresses
+    for position, (use, passed) in enumerate(zip(image.uses[:count], image.passed.inputs)):
+        place(position, use != READ, passed)
+    for result, passed in zip(image.out_results, image.passed.inputs[count:]):
+        place(count + result, True, passed)
+    for result, donor in image.donated.items():
+        slots[count + result] = Slot(slots[donor].dtype, every[donor], donor=donor)
+    arena_word = len(frame)
+    frame += [0, sizes.arena_bytes]
+    for position in range(count, len(every)):
+        if position not in slots:  # A number that the entry returns.
+            place(position, True)
+    ordered = [slots[position] for position in range(len(every))]
+    run = gate(executable.entry, executable.release_all, ordered, frame, arena_word)
+    return PlainCall(run, sizes.arena_bytes, sizes.shapes)

@@ -8,7 +8,6 @@ import math
 import os
 import struct
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,13 +20,14 @@ from ..errors import InputError
 from ..ir import BaseMemRefType, ShapedType
 from ..pipeline import Lowered, Options
 from ..runtime import Executable
+from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
 from .image import Image, image_of, to_bytes
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
-from .plain import Expected, PlainArrays
+from .plain import PlainCall, plain_call
 from .recipe import Recipe, collector_paused
 from .sizing import Shapes, Sizer, Sizes
 
@@ -106,19 +106,15 @@ class Program:
         self._arguments = list(map(_Argument, parameters, layouts, uses))
         self._out_types = passed[len(inputs) : -1]
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
-        self._delivered = [*self._written, *returned]
         self._numbers = [i for i, parameter in enumerate(parameters) if parameter.shape == ()]
         self._may_be_plain = (
             image.emulated_bits is None
             and all(layout.is_dense for layout in layouts[:-1])
             and not any(isinstance(type, ShapedType) for _, type in self._returned)
         )
-        self._plain: dict[tuple[Any, ...], PlainArrays] = {}  # By the arguments' shapes.
-        self._static: PlainArrays | None = None
-        if self._may_be_plain and all(t.is_static for t in (*inputs, *self.signature.results)):
-            self._static = self._plain_arrays(
-                [p.static_shape or () for p in parameters], self._sizer([])
-            )
+        self._plain: dict[tuple[Any, ...], PlainCall] = {}  # By the arguments' shapes.
+        self._is_static = all(t.is_static for t in (*inputs, *self.signature.results))
+        self._static: PlainCall | None = None
         self._machine: Executable | Emulator
         if image.emulated_bits is None:
             self._machine = Executable(
@@ -184,6 +180,7 @@ class Program:
         program = Program.__new__(Program)
         vars(program).update(vars(self))
         program._machine, program._may_be_plain = emulator, False
+        program._plain, program._static = {}, None
         return program
 
     def save(
@@ -236,36 +233,36 @@ class Program:
             raise InputError("out must be a list, with one array for each result")
         if out is not None and len(out) != len(self._results):
             raise InputError(_miscount("array", len(self._results), len(out), " in out"))
-        if not self._may_be_plain:
+        if (plain := self._static or self._plain.get(_shapes_of(arguments))) is None:
             return self._call_carefully(arguments, out)
+        run, arena_bytes, shapes = plain
+        values = self._with_numbers_as_arrays(arguments) if self._numbers else arguments
+        results = self._fresh_results(values, shapes) if out is None else [*out]
+        workspace = self._workspace(arena_bytes)
+        status = run(workspace.arena, *values, *results)
+        self._idle.append(workspace)
+        if not status:
+            return results
+        if status == DECLINED:
+            return self._call_carefully(arguments, out)
+        assert isinstance(self._machine, Executable)
+        raise self._machine.error(status)
+
+    def _with_numbers_as_arrays(self, arguments: Sequence[Any]) -> list[Any]:
         values = list(arguments)
         for position in self._numbers:
             values[position] = self._arguments[position].parameter.array(values[position])
-        plain = self._static or self._plain.get(
-            tuple([value.shape if type(value) is np.ndarray else None for value in values])
-        )
-        if plain is not None:
-            arena_bytes, shapes = plain.sizes
-            results = self._fresh_results(values, shapes) if out is None else list(out)
-            in_place = not self._donated or all(
-                results[result] is values[donor] for result, donor in self._donated.items()
-            )
-            values += [results[position] for position in self._delivered]
-            if in_place and (words := plain.words(values)) is not None:
-                self._run(words, results, arena_bytes)
-                return results
-        return self._call_carefully(arguments, out)
+        return values
 
-    def _plain_arrays(self, shapes: Sequence[tuple[int, ...]], sizes: Sizes) -> PlainArrays:
-        arrays = [
-            Expected(parameter, shape, layout.type, use != READ)
-            for (parameter, layout, use), shape in zip(self._arguments, shapes)
-        ]
-        arrays += [
-            Expected(self._results[position], sizes.shapes[position] or (), type, True)
-            for position, type in zip_longest(self._delivered, self._out_types)
-        ]
-        return PlainArrays(arrays, sizes)
+    def _remember(self, shapes: tuple[tuple[int, ...], ...], sizes: Sizes) -> None:
+        """So that the next call with these shapes takes the quick way."""
+        if len(self._plain) >= _MOST_REMEMBERED:
+            self._plain.clear()
+        assert isinstance(self._machine, Executable)
+        parameters = [*(argument.parameter for argument in self._arguments), *self._results]
+        plain = plain_call(self._image, self._machine, self._header, parameters, shapes, sizes)
+        self._plain[shapes] = plain
+        self._static = plain if self._is_static else None
 
     def _call_carefully(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> list[Array]:
         words: list[int] = []
@@ -293,11 +290,8 @@ class Program:
 
         arrays = [buffer.array for buffer in buffers]
         arena_bytes, shapes = sizes = self._sizer(arrays)
-        if self._may_be_plain and self._static is None:
-            if len(self._plain) >= _MOST_REMEMBERED:
-                self._plain.clear()
-            if (key := tuple(array.shape for array in arrays)) not in self._plain:
-                self._plain[key] = self._plain_arrays(key, sizes)
+        if self._may_be_plain and (key := _shapes_of(arrays)) not in self._plain:
+            self._remember(key, sizes)
         if out is None:
             results = self._fresh_results(arrays, shapes)
         else:
@@ -351,6 +345,13 @@ class Program:
             results.append(array)
         return results
 
+    def _workspace(self, arena_bytes: int) -> _Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            return _Workspace(arena_bytes)
+        return workspace if workspace.arena_words[1] >= arena_bytes else _Workspace(arena_bytes)
+
     def _run(
         self,
         words: list[int],
@@ -360,12 +361,7 @@ class Program:
         written: Sequence[Array] = (),
     ) -> None:
         """Only an emulator needs to be told the arrays that `words` point to."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = _Workspace(arena_bytes)
-        if workspace.arena_words[1] < arena_bytes:
-            workspace = _Workspace(arena_bytes)
+        workspace = self._workspace(arena_bytes)
         words = self._header + words + workspace.arena_words
         records = []
         for position, type in self._returned:
@@ -409,6 +405,10 @@ class Program:
                 )
         for position, view in views.items():
             results[position][...] = view
+
+
+def _shapes_of(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([value.shape if isinstance(value, np.ndarray) else () for value in values])
 
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -79,8 +79,6 @@ def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
         raise InputError(f"{message}, so it cannot be made up; pass it with --input")
     shape, scalar = parameter.static_shape, parameter.type.element.element
-    if math.prod(shape) > sys.maxsize // 8:
-        raise InputError(f"{parameter.name} is too large to be made up: '{parameter.type}'")
     if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
         return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
     # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.
