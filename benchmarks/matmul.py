@@ -3,8 +3,7 @@
 python benchmarks/matmul.py [SHAPE]... [--type f32|f64] [--at-least RATIO]
 
 A shape is SIZE, MxNxK or BATCHxMxNxK. With ":tn", ":nt" or ":tt" after it, the first, the second
-or both inputs are stored transposed. Without shapes, the whole standard set runs. The "net" ratio
-leaves out what a call from Python costs each side: its time for a 2x2x2 product.
+or both inputs are stored transposed. Without shapes, the whole standard set runs.
 """
 
 import argparse
@@ -116,15 +115,14 @@ def main() -> int:
     parser.add_argument("--type", choices=_TYPES, default="f32")
     parser.add_argument("--at-least", type=float, default=0.0, help="fail below this ratio")
     options = parser.parse_args()
-    print(f"{'M x N x K':>18} {'insitu':>8} {'OpenBLAS':>8}  ratio    net   (GFLOP/s)")
-    ratios, (our_call, their_call) = [], measure(Shape.parse("2"), options.type)
+    print(f"{'M x N x K':>18} {'insitu':>8} {'OpenBLAS':>8}  ratio   (GFLOP/s)")
+    ratios = []
     for shape in options.shapes or map(Shape.parse, STANDARD.split()):
         ours, theirs = measure(shape, options.type)
         work = 2e-9 * math.prod(shape.batch) * shape.m * shape.n * shape.k
         ratios.append(theirs / ours)
-        net = (theirs - their_call) / (ours - our_call) if ours > our_call else math.nan
         speeds = f"{work / ours:8.1f} {work / theirs:8.1f}"
-        print(f"{shape!s:>18} {speeds} {ratios[-1]:6.2f} {net:6.2f}", flush=True)
+        print(f"{shape!s:>18} {speeds} {ratios[-1]:6.2f}", flush=True)
     return int(min(ratios) < options.at_least)
 
 
