@@ -108,8 +108,16 @@ ROW_THEN_PRODUCT = (
     T,
 )
 
-
+MASKED_STORE = (
+    f"{L}; memref<70x70xf32>",
+    f"""%r = vector.outerproduct %a, %a : {L}, {L}
+    {tile_cases.BOX}vector.mask %box {{
+      vector.transfer_write %r, %b[%c1, %c3] : {T}, memref<70x70xf32>
+    }} : <[4]x[4]xi1>""",
+    T,
+)
 FIXED = {
+    "store": MASKED_STORE,
     "masked": tile_cases.SUMS[4],
     "for": tile_cases.crowd(5),
     "while": tile_cases.CONTROL[2],
@@ -131,4 +139,4 @@ def test_vectors_that_were_fixed_return_to_tiles(kind):
     program = compile_for("sme", fixed)
     assert "x[" not in fixed and re.search(r"sme\.s?mop[as]", program.llvm_ir)
     program(*got)
-    np.testing.assert_array_equal(got[-1], want[-1])
+    np.testing.assert_equal(got, want)

@@ -73,7 +73,7 @@ def _ties(op: Operation) -> _Ties | None:
     result, mask = _axes(op.results[0]) if op.results else [], vector.mask_of(op)
     masked = _axes(mask) if mask else []
     if name in _SOURCES or name in ("vector.yield", "vector.reduction"):
-        return [(inputs[0], masked)] if masked else []
+        return [(axes, masked) for axes in inputs[:1]]
     if name == "arith.constant":
         return [] if getattr(op.props["value"], "is_splat", False) else None
     if op.has(ELEMENTWISE) or name in _ACCESSES:
