@@ -84,7 +84,9 @@ def test_refusals_are_located(body, words):
 def test_what_tiles_cannot_do_runs_once_the_length_is_given():
     odd = "<[2]x[3]xf32>", "arith.negf %a : <[2]x[3]xf32>", "<[2]x[3]xf32>"
     zipped = f"{T}; {T}", f"vector.interleave %a, %b : {T} -> <[4]x[8]>", "<[4]x[8]>"
-    for case in (odd, zipped):
+    scan = "vector.scan <add>, %a, %b {inclusive = true, reduction_dim = 0}"
+    sums = f"<2x[4]x[4]>; {T}", f"%s, %r = {scan} : <2x[4]x[4]>, {T}", T
+    for case in (odd, zipped, sums):
         with pytest.raises(CompileError, match="unless the vector length is given"):
             insitu.compile(program_of([case])[0], target="sme")
         check_cases([case], "sme", [256], vector_bits=256)

@@ -26,6 +26,7 @@ _TRANSPARENT = frozenset(
     | {f"vector.{name}" for name in ("broadcast", "extract", "shape_cast", "transpose")}
     | {"vector.create_mask", "vector.constant_mask"}
 )
+_LOWERED_ELSEWHERE = frozenset(f"vector.{name}" for name in ("mask", "print", "set_vl", "yield"))
 _STRUCTURED = frozenset(
     f"scf.{name}"
     for name in ("for", "while", "if", "index_switch", "execute_region", "yield", "condition")
@@ -46,7 +47,8 @@ def needs_length(op: Operation) -> bool:
         return False
     if op.name in ("vector.shape_cast", "vector.bitcast"):
         return VIEWS[op.name](op, nodes.held) is None
-    return op.name in ("vector.interleave", "vector.deinterleave")
+    is_known = op.name in VIEWS or op.name in _RULES or op.name in _LOWERED_ELSEWHERE
+    return op.name.startswith("vector.") and not is_known
 
 
 def _home(type: Type) -> Home:
