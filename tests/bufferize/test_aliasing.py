@@ -95,3 +95,21 @@ def test_donated_arguments_that_a_loop_swaps_reach_their_own_results(trips):
         scf.yield %sum, %a : {M}, {M} }}
       return %r#0, %r#1 : {M}, {M} }}"""
     check_whole_program(text, [W, W + 5, N * 0 + trips], donate=(0, 1))
+
+
+@pytest.mark.parametrize("check", [check_whole_program, check_one_shot, check_native])
+def test_a_while_loop_forwards_one_dynamic_tensor_twice(check):
+    types = f"index, {D}, {D}"
+    text = f"""func.func @main(%x: {D}, %n: index) -> {D} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r:3 = scf.while (%i = %c0, %a = %x, %b = %x) : ({types}) -> ({types}) {{
+        %more = arith.cmpi ult, %i, %n : index
+        scf.condition(%more) %i, %b, %b : {types}
+      }} do {{
+      ^bb0(%j: index, %p: {D}, %q: {D}):
+        {binary("%unused", "add", "%p", "%p", "%p", D)}
+        %next = arith.addi %j, %c1 : index
+        scf.yield %next, %q, %x : {types} }}
+      return %r#2 : {D} }}"""
+    check(text, [X, N])

@@ -160,7 +160,8 @@ def _recycle(
             continue
         target = _seen_at_end(loop, spare) if spare else chosen
         if _shape(passed) != shapes[argument]:
-            _require_room(made.op if made.op and is_own else views.passing_point(end), made, target)
+            place = made.op if made.op and is_own else views.passing_point(end)
+            _require_room(place, passed, target)
         if made.op is not None and is_own:
             made.op.replace_with([target])
         else:
