@@ -190,6 +190,20 @@ def test_the_checker_sees_dependent_trips(name, monkeypatch):
         spread(DEPENDENT[name], check=True)
 
 
+def test_the_checker_does_not_follow_trips_past_a_view():
+    view = f"memref<{N - 2}x{N}xf32, strided<[{N}, 1]>>"
+    row = f"memref<{N}xf32, strided<[1], offset: ?>>"
+    text = rows(
+        f"""%part = memref.subview %a[0, 0] [{N - 2}, {N}] [1, 1] : {M} to {view}
+        %row = memref.subview %part[%i, 0] [1, {N}] [1, 1] : {view} to {row}
+        %x = memref.load %row[%j] : {row}
+        %y = arith.addf %x, %x : f32
+        memref.store %y, %a[%i, %j] : {M}""",
+        "scf.for %i = %c0 to %n step %c1",
+    )
+    assert spread(text.replace("@main(", "@main(%n: index, "), check=True)
+
+
 @pytest.mark.parametrize(
     "effect",
     [

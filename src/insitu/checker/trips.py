@@ -94,7 +94,8 @@ def _are_apart(left: _Access, right: _Access, trips: int) -> bool:
         low, high, other_low, other_high = (np.broadcast_to(end, trips) for end in both)
         started = np.searchsorted(np.sort(other_low), high, "right")
         ended = np.searchsorted(np.sort(other_high), low, "left")
-        if (started - ended).sum() == ((other_low <= high) & (other_high >= low)).sum():
+        meetings = (started - ended)[~np.isnan(low)].sum()
+        if meetings == ((other_low <= high) & (other_high >= low)).sum():
             return True
     return trips < 2
 
@@ -163,6 +164,9 @@ class _Spans:
         for axis, (offset, size, stride) in enumerate(zip(*slice)):
             (low, high), last = inner.get(axis, _ANY), np.maximum(self.of(size)[1] - 1, 0)
             within = np.clip(low, 0, last), np.clip(high, 0, last)
+            if np.count_nonzero(low <= last) > 1:
+                # A sample can make trips that start past the view. They touch nothing: NaN.
+                within = _sum(within, (np.where(low <= last, 0, np.nan),) * 2)
             step, most = self.of(stride)
             is_fixed = np.ndim(step) == 0 and step == most
             found[axis] = _sum(self.of(offset), _scaled(within, step)) if is_fixed else _ANY
