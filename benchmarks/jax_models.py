@@ -7,7 +7,6 @@ are for all the cores that the process may use, so pin it to one, as with `tasks
 """
 
 import argparse
-import runpy
 import sys
 import time
 from collections.abc import Callable
@@ -15,19 +14,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from measuring import best_seconds, chosen_models
 
 import insitu
 
 _TOLERANCE = 1e-4  # Of each result's largest magnitude.
-_SECONDS_OF_CALLS = 0.2
-
-
-def best_seconds(call: Callable[[], object]) -> float:
-    best, deadline = float("inf"), time.perf_counter() + _SECONDS_OF_CALLS
-    while (start := time.perf_counter()) < deadline:
-        call()
-        best = min(best, time.perf_counter() - start)
-    return best
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
@@ -44,8 +35,9 @@ def compare(name: str, function: Callable[..., Any], arguments: tuple[Any, ...])
     first_call = time.process_time() - start
     errors = jax.tree.map(relative_error, results, theirs(*on_device))
     error = float(np.max(jax.tree.leaves(errors)))
-    our_time = best_seconds(lambda: ours(*arguments))
-    their_time = best_seconds(lambda: jax.block_until_ready(theirs(*on_device)))
+    our_time, their_time = best_seconds(
+        lambda: ours(*arguments), lambda: jax.block_until_ready(theirs(*on_device))
+    )
     matches = error <= _TOLERANCE
     print(
         f"{name:16} {error:8.1e} {first_call:10.2f} {our_time * 1e3:10.3f} {their_time * 1e3:8.3f}"
@@ -59,11 +51,9 @@ def main() -> int:
     parser.add_argument("file")
     parser.add_argument("names", nargs="*", metavar="NAME")
     options = parser.parse_args()
-    workloads = runpy.run_path(options.file)["WORKLOADS"]
-    if unknown := set(options.names) - workloads.keys():
-        parser.error(f"no model is named {unknown.pop()}")
+    models = chosen_models(parser, options.file, options.names)
     print(f"{'model':16} {'error':>8} {'compile s':>10} {'insitu ms':>10} {'XLA ms':>8}")
-    outcomes = [compare(name, *workloads[name]()) for name in options.names or workloads]
+    outcomes = [compare(name, *model()) for name, model in models.items()]
     return int(not all(outcomes))
 
 

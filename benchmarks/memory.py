@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from peers import Model, best_seconds, check, pin
+from measuring import WORKLOADS_FILE, Model, best_seconds, check, chosen_models, pin
 
 import insitu
 
@@ -55,15 +55,12 @@ def main() -> int:
     parser.add_argument("--target", default="host")
     options = parser.parse_args()
     pin(1)
-    from workloads import WORKLOADS
-
-    if unknown := set(options.names) - WORKLOADS.keys():
-        parser.error(f"no workload is named {unknown.pop()}")
+    models = chosen_models(parser, WORKLOADS_FILE, options.names)
     peers = json.loads(_PEERS.read_text())
     print("| Workload | Best peer | Default | `--optimize memory` | Its time over the default's |")
     print("|---|--:|--:|--:|--:|")
-    for name in options.names or WORKLOADS:
-        default, smallest, slowdown = measure(name, WORKLOADS[name], options.target)
+    for name, model in models.items():
+        default, smallest, slowdown = measure(name, model, options.target)
         row = f"| `{name}` | {peers[name]:,} | {default:,} | {smallest:,} | {slowdown:.2f} |"
         print(row, flush=True)
     return 0

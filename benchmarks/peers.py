@@ -9,8 +9,6 @@ three compilers get the same StableHLO, and insitu's results are checked against
 from __future__ import annotations
 
 import argparse
-import os
-import runpy
 import statistics
 import sys
 import time
@@ -18,10 +16,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from measuring import Model, best_seconds, check, chosen_models, pin
 
 import insitu
-
-Model = Callable[[], tuple[Callable[..., Any], Sequence[Any]]]
 
 _IREE_FLAGS = [
     "--iree-hal-target-device=local",
@@ -30,8 +27,6 @@ _IREE_FLAGS = [
     "--iree-opt-level=O3",
     "--iree-input-demote-f64-to-f32=false",
 ]
-_ROUNDS = 5
-_SECONDS_IN_A_ROUND = 0.06
 
 
 class Timing(NamedTuple):
@@ -48,34 +43,6 @@ class Timing(NamedTuple):
     def speedup(self) -> float:
         """The faster peer's time over insitu's."""
         return min(self.xla, self.iree or self.xla) / self.insitu
-
-
-def pin(threads: int) -> None:
-    """Call this before JAX is imported: XLA sizes its pool by the cores that it may use."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-
-
-def best_seconds(*calls: Callable[[], object]) -> list[float]:
-    """Each call's best time over interleaved rounds."""
-    best = [float("inf")] * len(calls)
-    for _ in range(_ROUNDS):
-        for index, call in enumerate(calls):
-            deadline = time.perf_counter() + _SECONDS_IN_A_ROUND
-            while (start := time.perf_counter()) < deadline:
-                call()
-                best[index] = min(best[index], time.perf_counter() - start)
-    return best
-
-
-def check(name: str, results: Sequence[Any], expected: Sequence[Any]) -> None:
-    """Errors count relative to each result's largest magnitude."""
-    for index, (got, wanted) in enumerate(zip(results, expected, strict=True)):
-        is_narrow = "float" in wanted.dtype.name and wanted.dtype.itemsize < 4
-        got, wanted = got.astype(float), wanted.astype(float)
-        error = np.abs(got - wanted).max() / np.abs(wanted).max(initial=1e-30)
-        if not error <= (2e-2 if is_narrow else 1e-4):
-            raise ArithmeticError(f"{name}: result {index} is off by {error:.1e} of its largest")
 
 
 def iree_binary(stablehlo: str) -> bytes | None:
@@ -141,12 +108,10 @@ def main() -> int:
     parser.add_argument("--no-iree", action="store_true")
     options = parser.parse_args()
     pin(options.threads)
-    models = runpy.run_path(options.file)["WORKLOADS"]
-    if unknown := set(options.names) - models.keys():
-        parser.error(f"no model is named {unknown.pop()}")
-    chosen, speedups = {name: models[name] for name in options.names or models}, []
+    models = chosen_models(parser, options.file, options.names)
+    speedups = []
     print(f"{'model':18} insitu ms   XLA ms  IREE ms  speedup  compile s  arena bytes")
-    for timing in time_models(chosen, options.threads, not options.no_iree):
+    for timing in time_models(models, options.threads, not options.no_iree):
         iree = f"{timing.iree * 1e3:8.3f}" if timing.iree else f"{'-':>8}"
         print(
             f"{timing.name:18} {timing.insitu * 1e3:9.3f} {timing.xla * 1e3:8.3f} {iree}"

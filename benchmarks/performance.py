@@ -7,17 +7,13 @@ The machine has to be idle, and to have two cores.
 
 from __future__ import annotations
 
-import multiprocessing
 import re
-import runpy
 import statistics
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import peers
 import threads
+from measuring import WORKLOADS_FILE, Model, in_a_new_process, models_in, pin
 
 _HERE = Path(__file__).parent
 _PAGE = _HERE.parent / "docs/performance.md"
@@ -28,9 +24,9 @@ _HEADER = (
 )
 
 
-def _models(cores: int) -> dict[str, peers.Model]:
-    peers.pin(cores)
-    return runpy.run_path(str(_HERE / "workloads.py"))["WORKLOADS"]
+def _models(cores: int) -> dict[str, Model]:
+    pin(cores)
+    return models_in(WORKLOADS_FILE)
 
 
 def on_one_core() -> list[peers.Timing]:
@@ -39,12 +35,6 @@ def on_one_core() -> list[peers.Timing]:
 
 def on_two_cores() -> list[threads.Gain]:
     return [threads.measure(name, model, 2) for name, model in _models(2).items()]
-
-
-def in_a_new_process(function: Callable[[], Any]) -> Any:
-    """XLA sizes its pool once for each process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function).result()
 
 
 def processor() -> str:

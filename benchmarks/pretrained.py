@@ -9,17 +9,16 @@ compiler's own.
 """
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from measuring import in_a_new_process
 
 import insitu
 from insitu.api.torch_export import export
@@ -130,16 +129,11 @@ def measure(name: str, path: Path) -> Measured:
     return Measured(seconds, peak, program.arena_bytes, error, *times)
 
 
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def report(name: str, folder: Path) -> bool:
     path = folder / f"{name}.mlir"
     if not (path.exists() and path.with_suffix(".onnx").exists()):
-        in_fresh_process(save, name, path)
-    found, text = in_fresh_process(measure, name, path), path.stat().st_size
+        in_a_new_process(save, name, path)
+    found, text = in_a_new_process(measure, name, path), path.stat().st_size
     passes = (
         found.error <= _MOST_ERROR
         and found.run_seconds <= found.eager_seconds

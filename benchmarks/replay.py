@@ -13,10 +13,11 @@ import argparse
 import contextlib
 import hashlib
 import itertools
-import runpy
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from measuring import WORKLOADS_FILE, models_in
 
 from insitu import InsituError
 from insitu.cli.compile import compile as command
@@ -31,7 +32,7 @@ def programs(path: Path) -> Iterator[tuple[str, bytes]]:
         return
     import jax
 
-    for name, model in runpy.run_path(str(path))["WORKLOADS"].items():
+    for name, model in models_in(path).items():
         function, arguments = model()
         yield name, jax.jit(function, keep_unused=True).lower(*arguments).as_text().encode()
 
@@ -52,7 +53,7 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
     parser.add_argument("--target", action="append", help=f"by default {', '.join(_TARGETS)}")
     options = parser.parse_args()
-    for path in options.files or [Path(__file__).with_name("workloads.py")]:
+    for path in options.files or [WORKLOADS_FILE]:
         for name, text in programs(path):
             for target, rest in itertools.product(options.target or _TARGETS, _OPTIONS):
                 flags = f"--target {target} {rest}"

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import pickle
-import runpy
 import statistics
 import sys
 import tempfile
@@ -19,7 +18,7 @@ import timeit
 from typing import NamedTuple
 
 import numpy as np
-from peers import Model, best_seconds, check, pin
+from measuring import Model, best_seconds, check, chosen_models, pin
 
 import insitu
 
@@ -90,13 +89,11 @@ def main() -> int:
     if options.file is None:
         parser.error("give a file of models, or --overheads")
     pin(options.threads)
-    models = runpy.run_path(options.file)["WORKLOADS"]
-    if unknown := set(options.names) - models.keys():
-        parser.error(f"no model is named {unknown.pop()}")
+    models = chosen_models(parser, options.file, options.names)
     print(f"{'model':18}       ms  vs 1 thread  vs XLA  arena on 1       arena  cached ms")
     gains = []
-    for name in options.names or models:
-        gains.append(gain := measure(name, models[name], options.threads))
+    for name, model in models.items():
+        gains.append(gain := measure(name, model, options.threads))
         print(
             f"{name:18} {gain.seconds * 1e3:8.3f} {gain.over_one_thread:12.2f} {gain.over_xla:7.2f}"
             f" {gain.arenas[0]:11} {gain.arenas[1]:11} {gain.from_cache * 1e3:10.1f}",
