@@ -10,7 +10,7 @@ import pytest
 from support.tools import require
 
 import insitu
-from insitu.api import recipe
+from insitu.runtime import cores
 
 T = "tensor<256x256xf32>"
 SQUARE = f"""func.func @main(%a: {T}) -> {T} {{
@@ -35,12 +35,12 @@ def test_several_callers_share_the_pool():
 
 @on_linux
 def test_the_default_is_the_cores_available(tmp_path, monkeypatch):
-    monkeypatch.setattr(recipe, "_CPU_LIMIT", limit := tmp_path / "cpu.max")
+    monkeypatch.setattr(cores, "_CPU_LIMIT", limit := tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 2, 4, 6, 8})
     assert insitu.compile(SQUARE).threads == 5
-    for text, cores in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
+    for text, count in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
         limit.write_text(text)
-        assert recipe.available_cores() == cores
+        assert cores.available_cores() == count
 
 
 @pytest.mark.parametrize("threads", [0, -1, 257, 1.0, "2", True])

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from .. import pipeline, targets
-from ..dialects.insitu import MOST_THREADS
-from ..dialects.vector.lengths import vscale_for
+from .. import targets
 from ..errors import InputError, Source
-from ..ir import Operation
 from ..runtime.cache import cache_for
-from ..syntax.files import read_source
 from .loading import program_for
+from .options import configure, source_of
 from .program import Program
-from .recipe import Recipe, schedule_runner
-from .recipe import collector_paused as collector_paused
-
-_ONLY_IN_TEXT = re.compile(r"[\n{]")
+from .recipe import Recipe
 
 
 def compile(
@@ -82,96 +74,6 @@ def compile(
             f"code for '{target}' is emulated here, on one thread; leave out the number of "
             "threads, or write an object with `insitu compile --threads`"
         )
-    script = None if schedule is None else _source(schedule)
-    recipe = Recipe(_source(text_or_path), script, options, threads is None)
+    script = None if schedule is None else source_of(schedule)
+    recipe = Recipe(source_of(text_or_path), script, options, threads is None)
     return program_for(recipe.here(), cache_for(cache))
-
-
-def configure(
-    *,
-    entry: str | None,
-    target: str,
-    vector_bits: int | None,
-    threads: int | None,
-    donate: int | Iterable[int],
-    optimize: str,
-    strict_fp: bool,
-    check: bool,
-    fold: bool,
-    heap: bool,
-    schedule: object,
-    extern: object = (),
-    link: object = (),
-) -> pipeline.Options:
-    """The options of `compile`, checked. Commands that load no code start from these."""
-    if optimize not in ("speed", "memory"):
-        raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
-    machine = targets.named(target)
-    if vector_bits is not None and machine.is_scalable:
-        machine = machine.specialized(vector_bits)
-    return pipeline.Options(
-        machine,
-        entry,
-        _positions(donate),
-        strict_fp,
-        check,
-        fold,
-        schedule=user_schedule(schedule),
-        heap=heap,
-        vscale=None if vector_bits is None else vscale_for(vector_bits),
-        saves_memory=optimize == "memory",
-        threads=1 if threads is None else _thread_count(threads),
-        check_indices=check,
-        externs=tuple(sorted(set(map(_c_name, _one_or_many(extern))))),
-        libraries=tuple(map(_library, _one_or_many(link))),
-    )
-
-
-def user_schedule(schedule: object) -> Callable[..., Operation]:
-    """What runs the given schedule, or with None the one in the program, if there is one."""
-    return schedule_runner(None if schedule is None else _source(schedule))
-
-
-def _thread_count(threads: int) -> int:
-    is_integer = hasattr(threads, "__index__") and not isinstance(threads, bool)
-    if not is_integer or not 1 <= threads <= MOST_THREADS:
-        raise InputError(f"threads must be a number from 1 to {MOST_THREADS}, but is {threads!r}")
-    return operator.index(threads)
-
-
-def _one_or_many(given: object) -> Iterable[object]:
-    return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
-
-
-def _c_name(name: object) -> str:
-    """Such a name is none of LLVM's, nor of the generated code's."""
-    if not isinstance(name, str) or not (name.isascii() and name.isidentifier()):
-        raise InputError(f"an external function needs a name that C allows, but has {name!r}")
-    if name.startswith("insitu_"):
-        raise InputError(f"an external function cannot be named {name!r}: that name is reserved")
-    return name
-
-
-def _library(given: object) -> str:
-    """A file, or else a name for the system to search for, such as `libm.so.6`."""
-    if not isinstance(given, str | os.PathLike) or not (name := os.fsdecode(given)):
-        raise InputError(f"expected the path or the name of a shared library, but got {given!r}")
-    return os.path.abspath(name) if os.sep in name or os.path.isfile(name) else name
-
-
-def _source(given: object) -> Source:
-    if isinstance(given, Source):
-        return given
-    if isinstance(given, os.PathLike):
-        return read_source(given)
-    if not isinstance(given, str):
-        raise InputError(f"expected MLIR text or a path, but got {type(given).__name__}")
-    is_text = not given or (_ONLY_IN_TEXT.search(given) and not os.path.isfile(given))
-    return Source(given) if is_text else read_source(given)
-
-
-def _positions(donate: int | Iterable[int]) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, donate if isinstance(donate, Iterable) else [donate]))
-    except TypeError:
-        raise InputError(f"donate must be positions of arguments, but is {donate!r}") from None

@@ -8,9 +8,10 @@ from ..ir.definition import is_built_in
 from ..runtime.cache import Cache, cache_for
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
+from .collector import collector_paused
 from .image import from_bytes, image_of, to_bytes
 from .program import Program
-from .recipe import Recipe, collector_paused
+from .recipe import Recipe
 
 _PRINTING = ("transform.print", "transform.debug.")
 

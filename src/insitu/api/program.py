@@ -24,11 +24,12 @@ from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
+from .collector import collector_paused
 from .image import Image, image_of, to_bytes
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainCall, plain_call
-from .recipe import Recipe, collector_paused
+from .recipe import Recipe
 from .sizing import Shapes, Sizer, Sizes
 
 if TYPE_CHECKING:

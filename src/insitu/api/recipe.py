@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from .. import pipeline, targets
-from ..dialects.insitu import MOST_THREADS
 from ..errors import Source
 from ..ir import Operation
 from ..passes.transform import apply_user_schedule
+from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 
 _CHARACTERS_AT_ONCE = 1 << 20
-_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Recipe(NamedTuple):
@@ -74,29 +69,3 @@ class Recipe(NamedTuple):
 
 def schedule_runner(schedule: Source | None) -> Callable[..., Operation]:
     return partial(apply_user_schedule, given=parse_module(schedule) if schedule else None)
-
-
-def available_cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, _quota() or MOST_THREADS, MOST_THREADS)
-
-
-def _quota() -> int | None:
-    """A container may see every core, and yet be allowed the time of only a few."""
-    try:
-        allowed, period = map(int, _CPU_LIMIT.read_text().split())
-        return -(-allowed // period)
-    except (OSError, ValueError):  # It says "max" where there is no limit.
-        return None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """The cycle collector would scan the growing IR over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -25,7 +25,8 @@ from .options import shared_options
 def compile(file: str, output: str, name: str | None, emit: str | None, **options: Any) -> None:
     """Compile FILE into an object file or a library, and a C header beside it."""
     from .. import pipeline, progress, standalone
-    from ..api.compiling import collector_paused, configure
+    from ..api.collector import collector_paused
+    from ..api.options import configure
     from ..syntax import parse_module
     from ..syntax.files import read_source
 

@@ -38,7 +38,8 @@ def explain(
 ) -> None:
     """List the buffers and copies that stay in FILE, why, and what would remove them."""
     from .. import progress, report, standalone
-    from ..api.compiling import collector_paused, configure
+    from ..api.collector import collector_paused
+    from ..api.options import configure
     from ..syntax.files import read_source
 
     if as_json and html == "-":

@@ -52,7 +52,8 @@ def run(
                 raise click.UsageError(f"{flag} has no meaning with --interpret")
     source = read_source(file)
     if interpret:
-        from ..api.compiling import collector_paused, user_schedule
+        from ..api.collector import collector_paused
+        from ..api.options import user_schedule
         from ..dialects import func
         from ..dialects.vector.lengths import vscale_for
         from ..frontends import lower_to_linalg
