@@ -207,7 +207,7 @@ def main():
     start = time.monotonic()
     counts, faults = run(reader, range(first, first + count), folders)
     for message, seeds in faults:
-        print(f"{reader} {seeds[0]} ({len(seeds)} times): {ascii(message)[1:-1]}")
+        print(f"{reader} {seeds[:8]} ({len(seeds)} times): {ascii(message)[1:-1]}")
     print(f"{reader} from {first}: {dict(counts)}, {(time.monotonic() - start) / 60:.1f} minutes")
     return int(bool(faults))
 

@@ -279,11 +279,36 @@ class Layers(Graph):
         axis = self.rng.randrange(len(x.shape))
         attributes = f"iota_dimension = {axis}"
         iota = self.op("iota", [], np.indices(x.shape)[axis], attributes, "i32")
-        direction = "comparison_direction = #stablehlo<comparison_direction GT>"
-        limit = self.broadcast(self.argument([], "i32", 0, x.shape[axis]), x.shape, [])
-        mask = self.op("compare", [iota, limit], iota.array > limit.array, direction, "i1")
+        name, test = self.rng.choice([("GT", np.greater), ("EQ", np.equal), ("NE", np.not_equal)])
+        direction = f"comparison_direction = #stablehlo<comparison_direction {name}>"
+        axes = [other for other in self.axes(x) if other != axis]
+        limit = self.argument([x.shape[other] for other in axes], "i32", -1, x.shape[axis])
+        limit = self.broadcast(limit, x.shape, axes)
+        mask = self.op("compare", [iota, limit], test(iota.array, limit.array), direction, "i1")
         array = np.where(mask.array, x.array, -2)
         return self.op("select", [mask, x, self.splat(-2, x)], array, element=x.element)
+
+    def pairwise(self, x):
+        """Combines each row with each of some others, by broadcasts and a reduction."""
+        rank, (count,) = len(x.shape), self.sizes(1, 2 * _MOST_ELEMENTS // x.array.size)
+        shape = [*x.shape[:-1], count, x.shape[-1]]
+        ours = self.broadcast(x, shape, [*range(rank - 1), rank])
+        theirs = self.broadcast(self.weights(shape[-2:], x.element), shape, [rank - 1, rank])
+        pairs = self.binary(self.rng.choice(list(_BINARY)), ours, theirs)
+        return self.reduce(self.rng.choice([pairs, self.binary("multiply", pairs, pairs)]), [rank])
+
+    def scatter(self, x):
+        """Folds the rows of `x` into a table, at places that may repeat or lie outside."""
+        x, _, fold, region = self.folding(x, x.shape[0] + 3)
+        table = self.weights([*self.sizes(1, 40), *x.shape[1:]], x.element)
+        at, array = self.argument([x.shape[0], 1], "i32", -1, table.shape[0]), table.array.copy()
+        for (place,), row in zip(at.array, x.array):
+            if 0 <= place < len(array):
+                array[place] = fold(array[place], row)
+        attributes = f"""scatter_dimension_numbers = #stablehlo.scatter<
+          update_window_dims = {[*range(1, array.ndim)]}, inserted_window_dims = [0],
+          scatter_dims_to_operand_dims = [0], index_vector_dim = 1>"""
+        return self.op("scatter", [table, at, x], array, attributes, region=region)
 
     def bias(self, x):
         axes = self.axes(x)
@@ -382,6 +407,7 @@ _LAYERS |= dict.fromkeys([Layers.transpose, Layers.reshape, Layers.normalize, La
 _LAYERS |= dict.fromkeys([Layers.pool, Layers.reduce, Layers.hard_attention, Layers.position], 1)
 _LAYERS |= dict.fromkeys([Layers.retype, Layers.reverse, Layers.slice, Layers.pad], 1)
 _LAYERS |= dict.fromkeys([Layers.concatenate, Layers.gather, Layers.update], 1)
+_LAYERS |= dict.fromkeys([Layers.pairwise, Layers.scatter], 1)
 
 
 def generate(seed):
