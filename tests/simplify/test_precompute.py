@@ -182,3 +182,49 @@ def test_random_programs_with_constant_arguments(seed):
             constant = arith.constant(builder, interpret.to_attribute(array, argument.type))
             argument.replace_uses(constant)
     assert_preserved(print_module(module), program.inputs, precompute)
+
+
+def table(rows, function="math.sin"):
+    """A function of the outer product of an index and a weight, added to the argument."""
+    type, line = f"tensor<{rows}x100xf32>", f"tensor<{rows}xf32>"
+    return f"""
+func.func @main(%x: {type}) -> {type} {{
+  %w = {weight(100)}
+  %l = tensor.empty() : {line}
+  %e = tensor.empty() : {type}
+  %iota = linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}}
+    outs(%l : {line}) {{
+  ^bb0(%o: f32):
+    %i = linalg.index 0 : index
+    %n = arith.index_cast %i : index to i32
+    %f = arith.sitofp %n : i32 to f32
+    linalg.yield %f : f32
+  }} -> {line}
+  %p = {generic(["i", "j", "i, j"])} ins(%iota, %w : {line}, tensor<100xf32>) outs(%e : {type}) {{
+  ^bb0(%a: f32, %b: f32, %o: f32):
+    %m = arith.mulf %a, %b : f32
+    linalg.yield %m : f32
+  }} -> {type}
+  %t = linalg.map {{ {function} }} ins(%p : {type}) outs(%e : {type})
+  %r = linalg.add ins(%x, %t : {type}, {type}) outs(%e : {type}) -> {type}
+  return %r : {type}
+}}"""
+
+
+def test_a_table_of_a_costly_function_is_stored():
+    names, size = precomputed(table(300), numbers(300, 100))
+    assert "math.sin" not in names
+    assert size == 300 * 100 * 4
+
+
+@pytest.mark.parametrize(("rows", "function"), [(300, "math.absf"), (3000, "math.sin")])
+def test_a_cheap_or_large_table_is_not(rows, function):
+    names, size = precomputed(table(rows, function), numbers(rows, 100))
+    assert function in names
+    assert size <= 16 << 10
+
+
+def test_tables_can_be_left_to_run_time():
+    module = parse_module(table(300))
+    precompute(module, stores_tables=False)
+    assert "math.sin" in print_module(module)

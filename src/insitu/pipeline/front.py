@@ -64,7 +64,7 @@ def _simplify(module: Operation, options: Options) -> None:
     simplify.canonicalize(module, fold_tensors=options.fold)
     if unroll_short_loops(module):
         simplify.canonicalize(module, fold_tensors=options.fold)
-    if options.fold and precompute(module):
+    if options.fold and precompute(module, stores_tables=not options.saves_memory):
         simplify.canonicalize(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)

@@ -1,7 +1,8 @@
 """Does at compile time what depends on constants alone: weight transposes, batch-norm factors.
 
 The interpreter says what each op computes. A result becomes a constant only if that makes the
-program's data little larger, so splats and broadcasts are followed but never written out.
+program's data little larger, or is a table of a costly function. Splats and broadcasts are
+followed but never written out.
 """
 
 from __future__ import annotations
@@ -14,10 +15,10 @@ from .knowledge import Knowledge, is_plain_tensor
 from .whole_ops import evaluate_whole
 
 
-def precompute(module: Operation) -> bool:
+def precompute(module: Operation, stores_tables: bool = True) -> bool:
     """Says whether anything changed."""
     ops = module.walk()
-    knowledge = Knowledge(ops)
+    knowledge = Knowledge(ops, stores_tables)
     for op in ops:
         is_on_tensors = any(is_plain_tensor(value.type) for value in (*op.operands, *op.results))
         if op.parent is not None and op.results and is_on_tensors:

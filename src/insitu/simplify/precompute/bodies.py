@@ -16,7 +16,8 @@ from ... import interpret
 from ...dialects import arith, linalg
 from ...ir import ELEMENTWISE, PURE, AffineMap, Builder, Operation, ShapedType, TensorType, Value
 from ...ir.affine import dim
-from .knowledge import ALLOWED_GROWTH, Array, Knowledge, can_be_constant, compact, stored_bytes
+from .knowledge import Array, Knowledge, can_be_constant, compact, stored_bytes
+from .tables import MOST_TABLE_BYTES
 
 
 class ConstantPart:
@@ -28,7 +29,7 @@ class ConstantPart:
         for value, argument, map in zip(linalg.inputs(op), op.body.args, self._maps):
             if knowledge.has(value) and (found := _over_loops(knowledge[value], map)) is not None:
                 self._lanes[argument] = found
-        self._allowed_bytes = stored_bytes(self._lanes.values()) + ALLOWED_GROWTH
+        self._allowed_bytes = knowledge.allowed_bytes(op, self._lanes.values())
         self._evaluated = {inner for inner in op.body.ops if self._evaluate(inner)}
 
     def _lookup(self, value: Value) -> Array | None:
@@ -46,7 +47,8 @@ class ConstantPart:
             return False
         count = math.prod(np.broadcast_shapes(*(array.shape for array in operands)))
         is_outer_product = count > max(array.size for array in operands)
-        if is_outer_product or not self._knowledge.affords(count):
+        may_grow = self._op in self._knowledge.table_makers and count <= MOST_TABLE_BYTES
+        if (is_outer_product and not may_grow) or not self._knowledge.affords(count):
             return False
         self._lanes.update(zip(op.results, interpret.evaluate(op, operands)))
         return True

@@ -22,11 +22,12 @@ from ...ir import (
     Type,
     Value,
 )
+from .tables import MOST_TABLE_BYTES, table_makers
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
 # A new constant may be so many bytes larger than those it is computed from.
-ALLOWED_GROWTH = 16 << 10
+_ALLOWED_GROWTH = 16 << 10
 # In operations on one element. They keep compile time linear in the size of the program.
 _WORK_FOR_ANY_PROGRAM = 1 << 25
 _WORK_FOR_EACH_BYTE = 8
@@ -60,8 +61,9 @@ def _size_of(constant: Operation) -> int:
 
 
 class Knowledge:
-    def __init__(self, ops: Sequence[Operation]) -> None:
+    def __init__(self, ops: Sequence[Operation], stores_tables: bool) -> None:
         self.changed = False
+        self.table_makers = table_makers(ops) if stores_tables else set()
         # Results of ops that stay: splats, broadcasts and views. Repeats have a stride of 0.
         self._views: dict[Value, Array] = {}
         size = sum(_size_of(op) for op in ops if op.name == "arith.constant")
@@ -74,6 +76,11 @@ class Knowledge:
     def __getitem__(self, value: Value) -> Array:
         attribute = arith.constant_attr(value)
         return self._views[value] if attribute is None else interpret.from_attribute(attribute)
+
+    def allowed_bytes(self, op: Operation, sources: Iterable[Array]) -> int:
+        """The most that may be stored for what the op computes from them."""
+        usual = stored_bytes(sources) + _ALLOWED_GROWTH
+        return max(usual, MOST_TABLE_BYTES) if op in self.table_makers else usual
 
     def affords(self, work: int) -> bool:
         """If so, the work counts as done."""

@@ -9,7 +9,7 @@ from ...analysis.effects import NO_EFFECTS, own_effects
 from ...dialects import linalg
 from ...interpret.lanes import is_lanewise
 from ...ir import ELEMENTWISE, Operation, Value
-from .knowledge import ALLOWED_GROWTH, Array, Knowledge, can_be_constant, compact, stored_bytes
+from .knowledge import Array, Knowledge, can_be_constant, compact
 
 _RESHAPES = frozenset({"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape"})
 # These cost nothing at run time, so they stay. Their results are known all the same.
@@ -40,7 +40,7 @@ def evaluate_whole(op: Operation, knowledge: Knowledge) -> bool:
     arrays = {value: knowledge[value] for value in needed}
     if not (is_view and _needs_no_copy(op, arrays[op.operands[0]])):
         size = sum(v.type.element_count * interpret.dtype_of(v.type).itemsize for v in op.results)
-        if size > stored_bytes(arrays.values()) + ALLOWED_GROWTH:
+        if size > knowledge.allowed_bytes(op, arrays.values()):
             return False
         if not knowledge.affords(_work(op)):
             return False
