@@ -137,6 +137,15 @@ def convolve(x, w):
     )
 
 
+def test_an_epilogue_that_is_cut_at_borders_still_overwrites_its_dying_input():
+    def pooled(x):
+        lax, shape = require_module("jax").lax, ((1, 3, 3, 1), (1, 1, 1, 1), "SAME")
+        largest = lax.reduce_window(x, -np.inf, lax.max, *shape)
+        return largest + lax.reduce_window(x, 0.0, lax.add, *shape) / 9
+
+    assert compiled(pooled, (1, 48, 48, 16), threads=1).arena_bytes < 48 * 48 * 16 * 4 // 2
+
+
 def test_an_argument_is_not_copied_to_pad_it():
     assert compiled(convolve, (1, 64, 64, 8), (3, 3, 8, 8)).arena_bytes < 64 * 64 * 8 * 4 // 8
 

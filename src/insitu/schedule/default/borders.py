@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...dialects import linalg, tensor
+from ...dialects import linalg
 from ...ir import Builder, Operation
 from ..chain import Link, Tiles, chain, retire
 from ..nest import Nest
 from ..spans import Box, Span, cut, whole
-from .destinations import filler_of
+from .destinations import choose_destination, empty_like, filler_of
 from .footprint import size_in_bytes
 from .reductions import reduction_before
 from .steps import Steps, kind, require
@@ -34,10 +34,16 @@ class Borders(NamedTuple):
         middle = found and _middle(root, *found)
         require(middle, nests[0], "it has no middle that reads an input but not its padding")
         assert found and middle
-        builder, type = Builder.before(root), root.result.type
-        result, made = tensor.empty(builder, type.static_shape, type.element), []
+        reader, pad = found
+        if reader is not root:
+            root = choose_destination(nests[0], found)
+        builder, made = Builder.before(root), []
+        is_in_place = reader is not root and Nest(root).reads(-1)
+        result = root.operands[-1] if is_in_place else empty_like(builder, root.result)
         for box in _pieces(whole(root.result), middle):
-            links = _chain(root, box, *found)
+            if is_in_place:
+                root.set_operand(len(root.operands) - 1, result)
+            links = _chain(root, box, reader, pad)
             tiles = Tiles(builder)
             result = tiles.compute_into(links, result)
             made += tiles.structured
