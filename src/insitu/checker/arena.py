@@ -17,6 +17,7 @@ from ..ir import Operation, Value, byte_size
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .faults import fault, location_of
+from .loans import check_loans
 from .numbers import Dim, plan_numbers
 from .pointers import Pointers, Root, arena_of, bottom_up, is_buffer, touches_contents
 
@@ -41,7 +42,9 @@ def check_arena(module: Operation, arena_bytes: int, dim: Dim | None = None) -> 
         spans = {
             op.result: _span(op, numbers) for op in pointers.users if pointers.is_temporary(op)
         }
+        lent = _set_apart(pointers, spans)
         frames[function] = _check_frame(pointers, spans, frames, arena_bytes)
+        spans |= lent
         if spans:
             _check_returns(pointers, spans)
             _Walk(pointers, spans).run(pointers.users)
@@ -64,6 +67,26 @@ def _span(view: Operation, numbers: Mapping[Value, int]) -> range:
         if start is not None:
             return range(start, start + size)
     raise fault(view, "takes a part of the arena whose bounds are not constants")
+
+
+def _set_apart(pointers: Pointers, spans: dict[Value, range]) -> dict[Value, range]:
+    """Takes the temporaries in results out of `spans`, and gives them bytes below the arena."""
+    lent: dict[Value, range] = {}
+    guests: dict[Root, Root] = {}
+    base = 0
+    if len(set(pointers.rooms.values())) < len(pointers.rooms):
+        raise fault(pointers.timeline.function, "lends the buffer of one result twice")
+    for room, result in pointers.rooms.items():
+        base -= (size := room.type.element_count)
+        for view in (op for op in room.users() if op.results and op.result in spans):
+            span = spans.pop(view.result)
+            if span.start < 0 or span.stop > size:
+                raise fault(view, f"takes bytes {span.start} to {span.stop} of a room of {size}")
+            lent[view.result] = range(base + span.start, base + span.stop)
+            guests[view.result] = result
+    if guests:
+        check_loans(pointers, guests)
+    return lent
 
 
 def _check_frame(

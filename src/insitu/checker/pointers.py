@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..analysis import calls
-from ..dialects import func, linalg
+from ..dialects import builtin, func, linalg
 from ..dialects.insitu import WITNESS
 from ..ir import PURE, BaseMemRefType, Operation, StringAttr, Value
 from ..ir.symbols import lookup
@@ -68,6 +68,14 @@ class Pointers:
         # The ops that take or give a memref.
         self.users = [op for op in timeline.ops if any(map(is_buffer, (*op.operands, *op.results)))]
         self.arena = arena_of(timeline.function)
+        # The views of a result's bytes that hold temporaries, and those results.
+        self.rooms = {
+            op.result: cast.operands[0]
+            for op in self.users
+            if op.name == "memref.view" and self.arena
+            if (cast := op.operands[0].op) and builtin.exposes_bytes(cast)
+            if cast.operands[0].op is None and cast.operands[0].block is self.arena.block
+        }
         incoming = self._find_incoming()
         self._find_equals(incoming)
         for op in self.users:
@@ -86,8 +94,9 @@ class Pointers:
         return self._resolve(value) or value
 
     def is_temporary(self, op: Operation) -> bool:
-        """A view of the arena is a buffer of its own."""
-        return op.name == "memref.view" and op.operands[0] is self.arena
+        """A view of the arena, or of a room in a result, is a buffer of its own."""
+        source = op.operands[0] if op.name == "memref.view" else None
+        return source is not None and (source is self.arena or source in self.rooms)
 
     def moves(self, edge: Edge) -> list[tuple[Value, Value]]:
         """What is passed to each receiver that is a root."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from ..dialects import builtin
 from ..ir import FloatType, IntegerType, Operation, Type, bit_width
 from .arithmetic import WIDEST_IN_HARDWARE, elementwise
 from .function import Function, rule
@@ -100,7 +101,9 @@ def _chopped(fn: Function, row: Reg, bits: int, signed: bool) -> Reg:
 
 
 @rule("builtin.unrealized_conversion_cast")
-def _change_signedness(fn: Function, op: Operation) -> Held:
+def _unrealized_cast(fn: Function, op: Operation) -> Held:
+    if builtin.exposes_bytes(op):
+        return fn.dense(fn.buffer(op.operands[0]).base, [op.result.type.element_count])
     if len(op.operands) == len(op.results) == 1:
         source, target = op.operands[0].type, op.result.type
         before, after = source.element, target.element

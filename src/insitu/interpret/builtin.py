@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects import builtin
 from ..ir import BaseMemRefType, BaseTensorType, IndexType, IntegerType, Operation, Type
 from ..ir.types import bit_width
 from .buffers import Buffer, contents
@@ -39,7 +40,11 @@ def _convert(op: Operation, frame: Frame, value: Any, source: Type, target: Type
 
 @rule("builtin.unrealized_conversion_cast")
 def _unrealized_cast(op: Operation, frame: Frame) -> list[Any]:
-    """Changes of signedness, of static knowledge, and between tensors and memrefs."""
+    """Changes of signedness, of static knowledge, and between tensors and memrefs, and a buffer's
+    bytes."""
+    if builtin.exposes_bytes(op):
+        whole, shape = frame[op.operands[0]], op.result.type.static_shape
+        return [Buffer(whole.allocation, np.dtype(np.int8), shape, shift=whole.shift)]
     if len(op.operands) != len(op.results):
         raise Unsupported("changes the number of values, which has no meaning at run time")
     return [

@@ -37,6 +37,7 @@ from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
 from .intervals import Cause, Interval
+from .loans import Loan, choose_loans, open_room
 from .planner import Request, Span
 from .sizes import Algebra, Formula, Size, dims_in, split_product
 
@@ -73,6 +74,7 @@ class Arena(NamedTuple):
     size: Size  # In bytes.
     frames: dict[Operation, Frame]  # By function.
     heap: dict[Operation, OnHeap]  # By allocation.
+    loans: dict[Operation, Loan]  # The entry's allocations that lie in its results.
 
 
 def assign_arena(
@@ -83,18 +85,20 @@ def assign_arena(
     vscales: range = range(1, 17),
     has_heap: bool = True,
 ) -> Arena:
-    """Give `entry` the arena as its last argument. `outputs` are what `place_results` found."""
+    """Give `entry` the arena as its last argument. `outputs` are the shapes of the result buffers,
+    which are its last arguments until then."""
     for op in module.walk():
         if op.name == "func.constant" and op.props["value"] == entry.props["sym_name"]:
             raise op.error("takes the address of the entry function, which is not supported")
     assigner = _Assigner(module, entry, algebra or Algebra(), has_heap)
     vscale = Interval(vscales[0], vscales[-1])
+    assigner.results = entry.body.args[len(entry.body.args) - len(outputs) :]
     assigner.bounds = bound_allocations(
         module, entry, assigner.algebra, assigner.addressed, outputs, vscale
     )
     for component in calls.components(module):
         assigner.assign([function for function in component if not func.is_external(function)])
-    return Arena(assigner.frames[entry].size, assigner.frames, assigner.heap)
+    return Arena(assigner.frames[entry].size, assigner.frames, assigner.heap, assigner.loans)
 
 
 class _Assigner:
@@ -106,6 +110,8 @@ class _Assigner:
         self.bounds: dict[Operation, tuple[Interval, ...]] = {}
         self.frames: dict[Operation, Frame] = {}
         self.heap: dict[Operation, OnHeap] = {}
+        self.results: list[Value] = []
+        self.loans: dict[Operation, Loan] = {}
         self._dims: dict[Operation, tuple[Formula, ...]] = {}  # What each function is passed.
         self._freeing: set[Operation] = set()  # Functions that may free what they are passed.
 
@@ -172,6 +178,10 @@ class _Assigner:
             position = accesses.start.get(call, 0)
             size, factors = split_product(self._lent(call))
             needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
+        if function is self.entry and not recursive and len(function.regions[0].blocks) == 1:
+            lives = {op: need.request for op, need in needs.items() if not need.factors}
+            self.loans = choose_loans(self.results, lives, accesses)
+            needs = {op: need for op, need in needs.items() if op not in self.loans}
         offsets, total = lay_out(self.algebra, list(needs.values()))
         placements = [
             Placement(op, self.algebra.multiply(size, *factors), offset, lower, upper, align, spans)
@@ -237,6 +247,11 @@ class _Assigner:
             assert writer is not None
             return writer.value(size)
 
+        if function is self.entry:
+            lent = dict.fromkeys(loan.room for loan in self.loans.values())
+            rooms = {room: open_room(function, room) for room in lent}
+            for op, loan in self.loans.items():
+                _replace_by_view(op, rooms[loan.room], value(loan.offset, op))
         for op in (op for op in ops if op.parent is not None):
             if op.name == "func.call" and (callee := func.callee(op)) in self.frames:
                 builder, size = Builder.before(op), value(self._lent(op), op)

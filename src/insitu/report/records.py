@@ -55,7 +55,7 @@ class Item:
 @dataclass(kw_only=True)
 class Buffer(Item):
     id: int = 0  # Its position in `Report.buffers`.
-    place: Literal["arena", "heap", "stack"]
+    place: Literal["arena", "result", "heap", "stack"]
     type: str
     formula: str | None = None  # For its bytes, if they follow from dynamic sizes.
     # In the arena: its offset in the function's frame, and the steps from `lower` to `upper`.

@@ -187,7 +187,9 @@ class _Surveyor:
         return [first, *others], [buffer for buffer in peak if buffer.kind != "call"]
 
     def list_the_rest(self, module: Operation, arena: Arena, entry: Operation) -> None:
-        """What is on the heap or the stack, and the copies that the last stages added."""
+        """The buffers outside the arena, and the copies that the last stages added."""
+        for op in arena.loans:
+            self._add_buffer(entry, op).place = "result"
         planned = {op.loc: why for op, why in arena.heap.items()}
         for function in func.functions(module):
             for op in function.walk():

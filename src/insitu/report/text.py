@@ -38,6 +38,8 @@ def headline(item: Item) -> str:
     assert isinstance(item, Buffer)
     shape = ", ".join(filter(None, [None if item.callee else item.type, item.formula]))
     what = f"this {'frame' if item.callee else 'buffer'} of {size}{f' ({shape})' * bool(shape)}"
+    if item.place == "result":
+        return f"{what} is in the buffer of a result, until that is written"
     if item.place != "arena":
         return f"{what} is on the {item.place}"
     return f"{what} is at offset {item.offset} in the frame of @{item.function}"
@@ -65,6 +67,7 @@ def census(report: Report) -> str:
     places = [buffer.place for buffer in report.buffers if buffer.callee is None]
     parts = [
         f"{counted(places.count('arena'), 'buffer', 'buffers')} in the arena",
+        *[f"{places.count('result')} in results"] * ("result" in places),
         f"{places.count('heap') or 'none'} on the heap",
         *[f"{places.count('stack')} on the stack"] * ("stack" in places),
     ]
