@@ -9,12 +9,15 @@ from functools import partial
 import numpy as np
 
 from ..dialects import vector
+from ..dialects.insitu import NO_SUBNORMALS
 from ..ir import (
+    BF16,
     F32,
     F64,
     I8,
     I16,
     I32,
+    TRUE,
     FloatType,
     IntegerType,
     Operation,
@@ -210,14 +213,16 @@ def _by_pairs(
 ) -> list[Reg] | None:
     """x86 multiplies neighbouring lanes of 16 bits, and adds each two products in 32."""
     *factors, acc = op.operands
-    if not fn.target.has("avx2") or op.props["kind"] != "add" or acc.type.element is not I32:
+    is_float = op.attrs.get(NO_SUBNORMALS) is TRUE and not fn.strict_fp
+    feature, total, terms = ("avx512bf16", F32, [BF16]) if is_float else ("avx2", I32, [I8, I16])
+    if not fn.target.has(feature) or op.props["kind"] != "add" or acc.type.element is not total:
         return None
     if [sizes[axis] for axis in reduced] != [2] or not kept or mask_around(fn, op):
         return None
-    if any(f.type.element not in (I8, I16) or scalable_axis(f.type) is not None for f in factors):
+    if any(f.type.element not in terms or scalable_axis(f.type) is not None for f in factors):
         return None
     width, order = sizes[kept[-1]], [*kept, *reduced]
-    step = 16 if fn.target.has("avx512bw") and width > 8 else 8
+    step = 16 if is_float or (fn.target.has("avx512bw") and width > 8) else 8
     name = "llvm.x86.avx512.pmaddw.d.512" if step == 16 else "llvm.x86.avx2.pmadd.wd"
 
     def pairs(factor: Value, axes: Sequence[int]) -> list[Reg]:
@@ -231,13 +236,21 @@ def _by_pairs(
         return [widened[row] for row in rows]
 
     left, right = (pairs(f, m.positions) for f, m in zip(factors, op.props["indexing_maps"]))
-    sums = iter([fn.call("i32", step, name, *both) for both in zip(left, right)])
-    totals = []
-    for row in fn.rows(acc):
-        parts = [part(fn, row, start, start + step) for start in range(0, width, step)]
-        added = [fn.binary("add", each, part(fn, next(sums), 0, each.lanes)) for each in parts]
-        totals.append(concatenate(fn, added))
-    return totals
+    operands = zip(left, right)
+
+    def added(sums: Reg) -> Reg:
+        if not is_float:
+            products = fn.call("i32", step, name, *next(operands))
+            return fn.binary("add", sums, part(fn, products, 0, sums.lanes))
+        (full,) = rearrange(fn, [sums], np.minimum(numbered([1, step]), sums.lanes - 1))
+        floats = (fn.cast("bitcast", row, "bfloat") for row in next(operands))
+        return part(fn, fn.intrinsic("x86.avx512bf16.dpbf16ps.512", full, *floats), 0, sums.lanes)
+
+    starts = range(0, width, step)
+    return [
+        concatenate(fn, [added(part(fn, row, start, start + step)) for start in starts])
+        for row in fn.rows(acc)
+    ]
 
 
 @rule("vector.contract")

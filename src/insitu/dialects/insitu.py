@@ -14,6 +14,10 @@ PREFETCH = "insitu.prefetch"
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
 FAILURE = "insitu.failure"
 
+# On the product in a sum of products, or on a `vector.contract`: whether it is known that no factor
+# and no partial sum is subnormal.
+NO_SUBNORMALS = "insitu.no_subnormals"
+
 # On a call whose first two operands are a range of trips, from 0. Parts of the range may run on
 # that many threads at once, if each gets the least trips. Each has an equal part of the arena.
 THREADS, LEAST_TRIPS = "insitu.threads", "insitu.least_trips"

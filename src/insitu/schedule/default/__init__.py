@@ -23,6 +23,7 @@ from .rounds import fuse_throughout
 from .rows import fuse_rows
 from .steps import Steps
 from .streams import stream
+from .subnormals import SubnormalTest, repays_a_test_for_subnormals
 from .traits import has_safe_buffers, has_vector_form
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
@@ -119,6 +120,8 @@ def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
     reduction, epilogue = (nest, None) if nest.reductions else (reduction_before(nest), nest)
     if reduction and (joined := join_reductions(reduction, steps)):
         return [*joined, *([nest.op] if epilogue else [])]
+    if reduction and repays_a_test_for_subnormals(reduction, steps):
+        return steps.run(SubnormalTest(), *filter(None, (reduction, epilogue)))
     if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
         return left
     if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:

@@ -1,12 +1,26 @@
-"""Sums of products of narrow integers, two steps at a time, as x86 multiplies and adds them."""
+"""Sums of products of narrow numbers, two steps at a time, as x86 multiplies and adds them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from ...dialects import vector
 from ...dialects.common.slices import index_value
-from ...ir import I8, I16, I32, AffineMap, Builder, Operation, Value, VectorType
+from ...dialects.insitu import NO_SUBNORMALS
+from ...ir import (
+    BF16,
+    F32,
+    I8,
+    I16,
+    I32,
+    TRUE,
+    AffineMap,
+    Builder,
+    Operation,
+    Type,
+    Value,
+    VectorType,
+)
 from ...targets import Target
 from ..combiners import combiners
 from ..nest import Nest, body_ops
@@ -18,21 +32,35 @@ _FITS_16_BITS = {("arith.extsi", I8), ("arith.extui", I8), ("arith.extsi", I16)}
 
 def sums_pairs(nest: Nest, target: Target) -> bool:
     """Whether the body is `sum += a * b` in 32 bits, on inputs that fit in 16."""
-    folds, ops = combiners(nest), body_ops(nest.op)
-    if not target.has("avx2") or not folds or len(ops) != 4 or folds[0].op.name != "arith.addi":
-        return False
-    product = folds[0].term.defined_by("arith.muli")
-    if product is None or product.result.type is not I32 or product.parent is not nest.op.body:
-        return False
+    if product := bf16_product(nest):
+        return target.has("avx512bf16") and product.attrs.get(NO_SUBNORMALS) is TRUE
+    return target.has("avx2") and _product(nest, "i", I32, _FITS_16_BITS) is not None
+
+
+def bf16_product(nest: Nest) -> Operation | None:
+    return _product(nest, "f", F32, {("arith.extf", BF16)})
+
+
+def _product(
+    nest: Nest, suffix: str, type: Type, allowed: Container[tuple[str, Type]]
+) -> Operation | None:
+    """That of a body that adds up products of two inputs, each widened in an `allowed` way."""
+    if len(body_ops(nest.op)) != 4 or not nest.reductions or len(nest.outputs) != 1:
+        return None
+    folds = combiners(nest)
+    if not folds or folds[0].op.name != f"arith.add{suffix}":
+        return None
+    product = folds[0].term.defined_by(f"arith.mul{suffix}")
+    if product is None or product.result.type is not type or product.parent is not nest.op.body:
+        return None
     inputs = nest.op.body.args[: nest.input_count]
-    widenings = [factor.defined_by("arith.extsi", "arith.extui") for factor in product.operands]
-    if not all(
-        op and (op.name, op.operands[0].type) in _FITS_16_BITS and op.operands[0] in inputs
-        for op in widenings
-    ):
-        return False
+    widenings = [factor.op for factor in product.operands]
+    for op in widenings:
+        source = op.operands[0] if op and op.operands else None
+        if not op or source not in inputs or (op.name, op.operands[0].type) not in allowed:
+            return None
     maps = (nest.maps[op.operands[0].index] for op in widenings if op)
-    return all(nest.reductions[-1] in map.dims() for map in maps)
+    return product if all(nest.reductions[-1] in map.dims() for map in maps) else None
 
 
 def vectorize_pair(op: Operation, sizes: Mapping[int, int], step: int) -> None:
@@ -60,6 +88,8 @@ def vectorize_pair(op: Operation, sizes: Mapping[int, int], step: int) -> None:
         iterator_types=("reduction", *["parallel"] * (rank - 1)),
         kind="add",
     )
+    if total.op and total.type.element is F32:
+        total.op.attrs[NO_SUBNORMALS] = TRUE
     replace(fold, [total])
 
 
@@ -89,6 +119,6 @@ def _without_repeats(builder: Builder, read: Operation) -> tuple[Value, AffineMa
 
 
 def _in_16_bits(builder: Builder, factor: Value, widening: Operation | None) -> Value:
-    if widening is None or factor.type.element is I16:
+    if widening is None or factor.type.element in (I16, BF16):
         return factor
     return builder.value(widening.name, [factor], VectorType(factor.type.static_shape, I16))
