@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.tools import require
 
 import insitu
 from insitu import pipeline, targets
@@ -87,6 +88,30 @@ def test_an_edited_compiler_is_another_one(tmp_path, monkeypatch):
     monkeypatch.setattr(identity, "IMPORTED_AT", file.stat().st_ctime - 1)
     insitu.compile(DOUBLE, cache=tmp_path / "cache")
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_compiler_without_source_files_cannot_be_told_from_others(monkeypatch):
+    monkeypatch.setattr(identity, "_files", list)
+    monkeypatch.setattr(identity, "_digest", identity._digest.__wrapped__)
+    assert identity.compiler_identity() is None
+
+
+def test_a_rebuilt_library_does_not_answer_with_its_old_code(tmp_path):
+    text = """func.func private @answer() -> i32
+    func.func @main() -> i32 {
+      %r = call @answer() : () -> i32
+      return %r : i32
+    }"""
+
+    def linked(name, number):
+        command = [require("cc"), "-shared", "-xc", "-", "-o", tmp_path / name]
+        subprocess.run(command, input=b"int answer(void) { return %d; }" % number, check=True)
+        return insitu.compile(text, extern="answer", link=tmp_path / name, cache=tmp_path)
+
+    first = linked("one.so", 1)
+    with pytest.raises(insitu.InputError, match="has changed since this process loaded it"):
+        linked("one.so", 2)
+    assert (first(), linked("two.so", 2)()) == ([1], [2])
 
 
 @pytest.mark.parametrize(

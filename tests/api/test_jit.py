@@ -1,5 +1,6 @@
 """`insitu.jit` against JAX."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -185,3 +186,21 @@ def test_settings_that_change_values_are_part_of_the_signature():
     for setting in (True, False):
         with jax.threefry_partitionable(setting):
             assert_matches(fast(key), draw(key))
+
+
+def repeated(x, times):
+    return jnp.tile(x, times)
+
+
+@insitu.jit
+def doubled(x):
+    return x + x
+
+
+def test_a_function_pickles_with_its_options_or_by_its_name():
+    function, x = insitu.jit(repeated, static_argnames="times", threads=3), normal(3)
+    function(x, 2)
+    received = pickle.loads(pickle.dumps(function))
+    assert_matches(received(x, 3), np.tile(x, 3))
+    assert [program.threads for program in received.programs] == [3]
+    assert pickle.loads(pickle.dumps(doubled)) is doubled

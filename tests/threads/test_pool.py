@@ -82,6 +82,35 @@ def test_workers_start_once_sleep_and_start_again_after_a_fork():
     subprocess.run([sys.executable, "-c", FORKING, SQUARE], check=True, timeout=120)
 
 
+FORKING_WHILE_COMPILING = """
+import gc, os, signal, sys, threading, time, insitu, llvmlite.binding as llvm
+entered, forked = threading.Event(), threading.Event()
+def linger():
+    if threading.current_thread() is compiler and not gc.isenabled() and not entered.is_set():
+        entered.set()
+        time.sleep(0.2)
+def finish():
+    insitu.compile(sys.argv[1], cache=False)
+    forked.wait()
+insitu.compile(sys.argv[1], cache=False)
+compiler = threading.Thread(target=finish)
+llvm.ffi.register_lock_callback(linger, lambda: None)
+compiler.start()
+entered.wait()
+if not os.fork():
+    signal.alarm(60)
+    insitu.compile(sys.argv[1], cache=False)
+    os._exit(not gc.isenabled())
+forked.set()
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_child_compiles_though_another_thread_was_in_llvm_at_the_fork():
+    text = SQUARE.replace("256", "4")
+    subprocess.run([sys.executable, "-c", FORKING_WHILE_COMPILING, text], check=True, timeout=120)
+
+
 CALLER = """
 #include <stdlib.h>
 #include <sys/wait.h>

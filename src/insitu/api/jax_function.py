@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -101,6 +102,18 @@ class JitFunction:
     def programs(self) -> list[Program]:
         """One for each signature so far. They take and return the leaves, in order."""
         return [program for program, _ in self._programs.values()]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """The receiver compiles for itself, through the cache."""
+        name = getattr(self, "__qualname__", "")
+        with contextlib.suppress(AttributeError):
+            # As a decorator, this has taken the name by which pickle would find the function.
+            if operator.attrgetter(name)(sys.modules.get(self.__module__)) is self:
+                return name
+        options = dict(self._options)
+        options["static_argnums"], options["static_argnames"] = self._static
+        options["donate_argnums"], options["donate_argnames"] = self._donated
+        return functools.partial(JitFunction, **options), (self._function,)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

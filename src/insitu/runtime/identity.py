@@ -18,13 +18,13 @@ _PACKAGE = Path(__file__).parents[1]
 
 def compiler_identity() -> str | None:
     """A hash of the source files and of what they run on. None if those files may not be what
-    this process has loaded."""
+    this process has loaded, or there are none to read, as in an archive."""
     try:
         digest = _digest()
         is_as_loaded = all(os.stat(path).st_ctime < IMPORTED_AT for path in _files())
     except OSError:
         return None
-    return digest if is_as_loaded else None
+    return digest if is_as_loaded and any(path.endswith(".py") for path in _files()) else None
 
 
 @functools.cache

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
 
 from ..errors import InputError, Location
+
+_versions: dict[str, tuple[int, ...]] = {}  # Of the files that have been loaded.
 
 
 def addresses_of(names: Mapping[str, Location | None], libraries: Sequence[str]) -> dict[str, int]:
@@ -24,9 +27,19 @@ def addresses_of(names: Mapping[str, Location | None], libraries: Sequence[str])
 
 def _open(library: str) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(library)
+        opened = ctypes.CDLL(library)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the library '{library}': {error}") from None
+    # The system answers a path that it has loaded before with the code of that time.
+    if os.sep in library and os.path.isfile(library):
+        status = os.stat(library)
+        version = status.st_ino, status.st_size, status.st_mtime_ns
+        if _versions.setdefault(library, version) != version:
+            raise InputError(
+                f"the library '{library}' has changed since this process loaded it; "
+                "give the new one another name, or start Python again"
+            )
+    return opened
 
 
 def _find(library: ctypes.CDLL, name: str) -> int | None:

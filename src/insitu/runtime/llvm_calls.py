@@ -6,6 +6,7 @@ This file also runs as a program that serves those calls, so it imports nothing 
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import sys
 from collections.abc import Collection, Iterable
@@ -14,6 +15,12 @@ from typing import Any
 import llvmlite.binding as llvm
 
 Machine = tuple[str, str, str]  # The triple, the processor and its features.
+
+# A fork waits for any other thread to leave LLVM, or the child could never enter it.
+_LOCK = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_LOCK.__enter__, after_in_parent=_LOCK.__exit__, after_in_child=_LOCK.__exit__
+)
 
 
 @functools.cache
