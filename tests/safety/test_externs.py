@@ -57,6 +57,22 @@ def test_only_names_of_c_can_be_given(name):
         insitu.compile(calling("f"), extern=[name])
 
 
+def test_a_schedule_cannot_read_a_file():
+    Path("notes.txt").write_text("private words")
+    text = """func.func @main() { return }
+    module attributes {transform.with_named_sequence} {
+      transform.named_sequence @__transform_main(%m: !transform.any_op {transform.consumed}) {
+        transform.apply_registered_pass "transform-preload-library"
+          with options = {"transform-library-paths" = "notes.txt"}
+          to %m : (!transform.any_op) -> !transform.any_op
+        transform.yield
+      }
+    }"""
+    with pytest.raises(insitu.CompileError, match="only the command line") as caught:
+        insitu.compile(text)
+    assert "private" not in str(caught.value)
+
+
 def test_a_programs_own_function_does_not_replace_that_of_the_c_library():
     text = """func.func private @sinf(%x: f32) -> f32 attributes {no_inline} { return %x : f32 }
     func.func @main(%x: f32) -> f32 {

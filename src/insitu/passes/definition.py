@@ -66,6 +66,7 @@ class Pass(NamedTuple):
     It edits the op that it is given. That is always a module, unless the pass is `local`. A pass
     that `nests` may be written under `func.func` too, and then takes all functions at once.
     A pass that `prints` returns the text of the output, and so ends a pipeline.
+    One that `reads_files` is for the command line only: a schedule is not trusted to name a file.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Pass(NamedTuple):
     local: bool = False
     nests: bool = False
     prints: bool = False
+    reads_files: bool = False
 
     def read_options(self, written: str) -> dict[str, Any]:
         """Keyword arguments from `a=1 b c=x,y`."""

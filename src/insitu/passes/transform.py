@@ -25,6 +25,8 @@ def run_pass(op: Operation, name: str, options: str) -> None:
 
     try:
         step = read_step(name, options)
+        if step.definition.reads_files:
+            raise PassError(f"cannot run the pass '{name}': only the command line may name files")
         if step.definition.prints or not (op.has(ISOLATED) or step.definition.local):
             raise PassError(f"cannot run the pass '{name}' on '{op.name}'")
         if step.definition.local or op.name == "builtin.module":
@@ -138,6 +140,7 @@ PASSES = [
         "Read named sequences for a later --transform-interpreter",
         _preload,
         [list_of("transform-library-paths", "Files, or directories of .mlir files")],
+        reads_files=True,
     ),
     Pass(
         "test-transform-dialect-erase-schedule",
