@@ -1,8 +1,10 @@
 """Files as people have them give the result of a clean one, or a message that names the cause."""
 
 import gzip
+import io
 import pickle
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -37,6 +39,7 @@ SAVED = {
     "web page": (NOTE + CLEAN.replace(" ", "\xa0").replace("\n", "\u200b\n")).encode(),
     "web page in Latin-1": CLEAN.replace(" ", "\xa0").encode("latin-1"),
     "dump": f"// -----// IR Dump After CSE (cse) //----- //\n{CLEAN}\n\n".encode(),
+    "colours": CLEAN.replace("arith.addf", "\x1b[1;34marith.addf\x1b[0m").encode(),
     "old dump": f"*** IR Dump After CSE ***\n{CLEAN}".encode(),
 }
 
@@ -72,6 +75,39 @@ def test_a_string_keeps_its_odd_space(tmp_path, capsys):
 @pytest.mark.parametrize("array", [np.asfortranarray(MATRIX), MATRIX.astype(">f4").T.copy().T])
 def test_an_input_in_another_order(array, run):
     assert run(CLEAN.encode(), array=array) == (0, DOUBLED)
+
+
+def header_of(*shape):
+    fields = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), fields)
+    return file.getvalue()
+
+
+def archive_of(content, name="arr_0.npy", flags=0):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+        archive.getinfo(name).flag_bits |= flags
+    return file.getvalue()
+
+
+BAD_ARRAYS = {
+    "cut short": (header_of(2, 3) + bytes(7), "expected 24 bytes got 7"),
+    "a size past 64 bits": (header_of(10**30), "is not a .npy or .npz file that can be read"),
+    # The elements are missing, so this message shows that they were not asked for.
+    "another shape": (archive_of(header_of(10**12)), "has shape (1000000000000,)"),
+    "encrypted": (archive_of(header_of(2, 3) + bytes(24), flags=1), "can be read: File"),
+    "a checkpoint": (archive_of(b"", "model/data.pkl"), "a PyTorch checkpoint"),
+    "text": (b"1,2,3\n4,5,6\n", "numpy.save"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_ARRAYS)
+def test_an_input_that_cannot_be_used(name, tmp_path, capsys):
+    data, cause = BAD_ARRAYS[name]
+    (program := tmp_path / "m.mlir").write_text(CLEAN)
+    (given := tmp_path / "a.npz").write_bytes(data)
+    assert main(["run", str(program), "--interpret", "--input", str(given)]) == 1
+    assert cause in capsys.readouterr().err
 
 
 def test_a_pickle_is_never_loaded(run, tmp_path):

@@ -8,9 +8,6 @@ import math
 import os
 import re
 import sys
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,26 +18,10 @@ from ..api.parameters import Parameter
 from ..errors import InputError
 from ..ir import FloatType, FunctionType
 from ..runtime.memory import Array
+from .array_files import Stored, stored_arrays
 
 _WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
-_DAMAGE = (SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 _LOOKS_LITERAL = re.compile(r"\s*(?:[\[(]|[-+]?(?:\.?\d[\w.+-]*|(?i:true|false|inf|nan))\s*\Z)")
-
-
-def _load(name: str) -> list[Array]:
-    try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read '{name}': {error.strerror}") from None
-    try:
-        loaded = np.load(io.BytesIO(data))
-        arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
-    except (ValueError, EOFError, OSError, MemoryError, *_DAMAGE):
-        arrays = [None]
-    if not all(isinstance(array, np.ndarray) for array in arrays):
-        message = f"'{name}' is not a .npy or .npz file of numbers"
-        raise InputError(f"{message}; pickled arrays are refused, as loading one could run code")
-    return arrays
 
 
 class _NamedNumbers(ast.NodeTransformer):
@@ -67,11 +48,13 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ != "numpy"
 
 
-def _restored(array: Array, parameter: Parameter) -> Array:
+def _restored(stored: Stored, parameter: Parameter) -> Array:
     """A file may have another byte order, and holds dtypes such as bfloat16 as plain bytes."""
-    if array.dtype.kind == "V" and array.itemsize == parameter.dtype.itemsize:
-        return array.view(parameter.dtype) if _is_foreign(parameter.dtype) else array
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    dtype = stored.outline.dtype
+    if dtype.kind == "V" and dtype.itemsize == parameter.dtype.itemsize:
+        dtype = parameter.dtype if _is_foreign(parameter.dtype) else dtype
+    parameter.array(stored.outline.view(dtype))  # Before a small archive unpacks into gigabytes.
+    return stored.read().view(dtype).astype(parameter.dtype, copy=False)
 
 
 def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
@@ -88,10 +71,10 @@ def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
 def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) -> list[Array]:
     """The arrays and literals in order, and then, if asked, seeded random ones for the rest."""
     parameters = [Parameter(f"argument {i}", type) for i, type in enumerate(signature.inputs)]
-    given: list[Any] = []
+    given: list[str | Stored] = []
     for text in inputs:
         is_literal = _LOOKS_LITERAL.match(text) and not text.endswith((".npy", ".npz"))
-        given += [text] if is_literal and not os.path.exists(text) else _load(text)
+        given += [text] if is_literal and not os.path.exists(text) else stored_arrays(text)
     if len(given) > len(parameters) or (len(given) < len(parameters) and not random):
         hint = "; use --input or --random-inputs" if len(given) < len(parameters) else ""
         count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
