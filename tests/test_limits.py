@@ -38,7 +38,50 @@ def element_of(constant, type=HUGE):
     return main(body, "%i: index", "f32")
 
 
+def scheduled(body, sequences=""):
+    return f"""{main("")} module attributes {{transform.with_named_sequence}} {{ {sequences}
+      transform.named_sequence @__transform_main(%h0: {OP} {{transform.readonly}}) {{
+        {body}
+        transform.yield }} }}"""
+
+
+def including(count):
+    def include(number):
+        return f"transform.include @s{number} failures(propagate) (%h0) : ({OP}) -> ()\n"
+
+    head = f"(%h0: {OP} {{transform.readonly}})"
+    bodies = [*(include(number + 1) for number in range(count)), ""]
+    sequences = (
+        f"transform.named_sequence @s{number}{head} {{ {body} transform.yield }}\n"
+        for number, body in enumerate(bodies)
+    )
+    return scheduled(include(0), "".join(sequences))
+
+
+OP = "!transform.any_op"
+SQUARING = f"%h1 = transform.merge_handles %h0, %h0, %h0 : {OP}\n" + "".join(
+    f"%h{i + 1} = transform.replicate num(%h{i}) %h{i} : {OP}, {OP}\n" for i in range(1, 9)
+)
+LOCATIONS = '#a0 = loc("a")\n' + "".join(
+    f"#a{i + 1} = loc(callsite(#a{i} at #a{i}))\n" for i in range(60)
+)
+AXES = f"tensor<{10**10}xi32>"
+SUM = f"""%axes = "tf.Const"() {{value = dense<0> : {AXES}}} : () -> {AXES}
+  %r = "tf.Sum"(%a, %axes) : (tensor<4xf32>, {AXES}) -> tensor<f32>"""
+ALIGNED = f"memref.global @g : memref<f32> = dense<1.0> {{alignment = {2**31}}}\n" + main(
+    "%g = memref.get_global @g : memref<f32>\n%r = memref.load %g[] : memref<f32>", "", "f32"
+)
+PRODUCT = f"%r = affine.apply affine_map<(i) -> (i * {2**62} * 4)>(%i)"
 REFUSED = {
+    "a location in a type": (LOCATIONS + main("", "%a: tensor<f32, #a60>"), "stand for over"),
+    "a written location": (LOCATIONS + main("", "%a: tensor<f32, loc(#a60)>"), "stand for over"),
+    "a location in kept text": (LOCATIONS + "#b = #some.thing<#a60>", "stand for over"),
+    "wide elements": (element_of(f"dense<[{'1,' * 199}2]>", "tensor<200xi16000000>"), "stands for"),
+    "axes": (main(SUM, "%a: tensor<4xf32>", "tensor<f32>"), "limit on rank"),
+    "alignment": (ALIGNED, "a power of two up to"),
+    "affine constants": (main(PRODUCT, "%i: index", "index"), "too large for index"),
+    "handles": (scheduled(SQUARING), "makes a list of 43046721"),
+    "named sequences": (including(150), "nests named sequences"),
     "regions": (main("scf.execute_region {\n" * 999 + "scf.yield }\n" * 999), "nesting"),
     "attribute aliases": (doubling("#a", "[", "]"), "aliases here stand for over"),
     "type aliases": (doubling("!a", "tuple<", ">"), "aliases here stand for over"),
@@ -61,6 +104,30 @@ def test_a_limit(name):
     with pytest.raises(insitu.CompileError, match=complaint) as caught:
         insitu.compile(text)
     assert caught.value.location is not None
+
+
+def test_the_location_of_an_op_has_no_limit():
+    insitu.compile(LOCATIONS + main('cf.assert %a, "no" loc(#a60)', "%a: i1"))(True)
+
+
+def test_a_long_shape_is_not_unrolled():
+    shape = "tensor<1000000xindex>"
+    body = f"""%s = tensor.splat %n : {shape}
+      %r = shape.num_elements %s : {shape} -> index"""
+    assert insitu.compile(main(body, "%n: index", "index"))(-1) == [1]
+
+
+@pytest.mark.parametrize(("size", "stride"), [(5, 2**62), (2**62 + 1, 4), (3, 2**63 - 1), (3, -1)])
+def test_the_extent_of_a_strided_buffer_does_not_wrap(size, stride):
+    type = "memref<?xf32, strided<[?]>>"
+    body = f"""%m = memref.alloc(%n)[%s] : {type}
+      memref.store %x, %m[%i] : {type}
+      %r = memref.load %m[%j] : {type}"""
+    arguments = "%n: index, %s: index, %i: index, %j: index, %x: f32"
+    program = insitu.compile(main(body, arguments, "f32"))
+    assert program(5, 3, 4, 4, 1.5) == [1.5]
+    with pytest.raises(insitu.ExecutionError, match="negative or too large"):
+        program(size, stride, 0, 0, 1.5)
 
 
 def compile_in_2_gb(text, folder):

@@ -50,7 +50,9 @@ class Location:
     @property
     def origin(self) -> str | None:
         """`file:line:column` in the program that this text was exported from, if it says."""
-        return None if self.attribute is None else self.attribute.file_position()
+        position = None if self.attribute is None else self.attribute.file_position()
+        # That of the module around a file's ops is the file itself.
+        return None if position == f"{self.source.name}:0:0" else position
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"

@@ -1,11 +1,11 @@
 """The limits on a program, each far above real use. docs/limits.md gives them to users."""
 
-NESTING = 100  # Of regions, types and attributes, which are read and printed by recursion.
+NESTING = 100  # Of regions, types, attributes and named sequences: all are walked by recursion.
 AFFINE_DEPTH = 256
-ALIAS_CHARACTERS = 1 << 20  # What the aliases in one alias's definition stand for.
+ALIAS_CHARACTERS = 1 << 20  # What the aliases in one alias, or in a location as text, stand for.
 RANK = 256
 LISTED_ELEMENTS = 1 << 24  # In a literal that is not in hex.
-REPEATED_BYTES = 1 << 28  # Of a sparse constant, or of a splat one that a file has to hold.
+REPEATED_BYTES = 1 << 28  # Of a sparse or listed constant, or a splat that a file has to hold.
 ADDRESSABLE_BYTES = 1 << 47  # Of a tensor, a buffer and the arena.
 # LLVM's instruction selector takes minutes, and then aborts, somewhere above these.
 INTEGER_BITS = 1 << 12
@@ -14,3 +14,5 @@ VECTOR_ELEMENTS = 1 << 18
 VECTOR_ROWS = 1 << 16
 BLOCK_INSTRUCTIONS = 1 << 17  # Without a branch among them.
 UNROLLED_OPS = 1 << 20
+ALIGNMENT_BYTES = 1 << 20
+HANDLE_ENTRIES = 1 << 22

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import ComplexType, Type, VectorType, byte_size
+from .. import limits
+from ..ir import ComplexType, Operation, Type, VectorType, byte_size
 from .emitter import Slot
 from .function import Function
 from .predicates import live
@@ -28,6 +29,15 @@ def element_size(type: Type) -> int:
 
 def alignment_of(scalar: Type) -> int:
     return min(byte_size(scalar.part if isinstance(scalar, ComplexType) else scalar), 8)
+
+
+def asked_alignment(op: Operation) -> int:
+    """Of an allocation or a global."""
+    alignment: int = op.props["alignment"] or 1
+    if alignment & (alignment - 1) or alignment > limits.ALIGNMENT_BYTES:
+        wanted = f"a power of two up to {limits.ALIGNMENT_BYTES}"
+        raise Unsupported(f"an alignment of {alignment}, only for {wanted}")
+    return alignment
 
 
 def stored_element(scalar: Type) -> str:

@@ -16,7 +16,7 @@ from ..ir import (
 )
 from ..ir.attributes import wrap_integer
 from ..ir.symbols import lookup
-from .access import element_size
+from .access import asked_alignment, element_size
 from .function import Function, rule, symbol_for
 from .output import Data
 from .values import Held, Reg, Unsupported, element_of, from_bits, literal_row, scalable_axis
@@ -96,7 +96,7 @@ def _get_global(fn: Function, op: Operation) -> Held:
     symbol = symbol_for("global", op.props["name"])
     if symbol not in fn.output.entities:
         size = type.element_count * element_size(type.element)
-        alignment = max(definition.props["alignment"] or 0, 64)
+        alignment = max(asked_alignment(definition), 64)
         is_constant = bool(definition.props["constant"])
         data = Data(_initial_bytes(definition), size, alignment, is_constant, op.loc)
         if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:

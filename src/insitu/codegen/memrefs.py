@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .. import limits
 from ..dialects.common.slices import Slice, kept_dimensions, merge
 from ..ir import MemRefType, Operation, Type
 from . import heap
 from .access import (
     address,
     alignment_of,
+    asked_alignment,
     element_size,
     linear_offset,
     load,
@@ -65,12 +67,14 @@ def _as_type(fn: Function, buffer: Buffer, type: Type) -> Buffer:
 # Allocation.
 
 
-def _checked_bytes(fn: Function, sizes: Sequence[Term], element: Type) -> Term:
+def _checked_bytes(
+    fn: Function, sizes: Sequence[Term], element: Type, most: int = _MOST_BYTES
+) -> Term:
     total, valid = element_size(element), TRUE
     for size in sizes:
         if isinstance(size, int):
             total *= size
-    if not 0 <= total < _MOST_BYTES:
+    if not 0 <= total < most:
         fn.check(Reg("i1", 0, "0"), "the size of the buffer is negative or too large")
         return 0
     result: Term = total
@@ -80,7 +84,7 @@ def _checked_bytes(fn: Function, sizes: Sequence[Term], element: Type) -> Term:
             result = fn.intrinsic("umul.fix.sat", as_reg(result), size, "i32 0")
             valid = fn.both(valid, fn.test("sge", size, 0))
     if not isinstance(result, int):
-        valid = fn.both(valid, fn.compare("ult", result, _MOST_BYTES))
+        valid = fn.both(valid, fn.compare("ult", result, most))
     fn.check(valid, "the size of the buffer is negative or too large")
     return result
 
@@ -101,11 +105,11 @@ def _alloc(fn: Function, op: Operation) -> Held:
         buffer = _as_type(fn, buffer, type)
         if any(isinstance(stride, int) and stride < 0 for stride in buffer.strides):
             raise Unsupported(f"allocating '{type}'")
+        for span in (*zip(sizes, buffer.strides), [buffer.offset]):
+            _checked_bytes(fn, span, type.element, limits.ADDRESSABLE_BYTES)  # So their sum fits.
         last = linear_offset(fn, buffer, [fn.add(size, -1) for size in sizes])
         extent = [fn.pick(fn.test("slt", last, 0), 0, fn.add(last, 1))]
-    size, alignment = _checked_bytes(fn, extent, type.element), op.props["alignment"] or 16
-    if alignment & (alignment - 1) or alignment > 1 << 20:
-        raise Unsupported(f"an alignment of {alignment}")
+    size, alignment = _checked_bytes(fn, extent, type.element), asked_alignment(op)
     if op.name == "memref.alloc":
         return buffer._replace(base=heap.allocate(fn, size, alignment))
     return buffer._replace(base=allocate_on_stack(fn, op, size, max(alignment, 16)))
@@ -120,7 +124,7 @@ def _dealloc(fn: Function, op: Operation) -> None:
 def _realloc(fn: Function, op: Operation) -> Held:
     old, type = fn.buffer(op.operands[0]), op.result.type
     sizes = fn.indices(merge(type.shape, op.operands[1:]))
-    base = heap.allocate(fn, _checked_bytes(fn, sizes, type.element), op.props["alignment"] or 0)
+    base = heap.allocate(fn, _checked_bytes(fn, sizes, type.element), asked_alignment(op))
     kept = fn.pick(fn.test("slt", sizes[0], old.sizes[0]), sizes[0], old.sizes[0])
     copy_bytes(fn, base, old.base, fn.multiply(kept, element_size(type.element)))
     heap.release(fn, old.base)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from .. import limits
 from ..dialects import arith, func, memref, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.shape import SHAPE, SIZE, VALUE_SHAPE, WITNESS
@@ -106,7 +107,10 @@ def _choose(builder: Builder, condition: Value, *branches: Callable[[Builder], I
 def _length(builder: Builder, shape: Value) -> Index:
     cast = shape.defined_by("tensor.cast")
     is_static = cast is not None and cast.operands[0].type.is_static
-    return tensor.sizes(builder, cast.operands[0] if cast and is_static else shape)[0]
+    length = tensor.sizes(builder, cast.operands[0] if cast and is_static else shape)[0]
+    # A known length is unrolled.
+    is_long = isinstance(length, int) and length > limits.RANK
+    return index_value(builder, length) if is_long else length
 
 
 def _at(builder: Builder, shape: Value, axis: Index) -> Value:

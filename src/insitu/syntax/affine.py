@@ -22,6 +22,8 @@ def expression(parser: ValueParser, leaf: Leaf) -> AffineExpr:
     start, total = parser.start, _sum(parser, leaf)
     level = {total}
     for _ in range(limits.AFFINE_DEPTH):
+        if any(expr.is_constant and not -(2**63) <= expr.value < 2**63 for expr in level):
+            raise parser.error("the constants here make one that is too large for index", start)
         level = {side for expr in level if not expr.is_leaf for side in (expr.lhs, expr.rhs)}
         if not level:
             return total

@@ -183,6 +183,7 @@ class _Elements:
             return _from_bytes(self._parser, given, type, self._start)
         self._check_count(self._count, 1 if element is type.element else 2, type)
         size, data = storage_bytes(element), bytearray()
+        _check_bytes(self._parser, size * self._count, self._start)
         for text, offset in self._each():
             data += to_bits(self._parser, text, element, offset).to_bytes(size, "little")
         return DenseAttr(bytes(data), type)
@@ -217,13 +218,17 @@ def sparse(parser: ValueParser, type: Type | None = None) -> SparseAttr:
         values.numbers(TensorType(shape[:1], type.element)),
         type,
     )
-    if (size := type.element_count * storage_bytes(type.element)) > limits.REPEATED_BYTES:
-        message = f"this stands for {size} bytes, over the limit of {limits.REPEATED_BYTES}"
-        raise parser.error(message, start)
+    _check_bytes(parser, type.element_count * storage_bytes(type.element), start)
     for index in found.coordinates():
         if not all(0 <= position < size for position, size in zip(index, type.static_shape)):
             raise parser.error(f"sparse index {index} is not contained within '{type}'", start)
     return found
+
+
+def _check_bytes(lexer: Lexer, size: int, start: int) -> None:
+    if size > limits.REPEATED_BYTES:
+        message = f"this stands for {size} bytes, over the limit of {limits.REPEATED_BYTES}"
+        raise lexer.error(message, start)
 
 
 def _from_bytes(lexer: Lexer, data: bytes, type: Type, start: int) -> DenseAttr:

@@ -27,11 +27,11 @@ def location(parser: ValueParser) -> LocationAttr:
 
 def _instance(parser: ValueParser) -> LocationAttr:
     start = parser.start
-    if parser.token[:1] == "#":
-        alias = parser.attribute()
-        if not isinstance(alias, LocationAttr):
-            raise parser.error(f"expected a location, but found '{alias}'", start)
+    if isinstance(alias := parser.attribute_aliases.get(parser.token), LocationAttr):
+        parser.advance()
         return alias
+    if parser.token[:1] == "#":
+        raise parser.error(f"expected a location, but found '{parser.attribute()}'", start)
     if parser.accept("unknown"):
         return UNKNOWN
     with parser.nested():

@@ -7,7 +7,6 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from .. import limits
 from ..errors import CompileError, Location, Source
 from ..ir import (
     ISOLATED,
@@ -28,7 +27,7 @@ from .format import compiled_format
 from .pasted import tidied
 from .repeats import Pattern, line_at
 from .state import SEGMENT_KEYS, Argument, OpState, Ref
-from .values import ALIAS_USE, ValueParser
+from .values import ValueParser
 
 __all__ = ["Argument", "OpState", "Parser", "Ref", "parse_attribute", "parse_module", "parse_type"]
 
@@ -50,7 +49,6 @@ class Parser(ValueParser):
         self._regions_read = 0
         self._has_old_ops = False
         self._unregistered: dict[str, OpDef] = {}
-        self._alias_lengths: dict[str, int] = {}
 
     # Values.
 
@@ -415,22 +413,16 @@ class Parser(ValueParser):
             raise self.error("names with a '.' are reserved for dialects")
         self.advance()
         self.expect("=")
-        start, is_location = self.start, self.token == "loc"
-        if name[0] == "!":
-            self.type_aliases[name] = self.type()
+        start = self.start
+        if name[0] == "#" and self.token == "loc":  # It is limited only where it is spelt out.
+            self.attribute_aliases[name] = locations.location(self)
         else:
-            self.attribute_aliases[name] = self.attribute()
-        if not is_location:  # Those are never spelt out.
-            self._measure_alias(name, start)
-
-    def _measure_alias(self, name: str, start: int) -> None:
-        """Aliases of aliases can stand for a text of exponential length."""
-        uses = ALIAS_USE.findall(self.text, start, self.start)
-        added = sum(self._alias_lengths.get(use, 0) for use in uses)
-        if added > limits.ALIAS_CHARACTERS:
-            message = f"the aliases here stand for over {limits.ALIAS_CHARACTERS} characters"
-            raise self.error(message, start)
-        self._alias_lengths[name] = added + self.start - start
+            if name[0] == "!":
+                self.type_aliases[name] = self.type()
+            else:
+                self.attribute_aliases[name] = self.attribute()
+            self.limit_aliases(start)
+        self.alias_lengths[name] = min(self.aliased_length(start) + self.start - start, 1 << 62)
 
     def _resolve_location_aliases(self) -> None:
         for location, name, offset in self._deferred_locations:

@@ -30,6 +30,7 @@ from ..ir import (
     IndexType,
     IntegerAttr,
     IntegerType,
+    LocationAttr,
     MemRefType,
     ShapedType,
     StridedLayout,
@@ -57,7 +58,7 @@ _FLAT_SIGNATURE = re.compile(
     r"\([\w<>?, ]*\) -> (?:\([\w<>?, ]*\)|\w+(?:<[\w?]*>)?)(?=\n\s*+[^<])", re.ASCII
 )
 _FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
-ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
+_ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
 _NAMED_BODY = re.compile(r"<([A-Za-z][\w.]*)(<.*>)?>", re.ASCII)  # `#a<b<c>>` is `#a.b<c>`.
 _BRACKETED_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
 _NUMBER = (IntegerType, IndexType, FloatType)
@@ -68,6 +69,7 @@ class ValueParser(Lexer):
         super().__init__(source)
         self.type_aliases: dict[str, Type] = {}
         self.attribute_aliases: dict[str, Attribute] = {}
+        self.alias_lengths: dict[str, int] = {}
         self.resources: dict[str, Resource] = {}
         self.depth = 0
         self._types: dict[str, Type] = {"index": INDEX, "none": NONE}
@@ -169,10 +171,24 @@ class ValueParser(Lexer):
             raise self.error(f"undefined alias '{self.token}'")
         if len(self.token) < 2:
             raise self.error(f"expected the name of a dialect after '{self.token}'")
-        name = self.advance()[1:]
-        body = ALIAS_USE.sub(self._expand_alias, self.balanced()) if has_body else ""
+        start, name, body = self.start, self.advance()[1:], ""
+        if has_body:
+            written = self.balanced()
+            self.limit_aliases(start)
+            body = _ALIAS_USE.sub(self._expand_alias, written)
         short = None if "." in name else _NAMED_BODY.fullmatch(body)
         return (f"{name}.{short[1]}", short[2] or "") if short else (name, body)
+
+    def aliased_length(self, start: int) -> int:
+        """The characters that the aliases between `start` and here stand for."""
+        uses = _ALIAS_USE.findall(self.text, start, self.start)
+        return sum(self.alias_lengths.get(use, 0) for use in uses)
+
+    def limit_aliases(self, start: int) -> None:
+        """Aliases of aliases can stand for a text of exponential length."""
+        if self.aliased_length(start) > limits.ALIAS_CHARACTERS:
+            message = f"the aliases here stand for over {limits.ALIAS_CHARACTERS} characters"
+            raise self.error(message, start)
 
     def _expand_alias(self, match: re.Match[str]) -> str:
         """Text that we keep as it is must not depend on the file's alias definitions."""
@@ -251,8 +267,14 @@ class ValueParser(Lexer):
     def attribute(self, type: Type | None = None) -> Attribute:
         """`type` is that of a number or of elements that are written without one."""
         token = self.token
-        if token in self.attribute_aliases and not self._at_body():
-            return self.attribute_aliases[self.advance()]
+        alias = self.attribute_aliases.get(token)
+        if alias is not None and not self._at_body():
+            start = self.start
+            self.advance()
+            return self._spelt_out(alias, start) if isinstance(alias, LocationAttr) else alias
+        if token == "loc":
+            start = self.start
+            return self._spelt_out(locations.location(self), start)
         if self.at_number():
             start, literal = self.start, literals.number(self)
             if type is None:
@@ -276,6 +298,11 @@ class ValueParser(Lexer):
         if self.at_type():
             return TypeAttr(self.type())
         raise self.expected("an attribute")
+
+    def _spelt_out(self, location: LocationAttr, start: int) -> Attribute:
+        """Unlike the location of an op, one in an attribute or a type may be shown as text."""
+        self.limit_aliases(start)
+        return location
 
     def symbol_ref(self) -> SymbolRefAttr:
         path = [self.symbol_name()]
@@ -393,7 +420,6 @@ _KEYWORD_ATTRIBUTES: dict[str, Callable[[ValueParser], Attribute]] = {
     "strided": ValueParser._strided,
     "array": literals.dense_array,
     "distinct": ValueParser._distinct_attribute,
-    "loc": locations.location,
 }
 _ELEMENTS: dict[str, Callable[[ValueParser, Type | None], Attribute]] = {
     "dense": literals.dense,

@@ -13,7 +13,7 @@ from ..schedule.domains import has_domain
 from ..syntax.legacy.table import IMPLIED, RENAMED
 from .rules import Outcome, Results, Step, each, rule
 from .sequences import inner_first
-from .state import Silenceable, State
+from .state import Silenceable, State, check_length
 
 T = TypeVar("T")
 
@@ -169,6 +169,7 @@ def _split(state: State, op: Operation) -> Results:
 @rule("transform.replicate")
 def _replicate(state: State, op: Operation) -> Results:
     pattern, *lists = map(state.get, op.operands)
+    check_length(op, len(pattern) * max(map(len, lists), default=0))
     return [entries * len(pattern) for entries in lists]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .. import limits
 from ..dialects.common.functions import is_external
 from ..ir import Block, Operation
 from ..ir.symbols import lookup
@@ -44,6 +45,8 @@ def call(
         raise caller.error(f"refers to @{name}, which no schedule or library defines")
     if sequence in state.active:
         raise caller.error(f"recursion is not allowed in named sequences: @{name} is running")
+    if len(state.active) >= limits.NESTING:
+        raise caller.error(f"nests named sequences deeper than the limit of {limits.NESTING}")
     state.active.add(sequence)
     try:
         return run_block(state, sequence.body, arguments, mode)

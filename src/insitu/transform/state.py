@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .. import limits
 from ..dialects.transform.declaring import HANDLE, VALUE_HANDLE, op_name_of
 from ..errors import CompileError, Location, render_diagnostic
 from ..ir import Operation, Value
@@ -28,6 +29,11 @@ class Silenceable(CompileError):
     def __init__(self, op: Operation, message: str, payload: Operation | None = None) -> None:
         notes = [("when applied to this op", payload.loc)] if payload else []
         super().__init__(f"'{op.name}' op {message}", op.loc, notes)
+
+
+def check_length(op: Operation, entries: int) -> None:
+    if entries > limits.HANDLE_ENTRIES:
+        raise op.error(f"makes a list of {entries}, over the limit of {limits.HANDLE_ENTRIES}")
 
 
 class State:
@@ -65,6 +71,7 @@ class State:
 
     def bind(self, handle: Value, entries: Iterable[Any], op: Operation) -> None:
         entries, name = list(entries), op_name_of(handle.type)
+        check_length(op, len(entries))
         holds_ops, holds_values = HANDLE.accepts(handle.type), VALUE_HANDLE.accepts(handle.type)
         for entry in entries:
             if (isinstance(entry, Operation), isinstance(entry, Value)) != (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from ... import ir
+from ... import ir, limits
 from ...dialects import arith, tensor
 from ...dialects.common.slices import Index, index_value
 from ...ir import Block, Builder, DenseAttr, Operation, Region, TensorType, Type, Value
@@ -21,7 +21,9 @@ def known_integers(value: Value) -> list[int] | None:
     op = value.defined_by("stablehlo.constant", "arith.constant")
     if op is None:
         return None
-    attribute = op.props["value"]
+    attribute, count = op.props["value"], value.type.element_count
+    if count > 2 * limits.RANK:  # The longest list has two paddings for each axis.
+        raise op.error(f"lists {count} sizes or axes, but the limit on rank is {limits.RANK}")
     if isinstance(attribute, ir.DenseResourceAttr) and attribute.resource.data is not None:
         attribute = DenseAttr(attribute.resource.data, attribute.type)
     return [int(n.real) for n in attribute.values()] if isinstance(attribute, DenseAttr) else None
