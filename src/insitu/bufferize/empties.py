@@ -12,7 +12,6 @@ from ..ir.dominance import is_available
 from .effects import rule_for
 
 _MATERIALIZE = "bufferization.materialize_in_destination"
-_INSERTIONS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 _FARTHEST_MOVE = 256
 
 
@@ -35,7 +34,7 @@ def eliminate_empties(root: Operation) -> None:
     guards = Guards()
     # Last first, so that a slice of a slice is cut from the final destination.
     for op in reversed(root.walk()):
-        if op.name in (*_INSERTIONS, _MATERIALIZE) and (use := _first_update(op, seen)):
+        if op.name in (*tensor.SLICE_INSERTIONS, _MATERIALIZE) and (use := _first_update(op, seen)):
             user, position = use
             empty = user.operands[position]
             is_fixed = len(op.operands) == 2 and all(
@@ -84,7 +83,7 @@ def _destination(sink: Operation, user: Operation, empty: Value) -> Value | None
         if not is_available(op.results[0], user):
             op.move_before(user)
     builder = Builder.before(user)
-    if sink.name in _INSERTIONS:
+    if sink.name in tensor.SLICE_INSERTIONS:
         return tensor.extract_slice(builder, target, Slice.of(sink), empty.type.shape)
     if not is_buffer:
         return target

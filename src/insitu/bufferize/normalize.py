@@ -6,7 +6,7 @@ from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
 from ..analysis.linear import LinearForms
-from ..dialects import scf
+from ..dialects import scf, tensor
 from ..dialects.common.slices import Slice, constant_int, index_value, merge
 from ..ir import (
     ELEMENTWISE,
@@ -30,7 +30,6 @@ _MOST_USES = 64
 _FARTHEST_MOVE = 256
 # Ops that have no form on buffers.
 COMPOSITES = ("linalg.pack", "linalg.unpack", "tensor.bitcast", "tensor.gather", "tensor.scatter")
-_INSERTIONS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
 def normalize(function: Operation, options: Options) -> None:
@@ -86,7 +85,9 @@ def _effects(op: Operation) -> Effects:
 def _split_empty(op: Operation) -> None:
     """Give each op that writes an undefined tensor its own, made where it is needed."""
     for user, position in list(op.result.uses):
-        is_sliced = user.name == "tensor.extract_slice" or (user.name in _INSERTIONS and position)
+        is_sliced = user.name == "tensor.extract_slice" or (
+            user.name in tensor.SLICE_INSERTIONS and position
+        )
         if is_sliced or user.name in ("tensor.dim", "tensor.rank"):
             continue
         anchor = user

@@ -121,7 +121,6 @@ def expand(op: Operation, parts: Mapping[int, Sequence[int]]) -> Operation:
 
 
 Groups = tuple[tuple[int, ...], ...]
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 def _consecutive(counts: Sequence[int]) -> Groups:
@@ -147,7 +146,7 @@ def _reshaped(builder: Builder, value: Value, shape: Sequence[int], groups: Grou
     type = value.type.with_shape(shape)
     if value.defined_by("tensor.empty"):
         return tensor.empty(builder, shape, type.element)
-    if (earlier := value.defined_by(*_RESHAPES)) and earlier.operands[0].type is type:
+    if (earlier := value.defined_by(*tensor.REASSOCIATIONS)) and earlier.operands[0].type is type:
         return earlier.operands[0]
     if len(shape) < value.type.rank:
         return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
@@ -159,7 +158,7 @@ def _reshaped(builder: Builder, value: Value, shape: Sequence[int], groups: Grou
 def _stand_for(builder: Builder, old: Value, new: Value, groups: Groups) -> None:
     """Give the users of a result the new one, which those that reshape it to that can take."""
     for user in old.users():
-        if user.name in _RESHAPES and user.result.type is new.type:
+        if user.name in tensor.REASSOCIATIONS and user.result.type is new.type:
             user.replace_with([new])
     if old.uses:
         old.replace_uses(_reshaped(builder, new, old.type.static_shape, groups))

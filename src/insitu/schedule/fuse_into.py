@@ -17,7 +17,6 @@ from .nest import Refusal
 from .shaped import erase_unused, keeps_rank, replace, unit_slice
 
 _SLICE = "tensor.extract_slice"
-_INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 _CARRIED = {"scf.for": "initArgs", "scf.forall": "outputs"}
 
 
@@ -145,7 +144,7 @@ def _tile_views(
             loop, position = uses[0]
             continue
         views = [op for op, _ in uses if op.name == _SLICE and keeps_rank(op)]
-        writes = [op for op, at in uses if op.name in _INSERTS and at == 1]
+        writes = [op for op, at in uses if op.name in tensor.SLICE_INSERTIONS and at == 1]
         if len(writes) != 1 or len(views) + 1 != len(uses):
             return None
         box = Slice.of(writes[0])

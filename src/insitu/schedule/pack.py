@@ -15,15 +15,13 @@ import numpy as np
 
 from .. import interpret
 from ..analysis.bounds import upper_bound
-from ..dialects import affine, arith, linalg
+from ..dialects import affine, arith, linalg, tensor
 from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
 from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
 from ..purposes import PACKING
 from .nest import Nest, Refusal, axes, plain_axes, with_maps
 from .shaped import marked, replace, scratch, take, unit_slice
-
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 class Packed(NamedTuple):
@@ -86,7 +84,7 @@ def pack(
 
 def constant_behind(value: Value) -> Value | None:
     """The constant that a tensor is, or is a reshape of, if all its elements are at hand."""
-    while reshape := value.defined_by(*_RESHAPES):
+    while reshape := value.defined_by(*tensor.REASSOCIATIONS):
         value = reshape.operands[0]
     attribute = arith.constant_attr(value)
     if not isinstance(attribute, DenseAttr | DenseResourceAttr):

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from ...dialects import arith, func, linalg
+from ...dialects import arith, func, linalg, tensor
 from ...dialects.common.slices import index_value
 from ...ir import TRUE, Builder, Operation, Value
 from ...ir.bodies import copy_body
@@ -18,7 +18,6 @@ from .traits import is_vectorizable
 
 _MOST_USES = 8
 _SMALL_BYTES = 256
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operation:
@@ -114,7 +113,7 @@ def is_temporary(value: Value, user: Operation) -> bool:
     if value.block is not user.parent:
         return False
     if (op := value.op) is not None:
-        source = op.operands[0] if op.name in _RESHAPES else None
+        source = op.operands[0] if op.name in tensor.REASSOCIATIONS else None
         if source and len(source.uses) == 1 and source.block is op.parent and source.op:
             op = source.op
         # A small concatenation does better in registers than in its user's storage.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from ...dialects import linalg
+from ...dialects import linalg, tensor
 from ...dialects.common.slices import index_value
 from ...ir import Builder, Operation, Value
 from .. import collapse
@@ -30,7 +30,6 @@ _MOST_SLICES = 8
 # Shorter rows fill vectors so badly that only light work is done on them.
 _SHORTEST_ROW = 16
 _LIGHT = 8
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 def move_views_past(op: Operation) -> bool:
@@ -42,7 +41,7 @@ def move_views_past(op: Operation) -> bool:
         return _compute_slices(nest, users)
     if len(users) == 1 and users[0].name == "tensor.extract":
         return _compute_element(nest, users[0])
-    if len(users) == 1 and users[0].name in _RESHAPES and users[0].parent is op.parent:
+    if len(users) == 1 and users[0].name in tensor.REASSOCIATIONS and users[0].parent is op.parent:
         return _move_reshape(nest, users[0])
     return False
 
@@ -66,7 +65,7 @@ def _only_reader(view: Operation) -> Operation | None:
         if len(view.result.uses) != 1:
             return None
         ((user, position),) = view.result.uses
-        if user.name not in _RESHAPES or not _only_moves_units(user):
+        if user.name not in tensor.REASSOCIATIONS or not _only_moves_units(user):
             break
         view = user
     is_input = linalg.is_structured(user) and position in user.span("inputs")
