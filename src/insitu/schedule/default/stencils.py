@@ -10,15 +10,14 @@ from collections.abc import Iterator
 
 from ...dialects import linalg
 from ...ir import Builder, Operation, Value
-from ..fuse_elementwise import is_elementwise
 from ..nest import Nest, axes, plain_axes
 from ..seams import Ranges, is_joint, seams, slice_at_the_source, static_ranges
 from ..shaped import replace
 from ..window import compute_into
 from .destinations import choose_destination
 from .footprint import size_in_bytes
-from .reductions import reduction_before
 from .traits import is_vectorizable
+from .views import stands_alone
 
 _LEAST_BYTES = 2048
 _MOST_PIECES = 16
@@ -55,24 +54,13 @@ def _readers(joint: Operation) -> list[Operation]:
                 return []
             if static_ranges(user) or is_joint(user):
                 pending += [user] * (user not in pending)
-            elif (_can_cut(user) or _reduces_alone(user, joint)) and position in user.span(
+            elif (stands_alone(user) or _reduces_alone(user, joint)) and position in user.span(
                 "inputs"
             ):
                 readers[user] = None
             else:
                 return []
     return list(readers)
-
-
-def _can_cut(op: Operation) -> bool:
-    if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
-        return False
-    return (
-        is_vectorizable(nest)
-        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
-        and None not in map(axes, nest.maps)
-        and reduction_before(nest) is None
-    )
 
 
 def _reduces_alone(op: Operation, joint: Operation) -> bool:

@@ -46,17 +46,20 @@ def move_views_past(op: Operation) -> bool:
     return False
 
 
-def _is_movable(op: Operation) -> bool:
-    """An epilogue stays with its kernel."""
-    if not op.results or not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
+def stands_alone(op: Operation) -> bool:
+    """Whether it is a static elementwise op with plain maps, and no kernel's epilogue."""
+    if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
         return False
     return (
         is_vectorizable(nest)
         and all(operand.type.is_static for operand in op.operands if operand.type.rank)
         and None not in map(axes, nest.maps)
-        and not nest.reads(-1)
         and reduction_before(nest) is None
     )
+
+
+def _is_movable(op: Operation) -> bool:
+    return bool(op.results) and stands_alone(op) and not Nest(op).reads(-1)
 
 
 def _only_reader(view: Operation) -> Operation | None:
