@@ -27,7 +27,8 @@ from ..analysis import parts
 from ..analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
 from ..analysis.channels import Channel, channels_of, incoming_edges, remove_channels
 from ..dialects import memref
-from ..ir import Block, Builder, MemRefType, Operation, Region, Shape, Value
+from ..dialects.common.shapes import refines
+from ..ir import Block, Builder, MemRefType, Operation, Region, Value
 from . import views
 from .guards import Guards, is_fixed_view
 
@@ -148,7 +149,7 @@ class _Forwarder:
         if not self.guards.stand_between(first, copy):
             return False
         output = copy.operands[1]
-        if output in self.outputs and _says_as_much(temporary.type.shape, output.type.shape):
+        if output in self.outputs and refines(temporary.type.shape, output.type.shape):
             return False  # It was made to fit.
         return not all(map(is_fixed_view, copy.operands))
 
@@ -317,10 +318,6 @@ class _Forwarder:
         remove_channels([Channel([merged], [(branch, merged.index) for branch in branches])])
         accesses.handed_on.add(output)  # Its accesses have changed, so it waits for the next round.
         self.has_more = True
-
-
-def _says_as_much(shape: Shape, other: Shape) -> bool:
-    return len(shape) == len(other) and all(b in (None, a) for a, b in zip(shape, other))
 
 
 def _is_read_in_step(read: Access, own: list[Access], placed: Location) -> bool:

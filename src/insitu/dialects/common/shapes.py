@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import INDEX, Builder, Derived, Operation, Type, Value, compatible_shapes, is_unranked
+from ...ir import (
+    INDEX,
+    Builder,
+    Derived,
+    Operation,
+    Shape,
+    Type,
+    Value,
+    compatible_shapes,
+    is_unranked,
+)
 from .slices import Index, index_value
 
 
@@ -61,3 +71,8 @@ def verify_mixed_list(op: Operation, operands: str, static: str, length: int) ->
         raise op.error(f"expected {length} {operands} values, but got {len(entries)}")
     if entries.count(None) != count:
         raise op.error(f"expected {entries.count(None)} dynamic {operands} values, but got {count}")
+
+
+def refines(precise: Shape, vague: Shape) -> bool:
+    """Whether every static size of `vague` is one of `precise` too."""
+    return len(precise) == len(vague) and all(b in (None, a) for a, b in zip(precise, vague))

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from ...dialects import arith
 from ...dialects.arith import uniform_int
+from ...dialects.common.shapes import refines
 from ...dialects.common.slices import Index, constant_int, folded
 from ...ir import (
     BaseMemRefType,
     FloatAttr,
     IntegerAttr,
     MemRefType,
-    Shape,
     TensorType,
     Type,
     Value,
@@ -57,13 +57,9 @@ def static_where_known(entries: Sequence[Index], least: int | None = 0) -> list[
     return [entry if number is None or number < floor else number for entry, number in known]
 
 
-def _refines(precise: Shape, vague: Shape) -> bool:
-    return len(precise) == len(vague) and all(b in (None, a) for a, b in zip(precise, vague))
-
-
 def says_no_less(precise: Type, vague: Type) -> bool:
     """Whether `precise` has all the static knowledge of `vague`, and both are ranked."""
-    if is_unranked(precise) or is_unranked(vague) or not _refines(precise.shape, vague.shape):
+    if is_unranked(precise) or is_unranked(vague) or not refines(precise.shape, vague.shape):
         return False
     if isinstance(precise, TensorType) and isinstance(vague, TensorType):
         return precise.encoding is vague.encoding
@@ -71,7 +67,7 @@ def says_no_less(precise: Type, vague: Type) -> bool:
     ours, theirs = strided_layout(precise), strided_layout(vague)
     if ours is None or theirs is None or vague.layout is None:
         return precise.layout is vague.layout
-    return _refines((*ours.strides, ours.offset), (*theirs.strides, theirs.offset))
+    return refines((*ours.strides, ours.offset), (*theirs.strides, theirs.offset))
 
 
 def before_cast(value: Value) -> Value:
