@@ -204,3 +204,18 @@ def test_a_function_pickles_with_its_options_or_by_its_name():
     assert_matches(received(x, 3), np.tile(x, 3))
     assert [program.threads for program in received.programs] == [3]
     assert pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+def masked_exponentials(y):
+    kept = jnp.arange(y.shape[1]) % 3 > 0
+    return jnp.where(kept, jnp.exp(y - jnp.where(kept, y, -jnp.inf).max(1, keepdims=True)), 0)
+
+
+def rescaled(y):
+    return (most := jnp.maximum(y, 1.0)), jnp.exp(y - most)
+
+
+@pytest.mark.parametrize("use", [lambda y: jax.nn.softmax(y.T), masked_exponentials, rescaled])
+def test_a_product_less_its_maximum_is_zero(use):
+    x, scale = normal(37, 219), np.float32(1.7e10)
+    assert_matches(insitu.jit(lambda x: use(x * scale))(x), use(x * scale))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ...dialects import linalg
 from ...ir import AffineMap, Operation, Value
 from .. import lanes
@@ -12,7 +14,10 @@ from .traits import is_vectorizable, work
 # Up to this much work is quicker to do again than to store and load.
 _CHEAP = 2
 _MOST_USERS = 4
-_COMPARISONS = ("arith.max", "arith.min", "arith.cmpf")
+_EXTREMA = ("arith.max", "arith.min")
+_MOVES = {"arith.constant", "arith.select", "arith.negf"}
+_VIEWS = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice")
+_MOST_FOLLOWED = 32
 
 
 def is_worth_fusing(candidate: Candidate) -> bool:
@@ -60,17 +65,28 @@ def fuse_again(op: Operation) -> None:
 
 
 def _is_compared_product(op: Operation) -> bool:
-    """Whether a reduction takes an extremum of what the op multiplies.
+    """Whether an extremum is taken of what the op multiplies, even once it is moved or masked.
 
     Repeated in another user, the product could fuse with a subtraction and skip its rounding. In a
     softmax, `x * scale - max` would then not be zero at the maximum, and its `exp` may overflow.
     """
-    return any(inner.name == "arith.mulf" for inner in body_ops(op)) and any(
-        inner.name.startswith(_COMPARISONS)
-        for user in op.result.users()
-        if linalg.is_structured(user) and Nest(user).reductions
-        for inner in body_ops(user)
-    )
+    if all(inner.name != "arith.mulf" for inner in body_ops(op)):
+        return False
+    uses = list(op.result.uses)
+    for user, position in itertools.islice(uses, _MOST_FOLLOWED):
+        is_structured = linalg.is_structured(user)
+        if is_structured and _compares(user, position):
+            return True
+        if user.name in _VIEWS or (is_structured and {o.name for o in body_ops(user)} <= _MOVES):
+            uses += [use for result in user.results for use in result.uses]
+    return len(uses) > _MOST_FOLLOWED
+
+
+def _compares(op: Operation, position: int) -> bool:
+    if Nest(op).reductions:
+        return any(inner.name.startswith((*_EXTREMA, "arith.cmpf")) for inner in body_ops(op))
+    readers = (reader for arg in op.body.args[position:][:1] for reader in arg.users())
+    return any(reader.name.startswith(_EXTREMA) for reader in readers)
 
 
 def _transposes(nest: Nest) -> bool:
