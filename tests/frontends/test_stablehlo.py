@@ -6,12 +6,12 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from insitu.analysis.trips import trip_count
 from support import tools
 from support.stablehlo import check, check_op, function, lowered, type_of
 
 import insitu
 from insitu import interpret, pipeline, targets
+from insitu.analysis.trips import trip_count
 from insitu.errors import CompileError, ExecutionError
 from insitu.syntax import parse_module, print_module
 

@@ -5,10 +5,9 @@ import random
 from typing import NamedTuple
 from unittest import mock
 
-from insitu.api.collector import collector_paused
-
 from insitu import pipeline, targets
 from insitu.api import Program
+from insitu.api.collector import collector_paused
 from insitu.syntax import parse_module
 from insitu.threads import choosing, stage
 

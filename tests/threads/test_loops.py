@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from insitu.api.options import user_schedule
 
 import insitu
 from insitu import pipeline, targets
+from insitu.api.options import user_schedule
 from insitu.dialects.insitu import thread_count
 from insitu.memory import arena
 from insitu.syntax import parse_module, print_module

@@ -190,12 +190,12 @@ def _is_one_for_each_thread(slice: Slice, loop: Operation) -> bool:
 
 def _read_early(op: Operation) -> None:
     """Read an element before the update that would otherwise have to preserve it."""
-    tensor, block = op.operands[0], op.block
-    if len(tensor.uses) > _MOST_USES:
+    source, block = op.operands[0], op.block
+    if len(source.uses) > _MOST_USES:
         return
     updates = [
         user
-        for user, position in tensor.uses
+        for user, position in source.uses
         if user.parent is block
         and user.is_before(op)
         and any(update.operand == position for update in _effects(user).updates)
