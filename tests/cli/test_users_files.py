@@ -131,6 +131,8 @@ def test_a_pickle_is_never_loaded(run, tmp_path):
         (b"\x08\x01\x12\xe5\x83\x02\n\xb0", "a TensorFlow SavedModel"),
         (b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
         (b"HloModule jit_f\n", "XLA's HLO text"),
+        (b'#!/usr/bin/python\n"""A model.\n"""\n\nimport jax\n', "Python, not MLIR"),
+        (f"```mlir\n{CLEAN}```\n".encode(), "Markdown"),
         (gzip.compress(CLEAN.encode()), "gzip"),
         (CLEAN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
         (2 * b"// -----// IR Dump //----- //\nmodule {}\n", "2 modules"),

@@ -28,6 +28,10 @@ _OTHER_FORMATS = {
     ),
     rb".{4}TFL3": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
     rb"\s*HloModule ": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
+    rb"""(?:#[^\n]*+\n|\s|\"{3}.*?\"{3})*+(?:import|from|def|class) \w""": (
+        f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it"
+    ),
+    rb"\s*```": "Markdown, not MLIR text; remove the lines of ``` around the program",
     rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}": "UTF-16 without a byte order mark; save it as UTF-8",
 }
 _HEAD_BYTES = 1 << 16
