@@ -11,6 +11,7 @@ from ..dialects.stablehlo.declaring import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
 from ..ir.bodies import copy_body
 from .stablehlo.building import element_at, repeat, with_element
+from .stablehlo.requirements import require_equal, require_one_shape
 from .stablehlo.scalars import Scalar
 
 
@@ -45,6 +46,8 @@ def _scan(builder: Builder, op: Operation) -> Sequence[Value]:
         return [loop.results[0], with_element(outer, carried[1], place, loop.results[1])]
 
     rows, outputs = without(tensor.sizes(builder, source), [axis]), op.group("outputs")
+    require_one_shape(builder, [source, outputs[0]], "the input and its totals")
+    require_equal(builder, rows, tensor.sizes(builder, outputs[1]), "the input and its last totals")
     return repeat(builder, rows, outputs, scan_row) if length else outputs
 
 
@@ -68,7 +71,9 @@ def _scatter(builder: Builder, op: Operation) -> Sequence[Value]:
         pair = element_at(inner, updates, counters), element_at(inner, carried[0], where)
         return [with_element(inner, carried[0], where, _apply(inner, op, pair))]
 
-    return repeat(builder, tensor.sizes(builder, updates), [dest], update)
+    counts, rows = tensor.sizes(builder, updates), tensor.sizes(builder, indices)[0]
+    require_equal(builder, counts[:1], [rows], "the updates and the indices")
+    return repeat(builder, counts, [dest], update)
 
 
 def _sort(builder: Builder, op: Operation) -> Sequence[Value]:

@@ -22,6 +22,7 @@ from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
 from .building import element_at, only_if, repeat
 from .conversion import Site, rule
+from .requirements import require_one_shape
 from .scalars import Scalar, typed
 from .sorting import by_comparator, sort_along
 from .types import held_as
@@ -98,6 +99,7 @@ def _check(site: Site, target: str) -> None:
 
         return only_if(builder, [~agree(*typed(builder, elements, op.operands))], [], report)
 
+    require_one_shape(site.builder, site.operands, "the tensors that are compared")
     if 0 not in type.shape:
         repeat(site.builder, tensor.sizes(site.builder, site.operands[0]), [], compare)
 

@@ -31,6 +31,7 @@ from .building import (
 from .conversion import Site, rule
 from .known import known_integers
 from .reductions import combining
+from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar
 from .shapes import listed_indices
 from .slices import clamped
@@ -55,6 +56,14 @@ class _Layout:
                 numbers.operand_batching_dims, numbers.start_indices_batching_dims
             )
         }
+
+    def checked_batch(self, builder: Builder, shape: Sequence[Index]) -> list[Index]:
+        """The sizes of the batch axes, once the indices fit a whole tensor of this `shape`."""
+        numbers, sizes = self.numbers, tensor.sizes(builder, self.indices)
+        given = [sizes[axis] for axis in numbers.start_indices_batching_dims]
+        wanted = [shape[axis] for axis in numbers.operand_batching_dims]
+        require_equal(builder, given, wanted, "the indices and the operand")
+        return without(sizes, [numbers.index_vector_dim])
 
     def index_of(self, batch: Sequence[T], component: T) -> list[T]:
         """Where the indices hold one component of the start for `batch`."""
@@ -108,11 +117,11 @@ def _gather(site: Site) -> Value:
     if any(source.type.shape[axis] == 0 for axis in layout.numbers.collapsed_slice_dims):
         raise site.op.error(f"takes elements from the empty '{source.type}'")
     window = [1 if axis in layout.dropped else size for axis, size in enumerate(window)]
-    lasts = [
-        affine.apply(builder, dim(0) - dim(1), [limit, size])
-        for size, limit in zip(window, tensor.sizes(builder, source))
-    ]
-    batch = without(tensor.sizes(builder, indices), [layout.numbers.index_vector_dim])
+    shape = tensor.sizes(builder, source)
+    for axis in without(range(layout.rank), layout.numbers.operand_batching_dims):
+        require_room(builder, window[axis], shape[axis], axis)
+    lasts = [affine.apply(builder, dim(0) - dim(1), pair) for pair in zip(shape, window)]
+    batch = layout.checked_batch(builder, shape)
     by_axis = dict(zip(layout.batch_axes, batch))
     by_axis |= {theirs: window[ours] for ours, theirs in layout.window_axes.items()}
     sizes = [by_axis[axis] for axis in range(type.rank)]
@@ -149,6 +158,7 @@ class _Scatter(_Layout):
         self.shape = tensor.sizes(site.builder, site.operands[0])
         self.update_shape = tensor.sizes(site.builder, self.updates[0])
         super().__init__(site, count, len(self.update_shape))
+        self._require_sizes(site.builder, site.operands[:count])
         self.fixed_starts = self._fixed_starts()
         split = [] if self.fixed_starts else self.numbers.start_index_map
         self.loops = self.batch_axes + [self.window_axes[a] for a in split if a in self.window_axes]
@@ -156,6 +166,15 @@ class _Scatter(_Layout):
         kept = {a: b for a, b in self.window_axes.items() if b not in self.loops}
         self.box = [self.update_shape[kept[a]] if a in kept else 1 for a in range(self.rank)]
         self.single = without(range(self.rank), list(kept))
+
+    def _require_sizes(self, builder: Builder, inputs: Sequence[Value]) -> None:
+        require_one_shape(builder, inputs, "the inputs")
+        require_one_shape(builder, self.updates, "the updates")
+        batch = self.checked_batch(builder, self.shape)
+        given = [self.update_shape[axis] for axis in self.batch_axes]
+        require_equal(builder, given, batch, "the updates and the indices")
+        for ours, theirs in self.window_axes.items():
+            require_room(builder, self.update_shape[theirs], self.shape[ours], ours)
 
     def _fixed_starts(self) -> dict[int, Index]:
         """The start, if there is only one, which is constant and leaves its window inside."""
@@ -184,6 +203,9 @@ class _Scatter(_Layout):
             conditions += [offset >= 0, offset < limit]
             if start.kind == "u" and start.width == 64:  # As an index, a huge one is negative.
                 conditions.append(start.signed() >= 0)
+        for axis in self.numbers.collapsed_slice_dims:
+            if axis not in starts and self.site.operands[0].type.shape[axis] in (None, 0):
+                conditions.append(Scalar(builder, index_value(builder, self.shape[axis])) > 0)
         return only_if(builder, conditions, dests, lambda b: self._merge(b, point, offsets, dests))
 
     def _merge(

@@ -33,6 +33,7 @@ from .building import (
 from .contractions import positions, slide
 from .conversion import Site, rule
 from .known import known_numbers
+from .requirements import require_equal
 from .scalars import Scalar, converted, limits
 
 # Up to so many terms, rounding each partial sum, as the op's region says, does little harm.
@@ -211,5 +212,10 @@ def _select_and_scatter(site: Site) -> Value:
         return only_if(builder, [Scalar(builder, is_found)], results, update)
 
     sizes, places = (tensor.sizes(site.builder, value) for value in (operand, source))
+    counts = [
+        positions(site.builder, w, affine.apply(site.builder, dim(0) + w.low + w.high, [size]))
+        for w, size in zip(pooling_windows(site.op), sizes)
+    ]
+    require_equal(site.builder, places, counts, "the source and the windows of the operand")
     start = filled(site.builder, sizes, *promoted(site, site.builder, [init]))
     return repeat(site.builder, places, [start], scatter)[0]

@@ -12,6 +12,7 @@ from ...ir.affine import dim
 from .building import is_scalar, pad, put, take
 from .conversion import Site, rule
 from .known import known_integers
+from .requirements import require_room
 from .scalars import Scalar
 from .shapes import listed_indices
 
@@ -31,6 +32,7 @@ def _offsets(site: Site, sizes: Sequence[Index]) -> list[Index]:
     offsets: list[Index] = []
     limits = tensor.sizes(builder, site.operands[0])
     for position, size, limit in zip(site.op.span("start_indices"), sizes, limits):
+        require_room(builder, size, limit, len(offsets))
         written, last = (
             site.op.operands[position],
             affine.apply(builder, dim(0) - dim(1), [limit, size]),

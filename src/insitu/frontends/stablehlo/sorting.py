@@ -12,6 +12,7 @@ from ...dialects.stablehlo.declaring import without
 from ...ir import Builder, Type, Value
 from .building import element_at, empty, only_if, put, repeat, take, with_element, zeros
 from .conversion import Site, rule
+from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar
 from .types import change_type
 
@@ -122,6 +123,8 @@ def sort_along(site: Site, sources: Sequence[Value], axis: int, precedes: Preced
     sizes, fixed = tensor.sizes(site.builder, sources[0]), site.type.shape[axis]
     size, elements = sizes[axis], [result.type.element for result in site.op.results]
     kept = size if fixed is None else fixed
+    require_one_shape(site.builder, sources, "the tensors that are sorted together")
+    require_room(site.builder, kept, size, axis)
 
     def sort_row(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
         def entry(inner: Builder, position: Value) -> Entry:
@@ -155,6 +158,9 @@ def by_comparator(apply: Callable[[Builder, list[Value]], list[Value]]) -> Prece
 @rule("sort", dynamic=True)
 def _sort(site: Site) -> list[Value]:
     axis = site.props["dimension"] % site.type.rank
+    if (fixed := site.type.shape[axis]) is not None:
+        size = tensor.sizes(site.builder, site.operands[0])[axis]
+        require_equal(site.builder, [size], [fixed], "the operand and the result")
     return sort_along(site, site.operands, axis, by_comparator(site.apply))
 
 

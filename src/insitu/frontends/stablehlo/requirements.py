@@ -1,0 +1,35 @@
+"""What the verifier cannot confirm of dynamic sizes, for the ops that become plain loops.
+
+The checks of `safety` see no relation between the operands of such loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...dialects import tensor
+from ...dialects.common.slices import Index, index_value
+from ...ir import Builder, Value
+
+
+def _require(builder: Builder, predicate: str, left: Index, right: Index, message: str) -> None:
+    if left != right and (isinstance(left, Value) or isinstance(right, Value)):
+        operands = [index_value(builder, left), index_value(builder, right)]
+        holds = builder.value("arith.cmpi", operands, predicate=predicate)
+        builder.op("cf.assert", [holds], msg=message)
+
+
+def require_equal(
+    builder: Builder, left: Iterable[Index], right: Iterable[Index], what: str
+) -> None:
+    for pair in zip(left, right, strict=True):
+        _require(builder, "eq", *pair, f"the sizes of {what} disagree")
+
+
+def require_one_shape(builder: Builder, values: Sequence[Value], what: str) -> None:
+    for other in values[1:]:
+        require_equal(builder, tensor.sizes(builder, values[0]), tensor.sizes(builder, other), what)
+
+
+def require_room(builder: Builder, size: Index, limit: Index, axis: int) -> None:
+    _require(builder, "sle", size, limit, f"dimension {axis} of operand 0 is too small")
