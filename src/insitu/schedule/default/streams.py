@@ -193,7 +193,7 @@ def _best_prefix(
     """Where to end the chain, and how much memory its strips then take. If it saves too little,
     but narrower strips might do, there is a size without a choice."""
     links, trips = list(_chain(root, loop, size)), -(-(root.sizes[loop] or 1) // size)
-    if not links:
+    if not any(is_kernel(link.op) for link in links):
         return None, 0
     allowed = _TIME_FOR_MEMORY if steps.saves_memory else _TIME_FOR_SPEED
     live = _live_bytes(links, _bytes_if_temporary)
