@@ -51,7 +51,8 @@ def alloc_in_layout(builder: Builder, type: MemRefType, extents: Sequence[Index]
     below: Index = 0
     above: Index = 1
     strides: dict[int, Index] = {}
-    for axis in sorted(range(type.rank)[::-1], key=lambda axis: want.strides[axis] is None):
+    inner_first = range(type.rank)[::-1]
+    for axis in sorted(inner_first, key=lambda axis: want.strides[axis] is None):
         stride = want.strides[axis]
         strides[axis] = compute("addi", below, above) if stride is None else stride
         last = compute("maxsi", compute("subi", extents[axis], 1), 0)

@@ -80,7 +80,7 @@ def _can_test(nest: Nest, steps: Steps) -> bool:
     if not nest.on_tensors or not all(value.type.is_static for value in nest.op.operands):
         return False
     fill = nest.op.operands[-1].defined_by("linalg.fill")
-    start = fill and arith.constant_attr(fill.operands[0])
+    start = arith.constant_attr(fill.operands[0]) if fill else None
     return start is not None and bool(interpret.from_attribute(start) == 0)
 
 
