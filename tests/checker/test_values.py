@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.bufferized import check_native
+from support.bufferized import check_native, check_whole_program
 
 from insitu import checker
 from insitu.bufferize import Options, bufferize
@@ -139,3 +139,32 @@ def test_a_slice_that_is_the_whole_only_at_run_time_raises_no_alarm():
       return %d : tensor<?xi64>
     }"""
     check_native(text, [np.arange(3)])
+
+
+def test_an_unused_copy_needs_no_source():
+    text = f"""func.func private @bump(%t: {T}, %x: i32, %i: index) -> {T} attributes {{no_inline}} {{
+      %u = tensor.insert %x into %t[%i] : {T}
+      return %u : {T}
+    }}
+    func.func @main(%t: {T}, %x: i32, %i: index) -> {T} {{
+      %own = linalg.add ins(%t, %t : {T}, {T}) outs(%t : {T}) -> {T}
+      %r = func.call @bump(%own, %x, %i) : ({T}, i32, index) -> {T}
+      %unused = linalg.copy ins(%own : {T}) outs(%r : {T}) -> {T}
+      return %r : {T}
+    }}"""
+    check_whole_program(text, [np.arange(8, dtype=np.int32), np.int32(9), np.int64(2)])
+
+
+def test_a_part_that_is_all_of_its_buffer():
+    any, square = "tensor<?x?xi32>", "tensor<3x3xi32>"
+    text = f"""func.func @main(%a: {any}) -> {square} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %s = tensor.cast %a : {any} to {square}
+      %b = tensor.insert_slice %s into %a[0, 0] [3, 3] [1, 1] : {square} into {any}
+      %m = tensor.dim %b, %c1 : {any}
+      %n = tensor.dim %a, %c0 : {any}
+      %r = tensor.insert_slice %b into %s[0, 0] [%m, %n] [1, 1] : {any} into {square}
+      return %r : {square}
+    }}"""
+    check_native(text, [np.arange(9, dtype=np.int32).reshape(3, 3)])

@@ -45,6 +45,8 @@ class Tensors:
 
     def before(self, witness: Operation, reads: Iterable[int]) -> None:
         subject, values, locate = witness.props["subject"], witness.operands, self._locate
+        if subject.name == "linalg.copy" and self._witnesses.is_unused(subject):
+            reads = ()  # It has gone, as any copy may that nothing reads.
         for position in reads:
             if is_buffer(values[position]):
                 place = locate(values[position])
@@ -134,7 +136,7 @@ class Tensors:
             self.needed.update(each.cause for each in own if isinstance(each.cause, int))
             damage += own
         for tensor, buffer, part in zip(subject.operands, values, parts):
-            if not same(part, self._locate(buffer)):
+            if not same(part, self._locate(buffer)) and not covers(part, places.whole(part)):
                 self._contents.drop(tensor, part)  # Nobody looks for it there again.
         # A parallel insertion has no result: its destination is what the loop goes on with.
         self.define(subject.results[0] if subject.results else subject.operands[1], place, damage)

@@ -32,6 +32,7 @@ class Witnesses:
         # Tensors that have no witnessed definition, by the op at which they are taken to be held.
         self.foreign: dict[Operation, dict[tuple[Value, Value], None]] = {}
         self.undefined: set[Value] = set()
+        self._operands: set[Value] = set()
         self.lifetimes = Lifetimes(pointers.timeline)
         self._index()
         self._find_undefined()
@@ -47,6 +48,7 @@ class Witnesses:
             subject, role = op.props["subject"], op.props["role"]
             if role == "before":
                 self.before[subject] = current[op.block] = op
+                self._operands.update(subject.operands)
                 for tensor, buffer in named(op):
                     if tensor not in self.home:
                         source = self._pointers.first_name(buffer)
@@ -98,6 +100,9 @@ class Witnesses:
     def _use(self, tensor: Value, buffer: Value, user: Operation) -> None:
         self.lifetimes.used(tensor, user)
         self.lifetimes.used(self._pointers.root(buffer), user)
+
+    def is_unused(self, subject: Operation) -> bool:
+        return bool(subject.results) and self._operands.isdisjoint(subject.results)
 
     def subject_of(self, op: Operation) -> Operation | None:
         claim = self.claim.get(op)
