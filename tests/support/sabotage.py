@@ -57,7 +57,7 @@ SABOTAGES = {
     "threads share freely": (state.State, "conflict", _outside_threads),
     "every copy can be forwarded": (forwarding._Forwarder, "is_safe", _returning(True)),
     "any op can work in place": (reuse, "turns_into", _returning(True)),
-    "all temporaries at offset 0": (frames, "plan", lambda requests: [0] * len(requests)),
+    "all temporaries at offset 0": (frames, "plan_with_gaps", lambda _, spans: [0] * len(spans)),
     "temporaries die early": (accesses.BufferAccesses, "lifetime", _ending_early),
     "nothing outlives its trip": (accesses.BufferAccesses, "lifetime", _within_one_trip),
 }
