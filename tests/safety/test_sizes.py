@@ -102,7 +102,44 @@ def function(arguments, result, body):
 
 B, F4, S = "memref<?xf32>", "tensor<4xf32>", "memref<?xf32, strided<[?], offset: ?>>"
 DOUBLED = f"%d = arith.addf %a, %a : {V}"
+TILES, ROWS = "tensor<?x4xf32>", "tensor<?x1xindex>"
+
+
+def in_a_loop(op, type):
+    """What an op decomposes into is not checked there."""
+    return f"""%c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %b) -> {type} {{
+        %u = {op}
+        scf.yield %u : {type}
+      }}"""
+
+
+TILING = "%a inner_dims_pos = [0] inner_tiles = [4] into %t"
 CASES = {
+    "pack in a loop": (
+        function(f"%a: {V}, %b: {TILES}, %n: index", TILES,
+          in_a_loop(f"linalg.pack {TILING} : {V} -> {TILES}", TILES)),
+        [[*ones(8, (2, 4)), 2], [*ones(8, (50, 4)), 2], [*ones(80, (2, 4)), 2]],
+        "tiles disagree",
+    ),
+    "unpack in a loop": (
+        function(f"%a: {TILES}, %b: {V}, %n: index", V,
+          in_a_loop(f"linalg.unpack {TILING} : {TILES} -> {V}", V)),
+        [[*ones((2, 4), 7), 2], [*ones((2, 4), 9), 2]],
+        "tiles disagree",
+    ),
+    "tensor.scatter": (
+        function(f"%i: {ROWS}, %a: {M}, %b: {M}", M, f"""%r = tensor.scatter %a into %b[%i]
+          scatter_dims([0]) unique : ({M}, {M}, {ROWS}) -> {M}"""),
+        [[np.array([[1]]), *ones(rows, (2, 3))] for rows in ((1, 3), (1, 90), (9, 3))],
+        "disagrees",
+    ),
+    "collapse to rank 0": (
+        function(f"%a: {V}", "tensor<f32>",
+          f"%r = tensor.collapse_shape %a [] : {V} into tensor<f32>"),
+        [ones(1), ones(0)],
+        "exactly one element",
+    ),
     "tensor.cast": (
         function(f"%a: {V}", F4, f"{DOUBLED}\n%r = tensor.cast %d : {V} to {F4}"),
         [ones(4), ones(3), ones(900)],

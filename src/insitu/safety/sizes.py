@@ -242,6 +242,38 @@ def _view(guard: Guard, op: Operation) -> None:
     guard.require(fits, message)
 
 
+def _packing(guard: Guard, op: Operation) -> None:
+    operands = op.operands[:2] if op.name == "linalg.pack" else op.operands[1::-1]
+    plain, packed = map(guard.sizes, operands)
+    outer = dict(zip(op.props["outer_dims_perm"] or range(len(plain)), packed))
+    tile_sizes = merge(op.props["static_inner_tiles"], op.group("inner_tiles"))
+    tiles = dict(zip(op.props["inner_dims_pos"], tile_sizes))
+    for have, wanted in zip(packed[len(plain) :], tile_sizes):
+        guard.require_equal(have, wanted, f"{name_of(op, operands[1])} has tiles of another size")
+    may_overhang = op.name == "linalg.unpack" or op.optional("padding_value")
+    for axis, size in enumerate(plain):
+        message = f"dimension {axis} of {name_of(op, operands[0])} and its tiles disagree"
+        if axis not in tiles:
+            guard.require_equal(size, outer[axis], message)
+        elif not all(isinstance(entry, int) for entry in (size, outer[axis], tiles[axis])):
+            room = guard.arith("muli", outer[axis], tiles[axis])
+            guard.require(guard.compare("sle" if may_overhang else "eq", size, room), message)
+
+
+def _scatter(guard: Guard, op: Operation) -> None:
+    slices, whole, indices = (guard.sizes(op.operand(n)) for n in ("source", "dest", "indices"))
+    keeps_units, axes = len(slices) == len(indices) - 1 + len(whole), op.props["scatter_dims"]
+    rest = [1 if a in axes else n for a, n in enumerate(whole) if keeps_units or a not in axes]
+    for axis, pair in enumerate(zip(slices, [*indices[:-1], *rest])):
+        message = f"dimension {axis} of the source disagrees with the indices or the destination"
+        guard.require_equal(*pair, message)
+
+
+def _collapse(guard: Guard, op: Operation) -> None:
+    for size in () if op.result.type.rank else guard.sizes(op.operands[0]):
+        guard.require_equal(size, 1, f"{name_of(op, op.operands[0])} has not exactly one element")
+
+
 def _new(group: str) -> Callable[[Guard, Operation], None]:
     return lambda guard, op: guard.require_not_negative(op.group(group), _NEGATIVE)
 
@@ -249,10 +281,13 @@ def _new(group: str) -> Callable[[Guard, Operation], None]:
 _CHECKS: dict[str, Callable[[Guard, Operation], None]] = {
     "tensor.concat": _concat,
     "tensor.pad": _pad,
+    "tensor.scatter": _scatter,
     "memref.view": _view,
+    **dict.fromkeys(("linalg.pack", "linalg.unpack"), _packing),
+    **dict.fromkeys(("tensor.collapse_shape", "memref.collapse_shape"), _collapse),
     **dict.fromkeys(("tensor.expand_shape", "memref.expand_shape"), _expansion),
     **dict.fromkeys(("tensor.reshape", "memref.reshape"), _reshape),
-    **dict.fromkeys(("tensor.cast", "memref.cast"), _cast),
+    **dict.fromkeys(("tensor.cast", "tensor.bitcast", "memref.cast"), _cast),
     **dict.fromkeys(("memref.copy", "bufferization.materialize_in_destination"), _copy),
     **dict.fromkeys(("tensor.insert_slice", "tensor.parallel_insert_slice"), _insertion),
     **dict.fromkeys(("tensor.empty", "tensor.splat"), _new("dynamicSizes")),
