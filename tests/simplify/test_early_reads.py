@@ -46,12 +46,14 @@ def check(text, places=((1, 1), (0, 1), (2, 0))):
     before, after = parse_module(text), parse_module(text)
     read_before_updates(after)
     ir.verify(after)
-    compiled = insitu.compile(text, donate=0, check=True)
+    # The assertions of `check` keep reads where they are, so that arena may be larger.
+    compiled, checked = (insitu.compile(text, donate=0, check=flag) for flag in (False, True))
     table = np.arange(2048, dtype=np.float32).reshape(256, 8)
     for place in places:
         rest = [-table[9], *map(np.int64, place)]
         expected = interpret.run(before, "main", [table, *rest])
-        for got in (interpret.run(after, "main", [table, *rest]), compiled(table.copy(), *rest)):
+        natively = [each(table.copy(), *rest) for each in (compiled, checked)]
+        for got in (interpret.run(after, "main", [table, *rest]), *natively):
             for pair in zip(got, expected, strict=True):
                 np.testing.assert_array_equal(*pair)
     return compiled
