@@ -1,5 +1,6 @@
 """Temporaries lie in the buffers of results that are not yet written."""
 
+import itertools
 import random
 
 import numpy as np
@@ -26,7 +27,7 @@ def product(name, left, right, m, k, n):
 
 def layers(rows, *widths):
     """A chain of products, and inputs for which it is exact."""
-    shapes = [(rows, widths[0]), *zip(widths, widths[1:])]
+    shapes = [(rows, widths[0]), *itertools.pairwise(widths)]
     arguments = ", ".join(f"%a{i}: tensor<{m}x{n}xf32>" for i, (m, n) in enumerate(shapes))
     out, last = f"tensor<{rows}x{widths[-1]}xf32>", "%a0"
     text = f"func.func @main({arguments}) -> {out} {{\n  %zero = arith.constant 0.0 : f32\n"

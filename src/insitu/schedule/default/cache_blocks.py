@@ -21,7 +21,7 @@ from .traits import estimate, inner_steps, volume
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 3
 _LARGE_BLOCK_WIDTH = 256  # Elements.
-_MOST_PANEL_BYTES = 1 << 15
+_MOST_PANEL_BYTES = 28 << 10
 # How many sequential streams the hardware prefetcher follows well.
 _ROWS_STREAMED = 4
 

@@ -119,8 +119,9 @@ def _row_choices(
         limit = min(most, estimate(problem.sizes[loop]))
         if all(stream.moves_with(loop) for stream in problem.inputs):
             # Rows that share no load only hide latency, and more of them are just more code.
+            # Strided lanes take so long to load that two rows hide it.
             is_dense = all((along, 1) in s.inner for s in problem.inputs if s.moves_with(along))
-            limit = min(limit, max(_IN_FLIGHT // (vectors if is_dense else 2 * vectors), 2))
+            limit = min(limit, max(_IN_FLIGHT // vectors, 2) if is_dense else 2)
         for rows in range(limit, max(limit // 2, 1), -1):
             yield loop, rows
 
