@@ -1,7 +1,6 @@
 """Past a limit, the refusal is a located error, and it comes before the memory is spent."""
 
 import re
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -131,12 +130,9 @@ def test_the_extent_of_a_strided_buffer_does_not_wrap(size, stride):
 
 
 def compile_in_2_gb(text, folder):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-
-    script = "import sys; from insitu.cli.main import main; sys.exit(main())"
-    command = [sys.executable, "-c", script, "compile", "-", "-o", folder / "m.o"]
-    return subprocess.run(command, input=text, text=True, capture_output=True, preexec_fn=cap)
+    capped = ["sh", "-c", 'ulimit -v 2097152 && exec "$@"', "sh", sys.executable, "-m", "insitu"]
+    command = [*capped, "compile", "-", "-o", folder / "m.o"]
+    return subprocess.run(command, input=text, text=True, capture_output=True)
 
 
 def test_a_huge_splat_costs_nothing(tmp_path):

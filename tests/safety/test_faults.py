@@ -65,13 +65,10 @@ def test_so_is_a_stack_overflow_on_another_thread(tmp_path):
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)]
 )  # fmt: skip
 def test_an_endless_run_can_be_stopped(send, number):
-    def as_in_a_terminal():
-        os.setsid()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [*COMMAND, "run", "-", "--random-inputs"]
-    with subprocess.Popen(command, text=True, preexec_fn=as_in_a_terminal, **pipes) as process:
+    command = [*COMMAND[:2], as_in_a_terminal + COMMAND[2], "run", "-", "--random-inputs"]
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
         process.stdin.write(ENDLESS)
         process.stdin.close()
         assert process.stdout.readline() == "started\n"
