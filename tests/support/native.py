@@ -22,7 +22,7 @@ def compile_as_written(text, strict_fp=False, target=None):
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
     entry.body.add_arg(arena)
     options = Options(target, strict_fp=strict_fp)
-    return Program(Lowered(module, entry, signature, {}, {}, Arena(0, {}, {})), options)
+    return Program(Lowered(module, entry, signature, {}, {}, Arena(0, {}, {}, {})), options)
 
 
 def assert_same(got, want, tolerance=0):
