@@ -146,6 +146,17 @@ def test_an_epilogue_that_is_cut_at_borders_still_overwrites_its_dying_input():
     assert compiled(pooled, (1, 48, 48, 16), threads=1).arena_bytes < 48 * 48 * 16 * 4 // 2
 
 
+def test_a_peak_of_several_middling_tensors_is_streamed():
+    def attend(x, w, out):
+        jax = require_module("jax")
+        q, k, v = (part.reshape(96, 6, 32) for part in jax.numpy.split(x @ w / 200, 3, -1))
+        weights = jax.nn.softmax(jax.numpy.einsum("qhd,khd->hqk", q, k))
+        return jax.numpy.einsum("hqk,khd->qhd", weights, v).reshape(96, 192) @ out
+
+    program = compiled(attend, (96, 192), (192, 576), (192, 8), threads=1)
+    assert program.arena_bytes < (96 * 576 + 6 * 96 * 96) * 4
+
+
 def test_an_argument_is_not_copied_to_pad_it():
     assert compiled(convolve, (1, 64, 64, 8), (3, 3, 8, 8)).arena_bytes < 64 * 64 * 8 * 4 // 8
 

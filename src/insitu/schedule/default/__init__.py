@@ -28,6 +28,7 @@ from .traits import has_safe_buffers, has_vector_form
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
 _SHARE_THAT_MATTERS = 8
+_PARTS_OF_A_PEAK = 3  # A large peak may be made of so many tensors, none of them large.
 _BYTES_THAT_MATTER = 1 << 18  # However large the cache is.
 
 
@@ -85,6 +86,8 @@ class DefaultSchedule:
         least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
         if self.steps.saves_memory:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
+        elif 2 * peak >= 3 * least:
+            least = min(least, peak // _PARTS_OF_A_PEAK)
         return stream(nest, self.steps, least) if peak >= least else []
 
     def _structured_ops(self) -> list[Operation]:
