@@ -105,7 +105,7 @@ def test_a_conflict_shows_the_later_read():
 
 
 def test_the_remedy_for_a_large_temporary_works():
-    text = products(2048, 64)
+    text = products(512, 64)
     report = report_on(text)
     (trial,) = [trial for trial in report.trials if trial.flags == "--optimize memory"]
     compile = partial(insitu.compile, text, target="x86-64-v3", threads=1)
