@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.bufferized import check_native, check_whole_program
+from support.bufferized import check_native, check_one_shot, check_whole_program
 
 from insitu import checker
 from insitu.bufferize import Options, bufferize
@@ -168,3 +168,15 @@ def test_a_part_that_is_all_of_its_buffer():
       return %r : {square}
     }}"""
     check_native(text, [np.arange(9, dtype=np.int32).reshape(3, 3)])
+
+
+def test_an_op_in_place_on_a_choice_between_equal_views():
+    part = "tensor<2xi32>"
+    text = f"""func.func @main(%t: {T}, %p: i1) -> {part} {{
+      %a = tensor.extract_slice %t[1] [2] [1] : {T} to {part}
+      %b = tensor.extract_slice %a[0] [2] [1] : {part} to {part}
+      %c = arith.select %p, %a, %b : {part}
+      %r = linalg.add ins(%b, %b : {part}, {part}) outs(%c : {part}) -> {part}
+      return %r : {part}
+    }}"""
+    check_one_shot(text, [np.arange(8, dtype=np.int32), np.True_])

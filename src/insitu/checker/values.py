@@ -213,10 +213,12 @@ class _Walk(Dataflow):
                 self._check_unnamed(op, before, place)
                 continue
             for output in writes:
-                clashes = self._contents.clash(place, locate(op.operands[output]))
+                clashes = self._contents.clash(place, written := locate(op.operands[output]))
                 if output == position or not clashes:
                     continue
-                if not (all(clashes) and semantics.is_elementwise(op, position, output)):
+                # Where a pointer to a part of a buffer lies is exact only from the pointer's side.
+                coincide = all(clashes) or all(self._contents.clash(written, place) or [False])
+                if not (coincide and semantics.is_elementwise(op, position, output)):
                     raise stale_read(subject, source, op)
 
     def _check_unnamed(self, op: Operation, before: Operation, place: Place) -> None:
