@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .. import targets
-from .optimize import object_of_text, target_machine
+from .optimize import linker, object_of_text
 
 DECLINED = 1 << 32  # No status of an entry, which has 32 bits.
 
@@ -220,7 +220,7 @@ def _method() -> _Method:
     library = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
     for name in _PYTHON_FUNCTIONS:
         library.import_symbol(name, _address(getattr(ctypes.pythonapi, name)))
-    engine = llvm.create_lljit_compiler(target_machine(host, 0))
+    engine = linker(host)
     loaded = library.export_symbol(_SYMBOL).link(engine, "gate")
     method = _Method(b"gate", loaded[_SYMBOL], _FASTCALL, None)
     # Functions made from it may be called, or collected, while the interpreter shuts down.

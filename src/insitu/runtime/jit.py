@@ -17,7 +17,7 @@ from ..errors import CompileError, ExecutionError
 from .host import serve
 from .libraries import addresses_of
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
-from .optimize import target_machine
+from .optimize import linker
 from .pool import parallel_address
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -69,7 +69,7 @@ class Executable:
             library.import_symbol(PARALLEL, parallel_address(pool))
         for symbol in generated.exports:
             library.export_symbol(symbol)
-        engine = llvm.create_lljit_compiler(target_machine(generated.target, 0))
+        engine = linker(generated.target)
         try:
             loaded = library.link(engine, "program")
         except RuntimeError as error:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import llvmlite.binding as llvm
+
 from ..codegen.output import Generated, Routine
 from ..errors import CompileError, Location
 from ..targets import Target
@@ -27,6 +29,13 @@ def _described(target: Target) -> llvm_calls.Machine:
 
 def target_machine(target: Target, level: int) -> Any:
     return llvm_calls.create_machine(_described(target), level)
+
+
+def linker(target: Target) -> Any:
+    """LLVM's default maps each section by itself, and aborts if two come to lie 2 GiB apart, as
+    they may in a crowded process. JITLink keeps those of an object together."""
+    is_together = target.arch == "x86_64" and "linux" in target.triple
+    return llvm.create_lljit_compiler(target_machine(target, 0), use_jit_link=is_together)
 
 
 def _is_oversized(routine: Routine) -> bool:

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from .. import targets
 from ..codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
-from .optimize import object_of_text, target_machine
+from .optimize import linker, object_of_text
 
 _loaded: list[int] = []
 
@@ -28,7 +28,7 @@ def parallel_address(code: bytes) -> int:
     if not _loaded:
         library = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
         library.export_symbol(PARALLEL).export_symbol(FORGET_WORKERS)
-        engine = llvm.create_lljit_compiler(target_machine(targets.host(), 0))
+        engine = linker(targets.host())
         pool = library.link(engine, "pool")
         address, forget = pool[PARALLEL], ctypes.CFUNCTYPE(None)(pool[FORGET_WORKERS])
         os.register_at_fork(after_in_child=forget)
