@@ -52,6 +52,7 @@ class Problem(NamedTuple):
     may_reorder: bool
     holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
+    interleaves: bool = False  # Two rows of 16-bit floats, which suits no odd number of vectors.
     element_bytes: int = 4
     panel_bytes: int = 1 << 15  # The room for a copy.
 
@@ -94,6 +95,8 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
         # A dynamic edge is masked at the full width, however short it is.
         for vectors in (2, 3, 4, 1, 8) if problem.sizes[along] else (2, 4, 1):
             if (vectors - 1) * problem.lanes >= extent or (problem.is_scalable and vectors == 3):
+                continue
+            if problem.interleaves and vectors == 3 and extent > 3 * problem.lanes:
                 continue
             width = vectors * problem.lanes
             width = width if problem.is_scalable else min(width, extent)
