@@ -52,7 +52,7 @@ class Problem(NamedTuple):
     may_reorder: bool
     holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
-    interleaves: bool = False  # Two rows of 16-bit floats, which suits no odd number of vectors.
+    interleaves: bool = False  # Two narrow rows, which AVX-512 does slowly for three vectors.
     element_bytes: int = 4
     panel_bytes: int = 1 << 15  # The room for a copy.
 
