@@ -29,7 +29,6 @@ from .destinations import (
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
-from .pairs import sums_pairs
 from .panels import is_packed_ahead
 from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
 from .registers import is_in_a_loop
@@ -258,7 +257,6 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         steps.target.vector_registers,
         _may_reorder(nest, steps.strict_fp),
         steps.target.has("neon"),
-        interleaves=steps.target.has("avx512bw") and sums_pairs(nest, steps.target),
         panel_bytes=panel_bytes_for(steps),
         element_bytes=max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
     )

@@ -52,7 +52,6 @@ class Problem(NamedTuple):
     may_reorder: bool
     holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
-    interleaves: bool = False  # Two narrow rows, which AVX-512 does slowly for three vectors.
     element_bytes: int = 4
     panel_bytes: int = 1 << 15  # The room for a copy.
 
@@ -96,7 +95,8 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
         for vectors in (2, 3, 4, 1, 8) if problem.sizes[along] else (2, 4, 1):
             if (vectors - 1) * problem.lanes >= extent or (problem.is_scalable and vectors == 3):
                 continue
-            if problem.interleaves and vectors == 3 and extent > 3 * problem.lanes:
+            # LLVM widens or interleaves a row of 48 narrow elements slowly.
+            if problem.element_bytes < 4 and vectors * problem.lanes == 48 < extent:
                 continue
             width = vectors * problem.lanes
             width = width if problem.is_scalable else min(width, extent)
