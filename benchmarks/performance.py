@@ -69,10 +69,12 @@ def draw(timings: list[peers.Timing], path: Path) -> None:
     ordered = sorted(timings, key=lambda timing: timing.speedup)
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([t.name for t in ordered], [t.speedup for t in ordered], color="#3572a5")
-    axes.bar_label(bars, fmt="%.2fx", padding=3)
+    bars = axes.barh([t.name for t in ordered], [1 / t.speedup for t in ordered], color="#3572a5")
+    axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.axvline(1, color="#333333", linewidth=1, linestyle="--")
-    axes.set_xlabel("Speed on one core, over the faster of XLA and IREE")
+    axes.set_xlabel(
+        "Time on one core, as a share of the faster of XLA and IREE (shorter is better)"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.1, y=0.02)
     figure.savefig(path, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
