@@ -39,7 +39,7 @@ def pool_text(arch: str, is_embedded: bool) -> str:
         parallel=PARALLEL,
         forget=FORGET_WORKERS,
         most_threads=MOST_THREADS,
-        pauses_for_a_yield=32,
-        yields_before_sleep=100,
+        pauses_for_a_yield=128,  # Longer than most joins, which a system call would delay.
+        yields_before_sleep=32,
         chunks_in_a_share=16,
     )
