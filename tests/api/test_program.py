@@ -246,3 +246,8 @@ def test_later_calls_with_known_dynamic_shapes_are_checked_like_the_first():
             program(a, 1, a, out=out)
     with pytest.raises(insitu.InputError, match="cannot hold"):
         program(a, 1 << 32, a)
+
+
+def test_an_entry_cannot_take_a_function():
+    with pytest.raises(insitu.CompileError, match="cannot take or return a function"):
+        insitu.compile("func.func @main(%f: (i32) -> i32) {\n return\n}")

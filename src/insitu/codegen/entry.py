@@ -9,7 +9,7 @@ dense array. A result's word is the address at which `write_out` leaves it.
 from __future__ import annotations
 
 from ..dialects import func
-from ..ir import BaseMemRefType, MemRefType, Operation, byte_size
+from ..ir import BaseMemRefType, FunctionType, MemRefType, Operation, byte_size
 from .access import load_value
 from .calls import call, refer_to
 from .function import RUN, Function
@@ -22,6 +22,9 @@ from .values import Reg, layout_of
 
 def entry_routine(fn: Function, function: Operation) -> Routine:
     output, signature = fn.output, func.signature(function)
+    for type in (*signature.inputs, *signature.results):
+        if isinstance(type, FunctionType):
+            raise function.error(f"is the entry, so it cannot take or return a function: '{type}'")
 
     def word(element: str, offset: int = 0) -> Reg:
         position, output.frame_words = output.frame_words, output.frame_words + 1
