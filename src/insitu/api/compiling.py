@@ -26,6 +26,7 @@ def compile(
     optimize: str = "speed",
     strict_fp: bool = False,
     check: bool = False,
+    trust_indices: bool = False,
     fold: bool = True,
     heap: bool = True,
     schedule: str | os.PathLike[str] | Source | None = None,
@@ -44,7 +45,8 @@ def compile(
         donate: Positions of tensor arguments whose buffers are to hold results.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
-        check: Check each index at run time, and the bufferization with the independent checker.
+        check: Also check the indices that the compiler makes, and confirm its bufferization.
+        trust_indices: Drop the checks of indices that come from data.
         fold: Whether tensor ops on constants may be evaluated at compile time.
         heap: Whether buffers that the arena cannot hold may use the heap, or are an error.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
@@ -61,6 +63,7 @@ def compile(
         optimize=optimize,
         strict_fp=strict_fp,
         check=check,
+        trust_indices=trust_indices,
         fold=fold,
         heap=heap,
         schedule=None,

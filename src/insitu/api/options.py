@@ -28,6 +28,7 @@ def configure(
     optimize: str,
     strict_fp: bool,
     check: bool,
+    trust_indices: bool,
     fold: bool,
     heap: bool,
     schedule: object,
@@ -52,7 +53,7 @@ def configure(
         vscale=None if vector_bits is None else vscale_for(vector_bits),
         saves_memory=optimize == "memory",
         threads=1 if threads is None else _thread_count(threads),
-        check_indices=check,
+        trust_indices=trust_indices,
         externs=tuple(sorted(set(map(_c_name, _one_or_many(extern))))),
         libraries=tuple(map(_library, _one_or_many(link))),
     )

@@ -81,7 +81,10 @@ _SHARED = [
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),
     click.option(
-        "--check", is_flag=True, help="Check each index at run time, and confirm the bufferization."
+        "--check", is_flag=True, help="Also check the compiler's own indices and bufferization."
+    ),
+    click.option(
+        "--trust-indices", is_flag=True, help="Drop the checks of indices that come from data."
     ),
     click.option(
         "--extern", multiple=True, metavar="NAME", help="A C function that the program may call."

@@ -51,7 +51,7 @@ class Front:
     def _add_checks(self, module: Operation, entry: Operation, options: Options) -> None:
         safety.refuse_certain_overruns(entry)
         self._size_checks.of_added_ops()
-        if options.check_indices:
+        if options.check and not options.trust_indices:
             safety.check_indices(module)
 
 

@@ -23,6 +23,6 @@ class Options(NamedTuple):
     saves_memory: bool = False  # Whether a smaller arena is worth more time.
     heap: bool = True  # Whether what the arena cannot hold may go on the heap.
     threads: int = 1  # The most that one call may use.
-    check_indices: bool = False  # Whether each access is checked at run time.
+    trust_indices: bool = False  # Whether accesses go unchecked at run time.
     externs: tuple[str, ...] = ()  # The C functions that the program may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
