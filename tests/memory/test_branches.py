@@ -179,10 +179,11 @@ def test_a_compiled_program_and_its_report_show_the_gap():
         {product("%s", "%x")} {product("%t", "%s")} {product("%u", "%t")} scf.yield %u : {x} }}
       else {{ {product("%v", "%a")} scf.yield %v : {x} }}
       return %r : {x} }}"""
-    program = insitu.compile(text, threads=1, check=True)
+    program = insitu.compile(text, target="x86-64-v4", threads=1, check=True)
+    run = insitu.compile(text, threads=1, check=True) if program.is_emulated else program
     values = [(np.arange(n * 16).reshape(n, 16) % 5 - 2).astype(np.float32) for n in (8, 16)]
     for inputs in ([*values, np.array(flag)] for flag in (False, True)):
-        assert_same(program(*inputs), reference(text, inputs))
+        assert_same(run(*inputs), reference(text, inputs))
     report = program.report
     assert [buffer.site.value for buffer in report.buffers if buffer.gaps] == ["%a"]
     pieces = [(Request(*span, b.bytes), b.offset) for b in report.buffers for span in b.spans]

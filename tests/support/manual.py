@@ -86,7 +86,9 @@ class Reader:
             status = _OUR_COMMANDS[program](words)  # Spares starting Python again.
         else:
             paths = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-            paths |= {"PYTHONPATH": os.path.abspath("src")} if is_edited else {}
+            if is_edited:
+                folders = [os.path.abspath("src"), os.environ.get("PYTHONPATH")]
+                paths["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
             shell = ["bash", "-o", "pipefail", "-c", command]
             status = subprocess.run(shell, env=os.environ | paths, check=False).returncode
         printed = "".join(self._capfd.readouterr())
