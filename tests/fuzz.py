@@ -113,7 +113,7 @@ def fuzz_text(seed, corpus, show):
     entry = "main" if "main" in names else rng.choice(names)
     options = pipeline.Options(targets.host(), entry, fold=rng.random() < 0.5)
     try:
-        image_of(Recipe(Source(text), None, options, False).lower(), options)
+        image_of(Recipe(Source(text), None, options, {}).lower(), options)
     except InsituError as error:
         _check_refusal(error)
         return "verified, not compiled"

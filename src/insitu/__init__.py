@@ -31,5 +31,12 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module 'insitu' has no attribute '{name}'")
 
 
+def _unpickle(record: dict[str, object]) -> Program:
+    """The only name in a program's pickle, so it stays as it is in every release."""
+    from .api.stored import program_from
+
+    return program_from(record)
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})

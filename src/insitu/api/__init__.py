@@ -1,5 +1,6 @@
 """The Python interface."""
 
+from . import loading as loading  # Lets old pickles find the names that they hold.
 from .compiling import compile
 from .jax_function import jit
 from .program import Program

@@ -1,17 +1,26 @@
-"""`insitu.compile`."""
+"""`insitu.compile`, by way of the disk cache."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
-from .. import targets
+from .. import pipeline, progress, targets
 from ..errors import InputError, Source
-from ..runtime.cache import cache_for
-from .loading import program_for
+from ..ir import Operation
+from ..ir.definition import is_built_in
+from ..runtime.cache import Cache, cache_for
+from ..runtime.cores import available_cores
+from ..runtime.identity import compiler_identity
+from ..syntax import parse_module
+from .collector import collector_paused
+from .image import from_bytes, image_of, to_bytes
 from .options import configure, source_of
 from .program import Program
 from .recipe import Recipe
+
+_PRINTING = ("transform.print", "transform.debug.")
 
 
 def compile(
@@ -54,10 +63,13 @@ def compile(
         link: Shared libraries in which to find those, ahead of the C library.
         cache: Whether compiled code is kept on disk and reused, or the folder for that.
     """
-    options = configure(
+    recipe = recipe_for(
+        text_or_path,
+        schedule,
         entry=entry,
         target=target,
         vector_bits=vector_bits,
+        specialize=specialize,
         threads=threads,
         donate=donate,
         optimize=optimize,
@@ -66,17 +78,55 @@ def compile(
         trust_indices=trust_indices,
         fold=fold,
         heap=heap,
-        schedule=None,
         extern=extern,
         link=link,
-    )._replace(schedule=None)
-    if not specialize:
-        options = options._replace(target=options.target._replace(vscale=None))
-    if options.threads > 1 and not targets.runs_natively(options.target, options.vscale):
+        cache=cache is not False,
+    )
+    if threads is not None and threads > recipe.options.threads:
         raise InputError(
             f"code for '{target}' is emulated here, on one thread; leave out the number of "
             "threads, or write an object with `insitu compile --threads`"
         )
+    return program_for(recipe, cache_for(cache))
+
+
+def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recipe:
+    """From all the keywords of `compile`. What they leave to the machine is chosen for this one."""
+    shared = {name: keywords[name] for name in keywords if name not in ("specialize", "cache")}
+    options = configure(**shared, schedule=None)._replace(schedule=None)
+    # An iterator has been used up by now, and a relative path depends on the current folder.
+    keywords |= {"donate": options.donate, "extern": options.externs, "link": options.libraries}
+    if not keywords["specialize"]:
+        options = options._replace(target=options.target._replace(vscale=None))
+    if not targets.runs_natively(options.target, options.vscale):
+        options = options._replace(threads=1)
+    elif keywords["threads"] is None:
+        options = options._replace(threads=available_cores())
     script = None if schedule is None else source_of(schedule)
-    recipe = Recipe(source_of(text_or_path), script, options, threads is None)
-    return program_for(recipe.here(), cache_for(cache))
+    return Recipe(source_of(text_or_path), script, options, keywords)
+
+
+def program_for(recipe: Recipe, cache: Cache | None) -> Program:
+    with collector_paused():
+        key = cache and recipe.key()
+        if cache and key and (stored := cache.read(key)) is not None:
+            return Program._of(from_bytes(stored, recipe.sources), recipe.options, recipe)
+        with progress.display():
+            progress.stage("Parsing")
+            options, module = recipe.configured(), recipe.parse()
+            is_kept = key and _follows_from_its_text(module)
+            if is_kept and recipe.schedule:
+                is_kept = _follows_from_its_text(parse_module(recipe.schedule))
+            image = image_of(pipeline.lower(module, options), options)
+            program = Program._of(image, recipe.options, recipe)
+        # The compiler's files are loaded as they are needed, and may have been edited by now.
+        content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)
+        if cache and key and content:
+            cache.write(key, content)
+        return program
+
+
+def _follows_from_its_text(module: Operation) -> bool:
+    """Not if it has ops whose rules a user has added, or a schedule that prints as it runs."""
+    names = {op.name for op in module.walk()}
+    return all(is_built_in(name) and not name.startswith(_PRINTING) for name in names)

@@ -1,52 +1,90 @@
-"""From a recipe to a program: by way of the disk cache, a pickle, or the compiler."""
+"""Loads the pickles of version 1, which name internal classes and hold their fields by position.
+
+They call `insitu.api.loading.unpickled`, so this module keeps its name. It gives `pickle` a
+stand-in for each of their other names that is gone. A name that is still in use is left alone, and
+what `pickle` makes with it is read only as it was written: a tuple by position, and a source by its
+slots. So a class that can no longer be made in that way has to move, or take another name.
+"""
 
 from __future__ import annotations
 
-from .. import pipeline, progress
-from ..ir import Operation
-from ..ir.definition import is_built_in
-from ..runtime.cache import Cache, cache_for
-from ..runtime.identity import compiler_identity
-from ..syntax import parse_module
-from .collector import collector_paused
-from .image import from_bytes, image_of, to_bytes
-from .program import Program
-from .recipe import Recipe
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
 
-_PRINTING = ("transform.print", "transform.debug.")
+import insitu
 
-
-def program_for(recipe: Recipe, cache: Cache | None) -> Program:
-    with collector_paused():
-        key = cache and recipe.key()
-        if cache and key and (stored := cache.read(key)) is not None:
-            return Program._of(from_bytes(stored, recipe.sources), recipe.options, recipe)
-        with progress.display():
-            progress.stage("Parsing")
-            options, module = recipe.configured(), recipe.parse()
-            is_kept = key and _follows_from_its_text(module)
-            if is_kept and recipe.schedule:
-                is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            image = image_of(pipeline.lower(module, options), options)
-            program = Program._of(image, recipe.options, recipe)
-        # The compiler's files are loaded as they are needed, and may have been edited by now.
-        content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)
-        if cache and key and content:
-            cache.write(key, content)
-        return program
+_OPTIONS = (
+    "target", "entry", "donate", "strict_fp", "check", "fold", "schedule", "vscale",
+    "saves_memory", "heap", "threads", "check_indices", "externs", "libraries",
+)  # fmt: skip
+_TARGET_NAME, _TARGET_VSCALE = 0, 9
+_BITS_PER_VSCALE = 128
 
 
-def _follows_from_its_text(module: Operation) -> bool:
-    """Not if it has ops whose rules a user has added, or a schedule that prints as it runs."""
-    names = {op.name for op in module.walk()}
-    return all(is_built_in(name) and not name.startswith(_PRINTING) for name in names)
+class _Tuple(tuple[Any, ...]):
+    def __new__(cls, *fields: Any) -> _Tuple:
+        return super().__new__(cls, fields)
 
 
-def unpickled(recipe: Recipe, key: str | None, content: bytes | None, bits: int | None) -> Program:
-    """Another processor, or another version of the compiler, gets code of its own."""
-    recipe = recipe.here()
-    if content is not None and key is not None and key == recipe.key():
-        program = Program._of(from_bytes(content, recipe.sources), recipe.options, recipe)
-    else:
-        program = program_for(recipe, cache_for(True))
-    return program if bits is None else program.emulated(bits)
+class _Source:
+    __slots__ = ("_line_starts", "first_line", "name", "text")
+
+
+def _jit(function: Any, **options: Any) -> Any:
+    return insitu.jit(function, **options)
+
+
+def unpickled(recipe: Any, key: str | None, code: bytes | None, bits: int | None) -> Any:
+    """Rewrites it as a record of version 2. Its machine code is of an older compiler."""
+    source, schedule, fields, has_default_threads = recipe[:4]
+    old = dict(zip(_OPTIONS, fields))
+    target, vscale = old["target"], old["vscale"]
+    options = {
+        "entry": old["entry"],
+        "target": target[_TARGET_NAME],  # As the user spelled it, with its features.
+        "vector_bits": vscale and vscale * _BITS_PER_VSCALE,
+        "specialize": vscale is None or target[_TARGET_VSCALE] is not None,
+        "threads": None if has_default_threads else old["threads"],
+        "donate": old["donate"],
+        "optimize": "memory" if old["saves_memory"] else "speed",
+        "strict_fp": old["strict_fp"],
+        "check": old["check"],
+        "fold": old["fold"],
+        "heap": old["heap"],
+        "extern": old["externs"],
+        "link": old["libraries"],
+    }
+    record = {
+        "version": 2,
+        "release": "0.1.0",
+        "source": _fields_of(source),
+        "schedule": schedule and _fields_of(schedule),
+        "options": options,
+        "emulated_bits": bits,
+        "key": None,
+        "code": None,
+    }
+    return insitu._unpickle(record)
+
+
+def _fields_of(source: Any) -> dict[str, Any]:
+    return {"text": source.text, "name": source.name, "first_line": source.first_line}
+
+
+def _provide(path: str, name: str, stand_in: object) -> None:
+    try:
+        module = importlib.import_module(path)
+    except ModuleNotFoundError as error:
+        if not f"{path}.".startswith(f"{error.name}."):  # It is there, but what it needs is not.
+            raise
+        module = sys.modules[path] = ModuleType(path)
+    vars(module).setdefault(name, stand_in)
+
+
+_provide("insitu.api.recipe", "Recipe", _Tuple)
+_provide("insitu.pipeline.options", "Options", _Tuple)
+_provide("insitu.targets", "Target", _Tuple)
+_provide("insitu.errors", "Source", _Source)
+_provide("insitu.api.jax_function", "JitFunction", _jit)

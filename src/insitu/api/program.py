@@ -25,7 +25,7 @@ from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
 from .collector import collector_paused
-from .image import Image, image_of, to_bytes
+from .image import Image, image_of
 from .overlaps import Used, refuse_overlaps
 from .parameters import Layout, Parameter
 from .plain import PlainCall, plain_call
@@ -207,14 +207,14 @@ class Program:
             return recipe.lower(), recipe.options
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .loading import unpickled
+        from .. import _unpickle
+        from .stored import record_of
 
         recipe = self._recipe
         assert recipe is not None
         bits = None if isinstance(self._machine, Executable) else self._machine.vector_bits
         is_changed = bits != self._image.emulated_bits
-        content = to_bytes(self._image, recipe.sources)
-        return unpickled, (recipe, recipe.key(), content, bits if is_changed else None)
+        return _unpickle, (record_of(recipe, self._image, bits if is_changed else None),)
 
     def sizes(self, *arguments: Any) -> Sizes:
         """The bytes of the arena and the shapes of the results, without running the program."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import pipeline, targets
 from ..errors import Source
 from ..ir import Operation
 from ..passes.transform import apply_user_schedule
-from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 
@@ -22,23 +21,12 @@ class Recipe(NamedTuple):
     source: Source
     schedule: Source | None
     options: pipeline.Options  # But for the schedule.
-    has_default_threads: bool
-
-    def here(self) -> Recipe:
-        """With the choices that were left to the machine made for this one."""
-        options = self.options
-        if options.target.name == "host":
-            options = options._replace(target=targets.host()._replace(vscale=options.target.vscale))
-        if self.has_default_threads:
-            is_native = targets.runs_natively(options.target, options.vscale)
-            options = options._replace(threads=available_cores() if is_native else 1)
-        return self._replace(options=options)
+    keywords: dict[str, Any]  # Of `insitu.compile`, from which the options follow on any machine.
 
     def for_object(self) -> Recipe:
         """An object is single-threaded unless threads were asked for."""
-        if not self.has_default_threads:
-            return self
-        return self._replace(options=self.options._replace(threads=1), has_default_threads=False)
+        threads = int(self.keywords["threads"] or 1)
+        return self._replace(options=self.options._replace(threads=threads))
 
     def parse(self) -> Operation:
         return parse_module(self.source)
