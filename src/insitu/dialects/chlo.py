@@ -17,6 +17,7 @@ from .stablehlo.declaring import (
     check_result,
     check_same_element,
     check_types,
+    clause,
     listed,
     parse_signature,
     require,
@@ -99,8 +100,8 @@ _declare(
     "top_k",
     operands={"operand": TENSOR},
     results={"values": TENSOR, "indices": TENSOR},
-    props={"k": props.I64},
-    format=["( $operand , k = $k ) attrs :", _ARROW],
+    props={"k": props.I64, "is_stable": props.BOOL.optional()},
+    format=["( $operand , k = $k", clause("is_stable", "is_stable"), ") attrs :", _ARROW],
     verify=_verify_top_k,
 )
 

@@ -3,3 +3,6 @@
 from . import contractions, control, elementwise, indexing, reductions, shapes
 
 __all__ = ["contractions", "control", "elementwise", "indexing", "reductions", "shapes"]
+
+# The release whose op set is declared here. `insitu.jit` has newer ops rewritten as these.
+VERSION = "1.27.4"

@@ -226,7 +226,8 @@ for _name in ("partition_id", "replica_id"):
 
 declare("rng", **refuse("it has a hidden state; use random numbers that follow from a key"))
 _COLLECTIVES = (
-    "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"
+    "all_gather all_reduce all_to_all collective_broadcast collective_permute collective_reduce"
+    " reduce_scatter"
 )
 for _name in _COLLECTIVES.split():
     declare(_name, **refuse("a program runs on one device"))

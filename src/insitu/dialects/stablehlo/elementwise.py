@@ -59,13 +59,14 @@ def verify_same_shape(op: Operation) -> None:
 _UNARY, _BINARY = ("operand",), ("lhs", "rhs")
 for _operands, _kinds, _names in (
     (_UNARY, "f", "cbrt ceil cosine exponential exponential_minus_one floor imag log"),
-    (_UNARY, "f", "log_plus_one logistic real round_nearest_afz round_nearest_even"),
+    (_UNARY, "f", "exp2 log2 log_plus_one logistic real round_nearest_afz round_nearest_even"),
     (_UNARY, "f", "rsqrt sine sqrt tan tanh"),
     (_UNARY, "sf", "abs sign"),
     (_UNARY, "suf", "negate"),
     (_UNARY, "su", "count_leading_zeros popcnt"),
     (_UNARY, "bsu", "not"),
     (_BINARY, "f", "atan2"),
+    (("a", "b", "c"), "f", "fma"),
     (_BINARY, "bsuf", "add maximum minimum multiply"),
     (_BINARY, "suf", "divide power remainder subtract"),
     (_BINARY, "bsu", "and or xor"),

@@ -99,7 +99,7 @@ _SAME_NAME = "acos acosh asin asinh atan atan2 atanh cbrt ceil cosh erf erfc flo
 
 # Each takes the operands, and then the op's properties by name.
 FUNCTIONS: dict[str, Function] = {
-    **{name: _math(name) for name in f"{_SAME_NAME} sqrt tan tanh".split()},
+    **{name: _math(name) for name in f"{_SAME_NAME} exp2 fma log2 sqrt tan tanh".split()},
     "cosine": _math("cos"),
     "count_leading_zeros": _math("ctlz"),
     "exponential": _math("exp"),

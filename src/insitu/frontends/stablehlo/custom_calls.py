@@ -1,9 +1,10 @@
-"""The custom calls that need no outside code: annotations, checks, and an inexact top k."""
+"""The custom calls that need no outside code: annotations, checks, and some of JAX's math."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ... import ir
 from ...dialects import func, tensor
@@ -18,9 +19,11 @@ from ...dialects.stablehlo.declaring import (
     require,
     scalar_types,
 )
+from ...dialects.stablehlo.elementwise import tensor_of
 from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
-from .building import element_at, only_if, repeat
+from .arithmetic import FUNCTIONS
+from .building import compute, element_at, only_if, repeat, whole
 from .conversion import Site, rule
 from .requirements import require_one_shape
 from .scalars import Scalar, typed
@@ -81,7 +84,7 @@ def _fail(builder: Builder, op: Operation, stem: str, message: str, shown: list[
     builder.op("func.call", [builder.value("vector.from_elements", [words], type)], [], callee=name)
 
 
-def _check(site: Site, target: str) -> None:
+def _check(target: str, site: Site) -> list[Value]:
     op, types = site.op, [value.type for value in site.op.operands]
     if len(types) != 2 or op.results or not compatible(*types) or len(site.operands) != 2:
         raise op.error(f"needs two tensors of one type, and no result, for @{target}")
@@ -102,15 +105,17 @@ def _check(site: Site, target: str) -> None:
     require_one_shape(site.builder, site.operands, "the tensors that are compared")
     if 0 not in type.shape:
         repeat(site.builder, tensor.sizes(site.builder, site.operands[0]), [], compare)
+    return []
 
 
-def _assert_shape(site: Site) -> None:
+def _assert_shape(site: Site) -> list[Value]:
     """What `jax.export` puts in front of a program with symbolic sizes."""
     if site.op.results or not site.operands or site.operands[0].type is not ir.I1:
         raise site.op.error("needs a condition first, and no result, for @shape_assertion")
     message = site.op.attrs.get("error_message")
     text = message.value if isinstance(message, StringAttr) else "a shape is not as required"
     site.builder.op("cf.assert", site.operands[:1], msg=text)
+    return []
 
 
 def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.FunctionType]:
@@ -143,26 +148,59 @@ def _approximate_top_k(site: Site) -> list[Value]:
     return sort_along(site, site.operands[: len(inputs)], axis, precedes)
 
 
+def _annotation(site: Site) -> list[Value]:
+    op = site.op
+    check_types(op, "the results", op.results, [value.type for value in op.operands])
+    return site.operands
+
+
+def _sink(site: Site) -> list[Value]:
+    """It only keeps its operands alive."""
+    check_types(site.op, "the results", site.op.results, [])
+    return []
+
+
+def _digamma(x: Scalar) -> Scalar:
+    """JAX's has a signed pole at 0, where CHLO's has NaN."""
+    return x.equals(0).select(-1 / x, FUNCTIONS["digamma"](x))
+
+
+def _function(function: Callable[[Scalar], Scalar], site: Site) -> list[Value]:
+    """With symbolic sizes, the result's shape follows the operand."""
+    op, given = site.op, site.op.operands[:1]
+    require(op, given and tensor_of("f").accepts(given[0].type), "needs a tensor of floats")
+    check_types(op, "the results", op.results, [given[0].type])
+
+    def body(builder: Builder, elements: list[Value]) -> Value:
+        return function(*typed(builder, elements, given)).value
+
+    builder, x = site.builder, site.operands[0]
+    return [compute(builder, tensor.sizes(builder, x), site.type.element, [whole(x)], body)]
+
+
+_TARGETS: dict[str, Callable[[Site], list[Value]]] = {
+    **dict.fromkeys(_ANNOTATIONS, _annotation),
+    **{target: partial(_check, target) for target in _CHECKS},
+    "ApproxTopK": _approximate_top_k,
+    "cpu_digamma_ffi": partial(_function, _digamma),
+    "cpu_lgamma_ffi": partial(_function, FUNCTIONS["lgamma"]),
+    "dce_sink": _sink,
+    "shape_assertion": _assert_shape,
+}
+
+
+def is_supported(target: str) -> bool:
+    return target in _TARGETS
+
+
 @rule("custom_call", dynamic=True, effects=True)
 def _custom_call(site: Site) -> list[Value]:
     op, target = site.op, site.props["call_target_name"]
-    if target in _ANNOTATIONS:
-        check_types(op, "the results", op.results, [value.type for value in op.operands])
-        return site.operands
-    if target == "ApproxTopK":
-        return _approximate_top_k(site)
-    if target in _CHECKS:
-        _check(site, target)
-    elif target == "shape_assertion":
-        _assert_shape(site)
-    else:
-        require(
-            op,
-            not target.startswith("stablehlo.dynamic_"),
-            f"calls @{target}, which needs static shapes here",
-        )
-        raise op.error(
-            f"calls @{target}, and foreign custom calls are not supported: "
-            "their code belongs to the framework"
-        )
-    return []
+    if is_supported(target):
+        return _TARGETS[target](site)
+    if target.startswith("stablehlo.dynamic_"):
+        raise op.error(f"calls @{target}, which needs static shapes here")
+    raise op.error(
+        f"calls @{target}, and foreign custom calls are not supported: "
+        "their code belongs to the framework"
+    )
