@@ -1,5 +1,6 @@
 """`insitu.jit` against JAX."""
 
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import insitu
 
 jax = require_module("jax")
 jnp = jax.numpy
+jax_lowering = require_module("insitu.api.jax_lowering")
 
 
 def normal(*shape):
@@ -219,3 +221,207 @@ def rescaled(y):
 def test_a_product_less_its_maximum_is_zero(use):
     x, scale = normal(37, 219), np.float32(1.7e10)
     assert_matches(insitu.jit(lambda x: use(x * scale))(x), use(x * scale))
+
+
+def weights_inside_a_jit(weight):
+    return jax.jit(lambda x: x @ weight)
+
+
+def weights_inside_a_branch(weight):
+    return lambda x: jax.lax.cond(x[0, 0] > 0, weights_inside_a_jit(weight), lambda x: -x, x)
+
+
+def weights_beside_lapack(weight):
+    return lambda x: jnp.linalg.solve(x @ x.T + jnp.eye(2), weights_inside_a_jit(weight)(x))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda weight: lambda x: x @ weight,
+        lambda weight: lambda x: x @ jnp.asarray(weight) @ weight[::-1],
+        weights_inside_a_jit,
+        weights_inside_a_branch,
+        weights_beside_lapack,
+    ],
+)
+def test_weights_are_constants(model):
+    function, x = model(normal(40, 40)), abs(normal(2, 40))
+    fast = insitu.jit(function)
+    assert_matches(fast(x), jax.jit(function)(x))
+    assert len(fast.programs[0].signature.inputs) == 1
+
+
+def test_closed_over_keys():
+    keys = jax.random.split(jax.random.key(0), 300)
+
+    def draw(i):
+        return jax.random.normal(keys[i], (5,))
+
+    assert_matches(insitu.jit(draw)(7), jax.jit(draw)(7))
+
+
+def test_powers_of_two_are_as_exact_as_jax_has_them():
+    table = np.arange(400, dtype=np.float32) % 20
+
+    def power(x):
+        return jnp.exp2(x + table)
+
+    ours, theirs = insitu.jit(power)(1.0), jax.jit(power)(1.0)
+    assert abs(ours / 2 ** (table + 1) - 1).max() <= 2 * abs(theirs / 2 ** (table + 1) - 1).max()
+
+
+def test_ops_newer_than_insitu_are_expanded(monkeypatch):
+    monkeypatch.setattr("insitu.api.jax_lowering.VERSION", "1.0.0")  # Before `stablehlo.tan`.
+    x, fast = normal(5), insitu.jit(jnp.tan)
+    assert_matches(fast(x), jnp.tan(x))
+    assert "stablehlo.tan" not in jax_lowering.lower(jnp.tan, [x], ()).text
+
+
+def test_cleared_caches_are_followed():
+    scale, x = [1], normal(3)
+    fast = insitu.jit(lambda x: x * scale[0])
+    for clear in (jax.clear_caches, fast.clear_cache):
+        fast(x)
+        scale[0] += 1
+        clear()
+        assert_matches(fast(x), x * scale[0])
+        gc.collect()
+        assert len(fast.programs) == 1
+
+
+def test_any_setting_that_jax_traces_by_is_followed_on_its_own_thread():
+    scale, x = jax.make_user_context(1), normal(3)
+    fast = insitu.jit(lambda x: x * scale.value + x[None])
+    with ThreadPoolExecutor(1) as pool, scale(2):
+        assert_matches([fast(x), pool.submit(fast, x).result()], [3 * x[None], 2 * x[None]])
+    assert_matches(fast(x), 2 * x[None])
+    assert len(fast.programs) == 2
+    with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank_promotion"):
+        fast(x)
+
+
+@pytest.mark.parametrize("donated", [(), 0])
+@pytest.mark.parametrize(("mode", "bad"), [(jax.debug_nans, -1), (jax.debug_infs, 0)])
+def test_nans_and_infinities_raise_when_asked(mode, bad, donated):
+    fast = insitu.jit(lambda x: jax.lax.log(x.at[0].set(1)), donate_argnums=donated)
+    assert not np.isfinite(fast(np.float32([1, bad]))[1])
+    with mode(True):
+        assert_matches(fast(np.float32([1, 1])), np.float32([0, 0]))
+        with pytest.raises(FloatingPointError, match="in log" if donated == () else "in <lambda>"):
+            fast(np.float32([1, bad]))
+
+
+def test_a_nan_that_reaches_no_result_is_no_error():
+    with jax.debug_nans(True):
+        assert insitu.jit(lambda x: jnp.where(x > 0, jnp.log(x), 0))(-1.0) == 0
+
+
+def test_disable_jit_runs_the_python():
+    fast = insitu.jit(lambda x: x if x > 0 else -x)
+    with jax.disable_jit():
+        assert fast(-2.0) == 2.0
+    assert not fast.programs
+
+
+def counted(jit):
+    count, table = jax.new_ref(0), jax.new_ref(jnp.arange(400.0))
+
+    @jit
+    def step(x):
+        count[...] += 1
+        return x * table[count[...]]
+
+    first = step(2.0)
+    table[2] = 7.0
+    return first, step(2.0), count[...]
+
+
+def passed(jit):
+    @jit
+    def push(state, x):
+        state["rows"][state["next"][...]] = x
+        state["next"][...] += 1
+
+    states = [{"rows": jax.new_ref(jnp.zeros((3, 2))), "next": jax.new_ref(0)} for _ in "ab"]
+    for i in (0, 1, 0):
+        push(states[i], normal(2))
+    return jax.tree.map(lambda ref: ref[...], states)
+
+
+def made_inside(jit):
+    def running_total(xs):
+        total = jax.new_ref(jnp.zeros(2))
+
+        def add(_, x):
+            total[...] += x
+            return None, total[...]
+
+        return jax.lax.scan(add, None, xs)[1], jax.freeze(total)
+
+    return jit(running_total)(normal(4, 2))
+
+
+def holding_a_key(jit):
+    state = jax.new_ref(jax.random.key(0))
+
+    @jit
+    def draw():
+        state[...], key = jax.random.split(state[...])
+        return jax.random.uniform(key)
+
+    return draw(), draw()
+
+
+def under_jax(jit):
+    total = jax.new_ref(1.0)
+    double = jit(lambda: jax.ref.swap(total, (), 2 * total[...]))
+    twice = jax.jit(lambda: double() + double())
+    fresh = jax.jit(lambda: jit(lambda: jax.ref.swap(total, (), total[...] + 1))())
+    return double(), twice(), twice(), fresh(), fresh(), total[...]
+
+
+def inside_an_inner_jit(jit):
+    total = jax.new_ref(jnp.ones(3))
+    add = jax.jit(lambda x: jax.ref.addupdate(total, ..., x))
+    jit(lambda x: jax.lax.cond(x[0] > 0, add, lambda _: None, x))(np.ones(3, np.float32))
+    return total[...]
+
+
+def beside_a_donation(jit):
+    last, x = jax.new_ref(jnp.zeros(3)), normal(3)
+    jit(lambda x: jax.ref.set(last, ..., x + 1), donate_argnums=0)(x)
+    x[:] = 0
+    return last[...]
+
+
+def as_a_ref_and_as_an_array(jit):
+    first, x = jit(lambda x: x[0]), jnp.arange(3.0) + 1
+    return first(x), first(jax.new_ref(x + 1)), first(x)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(counted, passed, made_inside, holding_a_key, under_jax, inside_an_inner_jit),
+        *(beside_a_donation, as_a_ref_and_as_an_array),
+    ],
+)
+def test_refs(case):
+    assert_matches(case(insitu.jit), case(lambda function, **_: jax.jit(function)))
+
+
+def test_a_ref_that_is_only_read_is_no_result():
+    table = jax.new_ref(jnp.arange(5.0))
+    fast = insitu.jit(lambda i: table[i])
+    assert fast(3) == 3
+    assert len(fast.programs[0].signature.results) == 1
+
+
+def test_refs_that_alias_are_refused():
+    a, b, c = (jax.new_ref(x) for x in (1.0, 2.0, 3.0))
+    fast = insitu.jit(lambda x, y: x[...] + y[...] + c[...])
+    assert fast(a, b) == 6
+    for pair in ((a, a), (a, c)):
+        with pytest.raises(insitu.InputError, match="passed twice"):
+            fast(*pair)

@@ -9,6 +9,7 @@ import operator
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -24,10 +25,6 @@ T = TypeVar("T", int, str)
 _Positions = int | Iterable[int] | None
 _Names = str | Iterable[str] | None
 _Convert = Callable[[Any], Any]
-# Those of JAX's settings that change what a function computes.
-_settings = operator.attrgetter(
-    "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
-)
 _STATIC = None  # Stands in for a static argument. To JAX, it is a tree without leaves.
 
 
@@ -56,15 +53,21 @@ class _Chosen(NamedTuple):
         return [i % len(args) for i in self.positions if -len(args) <= i < len(args)]
 
 
-class _ClosesOverTracer(Exception):
-    """The function uses a value that an outer transformation is tracing."""
-
-
 class _Compiled(NamedTuple):
     program: Program
     inputs: list[tuple[int, _Convert]]  # For the leaves that the program cannot take as they are.
     outputs: list[tuple[int, _Convert]]
     tree: Any
+    captured: list[Any]  # The refs that the function closes over. They follow the leaves.
+    refs: list[int]  # The positions of all refs.
+    written: list[int]  # Those whose new values follow the function's results.
+
+
+class _Known(NamedTuple):
+    """What has been compiled in one of JAX's contexts."""
+
+    by_kinds: dict[Any, _Compiled]  # By what a call shows at a glance.
+    by_signature: dict[Any, _Compiled]  # By what it means to JAX. These lack their `inputs`.
 
 
 class JitFunction:
@@ -88,20 +91,32 @@ class JitFunction:
         inspect.signature(compile).bind("", **options)
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
+        self._name = getattr(function, "__name__", "function")
         self._static = _choose(function, "static", static_argnums, static_argnames)
         self._donated = _choose(function, "donate", donate_argnums, donate_argnames)
         for static, donated in zip(self._static, self._donated):
             if both := set(static) & set(donated):
                 raise InputError(f"argument {both.pop()!r} cannot be both static and donated")
         self._flatten = self._jax.tree_util.default_registry.flatten
-        self._compiled: dict[Any, _Compiled] = {}  # By what a call shows at a glance.
-        self._programs: dict[Any, tuple[Program, Any]] = {}  # By what it means to JAX.
+        from . import jax_context
+
+        self._context = jax_context.current
+        # When JAX forgets a context, the programs go with it.
+        self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
 
     @property
     def programs(self) -> list[Program]:
         """One for each signature so far. They take and return the leaves, in order."""
-        return [program for program, _ in self._programs.values()]
+        with self._lock:
+            return [
+                c.program for known in self._known.values() for c in known.by_signature.values()
+            ]
+
+    def clear_cache(self) -> None:
+        """Forget the programs, so that the next call traces the function again."""
+        with self._lock:
+            self._known.clear()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """The receiver compiles for itself, through the cache."""
@@ -119,28 +134,49 @@ class JitFunction:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        config = self._jax.config
+        if config.jax_disable_jit:
+            return self._function(*args, **kwargs)
         static: tuple[Any, ...] = ()
         dynamic = args, kwargs
         if self._static.positions or self._static.names:
             static, dynamic = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
         kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else self._kind(x) for x in leaves]
-        context = (tree, static, _settings(self._jax.config))
-        compiled = self._compiled.get(key := (context, *kinds))
-        if compiled is None:
-            if None in kinds:  # JAX is tracing the caller, so this call becomes part of it.
-                return self._function(*args, **kwargs)
-            try:
-                with self._lock:
-                    compiled = self._compiled[key] = self._prepare(context, dynamic, leaves)
-            except _ClosesOverTracer:
-                return self._function(*args, **kwargs)
+        if None in kinds:  # JAX is tracing the caller, so this call becomes part of it.
+            return self._function(*args, **kwargs)
+        known = self._known.get(context := self._context())
+        compiled = known.by_kinds.get((tree, static, *kinds)) if known else None
+        compiled = compiled or self._prepare(context, static, dynamic, kinds)
+        refs = _read_refs(self._jax, compiled, leaves) if compiled and compiled.refs else {}
+        if compiled is None or refs is None:  # Likewise, for what it closes over.
+            return self._function(*args, **kwargs)
         for position, convert in compiled.inputs:
             leaves[position] = convert(leaves[position])
         results = compiled.program(*leaves)
+        if config.jax_debug_nans or config.jax_debug_infs:
+            self._check_floats(results, args, kwargs)
         for position, convert in compiled.outputs:
             results[position] = convert(results[position])
+        for position in reversed(compiled.written):
+            refs[position][...] = results.pop()
         return compiled.tree.unflatten(results)
+
+    def _check_floats(self, results: list[Any], args: Any, kwargs: Any) -> None:
+        jax = self._jax
+        floats = [x for x in results if jax.dtypes.issubdtype(x.dtype, np.floating)]
+        for kind, is_wanted, test in (
+            ("nan", jax.config.jax_debug_nans, np.isnan),
+            ("inf", jax.config.jax_debug_infs, np.isinf),
+        ):
+            if is_wanted and any(test(x).any() for x in floats):
+                # Op by op, JAX raises at the one to blame. But donated arguments are overwritten.
+                if not self._donated_leaves(args, kwargs):
+                    static, dynamic = self._split(args, kwargs)
+                    leaves, tree = self._flatten(dynamic)
+                    arrays = [x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves]
+                    self._of_leaves(tree, static)(*arrays)
+                raise FloatingPointError(f"invalid value ({kind}) encountered in {self._name}")
 
     def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The static arguments go with their types, as `1`, `1.0` and `True` are equal."""
@@ -162,7 +198,7 @@ class JitFunction:
         """All that decides a leaf's type in JAX, or None for a tracer."""
         if isinstance(leaf, self._jax.core.Tracer):
             return None
-        if isinstance(leaf, self._jax.Array):
+        if isinstance(leaf, self._jax.Array | self._jax.Ref):
             return leaf.aval
         if isinstance(leaf, np.ndarray):
             return leaf.dtype, leaf.shape, type(leaf)
@@ -173,23 +209,36 @@ class JitFunction:
             "number; name that argument in static_argnums or static_argnames"
         )
 
-    def _prepare(self, context: Any, dynamic: Any, leaves: list[Any]) -> _Compiled:
-        jax, avals = self._jax, list(map(self._jax.typeof, leaves))
-        donated = self._donated_leaves(*dynamic)
-        signature = (context, *((aval.shape, aval.dtype, aval.weak_type) for aval in avals))
-        if signature not in self._programs:
-            with progress.display():
-                self._programs[signature] = self._compile(context[0], context[1], avals, donated)
-        program, results = self._programs[signature]
-        flat, tree = self._flatten(results)
-        inputs = [
-            (i, convert)
-            for i, (leaf, aval) in enumerate(zip(leaves, avals))
-            if (convert := _to_array(jax, leaf, aval.dtype))
-        ]
-        inputs += [(i, _writable) for i in donated]
-        outputs = [(i, c) for i, result in enumerate(flat) if (c := _from_array(jax, result.dtype))]
-        return _Compiled(program, inputs, outputs, tree)
+    def _prepare(
+        self, context: Any, static: Any, dynamic: Any, kinds: list[Any]
+    ) -> _Compiled | None:
+        """None if the function closes over a value that JAX is tracing."""
+        from .jax_lowering import ClosesOverTracer
+
+        jax, (leaves, tree) = self._jax, self._flatten(dynamic)
+        avals, donated = list(map(jax.typeof, leaves)), self._donated_leaves(*dynamic)
+        are_refs = [isinstance(leaf, jax.Ref) for leaf in leaves]
+        if any(are_refs[i] for i in donated):
+            raise InputError("a ref cannot be donated")
+        signature = (tree, static, *are_refs, *((a.shape, a.dtype, a.weak_type) for a in avals))
+        with self._lock:
+            known = self._known.setdefault(context, _Known({}, {}))
+            if signature not in known.by_signature:
+                try:
+                    with progress.display():
+                        function = self._of_leaves(tree, static)
+                        known.by_signature[signature] = self._compile(function, leaves, donated)
+                except ClosesOverTracer:
+                    return None
+            compiled = known.by_signature[signature]
+            inputs = [
+                (i, convert)
+                for i, leaf in enumerate([*leaves, *compiled.captured])
+                if (convert := _to_array(jax, leaf))
+            ]
+            inputs += [(i, _writable) for i in donated]
+            known.by_kinds[(tree, static, *kinds)] = compiled = compiled._replace(inputs=inputs)
+        return compiled
 
     def _donated_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, ...]:
         # Leaves come in the order of the positional arguments, then of the sorted keywords.
@@ -201,11 +250,7 @@ class JitFunction:
         ]
         return tuple(i for i, place in enumerate(owners) if place in chosen)
 
-    def _compile(
-        self, tree: Any, static: Any, avals: list[Any], donated: tuple[int, ...]
-    ) -> tuple[Program, Any]:
-        """Also returns the tree of the results' shapes and dtypes."""
-
+    def _of_leaves(self, tree: Any, static: Any) -> Callable[..., Any]:
         def main(*leaves: Any) -> Any:
             args, kwargs = tree.unflatten(leaves)
             args = list(args)
@@ -213,25 +258,37 @@ class JitFunction:
                 (args if isinstance(place, int) else kwargs)[place] = value
             return self._function(*args, **kwargs)
 
+        main.__name__ = self._name
+        return main
+
+    def _compile(self, function: Any, leaves: list[Any], donated: tuple[int, ...]) -> _Compiled:
+        from .jax_lowering import lower
+
         progress.stage("Tracing with JAX")
-        jax, name = self._jax, getattr(self._function, "__name__", "function")
-        main.__name__ = name
-        shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
-        traced = jax.jit(main, keep_unused=True, donate_argnums=donated).trace(*shapes)
-        if len(traced.jaxpr.in_avals) != len(avals) or any(
-            isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts
-        ):
-            raise _ClosesOverTracer
-        return compile(Source(_stablehlo(traced), f"<{name}>"), **self._options), traced.out_info
+        jax, pure = self._jax, lower(function, leaves, donated)
+        program = compile(Source(pure.text, f"<{self._name}>"), **self._options)
+        arguments, (results, tree) = [*leaves, *pure.captured], self._flatten(pure.results)
+        # A ref's new value may lie in a donated array, which JAX could read after it has changed.
+        copied = range(len(pure.written) if donated else 0)
+        outputs: list[tuple[int, _Convert]] = [(len(results) + i, np.copy) for i in copied]
+        results += [arguments[i] for i in pure.written]
+        outputs += [(i, c) for i, x in enumerate(results) if (c := _from_array(jax, x.dtype))]
+        refs = [i for i, x in enumerate(arguments) if isinstance(x, jax.Ref)]
+        return _Compiled(program, [], outputs, tree, pure.captured, refs, pure.written)
 
 
-def _stablehlo(traced: Any) -> str:
-    """For a CPU, JAX calls LAPACK. For an unknown platform, it spells most of that out."""
-    text: str = traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True)
-    if "custom_call @lapack_" in text:
-        with contextlib.suppress(NotImplementedError):
-            text = traced.lower(lowering_platforms=("insitu",)).as_text(debug_info=True)
-    return text
+def _read_refs(jax: Any, compiled: _Compiled, leaves: list[Any]) -> dict[int, Any] | None:
+    """Put values among the leaves for all refs, and return those by position.
+
+    Returns None if JAX is tracing the caller, as their values are then not yet known.
+    """
+    leaves += compiled.captured
+    refs = {position: leaves[position] for position in compiled.refs}
+    if len(set(map(id, refs.values()))) < len(refs):
+        raise InputError("a ref is passed twice, or is both passed and closed over")
+    for position, ref in refs.items():
+        leaves[position] = ref[...]
+    return None if any(isinstance(leaves[i], jax.core.Tracer) for i in refs) else refs
 
 
 def _several(given: T | Iterable[T] | None, kind: type[T], option: str) -> tuple[T, ...]:
@@ -272,7 +329,8 @@ def _is_key(jax: Any, dtype: Any) -> bool:
     return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
 
 
-def _to_array(jax: Any, leaf: Any, dtype: Any) -> _Convert | None:
+def _to_array(jax: Any, leaf: Any) -> _Convert | None:
+    dtype = jax.typeof(leaf).dtype
     if _is_key(jax, dtype):
         return lambda key: np.asarray(jax.random.key_data(key))
     if type(leaf) is np.ndarray and leaf.dtype == dtype:
@@ -282,7 +340,7 @@ def _to_array(jax: Any, leaf: Any, dtype: Any) -> _Convert | None:
 
 def _from_array(jax: Any, dtype: Any) -> _Convert | None:
     if _is_key(jax, dtype):
-        return functools.partial(jax.random.wrap_key_data, impl=dtype._impl)
+        return functools.partial(jax.random.wrap_key_data, dtype=dtype)
     if dtype == jax.dtypes.float0:  # The gradient of an integer, which is lowered to booleans.
         return lambda array: np.zeros(array.shape, dtype)
     return None
