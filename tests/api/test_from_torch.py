@@ -122,3 +122,10 @@ def test_scans_sorts_scatters_and_clamps():
 def test_refusals(make, message):
     with pytest.raises(insitu.InsituError, match=message):
         insitu.from_torch(make(), torch.ones(2, 3))
+
+
+def test_a_lazy_negation_is_read_rightly_and_never_donated():
+    given = torch.tensor([1 - 2j, 3 + 4j]).conj().imag
+    assert insitu.from_torch(torch.nn.ReLU(), given)(given).tolist() == [2, 0]
+    with pytest.raises(insitu.InputError, match="negated"):
+        insitu.from_torch(torch.nn.ReLU(), given, donate=0)(given)

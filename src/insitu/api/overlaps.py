@@ -36,3 +36,17 @@ def refuse_overlaps(buffers: Sequence[Used]) -> None:
             if not may_overlap and np.shares_memory(first.array, second.array):
                 raise InputError(f"{second.name} overlaps {first.name}")
         open_spans.append((end, position))
+
+
+def refuse_shared_elements(array: Array, name: str) -> None:
+    """Results that are copied back to an array such as a broadcast would overwrite each other."""
+    axes = sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape))
+    reach, is_nested = array.itemsize, True
+    for stride, size in axes:
+        is_nested &= size == 1 or stride >= reach
+        reach += stride * (size - 1)
+    if is_nested or not array.size:
+        return
+    offsets = sum(np.ix_(*(np.arange(size) * stride for stride, size in axes)))
+    if (np.diff(np.sort(offsets, axis=None)) < array.itemsize).any():
+        raise InputError(f"{name} overlaps itself, but the program may write to it")

@@ -28,6 +28,7 @@ from ..ir.attributes import wrap_integer
 from ..ir.layouts import strided_layout
 from ..runtime.host import cell_strides
 from ..runtime.memory import Array, address_of, aligned_bytes, byte_range
+from .dlpack import as_array
 
 _MOST_DIMENSIONS = 64
 _USUAL: dict[Type | None, tuple[Any, float]] = {
@@ -88,16 +89,7 @@ class Parameter:
         if isinstance(value, bool | int | float | complex) and self.shape == ():
             return self.from_numbers(value, name)
         if hasattr(value, "__dlpack__"):
-            try:
-                return np.from_dlpack(value)
-            except (BufferError, RuntimeError, TypeError, ValueError) as error:
-                # NumPy's DLPack lacks some dtypes, such as bfloat16, that `__array__` gives.
-                try:
-                    if hasattr(value, "__array__"):
-                        return np.asarray(value)
-                except (RuntimeError, TypeError, ValueError):
-                    pass
-                raise InputError(f"{name} cannot be read through DLPack: {error}") from None
+            return as_array(value, name)
         kind = "a number" if self.shape == () else "a NumPy or DLPack array"
         raise InputError(f"{name} must be {kind}, but is of type {type(value).__name__}")
 

@@ -25,8 +25,9 @@ from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
 from ..runtime.optimize import assembly
 from .collector import collector_paused
+from .dlpack import require_writable
 from .image import Image, image_of
-from .overlaps import Used, refuse_overlaps
+from .overlaps import Used, refuse_overlaps, refuse_shared_elements
 from .parameters import Layout, Parameter
 from .plain import PlainCall, plain_call
 from .recipe import Recipe
@@ -273,8 +274,8 @@ class Program:
         written: list[Array] = []
         for value, (parameter, layout, use) in zip(arguments, self._arguments):
             array = parameter.array(value)
-            if use != READ and not array.flags.writeable:
-                raise InputError(f"{parameter.name} is read-only, but the program may write to it")
+            if use != READ:
+                require_writable(array, parameter.name)
             if parameter.shape is None and array.ndim > layout.max_rank:
                 raise InputError(f"{parameter.name} has more than {layout.max_rank} dimensions")
             fields, passed = layout.words(array), array
@@ -283,6 +284,7 @@ class Program:
                 fields = layout.words(passed)
                 assert fields is not None
                 if use != READ:
+                    refuse_shared_elements(array, parameter.name)
                     to_write_back.append((array, passed))
                     use = EXCLUSIVE  # A copy would no longer alias.
             buffers.append(Used(parameter.name, array, use))
@@ -329,6 +331,7 @@ class Program:
             if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
                 raise InputError(f"{name} must be an array, but is of type {type(value).__name__}")
             array = result.array(value, name)
+            require_writable(array, name)
             flags, donor = array.flags, self._donated.get(position)
             if donor is not None:
                 if not _is_same_view(array, arrays[donor]):
@@ -337,8 +340,6 @@ class Program:
                 raise InputError(f"{name} has shape {array.shape}, but the result has {shape}")
             elif not array.dtype.isnative:
                 raise InputError(f"{name} is not in this machine's byte order")
-            elif not flags.writeable:
-                raise InputError(f"{name} is read-only")
             elif not flags.c_contiguous:
                 raise InputError(f"{name} is not contiguous")
             elif address_of(array) % self._alignments[position]:

@@ -9,10 +9,9 @@ import numpy as np
 
 from .. import progress
 from ..errors import InputError
-from ..interpret import dtype_of
-from ..ir import FloatType
 from ..runtime.memory import Array
 from .compiling import compile
+from .dlpack import as_array
 from .program import Program
 from .torch_export import Structure, as_call, export, import_torch
 
@@ -59,22 +58,21 @@ class CompiledModule:
         for position, example in self._fixed:
             if type(given := leaves[position]) is not type(example) or given != example:
                 raise InputError(f"the module was compiled for {example!r}, but got {given!r}")
-        results = self.program(*[self._array(leaves[i]) for i in self._inputs.tensors])
+        tensors = enumerate(self._inputs.tensors)
+        results = self.program(*[self._array(leaves[place], i) for i, place in tensors])
         return self._outputs.filled(map(self._tensor, results, self._result_dtypes))
 
-    def _array(self, value: Any) -> Any:
-        torch = self._torch
-        if not isinstance(value, torch.Tensor):
+    def _array(self, value: Any, position: int) -> Any:
+        if not isinstance(value, self._torch.Tensor):
             return value
-        if not value.is_cpu or value.layout is not torch.strided:
+        if not value.is_cpu or value.layout is not self._torch.strided:
             raise InputError(f"expected a dense tensor on the CPU, but got a {value.type()}")
-        if value.dtype is torch.bfloat16:
-            return value.detach().view(torch.int16).numpy().view(dtype_of(FloatType("bf16")))
-        array = value.numpy(force=True)
+        array = as_array(value, f"argument {position}")
         # torch-mlir's integers are signless, and a program takes those as signed.
-        return array.view(np.int8) if value.dtype is torch.uint8 else array
+        return array.view(np.int8) if array.dtype == np.uint8 else array
 
     def _tensor(self, array: Array, dtype: Any) -> Any:
-        torch = self._torch
-        tensor = torch.from_numpy(array.view(np.int16) if dtype is torch.bfloat16 else array)
+        if array.dtype.type.__module__ != "numpy":  # PyTorch takes none of ml_dtypes.
+            array = array.view(f"i{array.itemsize}")
+        tensor = self._torch.from_numpy(array)
         return tensor if tensor.dtype is dtype else tensor.view(dtype)
