@@ -28,13 +28,12 @@ class PlainCall(NamedTuple):
 def plain_call(
     image: Image,
     executable: Executable,
-    header: Sequence[int],
     parameters: Sequence[Parameter],
     shapes: Sequence[tuple[int, ...]],
     sizes: Sizes,
 ) -> PlainCall:
     """`parameters` are those of the arguments, and then those of the results."""
-    frame, count = list(header), len(shapes)
+    frame, count = executable.header(), len(shapes)
     every = [*shapes, *(shape or () for shape in sizes.shapes)]
     slots: dict[int, Slot] = {}
 
@@ -58,5 +57,5 @@ def plain_call(
         if position not in slots:  # A number that the entry returns.
             place(position, True)
     ordered = [slots[position] for position in range(len(every))]
-    run = gate(executable.entry, executable.release_all, ordered, frame, arena_word)
+    run = gate(executable, ordered, frame, arena_word)
     return PlainCall(run, sizes.arena_bytes, sizes.shapes)

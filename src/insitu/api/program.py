@@ -14,7 +14,6 @@ import numpy as np
 
 from .. import progress, standalone
 from ..codegen.c_interface import EXCLUSIVE, READ
-from ..codegen.output import HEADER_WORDS
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import BaseMemRefType, ShapedType
@@ -22,7 +21,7 @@ from ..pipeline import Lowered, Options
 from ..runtime import Executable
 from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
-from ..runtime.memory import Array, Memory, address_of, aligned_bytes, usable_stack_bytes
+from ..runtime.memory import Array, Memory, address_of, aligned_bytes
 from ..runtime.optimize import assembly
 from .collector import collector_paused
 from .dlpack import require_writable
@@ -126,7 +125,6 @@ class Program:
             from ..runtime.emulator import Emulator, Linked
 
             self._machine = Emulator(Linked(self._generated), image.emulated_bits)
-        self._header = [usable_stack_bytes()] + [0] * (HEADER_WORDS - 1)
         self._idle: list[_Workspace] = []
 
     @property
@@ -262,7 +260,7 @@ class Program:
             self._plain.clear()
         assert isinstance(self._machine, Executable)
         parameters = [*(argument.parameter for argument in self._arguments), *self._results]
-        plain = plain_call(self._image, self._machine, self._header, parameters, shapes, sizes)
+        plain = plain_call(self._image, self._machine, parameters, shapes, sizes)
         self._plain[shapes] = plain
         self._static = plain if self._is_static else None
 
@@ -364,7 +362,7 @@ class Program:
     ) -> None:
         """Only an emulator needs to be told the arrays that `words` point to."""
         workspace = self._workspace(arena_bytes)
-        words = self._header + words + workspace.arena_words
+        words = words + workspace.arena_words
         records = []
         for position, type in self._returned:
             if isinstance(type, BaseMemRefType):
@@ -374,7 +372,8 @@ class Program:
                 record = results[position]
             words.append(address_of(record))
             written = [*written, record]
-        frame, machine = workspace.fill(words), self._machine
+        machine = self._machine
+        frame = workspace.fill(machine.header() + words)
         executable: Executable | Visit = (
             machine
             if isinstance(machine, Executable)

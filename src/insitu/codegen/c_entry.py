@@ -13,18 +13,17 @@ from ..ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
 from ..memory import ALIGNMENT
 from ..memory.sizes import Kind, Size, compute, dims_in
 from .access import store_words
-from .c_interface import EXCLUSIVE, STACK_BYTES, Argument, Interface, Result, value_element
+from .c_interface import EXCLUSIVE, Argument, Interface, Result, stack_bytes, value_element
 from .copies import copy
 from .emitter import FALSE, TRUE
 from .function import RUN, Function
 from .output import (
     ENTRY,
-    HEADER_WORDS,
     HOST_CALL,
     RELEASE_ALL,
-    STACK_WORD,
     Failure,
     Generated,
+    frame_header,
 )
 from .pool import PARALLEL, pool_text
 from .values import Buffer, Reg, Term, as_reg, layout_of
@@ -166,7 +165,7 @@ class _Main(_Exported):
         super().__init__(output)
         self.interface = interface
         self.fn.location = None
-        self.words: list[Term] = [STACK_BYTES * (i == STACK_WORD) for i in range(HEADER_WORDS)]
+        self.words: list[Term] = [*frame_header(0, stack_bytes(output))]
         self.spans: list[_Span] = []
         self.pointers: list[Reg] = []  # Of the arguments.
         self.outputs: dict[int, list[Term]] = {}  # The words of each written result, by slot.

@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 from ..errors import Location
 from ..ir import F32, F64, ComplexType, ShapedType, Type, byte_size
 from ..memory.sizes import Size
+from .output import ENTRY, Generated
 
 # How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
 READ, SHARED, EXCLUSIVE = range(3)
 
 # Bytes of stack that recursion and large `memref.alloca`s may take before the run fails.
-STACK_BYTES = 1 << 20
+_GROWING_STACK_BYTES = 1 << 20
+_GUARD_BYTES = 256  # So that the entry's own check passes.
 
 
 class Argument(NamedTuple):
@@ -67,6 +69,16 @@ class Interface(NamedTuple):
             for position, result in enumerate(self.results)
             if result.delivery == "written" and not result.type.is_static
         ]
+
+
+def stack_bytes(generated: Generated) -> int:
+    """What a call may take. Without the C library, an object cannot ask how much its thread has."""
+    if generated.stack_reserve is None:
+        return 0
+    routines = [routine for routine in generated.routines.values() if routine.symbol != ENTRY]
+    frames = generated.stack_reserve * (1 + sum(routine.checks_at_start for routine in routines))
+    grows = any(routine.checks_stack for routine in routines)
+    return frames + (_GROWING_STACK_BYTES if grows else _GUARD_BYTES)
 
 
 def value_element(type: Type) -> str:

@@ -20,13 +20,14 @@ from .host import call_runner
 from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
-from .stack import check_stack
+from .stack import CALLS_TOO_DEEP, check_stack
 from .streaming import mode_attributes
 from .tasks import call_on_threads
 from .values import Held, Reg, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
 _LARGEST_INLINED = 120
+_LARGEST_INLINED_FRAME = 256  # A larger one would be missing from the estimate for its caller.
 _LANES_LIKE_A_REGISTER = 4
 
 
@@ -47,15 +48,19 @@ def _count_odd_rows(fn: Function, kinds: Sequence[Kind]) -> None:
 
 
 def translate_function(
-    fn: Function, function: Operation, unaliased: Collection[int], is_recursive: bool
+    fn: Function, function: Operation, unaliased: Collection[int], too_deep: str | None
 ) -> Routine:
-    """`unaliased` has the positions of arguments that are known not to alias, beyond the marked."""
+    """`unaliased` has the positions of arguments that are known not to alias, beyond the marked.
+
+    With `too_deep`, the function starts with a check of the stack, which fails with that message.
+    """
     parameters, regs = [str(RUN)], []
     fn.vscale = recorded_vscale(function) or fn.vscale
     try:
         returned = _return_type(fn, func.signature(function).results)
         for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
             kinds = fn.kinds([argument.type])
+            fn.count_spill(argument.type)
             parts = [fn.fresh("ptr") if is_indirect(kind) else fn.fresh(*kind) for kind in kinds]
             spelled = list(map(str, parts))
             is_unaliased = argument.index in unaliased or "llvm.noalias" in attributes
@@ -73,8 +78,8 @@ def translate_function(
     # A piece would run in another mode, and with another ZA.
     modes = mode_attributes(fn, function)
     fn.location, fn.plan = function.loc, {} if modes else plan_pieces(function)
-    if is_recursive:
-        check_stack(fn, 0, "the recursion is too deep for the stack")
+    if too_deep:
+        check_stack(fn, 0, too_deep)
 
     def leave(parts: Sequence[Reg]) -> None:
         packed = Reg(returned, 0, "poison")
@@ -89,13 +94,14 @@ def translate_function(
         leave([status])
     symbol = function_symbol(function)
     routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
-    routine = routine._replace(location=function.loc)
+    routine = routine._replace(location=function.loc, checks_at_start=bool(too_deep))
     if modes:
         return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
     if (
         fn.calls
         or fn.most_trips > 1
         or routine.size > _LARGEST_INLINED
+        or routine.frame_bytes > _LARGEST_INLINED_FRAME
         or function.props["no_inline"]
         or (fn.vscale and fn.target.is_scalable)
     ):
@@ -143,6 +149,8 @@ def _call(fn: Function, op: Operation) -> Held | None:
         is_named = callee.props["sym_name"] in fn.output.allowed_externs
         return call_extern(fn, op) if is_named else call_runner(fn, op)
     results = func.signature(callee).results
+    for operand in op.operands:
+        fn.count_spill(operand.type)
     symbol, flag = refer_to(fn, callee), " noinline" if op.props["no_inline"] else ""
     if thread_count(op) > 1:
         call_on_threads(fn, op, symbol, lambda task, regs: call(task, symbol, regs, results))
@@ -154,6 +162,7 @@ def _call(fn: Function, op: Operation) -> Held | None:
 @rule("func.call_indirect")
 def _call_indirect(fn: Function, op: Operation) -> None:
     callee, *arguments = fn.flatten(op.operands)
+    check_stack(fn, 0, CALLS_TOO_DEEP)  # The reserve cannot follow a pointer.
     fn.bind(op.results, call(fn, callee.name, arguments, [result.type for result in op.results]))
 
 

@@ -49,6 +49,7 @@ class Emitter:
         self.location: Location | None = None  # Of the op that is being translated.
         self.longest_block = 0  # In machine instructions, roughly.
         self.widest_row = 0  # In machine registers, roughly.
+        self.frame_bytes = 0  # Of stack, but for what LLVM spills from a few registers.
         self._block_length = 0
         self.prologue: Slot = ["entry:"]
         self._lines: Slot = []
@@ -152,6 +153,7 @@ class Emitter:
         return self.call("i1", 0, "llvm.vector.reduce.and", mask) if mask.lanes else mask
 
     def stack_slot(self, size: int, alignment: int = 16) -> Reg:
+        self.frame_bytes += size + alignment
         with self.writing(self.prologue):
             return self.emit("ptr", 0, f"alloca [{size} x i8], align {alignment}")
 

@@ -16,8 +16,10 @@ from .function import RUN, Function
 from .host import write_out
 from .lengths import check_not_too_long
 from .output import ENTRY, Routine
-from .stack import set_stack_limit
+from .stack import check_stack, set_stack_limit
 from .values import Reg, layout_of
+
+_GUARDED = "insitu.guarded"
 
 
 def entry_routine(fn: Function, function: Operation) -> Routine:
@@ -25,6 +27,7 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
     for type in (*signature.inputs, *signature.results):
         if isinstance(type, FunctionType):
             raise function.error(f"is the entry, so it cannot take or return a function: '{type}'")
+        fn.count_spill(type)
 
     def word(element: str, offset: int = 0) -> Reg:
         position, output.frame_words = output.frame_words, output.frame_words + 1
@@ -33,7 +36,6 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
         return fn.emit(element, 0, f"load {element}, {fn.advance(RUN, position, 8)}")
 
     fn.vscale = None  # This is where the length is checked.
-    set_stack_limit(fn)
     check_not_too_long(fn)
     arguments: list[Reg] = []
     for type in signature.inputs:
@@ -46,6 +48,23 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
         write_out(fn, word("ptr"), fn.assemble(type, parts), type)
     fn.do("ret i32 0")
     fn.do(f"ret {fn.enter_failure()}")
+    return _as_entry(fn)
+
+
+def guard_routine(fn: Function, function: Operation, reserve: int) -> Routine:
+    """An entry with no frame of its own, which calls the present one if the stack has room."""
+    fn.output.routines[_GUARDED] = fn.output.routines[ENTRY]._replace(
+        symbol=_GUARDED, header=f"i32 @{_GUARDED}({RUN})", attributes="noinline nounwind"
+    )
+    fn.needs[_GUARDED], fn.location = None, function.loc
+    set_stack_limit(fn, reserve)
+    check_stack(fn, 0, f"frames of about {reserve} bytes are too large for the stack")
+    fn.do(f"ret {fn.call('i32', 0, _GUARDED, RUN)}")
+    fn.do(f"ret {fn.enter_failure()}")
+    return _as_entry(fn)
+
+
+def _as_entry(fn: Function) -> Routine:
     # With no range for `vscale`, since LLVM would take that for granted.
     return fn.routine(ENTRY, f"i32 @{ENTRY}({RUN})")._replace(attributes="nounwind")
 

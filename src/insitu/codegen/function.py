@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from ..dialects.arm_sme import is_tile
-from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value
+from ..ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value, VectorType, byte_size
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .emitter import TRUE, Emitter, Join, Kind
 from .lanes import by_segments, concatenate, part, segments
@@ -36,6 +36,7 @@ RULES: dict[str, Rule] = {}
 
 RUN = Reg("ptr", 0, "%run")
 
+_MOST_ELEMENTS_IN_REGISTERS = 512
 _UNSAFE_IN_SYMBOLS = re.compile(r"[^A-Za-z0-9_.]")
 
 
@@ -66,6 +67,7 @@ class Function(Emitter):
         self.most_trips = 1.0
         self.calls: list[tuple[str, float]] = []
         self.stack_grew = False  # In the innermost scope that frees stack memory.
+        self.checks_stack = False
         self.plan: dict[Block, list[list[Operation]]] = {}  # Long blocks, cut into pieces.
         self.spilled_tiles: dict[tuple[int, int], Reg] = {}  # By number and bytes of an element.
         self.pieces: list[str] = []  # The routines that those became.
@@ -98,6 +100,14 @@ class Function(Emitter):
             raise op.error(f"cannot be compiled: there is no native code for {error}") from None
         if result is not None:
             self.values[op.result] = result
+        for value in op.results:
+            self.count_spill(value.type)
+
+    def count_spill(self, type: Type) -> None:
+        """LLVM keeps a large vector in the frame, and often a copy of it as well."""
+        if isinstance(type, VectorType) and type.element_count > _MOST_ELEMENTS_IN_REGISTERS:
+            scale = (self.vscale or MOST_HARDWARE_VSCALE) if any(type.scalable) else 1
+            self.frame_bytes += 2 * scale * type.element_count * byte_size(type.element)
 
     def routine(self, symbol: str, header: str, attributes: str = "nounwind") -> Routine:
         lines = self.finish()
@@ -108,7 +118,8 @@ class Function(Emitter):
             least, most = self.vscale or 1, self.vscale or MOST_HARDWARE_VSCALE
             attributes += f" vscale_range({least * unit},{most * unit})"
         measures = len(lines), self.longest_block, self.widest_row, work
-        return Routine(symbol, header, attributes, body, tuple(self.needs), *measures)
+        stack = self.frame_bytes, self.checks_stack
+        return Routine(symbol, header, attributes, body, tuple(self.needs), *measures, *stack)
 
     def require(self, name: str, *entities: str) -> None:
         """Make top-level declarations or definitions available to this function."""

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..analysis.calls import call_graph, is_recursive, strongly_connected
+from ..analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
 from ..dialects import func
 from ..ir import BaseMemRefType, MemRefType, Operation
 from ..ir.symbols import is_public
 from ..targets import Target
 from .calls import function_symbol, translate_function
 from .constants import definition_of
-from .entry import entry_routine
+from .entry import entry_routine, guard_routine
 from .function import Function
 from .heap import ALLOCATE, release_all_routine
 from .output import Generated, Routine
+from .stack import checks_at_start, plan_stack
 
 _LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
 _GUESSED_RECURSIVE_CALLS = 1000
@@ -40,6 +41,7 @@ def generate(
     functions = {function_symbol(function): function for function in graph}
     components = strongly_connected(graph)
     recursive = {f for group in components if is_recursive(group, graph) for f in group}
+    too_deep = checks_at_start(graph, addressed_functions(module))
 
     translated: dict[Operation, tuple[list[str], list[tuple[str, float]]]] = {}
     pending = [entry]
@@ -48,7 +50,7 @@ def generate(
         if function not in translated:
             fn = Function(output, strict_fp, inline_data)
             apart = unaliased if function is entry else ()
-            routine = translate_function(fn, function, apart, function in recursive)
+            routine = translate_function(fn, function, apart, too_deep.get(function))
             output.routines[routine.symbol] = routine
             translated[function] = [routine.symbol, *fn.pieces], fn.calls
             pending += [functions[symbol] for symbol, _ in fn.calls]
@@ -64,6 +66,9 @@ def generate(
             runs[callee] += count * trips
 
     _export(output, entry_routine(Function(output, strict_fp), entry))
+    plan_stack(output)
+    if output.stack_reserve is not None:
+        _export(output, guard_routine(Function(output, strict_fp), entry, output.stack_reserve))
     if ALLOCATE in output.entities:
         _export(output, release_all_routine(Function(output, strict_fp)))
     return output
@@ -72,10 +77,11 @@ def generate(
 def module_text(module: Operation, target: Target) -> str:
     """Every function of the module, with no entry, as LLVM IR that holds its own globals."""
     output, graph = Generated(target, _max_rank(module)), call_graph(module)
+    too_deep = checks_at_start(graph, addressed_functions(module))
     for group in strongly_connected(graph):
         for function in (f for f in group if not func.is_external(f)):
             fn = Function(output, strict_fp=False)
-            routine = translate_function(fn, function, (), is_recursive(group, graph))
+            routine = translate_function(fn, function, (), too_deep.get(function))
             output.routines[routine.symbol] = routine
             if is_public(function):
                 output.exports.add(routine.symbol)

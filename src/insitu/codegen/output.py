@@ -15,11 +15,18 @@ RELEASE_ALL = "insitu.release_all"
 HOST_CALL = "insitu_host_call"  # void (i64 site, ptr data)
 
 # The words at the start of the frame that `ENTRY` takes. Every function gets the frame as `%run`.
-STACK_WORD = 0  # Bytes of stack that may be used; from then on, the lowest such address.
-HEAP_WORD = 1  # The first live heap block.
-HEADER_WORDS = 2
+STACK_WORD = 0  # The lowest address of the stack that may be used, or 0 if that is not known.
+STACK_BYTES_WORD = 1  # The most bytes of it that may be used.
+HEAP_WORD = 2  # The first live heap block.
+HEADER_WORDS = 3
 
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
+
+
+def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
+    words = [0] * HEADER_WORDS
+    words[STACK_WORD], words[STACK_BYTES_WORD] = stack_floor, stack_bytes
+    return words
 
 
 class Routine(NamedTuple):
@@ -34,7 +41,10 @@ class Routine(NamedTuple):
     longest_block: int
     widest_row: int
     work: float
+    frame_bytes: int  # An estimate.
+    checks_stack: bool
     location: Location | None = None  # Where its code starts in the program.
+    checks_at_start: bool = False  # Whether there is room on the stack for its callees.
 
 
 class Data(NamedTuple):
@@ -67,6 +77,9 @@ class Generated:
     allowed_externs: Collection[str] = ()  # The C functions that the user has named.
     externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
+    tasks: list[str] = field(default_factory=list)  # The routines that the pool runs.
+    # The most stack that is taken between two checks. None if the entry need not check at all.
+    stack_reserve: int | None = None
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:
         """An LLVM module of all routines, or of some, which then links with those of the others."""

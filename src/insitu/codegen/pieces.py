@@ -86,6 +86,7 @@ def run_block(fn: Function, block: Block) -> Operation:
     for value in (result for op in block.ops for result in op.results):
         if any(user not in inside for user, _ in value.uses):
             area.restore(fn, value)
+    fn.frame_bytes += area.size
     with fn.writing(fn.prologue):
         fn.do(f"{area.pointer.name} = alloca [{area.size} x i8], align 16")
     return block.terminator

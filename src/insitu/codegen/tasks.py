@@ -9,8 +9,10 @@ from ..dialects.insitu import least_trips, thread_count
 from ..ir import Operation
 from .crossing import get, put, room_for
 from .function import RUN, Function
-from .pool import DECLARATION, PARALLEL
+from .pool import DECLARATION, PARALLEL, limit_threads
 from .values import Reg, as_reg
+
+_SHARE_BYTES = 128  # What the pool keeps on the caller's stack for each thread.
 
 
 def call_on_threads(
@@ -40,9 +42,12 @@ def call_on_threads(
     name = f"task.{len(fn.output.routines)}"
     header = f"i32 @{name}({context}, {thread}, {begin}, {end})"
     fn.output.routines[name] = task.routine(name, header)
+    fn.output.tasks.append(name)
     fn.pieces.append(name)
     fn.needs[name] = None
     fn.require(PARALLEL, DECLARATION)
-    limits = as_reg(least_trips(op)), as_reg(threads)
+    fn.needs[most := limit_threads(fn.output, name, threads)] = None
+    fn.frame_bytes += _SHARE_BYTES * threads
+    limits = as_reg(least_trips(op)), fn.emit("i64", 0, f"load i64, ptr @{most}")
     status = fn.call("i32", 0, PARALLEL, f"ptr @{name}", area, trips, *limits)
     fn.leave_unless(fn.compare("eq", status, 0), status)

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..codegen.output import ENTRY, RELEASE_ALL, Generated
+from ..codegen.output import ENTRY, RELEASE_ALL, Generated, frame_header
 from ..codegen.pool import ON_ONE_THREAD, PARALLEL
 from ..errors import ExecutionError, InputError
 from . import counting, qemu
@@ -30,6 +30,7 @@ from .guest import Guest, stub_text
 from .host import serve
 from .memory import Array, Memory, address_of, array_at, byte_range
 from .optimize import object_of_text
+from .stack import usable
 
 _BYTE = np.dtype(np.uint8)
 _PAGE = 4096  # A copy lies as its original does within a page, so it is aligned as well.
@@ -82,6 +83,9 @@ class Emulator:
             self._guest = self._start()
             weakref.finalize(self, self._guest.close)
         return self._guest
+
+    def header(self) -> list[int]:
+        return frame_header(0, usable(qemu.STACK_BYTES))
 
     def visit(self, read: Sequence[Array], written: Sequence[Array], arena: Array) -> Visit:
         return Visit(self, read, written, arena)

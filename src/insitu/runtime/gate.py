@@ -17,7 +17,10 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .. import targets
+from ..codegen.output import STACK_WORD
+from .jit import Executable
 from .optimize import linker, object_of_text
+from .stack import stack_floor
 
 DECLINED = 1 << 32  # No status of an entry, which has 32 bits.
 
@@ -30,15 +33,17 @@ _PYTHON_FUNCTIONS = (
     "PyBytes_AsString",
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
+    "PyLong_AsLongLong",
     "PyLong_FromLongLong",
 )
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
-# `%table` and `%slot` are as `gate` packs them. The first object is the arena.
+# `%table` and `%slot` are as `gate` packs them. The first object is the arena. If the entry checks
+# the stack, the last is the floor of this thread's.
 _TEXT = f"""
-%table = type {{ptr, ptr, ptr, i64, i64, ptr, i64, [0 x %slot]}}
+%table = type {{ptr, ptr, ptr, i64, i64, ptr, i64, i64, [0 x %slot]}}
 %slot = type {{ptr, i64, i64, ptr, i64, i64, i64, i64}}
 %array = type {{[{_HEAD - 8} x i8], ptr, i64, i32, ptr, ptr, ptr, ptr, i32}}
 %dtype = type {{[{_HEAD} x i8], ptr, i8, i8, i8}}
@@ -46,6 +51,7 @@ _TEXT = f"""
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare i32 @memcmp(ptr, ptr, i64)
 declare ptr @memcpy(ptr, ptr, i64)
@@ -102,7 +108,7 @@ define ptr @{_SYMBOL}(ptr %bytes, ptr %objects, i64 %given) nounwind {{
 start:
   %at = call ptr @PyBytes_AsString(ptr %bytes)
   %table = load %table, ptr %at
-  %slots = getelementptr %table, ptr %at, i32 0, i32 7
+  %slots = getelementptr %table, ptr %at, i32 0, i32 8
   %ndarray = extractvalue %table %table, 0
   %count = extractvalue %table %table, 3
   %words = extractvalue %table %table, 4
@@ -111,14 +117,16 @@ start:
   %frame.bytes = mul i64 %words, 8
   call ptr @memcpy(ptr %frame, ptr %template, i64 %frame.bytes)
   %arrays = getelementptr ptr, ptr %objects, i64 1
-  %expected = add i64 %count, 1
+  %floors = extractvalue %table %table, 7
+  %others = add i64 %floors, 1
+  %expected = add i64 %count, %others
   %is.complete = icmp eq i64 %given, %expected
   br i1 %is.complete, label %each, label %decline
 each:
   %i = phi i64 [0, %start], [%i.next, %twin], [%i.next, %earlier]
   %i.next = add i64 %i, 1
   %is.done = icmp eq i64 %i, %count
-  br i1 %is.done, label %run, label %look
+  br i1 %is.done, label %checked, label %look
 look:
   %slot.at = getelementptr %slot, ptr %slots, i64 %i
   %slot = load %slot, ptr %slot.at
@@ -165,6 +173,16 @@ compare:
   %overlaps = and i1 %below, %above
   %clashes = and i1 %matters, %overlaps
   br i1 %clashes, label %decline, label %earlier
+checked:
+  %has.floor = icmp ne i64 %floors, 0
+  br i1 %has.floor, label %stack, label %run
+stack:
+  %floor.at = getelementptr ptr, ptr %arrays, i64 %count
+  %floor.object = load ptr, ptr %floor.at
+  %floor = call i64 @PyLong_AsLongLong(ptr %floor.object)
+  %stack.at = getelementptr i64, ptr %frame, i64 {STACK_WORD}
+  store i64 %floor, ptr %stack.at
+  br label %run
 run:
   %arena = call %array @array(ptr %objects, i64 0)
   %arena.data = extractvalue %array %arena, 2
@@ -239,13 +257,14 @@ def _words(numbers: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
 
 
 def gate(
-    entry: Any, release: Any, slots: Sequence[Slot], frame: Sequence[int], arena_word: int
+    executable: Executable, slots: Sequence[Slot], frame: Sequence[int], arena_word: int
 ) -> Callable[..., int]:
     """A function of the arena and of an array for each slot, which gives the entry's status, or
-    `DECLINED`. `frame` has the words that are no addresses; `release` is called last, if given."""
+    `DECLINED`. `frame` has the words that are no addresses."""
+    entry, release = executable.entry, executable.release_all
     template, shapes = _words(frame), [_words(slot.shape) for slot in slots]
     words = [id(np.ndarray), _address(entry), _address(release), len(slots), len(frame)]
-    words += [ctypes.addressof(template), arena_word]
+    words += [ctypes.addressof(template), arena_word, executable.checks_stack]
     for (dtype, shape, is_written, word, donor), sizes in zip(slots, shapes):
         flags = _DENSE_AND_ALIGNED | _WRITEABLE * is_written
         size = math.prod(shape) * dtype.itemsize if donor < 0 else 0
@@ -254,4 +273,6 @@ def gate(
     table, kept = struct.pack(f"{len(words)}q", *words), (template, shapes, tuple(slots))
     # The function holds on to its "module", and so to all that the table points to.
     function: Callable[..., int] = _new_function(ctypes.addressof(_method()), table, kept)
+    if executable.checks_stack:
+        return lambda *objects: function(*objects, stack_floor())
     return function

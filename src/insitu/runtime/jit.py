@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated
+from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
 from ..codegen.pool import PARALLEL
 from ..errors import CompileError, ExecutionError
 from .host import serve
@@ -19,6 +19,7 @@ from .libraries import addresses_of
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
 from .optimize import linker
 from .pool import parallel_address
+from .stack import MOST_BYTES, stack_floor
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -53,6 +54,7 @@ class Executable:
         libraries: Sequence[str],
     ) -> None:
         self._failures = generated.failures
+        self.checks_stack = generated.stack_reserve is not None
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
         self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
@@ -81,6 +83,10 @@ class Executable:
         self.release_all: Callable[[int], None] | None = (
             _RELEASE_TYPE(loaded[RELEASE_ALL]) if RELEASE_ALL in generated.exports else None
         )
+
+    def header(self) -> list[int]:
+        """The first words of the frame, for a call on this thread."""
+        return frame_header(stack_floor() if self.checks_stack else 0, MOST_BYTES)
 
     def error(self, status: int) -> BaseException:
         """What a status other than 0 means."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import resource
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,13 +65,3 @@ def byte_range(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> t
     """Where the elements start and end, counted from the first one."""
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
     return sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + itemsize
-
-
-def usable_stack_bytes() -> int:
-    """How much stack generated code may take, leaving some for Python and the C library."""
-    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
-    # With no limit, glibc gives each new thread only 2 MiB.
-    limit = 2 << 20 if limit == resource.RLIM_INFINITY else limit
-    chosen = threading.stack_size()
-    threading.stack_size(chosen)  # Asking resets it.
-    return min(limit, chosen or limit) * 3 // 4

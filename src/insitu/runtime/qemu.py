@@ -17,6 +17,8 @@ from ..targets import Target
 
 Version = tuple[int, int]
 
+STACK_BYTES = 8 << 20  # Of a guest.
+
 
 class _System(NamedTuple):
     loader: str
@@ -110,7 +112,7 @@ def command(generated: Generated, vector_bits: int) -> list[str]:
     least, reason = _least_version(generated)
     for path in paths:
         if _version(path) >= least:
-            return [path, "-cpu", _processor(target, vector_bits)]
+            return [path, "-s", str(STACK_BYTES), "-cpu", _processor(target, vector_bits)]
     found, wanted = (".".join(map(str, number)) for number in (_version(paths[0]), least))
     raise ExecutionError(
         f"QEMU {found} {reason}; put version {wanted} or later on the PATH, such as "

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..codegen.c_interface import READ, SHARED, STACK_BYTES, Argument, Interface, Result
+from ..codegen.c_interface import READ, SHARED, Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
 from ..errors import Source
 from ..ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
@@ -44,16 +44,15 @@ def libraries(needs: list[str]) -> list[str]:
 def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
     arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair)]
     results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair)]
-    target, messages = generated.target, {failure.message for failure in generated.failures}
     return _template().render(
         name=interface.name,
         source=interface.location and os.path.basename(interface.location.source.name),
-        target=target,
+        target=generated.target,
         needs=needs,
         externs=sorted(generated.externs),
         libraries=libraries(needs),
         has_state=not all(data.is_constant for data in generated.data.values()),
-        stack_bytes=any(message.endswith("for the stack") for message in messages) and STACK_BYTES,
+        stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
         arena_bytes=_formula(interface.arena_bytes),
         is_dynamic=interface.is_dynamic,
