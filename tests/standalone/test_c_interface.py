@@ -207,7 +207,7 @@ def test_the_output_does_not_depend_on_the_run():
     [
         (["--emit=asm", "--target=neon"], "fadd"),
         (["--emit=asm", "--target=rvv"], "model:"),
-        (["--emit=llvm", "--name=twice"], "define i32 @twice("),
+        (["--emit=llvm", "--name=twice"], "define signext i32 @twice("),
         (["--emit=mlir"], "insitu.arena"),
         (["--emit=schedule"], "__transform_main"),
     ],

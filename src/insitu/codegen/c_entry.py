@@ -21,6 +21,7 @@ from .output import (
     ENTRY,
     HOST_CALL,
     RELEASE_ALL,
+    STATUS,
     Failure,
     Generated,
     frame_header,
@@ -190,7 +191,7 @@ class _Main(_Exported):
         fn.do(f"ret {status}")
         if failure := fn.enter_failure():
             fn.do(f"ret {failure}")
-        self.export("i32", interface.name)
+        self.export(STATUS, interface.name)
 
     def _take_argument(self, position: int, argument: Argument) -> None:
         fn = self.fn

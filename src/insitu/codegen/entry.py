@@ -15,7 +15,7 @@ from .calls import call, refer_to
 from .function import RUN, Function
 from .host import write_out
 from .lengths import check_not_too_long
-from .output import ENTRY, Routine
+from .output import ENTRY, STATUS, Routine
 from .stack import check_stack, set_stack_limit
 from .values import Reg, layout_of
 
@@ -66,7 +66,7 @@ def guard_routine(fn: Function, function: Operation, reserve: int) -> Routine:
 
 def _as_entry(fn: Function) -> Routine:
     # With no range for `vscale`, since LLVM would take that for granted.
-    return fn.routine(ENTRY, f"i32 @{ENTRY}({RUN})")._replace(attributes="nounwind")
+    return fn.routine(ENTRY, f"{STATUS} @{ENTRY}({RUN})")._replace(attributes="nounwind")
 
 
 def _offset_bytes(type: BaseMemRefType) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,9 @@ ENTRY = "insitu.entry"
 RELEASE_ALL = "insitu.release_all"
 HOST_CALL = "insitu_host_call"  # void (i64 site, ptr data)
 
+# The result of a function that C calls. RV64 has the callee extend it to the whole register.
+STATUS = "signext i32"
+
 # The words at the start of the frame that `ENTRY` takes. Every function gets the frame as `%run`.
 STACK_WORD = 0  # The lowest address of the stack that may be used, or 0 if that is not known.
 STACK_BYTES_WORD = 1  # The most bytes of it that may be used.
@@ -21,6 +25,15 @@ HEAP_WORD = 2  # The first live heap block.
 HEADER_WORDS = 3
 
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
+SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
+
+# The first line of a function, up to where its attributes end.
+FUNCTION_HEAD = re.compile(r"^define .*?(?= prologue | \{$)", re.MULTILINE)
+
+
+def with_unwind_tables(text: str) -> str:
+    """So that debuggers and profilers get through the frames of the functions in LLVM text."""
+    return FUNCTION_HEAD.sub(r"\g<0> uwtable", text)
 
 
 def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
@@ -93,7 +106,8 @@ class Generated:
                 other = self.routines[name]
                 mode = f" {STREAMING_INTERFACE}" * (STREAMING_INTERFACE in other.attributes)
                 parts[f"declare {other.header} nounwind{mode}"] = None
+                parts.update(dict.fromkeys(self.entities[SME_SUPPORT] if mode else ()))
         for routine in defined.values():
             linkage = "internal " if whole and routine.symbol not in self.exports else ""
             parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None
-        return "\n\n".join(parts) + "\n"
+        return with_unwind_tables("\n\n".join(parts) + "\n")

@@ -10,7 +10,7 @@ from __future__ import annotations
 from ..dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ..ir import Operation
 from .function import Function
-from .output import STREAMING_INTERFACE
+from .output import SME_SUPPORT, STREAMING_INTERFACE
 
 _ATTRIBUTES = {
     STREAMING: STREAMING_INTERFACE,
@@ -19,9 +19,15 @@ _ATTRIBUTES = {
 }
 
 
-def _za_routine(name: str, find_block: int, move_slice: int) -> str:
-    """In machine code: it may change only x14 to x17, which LLVM cannot promise of a function
+def _in_machine_code(name: str, words: list[int]) -> str:
+    """For a routine that may change only a few registers. LLVM cannot promise that of a function
     that it defines, and llvmlite has no assembler for a machine other than the host."""
+    code = f"[{len(words)} x i32] [{', '.join(f'i32 {word}' for word in words)}]"
+    return f"define internal void @{name}() naked nounwind prologue {code} {{\n  unreachable\n}}"
+
+
+def _za_routine(name: str, find_block: int, move_slice: int) -> str:
+    """It may change only x14 to x17."""
     words = [
         find_block,
         0xB4000170,  # cbz x16, done
@@ -37,8 +43,7 @@ def _za_routine(name: str, find_block: int, move_slice: int) -> str:
         0x17FFFFFB,  # b next
         0xD65F03C0,  # done: ret
     ]
-    code = f"[{len(words)} x i32] [{', '.join(f'i32 {word}' for word in words)}]"
-    return f"define internal void @{name}() naked nounwind prologue {code} {{\n  unreachable\n}}"
+    return _in_machine_code(name, words)
 
 
 def _byte_loop(name: str, source: str, byte: str) -> str:
@@ -67,7 +72,17 @@ end:
 
 
 _LOAD = "%source = getelementptr i8, ptr %from, i64 %at\n  %byte = load i8, ptr %source"
+# A function that changes modes saves the vector length for unwinders. LLVM calls this only on a
+# target without SVE, where there is no length outside streaming mode.
+_CURRENT_LENGTH = [
+    0xD53B4240,  # mrs x0, svcr
+    0x92400000,  # and x0, x0, #1
+    0xB4000040,  # cbz x0, done
+    0x04E0E3E0,  # cntd x0
+    0xD65F03C0,  # done: ret
+]
 _SUPPORT = [
+    _in_machine_code("__arm_get_current_vg", _CURRENT_LENGTH),
     # mrs x16, tpidr2_el0; str za[w15, 0], [x16]
     _za_routine("__arm_tpidr2_save", 0xD53BD0B0, 0xE1206200),
     # mov x16, x0; ldr za[w15, 0], [x16]
@@ -86,7 +101,7 @@ def mode_attributes(fn: Function, function: Operation) -> str:
     # Calls of the routines appear only after the optimizer would have dropped them as unused.
     used = ", ".join(f"ptr {text[text.index('@') : text.index('(')]}" for text in _SUPPORT)
     keep = f"@llvm.compiler.used = appending global [{len(_SUPPORT)} x ptr] [{used}]"
-    fn.require("sme support", *_SUPPORT, f'{keep}, section "llvm.metadata"')
+    fn.require(SME_SUPPORT, *_SUPPORT, f'{keep}, section "llvm.metadata"')
     if NEW_ZA in function.attrs:
         # LLVM 22 overlooks that its call to commit a lazy save overwrites the return address.
         # A frame record keeps that, and a use of the frame has it written before the call.

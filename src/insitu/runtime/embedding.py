@@ -8,7 +8,7 @@ import re
 
 from .. import limits
 from ..codegen.constants import definition_of
-from ..codegen.output import Data, Generated
+from ..codegen.output import FUNCTION_HEAD, Data, Generated
 from ..errors import CompileError
 from ..targets import Target
 from .optimize import emit_as_one
@@ -19,8 +19,6 @@ _ASSEMBLER_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
 _WIDE_TILE_FEATURES = ("sme-f64f64", "sme-i16i64")
 _WIDE_TILE = re.compile(r"\bza\d?\.d\b")
 _RISCV_ARCHITECTURE = re.compile(r"^\t\.attribute\t5, .*", re.MULTILINE)
-# The first line of a function, up to where its attributes end.
-_FUNCTION_HEAD = re.compile(r"^define .*?(?= prologue | \{$)", re.MULTILINE)
 
 
 def object_file(generated: Generated) -> bytes:
@@ -72,7 +70,7 @@ def llvm_text(generated: Generated) -> str:
     text = dataclasses.replace(generated, entities=generated.entities | defined).text()
     target = generated.target
     machine = f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
-    text = _FUNCTION_HEAD.sub(r"\g<0> #0", text) + f"\nattributes #0 = {{ {machine} }}\n"
+    text = FUNCTION_HEAD.sub(r"\g<0> #0", text) + f"\nattributes #0 = {{ {machine} }}\n"
     if target.arch == "riscv64":
         text += '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"target-abi", !"lp64d"}\n'
     return text

@@ -7,7 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ..codegen.output import Generated, Routine
+from ..codegen.output import Generated, Routine, with_unwind_tables
 from ..errors import CompileError, Location
 from ..targets import Target
 from . import llvm_calls
@@ -32,10 +32,10 @@ def target_machine(target: Target, level: int) -> Any:
 
 
 def linker(target: Target) -> Any:
-    """LLVM's default maps each section by itself, and aborts if two come to lie 2 GiB apart, as
-    they may in a crowded process. JITLink keeps those of an object together."""
-    is_together = target.arch == "x86_64" and "linux" in target.triple
-    return llvm.create_lljit_compiler(target_machine(target, 0), use_jit_link=is_together)
+    """llvmlite's default, RuntimeDyld, maps each section by itself. In a crowded process two may
+    lie further apart than code reaches: 2 GiB on x86-64 and RISC-V, 4 GiB on AArch64. LLVM then
+    aborts, or leaves a wrong address. JITLink keeps the sections of an object together."""
+    return llvm.create_lljit_compiler(target_machine(target, 0), use_jit_link=True)
 
 
 def _is_oversized(routine: Routine) -> bool:
@@ -107,7 +107,7 @@ def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: 
 
 def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
     """Of LLVM text that has no vectors."""
-    code: bytes = llvm_calls.emit(_described(target), text, level, False)
+    code: bytes = llvm_calls.emit(_described(target), with_unwind_tables(text), level, False)
     return code
 
 
