@@ -35,12 +35,9 @@ def test_several_callers_share_the_pool():
 
 @on_linux
 def test_the_default_is_the_cores_available(tmp_path, monkeypatch):
-    monkeypatch.setattr(cores, "_CPU_LIMIT", limit := tmp_path / "cpu.max")
+    monkeypatch.setattr(cores, "_PROCESS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 2, 4, 6, 8})
     assert insitu.compile(SQUARE).threads == 5
-    for text, count in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
-        limit.write_text(text)
-        assert cores.available_cores() == count
 
 
 @pytest.mark.parametrize("threads", [0, -1, 257, 1.0, "2", True])
