@@ -90,6 +90,21 @@ def test_an_edited_compiler_is_another_one(tmp_path, monkeypatch):
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numpy.__version__",
+        "ml_dtypes.__version__",
+        "llvmlite.__version__",
+        "llvmlite.binding.llvm_version_info",
+    ],
+)
+def test_another_version_of_a_library_makes_another_compiler(name, monkeypatch):
+    before = identity._digest.__wrapped__()
+    monkeypatch.setattr(name, "another")
+    assert identity._digest.__wrapped__() != before
+
+
 def test_a_compiler_without_source_files_cannot_be_told_from_others(monkeypatch):
     monkeypatch.setattr(identity, "_files", list)
     monkeypatch.setattr(identity, "_digest", identity._digest.__wrapped__)

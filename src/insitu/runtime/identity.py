@@ -8,7 +8,8 @@ import os
 import sys
 from pathlib import Path
 
-import llvmlite
+import llvmlite.binding
+import ml_dtypes
 import numpy as np
 
 from ..started import IMPORTED_AT
@@ -38,7 +39,8 @@ def _files() -> list[str]:
 
 @functools.cache
 def _digest() -> str:
-    libraries = [module.__version__ for module in (llvmlite, np)]
+    libraries = [module.__version__ for module in (llvmlite, ml_dtypes, np)]
+    libraries.append(llvmlite.binding.llvm_version_info)  # One llvmlite is built with several.
     digest = hashlib.sha256(ascii((sys.version_info[:2], libraries)).encode())
     for path in _files():
         with open(path, "rb") as file:
