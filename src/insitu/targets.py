@@ -80,6 +80,10 @@ class Target(NamedTuple):
             )
 
 
+def _arch(triple: str) -> str:
+    return triple.partition("-")[0].replace("arm64", "aarch64")
+
+
 def can_be_a_lane(scalar: Type) -> bool:
     """Of a scalable register."""
     return isinstance(scalar, IntegerType | IndexType | FloatType) and scalar.width in _LANE_BITS
@@ -106,6 +110,7 @@ _TARGETS = {
     )
 }
 NAMES = ("host", *_TARGETS)
+_ARCHITECTURES = sorted({target.arch for target in _TARGETS.values()})
 
 # For each target, what may follow a "+", and LLVM's features for it.
 _ARM_OPTIONS = {"dotprod": "dotprod", "i8mm": "i8mm", "bf16": "bf16"}
@@ -129,6 +134,11 @@ def named(spelling: object) -> Target:
     base, *options = spelling.split("+") if isinstance(spelling, str) else [None]
     if base not in NAMES:
         raise InputError(f"no target is named {spelling!r}; choose from {', '.join(NAMES)}")
+    if base == "host" and host().arch not in _ARCHITECTURES:
+        raise InputError(
+            f"insitu generates code for {', '.join(_ARCHITECTURES)}, but this machine is "
+            f"{host().arch}; name another target"
+        )
     target, known = host() if base == "host" else _TARGETS[base], _OPTIONS.get(base, {})
     features = target.features.split(",")
     for option in options:
@@ -204,10 +214,6 @@ def runs_natively(target: Target, vscale: int | None = None) -> bool:
         return False
     needed = (feature[1:] for feature in target.features.split(",") if feature[:1] == "+")
     return target.arch == ours.arch and all(map(ours.has, needed))
-
-
-def _arch(triple: str) -> str:
-    return triple.partition("-")[0].replace("arm64", "aarch64")
 
 
 def _cache_bytes() -> list[int]:

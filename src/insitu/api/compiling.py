@@ -14,6 +14,7 @@ from ..runtime.cache import Cache, cache_for
 from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
+from ..system import default_float_mode
 from .collector import collector_paused
 from .image import from_bytes, image_of, to_bytes
 from .options import configure, source_of
@@ -106,6 +107,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     return Recipe(source_of(text_or_path), script, options, keywords)
 
 
+@default_float_mode()
 def program_for(recipe: Recipe, cache: Cache | None) -> Program:
     with collector_paused():
         key = cache and recipe.key()

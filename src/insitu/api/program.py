@@ -23,6 +23,7 @@ from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes
 from ..runtime.optimize import assembly
+from ..system import default_float_mode
 from .collector import collector_paused
 from .dlpack import require_writable
 from .image import Image, image_of
@@ -72,6 +73,7 @@ class Program:
     Several threads may call it at once: each running call has an arena of its own.
     """
 
+    @default_float_mode()
     def __init__(self, lowered: Lowered, options: Options) -> None:
         self._load(image_of(lowered, options), options, None)
 
@@ -133,11 +135,13 @@ class Program:
         return self._generated.text()
 
     @property
+    @default_float_mode()
     def assembly(self) -> str:
         """The machine code as text. Asking for it compiles the LLVM IR again."""
         return assembly(self._generated)
 
     @functools.cached_property
+    @default_float_mode()
     def report(self) -> Report:
         """What `insitu explain` tells. The first use lowers the source again, a few times."""
         from ..report import explain
@@ -183,6 +187,7 @@ class Program:
         program._plain, program._static = {}, None
         return program
 
+    @default_float_mode()
     def save(
         self, path: str | os.PathLike[str], *, name: str | None = None, emit: str | None = None
     ) -> None:

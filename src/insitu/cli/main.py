@@ -11,6 +11,7 @@ import click
 
 from .. import __version__
 from ..errors import InsituError
+from ..system import default_float_mode
 from .bench import bench
 from .compile import compile
 from .examples import epilog
@@ -40,6 +41,7 @@ def _report(message: object) -> int:
     return 1
 
 
+@default_float_mode()
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A program's strings may hold any bytes.

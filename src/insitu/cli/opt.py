@@ -15,6 +15,7 @@ from ..passes.definition import UsageError
 from ..passes.manager import Step, run_step
 from ..syntax import Printer, parse_module
 from ..syntax.files import read_source
+from ..system import default_float_mode
 from .opt_flags import MARKER, Command, help_text, read_command
 
 
@@ -122,6 +123,7 @@ def _execute(command: Command) -> int:
     return 0 if all(successes) else 1
 
 
+@default_float_mode()
 def run(words: Sequence[str]) -> int:
     """Carry out a command line, and return the exit status."""
     try:

@@ -24,6 +24,7 @@ import numpy as np
 from ..codegen.output import ENTRY, RELEASE_ALL, Generated, frame_header
 from ..codegen.pool import ON_ONE_THREAD, PARALLEL
 from ..errors import ExecutionError, InputError
+from ..system import default_float_mode
 from . import counting, qemu
 from .embedding import object_file
 from .guest import Guest, stub_text
@@ -54,6 +55,7 @@ class Linked:
         self.generated = generated
 
     @cached_property
+    @default_float_mode()
     def path(self) -> Path:
         for name, location in self.generated.externs.items():
             message = f"an emulated program cannot call '{name}'; link its object yourself"
