@@ -18,6 +18,8 @@ _ASSEMBLER_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
 # Assemblers disagree on the names of these, so they are named only where they may be needed.
 _WIDE_TILE_FEATURES = ("sme-f64f64", "sme-i16i64")
 _WIDE_TILE = re.compile(r"\bza\d?\.d\b")
+# GNU as 2.40 knows this register only by its number in DWARF.
+_SAVED_LENGTH = re.compile(r"^(\t\.cfi_\w+ )vg\b", re.MULTILINE)
 _RISCV_ARCHITECTURE = re.compile(r"^\t\.attribute\t5, .*", re.MULTILINE)
 
 
@@ -56,6 +58,7 @@ def _with_architecture(assembly: str, target: Target) -> str:
         if not _WIDE_TILE.search(assembly):
             features = [feature for feature in features if feature not in _WIDE_TILE_FEATURES]
         names = (_ASSEMBLER_FEATURES.get(feature, feature) for feature in features)
+        assembly = _SAVED_LENGTH.sub(r"\g<1>46", assembly)
         return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
     if target.arch == "riscv64":
         letters = "".join(feature for feature in features if len(feature) == 1)
