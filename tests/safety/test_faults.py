@@ -36,13 +36,13 @@ def run(text, *arguments):
 
 @pytest.mark.parametrize("command", ["run", "bench"])
 def test_a_stray_write_is_told_after_what_was_printed(command):
-    done = run(STRAY, command, "-", *FAR)
+    done = run(STRAY, command, "-", *FAR, "--trust-indices")
     assert (done.returncode, done.stdout) == (1, f"{1 << 59}\n")
     assert "the program was ended by a" in done.stderr and "--check" in done.stderr
 
 
-def test_check_then_gives_the_line():
-    done = run(STRAY, "run", "-", *FAR, "--check")
+def test_the_default_gives_the_line():
+    done = run(STRAY, "run", "-", *FAR)
     assert done.returncode == 1
     assert ":4:3: error: assertion failed: 'memref.store' is out of bounds" in done.stderr
 

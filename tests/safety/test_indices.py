@@ -1,12 +1,14 @@
-"""Accesses out of bounds: errors at compile time where that is certain, and else under `check`."""
+"""Accesses out of bounds: errors at compile time where that is certain, and else at run time."""
 
 import itertools
 
 import numpy as np
 import pytest
+from support.tools import require
 
 import insitu
 from insitu import interpret
+from insitu.safety import check_indices
 from insitu.syntax import parse_module
 
 B, T, V, MASK = "memref<3x6xf32>", "tensor<3x6xf32>", "vector<4xf32>", "vector<4xi1>"
@@ -44,6 +46,18 @@ ACCESSES = {
     "packed": f"vector.compressstore %m[%i, %j], %odd, %v : {B}, {MASK}, {V}",
     "gather": "%k = arith.constant dense<[99, -1, 3, 99]> : vector<4xi32> "
     + summed(f"vector.gather %m[%i, %j] [%k], %odd, %v : {B}, vector<4xi32>, {MASK}, {V} into {V}"),
+    "loop": f"scf.for %k = %i to %j step %c2 {{ memref.store %x, %m[%c1, %k] : {B} }}",
+    "falling loop": f"affine.for %k = 0 to %j {{ affine.store %x, %m[1, symbol(%i) - %k] : {B} }}",
+    "least bound": f"affine.for %k = 0 to min affine_map<()[s] -> (s, 4)>()[%j] {{ affine.store %x, %m[symbol(%i), %k * 2] : {B} }}",
+    "fixed in a loop": f"scf.for %k = %c0 to %j step %c1 {{ memref.store %x, %m[%i, %c0] : {B} }}",
+    "uneven in a loop": f"scf.for %k = %c0 to %j step %c1 {{ %l = arith.muli %k, %k : index memref.store %x, %m[%i, %l] : {B} }}",
+    "under a condition": f"scf.for %k = %c0 to %j step %c1 {{ %in = arith.cmpi ult, %k, %c4 : index scf.if %in {{ memref.store %x, %m[%i, %k] : {B} }} }}",
+    "parallel": f"scf.parallel (%k, %l) = (%c0, %c1) to (%i, %j) step (%c1, %c3) {{ memref.store %x, %m[%k, %l] : {B} }}",
+    "vectors in a loop": f"scf.for %k = %c0 to %j step %c4 {{ vector.store %v, %m[%i, %k] : {B}, {V} }}",
+    "masked in a loop": f"scf.for %k = %c0 to %j step %c1 {{ vector.transfer_write %v, %m[%i, %k], %odd {{in_bounds = [true]}} : {V}, {B} }}",
+    "a fixed place under a condition": f"%in = arith.cmpi sgt, %j, %c4 : index scf.if %in {{ memref.store %x, %m[%c3, %c0] : {B} }}",
+    "tensor.gather": f"%k = tensor.from_elements %i, %j : tensor<1x2xindex> %g = tensor.gather %t[%k] gather_dims([0, 1]) : ({T}, tensor<1x2xindex>) -> tensor<1xf32> %r = tensor.extract %g[%c0] : tensor<1xf32>",
+    "reinterpreted": f"%u = memref.reinterpret_cast %m to offset: [%j], sizes: [4], strides: [%i] : {B} to memref<4xf32, strided<[?], offset: ?>> affine.for %k = 0 to 4 {{ affine.store %x, %u[%k] : memref<4xf32, strided<[?], offset: ?>> }}",
 }
 
 
@@ -52,10 +66,11 @@ def arguments(i, j):
     return [table, table.copy(), np.array(i), np.array(j)]
 
 
+@pytest.mark.parametrize("check", [False, True])
 @pytest.mark.parametrize("name", ACCESSES)
-def test_check_refuses_just_what_the_interpreter_does(name):
+def test_a_run_refuses_just_what_the_interpreter_does(name, check):
     text = function(ACCESSES[name])
-    program, module, outcomes = insitu.compile(text, check=True), parse_module(text), set()
+    program, module, outcomes = insitu.compile(text, check=check), parse_module(text), set()
     for place in itertools.product([-1, 0, 2, 3, 6], range(-2, 8)):
         ours, theirs = arguments(*place), arguments(*place)
         try:
@@ -71,9 +86,113 @@ def test_check_refuses_just_what_the_interpreter_does(name):
     assert outcomes == {"refused", "ran"}
 
 
-def test_the_default_build_checks_no_index():
-    assert "icmp ult" not in insitu.compile(function(ACCESSES["store"])).llvm_ir
-    assert "icmp ult" in insitu.compile(function(ACCESSES["store"]), check=True).llvm_ir
+def can_fail(text, **options):
+    failures = insitu.compile(text, **options)._generated.failures
+    return any("out of bounds" in failure.message for failure in failures)
+
+
+@pytest.mark.parametrize("name", ["store", "in a body", "loop", "gather"])
+def test_trusted_indices_are_not_checked(name):
+    text = function(ACCESSES[name])
+    assert can_fail(text) and not can_fail(text, trust_indices=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "value"),
+    [
+        (summed(f"vector.load %m[%i, %j] : {B}, {V}"), 14 + 15 + 16 + 17),
+        ("%k = arith.constant dense<[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]> : vector<3x3xf32> %r = vector.extract %k[%i, %j] : f32 from vector<3x3xf32>", 9),
+        (f"%tag = memref.alloca() : memref<1xi32> %u = memref.alloc() : memref<4xf32> memref.dma_start %m[%i, %j], %u[%c0], %c4, %tag[%c0] : {B}, memref<4xf32>, memref<1xi32> memref.dma_wait %tag[%c0], %c4 : memref<1xi32> %r = memref.load %u[%c3] : memref<4xf32> memref.dealloc %u : memref<4xf32>", 17),
+    ],
+)  # fmt: skip
+def test_the_last_place_is_taken_and_the_next_is_not(body, value):
+    program = insitu.compile(function(body))
+    assert program(*arguments(2, 2)) == [value]
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+        program(*arguments(2, 3))
+
+
+def test_an_index_that_wraps_around_is_not_taken_for_a_small_one():
+    clamped = "%a = arith.maxsi %j, %c0 : index %b = arith.muli %a, %c4 : index %k = arith.minsi %b, %c5 : index"
+    stepped = f"scf.for %k = %c0 to %j step %c1 {{ %l = arith.muli %k, %c4 : index memref.store %x, %m[%c0, %l] : {B} }}"
+    for body, j in [(f"{clamped} {STORE}", 1 << 61), (stepped, (1 << 62) + 1)]:
+        with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+            insitu.compile(function(body))(*arguments(0, j))
+
+
+def test_a_read_does_not_leave_a_loop_ahead_of_its_check():
+    read = f"%e = tensor.extract %t[%i, %c0] : {T} memref.store %e, %m[%k, %l] : {B}"
+    body = f"scf.for %k = %c0 to %c3 step %c1 {{ scf.for %l = %c0 to %c6 step %c1 {{ {read} }} }}"
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+        insitu.compile(function(body))(*arguments(1 << 40, 0))
+
+
+def lookup(index, table="tensor<256xf32>", place="%k", ids="i32"):
+    return f"""func.func @main(%table: {table}, %ids: tensor<?x{ids}>, %to: tensor<?x40xf32>) -> tensor<?x40xf32> {{
+      %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}} ins(%ids : tensor<?x{ids}>) outs(%to : tensor<?x40xf32>) {{
+      ^bb0(%id: {ids}, %old: f32):
+        %j = linalg.index 1 : index {index}
+        %found = tensor.extract %table[{place}] : {table}
+        linalg.yield %found : f32
+      }} -> tensor<?x40xf32>
+      return %r : tensor<?x40xf32>
+    }}"""
+
+
+CAST = "%k = arith.index_cast %id : i32 to index"
+LOOKUPS = {
+    "rows": (lookup(CAST, "tensor<?x40xf32>", "%k, %j"), (90, 40), 89, lambda t, k, j: t[k, j]),
+    "columns": (lookup(CAST, "tensor<40x?xf32>", "%j, %k"), (40, 90), 89, lambda t, k, j: t[j, k]),
+    "windows": (lookup(f"{CAST} %l = arith.addi %k, %j : index", place="%l"), (256,), 216, lambda t, k, j: t[k + j]),
+    "elements": (lookup(f"{CAST} %l = arith.muli %k, %j : index", place="%l"), (256,), 6, lambda t, k, j: t[k * j]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("target", ["host", "sve", "rvv"])
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_lookups_are_checked_and_stay_in_vectors(name, target):
+    text, shape, last, expected = LOOKUPS[name]
+    if target != "host":
+        require({"sve": "qemu-aarch64", "rvv": "qemu-riscv64"}[target])
+    program, trusting = (
+        insitu.compile(text, target=target, trust_indices=t) for t in (False, True)
+    )
+    assert ("gather" in program.llvm_ir) == ("gather" in trusting.llvm_ir)
+    assert "x float>" in program.llvm_ir
+    table = np.random.default_rng(0).random(shape, np.float32)
+    ids, to = np.array([0, last, 3, 1, 2], np.int32), np.zeros((5, 40), np.float32)
+    np.testing.assert_array_equal(
+        program(table, ids, to)[0], expected(table, ids[:, None], np.arange(40))
+    )
+    for stray in (-1, last + 1, 1 << 30):
+        ids[4] = stray
+        with pytest.raises(insitu.ExecutionError, match=r":5:\d+: error: .* out of bounds"):
+            program(table, ids, to)
+
+
+@pytest.mark.parametrize(
+    ("index", "ids"),
+    [
+        ("%k = arith.index_castui %id : i8 to index", "i8"),
+        ("%c = arith.constant 255 : i32 %a = arith.andi %id, %c : i32 %k = arith.index_cast %a : i32 to index", "i32"),
+        ("%c = arith.constant 255 : i64 %z = arith.constant 0 : i64 %a = arith.maxsi %id, %z : i64 %b = arith.minsi %a, %c : i64 %k = arith.index_cast %b : i64 to index", "i64"),
+    ],
+)  # fmt: skip
+def test_an_index_that_is_proved_to_be_in_range_has_no_check(index, ids):
+    module = parse_module(lookup(index, ids=ids))
+    check_indices(module.walk())
+    assert not {"cf.assert", "insitu.in_bounds"} & {op.name for op in module.walk()}
+
+
+def test_a_window_that_dynamic_sizes_push_below_zero_is_refused():
+    program = insitu.compile("""func.func @main(%a: tensor<8xf32>, %to: tensor<?xf32>) -> tensor<?xf32> {
+      %r = linalg.generic {indexing_maps = [affine_map<(i) -> (7 - i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]} ins(%a : tensor<8xf32>) outs(%to : tensor<?xf32>) {
+      ^bb0(%x: f32, %old: f32): linalg.yield %x : f32 } -> tensor<?xf32>
+      return %r : tensor<?xf32> }""")
+    a = np.arange(8, dtype=np.float32)
+    np.testing.assert_array_equal(program(a, a)[0], a[::-1])
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+        program(a, np.zeros(9, np.float32))
 
 
 def loop(bounds, body):

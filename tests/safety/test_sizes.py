@@ -67,7 +67,7 @@ QUARTERS = f"""%zero = arith.constant 0 : index
             "tensor<4xf32>",
             [1, 8],
             [1, 7],
-            "argument 1 of @main is too small",
+            "out of bounds in dimension 0 of argument 1 of @main",
         ),
         (
             V,
@@ -76,7 +76,7 @@ QUARTERS = f"""%zero = arith.constant 0 : index
             V,
             [4, 7],
             [4, 6],
-            "argument 1 of @main is too small",
+            "out of bounds in dimension 0 of argument 1 of @main",
         ),
     ],
     ids=["concat across", "concat along", "expand_shape", "extract_slice", "insert_slice"],
@@ -198,7 +198,7 @@ CASES = {
     "a slice's size": (
         function(f"%a: {F4}, %n: index", V, f"%r = tensor.extract_slice %a[1] [%n] [1] : {F4} to {V}"),
         [[*ones(4), 3], [*ones(4), 4], [*ones(4), -1], [*ones(4), 2**63 - 1]],
-        "too small|negative",
+        "out of bounds|negative",
     ),
     "the source of an insertion": (
         function(f"%a: {V}, %b: {F4}, %n: index", F4,
@@ -215,7 +215,7 @@ CASES = {
     "an element at a fixed place": (
         function(f"%a: {V}", V, f"%r = tensor.insert %one into %a[%c0] : {V}"),
         [ones(1), ones(0)],
-        "too small",
+        "out of bounds",
     ),
     "memref.view": (
         function("%a: memref<?xi8>, %n: index", "f32", f"""

@@ -12,9 +12,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..dialects.common.slices import Index, constant_int
-from ..dialects.scf import forall_bounds
-from ..ir import INDEX, Operation, Value
+from ..dialects.vector.lengths import MOST_VSCALE
+from ..ir import INDEX, AffineMap, IntegerType, Operation, Type, Value, bit_width
 from .bounds import known_divisor
+from .counters import Bound, Extent, Extreme, counter_of
 from .linear import Linear, of_expression
 
 _VSCALE = "vscale"
@@ -23,6 +24,11 @@ _MOST_STEPS = 200
 
 _LEAST = ("affine.min", "arith.minsi")
 _GREATEST = ("affine.max", "arith.maxsi")
+_BOUNDING = frozenset(
+    f"arith.{name}"
+    for name in ("index_cast", "index_castui", "extsi", "extui", "andi", "remui", "minui")
+)
+_LARGEST_SIZE = 1 << 48  # No address space holds more.
 _ARITHMETIC = {"arith.addi": Linear.__add__, "arith.subi": Linear.__sub__}
 
 
@@ -37,9 +43,14 @@ class _Counter(NamedTuple):
 
 
 class Prover:
-    """Valid while the ops that it has looked at stand. False means only "not proved"."""
+    """Valid while the ops that it has looked at stand. False means only "not proved".
 
-    def __init__(self) -> None:
+    Arithmetic on indices is taken never to wrap around, unless it `may_wrap`.
+    """
+
+    def __init__(self, may_wrap: bool = False) -> None:
+        self._may_wrap = may_wrap
+        self._ranges: dict[Hashable, tuple[Linear, Linear]] = {}
         self._forms: dict[Value, Linear] = {}
         self._extremes: dict[Hashable, tuple[bool, list[Linear]]] = {}  # (is least, of what)
         self._counters: dict[Hashable, _Counter] = {}
@@ -51,9 +62,37 @@ class Prover:
             return Linear(number)
         assert isinstance(index, Value)
         if index not in self._forms:
-            known = self._describe(index, depth - 1) if depth and index.type is INDEX else None
+            is_wanted = index.type is INDEX or (self._may_wrap and _is_word(index.type))
+            known = self._describe(index, depth - 1) if depth and is_wanted else None
             self._forms[index] = self._aged(known or Linear(0, {index: 1}))
         return self._forms[index]
+
+    def exact(self, index: Index, depth: int = _DEPTH) -> Linear:
+        """A form that equals the value, and not just in its low bits."""
+        form = self.form(index, depth)
+        return form if self._fits(form) else self._aged(Linear(0, {index: 1}))
+
+    def _fits(self, form: Linear) -> bool:
+        if not self._may_wrap:
+            return True
+        if not all(self._fits(f) for t in form.terms if isinstance(t, tuple) for f in t[1:]):
+            return False
+        return isinstance(_sole_term(form), Value) or (
+            self.at_least(form, -1 << 63) and self.at_least(Linear((1 << 63) - 1), form)
+        )
+
+    def of_map(
+        self, map: AffineMap, operands: Sequence[Value], depth: int = _DEPTH
+    ) -> list[Linear] | None:
+        """The exact results, if none wraps around."""
+        inputs = [self.form(operand, depth) for operand in operands]
+        dims, symbols = inputs[: map.dim_count], inputs[map.dim_count :]
+        found = [self._aged(_by_remainders(of_expression(e, dims, symbols))) for e in map.results]
+        return found if all(self._fits(form) for form in found) else None
+
+    def is_within(self, index: Index, size: Linear) -> bool:
+        form = self.exact(index)
+        return self.at_least(form, 0) and self.at_least(size, form + 1)
 
     def results(self, op: Operation, depth: int = _DEPTH) -> list[Linear]:
         """The results of an affine op's map, or the operands of another op."""
@@ -83,9 +122,30 @@ class Prover:
 
     def _describe(self, value: Value, depth: int) -> Linear | None:
         op = value.op
-        if op is None:
-            if bounds := _range_of(value):
-                self._counters[value] = _Counter(*(self.form(bound, depth) for bound in bounds))
+        if counter := counter_of(value):
+            if value is not counter.values[0]:
+                return self.form(counter.values[0], depth + 1)
+            lower, upper = (
+                self._bound(counter.lower, False, depth),
+                self._bound(counter.upper, True, depth),
+            )
+            if lower and upper:
+                self._counters[value] = _Counter(lower, upper, self.exact(counter.step, depth))
+        elif op is None:
+            pass
+        elif op.name in _LEAST or op.name in _GREATEST:
+            map = op.props.get("map")
+            cases = (
+                self.of_map(map, op.operands, depth)
+                if map
+                else [self.exact(v, depth) for v in op.operands]
+            )
+            if cases:
+                self._extremes[value] = op.name in _LEAST, cases
+        elif self._may_wrap and op.name in _BOUNDING:
+            return self._describe_bits(op, depth)
+        elif value.type is not INDEX:
+            pass
         elif op.name == "vector.vscale":
             return lane_count(1, True)
         elif op.name == "affine.apply":
@@ -95,12 +155,35 @@ class Prover:
         elif op.name == "arith.muli":
             left, right = self.results(op, depth)
             return _by_remainders(left * right)
-        elif op.name in _LEAST or op.name in _GREATEST:
-            self._extremes[value] = op.name in _LEAST, self.results(op, depth)
         elif op.name in ("tensor.dim", "memref.dim"):
             source, axis = op.operands[0], constant_int(op.operands[1])
             if axis is not None and 0 <= axis < len(getattr(source.type, "shape", ())):
                 return self.size(source, axis)
+        return None
+
+    def _bound(self, bound: Bound, is_least: bool, depth: int) -> Linear | None:
+        if isinstance(bound, Extent):
+            return self.size(*bound)
+        if not isinstance(bound, Extreme):
+            return self.exact(bound, depth)
+        cases = self.of_map(*bound, depth)
+        if cases is None or len(cases) == 1:
+            return cases[0] if cases else None
+        self._extremes[term := object()] = is_least, cases
+        return self._aged(Linear(0, {term: 1}))
+
+    def _describe_bits(self, op: Operation, depth: int) -> Linear | None:
+        """Casts, and the ops whose result is small whatever their first operand is."""
+        source, last = op.operands[0].type, self.exact(op.operands[-1], depth)
+        if len(op.operands) == 1:
+            if not _is_word(source) or bit_width(source) > bit_width(op.result.type):
+                return None
+            if not op.name.endswith("ui") or self.at_least(last, 0):
+                return last
+            if bit_width(source) < bit_width(op.result.type):
+                self._ranges[op.result] = Linear(0), Linear((1 << bit_width(source)) - 1)
+        elif self.at_least(last, 0):
+            self._ranges[op.result] = Linear(0), last - (op.name == "arith.remui")
         return None
 
     def _never_negative(self, form: Linear) -> bool:
@@ -126,6 +209,10 @@ class Prover:
         if term is _VSCALE or isinstance(term, _Size):
             if from_below:
                 yield Linear(int(term is _VSCALE)), 1
+            elif self._may_wrap:
+                yield Linear(MOST_VSCALE if term is _VSCALE else _LARGEST_SIZE), 1
+        elif term in self._ranges:
+            yield self._ranges[term][not from_below], 1
         elif counter := self._counters.get(term):
             for bound in [counter.lower] if from_below else self._last_values(counter):
                 yield bound, 1
@@ -138,6 +225,9 @@ class Prover:
             elif kind != "mod" and (scale := divisor.as_constant or 0) > 0:
                 least = dividend - (scale - 1 if kind == "floordiv" else 0)
                 yield (least if from_below else least + (scale - 1)), scale
+        elif self._may_wrap and isinstance(term, Value) and _is_word(term.type):
+            half = 1 << bit_width(term.type) - 1
+            yield Linear(-half if from_below else half - 1), 1
 
     def _last_values(self, counter: _Counter) -> Iterator[Linear]:
         lower, upper, step = counter
@@ -184,16 +274,8 @@ class _Size:
         return isinstance(other, _Size) and self.key == other.key
 
 
-def _range_of(argument: Value) -> Sequence[Index]:
-    """The lower bound, upper bound and step, if this is a loop's counter."""
-    loop, position = argument.block.parent_op, argument.index
-    if loop is None:
-        return ()
-    if loop.name == "scf.for":
-        return () if position or loop.props["unsignedCmp"] else loop.operands[:3]
-    if loop.name == "scf.forall":
-        return [group[position] for group in forall_bounds(loop) if position < len(group)]
-    return ()
+def _is_word(type: Type) -> bool:
+    return type is INDEX or (isinstance(type, IntegerType) and 1 < type.width <= 64)
 
 
 def _sole_term(form: Linear) -> Hashable:

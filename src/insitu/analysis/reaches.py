@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..dialects.arm_sme import tile_type
 from ..dialects.common.slices import Index, Slice
+from ..dialects.memref.transfers import dma_parts
 from ..dialects.vector import mask_of, transferred_type
 from ..dialects.vector.types import dimensions
 from ..ir import AffineMap, MemRefType, Operation, Type, Value, VectorType
@@ -83,6 +85,26 @@ def _loaded(op: Operation) -> Reach:
     return _element("base")(op)._replace(wraps=_is_dense(op.operand("base").type))
 
 
+def loaded_lanes(op: Operation) -> Reach:
+    """All that a `vector.load` reads."""
+    return _block(op.operand("base"), op.group("indices"), op.result.type)
+
+
+def reaches_of_dma(op: Operation) -> list[Reach]:
+    source, target, (count,), *_ = dma_parts(op)
+    reaches = []
+    for whole, *starts in (source, target):
+        spans = [*map(Span, starts[:-1]), *(Span(start, count) for start in starts[-1:])]
+        reaches.append(Reach(whole, spans, wraps=_is_dense(whole.type)))
+    return reaches
+
+
+def _tile(op: Operation) -> Reach:
+    mask = op.optional("mask")
+    lanes = mask.type if mask else tile_type(op)
+    return _block(op.operand("base"), op.group("indices"), lanes)._replace(mask=mask)
+
+
 def _masked(op: Operation) -> Reach:
     mask, is_packed = op.operand("mask"), op.name in ("vector.expandload", "vector.compressstore")
     reach = _block(op.operand("base"), op.group("indices"), mask.type)
@@ -98,8 +120,8 @@ def _indexed(op: Operation) -> Reach:
 def _affine(op: Operation) -> Reach:
     whole = op.operand("memref")
     starts = [0] * whole.type.rank
-    if op.name == "affine.vector_store":
-        reach = _block(whole, starts, op.operands[0].type)
+    if op.name in ("affine.vector_store", "affine.vector_load"):
+        reach = _block(whole, starts, (*op.results, *op.operands)[0].type)
     else:
         reach = Reach(whole, list(map(Span, starts)))
     return reach._replace(map=op.props["map"], inputs=op.group("indices"))
@@ -124,6 +146,10 @@ _REACHES: dict[str, Callable[[Operation], Reach]] = {
     **{
         f"vector.{name}": _masked
         for name in ("maskedload", "maskedstore", "expandload", "compressstore")
+    },
+    **{
+        f"arm_sme.{name}": _tile
+        for name in ("tile_load", "tile_store", "load_tile_slice", "store_tile_slice")
     },
     "vector.gather": _indexed,
     "vector.scatter": _indexed,

@@ -20,7 +20,7 @@ _REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
 
 _OUT_OF_BOUNDS = (
-    "Run it again with --check, which reports an access out of bounds at its source line, or with "
+    "Run it with --check and without --trust-indices, which gives a stray access its line, or with "
     "--interpret. If it recurses or has a large memref.alloca, raise the stack's limit: ulimit -s."
 )
 _FAULTS = {

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..dialects import cf
+from ..dialects.insitu import IN_BOUNDS
 from ..ir import INDEX, Block, Operation, Region
 from ..ir.dominance import reverse_postorder
+from .arithmetic import elementwise
 from .emitter import Join
 from .function import Function, rule
 from .pieces import run_block
+from .predicates import where_live
 from .stack import scoped_stack
 from .values import Reg, as_term
 
@@ -79,6 +82,17 @@ def _repeating(fn: Function, trips: int) -> Iterator[None]:
 @rule("cf.assert")
 def _assert(fn: Function, op: Operation) -> None:
     fn.check(fn.scalar(op.operands[0]), f"assertion failed: {op.props['msg']}")
+
+
+def _in_bounds(fn: Function, op: Operation, index: Reg, last: Reg) -> Reg:
+    live_index, last = (where_live(fn, row, row.like(0)) for row in (index, last))
+    count = fn.intrinsic("smax", fn.binary("add", last, 1), last.like(0))  # LLVM hoists this.
+    is_inside = fn.compare("ult", live_index, count)
+    fn.check(fn.every_lane(is_inside), op.props["msg"])
+    return index
+
+
+elementwise(IN_BOUNDS, _in_bounds)
 
 
 @rule("scf.for")

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from ..ir import IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
+from ..ir import ELEMENTWISE, PURE, IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
 from .common import props
-from .common.constraints import INDICES, RANKED_MEMREF, RANKED_TENSOR, VALUES, one_of
+from .common.constraints import (
+    ANY,
+    INDEX,
+    INDICES,
+    RANKED_MEMREF,
+    RANKED_TENSOR,
+    VALUES,
+    like,
+    one_of,
+)
 from .common.shapes import verify_indices
 
 WITNESS = "insitu.witness"
 PREFETCH = "insitu.prefetch"
+IN_BOUNDS = "insitu.in_bounds"
 
 # On a function without a body that takes one vector of i64: calling it ends the run with this
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
@@ -66,4 +76,15 @@ define(
     operands={"source": one_of(RANKED_TENSOR, RANKED_MEMREF), "indices": INDICES},
     effects=MemoryEffects(),
     verify=lambda op: verify_indices(op, "source"),
+)
+
+# `index`, if that is from 0 to `last`. Otherwise the run fails with `msg`, as in a division by
+# zero: where the result is unused, the check may go with it.
+define(
+    IN_BOUNDS,
+    operands=dict.fromkeys(("index", "last"), like(INDEX, "index-like")),
+    results={"result": ANY},
+    props={"msg": props.STRING},
+    types={"result": "index"},
+    traits=[PURE, ELEMENTWISE],
 )

@@ -66,7 +66,7 @@ def _scatter(builder: Builder, op: Operation) -> Sequence[Value]:
             place[axis] += (start < 0).select(start + size, start)
         for index, extent in zip(place, sizes):
             fits = (index >= 0) & (index < Scalar(inner, index_value(inner, extent)))
-            inner.op("cf.assert", [fits.value], msg="the index of a scatter is out of range")
+            inner.op("cf.assert", [fits.value], msg="the index of a scatter is out of bounds")
         where = [index.value for index in place]
         pair = element_at(inner, updates, counters), element_at(inner, carried[0], where)
         return [with_element(inner, carried[0], where, _apply(inner, op, pair))]

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dialects.insitu import PREFETCH, WITNESS
+import numpy as np
+
+from ..dialects.insitu import IN_BOUNDS, PREFETCH, WITNESS
 from ..ir import Operation
+from .lanes import elementwise
 from .machine import Frame
-from .rules import rule
+from .rules import Fault, rule
 
 
 @rule(WITNESS, PREFETCH, lanewise=True)
 def _nothing(op: Operation, frame: Frame) -> list[Any]:
     """A claim for the checker, or a hint for the caches."""
     return []
+
+
+def _in_bounds(op: Operation, index: Any, last: Any) -> Any:
+    if np.any((index < 0) | (index > last)):
+        raise Fault(f"failed: {op.props['msg']}")
+    return index
+
+
+elementwise(IN_BOUNDS, _in_bounds)

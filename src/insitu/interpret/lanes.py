@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.vector.lengths import DIVISIONS, limited_lanes
+from ..dialects.vector.lengths import FALLIBLE, limited_lanes
 from ..ir import PURE, BaseTensorType, Block, Operation, ShapedType, Value
 from .machine import Frame, Run, rule_for
 from .rules import rule
@@ -22,7 +22,7 @@ def elementwise(name: str, function: Callable[..., Any]) -> None:
         if isinstance(op.results[0].type, BaseTensorType):
             tensors = (value for value in op.operands if isinstance(value.type, BaseTensorType))
             check_same_shape(*(frame[value].shape for value in tensors))
-        if name in DIVISIONS and (active := within_length(op, frame)) is not None:
+        if name in FALLIBLE and (active := within_length(op, frame)) is not None:
             operands = [np.where(active, operand, np.ones_like(operand)) for operand in operands]
         results = function(op, *operands)
         return list(results) if isinstance(results, tuple) else [results]

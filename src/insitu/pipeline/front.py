@@ -24,8 +24,11 @@ class Front:
     def __init__(self, module: Operation, options: Options) -> None:
         self.entry = find_entry(module, options.entry)
         self._name = self.entry.props["sym_name"]
+        # What the frontends and the schedules make of the program is in bounds if that is.
+        written = [] if options.trust_indices or options.check else module.walk()
+        safety.check_indices(written, self.entry)
         frontends.lower_to_linalg(module, self.entry)
-        self._size_checks = safety.SizeChecks(module)
+        self._size_checks = safety.SizeChecks(module, set(written))
         self._size_checks.of_written_ops()
         steps = Steps(options.target, options.strict_fp, options.saves_memory)
         self.default = DefaultSchedule(module, steps, lambda: self._prepare(module, options))
@@ -41,18 +44,16 @@ class Front:
         progress.stage("Simplifying")
         keep_only(module, entry)
         refuse_oversized(module)
+        trusted = set(() if options.check else module.walk())
         lowering.decompose(module)
-        self._add_checks(module, entry, options)
+        safety.refuse_certain_overruns(entry)
+        self._size_checks.of_added_ops()
+        if not options.trust_indices:
+            safety.check_indices([op for op in module.walk() if op not in trusted], entry)
         _simplify(module, options)
         safety.refuse_certain_overruns(entry)  # Constants have now reached the callees.
         safety.assert_early(module)
         progress.stage("Scheduling")
-
-    def _add_checks(self, module: Operation, entry: Operation, options: Options) -> None:
-        safety.refuse_certain_overruns(entry)
-        self._size_checks.of_added_ops()
-        if options.check and not options.trust_indices:
-            safety.check_indices(module)
 
 
 def _simplify(module: Operation, options: Options) -> None:

@@ -9,14 +9,14 @@ It is certain if:
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
+from ..analysis.counters import Bound, Extent, Extreme, counters_of
 from ..analysis.effects import is_observable
 from ..analysis.linear import Linear, LinearForms, of_expression
 from ..analysis.reaches import Reach, reach_of
-from ..dialects import func, linalg, scf
-from ..dialects.common.slices import Index
-from ..ir import INDEX, TERMINATOR, Block, Operation
+from ..dialects import func, linalg
+from ..ir import TERMINATOR, Block, Operation
 from .guard import name_of
 
 
@@ -36,7 +36,7 @@ class _Search:
     def __init__(self) -> None:
         self._forms = LinearForms()
         self._counters: dict[Hashable, range] = {}
-        self._idle: set[Operation] = set()  # Those that are known not to matter.
+        self._matters = Relevance().matters
 
     def certain_ops(self, block: Block) -> Iterator[Operation]:
         for op in block.ops:
@@ -47,19 +47,20 @@ class _Search:
 
     def _counters_of(self, op: Operation) -> dict[Hashable, range] | None:
         """None unless its body is sure to run."""
-        bounds = _bounds(op)
-        if bounds is None:
-            return None
-        ranges = []
-        for numbers in zip(*bounds):
-            lower, upper, step = (self._forms(number).as_constant for number in numbers)
+        found: dict[Hashable, range] = {}
+        counters = counters_of(op)
+        for counter in counters:
+            lower, upper, step = map(self._constant, counter[1:])
             if lower is None or upper is None or step is None or step <= 0 or lower >= upper:
                 return None
-            ranges.append(range(lower, upper, step))
-        if not linalg.is_structured(op):
-            return dict(zip(op.body.args, ranges))
-        queries = (inner for inner in op.body.ops if inner.name == "linalg.index")
-        return {query.result: ranges[query.props["dim"]] for query in queries}
+            found |= dict.fromkeys(counter.values, range(lower, upper, step))
+        return found if counters or linalg.is_structured(op) else None
+
+    def _constant(self, bound: Bound) -> int | None:
+        if isinstance(bound, Extreme):
+            first, *others = bound.map.results
+            return first.value if first.is_constant and not others else None
+        return None if isinstance(bound, Extent) else self._forms(bound).as_constant
 
     def _extremes(self, form: Linear) -> tuple[int, int] | None:
         least = most = form.constant
@@ -73,7 +74,11 @@ class _Search:
     def overrun(self, op: Operation, reach: Reach) -> str | None:
         forms, shape = self._forms, reach.whole.type.shape
         counts = [forms(span.length).as_constant for span in reach.spans]
-        if reach.mask or op.name == "vector.load" or not all(n and n > 0 for n in counts):
+        if (
+            reach.mask
+            or op.name.endswith(("vector.load", "vector_load"))
+            or not all(n and n > 0 for n in counts)
+        ):
             return None
         if (reach.wraps and len(shape) > 1) or any(span.is_clipped for span in reach.spans):
             return None
@@ -89,34 +94,25 @@ class _Search:
                         return f"it reaches index {index} in {place}, a '{reach.whole.type}'"
         return None
 
-    def _matters(self, access: Operation) -> bool:
-        pending = [access]
+
+class Relevance:
+    def __init__(self) -> None:
+        self._idle: set[Operation] = set()
+        self._relevant: set[Operation] = set()
+
+    def matters(self, access: Operation) -> bool:
+        """Whether what it reads reaches an effect or a result, other than by way of a `select`."""
+        path, pending = list[Operation](), [iter([access])]
         while pending:
-            if (op := pending.pop()) in self._idle:
-                continue
-            self._idle.add(op)
-            if op.has(TERMINATOR) or not op.results or is_observable(op):
+            if (op := next(pending[-1], None)) is None:
+                pending.pop()
+                self._idle.update(path[-1:])
+                del path[-1:]
+            elif op in self._relevant or op.has(TERMINATOR) or not op.results or is_observable(op):
+                self._relevant.update(path)
                 return True
-            users = (user for result in op.results for user in result.users())
-            pending += (user for user in users if user.name != "arith.select")
+            elif op not in self._idle:
+                users = (user for result in op.results for user in result.users())
+                pending.append(user for user in users if user.name != "arith.select")
+                path.append(op)
         return False
-
-
-def _bounds(op: Operation) -> Sequence[Sequence[Index]] | None:
-    """The lower bounds, upper bounds and steps of the loops around an op's body."""
-    if op.name == "scf.for":
-        is_plain = op.operands[0].type is INDEX and not op.props["unsignedCmp"]
-        return [[bound] for bound in op.operands[:3]] if is_plain else None
-    if op.name == "scf.forall":
-        return scf.forall_bounds(op)
-    if op.name == "scf.parallel":
-        return [op.group(name) for name in ("lowerBound", "upperBound", "step")]
-    if op.name == "affine.for":
-        bounds = [op.props[f"{side}BoundMap"].results for side in ("lower", "upper")]
-        if not all(len(results) == 1 and results[0].is_constant for results in bounds):
-            return None
-        return [[bounds[0][0].value], [bounds[1][0].value], [op.props["step"]]]
-    if op.name == "tensor.generate" or linalg.is_structured(op):
-        shape = linalg.loop_ranges(op) if linalg.is_structured(op) else op.result.type.shape
-        return [[0] * len(shape), [size or 0 for size in shape], [1] * len(shape)]
-    return None

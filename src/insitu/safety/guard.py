@@ -19,7 +19,7 @@ class Facts:
     """What the guards of one pass share."""
 
     def __init__(self) -> None:
-        self.prover = Prover()
+        self.prover = Prover(may_wrap=True)
         self._origins: dict[Value, Value] = {}
 
     def origin(self, shaped: Value) -> Value:
@@ -62,10 +62,13 @@ def name_of(op: Operation, operand: Value, position: int | None = None) -> str:
 
 
 class Guard:
-    def __init__(self, op: Operation, facts: Facts) -> None:
-        outer = op.parent_op
-        anchor = outer if outer and outer.name in _HOLD_ONE_KIND_OF_OP else op
-        self.op, self.facts, self.builder = op, facts, Builder(anchor.block, anchor, op.loc)
+    """Writes in front of `anchor`, on behalf of `op`, which by default is the same."""
+
+    def __init__(self, anchor: Operation, facts: Facts, op: Operation | None = None) -> None:
+        self.op, self.facts, outer = op or anchor, facts, anchor.parent_op
+        anchor = outer if outer and outer.name in _HOLD_ONE_KIND_OF_OP else anchor
+        self.builder = Builder(anchor.block, anchor, self.op.loc)
+        self.excuses: list[Value] = []  # Conditions under which nothing is required.
 
     def sizes(self, shaped: Value) -> list[Index]:
         if isinstance(shaped.type, MemRefType):
@@ -94,7 +97,7 @@ class Guard:
         return self.builder.value("arith.cmpi", operands, predicate=predicate)
 
     def require(self, condition: Value, message: str) -> None:
-        self.builder.op("cf.assert", [condition], msg=message)
+        self.builder.op("cf.assert", [self.arith("ori", condition, *self.excuses)], msg=message)
 
     def require_equal(self, left: Index, right: Index, message: str) -> None:
         if self.facts.prover.form(left) != self.facts.prover.form(right):

@@ -5,52 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..analysis.inequalities import lane_count
-from ..analysis.reaches import Reach, Span, reach_of
+from ..analysis.reaches import Reach, Span
 from ..dialects import affine
 from ..dialects.common.slices import Index, constant_int
+from ..dialects.vector.lengths import limited_lanes
 from ..dialects.vector.types import dimensions, vector_of
-from ..ir import I1, INDEX, IntegerType, Operation, Type, Value, is_unranked
+from ..ir import I1, INDEX, IntegerType, Type, Value
 from ..ir.affine import dim
-from .guard import Facts, Guard, name_of
+from .guard import Facts, Guard
 
 Message = Callable[[str], str]  # From "dimension 1 of ", or from nothing.
 
 
-def check_indices(module: Operation) -> None:
-    ops, facts = module.walk(), Facts()
-    # The lanes past the active length are off, and no mask shows that.
-    has_active_length = any(op.name == "vector.set_vl" for op in ops)
-    for op in ops:
-        if op.name in ("tensor.dim", "memref.dim"):
-            _check_axis(Guard(op, facts), op)
-        elif (reach := reach_of(op)) and not (has_active_length and op.name.startswith("vector.")):
-            _check_access(Guard(op, facts), reach)
-
-
-def _check_access(guard: Guard, reach: Reach) -> None:
-    name, axes = name_of(guard.op, reach.whole), range(len(reach.spans))
-    require_inside(
-        guard, reach, axes, lambda part: f"'{guard.op.name}' is out of bounds in {part}{name}"
-    )
-
-
-def _check_axis(guard: Guard, op: Operation) -> None:
-    source, axis = op.operands
-    if is_unranked(source.type):
-        rank: Index = guard.builder.value(op.name.replace("dim", "rank"), [source])
-    elif constant_int(axis) in range(source.type.rank):
-        return
-    else:
-        rank = source.type.rank
-    guard.require(guard.compare("ult", axis, rank), f"{name_of(op, source)} has no such dimension")
-
-
 def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Message) -> None:
-    if reach.map is None and reach.steps is None:
-        unproved = [axis for axis in axes if not _is_proved(guard, reach, axis)]
-        if not unproved:
-            return
-        axes = axes if reach.wraps else unproved
+    unproved = [axis for axis in axes if not is_proved(guard.facts, reach, axis)]
+    axes = axes if reach.wraps and unproved else unproved
     if not axes:
         return
     spans, sizes = _spans(guard, reach), guard.sizes(reach.whole)
@@ -77,14 +46,25 @@ def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Mes
         guard.require(guard.arith("ori", _fits(guard, span, size), *is_empty), message(part))
 
 
-def _is_proved(guard: Guard, reach: Reach, axis: int) -> bool:
-    prover, span = guard.facts.prover, reach.spans[axis]
-    start, stride = prover.form(span.start), constant_int(span.stride)
+def is_proved(facts: Facts, reach: Reach, axis: int) -> bool:
+    prover, span = facts.prover, reach.spans[axis]
+    start, stride = prover.exact(span.start), constant_int(span.stride)
+    if reach.map is not None:
+        if (found := prover.of_map(reach.map, reach.inputs)) is None:
+            return False
+        start = found[axis]
     if stride is None or stride < 0 or not prover.at_least(start, 0):
         return False
-    count = prover.form(span.length) * lane_count(1, span.is_scalable)
+    if reach.steps is not None and span is reach.spans[-1]:
+        return False
+    if span.is_clipped:
+        return True
     size = prover.size(reach.whole, axis)
-    return span.is_clipped or prover.at_least(size, start + (count - 1) * stride + 1)
+    counts = [prover.exact(span.length) * lane_count(1, span.is_scalable)]
+    maker = reach.mask and not reach.is_packed and reach.mask.defined_by("vector.create_mask")
+    if maker and span.mask_axis is not None:
+        counts.append(prover.exact(maker.operands[span.mask_axis]))
+    return any(prover.at_least(size, start + (count - 1) * stride + 1) for count in counts)
 
 
 def _spans(guard: Guard, reach: Reach) -> list[Span]:
@@ -109,6 +89,8 @@ def _active(guard: Guard, span: Span, size: Index, counts: Sequence[Value] | Non
     count = span.length
     if span.is_scalable:
         count = guard.arith("muli", count, guard.builder.value("vector.vscale"))
+        if limit := limited_lanes(guard.op):
+            count = guard.arith("minsi", count, limit[0].operands[0])
     if counts is not None and span.mask_axis is not None:
         count = guard.arith("minsi", count, counts[span.mask_axis])
     if span.is_clipped:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from ..analysis.reaches import Reach, reach_of
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
 from ..ir import INDEX, AffineExpr, MemRefType, Operation, Type, Value, byte_size, is_unranked
-from ..ir.affine import dim
+from ..ir.affine import binary, constant, dim
 from ..ir.layouts import strided_layout
 from .guard import Facts, Guard, may_repeat, name_of
 from .indices import require_inside
@@ -20,8 +20,9 @@ class SizeChecks:
     """A schedule hides sizes in the bounds of its loops, so the program is checked before that,
     as it was written. What the schedule and the decompositions add is checked after them."""
 
-    def __init__(self, module: Operation) -> None:
-        self._module = module
+    def __init__(self, module: Operation, indexed: Container[Operation]) -> None:
+        """The `indexed` ops have had their indices checked."""
+        self._module, self._indexed = module, indexed
         self._checked: set[Operation] = set()
 
     def of_written_ops(self) -> None:
@@ -40,7 +41,7 @@ class SizeChecks:
             if check := _structured if linalg.is_structured(op) else _CHECKS.get(op.name):
                 check(Guard(op, facts), op)
             if reach := reach_of(op):
-                _extent(Guard(op, facts), reach)
+                _extent(Guard(op, facts), reach, op in self._indexed)
 
 
 def _has_dynamic_type(op: Operation) -> bool:
@@ -50,7 +51,7 @@ def _has_dynamic_type(op: Operation) -> bool:
     return op.name == "memref.cast"  # Its strides may be.
 
 
-def _extent(guard: Guard, reach: Reach) -> None:
+def _extent(guard: Guard, reach: Reach, is_indexed: bool) -> None:
     """An access at a fixed place says how large its operand is. So does a slice that runs once."""
     op, repeats = guard.op, may_repeat(guard.op)
     if reach.is_slice:
@@ -63,7 +64,7 @@ def _extent(guard: Guard, reach: Reach) -> None:
         if (size is None or isinstance(span.length, Value))
         and (constant_int(span.start) is not None or (reach.is_slice and not repeats))
     ]
-    if axes and (not reach.wraps or len(axes) == len(reach.spans)):
+    if axes and not is_indexed and (not reach.wraps or len(axes) == len(reach.spans)):
         name = name_of(op, reach.whole)
         require_inside(guard, reach, axes, lambda part: f"{part}{name} is too small")
 
@@ -82,29 +83,41 @@ def _structured(guard: Guard, op: Operation) -> None:
             guard.require_equal(trips, size, f"the sizes of {first} and {name} disagree")
     ranges = [loops[loop][1] for loop in sorted(loops)]
     for name, index, size in indexed:
-        terms = index.linear_terms()[0]
-        if index.kind == "dim":
+        is_static = all(isinstance(n, int) for n in (size, *(ranges[i] for i in index.dims())))
+        if index.kind == "dim" or is_static:
             continue
-        if all(term.kind == "dim" for term in terms):
-            # An index that is a sum is greatest where each loop that raises it ends.
-            ends = [(dim(i) - 1) * int(terms.get(dim(i), 1) > 0) for i in range(len(ranges))]
-        elif _only_rises(index):
-            ends = [dim(i) - 1 for i in range(len(ranges))]
-        else:
-            continue
-        last = affine.apply(guard.builder, index.substitute(ends), ranges)
+        start, last = _ends(guard, index, ranges)
         is_empty = [guard.compare("eq", count, 0) for count in ranges]
         is_fine = guard.arith("ori", guard.compare("slt", last, size), *is_empty)
         guard.require(is_fine, f"{name} is too small")
+        if not guard.facts.prover.at_least(guard.facts.prover.form(start), 0):
+            is_fine = guard.arith("ori", guard.compare("sge", start, 0), *is_empty)
+            guard.require(is_fine, f"the index into {name} is out of bounds")
 
 
-def _only_rises(index: AffineExpr) -> bool:
+def _ends(guard: Guard, index: AffineExpr, ranges: Sequence[Index]) -> tuple[Index, Index]:
+    """Bounds on an index while each loop goes through its range."""
+
+    def apply(expr: AffineExpr, *operands: Index) -> Index:
+        return affine.apply(guard.builder, expr, operands)
+
     if index.is_leaf:
-        return True
+        return (
+            (index.value,) * 2 if index.is_constant else (0, apply(dim(0) - 1, ranges[index.value]))
+        )
+    (low, high), right = _ends(guard, index.lhs, ranges), _ends(guard, index.rhs, ranges)
     if index.kind == "+":
-        return _only_rises(index.lhs) and _only_rises(index.rhs)
-    is_positive = index.rhs.is_constant and index.rhs.value > 0
-    return index.kind != "mod" and is_positive and _only_rises(index.lhs)
+        return apply(dim(0) + dim(1), low, right[0]), apply(dim(0) + dim(1), high, right[1])
+    if not index.rhs.is_constant:
+        raise guard.op.error(
+            f"has dynamic sizes and the index '{index.spell()}', which is not affine"
+        )
+    number = index.rhs.value
+    if index.kind == "mod":
+        ends = [constant(number - 1), *[dim(0)] * (isinstance(low, int) and low >= 0)]
+        return 0, affine.minimum(guard.builder, ends, [high])
+    low, high = (apply(binary(index.kind, dim(0), index.rhs), end) for end in (low, high))
+    return (low, high) if number > 0 else (high, low)
 
 
 def _concat(guard: Guard, op: Operation) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence, Set
 
 from ..dialects import affine, arith, vector
 from ..dialects.common.slices import index_value
-from ..dialects.vector.lengths import DIVISIONS
+from ..dialects.insitu import IN_BOUNDS
+from ..dialects.vector.lengths import FALLIBLE
 from ..dialects.vector.types import Dimension, vector_of
 from ..ir import (
     BF16,
@@ -171,6 +172,8 @@ class Lanes:
             results = self.builder.insert(op.clone(dict(zip(op.operands, operands)))).results
         elif op.name == "tensor.extract":
             results = [self._extract(operands[0], operands[1:])]
+        elif op.name == IN_BOUNDS and operands[0] in self._ramps and operands[1].type is INDEX:
+            results = [self._checked_ramp(op, *operands)]
         elif op.name == "affine.apply":
             results = [self._affine(op.props["map"], operands)]
         else:
@@ -183,7 +186,7 @@ class Lanes:
 
     def _elementwise(self, op: Operation, operands: list[Value]) -> list[Value]:
         builder, vectors = self.builder, list(map(self.spread, operands))
-        if op.name in DIVISIONS and self.ragged:
+        if op.name in FALLIBLE and self.ragged:
             one = arith.constant(builder, 1, vectors[1].type)
             vectors[:] = [self.or_else(operand, one) for operand in vectors]
         types = [self.type(result.type) for result in op.results]
@@ -199,6 +202,18 @@ class Lanes:
             start = self._ramps[operands[1]][1]
             self._descents[wide.result] = builder.value("arith.subi", [operands[0], start])
         return wide.results
+
+    def _checked_ramp(self, op: Operation, ramp: Value, last: Value) -> Value:
+        """One test of the first lane, with room for the others, so the read stays a plain load."""
+        builder, (loop, start) = self.builder, self._ramps[ramp]
+        count = index_value(builder, self.nest.size(builder, loop))
+        room = builder.value(
+            "arith.subi", [builder.value("arith.addi", [last, self.index(1)]), count]
+        )
+        start = builder.insert(op.clone(dict(zip(op.operands, (start, room))))).result
+        checked = builder.value("arith.addi", [self._counter(loop), self.spread(start)])
+        self._ramps[checked] = loop, start
+        return checked
 
     def _on_flat_rows(
         self, op: Operation, vectors: list[Value], types: list[VectorType]

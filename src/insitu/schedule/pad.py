@@ -9,7 +9,7 @@ from ..analysis.bounds import upper_bound
 from ..analysis.effects import is_pure
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, split
-from ..dialects.vector.lengths import DIVISIONS
+from ..dialects.vector.lengths import FALLIBLE
 from ..ir import INDEX, Block, Builder, Operation, Region, TensorType, TypedAttr, Value
 from ..ir.affine import dim
 from .combiners import combiners
@@ -88,7 +88,7 @@ def pad(
 
 def zeros_obstacle(nest: Nest, loops: Iterable[int]) -> str | None:
     """Why further iterations of these loops, on zeros, could do harm."""
-    if any(op.name in DIVISIONS for op in body_ops(nest.op)):
+    if any(op.name in FALLIBLE for op in body_ops(nest.op)):
         return "its body would divide by the padding"
     for loop in set(loops) & {i for i, kind in enumerate(nest.iterators) if kind == "reduction"}:
         zeros = {

@@ -36,6 +36,7 @@ def _hoist_from(loop: Operation, tensors: bool) -> None:
                 op.move_before(loop)
             else:
                 varying.update(op.results)
+                always_runs &= op.name != "cf.assert"  # It may be what keeps a read in bounds.
 
 
 def _is_invariant(op: Operation, varying: set[Value]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..dialects import arith, vector
 from ..dialects.common.slices import index_value
 from ..dialects.vector.building import lanes_along, select, undefined, under_mask
-from ..dialects.vector.lengths import DIVISIONS, limited_lanes
+from ..dialects.vector.lengths import FALLIBLE, limited_lanes
 from ..dialects.vector.types import dimensions
 from ..ir import INDEX, Builder, Operation, Value, VectorType
 
@@ -49,7 +49,7 @@ def _apply(op: Operation, mask: Value) -> None:
     if "mask" in holder.definition.operands:
         own = holder.optional("mask")
         holder.set_group("mask", [builder.value("arith.andi", [own, mask]) if own else mask])
-    elif op.name in DIVISIONS:
+    elif op.name in FALLIBLE:
         one = arith.constant(builder, 1, op.result.type)
         op.set_operands([select(builder, mask, operand, one) for operand in op.operands])
     elif op.name == "vector.load":

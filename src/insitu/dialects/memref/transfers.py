@@ -73,7 +73,7 @@ def _parse_dma_start(parser: Parser, state: OpState) -> None:
     state.operands["operands"], state.types["operands"] = refs, types
 
 
-def _dma_parts(op: Operation) -> list[Sequence[Value]]:
+def dma_parts(op: Operation) -> list[Sequence[Value]]:
     """Each memref with its indices, and each other operand alone."""
     parts: list[Sequence[Value]] = []
     rest = op.operands
@@ -95,14 +95,14 @@ def _dma_parts(op: Operation) -> list[Sequence[Value]]:
 def _show_dma_start(printer: Printer, op: Operation) -> str:
     texts = [
         printer.name(first) + (f"[{printer.names(rest)}]" if first.type is not ir.INDEX else "")
-        for first, *rest in _dma_parts(op)
+        for first, *rest in dma_parts(op)
     ]
     memrefs = (value for value in op.operands if value.type is not ir.INDEX)
     return f"{', '.join(texts)}{printer.attr_dict(op)} : {printer.types_of(memrefs)}"
 
 
 def _verify_dma_start(op: Operation) -> None:
-    if len(_dma_parts(op)) not in (4, 6):
+    if len(dma_parts(op)) not in (4, 6):
         raise op.error("expected a stride and a count for each stride, or neither")
 
 

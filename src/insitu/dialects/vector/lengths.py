@@ -31,9 +31,10 @@ VSCALE = "insitu.vscale"  # On a function: the value for which its code is speci
 GRANULE_BITS = 128  # The length of a vector register when `vscale` is 1.
 MOST_VSCALE = 512
 
-DIVISIONS = frozenset(
+# Elementwise ops that may fail. None does on operands of 1, which is what idle lanes are given.
+FALLIBLE = frozenset(
     f"arith.{stem}{sign}i" for stem in ("div", "ceildiv", "floordiv", "rem") for sign in "su"
-)
+) | {"insitu.in_bounds"}
 _LOADS = ("vector.load", "vector.maskedload")
 _STORES = ("vector.store", "vector.maskedstore", "vector.scatter")
 
@@ -104,7 +105,7 @@ def limited_lanes(op: Operation) -> tuple[Operation, VectorType] | None:
     """The `vector.set_vl` that limits `op`, and the type of the mask that would do the same."""
     if op.name in MASKABLE:
         type: Type = mask_type(op)
-    elif op.name in _LOADS or op.name in DIVISIONS:
+    elif op.name in _LOADS or op.name in FALLIBLE:
         type = op.result.type
     elif op.name in _STORES:
         type = op.operand("valueToStore").type

@@ -9,6 +9,7 @@ from ...dialects.common.slices import Index, Slice, index_value
 from ...dialects.stablehlo.shapes import PAD_PROPS
 from ...ir import INDEX, Builder, Value
 from ...ir.affine import dim
+from ...safety import check_indices
 from .building import is_scalar, pad, put, take
 from .conversion import Site, rule
 from .known import known_integers
@@ -72,7 +73,9 @@ def _real_dynamic_slice(site: Site) -> Value:
             (limit - start).op("arith.ceildivsi", stride).value if fixed is None else fixed
         )
     offsets = [index_value(builder, start) for start in starts]
-    return tensor.extract_slice(builder, source, Slice(offsets, sizes, strides))
+    part = tensor.extract_slice(builder, source, Slice(offsets, sizes, strides))
+    check_indices(filter(None, [part.op]))  # Of all StableHLO's slices, only this does not clamp.
+    return part
 
 
 @rule("dynamic_slice", dynamic=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from ...dialects.insitu import IN_BOUNDS
 from ...ir import INDEX, AffineMap, Operation, Shape, Value, byte_size
 from ...targets import Target
 from .. import lanes
@@ -14,7 +15,9 @@ from ..nest import Nest, body_ops, linear
 # What a dynamic size counts as in estimates.
 TYPICAL_SIZE = 384
 
-_FREE = frozenset({"arith.constant", "linalg.index", "arith.bitcast", "arith.index_cast"})
+_FREE = frozenset(
+    {"arith.constant", "linalg.index", "arith.bitcast", "arith.index_cast", IN_BOUNDS}
+)
 _CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
 _CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
 _SLOW = ("div", "rem", "sqrt", "extract")
@@ -110,6 +113,8 @@ def gathered_rows(op: Operation) -> list[tuple[frozenset[int], int]]:
             for counter, shift in (inner.operands, inner.operands[::-1]):
                 if counter in counters and counters[counter] not in moving([shift]):
                     counters[inner.result] = counters[counter]
+        elif inner.name == IN_BOUNDS and inner.operands[0] in counters:
+            counters[inner.result] = counters[inner.operands[0]]
         elif inner.name == "tensor.extract" and inner.operands[-1] in counters:
             along = counters[inner.operands[-1]]
             if along not in moving(inner.operands[:-1]):
