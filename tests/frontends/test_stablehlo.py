@@ -89,12 +89,13 @@ def test_slice_starts_are_clamped(start):
     )
 
 
-def test_scatter_skips_only_the_elements_outside():
+def test_scatter_drops_a_window_that_is_partly_outside():
     numbers = "update_window_dims = [1], scatter_dims_to_operand_dims = [0], index_vector_dim = 1"
     body = f'%r = "stablehlo.scatter"(%a, %b, %c) ({combiner("add")}) {{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>}} : $types'
     updates = np.stack([f32(1, 2, 3), f32(10, 20, 30), f32(7, 7, 7), f32(100, 200, 300)])
-    check_op(body, [np.zeros(4, np.float32), i32(-1, 2, 9, 1), updates], f32(2, 103, 210, 320))
+    check_op(body, [np.zeros(4, np.float32), i32(-1, 2, 9, 1), updates], f32(0, 100, 200, 300))
     check_op(body, [f32(0, 0, 0), np.array([2**64 - 1], np.uint64), updates[:1]], f32(0, 0, 0))
+    check_op(body, [f32(0, 0, 0), np.array([2**63 - 1], np.int64), updates[:1]], f32(0, 0, 0))
 
 
 def test_reduction_in_a_wider_type():
@@ -225,6 +226,46 @@ def test_cholesky(lower):
     check_op(body, [given], np.linalg.cholesky(matrix, upper=not lower), tolerance=1e-12)
 
 
+@pytest.mark.parametrize("lower", [True, False])
+def test_cholesky_gives_nan_for_each_matrix_that_is_not_positive_definite(lower):
+    given = np.float32([[[1, 1], [1, 1]], [[4, 0], [0, 9]], [[1, 2], [2, 1]]])
+    expected = np.full_like(given, np.nan)
+    expected[1] = [[2, 0], [0, 3]]
+    check_op(
+        f"%r = stablehlo.cholesky %a, lower = {str(lower).lower()} : $types", [given], expected
+    )
+
+
+def dot_by(operands, sums, count=1):
+    return (
+        "%r = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0], algorithm = <"
+        f"lhs_precision_type = {operands}, rhs_precision_type = {operands}, "
+        f"accumulation_type = {sums}, lhs_component_count = {count}, rhs_component_count = {count}, "
+        "num_primitive_operations = 1, allow_imprecise_accumulation = false> : $types"
+    )
+
+
+@pytest.mark.parametrize("operands", ["f32", "f64"])
+def test_an_algorithm_widens_the_sum(operands):
+    rows = np.float32([[1e8, 1, -1e8], [1, 1e8, -1e8], [1e8, -1e8, 1]])
+    check_op(dot_by(operands, "f64"), [rows, f32(1, 1, 1)], f32(1, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (dot_by("f32", "f128"), "an algorithm in 'f128'"),
+        (dot_by("i8", "f32"), "three float types"),
+        (dot_by("f32", "f32", 0), "three positive counts"),
+        (dot_by("f32", "f32").replace("accumulation_type", "sum_type"), "dot_algorithm"),
+    ],
+    ids=["too wide", "integer", "no component", "unknown field"],
+)
+def test_an_algorithm_that_cannot_be_met_is_refused(body, message):
+    with pytest.raises(CompileError, match=f":2:.*{message}"):
+        insitu.compile(function(body, [np.ones((1, 1), np.float32), f32(1)], [f32(1)]))
+
+
 @pytest.mark.parametrize("flags", ["1100", "1001", "0110", "0001", "1111"])
 def test_triangular_solve(flags):
     left, lower, unit, transposed = (flag == "1" for flag in flags)
@@ -241,6 +282,9 @@ def test_threefry_gives_the_published_block():
     body = "%r:2 = stablehlo.rng_bit_generator %a, algorithm = THREE_FRY : $types"
     block = np.array([0x6B200159, 0x99BA4EFE], np.uint32)
     check_op(body, [np.zeros(2, np.uint64)], np.array([0, 1], np.uint64), block)
+    state = np.zeros(3, np.uint64)
+    with pytest.raises(CompileError, match="state of two integers for THREE_FRY"):
+        insitu.compile(function(body, [state], [state, block]))
 
 
 @pytest.mark.parametrize(("index", "expected"), [(0, 10), (1, 11), (2, 12), (3, 12), (-1, 12)])

@@ -286,6 +286,61 @@ def test_symbolic_sizes():
     assert program(normal(1, 4), normal(4, 3))[0].shape == (2,)
 
 
+@pytest.mark.parametrize("mode", ["drop", "clip", "promise_in_bounds"])
+def test_windows_that_lie_partly_outside(mode):
+    starts = np.stack(np.meshgrid(np.arange(-3, 7), np.arange(-3, 7)), -1).reshape(-1, 2)
+    boxes = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+    rows = lax.ScatterDimensionNumbers((1,), (0,), (1, 0))
+    batched = lax.ScatterDimensionNumbers((1,), (), (1,), (0,), (0,))
+    taken = lax.GatherDimensionNumbers((1, 2), (), (0, 1))
+    read = "fill" if mode == "drop" else mode
+    agrees(
+        lambda x, i, u: (
+            [f(x, i, u, boxes, mode=mode) for f in (lax.scatter_add, lax.scatter_max)],
+            lax.scatter_add(x, i, u[:, :1], boxes, mode=mode),
+            lax.scatter_add(x, i, u[:, 0], rows, mode=mode),
+            lax.scatter(x, i[44:49, :1], u[:5, 0], batched, mode=mode),
+            [lax.scatter(x, i[k : k + 1], u[:1], boxes, mode=mode) for k in (32, 44, 47)],
+            lax.scatter(x, np.int32([[4, 1]]), u[:1], boxes, mode=mode),
+            jax.vjp(lambda x: lax.gather(x, i, taken, (2, 3), mode=read), x)[1](u),
+        ),
+        normal(5, 6),
+        starts.astype(np.int32),
+        normal(100, 2, 3),
+    )
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_cholesky_of_matrices_that_are_not_positive_definite(upper):
+    root = normal(3, 3)
+    diagonals = [1, 1, 0], [0, 1, 1], [1, -1, 1], [1, 1, np.inf]
+    given = [root @ root.T + np.eye(3), np.ones((3, 3)), root + root.T, *map(np.diag, diagonals)]
+    factor, given = jax.jit(lambda a: jnp.linalg.cholesky(a, upper=upper)), np.float32(given)
+    text = factor.trace(given).lower(lowering_platforms=("tpu",)).as_text()
+    check(text, [given], [factor(given)], 1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["RNG_THREE_FRY", "RNG_PHILOX", "RNG_DEFAULT"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_random_bits_and_the_next_state(algorithm, dtype):
+    shapes = [(), (1,), (7,), (2, 3), (3, 4, 2), (3, 5, 5), (1, 3, 1), (3, 0)]
+    chosen = getattr(lax.RandomAlgorithm, algorithm)
+    agrees(
+        lambda key: [
+            lax.rng_bit_generator(key, shape, dtype, chosen)
+            for shape in (shapes if dtype is np.uint32 else shapes[::5])
+        ],
+        np.array([0x123456789ABCDEF, 2**64 - 3], np.uint64),  # The counter wraps around.
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["F16_F16_F16", "BF16_BF16_F32", "BF16_BF16_F32_X3", "F64_F64_F64"]
+)
+def test_dot_algorithms(name):
+    agrees(lambda a, b: jnp.dot(a, b, precision=name), normal(4, 8), normal(8, 3))
+
+
 def test_lapack_is_named():
     text = jax.jit(jnp.linalg.cholesky).lower(normal(3, 3)).as_text()
     with pytest.raises(CompileError, match=r"@lapack_spotrf\w*, and foreign custom calls"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ... import ir
 from ...ir import Attribute, Prop
+from ...ir.floats import FORMATS
 from ..common import props
 
 Axes = tuple[int, ...]
@@ -23,6 +24,16 @@ class DotDimensions(NamedTuple):
     rhs_batching_dimensions: Axes = ()
     lhs_contracting_dimensions: Axes = ()
     rhs_contracting_dimensions: Axes = ()
+
+
+class DotAlgorithm(NamedTuple):
+    lhs_precision_type: ir.FloatType
+    rhs_precision_type: ir.FloatType
+    accumulation_type: ir.FloatType
+    lhs_component_count: int
+    rhs_component_count: int
+    num_primitive_operations: int
+    allow_imprecise_accumulation: bool
 
 
 class GatherDimensions(NamedTuple):
@@ -161,6 +172,26 @@ def _conv_dimensions(attribute: Attribute) -> Any:
     return _record("conv", ConvDimensions).decode(attribute)
 
 
+def _dot_algorithm(attribute: Attribute) -> DotAlgorithm:
+    pairs = [entry.split("=") for entry in _body(attribute, "dot_algorithm").split(",")]
+    fields = {key.strip(): text.strip() for key, text in pairs}
+    if len(fields) != len(pairs) or set(fields) != set(DotAlgorithm._fields):
+        raise ValueError
+    texts = [fields[key] for key in DotAlgorithm._fields]
+    if any(name not in FORMATS for name in texts[:3]) or min(map(int, texts[3:6])) < 1:
+        raise ValueError
+    values: list[Any] = [*map(ir.FloatType, texts[:3]), *map(int, texts[3:6])]
+    return DotAlgorithm._make([*values, bool(("false", "true").index(texts[6]))])
+
+
+def _spell_algorithm(algorithm: DotAlgorithm) -> str:
+    fields = (
+        f"{key} = {str(item).lower() if isinstance(item, bool) else item}"
+        for key, item in algorithm._asdict().items()
+    )
+    return f"<{', '.join(fields)}>"
+
+
 AXES = props.I64_ARRAY._replace(decode=_integers)
 OPTIONAL_AXES = AXES.optional()
 FLAGS = Prop(
@@ -189,6 +220,17 @@ PADDING = Prop(
 ).optional()
 FALSE_BY_DEFAULT = props.BOOL.defaulting_to(False)
 DOT = _record("dot", DotDimensions)
+ALGORITHM = Prop(
+    "#stablehlo.dot_algorithm of three float types, three positive counts and a boolean",
+    _dot_algorithm,
+    lambda value: ir.DialectAttr("stablehlo.dot_algorithm", _spell_algorithm(value)),
+    lambda parser: _dot_algorithm(
+        ir.DialectAttr("stablehlo.dot_algorithm", parser.balanced())
+        if parser.token == "<"
+        else parser.attribute()
+    ),
+    lambda _, value: _spell_algorithm(value),
+).optional()
 GATHER = _record("gather", GatherDimensions)
 SCATTER = _record("scatter", ScatterDimensions)
 CONV = Prop(

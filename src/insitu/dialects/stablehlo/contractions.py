@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ... import ir
 from ...ir import Operation
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
@@ -80,21 +79,13 @@ def _verify_dot(op: Operation) -> None:
     check_result(op, shape, op.result.type.element)
 
 
-_ALGORITHM = props.ATTRIBUTE._replace(
-    parse=lambda parser: (
-        ir.DialectAttr("stablehlo.dot_algorithm", parser.balanced())
-        if parser.token == "<"
-        else parser.attribute()
-    ),
-    show=lambda printer, value: printer.show(value).removeprefix("#stablehlo.dot_algorithm"),
-)
 declare(
     "dot_general",
     operands=_PAIR,
     props={
         "dot_dimension_numbers": attributes.DOT,
         **_PRECISION,
-        "algorithm": _ALGORITHM.optional(),
+        "algorithm": attributes.ALGORITHM,
     },
     format=[
         OPERANDS,

@@ -22,10 +22,19 @@ T = TypeVar("T")
 
 
 def _sum_type(site: Site) -> Type:
-    """That of the result; but floats are summed in f32 at least, and in f64 if any is one."""
+    """That of the result; but floats are summed in f32 at least, and in f64 if any is one.
+
+    The types of an `algorithm` count too, as the least precision to use. XLA on a CPU does not
+    round operands down to them either, and whole operands hold all that their components would.
+    """
     elements = [value.type.element for value in (*site.op.operands, site.op.result)]
     if not any(isinstance(element, FloatType) for element in elements):
         return site.type.element
+    if algorithm := site.props.get("algorithm"):
+        asked = [type for type in algorithm if isinstance(type, FloatType)]
+        if (widest := max(asked, key=ir.bit_width)).width > 64:
+            raise site.op.error(f"is not supported with an algorithm in '{widest}'")
+        elements += asked
     return ir.F64 if ir.F64 in elements else ir.F32
 
 

@@ -148,8 +148,7 @@ def _gather(site: Site) -> Value:
 class _Scatter(_Layout):
     """Loops over the batch, and merges one window a step into the inputs, in place.
 
-    An element that falls outside is skipped. So along an axis where a window could be partly
-    outside, the loops go element by element.
+    A window that lies even partly outside is dropped whole, as in XLA.
     """
 
     def __init__(self, site: Site) -> None:
@@ -160,8 +159,9 @@ class _Scatter(_Layout):
         super().__init__(site, count, len(self.update_shape))
         self._require_sizes(site.builder, site.operands[:count])
         self.fixed_starts = self._fixed_starts()
-        split = [] if self.fixed_starts else self.numbers.start_index_map
-        self.loops = self.batch_axes + [self.window_axes[a] for a in split if a in self.window_axes]
+        # An indexed axis of size 1 counts as a loop, so that a window of one element is a scalar.
+        indexed = [b for a, b in self.window_axes.items() if a in self.numbers.start_index_map]
+        self.loops = self.batch_axes + [axis for axis in indexed if self.update_shape[axis] == 1]
         self.update_box = [1 if a in self.loops else n for a, n in enumerate(self.update_shape)]
         kept = {a: b for a, b in self.window_axes.items() if b not in self.loops}
         self.box = [self.update_shape[kept[a]] if a in kept else 1 for a in range(self.rank)]
@@ -199,8 +199,8 @@ class _Scatter(_Layout):
         offsets, conditions = self.place(builder, starts, point), []
         for axis, start in given.items():
             offset = Scalar(builder, index_value(builder, offsets[axis]))
-            limit = Scalar(builder, index_value(builder, self.shape[axis]))
-            conditions += [offset >= 0, offset < limit]
+            end = affine.apply(builder, dim(0) - dim(1) + 1, [self.shape[axis], self.box[axis]])
+            conditions += [offset >= 0, offset < Scalar(builder, index_value(builder, end))]
             if start.kind == "u" and start.width == 64:  # As an index, a huge one is negative.
                 conditions.append(start.signed() >= 0)
         for axis in self.numbers.collapsed_slice_dims:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
-from ...dialects import scf
+from ...dialects import arith, scf
 from ...dialects.common.slices import Index
-from ...ir import Builder, Value
-from .building import element_at, repeat, with_element, zeros
+from ...ir import I1, Builder, Value
+from .building import element_at, only_if, repeat, with_element, zeros
 from .conversion import Site, rule
 from .scalars import Scalar
 
@@ -25,8 +26,12 @@ def _less_products(
 
 @rule("cholesky")
 def _cholesky(site: Site) -> Value:
-    """Only one triangle is read. The other is zero in the result."""
+    """Only one triangle is read. The other is zero in the result.
+
+    A matrix with a pivot that is zero or negative gives NaN throughout, as in JAX.
+    """
     (source,), shape = site.operands, site.type.static_shape
+    size, element = shape[-1], site.type.element
 
     def factor_row(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
         *batch, row = place
@@ -34,23 +39,44 @@ def _cholesky(site: Site) -> Value:
         def at(i: Value, j: Value) -> list[Index]:
             return [*batch, i, j] if site.props["lower"] else [*batch, j, i]
 
-        def entry(builder: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
-            (column,), (factor,) = counters, carried
-            rest = _less_products(
+        def remainder(builder: Builder, factor: Value, column: Value) -> Scalar:
+            return _less_products(
                 builder,
                 element_at(builder, source, at(row, column)),
                 column,
                 lambda b, k: [element_at(b, factor, at(i, k)) for i in (row, column)],
             )
-            pivot = Scalar(builder, element_at(builder, factor, at(column, column)))
-            is_diagonal = Scalar(builder, row).equals(Scalar(builder, column))
-            found = is_diagonal.select(rest.op("math.sqrt"), rest / pivot)
+
+        def entry(builder: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+            (column,), (factor,) = counters, carried
+            diagonal = Scalar(builder, element_at(builder, factor, at(column, column)))
+            found = remainder(builder, factor, column) / diagonal
             return [with_element(builder, factor, at(row, column), found.value)]
 
-        return repeat(outer, [(Scalar(outer, row) + 1).value], results, entry)
+        (factor,) = repeat(outer, [row], results[:1], entry)
+        pivot = remainder(outer, factor, row)
+        factor = with_element(outer, factor, at(row, row), pivot.op("math.sqrt").value)
+        return [factor, (Scalar(outer, results[1]) | (pivot <= 0)).value]
 
-    start = zeros(site.builder, shape, site.type.element)
-    return repeat(site.builder, shape[:-1], [start], factor_row)[0]
+    def factor_matrix(outer: Builder, batch: list[Value], results: list[Value]) -> Sequence[Value]:
+        def spoil(builder: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
+            nan = arith.constant(builder, math.nan, element)
+            return [with_element(builder, carried[0], [*batch, *point], nan)]
+
+        factor, failed = repeat(
+            outer,
+            [size],
+            [*results, arith.constant(outer, 0, I1)],
+            lambda b, rows, carried: factor_row(b, [*batch, *rows], carried),
+        )
+        return only_if(
+            outer,
+            [Scalar(outer, failed)],
+            [factor],
+            lambda b: repeat(b, [size, size], [factor], spoil),
+        )
+
+    return repeat(site.builder, shape[:-2], [zeros(site.builder, shape, element)], factor_matrix)[0]
 
 
 @rule("triangular_solve")

@@ -1,9 +1,13 @@
 """`rng_bit_generator`: the counter-based generators Philox 4x32-10 and Threefry 2x32-20.
 
-The state is a 64-bit key, and then a counter. Each count gives a block of 32-bit words.
+The state is a 64-bit key, and then a counter. Each count gives a block of 32-bit words. A result
+of 64 bits takes two words, and any other takes one. They are laid out as XLA lays them out.
 """
 
 from __future__ import annotations
+
+import math
+from collections.abc import Sequence
 
 from ... import ir
 from ...dialects.stablehlo.declaring import require
@@ -11,7 +15,7 @@ from ...ir import Builder, IntegerType, Value
 from .arithmetic import FUNCTIONS
 from .building import compute, element_at, empty, loop_index, reshape, with_element
 from .conversion import Site, rule
-from .scalars import Scalar
+from .scalars import Scalar, number
 
 _WORD, _DOUBLE_WORD = IntegerType(32, "u"), IntegerType(64, "u")
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -45,17 +49,33 @@ def _threefry(key: list[Scalar], block: list[Scalar]) -> list[Scalar]:
     return [x, y]
 
 
+def _around_paired_axis(shape: Sequence[int]) -> list[int]:
+    """Threefry's two words are neighbours along the first even axis, or else the longest one.
+
+    Gives the number of elements before that axis, along it, and after it.
+    """
+    if not shape:
+        return [1, 1, 1]
+    axis = shape.index(next((size for size in shape if size % 2 == 0), max(shape)))
+    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
+
+
 @rule("rng_bit_generator")
 def _random_bits(site: Site) -> list[Value]:
     builder, (state,), type = site.builder, site.operands, site.op.results[1].type
     require(site.op, type.element is not ir.INDEX, "is not supported on 'index'")
-    generate, block_words = (
-        (_threefry, 2) if site.props["rng_algorithm"] == "THREE_FRY" else (_philox, 4)
-    )
-    width = ir.bit_width(type.element)
+    is_threefry = site.props["rng_algorithm"] == "THREE_FRY"
+    generate, block_words = (_threefry, 2) if is_threefry else (_philox, 4)
+    width, count = ir.bit_width(type.element), type.element_count
     per_block = block_words // 2 if width == 64 else block_words
+    # A block fills neighbours along the middle axis, at whose end the rest of it is dropped.
+    is_paired = is_threefry and per_block > 1
+    sizes = _around_paired_axis(type.static_shape) if is_paired else [1, count, 1]
+    blocks = -(-sizes[1] // per_block)
+    loops = [axis for axis, size in enumerate(sizes) if size != 1]
     # In a state of two, the key is also the high half of the counter.
     length = state.type.element_count
+    require(site.op, length == 2 or not is_threefry, "needs a state of two integers for THREE_FRY")
     parts = [element_at(builder, state, [position % length]) for position in range(3)]
 
     def advanced(inner: Builder, count: Scalar | int) -> list[Scalar]:
@@ -64,9 +84,15 @@ def _random_bits(site: Site) -> list[Value]:
         return [total, high + (total < low).to(_DOUBLE_WORD)]
 
     def element(inner: Builder, _: list[Value]) -> Value:
-        index = loop_index(inner, 0).to(_DOUBLE_WORD)
+        before, index, after = (
+            loop_index(inner, loops.index(axis)).to(_DOUBLE_WORD)
+            if axis in loops
+            else number(inner, 0, _DOUBLE_WORD)
+            for axis in range(3)
+        )
+        block = (before * blocks + index / per_block) * sizes[2] + after
         key = _words(Scalar(inner, parts[0], _DOUBLE_WORD))
-        choices = generate(key, _words(*advanced(inner, index / per_block)))
+        choices = generate(key, _words(*advanced(inner, block)))
         if width == 64:
             wide = [word.to(_DOUBLE_WORD) for word in choices]
             choices = [low | high << 32 for low, high in zip(wide[::2], wide[1::2])]
@@ -75,9 +101,10 @@ def _random_bits(site: Site) -> list[Value]:
             chosen = (index % per_block).equals(position).select(choice, chosen)
         return chosen.to(IntegerType(width)).bitcast(type.element).value
 
-    if not (count := type.element_count):
+    if not count:
         return [state, empty(builder, type.static_shape, type.element)]
-    bits = reshape(builder, compute(builder, [count], type.element, [], element), type.static_shape)
-    for position, part in zip(range(1, length), advanced(builder, -(-count // per_block))):
+    bits = compute(builder, [sizes[axis] for axis in loops], type.element, [], element)
+    bits = reshape(builder, reshape(builder, bits, [count]), type.static_shape)
+    for position, part in zip(range(1, length), advanced(builder, sizes[0] * blocks * sizes[2])):
         state = with_element(builder, state, [position], part.value)
     return [state, bits]
