@@ -216,6 +216,21 @@ def test_layout():
     check("Pad", [x, [[0, 1], [2, 0], [1, 1]]], np.pad(x, [[0, 1], [2, 0], [1, 1]]))
 
 
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+@pytest.mark.parametrize(
+    ("given", "wanted", "shape"),
+    [
+        ((0, 6), [-1, 3], (0, 3)),
+        ((0, 6), [-1, 0], (6, 0)),
+        ((4, 0, 3), [-1, 0, 2], (6, 0, 2)),
+        ((0, 5), [0, 2, -1], (0, 2, 2)),
+        ((0, 0), [-1, 0], (1, 0)),
+    ],
+)
+def test_reshaping_an_empty_tensor(given, wanted, shape, dynamic):
+    check("Reshape", [np.zeros(given, np.float32), wanted], np.zeros(shape, np.float32), dynamic)
+
+
 def test_casts():
     x = np.float32([-2.7, 0, 0.5, 200.9])
     check("Cast", [x], np.int32([-2, 0, 0, 200]), Truncate=False)
@@ -278,6 +293,7 @@ def test_dynamic_sizes_that_disagree_fail_at_run_time():
         ("Sum", [X, [0, -2]], {}, "distinct axes"),
         ("Sum", [X, np.int32([0])], {}, "only if 'reduction_indices' is a constant"),
         ("Reshape", [X, [5, -1]], {}, "numbers of elements"),
+        ("Reshape", [X, [0, -1]], {}, "numbers of elements"),
         ("Reshape", [X, [-1, -1]], {}, "cannot reshape"),
         ("Transpose", [X, [0]], {}, "needs 2 entries"),
         ("ConcatV2", [X, W, 0], {}, "differ: 4 and 2"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ...dialects.common.slices import Index, index_value
 from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.shapes import padded_size
@@ -15,23 +17,33 @@ def _const(hlo: Hlo, op: Operation) -> Value:
     return hlo.value("stablehlo.constant", value=op.props["value"])
 
 
+def _nonzero(hlo: Hlo, size: Index) -> Index:
+    if isinstance(size, int):
+        return max(size, 1)
+    return hlo.value("arith.maxui", [size, index_value(hlo, 1)])
+
+
 def _reshape(hlo: Hlo, op: Operation) -> Value:
     value, declared = op.operand("tensor"), op.result.type
     if known_integers(op.operand("shape")) is None and not is_unranked(declared):
-        # The type says as much as a constant would, unless two of its sizes are dynamic.
+        # The type says as much as a constant would, if the number of elements decides the rest.
         wanted = [-1 if size is None else size for size in declared.shape]
-        wanted = wanted if wanted.count(-1) <= 1 else integers(op, "shape")
+        wanted = wanted if wanted.count(-1) <= (0 not in wanted) else integers(op, "shape")
     else:
         wanted = integers(op, "shape")
-    count, known = hlo.product(hlo.sizes(value)), hlo.product(n for n in wanted if n != -1)
-    if min(wanted, default=0) < -1 or wanted.count(-1) > (known != 0):
+    if min(wanted, default=0) < -1 or wanted.count(-1) > 1:
         raise op.error(f"cannot reshape to {wanted}")
+    count = hlo.product(hlo.sizes(value))
     sizes: list[Index] = list(wanted)
-    if -1 in wanted and isinstance(count, int) and isinstance(known, int):
-        sizes[wanted.index(-1)] = count // known
-    elif -1 in wanted:
-        operands = [index_value(hlo, size) for size in (count, known)]
-        sizes[wanted.index(-1)] = hlo.value("arith.divui", operands)
+    if -1 in wanted:
+        # If the new shape has a zero, TensorFlow leaves the zeros of both shapes out.
+        total = hlo.product(_nonzero(hlo, n) for n in hlo.sizes(value)) if 0 in wanted else count
+        known = math.prod(size for size in wanted if size > 0)
+        sizes[wanted.index(-1)] = (
+            total // known
+            if isinstance(total, int)
+            else hlo.value("arith.divui", [total, index_value(hlo, known)])
+        )
     hlo.require_equal(count, hlo.product(sizes), "numbers of elements before and after")
     return hlo.reshape(value, sizes)
 
