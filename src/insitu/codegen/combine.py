@@ -19,8 +19,6 @@ _INTRINSICS = {
     "maxsi": "smax",
     "minui": "umin",
     "maxui": "umax",
-    "minnumf": "minnum",
-    "maxnumf": "maxnum",
 }
 _FLOAT_IDENTITIES = {
     "add": -0.0,
@@ -49,11 +47,24 @@ def _combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
         result = fn.intrinsic(_INTRINSICS[kind], left, right)
     elif kind in ("minimumf", "maximumf"):
         result = _extremum(fn, kind == "maximumf", left, right)
+    elif kind in ("minnumf", "maxnumf"):
+        result = _extremum_of_numbers(fn, kind == "maxnumf", left, right)
     elif left.is_float:
         result = float_binary(fn, f"f{kind}", left, right, type)
     else:
         result = fn.binary(kind, left, right)
     return narrow(fn, result, type)
+
+
+def _extremum_of_numbers(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
+    """Passes over any NaN. LLVM's `maxnum` and `minnum` may give NaN for a signalling one."""
+    if fn.target.arch in ("aarch64", "riscv64"):
+        return fn.intrinsic("maximumnum" if is_maximum else "minimumnum", left, right)
+    # Elsewhere those intrinsics pay to order the zeros, which these ops need not do.
+    if known_number(left) is not None:
+        left, right = right, left  # LLVM drops the test of a constant for NaN.
+    chosen = fn.select(fn.compare("ogt" if is_maximum else "olt", left, right), left, right)
+    return fn.select(fn.compare("uno", right, right), left, chosen)
 
 
 def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:

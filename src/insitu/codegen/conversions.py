@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from ..dialects import builtin
-from ..ir import FloatType, IntegerType, Operation, Type, bit_width
+from ..ir import F32, FloatType, IntegerType, Operation, Type, bit_width
 from .arithmetic import WIDEST_IN_HARDWARE, elementwise
 from .function import Function, rule
 from .narrow import narrow, widen
@@ -21,7 +22,13 @@ def to_nearest(fn: Function, row: Reg, type: Type) -> Reg:
     return fn.cast("fpext" if row.element == "float" else "fptrunc", row, element_of(type))
 
 
+def _exponent_field(fn: Function, row: Reg) -> Reg:
+    return fn.binary("and", fn.binary("lshr", fn.to_bits(to_nearest(fn, row, F32)), 23), 0xFF)
+
+
 def _rounded(fn: Function, row: Reg, type: Type, mode: str | None) -> Reg:
+    if type is _POWER_OF_TWO and mode is None:  # MLIR drops the sign and the mantissa.
+        return fn.cast("trunc", _exponent_field(fn, row), "i8")
     nearest = to_nearest(fn, row, type)
     if mode in (None, "to_nearest_even"):
         return nearest
@@ -53,12 +60,32 @@ def _convert(fn: Function, op: Operation, row: Reg) -> Reg:
     return _rounded(fn, wide, op.result.type.element, op.props.get("roundingmode"))
 
 
-def _scale(opcode: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
-    """Only the exponent of the scale counts."""
-    value, scale = (widen(fn, row, v.type.element) for row, v in zip(rows, op.operands))
-    power = widen(fn, narrow(fn, scale, _POWER_OF_TWO), _POWER_OF_TWO)
-    scaled = fn.binary(opcode, *(fn.cast("fpext", row, "double") for row in (value, power)))
-    return _rounded(fn, scaled, op.result.type.element, op.props.get("roundingmode"))
+def _in_type(fn: Function, row: Reg, type: Type) -> Reg:
+    """Rounded to `type`, and ready to compute on."""
+    return widen(fn, to_nearest(fn, row, type), type)
+
+
+def _power(fn: Function, op: Operation, row: Reg, type: Type) -> Reg:
+    """The factor that a scale stands for: of a float with a mantissa, its exponent alone."""
+    source = op.operand("scale").type.element
+    scale = widen(fn, row, source)
+    if source is not _POWER_OF_TWO:
+        field = _exponent_field(fn, scale)
+        scale = fn.cast("bitcast", fn.binary("shl", field, 23), "float")
+        scale = fn.select(fn.compare("eq", field, 0xFF), scale.like(math.nan), scale)
+    return _in_type(fn, scale, type)
+
+
+def _scale_up(fn: Function, op: Operation, row: Reg, scale: Reg) -> Reg:
+    type = op.result.type.element
+    value = _in_type(fn, widen(fn, row, op.operands[0].type.element), type)
+    return narrow(fn, fn.binary("fmul", value, _power(fn, op, scale, type)), type)
+
+
+def _scale_down(fn: Function, op: Operation, row: Reg, scale: Reg) -> Reg:
+    type = op.operands[0].type.element
+    quotient = fn.binary("fdiv", widen(fn, row, type), _power(fn, op, scale, type))
+    return _convert(fn, op, narrow(fn, quotient, type))
 
 
 def _from_integer(opcode: str, fn: Function, op: Operation, row: Reg) -> Reg:
@@ -119,8 +146,8 @@ def _unrealized_cast(fn: Function, op: Operation) -> Held:
 
 elementwise("arith.extf", _convert)
 elementwise("arith.truncf", _convert)
-elementwise("arith.scaling_extf", partial(_scale, "fmul"))
-elementwise("arith.scaling_truncf", partial(_scale, "fdiv"))
+elementwise("arith.scaling_extf", _scale_up)
+elementwise("arith.scaling_truncf", _scale_down)
 for _opcode in ("sitofp", "uitofp"):
     elementwise(f"arith.{_opcode}", partial(_from_integer, _opcode))
 for _opcode in ("fptosi", "fptoui"):

@@ -30,6 +30,8 @@ def across_lanes(fn: Function, kind: str, type: Type, row: Reg) -> Reg:
     if kind not in _INSTRUCTIONS or is_narrow_float(type):
         return in_order(fn, kind, type, neutral, [[row]])
     row = where_live(fn, row, identity(kind, type, row.lanes))
+    if kind in ("minnumf", "maxnumf"):  # The instruction passes over quiet NaNs only.
+        row = fn.select(fn.compare("uno", row, row), identity(kind, type, row.lanes), row)
     if kind == "add" and row.is_float:
         text = f"call reassoc {row.element} @llvm.vector.reduce.fadd({neutral}, {row})"
         return fn.emit(row.element, 0, text)

@@ -16,6 +16,7 @@ from .machine import Frame
 from .rounding import round_directed, round_to
 from .rules import Fault, Unsupported, rule
 from .values import (
+    DType,
     check_same_shape,
     dtype_of,
     from_attribute,
@@ -28,6 +29,8 @@ from .values import (
 
 Binary = Callable[[Any, Any, Type], Any]
 Reading = Callable[[Any, Type], Any]
+
+_POWER_OF_TWO = FloatType("f8E8M0FNU")
 
 
 def _integer(read: Reading, function: Callable[[Any, Any], Any]) -> Binary:
@@ -81,6 +84,11 @@ def _extremum(function: Callable[[Any, Any], Any], negative_zero_wins: bool) -> 
     return _float(ordering_zeros)
 
 
+def _skipping_nan(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """NumPy's `fmax` and `fmin` pass over a signalling NaN only in some of their loops."""
+    return lambda a, b: np.where(np.isnan(a), b, np.where(np.isnan(b), a, function(a, b)))
+
+
 BINARY: dict[str, Binary] = {
     "arith.addi": _modular(operator.add),
     "arith.subi": _modular(operator.sub),
@@ -109,8 +117,8 @@ BINARY: dict[str, Binary] = {
     "arith.remf": _float(np.fmod),
     "arith.maximumf": _extremum(np.maximum, negative_zero_wins=False),
     "arith.minimumf": _extremum(np.minimum, negative_zero_wins=True),
-    "arith.maxnumf": _extremum(np.fmax, negative_zero_wins=False),
-    "arith.minnumf": _extremum(np.fmin, negative_zero_wins=True),
+    "arith.maxnumf": _extremum(_skipping_nan(np.maximum), negative_zero_wins=False),
+    "arith.minnumf": _extremum(_skipping_nan(np.minimum), negative_zero_wins=True),
 }
 
 _KINDS = {"maxs": "maxsi", "mins": "minsi", "maxu": "maxui", "minu": "minui"}
@@ -186,18 +194,35 @@ def _full_product(read: Reading) -> Callable[..., tuple[Any, Any]]:
     return multiply
 
 
+def _exponent_field(value: Any) -> Any:
+    return (value.astype(np.float32).view(np.uint32) >> 23).astype(np.uint8)
+
+
 def _truncate_float(op: Operation, value: Any) -> Any:
     dtype, mode = dtype_of(op.result.type), op.props.get("roundingmode")
+    if (
+        op.result.type.element is _POWER_OF_TWO and not mode
+    ):  # MLIR drops the sign and the mantissa.
+        return _exponent_field(value).view(dtype)
     return round_directed(value, dtype, mode) if mode else round_to(value, dtype)
 
 
-def _scale(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def apply(op: Operation, value: Any, scale: Any) -> Any:
-        # Only the exponent of the scale counts.
-        power = scale.astype(dtype_of(FloatType("f8E8M0FNU"))).astype(np.float64)
-        return _truncate_float(op, function(value.astype(np.float64), power))
+def _power(scale: Any, dtype: DType) -> Any:
+    """The factor that a scale stands for: of a float with a mantissa, its exponent alone."""
+    if scale.dtype != dtype_of(_POWER_OF_TWO):
+        field = _exponent_field(scale).astype(np.uint32)
+        scale = np.where(field == 0xFF, np.float32("nan"), (field << 23).view(np.float32))
+    return round_to(scale, dtype)
 
-    return apply
+
+def _scale_up(op: Operation, value: Any, scale: Any) -> Any:
+    type, dtype = op.result.type, dtype_of(op.result.type)
+    return BINARY["arith.mulf"](round_to(value, dtype), _power(scale, dtype), type)
+
+
+def _scale_down(op: Operation, value: Any, scale: Any) -> Any:
+    quotient = BINARY["arith.divf"](value, _power(scale, value.dtype), op.operands[0].type)
+    return _truncate_float(op, quotient)
 
 
 CASTS: dict[str, Callable[[Any, Type, Type], Any]] = {
@@ -228,8 +253,8 @@ for _name, _cast in CASTS.items():
 
 elementwise("arith.negf", lambda op, value: np.negative(value))
 elementwise("arith.truncf", _truncate_float)
-elementwise("arith.scaling_extf", _scale(operator.mul))
-elementwise("arith.scaling_truncf", _scale(operator.truediv))
+elementwise("arith.scaling_extf", _scale_up)
+elementwise("arith.scaling_truncf", _scale_down)
 elementwise("arith.cmpf", _compare_floats)
 elementwise(
     "arith.cmpi",

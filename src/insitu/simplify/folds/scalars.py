@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ...dialects.arith import uniform
-from ...ir import I1, FloatAttr, IntegerType, Operation, bit_width
+from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, bit_width
 from ..driver import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits
 
@@ -117,8 +117,14 @@ def _integer_conversions(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("arith.truncf")
 def _float_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
+    """Only where the type in the middle has the range: f16 lacks that of f8E8M0FNU."""
     inner = op.operands[0].defined_by("arith.extf")
-    return inner.operands[0] if inner and inner.operands[0].type is op.result.type else None
+    if inner is None or inner.operands[0].type is not op.result.type:
+        return None
+    source, middle = op.result.type.element, inner.result.type.element
+    assert isinstance(source, FloatType) and isinstance(middle, FloatType)
+    pairs = zip(source.format[:2], middle.format[:2])  # The bits of the exponent and the mantissa.
+    return inner.operands[0] if all(ours <= theirs for ours, theirs in pairs) else None
 
 
 @RULES.on("arith.index_cast", "arith.index_castui", "index.casts", "index.castu")
