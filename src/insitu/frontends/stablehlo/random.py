@@ -15,7 +15,7 @@ from ...ir import Builder, IntegerType, Value
 from .arithmetic import FUNCTIONS
 from .building import compute, element_at, empty, loop_index, reshape, with_element
 from .conversion import Site, rule
-from .scalars import Scalar, number
+from .scalars import Scalar
 
 _WORD, _DOUBLE_WORD = IntegerType(32, "u"), IntegerType(64, "u")
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -72,7 +72,6 @@ def _random_bits(site: Site) -> list[Value]:
     is_paired = is_threefry and per_block > 1
     sizes = _around_paired_axis(type.static_shape) if is_paired else [1, count, 1]
     blocks = -(-sizes[1] // per_block)
-    loops = [axis for axis, size in enumerate(sizes) if size != 1]
     # In a state of two, the key is also the high half of the counter.
     length = state.type.element_count
     require(site.op, length == 2 or not is_threefry, "needs a state of two integers for THREE_FRY")
@@ -84,13 +83,12 @@ def _random_bits(site: Site) -> list[Value]:
         return [total, high + (total < low).to(_DOUBLE_WORD)]
 
     def element(inner: Builder, _: list[Value]) -> Value:
-        before, index, after = (
-            loop_index(inner, loops.index(axis)).to(_DOUBLE_WORD)
-            if axis in loops
-            else number(inner, 0, _DOUBLE_WORD)
-            for axis in range(3)
-        )
-        block = (before * blocks + index / per_block) * sizes[2] + after
+        # One flat loop fills its vectors whatever the shape, and words divide faster than doubles.
+        flat = loop_index(inner, 0).to(_WORD if count < 1 << 31 else _DOUBLE_WORD)
+        index = flat / sizes[2]
+        if sizes[0] > 1 and (dropped := -sizes[1] % per_block):
+            index += index / sizes[1] * dropped
+        block = (index / per_block * sizes[2] + flat % sizes[2]).to(_DOUBLE_WORD)
         key = _words(Scalar(inner, parts[0], _DOUBLE_WORD))
         choices = generate(key, _words(*advanced(inner, block)))
         if width == 64:
@@ -103,8 +101,7 @@ def _random_bits(site: Site) -> list[Value]:
 
     if not count:
         return [state, empty(builder, type.static_shape, type.element)]
-    bits = compute(builder, [sizes[axis] for axis in loops], type.element, [], element)
-    bits = reshape(builder, reshape(builder, bits, [count]), type.static_shape)
+    bits = reshape(builder, compute(builder, [count], type.element, [], element), type.static_shape)
     for position, part in zip(range(1, length), advanced(builder, sizes[0] * blocks * sizes[2])):
         state = with_element(builder, state, [position], part.value)
     return [state, bits]
