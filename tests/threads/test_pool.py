@@ -33,6 +33,34 @@ def test_several_callers_share_the_pool():
         assert all(callers.map(is_right, range(6)))
 
 
+@pytest.mark.parametrize("step", [1, -1], ids=["the quick way", "the careful way"])
+def test_calls_that_share_a_global_take_turns(step):
+    program = insitu.compile("""memref.global "private" @count : memref<i64> = dense<0>
+    func.func private @bump(%by: i64) -> i64 attributes {no_inline} {
+      %count = memref.get_global @count : memref<i64>
+      %old = memref.load %count[] : memref<i64>
+      %new = arith.addi %old, %by : i64
+      memref.store %new, %count[] : memref<i64>
+      return %new : i64
+    }
+    func.func @main(%steps: tensor<1000000xi64>) -> i64 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = arith.constant 1000000 : index
+      %zero = arith.constant 0 : i64
+      %last = scf.for %i = %c0 to %n step %c1 iter_args(%_ = %zero) -> i64 {
+        %by = tensor.extract %steps[%i] : tensor<1000000xi64>
+        %new = func.call @bump(%by) : (i64) -> i64
+        scf.yield %new : i64
+      }
+      return %last : i64
+    }""")
+    steps = np.ones(1_000_000, np.int64)[::step]
+    with ThreadPoolExecutor(4) as callers:
+        totals = sorted(int(total) for (total,) in callers.map(program, [steps] * 40))
+    assert totals == [1_000_000 * calls for calls in range(1, 41)]
+
+
 @on_linux
 def test_the_default_is_the_cores_available(tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "_PROCESS", tmp_path)

@@ -70,7 +70,8 @@ class _Workspace:
 class Program:
     """Native code for one entry function. Make one with `insitu.compile`.
 
-    Several threads may call it at once: each running call has an arena of its own.
+    Several threads may call it at once: each running call has an arena of its own. If it has
+    mutable globals, the calls take turns.
     """
 
     @default_float_mode()
@@ -385,10 +386,11 @@ class Program:
             else machine.visit(read, written, workspace.arena)
         )
         try:
-            if status := executable.entry(frame):
-                raise executable.error(status)
-            if records:
-                self._copy_out(records, results, executable.memory)
+            with executable.turn:
+                if status := executable.entry(frame):
+                    raise executable.error(status)
+                if records:
+                    self._copy_out(records, results, executable.memory)
         finally:
             if executable.release_all is not None:
                 executable.release_all(frame)

@@ -94,6 +94,11 @@ class Generated:
     # The most stack that is taken between two checks. None if the entry need not check at all.
     stack_reserve: int | None = None
 
+    @property
+    def has_state(self) -> bool:
+        """Whether it has globals that calls may write."""
+        return not all(data.is_constant for data in self.data.values())
+
     def text(self, routines: Iterable[Routine] | None = None) -> str:
         """An LLVM module of all routines, or of some, which then links with those of the others."""
         whole = routines is None

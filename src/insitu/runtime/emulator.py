@@ -16,6 +16,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -124,6 +125,8 @@ def _count_instructions(descriptor: int) -> int:
 
 class Visit:
     """One call, with the interface of the JIT's `Executable`. `release_all` ends it."""
+
+    turn = nullcontext()  # It has the emulator's lock for as long as it lasts.
 
     def __init__(
         self, emulator: Emulator, read: Sequence[Array], written: Sequence[Array], arena: Array

@@ -273,6 +273,10 @@ def gate(
     table, kept = struct.pack(f"{len(words)}q", *words), (template, shapes, tuple(slots))
     # The function holds on to its "module", and so to all that the table points to.
     function: Callable[..., int] = _new_function(ctypes.addressof(_method()), table, kept)
-    if executable.checks_stack:
-        return lambda *objects: function(*objects, stack_floor())
-    return function
+
+    def guarded(*objects: object) -> int:
+        floors = [stack_floor()] if executable.checks_stack else []
+        with executable.turn:
+            return function(*objects, *floors)
+
+    return guarded if executable.checks_stack or executable.has_state else function

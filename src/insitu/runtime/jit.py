@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -25,6 +27,8 @@ _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _HOST_CALL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 _HOST_FAILED = -1
+
+_with_state: weakref.WeakSet[Executable] = weakref.WeakSet()
 
 
 def _place(data: Data) -> Array:
@@ -55,6 +59,12 @@ class Executable:
     ) -> None:
         self._failures = generated.failures
         self.checks_stack = generated.stack_reserve is not None
+        self.has_state = generated.has_state
+        # Held during a call. Two at once would race for the globals.
+        self.turn: AbstractContextManager[Any] = nullcontext()
+        if self.has_state:
+            self.turn = threading.RLock()
+            _with_state.add(self)
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
         self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
@@ -108,6 +118,15 @@ def _server(generated: Generated, pending: threading.local) -> Callable[[int, in
         return 0
 
     return host_call
+
+
+def _free_turns() -> None:
+    """A thread that was in a call does not go on in the child of a fork."""
+    for executable in _with_state:
+        executable.turn = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_turns)
 
 
 def _unload(loaded: Any, engine: Any) -> None:

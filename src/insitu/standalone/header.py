@@ -51,7 +51,7 @@ def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
         needs=needs,
         externs=sorted(generated.externs),
         libraries=libraries(needs),
-        has_state=not all(data.is_constant for data in generated.data.values()),
+        has_state=generated.has_state,
         stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
         arena_bytes=_formula(interface.arena_bytes),
