@@ -113,7 +113,9 @@ def test_dynamic_sizes(dynamic, constant):
 
 
 def test_a_long_reduction_takes_a_small_panel():
-    program = Layer("mk,kn->mn", {"m": 40, "n": 256, "k": 2048}).check_natively()
+    layer = Layer("mk,kn->mn", {"m": 40, "n": 256, "k": 2048})
+    layer.check_natively()
+    program = insitu.compile(layer.text(), target="x86-64-v4", threads=1)
     assert 0 < program.arena_bytes <= 32 << 10
 
 

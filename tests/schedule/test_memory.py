@@ -120,13 +120,14 @@ def test_a_cheap_value_may_be_used_in_another_block():
 
 
 def compiled(function, *shapes, **options):
-    """The program of a JAX function, which has given JAX's values."""
+    """The program of a JAX function for AVX-512, after the host's has given JAX's values."""
     jax = require_module("jax")
     inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
-    program = insitu.compile(jax.jit(function).lower(*inputs).as_text(), check=True, **options)
+    text = jax.jit(function).lower(*inputs).as_text()
+    program = insitu.compile(text, check=True, **options)
     for actual, expected in zip(program(*inputs), jax.tree.leaves(function(*inputs)), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
-    return program
+    return insitu.compile(text, target="x86-64-v4", check=True, **{"threads": 1} | options)
 
 
 def convolve(x, w):
