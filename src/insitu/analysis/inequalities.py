@@ -14,8 +14,8 @@ from typing import NamedTuple
 from ..dialects.common.slices import Index, constant_int
 from ..dialects.vector.lengths import MOST_VSCALE
 from ..ir import INDEX, AffineMap, IntegerType, Operation, Type, Value, bit_width
+from ..ir.loops import Bound, Extent, Extreme, counter_of
 from .bounds import known_divisor
-from .counters import Bound, Extent, Extreme, counter_of
 from .linear import Linear, of_expression
 
 _VSCALE = "vscale"

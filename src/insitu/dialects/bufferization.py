@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import ir
-from ..ir import PURE, Derived, MemoryEffects, Operation, define
+from ..ir import ON_HEAP, PURE, Derived, MemoryEffects, Operation, define
 from .common import props
 from .common.constraints import (
     BOOL,
@@ -108,6 +108,7 @@ define(
     effects=MemoryEffects(reads=("input",), allocates=("output",)),
     format="$input attrs : type($input) to type($output)",
     verify=lambda op: verify_compatible(op, op.operands[0].type, op.result.type),
+    traits=[ON_HEAP],
 )
 define(
     "bufferization.dealloc",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import PURE, TERMINATOR, Derived, FunctionType, Operation, Type, Value, define
+from ..ir import CALL, PURE, TERMINATOR, Derived, FunctionType, Operation, Type, Value, define
 from ..ir.symbols import lookup
 from .common import props
 from .common.constraints import VALUES
@@ -95,6 +95,7 @@ define(
     props={"callee": props.SYMBOL, **VALUE_ATTRIBUTES, "no_inline": props.FLAG},
     format="$callee ( $operands ) attrs : signature($operands -> $results)",
     verify=_verify_call,
+    traits=[CALL],
 )
 define(
     "func.call_indirect",
@@ -108,6 +109,7 @@ define(
         "results": Derived(("callee",), lambda type: props.require(type, FunctionType).results),
     },
     format="$callee ( $callee_operands ) attrs : type($callee)",
+    traits=[CALL],
 )
 define(
     "func.constant",

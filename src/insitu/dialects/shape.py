@@ -10,6 +10,7 @@ from ..ir import (
     COMMUTATIVE,
     ISOLATED,
     PURE,
+    SHAPE_QUERY,
     SYMBOL_TABLE,
     TERMINATOR,
     Attribute,
@@ -110,7 +111,9 @@ _define("get_extent", {"shape": _SHAPE, "dim": _SIZE}, {"extent": _SIZE}, verify
 _define("dim", {"value": SHAPED, "index": _SIZE}, {"extent": _SIZE})
 _define("index_to_size", {"arg": INDEX}, {"result": exactly(SIZE)})
 _define("size_to_index", {"arg": _SIZE}, {"result": INDEX})
-_define("shape_of", {"arg": _VALUE}, {"result": _SHAPE}, verify=_propagates_errors)
+_define(
+    "shape_of", {"arg": _VALUE}, {"result": _SHAPE}, [PURE, SHAPE_QUERY], verify=_propagates_errors
+)
 _define("value_of", {"arg": exactly(VALUE_SHAPE)}, {"result": SHAPED})
 _define("with_shape", {"operand": _VALUE, "shape": _SHAPE}, {"result": exactly(VALUE_SHAPE)})
 _INTEGERS = containing(of_rank(RANKED_TENSOR, 1), one_of(ANY_INTEGER, INDEX))

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..errors import CompileError, Location
-from .definition import TERMINATOR, OpDef, group_sizes, split_groups
+from .definition import OpDef, group_sizes, split_groups
+from .traits import TERMINATOR
 from .types import Attribute, Type
 
 Use = tuple["Operation", int]
@@ -42,6 +43,10 @@ class Value:
     def defined_by(self, *names: str) -> Operation | None:
         op = self.op
         return op if op is not None and op.name in names else None
+
+    def defined_as(self, trait: str) -> Operation | None:
+        op = self.op
+        return op if op is not None and trait in op.definition.traits else None
 
     def users(self) -> list[Operation]:
         return list({op: None for op, _ in self.uses})

@@ -7,20 +7,14 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
+from .traits import with_implied
 from .types import Attribute, Type
 
 if TYPE_CHECKING:
     from .core import Block, Operation
+    from .loops import Counter
 
 T = TypeVar("T")
-
-# Traits.
-PURE = "pure"  # No effect of its own. The ops in its regions may still have some.
-TERMINATOR = "terminator"
-ISOLATED = "isolated"  # Its regions use no value from outside.
-SYMBOL_TABLE = "symbol_table"
-COMMUTATIVE = "commutative"
-ELEMENTWISE = "elementwise"  # Applies to scalars, and lane by lane to vectors and tensors.
 
 Arity = Literal["one", "optional", "variadic"]
 
@@ -97,6 +91,7 @@ class OpDef:
         types: Mapping[str, Derived | str] | None = None,
         traits: Iterable[str] = (),
         effects: MemoryEffects | None = None,
+        counters: Callable[[Operation], Sequence[Counter]] | None = None,
         parents: Sequence[str] = (),
         format: str | Sequence[Any] | None = None,
         verify: Callable[[Operation], None] | None = None,
@@ -116,8 +111,9 @@ class OpDef:
         self.regions = dict(regions or {})
         self.successors = tuple(successors)
         self.types = {key: _derived(rule) for key, rule in (types or {}).items()}
-        self.traits = frozenset(traits)
+        self.traits = with_implied(traits)
         self.effects = effects
+        self.counters = counters
         self.parents = tuple(parents)
         self.format = format
         self.verify = verify

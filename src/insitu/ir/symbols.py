@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .core import Block, Operation
-from .definition import SYMBOL_TABLE
+from .traits import SYMBOL_TABLE
 
 
 def nearest_table(op: Operation) -> Operation | None:

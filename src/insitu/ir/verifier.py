@@ -8,9 +8,10 @@ from typing import Any
 from ..errors import CompileError
 from .builder import derive
 from .core import Block, Operation, Region, Value
-from .definition import ISOLATED, SYMBOL_TABLE, TERMINATOR, RegionSpec
+from .definition import RegionSpec
 from .dominance import immediate_dominators
 from .symbols import lookup
+from .traits import ISOLATED, SYMBOL_TABLE, TERMINATOR
 from .types import Type
 
 _UNKNOWN_REGION = RegionSpec("graph")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..analysis.counters import counter_of
 from ..analysis.effects import is_pure
 from ..analysis.inequalities import lane_count
 from ..analysis.reaches import Reach, loaded_lanes, reach_of, reaches_of_dma
@@ -13,6 +12,7 @@ from ..dialects.common.slices import Index, constant_int
 from ..dialects.insitu import IN_BOUNDS
 from ..dialects.vector.types import dimensions, is_scalable
 from ..ir import Operation, ShapedType, Value, is_unranked
+from ..ir.loops import counter_of
 from .certain import Relevance
 from .guard import Facts, Guard, name_of
 from .indices import is_proved, require_inside

@@ -11,12 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from ..analysis.counters import Bound, Extent, Extreme, counters_of
 from ..analysis.effects import is_observable
 from ..analysis.linear import Linear, LinearForms, of_expression
 from ..analysis.reaches import Reach, reach_of
 from ..dialects import func, linalg
 from ..ir import TERMINATOR, Block, Operation
+from ..ir.loops import Bound, Extent, Extreme, counters_of
 from .guard import name_of
 
 

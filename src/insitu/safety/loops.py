@@ -13,7 +13,6 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ..analysis.counters import Bound, Counter, Extent, Extreme, counters_of
 from ..analysis.effects import is_pure, is_speculatable, nested, own_effects
 from ..analysis.linear import Linear, LinearForms, of_expression
 from ..analysis.reaches import Reach
@@ -22,6 +21,7 @@ from ..dialects.common.slices import Index
 from ..dialects.vector.lengths import limited_lanes
 from ..ir import Operation, ShapedType, Value
 from ..ir.affine import dim
+from ..ir.loops import Bound, Counter, Extent, Extreme, counters_of
 from .guard import Facts, Guard
 
 _MOST_COUNTERS = 3  # Each doubles the corners to test.

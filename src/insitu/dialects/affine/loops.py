@@ -6,8 +6,23 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ... import ir
-from ...ir import PURE, TERMINATOR, AffineMap, Attribute, Operation, Prop, RegionSpec, Value, define
+from ...ir import (
+    CONDITIONAL,
+    FOR_LOOP,
+    PARALLEL_LOOP,
+    PURE,
+    TERMINATOR,
+    AffineMap,
+    Attribute,
+    Operation,
+    Prop,
+    RegionSpec,
+    Value,
+    define,
+)
 from ...ir.affine import symbol
+from ...ir.definition import split_groups
+from ...ir.loops import Counter, Extreme, counting_arguments
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 from ..arith import ATOMIC_KINDS
@@ -188,6 +203,23 @@ def _verify_parallel(op: Operation) -> None:
     match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
 
 
+def _for_counters(op: Operation) -> list[Counter]:
+    lower, upper = (
+        Extreme(op.props[f"{side}BoundMap"], op.group(f"{side}BoundOperands")) for side, _ in _SIDES
+    )
+    return [Counter(op.body.args[:1], lower, upper, op.props["step"])]
+
+
+def _parallel_counters(op: Operation) -> list[Counter]:
+    sides = []
+    for (side, _), inputs in zip(_SIDES, parallel_operands(op)):
+        map = op.props[f"{side}BoundsMap"]
+        groups = split_groups(map.results, op.props[f"{side}BoundsGroups"])
+        maps = (ir.AffineMap(map.dim_count, map.symbol_count, group) for group in groups)
+        sides.append([Extreme(part, inputs) for part in maps])
+    return counting_arguments(op, sides[0], sides[1], op.props["steps"])
+
+
 def _group_sizes(value: Attribute) -> tuple[int, ...]:
     if not isinstance(value, ir.DenseAttr) or value.type.element is not ir.I32:
         raise ValueError
@@ -219,9 +251,10 @@ define(
     results={"results": VALUES},
     props=_FOR_PROPS,
     regions={"region": _YIELDING},
-    traits=[PURE],
+    traits=[PURE, FOR_LOOP],
     format=[Directive(_parse_for, _show_for, list(_FOR_PROPS)), "attrs"],
     verify=_verify_for,
+    counters=_for_counters,
 )
 define(
     "affine.if",
@@ -229,7 +262,7 @@ define(
     results={"results": VALUES},
     props={"condition": props.attribute("integer set attribute", ir.IntegerSet)},
     regions={"thenRegion": _YIELDING, "elseRegion": _YIELDING._replace(blocks="at_most_one")},
-    traits=[PURE],
+    traits=[PURE, CONDITIONAL],
     format=[
         "$condition",
         map_inputs("condition", "operands"),
@@ -244,9 +277,10 @@ define(
     results={"results": VALUES},
     props=_PARALLEL_PROPS,
     regions={"region": _YIELDING},
-    traits=[PURE],
+    traits=[PURE, PARALLEL_LOOP],
     format=[Directive(_parse_parallel, _show_parallel, list(_PARALLEL_PROPS)), "attrs"],
     verify=_verify_parallel,
+    counters=_parallel_counters,
 )
 define(
     "affine.yield",

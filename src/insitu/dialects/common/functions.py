@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from ... import ir
 from ...ir import (
     ISOLATED,
+    RUNS_ONCE,
+    STACK_SCOPE,
     Attribute,
     FunctionType,
     Operation,
@@ -174,7 +176,7 @@ def define_function(name: str, **extra_props: Prop) -> None:
             **extra_props,
         },
         regions={"body": RegionSpec("any")},
-        traits=[ISOLATED],
+        traits=[ISOLATED, RUNS_ONCE, STACK_SCOPE],
         format=[Directive(_parse_function, _show_function)],
         verify=_verify_function,
         default_dialect=name.partition(".")[0],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ...ir import PURE, Constraint, Operation, Shape, Type, define, is_unranked
+from ...ir import PURE, RESHAPE, Constraint, Operation, Shape, Type, define, is_unranked
 from . import props
 from .constraints import INDICES
 from .shapes import verify_mixed_list, verify_same_element
@@ -45,7 +45,7 @@ def define_reassociations(
         operands={"src": shaped, "output_shape": INDICES},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION, "static_output_shape": props.STATIC_SIZES},
-        traits=[PURE],
+        traits=[PURE, RESHAPE],
         format=[
             "$src $reassociation output_shape",
             mixed_list("output_shape", "static_output_shape"),
@@ -59,7 +59,7 @@ def define_reassociations(
         operands={"src": shaped},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION},
-        traits=[PURE],
+        traits=[PURE, RESHAPE],
         format=f"$src $reassociation {types}",
         verify=verify,
         result_name="collapsed" if dialect == "tensor" else "collapse_shape",

@@ -22,6 +22,7 @@ from ..common.constraints import (
 from . import syntax, verifiers
 from .bodies import has_usual_body
 from .named import ARITIES, MATMULS, NAMED, subscript_maps
+from .structured import counters
 
 _ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
 _BODY = RegionSpec(terminator="linalg.yield")
@@ -36,6 +37,7 @@ def _structured(name: str, **fields: Any) -> None:
         "results": {"result_tensors": variadic(RANKED_TENSOR)},
         "regions": {"region": _BODY},
         "effects": MemoryEffects(reads=("inputs", "outputs"), writes=("outputs",)),
+        "counters": counters,
         "format": [syntax.NAMED],
         "fits_format": has_usual_body,
         "verify": verifiers.verify_named,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from ...ir import AffineMap, MemRefType, Operation, Shape, TensorType, Type, Value
+from ...ir.loops import Bound, Counter, Extent
 from .named import MATMULS, NAMED, Maps, subscript_maps
 
 Iterators = tuple[str, ...]
@@ -129,3 +130,17 @@ def loop_ranges(op: Operation) -> Shape:
             if index.kind == "dim" and ranges[index.value] is None:
                 ranges[index.value] = size
     return tuple(ranges)
+
+
+def counters(op: Operation) -> list[Counter]:
+    ranges = loop_ranges(op)
+    uppers: dict[int, Bound] = {loop: n for loop, n in enumerate(ranges) if n is not None}
+    for operand, map in zip(op.operands, indexing_maps(op)):
+        for axis, index in enumerate(map.results):
+            if index.kind == "dim":
+                uppers.setdefault(index.value, Extent(operand, axis))
+    values: list[list[Value]] = [[] for _ in ranges]
+    for inner in op.body.ops:
+        if inner.name == "linalg.index":
+            values[inner.props["dim"]].append(inner.result)
+    return [Counter(values[loop], 0, uppers[loop], 1) for loop in range(len(ranges))]

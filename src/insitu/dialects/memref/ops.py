@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from ... import ir
 from ...ir import (
+    ALLOCATION,
+    ON_HEAP,
     PURE,
+    RUNS_ONCE,
+    STACK_SCOPE,
     TERMINATOR,
     AffineMap,
     MemoryEffects,
@@ -93,6 +97,7 @@ for _name in ("alloc", "alloca"):
         format="( $dynamicSizes ) [[ ~ [ $symbolOperands^ ] ]] attrs : type($memref)",
         verify=_verify_alloc,
         result_name=_name,
+        traits=[ON_HEAP if _name == "alloc" else ALLOCATION],
     )
 define(
     "memref.realloc",
@@ -102,6 +107,7 @@ define(
     effects=MemoryEffects(reads=("source",), allocates=("result",), frees=("source",)),
     format="$source [[ ( $dynamicResultSize^ ) ]] attrs : type($source) to type($result)",
     verify=_verify_realloc,
+    traits=[ON_HEAP],
 )
 define(
     "memref.dealloc",
@@ -115,7 +121,7 @@ define(
     regions={
         "bodyRegion": RegionSpec(terminator="memref.alloca_scope.return", implicit_terminator=True)
     },
-    traits=[PURE],
+    traits=[PURE, RUNS_ONCE, STACK_SCOPE],
     format=[Directive(_parse_scope_results, _show_scope_results), "$bodyRegion attrs"],
     verify=_verify_alloca_scope,
 )

@@ -6,7 +6,12 @@ from typing import Any
 
 from ... import ir
 from ...ir import (
+    CAST,
     PURE,
+    RESHAPE,
+    SHAPE_QUERY,
+    SLICE,
+    VIEW,
     BaseMemRefType,
     Constraint,
     Derived,
@@ -123,6 +128,7 @@ for _name, _result in (("cast", "cast"), ("memory_space_cast", "memspacecast")):
         results={"dest": MEMREF},
         verify=_verify_cast,
         result_name=_result,
+        traits=[PURE, CAST if _name == "cast" else VIEW],
     )
 _view(
     "reinterpret_cast",
@@ -135,6 +141,7 @@ _view(
     operands={"source": MEMREF, **SLICE_OPERANDS},
     props=SLICE_PROPS,
     verify=_verify_reinterpret_cast,
+    traits=[PURE, VIEW],
 )
 _view(
     "view",
@@ -145,6 +152,7 @@ _view(
         "sizes": INDICES,
     },
     verify=_verify_view,
+    traits=[PURE, VIEW],
 )
 _view(
     "assume_alignment",
@@ -155,6 +163,7 @@ _view(
     types={"result": "memref"},
     verify=_verify_alignment,
     result_name="assume_align",
+    traits=[PURE, CAST],
 )
 _view(
     "distinct_objects",
@@ -233,6 +242,7 @@ _view(
     operands={"source": _STRIDED, **SLICE_OPERANDS},
     props=SLICE_PROPS,
     verify=_verify_subview,
+    traits=[PURE, SLICE],
 )
 define_reassociations("memref", _STRIDED, _verify_reassociated_layout)
 _view(
@@ -240,7 +250,7 @@ _view(
     "$source ( $shape ) attrs : signature($source, $shape -> $result)",
     operands={"source": MEMREF, "shape": of_rank(containing(RANKED_MEMREF, INTEGER_OR_INDEX), 1)},
     results={"result": MEMREF},
-    traits=[],
+    traits=[RESHAPE],
     effects=MemoryEffects(reads=("shape",)),
     verify=_verify_reshape,
 )
@@ -254,6 +264,7 @@ _view(
     operands={"in": _STRIDED},
     props={"permutation": props.AFFINE_MAP},
     verify=_verify_transpose,
+    traits=[PURE, VIEW],
 )
 
 
@@ -291,6 +302,7 @@ _view(
         "strides": _ONE_FOR_EACH_DIMENSION,
     },
     result_name=_metadata_names,
+    traits=[PURE, VIEW],
 )
 _view(
     "extract_aligned_pointer_as_index",
@@ -305,6 +317,7 @@ _view(
     operands={"source": MEMREF, "index": INDEX},
     results={"result": INDEX},
     verify=verify_has_dimensions,
+    traits=[PURE, SHAPE_QUERY],
 )
 _view(
     "rank",
@@ -312,4 +325,5 @@ _view(
     operands={"memref": MEMREF},
     results={"result": INDEX},
     result_name=None,
+    traits=[PURE, SHAPE_QUERY],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir import PURE, TERMINATOR, Operation, Region, RegionSpec, define
+from ...ir import CONDITIONAL, PURE, RUNS_ONCE, TERMINATOR, Operation, Region, RegionSpec, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import BOOL, INDEX, VALUES
@@ -62,7 +62,7 @@ define(
     operands={"condition": BOOL},
     results={"results": VALUES},
     regions={"thenRegion": YIELDING, "elseRegion": YIELDING._replace(blocks="at_most_one")},
-    traits=[PURE],
+    traits=[PURE, CONDITIONAL],
     format=[
         "$condition",
         arrow_results(parenthesized=True),
@@ -75,7 +75,7 @@ define(
     results={"results": VALUES},
     props={"no_inline": props.FLAG},
     regions={"region": RegionSpec("any")},
-    traits=[PURE],
+    traits=[PURE, RUNS_ONCE],
     format=[arrow_results(parenthesized=False), "[[ no_inline $no_inline^ ]] $region attrs"],
     verify=_verify_execute_region,
 )
@@ -85,7 +85,7 @@ define(
     results={"results": VALUES},
     props={"cases": props.I64_ARRAY},
     regions={"defaultRegion": YIELDING, "caseRegions": YIELDING._replace(variadic=True)},
-    traits=[PURE],
+    traits=[PURE, CONDITIONAL],
     format=[
         "$arg attrs [[ -> type($results)^ ]]",
         Directive(_parse_cases, _show_cases, ("cases",)),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ... import ir
-from ...ir import PURE, TERMINATOR, Operation, RegionSpec, define
+from ...ir import FOR_LOOP, LOOP, PURE, TERMINATOR, Operation, RegionSpec, define
+from ...ir.loops import Counter
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Argument
 from ..common import props
@@ -52,6 +53,11 @@ def _verify_for(op: Operation) -> None:
     match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
 
 
+def _counters(op: Operation) -> list[Counter]:
+    is_plain = op.operands[0].type is ir.INDEX and not op.props["unsignedCmp"]
+    return [Counter(op.body.args[:1], *op.operands[:3])] if is_plain else []
+
+
 def _parse_while(parser: Parser, state: OpState) -> None:
     names, inits = parse_assignments(parser) if parser.token == "(" else ([], [])
     parser.expect(":")
@@ -85,9 +91,10 @@ define(
     props={"unsignedCmp": props.FLAG},
     regions={"region": YIELDING},
     types={"upperBound": "lowerBound", "step": "lowerBound"},
-    traits=[PURE],
+    traits=[PURE, FOR_LOOP],
     format=[Directive(_parse_for, _show_for, ("unsignedCmp",)), "attrs"],
     verify=_verify_for,
+    counters=_counters,
 )
 define(
     "scf.while",
@@ -97,7 +104,7 @@ define(
         "before": RegionSpec(terminator="scf.condition"),
         "after": RegionSpec(terminator="scf.yield"),
     },
-    traits=[PURE],
+    traits=[PURE, LOOP],
     format=[Directive(_parse_while, _show_while), "do $after keyword_attrs"],
     verify=_verify_while,
 )

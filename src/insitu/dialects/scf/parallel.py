@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ... import ir
-from ...ir import PURE, TERMINATOR, Block, Operation, Region, RegionSpec, create, define
+from ...ir import (
+    PARALLEL_LOOP,
+    PURE,
+    RUNS_ONCE,
+    TERMINATOR,
+    Block,
+    Operation,
+    Region,
+    RegionSpec,
+    create,
+    define,
+)
+from ...ir.loops import counting_arguments
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VALUES, variadic
@@ -143,14 +155,15 @@ define(
     props={static: props.STATIC_SIZES for _, static in _BOUNDS}
     | {"mapping": props.array_of(props.attribute("device mapping", ir.DialectAttr)).optional()},
     regions={"region": RegionSpec(terminator="scf.forall.in_parallel")},
-    traits=[PURE],
+    traits=[PURE, PARALLEL_LOOP],
     format=[Directive(_parse_forall, _show_forall, [static for _, static in _BOUNDS]), "attrs"],
     verify=_verify_forall,
+    counters=lambda op: counting_arguments(op, *forall_bounds(op)),
 )
 define(
     "scf.forall.in_parallel",
     regions={"region": RegionSpec("graph")},
-    traits=[PURE, TERMINATOR],
+    traits=[PURE, TERMINATOR, RUNS_ONCE],
     parents=["scf.forall"],
     format="$region attrs",
     verify=_verify_in_parallel,
@@ -160,9 +173,12 @@ define(
     operands=dict.fromkeys(("lowerBound", "upperBound", "step"), INDICES) | {"initVals": VALUES},
     results={"results": VALUES},
     regions={"region": RegionSpec(terminator="scf.reduce", implicit_terminator=True)},
-    traits=[PURE],
+    traits=[PURE, PARALLEL_LOOP],
     format=[Directive(_parse_parallel, _show_parallel), "attrs"],
     verify=_verify_parallel,
+    counters=lambda op: counting_arguments(
+        op, *map(op.group, ("lowerBound", "upperBound", "step"))
+    ),
 )
 define(
     "scf.reduce",

@@ -2,8 +2,23 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+
 from ... import ir
-from ...ir import PURE, TERMINATOR, Constraint, Operation, RegionSpec, Type, define
+from ...ir import (
+    CAST,
+    PURE,
+    RESHAPE,
+    SHAPE_QUERY,
+    SLICE,
+    TERMINATOR,
+    Constraint,
+    Operation,
+    RegionSpec,
+    Type,
+    define,
+)
+from ...ir.loops import Counter, counting_arguments
 from ..common import props
 from ..common.constraints import (
     ANY,
@@ -30,7 +45,7 @@ from ..common.shapes import (
     verify_same_element,
 )
 from ..common.slice_ops import SLICE_LISTS, SLICE_OPERANDS, SLICE_PROPS, verify_slice
-from ..common.slices import mixed_list
+from ..common.slices import merge, mixed_list
 
 _NUMERIC = containing(TENSOR, one_of(ANY_INTEGER, FLOAT))
 _COORDINATES = containing(RANKED_TENSOR, INTEGER_OR_INDEX)
@@ -84,7 +99,7 @@ for _name, _type in (("cast", TENSOR), ("bitcast", _NUMERIC)):
         f"tensor.{_name}",
         operands={"source": _type},
         results={"dest": _type},
-        traits=[PURE],
+        traits=[PURE, CAST] if _name == "cast" else [PURE],
         format="$source attrs : type($source) to type($dest)",
         verify=_verify_cast,
         result_name="cast" if _name == "cast" else None,
@@ -94,7 +109,7 @@ define(
     "tensor.reshape",
     operands={"source": TENSOR, "shape": of_rank(_COORDINATES, 1)},
     results={"result": TENSOR},
-    traits=[PURE],
+    traits=[PURE, RESHAPE],
     format="$source ( $shape ) attrs : signature($source, $shape -> $result)",
     verify=_verify_reshape,
     result_name="reshape",
@@ -113,7 +128,7 @@ define(
     "tensor.dim",
     operands={"source": TENSOR, "index": INDEX},
     results={"result": INDEX},
-    traits=[PURE],
+    traits=[PURE, SHAPE_QUERY],
     format="attrs $source , $index : type($source)",
     verify=verify_has_dimensions,
     result_name="dim",
@@ -122,7 +137,7 @@ define(
     "tensor.rank",
     operands={"tensor": TENSOR},
     results={"result": INDEX},
-    traits=[PURE],
+    traits=[PURE, SHAPE_QUERY],
     format="$tensor attrs : type($tensor)",
     result_name="rank",
 )
@@ -195,6 +210,13 @@ define(
     verify=_verify_from_elements,
     result_name="from_elements",
 )
+
+
+def _generated_indices(op: Operation) -> list[Counter]:
+    sizes = merge(op.result.type.shape, op.operands)
+    return counting_arguments(op, repeat(0), sizes, repeat(1))
+
+
 define(
     "tensor.generate",
     operands={"dynamicExtents": INDICES},
@@ -204,6 +226,7 @@ define(
     format="$dynamicExtents $body attrs : type($result)",
     verify=_verify_generate,
     result_name="generated",
+    counters=_generated_indices,
 )
 define(
     "tensor.pad",
@@ -267,7 +290,7 @@ define(
     operands={"source": RANKED_TENSOR, **SLICE_OPERANDS},
     results={"result": RANKED_TENSOR},
     props=SLICE_PROPS,
-    traits=[PURE],
+    traits=[PURE, SLICE],
     format=["$source ~", *SLICE_LISTS, "attrs : type($source) to type($result)"],
     verify=lambda op: verify_slice(op, op.operands[0].type, op.result.type),
     result_name="extracted_slice",

@@ -10,6 +10,7 @@ from ...errors import CompileError, InputError
 from ...ir import (
     I1,
     PURE,
+    RUNS_ONCE,
     FunctionType,
     IntegerAttr,
     Operation,
@@ -152,4 +153,5 @@ define(
     regions={"body": RegionSpec(terminator="vector.yield", implicit_terminator=True)},
     format=["$length", arrow_results(parenthesized=True), "$body attrs"],
     verify=_verify_set,
+    traits=[RUNS_ONCE],
 )

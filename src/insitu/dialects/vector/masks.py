@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...ir import (
     I1,
     PURE,
+    RUNS_ONCE,
     TERMINATOR,
     Block,
     Operation,
@@ -153,7 +154,7 @@ define(
     operands={"mask": MASK, "passthru": optional(ANY)},
     results={"results": VALUES},
     regions={"maskRegion": RegionSpec(terminator="vector.yield")},
-    traits=[PURE],
+    traits=[PURE, RUNS_ONCE],
     format=[
         "$mask [[ , $passthru^ ]]",
         Directive(_parse_body, _show_body),

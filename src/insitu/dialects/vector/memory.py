@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...ir import (
     PURE,
+    VIEW,
     Constraint,
     MemoryEffects,
     MemRefType,
@@ -222,7 +223,7 @@ define(
     "vector.type_cast",
     operands={"memref": _STATIC_MEMREF},
     results={"result": RANKED_MEMREF},
-    traits=[PURE],
+    traits=[PURE, VIEW],
     format="$memref attrs : type($memref) to type($result)",
     verify=_verify_type_cast,
 )

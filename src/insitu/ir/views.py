@@ -1,0 +1,25 @@
+"""From a view to what it is a view of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .core import Value
+from .traits import VIEW
+
+
+def view_source(value: Value, kind: str = VIEW) -> Value | None:
+    op = value.op
+    return op.operands[0] if op is not None and not value.index and op.has(kind) else None
+
+
+def view_chain(value: Value) -> Iterator[Value]:
+    """A value, and then each that it is a view of."""
+    yield value
+    while (source := view_source(value)) is not None:
+        yield (value := source)
+
+
+def view_root(value: Value) -> Value:
+    *_, root = view_chain(value)
+    return root
