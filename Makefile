@@ -1,14 +1,21 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench frameworks installed clean
+.PHONY: demo test test-newest-jax lint bench frameworks installed clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n auto
+
+# The tests that use JAX, on its newest release, which needs a later Python than the oldest does.
+test-newest-jax:
+	$(NEWEST_PYTHON) -m venv $(VENV)-newest
+	$(VENV)-newest/bin/python -m pip install --quiet --upgrade --editable '.[jax,test]' jax
+	$(VENV)-newest/bin/pytest -n auto -k 'jax or jit or tutorial or stablehlo.md'
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -20,9 +27,9 @@ lint: $(VENV)/.installed-lint
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/performance.py
 
-# JAX and PyTorch, without which their tests skip.
+# The oldest JAX and PyTorch that we allow, without which their tests skip.
 frameworks: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[jax,torch]' torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[jax,torch]' 'jax==0.10.*' torch==2.13.0
 	$(BIN)/python -m pip install --quiet --no-deps torch-mlir
 
 # Uses insitu as installed from a wheel and from a git URL.
@@ -30,7 +37,7 @@ installed:
 	PYTHON=$(PYTHON) tests/installed.sh
 
 clean:
-	rm -rf $(VENV) .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(VENV)-newest .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

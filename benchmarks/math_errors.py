@@ -18,7 +18,7 @@ import numpy as np
 import scipy.special
 
 import insitu
-from insitu.codegen.mathlib import BINARY, FUNCTIONS
+from insitu.backend.codegen.mathlib import BINARY, FUNCTIONS
 
 _PROMISE = 4.0
 _CHUNK = 1 << 16

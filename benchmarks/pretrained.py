@@ -21,7 +21,7 @@ import numpy as np
 from measuring import in_a_new_process
 
 import insitu
-from insitu.api.torch_export import export
+from insitu.importers.torch.export import export
 
 _MOST_ERROR = 1e-3
 _MOST_SECONDS = 30

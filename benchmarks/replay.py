@@ -23,11 +23,11 @@ from typing import Any
 from measuring import Model, models_in
 
 import insitu
-from insitu import standalone
+from insitu.analysis.indices.sizes import evaluate
 from insitu.api.collector import collector_paused
 from insitu.api.compiling import recipe_for
+from insitu.backend import standalone
 from insitu.errors import Source
-from insitu.memory.sizes import evaluate
 
 _HERE = Path(__file__).parent
 _DYNAMIC_SIZE = 100  # At which an arena is measured.
@@ -80,7 +80,7 @@ def _measure(text: str, setting: dict[str, Any]) -> dict[str, Any]:
     try:
         with collector_paused():
             lowered = recipe.lower()
-            (code,) = standalone.build(lowered, recipe.options, "-", "model", "llvm").values()
+            (code,) = standalone.build(lowered, "-", "model", "llvm").values()
     except insitu.InsituError as error:
         return {"digest": f"refused: {error.message}", "arena": 0, "lines": 0, "seconds": 0}
     return {

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from insitu import codegen, lowering
+from insitu import lowering
+from insitu.backend import codegen
 from insitu.bufferize.scope import can_bufferize
 from insitu.interpret.rules import find_rule
 from insitu.ir import TERMINATOR, OpDef
 from insitu.ir.definition import definitions_in
-from insitu.transform.rules import rule_kinds
+from insitu.schedule.transform.rules import rule_kinds
 
 DIALECTS = (
     "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization shape"

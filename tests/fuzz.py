@@ -22,14 +22,15 @@ from support import programs, structured_ops
 from support.mutations import mutate
 from support.survival import outcomes
 
-from insitu import pipeline, targets
+from insitu import targets
 from insitu.api.image import image_of
 from insitu.api.recipe import Recipe
 from insitu.cli import opt
 from insitu.cli.main import main as command
 from insitu.dialects import func
 from insitu.errors import CompileError, InsituError, Source
-from insitu.passes import table
+from insitu.pipeline.options import Options
+from insitu.pipeline.passes import table
 from insitu.syntax import parse_module, print_module
 
 _SECONDS = 10
@@ -111,7 +112,7 @@ def fuzz_text(seed, corpus, show):
     if not names or rng.random() > _COMPILED_SHARE:
         return "verified"
     entry = "main" if "main" in names else rng.choice(names)
-    options = pipeline.Options(targets.host(), entry, fold=rng.random() < 0.5)
+    options = Options(targets.host(), entry, fold=rng.random() < 0.5)
     try:
         image_of(Recipe(Source(text), None, options, {}).lower(), options)
     except InsituError as error:

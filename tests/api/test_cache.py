@@ -12,7 +12,8 @@ import pytest
 from support.tools import require
 
 import insitu
-from insitu import pipeline, targets
+from insitu import targets
+from insitu.pipeline import stages
 from insitu.runtime import identity
 from insitu.runtime.cache import Cache
 
@@ -39,8 +40,8 @@ X = np.arange(4, dtype=np.float32)
 @pytest.fixture(autouse=True)
 def lowerings(monkeypatch):
     """Counts the compilations. The compiler's files may be edited while tests run."""
-    found, lower = [], pipeline.lower
-    monkeypatch.setattr(pipeline, "lower", lambda *a, **k: found.append(1) or lower(*a, **k))
+    found, lower = [], stages.lower
+    monkeypatch.setattr(stages, "lower", lambda *a, **k: found.append(1) or lower(*a, **k))
     monkeypatch.setattr(identity, "IMPORTED_AT", float("inf"))
     return found
 

@@ -13,7 +13,7 @@ import insitu
 
 jax = require_module("jax")
 jnp = jax.numpy
-jax_lowering = require_module("insitu.api.jax_lowering")
+jax_lowering = require_module("insitu.importers.jax.lowering")
 
 
 def normal(*shape):
@@ -272,7 +272,7 @@ def test_powers_of_two_are_as_exact_as_jax_has_them():
 
 
 def test_ops_newer_than_insitu_are_expanded(monkeypatch):
-    monkeypatch.setattr("insitu.api.jax_lowering.VERSION", "1.0.0")  # Before `stablehlo.tan`.
+    monkeypatch.setattr("insitu.importers.jax.lowering.VERSION", "1.0.0")  # Before `stablehlo.tan`.
     x, fast = normal(5), insitu.jit(jnp.tan)
     assert_matches(fast(x), jnp.tan(x))
     assert "stablehlo.tan" not in jax_lowering.lower(jnp.tan, [x], ()).text

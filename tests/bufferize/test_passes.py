@@ -13,7 +13,7 @@ from support.tools import require
 from insitu import interpret
 from insitu.errors import InsituError
 from insitu.ir import verify
-from insitu.passes.table import by_name
+from insitu.pipeline.passes.table import by_name
 from insitu.syntax import parse_module, print_module
 
 V = "tensor<4xf32>"

@@ -7,9 +7,9 @@ import pytest
 
 import insitu
 from insitu.bufferize import Options, bufferize
-from insitu.deallocate import deallocate
+from insitu.bufferize.deallocate import deallocate
+from insitu.bufferize.memory import assign_arena
 from insitu.ir.symbols import lookup
-from insitu.memory import assign_arena
 from insitu.syntax import parse_module
 
 T = "tensor<8xf32>"

@@ -7,9 +7,9 @@ from support.manual import ROOT, texts
 from support.vector_schedules import SET_NAMES, named, outcome
 
 import insitu
-from insitu.passes.transform import run_pass
+from insitu.pipeline.passes.transform import run_pass
+from insitu.schedule.transform import apply_schedule, erase_schedule
 from insitu.syntax import parse_module
-from insitu.transform import apply_schedule, erase_schedule
 
 PAGE = ROOT / "docs/scalable-vectors.md"
 PROGRAM, *STEPS = texts(PAGE, "mlir")

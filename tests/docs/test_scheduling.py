@@ -6,9 +6,9 @@ from support.manual import texts
 
 import insitu
 from insitu import interpret
-from insitu.passes.transform import run_pass
+from insitu.pipeline.passes.transform import run_pass
+from insitu.schedule.transform import apply_schedule
 from insitu.syntax import parse_module, print_module
-from insitu.transform import apply_schedule
 
 PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = texts("docs/scheduling.md", "mlir")
 HEAD, TAIL = WHOLE[: WHOLE.index("    %tiles")], WHOLE[WHOLE.index("    transform.yield") :]

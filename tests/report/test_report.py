@@ -11,10 +11,11 @@ from support.programs import generate
 from support.tools import require
 
 import insitu
+from insitu.bufferize.memory.planner import Request, find_fault
 from insitu.cli.main import main
 from insitu.errors import Source
-from insitu.memory.planner import Request, find_fault
-from insitu.pipeline import Options, lower
+from insitu.pipeline.options import Options
+from insitu.pipeline.stages import lower
 from insitu.report import explain
 from insitu.syntax import parse_module
 from insitu.targets import named

@@ -7,8 +7,8 @@ import numpy as np
 import insitu
 from insitu import interpret
 from insitu.bufferize import Options, bufferize
-from insitu.checker import check_heap
-from insitu.deallocate import deallocate
+from insitu.bufferize.checker import check_heap
+from insitu.bufferize.deallocate import deallocate
 from insitu.dialects import func
 from insitu.ir import FALSE, BaseTensorType, verify
 from insitu.ir.symbols import lookup

@@ -1,6 +1,6 @@
 """Runs passes by the names that `insitu-opt` knows them by."""
 
-from insitu.passes.manager import read_pipeline, run_step
+from insitu.pipeline.passes.manager import read_pipeline, run_step
 
 
 def run_flags(module, *flags):

@@ -4,12 +4,14 @@ import numpy as np
 
 from insitu import interpret, targets
 from insitu.api import Program
+from insitu.backend.lowered import Lowered
+from insitu.bufferize.memory import Arena
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
-from insitu.memory import Arena
-from insitu.pipeline import Lowered, Options, find_entry
+from insitu.lowering.vectors.hardware import settle_lengths
+from insitu.pipeline.entry import find_entry
+from insitu.pipeline.options import Options
 from insitu.syntax import parse_module
-from insitu.vectors.hardware import settle_lengths
 
 
 def compile_as_written(text, strict_fp=False, target=None):
@@ -22,7 +24,21 @@ def compile_as_written(text, strict_fp=False, target=None):
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
     entry.body.add_arg(arena)
     options = Options(target, strict_fp=strict_fp)
-    return Program(Lowered(module, entry, signature, {}, {}, Arena(0, {}, {}, {})), options)
+    return Program(
+        Lowered(
+            module,
+            entry,
+            signature,
+            {},
+            {},
+            Arena(0, {}, {}, {}),
+            options.target,
+            options.strict_fp,
+            (),
+            (),
+        ),
+        options,
+    )
 
 
 def assert_same(got, want, tolerance=0):

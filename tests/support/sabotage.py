@@ -6,15 +6,15 @@ from unittest import mock
 
 import numpy as np
 
-from insitu import bufferize, checker, interpret, memory
+from insitu import bufferize, interpret
 from insitu.analysis import accesses, parts
-from insitu.bufferize import analysis, liveness, state, summaries
-from insitu.copies import forwarding, reuse
+from insitu.analysis.indices.sizes import evaluate
+from insitu.bufferize import analysis, checker, liveness, memory, state, summaries
+from insitu.bufferize.copies import forwarding, reuse
+from insitu.bufferize.memory import frames
 from insitu.errors import CompileError, ExecutionError
 from insitu.ir import verify
 from insitu.ir.symbols import lookup
-from insitu.memory import frames
-from insitu.memory.sizes import evaluate
 from insitu.syntax import parse_module
 
 from .differential import assert_same, read_only, reference

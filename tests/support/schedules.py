@@ -6,16 +6,16 @@ import re
 
 import numpy as np
 
-from insitu.analysis.bounds import upper_bound
+from insitu.analysis.indices import upper_bound
 from insitu.dialects import linalg
 from insitu.ir import UNIT, Builder
-from insitu.passes.transform import run_pass
+from insitu.pipeline.passes.transform import run_pass
 from insitu.schedule.domains import domain_of, has_domain
 from insitu.schedule.nest import Nest
 from insitu.schedule.shaped import erase_unused
+from insitu.schedule.transform import apply_schedule
+from insitu.schedule.transform.state import Silenceable
 from insitu.syntax import parse_module
-from insitu.transform import apply_schedule
-from insitu.transform.state import Silenceable
 from support import structured_ops
 
 OP, PARAM = "!transform.any_op", "!transform.param<i64>"

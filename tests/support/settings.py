@@ -5,11 +5,13 @@ import random
 from typing import NamedTuple
 from unittest import mock
 
-from insitu import pipeline, targets
+from insitu import targets
 from insitu.api import Program
 from insitu.api.collector import collector_paused
+from insitu.lowering.threads import choosing, stage
+from insitu.pipeline import stages
+from insitu.pipeline.options import Options
 from insitu.syntax import parse_module
-from insitu.threads import choosing, stage
 
 from .differential import assert_same
 from .guards import guarded, guarding_allocations
@@ -52,7 +54,7 @@ def compile_under(setting, text, donate=()):
     target = targets.named(setting.target)
     if setting.caches:
         target = target._replace(l1_bytes=setting.caches[0], l2_bytes=setting.caches[1])
-    options = pipeline.Options(
+    options = Options(
         target,
         donate=tuple(donate),
         strict_fp=setting.strict_fp,
@@ -61,7 +63,7 @@ def compile_under(setting, text, donate=()):
         threads=setting.threads,
     )
     with collector_paused(), _eager_threads(setting.least_share or choosing.LEAST_SHARE):
-        return Program(pipeline.lower(parse_module(text), options), options)
+        return Program(stages.lower(parse_module(text), options), options)
 
 
 def check_under(setting, text, inputs, expected, donate=()):

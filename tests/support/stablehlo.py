@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import insitu
-from insitu import frontends, interpret, ir
+from insitu import importers, interpret, ir
 from insitu.syntax import parse_module, print_module
 
 _NAMES = {np.dtype(bool): "i1", np.dtype(ml_dtypes.bfloat16): "bf16"}
@@ -35,7 +35,7 @@ def lowered(text):
     printed = print_module(module)
     assert print_module(parse_module(print_module(module, generic=True))) == printed
     module = parse_module(printed)
-    frontends.lower_to_linalg(module)
+    importers.lower_to_linalg(module)
     ir.verify(module)
     return module
 

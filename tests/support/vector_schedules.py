@@ -7,9 +7,9 @@ import numpy as np
 from insitu import interpret
 from insitu.ir import verify
 from insitu.ir.definition import definitions_in
-from insitu.passes.transform import run_pass
+from insitu.pipeline.passes.transform import run_pass
+from insitu.schedule.transform import apply_schedule
 from insitu.syntax import parse_module, print_module
-from insitu.transform import apply_schedule
 from support.differential import assert_same
 
 OP = "!transform.any_op"

@@ -11,9 +11,10 @@ from support.emulated import compile_for, require_emulator
 
 import insitu
 from insitu import CompileError, ExecutionError
+from insitu.backend.codegen.function import RULES
+from insitu.backend.objects import isolation
 from insitu.cli.main import main
-from insitu.codegen.function import RULES
-from insitu.runtime import isolation, qemu
+from insitu.runtime import qemu
 
 ARGUMENTS = """memref.global "private" @calls : memref<i32> = dense<0>
 func.func @main(%a: memref<4xf32, strided<[?], offset: 3>>, %b: memref<4xf32, strided<[?], offset: ?>>, %n: index) -> (tensor<?xf64>, i32) {

@@ -18,8 +18,8 @@ from support.emulated import (
 
 import insitu
 from insitu import CompileError, interpret
-from insitu.codegen import pieces
-from insitu.runtime import blocks, optimize
+from insitu.backend.codegen import pieces
+from insitu.backend.objects import blocks, optimize
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from ..analysis.channels import CARRIERS, channels_of, passed_span
 from ..dialects import func, linalg, memref
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
 from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
+from .channels import CARRIERS, channels_of, passed_span
 from .effects import own_effects
 from .forests import find, unite
-from .linear import LinearForms
+from .indices import LinearForms
 from .parts import SOMEWHERE, WHOLE, Path
 from .timeline import Access as Access
 from .timeline import Location as Location

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..dialects.common.slices import Slice, kept_dimensions
 from ..ir import Shape, Type, Value, is_unranked
-from .linear import Linear, LinearForms
+from .indices import Linear, LinearForms
 
 _LONGEST_PATH = 8
 _ONE = Linear(1)

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from .. import pipeline, progress, targets
+from .. import progress, targets
 from ..errors import InputError, Source
 from ..ir import Operation
 from ..ir.definition import is_built_in
+from ..pipeline import stages
 from ..runtime.cache import Cache, cache_for
 from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
@@ -119,7 +120,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            image = image_of(pipeline.lower(module, options), options)
+            image = image_of(stages.lower(module, options), options)
             program = Program._of(image, recipe.options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)

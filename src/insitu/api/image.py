@@ -7,17 +7,19 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import progress, standalone, targets
-from ..codegen import Generated
-from ..codegen.pool import PARALLEL
+from .. import progress, targets
+from ..analysis.indices.sizes import Size
+from ..backend import standalone
+from ..backend.codegen import Generated
+from ..backend.codegen.pool import PARALLEL
+from ..backend.lowered import Lowered
+from ..backend.objects.optimize import object_code
 from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import Location, Source
 from ..ir import Block, FunctionType, Operation, Region, Type, Value, create
 from ..ir.definition import OpDef
-from ..memory.sizes import Size
-from ..pipeline import Lowered, Options
-from ..runtime.optimize import object_code
+from ..pipeline.options import Options
 from ..runtime.pool import pool_object
 
 
@@ -36,7 +38,7 @@ class Image(NamedTuple):
 
 
 def image_of(lowered: Lowered, options: Options) -> Image:
-    uses, generated = standalone.argument_uses(lowered), standalone.generate(lowered, options)
+    uses, generated = standalone.argument_uses(lowered), standalone.generate(lowered)
     progress.stage("Compiling with LLVM")
     if targets.runs_natively(options.target, options.vscale):
         objects, bits = object_code(generated), None

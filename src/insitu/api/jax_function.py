@@ -17,8 +17,8 @@ import numpy as np
 
 from .. import progress
 from ..errors import InputError, Source
+from ..importers.extras import import_extra
 from .compiling import compile
-from .extras import import_extra
 from .program import Program
 
 T = TypeVar("T", int, str)
@@ -98,9 +98,9 @@ class JitFunction:
             if both := set(static) & set(donated):
                 raise InputError(f"argument {both.pop()!r} cannot be both static and donated")
         self._flatten = self._jax.tree_util.default_registry.flatten
-        from . import jax_context
+        from ..importers.jax import context
 
-        self._context = jax_context.current
+        self._context = context.current
         # When JAX forgets a context, the programs go with it.
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
@@ -213,7 +213,7 @@ class JitFunction:
         self, context: Any, static: Any, dynamic: Any, kinds: list[Any]
     ) -> _Compiled | None:
         """None if the function closes over a value that JAX is tracing."""
-        from .jax_lowering import ClosesOverTracer
+        from ..importers.jax.lowering import ClosesOverTracer
 
         jax, (leaves, tree) = self._jax, self._flatten(dynamic)
         avals, donated = list(map(jax.typeof, leaves)), self._donated_leaves(*dynamic)
@@ -262,7 +262,7 @@ class JitFunction:
         return main
 
     def _compile(self, function: Any, leaves: list[Any], donated: tuple[int, ...]) -> _Compiled:
-        from .jax_lowering import lower
+        from ..importers.jax.lowering import lower
 
         progress.stage("Tracing with JAX")
         jax, pure = self._jax, lower(function, leaves, donated)

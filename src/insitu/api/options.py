@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from .. import pipeline, targets
+from .. import targets
 from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
 from ..ir import Operation
+from ..pipeline.options import Options
 from ..syntax.files import read_source
 from .recipe import schedule_runner
 
@@ -34,14 +35,14 @@ def configure(
     schedule: object,
     extern: object = (),
     link: object = (),
-) -> pipeline.Options:
+) -> Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
         raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
     machine = targets.named(target)
     if vector_bits is not None and machine.is_scalable:
         machine = machine.specialized(vector_bits)
-    return pipeline.Options(
+    return Options(
         machine,
         entry,
         _positions(donate),

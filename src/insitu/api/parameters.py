@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.access import alignment_of
+from ..backend.codegen.access import alignment_of
 from ..errors import CompileError, InputError, Location
 from ..interpret import Unsupported, dtype_of
 from ..ir import (

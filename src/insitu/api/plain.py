@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..codegen.c_interface import READ
+from ..backend.codegen.c_interface import READ
 from ..ir import Type
 from ..runtime import Executable
 from ..runtime.gate import Slot, gate

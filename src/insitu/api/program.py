@@ -12,17 +12,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import progress, standalone
-from ..codegen.c_interface import EXCLUSIVE, READ
+from .. import progress
+from ..backend import standalone
+from ..backend.codegen.c_interface import EXCLUSIVE, READ
+from ..backend.lowered import Lowered
+from ..backend.objects.optimize import assembly
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import BaseMemRefType, ShapedType
-from ..pipeline import Lowered, Options
+from ..pipeline.options import Options
 from ..runtime import Executable
 from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes
-from ..runtime.optimize import assembly
 from ..system import default_float_mode
 from .collector import collector_paused
 from .dlpack import require_writable
@@ -202,14 +204,14 @@ class Program:
             raise InputError(f"expected a path to save to, but got {type(path).__name__}")
         output = os.fsdecode(path)
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
-        standalone.write_all(standalone.build(*self._for_object(), output, symbol, kind))
+        standalone.write_all(standalone.build(self._for_object(), output, symbol, kind))
 
-    def _for_object(self) -> tuple[Lowered, Options]:
+    def _for_object(self) -> Lowered:
         """A program keeps no IR, so this lowers its source again."""
         assert self._recipe is not None
         recipe = self._recipe.for_object()
         with collector_paused(), progress.display():
-            return recipe.lower(), recipe.options
+            return recipe.lower()
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .. import _unpickle

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from .. import pipeline, targets
+from .. import targets
+from ..backend.lowered import Lowered
 from ..errors import Source
 from ..ir import Operation
-from ..passes.transform import apply_user_schedule
+from ..pipeline import stages
+from ..pipeline.options import Options
+from ..pipeline.passes.transform import apply_user_schedule
 from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 
@@ -20,7 +23,7 @@ _CHARACTERS_AT_ONCE = 1 << 20
 class Recipe(NamedTuple):
     source: Source
     schedule: Source | None
-    options: pipeline.Options  # But for the schedule.
+    options: Options  # But for the schedule.
     keywords: dict[str, Any]  # Of `insitu.compile`, from which the options follow on any machine.
 
     def for_object(self) -> Recipe:
@@ -31,12 +34,12 @@ class Recipe(NamedTuple):
     def parse(self) -> Operation:
         return parse_module(self.source)
 
-    def configured(self) -> pipeline.Options:
+    def configured(self) -> Options:
         return self.options._replace(schedule=schedule_runner(self.schedule))
 
-    def lower(self) -> pipeline.Lowered:
+    def lower(self) -> Lowered:
         options = self.configured()
-        return pipeline.lower(self.parse(), options)
+        return stages.lower(self.parse(), options)
 
     @property
     def sources(self) -> list[Source]:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..analysis.indices.sizes import dims_in, evaluate
 from ..errors import InputError
 from ..ir import byte_size, is_unranked
-from ..memory.sizes import dims_in, evaluate
 from ..runtime.memory import Array
 from .image import Image
 

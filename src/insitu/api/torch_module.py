@@ -9,11 +9,11 @@ import numpy as np
 
 from .. import progress
 from ..errors import InputError
+from ..importers.torch.export import Structure, as_call, export, import_torch
 from ..runtime.memory import Array
 from .compiling import compile
 from .dlpack import as_array
 from .program import Program
-from .torch_export import Structure, as_call, export, import_torch
 
 
 def from_torch(

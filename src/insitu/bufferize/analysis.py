@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from ..analysis import calls
 from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import incoming_edges, passed_span
-from ..copies import layouts
 from ..dialects import func
 from ..ir import TERMINATOR, BaseMemRefType, Block, Operation, Region, Use, Value, is_unranked
 from ..ir.dominance import reverse_postorder
 from . import boundaries, control_flow, operations
+from .copies import layouts
 from .dying_inputs import expendable_arguments
 from .effects import Effects, is_tensor, rule_for, tensor_positions
 from .liveness import Liveness

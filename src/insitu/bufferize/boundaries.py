@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..analysis.parts import SOMEWHERE
-from ..copies import layouts
 from ..dialects import func
 from ..errors import CompileError
 from ..ir import BaseMemRefType, MemRefType, Operation, Value, is_unranked
+from .copies import layouts
 from .operations import operand_places
 from .options import Options
 from .places import Buffer, Place, distinct_storage

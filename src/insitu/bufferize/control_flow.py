@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis.channels import passed_span
-from ..copies import layouts
 from ..ir import Block, Operation, Use, Value
+from .copies import layouts
 from .effects import is_tensor, tensor_positions
 from .places import Buffer, Place, distinct_storage
 from .plan import Reason

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ..analysis.effects import is_pure
-from ..copies import views
-from ..copies.guards import Guards
 from ..dialects import tensor
 from ..dialects.common.slices import Slice
 from ..ir import BaseMemRefType, Builder, Operation, Use, Value
 from ..ir.dominance import is_available
+from .copies import views
+from .copies.guards import Guards
 from .effects import rule_for
 
 _MATERIALIZE = "bufferization.materialize_in_destination"

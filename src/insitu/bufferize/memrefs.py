@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..analysis.accesses import VIEWS
 from ..analysis.effects import own_effects
 from ..analysis.hazards import Hazards, usage_of
-from ..copies import layouts
 from ..ir import BaseMemRefType, Operation, Value
 from ..ir.symbols import is_public
+from .copies import layouts
 from .places import Buffer, Place
 from .state import State
 

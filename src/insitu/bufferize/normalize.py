@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
-from ..analysis.linear import LinearForms
+from ..analysis.indices import LinearForms
 from ..dialects import scf, tensor
 from ..dialects.common.slices import Slice, constant_int, index_value, merge
 from ..ir import (

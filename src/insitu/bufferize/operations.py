@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..analysis import parts
-from ..copies import layouts
 from ..errors import CompileError
 from ..ir import BaseMemRefType, Operation, Value, is_unranked
+from .copies import layouts
 from .dying_inputs import candidates
 from .effects import Effects, Update, View, is_tensor
 from .places import Place

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from ..analysis.accesses import VIEWS
 from ..analysis.channels import Channel, channels_of, passed_span, remove_channels
-from ..copies import layouts
-from ..copies.views import passing_point
 from ..dialects import func, memref
 from ..dialects.insitu import WITNESS
 from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
 from ..ir.dominance import is_available, reverse_postorder
 from ..purposes import Purpose, with_purpose
 from .constants import ConstantPool
+from .copies import layouts
+from .copies.views import passing_point
 from .effects import rule_for
 from .options import Options
 from .plan import READ_ONLY_ARGUMENT, Plan, Reason

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..copies import layouts
 from ..dialects.common.slices import Index
 from ..ir import BaseMemRefType, Builder, Operation, Type, Value
 from ..ir.definition import definition_of
 from ..purposes import Purpose, with_purpose
 from .constants import ConstantPool
+from .copies import layouts
 
 
 class Site:

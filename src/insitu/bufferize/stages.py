@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..analysis import calls
-from ..copies import layouts, views
-from ..copies.forwarding import forward_copies
-from ..copies.leftovers import remove_leftovers
-from ..copies.parameters import narrow_parameters
-from ..copies.results import Deliveries, Delivery, deliver_results, receive_results
-from ..copies.reuse import reuse_buffers
-from ..copies.rotation import hoist_allocations, recycle_carried_buffers
 from ..dialects import func
 from ..dialects.insitu import strip_witnesses
 from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
 from .analysis import Summaries, analyse_module
 from .constants import ConstantPool
+from .copies import layouts, views
+from .copies.forwarding import forward_copies
+from .copies.leftovers import remove_leftovers
+from .copies.parameters import narrow_parameters
+from .copies.results import Deliveries, Delivery, deliver_results, receive_results
+from .copies.reuse import reuse_buffers
+from .copies.rotation import hoist_allocations, recycle_carried_buffers
 from .normalize import drop_fixed_carriers, normalize
 from .options import Options
 from .rewrite import Originals, Rewriter, retype_signature
@@ -66,7 +66,7 @@ def bufferize(
             {f for f in functions if is_exported(f, options)} | calls.addressed_functions(module),
         )
     if options.check:
-        from ..checker import check_clones, check_values
+        from .checker import check_clones, check_values
 
         check_clones(module)
         check_values(module, read_only)

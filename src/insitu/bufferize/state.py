@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..analysis import parts
-from ..analysis.linear import LinearForms
+from ..analysis.indices import LinearForms
 from ..analysis.parts import WHOLE, Path
-from ..copies import layouts
 from ..dialects.common.slices import Slice
 from ..ir import BaseMemRefType, Block, Operation, Use, Value
+from .copies import layouts
 from .dying_inputs import Fates
 from .liveness import Liveness, PendingRead
 from .options import Options

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..copies import layouts
 from ..dialects import func
 from ..ir import (
     FALSE,
@@ -22,6 +21,7 @@ from ..ir import (
     Type,
 )
 from ..ir.symbols import is_public
+from .copies import layouts
 from .effects import Effects, Read, Update
 from .options import Layout, Options
 

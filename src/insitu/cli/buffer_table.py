@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..bufferize.memory.planner import Request
 from ..errors import InputError
-from ..memory.planner import Request
 from ..syntax.files import decode, read_bytes
 
 _REQUIRED = ("id", "lower", "upper", "size")

@@ -24,9 +24,11 @@ from .options import shared_options
 )
 def compile(file: str, output: str, name: str | None, emit: str | None, **options: Any) -> None:
     """Compile FILE into an object file or a library, and a C header beside it."""
-    from .. import pipeline, progress, standalone
+    from .. import progress
     from ..api.collector import collector_paused
     from ..api.options import configure
+    from ..backend import standalone
+    from ..pipeline import stages
     from ..syntax import parse_module
     from ..syntax.files import read_source
 
@@ -43,9 +45,7 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
         progress.stage("Parsing")
         settings, module = configure(**options), parse_module(source)
         if emit == "schedule":
-            files = {output: pipeline.default_schedule_text(module, settings).encode()}
+            files = {output: stages.default_schedule_text(module, settings).encode()}
         else:
-            files = standalone.build(
-                pipeline.lower(module, settings), settings, output, symbol, emit
-            )
+            files = standalone.build(stages.lower(module, settings), output, symbol, emit)
     standalone.write_all(files)

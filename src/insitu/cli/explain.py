@@ -37,9 +37,10 @@ def explain(
     file: str, as_json: bool, html: str | None, dynamic_size: int, remedies: bool, **options: Any
 ) -> None:
     """List the buffers and copies that stay in FILE, why, and what would remove them."""
-    from .. import progress, report, standalone
+    from .. import progress, report
     from ..api.collector import collector_paused
     from ..api.options import configure
+    from ..backend import standalone
     from ..syntax.files import read_source
 
     if as_json and html == "-":

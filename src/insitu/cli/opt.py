@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from .. import __version__
 from ..errors import InputError, InsituError, Source
 from ..ir import Operation
-from ..passes.definition import UsageError
-from ..passes.manager import Step, run_step
+from ..pipeline.passes.definition import UsageError
+from ..pipeline.passes.manager import Step, run_step
 from ..syntax import Printer, parse_module
 from ..syntax.files import read_source
 from ..system import default_float_mode

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..passes import manager, table
-from ..passes.definition import Option, UsageError, choice, flag, suggestion
+from ..pipeline.passes import manager, table
+from ..pipeline.passes.definition import Option, UsageError, choice, flag, suggestion
 from .examples import examples_for
 
 MARKER = "// -----"

@@ -45,8 +45,8 @@ def plan(
 
     A buffer is live from lower up to, but not including, upper.
     """
-    from ..memory import planner
-    from ..standalone.files import write_all
+    from ..backend.standalone.files import write_all
+    from ..bufferize.memory import planner
     from .buffer_table import read_table
 
     default_steps = DEFAULT_STEPS if time_limit is None else math.inf

@@ -56,10 +56,10 @@ def run(
         from ..api.options import user_schedule
         from ..dialects import func
         from ..dialects.vector.lengths import vscale_for
-        from ..frontends import lower_to_linalg
+        from ..importers import lower_to_linalg
         from ..interpret import run as run_interpreter
         from ..lowering.oversized import refuse_oversized
-        from ..pipeline import find_entry
+        from ..pipeline.entry import find_entry
         from ..syntax import parse_module
 
         with collector_paused():

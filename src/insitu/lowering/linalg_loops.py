@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from ..dialects import affine, linalg
 from ..dialects.affine.scopes import Scope
 from ..dialects.common.slices import Index, index_value
+from ..dialects.scf.nests import build_nest
 from ..ir import INDEX, AffineMap, Block, Builder, MemRefType, Operation, Region, TensorType, Value
 from ..ir.affine import dim, symbol
 from ..ir.bodies import move_body
-from .nests import build_nest
 from .table import Lowerings
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..dialects import scf
+from ..dialects.scf.nests import build_nest
 from ..ir import Builder, Operation, Value
 from ..ir.bodies import move_body
-from .nests import build_nest
 from .table import Lowerings
 
 

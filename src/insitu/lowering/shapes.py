@@ -12,6 +12,7 @@ from functools import reduce
 from .. import limits
 from ..dialects import arith, func, memref, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
+from ..dialects.scf.nests import build_nest
 from ..dialects.shape import SHAPE, SIZE, VALUE_SHAPE, WITNESS
 from ..ir import (
     I1,
@@ -29,7 +30,6 @@ from ..ir import (
     is_unranked,
 )
 from ..ir.bodies import move_body
-from .nests import build_nest
 from .table import Lowering, lower
 
 _PLAIN_TYPES: dict[Type, Type] = {SHAPE: TensorType([None], INDEX), SIZE: INDEX, WITNESS: I1}

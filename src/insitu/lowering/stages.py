@@ -6,17 +6,17 @@ from collections.abc import Collection
 
 from ..ir import Operation
 from ..simplify.driver import apply_rules
-from . import affine, buffers, composites, elementwise, linalg_loops, parallel, tensors
+from . import affine, composites, elementwise, linalg_loops, memrefs, parallel, tensors
 from .branches import flatten_control_flow
 from .shapes import lower_shapes, lowered_shape_ops
 from .table import Lowerings, lower
 
 _COMPOSITES = {**composites.LOWERINGS, **tensors.LOWERINGS}
 _FOR_CODEGEN: list[Lowerings] = [
-    {**composites.LOWERINGS, **buffers.BUFFERIZATION},
+    {**composites.LOWERINGS, **memrefs.BUFFERIZATION},
     linalg_loops.TO_LOOPS,
     affine.LOWERINGS,
-    {**parallel.LOWERINGS, **buffers.DMA, **buffers.HINTS},
+    {**parallel.LOWERINGS, **memrefs.DMA, **memrefs.HINTS},
 ]
 
 
@@ -68,7 +68,7 @@ def lower_affine(op: Operation) -> None:
 
 
 def bufferization_to_memref(op: Operation) -> None:
-    lower(op, buffers.BUFFERIZATION)
+    lower(op, memrefs.BUFFERIZATION)
 
 
 def scf_to_cf(op: Operation) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import bufferize
-from ..deallocate import deallocate
+from ..analysis.indices.sizes import Algebra, Size, dims_in, evaluate
+from ..bufferize.deallocate import deallocate
+from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
-from ..memory import Arena, assign_arena, place_results, refuse_heap
-from ..memory.sizes import Algebra, Size, dims_in, evaluate
-from ..threads import keep_heap_users_serial
+from ..lowering.threads import keep_heap_users_serial
 from .options import Options
 
 # The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
@@ -68,7 +68,7 @@ def plan_memory(module: Operation, entry: Operation, results: Results, options: 
 
 
 def _deallocate_checked(module: Operation, arena_bytes: Size) -> None:
-    from .. import checker
+    from ..bufferize import checker
 
     trusted = checker.own_frees(module)
     deallocate(module)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from .. import frontends, lowering, progress, safety, simplify
+from .. import importers, lowering, progress, simplify
+from ..autoschedule import DefaultSchedule
+from ..autoschedule.short_loops import unroll_short_loops
+from ..autoschedule.steps import Steps
 from ..dialects import func
 from ..ir import Operation
 from ..lowering.oversized import refuse_oversized
-from ..schedule.default import DefaultSchedule
-from ..schedule.default.short_loops import unroll_short_loops
-from ..schedule.default.steps import Steps
+from ..lowering.vectors.hardware import settle_lengths
+from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
-from ..vectors.hardware import settle_lengths
 from .entry import find_entry, keep_only, mark_donations
 from .options import Options
 
@@ -26,9 +27,9 @@ class Front:
         self._name = self.entry.props["sym_name"]
         # What the frontends and the schedules make of the program is in bounds if that is.
         written = [] if options.trust_indices or options.check else module.walk()
-        safety.check_indices(written, self.entry)
-        frontends.lower_to_linalg(module, self.entry)
-        self._size_checks = safety.SizeChecks(module, set(written))
+        guards.check_indices(written, self.entry)
+        importers.lower_to_linalg(module, self.entry)
+        self._size_checks = guards.SizeChecks(module, set(written))
         self._size_checks.of_written_ops()
         steps = Steps(options.target, options.strict_fp, options.saves_memory)
         self.default = DefaultSchedule(module, steps, lambda: self._prepare(module, options))
@@ -39,26 +40,26 @@ class Front:
         entry = find_entry(module, self._name)
         settle_lengths(module, entry, options.target, options.vscale)
         self.signature = func.signature(entry)
-        frontends.drop_signedness(entry)
+        importers.drop_signedness(entry)
         mark_donations(entry, options.donate)
         progress.stage("Simplifying")
         keep_only(module, entry)
         refuse_oversized(module)
         trusted = set(() if options.check else module.walk())
         lowering.decompose(module)
-        safety.refuse_certain_overruns(entry)
+        guards.refuse_certain_overruns(entry)
         self._size_checks.of_added_ops()
         if not options.trust_indices:
-            safety.check_indices([op for op in module.walk() if op not in trusted], entry)
+            guards.check_indices([op for op in module.walk() if op not in trusted], entry)
         _simplify(module, options)
-        safety.refuse_certain_overruns(entry)  # Constants have now reached the callees.
-        safety.assert_early(module)
+        guards.refuse_certain_overruns(entry)  # Constants have now reached the callees.
+        guards.assert_early(module)
         progress.stage("Scheduling")
 
 
 def _simplify(module: Operation, options: Options) -> None:
     if options.check:
-        from ..checker import check_clones
+        from ..bufferize.checker import check_clones
 
         check_clones(module)  # A clone may fold away, and a write to it would then go unseen.
     simplify.inline(module, bounded_growth())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..autoschedule import DefaultSchedule
 from ..ir import Operation
-from ..schedule.default import DefaultSchedule
 from ..targets import Target
 
 

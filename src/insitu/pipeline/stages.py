@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .. import progress
+from ..autoschedule import DefaultSchedule, apply_default_schedule
+from ..autoschedule.registers import keep_in_registers
+from ..backend.lowered import Lowered
 from ..ir import Operation
 from ..lowering import lower_for_codegen
 from ..lowering.splats import fill_instead_of_copying
-from ..schedule.default import DefaultSchedule, apply_default_schedule
-from ..schedule.default.registers import keep_in_registers
+from ..lowering.threads import Threading, spread_over_threads
+from ..lowering.vectors.hardware import sets_length
+from ..lowering.vectors.sme import lower_to_sme
 from ..targets import Target
-from ..threads import Threading, spread_over_threads
-from ..vectors.hardware import sets_length
-from ..vectors.sme import lower_to_sme
 from .buffers import bufferize_program, plan_memory
 from .front import Front
-from .lowered import Lowered
 from .options import Options
 
 
@@ -47,7 +47,18 @@ def lower(
     lower_for_codegen(module)
     if options.target.has("sme"):
         lower_to_sme(module, options.target, options.strict_fp)
-    return Lowered(module, entry, signature, results.shapes, results.donated, arena)
+    return Lowered(
+        module,
+        entry,
+        signature,
+        results.shapes,
+        results.donated,
+        arena,
+        options.target,
+        options.strict_fp,
+        options.externs,
+        options.libraries,
+    )
 
 
 def _machine_for_buffer_code(module: Operation, target: Target) -> Target:
@@ -63,7 +74,7 @@ def _threading(target: Target, options: Options) -> Threading:
 
 def default_schedule_text(module: Operation, options: Options) -> str:
     """What `lower` would do in place of a schedule, as a transform script."""
-    from ..schedule.default.script import script_text
+    from ..autoschedule.script import script_text
 
     default = Front(module, options._replace(schedule=_without_schedule)).default
     default.steps.journal = []
@@ -73,7 +84,7 @@ def default_schedule_text(module: Operation, options: Options) -> str:
 
 
 def _without_schedule(module: Operation, entry: Operation, default: DefaultSchedule) -> Operation:
-    from ..transform import erase_schedule
+    from ..schedule.transform import erase_schedule
 
     erase_schedule(module, wrappers=True)
     return entry

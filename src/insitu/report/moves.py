@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
-from ..analysis.trips import trip_count
+from ..analysis.indices import trip_count
 from ..dialects import linalg
 from ..ir import (
     BaseMemRefType,

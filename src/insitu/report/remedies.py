@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import InsituError, Source
 from ..ir import BaseTensorType
-from ..pipeline import Options
+from ..pipeline.options import Options
 from .reasons import Story
 from .records import Buffer, Item, Remedy, Report, Trial
 from .sites import position

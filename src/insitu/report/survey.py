@@ -7,16 +7,17 @@ from copy import copy
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
-from .. import pipeline
 from ..analysis.accesses import NEW_BUFFERS, BufferAccesses
+from ..analysis.indices.sizes import Size, dims_in, evaluate, spell
+from ..bufferize.memory import ALIGNMENT, Arena
+from ..bufferize.memory.arena import OnHeap
+from ..bufferize.memory.heap import why_on_heap
+from ..bufferize.memory.planner import Request, in_sections, lower_bound, pieces_of
 from ..dialects import func
 from ..errors import InputError, Location, Source
 from ..ir import FunctionType, Operation
-from ..memory import ALIGNMENT, Arena
-from ..memory.arena import OnHeap
-from ..memory.heap import why_on_heap
-from ..memory.planner import Request, in_sections, lower_bound, pieces_of
-from ..memory.sizes import Size, dims_in, evaluate, spell
+from ..pipeline import stages
+from ..pipeline.options import Options
 from ..purposes import purpose_at
 from ..syntax import parse_module
 from .moves import Move, measured, moves_in, static_bytes
@@ -32,9 +33,9 @@ class Survey(NamedTuple):
     donated: dict[int, int]  # From result to argument.
 
 
-def survey(source: Source, options: pipeline.Options, dynamic_size: int) -> Survey:
+def survey(source: Source, options: Options, dynamic_size: int) -> Survey:
     surveyor = _Surveyor()
-    lowered = pipeline.lower(parse_module(source), options, surveyor.look_at_buffers)
+    lowered = stages.lower(parse_module(source), options, surveyor.look_at_buffers)
     arena, entry = lowered.arena, lowered.entry
     sizes = _evaluated(arena, dynamic_size)
     frames, peak = surveyor.list_arena(arena, entry, sizes)

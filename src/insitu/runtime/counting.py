@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..codegen.output import ENTRY
+from ..backend.codegen.output import ENTRY
 from ..errors import ExecutionError
 from .guest import RETURNED
 

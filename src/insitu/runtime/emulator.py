@@ -22,16 +22,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..codegen.output import ENTRY, RELEASE_ALL, Generated, frame_header
-from ..codegen.pool import ON_ONE_THREAD, PARALLEL
+from ..backend.codegen.output import ENTRY, RELEASE_ALL, Generated, frame_header
+from ..backend.codegen.pool import ON_ONE_THREAD, PARALLEL
+from ..backend.objects.embedding import object_file
+from ..backend.objects.optimize import object_of_text
 from ..errors import ExecutionError, InputError
 from ..system import default_float_mode
 from . import counting, qemu
-from .embedding import object_file
 from .guest import Guest, stub_text
 from .host import serve
 from .memory import Array, Memory, address_of, array_at, byte_range
-from .optimize import object_of_text
 from .stack import usable
 
 _BYTE = np.dtype(np.uint8)

@@ -17,9 +17,9 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .. import targets
-from ..codegen.output import STACK_WORD
+from ..backend.codegen.output import STACK_WORD
+from ..backend.objects.optimize import linker, object_of_text
 from .jit import Executable
-from .optimize import linker, object_of_text
 from .stack import stack_floor
 
 DECLINED = 1 << 32  # No status of an entry, which has 32 bits.

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Generated
+from ..backend.codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Generated
 from ..errors import ExecutionError
 
 RETURNED = "insitu.returned"  # The function that runs right after one that was asked for.

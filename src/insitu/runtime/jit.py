@@ -13,13 +13,13 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
-from ..codegen.pool import PARALLEL
+from ..backend.codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
+from ..backend.codegen.pool import PARALLEL
+from ..backend.objects.optimize import linker
 from ..errors import CompileError, ExecutionError
 from .host import serve
 from .libraries import addresses_of
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
-from .optimize import linker
 from .pool import parallel_address
 from .stack import MOST_BYTES, stack_floor
 

@@ -9,8 +9,8 @@ import os
 import llvmlite.binding as llvm
 
 from .. import targets
-from ..codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
-from .optimize import linker, object_of_text
+from ..backend.codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
+from ..backend.objects.optimize import linker, object_of_text
 
 _loaded: list[int] = []
 

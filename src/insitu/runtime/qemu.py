@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..codegen.output import Generated
+from ..backend.codegen.output import Generated
 from ..errors import ExecutionError
 from ..targets import Target
 

@@ -11,13 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..analysis.bounds import known_divisor
-from ..analysis.inequalities import Prover
+from ..analysis.indices import Prover, known_divisor
 from ..dialects import affine, linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
-from .buffers import may_overlap
+from .aliasing import may_overlap
 from .nest import Nest, Refusal, plain_axes, with_operands
 from .shaped import box_of, scratch, size_of, take, unit_slice
 from .window import Window, obstacle, restrict

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..analysis.bounds import known_divisor
+from ..analysis.indices import known_divisor
 from ..dialects import affine
 from ..dialects.common.slices import Index, constant_int, split
 from ..ir import INDEX, Attribute, Block, Builder, Operation, Region, Value

@@ -7,8 +7,8 @@ scf.for %i ... {                    =>     %t = linalg.op ins(%a[%i][8]) outs(%b
 
 from __future__ import annotations
 
-from ..analysis.bounds import known_divisor
 from ..analysis.effects import is_pure
+from ..analysis.indices import known_divisor
 from ..dialects import linalg, tensor
 from ..dialects.common.slices import Slice, constant_int
 from ..ir import Builder, Operation, Value

@@ -15,11 +15,11 @@ import operator
 from collections.abc import Sequence
 
 from ..analysis.effects import effects_of, is_speculatable, own_effects
-from ..analysis.inequalities import Prover
+from ..analysis.indices import Prover
 from ..dialects.common.slices import Slice, folded
 from ..ir import PURE, Builder, Operation, TensorType, Value
 from .accesses import READS, WRITES, access
-from .buffers import may_overlap
+from .aliasing import may_overlap
 from .nest import Refusal
 from .shaped import erase_unused
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from ..analysis.bounds import upper_bound
+from ..analysis.indices import upper_bound
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import AffineMap, Attribute, Builder, MemRefType, Operation, Value

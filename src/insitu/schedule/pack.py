@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import interpret
-from ..analysis.bounds import upper_bound
+from ..analysis.indices import upper_bound
 from ..dialects import affine, arith, linalg, tensor
 from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
 from ..ir.affine import dim

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from ..analysis.bounds import upper_bound
 from ..analysis.effects import is_pure
+from ..analysis.indices import upper_bound
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, split
 from ..dialects.vector.lengths import FALLIBLE

@@ -9,7 +9,7 @@ Canonicalization then gives static types to the slices whose sizes have become c
 
 from __future__ import annotations
 
-from ..analysis.linear import LinearForms, of_expression
+from ..analysis.indices import LinearForms, of_expression
 from ..dialects import affine
 from ..dialects.common.slices import index_value
 from ..ir import AffineMap, Builder, Operation

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..analysis.effects import effects_of, is_pure, nested
-from ..analysis.trips import trip_count
+from ..analysis.indices import trip_count
 from ..dialects import affine, linalg, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import INDEX, Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
 from ..purposes import PACKING
-from .buffers import may_overlap
+from .aliasing import may_overlap
 from .nest import Refusal
 from .shaped import marked, replace, unit_slice
 

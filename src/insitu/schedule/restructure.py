@@ -5,16 +5,16 @@ from __future__ import annotations
 from itertools import product, takewhile
 
 from ..analysis.effects import effects_of, is_pure
-from ..analysis.trips import count_trips, trip_count
+from ..analysis.indices import count_trips, trip_count
 from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Slice, folded, index_value
+from ..dialects.scf.nests import build_nest
 from ..ir import INDEX, TERMINATOR, Block, Builder, Operation, Region, Value
 from ..ir.affine import constant, dim
 from ..ir.bodies import move_body
 from ..ir.symbols import nearest_table
-from ..lowering.nests import build_nest
-from ..lowering.outlining import outline_ops
-from .buffers import may_overlap
+from ..simplify.outlining import outline_ops
+from .aliasing import may_overlap
 from .nest import Refusal
 from .shaped import replace
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..analysis.bounds import known_divisor
+from ..analysis.indices import known_divisor
 from ..dialects import affine
 from ..dialects.common.slices import Index, constant_int
 from ..ir import Builder, Operation

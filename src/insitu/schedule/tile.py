@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from ..analysis.bounds import known_divisor
+from ..analysis.indices import known_divisor
 from ..dialects import affine, scf
 from ..dialects.common.slices import Index, constant_int, folded
 from ..ir import Builder, Operation, Value

@@ -10,14 +10,14 @@ import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..analysis.inequalities import Prover, lane_count
+from ..analysis.indices import Prover, lane_count
 from ..dialects import vector
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.vector.building import lanes_along
 from ..dialects.vector.types import Dimension
 from ..ir import F32, F64, AffineMap, Builder, Operation, Value, VectorType
 from . import lanes as body_lanes
-from .buffers import has_independent_buffers
+from .aliasing import has_independent_buffers
 from .combiners import Combiner, combiners
 from .lanes import Lanes
 from .nest import Nest, Refusal, body_ops, linear, panel

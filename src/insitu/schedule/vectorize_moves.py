@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..analysis.inequalities import Prover, lane_count
+from ..analysis.indices import Prover, lane_count
 from ..dialects import affine, tensor, vector
 from ..dialects.common.slices import (
     Index,

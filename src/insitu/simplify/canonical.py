@@ -22,7 +22,7 @@ _FOLDS = (
     "slices",
     "reshapes",
     "tensors",
-    "buffers",
+    "memrefs",
     "bufferization",
     "structured",
     "vectors",

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ..analysis.effects import NO_EFFECTS, nested, own_effects
-from ..analysis.linear import LinearForms
+from ..analysis.indices import LinearForms
 from ..analysis.parts import Path, may_overlap, slice_path
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..analysis.effects import is_pure, is_speculatable, nested
-from ..analysis.trips import trip_count
+from ..analysis.indices import trip_count
 from ..ir import BaseTensorType, Operation, Value
 from .driver import is_structural
 

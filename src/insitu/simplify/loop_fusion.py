@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ..analysis.effects import own_effects
-from ..analysis.linear import Linear, LinearForms, of_expression
+from ..analysis.indices import Linear, LinearForms, of_expression
 from ..dialects import func
 from ..ir import PURE, AffineMap, BaseMemRefType, Block, MemRefType, Operation, Value
 from ..ir.layouts import is_contiguous

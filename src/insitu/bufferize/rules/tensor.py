@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ...copies import layouts
 from ...dialects import linalg, memref, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
 from ...dialects.insitu import PREFETCH
@@ -22,6 +21,7 @@ from ...ir.affine import dim
 from ...ir.bodies import move_body
 from ...ir.layouts import strided_layout
 from ...purposes import JOINING, PADDING
+from ..copies import layouts
 from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach
 from ..site import Site
 

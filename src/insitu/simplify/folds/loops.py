@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...analysis.trips import count_trips, trip_count
+from ...analysis.indices import count_trips, trip_count
 from ...dialects import affine, scf, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, split
 from ...ir import Builder, Operation, TensorType, Value

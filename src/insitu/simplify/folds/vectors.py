@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...analysis.inequalities import Prover, lane_count
+from ...analysis.indices import Prover, lane_count
 from ...dialects import arith, vector
 from ...dialects.arith import uniform, uniform_int
 from ...dialects.common.slices import constant_int, folded, split

@@ -1,0 +1,132 @@
+"""The schedule of a program that brings none. It chooses sizes; the primitives do the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..dialects import linalg
+from ..ir import Block, Operation
+from ..schedule.forward import forward_transfers
+from ..schedule.nest import Nest
+from ..targets import Target
+from .borders import read_through_padding
+from .budget import within_budget
+from .destinations import own_accumulators
+from .elementwise import schedule_elementwise
+from .joining import join_reductions
+from .lifetimes import compare_after_clamping, compute_slices_apart
+from .order import lower_peak
+from .outer_products import schedule_outer_products
+from .overlap import Separation, repays_a_test_for_overlap
+from .reductions import reduction_before, schedule_reduction
+from .rounds import fuse_throughout
+from .rows import fuse_rows
+from .steps import Steps
+from .streams import stream
+from .subnormals import SubnormalTest, repays_a_test_for_subnormals
+from .traits import has_safe_buffers, has_vector_form
+
+# With less than this share of a block's peak, a temporary is not worth any time to save.
+_SHARE_THAT_MATTERS = 8
+_PARTS_OF_A_PEAK = 3  # A large peak may be made of so many tensors, none of them large.
+_BYTES_THAT_MATTER = 1 << 18  # However large the cache is.
+
+
+def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -> None:
+    """Turn structured ops into loops over vectors. Those that have no vector form stay."""
+    DefaultSchedule(module, Steps(target, strict_fp)).finish()
+
+
+class DefaultSchedule:
+    """A script may prepare the module and take steps of its own; `finish` does what is left."""
+
+    def __init__(
+        self, module: Operation, steps: Steps, simplify: Callable[[], None] = lambda: None
+    ) -> None:
+        self.module = module
+        self.steps = steps
+        self.is_prepared = False
+        self._simplify = simplify
+        self._peaks: dict[Block, int] = {}
+        self._unrepaying: set[Operation] = set()
+        self._functions: dict[Operation | None, None] = {}
+
+    def prepare(self) -> list[Operation]:
+        """Simplify and fuse, unless that is done. Returns the ops that are to be scheduled."""
+        if self.is_prepared:
+            return [op for op in self._structured_ops() if op not in self._unrepaying]
+        self.is_prepared = True
+        self._simplify()
+        fuse_throughout(self.module)
+        for op in self._structured_ops():
+            if op.parent:
+                compare_after_clamping(op)
+            if op.parent and self.steps.saves_memory:
+                compute_slices_apart(op, self.steps.target.l1_bytes)
+        ops = within_budget(self.module, every := self._structured_ops())
+        self._unrepaying = set(every).difference(ops)
+        self._functions = {op.ancestor_in(self.module.body): None for op in ops}
+        for op in ops:
+            if op.parent and op.results and "reduction" in linalg.iterator_types(op):
+                own_accumulators(op)
+        blocks = {op.block: None for op in ops if op.parent and op.results}
+        self._peaks = {block: lower_peak(block) for block in blocks}
+        return self.prepare()
+
+    def finish(self) -> None:
+        ops = _regrouped(self.prepare(), self._stream)
+        ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
+        _schedule_backwards(ops, self.steps)
+        for function in self._functions:
+            if function and function.parent:
+                forward_transfers(function)
+
+    def _stream(self, nest: Nest) -> Sequence[Operation]:
+        target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
+        least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
+        if self.steps.saves_memory:
+            least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
+        elif 2 * peak >= 3 * least:
+            least = min(least, peak // _PARTS_OF_A_PEAK)
+        return stream(nest, self.steps, least) if peak >= least else []
+
+    def _structured_ops(self) -> list[Operation]:
+        return list(filter(linalg.is_structured, self.module.walk()))
+
+
+def _regrouped(
+    ops: list[Operation], rewrite: Callable[[Nest], Sequence[Operation]]
+) -> list[Operation]:
+    """The ops after a rewrite of each, last first, that may put others in its place."""
+    found = [(op.results and rewrite(Nest(op))) or [op] for op in reversed(ops) if op.parent]
+    return [op for group in reversed(found) for op in group if op.parent]
+
+
+def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
+    """Consumers come first, so that each can still take its producers into its loops."""
+    pending = [(op, False) for op in ops]
+    while pending:
+        op, is_row = pending.pop()
+        if op.parent is None or not has_vector_form(nest := Nest(op)):
+            continue
+        if not has_safe_buffers(nest):
+            if repays_a_test_for_overlap(nest):
+                pending += [(apart, False) for apart in steps.run(Separation(), nest)]
+        elif not is_row and (rows := fuse_rows(nest, steps)):
+            pending += [(row, True) for row in rows]
+        else:
+            pending += [(copy, True) for copy in _schedule_one(nest, steps)]
+
+
+def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
+    """Returns the ops that it made and left unscheduled."""
+    reduction, epilogue = (nest, None) if nest.reductions else (reduction_before(nest), nest)
+    if reduction and (joined := join_reductions(reduction, steps)):
+        return [*joined, *([nest.op] if epilogue else [])]
+    if reduction and repays_a_test_for_subnormals(reduction, steps):
+        return steps.run(SubnormalTest(), *filter(None, (reduction, epilogue)))
+    if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
+        return left
+    if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:
+        schedule_elementwise(epilogue, steps)
+    return []

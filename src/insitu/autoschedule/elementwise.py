@@ -1,0 +1,188 @@
+"""Sizes for ops that have only parallel loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ir import F64, I64, Operation
+from ..schedule.nest import Nest, body_ops, plain_axes
+from ..schedule.tile import tile
+from ..schedule.vectorize import Promises, vectorize
+from ..targets import Target
+from .destinations import choose_destination
+from .joining import Collapse, can_join_loops
+from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
+from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
+from .traits import estimate, gathered_rows, inner_steps, lane_count, volume, work
+
+# Each iteration holds several vectors, so that their chains of dependent ops overlap.
+_MOST_VECTORS = 4
+_WORK_FOR_ONE_ITERATION = 640
+_MOST_TRANSPOSED = 16
+_MOST_WORK_ON_SCALARS = 24
+_LIGHT = 8
+# Rows this short are taken many at a time, and computed on end to end.
+_SHORT_ROW = 4
+
+
+@kind("vectors")
+class Vectors(NamedTuple):
+    """Runs an op without reductions on vectors of `sizes`, which has every loop longer than 1.
+    The size of the loop in `scalable`, if there is one, is multiplied by vscale."""
+
+    sizes: dict[int, int]
+    scalable: tuple[int, ...] = ()
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, sizes = nests[0], self.sizes
+        require_sizes(nest, "sizes", sizes, nest.loops)
+        require(len(sizes) == len(nest.loops), nest, f"'sizes' has to name the loops {nest.loops}")
+        require(math.prod(sizes.values()) <= MOST_IN_A_VECTOR, nest, "the vectors are too large")
+        if scalable := self.scalable:
+            is_one = len(scalable) == 1 and scalable[0] in sizes
+            require(is_one, nest, "'scalable' may only name one loop of 'sizes'")
+            require_scalable(nests, steps)
+        op = _with_destination(nest)
+        peeled = sizes.keys() - set(scalable)
+        # SVE takes an instruction for each register's predicate, so only the last step gets them.
+        lanes = lane_count([op], steps.target)
+        is_wide = steps.target.has("sve") and any(sizes[loop] > lanes for loop in scalable)
+        if is_wide and all(sizes[loop] == 1 for loop in peeled):
+            full, last = tile(op, tile_steps(op, sizes, scalable), peel=sizes)
+            vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
+            vectorize_scaled(last.op, sizes, scalable)
+            return []
+        for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
+            extents = Nest(piece.op).sizes
+            shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
+            if not scalable and len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
+                vectorize(
+                    piece.op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True
+                )
+            else:
+                vectorize_scaled(piece.op, sizes, scalable)
+        return []
+
+
+def _with_destination(nest: Nest) -> Operation:
+    require_vectorizable(nest)
+    require(not nest.reductions, nest, "it has reduction loops")
+    return choose_destination(nest)
+
+
+def schedule_elementwise(nest: Nest, steps: Steps) -> None:
+    lanes = lane_count([nest.op], steps.target)
+    while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
+        *broadcasts, joined = steps.run(Collapse(*loops[-2:]), nest)
+        for broadcast in broadcasts:
+            schedule_elementwise(Nest(broadcast), steps)
+        nest = Nest(joined)
+    sizes = dict.fromkeys(loops, 1)
+    if _is_a_column(nest):
+        steps.run(Vectors(sizes), nest)
+        return
+    if loops and (width := _scalable_width(nest, loops, lanes, steps.target)):
+        steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
+        return
+    if loops:
+        sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes))
+    steps.run(Vectors(sizes), nest)
+
+
+def _usual_lanes(nest: Nest, lanes: int) -> int:
+    """A few 64-bit values in a long body do not halve the vectors of the others."""
+    types = [result.type for inner in body_ops(nest.op) for result in inner.results]
+    wide = sum(type in (I64, F64) for type in types)
+    return 2 * lanes if 0 < 4 * wide <= len(types) else lanes
+
+
+def _is_a_column(nest: Nest) -> bool:
+    """Whether the op is a cheap one on the side of a larger tensor, so that no two of its elements
+    are neighbours. Vectors of them would only be put together and taken apart again."""
+    dest = nest.outputs[0]
+    view = dest.defined_by("tensor.extract_slice")
+    if view is None or dest.type.shape[-1:] != (1,) or view.operands[0].type.shape[-1] == 1:
+        return False
+    return work(nest.op) <= _MOST_WORK_ON_SCALARS
+
+
+def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) -> int | None:
+    """None where fixed vectors do better: for rows that fit the shortest, and for transposes."""
+    extent = estimate(nest.sizes[loops[-1]])
+    if not may_scale([nest.op], target) or extent <= lanes or _transposed(nest, loops) is not None:
+        return None
+    registers = extent // (lanes * planned_vscale(target))
+    return lanes * min(_vectors_in_a_step(nest), 1 << max(registers // 2, 1).bit_length() - 1)
+
+
+def _loops_as_written(nest: Nest) -> list[int]:
+    return sorted(nest.loops, key=plain_axes(nest.output_maps[0]).__getitem__)
+
+
+def _has_awkward_rows(nest: Nest, loops: list[int], lanes: int) -> bool:
+    """Whether rows fill vectors badly, and can be laid end to end without a copy."""
+    if len(loops) < 2 or volume(nest, loops) <= 2 * _MOST_VECTORS * lanes:
+        return False
+    extent = estimate(nest.sizes[loops[-1]])
+    if extent % lanes == 0 or extent > _MOST_VECTORS * lanes:
+        return False
+    return can_join_loops(nest, *loops[-2:])
+
+
+def _transposed(nest: Nest, loops: list[int]) -> int | None:
+    """The outer loop along which an input is contiguous, if it moves with the inner one too."""
+    *outer, inner = loops
+    for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
+        steps = inner_steps(map, operand.type.shape)
+        across = next((loop for loop in outer if steps.get(loop) == 1), None)
+        if across is None or not nest.reads(position) or _share_an_axis(nest, [across, inner]):
+            continue
+        if inner in map.dims():
+            return across
+    return None
+
+
+def _vectors_in_a_step(nest: Nest) -> int:
+    vectors = max(1, min(_MOST_VECTORS, _WORK_FOR_ONE_ITERATION // (work(nest.op) + 1)))
+    return 1 << vectors.bit_length() - 1
+
+
+def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
+    *outer, inner = loops
+    if outer and (short := _short_rows(nest, outer[-1], inner, lanes)):
+        return short
+    if (across := _transposed(nest, loops)) is not None:
+        if (channels := estimate(nest.sizes[across])) <= _SHORT_ROW:
+            return {across: channels, inner: lanes}
+        # Tiles are read and written in rows, and transposed in registers. Those of light
+        # work are taller, so that they use up each cache line that they fetch.
+        side = min(lanes, _MOST_TRANSPOSED)
+        return {across: _MOST_TRANSPOSED if work(nest.op) <= _LIGHT else side, inner: side}
+    vectors = _vectors_in_a_step(nest)
+    extent = nest.sizes[inner]
+    if extent is None or extent >= 2 * vectors * lanes:
+        return {inner: vectors * lanes}
+    sizes, room = {inner: extent}, 2 * vectors // -(-extent // lanes)
+    for loop in reversed(outer):
+        room //= estimate(nest.sizes[loop])
+        if room < 1 or _share_an_axis(nest, [*sizes, loop]):
+            break
+        sizes[loop] = estimate(nest.sizes[loop])
+    return sizes
+
+
+def _short_rows(nest: Nest, outer: int, inner: int, lanes: int) -> dict[int, int]:
+    height, extent = nest.sizes[outer], nest.sizes[inner]
+    if not height or not extent or extent > _SHORT_ROW or height < lanes:
+        return {}
+    if _share_an_axis(nest, [outer, inner]) or gathered_rows(nest.op):
+        return {}
+    return {outer: lanes, inner: extent}
+
+
+def _share_an_axis(nest: Nest, loops: list[int]) -> bool:
+    """A vector can span only one of the loops in an index such as `4 * i + j`."""
+    exprs = (expr for map in nest.maps for expr in map.results if not expr.is_leaf)
+    return any(len(expr.dims().intersection(loops)) > 1 for expr in exprs)

@@ -1,0 +1,67 @@
+"""An estimate, on tensors, of the memory that each value will take once it is scheduled."""
+
+from __future__ import annotations
+
+import math
+
+from ..dialects import linalg
+from ..ir import Operation, TensorType, Value, byte_size
+from ..schedule.fuse_elementwise import is_elementwise
+from ..schedule.lanes import ELEMENTS
+from ..schedule.nest import Nest
+from .traits import estimate
+
+VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
+_MOST_VIEWS = 8
+
+
+def size_in_bytes(value: Value) -> int:
+    type = value.type
+    if not isinstance(type, TensorType) or type.element not in ELEMENTS:
+        return 0
+    return math.prod(map(estimate, type.shape)) * byte_size(type.element)
+
+
+def storage_of(value: Value) -> Value:
+    """The tensor of which this one is a view, or itself."""
+    for _ in range(_MOST_VIEWS):
+        if (view := value.defined_by(*VIEWS)) is None:
+            break
+        value = view.operands[0]
+    return value
+
+
+def takes_room(value: Value) -> bool:
+    """Whether it is a temporary: no argument, constant, view or result, nor kept in registers."""
+    op = value.op
+    if op is None or op.name in (*VIEWS, "tensor.empty", "arith.constant"):
+        return False
+    if len(value.uses) != 1:
+        return bool(value.uses)
+    ((user, position),) = value.uses
+    if user.name in ("func.return", "tensor.pad", "tensor.concat"):
+        return False  # It is computed where it goes.
+    return not (is_fused_into(op, user) or _is_accumulated_in(user, position))
+
+
+def _is_accumulated_in(user: Operation, position: int) -> bool:
+    return linalg.is_structured(user) and position in user.span("outputs")
+
+
+def is_fused_into(op: Operation, user: Operation) -> bool:
+    """Whether the op's only user is likely to be the epilogue of its kernel."""
+    if not (linalg.is_structured(op) and linalg.is_structured(user)) or not Nest(op).reductions:
+        return False
+    return is_elementwise(Nest(user)) and _volume(op) == _volume(user)
+
+
+def _volume(op: Operation) -> int:
+    return math.prod(map(estimate, op.results[0].type.shape))
+
+
+def is_kernel(op: Operation) -> bool:
+    """Whether the op reads elements many times, as a contraction or a sliding window does."""
+    if not linalg.is_structured(op) or not (nest := Nest(op)).reductions:
+        return False
+    read = [map for position, map in enumerate(nest.maps[:-1]) if nest.reads(position)]
+    return not any(map(nest.visits_once, read))

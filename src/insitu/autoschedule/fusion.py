@@ -1,0 +1,116 @@
+"""Which elementwise producers a consumer takes in."""
+
+from __future__ import annotations
+
+import itertools
+
+from ..dialects import linalg
+from ..ir import AffineMap, Operation, Value
+from ..schedule import lanes
+from ..schedule.fuse_elementwise import (
+    Candidate,
+    computes_nothing,
+    fuse_elementwise,
+    is_elementwise,
+)
+from ..schedule.nest import Nest, body_ops
+from .traits import is_vectorizable, work
+
+# Up to this much work is quicker to do again than to store and load.
+_CHEAP = 2
+_MOST_USERS = 4
+_EXTREMA = ("arith.max", "arith.min")
+_MOVES = {"arith.constant", "arith.select", "arith.negf"}
+_VIEWS = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice")
+_MOST_FOLLOWED = 32
+
+
+def is_worth_fusing(candidate: Candidate) -> bool:
+    consumer, producer = candidate.consumer, candidate.producer
+    if not is_vectorizable(producer):
+        return False  # It would keep the consumer from being vectorized too.
+    is_local = producer.op.parent is consumer.op.parent
+    if computes_nothing(producer.op):
+        return is_local or not _transposes(producer)  # Not in every iteration of a loop.
+    if not is_local or lanes.obstacle(consumer.op):
+        return False
+    if not candidate.repeats_work:
+        return True
+    if work(producer.op) > _CHEAP or _rereads(consumer, candidate.map):
+        return False
+    streamed = {
+        operand
+        for operand, map in zip(producer.inputs, producer.maps)
+        if producer.visits_once(map) and not _is_broadcast(operand)
+    }
+    if len(streamed) > 1 or any(operand.op and len(operand.uses) == 1 for operand in streamed):
+        return False  # Either more is loaded, or one temporary only takes another's place.
+    result = producer.op.result
+    if len(result.uses) > _MOST_USERS or _is_compared_product(producer.op):
+        return False
+    return all(
+        linalg.is_structured(user) and not _rereads(nest := Nest(user), nest.maps[position])
+        for user, position in result.uses
+    )
+
+
+def fuse_again(op: Operation) -> None:
+    """Offer a cheap op to its several users, which were fused before it took in its producers."""
+    if op.name != "linalg.generic" or len(op.results) != 1:
+        return
+    if 1 < len(op.result.uses) <= _MOST_USERS and work(op) <= _CHEAP and is_elementwise(Nest(op)):
+        for user in op.result.users():
+            if (
+                user.parent
+                and user.results
+                and linalg.is_structured(user)
+                and Nest(user).has_plain_operands
+            ):
+                fuse_elementwise(user, is_worth_fusing)
+
+
+def _is_compared_product(op: Operation) -> bool:
+    """Whether an extremum is taken of what the op multiplies, even once it is moved or masked.
+
+    Repeated in another user, the product could fuse with a subtraction and skip its rounding. In a
+    softmax, `x * scale - max` would then not be zero at the maximum, and its `exp` may overflow.
+    """
+    if all(inner.name != "arith.mulf" for inner in body_ops(op)):
+        return False
+    uses = list(op.result.uses)
+    for user, position in itertools.islice(uses, _MOST_FOLLOWED):
+        is_structured = linalg.is_structured(user)
+        if is_structured and _compares(user, position):
+            return True
+        if user.name in _VIEWS or (is_structured and {o.name for o in body_ops(user)} <= _MOVES):
+            uses += [use for result in user.results for use in result.uses]
+    return len(uses) > _MOST_FOLLOWED
+
+
+def _compares(op: Operation, position: int) -> bool:
+    if Nest(op).reductions:
+        return any(inner.name.startswith((*_EXTREMA, "arith.cmpf")) for inner in body_ops(op))
+    readers = (reader for arg in op.body.args[position:][:1] for reader in arg.users())
+    return any(reader.name.startswith(_EXTREMA) for reader in readers)
+
+
+def _transposes(nest: Nest) -> bool:
+    written = [loop for loop in nest.maps[-1].positions or () if nest.sizes[loop] != 1]
+    for map in nest.maps[:-1]:
+        read = [loop for loop in map.positions or () if nest.sizes[loop] != 1]
+        if read != [loop for loop in written if loop in read]:
+            return True
+    return False
+
+
+def _is_broadcast(value: Value) -> bool:
+    op = value.op
+    if op is None or not linalg.is_structured(op) or not computes_nothing(op):
+        return False
+    nest = Nest(op)
+    return not any(map(nest.visits_once, nest.maps[: nest.input_count]))
+
+
+def _rereads(nest: Nest, map: AffineMap) -> bool:
+    """Whether a reduction reads each element of an operand many times, as a contraction does."""
+    return bool(nest.reductions) and not nest.visits_once(map)

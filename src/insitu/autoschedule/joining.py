@@ -1,0 +1,93 @@
+"""Lays short rows end to end, by making one loop of two."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dialects.common.slices import Slice
+from ..ir import Operation, Value
+from ..schedule import collapse
+from ..schedule.nest import Nest, plain_axes
+from ..schedule.shaped import keeps_rank
+from .destinations import choose_destination
+from .steps import Steps, kind, require, require_vectorizable
+from .traits import lane_count, volume
+
+_MOST_WIDENED = 4096  # Elements.
+_MOST_VIEWS = 8
+
+
+@kind("collapse")
+class Collapse(NamedTuple):
+    """Joins the loops `outer` and `inner` of an op. An input that moves with only one of them is
+    broadcast first. Gives the broadcasts, and then the new op."""
+
+    outer: int
+    inner: int
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest = nests[0]
+        require_vectorizable(nest)
+        reason = collapse.obstacle(nest, *self, widens=True)
+        require(reason is None, nest, reason or "")
+        *broadcasts, op = collapse.widen(
+            nest.op if nest.reductions else choose_destination(nest), *self
+        )
+        return [*broadcasts, collapse.collapse(op, *self)]
+
+
+def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
+    """Whether two loops can be one with no copy, other than broadcasts of small inputs."""
+    if collapse.obstacle(nest, outer, inner, widens=True):
+        return False
+    narrow = collapse.narrow_inputs(nest, outer, inner)
+    widened = sum(volume(nest, nest.maps[position].dims() | {outer, inner}) for position in narrow)
+    if widened > min(_MOST_WIDENED, volume(nest, nest.loops) // 8):
+        return False
+    for position, (operand, map) in enumerate(zip(nest.op.operands, nest.maps)):
+        axis = plain_axes(map).get(inner)
+        if axis is None or position in narrow:
+            continue
+        written = nest.op.results[position - nest.input_count :][: position >= nest.input_count]
+        if not _has_whole_rows(operand, axis) or not all(_keeps_rows(r, axis) for r in written):
+            return False
+    return True
+
+
+def _takes_whole_rows(view: Operation, whole: Value, axis: int) -> bool:
+    box = Slice.of(view)
+    return box.sizes[axis] == whole.type.shape[axis] and set(box.strides) == {1}
+
+
+def _has_whole_rows(value: Value, axis: int) -> bool:
+    """Whether an axis follows the one before it in memory without a gap."""
+    for _ in range(_MOST_VIEWS):
+        if (view := value.defined_by("tensor.extract_slice")) is None:
+            return True
+        if not keeps_rank(view) or not _takes_whole_rows(view, value := view.operands[0], axis):
+            return False
+    return False
+
+
+def _keeps_rows(result: Value, axis: int) -> bool:
+    """Whether that holds where a result goes, since it may be computed there."""
+    for user in result.users():
+        if user.name in ("tensor.pad", "tensor.concat", "tensor.insert_slice"):
+            whole = user.result
+            if whole.type.rank != result.type.rank:
+                return False
+            if whole.type.shape[axis] != result.type.shape[axis]:
+                return False
+    return True
+
+
+def join_reductions(nest: Nest, steps: Steps) -> Sequence[Operation]:
+    """For a plain reduction over several axes. Gives what `Collapse` does; none if it stays."""
+    loops, lanes = nest.reductions[-2:], lane_count([nest.op], steps.target)
+    if len(loops) < 2 or (nest.sizes[loops[1]] or 0) >= 8 * lanes or not nest.on_tensors:
+        return []
+    read = [map for position, map in enumerate(nest.maps[:-1]) if nest.reads(position)]
+    if not any(map(nest.visits_once, read)) or not can_join_loops(nest, *loops):
+        return []
+    return steps.run(Collapse(*loops), nest)

@@ -1,0 +1,260 @@
+"""Builds the loops of a reduction's kernel, once its register tile and blocks are chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..ir import Block, Operation
+from ..schedule.combiners import combiners
+from ..schedule.hoist import hoist_transfers
+from ..schedule.nest import Nest
+from ..schedule.split_reduction import split_reduction
+from ..schedule.tile import tile
+from ..schedule.unroll import unroll
+from ..schedule.vectorize import vectorize, vectorize_within
+from .cache_blocks import Blocks
+from .groups import Group, Member, split_group, tile_group
+from .pairs import sums_pairs, vectorize_pair
+from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
+from .prefetches import NextPanel, fetch_next_tile
+from .register_tiles import RegisterTile, row_runs
+from .scaling import reduce_after, tile_steps, vectorize_scaled
+from .steps import Steps
+from .traits import inner_steps, lane_count
+
+_SHORT_LOOP = 3
+
+
+class _Extras(NamedTuple):
+    """What a register tile does in each step, besides its own work."""
+
+    copy: PassingCopy | None = None
+    ahead: Sequence[NextPanel] = ()
+    around: Sequence[Operation] = ()  # The loops over the tiles of its block.
+
+
+_NO_EXTRAS = _Extras()
+
+
+def _loops_around(op: Operation, home: Block) -> list[Operation]:
+    loops: list[Operation] = []
+    while op.block is not home and op.parent_op:
+        loops.insert(0, op := op.parent_op)
+    return loops
+
+
+def _first_rows(height: int, most: int) -> int:
+    """Enough to hide the copy, and if possible so many that the other tiles are all alike."""
+    counts = range(most, (2 * most - 1) // 3, -1)
+    return min(counts, key=lambda rows: len(row_runs(height - rows, most)))
+
+
+class Kernel:
+    """`place` is always that of the reduction among the members of a group."""
+
+    def __init__(
+        self,
+        nest: Nest,
+        register: RegisterTile,
+        blocks: Blocks,
+        unrolling: int,
+        steps: Steps,
+        scalable: tuple[int, ...] = (),
+    ) -> None:
+        self.lanes = lane_count([nest.op], steps.target)
+        self.register = register
+        self.blocks = blocks
+        self.scalable = scalable
+        self.fuses_multiply_add = not steps.strict_fp
+        self.takes_pairs = register.along in nest.parallels and sums_pairs(nest, steps.target)
+        self.reductions = nest.reductions
+        self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
+        self.unrolling = unrolling
+        self.fetches_result = nest.input_count in blocks.prefetched
+        along, across = register.along, register.across
+        self.sizes = {loop: 1 for loop in nest.parallels if loop not in (along, across)}
+        self.sizes |= {} if across is None else {across: register.rows}
+        self.sizes |= {along: register.width} if along in nest.parallels else {}
+
+    def emit(self, group: Group, place: int) -> None:
+        blocks, register = self.blocks, self.register
+        is_tiled = blocks.packed or blocks.prefetched or self._is_blocked(group[place])
+        outer = blocks.outer if is_tiled else {}
+        peeled = self.static | (outer.keys() - {register.along})
+        for block in tile_group(group, outer, peeled):
+            lead = Nest(block[place].op)
+            home, ahead = lead.op.block, self._next_panels(lead)
+            if self._packs_in_passing(lead):
+                block = self._first_tile(block, place)
+            else:
+                for position in blocks.packed:
+                    packer = pack_block if self.scalable else pack_panels
+                    op = packer(
+                        block[place].op, position, register.along, register.width, self.lanes
+                    )
+                    block[place] = block[place]._replace(op=op)
+            for piece in self._register_tiles(block, place):
+                around = _loops_around(piece[place].op, home)
+                self._fetch_below(piece[-1], bool(around))
+                self._finish(piece, place, _Extras(None, ahead, around))
+                ahead = []
+
+    def _next_panels(self, nest: Nest) -> list[NextPanel]:
+        along, width = self.register.along, self.register.width
+        if None in nest.sizes or not nest.reductions or (nest.sizes[along] or 0) > width:
+            return []
+        inputs = (position for position in self.blocks.prefetched if position < nest.input_count)
+        return [NextPanel.after(nest, position, along, width) for position in inputs]
+
+    def _fetch_below(self, root: Member, is_in_a_loop: bool) -> None:
+        """For the result, and what the epilogue reads beside it, if they lie along the lanes."""
+        along = root.loops.get(self.register.along)
+        across = None if self.register.across is None else root.loops.get(self.register.across)
+        nest = Nest(root.op)
+        if not self.fetches_result or not is_in_a_loop or None in nest.sizes:
+            return
+        positions = [
+            position
+            for position, (operand, map) in enumerate(zip(root.op.operands, nest.maps))
+            if across in map.dims() and inner_steps(map, operand.type.shape) == {along: 1}
+            if operand.defined_by("tensor.extract_slice", "memref.subview")
+        ]
+        if positions and along is not None and across is not None:
+            fetch_next_tile(nest, positions, along, across)
+
+    def _packs_in_passing(self, nest: Nest) -> bool:
+        """Whether a block is one column of tiles, which all read the rows of one panel."""
+        along, width, across, rows, _ = self.register
+        if len(self.blocks.packed) != 1 or self.scalable or across is None or None in nest.sizes:
+            return False
+        (position,) = self.blocks.packed
+        map, shape = nest.maps[position], nest.op.operands[position].type.shape
+        return (
+            set(nest.parallels) == {along, across}
+            and bool(nest.reductions)
+            and not self.takes_pairs
+            and across not in map.dims()
+            and inner_steps(map, shape) == {along: 1}
+            and (nest.sizes[along] or 0) <= width
+            and (nest.sizes[across] or 0) > rows
+        )
+
+    def _first_tile(self, block: Group, place: int) -> Group:
+        """Emit the tile that copies the panel. Returns the rest of the block."""
+        along, _, across, rows, _ = self.register
+        assert across is not None
+        height = Nest(block[place].op).sizes[across] or 0
+        first, rest = split_group(block, across, _first_rows(height, rows))
+        copy, op = pack_in_passing(first[place].op, rest[place].op, self.blocks.packed[0], along)
+        rest[place] = rest[place]._replace(op=op)
+        self._finish(first, place, _Extras(copy))
+        return rest
+
+    def _is_blocked(self, lead: Member) -> bool:
+        along = self.register.along
+        extent = Nest(lead.op).sizes[along]
+        return along in self.blocks.outer and (extent is None or self.blocks.outer[along] < extent)
+
+    def _register_tiles(self, group: Group, place: int) -> list[Group]:
+        across, rows = self.register.across, self.register.rows
+        sizes = tile_steps(group[0].op, self.sizes, self.scalable)
+        peeled = sizes.keys() - set(self.scalable)
+        if across is None:
+            return tile_group(group, sizes, peeled)
+        height = Nest(group[place].op).sizes[across]
+        if height is None:
+            # Left-over rows, of unknown number, go one by one.
+            tiles = []
+            for piece in tile_group(group, sizes, peeled):
+                is_full = Nest(piece[place].op).sizes[across] is not None
+                tiles += [piece] if is_full else tile_group(piece, {across: 1}, ())
+            return tiles
+        runs = row_runs(height, rows) if height else []
+        if len(runs) < 2:
+            return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, peeled)
+        around = {loop: 1 for loop in sizes if loop not in (across, self.register.along)}
+        return [
+            piece
+            for plane in tile_group(group, around, around)
+            for part, (size, _) in zip(split_group(plane, across, math.prod(runs[0])), runs)
+            for piece in tile_group(part, sizes | {across: size}, peeled)
+        ]
+
+    def _finish(self, group: Group, place: int, extras: _Extras) -> None:
+        """Vectorize the ops of one register tile."""
+        register, sizes = self.register, self.sizes
+        for index, member in reversed(list(enumerate(group))):
+            if index != place:
+                scalable = member.own(dict.fromkeys(self.scalable))
+                vectorize_scaled(member.op, member.own(sizes), scalable)
+            elif self._has_pairs(Nest(member.op)):
+                self._accumulate_pairs(member.op)
+            elif register.along in sizes:
+                self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), extras)
+            else:
+                self._accumulate_in_lanes(member.op)
+
+    def _accumulate(
+        self,
+        op: Operation,
+        sizes: Mapping[int, int],
+        steps: dict[int, int],
+        extras: _Extras = _NO_EXTRAS,
+    ) -> None:
+        nest, register = Nest(op), self.register
+        is_full = register.across is None or (nest.sizes[register.across] or 0) >= register.rows - 1
+        if register.along not in (*steps, *self.scalable):
+            is_full &= nest.sizes[register.along] == register.width
+        scaled = [loop for loop in self.scalable if loop in steps]
+        folds = combiners(nest) if scaled else None
+        pieces = tile(op, tile_steps(op, steps, scaled), peel=steps.keys() - set(scaled))
+        for piece in pieces:
+            vectorize_scaled(piece.op, {**sizes, **steps}, self.scalable, self.fuses_multiply_add)
+        loops = pieces[0].loops if pieces else ()
+        for loop in reversed(loops):
+            hoist_transfers(loop)
+            if folds:
+                reduce_after(loop, folds)
+        for panel in extras.ahead:
+            panel.fetch_in(dict(zip(nest.reductions, loops, strict=True)), extras.around)
+        if extras.copy:
+            extras.copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
+        elif loops and is_full and self.unrolling > 1 and register.along not in steps:
+            trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
+            if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
+                unroll(loops[-1], self.unrolling)
+
+    def _has_pairs(self, nest: Nest) -> bool:
+        is_wide = (nest.sizes[self.register.along] or 0) > 1
+        is_static = None not in nest.sizes
+        return self.takes_pairs and is_wide and is_static and self.reductions[-1] in nest.loops
+
+    def _accumulate_pairs(self, op: Operation) -> None:
+        last = self.reductions[-1]
+        steps = dict.fromkeys(self.reductions, 1) | {last: 2}
+        pieces = tile(op, steps, peel=steps)
+        for piece in pieces:
+            if Nest(piece.op).sizes[last] == 2:
+                vectorize_pair(piece.op, self.sizes, last)
+            else:
+                vectorize_within(piece.op, self.sizes)
+        for loop in reversed(pieces[0].loops):
+            hoist_transfers(loop)
+
+    def _accumulate_in_lanes(self, op: Operation) -> None:
+        nest, along, width = Nest(op), self.register.along, self.register.width
+        rows, extent = self.sizes, nest.sizes[along]
+        steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
+        if self.scalable:
+            self._accumulate(op, rows, steps)
+            return
+        if nest.reductions == [along] and extent and extent <= width:
+            vectorize_within(op, {**rows, along: width})
+            return
+        fills, partial, merge = split_reduction(op, along, width)
+        vectorize(merge)
+        self._accumulate(partial, rows, steps)
+        for fill in fills:
+            vectorize(fill)

@@ -1,0 +1,271 @@
+"""Contractions and convolutions as sums of outer products, for a target that has SME's tiles.
+
+Each step of the reduction multiplies a line of one factor by a line of the other. An input whose
+lines are not contiguous is first copied so that they are, through tiles if that transposes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dialects import arm_sme
+from ..ir import FloatType, Operation, Type, Value, bit_width
+from ..ir.types import MOST_HARDWARE_VSCALE
+from ..schedule.combiners import combiners
+from ..schedule.hoist import hoist_transfers
+from ..schedule.nest import Nest, body_ops
+from ..schedule.pack import pack
+from ..schedule.tile import tile
+from ..schedule.unroll import unroll
+from .elementwise import schedule_elementwise
+from .groups import Group, Member, tile_group
+from .reductions import kernel_group, reduction_before
+from .scaling import require_scalable, tile_steps, vectorize_scaled
+from .steps import Steps, kind, require, require_sizes, require_vectorizable
+from .traits import estimate, inner_steps, work
+
+_LEAST_SIDE = 4
+_MOST_WORK = 6  # In the body, or in an epilogue. Streaming mode is slow at plain vector ops.
+_DEEPEST_BLOCK = 1024
+_WIDEST_BLOCK = 256
+_MOST_LANES = 64
+_UNROLL = 4
+# By the bits of an accumulator: how many tiles there are down and across, which is all of ZA.
+_GRIDS = {16: (1, 2), 32: (2, 2), 64: (2, 4)}
+
+
+@kind("outer_products", most_ops=2)
+class OuterProducts(NamedTuple):
+    """Keeps a contraction's accumulators, and the elementwise op after it if there is one, in SME
+    tiles: `height` times vscale along the loop `down`, and `width` times vscale `across`. Each step
+    takes `ways` terms of the loop `inner`, which is unrolled. Around that are blocks of the
+    reductions (`depth`), of the columns and of the rows (0 for none), into which the `packed`
+    inputs are copied."""
+
+    down: int
+    height: int
+    across: int
+    width: int
+    inner: int
+    ways: int
+    unroll: int
+    depth: dict[int, int]
+    column_block: int
+    row_block: int
+    packed: tuple[int, ...]
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
+        self._check(nest, epilogue, steps)
+        lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
+        group, place = ([lead], 0) if self.depth else kernel_group(nest, lead, epilogue)
+        rows, columns = (_loops_of(nest, loop) for loop in (self.down, self.across))
+        others = [loop for loop in nest.parallels if loop not in (self.down, self.across)]
+        shared = {loop: 1 for loop in others if (loop in rows) == (loop in columns)}
+        (group,) = tile_group(group, shared | self.depth, ())
+        copies = []
+        for loop, own, size in (
+            (self.across, columns, self.column_block),
+            (self.down, rows, self.row_block),
+        ):
+            outer = {i: 1 for i in others if i in own and i not in shared} | {loop: size}
+            (group,) = tile_group(group, outer, ())
+            for position in (i for i in self.packed if loop in nest.maps[i].dims()):
+                # A loop of one trip stays, since both inputs may be all that gives its size.
+                kept = nest.maps[position].dims() - nest.maps[-1].dims()
+                order = [*sorted(kept), loop]
+                copy, op = pack(group[place].op, position, order, repeats=True)
+                group[place] = group[place]._replace(op=op)
+                copies += [] if _transpose_through_tiles(Nest(copy)) else [copy]
+        self._kernel(group, place, nest.reductions)
+        return copies
+
+    def _kernel(self, group: Group, place: int, reductions: Sequence[int]) -> None:
+        sizes = {self.down: self.height, self.across: self.width}
+        (group,) = tile_group(group, tile_steps(group[0].op, sizes, sizes), ())
+        for index, member in reversed(list(enumerate(group))):
+            if index != place:
+                vectorize_scaled(member.op, member.own(sizes), member.own(sizes))
+                continue
+            steps = {loop: 1 for loop in reductions if loop != self.inner} | {self.inner: self.ways}
+            pieces = tile(member.op, steps, peel=steps)
+            for piece in pieces:
+                vectorize_scaled(piece.op, sizes | steps, sizes, fuses=True)
+            loops = pieces[0].loops
+            for loop in reversed(loops):
+                hoist_transfers(loop)
+            if loops and self.unroll > 1:
+                unroll(loops[-1], self.unroll)
+
+    def _check(self, nest: Nest, epilogue: Nest | None, steps: Steps) -> None:
+        require_vectorizable(nest)
+        require(steps.target.has("sme"), nest, f"'{steps.target.name}' has no SME tiles")
+        require_scalable(filter(None, (nest, epilogue)), steps)
+        require(_ways(nest, steps), nest, "it is no sum of products that the target's tiles take")
+        require_sizes(nest, "down", {self.down: self.height}, nest.parallels)
+        require_sizes(nest, "across", {self.across: self.width}, {*nest.parallels} - {self.down})
+        require_sizes(nest, "inner", {self.inner: self.ways}, nest.reductions)
+        require_sizes(nest, "depth", self.depth, nest.reductions)
+        require(_separates(nest, self.down, self.across), nest, "a factor has both loops")
+        side = arm_sme.side(nest.outputs[0].type.element)
+        fits = all(n % side == 0 and n <= _MOST_LANES for n in (self.height, self.width))
+        require(fits, nest, f"'height' and 'width' are multiples of {side}, up to {_MOST_LANES}")
+        is_small = self.ways <= _MOST_LANES and 0 < self.unroll <= _MOST_LANES
+        require(is_small, nest, f"'ways' and 'unroll' are 1 to {_MOST_LANES}")
+        require(min(self.row_block, self.column_block) >= 0, nest, "a block's size is negative")
+        inputs = [
+            i for i, map in enumerate(nest.maps[:-1]) if map.dims() & {self.down, self.across}
+        ]
+        is_allowed = sorted(self.packed) == [i for i in inputs if i in self.packed]
+        require(is_allowed, nest, f"'packed' may only name the inputs {inputs}, once each")
+        if epilogue:
+            require_vectorizable(epilogue)
+            before = reduction_before(epilogue)
+            require(before and before.op is nest.op, epilogue, "it is no epilogue of the reduction")
+            require(not self.depth, epilogue, "it cannot share a kernel that has 'depth'")
+
+
+def schedule_outer_products(
+    nest: Nest, epilogue: Nest | None, steps: Steps
+) -> Sequence[Operation] | None:
+    """The ops that are left to schedule, or None if the reduction does not suit tiles."""
+    plan = _plan(nest, steps)
+    if plan is None:
+        return None
+    if epilogue is None:
+        return steps.run(plan, nest)
+    if _suits_as_epilogue(plan, epilogue):
+        return steps.run(plan, nest, epilogue)
+    schedule_elementwise(epilogue, steps)
+    return []
+
+
+def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
+    ways = _ways(nest, steps) if steps.target.has("sme") and nest.reductions else 0
+    if (
+        not ways
+        or work(nest.op) > _MOST_WORK
+        or any(o.name == "vector.set_vl" for o in nest.op.ancestors())
+    ):
+        return None
+    wide = [loop for loop in nest.parallels if estimate(nest.sizes[loop]) >= _LEAST_SIDE]
+    across = next((i for i in inner_steps(nest.maps[-1], nest.outputs[0].type.shape)), None)
+    downs = [i for i in wide if across in wide and _separates(nest, i, across)]
+    if across is None or not downs:
+        return None
+    down = max(reversed(downs), key=lambda loop: estimate(nest.sizes[loop]))
+    inner = max(reversed(nest.reductions), key=lambda loop: estimate(nest.sizes[loop]))
+    element = nest.outputs[0].type.element
+    height, width = (count * arm_sme.side(element) for count in _GRIDS[bit_width(element)])
+    packed = {
+        position: loop
+        for position, (value, map) in enumerate(zip(nest.inputs, nest.maps))
+        for loop in map.dims() & {down, across}
+        if nest.reads(position) and inner_steps(map, value.type.shape).get(loop) != 1
+    }
+
+    def block(loop: int, size: int) -> int:
+        return size if loop in packed.values() and (nest.sizes[loop] or size + 1) > size else 0
+
+    depth = _depth(nest, inner) if packed else {}
+    is_even = (nest.sizes[inner] or 1) % (ways * _UNROLL) == 0 and inner not in depth
+    blocks = (
+        block(across, _WIDEST_BLOCK),
+        block(down, height * (steps.target.vscale or MOST_HARDWARE_VSCALE)),
+    )
+    unrolling = _UNROLL if is_even else 1
+    return OuterProducts(
+        down, height, across, width, inner, ways, unrolling, depth, *blocks, tuple(packed)
+    )
+
+
+def _suits_as_epilogue(plan: OuterProducts, epilogue: Nest) -> bool:
+    gathers = any(op.name in ("tensor.extract", "linalg.index") for op in body_ops(epilogue.op))
+    # Its operands all have to be contiguous the same way, since streaming mode has no gathers.
+    pairs = list(zip(epilogue.maps, epilogue.op.operands))
+    lanes = inner_steps(pairs[-1][0], pairs[-1][1].type.shape)
+    is_aligned = all(
+        inner_steps(map, value.type.shape) == lanes for map, value in pairs if map.dims() & {*lanes}
+    )
+    return not plan.depth and not gathers and is_aligned and work(epilogue.op) <= _MOST_WORK
+
+
+def _depth(nest: Nest, inner: int) -> dict[int, int]:
+    """Blocks of the reductions, so that a copy has a static size, and not a huge one."""
+    depth, room = {}, _DEEPEST_BLOCK
+    for loop in sorted(
+        nest.reductions, key=lambda loop: (loop == inner, estimate(nest.sizes[loop]))
+    ):
+        size = nest.sizes[loop]
+        if loop != inner and (size is None or size * _UNROLL**2 > room):
+            depth[loop] = 1
+        elif loop != inner and size:
+            room //= size
+        elif size is None or size > room:
+            depth[loop] = 1 << (room // 2).bit_length() - 1
+    return depth
+
+
+def _product(nest: Nest) -> Operation | None:
+    folds = combiners(nest)
+    if not folds or len(folds) > 1 or folds[0].kind != "add":
+        return None
+    is_plain = all(op.name not in ("tensor.extract", "linalg.index") for op in body_ops(nest.op))
+    return folds[0].term.defined_by("arith.mulf", "arith.muli") if is_plain else None
+
+
+def _ways(nest: Nest, steps: Steps) -> int:
+    """How many terms one instruction sums, or 0 if the target has none for the op."""
+    product = _product(nest)
+    if product is None or (steps.strict_fp and isinstance(product.result.type, FloatType)):
+        return 0
+    casts, element = [factor.op for factor in product.operands], product.result.type
+    names = tuple(cast and cast.name for cast in casts)
+    sources: set[Type] = {value.type for cast in casts if cast for value in cast.operands}
+    name = len(sources) == 1 and arm_sme.widening_for("add", names, next(iter(sources)), element)
+    if name and steps.target.has(arm_sme.feature_for(name, *sources) or ""):
+        return arm_sme.WIDENING[name].ways
+    return int(steps.target.has(arm_sme.feature_for("arm_sme.outerproduct", element) or ""))
+
+
+def _loops_of(nest: Nest, loop: int) -> set[int]:
+    """The loops of the factor that varies along `loop`."""
+    return {other for loops in _factor_loops(nest) if loop in loops for other in loops}
+
+
+def _separates(nest: Nest, down: int, across: int) -> bool:
+    sides = [(down in loops, across in loops) for loops in _factor_loops(nest)]
+    return sorted(sides) == [(False, True), (True, False)]
+
+
+def _factor_loops(nest: Nest) -> list[set[int]]:
+    loops: dict[Value, set[int]] = {
+        v: {*map.dims()} for v, map in zip(nest.op.body.args, nest.maps)
+    }
+    for op in body_ops(nest.op):
+        used = {loop for operand in op.operands for loop in loops.get(operand, ())}
+        loops.update(dict.fromkeys(op.results, used))
+    product = _product(nest)
+    return [loops.get(factor, set()) for factor in product.operands] if product else []
+
+
+def _transpose_through_tiles(copy: Nest) -> bool:
+    """Rows of the source go into tiles, and come out as their columns."""
+    source, last = copy.inputs[0].type, len(copy.sizes) - 1
+    contiguous = inner_steps(copy.maps[0], source.shape)
+    if (
+        source.element not in arm_sme.ELEMENTS
+        or [*contiguous.values()] != [1]
+        or last in contiguous
+    ):
+        return False
+    (loop,) = contiguous
+    if estimate(copy.sizes[loop]) < _LEAST_SIDE:
+        return False
+    side = arm_sme.side(source.element)
+    sizes = dict.fromkeys((last, loop), side * (2 if bit_width(source.element) >= 32 else 1))
+    outer = {other: 1 for other in copy.loops if other not in sizes}
+    (piece,) = tile(copy.op, outer | tile_steps(copy.op, sizes, sizes))
+    vectorize_scaled(piece.op, sizes, sizes)
+    return True

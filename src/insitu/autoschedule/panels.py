@@ -1,0 +1,127 @@
+"""Packs an input for a register tile, and schedules the copy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..ir import AffineMap, Builder, Operation
+from ..ir.affine import constant, dim
+from ..schedule import collapse
+from ..schedule.nest import Nest, plain_axes
+from ..schedule.pack import constant_behind, pack, with_operand
+from ..schedule.tile import tile
+from ..schedule.vectorize import vectorize, vectorize_within
+from ..schedule.window import compute_into
+from .footprint import size_in_bytes
+from .traits import estimate, inner_steps
+
+_FEWEST_TRANSPOSED, _MOST_TRANSPOSED = 4, 16
+_MOST_REPEATED_BYTES = 1 << 18
+
+
+def is_packed_ahead(nest: Nest, position: int) -> bool:
+    """Whether an input can be packed at compile time, without storing much of it twice."""
+    value = nest.op.operands[position]
+    if (stored := constant_behind(value)) is None:
+        return False
+    is_shared = len(value.uses) > 1 or len(stored.uses) > 1
+    return not is_shared or size_in_bytes(stored) <= _MOST_REPEATED_BYTES
+
+
+class PassingCopy(NamedTuple):
+    """A panel that is written by the first register tile, from the rows that it loads anyway."""
+
+    op: Operation
+    order: list[int]  # The kernel's loop for each of its own.
+
+    def run_in(self, loops: Mapping[int, Operation]) -> None:
+        """Move the copy into a nest that has an `scf.for` for each of these loops."""
+        nest, copy = list(loops.values()), Nest(self.op)
+        panel = copy.outputs[0]
+        if copy.on_tensors:
+            for loop in nest:
+                loop.set_operands([*loop.operands, panel])
+                panel = loop.body.add_arg(panel.type)
+        window = {
+            self.order.index(index): (loop.body.args[0], 1)
+            for index, loop in loops.items()
+            if index in self.order
+        }
+        row, written = compute_into(Builder.before(nest[-1].body.terminator), copy, window, [panel])
+        if copy.on_tensors:
+            for loop in reversed(nest):
+                loop.body.terminator.set_operands([*loop.body.terminator.operands, *written])
+                written = [loop.add_result(panel.type)]
+        self.op.replace_with(written)
+        vectorize(row)
+
+
+def pack_in_passing(
+    first: Operation, rest: Operation, position: int, along: int
+) -> tuple[PassingCopy, Operation]:
+    """Of two ops that read one panel, let the second read a copy that the first is to make."""
+    order = [*sorted(Nest(rest).maps[position].dims() - {along}), along]
+    packed = pack(rest, position, order)
+    packed.copy.set_operand(0, first.operands[position])
+    storage = packed.copy.operands[-1].op
+    assert storage is not None
+    storage.move_before(first)
+    return PassingCopy(packed.copy, order), packed.op
+
+
+def pack_panels(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
+    """Returns what stands for `op`, in which each step of a tile reads the next row of a panel."""
+    nest = Nest(op)
+    others = sorted(nest.maps[position].dims() - {along})
+    if (extent := nest.sizes[along]) is not None and extent <= width:
+        packed = pack(op, position, [*others, along])
+        _schedule_copy(Nest(packed.copy), -1, width, lanes)
+    else:
+        packed = pack(op, position, [along, *others], {along: width})
+        _schedule_copy(Nest(packed.copy), 0, width, lanes)
+    return packed.op
+
+
+def pack_block(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
+    """For scalable tiles, whose width is not known: the whole block is one panel."""
+    packed = pack(op, position, [*sorted(Nest(op).maps[position].dims() - {along}), along])
+    _schedule_copy(Nest(packed.copy), -1, width, lanes)
+    return packed.op
+
+
+def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
+    """The panel's width runs along the loop at one `end`. The copy follows its source, and
+    transposes squares of registers if that runs along another loop."""
+    side = min(max(lanes, _FEWEST_TRANSPOSED), _MOST_TRANSPOSED)
+    while True:
+        along, order = range(len(copy.sizes))[end], list(plain_axes(copy.maps[0]))
+        inner = order[-2:]
+        is_short = len(inner) == 2 and estimate(copy.sizes[inner[1]]) < side
+        if not is_short or along in inner or collapse.obstacle(copy, inner[0], inner[1]):
+            break
+        copy = Nest(collapse.collapse(copy.op, inner[0], inner[1]))
+    contiguous = inner_steps(copy.maps[0], copy.inputs[0].type.shape).keys() - {along}
+    sizes = dict.fromkeys(order, 1) | dict.fromkeys(contiguous, side)
+    del sizes[along]
+    if not contiguous:
+        sizes[along] = width
+        _vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
+        return
+    for panel in tile(copy.op, {along: width}, peel=[along]):
+        op, step = panel.op, width
+        if end or Nest(op).sizes[along] == width:  # A ragged panel is narrower than its storage.
+            op, step = _within_one_panel(Nest(op), along), min(side, width)
+        _vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
+
+
+def _vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
+    for piece in tile(op, sizes, peel=sizes):
+        vectorize_within(piece.op, bounds)
+
+
+def _within_one_panel(copy: Nest, along: int) -> Operation:
+    """The copy of one panel needs no division, and so can be cut into narrower parts."""
+    simple = {"floordiv": constant(0), "mod": dim(along)}
+    exprs = [simple.get(expr.kind, expr) for expr in copy.maps[1].results]
+    return with_operand(copy, 1, copy.outputs[0], AffineMap(len(copy.sizes), 0, exprs))

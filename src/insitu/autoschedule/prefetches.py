@@ -1,0 +1,105 @@
+"""Asks for memory ahead of a kernel, whose strides the hardware's prefetchers do not follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..dialects import affine, scf
+from ..dialects.common.slices import Index, Slice, constant_int, index_value
+from ..dialects.insitu import PREFETCH
+from ..ir import AffineExpr, AffineMap, Builder, Operation, Value, byte_size
+from ..ir.affine import constant, dim
+from ..schedule.nest import Nest, plain_axes
+from ..schedule.shaped import keeps_rank
+from .traits import inner_steps
+
+_LINE_BYTES = 64
+
+
+class NextPanel(NamedTuple):
+    """The tiles that read one panel fetch the next. Each takes its share of every row."""
+
+    panel: Value
+    map: AffineMap
+    along: int
+    width: int
+    start: dict[int, Index]  # Of the next panel along each loop, from this one's.
+
+    @classmethod
+    def after(cls, nest: Nest, position: int, along: int, width: int) -> NextPanel:
+        panel, map = nest.op.operands[position], nest.maps[position]
+        start: dict[int, Index] = {along: width}
+        view, axis = panel.defined_by("tensor.extract_slice"), plain_axes(map).get(along)
+        extent = (
+            view and axis is not None and keeps_rank(view) and view.operands[0].type.shape[axis]
+        )
+        if view and axis is not None and extent:
+            # After the last panel comes the first of the next block of the reduction.
+            builder, offset = Builder.before(view), Slice.of(view).offsets[axis]
+            end, first = -(-extent // width) * width, nest.reductions[0]
+            wraps = (dim(0) + width) // end
+            start[along] = affine.apply(builder, wraps * -end + width, [offset])
+            start[first] = affine.apply(builder, wraps * (nest.sizes[first] or 0), [offset])
+        return cls(panel, map, along, width, start)
+
+    def fetch_in(self, steps: Mapping[int, Operation], tiles: Sequence[Operation]) -> None:
+        """`tiles` are the loops over register tiles, and `steps` those of the reduction in one."""
+        number, count = constant(0), 1
+        for place, tile_loop in enumerate(tiles):
+            _, upper, step = (constant_int(bound) or 1 for bound in tile_loop.operands[:3])
+            number = number * -(-upper // step) + dim(place) // step
+            count *= -(-upper // step)
+        line = _LINE_BYTES // byte_size(self.panel.type.element)
+        loops = list(steps.values())
+        counters = [loop.body.args[0] for loop in tiles]
+        share = affine.apply(Builder.before(loops[0]), number * self.width // count, counters)
+        builder = Builder(loops[-1].body, loops[-1].body.first, loops[-1].loc)
+        each = -(-self.width // count)
+        terms: dict[int, list[Index]] = {loop: [at] for loop, at in self.start.items()}
+        terms[self.along].append(share)
+        if self.along in inner_steps(self.map, self.panel.type.shape):
+            for loop, step_loop in steps.items():
+                terms.setdefault(loop, []).append(step_loop.body.args[0])
+            # The last element of each line: the first may share one with the present panel.
+            for end in range(line - 1, each + line - 1, line):
+                self._fetch(builder, terms | {self.along: [*terms[self.along], end]})
+        elif len(steps) == 1:
+            # In a transposed source, a tile's share is a few whole rows.
+            (loop,), (counter,) = steps, loops[0].body.args[:1]
+            length = constant_int(loops[0].operands[1]) or 1
+            row = affine.apply(builder, dim(0) * each // length, [counter])
+            column = affine.apply(builder, dim(0) * each % length + (line - 1), [counter])
+            terms[self.along].append(row)
+            terms.setdefault(loop, []).append(column)
+            self._fetch(builder, terms)
+
+    def _fetch(self, builder: Builder, terms: Mapping[int, Sequence[Index]]) -> None:
+        point = [_sum(builder, terms.get(loop, ())) for loop in range(self.map.dim_count)]
+        _fetch(builder, self.panel, self.map.results, point)
+
+
+def fetch_next_tile(nest: Nest, positions: Sequence[int], along: int, across: int) -> None:
+    """Before the op of one register tile, fetch these operands of the tile below."""
+    rows, width = nest.sizes[across] or 1, nest.sizes[along] or 1
+    loop = scf.build_for(Builder.before(nest.op), rows, 2 * rows, 1, [])
+    builder = Builder(loop.body, None, loop.loc)
+    for position in positions:
+        operand = nest.op.operands[position]
+        line = _LINE_BYTES // byte_size(operand.type.element)
+        for column in (*range(0, width - 1, line), width - 1):
+            place: dict[int, Index] = {across: loop.body.args[0], along: column}
+            point = [place.get(index, 0) for index in range(len(nest.sizes))]
+            _fetch(builder, operand, nest.maps[position].results, point)
+    builder.op("scf.yield")
+
+
+def _sum(builder: Builder, terms: Sequence[Index]) -> Index:
+    return affine.apply(builder, sum(map(dim, range(len(terms))), constant(0)), terms)
+
+
+def _fetch(
+    builder: Builder, source: Value, exprs: Sequence[AffineExpr], point: Sequence[Index]
+) -> None:
+    indices = [index_value(builder, affine.apply(builder, expr, point)) for expr in exprs]
+    builder.op(PREFETCH, [source, indices])

@@ -1,0 +1,321 @@
+"""Kernels for ops that have reduction loops: contractions, convolutions, pooling, plain sums.
+
+The op that fills the accumulators, and an elementwise consumer (the *epilogue*), run in the same
+register tile, so that each element of the result is written once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..dialects import linalg
+from ..ir import AffineMap, Builder, Operation, byte_size
+from ..ir.types import MOST_HARDWARE_VSCALE
+from ..schedule.combiners import combiners
+from ..schedule.fuse_elementwise import is_elementwise
+from ..schedule.nest import Nest, axes
+from ..schedule.pack import pack_constant
+from ..targets import Target
+from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
+from .destinations import (
+    choose_destination,
+    dies_at,
+    empty_like,
+    filler_of,
+    is_read_only,
+    is_temporary,
+)
+from .footprint import size_in_bytes
+from .groups import Group, Member, agree, loops_across, tile_group
+from .kernel import Kernel
+from .panels import is_packed_ahead
+from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .registers import is_in_a_loop
+from .scaling import may_scale, planned_vscale, require_scalable
+from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
+from .traits import (
+    estimate,
+    gathered_rows,
+    inner_steps,
+    is_vectorizable,
+    lane_count,
+    step_work,
+    volume,
+    work,
+)
+
+_UNROLL = 4
+_FEW_STEPS = 8
+_TINY = 512
+_MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
+_CACHE_WAY_BYTES = 4096
+_MOST_UNROLLED = 64
+_STEPS_THAT_REPAY_UNROLLING = 1 << 12
+
+
+@kind("kernel", most_ops=2)
+class KernelPlan(NamedTuple):
+    """Gives a reduction, and the elementwise op after it if there is one, a register tile.
+    Vectors have `width` lanes `along` one loop, and there are `rows` of them `across` another.
+    Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
+    which the `packed` inputs are copied into panels; a constant is, at compile time.
+    The next part of each `prefetched` operand is asked for early. The innermost loop is unrolled.
+    If `scalable` names the loop `along`, the width is multiplied by vscale."""
+
+    along: int
+    width: int
+    across: int | None
+    rows: int
+    depth: dict[int, int]
+    outer: dict[int, int]
+    packed: tuple[int, ...]
+    unroll: int
+    scalable: tuple[int, ...] = ()
+    prefetched: tuple[int, ...] = ()
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
+        self._check(nest, epilogue, steps.strict_fp)
+        if self.scalable:
+            require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
+            require_scalable(nests, steps)
+        register = RegisterTile(self.along, self.width, self.across, self.rows, ())
+        copied = []
+        is_aligned = not self.scalable and self.outer.get(self.along, 0) % self.width == 0
+        for position in self.packed:
+            if is_aligned and is_packed_ahead(nest, position):
+                nest = Nest(pack_constant(nest.op, position, self.along, self.width))
+            else:
+                copied.append(position)
+        blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
+        kernel = Kernel(nest, register, blocks, self.unroll, steps, self.scalable)
+        lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
+        if self.depth:
+            for group in tile_group([lead], self.depth, kernel.static):
+                kernel.emit(group, 0)
+        else:
+            kernel.emit(*kernel_group(nest, lead, epilogue))
+        return []
+
+    def takes_an_epilogue(self, nest: Nest) -> bool:
+        return not self.depth and self.along not in nest.reductions
+
+    def _check(self, nest: Nest, epilogue: Nest | None, strict_fp: bool) -> None:
+        require_vectorizable(nest)
+        require(nest.reductions, nest, "it has no reduction loop")
+        lanes = nest.loops if _may_reorder(nest, strict_fp) else nest.parallels
+        require_sizes(nest, "along", {self.along: self.width}, lanes)
+        if self.across is not None:
+            require_sizes(
+                nest, "across", {self.across: self.rows}, {*nest.parallels} - {self.along}
+            )
+        require(self.across is not None or self.rows == 1, nest, "'rows' needs 'across'")
+        require(self.width * self.rows <= MOST_IN_A_VECTOR, nest, "the register tile is too large")
+        require(0 < self.unroll <= _MOST_UNROLLED, nest, f"'unroll' is not 1 to {_MOST_UNROLLED}")
+        require_sizes(nest, "depth", self.depth, nest.reductions)
+        is_first = list(self.depth) == nest.reductions[: len(self.depth)]
+        is_in_order = is_first and all(size == 1 for size in list(self.depth.values())[:-1])
+        require(is_in_order, nest, "'depth' would reorder the reduction")
+        require_sizes(nest, "outer", self.outer, nest.parallels)
+        packable = [
+            position
+            for position, map in enumerate(nest.maps[: nest.input_count])
+            if self.along in map.dims()
+            and self.along in nest.parallels
+            and _is_plain(nest, position)
+        ]
+        is_allowed = sorted(self.packed) == [p for p in packable if p in self.packed]
+        require(is_allowed, nest, f"'packed' may only name the inputs {packable}, once each")
+        fetchable = [*packable, nest.input_count] if not self.scalable else []
+        reason = f"'prefetched' may only name the operands {fetchable}"
+        require(set(self.prefetched) <= set(fetchable), nest, reason)
+        if epilogue:
+            require_vectorizable(epilogue)
+            before = reduction_before(epilogue)
+            require(before and before.op is nest.op, epilogue, "it is no epilogue of the reduction")
+            reason = "it cannot share a kernel that has 'depth', or lanes along a reduction"
+            require(self.takes_an_epilogue(nest), epilogue, reason)
+
+
+def reduction_before(nest: Nest) -> Nest | None:
+    """The latest reduction of which this op could be the epilogue."""
+    if not is_elementwise(nest):
+        return None
+    found = [
+        producer
+        for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps))
+        if (op := operand.op) and op.parent is nest.op.parent and linalg.is_structured(op)
+        if len(op.results) == 1 and len(operand.uses) == 1 and nest.visits_once(map)
+        if (producer := Nest(op)).reductions and is_vectorizable(producer)
+        if producer.covers(producer.input_count) and agree(producer, nest, position)
+    ]
+    return max(found, key=lambda producer: producer.op.order, default=None)
+
+
+def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
+    """Returns False, having changed nothing, if there is no kernel that suits both ops."""
+    read = [position for position in range(nest.input_count) if nest.reads(position)]
+    problem = _problem(nest, read, epilogue, steps)
+    register, vscale = best_register_tile(problem), 0
+    if register is None:
+        return False
+    ops = [member.op for member in (nest, epilogue) if member]
+    if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
+        vscale = planned_vscale(steps.target)
+        scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
+        inputs = tuple(stream._replace(is_constant=False) for stream in problem.inputs)
+        register = best_register_tile(scaled._replace(inputs=inputs)) or register
+    along, width, across, rows, _ = register
+    ahead = [p for p, stream in zip(read, problem.inputs) if stream.is_constant and not vscale]
+    blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue))
+    depth, outer, packed, prefetched = blocks
+    unroll = _unrolling(nest, register, problem.lanes)
+    plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
+    if vscale:
+        plan = _scaled(plan, vscale, steps.target)
+    if epilogue and not plan.takes_an_epilogue(nest):
+        return False
+    steps.run(plan, *filter(None, (nest, epilogue)))
+    return True
+
+
+def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:
+    """Run apart, an epilogue overwrites the accumulators for free only if it needed new storage."""
+    if epilogue is None:
+        return 0
+    result, root = nest.op.result, epilogue.op
+    is_alike = result.type is root.result.type
+    is_alike &= epilogue.maps[epilogue.inputs.index(result)] is epilogue.maps[-1]
+    has_a_home = any(
+        operand.type is root.result.type and is_temporary(operand, root) and dies_at(operand, root)
+        for operand in root.operands
+        if operand is not result
+    )
+    return 0 if is_alike and not has_a_home else size_in_bytes(result)
+
+
+def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
+    """Blocks have fixed sizes, and hold whole tiles at every length."""
+    width, outer = plan.width // vscale, dict(plan.outer)
+    if plan.along in outer:
+        outer[plan.along] += -outer[plan.along] % (width * (target.vscale or MOST_HARDWARE_VSCALE))
+    return plan._replace(width=width, outer=outer, scalable=(plan.along,), prefetched=())
+
+
+def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
+    trips = nest.sizes[nest.reductions[-1]] or _MOST_UNROLLED
+    if is_in_a_loop(nest.op) and trips <= _FEW_STEPS and volume(nest, nest.loops) <= _TINY:
+        return trips  # With no loop left, its operands can stay in registers.
+    count = volume(nest, nest.loops) // (register.rows * register.width)
+    # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
+    slides = any(
+        {register.across, nest.reductions[-1]} <= expr.dims()
+        for map in nest.maps
+        if register.along not in map.dims()
+        for expr in map.results
+    )
+    repays = count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
+    is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * lanes
+    return _UNROLL if repays and is_short else 1
+
+
+def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
+    folds = combiners(nest)
+    return folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds))
+
+
+def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -> Problem:
+    inputs = [
+        _stream(nest, position)._replace(
+            can_pack=_is_plain(nest, position),
+            is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
+            aliasing=_aliasing(nest, position),
+            is_large=size_in_bytes(nest.op.operands[position]) > steps.target.l1_bytes,
+        )
+        for position in read
+    ]
+    rows = gathered_rows(nest.op)
+    inputs += [Stream((others | {along},), ((along, 1),)) for others, along in rows]
+    edges = [_stream(nest, position) for position in nest.op.span("outputs")]
+    if epilogue:
+        through = epilogue.inputs.index(nest.op.result)
+        loops = loops_across(
+            {loop: loop for loop in epilogue.loops}, epilogue.maps[through], nest.maps[-1]
+        )
+        others = (i for i in range(len(epilogue.maps)) if i != through)
+        edges = [_stream(epilogue, position, loops) for position in others]
+    return Problem(
+        tuple(nest.sizes),
+        tuple(nest.parallels),
+        tuple(nest.reductions),
+        tuple(inputs),
+        tuple(edges),
+        len(nest.outputs),
+        step_work(nest.op),
+        lane_count([nest.op], steps.target),
+        steps.target.vector_registers,
+        _may_reorder(nest, steps.strict_fp),
+        steps.target.has("neon"),
+        panel_bytes=panel_bytes_for(steps),
+        element_bytes=max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
+    )
+
+
+def _aliasing(nest: Nest, position: int) -> frozenset[int]:
+    type, found = nest.op.operands[position].type, set[int]()
+    stride = byte_size(type.element)
+    for expr, size in zip(nest.maps[position].results[::-1], type.shape[::-1]):
+        found |= expr.dims() if stride % _CACHE_WAY_BYTES == 0 else set()
+        stride *= size or 1
+    return frozenset(found)
+
+
+def _is_plain(nest: Nest, position: int) -> bool:
+    return axes(nest.maps[position]) is not None
+
+
+def _stream(nest: Nest, position: int, renamed: Mapping[int, int] | None = None) -> Stream:
+    loops = {loop: loop for loop in nest.loops} if renamed is None else renamed
+    map = nest.maps[position]
+    steps = inner_steps(map, nest.op.operands[position].type.shape)
+    return Stream(
+        tuple(frozenset(loops[i] for i in expr.dims() if i in loops) for expr in map.results),
+        tuple((loops[i], step) for i, step in steps.items() if i in loops),
+    )
+
+
+def kernel_group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:
+    """The ops of the kernel, and the place of the reduction among them."""
+    op, written = nest.op, nest.maps[-1]
+    if len(op.results) != 1 or not nest.covers(nest.input_count):
+        return [lead], 0
+    group, parallels = [lead], {loop: loop for loop in nest.parallels}
+    is_exact = nest.shape_seen(-1) == list(op.result.type.shape)
+    filler = filler_of(op.operands[-1])
+    if filler and is_exact and agree(filler, nest, -1):
+        group.insert(0, Member(filler.op, loops_across(parallels, written, filler.maps[-1])))
+    place = len(group) - 1
+    if epilogue:
+        read = epilogue.maps[epilogue.inputs.index(op.result)]
+        root = choose_destination(epilogue, [member.op for member in group])
+        group.append(Member(root, loops_across(parallels, written, read)))
+    elif place or (is_exact and is_read_only(op.operands[-1])):
+        copy = _copy_result(op, group[0].op if place else None)
+        group.append(Member(copy, loops_across(parallels, written, Nest(copy).maps[0])))
+    return group, place
+
+
+def _copy_result(op: Operation, filler: Operation | None) -> Operation:
+    """An epilogue that does nothing, so that the initial values need not be stored first."""
+    builder, result, uses = Builder.after(op), op.result, list(op.result.uses)
+    rank = result.type.rank
+    maps, iterators = [AffineMap.identity(rank)] * 2, ["parallel"] * rank
+    if filler and not is_read_only(dest := filler.operands[-1]) and len(dest.uses) == 1:
+        filler.set_operand(len(filler.operands) - 1, empty_like(Builder.before(filler), dest))
+    else:
+        dest = empty_like(builder, result)
+    copy = linalg.build_generic(builder, [result], [dest], maps, iterators, lambda _, x: x[:1])
+    for user, position in uses:
+        user.set_operand(position, copy.result)
+    return copy

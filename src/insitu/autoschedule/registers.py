@@ -1,0 +1,69 @@
+"""Keeps the small temporaries of loops in registers.
+
+A buffer that is only touched at constant places becomes a `memref.alloca`, which LLVM takes apart
+into values. In the arena, each step would wait for the stores of the one before it, and longest
+where single elements are read back as a vector.
+"""
+
+from __future__ import annotations
+
+from ..dialects import func
+from ..ir import Builder, MemRefType, Operation, Value, byte_size
+from ..schedule.lanes import ELEMENTS
+
+_MOST_BYTES = 256
+_MOST_BYTES_IN_A_FUNCTION = 4096
+_MOST_STEPS = 4
+_LOOPS = ("scf.for", "scf.while")
+_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape")
+_ACCESSES = ("memref.load", "memref.store", "vector.transfer_read", "vector.transfer_write")
+_ARITHMETIC = ("arith.constant", "arith.addi", "arith.muli", "affine.apply")
+
+
+def keep_in_registers(module: Operation) -> None:
+    for function in func.functions(module):
+        room = _MOST_BYTES_IN_A_FUNCTION
+        for op in function.walk():
+            size = _bytes(op) if op.name == "memref.alloc" else 0
+            if 0 < size <= min(_MOST_BYTES, room) and is_in_a_loop(op) and _has_fixed_uses(op):
+                builder = Builder.before(op)
+                op.replace_with([builder.value("memref.alloca", [], op.result.type)])
+                room -= size
+
+
+def is_in_a_loop(op: Operation) -> bool:
+    return op.parent_op is not None and op.parent_op.name in _LOOPS
+
+
+def _bytes(allocation: Operation) -> int:
+    type = allocation.result.type
+    assert isinstance(type, MemRefType)
+    is_plain = type.is_static and type.layout is None and type.space is None
+    if not is_plain or type.element not in ELEMENTS or allocation.props["alignment"]:
+        return 0
+    return type.element_count * byte_size(type.element)
+
+
+def _has_fixed_uses(allocation: Operation) -> bool:
+    pending = [allocation.result]
+    while pending:
+        for user in pending.pop().users():
+            if user.name in _VIEWS and all(map(_is_fixed, user.operands[1:])):
+                pending.append(user.result)
+            elif user.name in _ACCESSES:
+                if not all(map(_is_fixed, user.group("indices"))) or _is_masked(user):
+                    return False
+            elif user.name != "memref.copy":
+                return False
+    return True
+
+
+def _is_masked(access: Operation) -> bool:
+    return bool(access.groups().get("mask")) or (
+        access.parent_op is not None and access.parent_op.name == "vector.mask"
+    )
+
+
+def _is_fixed(index: Value, steps: int = _MOST_STEPS) -> bool:
+    op = index.defined_by(*_ARITHMETIC)
+    return op is not None and steps > 0 and all(_is_fixed(x, steps - 1) for x in op.operands)

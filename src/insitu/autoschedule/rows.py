@@ -1,0 +1,227 @@
+"""Runs a chain of reductions and elementwise ops a few rows at a time, as in a softmax, so that
+what passes between them stays in the first cache and never exists whole."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..dialects import linalg
+from ..ir import Operation, byte_size
+from ..ir.dominance import is_available
+from ..schedule.nest import Nest, axes, plain_axes
+from ..schedule.shaped import erase_unused
+from .destinations import choose_destination, dies_at, in_place, is_temporary
+from .footprint import size_in_bytes
+from .groups import Group, Member, agree, loops_across, tile_group
+from .reductions import reduction_before
+from .steps import Steps, kind, require, require_sizes
+from .traits import estimate, inner_steps, is_vectorizable, step_work, volume
+
+_MOST_MEMBERS = 24
+_MOST_ROWS = 8
+_MOST_COORDINATES = 4
+_MOST_SHORT_ROWS = 64
+_SHORT_ROW_BYTES = 16
+_LONG_ROW_BYTES = 16 << 10
+
+
+@kind("rows")
+class Rows(NamedTuple):
+    """Runs an op and the chain of its producers in tiles of `sizes`. Gives the ops in the tiles."""
+
+    sizes: dict[int, int]
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        root = nests[0]
+        require(_can_join(root), root, "it cannot end a chain of ops on rows")
+        members, rows = _chain(root)
+        require_sizes(root, "sizes", self.sizes, rows)
+        group, reused = members[::-1], []
+        if not root.reductions:
+            op = choose_destination(root, {member.op for member in members})
+            group[-1] = group[-1]._replace(op=op)
+            reused = _reuse_input(group, rows)
+        pieces = tile_group(group, self.sizes, rows)
+        for piece in pieces:
+            if reused:
+                _read_from_destination(piece, reused)
+            elif not root.reductions:
+                _compute_in_destination(piece)
+        return [member.op for piece in pieces for member in piece]
+
+
+def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
+    """The ops in the new loops, producers first; none if there is no such chain."""
+    target = steps.target
+    if not _can_join(root):
+        return []
+    largest = reduction_before(root) or root
+    if _bytes(largest, largest.loops) <= target.l1_bytes:
+        return []
+    members, rows = _chain(root)
+    nests = [Nest(member.op) for member in members]
+    if not rows or not any(nest.reductions for nest in nests[1:]):
+        return []
+    passed = max(size_in_bytes(nest.op.result) for nest in nests[1:])
+    if max(_bytes(root, root.loops), passed) <= target.l1_bytes:
+        return []
+    row_bytes = max(
+        _bytes(nest, map.dims() - {member.loops[row] for row in rows})
+        for nest, member in zip(nests, members)
+        for map in nest.maps
+    )
+    sizes = dict.fromkeys(rows, 1)
+    if (extent := root.sizes[rows[-1]]) is not None:
+        most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
+        most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
+        divisors = (
+            size
+            for size in range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
+            if extent % size == 0
+        )
+        sizes[rows[-1]] = next(divisors, max(most, 1))
+    return steps.run(Rows(sizes), root)
+
+
+def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
+    """Make the destination an input that dies in the chain, if each row needs only its own row of
+    that. Returns where the members read it."""
+    root, ops = group[-1], [member.op for member in group]
+    dest = root.op.operands[-1]
+    if not dest.defined_by("tensor.empty") or not dest.type.is_static:
+        return []
+
+    def row_axes(member: Member, position: int) -> list[int | None]:
+        found = plain_axes(Nest(member.op).maps[position])
+        return [found.get(member.loops[row]) for row in rows]
+
+    for value in {value: None for op in ops for value in op.operands}:
+        if value.type is not dest.type or value.op in ops or not is_temporary(value, root.op):
+            continue
+        if not dies_at(value, root.op):
+            continue
+        reads = [(ops.index(user), position) for user, position in value.uses if user in ops]
+        if all(row_axes(group[place], slot) == row_axes(root, -1) for place, slot in reads):
+            root.op.set_operand(len(root.op.operands) - 1, value)
+            erase_unused([dest])
+            return reads
+    return []
+
+
+def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
+    """The rows that the loop has yet to write still hold the input."""
+    dest = piece[-1].op.operands[-1]
+    views = [piece[place].op.operands[position] for place, position in reads]
+    ops = [view.op for view in (*views, dest) if view.op]
+    first = min(ops, key=lambda op: op.order)
+    if dest.op is not None and dest.op is not first:
+        dest.op.move_before(first)
+    for view in dict.fromkeys(views):
+        view.replace_uses(dest)
+    erase_unused(views)
+
+
+def _compute_in_destination(piece: Group) -> None:
+    """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
+    root = Nest(piece[-1].op)
+    dest, ops = root.outputs[0], [member.op for member in piece]
+    if root.reads(-1) or dest.op is None or size_in_bytes(dest) < _LONG_ROW_BYTES:
+        return
+    for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
+        op = operand.op
+        if op not in ops or operand.type is not dest.type or map is not root.maps[-1]:
+            continue
+        blank = op.operands[-1]
+        is_ready = all(is_available(value, op) for value in dest.op.operands)
+        if is_ready and blank.defined_by("tensor.empty") and root.inputs.count(operand) == 1:
+            if op.is_before(dest.op):
+                dest.op.move_before(op)
+            op.set_operand(len(op.operands) - 1, dest)
+            erase_unused([blank])
+            piece[-1] = piece[-1]._replace(op=in_place(root, index))
+            return
+
+
+def _chain(root: Nest) -> tuple[list[Member], list[int]]:
+    """The ops that can share loops of `root`, consumers first, and those loops."""
+    written = plain_axes(root.maps[-1])
+    rows = sorted(root.parallels, key=written.__getitem__)
+    rows = _outer(root, {row: row for row in rows}, rows)
+    members = {root.op: Member(root.op, {row: row for row in rows})}
+    queue: list[tuple[int, Operation]] = []
+    seen: set[Operation] = set()
+
+    def visit_producers(op: Operation) -> None:
+        for operand in op.operands[: None if op is not root.op else root.input_count]:
+            producer = operand.op
+            if producer and producer.parent is op.parent and producer not in seen:
+                seen.add(producer)
+                heapq.heappush(queue, (-producer.order, producer))
+
+    visit_producers(root.op)
+    while rows and queue and len(members) < _MOST_MEMBERS:
+        op = heapq.heappop(queue)[1]
+        if not linalg.is_structured(op) or not _can_join(nest := Nest(op)):
+            continue
+        if op.result in root.outputs:
+            continue
+        if len(op.result.uses) > _MOST_MEMBERS or not all(u in members for u in op.result.users()):
+            continue
+        if (before := reduction_before(nest)) and not _can_join(before):
+            continue  # It does better as the epilogue of a contraction.
+        uses = [(Nest(user), position) for user, position in op.result.uses]
+        if not all(agree(nest, user, position) for user, position in uses):
+            continue
+        first, *others = (
+            loops_across(members[user.op].loops, user.maps[position], nest.maps[-1])
+            for user, position in uses
+        )
+        shared = [
+            row for row in rows if row in first and all(o.get(row) == first[row] for o in others)
+        ]
+        if len(nest.loops) > len(shared):
+            shared = _outer(nest, first, shared)
+        if shared:
+            rows, members[op] = shared, Member(op, first)
+            visit_producers(op)
+    return list(members.values()), rows
+
+
+def _can_join(nest: Nest) -> bool:
+    """A contraction cannot: it needs many rows at once."""
+    if len(nest.op.results) != 1 or not is_vectorizable(nest) or not nest.covers(nest.input_count):
+        return False
+    if any(axes(map) is None for map in nest.maps):
+        return False
+    inputs = nest.maps[: nest.input_count]
+    if not nest.reductions or _is_over_coordinates(nest):
+        return True
+    return any(map(nest.visits_once, inputs)) and all(
+        nest.visits_once(m) or m.dims().isdisjoint(nest.reductions) for m in inputs
+    )
+
+
+def _is_over_coordinates(nest: Nest) -> bool:
+    """Whether the op works on pairs of short vectors, as for distances and forces. It has three
+    loops as a matmul does, but one of them is too short to reuse anything."""
+    short = [loop for loop in nest.loops if estimate(nest.sizes[loop]) <= _MOST_COORDINATES]
+    inputs = nest.maps[: nest.input_count]
+    is_shared = any(sum(loop in map.dims() for map in inputs) > 1 for loop in short)
+    return is_shared and len(nest.loops) == 3 and step_work(nest.op) > 2
+
+
+def _outer(nest: Nest, loops: dict[int, int], rows: list[int]) -> list[int]:
+    """The rows without any along which the op's large operands are contiguous."""
+    inner = {
+        loop
+        for operand, map in zip(nest.op.operands, nest.maps)
+        if nest.visits_once(map)
+        for loop in inner_steps(map, operand.type.shape)
+    }
+    return [row for row in rows if loops[row] not in inner]
+
+
+def _bytes(nest: Nest, loops: Iterable[int]) -> int:
+    return volume(nest, loops) * byte_size(nest.outputs[0].type.element)

@@ -1,0 +1,77 @@
+"""Lanes that grow with `vscale`. A loop over them ends in predicated steps, not scalar ones."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from ..dialects.common.slices import Index
+from ..dialects.vector.building import combine, lanes_along
+from ..ir import Builder, Operation, Value, VectorType
+from ..schedule.combiners import Combiner
+from ..schedule.nest import Nest, body_ops
+from ..schedule.vectorize import vectorize
+from ..targets import Target, can_be_a_lane
+from .steps import Steps, require
+
+# Where the length is not known, sizes are chosen for 256 bits.
+_TYPICAL_VSCALE = 2
+
+
+def planned_vscale(target: Target) -> int:
+    return target.vscale or _TYPICAL_VSCALE
+
+
+def may_scale(ops: Collection[Operation], target: Target) -> bool:
+    return target.prefers_scalable and _can_scale(ops)
+
+
+def _can_scale(ops: Collection[Operation]) -> bool:
+    around = (outer for op in ops for outer in op.ancestors())
+    computed = (result for op in ops for inner in body_ops(op) for result in inner.results)
+    values = [*computed, *(argument for op in ops for argument in op.body.args)]
+    are_lanes = all(can_be_a_lane(value.type) for value in values)
+    return are_lanes and all(op.name != "vector.set_vl" for op in around)
+
+
+def require_scalable(nests: Iterable[Nest], steps: Steps) -> None:
+    for nest in nests:
+        require(steps.target.is_scalable, nest, f"'{steps.target.name}' has no scalable vectors")
+        require(_can_scale([nest.op]), nest, "it has no form in scalable vectors")
+
+
+def tile_steps(
+    first: Operation, sizes: Mapping[int, int], scalable: Collection[int]
+) -> dict[int, Index]:
+    """The sizes as steps of loops, for ops from `first` on."""
+    builder = Builder.before(first)
+    return {loop: lanes_along(builder, (size, loop in scalable)) for loop, size in sizes.items()}
+
+
+def vectorize_scaled(
+    op: Operation, bounds: Mapping[int, int], scalable: Collection[int], fuses: bool = False
+) -> None:
+    """With the op's own sizes where they are static and not to scale, and else the bounds."""
+    extents = Nest(op).sizes
+    sizes = {loop: n if loop in scalable else extents[loop] or n for loop, n in bounds.items()}
+    vectorize(op, sizes, scalable, fuses)
+
+
+def reduce_after(loop: Operation, folds: Iterable[Combiner]) -> None:
+    """A loop that folds a vector into what it carries in each step carries the vector instead."""
+    neutral_of, end = {fold.kind: fold.neutral for fold in folds}, loop.body.terminator
+    for position, carried in enumerate(loop.body.args[1:]):
+        fold = end.operands[position].defined_by("vector.multi_reduction")
+        if not fold or fold.parent is not loop.body or fold.operands[1] is not carried:
+            continue
+        if len(carried.uses) != 1 or len(fold.result.uses) != 1:
+            continue
+        terms, kind, result = fold.operands[0], fold.props["kind"], loop.results[position]
+        assert isinstance(terms.type, VectorType)
+        slot = loop.span("initArgs")[position]
+        initial: Value = loop.operands[slot]
+        loop.set_operand(slot, neutral_of[kind](Builder.before(loop), terms.type))
+        carried.type = result.type = terms.type
+        end.set_operand(position, combine(Builder.before(fold), kind, carried, terms))
+        result.replace_uses(fold.result)
+        fold.set_operands([result, initial])
+        fold.move_after(loop)

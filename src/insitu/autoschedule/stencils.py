@@ -1,0 +1,126 @@
+"""Cuts an elementwise op, or a sum, at the seams of what it reads, so that nothing is padded,
+rolled or concatenated first. The large pieces read their sources where they lie. Thin ones at the
+borders are not cut again, and read small copies instead."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from ..dialects import linalg
+from ..ir import Builder, Operation, Value
+from ..schedule.nest import Nest, axes, plain_axes
+from ..schedule.seams import Ranges, is_joint, seams, slice_at_the_source, static_ranges
+from ..schedule.shaped import replace
+from ..schedule.window import compute_into
+from .destinations import choose_destination
+from .footprint import size_in_bytes
+from .traits import is_vectorizable
+from .views import stands_alone
+
+_LEAST_BYTES = 2048
+_MOST_PIECES = 16
+_MOST_READERS = 32
+_SHORTEST_ROW = 8
+# A piece with at most this share of an axis is a border.
+_THIN = 8
+
+
+def cut_at_seams(ops: list[Operation]) -> bool:
+    """Cut the readers of each concatenation or padding that then goes. Says if there was any."""
+    joints = [op for op in ops if is_joint(op) and size_in_bytes(op.result) >= _LEAST_BYTES]
+    readers: dict[Operation, None] = {}
+    for found in map(_readers, joints):
+        if all(_pieces(Nest(op)) for op in found):
+            readers |= dict.fromkeys(found)
+    for op in sorted(readers, key=lambda op: -op.order):
+        if op.parent is not None:
+            _cut(op)
+    for joint in reversed(joints):
+        if joint.parent is not None and not joint.result.uses:
+            replace(joint, joint.operands[:1])
+    return bool(readers)
+
+
+def _readers(joint: Operation) -> list[Operation]:
+    """All that use it, directly or through views; none unless each can be cut."""
+    pending, readers = [joint], dict[Operation, None]()
+    for op in pending:
+        if len(pending) + len(readers) + len(op.result.uses) > _MOST_READERS:
+            return []
+        for user, position in op.result.uses:
+            if user.parent is not joint.parent:
+                return []
+            if static_ranges(user) or is_joint(user):
+                pending += [user] * (user not in pending)
+            elif (stands_alone(user) or _reduces_alone(user, joint)) and position in user.span(
+                "inputs"
+            ):
+                readers[user] = None
+            else:
+                return []
+    return list(readers)
+
+
+def _reduces_alone(op: Operation, joint: Operation) -> bool:
+    """Whether it is a reduction such as a sum, and the only user of a pad. With one reduction loop,
+    its pieces keep the order of the elements."""
+    if joint.name != "tensor.pad" or joint.result.users() != [op] or not linalg.is_structured(op):
+        return False
+    nest = Nest(op)
+    return (
+        len(nest.reductions) == len(op.results) == 1
+        and nest.covers(-1)
+        and nest.visits_once(nest.maps[op.operands.index(joint.result)])
+        and is_vectorizable(nest)
+        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
+        and None not in map(axes, nest.maps)
+    )
+
+
+def _pieces(nest: Nest) -> list[Ranges]:
+    """As ranges of the loops. None if they would be too many, or their rows too short."""
+    written = plain_axes(nest.maps[-1])
+    loops = sorted(nest.parallels, key=written.__getitem__) + nest.reductions
+    everything = [range(size or 1) for size in nest.sizes]
+    pieces = list(itertools.islice(_divide(nest, everything, loops), _MOST_PIECES + 1))
+    largest = max(pieces, key=lambda piece: math.prod(map(len, piece)))
+    is_ragged = any(len(largest[i]) < min(_SHORTEST_ROW, len(everything[i])) for i in loops[-1:])
+    return [] if is_ragged or len(pieces) > _MOST_PIECES else pieces
+
+
+def _divide(nest: Nest, piece: Ranges, loops: list[int]) -> Iterator[Ranges]:
+    if not loops:
+        yield piece
+        return
+    loop, extent = loops[0], len(piece[loops[0]])
+    places = {0, extent}
+    for operand, map in zip(nest.inputs, nest.maps):
+        if (axis := plain_axes(map).get(loop)) is not None:
+            ranges = [piece[e.value] if e.kind == "dim" else range(1) for e in map.results]
+            places |= seams(operand, ranges, axis)
+    for start, stop in itertools.pairwise(sorted(places)):
+        part = [*piece[:loop], range(start, stop), *piece[loop + 1 :]]
+        is_border = (stop - start) * _THIN <= extent
+        yield from [part] if is_border else _divide(nest, part, loops[1:])
+
+
+def _cut(op: Operation) -> None:
+    pieces = _pieces(Nest(op))
+    if len(pieces) < 2:
+        slice_at_the_source(op)
+        return
+    joints = [operand.op for operand in op.operands if operand.op and is_joint(operand.op)]
+    nest = Nest(choose_destination(Nest(op), joints))
+    builder = Builder.before(nest.op)
+    results: list[Value] = nest.outputs
+    for piece in pieces:
+        window = {
+            loop: (span.start, len(span))
+            for loop, span in enumerate(piece)
+            if len(span) != nest.sizes[loop]
+        }
+        part, results = compute_into(builder, nest, window, results)
+        slice_at_the_source(part)
+    replace(nest.op, results)

@@ -1,0 +1,107 @@
+"""Makes way for x86's products of `bf16` pairs, which take subnormal inputs and sums for zero.
+
+If no factor is nearer to zero than 2^-56, without being zero, then each product, and so each
+rounded sum of them, is a multiple of 2^-126. None is subnormal, and the instruction loses nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import interpret
+from ..dialects import arith, linalg, scf, tensor
+from ..dialects.insitu import NO_SUBNORMALS
+from ..ir import FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
+from ..schedule.nest import Nest
+from ..schedule.pack import constant_behind
+from ..schedule.shaped import erase_unused, replace
+from .destinations import own_accumulators
+from .pairs import bf16_product
+from .reductions import reduction_before
+from .steps import Steps, kind, require, require_vectorizable
+from .traits import volume
+
+_MAGNITUDE = 0x7FFF
+_LEAST_SAFE = (127 - 56) << 7  # The bits of 2^-56.
+_REUSE_THAT_REPAYS_A_TEST = 24
+_LEAST_PRODUCTS = 1 << 18
+
+
+@kind("subnormals", most_ops=2)
+class SubnormalTest(NamedTuple):
+    """Tests at run time whether a sum of bf16 products could meet a subnormal number. Gives the
+    ops of the test, then the fill, the sum and any epilogue for each of the two cases."""
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, root = nests[0], nests[-1].op
+        for each in nests:
+            require_vectorizable(each)
+        require(_can_test(nest, steps), nest, "it is no sum of bf16 products that starts at zero")
+        before = reduction_before(nests[-1])
+        is_chain = root is nest.op or (before and before.op is nest.op)
+        require(is_chain, nests[-1], "it is no epilogue of the reduction")
+        own_accumulators(nest.op)
+        fill = nest.op.operands[-1].op
+        assert fill is not None
+        builder, made = Builder.before(root), list[Operation]()
+        is_safe = arith.constant(builder, 1, I1)
+        for factor in dict.fromkeys(nest.inputs):
+            is_safe = builder.value("arith.andi", [is_safe, _test(builder, factor, made)])
+        branch = scf.build_if(builder, is_safe, [result.type for result in root.results])
+        for region, mark in zip(branch.regions, (TRUE, FALSE)):
+            inside, mapping = builder.inside(region.blocks[0]), dict[Value, Value]()
+            copies = [inside.insert(op.clone(mapping)) for op in (fill, *(n.op for n in nests))]
+            inside.op("scf.yield", [copies[-1].results])
+            product = bf16_product(Nest(copies[1]))
+            assert product is not None
+            product.attrs[NO_SUBNORMALS] = mark
+            made += copies
+        sources = list(root.operands)
+        replace(root, branch.results)
+        erase_unused(sources)
+        return made
+
+
+def repays_a_test_for_subnormals(nest: Nest, steps: Steps) -> bool:
+    if not _can_test(nest, steps) or volume(nest, nest.loops) < _LEAST_PRODUCTS:
+        return False
+    unknown = [value for value in dict.fromkeys(nest.inputs) if not constant_behind(value)]
+    tested = sum(value.type.element_count for value in unknown)
+    return tested * _REUSE_THAT_REPAYS_A_TEST <= volume(nest, nest.loops)
+
+
+def _can_test(nest: Nest, steps: Steps) -> bool:
+    product = bf16_product(nest) if steps.target.has("avx512bf16") else None
+    if product is None or NO_SUBNORMALS in product.attrs or steps.strict_fp:
+        return False
+    if not nest.on_tensors or not all(value.type.is_static for value in nest.op.operands):
+        return False
+    fill = nest.op.operands[-1].defined_by("linalg.fill")
+    start = arith.constant_attr(fill.operands[0]) if fill else None
+    return start is not None and bool(interpret.from_attribute(start) == 0)
+
+
+def _test(builder: Builder, factor: Value, made: list[Operation]) -> Value:
+    """By the least of the magnitudes less 1, in which a zero wraps around to the largest."""
+    if (constant := constant_behind(factor)) and (attribute := arith.constant_attr(constant)):
+        bits = interpret.from_attribute(attribute).view(np.uint16)
+        least = ((bits & _MAGNITUDE) - np.uint16(1)).min()
+        return arith.constant(builder, int(least >= _LEAST_SAFE - 1), I1)
+
+    def body(inside: Builder, elements: list[Value]) -> list[Value]:
+        value = inside.value("arith.bitcast", elements[:1], I16)
+        for name, number in (("arith.andi", _MAGNITUDE), ("arith.subi", 1)):
+            value = inside.value(name, [value, arith.constant(inside, number, I16)])
+        return [inside.value("arith.minui", [value, elements[1]])]
+
+    rank = factor.type.rank
+    start = linalg.fill(builder, arith.constant(builder, -1, I16), tensor.empty(builder, [], I16))
+    maps = [AffineMap.identity(rank), AffineMap(rank, 0, [])]
+    scan = linalg.build_generic(builder, [factor], start.results, maps, ["reduction"] * rank, body)
+    made += [start, scan]
+    found = builder.value("tensor.extract", [scan.result, []])
+    bound = arith.constant(builder, _LEAST_SAFE - 1, I16)
+    return builder.value("arith.cmpi", [found, bound], predicate="uge")

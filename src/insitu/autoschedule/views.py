@@ -1,0 +1,168 @@
+"""Moves slices, reads of single elements and reshapes past the elementwise op whose result they
+take, where that lets it fuse with its consumers.
+
+    slice(f(%a, %b))  =>  f(slice(%a), slice(%b))
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..dialects import linalg, tensor
+from ..dialects.common.slices import index_value
+from ..ir import Builder, Operation, Value
+from ..schedule import collapse
+from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
+from ..schedule.fuse_producer import fuse_producer
+from ..schedule.nest import Nest, axes, body_ops, plain_axes
+from ..schedule.seams import slice_at_the_source, static_ranges
+from ..schedule.shaped import erase_unused, replace
+from .destinations import empty_like
+from .footprint import is_kernel
+from .joining import can_join_loops
+from .reductions import reduction_before
+from .traits import is_vectorizable, volume, work
+
+# For slices that overlap: what is quicker to do again than to store and load.
+_CHEAP = 3
+_MOST_LOADS = 12
+_MOST_SLICES = 8
+# Shorter rows fill vectors so badly that only light work is done on them.
+_SHORTEST_ROW = 16
+_LIGHT = 8
+
+
+def move_views_past(op: Operation) -> bool:
+    """Returns whether anything changed."""
+    if not _is_movable(op) or not 0 < len(op.result.uses) <= _MOST_SLICES:
+        return False
+    nest, users = Nest(op), op.result.users()
+    if all(user.parent is op.parent and static_ranges(user) for user in users):
+        return _compute_slices(nest, users)
+    if len(users) == 1 and users[0].name == "tensor.extract":
+        return _compute_element(nest, users[0])
+    if len(users) == 1 and users[0].name in tensor.REASSOCIATIONS and users[0].parent is op.parent:
+        return _move_reshape(nest, users[0])
+    return False
+
+
+def stands_alone(op: Operation) -> bool:
+    """Whether it is a static elementwise op with plain maps, and no kernel's epilogue."""
+    if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
+        return False
+    return (
+        is_vectorizable(nest)
+        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
+        and None not in map(axes, nest.maps)
+        and reduction_before(nest) is None
+    )
+
+
+def _is_movable(op: Operation) -> bool:
+    return bool(op.results) and stands_alone(op) and not Nest(op).reads(-1)
+
+
+def _only_reader(view: Operation) -> Operation | None:
+    """The one op that uses a view, if it could compute its elements instead."""
+    for _ in range(2):
+        if len(view.result.uses) != 1:
+            return None
+        ((user, position),) = view.result.uses
+        if user.name not in tensor.REASSOCIATIONS or not _only_moves_units(user):
+            break
+        view = user
+    is_input = linalg.is_structured(user) and position in user.span("inputs")
+    return user if is_input and user.parent is view.parent and not is_kernel(user) else None
+
+
+def _only_moves_units(reshape: Operation) -> bool:
+    before, after = reshape.operands[0].type.shape, reshape.result.type.shape
+    return [size for size in before if size != 1] == [size for size in after if size != 1]
+
+
+def _compute_slices(nest: Nest, views: list[Operation]) -> bool:
+    op = nest.op
+    share = sum(view.result.type.element_count for view in views) / op.result.type.element_count
+    loads = len(views) * sum(map(nest.visits_once, nest.maps[: nest.input_count]))
+    is_cheap = share <= 1 or (work(op) <= _CHEAP and loads <= _MOST_LOADS)
+    if share > 0.5 and not (is_cheap and all(map(_only_reader, views))):
+        return False
+    if not (dest := op.operands[-1]).defined_by("tensor.empty"):
+        op.set_operand(nest.input_count, empty_like(Builder.before(op), dest))
+        erase_unused([dest])
+    for view in views:
+        slice_at_the_source(fuse_producer(view))
+    return True
+
+
+def _compute_element(nest: Nest, read: Operation) -> bool:
+    """For a gather that takes only some of the elements."""
+    op, reader = nest.op, read.parent_op
+    if read.parent is not op.parent:
+        if reader is None or reader.parent is not op.parent or not linalg.is_structured(reader):
+            return False
+        gather = Nest(reader)
+        if None in gather.sizes or 2 * volume(gather, gather.loops) > volume(nest, nest.loops):
+            return False
+    builder, written = Builder.before(read), plain_axes(nest.maps[-1])
+    zero, indices = index_value(builder, 0), read.operands[1:]
+    point = [indices[written[i]] if i in written else zero for i in range(len(nest.sizes))]
+    mapping: dict[Value, Value] = {}
+    for operand, argument, map in zip(nest.inputs, op.body.args, nest.maps):
+        if argument.uses and operand.type is not argument.type:
+            place = [point[expr.value] if expr.kind == "dim" else zero for expr in map.results]
+            operand = builder.value("tensor.extract", [operand, place])
+        mapping[argument] = operand
+    for inner in body_ops(op):
+        if inner.name == "linalg.index":
+            mapping[inner.result] = point[inner.props["dim"]]
+        else:
+            builder.insert(inner.clone(mapping))
+    (element,) = op.body.terminator.operands
+    replace(read, [mapping.get(element, element)])
+    erase_unused([zero])
+    return True
+
+
+def _move_reshape(nest: Nest, reshape: Operation) -> bool:
+    """Give the op the loops of its reader, or the other way round."""
+    reader = _only_reader(reshape)
+    if reader is None or _only_moves_units(reshape) or not reshape.result.type.is_static:
+        return False
+    groups = reshape.props["reassociation"]
+    if reshape.name == "tensor.expand_shape":
+        return _expand(nest, -1, reshape.result, groups)
+    if not computes_nothing(nest.op) and _collapse(nest, reshape):
+        return True
+    if not _is_movable(reader) or reshape.result not in reader.operands:
+        return False
+    return _expand(Nest(reader), reader.operands.index(reshape.result), nest.op.result, groups)
+
+
+def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...], ...]) -> bool:
+    """Cut the op's loops as the axes of one of its operands are cut in `fine`."""
+    shape, parts = fine.type.static_shape, {}
+    for expr, group in zip(nest.maps[position].results, groups):
+        if len(group) > 1:
+            if expr.kind != "dim" or nest.sizes[expr.value] != math.prod(shape[i] for i in group):
+                return False
+            parts[expr.value] = [shape[axis] for axis in group]
+    last = nest.maps[-1].results[-1]
+    row = [size for size in parts.get(last.value, ()) if size != 1] if last.kind == "dim" else []
+    if len(row) > 1 and row[-1] < _SHORTEST_ROW and work(nest.op) > _LIGHT:
+        return False
+    collapse.expand(nest.op, parts)
+    return True
+
+
+def _collapse(nest: Nest, reshape: Operation) -> bool:
+    """For a reshape that joins two axes."""
+    joined = [group for group in reshape.props["reassociation"] if len(group) > 1]
+    exprs = [nest.maps[-1].results[axis] for group in joined for axis in group]
+    if len(exprs) != 2 or any(expr.kind != "dim" for expr in exprs):
+        return False
+    outer, inner = (expr.value for expr in exprs)
+    if not can_join_loops(nest, outer, inner):
+        return False
+    collapse.collapse(collapse.widen(nest.op, outer, inner)[-1], outer, inner)
+    return True

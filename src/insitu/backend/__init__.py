@@ -1,0 +1,1 @@
+"""From loops, vectors and buffers to LLVM IR, object files and C headers."""

@@ -1,0 +1,144 @@
+"""Loads and stores. In memory an element takes whole bytes: an `i1` is a byte, 0 or 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import limits
+from ...ir import ComplexType, Operation, Type, VectorType, byte_size
+from .emitter import Slot
+from .function import Function
+from .predicates import live
+from .values import (
+    Buffer,
+    Reg,
+    Scalable,
+    Term,
+    Unsupported,
+    element_of,
+    is_zero_extended,
+    spell_type,
+)
+
+
+def element_size(type: Type) -> int:
+    if element_of(type) == "ptr":
+        raise Unsupported(f"a buffer of '{type}'")
+    return byte_size(type)
+
+
+def alignment_of(scalar: Type) -> int:
+    return min(byte_size(scalar.part if isinstance(scalar, ComplexType) else scalar), 8)
+
+
+def asked_alignment(op: Operation) -> int:
+    """Of an allocation or a global."""
+    alignment: int = op.props["alignment"] or 1
+    if alignment & (alignment - 1) or alignment > limits.ALIGNMENT_BYTES:
+        wanted = f"a power of two up to {limits.ALIGNMENT_BYTES}"
+        raise Unsupported(f"an alignment of {alignment}, only for {wanted}")
+    return alignment
+
+
+def stored_element(scalar: Type) -> str:
+    element = element_of(scalar)
+    return f"i{8 * byte_size(scalar)}" if element.startswith("i") else element
+
+
+def to_stored(fn: Function, reg: Reg, scalar: Type) -> Reg:
+    return fn.cast("zext" if is_zero_extended(scalar) else "sext", reg, stored_element(scalar))
+
+
+def from_stored(fn: Function, reg: Reg, scalar: Type) -> Reg:
+    element = element_of(scalar)
+    return fn.compare("ne", reg, 0) if element == "i1" else fn.cast("trunc", reg, element)
+
+
+def linear_offset(fn: Function, buffer: Buffer, indices: Sequence[Term]) -> Term:
+    total = buffer.offset
+    for index, stride in zip(indices, buffer.strides):
+        total = fn.add(total, fn.multiply(index, stride))
+    return total
+
+
+def address(
+    fn: Function, buffer: Buffer, indices: Sequence[Term], element: Type, inbounds: bool = True
+) -> Reg:
+    offset = linear_offset(fn, buffer, indices)
+    return fn.advance(buffer.base, offset, element_size(element), inbounds)
+
+
+def aligned(pointer: Reg, scalar: Type) -> str:
+    return f"{pointer.type} align {alignment_of(scalar)} {pointer.name}"
+
+
+def masked_read(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, other: Reg) -> Reg:
+    """`name` is `load`, `gather` or `expandload`."""
+    fallback = to_stored(fn, other, scalar)
+    arguments = (aligned(pointer, scalar), mask, fallback)
+    loaded = fn.call(fallback.element, other.lanes, f"llvm.masked.{name}", *arguments)
+    return from_stored(fn, loaded, scalar)
+
+
+def masked_write(fn: Function, name: str, pointer: Reg, scalar: Type, mask: Reg, row: Reg) -> None:
+    """`name` is `store`, `scatter` or `compressstore`."""
+    stored = to_stored(fn, row, scalar)
+    fn.do(f"call void @llvm.masked.{name}({stored}, {aligned(pointer, scalar)}, {mask})")
+
+
+def load(fn: Function, pointer: Reg, scalar: Type, lanes: int = 0) -> Reg:
+    if mask := live(fn, lanes):
+        unused = Reg(element_of(scalar), lanes, "zeroinitializer")
+        return masked_read(fn, "load", pointer, scalar, mask, unused)
+    element = stored_element(scalar)
+    text = f"load {spell_type(element, lanes)}, {pointer}, align {alignment_of(scalar)}"
+    return from_stored(fn, fn.emit(element, lanes, text), scalar)
+
+
+def load_on_demand(fn: Function, slot: Slot, pointer: Reg, scalar: Type, lanes: int) -> Reg:
+    """A row of which only what gets used is loaded: the whole, or single lanes to broadcast."""
+    element, fetched = element_of(scalar), dict[int, Reg]()
+
+    def fetch(lane: int) -> Reg:
+        if lane not in fetched:
+            with fn.writing(slot):
+                fetched[lane] = load(fn, fn.advance(pointer, lane, byte_size(scalar)), scalar)
+        return fetched[lane]
+
+    row = fn.deferred(slot, element, lanes, lambda: load(fn, pointer, scalar, lanes))
+    row.fetch = fetch
+    return row
+
+
+def store(fn: Function, pointer: Reg, reg: Reg, scalar: Type) -> None:
+    if mask := live(fn, reg.lanes):
+        masked_write(fn, "store", pointer, scalar, mask, reg)
+    else:
+        fn.do(f"store {to_stored(fn, reg, scalar)}, {pointer}, align {alignment_of(scalar)}")
+
+
+def _row_addresses(fn: Function, pointer: Reg, type: Type, packed: bool) -> list[Reg]:
+    count, lanes = fn.rows_of(type)
+    if packed and isinstance(lanes, Scalable):
+        raise Unsupported(f"passing '{type}' in or out, unless the vector length is given")
+    is_padded = isinstance(type, VectorType) and not packed
+    pitch = byte_size(type) // count if is_padded else byte_size(type.element) * max(lanes, 1)
+    return [fn.advance(pointer, row, pitch) for row in range(count)]
+
+
+def load_value(fn: Function, pointer: Reg, type: Type, packed: bool = False) -> list[Reg]:
+    """A scalar or a vector. Its rows are padded as in a memref of vectors, unless `packed`."""
+    lanes = fn.rows_of(type)[1]
+    return [load(fn, row, type.element, lanes) for row in _row_addresses(fn, pointer, type, packed)]
+
+
+def store_value(
+    fn: Function, pointer: Reg, rows: Sequence[Reg], type: Type, packed: bool = False
+) -> None:
+    for row, target in zip(rows, _row_addresses(fn, pointer, type, packed)):
+        store(fn, target, row, type.element)
+
+
+def store_words(fn: Function, pointer: Reg, regs: Sequence[Reg]) -> None:
+    for position, reg in enumerate(regs):
+        fn.do(f"store {reg}, {fn.advance(pointer, position, 8)}")

@@ -1,0 +1,228 @@
+"""Rules for the arith and index dialects. Each works on one row at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from ...ir import DenseAttr, FloatAttr, Operation, Value, bit_width
+from .combine import combine, float_binary
+from .function import RULES, Function, rule
+from .lanes import by_segments
+from .narrow import narrow, widen
+from .predicates import lane_by_lane, where_live
+from .values import Held, Reg, Scalable, Unsupported, as_reg, element_of
+
+RowRule = Callable[..., Reg]  # (fn, op, one row of each operand)
+
+WIDEST_IN_HARDWARE = 64  # Wider integers would need the compiler's support library.
+
+
+def elementwise(name: str, row_rule: RowRule) -> None:
+    def translate(fn: Function, op: Operation) -> Held:
+        # A broadcast repeats its rows, and what follows from them need not be computed again.
+        done: dict[tuple[Reg, ...], Reg] = {}
+        operands = list(zip(*map(fn.rows, op.operands)))
+        for rows in operands:
+            if rows not in done:
+                done[rows] = by_segments(fn, partial(row_rule, fn, op), *rows)
+        return [done[rows] for rows in operands]
+
+    RULES[name] = translate
+
+
+def on_floats(name: str, row_rule: RowRule) -> None:
+    """An elementwise op whose rule sees only `float` and `double`."""
+
+    def widened(fn: Function, op: Operation, *rows: Reg) -> Reg:
+        wide = [widen(fn, row, value.type.element) for row, value in zip(rows, op.operands)]
+        return narrow(fn, row_rule(fn, op, *wide), op.result.type.element)
+
+    elementwise(name, widened)
+
+
+def _instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return fn.binary(opcode, left, right)
+
+
+def _combining(kind: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return combine(fn, kind, op.result.type.element, left, right)
+
+
+def _float_instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return float_binary(fn, opcode, left, right, op.result.type.element)
+
+
+def _remainder(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    if isinstance(left.lanes, Scalable):
+        return lane_by_lane(fn, partial(fn.binary, "frem"), left, right)
+    return fn.binary("frem", left, right)
+
+
+def _shift(opcode: str, fn: Function, op: Operation, value: Reg, amount: Reg) -> Reg:
+    shifted = fn.binary(opcode, value, amount)
+    if amount.known is not None and 0 <= amount.known < value.bits:
+        return shifted
+    return fn.freeze(shifted)
+
+
+def _divide(how: str, signed: bool, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    """Division never traps: by zero it is an error, and the one signed overflow wraps around."""
+    if left.bits > WIDEST_IN_HARDWARE:
+        raise Unsupported(f"dividing integers of more than {WIDEST_IN_HARDWARE} bits")
+    divisor, prefix = right, "s" if signed else "u"
+    if right.known in (None, 0, -1) or left.bits == 1:
+        divisor = right = where_live(fn, right, right.like(1))
+        fn.check(fn.every_lane(fn.compare("ne", right, 0)), "integer division by zero")
+        if signed and left.bits > 1:
+            least = fn.compare("eq", left, 1 << (left.bits - 1))
+            divisor = fn.select(fn.both(least, fn.compare("eq", right, -1)), right.like(1), right)
+    if left.bits == 1:
+        return left.like(0) if how == "rem" else left
+    if how == "rem":
+        return fn.binary(f"{prefix}rem", left, divisor)
+    quotient = fn.binary(f"{prefix}div", left, divisor)
+    if how == "div":
+        return quotient
+    adjust = fn.compare("ne", fn.binary("mul", quotient, divisor), left)
+    if signed:
+        signs = fn.binary("xor", left, divisor)
+        adjust = fn.both(adjust, fn.compare("sge" if how == "ceil" else "slt", signs, 0))
+    step = fn.cast("zext", adjust, left.element)
+    return fn.binary("add" if how == "ceil" else "sub", quotient, step)
+
+
+def _float_constant(value: Value) -> float | None:
+    op = value.op
+    if op is not None and op.name == "vector.broadcast":
+        op = op.operands[0].op
+    attribute = op.props["value"] if op is not None and op.name == "arith.constant" else None
+    if isinstance(attribute, DenseAttr) and attribute.is_splat:
+        attribute = attribute.splat()
+    return attribute.value if isinstance(attribute, FloatAttr) else None
+
+
+def _extremum(kind: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
+    """Against a constant, as in a ReLU, one comparison does: a NaN fails it and is kept."""
+    type = op.result.type.element
+    for position, operand in enumerate(op.operands):
+        number = _float_constant(operand)
+        if number is not None and not math.isnan(number):
+            bound, other = rows[position], rows[1 - position]
+            is_maximum = kind == "maximumf"
+            wins_ties = number == 0 and (math.copysign(1, number) > 0) == is_maximum
+            predicate = ("og" if is_maximum else "ol") + ("e" if wins_ties else "t")
+            wins = fn.compare(predicate, widen(fn, bound, type), widen(fn, other, type))
+            return fn.select(wins, bound, other)
+    return combine(fn, kind, type, *rows)
+
+
+def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
+    return fn.resize(row, bit_width(op.result.type.element), signed)
+
+
+def _and(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return fn.both(left, right) if left.active and right.active else fn.binary("and", left, right)
+
+
+def _compare(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    return fn.compare(op.props["pred" if op.name == "index.cmp" else "predicate"], left, right)
+
+
+@rule("arith.select")
+def _select(fn: Function, op: Operation) -> None:
+    conditions, yes, no = (fn.flatten([operand]) for operand in op.operands)
+    conditions = conditions * (len(yes) // len(conditions))
+    fn.bind(op.results, list(map(fn.select, conditions, yes, no)))
+
+
+@rule("arith.addui_extended")
+def _add_with_carry(fn: Function, op: Operation) -> None:
+    left, right = map(fn.rows, op.operands)
+    sums = [fn.binary("add", a, b) for a, b in zip(left, right)]
+    fn.bind(op.results, sums + [fn.compare("ult", total, a) for total, a in zip(sums, left)])
+
+
+@rule("arith.mulsi_extended", "arith.mului_extended")
+def _multiply_wide(fn: Function, op: Operation) -> None:
+    bits, signed = bit_width(op.operands[0].type.element), op.name == "arith.mulsi_extended"
+    if bits > 32 and isinstance(fn.scalar(op.operands[0]).lanes, Scalable):
+
+        def high(*pair: Reg) -> Reg:
+            product = fn.binary("mul", *(fn.resize(reg, 2 * bits, signed) for reg in pair))
+            return fn.resize(fn.binary("lshr", product, bits), bits, signed)
+
+        pairs = list(zip(*map(fn.rows, op.operands)))
+        lows = [fn.binary("mul", *pair) for pair in pairs]
+        fn.bind(op.results, lows + [lane_by_lane(fn, high, *pair) for pair in pairs])
+        return
+    left, right = ([fn.resize(r, 2 * bits, signed) for r in fn.rows(v)] for v in op.operands)
+    products = [fn.binary("mul", a, b) for a, b in zip(left, right)]
+    halves = products + [fn.binary("lshr", product, bits) for product in products]
+    fn.bind(op.results, [fn.resize(half, bits, signed) for half in halves])
+
+
+@rule("index.sizeof")
+def _sizeof(fn: Function, op: Operation) -> Held:
+    return [as_reg(64)]
+
+
+def _integer_instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
+    flags = " ".join(sorted({"nsw", "nuw"} & set(op.props.get("overflowFlags") or ())))
+    return fn.binary(f"{opcode} {flags}".rstrip(), left, right)
+
+
+# The names in arith and in index, and what they share.
+_INTEGER_OPS: list[tuple[str, str, RowRule]] = [
+    ("addi", "add", partial(_integer_instruction, "add")),
+    ("subi", "sub", partial(_integer_instruction, "sub")),
+    ("muli", "mul", partial(_integer_instruction, "mul")),
+    ("andi", "and", _and),
+    ("ori", "or", partial(_instruction, "or")),
+    ("xori", "xor", partial(_instruction, "xor")),
+    ("shli", "shl", partial(_shift, "shl")),
+    ("shrsi", "shrs", partial(_shift, "ashr")),
+    ("shrui", "shru", partial(_shift, "lshr")),
+    ("divsi", "divs", partial(_divide, "div", True)),
+    ("divui", "divu", partial(_divide, "div", False)),
+    ("remsi", "rems", partial(_divide, "rem", True)),
+    ("remui", "remu", partial(_divide, "rem", False)),
+    ("ceildivsi", "ceildivs", partial(_divide, "ceil", True)),
+    ("ceildivui", "ceildivu", partial(_divide, "ceil", False)),
+    ("floordivsi", "floordivs", partial(_divide, "floor", True)),
+    ("maxsi", "maxs", partial(_combining, "maxsi")),
+    ("maxui", "maxu", partial(_combining, "maxui")),
+    ("minsi", "mins", partial(_combining, "minsi")),
+    ("minui", "minu", partial(_combining, "minui")),
+    ("index_cast", "casts", partial(_resize, True)),
+    ("index_castui", "castu", partial(_resize, False)),
+    ("cmpi", "cmp", _compare),
+]
+_ON_BITS: dict[str, RowRule] = {
+    "extsi": partial(_resize, True),
+    "extui": partial(_resize, False),
+    "trunci": partial(_resize, False),
+    "bitcast": lambda fn, op, row: fn.cast("bitcast", row, element_of(op.result.type)),
+    "maximumf": partial(_extremum, "maximumf"),
+    "minimumf": partial(_extremum, "minimumf"),
+    "maxnumf": partial(_combining, "maxnumf"),
+    "minnumf": partial(_combining, "minnumf"),
+}
+_ON_FLOATS: dict[str, RowRule] = {
+    "addf": partial(_float_instruction, "fadd"),
+    "subf": partial(_float_instruction, "fsub"),
+    "mulf": partial(_float_instruction, "fmul"),
+    "divf": partial(_instruction, "fdiv"),
+    "remf": _remainder,
+    "negf": lambda fn, op, row: fn.emit(row.element, row.lanes, f"fneg {row}"),
+    "cmpf": _compare,
+}
+
+for _arith_name, _index_name, _rule in _INTEGER_OPS:
+    elementwise(f"arith.{_arith_name}", _rule)
+    elementwise(f"index.{_index_name}", _rule)
+for _name, _rule in _ON_BITS.items():
+    elementwise(f"arith.{_name}", _rule)
+for _name, _rule in _ON_FLOATS.items():
+    on_floats(f"arith.{_name}", _rule)

@@ -1,0 +1,175 @@
+"""Rules for the func dialect, and the calling convention."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import filterfalse
+
+from ...dialects import func
+from ...dialects.insitu import thread_count
+from ...dialects.vector.lengths import recorded_vscale
+from ...ir import BaseMemRefType, Operation, Type
+from ...ir.symbols import lookup
+from ...lowering.vectors.hardware import is_setter
+from .control import translate_region
+from .crossing import get, is_indirect, put, room_for
+from .emitter import Kind
+from .externs import call_extern
+from .function import RUN, Function, rule, symbol_for
+from .host import call_runner
+from .lengths import check_vscale, set_length
+from .output import Routine
+from .pieces import plan_pieces
+from .stack import CALLS_TOO_DEEP, check_stack
+from .streaming import mode_attributes
+from .tasks import call_on_threads
+from .values import Held, Reg, Unsupported, spell_type
+
+# Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.
+_LARGEST_INLINED = 120
+_LARGEST_INLINED_FRAME = 256  # A larger one would be missing from the estimate for its caller.
+_LANES_LIKE_A_REGISTER = 4
+
+
+def function_symbol(function: Operation) -> str:
+    return symbol_for("func", function.props["sym_name"])
+
+
+def _return_type(fn: Function, results: Sequence[Type]) -> str:
+    """For each result that is left out, a last argument says where to store it."""
+    direct = (spell_type(*kind) for kind in fn.kinds(results) if not is_indirect(kind))
+    return f"{{{', '.join(['i32', *direct])}}}"
+
+
+def _count_odd_rows(fn: Function, kinds: Sequence[Kind]) -> None:
+    """LLVM passes these lane by lane, in quadratic time, as it does one very wide row."""
+    odd = sum(lanes for _, lanes in kinds if lanes & (lanes - 1))
+    fn.widest_row = max(fn.widest_row, odd // _LANES_LIKE_A_REGISTER)
+
+
+def translate_function(
+    fn: Function, function: Operation, unaliased: Collection[int], too_deep: str | None
+) -> Routine:
+    """`unaliased` has the positions of arguments that are known not to alias, beyond the marked.
+
+    With `too_deep`, the function starts with a check of the stack, which fails with that message.
+    """
+    parameters, regs = [str(RUN)], []
+    fn.vscale = recorded_vscale(function) or fn.vscale
+    try:
+        returned = _return_type(fn, func.signature(function).results)
+        for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
+            kinds = fn.kinds([argument.type])
+            fn.count_spill(argument.type)
+            parts = [fn.fresh("ptr") if is_indirect(kind) else fn.fresh(*kind) for kind in kinds]
+            spelled = list(map(str, parts))
+            is_unaliased = argument.index in unaliased or "llvm.noalias" in attributes
+            if is_unaliased and isinstance(argument.type, BaseMemRefType):
+                spelled[0] = f"ptr noalias {parts[0].name}"
+            parameters += spelled
+            regs += [get(fn, p, kind) if is_indirect(kind) else p for p, kind in zip(parts, kinds)]
+        kinds = fn.kinds(func.signature(function).results)
+        places = [fn.fresh("ptr") for kind in kinds if is_indirect(kind)]
+        parameters += map(str, places)
+        _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in regs)])
+    except Unsupported as error:
+        raise function.error(f"cannot be compiled: there is no native code for {error}") from None
+    fn.bind(function.body.args, regs)
+    # A piece would run in another mode, and with another ZA.
+    modes = mode_attributes(fn, function)
+    fn.location, fn.plan = function.loc, {} if modes else plan_pieces(function)
+    if too_deep:
+        check_stack(fn, 0, too_deep)
+
+    def leave(parts: Sequence[Reg]) -> None:
+        packed = Reg(returned, 0, "poison")
+        for place, part in zip(places, (p for p in parts if is_indirect((p.element, p.lanes)))):
+            put(fn, place, part)
+        for position, part in enumerate(p for p in parts if not is_indirect((p.element, p.lanes))):
+            packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
+        fn.do(f"ret {packed}")
+
+    translate_region(fn, function.regions[0], lambda parts: leave([Reg("i32", 0, "0"), *parts]))
+    if status := fn.enter_failure():
+        leave([status])
+    symbol = function_symbol(function)
+    routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
+    routine = routine._replace(location=function.loc, checks_at_start=bool(too_deep))
+    if modes:
+        return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
+    if (
+        fn.calls
+        or fn.most_trips > 1
+        or routine.size > _LARGEST_INLINED
+        or routine.frame_bytes > _LARGEST_INLINED_FRAME
+        or function.props["no_inline"]
+        or (fn.vscale and fn.target.is_scalable)
+    ):
+        return routine._replace(attributes=f"noinline {routine.attributes}")
+    return routine
+
+
+def refer_to(fn: Function, function: Operation) -> str:
+    check_vscale(fn, recorded_vscale(function) or fn.target.vscale)
+    symbol = function_symbol(function)
+    fn.needs[symbol] = None
+    fn.calls.append((symbol, fn.trips))
+    return f"@{symbol}"
+
+
+def call(
+    fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type], flag: str = ""
+) -> list[Reg]:
+    returned, kinds = _return_type(fn, results), fn.kinds(results)
+    _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in arguments)])
+    passed = [
+        put(fn, fn.stack_slot(room_for(*kind)), reg) if is_indirect(kind) else reg
+        for reg in arguments
+        for kind in [(reg.element, reg.lanes)]
+    ]
+    places = [fn.stack_slot(room_for(*kind)) for kind in kinds if is_indirect(kind)]
+    listed = ", ".join(map(str, [RUN, *passed, *places]))
+    packed = fn.emit(returned, 0, f"call {returned} {callee}({listed}){flag}")
+    status, *parts = (
+        fn.emit(*kind, f"extractvalue {packed}, {position}")
+        for position, kind in enumerate([("i32", 0), *filterfalse(is_indirect, kinds)])
+    )
+    fn.leave_unless(fn.compare("eq", status, 0), status)
+    direct, stored = iter(parts), iter(places)
+    return [get(fn, next(stored), kind) if is_indirect(kind) else next(direct) for kind in kinds]
+
+
+@rule("func.call")
+def _call(fn: Function, op: Operation) -> Held | None:
+    callee = func.callee(op)
+    if is_setter(callee):
+        set_length(fn, op)
+        return None
+    if func.is_external(callee):
+        is_named = callee.props["sym_name"] in fn.output.allowed_externs
+        return call_extern(fn, op) if is_named else call_runner(fn, op)
+    results = func.signature(callee).results
+    for operand in op.operands:
+        fn.count_spill(operand.type)
+    symbol, flag = refer_to(fn, callee), " noinline" if op.props["no_inline"] else ""
+    if thread_count(op) > 1:
+        call_on_threads(fn, op, symbol, lambda task, regs: call(task, symbol, regs, results))
+        return None
+    fn.bind(op.results, call(fn, symbol, fn.flatten(op.operands), results, flag))
+    return None
+
+
+@rule("func.call_indirect")
+def _call_indirect(fn: Function, op: Operation) -> None:
+    callee, *arguments = fn.flatten(op.operands)
+    check_stack(fn, 0, CALLS_TOO_DEEP)  # The reserve cannot follow a pointer.
+    fn.bind(op.results, call(fn, callee.name, arguments, [result.type for result in op.results]))
+
+
+@rule("func.constant")
+def _constant(fn: Function, op: Operation) -> Held:
+    function = lookup(op, op.props["value"])
+    assert function is not None
+    if func.is_external(function):
+        raise Unsupported("the address of an external function")
+    return [Reg("ptr", 0, refer_to(fn, function))]

@@ -1,0 +1,101 @@
+"""From a module of buffer code to LLVM routines: those that the entry function can reach."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ...analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
+from ...dialects import func
+from ...ir import BaseMemRefType, MemRefType, Operation
+from ...ir.symbols import is_public
+from ...targets import Target
+from .calls import function_symbol, translate_function
+from .constants import definition_of
+from .entry import entry_routine, guard_routine
+from .function import Function
+from .heap import ALLOCATE, release_all_routine
+from .output import Generated, Routine
+from .stack import checks_at_start, plan_stack
+
+_LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
+_GUESSED_RECURSIVE_CALLS = 1000
+
+
+def generate(
+    module: Operation,
+    entry: Operation,
+    target: Target,
+    strict_fp: bool = False,
+    unaliased: Collection[int] = (),
+    externs: Collection[str] = (),
+) -> Generated:
+    """`unaliased` has the positions of entry arguments that the caller keeps apart."""
+    output = Generated(target, _max_rank(module), allowed_externs=externs)
+    # The loader has to know every global that a returned memref may point into.
+    inline_data = not any(
+        isinstance(type, BaseMemRefType) for type in func.signature(entry).results
+    )
+    graph = call_graph(module)
+    if any(entry in callees for callees in graph.values()):
+        unaliased = ()
+    functions = {function_symbol(function): function for function in graph}
+    components = strongly_connected(graph)
+    recursive = {f for group in components if is_recursive(group, graph) for f in group}
+    too_deep = checks_at_start(graph, addressed_functions(module))
+
+    translated: dict[Operation, tuple[list[str], list[tuple[str, float]]]] = {}
+    pending = [entry]
+    while pending:
+        function = pending.pop()
+        if function not in translated:
+            fn = Function(output, strict_fp, inline_data)
+            apart = unaliased if function is entry else ()
+            routine = translate_function(fn, function, apart, too_deep.get(function))
+            output.routines[routine.symbol] = routine
+            translated[function] = [routine.symbol, *fn.pieces], fn.calls
+            pending += [functions[symbol] for symbol, _ in fn.calls]
+
+    runs = dict.fromkeys(functions, 0.0)
+    for function in (f for group in reversed(components) for f in group if f in translated):
+        symbols, calls = translated[function]
+        count = max(runs[symbols[0]], 1)
+        count *= _GUESSED_RECURSIVE_CALLS if function in recursive else 1
+        for routine in [output.routines[symbol] for symbol in symbols]:
+            output.routines[routine.symbol] = routine._replace(work=routine.work * count)
+        for callee, trips in calls:
+            runs[callee] += count * trips
+
+    _export(output, entry_routine(Function(output, strict_fp), entry))
+    plan_stack(output)
+    if output.stack_reserve is not None:
+        _export(output, guard_routine(Function(output, strict_fp), entry, output.stack_reserve))
+    if ALLOCATE in output.entities:
+        _export(output, release_all_routine(Function(output, strict_fp)))
+    return output
+
+
+def module_text(module: Operation, target: Target) -> str:
+    """Every function of the module, with no entry, as LLVM IR that holds its own globals."""
+    output, graph = Generated(target, _max_rank(module)), call_graph(module)
+    too_deep = checks_at_start(graph, addressed_functions(module))
+    for group in strongly_connected(graph):
+        for function in (f for f in group if not func.is_external(f)):
+            fn = Function(output, strict_fp=False)
+            routine = translate_function(fn, function, (), too_deep.get(function))
+            output.routines[routine.symbol] = routine
+            if is_public(function):
+                output.exports.add(routine.symbol)
+    for symbol, data in output.data.items():
+        output.entities[symbol] = [definition_of(symbol, data)]
+    return output.text()
+
+
+def _export(output: Generated, routine: Routine) -> None:
+    output.routines[routine.symbol] = routine
+    output.exports.add(routine.symbol)
+
+
+def _max_rank(module: Operation) -> int:
+    types = {value.type for op in module.walk() for value in (*op.operands, *op.results)}
+    ranks = [type.rank for type in types if isinstance(type, MemRefType)]
+    return max([_LEAST_MAX_RANK, *ranks])

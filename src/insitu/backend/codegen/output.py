@@ -1,0 +1,118 @@
+"""What code generation produces: LLVM functions as text, and what a loader has to know of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...errors import Location
+from ...ir import Operation
+from ...targets import Target
+
+ENTRY = "insitu.entry"
+RELEASE_ALL = "insitu.release_all"
+HOST_CALL = "insitu_host_call"  # void (i64 site, ptr data)
+
+# The result of a function that C calls. RV64 has the callee extend it to the whole register.
+STATUS = "signext i32"
+
+# The words at the start of the frame that `ENTRY` takes. Every function gets the frame as `%run`.
+STACK_WORD = 0  # The lowest address of the stack that may be used, or 0 if that is not known.
+STACK_BYTES_WORD = 1  # The most bytes of it that may be used.
+HEAP_WORD = 2  # The first live heap block.
+HEADER_WORDS = 3
+
+STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
+SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
+
+# The first line of a function, up to where its attributes end.
+FUNCTION_HEAD = re.compile(r"^define .*?(?= prologue | \{$)", re.MULTILINE)
+
+
+def with_unwind_tables(text: str) -> str:
+    """So that debuggers and profilers get through the frames of the functions in LLVM text."""
+    return FUNCTION_HEAD.sub(r"\g<0> uwtable", text)
+
+
+def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
+    words = [0] * HEADER_WORDS
+    words[STACK_WORD], words[STACK_BYTES_WORD] = stack_floor, stack_bytes
+    return words
+
+
+class Routine(NamedTuple):
+    """One function. `work` estimates the instructions that one run of the program spends in it."""
+
+    symbol: str
+    header: str  # Result, name and parameters.
+    attributes: str
+    body: str
+    needs: tuple[str, ...]  # The entities and the other routines that it names.
+    size: int
+    longest_block: int
+    widest_row: int
+    work: float
+    frame_bytes: int  # An estimate.
+    checks_stack: bool
+    location: Location | None = None  # Where its code starts in the program.
+    checks_at_start: bool = False  # Whether there is room on the stack for its callees.
+
+
+class Data(NamedTuple):
+    """A global that the loader provides: `content`, repeated to fill `size` bytes."""
+
+    content: bytes
+    size: int
+    alignment: int
+    is_constant: bool
+    location: Location | None = None
+
+
+class Failure(NamedTuple):
+    message: str
+    location: Location | None
+
+
+@dataclass
+class Generated:
+    target: Target
+    max_rank: int  # Of the unranked memrefs.
+    routines: dict[str, Routine] = field(default_factory=dict)
+    entities: dict[str, Sequence[str]] = field(default_factory=dict)  # Private to each LLVM module.
+    data: dict[str, Data] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
+    host_calls: list[Operation] = field(default_factory=list)  # By site.
+    frame_words: int = HEADER_WORDS
+    # The words of the frame that are addresses, each with how far from it the data starts.
+    frame_pointers: dict[int, int] = field(default_factory=dict)
+    allowed_externs: Collection[str] = ()  # The C functions that the user has named.
+    externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
+    exports: set[str] = field(default_factory=set)
+    tasks: list[str] = field(default_factory=list)  # The routines that the pool runs.
+    # The most stack that is taken between two checks. None if the entry need not check at all.
+    stack_reserve: int | None = None
+
+    @property
+    def has_state(self) -> bool:
+        """Whether it has globals that calls may write."""
+        return not all(data.is_constant for data in self.data.values())
+
+    def text(self, routines: Iterable[Routine] | None = None) -> str:
+        """An LLVM module of all routines, or of some, which then links with those of the others."""
+        whole = routines is None
+        defined = {r.symbol: r for r in (self.routines.values() if routines is None else routines)}
+        parts = dict.fromkeys([f'target triple = "{self.target.triple}"'])
+        for name in dict.fromkeys(need for r in defined.values() for need in r.needs):
+            if name in self.entities:
+                parts.update(dict.fromkeys(self.entities[name]))
+            elif name not in defined:
+                other = self.routines[name]
+                mode = f" {STREAMING_INTERFACE}" * (STREAMING_INTERFACE in other.attributes)
+                parts[f"declare {other.header} nounwind{mode}"] = None
+                parts.update(dict.fromkeys(self.entities[SME_SUPPORT] if mode else ()))
+        for routine in defined.values():
+            linkage = "internal " if whole and routine.symbol not in self.exports else ""
+            parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None
+        return with_unwind_tables("\n\n".join(parts) + "\n")

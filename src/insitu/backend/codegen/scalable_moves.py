@@ -1,0 +1,223 @@
+"""The ops that move lanes within scalable rows, where no table of lane numbers can say how.
+
+What has no instruction goes through the stack, on which a vector lies dense and row-major.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...dialects import vector
+from ...ir import Operation, Type, VectorType, bit_width, byte_size
+from ...ir.types import MOST_HARDWARE_VSCALE
+from .emitter import TRUE
+from .function import Function
+from .lanes import build, lane, splat
+from .predicates import lane_at, length, with_lane
+from .rows import read_row, write_row
+from .values import (
+    Held,
+    Reg,
+    Scalable,
+    Term,
+    Unsupported,
+    as_reg,
+    element_of,
+    scalable_axis,
+    spell_type,
+)
+
+
+def _dense_rows(fn: Function, pointer: Reg, type: Type) -> Iterator[tuple[Reg, Term]]:
+    """Where each row starts, and its stride."""
+    shape, axis = list(type.static_shape), scalable_axis(type)
+    axis = len(shape) - 1 if axis is None else axis
+    sizes = [length(fn, fn.rows_of(type)[1]) if i == axis else n for i, n in enumerate(shape)]
+    strides = [fn.product(sizes[i + 1 :]) for i in range(len(shape))]
+    stride = strides.pop(axis)
+    del shape[axis]
+    for index in np.ndindex(*shape):
+        offset: Term = 0
+        for i, step in zip(index, strides):
+            offset = fn.add(offset, fn.multiply(i, step))
+        yield fn.advance(pointer, offset, byte_size(type.element)), stride
+
+
+def most_bytes(type: Type) -> int:
+    return type.element_count * byte_size(type.element) * MOST_HARDWARE_VSCALE
+
+
+def store_dense(fn: Function, pointer: Reg, rows: Sequence[Reg], type: Type) -> None:
+    for row, (start, stride) in zip(rows, _dense_rows(fn, pointer, type)):
+        write_row(fn, start, stride, type.element, None, row)
+
+
+def load_dense(fn: Function, pointer: Reg, type: Type) -> list[Reg]:
+    unused = Reg(element_of(type), fn.rows_of(type)[1], "zeroinitializer")
+    places = _dense_rows(fn, pointer, type)
+    return [read_row(fn, start, stride, type.element, None, unused) for start, stride in places]
+
+
+def _spilled(fn: Function, rows: Sequence[Reg], type: Type) -> Reg:
+    slot = fn.stack_slot(most_bytes(type))
+    store_dense(fn, slot, rows, type)
+    return slot
+
+
+def shape_cast(fn: Function, op: Operation) -> Held:
+    source, result = op.operands[0].type, op.result.type
+
+    def around_rows(type: Type) -> tuple[int, int]:
+        axis = scalable_axis(type) or 0
+        return type.static_shape[axis], math.prod(type.static_shape[axis + 1 :])
+
+    rows = fn.rows(op.operands[0])
+    if around_rows(source) == around_rows(result):
+        return rows
+    return load_dense(fn, _spilled(fn, rows, source), result)
+
+
+def bitcast(fn: Function, op: Operation) -> Held:
+    source, result, rows = op.operands[0].type, op.result.type, fn.rows(op.operands[0])
+    element, lanes = element_of(result), fn.rows_of(result)[1]
+    if scalable_axis(source) != scalable_axis(result):
+        raise Unsupported("a bitcast that changes which dimension is scalable")
+    if bit_width(source.element) == bit_width(result.element):
+        return [fn.cast("bitcast", row, element) for row in rows]
+    if any(bit_width(t.element) != 8 * byte_size(t.element) for t in (source, result)):
+        raise Unsupported("a bitcast of scalable vectors whose elements are not whole bytes")
+    if _is_exact(source, rows[0].lanes, lanes):
+        target = spell_type(element, lanes)
+        return [fn.emit(element, lanes, f"bitcast {row} to {target}") for row in rows]
+    return load_dense(fn, _spilled(fn, rows, source), result)
+
+
+def _is_exact(type: Type, *lanes: int) -> bool:
+    """Whether the rows run along the last dimension, and fill their registers."""
+    fill = all(isinstance(count, Scalable) and not count.is_padded for count in lanes)
+    return fill and scalable_axis(type) == type.rank - 1
+
+
+def interleave(fn: Function, op: Operation) -> Held:
+    type, (left, right) = op.result.type, map(fn.rows, op.operands)
+    lanes, rows = fn.rows_of(type)[1], []
+    if _is_exact(type, left[0].lanes, lanes):
+        name = "llvm.vector.interleave2"
+        return [fn.call(a.element, lanes, name, a, b) for a, b in zip(left, right)]
+    line = VectorType(type.static_shape[-1:], type.element, [True])
+    slot = fn.stack_slot(most_bytes(line))
+    for pair in zip(left, right):
+        for first, row in enumerate(pair):
+            start = fn.advance(slot, first, byte_size(type.element))
+            write_row(fn, start, 2, type.element, None, row)
+        rows += load_dense(fn, slot, line)
+    return rows
+
+
+def deinterleave(fn: Function, op: Operation) -> list[Reg]:
+    """The rows of both results."""
+    type, lanes = op.operands[0].type, fn.rows_of(op.results[0].type)[1]
+    element, pairs = element_of(type), []
+    unused = Reg(element, lanes, "zeroinitializer")
+    for row in fn.rows(op.operands[0]):
+        if _is_exact(type, row.lanes, lanes):
+            pair = fn.call(f"{{{unused.type}, {unused.type}}}", 0, "llvm.vector.deinterleave2", row)
+            pairs.append([fn.emit(element, lanes, f"extractvalue {pair}, {i}") for i in (0, 1)])
+        else:
+            slot = _spilled(fn, [row], VectorType(type.static_shape[-1:], type.element, [True]))
+            starts = [fn.advance(slot, i, byte_size(type.element)) for i in (0, 1)]
+            pairs.append([read_row(fn, start, 2, type.element, None, unused) for start in starts])
+    return [pair[i] for i in (0, 1) for pair in pairs]
+
+
+def _place_of_part(fn: Function, op: Operation, part: Type) -> tuple[Reg, Reg]:
+    """The whole vector on the stack, and where the part lies in it."""
+    whole, position = op.operands[-1], op.props["pos"]
+    lanes, size = fn.rows_of(part)[1], part.element_count
+    start = length(fn, Scalable(position, lanes.is_halved)) if isinstance(lanes, Scalable) else None
+    end = fn.add(position if start is None else start, length(fn, lanes))
+    fits = fn.test("sle", end, length(fn, fn.scalar(whole).lanes))
+    if position < 0 or position + size > whole.type.element_count:
+        fn.check(fits if position >= 0 else fits.like(0), "the part lies outside the vector")
+    slot = _spilled(fn, fn.rows(whole), whole.type)
+    return slot, fn.advance(slot, position if start is None else start, byte_size(part.element))
+
+
+def _is_whole_part(fn: Function, op: Operation, part: Type) -> bool:
+    """Whether the part is a half, or a half of a half, which Arm's registers give directly."""
+    lanes, whole, position = fn.rows_of(part)[1], op.operands[-1].type, op.props["pos"]
+    is_aligned = position % lanes == 0 and 0 <= position <= whole.element_count - lanes
+    return is_aligned and not fn.target.has("v") and _is_exact(part, lanes, fn.rows_of(whole)[1])
+
+
+def extract_part(fn: Function, op: Operation) -> Held:
+    if _is_whole_part(fn, op, op.result.type):
+        whole, lanes = fn.scalar(op.operands[0]), fn.rows_of(op.result.type)[1]
+        return [
+            fn.call(whole.element, lanes, "llvm.vector.extract", whole, as_reg(op.props["pos"]))
+        ]
+    return load_dense(fn, _place_of_part(fn, op, op.result.type)[1], op.result.type)
+
+
+def insert_part(fn: Function, op: Operation) -> Held:
+    part = op.operands[0]
+    if _is_whole_part(fn, op, part.type):
+        row, whole = map(fn.scalar, op.operands)
+        return [fn.intrinsic("vector.insert", whole, row, as_reg(op.props["pos"]))]
+    slot, place = _place_of_part(fn, op, part.type)
+    store_dense(fn, place, fn.rows(part), part.type)
+    return load_dense(fn, slot, op.result.type)
+
+
+def _candidates(
+    fn: Function, op: Operation, type: Type
+) -> tuple[list[tuple[Reg, range]], Term | None]:
+    """The runs of rows that a position may mean, each with its condition, and the lane if any."""
+    position, axis = fn.indices(vector.position(op)), scalable_axis(type)
+    assert axis is not None
+    shape = [n for i, n in enumerate(type.static_shape) if i != axis]
+    in_row = position.pop(axis) if axis < len(position) else None
+    run = math.prod(shape[len(position) :])
+    choices = [[p % n] if isinstance(p, int) else range(n) for p, n in zip(position, shape)]
+    runs = []
+    for index in itertools.product(*choices):
+        first, is_meant = 0, TRUE
+        for i, wanted, size in zip(index, position, shape):
+            first = first * size + i
+            if not isinstance(wanted, int):
+                is_meant = fn.both(is_meant, fn.test("eq", wanted, i))
+        runs.append((is_meant, range(first * run, (first + 1) * run)))
+    return runs, max(in_row, 0) if isinstance(in_row, int) else in_row
+
+
+def extract(fn: Function, op: Operation) -> Held:
+    source, type = fn.rows(op.operands[0]), op.result.type
+    ((_, first), *others), position = _candidates(fn, op, op.operands[0].type)
+    rows = [source[i] for i in first]
+    for is_meant, run in others:
+        rows = [fn.select(is_meant, source[i], row) for i, row in zip(run, rows)]
+    if position is None and scalable_axis(type) is not None:
+        return rows
+    scalars = [fn.freeze(lane_at(fn, row, position or 0)) for row in rows]
+    lanes = fn.rows_of(type)[1]
+    if isinstance(lanes, Scalable):
+        return [splat(fn, scalars[0], lanes)]
+    if not lanes:
+        return scalars
+    return [build(fn, scalars[start : start + lanes]) for start in range(0, len(scalars), lanes)]
+
+
+def insert(fn: Function, op: Operation) -> Held:
+    value, rows = fn.rows(op.operands[0]), list(fn.rows(op.operands[1]))
+    runs, position = _candidates(fn, op, op.result.type)
+    if position is not None:
+        value = [lane(fn, row, i) for row in value for i in range(row.lanes or 1)]
+    for is_meant, run in runs:
+        for i, new in zip(run, value):
+            updated = new if position is None else with_lane(fn, rows[i], position, new)
+            rows[i] = fn.select(is_meant, updated, rows[i])
+    return rows

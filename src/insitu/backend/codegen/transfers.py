@@ -1,0 +1,281 @@
+"""Rules for the vector ops that read and write memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...dialects import vector
+from ...ir import Operation, Type, VectorType, byte_size
+from .access import address, element_size, load_value, masked_read, masked_write, store_value
+from .emitter import TRUE
+from .function import Function, rule
+from .lanes import as_held, known_lanes, numbered, numbering, rearrange, splat
+from .predicates import live
+from .rows import read_row, write_row
+from .scalable_rows import can_gather, read_indexed, write_indexed
+from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, element_of, scalable_axis
+from .vectors import box_mask, mask_around
+
+_SHORT_ROW = 4
+
+
+class _Box(NamedTuple):
+    """The elements that an op touches, as a vector whose rows run along the last axis."""
+
+    start: Reg
+    scalar: Type
+    shape: Sequence[int]
+    strides: Sequence[Term]
+    room: Sequence[Term]  # How many indices are in bounds, along each axis.
+    mask: list[Reg] | None
+    may_be_dense: bool = True  # Whether a dynamic last stride is likely to be 1.
+
+
+_Access = Callable[[int, Reg, Term, Reg | None], list[Reg]]  # (row, pointer, stride, mask)
+
+
+def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) -> list[Reg]:
+    def rows(stride: Term, masks: Sequence[Reg] | None) -> list[Reg]:
+        results = []
+        for row, index in enumerate(np.ndindex(*box.shape[:-1])):
+            offset: Term = 0
+            for i, step in zip(index, box.strides):
+                offset = fn.add(offset, fn.multiply(i, step))
+            pointer = fn.advance(box.start, offset, byte_size(box.scalar), masks is None)
+            results += access(row, pointer, stride, masks[row] if masks else None)
+        return results
+
+    def any_stride(masks: Sequence[Reg] | None) -> list[Reg]:
+        stride = 1 if box.shape[-1] == 1 else box.strides[-1]
+        if not box.may_be_dense:
+            return rows(stride, masks)
+        is_dense = fn.test("eq", stride, 1)
+        return fn.choose(is_dense, lambda: rows(1, masks), lambda: rows(stride, masks))
+
+    def masks() -> list[Reg]:
+        inside = box_mask(fn, box.shape, box.room)
+        return inside if box.mask is None else list(map(fn.both, inside, box.mask))
+
+    if isinstance(box.shape[-1], Scalable):  # Where vectors scale, predicates cost nothing.
+        return any_stride(masks())
+    whole = TRUE
+    for size, room in zip(box.shape, box.room):
+        whole = fn.both(whole, fn.test("sge", room, size))
+    if box.mask is None and whole.known == 1:
+        return any_stride(None)
+    if not masks_are_slow or (box.mask and known_lanes(box.mask[0]) is not None):
+        return any_stride(masks())
+    # Most runs of a masked access in a loop are not at its edge.
+    for mask in dict.fromkeys(box.mask or ()):
+        whole = fn.both(whole, fn.every_lane(mask))
+    return fn.choose(whole, lambda: any_stride(None), lambda: any_stride(masks()))
+
+
+def _read(fn: Function, box: _Box, others: Sequence[Reg]) -> list[Reg]:
+    def access(row: int, pointer: Reg, stride: Term, mask: Reg | None) -> list[Reg]:
+        return [read_row(fn, pointer, stride, box.scalar, mask, others[row])]
+
+    is_quick = box.strides[-1] == 1 and box.shape[-1] > 1 and fn.target.has("avx")
+    return _each_row(fn, box, access, not (is_quick and byte_size(box.scalar) in (4, 8)))
+
+
+def _write(fn: Function, box: _Box, rows: Sequence[Reg]) -> None:
+    def access(row: int, pointer: Reg, stride: Term, mask: Reg | None) -> list[Reg]:
+        write_row(fn, pointer, stride, box.scalar, mask, rows[row])
+        return []
+
+    _each_row(fn, box, access, not (box.strides[-1] == 1 and fn.target.has("avx512bw")))
+
+
+def _shape(fn: Function, type: Type) -> list[int]:
+    lanes, scaled = fn.rows_of(type)[1], scalable_axis(type)
+    return [lanes if axis == scaled else size for axis, size in enumerate(type.static_shape)]
+
+
+def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
+    """The box, and the dimension of the vector that each of its axes is."""
+    base, type = op.operand("base"), vector.transferred_type(op)
+    buffer, indices, cell = fn.buffer(base), fn.indices(op.group("indices")), base.type.element
+    shape, scaled = _shape(fn, type), scalable_axis(type)
+    if scalable_axis(cell) is not None:
+        raise Unsupported("a transfer on a memref of scalable vectors")
+    results = op.props["permutation_map"].results
+    if cell.element is not type.element or type.shape[len(results) :] != cell.shape:
+        raise Unsupported(f"a transfer that takes elements of type '{cell}' for '{type}'")
+    axis_of = {d: result.value for d, result in enumerate(results) if result.kind == "dim"}
+    in_memory_order = sorted(axis_of, key=axis_of.__getitem__)
+    strides: dict[int, Term] = {}
+    room: dict[int, Term] = dict(enumerate(shape))
+    scalars_in_cell = element_size(cell) // byte_size(type.element)
+    for d, axis in axis_of.items():
+        strides[d] = fn.multiply(buffer.strides[axis], scalars_in_cell)
+        if not op.props["in_bounds"][d]:
+            room[d] = fn.subtract(buffer.sizes[axis], indices[axis])
+    # In a memref of vectors, the last dimensions lie inside one element.
+    inner = range(len(results), type.rank)
+    for d in inner:
+        strides[d] = (
+            1 if d == inner[-1] else scalars_in_cell // int(np.prod(type.shape[inner[0] : d + 1]))
+        )
+    dims = [*in_memory_order, *inner]
+    long = [d for d in dims if type.shape[d] > 1]
+    along = ([d for d in long if strides[d] == 1] or long or dims)[-1:]
+    along = [d for d in dims if d == scaled] or along
+    dims = [d for d in dims if d not in along] + along
+
+    mask = mask_around(fn, op)
+    if (operand := op.optional("mask")) is not None:
+        mask = fn.rows(operand)
+    if mask is not None and dims:
+        numbers = numbering(vector.mask_type(op)).transpose(list(map(in_memory_order.index, dims)))
+        mask = rearrange(fn, mask, numbers, shape[dims[-1]])
+    is_inside = mask is None and all(op.props["in_bounds"])
+    start = address(fn, buffer, indices, cell, is_inside)
+    if not dims:
+        return _Box(start, type.element, [1], [1], [1], mask), dims
+    shape = [shape[d] for d in dims]
+    steps, limits = [strides[d] for d in dims], [room[d] for d in dims]
+    along_last_axis = axis_of.get(dims[-1]) == base.type.rank - 1
+    if is_inside and scaled is None and _are_short_neighbours(shape, steps):
+        shape = [*shape[:-2], shape[-2] * shape[-1]]
+        return _Box(start, type.element, shape, [*steps[:-2], 1], shape, None), dims
+    return _Box(start, type.element, shape, steps, limits, mask, along_last_axis), dims
+
+
+def _are_short_neighbours(shape: Sequence[int], steps: Sequence[Term]) -> bool:
+    """Whether there are many short rows end to end, which move quicker as one."""
+    if len(shape) < 2 or not shape[-1] <= _SHORT_ROW < shape[-2]:
+        return False
+    return list(steps[-2:]) == [shape[-1], 1]
+
+
+@rule("vector.transfer_read")
+def _transfer_read(fn: Function, op: Operation) -> Held:
+    (box, dims), shape, padding = (
+        _transfer_box(fn, op),
+        op.result.type.static_shape,
+        op.operand("padding"),
+    )
+    filled = np.broadcast_to(numbered(padding.type.static_shape), shape)
+    absent = [d for d in range(len(shape)) if d not in dims]
+    filled = filled.transpose([*absent, *dims])[(0,) * len(absent) + (...,)]
+    filled = filled.reshape(box.shape) if len(box.shape) < len(dims) else filled
+    rows = _read(fn, box, rearrange(fn, fn.rows(padding), filled, box.shape[-1]))
+    numbers = numbered([1] * len(absent) + [shape[d] for d in dims])
+    numbers = numbers.transpose(np.argsort([*absent, *dims]))
+    numbers = as_held(np.broadcast_to(numbers, shape), op.result.type)
+    return rearrange(fn, rows, numbers, fn.rows_of(op.result.type)[1])
+
+
+@rule("vector.transfer_write")
+def _transfer_write(fn: Function, op: Operation) -> None:
+    (box, dims), value = _transfer_box(fn, op), op.operands[0]
+    numbers = numbering(value.type)
+    numbers = numbers.transpose(dims) if dims else numbers
+    numbers = numbers.reshape(box.shape) if len(box.shape) < len(dims) else numbers
+    _write(fn, box, rearrange(fn, fn.rows(value), numbers, box.shape[-1]))
+
+
+def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") -> Reg:
+    base = op.operand("base")
+    return address(fn, fn.buffer(base), fn.indices(op.group(group)), base.type.element, inbounds)
+
+
+def _plain_box(fn: Function, op: Operation, type: Type) -> _Box:
+    """Along the last dimensions of the memref."""
+    shape, mask = _shape(fn, type) or [1], op.groups().get("mask")
+    strides = [*[1] * len(shape), *fn.buffer(op.operand("base")).strides][-len(shape) :]
+    if (axis := scalable_axis(type)) is not None:
+        shape.append(shape.pop(axis))
+        strides.append(strides.pop(axis))
+    rows = fn.rows(mask[0]) if mask else None
+    return _Box(_start(fn, op, not mask), type.element, shape, strides, shape, rows)
+
+
+@rule("vector.load", "vector.maskedload")
+def _load(fn: Function, op: Operation) -> Held:
+    type = op.result.type
+    if isinstance(op.operand("base").type.element, VectorType):
+        return load_value(fn, _start(fn, op, True), type)
+    count, lanes = fn.rows_of(type)
+    unused = [Reg(element_of(type), lanes, "poison")] * count
+    others = unused if op.name == "vector.load" else fn.rows(op.operand("pass_thru"))
+    return _read(fn, _plain_box(fn, op, type), others)
+
+
+@rule("vector.store", "vector.maskedstore")
+def _store(fn: Function, op: Operation) -> None:
+    value = op.operand("valueToStore")
+    if isinstance(op.operand("base").type.element, VectorType):
+        store_value(fn, _start(fn, op, True), fn.rows(value), value.type)
+    else:
+        _write(fn, _plain_box(fn, op, value.type), fn.rows(value))
+
+
+def _check_dense_row(fn: Function, op: Operation) -> None:
+    if op.operand("mask").type.rank != 1:
+        raise Unsupported("this op on a vector of several dimensions")
+    strides = fn.buffer(op.operand("base")).strides
+    fn.check(fn.test("eq", strides[-1] if strides else 1, 1), "the last stride must be 1")
+
+
+@rule("vector.expandload")
+def _expand(fn: Function, op: Operation) -> Held:
+    _check_dense_row(fn, op)
+    mask, other = fn.scalar(op.operand("mask")), fn.scalar(op.operand("pass_thru"))
+    start, scalar = _start(fn, op, False), op.result.type.element
+    return [masked_read(fn, "expandload", start, scalar, mask, other)]
+
+
+@rule("vector.compressstore")
+def _compress(fn: Function, op: Operation) -> None:
+    _check_dense_row(fn, op)
+    mask, value = fn.scalar(op.operand("mask")), op.operand("valueToStore")
+    start = _start(fn, op, False)
+    masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
+
+
+def _steps(fn: Function, op: Operation) -> list[Reg]:
+    """The indices of a gather or a scatter, in elements."""
+    stride = [1, *fn.buffer(op.operand("base")).strides][-1]
+    rows = [fn.resize(row, 64, signed=True) for row in fn.rows(op.operand("indices"))]
+    if stride == 1:
+        return rows
+    return [fn.binary("mul", row, splat(fn, as_reg(stride), row.lanes)) for row in rows]
+
+
+def _is_lane_by_lane(fn: Function, steps: Reg) -> bool:
+    return isinstance(steps.lanes, Scalable) and not can_gather(fn)
+
+
+@rule("vector.gather")
+def _gather(fn: Function, op: Operation) -> Held:
+    masks, others = fn.rows(op.operand("mask")), fn.rows(op.operand("pass_thru"))
+    if outer := mask_around(fn, op):
+        masks = list(map(fn.both, masks, outer))
+    start, scalar = _start(fn, op, False, "offsets"), op.result.type.element
+
+    def gather(steps: Reg, mask: Reg, other: Reg) -> Reg:
+        if _is_lane_by_lane(fn, steps):
+            return read_indexed(fn, start, steps, scalar, mask, other)
+        pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
+        return masked_read(
+            fn, "gather", pointers, scalar, live(fn, mask.lanes, mask) or mask, other
+        )
+
+    return list(map(gather, _steps(fn, op), masks, others))
+
+
+@rule("vector.scatter")
+def _scatter(fn: Function, op: Operation) -> None:
+    value, masks = op.operand("valueToStore"), fn.rows(op.operand("mask"))
+    start, scalar = _start(fn, op, False, "offsets"), value.type.element
+    for steps, mask, row in zip(_steps(fn, op), masks, fn.rows(value)):
+        if _is_lane_by_lane(fn, steps):
+            write_indexed(fn, start, steps, scalar, mask, row)
+        else:
+            pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
+            masked_write(fn, "scatter", pointers, scalar, live(fn, mask.lanes, mask) or mask, row)

@@ -1,0 +1,233 @@
+"""Rules for the vector ops that make vectors and masks, or move their lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...dialects import vector
+from ...ir import Operation, Type, VectorType
+from . import scalable_moves
+from .emitter import TRUE
+from .function import RULES, Function, rule
+from .lanes import Numbers, as_held, by_segments, lane, numbered, numbering, rearrange, splat
+from .predicates import length, prefix, step
+from .values import (
+    Held,
+    Reg,
+    Scalable,
+    Term,
+    as_reg,
+    element_of,
+    integers,
+    scalable_axis,
+    spell_type,
+)
+
+
+def _rearranging(move: Callable[..., Numbers], fn: Function, op: Operation) -> Held:
+    """`move` does to arrays of lane numbers what the op does to its operands."""
+    rows, numbers, start = [], [], 0
+    for operand in op.operands:
+        rows += fn.rows(operand)
+        numbers.append(numbering(operand.type, start))
+        start += numbers[-1].size
+    type = op.result.type
+    moved = move(op, *numbers).reshape(type.static_shape)
+    return rearrange(fn, rows, as_held(moved, type), fn.rows_of(type)[1])
+
+
+def _box(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes))
+
+
+def _inserted(source: Numbers, dest: Numbers, offsets: Sequence[int]) -> Numbers:
+    dest[_box(offsets, (1,) * (dest.ndim - source.ndim) + source.shape)] = source
+    return dest
+
+
+_MOVES: dict[str, Any] = {
+    "broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
+    "transpose": lambda op, source: source.transpose(op.props["permutation"]),
+    "from_elements": lambda op, *elements: np.stack(elements),
+    # The poison index, -1, may pick anything.
+    "shuffle": lambda op, *pair: np.concatenate(np.atleast_1d(*pair))[list(op.props["mask"])],
+    "extract_strided_slice": lambda op, source: source[
+        _box(op.props["offsets"], op.props["sizes"])
+    ],
+    "insert_strided_slice": lambda op, source, dest: _inserted(source, dest, op.props["offsets"]),
+}
+for _name, _move in _MOVES.items():
+    RULES[f"vector.{_name}"] = partial(_rearranging, _move)
+RULES["vector.scalable.extract"] = scalable_moves.extract_part
+RULES["vector.scalable.insert"] = scalable_moves.insert_part
+
+
+def _ends_scalable(type: Type) -> bool:
+    return scalable_axis(type) == type.rank - 1
+
+
+@rule("vector.shape_cast")
+def _shape_cast(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.result.type) is not None:
+        return scalable_moves.shape_cast(fn, op)
+    return _rearranging(lambda op, source: source, fn, op)
+
+
+@rule("vector.interleave")
+def _interleave(fn: Function, op: Operation) -> Held:
+    if _ends_scalable(op.result.type):
+        return scalable_moves.interleave(fn, op)
+    return _rearranging(lambda op, *pair: np.stack(pair, axis=-1), fn, op)
+
+
+@rule("vector.deinterleave")
+def _deinterleave(fn: Function, op: Operation) -> None:
+    numbers, type = numbering(op.operands[0].type), op.results[0].type
+    if _ends_scalable(type):
+        fn.bind(op.results, scalable_moves.deinterleave(fn, op))
+        return
+    halves = np.stack([as_held(numbers[..., first::2], type) for first in (0, 1)])
+    fn.bind(op.results, rearrange(fn, fn.rows(op.operands[0]), halves, fn.rows_of(type)[1]))
+
+
+@rule("vector.to_elements")
+def _to_elements(fn: Function, op: Operation) -> None:
+    rows = fn.rows(op.operands[0])
+    if isinstance(rows[0].lanes, Scalable):
+        raise op.error("cannot list the elements of a scalable vector")
+    fn.bind(op.results, [lane(fn, row, i) for row in rows for i in range(row.lanes)])
+
+
+@rule("vector.bitcast")
+def _bitcast(fn: Function, op: Operation) -> Held:
+    if any(scalable_axis(value.type) is not None for value in (op.operands[0], op.result)):
+        return scalable_moves.bitcast(fn, op)
+    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
+    target = spell_type(element, lanes)
+    return [
+        fn.emit(element, lanes, f"bitcast {row} to {target}") for row in fn.rows(op.operands[0])
+    ]
+
+
+@rule("vector.step")
+def _step(fn: Function, op: Operation) -> Held:
+    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
+    if isinstance(lanes, Scalable):
+        return [step(fn, element, lanes)]
+    return [integers(element, range(lanes))]
+
+
+def _locate(fn: Function, op: Operation, shape: Sequence[int]) -> tuple[Term, int, Term | None]:
+    """Which run of rows a position means, how long the runs are, and the lane if it names one."""
+    position = fn.indices(vector.position(op))
+    # A constant that is out of bounds gives poison, so any element will do.
+    position = [p % n if isinstance(p, int) else p for p, n in zip(position, shape)]
+    outer = position[: len(shape) - 1]
+    run: Term = 0
+    for index, size in zip(outer, shape):
+        run = fn.add(fn.multiply(run, size), index)
+    in_row = None if len(position) < len(shape) else position[-1] if shape else 0
+    return run, math.prod(shape[len(outer) : -1]), in_row
+
+
+@rule("vector.extract")
+def _extract(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.operands[0].type) is not None:
+        return scalable_moves.extract(fn, op)
+    source = fn.rows(op.operands[0])
+    run, length, position = _locate(fn, op, op.operands[0].type.static_shape)
+    first = run * length if isinstance(run, int) else 0
+    rows = source[first : first + length]
+    if not isinstance(run, int):
+        for start in range(length, len(source), length):
+            is_chosen = fn.test("eq", run, start // length)
+            rows = [fn.select(is_chosen, source[start + i], row) for i, row in enumerate(rows)]
+    if position is None:
+        return rows
+    if isinstance(position, int):
+        scalar = lane(fn, rows[0], position)
+    else:
+        picked = fn.emit(rows[0].element, 0, f"extractelement {rows[0]}, {position}")
+        scalar = fn.freeze(picked)
+    return [splat(fn, scalar, 1) if isinstance(op.result.type, VectorType) else scalar]
+
+
+@rule("vector.insert")
+def _insert(fn: Function, op: Operation) -> Held:
+    if scalable_axis(op.result.type) is not None:
+        return scalable_moves.insert(fn, op)
+    value, rows = fn.rows(op.operands[0]), list(fn.rows(op.operands[1]))
+    run, length, position = _locate(fn, op, op.result.type.static_shape)
+
+    def updated(row: Reg, new: Reg) -> Reg:
+        if position is None:
+            return new
+        if not isinstance(position, int):
+            text = f"insertelement {row}, {lane(fn, new, 0)}, {position}"
+            return fn.emit(row.element, row.lanes, text)
+        numbers = numbered([row.lanes])
+        numbers[position] = row.lanes
+        return rearrange(fn, [row, new], numbers)[0]
+
+    for candidate in [run] if isinstance(run, int) else range(len(rows) // length):
+        is_chosen = fn.test("eq", run, candidate)
+        for i, new in enumerate(value, candidate * length):
+            rows[i] = fn.select(is_chosen, updated(rows[i], new), rows[i])
+    return rows
+
+
+def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list[Reg]:
+    """The rows of a mask that is set where each index is below its bound."""
+    *outer, lanes = shape
+    if isinstance(lanes, Scalable):
+        full = prefix(fn, lanes, bounds[-1])
+    elif isinstance(bounds[-1], int):
+        full = integers("i1", [int(i < bounds[-1]) for i in range(lanes)])
+    else:
+        # Comparing 32-bit lanes gives the mask the width that most uses want.
+        clamped = fn.intrinsic("smin", fn.intrinsic("smax", bounds[-1], as_reg(0)), as_reg(lanes))
+        count = splat(fn, fn.cast("trunc", clamped, "i32"), lanes)
+        full = by_segments(fn, partial(fn.compare, "slt"), integers("i32", range(lanes)), count)
+    tests = [[fn.test("sgt", bound, i) for i in range(size)] for size, bound in zip(outer, bounds)]
+    rows = []
+    for index in np.ndindex(*outer):
+        inside = TRUE
+        for axis, i in enumerate(index):
+            inside = fn.both(inside, tests[axis][i])
+        if isinstance(lanes, Scalable) and inside.known is None:
+            rows.append(prefix(fn, lanes, fn.pick(inside, length(fn, bounds[-1]), 0)))
+        else:
+            rows.append(fn.both(full, splat(fn, inside, lanes)))
+    return rows
+
+
+@rule("vector.create_mask", "vector.constant_mask")
+def _make_mask(fn: Function, op: Operation) -> Held:
+    type, lanes = op.result.type, fn.rows_of(op.result.type)[1]
+    shape = list(type.static_shape or (1,))
+    bounds = fn.indices(op.operands or op.props["mask_dim_sizes"])
+    if (axis := scalable_axis(type)) is not None:
+        del shape[axis]
+        shape.append(lanes)
+        bound = bounds.pop(axis)
+        bounds.append(lanes if bound and not op.operands else bound)
+    return box_mask(fn, shape, bounds)
+
+
+@rule("vector.mask")
+def _mask(fn: Function, op: Operation) -> None:
+    """The op inside finds the mask by itself."""
+    rows, passthru = fn.flatten(fn.run(op.body).operands), op.optional("passthru")
+    if passthru is not None:
+        rows = list(map(fn.select, fn.rows(op.operands[0]), rows, fn.rows(passthru)))
+    fn.bind(op.results, rows)
+
+
+def mask_around(fn: Function, op: Operation) -> list[Reg] | None:
+    mask = vector.mask_of(op)
+    return None if mask is None else fn.rows(mask)

@@ -1,0 +1,127 @@
+"""From routines to object code, in time that is linear in the size of the program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ...errors import CompileError, Location
+from ...targets import Target
+from ..codegen.output import Generated, Routine, with_unwind_tables
+from . import llvm_calls
+from .blocks import with_short_blocks
+
+# All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
+# unoptimized, so past the allowance only routines that repay it are optimized.
+_OPTIMIZED_ALLOWANCE = 60_000
+_REPAYING_RUNS = 5_000
+_LARGEST_OPTIMIZED = 40_000
+_LONGEST_OPTIMIZED_BLOCK = 5_000
+_LINES_IN_A_MODULE = 40_000
+_WIDEST_OPTIMIZED_ROW = 256  # In registers. The time to split a row is quadratic in them.
+
+
+def _described(target: Target) -> llvm_calls.Machine:
+    return target.triple, target.cpu, target.features
+
+
+def target_machine(target: Target, level: int) -> Any:
+    return llvm_calls.create_machine(_described(target), level)
+
+
+def linker(target: Target) -> Any:
+    """llvmlite's default, RuntimeDyld, maps each section by itself. In a crowded process two may
+    lie further apart than code reaches: 2 GiB on x86-64 and RISC-V, 4 GiB on AArch64. LLVM then
+    aborts, or leaves a wrong address. JITLink keeps the sections of an object together."""
+    return llvm.create_lljit_compiler(target_machine(target, 0), use_jit_link=True)
+
+
+def _is_oversized(routine: Routine) -> bool:
+    """What could not be split, such as one op on huge vectors, would take LLVM minutes."""
+    return (
+        routine.size > _LARGEST_OPTIMIZED
+        or routine.longest_block > _LONGEST_OPTIMIZED_BLOCK
+        or routine.widest_row > _WIDEST_OPTIMIZED_ROW
+    )
+
+
+def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
+    """The text of each LLVM module, and its level of optimization."""
+    routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
+    total = sum(routine.size for routine in routines)
+    if total <= _OPTIMIZED_ALLOWANCE and not any(map(_is_oversized, routines)):
+        yield generated.text(), 2
+        return
+    batches: dict[int, list[Routine]] = {2: [], 0: []}
+    filled, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
+    for routine in routines:
+        allowance -= routine.size
+        level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
+        level = 0 if _is_oversized(routine) else level
+        if level == 0 and generated.target.arch != "x86_64":
+            routine = routine._replace(body=with_short_blocks(routine.body))
+        batches[level].append(routine)
+        filled[level] += routine.size
+        if filled[level] >= _LINES_IN_A_MODULE:
+            yield generated.text(batches[level]), level
+            batches[level], filled[level] = [], 0
+    yield from ((generated.text(batch), level) for level, batch in batches.items() if batch)
+
+
+def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
+    target = generated.target
+    try:
+        if target.arch != "x86_64":
+            return _call_apart(generated, function, *arguments)
+        return function(_described(target), *arguments)
+    except RuntimeError as error:
+        raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
+
+
+def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
+    from .isolation import Aborted, call_apart
+
+    machine = _described(generated.target)
+
+    def culprit() -> Location | None:
+        """The first routine that fails alone, or else the first of all."""
+        located = [routine for routine in generated.routines.values() if routine.location]
+        for routine in located:
+            level = 0 if _is_oversized(routine) else 2
+            try:
+                call_apart(llvm_calls.emit, machine, generated.text([routine]), level, False)
+            except Aborted:
+                return routine.location
+        return located[0].location if located else None
+
+    try:
+        return call_apart(function, machine, *arguments)
+    except Aborted as error:
+        message = f"LLVM cannot compile the code that starts here for '{generated.target.name}'"
+        raise CompileError(f"{message}: {error}", culprit()) from None
+    except OSError:  # Not every Python can start another.
+        return function(machine, *arguments)
+
+
+def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
+    """Of LLVM text that has no vectors."""
+    code: bytes = llvm_calls.emit(_described(target), with_unwind_tables(text), level, False)
+    return code
+
+
+def emit_as_one(generated: Generated, data: str, assembly: bool) -> Any:
+    """One object of all the modules, each optimized by itself, and of the LLVM text `data`."""
+    data, modules = f"{generated.text([])}{data}", list(_modules(generated))
+    return _call(generated, llvm_calls.emit_linked, data, modules, generated.exports, assembly)
+
+
+def object_code(generated: Generated) -> list[bytes]:
+    return [_call(generated, llvm_calls.emit, *module, False) for module in _modules(generated)]
+
+
+def assembly(generated: Generated) -> str:
+    return "".join(
+        _call(generated, llvm_calls.emit, *module, True) for module in _modules(generated)
+    )

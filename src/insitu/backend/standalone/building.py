@@ -1,0 +1,80 @@
+"""From a lowered program to the contents of its files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ... import progress
+from ...backend.lowered import Lowered
+from ...errors import InputError
+from ...syntax import print_module
+from .. import codegen
+from ..codegen.c_entry import with_c_entry
+from ..codegen.c_interface import SHARED
+from ..objects import embedding
+from .files import is_stream
+from .header import header, libraries
+from .interface import argument_uses, interface_of
+from .linking import shared_library, undefined_symbols
+
+_KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
+
+
+def kind_of(output: str) -> str:
+    return _KINDS.get(Path(output).suffix.lower(), "obj")
+
+
+def generate(lowered: Lowered) -> codegen.Generated:
+    """Of the entry's buffers, only the program's own memref arguments may overlap a written one."""
+    progress.stage("Generating LLVM IR")
+    shared = {i for i, use in enumerate(argument_uses(lowered)) if use == SHARED}
+    apart = frozenset(range(len(lowered.entry.body.args))) - shared
+    module, entry = lowered.module, lowered.entry
+    return codegen.generate(
+        module, entry, lowered.target, lowered.strict_fp, apart, lowered.externs
+    )
+
+
+def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, bytes]:
+    """What to write to each path."""
+    if emit not in _KINDS.values():
+        raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
+    if emit == "mlir":
+        return {output: print_module(lowered.module).encode(errors="surrogateescape")}
+    header_path, interface = _header_path(output, emit), interface_of(lowered, name)
+    generated = with_c_entry(generate(lowered), interface)
+    if clashes := generated.exports & generated.externs.keys():
+        raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
+    embedding.refuse_long_repeats(generated)
+    if emit == "llvm":
+        return {output: embedding.llvm_text(generated).encode()}
+    progress.stage("Compiling with LLVM")
+    if emit == "asm":
+        return {output: embedding.assembly_text(generated).encode()}
+    code = embedding.object_file(generated)
+    needs = undefined_symbols(code)
+    if emit == "shared":
+        code = shared_library(code, lowered.target, libraries(needs), lowered.libraries)
+    if header_path is None:
+        return {output: code}
+    return {output: code, header_path: header(interface, generated, needs).encode()}
+
+
+def _header_path(output: str, emit: str) -> str | None:
+    if emit not in ("obj", "shared") or is_stream(output):
+        return None
+    path = os.path.splitext(output)[0] + ".h"
+    if path == output:
+        raise InputError(f"'{output}' is where the header goes; name the object, as in model.o")
+    return path
+
+
+def spare_sources(output: str, emit: str, sources: Iterable[str | Path | None]) -> None:
+    """Refuse to write over a file that the compilation reads."""
+    written = [p for p in (output, _header_path(output, emit)) if p and not is_stream(p)]
+    for source in filter(os.path.isfile, filter(None, sources)):
+        for path in filter(os.path.isfile, written):
+            if os.path.samefile(source, path):
+                raise InputError(f"writing '{path}' would replace the input '{source}'")

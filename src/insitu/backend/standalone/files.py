@@ -1,0 +1,53 @@
+"""Writing several files so that a failure changes none of them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...errors import InputError
+
+
+def write_all(files: Mapping[str, bytes]) -> None:
+    """Each is written beside its place, and they are renamed when all are there."""
+    staged: dict[str, tuple[Path, Path]] = {}
+    name = ""
+    try:
+        for name, content in files.items():
+            if os.path.isdir(name) or not os.path.basename(name):
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+            if not is_stream(name):
+                place = Path(os.path.realpath(name))  # A link stays a link.
+                draft = place.with_name(f".insitu-{os.urandom(8).hex()}")
+                staged[name] = draft, place
+                draft.write_bytes(content)
+                if place.exists():
+                    shutil.copymode(place, draft)
+        for name, content in files.items():
+            if name in staged:
+                os.replace(*staged[name])
+            elif name == "-":
+                sys.stdout.flush()
+                sys.stdout.buffer.write(content)
+            else:
+                Path(name).write_bytes(content)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write '{name}': {error.strerror}") from None
+    finally:
+        for draft, _ in staged.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def is_stream(name: str) -> bool:
+    """Standard output, a pipe or a device, which must not be replaced by a file."""
+    if name == "-" or os.path.abspath(name).startswith(("/dev/stdout", "/dev/fd/")):
+        return True
+    return os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)

@@ -1,0 +1,193 @@
+"""The C header: the declarations, and all that a caller has to know of them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import textwrap
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...analysis.indices.sizes import Size, spell
+from ...bufferize.memory import ALIGNMENT
+from ...errors import Source
+from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
+from ..codegen.c_interface import READ, SHARED, Argument, Interface, Result, stack_bytes
+from ..codegen.output import Failure, Generated
+from .names import MATH_FUNCTIONS
+
+if TYPE_CHECKING:
+    import jinja2
+
+_WIDTH = 92
+# What could end a comment, start one, join lines or form a trigraph, and all but printable ASCII.
+_UNSAFE = re.compile(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|\\|[^ -~]")
+
+
+class _Parameter(NamedTuple):
+    type: str
+    name: str
+    about: str
+
+    def __str__(self) -> str:
+        return f"{self.type}{' ' * (not self.type.endswith('*'))}{self.name}"
+
+
+def libraries(needs: list[str]) -> list[str]:
+    has_math, has_threads = not MATH_FUNCTIONS.isdisjoint(needs), "pthread_create" in needs
+    return ["-lm"] * has_math + ["-pthread"] * has_threads
+
+
+def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
+    arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair)]
+    results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair)]
+    return _template().render(
+        name=interface.name,
+        source=interface.location and os.path.basename(interface.location.source.name),
+        target=generated.target,
+        needs=needs,
+        externs=sorted(generated.externs),
+        libraries=libraries(needs),
+        has_state=generated.has_state,
+        stack_bytes=stack_bytes(generated),
+        alignment=ALIGNMENT,
+        arena_bytes=_formula(interface.arena_bytes),
+        is_dynamic=interface.is_dynamic,
+        sizes=[parameter for parameter in arguments if "_dim" in parameter.name],
+        shaped_results={i: interface.results[i].type.rank for i in interface.shaped_results},
+        parameters=[*arguments, *results, _arena(interface)],
+        statuses=list(_statuses(generated.failures)),
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    from importlib import resources
+
+    import jinja2
+
+    environment = jinja2.Environment(
+        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["comment"] = _comment
+    return environment.from_string(resources.files(__package__).joinpath("header.h.j2").read_text())
+
+
+def _comment(text: str, label: str = "", column: int = 0) -> str:
+    """Lines of a block comment. Whatever `text` holds, it stays inside."""
+    safe = _UNSAFE.sub(lambda match: f"<U+{ord(match[0]):04X}>", text)
+    first, rest = f" * {label:{column}}", f" * {'':{column}}"
+    return textwrap.fill(
+        safe, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
+def _element(type: Type) -> tuple[str, str]:
+    """Its C type, and what that leaves unsaid."""
+    scalar = type.element.element
+    if isinstance(scalar, ComplexType):
+        part, note = _element(scalar.part)
+        return part, f" Each number is its real part, then its imaginary part.{note}"
+    bits = 8 * byte_size(scalar)
+    if scalar is F32 or scalar is F64:
+        return "float" if scalar is F32 else "double", ""
+    if isinstance(scalar, FloatType):
+        return f"uint{bits}_t", f" Each uint{bits}_t has the bits of one {scalar}."
+    if not isinstance(scalar, IntegerType):
+        return "int64_t", ""
+    if scalar.width == 1:
+        return "bool", ""
+    if bits > 64:
+        return "uint64_t", f" Each number is {bits // 64} words, the lowest first."
+    note = "" if scalar.width == bits else f" Each number is extended to {bits} bits."
+    return f"{'u' * (scalar.signedness == 'u')}int{bits}_t", note
+
+
+def _dim_name(argument: int, axis: int) -> str:
+    return f"arg{argument}_dim{axis}"
+
+
+def _formula(size: Size) -> str | None:
+    return spell(size, _dim_name)
+
+
+def _argument(position: int, argument: Argument) -> Iterator[_Parameter]:
+    name, (element, note) = f"arg{position}", _element(argument.type)
+    if argument.is_by_value:
+        yield _Parameter(element, name, f"{argument.type}.{note}")
+        return
+    if argument.use == READ:
+        element, rule = (
+            f"const {element}",
+            "Only read. It may overlap other buffers that are only read.",
+        )
+    elif argument.use == SHARED:
+        rule = "It may be written, and may overlap other memrefs that this is said of."
+    else:
+        rule = "It may be written, and may overlap no other argument."
+    yield _Parameter(f"{element} *", name, f"{_described(argument.type)}.{note} {rule}")
+    for axis in argument.dynamic_axes:
+        yield _Parameter("int64_t", _dim_name(position, axis), f"Size {axis} of {name}.")
+
+
+def _described(type: Type) -> str:
+    if not type.is_static:
+        return str(type)
+    size = type.element_count * byte_size(type.element)
+    return f"{type}, {size} byte{'s' * (size != 1)}"
+
+
+def _result(interface: Interface, position: int, result: Result) -> Iterator[_Parameter]:
+    name, (element, note) = f"result{position}", _element(result.type)
+    about = f"{_described(result.type)}.{note}"
+    if result.delivery == "allocated":
+        rule = "Its shape depends on data. It is set to a block from malloc, for the caller to free"
+        yield _Parameter(f"{element} **", name, f"{about} {rule}, or to null if the call fails.")
+        for axis in (axis for axis, size in enumerate(result.shape) if size is None):
+            yield _Parameter("int64_t *", f"{name}_dim{axis}", f"Set to size {axis} of {name}.")
+        return
+    if result.donor is not None:
+        about += f" It must be the same pointer as arg{result.donor}, which is donated to it."
+    else:
+        if position in interface.shaped_results:
+            sizes = [_formula(size) for size in result.shape if size is not None]
+            known = "" if None in sizes else f": [{', '.join(map(str, sizes))}]"
+            about += f" {interface.name}_{name}_shape gives its shape{known}."
+        about += " Written. It may overlap nothing."
+    yield _Parameter(f"{element} *", name, about)
+
+
+def _arena(interface: Interface) -> _Parameter:
+    if interface.arena_bytes == 0:
+        return _Parameter("void *", "arena", "Not used. It may be null.")
+    name = interface.name
+    size = f"{name}_arena_bytes(...)" if interface.is_dynamic else f"{name.upper()}_ARENA_BYTES"
+    about = (
+        f"Scratch memory of {size} bytes, aligned to {ALIGNMENT}. It may overlap nothing. "
+        "Its contents matter neither before nor after a call."
+    )
+    return _Parameter("void *", "arena", about)
+
+
+def _statuses(failures: list[Failure]) -> Iterator[tuple[str, str]]:
+    """Each run of statuses that mean the same, and its meaning. No path of this machine shows."""
+
+    @functools.cache
+    def line_ends(source: Source) -> list[int]:
+        return [match.start() for match in re.finditer("\n", source.text)]
+
+    def meaning(failure: Failure) -> str:
+        if failure.location is None:
+            return failure.message
+        source = failure.location.source
+        line = source.first_line + bisect_left(line_ends(source), failure.location.offset)
+        return f"{os.path.basename(source.name)}:{line}: {failure.message}"
+
+    first = 1
+    for text, run in groupby(map(meaning, failures)):
+        last = first + len(list(run)) - 1
+        yield str(first) if first == last else f"{first}-{last}", text
+        first = last + 1

@@ -1,0 +1,60 @@
+"""Which names a C function may have."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ...errors import InputError
+from .files import is_stream
+
+_DEFAULT = "model"
+
+_KEYWORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
+co_yield compl concept const const_cast consteval constexpr constinit continue decltype default
+delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline
+int linux long main mutable namespace new noexcept not not_eq nullptr offsetof operator or or_eq
+private protected public register reinterpret_cast requires restrict return short signed sizeof
+static static_assert static_cast std struct switch template this thread_local throw true try typedef
+typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor
+xor_eq NULL
+"""
+_MATH = """
+acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1
+fabs fdim floor fma fmax fmaximum fmin fminimum fmod frexp gamma hypot ilogb ldexp lgamma llrint
+llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter pow remainder rint round
+roundeven scalbn sin sincos sinh sqrt tan tanh tgamma trunc
+"""
+_LIBRARY = """
+abort abs access aligned_alloc alloca assert atexit atof atoi atol bsearch calloc clock close div
+environ errno exit fclose fflush fgets fopen fork fprintf fputs fread free fseek fwrite getc getchar
+getenv getline index j0 j1 jn labs ldiv link malloc memchr memcmp memcpy memmove memset open pause
+perror pipe printf putc putchar puts qsort raise rand random read realloc remove rename rewind scanf
+sched_yield select signal sleep snprintf sprintf srand sscanf stat stderr stdin stdout strcat strchr
+strcmp strcpy strlen strstr sync syscall sysconf system time wait write y0 y1 yn
+"""
+MATH_FUNCTIONS = frozenset(name + end for name in _MATH.split() for end in ("", "f", "l"))
+_RESERVED = re.compile(r"_.*|.*__.*|.*_t|(U?INT|SIZE|PTRDIFF)\w*_(MAX|MIN|C)|(insitu|pthread)_\w*")
+
+
+def symbol_name(given: object, output: str) -> str:
+    """The given name, or else the file's own, as in `libmy-net.so` for `my_net`."""
+    if given is None:
+        stem = _DEFAULT if is_stream(output) else Path(output).name.partition(".")[0]
+        stem = stem.removeprefix("lib") if ".so" in Path(output).suffixes else stem
+        name = re.sub(r"\W", "_", stem, flags=re.ASCII)
+        return _DEFAULT if _objection(name) else name
+    if objection := _objection(given):
+        raise InputError(f"the function cannot be named {given!r}: {objection}")
+    return str(given)
+
+
+def _objection(name: object) -> str | None:
+    if not isinstance(name, str) or not (name.isascii() and name.isidentifier()):
+        return "a name in C has letters, digits and underscores, and starts with no digit"
+    if name in _KEYWORDS.split() or _RESERVED.fullmatch(name):
+        return "that name is reserved in C or C++"
+    if name in MATH_FUNCTIONS or name in _LIBRARY.split():
+        return "the C library has that name"
+    return None

@@ -1,0 +1,229 @@
+"""Confirms that no trip of a loop touches what another one writes.
+
+The optimizer reasons about index forms. This computes numbers instead: for every trip, the box
+that each access covers in each view that it goes through. Two accesses are apart if, along an
+axis of a view that both go through, boxes overlap only within a trip. Values that are unknown
+outside the loop get a sample number, and of a very long loop only the first trips are followed.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...analysis.indices import Linear, LinearForms, of_expression
+from ...dialects import func
+from ...dialects.common.slices import Index, Slice, kept_dimensions
+from ...dialects.vector.transfers import transferred_type
+from ...ir import Operation, Value
+from .control import Timeline
+from .faults import fault, location_of
+from .pointers import CASTS, VIEWS, Pointers, Root, is_unknown
+
+_SAMPLE = 1009
+_MOST_TRIPS = 4096
+_DEPTH = 40
+_RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
+
+_Span = tuple[Any, Any]  # The least and the greatest: numbers, or arrays with one for each trip.
+_ANY: _Span = (-np.inf, np.inf)
+
+
+class _Access(NamedTuple):
+    op: Operation
+    root: Root
+    writes: bool
+    spans: dict[tuple[Hashable, int], _Span]  # By view and axis.
+
+
+def check_trips(function: Operation, loops: Iterable[Operation]) -> None:
+    pointers = Pointers(Timeline(function), {})
+    marks = zip(function.body.args, func.argument_attributes(function))
+    unmarked = {argument for argument, mark in marks if "llvm.noalias" not in mark}
+    origins = functools.cache(lambda root: set(pointers.origins([root])))
+
+    def may_alias(left: Root, right: Root) -> bool:
+        if (firsts := _first_pairs(left, right)) is not None:
+            return any(may_alias(*map(pointers.root, pair)) for pair in firsts)
+        ours, theirs = origins(left), origins(right)
+        are_open = [not unmarked.isdisjoint(roots) for roots in (ours, theirs)]
+        return all(are_open) or not ours.isdisjoint(theirs)
+
+    for loop in loops:
+        spans = _Spans(loop)
+        accesses = list({_key(each): each for each in _accesses(loop, pointers, spans)}.values())
+        for write in (each for each in accesses if each.writes):
+            for other in accesses:
+                if may_alias(write.root, other.root) and not _are_apart(write, other, spans.trips):
+                    raise fault(
+                        loop,
+                        "runs on threads, but one trip may touch what another writes",
+                        ("definition: the buffer comes from here", location_of(write.root)),
+                        ("write: here", write.op.loc),
+                        ("access: here", other.op.loc),
+                    )
+
+
+def _first_pairs(left: Root, right: Root) -> list[list[Value]] | None:
+    """For two buffers that one loop carries and only swaps, each pair that they may start as."""
+    if isinstance(left, Operation) or isinstance(right, Operation):
+        return None
+    loop = left.block.parent_op
+    if loop is None or loop.name != "scf.for":
+        return None
+    pair, seen = (left, right), dict[tuple[Value, ...], None]()
+    while pair not in seen:
+        if any(value.op is not None or value.block is not loop.body for value in pair):
+            return None
+        seen[pair], yielded = None, loop.body.terminator.operands
+        pair = yielded[pair[0].index - 1], yielded[pair[1].index - 1]
+    return [[loop.operands[2 + value.index] for value in pair] for pair in seen]
+
+
+def _key(access: _Access) -> Hashable:
+    ends = ((key, *(np.asarray(end).tobytes() for end in s)) for key, s in access.spans.items())
+    return access.root, access.writes, tuple(ends)
+
+
+def _are_apart(left: _Access, right: _Access, trips: int) -> bool:
+    for key in left.spans.keys() & right.spans.keys():
+        both = (*left.spans[key], *right.spans[key])
+        low, high, other_low, other_high = (np.broadcast_to(end, trips) for end in both)
+        started = np.searchsorted(np.sort(other_low), high, "right")
+        ended = np.searchsorted(np.sort(other_high), low, "left")
+        meetings = (started - ended)[~np.isnan(low)].sum()
+        if meetings == ((other_low <= high) & (other_high >= low)).sum():
+            return True
+    return trips < 2
+
+
+def _accesses(loop: Operation, pointers: Pointers, spans: _Spans) -> Iterator[_Access]:
+    for op in loop.walk()[1:]:
+        if op.name == "func.call" or (is_unknown(op) and op.name != "cf.assert"):
+            raise fault(op, "has unknown effects in a loop that runs on threads")
+        reads, writes = pointers.accesses(op)
+        for position in {*reads, *writes}:
+            root = pointers.root(op.operands[position])
+            is_fresh = isinstance(root, Value) and root.defined_by("memref.alloc", "memref.alloca")
+            if not (is_fresh and isinstance(root, Value) and loop.defines(root)):
+                yield _Access(op, root, position in writes, spans.covered(op, position))
+
+
+class _Spans:
+    def __init__(self, loop: Operation) -> None:
+        self._loop, self._forms = loop, LinearForms()
+        self._known: dict[Hashable, _Span] = {}
+        lower, upper, step = (self.of(bound)[0] for bound in loop.operands[:3])
+        self.trips = int(min(max(-((lower - upper) // step), 2), _MOST_TRIPS))
+        counters = lower + step * np.arange(self.trips, dtype=float)
+        self._known[loop.body.args[0]] = counters, counters
+
+    def covered(self, op: Operation, position: int) -> dict[tuple[Hashable, int], _Span]:
+        view, found = op.operands[position], dict[tuple[Hashable, int], _Span]()
+        box = self._own_box(op, view)
+        while True:
+            source = view.op if view.op and view.op.name in (*VIEWS, *CASTS) else None
+            is_reshape = source is not None and source.name in _RESHAPES
+            if not self._loop.defines(view) or view.defined_by("memref.get_global"):
+                found.update({(view, axis): span for axis, span in box.items()})
+            if source is None:
+                return found
+            if is_reshape and not any(map(self._loop.defines, source.operands)):
+                name = (source.operands[0], view.type) if view.type.is_static else view
+                found.update({(name, axis): span for axis, span in box.items()})
+            if source.name == "memref.subview":
+                box = self._in_source(source, box)
+            elif source.name not in CASTS:
+                box = {}
+            if not is_reshape and source.name not in ("memref.subview", *CASTS):
+                return {}
+            view = source.operands[0]
+
+    def _own_box(self, op: Operation, view: Value) -> dict[int, _Span]:
+        is_transfer = op.name in ("vector.transfer_read", "vector.transfer_write")
+        if view.type.element.rank or not (
+            is_transfer or op.name in ("memref.load", "memref.store")
+        ):
+            return {}
+        box = dict(enumerate(map(self.of, op.group("indices"))))
+        if is_transfer:
+            type, exprs = transferred_type(op), op.props["permutation_map"].results
+            for expr, size, scales in zip(exprs, type.static_shape, type.scalable):
+                if expr.kind == "dim":
+                    low, high = box[expr.value]
+                    box[expr.value] = low, high + (np.inf if scales else size - 1)
+        return box
+
+    def _in_source(self, subview: Operation, box: dict[int, _Span]) -> dict[int, _Span]:
+        slice, found = Slice.of(subview), {}
+        kept = kept_dimensions(slice.shape, subview.result.type.shape) or ()
+        inner = {axis: box[own] for own, axis in enumerate(kept) if own in box}
+        for axis, (offset, size, stride) in enumerate(zip(*slice)):
+            (low, high), last = inner.get(axis, _ANY), np.maximum(self.of(size)[1] - 1, 0)
+            within = np.clip(low, 0, last), np.clip(high, 0, last)
+            if np.count_nonzero(low <= last) > 1:
+                # A sample can make trips that start past the view. They touch nothing: NaN.
+                within = _sum(within, (np.where(low <= last, 0, np.nan),) * 2)
+            step, most = self.of(stride)
+            is_fixed = np.ndim(step) == 0 and step == most
+            found[axis] = _sum(self.of(offset), _scaled(within, step)) if is_fixed else _ANY
+        return found
+
+    def of(self, index: Index, depth: int = _DEPTH) -> _Span:
+        return self._of_form(self._forms(index), depth)
+
+    def _of_form(self, form: Linear, depth: int) -> _Span:
+        total: _Span = (float(form.constant),) * 2
+        for term, factor in form.terms.items():
+            if term not in self._known:
+                self._known[term] = self._of_term(term, depth - 1)
+            total = _sum(total, _scaled(self._known[term], factor))
+        return total
+
+    def _of_term(self, term: Hashable, depth: int) -> _Span:
+        if isinstance(term, tuple):
+            left, right = (self._of_form(form, depth) for form in term[1:])
+            return _combined(term[0], left, right)
+        assert isinstance(term, Value)
+        op, owner = term.op, term.block.parent_op
+        if depth > 0 and op and op.name in ("affine.min", "affine.max", "arith.minsi"):
+            cases = [self._forms(operand) for operand in op.operands]
+            if (map := op.props.get("map")) is not None:
+                dims, symbols = cases[: map.dim_count], cases[map.dim_count :]
+                cases = [of_expression(expr, dims, symbols) for expr in map.results]
+            pick = np.maximum if op.name == "affine.max" else np.minimum
+            lows, highs = zip(*(self._of_form(case, depth) for case in cases))
+            return functools.reduce(pick, lows), functools.reduce(pick, highs)
+        if not self._loop.defines(term):
+            return float(_SAMPLE), float(_SAMPLE)
+        if depth > 0 and op is None and owner and owner.name == "scf.for" and not term.index:
+            lower, upper, step = (self._forms(bound) for bound in owner.operands[:3])
+            stride, span = step.as_constant or 1, self._of_form(upper - lower, depth)[1]
+            last = np.floor(np.maximum(span - 1, 0) / stride) * stride
+            return _sum(self._of_form(lower, depth), (0.0, last))
+        return _ANY
+
+
+def _sum(left: _Span, right: _Span) -> _Span:
+    return left[0] + right[0], left[1] + right[1]
+
+
+def _scaled(span: _Span, factor: float) -> _Span:
+    low, high = span if factor > 0 else span[::-1]
+    return (low * factor, high * factor) if factor else (0.0, 0.0)
+
+
+def _combined(kind: str, left: _Span, right: _Span) -> _Span:
+    if np.ndim(number := right[0]) or number != right[1]:
+        return _ANY
+    if kind == "*":
+        return _scaled(left, number)
+    if number <= 0:  # The samples have made a divisor of something that cannot be one.
+        return left if np.array_equal(*left) and not np.ndim(left[0]) else _ANY
+    if kind == "mod":
+        return (left[0] % number,) * 2 if np.array_equal(*left) else (0.0, number - 1)
+    rounded = np.floor if kind == "floordiv" else np.ceil
+    return rounded(left[0] / number), rounded(left[1] / number)

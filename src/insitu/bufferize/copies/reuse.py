@@ -1,0 +1,116 @@
+"""Lets a temporary live in a buffer that is not needed until the temporary has died."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+from ...analysis import parts
+from ...analysis.accesses import NEW_BUFFERS, BufferAccesses, in_step, is_buffer
+from ...ir import Operation, Value
+from . import layouts, views
+from .forwarding import Replaceable
+
+
+@dataclass
+class _Host:
+    buffer: Value  # What stands for it in the IR.
+    root: Value  # The tenant that it has first, as the analysis knows it.
+    first: int
+    is_output: bool = False
+
+
+def reuse_buffers(
+    function: Operation,
+    replaceable: Replaceable,
+    distinct: Collection[Value] = (),
+    outputs: Collection[Value] = (),
+    across_gaps: bool = True,
+) -> None:
+    """Without `across_gaps`, two temporaries share only where one op turns one into the other:
+    an arena overlays the others better."""
+    allocations = [op for op in function.walk() if replaceable(op)]
+    if len(allocations) + len(outputs) < 2:
+        return
+    accesses = BufferAccesses(function, distinct)
+    groups: dict[Hashable, list[Value]] = {}
+    for op in allocations:
+        if accesses.of(op.result) or op.result in accesses.handed_on:
+            lifetime = accesses.lifetime(op.result)
+            if not lifetime.outlives_trip and lifetime.last <= accesses.end[op.block]:
+                groups.setdefault((op.block, op.result.type, *op.operands), []).append(op.result)
+    hosts: dict[Hashable, list[_Host]] = {}
+    for output in outputs if len(function.regions[0].blocks) == 1 else ():
+        if output.type.is_static and accesses.of(output):
+            key = (function.body, layouts.dense_type(output.type))
+            hosts.setdefault(key, []).append(
+                _Host(output, output, _first_use(accesses, output), True)
+            )
+    for group, temporaries in groups.items():
+        _share(accesses, temporaries, hosts.get(group, []), across_gaps)
+
+
+def _first_use(accesses: BufferAccesses, root: Value) -> int:
+    return accesses.start[accesses.op_in(root.block, accesses.first_use[root])]
+
+
+def _share(
+    accesses: BufferAccesses, temporaries: list[Value], outputs: list[_Host], across_gaps: bool
+) -> None:
+    """Colour the intervals from the last to the first."""
+    busy = [(-host.first, number, host) for number, host in enumerate(outputs)]
+    heapq.heapify(busy)
+    free: dict[bool, list[_Host]] = {True: [], False: []}
+    temporaries.sort(key=lambda value: -accesses.lifetime(value).last)
+    for number, temporary in enumerate(temporaries, len(outputs)):
+        last = accesses.start[accesses.op_in(temporary.block, accesses.lifetime(temporary).last)]
+        while busy and -busy[0][0] > last:
+            host = heapq.heappop(busy)[2]
+            free[host.is_output].append(host)
+        if busy and -busy[0][0] == last and turns_into(accesses, temporary, busy[0][2].root, last):
+            chosen: _Host | None = heapq.heappop(busy)[2]
+        else:
+            pool = free[True] or (free[False] if across_gaps else [])
+            chosen = pool.pop() if pool else None
+        first = _first_use(accesses, temporary)
+        if chosen is not None and not _move_in(temporary, chosen):
+            heapq.heappush(busy, (-chosen.first, -number, chosen))
+            chosen = None
+        host = chosen or _Host(temporary, temporary, first)
+        host.root, host.first = temporary, first
+        heapq.heappush(busy, (-first, number, host))
+
+
+def _move_in(temporary: Value, host: _Host) -> bool:
+    assert temporary.op is not None
+    changes = views.retyping(temporary, host.buffer.type)
+    if changes is None:
+        return False
+    if host.buffer.op is not None and temporary.op.is_before(host.buffer.op):
+        host.buffer.op.move_before(temporary.op)
+    views.retype(changes)
+    temporary.op.replace_with([host.buffer])
+    return True
+
+
+def turns_into(accesses: BufferAccesses, dying: Value, new: Value, position: int) -> bool:
+    """Whether the op at `position` is the first to touch `new`, and reads `dying` elementwise."""
+    writes = [access for access in accesses.own.get(new, ()) if access.position == position]
+    reads = [
+        access
+        for access in accesses.between(dying, position, position)
+        if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
+        if access.root is not new
+    ]
+    if len(writes) != 1 or not reads or writes[0].op.parent is not dying.block:
+        return False
+    (write,) = writes
+    inner_uses = (v for op in write.op.walk()[1:] for v in op.operands if is_buffer(v))
+    return not any(inner_uses) and all(
+        not read.writes
+        and parts.same(read.path, write.path)
+        and (read.root is dying or accesses.is_handed_on_whole(dying))
+        and in_step(write.op, read.operand, write.operand)
+        for read in reads
+    )

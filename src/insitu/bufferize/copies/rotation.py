@@ -1,0 +1,267 @@
+"""Keeps loops from allocating on every trip.
+
+    scf.for iter_args(%a = %x) {             scf.for iter_args(%a = %x, %b = %spare) {
+      %b = memref.alloc()              =>      step ins(%a) outs(%b)
+      step ins(%a) outs(%b)                    scf.yield %b, %a
+      scf.yield %b                           }
+    }
+
+The buffers that such a loop carries are distinct and its own, as the bufferizer leaves them. An
+argument that is not yielded is then free at the end of the trip. It takes the new value itself
+if it dies soon enough, and otherwise becomes the next trip's spare.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import islice
+
+from ...analysis.accesses import BufferAccesses, is_buffer, repeats
+from ...analysis.channels import incoming_edges
+from ...dialects import memref
+from ...dialects.common.slices import constant_int, index_value
+from ...ir import Block, Builder, Operation, Region, Value
+from ...ir.dominance import is_available
+from . import layouts, views
+from .forwarding import Replaceable
+from .reuse import turns_into
+from .steady import steady_loops
+
+_MOST_CHOICES = 8
+_LOOPS = ("scf.for", "scf.while", "affine.for")
+
+
+def recycle_carried_buffers(
+    function: Operation, replaceable: Replaceable, owned: set[Value]
+) -> bool:
+    """`owned` has the arguments and results of the loops that own their buffers, and gains the
+    new ones. Says whether anything changed."""
+    levels: dict[int, list[Operation]] = {}
+    for op in function.walk():
+        if op.name in _LOOPS and any(argument in owned for argument in op.body.args):
+            levels.setdefault(len(list(op.ancestors())), []).append(op)
+    changed = False
+    # An inner loop's spare is allocated in the outer loop's body, so inner loops go first.
+    for depth in sorted(levels, reverse=True):
+        accesses = BufferAccesses(function, owned)
+        arguments = (value for loop in levels[depth] for value in loop.body.args if value in owned)
+        is_static = all(value.type.is_static for value in arguments)
+        steady = set() if is_static else steady_loops(function)
+        for loop in levels[depth]:
+            inside = (op.result for op in loop.walk() if replaceable(op) and op in accesses.start)
+            if escaping := {buffer for buffer in inside if accesses.lifetime(buffer).outlives_trip}:
+                changed = True
+                _carry_inner_spares(accesses, loop, escaping, owned)
+            if escaping:
+                _recycle(accesses, loop, replaceable, owned, loop in steady)
+    regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
+    for region in regions:
+        carried = [
+            argument for block in region.blocks for argument in block.args if argument in owned
+        ]
+        if carried and all(argument.type.is_static for argument in carried):
+            changed |= _give_homes(function, region, replaceable, owned)
+    return changed
+
+
+def _last_block(loop: Operation) -> Block:
+    return loop.regions[-1].blocks[0]
+
+
+def _seen_at_end(loop: Operation, argument: Value) -> Value:
+    """The argument as the block that yields knows it."""
+    if loop.name != "scf.while":
+        return argument
+    condition, last = loop.body.terminator, _last_block(loop)
+    if argument not in condition.operands:
+        condition.set_operands([*condition.operands, argument])
+        loop.add_result(argument.type)
+        last.add_arg(argument.type)
+    return last.args[condition.operands.index(argument) - 1]
+
+
+def _shape(buffer: Value) -> Hashable | None:
+    """Equal for buffers that surely have one shape."""
+    if buffer.type.is_static:
+        return buffer.type
+    allocation = buffer.defined_by("memref.alloc")
+    return (buffer.type, *map(_size, allocation.operands)) if allocation else None
+
+
+def _size(size: Value) -> Hashable:
+    query = size.defined_by("memref.dim")
+    axis = constant_int(query.operands[1]) if query else None
+    return size if query is None or axis is None else (query.operands[0], axis)
+
+
+def _carry_inner_spares(
+    accesses: BufferAccesses, loop: Operation, escaping: set[Value], owned: set[Value]
+) -> None:
+    """A buffer that an inner loop takes and one that it leaves over are one more that rotates."""
+    for inner in loop.body.ops if loop.name == "scf.for" else ():
+        if inner.name == "scf.for":
+            left_over = [r for r in inner.results if r in owned and r not in accesses.handed_on]
+            for taken in [v for v in inner.operands if v in escaping and v.block is loop.body]:
+                freed = next((v for v in left_over if v.type is taken.type), None)
+                if freed is not None and taken.op is not None and taken.type.is_static:
+                    left_over.remove(freed)
+                    escaping.remove(taken)
+                    taken.op.replace_with([_add_spare(loop, taken, freed, owned)])
+
+
+def _recycle(
+    accesses: BufferAccesses,
+    loop: Operation,
+    replaceable: Replaceable,
+    owned: set[Value],
+    is_steady: bool,
+) -> None:
+    end = _last_block(loop).terminator
+    count = len(end.operands)
+    arguments = loop.body.args[-count:]
+    carried = [
+        (position, _seen_at_end(loop, argument), init)
+        for position, (argument, init) in enumerate(zip(arguments, loop.operands[-count:]))
+        if argument in owned
+    ]
+    shapes = {argument: _shape(init) or init for _, argument, init in carried}
+    # A type of dynamic shape takes part only if each trip passes on the shapes that it was given.
+    varying = set()
+    for position, argument, _ in carried:
+        passed = end.operands[position]
+        is_alike = (shapes.get(passed) or _shape(passed)) == shapes[argument]
+        if not is_alike and (passed in shapes or not is_steady):
+            varying.add(argument.type)
+    carried = [entry for entry in carried if entry[1].type not in varying]
+    positions = {position for position, _, _ in carried}
+    others = (v for i, v in enumerate(end.operands) if i not in positions and is_buffer(v))
+    passed_on = accesses.reaching(root for v in others if (root := accesses.locate(v).root))
+    if any(arguments[position] in passed_on for position in positions):
+        return  # Under another type, an argument goes on to one that takes no part here.
+    yielded = set(end.operands)
+    free: dict[object, dict[Value, Value]] = {}
+    for _, argument, init in carried:
+        if argument not in yielded:
+            free.setdefault(shapes[argument], {})[argument] = init
+    for position, argument, _ in carried:
+        passed = made = end.operands[position]
+        if passed in shapes:
+            continue
+        if passed.op is None and passed.block is end.block and loop.name == "scf.while":
+            made = loop.body.terminator.operands[passed.index + 1]
+        is_own = made.op is not None and replaceable(made.op) and made.op.parent_op is loop
+        pool = free[shapes[argument]]
+        choices = [*[argument] * (argument in pool), *islice(pool, _MOST_CHOICES)]
+        dead = [v for v in choices if is_own and made is passed and _dies_before(accesses, v, made)]
+        init = pool.pop(chosen := (dead or choices)[0])
+        spare = None if dead else _add_spare(loop, init, chosen, owned)
+        if made.op is not None and is_own and made is not passed:
+            made.op.replace_with([spare or chosen])
+            continue
+        target = _seen_at_end(loop, spare) if spare else chosen
+        if _shape(passed) != shapes[argument]:
+            place = made.op if made.op and is_own else views.passing_point(end)
+            _require_room(place, passed, target)
+        if made.op is not None and is_own:
+            made.op.replace_with([target])
+        else:
+            Builder.before(views.passing_point(end)).op("memref.copy", [passed, target])
+            views.pass_instead(end, passed, target)
+
+
+def _require_room(place: Operation, buffer: Value, target: Value) -> None:
+    """The assertion that makes a loop steady may come after the first write to `target`."""
+    builder = Builder.before(place)
+    for size, room in zip(layouts.sizes(builder, buffer), layouts.sizes(builder, target)):
+        if size != room:
+            operands = [index_value(builder, size), index_value(builder, room)]
+            agree = builder.value("arith.cmpi", operands, predicate="eq")
+            builder.op("cf.assert", [agree], msg="the sizes of two trips of a loop disagree")
+
+
+def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:
+    loop = new.block.parent_op
+    if loop is None or new not in accesses.first_use:
+        return False
+    if loop.name == "scf.while":
+        # The condition may forward the same buffer, or a view of it, a second time.
+        forwarded = loop.body.terminator.operands[1:]
+        roots = [accesses.locate(value).root for value in forwarded if is_buffer(value)]
+        if roots.count(forwarded[argument.index]) > 1 or not all(map(accesses.is_object, roots)):
+            return False
+    last = accesses.lifetime(argument).last
+    if last < accesses.start[new.block]:
+        return True
+    if last > accesses.end[new.block]:
+        return False
+    last, first = (
+        accesses.start[accesses.op_in(new.block, p)] for p in (last, accesses.first_use[new])
+    )
+    return last < first or (last == first and turns_into(accesses, argument, new, last))
+
+
+def _add_spare(loop: Operation, like: Value, freed: Value, owned: set[Value]) -> Value:
+    builder = Builder.before(views.passing_point(loop))
+    alignment = like.op.props.get("alignment") if like.op else None
+    spare = layouts.allocate_like(builder, like, layouts.dense_type(like.type), alignment)
+    spare = memref.cast(builder, spare, like.type)
+    inits = list(loop.definition.operands)[-1]
+    loop.set_group(inits, [*loop.group(inits), spare])
+    end, argument = _last_block(loop).terminator, loop.body.add_arg(spare.type)
+    end.set_operands([*end.operands, freed])
+    owned.add(argument)
+    if loop.name != "scf.while":
+        owned.add(loop.add_result(spare.type))
+    return argument
+
+
+def _give_homes(
+    function: Operation, region: Region, replaceable: Replaceable, owned: set[Value]
+) -> bool:
+    """In loops made of branches, each carried tensor gets one buffer, into which edges copy."""
+    accesses = BufferAccesses(function, owned)
+    inside = (op for block in region.blocks for top in block.ops for op in top.walk())
+    if not any(replaceable(op) and accesses.lifetime(op.result).outlives_trip for op in inside):
+        return False
+    entry = region.blocks[0]
+    for block, edges in incoming_edges(region).items():
+        arguments = [a for a in block.args if a in owned]
+        homes = [memref.alloc(Builder(entry, entry.first, function.loc), a.type) for a in arguments]
+        for branch, edge in edges if arguments else ():
+            _copy_on_edge(region, branch, edge, dict(zip((a.index for a in arguments), homes)))
+    return True
+
+
+def _copy_on_edge(region: Region, branch: Operation, edge: int, homes: dict[int, Value]) -> None:
+    successor = branch.successors[edge]
+    detour = region.append(Block(argument.type for argument in successor.args))
+    branch.successors = [
+        detour if i == edge else block for i, block in enumerate(branch.successors)
+    ]
+    builder, passed = Builder(detour, None, branch.loc), list(detour.args)
+    # One home may hold what another is to get.
+    for index in list(homes)[1:]:
+        staged = memref.alloc(builder, passed[index].type)
+        builder.op("memref.copy", [passed[index], staged])
+        passed[index] = staged
+    for index, home in homes.items():
+        builder.op("memref.copy", [passed[index], home])
+        passed[index] = home
+    builder.op("cf.br", passed, successors=[successor])
+
+
+def hoist_allocations(function: Operation, replaceable: Replaceable) -> None:
+    """Allocate once, outside sequential loops, what no trip hands on to the next."""
+    nested = [op for op in function.walk() if replaceable(op) and op.parent_op is not function]
+    accesses = BufferAccesses(function) if nested else None
+    for op in nested:
+        assert accesses is not None
+        lifetime, outermost = accesses.lifetime(op.result), None
+        for outer in op.ancestors() if not lifetime.outlives_trip else ():
+            if outer is function or (repeats(outer) and outer.name not in _LOOPS):
+                break
+            if not all(is_available(size, outer) for size in op.operands):
+                break
+            outermost = outer if repeats(outer) else outermost
+        if outermost is not None:
+            op.move_before(views.passing_point(outermost))

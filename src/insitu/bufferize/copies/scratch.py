@@ -1,0 +1,63 @@
+"""Buffers that only their own function can see: what is stored in them, and whether it is read."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable
+
+from ...analysis.accesses import Access
+from ...analysis.effects import is_observable
+from ...analysis.hazards import Hazards
+from ...analysis.indices import LinearForms
+from ...dialects import linalg
+from ...ir import Operation, Value
+from .nests import LOADS, STORES, subscripts
+
+
+def forward_stores(hazards: Hazards, root: Value) -> bool:
+    """Replace each load of a cell by the value that was last stored there."""
+    accesses, forms = hazards.of(root), LinearForms()
+    writes = [access.position for access in accesses if access.writes]
+    cells: dict[Hashable, Operation] = {}
+    fixed_view: Value | None = None  # Set while all cells have constant subscripts in this view.
+    changed = False
+    for access in accesses:
+        op = access.op
+        if op.name not in (*LOADS, *STORES):
+            if access.writes:
+                cells.clear()
+            continue
+        view, indices = op.operand("memref"), subscripts(op, forms)
+        if access.writes:
+            is_fixed = all(index.as_constant is not None for index in indices)
+            if not is_fixed or view is not fixed_view:
+                cells.clear()
+            cells[view, indices], fixed_view = op, view if is_fixed else None
+        elif (store := cells.get((view, indices))) and op.ancestor_in(store.block):
+            # A loop around the load alone may write the cell later in the trip before.
+            last = hazards.last_run(store, op)
+            if bisect_right(writes, last) == bisect_right(writes, access.position):
+                op.replace_with(store.operands[:1])
+                changed = True
+    return changed
+
+
+def remove_unread(hazards: Hazards, root: Value) -> bool:
+    """Erase the writes to a buffer that nothing reads."""
+    accesses = hazards.of(root)
+    if not all(_only_writes(hazards, access) for access in accesses):
+        return False
+    for op in {access.op: None for access in accesses}:
+        op.erase()
+    return bool(accesses)
+
+
+def _only_writes(hazards: Hazards, access: Access) -> bool:
+    """Whether the op changes nothing but the buffer of this access."""
+    op = access.op
+    if linalg.is_structured(op):
+        is_alone = all(hazards.locate(out).root is access.root for out in linalg.outputs(op))
+        return is_alone and not any(map(is_observable, op.body.ops))
+    blind = (*STORES, "memref.copy", "memref.dealloc", "vector.store", "vector.transfer_write")
+    is_masked = op.parent_op is not None and op.parent_op.name == "vector.mask"
+    return access.writes and op.name in blind and not is_masked

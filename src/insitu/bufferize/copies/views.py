@@ -1,0 +1,189 @@
+"""Putting one buffer in the place of another whose layout differs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ...analysis.accesses import VIEWS
+from ...analysis.effects import is_speculatable
+from ...dialects import linalg, memref
+from ...dialects.common.slices import Slice
+from ...dialects.insitu import PREFETCH, WITNESS
+from ...ir import PURE, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
+from ...ir.dominance import is_available
+from ...ir.layouts import strided_layout
+from . import layouts
+
+Reshaping = list[tuple[MemRefType, list[list[int]]]]  # Each step's type and groups.
+
+_TAKE_ANY_LAYOUT = frozenset(
+    """
+    memref.load memref.store memref.copy memref.dim memref.rank memref.dealloc affine.load
+    affine.store linalg.softmax shape.shape_of vector.transfer_read vector.transfer_write
+    """.split()  # noqa: SIM905
+) | {WITNESS, PREFETCH}
+_RETYPED_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape", "memref.cast")
+_MOST_OPS_HOISTED = 64
+
+
+def _view_type(op: Operation, source: Type) -> Type | None:
+    """What a subview or reshape gives for another type of source."""
+    result = op.result.type
+    if not isinstance(source, MemRefType) or strided_layout(source) is None:
+        return None
+    if op.name == "memref.cast":
+        # What is unranked may be taken for dense again further on.
+        return None if is_unranked(result) else source.with_shape(result.shape)
+    if op.name == "memref.subview":
+        return memref.subview_type(source, Slice.of(op), op.result.type.shape)
+    if op.name == "memref.expand_shape":
+        return memref.expanded_type(source, op.result.type.shape, op.props["reassociation"])
+    return memref.collapsed_type(source, op.props["reassociation"])
+
+
+class Retyping(NamedTuple):
+    types: dict[Value, Type]
+    casts: list[tuple[Use, Type]]  # Users that need the type that they had.
+
+
+def retyping(buffer: Value, type: Type, ignored: Collection[str] = ()) -> Retyping | None:
+    """What follows if `buffer` gets another layout, or None if some user cannot take that."""
+    found, pending = Retyping({}, []), [(buffer, type)]
+    while pending:
+        value, type = pending.pop()
+        if value.type is type:
+            continue
+        found.types[value] = type
+        for user, position in value.uses:
+            if user.name in _RETYPED_VIEWS and (view := _view_type(user, type)) is not None:
+                pending.append((user.result, view))
+            elif (
+                user.name in _TAKE_ANY_LAYOUT or user.name in ignored or linalg.is_structured(user)
+            ):
+                continue
+            elif layouts.fits(type, value.type):
+                found.casts.append(((user, position), value.type))
+            else:
+                return None
+    return found
+
+
+def retype(changes: Retyping) -> None:
+    for value, type in changes.types.items():
+        value.type = type
+    for (user, position), type in changes.casts:
+        builder = Builder.before(passing_point(user))
+        user.set_operand(position, memref.cast(builder, user.operands[position], type))
+
+
+def relies_on_address(buffer: Value) -> bool:
+    """Whether an op promises an alignment of it, which its replacement need not have."""
+    users = buffer.users()
+    for user in users:
+        if user.props.get("alignment"):
+            return True
+        if user.name in VIEWS:
+            users += user.results[0].users()
+    return False
+
+
+def passing_point(op: Operation) -> Operation:
+    """Where code that prepares the op's operands goes: in front of the op and of its witness."""
+    parent = op.parent_op
+    if parent is not None and parent.name == "vector.mask":
+        op = parent
+    witness = op.prev
+    is_its_own = (
+        witness is not None and witness.name == WITNESS and witness.props["role"] == "before"
+    )
+    return witness if witness is not None and is_its_own else op
+
+
+def pass_instead(op: Operation, old: Value, new: Value) -> None:
+    """Have a terminator and its witness pass `new`, which has the contents of `old`."""
+    for user in {op, passing_point(op)}:
+        for position, operand in enumerate(user.operands):
+            if operand is old:
+                user.set_operand(position, new)
+
+
+def reshaping(view: Type, shape: tuple[int, ...]) -> Reshaping | None:
+    """A collapse and then an expansion that give a static `view` another shape, where needed."""
+    assert isinstance(view, MemRefType)
+    old, steps = view.static_shape, []
+    if not old or not shape:
+        groups: tuple[list[list[int]], list[list[int]]] = ([], [])
+    elif not math.prod(shape):
+        return None
+    else:
+        groups = _common_groups(old, shape)
+    if len(groups[0]) < len(old):
+        collapsed = memref.collapsed_type(view, groups[0])
+        if collapsed is None:
+            return None
+        steps.append((view := collapsed, groups[0]))
+    if len(groups[1]) < len(shape):
+        expanded = memref.expanded_type(view, shape, groups[1])
+        if expanded is None:
+            return None
+        steps.append((expanded, groups[1]))
+    return steps
+
+
+def _common_groups(
+    left: tuple[int, ...], right: tuple[int, ...]
+) -> tuple[list[list[int]], list[list[int]]]:
+    """The finest groups of dimensions that have equal sizes on both sides."""
+    groups: tuple[list[list[int]], list[list[int]]] = ([], [])
+    i = j = 0
+    while i < len(left) and j < len(right):
+        first, a, b = (i, j), left[i], right[j]
+        i, j = i + 1, j + 1
+        while a != b:
+            if a < b:
+                a, i = a * left[i], i + 1
+            else:
+                b, j = b * right[j], j + 1
+        groups[0].append(list(range(first[0], i)))
+        groups[1].append(list(range(first[1], j)))
+    groups[0][-1] += range(i, len(left))
+    groups[1][-1] += range(j, len(right))
+    return groups
+
+
+def reshape(builder: Builder, view: Value, steps: Reshaping) -> Value:
+    for type, groups in steps:
+        reassociation = tuple(map(tuple, groups))
+        if type.rank < view.type.rank:
+            view = builder.value("memref.collapse_shape", [view], type, reassociation=reassociation)
+        else:
+            props = {"reassociation": reassociation, "static_output_shape": type.shape}
+            view = builder.value("memref.expand_shape", [view], type, **props)
+    return view
+
+
+def ops_to_hoist(value: Value, above: Operation) -> list[Operation] | None:
+    """What has to move in front of `above` for `value` to exist there, in order."""
+    found: dict[Operation, None] = {}
+    pending = [value]
+    while pending:
+        needed = pending.pop()
+        op = needed.op
+        if op in found or is_available(needed, above):
+            continue
+        if op is None or op is above or op.parent is not above.parent or not _can_run_earlier(op):
+            return None
+        found[op] = None
+        pending += op.operands
+        if len(found) > _MOST_OPS_HOISTED:
+            return None
+    return sorted(found, key=lambda op: op.order)
+
+
+def _can_run_earlier(op: Operation) -> bool:
+    if op.name in ("memref.alloc", "memref.alloca"):
+        return True
+    is_view = op.name.startswith("memref.")
+    return op.has(PURE) and not op.regions and (is_view or is_speculatable(op))

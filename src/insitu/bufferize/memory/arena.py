@@ -1,0 +1,366 @@
+"""Turns allocations into views of one arena.
+
+Each function has a frame. A call is planned as one more buffer of its caller, the size of the
+callee's frame, so callees and branches that are never live together share their bytes. A frame
+whose size follows from the entry's shapes is passed those sizes too. `Arena.heap` says why any
+allocation stays on the heap.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ... import limits
+from ...analysis import calls
+from ...analysis.accesses import BufferAccesses, is_buffer, repeats
+from ...analysis.indices.intervals import Cause, Interval
+from ...analysis.indices.sizes import Algebra, Formula, Size, dims_in, split_product
+from ...dialects import func, memref
+from ...dialects.common.slices import index_value
+from ...dialects.insitu import thread_count
+from ...ir import (
+    I8,
+    INDEX,
+    UNIT,
+    Attribute,
+    BaseMemRefType,
+    Builder,
+    DialectType,
+    MemRefType,
+    Operation,
+    Type,
+    Value,
+    byte_size,
+)
+from .bounding import bound_allocations
+from .branches import needed_spans
+from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
+from .frames import ALIGNMENT, Need, lay_out
+from .loans import Loan, choose_loans, open_room
+from .planner import Request, Span
+
+_BYTES = MemRefType([None], I8)
+_LARGEST_ON_STACK = 1 << 10
+# The bound of a size that depends on data may be far too high, so only this much is set aside.
+_LARGEST_GUESS = 1 << 20
+
+
+class Placement(NamedTuple):
+    """A buffer, or the frame of a callee. It is live while `Frame.ops[lower:upper]` run."""
+
+    op: Operation  # The call, or the allocation, which is no longer in the module.
+    size: Size
+    offset: Size  # In the frame.
+    lower: int
+    upper: int
+    alignment: int
+    spans: tuple[Span, ...]  # The parts of that time, if branches leave gaps in it.
+
+
+class Frame(NamedTuple):
+    size: Size
+    placements: list[Placement]
+    ops: list[Operation]  # Of the function as it was, in order, each before those inside it.
+
+
+class OnHeap(NamedTuple):
+    why: str
+    cause: Cause | None = None
+
+
+class Arena(NamedTuple):
+    size: Size  # In bytes.
+    frames: dict[Operation, Frame]  # By function.
+    heap: dict[Operation, OnHeap]  # By allocation.
+    loans: dict[Operation, Loan]  # The entry's allocations that lie in its results.
+
+
+def assign_arena(
+    module: Operation,
+    entry: Operation,
+    algebra: Algebra | None = None,
+    outputs: Collection[tuple[Size, ...]] = (),
+    vscales: range = range(1, 17),
+    has_heap: bool = True,
+) -> Arena:
+    """Give `entry` the arena as its last argument. `outputs` are the shapes of the result buffers,
+    which are its last arguments until then."""
+    for op in module.walk():
+        if op.name == "func.constant" and op.props["value"] == entry.props["sym_name"]:
+            raise op.error("takes the address of the entry function, which is not supported")
+    assigner = _Assigner(module, entry, algebra or Algebra(), has_heap)
+    vscale = Interval(vscales[0], vscales[-1])
+    assigner.results = entry.body.args[len(entry.body.args) - len(outputs) :]
+    assigner.bounds = bound_allocations(
+        module, entry, assigner.algebra, assigner.addressed, outputs, vscale
+    )
+    for component in calls.components(module):
+        assigner.assign([function for function in component if not func.is_external(function)])
+    return Arena(assigner.frames[entry].size, assigner.frames, assigner.heap, assigner.loans)
+
+
+class _Assigner:
+    def __init__(
+        self, module: Operation, entry: Operation, algebra: Algebra, has_heap: bool
+    ) -> None:
+        self.entry, self.algebra, self.has_heap = entry, algebra, has_heap
+        self.addressed = calls.addressed_functions(module)
+        self.bounds: dict[Operation, tuple[Interval, ...]] = {}
+        self.frames: dict[Operation, Frame] = {}
+        self.heap: dict[Operation, OnHeap] = {}
+        self.results: list[Value] = []
+        self.loans: dict[Operation, Loan] = {}
+        self._dims: dict[Operation, tuple[Formula, ...]] = {}  # What each function is passed.
+        self._freeing: set[Operation] = set()  # Functions that may free what they are passed.
+
+    def assign(self, members: list[Operation]) -> None:
+        """Functions that call each other have one frame, in which nothing outlasts such a call."""
+        if any(_frees_arguments(function, self._freeing) for function in members):
+            self._freeing.update(members)
+        has_frame, component = self.addressed.isdisjoint(members), set(members)
+        frames = {f: self._lay_out(f, component, has_frame) for f in members}
+        size: Size = 0
+        for frame in frames.values():
+            size = self.algebra.max(size, frame.size)
+        if isinstance(size, int) and size > limits.ADDRESSABLE_BYTES:
+            raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
+        if has_frame and (size or self.entry in members):
+            self.frames.update({f: frame._replace(size=size) for f, frame in frames.items()})
+            # A bound of one dimension may need a dim that the product has lost to a zero.
+            planned = (p.op for frame in frames.values() for p in frame.placements)
+            used = [size, *(dim for op in planned for dim in self._sizes_used(op))]
+            self._dims.update(dict.fromkeys(members, tuple(dims_in(used))))
+        for function, frame in frames.items():
+            self._apply(function, {placement.op: placement for placement in frame.placements})
+
+    def _sizes_used(self, op: Operation) -> list[Size]:
+        if op.name == "func.call":
+            return [*self._dims[func.callee(op)]]
+        return [bounds.high for bounds in self.bounds.get(op, ()) if bounds.high is not None]
+
+    def _lay_out(self, function: Operation, component: set[Operation], has_frame: bool) -> Frame:
+        ops = function.walk()
+        allocations = [
+            op for op in ops if op.name in memref.ALLOCATIONS and not _suits_the_stack(op)
+        ]
+        sites = [op for op in ops if op.name == "func.call"]
+        framed = [call for call in sites if func.callee(call) in self.frames]
+        if not has_frame:
+            lost = OnHeap("its function may be called through a pointer, which passes no arena")
+            self.heap.update({op: lost for op in allocations if op.name == "memref.alloc"})
+        if not has_frame or not (allocations or framed):
+            return Frame(0, [], [])
+        accesses = BufferAccesses(function)
+        recursive = sorted(
+            accesses.start[c] for c in sites if func.callee(c) in component and c in accesses.start
+        )
+        pinned = accesses.reaching(_freed_elsewhere(ops, accesses, self._freeing))
+        needs: dict[Operation, Need] = {}
+        for op in allocations:
+            lifetime, first = accesses.lifetime(op.result), _first_need(op, accesses)
+            last = max(lifetime.last, first)
+            why = self._unplannable(op)
+            if why is None and lifetime.outlives_trip:
+                why = OnHeap("it is returned, resized, or carried into a later trip of a loop")
+            elif why is None and bisect_left(recursive, first) < bisect_left(recursive, last + 1):
+                why = OnHeap("it is live across a recursive call")
+            elif why is None and op.result in pinned:
+                why = OnHeap("it may be freed under another name")
+            if why is None:
+                size, factors = self._size(op)
+                life = Request(first, last + 1, size, _alignment(op, size))
+                needs[op] = Need(life, factors, needed_spans(op.result, life, accesses))
+            elif op.name == "memref.alloc":
+                self.heap[op] = why
+        for call in framed:
+            position = accesses.start.get(call, 0)
+            size, factors = split_product(self._lent(call))
+            needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
+        if function is self.entry and not recursive and len(function.regions[0].blocks) == 1:
+            lives = {op: need.request for op, need in needs.items() if not need.factors}
+            self.loans = choose_loans(self.results, lives, accesses)
+            needs = {op: need for op, need in needs.items() if op not in self.loans}
+        offsets, total = lay_out(self.algebra, list(needs.values()))
+        placements = [
+            Placement(op, self.algebra.multiply(size, *factors), offset, lower, upper, align, spans)
+            for (op, need), offset in zip(needs.items(), offsets)
+            for (lower, upper, size, align), factors, spans in [need]
+        ]
+        return Frame(total, placements, [op for op in accesses.start if isinstance(op, Operation)])
+
+    def _lent(self, call: Operation) -> Size:
+        """The callee's frame, once for each thread that may run it."""
+        size, threads = self.frames[func.callee(call)].size, thread_count(call)
+        if threads == 1:
+            return size
+        return self.algebra.multiply(threads, self.algebra.round_up(size, ALIGNMENT))
+
+    def _unplannable(self, allocation: Operation) -> OnHeap | None:
+        type = allocation.result.type
+        assert isinstance(type, MemRefType)
+        if type.layout is not None or isinstance(type.element, BaseMemRefType | DialectType):
+            return OnHeap(f"the arena holds only dense buffers of numbers, not '{type}'")
+        if (allocation.props["alignment"] or 1) > ALIGNMENT:
+            return OnHeap(f"it asks for more alignment than the arena's {ALIGNMENT} bytes")
+        shape = self.bounds.get(allocation, ())
+        for bounds in shape:
+            if bounds.high is None:
+                return OnHeap("its size does not follow from the arguments' shapes", bounds.cause)
+        cause = next((bounds.cause for bounds in shape if bounds.cause), None)
+        if cause is not None and self.has_heap:
+            size, factors = self._size(allocation)
+            if factors or size > _LARGEST_GUESS:
+                return OnHeap("its size depends on data, and its upper bound is large", cause)
+        return None
+
+    def _shape(self, allocation: Operation) -> list[Size]:
+        """At its largest."""
+        if allocation not in self.bounds:
+            return list(allocation.result.type.static_shape)
+        return [self.algebra.max(bounds.high or 0, 0) for bounds in self.bounds[allocation]]
+
+    def _size(self, allocation: Operation) -> tuple[int, tuple[Formula, ...]]:
+        size, factors = byte_size(allocation.result.type.element), list[Formula]()
+        for constant, others in map(split_product, self._shape(allocation)):
+            size *= constant
+            factors += others
+        return size, tuple(sorted(factors, key=lambda factor: factor.serial)) if size else ()
+
+    # Rewriting.
+
+    def _apply(self, function: Operation, placements: dict[Operation, Placement]) -> None:
+        ops, arena, writer = function.walk(), None, None
+        if function in self.frames:
+            dims = self._dims[function]
+            arena, passed = _add_arena(function, 0 if function is self.entry else len(dims))
+            if dims and function is self.entry:
+                writer = from_arguments(start_of(function), function.body.args)
+            elif dims:
+                values = {dim.place: value for dim, value in zip(dims, passed)}
+                writer = SizeWriter(start_of(function), lambda _, *place: values[place])
+
+        def value(size: Size, user: Operation) -> Value:
+            if isinstance(size, int):
+                return index_value(Builder.before(user), size)
+            assert writer is not None
+            return writer.value(size)
+
+        if function is self.entry:
+            lent = dict.fromkeys(loan.room for loan in self.loans.values())
+            rooms = {room: open_room(function, room) for room in lent}
+            for op, loan in self.loans.items():
+                _replace_by_view(op, rooms[loan.room], value(loan.offset, op))
+        for op in (op for op in ops if op.parent is not None):
+            if op.name == "func.call" and (callee := func.callee(op)) in self.frames:
+                builder, size = Builder.before(op), value(self._lent(op), op)
+                if arena is None:
+                    frame = builder.value("memref.alloc", [[size]], _BYTES, alignment=ALIGNMENT)
+                    assert frame.op is not None
+                    self.heap[frame.op] = OnHeap(
+                        "its caller, called through a pointer, has no arena"
+                    )
+                else:
+                    offset = value(placements[op].offset if op in placements else 0, op)
+                    frame = builder.value("memref.view", [arena, offset, size], _BYTES)
+                op.set_operands([*op.operands, *(value(d, op) for d in self._dims[callee]), frame])
+                op.props["arg_attrs"] = None
+            elif op in placements:
+                assert arena is not None
+                source, shift = arena, value(placements[op].offset, op)
+                if sizes := op.group("dynamicSizes"):
+                    limits = (s for s, n in zip(self._shape(op), op.result.type.shape) if n is None)
+                    for size, limit in zip(sizes, limits):
+                        if function is not self.entry or not is_size_of_argument(size, function):
+                            require(op, size, "ule", value(limit, op))
+                    operands = [arena, shift, value(placements[op].size, op)]
+                    source = Builder.before(op).value("memref.view", operands, _BYTES)
+                    shift = value(0, op)
+                _replace_by_view(op, source, shift)
+
+
+def _replace_by_view(allocation: Operation, source: Value, shift: Value) -> None:
+    builder, type = Builder.before(allocation), allocation.result.type
+    assert isinstance(type, MemRefType)
+    for user in allocation.result.users():
+        if user.name == "memref.dealloc":
+            user.erase()
+    operands = [source, shift, *allocation.group("dynamicSizes")]
+    view = builder.value("memref.view", operands, MemRefType(type.shape, type.element))
+    if type.space is not None:
+        view = builder.value("memref.memory_space_cast", [view], type)
+    allocation.replace_with([view])
+
+
+def _add_arena(function: Operation, dims: int) -> tuple[Value, list[Value]]:
+    signature = func.signature(function)
+    inputs = list(zip(signature.inputs, func.argument_attributes(function)))
+    results = list(zip(signature.results, func.result_attributes(function)))
+    added: list[tuple[Type, dict[str, Attribute]]] = [(INDEX, {}) for _ in range(dims)]
+    added.append((_BYTES, {"insitu.arena": UNIT}))
+    func.set_signature(function, [*inputs, *added], results)
+    *sizes, arena = (function.body.add_arg(type) for type, _ in added)
+    return arena, sizes
+
+
+def _suits_the_stack(op: Operation) -> bool:
+    type = op.result.type
+    if op.name != "memref.alloca":
+        return False
+    if isinstance(type.element, BaseMemRefType | DialectType):
+        return True
+    return type.is_static and type.element_count * byte_size(type.element) <= _LARGEST_ON_STACK
+
+
+def _first_need(allocation: Operation, accesses: BufferAccesses) -> int:
+    """A buffer needs no bytes before its first use, or before the loop that holds that."""
+    position = accesses.start.get(allocation, 0)
+    used = accesses.first_use.get(allocation.result)
+    if used is None or used > accesses.end[allocation.block]:
+        return position
+    op = accesses.op_in(allocation.block, used)
+    while op.regions and not repeats(op) and all(len(r.blocks) <= 1 for r in op.regions):
+        blocks = (block for region in op.regions for block in region.blocks)
+        inner = next((b for b in blocks if accesses.start[b] <= used <= accesses.end[b]), None)
+        if inner is None:
+            break
+        op = accesses.op_in(inner, used)
+    return accesses.start[op]
+
+
+def _alignment(allocation: Operation, size: int) -> int:
+    """A cache line, or less for a buffer that is smaller than one."""
+    natural = min(ALIGNMENT, 1 << max(size - 1, 0).bit_length())
+    alignment: int = max(natural, allocation.props["alignment"] or 1)
+    return alignment
+
+
+def _frees_arguments(function: Operation, freeing: Collection[Operation]) -> bool:
+    return any(
+        (
+            op.name in ("memref.dealloc", "memref.realloc")
+            and not op.operands[0].defined_by("memref.alloc")
+        )
+        or (op.name == "func.call" and func.callee(op) in freeing)
+        or op.name == "func.call_indirect"
+        for op in function.walk()
+    )
+
+
+def _freed_elsewhere(
+    ops: list[Operation], accesses: BufferAccesses, freeing: Collection[Operation]
+) -> list[Value]:
+    """The buffers that are freed other than by a `dealloc` of the allocation itself."""
+    found = []
+    for op in ops:
+        is_indirect = op.name == "memref.dealloc" and not op.operands[0].defined_by("memref.alloc")
+        if (
+            is_indirect
+            or op.name == "func.call_indirect"
+            or (op.name == "func.call" and func.callee(op) in freeing)
+        ):
+            found += [
+                root for v in filter(is_buffer, op.operands) if (root := accesses.locate(v).root)
+            ]
+    return found

@@ -1,0 +1,67 @@
+"""Sizes as ops, and the checks that a program keeps to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...analysis.indices.sizes import Formula, Kind, Size, compute, formulas_in
+from ...dialects.common.slices import index_value
+from ...ir import Builder, Operation, Value
+
+VALUE = -1  # In place of an axis: the argument is an integer, and the dim is its value.
+
+_OPS = {"add": "addi", "mul": "muli", "div": "floordivsi", "min": "minsi", "max": "maxsi"}
+
+
+class SizeWriter:
+    """Computes each formula once, before `anchor`. `leaf` gives the value of a dim."""
+
+    def __init__(self, anchor: Operation, leaf: Callable[[Builder, int, int], Value]) -> None:
+        self._builder, self._leaf = Builder.before(anchor), leaf
+        self._values: dict[Formula, Value] = {}
+
+    def value(self, size: Size) -> Value:
+        for formula in formulas_in([size], self._values):
+            if formula.kind == "dim":
+                self._values[formula] = self._leaf(self._builder, *formula.place)
+        return compute([size], self._values, self._constant, self._apply)[0]
+
+    def _constant(self, number: int) -> Value:
+        return index_value(self._builder, max(min(number, (1 << 63) - 1), -1 << 63))
+
+    def _apply(self, kind: Kind, left: Value, right: Value) -> Value:
+        return self._builder.value(f"arith.{_OPS[kind]}", [left, right])
+
+
+def from_arguments(anchor: Operation, arguments: Sequence[Value]) -> SizeWriter:
+    def leaf(builder: Builder, argument: int, axis: int) -> Value:
+        if axis == VALUE:
+            return arguments[argument]
+        return builder.value("memref.dim", [arguments[argument], index_value(builder, axis)])
+
+    return SizeWriter(anchor, leaf)
+
+
+def start_of(function: Operation) -> Operation:
+    """An op that stays first in the function, whichever of the others are replaced."""
+    first = function.body.first
+    assert first is not None
+    anchor = index_value(Builder.before(first), 0).op
+    assert anchor is not None
+    return anchor
+
+
+def require(allocation: Operation, size: Value, predicate: str, planned: Value) -> None:
+    """A size that is negative, or whose arithmetic wrapped around, escapes what was planned."""
+    builder = Builder.before(allocation)
+    holds = builder.value("arith.cmpi", [size, planned], predicate=predicate)
+    builder.op("cf.assert", [holds], msg="the size of the buffer is negative or too large")
+
+
+def is_size_of_argument(size: Value, function: Operation) -> bool:
+    query = size.defined_by("memref.dim")
+    return (
+        query is not None
+        and query.operands[0].op is None
+        and query.operands[0].block is function.body
+    )

@@ -1,0 +1,1 @@
+"""From a traced JAX function to StableHLO. Importing a module of this package imports JAX."""

@@ -1,0 +1,152 @@
+"""From a JAX function to StableHLO that holds its own weights, in the ops that insitu knows.
+
+Only JAX's public interfaces are used, since all else changes with each release.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dialects.stablehlo import VERSION
+from ..stablehlo.custom_calls import is_supported
+
+jax = import_module("jax")
+mlir = import_module("jax.interpreters.mlir")
+ir = import_module("jax.extend.mlir.ir")
+passmanager = import_module("jax.extend.mlir.passmanager")
+stablehlo = import_module("jax.extend.mlir.dialects.stablehlo")
+
+
+class ClosesOverTracer(Exception):
+    """The function uses a value that an outer transformation is tracing."""
+
+
+class Pure(NamedTuple):
+    """A function without state. It takes a ref's value in place of the ref."""
+
+    text: str
+    captured: list[Any]  # The refs that it closes over, which follow its own arguments.
+    written: list[int]  # The arguments that are refs whose new values follow its own results.
+    results: Any  # The tree of its own results' shapes and dtypes.
+
+
+class _Held:
+    """A primitive's parameters have to be hashable."""
+
+    def __init__(self, array: Any, aval: Any) -> None:
+        self.array, self.aval = array, aval
+
+
+# JAX may pass a large array that a function closes over as a hidden argument, which could be
+# neither packed nor folded. The result of this primitive is always a constant.
+_constant = import_module("jax.extend.core").Primitive("insitu_constant")
+_constant.def_abstract_eval(lambda held: held.aval)
+mlir.register_lowering(_constant, lambda _, held: [mlir.ir_constant(held.array)])
+stablehlo.register_stablehlo_passes()
+
+
+def _embedded(value: Any, aval: Any) -> Any:
+    if not (isinstance(getattr(aval, "dtype", None), np.dtype) and aval.shape):
+        return value
+    return _constant.bind(held=_Held(np.asarray(value, aval.dtype), aval))
+
+
+def _abstract(value: Any) -> Any:
+    aval = jax.typeof(value[...] if isinstance(value, jax.Ref) else value)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[int, ...]) -> Pure:
+    """Trace a function of arrays and refs, once."""
+    examples = [x if isinstance(x, jax.Ref) else _abstract(x) for x in leaves]
+    closed, results = jax.make_jaxpr(function, return_shape=True)(*examples)
+    if any(isinstance(constant, jax.core.Tracer) for constant in closed.consts):
+        raise ClosesOverTracer
+    captured = [constant for constant in closed.consts if isinstance(constant, jax.Ref)]
+    arguments = [*leaves, *captured]
+    refs = [i for i, x in enumerate(arguments) if isinstance(x, jax.Ref)]
+
+    def module_that_returns(written: list[int]) -> Any:
+        def main(*values: Any) -> list[Any]:
+            given = [jax.new_ref(x) if i in refs else x for i, x in enumerate(values)]
+            own = iter(given[len(leaves) :])
+            constants = [
+                next(own) if isinstance(constant, jax.Ref) else _embedded(constant, variable.aval)
+                for constant, variable in zip(closed.consts, closed.jaxpr.constvars, strict=True)
+            ]
+            found = jax.core.eval_jaxpr(closed.jaxpr, constants, *given[: len(leaves)])
+            return [*found, *(jax.freeze(given[i]) for i in written)]
+
+        main.__name__ = function.__name__
+        jitted = jax.jit(main, keep_unused=True, donate_argnums=donated)
+        return _best_module(jitted, list(map(_abstract, arguments)))
+
+    module = module_that_returns(refs)
+    body = _body_of_main(module)
+    returned = list(list(body.operations)[-1].operands)[len(closed.out_avals) :]
+    written = [i for i, value in zip(refs, returned) if value != body.arguments[i]]
+    if written != refs:
+        module = module_that_returns(written)
+    return Pure(_text(module), captured, written, results)
+
+
+def _best_module(jitted: Any, shapes: list[Any]) -> Any:
+    """The first that stands alone. Failing that, one whose error will name the foreign call."""
+    modules = []
+    for module in _modules(jitted, shapes):
+        if not _calls_foreign_code(module) and len(_body_of_main(module).arguments) == len(shapes):
+            return module
+        modules.append(module)
+    return modules[0]
+
+
+def _modules(jitted: Any, shapes: list[Any]) -> Iterator[Any]:
+    """From what `jax.jit` runs to what leans least on JAX's runtime.
+
+    An export holds all its constants, even those of an inner `jit`, and avoids new custom calls,
+    but some of its formulas are older. For an unknown platform, JAX spells most of LAPACK out.
+    """
+    traced = jitted.trace(*shapes)
+    first = traced.lower(lowering_platforms=("cpu",)).compiler_ir()
+    yield first
+    for platform, is_export in (("cpu", True), ("insitu", False), ("insitu", True)):
+        try:
+            if is_export:
+                exported = jax.export.export(jitted, platforms=[platform])(*shapes)
+                module = ir.Module.parse(exported.mlir_module(), first.context)
+            else:
+                module = traced.lower(lowering_platforms=(platform,)).compiler_ir()
+        except (NotImplementedError, ValueError):  # How JAX refuses a primitive or a custom call.
+            continue
+        yield module
+
+
+def _body_of_main(module: Any) -> Any:
+    return ir.SymbolTable(module.operation)["main"].regions[0].blocks[0]
+
+
+def _calls_foreign_code(module: Any) -> bool:
+    targets = []
+
+    def visit(op: Any) -> Any:
+        if op.name == "stablehlo.custom_call":
+            targets.append(op.attributes["call_target_name"].value)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return not all(map(is_supported, targets))
+
+
+def _text(module: Any) -> str:
+    """StableHLO itself rewrites the ops that are newer than insitu as older ones."""
+    with module.context:
+        root, current = module.operation, stablehlo.get_current_version()
+        if stablehlo.get_smaller_version(VERSION, current) != current:
+            root = root.clone()  # JAX keeps the original in its caches.
+            expander = f"builtin.module(stablehlo-compatibility-expander{{target={VERSION}}})"
+            passmanager.PassManager.parse(expander).run(root)
+        return str(root.get_asm(enable_debug_info=True))

@@ -1,0 +1,98 @@
+"""Chooses the loops to run on threads: in each nest, the level with the lowest estimate of time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+from ...analysis.effects import is_pure
+from ...analysis.indices import static_trips, upper_bound
+from ...dialects.common.slices import constant_int
+from ...ir import INDEX, Operation
+from .cycles import Cycles, inner_ops, trips
+
+# In cycles: the least that a thread is given, and the cost of starting and joining threads.
+LEAST_SHARE = 2_500
+_FORK = 2_500
+_DELINEARIZING = 8
+_MOST_JOINED = 3
+
+
+class Choice(NamedTuple):
+    """Loops of which each is all but the whole body of the one before. They run as one."""
+
+    loops: list[Operation]
+    threads: int
+    least_trips: int  # That are worth a thread.
+
+
+class Chooser:
+    def __init__(
+        self,
+        cycles: Cycles,
+        threads: int,
+        declared: Container[Operation],
+        may_run: Callable[[Operation], bool],
+    ) -> None:
+        self._cycles, self._threads, self._declared = cycles, threads, declared
+        self._may_run = functools.cache(may_run)
+
+    def choose(self, op: Operation) -> tuple[float, list[Choice]]:
+        """The cycles that the op will take, and what is to run on threads in it."""
+        serial = self._cycles(op)
+        if not op.regions or (serial < 2 * LEAST_SHARE and not _is_open_ended(op)):
+            return serial, []
+        inner = [self.choose(each) for each in inner_ops(op)]
+        best = trips(op) * (1 + sum(time for time, _ in inner))
+        choices = [choice for _, found in inner for choice in found]
+        loops = [op] if _is_plain(op) else []
+        # A loop that the program calls parallel has only to beat one thread.
+        bar = serial if op in self._declared else best
+        while 0 < len(loops) <= _MOST_JOINED:
+            time, choice = self._together(loops, serial)
+            is_better = time < bar or (not choices and _is_open_ended(op))
+            if is_better and choice.threads > 1 and all(map(self._may_run, loops)):
+                bar, best, choices = min(time, bar), min(time, serial), [choice]
+            following = _only_loop_in(loops[-1], op)
+            loops = [*loops, following] if following else []
+        return best, choices
+
+    def _together(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
+        count = max(math.prod(map(trips, loops)), 1)
+        each = max(serial / count, 1)
+        # The caller offers work to one thread after another, so their number grows as a root.
+        least = math.ceil(max(LEAST_SHARE, math.sqrt(serial * LEAST_SHARE) / 2) / each)
+        threads = min(self._threads, max(count // least, 1))
+        time = -(-count // threads) * (each + _DELINEARIZING * (len(loops) - 1)) + _FORK
+        if any(static_trips(loop) is None for loop in loops):
+            threads = self._threads  # The pool takes only as many as the trips turn out to need.
+        return time, Choice(loops, threads, least)
+
+
+def _is_plain(op: Operation) -> bool:
+    return (
+        op.name == "scf.for"
+        and not op.results
+        and op.operands[0].type is INDEX
+        and not op.props["unsignedCmp"]
+        and (constant_int(op.operands[2]) or 0) > 0
+    )
+
+
+def _is_open_ended(op: Operation) -> bool:
+    """A function, or one of its outermost loops whose trips may be far more than is guessed."""
+    if op.name == "func.func":
+        return True
+    is_outermost = op.parent_op is not None and op.parent_op.name == "func.func"
+    return is_outermost and _is_plain(op) and upper_bound(op.operands[1]) is None
+
+
+def _only_loop_in(loop: Operation, outermost: Operation) -> Operation | None:
+    inner, *others = [op for op in loop.body.ops if op.regions or not is_pure(op)] or [loop]
+    if inner is loop or others or not _is_plain(inner):
+        return None
+    bounds = inner.operands[:2]
+    is_fixed = all(constant_int(v) is not None or not outermost.defines(v) for v in bounds)
+    return inner if is_fixed else None

@@ -1,0 +1,133 @@
+"""Turns what is parallel but no `scf.for` into such loops, which is all that the rest looks at."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+from ...analysis.accesses import BufferAccesses
+from ...dialects import affine, memref, scf
+from ...dialects.common.slices import Index, constant_int, index_value
+from ...dialects.scf.nests import build_nest
+from ...ir import Builder, FloatType, IndexType, IntegerType, MemRefType, Operation, Value
+from ...ir.affine import constant, dim
+from ...ir.bodies import copy_body, move_body
+from ...schedule.nest import Nest, Refusal
+from ...schedule.shaped import unit_slice
+from ...schedule.tile import tile
+from .independence import may_share
+
+# The same for any number of threads, so that a reduction rounds alike for all.
+_PIECES = 64
+
+
+def as_loops(op: Operation) -> list[Operation]:
+    """Of an `scf.forall`, or an `scf.parallel` with no reduction. Returns the new loops."""
+    bounds = scf.forall_bounds(op) if op.name == "scf.forall" else _parallel_bounds(op)
+    counters: list[Value] = []
+
+    def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
+        counters.extend(point)
+        return move_body(inner, op.body, point)
+
+    build_nest(Builder.before(op), *bounds, [], body)
+    op.erase()
+    return [loop for counter in counters if (loop := counter.block.parent_op)]
+
+
+def _parallel_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], Sequence[Index]]:
+    lowers, uppers, steps, _ = map(op.group, op.definition.operands)
+    return lowers, uppers, steps
+
+
+def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
+    """An `scf.parallel` as a loop over runs of its trips, each with a partial result, and a loop
+    that combines those in order. Returns the first. No reduction needs to have an identity."""
+    types = [result.type for result in op.results]
+    is_ordered = strict_fp and any(isinstance(type, FloatType) for type in types)
+    if is_ordered or not all(isinstance(t, FloatType | IntegerType | IndexType) for t in types):
+        return []
+    builder, (lowers, uppers, steps) = Builder.before(op), _parallel_bounds(op)
+    if any((constant_int(step) or 0) <= 0 for step in steps):
+        return []
+    folds = [region.blocks[0] for region in op.body.terminator.regions]
+
+    def combine(inner: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> list[Value]:
+        pairs = zip(folds, zip(lefts, rights))
+        return [copy_body(inner, fold, dict(zip(fold.args, pair)))[0] for fold, pair in pairs]
+
+    def compute(inner: Builder, name: str, left: Index, right: Index) -> Value:
+        return inner.value(f"arith.{name}", [index_value(inner, left), index_value(inner, right)])
+
+    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
+    counts = [affine.maximum(builder, exprs, bounds) for bounds in zip(lowers, uppers, steps)]
+    total: Index = 1
+    for count in counts:
+        total = affine.apply(builder, dim(0) * dim(1), [total, count])
+    pieces = affine.minimum(builder, [dim(0), constant(_PIECES)], [total])
+    partials = [memref.alloc(builder, MemRefType([_PIECES], type)) for type in types]
+
+    def values_at(inner: Builder, trip: Index) -> list[Value]:
+        point = {}
+        for axis in reversed(range(len(counts))):
+            position = compute(inner, "remui", trip, counts[axis]) if axis else trip
+            trip = compute(inner, "divui", trip, counts[axis]) if axis else trip
+            moved = compute(inner, "muli", position, steps[axis])
+            point[op.body.args[axis]] = compute(inner, "addi", lowers[axis], moved)
+        return copy_body(inner, op.body, point)
+
+    outer = scf.build_for(builder, 0, pieces, 1)
+    inside, (piece,) = builder.inside(outer.body), outer.body.args
+    first, end = (
+        compute(inside, "divui", compute(inside, "muli", number, total), pieces)
+        for number in (piece, compute(inside, "addi", piece, 1))
+    )
+    run = scf.build_for(inside, compute(inside, "addi", first, 1), end, 1, values_at(inside, first))
+    deepest, (trip, *carried) = inside.inside(run.body), run.body.args
+    deepest.op("scf.yield", [combine(deepest, carried, values_at(deepest, trip))])
+    for value, partial in zip(run.results, partials):
+        inside.op("memref.store", [value, partial, [piece]])
+    inside.op("scf.yield")
+
+    last = scf.build_for(builder, 0, pieces, 1, op.operands[-len(types) :])
+    inside, (piece, *carried) = builder.inside(last.body), last.body.args
+    loaded = [inside.value("memref.load", [partial, [piece]]) for partial in partials]
+    inside.op("scf.yield", [combine(inside, carried, loaded)])
+    op.replace_with(last.results)
+    return [outer]
+
+
+def split_copy(copy: Operation, accesses: BufferAccesses, threads: int) -> None:
+    source, target = copy.operands
+    if not source.type.is_static or source.type.shape != target.type.shape:
+        return
+    shape = source.type.static_shape
+    if math.prod(shape) < 2 or may_share(source, target, accesses):
+        return
+    axis = next(axis for axis, extent in enumerate(shape) if extent > 1)
+    builder, step = Builder.before(copy), _step(shape[axis], threads)
+    loop = scf.build_for(builder, 0, shape[axis], step)
+    inside, (start,) = builder.inside(loop.body), loop.body.args
+    size: Index = step
+    if shape[axis] % step:
+        size = affine.minimum(inside, [constant(step), constant(shape[axis]) - dim(0)], [start])
+    offsets: list[Index] = [start if i == axis else 0 for i in range(len(shape))]
+    box = unit_slice(offsets, [size if i == axis else n for i, n in enumerate(shape)])
+    inside.op("memref.copy", [memref.subview(inside, each, box) for each in (source, target)])
+    inside.op("scf.yield")
+    copy.erase()
+
+
+def split_structured(op: Operation, threads: int) -> None:
+    """Only along its outermost loop, which keeps the order of its iterations."""
+    nest = Nest(op)
+    loop = next(iter(nest.loops), None)
+    if loop in nest.parallels and loop is not None and nest.has_plain_operands:
+        extent = nest.sizes[loop]
+        with contextlib.suppress(Refusal):
+            tile(op, {loop: _step(extent, threads) if extent else _PIECES})
+
+
+def _step(extent: int, threads: int) -> int:
+    return -(-extent // (4 * threads))

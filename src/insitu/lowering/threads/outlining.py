@@ -1,0 +1,148 @@
+"""Moves loops into a function that runs any range of their trips.
+
+scf.for %i = 0 to 96 step 6 { ... }
+
+func.call @main.parallel(%c0, %c16, ...) {insitu.lowering.threads = 2, insitu.least_trips = 1}
+func.func @main.parallel(%begin, %end, ...) { scf.for %t = %begin to %end { %i = %t * 6 ... } }
+
+Without its attributes the call means the same, so the interpreter and MLIR's tools can run it.
+"""
+
+from __future__ import annotations
+
+from ...analysis.accesses import BufferAccesses, is_buffer
+from ...analysis.indices import static_trips
+from ...dialects import affine, func, scf
+from ...dialects.common.slices import Index, folded, index_value
+from ...dialects.insitu import LEAST_TRIPS, THREADS
+from ...ir import (
+    I64,
+    INDEX,
+    PURE,
+    UNIT,
+    Block,
+    Builder,
+    FunctionType,
+    IntegerAttr,
+    Operation,
+    Region,
+    Value,
+)
+from ...ir.affine import constant, dim
+from ...ir.symbols import unique_name
+from .choosing import Choice
+
+_MOST_COMPARED = 64
+
+
+def outer_values(loop: Operation) -> list[Value]:
+    ops = loop.walk()
+    inside = set(ops)
+    used = dict.fromkeys(value for op in ops for value in op.operands)
+    return [value for value in used if (value.op or value.block.parent_op) not in inside]
+
+
+def is_remade(value: Value) -> bool:
+    """Constants are of more use to LLVM than arguments are."""
+    op = value.op
+    if op is None or op.regions or not op.has(PURE) or len(op.results) > 1 or is_buffer(value):
+        return False
+    return all(v.op is not None and not v.op.operands and is_remade(v) for v in op.operands)
+
+
+def unaliased(loop: Operation, accesses: BufferAccesses) -> set[Value]:
+    """The outer buffers that the loop reaches under no other name."""
+    places = {value: accesses.locate(value) for value in outer_values(loop) if is_buffer(value)}
+    has_others = any(op.name in ("func.call", "memref.get_global") for op in loop.walk())
+    if len(places) > _MOST_COMPARED:
+        return set()
+    return {
+        value
+        for value, place in places.items()
+        if not has_others or accesses.family(place.root) is not None
+        if not any(accesses.may_overlap(place, p) for v, p in places.items() if v is not value)
+    }
+
+
+def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) -> Operation:
+    """Returns the call. `count` is how many functions have been made."""
+    loops, outermost = choice.loops, choice.loops[0]
+    here = Builder.before(outermost)
+    counts = [_trip_count(here, loop) for loop in loops]
+    total: Index = 1
+    for each in counts:
+        total = affine.apply(here, dim(0) * dim(1), [total, each])
+    needed = [*outer_values(outermost), *(n for n in counts[1:] if isinstance(n, Value))]
+    passed = [value for value in dict.fromkeys(needed) if not is_remade(value)]
+
+    body = Block([INDEX, INDEX, *(value.type for value in passed)])
+    name = unique_name(caller, f"{caller.props['sym_name']}.parallel", count)
+    marks: list[func.Attributes] = [
+        {"llvm.noalias": UNIT} if value in apart else {} for value in passed
+    ]
+    function = Builder(caller.block, caller.next, outermost.loc).op(
+        "func.func",
+        regions=[Region([body])],
+        sym_name=name,
+        sym_visibility="private",
+        function_type=FunctionType([], []),
+    )
+    func.set_signature(function, list(zip([a.type for a in body.args], [{}, {}, *marks])), [])
+    builder, mapping = Builder(body, None, outermost.loc), dict(zip(passed, body.args[2:]))
+    for value in needed:
+        _remake(builder, value, mapping)
+    flat = scf.build_for(builder, body.args[0], body.args[1], 1)
+    builder.op("func.return")
+    _fill(builder.inside(flat.body), flat.body.args[0], loops, counts, mapping)
+
+    bounds = [index_value(here, 0), index_value(here, total)]
+    call = here.op("func.call", [[*bounds, *passed]], [], callee=name)
+    call.attrs[THREADS] = IntegerAttr(choice.threads, I64)
+    call.attrs[LEAST_TRIPS] = IntegerAttr(choice.least_trips, I64)
+    outermost.erase()
+    return call
+
+
+def _trip_count(builder: Builder, loop: Operation) -> Index:
+    if (count := static_trips(loop)) is not None:
+        return count
+    bounds = list(map(folded, loop.operands[:3]))
+    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
+    return affine.maximum(builder, exprs, bounds)
+
+
+def _remake(builder: Builder, value: Value, mapping: dict[Value, Value]) -> None:
+    if value not in mapping:
+        assert value.op is not None
+        for operand in value.op.operands:
+            _remake(builder, operand, mapping)
+        builder.insert(value.op.clone(mapping))
+
+
+def _fill(
+    builder: Builder,
+    trip: Value,
+    loops: list[Operation],
+    counts: list[Index],
+    mapping: dict[Value, Value],
+) -> None:
+    def own(index: Index) -> Index:
+        index = folded(index)
+        return index if isinstance(index, int) else mapping[index]
+
+    rest: Index = trip
+    for level in reversed(range(len(loops))):
+        position, loop = rest, loops[level]
+        if level:
+            divided = [index_value(builder, index) for index in (rest, own(counts[level]))]
+            position = builder.value("arith.remui", divided)
+            rest = builder.value("arith.divui", divided)
+        lower, step = own(loop.operands[0]), own(loop.operands[2])
+        counter = affine.apply(builder, dim(0) + dim(1) * dim(2), [lower, position, step])
+        mapping[loop.body.args[0]] = index_value(builder, counter)
+    for loop, inner in zip(loops, [*loops[1:], None]):
+        for op in loop.body.ops[:-1]:
+            if op is inner:
+                break
+            builder.insert(op.clone(mapping))
+    builder.op("scf.yield")

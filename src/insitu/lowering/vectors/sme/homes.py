@@ -1,0 +1,174 @@
+"""Where an expression is kept once it has to be computed.
+
+With one scalable dimension, that is an ordinary vector which has this dimension last. With two,
+it is a grid of tiles for each position along the fixed ones.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ....dialects import arm_sme
+from ....dialects.common.slices import index_value
+from ....dialects.vector import building
+from ....dialects.vector.lengths import GRANULE_BITS
+from ....dialects.vector.types import Dimension, dimensions, vector_of, vector_or_scalar
+from ....ir import I1, I64, INDEX, Builder, FloatType, IntegerType, Type, Value, bit_width
+from . import nodes
+from .lines import Lines, each_row, position
+from .nodes import Along, At, Coordinate, Grid, Leaf, Node, Unlowerable
+from .products import Products
+
+_MOST_PARTS = 256
+
+
+def has_no_home(type: Type) -> bool:
+    """Whether SME could not keep such a value. A mask stays an expression, and needs no place."""
+    if not nodes.is_foreign(type) or type.element is I1:
+        return False
+    try:
+        Home(dimensions(type), type.element)
+    except Unlowerable:
+        return True
+    return False
+
+
+class Home:
+    def __init__(self, dims: Sequence[Dimension], element: Type) -> None:
+        self.dims = dims
+        self.element = element
+        self.fixed = [axis for axis, (_, flag) in enumerate(dims) if not flag]
+        self.scalable = [axis for axis, (_, flag) in enumerate(dims) if flag]
+        self.extents = [dims[axis][0] for axis in self.scalable]
+        self.is_tiled = len(self.scalable) > 1
+        self.stored = self._tile_element() if self.is_tiled else element
+        self.counts = tuple(dims[axis][0] for axis in self.fixed)
+        if self.is_tiled:
+            self.counts += tuple(size // arm_sme.side(self.stored) for size in self.extents)
+        if math.prod(self.counts) > _MOST_PARTS:
+            raise Unlowerable(f"'{vector_of(dims, element)}' is too large")
+
+    def _tile_element(self) -> Type:
+        """Elements that would not fill a tile are widened until they do."""
+        side, element = math.gcd(16, *self.extents), I64 if self.element is INDEX else self.element
+        fills = element in arm_sme.ELEMENTS and side >= arm_sme.side(element)
+        is_narrow = side > 1 and bit_width(element) <= GRANULE_BITS // side
+        if len(self.scalable) > 2 or not (fills or is_narrow):
+            raise Unlowerable(f"no SME tiles can hold '{vector_of(self.dims, self.element)}'")
+        return element if fills else IntegerType(GRANULE_BITS // side)
+
+    def types(self) -> list[Type]:
+        if self.is_tiled:
+            return [arm_sme.tile_of(self.stored)] * math.prod(self.counts)
+        return [vector_or_scalar([self.dims[i] for i in self.fixed + self.scalable], self.element)]
+
+    def node(self, parts: Sequence[Value]) -> Node:
+        source = Grid(tuple(parts), self.counts) if self.is_tiled else parts[0]
+        node: Node = Leaf(source, nodes.along(*self.fixed, *self.scalable), self.stored)
+        for _, back, wide_to in reversed(self._casts()):
+            node = nodes.apply(back, [node], wide_to)
+        return node
+
+    def as_stored(self, node: Node) -> Node:
+        casts = self._casts()
+        for (name, _, _), type in zip(casts, [*(cast[2] for cast in casts[1:]), self.stored]):
+            node = nodes.apply(name, [node], type)
+        return node
+
+    def _casts(self) -> list[tuple[str, str, Type]]:
+        """Each step towards the stored element: its op, the op that undoes it, and its source."""
+        element, casts = self.element, []
+        if element is not self.stored and (element is INDEX or isinstance(element, FloatType)):
+            name = "arith.index_cast" if element is INDEX else "arith.bitcast"
+            casts.append((name, name, element))
+            element = IntegerType(bit_width(element))
+        return casts + [("arith.extui", "arith.trunci", element)] * (element is not self.stored)
+
+    def sections(self) -> Iterator[tuple[tuple[int, ...], list[Coordinate]]]:
+        """Each position along the fixed axes, and coordinates that leave only the scalable ones."""
+        for point in itertools.product(*(range(self.dims[axis][0]) for axis in self.fixed)):
+            found: dict[int, Coordinate] = dict(zip(self.fixed, map(At, point)))
+            found.update(zip(self.scalable, nodes.along(0, 1)))
+            yield point, [found[axis] for axis in range(len(self.dims))]
+
+    def stack(self, builder: Builder, lines: Sequence[Value]) -> Value:
+        """The only part of a home without tiles, given a line for each section."""
+        if not self.fixed:
+            return lines[0]
+        whole = building.undefined(builder, self.types()[0])
+        for (point, _), line in zip(self.sections(), lines, strict=True):
+            whole = building.insert(builder, line, whole, *point)
+        return whole
+
+    def compute(self, builder: Builder, node: Node, products: Products) -> list[Value]:
+        node = self.as_stored(node)
+        sections = [nodes.remap(node, coordinates) for _, coordinates in self.sections()]
+        if not self.is_tiled:
+            lines = Lines(builder, 0, *self.extents)
+            return [
+                self.stack(
+                    builder, list(map(lines.vector if self.extents else lines.get, sections))
+                )
+            ]
+        parts = []
+        for section in sections:
+            initial, terms = products.split(section)
+            tiles = self.fill(builder, initial)
+            products.add(builder, tiles, self.counts[-2], terms)
+            parts += tiles
+        return parts
+
+    def fill(self, builder: Builder, plane: Node) -> list[Value]:
+        """The tiles of one section."""
+        (down, across), type = self.counts[-2:], arm_sme.tile_of(self.stored)
+        side, count = arm_sme.side(self.stored), down * across
+        own = next((leaf for leaf in nodes.leaves(plane) if self._tiles_of(leaf)), None)
+        if own is plane:
+            return self._tiles_of(own)
+        if nodes.is_zero(plane):
+            return [builder.value("arm_sme.zero", (), type) for _ in range(count)]
+        # Tiles that the rows are computed from are overwritten, if nothing else needs them.
+        tiles = self._tiles_of(own) if own else []
+        tiles = tiles or [builder.value("arm_sme.get_tile", (), type) for _ in range(count)]
+        if nodes.is_undefined(plane):
+            return tiles
+
+        def set_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
+            first = row.base // side * across
+            grid = Grid((*tiles[:first], *carried, *tiles[first + across :]), (down, across))
+            current = own and replace(own, source=grid, at=nodes.along(0, 1))
+            node = nodes.with_leaves(
+                plane, lambda leaf: current if current and leaf == own else leaf
+            )
+            line = nodes.remap(node, [row, Along(0)])
+            slices = [Lines(inside, i * side, side).vector(line) for i in range(across)]
+            index = index_value(inside, position(inside, row, side))
+            name = "arm_sme.insert_tile_slice"
+            return [inside.value(name, [*pair, index], type) for pair in zip(slices, carried)]
+
+        span = min(nodes.grain(plane, side), side)
+        for start in range(0, down * side, span):
+            band = slice(start // side * across, (start // side + 1) * across)
+            tiles[band] = each_row(builder, start, span, set_row, tiles[band])
+        return tiles
+
+    def _tiles_of(self, leaf: Leaf) -> list[Value]:
+        """Those of a leaf that lies in tiles just as a section of this home would."""
+        if leaf.element is not self.stored or leaf.at[-2:] != nodes.along(0, 1):
+            return []
+        grid = plane_of(leaf)
+        return list(grid.tiles) if grid and grid.counts == self.counts[-2:] else []
+
+
+def plane_of(node: Node) -> Grid | None:
+    """The tiles that hold a two-dimensional node as it is, or transposed."""
+    if not isinstance(node, Leaf) or not isinstance(grid := node.source, Grid):
+        return None
+    point = [at.offset for at in node.at if isinstance(at, At) and isinstance(at.offset, int)]
+    if len(nodes.varying(node)) != 2 or len(point) != len(node.at) - 2:
+        return None
+    first, counts = grid.place([*point, 0, 0]), grid.counts[-2:]
+    return Grid(grid.tiles[first : first + math.prod(counts)], counts)

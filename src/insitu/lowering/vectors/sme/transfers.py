@@ -1,0 +1,215 @@
+"""Loads and stores: a slice of a tile at a time where rows are contiguous, or else by lines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....dialects import arm_sme, vector
+from ....dialects.common.slices import Index, index_value
+from ....dialects.vector.types import Dimension, dimensions, vector_of
+from ....ir import AffineMap, Builder, MemRefType, Operation, Type, Value
+from ....ir.layouts import strided_layout
+from . import nodes
+from .homes import Home, plane_of
+from .lines import Lines, each_row, index_op, position
+from .nodes import TRUE, Along, At, Bound, Coordinate, Leaf, Node, Unlowerable
+
+
+class Transfer:
+    """A window of a memref. Its axes are those of the vector that move, in the memref's order."""
+
+    def __init__(self, builder: Builder, op: Operation, type: Type, masks: Sequence[Node]) -> None:
+        self.builder = builder
+        self.base, self.indices = op.operand("base"), op.group("indices")
+        self.element = type.element
+        if not isinstance(self.base.type, MemRefType) or self.base.type.element is not type.element:
+            raise Unlowerable(f"'{type}' cannot be moved to or from '{self.base.type}'")
+        map = op.props.get("permutation_map") or vector.minor_identity(self.base.type, type)
+        moving = sorted((r.value, axis) for axis, r in enumerate(map.results) if r.kind == "dim")
+        self.base_axes = [base_axis for base_axis, _ in moving]
+        self.vector_axes = [axis for _, axis in moving]
+        self.dims: list[Dimension] = [dimensions(type)[axis] for axis in self.vector_axes]
+        self.given_mask = nodes.every(
+            [nodes.remap(m, [At(0)]) for m in masks] if not moving else masks
+        )
+        in_bounds = op.props.get("in_bounds") or [True] * type.rank
+        edges = [
+            nodes.bounded("slt", Along(own), self._room(base_axis))
+            for own, (base_axis, axis) in enumerate(moving)
+            if not in_bounds[axis]
+        ]
+        self.mask = nodes.every([self.given_mask, *edges])
+        self.home = Home(self.dims, self.element)
+
+    def _room(self, axis: int) -> Index:
+        size = self.builder.value("memref.dim", [self.base, index_value(self.builder, axis)])
+        return index_op(self.builder, "subi", size, self.indices[axis])
+
+    def as_vector(self, node: Node) -> Node:
+        return nodes.remap(node, nodes.along(*self.vector_axes))
+
+    @property
+    def _is_contiguous(self) -> bool:
+        assert isinstance(self.base.type, MemRefType)
+        layout, last = strided_layout(self.base.type), self.base.type.rank - 1
+        lanes = self.base_axes[self.home.scalable[-1]]
+        return lanes == last and layout is not None and layout.strides[last] == 1
+
+    def _address(self, builder: Builder, at: Sequence[Coordinate], start: int) -> list[Value]:
+        indices = list(self.indices)
+        for axis, coordinate in zip(self.base_axes, at):
+            shift = position(builder, coordinate if isinstance(coordinate, At) else At(0, start))
+            indices[axis] = index_value(builder, index_op(builder, "addi", indices[axis], shift))
+        return indices
+
+    def _along_lanes(self, lines: Lines, mask: Node) -> tuple[AffineMap, list[bool], Value | None]:
+        axis = self.base_axes[self.home.scalable[-1]]
+        return AffineMap.projection(self.base.type.rank, [axis]), [True], lines.mask(mask)
+
+    def _read_line(self, lines: Lines, at: list[Coordinate], mask: Node, padding: Node) -> Value:
+        indices, type = self._address(lines.builder, at, lines.start), lines.type(self.element)
+        layout = self._along_lanes(lines, mask)
+        fill = lines.get(padding)
+        return vector.transfer_read(lines.builder, self.base, indices, type, fill, *layout)
+
+    def _write_line(self, lines: Lines, at: list[Coordinate], mask: Node, line: Node) -> None:
+        indices, layout = (
+            self._address(lines.builder, at, lines.start),
+            self._along_lanes(lines, mask),
+        )
+        vector.transfer_write(lines.builder, lines.vector(line), self.base, indices, *layout)
+
+    def read(self, padding: Node) -> Node:
+        builder, home = self.builder, self.home
+        if home.is_tiled:
+            return self._read_tiles(padding)
+        if not home.scalable:
+            return self.as_vector(self._read_fixed(padding))
+        lines = Lines(builder, 0, *home.extents)
+        rows = [
+            self._read_line(lines, at, nodes.remap(self.mask, at), padding)
+            for _, at in home.sections()
+        ]
+        return self.as_vector(home.node([home.stack(builder, rows)]))
+
+    def _read_fixed(self, padding: Node) -> Node:
+        builder, lines = self.builder, Lines(self.builder)
+        if not self.dims:
+            loaded = nodes.held(builder.value("memref.load", [self.base, self.indices]))
+            return nodes.select(self.mask, loaded, padding)
+        flags, mask = Home(self.dims, TRUE.element), None
+        if self.mask != TRUE:
+            lanes = [lines.get(nodes.remap(self.mask, at)) for _, at in flags.sections()]
+            mask = flags.stack(builder, lanes)
+        map = AffineMap.projection(self.base.type.rank, self.base_axes)
+        rest = vector_of(self.dims, self.element), lines.get(padding), map, [True] * len(self.dims)
+        return nodes.held(vector.transfer_read(builder, self.base, self.indices, *rest, mask))
+
+    def _read_tiles(self, padding: Node) -> Node:
+        """The tiles are oriented like the vector, so that they can be accumulators."""
+        first, second = self.home.scalable
+        is_vertical, order = (
+            self.vector_axes[first] > self.vector_axes[second],
+            list(range(len(self.dims))),
+        )
+        if is_vertical:
+            order[first], order[second] = second, first
+        home, tiles = Home([self.dims[axis] for axis in order], self.element), list[Value]()
+        for _, at in self.home.sections():
+            tiles += self._read_plane(home, at, padding, is_vertical)
+        return self.as_vector(nodes.remap(home.node(tiles), nodes.along(*order)))
+
+    def _read_plane(
+        self, home: Home, at: list[Coordinate], padding: Node, is_vertical: bool
+    ) -> list[Value]:
+        mask, side = nodes.remap(self.mask, at), arm_sme.side(home.stored)
+        # A load makes idle lanes zero, and the loop leaves idle rows as they are.
+        is_blank = mask == TRUE or nodes.is_undefined(padding)
+        skips = is_blank or nodes.is_zero(padding)
+        initial = nodes.constant(0 if skips and not is_blank else None, home.stored)
+        tiles = home.fill(self.builder, initial)
+        limits, mask = _row_limits(mask) if skips else ([], mask)
+        is_direct = skips and self._is_contiguous and home.stored is self.element
+        layout = "vertical" if is_vertical else "horizontal"
+
+        def load_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
+            here, active = _in_row(at, row), nodes.remap(mask, [row, Along(0)])
+            index, found = index_value(inside, row.offset), []
+            for number, tile in enumerate(carried):
+                lines = Lines(inside, number * side, side)
+                if is_direct:
+                    name, indices = "load", self._address(inside, here, lines.start)
+                    operands = [self.base, lines.vector(active), tile, *indices, index]
+                else:
+                    line = nodes.held(self._read_line(lines, here, active, padding))
+                    stored = Lines(inside, 0, side).vector(home.as_stored(line))
+                    name, operands = "insert", [stored, tile, index]
+                name = f"arm_sme.{name}_tile_slice"
+                found.append(inside.value(name, operands, tile.type, layout=layout))
+            return found
+
+        across = home.counts[-1]
+        for number, start in enumerate(range(0, self.home.extents[0], side)):
+            band = _band(number, across, is_vertical)
+            loop = start, side, load_row, tiles[band], limits, is_direct
+            tiles[band] = each_row(self.builder, *loop)
+        return tiles
+
+    def write(self, node: Node) -> None:
+        node = nodes.remap(node, [Along(self.vector_axes.index(i)) for i in range(len(self.dims))])
+        for _, at in self.home.sections():
+            section, mask = nodes.remap(node, at), nodes.remap(self.mask, at)
+            if self.home.is_tiled:
+                self._write_plane(at, mask, section)
+            else:
+                self._write_line(Lines(self.builder, 0, *self.home.extents), at, mask, section)
+
+    def _write_plane(self, at: list[Coordinate], mask: Node, plane: Node) -> None:
+        height, width = self.home.extents
+        limits, mask = _row_limits(mask)
+        grid = plane_of(plane) if self._is_contiguous else None
+        is_vertical = isinstance(plane, Leaf) and plane.at[-1:] == nodes.along(0)
+        lanes = grid.side if grid else nodes.grain(plane, width)
+        span = grid.side if grid else nodes.grain(plane, height)
+
+        def store_row(inside: Builder, row: At, _: list[Value]) -> list[Value]:
+            here, active = _in_row(at, row), nodes.remap(mask, [row, Along(0)])
+            for number, start in enumerate(range(0, width, lanes)):
+                lines = Lines(inside, start, lanes)
+                if grid is None:
+                    self._write_line(lines, here, active, nodes.remap(plane, [row, Along(0)]))
+                    continue
+                tile = grid.tiles[_band(row.base // span, grid.counts[1], is_vertical)][number]
+                operands = [tile, index_value(inside, row.offset), lines.vector(active), self.base]
+                operands += self._address(inside, here, start)
+                layout = "vertical" if is_vertical else "horizontal"
+                inside.op("arm_sme.store_tile_slice", operands, layout=layout)
+            return []
+
+        for start in range(0, height, span):
+            each_row(self.builder, start, span, store_row, (), limits, grid is not None)
+
+
+def _band(number: int, across: int, is_vertical: bool) -> slice:
+    """A column or a row of tiles."""
+    return (
+        slice(number, None, across)
+        if is_vertical
+        else slice(number * across, (number + 1) * across)
+    )
+
+
+def _in_row(at: Sequence[Coordinate], row: At) -> list[Coordinate]:
+    return [row if c == Along(0) else Along(0) if c == Along(1) else c for c in at]
+
+
+def _row_limits(mask: Node) -> tuple[list[Index], Node]:
+    """What a loop over the rows can do of a mask by ending early, and the rest."""
+    limits, rest = [], []
+    for part in nodes.conjuncts(mask):
+        bound = part.source if isinstance(part, Leaf) and part.at == nodes.along(0) else None
+        if isinstance(bound, Bound) and bound.predicate == "slt":
+            limits.append(bound.limit)
+        else:
+            rest.append(part)
+    return limits, nodes.every(rest)

@@ -1,0 +1,296 @@
+"""Takes transfers towards plain loads and stores: masks, permutations, ranks and bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...dialects import affine, linalg, memref, scf, vector
+from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.vector import TRANSFERS
+from ...dialects.vector.building import (
+    both,
+    broadcast,
+    extract,
+    insert,
+    lanes_along,
+    section,
+    transpose,
+    undefined,
+)
+from ...dialects.vector.types import dimensions, is_scalable, vector_of
+from ...ir import AffineMap, Builder, MemRefType, Operation, Type, Value, VectorType
+from ...ir.affine import dim
+from ...ir.layouts import strided_layout
+from ...simplify.driver import Outcome, Rewriter, RuleSet
+from .matching import moved_by, on_maskable, transfer_again
+
+LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
+
+_Branch = Callable[[Builder], Sequence[Value]]
+
+
+@on_maskable(LOWER_MASKED_TRANSFERS, *TRANSFERS, "vector.gather")
+def _mask_as_operand(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
+    if mask is None or isinstance(op.operand("base").type.element, VectorType):
+        return None
+    mask = both(rewriter, op.optional("mask"), mask)
+    copy = rewriter.insert(op.clone())
+    copy.set_group("mask", [mask] if mask else [])
+    return copy.results
+
+
+def _holds_scalars(op: Operation) -> bool:
+    return op.operand("base").type.element is vector.transferred_type(op).element
+
+
+@LOWER_PERMUTATIONS.on(*TRANSFERS)
+def _in_order(rewriter: Rewriter, op: Operation) -> Outcome:
+    """The transfer follows its base, whose order the mask has already."""
+    type, map = vector.transferred_type(op), op.props["permutation_map"]
+    used = [axis for axis, result in enumerate(map.results) if result.kind == "dim"]
+    used.sort(key=lambda axis: map.results[axis].value)
+    if not used or used == list(range(type.rank)) or not _holds_scalars(op):
+        return None
+    changes = {
+        "map": AffineMap(map.dim_count, 0, [map.results[axis] for axis in used]),
+        "in_bounds": [op.props["in_bounds"][axis] for axis in used],
+    }
+    if op.name == "vector.transfer_write":
+        return transfer_again(rewriter, op, transpose(rewriter, op.operands[0], used), **changes)
+    dims, order = dimensions(type), [*(i for i in range(type.rank) if i not in used), *used]
+    (read,) = transfer_again(
+        rewriter, op, vector_of([dims[i] for i in used], type.element), **changes
+    )
+    wide = broadcast(rewriter, read, [dims[axis] for axis in order])
+    return transpose(rewriter, wide, [order.index(axis) for axis in range(type.rank)])
+
+
+def _is_minor_identity(op: Operation) -> bool:
+    map = op.props["permutation_map"]
+    return bool(map.positions == tuple(range(map.dim_count - len(map.results), map.dim_count)))
+
+
+def lower_transfers(most_rank: int) -> RuleSet:
+    """Contiguous transfers that are in bounds become loads and stores."""
+    rules = RuleSet()
+
+    @rules.on(*TRANSFERS)
+    def lower(rewriter: Rewriter, op: Operation) -> Outcome:
+        base, type, mask = op.operand("base"), vector.transferred_type(op), op.optional("mask")
+        if not isinstance(base.type, MemRefType) or type.rank > most_rank or not type.rank:
+            return None
+        layout = strided_layout(base.type)
+        if not (_holds_scalars(op) and _is_minor_identity(op) and all(op.props["in_bounds"])):
+            return None
+        if layout is None or layout.strides[-1] != 1:
+            return None
+        place = [base, *op.group("indices")]
+        if op.name == "vector.transfer_write":
+            if mask:
+                return rewriter.op("vector.maskedstore", [*place, mask, op.operands[0]]).results
+            return rewriter.op("vector.store", [op.operands[0], *place]).results
+        if mask is None:
+            return rewriter.value("vector.load", place, type)
+        padding = broadcast(rewriter, op.operand("padding"), dimensions(type))
+        return rewriter.value("vector.maskedload", [*place, mask, padding])
+
+    return rules
+
+
+def _size(builder: Builder, base: Value, axis: int) -> Value:
+    if (size := base.type.shape[axis]) is not None:
+        return index_value(builder, size)
+    dialect = "memref" if isinstance(base.type, MemRefType) else "tensor"
+    return builder.value(f"{dialect}.dim", [base, index_value(builder, axis)])
+
+
+def _plus(builder: Builder, index: Value, step: Index) -> Value:
+    return builder.value("arith.addi", [index, index_value(builder, step)])
+
+
+def either(
+    builder: Builder, condition: Value | None, types: Sequence[Type], *branches: _Branch
+) -> list[Value]:
+    """The first branch where `condition` holds or is None, and the second elsewhere."""
+    if condition is None:
+        return list(branches[0](builder))
+    choice = scf.build_if(builder, condition, types, True)
+    for region, branch in zip(choice.regions, branches):
+        inside = builder.inside(region.blocks[0])
+        inside.op("scf.yield", branch(inside))
+    return choice.results
+
+
+def _one_row(builder: Builder, op: Operation, row: Index, carried: Sequence[Value]) -> list[Value]:
+    """Transfer a row. `carried` is the vector read so far, or the tensor written so far."""
+    type, map, mask = vector.transferred_type(op), op.props["permutation_map"], op.optional("mask")
+    indices, condition, first = op.group("indices"), None, map.results[0]
+    rest = AffineMap(map.dim_count, 0, map.results[1:])
+    if first.kind == "dim":
+        indices[first.value] = _plus(builder, indices[first.value], row)
+        if not op.props["in_bounds"][0]:
+            pair = [indices[first.value], _size(builder, op.operand("base"), first.value)]
+            condition = builder.value("arith.cmpi", pair, predicate="slt")
+        mask = mask and section(builder, mask, sorted(map.dims()).index(first.value), row)
+        if mask and not rest.dims():
+            condition, mask = both(builder, condition, mask), None
+    changes = {
+        "indices": indices,
+        "map": rest,
+        "in_bounds": op.props["in_bounds"][1:],
+        "mask": mask,
+    }
+    if op.name == "vector.transfer_write":
+        part, base = extract(builder, op.operands[0], row), (*carried, op.operand("base"))[0]
+        return either(
+            builder,
+            condition,
+            [value.type for value in carried],
+            lambda inside: transfer_again(inside, op, part, base=base, **changes),
+            lambda inside: carried,
+        )
+    row_type = vector_of(dimensions(type)[1:], type.element)
+    (part,) = either(
+        builder,
+        condition,
+        [row_type],
+        lambda inside: transfer_again(inside, op, row_type, **changes),
+        lambda inside: [broadcast(inside, op.operand("padding"), dimensions(row_type))],
+    )
+    return [insert(builder, part, carried[0], row)]
+
+
+def transfers_by_rows(most_rank: int, unroll: bool) -> RuleSet:
+    """A transfer of a higher rank becomes a loop over its first dimension, or a row at a time."""
+    rules = RuleSet()
+
+    @rules.on(*TRANSFERS)
+    def lower(rewriter: Rewriter, op: Operation) -> Outcome:
+        type = vector.transferred_type(op)
+        if type.rank <= max(most_rank, 1) or type.scalable[0] or not _holds_scalars(op):
+            return None
+        is_read = op.name == "vector.transfer_read"
+        carried = [undefined(rewriter, type)] if is_read else op.operands[1 : 1 + len(op.results)]
+        if unroll:
+            for row in range(type.shape[0]):
+                carried = _one_row(rewriter, op, row, carried)
+            return carried
+        loop = scf.build_for(rewriter, 0, type.shape[0], 1, carried)
+        inside, (counter, *arguments) = rewriter.inside(loop.body), loop.body.args
+        inside.op("scf.yield", _one_row(inside, op, counter, arguments))
+        return loop.results
+
+    return rules
+
+
+def _through_buffer(builder: Builder, op: Operation) -> list[Value]:
+    """The part that is in bounds is copied to or from a buffer of the vector's size."""
+    type, base, indices = vector.transferred_type(op), op.operand("base"), op.group("indices")
+    sizes = []
+    for axis, lanes in enumerate(type.shape):
+        pair = [_size(builder, base, axis), indices[axis]]
+        room = affine.minimum(builder, [dim(0) - dim(1), dim(2)], [*pair, lanes])
+        sizes.append(affine.maximum(builder, [dim(0), dim(1)], [room, 0]))
+    starts = [
+        affine.minimum(builder, [dim(0), dim(1)], [index, _size(builder, base, axis)])
+        for axis, index in enumerate(indices)
+    ]
+    buffer = memref.alloc(builder, MemRefType(type.shape, type.element), [])
+    theirs, ours = (
+        memref.subview(builder, whole, Slice(offsets, sizes, [1] * type.rank))
+        for whole, offsets in ((base, starts), (buffer, [0] * type.rank))
+    )
+    if op.name == "vector.transfer_read":
+        linalg.fill(builder, op.operand("padding"), buffer)
+        builder.op("memref.copy", [theirs, ours])
+    origin = [index_value(builder, 0)] * type.rank
+    results = transfer_again(
+        builder, op, moved_by(op), base=buffer, indices=origin, in_bounds=[True] * type.rank
+    )
+    if op.name == "vector.transfer_write":
+        builder.op("memref.copy", [ours, theirs])
+    builder.op("memref.dealloc", [buffer])
+    return results
+
+
+def split_transfers(strategy: str) -> RuleSet:
+    """A test picks a transfer without bounds checks, where all of it is in bounds.
+
+    Elsewhere "vector-transfer" keeps the checks and "linalg-copy" goes through a buffer.
+    "force-in-bounds" takes the user's word that no test is needed.
+    """
+    rules = RuleSet()
+
+    @rules.on(*TRANSFERS if strategy != "none" else ())
+    def split(rewriter: Rewriter, op: Operation) -> Outcome:
+        flags, base, type = op.props["in_bounds"], op.operand("base"), vector.transferred_type(op)
+        if all(flags) or not _is_minor_identity(op) or not _holds_scalars(op):
+            return None
+        if strategy == "force-in-bounds":
+            return rewriter.update(op, {}, in_bounds=(True,) * len(flags))
+        if op.parent_op is not None and op.parent_op.name == "scf.if":  # Split already.
+            return None
+        fits = None
+        for axis, lanes, flag in zip(
+            op.props["permutation_map"].positions, dimensions(type), flags
+        ):
+            if not flag:
+                end = _plus(rewriter, op.group("indices")[axis], lanes_along(rewriter, lanes))
+                pair = [end, _size(rewriter, base, axis)]
+                fits = both(rewriter, fits, rewriter.value("arith.cmpi", pair, predicate="sle"))
+        copies = (
+            strategy == "linalg-copy"
+            and isinstance(base.type, MemRefType)
+            and strided_layout(base.type) is not None
+            and base.type.rank == type.rank
+            and not (is_scalable(type) or op.optional("mask"))
+        )
+        return either(
+            rewriter,
+            fits,
+            [result.type for result in op.results],
+            lambda inside: transfer_again(inside, op, moved_by(op), in_bounds=[True] * len(flags)),
+            lambda inside: (
+                _through_buffer(inside, op) if copies else inside.insert(op.clone()).results
+            ),
+        )
+
+    return rules
+
+
+LOWER_GATHER = RuleSet()
+
+
+@LOWER_GATHER.on("vector.gather")
+def _by_lanes(rewriter: Rewriter, op: Operation) -> Outcome:
+    base, starts = op.operands[0], op.group("offsets")
+    lanes = [op.operand(name) for name in ("indices", "mask", "pass_thru")]
+    (count, is_unbounded), *inner = dimensions(op.result.type)
+    is_memref = isinstance(base.type, MemRefType)
+    # Past the end of a row, a gather goes on in the next one. Only `vector.load` does the same.
+    if is_unbounded or not (inner or is_memref or len(starts) == 1) or not starts:
+        return None
+    whole = lanes[2]
+    for position in range(count):
+        step, active, idle = (extract(rewriter, value, position) for value in lanes)
+        if inner:
+            part = rewriter.value(op.name, [base, starts, step, active, idle])
+        else:
+            part = _one_lane(rewriter, base, starts, step, active, idle)
+        whole = insert(rewriter, part, whole, position)
+    return whole
+
+
+def _one_lane(
+    builder: Builder, base: Value, starts: list[Value], step: Value, active: Value, idle: Value
+) -> Value:
+    if step.type is not starts[-1].type:
+        step = builder.value("arith.index_cast", [step], starts[-1].type)
+    place = [base, *starts[:-1], _plus(builder, starts[-1], step)]
+
+    def load(inside: Builder) -> list[Value]:
+        if not isinstance(base.type, MemRefType):
+            return [inside.value("tensor.extract", place)]
+        return [extract(inside, inside.value("vector.load", place, VectorType([1], idle.type)), 0)]
+
+    return either(builder, active, [idle.type], load, lambda inside: [idle])[0]

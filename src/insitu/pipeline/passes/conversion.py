@@ -1,0 +1,99 @@
+"""The passes that take a program from one level to the next."""
+
+from __future__ import annotations
+
+from ...ir import Operation
+from .definition import Pass, flag
+
+
+def _fuse_elementwise(op: Operation) -> None:
+    from ...schedule.fuse_elementwise import fuse_elementwise_ops
+    from ...simplify import canonicalize
+
+    fuse_elementwise_ops(op)
+    canonicalize(op)
+
+
+def _reconcile_casts(op: Operation) -> None:
+    from ...simplify.driver import apply_rules
+    from ...simplify.folds.scalars import RULES
+
+    name = "builtin.unrealized_conversion_cast"
+    if any(inner.name == name for inner in op.walk()):
+        apply_rules(op, {name: RULES[name]})
+
+
+def _to_llvm(module: Operation) -> str:
+    from ...backend.codegen import module_text
+    from ...lowering import lower_for_codegen
+    from ...targets import host
+
+    for op in module.walk():
+        # The verifier lets an unknown op end a block, and it would be taken for a return.
+        if not op.definition.registered and op.parent_op is not module:
+            raise op.error("cannot be compiled to native code")
+    lower_for_codegen(module)
+    return module_text(module, host())
+
+
+def _lowering(name: str, summary: str, function: str, *aliases: str) -> Pass:
+    return Pass(name, summary, f"insitu.lowering.stages:{function}", aliases=aliases, local=True)
+
+
+PASSES = [
+    Pass(
+        "convert-shape-to-std",
+        "Turn shape ops into arith, scf, cf and tensor ops",
+        "insitu.lowering.shapes:lower_shapes",
+        nests=True,
+    ),
+    _lowering(
+        "convert-elementwise-to-linalg",
+        "Turn arith and math ops on ranked tensors into linalg.generic",
+        "elementwise_to_linalg",
+    ),
+    _lowering(
+        "linalg-generalize-named-ops", "Turn named linalg ops into linalg.generic", "generalize"
+    ),
+    Pass(
+        "linalg-fuse-elementwise-ops",
+        "Compute elementwise linalg ops inside their consumers",
+        _fuse_elementwise,
+        local=True,
+    ),
+    _lowering(
+        "convert-linalg-to-loops", "Turn linalg ops on memrefs into scf.for", "linalg_to_loops"
+    ),
+    _lowering(
+        "convert-linalg-to-affine-loops",
+        "Turn linalg ops on memrefs into affine.for",
+        "linalg_to_affine_loops",
+    ),
+    Pass(
+        "affine-loop-fusion",
+        "Join affine loops of equal bounds that use the same buffer",
+        "insitu.simplify.loop_fusion:fuse_affine_loops",
+        [flag("distinct-arguments", "Assume that no two memref arguments overlap")],
+        local=True,
+    ),
+    _lowering("convert-scf-to-cf", "Turn scf ops into branches", "scf_to_cf", "convert-scf-to-std"),
+    _lowering("lower-affine", "Turn affine ops into arith, scf, memref and vector", "lower_affine"),
+    _lowering(
+        "convert-bufferization-to-memref",
+        "Turn bufferization.clone and dealloc into memref ops",
+        "bufferization_to_memref",
+    ),
+    Pass(
+        "reconcile-unrealized-casts",
+        "Remove the unrealized_conversion_cast ops that undo each other",
+        _reconcile_casts,
+        local=True,
+    ),
+    Pass(
+        "convert-to-llvm",
+        "End the pipeline, and print buffer code as LLVM IR for this machine",
+        _to_llvm,
+        aliases=["convert-std-to-llvm"],
+        prints=True,
+    ),
+]

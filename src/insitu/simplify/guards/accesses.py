@@ -1,0 +1,155 @@
+"""Finds the accesses that are not proved to be in bounds, and gives each its check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ...analysis.effects import is_pure
+from ...analysis.indices import lane_count
+from ...analysis.reaches import Reach, loaded_lanes, reach_of, reaches_of_dma
+from ...dialects import linalg
+from ...dialects.common.slices import Index, constant_int
+from ...dialects.insitu import IN_BOUNDS
+from ...dialects.vector.types import dimensions, is_scalable
+from ...ir import Operation, ShapedType, Value, is_unranked
+from ...ir.loops import counter_of
+from .certain import Relevance
+from .guard import Facts, Guard, name_of
+from .indices import is_proved, require_inside
+from .loops import LoopRanges
+from .reinterpreted import check_reinterpretation
+
+# The operands that choose a part of a vector, and the operand that is that vector.
+_POSITIONS = {
+    "vector.extract": ("dynamic_position", 0),
+    "vector.insert": ("dynamic_position", 1),
+    "arm_sme.extract_tile_slice": ("tile_slice_index", 0),
+    "arm_sme.store_tile_slice": ("tile_slice_index", 0),
+    "arm_sme.insert_tile_slice": ("tile_slice_index", 1),
+    "arm_sme.load_tile_slice": ("tile_slice_index", 2),
+}
+
+
+def check_indices(ops: Iterable[Operation], entry: Operation | None = None) -> None:
+    checks = _Checks(entry)
+    for op in ops:
+        checks.add(op)
+
+
+class _Checks:
+    def __init__(self, entry: Operation | None) -> None:
+        self._entry, self._facts = entry, Facts()
+        self._loops, self._relevance = LoopRanges(self._facts), Relevance()
+        self._is_fixed: dict[Value, bool] = {}
+
+    def add(self, op: Operation) -> None:
+        if op.name in ("tensor.dim", "memref.dim"):
+            _check_axis(Guard(op, self._facts), op)
+        elif op.name == "memref.reinterpret_cast":
+            check_reinterpretation(op, self._entry, self._facts)
+        elif op.name == "memref.dma_start":
+            for reach in reaches_of_dma(op):
+                self._check(op, reach)
+        elif op.name == "vector.load" and not self._is_fixed_access(op):
+            self._check(op, loaded_lanes(op))
+        elif found := reach_of(op):
+            self._check(op, found)
+        # A stray position in a fixed vector touches no memory, and may be meant to be dropped.
+        if (
+            op.name in _POSITIONS
+            and op.group(_POSITIONS[op.name][0])
+            and (self._relevance.matters(op) or _has_scalable_vector(op))
+        ):
+            _check_position(Guard(op, self._facts), op)
+
+    def _check(self, op: Operation, reach: Reach) -> None:
+        axes = [axis for axis in range(len(reach.spans)) if not is_proved(self._facts, reach, axis)]
+        # A read in vain beside a fixed place is how some exporters pad.
+        if not axes or (self._is_fixed_access(op) and not self._relevance.matters(op)):
+            return
+        name = name_of(op, reach.whole)
+
+        def message(part: str) -> str:
+            return f"'{op.name}' is out of bounds in {part}{name}"
+
+        axes = list(range(len(reach.spans))) if reach.wraps else axes
+        if corners := self._loops.split(op, reach, axes):
+            for corner in corners.reaches(message("")):
+                require_inside(corners.guard, corner, corners.axes, message)
+            axes = [axis for axis in axes if axis not in corners.axes]
+        guard, outer = Guard(op, self._facts), op.parent_op
+        if op.name != "tensor.extract" or not (outer and _is_vectorized_later(outer)):
+            require_inside(guard, reach, axes, message)
+            return
+        for axis in axes:
+            # Unlike an assertion, this leaves the body pure, so it still fuses and vectorizes.
+            ahead = guard if outer.defines(reach.whole) else Guard(outer, self._facts, op)
+            last = ahead.arith("subi", ahead.sizes(reach.whole)[axis], 1)
+            text = message(f"dimension {axis} of ")
+            index = guard.builder.value(IN_BOUNDS, [op.operands[1 + axis], last], msg=text)
+            op.set_operand(1 + axis, index)
+
+    def _is_fixed_access(self, op: Operation) -> bool:
+        """Whether no argument, global or loaded value has a say in the place or in the size."""
+        shaped = [value for value in op.operands if isinstance(value.type, ShapedType)]
+        rest = [value for value in op.operands if not isinstance(value.type, ShapedType)]
+        return all(value.type.is_static for value in shaped) and all(map(self._fixed, rest))
+
+    def _fixed(self, start: Value) -> bool:
+        known, pending = self._is_fixed, [start]
+        while pending:
+            sources = None if pending[-1] in known else _sources(pending[-1])
+            if sources and (missing := [value for value in sources if value not in known]):
+                pending += missing
+            else:
+                known.setdefault(
+                    pending.pop(), sources is not None and all(map(known.get, sources))
+                )
+        return known[start]
+
+
+def _sources(value: Value) -> list[Value] | None:
+    """The scalars from which one follows, or None if it is not known to follow from any."""
+    parts: list[object]
+    if counter := counter_of(value):
+        parts = [part for bound in counter[1:] for part in getattr(bound, "inputs", [bound])]
+    elif value.op and not value.op.regions and is_pure(value.op):
+        parts = [*value.op.operands]
+    else:
+        return None
+    scalars = [p for p in parts if isinstance(p, Value) and not isinstance(p.type, ShapedType)]
+    return scalars if len(scalars) + sum(isinstance(p, int) for p in parts) == len(parts) else None
+
+
+def _is_vectorized_later(op: Operation) -> bool:
+    return linalg.is_structured(op) or op.name in ("tensor.generate", "tensor.pad")
+
+
+def _has_scalable_vector(op: Operation) -> bool:
+    return any(is_scalable(operand.type) for operand in op.operands)
+
+
+def _check_axis(guard: Guard, op: Operation) -> None:
+    source, axis = op.operands
+    if is_unranked(source.type):
+        rank: Index = guard.builder.value(op.name.replace("dim", "rank"), [source])
+    elif constant_int(axis) in range(source.type.rank):
+        return
+    else:
+        rank = source.type.rank
+    message = f"the axis is out of bounds: {name_of(op, source)} has no such dimension"
+    guard.require(guard.compare("ult", axis, rank), message)
+
+
+def _check_position(guard: Guard, op: Operation) -> None:
+    group, operand = _POSITIONS[op.name]
+    vector, prover = op.operands[operand], guard.facts.prover
+    axes = [axis for axis, n in enumerate(op.props.get("static_position", [None])) if n is None]
+    for axis, position in zip(axes, op.group(group)):
+        count, scales = dimensions(vector.type)[axis]
+        if not prover.is_within(position, lane_count(count, scales)):
+            scale = guard.builder.value("vector.vscale") if scales else 1
+            message = f"'{op.name}' is out of bounds in dimension {axis} of {name_of(op, vector)}"
+            guard.require(
+                guard.compare("ult", position, guard.arith("muli", scale, count)), message
+            )

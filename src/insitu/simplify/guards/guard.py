@@ -1,0 +1,109 @@
+"""Writing the assertions that stand in front of one op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from ...analysis.indices import Prover
+from ...dialects import linalg
+from ...dialects.common.shapes import sizes_by
+from ...dialects.common.slices import Index, index_value, merge
+from ...ir import Builder, MemRefType, Operation, TensorType, Value
+
+_HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
+_RUN_AT_MOST_ONCE = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region", "vector.mask")
+
+
+class Facts:
+    """What the guards of one pass share."""
+
+    def __init__(self) -> None:
+        self.prover = Prover(may_wrap=True)
+        self._origins: dict[Value, Value] = {}
+
+    def origin(self, shaped: Value) -> Value:
+        """The first of a chain of updates. To ask the last for its size would keep it alive."""
+        path = []
+        while (earlier := self._origins.get(shaped) or _updated(shaped)) is not None:
+            path.append(shaped)
+            shaped = earlier
+        self._origins.update(dict.fromkeys(path, shaped))
+        return shaped
+
+
+def _updated(value: Value) -> Value | None:
+    if value.op is None:
+        return None
+    if linalg.is_structured(value.op):
+        return linalg.outputs(value.op)[value.index]
+    return (
+        value.op.operands[1] if value.defined_by("tensor.insert_slice", "tensor.insert") else None
+    )
+
+
+def may_repeat(op: Operation) -> bool:
+    """Within one call of its function."""
+    while (outer := op.parent_op) is not None:
+        if op.block.parent is not None and op.block is not op.block.parent.blocks[0]:
+            return True
+        if outer.name not in _RUN_AT_MOST_ONCE:
+            return outer.name != "func.func"
+        op = outer
+    return False
+
+
+def name_of(op: Operation, operand: Value, position: int | None = None) -> str:
+    """An argument of a function is named as its caller knows it."""
+    owner = None if operand.op else operand.block.parent_op
+    if owner and owner.name == "func.func" and operand.block is owner.body:
+        return f"argument {operand.index} of @{owner.props['sym_name']}"
+    return f"operand {op.operands.index(operand) if position is None else position}"
+
+
+class Guard:
+    """Writes in front of `anchor`, on behalf of `op`, which by default is the same."""
+
+    def __init__(self, anchor: Operation, facts: Facts, op: Operation | None = None) -> None:
+        self.op, self.facts, outer = op or anchor, facts, anchor.parent_op
+        anchor = outer if outer and outer.name in _HOLD_ONE_KIND_OF_OP else anchor
+        self.builder = Builder(anchor.block, anchor, self.op.loc)
+        self.excuses: list[Value] = []  # Conditions under which nothing is required.
+
+    def sizes(self, shaped: Value) -> list[Index]:
+        if isinstance(shaped.type, MemRefType):
+            return sizes_by("memref.dim", self.builder, shaped)
+        if not isinstance(shaped.type, TensorType):
+            return []
+        origin = self.facts.origin(shaped)
+        if empty := origin.defined_by("tensor.empty"):
+            return list(merge(origin.type.shape, empty.operands))
+        return sizes_by("tensor.dim", self.builder, origin)
+
+    def value(self, index: Index) -> Value:
+        return index_value(self.builder, index)
+
+    def arith(self, name: str, *operands: Index) -> Value:
+        return self.reduce(name, operands)
+
+    def reduce(self, name: str, operands: Iterable[Index]) -> Value:
+        def apply(left: Value, right: Value) -> Value:
+            return self.builder.value(f"arith.{name}", [left, right])
+
+        return functools.reduce(apply, map(self.value, operands))
+
+    def compare(self, predicate: str, left: Index, right: Index) -> Value:
+        operands = [self.value(left), self.value(right)]
+        return self.builder.value("arith.cmpi", operands, predicate=predicate)
+
+    def require(self, condition: Value, message: str) -> None:
+        self.builder.op("cf.assert", [self.arith("ori", condition, *self.excuses)], msg=message)
+
+    def require_equal(self, left: Index, right: Index, message: str) -> None:
+        if self.facts.prover.form(left) != self.facts.prover.form(right):
+            self.require(self.compare("eq", left, right), message)
+
+    def require_not_negative(self, sizes: Iterable[Index], message: str) -> None:
+        for size in sizes:
+            if not self.facts.prover.at_least(self.facts.prover.form(size), 0):
+                self.require(self.compare("sge", size, 0), message)
