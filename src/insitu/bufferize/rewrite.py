@@ -10,7 +10,7 @@ from ..dialects import func, memref
 from ..dialects.insitu import WITNESS
 from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
 from ..ir.dominance import is_available, reverse_postorder
-from ..purposes import Purpose, with_purpose
+from ..provenance import Purpose, with_purpose
 from .constants import ConstantPool
 from .copies import layouts
 from .copies.views import passing_point

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..dialects.common.slices import Index
 from ..ir import BaseMemRefType, Builder, Operation, Type, Value
 from ..ir.definition import definition_of
-from ..purposes import Purpose, with_purpose
+from ..provenance import Purpose, with_purpose
 from .constants import ConstantPool
 from .copies import layouts
 

@@ -20,7 +20,7 @@ from ..ir import (
     VectorType,
     byte_size,
 )
-from ..purposes import PACKING, purpose_at
+from ..provenance import PACKING, purpose_at
 from .sites import is_users_loop
 
 # Each with the position of what it stores.

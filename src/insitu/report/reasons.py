@@ -13,7 +13,7 @@ from ..analysis.accesses import NEW_BUFFERS, VIEWS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..errors import Location
 from ..ir import TERMINATOR, Operation, Value
-from ..purposes import JOINING, PACKING, PADDING, Purpose, purpose_at
+from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
 from .sites import is_users_loop, op_name, position, quoted, site_of, value_name

@@ -6,7 +6,7 @@ import re
 
 from ..errors import Location
 from ..ir import Operation
-from ..purposes import call_at
+from ..provenance import call_at
 from .records import Site
 
 _OP = re.compile(r'"?([A-Za-z_][\w$.]*)')

@@ -18,7 +18,7 @@ from ..errors import InputError, Location, Source
 from ..ir import FunctionType, Operation
 from ..pipeline import stages
 from ..pipeline.options import Options
-from ..purposes import purpose_at
+from ..provenance import purpose_at
 from ..syntax import parse_module
 from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story

@@ -8,7 +8,7 @@ from ..dialects import affine, arith, linalg, tensor
 from ..dialects.common.slices import Index, folded, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
-from ..purposes import PARTIAL_RESULTS
+from ..provenance import PARTIAL_RESULTS
 from .combiners import combiners
 from .nest import Nest, Refusal, has_simple_body, index_ops, plain_axes, with_maps
 from .pad import zeros_obstacle

@@ -19,7 +19,7 @@ from ..dialects import affine, arith, linalg, tensor
 from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
 from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
-from ..purposes import PACKING
+from ..provenance import PACKING
 from .nest import Nest, Refusal, axes, plain_axes, with_maps
 from .shaped import marked, replace, scratch, take, unit_slice
 

@@ -10,7 +10,7 @@ from ..dialects import affine, linalg, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import INDEX, Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
-from ..purposes import PACKING
+from ..provenance import PACKING
 from .aliasing import may_overlap
 from .nest import Refusal
 from .shaped import marked, replace, unit_slice

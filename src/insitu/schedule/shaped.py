@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..dialects import linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import PURE, Builder, MemRefType, Operation, TensorType, Type, Value
-from ..purposes import Purpose, with_purpose
+from ..provenance import Purpose, with_purpose
 
 # How many ops a size is traced through, which keeps long chains linear.
 _MOST_STEPS = 16

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
-from ..purposes import PARTIAL_RESULTS
+from ..provenance import PARTIAL_RESULTS
 from .combiners import Combiner, combiners
 from .nest import Nest, Refusal, with_maps
 from .shaped import marked, replace, scratch

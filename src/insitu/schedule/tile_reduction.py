@@ -17,7 +17,7 @@ from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import dim
-from ..purposes import PARTIAL_RESULTS
+from ..provenance import PARTIAL_RESULTS
 from .combiners import Combiner, combiners
 from .domains import Piece, Structured
 from .forall import build_forall

@@ -14,7 +14,7 @@ from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connec
 from ..dialects import func
 from ..ir import Builder, Operation, Region
 from ..ir.symbols import is_public
-from ..purposes import inlined_at
+from ..provenance import inlined_at
 from .blocks import splice_regions
 from .symbols import referenced_symbols
 

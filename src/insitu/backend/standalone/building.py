@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ... import progress
-from ...backend.lowered import Lowered
 from ...errors import InputError
 from ...syntax import print_module
 from .. import codegen
 from ..codegen.c_entry import with_c_entry
 from ..codegen.c_interface import SHARED
+from ..lowered import Lowered
 from ..objects import embedding
 from .files import is_stream
 from .header import header, libraries

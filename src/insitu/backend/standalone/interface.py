@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...backend.lowered import Lowered
 from ...dialects import func
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, Type, is_unranked
 from ..codegen.c_interface import EXCLUSIVE, READ, SHARED, Argument, Interface, Result
 from ..codegen.values import Unsupported, element_of, layout_of
+from ..lowered import Lowered
 
 
 def interface_of(lowered: Lowered, name: str) -> Interface:

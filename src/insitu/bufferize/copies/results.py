@@ -10,7 +10,7 @@ from ...dialects import func, memref
 from ...dialects.common.slices import Index, constant_int, index_value
 from ...dialects.insitu import WITNESS
 from ...ir import UNIT, Builder, Operation, Type, Value
-from ...purposes import Purpose, with_purpose
+from ...provenance import Purpose, with_purpose
 from . import layouts, views
 
 

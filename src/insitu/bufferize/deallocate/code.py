@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ...dialects import arith, memref, scf
 from ...ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, Value
 from ...ir.layouts import strided_layout
-from ...purposes import Purpose, with_purpose
+from ...provenance import Purpose, with_purpose
 
 _OWNERSHIP = Purpose("ownership", "its receiver frees it, and so needs a buffer of its own")
 

@@ -20,7 +20,7 @@ from ...ir import (
 from ...ir.affine import dim
 from ...ir.bodies import move_body
 from ...ir.layouts import strided_layout
-from ...purposes import JOINING, PADDING
+from ...provenance import JOINING, PADDING
 from ..copies import layouts
 from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach
 from ..site import Site
