@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from ... import limits
 from ...errors import CompileError, Location
-from .values import Reg, Term, as_reg, as_term, constant, spell_type
+from ...ir import INDEX
+from .values import Reg, Term, as_reg, as_term, constant, element_of, spell_type
 
 Kind = tuple[str, int]  # An element and its lanes.
 Slot = list[str]  # Lines whose place is reserved, and that may be written later.
@@ -43,6 +44,7 @@ class Join:
 class Emitter:
     def __init__(self, vector_bits: int) -> None:
         self.vector_bits = vector_bits
+        self.index_type = element_of(INDEX)  # In LLVM: the integer that is as wide as a pointer.
         self._count = 0
         self._joins: list[Join] = []
         self.label = "entry"
@@ -263,7 +265,7 @@ class Emitter:
         if count == 1:
             yield 0
             return
-        body, end = self.join([("i64", 0)]), self.join()
+        body, end = self.join([(self.index_type, 0)]), self.join()
         self.branch(self.test("sgt", count, 0), body, end, [as_reg(0)])
         (index,) = self.enter(body)
         yield index

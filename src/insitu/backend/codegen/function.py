@@ -197,7 +197,7 @@ class Function(Emitter):
         kinds: list[Kind] = []
         for type in types:
             if isinstance(type, BaseMemRefType):
-                kinds += [("ptr", 0)] + [("i64", 0)] * sum(self._carried(type))
+                kinds += [("ptr", 0)] + [(self.index_type, 0)] * sum(self._carried(type))
             else:
                 count, lanes = self.rows_of(type)
                 kinds += [(element_of(type), lanes)] * count
