@@ -8,7 +8,7 @@ from support.vector_schedules import SET_NAMES, named, outcome
 
 import insitu
 from insitu.pipeline.passes.transform import run_pass
-from insitu.schedule.transform import apply_schedule, erase_schedule
+from insitu.schedule.transform import Script, erase_schedule
 from insitu.syntax import parse_module
 
 PAGE = ROOT / "docs/scalable-vectors.md"
@@ -32,7 +32,7 @@ def test_schedules(steps, shape):
     text, rng = PROGRAM.replace("// More steps.", steps), np.random.default_rng(0)
     a, b, c = (rng.integers(-3, 4, s).astype(np.float32) for s in ((48, 5), (5, 16), (48, 16)))
     module = parse_module(text)
-    apply_schedule(module, run_pass, [module])
+    Script(module, run_pass, [module]).run_next_part()
     erase_schedule(module)
     masked = [bool(op.optional("mask")) for op in named(module, "vector.transfer_write")]
     counts = [len(named(module, name)) for name in ("scf.for", "vector.outerproduct")]

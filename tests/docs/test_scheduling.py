@@ -7,7 +7,7 @@ from support.manual import texts
 import insitu
 from insitu import interpret
 from insitu.pipeline.passes.transform import run_pass
-from insitu.schedule.transform import apply_schedule
+from insitu.schedule.transform import Script
 from insitu.syntax import parse_module, print_module
 
 PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = texts("docs/scheduling.md", "mlir")
@@ -18,7 +18,7 @@ PRODUCTS = {"half": ("f2", 9, 3, 10), "single": ("f4", 19, 7, 35), "double": ("f
 
 def scheduled(script):
     module = parse_module(PROGRAM)
-    apply_schedule(module, run_pass, [parse_module(script)], is_strict=True)
+    Script(module, run_pass, [parse_module(script)], is_strict=True).run_next_part()
     return module
 
 

@@ -14,6 +14,7 @@ import insitu
 from insitu.bufferize.memory.planner import Request, find_fault
 from insitu.cli.main import main
 from insitu.errors import Source
+from insitu.importers.model import MlirText
 from insitu.pipeline.options import Options
 from insitu.pipeline.stages import lower
 from insitu.report import explain
@@ -74,8 +75,8 @@ func.func @main(%x: {x}, %w: {w}) -> {x} {{
 
 
 def report_on(text, name="model.mlir", remedies=True, **options):
-    configured = partial(Options, named("x86-64-v3"), **options)
-    return explain(Source(text, name), configured, remedies=remedies)
+    model = MlirText(Source(text, name))
+    return explain(model, Options(named("x86-64-v3"), **options), remedies=remedies)
 
 
 def test_a_read_only_argument_is_named_with_its_remedy():

@@ -9,7 +9,7 @@ from insitu.bufferize.memory import Arena
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
 from insitu.lowering.vectors.hardware import settle_lengths
-from insitu.pipeline.entry import find_entry
+from insitu.pipeline.entries import find_entry
 from insitu.pipeline.options import Options
 from insitu.syntax import parse_module
 

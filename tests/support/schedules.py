@@ -13,7 +13,7 @@ from insitu.pipeline.passes.transform import run_pass
 from insitu.schedule.domains import domain_of, has_domain
 from insitu.schedule.nest import Nest
 from insitu.schedule.shaped import erase_unused
-from insitu.schedule.transform import apply_schedule
+from insitu.schedule.transform import Script
 from insitu.schedule.transform.state import Silenceable
 from insitu.syntax import parse_module
 from support import structured_ops
@@ -38,7 +38,7 @@ def match(name, into="%op"):
 
 
 def apply(module, text):
-    apply_schedule(module, run_pass, [parse_module(text)], is_strict=True)
+    Script(module, run_pass, [parse_module(text)], is_strict=True).run_next_part()
     return module
 
 

@@ -8,7 +8,7 @@ from insitu import interpret
 from insitu.ir import verify
 from insitu.ir.definition import definitions_in
 from insitu.pipeline.passes.transform import run_pass
-from insitu.schedule.transform import apply_schedule
+from insitu.schedule.transform import Script
 from insitu.syntax import parse_module, print_module
 from support.differential import assert_same
 
@@ -51,7 +51,7 @@ CANONICALIZE = (
 
 def scheduled(text, *steps):
     module = parse_module(text)
-    apply_schedule(module, run_pass, [parse_module(script(*steps))])
+    Script(module, run_pass, [parse_module(script(*steps))]).run_next_part()
     return module
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import progress, targets
 from ..errors import InputError, Source
+from ..importers.model import Model
 from ..ir import Operation
 from ..ir.definition import is_built_in
 from ..pipeline import stages
@@ -18,7 +19,7 @@ from ..syntax import parse_module
 from ..system import default_float_mode
 from .collector import collector_paused
 from .image import from_bytes, image_of, to_bytes
-from .options import configure, source_of
+from .options import configure, model_of, source_of
 from .program import Program
 from .recipe import Recipe
 
@@ -26,7 +27,7 @@ _PRINTING = ("transform.print", "transform.debug.")
 
 
 def compile(
-    text_or_path: str | os.PathLike[str] | Source,
+    text_or_path: str | os.PathLike[str] | Source | Model,
     *,
     entry: str | None = None,
     target: str = "host",
@@ -95,7 +96,7 @@ def compile(
 def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recipe:
     """From all the keywords of `compile`. What they leave to the machine is chosen for this one."""
     shared = {name: keywords[name] for name in keywords if name not in ("specialize", "cache")}
-    options = configure(**shared, schedule=None)._replace(schedule=None)
+    options = configure(**shared)
     # An iterator has been used up by now, and a relative path depends on the current folder.
     keywords |= {"donate": options.donate, "extern": options.externs, "link": options.libraries}
     if not keywords["specialize"]:
@@ -105,7 +106,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     elif keywords["threads"] is None:
         options = options._replace(threads=available_cores())
     script = None if schedule is None else source_of(schedule)
-    return Recipe(source_of(text_or_path), script, options, keywords)
+    return Recipe(model_of(text_or_path), script, options, keywords)
 
 
 @default_float_mode()
@@ -116,11 +117,11 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             return Program._of(from_bytes(stored, recipe.sources), recipe.options, recipe)
         with progress.display():
             progress.stage("Parsing")
-            options, module = recipe.configured(), recipe.parse()
+            options, module = recipe.options, recipe.model.module()
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            image = image_of(stages.lower(module, options), options)
+            image = image_of(stages.lower(module, options, recipe.schedule), options)
             program = Program._of(image, recipe.options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)

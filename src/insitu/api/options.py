@@ -5,16 +5,15 @@ from __future__ import annotations
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from .. import targets
 from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
-from ..ir import Operation
+from ..importers.model import MlirText, Model, read_model
 from ..pipeline.options import Options
 from ..syntax.files import read_source
-from .recipe import schedule_runner
 
 _ONLY_IN_TEXT = re.compile(r"[\n{]")
 
@@ -32,7 +31,6 @@ def configure(
     trust_indices: bool,
     fold: bool,
     heap: bool,
-    schedule: object,
     extern: object = (),
     link: object = (),
 ) -> Options:
@@ -49,7 +47,6 @@ def configure(
         strict_fp,
         check,
         fold,
-        schedule=user_schedule(schedule),
         heap=heap,
         vscale=None if vector_bits is None else vscale_for(vector_bits),
         saves_memory=optimize == "memory",
@@ -58,11 +55,6 @@ def configure(
         externs=tuple(sorted(set(map(_c_name, _one_or_many(extern))))),
         libraries=tuple(map(_library, _one_or_many(link))),
     )
-
-
-def user_schedule(schedule: object) -> Callable[..., Operation]:
-    """What runs the given schedule, or with None the one in the program, if there is one."""
-    return schedule_runner(None if schedule is None else source_of(schedule))
 
 
 def _thread_count(threads: int) -> int:
@@ -92,15 +84,25 @@ def _library(given: object) -> str:
     return os.path.abspath(name) if os.sep in name or os.path.isfile(name) else name
 
 
-def source_of(given: object) -> Source:
-    if isinstance(given, Source):
+def model_of(given: object) -> Model:
+    if isinstance(given, Model):
         return given
-    if isinstance(given, os.PathLike):
-        return read_source(given)
+    found = _text_or_path(given)
+    return MlirText(found) if isinstance(found, Source) else read_model(found)
+
+
+def source_of(given: object) -> Source:
+    found = _text_or_path(given)
+    return found if isinstance(found, Source) else read_source(found)
+
+
+def _text_or_path(given: object) -> Source | str | os.PathLike[str]:
+    if isinstance(given, Source | os.PathLike):
+        return given
     if not isinstance(given, str):
         raise InputError(f"expected MLIR text or a path, but got {type(given).__name__}")
     is_text = not given or (_ONLY_IN_TEXT.search(given) and not os.path.isfile(given))
-    return Source(given) if is_text else read_source(given)
+    return Source(given) if is_text else given
 
 
 def _positions(donate: int | Iterable[int]) -> tuple[int, ...]:

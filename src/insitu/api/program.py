@@ -151,7 +151,7 @@ class Program:
 
         assert self._recipe is not None
         with collector_paused(), progress.display():
-            return explain(self._recipe.source, self._recipe.configured)
+            return explain(self._recipe.model, self._recipe.options, self._recipe.schedule)
 
     @property
     def is_emulated(self) -> bool:

@@ -25,7 +25,7 @@ def record_of(recipe: Recipe, image: Image, emulated_bits: int | None) -> dict[s
     return {
         "version": VERSION,
         "release": __version__,
-        "source": _fields_of(recipe.source),
+        "source": _fields_of(recipe.model.as_text()),
         "schedule": recipe.schedule and _fields_of(recipe.schedule),
         "options": {name: _built_in(value) for name, value in recipe.keywords.items()},
         "emulated_bits": _built_in(emulated_bits),

@@ -40,23 +40,19 @@ def apply_default_schedule(module: Operation, target: Target, strict_fp: bool) -
 class DefaultSchedule:
     """A script may prepare the module and take steps of its own; `finish` does what is left."""
 
-    def __init__(
-        self, module: Operation, steps: Steps, simplify: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, module: Operation, steps: Steps) -> None:
         self.module = module
         self.steps = steps
         self.is_prepared = False
-        self._simplify = simplify
         self._peaks: dict[Block, int] = {}
         self._unrepaying: set[Operation] = set()
         self._functions: dict[Operation | None, None] = {}
 
     def prepare(self) -> list[Operation]:
-        """Simplify and fuse, unless that is done. Returns the ops that are to be scheduled."""
+        """Fuse elementwise ops, unless that is done. Returns the ops that are to be scheduled."""
         if self.is_prepared:
             return [op for op in self._structured_ops() if op not in self._unrepaying]
         self.is_prepared = True
-        self._simplify()
         fuse_throughout(self.module)
         for op in self._structured_ops():
             if op.parent:

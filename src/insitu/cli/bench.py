@@ -38,11 +38,11 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     Arguments that --input leaves out are random.
     """
     from ..api import compile
-    from ..syntax.files import read_source
+    from ..importers.model import read_model
     from . import arrays
 
-    source, start = read_source(file), time.perf_counter()
-    program = compile(source, specialize=False, cache=False, **options)
+    model, start = read_model(file), time.perf_counter()
+    program = compile(model, specialize=False, cache=False, **options)
     compile_time = time.perf_counter() - start
     arguments = arrays.gather_inputs(program.signature, inputs, random=True)
     with running(program.is_emulated):

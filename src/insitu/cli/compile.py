@@ -28,8 +28,8 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
     from ..api.collector import collector_paused
     from ..api.options import configure
     from ..backend import standalone
+    from ..importers.model import read_model
     from ..pipeline import stages
-    from ..syntax import parse_module
     from ..syntax.files import read_source
 
     try:
@@ -39,13 +39,20 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
     emit = emit or standalone.kind_of(output)
     if options["link"] and emit != "shared":
         raise click.UsageError("--link has a meaning here only with --emit shared")
+    if options["schedule"] and emit == "schedule":
+        raise click.UsageError("--emit schedule writes the default schedule; leave out --schedule")
     standalone.spare_sources(output, emit, [file, options["schedule"]])
-    source = read_source(file)
+    model, schedule = read_model(file), options.pop("schedule")
     with collector_paused(), progress.display():
         progress.stage("Parsing")
-        settings, module = configure(**options), parse_module(source)
+        settings, module = configure(**options), model.module()
         if emit == "schedule":
             files = {output: stages.default_schedule_text(module, settings).encode()}
         else:
-            files = standalone.build(stages.lower(module, settings), output, symbol, emit)
+            files = standalone.build(
+                stages.lower(module, settings, schedule and read_source(schedule)),
+                output,
+                symbol,
+                emit,
+            )
     standalone.write_all(files)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import click
@@ -41,17 +40,17 @@ def explain(
     from ..api.collector import collector_paused
     from ..api.options import configure
     from ..backend import standalone
+    from ..importers.model import read_model
     from ..syntax.files import read_source
 
     if as_json and html == "-":
         raise click.UsageError("--json and --html - would both write to standard output")
     if html is not None:
         standalone.spare_sources(html, "html", [file, options["schedule"]])
-    source = read_source(file)
-    if options["schedule"] is not None:  # It may be a pipe, and each trial needs it.
-        options["schedule"] = read_source(options["schedule"])
+    model, schedule = read_model(file), options.pop("schedule")
     with collector_paused(), progress.display():
-        found = report.explain(source, partial(configure, **options), dynamic_size, remedies)
+        script = schedule and read_source(schedule)
+        found = report.explain(model, configure(**options), script, dynamic_size, remedies)
     if html is not None:
         standalone.write_all({html: found.html().encode()})
     if as_json or html is None:

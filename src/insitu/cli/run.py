@@ -20,6 +20,7 @@ _ONLY_WHEN_COMPILING = (
     "strict_fp",
     "heap",
     "check",
+    "trust_indices",
     "extern",
     "link",
 )
@@ -42,6 +43,7 @@ def run(
     **options: Any,
 ) -> None:
     """Compile FILE and run it. A FILE of - is standard input."""
+    from ..importers.model import read_model
     from ..syntax.files import read_source
     from . import arrays
 
@@ -50,24 +52,24 @@ def run(
             if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
                 flag = next(p.opts[0] for p in run.params if p.name == name)
                 raise click.UsageError(f"{flag} has no meaning with --interpret")
-    source = read_source(file)
+    model = read_model(file)
     if interpret:
         from ..api.collector import collector_paused
-        from ..api.options import user_schedule
         from ..dialects import func
         from ..dialects.vector.lengths import vscale_for
         from ..importers import lower_to_linalg
         from ..interpret import run as run_interpreter
         from ..lowering.oversized import refuse_oversized
-        from ..pipeline.entry import find_entry
-        from ..syntax import parse_module
+        from ..pipeline.entries import find_entry
+        from ..pipeline.user_schedule import run_next_part, take_script
 
         with collector_paused():
-            module = parse_module(source)
+            module = model.module()
+            script = take_script(module, options["schedule"] and read_source(options["schedule"]))
             entry = find_entry(module, options["entry"])
             lower_to_linalg(module, entry)
             refuse_oversized(module)
-            entry = user_schedule(options["schedule"])(module, entry)
+            (entry,) = run_next_part(script, [entry])
         signature = func.signature(entry)
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
         vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
@@ -75,7 +77,7 @@ def run(
     else:
         from ..api import compile
 
-        program = compile(source, specialize=False, **options)
+        program = compile(model, specialize=False, **options)
         signature = program.signature
         arguments = arrays.gather_inputs(signature, inputs, random_inputs)
         with running(program.is_emulated):

@@ -341,14 +341,15 @@ def nest(items: list[str], type: Type) -> str:
 
 
 class Resource:
-    """A named blob from a file's trailing `{-# ... #-}`, filled in when the parser gets there."""
+    """A named blob: a model's own memory, or one from a file's trailing `{-# ... #-}`, which is
+    filled in when the parser gets there."""
 
     __slots__ = ("alignment", "data", "name")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, data: bytes | memoryview | None = None) -> None:
         self.name = name
         self.alignment = 1
-        self.data: bytes | None = None
+        self.data = data
 
 
 class DenseResourceAttr(TypedAttr):
@@ -360,7 +361,7 @@ class DenseResourceAttr(TypedAttr):
         return cls.intern(resource, type)
 
     @property
-    def data(self) -> bytes:
+    def data(self) -> bytes | memoryview:
         """Raises a `ValueError` that says why, if the file does not have them."""
         name, data = self.resource.name, self.resource.data
         if data is None:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from ..autoschedule import DefaultSchedule
-from ..ir import Operation
 from ..targets import Target
 
 
@@ -17,8 +14,6 @@ class Options(NamedTuple):
     strict_fp: bool = False
     check: bool = False  # Whether the checker confirms the bufferization.
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
-    # Runs the program's own schedule on a module and its entry, and returns the entry.
-    schedule: Callable[[Operation, Operation, DefaultSchedule], Operation] | None = None
     vscale: int | None = None  # For scalable vectors, in functions that record no value.
     saves_memory: bool = False  # Whether a smaller arena is worth more time.
     heap: bool = True  # Whether what the arena cannot hold may go on the heap.

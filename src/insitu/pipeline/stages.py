@@ -4,31 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .. import progress
+from .. import importers, lowering, progress, simplify
 from ..autoschedule import DefaultSchedule, apply_default_schedule
 from ..autoschedule.registers import keep_in_registers
+from ..autoschedule.short_loops import unroll_short_loops
+from ..autoschedule.steps import Steps
 from ..backend.lowered import Lowered
-from ..ir import Operation
-from ..lowering import lower_for_codegen
+from ..dialects import func
+from ..errors import Source
+from ..ir import FunctionType, Operation
+from ..lowering.oversized import refuse_oversized
 from ..lowering.splats import fill_instead_of_copying
 from ..lowering.threads import Threading, spread_over_threads
-from ..lowering.vectors.hardware import sets_length
+from ..lowering.vectors.hardware import sets_length, settle_lengths
 from ..lowering.vectors.sme import lower_to_sme
+from ..schedule.transform import erase_schedule
+from ..simplify import guards
+from ..simplify.early_reads import read_before_updates
+from ..simplify.inlining import bounded_growth
+from ..simplify.precompute import precompute
 from ..targets import Target
-from .buffers import bufferize_program, plan_memory
-from .front import Front
+from .entries import find_entry, keep_only, mark_donations
+from .memory import bufferize_program, plan_memory
 from .options import Options
+from .user_schedule import run_next_part, take_script
 
 
 def lower(
     module: Operation,
     options: Options,
+    schedule: Source | None = None,
     observer: Callable[[Operation, Operation], None] | None = None,
 ) -> Lowered:
     """`observer` is shown the module and its entry while each buffer is still an allocation."""
-    front = Front(module, options)  # To linalg; then the program's own schedule.
-    front.default.finish()  # Check sizes, simplify, fuse, tile and vectorize.
-    entry, signature = front.entry, front.signature
+    default = _default_schedule(module, options)
+    script = take_script(module, schedule, default)
+    entry = find_entry(module, options.entry)
+    size_checks = _import(module, entry, options)
+    (entry,) = run_next_part(script, [entry])
+
+    progress.stage("Simplifying")
+    signature = _simplify(module, entry, size_checks, options)
+
+    progress.stage("Scheduling")
+    (entry,) = run_next_part(script, [entry])
+    default.finish()
 
     progress.stage("Bufferizing")
     results = bufferize_program(module, entry, signature, options)
@@ -44,21 +64,61 @@ def lower(
     arena = plan_memory(module, entry, results, options)
 
     progress.stage("Lowering")
-    lower_for_codegen(module)
+    lowering.lower_for_codegen(module)
     if options.target.has("sme"):
         lower_to_sme(module, options.target, options.strict_fp)
-    return Lowered(
-        module,
-        entry,
-        signature,
-        results.shapes,
-        results.donated,
-        arena,
-        options.target,
-        options.strict_fp,
-        options.externs,
-        options.libraries,
-    )
+    linkage = options.target, options.strict_fp, options.externs, options.libraries
+    return Lowered(module, entry, signature, results.shapes, results.donated, arena, *linkage)
+
+
+def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
+    return DefaultSchedule(module, Steps(options.target, options.strict_fp, options.saves_memory))
+
+
+def _import(module: Operation, entry: Operation, options: Options) -> guards.SizeChecks:
+    """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
+    written = [] if options.trust_indices or options.check else module.walk()
+    guards.check_indices(written, entry)
+    importers.lower_to_linalg(module, entry)
+    size_checks = guards.SizeChecks(module, set(written))
+    size_checks.of_written_ops()
+    return size_checks
+
+
+def _simplify(
+    module: Operation, entry: Operation, size_checks: guards.SizeChecks, options: Options
+) -> FunctionType:
+    """Returns the entry's signature as its callers know it."""
+    settle_lengths(module, entry, options.target, options.vscale)
+    signature = func.signature(entry)
+    importers.drop_signedness(entry)
+    mark_donations(entry, options.donate)
+    keep_only(module, entry)
+    refuse_oversized(module)
+
+    trusted = set(() if options.check else module.walk())
+    lowering.decompose(module)
+    guards.refuse_certain_overruns(entry)
+    size_checks.of_added_ops()
+    if not options.trust_indices:
+        guards.check_indices([op for op in module.walk() if op not in trusted], entry)
+    if options.check:
+        from ..bufferize.checker import check_clones
+
+        check_clones(module)  # A clone may fold away, and a write to it would then go unseen.
+
+    simplify.inline(module, bounded_growth())
+    simplify.canonicalize(module, fold_tensors=options.fold)
+    if unroll_short_loops(module):
+        simplify.canonicalize(module, fold_tensors=options.fold)
+    if options.fold and precompute(module, stores_tables=not options.saves_memory):
+        simplify.canonicalize(module)
+    simplify.cse(module)
+    simplify.remove_dead_symbols(module)
+    read_before_updates(module)
+    guards.refuse_certain_overruns(entry)  # Constants have now reached the callees.
+    guards.assert_early(module)
+    return signature
 
 
 def _machine_for_buffer_code(module: Operation, target: Target) -> Target:
@@ -76,15 +136,10 @@ def default_schedule_text(module: Operation, options: Options) -> str:
     """What `lower` would do in place of a schedule, as a transform script."""
     from ..autoschedule.script import script_text
 
-    default = Front(module, options._replace(schedule=_without_schedule)).default
+    erase_schedule(module, wrappers=True)
+    default, entry = _default_schedule(module, options), find_entry(module, options.entry)
+    _simplify(module, entry, _import(module, entry, options), options)
     default.steps.journal = []
     ops = default.prepare()
     default.finish()
     return script_text(ops, default.steps.journal)
-
-
-def _without_schedule(module: Operation, entry: Operation, default: DefaultSchedule) -> Operation:
-    from ..schedule.transform import erase_schedule
-
-    erase_schedule(module, wrappers=True)
-    return entry

@@ -7,10 +7,11 @@ did better is reported.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ..errors import InsituError, Source
+from ..importers.model import Model
 from ..ir import BaseTensorType
 from ..pipeline.options import Options
 from .reasons import Story
@@ -35,21 +36,20 @@ _Key = tuple[str, tuple[int, int]]
 
 
 def explain(
-    source: Source,
-    configured: Callable[[], Options],
+    model: Model,
+    options: Options,
+    schedule: Source | None = None,
     dynamic_size: int = DYNAMIC_SIZE,
     remedies: bool = True,
 ) -> Report:
-    """`configured` gives the program's options, with a schedule that has not yet been run."""
-    options = configured()
-    found = survey(source, options, dynamic_size)
+    found = survey(model, options, schedule, dynamic_size)
     if not remedies or not found.stories:
         return found.report
     before = _costs(found.report)
     donations: list[tuple[set[int], dict[str, int]]] = []
     for flags, changes in _alternatives(found, options):
         try:
-            other = survey(source, configured()._replace(**changes), dynamic_size)
+            other = survey(model, options._replace(**changes), schedule, dynamic_size)
         except InsituError:
             continue  # It is no remedy for this program.
         after, donors = _costs(other.report), set(changes.get("donate", ()))

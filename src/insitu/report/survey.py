@@ -7,7 +7,7 @@ from copy import copy
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
-from ..analysis.accesses import NEW_BUFFERS, BufferAccesses
+from ..analysis.accesses import BufferAccesses
 from ..analysis.indices.sizes import Size, dims_in, evaluate, spell
 from ..bufferize.memory import ALIGNMENT, Arena
 from ..bufferize.memory.arena import OnHeap
@@ -15,11 +15,11 @@ from ..bufferize.memory.heap import why_on_heap
 from ..bufferize.memory.planner import Request, in_sections, lower_bound, pieces_of
 from ..dialects import func
 from ..errors import InputError, Location, Source
-from ..ir import FunctionType, Operation
+from ..importers.model import Model
+from ..ir import ALLOCATION, FunctionType, Operation
 from ..pipeline import stages
 from ..pipeline.options import Options
 from ..provenance import purpose_at
-from ..syntax import parse_module
 from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story
 from .records import Buffer, Copy, Frame, Item, Note, Report
@@ -33,9 +33,9 @@ class Survey(NamedTuple):
     donated: dict[int, int]  # From result to argument.
 
 
-def survey(source: Source, options: Options, dynamic_size: int) -> Survey:
+def survey(model: Model, options: Options, schedule: Source | None, dynamic_size: int) -> Survey:
     surveyor = _Surveyor()
-    lowered = stages.lower(parse_module(source), options, surveyor.look_at_buffers)
+    lowered = stages.lower(model.module(), options, schedule, surveyor.look_at_buffers)
     arena, entry = lowered.arena, lowered.entry
     sizes = _evaluated(arena, dynamic_size)
     frames, peak = surveyor.list_arena(arena, entry, sizes)
@@ -44,7 +44,7 @@ def survey(source: Source, options: Options, dynamic_size: int) -> Survey:
     for id, buffer in enumerate(buffers):
         buffer.id = id
     report = Report(
-        file=source.name,
+        file=model.name,
         entry=_name(entry),
         target=options.target.name,
         arena_bytes=sizes[arena.size],
@@ -101,7 +101,7 @@ class _Surveyor:
                 continue
             accesses = BufferAccesses(function)
             for op in function.walk():
-                if op.name in NEW_BUFFERS:
+                if op.has(ALLOCATION):
                     op.loc = copy(op.loc)
                     self._allocations[op.loc] = buffer_story(op, accesses)
             for move in moves_in(function, accesses):

@@ -5,9 +5,9 @@ import pytest
 
 import insitu
 from insitu import targets
-from insitu.api.options import user_schedule
 from insitu.bufferize.memory import arena
 from insitu.dialects.insitu import thread_count
+from insitu.errors import Source
 from insitu.lowering.threads import stage
 from insitu.pipeline import stages
 from insitu.pipeline.options import Options
@@ -17,10 +17,10 @@ N = 512
 M = f"memref<{N}x{N}xf32>"
 
 
-def spread(text, threads=3, **options):
+def spread(text, threads=3, schedule=None, **options):
     """The number of threads of each call on the pool."""
     options = Options(targets.named("x86-64-v3"), threads=threads, **options)
-    module = stages.lower(parse_module(text), options).module
+    module = stages.lower(parse_module(text), options, schedule).module
     parse_module(print_module(module))
     return [thread_count(op) for op in module.walk() if thread_count(op) > 1]
 
@@ -330,5 +330,5 @@ def test_a_schedules_forall_is_spread():
       }
     }"""
     text, arguments = matmul(200, 256, 128), randoms((200, 128), (128, 256), (200, 256))
-    assert spread(text, schedule=user_schedule(schedule))
+    assert spread(text, schedule=Source(schedule))
     assert_same_as_one_thread(text, arguments, schedule=schedule)

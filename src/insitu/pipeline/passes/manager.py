@@ -14,6 +14,7 @@ from .table import by_name
 
 _MODULE = "builtin.module"
 _RECONCILE = "reconcile-unrealized-casts"
+_LIBRARIES = "transform_library_paths"
 _ANCHORS = (_MODULE, "func.func", "any")
 _NESTED = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
 
@@ -68,6 +69,11 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
         if step.definition.prints:
             name, late = step.definition.name, following.definition.name
             raise UsageError(f"--{name} ends a pipeline, so --{late} cannot follow it")
+    libraries: list[str] = []
+    for step in ordered:
+        libraries += step.options.get(_LIBRARIES, ())
+        if step.definition.name == "transform-interpreter":
+            step.options[_LIBRARIES] = tuple(libraries)
     return ordered
 
 

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from ...errors import CompileError
 from ...ir import ISOLATED, Operation, StringAttr
-from ...ir.symbols import lookup
 from .definition import Pass, UsageError, flag, list_of, text
-
-if TYPE_CHECKING:
-    from ...autoschedule import DefaultSchedule
-
-# Preloaded libraries wait here for the interpreter, with the module that they are for.
-_preloaded: dict[Operation, list[Operation]] = {}
 
 
 def run_pass(op: Operation, name: str, options: str) -> None:
@@ -55,37 +47,19 @@ def _alone_in_module(op: Operation) -> Iterator[Operation]:
                 other.regions[0].append(block)
 
 
-def apply_user_schedule(
-    module: Operation,
-    entry: Operation,
-    default: DefaultSchedule | None = None,
-    given: Operation | None = None,
-) -> Operation:
-    """Run the schedule in `given` or in the module, if any, and remove it. Returns the entry."""
-    from ...schedule.transform import apply_schedule, erase_schedule, has_schedule
-
-    name, signature = entry.props["sym_name"], entry.props["function_type"]
-    if given is not None or has_schedule(module):
-        from ...schedule.transform.boundaries import restore_signature
-
-        holders = [given, module] if given else [module]
-        apply_schedule(module, run_pass, holders, is_strict=True, default=default)
-        if (found := lookup(module, name)) is None:
-            raise entry.error("is the entry, but the schedule has removed it")
-        entry = restore_signature(found, signature)
-    erase_schedule(module, wrappers=True)
-    return entry
-
-
-def _preload(module: Operation, transform_library_paths: Sequence[str]) -> None:
+def _libraries(paths: Sequence[str]) -> list[Operation]:
     from pathlib import Path
 
     from ...syntax import parse_module
     from ...syntax.files import read_source
 
-    for path in map(Path, transform_library_paths):
-        for file in sorted(path.glob("*.mlir")) if path.is_dir() else [path]:
-            _preloaded.setdefault(module, []).append(parse_module(read_source(str(file))))
+    listed = (sorted(path.glob("*.mlir")) if path.is_dir() else [path] for path in map(Path, paths))
+    return [parse_module(read_source(str(file))) for files in listed for file in files]
+
+
+def _preload(module: Operation, transform_library_paths: Sequence[str]) -> None:
+    """Only reports faults in the files. The manager hands their paths to each later interpreter."""
+    _libraries(transform_library_paths)
 
 
 def _interpret(
@@ -94,8 +68,9 @@ def _interpret(
     debug_payload_root_tag: str | None,
     debug_bind_trailing_args: Sequence[str],
     disable_expensive_checks: bool,
+    transform_library_paths: Sequence[str] = (),
 ) -> None:
-    from ...schedule.transform import apply_schedule
+    from ...schedule.transform import Script
 
     root, tag = module, debug_payload_root_tag
     if tag is not None:
@@ -106,8 +81,8 @@ def _interpret(
             raise CompileError(f"expected one op with the target tag '{tag}'", module.loc)
         root = tagged[0]
     arguments = [_binding(root, written) for written in debug_bind_trailing_args]
-    holders = [module, *_preloaded.get(module, ())]
-    apply_schedule(module, run_pass, holders, entry_point, root, arguments)
+    holders = [module, *_libraries(transform_library_paths)]
+    Script(module, run_pass, holders, entry_point, root, arguments).run_next_part()
 
 
 def _binding(root: Operation, written: str) -> Sequence[object]:

@@ -35,7 +35,7 @@ _FAMILIES = (
     "loops",
     "structured",
     "patterns",
-    "buffers",
+    "bufferization",
     "vector",
 )
 

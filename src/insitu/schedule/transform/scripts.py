@@ -44,38 +44,73 @@ def erase_schedule(module: Operation, wrappers: bool = False) -> None:
             scope.erase()
 
 
-def apply_schedule(
-    module: Operation,
-    run_pass: RunPass,
-    holders: Sequence[Operation],
-    entry_point: str = ENTRY_POINT,
-    root: Operation | None = None,
-    arguments: Sequence[Sequence[object]] = (),
-    is_strict: bool = False,
-    default: DefaultSchedule | None = None,
-) -> None:
-    """Run the entry point on `root`, by default the module. Earlier `holders` of sequences win."""
-    from .interpreter import run_block
-    from .state import State
+class Script:
+    """A schedule that is ready to run on `root`, by default the module.
 
-    scripts = [script for holder in holders for script in _scripts(holder)]
-    entry = _entry(scripts, entry_point)
-    if entry is None:
-        raise CompileError(f"could not find a named sequence @{entry_point} to run", module.loc)
-    entry = _link(entry, scripts)
-    with _set_aside(_scripts(module)):
-        mode = entry.props.get("failure_propagation_mode", "propagate")
-        run_block(
-            State(module, run_pass, is_strict, default),
-            entry.body,
-            [[root or module], *arguments],
-            mode,
-        )
-    try:
-        verify(module)
-    except CompileError as error:
-        error.notes.append(("found after this schedule", entry.loc))
-        raise
+    Earlier `holders` of sequences win. Given the `default` schedule, the script has two parts,
+    split at `transform.insitu.prepare`: the pipeline simplifies the program between them.
+    """
+
+    def __init__(
+        self,
+        module: Operation,
+        run_pass: RunPass,
+        holders: Sequence[Operation],
+        entry_point: str = ENTRY_POINT,
+        root: Operation | None = None,
+        arguments: Sequence[Sequence[object]] = (),
+        is_strict: bool = False,
+        default: DefaultSchedule | None = None,
+    ) -> None:
+        from .state import State
+
+        scripts = [script for holder in holders for script in _scripts(holder)]
+        entry = _entry(scripts, entry_point)
+        if entry is None:
+            raise CompileError(f"could not find a named sequence @{entry_point} to run", module.loc)
+        self.module, self._entry = module, _link(entry, scripts)
+        self._state = State(module, run_pass, is_strict, default)
+        self._arguments = [[root or module], *arguments]
+        self.parts = _split(self._entry.body) if default else [self._entry.body]
+
+    def run_next_part(self) -> None:
+        from .interpreter import run_block
+
+        mode = self._entry.props.get("failure_propagation_mode", "propagate")
+        with _set_aside(_scripts(self.module)):
+            run_block(self._state, self.parts.pop(0), self._arguments, mode)
+        self._arguments = []
+        try:
+            verify(self.module)
+        except CompileError as error:
+            error.notes.append(("found after this schedule", self._entry.loc))
+            raise
+
+
+def _split(body: Block) -> list[Block]:
+    ops, seen = body.ops, set[Operation]()
+    start = next((i for i, op in enumerate(ops) if _may_prepare(op, seen)), None)
+    if start is None or body.parent is None:
+        return [body]
+    rest = body.parent.append(Block())
+    for op in ops[start:]:
+        op.detach()
+        rest.insert(op)
+    body.insert(create("transform.yield"))
+    return [body, rest]
+
+
+def _may_prepare(op: Operation, seen: set[Operation]) -> bool:
+    pending = [op]
+    while pending:
+        for inner in pending.pop().walk():
+            if inner.name == "transform.insitu.prepare":
+                return True
+            included = inner.name == "transform.include" and lookup(inner, inner.props["target"])
+            if included and included not in seen:
+                seen.add(included)
+                pending.append(included)
+    return False
 
 
 def _entry(scripts: Sequence[Operation], name: str) -> Operation | None:
