@@ -29,8 +29,8 @@ from insitu.cli import opt
 from insitu.cli.main import main as command
 from insitu.dialects import func
 from insitu.errors import CompileError, InsituError, Source
-from insitu.pipeline.options import Options
 from insitu.pipeline.passes import table
+from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
 
 _SECONDS = 10

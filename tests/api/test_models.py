@@ -60,3 +60,8 @@ def test_the_cache_and_a_pickle_tell_two_apart(tmp_path):
     for model in map(Scaling, (0, 1, 0)):
         program = pickle.loads(pickle.dumps(insitu.compile(model, cache=tmp_path)))
         np.testing.assert_array_equal(program(X)[0], X * model.weights)
+
+
+def test_an_object_holds_the_weights(tmp_path):
+    insitu.compile(model := Scaling(0)).save(tmp_path / "scaling.o")
+    assert model.weights.tobytes() in (tmp_path / "scaling.o").read_bytes()

@@ -18,7 +18,7 @@ from insitu.autoschedule.streams import Stream
 from insitu.dialects import linalg
 from insitu.errors import InputError
 from insitu.pipeline import stages
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.schedule.nest import Nest
 from insitu.syntax import parse_module
 

@@ -14,7 +14,7 @@ from insitu import interpret, targets
 from insitu.analysis.indices import trip_count
 from insitu.errors import CompileError, ExecutionError
 from insitu.pipeline import stages
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
 
 

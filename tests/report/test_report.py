@@ -15,7 +15,7 @@ from insitu.bufferize.memory.planner import Request, find_fault
 from insitu.cli.main import main
 from insitu.errors import Source
 from insitu.importers.model import MlirText
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.pipeline.stages import lower
 from insitu.report import explain
 from insitu.syntax import parse_module

@@ -10,7 +10,7 @@ from insitu.dialects import func
 from insitu.ir import I8, MemRefType
 from insitu.lowering.vectors.hardware import settle_lengths
 from insitu.pipeline.entries import find_entry
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
 
 

@@ -10,7 +10,7 @@ from insitu.api import Program
 from insitu.api.collector import collector_paused
 from insitu.lowering.threads import choosing, stage
 from insitu.pipeline import stages
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
 
 from .differential import assert_same

@@ -19,7 +19,7 @@ from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import Location, Source
 from ..ir import Block, FunctionType, Operation, Region, Type, Value, create
 from ..ir.definition import OpDef
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from ..runtime.pool import pool_object
 
 

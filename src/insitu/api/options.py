@@ -12,7 +12,7 @@ from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
 from ..importers.model import MlirText, Model, read_model
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from ..syntax.files import read_source
 
 _ONLY_IN_TEXT = re.compile(r"[\n{]")

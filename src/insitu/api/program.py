@@ -20,7 +20,7 @@ from ..backend.objects.optimize import assembly
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import BaseMemRefType, ShapedType
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from ..runtime import Executable
 from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref

@@ -10,7 +10,7 @@ from ..backend.lowered import Lowered
 from ..errors import Source
 from ..importers.model import MlirText, Model
 from ..pipeline import stages
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from ..runtime.identity import compiler_identity
 
 

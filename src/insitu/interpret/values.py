@@ -192,7 +192,7 @@ def _scalar(attribute: IntegerAttr | FloatAttr) -> Array:
     return array
 
 
-def _decode(data: bytes, element: Type) -> Array:
+def _decode(data: bytes | memoryview, element: Type) -> Array:
     dtype, size = dtype_of(element), storage_bytes(element)
     if not isinstance(element, IntegerType) or element.width == 8 * dtype.itemsize:
         return np.frombuffer(data, dtype)

@@ -12,7 +12,7 @@ from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..lowering.threads import keep_heap_users_serial
-from .options import Options
+from .settings import Options
 
 # The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
 _SAMPLE_SIZES: list[Callable[[int, int], int]] = [

@@ -26,7 +26,7 @@ from ..simplify.precompute import precompute
 from ..targets import Target
 from .entries import find_entry, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
-from .options import Options
+from .settings import Options
 from .user_schedule import run_next_part, take_script
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import InsituError, Source
 from ..importers.model import Model
 from ..ir import BaseTensorType
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from .reasons import Story
 from .records import Buffer, Item, Remedy, Report, Trial
 from .sites import position

@@ -18,7 +18,7 @@ from ..errors import InputError, Location, Source
 from ..importers.model import Model
 from ..ir import ALLOCATION, FunctionType, Operation
 from ..pipeline import stages
-from ..pipeline.options import Options
+from ..pipeline.settings import Options
 from ..provenance import purpose_at
 from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story

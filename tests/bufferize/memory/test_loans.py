@@ -13,7 +13,7 @@ from insitu.bufferize.checker import check_arena
 from insitu.bufferize.memory import assign_arena
 from insitu.errors import InsituError
 from insitu.ir.symbols import lookup
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.pipeline.stages import lower
 from insitu.syntax import parse_module, print_module
 

@@ -10,7 +10,7 @@ from insitu.dialects.insitu import thread_count
 from insitu.errors import Source
 from insitu.lowering.threads import stage
 from insitu.pipeline import stages
-from insitu.pipeline.options import Options
+from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
 
 N = 512

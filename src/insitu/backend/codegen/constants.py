@@ -25,7 +25,7 @@ from .values import Held, Reg, Unsupported, element_of, from_bits, literal_row, 
 _LARGEST_AS_TEXT = 256
 
 
-def _bytes_of(attribute: DenseAttr | DenseResourceAttr) -> bytes:
+def _bytes_of(attribute: DenseAttr | DenseResourceAttr) -> bytes | memoryview:
     try:
         return attribute.data
     except ValueError as error:
@@ -83,7 +83,7 @@ def _declared(data: Data) -> str:
 def definition_of(symbol: str, data: Data) -> str:
     value = "zeroinitializer"
     if data.size and any(data.content):
-        value = 'c"\\' + (data.content * (data.size // len(data.content))).hex("\\") + '"'
+        value = 'c"\\' + (bytes(data.content) * (data.size // len(data.content))).hex("\\") + '"'
     return f"@{symbol} = private {_declared(data)} {value}, align {data.alignment}"
 
 

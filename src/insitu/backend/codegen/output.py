@@ -63,7 +63,7 @@ class Routine(NamedTuple):
 class Data(NamedTuple):
     """A global that the loader provides: `content`, repeated to fill `size` bytes."""
 
-    content: bytes
+    content: bytes | memoryview
     size: int
     alignment: int
     is_constant: bool

@@ -40,7 +40,7 @@ def object_file(generated: Generated) -> bytes:
         start = code.find(mark) if start < 0 else start
         end = start + data.size
         assert start >= 0
-        code[start:end] = data.content * (data.size // len(data.content))
+        code[start:end] = bytes(data.content) * (data.size // len(data.content))
     return bytes(code)
 
 

@@ -25,7 +25,7 @@ def known_integers(value: Value) -> list[int] | None:
     if count > 2 * limits.RANK:  # The longest list has two paddings for each axis.
         raise op.error(f"lists {count} sizes or axes, but the limit on rank is {limits.RANK}")
     if isinstance(attribute, ir.DenseResourceAttr) and attribute.resource.data is not None:
-        attribute = DenseAttr(attribute.resource.data, attribute.type)
+        attribute = DenseAttr(bytes(attribute.resource.data), attribute.type)
     return [int(n.real) for n in attribute.values()] if isinstance(attribute, DenseAttr) else None
 
 
