@@ -42,7 +42,7 @@ def _constant(fn: Function, op: Operation) -> Held:
         return [from_bits(element, 0, int(value if isinstance(value, int) else value.value))]
     if not isinstance(value, DenseAttr | DenseResourceAttr):
         raise Unsupported("this kind of constant")
-    bits = DenseAttr(_bytes_of(value), type).stored_bits()
+    bits = DenseAttr(bytes(_bytes_of(value)), type).stored_bits()
     if len(bits) == 1:
         return [from_bits(element, lanes, bits[0])] * count
     if scalable_axis(type) is not None:
@@ -60,7 +60,7 @@ def _poison(fn: Function, op: Operation) -> None:
     fn.bind(op.results, regs)
 
 
-def _initial_bytes(definition: Operation) -> bytes:
+def _initial_bytes(definition: Operation) -> bytes | memoryview:
     """In the layout of memory: all elements, or one that stands for all."""
     value, element = definition.props["initial_value"], definition.props["type"].element
     if value is None:
@@ -72,7 +72,8 @@ def _initial_bytes(definition: Operation) -> bytes:
     data, size = _bytes_of(value), byte_size(element)
     if not isinstance(element, IntegerType) or bit_width(element) in (1, 8 * size):
         return data
-    numbers = (wrap_integer(bits, element) for bits in DenseAttr(data, value.type).stored_bits())
+    stored = DenseAttr(bytes(data), value.type).stored_bits()
+    numbers = (wrap_integer(bits, element) for bits in stored)
     return b"".join((number % (1 << 8 * size)).to_bytes(size, "little") for number in numbers)
 
 
