@@ -9,10 +9,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.accesses import NEW_BUFFERS, VIEWS, BufferAccesses, repeats
+from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..errors import Location
-from ..ir import TERMINATOR, Operation, Value
+from ..ir import LOOP, TERMINATOR, VIEW, Operation, Value
 from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
@@ -134,14 +134,9 @@ def _carrier(buffer: Value) -> Operation | None:
     pending = [buffer]
     for value in pending:
         for user in value.users():
-            if user.name in VIEWS:
+            if user.has(VIEW):
                 pending.append(user.results[0])
-            elif user.has(TERMINATOR) or user.name in (
-                "scf.for",
-                "scf.while",
-                "affine.for",
-                "arith.select",
-            ):
+            elif user.has(TERMINATOR) or user.has(LOOP) or user.name == "arith.select":
                 return user
     return None
 

@@ -16,7 +16,7 @@ from ..bufferize.memory.planner import Request, in_sections, lower_bound, pieces
 from ..dialects import func
 from ..errors import InputError, Location, Source
 from ..importers.model import Model
-from ..ir import ALLOCATION, FunctionType, Operation
+from ..ir import ALLOCATION, ON_HEAP, FunctionType, Operation
 from ..pipeline import stages
 from ..pipeline.settings import Options
 from ..provenance import purpose_at
@@ -196,7 +196,7 @@ class _Surveyor:
             for op in function.walk():
                 if op.name == "memref.alloca":
                     self._add_buffer(function, op).place = "stack"
-                elif op.name in ("memref.alloc", "memref.realloc"):
+                elif op.has(ON_HEAP):
                     buffer = self._add_buffer(function, op)
                     why, cause = _why_on_heap(op, arena, planned)
                     buffer.place = "heap"
