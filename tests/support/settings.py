@@ -1,14 +1,11 @@
 """Compiles small programs as if they were large, and runs them against guard pages."""
 
-import contextlib
 import random
 from typing import NamedTuple
-from unittest import mock
 
 from insitu import targets
 from insitu.api import Program
 from insitu.api.collector import collector_paused
-from insitu.lowering.threads import choosing, stage
 from insitu.pipeline import stages
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
@@ -41,28 +38,21 @@ def random_setting(seed):
     )
 
 
-@contextlib.contextmanager
-def _eager_threads(least_share):
-    with (
-        mock.patch.multiple(choosing, LEAST_SHARE=least_share, _FORK=0),
-        mock.patch.multiple(stage, LEAST_SHARE=least_share, _LEAST_IN_A_RUN=0),
-    ):
-        yield
-
-
 def compile_under(setting, text, donate=()):
     target = targets.named(setting.target)
     if setting.caches:
         target = target._replace(l1_bytes=setting.caches[0], l2_bytes=setting.caches[1])
+    start = setting.least_share or target.costs.thread_start
+    eager = target.costs._replace(thread_start=start, thread_join=0, thread_wake=0)
     options = Options(
-        target,
+        target._replace(costs=eager),
         donate=tuple(donate),
         strict_fp=setting.strict_fp,
         check=True,
         saves_memory=setting.saves_memory,
         threads=setting.threads,
     )
-    with collector_paused(), _eager_threads(setting.least_share or choosing.LEAST_SHARE):
+    with collector_paused():
         return Program(stages.lower(parse_module(text), options), options)
 
 

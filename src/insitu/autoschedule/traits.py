@@ -2,60 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from ..dialects.insitu import IN_BOUNDS
-from ..ir import INDEX, AffineMap, Operation, Shape, Value, byte_size
+from ..ir import AffineMap, Operation, Shape, Value
 from ..schedule import lanes
 from ..schedule.aliasing import MOST_VIEWS, has_independent_buffers
 from ..schedule.nest import Nest, body_ops, linear
-from ..targets import Target
+from .cost_model import estimate, lane_count, step_work, volume, work
 
-# What a dynamic size counts as in estimates.
-TYPICAL_SIZE = 384
-
-_FREE = frozenset(
-    {"arith.constant", "linalg.index", "arith.bitcast", "arith.index_cast", IN_BOUNDS}
-)
-_CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
-_CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
-_SLOW = ("div", "rem", "sqrt", "extract")
-
-
-def work(op: Operation) -> int:
-    """Roughly how many vector instructions the body takes."""
-    return sum(_work(inner.name) for inner in body_ops(op))
-
-
-def step_work(op: Operation) -> int:
-    """Without conversions of the inputs, which a register tile shares as it shares their loads."""
-    conversions = [
-        inner
-        for inner in body_ops(op)
-        if inner.name.startswith(_CONVERSIONS) and inner.operands[0].op is None
-    ]
-    return work(op) - len(conversions)
-
-
-def _work(name: str) -> int:
-    dialect, _, stem = name.partition(".")
-    if name in _FREE:
-        return 0
-    if any(part in stem for part in _SLOW):
-        return 6
-    return 16 if dialect == "math" and stem not in _CHEAP_MATH else 1
-
-
-def lane_count(ops: Iterable[Operation], target: Target) -> int:
-    """How many of the widest elements that the ops compute with fit in a register."""
-    widest = 1
-    for op in ops:
-        used = [argument for argument in op.body.args if argument.uses]
-        computed = [result for inner in body_ops(op) if inner.operands for result in inner.results]
-        for value in (*used, *op.body.terminator.operands, *computed):
-            widest = max(widest, 4 if value.type is INDEX else byte_size(value.type))
-    return target.vector_bits // 8 // widest
+__all__ = ["estimate", "lane_count", "step_work", "volume", "work"]  # Until their users have moved.
 
 
 def is_vectorizable(nest: Nest) -> bool:
@@ -120,11 +76,3 @@ def gathered_rows(op: Operation) -> list[tuple[frozenset[int], int]]:
             if along not in moving(inner.operands[:-1]):
                 found.append((loops[inner.result] - {along}, along))
     return found
-
-
-def estimate(size: int | None) -> int:
-    return TYPICAL_SIZE if size is None else size
-
-
-def volume(nest: Nest, loops: Iterable[int]) -> int:
-    return math.prod(estimate(nest.sizes[loop]) for loop in loops)

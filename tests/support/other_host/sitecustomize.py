@@ -24,8 +24,8 @@ def _change_processor(llvm):
 
 def _change_caches(targets):
     sizes = [int(size) << 10 for size in os.environ["TEST_HOST_CACHES"].split(",")]
-    assert hasattr(targets, "_cache_bytes")
-    targets._cache_bytes = lambda: sizes
+    assert hasattr(targets.detection, "cache_bytes")
+    targets.detection.cache_bytes = lambda: sizes
 
 
 class _AfterImport:

@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 from ...analysis.effects import is_pure
 from ...analysis.indices import static_trips, upper_bound
+from ...autoschedule.cost_model import Cycles, inner_ops, trips
 from ...dialects.common.slices import constant_int
 from ...ir import INDEX, Operation
-from .cycles import Cycles, inner_ops, trips
 
-# In cycles: the least that a thread is given, and the cost of starting and joining threads.
-LEAST_SHARE = 2_500
-_FORK = 2_500
-_DELINEARIZING = 8
-_MOST_JOINED = 3
+_DELINEARIZING = 8  # Cycles to split a joined counter in two: a scalar division.
+_MOST_JOINED = 3  # Bounds the work of choosing.
 
 
 class Choice(NamedTuple):
@@ -26,6 +23,11 @@ class Choice(NamedTuple):
     loops: list[Operation]
     threads: int
     least_trips: int  # That are worth a thread.
+
+
+def is_worth_splitting(op: Operation, cycles: Cycles) -> bool:
+    """No thread is given less work than it takes to start it."""
+    return cycles(op) >= 2 * cycles.target.costs.thread_start
 
 
 class Chooser:
@@ -42,7 +44,7 @@ class Chooser:
     def choose(self, op: Operation) -> tuple[float, list[Choice]]:
         """The cycles that the op will take, and what is to run on threads in it."""
         serial = self._cycles(op)
-        if not op.regions or (serial < 2 * LEAST_SHARE and not _is_open_ended(op)):
+        if not op.regions or not (is_worth_splitting(op, self._cycles) or _is_open_ended(op)):
             return serial, []
         inner = [self.choose(each) for each in inner_ops(op)]
         best = trips(op) * (1 + sum(time for time, _ in inner))
@@ -61,11 +63,12 @@ class Chooser:
 
     def _together(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
         count = max(math.prod(map(trips, loops)), 1)
-        each = max(serial / count, 1)
+        each, costs = max(serial / count, 1), self._cycles.target.costs
+        start = costs.thread_start
         # The caller offers work to one thread after another, so their number grows as a root.
-        least = math.ceil(max(LEAST_SHARE, math.sqrt(serial * LEAST_SHARE) / 2) / each)
+        least = math.ceil(max(start, math.sqrt(serial * start) / 2) / each)
         threads = min(self._threads, max(count // least, 1))
-        time = -(-count // threads) * (each + _DELINEARIZING * (len(loops) - 1)) + _FORK
+        time = -(-count // threads) * (each + _DELINEARIZING * (len(loops) - 1)) + costs.thread_join
         if any(static_trips(loop) is None for loop in loops):
             threads = self._threads  # The pool takes only as many as the trips turn out to need.
         return time, Choice(loops, threads, least)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...analysis.accesses import BufferAccesses
 from ...analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
 from ...analysis.indices import static_trips
+from ...autoschedule.cost_model import Cycles
 from ...dialects import func, linalg
 from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ...dialects.insitu import LEAST_TRIPS, THREADS
@@ -18,13 +19,10 @@ from .. import affine
 from ..table import lower
 from ..vectors.hardware import sets_length
 from . import exposing
-from .choosing import LEAST_SHARE, Chooser
-from .cycles import Cycles
+from .choosing import Chooser, is_worth_splitting
 from .independence import has_no_order, is_independent
 from .outlining import is_remade, outer_values, outline, unaliased
 
-# A shorter run would be over before a sleeping thread had woken.
-_LEAST_IN_A_RUN = 100_000
 _LARGEST_ON_A_STACK = 1 << 10
 _KEPT_AFFINE = ("affine.apply", "affine.min", "affine.max")
 _AFFINE_LOOPS = {name: rule for name, rule in affine.LOWERINGS.items() if name not in _KEPT_AFFINE}
@@ -62,7 +60,8 @@ class _Stage:
         cycles = Cycles(self._settings.target)
         for function in functions:
             cycles(function)
-        is_short = max(map(cycles, functions)) < _LEAST_IN_A_RUN
+        # Then a run would be over before a sleeping thread had woken.
+        is_short = max(map(cycles, functions)) < self._settings.target.costs.thread_wake
         on_threads: set[Operation] = set()
         for function in reversed(functions):
             if function in on_threads:
@@ -109,10 +108,10 @@ class _Stage:
         ops = function.walk()
         for op in ops:
             is_copy = op.name == "memref.copy" and not is_unranked(op.operands[0].type)
-            if is_copy and cycles(op) >= 2 * LEAST_SHARE:
+            if is_copy and is_worth_splitting(op, cycles):
                 exposing.split_copy(op, accesses(), self._threads)
         for op in ops:
-            if op.parent is None or not op.regions or cycles(op) < 2 * LEAST_SHARE:
+            if op.parent is None or not op.regions or not is_worth_splitting(op, cycles):
                 continue
             if op.name == "scf.parallel" and op.results:
                 if not any(outer in self._declared for outer in op.ancestors()):

@@ -1,0 +1,219 @@
+"""The estimates of time from which fusion, tiling and threading choose.
+
+Code is counted in vector instructions, loads and bytes, and the target's `Costs` turn those into
+cycles on one thread. An estimate only has to rank the alternatives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ..analysis.indices import upper_bound
+from ..dialects import func, linalg
+from ..dialects.common.slices import Slice, constant_int
+from ..dialects.insitu import IN_BOUNDS
+from ..ir import (
+    FOR_LOOP,
+    INDEX,
+    LOOP,
+    SLICE,
+    TERMINATOR,
+    VIEW,
+    Operation,
+    Type,
+    Value,
+    VectorType,
+    byte_size,
+    is_unranked,
+)
+from ..ir.loops import Counter, counters_of
+from ..schedule.nest import Nest, body_ops
+from ..targets import Costs, Target
+
+# What an unknown size counts as: enough for many tiles, and a multiple of the usual tile sizes.
+TYPICAL_SIZE = 384
+_TYPICAL_TRIPS = 16  # Of a loop that has no bounds. Also the step of one whose step is unknown.
+_MOST_CYCLES = 1e15  # Keeps deep nests finite.
+# Data that is read again is still in the second cache if it takes no more than this share of it.
+_SHARE_THAT_STAYS_CACHED = 1 / 4
+
+# These only rearrange, or compute addresses, and mostly fold into other instructions.
+_FREE = frozenset(
+    [
+        "arith.constant",
+        "arith.bitcast",
+        "arith.index_cast",
+        "ub.poison",
+        "affine.apply",
+        "linalg.index",
+        "vector.shape_cast",
+        "vector.broadcast",
+        "vector.transpose",
+        "vector.extract",
+        "vector.insert",
+    ]
+) | {IN_BOUNDS}
+_GATHERS = ("tensor.extract", "vector.gather", "vector.scatter")
+_DIVISIONS = ("div", "rem", "sqrt")  # Parts of names.
+_CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
+_CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
+_GENERIC = Costs()
+
+
+def estimate(size: int | None) -> int:
+    return TYPICAL_SIZE if size is None else size
+
+
+def volume(nest: Nest, loops: Iterable[int]) -> int:
+    return math.prod(estimate(nest.sizes[loop]) for loop in loops)
+
+
+def instructions(op: Operation, costs: Costs) -> int:
+    """For each register that an op without regions computes."""
+    dialect, _, stem = op.name.partition(".")
+    if op.name in _FREE or op.has(VIEW) or op.has(TERMINATOR):
+        return 0
+    if op.name in _GATHERS:
+        return costs.gather
+    if op.name == "vector.transfer_write":
+        return costs.store
+    if any(part in stem for part in _DIVISIONS):
+        return costs.division
+    return costs.math_function if dialect == "math" and stem not in _CHEAP_MATH else 1
+
+
+def work(op: Operation, costs: Costs = _GENERIC) -> int:
+    """The vector instructions of a structured op's body."""
+    return sum(instructions(inner, costs) for inner in body_ops(op))
+
+
+def step_work(op: Operation, costs: Costs = _GENERIC) -> int:
+    """Without conversions of the inputs, which a register tile shares as it shares their loads."""
+    conversions = [
+        inner
+        for inner in body_ops(op)
+        if inner.name.startswith(_CONVERSIONS) and inner.operands[0].op is None
+    ]
+    return work(op, costs) - len(conversions)
+
+
+def lane_count(ops: Iterable[Operation], target: Target) -> int:
+    """How many of the widest elements that the ops compute with fit in a register."""
+    widest = 1
+    for op in ops:
+        used = [argument for argument in op.body.args if argument.uses]
+        computed = [result for inner in body_ops(op) if inner.operands for result in inner.results]
+        for value in (*used, *op.body.terminator.operands, *computed):
+            widest = max(widest, 4 if value.type is INDEX else byte_size(value.type))
+    return target.vector_bits // 8 // widest
+
+
+def arithmetic_cycles(vectors: float, work: int, accumulates: bool, costs: Costs) -> float:
+    """Of a body of that much `work` on so many registers. A sum's add fuses with its multiply."""
+    return vectors * max(work - accumulates, 1) / costs.issue_width
+
+
+def point_cycles(op: Operation, target: Target, accumulates: bool) -> float:
+    """The arithmetic for each point of a structured op's loops, once it is vectorized."""
+    lanes = target.vector_bits // 8 // byte_size(op.operands[-1].type.element)
+    return arithmetic_cycles(1 / lanes, work(op, target.costs), accumulates, target.costs)
+
+
+def memory_cycles(size: float, target: Target) -> float:
+    """To read or write so many bytes that no cache holds."""
+    return size / target.costs.memory_bandwidth
+
+
+def reread_cycles(size: float, target: Target) -> float:
+    """To read so many bytes that were used a moment ago."""
+    if size > target.l2_bytes * _SHARE_THAT_STAYS_CACHED:
+        return memory_cycles(size, target)
+    return size / target.costs.l2_bandwidth
+
+
+def trips(op: Operation) -> int:
+    """How often one run of the op is likely to run its regions."""
+    if linalg.is_structured(op):
+        sizes: dict[int, int] = {}
+        for operand, indexing in zip(op.operands, linalg.indexing_maps(op)):
+            for expr, extent in zip(indexing.results, _likely_shape(operand)):
+                if expr.kind == "dim":
+                    sizes[expr.value] = min(extent, sizes.get(expr.value, extent))
+        return math.prod(sizes.values())
+    if counters := counters_of(op):
+        return math.prod(map(_likely_trips, counters))
+    if op.has(FOR_LOOP):  # Over unsigned or narrow integers.
+        return _likely_trips(Counter((), *op.operands[:3]))
+    return _TYPICAL_TRIPS if op.has(LOOP) else 1
+
+
+def _likely_trips(counter: Counter) -> int:
+    lower, upper, step = counter.lower, counter.upper, counter.step
+    end = upper_bound(upper) if isinstance(upper, int | Value) else None
+    start = constant_int(lower) if isinstance(lower, int | Value) else None
+    extent = TYPICAL_SIZE if end is None else end - (start or 0)
+    return max(-(-extent // max(constant_int(step) or _TYPICAL_TRIPS, 1)), 0)
+
+
+def _likely_shape(shaped: Value) -> list[int]:
+    shape, op = shaped.type.shape, shaped.defined_as(SLICE)
+    if op and op.operands[0].type.rank == len(shape):
+        shape = tuple(map(upper_bound, Slice.of(op).sizes))
+    return list(map(estimate, shape))
+
+
+def inner_ops(op: Operation) -> list[Operation]:
+    return [inner for region in op.regions for block in region.blocks for inner in block.ops]
+
+
+class Cycles:
+    """Of any op as it stands, so that a structured op counts as scalar loops. It remembers its
+    answers. Ask about callees first: a call of any other function counts for little."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._register_bytes = target.vector_bits // 8
+        self._known: dict[Operation, float] = {}
+
+    def __call__(self, op: Operation) -> float:
+        if not op.regions:
+            return self._of_leaf(op)
+        if op not in self._known:
+            count = min(trips(op), _MOST_CYCLES)
+            self._known[op] = min(count * (1 + sum(map(self, inner_ops(op)))), _MOST_CYCLES)
+        return self._known[op]
+
+    def _of_leaf(self, op: Operation) -> float:
+        if op.name == "func.call":
+            return self._known.get(func.callee(op), TYPICAL_SIZE)
+        if op.name == "memref.copy":
+            type = op.operands[0].type
+            count = TYPICAL_SIZE if is_unranked(type) else math.prod(_likely_shape(op.operands[0]))
+            return reread_cycles(min(count * byte_size(type.element), _MOST_CYCLES), self.target)
+        each = instructions(op, self.target.costs)
+        return each and each * self._registers_of(op) / self.target.costs.issue_width
+
+    def _registers_of(self, op: Operation) -> int:
+        types = [value.type for value in (*op.operands, *op.results)]
+        if op.name == "vector.transfer_read" and op.result.type.rank:
+            # Along an axis that it only repeats, nothing is loaded.
+            pairs = zip(op.props["permutation_map"].results, op.result.type.static_shape)
+            shape = [size if expr.kind == "dim" else 1 for expr, size in pairs]
+            return self._registers(VectorType(shape, op.result.type.element))
+        registers = max(map(self._registers, types), default=1)
+        if op.name == "vector.contract":
+            sizes = {
+                expr: size
+                for map, type in zip(op.props["indexing_maps"], types)
+                for expr, size in zip(map.results, type.static_shape)
+            }
+            lanes = self._register_bytes // byte_size(op.result.type.element)
+            return max(registers, math.prod(sizes.values()) // lanes)
+        return registers
+
+    def _registers(self, type: Type) -> int:
+        if not isinstance(type, VectorType) or not type.rank:
+            return 1
+        *rows, row = type.static_shape
+        return math.prod(rows) * -(-row * byte_size(type.element) // self._register_bytes)

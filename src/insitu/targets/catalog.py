@@ -1,0 +1,40 @@
+"""The targets that have a name."""
+
+from __future__ import annotations
+
+from .architectures import AARCH64, RISCV64, X86_64, Architecture
+from .description import Target
+
+
+def _described(
+    name: str, arch: Architecture, cpu: str, features: str, bits: int, registers: int
+) -> Target:
+    """With the default caches and costs. `_replace` gives it others."""
+    listed = ",".join(f"+{feature}" for feature in features.split())
+    return Target(name, f"{arch.name}-{arch.system}", cpu, listed, bits, registers)
+
+
+_V3 = "sse4.2 popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+# SME does not imply SVE, which Apple's processors lack.
+_SME = "neon fullfp16 bf16 sme sme-f64f64 sme-i16i64"
+TARGETS = {
+    target.name: target
+    for target in (
+        _described("x86-64-v3", X86_64, "x86-64-v3", _V3, 256, 16),
+        _described("x86-64-v4", X86_64, "x86-64-v4", _V4, 512, 32),
+        _described("neon", AARCH64, "generic", "neon", 128, 32),
+        _described("sve", AARCH64, "generic", "neon fullfp16 sve", 128, 32),
+        _described("sme", AARCH64, "generic", _SME, 128, 32),
+        _described("rvv", RISCV64, "generic-rv64", "m a f d c v", 128, 32),
+    )
+}
+
+# For each target, what may follow a "+", and LLVM's features for it.
+_ARM_OPTIONS = {"dotprod": "dotprod", "i8mm": "i8mm", "bf16": "bf16"}
+OPTIONS = {
+    "neon": {"fp16": "fullfp16", **_ARM_OPTIONS},
+    "sve": {"sve2": "sve2", **_ARM_OPTIONS},
+    "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},
+    "rvv": {"zba": "zba", "zbb": "zbb", "zvfh": "zfh zvfh"},
+}

@@ -1,0 +1,114 @@
+"""What the schedule and the code generator know of a machine."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..dialects.vector.lengths import GRANULE_BITS
+from ..errors import InputError
+from ..ir import FloatType, IndexType, IntegerType, Type, VectorType
+from ..ir.types import MOST_HARDWARE_VSCALE
+from .architectures import ARCHITECTURES, Architecture, arch_of
+from .costs import Costs
+
+SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
+
+MOST_SCALABLE_LANES = 256
+_LANE_BITS = (1, 8, 16, 32, 64)
+DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+
+
+class Target(NamedTuple):
+    """Stored programs hold these fields by position, so a new one goes last, with a default."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: str  # As LLVM takes them: "+avx2,+fma".
+    vector_bits: int  # Of a register. Where that is scalable, the least that it can be.
+    vector_registers: int
+    l1_bytes: int = DEFAULT_CACHE_BYTES[1]
+    l2_bytes: int = DEFAULT_CACHE_BYTES[2]
+    l3_bytes: int = DEFAULT_CACHE_BYTES[3]
+    vscale: int | None = None  # Of a scalable target, if the code is only for that length.
+    costs: Costs = Costs()
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def enabled_features(self) -> list[str]:
+        return [feature[1:] for feature in self.features.split(",") if feature[:1] == "+"]
+
+    @property
+    def arch(self) -> str:
+        """'x86_64', 'aarch64' or 'riscv64'."""
+        return arch_of(self.triple)
+
+    @property
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.arch]
+
+    @property
+    def pointer_bits(self) -> int:
+        """Also the width of `index`."""
+        return self.architecture.pointer_bits
+
+    def qemu_processor(self, vector_bits: int) -> str:
+        return self.architecture.qemu_processor(set(self.enabled_features), vector_bits)
+
+    @property
+    def multiplies_by_lane(self) -> bool:
+        """Whether a multiply-add takes a scalar factor from a register that stays occupied, and
+        not from a broadcast that is loaded just before it."""
+        return self.has("neon")
+
+    @property
+    def predicates_each_register(self) -> bool:
+        """Whether a masked vector of several registers takes an instruction for each one's mask."""
+        return self.has("sve")
+
+    @property
+    def is_scalable(self) -> bool:
+        """Whether scalable vectors stay so. `vscale` is the length over 128 bits on each."""
+        return self.has("sve") or self.has("sme") or self.has("v")
+
+    @property
+    def prefers_scalable(self) -> bool:
+        """Whether plain loops are best in scalable vectors. Streaming mode suits only SME's."""
+        return self.is_scalable and not self.has("sme")
+
+    @property
+    def usual_vscale(self) -> int:
+        """What is emulated when no length is given. SME's processors have 512 bits."""
+        return 4 if self.has("sme") else 1
+
+    def keeps_scalable(self, type: Type) -> bool:
+        """Whether code for every length can hold a value of the type. LLVM aborts on the rest."""
+        if not isinstance(type, VectorType) or not any(type.scalable):
+            return True
+        count = math.prod(size for size, scales in zip(type.shape, type.scalable) if scales)
+        fits = sum(type.scalable) == 1 and count <= MOST_SCALABLE_LANES
+        return self.is_scalable and fits and can_be_a_lane(type.element)
+
+    def without(self, feature: str) -> Target:
+        kept = (other for other in self.features.split(",") if other != f"+{feature}")
+        return self._replace(features=",".join(kept))
+
+    def specialized(self, vector_bits: int) -> Target:
+        """The same machine, known to have vectors of that length."""
+        self.check_length(vector_bits)
+        return self._replace(vscale=vector_bits // GRANULE_BITS)
+
+    def check_length(self, vector_bits: int) -> None:
+        if vector_bits not in SCALABLE_LENGTHS:
+            lengths = ", ".join(map(str, SCALABLE_LENGTHS))
+            raise InputError(
+                f"the vectors of '{self.name}' have one of {lengths} bits, not {vector_bits}"
+            )
+
+
+def can_be_a_lane(scalar: Type) -> bool:
+    """Of a scalable register."""
+    return isinstance(scalar, IntegerType | IndexType | FloatType) and scalar.width in _LANE_BITS
