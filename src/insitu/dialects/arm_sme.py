@@ -103,7 +103,10 @@ def tile_type(op: Operation) -> Type:
 
 
 def widening_for(kind: str, extensions: object, source: Type, result: Type) -> str | None:
-    """The op that sums products of factors which those two ops extend."""
+    """The op that sums products of factors which those two ops extend. There is none for bf16:
+    its instruction takes subnormal numbers for zero and rounds to odd, as no extended sum does."""
+    if source is BF16:
+        return None
     for name, form in WIDENING.items():
         is_alike = (form.kind, form.extensions) == (kind, extensions) and source in form.inputs
         if is_alike and bit_width(source) * form.ways == bit_width(result):

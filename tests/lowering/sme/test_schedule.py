@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from support import contractions
 from support.contractions import FORMS, LENGTHS
 from support.emulated import (
@@ -20,7 +22,7 @@ INSTRUCTIONS = {
     ("f32", "f32"): (r"fmopa\tza(\d)\.s.*\.s", 4),
     ("f64", "f64"): (r"fmopa\tza(\d)\.d", 8),
     ("f16", "f32"): (r"\tfmopa\tza(\d)\.s.*\.h", 4),
-    ("bf16", "f32"): (r"bfmopa\tza(\d)\.s", 4),
+    ("bf16", "f32"): (r"\tfmopa\tza(\d)\.s.*\.s", 4),
     ("i8", "i32"): (r"smopa\tza(\d)\.s", 4),
     ("f16", "f16"): (r"fmopa\tza(\d)\.h", 2),
 }
@@ -34,6 +36,17 @@ def test_ragged_and_dynamic_matmuls_fill_za(types):
     program = contractions.check(forms, LENGTHS, "sme+f16f16" if types[1] == "f16" else "sme")
     instruction, tiles = INSTRUCTIONS[types]
     assert len(set(re.findall(instruction, program.assembly))) == tiles
+
+
+def test_bf16_products_keep_subnormals_and_round_to_nearest():
+    program = compile_for("sme", matmul_text((9, 7, 6), "bf16", "f32")).emulated(256)
+    assert "fmopa" in program.assembly
+    # Subnormal factors, products and initial values; then terms too small to change the sum.
+    for scales in [(-130, 40, -90), (40, -130, -90), (-70, -70, -140), (-20, -20, 0)]:
+        shapes = (9, 6), (6, 7), (9, 7)
+        a, b, c = (np.full(shape, 2.0**scale) for shape, scale in zip(shapes, scales))
+        (got,) = program(a.astype(bfloat16), b.astype(bfloat16), c.astype(np.float32))
+        np.testing.assert_array_equal(got, (a @ b + c).astype(np.float32))
 
 
 def test_batches_convolutions_and_epilogues():
