@@ -1,7 +1,8 @@
 from support.rewrites import Case, check, op_names
 
 from insitu.dialects import arith
-from insitu.simplify.driver import RuleSet, apply_rules
+from insitu.ir.rewrite import RuleSet
+from insitu.simplify.driver import apply_rules
 from insitu.syntax import parse_module
 
 

@@ -10,15 +10,14 @@ from ..dialects.common.slices import index_value
 from ..dialects.stablehlo.declaring import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
 from ..ir.bodies import copy_body
+from ..ir.rewrite import rewrite
 from .stablehlo.building import element_at, repeat, with_element
 from .stablehlo.requirements import require_equal, require_one_shape
 from .stablehlo.scalars import Scalar
 
 
 def lower_tm_tensor(module: Operation) -> None:
-    for op in module.walk():
-        if op.name in _RULES and op.parent is not None:
-            op.replace_with(_RULES[op.name](Builder.before(op), op))
+    rewrite(module, _RULES)
 
 
 def _apply(builder: Builder, op: Operation, arguments: Sequence[Value]) -> Value:

@@ -41,6 +41,7 @@ from .traits import (
     FOR_LOOP,
     ISOLATED,
     LOOP,
+    MASKING,
     ON_HEAP,
     PARALLEL_LOOP,
     PURE,
@@ -52,6 +53,7 @@ from .traits import (
     SYMBOL_TABLE,
     TERMINATOR,
     VIEW,
+    WRAPPER,
 )
 from .types import (
     BF16,
@@ -112,6 +114,7 @@ __all__ = [
     "INDEX",
     "ISOLATED",
     "LOOP",
+    "MASKING",
     "NONE",
     "ON_HEAP",
     "PARALLEL_LOOP",
@@ -126,6 +129,7 @@ __all__ = [
     "TRUE",
     "UNIT",
     "VIEW",
+    "WRAPPER",
     "AffineExpr",
     "AffineMap",
     "ArrayAttr",

@@ -12,6 +12,8 @@ COMMUTATIVE = "commutative"
 ELEMENTWISE = "elementwise"  # Applies to scalars, and lane by lane to vectors and tensors.
 CALL = "call"
 SHAPE_QUERY = "shape_query"  # It looks at no element of its shaped operand.
+MASKING = "masking"  # The ops in its region work on only some of their lanes.
+WRAPPER = "wrapper"  # The ops in its region are parts of it: none may be added, moved or erased.
 
 # Its first result, a tensor or memref, shows elements of its first operand. Which, and where:
 VIEW = "view"  # Any, anywhere.

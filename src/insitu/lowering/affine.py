@@ -23,7 +23,7 @@ from ..ir import (
     bit_width,
 )
 from ..ir.bodies import move_body
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
 # For each kind of reduction, its op and what it starts from.
@@ -201,7 +201,7 @@ def _parallel(builder: Builder, op: Operation) -> list[Value]:
     return builder.op("scf.parallel", operands, types, regions=[op.regions[0].take()]).results
 
 
-LOWERINGS: Lowerings = {
+LOWERINGS: Rules = {
     **dict.fromkeys(("affine.apply", "affine.min", "affine.max"), _index),
     **dict.fromkeys(_ACCESSES, _access),
     **dict.fromkeys(("affine.dma_start", "affine.dma_wait"), _dma),

@@ -10,7 +10,7 @@ from ..dialects.common.reshapes import collapsed_shape
 from ..dialects.common.slices import Index, Slice, folded, merge, split
 from ..ir import INDEX, AffineMap, Block, Builder, FloatType, MemRefType, Operation, Region, Value
 from ..ir.affine import constant, dim
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 _Body = Callable[[Builder, list[Value]], list[Value]]
 
@@ -148,4 +148,4 @@ def _unpack(builder: Builder, op: Operation) -> list[Value]:
     return linalg.build_named(builder, "linalg.copy", [padded], [dest]).results
 
 
-LOWERINGS: Lowerings = {"linalg.softmax": _softmax, "linalg.pack": _pack, "linalg.unpack": _unpack}
+LOWERINGS: Rules = {"linalg.softmax": _softmax, "linalg.pack": _pack, "linalg.unpack": _unpack}

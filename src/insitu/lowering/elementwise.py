@@ -8,7 +8,7 @@ from ..dialects import linalg
 from ..dialects.common.slices import index_value
 from ..ir import ELEMENTWISE, AffineMap, Builder, Operation, TensorType, Type, Value
 from ..ir.definition import definitions_in
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 
 def _elementwise(builder: Builder, op: Operation, reuses_operands: bool) -> list[Value] | None:
@@ -51,11 +51,11 @@ def _generalize(builder: Builder, op: Operation) -> list[Value]:
     ).results
 
 
-def to_linalg(reuses_operands: bool) -> Lowerings:
+def to_linalg(reuses_operands: bool) -> Rules:
     """Results go to new empty tensors, or else to an operand of their type where there is one."""
     definitions = (*definitions_in("arith"), *definitions_in("math"))
     names = (definition.name for definition in definitions if ELEMENTWISE in definition.traits)
     return dict.fromkeys(names, partial(_elementwise, reuses_operands=reuses_operands))
 
 
-TO_GENERIC: Lowerings = dict.fromkeys(linalg.STRUCTURED - {"linalg.generic"}, _generalize)
+TO_GENERIC: Rules = dict.fromkeys(linalg.STRUCTURED - {"linalg.generic"}, _generalize)

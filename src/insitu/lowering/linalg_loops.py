@@ -11,7 +11,7 @@ from ..dialects.scf.nests import build_nest
 from ..ir import INDEX, AffineMap, Block, Builder, MemRefType, Operation, Region, TensorType, Value
 from ..ir.affine import dim, symbol
 from ..ir.bodies import move_body
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 
 def _trip_counts(builder: Builder, op: Operation) -> list[Index]:
@@ -89,5 +89,5 @@ def _to_affine_loops(builder: Builder, op: Operation) -> list[Value] | None:
     return []
 
 
-TO_LOOPS: Lowerings = dict.fromkeys(linalg.STRUCTURED, _to_loops)
-TO_AFFINE_LOOPS: Lowerings = dict.fromkeys(linalg.STRUCTURED, _to_affine_loops)
+TO_LOOPS: Rules = dict.fromkeys(linalg.STRUCTURED, _to_loops)
+TO_AFFINE_LOOPS: Rules = dict.fromkeys(linalg.STRUCTURED, _to_affine_loops)

@@ -10,7 +10,7 @@ from ..dialects.common.slices import Slice, constant_int, index_value
 from ..dialects.scf.nests import build_nest
 from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, UnrankedMemRefType, Value
 from ..ir.layouts import strided_layout
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 
 def _clone(builder: Builder, op: Operation) -> list[Value]:
@@ -101,8 +101,8 @@ def _start_dma(builder: Builder, op: Operation) -> list[Value]:
     return builder.op("memref.copy", [_run_from(builder, place, count) for place in places]).results
 
 
-DMA: Lowerings = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}
-BUFFERIZATION: Lowerings = {"bufferization.clone": _clone, "bufferization.dealloc": _dealloc}
+DMA: Rules = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}
+BUFFERIZATION: Rules = {"bufferization.clone": _clone, "bufferization.dealloc": _dealloc}
 
 
 def _prefetch(builder: Builder, op: Operation) -> list[Value]:

@@ -6,7 +6,7 @@ from ..dialects import scf
 from ..dialects.scf.nests import build_nest
 from ..ir import Builder, Operation, Value
 from ..ir.bodies import move_body
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 
 def _forall(builder: Builder, op: Operation) -> list[Value] | None:
@@ -30,4 +30,4 @@ def _parallel(builder: Builder, op: Operation) -> list[Value]:
     return list(build_nest(builder, lowers, uppers, steps, inits, body))
 
 
-LOWERINGS: Lowerings = {"scf.forall": _forall, "scf.parallel": _parallel}
+LOWERINGS: Rules = {"scf.forall": _forall, "scf.parallel": _parallel}

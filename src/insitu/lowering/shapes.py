@@ -30,10 +30,10 @@ from ..ir import (
     is_unranked,
 )
 from ..ir.bodies import move_body
-from .table import Lowering, lower
+from ..ir.rewrite import Rule, rewrite
 
 _PLAIN_TYPES: dict[Type, Type] = {SHAPE: TensorType([None], INDEX), SIZE: INDEX, WITNESS: I1}
-_LOWERINGS: dict[str, Lowering] = {}
+_LOWERINGS: dict[str, Rule] = {}
 
 _Extent = Callable[[Builder, Value], Value]
 _Rule = Callable[[Builder, Operation], Index | Sequence[Value]]
@@ -55,7 +55,7 @@ def lower_shapes(module: Operation) -> None:
             value.type = _plain(value.type)
         if op.name == "func.func":
             op.props["function_type"] = _plain(func.signature(op))
-    lower(module, _LOWERINGS)
+    rewrite(module, _LOWERINGS)
 
 
 def _plain(type: Type) -> Type:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..ir import Operation
+from ..ir.rewrite import Rules, rewrite
 from ..simplify.driver import apply_rules
 from . import affine, composites, elementwise, linalg_loops, memrefs, parallel, tensors
 from .branches import flatten_control_flow
 from .shapes import lower_shapes, lowered_shape_ops
-from .table import Lowerings, lower
 
 _COMPOSITES = {**composites.LOWERINGS, **tensors.LOWERINGS}
-_FOR_CODEGEN: list[Lowerings] = [
+_FOR_CODEGEN: list[Rules] = [
     {**composites.LOWERINGS, **memrefs.BUFFERIZATION},
     linalg_loops.TO_LOOPS,
     affine.LOWERINGS,
@@ -23,17 +23,17 @@ _FOR_CODEGEN: list[Lowerings] = [
 def decompose(module: Operation) -> None:
     """Leave structured linalg ops as the only ones that compute on whole tensors."""
     lower_shapes(module)
-    lower(module, {**_COMPOSITES, **elementwise.to_linalg(reuses_operands=False)})
+    rewrite(module, {**_COMPOSITES, **elementwise.to_linalg(reuses_operands=False)})
 
 
 def lower_for_codegen(module: Operation) -> None:
     """Rewrite buffer code into func, arith, math, index, cf, sequential scf, memref and vector."""
     for table in _FOR_CODEGEN:
-        lower(module, table)
+        rewrite(module, table)
 
 
 def decompose_only(root: Operation, names: Collection[str]) -> None:
-    lower(root, {name: _COMPOSITES[name] for name in names})
+    rewrite(root, {name: _COMPOSITES[name] for name in names})
 
 
 def decomposed_ops() -> set[str]:
@@ -46,31 +46,31 @@ def lowered_ops() -> set[str]:
 
 
 def elementwise_to_linalg(op: Operation) -> None:
-    lower(op, elementwise.to_linalg(reuses_operands=True))
+    rewrite(op, elementwise.to_linalg(reuses_operands=True))
 
 
 def generalize(op: Operation) -> None:
-    lower(op, elementwise.TO_GENERIC)
+    rewrite(op, elementwise.TO_GENERIC)
 
 
 def linalg_to_loops(op: Operation) -> None:
-    lower(op, linalg_loops.TO_LOOPS)
+    rewrite(op, linalg_loops.TO_LOOPS)
     apply_rules(op, {})
 
 
 def linalg_to_affine_loops(op: Operation) -> None:
-    lower(op, linalg_loops.TO_AFFINE_LOOPS)
+    rewrite(op, linalg_loops.TO_AFFINE_LOOPS)
     apply_rules(op, {})
 
 
 def lower_affine(op: Operation) -> None:
-    lower(op, affine.LOWERINGS)
+    rewrite(op, affine.LOWERINGS)
 
 
 def bufferization_to_memref(op: Operation) -> None:
-    lower(op, memrefs.BUFFERIZATION)
+    rewrite(op, memrefs.BUFFERIZATION)
 
 
 def scf_to_cf(op: Operation) -> None:
-    lower(op, parallel.LOWERINGS)
+    rewrite(op, parallel.LOWERINGS)
     flatten_control_flow(op)

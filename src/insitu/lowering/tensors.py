@@ -17,7 +17,7 @@ from ..ir import (
     bit_width,
     is_unranked,
 )
-from .table import Lowerings
+from ..ir.rewrite import Rules
 
 
 def _reinterpret(builder: Builder, value: Value, type: Type) -> Value:
@@ -110,7 +110,7 @@ def _scatter(builder: Builder, op: Operation) -> list[Value]:
     return [result]
 
 
-LOWERINGS: Lowerings = {
+LOWERINGS: Rules = {
     "tensor.bitcast": _bitcast,
     "tensor.gather": _gather,
     "tensor.scatter": _scatter,

@@ -6,9 +6,10 @@ import importlib
 from functools import cache
 
 from ..ir import ISOLATED, Operation
+from ..ir.rewrite import RuleSet
 from .blocks import simplify_blocks, splice_regions
 from .dead_code import remove_dead_code
-from .driver import RuleSet, apply_rules
+from .driver import apply_rules
 from .folds.bufferization import already_bufferized, fold_snapshots
 
 # Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ..analysis.channels import Channel, branch_channels, channels_of, remove_channels
 from ..analysis.effects import own_effects
-from ..ir import ISOLATED, Operation, Region, Use, Value
+from ..ir import ISOLATED, WRAPPER, Operation, Region, Use, Value
 from ..ir.dominance import reverse_postorder
 
 
@@ -75,7 +75,7 @@ def _is_needed(op: Operation) -> bool:
 def _fixtures(op: Operation) -> list[Operation]:
     """The inner ops that stay for as long as `op` does."""
     blocks = [block for region in op.regions for block in region.blocks]
-    if op.name in ("scf.forall.in_parallel", "vector.mask"):
+    if op.has(WRAPPER):
         return [inner for block in blocks for inner in block.ops]
     return [block.terminator for block in blocks if block.is_terminated]
 

@@ -8,9 +8,9 @@ from ...analysis.accesses import NEW_BUFFERS, VIEWS
 from ...dialects import arith, memref, scf
 from ...dialects.common.slices import Slice, index_value, merge
 from ...ir import I1, Builder, Operation, Value
+from ...ir.rewrite import Outcome, Rewriter, rewrite
 from ...lowering.memrefs import BUFFERIZATION
-from ...lowering.table import lower
-from ...simplify.driver import Outcome, Rewriter, apply_rules
+from ...simplify.driver import apply_rules
 from ...simplify.folds.bufferization import RULES
 
 _DEALLOC = "bufferization.dealloc"
@@ -64,7 +64,7 @@ def _split(rewriter: Rewriter, op: Operation) -> Outcome:
 
 
 def lower_deallocations(root: Operation) -> None:
-    lower(root, {_DEALLOC: BUFFERIZATION[_DEALLOC]})
+    rewrite(root, {_DEALLOC: BUFFERIZATION[_DEALLOC]})
 
 
 def expand_reallocations(root: Operation, emit_deallocs: bool) -> None:
@@ -86,4 +86,4 @@ def expand_reallocations(root: Operation, emit_deallocs: bool) -> None:
         fits.op("scf.yield", [view])
         return choice.results
 
-    lower(root, {"memref.realloc": expand})
+    rewrite(root, {"memref.realloc": expand})

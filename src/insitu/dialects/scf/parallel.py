@@ -10,6 +10,7 @@ from ...ir import (
     PURE,
     RUNS_ONCE,
     TERMINATOR,
+    WRAPPER,
     Block,
     Operation,
     Region,
@@ -163,7 +164,7 @@ define(
 define(
     "scf.forall.in_parallel",
     regions={"region": RegionSpec("graph")},
-    traits=[PURE, TERMINATOR, RUNS_ONCE],
+    traits=[PURE, TERMINATOR, RUNS_ONCE, WRAPPER],
     parents=["scf.forall"],
     format="$region attrs",
     verify=_verify_in_parallel,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from ...errors import CompileError, InputError
 from ...ir import (
     I1,
+    MASKING,
     PURE,
     RUNS_ONCE,
     FunctionType,
@@ -153,5 +154,5 @@ define(
     regions={"body": RegionSpec(terminator="vector.yield", implicit_terminator=True)},
     format=["$length", arrow_results(parenthesized=True), "$body attrs"],
     verify=_verify_set,
-    traits=[RUNS_ONCE],
+    traits=[RUNS_ONCE, MASKING],
 )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ...ir import (
     I1,
+    MASKING,
     PURE,
     RUNS_ONCE,
     TERMINATOR,
+    WRAPPER,
     Block,
     Operation,
     RegionSpec,
@@ -154,7 +156,7 @@ define(
     operands={"mask": MASK, "passthru": optional(ANY)},
     results={"results": VALUES},
     regions={"maskRegion": RegionSpec(terminator="vector.yield")},
-    traits=[PURE, RUNS_ONCE],
+    traits=[PURE, RUNS_ONCE, MASKING, WRAPPER],
     format=[
         "$mask [[ , $passthru^ ]]",
         Directive(_parse_body, _show_body),

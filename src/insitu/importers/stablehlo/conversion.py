@@ -1,4 +1,4 @@
-"""The driver: it gives each rule the lowered operands of its op, and records the results.
+"""The type conversion: it gives each rule the lowered operands of its op, and records the results.
 
 The old ops stay, untouched, until all are lowered. So a rule can read the types and producers that
 the user wrote, and can emit a region as often as it likes. Ops of other dialects stay for good,
@@ -16,6 +16,7 @@ from ...dialects.common.control import types_of
 from ...dialects.stablehlo.declaring import check_types, short_name
 from ...errors import CompileError
 from ...ir import Block, Builder, FunctionType, Operation, Type, Value
+from ...ir.rewrite import rewrite_outermost
 from ...ir.symbols import is_public
 from .functions import lower_signature, passed_as
 from .types import change_type, check_supported, held_as, held_types, members
@@ -182,25 +183,24 @@ class Conversion:
         return [held for v in block.terminator.operands for held in self.held(builder, v)]
 
     def lower_inside(self, owner: Operation) -> None:
-        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
-            if _is_lowered(op):
-                self._lower(Builder.before(op), op)
-                self._old_ops.append(op)
-            elif op.name == "func.func":
-                self._lower_function(op)
-            elif op.regions:
-                self.lower_inside(op)
+        rules = dict.fromkeys(("func.call", *(f"{name}*" for name in _DIALECTS)), self._supersede)
+        rewrite_outermost(owner, {**rules, "func.func": self._lower_function})
 
-    def _lower_function(self, function: Operation) -> None:
+    def _supersede(self, builder: Builder, op: Operation) -> bool:
+        self._lower(builder, op)
+        self._old_ops.append(op)
+        return True
+
+    def _lower_function(self, _: Builder, function: Operation) -> bool:
         written = func.signature(function)
         lower_signature(function, self._is_exposed(function))
         if func.is_external(function):
-            return
+            return True
         signature, body = func.signature(function), function.body
         old = list(body.args)
         self._old_arguments += old
         new = [body.add_arg(type) for type in signature.inputs]
-        for argument, source in zip(new, (v for v in old for _ in members(v.type))):
+        for argument, source in zip(new, (v for v in old for _member in members(v.type))):
             argument.loc = source.loc
         self._record(Builder(body, body.first, function.loc), old, new)
         for end in (block.terminator for block in function.regions[0].blocks):
@@ -212,6 +212,7 @@ class Conversion:
         for end in func.returns(function):
             site = Site(self, Builder.before(end), end)
             end.set_operands(changed(site.builder, site.operands, signature.results))
+        return True
 
     def finish(self) -> None:
         for op in reversed(self._old_ops):

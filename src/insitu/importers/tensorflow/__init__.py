@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from ...dialects import tensor
 from ...dialects.stablehlo.declaring import agree
-from ...ir import Operation, TensorType, Value, is_unranked
+from ...ir import Builder, Operation, TensorType, Value, is_unranked
+from ...ir.rewrite import rewrite
 from . import arithmetic, layout, windows
 from .building import Hlo
 
@@ -16,12 +17,10 @@ _RULES = arithmetic.RULES | layout.RULES | windows.RULES
 
 
 def lower_to_stablehlo(module: Operation) -> None:
-    for op in module.walk():
-        if op.name.startswith("tf."):
-            _lower(op)
+    rewrite(module, {"tf.*": _lower})
 
 
-def _lower(op: Operation) -> None:
+def _lower(_: Builder, op: Operation) -> Value:
     op.set_operands(map(_most_precise, op.operands))
     if any(is_unranked(value.type) for value in op.operands):
         raise op.error("is supported only on operands of known rank")
@@ -30,7 +29,7 @@ def _lower(op: Operation) -> None:
     fits = is_unranked(declared) or agree(value.type.shape, declared.shape)
     if not fits or value.type.element is not declared.element:
         raise op.error(f"gives '{value.type}', but its result has the type '{declared}'")
-    op.replace_with([tensor.cast(hlo, value, declared)])
+    return tensor.cast(hlo, value, declared)
 
 
 def _most_precise(value: Value) -> Value:

@@ -14,9 +14,9 @@ from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ...dialects.insitu import LEAST_TRIPS, THREADS
 from ...dialects.vector.lengths import holds_scalable, recorded_vscale
 from ...ir import Operation, byte_size, is_unranked
+from ...ir.rewrite import rewrite
 from ...targets import Target
 from .. import affine
-from ..table import lower
 from ..vectors.hardware import sets_length
 from . import exposing
 from .choosing import Chooser, is_worth_splitting
@@ -72,7 +72,7 @@ class _Stage:
 
     def _make_loops(self, function: Operation) -> None:
         if any(op.name in ("affine.for", "affine.parallel") for op in function.walk()):
-            lower(function, _AFFINE_LOOPS)
+            rewrite(function, _AFFINE_LOOPS)
         for op in reversed(function.walk()):
             if op.name in ("scf.forall", "scf.parallel") and not op.results:
                 self._declared.update(exposing.as_loops(op))

@@ -10,7 +10,7 @@ from ...dialects.vector import TRANSFERS
 from ...dialects.vector.lengths import mixes_lengths
 from ...ir import ELEMENTWISE, PURE, Builder, Operation, Type, Value
 from ...ir.definition import definitions_in
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 ELEMENTWISE_OPS = tuple(
     definition.name

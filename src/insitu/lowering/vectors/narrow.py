@@ -8,7 +8,7 @@ from __future__ import annotations
 from ...dialects import arith
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import I8, Builder, DenseAttr, IntegerType, Operation, Type, Value, VectorType, bit_width
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 REWRITE_NARROW_TYPES = RuleSet()
 

@@ -8,7 +8,7 @@ from ...dialects import arith
 from ...dialects.vector.building import both, masked_value
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import AffineMap, Builder, DenseAttr, Operation, Value, VectorType
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import on_maskable
 
 TO_CONTRACT, TO_OUTERPRODUCT, FOLD_EXTENSIONS = RuleSet(), RuleSet(), RuleSet()

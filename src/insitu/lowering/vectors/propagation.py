@@ -12,8 +12,9 @@ from ...analysis.indices import Prover, lane_count
 from ...dialects import arith, vector
 from ...dialects.vector.types import dimensions
 from ...ir import I1, INDEX, AffineMap, Operation
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...simplify import canonicalize
-from ...simplify.driver import Outcome, Rewriter, RuleSet, apply_rules
+from ...simplify.driver import apply_rules
 
 RULES = RuleSet()
 

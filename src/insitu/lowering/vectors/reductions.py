@@ -25,7 +25,7 @@ from ...dialects.vector.building import (
 )
 from ...dialects.vector.types import Dimension, dimensions, is_scalable, vector_of
 from ...ir import Builder, FloatType, Operation, Value, VectorType, bit_width
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import on_maskable
 
 

@@ -22,7 +22,7 @@ from ...dialects.vector.building import (
 )
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import INDEX, DenseAttr, Operation, Type, Value, VectorType
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 LOWER_MASKS, MATERIALIZE_MASKS = RuleSet(), RuleSet()
 LOWER_BROADCAST, LOWER_SHAPE_CAST, LOWER_BITCAST = RuleSet(), RuleSet(), RuleSet()

@@ -8,7 +8,7 @@ from ...dialects.common.slices import index_value
 from ...dialects.vector.building import extract, like
 from ...dialects.vector.types import dimensions, is_scalable, vector_or_scalar
 from ...ir import Operation, Value, VectorType, bit_width
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import ELEMENTWISE_OPS
 
 SINK_OPS, SINK_MEMORY_OPS = RuleSet(), RuleSet()

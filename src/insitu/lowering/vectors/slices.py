@@ -7,7 +7,7 @@ from ...dialects.common.slices import Slice, constant_int, index_value, kept_dim
 from ...dialects.vector.building import both
 from ...ir import AffineMap, Builder, Operation, Value, VectorType
 from ...ir.affine import dim
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...simplify.folds.matching import is_size_of
 from .matching import on_maskable, transfer_again
 

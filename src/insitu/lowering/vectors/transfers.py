@@ -21,7 +21,7 @@ from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import AffineMap, Builder, MemRefType, Operation, Type, Value, VectorType
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import moved_by, on_maskable, transfer_again
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()

@@ -12,7 +12,7 @@ from ...dialects.vector.building import UNIT, like, masked_value, reshape, trans
 from ...dialects.vector.types import Dimension, dimensions, vector_of
 from ...ir import AffineMap, Builder, MemRefType, Operation, Value, VectorType
 from ...ir.layouts import strided_layout
-from ...simplify.driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import ELEMENTWISE_OPS, on_maskable, transfer_again
 
 _Choice = Callable[[Sequence[Dimension]], list[int]]  # The axes to keep, at least one.

@@ -10,7 +10,8 @@ from ...dialects.transform.core import option_operand
 from ...dialects.transform.declaring import integer_type
 from ...errors import render_diagnostic
 from ...ir import UNIT, ArrayAttr, Attribute, IntegerAttr, Operation, StringAttr, verify
-from ...simplify.driver import RuleSet, apply_rules
+from ...ir.rewrite import RuleSet
+from ...simplify.driver import apply_rules
 from ...syntax import Printer
 from .rules import Outcome, Patterns, Step, each, patterns, patterns_for, rule
 from .state import PassError, State

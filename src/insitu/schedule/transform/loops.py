@@ -7,8 +7,8 @@ from ...analysis.indices import known_divisor, trip_count
 from ...dialects.common.slices import constant_int
 from ...ir import Builder, Operation
 from ...ir.bodies import move_body
+from ...ir.rewrite import rewrite, rewrite_op
 from ...lowering import affine
-from ...lowering.table import lower
 from .. import restructure
 from ..peel import peel, peel_first
 from ..prefetch import pipeline
@@ -20,12 +20,9 @@ from .state import State
 def _as_scf(loop: Operation) -> Operation:
     if loop.name != "affine.for":
         return loop
-    values = affine.LOWERINGS[loop.name](Builder.before(loop), loop)
-    lowered = loop.prev
-    assert values is not None and lowered is not None
-    loop.replace_with(values)
+    lowered = (rewrite_op(loop, affine.LOWERINGS) or [])[-1]
     # Its affine ops have lost their loop, and with it their valid dimensions.
-    lower(lowered, affine.LOWERINGS)
+    rewrite(lowered, affine.LOWERINGS)
     return lowered
 
 

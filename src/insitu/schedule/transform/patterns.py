@@ -10,8 +10,8 @@ from ...dialects import affine, tensor
 from ...dialects.common.slices import Slice, kept_dimensions
 from ...ir import Builder, Operation, Value
 from ...ir.affine import dim
+from ...ir.rewrite import Outcome, Rewriter, Rules, RuleSet, rewrite
 from ...lowering.vectors.slices import FOLD_SLICES
-from ...simplify.driver import Outcome, Rewriter, Rules, RuleSet
 from ...simplify.folds import reshapes, sizes
 from .. import materialize
 from ..shaped import unit_slice
@@ -21,13 +21,9 @@ from .rules import Patterns, patterns
 _SETS = "transform.apply_patterns."
 
 
-def _everywhere(name: str, rewrite: Callable[[Operation], object]) -> Callable[[Operation], None]:
-    def apply(root: Operation) -> None:
-        for op in root.walk()[1:]:
-            if op.name == name and op.parent is not None:
-                rewrite(op)
-
-    return apply
+def _everywhere(name: str, edit: Callable[[Operation], object]) -> Callable[[Operation], object]:
+    """One sweep of a scheduling primitive, which edits without a rewriter."""
+    return partial(rewrite, rules={name: lambda _, op: bool(edit(op))})
 
 
 @patterns(f"{_SETS}linalg.tiling_canonicalization", f"{_SETS}scf.for_loop_canonicalization")

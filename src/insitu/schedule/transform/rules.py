@@ -20,7 +20,7 @@ from ...dialects.common.slices import Index, index_value
 from ...dialects.transform.declaring import listed_sizes
 from ...ir import INDEX, Builder, Operation, Value
 from ...ir.definition import definition_of
-from ...simplify.driver import Rules
+from ...ir.rewrite import Rules
 from .state import Silenceable, State
 
 # Each is imported when an op is met that the earlier ones do not know.

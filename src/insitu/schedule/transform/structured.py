@@ -19,8 +19,8 @@ from ...ir import (
     Use,
     Value,
 )
+from ...ir.rewrite import rewrite_op
 from ...lowering import composites, elementwise, linalg_loops
-from ...lowering.table import Lowerings
 from ...syntax.parser import parse_attribute
 from .. import materialize
 from ..collapse import collapse, obstacle
@@ -38,20 +38,6 @@ from .rules import Outcome, Step, each
 _COPIES_BACK = ("bufferization.materialize_in_destination", "linalg.copy", "none")
 
 
-def lower_one(op: Operation, table: Lowerings) -> list[Operation] | None:
-    """The ops that take its place, if the table has any."""
-    previous, block = op.prev, op.block
-    values = table[op.name](Builder.before(op), op) if op.name in table else None
-    if values is None:
-        return None
-    made, new = [], previous.next if previous else block.first
-    while new is not op and new is not None:
-        made.append(new)
-        new = new.next
-    op.replace_with(values)
-    return made
-
-
 def _constants(step: Step, name: str) -> list[int]:
     sizes = [constant_int(size) for size in step.indices(name, f"static_{name}")]
     if None in sizes:
@@ -62,7 +48,7 @@ def _constants(step: Step, name: str) -> list[int]:
 @each("transform.structured.generalize")
 def _generalize(step: Step) -> Outcome:
     Nest.given_to("generalize", step.target)
-    return lower_one(step.target, elementwise.TO_GENERIC) or [step.target]
+    return rewrite_op(step.target, elementwise.TO_GENERIC) or [step.target]
 
 
 @each("transform.structured.interchange")
@@ -73,7 +59,7 @@ def _interchange(step: Step) -> Outcome:
 
 @each("transform.structured.convert_to_loops")
 def _to_loops(step: Step) -> Outcome:
-    if (made := lower_one(step.target, linalg_loops.TO_LOOPS)) is None:
+    if (made := rewrite_op(step.target, linalg_loops.TO_LOOPS)) is None:
         raise step.fail("expected a structured linalg op on memrefs")
     loops = [op for op in made if op.name == "scf.for"]
     while loops and loops[-1].body.ops[0].name == "scf.for":
@@ -82,7 +68,7 @@ def _to_loops(step: Step) -> Outcome:
 
 
 def _decomposed(step: Step, name: str) -> list[Operation]:
-    made = lower_one(step.target, composites.LOWERINGS) if step.target.name == name else None
+    made = rewrite_op(step.target, composites.LOWERINGS) if step.target.name == name else None
     if made is None:
         raise step.fail(f"expected a '{name}'")
     return made

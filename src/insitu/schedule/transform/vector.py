@@ -13,11 +13,12 @@ from ...dialects.vector.lengths import MOST_VSCALE
 from ...dialects.vector.types import Dimension
 from ...errors import CompileError
 from ...ir import INDEX, ISOLATED, Block, Builder, Operation, Region
+from ...ir.rewrite import Rules, RuleSet
 from ...lowering.vectors import products, sinking, slices, transfers
 from ...lowering.vectors.fixing import fix_vscale
 from ...lowering.vectors.propagation import propagate_bounds
 from ...simplify import canonicalize, cse
-from ...simplify.driver import Rules, RuleSet, apply_rules
+from ...simplify.driver import apply_rules
 from .. import hoist
 from ..forward import forward_transfers
 from ..materialize import to_destination_style

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from ...ir import Operation
+from ...ir.rewrite import Rules
 from ...lowering.vectors import (
     narrow,
     products,
@@ -15,7 +16,7 @@ from ...lowering.vectors import (
     transfers,
     unit_dims,
 )
-from ...simplify.driver import Rules, apply_rules
+from ...simplify.driver import apply_rules
 from ..nest import Refusal
 from ..vectorize_moves import vectorize_move
 from .rules import Patterns, patterns

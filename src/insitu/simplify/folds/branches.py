@@ -6,7 +6,7 @@ from ...analysis.channels import passed_span
 from ...dialects import cf
 from ...dialects.common.slices import constant_int
 from ...ir import Block, Operation, Value, bit_width
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 
 RULES = RuleSet()

@@ -12,7 +12,7 @@ from ...dialects import arith, memref
 from ...dialects.arith import uniform_int
 from ...dialects.common.slices import constant_int, index_value, merge, split
 from ...ir import I1, Builder, MemRefType, Operation, TensorType, Type, Value, is_unranked
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import says_no_less, static_where_known
 
 RULES = RuleSet()

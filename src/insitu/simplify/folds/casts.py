@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...dialects import memref
 from ...dialects.common.slices import Slice, merge, split
 from ...ir import MemRefType, Operation, compatible_shapes
-from ..driver import Outcome, Rewriter, RuleSet, verifies
+from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
 from .matching import before_cast, says_no_less
 from .slices import with_static_sizes
 

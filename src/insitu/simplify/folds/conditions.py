@@ -6,7 +6,7 @@ from ...analysis.channels import channels_of
 from ...dialects import arith
 from ...dialects.common.slices import constant_int
 from ...ir import I1, BaseTensorType, Block, Builder, Operation
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 
 RULES = RuleSet()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...dialects import arith
 from ...dialects.arith import uniform
 from ...ir import BaseTensorType, DenseAttr, Operation
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .constants import ELEMENTWISE_OPS, fold
 from .matching import filled
 

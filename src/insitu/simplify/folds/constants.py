@@ -19,7 +19,7 @@ from ...ir import (
     Value,
 )
 from ...ir.definition import definitions_in
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 RULES = RuleSet()
 

@@ -8,7 +8,7 @@ from ...dialects import affine
 from ...dialects.common.slices import Index, constant_int, index_value, merge, split
 from ...ir import AffineExpr, AffineMap, Operation, Value
 from ...ir.affine import constant, dim, symbol
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import static_where_known
 
 RULES = RuleSet()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dialects.arith import uniform_int
 from ...ir import I1, Operation, Value, bit_width
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits
 
 RULES = RuleSet()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import IndexType, IntegerType, Operation, Value, VectorType
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 RULES = RuleSet()
 

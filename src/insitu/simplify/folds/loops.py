@@ -6,7 +6,7 @@ from ...analysis.indices import count_trips, trip_count
 from ...dialects import affine, scf, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, split
 from ...ir import Builder, Operation, TensorType, Value
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .indices import over_operands
 from .matching import before_cast, static_where_known
 from .sizes import keeps_shape

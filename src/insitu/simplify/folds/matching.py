@@ -20,7 +20,7 @@ from ...ir import (
     is_unranked,
 )
 from ...ir.layouts import strided_layout
-from ..driver import Rewriter
+from ...ir.rewrite import Rewriter
 
 
 def has_bits(value: Value, number: int) -> bool:

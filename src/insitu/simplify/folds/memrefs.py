@@ -7,7 +7,7 @@ from ...dialects import memref
 from ...dialects.common.slices import Slice, index_value
 from ...ir import MemRefType, Operation, StridedLayout, is_unranked
 from ...ir.layouts import strided_layout
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import before_cast, static_where_known
 
 RULES = RuleSet()

@@ -6,7 +6,7 @@ from ...dialects import memref
 from ...dialects.common.reshapes import Reassociation, collapsed_shape
 from ...dialects.common.slices import merge, split
 from ...ir import MemRefType, Operation, TensorType
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import before_cast, static_where_known
 
 RULES = RuleSet()

@@ -6,7 +6,7 @@ import math
 
 from ...dialects.arith import uniform
 from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, bit_width
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits
 
 RULES = RuleSet()

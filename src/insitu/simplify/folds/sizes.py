@@ -16,7 +16,7 @@ from ...dialects.common.slices import (
 )
 from ...ir import INDEX, BaseMemRefType, MemRefType, Operation, Value, is_unranked
 from ...ir.affine import constant, dim
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import static_where_known
 
 RULES = RuleSet()
@@ -56,7 +56,7 @@ def _same_shape(rewriter: Rewriter, value: Value) -> Value | None:
 
 def _shape_origin(rewriter: Rewriter, value: Value) -> Value:
     """The first of the chain of updates and casts that led to `value`."""
-    origins, path = rewriter.shape_origins, list[Value]()
+    origins, path = rewriter.origins, list[Value]()
     while True:
         known = origins.get(value)
         # A value without uses has been replaced since.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...dialects import memref
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
 from ...ir import Operation, Shape, Type, Value
-from ..driver import Outcome, Rewriter, RuleSet, verifies
+from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
 from .matching import before_cast, is_size_of, same_index, static_where_known
 
 RULES = RuleSet()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...dialects import linalg
 from ...dialects.common.slices import index_value
 from ...ir import MemRefType, Operation, TensorType, Value
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import before_cast
 
 RULES = RuleSet()

@@ -6,7 +6,7 @@ from ...analysis.effects import is_pure
 from ...dialects import tensor
 from ...dialects.common.slices import constant_int, index_value, split
 from ...ir import Operation, Value
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import same_index, static_where_known
 
 RULES = RuleSet()

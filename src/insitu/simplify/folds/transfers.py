@@ -6,7 +6,7 @@ from ...dialects import vector
 from ...dialects.common.slices import constant_int
 from ...dialects.vector.types import dimensions
 from ...ir import Operation, TensorType
-from ..driver import Outcome, Rewriter, RuleSet, verifies
+from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
 from .matching import same_index
 from .vectors import mask_truth
 

@@ -8,7 +8,7 @@ from ...dialects.arith import uniform, uniform_int
 from ...dialects.common.slices import constant_int, folded, split
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import Operation, Value, VectorType
-from ..driver import Outcome, Rewriter, RuleSet
+from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import static_where_known
 
 RULES = RuleSet()

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ... import ir
 from ...ir import Block, Builder, Operation, Region, Type, Value
+from ...ir.rewrite import Rules, rewrite
 
 _INTEGRAL = (ir.IntegerType, ir.IndexType)
 
 
 def repair(module: Operation) -> bool:
     """Returns whether anything changed."""
-    changes = [_REPAIRS[op.name](op) for op in module.walk() if op.name in _REPAIRS and op.parent]
-    return any(changes)
+    return rewrite(module, _REPAIRS)
 
 
 def converted(builder: Builder, value: Value, type: Type) -> Value:
@@ -88,10 +88,10 @@ def _has_shape(op: Operation, operands: int, results: int) -> bool:
     return (len(op.operands), len(op.results)) == (operands, results) and not op.regions
 
 
-def _fill_of_another_type(op: Operation) -> bool:
+def _fill_of_another_type(builder: Builder, op: Operation) -> bool:
     if op.segments != (1, 1):
         return False
-    (value, output), builder = op.operands, Builder.before(op)
+    value, output = op.operands
     cast = converted(builder, value, output.type.element)
     types = [result.type for result in op.results]
     return cast is not value and _replace(
@@ -99,26 +99,26 @@ def _fill_of_another_type(op: Operation) -> bool:
     )
 
 
-def _missing_output_shape(op: Operation) -> bool:
+def _missing_output_shape(builder: Builder, op: Operation) -> bool:
     if op.props["static_output_shape"] is not None or not _has_shape(op, 1, 1):
         return False
     is_ranked = isinstance(op.result.type, ir.TensorType | ir.MemRefType)
-    return is_ranked and _replace(op, expand_shape(Builder.before(op), op))
+    return is_ranked and _replace(op, expand_shape(builder, op))
 
 
-def _dim_of_tensor(op: Operation) -> bool:
+def _dim_of_tensor(builder: Builder, op: Operation) -> bool:
     if not _has_shape(op, 2, 1) or not isinstance(op.operands[0].type, ir.BaseTensorType):
         return False
-    return _replace(op, Builder.before(op).op("tensor.dim", op.operands, [op.result.type]))
+    return _replace(op, builder.op("tensor.dim", op.operands, [op.result.type]))
 
 
-def _yield_in_pad(op: Operation) -> bool:
+def _yield_in_pad(builder: Builder, op: Operation) -> bool:
     if op.results or op.parent_op is None or op.parent_op.name != "tensor.pad":
         return False
-    return _replace(op, Builder.before(op).op("tensor.yield", op.operands))
+    return _replace(op, builder.op("tensor.yield", op.operands))
 
 
-def _type_attribute(op: Operation) -> bool:
+def _type_attribute(builder: Builder, op: Operation) -> bool:
     type = op.attrs.get("type")
     if op.props["function_type"] is not None or not isinstance(type, ir.TypeAttr):
         return False
@@ -128,7 +128,7 @@ def _type_attribute(op: Operation) -> bool:
     return "type" not in op.attrs
 
 
-def _map_without_output(op: Operation) -> bool:
+def _map_without_output(builder: Builder, op: Operation) -> bool:
     """The body did not see the output."""
     blocks = [block for region in op.regions for block in region.blocks]
     if len(blocks) != 1 or len(blocks[0].args) != len(op.operands) - 1:
@@ -137,7 +137,7 @@ def _map_without_output(op: Operation) -> bool:
     return True
 
 
-def _separate_reductions(op: Operation) -> bool:
+def _separate_reductions(builder: Builder, op: Operation) -> bool:
     """An `scf.parallel` had an `scf.reduce` for each result, and ended in an empty `scf.yield`."""
     blocks = [block for region in op.regions for block in region.blocks]
     if len(blocks) != 1 or (last := blocks[0].last) is None:
@@ -155,7 +155,7 @@ def _separate_reductions(op: Operation) -> bool:
     return True
 
 
-_REPAIRS: dict[str, Callable[[Operation], bool]] = {
+_REPAIRS: Rules = {
     "linalg.fill": _fill_of_another_type,
     "tensor.expand_shape": _missing_output_shape,
     "memref.expand_shape": _missing_output_shape,
