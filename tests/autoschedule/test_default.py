@@ -6,7 +6,7 @@ from support import programs, structured_ops
 from support.differential import assert_preserved, assert_same, reference
 
 import insitu
-from insitu import interpret
+from insitu import bufferize, interpret
 from insitu.autoschedule import apply_default_schedule
 from insitu.dialects import linalg
 from insitu.ir import verify
@@ -270,11 +270,11 @@ def test_a_long_chain_becomes_a_few_bounded_bodies():
     assert len(named(module, "arith.addf")) == 1500 and len(module.walk()) < 1700
 
 
-def test_in_a_huge_module_only_ops_that_run_often_are_scheduled():
-    type = "tensor<40xf32>"
+def test_in_a_huge_module_the_ops_that_save_most_are_scheduled():
+    type = "tensor<2xf32>"
     functions = [
         f"""func.func private @f{i}(%a: {type}) -> {type} {{
-          %r = linalg.exp ins(%a : {type}) outs(%a : {type}) -> {type}
+          %r = linalg.negf ins(%a : {type}) outs(%a : {type}) -> {type}
           return %r : {type}
         }}"""
         for i in range(1100)
@@ -284,13 +284,18 @@ def test_in_a_huge_module_only_ops_that_run_often_are_scheduled():
       %one = arith.constant 1 : index
       %b = call @f0(%a) : ({type}) -> {type}
       %r = scf.for %i = %zero to %n step %one iter_args(%c = %b) -> {type} {{
-        %d = func.call @f7(%c) : ({type}) -> {type}
+        %d = func.call @f1099(%c) : ({type}) -> {type}
         scf.yield %d : {type}
       }}
       return %r : {type}
     }}"""
-    (write,) = named(scheduled("\n".join([*functions, main])), "vector.transfer_write")
-    assert write.parent_op.props["sym_name"] == "f7"
+    module = scheduled("\n".join([*functions, main]))
+    names = {write.parent_op.props["sym_name"] for write in named(module, "vector.transfer_write")}
+    assert "f1099" in names and "f1098" not in names and 800 < len(names) < 1000
+    # The run on buffers leaves the rest as they are.
+    bufferize.bufferize(module, bufferize.Options())
+    apply_default_schedule(module, AVX2, False)
+    assert len(named(module, "vector.transfer_write")) == len(names)
 
 
 def test_a_scaled_softmax_of_large_values_is_finite():

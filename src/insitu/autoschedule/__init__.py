@@ -1,16 +1,16 @@
-"""The schedule of a program that brings none. It chooses sizes; the primitives do the rest."""
+"""The schedule of a program that brings none. It fuses, tiles and vectorizes structured ops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from ..dialects import linalg
-from ..ir import Block, Operation
+from ..ir import UNIT, Block, Operation
 from ..schedule.forward import forward_transfers
 from ..schedule.nest import Nest
 from ..targets import Target
 from .borders import read_through_padding
-from .budget import within_budget
+from .budget import STAYS_SCALAR, not_worth_vectorizing
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
 from .joining import join_reductions
@@ -45,13 +45,12 @@ class DefaultSchedule:
         self.steps = steps
         self.is_prepared = False
         self._peaks: dict[Block, int] = {}
-        self._unrepaying: set[Operation] = set()
         self._functions: dict[Operation | None, None] = {}
 
     def prepare(self) -> list[Operation]:
         """Fuse elementwise ops, unless that is done. Returns the ops that are to be scheduled."""
         if self.is_prepared:
-            return [op for op in self._structured_ops() if op not in self._unrepaying]
+            return self._ops_to_schedule()
         self.is_prepared = True
         fuse_throughout(self.module)
         for op in self._structured_ops():
@@ -59,8 +58,9 @@ class DefaultSchedule:
                 compare_after_clamping(op)
             if op.parent and self.steps.saves_memory:
                 compute_slices_apart(op, self.steps.target.l1_bytes)
-        ops = within_budget(self.module, every := self._structured_ops())
-        self._unrepaying = set(every).difference(ops)
+        for op in not_worth_vectorizing(self.module, self._ops_to_schedule(), self.steps.target):
+            op.attrs[STAYS_SCALAR] = UNIT
+        ops = self._ops_to_schedule()
         self._functions = {op.ancestor_in(self.module.body): None for op in ops}
         for op in ops:
             if op.parent and op.results and "reduction" in linalg.iterator_types(op):
@@ -88,6 +88,9 @@ class DefaultSchedule:
 
     def _structured_ops(self) -> list[Operation]:
         return list(filter(linalg.is_structured, self.module.walk()))
+
+    def _ops_to_schedule(self) -> list[Operation]:
+        return [op for op in self._structured_ops() if STAYS_SCALAR not in op.attrs]
 
 
 def _regrouped(

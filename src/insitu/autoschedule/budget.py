@@ -1,42 +1,54 @@
-"""Which ops are worth scheduling in a module that has thousands.
+"""Weighs what vectorizing an op saves against the time that it takes to compile.
 
-Vector code is several times longer than a plain loop, and LLVM's time goes by length. An op that
-runs few iterations in the whole program cannot repay that.
+Ops are ranked by the cycles that vector code saves in one run of the program, and each has to save
+its price. The first op's is one cycle, and the price rises steadily with the rank, up to the saving
+that repays compiling in any module. So a small program is vectorized throughout, a huge one where
+its time goes, and one more op moves the price of the others by under 0.3%.
 """
 
 from __future__ import annotations
 
 from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
 from ..analysis.indices import trip_count
-from ..ir import Operation
+from ..ir import FOR_LOOP, RUNS_ONCE, Operation
 from ..ir.symbols import lookup
 from ..schedule.nest import Nest
-from .traits import volume
+from ..targets import Target
+from .cost_model import vectorizing_gain
 
-_MOST_OPS = 1000
-_LIGHT = 1 << 14  # Iterations.
-_RUN_ONCE = frozenset({"builtin.module", "scf.if", "scf.index_switch", "affine.if"})
+# On a structured op that is to become plain loops. It holds after bufferization too.
+STAYS_SCALAR = "insitu.stays_scalar"
+
+_OPS_THAT_DOUBLE_THE_PRICE = 256
+_FULL_PRICE = 1 << 15  # Cycles.
+_OFTEN = _FULL_PRICE  # An op that runs so many times repays it, however small it is.
 
 
-def within_budget(module: Operation, ops: list[Operation]) -> list[Operation]:
-    if len(ops) <= _MOST_OPS:
-        return ops
-    calls = _call_counts(module)
-    return [op for op in ops if volume(nest := Nest(op), nest.loops) * _runs(op, calls) >= _LIGHT]
+def not_worth_vectorizing(
+    module: Operation, ops: list[Operation], target: Target
+) -> list[Operation]:
+    calls = _call_counts(module) if ops else {}
+    gains = {op: vectorizing_gain(Nest(op), target) * max(_runs(op, calls), 1) for op in ops}
+    ranked, price = sorted(ops, key=gains.__getitem__, reverse=True), 1.0
+    for rank, op in enumerate(ranked):
+        if gains[op] < price:
+            return ranked[rank:]
+        price = min(price * 2 ** (1 / _OPS_THAT_DOUBLE_THE_PRICE), _FULL_PRICE)
+    return []
 
 
 def _call_counts(module: Operation) -> dict[Operation, int]:
-    """How often each function may run, up to `_LIGHT`."""
+    """How many times each function may run, up to `_OFTEN`."""
     graph = call_graph(module)
     counts: dict[Operation, int] = {}
     for component in reversed(strongly_connected(graph)):
         if is_recursive(component, graph):
-            counts |= dict.fromkeys(component, _LIGHT)
+            counts |= dict.fromkeys(component, _OFTEN)
         for function in component:
             counts.setdefault(function, 1)
             for call in calls_in(function):
                 if callee := lookup(call, call.props["callee"]):
-                    counts[callee] = min(counts.get(callee, 0) + _runs(call, counts), _LIGHT)
+                    counts[callee] = min(counts.get(callee, 0) + _runs(call, counts), _OFTEN)
     return counts
 
 
@@ -45,12 +57,11 @@ def _runs(op: Operation, calls: dict[Operation, int]) -> int:
     count = 1
     for outer in op.ancestors():
         if any(len(region.blocks) > 1 for region in outer.regions):
-            return _LIGHT
-        if outer.name in ("scf.for", "affine.for"):
-            trips = trip_count(outer)
-            count *= _LIGHT if trips is None else trips
-        elif outer.name == "func.func":
+            return _OFTEN
+        if outer.name == "func.func":
             count *= calls.get(outer, 1)
-        elif outer.name not in _RUN_ONCE:
-            return _LIGHT
-    return count
+            break
+        if not outer.has(RUNS_ONCE):
+            trips = trip_count(outer) if outer.has(FOR_LOOP) else None
+            count *= _OFTEN if trips is None else trips
+    return min(count, _OFTEN)

@@ -1,7 +1,7 @@
 """Chooses the loops around a register tile, and what to pack, from the sizes of the caches.
 
-The inputs that move with the lanes are the *panels*. A block of them stays in a cache while the
-rows of the other inputs go by.
+An input that varies along the lanes is read in *panels*, one for each column of register tiles. A
+block of panels stays in a cache while the other inputs are *streamed* past it, row by row.
 """
 
 from __future__ import annotations
@@ -13,17 +13,16 @@ from typing import NamedTuple
 from ..ir import byte_size
 from ..schedule.nest import Nest, axes
 from ..targets import Target
+from .cost_model import estimate, volume
 from .footprint import storage_of
 from .register_tiles import RegisterTile
 from .steps import Steps
-from .traits import estimate, inner_steps, volume
+from .traits import inner_steps
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 3
 _LARGE_BLOCK_WIDTH = 256  # Elements.
-_MOST_PANEL_BYTES = 28 << 10
-# How many sequential streams the hardware prefetcher follows well.
-_ROWS_STREAMED = 4
+_MOST_PANEL_BYTES = 28 << 10  # Bounds what packing adds to the arena, whatever the L1 cache holds.
 
 
 class Blocks(NamedTuple):
@@ -54,9 +53,9 @@ def choose_blocks(
     if along not in parallels:
         return Blocks({}, {}, ())
     register[along] = tile.width
-    streams = (_streams_by(nest, p, tile, target) for p in read if p not in ahead)
-    if any(streams) and not tile.gathered:
-        return Blocks({nest.reductions[0]: _ROWS_STREAMED}, {}, ())
+    read_once = (_is_read_once(nest, p, tile, target) for p in read if p not in ahead)
+    if any(read_once) and not tile.gathered:
+        return Blocks({nest.reductions[0]: target.costs.prefetch_streams}, {}, ())
     panels = [
         position
         for position in read
@@ -70,8 +69,8 @@ def choose_blocks(
     readers = volume(nest, set(parallels) - moving)
     reuse = readers if tile.across in moving else -(-readers // tile.rows)
     panel_bytes = sum(_bytes(nest, position) for position in panels)
-    is_distant = panel_bytes > target.l2_bytes
-    pays = reuse >= (2 if is_distant else _REUSE_THAT_PAYS)
+    exceeds_l2 = panel_bytes > target.l2_bytes
+    pays = reuse >= (2 if exceeds_l2 else _REUSE_THAT_PAYS)
     packed = tuple(
         position
         for index, position in enumerate(read)
@@ -86,7 +85,7 @@ def choose_blocks(
 
     # Copies take room in the arena, so they are kept small unless all the operands are large.
     is_copied = any(position not in ahead for position in packed)
-    is_large = is_distant and streamed > target.l2_bytes
+    is_large = exceeds_l2 and streamed > target.l2_bytes
     is_large = (is_large or _may_be_large(nest, read)) and not steps.saves_memory
     room = panel_bytes_for(steps) if is_copied and not is_large else target.l2_bytes // 2
     depth = {}
@@ -100,7 +99,7 @@ def choose_blocks(
 
     cold = [position for position in packed if reuse > 1 and _is_cold(nest, position, target)]
 
-    # Wider blocks only save passes over the other inputs.
+    # How many panels make a block. Wider blocks only save passes over the other inputs.
     count = max(room // (length * step_bytes), 1)
     if packed and not is_copied and panel_bytes > streamed:
         count = 1
@@ -153,7 +152,7 @@ def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:
     return math.prod(sizes) * byte_size(type.element)
 
 
-def _streams_by(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:
+def _is_read_once(nest: Nest, position: int, tile: RegisterTile, target: Target) -> bool:
     """Whether an input is too large for the cache and is read once, in strips down its rows."""
     map, type = nest.maps[position], nest.op.operands[position].type
     readers = volume(nest, set(nest.parallels) - map.dims())
@@ -162,9 +161,9 @@ def _streams_by(nest: Nest, position: int, tile: RegisterTile, target: Target) -
         and {tile.along, *nest.reductions} <= map.dims()
         and inner_steps(map, type.shape).keys() == {tile.along}
         and readers <= (1 if tile.across in map.dims() else tile.rows)
-        and readers <= _ROWS_STREAMED
+        and readers <= target.costs.prefetch_streams
         and estimate(nest.sizes[tile.along]) > 2 * tile.width
-        and volume(nest, nest.reductions) > 4 * _ROWS_STREAMED
+        and volume(nest, nest.reductions) > 4 * target.costs.prefetch_streams
         and _bytes(nest, position) > target.l2_bytes
     )
 
@@ -181,7 +180,7 @@ def _thrashes(nest: Nest, position: int, tile: RegisterTile, target: Target) -> 
         return False
     # Rows that are a multiple of a large power of two apart fall into few of the cache's sets.
     size = byte_size(type.element)
-    footprint = max(math.gcd(extent * size, 4096), tile.width * size)
+    footprint = max(math.gcd(extent * size, target.costs.l1_way_bytes), tile.width * size)
     return volume(nest, nest.reductions) * footprint > target.l1_bytes
 
 

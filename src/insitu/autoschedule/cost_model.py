@@ -39,21 +39,11 @@ _MOST_CYCLES = 1e15  # Keeps deep nests finite.
 _SHARE_THAT_STAYS_CACHED = 1 / 4
 
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
-_FREE = frozenset(
-    [
-        "arith.constant",
-        "arith.bitcast",
-        "arith.index_cast",
-        "ub.poison",
-        "affine.apply",
-        "linalg.index",
-        "vector.shape_cast",
-        "vector.broadcast",
-        "vector.transpose",
-        "vector.extract",
-        "vector.insert",
-    ]
-) | {IN_BOUNDS}
+_FREE = {IN_BOUNDS, "ub.poison", "affine.apply", "linalg.index"}
+_FREE |= {f"arith.{stem}" for stem in ("constant", "bitcast", "index_cast")}
+_FREE |= {
+    f"vector.{stem}" for stem in ("shape_cast", "broadcast", "transpose", "extract", "insert")
+}
 _GATHERS = ("tensor.extract", "vector.gather", "vector.scatter")
 _DIVISIONS = ("div", "rem", "sqrt")  # Parts of names.
 _CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
@@ -118,6 +108,13 @@ def point_cycles(op: Operation, target: Target, accumulates: bool) -> float:
     """The arithmetic for each point of a structured op's loops, once it is vectorized."""
     lanes = target.vector_bits // 8 // byte_size(op.operands[-1].type.element)
     return arithmetic_cycles(1 / lanes, work(op, target.costs), accumulates, target.costs)
+
+
+def vectorizing_gain(nest: Nest, target: Target) -> float:
+    """About all that scalar loops take. Even one point gains, as it stays out of memory."""
+    costs, operands = target.costs, len(nest.op.operands)
+    point = work(nest.op, costs) / costs.issue_width + operands / costs.load_ports
+    return min(volume(nest, nest.loops), _MOST_CYCLES) * point + operands * costs.latency
 
 
 def memory_cycles(size: float, target: Target) -> float:

@@ -10,20 +10,20 @@ from ..ir import F64, I64, Operation
 from ..schedule.nest import Nest, body_ops, plain_axes
 from ..schedule.tile import tile
 from ..schedule.vectorize import Promises, vectorize
-from ..targets import Target
+from ..targets import Costs, Target
+from .cost_model import estimate, lane_count, volume, work
 from .destinations import choose_destination
 from .joining import Collapse, can_join_loops
+from .panels import MOST_TRANSPOSED
 from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import estimate, gathered_rows, inner_steps, lane_count, volume, work
+from .traits import gathered_rows, inner_steps
 
-# Each iteration holds several vectors, so that their chains of dependent ops overlap.
-_MOST_VECTORS = 4
-_WORK_FOR_ONE_ITERATION = 640
-_MOST_TRANSPOSED = 16
+# In vector instructions.
+_WORK_FOR_ONE_ITERATION = 640  # Bounds the code that interleaving vectors adds.
 _MOST_WORK_ON_SCALARS = 24
-_LIGHT = 8
-# Rows this short are taken many at a time, and computed on end to end.
+_MEMORY_BOUND_WORK = 8
+# Rows this short are loaded many at a time, and computed as one flat vector.
 _SHORT_ROW = 4
 
 
@@ -46,10 +46,14 @@ class Vectors(NamedTuple):
             require_scalable(nests, steps)
         op = _with_destination(nest)
         peeled = sizes.keys() - set(scalable)
-        # SVE takes an instruction for each register's predicate, so only the last step gets them.
         lanes = lane_count([op], steps.target)
-        is_wide = steps.target.has("sve") and any(sizes[loop] > lanes for loop in scalable)
-        if is_wide and all(sizes[loop] == 1 for loop in peeled):
+        is_wide = any(sizes[loop] > lanes for loop in scalable)
+        if (
+            is_wide
+            and steps.target.predicates_each_register
+            and all(sizes[loop] == 1 for loop in peeled)
+        ):
+            # Masks cost an instruction for each register, so only the last step has them.
             full, last = tile(op, tile_steps(op, sizes, scalable), peel=sizes)
             vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
             vectorize_scaled(last.op, sizes, scalable)
@@ -73,21 +77,21 @@ def _with_destination(nest: Nest) -> Operation:
 
 
 def schedule_elementwise(nest: Nest, steps: Steps) -> None:
-    lanes = lane_count([nest.op], steps.target)
-    while _has_awkward_rows(nest, loops := _loops_as_written(nest), lanes):
+    lanes, costs = lane_count([nest.op], steps.target), steps.target.costs
+    while _gains_from_collapsing(nest, loops := _loops_in_output_order(nest), lanes, costs):
         *broadcasts, joined = steps.run(Collapse(*loops[-2:]), nest)
         for broadcast in broadcasts:
             schedule_elementwise(Nest(broadcast), steps)
         nest = Nest(joined)
     sizes = dict.fromkeys(loops, 1)
-    if _is_a_column(nest):
+    if _is_a_column(nest, costs):
         steps.run(Vectors(sizes), nest)
         return
     if loops and (width := _scalable_width(nest, loops, lanes, steps.target)):
         steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
         return
     if loops:
-        sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes))
+        sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes), costs)
     steps.run(Vectors(sizes), nest)
 
 
@@ -98,14 +102,14 @@ def _usual_lanes(nest: Nest, lanes: int) -> int:
     return 2 * lanes if 0 < 4 * wide <= len(types) else lanes
 
 
-def _is_a_column(nest: Nest) -> bool:
-    """Whether the op is a cheap one on the side of a larger tensor, so that no two of its elements
-    are neighbours. Vectors of them would only be put together and taken apart again."""
+def _is_a_column(nest: Nest, costs: Costs) -> bool:
+    """Whether the op is cheap and writes one column of a wider tensor. No two elements are then
+    adjacent, so packing them into vectors would cost more than it saves."""
     dest = nest.outputs[0]
     view = dest.defined_by("tensor.extract_slice")
     if view is None or dest.type.shape[-1:] != (1,) or view.operands[0].type.shape[-1] == 1:
         return False
-    return work(nest.op) <= _MOST_WORK_ON_SCALARS
+    return work(nest.op, costs) <= _MOST_WORK_ON_SCALARS
 
 
 def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) -> int | None:
@@ -114,19 +118,20 @@ def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) ->
     if not may_scale([nest.op], target) or extent <= lanes or _transposed(nest, loops) is not None:
         return None
     registers = extent // (lanes * planned_vscale(target))
-    return lanes * min(_vectors_in_a_step(nest), 1 << max(registers // 2, 1).bit_length() - 1)
+    return lanes * _power_of_two(min(_vectors_in_a_step(nest, target.costs), registers // 2))
 
 
-def _loops_as_written(nest: Nest) -> list[int]:
+def _loops_in_output_order(nest: Nest) -> list[int]:
     return sorted(nest.loops, key=plain_axes(nest.output_maps[0]).__getitem__)
 
 
-def _has_awkward_rows(nest: Nest, loops: list[int], lanes: int) -> bool:
-    """Whether rows fill vectors badly, and can be laid end to end without a copy."""
-    if len(loops) < 2 or volume(nest, loops) <= 2 * _MOST_VECTORS * lanes:
+def _gains_from_collapsing(nest: Nest, loops: list[int], lanes: int, costs: Costs) -> bool:
+    """Whether rows fill vectors badly, and the two inner loops collapse without a copy."""
+    step = int(costs.latency) * lanes
+    if len(loops) < 2 or volume(nest, loops) <= 2 * step:
         return False
     extent = estimate(nest.sizes[loops[-1]])
-    if extent % lanes == 0 or extent > _MOST_VECTORS * lanes:
+    if extent % lanes == 0 or extent > step:
         return False
     return can_join_loops(nest, *loops[-2:])
 
@@ -144,12 +149,17 @@ def _transposed(nest: Nest, loops: list[int]) -> int | None:
     return None
 
 
-def _vectors_in_a_step(nest: Nest) -> int:
-    vectors = max(1, min(_MOST_VECTORS, _WORK_FOR_ONE_ITERATION // (work(nest.op) + 1)))
-    return 1 << vectors.bit_length() - 1
+def _vectors_in_a_step(nest: Nest, costs: Costs) -> int:
+    """Interleaved, so that one's chain of dependent ops runs while the others wait."""
+    room = _WORK_FOR_ONE_ITERATION // (work(nest.op, costs) + 1)
+    return _power_of_two(min(int(costs.latency), room))
 
 
-def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def _vector_sizes(nest: Nest, loops: list[int], lanes: int, costs: Costs) -> dict[int, int]:
     *outer, inner = loops
     if outer and (short := _short_rows(nest, outer[-1], inner, lanes)):
         return short
@@ -158,9 +168,12 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int) -> dict[int, int]:
             return {across: channels, inner: lanes}
         # Tiles are read and written in rows, and transposed in registers. Those of light
         # work are taller, so that they use up each cache line that they fetch.
-        side = min(lanes, _MOST_TRANSPOSED)
-        return {across: _MOST_TRANSPOSED if work(nest.op) <= _LIGHT else side, inner: side}
-    vectors = _vectors_in_a_step(nest)
+        side = min(lanes, MOST_TRANSPOSED)
+        return {
+            across: MOST_TRANSPOSED if work(nest.op, costs) <= _MEMORY_BOUND_WORK else side,
+            inner: side,
+        }
+    vectors = _vectors_in_a_step(nest, costs)
     extent = nest.sizes[inner]
     if extent is None or extent >= 2 * vectors * lanes:
         return {inner: vectors * lanes}

@@ -64,6 +64,7 @@ class Kernel:
         scalable: tuple[int, ...] = (),
     ) -> None:
         self.lanes = lane_count([nest.op], steps.target)
+        self.costs = steps.target.costs
         self.register = register
         self.blocks = blocks
         self.scalable = scalable
@@ -106,7 +107,7 @@ class Kernel:
         if None in nest.sizes or not nest.reductions or (nest.sizes[along] or 0) > width:
             return []
         inputs = (position for position in self.blocks.prefetched if position < nest.input_count)
-        return [NextPanel.after(nest, position, along, width) for position in inputs]
+        return [NextPanel.after(nest, position, along, width, self.costs) for position in inputs]
 
     def _fetch_below(self, root: Member, is_in_a_loop: bool) -> None:
         """For the result, and what the epilogue reads beside it, if they lie along the lanes."""
@@ -122,7 +123,7 @@ class Kernel:
             if operand.defined_by("tensor.extract_slice", "memref.subview")
         ]
         if positions and along is not None and across is not None:
-            fetch_next_tile(nest, positions, along, across)
+            fetch_next_tile(nest, positions, along, across, self.costs)
 
     def _packs_in_passing(self, nest: Nest) -> bool:
         """Whether a block is one column of tiles, which all read the rows of one panel."""

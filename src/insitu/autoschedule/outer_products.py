@@ -12,23 +12,22 @@ from typing import NamedTuple
 from ..dialects import arm_sme
 from ..ir import FloatType, Operation, Type, Value, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
-from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
 from ..schedule.nest import Nest, body_ops
 from ..schedule.pack import pack
 from ..schedule.tile import tile
 from ..schedule.unroll import unroll
+from .cost_model import estimate, work
 from .elementwise import schedule_elementwise
 from .groups import Group, Member, tile_group
-from .reductions import kernel_group, reduction_before
+from .reductions import kernel_group, require_epilogue
 from .scaling import require_scalable, tile_steps, vectorize_scaled
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
-from .traits import estimate, inner_steps, work
+from .traits import inner_steps, summed_product
 
-_LEAST_SIDE = 4
+_LEAST_SIDE = 4  # Of the result. With less, most of a tile would be idle.
 _MOST_WORK = 6  # In the body, or in an epilogue. Streaming mode is slow at plain vector ops.
-_DEEPEST_BLOCK = 1024
-_WIDEST_BLOCK = 256
+_DEEPEST_BLOCK, _WIDEST_BLOCK = 1024, 256  # Of a packed copy, in elements.
 _MOST_LANES = 64
 _UNROLL = 4
 # By the bits of an accumulator: how many tiles there are down and across, which is all of ZA.
@@ -72,7 +71,7 @@ class OuterProducts(NamedTuple):
             outer = {i: 1 for i in others if i in own and i not in shared} | {loop: size}
             (group,) = tile_group(group, outer, ())
             for position in (i for i in self.packed if loop in nest.maps[i].dims()):
-                # A loop of one trip stays, since both inputs may be all that gives its size.
+                # Even a reduction of one trip keeps its axis: no output gives its size.
                 kept = nest.maps[position].dims() - nest.maps[-1].dims()
                 order = [*sorted(kept), loop]
                 copy, op = pack(group[place].op, position, order, repeats=True)
@@ -120,9 +119,7 @@ class OuterProducts(NamedTuple):
         is_allowed = sorted(self.packed) == [i for i in inputs if i in self.packed]
         require(is_allowed, nest, f"'packed' may only name the inputs {inputs}, once each")
         if epilogue:
-            require_vectorizable(epilogue)
-            before = reduction_before(epilogue)
-            require(before and before.op is nest.op, epilogue, "it is no epilogue of the reduction")
+            require_epilogue(nest, epilogue)
             require(not self.depth, epilogue, "it cannot share a kernel that has 'depth'")
 
 
@@ -135,7 +132,7 @@ def schedule_outer_products(
         return None
     if epilogue is None:
         return steps.run(plan, nest)
-    if _suits_as_epilogue(plan, epilogue):
+    if _suits_as_epilogue(plan, epilogue, steps):
         return steps.run(plan, nest, epilogue)
     schedule_elementwise(epilogue, steps)
     return []
@@ -143,11 +140,9 @@ def schedule_outer_products(
 
 def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
     ways = _ways(nest, steps) if steps.target.has("sme") and nest.reductions else 0
-    if (
-        not ways
-        or work(nest.op) > _MOST_WORK
-        or any(o.name == "vector.set_vl" for o in nest.op.ancestors())
-    ):
+    if not ways or not _suits_streaming(nest, steps):
+        return None
+    if any(outer.name == "vector.set_vl" for outer in nest.op.ancestors()):
         return None
     wide = [loop for loop in nest.parallels if estimate(nest.sizes[loop]) >= _LEAST_SIDE]
     across = next((i for i in inner_steps(nest.maps[-1], nest.outputs[0].type.shape)), None)
@@ -180,15 +175,14 @@ def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
     )
 
 
-def _suits_as_epilogue(plan: OuterProducts, epilogue: Nest) -> bool:
-    gathers = any(op.name in ("tensor.extract", "linalg.index") for op in body_ops(epilogue.op))
+def _suits_as_epilogue(plan: OuterProducts, epilogue: Nest, steps: Steps) -> bool:
     # Its operands all have to be contiguous the same way, since streaming mode has no gathers.
     pairs = list(zip(epilogue.maps, epilogue.op.operands))
     lanes = inner_steps(pairs[-1][0], pairs[-1][1].type.shape)
     is_aligned = all(
         inner_steps(map, value.type.shape) == lanes for map, value in pairs if map.dims() & {*lanes}
     )
-    return not plan.depth and not gathers and is_aligned and work(epilogue.op) <= _MOST_WORK
+    return not plan.depth and is_aligned and _suits_streaming(epilogue, steps)
 
 
 def _depth(nest: Nest, inner: int) -> dict[int, int]:
@@ -207,18 +201,21 @@ def _depth(nest: Nest, inner: int) -> dict[int, int]:
     return depth
 
 
-def _product(nest: Nest) -> Operation | None:
-    folds = combiners(nest)
-    if not folds or len(folds) > 1 or folds[0].kind != "add":
-        return None
-    is_plain = all(op.name not in ("tensor.extract", "linalg.index") for op in body_ops(nest.op))
-    return folds[0].term.defined_by("arith.mulf", "arith.muli") if is_plain else None
+def _suits_streaming(nest: Nest, steps: Steps) -> bool:
+    return not _is_indexed(nest) and work(nest.op, steps.target.costs) <= _MOST_WORK
+
+
+def _is_indexed(nest: Nest) -> bool:
+    """Whether the body gathers, or uses a loop's counter."""
+    return any(op.name in ("tensor.extract", "linalg.index") for op in body_ops(nest.op))
 
 
 def _ways(nest: Nest, steps: Steps) -> int:
     """How many terms one instruction sums, or 0 if the target has none for the op."""
-    product = _product(nest)
-    if product is None or (steps.strict_fp and isinstance(product.result.type, FloatType)):
+    product = summed_product(nest)
+    if product is None or _is_indexed(nest):
+        return 0
+    if steps.strict_fp and isinstance(product.result.type, FloatType):
         return 0
     casts, element = [factor.op for factor in product.operands], product.result.type
     names = tuple(cast and cast.name for cast in casts)
@@ -246,7 +243,7 @@ def _factor_loops(nest: Nest) -> list[set[int]]:
     for op in body_ops(nest.op):
         used = {loop for operand in op.operands for loop in loops.get(operand, ())}
         loops.update(dict.fromkeys(op.results, used))
-    product = _product(nest)
+    product = summed_product(nest)
     return [loops.get(factor, set()) for factor in product.operands] if product else []
 
 

@@ -9,8 +9,8 @@ from ..ir import MemRefType, Operation
 from ..schedule.aliasing import comes_from_outside
 from ..schedule.nest import Nest
 from ..schedule.separate import can_separate, is_separated, separate
+from .cost_model import volume
 from .steps import Steps, kind
-from .traits import volume
 
 _ITERATIONS_THAT_REPAY_A_TEST = 256
 

@@ -1,4 +1,10 @@
-"""Sums of products of narrow numbers, two steps at a time, as x86 multiplies and adds them."""
+"""Uses the instructions that add two products of 16-bit numbers to each 32-bit lane.
+
+    %p = arith.muli %a_wide, %b_wide : vector<2x4x16xi32>
+    %s = vector.multi_reduction <add>, %p, %acc [0]
+becomes
+    %s = vector.contract %a, %b, %acc : vector<4x2xi16>, vector<2x16xi16> into vector<4x16xi32>
+"""
 
 from __future__ import annotations
 
@@ -21,11 +27,11 @@ from ..ir import (
     Value,
     VectorType,
 )
-from ..schedule.combiners import combiners
 from ..schedule.nest import Nest, body_ops
 from ..schedule.shaped import replace
 from ..schedule.vectorize import vectorize
 from ..targets import Target
+from .traits import summed_product
 
 _FITS_16_BITS = {("arith.extsi", I8), ("arith.extui", I8), ("arith.extsi", I16)}
 
@@ -33,24 +39,17 @@ _FITS_16_BITS = {("arith.extsi", I8), ("arith.extui", I8), ("arith.extsi", I16)}
 def sums_pairs(nest: Nest, target: Target) -> bool:
     """Whether the body is `sum += a * b` in 32 bits, on inputs that fit in 16."""
     if product := bf16_product(nest):
-        return target.has("avx512bf16") and product.attrs.get(NO_SUBNORMALS) is TRUE
-    return target.has("avx2") and _product(nest, "i", I32, _FITS_16_BITS) is not None
+        return target.sums_pairs_of(BF16) and product.attrs.get(NO_SUBNORMALS) is TRUE
+    return target.sums_pairs_of(I16) and _product(nest, I32, _FITS_16_BITS) is not None
 
 
 def bf16_product(nest: Nest) -> Operation | None:
-    return _product(nest, "f", F32, {("arith.extf", BF16)})
+    return _product(nest, F32, {("arith.extf", BF16)})
 
 
-def _product(
-    nest: Nest, suffix: str, type: Type, allowed: Container[tuple[str, Type]]
-) -> Operation | None:
-    """That of a body that adds up products of two inputs, each widened in an `allowed` way."""
-    if len(body_ops(nest.op)) != 4 or not nest.reductions or len(nest.outputs) != 1:
-        return None
-    folds = combiners(nest)
-    if not folds or folds[0].op.name != f"arith.add{suffix}":
-        return None
-    product = folds[0].term.defined_by(f"arith.mul{suffix}")
+def _product(nest: Nest, type: Type, allowed: Container[tuple[str, Type]]) -> Operation | None:
+    """The multiplication, if the body only sums products of inputs widened in an `allowed` way."""
+    product = summed_product(nest) if len(body_ops(nest.op)) == 4 and nest.reductions else None
     if product is None or product.result.type is not type or product.parent is not nest.op.body:
         return None
     inputs = nest.op.body.args[: nest.input_count]
@@ -102,7 +101,7 @@ def _fold_between(op: Operation | None, end: Operation | None) -> Operation | No
 
 
 def _without_repeats(builder: Builder, read: Operation) -> tuple[Value, AffineMap]:
-    """The elements that a transfer broadcasts, as they lie, and where they go in its vector."""
+    """The read without its broadcast axes, and the indexing map that restores them."""
     map, type = read.props["permutation_map"], read.result.type
     axes = {expr.value: dim for dim, expr in enumerate(map.results) if expr.kind == "dim"}
     dims = [axes[axis] for axis in sorted(axes)]

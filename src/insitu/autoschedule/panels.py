@@ -1,4 +1,8 @@
-"""Packs an input for a register tile, and schedules the copy."""
+"""Packs an input into panels, and schedules the copy.
+
+A panel is what one column of register tiles reads, laid out in the order of reading. For tiles
+that are 16 wide, `B[k, n]` becomes `panels[n floordiv 16, k, n mod 16]`.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,11 @@ from ..schedule.pack import constant_behind, pack, with_operand
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
 from ..schedule.window import compute_into
+from .cost_model import estimate
 from .footprint import size_in_bytes
-from .traits import estimate, inner_steps
+from .traits import inner_steps
 
-_FEWEST_TRANSPOSED, _MOST_TRANSPOSED = 4, 16
+_FEWEST_TRANSPOSED, MOST_TRANSPOSED = 4, 16  # The side of a square that registers transpose.
 _MOST_REPEATED_BYTES = 1 << 18
 
 
@@ -93,7 +98,7 @@ def pack_block(op: Operation, position: int, along: int, width: int, lanes: int)
 def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
     """The panel's width runs along the loop at one `end`. The copy follows its source, and
     transposes squares of registers if that runs along another loop."""
-    side = min(max(lanes, _FEWEST_TRANSPOSED), _MOST_TRANSPOSED)
+    side = min(max(lanes, _FEWEST_TRANSPOSED), MOST_TRANSPOSED)
     while True:
         along, order = range(len(copy.sizes))[end], list(plain_axes(copy.maps[0]))
         inner = order[-2:]

@@ -1,4 +1,4 @@
-"""Asks for memory ahead of a kernel, whose strides the hardware's prefetchers do not follow."""
+"""Software prefetches for a kernel, whose strides the hardware's prefetchers do not follow."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from ..ir import AffineExpr, AffineMap, Builder, Operation, Value, byte_size
 from ..ir.affine import constant, dim
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import keeps_rank
+from ..targets import Costs
 from .traits import inner_steps
-
-_LINE_BYTES = 64
 
 
 class NextPanel(NamedTuple):
@@ -24,10 +23,11 @@ class NextPanel(NamedTuple):
     map: AffineMap
     along: int
     width: int
+    line: int  # The elements in a cache line.
     start: dict[int, Index]  # Of the next panel along each loop, from this one's.
 
     @classmethod
-    def after(cls, nest: Nest, position: int, along: int, width: int) -> NextPanel:
+    def after(cls, nest: Nest, position: int, along: int, width: int, costs: Costs) -> NextPanel:
         panel, map = nest.op.operands[position], nest.maps[position]
         start: dict[int, Index] = {along: width}
         view, axis = panel.defined_by("tensor.extract_slice"), plain_axes(map).get(along)
@@ -41,7 +41,7 @@ class NextPanel(NamedTuple):
             wraps = (dim(0) + width) // end
             start[along] = affine.apply(builder, wraps * -end + width, [offset])
             start[first] = affine.apply(builder, wraps * (nest.sizes[first] or 0), [offset])
-        return cls(panel, map, along, width, start)
+        return cls(panel, map, along, width, _line(panel, costs), start)
 
     def fetch_in(self, steps: Mapping[int, Operation], tiles: Sequence[Operation]) -> None:
         """`tiles` are the loops over register tiles, and `steps` those of the reduction in one."""
@@ -50,8 +50,7 @@ class NextPanel(NamedTuple):
             _, upper, step = (constant_int(bound) or 1 for bound in tile_loop.operands[:3])
             number = number * -(-upper // step) + dim(place) // step
             count *= -(-upper // step)
-        line = _LINE_BYTES // byte_size(self.panel.type.element)
-        loops = list(steps.values())
+        line, loops = self.line, list(steps.values())
         counters = [loop.body.args[0] for loop in tiles]
         share = affine.apply(Builder.before(loops[0]), number * self.width // count, counters)
         builder = Builder(loops[-1].body, loops[-1].body.first, loops[-1].loc)
@@ -79,19 +78,24 @@ class NextPanel(NamedTuple):
         _fetch(builder, self.panel, self.map.results, point)
 
 
-def fetch_next_tile(nest: Nest, positions: Sequence[int], along: int, across: int) -> None:
+def fetch_next_tile(
+    nest: Nest, positions: Sequence[int], along: int, across: int, costs: Costs
+) -> None:
     """Before the op of one register tile, fetch these operands of the tile below."""
     rows, width = nest.sizes[across] or 1, nest.sizes[along] or 1
     loop = scf.build_for(Builder.before(nest.op), rows, 2 * rows, 1, [])
     builder = Builder(loop.body, None, loop.loc)
     for position in positions:
         operand = nest.op.operands[position]
-        line = _LINE_BYTES // byte_size(operand.type.element)
-        for column in (*range(0, width - 1, line), width - 1):
+        for column in (*range(0, width - 1, _line(operand, costs)), width - 1):
             place: dict[int, Index] = {across: loop.body.args[0], along: column}
             point = [place.get(index, 0) for index in range(len(nest.sizes))]
             _fetch(builder, operand, nest.maps[position].results, point)
     builder.op("scf.yield")
+
+
+def _line(shaped: Value, costs: Costs) -> int:
+    return costs.cache_line_bytes // byte_size(shaped.type.element)
 
 
 def _sum(builder: Builder, terms: Sequence[Index]) -> Index:

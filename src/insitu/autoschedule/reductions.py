@@ -18,6 +18,7 @@ from ..schedule.nest import Nest, axes
 from ..schedule.pack import pack_constant
 from ..targets import Target
 from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
+from .cost_model import estimate, lane_count, step_work, volume, work
 from .destinations import (
     choose_destination,
     dies_at,
@@ -30,28 +31,18 @@ from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .panels import is_packed_ahead
-from .register_tiles import Problem, RegisterTile, Stream, best_register_tile
+from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import (
-    estimate,
-    gathered_rows,
-    inner_steps,
-    is_vectorizable,
-    lane_count,
-    step_work,
-    volume,
-    work,
-)
+from .traits import gathered_rows, inner_steps, is_vectorizable
 
 _UNROLL = 4
-_FEW_STEPS = 8
-_TINY = 512
-_MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
-_CACHE_WAY_BYTES = 4096
 _MOST_UNROLLED = 64
 _STEPS_THAT_REPAY_UNROLLING = 1 << 12
+_MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
+# In a loop, a reduction of so few steps and so few points in all is unrolled completely.
+_FEW_STEPS, _FEW_POINTS = 8, 512
 
 
 @kind("kernel", most_ops=2)
@@ -131,11 +122,15 @@ class KernelPlan(NamedTuple):
         reason = f"'prefetched' may only name the operands {fetchable}"
         require(set(self.prefetched) <= set(fetchable), nest, reason)
         if epilogue:
-            require_vectorizable(epilogue)
-            before = reduction_before(epilogue)
-            require(before and before.op is nest.op, epilogue, "it is no epilogue of the reduction")
+            require_epilogue(nest, epilogue)
             reason = "it cannot share a kernel that has 'depth', or lanes along a reduction"
             require(self.takes_an_epilogue(nest), epilogue, reason)
+
+
+def require_epilogue(reduction: Nest, epilogue: Nest) -> None:
+    require_vectorizable(epilogue)
+    before = reduction_before(epilogue)
+    require(before and before.op is reduction.op, epilogue, "it is no epilogue of the reduction")
 
 
 def reduction_before(nest: Nest) -> Nest | None:
@@ -164,13 +159,13 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
         vscale = planned_vscale(steps.target)
         scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
-        inputs = tuple(stream._replace(is_constant=False) for stream in problem.inputs)
+        inputs = tuple(access._replace(is_constant=False) for access in problem.inputs)
         register = best_register_tile(scaled._replace(inputs=inputs)) or register
     along, width, across, rows, _ = register
-    ahead = [p for p, stream in zip(read, problem.inputs) if stream.is_constant and not vscale]
+    ahead = [p for p, access in zip(read, problem.inputs) if access.is_constant and not vscale]
     blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue))
     depth, outer, packed, prefetched = blocks
-    unroll = _unrolling(nest, register, problem.lanes)
+    unroll = _unrolling(nest, register, problem)
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
     if vscale:
         plan = _scaled(plan, vscale, steps.target)
@@ -181,18 +176,19 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
 
 
 def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:
-    """Run apart, an epilogue overwrites the accumulators for free only if it needed new storage."""
+    """The storage that the accumulators add if the epilogue runs on its own. That is none if the
+    epilogue can overwrite them, and has no other dying operand that it would have overwritten."""
     if epilogue is None:
         return 0
     result, root = nest.op.result, epilogue.op
     is_alike = result.type is root.result.type
     is_alike &= epilogue.maps[epilogue.inputs.index(result)] is epilogue.maps[-1]
-    has_a_home = any(
+    reuses_another = any(
         operand.type is root.result.type and is_temporary(operand, root) and dies_at(operand, root)
         for operand in root.operands
         if operand is not result
     )
-    return 0 if is_alike and not has_a_home else size_in_bytes(result)
+    return 0 if is_alike and not reuses_another else size_in_bytes(result)
 
 
 def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
@@ -203,9 +199,9 @@ def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
     return plan._replace(width=width, outer=outer, scalable=(plan.along,), prefetched=())
 
 
-def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
+def _unrolling(nest: Nest, register: RegisterTile, problem: Problem) -> int:
     trips = nest.sizes[nest.reductions[-1]] or _MOST_UNROLLED
-    if is_in_a_loop(nest.op) and trips <= _FEW_STEPS and volume(nest, nest.loops) <= _TINY:
+    if is_in_a_loop(nest.op) and trips <= _FEW_STEPS and volume(nest, nest.loops) <= _FEW_POINTS:
         return trips  # With no loop left, its operands can stay in registers.
     count = volume(nest, nest.loops) // (register.rows * register.width)
     # Unrolled, a window that slides along the rows would keep its broadcasts in registers.
@@ -215,8 +211,10 @@ def _unrolling(nest: Nest, register: RegisterTile, lanes: int) -> int:
         if register.along not in map.dims()
         for expr in map.results
     )
-    repays = count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op) <= 2 and not slides
-    is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * lanes
+    repays = (
+        count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op, problem.costs) <= 2 and not slides
+    )
+    is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * problem.lanes
     return _UNROLL if repays and is_short else 1
 
 
@@ -227,24 +225,24 @@ def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
 
 def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -> Problem:
     inputs = [
-        _stream(nest, position)._replace(
+        _access(nest, position)._replace(
             can_pack=_is_plain(nest, position),
             is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
-            aliasing=_aliasing(nest, position),
+            aliasing=_aliasing(nest, position, steps.target),
             is_large=size_in_bytes(nest.op.operands[position]) > steps.target.l1_bytes,
         )
         for position in read
     ]
     rows = gathered_rows(nest.op)
-    inputs += [Stream((others | {along},), ((along, 1),)) for others, along in rows]
-    edges = [_stream(nest, position) for position in nest.op.span("outputs")]
+    inputs += [Access((others | {along},), ((along, 1),)) for others, along in rows]
+    edges = [_access(nest, position) for position in nest.op.span("outputs")]
     if epilogue:
         through = epilogue.inputs.index(nest.op.result)
         loops = loops_across(
             {loop: loop for loop in epilogue.loops}, epilogue.maps[through], nest.maps[-1]
         )
         others = (i for i in range(len(epilogue.maps)) if i != through)
-        edges = [_stream(epilogue, position, loops) for position in others]
+        edges = [_access(epilogue, position, loops) for position in others]
     return Problem(
         tuple(nest.sizes),
         tuple(nest.parallels),
@@ -252,21 +250,22 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         tuple(inputs),
         tuple(edges),
         len(nest.outputs),
-        step_work(nest.op),
+        step_work(nest.op, steps.target.costs),
         lane_count([nest.op], steps.target),
         steps.target.vector_registers,
         _may_reorder(nest, steps.strict_fp),
-        steps.target.has("neon"),
-        panel_bytes=panel_bytes_for(steps),
-        element_bytes=max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
+        steps.target.multiplies_by_lane,
+        max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
+        panel_bytes_for(steps),
+        steps.target.costs,
     )
 
 
-def _aliasing(nest: Nest, position: int) -> frozenset[int]:
+def _aliasing(nest: Nest, position: int, target: Target) -> frozenset[int]:
     type, found = nest.op.operands[position].type, set[int]()
     stride = byte_size(type.element)
     for expr, size in zip(nest.maps[position].results[::-1], type.shape[::-1]):
-        found |= expr.dims() if stride % _CACHE_WAY_BYTES == 0 else set()
+        found |= expr.dims() if stride % target.costs.l1_way_bytes == 0 else set()
         stride *= size or 1
     return frozenset(found)
 
@@ -275,11 +274,11 @@ def _is_plain(nest: Nest, position: int) -> bool:
     return axes(nest.maps[position]) is not None
 
 
-def _stream(nest: Nest, position: int, renamed: Mapping[int, int] | None = None) -> Stream:
+def _access(nest: Nest, position: int, renamed: Mapping[int, int] | None = None) -> Access:
     loops = {loop: loop for loop in nest.loops} if renamed is None else renamed
     map = nest.maps[position]
     steps = inner_steps(map, nest.op.operands[position].type.shape)
-    return Stream(
+    return Access(
         tuple(frozenset(loops[i] for i in expr.dims() if i in loops) for expr in map.results),
         tuple((loops[i], step) for i, step in steps.items() if i in loops),
     )
@@ -307,7 +306,7 @@ def kernel_group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group
 
 
 def _copy_result(op: Operation, filler: Operation | None) -> Operation:
-    """An epilogue that does nothing, so that the initial values need not be stored first."""
+    """Adds a copy as the epilogue, so that the initial values go straight into registers."""
     builder, result, uses = Builder.after(op), op.result, list(op.result.uses)
     rank = result.type.rank
     maps, iterators = [AffineMap.identity(rank)] * 2, ["parallel"] * rank

@@ -12,27 +12,26 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .traits import estimate
+from ..targets import Costs
+from .cost_model import arithmetic_cycles, estimate
 
-# In cycles, for a core that starts two loads and two vector ops in each.
-_LOAD = _OP = 0.5
-_LATENCY = 4.5
-_ACROSS_LANES = 6.0
-_MOST_ROWS = 12
-_IN_FLIGHT = 8  # Independent vectors that keep the arithmetic busy.
-_TO_TRANSPOSE = 0.4  # For each element.
-_BYTES_IN_A_CYCLE = 32  # From beyond the first cache.
-_FEWEST_WAYS = 8  # Of a first-level cache.
+_MOST_ROWS = 12  # Each needs an address register, and more code.
+_MULTIPLY_ADD = 2  # The `work` of a contraction's body.
+_LONG_BODY = 8
+# Corrections to a step's cycles, which rank tiles that would otherwise tie.
+_CACHE_CONFLICTS = 1.2  # A factor, when more rows fall into one cache set than it has ways.
+_UNHIDDEN_LOADS = 0.1  # The share of the loads' time that does not overlap with arithmetic.
+_NO_SPARE_REGISTER = 0.15
 
 
-class Stream(NamedTuple):
-    """How the loops move through one operand."""
+class Access(NamedTuple):
+    """The access pattern of one operand."""
 
     axes: tuple[frozenset[int], ...]  # The loops of each axis.
     inner: tuple[tuple[int, int], ...]  # Those of the contiguous axis, with their steps.
     can_pack: bool = False
     is_constant: bool = False  # Then packing costs neither time nor room.
-    is_large: bool = False  # For the first cache.
+    is_large: bool = False  # Whether it exceeds the L1 cache.
     aliasing: frozenset[int] = frozenset()  # The loops whose steps stay in one set of the cache.
 
     def moves_with(self, loop: int | None) -> bool:
@@ -43,23 +42,26 @@ class Problem(NamedTuple):
     sizes: tuple[int | None, ...]
     parallels: tuple[int, ...]
     reductions: tuple[int, ...]
-    inputs: tuple[Stream, ...]  # Read in every step.
-    edges: tuple[Stream, ...]  # Read or written once for each tile.
+    inputs: tuple[Access, ...]  # Read in every step.
+    edges: tuple[Access, ...]  # Read or written once for each tile: outputs, or an epilogue's.
     accumulators: int  # For each point.
     work: int
     lanes: int
     registers: int
     may_reorder: bool
-    holds_rows: bool = False  # Whether what each row broadcasts takes a register of its own.
+    holds_rows: bool  # Whether what each row broadcasts takes a register of its own.
+    element_bytes: int
+    panel_bytes: int  # The room for a packed copy.
+    costs: Costs
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
-    element_bytes: int = 4
-    panel_bytes: int = 1 << 15  # The room for a copy.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
 
 
 class RegisterTile(NamedTuple):
+    """`width` lanes along one loop, by `rows` across another."""
+
     along: int
     width: int
     across: int | None
@@ -73,18 +75,18 @@ def best_register_tile(problem: Problem) -> RegisterTile | None:
 
 
 def _candidates(problem: Problem) -> Iterator[RegisterTile]:
-    streams = problem.inputs
-    axes = [axis for stream in (*streams, *problem.edges) for axis in stream.axes]
+    accesses = problem.inputs
+    axes = [axis for access in (*accesses, *problem.edges) for axis in access.axes]
     for along in (*problem.parallels[::-1], *(problem.reductions if problem.may_reorder else ())):
         extent = estimate(problem.sizes[along])
         gathered = tuple(
             position
-            for position, stream in enumerate(streams)
-            if stream.can_pack
+            for position, access in enumerate(accesses)
+            if access.can_pack
             and along in problem.parallels
-            and stream.moves_with(along)
-            and (along, 1) not in stream.inner
-            and (stream.is_constant or not all(map(stream.moves_with, problem.parallels)))
+            and access.moves_with(along)
+            and (along, 1) not in access.inner
+            and (access.is_constant or not all(map(access.moves_with, problem.parallels)))
         )
         partners = [
             loop
@@ -109,10 +111,10 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
 def _row_choices(
     problem: Problem, along: int, partners: list[int], vectors: int
 ) -> Iterator[tuple[int | None, int]]:
+    costs, budget = problem.costs, problem.registers - 1
     # A longer body needs the registers for itself, and has no latency to hide.
-    budget = problem.registers - 1 if problem.work <= 2 else problem.registers // 2 + vectors
-    if problem.work > 8:
-        budget = 2 + vectors
+    if problem.work > _MULTIPLY_ADD:
+        budget = vectors + (2 if problem.work > _LONG_BODY else problem.registers // 2)
     most = min(
         (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows), _MOST_ROWS
     )
@@ -120,16 +122,17 @@ def _row_choices(
         yield None, 1
     for loop in partners:
         limit = min(most, estimate(problem.sizes[loop]))
-        if all(stream.moves_with(loop) for stream in problem.inputs):
+        if all(access.moves_with(loop) for access in problem.inputs):
             # Rows that share no load only hide latency, and more of them are just more code.
             # Strided lanes take so long to load that two rows hide it.
-            is_dense = all((along, 1) in s.inner for s in problem.inputs if s.moves_with(along))
-            limit = min(limit, max(_IN_FLIGHT // vectors, 2) if is_dense else 2)
+            is_dense = all((along, 1) in a.inner for a in problem.inputs if a.moves_with(along))
+            limit = min(limit, max(costs.in_flight // vectors, 2) if is_dense else 2)
         for rows in range(limit, max(limit // 2, 1), -1):
             yield loop, rows
 
 
 def _cycles(problem: Problem, tile: RegisterTile) -> float:
+    costs, latency = problem.costs, problem.costs.latency
     others = [loop for loop in problem.parallels if loop not in (tile.along, tile.across)]
     depth = problem.volume([loop for loop in problem.reductions if loop != tile.along])
     height = 1 if tile.across is None else estimate(problem.sizes[tile.across])
@@ -143,20 +146,20 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
             cycles += count * depth * _step_cycles(problem, tile, rows, width)
             if tile.along in problem.parallels:
                 moves = sum(_moves(problem, tile, edge, rows, width) for edge in problem.edges)
-                cycles += count * (2 * moves + _LATENCY)
+                cycles += count * (2 * moves + latency)
                 # Between blocks of the reduction, the accumulators pass through memory.
                 moves = _moves(problem, tile, problem.edges[-1], rows, width)
-                cycles += count * _round_trips(problem, tile, depth) * (3 * moves + _LATENCY)
+                cycles += count * _round_trips(problem, tile, depth) * (3 * moves + latency)
             elif width < tile.width:
-                cycles += depth * 2 * _LATENCY  # The partial results pass through memory.
+                cycles += depth * 2 * latency  # The partial results pass through memory.
         if tile.along in problem.reductions:
-            cycles += rows * (_ACROSS_LANES + tile.width / problem.lanes) + 3 * _LATENCY
+            cycles += rows * (costs.horizontal_reduction + tile.width / problem.lanes) + 3 * latency
         total += row_tiles * cycles
     total *= problem.volume(others)
-    for stream in (problem.inputs[position] for position in tile.gathered):
-        if not stream.is_constant:
-            count = problem.volume([loop for axis in stream.axes for loop in axis])
-            total += count * _TO_TRANSPOSE + 8 * _LATENCY
+    for access in (problem.inputs[position] for position in tile.gathered):
+        if not access.is_constant:
+            count = problem.volume([loop for axis in access.axes for loop in axis])
+            total += count * costs.transposed_element + 8 * latency
     return total
 
 
@@ -165,21 +168,21 @@ def _round_trips(problem: Problem, tile: RegisterTile, depth: int) -> int:
     is_copied = any(
         position in tile.gathered
         or (
-            stream.can_pack
-            and stream.moves_with(tile.along)
+            access.can_pack
+            and access.moves_with(tile.along)
             and tile.across is not None
-            and not stream.moves_with(tile.across)
+            and not access.moves_with(tile.across)
             and estimate(problem.sizes[tile.along]) > 2 * tile.width
         )
-        for position, stream in enumerate(problem.inputs)
-        if not stream.is_constant
+        for position, access in enumerate(problem.inputs)
+        if not access.is_constant
     )
     blocks = -(-depth * tile.width * problem.element_bytes // problem.panel_bytes)
     return blocks if is_copied and blocks > 1 else 0
 
 
 def row_runs(height: int, most: int) -> list[tuple[int, int]]:
-    """The size and number of tiles of nearly equal height: a short one would wait on itself."""
+    """The size and number of tiles of nearly equal height: a short one would be latency-bound."""
     count = -(-height // most)
     size, taller = divmod(height, count)
     return [(size + 1, taller), (size, count - taller)] if taller else [(size, count)]
@@ -192,43 +195,43 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) -> float:
-    vectors = -(-width // problem.lanes)
+    costs, vectors = problem.costs, -(-width // problem.lanes)
     loads = sum(
-        _moves(problem, tile, stream, rows, width, position in tile.gathered)
-        for position, stream in enumerate(problem.inputs)
+        _moves(problem, tile, access, rows, width, position in tile.gathered)
+        for position, access in enumerate(problem.inputs)
     )
-    ops = rows * vectors * max(problem.work - 1, 1) * _OP
-    if rows > _FEWEST_WAYS and any(tile.across in stream.aliasing for stream in problem.inputs):
-        ops *= 1.2
+    ops = arithmetic_cycles(rows * vectors, problem.work, True, costs)
+    if rows > costs.l1_ways and any(tile.across in access.aliasing for access in problem.inputs):
+        ops *= _CACHE_CONFLICTS
     is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
     fetched = sum(
-        (rows if stream.moves_with(tile.across) else 1) * width * problem.element_bytes
-        for stream in problem.inputs
-        if stream.is_large and stream.moves_with(tile.along)
-        if not all(map(stream.moves_with, problem.parallels))
+        (rows if access.moves_with(tile.across) else 1) * width * problem.element_bytes
+        for access in problem.inputs
+        if access.is_large and access.moves_with(tile.along)
+        if not all(map(access.moves_with, problem.parallels))
     )
-    # Loads and arithmetic overlap, but not perfectly.
-    return (
-        max(ops, loads, fetched / _BYTES_IN_A_CYCLE, _LATENCY) + 0.1 * loads + 0.25 + 0.15 * is_full
-    )
+    bottleneck = max(ops, loads, fetched / costs.l2_bandwidth, costs.latency)
+    return bottleneck + _UNHIDDEN_LOADS * loads + costs.loop_overhead + _NO_SPARE_REGISTER * is_full
 
 
 def _moves(
     problem: Problem,
     tile: RegisterTile,
-    stream: Stream,
+    access: Access,
     rows: int,
     width: int,
     is_packed: bool = False,
 ) -> float:
     """The cycles that it takes to move one operand's part of a tile to or from registers."""
-    rows = rows if stream.moves_with(tile.across) else 1
-    if not stream.moves_with(tile.along):
-        return rows * _LOAD
-    step = 1 if is_packed else dict(stream.inner).get(tile.along)
-    if step == 1:
-        full, rest = divmod(width, problem.lanes)
-        return rows * (full + rest.bit_count()) * _LOAD
-    if step == 2:
-        return rows * -(-width // problem.lanes) * 4 * _LOAD
-    return rows * width * 2 * _LOAD
+    rows = rows if access.moves_with(tile.across) else 1
+    step = 1 if is_packed else dict(access.inner).get(tile.along)
+    full, rest = divmod(width, problem.lanes)
+    if not access.moves_with(tile.along):
+        loads = 1  # A broadcast.
+    elif step == 1:
+        loads = full + rest.bit_count()
+    elif step == 2:
+        loads = 4 * (full + bool(rest))  # Two loads and two shuffles for each vector.
+    else:
+        loads = 2 * width  # A load and an insertion for each lane.
+    return rows * loads / problem.costs.load_ports

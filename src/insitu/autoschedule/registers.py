@@ -1,21 +1,29 @@
 """Keeps the small temporaries of loops in registers.
 
-A buffer that is only touched at constant places becomes a `memref.alloca`, which LLVM takes apart
-into values. In the arena, each step would wait for the stores of the one before it, and longest
-where single elements are read back as a vector.
+A buffer that is only accessed at constant indices becomes a `memref.alloca`, which LLVM promotes to
+registers. In the arena, each trip would wait for store forwarding from the one before, which stalls
+longest where scalars are stored and read back as a vector.
 """
 
 from __future__ import annotations
 
 from ..dialects import func
-from ..ir import Builder, MemRefType, Operation, Value, byte_size
+from ..ir import (
+    LOOP,
+    PARALLEL_LOOP,
+    RESHAPE,
+    SLICE,
+    Builder,
+    MemRefType,
+    Operation,
+    Value,
+    byte_size,
+)
 from ..schedule.lanes import ELEMENTS
 
 _MOST_BYTES = 256
 _MOST_BYTES_IN_A_FUNCTION = 4096
-_MOST_STEPS = 4
-_LOOPS = ("scf.for", "scf.while")
-_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape")
+_MOST_STEPS = 4  # Of index arithmetic on constants, which LLVM will fold.
 _ACCESSES = ("memref.load", "memref.store", "vector.transfer_read", "vector.transfer_write")
 _ARITHMETIC = ("arith.constant", "arith.addi", "arith.muli", "affine.apply")
 
@@ -32,7 +40,9 @@ def keep_in_registers(module: Operation) -> None:
 
 
 def is_in_a_loop(op: Operation) -> bool:
-    return op.parent_op is not None and op.parent_op.name in _LOOPS
+    """Directly, in a sequential one."""
+    loop = op.parent_op
+    return loop is not None and loop.has(LOOP) and not loop.has(PARALLEL_LOOP)
 
 
 def _bytes(allocation: Operation) -> int:
@@ -48,7 +58,7 @@ def _has_fixed_uses(allocation: Operation) -> bool:
     pending = [allocation.result]
     while pending:
         for user in pending.pop().users():
-            if user.name in _VIEWS and all(map(_is_fixed, user.operands[1:])):
+            if (user.has(SLICE) or user.has(RESHAPE)) and all(map(_is_fixed, user.operands[1:])):
                 pending.append(user.result)
             elif user.name in _ACCESSES:
                 if not all(map(_is_fixed, user.group("indices"))) or _is_masked(user):

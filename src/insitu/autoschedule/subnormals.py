@@ -1,7 +1,11 @@
-"""Makes way for x86's products of `bf16` pairs, which take subnormal inputs and sums for zero.
+"""Guards x86's instruction for `bf16` pairs, which flushes subnormal inputs and sums to zero.
 
 If no factor is nearer to zero than 2^-56, without being zero, then each product, and so each
 rounded sum of them, is a multiple of 2^-126. None is subnormal, and the instruction loses nothing.
+
+    %r = linalg.matmul ins(%a, %b)
+becomes
+    %r = scf.if %no_tiny_factors { <matmul that may sum pairs> } else { <matmul in f32> }
 """
 
 from __future__ import annotations
@@ -14,15 +18,15 @@ import numpy as np
 from .. import interpret
 from ..dialects import arith, linalg, scf, tensor
 from ..dialects.insitu import NO_SUBNORMALS
-from ..ir import FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
+from ..ir import BF16, FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.shaped import erase_unused, replace
+from .cost_model import volume
 from .destinations import own_accumulators
 from .pairs import bf16_product
-from .reductions import reduction_before
+from .reductions import require_epilogue
 from .steps import Steps, kind, require, require_vectorizable
-from .traits import volume
 
 _MAGNITUDE = 0x7FFF
 _LEAST_SAFE = (127 - 56) << 7  # The bits of 2^-56.
@@ -37,12 +41,10 @@ class SubnormalTest(NamedTuple):
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, root = nests[0], nests[-1].op
-        for each in nests:
-            require_vectorizable(each)
+        require_vectorizable(nest)
         require(_can_test(nest, steps), nest, "it is no sum of bf16 products that starts at zero")
-        before = reduction_before(nests[-1])
-        is_chain = root is nest.op or (before and before.op is nest.op)
-        require(is_chain, nests[-1], "it is no epilogue of the reduction")
+        if root is not nest.op:
+            require_epilogue(nest, nests[-1])
         own_accumulators(nest.op)
         fill = nest.op.operands[-1].op
         assert fill is not None
@@ -74,7 +76,7 @@ def repays_a_test_for_subnormals(nest: Nest, steps: Steps) -> bool:
 
 
 def _can_test(nest: Nest, steps: Steps) -> bool:
-    product = bf16_product(nest) if steps.target.has("avx512bf16") else None
+    product = bf16_product(nest) if steps.target.sums_pairs_of(BF16) else None
     if product is None or NO_SUBNORMALS in product.attrs or steps.strict_fp:
         return False
     if not nest.on_tensors or not all(value.type.is_static for value in nest.op.operands):
@@ -85,7 +87,7 @@ def _can_test(nest: Nest, steps: Steps) -> bool:
 
 
 def _test(builder: Builder, factor: Value, made: list[Operation]) -> Value:
-    """By the least of the magnitudes less 1, in which a zero wraps around to the largest."""
+    """Whether no element is tiny: the least `magnitude - 1`, where 0 wraps around, is large."""
     if (constant := constant_behind(factor)) and (attribute := arith.constant_attr(constant)):
         bits = interpret.from_attribute(attribute).view(np.uint16)
         least = ((bits & _MAGNITUDE) - np.uint16(1)).min()

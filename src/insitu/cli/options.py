@@ -19,6 +19,14 @@ def _positions(context: click.Context, option: click.Parameter, text: str) -> tu
         raise click.BadParameter("expected positions of arguments, such as 1,2") from None
 
 
+class _TargetOption(click.Option):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from ..targets import NAMES  # Only now, since it loads the IR.
+
+        self.help = f"{', '.join(NAMES[:-1])} or {NAMES[-1]}, with features as in sme+f16f16."
+        return super().get_help_record(ctx)
+
+
 def _known_target(context: click.Context, option: click.Parameter, name: str) -> str:
     if name != "host":
         from ..targets import named
@@ -49,7 +57,7 @@ _SHARED = [
         default="host",
         metavar="NAME",
         callback=_known_target,
-        help="host, x86-64-v3, x86-64-v4, neon, sve, sme or rvv, with features as in sme+f16f16.",
+        cls=_TargetOption,
     ),
     click.option(
         "--vector-bits",

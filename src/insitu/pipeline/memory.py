@@ -11,7 +11,6 @@ from ..bufferize.deallocate import deallocate
 from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
-from ..lowering.threads import keep_heap_users_serial
 from .settings import Options
 
 # The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
@@ -57,7 +56,6 @@ def plan_memory(module: Operation, entry: Operation, results: Results, options: 
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
     shapes = results.shapes.values()
     arena = assign_arena(module, entry, results.algebra, shapes, vscales, options.heap)
-    keep_heap_users_serial(module)
     if options.check:
         _deallocate_checked(module, arena.size)
     else:

@@ -14,7 +14,6 @@ class Architecture(NamedTuple):
     # QEMU's `-cpu`, from the features and the length of the vectors. It has as little as the
     # target promises, so that code that needs more fails there too.
     qemu_processor: Callable[[Set[str], int], str]
-    system: str = "unknown-linux-gnu"  # The rest of a named target's triple.
     abi: str = ""  # LLVM's name, unless its default is right.
     assembler_names: Mapping[str, str] = {}  # Of the features that LLVM spells otherwise.
     baseline: tuple[str, ...] = ()  # The features without which Linux and macOS do not run.

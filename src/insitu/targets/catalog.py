@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .architectures import AARCH64, RISCV64, X86_64, Architecture
 from .description import Target
 
 
 def _described(
-    name: str, arch: Architecture, cpu: str, features: str, bits: int, registers: int
+    name: str, arch: Architecture, cpu: str, features: str, bits: int, registers: int, **other: Any
 ) -> Target:
-    """With the default caches and costs. `_replace` gives it others."""
+    """`other` overrides fields of `Target`, such as `l2_bytes`, `costs` or `triple`."""
+    triple = f"{arch.name}-unknown-linux-gnu"
     listed = ",".join(f"+{feature}" for feature in features.split())
-    return Target(name, f"{arch.name}-{arch.system}", cpu, listed, bits, registers)
+    return Target(name, triple, cpu, listed, bits, registers)._replace(**other)
 
 
 _V3 = "sse4.2 popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe"

@@ -21,6 +21,7 @@ class Costs(NamedTuple):
     # In cycles.
     latency: float = 4.5  # Of a multiply-add, or of a load from the first cache.
     horizontal_reduction: float = 6  # Of one register to a scalar.
+    scalar_division: float = 8
     transposed_element: float = 0.4
     loop_overhead: float = 0.25  # What a tight loop's counter and branch add to a trip.
     thread_start: int = 2_500  # To hand work to one more thread that is spinning.
@@ -36,3 +37,8 @@ class Costs(NamedTuple):
     l1_ways: int = 8
     l1_way_bytes: int = 4096  # Addresses this far apart fall into the same set.
     prefetch_streams: int = 4  # Sequential streams that the hardware prefetcher follows well.
+
+    @property
+    def in_flight(self) -> int:
+        """How many independent vectors keep the arithmetic busy."""
+        return int(int(self.latency) * self.issue_width)

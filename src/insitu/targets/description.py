@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from ..ir import FloatType, IndexType, IntegerType, Type, VectorType
+from ..ir import BF16, I16, FloatType, IndexType, IntegerType, Type, VectorType
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .architectures import ARCHITECTURES, Architecture, arch_of
 from .costs import Costs
@@ -16,6 +16,7 @@ SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.b
 
 MOST_SCALABLE_LANES = 256
 _LANE_BITS = (1, 8, 16, 32, 64)
+_PAIR_FEATURES: dict[Type, str] = {I16: "avx2", BF16: "avx512bf16"}
 DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
@@ -43,7 +44,6 @@ class Target(NamedTuple):
 
     @property
     def arch(self) -> str:
-        """'x86_64', 'aarch64' or 'riscv64'."""
         return arch_of(self.triple)
 
     @property
@@ -57,6 +57,10 @@ class Target(NamedTuple):
 
     def qemu_processor(self, vector_bits: int) -> str:
         return self.architecture.qemu_processor(set(self.enabled_features), vector_bits)
+
+    def sums_pairs_of(self, element: Type) -> bool:
+        """Whether one instruction adds two products of such elements to each 32-bit lane."""
+        return self.has(_PAIR_FEATURES[element])
 
     @property
     def multiplies_by_lane(self) -> bool:

@@ -55,16 +55,16 @@ def best_for(triple: str, cpu: str, flags: dict[str, bool]) -> Target:
         # A processor's name implies features that its system may not have enabled.
         like = _nearest_named(triple, present)
         cpu, bits, registers = like.cpu, like.vector_bits, like.vector_registers
-        wanted = [*like.enabled_features, *" ".join(OPTIONS[like.name].values()).split()]
+        wanted = [*like.enabled_features, *" ".join(OPTIONS.get(like.name, {}).values()).split()]
         flags = dict.fromkeys(present.union(like.architecture.baseline).intersection(wanted), True)
     features = ",".join(f"{'+' if flags[name] else '-'}{name}" for name in sorted(flags))
     return Target("host", triple, cpu, features, bits, registers)
 
 
 def _nearest_named(triple: str, present: set[str]) -> Target:
-    if arch_of(triple) == "riscv64":
-        return TARGETS["rvv"]
-    return TARGETS[next((name for name in ("sme", "sve") if name in present), "neon")]
+    """The architecture's last target that is named after a present feature, or else its first."""
+    rows = [row for row in TARGETS.values() if row.arch == arch_of(triple)] or [*TARGETS.values()]
+    return next((row for row in reversed(rows) if row.name in present), rows[0])
 
 
 def cache_bytes() -> list[int]:

@@ -1,5 +1,7 @@
 """Which loops run on the pool, and that they compute what one thread does."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -220,7 +222,12 @@ def test_the_checker_does_not_follow_trips_past_a_view():
     ],
 )
 def test_a_forall_that_prints_or_needs_atomics_or_the_heap_runs_in_order(effect):
-    assert not spread(rows(f"%x = memref.load %a[%i, %j] : {M}\n{effect}", FORALL))
+    text = rows(f"%x = memref.load %a[%i, %j] : {M}\n{effect}", FORALL)
+    if "%heap" in effect:
+        code = insitu.compile(text, threads=3).llvm_ir
+        assert set(re.findall(r"threads = .*constant i64 (\d+)", code)) == {"1"}
+    else:
+        assert not spread(text)
 
 
 def test_each_thread_has_scratch_in_the_arena():

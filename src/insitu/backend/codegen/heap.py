@@ -11,7 +11,7 @@ from .function import RUN, Function
 from .output import HEAP_WORD, RELEASE_ALL, Routine
 from .values import Reg, Term, as_reg
 
-ALLOCATE = "insitu.allocate"
+ALLOCATE, RELEASE = "insitu.allocate", "insitu.release"
 _MARK = 0x75746973_6E692E68
 
 _ALLOCATE = f"""define internal ptr @{ALLOCATE}(ptr %run, i64 %size, i64 %alignment) \
@@ -46,7 +46,7 @@ done:
   ret ptr %data
 }}"""
 
-_RELEASE = f"""define internal i1 @insitu.release(ptr %data) noinline nounwind {{
+_RELEASE = f"""define internal i1 @{RELEASE}(ptr %data) noinline nounwind {{
   %marked = getelementptr i8, ptr %data, i64 -8
   %mark = load volatile i64, ptr %marked, align 1
   %ours = icmp eq i64 %mark, {_MARK}
@@ -81,8 +81,8 @@ def allocate(fn: Function, size: Term, alignment: int) -> Reg:
 
 
 def _release(fn: Function, data: Reg) -> Reg:
-    fn.require("insitu.release", "declare void @free(ptr) nounwind", _RELEASE)
-    return fn.call("i1", 0, "insitu.release", data)
+    fn.require(RELEASE, "declare void @free(ptr) nounwind", _RELEASE)
+    return fn.call("i1", 0, RELEASE, data)
 
 
 def release(fn: Function, data: Reg) -> None:

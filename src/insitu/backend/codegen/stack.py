@@ -14,6 +14,7 @@ from graphlib import TopologicalSorter
 from ...analysis.calls import CallGraph, is_recursive, strongly_connected
 from ...ir import TERMINATOR, BaseMemRefType, Operation
 from .function import RUN, Function
+from .heap import ALLOCATE, RELEASE
 from .output import STACK_BYTES_WORD, STACK_WORD, Generated
 from .pool import WORKER_STACK_BYTES, limit_threads
 from .values import Reg, Term, as_reg
@@ -64,14 +65,17 @@ def plan_stack(output: Generated) -> None:
     }
     depths: dict[str, int] = {}
     checking: set[str] = set()  # Themselves, or in a callee.
+    on_heap = {ALLOCATE, RELEASE}  # And the routines that reach those.
     for symbol in TopologicalSorter(callees).static_order():
         below = max((depths[callee] for callee in callees[symbol]), default=0)
         depths[symbol] = routines[symbol].frame_bytes + _SAVED_BYTES + below
         if routines[symbol].checks_stack or not checking.isdisjoint(callees[symbol]):
             checking.add(symbol)
+        if not on_heap.isdisjoint(routines[symbol].needs):
+            on_heap.add(symbol)
     for task in output.tasks:
-        # The limit of a run is an address on its caller's stack.
-        if task in checking or depths[task] > WORKER_STACK_BYTES // 2:
+        # A run has one list of heap blocks, and its stack limit is an address on its caller's.
+        if task in checking or task in on_heap or depths[task] > WORKER_STACK_BYTES // 2:
             limit_threads(output, task, 1)
     if (deepest := max(depths.values())) > _LARGEST_UNCHECKED or checking:
         output.stack_reserve = deepest

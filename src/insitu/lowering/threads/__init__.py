@@ -4,6 +4,6 @@ It runs before the arena is planned, so a loop's temporaries are the frame of it
 each thread gets a frame. Nothing is taken on trust from the schedule: see `independence`.
 """
 
-from .stage import Threading, keep_heap_users_serial, spread_over_threads
+from .stage import Threading, spread_over_threads
 
-__all__ = ["Threading", "keep_heap_users_serial", "spread_over_threads"]
+__all__ = ["Threading", "spread_over_threads"]

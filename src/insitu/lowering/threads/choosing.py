@@ -13,16 +13,15 @@ from ...autoschedule.cost_model import Cycles, inner_ops, trips
 from ...dialects.common.slices import constant_int
 from ...ir import INDEX, Operation
 
-_DELINEARIZING = 8  # Cycles to split a joined counter in two: a scalar division.
-_MOST_JOINED = 3  # Bounds the work of choosing.
+_MOST_COLLAPSED = 3  # Bounds the work of choosing.
 
 
 class Choice(NamedTuple):
-    """Loops of which each is all but the whole body of the one before. They run as one."""
+    """Perfectly nested loops, which are collapsed into one parallel loop."""
 
     loops: list[Operation]
     threads: int
-    least_trips: int  # That are worth a thread.
+    least_trips: int  # The fewest trips that are worth a thread.
 
 
 def is_worth_splitting(op: Operation, cycles: Cycles) -> bool:
@@ -52,8 +51,8 @@ class Chooser:
         loops = [op] if _is_plain(op) else []
         # A loop that the program calls parallel has only to beat one thread.
         bar = serial if op in self._declared else best
-        while 0 < len(loops) <= _MOST_JOINED:
-            time, choice = self._together(loops, serial)
+        while 0 < len(loops) <= _MOST_COLLAPSED:
+            time, choice = self._collapsed(loops, serial)
             is_better = time < bar or (not choices and _is_open_ended(op))
             if is_better and choice.threads > 1 and all(map(self._may_run, loops)):
                 bar, best, choices = min(time, bar), min(time, serial), [choice]
@@ -61,14 +60,15 @@ class Chooser:
             loops = [*loops, following] if following else []
         return best, choices
 
-    def _together(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
+    def _collapsed(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
         count = max(math.prod(map(trips, loops)), 1)
         each, costs = max(serial / count, 1), self._cycles.target.costs
         start = costs.thread_start
-        # The caller offers work to one thread after another, so their number grows as a root.
+        # Threads are started in turn, so the best number grows as the square root of the work.
         least = math.ceil(max(start, math.sqrt(serial * start) / 2) / each)
         threads = min(self._threads, max(count // least, 1))
-        time = -(-count // threads) * (each + _DELINEARIZING * (len(loops) - 1)) + costs.thread_join
+        delinearizing = costs.scalar_division * (len(loops) - 1)
+        time = -(-count // threads) * (each + delinearizing) + costs.thread_join
         if any(static_trips(loop) is None for loop in loops):
             threads = self._threads  # The pool takes only as many as the trips turn out to need.
         return time, Choice(loops, threads, least)

@@ -1,4 +1,4 @@
-"""Turns what is parallel but no `scf.for` into such loops, which is all that the rest looks at."""
+"""Rewrites parallel ops, large copies and scalar linalg ops as the plain loops that threads run."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ...ir.bodies import copy_body, move_body
 from ...schedule.nest import Nest, Refusal
 from ...schedule.shaped import unit_slice
 from ...schedule.tile import tile
+from .collapsing import count_trips, counters_at, product
 from .independence import may_share
 
 # The same for any number of threads, so that a reduction rounds alike for all.
@@ -42,8 +43,12 @@ def _parallel_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], S
 
 
 def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
-    """An `scf.parallel` as a loop over runs of its trips, each with a partial result, and a loop
-    that combines those in order. Returns the first. No reduction needs to have an identity."""
+    """Splits an `scf.parallel` that reduces into two loops, and returns the first:
+
+        for %p in pieces { partials[%p] = <reduce the trips of piece %p> }
+        for %p in pieces { %total = combine(%total, partials[%p]) }
+
+    Each piece starts from its first trip's value, so the reduction needs no identity."""
     types = [result.type for result in op.results]
     is_ordered = strict_fp and any(isinstance(type, FloatType) for type in types)
     if is_ordered or not all(isinstance(t, FloatType | IntegerType | IndexType) for t in types):
@@ -60,22 +65,14 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
     def compute(inner: Builder, name: str, left: Index, right: Index) -> Value:
         return inner.value(f"arith.{name}", [index_value(inner, left), index_value(inner, right)])
 
-    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
-    counts = [affine.maximum(builder, exprs, bounds) for bounds in zip(lowers, uppers, steps)]
-    total: Index = 1
-    for count in counts:
-        total = affine.apply(builder, dim(0) * dim(1), [total, count])
+    counts = [count_trips(builder, *bounds) for bounds in zip(lowers, uppers, steps)]
+    total = product(builder, counts)
     pieces = affine.minimum(builder, [dim(0), constant(_PIECES)], [total])
     partials = [memref.alloc(builder, MemRefType([_PIECES], type)) for type in types]
 
     def values_at(inner: Builder, trip: Index) -> list[Value]:
-        point = {}
-        for axis in reversed(range(len(counts))):
-            position = compute(inner, "remui", trip, counts[axis]) if axis else trip
-            trip = compute(inner, "divui", trip, counts[axis]) if axis else trip
-            moved = compute(inner, "muli", position, steps[axis])
-            point[op.body.args[axis]] = compute(inner, "addi", lowers[axis], moved)
-        return copy_body(inner, op.body, point)
+        point = counters_at(inner, trip, counts, lowers, steps)
+        return copy_body(inner, op.body, dict(zip(op.body.args, point)))
 
     outer = scf.build_for(builder, 0, pieces, 1)
     inside, (piece,) = builder.inside(outer.body), outer.body.args

@@ -11,8 +11,7 @@ Without its attributes the call means the same, so the interpreter and MLIR's to
 from __future__ import annotations
 
 from ...analysis.accesses import BufferAccesses, is_buffer
-from ...analysis.indices import static_trips
-from ...dialects import affine, func, scf
+from ...dialects import func, scf
 from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.insitu import LEAST_TRIPS, THREADS
 from ...ir import (
@@ -28,9 +27,9 @@ from ...ir import (
     Region,
     Value,
 )
-from ...ir.affine import constant, dim
 from ...ir.symbols import unique_name
 from .choosing import Choice
+from .collapsing import count_trips, counters_at, product
 
 _MOST_COMPARED = 64
 
@@ -43,7 +42,7 @@ def outer_values(loop: Operation) -> list[Value]:
 
 
 def is_remade(value: Value) -> bool:
-    """Constants are of more use to LLVM than arguments are."""
+    """Whether it is a constant to rematerialize in the new function, where LLVM can fold it."""
     op = value.op
     if op is None or op.regions or not op.has(PURE) or len(op.results) > 1 or is_buffer(value):
         return False
@@ -68,10 +67,8 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
     """Returns the call. `count` is how many functions have been made."""
     loops, outermost = choice.loops, choice.loops[0]
     here = Builder.before(outermost)
-    counts = [_trip_count(here, loop) for loop in loops]
-    total: Index = 1
-    for each in counts:
-        total = affine.apply(here, dim(0) * dim(1), [total, each])
+    counts = [count_trips(here, *loop.operands[:3]) for loop in loops]
+    total = product(here, counts)
     needed = [*outer_values(outermost), *(n for n in counts[1:] if isinstance(n, Value))]
     passed = [value for value in dict.fromkeys(needed) if not is_remade(value)]
 
@@ -103,14 +100,6 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
     return call
 
 
-def _trip_count(builder: Builder, loop: Operation) -> Index:
-    if (count := static_trips(loop)) is not None:
-        return count
-    bounds = list(map(folded, loop.operands[:3]))
-    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
-    return affine.maximum(builder, exprs, bounds)
-
-
 def _remake(builder: Builder, value: Value, mapping: dict[Value, Value]) -> None:
     if value not in mapping:
         assert value.op is not None
@@ -130,16 +119,10 @@ def _fill(
         index = folded(index)
         return index if isinstance(index, int) else mapping[index]
 
-    rest: Index = trip
-    for level in reversed(range(len(loops))):
-        position, loop = rest, loops[level]
-        if level:
-            divided = [index_value(builder, index) for index in (rest, own(counts[level]))]
-            position = builder.value("arith.remui", divided)
-            rest = builder.value("arith.divui", divided)
-        lower, step = own(loop.operands[0]), own(loop.operands[2])
-        counter = affine.apply(builder, dim(0) + dim(1) * dim(2), [lower, position, step])
-        mapping[loop.body.args[0]] = index_value(builder, counter)
+    lowers, steps = ([own(loop.operands[i]) for loop in loops] for i in (0, 2))
+    # The outermost count is not passed, as nothing is divided by it.
+    counters = counters_at(builder, trip, [0, *map(own, counts[1:])], lowers, steps)
+    mapping.update(zip((loop.body.args[0] for loop in loops), counters))
     for loop, inner in zip(loops, [*loops[1:], None]):
         for op in loop.body.ops[:-1]:
             if op is inner:

@@ -11,9 +11,8 @@ from ...analysis.indices import static_trips
 from ...autoschedule.cost_model import Cycles
 from ...dialects import func, linalg
 from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
-from ...dialects.insitu import LEAST_TRIPS, THREADS
 from ...dialects.vector.lengths import holds_scalable, recorded_vscale
-from ...ir import Operation, byte_size, is_unranked
+from ...ir import FOR_LOOP, PARALLEL_LOOP, Operation, byte_size, is_unranked
 from ...ir.rewrite import rewrite
 from ...targets import Target
 from .. import affine
@@ -23,7 +22,6 @@ from .choosing import Chooser, is_worth_splitting
 from .independence import has_no_order, is_independent
 from .outlining import is_remade, outer_values, outline, unaliased
 
-_LARGEST_ON_A_STACK = 1 << 10
 _KEPT_AFFINE = ("affine.apply", "affine.min", "affine.max")
 _AFFINE_LOOPS = {name: rule for name, rule in affine.LOWERINGS.items() if name not in _KEPT_AFFINE}
 
@@ -45,7 +43,7 @@ class _Stage:
     def __init__(self, module: Operation, settings: Threading) -> None:
         self._module, self._settings, self._threads = module, settings, settings.threads
         self._declared: set[Operation] = set()  # The loops that the program says are parallel.
-        self._quiet: set[Operation] = set()
+        self._quiet: set[Operation] = set()  # Functions whose calls may run in any order.
         self._made = 0
 
     def run(self) -> None:
@@ -66,7 +64,7 @@ class _Stage:
         for function in reversed(functions):
             if function in on_threads:
                 on_threads.update(graph[function])
-            elif not _has_a_mode(function) and not (is_short and _is_static(function)):
+            elif not _has_vector_state(function) and not (is_short and _is_static(function)):
                 for call in self._spread(function, cycles):
                     on_threads.update(map(func.callee, calls_in(func.callee(call))))
 
@@ -74,7 +72,7 @@ class _Stage:
         if any(op.name in ("affine.for", "affine.parallel") for op in function.walk()):
             rewrite(function, _AFFINE_LOOPS)
         for op in reversed(function.walk()):
-            if op.name in ("scf.forall", "scf.parallel") and not op.results:
+            if op.has(PARALLEL_LOOP) and not op.results:
                 self._declared.update(exposing.as_loops(op))
 
     def _spread(self, function: Operation, cycles: Cycles) -> list[Operation]:
@@ -128,36 +126,12 @@ class _Stage:
         return all(type.is_static for type in types) and sum(sizes) <= most
 
 
-def _has_a_mode(function: Operation) -> bool:
-    """The state of SME, or a vector length, that a function made from it would lack."""
+def _has_vector_state(function: Operation) -> bool:
+    """SME's state or a vector length, which a function outlined from it would lack."""
     has_state = any(name in function.attrs for name in (STREAMING, LOCALLY_STREAMING, NEW_ZA))
     return has_state or recorded_vscale(function) is not None
 
 
 def _is_static(function: Operation) -> bool:
-    loops = (op for op in function.body.ops if op.name in ("scf.for", "scf.parallel"))
+    loops = (op for op in function.body.ops if op.has(FOR_LOOP) or op.has(PARALLEL_LOOP))
     return all(op.name == "scf.for" and static_trips(op) is not None for op in loops)
-
-
-def keep_heap_users_serial(module: Operation) -> None:
-    """Once the arena is planned. A run has one list of heap blocks, and one limit for its stack."""
-    calls = [op for op in module.walk() if THREADS in op.attrs]
-    if not calls:
-        return
-    graph, users = call_graph(module), set[Operation]()
-    for function in (f for group in strongly_connected(graph) for f in group):
-        if any(map(_takes_memory, function.walk())) or not users.isdisjoint(graph[function]):
-            users.add(function)
-    for call in calls:
-        if func.callee(call) in users:
-            del call.attrs[THREADS], call.attrs[LEAST_TRIPS]
-
-
-def _takes_memory(op: Operation) -> bool:
-    if op.name != "memref.alloca":
-        return op.name in ("memref.alloc", "memref.dealloc", "bufferization.clone")
-    type, scope = op.result.type, op.parent_op
-    is_small = (
-        type.is_static and type.element_count * byte_size(type.element) <= _LARGEST_ON_A_STACK
-    )
-    return not (is_small and scope and scope.name == "scf.for")
