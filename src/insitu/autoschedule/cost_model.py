@@ -187,7 +187,8 @@ class Cycles:
         if op.name == "memref.copy":
             type = op.operands[0].type
             count = TYPICAL_SIZE if is_unranked(type) else math.prod(_likely_shape(op.operands[0]))
-            return reread_cycles(min(count * byte_size(type.element), _MOST_CYCLES), self.target)
+            size = min(count * byte_size(type.element), _MOST_CYCLES)
+            return size / self.target.costs.copy_bandwidth
         each = instructions(op, self.target.costs)
         return each and each * self._registers_of(op) / self.target.costs.issue_width
 

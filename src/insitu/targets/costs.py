@@ -31,6 +31,7 @@ class Costs(NamedTuple):
     # Bytes in a cycle.
     l2_bandwidth: float = 32
     memory_bandwidth: float = 16  # From anywhere beyond the second cache.
+    copy_bandwidth: float = 24  # Of `memcpy`.
 
     # The memory system, beside the sizes of its caches.
     cache_line_bytes: int = 64
