@@ -18,9 +18,7 @@ _loaded: list[int] = []
 @functools.cache
 def pool_object() -> bytes:
     host = targets.host()
-    return object_of_text(
-        f'target triple = "{host.triple}"\n{pool_text(host.arch, False)}', host, 1
-    )
+    return object_of_text(f'target triple = "{host.triple}"\n{pool_text(host, False)}', host, 1)
 
 
 def parallel_address(code: bytes) -> int:

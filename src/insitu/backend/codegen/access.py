@@ -137,8 +137,3 @@ def store_value(
 ) -> None:
     for row, target in zip(rows, _row_addresses(fn, pointer, type, packed)):
         store(fn, target, row, type.element)
-
-
-def store_words(fn: Function, pointer: Reg, regs: Sequence[Reg]) -> None:
-    for position, reg in enumerate(regs):
-        fn.do(f"store {reg}, {fn.advance(pointer, position, 8)}")

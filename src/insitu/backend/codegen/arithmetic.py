@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ...ir import DenseAttr, FloatAttr, Operation, Value, bit_width
-from .combine import combine, float_binary
+from ...ir import DenseAttr, FloatAttr, IndexType, Operation, Value, bit_width
+from .combine import beats, combine, float_binary
 from .function import RULES, Function, rule
 from .lanes import by_segments
 from .narrow import narrow, widen
 from .predicates import lane_by_lane, where_live
-from .values import Held, Reg, Scalable, Unsupported, as_reg, element_of
+from .values import Held, Reg, Scalable, Unsupported, element_of
 
 RowRule = Callable[..., Reg]  # (fn, op, one row of each operand)
 
@@ -110,16 +110,24 @@ def _extremum(kind: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
         number = _float_constant(operand)
         if number is not None and not math.isnan(number):
             bound, other = rows[position], rows[1 - position]
-            is_maximum = kind == "maximumf"
-            wins_ties = number == 0 and (math.copysign(1, number) > 0) == is_maximum
-            predicate = ("og" if is_maximum else "ol") + ("e" if wins_ties else "t")
-            wins = fn.compare(predicate, widen(fn, bound, type), widen(fn, other, type))
+            wide = widen(fn, bound, type), widen(fn, other, type)
+            wins = beats(fn, kind == "maximumf", number, *wide)
             return fn.select(wins, bound, other)
     return combine(fn, kind, type, *rows)
 
 
 def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     return fn.resize(row, bit_width(op.result.type.element), signed)
+
+
+def _index_cast(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
+    """The passes before have taken an index to hold any 64-bit number, so none may be cut short."""
+    result = _resize(signed, fn, op, row)
+    is_narrow = isinstance(op.result.type.element, IndexType) and result.bits < 64
+    if is_narrow and row.bits + (not signed) > result.bits:
+        fits = fn.compare("eq", fn.resize(result, 64, True), fn.resize(row, 64, signed))
+        fn.check(fn.every_lane(fits), f"the value does not fit an index of {result.bits} bits")
+    return result
 
 
 def _and(fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
@@ -165,7 +173,7 @@ def _multiply_wide(fn: Function, op: Operation) -> None:
 
 @rule("index.sizeof")
 def _sizeof(fn: Function, op: Operation) -> Held:
-    return [as_reg(64)]
+    return [fn.as_reg(fn.index_bits)]
 
 
 def _integer_instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
@@ -195,8 +203,8 @@ _INTEGER_OPS: list[tuple[str, str, RowRule]] = [
     ("maxui", "maxu", partial(_combining, "maxui")),
     ("minsi", "mins", partial(_combining, "minsi")),
     ("minui", "minu", partial(_combining, "minui")),
-    ("index_cast", "casts", partial(_resize, True)),
-    ("index_castui", "castu", partial(_resize, False)),
+    ("index_cast", "casts", partial(_index_cast, True)),
+    ("index_castui", "castu", partial(_index_cast, False)),
     ("cmpi", "cmp", _compare),
 ]
 _ON_BITS: dict[str, RowRule] = {

@@ -12,10 +12,9 @@ from ...dialects import func
 from ...dialects.insitu import FAILURE
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
-from .access import store_words
 from .c_interface import EXCLUSIVE, Argument, Interface, Result, stack_bytes, value_element
 from .copies import copy
-from .emitter import FALSE, TRUE
+from .emitter import FALSE, NULL, SUCCESS, TRUE
 from .function import RUN, Function
 from .output import (
     ENTRY,
@@ -27,9 +26,8 @@ from .output import (
     frame_header,
 )
 from .pool import PARALLEL, pool_text
-from .values import Buffer, Reg, Term, as_reg, layout_of
+from .values import Buffer, Reg, Term, layout_of
 
-_NULL = Reg("ptr", 0, "null")
 _BAD_SIZE = "a size is negative, or too large"
 
 
@@ -44,7 +42,7 @@ def with_c_entry(generated: Generated, interface: Interface) -> Generated:
     )
     _answer_host_calls(output)
     if PARALLEL in output.entities:
-        output.entities[PARALLEL] = [pool_text(output.target.arch, is_embedded=True)]
+        output.entities[PARALLEL] = [pool_text(output.target, is_embedded=True)]
     _Main(output, interface).write()
     if interface.is_dynamic:
         _arena_bytes_function(output, interface)
@@ -65,9 +63,11 @@ def _answer_host_calls(output: Generated) -> None:
                 "or choose another function with --entry"
             )
         output.failures.append(Failure(message.value, op.loc))
+    site = f"i{output.target.pointer_bits}"
+    narrowed = f"{'bitcast' if site == 'i32' else 'trunc'} {site} %site to i32"
     output.entities[HOST_CALL] = [
-        f"define internal i32 @{HOST_CALL}(i64 %site, ptr %data) nounwind {{\n"
-        f"  %low = trunc i64 %site to i32\n  %status = add i32 %low, {first}\n  ret i32 %status\n}}"
+        f"define internal i32 @{HOST_CALL}({site} %site, ptr %data) nounwind {{\n"
+        f"  %low = {narrowed}\n  %status = add i32 %low, {first}\n  ret i32 %status\n}}"
     ]
 
 
@@ -85,7 +85,8 @@ class _Exported:
         return self.parameters[-1]
 
     def take_shape(self, argument: Argument) -> None:
-        shape: list[Term] = [self.take("i64") if n is None else n for n in argument.type.shape]
+        word = self.fn.index_type
+        shape: list[Term] = [self.take(word) if n is None else n for n in argument.type.shape]
         for size in shape:
             self.is_valid = self.fn.both(self.is_valid, self.fn.test("sge", size, 0))
         self.shapes.append(shape)
@@ -101,24 +102,32 @@ class _Exported:
         return total
 
     def _constant(self, number: int) -> Term:
-        if -(1 << 63) <= number < 1 << 63:
+        half = 1 << self.fn.index_bits - 1
+        if -half <= number < half:
             return number
         self.is_valid = FALSE
         return 1
 
     def _apply(self, kind: Kind, left: Term, right: Term) -> Term:
-        fn, a, b = self.fn, as_reg(left), as_reg(right)
+        fn = self.fn
+        a, b = fn.as_reg(left), fn.as_reg(right)
         if kind in ("min", "max"):
             return fn.intrinsic(f"s{kind}", a, b)
         if kind == "div":
             is_inexact = fn.compare("slt", fn.binary("srem", a, b), 0)
-            return fn.binary("add", fn.binary("sdiv", a, b), fn.cast("sext", is_inexact, "i64"))
+            return fn.binary("add", fn.binary("sdiv", a, b), fn.cast("sext", is_inexact, a.type))
         if isinstance(left, int) and isinstance(right, int):
             return self._constant(left * right if kind == "mul" else left + right)
-        pair = fn.call("{i64, i1}", 0, f"llvm.s{kind}.with.overflow", a, b)
+        pair = fn.call(f"{{{a.type}, i1}}", 0, f"llvm.s{kind}.with.overflow", a, b)
         fits = fn.binary("xor", fn.emit("i1", 0, f"extractvalue {pair}, 1"), 1)
         self.is_valid = fn.both(self.is_valid, fits)
-        return fn.emit("i64", 0, f"extractvalue {pair}, 0")
+        return fn.emit(a.type, 0, f"extractvalue {pair}, 0")
+
+    def export_size(self, symbol: str, size: Term) -> None:
+        """End a function that returns a `size_t`, which is SIZE_MAX if the size is not valid."""
+        fn = self.fn
+        fn.do(f"ret {fn.select(self.is_valid, fn.as_reg(size), fn.as_reg(-1))}")
+        self.export(fn.index_type, symbol)
 
     def export(self, returned: str, symbol: str) -> None:
         header = f"{returned} @{symbol}({', '.join(map(str, self.parameters))})"
@@ -138,17 +147,15 @@ def _taking_sizes(output: Generated, interface: Interface) -> _Exported:
 def _arena_bytes_function(output: Generated, interface: Interface) -> None:
     function = _taking_sizes(output, interface)
     (size,) = function.sizes([interface.arena_bytes])
-    function.fn.do(f"ret {function.fn.select(function.is_valid, as_reg(size), as_reg(-1))}")
-    function.export("i64", f"{interface.name}_arena_bytes")
+    function.export_size(f"{interface.name}_arena_bytes", size)
 
 
 def _shape_function(output: Generated, interface: Interface, position: int) -> None:
     function, result = _taking_sizes(output, interface), interface.results[position]
-    fn, shape = function.fn, function.sizes(_known(result))
-    store_words(fn, function.take("ptr"), list(map(as_reg, shape)))
+    shape = function.sizes(_known(result))
+    function.fn.store_words(function.take("ptr"), shape)
     size = function.byte_count(shape, result.type)
-    fn.do(f"ret {fn.select(function.is_valid, as_reg(size), as_reg(-1))}")
-    function.export("i64", f"{interface.name}_result{position}_shape")
+    function.export_size(f"{interface.name}_result{position}_shape", size)
 
 
 def _known(result: Result) -> list[Size]:
@@ -187,10 +194,7 @@ class _Main(_Exported):
         if arena_bytes != 0:
             self._check_arena(arena, arena_bytes)
         self._check_overlaps()
-        status = self._run()
-        fn.do(f"ret {status}")
-        if failure := fn.enter_failure():
-            fn.do(f"ret {failure}")
+        fn.return_status(self._run())
         self.export(STATUS, interface.name)
 
     def _take_argument(self, position: int, argument: Argument) -> None:
@@ -233,7 +237,7 @@ class _Main(_Exported):
             return self.fn.compare("eq", pointer, self.pointers[result.donor])
         if result.delivery == "allocated":
             sizes = [self.take("ptr") for size in result.shape if size is None]
-            self.fn.do(f"store {_NULL}, {pointer}")
+            self.fn.do(f"store {NULL}, {pointer}")
             self.returned.append((result, pointer, sizes))
             return TRUE
         shape = self.sizes(_known(result))
@@ -247,7 +251,7 @@ class _Main(_Exported):
 
     def _check_arena(self, arena: Reg, size: Term) -> None:
         fn = self.fn
-        address = fn.cast("ptrtoint", arena, "i64")
+        address = fn.cast("ptrtoint", arena, fn.index_type)
         is_aligned = fn.compare("eq", fn.binary("and", address, ALIGNMENT - 1), 0)
         is_usable = fn.both(is_aligned, fn.compare("ne", address, 0))
         is_fine = fn.select(fn.test("eq", size, 0), TRUE, is_usable)
@@ -263,13 +267,14 @@ class _Main(_Exported):
         rivals = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
         if not any(rivals):
             return
-        table = fn.stack_slot(24 * len(spans))
+        row_bytes = 3 * fn.word_bytes
+        table = fn.stack_slot(row_bytes * len(spans))
         rows = zip(spans, rivals)
-        store_words(fn, table, [as_reg(x) for s, count in rows for x in (s.start, s.size, count)])
+        fn.store_words(table, [x for s, count in rows for x in (s.start, s.size, count)])
 
         def row(index: Term) -> list[Reg]:
-            place = fn.advance(table, index, 24)
-            return [fn.emit("i64", 0, f"load i64, {fn.advance(place, i, 8)}") for i in range(3)]
+            place = fn.advance(table, index, row_bytes)
+            return [fn.load_word(place, i) for i in range(3)]
 
         with fn.counting(len(spans)) as later:
             start, size, count = row(later)
@@ -283,15 +288,15 @@ class _Main(_Exported):
     def _run(self) -> Reg:
         fn = self.fn
         records = [
-            fn.stack_slot(8 * (3 + 2 * result.type.rank))
+            fn.stack_slot(fn.word_bytes * (3 + 2 * result.type.rank))
             if isinstance(result.passed, BaseMemRefType)
             else pointer
             for result, pointer, _ in self.returned
         ]
-        words = [*map(as_reg, self.words), *records]
+        words = [*self.words, *records]
         with fn.writing(fn.prologue):
-            fn.do(f"{RUN.name} = alloca [{len(words)} x i64], align 16")
-        store_words(fn, RUN, words)
+            fn.do(f"{RUN.name} = alloca [{len(words)} x {fn.index_type}], align 16")
+        fn.store_words(RUN, words)
         fn.needs[ENTRY] = None
         status = fn.call("i32", 0, ENTRY, RUN)
         buffers = [
@@ -314,13 +319,15 @@ class _Main(_Exported):
             source, target = self._read_record(record, result.passed), pointer
             if result.delivery == "allocated":
                 size = fn.multiply(fn.product(source.sizes), byte_size(result.type.element))
-                fn.require("malloc", "declare ptr @malloc(i64) nounwind")
-                target = fn.call("ptr", 0, "malloc", fn.intrinsic("umax", as_reg(size), as_reg(1)))
-                has_room = fn.both(has_room, fn.compare("ne", target, _NULL))
+                fn.require("malloc", f"declare ptr @malloc({fn.index_type}) nounwind")
+                target = fn.call(
+                    "ptr", 0, "malloc", fn.intrinsic("umax", fn.as_reg(size), fn.as_reg(1))
+                )
+                has_room = fn.both(has_room, fn.compare("ne", target, NULL))
                 blocks.append((target, pointer))
                 dynamic = [s for s, known in zip(source.sizes, result.shape) if known is None]
                 for found, place in zip(dynamic, sizes):
-                    fn.do(f"store {as_reg(found)}, {place}")
+                    fn.do(f"store {fn.as_reg(found)}, {place}")
             copies.append((source, fn.dense(target, source.sizes), result.type.element))
 
         def succeed() -> list[Reg]:
@@ -328,23 +335,19 @@ class _Main(_Exported):
                 copy(fn, source, target, element)
             for block, pointer in blocks:
                 fn.do(f"store {block}, {pointer}")
-            return [Reg("i32", 0, "0")]
+            return [SUCCESS]
 
         def fail() -> list[Reg]:
             fn.require("free", "declare void @free(ptr) nounwind")
             for block, _ in blocks:
                 fn.do(f"call void @free({block})")
-            fn.output.failures.append(Failure("out of memory for a result", None))
-            return [Reg("i32", 0, str(len(fn.output.failures)))]
+            return [fn.failure("out of memory for a result")]
 
         return fn.choose(has_room, succeed, fail)[0]
 
     def _read_record(self, record: Reg, type: Type) -> Buffer:
         """What `write_out` has left."""
         fn, rank = self.fn, type.rank
-        offset, _, *fields = (
-            fn.emit("i64", 0, f"load i64, {fn.advance(record, i, 8)}")
-            for i in range(1, 3 + 2 * rank)
-        )
+        offset, _, *fields = (fn.load_word(record, i) for i in range(1, 3 + 2 * rank))
         sizes: list[Term] = [field if n is None else n for field, n in zip(fields, type.shape)]
-        return Buffer(fn.emit("ptr", 0, f"load ptr, {record}"), offset, sizes, fields[rank:], rank)
+        return Buffer(fn.load_word(record, 0, "ptr"), offset, sizes, fields[rank:], rank)

@@ -13,7 +13,7 @@ from ...ir.symbols import lookup
 from ...lowering.vectors.hardware import is_setter
 from .control import translate_region
 from .crossing import get, is_indirect, put, room_for
-from .emitter import Kind
+from .emitter import SUCCESS, Kind
 from .externs import call_extern
 from .function import RUN, Function, rule, symbol_for
 from .host import call_runner
@@ -89,7 +89,7 @@ def translate_function(
             packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
         fn.do(f"ret {packed}")
 
-    translate_region(fn, function.regions[0], lambda parts: leave([Reg("i32", 0, "0"), *parts]))
+    translate_region(fn, function.regions[0], lambda parts: leave([SUCCESS, *parts]))
     if status := fn.enter_failure():
         leave([status])
     symbol = function_symbol(function)
@@ -134,7 +134,7 @@ def call(
         fn.emit(*kind, f"extractvalue {packed}, {position}")
         for position, kind in enumerate([("i32", 0), *filterfalse(is_indirect, kinds)])
     )
-    fn.leave_unless(fn.compare("eq", status, 0), status)
+    fn.leave_if_failed(status)
     direct, stored = iter(parts), iter(places)
     return [get(fn, next(stored), kind) if is_indirect(kind) else next(direct) for kind in kinds]
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
-import struct
 from functools import partial
 
 from ...ir import FloatType, Type, bit_width
@@ -61,7 +59,7 @@ def _extremum_of_numbers(fn: Function, is_maximum: bool, left: Reg, right: Reg) 
     if fn.target.arch in ("aarch64", "riscv64"):
         return fn.intrinsic("maximumnum" if is_maximum else "minimumnum", left, right)
     # Elsewhere those intrinsics pay to order the zeros, which these ops need not do.
-    if known_number(left) is not None:
+    if left.number is not None:
         left, right = right, left  # LLVM drops the test of a constant for NaN.
     chosen = fn.select(fn.compare("ogt" if is_maximum else "olt", left, right), left, right)
     return fn.select(fn.compare("uno", right, right), left, chosen)
@@ -71,8 +69,8 @@ def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
     if not left.lanes or fn.target.arch != "x86_64":
         return fn.intrinsic("maximum" if is_maximum else "minimum", left, right)
     for bound, other in ((left, right), (right, left)):
-        if (number := known_number(bound)) is not None and not math.isnan(number):
-            return _against_constant(fn, is_maximum, number, bound, other)
+        if bound.number is not None and not math.isnan(bound.number):
+            return fn.select(beats(fn, is_maximum, bound.number, bound, other), bound, other)
     if fn.target.has("avx512dq") and fn.target.has("avx512vl") and left.lanes.bit_count() == 1:
         if left.lanes > (step := fn.native_lanes(left)):
             starts = range(0, left.lanes, step)
@@ -93,22 +91,14 @@ def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
     return fn.cast("bitcast", fn.binary("or", one, other), left.element)
 
 
-def known_number(row: Reg) -> float | None:
-    """The float that is in every lane, if the row is such a constant."""
-    if not row.is_constant or row.name.startswith("<"):
-        return None
-    if bits := re.search(r"bitcast \(i\d+ (\d+) ", row.name):
-        code = "<f" if row.bits == 32 else "<d"
-        return float(struct.unpack(code, int(bits[1]).to_bytes(row.bits // 8, "little"))[0])
-    digits = re.search(r"0x(\w{16})", row.name)
-    return float(struct.unpack(">d", bytes.fromhex(digits[1]))[0]) if digits else None
+def beats(fn: Function, is_maximum: bool, number: float, bound: Reg, row: Reg) -> Reg:
+    """Where `bound`, which is the constant `number`, is the maximum or the minimum of the two.
 
-
-def _against_constant(fn: Function, is_maximum: bool, number: float, bound: Reg, row: Reg) -> Reg:
-    """One comparison is enough, which a NaN fails. A tie matters only between zeros."""
+    One comparison is enough, since a NaN fails it and is kept. A tie matters only between zeros.
+    """
     wins_ties = number == 0 and (math.copysign(1, number) > 0) == is_maximum
     predicate = f"o{'g' if is_maximum else 'l'}{'e' if wins_ties else 't'}"
-    return fn.select(fn.compare(predicate, bound, row), bound, row)
+    return fn.compare(predicate, bound, row)
 
 
 def _by_range(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:

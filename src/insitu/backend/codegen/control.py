@@ -10,7 +10,7 @@ from ...dialects.insitu import IN_BOUNDS
 from ...ir import INDEX, Block, Operation, Region
 from ...ir.dominance import reverse_postorder
 from .arithmetic import elementwise
-from .emitter import Join
+from .emitter import FALSE, Join
 from .function import Function, rule
 from .pieces import run_block
 from .predicates import where_live
@@ -33,7 +33,7 @@ def translate_region(fn: Function, region: Region, leave: Callable[[list[Reg]], 
             end = run_block(fn, block)
             if end.name == "ub.unreachable":
                 fn.location = end.loc
-                fn.check(Reg("i1", 0, "0"), "reached code that is marked unreachable")
+                fn.check(FALSE, "reached code that is marked unreachable")
                 fn.do("unreachable")
             elif end.successors:
                 _branch(fn, end, joins)
@@ -113,7 +113,7 @@ def _for(fn: Function, op: Operation) -> None:
     if op.operands[0].type is INDEX and less == "slt":
         following = fn.binary("add nsw", counter, step)
         again = fn.compare(less, following, upper)
-    else:  # A narrow counter may wrap around in its last step.
+    else:  # A counter of fewer than 64 bits may wrap around in its last step.
         following = fn.binary("add", counter, step)
         again = fn.compare("ult", step, fn.binary("sub", upper, counter))
     fn.branch(again, body, end, [following, *yielded], yielded)

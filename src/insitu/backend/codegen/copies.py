@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from ...ir import Type
 from .access import element_size
 from .function import Function
-from .values import Buffer, Reg, Term, as_reg
+from .values import Buffer, Reg, Term
 
 # Up to here, loads and stores in line beat a call of the C library.
 _LONGEST_INLINE_RUN = 512
@@ -16,7 +16,7 @@ _LONGEST_INLINE_RUN = 512
 def copy_bytes(fn: Function, target: Reg, source: Reg, size: Term) -> None:
     is_short = isinstance(size, int) and size <= _LONGEST_INLINE_RUN
     name = "memcpy.inline" if is_short else "memcpy"
-    fn.do(f"call void @llvm.{name}({target}, {source}, {as_reg(size)}, i1 false)")
+    fn.do(f"call void @llvm.{name}({target}, {source}, {fn.as_reg(size)}, i1 false)")
 
 
 def copy(fn: Function, source: Buffer, target: Buffer, element: Type) -> None:

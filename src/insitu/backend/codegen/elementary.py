@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from ...ir import F32, F64, FloatType, Operation
 from .arithmetic import RowRule, elementwise, on_floats
-from .combine import combine, known_number
+from .combine import combine
 from .conversions import toward_zero
 from .function import Function, rule
 from .lanes import build, concatenate, lane, part
@@ -49,7 +49,7 @@ def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
 
 def _power(fn: Function, op: Operation, base: Reg, exponent: Reg) -> Reg:
     """Small whole and half exponents take at most three roundings, and never overflow early."""
-    known = None if fn.strict_fp else known_number(exponent)
+    known = None if fn.strict_fp else exponent.number
     if known not in (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3):
         return _function("powf", fn, op, base, exponent)
     whole, half = divmod(abs(known), 1)

@@ -7,13 +7,15 @@ from contextlib import contextmanager
 
 from ... import limits
 from ...errors import CompileError, Location
-from ...ir import INDEX
-from .values import Reg, Term, as_reg, as_term, constant, element_of, spell_type
+from ...targets import Target
+from .values import Reg, Term, as_term, constant, spell_type
 
 Kind = tuple[str, int]  # An element and its lanes.
 Slot = list[str]  # Lines whose place is reserved, and that may be written later.
 
 TRUE, FALSE = constant("i1", 0, 1), constant("i1", 0, 0)
+SUCCESS = constant("i32", 0, 0)  # The status of a call that has not failed.
+NULL = Reg("ptr", 0, "null")
 
 _COMPARE: dict[str, Callable[[int, int], bool]] = {
     "eq": int.__eq__,
@@ -42,9 +44,13 @@ class Join:
 
 
 class Emitter:
-    def __init__(self, vector_bits: int) -> None:
-        self.vector_bits = vector_bits
-        self.index_type = element_of(INDEX)  # In LLVM: the integer that is as wide as a pointer.
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.vector_bits = target.vector_bits
+        # An index, a pointer, and a word of a frame or a record all have one width.
+        self.index_bits = target.pointer_bits
+        self.index_type = f"i{self.index_bits}"
+        self.word_bytes = self.index_bits // 8
         self._count = 0
         self._joins: list[Join] = []
         self.label = "entry"
@@ -161,6 +167,9 @@ class Emitter:
 
     # Indices, folded as far as they are known.
 
+    def as_reg(self, term: Term) -> Reg:
+        return constant(self.index_type, 0, term) if isinstance(term, int) else term
+
     def add(self, left: Term, right: Term) -> Term:
         if isinstance(left, int):
             if isinstance(right, int):
@@ -171,7 +180,7 @@ class Emitter:
     def subtract(self, left: Term, right: Term) -> Term:
         if isinstance(right, int):
             return self.add(left, -right)
-        return self.binary("sub nsw", as_reg(left), right)
+        return self.binary("sub nsw", self.as_reg(left), right)
 
     def multiply(self, left: Term, right: Term) -> Term:
         if isinstance(left, int):
@@ -191,18 +200,34 @@ class Emitter:
             return TRUE if _COMPARE[predicate](left, right) else FALSE
         if left is right:
             return self.test(predicate, 0, 0)
-        return self.compare(predicate, as_reg(left), right)
+        return self.compare(predicate, self.as_reg(left), right)
 
     def pick(self, condition: Reg, yes: Term, no: Term) -> Term:
-        return yes if yes == no else as_term(self.select(condition, as_reg(yes), as_reg(no)))
+        return (
+            yes if yes == no else as_term(self.select(condition, self.as_reg(yes), self.as_reg(no)))
+        )
 
     def advance(self, pointer: Reg, count: Term, size: int, inbounds: bool = True) -> Reg:
         """`pointer` moved by `count` elements of `size` bytes. A vector of counts gives one."""
         if count == 0:
             return pointer
-        step, flag = as_reg(count), " inbounds" if inbounds else ""
+        step, flag = self.as_reg(count), " inbounds" if inbounds else ""
         text = f"getelementptr{flag} [{size} x i8], {pointer}, {step}"
         return self.emit("ptr", step.lanes or pointer.lanes, text)
+
+    # Arrays of words.
+
+    def word_address(self, pointer: Reg, position: Term) -> Reg:
+        return self.advance(pointer, position, self.word_bytes)
+
+    def load_word(self, pointer: Reg, position: int = 0, element: str | None = None) -> Reg:
+        """An index, unless `element` is "ptr"."""
+        element = element or self.index_type
+        return self.emit(element, 0, f"load {element}, {self.word_address(pointer, position)}")
+
+    def store_words(self, pointer: Reg, words: Sequence[Term], first: int = 0) -> None:
+        for position, word in enumerate(words, first):
+            self.do(f"store {self.as_reg(word)}, {self.word_address(pointer, position)}")
 
     # Blocks.
 
@@ -266,7 +291,7 @@ class Emitter:
             yield 0
             return
         body, end = self.join([(self.index_type, 0)]), self.join()
-        self.branch(self.test("sgt", count, 0), body, end, [as_reg(0)])
+        self.branch(self.test("sgt", count, 0), body, end, [self.as_reg(0)])
         (index,) = self.enter(body)
         yield index
         following = self.binary("add nuw nsw", index, 1)

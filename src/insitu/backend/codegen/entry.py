@@ -33,7 +33,7 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
         position, output.frame_words = output.frame_words, output.frame_words + 1
         if element == "ptr":
             output.frame_pointers[position] = offset
-        return fn.emit(element, 0, f"load {element}, {fn.advance(RUN, position, 8)}")
+        return fn.load_word(RUN, position, element)
 
     fn.vscale = None  # This is where the length is checked.
     check_not_too_long(fn)
@@ -46,8 +46,7 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
     parts = iter(call(fn, refer_to(fn, function), arguments, signature.results))
     for type in signature.results:
         write_out(fn, word("ptr"), fn.assemble(type, parts), type)
-    fn.do("ret i32 0")
-    fn.do(f"ret {fn.enter_failure()}")
+    fn.return_status()
     return _as_entry(fn)
 
 
@@ -59,8 +58,7 @@ def guard_routine(fn: Function, function: Operation, reserve: int) -> Routine:
     fn.needs[_GUARDED], fn.location = None, function.loc
     set_stack_limit(fn, reserve)
     check_stack(fn, 0, f"frames of about {reserve} bytes are too large for the stack")
-    fn.do(f"ret {fn.call('i32', 0, _GUARDED, RUN)}")
-    fn.do(f"ret {fn.enter_failure()}")
+    fn.return_status(fn.call("i32", 0, _GUARDED, RUN))
     return _as_entry(fn)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import func
-from ...ir import F32, F64, INDEX, IntegerType, MemRefType, Operation, Type
+from ...ir import F32, F64, IndexType, IntegerType, MemRefType, Operation, Type
 from .function import Function
 from .values import Held, element_of
 
@@ -49,7 +49,9 @@ def _objection(callee: Operation) -> str | None:
 
 
 def _is_c_scalar(type: Type) -> bool:
-    return type in (F32, F64, INDEX) or (isinstance(type, IntegerType) and type.width in _C_WIDTHS)
+    return type in (F32, F64) or (
+        isinstance(type, IntegerType | IndexType) and type.width in _C_WIDTHS
+    )
 
 
 def _extension(type: Type) -> str:

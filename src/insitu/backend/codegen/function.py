@@ -12,7 +12,7 @@ from itertools import islice
 from ...dialects.arm_sme import is_tile
 from ...ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value, VectorType, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
-from .emitter import TRUE, Emitter, Join, Kind
+from .emitter import SUCCESS, TRUE, Emitter, Join, Kind
 from .lanes import by_segments, concatenate, part, segments
 from .output import Failure, Generated, Routine
 from .predicates import prefix, where_live
@@ -23,8 +23,8 @@ from .values import (
     Scalable,
     Term,
     Unsupported,
-    as_reg,
     as_term,
+    constant,
     element_of,
     layout_of,
     rows_of,
@@ -55,10 +55,9 @@ def symbol_for(prefix: str, name: str) -> str:
 
 class Function(Emitter):
     def __init__(self, output: Generated, strict_fp: bool, inline_data: bool = True) -> None:
-        super().__init__(output.target.vector_bits)
+        super().__init__(output.target)
         self.vscale = output.target.vscale  # The only one with which this code may run.
         self.output = output
-        self.target = output.target
         self.strict_fp = strict_fp
         self.inline_data = inline_data  # Whether small constants may be written as text.
         self.values: dict[Value, Held] = {}
@@ -219,7 +218,7 @@ class Function(Emitter):
                 assert isinstance(value.type, BaseMemRefType)
                 fields = (held.offset, *held.sizes, *held.strides, held.rank)
                 carried = zip(fields, self._carried(value.type), strict=True)
-                regs += [held.base, *(as_reg(field) for field, passed in carried if passed)]
+                regs += [held.base, *(self.as_reg(field) for field, passed in carried if passed)]
             else:
                 regs += held
         return regs
@@ -259,8 +258,15 @@ class Function(Emitter):
     def check(self, condition: Reg, message: str) -> None:
         """End the run with `message`, at the current op, unless `condition` holds."""
         if condition.known != 1:
-            self.output.failures.append(Failure(message, self.location))
-            self.leave_unless(condition, Reg("i32", 0, str(len(self.output.failures))))
+            self.leave_unless(condition, self.failure(message))
+
+    def failure(self, message: str) -> Reg:
+        """A new status, which stands for `message` at the current op."""
+        self.output.failures.append(Failure(message, self.location))
+        return constant("i32", 0, len(self.output.failures))
+
+    def leave_if_failed(self, status: Reg) -> None:
+        self.leave_unless(self.compare("eq", status, 0), status)
 
     def leave_unless(self, condition: Reg, status: Reg) -> None:
         self._failed = self._failed or self.join([("i32", 0)])
@@ -268,6 +274,12 @@ class Function(Emitter):
         likely = self.intrinsic("expect", condition, "i1 true")
         self.branch(likely, onward, self._failed, (), [status])
         self.enter(onward)
+
+    def return_status(self, status: Reg = SUCCESS) -> None:
+        """End a function that returns only a status."""
+        self.do(f"ret {status}")
+        if failure := self.enter_failure():
+            self.do(f"ret {failure}")
 
     def enter_failure(self) -> Reg | None:
         """Start the block that failures lead to, if there are any, and give their status."""

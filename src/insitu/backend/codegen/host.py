@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from ...dialects import func
 from ...interpret.runner import is_provided
 from ...ir import BaseMemRefType, Operation, Type, byte_size
-from .access import load_value, store_value, store_words
+from .access import load_value, store_value
 from .function import Function, rule
 from .output import HOST_CALL
 from .predicates import length
 from .scalable_moves import most_bytes, store_dense
-from .values import Buffer, Held, Reg, Unsupported, as_reg, rows_of, scalable_axis
+from .values import Buffer, Held, Reg, Unsupported, rows_of, scalable_axis
 
 
 def write_out(fn: Function, pointer: Reg, held: Held, type: Type) -> None:
     """A memref as words: base, offset, rank, sizes, strides. Anything else as a dense array."""
     if isinstance(held, Buffer):
-        fields = (held.offset, held.rank, *held.sizes, *held.strides)
-        store_words(fn, pointer, [held.base, *map(as_reg, fields)])
+        fn.store_words(pointer, [held.base, held.offset, held.rank, *held.sizes, *held.strides])
     else:
         store_value(fn, pointer, held, type, packed=True)
 
@@ -27,9 +26,9 @@ def write_out(fn: Function, pointer: Reg, held: Held, type: Type) -> None:
 def _bytes_written(fn: Function, types: Sequence[Type]) -> int:
     def size(type: Type) -> int:
         if isinstance(type, BaseMemRefType):
-            return 8 * (3 + 2 * fn.output.max_rank)
+            return fn.word_bytes * (3 + 2 * fn.output.max_rank)
         if scalable_axis(type) is not None:
-            return 8 + most_bytes(type)
+            return fn.word_bytes + most_bytes(type)
         count, lanes = rows_of(type)
         return count * max(lanes, 1) * byte_size(type.element)
 
@@ -47,12 +46,12 @@ def _call_host(fn: Function, op: Operation) -> Held | None:
         if scalable_axis(operand.type) is None:
             write_out(fn, data, fn.values[operand], operand.type)
         else:  # The length of the scalable dimension comes first.
-            store_words(fn, data, [as_reg(length(fn, fn.scalar(operand).lanes))])
-            store_dense(fn, fn.advance(data, 1, 8), fn.rows(operand), operand.type)
-    fn.require(HOST_CALL, f"declare i32 @{HOST_CALL}(i64, ptr) nounwind")
-    status = fn.call("i32", 0, HOST_CALL, as_reg(len(fn.output.host_calls)), data)
+            fn.store_words(data, [length(fn, fn.scalar(operand).lanes)])
+            store_dense(fn, fn.word_address(data, 1), fn.rows(operand), operand.type)
+    fn.require(HOST_CALL, f"declare i32 @{HOST_CALL}({fn.index_type}, ptr) nounwind")
+    status = fn.call("i32", 0, HOST_CALL, fn.as_reg(len(fn.output.host_calls)), data)
     fn.output.host_calls.append(op)
-    fn.leave_unless(fn.compare("eq", status, 0), status)
+    fn.leave_if_failed(status)
     return load_value(fn, data, op.result.type) if op.results else None
 
 

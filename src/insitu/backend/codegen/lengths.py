@@ -7,7 +7,7 @@ from ...ir import Operation
 from ...ir.types import MOST_HARDWARE_VSCALE
 from .function import Function, rule
 from .predicates import length
-from .values import Held, Reg, Scalable, Unsupported, as_reg
+from .values import Held, Reg, Scalable, Unsupported
 
 _PRCTL_REQUESTS = {"setArmVLBits": 50, "setArmSVLBits": 63}
 
@@ -15,13 +15,13 @@ _PRCTL_REQUESTS = {"setArmVLBits": 50, "setArmSVLBits": 63}
 def _machine_vscale(fn: Function) -> Reg:
     if fn.target.has("sme"):  # The streaming length can be read in either mode.
         return fn.binary("lshr exact", fn.call("i64", 0, "llvm.aarch64.sme.cntsd"), 1)
-    return as_reg(length(fn, Scalable(1, fn.target.has("v"))))
+    return fn.as_reg(length(fn, Scalable(1, fn.target.has("v"))))
 
 
 @rule("vector.vscale")
 def _vscale(fn: Function, op: Operation) -> Held:
     if fn.vscale:
-        return [as_reg(fn.vscale)]
+        return [fn.as_reg(fn.vscale)]
     if not fn.target.is_scalable:
         raise Unsupported(f"this op on '{fn.target.name}' until vscale is fixed")
     return [_machine_vscale(fn)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ... import limits
 from ...dialects.common.slices import Slice, kept_dimensions, merge
 from ...ir import MemRefType, Operation, Type
 from . import heap
@@ -21,12 +20,10 @@ from .access import (
 )
 from .combine import combine
 from .copies import copy, copy_bytes
-from .emitter import TRUE
+from .emitter import FALSE, NULL, TRUE
 from .function import Function, rule
 from .stack import allocate_on_stack
-from .values import Buffer, Held, Reg, Term, Unsupported, as_reg, element_of, layout_of
-
-_MOST_BYTES = 1 << 62
+from .values import Buffer, Held, Reg, Term, Unsupported, element_of, layout_of
 
 # From the kinds of `memref.atomic_rmw` to those of `combine`, where they differ.
 _ATOMIC_KINDS = {
@@ -67,21 +64,21 @@ def _as_type(fn: Function, buffer: Buffer, type: Type) -> Buffer:
 # Allocation.
 
 
-def _checked_bytes(
-    fn: Function, sizes: Sequence[Term], element: Type, most: int = _MOST_BYTES
-) -> Term:
+def _checked_bytes(fn: Function, sizes: Sequence[Term], element: Type, spare_bits: int = 2) -> Term:
+    """The product, which has to leave the highest `spare_bits` of an index clear."""
+    most = 1 << fn.index_bits - spare_bits
     total, valid = element_size(element), TRUE
     for size in sizes:
         if isinstance(size, int):
             total *= size
     if not 0 <= total < most:
-        fn.check(Reg("i1", 0, "0"), "the size of the buffer is negative or too large")
+        fn.check(FALSE, "the size of the buffer is negative or too large")
         return 0
     result: Term = total
     for size in sizes:
         if not isinstance(size, int):
             # This saturates, so that a size that is negative or overflows stays too large.
-            result = fn.intrinsic("umul.fix.sat", as_reg(result), size, "i32 0")
+            result = fn.intrinsic("umul.fix.sat", fn.as_reg(result), size, "i32 0")
             valid = fn.both(valid, fn.test("sge", size, 0))
     if not isinstance(result, int):
         valid = fn.both(valid, fn.compare("ult", result, most))
@@ -93,7 +90,7 @@ def _checked_bytes(
 def _alloc(fn: Function, op: Operation) -> Held:
     type = _ranked(op.result.type)
     sizes = fn.indices(merge(type.shape, op.group("dynamicSizes")))
-    buffer, extent = fn.dense(Reg("ptr", 0, "null"), sizes), sizes
+    buffer, extent = fn.dense(NULL, sizes), sizes
     if type.layout is not None:
         layout = layout_of(type)
         if op.group("symbolOperands"):
@@ -106,7 +103,7 @@ def _alloc(fn: Function, op: Operation) -> Held:
         if any(isinstance(stride, int) and stride < 0 for stride in buffer.strides):
             raise Unsupported(f"allocating '{type}'")
         for span in (*zip(sizes, buffer.strides), [buffer.offset]):
-            _checked_bytes(fn, span, type.element, limits.ADDRESSABLE_BYTES)  # So their sum fits.
+            _checked_bytes(fn, span, type.element, 2 + type.rank.bit_length())  # So the sum fits.
         last = linear_offset(fn, buffer, [fn.add(size, -1) for size in sizes])
         extent = [fn.pick(fn.test("slt", last, 0), 0, fn.add(last, 1))]
     size, alignment = _checked_bytes(fn, extent, type.element), asked_alignment(op)
@@ -206,24 +203,24 @@ def _dim(fn: Function, op: Operation) -> Held:
     size: Term = 0
     for position, candidate in enumerate(buffer.sizes):
         size = fn.pick(fn.test("eq", axis, position), candidate, size)
-    return [as_reg(size)]
+    return [fn.as_reg(size)]
 
 
 @rule("memref.rank")
 def _rank(fn: Function, op: Operation) -> Held:
-    return [as_reg(fn.buffer(op.operands[0]).rank)]
+    return [fn.as_reg(fn.buffer(op.operands[0]).rank)]
 
 
 @rule("memref.extract_aligned_pointer_as_index")
 def _pointer(fn: Function, op: Operation) -> Held:
-    return [fn.cast("ptrtoint", fn.buffer(op.operands[0]).base, "i64")]
+    return [fn.cast("ptrtoint", fn.buffer(op.operands[0]).base, fn.index_type)]
 
 
 @rule("memref.extract_strided_metadata")
 def _metadata(fn: Function, op: Operation) -> None:
     buffer = fn.buffer(op.operands[0])
     fn.bind(
-        op.results, [buffer.base, *map(as_reg, (buffer.offset, *buffer.sizes, *buffer.strides))]
+        op.results, [buffer.base, *map(fn.as_reg, (buffer.offset, *buffer.sizes, *buffer.strides))]
     )
 
 
@@ -322,9 +319,10 @@ def _reshape(fn: Function, op: Operation) -> Held:
 
     def size(axis: int) -> Term:
         def read() -> list[Reg]:
-            return [fn.resize(load(fn, address(fn, shape, [axis], integer), integer), 64, True)]
+            stored = load(fn, address(fn, shape, [axis], integer), integer)
+            return [fn.resize(stored, fn.index_bits, signed=True)]
 
-        return fn.choose(fn.test("sgt", rank, axis), read, lambda: [as_reg(1)])[0]
+        return fn.choose(fn.test("sgt", rank, axis), read, lambda: [fn.as_reg(1)])[0]
 
     view = fn.dense(source.base, [size(axis) for axis in range(most)])._replace(rank=rank)
     same = fn.test("eq", fn.product(source.sizes), fn.product(view.sizes))

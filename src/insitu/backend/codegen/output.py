@@ -13,7 +13,7 @@ from ...targets import Target
 
 ENTRY = "insitu.entry"
 RELEASE_ALL = "insitu.release_all"
-HOST_CALL = "insitu_host_call"  # void (i64 site, ptr data)
+HOST_CALL = "insitu_host_call"  # i32 (index site, ptr data)
 
 # The result of a function that C calls. RV64 has the callee extend it to the whole register.
 STATUS = "signext i32"

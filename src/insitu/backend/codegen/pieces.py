@@ -93,9 +93,7 @@ def run_block(fn: Function, block: Block) -> Operation:
 
 
 def _finish_and_call(fn: Function, piece: Function, area: Reg, first: Operation) -> None:
-    piece.do("ret i32 0")
-    if status := piece.enter_failure():
-        piece.do(f"ret {status}")
+    piece.return_status()
     symbol = f"piece.{len(fn.output.routines)}"
     header = f"i32 @{symbol}({RUN}, ptr noalias {area.name})"
     routine = piece.routine(symbol, header, "noinline nounwind")
@@ -104,7 +102,7 @@ def _finish_and_call(fn: Function, piece: Function, area: Reg, first: Operation)
     fn.calls += piece.calls
     fn.needs[symbol] = None
     status = fn.call("i32", 0, symbol, RUN, area)
-    fn.leave_unless(fn.compare("eq", status, 0), status)
+    fn.leave_if_failed(status)
 
 
 class _Area:

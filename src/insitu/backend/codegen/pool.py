@@ -6,11 +6,13 @@ import functools
 import hashlib
 
 from ...dialects.insitu import MOST_THREADS
+from ...targets import Target
 from .output import Generated
 
 # Runs `i32 task(ptr context, i64 thread, i64 begin, i64 end)` over all trips, and gives a status.
 # Its last arguments are the fewest trips that are worth a thread, and the most threads.
 PARALLEL = "insitu_parallel"
+COUNT = "i64"  # The type in which the pool counts trips and threads, whatever an index is.
 FORGET_WORKERS = "insitu_forget_workers"  # For the child of a fork.
 WORKER_STACK_BYTES = 8 << 20  # The system's default may be as little as 128 KiB.
 
@@ -30,7 +32,7 @@ def limit_threads(output: Generated, task: str, most: int) -> str:
 
 
 @functools.cache
-def pool_text(arch: str, is_embedded: bool) -> str:
+def pool_text(target: Target, is_embedded: bool) -> str:
     from importlib import resources
 
     import jinja2
@@ -40,7 +42,8 @@ def pool_text(arch: str, is_embedded: bool) -> str:
         source, trim_blocks=True, undefined=jinja2.StrictUndefined
     )
     return template.render(
-        arch=arch,
+        arch=target.arch,
+        word=f"i{target.pointer_bits}",
         is_embedded=is_embedded,
         linkage="internal " if is_embedded else "",
         # Objects that are linked together share their workers, if they agree on the layout.

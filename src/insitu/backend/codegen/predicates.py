@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from .emitter import Emitter
-from .values import Reg, Scalable, Term, as_reg, constant
+from .values import Reg, Scalable, Term, constant
 
 
 def length(fn: Emitter, lanes: Term) -> Term:
     """How many lanes there are at run time. Any other index is returned as it is."""
     if not isinstance(lanes, Scalable):
         return lanes
-    vscale = fn.call("i64", 0, "llvm.vscale.i64")
+    vscale = fn.call(fn.index_type, 0, f"llvm.vscale.{fn.index_type}")
     if lanes.is_halved:
         vscale = fn.binary("lshr exact", vscale, 1)
     return fn.multiply(vscale, int(lanes))
@@ -27,8 +27,8 @@ def prefix(fn: Emitter, lanes: Scalable, count: Term) -> Reg:
     """The mask of the first `count` lanes, which may be fewer than none or more than all."""
     if isinstance(count, int) and (count <= 0 or count == lanes):
         return constant("i1", lanes, count > 0)
-    least = fn.intrinsic("smax", as_reg(length(fn, count)), as_reg(0))
-    make = partial(fn.call, "i1", lanes, "llvm.get.active.lane.mask", as_reg(0), least)
+    least = fn.intrinsic("smax", fn.as_reg(length(fn, count)), fn.as_reg(0))
+    make = partial(fn.call, "i1", lanes, "llvm.get.active.lane.mask", fn.as_reg(0), least)
     mask = fn.deferred(fn.reserve(), "i1", lanes, make)
     mask.active = least
     return mask
@@ -40,7 +40,7 @@ def live(fn: Emitter, lanes: int, mask: Reg | None = None) -> Reg | None:
         mask = None
     if not isinstance(lanes, Scalable) or not lanes.is_padded:
         return mask
-    count = as_reg(length(fn, lanes))
+    count = fn.as_reg(length(fn, lanes))
     if mask is not None and mask.active is not None:
         return prefix(fn, lanes, fn.intrinsic("smin", count, mask.active))
     inside = prefix(fn, lanes, count)
@@ -57,11 +57,11 @@ def step(fn: Emitter, element: str, lanes: Scalable) -> Reg:
 
 
 def lane_at(fn: Emitter, row: Reg, position: Term) -> Reg:
-    return fn.emit(row.element, 0, f"extractelement {row}, {as_reg(position)}")
+    return fn.emit(row.element, 0, f"extractelement {row}, {fn.as_reg(position)}")
 
 
 def with_lane(fn: Emitter, row: Reg, position: Term, scalar: Reg) -> Reg:
-    return fn.emit(row.element, row.lanes, f"insertelement {row}, {scalar}, {as_reg(position)}")
+    return fn.emit(row.element, row.lanes, f"insertelement {row}, {scalar}, {fn.as_reg(position)}")
 
 
 def over_lanes(
@@ -73,8 +73,8 @@ def over_lanes(
 ) -> list[Reg]:
     """Update `state` for each active lane in turn: the way of all that has no instruction."""
     kinds, count = [(reg.element, reg.lanes) for reg in state], length(fn, lanes)
-    body, end = fn.join([("i64", 0), *kinds]), fn.join()
-    fn.jump(body, [as_reg(0), *state])
+    body, end = fn.join([(fn.index_type, 0), *kinds]), fn.join()
+    fn.jump(body, [fn.as_reg(0), *state])
     position, *before = fn.enter(body)
     if mask is None:
         after = update(position, before)

@@ -11,7 +11,7 @@ from .access import load, load_on_demand, masked_read, masked_write, store
 from .function import Function
 from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, segments, splat
 from .scalable_rows import read_scalable, write_scalable
-from .values import Reg, Scalable, Term, as_reg, element_of, integers
+from .values import Reg, Scalable, Term, element_of, integers
 
 # Up to this stride, loading whole rows and shuffling is quicker than loading lane by lane.
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -26,7 +26,8 @@ def _active_prefix(mask: Reg | None, lanes: int) -> int | None:
 
 
 def _lane_pointers(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
-    steps = fn.binary("mul", integers("i64", range(lanes)), splat(fn, as_reg(stride), lanes))
+    counts = integers(fn.index_type, range(lanes))
+    steps = fn.binary("mul", counts, splat(fn, fn.as_reg(stride), lanes))
     return fn.advance(pointer, steps, byte_size(scalar), inbounds=False)
 
 

@@ -25,7 +25,6 @@ from .values import (
     Scalable,
     Term,
     Unsupported,
-    as_reg,
     element_of,
     scalable_axis,
     spell_type,
@@ -158,7 +157,7 @@ def extract_part(fn: Function, op: Operation) -> Held:
     if _is_whole_part(fn, op, op.result.type):
         whole, lanes = fn.scalar(op.operands[0]), fn.rows_of(op.result.type)[1]
         return [
-            fn.call(whole.element, lanes, "llvm.vector.extract", whole, as_reg(op.props["pos"]))
+            fn.call(whole.element, lanes, "llvm.vector.extract", whole, fn.as_reg(op.props["pos"]))
         ]
     return load_dense(fn, _place_of_part(fn, op, op.result.type)[1], op.result.type)
 
@@ -167,7 +166,7 @@ def insert_part(fn: Function, op: Operation) -> Held:
     part = op.operands[0]
     if _is_whole_part(fn, op, part.type):
         row, whole = map(fn.scalar, op.operands)
-        return [fn.intrinsic("vector.insert", whole, row, as_reg(op.props["pos"]))]
+        return [fn.intrinsic("vector.insert", whole, row, fn.as_reg(op.props["pos"]))]
     slot, place = _place_of_part(fn, op, part.type)
     store_dense(fn, place, fn.rows(part), part.type)
     return load_dense(fn, slot, op.result.type)

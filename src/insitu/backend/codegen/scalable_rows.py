@@ -10,7 +10,7 @@ from .access import aligned, from_stored, load, masked_read, masked_write, store
 from .function import Function
 from .lanes import splat
 from .predicates import lane_at, length, live, over_lanes, step, with_lane
-from .values import Reg, Scalable, Term, as_reg, constant, spell_type
+from .values import Reg, Scalable, Term, constant, spell_type
 
 
 def can_gather(fn: Function) -> bool:
@@ -19,13 +19,13 @@ def can_gather(fn: Function) -> bool:
 
 
 def lane_pointers(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: Scalable) -> Reg:
-    steps = fn.binary("mul", step(fn, "i64", lanes), splat(fn, as_reg(stride), lanes))
+    steps = fn.binary("mul", step(fn, fn.index_type, lanes), splat(fn, fn.as_reg(stride), lanes))
     return fn.advance(pointer, steps, byte_size(scalar), inbounds=False)
 
 
 def _limits(fn: Function, lanes: Scalable, mask: Reg | None) -> tuple[Reg, Reg]:
     """The mask and the active length of a predicated intrinsic."""
-    count = as_reg(length(fn, lanes))
+    count = fn.as_reg(length(fn, lanes))
     if mask is not None and mask.active is not None:
         count, mask = fn.intrinsic("smin", count, mask.active), None
     return mask or constant("i1", lanes, 1), fn.cast("trunc", count, "i32")
@@ -35,7 +35,7 @@ def _predicated(fn: Function, verb: str, pointer: Reg, stride: Term, scalar: Typ
     """The name of the intrinsic, and the operands that say where."""
     if stride == 1:
         return [f"llvm.vp.{verb}", aligned(pointer, scalar)]
-    distance = as_reg(fn.multiply(stride, byte_size(scalar)))
+    distance = fn.as_reg(fn.multiply(stride, byte_size(scalar)))
     return [f"llvm.experimental.vp.strided.{verb}", aligned(pointer, scalar), distance]
 
 

@@ -12,7 +12,7 @@ from ...ir.types import MOST_HARDWARE_VSCALE
 from .access import address, masked_read
 from .function import Function, rule
 from .predicates import length
-from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, constant
+from .values import Held, Reg, Scalable, Term, Unsupported, constant
 
 _PREFIX = "llvm.aarch64.sme"
 _SUFFIXES = {1: "b", 2: "h", 4: "w", 8: "d", 16: "q"}
@@ -158,7 +158,7 @@ def _quadword_mask(fn: Function, mask: Reg) -> str:
     if mask.known == 1:
         return f"{type} splat (i1 true)"
     doubled = fn.call("i1", Scalable(4), "llvm.vector.interleave2", mask, mask)
-    pairs = fn.call("i1", Scalable(2), "llvm.vector.extract", doubled, as_reg(0))
+    pairs = fn.call("i1", Scalable(2), "llvm.vector.extract", doubled, fn.as_reg(0))
     bits = fn.call("i1", Scalable(16), "llvm.aarch64.sve.convert.to.svbool", pairs)
     return str(fn.call(type, 0, "llvm.aarch64.sve.convert.from.svbool", bits))
 

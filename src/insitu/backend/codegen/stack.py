@@ -17,7 +17,7 @@ from .function import RUN, Function
 from .heap import ALLOCATE, RELEASE
 from .output import STACK_BYTES_WORD, STACK_WORD, Generated
 from .pool import WORKER_STACK_BYTES, limit_threads
-from .values import Reg, Term, as_reg
+from .values import Reg, Term
 
 CALLS_TOO_DEEP = "the calls are too deep for the stack"
 
@@ -29,11 +29,7 @@ _FREEING_OPS = ("scf.for", "memref.alloca_scope")
 
 
 def _stack_pointer(fn: Function) -> Reg:
-    return fn.cast("ptrtoint", fn.call("ptr", 0, "llvm.stacksave"), "i64")
-
-
-def _word(fn: Function, position: int) -> Reg:
-    return fn.emit("i64", 0, f"load i64, {fn.advance(RUN, position, 8)}")
+    return fn.cast("ptrtoint", fn.call("ptr", 0, "llvm.stacksave"), fn.index_type)
 
 
 def checks_at_start(graph: CallGraph, addressed: Collection[Operation]) -> dict[Operation, str]:
@@ -82,14 +78,16 @@ def plan_stack(output: Generated) -> None:
 
 
 def set_stack_limit(fn: Function, reserve: int) -> None:
-    allowed = fn.binary("sub", _stack_pointer(fn), _word(fn, STACK_BYTES_WORD))
-    lowest = fn.intrinsic("smax", allowed, _word(fn, STACK_WORD))
-    fn.do(f"store {fn.binary('add', lowest, reserve)}, {fn.advance(RUN, STACK_WORD, 8)}")
+    allowed = fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_BYTES_WORD))
+    lowest = fn.intrinsic("smax", allowed, fn.load_word(RUN, STACK_WORD))
+    fn.store_words(RUN, [fn.binary("add", lowest, reserve)], STACK_WORD)
 
 
 def check_stack(fn: Function, size: Term, message: str, alignment: int = 0) -> None:
     fn.checks_stack = True
-    room = fn.subtract(fn.binary("sub", _stack_pointer(fn), _word(fn, STACK_WORD)), alignment)
+    room = fn.subtract(
+        fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_WORD)), alignment
+    )
     fn.check(fn.test("sgt", room, size), message)
 
 
@@ -122,18 +120,18 @@ def allocate_on_stack(fn: Function, op: Operation, size: Term, alignment: int) -
 def _grow(fn: Function, size: Term, alignment: int) -> Reg:
     check_stack(fn, size, "the buffer is too large for the stack", alignment)
     fn.stack_grew = True
-    return fn.emit("ptr", 0, f"alloca i8, {as_reg(size)}, align {alignment}")
+    return fn.emit("ptr", 0, f"alloca i8, {fn.as_reg(size)}, align {alignment}")
 
 
 def _reuse_or_grow(fn: Function, size: Term, alignment: int) -> Reg:
     """In a loop that frees nothing: keep the last block, and double it when it is too small."""
     block, capacity = fn.stack_slot(8), fn.stack_slot(8)
     with fn.writing(fn.prologue):
-        fn.do(f"store i64 -1, {capacity}")
-    old = fn.emit("i64", 0, f"load i64, {capacity}")
+        fn.store_words(capacity, [-1])
+    old = fn.load_word(capacity)
 
     def grow() -> list[Reg]:
-        new = fn.intrinsic("smax", as_reg(size), fn.binary("shl", old, 1))
+        new = fn.intrinsic("smax", fn.as_reg(size), fn.binary("shl", old, 1))
         fn.do(f"store {_grow(fn, new, alignment)}, {block}")
         fn.do(f"store {new}, {capacity}")
         return []

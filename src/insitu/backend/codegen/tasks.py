@@ -9,8 +9,8 @@ from ...dialects.insitu import least_trips, thread_count
 from ...ir import Operation
 from .crossing import get, put, room_for
 from .function import RUN, Function
-from .pool import DECLARATION, PARALLEL, limit_threads
-from .values import Reg, as_reg
+from .pool import COUNT, DECLARATION, PARALLEL, limit_threads
+from .values import Reg, constant
 
 _SHARE_BYTES = 128  # What the pool keeps on the caller's stack for each thread.
 
@@ -21,7 +21,8 @@ def call_on_threads(
     """The first two operands are the range of trips. An arena has an equal part for each thread."""
     _, trips, *regs = fn.flatten(op.operands)
     threads, task = thread_count(op), fn.helper()
-    context, thread, begin, end = (task.fresh(element) for element in ("ptr", "i64", "i64", "i64"))
+    context, *counts = (task.fresh(element) for element in ("ptr", COUNT, COUNT, COUNT))
+    thread, begin, end = (task.resize(count, fn.index_bits, signed=False) for count in counts)
     offsets = [0]
     for reg in (RUN, *regs):
         offsets.append(offsets[-1] + room_for(reg.element, reg.lanes))
@@ -36,11 +37,10 @@ def call_on_threads(
         loaded[-2:] = task.advance(loaded[-2], task.multiply(thread, size), 1), size
     task.needs[symbol.removeprefix("@")] = None
     call(task, [begin, end, *loaded])
-    task.do("ret i32 0")
-    task.do(f"ret {task.enter_failure()}")
+    task.return_status()
 
     name = f"task.{len(fn.output.routines)}"
-    header = f"i32 @{name}({context}, {thread}, {begin}, {end})"
+    header = f"i32 @{name}({context}, {', '.join(map(str, counts))})"
     fn.output.routines[name] = task.routine(name, header)
     fn.output.tasks.append(name)
     fn.pieces.append(name)
@@ -48,6 +48,7 @@ def call_on_threads(
     fn.require(PARALLEL, DECLARATION)
     fn.needs[most := limit_threads(fn.output, name, threads)] = None
     fn.frame_bytes += _SHARE_BYTES * threads
-    limits = as_reg(least_trips(op)), fn.emit("i64", 0, f"load i64, ptr @{most}")
+    limits = constant(COUNT, 0, least_trips(op)), fn.emit(COUNT, 0, f"load {COUNT}, ptr @{most}")
+    trips = fn.cast("zext", trips, COUNT)
     status = fn.call("i32", 0, PARALLEL, f"ptr @{name}", area, trips, *limits)
-    fn.leave_unless(fn.compare("eq", status, 0), status)
+    fn.leave_if_failed(status)

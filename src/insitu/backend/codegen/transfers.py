@@ -16,7 +16,7 @@ from .lanes import as_held, known_lanes, numbered, numbering, rearrange, splat
 from .predicates import live
 from .rows import read_row, write_row
 from .scalable_rows import can_gather, read_indexed, write_indexed
-from .values import Held, Reg, Scalable, Term, Unsupported, as_reg, element_of, scalable_axis
+from .values import Held, Reg, Scalable, Term, Unsupported, element_of, scalable_axis
 from .vectors import box_mask, mask_around
 
 _SHORT_ROW = 4
@@ -241,10 +241,10 @@ def _compress(fn: Function, op: Operation) -> None:
 def _steps(fn: Function, op: Operation) -> list[Reg]:
     """The indices of a gather or a scatter, in elements."""
     stride = [1, *fn.buffer(op.operand("base")).strides][-1]
-    rows = [fn.resize(row, 64, signed=True) for row in fn.rows(op.operand("indices"))]
+    rows = [fn.resize(row, fn.index_bits, signed=True) for row in fn.rows(op.operand("indices"))]
     if stride == 1:
         return rows
-    return [fn.binary("mul", row, splat(fn, as_reg(stride), row.lanes)) for row in rows]
+    return [fn.binary("mul", row, splat(fn, fn.as_reg(stride), row.lanes)) for row in rows]
 
 
 def _is_lane_by_lane(fn: Function, steps: Reg) -> bool:

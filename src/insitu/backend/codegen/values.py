@@ -75,15 +75,28 @@ class Reg:
     A register may be deferred: its instructions are emitted, at the place where it was made, only
     if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads
     one lane by itself, so a row that is only taken apart again is never put together. A
-    scalable mask that is set in just its first lanes has their number as `active`.
+    scalable mask that is set in just its first lanes has their number as `active`. A constant
+    with the same value in every lane has that value as `number`.
     """
 
-    __slots__ = ("_name", "active", "element", "fetch", "is_undefined", "lanes", "origins")
+    __slots__ = (
+        "_name",
+        "active",
+        "element",
+        "fetch",
+        "is_undefined",
+        "lanes",
+        "number",
+        "origins",
+    )
 
-    def __init__(self, element: str, lanes: int, name: str | Callable[[], str]) -> None:
+    def __init__(
+        self, element: str, lanes: int, name: str | Callable[[], str], number: float | None = None
+    ) -> None:
         self.element = element
         self.lanes = lanes
         self._name = name
+        self.number = number
         self.origins: Sequence[Lane] | None = None
         self.fetch: Callable[[int], Reg] | None = None
         self.active: Reg | None = None
@@ -114,11 +127,7 @@ class Reg:
     @property
     def known(self) -> int | None:
         """The integer that this is in every lane, if it is such a constant."""
-        if not self.is_constant or self.is_float:
-            return None
-        name = self.name
-        digits = name[:-1].rpartition(" ")[2] if name.startswith("splat") else name
-        return int(digits) if digits.lstrip("-").isdigit() else None
+        return self.number if isinstance(self.number, int) else None
 
     def like(self, number: float) -> Reg:
         """A constant of this type."""
@@ -154,34 +163,35 @@ def spell_type(element: str, lanes: int) -> str:
 def constant(element: str, lanes: int, number: float) -> Reg:
     if element in _FLOAT_BITS:
         # LLVM spells both as the bits of a double.
-        return _splat(element, lanes, f"0x{struct.pack('>d', number).hex().upper()}")
+        text = f"0x{struct.pack('>d', number).hex().upper()}"
+        return constant_splat(Reg(element, 0, text, float(number)), lanes)
     bits = int(element[1:])
     half = 1 << (bits - 1) if bits > 1 else 0
-    return _splat(element, lanes, str((int(number) + half) % (1 << bits) - half))
+    wrapped = (int(number) + half) % (1 << bits) - half
+    return constant_splat(Reg(element, 0, str(wrapped), wrapped), lanes)
 
 
 def from_bits(element: str, lanes: int, bits: int) -> Reg:
-    if element in _FLOAT_BITS:
-        return _splat(element, lanes, f"bitcast (i{_FLOAT_BITS[element]} {bits} to {element})")
-    return constant(element, lanes, bits)
-
-
-def _splat(element: str, lanes: int, text: str) -> Reg:
-    if not lanes:
-        return Reg(element, 0, text)
-    row = Reg(element, lanes, f"splat ({element} {text})")
-    row.origins = [(Reg(element, 0, text), 0)] * lanes
-    return row
+    if element not in _FLOAT_BITS:
+        return constant(element, lanes, bits)
+    width = _FLOAT_BITS[element]
+    (number,) = struct.unpack("<f" if width == 32 else "<d", bits.to_bytes(width // 8, "little"))
+    return constant_splat(Reg(element, 0, f"bitcast (i{width} {bits} to {element})", number), lanes)
 
 
 def constant_splat(scalar: Reg, lanes: int) -> Reg:
-    return _splat(scalar.element, lanes, scalar.name)
+    lane = Reg(scalar.element, 0, scalar.name, scalar.number)
+    if not lanes:
+        return lane
+    row = Reg(lane.element, lanes, f"splat ({lane})", lane.number)
+    row.origins = [(lane, 0)] * lanes
+    return row
 
 
 def literal_row(scalars: Sequence[Reg]) -> Reg:
     first = scalars[0]
     if all(scalar.name == first.name for scalar in scalars):
-        return _splat(first.element, len(scalars), first.name)
+        return constant_splat(first, len(scalars))
     row = Reg(first.element, len(scalars), f"<{', '.join(map(str, scalars))}>")
     row.origins = [(scalar, 0) for scalar in scalars]
     return row
@@ -189,10 +199,6 @@ def literal_row(scalars: Sequence[Reg]) -> Reg:
 
 def integers(element: str, numbers: Sequence[int]) -> Reg:
     return literal_row([constant(element, 0, number) for number in numbers])
-
-
-def as_reg(term: Term) -> Reg:
-    return constant("i64", 0, term) if isinstance(term, int) else term
 
 
 def as_term(reg: Reg) -> Term:

@@ -21,7 +21,6 @@ from .values import (
     Reg,
     Scalable,
     Term,
-    as_reg,
     element_of,
     integers,
     scalable_axis,
@@ -190,7 +189,9 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
         full = integers("i1", [int(i < bounds[-1]) for i in range(lanes)])
     else:
         # Comparing 32-bit lanes gives the mask the width that most uses want.
-        clamped = fn.intrinsic("smin", fn.intrinsic("smax", bounds[-1], as_reg(0)), as_reg(lanes))
+        clamped = fn.intrinsic(
+            "smin", fn.intrinsic("smax", bounds[-1], fn.as_reg(0)), fn.as_reg(lanes)
+        )
         count = splat(fn, fn.cast("trunc", clamped, "i32"), lanes)
         full = by_segments(fn, partial(fn.compare, "slt"), integers("i32", range(lanes)), count)
     tests = [[fn.test("sgt", bound, i) for i in range(size)] for size, bound in zip(outer, bounds)]
