@@ -36,6 +36,7 @@ SAVED = {
     "Latin-1 comment": (NOTE + CLEAN).encode("latin-1"),
     "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "UTF-16 without its mark": CLEAN.encode("utf-16-le"),
     "web page": (NOTE + CLEAN.replace(" ", "\xa0").replace("\n", "\u200b\n")).encode(),
     "web page in Latin-1": CLEAN.replace(" ", "\xa0").encode("latin-1"),
     "dump": f"// -----// IR Dump After CSE (cse) //----- //\n{CLEAN}\n\n".encode(),
@@ -46,8 +47,8 @@ SAVED = {
 
 @pytest.fixture
 def run(tmp_path, capsys):
-    def run(data, *flags, array=None):
-        program, matrix = tmp_path / "my model (1).mlir", tmp_path / "an input.npy"
+    def run(data, *flags, array=None, suffix=".mlir"):
+        program, matrix = tmp_path / f"my model (1){suffix}", tmp_path / "an input.npy"
         program.write_bytes(data)
         np.save(matrix, MATRIX if array is None else array)
         status = main(["run", str(program), "--input", str(matrix), *flags])
@@ -125,22 +126,23 @@ def test_a_pickle_is_never_loaded(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"),
+    ("suffix", "data", "cause"),
     [
-        (b"\x08\x08\x12\x07pytorch\x1a\x032.1:\x10", "an ONNX model"),
-        (b"\x08\x01\x12\xe5\x83\x02\n\xb0", "a TensorFlow SavedModel"),
-        (b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
-        (b"HloModule jit_f\n", "XLA's HLO text"),
-        (b'#!/usr/bin/python\n"""A model.\n"""\n\nimport jax\n', "Python, not MLIR"),
-        (f"```mlir\n{CLEAN}```\n".encode(), "Markdown"),
-        (gzip.compress(CLEAN.encode()), "gzip"),
-        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
-        (2 * b"// -----// IR Dump //----- //\nmodule {}\n", "2 modules"),
+        (".onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1:\x10", "an ONNX model"),
+        (".pb", b"\x08\x01\x12\xe5\x83\x02\n\xb0", "a TensorFlow SavedModel"),
+        (".TFLITE", b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
+        (".pt", archive_of(b"", "model/data.pkl"), "a PyTorch file"),
+        (".hlo", b"HloModule jit_f\n", "XLA's HLO text"),
+        (".py", b"import jax\n", "Python, not MLIR"),
+        (".md", f"```mlir\n{CLEAN}```\n".encode(), "Markdown"),
+        (".mlir.gz", gzip.compress(CLEAN.encode()), "gzip"),
+        (".mlir", CLEAN.encode("utf-16")[:-1], "as text"),
+        (".mlir", 2 * b"// -----// IR Dump //----- //\nmodule {}\n", "2 modules"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_another_format_is_named(data, cause, run):
-    status, text = run(data)
+def test_another_format_is_named(suffix, data, cause, run):
+    status, text = run(data, suffix=suffix)
     assert status == 1 and cause in text
 
 

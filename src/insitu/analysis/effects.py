@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from ..dialects.arith import uniform_int
 from ..dialects.common.slices import constant_int
-from ..ir import PURE, AffineExpr, BaseMemRefType, Operation, Value, is_unranked
+from ..ir import (
+    PURE,
+    SAFE_IF_STATIC,
+    SPECULATABLE,
+    AffineExpr,
+    BaseMemRefType,
+    Operation,
+    Value,
+    is_unranked,
+)
 
 _UNSIGNED_DIVISIONS = frozenset(
     f"{dialect}.{stem}{suffix}"
@@ -19,25 +28,8 @@ _SIGNED_DIVISIONS = frozenset(
     for dialect, suffix in (("arith", "si"), ("index", "s"))
     for stem in ("div", "ceildiv", "floordiv", "rem")
 )
-# Beyond these dialects, a pure op may still go out of bounds or loop forever.
+# In other dialects, a pure op may go out of bounds or loop forever unless it is `SPECULATABLE`.
 _TOTAL_DIALECTS = frozenset({"arith", "index", "math", "ub", "builtin", "func", "affine"})
-_TOTAL_OPS = frozenset(
-    """
-    linalg.index linalg.yield scf.if scf.yield scf.for tensor.yield tensor.rank tensor.from_elements
-    tensor.collapse_shape tensor.bitcast memref.rank memref.get_global memref.collapse_shape
-    memref.extract_strided_metadata memref.extract_aligned_pointer_as_index memref.transpose
-    vector.broadcast vector.shape_cast vector.transpose vector.bitcast vector.fma vector.step
-    vector.contract vector.outerproduct vector.reduction vector.multi_reduction vector.shuffle
-    vector.create_mask vector.constant_mask vector.vscale vector.from_elements vector.to_elements
-    vector.extract_strided_slice vector.insert_strided_slice vector.interleave vector.deinterleave
-    """.split()  # noqa: SIM905
-)
-_STATICALLY_CHECKED = frozenset(
-    """
-    tensor.extract_slice tensor.insert_slice tensor.expand_shape tensor.concat memref.subview
-    memref.expand_shape
-    """.split()  # noqa: SIM905
-)
 
 
 class Effects(NamedTuple):
@@ -136,13 +128,13 @@ def _cannot_fail(op: Operation) -> bool:
     if name in ("affine.delinearize_index", "scf.for"):
         bounds = op.operands[1:] if name != "scf.for" else op.operands[2:3]
         return all((constant_int(bound) or 0) > 0 for bound in bounds)
-    if name in _TOTAL_OPS or name.partition(".")[0] in _TOTAL_DIALECTS:
+    if op.has(SPECULATABLE) or name.partition(".")[0] in _TOTAL_DIALECTS:
         return True
     # With nothing but static shapes for operands, the verifier has checked every bound.
     shaped = [value.type for value in (*op.operands, *op.results)]
     if name.startswith("linalg.") or name in ("tensor.splat", "tensor.empty"):
         return all(type.is_static for type in shaped)
-    return name in _STATICALLY_CHECKED and all(type.is_static and type.rank for type in shaped)
+    return op.has(SAFE_IF_STATIC) and all(type.is_static and type.rank for type in shaped)
 
 
 def _divides_by_constants(expr: AffineExpr) -> bool:

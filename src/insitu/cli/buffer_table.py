@@ -43,7 +43,7 @@ def read_table(path: str) -> Table:
     if data.startswith(b"PK\x03\x04"):
         raise InputError(f"'{name}' is a workbook or an archive; save it as CSV")
     try:
-        delimiter, header, rows = _find_header(name, decode(data))
+        delimiter, header, rows = _find_header(name, decode(name, data))
         return _table(name, delimiter, header, rows)
     except csv.Error as error:
         raise InputError(f"cannot read '{name}' as CSV: {error}") from None

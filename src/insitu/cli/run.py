@@ -67,7 +67,7 @@ def run(
             module = model.module()
             script = take_script(module, options["schedule"] and read_source(options["schedule"]))
             entry = find_entry(module, options["entry"])
-            lower_to_linalg(module, entry)
+            lower_to_linalg(module, [entry])
             refuse_oversized(module)
             (entry,) = run_next_part(script, [entry])
         signature = func.signature(entry)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -65,6 +66,25 @@ _EXACT = Modifier("isExact", props.FLAG, "[[ exact $isExact^ ]]")
 _ROUNDING = Modifier(
     "roundingmode", props.integer_enum(ROUNDING_MODES, ir.I32).optional(), "[[ $roundingmode^ ]]"
 )
+
+
+_NEUTRAL = {
+    **dict.fromkeys(("addi", "ori", "xori", "maxui"), 0),
+    **dict.fromkeys(("muli", "mulf"), 1),
+    **dict.fromkeys(("andi", "minui"), -1),
+    **dict.fromkeys(("maxnumf", "minnumf"), math.nan),
+    "addf": -0.0,
+    "maximumf": -math.inf,
+    "minimumf": math.inf,
+}
+
+
+def neutral(name: str, type: Type) -> float:
+    """The identity element of an associative op, such as "addi", on this type."""
+    if name in ("maxsi", "minsi"):
+        half = 1 << ir.bit_width(type.element) - 1
+        return -half if name == "maxsi" else half - 1
+    return _NEUTRAL[name]
 
 
 def constant(builder: Builder, value: int | float | TypedAttr, type: Type | None = None) -> Value:

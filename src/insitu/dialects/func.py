@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import CALL, PURE, TERMINATOR, Derived, FunctionType, Operation, Type, Value, define
+from ..ir import CALL, PURE, Derived, FunctionType, Operation, Type, Value, define
 from ..ir.symbols import lookup
 from .common import props
 from .common.constraints import VALUES
+from .common.control import define_yield
 from .common.functions import (
     FUNCTION,
     VALUE_ATTRIBUTES,
@@ -80,14 +81,7 @@ def _verify_constant(op: Operation) -> None:
 
 
 define_function("func.func", no_inline=props.FLAG)
-define(
-    "func.return",
-    operands={"operands": VALUES},
-    traits=[PURE, TERMINATOR],
-    parents=["func.func"],
-    format="attrs [[ $operands^ : type($operands) ]]",
-    verify=_verify_return,
-)
+define_yield("func.return", parents=["func.func"], verify=_verify_return)
 define(
     "func.call",
     operands={"operands": VALUES},

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import ir
-from ..ir import PURE, TERMINATOR, Operation, RegionSpec, Type, define
+from ..ir import PURE, Operation, RegionSpec, Type, define
 from .common import props
-from .common.constraints import INTEGER, RANKED_TENSOR, VALUES, containing, of_rank, variadic
+from .common.constraints import INTEGER, RANKED_TENSOR, containing, of_rank, variadic
+from .common.control import define_yield
 
 _TENSORS = variadic(RANKED_TENSOR)
 _OUTS = "outs ( $outputs : type($outputs) ) $region -> type($results)"
@@ -88,9 +89,4 @@ _declare(
     props={"dimension_map": props.I64_ARRAY, "unique_indices": props.BOOL},
     verify=_verify_scatter,
 )
-define(
-    "tm_tensor.yield",
-    operands={"operands": VALUES},
-    traits=[PURE, TERMINATOR],
-    format="attrs [[ $operands^ : type($operands) ]]",
-)
+define_yield("tm_tensor.yield")

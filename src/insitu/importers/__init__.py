@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..dialects import func
 from ..ir import BaseTensorType, Operation
 
 _DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor"))
 
 
-def lower_to_linalg(module: Operation, entry: Operation | None = None) -> None:
+def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> None:
     """Replace every StableHLO, MHLO, CHLO, Shardy, TensorFlow and TMTensor op.
 
-    Public functions and `entry` keep their tensor types; only tuples are spread out, and tokens
+    Public functions and `entries` keep their tensor types; only tuples are spread out, and tokens
     dropped. Other functions get signless integers, and scalars for tensors of rank 0.
     """
     present = _DIALECTS.intersection(n.partition(".")[0] for n in {op.name for op in module.walk()})
@@ -26,14 +28,14 @@ def lower_to_linalg(module: Operation, entry: Operation | None = None) -> None:
     if present:
         from .stablehlo import convert
 
-        convert(module, entry)
+        convert(module, entries)
 
 
-def drop_signedness(entry: Operation) -> None:
+def drop_signedness(function: Operation) -> None:
     """Make a function's tensors of integers signless. No bit changes."""
-    signature = func.signature(entry)
+    signature = func.signature(function)
     types = (t for t in (*signature.inputs, *signature.results) if isinstance(t, BaseTensorType))
     if any(getattr(type.element, "signedness", "") for type in types):
         from .stablehlo.functions import make_signless
 
-        make_signless(entry)
+        make_signless(function)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ..dialects.affine.memory import dma_places
 from ..ir import AffineMap, FloatType, Operation, Type
+from ..ir.loops import Bound, Extreme, counters_of
 from ..ir.types import bit_width
 from .arith import combine
 from .machine import Frame, Run
@@ -60,14 +61,20 @@ def _linearize(op: Operation, frame: Frame) -> list[Any]:
     return [total]
 
 
+def _bounds(op: Operation, frame: Frame) -> tuple[list[int], list[int]]:
+    def values(bound: Bound) -> list[int]:
+        assert isinstance(bound, Extreme)
+        return list(map(int, _evaluate(bound.map, [frame[value] for value in bound.inputs])))
+
+    counters = counters_of(op)
+    return [max(values(c.lower)) for c in counters], [min(values(c.upper)) for c in counters]
+
+
 @rule("affine.for")
 def _for(op: Operation, frame: Frame) -> Run:
-    lowers, uppers = (
-        _evaluate(op.props[f"{side}BoundMap"], frame.group(op, f"{side}BoundOperands"))
-        for side in ("lower", "upper")
-    )
+    (lower,), (upper,) = _bounds(op, frame)
     carried = frame.group(op, "inits")
-    for index in range(max(lowers), min(uppers), op.props["step"]):
+    for index in range(lower, upper, op.props["step"]):
         carried = yield from frame.run_block(op.body, [np.int64(index), *carried])
     return carried
 
@@ -93,23 +100,11 @@ def _identity(kind: str, type: Type) -> Any:
     return wrap(np.int64(integers.get(kind, 0)), type)
 
 
-def _bounds(
-    op: Operation, side: str, inputs: Sequence[Any], pick: Callable[[Any], Any]
-) -> list[int]:
-    values = iter(_evaluate(op.props[f"{side}BoundsMap"], inputs))
-    return [int(pick(itertools.islice(values, n))) for n in op.props[f"{side}BoundsGroups"]]
-
-
 @rule("affine.parallel")
 def _parallel(op: Operation, frame: Frame) -> Run:
-    inputs, split = frame.operands(op), op.props["lowerBoundsMap"].input_count
-    lowers, uppers = (
-        _bounds(op, "lower", inputs[:split], max),
-        _bounds(op, "upper", inputs[split:], min),
-    )
     kinds, types = op.props["reductions"], [result.type for result in op.results]
     totals = list(map(_identity, kinds, types))
-    for point in points(lowers, uppers, op.props["steps"]):
+    for point in points(*_bounds(op, frame), op.props["steps"]):
         values = yield from frame.run_block(op.body, point)
         totals = list(map(combine, kinds, totals, values, types))
     return totals
@@ -153,13 +148,9 @@ def _vector_store(op: Operation, frame: Frame) -> list[Any]:
 
 @rule("affine.dma_start")
 def _dma_start(op: Operation, frame: Frame) -> list[Any]:
-    rest, places = frame.operands(op), []
-    for key in ("src_map", "dst_map", "tag_map"):
-        map = op.attrs[key]
-        assert isinstance(map, AffineMap)
-        places.append((rest[0], _evaluate(map, rest[1 : 1 + map.input_count])))
-        rest = rest[1 + map.input_count :]
-    transfer(places[0], places[1], rest)
+    places, sizes = dma_places(op)
+    source, target, _ = ((frame[m], _evaluate(map, frame.ints(at))) for m, map, at in places)
+    transfer(source, target, frame.ints(sizes))
     return []
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.common.slices import kept_dimensions
+from ..dialects.memref.transfers import dma_parts
 from ..ir import UNIT, AffineMap, MemRefType, Operation
 from ..ir.layouts import strided_layout
 from ..ir.symbols import lookup
@@ -174,13 +175,8 @@ def transfer(source: Place, target: Place, sizes: Sequence[Any]) -> None:
 
 @rule("memref.dma_start")
 def _dma_start(op: Operation, frame: Frame) -> list[Any]:
-    rest, places = frame.operands(op), []
-    for _ in ("source", "target"):
-        end = 1 + len(rest[0].shape)
-        places.append((rest[0], rest[1:end]))
-        rest = rest[end:]
-    count, tag, *rest = rest
-    transfer(places[0], places[1], [count, *rest[len(tag.shape) :]])
+    source, target, count, _, *strides = ([frame[v] for v in part] for part in dma_parts(op))
+    transfer((source[0], source[1:]), (target[0], target[1:]), count + strides)
     return []
 
 

@@ -23,11 +23,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import CompileError
+from . import views
 from .builder import Builder
 from .core import Block, Operation, Value
 from .definition import OpDef
 from .traits import MASKING
-from .types import BaseMemRefType, Type
+from .types import Type
 
 Outcome = Value | Sequence[Value] | bool | None
 Rule = Callable[["Rewriter", Operation], Outcome]
@@ -154,14 +155,13 @@ class Rewriter(Builder):
         """Give the users of a retyped value a cast to the `type` that they expect."""
         uses, block = list(value.uses), value.block
         builder = Builder.after(value.op) if value.op else Builder(block, block.first, self.loc)
-        cast = builder.op(cast_name(type), [value], [type])
+        cast = builder.op(f"{views.dialect_of(type)}.cast", [value], [type])
         self._built.append(cast)
         for user, position in uses:
             user.set_operand(position, cast.result)
             self.revisit(user)
 
-    def cast(self, value: Value, type: Type) -> Value:
-        return value if value.type is type else self.value(cast_name(type), [value], type)
+    cast = views.cast
 
     def _rules_for(self, op: Operation) -> list[Rule]:
         definition = op.definition
@@ -262,10 +262,6 @@ def verifies(op: Operation) -> bool:
     except CompileError:
         return False
     return True
-
-
-def cast_name(type: Type) -> str:
-    return "memref.cast" if isinstance(type, BaseMemRefType) else "tensor.cast"
 
 
 def _set_types(op: Operation, types: Sequence[Type]) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 PURE = "pure"  # No effect of its own. The ops in its regions may still have some.
+SPECULATABLE = "speculatable"  # Pure, and defined for all operands: it may run where it would not.
+SAFE_IF_STATIC = "safe_if_static"  # Pure, and with static shapes the verifier checks its bounds.
 TERMINATOR = "terminator"
 ISOLATED = "isolated"  # Its regions use no value from outside.
 SYMBOL_TABLE = "symbol_table"
@@ -34,6 +36,7 @@ CONDITIONAL = "conditional"  # Its operands choose that region.
 _IMPLIED = {
     **dict.fromkeys((SLICE, RESHAPE, CAST), VIEW),
     **dict.fromkeys((FOR_LOOP, PARALLEL_LOOP), LOOP),
+    **dict.fromkeys((SPECULATABLE, SAFE_IF_STATIC), PURE),
     ON_HEAP: ALLOCATION,
     CONDITIONAL: RUNS_ONCE,
 }

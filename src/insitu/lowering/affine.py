@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import islice
 
 from ..dialects import arith
-from ..dialects.affine.loops import parallel_operands
+from ..dialects.affine.memory import dma_places
+from ..dialects.common.control import types_of
 from ..dialects.common.slices import index_value, merge
 from ..ir import (
     I1,
@@ -18,32 +17,13 @@ from ..ir import (
     Builder,
     Operation,
     Region,
-    Type,
     Value,
-    bit_width,
 )
 from ..ir.bodies import move_body
+from ..ir.loops import Bound, Extreme, counters_of
 from ..ir.rewrite import Rules
 
 _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
-# For each kind of reduction, its op and what it starts from.
-_REDUCTIONS: dict[str, tuple[str, float | str]] = {
-    "addf": ("addf", 0),
-    "mulf": ("mulf", 1),
-    "maximumf": ("maximumf", -math.inf),
-    "minimumf": ("minimumf", math.inf),
-    "maxnumf": ("maxnumf", math.nan),
-    "minnumf": ("minnumf", math.nan),
-    "addi": ("addi", 0),
-    "muli": ("muli", 1),
-    "andi": ("andi", -1),
-    "ori": ("ori", 0),
-    "xori": ("xori", 0),
-    "maxu": ("maxui", 0),
-    "minu": ("minui", -1),
-    "maxs": ("maxsi", "least"),
-    "mins": ("minsi", "most"),
-}
 
 
 def _arith(builder: Builder, name: str, left: Value, right: Value) -> Value:
@@ -119,16 +99,12 @@ def _access(builder: Builder, op: Operation) -> list[Value]:
     indices = _results(builder, op.props["map"], op.group("indices"))
     props = {name: value for name, value in op.props.items() if name != "map"}
     operands = [*op.operands[: op.span("indices").start], *indices]
-    return builder.op(_ACCESSES[op.name], operands, [r.type for r in op.results], **props).results
+    return builder.op(_ACCESSES[op.name], operands, types_of(op.results), **props).results
 
 
 def _dma(builder: Builder, op: Operation) -> list[Value]:
-    rest, operands = list(op.operands), []
-    for key in ("src_map", "dst_map", "tag_map") if op.name == "affine.dma_start" else ("tag_map",):
-        map = op.attrs[key]
-        assert isinstance(map, AffineMap)
-        operands.append([rest[0], *_results(builder, map, rest[1 : 1 + map.input_count])])
-        rest = rest[1 + map.input_count :]
+    places, rest = dma_places(op)
+    operands = [[memref, *_results(builder, map, inputs)] for memref, map, inputs in places]
     if op.name == "affine.dma_wait":
         return builder.op("memref.dma_wait", [*operands[0], *rest]).results
     source, destination, tag = operands
@@ -145,15 +121,23 @@ def _as_scf_region(region: Region) -> Region:
     return region.take()
 
 
-def _for(builder: Builder, op: Operation) -> list[Value]:
-    lower, upper = (
-        _combined(
-            builder, name, _results(builder, op.props[f"{side}Map"], op.group(f"{side}Operands"))
-        )
-        for side, name in (("lowerBound", "maxsi"), ("upperBound", "minsi"))
+def _bounds(builder: Builder, op: Operation) -> tuple[list[Value], list[Value], list[Value]]:
+    """The lower bounds, upper bounds and steps of a loop."""
+
+    def bound(name: str, extreme: Bound) -> Value:
+        assert isinstance(extreme, Extreme)
+        return _combined(builder, name, _results(builder, *extreme))
+
+    counters = counters_of(op)
+    return (
+        [bound("maxsi", counter.lower) for counter in counters],
+        [bound("minsi", counter.upper) for counter in counters],
+        [index_value(builder, counter.step) for counter in counters],
     )
-    operands = [lower, upper, index_value(builder, op.props["step"]), *op.group("inits")]
-    types = [result.type for result in op.results]
+
+
+def _for(builder: Builder, op: Operation) -> list[Value]:
+    operands, types = [*_bounds(builder, op), op.group("inits")], types_of(op.results)
     return builder.op("scf.for", operands, types, regions=[_as_scf_region(op.regions[0])]).results
 
 
@@ -167,37 +151,31 @@ def _if(builder: Builder, op: Operation) -> list[Value]:
         )
     holds = _combined(builder, "andi", tests or [arith.constant(builder, 1, I1)])
     regions = [_as_scf_region(region) for region in op.regions]
-    return builder.op("scf.if", [holds], [r.type for r in op.results], regions=regions).results
+    return builder.op("scf.if", [holds], types_of(op.results), regions=regions).results
 
 
-def _identity(builder: Builder, op: Operation, kind: str, type: Type) -> Value:
-    if kind not in _REDUCTIONS:
+def _reducer(op: Operation, kind: str) -> str:
+    """The arith op of a kind of reduction."""
+    if kind == "assign":
         raise op.error(f"has a reduction of kind '{kind}', which has no value to start from")
-    start = _REDUCTIONS[kind][1]
-    if isinstance(start, str):
-        return arith.constant(builder, 2 ** (bit_width(type.element) - 1) - (start == "most"), type)
-    return arith.constant(builder, start, type)
+    return kind if kind[-1] in "fi" else f"{kind}i"
 
 
 def _parallel(builder: Builder, op: Operation) -> list[Value]:
-    bounds = []
-    for side, name, inputs in zip(("lower", "upper"), ("maxsi", "minsi"), parallel_operands(op)):
-        values = iter(_results(builder, op.props[f"{side}BoundsMap"], inputs))
-        groups = op.props[f"{side}BoundsGroups"]
-        bounds.append([_combined(builder, name, islice(values, count)) for count in groups])
-    steps = [index_value(builder, step) for step in op.props["steps"]]
-    kinds, types = op.props["reductions"], [result.type for result in op.results]
-    inits = [_identity(builder, op, kind, type) for kind, type in zip(kinds, types)]
+    lowers, uppers, steps = _bounds(builder, op)
+    kinds, types = [_reducer(op, kind) for kind in op.props["reductions"]], types_of(op.results)
+    starts = (0 if kind == "addf" else arith.neutral(kind, t) for kind, t in zip(kinds, types))
+    inits = [arith.constant(builder, start, type) for start, type in zip(starts, types)]
     if not steps:
         return move_body(builder, op.body, [])
     reductions = [Region([Block([type, type])]) for type in types]
     for kind, region in zip(kinds, reductions):
         inner = builder.inside(region.blocks[0])
-        inner.op("scf.reduce.return", [_arith(inner, _REDUCTIONS[kind][0], *inner.block.args)])
+        inner.op("scf.reduce.return", [_arith(inner, kind, *inner.block.args)])
     end = op.body.terminator
     Builder.before(end).op("scf.reduce", [end.operands], regions=reductions)
     end.erase()
-    operands = [*bounds, steps, inits]
+    operands = [lowers, uppers, steps, inits]
     return builder.op("scf.parallel", operands, types, regions=[op.regions[0].take()]).results
 
 

@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..dialects import affine, arith, linalg, memref, tensor
-from ..dialects.common.reshapes import collapsed_shape
 from ..dialects.common.slices import Index, Slice, folded, merge, split
-from ..ir import INDEX, AffineMap, Block, Builder, FloatType, MemRefType, Operation, Region, Value
+from ..ir import AffineMap, Builder, FloatType, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
 from ..ir.rewrite import Rules
 
@@ -22,7 +21,7 @@ def _softmax(builder: Builder, op: Operation) -> list[Value]:
     if not isinstance(element, FloatType) or output.type.element is not element:
         raise op.error("is supported only from floats to floats of the same type")
     on_tensors = bool(op.results)
-    sizes = (tensor if on_tensors else memref).sizes(builder, source)
+    sizes = tensor.sizes(builder, source)
     del sizes[axis]
     whole = AffineMap.identity(rank)
     row = AffineMap.projection(rank, (loop for loop in range(rank) if loop != axis))
@@ -89,17 +88,10 @@ class _Tiling:
 
 def _pad(builder: Builder, source: Value, sizes: Sequence[Index], padding: Value) -> Value:
     pairs = zip(sizes, tensor.sizes(builder, source))
-    high, dynamic = split(affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs)
-    if set(high) <= {0}:
-        return source
-    block = Block([INDEX] * len(high))
-    builder.inside(block).op("tensor.yield", [padding])
-    type, amounts = (
-        source.type.with_shape(split(sizes)[0]),
-        {"static_low": (0,) * len(high), "static_high": high},
-    )
-    return builder.value(
-        "tensor.pad", [source, [], dynamic], type, regions=[Region([block])], **amounts
+    high = [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]
+    type = source.type.with_shape(split(sizes)[0])
+    return (
+        tensor.pad(builder, source, [0] * len(high), high, padding, type) if any(high) else source
     )
 
 
@@ -111,17 +103,7 @@ def _pack(builder: Builder, op: Operation) -> list[Value]:
         products = [math.prod(map(dim, group), start=constant(1)) for group in tiling.groups]
         source = _pad(builder, source, [affine.apply(builder, e, sizes) for e in products], padding)
     if tiling.tiles:
-        shape, dynamic = split(sizes)
-        source = tensor.cast(
-            builder, source, source.type.with_shape(collapsed_shape(shape, tiling.groups))
-        )
-        source = builder.value(
-            "tensor.expand_shape",
-            [source, dynamic],
-            source.type.with_shape(shape),
-            reassociation=tiling.groups,
-            static_output_shape=shape,
-        )
+        source = tensor.expand(builder, source, tiling.groups, sizes)
     else:
         source = tensor.cast(builder, source, source.type.with_shape(split(sizes)[0]))
     permutation = tiling.split_of_packed
@@ -140,8 +122,7 @@ def _unpack(builder: Builder, op: Operation) -> list[Value]:
         builder, "linalg.transpose", [source], [empty], permutation=permutation
     ).result
     if tiling.tiles:
-        type = padded.type.with_shape(collapsed_shape(padded.type.shape, tiling.groups))
-        padded = builder.value("tensor.collapse_shape", [padded], type, reassociation=tiling.groups)
+        padded = tensor.collapse(builder, padded, tiling.groups)
     if padded.type is not dest.type or not dest.type.is_static:
         box = Slice([0] * rank, tensor.sizes(builder, dest), [1] * rank)
         padded = tensor.extract_slice(builder, padded, box)

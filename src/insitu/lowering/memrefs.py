@@ -7,6 +7,7 @@ from functools import reduce
 
 from ..dialects import arith, memref, scf
 from ..dialects.common.slices import Slice, constant_int, index_value
+from ..dialects.memref.transfers import dma_parts
 from ..dialects.scf.nests import build_nest
 from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, UnrankedMemRefType, Value
 from ..ir.layouts import strided_layout
@@ -91,14 +92,12 @@ def _run_from(builder: Builder, place: Sequence[Value], count: Value) -> Value:
 
 def _start_dma(builder: Builder, op: Operation) -> list[Value]:
     """The transfer is over as soon as it starts."""
-    rest, places = op.operands, []
-    for _ in ("source", "destination"):
-        places.append(rest[: 1 + rest[0].type.rank])
-        rest = rest[len(places[-1]) :]
-    count, tag = rest[:2]
-    if len(rest) > 2 + tag.type.rank:
+    source, target, (count,), _, *strides = dma_parts(op)
+    if strides:
         raise op.error("has a stride, whose meaning depends on the memory spaces of a device")
-    return builder.op("memref.copy", [_run_from(builder, place, count) for place in places]).results
+    return builder.op(
+        "memref.copy", [_run_from(builder, p, count) for p in (source, target)]
+    ).results
 
 
 DMA: Rules = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from .. import limits
-from ..dialects import arith, func, memref, scf, tensor
+from ..dialects import arith, func, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.scf.nests import build_nest
 from ..dialects.shape import SHAPE, SIZE, VALUE_SHAPE, WITNESS
 from ..ir import (
+    CAST,
     I1,
     INDEX,
-    BaseMemRefType,
     Block,
     Builder,
     FunctionType,
@@ -31,6 +31,7 @@ from ..ir import (
 )
 from ..ir.bodies import move_body
 from ..ir.rewrite import Rule, rewrite
+from ..ir.views import cast, dialect_of, view_source
 
 _PLAIN_TYPES: dict[Type, Type] = {SHAPE: TensorType([None], INDEX), SIZE: INDEX, WITNESS: I1}
 _LOWERINGS: dict[str, Rule] = {}
@@ -72,7 +73,7 @@ def _on(*names: str) -> Callable[[_Rule], _Rule]:
             found = rule(builder, op)
             values = [index_value(builder, found)] if isinstance(found, int | Value) else found
             return [
-                value if result.type is VALUE_SHAPE else _cast(builder, value, result.type)
+                value if result.type is VALUE_SHAPE else cast(builder, value, result.type)
                 for value, result in zip(values, op.results)
             ]
 
@@ -80,11 +81,6 @@ def _on(*names: str) -> Callable[[_Rule], _Rule]:
         return rule
 
     return register
-
-
-def _cast(builder: Builder, value: Value, type: Type) -> Value:
-    cast = memref.cast if isinstance(type, BaseMemRefType) else tensor.cast
-    return cast(builder, value, type)
 
 
 def _compute(builder: Builder, name: str, left: Index, right: Index) -> Value:
@@ -105,9 +101,8 @@ def _choose(builder: Builder, condition: Value, *branches: Callable[[Builder], I
 
 
 def _length(builder: Builder, shape: Value) -> Index:
-    cast = shape.defined_by("tensor.cast")
-    is_static = cast is not None and cast.operands[0].type.is_static
-    length = tensor.sizes(builder, cast.operands[0] if cast and is_static else shape)[0]
+    source = view_source(shape, CAST)
+    length = tensor.sizes(builder, source if source and source.type.is_static else shape)[0]
     # A known length is unrolled.
     is_long = isinstance(length, int) and length > limits.RANK
     return index_value(builder, length) if is_long else length
@@ -239,16 +234,15 @@ def _arithmetic(builder: Builder, op: Operation) -> Value:
 
 
 def _dim(builder: Builder, shaped: Value, axis: Value) -> Value:
-    dialect = "memref" if isinstance(shaped.type, BaseMemRefType) else "tensor"
     if isinstance(shaped.type, VectorType):
         return _at(builder, _listed(builder, shaped.type.shape), axis)
-    return builder.value(f"{dialect}.dim", [shaped, axis])
+    return builder.value(f"{dialect_of(shaped.type)}.dim", [shaped, axis])
 
 
 @_on("shape_of")
 def _shape_of(builder: Builder, op: Operation) -> Value:
     (shaped,) = op.operands
-    dialect = "memref" if isinstance(shaped.type, BaseMemRefType) else "tensor"
+    dialect = dialect_of(shaped.type)
     rank = (
         builder.value(f"{dialect}.rank", [shaped]) if is_unranked(shaped.type) else shaped.type.rank
     )
@@ -323,17 +317,12 @@ _SIMPLE: dict[str, _Rule] = {
     "assuming_all": lambda b, op: _all(b, op.operands),
     "cstr_require": lambda b, op: _require(b, op.operands[0], op.props["msg"]),
     "any": lambda b, op: op.operands[0] if op.operands else _listed(b, []),
-    **dict.fromkeys(
-        (
-            "from_extent_tensor",
-            "to_extent_tensor",
-            "index_to_size",
-            "size_to_index",
-            "with_shape",
-            "value_of",
-        ),
-        lambda b, op: op.operands[0],
-    ),
 }
 for _name, _rule in _SIMPLE.items():
     _on(_name)(_rule)
+
+
+@_on("from_extent_tensor", "to_extent_tensor", "index_to_size", "size_to_index")
+@_on("with_shape", "value_of")
+def _unchanged(builder: Builder, op: Operation) -> Value:
+    return op.operands[0]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..dialects import linalg, scf, tensor
+from ..dialects import linalg, tensor
 from ..dialects.common.slices import Index, index_value
+from ..dialects.scf.nests import build_nest
 from ..ir import (
     INDEX,
     AffineMap,
@@ -96,18 +97,15 @@ def _gather(builder: Builder, op: Operation) -> list[Value]:
 
 
 def _scatter(builder: Builder, op: Operation) -> list[Value]:
-    source, dest, loops = op.operand("source"), op.operand("dest"), []
-    for size in tensor.sizes(builder, source):
-        loops.append(scf.build_for(builder, 0, size, 1, [dest]))
-        builder, dest = builder.inside(loops[-1].body), loops[-1].body.args[1]
-    position = [loop.body.args[0] for loop in loops]
-    indices = _coordinates(builder, op, op.props["scatter_dims"], dest.type.rank, position)
-    element = builder.value("tensor.extract", [source, position])
-    result = builder.value("tensor.insert", [element, dest, indices])
-    for loop in reversed(loops):
-        builder.inside(loop.body).op("scf.yield", [result])
-        result = loop.result
-    return [result]
+    source, dest, axes = op.operand("source"), op.operand("dest"), op.props["scatter_dims"]
+
+    def body(inner: Builder, position: list[Value], carried: list[Value]) -> list[Value]:
+        indices = _coordinates(inner, op, axes, dest.type.rank, position)
+        element = inner.value("tensor.extract", [source, position])
+        return [inner.value("tensor.insert", [element, *carried, indices])]
+
+    sizes = tensor.sizes(builder, source)
+    return list(build_nest(builder, [0] * len(sizes), sizes, [1] * len(sizes), [dest], body))
 
 
 LOWERINGS: Rules = {

@@ -79,7 +79,7 @@ def _import(module: Operation, entry: Operation, options: Options) -> guards.Siz
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
     written = [] if options.trust_indices or options.check else module.walk()
     guards.check_indices(written, entry)
-    importers.lower_to_linalg(module, entry)
+    importers.lower_to_linalg(module, [entry])
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
     return size_checks

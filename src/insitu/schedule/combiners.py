@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ..dialects import arith
-from ..ir import Builder, FloatType, Operation, Type, Value, bit_width
+from ..ir import Builder, FloatType, Operation, Type, Value
 from .nest import Nest
 
-# By op: the kind as the vector dialect names it, and the neutral element for a width in bits.
-_COMBINERS: dict[str, tuple[str, Callable[[int], float]]] = {
-    "arith.addf": ("add", lambda width: -0.0),
-    "arith.mulf": ("mul", lambda width: 1.0),
-    "arith.maximumf": ("maximumf", lambda width: -math.inf),
-    "arith.minimumf": ("minimumf", lambda width: math.inf),
-    "arith.maxnumf": ("maxnumf", lambda width: math.nan),
-    "arith.minnumf": ("minnumf", lambda width: math.nan),
-    "arith.addi": ("add", lambda width: 0),
-    "arith.muli": ("mul", lambda width: 1),
-    "arith.andi": ("and", lambda width: -1),
-    "arith.ori": ("or", lambda width: 0),
-    "arith.xori": ("xor", lambda width: 0),
-    "arith.maxsi": ("maxsi", lambda width: -(1 << width - 1)),
-    "arith.minsi": ("minsi", lambda width: (1 << width - 1) - 1),
-    "arith.maxui": ("maxui", lambda width: 0),
-    "arith.minui": ("minui", lambda width: -1),
+# By op, the kind as the vector dialect names it.
+_COMBINERS = {
+    **{f"arith.{kind}f": kind for kind in ("add", "mul")},
+    **{f"arith.{kind}i": kind for kind in ("add", "mul", "and", "or", "xor")},
+    **{
+        f"arith.{extreme}{rest}": extreme + rest
+        for extreme in ("max", "min")
+        for rest in ("imumf", "numf", "si", "ui")
+    },
 }
 
 
@@ -36,14 +26,14 @@ class Combiner(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return _COMBINERS[self.op.name][0]
+        return _COMBINERS[self.op.name]
 
     @property
     def depends_on_order(self) -> bool:
         return isinstance(self.term.type, FloatType) and self.kind in ("add", "mul")
 
     def neutral(self, builder: Builder, type: Type) -> Value:
-        return arith.constant(builder, _COMBINERS[self.op.name][1](bit_width(type.element)), type)
+        return arith.constant(builder, arith.neutral(self.op.name.partition(".")[2], type), type)
 
 
 def combiners(nest: Nest) -> list[Combiner] | None:

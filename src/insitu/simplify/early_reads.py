@@ -20,7 +20,18 @@ from ..analysis.indices import LinearForms
 from ..analysis.parts import Path, may_overlap, slice_path
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
-from ..ir import Builder, Operation, TensorType, Value
+from ..ir import (
+    CONDITIONAL,
+    LOOP,
+    PARALLEL_LOOP,
+    SHAPE_QUERY,
+    SLICE,
+    VIEW,
+    Builder,
+    Operation,
+    TensorType,
+    Value,
+)
 from ..ir.dominance import is_available
 
 # These bound the work for each update.
@@ -31,14 +42,11 @@ _LARGEST_SHARE = 0.25
 
 _ALLOCATION = "bufferization.alloc_tensor"
 _INSERTIONS = ("tensor.insert_slice", "tensor.insert")
-_BRANCHES = ("scf.if", "scf.index_switch")
-_LOOPS = ("scf.for", "scf.while")
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "tensor.cast")
 
 
 def read_before_updates(module: Operation) -> None:
     for op in module.walk():
-        if op.name in _INSERTIONS or op.name in _LOOPS:
+        if op.name in _INSERTIONS or _is_sequential_loop(op):
             for tensor in op.operands[1:2] if op.name in _INSERTIONS else op.operands:
                 if 1 < len(tensor.uses) <= _MOST_USES and _may_be_overwritten(tensor):
                     for anchor in _branches_around(op, tensor):
@@ -62,7 +70,7 @@ def _branches_around(update: Operation, tensor: Value) -> list[Operation]:
     found = [update]
     while found[-1].parent is not tensor.block:
         outer = found[-1].parent_op
-        if outer is None or outer.name not in _BRANCHES or len(found) > _MOST_USES:
+        if outer is None or not outer.has(CONDITIONAL) or len(found) > _MOST_USES:
             return []
         found.append(outer)
     return found[::-1]
@@ -74,9 +82,9 @@ def _make_way(tensor: Value, update: Operation, anchor: Operation) -> bool:
     slices: list[Operation] = []
     for user, position in tensor.uses:
         reader = user.ancestor_in(anchor.block)
-        if reader is None or reader is anchor or user.name == "tensor.dim":
+        if reader is None or reader is anchor or user.has(SHAPE_QUERY):
             continue
-        if user is reader and user.name == "tensor.extract_slice":
+        if user is reader and user.has(SLICE):
             slices += [user] * _is_overwritten_early(user, update, anchor)
         elif anchor.is_before(reader):
             if reader is anchor.block.last or not _only_reads(user, position):
@@ -104,7 +112,7 @@ def _copy(slice: Operation) -> None:
 def _only_reads(user: Operation, position: int) -> bool:
     if linalg.is_structured(user):
         return position < len(linalg.inputs(user))
-    return user.name in ("tensor.extract", "tensor.extract_slice")
+    return user.name == "tensor.extract" or user.has(SLICE)
 
 
 def _is_overwritten_early(slice: Operation, update: Operation, anchor: Operation) -> bool:
@@ -115,7 +123,7 @@ def _is_overwritten_early(slice: Operation, update: Operation, anchor: Operation
     for _ in range(_MOST_USES):
         if last is None or last.is_before(anchor) or (last is anchor and not anchor.regions):
             return False
-        if update.name in _LOOPS:
+        if update.has(LOOP):
             return True
         if may_overlap(part, _part(forms, update, update.operands[1])):
             return True
@@ -147,12 +155,12 @@ def _readers(slice: Operation) -> Iterator[Operation]:
             if (reader := user.ancestor_in(slice.block)) is None:
                 continue
             yield reader
-            if _is_view(user) or (_only_reads(user, position) and _may_be_fused(user)):
+            if user.has(VIEW) or (_only_reads(user, position) and _may_be_fused(user)):
                 pending += user.results
 
 
-def _is_view(op: Operation) -> bool:
-    return op.name in _RESHAPES or op.name == "tensor.extract_slice"
+def _is_sequential_loop(op: Operation) -> bool:
+    return op.has(LOOP) and not op.has(PARALLEL_LOOP)
 
 
 def _may_be_fused(op: Operation) -> bool:
@@ -160,7 +168,7 @@ def _may_be_fused(op: Operation) -> bool:
     if not linalg.is_structured(op) or "reduction" in linalg.iterator_types(op):
         return False
     users = (user for result in op.results for user, _ in islice(result.uses, _MOST_USES))
-    return all(_is_view(user) or linalg.is_structured(user) for user in users)
+    return all(user.has(VIEW) or linalg.is_structured(user) for user in users)
 
 
 def _needed_before(ops: list[Operation], anchor: Operation) -> list[Operation] | None:

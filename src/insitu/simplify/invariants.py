@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from ..analysis.effects import is_pure, is_speculatable, nested
 from ..analysis.indices import trip_count
-from ..ir import BaseTensorType, Operation, Value
+from ..ir import LOOP, BaseTensorType, Operation, Value
 from .driver import is_structural
-
-_LOOPS = frozenset(
-    {"scf.for", "scf.while", "scf.parallel", "scf.forall", "affine.for", "affine.parallel"}
-)
 
 
 def hoist_invariants(root: Operation, tensors: bool = False) -> None:
@@ -19,7 +15,7 @@ def hoist_invariants(root: Operation, tensors: bool = False) -> None:
     have to copy it in each iteration.
     """
     for loop in reversed(root.walk()):
-        if loop.name in _LOOPS and loop.parent is not None:
+        if loop.has(LOOP) and loop.parent is not None:
             _hoist_from(loop, tensors)
 
 

@@ -14,15 +14,24 @@ from typing import NamedTuple
 from ..analysis.effects import own_effects
 from ..analysis.indices import Linear, LinearForms, of_expression
 from ..dialects import func
-from ..ir import PURE, AffineMap, BaseMemRefType, Block, MemRefType, Operation, Value
+from ..ir import (
+    ALLOCATION,
+    PARALLEL_LOOP,
+    AffineMap,
+    Block,
+    MemRefType,
+    Operation,
+    Value,
+)
 from ..ir.layouts import is_contiguous
 from ..ir.symbols import lookup
+from ..ir.views import view_source
 
 _ACCESSES = ("affine.load", "affine.store")
 _OUTSIDE = "the caller's memory"
 
 
-class _Sweep(NamedTuple):
+class _IndexRange(NamedTuple):
     """Indices `slope * counter + rest + c`, with the `c` of each access in `least..most`."""
 
     slope: int
@@ -31,38 +40,38 @@ class _Sweep(NamedTuple):
     most: int
 
 
-class _Touch(NamedTuple):
-    """Where some accesses go in `buffer`, by dimension. Without sweeps, they may go anywhere."""
+class _Accesses(NamedTuple):
+    """Where some accesses go in `buffer`, by dimension. Without ranges, they may go anywhere."""
 
     buffer: Value
-    sweeps: dict[int, _Sweep]
+    ranges: dict[int, _IndexRange]
 
-    def pairs(self, other: _Touch) -> Iterator[tuple[int, _Sweep, _Sweep]]:
-        for axis, ours in self.sweeps.items() if self.buffer is other.buffer else ():
-            if (theirs := other.sweeps.get(axis)) and ours[:2] == theirs[:2]:
+    def pairs(self, other: _Accesses) -> Iterator[tuple[int, _IndexRange, _IndexRange]]:
+        for axis, ours in self.ranges.items() if self.buffer is other.buffer else ():
+            if (theirs := other.ranges.get(axis)) and ours[:2] == theirs[:2]:
                 yield axis, ours, theirs
 
-    def union(self, other: _Touch) -> _Touch:
-        sweeps = {
+    def union(self, other: _Accesses) -> _Accesses:
+        ranges = {
             axis: a._replace(least=min(a.least, b.least), most=max(a.most, b.most))
             for axis, a, b in self.pairs(other)
         }
-        return _Touch(self.buffer, sweeps)
+        return _Accesses(self.buffer, ranges)
 
-    def stays_ahead_of(self, later: _Touch) -> bool:
+    def stays_ahead_of(self, later: _Accesses) -> bool:
         pairs = self.pairs(later)
         return any(b.most <= a.least if a.slope > 0 else b.least >= a.most for _, a, b in pairs)
 
 
 # By storage, and by whether it is written.
-_Footprint = dict[tuple[Hashable, bool], _Touch]
+_Footprint = dict[tuple[Hashable, bool], _Accesses]
 
 
-def _add(footprint: _Footprint, key: tuple[Hashable, bool], touch: _Touch) -> None:
+def _add(footprint: _Footprint, key: tuple[Hashable, bool], touch: _Accesses) -> None:
     footprint[key] = footprint[key].union(touch) if key in footprint else touch
 
 
-def _conflicts(first: _Footprint, second: _Footprint) -> Iterator[tuple[_Touch, _Touch]]:
+def _conflicts(first: _Footprint, second: _Footprint) -> Iterator[tuple[_Accesses, _Accesses]]:
     for (storage, writes), later in second.items():
         for also_writes in (True, False) if writes else (True,):
             if earlier := first.get((storage, also_writes)):
@@ -78,7 +87,7 @@ class _Fusion:
     def _storage(self, buffer: Value) -> Hashable:
         """Equal for buffers that may overlap. None if that could be any."""
         views = []
-        while buffer not in self._storages and (source := _viewed(buffer)) is not None:
+        while buffer not in self._storages and (source := view_source(buffer)) is not None:
             views.append(buffer)
             buffer = source
         storage = self._storages[buffer] if buffer in self._storages else self._origin(buffer)
@@ -90,7 +99,7 @@ class _Fusion:
             if op.name == "memref.get_global":
                 symbol = lookup(op, op.props["name"])
                 return symbol if symbol and symbol.props["constant"] else _OUTSIDE
-            return buffer if op.name in ("memref.alloc", "memref.alloca") else None
+            return buffer if op.has(ALLOCATION) else None
         owner = buffer.block.parent_op
         if owner is None or owner.name != "func.func" or buffer.block is not owner.body:
             return None
@@ -108,8 +117,8 @@ class _Fusion:
                 for buffer in buffers:
                     if (storage := self._storage(buffer)) is None:
                         return None
-                    is_swept = op.name == "affine.for" and inner.name in _ACCESSES
-                    touch = _Touch(buffer, _sweeps(op, inner) if is_swept else {})
+                    is_indexed = op.name == "affine.for" and inner.name in _ACCESSES
+                    touch = _Accesses(buffer, _ranges(op, inner) if is_indexed else {})
                     _add(footprint, (storage, writes), touch)
         return footprint
 
@@ -147,15 +156,7 @@ class _Fusion:
         return all(earlier.stays_ahead_of(later) for earlier, later in _conflicts(ours, theirs))
 
 
-def _viewed(buffer: Value) -> Value | None:
-    op = buffer.op
-    if op is None or not op.name.startswith("memref.") or not op.has(PURE) or op.regions:
-        return None
-    sources = [value for value in op.operands if isinstance(value.type, BaseMemRefType)]
-    return sources[0] if len(sources) == 1 else None
-
-
-def _sweeps(loop: Operation, access: Operation) -> dict[int, _Sweep]:
+def _ranges(loop: Operation, access: Operation) -> dict[int, _IndexRange]:
     """The dimensions along which the access moves with the loop, and with nothing inside it."""
     buffer, map = access.operand("memref"), access.props["map"]
     assert isinstance(buffer.type, MemRefType)
@@ -164,14 +165,14 @@ def _sweeps(loop: Operation, access: Operation) -> dict[int, _Sweep]:
         return {}
     forms = LinearForms()
     inputs = [forms(index) for index in access.group("indices")]
-    sweeps = {}
+    ranges = {}
     for axis, expr in enumerate(map.results):
         form = of_expression(expr, inputs, inputs[map.dim_count :])
         terms = dict(form.terms)
         slope = terms.pop(loop.body.args[0], 0)
         if slope and all(isinstance(term, Value) and not loop.defines(term) for term in terms):
-            sweeps[axis] = _Sweep(slope, Linear(0, terms), form.constant, form.constant)
-    return sweeps
+            ranges[axis] = _IndexRange(slope, Linear(0, terms), form.constant, form.constant)
+    return ranges
 
 
 def _join(first: Operation, second: Operation) -> None:
@@ -196,7 +197,7 @@ def _shrink(buffer: Value) -> None:
     tops = [top for op in accesses if (top := op.ancestor_in(block)) is not None]
     if len(tops) < len(accesses) or min(tops, key=lambda op: op.order).name != "affine.store":
         return
-    if any(outer.name.endswith(("parallel", "forall")) for outer in tops[0].ancestors()):
+    if any(outer.has(PARALLEL_LOOP) for outer in tops[0].ancestors()):
         return
     allocation.set_group("dynamicSizes", [])
     buffer.type = type.with_shape([1] * type.rank)

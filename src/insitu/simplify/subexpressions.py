@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from enum import IntEnum
 
 from ..analysis.effects import effects_of, own_effects
-from ..ir import COMMUTATIVE, ISOLATED, Block, Operation, Region, Value
+from ..ir import COMMUTATIVE, ISOLATED, MASKING, Block, Operation, Region, Value
 from ..ir.dominance import immediate_dominators
 from .driver import is_structural, is_unused
 
@@ -29,7 +29,7 @@ def cse(root: Operation) -> None:
 
 
 def _impact(op: Operation) -> _Impact:
-    effects = effects_of(op) if op.name == "vector.mask" else own_effects(op)
+    effects = effects_of(op) if op.has(MASKING) else own_effects(op)
     if effects.is_observable:
         return _Impact.WRITES
     if effects.allocates:
@@ -69,7 +69,7 @@ def _visit_block(block: Block, known: _Known) -> _Impact:
             op.erase()
             continue
         impact = _impact(op)
-        if op.regions and op.name not in ("vector.mask", "vector.set_vl"):
+        if op.regions and not op.has(MASKING):
             impact = max(impact, _visit_regions(op, known))
         total, writes = max(total, impact), writes + (impact is _Impact.WRITES)
         if impact > _Impact.READS or is_structural(op):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import sys
@@ -11,28 +11,25 @@ from contextlib import nullcontext
 from ..errors import InputError, Source
 
 _EXPORT = "export the model as text with JAX or torch-mlir"
-# How the files begin that people take for a program. The first that matches counts.
+# By suffix, the files that people take for a program.
 _OTHER_FORMATS = {
-    rb".*ML\xefR.{1,3}StableHLO_v": (
-        "a serialized StableHLO artifact; turn it into text with stablehlo-translate "
-        "--deserialize, or in JAX with jax.export.deserialize(data).mlir_module()"
-    ),
+    ".npy": "a NumPy array, not MLIR text; pass arrays with --input",
+    ".npz": "an archive of NumPy arrays, not MLIR text; pass arrays with --input",
+    **dict.fromkeys((".pt", ".pth", ".pt2"), f"a PyTorch file, not MLIR text; {_EXPORT}"),
+    ".gz": "compressed with gzip; unpack it first",
+    ".pb": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
+    ".onnx": "an ONNX model, not MLIR text; lower it to linalg with torch-mlir-import-onnx and "
+    "torch-mlir-opt, or export it from its framework",
+    ".tflite": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
+    ".hlo": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
+    ".py": f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it",
+    ".md": "Markdown, not MLIR text; save the program alone, without the lines of ```",
+}
+# MLIR's binary forms have no suffix of their own. The first that matches counts.
+_BINARY_FORMS = {
+    rb".*ML\xefR.{1,3}StableHLO_v": "a serialized StableHLO artifact; turn it into text with "
+    "stablehlo-translate --deserialize, or in JAX with jax.export.deserialize(data).mlir_module()",
     rb"ML\xefR": "MLIR bytecode; turn it into text with mlir-opt first",
-    rb"\x93NUMPY": "a NumPy array, not MLIR text; pass arrays with --input",
-    rb"PK\x03\x04": f"a zip archive (.npz, or a PyTorch checkpoint), not MLIR text; {_EXPORT}",
-    rb"\x1f\x8b": "compressed with gzip; unpack it first",
-    rb"\x08\x01\x12.{1,9}\x0a": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
-    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]": (
-        "an ONNX model, not MLIR text; lower it to linalg with torch-mlir-import-onnx and "
-        "torch-mlir-opt, or export it from its framework"
-    ),
-    rb".{4}TFL3": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
-    rb"\s*HloModule ": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
-    rb"""(?:#[^\n]*+\n|\s|\"{3}.*?\"{3})*+(?:import|from|def|class) \w""": (
-        f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it"
-    ),
-    rb"\s*```": "Markdown, not MLIR text; remove the lines of ``` around the program",
-    rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}": "UTF-16 without a byte order mark; save it as UTF-8",
 }
 _HEAD_BYTES = 1 << 16
 
@@ -49,16 +46,19 @@ def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
         raise InputError(f"cannot read '{name}': {reason}") from None
 
 
-def decode(data: bytes) -> str:
-    """Strings and comments may hold any bytes, which travel as lone surrogates."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    return data.decode("utf-8-sig", errors="surrogateescape")
+def decode(name: str, data: bytes) -> str:
+    """UTF-8, -16 or -32. Strings and comments may hold any bytes, which become lone surrogates."""
+    try:
+        return data.decode(json.detect_encoding(data), errors="surrogateescape")
+    except UnicodeError as error:
+        raise InputError(f"cannot read '{name}' as text: {error}") from None
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
     name, data = read_bytes(path)
-    for start, kind in _OTHER_FORMATS.items():
+    if kind := _OTHER_FORMATS.get(os.path.splitext(name)[1].lower()):
+        raise InputError(f"'{name}' is {kind}")
+    for start, kind in _BINARY_FORMS.items():
         if re.match(start, data[:_HEAD_BYTES], re.DOTALL):
             raise InputError(f"'{name}' is {kind}")
-    return Source(decode(data), name)
+    return Source(decode(name, data), name)

@@ -11,7 +11,6 @@ from ...ir import (
     FOR_LOOP,
     PARALLEL_LOOP,
     PURE,
-    TERMINATOR,
     AffineMap,
     Attribute,
     Operation,
@@ -30,10 +29,12 @@ from ..common import props
 from ..common.constraints import INDICES, VALUES
 from ..common.control import (
     arrow_results,
+    define_yield,
     match_types,
     parse_carried,
     parse_counters,
     show_carried,
+    verify_carried,
     verify_conditional,
 )
 from .scopes import verify_inputs
@@ -102,9 +103,7 @@ def _verify_for(op: Operation) -> None:
         if not map.results:
             raise op.error(f"expected {side} bound map to have at least one result")
         verify_inputs(op, map, op.group(f"{side}BoundOperands"))
-    match_types(op, "initial value", op.group("inits"), "result", op.results)
-    match_types(op, "iteration argument", op.body.args[1:], "result", op.results)
-    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+    verify_carried(op, op.group("inits"))
 
 
 def _verify_if(op: Operation) -> None:
@@ -112,7 +111,7 @@ def _verify_if(op: Operation) -> None:
     verify_conditional(op)
 
 
-def parallel_operands(op: Operation) -> tuple[list[Value], list[Value]]:
+def _parallel_operands(op: Operation) -> tuple[list[Value], list[Value]]:
     """Those of the lower bounds' map, and those of the upper bounds' map."""
     count = op.props["lowerBoundsMap"].input_count
     return op.operands[:count], op.operands[count:]
@@ -166,7 +165,7 @@ def _show_parallel(printer: Printer, op: Operation) -> str:
             op.props[f"{side}BoundsGroups"],
             extreme,
         )
-        for (side, extreme), values in zip(_SIDES, parallel_operands(op))
+        for (side, extreme), values in zip(_SIDES, _parallel_operands(op))
     )
     text = f"({printer.names(op.body.args)}) = ({lower}) to ({upper})"
     if any(step != 1 for step in op.props["steps"]):
@@ -188,7 +187,7 @@ def _verify_parallel(op: Operation) -> None:
     rank, steps = len(op.body.args), op.props["steps"]
     if any(argument.type is not ir.INDEX for argument in op.body.args):
         raise op.error("expects the induction variables to be of index type")
-    for (side, _), values in zip(_SIDES, parallel_operands(op)):
+    for (side, _), values in zip(_SIDES, _parallel_operands(op)):
         map, sizes = op.props[f"{side}BoundsMap"], op.props[f"{side}BoundsGroups"]
         if not rank == len(sizes) == len(steps):
             raise op.error("needs as many region arguments as lower bounds, upper bounds and steps")
@@ -212,7 +211,7 @@ def _for_counters(op: Operation) -> list[Counter]:
 
 def _parallel_counters(op: Operation) -> list[Counter]:
     sides = []
-    for (side, _), inputs in zip(_SIDES, parallel_operands(op)):
+    for (side, _), inputs in zip(_SIDES, _parallel_operands(op)):
         map = op.props[f"{side}BoundsMap"]
         groups = split_groups(map.results, op.props[f"{side}BoundsGroups"])
         maps = (ir.AffineMap(map.dim_count, map.symbol_count, group) for group in groups)
@@ -282,10 +281,4 @@ define(
     verify=_verify_parallel,
     counters=_parallel_counters,
 )
-define(
-    "affine.yield",
-    operands={"operands": VALUES},
-    traits=[PURE, TERMINATOR],
-    parents=["affine.for", "affine.if", "affine.parallel"],
-    format="attrs [[ $operands^ : type($operands) ]]",
-)
+define_yield("affine.yield", parents=["affine.for", "affine.if", "affine.parallel"])

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import ir
-from ...ir import AffineMap, Derived, MemoryEffects, Operation, Value, define
+from ...ir import AffineMap, MemoryEffects, Operation, Value, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_MEMREF, VALUES, VECTOR
+from ..common.shapes import element_of
+from ..memref.transfers import PREFETCH_HINTS, PREFETCH_PROPS
 from .scopes import verify_inputs
 from .syntax import can_show_inline, parse_subscripts, show_subscripts
 
@@ -44,7 +46,7 @@ def _verify_vector_access(op: Operation) -> None:
 
 _ACCESS = Directive(_parse_access, _show_access, ("map",))
 _PLACE = {"memref": RANKED_MEMREF, "indices": INDICES}
-_ELEMENT = Derived(("memref",), lambda type: type.element)
+_ELEMENT = element_of("memref")
 _LOAD: dict[str, Any] = {
     "operands": _PLACE,
     "props": {"map": props.AFFINE_MAP},
@@ -90,28 +92,34 @@ define(
 define(
     "affine.prefetch",
     operands=_PLACE,
-    props={
-        "isWrite": props.either_keyword("read", "write"),
-        "localityHint": props.restricted(props.I32, "from 0 to 3", range(4).__contains__),
-        "isDataCache": props.either_keyword("instr", "data"),
-        "map": props.AFFINE_MAP,
-    },
-    format=[
-        _ACCESS,
-        ", $isWrite , locality < $localityHint > , $isDataCache attrs : type($memref)",
-    ],
+    props=PREFETCH_PROPS | {"map": props.AFFINE_MAP},
+    format=[_ACCESS, PREFETCH_HINTS],
     fits_format=_fits_format,
     verify=_verify_access,
 )
 
 
-def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> None:
-    """The operands are a memref and its indices for each of `maps`, which are plain attributes,
-    and then the size and any strides: one of `counts` many."""
+_DMA_MAPS = {"affine.dma_start": ("src_map", "dst_map", "tag_map"), "affine.dma_wait": ("tag_map",)}
+
+
+def dma_places(op: Operation) -> tuple[list[tuple[Value, AffineMap, list[Value]]], list[Value]]:
+    """Each memref with its map and that map's inputs, and then the other operands."""
+    places, rest = [], op.operands
+    for key in _DMA_MAPS[op.name]:
+        map = op.attrs.get(key)
+        if not isinstance(map, AffineMap) or not rest:
+            raise op.error(f"requires the affine map '{key}' and its memref")
+        places.append((rest[0], map, rest[1 : 1 + map.input_count]))
+        rest = rest[1 + map.input_count :]
+    return places, rest
+
+
+def _define_transfer(name: str, counts: Sequence[int]) -> None:
+    """After the places come the size and any strides: one of `counts` many."""
 
     def parse(parser: Parser, state: OpState) -> None:
         places: list[list[Ref]] = []
-        for key in maps:
+        for key in _DMA_MAPS[name]:
             memref = parser.operand()
             state.attrs[key], indices = parse_subscripts(parser)
             places.append([memref, *indices])
@@ -127,18 +135,8 @@ def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> N
         state.operands["operands"] = [ref for refs in (*places, sizes) for ref in refs]
         state.types["operands"] = types + [ir.INDEX] * len(sizes)
 
-    def split(op: Operation) -> tuple[list[tuple[Value, AffineMap, list[Value]]], list[Value]]:
-        places, rest = [], op.operands
-        for key in maps:
-            map = op.attrs.get(key)
-            if not isinstance(map, AffineMap) or not rest:
-                raise op.error(f"requires the affine map '{key}' and its memref")
-            places.append((rest[0], map, rest[1 : 1 + map.input_count]))
-            rest = rest[1 + map.input_count :]
-        return places, rest
-
     def show(printer: Printer, op: Operation) -> str:
-        places, sizes = split(op)
+        places, sizes = dma_places(op)
         texts = (
             printer.name(memref) + show_subscripts(printer, map, indices)
             for memref, map, indices in places
@@ -147,7 +145,7 @@ def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> N
         return f"{', '.join(texts)}, {printer.names(sizes)} : {types}"
 
     def verify(op: Operation) -> None:
-        places, sizes = split(op)
+        places, sizes = dma_places(op)
         if len(sizes) not in counts:
             raise op.error("incorrect number of operands")
         for memref, map, indices in places:
@@ -160,11 +158,11 @@ def _define_transfer(name: str, maps: Sequence[str], counts: Sequence[int]) -> N
         operands={"operands": VALUES},
         format=[Directive(parse, show)],
         fits_format=lambda op: all(
-            can_show_inline(map, indices) for _, map, indices in split(op)[0]
+            can_show_inline(map, indices) for _, map, indices in dma_places(op)[0]
         ),
         verify=verify,
     )
 
 
-_define_transfer("affine.dma_start", ("src_map", "dst_map", "tag_map"), (1, 3))
-_define_transfer("affine.dma_wait", ("tag_map",), (1,))
+_define_transfer("affine.dma_start", (1, 3))
+_define_transfer("affine.dma_wait", (1,))

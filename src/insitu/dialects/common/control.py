@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from ...ir import INDEX, Operation, Type, Value
+from ...ir import INDEX, SPECULATABLE, TERMINATOR, Operation, Type, Value, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Argument, Ref
+from .constraints import VALUES
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:
@@ -83,6 +85,24 @@ def arrow_results(parenthesized: bool) -> Directive:
         return f" -> {printer.result_types(types_of(op.results))}"
 
     return Directive(parse, show, spaced=False)
+
+
+def verify_carried(op: Operation, initial: Sequence[Value]) -> None:
+    """For a loop whose body takes a counter and then the values that it carries."""
+    match_types(op, "initial value", initial, "result", op.results)
+    match_types(op, "iteration argument", op.body.args[1:], "result", op.results)
+    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+
+
+def define_yield(name: str, group: str = "operands", **fields: Any) -> None:
+    """Declare a terminator that passes any values to the op around it."""
+    define(
+        name,
+        operands={group: VALUES},
+        traits=[SPECULATABLE, TERMINATOR],
+        format=f"attrs [[ ${group}^ : type(${group}) ]]",
+        **fields,
+    )
 
 
 def verify_branches(op: Operation) -> None:

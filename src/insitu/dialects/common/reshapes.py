@@ -5,7 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ...ir import PURE, RESHAPE, Constraint, Operation, Shape, Type, define, is_unranked
+from ...ir import (
+    RESHAPE,
+    SAFE_IF_STATIC,
+    SPECULATABLE,
+    Constraint,
+    Operation,
+    Shape,
+    Type,
+    define,
+    is_unranked,
+)
 from . import props
 from .constraints import INDICES
 from .shapes import verify_mixed_list, verify_same_element
@@ -22,6 +32,20 @@ def collapsed_shape(shape: Shape, reassociation: Reassociation) -> Shape:
         return math.prod(known) if len(known) == len(group) else None
 
     return tuple(map(product, reassociation))
+
+
+def grouping(coarse: Sequence[int], fine: Sequence[int]) -> Reassociation | None:
+    """The groups of `fine` dimensions that make up the `coarse` ones, if there are such."""
+    groups, axis = [], 0
+    for position, size in enumerate(coarse):
+        start, product = axis, 1
+        is_last = position == len(coarse) - 1
+        while axis < len(fine) and (axis == start or product < size or is_last):
+            product, axis = product * fine[axis], axis + 1
+        if product != size or axis == start:
+            return None
+        groups.append(tuple(range(start, axis)))
+    return tuple(groups)
 
 
 def define_reassociations(
@@ -45,7 +69,7 @@ def define_reassociations(
         operands={"src": shaped, "output_shape": INDICES},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION, "static_output_shape": props.STATIC_SIZES},
-        traits=[PURE, RESHAPE],
+        traits=[SAFE_IF_STATIC, RESHAPE],
         format=[
             "$src $reassociation output_shape",
             mixed_list("output_shape", "static_output_shape"),
@@ -59,7 +83,7 @@ def define_reassociations(
         operands={"src": shaped},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION},
-        traits=[PURE, RESHAPE],
+        traits=[SPECULATABLE, RESHAPE],
         format=f"$src $reassociation {types}",
         verify=verify,
         result_name="collapsed" if dialect == "tensor" else "collapse_shape",

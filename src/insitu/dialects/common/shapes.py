@@ -6,15 +6,22 @@ from collections.abc import Sequence
 
 from ...ir import (
     INDEX,
+    PURE,
+    SHAPE_QUERY,
+    SPECULATABLE,
     Builder,
+    Constraint,
     Derived,
     Operation,
     Shape,
     Type,
     Value,
     compatible_shapes,
+    define,
     is_unranked,
 )
+from ...ir.views import dialect_of
+from . import constraints
 from .slices import Index, index_value
 
 
@@ -22,12 +29,37 @@ def element_of(group: str) -> Derived:
     return Derived((group,), lambda type: type.element)
 
 
-def sizes_by(dim_op: str, builder: Builder, value: Value) -> list[Index]:
-    """The shape of a ranked value, with a `dim_op` for each dynamic size."""
-    return [
-        builder.value(dim_op, [value, index_value(builder, axis)], INDEX) if size is None else size
-        for axis, size in enumerate(value.type.shape)
-    ]
+def define_shape_queries(dialect: str, shaped: Constraint) -> None:
+    """Declare a dialect's `dim` and `rank`."""
+    define(
+        f"{dialect}.dim",
+        operands={"source": shaped, "index": constraints.INDEX},
+        results={"result": constraints.INDEX},
+        traits=[PURE, SHAPE_QUERY],
+        format="attrs $source , $index : type($source)",
+        verify=_verify_has_dimensions,
+        result_name="dim",
+    )
+    define(
+        f"{dialect}.rank",
+        operands={dialect: shaped},
+        results={"result": constraints.INDEX},
+        traits=[SPECULATABLE, SHAPE_QUERY],
+        format=f"${dialect} attrs : type(${dialect})",
+        result_name="rank" if dialect == "tensor" else None,
+    )
+
+
+def size(builder: Builder, value: Value, axis: int) -> Index:
+    """Of a ranked tensor or memref: a number, or else a `dim` op."""
+    if (static := value.type.shape[axis]) is not None:
+        return static
+    operands = [value, index_value(builder, axis)]
+    return builder.value(f"{dialect_of(value.type)}.dim", operands, INDEX)
+
+
+def sizes(builder: Builder, value: Value) -> list[Index]:
+    return [size(builder, value, axis) for axis in range(len(value.type.shape))]
 
 
 def is_permutation(positions: Sequence[int]) -> bool:
@@ -46,7 +78,7 @@ def verify_dynamic_sizes(op: Operation, group: str) -> None:
         raise op.error(f"has {count} dynamic sizes, but '{type}' needs {expected}")
 
 
-def verify_has_dimensions(op: Operation) -> None:
+def _verify_has_dimensions(op: Operation) -> None:
     type = op.operands[0].type
     if not is_unranked(type) and not type.rank:
         raise op.error(f"needs a source with at least one dimension, but got '{type}'")

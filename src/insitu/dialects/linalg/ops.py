@@ -7,7 +7,16 @@ from itertools import pairwise
 from typing import Any
 
 from ... import ir
-from ...ir import PURE, TERMINATOR, Block, MemoryEffects, Operation, Prop, RegionSpec, define
+from ...ir import (
+    SPECULATABLE,
+    TERMINATOR,
+    Block,
+    MemoryEffects,
+    Operation,
+    Prop,
+    RegionSpec,
+    define,
+)
 from ..common import props
 from ..common.constraints import (
     INDEX,
@@ -147,7 +156,7 @@ for _name, _list, _verify, _result in (
 define(
     "linalg.yield",
     operands={"values": VALUES},
-    traits=[PURE, TERMINATOR],
+    traits=[SPECULATABLE, TERMINATOR],
     format="[[ $values^ attrs : type($values) || attrs ]]",
     verify=verifiers.verify_yield,
 )
@@ -155,7 +164,7 @@ define(
     "linalg.index",
     results={"result": INDEX},
     props={"dim": props.restricted(props.I64, "that is not negative", lambda dim: dim >= 0)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$dim attrs : type($result)",
     verify=verifiers.verify_index,
 )

@@ -6,17 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from ...ir import Builder, MemRefType, Type, Value
 from ...ir.layouts import strided_layout
-from ..common.shapes import sizes_by
+from ...ir.views import cast
 from ..common.slices import Index, Slice, index_value
 from .layouts import subview_type
 
 
 def alloc(builder: Builder, type: Type, dynamic_sizes: Sequence[Value] = ()) -> Value:
     return builder.value("memref.alloc", [dynamic_sizes], type)
-
-
-def sizes(builder: Builder, value: Value) -> list[Index]:
-    return sizes_by("memref.dim", builder, value)
 
 
 def subview(
@@ -26,10 +22,6 @@ def subview(
     assert isinstance(source.type, MemRefType)
     type = subview_type(source.type, slice, shape)
     return builder.value("memref.subview", [source, *slice.operands()], type, **slice.props())
-
-
-def cast(builder: Builder, value: Value, type: Type) -> Value:
-    return value if value.type is type else builder.value("memref.cast", [value], type)
 
 
 def alloc_in_layout(builder: Builder, type: MemRefType, extents: Sequence[Index]) -> Value:

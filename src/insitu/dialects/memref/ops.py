@@ -8,6 +8,7 @@ from ...ir import (
     ON_HEAP,
     PURE,
     RUNS_ONCE,
+    SPECULATABLE,
     STACK_SCOPE,
     TERMINATOR,
     AffineMap,
@@ -36,6 +37,7 @@ from ..common.constraints import (
     one_of,
     optional,
 )
+from ..common.control import arrow_results, define_yield
 from ..common.shapes import (
     element_of,
     verify_compatible,
@@ -79,14 +81,6 @@ def _verify_alloca_scope(op: Operation) -> None:
         raise op.error("expected a body without arguments that returns the types of its results")
 
 
-def _parse_scope_results(parser: Parser, state: OpState) -> None:
-    state.types["results"] = parser.result_types() if parser.accept("->") else []
-
-
-def _show_scope_results(printer: Printer, op: Operation) -> str:
-    return f" -> ({printer.types_of(op.results)})" if op.results else ""
-
-
 for _name in ("alloc", "alloca"):
     define(
         f"memref.{_name}",
@@ -122,16 +116,10 @@ define(
         "bodyRegion": RegionSpec(terminator="memref.alloca_scope.return", implicit_terminator=True)
     },
     traits=[PURE, RUNS_ONCE, STACK_SCOPE],
-    format=[Directive(_parse_scope_results, _show_scope_results), "$bodyRegion attrs"],
+    format=[arrow_results(parenthesized=True)._replace(spaced=True), "$bodyRegion attrs"],
     verify=_verify_alloca_scope,
 )
-define(
-    "memref.alloca_scope.return",
-    operands={"results": VALUES},
-    traits=[PURE, TERMINATOR],
-    parents=["memref.alloca_scope"],
-    format="attrs [[ $results^ : type($results) ]]",
-)
+define_yield("memref.alloca_scope.return", "results", parents=["memref.alloca_scope"])
 
 
 # Globals. An `initial_value` is a tensor, UNIT if uninitialized, or None if defined elsewhere.
@@ -211,7 +199,7 @@ define(
     "memref.get_global",
     results={"result": RANKED_MEMREF},
     props={"name": props.SYMBOL},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$name : type($result) attrs",
     verify=_verify_get_global,
 )

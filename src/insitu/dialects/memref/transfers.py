@@ -12,33 +12,18 @@ from ..common import props
 from ..common.constraints import INDEX, INDICES, RANKED_MEMREF, VALUES
 from ..common.shapes import verify_indices
 
-
-def _either(name: str, if_true: str, if_false: str) -> Directive:
-    """A boolean property, spelled as one of two words."""
-
-    def parse(parser: Parser, state: OpState) -> None:
-        if parser.token not in (if_true, if_false):
-            raise parser.expected(f"'{if_true}' or '{if_false}'")
-        state.props[name] = parser.advance() == if_true
-
-    return Directive(parse, lambda _, op: if_true if op.props[name] else if_false, (name,))
-
+PREFETCH_PROPS = {
+    "isWrite": props.either_keyword("read", "write"),
+    "localityHint": props.restricted(props.I32, "from 0 to 3", range(4).__contains__),
+    "isDataCache": props.either_keyword("instr", "data"),
+}
+PREFETCH_HINTS = ", $isWrite , locality < $localityHint > , $isDataCache attrs : type($memref)"
 
 define(
     "memref.prefetch",
     operands={"memref": RANKED_MEMREF, "indices": INDICES},
-    props={
-        "isWrite": props.BOOL,
-        "localityHint": props.restricted(props.I32, "from 0 to 3", lambda hint: 0 <= hint <= 3),
-        "isDataCache": props.BOOL,
-    },
-    format=[
-        "$memref [ $indices ] ,",
-        _either("isWrite", "write", "read"),
-        ", locality < $localityHint > ,",
-        _either("isDataCache", "data", "instr"),
-        "attrs : type($memref)",
-    ],
+    props=PREFETCH_PROPS,
+    format=["$memref [ $indices ]", PREFETCH_HINTS],
     verify=lambda op: verify_indices(op, "memref"),
 )
 

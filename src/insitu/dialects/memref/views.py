@@ -9,8 +9,9 @@ from ...ir import (
     CAST,
     PURE,
     RESHAPE,
-    SHAPE_QUERY,
+    SAFE_IF_STATIC,
     SLICE,
+    SPECULATABLE,
     VIEW,
     BaseMemRefType,
     Constraint,
@@ -39,7 +40,7 @@ from ..common.constraints import (
     variadic,
 )
 from ..common.reshapes import define_reassociations, verify_reshape
-from ..common.shapes import verify_dynamic_sizes, verify_has_dimensions, verify_same_element
+from ..common.shapes import define_shape_queries, verify_dynamic_sizes, verify_same_element
 from ..common.slice_ops import SLICE_LISTS, SLICE_OPERANDS, SLICE_PROPS, verify_lists, verify_slice
 from ..common.slices import Slice
 from .layouts import can_cast, collapsed_type, expanded_type, has_identity_layout, subview_type
@@ -242,7 +243,7 @@ _view(
     operands={"source": _STRIDED, **SLICE_OPERANDS},
     props=SLICE_PROPS,
     verify=_verify_subview,
-    traits=[PURE, SLICE],
+    traits=[SAFE_IF_STATIC, SLICE],
 )
 define_reassociations("memref", _STRIDED, _verify_reassociated_layout)
 _view(
@@ -264,7 +265,7 @@ _view(
     operands={"in": _STRIDED},
     props={"permutation": props.AFFINE_MAP},
     verify=_verify_transpose,
-    traits=[PURE, VIEW],
+    traits=[SPECULATABLE, VIEW],
 )
 
 
@@ -302,7 +303,7 @@ _view(
         "strides": _ONE_FOR_EACH_DIMENSION,
     },
     result_name=_metadata_names,
-    traits=[PURE, VIEW],
+    traits=[SPECULATABLE, VIEW],
 )
 _view(
     "extract_aligned_pointer_as_index",
@@ -310,20 +311,6 @@ _view(
     operands={"source": MEMREF},
     results={"aligned_pointer": INDEX},
     result_name="intptr",
+    traits=[SPECULATABLE],
 )
-_view(
-    "dim",
-    "attrs $source , $index : type($source)",
-    operands={"source": MEMREF, "index": INDEX},
-    results={"result": INDEX},
-    verify=verify_has_dimensions,
-    traits=[PURE, SHAPE_QUERY],
-)
-_view(
-    "rank",
-    "$memref attrs : type($memref)",
-    operands={"memref": MEMREF},
-    results={"result": INDEX},
-    result_name=None,
-    traits=[PURE, SHAPE_QUERY],
-)
+define_shape_queries("memref", MEMREF)

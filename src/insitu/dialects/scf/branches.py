@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
-from ...ir import CONDITIONAL, PURE, RUNS_ONCE, TERMINATOR, Operation, Region, RegionSpec, define
+from ...ir import (
+    CONDITIONAL,
+    PURE,
+    RUNS_ONCE,
+    SPECULATABLE,
+    Operation,
+    Region,
+    RegionSpec,
+    define,
+)
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import BOOL, INDEX, VALUES
-from ..common.control import arrow_results, match_types, verify_branches, verify_conditional
+from ..common.control import (
+    arrow_results,
+    define_yield,
+    match_types,
+    verify_branches,
+    verify_conditional,
+)
 
 YIELDING = RegionSpec(terminator="scf.yield", implicit_terminator=True)
 
@@ -50,19 +65,17 @@ def _verify_switch(op: Operation) -> None:
     verify_branches(op)
 
 
-define(
+define_yield(
     "scf.yield",
-    operands={"results": VALUES},
-    traits=[PURE, TERMINATOR],
+    "results",
     parents=["scf.execute_region", "scf.for", "scf.if", "scf.index_switch", "scf.while"],
-    format="attrs [[ $results^ : type($results) ]]",
 )
 define(
     "scf.if",
     operands={"condition": BOOL},
     results={"results": VALUES},
     regions={"thenRegion": YIELDING, "elseRegion": YIELDING._replace(blocks="at_most_one")},
-    traits=[PURE, CONDITIONAL],
+    traits=[SPECULATABLE, CONDITIONAL],
     format=[
         "$condition",
         arrow_results(parenthesized=True),

@@ -16,6 +16,7 @@ from ..common.control import (
     show_assignments,
     show_carried,
     types_of,
+    verify_carried,
 )
 from .branches import YIELDING
 
@@ -48,9 +49,7 @@ def _verify_for(op: Operation) -> None:
     arguments = op.body.args
     if not arguments or arguments[0].type is not op.operands[0].type:
         raise op.error("expected induction variable to be same type as bounds and step")
-    match_types(op, "initial value", op.operands[3:], "result", op.results)
-    match_types(op, "iteration argument", arguments[1:], "result", op.results)
-    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+    verify_carried(op, op.operands[3:])
 
 
 def _counters(op: Operation) -> list[Counter]:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ...ir import Builder, Operation, TensorType, Type, Value
+from ...ir import INDEX, Block, Builder, Operation, Region, TensorType, Type, Value
+from ...ir.views import cast
 from .. import arith
-from ..common.shapes import sizes_by
+from ..common.reshapes import Reassociation, collapsed_shape
 from ..common.slices import Index, Slice, merge, split
 
 
 def empty(builder: Builder, sizes: Sequence[Index], element: Type) -> Value:
     shape, dynamic = split(sizes)
     return builder.value("tensor.empty", [dynamic], TensorType(shape, element))
-
-
-def sizes(builder: Builder, value: Value) -> list[Index]:
-    return sizes_by("tensor.dim", builder, value)
 
 
 def extract_slice(
@@ -32,8 +29,35 @@ def insert_slice(builder: Builder, source: Value, dest: Value, slice: Slice) -> 
     return builder.value("tensor.insert_slice", operands, dest.type, **slice.props())
 
 
-def cast(builder: Builder, value: Value, type: Type) -> Value:
-    return value if value.type is type else builder.value("tensor.cast", [value], type)
+def collapse(builder: Builder, source: Value, groups: Reassociation) -> Value:
+    type = source.type.with_shape(collapsed_shape(source.type.shape, groups))
+    return builder.value("tensor.collapse_shape", [source], type, reassociation=groups)
+
+
+def expand(builder: Builder, source: Value, groups: Reassociation, sizes: Sequence[Index]) -> Value:
+    shape, dynamic = split(sizes)
+    source = cast(builder, source, source.type.with_shape(collapsed_shape(shape, groups)))
+    type, props = source.type.with_shape(shape), {"static_output_shape": shape}
+    return builder.value(
+        "tensor.expand_shape", [source, dynamic], type, reassociation=groups, **props
+    )
+
+
+def pad(
+    builder: Builder,
+    source: Value,
+    low: Iterable[Index],
+    high: Iterable[Index],
+    padding: Value,
+    type: Type,
+) -> Value:
+    (static_low, lows), (static_high, highs) = split(low), split(high)
+    block = Block([INDEX] * type.rank)
+    builder.inside(block).op("tensor.yield", [padding])
+    props = {"static_low": static_low, "static_high": static_high}
+    return builder.value(
+        "tensor.pad", [source, lows, highs], type, regions=[Region([block])], **props
+    )
 
 
 def pad_amounts(op: Operation) -> tuple[tuple[Index, ...], tuple[Index, ...]]:

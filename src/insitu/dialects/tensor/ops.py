@@ -9,8 +9,9 @@ from ...ir import (
     CAST,
     PURE,
     RESHAPE,
-    SHAPE_QUERY,
+    SAFE_IF_STATIC,
     SLICE,
+    SPECULATABLE,
     TERMINATOR,
     Constraint,
     Operation,
@@ -24,7 +25,6 @@ from ..common.constraints import (
     ANY,
     ANY_INTEGER,
     FLOAT,
-    INDEX,
     INDICES,
     INTEGER_OR_INDEX,
     RANKED_TENSOR,
@@ -37,9 +37,9 @@ from ..common.constraints import (
 )
 from ..common.reshapes import define_reassociations, verify_reshape
 from ..common.shapes import (
+    define_shape_queries,
     element_of,
     verify_dynamic_sizes,
-    verify_has_dimensions,
     verify_indices,
     verify_mixed_list,
     verify_same_element,
@@ -99,7 +99,7 @@ for _name, _type in (("cast", TENSOR), ("bitcast", _NUMERIC)):
         f"tensor.{_name}",
         operands={"source": _type},
         results={"dest": _type},
-        traits=[PURE, CAST] if _name == "cast" else [PURE],
+        traits=[PURE, CAST] if _name == "cast" else [SPECULATABLE],
         format="$source attrs : type($source) to type($dest)",
         verify=_verify_cast,
         result_name="cast" if _name == "cast" else None,
@@ -119,28 +119,12 @@ define(
     operands={"inputs": variadic(RANKED_TENSOR)},
     results={"result": RANKED_TENSOR},
     props={"dim": props.I64},
-    traits=[PURE],
+    traits=[SAFE_IF_STATIC],
     format="dim ( $dim ) $inputs attrs : signature($inputs -> $result)",
     verify=_verify_concat,
     result_name="concat",
 )
-define(
-    "tensor.dim",
-    operands={"source": TENSOR, "index": INDEX},
-    results={"result": INDEX},
-    traits=[PURE, SHAPE_QUERY],
-    format="attrs $source , $index : type($source)",
-    verify=verify_has_dimensions,
-    result_name="dim",
-)
-define(
-    "tensor.rank",
-    operands={"tensor": TENSOR},
-    results={"result": INDEX},
-    traits=[PURE, SHAPE_QUERY],
-    format="$tensor attrs : type($tensor)",
-    result_name="rank",
-)
+define_shape_queries("tensor", TENSOR)
 
 
 # New tensors.
@@ -205,7 +189,7 @@ define(
     operands={"elements": VALUES},
     results={"result": _STATIC},
     types={"elements": element_of("result")},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$elements attrs : type($result)",
     verify=_verify_from_elements,
     result_name="from_elements",
@@ -252,7 +236,7 @@ define(
 define(
     "tensor.yield",
     operands={"value": ANY},
-    traits=[PURE, TERMINATOR],
+    traits=[SPECULATABLE, TERMINATOR],
     parents=["tensor.generate", "tensor.pad"],
     format="$value attrs : type($value)",
 )
@@ -290,7 +274,7 @@ define(
     operands={"source": RANKED_TENSOR, **SLICE_OPERANDS},
     results={"result": RANKED_TENSOR},
     props=SLICE_PROPS,
-    traits=[PURE, SLICE],
+    traits=[SAFE_IF_STATIC, SLICE],
     format=["$source ~", *SLICE_LISTS, "attrs : type($source) to type($result)"],
     verify=lambda op: verify_slice(op, op.operands[0].type, op.result.type),
     result_name="extracted_slice",
@@ -305,7 +289,7 @@ define(
     "tensor.insert_slice",
     results={"result": RANKED_TENSOR},
     types={"result": "dest"},
-    traits=[PURE],
+    traits=[SAFE_IF_STATIC],
     result_name="inserted_slice",
     **_INSERTION,
 )

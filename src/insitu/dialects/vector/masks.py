@@ -7,7 +7,7 @@ from ...ir import (
     MASKING,
     PURE,
     RUNS_ONCE,
-    TERMINATOR,
+    SPECULATABLE,
     WRAPPER,
     Block,
     Operation,
@@ -20,6 +20,7 @@ from ...ir import (
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, VALUES, optional
+from ..common.control import define_yield
 from .reductions import contraction_space
 from .transfers import transfer_mask_type, transferred_type
 from .types import ANY_MASK, MASK, dimensions, vector_of
@@ -81,7 +82,7 @@ define(
     "vector.create_mask",
     operands={"operands": INDICES},
     results={"result": ANY_MASK},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$operands attrs : type($result)",
     verify=_verify_create_mask,
 )
@@ -89,7 +90,7 @@ define(
     "vector.constant_mask",
     results={"result": ANY_MASK},
     props={"mask_dim_sizes": props.I64_ARRAY},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$mask_dim_sizes attrs : type($result)",
     verify=_verify_constant_mask,
 )
@@ -165,9 +166,4 @@ define(
     ],
     verify=_verify_mask,
 )
-define(
-    "vector.yield",
-    operands={"operands": VALUES},
-    traits=[PURE, TERMINATOR],
-    format="attrs [[ $operands^ : type($operands) ]]",
-)
+define_yield("vector.yield")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...ir import (
     ELEMENTWISE,
     PURE,
+    SPECULATABLE,
     AffineMap,
     ArrayAttr,
     Attribute,
@@ -131,7 +132,7 @@ define(
     results={"result": ANY},
     props=_CONTRACTION_PROPS,
     types={"result": "acc"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format=[
         Directive(_parse_contraction_traits, _show_contraction_traits, tuple(_CONTRACTION_PROPS)),
         "$lhs , $rhs , $acc attrs : type($lhs) , type($rhs) into type($acc)",
@@ -170,7 +171,7 @@ define(
     results={"result": RANKED},
     props={"kind": _KIND.defaulting_to("add")},
     types={"result": Derived(("lhs", "rhs"), _outer_product_type), "acc": "result"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format=[
         "$lhs , $rhs [[ , $acc^ ]]",
         Directive(Parser.attr_dict, _show_outer_product_attributes, spaced=False),
@@ -183,7 +184,7 @@ define(
     operands=dict.fromkeys(("lhs", "rhs", "acc"), containing(VECTOR, FLOAT)),
     results={"result": VECTOR},
     types=dict.fromkeys(("rhs", "acc", "result"), "lhs"),
-    traits=[PURE, ELEMENTWISE],
+    traits=[SPECULATABLE, ELEMENTWISE],
     format="$lhs , $rhs , $acc attrs : type($lhs)",
 )
 
@@ -221,7 +222,7 @@ define(
     results={"dest": ANY},
     props={"kind": _KIND, "fastmath": FASTMATH.prop},
     types={"dest": Derived(("vector",), scalar_of), "acc": "dest"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$kind , $vector [[ , $acc^ ]] [[ fastmath ~ $fastmath^ ]] attrs"
     " : type($vector) into type($dest)",
     verify=_verify_reduction,
@@ -232,7 +233,7 @@ define(
     results={"dest": ANY},
     props={"kind": _KIND, "reduction_dims": props.I64_ARRAY},
     types={"dest": Derived(("source", "reduction_dims"), _reduced_type), "acc": "dest"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$kind , $source , $acc attrs $reduction_dims : type($source) to type($dest)",
 )
 define(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir import INDEX, PURE, Derived, Operation, Type, VectorType, bit_width, define
+from ...ir import INDEX, PURE, SPECULATABLE, Derived, Operation, Type, VectorType, bit_width, define
 from ...ir.types import DialectType
 from ..common import constraints, props
 from ..common.constraints import ANY, INDICES, VALUES, VECTOR
@@ -51,7 +51,7 @@ define(
     "vector.broadcast",
     operands={"source": ANY},
     results={"vector": VECTOR},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$source attrs : type($source) to type($vector)",
     verify=_verify_broadcast,
 )
@@ -60,7 +60,7 @@ define(
     operands={"elements": VALUES},
     results={"dest": FIXED},
     types={"elements": Derived(("dest",), _one_for_each_element)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$elements attrs : type($dest)",
 )
 define(
@@ -68,7 +68,7 @@ define(
     operands={"source": VECTOR},
     results={"elements": VALUES},
     types={"elements": Derived(("source",), _one_for_each_element)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$source attrs : type($source)",
 )
 define(
@@ -76,13 +76,13 @@ define(
     results={
         "result": vectors("1-D vector of index", lambda t: t.rank == 1 and t.element is INDEX)
     },
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="attrs : type($result)",
 )
 define(
     "vector.vscale",
     results={"res": constraints.INDEX},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="attrs",
     result_name="vscale",
 )
@@ -222,7 +222,7 @@ define(
     operands={"source": RANKED},
     results={"result": RANKED},
     props={"offsets": _INTEGERS, "sizes": _INTEGERS, "strides": _INTEGERS},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format=_CONVERSION,
     verify=_verify_extract_slice,
 )
@@ -232,7 +232,7 @@ define(
     results={"result": RANKED},
     props={"offsets": _INTEGERS, "strides": _INTEGERS},
     types={"result": "dest"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$valueToStore , $dest attrs : type($valueToStore) into type($dest)",
     verify=_verify_insert_slice,
 )
@@ -302,7 +302,7 @@ define(
     results={"vector": RANKED},
     props={"mask": props.I64_ARRAY},
     types={"vector": Derived(("v1", "mask"), _shuffled)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$v1 , $v2 $mask attrs : type($v1) , type($v2)",
     verify=_verify_shuffle,
 )
@@ -311,7 +311,7 @@ define(
     operands={"lhs": VECTOR, "rhs": VECTOR},
     results={"result": RANKED},
     types={"rhs": "lhs", "result": Derived(("lhs",), _doubled)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$lhs , $rhs attrs : type($lhs) -> type($result)",
 )
 define(
@@ -319,7 +319,7 @@ define(
     operands={"source": RANKED},
     results={"res1": RANKED, "res2": RANKED},
     types={"res1": Derived(("source",), _halved), "res2": "res1"},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$source attrs : type($source) -> type($res1)",
     result_name=lambda _: ("res1", "res2"),
 )
@@ -329,7 +329,7 @@ define(
     results={"result": VECTOR},
     props={"permutation": props.I64_ARRAY},
     types={"result": Derived(("vector", "permutation"), _transposed)},
-    traits=[PURE],
+    traits=[SPECULATABLE],
     format="$vector , $permutation attrs : type($vector) to type($result)",
 )
 for _name, _verify in (("shape_cast", _verify_shape_cast), ("bitcast", _verify_bitcast)):
@@ -337,7 +337,7 @@ for _name, _verify in (("shape_cast", _verify_shape_cast), ("bitcast", _verify_b
         f"vector.{_name}",
         operands={"source": VECTOR},
         results={"result": VECTOR},
-        traits=[PURE],
+        traits=[SPECULATABLE],
         format=_CONVERSION,
         verify=_verify,
     )

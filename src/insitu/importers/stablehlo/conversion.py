@@ -7,7 +7,7 @@ and get their operands back in the types that they had.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -96,8 +96,8 @@ def _is_empty(type: Type) -> bool:
 
 
 class Conversion:
-    def __init__(self, module: Operation, entry: Operation | None) -> None:
-        self._entry = entry
+    def __init__(self, module: Operation, entries: Collection[Operation]) -> None:
+        self._entries = set(entries)
         self._taken_as_values = {
             op.props["value"] for op in module.walk() if op.name == "func.constant"
         }
@@ -108,7 +108,7 @@ class Conversion:
 
     def _is_exposed(self, function: Operation) -> bool:
         return (
-            function is self._entry
+            function in self._entries
             or is_public(function)
             or func.is_external(function)
             or function.props["sym_name"] in self._taken_as_values
@@ -246,8 +246,8 @@ def _note_callers(error: CompileError, module: Operation) -> None:
             error.notes.append(("within this call", op.loc))
 
 
-def convert(module: Operation, entry: Operation | None) -> None:
-    conversion = Conversion(module, entry)
+def convert(module: Operation, entries: Collection[Operation]) -> None:
+    conversion = Conversion(module, entries)
     try:
         conversion.lower_inside(module)
     except CompileError as error:

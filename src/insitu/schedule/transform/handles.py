@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ...dialects import linalg
 from ...dialects.transform.declaring import PARAM
-from ...ir import I1, ISOLATED, Attribute, IntegerAttr, Operation, TypeAttr
+from ...ir import I1, ISOLATED, LOOP, Attribute, IntegerAttr, Operation, TypeAttr
 from ...syntax.legacy.table import IMPLIED, RENAMED
 from ..domains import has_domain
 from .rules import Outcome, Results, Step, each, rule
@@ -17,12 +17,11 @@ from .state import Silenceable, State, check_length
 
 T = TypeVar("T")
 
-_LOOPS = ("scf.for", "scf.forall", "scf.parallel", "scf.while", "affine.for", "affine.parallel")
 _INTERFACES: dict[str | None, Callable[[Operation], bool]] = {
     None: lambda op: True,
     "LinalgOp": linalg.is_structured,
     "TilingInterface": has_domain,
-    "LoopLikeInterface": lambda op: op.name in _LOOPS,
+    "LoopLikeInterface": lambda op: op.has(LOOP),
 }
 
 

@@ -10,10 +10,10 @@ from ...analysis.accesses import Location
 from ...analysis.hazards import Hazards, usage_of
 from ...dialects import arith, memref
 from ...dialects.arith import uniform_int
-from ...dialects.common.slices import constant_int, index_value, merge, split
+from ...dialects.common.slices import constant_int, index_value
 from ...ir import I1, Builder, MemRefType, Operation, TensorType, Type, Value, is_unranked
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import says_no_less, static_where_known
+from .matching import says_no_less
 
 RULES = RuleSet()
 
@@ -26,11 +26,6 @@ def _size_of_cast(rewriter: Rewriter, op: Operation) -> Outcome:
     source, axis = op.operands[0], constant_int(op.operands[1])
     if is_unranked(source.type) or axis is None or axis not in range(source.type.rank):
         return None
-    if maker := source.defined_by("bufferization.alloc_tensor"):
-        if maker.optional("copy") is None:
-            size = merge(source.type.shape, maker.group("dynamic_sizes"))[axis]
-            return index_value(rewriter, size)
-        return rewriter.update(op, {"source": maker.group("copy")})
     if (cast := source.defined_by(TO_TENSOR)) is None:
         return None
     rewriter.block, rewriter.anchor = cast.block, cast
@@ -47,17 +42,6 @@ def _cast_afterwards(rewriter: Rewriter, op: Operation) -> Outcome:
     if not memref.can_cast(inner, type):
         return None
     return rewriter.cast(rewriter.value(TO_BUFFER, [source], inner, **op.props), type)
-
-
-@RULES.on("bufferization.alloc_tensor")
-def _static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
-    type = op.result.type
-    if not op.span("dynamic_sizes") or "tensor" in rewriter.retired:
-        return None
-    shape, sizes = split(static_where_known(merge(type.shape, op.group("dynamic_sizes"))))
-    return shape != type.shape and rewriter.update(
-        op, {"dynamic_sizes": sizes}, [type.with_shape(shape)]
-    )
 
 
 @RULES.on("bufferization.dealloc")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...analysis.channels import channels_of
 from ...dialects import arith
 from ...dialects.common.slices import constant_int
-from ...ir import I1, BaseTensorType, Block, Builder, Operation
+from ...ir import CONDITIONAL, I1, BaseTensorType, Block, Builder, Operation
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import has_bits
 
@@ -43,7 +43,7 @@ def _constant_case(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.inline(op.regions[1 + cases.index(number) if number in cases else 0].blocks[0])
 
 
-@RULES.on("scf.if", "affine.if", "scf.index_switch")
+@RULES.on(CONDITIONAL)
 def _results_from_outside(rewriter: Rewriter, op: Operation) -> Outcome:
     """A result that no branch computes is one outer value, or a choice between two."""
     changed = False

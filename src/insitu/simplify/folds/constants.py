@@ -27,7 +27,6 @@ RULES = RuleSet()
 MOST_ELEMENTS = 4096
 
 _ARITHMETIC = [op for name in ("arith", "math", "index") for op in definitions_in(name)]
-ELEMENTWISE_OPS = [op.name for op in _ARITHMETIC if ELEMENTWISE in op.traits]
 _ON_VECTORS = """
     extract insert broadcast shape_cast transpose shuffle from_elements to_elements bitcast fma
     extract_strided_slice insert_strided_slice interleave deinterleave
@@ -89,7 +88,7 @@ def _one_kind_of_constant(rewriter: Rewriter, op: Operation) -> Outcome:
     return arith.constant(rewriter, op.props["value"], op.result.type)
 
 
-@RULES.on(*(op.name for op in _ARITHMETIC if COMMUTATIVE in op.traits))
+@RULES.on(COMMUTATIVE)
 def _constant_to_the_right(rewriter: Rewriter, op: Operation) -> Outcome:
     left, right = op.operands
     if arith.constant_attr(left) is None or arith.constant_attr(right) is not None:

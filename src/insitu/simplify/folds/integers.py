@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...dialects.arith import uniform_int
-from ...ir import I1, Operation, Value, bit_width
+from ...dialects.arith import neutral, uniform_int
+from ...ir import I1, Operation, Value
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits
 
@@ -21,24 +21,15 @@ _INDEX_OPS = {
 }
 _DIVISIONS = ("divsi", "divui", "ceildivsi", "ceildivui", "floordivsi")
 
-# The right operands that leave the left one as it is, and those that are the result themselves.
-_NEUTRAL: dict[str, int | str] = {
-    **dict.fromkeys(("addi", "subi", "ori", "xori", "shli", "shrsi", "shrui", "maxui"), 0),
-    **dict.fromkeys(("muli", *_DIVISIONS), 1),
-    "andi": -1,
-    "minui": -1,
-    "maxsi": "least",
-    "minsi": "most",
+# The associative op that has the same neutral right operand.
+_NEUTRAL_AS = {
+    **{stem: stem for stem in ("xori", "andi", "ori", "maxsi", "maxui", "minsi", "minui")},
+    **dict.fromkeys(("addi", "subi", "shli", "shrsi", "shrui"), "addi"),
+    **dict.fromkeys(("muli", *_DIVISIONS), "muli"),
 }
-_ABSORBING: dict[str, int | str] = {
-    "muli": 0,
-    "andi": 0,
-    "minui": 0,
-    "ori": -1,
-    "maxui": -1,
-    "maxsi": "most",
-    "minsi": "least",
-}
+# Pairs in which the neutral element of the second, as an operand of the first, is its result.
+_DUALS = {"andi": "ori", "maxui": "minui", "maxsi": "minsi"}
+_ABSORBING_AS = {"muli": "addi", **_DUALS, **{second: first for first, second in _DUALS.items()}}
 _IDEMPOTENT = ("andi", "ori", "maxsi", "maxui", "minsi", "minui")
 _SWAPPED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
@@ -54,18 +45,16 @@ def _stem(op: Operation) -> str:
     return _INDEX_OPS.get(name, name)
 
 
-def _is(value: Value, number: int | str) -> bool:
-    if isinstance(number, str):
-        number = 2 ** bit_width(value.type.element) // 2 - (number == "most")
-    return has_bits(value, number)
+def _is_neutral(value: Value, stem: str) -> bool:
+    return has_bits(value, int(neutral(stem, value.type)))
 
 
-@RULES.on(*_named(*_NEUTRAL))
+@RULES.on(*_named(*_NEUTRAL_AS))
 def _special_right_operand(rewriter: Rewriter, op: Operation) -> Outcome:
     (left, right), stem = op.operands, _stem(op)
-    if _is(right, _NEUTRAL[stem]):
+    if _is_neutral(right, _NEUTRAL_AS[stem]):
         return left
-    return right if stem in _ABSORBING and _is(right, _ABSORBING[stem]) else None
+    return right if stem in _ABSORBING_AS and _is_neutral(right, _ABSORBING_AS[stem]) else None
 
 
 @RULES.on(*_named(*_IDEMPOTENT, "subi", "xori"))

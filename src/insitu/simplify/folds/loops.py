@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ...analysis.indices import count_trips, trip_count
 from ...dialects import affine, scf, tensor
-from ...dialects.common.slices import Index, Slice, constant_int, index_value, split
-from ...ir import Builder, Operation, TensorType, Value
+from ...dialects.common.slices import Slice, constant_int, index_value, split
+from ...ir import FOR_LOOP, Builder, Operation, TensorType, Value
+from ...ir.loops import Extreme, carried_by, counters_of
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .indices import over_operands
 from .matching import before_cast, static_where_known
@@ -18,27 +19,24 @@ def _inits(loop: Operation) -> list[Value]:
     return loop.operands[len(loop.operands) - len(loop.results) :]
 
 
-@RULES.on("scf.for", "affine.for")
+@RULES.on(FOR_LOOP)
 def _at_most_one_trip(rewriter: Rewriter, op: Operation) -> Outcome:
     trips = trip_count(op)
     if trips != 1:
         return _inits(op) if trips == 0 else None
-    first: Index = (
-        op.operands[0]
-        if op.name == "scf.for"
-        else affine.maximum(
-            rewriter, over_operands(op.props["lowerBoundMap"]), op.group("lowerBoundOperands")
-        )
-    )
+    lower = next((counter.lower for counter in counters_of(op)), None)
+    if isinstance(lower, Extreme):
+        first = affine.maximum(rewriter, over_operands(lower.map), lower.inputs)
+    else:
+        first = op.operands[0]
     return rewriter.inline(op.body, [index_value(rewriter, first), *_inits(op)])
 
 
-@RULES.on("scf.for", "affine.for")
+@RULES.on(FOR_LOOP)
 def _unchanged_arguments(rewriter: Rewriter, op: Operation) -> Outcome:
     """Their users get the initial value. Dead code removal then drops them."""
     changed = False
-    carried = zip(_inits(op), op.body.args[1:], op.body.terminator.operands, op.results)
-    for init, argument, yielded, result in list(carried):
+    for init, argument, yielded, result in carried_by(op):
         if yielded in (init, argument) and (argument.uses or result.uses):
             rewriter.replace_uses(argument, init)
             rewriter.replace_uses(result, init)
@@ -49,7 +47,7 @@ def _unchanged_arguments(rewriter: Rewriter, op: Operation) -> Outcome:
     return changed
 
 
-@RULES.on("scf.for")
+@RULES.on(FOR_LOOP)
 def _static_arguments(rewriter: Rewriter, op: Operation) -> Outcome:
     """A tensor that keeps its shape is carried with all that is known of it at the start."""
     changed, end = False, op.body.terminator
@@ -58,7 +56,7 @@ def _static_arguments(rewriter: Rewriter, op: Operation) -> Outcome:
         if source.type is init.type or not isinstance(source.type, TensorType):
             continue
         if keeps_shape(rewriter, op, position):
-            op.set_operand(3 + position, source)
+            op.set_operand(len(op.operands) - len(op.results) + position, source)
             for value in (op.body.args[1 + position], op.results[position]):
                 value.type = source.type
                 rewriter.cast_for_users(value, init.type)

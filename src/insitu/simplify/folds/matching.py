@@ -9,7 +9,6 @@ from ...dialects.arith import uniform_int
 from ...dialects.common.shapes import refines
 from ...dialects.common.slices import Index, constant_int, folded
 from ...ir import (
-    BaseMemRefType,
     FloatAttr,
     IntegerAttr,
     MemRefType,
@@ -21,6 +20,7 @@ from ...ir import (
 )
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Rewriter
+from ...ir.views import dialect_of
 
 
 def has_bits(value: Value, number: int) -> bool:
@@ -72,7 +72,5 @@ def says_no_less(precise: Type, vague: Type) -> bool:
 
 def before_cast(value: Value) -> Value:
     """The source of the cast that made `value`, if that cast only forgets; or else `value`."""
-    cast = value.defined_by(
-        "memref.cast" if isinstance(value.type, BaseMemRefType) else "tensor.cast"
-    )
+    cast = value.defined_by(f"{dialect_of(value.type)}.cast")
     return cast.operands[0] if cast and says_no_less(cast.operands[0].type, value.type) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import memref
-from ...dialects.common.reshapes import Reassociation, collapsed_shape
+from ...dialects.common.reshapes import Reassociation, collapsed_shape, grouping
 from ...dialects.common.slices import merge, split
 from ...ir import MemRefType, Operation, TensorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
@@ -45,20 +45,6 @@ def _same_direction(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.update(op, {"src": inner.operands[:1]}, reassociation=groups)
 
 
-def _grouping(coarse: tuple[int, ...], fine: tuple[int, ...]) -> Reassociation | None:
-    """The groups of `fine` dimensions that make up the `coarse` ones, if there are such."""
-    groups, axis = [], 0
-    for position, size in enumerate(coarse):
-        start, product = axis, 1
-        is_last = position == len(coarse) - 1
-        while axis < len(fine) and (axis == start or product < size or is_last):
-            product, axis = product * fine[axis], axis + 1
-        if product != size or axis == start:
-            return None
-        groups.append(tuple(range(start, axis)))
-    return tuple(groups)
-
-
 @RULES.on("tensor.expand_shape", "tensor.collapse_shape")
 def _opposite_directions(rewriter: Rewriter, op: Operation) -> Outcome:
     """Two static reshapes are one, if the dimensions at one end are groups of the other's."""
@@ -67,7 +53,7 @@ def _opposite_directions(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     source = inner.operands[0]
     coarse, fine = sorted((source.type.static_shape, type.static_shape), key=len)
-    if len(coarse) == len(fine) or (groups := _grouping(coarse, fine)) is None:
+    if len(coarse) == len(fine) or (groups := grouping(coarse, fine)) is None:
         return None
     if type.rank < source.type.rank:
         return rewriter.value("tensor.collapse_shape", [source], type, reassociation=groups)

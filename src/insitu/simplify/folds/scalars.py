@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-import math
-
-from ...dialects.arith import uniform
+from ...dialects.arith import neutral, uniform
 from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, bit_width
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits
 
 RULES = RuleSet()
 
-_NEUTRAL = {
-    "arith.addf": -0.0,
-    "arith.subf": 0.0,
-    "arith.mulf": 1.0,
-    "arith.divf": 1.0,
-    "arith.maximumf": -math.inf,
-    "arith.minimumf": math.inf,
-    "arith.maxnumf": math.nan,
-    "arith.minnumf": math.nan,
-}
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 _EXTENSIONS = ("arith.extsi", "arith.extui")
 
 
-@RULES.on(*_NEUTRAL)
+@RULES.on("arith.addf", "arith.subf", "arith.mulf", "arith.divf", *_EXTREMES)
 def _neutral_operand(rewriter: Rewriter, op: Operation) -> Outcome:
     left, right = op.operands
     if left is right and op.name in _EXTREMES:
         return left
-    number = uniform(right)
+    number, stem = uniform(right), op.name.removeprefix("arith.")
+    wanted = 0.0 if stem == "subf" else neutral("mulf" if stem == "divf" else stem, right.type)
     # Unlike `==`, the spelling tells the two zeros apart and takes all NaNs as one.
-    is_neutral = isinstance(number, FloatAttr) and number.value.hex() == _NEUTRAL[op.name].hex()
+    is_neutral = isinstance(number, FloatAttr) and number.value.hex() == float(wanted).hex()
     return left if is_neutral else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ...dialects import affine, linalg, tensor
+from ...dialects.common import shapes
 from ...dialects.common.slices import (
     Index,
     Slice,
@@ -14,9 +15,18 @@ from ...dialects.common.slices import (
     merge,
     split,
 )
-from ...ir import INDEX, BaseMemRefType, MemRefType, Operation, Value, is_unranked
+from ...ir import (
+    CAST,
+    FOR_LOOP,
+    SLICE,
+    MemRefType,
+    Operation,
+    Value,
+    is_unranked,
+)
 from ...ir.affine import constant, dim
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
+from ...ir.views import dialect_of
 from .matching import static_where_known
 
 RULES = RuleSet()
@@ -29,10 +39,11 @@ _SIZE_GROUPS = {
     "memref.alloc": "dynamicSizes",
     "memref.alloca": "dynamicSizes",
     "memref.view": "sizes",
+    "bufferization.alloc_tensor": "dynamic_sizes",
 }
 # The operand whose shape the result has.
 _SAME_SHAPE = {
-    **dict.fromkeys(("tensor.cast", "tensor.bitcast", "memref.cast"), "source"),
+    "tensor.bitcast": "source",
     **dict.fromkeys(("tensor.insert", "tensor.insert_slice", "tensor.scatter"), "dest"),
     **dict.fromkeys(("linalg.pack", "linalg.unpack"), "dest"),
     "linalg.softmax": "output",
@@ -44,13 +55,15 @@ def _same_shape(rewriter: Rewriter, value: Value) -> Value | None:
     op = value.op
     if op is None:
         return None
-    if op.name in _SAME_SHAPE:
-        source = op.operand(_SAME_SHAPE[op.name])
+    if op.has(CAST) or op.name in _SAME_SHAPE:
+        source = op.operands[0] if op.has(CAST) else op.operand(_SAME_SHAPE[op.name])
         return None if is_unranked(source.type) or is_unranked(value.type) else source
+    if op.name == "bufferization.alloc_tensor":
+        return op.optional("copy")
     if op.name in linalg.STRUCTURED or op.name == "scf.forall":
         return op.group("outputs")[value.index]
-    if op.name == "scf.for" and keeps_shape(rewriter, op, value.index):
-        return op.operands[3 + value.index]
+    if op.has(FOR_LOOP) and keeps_shape(rewriter, op, value.index):
+        return op.operands[value.index - len(op.results)]
     return None
 
 
@@ -69,16 +82,9 @@ def _shape_origin(rewriter: Rewriter, value: Value) -> Value:
 
 
 def keeps_shape(rewriter: Rewriter, loop: Operation, position: int) -> bool:
-    """Whether an iteration argument of an `scf.for` has the same shape in every iteration."""
+    """Whether an iteration argument of a loop has the same shape in every iteration."""
     yielded = loop.body.terminator.operands[position]
     return _shape_origin(rewriter, yielded) is loop.body.args[position + 1]
-
-
-def _dim(rewriter: Rewriter, shaped: Value, axis: int) -> Index:
-    if (size := shaped.type.shape[axis]) is not None:
-        return size
-    name = "memref.dim" if isinstance(shaped.type, BaseMemRefType) else "tensor.dim"
-    return rewriter.value(name, [shaped, index_value(rewriter, axis)], INDEX)
 
 
 def _size_from_producer(rewriter: Rewriter, op: Operation, axis: int) -> Index | None:
@@ -87,20 +93,20 @@ def _size_from_producer(rewriter: Rewriter, op: Operation, axis: int) -> Index |
         return merge(shape, op.group(_SIZE_GROUPS[op.name]))[axis]
     if kind == "expand_shape":
         return merge(op.props["static_output_shape"], op.group("output_shape"))[axis]
-    if kind in ("extract_slice", "subview", "reinterpret_cast"):
+    if op.has(SLICE) or kind == "reinterpret_cast":
         box = Slice.of(op)
         kept = kept_dimensions(box.shape, shape)
         return None if kept is None else box.sizes[kept[axis]]
     if kind == "collapse_shape":
-        sizes = [_dim(rewriter, op.operands[0], i) for i in op.props["reassociation"][axis]]
+        sizes = [shapes.size(rewriter, op.operands[0], i) for i in op.props["reassociation"][axis]]
         product = math.prod(map(dim, range(len(sizes))), start=constant(1))
         return affine.apply(rewriter, product, sizes)
     if op.name == "tensor.pad":
         low, high = tensor.pad_amounts(op)
-        sizes = [low[axis], _dim(rewriter, op.operands[0], axis), high[axis]]
+        sizes = [low[axis], shapes.size(rewriter, op.operands[0], axis), high[axis]]
     elif op.name == "tensor.concat":
         parts = op.operands if axis == op.props["dim"] else op.operands[:1]
-        sizes = [_dim(rewriter, part, axis) for part in parts]
+        sizes = [shapes.size(rewriter, part, axis) for part in parts]
     else:
         return None
     total = sizes[0]
@@ -112,32 +118,31 @@ def _size_from_producer(rewriter: Rewriter, op: Operation, axis: int) -> Index |
 def _initial_value(rewriter: Rewriter, argument: Value) -> Value | None:
     """What a loop's argument starts as, if it keeps that shape."""
     loop = argument.block.parent_op
-    if loop is not None and loop.name == "scf.forall":
-        return loop.group("outputs")[argument.index - len(argument.block.args)]
-    if loop is not None and loop.name == "scf.for":
-        position = argument.index - 1
-        return loop.operands[3 + position] if keeps_shape(rewriter, loop, position) else None
-    return None
+    if loop is None or not (loop.has(FOR_LOOP) or loop.name == "scf.forall"):
+        return None
+    from_end = argument.index - len(argument.block.args)
+    is_kept = not loop.has(FOR_LOOP) or keeps_shape(rewriter, loop, argument.index - 1)
+    return loop.operands[from_end] if is_kept else None
 
 
 @RULES.on("tensor.dim", "memref.dim")
 def _known_size(rewriter: Rewriter, op: Operation) -> Outcome:
     source, axis = op.operands[0], constant_int(op.operands[1])
-    if cast := source.defined_by("tensor.cast", "memref.cast"):
+    if cast := source.defined_as(CAST):
         is_static = not is_unranked(source.type) and axis in range(source.type.rank)
         if not is_static or source.type.shape[axis or 0] is None:
-            return rewriter.update(op, {"source": cast.operands})
+            return rewriter.update(op, {"source": cast.operands[:1]})
     if axis is None or is_unranked(source.type) or not 0 <= axis < source.type.rank:
         return None
     if source.type.shape[axis] is not None:
         size: Index | None = source.type.shape[axis]
     elif (origin := _shape_origin(rewriter, source)) is not source:
-        size = _dim(rewriter, origin, axis)
+        size = shapes.size(rewriter, origin, axis)
     elif source.op is not None:
         size = _size_from_producer(rewriter, source.op, axis)
     else:
         initial = _initial_value(rewriter, source)
-        size = initial and _dim(rewriter, initial, axis)
+        size = initial and shapes.size(rewriter, initial, axis)
     return None if size is None else index_value(rewriter, size)
 
 
@@ -146,17 +151,17 @@ def _known_rank(rewriter: Rewriter, op: Operation) -> Outcome:
     (source,) = op.operands
     if not is_unranked(source.type):
         return index_value(rewriter, source.type.rank)
-    cast = source.defined_by("tensor.cast", "memref.cast")
-    return cast is not None and rewriter.update(
-        op, {next(iter(op.definition.operands)): cast.operands}
-    )
+    cast = source.defined_as(CAST)
+    return cast is not None and rewriter.update(op, {dialect_of(source.type): cast.operands[:1]})
 
 
 @RULES.on(*_SIZE_GROUPS)
 def _static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
     """`empty(%c4) : tensor<?xf32>` is a cast of `empty() : tensor<4xf32>`."""
     type, group = op.result.type, _SIZE_GROUPS[op.name]
-    if type.is_static or (isinstance(type, MemRefType) and type.layout is not None):
+    if not op.span(group) or (isinstance(type, MemRefType) and type.layout is not None):
+        return None
+    if op.name == "bufferization.alloc_tensor" and "tensor" in rewriter.retired:
         return None
     shape, dynamic = split(static_where_known(merge(type.shape, op.group(group))))
     return shape != type.shape and rewriter.update(op, {group: dynamic}, [type.with_shape(shape)])

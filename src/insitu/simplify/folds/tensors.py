@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...analysis.effects import is_pure
 from ...dialects import tensor
 from ...dialects.common.slices import constant_int, index_value, split
-from ...ir import Operation, Value
+from ...ir import RESHAPE, SLICE, Operation, Value
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import same_index, static_where_known
 
@@ -71,7 +71,7 @@ def _element_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
     return dest if is_same else None
 
 
-@RULES.on("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape")
+@RULES.on(SLICE, RESHAPE)
 def _part_of_uniform(rewriter: Rewriter, op: Operation) -> Outcome:
     """A dynamic slice of an empty tensor stays: its source bounds the memory that it needs."""
     producer = op.operands[0].defined_by("tensor.empty", "tensor.splat")
@@ -81,7 +81,7 @@ def _part_of_uniform(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.value(producer.name, operands, op.result.type)
 
 
-@RULES.on("tensor.expand_shape", "tensor.collapse_shape")
+@RULES.on(*tensor.REASSOCIATIONS)
 def _reshaped_elements(rewriter: Rewriter, op: Operation) -> Outcome:
     producer = op.operands[0].defined_by("tensor.from_elements")
     if producer is None or not op.result.type.is_static or len(producer.result.uses) > 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ...analysis.indices import Prover
 from ...dialects import linalg
-from ...dialects.common.shapes import sizes_by
+from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
 from ...ir import Builder, MemRefType, Operation, TensorType, Value
 
@@ -72,13 +72,13 @@ class Guard:
 
     def sizes(self, shaped: Value) -> list[Index]:
         if isinstance(shaped.type, MemRefType):
-            return sizes_by("memref.dim", self.builder, shaped)
+            return sizes(self.builder, shaped)
         if not isinstance(shaped.type, TensorType):
             return []
         origin = self.facts.origin(shaped)
         if empty := origin.defined_by("tensor.empty"):
             return list(merge(origin.type.shape, empty.operands))
-        return sizes_by("tensor.dim", self.builder, origin)
+        return sizes(self.builder, origin)
 
     def value(self, index: Index) -> Value:
         return index_value(self.builder, index)

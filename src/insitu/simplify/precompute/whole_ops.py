@@ -8,12 +8,9 @@ from ... import interpret
 from ...analysis.effects import NO_EFFECTS, own_effects
 from ...dialects import linalg
 from ...interpret.lanes import is_lanewise
-from ...ir import ELEMENTWISE, Operation, Value
+from ...ir import ELEMENTWISE, RESHAPE, VIEW, Operation, Value
 from .knowledge import Array, Knowledge, can_be_constant, compact
 
-_RESHAPES = frozenset({"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape"})
-# These cost nothing at run time, so they stay. Their results are known all the same.
-_VIEWS = _RESHAPES | {"tensor.extract_slice", "tensor.cast", "tensor.splat"}
 _OTHERS = frozenset(
     """
     tensor.extract tensor.insert tensor.insert_slice tensor.from_elements tensor.concat tensor.pad
@@ -26,7 +23,9 @@ _STEP = 2000
 
 def evaluate_whole(op: Operation, knowledge: Knowledge) -> bool:
     """Says whether the results are now known."""
-    is_view, is_linalg = op.name in _VIEWS, op.name.startswith("linalg.")
+    # These cost nothing at run time, so they stay. Their results are known all the same.
+    is_view = op.has(VIEW) or op.name == "tensor.splat"
+    is_linalg = op.name.startswith("linalg.")
     if not (is_view or op.name in _OTHERS or op.has(ELEMENTWISE) or linalg.is_structured(op)):
         return False
     # To a linalg op, an empty tensor gives only a shape.
@@ -64,7 +63,7 @@ def _has_plain_body(op: Operation) -> bool:
 
 
 def _needs_no_copy(op: Operation, source: Array) -> bool:
-    if op.name not in _RESHAPES or source.flags.c_contiguous or compact(source).size == 1:
+    if not op.has(RESHAPE) or source.flags.c_contiguous or compact(source).size == 1:
         return True
     before, after = ([n for n in shape if n != 1] for shape in (source.shape, op.result.type.shape))
     return before == after
