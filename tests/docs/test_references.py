@@ -59,7 +59,8 @@ def test_usage_has_no_other_flags():
 def test_every_target():
     (option,) = (p for p in group.commands["run"].params if p.name == "target")
     assert missing(targets.NAMES, page("targets")) == []
-    assert set(targets.NAMES) - set(re.findall(r"[\w-]+", option.help)) == set()
+    _, text = option.get_help_record(click.Context(group))
+    assert set(targets.NAMES) - set(re.findall(r"[\w-]+", text)) == set()
 
 
 def test_every_package():

@@ -7,6 +7,10 @@ from support.tools import require
 
 import insitu
 from insitu import ExecutionError, InputError, targets
+from insitu.dialects.insitu import THREADS
+from insitu.pipeline import stages
+from insitu.pipeline.settings import Options
+from insitu.syntax import parse_module, print_module
 
 ARM, RISCV = "aarch64-unknown-linux-gnu", "riscv64-unknown-linux-gnu"
 
@@ -63,3 +67,13 @@ def test_x86_levels(monkeypatch):
     assert "zmm" in program.assembly
     with pytest.raises(ExecutionError, match="lacks AVX-512"):
         program(*(np.ones(type.shape, "f4") for type in program.signature.inputs))
+
+
+def test_tiles_and_threads_follow_the_costs():
+    def lowered(**costs):
+        target = targets.named("x86-64-v3")._replace(costs=targets.Costs(**costs))
+        module = parse_module(matmul_text((96, 96, 256), "f32", "f32"))
+        return print_module(stages.lower(module, Options(target, threads=2)).module)
+
+    assert THREADS in lowered() and THREADS not in lowered(thread_wake=10**9)
+    assert "vector<6x16xf32>" in lowered() and "vector<6x16xf32>" not in lowered(load_ports=0.1)

@@ -48,7 +48,7 @@ _GATHERS = ("tensor.extract", "vector.gather", "vector.scatter")
 _DIVISIONS = ("div", "rem", "sqrt")  # Parts of names.
 _CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
 _CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
-_GENERIC = Costs()
+_GENERIC = Costs()  # For rewrites that are the same on every target.
 
 
 def estimate(size: int | None) -> int:

@@ -9,7 +9,7 @@ from ..ir import Operation, TensorType, Value, byte_size
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.lanes import ELEMENTS
 from ..schedule.nest import Nest
-from .traits import estimate
+from .cost_model import estimate
 
 VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
 _MOST_VIEWS = 8

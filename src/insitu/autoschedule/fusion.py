@@ -14,7 +14,8 @@ from ..schedule.fuse_elementwise import (
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
-from .traits import is_vectorizable, work
+from .cost_model import work
+from .traits import is_vectorizable
 
 # Up to this much work is quicker to do again than to store and load.
 _CHEAP = 2

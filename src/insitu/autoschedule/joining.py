@@ -10,9 +10,9 @@ from ..ir import Operation, Value
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import keeps_rank
+from .cost_model import lane_count, volume
 from .destinations import choose_destination
 from .steps import Steps, kind, require, require_vectorizable
-from .traits import lane_count, volume
 
 _MOST_WIDENED = 4096  # Elements.
 _MOST_VIEWS = 8

@@ -15,6 +15,7 @@ from ..schedule.tile import tile
 from ..schedule.unroll import unroll
 from ..schedule.vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
+from .cost_model import lane_count
 from .groups import Group, Member, split_group, tile_group
 from .pairs import sums_pairs, vectorize_pair
 from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
@@ -22,7 +23,7 @@ from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_runs
 from .scaling import reduce_after, tile_steps, vectorize_scaled
 from .steps import Steps
-from .traits import inner_steps, lane_count
+from .traits import inner_steps
 
 _SHORT_LOOP = 3
 

@@ -16,8 +16,8 @@ from ..ir import Block, Builder, Operation, Value
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest
 from ..schedule.shaped import erase_unused
+from .cost_model import work
 from .footprint import VIEWS, size_in_bytes, storage_of, takes_room
-from .traits import work
 
 _SMALLEST_PEAK = 4 << 10
 _ROUNDS = 4

@@ -12,12 +12,13 @@ from ..ir import Operation, byte_size
 from ..ir.dominance import is_available
 from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.shaped import erase_unused
+from .cost_model import estimate, step_work, volume
 from .destinations import choose_destination, dies_at, in_place, is_temporary
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
-from .traits import estimate, inner_steps, is_vectorizable, step_work, volume
+from .traits import inner_steps, is_vectorizable
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8

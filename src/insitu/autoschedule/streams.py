@@ -17,9 +17,10 @@ from ..schedule.chain import Link, Tiles, chain, retire
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.pack import constant_behind
 from ..schedule.spans import Box, Span, whole
+from .cost_model import work
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
-from .traits import is_vectorizable, work
+from .traits import is_vectorizable
 
 _MOST_LINKS = 160
 # The most time that a stream may take, as a multiple of the time of its ops one after another.

@@ -10,9 +10,6 @@ from ..schedule import lanes
 from ..schedule.aliasing import MOST_VIEWS, has_independent_buffers
 from ..schedule.combiners import combiners
 from ..schedule.nest import Nest, body_ops, linear
-from .cost_model import estimate, lane_count, step_work, volume, work
-
-__all__ = ["estimate", "lane_count", "step_work", "volume", "work"]  # Until their users have moved.
 
 
 def is_vectorizable(nest: Nest) -> bool:

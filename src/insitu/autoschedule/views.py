@@ -17,11 +17,12 @@ from ..schedule.fuse_producer import fuse_producer
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
 from ..schedule.seams import slice_at_the_source, static_ranges
 from ..schedule.shaped import erase_unused, replace
+from .cost_model import volume, work
 from .destinations import empty_like
 from .footprint import is_kernel
 from .joining import can_join_loops
 from .reductions import reduction_before
-from .traits import is_vectorizable, volume, work
+from .traits import is_vectorizable
 
 # For slices that overlap: what is quicker to do again than to store and load.
 _CHEAP = 3

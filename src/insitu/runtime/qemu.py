@@ -9,7 +9,6 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ..backend.codegen.output import Generated
 from ..errors import ExecutionError
@@ -19,17 +18,6 @@ Version = tuple[int, int]
 
 STACK_BYTES = 8 << 20  # Of a guest.
 
-
-class _System(NamedTuple):
-    loader: str
-    debian_name: str
-
-
-_SYSTEMS = {
-    "aarch64": _System("ld-linux-aarch64.so.1", "arm64"),
-    "riscv64": _System("ld-linux-riscv64-lp64d.so.1", "riscv64"),
-    "x86_64": _System("ld-linux-x86-64.so.2", "amd64"),
-}
 _LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
 _LONGEST_RISCV_BITS = 1024
 
@@ -61,7 +49,7 @@ def link(target: Target, objects: Sequence[Path], output: Path) -> None:
     linker = next(filter(None, map(shutil.which, (*_LINKERS, f"{target.arch}-linux-gnu-ld"))), None)
     if linker is None:
         raise _missing(target, "a linker", "lld")
-    folder, loader = _library_folder(target), _SYSTEMS[target.arch].loader
+    folder, loader = _library_folder(target), target.architecture.loader
     libraries = [folder / "libm.so.6", folder / "libc.so.6", folder / loader]
     flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
     command = [linker, *flags, "-o", output, *objects, *libraries]
@@ -71,7 +59,7 @@ def link(target: Target, objects: Sequence[Path], output: Path) -> None:
 
 
 def _library_folder(target: Target) -> Path:
-    system, triple = _SYSTEMS[target.arch], f"{target.arch}-linux-gnu"
+    system, triple = target.architecture, f"{target.arch}-linux-gnu"
     variable = f"INSITU_LIBC_{target.arch.upper()}"
     chosen, names = os.environ.get(variable), (system.loader, "libc.so.6", "libm.so.6")
     for folder in [chosen] if chosen else [f"/usr/{triple}/lib", f"/lib/{triple}"]:
@@ -112,7 +100,7 @@ def command(generated: Generated, vector_bits: int) -> list[str]:
     least, reason = _least_version(generated)
     for path in paths:
         if _version(path) >= least:
-            return [path, "-s", str(STACK_BYTES), "-cpu", _processor(target, vector_bits)]
+            return [path, "-s", str(STACK_BYTES), "-cpu", target.qemu_processor(vector_bits)]
     found, wanted = (".".join(map(str, number)) for number in (_version(paths[0]), least))
     raise ExecutionError(
         f"QEMU {found} {reason}; put version {wanted} or later on the PATH, such as "
@@ -141,16 +129,3 @@ def _version(path: str) -> Version:
     if match is None:
         raise ExecutionError(f"{path} does not say which version of QEMU it is")
     return int(match[1]), int(match[2])
-
-
-def _processor(target: Target, bits: int) -> str:
-    """With as little as the target promises, so that code that needs more fails here too."""
-    if target.arch == "riscv64":
-        half = ",zfh=true,zvfh=true" if target.has("zvfh") else ""
-        agnostic = "rvv_ta_all_1s=true,rvv_ma_all_1s=true"
-        return f"rv64,v=true,vlen={bits},vext_spec=v1.0,{agnostic}{half}"
-    if target.has("sme"):
-        return f"max,sme-default-vector-length={bits // 8},sme_fa64=off"
-    if target.has("sve"):
-        return f"max,sve-default-vector-length={bits // 8}"
-    return "cortex-a72" if target.features == "+neon" else "max"

@@ -14,7 +14,6 @@ from ..codegen.output import FUNCTION_HEAD, Data, Generated
 from .optimize import emit_as_one
 
 _MARK_BYTES = 32
-_ASSEMBLER_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
 # Assemblers disagree on the names of these, so they are named only where they may be needed.
 _WIDE_TILE_FEATURES = ("sme-f64f64", "sme-i16i64")
 _WIDE_TILE = re.compile(r"\bza\d?\.d\b")
@@ -53,11 +52,11 @@ def assembly_text(generated: Generated) -> str:
 def _with_architecture(assembly: str, target: Target) -> str:
     """So that an assembler needs no flags. For Arm, LLVM names no features; for RISC-V it names
     every implied one, and an older assembler refuses those that it does not know."""
-    features = [feature[1:] for feature in target.features.split(",") if feature[:1] == "+"]
+    features = target.enabled_features
     if target.arch == "aarch64":
         if not _WIDE_TILE.search(assembly):
             features = [feature for feature in features if feature not in _WIDE_TILE_FEATURES]
-        names = (_ASSEMBLER_FEATURES.get(feature, feature) for feature in features)
+        names = (target.architecture.assembler_names.get(feature, feature) for feature in features)
         assembly = _SAVED_LENGTH.sub(r"\g<1>46", assembly)
         return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
     if target.arch == "riscv64":
@@ -74,8 +73,8 @@ def llvm_text(generated: Generated) -> str:
     target = generated.target
     machine = f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
     text = FUNCTION_HEAD.sub(r"\g<0> #0", text) + f"\nattributes #0 = {{ {machine} }}\n"
-    if target.arch == "riscv64":
-        text += '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"target-abi", !"lp64d"}\n'
+    if abi := target.architecture.abi:
+        text += f'\n!llvm.module.flags = !{{!0}}\n!0 = !{{i32 1, !"target-abi", !"{abi}"}}\n'
     return text
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-Machine = tuple[str, str, str]  # The triple, the processor and its features.
+Machine = tuple[str, str, str, str]  # The triple, the processor, its features and the ABI.
 
 # A fork waits for any other thread to leave LLVM, or the child could never enter it.
 _LOCK = llvm.ffi.lib._lock
@@ -31,8 +31,7 @@ def _initialize() -> None:
 
 def create_machine(description: Machine, level: int) -> Any:
     _initialize()
-    triple, cpu, features = description
-    abi = "lp64d" if triple.startswith("riscv64") else ""
+    triple, cpu, features, abi = description
     # Position-independent code reaches weights and the C library wherever they lie.
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, level, reloc="pic", codemodel="small", abiname=abi

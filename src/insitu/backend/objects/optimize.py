@@ -24,7 +24,7 @@ _WIDEST_OPTIMIZED_ROW = 256  # In registers. The time to split a row is quadrati
 
 
 def _described(target: Target) -> llvm_calls.Machine:
-    return target.triple, target.cpu, target.features
+    return target.triple, target.cpu, target.features, target.architecture.abi
 
 
 def target_machine(target: Target, level: int) -> Any:
