@@ -29,6 +29,7 @@ from insitu.cli import opt
 from insitu.cli.main import main as command
 from insitu.dialects import func
 from insitu.errors import CompileError, InsituError, Source
+from insitu.importers.model import MlirText
 from insitu.pipeline.passes import table
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
@@ -114,7 +115,7 @@ def fuzz_text(seed, corpus, show):
     entry = "main" if "main" in names else rng.choice(names)
     options = Options(targets.host(), entry, fold=rng.random() < 0.5)
     try:
-        image_of(Recipe(Source(text), None, options, {}).lower(), options)
+        image_of(Recipe(MlirText(Source(text)), None, options, {}).lower(), options)
     except InsituError as error:
         _check_refusal(error)
         return "verified, not compiled"

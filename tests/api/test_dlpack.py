@@ -178,6 +178,16 @@ def test_the_quick_way_writes_to_no_copy_of_a_scalar():
         store(tensor(1j).conj().imag)
 
 
+@pytest.mark.parametrize("element, dtype", [("f32", "float32"), ("bf16", "bfloat16")])
+def test_autograd_learns_that_what_it_saved_was_overwritten(element, dtype):
+    torch = require_module("torch")
+    saved = torch.ones(2, dtype=getattr(torch, dtype))
+    loss = (torch.ones_like(saved, requires_grad=True) * saved).sum()
+    insitu.compile(DOUBLE.replace("f32", element))(saved.clone(), out=[saved])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_a_conjugated_tensor():
     program = insitu.compile(DOUBLE.replace("f32", "complex<f32>").replace("  %r = ", "//").replace("%r", "%a"))  # fmt: skip
     given = tensor([1 + 2j, 3 + 4j]).conj()

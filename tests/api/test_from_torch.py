@@ -101,7 +101,7 @@ def test_scans_sorts_scatters_and_clamps():
     x[0, 2:6] = torch.tensor([1, torch.nan, 1, torch.nan])
     compiled = insitu.from_torch(module_of(forward), (x, rows), check=True)
     torch.testing.assert_close(compiled(x, rows), forward(x, rows), equal_nan=True)
-    with pytest.raises(insitu.ExecutionError, match="out of range"):
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
         compiled(x, rows + 2)
 
 

@@ -91,14 +91,21 @@ def test_the_table_is_not_copied(name):
     assert check(program(*ROW_BY_ROW[name])).arena_bytes <= 256
 
 
+def test_a_read_takes_its_check_along():
+    lines = [UPDATE, 'cf.assert %less, "checked"', OLD_ROW, add("%sum", "%old", "%r")]
+    module = parse_module(program(*lines))
+    read_before_updates(module)
+    text = print_module(module)
+    assert text.index("cf.assert") < text.index("extract_slice") < text.index("insert_slice")
+
+
 @pytest.mark.parametrize(
     "lines",
     [
         [write("%new", "%r", "%t", 0), read("%old", "%t", 1), add("%sum", "%old", "%r")],
         [OLD_ROW, add("%sum", "%old", "%r"), write("%new", "%r", "%t", "%i").replace("%r", "%sum")],
-        [UPDATE, 'cf.assert %less, "checked"', OLD_ROW, add("%sum", "%old", "%r")],
     ],
-    ids=["apart", "done with", "behind a check"],
+    ids=["apart", "done with"],
 )
 def test_what_stays(lines):
     module = parse_module(program(*lines))

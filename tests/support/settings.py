@@ -22,6 +22,7 @@ class Setting(NamedTuple):
     threads: int = 1
     least_share: int | None = None  # The cycles that are worth a thread.
     at_end: bool = True  # Which end of each array is guarded.
+    trust_indices: bool = True  # Whether it is left to the guard pages to find an overrun.
 
 
 def random_setting(seed):
@@ -35,6 +36,7 @@ def random_setting(seed):
         rng.choice([1, 2, 3]),
         rng.choice([2, 30, 500]),
         rng.random() < 0.65,
+        rng.random() < 0.7,
     )
 
 
@@ -49,6 +51,7 @@ def compile_under(setting, text, donate=()):
         donate=tuple(donate),
         strict_fp=setting.strict_fp,
         check=True,
+        trust_indices=setting.trust_indices,
         saves_memory=setting.saves_memory,
         threads=setting.threads,
     )

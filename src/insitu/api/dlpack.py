@@ -78,12 +78,15 @@ def as_array(value: Any, name: str) -> Array:
         raise InputError(f"{name} cannot be read through DLPack: {error}") from None
 
 
-def require_writable(array: Array, name: str) -> None:
-    if array.flags.writeable:
-        return
+def claim_for_writing(array: Array, name: str) -> None:
+    """Refuses a read-only array. Autograd is told of the change, as it may have saved the array."""
     base: Any = array
     while isinstance(base, np.ndarray):
         base = base.base
+    if array.flags.writeable:
+        if _is_a(base, "torch", "Tensor"):
+            sys.modules["torch"].autograd.graph.increment_version(base)
+        return
     why = f": {base.why_read_only}" if isinstance(base, _Lent) and base.why_read_only else ""
     raise InputError(f"{name} is read-only, but the program may write to it{why}")
 

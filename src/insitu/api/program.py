@@ -27,7 +27,7 @@ from ..runtime.host import memref_words, read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes
 from ..system import default_float_mode
 from .collector import collector_paused
-from .dlpack import require_writable
+from .dlpack import claim_for_writing
 from .image import Image, image_of
 from .overlaps import Used, refuse_overlaps, refuse_shared_elements
 from .parameters import Layout, Parameter
@@ -281,7 +281,7 @@ class Program:
         for value, (parameter, layout, use) in zip(arguments, self._arguments):
             array = parameter.array(value)
             if use != READ:
-                require_writable(array, parameter.name)
+                claim_for_writing(array, parameter.name)
             if parameter.shape is None and array.ndim > layout.max_rank:
                 raise InputError(f"{parameter.name} has more than {layout.max_rank} dimensions")
             fields, passed = layout.words(array), array
@@ -337,7 +337,7 @@ class Program:
             if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
                 raise InputError(f"{name} must be an array, but is of type {type(value).__name__}")
             array = result.array(value, name)
-            require_writable(array, name)
+            claim_for_writing(array, name)
             flags, donor = array.flags, self._donated.get(position)
             if donor is not None:
                 if not _is_same_view(array, arrays[donor]):

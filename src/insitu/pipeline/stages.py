@@ -115,9 +115,9 @@ def _simplify(
         simplify.canonicalize(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)
-    read_before_updates(module)
     guards.refuse_certain_overruns(entry)  # Constants have now reached the callees.
     guards.assert_early(module)
+    read_before_updates(module)
     return signature
 
 

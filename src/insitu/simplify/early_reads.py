@@ -175,8 +175,10 @@ def _needed_before(ops: list[Operation], anchor: Operation) -> list[Operation] |
     """Those that come after `anchor`, with what they need, if all can move in front of it."""
     found: set[Operation] = set()
     pending = [op for op in ops if anchor.is_before(op)]
-    if pending and not _is_pure_up_to(anchor, max(pending, key=lambda op: op.order)):
-        return None
+    if pending:
+        if (checks := _checks_up_to(anchor, max(pending, key=lambda op: op.order))) is None:
+            return None
+        pending += checks
     while pending:
         if (op := pending.pop()) in found:
             continue
@@ -189,8 +191,11 @@ def _needed_before(ops: list[Operation], anchor: Operation) -> list[Operation] |
     return sorted(found, key=lambda op: op.order)
 
 
-def _is_pure_up_to(first: Operation, last: Operation) -> bool:
-    """So no read passes the check of its indices, nor a write to the memref behind the tensor."""
+def _checks_up_to(first: Operation, last: Operation) -> list[Operation] | None:
+    """The ops after `first` that assert, since no read may pass the check of its indices.
+
+    None if an op has another effect, such as a write to the memref behind the tensor.
+    """
 
     def between() -> Iterator[Operation]:
         op: Operation | None = first
@@ -199,5 +204,7 @@ def _is_pure_up_to(first: Operation, last: Operation) -> bool:
             op = op.next
 
     ops = list(islice(between(), _MOST_OPS + 1))
-    are_pure = (own_effects(op) is NO_EFFECTS or op.name == _ALLOCATION for op in ops)
-    return len(ops) <= _MOST_OPS and all(are_pure)
+    effects = [op for op in ops if own_effects(op) is not NO_EFFECTS and op.name != _ALLOCATION]
+    if len(ops) > _MOST_OPS or any(op.name != "cf.assert" for op in effects):
+        return None
+    return [top for op in effects if (top := op.ancestor_in(first.block)) and top is not first]

@@ -19,7 +19,7 @@ def _partial(stem: str, what: str, *chosen: str) -> Pass:
 
 
 def _local(name: str, summary: str, function: str, *options: Option) -> Pass:
-    return Pass(name, summary, f"insitu.{function}", options, local=True)
+    return Pass(name, summary, function, options, local=True)
 
 
 PASSES = [
@@ -41,17 +41,17 @@ PASSES = [
     _local(
         "forward-tensor-reads",
         "Read elements and shapes from the tensor that a buffer was cast from",
-        "bufferize.partial:forward_tensor_reads",
+        "insitu.bufferize.partial:forward_tensor_reads",
     ),
     _local(
         "eliminate-empty-tensors",
         "Replace tensor.empty by the part of the destination where it ends up",
-        "bufferize.empties:eliminate_empties",
+        "insitu.bufferize.empties:eliminate_empties",
     ),
     _local(
         "empty-tensor-to-alloc-tensor",
         "Turn tensor.empty into bufferization.alloc_tensor",
-        "bufferize.empties:empties_to_allocations",
+        "insitu.bufferize.empties:empties_to_allocations",
     ),
     Pass(
         "drop-equivalent-buffer-results",
@@ -68,24 +68,24 @@ PASSES = [
     _local(
         "buffer-hoisting",
         "Allocate buffers that leave a branch in front of it",
-        "copies.lifetimes:hoist_from_branches",
+        "insitu.bufferize.copies.lifetimes:hoist_from_branches",
     ),
     _local(
         "buffer-loop-hoisting",
         "Move allocations out of sequential loops",
-        "copies.lifetimes:hoist_from_loops",
+        "insitu.bufferize.copies.lifetimes:hoist_from_loops",
     ),
     _local(
         "promote-buffers-to-stack",
         "Turn small heap buffers into stack buffers",
-        "copies.lifetimes:promote_to_stack",
+        "insitu.bufferize.copies.lifetimes:promote_to_stack",
         integer("max-alloc-size-in-bytes", "The largest buffer to promote", 1024),
         integer("max-rank-of-allocated-memref", "The highest rank, if its sizes are ranks", 1),
     ),
     _local(
         "optimize-allocation-liveness",
         "Move each dealloc up to the last use of its buffer",
-        "copies.lifetimes:free_early",
+        "insitu.bufferize.copies.lifetimes:free_early",
     ),
     Pass(
         "ownership-based-buffer-deallocation",
@@ -98,17 +98,17 @@ PASSES = [
     _local(
         "buffer-deallocation-simplification",
         "Decide the alias checks of bufferization.dealloc at compile time",
-        "copies.frees:simplify_deallocations",
+        "insitu.bufferize.copies.frees:simplify_deallocations",
     ),
     _local(
         "bufferization-lower-deallocations",
         "Turn bufferization.dealloc into memref.dealloc",
-        "copies.frees:lower_deallocations",
+        "insitu.bufferize.copies.frees:lower_deallocations",
     ),
     _local(
         "expand-realloc",
         "Turn memref.realloc into an allocation and a copy where it grows",
-        "copies.frees:expand_reallocations",
+        "insitu.bufferize.copies.frees:expand_reallocations",
         flag("emit-deallocs", "Free the old buffer", True),
     ),
 ]
