@@ -13,6 +13,7 @@ import insitu
 from insitu import interpret, targets
 from insitu.analysis.indices import trip_count
 from insitu.errors import CompileError, ExecutionError
+from insitu.importers import lower_to_linalg
 from insitu.pipeline import stages
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
@@ -414,7 +415,7 @@ def test_dynamic_sizes_broadcast_or_fail():
     for a, b in ((counting(4, 3), counting(1, 1)), (counting(0, 3), counting(1, 1))):
         np.testing.assert_array_equal(program(a, b, c)[0], (a - b) * c, strict=True)
     for rows in (0, 3):
-        with pytest.raises(ExecutionError, match="do not broadcast along axis 0"):
+        with pytest.raises(ExecutionError, match="cannot broadcast its operands along axis 0"):
             program(counting(4, 3), counting(rows, 1), c)
 
 
@@ -560,3 +561,26 @@ def test_what_is_unsupported_is_named(type, op, message):
     text = f"func.func @main(%a: $T) -> $T {{\n%r = {op}\nreturn %r : $T\n}}"
     with pytest.raises(CompileError, match=f":2:6: error: .*{message}"):
         insitu.compile(text.replace("$T", f"tensor<{type}>"))
+
+
+def test_every_entry_keeps_its_signature():
+    names = ("first", "second", "helper")
+    module = parse_module(
+        "".join(
+            f"""func.func private @{name}(%x: tensor<ui8>) -> tensor<ui8> {{
+              %r = stablehlo.add %x, %x : tensor<ui8>
+              return %r : tensor<ui8>
+            }}"""
+            for name in names
+        )
+    )
+    functions = module.body.ops
+    lower_to_linalg(module, functions[:2])
+    assert [str(f.body.args[0].type) for f in functions] == ["tensor<ui8>", "tensor<ui8>", "i8"]
+
+
+def test_batch_normalization_of_half_floats_sums_in_f32():
+    x, ones = np.full((4096, 2), 1.5, np.float16), np.ones(2, np.float16)
+    attributes = "{epsilon = 0.5 : f32, feature_index = 1 : i64} : $types"
+    body = f'%r:3 = "stablehlo.batch_norm_training"(%a, %b, %c) {attributes}'
+    check_op(body, [x, ones, ones], np.ones_like(x), x[0], 0 * ones)

@@ -11,9 +11,9 @@ from ..dialects.stablehlo.declaring import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
 from ..ir.bodies import copy_body
 from ..ir.rewrite import rewrite
-from .stablehlo.building import element_at, repeat, with_element
+from .stablehlo.emitting import element_at, repeat, with_element
 from .stablehlo.requirements import require_equal, require_one_shape
-from .stablehlo.scalars import Scalar
+from .stablehlo.scalars import Scalar, index_scalar
 
 
 def lower_tm_tensor(module: Operation) -> None:
@@ -61,10 +61,10 @@ def _scatter(builder: Builder, op: Operation) -> Sequence[Value]:
         place = [Scalar(inner, offset) for offset in offsets]
         for column, axis in enumerate(op.props["dimension_map"]):
             start = Scalar(inner, element_at(inner, indices, [row, column])).to(ir.INDEX)
-            size = Scalar(inner, index_value(inner, sizes[axis]))
+            size = index_scalar(inner, sizes[axis])
             place[axis] += (start < 0).select(start + size, start)
         for index, extent in zip(place, sizes):
-            fits = (index >= 0) & (index < Scalar(inner, index_value(inner, extent)))
+            fits = (index >= 0) & (index < index_scalar(inner, extent))
             inner.op("cf.assert", [fits.value], msg="the index of a scatter is out of bounds")
         where = [index.value for index in place]
         pair = element_at(inner, updates, counters), element_at(inner, carried[0], where)

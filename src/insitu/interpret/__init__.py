@@ -1,8 +1,8 @@
 """The NumPy semantics of tensors, buffers and vectors: the oracle of every test."""
 
-from .buffers import Buffer, Statistics
 from .entry import evaluate, run
 from .machine import Frame
+from .memory import Buffer, Statistics
 from .rules import Fault, Unsupported, find_rule, rule
 from .values import dtype_of, from_attribute, to_attribute
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..ir import I1, FloatType, Operation, Type
 from ..ir.types import bit_width
-from .buffers import Buffer
 from .lanes import elementwise
 from .machine import Frame
+from .memory import Buffer
 from .rounding import round_directed, round_to
 from .rules import Fault, Unsupported, rule
 from .values import (

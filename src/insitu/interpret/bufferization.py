@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import Operation
-from .buffers import Buffer
 from .machine import Frame
+from .memory import Buffer
 from .rules import rule
 from .values import check_same_shape, check_shape, poison, shape_of
 

@@ -9,8 +9,8 @@ import numpy as np
 from ..dialects import builtin
 from ..ir import BaseMemRefType, BaseTensorType, IndexType, IntegerType, Operation, Type
 from ..ir.types import bit_width
-from .buffers import Buffer, contents
 from .machine import Frame
+from .memory import Buffer, contents
 from .rules import Unsupported, rule
 from .values import check_shape, wrap
 

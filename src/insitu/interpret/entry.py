@@ -14,8 +14,8 @@ from ..errors import ExecutionError, InputError
 from ..ir import BaseMemRefType, MemRefType, Operation, Type, Value, VectorType
 from ..ir.layouts import strided_layout
 from ..ir.symbols import lookup
-from .buffers import Allocation, Buffer, Statistics, contents, extent
 from .machine import Frame, Machine, located, rule_for
+from .memory import Allocation, Buffer, Statistics, contents, extent
 from .rules import Fault, Unsupported
 from .values import Array, dtype_of, fits, shape_of
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..dialects.linalg import STRUCTURED
 from ..ir import Operation
-from .buffers import Buffer, contents
 from .machine import Frame
+from .memory import Buffer, contents
 from .rounding import round_to
 from .rules import Fault, rule
 from .structured import run_structured

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TextIO
 
 from ..errors import CompileError, ExecutionError, InsituError
 from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Value
-from .buffers import Allocation, Buffer, Memory, Statistics
+from .memory import Allocation, Buffer, Memory, Statistics
 from .rules import Fault, Rule, Unsupported, find_rule
 
 MAX_CALL_DEPTH = 100_000

@@ -15,8 +15,8 @@ from ..ir import UNIT, AffineMap, MemRefType, Operation
 from ..ir.layouts import strided_layout
 from ..ir.symbols import lookup
 from .arith import combine
-from .buffers import Buffer, coincide, dense_strides, overlap
 from .machine import Frame, Run
+from .memory import Buffer, coincide, dense_strides, overlap
 from .rules import Fault, Unsupported, rule
 from .slices import Box, collapsed_shape, expanded_shape, requested_shape, size_rules
 from .values import check_indices, check_same_shape, dtype_of, from_attribute, shape_of

@@ -37,8 +37,8 @@ from ..ir import (
 )
 from ..syntax import parse_type
 from . import printing
-from .buffers import Buffer
 from .machine import Machine
+from .memory import Buffer
 from .rules import Unsupported
 from .values import dtype_of
 

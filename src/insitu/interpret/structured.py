@@ -18,9 +18,9 @@ from numpy.lib.stride_tricks import as_strided
 from ..dialects import linalg
 from ..ir import PURE, AffineExpr, AffineMap, BaseMemRefType, Block, Operation, TensorType
 from .arith import BINARY
-from .buffers import Buffer, coincide, contents, overlap
 from .lanes import grid, is_lanewise
 from .machine import Frame, Run
+from .memory import Buffer, coincide, contents, overlap
 from .rules import Fault
 from .values import Array, check_indices, dtype_of
 

@@ -10,8 +10,8 @@ import numpy as np
 from ..dialects import func
 from ..dialects.vector.types import dimensions, is_scalable
 from ..interpret import Buffer, Frame, dtype_of
-from ..interpret.buffers import Allocation
 from ..interpret.machine import Machine, rule_for
+from ..interpret.memory import Allocation
 from ..interpret.runner import call_external
 from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType, byte_size
 from .memory import Array, Memory, byte_range

@@ -1,33 +1,14 @@
 """StableHLO, MHLO and CHLO to linalg. Importing a family of ops enters its rules in the table."""
 
-from . import (
-    contractions,
-    control,
-    custom_calls,
-    elementwise,
-    indexing,
-    matrices,
-    normalization,
-    random,
-    reductions,
-    shapes,
-    slices,
-    sorting,
-)
+import importlib
+
 from .conversion import convert
 
-__all__ = [
-    "contractions",
-    "control",
-    "convert",
-    "custom_calls",
-    "elementwise",
-    "indexing",
-    "matrices",
-    "normalization",
-    "random",
-    "reductions",
-    "shapes",
-    "slices",
-    "sorting",
-]
+__all__ = ["convert"]
+
+_FAMILIES = (
+    *("contractions", "control", "custom_calls", "elementwise", "indexing", "matrices"),
+    *("random", "reductions", "shapes", "slices", "sorting"),
+)
+for _family in _FAMILIES:
+    importlib.import_module(f"{__name__}.{_family}")

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Callable
 
 from ... import ir
+from ..arrays import value_range
 from . import special
-from .scalars import Scalar, limits
+from .scalars import Scalar
 
 Function = Callable[..., Scalar]
 
@@ -31,7 +32,7 @@ def _safe_divisor(x: Scalar, y: Scalar) -> Scalar:
     """1 in place of 0, and of the -1 that would overflow."""
     traps = y.equals(0)
     if x.kind == "s":
-        traps |= x.equals(limits(x.type).lowest) & y.equals(-1)
+        traps |= x.equals(value_range(x.type).lowest) & y.equals(-1)
     return traps.select(1, y)
 
 

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from ... import ir
 from ...dialects import affine, arith, tensor
-from ...dialects.common.slices import Index, split
+from ...dialects.common.slices import Index
 from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
 from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, FloatType, Type, Value
 from ...ir.affine import AffineExpr, constant, dim
-from .building import Read, accumulate, cast_elements, dims, pad, reverse, zeros
 from .conversion import Site, rule
+from .emitting import Read, accumulate, cast_elements, dims, pad, reverse, zeros
 from .scalars import Scalar, typed
 
 T = TypeVar("T")
@@ -147,5 +147,4 @@ def _convolution(site: Site) -> Value:
         tuple(range(axis + (axis > feature_axis), axis + (axis >= feature_axis) + 1))
         for axis in range(len(shape))
     )
-    type = result.type.with_shape(split(shape)[0])
-    return builder.value("tensor.collapse_shape", [result], type, reassociation=joined)
+    return tensor.collapse(builder, result, joined)

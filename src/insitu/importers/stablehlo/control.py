@@ -11,9 +11,10 @@ from ...dialects.stablehlo.declaring import short_name
 from ...dialects.stablehlo.elementwise import kind_of
 from ...ir import INDEX, Block, Builder, Operation, Region, Value
 from ...ir.symbols import lookup
+from ..arrays import value_range
+from ..known import known_integers
 from .conversion import Site, changed, rule
-from .known import known_integers
-from .scalars import converted, limits
+from .scalars import converted
 from .sorting import top_k
 from .types import held_types, members
 
@@ -130,7 +131,7 @@ def _counting(op: Operation, is_invariant: Sequence[bool]) -> _Counting | None:
     if increment is None or before not in increment.operands:
         return None
     (step,) = known_integers(increment.operands[increment.operands[0] is before]) or [0]
-    highest = limits(counter.type.element).highest
+    highest = value_range(counter.type.element).highest
     (limit,) = known_integers(bound) or [int(highest)]
     never_wraps = step > 0 and limit - 1 + step <= highest
     return _Counting(counter.index, bound, step) if never_wraps else None

@@ -16,8 +16,9 @@ from ...dialects.common.control import types_of
 from ...dialects.stablehlo.declaring import check_types, short_name
 from ...errors import CompileError
 from ...ir import Block, Builder, FunctionType, Operation, Type, Value
-from ...ir.rewrite import rewrite_outermost
+from ...ir.rewrite import rewrite, rewrite_outermost
 from ...ir.symbols import is_public
+from . import composites
 from .functions import lower_signature, passed_as
 from .types import change_type, check_supported, held_as, held_types, members
 
@@ -104,7 +105,6 @@ class Conversion:
         self._held: dict[Value, list[Value]] = {}
         self._old_ops: list[Operation] = []
         self._old_arguments: list[Value] = []
-        self._supported: set[Type] = set()
 
     def _is_exposed(self, function: Operation) -> bool:
         return (
@@ -155,11 +155,7 @@ class Conversion:
         if found is None:
             raise op.error("is not supported here")
         for type in (t for value in (*op.operands, *op.results) for t in members(value.type)):
-            if type not in self._supported:
-                check_supported(op, type)
-                self._supported.add(type)
-            if not (found.takes_dynamic_shapes or type.is_static):
-                raise op.error(f"is supported only on static shapes, not on '{type}'")
+            check_supported(op, type, found.takes_dynamic_shapes)
         types = held_types(op.results)
         if types and not found.has_effects and all(map(_is_empty, types)):
             return [site.builder.value("tensor.empty", [], type) for type in types]
@@ -249,6 +245,7 @@ def _note_callers(error: CompileError, module: Operation) -> None:
 def convert(module: Operation, entries: Collection[Operation]) -> None:
     conversion = Conversion(module, entries)
     try:
+        rewrite(module, composites.RULES)
         conversion.lower_inside(module)
     except CompileError as error:
         _note_callers(error, module)

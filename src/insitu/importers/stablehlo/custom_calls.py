@@ -23,8 +23,8 @@ from ...dialects.stablehlo.elementwise import tensor_of
 from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
 from .arithmetic import FUNCTIONS
-from .building import compute, element_at, only_if, repeat, whole
 from .conversion import Site, rule
+from .emitting import compute, element_at, only_if, repeat, whole
 from .requirements import require_one_shape
 from .scalars import Scalar, typed
 from .sorting import by_comparator, sort_along

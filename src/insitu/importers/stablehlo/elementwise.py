@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from ... import ir
-from ...dialects import arith, chlo, tensor
-from ...dialects.common.slices import Index, index_value
+from ...dialects import arith, tensor
 from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, DenseAttr, IntegerType, Value
 from .arithmetic import FUNCTIONS
-from .building import (
+from .conversion import Site, rule
+from .emitting import (
     accumulate,
     cast_elements,
     compute,
@@ -21,9 +19,7 @@ from .building import (
     whole,
     zeros,
 )
-from .conversion import Site, rule
 from .scalars import Scalar, typed
-from .shapes import broadcast_index, stretch
 from .types import signless
 
 
@@ -47,46 +43,17 @@ def _constant_like(site: Site) -> Value:
     return filled(site.builder, tensor.sizes(site.builder, site.operands[0]), scalar)
 
 
-def _apply_function(site: Site, builder: Builder, elements: list[Value]) -> Value:
-    function = FUNCTIONS[short_name(site.op).removeprefix("broadcast_")]
-    props = {key: value for key, value in site.props.items() if key != "broadcast_dimensions"}
-    return function(*typed(builder, elements, site.op.operands), **props).value
-
-
 @rule(*FUNCTIONS, "map", dynamic=True)
 def _elementwise(site: Site) -> Value:
     def body(builder: Builder, elements: list[Value]) -> Value:
         if site.op.regions:
             return site.apply(builder, elements)[0]
-        return _apply_function(site, builder, elements)
+        function = FUNCTIONS[short_name(site.op)]
+        return function(*typed(builder, elements, site.op.operands), **site.props).value
 
     model = min(site.operands, key=lambda value: (is_scalar(value), value.type.shape.count(None)))
     sizes, reads = tensor.sizes(site.builder, model), list(map(whole, site.operands))
     return compute(site.builder, sizes, site.type.element, reads, body)
-
-
-def _broadcast_sizes(site: Site) -> list[Index]:
-    """Along each axis, the size that is not 1, if there is one."""
-    builder, shape = site.builder, site.type.shape
-    sizes: list[Index] = [1 if size is None else size for size in shape]
-    for value, axes in zip(site.operands, chlo.broadcast_axes(site.op)):
-        for axis, size in zip(axes, tensor.sizes(builder, value)):
-            if shape[axis] is None:
-                old, new = (Scalar(builder, index_value(builder, n)) for n in (sizes[axis], size))
-                sizes[axis] = old.equals(1).select(new, old).value
-    return sizes
-
-
-@rule(*(f"broadcast_{name}" for name in chlo.BROADCASTING), dynamic=True)
-def _broadcasting(site: Site) -> Value:
-    builder, sizes = site.builder, _broadcast_sizes(site)
-    reads = [
-        (value, broadcast_index(value.type.shape, axes, site.type.shape))
-        if value.type.is_static
-        else whole(stretch(builder, value, axes, sizes))
-        for value, axes in zip(site.operands, chlo.broadcast_axes(site.op))
-    ]
-    return compute(builder, sizes, site.type.element, reads, partial(_apply_function, site))
 
 
 @rule("convert", dynamic=True)

@@ -15,7 +15,9 @@ from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.indexing import dimension_numbers
 from ...ir import INDEX, Builder, Value
 from ...ir.affine import constant, dim
-from .building import (
+from ..known import known_integers
+from .conversion import Site, rule
+from .emitting import (
     accumulate,
     cast_elements,
     compute,
@@ -28,11 +30,9 @@ from .building import (
     take,
     whole,
 )
-from .conversion import Site, rule
-from .known import known_integers
 from .reductions import combining
 from .requirements import require_equal, require_one_shape, require_room
-from .scalars import Scalar
+from .scalars import Scalar, index_scalar
 from .shapes import listed_indices
 from .slices import clamped
 
@@ -198,14 +198,14 @@ class _Scatter(_Layout):
         starts = self.fixed_starts | {axis: start.to(INDEX).value for axis, start in given.items()}
         offsets, conditions = self.place(builder, starts, point), []
         for axis, start in given.items():
-            offset = Scalar(builder, index_value(builder, offsets[axis]))
+            offset = index_scalar(builder, offsets[axis])
             end = affine.apply(builder, dim(0) - dim(1) + 1, [self.shape[axis], self.box[axis]])
-            conditions += [offset >= 0, offset < Scalar(builder, index_value(builder, end))]
+            conditions += [offset >= 0, offset < index_scalar(builder, end)]
             if start.kind == "u" and start.width == 64:  # As an index, a huge one is negative.
                 conditions.append(start.signed() >= 0)
         for axis in self.numbers.collapsed_slice_dims:
             if axis not in starts and self.site.operands[0].type.shape[axis] in (None, 0):
-                conditions.append(Scalar(builder, index_value(builder, self.shape[axis])) > 0)
+                conditions.append(index_scalar(builder, self.shape[axis]) > 0)
         return only_if(builder, conditions, dests, lambda b: self._merge(b, point, offsets, dests))
 
     def _merge(

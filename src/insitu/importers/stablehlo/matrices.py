@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from ...dialects import arith, scf
 from ...dialects.common.slices import Index
 from ...ir import I1, Builder, Value
-from .building import element_at, only_if, repeat, with_element, zeros
 from .conversion import Site, rule
+from .emitting import element_at, only_if, repeat, with_element, zeros
 from .scalars import Scalar
 
 

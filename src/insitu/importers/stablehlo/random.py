@@ -13,8 +13,8 @@ from ... import ir
 from ...dialects.stablehlo.declaring import require
 from ...ir import Builder, IntegerType, Value
 from .arithmetic import FUNCTIONS
-from .building import compute, element_at, empty, loop_index, reshape, with_element
 from .conversion import Site, rule
+from .emitting import compute, element_at, empty, loop_index, reshape, with_element
 from .scalars import Scalar
 
 _WORD, _DOUBLE_WORD = IntegerType(32, "u"), IntegerType(64, "u")

@@ -13,7 +13,11 @@ from ...dialects.stablehlo.reductions import pooling_windows, sole_op
 from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, Value
 from ...ir.affine import constant, dim
-from .building import (
+from ..arrays import value_range
+from ..known import known_numbers
+from .contractions import positions, slide
+from .conversion import Site, rule
+from .emitting import (
     Body,
     Read,
     accumulate,
@@ -30,11 +34,8 @@ from .building import (
     whole,
     with_element,
 )
-from .contractions import positions, slide
-from .conversion import Site, rule
-from .known import known_numbers
 from .requirements import require_equal
-from .scalars import Scalar, converted, limits
+from .scalars import Scalar, converted, index_scalar
 
 # Up to so many terms, rounding each partial sum, as the op's region says, does little harm.
 _LONGEST_NARROW_SUM = 32
@@ -135,7 +136,7 @@ def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
         return False
     if set(without(windows, [axis])) - {Window(1, 1, 0, 0, 1, 1)}:
         return False
-    lowest, highest = limits(source.element)
+    lowest, highest = value_range(source.element)
     neutral = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "maximum": lowest, "minimum": highest}
     combiner = sole_op(site.op.body)
     name = short_name(combiner) if combiner else ""
@@ -171,7 +172,7 @@ def _running_total(site: Site, axis: int, backwards: bool) -> Value:
 def _choose(site: Site, builder: Builder, place: list[Value]) -> list[Value]:
     """Whether the window at `place` holds any element; the one it selects; and where that is."""
     operand, windows = site.operands[0], pooling_windows(site.op)
-    sizes = [Scalar(builder, index_value(builder, n)) for n in tensor.sizes(builder, operand)]
+    sizes = [index_scalar(builder, n) for n in tensor.sizes(builder, operand)]
 
     def visit(inner: Builder, offsets: list[Value], best: list[Value]) -> Sequence[Value]:
         indices, conditions = [], []

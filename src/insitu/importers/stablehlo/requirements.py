@@ -1,6 +1,6 @@
 """What the verifier cannot confirm of dynamic sizes, for the ops that become plain loops.
 
-The checks of `safety` see no relation between the operands of such loops.
+The checks of `simplify.guards` see no relation between the operands of such loops.
 """
 
 from __future__ import annotations

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ... import ir
 from ...dialects import arith
+from ...dialects.common.slices import Index, index_value
 from ...dialects.stablehlo.elementwise import kind_of
-from ...ir import Builder, FloatType, IntegerType, Type, Value
+from ...ir import Builder, IntegerType, Type, Value
+from ..arrays import value_range
 from .types import signless
 
 # By kind of element: float, signed, and unsigned or boolean.
@@ -192,7 +193,7 @@ class Scalar:
     def _to_integer(self, type: Type) -> Scalar:
         """What is out of range saturates, and NaN gives 0, as in XLA."""
         source = self.to(ir.F32) if self.width < 32 else self
-        lowest, highest = limits(type)
+        lowest, highest = value_range(type)
         is_above, is_below = source >= highest + 1, source < lowest
         inside = ((source >= lowest) & ~is_above).select(source, 0)
         found = inside._cast("fptosi" if lowest else "fptoui", type)
@@ -202,17 +203,8 @@ class Scalar:
 Operand = Scalar | int | float
 
 
-class Limits(NamedTuple):
-    lowest: float
-    highest: float
-
-
-def limits(type: Type) -> Limits:
-    if isinstance(type, FloatType):
-        return Limits(float("-inf"), float("inf"))
-    width = ir.bit_width(type)
-    lowest = -(1 << width - 1) if kind_of(type) == "s" else 0
-    return Limits(lowest, lowest + (1 << width) - 1)
+def index_scalar(builder: Builder, index: Index) -> Scalar:
+    return Scalar(builder, index_value(builder, index))
 
 
 def number(builder: Builder, value: float, type: Type) -> Scalar:

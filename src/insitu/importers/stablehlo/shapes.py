@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from ... import ir
 from ...dialects import tensor
 from ...dialects.common.slices import Index, index_value
-from ...ir import INDEX, Builder, Shape, TensorType, Value
-from ...ir.affine import AffineExpr, constant, dim
-from .building import compute, dims, element_at, filled, is_scalar, loop_index, reshape, reverse
+from ...ir import INDEX, Builder, TensorType, Value
+from ...ir.affine import constant, dim
+from ..known import known_integers
 from .conversion import Site, rule
-from .known import known_integers
-from .scalars import Scalar, converted
+from .emitting import compute, dims, element_at, filled, is_scalar, loop_index, reshape, reverse
+from .scalars import Scalar, converted, index_scalar
 from .types import held_as
 
 
@@ -37,18 +37,11 @@ def _result_sizes(site: Site) -> Sequence[Index]:
     return [size if fixed is None else fixed for fixed, size in zip(site.type.shape, given)]
 
 
-def broadcast_index(source: Shape, axes: Sequence[int], shape: Shape) -> list[AffineExpr]:
-    return [
-        constant(0) if size == 1 and shape[axis] != 1 else dim(axis)
-        for size, axis in zip(source, axes)
-    ]
-
-
-def stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequence[Index]) -> Value:
+def _stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequence[Index]) -> Value:
     """A broadcast where only the run tells whether a size is 1, and so is repeated."""
-    limits = [Scalar(builder, index_value(builder, n)) for n in tensor.sizes(builder, source)]
+    limits = [index_scalar(builder, n) for n in tensor.sizes(builder, source)]
     for axis, limit in zip(axes, limits):
-        fits = limit.equals(1) | limit.equals(Scalar(builder, index_value(builder, sizes[axis])))
+        fits = limit.equals(1) | limit.equals(index_scalar(builder, sizes[axis]))
         builder.op("cf.assert", [fits.value], msg=f"sizes do not broadcast along axis {axis}")
 
     def read(inner: Builder, _: list[Value]) -> Value:
@@ -80,11 +73,12 @@ def _broadcast_in_dim(site: Site) -> Value:
     if is_scalar(source):
         return filled(builder, sizes, source)
     if not source.type.is_static:
-        return stretch(builder, source, axes, sizes)
+        return _stretch(builder, source, axes, sizes)
     keeps_order = list(axes) == sorted(axes)
     if keeps_order and type.is_static and type.element_count == source.type.element_count:
         return reshape(builder, source, type.static_shape)
-    index = broadcast_index(source.type.shape, axes, type.shape)
+    pairs = zip(source.type.shape, axes)
+    index = [constant(0) if n == 1 and type.shape[axis] != 1 else dim(axis) for n, axis in pairs]
     return compute(builder, sizes, type.element, [(source, index)])
 
 
@@ -110,12 +104,10 @@ def _transpose(site: Site) -> Value:
 @rule("reshape", "dynamic_reshape", dynamic=True)
 def _reshape(site: Site) -> Value:
     builder, source, type = site.builder, site.operands[0], site.type
-    if not type.rank or (source.type.is_static and type.is_static):
-        return (
-            reshape(builder, source, type.static_shape)
-            if type.rank
-            else element_at(builder, source, [0] * source.type.rank)
-        )
+    if not type.rank:
+        return element_at(builder, source, [0] * source.type.rank)
+    if source.type.is_static and type.is_static:
+        return reshape(builder, source, type.static_shape)
     if is_scalar(source):
         return filled(builder, [1] * type.rank, source)
     sizes = [index_value(builder, size) for size in _result_sizes(site)]

@@ -10,11 +10,11 @@ from ...dialects.stablehlo.shapes import PAD_PROPS
 from ...ir import INDEX, Builder, Value
 from ...ir.affine import dim
 from ...simplify.guards import check_indices
-from .building import is_scalar, pad, put, take
+from ..known import known_integers
 from .conversion import Site, rule
-from .known import known_integers
+from .emitting import is_scalar, pad, put, take
 from .requirements import require_room
-from .scalars import Scalar
+from .scalars import Scalar, index_scalar
 from .shapes import listed_indices
 
 
@@ -22,7 +22,7 @@ def clamped(builder: Builder, start: Scalar, last: Index) -> Index:
     """The index nearest to `start` that is from 0 to `last`."""
     if last == 0:
         return 0
-    index, limit = start.to(INDEX), Scalar(builder, index_value(builder, last))
+    index, limit = start.to(INDEX), index_scalar(builder, last)
     if start.kind == "u":
         return index.op("arith.minui", limit).value
     return index.maximum(0).minimum(limit).value
@@ -68,7 +68,7 @@ def _real_dynamic_slice(site: Site) -> Value:
         raise site.op.error("needs positive strides")
     sizes: list[Index] = []
     for fixed, *bounds in zip(site.type.shape, starts, limits, strides):
-        start, limit, stride = (Scalar(builder, index_value(builder, bound)) for bound in bounds)
+        start, limit, stride = (index_scalar(builder, bound) for bound in bounds)
         sizes.append(
             (limit - start).op("arith.ceildivsi", stride).value if fixed is None else fixed
         )

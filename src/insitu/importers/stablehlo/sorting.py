@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ... import ir
 from ...dialects import scf, tensor
-from ...dialects.common.slices import Index, index_value
+from ...dialects.common.slices import Index
 from ...dialects.stablehlo.declaring import without
 from ...ir import Builder, Type, Value
-from .building import element_at, empty, only_if, put, repeat, take, with_element, zeros
 from .conversion import Site, rule
+from .emitting import element_at, empty, only_if, put, repeat, take, with_element, zeros
 from .requirements import require_equal, require_one_shape, require_room
-from .scalars import Scalar
+from .scalars import Scalar, index_scalar
 from .types import change_type
 
 Entry = list[Value]  # One element of each of the tensors that are sorted together.
@@ -28,10 +28,6 @@ class _Row(NamedTuple):
     elements: Sequence[Type]
     entry: Callable[[Builder, Value], Entry]
     precedes: Precedes
-
-
-def _index(builder: Builder, index: Index) -> Scalar:
-    return Scalar(builder, index_value(builder, index))
 
 
 def _load(builder: Builder, works: Sequence[Value], *indices: Index) -> Entry:
@@ -50,7 +46,7 @@ def _either(condition: Scalar, chosen: Entry, otherwise: Entry) -> Entry:
 
 def _merge_pass(builder: Builder, row: _Row, level: Value, works: list[Value]) -> list[Value]:
     """Merge pairs of sorted runs of `2 ** level` from one half of each work tensor to the other."""
-    exponent, size = Scalar(builder, level), _index(builder, row.size)
+    exponent, size = Scalar(builder, level), index_scalar(builder, row.size)
     width, side, last = exponent.like(1) << exponent, exponent & 1, size - 1
     source, dest = side.value, (side ^ 1).value
     runs = scf.build_for(builder, 0, row.size, (width * 2).value, works)

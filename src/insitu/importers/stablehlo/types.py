@@ -54,12 +54,14 @@ def change_type(builder: Builder, value: Value, type: Type) -> Value:
     return tensor.cast(builder, value, type)
 
 
-def check_supported(op: Operation, type: Type) -> None:
+def check_supported(op: Operation, type: Type, dynamic: bool = True) -> None:
     element = type.element
     if not isinstance(type, TensorType):
         raise op.error(f"is supported only on ranked tensors, not on '{type}'")
     if type.encoding is not None:
         raise op.error(f"is not supported on tensors with an encoding, such as '{type}'")
+    if not (dynamic or type.is_static):
+        raise op.error(f"is supported only on static shapes, not on '{type}'")
     if element in _ELEMENTS:
         return
     if isinstance(element, ir.ComplexType):

@@ -10,8 +10,8 @@ from ...dialects import tensor
 from ...dialects.stablehlo.declaring import agree
 from ...ir import Builder, Operation, TensorType, Value, is_unranked
 from ...ir.rewrite import rewrite
+from ..arrays import Arrays
 from . import arithmetic, layout, windows
-from .building import Hlo
 
 _RULES = arithmetic.RULES | layout.RULES | windows.RULES
 
@@ -24,12 +24,12 @@ def _lower(_: Builder, op: Operation) -> Value:
     op.set_operands(map(_most_precise, op.operands))
     if any(is_unranked(value.type) for value in op.operands):
         raise op.error("is supported only on operands of known rank")
-    hlo = Hlo.lowering(op)
-    value, declared = _RULES[op.name.removeprefix("tf.")](hlo, op), op.result.type
+    arrays = Arrays.lowering(op)
+    value, declared = _RULES[op.name.removeprefix("tf.")](arrays, op), op.result.type
     fits = is_unranked(declared) or agree(value.type.shape, declared.shape)
     if not fits or value.type.element is not declared.element:
         raise op.error(f"gives '{value.type}', but its result has the type '{declared}'")
-    return tensor.cast(hlo, value, declared)
+    return tensor.cast(arrays, value, declared)
 
 
 def _most_precise(value: Value) -> Value:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from ...dialects.stablehlo.attributes import ConvDimensions
 from ...dialects.stablehlo.windows import Window
 from ...ir import DenseAttr, Operation, TensorType, Value
-from .building import Hlo, Rule, lowest
+from ..arrays import Arrays
+from .operands import Rule
 
 _LAYOUTS = {"NHWC": "[b, 0, 1, f]", "NCHW": "[b, f, 0, 1]"}
 
@@ -38,7 +39,7 @@ def _positions(windows: Sequence[Window], value: Value) -> list[int | None]:
     return list(map(Window.positions, windows, value.type.shape))
 
 
-def _convolution(hlo: Hlo, op: Operation) -> Value:
+def _convolution(arrays: Arrays, op: Operation) -> Value:
     value, kernel = op.operands
     data_format = op.props["data_format"]
     if value.type.rank != 4 or kernel.type.rank != 4:
@@ -49,9 +50,9 @@ def _convolution(hlo: Hlo, op: Operation) -> Value:
     height, width, depth, outputs = kernel.type.static_shape
     groups, rest = divmod(channels, depth) if depth else (0, 0)
     if op.name == "tf.DepthwiseConv2dNative":
-        hlo.require_equal(channels, depth, "numbers of channels in its input and its filter")
+        arrays.require_equal(channels, depth, "numbers of channels in its input and its filter")
         groups, outputs = groups * depth, outputs * depth
-        kernel = hlo.reshape(kernel, [height, width, 1, outputs])
+        kernel = arrays.reshape(kernel, [height, width, 1, outputs])
     if rest or not groups or outputs % groups:
         raise op.error(f"cannot apply the filter '{op.operands[1].type}' to {channels} channels")
     windows = _windows(op, [{"H": height, "W": width}.get(letter, 1) for letter in data_format])
@@ -60,7 +61,7 @@ def _convolution(hlo: Hlo, op: Operation) -> Value:
     spatial = [windows[data_format.index(letter)] for letter in "HW"]
     shape, layout = _positions(windows, value), _LAYOUTS[data_format]
     shape[data_format.index("C")] = outputs
-    return hlo.make(
+    return arrays.make(
         "convolution",
         [value, kernel],
         shape,
@@ -79,23 +80,22 @@ def _pooling_windows(op: Operation) -> list[Window]:
     return _windows(op, op.props["ksize"])
 
 
-def _pool(hlo: Hlo, name: str, value: Value, windows: Sequence[Window]) -> Value:
-    element = value.type.element
-    return hlo.value(
-        "stablehlo.reduce_window",
-        [[value], [hlo.scalar(0 if name == "add" else lowest(element), element)]],
-        TensorType(_positions(windows, value), element),
-        regions=hlo.combiner(name, element),
+def _pool(arrays: Arrays, name: str, value: Value, windows: Sequence[Window]) -> Value:
+    return arrays.combine(
+        "reduce_window",
+        name,
+        value,
+        _positions(windows, value),
         window_dimensions=tuple(window.size for window in windows),
         window_strides=tuple(window.stride for window in windows),
         padding=tuple((window.low, window.high) for window in windows),
     )
 
 
-def _average_pool(hlo: Hlo, op: Operation) -> Value:
+def _average_pool(arrays: Arrays, op: Operation) -> Value:
     """Padding does not count, so a window at an edge has a smaller divisor."""
-    value, windows = hlo.widened(op.operands[0]), _pooling_windows(op)
-    total, counts, shape = _pool(hlo, "add", value, windows), [1], []
+    value, windows = arrays.widened(op.operands[0]), _pooling_windows(op)
+    total, counts, shape = _pool(arrays, "add", value, windows), [1], []
     for window, extent in zip(windows, value.type.shape):
         covered = [window.size]
         if extent is not None and window.low + window.high:
@@ -104,13 +104,13 @@ def _average_pool(hlo: Hlo, op: Operation) -> Value:
         counts = [outer * inner for outer in counts for inner in covered]
         shape.append(len(covered))
     divisors = DenseAttr.from_values(counts, TensorType(shape, value.type.element))
-    mean = hlo.apply("divide", total, hlo.value("stablehlo.constant", value=divisors))
-    return hlo.convert(mean, op.result.type.element)
+    mean = arrays.apply("divide", total, arrays.value("stablehlo.constant", value=divisors))
+    return arrays.convert(mean, op.result.type.element)
 
 
 RULES: dict[str, Rule] = {
     "Conv2D": _convolution,
     "DepthwiseConv2dNative": _convolution,
-    "MaxPool": lambda hlo, op: _pool(hlo, "maximum", op.operands[0], _pooling_windows(op)),
+    "MaxPool": lambda arrays, op: _pool(arrays, "maximum", op.operands[0], _pooling_windows(op)),
     "AvgPool": _average_pool,
 }

@@ -13,9 +13,9 @@ import numpy as np
 
 from ...dialects.vector import mask_of, transferred_type
 from ...ir import IntegerType, Operation, Type, VectorType
-from ..buffers import Buffer, contents, dense_strides
 from ..lanes import grid
 from ..machine import Frame
+from ..memory import Buffer, contents, dense_strides
 from ..rules import Unsupported, rule
 from ..values import Array, check_indices, check_same_shape, poison, shape_of, signed, unsigned
 from .masks import active_lanes

@@ -1,58 +1,35 @@
-"""A builder of StableHLO ops that works out their types, and broadcasts as NumPy does."""
+"""The array builder that importers share. It writes StableHLO, with NumPy's broadcasting.
+
+It works out result types, with static or dynamic sizes. What does not fit is an error at compile
+time where the sizes are static, and else an assertion.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
-from ... import ir, limits
-from ...dialects import arith, tensor
-from ...dialects.common.slices import Index, index_value
-from ...ir import Block, Builder, DenseAttr, Operation, Region, TensorType, Type, Value
-
-Rule = Callable[["Hlo", Operation], Value]
-
-
-def static_sizes(sizes: Iterable[Index]) -> list[int | None]:
-    return [size if isinstance(size, int) else None for size in sizes]
+from .. import ir
+from ..dialects import arith, tensor
+from ..dialects.common.slices import Index, index_value, split
+from ..dialects.stablehlo.elementwise import kind_of
+from ..ir import Block, Builder, DenseAttr, Operation, Region, TensorType, Type, Value
 
 
-def known_integers(value: Value) -> list[int] | None:
-    op = value.defined_by("stablehlo.constant", "arith.constant")
-    if op is None:
-        return None
-    attribute, count = op.props["value"], value.type.element_count
-    if count > 2 * limits.RANK:  # The longest list has two paddings for each axis.
-        raise op.error(f"lists {count} sizes or axes, but the limit on rank is {limits.RANK}")
-    if isinstance(attribute, ir.DenseResourceAttr) and attribute.resource.data is not None:
-        attribute = DenseAttr(bytes(attribute.resource.data), attribute.type)
-    return [int(n.real) for n in attribute.values()] if isinstance(attribute, DenseAttr) else None
+class Range(NamedTuple):
+    lowest: float
+    highest: float
 
 
-def integers(op: Operation, name: str) -> list[int]:
-    """The elements of an operand that has to be a constant."""
-    found = known_integers(op.operand(name))
-    if found is None:
-        raise op.error(f"is supported only if '{name}' is a constant")
-    return found
+def value_range(element: Type) -> Range:
+    if isinstance(element, ir.FloatType):
+        return Range(float("-inf"), float("inf"))
+    width = ir.bit_width(element)
+    lowest = -(1 << width - 1) if kind_of(element) == "s" else 0
+    return Range(lowest, lowest + (1 << width) - 1)
 
 
-def axes(op: Operation, name: str, rank: int) -> list[int]:
-    """Distinct axes, of which negative ones count from the end."""
-    given = integers(op, name)
-    found = [axis % rank for axis in given if -rank <= axis < rank]
-    if len(set(found)) != len(given):
-        raise op.error(f"needs distinct axes of a tensor of rank {rank} in '{name}', not {given}")
-    return found
-
-
-def lowest(element: Type) -> int | float:
-    if isinstance(element, ir.IntegerType):
-        return 0 if element.signedness == "u" or element is ir.I1 else -(1 << element.width - 1)
-    return float("-inf")
-
-
-class Hlo(Builder):
+class Arrays(Builder):
     """Errors are told as those of `source`, the op that is being lowered."""
 
     __slots__ = ("source",)
@@ -79,7 +56,7 @@ class Hlo(Builder):
         for value in values[1:]:
             sizes = self.common_sizes(sizes, self.sizes(value))
         values = [self.broadcast(value, sizes) for value in values]
-        return self.make(name, values, static_sizes(sizes))
+        return self.make(name, values, split(sizes)[0])
 
     def scalar(self, number: int | float, like: Type) -> Value:
         type = TensorType((), like.element)
@@ -96,24 +73,32 @@ class Hlo(Builder):
         is_narrow = isinstance(element, ir.FloatType) and element.width < 32
         return self.convert(value, ir.F32) if is_narrow else value
 
-    def combiner(self, name: str, element: Type) -> list[Region]:
-        type = TensorType((), element)
-        inner = self.inside(block := Block([type, type]))
-        inner.op("stablehlo.return", [inner.value(f"stablehlo.{name}", block.args, type)])
-        return [Region([block])]
-
     def reduce(self, name: str, value: Value, dimensions: Sequence[int]) -> Value:
-        """`name` is "add" or "maximum"."""
-        element = value.type.element
-        start = self.scalar(0 if name == "add" else lowest(element), element)
         kept = (size for axis, size in enumerate(value.type.shape) if axis not in dimensions)
-        return self.value(
-            "stablehlo.reduce",
-            [[value], [start]],
-            TensorType(kept, element),
-            regions=self.combiner(name, element),
-            dimensions=tuple(sorted(dimensions)),
-        )
+        return self.combine("reduce", name, value, kept, dimensions=tuple(sorted(dimensions)))
+
+    def combine(
+        self, op: str, name: str, value: Value, shape: Iterable[int | None], **props: Any
+    ) -> Value:
+        """A "reduce" or "reduce_window" whose region has one op, "add" or "maximum"."""
+        element = value.type.element
+        start = self.scalar(0 if name == "add" else value_range(element).lowest, element)
+        inner = self.inside(block := Block([start.type, start.type]))
+        inner.op("stablehlo.return", [inner.value(f"stablehlo.{name}", block.args, start.type)])
+        type, regions = TensorType(shape, element), [Region([block])]
+        return self.value(f"stablehlo.{op}", [[value], [start]], type, regions=regions, **props)
+
+    def mean(self, value: Value, reduced: Sequence[int]) -> Value:
+        """Integers are summed in 64 bits, and their mean is rounded towards zero."""
+        if isinstance(element := value.type.element, ir.IntegerType):
+            value = self.convert(value, ir.IntegerType(64, element.signedness))
+        sizes, total = self.sizes(value), self.reduce("add", self.widened(value), reduced)
+        count = self.product(sizes[axis] for axis in reduced)
+        if isinstance(count, int):
+            return self.apply("divide", total, count)
+        number = self.value("arith.index_cast", [index_value(self, count)], ir.I64)
+        divisor = self.value("tensor.from_elements", [number], TensorType((), ir.I64))
+        return self.apply("divide", total, self.convert(divisor, total.type.element))
 
     # Shapes.
 
@@ -147,11 +132,13 @@ class Hlo(Builder):
         ones: list[Index] = [1] * rank
         pairs = list(zip([*ones[len(left) :], *left], [*ones[len(right) :], *right]))
         if any(isinstance(a, int) and isinstance(b, int) and 1 != a != b != 1 for a, b in pairs):
-            shapes = " and ".join(str(static_sizes(s)).replace("None", "?") for s in (left, right))
+            shapes = " and ".join(
+                str(list(split(s)[0])).replace("None", "?") for s in (left, right)
+            )
             raise self.source.error(f"cannot broadcast the shapes {shapes} together")
-        return [self._common_size(a, b) for a, b in pairs]
+        return [self._common_size(axis, *pair) for axis, pair in enumerate(pairs)]
 
-    def _common_size(self, left: Index, right: Index) -> Index:
+    def _common_size(self, axis: int, left: Index, right: Index) -> Index:
         if left == right or right == 1:
             return left
         if left == 1:
@@ -162,28 +149,24 @@ class Hlo(Builder):
         if isinstance(left, Value):
             left = self.value("arith.select", [self.equal(left, 1), right, left])
         fits = self.value("arith.ori", [self.equal(right, 1), self.equal(right, left)])
-        self.require(fits, "cannot broadcast the shapes of its operands together")
+        self.require(fits, f"cannot broadcast its operands along axis {axis}")
         return left
 
     def broadcast(
         self, value: Value, sizes: Sequence[Index], along: Sequence[int] | None = None
     ) -> Value:
         """The axes of `value` become those of `along`, by default the last ones."""
-        shape, rank = static_sizes(sizes), value.type.rank
+        rank = value.type.rank
         dimensions = tuple(range(len(sizes) - rank, len(sizes)) if along is None else along)
         if rank == len(sizes) and all(_is_size(size, value, i) for i, size in enumerate(sizes)):
             return value
-        return self._resized(
-            "broadcast_in_dim", value, sizes, shape, broadcast_dimensions=dimensions
-        )
+        return self._resized("broadcast_in_dim", value, sizes, broadcast_dimensions=dimensions)
 
     def reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
-        return self._resized("reshape", value, sizes, static_sizes(sizes))
+        return self._resized("reshape", value, sizes)
 
-    def _resized(
-        self, name: str, value: Value, sizes: Sequence[Index], shape: list[int | None], **props: Any
-    ) -> Value:
-        type = value.type.with_shape(shape)
+    def _resized(self, name: str, value: Value, sizes: Sequence[Index], **props: Any) -> Value:
+        type = value.type.with_shape(split(sizes)[0])
         if type.is_static and (value.type.is_static or not sizes):
             return self.value(f"stablehlo.{name}", [value], type, **props)
         entries = [index_value(self, size) for size in sizes]

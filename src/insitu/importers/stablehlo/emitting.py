@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from ...dialects import affine, arith, linalg, scf, tensor
+from ...dialects.common.reshapes import grouping
 from ...dialects.common.slices import Index, Slice, index_value, split
+from ...dialects.scf.nests import build_nest
 from ...errors import CompileError
-from ...ir import INDEX, AffineMap, Block, Builder, Region, TensorType, Type, Value
+from ...ir import INDEX, AffineMap, Builder, TensorType, Type, Value
 from ...ir.affine import AffineExpr, dim
 from .scalars import Scalar
 from .types import change_type, signless
@@ -134,17 +136,13 @@ def repeat(
 ) -> list[Value]:
     """A nest of loops. `step` gets the counters and the carried values, and returns the next."""
 
-    def nest(outer: Builder, counters: list[Value], carried: list[Value]) -> Sequence[Value]:
-        if len(counters) == len(counts):
-            return step(outer, counters, carried)
-        if counts[len(counters)] == 1:
-            return nest(outer, [*counters, index_value(outer, 0)], carried)
-        loop = scf.build_for(outer, 0, counts[len(counters)], 1, carried)
-        inner, (counter, *arguments) = outer.inside(loop.body), loop.body.args
-        inner.op("scf.yield", [nest(inner, [*counters, counter], arguments)])
-        return loop.results
+    def body(inner: Builder, point: list[Value], carried: list[Value]) -> Sequence[Value]:
+        looping = iter(point)
+        counters = [index_value(inner, 0) if count == 1 else next(looping) for count in counts]
+        return step(inner, counters, carried)
 
-    return list(nest(builder, [], list(starts)))
+    uppers = [count for count in counts if count != 1]
+    return list(build_nest(builder, [0] * len(uppers), uppers, [1] * len(uppers), starts, body))
 
 
 def only_if(
@@ -190,18 +188,6 @@ def put(
     return tensor.insert_slice(builder, part, dest, Slice(offsets, sizes, [1] * len(sizes)))
 
 
-def _groups(fine: Sequence[int], coarse: Sequence[int]) -> tuple[tuple[int, ...], ...]:
-    """Which axes of `fine` make up each of `coarse`."""
-    groups, axis = [], 0
-    for size in coarse:
-        start, product = axis, 1
-        while product < size or start == axis:
-            product, axis = product * fine[axis], axis + 1
-        groups.append(tuple(range(start, axis)))
-    groups[-1] += tuple(range(axis, len(fine)))
-    return tuple(groups)
-
-
 def _common_shape(left: Sequence[int], right: Sequence[int]) -> list[int]:
     """The finest shape into which both collapse."""
     shape, i, j = [], 0, 0
@@ -231,16 +217,9 @@ def reshape(builder: Builder, value: Value, shape: Sequence[int]) -> Value:
         return filled(builder, shape, value)
     common = _common_shape(given, shape)
     if len(common) < len(given):
-        type, groups = value.type.with_shape(common), _groups(given, common)
-        value = builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
+        value = tensor.collapse(builder, value, grouping(common, given) or ())
     if len(common) < len(shape):
-        value = builder.value(
-            "tensor.expand_shape",
-            [value],
-            value.type.with_shape(shape),
-            reassociation=_groups(shape, common),
-            static_output_shape=tuple(shape),
-        )
+        value = tensor.expand(builder, value, grouping(common, shape) or (), shape)
     return value
 
 
@@ -288,13 +267,5 @@ def pad(
     highs = tuple(max(high, 0) for _, high, _ in amounts)
     if not any((*offsets, *highs)):
         return value
-    block = Block([INDEX] * len(shape))
-    builder.inside(block).op("tensor.yield", [padding])
-    return builder.value(
-        "tensor.pad",
-        [value],
-        value.type.with_shape(split(shape)[0]),
-        regions=[Region([block])],
-        static_low=tuple(offsets),
-        static_high=highs,
-    )
+    type = value.type.with_shape(split(shape)[0])
+    return tensor.pad(builder, value, offsets, highs, padding, type)

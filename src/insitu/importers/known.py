@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from ...dialects.stablehlo.declaring import short_name
-from ...ir import DenseAttr, Value
+from .. import limits
+from ..dialects.stablehlo.declaring import short_name
+from ..ir import DenseAttr, DenseResourceAttr, Value
 
-_MOST_ELEMENTS = 64
+_MOST_ELEMENTS = 2 * limits.RANK  # The longest list has two paddings for each axis.
 _MOST_PARTS = 8
 _DEEPEST = 4
 
@@ -15,8 +16,10 @@ def known_numbers(value: Value, depth: int = _DEEPEST) -> list[float] | None:
     op, type = value.op, value.type
     if op is None or not depth or not type.is_static or type.element_count > _MOST_ELEMENTS:
         return None
-    name = short_name(op)
-    if name == "constant" and isinstance(attribute := op.props.get("value"), DenseAttr):
+    name, attribute = short_name(op), op.props.get("value")
+    if isinstance(attribute, DenseResourceAttr) and attribute.resource.data is not None:
+        attribute = DenseAttr(bytes(attribute.resource.data), attribute.type)
+    if name == "constant" and isinstance(attribute, DenseAttr):
         return [number.real for number in attribute.values()]
     if name not in ("broadcast_in_dim", "concatenate", "convert", "reshape"):
         return None
