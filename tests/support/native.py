@@ -9,6 +9,7 @@ from insitu.bufferize.memory import Arena
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
 from insitu.lowering.vectors.hardware import settle_lengths
+from insitu.lowering.vectors.stage import lower_vectors
 from insitu.pipeline.entries import find_entry
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
@@ -18,7 +19,8 @@ def compile_as_written(text, strict_fp=False, target=None):
     module = parse_module(text)
     entry = find_entry(module, None)
     target = target or targets.host()
-    settle_lengths(module, entry, target, None)
+    settle_lengths(module, [entry], target, None)
+    lower_vectors(module, target, strict_fp)
     signature, arena = func.signature(entry), MemRefType([None], I8)
     inputs = list(zip(signature.inputs, func.argument_attributes(entry)))
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])

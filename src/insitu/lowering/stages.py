@@ -41,8 +41,9 @@ def decomposed_ops() -> set[str]:
 
 
 def lowered_ops() -> set[str]:
-    """Those that `lower_for_codegen` rewrites."""
-    return {name for table in _FOR_CODEGEN for name in table}
+    """Those that `lower_for_codegen` or `lower_vectors` leaves none of."""
+    vectors = {"vector.mask", "vector.outerproduct", "vector.scan"}
+    return vectors | {name for table in _FOR_CODEGEN for name in table}
 
 
 def elementwise_to_linalg(op: Operation) -> None:

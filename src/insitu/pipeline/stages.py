@@ -17,7 +17,7 @@ from ..lowering.oversized import refuse_oversized
 from ..lowering.splats import fill_instead_of_copying
 from ..lowering.threads import Threading, spread_over_threads
 from ..lowering.vectors.hardware import sets_length, settle_lengths
-from ..lowering.vectors.sme import lower_to_sme
+from ..lowering.vectors.stage import lower_vectors
 from ..schedule.transform import erase_schedule
 from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
@@ -65,8 +65,7 @@ def lower(
 
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
-    if options.target.has("sme"):
-        lower_to_sme(module, options.target, options.strict_fp)
+    lower_vectors(module, options.target, options.strict_fp)
     linkage = options.target, options.strict_fp, options.externs, options.libraries
     return Lowered(module, entry, signature, results.shapes, results.donated, arena, *linkage)
 
@@ -89,7 +88,7 @@ def _simplify(
     module: Operation, entry: Operation, size_checks: guards.SizeChecks, options: Options
 ) -> FunctionType:
     """Returns the entry's signature as its callers know it."""
-    settle_lengths(module, entry, options.target, options.vscale)
+    settle_lengths(module, [entry], options.target, options.vscale)
     signature = func.signature(entry)
     importers.drop_signedness(entry)
     mark_donations(entry, options.donate)

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from ..ir import BF16, I16, FloatType, IndexType, IntegerType, Type, VectorType
+from ..ir import FloatType, IndexType, IntegerType, Type, VectorType
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .architectures import ARCHITECTURES, Architecture, arch_of
 from .costs import Costs
+from .instructions import DOTS, Dot
 
 SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
 MOST_SCALABLE_LANES = 256
 _LANE_BITS = (1, 8, 16, 32, 64)
-_PAIR_FEATURES: dict[Type, str] = {I16: "avx2", BF16: "avx512bf16"}
 DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
@@ -58,9 +58,14 @@ class Target(NamedTuple):
     def qemu_processor(self, vector_bits: int) -> str:
         return self.architecture.qemu_processor(set(self.enabled_features), vector_bits)
 
-    def sums_pairs_of(self, element: Type) -> bool:
-        """Whether one instruction adds two products of such elements to each 32-bit lane."""
-        return self.has(_PAIR_FEATURES[element])
+    def dots(self, factor: Type, total: Type) -> list[Dot]:
+        """The instructions that sum products of such factors, narrowest first."""
+        return [d for d in DOTS if d.takes(factor) and d.total is total and self.has(d.feature)]
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether a fused multiply-add of f32 or f64 is an instruction, and not a library call."""
+        return self.arch != "x86_64" or self.has("fma")
 
     @property
     def multiplies_by_lane(self) -> bool:

@@ -12,7 +12,13 @@ from insitu.ir.definition import definitions_in
 
 DEFINITIONS = {"func.func", "memref.global"}
 LOWERED_EARLIER = {"scf.forall", "scf.parallel", "memref.dma_start", "memref.dma_wait"}
-LOWERED_EARLIER |= {"vector.get_vl", "vector.set_vl"}
+LOWERED_EARLIER |= {
+    "vector.get_vl",
+    "vector.set_vl",
+    "vector.mask",
+    "vector.outerproduct",
+    "vector.scan",
+}
 
 
 @pytest.mark.parametrize(

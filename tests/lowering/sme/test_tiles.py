@@ -20,7 +20,7 @@ from support.tile_cases import L, T
 import insitu
 from insitu import CompileError, interpret
 from insitu.dialects.arm_sme import IN_MEMORY, TILE_ID
-from insitu.lowering.vectors.sme import lower_to_sme
+from insitu.lowering.vectors.stage import lower_vectors
 from insitu.syntax import parse_module, print_module
 from insitu.targets import named
 
@@ -46,7 +46,7 @@ def test_the_ops_round_trip():
 
 def places_of_products(case):
     module = parse_module(program_of([case])[0])
-    lower_to_sme(module, named("sme"), strict_fp=False)
+    lower_vectors(module, named("sme"), strict_fp=False)
     return [op.attrs[TILE_ID].value for op in module.walk() if op.name == "arm_sme.outerproduct"]
 
 
@@ -86,7 +86,8 @@ def test_what_tiles_cannot_do_runs_once_the_length_is_given():
     zipped = f"{T}; {T}", f"vector.interleave %a, %b : {T} -> <[4]x[8]>", "<[4]x[8]>"
     scan = "vector.scan <add>, %a, %b {inclusive = true, reduction_dim = 0}"
     sums = f"<2x[4]x[4]>; {T}", f"%s, %r = {scan} : <2x[4]x[4]>, {T}", T
-    for case in (odd, zipped, sums):
+    check_cases([sums], "sme", [256])
+    for case in (odd, zipped):
         with pytest.raises(CompileError, match="unless the vector length is given"):
             insitu.compile(program_of([case])[0], target="sme")
         check_cases([case], "sme", [256], vector_bits=256)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ...ir import FloatType, Type, bit_width
+from ...dialects import arith
+from ...dialects.vector.building import arith_name
+from ...ir import FloatType, Type
 from ...ir.attributes import to_bits
 from .function import Function
 from .lanes import by_segments, concatenate, part
@@ -17,14 +19,6 @@ _INTRINSICS = {
     "maxsi": "smax",
     "minui": "umin",
     "maxui": "umax",
-}
-_FLOAT_IDENTITIES = {
-    "add": -0.0,
-    "mul": 1.0,
-    "minimumf": math.inf,
-    "maximumf": -math.inf,
-    "minnumf": math.nan,
-    "maxnumf": math.nan,
 }
 
 
@@ -111,8 +105,6 @@ def _by_range(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
 
 
 def identity(kind: str, type: Type, lanes: int) -> Reg:
-    if isinstance(type, FloatType):
-        return from_bits(element_of(type), lanes, to_bits(_FLOAT_IDENTITIES[kind], type))
-    top = 1 << (bit_width(type) - 1)
-    number = {"mul": 1, "and": -1, "minui": -1, "minsi": top - 1, "maxsi": top}.get(kind, 0)
-    return from_bits(element_of(type), lanes, number)
+    number = arith.neutral(arith_name(kind, type), type)
+    bits = to_bits(number, type) if isinstance(type, FloatType) else int(number)
+    return from_bits(element_of(type), lanes, bits)

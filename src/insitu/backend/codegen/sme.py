@@ -7,17 +7,17 @@ from contextlib import contextmanager
 
 from ...dialects import arm_sme
 from ...dialects.arm_sme import IN_MEMORY, SOURCE_ID, TILE_ID
-from ...ir import BF16, F16, IntegerAttr, Operation, Type, byte_size
+from ...ir import IntegerAttr, Operation, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
 from .access import address, masked_read
 from .function import Function, rule
 from .predicates import length
+from .reductions import as_llvm_float
 from .values import Held, Reg, Scalable, Term, Unsupported, constant
 
 _PREFIX = "llvm.aarch64.sme"
 _SUFFIXES = {1: "b", 2: "h", 4: "w", 8: "d", 16: "q"}
 _MOST_SLICES = 16 * MOST_HARDWARE_VSCALE  # A slice's number counts modulo a divisor of this.
-_NARROW_FLOATS: dict[Type, str] = {F16: "half", BF16: "bfloat"}
 
 
 class _Tile:
@@ -184,8 +184,7 @@ def _transfer(fn: Function, op: Operation) -> Held | None:
 @rule(*arm_sme.PRODUCTS)
 def _product(fn: Function, op: Operation) -> Held:
     tile, source = _Tile(fn, op), op.operands[0].type.element
-    factors = [fn.scalar(value) for value in op.operands[:2]]
-    factors = [fn.cast("bitcast", row, _NARROW_FLOATS.get(source, row.element)) for row in factors]
+    factors = [as_llvm_float(fn, fn.scalar(value), source) for value in op.operands[:2]]
     masks = [fn.scalar(mask) for mask in (*op.group("lhsMask"), *op.group("rhsMask"))]
     masks = masks or [constant("i1", factors[0].lanes, 1)] * 2
     if op.name in arm_sme.WIDENING:

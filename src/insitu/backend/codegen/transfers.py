@@ -17,7 +17,7 @@ from .predicates import live
 from .rows import read_row, write_row
 from .scalable_rows import can_gather, read_indexed, write_indexed
 from .values import Held, Reg, Scalable, Term, Unsupported, element_of, scalable_axis
-from .vectors import box_mask, mask_around
+from .vectors import box_mask
 
 _SHORT_ROW = 4
 
@@ -105,8 +105,8 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     results = op.props["permutation_map"].results
     if cell.element is not type.element or type.shape[len(results) :] != cell.shape:
         raise Unsupported(f"a transfer that takes elements of type '{cell}' for '{type}'")
-    axis_of = {d: result.value for d, result in enumerate(results) if result.kind == "dim"}
-    in_memory_order = sorted(axis_of, key=axis_of.__getitem__)
+    axis_of = vector.moving_axes(op.props["permutation_map"])
+    in_memory_order = list(axis_of)
     strides: dict[int, Term] = {}
     room: dict[int, Term] = dict(enumerate(shape))
     scalars_in_cell = element_size(cell) // byte_size(type.element)
@@ -126,9 +126,7 @@ def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
     along = [d for d in dims if d == scaled] or along
     dims = [d for d in dims if d not in along] + along
 
-    mask = mask_around(fn, op)
-    if (operand := op.optional("mask")) is not None:
-        mask = fn.rows(operand)
+    mask = fn.rows(operand) if (operand := op.optional("mask")) else None
     if mask is not None and dims:
         numbers = numbering(vector.mask_type(op)).transpose(list(map(in_memory_order.index, dims)))
         mask = rearrange(fn, mask, numbers, shape[dims[-1]])
@@ -254,8 +252,6 @@ def _is_lane_by_lane(fn: Function, steps: Reg) -> bool:
 @rule("vector.gather")
 def _gather(fn: Function, op: Operation) -> Held:
     masks, others = fn.rows(op.operand("mask")), fn.rows(op.operand("pass_thru"))
-    if outer := mask_around(fn, op):
-        masks = list(map(fn.both, masks, outer))
     start, scalar = _start(fn, op, False, "offsets"), op.result.type.element
 
     def gather(steps: Reg, mask: Reg, other: Reg) -> Reg:

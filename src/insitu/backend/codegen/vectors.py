@@ -218,17 +218,3 @@ def _make_mask(fn: Function, op: Operation) -> Held:
         bound = bounds.pop(axis)
         bounds.append(lanes if bound and not op.operands else bound)
     return box_mask(fn, shape, bounds)
-
-
-@rule("vector.mask")
-def _mask(fn: Function, op: Operation) -> None:
-    """The op inside finds the mask by itself."""
-    rows, passthru = fn.flatten(fn.run(op.body).operands), op.optional("passthru")
-    if passthru is not None:
-        rows = list(map(fn.select, fn.rows(op.operands[0]), rows, fn.rows(passthru)))
-    fn.bind(op.results, rows)
-
-
-def mask_around(fn: Function, op: Operation) -> list[Reg] | None:
-    mask = vector.mask_of(op)
-    return None if mask is None else fn.rows(mask)

@@ -6,6 +6,7 @@ from .reductions import KINDS, contraction_space
 from .shapes import POISON_INDEX, position
 from .transfers import (
     minor_identity,
+    moving_axes,
     transfer_mask_type,
     transfer_read,
     transfer_write,
@@ -27,6 +28,7 @@ __all__ = [
     "masks",
     "memory",
     "minor_identity",
+    "moving_axes",
     "position",
     "printing",
     "reductions",

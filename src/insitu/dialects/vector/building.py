@@ -112,11 +112,19 @@ def like(builder: Builder, op: Operation, operands: Sequence[Value]) -> list[Val
     return builder.insert(copy).results
 
 
-def combine(builder: Builder, kind: str, left: Value, right: Value) -> Value:
-    """The arith op for a combining kind of the vector dialect."""
+def arith_name(kind: str, type: Type) -> str:
+    """Of the arith op for a combining kind of the vector dialect, such as "addf" for "add"."""
     if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if isinstance(left.type.element, FloatType) else "i"
-    return builder.value(f"arith.{kind}", [left, right])
+        return kind + ("f" if isinstance(type.element, FloatType) else "i")
+    return kind
+
+
+def combine(builder: Builder, kind: str, left: Value, right: Value) -> Value:
+    return builder.value(f"arith.{arith_name(kind, left.type)}", [left, right])
+
+
+def neutral(builder: Builder, kind: str, type: Type) -> Value:
+    return arith.constant(builder, arith.neutral(arith_name(kind, type), type), type)
 
 
 def select(builder: Builder, mask: Value | None, chosen: Value, otherwise: Value) -> Value:

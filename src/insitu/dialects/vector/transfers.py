@@ -52,13 +52,16 @@ def minor_identity(base: Type, vector: Type) -> AffineMap:
     return AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
 
 
+def moving_axes(permutation_map: AffineMap) -> dict[int, int]:
+    """The base's axis for each of the vector's that does not repeat, in the base's order."""
+    results = enumerate(permutation_map.results)
+    pairs = sorted((result.value, axis) for axis, result in results if result.kind == "dim")
+    return {axis: base_axis for base_axis, axis in pairs}
+
+
 def transfer_mask_type(vector: Type, permutation_map: AffineMap) -> VectorType:
-    used = {
-        result.value: dim
-        for result, dim in zip(permutation_map.results, dimensions(vector))
-        if result.kind == "dim"
-    }
-    return vector_of([used[axis] for axis in sorted(used)] or [(1, False)], I1)
+    dims = dimensions(vector)
+    return vector_of([dims[axis] for axis in moving_axes(permutation_map)] or [(1, False)], I1)
 
 
 def transfer_read(

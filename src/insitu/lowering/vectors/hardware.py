@@ -17,16 +17,19 @@ from .sme import needs_length, recover_tiles, replace_tile_ops
 _SETTERS = ("setArmVLBits", "setArmSVLBits")
 
 
-def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: int | None) -> None:
+def settle_lengths(
+    module: Operation, entries: Sequence[Operation], target: Target, vscale: int | None
+) -> None:
     replace_tile_ops(module, target)
     if not target.is_scalable:
         fix_lengths(module, vscale)
         return
-    is_passed = holds_scalable(func.signature(entry))
-    if vscale and (is_passed or _needs_fixing(module, target)):
+    passing = [entry for entry in entries if holds_scalable(func.signature(entry))]
+    if vscale and (passing or _needs_fixing(module, target)):
         fix_vscale([module], vscale)
-    elif is_passed:
-        raise entry.error("takes or returns scalable vectors, so the vector length must be given")
+    elif passing:
+        message = "takes or returns scalable vectors, so the vector length must be given"
+        raise passing[0].error(message)
     lower_vector_length(module)
     for function in func.functions(module):
         own = recorded_vscale(function)
@@ -37,7 +40,7 @@ def settle_lengths(module: Operation, entry: Operation, target: Target, vscale: 
             if recorded_vscale(func.callee(call)) not in (None, own or target.vscale):
                 call.props["no_inline"] = True
     if target.has("sme"):
-        recover_tiles(module, entry)
+        recover_tiles(module, entries)
     _isolate_setters(module)
 
 

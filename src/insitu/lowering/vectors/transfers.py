@@ -29,14 +29,17 @@ LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
 _Branch = Callable[[Builder], Sequence[Value]]
 
 
-@on_maskable(LOWER_MASKED_TRANSFERS, *TRANSFERS, "vector.gather")
-def _mask_as_operand(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
+def with_mask_operand(builder: Builder, op: Operation, mask: Value | None) -> list[Value] | None:
+    """A copy of the transfer or gather that stands in a `vector.mask`, to stand without it."""
     if mask is None or isinstance(op.operand("base").type.element, VectorType):
         return None
-    mask = both(rewriter, op.optional("mask"), mask)
-    copy = rewriter.insert(op.clone())
+    mask = both(builder, op.optional("mask"), mask)
+    copy = builder.insert(op.clone())
     copy.set_group("mask", [mask] if mask else [])
     return copy.results
+
+
+on_maskable(LOWER_MASKED_TRANSFERS, *TRANSFERS, "vector.gather")(with_mask_operand)
 
 
 def _holds_scalars(op: Operation) -> bool:
@@ -47,8 +50,7 @@ def _holds_scalars(op: Operation) -> bool:
 def _in_order(rewriter: Rewriter, op: Operation) -> Outcome:
     """The transfer follows its base, whose order the mask has already."""
     type, map = vector.transferred_type(op), op.props["permutation_map"]
-    used = [axis for axis, result in enumerate(map.results) if result.kind == "dim"]
-    used.sort(key=lambda axis: map.results[axis].value)
+    used = list(vector.moving_axes(map))
     if not used or used == list(range(type.rank)) or not _holds_scalars(op):
         return None
     changes = {

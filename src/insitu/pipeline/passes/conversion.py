@@ -26,6 +26,7 @@ def _reconcile_casts(op: Operation) -> None:
 def _to_llvm(module: Operation) -> str:
     from ...backend.codegen import module_text
     from ...lowering import lower_for_codegen
+    from ...lowering.vectors.stage import lower_vectors
     from ...targets import host
 
     for op in module.walk():
@@ -33,6 +34,7 @@ def _to_llvm(module: Operation) -> str:
         if not op.definition.registered and op.parent_op is not module:
             raise op.error("cannot be compiled to native code")
     lower_for_codegen(module)
+    lower_vectors(module, host(), strict_fp=False)
     return module_text(module, host())
 
 

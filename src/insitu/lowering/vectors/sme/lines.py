@@ -13,7 +13,7 @@ from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import Builder, Operation, Type, Value, VectorType
 from ....ir.definition import definition_of
-from .nodes import ACCUMULATE, TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
+from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
 _DIVISOR_DEPTH = 8
@@ -101,24 +101,12 @@ class Lines:
         return [self.vector(node) for node in nodes] if is_vector else values
 
     def _apply(self, node: Apply) -> Value:
-        if node.name == ACCUMULATE:
-            return self._accumulate(node, **dict(node.props))
         operands = self._alike(node.operands)
         type = self.type(node.element) if operands[0].type.rank else node.element
         definition = definition_of(node.name)
         props = definition.defaults | dict(node.props)
         op = Operation(definition, operands, [type], props, self.builder.loc)
         return self.builder.insert(op).result
-
-    def _accumulate(self, node: Apply, kind: str, fused: bool) -> Value:
-        acc, term, mask = node.operands
-        if fused and kind == "add" and isinstance(term, Apply) and term.name == "arith.mulf":
-            *factors, before, active = self._alike([*term.operands, acc, mask])
-            after = self.builder.value("math.fma", [*factors, before])
-        else:
-            value, before, active = self._alike([term, acc, mask])
-            after = building.combine(self.builder, kind, before, value)
-        return building.select(self.builder, None if mask == TRUE else active, after, before)
 
     def _leaf(self, leaf: Leaf) -> Value:
         source, builder = leaf.source, self.builder

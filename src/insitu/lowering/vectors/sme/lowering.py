@@ -7,26 +7,30 @@ from collections.abc import Callable, Sequence
 from ....dialects import arm_sme, vector
 from ....dialects.common.slices import index_value
 from ....dialects.vector.building import transpose
-from ....dialects.vector.types import Dimension, dimensions
-from ....ir import Block, Builder, FloatType, Operation, Type, Value
+from ....dialects.vector.types import dimensions
+from ....ir import Block, Builder, Operation, Type, Value
 from ....targets import Target
+from ..reductions import REDUCTIONS
 from . import nodes
 from .homes import Home, has_no_home
-from .lines import each_row
-from .nodes import ACCUMULATE, TRUE, Along, At, Coordinate, Node, Unlowerable, is_foreign
+from .nodes import At, Node, Unlowerable, is_foreign
 from .products import Products
 from .transfers import Transfer
 from .views import VIEWS
 
 _LARGEST_TREE = 200
-_LOOK_THROUGH_DEPTH = 4
+_LOOK_THROUGH_DEPTH = 5
+_MOST_WAYS = 4  # Terms that one instruction sums.
 # Ops on ordinary vectors that cost little to repeat, and that may hide a product's shape.
 _TRANSPARENT = frozenset(
     {"arith.constant", "arith.extf", "arith.extsi", "arith.extui", "ub.poison"}
     | {f"vector.{name}" for name in ("broadcast", "extract", "shape_cast", "transpose")}
     | {"vector.create_mask", "vector.constant_mask"}
 )
-_LOWERED_ELSEWHERE = frozenset(f"vector.{name}" for name in ("mask", "print", "set_vl", "yield"))
+_LOWERED_ELSEWHERE = frozenset(
+    [*REDUCTIONS, *(f"vector.{name}" for name in ("mask", "print", "scan", "set_vl", "yield"))]
+)
+_SUMS = frozenset({"arith.addf", "arith.addi", "arith.select", "vector.fma"})
 _STRUCTURED = frozenset(
     f"scf.{name}"
     for name in ("for", "while", "if", "index_switch", "execute_region", "yield", "condition")
@@ -60,14 +64,14 @@ class Lowering:
 
     def __init__(self, target: Target, strict_fp: bool) -> None:
         self.products = Products(target, strict_fp)
-        self.strict_fp = strict_fp
         self.nodes: dict[Value, Node] = {}
+        self.unfinished: set[Value] = set()  # Sums of products that their user may extend.
         self.replaced: list[Operation] = []
         self.widened: list[tuple[Operation | Block, list[int]]] = []  # Where old values remain.
 
     def run(self, ops: Sequence[Operation]) -> None:
         for op in ops:
-            if vector.mask_of(op) or not any(map(touches_foreign, _with_masked(op))):
+            if not touches_foreign(op):
                 continue
             try:
                 self._lower(op)
@@ -97,29 +101,37 @@ class Lowering:
         elif op.name.startswith("arm_sme."):
             self._on_tiles(op)
         else:
-            inner = (vector.masked_op(op) or op) if op.name == "vector.mask" else op
-            masks = [self.node(op.operands[0])] if inner is not op else []
-            if inner.name in _RULES:
-                node = _RULES[inner.name](self, Builder.before(op), inner, masks)
-            elif inner.name not in VIEWS or (node := VIEWS[inner.name](op, self.node)) is None:
+            if op.name in _RULES:
+                node = _RULES[op.name](self, Builder.before(op), op)
+            elif op.name not in VIEWS or (node := self._view(op)) is None:
                 self._keep(op)
                 return
             if node is not None:
                 self._define(op, node)
             self.replaced.append(op)
 
+    def _view(self, op: Operation) -> Node | None:
+        node, sums = VIEWS[op.name](op, self.node), [v for v in op.operands if v in self.unfinished]
+        if node is None or not sums:
+            return node
+        # A sum that this op does not extend would be computed row by row, as a part of `node`.
+        count = self._count_terms(op.result, node)
+        for value in sums:
+            if len(sums) > 1 or count <= self._count_terms(value, self.nodes[value]):
+                self._compute(Builder.before(op), value, self.nodes[value])
+        return VIEWS[op.name](op, self.node)
+
     def _keep(self, op: Operation) -> None:
         """Code generation takes any op on vectors that have only one scalable dimension."""
         builder = Builder.before(op)
-        for inner in _with_masked(op):
-            for value in (*inner.operands, *inner.results):
-                if nodes.needs_tiles(value.type):
-                    raise Unlowerable(f"it has no form for '{value.type}', which lies in tiles")
-            for position, operand in enumerate(inner.operands):
-                if operand in self.nodes:
-                    home, (rows,) = _home(operand.type), self._parts(builder, operand)
-                    order = map((home.fixed + home.scalable).index, range(operand.type.rank))
-                    inner.set_operand(position, transpose(builder, rows, list(order)))
+        for value in (*op.operands, *op.results):
+            if nodes.needs_tiles(value.type):
+                raise Unlowerable(f"it has no form for '{value.type}', which lies in tiles")
+        for position, operand in enumerate(op.operands):
+            if operand in self.nodes:
+                home, (rows,) = _home(operand.type), self._parts(builder, operand)
+                order = map((home.fixed + home.scalable).index, range(operand.type.rank))
+                op.set_operand(position, transpose(builder, rows, list(order)))
 
     def _define(self, op: Operation, node: Node) -> None:
         builder, result = Builder.before(op), op.result
@@ -128,33 +140,26 @@ class Lowering:
             if part.type is not result.type:  # It has rank 0.
                 part = builder.value("vector.broadcast", [part], result.type)
             result.replace_uses(part)
-        elif nodes.size(node) > _LARGEST_TREE or self._ends_a_sum(result, node):
-            home = _home(result.type)
-            self.nodes[result] = home.node(home.compute(builder, node, self.products))
-        else:
-            self.nodes[result] = node
+            return
+        self.nodes[result], count = node, self._count_terms(result, node)
+        # Products wait for those that may follow, since one instruction can sum several.
+        if count % _MOST_WAYS and _feeds_a_sum(result):
+            self.unfinished.add(result)
+        elif count or nodes.size(node) > _LARGEST_TREE:
+            self._compute(builder, result, node)
 
-    def _ends_a_sum(self, result: Value, node: Node) -> bool:
-        """Products wait for those that follow at once, since one instruction may sum several."""
-        is_leaf, rank = (
-            isinstance(node, nodes.Leaf),
-            sum(flag for _, flag in dimensions(result.type)),
-        )
-        if is_leaf or rank != 2 or not isinstance(node, nodes.Apply):
-            return False
+    def _compute(self, builder: Builder, value: Value, node: Node) -> None:
+        home = _home(value.type)
+        self.nodes[value] = home.node(home.compute(builder, node, self.products))
+
+    def _count_terms(self, value: Value, node: Node) -> int:
+        """How many outer products the node ends with."""
+        flags = [flag for _, flag in dimensions(value.type)]
+        if sum(flags) != 2:
+            return 0
         axes = iter(nodes.along(0, 1))
-        first = [next(axes) if flag else At(0) for _, flag in dimensions(result.type)]
-        if not self.products.split(nodes.remap(node, first))[1]:
-            return False
-        if len(result.uses) != 1:
-            return True
-        (user,) = result.users()
-        outer = user.parent_op if vector.mask_of(user) else user
-        is_next = user.name in ("vector.outerproduct", "vector.contract") or (
-            user.name in ("arith.addf", "arith.addi")
-            and any(v.defined_by("arith.mulf", "arith.muli") for v in user.operands)
-        )
-        return not (is_next and outer and outer.parent is result.block)
+        plane = nodes.remap(node, [next(axes) if flag else At(0) for flag in flags])
+        return len(self.products.split(plane)[1])
 
     def _carry(self, op: Operation) -> None:
         """Each list of values gains the parts of its foreign ones at the end, and so they agree."""
@@ -179,26 +184,26 @@ class Lowering:
             if arm_sme.is_tile(result.type):
                 self.nodes[result] = _home(result.type).node([result])
 
-    def _transfer(self, builder: Builder, op: Operation, type: Type, masks: list[Node]) -> Transfer:
-        own = op.group("mask") if "mask" in op.definition.operands else []
-        return Transfer(builder, op, type, [*masks, *map(self.node, own)])
+    def _mask(self, op: Operation) -> Node:
+        return nodes.every([self.node(mask) for mask in op.groups().get("mask", ())])
 
-    def read(self, builder: Builder, op: Operation, masks: list[Node]) -> Node:
-        transfer, padding = self._transfer(builder, op, op.result.type, masks), None
+    def read(self, builder: Builder, op: Operation) -> Node:
+        type, mask = op.result.type, self._mask(op)
+        transfer = Transfer(builder, op, type, mask)
         if op.name == "vector.transfer_read":
-            padding = self.node(op.operand("padding"))
-        node = transfer.read(padding or nodes.constant(None, op.result.type.element))
-        if op.name == "vector.maskedload":
-            return nodes.select(transfer.given_mask, node, self.node(op.operand("pass_thru")))
-        if masks and op.parent_op and (passthru := op.parent_op.optional("passthru")):
-            return nodes.select(transfer.as_vector(masks[0]), node, self.node(passthru))
-        return node
+            return transfer.read(self.node(op.operand("padding")))
+        node = transfer.read(nodes.constant(None, type.element))
+        return (
+            node
+            if op.name == "vector.load"
+            else nodes.select(mask, node, self.node(op.operand("pass_thru")))
+        )
 
-    def write(self, builder: Builder, op: Operation, masks: list[Node]) -> None:
+    def write(self, builder: Builder, op: Operation) -> None:
         stored = op.operand("valueToStore")
-        self._transfer(builder, op, stored.type, masks).write(self.node(stored))
+        Transfer(builder, op, stored.type, self._mask(op)).write(self.node(stored))
 
-    def insert(self, builder: Builder, op: Operation, masks: list[Node]) -> Node | None:
+    def insert(self, builder: Builder, op: Operation) -> Node | None:
         part, dest = op.operands[:2]
         if not arm_sme.is_tile(dest.type) or not part.type.rank:
             return VIEWS[op.name](op, self.node)
@@ -208,87 +213,14 @@ class Lowering:
             [builder.value("arm_sme.insert_tile_slice", operands, dest.type)]
         )
 
-    def outer_product(self, builder: Builder, op: Operation, masks: list[Node]) -> Node:
-        lhs, rhs = map(self.node, op.operands[:2])
-        term, mask = nodes.arithmetic("mul", lhs, nodes.remap(rhs, [Along(1)])), nodes.every(masks)
-        if acc := op.optional("acc"):
-            return _accumulated(op.props["kind"], self.node(acc), term, mask, fused=True)
-        zero: Node = nodes.constant(0, term.element)
-        if isinstance(term.element, FloatType):  # Only -0 leaves the sign of a product alone.
-            zero = nodes.select(mask, nodes.constant(-0.0, term.element), zero)
-        return _accumulated("add", zero, term, mask, fused=True)
 
-    def contract(self, builder: Builder, op: Operation, masks: list[Node]) -> Node:
-        *maps, result_map = op.props["indexing_maps"]
-        element, factors = op.result.type.element, []
-        for operand, map in zip(op.operands, maps):
-            factor = nodes.remap(self.node(operand), nodes.along(*map.positions))
-            if factor.element is not element:
-                if isinstance(element, FloatType) != isinstance(factor.element, FloatType):
-                    raise Unlowerable(f"products of {factor.element} cannot sum to {element}")
-                name = "arith.extf" if isinstance(element, FloatType) else "arith.extsi"
-                factor = nodes.apply(name, [factor], element)
-            factors.append(factor)
-        terms, space = nodes.arithmetic("mul", *factors), vector.contraction_space(op)
-        return self._reduce(builder, op, terms, nodes.every(masks), space, result_map.positions)
-
-    def multi_reduction(self, builder: Builder, op: Operation, masks: list[Node]) -> Node:
-        source, reduced = op.operands[0], op.props["reduction_dims"]
-        kept = [axis for axis in range(source.type.rank) if axis not in reduced]
-        terms, space = self.node(source), dimensions(source.type)
-        return self._reduce(builder, op, terms, nodes.every(masks), space, kept)
-
-    def _reduce(
-        self,
-        builder: Builder,
-        op: Operation,
-        terms: Node,
-        mask: Node,
-        space: Sequence[Dimension],
-        kept: Sequence[int],
-    ) -> Node:
-        """Fixed axes are unrolled, and scalable ones become loops."""
-        home = _home(op.result.type)
-
-        def over(builder: Builder, acc: Node, at: list[Coordinate]) -> Node:
-            if len(at) == len(space):
-                term, active = nodes.remap(terms, at), nodes.remap(mask, at)
-                return _accumulated(op.props["kind"], acc, term, active, not self.strict_fp)
-            size, is_scalable = space[len(at)]
-            if len(at) in kept:
-                return over(builder, acc, [*at, Along(kept.index(len(at)))])
-            if not is_scalable:
-                for position in range(size):
-                    if position % 4 == 0 and nodes.size(acc) > _LARGEST_TREE:
-                        acc = home.node(home.compute(builder, acc, self.products))
-                    acc = over(builder, acc, [*at, At(position)])
-                return acc
-
-            def step(inside: Builder, row: At, parts: list[Value]) -> list[Value]:
-                total = over(inside, home.node(parts), [*at, row])
-                return home.compute(inside, total, self.products)
-
-            parts, span = home.compute(builder, acc, self.products), nodes.grain(terms, size)
-            for start in range(0, size, span):
-                parts = each_row(builder, start, span, step, parts)
-            return home.node(parts)
-
-        return over(builder, self.node(op.operand("acc")), [])
+def _feeds_a_sum(value: Value) -> bool:
+    users = [user for user, _ in value.uses]
+    return len(users) == 1 and users[0].name in _SUMS and users[0].parent is value.block
 
 
-def _with_masked(op: Operation) -> list[Operation]:
-    return op.walk() if op.name == "vector.mask" else [op]
-
-
-def _accumulated(kind: str, acc: Node, term: Node, mask: Node = TRUE, fused: bool = False) -> Node:
-    return nodes.apply(ACCUMULATE, [acc, term, mask], acc.element, kind=kind, fused=fused)
-
-
-_RULES: dict[str, Callable[[Lowering, Builder, Operation, list[Node]], Node | None]] = {
+_RULES: dict[str, Callable[[Lowering, Builder, Operation], Node | None]] = {
     **{f"vector.{name}": Lowering.read for name in ("transfer_read", "load", "maskedload")},
     **{f"vector.{name}": Lowering.write for name in ("transfer_write", "store", "maskedstore")},
     "vector.insert": Lowering.insert,
-    "vector.outerproduct": Lowering.outer_product,
-    "vector.contract": Lowering.contract,
-    "vector.multi_reduction": Lowering.multi_reduction,
 }

@@ -16,9 +16,6 @@ from ....dialects import arm_sme
 from ....dialects.common.slices import Index, folded
 from ....ir import I1, FloatAttr, FloatType, IntegerAttr, Type, Value, VectorType
 
-# Combines operand 1 into operand 0 where operand 2 holds. With `fused`, a product is not rounded.
-ACCUMULATE = "accumulate"
-
 
 class Unlowerable(Exception):
     """The op that is being lowered gives this a location."""
@@ -141,6 +138,8 @@ def apply(name: str, operands: Sequence[Node], element: Type, **props: Any) -> N
         return operands[1 if operands[0] == TRUE else 2]
     if name == "arith.andi" and TRUE in operands:
         return operands[operands[0] == TRUE]
+    if name in ("arith.addf", "arith.addi") and operands[1] == constant(-0.0, element):
+        return operands[0]
     return Apply(name, tuple(operands), element, tuple(props.items()))
 
 

@@ -11,7 +11,7 @@ from ....ir import Builder, FloatType, Type, Value
 from ....targets import Target
 from . import nodes
 from .lines import Lines
-from .nodes import ACCUMULATE, TRUE, Along, Apply, At, Coordinate, Node
+from .nodes import TRUE, Along, Apply, At, Coordinate, Node
 
 _SUMS = {"arith.addf": "add", "arith.addi": "add", "arith.subf": "sub", "arith.subi": "sub"}
 _PLAIN = "arm_sme.outerproduct"
@@ -44,12 +44,17 @@ class Products:
         if not isinstance(node, Apply):
             return
         fuses = not (self.strict_fp and isinstance(node.element, FloatType))
-        operands, props = node.operands, dict(node.props)
+        operands = node.operands
         readings: list[tuple[Node, str, Node, Node]] = []
-        if node.name == ACCUMULATE and props["kind"] == "add" and (fuses or props["fused"]):
-            readings = [(operands[0], "add", operands[1], operands[2])]
-        elif node.name == "math.fma":
+        if node.name == "math.fma":
             readings = [(operands[2], "add", nodes.arithmetic("mul", *operands[:2]), TRUE)]
+        elif node.name == "arith.select":
+            mask, chosen, acc = operands
+            if isinstance(chosen, Apply) and (chosen.name, *chosen.operands[2:]) == (
+                "math.fma",
+                acc,
+            ):
+                readings = [(acc, "add", nodes.arithmetic("mul", *chosen.operands[:2]), mask)]
         elif fuses and (kind := _SUMS.get(node.name)):
             orders = [operands, operands[::-1]] if kind == "add" else [operands]
             readings = [(acc, kind, addend, TRUE) for acc, addend in orders]

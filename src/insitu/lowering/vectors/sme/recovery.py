@@ -17,6 +17,7 @@ from ....dialects.vector.lengths import recorded_vscale
 from ....dialects.vector.types import dimensions, is_scalable, vector_of
 from ....ir import ELEMENTWISE, Builder, DenseAttr, FunctionType, Operation, Type, Value, VectorType
 from ....targets import MOST_SCALABLE_LANES
+from ..reductions import REDUCTIONS, iterators_of
 from .homes import has_no_home
 
 _Axis = tuple[Value, int]
@@ -31,12 +32,12 @@ _SEEDS = (
 )
 
 
-def recover_tiles(module: Operation, entry: Operation) -> None:
+def recover_tiles(module: Operation, entries: Sequence[Operation]) -> None:
     groups: dict[int, list[Operation]] = {}
     for function in func.functions(module):
         if (vscale := recorded_vscale(function)) and not func.is_external(function):
             groups.setdefault(vscale, []).append(function)
-    exposed = _exposed(module, entry) if groups else set()
+    exposed = _exposed(module, entries) if groups else set()
     for vscale, functions in groups.items():
         ends = {f: func.returns(f) for f in functions if f.props["sym_name"] not in exposed}
         returned = {function: found[0].operands for function, found in ends.items() if found}
@@ -46,9 +47,9 @@ def recover_tiles(module: Operation, entry: Operation) -> None:
             function.props["function_type"] = FunctionType(*types)
 
 
-def _exposed(module: Operation, entry: Operation) -> set[str]:
+def _exposed(module: Operation, entries: Sequence[Operation]) -> set[str]:
     """The functions whose signatures are seen by code that may have another vector length."""
-    names = {entry.props["sym_name"]}
+    names = {entry.props["sym_name"] for entry in entries}
     for function in func.functions(module):
         own = recorded_vscale(function)
         for op in function.walk():
@@ -72,18 +73,18 @@ def _ties(op: Operation) -> _Ties | None:
     name, inputs = op.name, list(map(_axes, op.operands))
     result, mask = _axes(op.results[0]) if op.results else [], vector.mask_of(op)
     masked = _axes(mask) if mask else []
-    if name in _SOURCES or name in ("vector.yield", "vector.reduction"):
-        return [(axes, masked) for axes in inputs[:1]]
+    if name in _SOURCES or name == "vector.yield":
+        return []
     if name == "arith.constant":
         return [] if getattr(op.props["value"], "is_splat", False) else None
     if op.has(ELEMENTWISE) or name in _ACCESSES:
         first, *others = [axes for axes in (*inputs, *map(_axes, op.results)) if axes] or [[]]
         return [(first, other) for other in others]
     if name in TRANSFERS:
-        moved, results = result or inputs[0], op.props["permutation_map"].results
-        order = sorted((r.value, i) for i, r in enumerate(results) if r.kind == "dim")
-        masks = [masked, *map(_axes, op.group("mask"))]
-        return [([moved[i] for _, i in order], axes) for axes in masks]
+        moved, order = result or inputs[0], vector.moving_axes(op.props["permutation_map"])
+        return [
+            ([moved[i] for i in order], axes) for axes in (masked, *map(_axes, op.group("mask")))
+        ]
     if name == "vector.broadcast":
         source = [axis if _size(axis) > 1 else None for axis in inputs[0]]
         return [(source[::-1], result[::-1])]
@@ -98,21 +99,12 @@ def _ties(op: Operation) -> _Ties | None:
     if name == "vector.shape_cast":
         before, after = ([axis for axis in axes if _size(axis) > 1] for axes in (inputs[0], result))
         return [(before, after)] if [*map(_size, before)] == [*map(_size, after)] else None
-    if name == "vector.outerproduct":
+    if name in REDUCTIONS:
+        (*factors, kept), space = iterators_of(op), dict(enumerate(masked))
         return [
-            ([*inputs[0], *inputs[1]], result),
-            (inputs[-1] if inputs[2:] else [], result),
-            (masked, result),
+            ([space.setdefault(i, axis) for i, axis in zip(iterators, axes)], axes)
+            for iterators, axes in ((kept, result), *zip((*factors, kept), inputs))
         ]
-    if name == "vector.multi_reduction":
-        kept = [axis for axis in inputs[0] if axis[1] not in op.props["reduction_dims"]]
-        return [(kept, result), (inputs[1], result), (inputs[0], masked)]
-    if name == "vector.contract":
-        maps, space = op.props["indexing_maps"], dict(enumerate(masked))
-        ties: _Ties = [(inputs[2], result)]
-        for axes, map_ in zip(inputs, maps):
-            ties.append(([space.setdefault(i, a) for i, a in zip(map_.positions, axes)], axes))
-        return ties
     return _ties_of_control(op)
 
 

@@ -18,27 +18,23 @@ from .nodes import TRUE, Along, At, Bound, Coordinate, Leaf, Node, Unlowerable
 class Transfer:
     """A window of a memref. Its axes are those of the vector that move, in the memref's order."""
 
-    def __init__(self, builder: Builder, op: Operation, type: Type, masks: Sequence[Node]) -> None:
+    def __init__(self, builder: Builder, op: Operation, type: Type, mask: Node) -> None:
         self.builder = builder
         self.base, self.indices = op.operand("base"), op.group("indices")
         self.element = type.element
         if not isinstance(self.base.type, MemRefType) or self.base.type.element is not type.element:
             raise Unlowerable(f"'{type}' cannot be moved to or from '{self.base.type}'")
         map = op.props.get("permutation_map") or vector.minor_identity(self.base.type, type)
-        moving = sorted((r.value, axis) for axis, r in enumerate(map.results) if r.kind == "dim")
-        self.base_axes = [base_axis for base_axis, _ in moving]
-        self.vector_axes = [axis for _, axis in moving]
+        moving = vector.moving_axes(map)
+        self.vector_axes, self.base_axes = list(moving), list(moving.values())
         self.dims: list[Dimension] = [dimensions(type)[axis] for axis in self.vector_axes]
-        self.given_mask = nodes.every(
-            [nodes.remap(m, [At(0)]) for m in masks] if not moving else masks
-        )
         in_bounds = op.props.get("in_bounds") or [True] * type.rank
         edges = [
             nodes.bounded("slt", Along(own), self._room(base_axis))
-            for own, (base_axis, axis) in enumerate(moving)
+            for own, (axis, base_axis) in enumerate(moving.items())
             if not in_bounds[axis]
         ]
-        self.mask = nodes.every([self.given_mask, *edges])
+        self.mask = nodes.every([mask if moving else nodes.remap(mask, [At(0)]), *edges])
         self.home = Home(self.dims, self.element)
 
     def _room(self, axis: int) -> Index:
