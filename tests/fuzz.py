@@ -23,7 +23,7 @@ from support.mutations import mutate
 from support.survival import outcomes
 
 from insitu import targets
-from insitu.api.image import image_of
+from insitu.api.image import images_of
 from insitu.api.recipe import Recipe
 from insitu.cli import opt
 from insitu.cli.main import main as command
@@ -115,7 +115,7 @@ def fuzz_text(seed, corpus, show):
     entry = "main" if "main" in names else rng.choice(names)
     options = Options(targets.host(), entry, fold=rng.random() < 0.5)
     try:
-        image_of(Recipe(MlirText(Source(text)), None, options, {}).lower(), options)
+        images_of(Recipe(MlirText(Source(text)), None, options, {}).lower(), options)
     except InsituError as error:
         _check_refusal(error)
         return "verified, not compiled"

@@ -87,7 +87,7 @@ def work(text):
     sys.setprofile(count)
     try:
         bufferize(module, Options(whole_program=True), for_arena=True)
-        assign_arena(module, lookup(module, "main"))
+        assign_arena(module, {lookup(module, "main"): ()})
         deallocate(module)
     finally:
         sys.setprofile(None)

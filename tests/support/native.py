@@ -4,7 +4,7 @@ import numpy as np
 
 from insitu import interpret, targets
 from insitu.api import Program
-from insitu.backend.lowered import Lowered
+from insitu.backend.lowered import Entry, Lowered
 from insitu.bufferize.memory import Arena
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
@@ -26,21 +26,8 @@ def compile_as_written(text, strict_fp=False, target=None):
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])
     entry.body.add_arg(arena)
     options = Options(target, strict_fp=strict_fp)
-    return Program(
-        Lowered(
-            module,
-            entry,
-            signature,
-            {},
-            {},
-            Arena(0, {}, {}, {}),
-            options.target,
-            options.strict_fp,
-            (),
-            (),
-        ),
-        options,
-    )
+    entries = [Entry(entry, signature, {}, {})]
+    return Program(Lowered(module, entries, Arena(0, {}, {}, {}), target, strict_fp), options)
 
 
 def assert_same(got, want, tolerance=0):

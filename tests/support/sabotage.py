@@ -88,7 +88,7 @@ def judge(program, sabotage=None):
         try:
             options = bufferize.Options(whole_program=True, check=True)
             deliveries = bufferize.bufferize(module, options, for_arena=True)[entry]
-            arena = memory.assign_arena(module, entry)
+            arena = memory.assign_arena(module, {entry: ()})
             verify(module)
         except (CompileError, AssertionError):
             if sabotage is None:

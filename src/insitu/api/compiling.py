@@ -18,7 +18,7 @@ from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 from ..system import default_float_mode
 from .collector import collector_paused
-from .image import from_bytes, image_of, to_bytes
+from .image import from_bytes, images_of, to_bytes
 from .options import configure, model_of, source_of
 from .program import Program
 from .recipe import Recipe
@@ -121,7 +121,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            image = image_of(stages.lower(module, options, recipe.schedule), options)
+            (image,) = images_of(stages.lower(module, options, recipe.schedule), options)
             program = Program._of(image, recipe.options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)

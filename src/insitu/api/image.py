@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import progress, targets
 from ..analysis.indices.sizes import Size
-from ..backend import standalone
-from ..backend.codegen import Generated
+from ..backend.codegen import Generated, generate
 from ..backend.codegen.pool import PARALLEL
 from ..backend.lowered import Lowered
 from ..backend.objects.optimize import object_code
@@ -24,6 +23,9 @@ from ..runtime.pool import pool_object
 
 
 class Image(NamedTuple):
+    """For one entry. The images of a program's entries share their code."""
+
+    entry: int  # Its position.
     signature: FunctionType  # As the user wrote it.
     passed: FunctionType  # Of the lowered entry function.
     location: Location | None
@@ -37,28 +39,32 @@ class Image(NamedTuple):
     emulated_bits: int | None  # The length of a vector, if it runs under QEMU and has no objects.
 
 
-def image_of(lowered: Lowered, options: Options) -> Image:
-    uses, generated = standalone.argument_uses(lowered), standalone.generate(lowered)
+def images_of(lowered: Lowered, options: Options) -> list[Image]:
+    generated = generate(lowered)
     progress.stage("Compiling with LLVM")
     if targets.runs_natively(options.target, options.vscale):
         objects, bits = object_code(generated), None
     else:
         vscale = options.vscale or program_vscale(lowered.module, None, options.target.usual_vscale)
         objects, bits = [], vscale * GRANULE_BITS
-    entry = lowered.entry
-    return Image(
-        lowered.signature,
-        func.signature(entry),
-        entry.loc,
-        lowered.out_results,
-        lowered.donated,
-        lowered.arena.size,
-        uses,
-        generated,
-        objects,
-        pool_object() if objects and PARALLEL in generated.entities else None,
-        bits,
-    )
+    pool = pool_object() if objects and PARALLEL in generated.entities else None
+    return [
+        Image(
+            position,
+            entry.signature,
+            func.signature(entry.function),
+            entry.function.loc,
+            entry.out_results,
+            entry.donated,
+            entry.arena_bytes,
+            entry.argument_uses,
+            generated,
+            objects,
+            pool,
+            bits,
+        )
+        for position, entry in enumerate(lowered.entries)
+    ]
 
 
 def to_bytes(image: Image, sources: Sequence[Source]) -> bytes | None:

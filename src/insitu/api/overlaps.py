@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend.codegen.c_interface import EXCLUSIVE
+from ..backend.lowered import EXCLUSIVE
 from ..errors import InputError
 from ..runtime.memory import Array, address_of, byte_range
 

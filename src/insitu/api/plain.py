@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..backend.codegen.c_interface import READ
+from ..backend.lowered import READ
 from ..ir import Type
 from ..runtime import Executable
 from ..runtime.gate import Slot, gate
@@ -57,5 +57,5 @@ def plain_call(
         if position not in slots:  # A number that the entry returns.
             place(position, True)
     ordered = [slots[position] for position in range(len(every))]
-    run = gate(executable, ordered, frame, arena_word)
+    run = gate(executable, image.entry, ordered, frame, arena_word)
     return PlainCall(run, sizes.arena_bytes, sizes.shapes)

@@ -14,8 +14,7 @@ import numpy as np
 
 from .. import progress
 from ..backend import standalone
-from ..backend.codegen.c_interface import EXCLUSIVE, READ
-from ..backend.lowered import Lowered
+from ..backend.lowered import EXCLUSIVE, READ, Lowered
 from ..backend.objects.optimize import assembly
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
@@ -24,11 +23,11 @@ from ..pipeline.settings import Options
 from ..runtime import Executable
 from ..runtime.gate import DECLINED
 from ..runtime.host import memref_words, read_memref
-from ..runtime.memory import Array, Memory, address_of, aligned_bytes
+from ..runtime.memory import Array, Memory, address_of, aligned_bytes, word_of
 from ..system import default_float_mode
 from .collector import collector_paused
 from .dlpack import claim_for_writing
-from .image import Image, image_of
+from .image import Image, images_of
 from .overlaps import Used, refuse_overlaps, refuse_shared_elements
 from .parameters import Layout, Parameter
 from .plain import PlainCall, plain_call
@@ -78,7 +77,8 @@ class Program:
 
     @default_float_mode()
     def __init__(self, lowered: Lowered, options: Options) -> None:
-        self._load(image_of(lowered, options), options, None)
+        (image,) = images_of(lowered, options)
+        self._load(image, options, None)
 
     @classmethod
     def _of(cls, image: Image, options: Options, recipe: Recipe | None) -> Program:
@@ -374,7 +374,8 @@ class Program:
         records = []
         for position, type in self._returned:
             if isinstance(type, BaseMemRefType):
-                record = np.empty(memref_words(type, self._generated.max_rank), np.int64)
+                count = memref_words(type, self._generated.max_rank)
+                record = np.empty(count, word_of(self._generated.target))
                 records.append((position, type, record))
             else:
                 record = results[position]
@@ -389,7 +390,7 @@ class Program:
         )
         try:
             with executable.turn:
-                if status := executable.entry(frame):
+                if status := executable.run(self._image.entry, frame):
                     raise executable.error(status)
                 if records:
                     self._copy_out(records, results, executable.memory)

@@ -1,32 +1,59 @@
-"""What the pipeline hands to code generation, and how its entry function is called."""
+"""What the pipeline hands to code generation, and how its entry functions are called."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis.indices.sizes import Size
 from ..bufferize.memory import Arena
-from ..ir import FunctionType, Operation
+from ..dialects import func
+from ..ir import BaseMemRefType, FunctionType, Operation
 from ..targets import Target
+
+# How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
+READ, SHARED, EXCLUSIVE = range(3)
+
+
+class Entry(NamedTuple):
+    """A function that is called from outside.
+
+    It takes the original arguments, tensors as dense row-major memrefs; then one such memref for
+    each result in `out_results`; then the arena, a `memref<?xi8>` aligned to 64 bytes. A result in
+    `donated` is left in that argument's buffer. The function returns the other results in order:
+    scalars, vectors, the program's own memrefs, and tensors whose shape depends on data as dense
+    memrefs on the heap, which the caller frees. Its sizes are formulas of its own arguments.
+    """
+
+    function: Operation
+    signature: FunctionType  # As the user wrote it.
+    out_results: dict[int, tuple[Size, ...]]  # With their shapes, in the order of the parameters.
+    donated: dict[int, int]  # From result to argument.
+    arena_bytes: Size = 0
+
+    @property
+    def argument_uses(self) -> list[int]:
+        attributes, donors = func.argument_attributes(self.function), set(self.donated.values())
+        uses = []
+        for position, type in enumerate(self.signature.inputs):
+            if isinstance(type, BaseMemRefType):
+                uses.append(EXCLUSIVE if "llvm.noalias" in attributes[position] else SHARED)
+            else:
+                uses.append(EXCLUSIVE if position in donors else READ)
+        return uses
 
 
 class Lowered(NamedTuple):
     """A program that is ready for code generation.
 
-    The entry function takes the original arguments, tensors as dense row-major memrefs; then one
-    such memref for each result in `out_results`; then the arena, a `memref<?xi8>` aligned to 64
-    bytes. A result in `donated` is left in that argument's buffer. The function returns the other
-    results in order: scalars, vectors, the program's own memrefs, and tensors whose shape depends
-    on data as dense memrefs on the heap, which the caller frees.
+    Its entries share functions and globals. They also share one arena: nothing in it outlasts a
+    call, so each lays its temporaries out from the start.
     """
 
     module: Operation
-    entry: Operation
-    signature: FunctionType  # As the user wrote it.
-    out_results: dict[int, tuple[Size, ...]]  # With their shapes, in the order of the parameters.
-    donated: dict[int, int]  # From result to argument.
+    entries: Sequence[Entry]
     arena: Arena
     target: Target
-    strict_fp: bool
-    externs: tuple[str, ...]  # The C functions that it may call.
-    libraries: tuple[str, ...]  # Where to find them.
+    strict_fp: bool = False
+    externs: tuple[str, ...] = ()  # The C functions that it may call.
+    libraries: tuple[str, ...] = ()  # Where to find them.

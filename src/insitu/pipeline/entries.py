@@ -1,12 +1,16 @@
-"""Choosing the entry function, and making it the only one that is called from outside."""
+"""Choosing the entry functions, and making them the only ones that are called from outside."""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Iterable
 
 from .. import simplify
 from ..dialects import func
 from ..errors import InputError
 from ..ir import TRUE, BaseTensorType, Operation
-from ..ir.symbols import is_public
+from ..ir.symbols import is_public, unique_name
+
+_FUNCTION_REFERENCES = {"func.call": "callee", "func.constant": "value"}
 
 
 def find_entry(module: Operation, name: str | None) -> Operation:
@@ -20,6 +24,30 @@ def find_entry(module: Operation, name: str | None) -> Operation:
         choices = ", ".join((public or list(defined))[:8]) or "none"
         raise InputError(f"no function is named '{chosen}'; choose an entry from these: {choices}")
     return defined[chosen]
+
+
+def find_entries(module: Operation, names: Iterable[str | None]) -> list[Operation]:
+    """Where there are several, none is called by the program: a private copy of it is.
+
+    An entry has a convention of its own, with donated arguments and the whole arena.
+    """
+    entries = [find_entry(module, name) for name in names]
+    by_name = {entry.props["sym_name"]: entry for entry in entries}
+    if len(by_name) < len(entries):
+        raise InputError("a function is named as an entry twice")
+    pending = list(func.functions(module)) if len(entries) > 1 else []
+    copies: dict[str, str] = {}
+    while pending:
+        for op in pending.pop().walk():
+            key = _FUNCTION_REFERENCES.get(op.name)
+            if key is not None and (name := op.props[key]) in by_name:
+                if name not in copies:
+                    copy, copies[name] = by_name[name].clone(), unique_name(module, name)
+                    copy.props.update(sym_name=copies[name], sym_visibility="private")
+                    module.body.insert(copy)
+                    pending.append(copy)
+                op.props[key] = copies[name]
+    return entries
 
 
 def mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
@@ -37,7 +65,7 @@ def mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
         entry.props["arg_attrs"] = tuple(attributes)
 
 
-def keep_only(module: Operation, entry: Operation) -> None:
+def keep_only(module: Operation, entries: Collection[Operation]) -> None:
     for function in func.functions(module):
-        function.props["sym_visibility"] = None if function is entry else "private"
+        function.props["sym_visibility"] = None if function in entries else "private"
     simplify.remove_dead_symbols(module)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import bufferize
 from ..analysis.indices.sizes import Algebra, Size, dims_in, evaluate
+from ..backend.lowered import Entry
 from ..bufferize.deallocate import deallocate
 from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
 from ..ir import FunctionType, Operation
@@ -21,47 +21,46 @@ _SAMPLE_SIZES: list[Callable[[int, int], int]] = [
 ]
 
 
-class Results(NamedTuple):
-    """Where the entry leaves its results, as `Lowered` tells."""
-
-    shapes: dict[int, tuple[Size, ...]]
-    donated: dict[int, int]
-    algebra: Algebra  # That made the shapes, and goes on to the sizes of the arena.
-
-
 def bufferize_program(
-    module: Operation, entry: Operation, signature: FunctionType, options: Options
-) -> Results:
+    module: Operation,
+    signatures: Mapping[Operation, FunctionType],
+    donations: Iterable[tuple[int, ...]],
+    algebra: Algebra,
+    options: Options,
+) -> list[Entry]:
+    """`signatures` and `donations` are those of the entries. `algebra` makes results' shapes."""
+    names = (function.props["sym_name"] for function in signatures)
     conventions = bufferize.Options(
-        whole_program=True,
-        donated={entry.props["sym_name"]: options.donate},
-        alignment=None,
-        check=options.check,
+        whole_program=True, donated=dict(zip(names, donations)), alignment=None, check=options.check
     )
-    deliveries = bufferize.bufferize(module, conventions, for_arena=True)[entry]
-    donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
-    shapes: dict[int, tuple[Size, ...]] = {
-        i: how.type.static_shape for i, how in sorted(deliveries.items()) if how.type
-    }
-    returned = [i for i in range(len(signature.results)) if i not in deliveries]
-    algebra = Algebra()
-    for position, shape in place_results(module, entry, algebra).items():
-        shapes[returned[position]] = shape
-    return Results(shapes, donated, algebra)
+    delivered = bufferize.bufferize(module, conventions, for_arena=True)
+    placed, entries = place_results(module, signatures, algebra), []
+    for function, signature in signatures.items():
+        deliveries = delivered[function]
+        donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
+        shapes: dict[int, tuple[Size, ...]] = {
+            i: how.type.static_shape for i, how in sorted(deliveries.items()) if how.type
+        }
+        returned = [i for i in range(len(signature.results)) if i not in deliveries]
+        shapes |= {returned[i]: shape for i, shape in placed.get(function, {}).items()}
+        entries.append(Entry(function, signature, shapes, donated))
+    return entries
 
 
-def plan_memory(module: Operation, entry: Operation, results: Results, options: Options) -> Arena:
+def plan_memory(
+    module: Operation, entries: Sequence[Entry], algebra: Algebra, options: Options
+) -> Arena:
     """Put what can be planned in the arena, and free the rest."""
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
-    shapes = results.shapes.values()
-    arena = assign_arena(module, entry, results.algebra, shapes, vscales, options.heap)
+    outputs = {entry.function: entry.out_results.values() for entry in entries}
+    arena = assign_arena(module, outputs, algebra, vscales, options.heap)
     if options.check:
         _deallocate_checked(module, arena.size)
     else:
         deallocate(module)
     if not options.heap:
-        refuse_heap(module, entry, arena)
+        refuse_heap(module, outputs, arena)
     return arena
 
 

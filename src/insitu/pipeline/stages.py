@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import importers, lowering, progress, simplify
+from ..analysis.indices.sizes import Algebra
 from ..autoschedule import DefaultSchedule, apply_default_schedule
 from ..autoschedule.registers import keep_in_registers
 from ..autoschedule.short_loops import unroll_short_loops
@@ -24,7 +25,7 @@ from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
 from ..targets import Target
-from .entries import find_entry, keep_only, mark_donations
+from .entries import find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
 from .settings import Options
 from .user_schedule import run_next_part, take_script
@@ -35,72 +36,85 @@ def lower(
     options: Options,
     schedule: Source | None = None,
     observer: Callable[[Operation, Operation], None] | None = None,
+    donations: Mapping[str | None, tuple[int, ...]] | None = None,
 ) -> Lowered:
-    """`observer` is shown the module and its entry while each buffer is still an allocation."""
+    """`observer` is shown the module and each entry while each buffer is still an allocation.
+
+    `donations` names the entries, each with its donated arguments. By default `options` names one.
+    """
+    donations = donations or {options.entry: options.donate}
     default = _default_schedule(module, options)
     script = take_script(module, schedule, default)
-    entry = find_entry(module, options.entry)
-    size_checks = _import(module, entry, options)
-    (entry,) = run_next_part(script, [entry])
+    functions = find_entries(module, donations)
+    size_checks = _import(module, functions, options)
+    functions = run_next_part(script, functions)
 
     progress.stage("Simplifying")
-    signature = _simplify(module, entry, size_checks, options)
+    signatures = _simplify(module, functions, donations.values(), size_checks, options)
 
     progress.stage("Scheduling")
-    (entry,) = run_next_part(script, [entry])
+    functions = run_next_part(script, functions)
     default.finish()
 
     progress.stage("Bufferizing")
-    results = bufferize_program(module, entry, signature, options)
+    written, algebra = dict(zip(functions, signatures)), Algebra()
+    entries = bufferize_program(module, written, donations.values(), algebra, options)
     fill_instead_of_copying(module)
     machine = _machine_for_buffer_code(module, options.target)
     apply_default_schedule(module, machine, options.strict_fp)
     keep_in_registers(module)
     if observer is not None:
-        observer(module, entry)
+        for function in functions:
+            observer(module, function)
     spread_over_threads(module, _threading(machine, options))
 
     progress.stage("Planning memory")
-    arena = plan_memory(module, entry, results, options)
+    arena = plan_memory(module, entries, algebra, options)
+    entries = [entry._replace(arena_bytes=arena.frames[entry.function].size) for entry in entries]
 
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     lower_vectors(module, options.target, options.strict_fp)
     linkage = options.target, options.strict_fp, options.externs, options.libraries
-    return Lowered(module, entry, signature, results.shapes, results.donated, arena, *linkage)
+    return Lowered(module, entries, arena, *linkage)
 
 
 def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
     return DefaultSchedule(module, Steps(options.target, options.strict_fp, options.saves_memory))
 
 
-def _import(module: Operation, entry: Operation, options: Options) -> guards.SizeChecks:
+def _import(module: Operation, entries: Sequence[Operation], options: Options) -> guards.SizeChecks:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
     written = [] if options.trust_indices or options.check else module.walk()
-    guards.check_indices(written, entry)
-    importers.lower_to_linalg(module, [entry])
+    guards.check_indices(written, entries)
+    importers.lower_to_linalg(module, entries)
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
     return size_checks
 
 
 def _simplify(
-    module: Operation, entry: Operation, size_checks: guards.SizeChecks, options: Options
-) -> FunctionType:
-    """Returns the entry's signature as its callers know it."""
-    settle_lengths(module, [entry], options.target, options.vscale)
-    signature = func.signature(entry)
-    importers.drop_signedness(entry)
-    mark_donations(entry, options.donate)
-    keep_only(module, entry)
+    module: Operation,
+    entries: Sequence[Operation],
+    donations: Iterable[tuple[int, ...]],
+    size_checks: guards.SizeChecks,
+    options: Options,
+) -> list[FunctionType]:
+    """Returns the signatures of the entries as their callers know them."""
+    settle_lengths(module, entries, options.target, options.vscale)
+    signatures = list(map(func.signature, entries))
+    for entry, donate in zip(entries, donations):
+        importers.drop_signedness(entry)
+        mark_donations(entry, donate)
+    keep_only(module, entries)
     refuse_oversized(module)
 
     trusted = set(() if options.check else module.walk())
     lowering.decompose(module)
-    guards.refuse_certain_overruns(entry)
+    guards.refuse_certain_overruns(entries)
     size_checks.of_added_ops()
     if not options.trust_indices:
-        guards.check_indices([op for op in module.walk() if op not in trusted], entry)
+        guards.check_indices([op for op in module.walk() if op not in trusted], entries)
     if options.check:
         from ..bufferize.checker import check_clones
 
@@ -114,10 +128,10 @@ def _simplify(
         simplify.canonicalize(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)
-    guards.refuse_certain_overruns(entry)  # Constants have now reached the callees.
+    guards.refuse_certain_overruns(entries)  # Constants have now reached the callees.
     guards.assert_early(module)
     read_before_updates(module)
-    return signature
+    return signatures
 
 
 def _machine_for_buffer_code(module: Operation, target: Target) -> Target:
@@ -136,8 +150,8 @@ def default_schedule_text(module: Operation, options: Options) -> str:
     from ..autoschedule.script import script_text
 
     erase_schedule(module, wrappers=True)
-    default, entry = _default_schedule(module, options), find_entry(module, options.entry)
-    _simplify(module, entry, _import(module, entry, options), options)
+    default, entries = _default_schedule(module, options), find_entries(module, [options.entry])
+    _simplify(module, entries, [options.donate], _import(module, entries, options), options)
     default.steps.journal = []
     ops = default.prepare()
     default.finish()

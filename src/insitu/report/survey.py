@@ -36,7 +36,8 @@ class Survey(NamedTuple):
 def survey(model: Model, options: Options, schedule: Source | None, dynamic_size: int) -> Survey:
     surveyor = _Surveyor()
     lowered = stages.lower(model.module(), options, schedule, surveyor.look_at_buffers)
-    arena, entry = lowered.arena, lowered.entry
+    arena, (called,) = lowered.arena, lowered.entries
+    entry = called.function
     sizes = _evaluated(arena, dynamic_size)
     frames, peak = surveyor.list_arena(arena, entry, sizes)
     surveyor.list_the_rest(lowered.module, arena, entry)
@@ -56,7 +57,7 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
         buffers=buffers,
         copies=sorted(surveyor.copies.values(), key=_by_size),
     )
-    return Survey(report, surveyor.stories, lowered.signature, lowered.donated)
+    return Survey(report, surveyor.stories, called.signature, called.donated)
 
 
 def _by_size(item: Item) -> tuple[bool, int]:

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
-from ..backend.codegen.output import ENTRY
 from ..errors import ExecutionError
 from .guest import RETURNED
 
@@ -21,9 +20,9 @@ _INSTRUCTION = re.compile(rb"^0x\w+:  [0-9a-f][0-9a-f ]*  [a-z.]", re.MULTILINE)
 _RUN = re.compile(rb"^Trace .*", re.MULTILINE)
 
 
-def count_instructions(log: BinaryIO) -> int:
-    """From the start of the entry function to its return. The log is read to its end."""
-    marks = [f" {name}".encode() for name in (ENTRY, RETURNED)]
+def count_instructions(log: BinaryIO, entry_points: Collection[str]) -> int:
+    """From the start of an entry point to its return. The log is read to its end."""
+    marks = [tuple(f" {name}".encode() for name in names) for names in (entry_points, [RETURNED])]
     sizes: dict[bytes, int] = {}
     total = listed = 0
     is_readable = True
@@ -34,7 +33,7 @@ def count_instructions(log: BinaryIO) -> int:
             sizes[runs[0]], listed = listed, 0
         while marks and runs:
             stop = len(runs)
-            if marks[0] + b"\n" in listing:
+            if any(mark + b"\n" in listing for mark in marks[0]):
                 stop = next((i for i, run in enumerate(runs) if run.endswith(marks[0])), stop)
             if len(marks) == 1:
                 counts = Counter(runs[:stop])

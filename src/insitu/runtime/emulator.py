@@ -10,7 +10,6 @@ import bisect
 import dataclasses
 import os
 import shutil
-import struct
 import tempfile
 import threading
 import weakref
@@ -22,16 +21,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ..backend.codegen.output import ENTRY, RELEASE_ALL, Generated, frame_header
+from ..backend.codegen.output import RELEASE_ALL, Generated, frame_header
 from ..backend.codegen.pool import ON_ONE_THREAD, PARALLEL
 from ..backend.objects.embedding import object_file
 from ..backend.objects.optimize import object_of_text
 from ..errors import ExecutionError, InputError
 from ..system import default_float_mode
+from ..targets import Target
 from . import counting, qemu
-from .guest import Guest, stub_text
+from .guest import ALLOCATE, FIRST_ENTRY, FREE, RELEASE, Guest, stub_text
 from .host import serve
-from .memory import Array, Memory, address_of, array_at, byte_range
+from .memory import Array, Memory, address_of, array_at, byte_range, word_of
 from .stack import usable
 
 _BYTE = np.dtype(np.uint8)
@@ -39,8 +39,8 @@ _PAGE = 4096  # A copy lies as its original does within a page, so it is aligned
 
 
 class GuestMemory(Memory):
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
+    def __init__(self, guest: Guest, target: Target) -> None:
+        self._guest, self.word = guest, word_of(target)
 
     def bytes_at(self, address: int, size: int) -> memoryview:
         return memoryview(bytearray(self._guest.read(address, size)))
@@ -93,21 +93,23 @@ class Emulator:
     def visit(self, read: Sequence[Array], written: Sequence[Array], arena: Array) -> Visit:
         return Visit(self, read, written, arena)
 
-    def _start(self) -> Guest:
-        return Guest(qemu.command(self.linked.generated, self.vector_bits), self.linked.path)
+    def _start(self, flags: Sequence[str] = (), passed: Sequence[int] = ()) -> Guest:
+        generated = self.linked.generated
+        command = [*qemu.command(generated, self.vector_bits), *flags]
+        return Guest(command, self.linked.path, generated.target.pointer_bits // 8, passed)
 
 
 class CountingEmulator(Emulator):
     """Logs what runs, in a guest that lasts for one call."""
 
-    def _start(self) -> Guest:
-        command = qemu.command(self.linked.generated, self.vector_bits)
-        path, (log, sink) = self.linked.path, os.pipe()
+    def _start(self, flags: Sequence[str] = (), passed: Sequence[int] = ()) -> Guest:
+        log, sink = os.pipe()
         workers = ThreadPoolExecutor(1)
-        self._count = workers.submit(_count_instructions, log)
+        symbols = [point.symbol for point in self.linked.generated.entry_points]
+        self._count = workers.submit(_count_instructions, log, symbols)
         workers.shutdown(wait=False)
         try:
-            return Guest([*command, *counting.FLAGS, "-D", f"/dev/fd/{sink}"], path, [sink])
+            return super()._start([*counting.FLAGS, "-D", f"/dev/fd/{sink}"], [sink])
         finally:
             os.close(sink)
 
@@ -118,9 +120,9 @@ class CountingEmulator(Emulator):
         return self._count.result()
 
 
-def _count_instructions(descriptor: int) -> int:
+def _count_instructions(descriptor: int, entry_points: list[str]) -> int:
     with open(descriptor, "rb") as log:
-        return counting.count_instructions(log)
+        return counting.count_instructions(log, entry_points)
 
 
 class Visit:
@@ -142,28 +144,29 @@ class Visit:
         except BaseException:
             self._lock.release()
             raise
-        self.memory: Memory = GuestMemory(self._guest)
+        self.memory: Memory = GuestMemory(self._guest, self._generated.target)
 
-    def entry(self, frame: int) -> int:
+    def run(self, entry: int, frame: int) -> int:
         try:
-            return self._run(frame)
+            return self._run(entry, frame)
         except BaseException:  # The guest is now in the middle of something.
             self._guest.close()
             raise
 
-    def _run(self, frame: int) -> int:
-        generated, guest = self._generated, self._guest
+    def _run(self, entry: int, frame: int) -> int:
+        point, guest = self._generated.entry_points[entry], self._guest
         for low, high in self._spans:
             copy = self._allocate(high - low + _PAGE) + low % _PAGE
             self._shifts.append(copy - low)
             if (low, high) != _span(self._arena):
                 guest.write(copy, array_at(low, _BYTE, [high - low]).data)
-        words = array_at(frame, np.dtype(np.int64), [generated.frame_words]).tolist()
-        for position, offset in generated.frame_pointers.items():
+        words = array_at(frame, np.dtype(np.int64), [point.frame_words]).tolist()
+        for position, offset in point.pointers.items():
             words[position] += self._shift(words[position] + offset)
-        self._frame = self._allocate(8 * len(words))
-        guest.write(self._frame, struct.pack(f"<{len(words)}q", *words))
-        status = guest.call(ENTRY, self._frame, host_call=self._host_call) & 0xFFFFFFFF
+        packed = np.array(words, np.int64).astype(self.memory.word)
+        self._frame = self._allocate(packed.nbytes)
+        guest.write(self._frame, packed.tobytes())
+        status = guest.call(FIRST_ENTRY + entry, self._frame, 0, self._host_call) & 0xFFFFFFFF
         for array in self._written:
             address = address_of(array)
             place = address + self._shift(address), array.dtype, array.shape, array.strides
@@ -174,7 +177,7 @@ class Visit:
         serve(self._generated.host_calls[site], data, self._generated.max_rank, self.memory)
 
     def _allocate(self, size: int) -> int:
-        block = self._guest.call("aligned_alloc", _PAGE, size + -size % _PAGE)
+        block = self._guest.call(ALLOCATE, _PAGE, size + -size % _PAGE)
         if not block:
             raise ExecutionError(f"out of memory: the emulator cannot allocate {size} bytes")
         self._blocks.append(block)
@@ -190,9 +193,9 @@ class Visit:
         try:
             if self._guest.is_running:
                 if RELEASE_ALL in self._generated.exports:
-                    self._guest.call(RELEASE_ALL, self._frame)
+                    self._guest.call(RELEASE, self._frame)
                 for block in self._blocks:
-                    self._guest.call("free", block)
+                    self._guest.call(FREE, block)
         finally:
             self._lock.release()
 

@@ -257,13 +257,13 @@ def _words(numbers: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
 
 
 def gate(
-    executable: Executable, slots: Sequence[Slot], frame: Sequence[int], arena_word: int
+    executable: Executable, entry: int, slots: Sequence[Slot], frame: Sequence[int], arena_word: int
 ) -> Callable[..., int]:
     """A function of the arena and of an array for each slot, which gives the entry's status, or
     `DECLINED`. `frame` has the words that are no addresses."""
-    entry, release = executable.entry, executable.release_all
+    code, release = executable.entries[entry], executable.release_all
     template, shapes = _words(frame), [_words(slot.shape) for slot in slots]
-    words = [id(np.ndarray), _address(entry), _address(release), len(slots), len(frame)]
+    words = [id(np.ndarray), _address(code), _address(release), len(slots), len(frame)]
     words += [ctypes.addressof(template), arena_word, executable.checks_stack]
     for (dtype, shape, is_written, word, donor), sizes in zip(slots, shapes):
         flags = _DENSE_AND_ALIGNED | _WRITEABLE * is_written

@@ -9,44 +9,56 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import struct
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..backend.codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Generated
+import numpy as np
+
+from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Generated
 from ..errors import ExecutionError
 
 RETURNED = "insitu.returned"  # The function that runs right after one that was asked for.
 
 _CALL, _READ, _WRITE, _RETURN = range(4)
 _FINISHED, _CALLS_HOST = range(2)
-_FUNCTIONS = ("aligned_alloc", "free", ENTRY, RELEASE_ALL)
+# The functions that a request may call. The entry points come last.
+ALLOCATE, FREE, RELEASE, FIRST_ENTRY = range(4)
 
-_STUB = f"""
-declare i64 @read(i32, ptr, i64)
-declare i64 @write(i32, ptr, i64)
+
+def stub_text(generated: Generated) -> str:
+    """The LLVM module that makes a program of the generated code."""
+    word, size = f"i{generated.target.pointer_bits}", generated.target.pointer_bits // 8
+    entries = [point.symbol for point in generated.entry_points]
+    declarations = "\n".join(f"declare i32 @{symbol}(ptr)" for symbol in entries)
+    functions = [f"ptr @{name}" for name in ("aligned_alloc", "free", RELEASE_ALL, *entries)]
+    return f"""{generated.text([])}
+%request = type {{{word}, ptr, {word}, {word}}}
+%reply = type {{{word}, {word}, ptr}}
+
+declare {word} @read(i32, ptr, {word})
+declare {word} @write(i32, ptr, {word})
 declare void @_exit(i32) noreturn
-declare ptr @aligned_alloc(i64, i64)
+declare ptr @aligned_alloc({word}, {word})
 declare void @free(ptr)
-declare i32 @{ENTRY}(ptr)
 declare extern_weak void @{RELEASE_ALL}(ptr)
-@functions = private constant [4 x ptr] [{", ".join(f"ptr @{name}" for name in _FUNCTIONS)}]
+{declarations}
+@functions = private constant [{len(functions)} x ptr] [{", ".join(functions)}]
 
-define internal void @move(ptr %function, i32 %file, ptr %start, i64 %size) nounwind {{
+define internal void @move(ptr %function, i32 %file, ptr %start, {word} %size) nounwind {{
 entry:
   br label %test
 test:
-  %done = phi i64 [0, %entry], [%next, %step]
-  %left = sub i64 %size, %done
-  %more = icmp sgt i64 %left, 0
+  %done = phi {word} [0, %entry], [%next, %step]
+  %left = sub {word} %size, %done
+  %more = icmp sgt {word} %left, 0
   br i1 %more, label %step, label %end
 step:
-  %place = getelementptr i8, ptr %start, i64 %done
-  %count = call i64 %function(i32 %file, ptr %place, i64 %left)
-  %next = add i64 %done, %count
-  %open = icmp sgt i64 %count, 0
+  %place = getelementptr i8, ptr %start, {word} %done
+  %count = call {word} %function(i32 %file, ptr %place, {word} %left)
+  %next = add {word} %done, %count
+  %open = icmp sgt {word} %count, 0
   br i1 %open, label %test, label %closed
 closed:
   call void @_exit(i32 0)
@@ -55,72 +67,69 @@ end:
   ret void
 }}
 
-define internal void @reply(i64 %kind, i64 %first, ptr %second) nounwind {{
-  %words = alloca {{i64, i64, ptr}}
-  %a = insertvalue {{i64, i64, ptr}} poison, i64 %kind, 0
-  %b = insertvalue {{i64, i64, ptr}} %a, i64 %first, 1
-  %c = insertvalue {{i64, i64, ptr}} %b, ptr %second, 2
-  store {{i64, i64, ptr}} %c, ptr %words
-  call void @move(ptr @write, i32 1, ptr %words, i64 24)
+define internal void @reply({word} %kind, {word} %first, ptr %second) nounwind {{
+  %words = alloca %reply
+  %a = insertvalue %reply poison, {word} %kind, 0
+  %b = insertvalue %reply %a, {word} %first, 1
+  %c = insertvalue %reply %b, ptr %second, 2
+  store %reply %c, ptr %words
+  call void @move(ptr @write, i32 1, ptr %words, {word} {3 * size})
   ret void
 }}
 
-define internal void @{RETURNED}(i64 %result) noinline nounwind {{
-  call void @reply(i64 {_FINISHED}, i64 %result, ptr null)
+define internal void @{RETURNED}({word} %result) noinline nounwind {{
+  call void @reply({word} {_FINISHED}, {word} %result, ptr null)
   ret void
 }}
 
-define internal i32 @serve() nounwind {{
+define internal void @serve() nounwind {{
 entry:
-  %words = alloca {{i64, ptr, i64, i64}}
+  %words = alloca %request
   br label %next
 next:
-  call void @move(ptr @read, i32 0, ptr %words, i64 32)
-  %request = load {{i64, ptr, i64, i64}}, ptr %words
-  %kind = extractvalue {{i64, ptr, i64, i64}} %request, 0
-  %address = extractvalue {{i64, ptr, i64, i64}} %request, 1
-  %number = extractvalue {{i64, ptr, i64, i64}} %request, 2
-  switch i64 %kind, label %return [
-    i64 {_CALL}, label %call  i64 {_READ}, label %send  i64 {_WRITE}, label %receive]
+  call void @move(ptr @read, i32 0, ptr %words, {word} {4 * size})
+  %request = load %request, ptr %words
+  %kind = extractvalue %request %request, 0
+  %address = extractvalue %request %request, 1
+  %number = extractvalue %request %request, 2
+  switch {word} %kind, label %return [
+    {word} {_CALL}, label %call  {word} {_READ}, label %send  {word} {_WRITE}, label %receive]
 call:
-  %which = extractvalue {{i64, ptr, i64, i64}} %request, 3
-  %slot = getelementptr ptr, ptr @functions, i64 %which
+  %which = extractvalue %request %request, 3
+  %slot = getelementptr ptr, ptr @functions, {word} %which
   %function = load volatile ptr, ptr %slot
-  %result = call i64 %function(ptr %address, i64 %number)
-  call void @{RETURNED}(i64 %result)
+  %result = call {word} %function(ptr %address, {word} %number)
+  call void @{RETURNED}({word} %result)
   br label %next
 send:
-  call void @move(ptr @write, i32 1, ptr %address, i64 %number)
+  call void @move(ptr @write, i32 1, ptr %address, {word} %number)
   br label %next
 receive:
-  call void @move(ptr @read, i32 0, ptr %address, i64 %number)
+  call void @move(ptr @read, i32 0, ptr %address, {word} %number)
   br label %next
 return:
-  %status = trunc i64 %number to i32
-  ret i32 %status
+  ret void
 }}
 
-define i32 @{HOST_CALL}(i64 %site, ptr %data) nounwind {{
-  call void @reply(i64 {_CALLS_HOST}, i64 %site, ptr %data)
-  %status = call i32 @serve()
-  ret i32 %status
+define i32 @{HOST_CALL}({word} %site, ptr %data) nounwind {{
+  call void @reply({word} {_CALLS_HOST}, {word} %site, ptr %data)
+  call void @serve()
+  ret i32 0
 }}
 
 define void @_start() nounwind "stackrealign" {{
-  call i32 @serve()
+  call void @serve()
   call void @_exit(i32 0)
   unreachable
 }}
 """
 
 
-def stub_text(generated: Generated) -> str:
-    """The LLVM module that makes a program of the generated code."""
-    return generated.text([]) + _STUB
-
-
 class Guest:
-    def __init__(self, command: Sequence[str], program: Path, passed: Sequence[int] = ()) -> None:
+    def __init__(
+        self, command: Sequence[str], program: Path, word_bytes: int, passed: Sequence[int] = ()
+    ) -> None:
+        self._word = np.dtype(f"u{word_bytes}")
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         # These variables are meant for this machine's loader, or would change what QEMU emulates.
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("LD_", "QEMU_"))}
@@ -152,14 +161,15 @@ class Guest:
 
     def call(
         self,
-        name: str,
+        function: int,
         first: int,
         second: int = 0,
         host_call: Callable[[int, int], None] | None = None,
     ) -> int:
-        self._send(_CALL, first, second, _FUNCTIONS.index(name))
+        self._send(_CALL, first, second, function)
         while True:
-            kind, number, address = struct.unpack("<3q", self._receive(24))
+            reply = self._receive(3 * self._word.itemsize)
+            kind, number, address = np.frombuffer(reply, self._word).tolist()
             if kind == _FINISHED:
                 return int(number)
             assert host_call is not None
@@ -176,8 +186,9 @@ class Guest:
     def _send(
         self, kind: int, address: int, number: int, which: int = 0, data: bytes | memoryview = b""
     ) -> None:
+        request = np.array([kind, address, number, which], np.int64).astype(self._word)
         try:
-            self._requests.write(struct.pack("<4q", kind, address, number, which))
+            self._requests.write(request.tobytes())
             self._requests.write(data)
             self._requests.flush()
         except BrokenPipeError:

@@ -16,8 +16,6 @@ from ..interpret.runner import call_external
 from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType, byte_size
 from .memory import Array, Memory, byte_range
 
-_WORD = np.dtype(np.int64)
-
 
 class Memref(NamedTuple):
     base: int
@@ -64,12 +62,12 @@ def serve(op: Operation, data: int, max_rank: int, memory: Memory) -> None:
     for operand in op.operands:
         type = operand.type
         if isinstance(type, BaseMemRefType):
-            words = memory.array_at(data, _WORD, [memref_words(type, max_rank)])
+            words = memory.array_at(data, memory.word, [memref_words(type, max_rank)])
             frame[operand] = _as_buffer(read_memref(words, type, memory), memory)
         elif is_scalable(type):
-            length = int(memory.array_at(data, _WORD, ()))
+            length = int(memory.array_at(data, memory.word, ()))
             shape = [length if scales else size for size, scales in dimensions(type)]
-            frame[operand] = memory.array_at(data + _WORD.itemsize, dtype_of(type), shape)
+            frame[operand] = memory.array_at(data + memory.word.itemsize, dtype_of(type), shape)
         else:
             frame[operand] = memory.array_at(data, dtype_of(type), type.static_shape)
     if op.name != "func.call":

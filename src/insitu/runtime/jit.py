@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..backend.codegen.output import ENTRY, HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
+from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
 from ..backend.codegen.pool import PARALLEL
 from ..backend.objects.optimize import linker
 from ..errors import CompileError, ExecutionError
@@ -89,10 +89,15 @@ class Executable:
         # At exit, another thread may still be running the code.
         weakref.finalize(self, _unload, loaded, engine).atexit = False
 
-        self.entry: Callable[[int], int] = _ENTRY_TYPE(loaded[ENTRY])
+        self.entries = [_ENTRY_TYPE(loaded[point.symbol]) for point in generated.entry_points]
         self.release_all: Callable[[int], None] | None = (
             _RELEASE_TYPE(loaded[RELEASE_ALL]) if RELEASE_ALL in generated.exports else None
         )
+
+    def run(self, entry: int, frame: int) -> int:
+        """Call the entry at that position, and give its status."""
+        status: int = self.entries[entry](frame)
+        return status
 
     def header(self) -> list[int]:
         """The first words of the frame, for a call on this thread."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ExecutionError
+from ..targets import Target
 
 Array = np.ndarray[Any, Any]
 
@@ -19,6 +20,10 @@ _DATA_FIELD = object.__basicsize__
 def address_of(array: Array) -> int:
     """What NumPy's C macro `PyArray_DATA` reads. `array.ctypes.data` takes five times as long."""
     return _read_word(id(array) + _DATA_FIELD).value
+
+
+def word_of(target: Target) -> np.dtype[Any]:
+    return np.dtype(f"int{target.pointer_bits}")
 
 
 def aligned_bytes(size: int, alignment: int = 64, zeroed: bool = True) -> Array:
@@ -32,6 +37,8 @@ def aligned_bytes(size: int, alignment: int = 64, zeroed: bool = True) -> Array:
 
 class Memory:
     """What generated code addresses: this process, unless a subclass says otherwise."""
+
+    word: np.dtype[Any] = np.dtype(np.intp)  # Of an index or an address.
 
     def bytes_at(self, address: int, size: int) -> memoryview:
         return memoryview((ctypes.c_char * size).from_address(address))

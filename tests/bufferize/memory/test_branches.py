@@ -124,7 +124,7 @@ def planned(body, paths=range(2)):
     """The arena of a body, once the interpreter and the checker agree with the plan."""
     text = f"{START}{body} return }}"
     before, module = parse_module(text), parse_module(text)
-    arena = assign_arena(module, lookup(module, "main"))
+    arena = assign_arena(module, {lookup(module, "main"): ()})
     check_arena(module, arena.size)
     for bits in paths:
         assert checksum(module, bits, np.full(arena.size, -1, np.int8)) == checksum(before, bits)

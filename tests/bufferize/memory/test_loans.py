@@ -85,7 +85,7 @@ def buffer_program(rng):
 
 def planned(text):
     module = parse_module(text)
-    return module, assign_arena(module, lookup(module, "main"), outputs=[(9000,), (4096,)])
+    return module, assign_arena(module, {lookup(module, "main"): [(9000,), (4096,)]})
 
 
 def run(module, *arena):

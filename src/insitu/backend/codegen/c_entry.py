@@ -1,4 +1,4 @@
-"""The functions that C calls. The main one checks its buffers, fills a frame and calls `ENTRY`."""
+"""The functions that C calls. Each checks its buffers, fills a frame and calls an entry point."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from ...dialects import func
 from ...dialects.insitu import FAILURE
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
-from .c_interface import EXCLUSIVE, Argument, Interface, Result, stack_bytes, value_element
+from ..lowered import EXCLUSIVE
+from .c_interface import Argument, Interface, Result, stack_bytes, value_element
 from .copies import copy
 from .emitter import FALSE, NULL, SUCCESS, TRUE
 from .function import RUN, Function
 from .output import (
-    ENTRY,
     HOST_CALL,
     RELEASE_ALL,
     STATUS,
@@ -31,7 +31,7 @@ from .values import Buffer, Reg, Term, layout_of
 _BAD_SIZE = "a size is negative, or too large"
 
 
-def with_c_entry(generated: Generated, interface: Interface) -> Generated:
+def with_c_entries(generated: Generated, interfaces: Sequence[Interface]) -> Generated:
     """A copy that exports the functions of the header, and nothing else."""
     output = dataclasses.replace(
         generated,
@@ -43,11 +43,12 @@ def with_c_entry(generated: Generated, interface: Interface) -> Generated:
     _answer_host_calls(output)
     if PARALLEL in output.entities:
         output.entities[PARALLEL] = [pool_text(output.target, is_embedded=True)]
-    _Main(output, interface).write()
-    if interface.is_dynamic:
-        _arena_bytes_function(output, interface)
-    for position in interface.shaped_results:
-        _shape_function(output, interface, position)
+    for interface, point in zip(interfaces, output.entry_points):
+        _Main(output, interface).write(point.symbol)
+        if interface.is_dynamic:
+            _arena_bytes_function(output, interface)
+        for position in interface.shaped_results:
+            _shape_function(output, interface, position)
     return output
 
 
@@ -130,11 +131,7 @@ class _Exported:
         self.export(fn.index_type, symbol)
 
     def export(self, returned: str, symbol: str) -> None:
-        header = f"{returned} @{symbol}({', '.join(map(str, self.parameters))})"
-        # With no range for `vscale`, or LLVM would fold away the check of the machine's length.
-        routine = self.fn.routine(symbol, header)._replace(attributes="nounwind")
-        self.fn.output.routines[symbol] = routine
-        self.fn.output.exports.add(symbol)
+        self.fn.export(symbol, f"{returned} @{symbol}({', '.join(map(str, self.parameters))})")
 
 
 def _taking_sizes(output: Generated, interface: Interface) -> _Exported:
@@ -179,7 +176,7 @@ class _Main(_Exported):
         self.outputs: dict[int, list[Term]] = {}  # The words of each written result, by slot.
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
 
-    def write(self) -> None:
+    def write(self, entry_point: str) -> None:
         fn, interface = self.fn, self.interface
         for position, argument in enumerate(interface.arguments):
             self._take_argument(position, argument)
@@ -194,7 +191,7 @@ class _Main(_Exported):
         if arena_bytes != 0:
             self._check_arena(arena, arena_bytes)
         self._check_overlaps()
-        fn.return_status(self._run())
+        fn.return_status(self._run(entry_point))
         self.export(STATUS, interface.name)
 
     def _take_argument(self, position: int, argument: Argument) -> None:
@@ -285,7 +282,7 @@ class _Main(_Exported):
                 high = fn.intrinsic("umin", end, fn.binary("add", other, other_size))
                 fn.check(fn.compare("uge", low, high), "a buffer overlaps one that it may not")
 
-    def _run(self) -> Reg:
+    def _run(self, entry_point: str) -> Reg:
         fn = self.fn
         records = [
             fn.stack_slot(fn.word_bytes * (3 + 2 * result.type.rank))
@@ -297,8 +294,8 @@ class _Main(_Exported):
         with fn.writing(fn.prologue):
             fn.do(f"{RUN.name} = alloca [{len(words)} x {fn.index_type}], align 16")
         fn.store_words(RUN, words)
-        fn.needs[ENTRY] = None
-        status = fn.call("i32", 0, ENTRY, RUN)
+        fn.needs[entry_point] = None
+        status = fn.call("i32", 0, entry_point, RUN)
         buffers = [
             (result, pointer, sizes, record)
             for (result, pointer, sizes), record in zip(self.returned, records)

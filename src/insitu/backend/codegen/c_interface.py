@@ -1,16 +1,26 @@
-"""The parameters of a program's C function, which its code and its header both follow."""
+"""The parameters of an entry's C function, which its code and its header both follow."""
 
 from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
 from ...analysis.indices.sizes import Size
-from ...errors import Location
-from ...ir import F32, F64, ComplexType, ShapedType, Type, byte_size
-from .output import ENTRY, Generated
-
-# How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
-READ, SHARED, EXCLUSIVE = range(3)
+from ...dialects import func
+from ...errors import CompileError, Location
+from ...ir import (
+    F32,
+    F64,
+    BaseMemRefType,
+    ComplexType,
+    MemRefType,
+    ShapedType,
+    Type,
+    byte_size,
+    is_unranked,
+)
+from ..lowered import Entry
+from .output import Generated
+from .values import Unsupported, element_of, layout_of
 
 # Bytes of stack that recursion and large `memref.alloca`s may take before the run fails.
 _GROWING_STACK_BYTES = 1 << 20
@@ -18,7 +28,7 @@ _GUARD_BYTES = 256  # So that the entry's own check passes.
 
 
 class Argument(NamedTuple):
-    """A value or a pointer, and then an `int64_t` for each dynamic size."""
+    """A value or a pointer, and then an index for each dynamic size."""
 
     type: Type  # As the user wrote it.
     passed: Type  # As the entry function takes it.
@@ -71,11 +81,48 @@ class Interface(NamedTuple):
         ]
 
 
+def interface_of(entry: Entry, name: str) -> Interface:
+    function, written = entry.function, entry.signature
+    for noun, types in (("argument", written.inputs), ("result", written.results)):
+        for position, type in enumerate(types):
+            if not _crosses(type):
+                message = f"{noun} {position} has the type '{type}', which C cannot pass"
+                hint = "; give it a rank" if is_unranked(type) else ""
+                raise CompileError(message + hint, function.loc)
+    passed = func.signature(function)
+    arguments = list(map(Argument, written.inputs, passed.inputs, entry.argument_uses))
+    slots = {position: slot for slot, position in enumerate(entry.out_results, len(arguments))}
+    returned, results = iter(passed.results), []
+    for position, type in enumerate(written.results):
+        if (donor := entry.donated.get(position)) is not None:
+            results.append(Result(type, "donated", type.shape, passed.inputs[donor], donor))
+        elif (slot := slots.get(position)) is not None:
+            shape = entry.out_results[position]
+            results.append(Result(type, "written", shape, passed.inputs[slot], slot=slot))
+        elif not isinstance(given := next(returned), BaseMemRefType):
+            results.append(Result(type, "stored", type.shape, given))
+        else:
+            results.append(
+                Result(type, "copied" if type.is_static else "allocated", type.shape, given)
+            )
+    return Interface(name, arguments, results, entry.arena_bytes, function.loc)
+
+
+def _crosses(type: Type) -> bool:
+    try:
+        if isinstance(type, MemRefType):
+            layout_of(type)
+        return not is_unranked(type) and element_of(type.element) != "ptr"
+    except Unsupported:
+        return False
+
+
 def stack_bytes(generated: Generated) -> int:
     """What a call may take. Without the C library, an object cannot ask how much its thread has."""
     if generated.stack_reserve is None:
         return 0
-    routines = [routine for routine in generated.routines.values() if routine.symbol != ENTRY]
+    guards = {point.symbol for point in generated.entry_points}
+    routines = [routine for routine in generated.routines.values() if routine.symbol not in guards]
     frames = generated.stack_reserve * (1 + sum(routine.checks_at_start for routine in routines))
     grows = any(routine.checks_stack for routine in routines)
     return frames + (_GROWING_STACK_BYTES if grows else _GUARD_BYTES)

@@ -1,4 +1,4 @@
-"""The function that a loader calls: `i32 ENTRY(ptr frame)`.
+"""The functions that a loader calls, one for each entry: `i32 entry_point(ptr frame)`.
 
 After its header, the frame has words for each argument of the lowered entry function, and then
 one for each value that it returns. A memref argument is its base and the fields that its type
@@ -8,6 +8,8 @@ dense array. A result's word is the address at which `write_out` leaves it.
 
 from __future__ import annotations
 
+import itertools
+
 from ...dialects import func
 from ...ir import BaseMemRefType, FunctionType, MemRefType, Operation, byte_size
 from .access import load_value
@@ -15,24 +17,24 @@ from .calls import call, refer_to
 from .function import RUN, Function
 from .host import write_out
 from .lengths import check_not_too_long
-from .output import ENTRY, STATUS, Routine
+from .output import HEADER_WORDS, STATUS, EntryPoint
 from .stack import check_stack, set_stack_limit
 from .values import Reg, layout_of
 
-_GUARDED = "insitu.guarded"
 
-
-def entry_routine(fn: Function, function: Operation) -> Routine:
+def add_entry_point(fn: Function, function: Operation) -> None:
     output, signature = fn.output, func.signature(function)
     for type in (*signature.inputs, *signature.results):
         if isinstance(type, FunctionType):
             raise function.error(f"is the entry, so it cannot take or return a function: '{type}'")
         fn.count_spill(type)
 
+    positions, pointers = itertools.count(HEADER_WORDS), dict[int, int]()
+
     def word(element: str, offset: int = 0) -> Reg:
-        position, output.frame_words = output.frame_words, output.frame_words + 1
+        position = next(positions)
         if element == "ptr":
-            output.frame_pointers[position] = offset
+            pointers[position] = offset
         return fn.load_word(RUN, position, element)
 
     fn.vscale = None  # This is where the length is checked.
@@ -47,24 +49,26 @@ def entry_routine(fn: Function, function: Operation) -> Routine:
     for type in signature.results:
         write_out(fn, word("ptr"), fn.assemble(type, parts), type)
     fn.return_status()
-    return _as_entry(fn)
+    symbol = "insitu.entry" + (f".{len(output.entry_points)}" if output.entry_points else "")
+    output.entry_points.append(EntryPoint(symbol, next(positions), pointers))
+    _export(fn, symbol)
 
 
-def guard_routine(fn: Function, function: Operation, reserve: int) -> Routine:
-    """An entry with no frame of its own, which calls the present one if the stack has room."""
-    fn.output.routines[_GUARDED] = fn.output.routines[ENTRY]._replace(
-        symbol=_GUARDED, header=f"i32 @{_GUARDED}({RUN})", attributes="noinline nounwind"
+def guard_entry_point(fn: Function, function: Operation, symbol: str, reserve: int) -> None:
+    """Put a function with no stack frame in front of it, which checks that the stack has room."""
+    guarded = symbol.replace("entry", "guarded")
+    fn.output.routines[guarded] = fn.output.routines[symbol]._replace(
+        symbol=guarded, header=f"i32 @{guarded}({RUN})", attributes="noinline nounwind"
     )
-    fn.needs[_GUARDED], fn.location = None, function.loc
+    fn.needs[guarded], fn.location = None, function.loc
     set_stack_limit(fn, reserve)
     check_stack(fn, 0, f"frames of about {reserve} bytes are too large for the stack")
-    fn.return_status(fn.call("i32", 0, _GUARDED, RUN))
-    return _as_entry(fn)
+    fn.return_status(fn.call("i32", 0, guarded, RUN))
+    _export(fn, symbol)
 
 
-def _as_entry(fn: Function) -> Routine:
-    # With no range for `vscale`, since LLVM would take that for granted.
-    return fn.routine(ENTRY, f"{STATUS} @{ENTRY}({RUN})")._replace(attributes="nounwind")
+def _export(fn: Function, symbol: str) -> None:
+    fn.export(symbol, f"{STATUS} @{symbol}({RUN})")
 
 
 def _offset_bytes(type: BaseMemRefType) -> int:

@@ -120,6 +120,12 @@ class Function(Emitter):
         stack = self.frame_bytes, self.checks_stack
         return Routine(symbol, header, attributes, body, tuple(self.needs), *measures, *stack)
 
+    def export(self, symbol: str, header: str) -> None:
+        """End a function that is called from outside."""
+        # With no range for `vscale`, or LLVM would fold away the check of the machine's length.
+        self.output.routines[symbol] = self.routine(symbol, header)._replace(attributes="nounwind")
+        self.output.exports.add(symbol)
+
     def require(self, name: str, *entities: str) -> None:
         """Make top-level declarations or definitions available to this function."""
         self.output.entities.setdefault(name, entities)

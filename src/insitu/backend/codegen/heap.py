@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from .emitter import NULL
 from .function import RUN, Function
-from .output import HEAP_WORD, RELEASE_ALL, Routine
+from .output import HEAP_WORD, RELEASE_ALL
 from .values import Reg, Term
 
 ALLOCATE, RELEASE = "insitu.allocate", "insitu.release"
@@ -97,7 +97,7 @@ def release(fn: Function, data: Reg) -> None:
     fn.check(_release(fn, data), "the buffer is freed already, or the program did not allocate it")
 
 
-def release_all_routine(fn: Function) -> Routine:
+def add_release_all(fn: Function) -> None:
     head, body, end = fn.join(), fn.join(), fn.join()
     fn.jump(head)
     fn.enter(head)
@@ -107,4 +107,4 @@ def release_all_routine(fn: Function) -> Routine:
     fn.branch(_release(fn, fn.word_address(block, _HEADER_WORDS)), head, end)
     fn.enter(end)
     fn.do("ret void")
-    return fn.routine(RELEASE_ALL, f"void @{RELEASE_ALL}({RUN})")
+    fn.export(RELEASE_ALL, f"void @{RELEASE_ALL}({RUN})")

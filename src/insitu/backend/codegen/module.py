@@ -1,55 +1,52 @@
-"""From a module of buffer code to LLVM routines: those that the entry function can reach."""
+"""From a module of buffer code to LLVM routines: those that the entry functions can reach."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
+from ... import progress
 from ...analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
 from ...dialects import func
 from ...ir import BaseMemRefType, MemRefType, Operation
 from ...ir.symbols import is_public
 from ...targets import Target
+from ..lowered import SHARED, Entry, Lowered
 from .calls import function_symbol, translate_function
 from .constants import definition_of
-from .entry import entry_routine, guard_routine
+from .entry import add_entry_point, guard_entry_point
 from .function import Function
-from .heap import ALLOCATE, release_all_routine
-from .output import Generated, Routine
+from .heap import ALLOCATE, add_release_all
+from .output import Generated
 from .stack import checks_at_start, plan_stack
 
 _LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
 _GUESSED_RECURSIVE_CALLS = 1000
 
 
-def generate(
-    module: Operation,
-    entry: Operation,
-    target: Target,
-    strict_fp: bool = False,
-    unaliased: Collection[int] = (),
-    externs: Collection[str] = (),
-) -> Generated:
-    """`unaliased` has the positions of entry arguments that the caller keeps apart."""
-    output = Generated(target, _max_rank(module), allowed_externs=externs)
+def generate(lowered: Lowered) -> Generated:
+    progress.stage("Generating LLVM IR")
+    module, strict_fp = lowered.module, lowered.strict_fp
+    entries = {entry.function: entry for entry in lowered.entries}
+    output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
     # The loader has to know every global that a returned memref may point into.
-    inline_data = not any(
-        isinstance(type, BaseMemRefType) for type in func.signature(entry).results
-    )
+    returned = (type for function in entries for type in func.signature(function).results)
+    inline_data = not any(isinstance(type, BaseMemRefType) for type in returned)
     graph = call_graph(module)
-    if any(entry in callees for callees in graph.values()):
-        unaliased = ()
+    called = {callee for callees in graph.values() for callee in callees}
     functions = {function_symbol(function): function for function in graph}
     components = strongly_connected(graph)
     recursive = {f for group in components if is_recursive(group, graph) for f in group}
     too_deep = checks_at_start(graph, addressed_functions(module))
 
     translated: dict[Operation, tuple[list[str], list[tuple[str, float]]]] = {}
-    pending = [entry]
+    pending = list(entries)
     while pending:
         function = pending.pop()
         if function not in translated:
             fn = Function(output, strict_fp, inline_data)
-            apart = unaliased if function is entry else ()
+            apart = (
+                _unaliased(entries[function])
+                if function in entries and function not in called
+                else ()
+            )
             routine = translate_function(fn, function, apart, too_deep.get(function))
             output.routines[routine.symbol] = routine
             translated[function] = [routine.symbol, *fn.pieces], fn.calls
@@ -65,13 +62,21 @@ def generate(
         for callee, trips in calls:
             runs[callee] += count * trips
 
-    _export(output, entry_routine(Function(output, strict_fp), entry))
+    for function in entries:
+        add_entry_point(Function(output, strict_fp), function)
     plan_stack(output)
-    if output.stack_reserve is not None:
-        _export(output, guard_routine(Function(output, strict_fp), entry, output.stack_reserve))
+    if (reserve := output.stack_reserve) is not None:
+        for function, point in zip(entries, output.entry_points):
+            guard_entry_point(Function(output, strict_fp), function, point.symbol, reserve)
     if ALLOCATE in output.entities:
-        _export(output, release_all_routine(Function(output, strict_fp)))
+        add_release_all(Function(output, strict_fp))
     return output
+
+
+def _unaliased(entry: Entry) -> set[int]:
+    """Of an entry's buffers, only the program's own memref arguments may overlap a written one."""
+    shared = {position for position, use in enumerate(entry.argument_uses) if use == SHARED}
+    return set(range(len(entry.function.body.args))) - shared
 
 
 def module_text(module: Operation, target: Target) -> str:
@@ -88,11 +93,6 @@ def module_text(module: Operation, target: Target) -> str:
     for symbol, data in output.data.items():
         output.entities[symbol] = [definition_of(symbol, data)]
     return output.text()
-
-
-def _export(output: Generated, routine: Routine) -> None:
-    output.routines[routine.symbol] = routine
-    output.exports.add(routine.symbol)
 
 
 def _max_rank(module: Operation) -> int:

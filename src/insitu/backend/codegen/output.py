@@ -11,14 +11,13 @@ from ...errors import Location
 from ...ir import Operation
 from ...targets import Target
 
-ENTRY = "insitu.entry"
 RELEASE_ALL = "insitu.release_all"
 HOST_CALL = "insitu_host_call"  # i32 (index site, ptr data)
 
 # The result of a function that C calls. RV64 has the callee extend it to the whole register.
 STATUS = "signext i32"
 
-# The words at the start of the frame that `ENTRY` takes. Every function gets the frame as `%run`.
+# The first words of the frame that an entry point takes. Every function gets the frame as `%run`.
 STACK_WORD = 0  # The lowest address of the stack that may be used, or 0 if that is not known.
 STACK_BYTES_WORD = 1  # The most bytes of it that may be used.
 HEAP_WORD = 2  # The first live heap block.
@@ -70,6 +69,14 @@ class Data(NamedTuple):
     location: Location | None = None
 
 
+class EntryPoint(NamedTuple):
+    """`i32 symbol(ptr frame)`, which a loader calls to run one entry."""
+
+    symbol: str
+    frame_words: int
+    pointers: dict[int, int]  # The words that are addresses, each with the bytes up to its data.
+
+
 class Failure(NamedTuple):
     message: str
     location: Location | None
@@ -84,14 +91,12 @@ class Generated:
     data: dict[str, Data] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
     host_calls: list[Operation] = field(default_factory=list)  # By site.
-    frame_words: int = HEADER_WORDS
-    # The words of the frame that are addresses, each with how far from it the data starts.
-    frame_pointers: dict[int, int] = field(default_factory=dict)
+    entry_points: list[EntryPoint] = field(default_factory=list)  # One for each entry.
     allowed_externs: Collection[str] = ()  # The C functions that the user has named.
     externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
     tasks: list[str] = field(default_factory=list)  # The routines that the pool runs.
-    # The most stack that is taken between two checks. None if the entry need not check at all.
+    # The most stack that is taken between two checks. None if entries need not check at all.
     stack_reserve: int | None = None
 
     @property

@@ -10,14 +10,14 @@ from ... import progress
 from ...errors import InputError
 from ...syntax import print_module
 from .. import codegen
-from ..codegen.c_entry import with_c_entry
-from ..codegen.c_interface import SHARED
+from ..codegen.c_entry import with_c_entries
+from ..codegen.c_interface import interface_of
 from ..lowered import Lowered
 from ..objects import embedding
 from .files import is_stream
 from .header import header, libraries
-from .interface import argument_uses, interface_of
 from .linking import shared_library, undefined_symbols
+from .names import entry_symbols
 
 _KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
 
@@ -26,25 +26,16 @@ def kind_of(output: str) -> str:
     return _KINDS.get(Path(output).suffix.lower(), "obj")
 
 
-def generate(lowered: Lowered) -> codegen.Generated:
-    """Of the entry's buffers, only the program's own memref arguments may overlap a written one."""
-    progress.stage("Generating LLVM IR")
-    shared = {i for i, use in enumerate(argument_uses(lowered)) if use == SHARED}
-    apart = frozenset(range(len(lowered.entry.body.args))) - shared
-    module, entry = lowered.module, lowered.entry
-    return codegen.generate(
-        module, entry, lowered.target, lowered.strict_fp, apart, lowered.externs
-    )
-
-
 def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, bytes]:
     """What to write to each path."""
     if emit not in _KINDS.values():
         raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
     if emit == "mlir":
         return {output: print_module(lowered.module).encode(errors="surrogateescape")}
-    header_path, interface = _header_path(output, emit), interface_of(lowered, name)
-    generated = with_c_entry(generate(lowered), interface)
+    header_path = _header_path(output, emit)
+    symbols = entry_symbols(name, [entry.function.props["sym_name"] for entry in lowered.entries])
+    interfaces = list(map(interface_of, lowered.entries, symbols))
+    generated = with_c_entries(codegen.generate(lowered), interfaces)
     if clashes := generated.exports & generated.externs.keys():
         raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
     embedding.refuse_long_repeats(generated)
@@ -59,7 +50,7 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, byte
         code = shared_library(code, lowered.target, libraries(needs), lowered.libraries)
     if header_path is None:
         return {output: code}
-    return {output: code, header_path: header(interface, generated, needs).encode()}
+    return {output: code, header_path: header(name, interfaces, generated, needs).encode()}
 
 
 def _header_path(output: str, emit: str) -> str | None:

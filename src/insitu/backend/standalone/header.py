@@ -7,16 +7,17 @@ import os
 import re
 import textwrap
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ...analysis.indices.sizes import Size, spell
 from ...bufferize.memory import ALIGNMENT
 from ...errors import Source
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
-from ..codegen.c_interface import READ, SHARED, Argument, Interface, Result, stack_bytes
+from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
+from ..lowered import READ, SHARED
 from .names import MATH_FUNCTIONS
 
 if TYPE_CHECKING:
@@ -41,12 +42,14 @@ def libraries(needs: list[str]) -> list[str]:
     return ["-lm"] * has_math + ["-pthread"] * has_threads
 
 
-def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
-    arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair)]
-    results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair)]
+def header(
+    name: str, interfaces: Sequence[Interface], generated: Generated, needs: list[str]
+) -> str:
+    location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
+    fixed = [each.arena_bytes for each in interfaces if not each.is_dynamic]
     return _template().render(
-        name=interface.name,
-        source=interface.location and os.path.basename(interface.location.source.name),
+        name=name,
+        source=location and os.path.basename(location.source.name),
         target=generated.target,
         needs=needs,
         externs=sorted(generated.externs),
@@ -54,13 +57,25 @@ def header(interface: Interface, generated: Generated, needs: list[str]) -> str:
         has_state=generated.has_state,
         stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
-        arena_bytes=_formula(interface.arena_bytes),
-        is_dynamic=interface.is_dynamic,
-        sizes=[parameter for parameter in arguments if "_dim" in parameter.name],
-        shaped_results={i: interface.results[i].type.rank for i in interface.shaped_results},
-        parameters=[*arguments, *results, _arena(interface)],
+        fixed_arena_bytes=max(cast("list[int]", fixed), default=None),
+        index=index,
+        entries=[_declarations(name, interface, index) for interface in interfaces],
         statuses=list(_statuses(generated.failures)),
     )
+
+
+def _declarations(program: str, interface: Interface, index: str) -> dict[str, object]:
+    """What the template needs for one entry. `index` is the C type of a size."""
+    arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair, index)]
+    results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair, index)]
+    return {
+        "name": interface.name,
+        "arena_bytes": _formula(interface.arena_bytes),
+        "is_dynamic": interface.is_dynamic,
+        "sizes": [parameter for parameter in arguments if "_dim" in parameter.name],
+        "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
+        "parameters": [*arguments, *results, _arena(program, interface)],
+    }
 
 
 @functools.cache
@@ -97,7 +112,7 @@ def _element(type: Type) -> tuple[str, str]:
     if isinstance(scalar, FloatType):
         return f"uint{bits}_t", f" Each uint{bits}_t has the bits of one {scalar}."
     if not isinstance(scalar, IntegerType):
-        return "int64_t", ""
+        return f"int{bits}_t", ""
     if scalar.width == 1:
         return "bool", ""
     if bits > 64:
@@ -114,7 +129,7 @@ def _formula(size: Size) -> str | None:
     return spell(size, _dim_name)
 
 
-def _argument(position: int, argument: Argument) -> Iterator[_Parameter]:
+def _argument(position: int, argument: Argument, index: str) -> Iterator[_Parameter]:
     name, (element, note) = f"arg{position}", _element(argument.type)
     if argument.is_by_value:
         yield _Parameter(element, name, f"{argument.type}.{note}")
@@ -130,7 +145,7 @@ def _argument(position: int, argument: Argument) -> Iterator[_Parameter]:
         rule = "It may be written, and may overlap no other argument."
     yield _Parameter(f"{element} *", name, f"{_described(argument.type)}.{note} {rule}")
     for axis in argument.dynamic_axes:
-        yield _Parameter("int64_t", _dim_name(position, axis), f"Size {axis} of {name}.")
+        yield _Parameter(index, _dim_name(position, axis), f"Size {axis} of {name}.")
 
 
 def _described(type: Type) -> str:
@@ -140,14 +155,16 @@ def _described(type: Type) -> str:
     return f"{type}, {size} byte{'s' * (size != 1)}"
 
 
-def _result(interface: Interface, position: int, result: Result) -> Iterator[_Parameter]:
+def _result(
+    interface: Interface, position: int, result: Result, index: str
+) -> Iterator[_Parameter]:
     name, (element, note) = f"result{position}", _element(result.type)
     about = f"{_described(result.type)}.{note}"
     if result.delivery == "allocated":
         rule = "Its shape depends on data. It is set to a block from malloc, for the caller to free"
         yield _Parameter(f"{element} **", name, f"{about} {rule}, or to null if the call fails.")
         for axis in (axis for axis, size in enumerate(result.shape) if size is None):
-            yield _Parameter("int64_t *", f"{name}_dim{axis}", f"Set to size {axis} of {name}.")
+            yield _Parameter(f"{index} *", f"{name}_dim{axis}", f"Set to size {axis} of {name}.")
         return
     if result.donor is not None:
         about += f" It must be the same pointer as arg{result.donor}, which is donated to it."
@@ -160,11 +177,11 @@ def _result(interface: Interface, position: int, result: Result) -> Iterator[_Pa
     yield _Parameter(f"{element} *", name, about)
 
 
-def _arena(interface: Interface) -> _Parameter:
+def _arena(program: str, interface: Interface) -> _Parameter:
     if interface.arena_bytes == 0:
         return _Parameter("void *", "arena", "Not used. It may be null.")
-    name = interface.name
-    size = f"{name}_arena_bytes(...)" if interface.is_dynamic else f"{name.upper()}_ARENA_BYTES"
+    function, macro = f"{interface.name}_arena_bytes(...)", f"{program.upper()}_ARENA_BYTES"
+    size = function if interface.is_dynamic else macro
     about = (
         f"Scratch memory of {size} bytes, aligned to {ALIGNMENT}. It may overlap nothing. "
         "Its contents matter neither before nor after a call."

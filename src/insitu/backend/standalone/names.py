@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError
 from .files import is_stream
 
 _DEFAULT = "model"
+_NOT_IN_NAMES = re.compile(r"\W", re.ASCII)
+_DERIVED = re.compile(r"_(arena_bytes|result\d+_shape)$")
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
@@ -43,11 +46,23 @@ def symbol_name(given: object, output: str) -> str:
     if given is None:
         stem = _DEFAULT if is_stream(output) else Path(output).name.partition(".")[0]
         stem = stem.removeprefix("lib") if ".so" in Path(output).suffixes else stem
-        name = re.sub(r"\W", "_", stem, flags=re.ASCII)
+        name = _NOT_IN_NAMES.sub("_", stem)
         return _DEFAULT if _objection(name) else name
     if objection := _objection(given):
         raise InputError(f"the function cannot be named {given!r}: {objection}")
     return str(given)
+
+
+def entry_symbols(name: str, entries: Sequence[str]) -> list[str]:
+    """A single entry has the program's name. Several are `model_prefill` and `model_decode`."""
+    if len(entries) == 1:
+        return [name]
+    symbols = [symbol_name(f"{name}_{_NOT_IN_NAMES.sub('_', entry)}", "") for entry in entries]
+    # Each also has functions for its sizes, which are named after it.
+    taken = [_DERIVED.sub("", symbol) for symbol in symbols]
+    if len({name, *taken}) <= len(taken):
+        raise InputError(f"the names of these entries would clash in C: {', '.join(entries)}")
+    return symbols
 
 
 def _objection(name: object) -> str | None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection
+from functools import reduce
 from typing import NamedTuple
 
 from ... import limits
@@ -34,7 +35,7 @@ from ...ir import (
     Value,
     byte_size,
 )
-from .bounding import bound_allocations
+from .bounding import Outputs, bound_allocations
 from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
@@ -71,46 +72,44 @@ class OnHeap(NamedTuple):
 
 
 class Arena(NamedTuple):
-    size: Size  # In bytes.
+    size: Size  # In bytes: the largest frame of an entry.
     frames: dict[Operation, Frame]  # By function.
     heap: dict[Operation, OnHeap]  # By allocation.
-    loans: dict[Operation, Loan]  # The entry's allocations that lie in its results.
+    loans: dict[Operation, Loan]  # The allocations of entries that lie in their results.
 
 
 def assign_arena(
     module: Operation,
-    entry: Operation,
+    entries: Outputs,
     algebra: Algebra | None = None,
-    outputs: Collection[tuple[Size, ...]] = (),
     vscales: range = range(1, 17),
     has_heap: bool = True,
 ) -> Arena:
-    """Give `entry` the arena as its last argument. `outputs` are the shapes of the result buffers,
-    which are its last arguments until then."""
+    """Give each entry the arena as its last argument. No entry may call another."""
+    names = {entry.props["sym_name"] for entry in entries}
     for op in module.walk():
-        if op.name == "func.constant" and op.props["value"] == entry.props["sym_name"]:
+        if op.name == "func.constant" and op.props["value"] in names:
             raise op.error("takes the address of the entry function, which is not supported")
-    assigner = _Assigner(module, entry, algebra or Algebra(), has_heap)
+    assigner = _Assigner(module, entries, algebra or Algebra(), has_heap)
     vscale = Interval(vscales[0], vscales[-1])
-    assigner.results = entry.body.args[len(entry.body.args) - len(outputs) :]
     assigner.bounds = bound_allocations(
-        module, entry, assigner.algebra, assigner.addressed, outputs, vscale
+        module, entries, assigner.algebra, assigner.addressed, vscale
     )
     for component in calls.components(module):
         assigner.assign([function for function in component if not func.is_external(function)])
-    return Arena(assigner.frames[entry].size, assigner.frames, assigner.heap, assigner.loans)
+    size = reduce(assigner.algebra.max, (assigner.frames[entry].size for entry in entries))
+    return Arena(size, assigner.frames, assigner.heap, assigner.loans)
 
 
 class _Assigner:
     def __init__(
-        self, module: Operation, entry: Operation, algebra: Algebra, has_heap: bool
+        self, module: Operation, entries: Outputs, algebra: Algebra, has_heap: bool
     ) -> None:
-        self.entry, self.algebra, self.has_heap = entry, algebra, has_heap
+        self.entries, self.algebra, self.has_heap = entries, algebra, has_heap
         self.addressed = calls.addressed_functions(module)
         self.bounds: dict[Operation, tuple[Interval, ...]] = {}
         self.frames: dict[Operation, Frame] = {}
         self.heap: dict[Operation, OnHeap] = {}
-        self.results: list[Value] = []
         self.loans: dict[Operation, Loan] = {}
         self._dims: dict[Operation, tuple[Formula, ...]] = {}  # What each function is passed.
         self._freeing: set[Operation] = set()  # Functions that may free what they are passed.
@@ -126,7 +125,7 @@ class _Assigner:
             size = self.algebra.max(size, frame.size)
         if isinstance(size, int) and size > limits.ADDRESSABLE_BYTES:
             raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
-        if has_frame and (size or self.entry in members):
+        if has_frame and (size or not component.isdisjoint(self.entries)):
             self.frames.update({f: frame._replace(size=size) for f, frame in frames.items()})
             # A bound of one dimension may need a dim that the product has lost to a zero.
             planned = (p.op for frame in frames.values() for p in frame.placements)
@@ -178,9 +177,11 @@ class _Assigner:
             position = accesses.start.get(call, 0)
             size, factors = split_product(self._lent(call))
             needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
-        if function is self.entry and not recursive and len(function.regions[0].blocks) == 1:
+        if function in self.entries and not recursive and len(function.regions[0].blocks) == 1:
             lives = {op: need.request for op, need in needs.items() if not need.factors}
-            self.loans = choose_loans(self.results, lives, accesses)
+            arguments = function.body.args
+            results = arguments[len(arguments) - len(self.entries[function]) :]
+            self.loans |= choose_loans(results, lives, accesses)
             needs = {op: need for op, need in needs.items() if op not in self.loans}
         offsets, total = lay_out(self.algebra, list(needs.values()))
         placements = [
@@ -234,8 +235,8 @@ class _Assigner:
         ops, arena, writer = function.walk(), None, None
         if function in self.frames:
             dims = self._dims[function]
-            arena, passed = _add_arena(function, 0 if function is self.entry else len(dims))
-            if dims and function is self.entry:
+            arena, passed = _add_arena(function, 0 if function in self.entries else len(dims))
+            if dims and function in self.entries:
                 writer = from_arguments(start_of(function), function.body.args)
             elif dims:
                 values = {dim.place: value for dim, value in zip(dims, passed)}
@@ -247,10 +248,11 @@ class _Assigner:
             assert writer is not None
             return writer.value(size)
 
-        if function is self.entry:
-            lent = dict.fromkeys(loan.room for loan in self.loans.values())
+        if function in self.entries:
+            loans = {op: x for op, x in self.loans.items() if x.room.result.block is function.body}
+            lent = dict.fromkeys(loan.room for loan in loans.values())
             rooms = {room: open_room(function, room) for room in lent}
-            for op, loan in self.loans.items():
+            for op, loan in loans.items():
                 _replace_by_view(op, rooms[loan.room], value(loan.offset, op))
         for op in (op for op in ops if op.parent is not None):
             if op.name == "func.call" and (callee := func.callee(op)) in self.frames:
@@ -272,7 +274,7 @@ class _Assigner:
                 if sizes := op.group("dynamicSizes"):
                     limits = (s for s, n in zip(self._shape(op), op.result.type.shape) if n is None)
                     for size, limit in zip(sizes, limits):
-                        if function is not self.entry or not is_size_of_argument(size, function):
+                        if function not in self.entries or not is_size_of_argument(size, function):
                             require(op, size, "ule", value(limit, op))
                     operands = [arena, shift, value(placements[op].size, op)]
                     source = Builder.before(op).value("memref.view", operands, _BYTES)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ...analysis import calls
 from ...analysis.indices.intervals import Cause, Interval, Intervals, exactly
@@ -12,37 +12,42 @@ from ...ir import Operation
 from .extents import Extent, Extents, unknown
 from .results import own_extents
 
+# For each entry, the shapes of its last arguments: the buffers that its caller gives for results.
+Outputs = Mapping[Operation, Collection[tuple[Size, ...]]]
+
 
 def bound_allocations(
     module: Operation,
-    entry: Operation,
+    entries: Outputs,
     algebra: Algebra,
     addressed: Collection[Operation],
-    outputs: Collection[tuple[Size, ...]],
     vscale: Interval,
 ) -> dict[Operation, Extent]:
-    """A callee's arguments are bounded by all of its calls together.
-
-    `outputs` are the shapes of the entry's last arguments, which its caller works out.
-    """
+    """A callee's arguments are bounded by all of its calls together."""
     if not any(map(_is_dynamic_allocation, module.walk())):
         return {}
     graph, found = calls.call_graph(module), {}
     passed: dict[Operation, list[list[Extent]]] = {}
     # These cannot be told the entry's shapes, and neither can what they call.
     cut_off = set(addressed)
+    reached_from = {f: {f} if f in entries else set() for f in graph}
     for component in reversed(calls.strongly_connected(graph)):
+        origins = {entry for function in component for entry in reached_from[function]}
+        for callee in (callee for function in component for callee in graph[function]):
+            reached_from[callee] |= origins
         is_recursive = calls.is_recursive(component, graph)
         if cut_off.intersection(component):
             cut_off.update(component, *(graph[function] for function in component))
         for function in (f for f in component if not func.is_external(f)):
-            if is_recursive or function in cut_off:
-                how = "recursion" if is_recursive else "an indirect call"
+            # A dim is a size of one entry's argument, and means nothing in a call of another.
+            if is_recursive or function in cut_off or len(origins) > 1:
+                how = "an indirect call" if function in cut_off else "each of several entries"
+                how = "recursion" if is_recursive else how
                 cause = Cause(f"what {how} passes to this function", function.loc)
                 arguments = [unknown(value.type, cause) for value in function.body.args]
-            elif function is entry:
-                arguments = own_extents(entry, algebra, knows_integers=False)
-                shapes = [tuple(map(exactly, shape)) for shape in outputs]
+            elif function in entries:
+                arguments = own_extents(function, algebra, knows_integers=False)
+                shapes = [tuple(map(exactly, shape)) for shape in entries[function]]
                 arguments[len(arguments) - len(shapes) :] = shapes
             else:
                 arguments = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ...dialects import func
 from ...errors import CompileError
 from ...ir import BaseMemRefType, Operation
@@ -19,7 +21,7 @@ def why_on_heap(allocation: Operation, arena: Arena) -> OnHeap:
     return arena.heap.get(allocation, _REASONS[allocation.name])
 
 
-def refuse_heap(module: Operation, entry: Operation, arena: Arena) -> None:
+def refuse_heap(module: Operation, entries: Collection[Operation], arena: Arena) -> None:
     """Call this after deallocation, which may add copies."""
     found = [op for op in module.walk() if op.name in _REASONS]
     # One whose size depends on data may be why the others are there.
@@ -27,7 +29,7 @@ def refuse_heap(module: Operation, entry: Operation, arena: Arena) -> None:
         why, cause = why_on_heap(op, arena)
         notes = [(f"the size depends on {cause.what}", cause.location)] if cause else []
         raise CompileError(f"this buffer {_REFUSED}: {why}", op.loc, notes)
-    for type in func.signature(entry).results:
+    for entry, type in ((f, type) for f in entries for type in func.signature(f).results):
         if isinstance(type, BaseMemRefType) and not type.is_static:
             why = "its shape does not follow from the arguments' shapes"
             raise CompileError(f"a result of type '{type}' {_REFUSED}: {why}", entry.loc)

@@ -9,7 +9,7 @@ program's own memrefs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ...analysis import calls
 from ...analysis.accesses import BufferAccesses, is_buffer
@@ -28,8 +28,10 @@ from .extents import Extent, Extents, unknown
 Shapes = dict[int, tuple[Size, ...]]  # By result, in the order of the new parameters.
 
 
-def place_results(module: Operation, entry: Operation, algebra: Algebra) -> Shapes:
-    """Returns the shapes of the results that `entry` now takes buffers for."""
+def place_results(
+    module: Operation, entries: Collection[Operation], algebra: Algebra
+) -> dict[Operation, Shapes]:
+    """Returns the shapes of the results that each function now takes buffers for."""
     if not any(_returns_buffers(function) for function in func.functions(module)):
         return {}
     graph, fixed = calls.call_graph(module), calls.addressed_functions(module)
@@ -40,8 +42,8 @@ def place_results(module: Operation, entry: Operation, algebra: Algebra) -> Shap
                 _pass_buffers(call, placed.get(func.callee(call), {}))
             is_free = function not in fixed and not calls.is_recursive(component, graph)
             if is_free and _returns_buffers(function):
-                placed[function] = _take_buffers(function, algebra, function is entry)
-    return placed.get(entry, {})
+                placed[function] = _take_buffers(function, algebra, function in entries)
+    return placed
 
 
 def _returns_buffers(function: Operation) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ...analysis.effects import is_pure
 from ...analysis.indices import lane_count
@@ -30,15 +30,15 @@ _POSITIONS = {
 }
 
 
-def check_indices(ops: Iterable[Operation], entry: Operation | None = None) -> None:
-    checks = _Checks(entry)
+def check_indices(ops: Iterable[Operation], entries: Collection[Operation] = ()) -> None:
+    checks = _Checks(entries)
     for op in ops:
         checks.add(op)
 
 
 class _Checks:
-    def __init__(self, entry: Operation | None) -> None:
-        self._entry, self._facts = entry, Facts()
+    def __init__(self, entries: Collection[Operation]) -> None:
+        self._entries, self._facts = entries, Facts()
         self._loops, self._relevance = LoopRanges(self._facts), Relevance()
         self._is_fixed: dict[Value, bool] = {}
 
@@ -46,7 +46,7 @@ class _Checks:
         if op.name in ("tensor.dim", "memref.dim"):
             _check_axis(Guard(op, self._facts), op)
         elif op.name == "memref.reinterpret_cast":
-            check_reinterpretation(op, self._entry, self._facts)
+            check_reinterpretation(op, self._entries, self._facts)
         elif op.name == "memref.dma_start":
             for reach in reaches_of_dma(op):
                 self._check(op, reach)

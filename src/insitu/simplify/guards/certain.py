@@ -2,14 +2,14 @@
 
 It is certain if:
 
-1. It runs whenever the entry does: under no condition, and in no loop that may have no trips.
+1. It runs whenever an entry does: under no condition, and in no loop that may have no trips.
 2. Its index is a constant plus multiples of the counters of loops with constant bounds.
 3. It matters: what it reads reaches an effect or a result, other than by way of a `select`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 
 from ...analysis.effects import is_observable
 from ...analysis.indices import Linear, LinearForms, of_expression
@@ -20,8 +20,8 @@ from ...ir.loops import Bound, Extent, Extreme, counters_of
 from .guard import name_of
 
 
-def refuse_certain_overruns(entry: Operation) -> None:
-    search, pending, seen = _Search(), [entry], {entry}
+def refuse_certain_overruns(entries: Collection[Operation]) -> None:
+    search, pending, seen = _Search(), list(entries), set(entries)
     while pending:
         for op in search.certain_ops(pending.pop().body):
             if op.name == "func.call":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...analysis.accesses import VIEWS
@@ -22,8 +22,8 @@ class _Extent(NamedTuple):
     is_huge: Sequence[Value]  # So that the ends have wrapped around.
 
 
-def check_reinterpretation(op: Operation, entry: Operation | None, facts: Facts) -> None:
-    root = _buffer_of(op.operands[0], entry)
+def check_reinterpretation(op: Operation, entries: Collection[Operation], facts: Facts) -> None:
+    root = _buffer_of(op.operands[0], entries)
     if root is None or (len(op.operands) == 1 and root.type.is_static):
         return
     if byte_size(root.type.element) != byte_size(op.result.type.element):
@@ -51,13 +51,13 @@ def check_reinterpretation(op: Operation, entry: Operation | None, facts: Facts)
         guard.require(guard.arith("ori", is_fine, *inner.is_empty), message)
 
 
-def _buffer_of(view: Value, entry: Operation | None) -> Value | None:
+def _buffer_of(view: Value, entries: Collection[Operation]) -> Value | None:
     """The whole buffer, where the function can see it."""
     for _ in range(_MOST_VIEWS):
         if view.op is None or view.op.name not in VIEWS:
             break
         view = view.op.operands[0]
-    is_argument = entry is not None and view.op is None and view.block is entry.body
+    is_argument = view.op is None and any(view.block is entry.body for entry in entries)
     is_whole = is_argument or view.defined_by(*memref.ALLOCATIONS, "memref.get_global")
     return view if is_whole and isinstance(view.type, MemRefType) else None
 
