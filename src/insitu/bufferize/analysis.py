@@ -13,7 +13,7 @@ from ..ir import TERMINATOR, BaseMemRefType, Block, Operation, Region, Use, Valu
 from ..ir.dominance import reverse_postorder
 from . import boundaries, control_flow, operations
 from .copies import layouts
-from .dying_inputs import expendable_arguments
+from .donations import expendable_arguments
 from .effects import Effects, is_tensor, rule_for, tensor_positions
 from .liveness import Liveness
 from .memrefs import Snapshots
@@ -26,7 +26,6 @@ from .summaries import (
     Summary,
     boundary_type,
     declared_summary,
-    donations,
     is_exported,
     writable_arguments,
 )
@@ -126,8 +125,6 @@ class _Walk:
         if converts_signatures(options):
             writable = writable_arguments(function, options)
             flexible = options.whole_program and not is_exported(function, options)
-            dying = dict.fromkeys(self.summaries[function].expendable)
-            state.expendable = dying if flexible else donations(function, options)
             for index, type in self.summaries[function].parameters.items():
                 if flexible and index in state.lessons.dense_parameters:
                     type = layouts.dense_type(type)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from ..analysis.parts import SOMEWHERE
 from ..dialects import func
-from ..errors import CompileError
 from ..ir import BaseMemRefType, MemRefType, Operation, Value, is_unranked
 from .copies import layouts
+from .donations import pair_donated, pair_expendable
 from .operations import operand_places
 from .options import Options
 from .places import Buffer, Place, distinct_storage
 from .plan import Reason
 from .state import State
-from .summaries import Result, Summary, donations, is_exported
+from .summaries import Result, Summary, is_exported
 
 
 def place_call(state: State, op: Operation, callee: Summary) -> None:
@@ -48,7 +48,6 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
         targets += [Place(state.constants, SOMEWHERE)] * result.constant
         if result.new and not targets:
             place = Place(made[index])
-            place.buffer.is_new = True
         else:
             targets += [Place(made[index], SOMEWHERE)] * result.new
             place = Place(state.pointer_to(value, distinct_storage(targets)))
@@ -152,7 +151,10 @@ def _deliver(
 ) -> dict[int, int | None]:
     """Under our conventions a result is an argument, a borrowed view, or the caller's own."""
     exported = is_exported(function, state.options)
-    donors = _pair_donations(function, results, state) if exported else {}
+    if exported:
+        donors = pair_donated(function, results, state)
+    else:
+        donors = {} if is_recursive else pair_expendable(function, results, state, known.expendable)
     delivered: dict[int, int | None] = {}
     returned: dict[Operation, set[Buffer]] = {end: set() for end in ends}
     for index, result in results.items():
@@ -194,41 +196,3 @@ def _deliver(
                 reason = Reason("the caller gets a buffer of its own", end.operands[index])
                 state.copy(end, index, reason, like=type)
     return delivered
-
-
-def _pair_donations(
-    function: Operation, results: dict[int, Result], state: State
-) -> dict[int, int]:
-    """From result to argument: as the program says, or in place, or else by type and order."""
-    signature, given = func.signature(function), donations(function, state.options)
-    donors: dict[int, int] = {}
-    # Sorted so that arguments with a better claim choose first.
-    in_place = {result.argument for result in results.values()}
-    for argument in sorted(given, key=lambda i: (given[i] is None, i not in in_place, i)):
-        type = signature.inputs[argument] if 0 <= argument < len(signature.inputs) else None
-        free = [i for i in results if i not in donors and signature.results[i] is type]
-        if given[argument] is not None:
-            free = [i for i in free if i == given[argument]]
-        if not free:
-            message = (
-                f"argument {argument} is donated, but no tensor result of its type is left for it"
-            )
-            raise CompileError(message, function.loc)
-        derived = _results_computed_from(function, argument) if len(free) > 1 else set()
-        best = min(free, key=lambda i: (results[i].argument != argument, i not in derived))
-        donors[best] = argument
-    return donors
-
-
-def _results_computed_from(function: Operation, argument: int) -> set[int]:
-    """Those that ops on tensors of the argument's own type lead to."""
-    start = function.body.args[argument]
-    found, seen, pending = set(), {start}, [start]
-    while pending:
-        for user, position in pending.pop().uses:
-            if user.name == "func.return":
-                found.add(position)
-            onward = [v for v in user.results if v.type is start.type and v not in seen]
-            seen.update(onward)
-            pending += onward
-    return found

@@ -9,7 +9,6 @@ from ..analysis.indices import LinearForms
 from ..dialects import scf, tensor
 from ..dialects.common.slices import Slice, constant_int, index_value, merge
 from ..ir import (
-    ELEMENTWISE,
     PURE,
     BaseMemRefType,
     BaseTensorType,
@@ -40,10 +39,6 @@ def normalize(function: Operation, options: Options) -> None:
         from ..lowering.stages import decompose_only  # Slow to import.
 
         decompose_only(function, composites)
-    if options.whole_program and any(map(_is_elementwise, function.walk())):
-        from ..lowering.stages import decompose
-
-        decompose(function)  # As structured ops, they can compute over their inputs.
     for op in function.walk():
         for region in op.regions if op.parent or op is function else ():
             if len(region.blocks) > 1:
@@ -58,10 +53,6 @@ def normalize(function: Operation, options: Options) -> None:
         if op.name == "linalg.fill" and op.parent is not None:
             _fill_early(op)
     drop_fixed_carriers(function)
-
-
-def _is_elementwise(op: Operation) -> bool:
-    return op.has(ELEMENTWISE) and is_tensor(op.operands[0])
 
 
 def drop_fixed_carriers(parent: Operation) -> None:

@@ -8,7 +8,6 @@ from ..analysis import parts
 from ..errors import CompileError
 from ..ir import BaseMemRefType, Operation, Value, is_unranked
 from .copies import layouts
-from .dying_inputs import candidates
 from .effects import Effects, Update, View, is_tensor
 from .places import Place
 from .plan import Reason
@@ -36,12 +35,6 @@ def _place_update(
     if source is not None and state.plan.places[source].is_same(written):
         state.plan.in_position.add(op)
         return place
-    if (
-        operand in state.undefined
-        and not update.part
-        and _reuse(state, op, effects, update, chosen)
-    ):
-        return state.place(op, state.plan.reused[op, position])
     reason = state.conflict(op, written)
     clashes = [] if reason else list(_clashes(state, op, effects, position, written, chosen))
     if clashes and clashes == [update.source]:
@@ -94,26 +87,6 @@ def _is_separable(effects: Effects, position: int) -> bool:
     return any(update.operand == position and update.separable for update in effects.updates)
 
 
-def _reuse(
-    state: State, op: Operation, effects: Effects, update: Update, chosen: dict[int, Place]
-) -> bool:
-    """Compute over a dying input, where the destination would be a new buffer."""
-    operand = op.operands[update.operand]
-    in_step = next((group for group in effects.elementwise if update.operand in group), ())
-    if update.result is None or not operand.defined_by("tensor.empty"):
-        return False
-    reads = (read.operand for read in effects.reads if read.operand in in_step)
-    inputs = [position for position in reads if op.operands[position].type is operand.type]
-    for position in candidates(state, op, op.results[update.result], inputs) if inputs else ():
-        place = state.place(op, position)
-        clashes = _clashes(state, op, effects, update.operand, place, chosen)
-        if state.conflict(op, place) is None and not list(clashes):
-            state.plan.reused[op, update.operand] = position
-            state.note_write(place)
-            return True
-    return False
-
-
 def place_results(state: State, op: Operation, effects: Effects, chosen: dict[int, Place]) -> None:
     if effects.view is not None:
         _place_view(state, op, effects.view)
@@ -122,13 +95,11 @@ def place_results(state: State, op: Operation, effects: Effects, chosen: dict[in
     for result in op.results:
         if result.index in updated:
             position = updated[result.index]
-            type = state.type(op, state.plan.reused.get((op, position), position))
-            state.settle(result, chosen[position], type)
+            state.settle(result, chosen[position], state.type(op, position))
         elif is_tensor(result):
             if effects.undefined:
                 state.undefined.add(result)
             buffer = state.constants if effects.constant else state.new_buffer(result)
-            buffer.is_new = not effects.constant
             place = Place(buffer, parts.SOMEWHERE if effects.constant else parts.WHOLE)
             state.settle(result, place, _new_type(state, op, result))
 

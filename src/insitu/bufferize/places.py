@@ -19,7 +19,6 @@ class Buffer:
         "dense",
         "depth",
         "fixed",
-        "is_new",
         "loans",
         "origin",
         "parameters",
@@ -35,7 +34,6 @@ class Buffer:
         self.dense = dense
         self.refusal: str | None = None  # Why it may not be written, from now on.
         self.carried = False  # It is the argument of a loop that is still running.
-        self.is_new = False  # One op allocates it, so it may yet be forwarded.
         self.fixed = False  # It cannot be handed over to another value for good.
         self.parameters: frozenset[int] = frozenset()  # The function's arguments that it may be.
         self.targets: Sequence[Place] | None = None

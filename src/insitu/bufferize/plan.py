@@ -39,7 +39,6 @@ class Plan:
         self.foreign: set[Value] = set()  # Made by ops that stay on tensors.
         self.snapshots: set[Operation] = set()  # Each to_tensor whose memref changes too soon.
         self.in_position: set[Operation] = set()  # Insertions whose source is already there.
-        self.reused: dict[Use, int] = {}  # Destinations that take the buffer of a dying input.
         self.staying: set[Value] = set()  # Loop arguments that keep one buffer on every trip.
         self.rotating: set[Value] = set()  # The other loop arguments, and their results.
         self.copied_back: set[Use] = set()  # Yields that are copied into the argument's buffer.

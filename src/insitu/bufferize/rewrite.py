@@ -114,7 +114,7 @@ class Rewriter:
     ) -> list[Value]:
         """The buffers that the op works on. `old` collects the contents of separable updates."""
         plan, buffers = self.plan, [self.buffer(operand) for operand in op.operands]
-        for position, buffer in enumerate(buffers) if plan.copies or plan.reused else ():
+        for position, buffer in enumerate(buffers) if plan.copies else ():
             if (copy := plan.copies.get((op, position))) is not None:
                 contents = copy.contents
                 if contents and old is not None and self.is_separable(op, position):
@@ -123,8 +123,6 @@ class Rewriter:
                 buffers[position] = self.copy_of(
                     early or builder, buffer, copy.type, _refusal(copy.reason), contents
                 )
-            elif (op, position) in plan.reused:
-                buffers[position] = buffers[plan.reused[op, position]]
         return buffers
 
     def before_source(self, op: Operation, position: int) -> Builder | None:

@@ -12,6 +12,7 @@ from .analysis import Summaries, analyse_module
 from .constants import ConstantPool
 from .copies import layouts, views
 from .copies.forwarding import forward_copies
+from .copies.in_place import overwrite_dying_inputs
 from .copies.leftovers import remove_leftovers
 from .copies.parameters import narrow_parameters
 from .copies.results import Deliveries, Delivery, deliver_results, receive_results
@@ -107,6 +108,7 @@ def _remove_copies(
     if owned and recycle_carried_buffers(op, is_ours, owned):
         drop_fixed_carriers(op)
         forward_copies(op, is_ours, {*parameters, *owned}, outputs, options.whole_program)
+    overwrite_dying_inputs(op, is_ours, parameters, outputs)
     reuse_buffers(op, is_ours, parameters, outputs, across_gaps=not for_arena)
     hoist_allocations(
         op, lambda inner: is_ours(inner) and not (for_arena and inner.result.type.is_static)

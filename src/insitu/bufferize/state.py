@@ -21,7 +21,6 @@ from ..analysis.parts import WHOLE, Path
 from ..dialects.common.slices import Slice
 from ..ir import BaseMemRefType, Block, Operation, Use, Value
 from .copies import layouts
-from .dying_inputs import Fates
 from .liveness import Liveness, PendingRead
 from .options import Options
 from .places import Buffer, Place
@@ -51,9 +50,6 @@ class State:
         self.lessons = lessons
         self.options = options
         self.analyse = analyse
-        self.fates = Fates(plan.kinds, plan.effects, liveness)
-        # The arguments that are worth overwriting, each with the result that has to be in it.
-        self.expendable: dict[int, int | None] = {}
         self.forms = LinearForms()
         self.position = 0
         self.depth = 0

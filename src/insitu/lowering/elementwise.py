@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 
 from ..dialects import linalg
 from ..dialects.common.slices import index_value
-from ..ir import ELEMENTWISE, AffineMap, Builder, Operation, TensorType, Type, Value
+from ..ir import ELEMENTWISE, AffineMap, Builder, MemRefType, Operation, TensorType, Value
 from ..ir.definition import definitions_in
 from ..ir.rewrite import Rules
 
 
-def _elementwise(builder: Builder, op: Operation, reuses_operands: bool) -> list[Value] | None:
-    types = [result.type for result in op.results]
-    # A selection by a scalar picks a whole tensor, and needs no loop.
-    if not isinstance(types[0], TensorType) or not isinstance(op.operands[0].type, TensorType):
-        return None
-    rank = types[0].rank
-
-    def destination(type: Type) -> Value:
-        if reuses_operands and (same := [v for v in op.operands if v.type is type]):
-            return same[0]
-        sizes = [
-            builder.value("tensor.dim", [op.operands[0], index_value(builder, axis)])
-            for axis, size in enumerate(type.shape)
-            if size is None
-        ]
-        return builder.value("tensor.empty", [sizes], type)
+def build_elementwise(
+    builder: Builder, op: Operation, operands: Sequence[Value], outputs: Sequence[Value]
+) -> Operation:
+    """The op on each element of `operands`, which may be tensors, buffers or scalars."""
+    inputs = [value for value in operands if isinstance(value.type, TensorType | MemRefType)]
+    rank = outputs[0].type.rank
 
     def body(inner: Builder, elements: list[Value]) -> list[Value]:
-        scalars = [type.element for type in types]
-        return inner.op(op.name, elements[: len(op.operands)], scalars, **op.props).results
+        given = iter(elements)
+        scalars = [next(given) if operand in inputs else operand for operand in operands]
+        types = [output.type.element for output in outputs]
+        return inner.op(op.name, scalars, types, **op.props).results
 
-    outputs = [destination(type) for type in types]
-    maps = [AffineMap.identity(rank)] * (len(op.operands) + len(outputs))
-    return linalg.build_generic(
-        builder, op.operands, outputs, maps, ["parallel"] * rank, body
-    ).results
+    maps = [AffineMap.identity(rank)] * (len(inputs) + len(outputs))
+    return linalg.build_generic(builder, inputs, outputs, maps, ["parallel"] * rank, body)
+
+
+def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
+    """The results go to new tensors. Whether they overwrite an operand is decided later."""
+    first = op.operands[0]
+    # A selection by a scalar picks a whole tensor, and needs no loop.
+    if not isinstance(op.results[0].type, TensorType) or not isinstance(first.type, TensorType):
+        return None
+    unknown = (axis for axis, size in enumerate(op.results[0].type.shape) if size is None)
+    sizes = [builder.value("tensor.dim", [first, index_value(builder, axis)]) for axis in unknown]
+    outputs = [builder.value("tensor.empty", [sizes], result.type) for result in op.results]
+    return build_elementwise(builder, op, op.operands, outputs).results
 
 
 def _generalize(builder: Builder, op: Operation) -> list[Value]:
@@ -51,11 +52,9 @@ def _generalize(builder: Builder, op: Operation) -> list[Value]:
     ).results
 
 
-def to_linalg(reuses_operands: bool) -> Rules:
-    """Results go to new empty tensors, or else to an operand of their type where there is one."""
-    definitions = (*definitions_in("arith"), *definitions_in("math"))
-    names = (definition.name for definition in definitions if ELEMENTWISE in definition.traits)
-    return dict.fromkeys(names, partial(_elementwise, reuses_operands=reuses_operands))
-
-
+TO_LINALG: Rules = {
+    definition.name: _elementwise
+    for definition in (*definitions_in("arith"), *definitions_in("math"))
+    if ELEMENTWISE in definition.traits
+}
 TO_GENERIC: Rules = dict.fromkeys(linalg.STRUCTURED - {"linalg.generic"}, _generalize)

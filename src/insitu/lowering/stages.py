@@ -23,7 +23,7 @@ _FOR_CODEGEN: list[Rules] = [
 def decompose(module: Operation) -> None:
     """Leave structured linalg ops as the only ones that compute on whole tensors."""
     lower_shapes(module)
-    rewrite(module, {**_COMPOSITES, **elementwise.to_linalg(reuses_operands=False)})
+    rewrite(module, {**_COMPOSITES, **elementwise.TO_LINALG})
 
 
 def lower_for_codegen(module: Operation) -> None:
@@ -47,7 +47,7 @@ def lowered_ops() -> set[str]:
 
 
 def elementwise_to_linalg(op: Operation) -> None:
-    rewrite(op, elementwise.to_linalg(reuses_operands=True))
+    rewrite(op, elementwise.TO_LINALG)
 
 
 def generalize(op: Operation) -> None:

@@ -28,6 +28,11 @@ def program(body, result=T):
 
 # For the faults that random programs seldom run into.
 RARE = {
+    "any op can work in place": program(f"""
+      %r = linalg.generic {{iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> (7 - i)>, affine_map<(i) -> (i)>]}}
+          ins(%t : {T}) outs(%e : {T}) {{ ^bb0(%a: i32, %old: i32): linalg.yield %a : i32 }} -> {T}
+      return %r : {T}"""),
     "a hole hides every write": program(f"""
       %s = tensor.extract_slice %t[2] [4] [1] : {T} to {HALF}
       %d = linalg.add ins(%s, %s : {HALF}, {HALF}) outs(%s : {HALF}) -> {HALF}

@@ -21,18 +21,16 @@ meet the allocation.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from itertools import islice
 
 from ...analysis import parts
-from ...analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
+from ...analysis.accesses import BufferAccesses, Location, is_buffer
 from ...analysis.channels import Channel, channels_of, incoming_edges, remove_channels
-from ...dialects import memref
 from ...dialects.common.shapes import refines
-from ...ir import Block, Builder, MemRefType, Operation, Region, Value
+from ...ir import Block, Builder, Operation, Region, Value
 from . import views
 from .guards import Guards, is_fixed_view
+from .in_place import coincide, is_read_by_first_op
 
-_MOST_COMPARISONS = 256  # Bounds the work for one copy.
 _CONDITIONALS = ("scf.if", "scf.index_switch", "scf.execute_region")
 
 Replaceable = Callable[[Operation], bool]
@@ -129,19 +127,14 @@ class _Forwarder:
             if is_merged
             else accesses.start.get(first, own[0].position)
         )
-        others = list(
-            islice(
-                accesses.between(target.root, begin, accesses.end.get(last, here), target.path),
-                _MOST_COMPARISONS,
-            )
-        )
-        placed = self.placed(temporary, copy, target)
-        return len(others) < _MOST_COMPARISONS and all(
+        others = views.nearby(accesses, target, begin, accesses.end.get(last, here))
+        placed = views.place_of(accesses, temporary, copy.operands[0], target)
+        return others is not None and all(
             other.op is copy
             or other.root is temporary
             or not accesses.may_overlap(other, target)
             or (not other.writes and other.position > here)
-            or (not is_merged and other.op is first and _is_read_in_step(other, own, placed))
+            or (not is_merged and other.op is first and is_read_by_first_op(other, own, placed))
             for other in others
         )
 
@@ -153,13 +146,6 @@ class _Forwarder:
             return False  # It was made to fit.
         return not all(map(is_fixed_view, copy.operands))
 
-    def placed(self, temporary: Value, copy: Operation, target: Location) -> Location:
-        """Where the temporary would be."""
-        if not self.accesses.locate(copy.operands[0]).path:
-            return target
-        steps = parts.reshape_path(copy.operands[0], temporary)
-        return Location(target.root, parts.extend(target.path, steps))
-
     def precedes_output(self, temporary: Value, target: Location) -> bool:
         """Whether, on every path, the temporary is finished before an output is first touched."""
         accesses, output = self.accesses, target.root
@@ -170,14 +156,12 @@ class _Forwarder:
             or output in accesses.handed_on
         ):
             return False
-        if len(accesses.own[temporary]) * len(accesses.own[output]) > _MOST_COMPARISONS:
+        if len(accesses.own[temporary]) * len(accesses.own[output]) > views.MOST_COMPARISONS:
             return False
         return not any(
             accesses.may_follow(mine.op, theirs.op)
             if mine.op is not theirs.op
-            else accesses.may_follow(mine.op, mine.op)
-            or not parts.same(mine.path, theirs.path)
-            or not in_step(mine.op, mine.operand, theirs.operand)
+            else accesses.may_follow(mine.op, mine.op) or not coincide(theirs, mine, target)
             for theirs in accesses.of(output)
             for mine in accesses.of(temporary)
             if mine.op.name != "memref.dealloc"
@@ -185,39 +169,10 @@ class _Forwarder:
 
     def substitute(self, copy: Operation, temporary: Value, target: Location) -> Value | None:
         """Make a view of the destination stand for `temporary`, if its users allow that."""
-        assert temporary.op is not None
-        view, old = copy.operands[1], temporary.type
-        if not (isinstance(view.type, MemRefType) and isinstance(old, MemRefType)):
-            return None
-        steps: views.Reshaping | None = []
-        if self.accesses.locate(copy.operands[0]).path:
-            steps = (
-                views.reshaping(view.type, old.static_shape)
-                if view.type.is_static and old.is_static
-                else None
-            )
-        if (
-            steps is None
-            or view.type.space is not old.space
-            or (view.type.rank != old.rank and not steps)
-        ):
-            return None
-        type = (steps[-1][0] if steps else view.type).with_shape(old.shape)
-        changes, hoisted = views.retyping(temporary, type), views.ops_to_hoist(view, temporary.op)
-        if changes is None or hoisted is None:
-            return None
-        for op in hoisted:
-            op.move_before(temporary.op)
-        placed, builder = self.placed(temporary, copy, target), Builder.before(temporary.op)
-        view = memref.cast(builder, views.reshape(builder, view, steps), type)
-        for access in self.accesses.of(temporary):
-            if access.op.name == "memref.dealloc":
-                access.op.erase()
-        copy.erase()
-        views.retype(changes)
-        temporary.replace_uses(view)
-        self.accesses.add_view(view, placed)
-        self.accesses.relocate(temporary, placed)
+        place = views.place_of(self.accesses, temporary, copy.operands[0], target)
+        view = views.substitute(self.accesses, temporary, copy.operands[0], copy.operands[1], place)
+        if view is not None:
+            copy.erase()
         return view
 
     def replace(self, copy: Operation, temporary: Value, target: Location) -> None:
@@ -255,13 +210,11 @@ class _Forwarder:
             for local, s in zip(is_local, sources)
         ):
             return
-        neighbours = list(
-            islice(
-                accesses.between(merged, accesses.end[op] + 1, own[-1].position), _MOST_COMPARISONS
-            )
+        neighbours = views.nearby(
+            accesses, Location(merged), accesses.end[op] + 1, own[-1].position
         )
         if (
-            len(neighbours) == _MOST_COMPARISONS
+            neighbours is None
             or any(a.writes and a.root is not merged and a.op is not copy for a in neighbours)
             or any(
                 not there and accesses.may_overlap(s, target) for s, there in zip(sources, is_there)
@@ -318,17 +271,3 @@ class _Forwarder:
         remove_channels([Channel([merged], [(branch, merged.index) for branch in branches])])
         accesses.handed_on.add(output)  # Its accesses have changed, so it waits for the next round.
         self.has_more = True
-
-
-def _is_read_in_step(read: Access, own: list[Access], placed: Location) -> bool:
-    return (
-        not read.writes
-        and all(
-            read.root is placed.root
-            and parts.same(read.path, parts.extend(placed.path, access.path))
-            and in_step(read.op, read.operand, access.operand)
-            for access in own
-            if access.op is read.op
-        )
-        and own[0].op is read.op
-    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from ...dialects import memref, scf
 from ...dialects.common.slices import Index, constant_int, index_value, merge
@@ -85,6 +85,20 @@ def sizes(builder: Builder, buffer: Value) -> list[Index]:
     if op and op.name == "memref.subview" and len(op.props["static_sizes"]) == buffer.type.rank:
         return list(merge(op.props["static_sizes"], op.group("sizes")))
     return memref.sizes(builder, buffer)
+
+
+def shape_key(buffer: Value) -> Hashable | None:
+    """Equal for buffers that surely have one shape."""
+    if buffer.type.is_static:
+        return buffer.type
+    allocation = buffer.defined_by("memref.alloc")
+    return (buffer.type, *map(_size_key, allocation.operands)) if allocation else None
+
+
+def _size_key(size: Value) -> Hashable:
+    query = size.defined_by("memref.dim")
+    axis = constant_int(query.operands[1]) if query else None
+    return size if query is None or axis is None else (query.operands[0], axis)
 
 
 def allocate(builder: Builder, type: Type, shape: Sequence[Index], alignment: int | None) -> Value:

@@ -1,4 +1,10 @@
-"""Lets a temporary live in a buffer that is not needed until the temporary has died."""
+"""Lets a temporary live in a buffer that is not needed until the temporary has died.
+
+%t = memref.alloc()
+call @layer(%x, %t)             call @layer(%x, %out)
+call @layer(%t, %u)       =>    call @layer(%out, %u)
+call @layer(%u, %out)           call @layer(%u, %out)
+"""
 
 from __future__ import annotations
 
@@ -6,8 +12,7 @@ import heapq
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from ...analysis import parts
-from ...analysis.accesses import NEW_BUFFERS, BufferAccesses, in_step, is_buffer
+from ...analysis.accesses import BufferAccesses
 from ...ir import Operation, Value
 from . import layouts, views
 from .forwarding import Replaceable
@@ -15,9 +20,8 @@ from .forwarding import Replaceable
 
 @dataclass
 class _Host:
-    buffer: Value  # What stands for it in the IR.
-    root: Value  # The tenant that it has first, as the analysis knows it.
-    first: int
+    buffer: Value
+    first: int  # The position from which it is in use.
     is_output: bool = False
 
 
@@ -28,10 +32,9 @@ def reuse_buffers(
     outputs: Collection[Value] = (),
     across_gaps: bool = True,
 ) -> None:
-    """Without `across_gaps`, two temporaries share only where one op turns one into the other:
-    an arena overlays the others better."""
+    """Without `across_gaps`, only `outputs` are reused: an arena overlays temporaries better."""
     allocations = [op for op in function.walk() if replaceable(op)]
-    if len(allocations) + len(outputs) < 2:
+    if len(allocations) + len(outputs) < 2 or not (outputs or across_gaps):
         return
     accesses = BufferAccesses(function, distinct)
     groups: dict[Hashable, list[Value]] = {}
@@ -44,9 +47,7 @@ def reuse_buffers(
     for output in outputs if len(function.regions[0].blocks) == 1 else ():
         if output.type.is_static and accesses.of(output):
             key = (function.body, layouts.dense_type(output.type))
-            hosts.setdefault(key, []).append(
-                _Host(output, output, _first_use(accesses, output), True)
-            )
+            hosts.setdefault(key, []).append(_Host(output, _first_use(accesses, output), True))
     for group, temporaries in groups.items():
         _share(accesses, temporaries, hosts.get(group, []), across_gaps)
 
@@ -68,17 +69,14 @@ def _share(
         while busy and -busy[0][0] > last:
             host = heapq.heappop(busy)[2]
             free[host.is_output].append(host)
-        if busy and -busy[0][0] == last and turns_into(accesses, temporary, busy[0][2].root, last):
-            chosen: _Host | None = heapq.heappop(busy)[2]
-        else:
-            pool = free[True] or (free[False] if across_gaps else [])
-            chosen = pool.pop() if pool else None
+        pool = free[True] or (free[False] if across_gaps else [])
+        chosen = pool.pop() if pool else None
         first = _first_use(accesses, temporary)
         if chosen is not None and not _move_in(temporary, chosen):
             heapq.heappush(busy, (-chosen.first, -number, chosen))
             chosen = None
-        host = chosen or _Host(temporary, temporary, first)
-        host.root, host.first = temporary, first
+        host = chosen or _Host(temporary, first)
+        host.first = first
         heapq.heappush(busy, (-first, number, host))
 
 
@@ -92,25 +90,3 @@ def _move_in(temporary: Value, host: _Host) -> bool:
     views.retype(changes)
     temporary.op.replace_with([host.buffer])
     return True
-
-
-def turns_into(accesses: BufferAccesses, dying: Value, new: Value, position: int) -> bool:
-    """Whether the op at `position` is the first to touch `new`, and reads `dying` elementwise."""
-    writes = [access for access in accesses.own.get(new, ()) if access.position == position]
-    reads = [
-        access
-        for access in accesses.between(dying, position, position)
-        if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
-        if access.root is not new
-    ]
-    if len(writes) != 1 or not reads or writes[0].op.parent is not dying.block:
-        return False
-    (write,) = writes
-    inner_uses = (v for op in write.op.walk()[1:] for v in op.operands if is_buffer(v))
-    return not any(inner_uses) and all(
-        not read.writes
-        and parts.same(read.path, write.path)
-        and (read.root is dying or accesses.is_handed_on_whole(dying))
-        and in_step(write.op, read.operand, write.operand)
-        for read in reads
-    )

@@ -13,18 +13,18 @@ if it dies soon enough, and otherwise becomes the next trip's spare.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from itertools import islice
 
-from ...analysis.accesses import BufferAccesses, is_buffer, repeats
-from ...analysis.channels import incoming_edges
-from ...dialects import memref
-from ...dialects.common.slices import constant_int, index_value
-from ...ir import Block, Builder, Operation, Region, Value
+from ...analysis.accesses import BufferAccesses, Location, is_buffer, repeats
+from ...analysis.channels import incoming_edges, passed_span
+from ...dialects import linalg, memref
+from ...dialects.common.slices import index_value
+from ...dialects.insitu import WITNESS
+from ...ir import SHAPE_QUERY, Block, Builder, Operation, Region, Value
 from ...ir.dominance import is_available
 from . import layouts, views
 from .forwarding import Replaceable
-from .reuse import turns_into
+from .in_place import may_overwrite
 from .steady import steady_loops
 
 _MOST_CHOICES = 8
@@ -59,6 +59,7 @@ def recycle_carried_buffers(
         carried = [
             argument for block in region.blocks for argument in block.args if argument in owned
         ]
+        changed |= bool(carried) and _recycle_on_back_edges(function, region, replaceable, owned)
         if carried and all(argument.type.is_static for argument in carried):
             changed |= _give_homes(function, region, replaceable, owned)
     return changed
@@ -78,20 +79,6 @@ def _seen_at_end(loop: Operation, argument: Value) -> Value:
         loop.add_result(argument.type)
         last.add_arg(argument.type)
     return last.args[condition.operands.index(argument) - 1]
-
-
-def _shape(buffer: Value) -> Hashable | None:
-    """Equal for buffers that surely have one shape."""
-    if buffer.type.is_static:
-        return buffer.type
-    allocation = buffer.defined_by("memref.alloc")
-    return (buffer.type, *map(_size, allocation.operands)) if allocation else None
-
-
-def _size(size: Value) -> Hashable:
-    query = size.defined_by("memref.dim")
-    axis = constant_int(query.operands[1]) if query else None
-    return size if query is None or axis is None else (query.operands[0], axis)
 
 
 def _carry_inner_spares(
@@ -124,12 +111,12 @@ def _recycle(
         for position, (argument, init) in enumerate(zip(arguments, loop.operands[-count:]))
         if argument in owned
     ]
-    shapes = {argument: _shape(init) or init for _, argument, init in carried}
+    shapes = {argument: layouts.shape_key(init) or init for _, argument, init in carried}
     # A type of dynamic shape takes part only if each trip passes on the shapes that it was given.
     varying = set()
     for position, argument, _ in carried:
         passed = end.operands[position]
-        is_alike = (shapes.get(passed) or _shape(passed)) == shapes[argument]
+        is_alike = (shapes.get(passed) or layouts.shape_key(passed)) == shapes[argument]
         if not is_alike and (passed in shapes or not is_steady):
             varying.add(argument.type)
     carried = [entry for entry in carried if entry[1].type not in varying]
@@ -159,7 +146,7 @@ def _recycle(
             made.op.replace_with([spare or chosen])
             continue
         target = _seen_at_end(loop, spare) if spare else chosen
-        if _shape(passed) != shapes[argument]:
+        if layouts.shape_key(passed) != shapes[argument]:
             place = made.op if made.op and is_own else views.passing_point(end)
             _require_room(place, passed, target)
         if made.op is not None and is_own:
@@ -189,15 +176,19 @@ def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:
         roots = [accesses.locate(value).root for value in forwarded if is_buffer(value)]
         if roots.count(forwarded[argument.index]) > 1 or not all(map(accesses.is_object, roots)):
             return False
-    last = accesses.lifetime(argument).last
-    if last < accesses.start[new.block]:
-        return True
-    if last > accesses.end[new.block]:
-        return False
-    last, first = (
-        accesses.start[accesses.op_in(new.block, p)] for p in (last, accesses.first_use[new])
-    )
-    return last < first or (last == first and turns_into(accesses, argument, new, last))
+    return _is_over(accesses, argument, accesses.lifetime(argument).last, new)
+
+
+def _is_over(accesses: BufferAccesses, argument: Value, last: int, new: Value) -> bool:
+    """Whether `new` can have the buffer of an argument that is needed up to position `last`."""
+    if not accesses.start[new.block] <= last <= accesses.end[new.block]:
+        return last < accesses.start[new.block]
+    op, first = (accesses.op_in(new.block, p) for p in (last, accesses.first_use[new]))
+    if op is not first:
+        return op.is_before(first)
+    own = [access for access in accesses.of(new) if access.position <= accesses.end[op]]
+    is_one_write = len(own) == 1 and own[0].op is op
+    return is_one_write and may_overwrite(accesses, own[0], argument, Location(new))
 
 
 def _add_spare(loop: Operation, like: Value, freed: Value, owned: set[Value]) -> Value:
@@ -215,12 +206,49 @@ def _add_spare(loop: Operation, like: Value, freed: Value, owned: set[Value]) ->
     return argument
 
 
+def _recycle_on_back_edges(
+    function: Operation, region: Region, replaceable: Replaceable, owned: set[Value]
+) -> bool:
+    """In loops made of branches, a new value is computed in the argument that it replaces."""
+    accesses, changed = BufferAccesses(function, owned), False
+    for header, edges in incoming_edges(region).items():
+        for argument in (a for a in header.args if a in owned and _has_no_alias(accesses, a)):
+            uses: dict[Operation, int] = {}  # The last in each block, by its terminator.
+            for access in accesses.of(argument):
+                around = (op for op in (access.op, *access.op.ancestors()) if op.parent)
+                block = next(op.block for op in around if op.block.parent is region)
+                uses[block.terminator] = access.position
+            for branch, edge in (entry for entry in edges if entry[0] in uses):
+                new = branch.operands[passed_span(branch, edge)[argument.index]]
+                # No path from the branch reads the argument before it is given its next value.
+                dies = len(branch.successors) == 1 or (branch.parent is header and len(uses) == 1)
+                if (
+                    dies
+                    and new.op is not None
+                    and replaceable(new.op)
+                    and new.block is branch.parent
+                    and new.type is argument.type
+                    and _is_over(accesses, argument, uses[branch], new)
+                    and (new.type.is_static or uses[branch] == accesses.first_use[new])
+                ):
+                    new.op.replace_with([argument])
+                    changed = True
+    return changed
+
+
+def _has_no_alias(accesses: BufferAccesses, buffer: Value) -> bool:
+    return buffer not in accesses.handed_on or all(
+        user.name in ("func.return", WITNESS) or user.has(SHAPE_QUERY) or linalg.is_structured(user)
+        for user in buffer.users()
+    )
+
+
 def _give_homes(
     function: Operation, region: Region, replaceable: Replaceable, owned: set[Value]
 ) -> bool:
     """In loops made of branches, each carried tensor gets one buffer, into which edges copy."""
     accesses = BufferAccesses(function, owned)
-    inside = (op for block in region.blocks for top in block.ops for op in top.walk())
+    inside = (op for block in region.blocks[1:] for top in block.ops for op in top.walk())
     if not any(replaceable(op) and accesses.lifetime(op.result).outlives_trip for op in inside):
         return False
     entry = region.blocks[0]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from itertools import islice
 from typing import NamedTuple
 
-from ...analysis.accesses import VIEWS
+from ...analysis import parts
+from ...analysis.accesses import VIEWS, Access, BufferAccesses, Location
 from ...analysis.effects import is_speculatable
 from ...dialects import linalg, memref
 from ...dialects.common.slices import Slice
@@ -26,6 +28,7 @@ _TAKE_ANY_LAYOUT = frozenset(
 ) | {WITNESS, PREFETCH}
 _RETYPED_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape", "memref.cast")
 _MOST_OPS_HOISTED = 64
+MOST_COMPARISONS = 256  # Bounds the work for one buffer that is replaced.
 
 
 def _view_type(op: Operation, source: Type) -> Type | None:
@@ -78,6 +81,53 @@ def retype(changes: Retyping) -> None:
         user.set_operand(position, memref.cast(builder, user.operands[position], type))
 
 
+def nearby(accesses: BufferAccesses, place: Location, first: int, last: int) -> list[Access] | None:
+    """The accesses at these positions that have to be compared with `place`, unless too many."""
+    found = list(islice(accesses.between(place.root, first, last, place.path), MOST_COMPARISONS))
+    return found if len(found) < MOST_COMPARISONS else None
+
+
+def place_of(accesses: BufferAccesses, temporary: Value, seen: Value, target: Location) -> Location:
+    """Where `temporary` is if `seen`, which is all of it in any shape, is at `target`."""
+    steps = parts.reshape_path(seen, temporary) if accesses.locate(seen).path else parts.WHOLE
+    return Location(target.root, parts.extend(target.path, steps))
+
+
+def substitute(
+    accesses: BufferAccesses, temporary: Value, seen: Value, view: Value, place: Location
+) -> Value | None:
+    """Replace `temporary` such that `seen` becomes `view`, if its users allow that. Returns what
+    stands for it, which is at `place`. Its frees go, and the op that made it stays."""
+    old, maker = temporary.type, temporary.op
+    if not (maker and isinstance(view.type, MemRefType) and isinstance(old, MemRefType)):
+        return None
+    steps: Reshaping | None = []
+    if accesses.locate(seen).path:
+        is_static = view.type.is_static and old.is_static
+        steps = _reshaping(view.type, old.static_shape) if is_static else None
+    if steps is None or view.type.space is not old.space:
+        return None
+    type = steps[-1][0] if steps else view.type
+    if type.rank != old.rank:
+        return None
+    type = type.with_shape(old.shape)
+    changes, hoisted = retyping(temporary, type), ops_to_hoist(view, maker)
+    if changes is None or hoisted is None:
+        return None
+    for op in hoisted:
+        op.move_before(maker)
+    builder = Builder.before(maker)
+    view = memref.cast(builder, _reshape(builder, view, steps), type)
+    for access in accesses.of(temporary):
+        if access.op.name == "memref.dealloc":
+            access.op.erase()
+    retype(changes)
+    temporary.replace_uses(view)
+    accesses.add_view(view, place)
+    accesses.relocate(temporary, place)
+    return view
+
+
 def relies_on_address(buffer: Value) -> bool:
     """Whether an op promises an alignment of it, which its replacement need not have."""
     users = buffer.users()
@@ -109,9 +159,8 @@ def pass_instead(op: Operation, old: Value, new: Value) -> None:
                 user.set_operand(position, new)
 
 
-def reshaping(view: Type, shape: tuple[int, ...]) -> Reshaping | None:
+def _reshaping(view: MemRefType, shape: tuple[int, ...]) -> Reshaping | None:
     """A collapse and then an expansion that give a static `view` another shape, where needed."""
-    assert isinstance(view, MemRefType)
     old, steps = view.static_shape, []
     if not old or not shape:
         groups: tuple[list[list[int]], list[list[int]]] = ([], [])
@@ -153,7 +202,7 @@ def _common_groups(
     return groups
 
 
-def reshape(builder: Builder, view: Value, steps: Reshaping) -> Value:
+def _reshape(builder: Builder, view: Value, steps: Reshaping) -> Value:
     for type, groups in steps:
         reassociation = tuple(map(tuple, groups))
         if type.rank < view.type.rank:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dialects import linalg
-from ...ir import ELEMENTWISE, AffineMap, Builder, MemRefType, Operation, Value, is_unranked
-from ...ir.definition import definitions_in
+from ...analysis.accesses import is_buffer
+from ...ir import MemRefType, Operation, Value, is_unranked
+from ...lowering.elementwise import TO_LINALG, build_elementwise
 from ..effects import Effects, reads_all, teach
 from ..site import Site
 
@@ -20,22 +20,12 @@ def _constant(op: Operation, site: Site) -> Sequence[Value]:
 def _elementwise(op: Operation, site: Site) -> Sequence[Value]:
     if is_unranked(op.results[0].type):
         raise op.error("cannot be bufferized on unranked tensors; cast them to a rank first")
-    inputs = [buffer for buffer in site.operands if isinstance(buffer.type, MemRefType)]
-    shape = site.sizes(inputs[0])
+    shape = site.sizes(next(filter(is_buffer, site.operands)))
     outputs = [site.allocate(result, shape) for result in op.results]
-
-    def body(inner: Builder, elements: list[Value]) -> list[Value]:
-        given = iter(elements)
-        operands = [next(given) if operand in inputs else operand for operand in site.operands]
-        types = [result.type.element for result in op.results]
-        return inner.op(op.name, operands, types, **op.props).results
-
-    maps = [AffineMap.identity(len(shape))] * (len(inputs) + len(outputs))
-    linalg.build_generic(site.builder, inputs, outputs, maps, ["parallel"] * len(shape), body)
+    build_elementwise(site.builder, op, site.operands, outputs)
     return outputs
 
 
 teach("arith.constant", lambda op: Effects(constant=True), _constant)
-for _definition in (*definitions_in("arith"), *definitions_in("math")):
-    if ELEMENTWISE in _definition.traits:
-        teach(_definition.name, reads_all, _elementwise)
+for _name in TO_LINALG:
+    teach(_name, reads_all, _elementwise)
