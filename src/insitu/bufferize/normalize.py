@@ -20,6 +20,7 @@ from ..ir import (
     is_unranked,
 )
 from ..ir.dominance import is_available, reverse_postorder
+from ..ir.rewrite import rewrite
 from .effects import Effects, is_tensor, rule_for
 from .options import Options
 from .scope import is_chosen
@@ -46,9 +47,7 @@ def normalize(function: Operation, options: Options) -> None:
 
                 remove_unreachable_blocks(region)
     ops = function.walk()
-    for op in ops:
-        if op.parent is not None and (rewrite := _REWRITES.get(op.name)):
-            rewrite(op)
+    rewrite(function, _REWRITES)
     for op in ops:
         if op.name == "linalg.fill" and op.parent is not None:
             _fill_early(op)
@@ -73,7 +72,7 @@ def _effects(op: Operation) -> Effects:
     return rule.effects(op) if rule and op.name != "arith.select" else Effects()
 
 
-def _split_empty(op: Operation) -> None:
+def _split_empty(_: Builder, op: Operation) -> None:
     """Give each op that writes an undefined tensor its own, made where it is needed."""
     for user, position in list(op.result.uses):
         is_sliced = user.name == "tensor.extract_slice" or (
@@ -124,7 +123,7 @@ def _drop_outer(op: Operation) -> None:
     remove_channels(fixed)
 
 
-def _measure_outside(op: Operation) -> None:
+def _measure_outside(_: Builder, op: Operation) -> None:
     """A size of a loop's argument that every trip keeps is that of its operand."""
     argument, axis = op.operands[0], constant_int(op.operands[1])
     loop = None if argument.op else argument.block.parent_op
@@ -148,7 +147,7 @@ def _measure_outside(op: Operation) -> None:
                 user.replace_with([outside])
 
 
-def _read_own_tile(insertion: Operation) -> None:
+def _read_own_tile(_: Builder, insertion: Operation) -> None:
     """A thread that reads its own tile of a shared tensor's initial value may read it there."""
     shared, slice = insertion.operands[1], Slice.of(insertion)
     loop = shared.block.parent_op
@@ -179,7 +178,7 @@ def _is_one_for_each_thread(slice: Slice, loop: Operation) -> bool:
     return True
 
 
-def _read_early(op: Operation) -> None:
+def _read_early(_: Builder, op: Operation) -> None:
     """Read an element before the update that would otherwise have to preserve it."""
     source, block = op.operands[0], op.block
     if len(source.uses) > _MOST_USES:
@@ -243,7 +242,7 @@ def _first_producer(value: Value) -> Operation | None:
     return value.op
 
 
-def _update_conditionally(op: Operation) -> None:
+def _update_conditionally(_: Builder, op: Operation) -> None:
     """`select(c, update(t), t)` becomes `if c then update(t) else t`."""
     condition = op.operands[0]
     if is_tensor(condition) or not is_tensor(op.result):
@@ -277,7 +276,7 @@ def _updates_between(old: Value, new: Value, block: Block) -> list[Operation]:
     return chain[::-1]
 
 
-def _unwrap_masked_write(op: Operation) -> None:
+def _unwrap_masked_write(_: Builder, op: Operation) -> None:
     """A masked write to a tensor becomes a write with a mask operand, which has no region."""
     write = op.body.first
     if write is None or not any(map(is_tensor, op.results)):

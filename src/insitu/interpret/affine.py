@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..dialects.affine.memory import dma_places
-from ..ir import AffineMap, FloatType, Operation, Type
+from ..ir import AffineMap, Operation
 from ..ir.loops import Bound, Extreme, counters_of
-from ..ir.types import bit_width
-from .arith import combine
+from .arith import combine, identity
 from .machine import Frame, Run
 from .memref import load, store, transfer
 from .rules import Fault, rule
 from .scf import points
-from .values import check_indices, dtype_of, shape_of, wrap
+from .values import check_indices, shape_of
 
 
 def _evaluate(map: AffineMap, inputs: Sequence[Any]) -> list[Any]:
@@ -90,20 +88,10 @@ def _if(op: Operation, frame: Frame) -> Run:
     return (yield from frame.run_region(region)) if region.blocks else []
 
 
-def _identity(kind: str, type: Type) -> Any:
-    """What a reduction of this kind starts from."""
-    if isinstance(type, FloatType):
-        floats = {"mulf": 1, "maximumf": -math.inf, "minimumf": math.inf, "addf": 0}
-        return np.array(floats.get(kind, math.nan)).astype(dtype_of(type))
-    least = -(1 << bit_width(type) - 1)
-    integers = {"muli": 1, "andi": -1, "minu": -1, "maxs": least, "mins": -least - 1}
-    return wrap(np.int64(integers.get(kind, 0)), type)
-
-
 @rule("affine.parallel")
 def _parallel(op: Operation, frame: Frame) -> Run:
     kinds, types = op.props["reductions"], [result.type for result in op.results]
-    totals = list(map(_identity, kinds, types))
+    totals = list(map(identity, kinds, types))
     for point in points(*_bounds(op, frame), op.props["steps"]):
         values = yield from frame.run_block(op.body, point)
         totals = list(map(combine, kinds, totals, values, types))

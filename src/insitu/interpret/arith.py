@@ -124,13 +124,26 @@ BINARY: dict[str, Binary] = {
 _KINDS = {"maxs": "maxsi", "mins": "minsi", "maxu": "maxui", "minu": "minui"}
 
 
-def combine(kind: str, a: Any, b: Any, type: Type) -> Any:
-    """Apply the combining kind of a vector reduction, or the kind of an atomic update."""
-    if kind == "assign":
-        return b
+def _combining_op(kind: str, type: Type) -> str:
     if kind in ("add", "mul", "and", "or", "xor"):
         kind += "f" if isinstance(type.element, FloatType) else "i"
-    return BINARY[f"arith.{_KINDS.get(kind, kind)}"](a, b, type)
+    return _KINDS.get(kind, kind)
+
+
+def combine(kind: str, a: Any, b: Any, type: Type) -> Any:
+    """Apply the combining kind of a vector reduction, or the kind of an atomic update."""
+    return b if kind == "assign" else BINARY[f"arith.{_combining_op(kind, type)}"](a, b, type)
+
+
+def identity(kind: str, type: Type) -> Any:
+    """What a reduction of this kind starts from."""
+    name = _combining_op(kind, type)
+    if isinstance(type, FloatType):
+        floats = {"addf": 0, "mulf": 1, "maximumf": -np.inf, "minimumf": np.inf}
+        return np.array(floats.get(name, np.nan)).astype(dtype_of(type))[()]
+    least = -(1 << bit_width(type) - 1)
+    integers = {"muli": 1, "andi": -1, "minui": -1, "minsi": ~least, "maxsi": least}
+    return wrap(np.int64(integers.get(name, 0)), type)
 
 
 def binary_rule(name: str, function: Binary) -> None:

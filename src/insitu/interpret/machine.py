@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TextIO
 
+from ..dialects.common.slices import merge
 from ..errors import CompileError, ExecutionError, InsituError
 from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Value
 from .memory import Allocation, Buffer, Memory, Statistics
@@ -91,8 +92,7 @@ class Frame(dict[Value, Any]):
 
     def mixed(self, op: Operation, group: str, static: str) -> list[int]:
         """A list whose constants are in a property, and whose other entries are operands."""
-        dynamic = iter(self.group(op, group))
-        return [int(next(dynamic)) if entry is None else entry for entry in op.props[static]]
+        return self.ints(merge(op.props[static], op.group(group)))
 
     def run_block(self, block: Block, args: Sequence[Any] = ()) -> Run:
         """Returns the terminator's operands, or what its rule returns if it has one."""

@@ -1,192 +1,95 @@
 """The IR core: values, ops, regions, interned types and attributes, and symbol tables."""
 
-from .affine import AffineExpr, AffineMap, IntegerSet
-from .attributes import (
-    FALSE,
-    TRUE,
-    UNIT,
-    ArrayAttr,
-    DenseArrayAttr,
-    DenseAttr,
-    DenseResourceAttr,
-    DialectAttr,
-    DictAttr,
-    FloatAttr,
-    IntegerAttr,
-    LocationAttr,
-    StringAttr,
-    SymbolRefAttr,
-    TypeAttr,
-    TypedAttr,
-    UnitAttr,
-)
-from .builder import Builder, create
-from .core import Block, Operation, Region, Use, Value
-from .definition import (
-    Constraint,
-    Derived,
-    MemoryEffects,
-    OpDef,
-    Prop,
-    RegionSpec,
-    define,
-)
-from .traits import (
-    ALLOCATION,
-    CALL,
-    CAST,
-    COMMUTATIVE,
-    CONDITIONAL,
-    ELEMENTWISE,
-    FOR_LOOP,
-    ISOLATED,
-    LOOP,
-    MASKING,
-    ON_HEAP,
-    PARALLEL_LOOP,
-    PURE,
-    RESHAPE,
-    RUNS_ONCE,
-    SAFE_IF_STATIC,
-    SHAPE_QUERY,
-    SLICE,
-    SPECULATABLE,
-    STACK_SCOPE,
-    SYMBOL_TABLE,
-    TERMINATOR,
-    VIEW,
-    WRAPPER,
-)
-from .types import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I1,
-    I8,
-    I16,
-    I32,
-    I64,
-    INDEX,
-    NONE,
-    Attribute,
-    BaseMemRefType,
-    BaseTensorType,
-    ComplexType,
-    DialectType,
-    FloatType,
-    FunctionType,
-    IndexType,
-    IntegerType,
-    MemRefType,
-    Shape,
-    ShapedType,
-    StridedLayout,
-    TensorType,
-    TupleType,
-    Type,
-    UnrankedMemRefType,
-    UnrankedTensorType,
-    VectorType,
-    bit_width,
-    byte_size,
-    compatible_shapes,
-    is_unranked,
-)
-from .verifier import verify
-
-__all__ = [
-    "ALLOCATION",
-    "BF16",
-    "CALL",
-    "CAST",
-    "COMMUTATIVE",
-    "CONDITIONAL",
-    "ELEMENTWISE",
-    "F16",
-    "F32",
-    "F64",
-    "FALSE",
-    "FOR_LOOP",
-    "I1",
-    "I8",
-    "I16",
-    "I32",
-    "I64",
-    "INDEX",
-    "ISOLATED",
-    "LOOP",
-    "MASKING",
-    "NONE",
-    "ON_HEAP",
-    "PARALLEL_LOOP",
-    "PURE",
-    "RESHAPE",
-    "RUNS_ONCE",
-    "SAFE_IF_STATIC",
-    "SHAPE_QUERY",
-    "SLICE",
-    "SPECULATABLE",
-    "STACK_SCOPE",
-    "SYMBOL_TABLE",
-    "TERMINATOR",
-    "TRUE",
-    "UNIT",
-    "VIEW",
-    "WRAPPER",
-    "AffineExpr",
-    "AffineMap",
-    "ArrayAttr",
-    "Attribute",
-    "BaseMemRefType",
-    "BaseTensorType",
-    "Block",
-    "Builder",
-    "ComplexType",
-    "Constraint",
-    "DenseArrayAttr",
-    "DenseAttr",
-    "DenseResourceAttr",
-    "Derived",
-    "DialectAttr",
-    "DialectType",
-    "DictAttr",
-    "FloatAttr",
-    "FloatType",
-    "FunctionType",
-    "IndexType",
-    "IntegerAttr",
-    "IntegerSet",
-    "IntegerType",
-    "LocationAttr",
-    "MemRefType",
-    "MemoryEffects",
-    "OpDef",
-    "Operation",
-    "Prop",
-    "Region",
-    "RegionSpec",
-    "Shape",
-    "ShapedType",
-    "StridedLayout",
-    "StringAttr",
-    "SymbolRefAttr",
-    "TensorType",
-    "TupleType",
-    "Type",
-    "TypeAttr",
-    "TypedAttr",
-    "UnitAttr",
-    "UnrankedMemRefType",
-    "UnrankedTensorType",
-    "Use",
-    "Value",
-    "VectorType",
-    "bit_width",
-    "byte_size",
-    "compatible_shapes",
-    "create",
-    "define",
-    "is_unranked",
-    "verify",
-]
+from .affine import AffineExpr as AffineExpr
+from .affine import AffineMap as AffineMap
+from .affine import IntegerSet as IntegerSet
+from .attributes import FALSE as FALSE
+from .attributes import TRUE as TRUE
+from .attributes import UNIT as UNIT
+from .attributes import ArrayAttr as ArrayAttr
+from .attributes import DenseArrayAttr as DenseArrayAttr
+from .attributes import DenseAttr as DenseAttr
+from .attributes import DenseResourceAttr as DenseResourceAttr
+from .attributes import DialectAttr as DialectAttr
+from .attributes import DictAttr as DictAttr
+from .attributes import FloatAttr as FloatAttr
+from .attributes import IntegerAttr as IntegerAttr
+from .attributes import LocationAttr as LocationAttr
+from .attributes import StringAttr as StringAttr
+from .attributes import SymbolRefAttr as SymbolRefAttr
+from .attributes import TypeAttr as TypeAttr
+from .attributes import TypedAttr as TypedAttr
+from .attributes import UnitAttr as UnitAttr
+from .builder import Builder as Builder
+from .builder import create as create
+from .core import Block as Block
+from .core import Operation as Operation
+from .core import Region as Region
+from .core import Use as Use
+from .core import Value as Value
+from .definition import Constraint as Constraint
+from .definition import Derived as Derived
+from .definition import MemoryEffects as MemoryEffects
+from .definition import OpDef as OpDef
+from .definition import Prop as Prop
+from .definition import RegionSpec as RegionSpec
+from .definition import define as define
+from .traits import ALLOCATION as ALLOCATION
+from .traits import CALL as CALL
+from .traits import CAST as CAST
+from .traits import COMMUTATIVE as COMMUTATIVE
+from .traits import CONDITIONAL as CONDITIONAL
+from .traits import ELEMENTWISE as ELEMENTWISE
+from .traits import FOR_LOOP as FOR_LOOP
+from .traits import ISOLATED as ISOLATED
+from .traits import LOOP as LOOP
+from .traits import MASKING as MASKING
+from .traits import ON_HEAP as ON_HEAP
+from .traits import PARALLEL_LOOP as PARALLEL_LOOP
+from .traits import PURE as PURE
+from .traits import RESHAPE as RESHAPE
+from .traits import RUNS_ONCE as RUNS_ONCE
+from .traits import SAFE_IF_STATIC as SAFE_IF_STATIC
+from .traits import SHAPE_QUERY as SHAPE_QUERY
+from .traits import SLICE as SLICE
+from .traits import SPECULATABLE as SPECULATABLE
+from .traits import STACK_SCOPE as STACK_SCOPE
+from .traits import SYMBOL_TABLE as SYMBOL_TABLE
+from .traits import TERMINATOR as TERMINATOR
+from .traits import VIEW as VIEW
+from .traits import WRAPPER as WRAPPER
+from .types import BF16 as BF16
+from .types import F16 as F16
+from .types import F32 as F32
+from .types import F64 as F64
+from .types import I1 as I1
+from .types import I8 as I8
+from .types import I16 as I16
+from .types import I32 as I32
+from .types import I64 as I64
+from .types import INDEX as INDEX
+from .types import NONE as NONE
+from .types import Attribute as Attribute
+from .types import BaseMemRefType as BaseMemRefType
+from .types import BaseTensorType as BaseTensorType
+from .types import ComplexType as ComplexType
+from .types import DialectType as DialectType
+from .types import FloatType as FloatType
+from .types import FunctionType as FunctionType
+from .types import IndexType as IndexType
+from .types import IntegerType as IntegerType
+from .types import MemRefType as MemRefType
+from .types import Shape as Shape
+from .types import ShapedType as ShapedType
+from .types import StridedLayout as StridedLayout
+from .types import TensorType as TensorType
+from .types import TupleType as TupleType
+from .types import Type as Type
+from .types import UnrankedMemRefType as UnrankedMemRefType
+from .types import UnrankedTensorType as UnrankedTensorType
+from .types import VectorType as VectorType
+from .types import bit_width as bit_width
+from .types import byte_size as byte_size
+from .types import compatible_shapes as compatible_shapes
+from .types import is_unranked as is_unranked
+from .verifier import verify as verify

@@ -185,7 +185,7 @@ class Rewriter(Builder):
                     built.pop().erase()
                 continue
             for new in built if self._scope else ():
-                self._enqueue([*_inner_first(new, MASKING), new])
+                self._enqueue([*inner_first(new, MASKING), new])
             if outcome is True:
                 self._revisit_neighbours(op, operands)
             else:
@@ -216,7 +216,7 @@ def rewrite_op(op: Operation, rules: Rules) -> list[Operation] | None:
 def rewrite(root: Operation, rules: Rules) -> bool:
     """Says whether a rule applied. What rules build is left to later sweeps."""
     rewriter, changed = Rewriter(rules), False
-    for op in filter(rewriter._rules_for, _inner_first(root)):
+    for op in filter(rewriter._rules_for, inner_first(root)):
         changed |= op.parent is not None and rewriter._apply(op)
     return changed
 
@@ -246,7 +246,7 @@ def rewrite_greedily(
     if any(outer.has(MASKING) for outer in root.ancestors()):
         return False
     rewriter, changed = Rewriter(rules, retired), False
-    rewriter._enqueue(_inner_first(root, MASKING))
+    rewriter._enqueue(inner_first(root, MASKING))
     while rewriter._queue:
         op = rewriter._queue.popleft()
         rewriter._queued.discard(op)
@@ -269,7 +269,7 @@ def _set_types(op: Operation, types: Sequence[Type]) -> None:
         result.type = type
 
 
-def _inner_first(
+def inner_first(
     root: Operation, closed: str = "", found: list[Operation] | None = None
 ) -> list[Operation]:
     """The ops inside `root` in order, each after its regions, unless it has the trait `closed`."""
@@ -278,6 +278,6 @@ def _inner_first(
         for block in region.blocks:
             for op in block.ops:
                 if op.regions:
-                    _inner_first(op, closed, found)
+                    inner_first(op, closed, found)
                 found.append(op)
     return found

@@ -1,4 +1,4 @@
-"""Rewrites that make a program smaller without changing its level."""
+"""Rewrites that make a program smaller without lowering it."""
 
 from .canonical import canonicalize
 from .dead_code import remove_dead_code

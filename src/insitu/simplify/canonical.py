@@ -48,8 +48,8 @@ def canonicalize(
 ) -> bool:
     """Simplify everything inside `op`, and say whether the rounds were enough.
 
-    Without `fold_tensors`, no op is evaluated on constant tensors. A round follows its own changes
-    to their end, so a further one is only needed for what takes a view of a whole region.
+    Without `fold_tensors`, no op is evaluated on constant tensors. A round applies the rules to a
+    fixed point, so a further one is needed only after a simplification of whole regions.
     """
     rules, retired = _rules(fold_tensors), already_bufferized(op)
     converged = True

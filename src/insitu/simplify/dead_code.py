@@ -48,7 +48,7 @@ def _mark(
     passed: set[Use] = {use for channel in channels for use in channel.sources}
     inside = set(ops)
     live_ops, live_values = {root}, set[Value]()
-    pending = [op for op in ops if _is_needed(op)] + _fixtures(root)
+    pending = [op for op in ops if _is_needed(op)] + _structural_ops(root)
     values: list[Value] = []
     while pending or values:
         if values:
@@ -62,7 +62,7 @@ def _mark(
             live_ops.add(op)
             values += [value for i, value in enumerate(op.operands) if (op, i) not in passed]
             if op.regions:
-                pending += _fixtures(op)
+                pending += _structural_ops(op)
             if (parent := op.parent_op) not in live_ops and parent is not None:
                 pending.append(parent)
     return live_ops, live_values
@@ -72,7 +72,7 @@ def _is_needed(op: Operation) -> bool:
     return own_effects(op).is_observable or op.has(ISOLATED) or "sym_name" in op.props
 
 
-def _fixtures(op: Operation) -> list[Operation]:
+def _structural_ops(op: Operation) -> list[Operation]:
     """The inner ops that stay for as long as `op` does."""
     blocks = [block for region in op.regions for block in region.blocks]
     if op.has(WRAPPER):

@@ -63,7 +63,7 @@ def is_unused(op: Operation) -> bool:
 
 
 def is_structural(op: Operation) -> bool:
-    """Whether the op is there for the sake of the op around it, or of its name."""
+    """Whether the op is a terminator, a symbol, or a part of the op around it."""
     if TERMINATOR in op.definition.traits or ISOLATED in op.definition.traits:
         return True
     parent = op.parent_op

@@ -50,7 +50,7 @@ def read_before_updates(module: Operation) -> None:
             for tensor in op.operands[1:2] if op.name in _INSERTIONS else op.operands:
                 if 1 < len(tensor.uses) <= _MOST_USES and _may_be_overwritten(tensor):
                     for anchor in _branches_around(op, tensor):
-                        if not _make_way(tensor, op, anchor):
+                        if not _move_reads_up(tensor, op, anchor):
                             break
 
 
@@ -76,8 +76,8 @@ def _branches_around(update: Operation, tensor: Value) -> list[Operation]:
     return found[::-1]
 
 
-def _make_way(tensor: Value, update: Operation, anchor: Operation) -> bool:
-    """`anchor` is or holds the update. Says whether its block is now done with the tensor there."""
+def _move_reads_up(tensor: Value, update: Operation, anchor: Operation) -> bool:
+    """`anchor` is or holds the update. Says whether no read of the tensor now follows it."""
     late: list[Operation] = []
     slices: list[Operation] = []
     for user, position in tensor.uses:

@@ -1,4 +1,4 @@
-"""Emitting loops and tensor ops. Wherever a tensor would have rank 0, a scalar stands for it."""
+"""Emits linalg, loops and tensor ops. A scalar stands for each tensor of rank 0."""
 
 from __future__ import annotations
 

@@ -3,36 +3,18 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ir import FloatType, Operation, Type, bit_width
-from ..arith import CASTS, combine
+from ...ir import FloatType, Operation, Type
+from ..arith import CASTS, combine, identity
 from ..machine import Frame
 from ..rounding import fused_multiply_add
 from ..rules import Unsupported, rule
-from ..values import Array, check_same_shape, dtype_of, wrap
+from ..values import Array, check_same_shape
 from .masks import active_lanes
-
-_FLOAT_IDENTITIES = {
-    "add": 0.0,
-    "mul": 1.0,
-    "minimumf": math.inf,
-    "maximumf": -math.inf,
-    "minnumf": math.nan,
-    "maxnumf": math.nan,
-}
-
-
-def _identity(kind: str, type: Type) -> Any:
-    if isinstance(type, FloatType):
-        return np.array(_FLOAT_IDENTITIES[kind]).astype(dtype_of(type))[()]
-    least = -(1 << bit_width(type) - 1)
-    identities = {"mul": 1, "and": -1, "minui": -1, "minsi": ~least, "maxsi": least}
-    return wrap(np.int64(identities.get(kind, 0)), type)
 
 
 def _accumulate(
@@ -59,7 +41,7 @@ def _reduction(op: Operation, frame: Frame) -> list[Any]:
     if (mask := active_lanes(op, frame)) is not None:
         values = values[mask]
     if acc is None:
-        acc = values[0] if len(values) else _identity(op.props["kind"], op.result.type)
+        acc = values[0] if len(values) else identity(op.props["kind"], op.result.type)
         values = values[1:]
     return [_accumulate(op, acc, values, (), None)]
 

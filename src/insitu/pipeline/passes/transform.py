@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ...errors import CompileError
 from ...ir import ISOLATED, Operation, StringAttr
+from ...ir.rewrite import inner_first
 from .definition import Pass, UsageError, flag, list_of, text
 
 
@@ -87,14 +88,12 @@ def _interpret(
 
 def _binding(root: Operation, written: str) -> Sequence[object]:
     """`name` stands for those ops, `^name` for their results and `#1;2` for integers."""
-    from ...schedule.transform.sequences import inner_first
-
     if written.startswith("#"):
         try:
             return [int(number) for number in written[1:].split(";")]
         except ValueError:
             raise UsageError(f"expected integers in '{written}'") from None
-    ops = [op for op in inner_first(root) if op.name == written.removeprefix("^")]
+    ops = [op for op in (*inner_first(root), root) if op.name == written.removeprefix("^")]
     return [result for op in ops for result in op.results] if written.startswith("^") else ops
 
 

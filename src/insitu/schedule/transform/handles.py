@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from ...dialects import linalg
 from ...dialects.transform.declaring import PARAM
 from ...ir import I1, ISOLATED, LOOP, Attribute, IntegerAttr, Operation, TypeAttr
+from ...ir.rewrite import inner_first
 from ...syntax.legacy.table import IMPLIED, RENAMED
 from ..domains import has_domain
 from .rules import Outcome, Results, Step, each, rule
-from .sequences import inner_first
 from .state import Silenceable, State, check_length
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def _match(step: Step) -> Outcome:
             )
         )
 
-    return [list(filter(matches, inner_first(step.target)))]
+    return [list(filter(matches, (*inner_first(step.target), step.target)))]
 
 
 @rule("transform.get_parent_op")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ... import limits
 from ...analysis.indices import known_divisor, trip_count
 from ...dialects.common.slices import constant_int
-from ...ir import Builder, Operation
+from ...ir import FOR_LOOP, Builder, Operation
 from ...ir.bodies import move_body
 from ...ir.rewrite import rewrite, rewrite_op
 from ...lowering import affine
@@ -55,7 +55,7 @@ def _unroll(step: Step) -> None:
 
 
 def _limit_copies(step: Step, loop: Operation, wanted: int) -> None:
-    if loop.name != "scf.for":
+    if not loop.has(FOR_LOOP):
         return
     copies = wanted if (trips := trip_count(loop)) is None else min(wanted, trips)
     if copies > 1 and copies * len(loop.walk()) > limits.UNROLLED_OPS:

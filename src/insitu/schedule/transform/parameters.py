@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from ...errors import CompileError, ExecutionError
@@ -43,17 +43,22 @@ def _array(op: Operation, entries: Sequence[Any], element: Type) -> Any:
     return np.array(entries).astype(dtype_of(element))
 
 
+def _common_length(op: Operation, lists: Iterable[Sized]) -> int:
+    """A list of one entry is repeated."""
+    lengths = set(map(len, lists)) - {1}
+    if len(lengths) > 1:
+        raise op.error(f"got lists of unequal lengths {sorted(lengths)}")
+    return max(lengths, default=1)
+
+
 def compute(state: State, op: Operation) -> Results:
     """An arith op that stands in a sequence applies to each entry of its operands."""
     is_scalar = all(isinstance(v.type, IntegerType | IndexType | FloatType) for v in op.results)
     if op.name.partition(".")[0] not in ("arith", "index", "math") or not is_scalar:
         raise op.error("cannot stand in a schedule: only transform ops and scalar arithmetic can")
     lists = {value: _array(op, state.get(value), value.type) for value in op.operands}
-    lengths = {len(entries) for entries in lists.values()} - {1}
-    if len(lengths) > 1:
-        raise op.error(f"got lists of unequal lengths {sorted(lengths)}")
     results: list[list[Any]] = [[] for _ in op.results]
-    for position in range(max(lengths, default=1)):
+    for position in range(_common_length(op, lists.values())):
         values = {value: entries[position % len(entries)] for value, entries in lists.items()}
         _evaluate(op, values)
         for entries, result in zip(results, op.results):
@@ -64,10 +69,7 @@ def compute(state: State, op: Operation) -> Results:
 @rule("transform.process_param")
 def _process(state: State, op: Operation) -> Results:
     lists = [state.get(param) for param in op.operands]
-    lengths = {len(entries) for entries in lists} - {1}
-    if len(lengths) > 1:
-        raise op.error(f"got lists of unequal lengths {sorted(lengths)}")
-    count, values = max(lengths, default=1), {}
+    count, values = _common_length(op, lists), {}
     for argument, entries in zip(op.body.args, lists):
         if argument.type.shape[0] not in (None, count):
             raise op.error(f"got a list of {count} for an argument of type '{argument.type}'")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...dialects.transform.declaring import PARAM
 from ...ir import ISOLATED, Operation
+from ...ir.rewrite import inner_first
 from ...ir.symbols import lookup
 from .interpreter import Lists, call, run_block
 from .rules import Results, rule
@@ -21,15 +22,6 @@ def _gather(op: Operation, results: list[list[Any]], yielded: Lists) -> None:
         raise op.error(f"expects {len(results)} yielded values, but gets {len(yielded)}")
     for result, entries in zip(results, yielded):
         result += entries
-
-
-def inner_first(root: Operation) -> list[Operation]:
-    """Every op in program order, each after those inside it."""
-    found, pending = [], [root]
-    while pending:
-        found.append(op := pending.pop())
-        pending += (inner for r in op.regions for block in r.blocks for inner in block.ops)
-    return found[::-1]
 
 
 @rule("transform.sequence")
@@ -96,7 +88,7 @@ def _try_match(state: State, op: Operation, matcher: str, arguments: Lists) -> L
 def _collect_matching(state: State, op: Operation) -> Results:
     results: list[list[Any]] = [[] for _ in op.results]
     for root in state.get(op.operands[0]):
-        for candidate in inner_first(root):
+        for candidate in (*inner_first(root), root):
             if (found := _try_match(state, op, op.props["matcher"], [[candidate]])) is not None:
                 _gather(op, results, found)
     return results
@@ -107,7 +99,7 @@ def _foreach_match(state: State, op: Operation) -> Results:
     roots, *forwarded = _operands(state, op)
     results: list[list[Any]] = [[] for _ in op.results[1:]]
     for root in roots:
-        for candidate in inner_first(root)[: None if op.props["restrict_root"] else -1]:
+        for candidate in inner_first(root) + [root] * bool(op.props["restrict_root"]):
             for matcher, action in zip(op.props["matchers"], op.props["actions"]):
                 if state.is_erased(candidate):
                     break

@@ -13,7 +13,7 @@ from ...dialects.arith import uniform_int
 from ...dialects.common.slices import constant_int, index_value
 from ...ir import I1, Builder, MemRefType, Operation, TensorType, Type, Value, is_unranked
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import says_no_less
+from .matching import is_at_least_as_static
 
 RULES = RuleSet()
 
@@ -34,6 +34,7 @@ def _size_of_cast(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on(TO_BUFFER)
 def _cast_afterwards(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`to_buffer(tensor.cast(%t))` => `memref.cast(to_buffer(%t))`."""
     cast, type = op.operands[0].defined_by("tensor.cast"), op.result.type
     if cast is None or is_unranked(cast.operands[0].type) or not isinstance(type, MemRefType):
         return None
@@ -107,7 +108,7 @@ def _is_candidate(op: Operation) -> bool:
 def _can_stand_for(buffer: Value, type: Type) -> bool:
     if buffer.type is type:
         return True
-    return says_no_less(buffer.type, type) and memref.can_cast(buffer.type, type)
+    return is_at_least_as_static(buffer.type, type) and memref.can_cast(buffer.type, type)
 
 
 def _share(hazards: Hazards, op: Operation, source: Value) -> None:
@@ -120,6 +121,7 @@ def _share(hazards: Hazards, op: Operation, source: Value) -> None:
 
 
 def _tensor_round_trip(hazards: Hazards, op: Operation) -> bool:
+    """`to_tensor(to_buffer(%t))` => `%t`, if the buffer is not written in between."""
     first = op.operands[0].defined_by(TO_BUFFER)
     if first is None or not (
         first.props["read_only"] or hazards.is_kept(first.result, first, [op])
@@ -133,6 +135,7 @@ def _tensor_round_trip(hazards: Hazards, op: Operation) -> bool:
 
 
 def _buffer_round_trip(hazards: Hazards, op: Operation) -> bool:
+    """`to_buffer(to_tensor(%m))` => `%m`, if that is not written while the result is read."""
     first = op.operands[0].defined_by(TO_TENSOR)
     if first is None or not _can_stand_for(source := first.operands[0], op.result.type):
         return False
@@ -150,6 +153,7 @@ def _buffer_round_trip(hazards: Hazards, op: Operation) -> bool:
 
 
 def _clone_that_dies_first(hazards: Hazards, op: Operation) -> bool:
+    """`%c = clone %m; read %c; dealloc %c` => `read %m`, if `%m` lives on unchanged."""
     source, usage = op.operands[0], usage_of(op.result)
     if usage.others or usage.returns or not _can_stand_for(source, op.result.type):
         return False

@@ -6,7 +6,7 @@ from ...dialects import memref
 from ...dialects.common.slices import Slice, merge, split
 from ...ir import MemRefType, Operation, compatible_shapes
 from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
-from .matching import before_cast, says_no_less
+from .matching import before_cast, is_at_least_as_static
 from .slices import with_static_sizes
 
 RULES = RuleSet()
@@ -54,6 +54,7 @@ def _needless_cast(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on(*_ABSORBERS)
 def _absorb(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`load(cast(%m))` => `load(%m)`, if the cast only makes sizes dynamic."""
     for name in _ABSORBERS[op.name]:
         operand = op.operand(name)
         source = before_cast(operand)
@@ -64,6 +65,7 @@ def _absorb(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on(*_UPDATERS)
 def _absorb_in_destination(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`insert(%x, cast(%t))` => `cast(insert(%x, %t))`."""
     name = _UPDATERS[op.name]
     source = before_cast(op.operand(name))
     types = [] if isinstance(source.type, MemRefType) else [source.type]
@@ -75,7 +77,7 @@ def _sharpen_producer(rewriter: Rewriter, op: Operation) -> Outcome:
     """An empty tensor or a slice that is cast to static sizes can have them from the start."""
     source, type = op.operands[0], op.result.type
     producer = source.defined_by("tensor.empty", "tensor.extract_slice")
-    if producer is None or not says_no_less(type, source.type):
+    if producer is None or not is_at_least_as_static(type, source.type):
         return None
     if producer.name == "tensor.empty":
         sizes = merge(source.type.shape, producer.operands)

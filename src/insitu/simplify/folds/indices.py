@@ -134,6 +134,7 @@ def _basis(op: Operation) -> tuple[Index, ...]:
 
 @RULES.on("affine.linearize_index")
 def _digits_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`linearize_index(delinearize_index(%i))` => `%i`, over the same basis."""
     digits = op.group("multi_index")
     source = digits[0].defined_by("affine.delinearize_index") if digits else None
     if source is None or source.results != digits:

@@ -103,6 +103,7 @@ def _static_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("scf.forall")
 def _at_most_one_thread(rewriter: Rewriter, op: Operation) -> Outcome:
+    """A loop of one trip => its body, with `insert_slice` for each `parallel_insert_slice`."""
     bounds, outputs = scf.forall_bounds(op), op.group("outputs")
     trips = set(map(count_trips, *bounds))
     if 0 in trips:

@@ -57,7 +57,7 @@ def static_where_known(entries: Sequence[Index], least: int | None = 0) -> list[
     return [entry if number is None or number < floor else number for entry, number in known]
 
 
-def says_no_less(precise: Type, vague: Type) -> bool:
+def is_at_least_as_static(precise: Type, vague: Type) -> bool:
     """Whether `precise` has all the static knowledge of `vague`, and both are ranked."""
     if is_unranked(precise) or is_unranked(vague) or not refines(precise.shape, vague.shape):
         return False
@@ -73,4 +73,8 @@ def says_no_less(precise: Type, vague: Type) -> bool:
 def before_cast(value: Value) -> Value:
     """The source of the cast that made `value`, if that cast only forgets; or else `value`."""
     cast = value.defined_by(f"{dialect_of(value.type)}.cast")
-    return cast.operands[0] if cast and says_no_less(cast.operands[0].type, value.type) else value
+    return (
+        cast.operands[0]
+        if cast and is_at_least_as_static(cast.operands[0].type, value.type)
+        else value
+    )

@@ -18,6 +18,7 @@ _BLIND_USES = {("memref.dealloc", 0), ("memref.store", 1)}
 
 @RULES.on("memref.alloc", "memref.alloca")
 def _never_read(rewriter: Rewriter, op: Operation) -> Outcome:
+    """A buffer that is only stored to and freed goes, with those ops."""
     if any((user.name, position) not in _BLIND_USES for user, position in op.result.uses):
         return None
     for user in op.result.users():

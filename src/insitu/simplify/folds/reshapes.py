@@ -17,6 +17,7 @@ _COLLAPSES = ("tensor.collapse_shape", "memref.collapse_shape")
 
 @RULES.on(*_EXPANSIONS, *_COLLAPSES)
 def _round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`collapse_shape(expand_shape(%t))` => `%t`, and the other way round."""
     source, type, groups = op.operands[0], op.result.type, op.props["reassociation"]
     if source.type is type:
         return source
@@ -63,6 +64,7 @@ def _opposite_directions(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on(*_COLLAPSES)
 def _collapse_of_cast(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`collapse_shape(cast(%t))` => `cast(collapse_shape(%t))`."""
     source, groups = before_cast(op.operands[0]), op.props["reassociation"]
     if source is op.operands[0]:
         return None

@@ -54,6 +54,7 @@ def _same_box(left: Operation, right: Operation) -> bool:
 
 @RULES.on("tensor.extract_slice")
 def _static_extraction(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`extract_slice %t[%c0] [%c4] [1]` => `cast(extract_slice %t[0] [4] [1])`."""
     old, type = Slice.of(op), op.result.type
     new = _folded(old)
     if new == old:
@@ -102,6 +103,7 @@ def _whole_slice(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("tensor.extract_slice")
 def _slice_of_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`extract_slice(insert_slice(%x, %t, box), box)` => `%x`."""
     insertion = op.operands[0].defined_by("tensor.insert_slice")
     if insertion and insertion.operands[0].type is op.result.type and _same_box(op, insertion):
         return insertion.operands[0]
@@ -110,6 +112,7 @@ def _slice_of_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("tensor.insert_slice")
 def _needless_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
+    """It replaces everything, changes nothing, or overwrites the insertion before it."""
     source, dest = op.operands[:2]
     box = Slice.of(op)
     if source.type is dest.type and _is_whole(box, dest):

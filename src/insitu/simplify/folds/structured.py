@@ -84,6 +84,7 @@ def _two_transpositions(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("linalg.transpose", "linalg.broadcast", "linalg.copy")
 def _moved_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`transpose(fill(%x, %a), %b)` => `fill(%x, %b)`."""
     fill = op.operands[0].defined_by("linalg.fill")
     if fill is None or not op.results or fill.result.type.element is not op.result.type.element:
         return None
@@ -92,12 +93,14 @@ def _moved_fill(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("linalg.fill", "linalg.copy")
 def _overwritten_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`copy(%t, fill(%x, %dest))` => `copy(%t, %dest)`."""
     fill = op.operands[1].defined_by("linalg.fill")
     return fill is not None and rewriter.update(op, {"outputs": fill.operands[1:]})
 
 
 @RULES.on("tensor.expand_shape", "tensor.collapse_shape")
 def _reshaped_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`expand_shape(fill(%x, %dest))` => `fill(%x, expand_shape(%dest))`."""
     fill = op.operands[0].defined_by("linalg.fill")
     if fill is None or len(fill.result.uses) > 1:
         return None

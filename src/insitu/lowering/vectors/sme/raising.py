@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ....dialects import arith, arm_sme, scf, vector
 from ....dialects.common.slices import index_value
 from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import AffineMap, Builder, FloatType, Operation, Value, create
+from ....ir.rewrite import Rules, rewrite_op
 from .nodes import is_foreign
 
 
 def raise_op(op: Operation) -> None:
-    op.replace_with(_RULES[op.name](Builder.before(op), op))
+    rewrite_op(op, _RULES)
 
 
 def print_by_rows(op: Operation) -> None:
@@ -125,7 +124,7 @@ def _streaming_vl(builder: Builder, op: Operation) -> list[Value]:
     return [index_value(builder, lanes)]
 
 
-_RULES: dict[str, Callable[[Builder, Operation], list[Value]]] = {
+_RULES: Rules = {
     "arm_sme.streaming_vl": _streaming_vl,
     "arm_sme.get_tile": lambda builder, op: [building.undefined(builder, op.result.type)],
     "arm_sme.zero": lambda builder, op: [arith.constant(builder, 0, op.result.type)],
