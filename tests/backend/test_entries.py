@@ -75,6 +75,12 @@ def test_each_entry_has_its_own_signature_sizes_and_donations(target):
     assert_same([result], reference(TEXT, [rows(2)], "decode"))
 
 
+def test_a_callee_that_entries_share_needs_no_heap():
+    programs = programs_of(parse_module(TEXT), DONATIONS, heap=False, check=True)
+    assert [program.arena_bytes is None for program in programs] == [True, True, False]
+    assert_same(programs[1](1.0, rows(9)), reference(TEXT, [np.float32(1), rows(9)], "rescale"))
+
+
 def test_weights_and_functions_are_there_once():
     alone, together = (
         codegen.generate(lowered(parse_module(TEXT), donations)[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..dialects import func
 from ..ir import Operation
@@ -44,11 +44,18 @@ def components(module: Operation) -> list[list[Operation]]:
     return strongly_connected(call_graph(module))
 
 
+def reachable(module: Operation, entry: Operation | None) -> dict[Operation, None]:
+    """The functions that `entry` may call and itself, or else all of them. Callers come first."""
+    graph = call_graph(module)
+    groups = strongly_connected(graph, [entry] if entry else ())
+    return {function: None for group in reversed(groups) for function in group}
+
+
 def is_recursive(component: Sequence[Operation], graph: CallGraph) -> bool:
     return len(component) > 1 or component[0] in graph[component[0]]
 
 
-def strongly_connected(graph: CallGraph) -> list[list[Operation]]:
+def strongly_connected(graph: CallGraph, roots: Iterable[Operation] = ()) -> list[list[Operation]]:
     """Tarjan's algorithm, with an explicit stack."""
     found: list[list[Operation]] = []
     pending: list[Operation] = []
@@ -61,7 +68,7 @@ def strongly_connected(graph: CallGraph) -> list[list[Operation]]:
         path.append((node, len(pending), iter(graph[node])))
         pending.append(node)
 
-    for root in graph:
+    for root in roots or graph:
         if root not in lowest:
             enter(root)
         while path:

@@ -34,7 +34,7 @@ class Sizer:
             if not self._types[position].is_static and not is_unranked(self._types[position])
             for axis in range(self._types[position].rank)
         ]
-        self._places = list(dict.fromkeys([*dims_in(sizes).values(), *donors]))
+        self._places = list(dict.fromkeys([*dims_in(sizes), *donors]))
         self._known: dict[tuple[int, ...], Sizes] = {}
 
     def __call__(self, arguments: Sequence[Array]) -> Sizes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import bufferize
-from ..analysis.indices.sizes import Algebra, Size, dims_in, evaluate
+from ..analysis.indices.sizes import Size, dims_in, evaluate
 from ..backend.lowered import Entry
 from ..bufferize.deallocate import deallocate
 from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
@@ -25,16 +25,15 @@ def bufferize_program(
     module: Operation,
     signatures: Mapping[Operation, FunctionType],
     donations: Iterable[tuple[int, ...]],
-    algebra: Algebra,
     options: Options,
 ) -> list[Entry]:
-    """`signatures` and `donations` are those of the entries. `algebra` makes results' shapes."""
+    """`signatures` and `donations` are those of the entries."""
     names = (function.props["sym_name"] for function in signatures)
     conventions = bufferize.Options(
         whole_program=True, donated=dict(zip(names, donations)), alignment=None, check=options.check
     )
     delivered = bufferize.bufferize(module, conventions, for_arena=True)
-    placed, entries = place_results(module, signatures, algebra), []
+    placed, entries = place_results(module, signatures), []
     for function, signature in signatures.items():
         deliveries = delivered[function]
         donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
@@ -42,21 +41,19 @@ def bufferize_program(
             i: how.type.static_shape for i, how in sorted(deliveries.items()) if how.type
         }
         returned = [i for i in range(len(signature.results)) if i not in deliveries]
-        shapes |= {returned[i]: shape for i, shape in placed.get(function, {}).items()}
+        shapes |= {returned[i]: shape for i, shape in placed[function].items()}
         entries.append(Entry(function, signature, shapes, donated))
     return entries
 
 
-def plan_memory(
-    module: Operation, entries: Sequence[Entry], algebra: Algebra, options: Options
-) -> Arena:
+def plan_memory(module: Operation, entries: Sequence[Entry], options: Options) -> Arena:
     """Put what can be planned in the arena, and free the rest."""
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
     outputs = {entry.function: entry.out_results.values() for entry in entries}
-    arena = assign_arena(module, outputs, algebra, vscales, options.heap)
+    arena = assign_arena(module, outputs, vscales, options.heap)
     if options.check:
-        _deallocate_checked(module, arena.size)
+        _deallocate_checked(module, {entry: arena.frames[entry].size for entry in outputs})
     else:
         deallocate(module)
     if not options.heap:
@@ -64,11 +61,12 @@ def plan_memory(
     return arena
 
 
-def _deallocate_checked(module: Operation, arena_bytes: Size) -> None:
+def _deallocate_checked(module: Operation, sizes: Mapping[Operation, Size]) -> None:
     from ..bufferize import checker
 
     trusted = checker.own_frees(module)
     deallocate(module)
-    for sample in _SAMPLE_SIZES if dims_in([arena_bytes]) else _SAMPLE_SIZES[:1]:
-        checker.check_arena(module, evaluate([arena_bytes], sample)[0], sample)
+    for entry, size in sizes.items():
+        for sample in _SAMPLE_SIZES if dims_in([size]) else _SAMPLE_SIZES[:1]:
+            checker.check_arena(module, evaluate([size], sample)[0], sample, entry)
     checker.check_heap(module, trusted)

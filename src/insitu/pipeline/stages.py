@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import importers, lowering, progress, simplify
-from ..analysis.indices.sizes import Algebra
 from ..autoschedule import DefaultSchedule, apply_default_schedule
 from ..autoschedule.registers import keep_in_registers
 from ..autoschedule.short_loops import unroll_short_loops
@@ -57,8 +56,8 @@ def lower(
     default.finish()
 
     progress.stage("Bufferizing")
-    written, algebra = dict(zip(functions, signatures)), Algebra()
-    entries = bufferize_program(module, written, donations.values(), algebra, options)
+    written = dict(zip(functions, signatures))
+    entries = bufferize_program(module, written, donations.values(), options)
     fill_instead_of_copying(module)
     machine = _machine_for_buffer_code(module, options.target)
     apply_default_schedule(module, machine, options.strict_fp)
@@ -69,7 +68,7 @@ def lower(
     spread_over_threads(module, _threading(machine, options))
 
     progress.stage("Planning memory")
-    arena = plan_memory(module, entries, algebra, options)
+    arena = plan_memory(module, entries, options)
     entries = [entry._replace(arena_bytes=arena.frames[entry.function].size) for entry in entries]
 
     progress.stage("Lowering")

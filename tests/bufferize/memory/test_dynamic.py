@@ -1,5 +1,6 @@
 """Sizes that follow from the shapes of the arguments need no heap."""
 
+import math
 import random
 
 import numpy as np
@@ -10,8 +11,8 @@ from support.programs import generate
 from support.tools import require_module
 
 import insitu
-from insitu.analysis.indices.intervals import Interval, Intervals, exactly
-from insitu.analysis.indices.sizes import Algebra, evaluate
+from insitu.analysis.indices import Dim, symbol
+from insitu.analysis.indices.sizes import evaluate
 from insitu.bufferize.memory.frames import Need, lay_out
 from insitu.bufferize.memory.planner import Request
 
@@ -226,52 +227,16 @@ def test_random_programs_of_dynamic_shape():
     assert any(program.arena_bytes is None for program in compiled)
 
 
-def truncated(a, b):
-    return abs(a) // b * (1 if a >= 0 else -1)
-
-
-RULES = {
-    Intervals.add: lambda a, b: a + b,
-    Intervals.subtract: lambda a, b: a - b,
-    Intervals.multiply: lambda a, b: a * b,
-    Intervals.min: min,
-    Intervals.max: max,
-    Intervals.less: lambda a, b: int(a < b),
-    Intervals.differ: lambda a, b: int(a != b),
-    Intervals.floor_divide: lambda a, b: a // b,
-    Intervals.ceil_divide: lambda a, b: -(-a // b),
-    Intervals.truncating_divide: truncated,
-    Intervals.modulo: lambda a, b: a % b,
-    Intervals.remainder: lambda a, b: a - truncated(a, b) * b,
-}
-
-
-def test_bounds_hold():
-    for rng in map(random.Random, range(300)):
-        algebra, dims = Algebra(), [rng.randrange(1, 9), rng.randrange(9)]
-        n, m = algebra.dim(0, 0), algebra.dim(0, 1)
-        values = [(exactly(n), dims[0]), (exactly(m), dims[1]), (exactly(3), 3), (exactly(-2), -2)]
-        values += [(Interval(0, algebra.add(n, -1)), rng.randrange(dims[0])), (Interval(), -5)]
-        for rule in rng.choices(list(RULES), k=8):
-            (a, x), (b, y) = rng.choices(values, k=2)
-            if y > 0 or list(RULES).index(rule) < 7:
-                values.append((rule(Intervals(algebra), a, b), RULES[rule](x, y)))
-        for bounds, value in values:
-            ends = [value if end is None else end for end in bounds[:2]]
-            low, high = evaluate(ends, lambda _, axis, dims=dims: dims[axis])
-            assert low <= value <= high
-
-
 def test_buffers_that_are_live_together_never_overlap():
     for rng in map(random.Random, range(40)):
-        algebra, needs = Algebra(), []
-        dims = [algebra.dim(0, axis) for axis in range(3)]
+        needs = []
+        dims = [symbol(Dim(0, axis)) for axis in range(3)]
         for _ in range(12):
             lower, factors = rng.randrange(20), tuple(dims[: rng.randrange(4)])
             request = Request(lower, lower + rng.randint(1, 6), 4 * rng.randint(1, 40), 4)
             needs.append(Need(request, factors))
-        offsets, total = lay_out(algebra, needs)
-        sizes = [algebra.multiply(request.size, *factors) for request, factors, _ in needs]
+        offsets, total = lay_out(needs)
+        sizes = [math.prod(factors) * request.size for request, factors, _ in needs]
         shape = [rng.randrange(1, 9) for _ in dims]
         total, *numbers = evaluate([total, *offsets, *sizes], lambda _, axis, s=shape: s[axis])
         placed = [(r, at, at + size) for (r, *_), at, size in zip(needs, numbers, numbers[12:])]

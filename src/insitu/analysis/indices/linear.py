@@ -1,28 +1,60 @@
-"""Index values as sums of multiples of other values, so that they can be compared."""
+"""The symbolic form of an integer: a constant plus multiples of terms.
+
+A term is a symbol, which is anything hashable, or a `Compound` of other forms. Products are
+multiplied out, so `(n + 1) * m` and `m + m * n` are equal. Equal forms have equal values. The
+arithmetic is that of unbounded integers, with Python's `//` and `%`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import Literal, NamedTuple
+from weakref import WeakValueDictionary
 
-from ...dialects.common.slices import Index, constant_int
-from ...ir import INDEX, AffineExpr, Operation, Value
+from ...ir import AffineExpr, AffineMap
+from ...ir.loops import Extent
 
-# Longer sums are left opaque, which bounds the work for each value.
-_MOST_TERMS = 8
+# These bound the work for each op of a long chain.
+_LONG = 8  # Terms, counting those inside of compounds.
+_MOST_TERMS = 16  # A product of longer sums is not multiplied out.
+
+VSCALE = "vscale"
+VALUE = -1  # In place of an axis: the argument is an integer, and the `Dim` is its value.
+
+
+class Dim(NamedTuple):
+    """The symbol for a size of a function's argument."""
+
+    argument: int
+    axis: int
+
+
+def is_natural(term: Hashable) -> bool:
+    """Whether it is never negative, whatever else is known."""
+    if isinstance(term, Compound):
+        return term.is_natural
+    return (
+        term.axis != VALUE
+        if isinstance(term, Dim)
+        else (isinstance(term, Extent) or term == VSCALE)
+    )
 
 
 class Linear:
-    """`constant + sum(factor * term)`. A term is a Value, or a tuple `(kind, left, right)` of
-    two Linears joined by `*`, `mod`, `floordiv` or `ceildiv`. Equal forms have equal values."""
+    """`constant + sum(factor * term)`. It is never changed."""
 
     __slots__ = ("_hash", "constant", "terms")
 
     def __init__(self, constant: int = 0, terms: dict[Hashable, int] | None = None) -> None:
         self.constant = constant
         self.terms = terms or {}
-        self._hash = hash((constant, frozenset(self.terms.items())))
+        self._hash: int | None = None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -31,6 +63,9 @@ class Linear:
             and self.constant == other.constant
             and self.terms == other.terms
         )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Linear, (self.constant, self.terms)
 
     def __repr__(self) -> str:
         return " + ".join(
@@ -42,10 +77,31 @@ class Linear:
         return None if self.terms else self.constant
 
     @property
-    def is_too_long(self) -> bool:
-        return _size(self) > _MOST_TERMS
+    def as_term(self) -> Hashable:
+        """The term that it equals, or None."""
+        is_sole = not self.constant and [*self.terms.values()] == [1]
+        return next(iter(self.terms)) if is_sole else None
 
-    def __add__(self, other: Linear | int) -> Linear:
+    @property
+    def symbols(self) -> tuple[Hashable, ...]:
+        return tuple({each: None for term in self.terms for each in symbols_of(term)})
+
+    @property
+    def is_natural(self) -> bool:
+        return self.constant >= 0 and all(n > 0 and is_natural(t) for t, n in self.terms.items())
+
+    @property
+    def length(self) -> int:
+        return sum(term.length if isinstance(term, Compound) else 1 for term in self.terms)
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.length > _LONG
+
+    def without(self, term: Hashable) -> Linear:
+        return Linear(self.constant, {t: n for t, n in self.terms.items() if t != term})
+
+    def __add__(self, other: Size) -> Linear:
         if isinstance(other, int):
             return Linear(self.constant + other, self.terms)
         terms = dict(self.terms)
@@ -54,70 +110,216 @@ class Linear:
                 terms[term] = total
         return Linear(self.constant + other.constant, terms)
 
-    def __sub__(self, other: Linear | int) -> Linear:
+    def __neg__(self) -> Linear:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Linear:
         return self + other * -1
 
-    def __mul__(self, other: Linear | int) -> Linear:
+    def __mul__(self, other: Size) -> Linear:
         if isinstance(other, int):
             terms = {term: factor * other for term, factor in self.terms.items() if other}
             return Linear(self.constant * other, terms)
         if not other.terms:
             return self * other.constant
-        return Linear(0, {("*", self, other): 1}) if self.terms else other * self.constant
+        if not self.terms:
+            return other * self.constant
+        if len(self.terms) * len(other.terms) > _MOST_TERMS:
+            return _grouped(self) * _grouped(other)
+        total = self * other.constant + (other - other.constant) * self.constant
+        for left, m in self.terms.items():
+            for right, n in other.terms.items():
+                factors = factors_of(left) + factors_of(right)
+                if len(factors) > _MOST_TERMS:
+                    factors = symbol(left), symbol(right)
+                total += compound("*", *factors) * (m * n)
+        return total
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, other: Size) -> Linear:
+        divisor = folded(other)
+        if not isinstance(divisor, int) or divisor < 1:
+            return compound("floordiv", self, lifted(other))
+        whole, rest = self._split(divisor)
+        return whole + compound("floordiv", rest, Linear(divisor))
+
+    def __mod__(self, other: Size) -> Linear:
+        divisor = folded(other)
+        rest = self._split(divisor)[1] if isinstance(divisor, int) and divisor > 0 else self
+        return compound("mod", rest, lifted(other))
+
+    def _split(self, divisor: int) -> tuple[Linear, Linear]:
+        """`whole` and `rest`, such that it is `whole * divisor + rest`."""
+        whole = {term: n // divisor for term, n in self.terms.items() if n % divisor == 0}
+        rest = {term: n for term, n in self.terms.items() if term not in whole}
+        return Linear(self.constant // divisor, whole), Linear(self.constant % divisor, rest)
+
+    def ceildiv(self, divisor: Size) -> Linear:
+        """By a positive divisor."""
+        return (self + divisor - 1) // divisor
 
 
-def of_expression(expr: AffineExpr, dims: list[Linear], symbols: list[Linear]) -> Linear:
+Size = int | Linear
+Kind = Literal["*", "floordiv", "mod", "min", "max"]
+_COMMUTATIVE = ("*", "min", "max")
+
+
+class Compound:
+    """A term that is not linear. `compound` interns them, so deep ones compare in one step."""
+
+    def __init__(self, kind: Kind, operands: tuple[Linear, ...]) -> None:
+        self.kind, self.operands = kind, operands
+        self.symbols = tuple({each: None for form in operands for each in form.symbols})
+        inner = [term for form in operands for term in form.terms if isinstance(term, Compound)]
+        self.depth: int = 1 + max((term.depth for term in inner), default=0)
+        lengths = (form.length - (kind == "*") for form in operands)
+        self.length: int = min(1 + sum(lengths), _LONG + 1)
+        signs = [form.is_natural for form in operands]
+        self.is_natural = any(signs) if kind == "max" else all(signs)
+        # Of numbers alone, so that it orders terms in the same way in every process.
+        self._hash = hash((*kind.encode(), *sorted(map(hash, operands))))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _interned, (self.kind, self.operands)
+
+    def __repr__(self) -> str:
+        return f"{self.kind}{self.operands}"
+
+
+_COMPOUNDS: WeakValueDictionary[Hashable, Compound] = WeakValueDictionary()
+
+
+def _interned(kind: Kind, operands: tuple[Linear, ...]) -> Compound:
+    key = kind, frozenset(Counter(operands).items()) if kind in _COMMUTATIVE else operands
+    return _COMPOUNDS.get(key) or _COMPOUNDS.setdefault(key, Compound(kind, operands))
+
+
+def compound(kind: Kind, *operands: Linear) -> Linear:
+    """As it is written, but for a division of constants."""
+    if kind not in _COMMUTATIVE and not any(form.terms for form in operands):
+        left, right = (form.constant for form in operands)
+        if right > 0:
+            return Linear(left % right if kind == "mod" else left // right)
+    return symbol(_interned(kind, operands))
+
+
+def symbol(term: Hashable) -> Linear:
+    return Linear(0, {term: 1})
+
+
+def lane_count(size: int, is_scalable: bool) -> Linear:
+    return Linear(0, {VSCALE: size}) if is_scalable else Linear(size)
+
+
+def lifted(size: Size) -> Linear:
+    return Linear(size) if isinstance(size, int) else size
+
+
+def folded(size: Size) -> Size:
+    """An `int` if it is constant."""
+    return size if isinstance(size, int) or size.terms else size.constant
+
+
+def symbols_of(term: Hashable) -> Sequence[Hashable]:
+    return term.symbols if isinstance(term, Compound) else (term,)
+
+
+def factors_of(term: Hashable) -> tuple[Linear, ...]:
+    """Each is one term."""
+    return term.operands if isinstance(term, Compound) and term.kind == "*" else (symbol(term),)
+
+
+def product(factors: Iterable[Size]) -> Linear:
+    return lifted(math.prod(factors))
+
+
+def compounds_in(forms: Iterable[Linear], known: Container[Hashable] = ()) -> list[Compound]:
+    """All that are not `known`, each after those inside of it."""
+    found: dict[Compound, None] = {}
+    pending = list(forms)
+    while pending:
+        for term in pending.pop().terms:
+            if isinstance(term, Compound) and term not in found and term not in known:
+                found[term] = None
+                pending += term.operands
+    return sorted(found, key=order)
+
+
+def order(term: Hashable) -> tuple[int, ...]:
+    """A key to sort `Dim`s and compounds of them."""
+    return (0, *term) if isinstance(term, Dim) else (getattr(term, "depth", 0), hash(term))
+
+
+def _grouped(form: Linear) -> Linear:
+    """As one term, as if in parentheses."""
+    return form if form.as_term is not None else compound("max", form)
+
+
+def shortened(form: Linear) -> Linear:
+    """A long sum as one term, so that a chain of additions takes linear time."""
+    return _grouped(form) if len(form.terms) > 2 * _MOST_TERMS else form
+
+
+def round_up(size: Size, multiple: int) -> Linear:
+    return shortened(lifted(size)).ceildiv(multiple) * multiple
+
+
+def minimum(left: Size, right: Size) -> Linear:
+    return _extreme("min", lifted(left), lifted(right))
+
+
+def maximum(left: Size, right: Size) -> Linear:
+    return _extreme("max", lifted(left), lifted(right))
+
+
+def _extreme(kind: Kind, left: Linear, right: Linear) -> Linear:
+    for small, large in ((left, right), (right, left)):
+        if _is_plainly_at_most(small, large):
+            return small if kind == "min" else large
+    return compound(kind, left, right)
+
+
+def _is_plainly_at_most(small: Linear, large: Linear, depth: int = 2) -> bool:
+    if (large - small).is_natural:
+        return True
+    if depth and isinstance(term := large.as_term, Compound) and term.kind == "max":
+        return any(_is_plainly_at_most(small, other, depth - 1) for other in term.operands)
+    if depth and isinstance(term := small.as_term, Compound) and term.kind == "min":
+        return any(_is_plainly_at_most(other, large, depth - 1) for other in term.operands)
+    return False
+
+
+Divide = Callable[[str, Linear, Linear], Linear]  # By "floordiv", "ceildiv" or "mod".
+
+
+def divided_as_written(kind: str, left: Linear, right: Linear) -> Linear:
+    """Unlike `//` and `%`, this does not turn `4 * x // 4` into `x`, which may have wrapped."""
+    if kind == "ceildiv":
+        return -compound("floordiv", -left, right)
+    return compound("mod" if kind == "mod" else "floordiv", left, right)
+
+
+def of_expression(
+    expr: AffineExpr,
+    dims: Sequence[Linear],
+    symbols: Sequence[Linear],
+    divide: Divide = divided_as_written,
+) -> Linear:
     if expr.is_constant:
         return Linear(expr.value)
     if expr.is_leaf:
         return (dims if expr.kind == "dim" else symbols)[expr.value]
-    left, right = of_expression(expr.lhs, dims, symbols), of_expression(expr.rhs, dims, symbols)
+    left, right = (of_expression(side, dims, symbols, divide) for side in (expr.lhs, expr.rhs))
     if expr.kind in ("+", "*"):
         return left + right if expr.kind == "+" else left * right
-    if not left.terms and not right.terms and right.constant > 0:
-        constants = [form.constant for form in dims], [form.constant for form in symbols]
-        if not any(form.terms for form in (*dims, *symbols)):
-            return Linear(expr.evaluate(*constants))
-    return Linear(0, {(expr.kind, left, right): 1})
+    return divide(expr.kind, left, right)
 
 
-class LinearForms:
-    """The form of each index value, remembered. Valid while the ops that made them stand."""
-
-    def __init__(self) -> None:
-        self._forms: dict[Value, Linear] = {}
-
-    def __call__(self, index: Index) -> Linear:
-        if isinstance(index, int):
-            return Linear(index)
-        forms, pending = self._forms, [index]
-        while pending:
-            value = pending[-1]
-            op = value.defined_by("affine.apply", "arith.addi", "arith.subi", "arith.muli")
-            if value in forms:
-                pending.pop()
-            elif op is None or value.type is not INDEX:
-                constant = constant_int(value)
-                forms[value] = Linear(0, {value: 1}) if constant is None else Linear(constant)
-            elif missing := [operand for operand in op.operands if operand not in forms]:
-                pending += missing
-            else:
-                form = _combine(op, [forms[operand] for operand in op.operands])
-                forms[value] = Linear(0, {value: 1}) if form.is_too_long else form
-        return forms[index]
-
-
-def _size(form: Linear) -> int:
-    return sum(
-        1 + _size(term[1]) + _size(term[2]) if isinstance(term, tuple) else 1 for term in form.terms
-    )
-
-
-def _combine(op: Operation, inputs: list[Linear]) -> Linear:
-    if op.name == "affine.apply":
-        map = op.props["map"]
-        return of_expression(map.results[0], inputs[: map.dim_count], inputs[map.dim_count :])
-    left, right = inputs
-    if op.name == "arith.muli":
-        return left * right
-    return left + right if op.name == "arith.addi" else left - right
+def of_map(
+    map: AffineMap, inputs: Sequence[Linear], divide: Divide = divided_as_written
+) -> list[Linear]:
+    return [of_expression(expr, inputs, inputs[map.dim_count :], divide) for expr in map.results]

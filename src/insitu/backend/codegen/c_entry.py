@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...analysis.indices.sizes import Kind, Size, compute, dims_in
+from ...analysis.indices.sizes import Kind, Size, compute
 from ...bufferize.memory import ALIGNMENT
 from ...dialects import func
 from ...dialects.insitu import FAILURE
@@ -93,8 +93,7 @@ class _Exported:
         self.shapes.append(shape)
 
     def sizes(self, sizes: Sequence[Size]) -> list[Term]:
-        dims = {dim: self.shapes[i][axis] for dim, (i, axis) in dims_in(sizes).items()}
-        return compute(sizes, dims, self._constant, self._apply)
+        return compute(sizes, lambda i, axis: self.shapes[i][axis], self._constant, self._apply)
 
     def byte_count(self, shape: Sequence[Term], type: Type) -> Term:
         total: Term = byte_size(type.element)

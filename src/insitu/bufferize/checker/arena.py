@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ...analysis import calls
 from ...dialects import func
 from ...dialects.common.slices import Index, constant_int, merge
 from ...dialects.insitu import thread_count
@@ -31,13 +32,21 @@ class Frame(NamedTuple):
     alignment: int = 1
 
 
-def check_arena(module: Operation, arena_bytes: int, dim: Dim | None = None) -> None:
-    """A plan for dynamic sizes is checked for those that `dim` gives the entry's arguments."""
+def check_arena(
+    module: Operation, arena_bytes: int, dim: Dim | None = None, entry: Operation | None = None
+) -> None:
+    """A plan for dynamic sizes is checked for those that `dim` gives the entry's arguments.
+
+    With an `entry`, only what that may call is checked.
+    """
+    functions = calls.reachable(module, entry)
     frames: dict[Operation, Frame] = {}
-    numbers = {} if dim is None else plan_numbers(module, dim)
+    numbers = {} if dim is None else plan_numbers(functions, dim)
 
     def visit(pointers: Pointers) -> bool:
         function = pointers.timeline.function
+        if function not in functions:
+            return False
         known = frames.get(function)
         spans = {
             op.result: _span(op, numbers) for op in pointers.users if pointers.is_temporary(op)

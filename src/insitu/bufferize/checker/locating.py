@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Sequence
 
-from ...analysis.indices import Linear, LinearForms
+from ...analysis.indices import Compound, Linear, LinearForms, symbol
+from ...analysis.indices.linear import compound, product
 from ...dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
 from ...dialects.vector.transfers import transferred_type
 from ...ir import INDEX, PURE, Operation, Type, Value, is_unranked
@@ -63,15 +64,15 @@ class Locator:
         return self._resolved(self._linear(index))
 
     def _resolved(self, form: Linear) -> Linear:
-        if not any(term in self._equals or isinstance(term, tuple) for term in form.terms):
+        if not any(term in self._equals or isinstance(term, Compound) for term in form.terms):
             return form
         total = Linear(form.constant)
         for term, factor in form.terms.items():
-            if isinstance(term, tuple):
-                kind, left, right = term[0], self._resolved(term[1]), self._resolved(term[2])
-                part = left * right if kind == "*" else Linear(0, {(kind, left, right): 1})
+            if isinstance(term, Compound):
+                operands = list(map(self._resolved, term.operands))
+                part = product(operands) if term.kind == "*" else compound(term.kind, *operands)
             else:
-                part = self._equals.get(term) or Linear(0, {term: 1})
+                part = self._equals.get(term) or symbol(term)
             total += part * factor
         return total
 
@@ -136,11 +137,4 @@ class Locator:
 
 def mentioned(form: Linear) -> list[Value]:
     """The values that `form` depends on."""
-    values = []
-    for term in form.terms:
-        for part in term if isinstance(term, tuple) else (term,):
-            if isinstance(part, Linear):
-                values += mentioned(part)
-            elif isinstance(part, Value):
-                values.append(part)
-    return values
+    return [name for name in form.symbols if isinstance(name, Value)]

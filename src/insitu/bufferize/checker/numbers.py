@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ...analysis import calls
 from ...dialects import func
@@ -22,8 +22,8 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def plan_numbers(module: Operation, dim: Dim) -> dict[Value, int]:
-    """An argument has a number only if every call passes the same one."""
+def plan_numbers(functions: Iterable[Operation], dim: Dim) -> dict[Value, int]:
+    """Callers come first. An argument has a number only if every call passes the same one."""
     numbers: dict[Value, int] = {}
     passed: dict[Value, set[int | None]] = {}
     called: set[Operation] = set()
@@ -31,7 +31,7 @@ def plan_numbers(module: Operation, dim: Dim) -> dict[Value, int]:
     def number(value: Value) -> int | None:
         return numbers.get(value, constant_int(value))
 
-    for function in (f for group in reversed(calls.components(module)) for f in group):
+    for function in functions:
         if func.is_external(function):
             continue
         for argument in function.body.args:

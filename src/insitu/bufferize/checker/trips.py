@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...analysis.indices import Linear, LinearForms, of_expression
+from ...analysis.indices import Compound, Linear, LinearForms
 from ...dialects import func
 from ...dialects.common.slices import Index, Slice, kept_dimensions
 from ...dialects.vector.transfers import transferred_type
@@ -184,16 +184,15 @@ class _Spans:
         return total
 
     def _of_term(self, term: Hashable, depth: int) -> _Span:
-        if isinstance(term, tuple):
-            left, right = (self._of_form(form, depth) for form in term[1:])
-            return _combined(term[0], left, right)
+        if isinstance(term, Compound):
+            spans = (self._of_form(form, depth) for form in term.operands)
+            return functools.reduce(functools.partial(_combined, term.kind), spans)
         assert isinstance(term, Value)
         op, owner = term.op, term.block.parent_op
         if depth > 0 and op and op.name in ("affine.min", "affine.max", "arith.minsi"):
             cases = [self._forms(operand) for operand in op.operands]
             if (map := op.props.get("map")) is not None:
-                dims, symbols = cases[: map.dim_count], cases[map.dim_count :]
-                cases = [of_expression(expr, dims, symbols) for expr in map.results]
+                cases = self._forms.of_map(map, op.operands)
             pick = np.maximum if op.name == "affine.max" else np.minimum
             lows, highs = zip(*(self._of_form(case, depth) for case in cases))
             return functools.reduce(pick, lows), functools.reduce(pick, highs)
@@ -217,6 +216,11 @@ def _scaled(span: _Span, factor: float) -> _Span:
 
 
 def _combined(kind: str, left: _Span, right: _Span) -> _Span:
+    if kind == "*" and (np.ndim(right[0]) or right[0] != right[1]):
+        left, right = right, left
+    if kind == "*" and np.isfinite(np.hstack([*left, *right])).all():
+        corners = [a * b for a in left for b in right]
+        return functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
     if np.ndim(number := right[0]) or number != right[1]:
         return _ANY
     if kind == "*":
@@ -225,5 +229,4 @@ def _combined(kind: str, left: _Span, right: _Span) -> _Span:
         return left if np.array_equal(*left) and not np.ndim(left[0]) else _ANY
     if kind == "mod":
         return (left[0] % number,) * 2 if np.array_equal(*left) else (0.0, number - 1)
-    rounded = np.floor if kind == "floordiv" else np.ceil
-    return rounded(left[0] / number), rounded(left[1] / number)
+    return np.floor(left[0] / number), np.floor(left[1] / number)

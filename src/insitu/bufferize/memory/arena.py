@@ -3,21 +3,32 @@
 Each function has a frame. A call is planned as one more buffer of its caller, the size of the
 callee's frame, so callees and branches that are never live together share their bytes. A frame
 whose size follows from the entry's shapes is passed those sizes too. `Arena.heap` says why any
-allocation stays on the heap.
+allocation stays on the heap. Entries never run at once, so each has its frame at the start of the
+same arena.
 """
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_left
 from collections.abc import Collection
-from functools import reduce
 from typing import NamedTuple
 
 from ... import limits
 from ...analysis import calls
 from ...analysis.accesses import BufferAccesses, is_buffer, repeats
-from ...analysis.indices.intervals import Cause, Interval
-from ...analysis.indices.sizes import Algebra, Formula, Size, dims_in, split_product
+from ...analysis.indices import (
+    Cause,
+    Dim,
+    Linear,
+    Size,
+    folded,
+    maximum,
+    round_up,
+    symbol,
+)
+from ...analysis.indices.linear import product
+from ...analysis.indices.sizes import dims_in, in_order, signed_range, split_product, substitute
 from ...dialects import func, memref
 from ...dialects.common.slices import index_value
 from ...dialects.insitu import thread_count
@@ -35,7 +46,7 @@ from ...ir import (
     Value,
     byte_size,
 )
-from .bounding import Outputs, bound_allocations
+from .bounding import Entries, bound_allocations
 from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
@@ -72,46 +83,40 @@ class OnHeap(NamedTuple):
 
 
 class Arena(NamedTuple):
-    size: Size  # In bytes: the largest frame of an entry.
+    size: Size  # In bytes: that of the largest entry's frame.
     frames: dict[Operation, Frame]  # By function.
     heap: dict[Operation, OnHeap]  # By allocation.
-    loans: dict[Operation, Loan]  # The allocations of entries that lie in their results.
+    loans: dict[Operation, Loan]  # The entries' allocations that lie in their results.
 
 
 def assign_arena(
-    module: Operation,
-    entries: Outputs,
-    algebra: Algebra | None = None,
-    vscales: range = range(1, 17),
-    has_heap: bool = True,
+    module: Operation, entries: Entries, vscales: range = range(1, 17), has_heap: bool = True
 ) -> Arena:
-    """Give each entry the arena as its last argument. No entry may call another."""
+    """Give each entry the arena as its last argument, after the buffers for its results."""
     names = {entry.props["sym_name"] for entry in entries}
     for op in module.walk():
         if op.name == "func.constant" and op.props["value"] in names:
             raise op.error("takes the address of the entry function, which is not supported")
-    assigner = _Assigner(module, entries, algebra or Algebra(), has_heap)
-    vscale = Interval(vscales[0], vscales[-1])
-    assigner.bounds = bound_allocations(
-        module, entries, assigner.algebra, assigner.addressed, vscale
-    )
-    for component in calls.components(module):
+    assigner, graph = _Assigner(module, entries, vscales, has_heap), calls.call_graph(module)
+    for component in calls.strongly_connected(graph):
+        for caller in component if len(entries) > 1 else ():
+            if any(callee in entries and callee not in component for callee in graph[caller]):
+                raise caller.error("calls an entry function, which is not supported")
         assigner.assign([function for function in component if not func.is_external(function)])
-    size = reduce(assigner.algebra.max, (assigner.frames[entry].size for entry in entries))
-    return Arena(size, assigner.frames, assigner.heap, assigner.loans)
+    size = functools.reduce(maximum, (assigner.frames[entry].size for entry in entries), Linear())
+    return Arena(folded(size), assigner.frames, assigner.heap, assigner.loans)
 
 
 class _Assigner:
-    def __init__(
-        self, module: Operation, entries: Outputs, algebra: Algebra, has_heap: bool
-    ) -> None:
-        self.entries, self.algebra, self.has_heap = entries, algebra, has_heap
+    def __init__(self, module: Operation, entries: Entries, vscales: range, has_heap: bool) -> None:
+        self.entries, self.has_heap = entries, has_heap
         self.addressed = calls.addressed_functions(module)
-        self.bounds: dict[Operation, tuple[Interval, ...]] = {}
+        self.bounds = bound_allocations(module, entries, self.addressed, vscales)
+        self._own_dims = {entry: _own_dims(entry, len(entries[entry])) for entry in entries}
         self.frames: dict[Operation, Frame] = {}
         self.heap: dict[Operation, OnHeap] = {}
         self.loans: dict[Operation, Loan] = {}
-        self._dims: dict[Operation, tuple[Formula, ...]] = {}  # What each function is passed.
+        self._dims: dict[Operation, list[Dim]] = {}  # What each function is passed.
         self._freeing: set[Operation] = set()  # Functions that may free what they are passed.
 
     def assign(self, members: list[Operation]) -> None:
@@ -120,23 +125,23 @@ class _Assigner:
             self._freeing.update(members)
         has_frame, component = self.addressed.isdisjoint(members), set(members)
         frames = {f: self._lay_out(f, component, has_frame) for f in members}
-        size: Size = 0
-        for frame in frames.values():
-            size = self.algebra.max(size, frame.size)
-        if isinstance(size, int) and size > limits.ADDRESSABLE_BYTES:
+        size = folded(
+            functools.reduce(maximum, (frame.size for frame in frames.values()), Linear())
+        )
+        if isinstance(size, int) and size > min(limits.ADDRESSABLE_BYTES, signed_range(INDEX)[-1]):
             raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
         if has_frame and (size or not component.isdisjoint(self.entries)):
             self.frames.update({f: frame._replace(size=size) for f, frame in frames.items()})
             # A bound of one dimension may need a dim that the product has lost to a zero.
             planned = (p.op for frame in frames.values() for p in frame.placements)
             used = [size, *(dim for op in planned for dim in self._sizes_used(op))]
-            self._dims.update(dict.fromkeys(members, tuple(dims_in(used))))
+            self._dims.update(dict.fromkeys(members, dims_in(used)))
         for function, frame in frames.items():
             self._apply(function, {placement.op: placement for placement in frame.placements})
 
     def _sizes_used(self, op: Operation) -> list[Size]:
         if op.name == "func.call":
-            return [*self._dims[func.callee(op)]]
+            return list(map(symbol, self._dims[func.callee(op)]))
         return [bounds.high for bounds in self.bounds.get(op, ()) if bounds.high is not None]
 
     def _lay_out(self, function: Operation, component: set[Operation], has_frame: bool) -> Frame:
@@ -175,28 +180,34 @@ class _Assigner:
                 self.heap[op] = why
         for call in framed:
             position = accesses.start.get(call, 0)
-            size, factors = split_product(self._lent(call))
+            size, factors = split_product(self._callee_bytes(call, function))
+            factors = in_order(factors)
             needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
         if function in self.entries and not recursive and len(function.regions[0].blocks) == 1:
             lives = {op: need.request for op, need in needs.items() if not need.factors}
-            arguments = function.body.args
-            results = arguments[len(arguments) - len(self.entries[function]) :]
+            results = function.body.args[len(function.body.args) - len(self.entries[function]) :]
             self.loans |= choose_loans(results, lives, accesses)
             needs = {op: need for op, need in needs.items() if op not in self.loans}
-        offsets, total = lay_out(self.algebra, list(needs.values()))
+        offsets, total = lay_out(list(needs.values()))
         placements = [
-            Placement(op, self.algebra.multiply(size, *factors), offset, lower, upper, align, spans)
+            Placement(op, folded(product(factors) * size), offset, lower, upper, align, spans)
             for (op, need), offset in zip(needs.items(), offsets)
             for (lower, upper, size, align), factors, spans in [need]
         ]
         return Frame(total, placements, [op for op in accesses.start if isinstance(op, Operation)])
 
-    def _lent(self, call: Operation) -> Size:
+    def _callee_bytes(self, call: Operation, caller: Operation) -> Size:
         """The callee's frame, once for each thread that may run it."""
         size, threads = self.frames[func.callee(call)].size, thread_count(call)
-        if threads == 1:
+        size = self._seen_from(caller, size)
+        return size if threads == 1 else folded(round_up(size, ALIGNMENT) * threads)
+
+    def _seen_from(self, function: Operation, size: Size) -> Size:
+        """A callee that entries share may be bounded by dims that this entry lacks."""
+        if len(self.entries) == 1 or function not in self.entries:
             return size
-        return self.algebra.multiply(threads, self.algebra.round_up(size, ALIGNMENT))
+        own = self._own_dims[function]
+        return substitute(size, lambda *place: symbol(Dim(*place)) * (place in own))
 
     def _unplannable(self, allocation: Operation) -> OnHeap | None:
         type = allocation.result.type
@@ -220,27 +231,27 @@ class _Assigner:
         """At its largest."""
         if allocation not in self.bounds:
             return list(allocation.result.type.static_shape)
-        return [self.algebra.max(bounds.high or 0, 0) for bounds in self.bounds[allocation]]
+        return [folded(bounds.high or 0) for bounds in self.bounds[allocation]]
 
-    def _size(self, allocation: Operation) -> tuple[int, tuple[Formula, ...]]:
-        size, factors = byte_size(allocation.result.type.element), list[Formula]()
+    def _size(self, allocation: Operation) -> tuple[int, tuple[Linear, ...]]:
+        size, factors = byte_size(allocation.result.type.element), list[Linear]()
         for constant, others in map(split_product, self._shape(allocation)):
             size *= constant
             factors += others
-        return size, tuple(sorted(factors, key=lambda factor: factor.serial)) if size else ()
+        return size, in_order(factors) if size else ()
 
     # Rewriting.
 
     def _apply(self, function: Operation, placements: dict[Operation, Placement]) -> None:
-        ops, arena, writer = function.walk(), None, None
+        ops, arena, writer, is_entry = function.walk(), None, None, function in self.entries
         if function in self.frames:
             dims = self._dims[function]
-            arena, passed = _add_arena(function, 0 if function in self.entries else len(dims))
-            if dims and function in self.entries:
+            arena, passed = _add_arena(function, 0 if is_entry else len(dims))
+            if dims and is_entry:
                 writer = from_arguments(start_of(function), function.body.args)
             elif dims:
-                values = {dim.place: value for dim, value in zip(dims, passed)}
-                writer = SizeWriter(start_of(function), lambda _, *place: values[place])
+                values = dict(zip(dims, passed))
+                writer = SizeWriter(start_of(function), lambda _, *place: values[Dim(*place)])
 
         def value(size: Size, user: Operation) -> Value:
             if isinstance(size, int):
@@ -248,15 +259,14 @@ class _Assigner:
             assert writer is not None
             return writer.value(size)
 
-        if function in self.entries:
-            loans = {op: x for op, x in self.loans.items() if x.room.result.block is function.body}
-            lent = dict.fromkeys(loan.room for loan in loans.values())
-            rooms = {room: open_room(function, room) for room in lent}
-            for op, loan in loans.items():
-                _replace_by_view(op, rooms[loan.room], value(loan.offset, op))
+        loans = {op: loan for op, loan in self.loans.items() if op.parent} if is_entry else {}
+        lent = dict.fromkeys(loan.room for loan in loans.values())
+        rooms = {room: open_room(function, room) for room in lent}
+        for op, loan in loans.items():
+            _replace_by_view(op, rooms[loan.room], value(loan.offset, op))
         for op in (op for op in ops if op.parent is not None):
             if op.name == "func.call" and (callee := func.callee(op)) in self.frames:
-                builder, size = Builder.before(op), value(self._lent(op), op)
+                builder, size = Builder.before(op), value(self._callee_bytes(op, function), op)
                 if arena is None:
                     frame = builder.value("memref.alloc", [[size]], _BYTES, alignment=ALIGNMENT)
                     assert frame.op is not None
@@ -266,7 +276,10 @@ class _Assigner:
                 else:
                     offset = value(placements[op].offset if op in placements else 0, op)
                     frame = builder.value("memref.view", [arena, offset, size], _BYTES)
-                op.set_operands([*op.operands, *(value(d, op) for d in self._dims[callee]), frame])
+                sizes = [
+                    value(self._seen_from(function, symbol(d)), op) for d in self._dims[callee]
+                ]
+                op.set_operands([*op.operands, *sizes, frame])
                 op.props["arg_attrs"] = None
             elif op in placements:
                 assert arena is not None
@@ -274,12 +287,18 @@ class _Assigner:
                 if sizes := op.group("dynamicSizes"):
                     limits = (s for s, n in zip(self._shape(op), op.result.type.shape) if n is None)
                     for size, limit in zip(sizes, limits):
-                        if function not in self.entries or not is_size_of_argument(size, function):
+                        if not is_entry or not is_size_of_argument(size, function):
                             require(op, size, "ule", value(limit, op))
                     operands = [arena, shift, value(placements[op].size, op)]
                     source = Builder.before(op).value("memref.view", operands, _BYTES)
                     shift = value(0, op)
                 _replace_by_view(op, source, shift)
+
+
+def _own_dims(entry: Operation, outputs: int) -> set[Dim]:
+    types = func.signature(entry).inputs
+    shapes = [t.shape if isinstance(t, MemRefType) else () for t in types[: len(types) - outputs]]
+    return {Dim(i, a) for i, shape in enumerate(shapes) for a, n in enumerate(shape) if n is None}
 
 
 def _replace_by_view(allocation: Operation, source: Value, shift: Value) -> None:

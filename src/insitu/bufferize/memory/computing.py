@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 
-from ...analysis.indices.sizes import Formula, Kind, Size, compute, formulas_in
+from ...analysis.indices.linear import VALUE
+from ...analysis.indices.sizes import Kind, Size, compute, signed_range
 from ...dialects.common.slices import index_value
-from ...ir import Builder, Operation, Value
-
-VALUE = -1  # In place of an axis: the argument is an integer, and the dim is its value.
+from ...ir import INDEX, Builder, Operation, Value
 
 _OPS = {"add": "addi", "mul": "muli", "div": "floordivsi", "min": "minsi", "max": "maxsi"}
 
@@ -17,17 +17,16 @@ class SizeWriter:
     """Computes each formula once, before `anchor`. `leaf` gives the value of a dim."""
 
     def __init__(self, anchor: Operation, leaf: Callable[[Builder, int, int], Value]) -> None:
-        self._builder, self._leaf = Builder.before(anchor), leaf
-        self._values: dict[Formula, Value] = {}
+        self._builder = Builder.before(anchor)
+        self._leaf = functools.partial(leaf, self._builder)
+        self._values: dict[Hashable, Value] = {}
 
     def value(self, size: Size) -> Value:
-        for formula in formulas_in([size], self._values):
-            if formula.kind == "dim":
-                self._values[formula] = self._leaf(self._builder, *formula.place)
-        return compute([size], self._values, self._constant, self._apply)[0]
+        return compute([size], self._leaf, self._constant, self._apply, self._values)[0]
 
     def _constant(self, number: int) -> Value:
-        return index_value(self._builder, max(min(number, (1 << 63) - 1), -1 << 63))
+        words = signed_range(INDEX)
+        return index_value(self._builder, max(min(number, words[-1]), words[0]))
 
     def _apply(self, kind: Kind, left: Value, right: Value) -> Value:
         return self._builder.value(f"arith.{_OPS[kind]}", [left, right])

@@ -12,12 +12,13 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...analysis.indices.sizes import Algebra, Formula, Size
+from ...analysis.indices import Linear, Size, folded, maximum, round_up
+from ...analysis.indices.linear import product
 from .planner import Request, Span, extent, plan_with_gaps
 
 ALIGNMENT = 64
 
-Factors = tuple[Formula, ...]
+Factors = tuple[Linear, ...]
 
 
 class Need(NamedTuple):
@@ -35,26 +36,26 @@ class _Group(NamedTuple):
     members: list[int]
 
 
-def lay_out(algebra: Algebra, needs: Sequence[Need]) -> tuple[list[Size], Size]:
+def lay_out(needs: Sequence[Need]) -> tuple[list[Size], Size]:
     """The offset of each, and the size of the frame."""
     offsets: list[Size] = [0] * len(needs)
 
     def place(members: Sequence[int], factors: Factors, base: Size) -> int:
-        requests, scale = [needs[i].request for i in members], algebra.multiply(*factors)
+        requests, scale = [needs[i].request for i in members], product(factors)
         planned = plan_with_gaps(requests, [needs[i].spans for i in members])
         for i, offset in zip(members, planned):
-            offsets[i] = algebra.add(base, algebra.multiply(offset, scale)) if factors else offset
+            offsets[i] = folded(scale * offset + base) if factors else offset
         return extent(requests, planned)
 
     top: Size = place([i for i, need in enumerate(needs) if not need.factors], (), 0)
     for slot in _slots(sorted(_groups(needs), key=lambda group: group.lower)):
-        top, largest = algebra.round_up(top, ALIGNMENT), dict[Factors, int]()
+        top, largest = round_up(top, ALIGNMENT), dict[Factors, int]()
         for group in slot:
             size = place(group.members, group.factors, top)
             largest[group.factors] = max(size, largest.get(group.factors, 0))
-        sizes = [algebra.multiply(size, *factors) for factors, size in largest.items()]
-        top = algebra.add(top, functools.reduce(algebra.max, sizes))
-    return offsets, top
+        sizes = [product(factors) * size for factors, size in largest.items()]
+        top = functools.reduce(maximum, sizes) + top
+    return offsets, folded(top)
 
 
 def _groups(needs: Sequence[Need]) -> Iterator[_Group]:

@@ -14,26 +14,23 @@ from collections.abc import Collection, Mapping
 from ...analysis import calls
 from ...analysis.accesses import BufferAccesses, is_buffer
 from ...analysis.channels import CARRIERS
-from ...analysis.indices.intervals import Cause, Interval, exactly
-from ...analysis.indices.sizes import Algebra, Size
+from ...analysis.indices import FunctionFacts, Size, folded, join
 from ...dialects import func, memref
-from ...ir import INDEX, Builder, MemRefType, Operation, ShapedType, Value
+from ...ir import Builder, MemRefType, Operation, ShapedType, Value
 from ..copies import layouts
 from ..copies.forwarding import forward_copies
 from ..copies.leftovers import remove_leftovers
 from ..copies.results import Delivery, deliver_results
-from .computing import VALUE, from_arguments, is_size_of_argument, require, start_of
-from .extents import Extent, Extents, unknown
+from .bounding import own_intervals
+from .computing import from_arguments, is_size_of_argument, require, start_of
 
 Shapes = dict[int, tuple[Size, ...]]  # By result, in the order of the new parameters.
 
 
-def place_results(
-    module: Operation, entries: Collection[Operation], algebra: Algebra
-) -> dict[Operation, Shapes]:
-    """Returns the shapes of the results that each function now takes buffers for."""
+def place_results(module: Operation, entries: Collection[Operation]) -> dict[Operation, Shapes]:
+    """Returns the shapes of the results that each entry now takes buffers for."""
     if not any(_returns_buffers(function) for function in func.functions(module)):
-        return {}
+        return {entry: {} for entry in entries}
     graph, fixed = calls.call_graph(module), calls.addressed_functions(module)
     placed: dict[Operation, Shapes] = {}
     for component in calls.strongly_connected(graph):
@@ -42,33 +39,17 @@ def place_results(
                 _pass_buffers(call, placed.get(func.callee(call), {}))
             is_free = function not in fixed and not calls.is_recursive(component, graph)
             if is_free and _returns_buffers(function):
-                placed[function] = _take_buffers(function, algebra, function in entries)
-    return placed
+                placed[function] = _take_buffers(function, function in entries)
+    return {entry: placed.get(entry, {}) for entry in entries}
 
 
 def _returns_buffers(function: Operation) -> bool:
     return any(isinstance(type, MemRefType) for type in func.signature(function).results)
 
 
-def own_extents(function: Operation, algebra: Algebra, knows_integers: bool) -> list[Extent]:
-    """Each dynamic size of an argument is a dim."""
-    extents = []
-    for i, type in enumerate(value.type for value in function.body.args):
-        if isinstance(type, MemRefType):
-            sizes = [algebra.dim(i, axis) if n is None else n for axis, n in enumerate(type.shape)]
-            extents.append(tuple(map(exactly, sizes)))
-        elif knows_integers and type is INDEX:
-            extents.append((exactly(algebra.dim(i, VALUE)),))
-        else:
-            what = f"the value of argument {i} of @{function.props['sym_name']}"
-            extents.append(unknown(type, Cause(what, function.loc)))
-    return extents
-
-
-def _take_buffers(function: Operation, algebra: Algebra, is_entry: bool) -> Shapes:
+def _take_buffers(function: Operation, is_entry: bool) -> Shapes:
     ends, types = func.returns(function), func.signature(function).results
-    arguments = own_extents(function, algebra, knows_integers=not is_entry)
-    extents = Extents(algebra, function, arguments, Interval(1))
+    facts = FunctionFacts(function, own_intervals(function, knows_integers=not is_entry))
     accesses, shapes = BufferAccesses(function), Shapes()
     origins = {
         (end, index): accesses.reaching([accesses.locate(value).root or value])
@@ -81,10 +62,9 @@ def _take_buffers(function: Operation, algebra: Algebra, is_entry: bool) -> Shap
     for index, type in enumerate(types) if ends else ():
         if not isinstance(type, MemRefType) or isinstance(type.element, ShapedType):
             continue
-        sizes = [
-            bounds.exact for bounds in extents.join([extents[e.operands[index]] for e in ends])
-        ]
-        # The entry's caller gets a copy anyway. Any other would notice one, unless it is the owner.
+        returned = [facts.intervals(end.operands[index]) for end in ends]
+        sizes = [join(column).exact for column in zip(*returned)]
+        # An entry's caller gets a copy anyway. Any other would notice one, unless it is the owner.
         may_move = is_entry or (
             type.layout is None
             and all(
@@ -94,12 +74,12 @@ def _take_buffers(function: Operation, algebra: Algebra, is_entry: bool) -> Shap
             )
         )
         if may_move and None not in sizes:
-            shapes[index] = tuple(algebra.max(size, 0) for size in sizes if size is not None)
+            shapes[index] = tuple(folded(size) for size in sizes if size is not None)
     if shapes:
         moving = {
             root for (_, index), roots in origins.items() if index in shapes for root in roots
         }
-        _check_sizes(function, extents, moving)
+        _check_sizes(function, facts, moving)
         deliveries = {index: Delivery(layouts.dense_type(types[index])) for index in shapes}
         outputs = deliver_results(function, deliveries, {})
         forward_copies(function, lambda op: op.name == "memref.alloc", (), outputs, True)
@@ -113,12 +93,14 @@ def _is_made_inside(root: Value, function: Operation) -> bool:
     return root.op.name in ("memref.alloc", "arith.select", *CARRIERS)
 
 
-def _check_sizes(function: Operation, extents: Extents, roots: set[Value]) -> None:
+def _check_sizes(function: Operation, facts: FunctionFacts, roots: set[Value]) -> None:
     """These may be computed right in the caller's buffer, which has the planned size."""
     writer = from_arguments(start_of(function), function.body.args)
     for op in function.walk():
         if op.name == "memref.alloc" and op.result in roots:
-            dynamic = [b for b, n in zip(extents[op.result], op.result.type.shape) if n is None]
+            dynamic = [
+                b for b, n in zip(facts.intervals(op.result), op.result.type.shape) if n is None
+            ]
             for size, bounds in zip(op.group("dynamicSizes"), dynamic):
                 if bounds.exact is not None and not is_size_of_argument(size, function):
                     require(op, size, "eq", writer.value(bounds.exact))

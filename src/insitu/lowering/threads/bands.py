@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ...analysis.indices import Linear, LinearForms, of_expression, static_trips, upper_bound
+from ...analysis.indices import Compound, Linear, Prover, static_trips, symbol
 from ...dialects.common.slices import Index, constant_int
-from ...ir import INDEX, Operation, Value
+from ...ir import Operation, Value
+from ...ir.loops import Extent, counter_of, counters_of
 
-_DEPTH = 12  # How far up the use chain a value is followed.
+_DEPTH = 24  # How far up the use chain a value is followed.
 _NOTHING = Linear(0)
+_TRIP = "trip"
+_FOLLOWED = (
+    *(f"affine.{name}" for name in ("apply", "min", "max")),
+    *(f"arith.{name}" for name in ("addi", "subi", "muli", "minsi")),
+)
 
 
 class Band(NamedTuple):
@@ -46,89 +52,65 @@ class Band(NamedTuple):
         return first <= last and (first, last) != (0, 0)
 
 
+class _Checkable(Prover):
+    """Reads only what `check_trips` can follow too, so that it confirms each choice."""
+
+    def __init__(self, loop: Operation) -> None:
+        super().__init__(depth=_DEPTH)
+        self._loop = loop
+
+    def _describe(self, name: Value | Extent) -> Linear | None:
+        assert isinstance(name, Value)
+        owner = name.block.parent_op
+        is_inner = not name.op and owner and owner.name == "scf.for" and self._loop.defines(name)
+        return super()._describe(name) if is_inner or name.defined_by(*_FOLLOWED) else None
+
+
 class Bands:
     """None stands for an index of which nothing is known."""
 
     def __init__(self, loop: Operation) -> None:
         self.trips = static_trips(loop)
-        self._loop = loop
-        self._forms = LinearForms()
-        self._known: dict[Hashable, Band | None] = {}
+        self._loop, self._prover = loop, _Checkable(loop)
+        self._bands: dict[Index, Band | None] = {}
+        for (counter,), lower, upper, step in counters_of(loop):
+            if (stride := constant_int(step) or 0) > 0:
+                first, end = self._prover.bound(lower, False), self._prover.bound(upper, True)
+                self._prover.declare_counter(_TRIP, 0, (end - first).ceildiv(stride))
+                self._prover.assign(counter, first + symbol(_TRIP) * stride)
 
-    def of(self, index: Index, depth: int = _DEPTH) -> Band | None:
-        if (number := constant_int(index)) is not None:
-            return Band(number, number)
-        is_index = isinstance(index, Value) and index.type is INDEX
-        return self._of_form(self._forms(index), depth) if is_index else None
+    def of(self, index: Index) -> Band | None:
+        if index not in self._bands:
+            form = self._prover.form(index)
+            anchor = self._anchor(form, _DEPTH)
+            low, high = self._prover.least(form - anchor), self._prover.most(form - anchor)
+            slope, base = anchor.terms.get(_TRIP, 0), anchor.without(_TRIP)
+            self._bands[index] = (
+                None if low is None or high is None else Band(low, high, slope, base)
+            )
+        return self._bands[index]
 
     def most(self, size: Index) -> int | None:
-        bounds = [upper_bound(size), (ends := self._ends(self.of(size))) and ends[1]]
-        return min((bound for bound in bounds if isinstance(bound, int)), default=None)
+        return self._prover.most(self._prover.form(size))
 
-    def _ends(self, band: Band | None) -> tuple[int, int] | None:
-        """Over all trips."""
-        if band is None or band.base.terms or (band.slope and not self.trips):
-            return None
-        drift = band.slope * ((self.trips or 1) - 1)
-        return band.low + min(drift, 0), band.high + max(drift, 0)
-
-    def _of_form(self, form: Linear, depth: int) -> Band | None:
-        total = Band(form.constant, form.constant)
+    def _anchor(self, form: Linear, depth: int) -> Linear:
+        """A guess at `base + slope * trip`. A poor one only makes the band wide."""
+        total = _NOTHING
         for term, factor in form.terms.items():
-            if term not in self._known:
-                self._known[term] = self._of_term(term, depth - 1) if depth else None
-            if (band := self._known[term]) is None:
-                return None
-            total = total.plus(band.times(factor))
+            if term == _TRIP or all(map(self._is_invariant, symbol(term).symbols)):
+                total += symbol(term) * factor
+            elif depth and (start := self._start_of(term)):
+                total += self._anchor(start, depth - 1) * factor
         return total
 
-    def _of_term(self, term: Hashable, depth: int) -> Band | None:
-        fixed = Band(0, 0, 0, Linear(0, {term: 1}))
-        if isinstance(term, tuple):
-            kind, left, right = term[0], *(self._of_form(form, depth) for form in term[1:])
-            if all(band and band.low == band.high and not band.slope for band in (left, right)):
-                return fixed
-            return _divided(kind, left, term[2].as_constant or 0)
-        assert isinstance(term, Value)
-        if not self._loop.defines(term):
-            return fixed
-        if term.op is None:
-            owner = term.block.parent_op
-            is_counter = owner and owner.name == "scf.for" and not term.index
-            return self._counter(owner, depth) if owner and is_counter else None
-        if term.op.name in ("affine.min", "affine.max"):
-            return self._extreme(term.op, depth)
+    def _start_of(self, term: Hashable) -> Linear | None:
+        """For an inner loop's counter, its first value. For a clamp, what is clamped."""
+        if isinstance(term, Value) and (counter := counter_of(term)):
+            return self._prover.bound(counter.lower, False)
+        if isinstance(term, Compound) and term.kind in ("min", "max"):
+            moving = (c for c in term.operands if not all(map(self._is_invariant, c.symbols)))
+            return next(moving)
         return None
 
-    def _counter(self, loop: Operation, depth: int) -> Band | None:
-        lower, step = self.of(loop.operands[0], depth), constant_int(loop.operands[2])
-        if lower is None or step is None or step <= 0 or loop.props["unsignedCmp"]:
-            return None
-        if loop is self._loop:
-            return lower.plus(Band(0, 0, step))
-        span = self._forms(loop.operands[1]) - self._forms(loop.operands[0])
-        ends = self._ends(self._of_form(span, depth))
-        most = ends[1] if ends else upper_bound(loop.operands[1]) if lower == Band(0, 0) else None
-        return None if most is None else lower.plus(Band(0, max(most - 1, 0) // step * step))
-
-    def _extreme(self, op: Operation, depth: int) -> Band | None:
-        """Known where one case always wins, as when a clamp never takes effect."""
-        map, inputs = op.props["map"], [self._forms(operand) for operand in op.operands]
-        dims, symbols = inputs[: map.dim_count], inputs[map.dim_count :]
-        cases = [of_expression(expr, dims, symbols) for expr in map.results]
-        sign = 1 if op.name == "affine.min" else -1
-        for case in cases:
-            gaps = (self._ends(self._of_form((other - case) * sign, depth)) for other in cases)
-            if all(gap and gap[0] >= 0 for gap in gaps):
-                return self._of_form(case, depth)
-        return None
-
-
-def _divided(kind: str, band: Band | None, divisor: int) -> Band | None:
-    if divisor <= 0:
-        return None
-    if kind == "mod":
-        return Band(0, divisor - 1)
-    if kind != "floordiv" or band is None or band.base.terms or band.slope % divisor:
-        return None
-    return Band(band.low // divisor, band.high // divisor, band.slope // divisor)
+    def _is_invariant(self, name: Hashable) -> bool:
+        return isinstance(name, Value) and not self._loop.defines(name)

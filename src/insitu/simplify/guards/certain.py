@@ -12,10 +12,11 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterator
 
 from ...analysis.effects import is_observable
-from ...analysis.indices import Linear, LinearForms, of_expression
+from ...analysis.indices import Linear, LinearForms
+from ...analysis.indices.sizes import signed_range
 from ...analysis.reaches import Reach, reach_of
 from ...dialects import func, linalg
-from ...ir import TERMINATOR, Block, Operation
+from ...ir import INDEX, TERMINATOR, Block, Operation
 from ...ir.loops import Bound, Extent, Extreme, counters_of
 from .guard import name_of
 
@@ -69,7 +70,7 @@ class _Search:
                 return None
             ends = counter[0] * factor, counter[-1] * factor
             least, most = least + min(ends), most + max(ends)
-        return (least, most) if -(1 << 63) <= least <= most < 1 << 63 else None
+        return (least, most) if all(end in signed_range(INDEX) for end in (least, most)) else None
 
     def overrun(self, op: Operation, reach: Reach) -> str | None:
         forms, shape = self._forms, reach.whole.type.shape
@@ -84,8 +85,7 @@ class _Search:
             return None
         starts = [forms(span.start) for span in reach.spans]
         if reach.map is not None:
-            inputs, count = list(map(forms, reach.inputs)), reach.map.dim_count
-            starts = [of_expression(e, inputs[:count], inputs[count:]) for e in reach.map.results]
+            starts = forms.of_map(reach.map, reach.inputs)
         for axis, (start, span, size) in enumerate(zip(starts, reach.spans, shape)):
             for form in (start, start + forms(span.stride) * (forms(span.length) - 1)):
                 for index in self._extremes(form) or ():

@@ -50,9 +50,7 @@ def is_proved(facts: Facts, reach: Reach, axis: int) -> bool:
     prover, span = facts.prover, reach.spans[axis]
     start, stride = prover.exact(span.start), constant_int(span.stride)
     if reach.map is not None:
-        if (found := prover.of_map(reach.map, reach.inputs)) is None:
-            return False
-        start = found[axis]
+        start = prover.of_map(reach.map, reach.inputs)[axis]
     if stride is None or stride < 0 or not prover.at_least(start, 0):
         return False
     if reach.steps is not None and span is reach.spans[-1]:

@@ -14,7 +14,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ...analysis.effects import is_pure, is_speculatable, nested, own_effects
-from ...analysis.indices import Linear, LinearForms, of_expression
+from ...analysis.indices import Linear, LinearForms
 from ...analysis.reaches import Reach
 from ...dialects import affine
 from ...dialects.common.slices import Index
@@ -72,24 +72,16 @@ class LoopRanges:
             return None
         form = self._forms(start)
         if (map := reach.map) is not None:
-            inputs = [self._forms(value) for value in reach.inputs]
-            form = of_expression(map.results[axis], inputs, inputs[map.dim_count :])
+            form = self._forms.of_map(map, reach.inputs)[axis]
         slopes = {t: n for t, n in form.terms.items() if isinstance(t, Value) and t in counters}
         rest = form - Linear(0, dict(slopes.items()))
-        return None if _computation(loop, list(_values_in(rest)), {}) is None else slopes
+        others = [name for name in rest.symbols if isinstance(name, Value)]
+        return None if _computation(loop, others, {}) is None else slopes
 
 
 def _is_quiet(loop: Operation) -> bool:
     """What a loop prints or calls has to happen up to the trip that fails."""
     return not any(own_effects(op).unknown and op.name != "cf.assert" for op in nested(loop))
-
-
-def _values_in(form: Linear) -> Iterator[Value]:
-    for term in form.terms:
-        if isinstance(term, tuple):
-            yield from itertools.chain(*map(_values_in, term[1:]))
-        elif isinstance(term, Value):
-            yield term
 
 
 def _computation(

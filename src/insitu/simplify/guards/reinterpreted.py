@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...analysis.accesses import VIEWS
 from ...dialects import arith, memref
 from ...ir import I1, MemRefType, Operation, Value, byte_size
+from ...ir.views import view_chain
 from .guard import Facts, Guard
 
 _MOST_VIEWS = 64
@@ -53,10 +54,7 @@ def check_reinterpretation(op: Operation, entries: Collection[Operation], facts:
 
 def _buffer_of(view: Value, entries: Collection[Operation]) -> Value | None:
     """The whole buffer, where the function can see it."""
-    for _ in range(_MOST_VIEWS):
-        if view.op is None or view.op.name not in VIEWS:
-            break
-        view = view.op.operands[0]
+    *_, view = itertools.islice(view_chain(view), _MOST_VIEWS)
     is_argument = view.op is None and any(view.block is entry.body for entry in entries)
     is_whole = is_argument or view.defined_by(*memref.ALLOCATIONS, "memref.get_global")
     return view if is_whole and isinstance(view.type, MemRefType) else None

@@ -16,7 +16,6 @@ from ....ir.definition import definition_of
 from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
-_DIVISOR_DEPTH = 8
 
 _Choice = tuple[Value | None, int, Index]  # If this holds, that tile, and the offset within it.
 
@@ -54,7 +53,7 @@ def each_row(
     for limit in limits:
         left = index_op(builder, "subi", limit, scaled(builder, start))
         count = index_op(builder, "minsi", count, left)
-    divisors = (known_divisor(limit, _DIVISOR_DEPTH) for limit in limits)
+    divisors = map(known_divisor, limits)
     step = math.gcd(_UNROLL, span, *divisors) if unrolls else 1
     loop = scf.build_for(builder, 0, count, step, carried)
     inside, (row, *values) = builder.inside(loop.body), loop.body.args
