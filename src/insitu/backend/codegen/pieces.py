@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ...ir import Block, Operation, Value, VectorType
+from ...ir import CALL, Block, Operation, Value, VectorType
 from .crossing import get, put, room_for
 from .function import RUN, Function
 from .values import Buffer, Held, Reg, Term
@@ -25,7 +25,7 @@ def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
     plan: dict[Block, list[list[Operation]]] = {}
     weights: dict[Operation, int] = {}
     for op in reversed(function.walk()):
-        weights[op] = _BRANCHING if op.regions or op.name == "func.call" else 1
+        weights[op] = _BRANCHING if op.regions or op.has(CALL) else 1
         for block in (block for region in op.regions for block in region.blocks):
             ops = block.ops[:-1]
             weight = sum(weights[inner] for inner in ops)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from .emitter import Emitter
-from .values import Reg, Scalable, Term, constant
+from .values import Reg, Scalable, Term, constant, integers
 
 
 def length(fn: Emitter, lanes: Term) -> Term:
@@ -52,8 +52,11 @@ def where_live(fn: Emitter, row: Reg, other: Reg) -> Reg:
     return row if mask is None else fn.select(mask, row, other)
 
 
-def step(fn: Emitter, element: str, lanes: Scalable) -> Reg:
-    return fn.call(element, lanes, "llvm.stepvector")
+def step(fn: Emitter, element: str, lanes: int) -> Reg:
+    """The row 0, 1, 2, ..."""
+    if isinstance(lanes, Scalable):
+        return fn.call(element, lanes, "llvm.stepvector")
+    return integers(element, range(lanes))
 
 
 def lane_at(fn: Emitter, row: Reg, position: Term) -> Reg:

@@ -9,9 +9,10 @@ import numpy as np
 from ...ir import Type, byte_size
 from .access import load, load_on_demand, masked_read, masked_write, store
 from .function import Function
+from .gathers import Scattered
 from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, segments, splat
 from .scalable_rows import read_scalable, write_scalable
-from .values import Reg, Scalable, Term, element_of, integers
+from .values import Reg, Scalable, Term, element_of
 
 # Up to this stride, loading whole rows and shuffling is quicker than loading lane by lane.
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -25,24 +26,13 @@ def _active_prefix(mask: Reg | None, lanes: int) -> int | None:
     return sum(known) if known is not None and known == sorted(known, reverse=True) else None
 
 
-def _lane_pointers(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
-    counts = integers(fn.index_type, range(lanes))
-    steps = fn.binary("mul", counts, splat(fn, fn.as_reg(stride), lanes))
-    return fn.advance(pointer, steps, byte_size(scalar), inbounds=False)
-
-
 def _cut(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
 ) -> Iterator[tuple[Reg, Term, Type, Reg | None, Reg]]:
     for start, stop in segments(fn, row):
         first = fn.advance(pointer, fn.multiply(start, stride), byte_size(scalar), mask is None)
-        yield (
-            first,
-            stride,
-            scalar,
-            mask and part(fn, mask, start, stop),
-            part(fn, row, start, stop),
-        )
+        active = mask and part(fn, mask, start, stop)
+        yield first, stride, scalar, active, part(fn, row, start, stop)
 
 
 def read_row(
@@ -78,8 +68,7 @@ def _read_segment(
     assert mask is not None
     if is_dense:
         return masked_read(fn, "load", pointer, scalar, mask, other)
-    pointers = _lane_pointers(fn, pointer, stride, scalar, lanes)
-    return masked_read(fn, "gather", pointers, scalar, mask, other)
+    return Scattered(fn, pointer, stride, scalar).read(mask, other)
 
 
 def _read_whole(fn: Function, pointer: Reg, stride: Term, scalar: Type, lanes: int) -> Reg:
@@ -109,10 +98,11 @@ def _write_segment(
     fn: Function, pointer: Reg, stride: Term, scalar: Type, mask: Reg | None, row: Reg
 ) -> None:
     count, is_dense = _active_prefix(mask, row.lanes), stride == 1 or row.lanes == 1
-    if count is None:
+    if count is None and not is_dense:
+        Scattered(fn, pointer, stride, scalar).write(mask, row)
+    elif count is None:
         assert mask is not None
-        target = pointer if is_dense else _lane_pointers(fn, pointer, stride, scalar, row.lanes)
-        masked_write(fn, "store" if is_dense else "scatter", target, scalar, mask, row)
+        masked_write(fn, "store", pointer, scalar, mask, row)
     elif is_dense and count > 1:
         store(fn, pointer, part(fn, row, 0, count), scalar)
     else:

@@ -5,19 +5,15 @@ What has no instruction goes through the stack, on which a vector lies dense and
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...dialects import vector
 from ...ir import Operation, Type, VectorType, bit_width, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
-from .emitter import TRUE
 from .function import Function
-from .lanes import build, lane, splat
-from .predicates import lane_at, length, with_lane
+from .predicates import length
 from .rows import read_row, write_row
 from .values import (
     Held,
@@ -170,53 +166,3 @@ def insert_part(fn: Function, op: Operation) -> Held:
     slot, place = _place_of_part(fn, op, part.type)
     store_dense(fn, place, fn.rows(part), part.type)
     return load_dense(fn, slot, op.result.type)
-
-
-def _candidates(
-    fn: Function, op: Operation, type: Type
-) -> tuple[list[tuple[Reg, range]], Term | None]:
-    """The runs of rows that a position may mean, each with its condition, and the lane if any."""
-    position, axis = fn.indices(vector.position(op)), scalable_axis(type)
-    assert axis is not None
-    shape = [n for i, n in enumerate(type.static_shape) if i != axis]
-    in_row = position.pop(axis) if axis < len(position) else None
-    run = math.prod(shape[len(position) :])
-    choices = [[p % n] if isinstance(p, int) else range(n) for p, n in zip(position, shape)]
-    runs = []
-    for index in itertools.product(*choices):
-        first, is_meant = 0, TRUE
-        for i, wanted, size in zip(index, position, shape):
-            first = first * size + i
-            if not isinstance(wanted, int):
-                is_meant = fn.both(is_meant, fn.test("eq", wanted, i))
-        runs.append((is_meant, range(first * run, (first + 1) * run)))
-    return runs, max(in_row, 0) if isinstance(in_row, int) else in_row
-
-
-def extract(fn: Function, op: Operation) -> Held:
-    source, type = fn.rows(op.operands[0]), op.result.type
-    ((_, first), *others), position = _candidates(fn, op, op.operands[0].type)
-    rows = [source[i] for i in first]
-    for is_meant, run in others:
-        rows = [fn.select(is_meant, source[i], row) for i, row in zip(run, rows)]
-    if position is None and scalable_axis(type) is not None:
-        return rows
-    scalars = [fn.freeze(lane_at(fn, row, position or 0)) for row in rows]
-    lanes = fn.rows_of(type)[1]
-    if isinstance(lanes, Scalable):
-        return [splat(fn, scalars[0], lanes)]
-    if not lanes:
-        return scalars
-    return [build(fn, scalars[start : start + lanes]) for start in range(0, len(scalars), lanes)]
-
-
-def insert(fn: Function, op: Operation) -> Held:
-    value, rows = fn.rows(op.operands[0]), list(fn.rows(op.operands[1]))
-    runs, position = _candidates(fn, op, op.result.type)
-    if position is not None:
-        value = [lane(fn, row, i) for row in value for i in range(row.lanes or 1)]
-    for is_meant, run in runs:
-        for i, new in zip(run, value):
-            updated = new if position is None else with_lane(fn, rows[i], position, new)
-            rows[i] = fn.select(is_meant, updated, rows[i])
-    return rows

@@ -1,8 +1,13 @@
-"""Rules for the vector ops that read and write memory."""
+"""Rules for the vector ops that read and write memory.
+
+A transfer, load or store becomes one access for each row, along the axis of unit stride if there is
+one. Its permutation and broadcasts only renumber lanes, and its bounds become a mask.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +17,11 @@ from ...ir import Operation, Type, VectorType, byte_size
 from .access import address, element_size, load_value, masked_read, masked_write, store_value
 from .emitter import TRUE
 from .function import Function, rule
-from .lanes import as_held, known_lanes, numbered, numbering, rearrange, splat
+from .gathers import Scattered
+from .lanes import as_held, known_lanes, numbered, numbering, rearrange
 from .predicates import live
 from .rows import read_row, write_row
-from .scalable_rows import can_gather, read_indexed, write_indexed
-from .values import Held, Reg, Scalable, Term, Unsupported, element_of, scalable_axis
+from .values import Held, Reg, Scalable, Term, Unsupported, constant, element_of, scalable_axis
 from .vectors import box_mask
 
 _SHORT_ROW = 4
@@ -95,42 +100,42 @@ def _shape(fn: Function, type: Type) -> list[int]:
     return [lanes if axis == scaled else size for axis, size in enumerate(type.static_shape)]
 
 
-def _transfer_box(fn: Function, op: Operation) -> tuple[_Box, list[int]]:
+def _transfer_box(fn: Function, op: Operation, type: Type) -> tuple[_Box, list[int]]:
     """The box, and the dimension of the vector that each of its axes is."""
-    base, type = op.operand("base"), vector.transferred_type(op)
+    base, (map, in_bounds) = op.operand("base"), vector.window_of(op, type)
     buffer, indices, cell = fn.buffer(base), fn.indices(op.group("indices")), base.type.element
     shape, scaled = _shape(fn, type), scalable_axis(type)
     if scalable_axis(cell) is not None:
         raise Unsupported("a transfer on a memref of scalable vectors")
-    results = op.props["permutation_map"].results
+    results = map.results
     if cell.element is not type.element or type.shape[len(results) :] != cell.shape:
         raise Unsupported(f"a transfer that takes elements of type '{cell}' for '{type}'")
-    axis_of = vector.moving_axes(op.props["permutation_map"])
+    axis_of = vector.moving_axes(map)
     in_memory_order = list(axis_of)
     strides: dict[int, Term] = {}
     room: dict[int, Term] = dict(enumerate(shape))
     scalars_in_cell = element_size(cell) // byte_size(type.element)
+    base_strides = [*[1] * (map.dim_count - base.type.rank), *buffer.strides]
     for d, axis in axis_of.items():
-        strides[d] = fn.multiply(buffer.strides[axis], scalars_in_cell)
-        if not op.props["in_bounds"][d]:
+        strides[d] = fn.multiply(base_strides[axis], scalars_in_cell)
+        if not in_bounds[d]:
             room[d] = fn.subtract(buffer.sizes[axis], indices[axis])
     # In a memref of vectors, the last dimensions lie inside one element.
     inner = range(len(results), type.rank)
     for d in inner:
-        strides[d] = (
-            1 if d == inner[-1] else scalars_in_cell // int(np.prod(type.shape[inner[0] : d + 1]))
-        )
+        strides[d] = 1 if d == inner[-1] else scalars_in_cell // math.prod(shape[inner[0] : d + 1])
     dims = [*in_memory_order, *inner]
-    long = [d for d in dims if type.shape[d] > 1]
+    long = [d for d in dims if shape[d] > 1]
     along = ([d for d in long if strides[d] == 1] or long or dims)[-1:]
     along = [d for d in dims if d == scaled] or along
     dims = [d for d in dims if d not in along] + along
 
-    mask = fn.rows(operand) if (operand := op.optional("mask")) else None
-    if mask is not None and dims:
-        numbers = numbering(vector.mask_type(op)).transpose(list(map(in_memory_order.index, dims)))
+    masks = op.groups().get("mask")
+    mask = fn.rows(masks[0]) if masks else None
+    if masks and mask and dims:
+        numbers = numbering(masks[0].type).transpose([in_memory_order.index(d) for d in dims])
         mask = rearrange(fn, mask, numbers, shape[dims[-1]])
-    is_inside = mask is None and all(op.props["in_bounds"])
+    is_inside = mask is None and all(in_bounds)
     start = address(fn, buffer, indices, cell, is_inside)
     if not dims:
         return _Box(start, type.element, [1], [1], [1], mask), dims
@@ -150,28 +155,33 @@ def _are_short_neighbours(shape: Sequence[int], steps: Sequence[Term]) -> bool:
     return list(steps[-2:]) == [shape[-1], 1]
 
 
-@rule("vector.transfer_read")
+@rule("vector.transfer_read", "vector.load", "vector.maskedload")
 def _transfer_read(fn: Function, op: Operation) -> Held:
-    (box, dims), shape, padding = (
-        _transfer_box(fn, op),
-        op.result.type.static_shape,
-        op.operand("padding"),
-    )
-    filled = np.broadcast_to(numbered(padding.type.static_shape), shape)
+    type, shape = op.result.type, op.result.type.static_shape
+    if _is_one_element(op):
+        return load_value(fn, _start(fn, op, True), type)
+    box, dims = _transfer_box(fn, op, type)
+    padding, filled = [constant(element_of(type), 0, 0)], numbered([])
+    for other in op.groups().get("padding") or op.groups().get("pass_thru") or []:
+        padding, filled = fn.rows(other), numbering(other.type)
+    filled = np.broadcast_to(filled, shape)
     absent = [d for d in range(len(shape)) if d not in dims]
     filled = filled.transpose([*absent, *dims])[(0,) * len(absent) + (...,)]
     filled = filled.reshape(box.shape) if len(box.shape) < len(dims) else filled
-    rows = _read(fn, box, rearrange(fn, fn.rows(padding), filled, box.shape[-1]))
+    rows = _read(fn, box, rearrange(fn, padding, filled, box.shape[-1]))
     numbers = numbered([1] * len(absent) + [shape[d] for d in dims])
     numbers = numbers.transpose(np.argsort([*absent, *dims]))
-    numbers = as_held(np.broadcast_to(numbers, shape), op.result.type)
-    return rearrange(fn, rows, numbers, fn.rows_of(op.result.type)[1])
+    numbers = as_held(np.broadcast_to(numbers, shape), type)
+    return rearrange(fn, rows, numbers, fn.rows_of(type)[1])
 
 
-@rule("vector.transfer_write")
+@rule("vector.transfer_write", "vector.store", "vector.maskedstore")
 def _transfer_write(fn: Function, op: Operation) -> None:
-    (box, dims), value = _transfer_box(fn, op), op.operands[0]
-    numbers = numbering(value.type)
+    value = op.operand("valueToStore")
+    if _is_one_element(op):
+        store_value(fn, _start(fn, op, True), fn.rows(value), value.type)
+        return
+    (box, dims), numbers = _transfer_box(fn, op, value.type), numbering(value.type)
     numbers = numbers.transpose(dims) if dims else numbers
     numbers = numbers.reshape(box.shape) if len(box.shape) < len(dims) else numbers
     _write(fn, box, rearrange(fn, fn.rows(value), numbers, box.shape[-1]))
@@ -182,35 +192,11 @@ def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") 
     return address(fn, fn.buffer(base), fn.indices(op.group(group)), base.type.element, inbounds)
 
 
-def _plain_box(fn: Function, op: Operation, type: Type) -> _Box:
-    """Along the last dimensions of the memref."""
-    shape, mask = _shape(fn, type) or [1], op.groups().get("mask")
-    strides = [*[1] * len(shape), *fn.buffer(op.operand("base")).strides][-len(shape) :]
-    if (axis := scalable_axis(type)) is not None:
-        shape.append(shape.pop(axis))
-        strides.append(strides.pop(axis))
-    rows = fn.rows(mask[0]) if mask else None
-    return _Box(_start(fn, op, not mask), type.element, shape, strides, shape, rows)
-
-
-@rule("vector.load", "vector.maskedload")
-def _load(fn: Function, op: Operation) -> Held:
-    type = op.result.type
-    if isinstance(op.operand("base").type.element, VectorType):
-        return load_value(fn, _start(fn, op, True), type)
-    count, lanes = fn.rows_of(type)
-    unused = [Reg(element_of(type), lanes, "poison")] * count
-    others = unused if op.name == "vector.load" else fn.rows(op.operand("pass_thru"))
-    return _read(fn, _plain_box(fn, op, type), others)
-
-
-@rule("vector.store", "vector.maskedstore")
-def _store(fn: Function, op: Operation) -> None:
-    value = op.operand("valueToStore")
-    if isinstance(op.operand("base").type.element, VectorType):
-        store_value(fn, _start(fn, op, True), fn.rows(value), value.type)
-    else:
-        _write(fn, _plain_box(fn, op, value.type), fn.rows(value))
+def _is_one_element(op: Operation) -> bool:
+    """Whether this is a plain load or store in a memref of vectors."""
+    return op.name not in vector.TRANSFERS and isinstance(
+        op.operand("base").type.element, VectorType
+    )
 
 
 def _check_dense_row(fn: Function, op: Operation) -> None:
@@ -236,42 +222,25 @@ def _compress(fn: Function, op: Operation) -> None:
     masked_write(fn, "compressstore", start, value.type.element, mask, fn.scalar(value))
 
 
-def _steps(fn: Function, op: Operation) -> list[Reg]:
-    """The indices of a gather or a scatter, in elements."""
-    stride = [1, *fn.buffer(op.operand("base")).strides][-1]
-    rows = [fn.resize(row, fn.index_bits, signed=True) for row in fn.rows(op.operand("indices"))]
-    if stride == 1:
-        return rows
-    return [fn.binary("mul", row, splat(fn, fn.as_reg(stride), row.lanes)) for row in rows]
-
-
-def _is_lane_by_lane(fn: Function, steps: Reg) -> bool:
-    return isinstance(steps.lanes, Scalable) and not can_gather(fn)
+def _scattered(fn: Function, op: Operation, scalar: Type) -> Iterator[tuple[Scattered, Reg | None]]:
+    """The place and the mask of each row of a gather or a scatter."""
+    start, stride = (
+        _start(fn, op, False, "offsets"),
+        [1, *fn.buffer(op.operand("base")).strides][-1],
+    )
+    for indices, mask in zip(fn.rows(op.operand("indices")), fn.rows(op.operand("mask"))):
+        wide = fn.resize(indices, fn.index_bits, signed=True)
+        yield Scattered(fn, start, stride, scalar, wide), live(fn, mask.lanes, mask)
 
 
 @rule("vector.gather")
 def _gather(fn: Function, op: Operation) -> Held:
-    masks, others = fn.rows(op.operand("mask")), fn.rows(op.operand("pass_thru"))
-    start, scalar = _start(fn, op, False, "offsets"), op.result.type.element
-
-    def gather(steps: Reg, mask: Reg, other: Reg) -> Reg:
-        if _is_lane_by_lane(fn, steps):
-            return read_indexed(fn, start, steps, scalar, mask, other)
-        pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
-        return masked_read(
-            fn, "gather", pointers, scalar, live(fn, mask.lanes, mask) or mask, other
-        )
-
-    return list(map(gather, _steps(fn, op), masks, others))
+    rows = zip(_scattered(fn, op, op.result.type.element), fn.rows(op.operand("pass_thru")))
+    return [place.read(mask, other) for (place, mask), other in rows]
 
 
 @rule("vector.scatter")
 def _scatter(fn: Function, op: Operation) -> None:
-    value, masks = op.operand("valueToStore"), fn.rows(op.operand("mask"))
-    start, scalar = _start(fn, op, False, "offsets"), value.type.element
-    for steps, mask, row in zip(_steps(fn, op), masks, fn.rows(value)):
-        if _is_lane_by_lane(fn, steps):
-            write_indexed(fn, start, steps, scalar, mask, row)
-        else:
-            pointers = fn.advance(start, steps, element_size(scalar), inbounds=False)
-            masked_write(fn, "scatter", pointers, scalar, live(fn, mask.lanes, mask) or mask, row)
+    value = op.operand("valueToStore")
+    for (place, mask), row in zip(_scattered(fn, op, value.type.element), fn.rows(value)):
+        place.write(mask, row)

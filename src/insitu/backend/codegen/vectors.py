@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects import vector
-from ...ir import Operation, Type, VectorType
+from ...ir import Operation, Type
 from . import scalable_moves
 from .emitter import TRUE
 from .function import RULES, Function, rule
-from .lanes import Numbers, as_held, by_segments, lane, numbered, numbering, rearrange, splat
-from .predicates import length, prefix, step
+from .lanes import Numbers, as_held, build, by_segments, lane, numbered, numbering, rearrange, splat
+from .predicates import lane_at, length, prefix, step, with_lane
 from .values import (
     Held,
     Reg,
@@ -115,68 +116,77 @@ def _bitcast(fn: Function, op: Operation) -> Held:
 
 @rule("vector.step")
 def _step(fn: Function, op: Operation) -> Held:
-    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
-    if isinstance(lanes, Scalable):
-        return [step(fn, element, lanes)]
-    return [integers(element, range(lanes))]
+    return [step(fn, element_of(op.result.type), fn.rows_of(op.result.type)[1])]
 
 
-def _locate(fn: Function, op: Operation, shape: Sequence[int]) -> tuple[Term, int, Term | None]:
-    """Which run of rows a position means, how long the runs are, and the lane if it names one."""
-    position = fn.indices(vector.position(op))
-    # A constant that is out of bounds gives poison, so any element will do.
-    position = [p % n if isinstance(p, int) else p for p, n in zip(position, shape)]
-    outer = position[: len(shape) - 1]
-    run: Term = 0
-    for index, size in zip(outer, shape):
-        run = fn.add(fn.multiply(run, size), index)
-    in_row = None if len(position) < len(shape) else position[-1] if shape else 0
-    return run, math.prod(shape[len(outer) : -1]), in_row
+def _locate(fn: Function, op: Operation, type: Type) -> tuple[list[tuple[Reg, range]], Term | None]:
+    """The runs of rows that a position may mean, each with its condition, and the lane if any.
+
+    A constant that is out of bounds gives poison, so any element will do for it.
+    """
+    position, shape = (
+        fn.indices(vector.position(op)) if type.rank else [0],
+        [*type.static_shape] or [1],
+    )
+    scaled = scalable_axis(type)
+    axis = len(shape) - 1 if scaled is None else scaled
+    lanes, in_row = shape.pop(axis), position.pop(axis) if axis < len(position) else None
+    if isinstance(in_row, int):
+        in_row = in_row % lanes if scaled is None else max(in_row, 0)
+    run, runs = math.prod(shape[len(position) :]), []
+    choices = [[p % n] if isinstance(p, int) else range(n) for p, n in zip(position, shape)]
+    for index in itertools.product(*choices):
+        first, is_meant = 0, TRUE
+        for i, wanted, size in zip(index, position, shape):
+            first = first * size + i
+            if not isinstance(wanted, int):
+                is_meant = fn.both(is_meant, fn.test("eq", wanted, i))
+        runs.append((is_meant, range(first * run, (first + 1) * run)))
+    return runs, in_row
 
 
 @rule("vector.extract")
 def _extract(fn: Function, op: Operation) -> Held:
-    if scalable_axis(op.operands[0].type) is not None:
-        return scalable_moves.extract(fn, op)
-    source = fn.rows(op.operands[0])
-    run, length, position = _locate(fn, op, op.operands[0].type.static_shape)
-    first = run * length if isinstance(run, int) else 0
-    rows = source[first : first + length]
-    if not isinstance(run, int):
-        for start in range(length, len(source), length):
-            is_chosen = fn.test("eq", run, start // length)
-            rows = [fn.select(is_chosen, source[start + i], row) for i, row in enumerate(rows)]
-    if position is None:
+    source, lanes = fn.rows(op.operands[0]), fn.rows_of(op.result.type)[1]
+    ((_, first), *others), position = _locate(fn, op, op.operands[0].type)
+    rows = [source[i] for i in first]
+    for is_meant, run in others:
+        rows = [fn.select(is_meant, source[i], row) for i, row in zip(run, rows)]
+    if position is None and lanes == rows[0].lanes:
         return rows
-    if isinstance(position, int):
-        scalar = lane(fn, rows[0], position)
+    position = position or 0
+    if isinstance(position, int) and not isinstance(rows[0].lanes, Scalable):
+        scalars = [lane(fn, row, position) for row in rows]
     else:
-        picked = fn.emit(rows[0].element, 0, f"extractelement {rows[0]}, {position}")
-        scalar = fn.freeze(picked)
-    return [splat(fn, scalar, 1) if isinstance(op.result.type, VectorType) else scalar]
+        scalars = [fn.freeze(lane_at(fn, row, position)) for row in rows]
+    if isinstance(lanes, Scalable):
+        return [splat(fn, scalars[0], lanes)]
+    return (
+        [build(fn, scalars[i : i + lanes]) for i in range(0, len(scalars), lanes)]
+        if lanes
+        else scalars
+    )
 
 
 @rule("vector.insert")
 def _insert(fn: Function, op: Operation) -> Held:
-    if scalable_axis(op.result.type) is not None:
-        return scalable_moves.insert(fn, op)
     value, rows = fn.rows(op.operands[0]), list(fn.rows(op.operands[1]))
-    run, length, position = _locate(fn, op, op.result.type.static_shape)
+    runs, position = _locate(fn, op, op.result.type)
+    if position is not None:
+        value = [lane(fn, row, i) for row in value for i in range(row.lanes or 1)]
 
     def updated(row: Reg, new: Reg) -> Reg:
         if position is None:
             return new
-        if not isinstance(position, int):
-            text = f"insertelement {row}, {lane(fn, new, 0)}, {position}"
-            return fn.emit(row.element, row.lanes, text)
+        if not isinstance(position, int) or isinstance(row.lanes, Scalable):
+            return with_lane(fn, row, position, new)
         numbers = numbered([row.lanes])
         numbers[position] = row.lanes
         return rearrange(fn, [row, new], numbers)[0]
 
-    for candidate in [run] if isinstance(run, int) else range(len(rows) // length):
-        is_chosen = fn.test("eq", run, candidate)
-        for i, new in enumerate(value, candidate * length):
-            rows[i] = fn.select(is_chosen, updated(rows[i], new), rows[i])
+    for is_meant, run in runs:
+        for i, new in zip(run, value):
+            rows[i] = fn.select(is_meant, updated(rows[i], new), rows[i])
     return rows
 
 
@@ -189,9 +199,8 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
         full = integers("i1", [int(i < bounds[-1]) for i in range(lanes)])
     else:
         # Comparing 32-bit lanes gives the mask the width that most uses want.
-        clamped = fn.intrinsic(
-            "smin", fn.intrinsic("smax", bounds[-1], fn.as_reg(0)), fn.as_reg(lanes)
-        )
+        clamped = fn.intrinsic("smax", bounds[-1], fn.as_reg(0))
+        clamped = fn.intrinsic("smin", clamped, fn.as_reg(lanes))
         count = splat(fn, fn.cast("trunc", clamped, "i32"), lanes)
         full = by_segments(fn, partial(fn.compare, "slt"), integers("i32", range(lanes)), count)
     tests = [[fn.test("sgt", bound, i) for i in range(size)] for size, bound in zip(outer, bounds)]

@@ -11,6 +11,7 @@ from .transfers import (
     transfer_read,
     transfer_write,
     transferred_type,
+    window_of,
 )
 
 TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
@@ -37,4 +38,5 @@ __all__ = [
     "transfer_read",
     "transfer_write",
     "transferred_type",
+    "window_of",
 ]

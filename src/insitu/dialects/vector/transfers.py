@@ -52,6 +52,14 @@ def minor_identity(base: Type, vector: Type) -> AffineMap:
     return AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
 
 
+def window_of(op: Operation, vector: Type) -> tuple[AffineMap, Sequence[bool]]:
+    """The permutation map and `in_bounds` of a transfer, or those that a load or store implies."""
+    if "permutation_map" in op.props:
+        return op.props["permutation_map"], op.props["in_bounds"]
+    rank = max(op.operand("base").type.rank, vector.rank)  # A masked one may have more axes.
+    return AffineMap.projection(rank, range(rank - vector.rank, rank)), [True] * vector.rank
+
+
 def moving_axes(permutation_map: AffineMap) -> dict[int, int]:
     """The base's axis for each of the vector's that does not repeat, in the base's order."""
     results = enumerate(permutation_map.results)

@@ -1,4 +1,7 @@
-"""Turns `vector.get_vl` into arithmetic, and `vector.set_vl` into masks on the ops inside it."""
+"""Turns `vector.get_vl` into arithmetic, and `vector.set_vl` into masks on the ops inside it.
+
+vector.set_vl %n { vector.store %v, %m[%i] } => vector.maskedstore %m[%i], create_mask(%n), %v
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Readies scalable code for a target: it is fixed, or stays scalable behind the right calls."""
+"""Settles the vector length for a target: `vscale` is fixed, or left to the machine."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def settle_lengths(
 
 
 def _needs_fixing(module: Operation, target: Target) -> bool:
-    """SME has ways of its own with several scalable dimensions."""
+    """Whether the target cannot keep the code scalable. Only SME holds two scalable dimensions."""
     if target.has("sme") and any(map(needs_length, module.walk())):
         return True
     types = {result.type for op in module.walk() for result in op.results}
@@ -67,9 +67,10 @@ def sets_length(module: Operation) -> bool:
 
 
 def _isolate_setters(module: Operation) -> None:
-    """To every optimizer `vscale` is a constant of a function, and so is the size of its frame.
+    """LLVM takes `vscale`, and so the size of the frame, to be constant within a function.
 
     So a function during which the length may change keeps only its calls and its control flow.
+    The ops between those are outlined.
     """
     changing = set(filter(is_setter, func.functions(module)))
     if not changing:

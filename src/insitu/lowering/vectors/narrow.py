@@ -1,6 +1,8 @@
 """Does the work on integers that fill no whole byte, such as i4, with shifts of wider ones.
 
 The first element of a vector lies in its lowest bits, as on every target.
+
+    extsi %v : <8xi4> to <8xi8>   =>   %b = bitcast %v : <4xi8>; interleave (%b << 4) >> 4, %b >> 4
 """
 
 from __future__ import annotations

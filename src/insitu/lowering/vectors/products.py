@@ -1,4 +1,7 @@
-"""Recognizes contractions and outer products in elementwise arithmetic."""
+"""Recognizes contractions and outer products in elementwise arithmetic.
+
+multi_reduction <add> (broadcast(%a) * transpose(%b)), %c   =>   contract %a, %b, %c
+"""
 
 from __future__ import annotations
 

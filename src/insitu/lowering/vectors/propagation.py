@@ -11,7 +11,8 @@ from __future__ import annotations
 from ...analysis.indices import Prover, lane_count
 from ...dialects import arith, vector
 from ...dialects.vector.types import dimensions
-from ...ir import I1, INDEX, AffineMap, Operation
+from ...ir import FOR_LOOP, I1, INDEX, AffineMap, Operation, Value
+from ...ir.loops import carried_by, counters_of
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...simplify import canonicalize
 from ...simplify.driver import apply_rules
@@ -50,12 +51,14 @@ def _decided_extreme(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.update(op, {}, map=fewer)
 
 
-@RULES.on("scf.for")
+@RULES.on(FOR_LOOP)
 def _empty_loop(rewriter: Rewriter, op: Operation) -> Outcome:
-    if op.props["unsignedCmp"]:
-        return None
     prover = Prover()
-    return op.operands[3:] if prover.at_least(*map(prover.form, op.operands[:2])) else None
+    for _, lower, upper, _ in counters_of(op):
+        if isinstance(lower, Value) and isinstance(upper, Value):
+            is_empty = prover.at_least(prover.form(lower), prover.form(upper))
+            return [carried.initial for carried in carried_by(op)] if is_empty else None
+    return None
 
 
 @RULES.on("arith.cmpi")

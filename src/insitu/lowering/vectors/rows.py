@@ -10,13 +10,12 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...dialects import arith
-from ...dialects.common.slices import index_value
 from ...dialects.vector.building import (
     broadcast,
     extract,
     insert,
     reshape,
-    select,
+    section,
     stack,
     undefined,
 )
@@ -46,16 +45,7 @@ def _points(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
 def _created_rows(rewriter: Rewriter, op: Operation) -> Outcome:
     if (rows := _rows(op.result.type)) is None:
         return None
-    on, off = (
-        rewriter.value(op.name, op.operands[1:], rows[1]),
-        arith.constant(rewriter, 0, rows[1]),
-    )
-
-    def row(position: int) -> Value:
-        pair = [index_value(rewriter, position), op.operands[0]]
-        return select(rewriter, rewriter.value("arith.cmpi", pair, predicate="slt"), on, off)
-
-    return stack(rewriter, op.result.type, map(row, rows[0]))
+    return stack(rewriter, op.result.type, (section(rewriter, op.result, 0, i) for i in rows[0]))
 
 
 @LOWER_MASKS.on("vector.constant_mask")

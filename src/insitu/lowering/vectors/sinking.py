@@ -1,4 +1,8 @@
-"""Moves broadcasts and transposes after elementwise ops, and extractions before them."""
+"""Moves broadcasts and transposes after elementwise ops, and extractions before them.
+
+broadcast(%a) + broadcast(%b)   =>   broadcast(%a + %b)
+(%a + %b)[2]                    =>   %a[2] + %b[2]
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Lets transfers reach past the slices and pads of tensors that they read or write."""
+"""Folds slices and pads of tensors into the transfers that read or write them.
+
+transfer_read (extract_slice %t[%o])[%i]       =>   transfer_read %t[%o + %i]
+transfer_read (pad %t with %p)[%i] in_bounds   =>   transfer_read %t[%i], %p
+"""
 
 from __future__ import annotations
 

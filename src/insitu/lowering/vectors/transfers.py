@@ -23,6 +23,7 @@ from ...ir.affine import dim
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import moved_by, on_maskable, transfer_again
+from .reductions import Operand
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
 
@@ -47,24 +48,30 @@ def _holds_scalars(op: Operation) -> bool:
 
 
 @LOWER_PERMUTATIONS.on(*TRANSFERS)
-def _in_order(rewriter: Rewriter, op: Operation) -> Outcome:
-    """The transfer follows its base, whose order the mask has already."""
+def _unless_all_broadcast(rewriter: Rewriter, op: Operation) -> Outcome:
+    return in_memory_order(rewriter, op) if op.props["permutation_map"].dims() else None
+
+
+def in_memory_order(builder: Builder, op: Operation) -> list[Value] | None:
+    """The transfer follows the order of its base, which its mask has already.
+
+    transfer_read (i, j) -> (j, 0, i)  =>  transpose(broadcast(transfer_read (i, j) -> (i, j)))
+    """
     type, map = vector.transferred_type(op), op.props["permutation_map"]
     used = list(vector.moving_axes(map))
-    if not used or used == list(range(type.rank)) or not _holds_scalars(op):
+    if used == list(range(type.rank)) or not _holds_scalars(op):
         return None
     changes = {
         "map": AffineMap(map.dim_count, 0, [map.results[axis] for axis in used]),
         "in_bounds": [op.props["in_bounds"][axis] for axis in used],
     }
     if op.name == "vector.transfer_write":
-        return transfer_again(rewriter, op, transpose(rewriter, op.operands[0], used), **changes)
-    dims, order = dimensions(type), [*(i for i in range(type.rank) if i not in used), *used]
+        return transfer_again(builder, op, transpose(builder, op.operands[0], used), **changes)
+    space = dict(enumerate(dimensions(type)))
     (read,) = transfer_again(
-        rewriter, op, vector_of([dims[i] for i in used], type.element), **changes
+        builder, op, vector_of([space[i] for i in used], type.element), **changes
     )
-    wide = broadcast(rewriter, read, [dims[axis] for axis in order])
-    return transpose(rewriter, wide, [order.index(axis) for axis in range(type.rank)])
+    return [Operand(read, tuple(used)).spread(builder, space, tuple(space))]
 
 
 def _is_minor_identity(op: Operation) -> bool:

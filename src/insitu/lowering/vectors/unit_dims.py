@@ -1,4 +1,7 @@
-"""Drops dimensions of size one from vectors, and from the memrefs that they are moved through."""
+"""Drops dimensions of size one from vectors, and from the memrefs that they are moved through.
+
+addf %a, %b : <1x4>   =>   shape_cast(addf shape_cast(%a), shape_cast(%b) : <4>)
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from ...dialects.common.slices import Slice, constant_int
 from ...dialects.vector import TRANSFERS
 from ...dialects.vector.building import UNIT, like, masked_value, reshape, transpose
 from ...dialects.vector.types import Dimension, dimensions, vector_of
-from ...ir import AffineMap, Builder, MemRefType, Operation, Value, VectorType
+from ...ir import FOR_LOOP, AffineMap, Builder, MemRefType, Operation, Value, VectorType
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import ELEMENTWISE_OPS, on_maskable, transfer_again
@@ -57,14 +60,15 @@ def _dropping(choose: _Choice) -> RuleSet:
         moved = transpose(rewriter, _keeping(rewriter, source, axes), order)
         return _restored(rewriter, moved, op.result)
 
-    @rules.on("scf.for")
+    @rules.on(FOR_LOOP)
     def carried(rewriter: Rewriter, loop: Operation) -> Outcome:
         end, changed = loop.body.terminator, False
+        first = len(loop.operands) - len(loop.results)
         for position, pair in enumerate(zip(loop.body.args[1:], loop.results)):
             dims = dimensions(pair[0].type)
             if len(axes := choose(dims)) == len(dims):
                 continue
-            for user, slot in ((loop, 3 + position), (end, position)):
+            for user, slot in ((loop, first + position), (end, position)):
                 rewriter.block, rewriter.anchor = user.block, user
                 user.set_operand(slot, _keeping(rewriter, user.operands[slot], axes))
             for value, anchor in zip(pair, (loop.body.first, loop.next)):

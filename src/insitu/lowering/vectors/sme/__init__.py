@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from ....dialects import arm_sme, func
-from ....ir import MemRefType, Operation
+from ....dialects import arm_sme, func, vector
+from ....ir import Builder, MemRefType, Operation, Value
 from ....ir.dominance import reverse_postorder
 from ....ir.layouts import strided_layout
+from ....ir.rewrite import rewrite
 from ....simplify import remove_dead_code
 from ....targets import Target
+from ..transfers import in_memory_order
 from .allocation import allocate_tiles
 from .boundaries import pass_tiles_in_memory
 from .lowering import Lowering, needs_length
-from .nodes import is_foreign, needs_tiles
+from .nodes import is_expression, needs_tiles
 from .raising import print_by_rows, raise_op
 from .recovery import recover_tiles
 from .streaming import enter_streaming_mode
 
-__all__ = ["lower_tiles", "lower_to_sme", "needs_length", "recover_tiles", "replace_tile_ops"]
+__all__ = ["lower_to_sme", "needs_length", "recover_tiles", "replace_tile_ops"]
 
 
 def replace_tile_ops(root: Operation, target: Target | None) -> None:
@@ -43,7 +45,7 @@ _COMPOSITE = ("tile_load", "tile_store", "streaming_vl")
 
 def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
     """For code on buffers, whose control flow is scf and cf."""
-    for function in lower_tiles(module, target, strict_fp):
+    for function in _lower_tiles(module, target, strict_fp):
         allocate_tiles(function)
     addressed = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
     for function in func.functions(module):
@@ -51,7 +53,7 @@ def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
             enter_streaming_mode(function, addressed)
 
 
-def lower_tiles(module: Operation, target: Target, strict_fp: bool) -> list[Operation]:
+def _lower_tiles(module: Operation, target: Target, strict_fp: bool) -> list[Operation]:
     """Returns the functions that had vectors with two scalable dimensions."""
     replace_tile_ops(module, target)
     functions = [function for function in func.functions(module) if _has_tiles(function)]
@@ -59,11 +61,19 @@ def lower_tiles(module: Operation, target: Target, strict_fp: bool) -> list[Oper
         pass_tiles_in_memory(function)
     for function in functions:
         for op in function.walk():
-            if op.name == "vector.print" and op.operands and is_foreign(op.operands[0].type):
+            if op.name == "vector.print" and op.operands and is_expression(op.operands[0].type):
                 print_by_rows(op)
+        rewrite(function, {"vector.transfer_read": _broadcast_afterwards})
         Lowering(target, strict_fp).run(_dominators_first(function, []))
         remove_dead_code(function)
     return functions
+
+
+def _broadcast_afterwards(builder: Builder, read: Operation) -> list[Value] | None:
+    """A read that only repeats a row or a column over a tile needs no tile itself."""
+    type = read.result.type
+    is_line = not needs_tiles(vector.transfer_mask_type(type, read.props["permutation_map"]))
+    return in_memory_order(builder, read) if is_line and needs_tiles(type) else None
 
 
 def _has_tiles(function: Operation) -> bool:

@@ -1,9 +1,9 @@
 """Gives each tile value a place in ZA, or else in memory.
 
 An instruction overwrites the tile that it updates, and a loop or a branch keeps each value that
-it carries in one tile. So every such op first gets a copy to work on, and the values that have to
-share a tile form a class. A copy goes away if the classes on its two sides are never live
-together. The classes that are used most, by loop depth, then choose their tiles first.
+it carries in one tile. So this is register allocation with tied operands. Each such op first gets
+a copy to work on, and tied values form a class. A copy is coalesced if the live ranges of the two
+classes do not overlap. The classes that are used most, by loop depth, choose their tiles first.
 """
 
 from __future__ import annotations
@@ -14,11 +14,10 @@ from collections.abc import Iterator, Sequence
 
 from ....dialects import arm_sme
 from ....dialects.arm_sme import IN_MEMORY, TILE_ID, is_tile
-from ....ir import I32, Builder, IntegerAttr, Operation, Value, byte_size
+from ....ir import I32, LOOP, Builder, IntegerAttr, Operation, Value, byte_size
 
 _COPY = "arm_sme.copy_tile"
 _SOURCES = ("arm_sme.zero", "arm_sme.get_tile")
-_LOOPS = ("scf.for", "scf.while")
 _QUADWORD_TILES = 16  # Tile `n` of `b`-byte elements overlaps each whose number is `n` modulo `b`.
 _GUESSED_TRIPS = 8
 _SLOTS_TRIED = 32
@@ -29,7 +28,7 @@ _Segment = tuple[int, int]  # From a definition up to, but without, the last use
 class _Class:
     def __init__(self, value: Value) -> None:
         self.values = [value]
-        self.segments: list[_Segment] = []  # Sorted and disjoint.
+        self.segments: list[_Segment] = []  # The live range: sorted and disjoint.
         self.weight = 0
 
 
@@ -69,7 +68,7 @@ def _tiles(values: Sequence[Value]) -> list[Value]:
 
 
 def _copy_operands(op: Operation) -> list[Value]:
-    """Making a tile anew is cheaper than copying it."""
+    """A zero or undefined tile is rematerialized, which is cheaper than a copy."""
     for position, operand in enumerate(op.operands):
         if is_tile(operand.type):
             name, builder = operand.op.name if operand.op else "", Builder.before(op)
@@ -90,7 +89,7 @@ def _isolate(op: Operation) -> Iterator[tuple[Value, Value]]:
         return
     if op.regions:
         entries = [_tiles(region.blocks[0].args) for region in op.regions if region.blocks]
-        if op.name in _LOOPS:
+        if op.has(LOOP):
             yield from zip(_copy_operands(op), entries[0])
             yield from zip(entries[-1], _tiles(op.results))
     elif _tiles(op.operands) and (parent := op.parent_op):
@@ -122,7 +121,7 @@ class _Timeline:
         for block in (block for region in op.regions for block in region.blocks):
             self.born.update(dict.fromkeys(_tiles(block.args), self._tick()))
             for inner in block.ops:
-                self._number(inner, depth + (op.name in _LOOPS))
+                self._number(inner, depth + op.has(LOOP))
         self.end[op] = self._tick() if op.regions else self.start[op]
         self.born.update(dict.fromkeys(_tiles(op.results), self.end[op]))
 
@@ -135,7 +134,7 @@ class _Timeline:
             while inner.block.parent is not home.parent:
                 assert inner.parent_op is not None
                 inner = inner.parent_op
-                if inner.name in _LOOPS or any(len(r.blocks) > 1 for r in inner.regions):
+                if inner.has(LOOP) or any(len(r.blocks) > 1 for r in inner.regions):
                     last = max(last, self.end[inner])
             if inner.block is not home and (owner := home.parent_op):
                 # Blocks may run in any order.

@@ -1,6 +1,8 @@
 """Tiles pass to functions, from them, and along unstructured branches through buffers.
 
 Each function has ZA to itself, so nothing can stay there across a call.
+
+    %r = call @f(%tile)   =>   transfer_write %tile, %a; call @f(%a, %b); %r = transfer_read %b
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Rewrites the vectors that registers cannot hold into arm_sme ops and one-dimensional ones."""
+"""Rewrites the vectors that registers cannot hold into arm_sme ops and one-dimensional ones.
+
+%l = transpose(broadcast %a); %r = broadcast %b
+%s = %acc + %l * %r : <[4]x[4]>   =>   %s = arm_sme.outerproduct %a, %b acc(%acc)
+"""
 
 from __future__ import annotations
 
@@ -8,20 +12,20 @@ from ....dialects import arm_sme, vector
 from ....dialects.common.slices import index_value
 from ....dialects.vector.building import transpose
 from ....dialects.vector.types import dimensions
-from ....ir import Block, Builder, Operation, Type, Value
+from ....ir import ISOLATED, LOOP, RUNS_ONCE, TERMINATOR, Block, Builder, Operation, Type, Value
 from ....targets import Target
 from ..reductions import REDUCTIONS
 from . import nodes
-from .homes import Home, has_no_home
-from .nodes import At, Node, Unlowerable, is_foreign
+from .expressions import EXPRESSIONS
+from .nodes import At, Node, Unlowerable, is_expression
 from .products import Products
+from .storage import Storage, fits_no_tiles
 from .transfers import Transfer
-from .views import VIEWS
 
 _LARGEST_TREE = 200
 _LOOK_THROUGH_DEPTH = 5
 _MOST_WAYS = 4  # Terms that one instruction sums.
-# Ops on ordinary vectors that cost little to repeat, and that may hide a product's shape.
+# Ops on ordinary vectors that are cheap to recompute, and may hide a product's factors or masks.
 _TRANSPARENT = frozenset(
     {"arith.constant", "arith.extf", "arith.extsi", "arith.extui", "ub.poison"}
     | {f"vector.{name}" for name in ("broadcast", "extract", "shape_cast", "transpose")}
@@ -31,32 +35,33 @@ _LOWERED_ELSEWHERE = frozenset(
     [*REDUCTIONS, *(f"vector.{name}" for name in ("mask", "print", "scan", "set_vl", "yield"))]
 )
 _SUMS = frozenset({"arith.addf", "arith.addi", "arith.select", "vector.fma"})
-_STRUCTURED = frozenset(
-    f"scf.{name}"
-    for name in ("for", "while", "if", "index_switch", "execute_region", "yield", "condition")
-) | {"memref.alloca_scope", "memref.alloca_scope.return"}
 
 
-def touches_foreign(op: Operation) -> bool:
+def _is_structured(op: Operation | None) -> bool:
+    """Whether values enter and leave its regions only as arguments and by terminators."""
+    return op is not None and (op.has(LOOP) or op.has(RUNS_ONCE)) and not op.has(ISOLATED)
+
+
+def _touches_expression(op: Operation) -> bool:
     blocks = (block for region in op.regions for block in region.blocks)
     values = (*op.operands, *op.results, *(argument for b in blocks for argument in b.args))
-    return any(is_foreign(value.type) for value in values)
+    return any(is_expression(value.type) for value in values)
 
 
 def needs_length(op: Operation) -> bool:
     """Whether the op can be compiled only once `vscale` is fixed."""
-    if any(has_no_home(result.type) for result in op.results):
+    if any(fits_no_tiles(result.type) for result in op.results):
         return True
     if not any(nodes.needs_tiles(value.type) for value in (*op.operands, *op.results)):
         return False
     if op.name in ("vector.shape_cast", "vector.bitcast"):
-        return VIEWS[op.name](op, nodes.held) is None
-    is_known = op.name in VIEWS or op.name in _RULES or op.name in _LOWERED_ELSEWHERE
+        return EXPRESSIONS[op.name](op, nodes.held) is None
+    is_known = op.name in EXPRESSIONS or op.name in _RULES or op.name in _LOWERED_ELSEWHERE
     return op.name.startswith("vector.") and not is_known
 
 
-def _home(type: Type) -> Home:
-    return Home(dimensions(type), type.element)
+def _storage(type: Type) -> Storage:
+    return Storage(dimensions(type), type.element)
 
 
 class Lowering:
@@ -71,7 +76,7 @@ class Lowering:
 
     def run(self, ops: Sequence[Operation]) -> None:
         for op in ops:
-            if not touches_foreign(op):
+            if not _touches_expression(op):
                 continue
             try:
                 self._lower(op)
@@ -89,29 +94,36 @@ class Lowering:
         op = value.op
         found = None
         if op and depth and op.name in _TRANSPARENT and (value.type.rank or not op.operands):
-            found = VIEWS[op.name](op, lambda operand: self.node(operand, depth - 1))
+            found = EXPRESSIONS[op.name](op, lambda operand: self.node(operand, depth - 1))
         return found or nodes.held(value)
 
     def _parts(self, builder: Builder, value: Value) -> list[Value]:
-        return _home(value.type).compute(builder, self.node(value), self.products)
+        return _storage(value.type).compute(builder, self.node(value), self.products)
 
     def _lower(self, op: Operation) -> None:
-        if op.name in _STRUCTURED:
+        if _is_structured(op) or (
+            op.has(TERMINATOR) and _is_structured(op.parent_op) and not op.successors
+        ):
             self._carry(op)
         elif op.name.startswith("arm_sme."):
             self._on_tiles(op)
         else:
-            if op.name in _RULES:
+            if op.name in _RULES and any(
+                nodes.needs_tiles(v.type) for v in (*op.operands, *op.results)
+            ):
                 node = _RULES[op.name](self, Builder.before(op), op)
-            elif op.name not in VIEWS or (node := self._view(op)) is None:
+            elif op.name not in EXPRESSIONS or (node := self._expression(op)) is None:
                 self._keep(op)
                 return
             if node is not None:
                 self._define(op, node)
             self.replaced.append(op)
 
-    def _view(self, op: Operation) -> Node | None:
-        node, sums = VIEWS[op.name](op, self.node), [v for v in op.operands if v in self.unfinished]
+    def _expression(self, op: Operation) -> Node | None:
+        node, sums = (
+            EXPRESSIONS[op.name](op, self.node),
+            [v for v in op.operands if v in self.unfinished],
+        )
         if node is None or not sums:
             return node
         # A sum that this op does not extend would be computed row by row, as a part of `node`.
@@ -119,7 +131,7 @@ class Lowering:
         for value in sums:
             if len(sums) > 1 or count <= self._count_terms(value, self.nodes[value]):
                 self._compute(Builder.before(op), value, self.nodes[value])
-        return VIEWS[op.name](op, self.node)
+        return EXPRESSIONS[op.name](op, self.node)
 
     def _keep(self, op: Operation) -> None:
         """Code generation takes any op on vectors that have only one scalable dimension."""
@@ -129,14 +141,14 @@ class Lowering:
                 raise Unlowerable(f"it has no form for '{value.type}', which lies in tiles")
         for position, operand in enumerate(op.operands):
             if operand in self.nodes:
-                home, (rows,) = _home(operand.type), self._parts(builder, operand)
-                order = map((home.fixed + home.scalable).index, range(operand.type.rank))
+                storage, (rows,) = _storage(operand.type), self._parts(builder, operand)
+                order = map((storage.fixed + storage.scalable).index, range(operand.type.rank))
                 op.set_operand(position, transpose(builder, rows, list(order)))
 
     def _define(self, op: Operation, node: Node) -> None:
         builder, result = Builder.before(op), op.result
-        if not is_foreign(result.type):
-            (part,) = _home(result.type).compute(builder, node, self.products)
+        if not is_expression(result.type):
+            (part,) = _storage(result.type).compute(builder, node, self.products)
             if part.type is not result.type:  # It has rank 0.
                 part = builder.value("vector.broadcast", [part], result.type)
             result.replace_uses(part)
@@ -149,8 +161,8 @@ class Lowering:
             self._compute(builder, result, node)
 
     def _compute(self, builder: Builder, value: Value, node: Node) -> None:
-        home = _home(value.type)
-        self.nodes[value] = home.node(home.compute(builder, node, self.products))
+        storage = _storage(value.type)
+        self.nodes[value] = storage.node(storage.compute(builder, node, self.products))
 
     def _count_terms(self, value: Value, node: Node) -> int:
         """How many outer products the node ends with."""
@@ -162,18 +174,18 @@ class Lowering:
         return len(self.products.split(plane)[1])
 
     def _carry(self, op: Operation) -> None:
-        """Each list of values gains the parts of its foreign ones at the end, and so they agree."""
+        """In operands, block arguments and results, each expression becomes its parts, at the end."""
         builder = Builder.before(op)
-        parts = [p for v in op.operands if is_foreign(v.type) for p in self._parts(builder, v)]
-        op.set_operands([*(v for v in op.operands if not is_foreign(v.type)), *parts])
+        parts = [p for v in op.operands if is_expression(v.type) for p in self._parts(builder, v)]
+        op.set_operands([*(v for v in op.operands if not is_expression(v.type)), *parts])
         owners: list[Operation | Block] = [op, *(r.blocks[0] for r in op.regions if r.blocks)]
         for owner in owners:
             values = owner.args if isinstance(owner, Block) else owner.results
             add = owner.add_arg if isinstance(owner, Block) else owner.add_result
-            old = [value for value in values if is_foreign(value.type)]
+            old = [value for value in values if is_expression(value.type)]
             for value in old:
-                home = _home(value.type)
-                self.nodes[value] = home.node([add(type) for type in home.types()])
+                storage = _storage(value.type)
+                self.nodes[value] = storage.node([add(type) for type in storage.types()])
             self.widened.append((owner, [value.index for value in old]))
 
     def _on_tiles(self, op: Operation) -> None:
@@ -182,7 +194,7 @@ class Lowering:
                 op.set_operand(position, *self._parts(Builder.before(op), operand))
         for result in op.results:
             if arm_sme.is_tile(result.type):
-                self.nodes[result] = _home(result.type).node([result])
+                self.nodes[result] = _storage(result.type).node([result])
 
     def _mask(self, op: Operation) -> Node:
         return nodes.every([self.node(mask) for mask in op.groups().get("mask", ())])
@@ -206,10 +218,10 @@ class Lowering:
     def insert(self, builder: Builder, op: Operation) -> Node | None:
         part, dest = op.operands[:2]
         if not arm_sme.is_tile(dest.type) or not part.type.rank:
-            return VIEWS[op.name](op, self.node)
+            return EXPRESSIONS[op.name](op, self.node)
         row = index_value(builder, vector.position(op)[0])
         operands = [part, *self._parts(builder, dest), row]
-        return _home(dest.type).node(
+        return _storage(dest.type).node(
             [builder.value("arm_sme.insert_tile_slice", operands, dest.type)]
         )
 

@@ -2,8 +2,8 @@
 
 A vector with two scalable dimensions fits in no list of registers. Broadcasts, transposes, masks
 and elementwise ops that make such vectors, or their columns, emit no code. They build a tree,
-whose leaves say how their own axes follow those of the vector, and which is evaluated one line at
-a time where the vector is stored, printed or put in tiles.
+whose leaves say how their own axes follow those of the vector, and which is evaluated one line (a
+row or a column) at a time where the vector is stored, printed or put in tiles.
 """
 
 from __future__ import annotations
@@ -87,8 +87,8 @@ class Apply:
 Node = Leaf | Apply
 
 
-def is_foreign(type: Type) -> bool:
-    """Whether values of the type become expressions."""
+def is_expression(type: Type) -> bool:
+    """Whether a scalable dimension is not the last, so that the rows cannot be counted."""
     return isinstance(type, VectorType) and any(type.scalable[:-1])
 
 

@@ -8,7 +8,7 @@ from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import AffineMap, Builder, FloatType, Operation, Value, create
 from ....ir.rewrite import Rules, rewrite_op
-from .nodes import is_foreign
+from .nodes import is_expression
 
 
 def raise_op(op: Operation) -> None:
@@ -31,7 +31,7 @@ def print_by_rows(op: Operation) -> None:
     part = building.extract(inside, source, row)
     inner = inside.op("vector.print", [part], punctuation=ending if is_tile else "no_punctuation")
     inside.op("scf.yield")
-    if is_foreign(part.type):
+    if is_expression(part.type):
         print_by_rows(inner)
     if not is_tile:
         builder.op("vector.print", punctuation="close")

@@ -15,10 +15,23 @@ from ....dialects.common.slices import index_value
 from ....dialects.vector import TRANSFERS
 from ....dialects.vector.lengths import recorded_vscale
 from ....dialects.vector.types import dimensions, is_scalable, vector_of
-from ....ir import ELEMENTWISE, Builder, DenseAttr, FunctionType, Operation, Type, Value, VectorType
+from ....ir import (
+    CONDITIONAL,
+    ELEMENTWISE,
+    FOR_LOOP,
+    TERMINATOR,
+    Builder,
+    DenseAttr,
+    FunctionType,
+    Operation,
+    Type,
+    Value,
+    VectorType,
+)
+from ....ir.loops import carried_by
 from ....targets import MOST_SCALABLE_LANES
 from ..reductions import REDUCTIONS, iterators_of
-from .homes import has_no_home
+from .storage import fits_no_tiles
 
 _Axis = tuple[Value, int]
 _Axes = Sequence[_Axis | None]  # None is an axis that is tied to nothing.
@@ -73,7 +86,7 @@ def _ties(op: Operation) -> _Ties | None:
     name, inputs = op.name, list(map(_axes, op.operands))
     result, mask = _axes(op.results[0]) if op.results else [], vector.mask_of(op)
     masked = _axes(mask) if mask else []
-    if name in _SOURCES or name == "vector.yield":
+    if name in _SOURCES:
         return []
     if name == "arith.constant":
         return [] if getattr(op.props["value"], "is_splat", False) else None
@@ -108,22 +121,27 @@ def _ties(op: Operation) -> _Ties | None:
     return _ties_of_control(op)
 
 
+def _passes_values_on(op: Operation) -> bool:
+    return op.has(FOR_LOOP) or op.has(CONDITIONAL) or op.name in ("scf.while", "vector.mask")
+
+
 def _ties_of_control(op: Operation) -> _Ties | None:
     passed = op.definition.successor_operands
     if passed and len({*op.successors}) == len(op.successors):  # Each block has one set of buffers.
         edges = [([op.operands[i] for i in passed(op, e)], b) for e, b in enumerate(op.successors)]
         return [tie for values, block in edges for tie in _pairwise(values, block.args)]
-    if op.name in ("scf.yield", "scf.condition") and op.parent_op:
-        return [] if op.parent_op.name in ("scf.for", "scf.if", "scf.while") else None
+    if op.has(TERMINATOR) and not op.successors and op.parent_op:
+        return [] if _passes_values_on(op.parent_op) else None
     if op.name == "scf.while":
         before, after = (region.blocks[0] for region in op.regions)
         pairs = [(op.operands, before.args), (after.terminator.operands, before.args)]
         pairs += [(before.terminator.operands[1:], op.results), (after.args, op.results)]
         return [tie for pair in pairs for tie in _pairwise(*pair)]
-    if op.name not in ("scf.for", "scf.if", "vector.mask"):
+    if op.has(FOR_LOOP):
+        return [(_axes(value), _axes(each.result)) for each in carried_by(op) for value in each]
+    if not _passes_values_on(op):
         return None
     lists = [block.terminator.operands for region in op.regions for block in region.blocks]
-    lists += [op.operands[3:], op.body.args[1:]] if op.name == "scf.for" else []
     lists += [op.group("passthru")] if op.name == "vector.mask" else []
     return [tie for values in lists for tie in _pairwise(values, op.results)]
 
@@ -215,10 +233,10 @@ class _Classes:
     def rescale(self) -> None:
         blocks = [block for op in self.ops for region in op.regions for block in region.blocks]
         values = [v for op in self.ops for v in op.results] + [v for b in blocks for v in b.args]
-        while homeless := [
-            v for v in values if (type := self._rescaled(v)) is not v.type and has_no_home(type)
+        while unfit := [
+            v for v in values if (type := self._rescaled(v)) is not v.type and fits_no_tiles(type)
         ]:
-            self.scaled -= {self.root(axis) for value in homeless for axis in _axes(value)}
+            self.scaled -= {self.root(axis) for value in unfit for axis in _axes(value)}
         for value in values:
             value.type = self._rescaled(value)
         for op in self.ops:

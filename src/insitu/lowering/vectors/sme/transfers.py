@@ -1,4 +1,4 @@
-"""Loads and stores: a slice of a tile at a time where rows are contiguous, or else by lines."""
+"""Loads and stores of tiles: by slice instructions where rows are contiguous, or else by lines."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from ....dialects import arm_sme, vector
 from ....dialects.common.slices import Index, index_value
-from ....dialects.vector.types import Dimension, dimensions, vector_of
+from ....dialects.vector.types import Dimension, dimensions
 from ....ir import AffineMap, Builder, MemRefType, Operation, Type, Value
 from ....ir.layouts import strided_layout
 from . import nodes
-from .homes import Home, plane_of
 from .lines import Lines, each_row, index_op, position
 from .nodes import TRUE, Along, At, Bound, Coordinate, Leaf, Node, Unlowerable
+from .storage import Storage, plane_of
 
 
 class Transfer:
@@ -22,33 +22,30 @@ class Transfer:
         self.builder = builder
         self.base, self.indices = op.operand("base"), op.group("indices")
         self.element = type.element
-        if not isinstance(self.base.type, MemRefType) or self.base.type.element is not type.element:
+        map, in_bounds = vector.window_of(op, type)
+        fits = self.base.type.element is type.element and self.base.type.rank == map.dim_count
+        if not isinstance(self.base.type, MemRefType) or not fits:
             raise Unlowerable(f"'{type}' cannot be moved to or from '{self.base.type}'")
-        map = op.props.get("permutation_map") or vector.minor_identity(self.base.type, type)
         moving = vector.moving_axes(map)
         self.vector_axes, self.base_axes = list(moving), list(moving.values())
         self.dims: list[Dimension] = [dimensions(type)[axis] for axis in self.vector_axes]
-        in_bounds = op.props.get("in_bounds") or [True] * type.rank
         edges = [
             nodes.bounded("slt", Along(own), self._room(base_axis))
             for own, (axis, base_axis) in enumerate(moving.items())
             if not in_bounds[axis]
         ]
-        self.mask = nodes.every([mask if moving else nodes.remap(mask, [At(0)]), *edges])
-        self.home = Home(self.dims, self.element)
+        self.mask = nodes.every([mask, *edges])
+        self.storage = Storage(self.dims, self.element)
 
     def _room(self, axis: int) -> Index:
         size = self.builder.value("memref.dim", [self.base, index_value(self.builder, axis)])
         return index_op(self.builder, "subi", size, self.indices[axis])
 
-    def as_vector(self, node: Node) -> Node:
-        return nodes.remap(node, nodes.along(*self.vector_axes))
-
     @property
     def _is_contiguous(self) -> bool:
         assert isinstance(self.base.type, MemRefType)
         layout, last = strided_layout(self.base.type), self.base.type.rank - 1
-        lanes = self.base_axes[self.home.scalable[-1]]
+        lanes = self.base_axes[self.storage.scalable[-1]]
         return lanes == last and layout is not None and layout.strides[last] == 1
 
     def _address(self, builder: Builder, at: Sequence[Coordinate], start: int) -> list[Value]:
@@ -59,7 +56,7 @@ class Transfer:
         return indices
 
     def _along_lanes(self, lines: Lines, mask: Node) -> tuple[AffineMap, list[bool], Value | None]:
-        axis = self.base_axes[self.home.scalable[-1]]
+        axis = self.base_axes[self.storage.scalable[-1]]
         return AffineMap.projection(self.base.type.rank, [axis]), [True], lines.mask(mask)
 
     def _read_line(self, lines: Lines, at: list[Coordinate], mask: Node, padding: Node) -> Value:
@@ -69,63 +66,33 @@ class Transfer:
         return vector.transfer_read(lines.builder, self.base, indices, type, fill, *layout)
 
     def _write_line(self, lines: Lines, at: list[Coordinate], mask: Node, line: Node) -> None:
-        indices, layout = (
-            self._address(lines.builder, at, lines.start),
-            self._along_lanes(lines, mask),
-        )
+        indices = self._address(lines.builder, at, lines.start)
+        layout = self._along_lanes(lines, mask)
         vector.transfer_write(lines.builder, lines.vector(line), self.base, indices, *layout)
 
     def read(self, padding: Node) -> Node:
-        builder, home = self.builder, self.home
-        if home.is_tiled:
-            return self._read_tiles(padding)
-        if not home.scalable:
-            return self.as_vector(self._read_fixed(padding))
-        lines = Lines(builder, 0, *home.extents)
-        rows = [
-            self._read_line(lines, at, nodes.remap(self.mask, at), padding)
-            for _, at in home.sections()
-        ]
-        return self.as_vector(home.node([home.stack(builder, rows)]))
-
-    def _read_fixed(self, padding: Node) -> Node:
-        builder, lines = self.builder, Lines(self.builder)
-        if not self.dims:
-            loaded = nodes.held(builder.value("memref.load", [self.base, self.indices]))
-            return nodes.select(self.mask, loaded, padding)
-        flags, mask = Home(self.dims, TRUE.element), None
-        if self.mask != TRUE:
-            lanes = [lines.get(nodes.remap(self.mask, at)) for _, at in flags.sections()]
-            mask = flags.stack(builder, lanes)
-        map = AffineMap.projection(self.base.type.rank, self.base_axes)
-        rest = vector_of(self.dims, self.element), lines.get(padding), map, [True] * len(self.dims)
-        return nodes.held(vector.transfer_read(builder, self.base, self.indices, *rest, mask))
-
-    def _read_tiles(self, padding: Node) -> Node:
         """The tiles are oriented like the vector, so that they can be accumulators."""
-        first, second = self.home.scalable
-        is_vertical, order = (
-            self.vector_axes[first] > self.vector_axes[second],
-            list(range(len(self.dims))),
-        )
+        first, second = self.storage.scalable
+        is_vertical = self.vector_axes[first] > self.vector_axes[second]
+        order = list(range(len(self.dims)))
         if is_vertical:
             order[first], order[second] = second, first
-        home, tiles = Home([self.dims[axis] for axis in order], self.element), list[Value]()
-        for _, at in self.home.sections():
-            tiles += self._read_plane(home, at, padding, is_vertical)
-        return self.as_vector(nodes.remap(home.node(tiles), nodes.along(*order)))
+        storage, tiles = Storage([self.dims[axis] for axis in order], self.element), list[Value]()
+        for _, at in self.storage.sections():
+            tiles += self._read_plane(storage, at, padding, is_vertical)
+        return nodes.remap(storage.node(tiles), nodes.along(*(self.vector_axes[i] for i in order)))
 
     def _read_plane(
-        self, home: Home, at: list[Coordinate], padding: Node, is_vertical: bool
+        self, storage: Storage, at: list[Coordinate], padding: Node, is_vertical: bool
     ) -> list[Value]:
-        mask, side = nodes.remap(self.mask, at), arm_sme.side(home.stored)
+        mask, side = nodes.remap(self.mask, at), arm_sme.side(storage.stored)
         # A load makes idle lanes zero, and the loop leaves idle rows as they are.
         is_blank = mask == TRUE or nodes.is_undefined(padding)
         skips = is_blank or nodes.is_zero(padding)
-        initial = nodes.constant(0 if skips and not is_blank else None, home.stored)
-        tiles = home.fill(self.builder, initial)
+        initial = nodes.constant(0 if skips and not is_blank else None, storage.stored)
+        tiles = storage.fill(self.builder, initial)
         limits, mask = _row_limits(mask) if skips else ([], mask)
-        is_direct = skips and self._is_contiguous and home.stored is self.element
+        is_direct = skips and self._is_contiguous and storage.stored is self.element
         layout = "vertical" if is_vertical else "horizontal"
 
         def load_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
@@ -138,14 +105,14 @@ class Transfer:
                     operands = [self.base, lines.vector(active), tile, *indices, index]
                 else:
                     line = nodes.held(self._read_line(lines, here, active, padding))
-                    stored = Lines(inside, 0, side).vector(home.as_stored(line))
+                    stored = Lines(inside, 0, side).vector(storage.as_stored(line))
                     name, operands = "insert", [stored, tile, index]
                 name = f"arm_sme.{name}_tile_slice"
                 found.append(inside.value(name, operands, tile.type, layout=layout))
             return found
 
-        across = home.counts[-1]
-        for number, start in enumerate(range(0, self.home.extents[0], side)):
+        across = storage.counts[-1]
+        for number, start in enumerate(range(0, self.storage.extents[0], side)):
             band = _band(number, across, is_vertical)
             loop = start, side, load_row, tiles[band], limits, is_direct
             tiles[band] = each_row(self.builder, *loop)
@@ -153,15 +120,11 @@ class Transfer:
 
     def write(self, node: Node) -> None:
         node = nodes.remap(node, [Along(self.vector_axes.index(i)) for i in range(len(self.dims))])
-        for _, at in self.home.sections():
-            section, mask = nodes.remap(node, at), nodes.remap(self.mask, at)
-            if self.home.is_tiled:
-                self._write_plane(at, mask, section)
-            else:
-                self._write_line(Lines(self.builder, 0, *self.home.extents), at, mask, section)
+        for _, at in self.storage.sections():
+            self._write_plane(at, nodes.remap(self.mask, at), nodes.remap(node, at))
 
     def _write_plane(self, at: list[Coordinate], mask: Node, plane: Node) -> None:
-        height, width = self.home.extents
+        height, width = self.storage.extents
         limits, mask = _row_limits(mask)
         grid = plane_of(plane) if self._is_contiguous else None
         is_vertical = isinstance(plane, Leaf) and plane.at[-1:] == nodes.along(0)
@@ -188,11 +151,9 @@ class Transfer:
 
 def _band(number: int, across: int, is_vertical: bool) -> slice:
     """A column or a row of tiles."""
-    return (
-        slice(number, None, across)
-        if is_vertical
-        else slice(number * across, (number + 1) * across)
-    )
+    if is_vertical:
+        return slice(number, None, across)
+    return slice(number * across, (number + 1) * across)
 
 
 def _in_row(at: Sequence[Coordinate], row: At) -> list[Coordinate]:

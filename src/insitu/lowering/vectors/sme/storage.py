@@ -1,4 +1,4 @@
-"""Where an expression is kept once it has to be computed.
+"""Where an expression is stored once it has to be computed.
 
 With one scalable dimension, that is an ordinary vector which has this dimension last. With two,
 it is a grid of tiles for each position along the fixed ones.
@@ -25,18 +25,18 @@ from .products import Products
 _MOST_PARTS = 256
 
 
-def has_no_home(type: Type) -> bool:
+def fits_no_tiles(type: Type) -> bool:
     """Whether SME could not keep such a value. A mask stays an expression, and needs no place."""
-    if not nodes.is_foreign(type) or type.element is I1:
+    if not nodes.is_expression(type) or type.element is I1:
         return False
     try:
-        Home(dimensions(type), type.element)
+        Storage(dimensions(type), type.element)
     except Unlowerable:
         return True
     return False
 
 
-class Home:
+class Storage:
     def __init__(self, dims: Sequence[Dimension], element: Type) -> None:
         self.dims = dims
         self.element = element
@@ -95,7 +95,7 @@ class Home:
             yield point, [found[axis] for axis in range(len(self.dims))]
 
     def stack(self, builder: Builder, lines: Sequence[Value]) -> Value:
-        """The only part of a home without tiles, given a line for each section."""
+        """The only part of a storage without tiles, given a line for each section."""
         if not self.fixed:
             return lines[0]
         whole = building.undefined(builder, self.types()[0])
@@ -156,7 +156,7 @@ class Home:
         return tiles
 
     def _tiles_of(self, leaf: Leaf) -> list[Value]:
-        """Those of a leaf that lies in tiles just as a section of this home would."""
+        """Those of a leaf that lies in tiles just as a section of this storage would."""
         if leaf.element is not self.stored or leaf.at[-2:] != nodes.along(0, 1):
             return []
         grid = plane_of(leaf)

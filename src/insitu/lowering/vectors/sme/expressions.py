@@ -1,4 +1,4 @@
-"""The ops that only rearrange or combine expressions, and so emit no code."""
+"""Each op that only rearranges or combines vectors, as an expression. None emits code."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from . import nodes
 from .nodes import Along, At, Constant, Coordinate, Leaf, Node
 
 Get = Callable[[Value], Node]
-View = Callable[[Operation, Get], Node | None]
+Rule = Callable[[Operation, Get], Node | None]
 
 
 def spread(node: Node, source: Sequence[Dimension], dims: Sequence[Dimension]) -> Node:
@@ -99,7 +99,7 @@ def _constant_mask(op: Operation, get: Get) -> Node:
     return nodes.every([nodes.bounded("slt", Along(i), n) for i, (n, whole) in pairs if n < whole])
 
 
-VIEWS: dict[str, View] = {
+EXPRESSIONS: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE_OPS, _elementwise),
     "arith.constant": _constant,
     "ub.poison": lambda op, get: nodes.constant(None, op.result.type.element),

@@ -1,0 +1,63 @@
+"""Reading and writing a row whose lanes are not neighbours in memory.
+
+Lane `i` lies `indices[i] * stride` elements from the start, or without indices `i * stride`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...ir import Type, byte_size
+from .access import load, masked_read, masked_write, store
+from .function import Function
+from .lanes import splat
+from .predicates import lane_at, over_lanes, step, with_lane
+from .values import Reg, Scalable, Term, constant
+
+
+class Scattered(NamedTuple):
+    fn: Function
+    start: Reg
+    stride: Term
+    scalar: Type
+    indices: Reg | None = None
+
+    def read(self, mask: Reg | None, other: Reg) -> Reg:
+        fn, lanes = self.fn, other.lanes
+
+        def fetch(position: Reg, state: list[Reg]) -> list[Reg]:
+            return [with_lane(fn, state[0], position, load(fn, self._one(position), self.scalar))]
+
+        if self._is_lane_by_lane(lanes):
+            return over_lanes(fn, lanes, [other], fetch, mask)[0]
+        active = mask or constant("i1", lanes, 1)
+        return masked_read(fn, "gather", self._all(lanes), self.scalar, active, other)
+
+    def write(self, mask: Reg | None, row: Reg) -> None:
+        fn, lanes = self.fn, row.lanes
+
+        def put(position: Reg, state: list[Reg]) -> list[Reg]:
+            store(fn, self._one(position), lane_at(fn, row, position), self.scalar)
+            return []
+
+        if self._is_lane_by_lane(lanes):
+            over_lanes(fn, lanes, [], put, mask)
+        else:
+            active = mask or constant("i1", lanes, 1)
+            masked_write(fn, "scatter", self._all(lanes), self.scalar, active, row)
+
+    def _is_lane_by_lane(self, lanes: int) -> bool:
+        """Streaming mode has no gathers and no scatters."""
+        return isinstance(lanes, Scalable) and self.fn.target.has("sme")
+
+    def _one(self, position: Reg) -> Reg:
+        fn, indices = self.fn, self.indices
+        offset = fn.multiply(lane_at(fn, indices, position) if indices else position, self.stride)
+        return fn.advance(self.start, offset, byte_size(self.scalar), inbounds=indices is None)
+
+    def _all(self, lanes: int) -> Reg:
+        fn = self.fn
+        offsets = self.indices or step(fn, fn.index_type, lanes)
+        if self.stride != 1:
+            offsets = fn.binary("mul", offsets, splat(fn, fn.as_reg(self.stride), lanes))
+        return fn.advance(self.start, offsets, byte_size(self.scalar), inbounds=False)
