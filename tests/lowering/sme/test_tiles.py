@@ -50,6 +50,24 @@ def places_of_products(case):
     return [op.attrs[TILE_ID].value for op in module.walk() if op.name == "arm_sme.outerproduct"]
 
 
+@pytest.mark.parametrize("strict_fp", [False, True])
+def test_a_masked_outer_product_is_one_masked_instruction(strict_fp):
+    body = f"""%five = arith.constant 5 : index
+      %three = arith.constant 3 : index
+      %m = vector.create_mask %five, %three : <[4]x[4]xi1>
+      %r = vector.mask %m {{ vector.outerproduct %a, %b, %c : <[4]>, <[4]> }} : <[4]x[4]xi1> -> {T}"""
+    case = f"<[4]>; <[4]>; {T}", body, T
+    module = parse_module(program_of([case])[0])
+    lower_vectors(module, named("sme"), strict_fp)
+    (product,) = (op for op in module.walk() if op.name == "arm_sme.outerproduct")
+    assert product.optional("lhsMask")
+    check_cases([case], "sme", [256], strict_fp=strict_fp)
+
+
+def test_strict_sums_of_tiles():
+    check_cases(tile_cases.SUMS, "sme", [256], strict_fp=True)
+
+
 def test_tiles_spill_only_when_they_run_out():
     def product(down, across):
         left, right = f"<[{4 * down}]>", f"<[{4 * across}]>"

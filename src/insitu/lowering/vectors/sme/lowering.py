@@ -37,9 +37,16 @@ _LOWERED_ELSEWHERE = frozenset(
 _SUMS = frozenset({"arith.addf", "arith.addi", "arith.select", "vector.fma"})
 
 
-def _is_structured(op: Operation | None) -> bool:
-    """Whether values enter and leave its regions only as arguments and by terminators."""
-    return op is not None and (op.has(LOOP) or op.has(RUNS_ONCE)) and not op.has(ISOLATED)
+def _carries_values(op: Operation) -> bool:
+    """Whether the op is structured control flow, or yields to that."""
+    owner = op.parent_op if op.has(TERMINATOR) and not op.successors else op
+    return (
+        owner is not None and (owner.has(LOOP) or owner.has(RUNS_ONCE)) and not owner.has(ISOLATED)
+    )
+
+
+def _touches_tiles(op: Operation) -> bool:
+    return any(nodes.needs_tiles(value.type) for value in (*op.operands, *op.results))
 
 
 def _touches_expression(op: Operation) -> bool:
@@ -52,7 +59,7 @@ def needs_length(op: Operation) -> bool:
     """Whether the op can be compiled only once `vscale` is fixed."""
     if any(fits_no_tiles(result.type) for result in op.results):
         return True
-    if not any(nodes.needs_tiles(value.type) for value in (*op.operands, *op.results)):
+    if not _touches_tiles(op):
         return False
     if op.name in ("vector.shape_cast", "vector.bitcast"):
         return EXPRESSIONS[op.name](op, nodes.held) is None
@@ -101,16 +108,12 @@ class Lowering:
         return _storage(value.type).compute(builder, self.node(value), self.products)
 
     def _lower(self, op: Operation) -> None:
-        if _is_structured(op) or (
-            op.has(TERMINATOR) and _is_structured(op.parent_op) and not op.successors
-        ):
+        if _carries_values(op):
             self._carry(op)
         elif op.name.startswith("arm_sme."):
             self._on_tiles(op)
         else:
-            if op.name in _RULES and any(
-                nodes.needs_tiles(v.type) for v in (*op.operands, *op.results)
-            ):
+            if op.name in _RULES and _touches_tiles(op):
                 node = _RULES[op.name](self, Builder.before(op), op)
             elif op.name not in EXPRESSIONS or (node := self._expression(op)) is None:
                 self._keep(op)
@@ -120,16 +123,15 @@ class Lowering:
             self.replaced.append(op)
 
     def _expression(self, op: Operation) -> Node | None:
-        node, sums = (
-            EXPRESSIONS[op.name](op, self.node),
-            [v for v in op.operands if v in self.unfinished],
-        )
+        node = EXPRESSIONS[op.name](op, self.node)
+        sums = [value for value in op.operands if value in self.unfinished]
         if node is None or not sums:
             return node
         # A sum that this op does not extend would be computed row by row, as a part of `node`.
-        count = self._count_terms(op.result, node)
+        # A select adds no term: it masks the last one.
+        kept = self._count_terms(op.result, node) - (op.name != "arith.select")
         for value in sums:
-            if len(sums) > 1 or count <= self._count_terms(value, self.nodes[value]):
+            if len(sums) > 1 or kept < self._count_terms(value, self.nodes[value]):
                 self._compute(Builder.before(op), value, self.nodes[value])
         return EXPRESSIONS[op.name](op, self.node)
 
@@ -174,7 +176,7 @@ class Lowering:
         return len(self.products.split(plane)[1])
 
     def _carry(self, op: Operation) -> None:
-        """In operands, block arguments and results, each expression becomes its parts, at the end."""
+        """Among operands, block arguments and results, the parts of expressions come last."""
         builder = Builder.before(op)
         parts = [p for v in op.operands if is_expression(v.type) for p in self._parts(builder, v)]
         op.set_operands([*(v for v in op.operands if not is_expression(v.type)), *parts])
