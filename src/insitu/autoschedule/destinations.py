@@ -1,5 +1,11 @@
-"""Where an op writes. Tiling hides that an op overwrites all of a tensor, or reads an input only
-where it writes, so the choices that depend on those facts are made first."""
+"""Chooses the destinations of ops that are about to be tiled.
+
+    %r = linalg.add ins(%t, %y) outs(%empty)     =>    %r = linalg.generic ins(%y) outs(%t)
+
+Bufferization lets a result overwrite a dying input, but cannot tell that a loop over tiles reads
+the input only where it writes. So that is asked for here. It is only a request: where bufferization
+finds the write unsafe it copies, and no value changes.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +13,7 @@ from collections.abc import Container
 
 from ..dialects import arith, func, linalg, tensor
 from ..dialects.common.slices import index_value
-from ..ir import TRUE, Builder, Operation, Value
+from ..ir import FOR_LOOP, SHAPE_QUERY, TRUE, Builder, Operation, Value
 from ..ir.bodies import copy_body
 from ..ir.symbols import is_public
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
@@ -91,17 +97,12 @@ def is_read_only(value: Value) -> bool:
     """A private function's caller decides for itself whether an argument may be overwritten."""
     if value.op is not None:
         return value.op.name == "arith.constant"
-    function = _function_taking(value)
+    function = func.function_taking(value)
     return function is not None and is_public(function) and not _is_donated(value)
 
 
-def _function_taking(argument: Value) -> Operation | None:
-    owner = argument.block.parent_op
-    return owner if owner and owner.name == "func.func" and argument.block is owner.body else None
-
-
 def _is_donated(argument: Value) -> bool:
-    function = _function_taking(argument)
+    function = func.function_taking(argument)
     if function is None or not function.props["arg_attrs"]:
         return False
     attributes = func.argument_attributes(function)[argument.index]
@@ -120,7 +121,7 @@ def is_temporary(value: Value, user: Operation) -> bool:
         is_joined = op.name == "tensor.concat" and size_in_bytes(value) > _SMALL_BYTES
         return is_joined or linalg.is_structured(op)
     loop = value.block.parent_op
-    if loop is None or loop.name != "scf.for":
+    if loop is None or not loop.has(FOR_LOOP):
         return _is_donated(value)
     return loop.body.terminator.operands[value.index - 1] is user.result
 
@@ -131,7 +132,7 @@ def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bo
         return False
     return all(
         user is op
-        or user.name == "tensor.dim"
+        or user.has(SHAPE_QUERY)
         or (
             user.parent is op.parent
             and user.is_before(op)

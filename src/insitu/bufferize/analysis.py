@@ -16,12 +16,19 @@ from .copies import layouts
 from .donations import expendable_arguments
 from .effects import Effects, is_tensor, rule_for, tensor_positions
 from .liveness import Liveness
-from .memrefs import Snapshots
 from .options import Options
 from .places import Place
 from .plan import READ_ONLY_ARGUMENT, Plan, Reason
-from .scope import Kind, classify, converts_branches, converts_signatures, is_parallel
-from .state import Lessons, State
+from .scope import (
+    Kind,
+    classify,
+    converts_branches,
+    converts_signatures,
+    is_parallel,
+    is_sequential_loop,
+)
+from .snapshots import Snapshots
+from .state import LateDecisions, State
 from .summaries import (
     Summary,
     boundary_type,
@@ -97,14 +104,14 @@ def analyse(
                 effects[op] = summaries[func.callee(op)].effects()
             elif kind is Kind.PLAIN and (rule := rule_for(op.name)):
                 effects[op] = rule.effects(op)
-    liveness, lessons = Liveness(function, kinds, effects), Lessons(set(), set(), set())
+    liveness, late = Liveness(function, kinds, effects), LateDecisions(set(), set(), set())
     enabled = not options.copy_before_write
     enabled &= function.props["sym_name"] not in options.unanalysed_functions
     while True:
-        learnt = lessons.count_all()
-        state = State(Plan(kinds, effects), liveness, lessons, options, enabled)
+        decided = late.count_all()
+        state = State(Plan(kinds, effects), liveness, late, options, enabled)
         _Walk(state, summaries).function(function)
-        if lessons.count_all() == learnt:
+        if late.count_all() == decided:
             break
     known = summaries[function]
     if converts_signatures(options):
@@ -126,7 +133,7 @@ class _Walk:
             writable = writable_arguments(function, options)
             flexible = options.whole_program and not is_exported(function, options)
             for index, type in self.summaries[function].parameters.items():
-                if flexible and index in state.lessons.dense_parameters:
+                if flexible and index in state.late.dense_parameters:
                     type = layouts.dense_type(type)
                 is_dense = layouts.is_dense(type) or (
                     is_unranked(type) and not flexible and options.whole_program
@@ -240,10 +247,10 @@ class _Walk:
             self.snapshots.note_exposure(op, state.place(op, 0))
         if op.regions:
             for place in chosen.values():
-                state.lend(place, op)
+                state.begin_update(place)
             self.regions(op)
             for place in chosen.values():
-                state.reclaim(place)
+                state.end_update(place)
         operations.place_results(state, op, effects, chosen)
 
     def loop(self, op: Operation) -> None:
@@ -251,7 +258,7 @@ class _Walk:
         carried = control_flow.enter_loop(state, op)
         outer = self.enter(op)
         for entry in carried:
-            state.lend(entry.outside, op)
+            state.begin_update(entry.outside)
             entry.inside.born, entry.inside.depth = state.loop_start, state.depth
             state.settle(entry.argument, Place(entry.inside), state.type(op, entry.position))
         self.block(last := op.body)
@@ -266,7 +273,7 @@ class _Walk:
         else:
             control_flow.yield_to_loop(state, op, last.terminator, carried)
         for entry in carried:
-            state.reclaim(entry.outside)
+            state.end_update(entry.outside)
         state.depth, state.loop_start = outer
         control_flow.leave_loop(state, op, carried)
 
@@ -315,7 +322,7 @@ def _is_handed_on(buffer: Value) -> bool:
     pending = [buffer]
     while pending:
         for user in pending.pop().users():
-            if user.has(TERMINATOR) or user.name in ("scf.for", "scf.while"):
+            if user.has(TERMINATOR) or is_sequential_loop(user):
                 return True
             pending += [result for result in user.results if is_buffer(result)]
     return False

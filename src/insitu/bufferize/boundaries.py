@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..analysis.parts import SOMEWHERE
 from ..dialects import func
-from ..ir import BaseMemRefType, MemRefType, Operation, Value, is_unranked
+from ..ir import Operation
 from .copies import layouts
 from .donations import pair_donated, pair_expendable
 from .operations import operand_places
@@ -40,7 +40,9 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
             type = state.type(op, result.argument)
             is_dropped = state.options.whole_program
             state.settle(
-                value, passed[result.argument], _shaped(type, value) if is_dropped else result.type
+                value,
+                passed[result.argument],
+                layouts.cast_type(type, value.type) if is_dropped else result.type,
             )
             continue
         targets = [passed[argument].within(SOMEWHERE) for argument in sorted(result.arguments)]
@@ -52,15 +54,6 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
             targets += [Place(made[index], SOMEWHERE)] * result.new
             place = Place(state.pointer_to(value, distinct_storage(targets)))
         state.settle(value, place, result.type)
-
-
-def _shaped(type: BaseMemRefType, like: Value) -> BaseMemRefType:
-    """The type of a buffer after a cast to the shape of `like`."""
-    if is_unranked(like.type):
-        return layouts.dense_type(like.type, type.space)
-    if not isinstance(type, MemRefType):
-        return layouts.general_type(like.type, type.space)
-    return type.with_shape(like.type.shape)
 
 
 def summarize(state: State, function: Operation, known: Summary, is_recursive: bool) -> Summary:

@@ -91,7 +91,7 @@ def enter_loop(state: State, op: Operation) -> list[Carried]:
     taken: defaultdict[Buffer, list[Place]] = defaultdict(list)
     for position in tensor_positions(op.operands):
         argument, place = op.body.args[position - len(op.operands)], state.place(op, position)
-        if (op, position) in state.lessons.copied_inits:
+        if (op, position) in state.late.copied_inits:
             reason: Reason | None = Reason("the loop trades its buffer for another")
         elif any(place.may_overlap(other) for t in place.storage() for other in taken[t.buffer]):
             reason = Reason("the loop carries it twice", op.operands[position])
@@ -157,7 +157,7 @@ def leave_loop(state: State, op: Operation, carried: list[Carried]) -> None:
         if takes_new_buffers and state.can_hand_over(entry.outside, state.loop_start):
             state.hand_over(entry.outside.buffer)
         else:
-            state.lessons.copied_inits.add((op, entry.position))
+            state.late.copied_inits.add((op, entry.position))
     if op.name == "scf.while":
         for entry in rotating:
             entry.inside.carried = False

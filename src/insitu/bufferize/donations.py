@@ -70,8 +70,7 @@ def _returned_as(state: State, value: Value) -> int | None:
             return position
         if (effects := state.plan.effects.get(op)) is None:
             break
-        in_step = next((group for group in effects.elementwise if position in group), (position,))
-        updated = [u.result for u in effects.updates if u.operand in in_step]
+        updated = [u.result for u in effects.updates if u.operand in effects.in_step_with(position)]
         results = (
             op.results if op.has(ELEMENTWISE) else [r for r in op.results if r.index in updated]
         )

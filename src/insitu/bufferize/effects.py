@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..dialects.common.slices import Slice
-from ..ir import BaseMemRefType, BaseTensorType, Operation, Value
+from ..ir import FOR_LOOP, BaseMemRefType, BaseTensorType, Operation, Value
 
 if TYPE_CHECKING:
     from .site import Site
@@ -58,6 +58,15 @@ class Effects(NamedTuple):
     undefined: bool = False  # The new buffers' contents mean nothing.
     constant: bool = False  # The new buffers are read-only.
 
+    def update_of(self, operand: int) -> Update | None:
+        return next((update for update in self.updates if update.operand == operand), None)
+
+    def is_separable(self, operand: int) -> bool:
+        return any(update.operand == operand and update.separable for update in self.updates)
+
+    def in_step_with(self, operand: int) -> Collection[int]:
+        return next((group for group in self.elementwise if operand in group), (operand,))
+
 
 class Rule(NamedTuple):
     effects: Callable[[Operation], Effects]
@@ -89,6 +98,23 @@ def rule_for(name: str) -> Rule | None:
     if name not in _rules and (module := _RULE_MODULES.get(name.partition(".")[0])):
         importlib.import_module(f"{__package__}.rules.{module}")
     return _rules.get(name)
+
+
+def effects_on_tensors(op: Operation) -> Effects:
+    """Empty unless the op has a rule and gives a tensor."""
+    rule = rule_for(op.name) if any(map(is_tensor, op.results)) else None
+    return rule.effects(op) if rule else Effects()
+
+
+def updated_operand(result: Value) -> int | None:
+    """The position of the operand whose buffer a result keeps, if its op works in place."""
+    op = result.op
+    assert op is not None
+    if op.has(FOR_LOOP) or op.name == "scf.forall":
+        return len(op.operands) - len(op.results) + result.index
+    return next(
+        (u.operand for u in effects_on_tensors(op).updates if u.result == result.index), None
+    )
 
 
 def is_tensor(value: Value) -> bool:

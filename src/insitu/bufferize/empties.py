@@ -5,14 +5,13 @@ from __future__ import annotations
 from ..analysis.effects import is_pure
 from ..dialects import tensor
 from ..dialects.common.slices import Slice
-from ..ir import BaseMemRefType, Builder, Operation, Use, Value
+from ..ir import WRAPPER, BaseMemRefType, Builder, Operation, Use, Value
 from ..ir.dominance import is_available
 from .copies import views
-from .copies.guards import Guards
-from .effects import rule_for
+from .copies.guards import Guards, holds_between
+from .effects import updated_operand
 
 _MATERIALIZE = "bufferization.materialize_in_destination"
-_FARTHEST_MOVE = 256
 
 
 def empties_to_allocations(root: Operation) -> None:
@@ -55,29 +54,21 @@ def _first_update(sink: Operation, seen: set[Value]) -> Use | None:
         if value.op.name == "tensor.empty":
             return None if user is sink else (user, position)
         seen.add(value)
-        if (updated := _updated_operand(value.op, value)) is None:
+        if (updated := updated_operand(value)) is None:
             return None
         user, position = value.op, updated
     return None
-
-
-def _updated_operand(op: Operation, result: Value) -> int | None:
-    if op.name in ("scf.for", "scf.forall", "affine.for"):
-        return len(op.operands) - len(op.results) + result.index
-    rule = rule_for(op.name) if op.name != "arith.select" else None
-    updates = rule.effects(op).updates if rule else ()
-    return next((u.operand for u in updates if u.result == result.index), None)
 
 
 def _destination(sink: Operation, user: Operation, empty: Value) -> Value | None:
     """The part that `sink` writes, as a tensor in front of `user`."""
     target = sink.operands[1]
     is_buffer = isinstance(target.type, BaseMemRefType)
-    if is_buffer and not (sink.props["restrict"] and _is_pure_between(user, sink)):
+    if is_buffer and not (sink.props["restrict"] and holds_between(user, sink, is_pure)):
         return None
     needed = [views.ops_to_hoist(value, user) for value in sink.operands[1:]]
     moved = [op for ops in needed for op in ops or ()]
-    if None in needed or (user.parent_op is not None and user.parent_op.name == "vector.mask"):
+    if None in needed or (user.parent_op is not None and user.parent_op.has(WRAPPER)):
         return None
     for op in moved:
         if not is_available(op.results[0], user):
@@ -90,12 +81,3 @@ def _destination(sink: Operation, user: Operation, empty: Value) -> Value | None
     sink.props["restrict"] = False  # Only one op may make that promise for a buffer.
     type = empty.type.with_shape(target.type.shape)
     return builder.value("bufferization.to_tensor", [target], type, restrict=True, writable=True)
-
-
-def _is_pure_between(first: Operation, last: Operation) -> bool:
-    op: Operation | None = first
-    for _ in range(_FARTHEST_MOVE):
-        if op is None or op is last or not is_pure(op):
-            break
-        op = op.next
-    return op is last

@@ -9,7 +9,11 @@ from ..analysis.indices import LinearForms
 from ..dialects import scf, tensor
 from ..dialects.common.slices import Slice, constant_int, index_value, merge
 from ..ir import (
+    FOR_LOOP,
     PURE,
+    SHAPE_QUERY,
+    SLICE,
+    WRAPPER,
     BaseMemRefType,
     BaseTensorType,
     Block,
@@ -21,13 +25,12 @@ from ..ir import (
 )
 from ..ir.dominance import is_available, reverse_postorder
 from ..ir.rewrite import rewrite
-from .effects import Effects, is_tensor, rule_for
+from .copies.guards import FARTHEST_MOVE, holds_between
+from .effects import effects_on_tensors, is_tensor, updated_operand
 from .options import Options
-from .scope import is_chosen
+from .scope import is_chosen, is_sequential_loop
 
-# These bound the work for each op that is moved.
-_MOST_USES = 64
-_FARTHEST_MOVE = 256
+_MOST_USES = 64  # Bounds the work for each read that is moved.
 # Ops that have no form on buffers.
 COMPOSITES = ("linalg.pack", "linalg.unpack", "tensor.bitcast", "tensor.gather", "tensor.scatter")
 
@@ -59,7 +62,7 @@ def drop_fixed_carriers(parent: Operation) -> None:
     for region in parent.regions:
         for op in (op for block in region.blocks for op in block.ops if op.regions):
             drop_fixed_carriers(op)
-            if op.name in ("scf.for", "scf.while", "affine.for"):
+            if is_sequential_loop(op):
                 _drop_unchanged(op)
             if op.name in CARRIERS:
                 _drop_outer(op)
@@ -67,27 +70,18 @@ def drop_fixed_carriers(parent: Operation) -> None:
             _forward_fixed_arguments(region)
 
 
-def _effects(op: Operation) -> Effects:
-    rule = rule_for(op.name) if any(map(is_tensor, op.results)) else None
-    return rule.effects(op) if rule and op.name != "arith.select" else Effects()
-
-
 def _split_empty(_: Builder, op: Operation) -> None:
     """Give each op that writes an undefined tensor its own, made where it is needed."""
     for user, position in list(op.result.uses):
-        is_sliced = user.name == "tensor.extract_slice" or (
-            user.name in tensor.SLICE_INSERTIONS and position
-        )
-        if is_sliced or user.name in ("tensor.dim", "tensor.rank"):
+        is_sliced = user.has(SLICE) or (user.name in tensor.SLICE_INSERTIONS and position)
+        if is_sliced or user.has(SHAPE_QUERY):
             continue
         anchor = user
         for outer in user.ancestors():
             if outer.body is op.block or outer.defines(op.result):
                 break
             # An allocation of dynamic size is on the heap, so it stays out of loops.
-            if outer.name in ("vector.mask", "scf.forall.in_parallel") or (
-                op.operands and repeats(outer)
-            ):
+            if outer.has(WRAPPER) or (op.operands and repeats(outer)):
                 anchor = outer
         if anchor is not op.next or len(op.result.uses) > 1:
             user.set_operand(position, Builder.before(anchor).insert(op.clone()).result)
@@ -124,12 +118,17 @@ def _drop_outer(op: Operation) -> None:
 
 
 def _measure_outside(_: Builder, op: Operation) -> None:
-    """A size of a loop's argument that every trip keeps is that of its operand."""
+    """A size of a loop's argument that every trip keeps is that of its operand.
+
+    scf.for iter_args(%a = %x) {            %n = tensor.dim %x
+      %n = tensor.dim %a              =>    scf.for iter_args(%a = %x) {
+      scf.yield tensor.empty(%n) }            scf.yield tensor.empty(%n) }
+    """
     argument, axis = op.operands[0], constant_int(op.operands[1])
     loop = None if argument.op else argument.block.parent_op
     if (
         loop is None
-        or loop.name != "scf.for"
+        or not loop.has(FOR_LOOP)
         or is_unranked(argument.type)
         or axis not in range(argument.type.rank)
     ):
@@ -140,7 +139,7 @@ def _measure_outside(_: Builder, op: Operation) -> None:
     size = merge(made.result.type.shape, made.operands)[axis or 0]
     query = size.defined_by("tensor.dim") if isinstance(size, Value) else None
     if query and query.operands[0] is argument and constant_int(query.operands[1]) == axis:
-        builder, init = Builder.before(loop), loop.operands[argument.index + 2]
+        builder, init = Builder.before(loop), loop.operands[argument.index - len(loop.body.args)]
         outside = builder.value("tensor.dim", [init, index_value(builder, axis or 0)])
         for user in argument.users():
             if user.name == "tensor.dim" and constant_int(user.operands[1]) == axis:
@@ -148,7 +147,12 @@ def _measure_outside(_: Builder, op: Operation) -> None:
 
 
 def _read_own_tile(_: Builder, insertion: Operation) -> None:
-    """A thread that reads its own tile of a shared tensor's initial value may read it there."""
+    """A thread that reads its own tile of a shared tensor's initial value may read it there.
+
+    scf.forall shared_outs(%o = %x) {             scf.forall shared_outs(%o = %x) {
+      %t = extract_slice %x[%i]             =>      %t = extract_slice %o[%i]
+      parallel_insert_slice f(%t) into %o[%i] }     parallel_insert_slice f(%t) into %o[%i] }
+    """
     shared, slice = insertion.operands[1], Slice.of(insertion)
     loop = shared.block.parent_op
     assert loop is not None
@@ -188,29 +192,29 @@ def _read_early(_: Builder, op: Operation) -> None:
         for user, position in source.uses
         if user.parent is block
         and user.is_before(op)
-        and any(update.operand == position for update in _effects(user).updates)
+        and effects_on_tensors(user).update_of(position)
     ]
     first = min(updates, key=lambda user: user.order, default=None)
-    if first and all(is_available(i, first) for i in op.operands) and _is_quiet(first, op):
+    if (
+        first
+        and all(is_available(i, first) for i in op.operands)
+        and holds_between(first, op, _cannot_stop)
+    ):
         op.move_before(first)
 
 
-def _is_quiet(start: Operation, stop: Operation) -> bool:
-    """Whether no op in between could end the program, as a check of the indices would."""
-    op: Operation | None = start
-    for _ in range(_FARTHEST_MOVE):
-        if op is stop:
-            return True
-        if op is None or not all(
-            inner.has(PURE) or inner.definition.effects for inner in op.walk()
-        ):
-            return False
-        op = op.next
-    return False
+def _cannot_stop(op: Operation) -> bool:
+    """Whether it surely does not end the program, as a check of the indices would."""
+    return all(inner.has(PURE) or inner.definition.effects for inner in op.walk())
 
 
 def _fill_early(op: Operation) -> None:
-    """Fill a tensor before the parts that go into it are computed, so that they can be there."""
+    """Fill a tensor before the parts that go into it are computed, so that they can be there.
+
+    %part = linalg.add ...                  %whole = linalg.fill ...
+    %whole = linalg.fill ...          =>    %part = linalg.add ...
+    insert_slice %part into %whole          insert_slice %part into %whole
+    """
     if not op.results or not (empty := op.operands[1].defined_by("tensor.empty")):
         return
     first, whole = op, op.result
@@ -229,16 +233,10 @@ def _fill_early(op: Operation) -> None:
 
 def _first_producer(value: Value) -> Operation | None:
     """The op that makes the buffer of `value`, if every update on the way is in place."""
-    for _ in range(_FARTHEST_MOVE):
-        op = value.op
-        if op is None:
-            return None
-        updated = [u.operand for u in _effects(op).updates if u.result == value.index]
-        if op.name in ("scf.for", "scf.forall"):
-            updated = [value.index - len(op.results)]
-        if not updated:
+    for _ in range(FARTHEST_MOVE):
+        if value.op is None or (position := updated_operand(value)) is None:
             break
-        value = op.operands[updated[0]]
+        value = value.op.operands[position]
     return value.op
 
 
@@ -268,7 +266,7 @@ def _updates_between(old: Value, new: Value, block: Block) -> list[Operation]:
         op = new.op
         if op is None or op.parent is not block or len(new.uses) > 1 or len(op.results) > 1:
             return []
-        updates = _effects(op).updates
+        updates = effects_on_tensors(op).updates
         if len(updates) != 1 or updates[0].required or not is_pure(op):
             return []
         chain.append(op)

@@ -61,7 +61,7 @@ def _clashes(
     chosen: dict[int, Place],
 ) -> Iterator[int]:
     """The other operands that rule out the write, by condition 5."""
-    in_step = next((group for group in effects.elementwise if position in group), ())
+    in_step = effects.in_step_with(position)
     accesses = [(read.operand, read.part) for read in effects.reads]
     # Another destination is written too, or else may be read from where it is.
     accesses += [
@@ -72,7 +72,7 @@ def _clashes(
         is_written = other in chosen and (op, other) not in state.plan.copies
         if other == position or (operand in state.undefined and not is_written):
             continue
-        if (op, other) in state.plan.copies and not _is_separable(effects, other):
+        if (op, other) in state.plan.copies and not effects.is_separable(other):
             continue
         place = chosen[other] if is_written else state.place(op, other)
         if (
@@ -81,10 +81,6 @@ def _clashes(
             and (is_written or other not in in_step or not place.is_same(written))
         ):
             yield other
-
-
-def _is_separable(effects: Effects, position: int) -> bool:
-    return any(update.operand == position and update.separable for update in effects.updates)
 
 
 def place_results(state: State, op: Operation, effects: Effects, chosen: dict[int, Place]) -> None:

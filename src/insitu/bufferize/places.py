@@ -3,43 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..analysis import parts
 from ..analysis.parts import SOMEWHERE, WHOLE, Path
-from ..ir import Operation, Value
+from ..ir import Value
 
 
+@dataclass(slots=True, eq=False)
 class Buffer:
     """Storage that no other Buffer shares, or, if it has `targets`, a pointer to one of those."""
 
-    __slots__ = (
-        "born",
-        "carried",
-        "dense",
-        "depth",
-        "fixed",
-        "loans",
-        "origin",
-        "parameters",
-        "refusal",
-        "targets",
-        "tenants",
-    )
-
-    def __init__(self, origin: Value | None, born: int, depth: int, dense: bool = True) -> None:
-        self.origin = origin
-        self.born = born  # Its position in the function.
-        self.depth = depth  # How many parallel regions are around it.
-        self.dense = dense
-        self.refusal: str | None = None  # Why it may not be written, from now on.
-        self.carried = False  # It is the argument of a loop that is still running.
-        self.fixed = False  # It cannot be handed over to another value for good.
-        self.parameters: frozenset[int] = frozenset()  # The function's arguments that it may be.
-        self.targets: Sequence[Place] | None = None
-        # The tensors in it that may still be read, each with its path and its own buffer.
-        self.tenants: list[tuple[Value, Path, Buffer]] = []
-        self.loans: list[tuple[Path, Operation]] = []  # Parts that ops around this point write.
+    origin: Value | None
+    born: int  # Its position in the function.
+    depth: int  # How many parallel regions are around it.
+    dense: bool = True
+    refusal: str | None = None  # Why it may not be written, from now on.
+    carried: bool = False  # It is the argument of a loop that is still running.
+    fixed: bool = False  # It cannot be handed over to another value for good.
+    parameters: frozenset[int] = frozenset()  # The function's arguments that it may be.
+    targets: Sequence[Place] | None = None
+    # The tensors in it that may still be read, each with its path and its own buffer.
+    live_values: list[tuple[Value, Path, Buffer]] = field(default_factory=list)
+    open_updates: list[Path] = field(default_factory=list)  # By the ops around this point.
 
 
 class Place(NamedTuple):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..analysis.accesses import VIEWS
 from ..analysis.channels import Channel, channels_of, passed_span, remove_channels
 from ..dialects import func, memref
 from ..dialects.insitu import WITNESS
-from ..ir import BaseMemRefType, Block, Builder, Operation, Region, Type, Value
+from ..ir import CAST, WRAPPER, Block, Builder, Operation, Region, Type, Value
 from ..ir.dominance import is_available, reverse_postorder
+from ..ir.views import view_root, view_source
 from ..provenance import Purpose, with_purpose
 from .constants import ConstantPool
 from .copies import layouts
@@ -117,7 +117,7 @@ class Rewriter:
         for position, buffer in enumerate(buffers) if plan.copies else ():
             if (copy := plan.copies.get((op, position))) is not None:
                 contents = copy.contents
-                if contents and old is not None and self.is_separable(op, position):
+                if contents and old is not None and plan.effects[op].is_separable(position):
                     old[position], contents = buffer, False
                 early = self.before_source(op, position)
                 buffers[position] = self.copy_of(
@@ -127,20 +127,15 @@ class Rewriter:
 
     def before_source(self, op: Operation, position: int) -> Builder | None:
         """A destination that is copied before its source is computed can receive that directly."""
-        for update in self.plan.effects[op].updates if op in self.plan.effects else ():
-            if update.operand == position and update.source is not None:
-                made = self.buffer(op.operands[update.source]).op
-                while made is not None and made.name in VIEWS:
-                    made = made.operands[0].op
-                if made is None or made.name != "memref.alloc" or made.parent is not op.parent:
-                    return None
-                point = passing_point(made)
-                if is_available(op.operands[position], point):
-                    return Builder(point.block, point, op.loc)
-        return None
-
-    def is_separable(self, op: Operation, position: int) -> bool:
-        return any(u.operand == position and u.separable for u in self.plan.effects[op].updates)
+        update = self.plan.effects[op].update_of(position) if op in self.plan.effects else None
+        if update is None or update.source is None:
+            return None
+        made = view_root(self.buffer(op.operands[update.source])).defined_by("memref.alloc")
+        if made is None or made.parent is not op.parent:
+            return None
+        point = passing_point(made)
+        is_ready = is_available(op.operands[position], point)
+        return Builder(point.block, point, op.loc) if is_ready else None
 
     def witness(
         self, builder: Builder, role: str, subject: Operation | Block, values: Sequence[Value]
@@ -179,7 +174,7 @@ class Rewriter:
     def builder_for(self, op: Operation) -> Builder:
         """Where the op's copies go. The regions of some ops can hold nothing more."""
         parent = op.parent_op
-        if parent is not None and parent.name in ("vector.mask", "scf.forall.in_parallel"):
+        if parent is not None and parent.has(WRAPPER):
             return Builder(parent.block, parent, op.loc)
         return Builder.before(op)
 
@@ -198,9 +193,7 @@ class Rewriter:
         self.witness(builder, "before", op, [old.get(i, value) for i, value in enumerate(operands)])
         self.regions(op)
         results = self.apply_rule(op, Builder.before(op), operands, old)
-        parent = op.parent_op
-        is_masked = parent is not None and parent.name == "vector.mask"
-        if parent is not None and is_masked:
+        if (parent := op.parent_op) is not None and parent.has(WRAPPER):
             self.witness(Builder.after(parent), "after", op, parent.results)
         else:
             self.witness(builder, "after", op, results)
@@ -210,8 +203,10 @@ class Rewriter:
     ) -> Sequence[Value]:
         rule = rule_for(op.name)
         assert rule is not None
-        site = Site(builder, operands, self.plan.types, self.options.alignment, self.constants)
-        site.old, site.in_position = old, op in self.plan.in_position
+        types, in_position = self.plan.types, op in self.plan.in_position
+        site = Site(
+            builder, operands, self.constants, old, in_position, types, self.options.alignment
+        )
         results = rule.rewrite(op, site)
         for result, new in zip(op.results, results, strict=True):
             if result in self.plan.types:
@@ -311,16 +306,11 @@ class Rewriter:
         for index, result in callee.results.items():
             value = op.results[index]
             if self.options.whole_program and result.argument is not None:
-                passed = op.operands[result.argument]
-                if cast := passed.defined_by("memref.cast"):
-                    passed = (
-                        cast.operands[0]
-                        if layouts.fits(cast.operands[0].type, self.plan.types[value])
-                        else passed
-                    )
-                self.buffers[value] = memref.cast(
-                    Builder.before(op), passed, self.plan.types[value]
-                )
+                passed, type = op.operands[result.argument], self.plan.types[value]
+                source = view_source(passed, CAST)
+                if source and layouts.fits(source.type, type):
+                    passed = source
+                self.buffers[value] = memref.cast(Builder.before(op), passed, type)
                 value.type = result.type
         self.receive(op)
 
@@ -357,19 +347,16 @@ _HANDLERS = {
 
 
 def retype_signature(function: Operation, summary: Summary) -> None:
-    def entries(
-        types: Sequence[Type],
-        attributes: Sequence[func.Attributes],
-        new: Mapping[int, BaseMemRefType],
-    ) -> list[tuple[Type, func.Attributes]]:
-        kept = [
-            {k: v for k, v in a.items() if not k.startswith("bufferization.")} for a in attributes
-        ]
-        return [(new.get(i, type), kept[i]) for i, type in enumerate(types)]
+    def kept(attributes: func.Attributes) -> func.Attributes:
+        return {k: v for k, v in attributes.items() if not k.startswith("bufferization.")}
 
-    signature, results = func.signature(function), {i: r.type for i, r in summary.results.items()}
+    returned = {i: result.type for i, result in summary.results.items()}
+    inputs, results = (
+        enumerate(func.typed_arguments(function)),
+        enumerate(func.typed_results(function)),
+    )
     func.set_signature(
         function,
-        entries(signature.inputs, func.argument_attributes(function), summary.parameters),
-        entries(signature.results, func.result_attributes(function), results),
+        [(summary.parameters.get(i, type), kept(attributes)) for i, (type, attributes) in inputs],
+        [(returned.get(i, type), kept(attributes)) for i, (type, attributes) in results],
     )

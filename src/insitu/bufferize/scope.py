@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from ..analysis.accesses import repeats
-from ..ir import Operation, Region
+from ..ir import CONDITIONAL, FOR_LOOP, LOOP, PARALLEL_LOOP, Operation, Region
+from ..ir.definition import OpDef, definition_of
 from .effects import is_tensor, rule_for
 from .options import Options
 
@@ -21,23 +22,32 @@ class Kind(Enum):
     OPAQUE = auto()  # Stays on tensors.
 
 
+# Control flow that no trait tells apart from ops whose regions cannot pass tensors on.
 _CONTROL = {
-    **dict.fromkeys(("scf.for", "scf.while", "scf.forall", "affine.for"), Kind.LOOP),
-    **dict.fromkeys(("scf.if", "scf.index_switch", "scf.execute_region"), Kind.CHOICE),
-    **dict.fromkeys(("affine.if", "memref.alloca_scope", "vector.mask"), Kind.CHOICE),
+    **dict.fromkeys(("scf.while", "scf.forall"), Kind.LOOP),
+    **dict.fromkeys(("scf.execute_region", "memref.alloca_scope", "vector.mask"), Kind.CHOICE),
 }
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
 _CASTS = ("bufferization.to_tensor", "bufferization.to_buffer")
-_SEQUENTIAL_LOOPS = ("scf.for", "scf.while", "affine.for")
+
+
+def _control(definition: OpDef) -> Kind | None:
+    if FOR_LOOP in definition.traits:
+        return Kind.LOOP
+    return Kind.CHOICE if CONDITIONAL in definition.traits else _CONTROL.get(definition.name)
+
+
+def is_sequential_loop(op: Operation) -> bool:
+    return op.has(LOOP) and not op.has(PARALLEL_LOOP)
 
 
 def is_parallel(op: Operation) -> bool:
     """Whether runs of its regions may overlap in time."""
-    return repeats(op) and op.name not in _SEQUENTIAL_LOOPS
+    return repeats(op) and not is_sequential_loop(op)
 
 
 def can_bufferize(name: str) -> bool:
-    return name in _CONTROL or name == "func.call" or rule_for(name) is not None
+    return bool(_control(definition_of(name)) or name == "func.call" or rule_for(name))
 
 
 def classify(op: Operation, options: Options) -> Kind | None:
@@ -71,15 +81,13 @@ def _kind(op: Operation, options: Options) -> Kind | None:
         boundary = Kind.CALL if name == "func.call" else Kind.RETURN
         return boundary if converts_signatures(options) else Kind.OPAQUE
     if op.successors:
-        return Kind.EDGE if name in _BRANCHES and is_chosen(op, options) else _left(op, options)
-    if op.next is None and parent.name in _CONTROL and op.block.is_terminated:
+        if not is_chosen(op, options):
+            return Kind.OPAQUE
+        return Kind.EDGE if name in _BRANCHES else None
+    if op.next is None and _control(parent.definition) and op.block.is_terminated:
         return Kind.EDGE if is_chosen(parent, options) else Kind.OPAQUE
     if not is_chosen(parent if name == "tensor.parallel_insert_slice" else op, options):
         return Kind.PLAIN if name in _CASTS else Kind.OPAQUE
     if name == "arith.select" and not is_tensor(op.operands[0]):
         return Kind.SELECT
-    return _CONTROL.get(name) or (Kind.PLAIN if rule_for(name) else None)
-
-
-def _left(op: Operation, options: Options) -> Kind | None:
-    return None if is_chosen(op, options) else Kind.OPAQUE
+    return _control(op.definition) or (Kind.PLAIN if rule_for(name) else None)

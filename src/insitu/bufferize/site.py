@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from ..dialects.common.slices import Index
 from ..ir import BaseMemRefType, Builder, Operation, Type, Value
@@ -12,26 +13,17 @@ from .constants import ConstantPool
 from .copies import layouts
 
 
+@dataclass(slots=True)
 class Site:
     """`operands` has a buffer for each tensor. One that the op updates is safe to write."""
 
-    __slots__ = ("_alignment", "_types", "builder", "constants", "in_position", "old", "operands")
-
-    def __init__(
-        self,
-        builder: Builder,
-        operands: list[Value],
-        types: Mapping[Value, BaseMemRefType],
-        alignment: int | None,
-        constants: ConstantPool,
-    ) -> None:
-        self.builder = builder
-        self.operands = operands
-        self.constants = constants
-        self.old: dict[int, Value] = {}  # For a separable update in a new buffer: the contents.
-        self.in_position = False  # An update's source already lies where it is to be copied.
-        self._types = types
-        self._alignment = alignment
+    builder: Builder
+    operands: list[Value]
+    constants: ConstantPool
+    old: dict[int, Value]  # For a separable update in a new buffer: the contents.
+    in_position: bool  # An update's source already lies where it is to be copied.
+    _types: Mapping[Value, BaseMemRefType]
+    _alignment: int | None
 
     def type_of(self, result: Value) -> BaseMemRefType:
         return self._types[result]

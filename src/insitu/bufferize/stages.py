@@ -117,11 +117,11 @@ def _remove_copies(
 
 def _mark_distinct(function: Operation, parameters: list[Value]) -> None:
     """Callers see to it that a tensor which the callee writes overlaps no other argument."""
-    signature, attributes = func.signature(function), list(func.argument_attributes(function))
+    inputs = func.typed_arguments(function)
     for parameter in parameters:
-        attributes[parameter.index] = {**attributes[parameter.index], "llvm.noalias": UNIT}
-    results = list(zip(signature.results, func.result_attributes(function)))
-    func.set_signature(function, list(zip(signature.inputs, attributes)), results)
+        type, attributes = inputs[parameter.index]
+        inputs[parameter.index] = type, {**attributes, "llvm.noalias": UNIT}
+    func.set_signature(function, inputs, func.typed_results(function))
 
 
 def _deliveries(function: Operation, summary: Summary, options: Options) -> Deliveries:

@@ -30,7 +30,7 @@ from .plan import Copy, Plan, Reason
 MOST_COMPARISONS = 256
 
 
-class Lessons(NamedTuple):
+class LateDecisions(NamedTuple):
     """Decisions that turn out to be needed only after their op. The walk is then repeated."""
 
     copied_inits: set[Use]
@@ -43,11 +43,11 @@ class Lessons(NamedTuple):
 
 class State:
     def __init__(
-        self, plan: Plan, liveness: Liveness, lessons: Lessons, options: Options, analyse: bool
+        self, plan: Plan, liveness: Liveness, late: LateDecisions, options: Options, analyse: bool
     ) -> None:
         self.plan = plan
         self.liveness = liveness
-        self.lessons = lessons
+        self.late = late
         self.options = options
         self.analyse = analyse
         self.forms = LinearForms()
@@ -73,7 +73,7 @@ class State:
         if self.liveness.is_read(value) and value not in self.undefined:
             for buffer, path in place.views():
                 if buffer is not self.constants:
-                    buffer.tenants.append((value, path, place.buffer))
+                    buffer.live_values.append((value, path, place.buffer))
 
     def path_of(self, slice: Slice | None, whole: Value, view: Value | None = None) -> Path:
         if slice is None:
@@ -109,15 +109,15 @@ class State:
 
     # Writes.
 
-    def tenants(self, buffer: Buffer) -> Iterator[tuple[Value, Path, Buffer]]:
+    def live_values(self, buffer: Buffer) -> Iterator[tuple[Value, Path, Buffer]]:
         """Those that have died are dropped on the way, so each is passed over only once."""
-        tenants, last_read, index = buffer.tenants, self.liveness.last_read, 0
-        while index < len(tenants):
-            if last_read[tenants[index][0]] < self.position:
-                tenants[index] = tenants[-1]
-                tenants.pop()
+        live_values, last_read, index = buffer.live_values, self.liveness.last_read, 0
+        while index < len(live_values):
+            if last_read[live_values[index][0]] < self.position:
+                live_values[index] = live_values[-1]
+                live_values.pop()
             else:
-                yield tenants[index]
+                yield live_values[index]
                 index += 1
 
     def conflict(
@@ -132,9 +132,9 @@ class State:
                 return Reason(buffer.refusal, buffer.origin)
             if buffer.depth < self.depth and self.options.check_parallel_regions:
                 return Reason("threads would share it", buffer.origin)
-            if any(parts.may_overlap(loan, path) for loan, _ in buffer.loans):
+            if any(parts.may_overlap(updated, path) for updated in buffer.open_updates):
                 return Reason("an op around this one is updating it", buffer.origin)
-            for value, held, through in self.tenants(buffer):
+            for value, held, through in self.live_values(buffer):
                 if through is place.buffer and buffer is not through:
                     continue  # Already compared, and more exactly, at the pointer.
                 budget -= 1
@@ -156,13 +156,13 @@ class State:
         for buffer, _ in place.storage():
             self.written_parameters |= buffer.parameters
 
-    def lend(self, place: Place, op: Operation) -> None:
+    def begin_update(self, place: Place) -> None:
         for buffer, path in place.views():
-            buffer.loans.append((path, op))
+            buffer.open_updates.append(path)
 
-    def reclaim(self, place: Place) -> None:
+    def end_update(self, place: Place) -> None:
         for buffer, _ in place.views():
-            buffer.loans.pop()
+            buffer.open_updates.pop()
 
     def freeze(self, place: Place, reason: str) -> None:
         for buffer, _ in place.storage():
@@ -176,7 +176,7 @@ class State:
             buffer.targets is None
             and buffer.refusal is None
             and not buffer.fixed
-            and not buffer.loans
+            and not buffer.open_updates
             and buffer.born >= since
             and parts.is_whole(place.path)
         )
@@ -189,4 +189,4 @@ class State:
         """A private function takes any layout, until that costs it a copy."""
         if self.options.whole_program:
             for buffer, _ in place.storage():
-                self.lessons.dense_parameters.update(buffer.parameters)
+                self.late.dense_parameters.update(buffer.parameters)

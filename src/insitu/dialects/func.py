@@ -43,6 +43,20 @@ def returns(function: Operation) -> list[Operation]:
     return [op for op in ends if op.name == "func.return"]
 
 
+def function_taking(value: Value) -> Operation | None:
+    """The function of which the value is an argument."""
+    owner = None if value.op else value.block.parent_op
+    return owner if owner and owner.name == "func.func" and value.block is owner.body else None
+
+
+def typed_arguments(function: Operation) -> list[tuple[Type, Attributes]]:
+    return list(zip(signature(function).inputs, argument_attributes(function)))
+
+
+def typed_results(function: Operation) -> list[tuple[Type, Attributes]]:
+    return list(zip(signature(function).results, result_attributes(function)))
+
+
 def callee(call: Operation) -> Operation:
     function = lookup(call, call.props["callee"])
     assert function is not None

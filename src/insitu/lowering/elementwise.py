@@ -2,30 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ..dialects import linalg
 from ..dialects.common.slices import index_value
-from ..ir import ELEMENTWISE, AffineMap, Builder, MemRefType, Operation, TensorType, Value
+from ..ir import ELEMENTWISE, Builder, Operation, TensorType, Value
 from ..ir.definition import definitions_in
 from ..ir.rewrite import Rules
-
-
-def build_elementwise(
-    builder: Builder, op: Operation, operands: Sequence[Value], outputs: Sequence[Value]
-) -> Operation:
-    """The op on each element of `operands`, which may be tensors, buffers or scalars."""
-    inputs = [value for value in operands if isinstance(value.type, TensorType | MemRefType)]
-    rank = outputs[0].type.rank
-
-    def body(inner: Builder, elements: list[Value]) -> list[Value]:
-        given = iter(elements)
-        scalars = [next(given) if operand in inputs else operand for operand in operands]
-        types = [output.type.element for output in outputs]
-        return inner.op(op.name, scalars, types, **op.props).results
-
-    maps = [AffineMap.identity(rank)] * (len(inputs) + len(outputs))
-    return linalg.build_generic(builder, inputs, outputs, maps, ["parallel"] * rank, body)
 
 
 def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
@@ -37,7 +18,7 @@ def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
     unknown = (axis for axis, size in enumerate(op.results[0].type.shape) if size is None)
     sizes = [builder.value("tensor.dim", [first, index_value(builder, axis)]) for axis in unknown]
     outputs = [builder.value("tensor.empty", [sizes], result.type) for result in op.results]
-    return build_elementwise(builder, op, op.operands, outputs).results
+    return linalg.build_elementwise(builder, op, op.operands, outputs).results
 
 
 def _generalize(builder: Builder, op: Operation) -> list[Value]:

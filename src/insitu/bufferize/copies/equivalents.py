@@ -35,7 +35,7 @@ def _equivalents(function: Operation) -> Deliveries:
     for index, type in enumerate(func.signature(function).results):
         if ends and isinstance(type, BaseMemRefType):
             first, *others = {_uncast(end.operands[index]) for end in ends}
-            is_argument = not others and first.op is None and first.block is function.body
+            is_argument = not others and func.function_taking(first)
             if is_argument and (first.type is type or memref.can_cast(first.type, type)):
                 found[index] = Delivery(argument=first.index, is_there=True)
     return found

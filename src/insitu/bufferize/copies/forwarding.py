@@ -26,12 +26,10 @@ from ...analysis import parts
 from ...analysis.accesses import BufferAccesses, Location, is_buffer
 from ...analysis.channels import Channel, channels_of, incoming_edges, remove_channels
 from ...dialects.common.shapes import refines
-from ...ir import Block, Builder, Operation, Region, Value
+from ...ir import CONDITIONAL, Block, Builder, Operation, Region, Value
 from . import views
 from .guards import Guards, is_fixed_view
 from .in_place import coincide, is_read_by_first_op
-
-_CONDITIONALS = ("scf.if", "scf.index_switch", "scf.execute_region")
 
 Replaceable = Callable[[Operation], bool]
 
@@ -68,6 +66,10 @@ def is_copy(op: Operation) -> bool:
     return is_plain and is_buffer(source) and is_buffer(target)
 
 
+def _is_conditional(op: Operation) -> bool:
+    return op.has(CONDITIONAL) or op.name == "scf.execute_region"
+
+
 class _Forwarder:
     def __init__(
         self,
@@ -102,7 +104,7 @@ class _Forwarder:
         elif self.replaceable(temporary.op):
             if self.is_safe(copy, temporary, target) or self.precedes_output(temporary, target):
                 self.replace(copy, temporary, target)
-        elif temporary.op.name in _CONDITIONALS and not source.path:
+        elif _is_conditional(temporary.op) and not source.path:
             self.sink(copy, temporary, target)
 
     def is_needless(self, copy: Operation) -> bool:
@@ -119,7 +121,7 @@ class _Forwarder:
         if any(access.writes and access.position > here for access in own):
             return False
         assert temporary.op is not None
-        is_merged = temporary.op.name in _CONDITIONALS
+        is_merged = _is_conditional(temporary.op)
         if self.passes_guard(copy, temporary, temporary.op if is_merged else first):
             return False
         begin = (
@@ -169,8 +171,9 @@ class _Forwarder:
 
     def substitute(self, copy: Operation, temporary: Value, target: Location) -> Value | None:
         """Make a view of the destination stand for `temporary`, if its users allow that."""
-        place = views.place_of(self.accesses, temporary, copy.operands[0], target)
-        view = views.substitute(self.accesses, temporary, copy.operands[0], copy.operands[1], place)
+        source, destination = copy.operands
+        place = views.place_of(self.accesses, temporary, source, target)
+        view = views.substitute(self.accesses, temporary, source, destination, place)
         if view is not None:
             copy.erase()
         return view
@@ -185,6 +188,11 @@ class _Forwarder:
                     other.erase()
 
     def sink(self, copy: Operation, merged: Value, target: Location) -> None:
+        """Copy in each branch instead.
+
+        %r = scf.if { yield %a } else { yield %b }     =>    scf.if { copy %a, %d }
+        copy %r, %d                                          else { copy %b, %d }
+        """
         accesses, op = self.accesses, merged.op
         assert op is not None
         channel = list(channels_of(op))[merged.index]
@@ -196,7 +204,7 @@ class _Forwarder:
             and s.root.op is not None
             and op.defines(s.root)
             and parts.is_whole(s.path)
-            and (self.replaceable(s.root.op) or s.root.op.name in _CONDITIONALS)
+            and (self.replaceable(s.root.op) or _is_conditional(s.root.op))
             for s in sources
         ]
         left = sum(not (there or local) for there, local in zip(is_there, is_local))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ...analysis.accesses import NEW_BUFFERS, VIEWS
-from ...dialects import arith, memref, scf
+from ...analysis.accesses import NEW_BUFFERS
+from ...dialects import arith, func, memref, scf
 from ...dialects.common.slices import Slice, index_value, merge
 from ...ir import I1, Builder, Operation, Value
 from ...ir.rewrite import Outcome, Rewriter, rewrite
+from ...ir.views import view_root
 from ...lowering.memrefs import BUFFERIZATION
 from ...simplify.driver import apply_rules
 from ...simplify.folds.bufferization import RULES
@@ -21,26 +22,15 @@ def simplify_deallocations(root: Operation) -> None:
     apply_rules(root, {_DEALLOC: [*RULES[_DEALLOC], _split]})
 
 
-def _base(buffer: Value) -> Value:
-    while buffer.op is not None and buffer.op.name in VIEWS:
-        buffer = buffer.op.operands[0]
-    return buffer
-
-
-def _is_argument(base: Value) -> bool:
-    owner = base.block.parent_op
-    is_entry = owner is not None and owner.name == "func.func" and owner.body is base.block
-    return base.op is None and is_entry
-
-
 def _split(rewriter: Rewriter, op: Operation) -> Outcome:
     """Give each set of buffers that may share an allocation an op of its own."""
     buffers, conditions, retained = map(op.group, ("memrefs", "conditions", "retained"))
-    bases = {value: _base(value) for value in (*buffers, *retained)}
+    bases = {value: view_root(value) for value in (*buffers, *retained)}
     new = {base for base in bases.values() if base.defined_by(*NEW_BUFFERS)}
     # What control flow or a call hands on may be any of the others.
     if not all(
-        b in new or _is_argument(b) or b.defined_by("memref.get_global") for b in bases.values()
+        b in new or func.function_taking(b) or b.defined_by("memref.get_global")
+        for b in bases.values()
     ):
         return None
     groups: dict[Value | None, tuple[list[Value], list[Value], list[Value]]] = {}

@@ -19,9 +19,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ...analysis import parts
-from ...analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
+from ...analysis.accesses import NEW_BUFFERS, Access, BufferAccesses, Location, in_step, is_buffer
 from ...dialects import linalg
-from ...ir import ALLOCATION, Operation, Value
+from ...ir import Operation, Value
 from . import layouts, views
 from .guards import Guards, is_fixed_view
 
@@ -49,7 +49,7 @@ def may_overwrite(accesses: BufferAccesses, write: Access, dying: Value, place: 
     reads = [
         access
         for access in accesses.between(dying, write.position, accesses.end[write.op])
-        if access.root is dying or not (access.root and access.root.defined_as(ALLOCATION))
+        if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
         if access.root is not write.root
     ]
     return bool(reads) and all(
@@ -161,5 +161,5 @@ class _Mover:
 def _surely_agree(left: Value, right: Value) -> bool:
     if is_fixed_view(left) and is_fixed_view(right):
         return True
-    is_new = left.defined_as(ALLOCATION) and right.defined_as(ALLOCATION)
-    return bool(is_new) and layouts.shape_key(left) == layouts.shape_key(right)
+    key = layouts.shape_key(left) if left.defined_by("memref.alloc") else None
+    return right.defined_by("memref.alloc") is not None and key == layouts.shape_key(right)

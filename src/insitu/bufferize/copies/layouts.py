@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from ...dialects import memref, scf
-from ...dialects.common.slices import Index, constant_int, index_value, merge
+from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
 from ...ir import (
+    CAST,
     INDEX,
+    RESHAPE,
+    SLICE,
     Attribute,
     BaseMemRefType,
     Builder,
     MemRefType,
+    Operation,
     StridedLayout,
     Type,
     UnrankedMemRefType,
@@ -34,6 +38,33 @@ def general_type(like: Type, space: Attribute | None = None) -> BaseMemRefType:
     """The type that takes any strided view of that shape."""
     type = dense_type(like, space)
     return with_dynamic_layout(type) if isinstance(type, MemRefType) else type
+
+
+def cast_type(source: BaseMemRefType, like: Type) -> BaseMemRefType:
+    """The type of a buffer after a cast to the shape of `like`."""
+    if is_unranked(like):
+        return dense_type(like, source.space)
+    if isinstance(source, MemRefType):
+        return source.with_shape(like.shape)
+    return general_type(like, source.space)
+
+
+def view_type(op: Operation, source: BaseMemRefType) -> BaseMemRefType | None:
+    """What a view op, of tensors or of memrefs, gives for a buffer of the type `source`. None if
+    that layout does not admit the view."""
+    result = op.results[0].type
+    if op.has(CAST):
+        return cast_type(source, result)
+    if isinstance(source, MemRefType) and strided_layout(source):
+        if op.has(SLICE):
+            return memref.subview_type(source, Slice.of(op), result.shape)
+        if op.name.endswith(".expand_shape"):
+            return memref.expanded_type(source, result.shape, op.props["reassociation"])
+        if op.name.endswith(".collapse_shape"):
+            return memref.collapsed_type(source, op.props["reassociation"])
+    # An unranked source is dense too: whatever may not be is copied first.
+    is_row_major = op.has(RESHAPE) and (is_dense(source) or is_unranked(source))
+    return dense_type(result, source.space) if is_row_major else None
 
 
 def is_dense(type: Type) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...analysis.accesses import VIEWS
-from ...ir import Operation
+from ...analysis.accesses import is_buffer
+from ...ir import VIEW, Operation
 
-_DISPOSABLE = VIEWS | {
+_DISPOSABLE = {
     *("memref.alloc", "memref.dim", "memref.get_global", "affine.apply", "arith.constant"),
     *("bufferization.to_tensor", "bufferization.to_buffer"),
 }
@@ -16,7 +16,8 @@ def remove_leftovers(function: Operation) -> None:
         if op.name == "memref.cast":
             _simplify_cast(op)
     for op in reversed(function.walk()):
-        if op.name in _DISPOSABLE and not any(result.uses for result in op.results):
+        is_disposable = op.name in _DISPOSABLE or (op.has(VIEW) and is_buffer(op.operands[0]))
+        if is_disposable and not any(result.uses for result in op.results):
             op.erase()
 
 

@@ -8,12 +8,10 @@ from ...analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ...analysis.effects import own_effects
 from ...analysis.hazards import Hazards
 from ...dialects import func, memref
-from ...ir import BaseMemRefType, Block, Builder, Operation, Type, Value
+from ...ir import STACK_SCOPE, BaseMemRefType, Block, Builder, Operation, Type, Value
 from ...ir.dominance import immediate_dominators, is_available
 from ...ir.types import byte_size
 from .rotation import hoist_allocations
-
-_SCOPES = ("func.func", "memref.alloca_scope")
 
 
 def _functions(root: Operation) -> Iterator[Operation]:
@@ -104,7 +102,7 @@ def _hoist(hazards: Hazards, op: Operation, dominators: dict[Block, Block]) -> N
             if _dominates(block, hazards.block_beside(block, last), dominators):
                 return
             anchor = dominators[block].terminator
-        elif repeats(owner) or owner.name in _SCOPES or last <= hazards.end[owner]:
+        elif repeats(owner) or owner.has(STACK_SCOPE) or last <= hazards.end[owner]:
             return
         else:
             anchor = owner
@@ -159,7 +157,7 @@ def _stays_in_scope(hazards: Hazards, allocation: Operation) -> bool:
     for outer in allocation.ancestors():
         if hazards.is_in_cycle(op) or repeats(outer) or lifetime.outlives_trip:
             return False
-        if outer.name in _SCOPES:
+        if outer.has(STACK_SCOPE):
             return outer is hazards.function or lifetime.last < hazards.end[outer]
         op = outer
     return False

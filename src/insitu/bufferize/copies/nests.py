@@ -7,7 +7,8 @@ from ...analysis.accesses import Access, is_buffer
 from ...analysis.indices import Linear, LinearForms, of_expression
 from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
-from ...ir import AffineMap, Operation, Value
+from ...ir import LOOP, Operation, Value
+from ...ir.loops import Bound, Extent, Extreme, counters_of
 from ...simplify.folds.matching import is_size_of
 
 LOADS = ("memref.load", "affine.load")
@@ -23,33 +24,27 @@ def subscripts(op: Operation, forms: LinearForms) -> tuple[Linear, ...]:
     return tuple(of_expression(result, dims, symbols) for result in map.results)
 
 
-def _bound(map: AffineMap, operands: list[Value]) -> Index | None:
+def _as_index(bound: Bound) -> Index | None:
+    if not isinstance(bound, Extreme):
+        return None if isinstance(bound, Extent) else bound
+    map, inputs = bound
     if len(map.results) != 1 or not (result := map.results[0]).is_leaf:
         return None
     if result.is_constant:
         return int(result.value)
-    return operands[result.value + (0 if result.kind == "dim" else map.dim_count)]
+    position: int = result.value + (0 if result.kind == "dim" else map.dim_count)
+    return inputs[position]
 
 
-def _counters(loop: Operation) -> dict[Value, Index] | None:
+def _limits(loop: Operation) -> dict[Value, Index] | None:
     """The limit of each induction variable, if all count up from 0 in steps of 1."""
-    if loop.results:
-        return None
-    lowers: list[Index | None]
-    uppers: list[Index | None]
-    if loop.name == "affine.for":
-        lowers = [_bound(loop.props["lowerBoundMap"], loop.group("lowerBoundOperands"))]
-        uppers = [_bound(loop.props["upperBoundMap"], loop.group("upperBoundOperands"))]
-        steps = [loop.props["step"]]
-    elif loop.name in ("scf.for", "scf.parallel"):
-        lowers, uppers = [*loop.group("lowerBound")], [*loop.group("upperBound")]
-        steps = loop.group("step")
-    else:
-        return None
-    limits = [upper for upper in uppers if upper is not None]
-    if len(limits) < len(uppers) or any(n is None or constant_int(n) != 0 for n in lowers):
-        return None
-    return dict(zip(loop.body.args, limits)) if set(map(constant_int, steps)) == {1} else None
+    limits = {}
+    for values, lower, upper, step in counters_of(loop) if loop.has(LOOP) else ():
+        start, limit = _as_index(lower), _as_index(upper)
+        if start is None or limit is None or (constant_int(start), constant_int(step)) != (0, 1):
+            return None
+        limits[values[0]] = limit
+    return limits if limits and not loop.results else None
 
 
 def covering_nest(access: Operation) -> list[Operation] | None:
@@ -65,7 +60,7 @@ def covering_nest(access: Operation) -> list[Operation] | None:
     nest: list[Operation] = []
     while axes:
         loop = (nest[-1] if nest else access).parent_op
-        if loop is None or (counters := _counters(loop)) is None:
+        if loop is None or (counters := _limits(loop)) is None:
             return None
         for variable, limit in counters.items():
             axis = axes.pop(Linear(0, {variable: 1}), None)

@@ -24,11 +24,11 @@ def narrow_parameters(module: Operation, fixed: Collection[Operation]) -> None:
 
 
 def _uncast(buffer: Value) -> Value:
-    while (cast := buffer.defined_by("memref.cast")) and layouts.fits(
-        cast.operands[0].type, buffer.type
-    ):
+    """Without the casts that only forget what is known of the layout."""
+    while cast := buffer.defined_by("memref.cast"):
         source = cast.operands[0]
-        if not isinstance(source.type, MemRefType) or source.type.shape != buffer.type.shape:
+        is_alike = isinstance(source.type, MemRefType) and source.type.shape == buffer.type.shape
+        if not is_alike or not layouts.fits(source.type, buffer.type):
             break
         buffer = source
     return buffer
@@ -49,14 +49,6 @@ def _narrow(function: Operation, sites: list[Operation]) -> None:
         for call, buffer in zip(sites, passed):
             builder = Builder.before(views.passing_point(call))
             call.set_operand(parameter.index, memref.cast(builder, buffer, type))
-    signature = func.signature(function)
-    func.set_signature(
-        function,
-        list(
-            zip(
-                (parameter.type for parameter in function.body.args),
-                func.argument_attributes(function),
-            )
-        ),
-        list(zip(signature.results, func.result_attributes(function))),
-    )
+    narrowed = [parameter.type for parameter in function.body.args]
+    inputs = list(zip(narrowed, func.argument_attributes(function)))
+    func.set_signature(function, inputs, func.typed_results(function))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ...analysis.accesses import VIEWS
 from ...analysis.hazards import Hazards
 from ...dialects import func
-from ...ir import Builder, Operation, Value, compatible_shapes
+from ...ir import VIEW, Builder, Operation, Value, compatible_shapes
 from ...simplify import remove_dead_code
 from ...simplify.folds.bufferization import fold_snapshots
 from ...simplify.symbols import remove_dead_symbols
-from . import scratch, storage
+from . import scratch, storage, views
 from .forwarding import forward_copies
 from .leftovers import remove_leftovers
 from .lifetimes import move_frees
@@ -23,8 +22,8 @@ from .sources import read_source_instead
 _MOST_ROUNDS = 4
 
 
-class _Disguised(NamedTuple):
-    """A copy that stands for the op or loop nest that spelled it out."""
+class _Abstracted(NamedTuple):
+    """A `memref.copy` that stands, for one round, for the op or loop nest that spelled it out."""
 
     copy: Operation
     original: Operation
@@ -61,7 +60,7 @@ def _remove_copies_in(function: Operation, private: Collection[Operation]) -> No
 
 
 def _round(function: Operation, private: Collection[Operation]) -> None:
-    copies = _disguise_copies(function)
+    copies = _abstract_copies(function)
     stand_ins = storage.add_stand_ins(function, private)
     ours = {stand_in.op: None for stand_in in stand_ins}
     forward_copies(function, ours.__contains__, analysis=Hazards)
@@ -70,7 +69,7 @@ def _round(function: Operation, private: Collection[Operation]) -> None:
         for op in ours:
             if op.parent is not None and op.result not in hazards.handed_on:
                 read_source_instead(hazards, op.result)
-    _undisguise(copies)
+    _restore_copies(copies)
     if left := [op for op in ours if op.parent is not None]:
         hazards = Hazards(function)
         roots = [op.result for op in left if op.result not in hazards.handed_on]
@@ -78,21 +77,13 @@ def _round(function: Operation, private: Collection[Operation]) -> None:
             scratch.forward_stores(hazards, root)
         for root in reversed(roots):
             scratch.remove_unread(hazards, root)
-        _remove_unused_views(roots)
+        for user in (op for root in roots for op in reversed(views.users_through_views(root))):
+            if user.has(VIEW) and user.parent and not any(result.uses for result in user.results):
+                user.erase()
     move_frees(function, storage.restore(stand_ins), may_advance=False)
 
 
-def _remove_unused_views(roots: list[Value]) -> None:
-    pending = [user for root in roots for user in root.users()]
-    for op in pending:
-        if op.name in VIEWS:
-            pending += op.results[0].users()
-    for op in reversed(pending):
-        if op.name in VIEWS and not any(result.uses for result in op.results):
-            op.erase()
-
-
-def _disguise_copies(function: Operation) -> list[_Disguised]:
+def _abstract_copies(function: Operation) -> list[_Abstracted]:
     found = []
     for original, source, target in list(filter(None, map(spelled_out_copy, function.walk()))):
         if source is target or not compatible_shapes(source.type, target.type):
@@ -103,11 +94,11 @@ def _disguise_copies(function: Operation) -> list[_Disguised]:
         for op in original.walk():
             swaps = dict(zip((source, target), placeholders))
             op.set_operands(swaps.get(operand, operand) for operand in op.operands)
-        found.append(_Disguised(copy, original, placeholders))
+        found.append(_Abstracted(copy, original, placeholders))
     return found
 
 
-def _undisguise(copies: list[_Disguised]) -> None:
+def _restore_copies(copies: list[_Abstracted]) -> None:
     for copy, original, placeholders in copies:
         if copy.parent is None:
             original.erase()

@@ -9,9 +9,10 @@ from ...analysis.calls import calls_in
 from ...dialects import func, memref
 from ...dialects.common.slices import Index, constant_int, index_value
 from ...dialects.insitu import WITNESS
-from ...ir import UNIT, Builder, Operation, Type, Value
+from ...ir import UNIT, Builder, Operation, Type, Value, is_unranked
 from ...provenance import Purpose, with_purpose
 from . import layouts, views
+from .guards import assert_same_shape
 
 
 class Size(NamedTuple):
@@ -42,14 +43,10 @@ def sizes_from_arguments(function: Operation, index: int) -> list[Size] | None:
 
 def _sizes_of(function: Operation, buffer: Value) -> tuple[Size, ...] | None:
     dynamic = [axis for axis, size in enumerate(buffer.type.shape) if size is None]
-    while (
-        buffer.op
-        and buffer.op.name == "memref.cast"
-        and buffer.op.operands[0].type.rank == buffer.type.rank
-    ):
-        if buffer.op.operands[0].type.shape != buffer.type.shape:
+    while (cast := buffer.defined_by("memref.cast")) and not is_unranked(cast.operands[0].type):
+        if cast.operands[0].type.shape != buffer.type.shape:
             return None
-        buffer = buffer.op.operands[0]
+        buffer = cast.operands[0]
     if buffer in function.body.args:
         return tuple(Size(buffer.index, axis) for axis in dynamic)
     if buffer.op is None or buffer.op.name != "memref.alloc":
@@ -70,9 +67,7 @@ def deliver_results(
     function: Operation, deliveries: Deliveries, attributes: func.Attributes
 ) -> list[Value]:
     """Change the signature and the returns. Gives the new arguments, which get `attributes`."""
-    signature = func.signature(function)
-    inputs = list(zip(signature.inputs, func.argument_attributes(function)))
-    results = list(zip(signature.results, func.result_attributes(function)))
+    inputs, results = func.typed_arguments(function), func.typed_results(function)
     types = {index: how.type for index, how in sorted(deliveries.items()) if how.type is not None}
     inputs += [
         (type, {**results[index][1], "llvm.noalias": UNIT, **attributes})
@@ -107,12 +102,7 @@ def _require_same_shape(builder: Builder, result: Value, argument: Value, index:
     if (allocation := result.defined_by("memref.alloc")) and allocation.parent is builder.block:
         # The result may come to be computed right in the argument.
         builder = Builder(builder.block, allocation, builder.loc)
-    for have, want in zip(layouts.sizes(builder, result), layouts.sizes(builder, argument)):
-        if have != want:
-            sizes = [index_value(builder, have), index_value(builder, want)]
-            builder.op(
-                "cf.assert", [builder.value("arith.cmpi", sizes, predicate="eq")], msg=message
-            )
+    assert_same_shape(builder, result, argument, message)
 
 
 def receive_results(

@@ -18,17 +18,17 @@ from itertools import islice
 from ...analysis.accesses import BufferAccesses, Location, is_buffer, repeats
 from ...analysis.channels import incoming_edges, passed_span
 from ...dialects import linalg, memref
-from ...dialects.common.slices import index_value
 from ...dialects.insitu import WITNESS
-from ...ir import SHAPE_QUERY, Block, Builder, Operation, Region, Value
+from ...ir import FOR_LOOP, SHAPE_QUERY, Block, Builder, Operation, Region, Value
 from ...ir.dominance import is_available
+from ..scope import is_parallel, is_sequential_loop
 from . import layouts, views
 from .forwarding import Replaceable
+from .guards import assert_same_shape
 from .in_place import may_overwrite
 from .steady import steady_loops
 
 _MOST_CHOICES = 8
-_LOOPS = ("scf.for", "scf.while", "affine.for")
 
 
 def recycle_carried_buffers(
@@ -38,7 +38,7 @@ def recycle_carried_buffers(
     new ones. Says whether anything changed."""
     levels: dict[int, list[Operation]] = {}
     for op in function.walk():
-        if op.name in _LOOPS and any(argument in owned for argument in op.body.args):
+        if is_sequential_loop(op) and any(argument in owned for argument in op.body.args):
             levels.setdefault(len(list(op.ancestors())), []).append(op)
     changed = False
     # An inner loop's spare is allocated in the outer loop's body, so inner loops go first.
@@ -61,7 +61,7 @@ def recycle_carried_buffers(
         ]
         changed |= bool(carried) and _recycle_on_back_edges(function, region, replaceable, owned)
         if carried and all(argument.type.is_static for argument in carried):
-            changed |= _give_homes(function, region, replaceable, owned)
+            changed |= _pin_carried_buffers(function, region, replaceable, owned)
     return changed
 
 
@@ -85,8 +85,8 @@ def _carry_inner_spares(
     accesses: BufferAccesses, loop: Operation, escaping: set[Value], owned: set[Value]
 ) -> None:
     """A buffer that an inner loop takes and one that it leaves over are one more that rotates."""
-    for inner in loop.body.ops if loop.name == "scf.for" else ():
-        if inner.name == "scf.for":
+    for inner in loop.body.ops if loop.has(FOR_LOOP) else ():
+        if inner.has(FOR_LOOP):
             left_over = [r for r in inner.results if r in owned and r not in accesses.handed_on]
             for taken in [v for v in inner.operands if v in escaping and v.block is loop.body]:
                 freed = next((v for v in left_over if v.type is taken.type), None)
@@ -147,23 +147,15 @@ def _recycle(
             continue
         target = _seen_at_end(loop, spare) if spare else chosen
         if layouts.shape_key(passed) != shapes[argument]:
+            # The assertion that keeps the loop's shapes equal may come after the first write.
             place = made.op if made.op and is_own else views.passing_point(end)
-            _require_room(place, passed, target)
+            message = "the sizes of two trips of a loop disagree"
+            assert_same_shape(Builder.before(place), passed, target, message)
         if made.op is not None and is_own:
             made.op.replace_with([target])
         else:
             Builder.before(views.passing_point(end)).op("memref.copy", [passed, target])
             views.pass_instead(end, passed, target)
-
-
-def _require_room(place: Operation, buffer: Value, target: Value) -> None:
-    """The assertion that makes a loop steady may come after the first write to `target`."""
-    builder = Builder.before(place)
-    for size, room in zip(layouts.sizes(builder, buffer), layouts.sizes(builder, target)):
-        if size != room:
-            operands = [index_value(builder, size), index_value(builder, room)]
-            agree = builder.value("arith.cmpi", operands, predicate="eq")
-            builder.op("cf.assert", [agree], msg="the sizes of two trips of a loop disagree")
 
 
 def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:
@@ -243,7 +235,7 @@ def _has_no_alias(accesses: BufferAccesses, buffer: Value) -> bool:
     )
 
 
-def _give_homes(
+def _pin_carried_buffers(
     function: Operation, region: Region, replaceable: Replaceable, owned: set[Value]
 ) -> bool:
     """In loops made of branches, each carried tensor gets one buffer, into which edges copy."""
@@ -254,27 +246,29 @@ def _give_homes(
     entry = region.blocks[0]
     for block, edges in incoming_edges(region).items():
         arguments = [a for a in block.args if a in owned]
-        homes = [memref.alloc(Builder(entry, entry.first, function.loc), a.type) for a in arguments]
+        pinned = [
+            memref.alloc(Builder(entry, entry.first, function.loc), a.type) for a in arguments
+        ]
         for branch, edge in edges if arguments else ():
-            _copy_on_edge(region, branch, edge, dict(zip((a.index for a in arguments), homes)))
+            _copy_on_edge(region, branch, edge, dict(zip((a.index for a in arguments), pinned)))
     return True
 
 
-def _copy_on_edge(region: Region, branch: Operation, edge: int, homes: dict[int, Value]) -> None:
+def _copy_on_edge(region: Region, branch: Operation, edge: int, pinned: dict[int, Value]) -> None:
     successor = branch.successors[edge]
     detour = region.append(Block(argument.type for argument in successor.args))
     branch.successors = [
         detour if i == edge else block for i, block in enumerate(branch.successors)
     ]
     builder, passed = Builder(detour, None, branch.loc), list(detour.args)
-    # One home may hold what another is to get.
-    for index in list(homes)[1:]:
+    # One of the buffers may hold what another is to get.
+    for index in list(pinned)[1:]:
         staged = memref.alloc(builder, passed[index].type)
         builder.op("memref.copy", [passed[index], staged])
         passed[index] = staged
-    for index, home in homes.items():
-        builder.op("memref.copy", [passed[index], home])
-        passed[index] = home
+    for index, buffer in pinned.items():
+        builder.op("memref.copy", [passed[index], buffer])
+        passed[index] = buffer
     builder.op("cf.br", passed, successors=[successor])
 
 
@@ -286,7 +280,7 @@ def hoist_allocations(function: Operation, replaceable: Replaceable) -> None:
         assert accesses is not None
         lifetime, outermost = accesses.lifetime(op.result), None
         for outer in op.ancestors() if not lifetime.outlives_trip else ():
-            if outer is function or (repeats(outer) and outer.name not in _LOOPS):
+            if outer is function or is_parallel(outer):
                 break
             if not all(is_available(size, outer) for size in op.operands):
                 break

@@ -10,17 +10,16 @@ from ...analysis.effects import is_observable
 from ...analysis.hazards import Hazards
 from ...analysis.indices import LinearForms
 from ...dialects import linalg
-from ...ir import Operation, Value
+from ...ir import WRAPPER, Operation, Value
 from .nests import LOADS, STORES, subscripts
 
 
-def forward_stores(hazards: Hazards, root: Value) -> bool:
+def forward_stores(hazards: Hazards, root: Value) -> None:
     """Replace each load of a cell by the value that was last stored there."""
     accesses, forms = hazards.of(root), LinearForms()
     writes = [access.position for access in accesses if access.writes]
     cells: dict[Hashable, Operation] = {}
     fixed_view: Value | None = None  # Set while all cells have constant subscripts in this view.
-    changed = False
     for access in accesses:
         op = access.op
         if op.name not in (*LOADS, *STORES):
@@ -38,18 +37,14 @@ def forward_stores(hazards: Hazards, root: Value) -> bool:
             last = hazards.last_run(store, op)
             if bisect_right(writes, last) == bisect_right(writes, access.position):
                 op.replace_with(store.operands[:1])
-                changed = True
-    return changed
 
 
-def remove_unread(hazards: Hazards, root: Value) -> bool:
+def remove_unread(hazards: Hazards, root: Value) -> None:
     """Erase the writes to a buffer that nothing reads."""
     accesses = hazards.of(root)
-    if not all(_only_writes(hazards, access) for access in accesses):
-        return False
-    for op in {access.op: None for access in accesses}:
-        op.erase()
-    return bool(accesses)
+    if all(_only_writes(hazards, access) for access in accesses):
+        for op in {access.op: None for access in accesses}:
+            op.erase()
 
 
 def _only_writes(hazards: Hazards, access: Access) -> bool:
@@ -59,5 +54,5 @@ def _only_writes(hazards: Hazards, access: Access) -> bool:
         is_alone = all(hazards.locate(out).root is access.root for out in linalg.outputs(op))
         return is_alone and not any(map(is_observable, op.body.ops))
     blind = (*STORES, "memref.copy", "memref.dealloc", "vector.store", "vector.transfer_write")
-    is_masked = op.parent_op is not None and op.parent_op.name == "vector.mask"
+    is_masked = op.parent_op is not None and op.parent_op.has(WRAPPER)
     return access.writes and op.name in blind and not is_masked

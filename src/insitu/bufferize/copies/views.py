@@ -8,12 +8,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...analysis import parts
-from ...analysis.accesses import VIEWS, Access, BufferAccesses, Location
+from ...analysis.accesses import Access, BufferAccesses, Location
 from ...analysis.effects import is_speculatable
 from ...dialects import linalg, memref
-from ...dialects.common.slices import Slice
 from ...dialects.insitu import PREFETCH, WITNESS
-from ...ir import PURE, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
+from ...ir import PURE, VIEW, WRAPPER, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
 from ...ir.dominance import is_available
 from ...ir.layouts import strided_layout
 from . import layouts
@@ -26,24 +25,17 @@ _TAKE_ANY_LAYOUT = frozenset(
     affine.store linalg.softmax shape.shape_of vector.transfer_read vector.transfer_write
     """.split()  # noqa: SIM905
 ) | {WITNESS, PREFETCH}
-_RETYPED_VIEWS = ("memref.subview", "memref.expand_shape", "memref.collapse_shape", "memref.cast")
 _MOST_OPS_HOISTED = 64
 MOST_COMPARISONS = 256  # Bounds the work for one buffer that is replaced.
 
 
-def _view_type(op: Operation, source: Type) -> Type | None:
-    """What a subview or reshape gives for another type of source."""
-    result = op.result.type
-    if not isinstance(source, MemRefType) or strided_layout(source) is None:
+def _view_type(user: Operation, source: Type) -> Type | None:
+    """What `user` gives for another type of its source, if it is a view that can follow."""
+    if not user.has(VIEW) or not isinstance(source, MemRefType) or not strided_layout(source):
         return None
-    if op.name == "memref.cast":
-        # What is unranked may be taken for dense again further on.
-        return None if is_unranked(result) else source.with_shape(result.shape)
-    if op.name == "memref.subview":
-        return memref.subview_type(source, Slice.of(op), op.result.type.shape)
-    if op.name == "memref.expand_shape":
-        return memref.expanded_type(source, op.result.type.shape, op.props["reassociation"])
-    return memref.collapsed_type(source, op.props["reassociation"])
+    # What is unranked may be taken for dense again further on.
+    is_bound = is_unranked(user.results[0].type) or user.props.get("alignment")
+    return None if is_bound else layouts.view_type(user, source)
 
 
 class Retyping(NamedTuple):
@@ -60,7 +52,7 @@ def retyping(buffer: Value, type: Type, ignored: Collection[str] = ()) -> Retypi
             continue
         found.types[value] = type
         for user, position in value.uses:
-            if user.name in _RETYPED_VIEWS and (view := _view_type(user, type)) is not None:
+            if not position and (view := _view_type(user, type)) is not None:
                 pending.append((user.result, view))
             elif (
                 user.name in _TAKE_ANY_LAYOUT or user.name in ignored or linalg.is_structured(user)
@@ -128,21 +120,24 @@ def substitute(
     return view
 
 
-def relies_on_address(buffer: Value) -> bool:
-    """Whether an op promises an alignment of it, which its replacement need not have."""
+def users_through_views(buffer: Value) -> list[Operation]:
+    """Each view comes before its own users."""
     users = buffer.users()
     for user in users:
-        if user.props.get("alignment"):
-            return True
-        if user.name in VIEWS:
+        if user.has(VIEW):
             users += user.results[0].users()
-    return False
+    return users
+
+
+def relies_on_address(buffer: Value) -> bool:
+    """Whether an op promises an alignment of it, which its replacement need not have."""
+    return any(user.props.get("alignment") for user in users_through_views(buffer))
 
 
 def passing_point(op: Operation) -> Operation:
     """Where code that prepares the op's operands goes: in front of the op and of its witness."""
     parent = op.parent_op
-    if parent is not None and parent.name == "vector.mask":
+    if parent is not None and parent.has(WRAPPER):
         op = parent
     witness = op.prev
     is_its_own = (

@@ -9,16 +9,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...analysis.accesses import VIEWS, is_buffer
+from ...analysis.accesses import is_buffer
 from ...analysis.channels import CARRIERS, channels_of, passed_span
 from ...analysis.forests import find, unite
 from ...dialects import func
-from ...ir import BaseMemRefType, BaseTensorType, Block, Operation, Region, Value
+from ...ir import (
+    CALL,
+    ON_HEAP,
+    VIEW,
+    BaseMemRefType,
+    BaseTensorType,
+    Block,
+    Operation,
+    Region,
+    Value,
+)
 from ...ir.dominance import predecessors, reverse_postorder
 from .joins import Join
 
-ALLOCATORS = frozenset({"memref.alloc", "memref.realloc", "bufferization.clone"})
-CALLS = frozenset({"func.call", "func.call_indirect"})
 STORES = frozenset({"memref.store", "affine.store"})
 
 
@@ -106,12 +114,12 @@ class Flow:
             for op in block.ops:
                 for inner in op.regions:
                     self._scan(inner)
-                if op.regions or any(map(may_refer, op.operands)) or op.name in CALLS:
+                if op.regions or any(map(may_refer, op.operands)) or op.has(CALL):
                     self._scan_op(op)
 
     def _scan_op(self, op: Operation) -> None:
         name, operands = op.name, op.operands
-        if name in VIEWS:
+        if op.has(VIEW) and is_buffer(operands[0]):
             self._views[op.results[0]] = operands[0]
             if name == "memref.view":
                 self._shifted.append(op.result)
@@ -137,7 +145,7 @@ class Flow:
             assert parent is not None
             followed = parent.name in CARRIERS or name == "func.return"
             self._kept += [v for v in operands if not (followed and is_buffer(v))]
-        elif name not in ALLOCATORS:
+        elif not op.has(ON_HEAP):
             self._scan_borrowing(op)
 
     def _scan_borrowing(self, op: Operation) -> None:
@@ -147,7 +155,7 @@ class Flow:
     @staticmethod
     def borrowing_results(op: Operation) -> Iterator[Value]:
         """Those that may refer to any operand's buffer, for all that is known of `op`."""
-        return (v for v in op.results if may_refer(v) and not (op.name in CALLS and is_buffer(v)))
+        return (v for v in op.results if may_refer(v) and not (op.has(CALL) and is_buffer(v)))
 
     def _merge(self, value: Value, sources: list[Value]) -> None:
         if is_buffer(value):

@@ -5,14 +5,13 @@ from __future__ import annotations
 from ...analysis import calls
 from ...analysis.accesses import is_buffer
 from ...dialects import func, scf
-from ...ir import I1, BaseMemRefType, Builder, Operation, Value
-from ...ir.dominance import reverse_postorder
+from ...ir import CALL, I1, ON_HEAP, BaseMemRefType, Builder, Operation, Value
 from ...ir.symbols import is_public
-from .flow import ALLOCATORS, CALLS, STORES, Flow, Summary
+from .flow import STORES, Flow, Summary
 from .joins import Join
 from .placement import Placement
 
-_ALLOCATE_OR_FREE = ALLOCATORS | {"memref.dealloc", "bufferization.dealloc"}
+_FREES = ("memref.dealloc", "bufferization.dealloc")
 
 
 def deallocate(module: Operation) -> None:
@@ -32,7 +31,7 @@ def deallocate(module: Operation) -> None:
             positions = [i for i, type in enumerate(types) if isinstance(type, BaseMemRefType)]
             is_ours = not is_public(function) and function not in addressed
             summaries[function] = Summary(Join(positions) if is_ours else None)
-        placements = _rehearse(functions, graph, summaries)
+        placements = _summarize(functions, graph, summaries)
         for function, (flow, _) in placements.items():
             _note_identities(flow, summaries[function])
         for function, (_, placement) in placements.items():
@@ -44,7 +43,8 @@ def deallocate(module: Operation) -> None:
 
 def _needs_work(function: Operation, summaries: dict[Operation, Summary]) -> bool:
     for op in function.walk():
-        if op.name in _ALLOCATE_OR_FREE or (op.name in CALLS and any(map(is_buffer, op.results))):
+        gives_buffer = op.has(CALL) and any(map(is_buffer, op.results))
+        if gives_buffer or op.has(ON_HEAP) or op.name in _FREES:
             return True
         if op.name == "func.call":
             summary = summaries.get(func.callee(op))
@@ -61,11 +61,9 @@ def _needs_work(function: Operation, summaries: dict[Operation, Summary]) -> boo
 def _prepare(function: Operation) -> list[Operation]:
     """Drop unreachable blocks, and turn selects into branches, where the loser can be freed."""
     for region in (r for op in function.walk() for r in op.regions if len(r.blocks) > 1):
-        reached = set(reverse_postorder(region))
-        for block in (block for block in region.blocks if block not in reached):
-            for op in (op for top in block.ops for op in top.walk()):
-                op.set_operands(())
-        region.blocks = [block for block in region.blocks if block in reached]
+        from ...simplify.dead_code import remove_unreachable_blocks  # Slow to import.
+
+        remove_unreachable_blocks(region)
     choices = []
     for op in function.walk():
         if op.name == "arith.select" and is_buffer(op.result):
@@ -87,7 +85,7 @@ def _restore_select(choice: Operation) -> None:
         )
 
 
-def _rehearse(
+def _summarize(
     functions: list[Operation], graph: calls.CallGraph, summaries: dict[Operation, Summary]
 ) -> dict[Operation, tuple[Flow, Placement]]:
     """Find the summaries of functions that call each other."""
@@ -105,7 +103,7 @@ def _rehearse(
         placements[function] = flow, placement
         frees = {value.index for value in function.body.args if value in flow.freed}
         keeps = {value.index for value in function.body.args if value in flow.kept}
-        if placement.rehearse() or not (frees <= summary.frees and keeps <= summary.keeps):
+        if placement.dry_run() or not (frees <= summary.frees and keeps <= summary.keeps):
             summary.frees |= frees
             summary.keeps |= keeps
             pending.update(dict.fromkeys(callers[function]))
@@ -114,14 +112,14 @@ def _rehearse(
 
 def _note_identities(flow: Flow, summary: Summary) -> None:
     """Record the results that are always an argument's buffer, or an earlier result's."""
-    ends, body = func.returns(flow.function), flow.function.body
+    ends = func.returns(flow.function)
     join = summary.results or Join(())
     seen: dict[tuple[Value, ...], int] = {}
     for position, owns in zip(join.positions, join.owns):
         roots = tuple(flow.root(end.operands[position]) for end in ends)
         if owns is not False:
             seen.setdefault(roots, position)
-        elif len(set(roots)) == 1 and roots[0].op is None and roots[0].block is body:
+        elif len(set(roots)) == 1 and func.function_taking(roots[0]):
             summary.same_as_argument[position] = roots[0].index
         elif seen.setdefault(roots, position) != position:
             summary.same_as_result[position] = seen[roots]
@@ -129,7 +127,5 @@ def _note_identities(flow: Flow, summary: Summary) -> None:
 
 def _declare_flags(function: Operation, summary: Summary) -> None:
     if summary.results is not None and (varying := summary.results.varying):
-        type = func.signature(function)
-        inputs = list(zip(type.inputs, func.argument_attributes(function)))
-        results = list(zip(type.results, func.result_attributes(function)))
+        inputs, results = func.typed_arguments(function), func.typed_results(function)
         func.set_signature(function, inputs, [*results, *((I1, {}) for _ in varying)])

@@ -1,6 +1,7 @@
 """Ownership, and how it passes along an edge of control flow.
 
-Invariants:
+A *token* records whether a root owns its buffer. Its *lenders* are the roots that may own
+it instead. Invariants:
 
 1. Each heap buffer that has not been freed is owned by exactly one token.
 2. The token that owns a root's buffer is the root's own, or is reached through its lenders.

@@ -1,6 +1,6 @@
 """The walk over one function that follows ownership and places the frees.
 
-It runs twice. The rehearsal changes nothing, and repeats loops until it knows which flags vary.
+It runs twice. The dry run changes nothing, and repeats loops until it knows which flags vary.
 The second run then takes the same decisions, and emits them.
 """
 
@@ -11,10 +11,11 @@ from itertools import pairwise
 
 from ...analysis.accesses import is_buffer
 from ...analysis.channels import CARRIERS, passed_span
-from ...ir import I1, Block, Builder, Operation, Region, Value
+from ...ir import CALL, I1, ON_HEAP, Block, Builder, Operation, Region, Value
 from ...ir.dominance import predecessors, reverse_postorder
+from ..scope import is_sequential_loop
 from .code import VARIES, Code, Flag, append_operands
-from .flow import ALLOCATORS, CALLS, Flow, lent_operands, may_refer
+from .flow import Flow, lent_operands, may_refer
 from .joins import Join, Key, Owner, Scope, Token, hand_over, kept_alive, root_of
 
 # Deals with a terminator that leaves a region, and with the tokens that are left there.
@@ -28,10 +29,10 @@ class Placement:
         self._results = results
         self._joins: dict[Operation | Block, Join] = {}
         self._lendable: set[Key] = set(flow.function.body.args)
-        self._lessons = 0
+        self._changes = 0
         self._emitting = False
 
-    def rehearse(self) -> bool:
+    def dry_run(self) -> bool:
         """Says whether anything was learnt about the results."""
         known = Join(self._results.positions if self._results else ())
         if self._results:
@@ -77,7 +78,7 @@ class Placement:
         order, live_in = reverse_postorder(region), self._flow.live_in(region)
         sources = predecessors(region)
         while True:
-            lessons = self._lessons
+            changes = self._changes
             made: dict[Key, Token] = {}
             for block in order:
                 scope = Scope()
@@ -93,7 +94,7 @@ class Placement:
                     alive = kept_alive(live_in[target], scope.tokens)
                     dying = {key: token for key, token in scope.tokens.items() if key not in alive}
                     self._branch(end, edge, dying, len(sources[target]) == 1)
-            if self._lessons == lessons:
+            if self._changes == changes:
                 return
 
     def _branch(self, end: Operation, edge: int, dying: Mapping[Key, Token], alone: bool) -> None:
@@ -120,7 +121,7 @@ class Placement:
     # Ops. Each handler returns the roots that are still to be released after the op.
 
     def _op(self, op: Operation, scope: Scope, dying: list[Value]) -> list[Value]:
-        if op.name in ("scf.for", "affine.for", "scf.while"):
+        if is_sequential_loop(op):
             return self._loop(op, scope, dying)
         if op.name in CARRIERS:
             return self._choice(op, scope, dying)
@@ -129,10 +130,10 @@ class Placement:
         if (summary := flow.summary(op)) and summary.results:
             lenders = [lent_operands(op, arguments) for arguments in summary.results.lenders]
             self._receive(scope, summary.results, op, [[*map(flow.root, v)] for v in lenders])
-        elif op.name in ALLOCATORS or op.name in CALLS:
+        elif op.has(ON_HEAP) or op.has(CALL):
             for result in filter(is_buffer, op.results):
                 self._add(scope, result, True)
-        for result in flow.borrowing_results(op) if op.name not in ALLOCATORS else ():
+        for result in flow.borrowing_results(op) if not op.has(ON_HEAP) else ():
             if flow.root(result) is result:
                 self._add(scope, result, False, [flow.root(v) for v in op.operands])
         return dying
@@ -182,12 +183,12 @@ class Placement:
         inits = op.operands[len(op.operands) - count :]
         append_operands(op, self._pass(head, inits, given, Builder.before(op)))
         while True:
-            lessons = self._lessons
+            changes = self._changes
             for region, start, end in zip(op.regions, (head, tail), (tail, head)):
                 inner = Scope()
                 self._receive(inner, start, region.blocks[0], first=first)
                 self._region(region, inner, self._yield_to(end))
-            if self._lessons == lessons:
+            if self._changes == changes:
                 break
         self._receive(scope, tail, op)
         return [root for root in dying if root in inside]
@@ -232,7 +233,7 @@ class Placement:
         self._free_all(left, code)
         if self._emitting:
             return [code.materialize(edge.owns[i]) for i in join.varying]
-        self._lessons += join.merge(edge)
+        self._changes += join.merge(edge)
         return []
 
     def _receive(

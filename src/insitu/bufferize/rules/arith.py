@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...analysis.accesses import is_buffer
-from ...ir import MemRefType, Operation, Value, is_unranked
-from ...lowering.elementwise import TO_LINALG, build_elementwise
+from ...dialects import linalg
+from ...ir import ELEMENTWISE, MemRefType, Operation, Value, is_unranked
+from ...ir.definition import definitions_in
 from ..effects import Effects, reads_all, teach
 from ..site import Site
 
@@ -22,10 +23,11 @@ def _elementwise(op: Operation, site: Site) -> Sequence[Value]:
         raise op.error("cannot be bufferized on unranked tensors; cast them to a rank first")
     shape = site.sizes(next(filter(is_buffer, site.operands)))
     outputs = [site.allocate(result, shape) for result in op.results]
-    build_elementwise(site.builder, op, site.operands, outputs)
+    linalg.build_elementwise(site.builder, op, site.operands, outputs)
     return outputs
 
 
 teach("arith.constant", lambda op: Effects(constant=True), _constant)
-for _name in TO_LINALG:
-    teach(_name, reads_all, _elementwise)
+for _definition in (*definitions_in("arith"), *definitions_in("math")):
+    if ELEMENTWISE in _definition.traits:
+        teach(_definition.name, reads_all, _elementwise)

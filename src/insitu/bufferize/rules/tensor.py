@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 from ...dialects import linalg, memref, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
 from ...dialects.insitu import PREFETCH
 from ...ir import (
+    RESHAPE,
+    SLICE,
     AffineMap,
-    BaseMemRefType,
     Builder,
-    MemRefType,
     Operation,
     Value,
-    is_unranked,
 )
 from ...ir.affine import dim
 from ...ir.bodies import move_body
-from ...ir.layouts import strided_layout
 from ...provenance import JOINING, PADDING
 from ..copies import layouts
-from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach
+from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach, tensor_positions
 from ..site import Site
 
 
@@ -50,24 +49,16 @@ teach(PREFETCH, _no_contents, lambda op, site: site.repeat(op, []).results)
 # Views.
 
 
-def _strided(type: BaseMemRefType) -> MemRefType | None:
-    return type if isinstance(type, MemRefType) and strided_layout(type) else None
-
-
-def _slice_effects(op: Operation) -> Effects:
-    slice, shape = _slice_of(op, op.operands[0]), op.result.type.shape
-
-    def type(source: BaseMemRefType) -> BaseMemRefType | None:
-        strided = _strided(source)
-        return strided and memref.subview_type(strided, Slice.of(op), shape)
-
-    return Effects(view=View(type, slice))
+def _view_effects(op: Operation) -> Effects:
+    slice = _slice_of(op, op.operands[0]) if op.has(SLICE) else None
+    reads = [Read(position) for position in tensor_positions(op.operands)[1:]]
+    return Effects(reads, view=View(partial(layouts.view_type, op), slice, op.has(RESHAPE)))
 
 
 def _slice_of(op: Operation, whole: Value) -> Slice | None:
     """None if it is all of `whole`, whose dynamic sizes it asks for."""
     slice = Slice.of(op)
-    part = op.results[0] if op.name == "tensor.extract_slice" else op.operands[0]
+    part = op.results[0] if op.has(SLICE) else op.operands[0]
     spans = part.type.rank == whole.type.rank and all(
         constant_int(offset) == 0 and constant_int(stride) == 1 and _is_size(size, whole, axis)
         for axis, (offset, size, stride) in enumerate(zip(*slice))
@@ -86,29 +77,6 @@ def _is_size(size: Index, whole: Value, axis: int) -> bool:
     return query.operands[0] in (whole, initial) and constant_int(query.operands[1]) == axis
 
 
-def _reassociation_effects(op: Operation) -> Effects:
-    groups, shape, expands = op.props["reassociation"], op.result.type.shape, "expand" in op.name
-
-    def type(source: BaseMemRefType) -> BaseMemRefType | None:
-        assert isinstance(source, MemRefType)
-        if expands:
-            return memref.expanded_type(source, shape, groups)
-        return memref.collapsed_type(source, groups)
-
-    return Effects(view=View(type, reshaped=True))
-
-
-def _reshape_effects(op: Operation) -> Effects:
-    result = op.result.type
-
-    def type(source: BaseMemRefType) -> BaseMemRefType | None:
-        # An unranked source is dense too: whatever may not be is copied first.
-        is_dense = layouts.is_dense(source) or is_unranked(source)
-        return layouts.dense_type(result, source.space) if is_dense else None
-
-    return Effects([Read(1)], view=View(type, reshaped=True))
-
-
 def _reshape(op: Operation, site: Site) -> Sequence[Value]:
     shape = site.operands[1]
     if not layouts.is_dense(shape.type):
@@ -116,19 +84,6 @@ def _reshape(op: Operation, site: Site) -> Sequence[Value]:
         site.copy(shape, dense)
         site.operands[1] = dense
     return _as_memref_op(op, site)
-
-
-def _cast_effects(op: Operation) -> Effects:
-    result = op.result.type
-
-    def type(source: BaseMemRefType) -> BaseMemRefType | None:
-        if is_unranked(result):
-            return layouts.dense_type(result, source.space)
-        if isinstance(source, MemRefType):
-            return source.with_shape(result.shape)
-        return layouts.general_type(result, source.space)
-
-    return Effects(view=View(type))
 
 
 def _view_as(op: Operation, site: Site) -> Sequence[Value]:
@@ -139,11 +94,11 @@ def _extract_slice(op: Operation, site: Site) -> Sequence[Value]:
     return site.repeat(op, [site.type_of(op.result)], "memref.subview").results
 
 
-teach("tensor.extract_slice", _slice_effects, _extract_slice)
-teach("tensor.expand_shape", _reassociation_effects, _as_memref_op)
-teach("tensor.collapse_shape", _reassociation_effects, _as_memref_op)
-teach("tensor.reshape", _reshape_effects, _reshape)
-teach("tensor.cast", _cast_effects, _view_as)
+teach("tensor.extract_slice", _view_effects, _extract_slice)
+teach("tensor.expand_shape", _view_effects, _as_memref_op)
+teach("tensor.collapse_shape", _view_effects, _as_memref_op)
+teach("tensor.reshape", _view_effects, _reshape)
+teach("tensor.cast", _view_effects, _view_as)
 
 
 # Elements and slices.

@@ -7,7 +7,7 @@ iterator types, and a body with one argument for each operand. The body says wha
 from . import composite as composite
 from . import ops as ops
 from . import relayout as relayout
-from .builders import build_generic, build_named, fill
+from .builders import build_elementwise, build_generic, build_named, fill
 from .structured import (
     STRUCTURED,
     indexing_maps,
@@ -20,6 +20,7 @@ from .structured import (
 
 __all__ = [
     "STRUCTURED",
+    "build_elementwise",
     "build_generic",
     "build_named",
     "fill",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir import AffineMap, Block, Builder, Operation, Region, TensorType, Type, Value
+from ...ir import AffineMap, Block, Builder, MemRefType, Operation, Region, TensorType, Type, Value
 from .bodies import element_type, named_body
 from .structured import identity_maps
 
@@ -51,3 +51,20 @@ def build_named(
 
 def fill(builder: Builder, scalar: Value, destination: Value) -> Operation:
     return build_named(builder, "linalg.fill", [scalar], [destination])
+
+
+def build_elementwise(
+    builder: Builder, op: Operation, operands: Sequence[Value], outputs: Sequence[Value]
+) -> Operation:
+    """The op on each element of `operands`, which may be tensors, buffers or scalars."""
+    inputs = [value for value in operands if isinstance(value.type, TensorType | MemRefType)]
+    rank = outputs[0].type.rank
+
+    def body(inner: Builder, elements: list[Value]) -> list[Value]:
+        given = iter(elements)
+        scalars = [next(given) if operand in inputs else operand for operand in operands]
+        types = [output.type.element for output in outputs]
+        return inner.op(op.name, scalars, types, **op.props).results
+
+    maps = [AffineMap.identity(rank)] * (len(inputs) + len(outputs))
+    return build_generic(builder, inputs, outputs, maps, ["parallel"] * rank, body)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ..analysis.accesses import VIEWS
 from ..analysis.effects import own_effects
 from ..analysis.hazards import Hazards, usage_of
+from ..dialects import func
 from ..ir import BaseMemRefType, Operation, Value
 from ..ir.symbols import is_public
+from ..ir.views import view_root
 from .copies import layouts
 from .places import Buffer, Place
 from .state import State
@@ -16,17 +17,13 @@ _SHARED, _ANYWHERE = "shared", "anywhere"
 
 
 def _memory(buffer: Value) -> Value | str:
-    while buffer.op is not None and buffer.op.name in VIEWS:
-        buffer = buffer.op.operands[0]
+    buffer = view_root(buffer)
     if buffer.defined_by("memref.alloc", "memref.alloca", "bufferization.clone"):
         return buffer
     if (cast := buffer.defined_by("bufferization.to_buffer")) and cast.props["read_only"]:
         return buffer
-    owner = buffer.op or buffer.block.parent_op
-    is_argument = (
-        buffer.op is None and owner and owner.name == "func.func" and owner.body is buffer.block
-    )
-    return _SHARED if is_argument or buffer.defined_by("memref.get_global") else _ANYWHERE
+    is_shared = func.function_taking(buffer) or buffer.defined_by("memref.get_global")
+    return _SHARED if is_shared else _ANYWHERE
 
 
 class Snapshots:
@@ -41,7 +38,7 @@ class Snapshots:
     def place(self, op: Operation) -> None:
         state, type = self._state, op.operands[0].type
         assert isinstance(type, BaseMemRefType)
-        if op in state.lessons.snapshots:
+        if op in state.late.snapshots:
             state.plan.snapshots.add(op)
             state.settle(op.result, Place(state.new_buffer(op.result)), layouts.dense_type(type))
             return
@@ -70,7 +67,7 @@ class Snapshots:
         for buffer, _ in place.storage():
             origin = self._origins.get(buffer)
             if origin is not None and not self._lasts(origin, cast):
-                self._state.lessons.snapshots.add(origin)
+                self._state.late.snapshots.add(origin)
 
     def _lasts(self, origin: Operation, cast: Operation) -> bool:
         if origin.props["writable"] and origin.props["restrict"]:
@@ -91,17 +88,17 @@ class Snapshots:
             for origin, buffer in self._sharing.get(memory, {}).items():
                 is_trusted = origin.props["restrict"] and (is_for_outside or memory != _SHARED)
                 if buffer in returned and not is_trusted:
-                    self._state.lessons.snapshots.add(origin)
+                    self._state.late.snapshots.add(origin)
 
     def _check(self, op: Operation, sharing: dict[Operation, Buffer]) -> None:
         state = self._state
         for origin, buffer in list(sharing.items()):
-            tenants = [value for value, _, _ in state.tenants(buffer)]
-            if buffer.loans or any(
+            live_values = [value for value, _, _ in state.live_values(buffer)]
+            if buffer.open_updates or any(
                 value in op.operands or any(state.liveness.reads_from(value, op))
-                for value in tenants
+                for value in live_values
             ):
-                state.lessons.snapshots.add(origin)
+                state.late.snapshots.add(origin)
                 del sharing[origin]
-            elif not tenants and buffer.refusal is not None:
+            elif not live_values and buffer.refusal is not None:
                 del sharing[origin]  # Nothing is in it, and nothing can come.
