@@ -15,6 +15,8 @@ def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
     # A selection by a scalar picks a whole tensor, and needs no loop.
     if not isinstance(op.results[0].type, TensorType) or not isinstance(first.type, TensorType):
         return None
+    if first.op is not None and linalg.is_structured(first.op):
+        first = linalg.outputs(first.op)[first.index]  # A size query would keep it from fusing.
     unknown = (axis for axis, size in enumerate(op.results[0].type.shape) if size is None)
     sizes = [builder.value("tensor.dim", [first, index_value(builder, axis)]) for axis in unknown]
     outputs = [builder.value("tensor.empty", [sizes], result.type) for result in op.results]
