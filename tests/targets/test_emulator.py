@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.emulated import compile_for, require_emulator
+from support.emulated import compile_for, matmul_text, require_emulator
 
 import insitu
 from insitu import CompileError, ExecutionError
@@ -197,8 +197,8 @@ def test_a_qemu_with_a_known_fault_is_refused(tmp_path, monkeypatch):
     generated = insitu.compile(LENGTH.replace("ATTRIBUTES", ""), target="sme")._generated
     monkeypatch.setenv("INSITU_QEMU_AARCH64", fake_qemu(tmp_path, "7.2.22"))
     assert "sme_fa64=off" in qemu.command(generated, 128)[-1]
-    call = "call void @llvm.aarch64.sme.smopa.wide(i32 0, <vscale x 16 x i1> %p, <vscale x 16 x i8> %a)"
-    generated.routines["other"] = next(iter(generated.routines.values()))._replace(body=call)
+    text = matmul_text((32, 32, 32), "i8", "i32")
+    generated = insitu.compile(text, target="sme")._generated
     with pytest.raises(ExecutionError, match=r"QEMU 7\.2 computes .* 8-bit integers wrongly"):
         qemu.command(generated, 128)
 

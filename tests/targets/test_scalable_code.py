@@ -18,8 +18,8 @@ from support.emulated import (
 
 import insitu
 from insitu import CompileError, interpret
-from insitu.backend.codegen import pieces
-from insitu.backend.objects import blocks, optimize
+from insitu.backend.codegen import function, pieces
+from insitu.backend.objects import optimize
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_row_of_a_thousand_registers_is_left_unoptimized():
 @pytest.mark.parametrize("target", ["sve", "rvv"])
 def test_unoptimized_code_is_right_in_short_blocks(target, monkeypatch):
     monkeypatch.setattr(optimize, "_LARGEST_OPTIMIZED", 0)
-    monkeypatch.setattr(blocks, "_LONGEST", 3)
+    monkeypatch.setattr(function, "_SHORT_BLOCK", 3)
     program = compile_for(target, matmul_text((None,) * 3, "f32", "f32"), cache=False)
-    assert all("entry.3:" in text for text, _ in optimize._modules(program._generated))
+    assert all("entry.1:" in text for text, _ in optimize._modules(program._generated))
     check_matmul(program, (7, 19, 5))

@@ -47,7 +47,9 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
         progress.stage("Parsing")
         settings, module = configure(**options), model.module()
         if emit == "schedule":
-            files = {output: stages.default_schedule_text(module, settings).encode()}
+            files: dict[str, bytes | bytearray] = {
+                output: stages.default_schedule_text(module, settings).encode()
+            }
         else:
             files = standalone.build(
                 stages.lower(module, settings, schedule and read_source(schedule)),

@@ -66,7 +66,8 @@ class Linked:
         objects = [folder / "code.o", folder / "stub.o"]
         # Code with threads comes here only to have its instructions counted.
         entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
-        objects[0].write_bytes(object_file(dataclasses.replace(generated, entities=entities)))
+        code = object_file(dataclasses.replace(generated, entities=entities))
+        objects[0].write_bytes(code.content)
         objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
         qemu.link(generated.target, objects, folder / "program")
         return folder / "program"

@@ -13,13 +13,13 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from .. import targets
 from ..backend.codegen.output import STACK_WORD
-from ..backend.objects.optimize import linker, object_of_text
+from ..backend.objects.optimize import load, object_of_text
 from .jit import Executable
+from .libraries import function_address
 from .stack import stack_floor
 
 DECLINED = 1 << 32  # No status of an entry, which has 32 bits.
@@ -104,7 +104,7 @@ no:
   ret i1 false
 }}
 
-define ptr @{_SYMBOL}(ptr %bytes, ptr %objects, i64 %given) nounwind {{
+define ptr @{_SYMBOL}(ptr %bytes, ptr %objects, i64 %given) nounwind uwtable {{
 start:
   %at = call ptr @PyBytes_AsString(ptr %bytes)
   %table = load %table, ptr %at
@@ -234,22 +234,16 @@ class _Method(ctypes.Structure):
 @functools.cache
 def _method() -> _Method:
     host = targets.host()
-    code = object_of_text(f'target triple = "{host.triple}"\n{_TEXT}', host, 1)
-    library = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
-    for name in _PYTHON_FUNCTIONS:
-        library.import_symbol(name, _address(getattr(ctypes.pythonapi, name)))
-    engine = linker(host)
-    loaded = library.export_symbol(_SYMBOL).link(engine, "gate")
+    imports = {
+        name: function_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS
+    }
+    loaded, engine = load(host, [object_of_text(_TEXT, host, 1)], imports, [_SYMBOL])
     method = _Method(b"gate", loaded[_SYMBOL], _FASTCALL, None)
     # Functions made from it may be called, or collected, while the interpreter shuts down.
     loaded.detach()
     engine.detach()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
     return method
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _words(numbers: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -263,7 +257,13 @@ def gate(
     `DECLINED`. `frame` has the words that are no addresses."""
     code, release = executable.entries[entry], executable.release_all
     template, shapes = _words(frame), [_words(slot.shape) for slot in slots]
-    words = [id(np.ndarray), _address(code), _address(release), len(slots), len(frame)]
+    words = [
+        id(np.ndarray),
+        function_address(code),
+        function_address(release),
+        len(slots),
+        len(frame),
+    ]
     words += [ctypes.addressof(template), arena_word, executable.checks_stack]
     for (dtype, shape, is_written, word, donor), sizes in zip(slots, shapes):
         flags = _DENSE_AND_ALIGNED | _WRITEABLE * is_written

@@ -28,12 +28,12 @@ ALLOCATE, FREE, RELEASE, FIRST_ENTRY = range(4)
 
 
 def stub_text(generated: Generated) -> str:
-    """The LLVM module that makes a program of the generated code."""
+    """The LLVM functions that make a program of the generated code."""
     word, size = f"i{generated.target.pointer_bits}", generated.target.pointer_bits // 8
     entries = [point.symbol for point in generated.entry_points]
     declarations = "\n".join(f"declare i32 @{symbol}(ptr)" for symbol in entries)
     functions = [f"ptr @{name}" for name in ("aligned_alloc", "free", RELEASE_ALL, *entries)]
-    return f"""{generated.text([])}
+    return f"""
 %request = type {{{word}, ptr, {word}, {word}}}
 %reply = type {{{word}, {word}, ptr}}
 

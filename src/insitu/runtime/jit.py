@@ -10,15 +10,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
 from ..backend.codegen.pool import PARALLEL
-from ..backend.objects.optimize import linker
-from ..errors import CompileError, ExecutionError
+from ..backend.objects.optimize import load
+from ..errors import ExecutionError
 from .host import serve
-from .libraries import addresses_of
+from .libraries import addresses_of, function_address
 from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
 from .pool import parallel_address
 from .stack import MOST_BYTES, stack_floor
@@ -69,23 +68,12 @@ class Executable:
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
         self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
 
-        library = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            library.add_object_img(code)
-        for symbol, memory in self.globals.items():
-            library.import_symbol(symbol, address_of(memory))
-        library.import_symbol(HOST_CALL, ctypes.cast(self._host_call, ctypes.c_void_p).value)
-        for symbol, address in addresses_of(generated.externs, libraries).items():
-            library.import_symbol(symbol, address)
+        imports = {symbol: address_of(memory) for symbol, memory in self.globals.items()}
+        imports[HOST_CALL] = function_address(self._host_call)
+        imports |= addresses_of(generated.externs, libraries)
         if pool is not None:
-            library.import_symbol(PARALLEL, parallel_address(pool))
-        for symbol in generated.exports:
-            library.export_symbol(symbol)
-        engine = linker(generated.target)
-        try:
-            loaded = library.link(engine, "program")
-        except RuntimeError as error:
-            raise CompileError(f"cannot link the generated code: {error}") from None
+            imports[PARALLEL] = parallel_address(pool)
+        loaded, engine = load(generated.target, objects, imports, generated.exports)
         # At exit, another thread may still be running the code.
         weakref.finalize(self, _unload, loaded, engine).atexit = False
 

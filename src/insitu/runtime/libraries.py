@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..errors import InputError, Location
 
@@ -23,6 +24,11 @@ def addresses_of(names: Mapping[str, Location | None], libraries: Sequence[str])
             raise InputError(message, location)
         addresses[name] = address
     return addresses
+
+
+def function_address(function: Any) -> int:
+    """Of a function of ctypes, or 0 for None."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _open(library: str) -> ctypes.CDLL:
@@ -44,6 +50,6 @@ def _open(library: str) -> ctypes.CDLL:
 
 def _find(library: ctypes.CDLL, name: str) -> int | None:
     try:
-        return ctypes.cast(library[name], ctypes.c_void_p).value
+        return function_address(library[name])
     except AttributeError:
         return None

@@ -6,11 +6,9 @@ import ctypes
 import functools
 import os
 
-import llvmlite.binding as llvm
-
 from .. import targets
 from ..backend.codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
-from ..backend.objects.optimize import linker, object_of_text
+from ..backend.objects.optimize import load, object_of_text
 
 _loaded: list[int] = []
 
@@ -18,16 +16,13 @@ _loaded: list[int] = []
 @functools.cache
 def pool_object() -> bytes:
     host = targets.host()
-    return object_of_text(f'target triple = "{host.triple}"\n{pool_text(host, False)}', host, 1)
+    return object_of_text(pool_text(host, is_embedded=False), host, 1)
 
 
 def parallel_address(code: bytes) -> int:
     """`code` is a `pool_object`. If two threads load one at once, both use the first."""
     if not _loaded:
-        library = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
-        library.export_symbol(PARALLEL).export_symbol(FORGET_WORKERS)
-        engine = linker(targets.host())
-        pool = library.link(engine, "pool")
+        pool, engine = load(targets.host(), [code], {}, [PARALLEL, FORGET_WORKERS])
         address, forget = pool[PARALLEL], ctypes.CFUNCTYPE(None)(pool[FORGET_WORKERS])
         os.register_at_fork(after_in_child=forget)
         # Workers may be running it while the interpreter shuts down.

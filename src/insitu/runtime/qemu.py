@@ -30,27 +30,24 @@ _FEATURES: dict[str, Version] = {
     "sme2": (10, 1),
 }
 # Intrinsics whose instructions give wrong values, and the first QEMU that is trusted with them.
-_FAULTS: list[tuple[re.Pattern[str], str, Version]] = [
-    (
-        re.compile(r"@llvm\.aarch64\.sme\.[su]+mop[as]\.wide[^(]*\(.*x i8>"),
-        "computes SME's outer products of 8-bit integers wrongly",
+_FAULTS: dict[tuple[str, str], tuple[Version, str]] = {
+    (f"llvm.aarch64.sme.{sign}mop{kind}.wide", element): (
         (10, 0),
-    ),
-    (
-        re.compile(r"@llvm\.aarch64\.sme\.umop[as]\.wide[^(]*\(.*x i16>"),
-        "computes SME's outer products of unsigned 16-bit integers wrongly",
-        (10, 0),
-    ),
-]
+        f"computes SME's outer products of {what} integers wrongly",
+    )
+    for signs, element, what in (("s u su us", "i8", "8-bit"), ("u", "i16", "unsigned 16-bit"))
+    for sign in signs.split()
+    for kind in "as"
+}
 
 
 def link(target: Target, objects: Sequence[Path], output: Path) -> None:
     """Make a program that starts at `_start`, and loads the C library from where it lies here."""
-    linker = next(filter(None, map(shutil.which, (*_LINKERS, f"{target.arch}-linux-gnu-ld"))), None)
-    if linker is None:
+    linkers = map(shutil.which, (*_LINKERS, f"{target.architecture.gnu_triple}-ld"))
+    if (linker := next(filter(None, linkers), None)) is None:
         raise _missing(target, "a linker", "lld")
     folder, loader = _library_folder(target), target.architecture.loader
-    libraries = [folder / "libm.so.6", folder / "libc.so.6", folder / loader]
+    libraries = [folder / name for name in (*_libraries(target), loader)]
     flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
     command = [linker, *flags, "-o", output, *objects, *libraries]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
@@ -58,10 +55,14 @@ def link(target: Target, objects: Sequence[Path], output: Path) -> None:
         raise ExecutionError(f"{linker} cannot link the generated code: {done.stderr.strip()}")
 
 
+def _libraries(target: Target) -> tuple[str, ...]:
+    return "libc.so.6", "libm.so.6", *target.architecture.support_libraries
+
+
 def _library_folder(target: Target) -> Path:
-    system, triple = target.architecture, f"{target.arch}-linux-gnu"
+    system, triple = target.architecture, target.architecture.gnu_triple
     variable = f"INSITU_LIBC_{target.arch.upper()}"
-    chosen, names = os.environ.get(variable), (system.loader, "libc.so.6", "libm.so.6")
+    chosen, names = os.environ.get(variable), (system.loader, *_libraries(target))
     for folder in [chosen] if chosen else [f"/usr/{triple}/lib", f"/lib/{triple}"]:
         if all(Path(folder, name).exists() for name in names):
             return Path(folder).absolute()
@@ -114,8 +115,7 @@ def _least_version(generated: Generated) -> tuple[Version, str]:
         for feature, version in _FEATURES.items()
         if generated.target.has(feature)
     ]
-    bodies = [routine.body for routine in generated.routines.values()]
-    needs += [(version, why) for use, why, version in _FAULTS if any(map(use.search, bodies))]
+    needs += [_FAULTS[use] for use in generated.outer_products if use in _FAULTS]
     return max(needs, default=((0, 0), ""))
 
 

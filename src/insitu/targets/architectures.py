@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+import re
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 
@@ -15,8 +16,17 @@ class Architecture(NamedTuple):
     # target promises, so that code that needs more fails there too.
     qemu_processor: Callable[[Set[str], int], str]
     abi: str = ""  # LLVM's name, unless its default is right.
-    assembler_names: Mapping[str, str] = {}  # Of the features that LLVM spells otherwise.
+    # Edits LLVM's assembly, given the features, so that an assembler needs no flags.
+    for_assembler: Callable[[str, Sequence[str]], str] = lambda assembly, features: assembly
     baseline: tuple[str, ...] = ()  # The features without which Linux and macOS do not run.
+    system: str = "linux-gnu"  # What follows the name in the triple of GNU's tools.
+    support_libraries: tuple[str, ...] = ()  # Beside libc, for what it has no instruction for.
+    llvm_may_abort: bool = True  # Then LLVM is called in another process.
+    needs_short_blocks: bool = True  # Whether unoptimized code compiles in quadratic time.
+
+    @property
+    def gnu_triple(self) -> str:
+        return f"{self.name}-{self.system}"
 
 
 def _arm_processor(features: Set[str], bits: int) -> str:
@@ -27,20 +37,46 @@ def _arm_processor(features: Set[str], bits: int) -> str:
     return "cortex-a72" if features == {"neon"} else "max"
 
 
+def _arm_assembly(assembly: str, features: Sequence[str]) -> str:
+    """LLVM names no features."""
+    names = [{"neon": "simd", "fullfp16": "fp16"}.get(feature, feature) for feature in features]
+    # Assemblers disagree on the names of these, so they are named only where they may be needed.
+    if not re.search(r"\bza\d?\.d\b", assembly):
+        names = [name for name in names if name not in ("sme-f64f64", "sme-i16i64")]
+    # GNU as 2.40 knows this register only by its number in DWARF.
+    assembly = re.sub(r"(?m)^(\t\.cfi_\w+ )vg\b", r"\g<1>46", assembly)
+    return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
+
+
+def _riscv_assembly(assembly: str, features: Sequence[str]) -> str:
+    """LLVM names every implied feature, and an older assembler refuses those it does not know."""
+    letters = "".join(feature for feature in features if len(feature) == 1)
+    name = "_".join([f"rv64i{letters}", "zicsr", *(f for f in features if len(f) > 1)])
+    return re.sub(r"(?m)^\t\.attribute\t5, .*", f'\t.attribute\t5, "{name}"', assembly, count=1)
+
+
 def _riscv_processor(features: Set[str], bits: int) -> str:
     half = ",zfh=true,zvfh=true" if "zvfh" in features else ""
     agnostic = "rvv_ta_all_1s=true,rvv_ma_all_1s=true"
     return f"rv64,v=true,vlen={bits},vext_spec=v1.0,{agnostic}{half}"
 
 
-X86_64 = Architecture("x86_64", 64, "amd64", "ld-linux-x86-64.so.2", lambda *_: "max")
+X86_64 = Architecture(
+    "x86_64",
+    64,
+    "amd64",
+    "ld-linux-x86-64.so.2",
+    lambda *_: "max",
+    llvm_may_abort=False,
+    needs_short_blocks=False,
+)
 AARCH64 = Architecture(
     "aarch64",
     64,
     "arm64",
     "ld-linux-aarch64.so.1",
     _arm_processor,
-    assembler_names={"neon": "simd", "fullfp16": "fp16"},
+    for_assembler=_arm_assembly,
     baseline=("neon",),
 )
 RISCV64 = Architecture(
@@ -50,6 +86,7 @@ RISCV64 = Architecture(
     "ld-linux-riscv64-lp64d.so.1",
     _riscv_processor,
     abi="lp64d",
+    for_assembler=_riscv_assembly,
     baseline=("m", "a", "f", "d", "c"),
 )
 ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64)}

@@ -12,7 +12,7 @@ def _described(
     name: str, arch: Architecture, cpu: str, features: str, bits: int, registers: int, **other: Any
 ) -> Target:
     """`other` overrides fields of `Target`, such as `l2_bytes`, `costs` or `triple`."""
-    triple = f"{arch.name}-unknown-linux-gnu"
+    triple = f"{arch.name}-unknown-{arch.system}"
     listed = ",".join(f"+{feature}" for feature in features.split())
     return Target(name, triple, cpu, listed, bits, registers)._replace(**other)
 

@@ -18,6 +18,7 @@ from .copies import copy
 from .emitter import FALSE, NULL, SUCCESS, TRUE
 from .function import RUN, Function
 from .output import (
+    COMMON_ATTRIBUTES,
     HOST_CALL,
     RELEASE_ALL,
     STATUS,
@@ -67,7 +68,8 @@ def _answer_host_calls(output: Generated) -> None:
     site = f"i{output.target.pointer_bits}"
     narrowed = f"{'bitcast' if site == 'i32' else 'trunc'} {site} %site to i32"
     output.entities[HOST_CALL] = [
-        f"define internal i32 @{HOST_CALL}({site} %site, ptr %data) nounwind {{\n"
+        f"define internal i32 @{HOST_CALL}({site} %site, ptr %data) nounwind "
+        f"{COMMON_ATTRIBUTES} {{\n"
         f"  %low = {narrowed}\n  %status = add i32 %low, {first}\n  ret i32 %status\n}}"
     ]
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse
 
 from ...dialects import func
+from ...dialects.arm_sme import STREAMING
 from ...dialects.insitu import thread_count
 from ...dialects.vector.lengths import recorded_vscale
 from ...ir import BaseMemRefType, Operation, Type
@@ -96,6 +97,7 @@ def translate_function(
     routine = fn.routine(symbol, f"{returned} @{symbol}({', '.join(parameters)})")
     routine = routine._replace(location=function.loc, checks_at_start=bool(too_deep))
     if modes:
+        routine = routine._replace(is_streaming=STREAMING in function.attrs)
         return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
     if (
         fn.calls

@@ -77,15 +77,15 @@ def _initial_bytes(definition: Operation) -> bytes | memoryview:
     return b"".join((number % (1 << 8 * size)).to_bytes(size, "little") for number in numbers)
 
 
-def _declared(data: Data) -> str:
+def declared(data: Data) -> str:
     return f"{'constant' if data.is_constant else 'global'} [{data.size} x i8]"
 
 
-def definition_of(symbol: str, data: Data) -> str:
-    value = "zeroinitializer"
+def definition_of(symbol: str, data: Data, is_private: bool = True) -> str:
+    value, linkage = "zeroinitializer", "private " if is_private else ""
     if data.size and any(data.content):
-        value = 'c"\\' + (bytes(data.content) * (data.size // len(data.content))).hex("\\") + '"'
-    return f"@{symbol} = private {_declared(data)} {value}, align {data.alignment}"
+        value = 'c"\\' + data.filled().hex("\\") + '"'
+    return f"@{symbol} = {linkage}{declared(data)} {value}, align {data.alignment}"
 
 
 @rule("memref.get_global")
@@ -104,6 +104,6 @@ def _get_global(fn: Function, op: Operation) -> Held:
             fn.require(symbol, definition_of(symbol, data))
         else:
             fn.output.data[symbol] = data
-            fn.require(symbol, f"@{symbol} = external {_declared(data)}, align {alignment}")
+            fn.require(symbol, f"@{symbol} = external {declared(data)}, align {alignment}")
     fn.require(symbol)
     return fn.dense(Reg("ptr", 0, f"@{symbol}"), type.static_shape)

@@ -13,6 +13,7 @@ from .function import Function, rule
 from .lanes import build, concatenate, lane, part
 from .mathlib import inline_function, is_inline
 from .narrow import narrow, widen
+from .output import COMMON_ATTRIBUTES, STREAMING_INTERFACE
 from .predicates import lane_by_lane
 from .values import Reg, Scalable
 
@@ -38,12 +39,11 @@ def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
             for start in range(0, first.lanes, step)
         ]
         return concatenate(fn, pieces)
-    symbol, (*declarations, definition) = inline_function(
-        name, scaled or first.lanes or None, scaled is not None, element, fn.target.has("avx512vl")
-    )
-    if scaled and fn.target.has("sme"):
-        definition = definition.replace("nounwind", 'nounwind "aarch64_pstate_sm_enabled"', 1)
-    fn.require(symbol, *declarations, definition)
+    mode = f" {STREAMING_INTERFACE}" if scaled and fn.target.has("sme") else ""
+    shape = scaled or first.lanes or None, scaled is not None
+    attributes = f"nounwind{mode} {COMMON_ATTRIBUTES}"
+    symbol, entities = inline_function(name, *shape, element, fn.target.has("avx512vl"), attributes)
+    fn.require(symbol, *entities)
     return fn.call(first.element, first.lanes, symbol, *rows)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from ... import limits
 from ...errors import CompileError, Location
@@ -35,12 +37,21 @@ class Join:
         self.regs = regs
         self.counts: list[int] = []  # How many of the registers each value takes.
         self.incoming: list[tuple[str, list[str]]] = []
-        self.phis: Slot = []
 
-    def write_phis(self) -> None:
+    def phis(self, last_parts: Mapping[str, str]) -> Iterator[str]:
+        """`last_parts` has, for each block that was cut, the label of its last part."""
         for position, reg in enumerate(self.regs):
-            edges = ", ".join(f"[{names[position]}, %{label}]" for label, names in self.incoming)
-            self.phis.append(f"  {reg.name} = phi {reg.type} {edges}")
+            edges = (
+                f"[{names[position]}, %{last_parts.get(label, label)}]"
+                for label, names in self.incoming
+            )
+            yield f"  {reg.name} = phi {reg.type} {', '.join(edges)}"
+
+
+class _Block(NamedTuple):
+    label: str
+    join: Join | None  # If it starts with phis.
+    slots: list[Slot]
 
 
 class Emitter:
@@ -52,21 +63,33 @@ class Emitter:
         self.index_type = f"i{self.index_bits}"
         self.word_bytes = self.index_bits // 8
         self._count = 0
-        self._joins: list[Join] = []
-        self.label = "entry"
         self.location: Location | None = None  # Of the op that is being translated.
         self.longest_block = 0  # In machine instructions, roughly.
         self.widest_row = 0  # In machine registers, roughly.
         self.frame_bytes = 0  # Of stack, but for what LLVM spills from a few registers.
         self._block_length = 0
-        self.prologue: Slot = ["entry:"]
+        self.prologue: Slot = []  # For the allocas, which have to stay in the first block.
         self._lines: Slot = []
-        self._slots = [self.prologue, self._lines]
+        self._blocks = [_Block("entry", None, [self._lines])]
 
-    def finish(self) -> list[str]:
-        for join in self._joins:
-            join.write_phis()
-        return [line for slot in self._slots for line in slot]
+    def lines(self, longest: int = sys.maxsize) -> list[str]:
+        """The body. A block of over `longest` instructions becomes a chain of shorter ones."""
+        bodies = [[line for slot in block.slots for line in slot] for block in self._blocks]
+        last_parts = {
+            block.label: f"{block.label}.{(len(body) - 1) // longest}"
+            for block, body in zip(self._blocks, bodies)
+            if len(body) > longest
+        }
+        lines = []
+        for block, body in zip(self._blocks, bodies):
+            lines.append(f"{block.label}:")
+            lines += self.prologue if block is self._blocks[0] else ()
+            lines += block.join.phis(last_parts) if block.join else ()
+            lines += body[:longest]
+            for number, start in enumerate(range(longest, len(body), longest), 1):
+                part = f"{block.label}.{number}"
+                lines += [f"  br label %{part}", f"{part}:", *body[start : start + longest]]
+        return lines
 
     def native_lanes(self, reg: Reg) -> int:
         return max(self.vector_bits // max(reg.bits, 8), 1)
@@ -96,7 +119,7 @@ class Emitter:
     def reserve(self) -> Slot:
         slot: Slot = []
         self._lines = []
-        self._slots += [slot, self._lines]
+        self._blocks[-1].slots.extend([slot, self._lines])
         return slot
 
     @contextmanager
@@ -231,19 +254,12 @@ class Emitter:
 
     # Blocks.
 
-    def new_label(self) -> str:
-        self._count += 1
-        return f"b{self._count}"
-
-    def start(self, label: str) -> None:
-        self.label, self._block_length = label, 0
-        self._lines.append(f"{label}:")
-
     def join(self, kinds: Sequence[Kind] = ()) -> Join:
-        return Join(self.new_label(), [self.fresh(*kind) for kind in kinds])
+        self._count += 1
+        return Join(f"b{self._count}", [self.fresh(*kind) for kind in kinds])
 
     def _arrive(self, join: Join, regs: Sequence[Reg]) -> str:
-        join.incoming.append((self.label, [reg.name for reg in regs]))
+        join.incoming.append((self._blocks[-1].label, [reg.name for reg in regs]))
         return f"label %{join.label}"
 
     def jump(self, join: Join, regs: Sequence[Reg] = ()) -> None:
@@ -260,12 +276,10 @@ class Emitter:
         self.do(f"br {condition}, {self._arrive(yes, yes_regs)}, {self._arrive(no, no_regs)}")
 
     def enter(self, join: Join) -> list[Reg]:
-        self.start(join.label)
+        self._lines, self._block_length = [], 0
+        self._blocks.append(_Block(join.label, join if join.incoming else None, [self._lines]))
         if not join.incoming:  # Nothing leads here, and a phi needs an edge.
             return [Reg(reg.element, reg.lanes, "poison") for reg in join.regs]
-        if join.regs:
-            join.phis = self.reserve()
-            self._joins.append(join)
         return join.regs
 
     def choose(

@@ -37,6 +37,7 @@ RULES: dict[str, Rule] = {}
 RUN = Reg("ptr", 0, "%run")
 
 _MOST_ELEMENTS_IN_REGISTERS = 512
+_SHORT_BLOCK = 200  # Instructions. Selecting them takes time that is quadratic in a block.
 _UNSAFE_IN_SYMBOLS = re.compile(r"[^A-Za-z0-9_.]")
 
 
@@ -109,16 +110,18 @@ class Function(Emitter):
             self.frame_bytes += 2 * scale * type.element_count * byte_size(type.element)
 
     def routine(self, symbol: str, header: str, attributes: str = "nounwind") -> Routine:
-        lines = self.finish()
-        body = "{\n" + "\n".join(lines) + "\n}"
+        lines = self.lines()
+        is_cut = self.target.architecture.needs_short_blocks and len(lines) > _SHORT_BLOCK
+        cut = self.lines(_SHORT_BLOCK) if is_cut else lines
+        body, short = "\n".join(lines), "\n".join(cut) if len(cut) > len(lines) else None
         work = len(lines) * self.most_trips
         if self.target.is_scalable:
             unit = 2 if self.target.has("v") else 1
             least, most = self.vscale or 1, self.vscale or MOST_HARDWARE_VSCALE
             attributes += f" vscale_range({least * unit},{most * unit})"
         measures = len(lines), self.longest_block, self.widest_row, work
-        stack = self.frame_bytes, self.checks_stack
-        return Routine(symbol, header, attributes, body, tuple(self.needs), *measures, *stack)
+        needs, stack = tuple(self.needs), (self.frame_bytes, self.checks_stack)
+        return Routine(symbol, header, attributes, body, short, needs, *measures, *stack)
 
     def export(self, symbol: str, header: str) -> None:
         """End a function that is called from outside."""

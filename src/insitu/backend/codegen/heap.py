@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from .emitter import NULL
 from .function import RUN, Function
-from .output import HEAP_WORD, RELEASE_ALL
+from .output import COMMON_ATTRIBUTES, HEAP_WORD, RELEASE_ALL
 from .values import Reg, Term
 
 ALLOCATE, RELEASE = "insitu.allocate", "insitu.release"
@@ -20,7 +20,7 @@ _HEADER_WORDS = 4
 def _allocate_text(fn: Function) -> str:
     word, header = fn.index_type, _HEADER_WORDS * fn.word_bytes
     return f"""define internal ptr @{ALLOCATE}(ptr %run, {word} %size, {word} %alignment) \
-noinline nounwind {{
+noinline nounwind {COMMON_ATTRIBUTES} {{
   %slack = add {word} %alignment, {header}
   %total = add {word} %size, %slack
   %raw = call ptr @malloc({word} %total)
@@ -54,7 +54,7 @@ done:
 
 def _release_text(fn: Function) -> str:
     word, header = fn.index_type, _HEADER_WORDS * fn.word_bytes
-    return f"""define internal i1 @{RELEASE}(ptr %data) noinline nounwind {{
+    return f"""define internal i1 @{RELEASE}(ptr %data) noinline nounwind {COMMON_ATTRIBUTES} {{
   %marked = getelementptr i8, ptr %data, {word} -{fn.word_bytes}
   %mark = load volatile {word}, ptr %marked, align 1
   %ours = icmp eq {word} %mark, {fn.as_reg(_MARK).name}

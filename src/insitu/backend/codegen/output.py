@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,13 +25,15 @@ HEADER_WORDS = 3
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
 SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
 
-# The first line of a function, up to where its attributes end.
-FUNCTION_HEAD = re.compile(r"^define .*?(?= prologue | \{$)", re.MULTILINE)
+# The last attributes of every function. Unwind tables let debuggers and profilers get through its
+# frame. The group is that of `as_module`.
+COMMON_ATTRIBUTES = "uwtable #0"
 
 
-def with_unwind_tables(text: str) -> str:
-    """So that debuggers and profilers get through the frames of the functions in LLVM text."""
-    return FUNCTION_HEAD.sub(r"\g<0> uwtable", text)
+def as_module(target: Target, parts: Iterable[str], attributes: str = "nounwind") -> str:
+    """An LLVM module of declarations and definitions, whose functions all have `attributes`."""
+    triple, group = f'target triple = "{target.triple}"', f"attributes #0 = {{ {attributes} }}"
+    return "\n\n".join([triple, *parts, group]) + "\n"
 
 
 def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
@@ -48,6 +49,7 @@ class Routine(NamedTuple):
     header: str  # Result, name and parameters.
     attributes: str
     body: str
+    body_in_short_blocks: str | None  # Where that differs, for compiling it unoptimized.
     needs: tuple[str, ...]  # The entities and the other routines that it names.
     size: int
     longest_block: int
@@ -57,6 +59,7 @@ class Routine(NamedTuple):
     checks_stack: bool
     location: Location | None = None  # Where its code starts in the program.
     checks_at_start: bool = False  # Whether there is room on the stack for its callees.
+    is_streaming: bool = False  # Whether it is called in SME's streaming mode.
 
 
 class Data(NamedTuple):
@@ -67,6 +70,11 @@ class Data(NamedTuple):
     alignment: int
     is_constant: bool
     location: Location | None = None
+
+    def filled(self) -> bytes | memoryview:
+        """All of its bytes. Weights are not copied."""
+        count = self.size // len(self.content)
+        return self.content if count == 1 else bytes(self.content) * count
 
 
 class EntryPoint(NamedTuple):
@@ -96,6 +104,8 @@ class Generated:
     externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
     tasks: list[str] = field(default_factory=list)  # The routines that the pool runs.
+    # The intrinsic and the factors' element of each, since some QEMUs get some of them wrong.
+    outer_products: set[tuple[str, str]] = field(default_factory=set)
     # The most stack that is taken between two checks. None if entries need not check at all.
     stack_reserve: int | None = None
 
@@ -106,18 +116,22 @@ class Generated:
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:
         """An LLVM module of all routines, or of some, which then links with those of the others."""
+        return as_module(self.target, self.parts(routines))
+
+    def parts(self, routines: Iterable[Routine] | None = None) -> Iterable[str]:
         whole = routines is None
         defined = {r.symbol: r for r in (self.routines.values() if routines is None else routines)}
-        parts = dict.fromkeys([f'target triple = "{self.target.triple}"'])
+        parts: dict[str, None] = {}
         for name in dict.fromkeys(need for r in defined.values() for need in r.needs):
             if name in self.entities:
                 parts.update(dict.fromkeys(self.entities[name]))
             elif name not in defined:
                 other = self.routines[name]
-                mode = f" {STREAMING_INTERFACE}" * (STREAMING_INTERFACE in other.attributes)
+                mode = f" {STREAMING_INTERFACE}" * other.is_streaming
                 parts[f"declare {other.header} nounwind{mode}"] = None
                 parts.update(dict.fromkeys(self.entities[SME_SUPPORT] if mode else ()))
         for routine in defined.values():
             linkage = "internal " if whole and routine.symbol not in self.exports else ""
-            parts[f"define {linkage}{routine.header} {routine.attributes} {routine.body}"] = None
-        return with_unwind_tables("\n\n".join(parts) + "\n")
+            head = f"{linkage}{routine.header} {routine.attributes} {COMMON_ATTRIBUTES}"
+            parts[f"define {head} {{\n{routine.body}\n}}"] = None
+        return parts

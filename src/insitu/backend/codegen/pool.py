@@ -7,7 +7,7 @@ import hashlib
 
 from ...dialects.insitu import MOST_THREADS
 from ...targets import Target
-from .output import Generated
+from .output import COMMON_ATTRIBUTES, Generated
 
 # Runs `i32 task(ptr context, i64 thread, i64 begin, i64 end)` over all trips, and gives a status.
 # Its last arguments are the fewest trips that are worth a thread, and the most threads.
@@ -18,7 +18,7 @@ WORKER_STACK_BYTES = 8 << 20  # The system's default may be as little as 128 KiB
 
 DECLARATION = f"declare i32 @{PARALLEL}(ptr, ptr, i64, i64, i64) nounwind"
 ON_ONE_THREAD = f"""define internal i32 @{PARALLEL}(ptr %task, ptr %context, i64 %trips, \
-i64 %least, i64 %most) nounwind {{
+i64 %least, i64 %most) nounwind {COMMON_ATTRIBUTES} {{
   %status = call i32 %task(ptr %context, i64 0, i64 0, i64 %trips)
   ret i32 %status
 }}"""
@@ -48,6 +48,7 @@ def pool_text(target: Target, is_embedded: bool) -> str:
         linkage="internal " if is_embedded else "",
         # Objects that are linked together share their workers, if they agree on the layout.
         workers=f"insitu.workers.{hashlib.sha256(source.encode()).hexdigest()[:8]}",
+        common=COMMON_ATTRIBUTES,
         parallel=PARALLEL,
         forget=FORGET_WORKERS,
         most_threads=MOST_THREADS,

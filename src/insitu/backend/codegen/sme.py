@@ -193,6 +193,7 @@ def _product(fn: Function, op: Operation) -> Held:
         name = f"{stem.removeprefix('f')}.{'za32' if is_sme2 else 'wide'}"
     else:
         name = "mops" if op.props["kind"] == "sub" else "mopa"
+    fn.output.outer_products.add((f"{_PREFIX}.{name}", factors[0].element))
     operands = ", ".join(map(str, (*masks, *factors)))
     with tile.in_za():
         fn.do(f"call void @{_PREFIX}.{name}(i32 {tile.number}, {operands})")

@@ -10,7 +10,7 @@ from __future__ import annotations
 from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ...ir import Operation
 from .function import Function
-from .output import SME_SUPPORT, STREAMING_INTERFACE
+from .output import COMMON_ATTRIBUTES, SME_SUPPORT, STREAMING_INTERFACE
 
 _ATTRIBUTES = {
     STREAMING: STREAMING_INTERFACE,
@@ -19,14 +19,15 @@ _ATTRIBUTES = {
 }
 
 
-def _in_machine_code(name: str, words: list[int]) -> str:
+def _in_machine_code(name: str, words: list[int]) -> tuple[str, str]:
     """For a routine that may change only a few registers. LLVM cannot promise that of a function
     that it defines, and llvmlite has no assembler for a machine other than the host."""
     code = f"[{len(words)} x i32] [{', '.join(f'i32 {word}' for word in words)}]"
-    return f"define internal void @{name}() naked nounwind prologue {code} {{\n  unreachable\n}}"
+    head = f"void @{name}() naked nounwind {COMMON_ATTRIBUTES}"
+    return name, f"define internal {head} prologue {code} {{\n  unreachable\n}}"
 
 
-def _za_routine(name: str, find_block: int, move_slice: int) -> str:
+def _za_routine(name: str, find_block: int, move_slice: int) -> tuple[str, str]:
     """It may change only x14 to x17."""
     words = [
         find_block,
@@ -46,11 +47,11 @@ def _za_routine(name: str, find_block: int, move_slice: int) -> str:
     return _in_machine_code(name, words)
 
 
-def _byte_loop(name: str, source: str, byte: str) -> str:
+def _byte_loop(name: str, source: str, byte: str) -> tuple[str, str]:
     """It runs downwards if the source lies below the destination."""
     is_down = "icmp ult ptr %from, %to" if source == "ptr" else "icmp ne i8 0, 0"
-    return f"""define internal ptr @{name}(ptr %to, {source} %from, i64 %count) nounwind \
-"no-builtins" "aarch64_pstate_sm_compatible" {{
+    text = f"""define internal ptr @{name}(ptr %to, {source} %from, i64 %count) nounwind \
+"no-builtins" "aarch64_pstate_sm_compatible" {COMMON_ATTRIBUTES} {{
 entry:
   %is_down = {is_down}
   br label %test
@@ -69,6 +70,7 @@ move:
 end:
   ret ptr %to
 }}"""
+    return name, text
 
 
 _LOAD = "%source = getelementptr i8, ptr %from, i64 %at\n  %byte = load i8, ptr %source"
@@ -99,9 +101,9 @@ def mode_attributes(fn: Function, function: Operation) -> str:
     if not found or not fn.target.has("sme"):
         return ""
     # Calls of the routines appear only after the optimizer would have dropped them as unused.
-    used = ", ".join(f"ptr {text[text.index('@') : text.index('(')]}" for text in _SUPPORT)
+    used = ", ".join(f"ptr @{name}" for name, _ in _SUPPORT)
     keep = f"@llvm.compiler.used = appending global [{len(_SUPPORT)} x ptr] [{used}]"
-    fn.require(SME_SUPPORT, *_SUPPORT, f'{keep}, section "llvm.metadata"')
+    fn.require(SME_SUPPORT, *(text for _, text in _SUPPORT), f'{keep}, section "llvm.metadata"')
     if NEW_ZA in function.attrs:
         # LLVM 22 overlooks that its call to commit a lazy save overwrites the return address.
         # A frame record keeps that, and a use of the frame has it written before the call.

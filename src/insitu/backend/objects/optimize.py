@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from ...errors import CompileError, Location
 from ...targets import Target
-from ..codegen.output import Generated, Routine, with_unwind_tables
+from ..codegen.output import Generated, Routine, as_module
 from . import llvm_calls
-from .blocks import with_short_blocks
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -27,15 +26,27 @@ def _described(target: Target) -> llvm_calls.Machine:
     return target.triple, target.cpu, target.features, target.architecture.abi
 
 
-def target_machine(target: Target, level: int) -> Any:
-    return llvm_calls.create_machine(_described(target), level)
-
-
-def linker(target: Target) -> Any:
-    """llvmlite's default, RuntimeDyld, maps each section by itself. In a crowded process two may
-    lie further apart than code reaches: 2 GiB on x86-64 and RISC-V, 4 GiB on AArch64. LLVM then
-    aborts, or leaves a wrong address. JITLink keeps the sections of an object together."""
-    return llvm.create_lljit_compiler(target_machine(target, 0), use_jit_link=True)
+def load(
+    target: Target, objects: Iterable[bytes], imports: Mapping[str, int], exports: Iterable[str]
+) -> tuple[Any, Any]:
+    """Link objects into this process. Gives the addresses of `exports`, and the engine. The code
+    stays until those two are closed or collected, and for good if they are detached."""
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        library.add_object_img(code)
+    for symbol, address in imports.items():
+        library.import_symbol(symbol, address)
+    for symbol in exports:
+        library.export_symbol(symbol)
+    # llvmlite's default, RuntimeDyld, maps each section by itself. In a crowded process two may
+    # lie further apart than code reaches: 2 GiB on x86-64 and RISC-V, 4 GiB on AArch64. LLVM then
+    # aborts, or leaves a wrong address. JITLink keeps the sections of an object together.
+    machine = llvm_calls.create_machine(_described(target), 0)
+    engine = llvm.create_lljit_compiler(machine, use_jit_link=True)
+    try:
+        return library.link(engine, "program"), engine
+    except RuntimeError as error:
+        raise CompileError(f"cannot link the generated code: {error}") from None
 
 
 def _is_oversized(routine: Routine) -> bool:
@@ -60,8 +71,8 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
         allowance -= routine.size
         level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
         level = 0 if _is_oversized(routine) else level
-        if level == 0 and generated.target.arch != "x86_64":
-            routine = routine._replace(body=with_short_blocks(routine.body))
+        if level == 0 and routine.body_in_short_blocks:
+            routine = routine._replace(body=routine.body_in_short_blocks)
         batches[level].append(routine)
         filled[level] += routine.size
         if filled[level] >= _LINES_IN_A_MODULE:
@@ -73,7 +84,7 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
     target = generated.target
     try:
-        if target.arch != "x86_64":
+        if target.architecture.llvm_may_abort:
             return _call_apart(generated, function, *arguments)
         return function(_described(target), *arguments)
     except RuntimeError as error:
@@ -106,15 +117,15 @@ def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: 
 
 
 def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
-    """Of LLVM text that has no vectors."""
-    code: bytes = llvm_calls.emit(_described(target), with_unwind_tables(text), level, False)
+    """Of declarations and definitions that have no vectors."""
+    code: bytes = llvm_calls.emit(_described(target), as_module(target, [text]), level, False)
     return code
 
 
-def emit_as_one(generated: Generated, data: str, assembly: bool) -> Any:
-    """One object of all the modules, each optimized by itself, and of the LLVM text `data`."""
-    data, modules = f"{generated.text([])}{data}", list(_modules(generated))
-    return _call(generated, llvm_calls.emit_linked, data, modules, generated.exports, assembly)
+def emit_as_one(generated: Generated, data: Iterable[str], assembly: bool) -> Any:
+    """One object of all the modules, each optimized by itself, and of the definitions in `data`."""
+    text, modules = as_module(generated.target, data), list(_modules(generated))
+    return _call(generated, llvm_calls.emit_linked, text, modules, generated.exports, assembly)
 
 
 def object_code(generated: Generated) -> list[bytes]:

@@ -16,7 +16,7 @@ from ..lowered import Lowered
 from ..objects import embedding
 from .files import is_stream
 from .header import header, libraries
-from .linking import shared_library, undefined_symbols
+from .linking import shared_library
 from .names import entry_symbols
 
 _KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
@@ -26,7 +26,7 @@ def kind_of(output: str) -> str:
     return _KINDS.get(Path(output).suffix.lower(), "obj")
 
 
-def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, bytes]:
+def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, bytes | bytearray]:
     """What to write to each path."""
     if emit not in _KINDS.values():
         raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
@@ -44,13 +44,13 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, byte
     progress.stage("Compiling with LLVM")
     if emit == "asm":
         return {output: embedding.assembly_text(generated).encode()}
-    code = embedding.object_file(generated)
-    needs = undefined_symbols(code)
+    code, needs = embedding.object_file(generated)
+    files: dict[str, bytes | bytearray] = {output: code}
     if emit == "shared":
-        code = shared_library(code, lowered.target, libraries(needs), lowered.libraries)
-    if header_path is None:
-        return {output: code}
-    return {output: code, header_path: header(name, interfaces, generated, needs).encode()}
+        files[output] = shared_library(code, lowered.target, libraries(needs), lowered.libraries)
+    if header_path is not None:
+        files[header_path] = header(name, interfaces, generated, needs).encode()
+    return files
 
 
 def _header_path(output: str, emit: str) -> str | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...errors import InputError
 
 
-def write_all(files: Mapping[str, bytes]) -> None:
+def write_all(files: Mapping[str, bytes | bytearray]) -> None:
     """Each is written beside its place, and they are renamed when all are there."""
     staged: dict[str, tuple[Path, Path]] = {}
     name = ""

@@ -47,7 +47,12 @@ def is_inline(name: str, element: str) -> bool:
 
 @functools.cache
 def inline_function(
-    name: str, lanes: int | None, scalable: bool = False, element: str = "f32", avx512: bool = False
+    name: str,
+    lanes: int | None,
+    scalable: bool = False,
+    element: str = "f32",
+    avx512: bool = False,
+    attributes: str = "nounwind",
 ) -> tuple[str, tuple[str, ...]]:
     """The symbol for the op `math.<name>`, and the top-level entities that it needs.
 
@@ -57,4 +62,4 @@ def inline_function(
     arguments = [function.argument(element) for _ in range(1 + (name in BINARY))]
     result = FUNCTIONS[element][name](*arguments)
     symbol = f"insitu.{name}.{function.suffix(element)}"
-    return symbol, (*function.declarations, function.definition(symbol, result))
+    return symbol, (*function.declarations, function.definition(symbol, result, attributes))

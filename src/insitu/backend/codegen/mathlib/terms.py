@@ -57,10 +57,11 @@ class Function:
         self.declarations[f"declare {type} @llvm.{name}({parameters})"] = None
         return f"call {type} @llvm.{name}({', '.join(arguments)})"
 
-    def definition(self, symbol: str, result: Term) -> str:
+    def definition(self, symbol: str, result: Term, attributes: str) -> str:
         head = f"{result.type} @{symbol}({', '.join(map(str, self._arguments))})"
         body = "".join(self._lines)
-        return f"define internal {head} alwaysinline nounwind {{\nentry:\n{body}  ret {result}\n}}"
+        head += f" alwaysinline {attributes}"
+        return f"define internal {head} {{\nentry:\n{body}  ret {result}\n}}"
 
 
 class Term:
