@@ -49,12 +49,12 @@ def test_forms_bounds_inequalities_and_divisors_hold_at_every_point():
         scale = rng.choice([1, 2, step])
         ranges.declare(N.as_term, 1, 4)
         ranges.declare_counter(I.as_term, first, N * scale + M, step)
-        ranges.declare_choice(X.as_term, [I - 3, N])
+        ranges.declare(X.as_term, I - 3, I + N)
         points = [
             (n, m, i, x)
             for n, m in itertools.product(range(1, 5), (0, 5))
             for i in range(first, n * scale + m, step)
-            for x in (i - 3, n)
+            for x in (i - 3, i + n)
         ]
         pool = list(zip((N, M, I, X), zip(*points)))
         pool += [(Linear(c), [c] * len(points)) for c in (-3, 2, 4)]
@@ -129,6 +129,21 @@ def test_a_size_is_followed_through_updates_and_slices():
       return %r : tensor<?xf32> }""")
     for prover in (Prover(), Prover(may_wrap=True)):
         assert prover.size(result, 0) == prover.size(function.body.args[0], 0)
+
+
+def test_a_long_chain_of_choices_keeps_its_bounds():
+    steps = "".join(
+        f"""%w{i} = arith.addi %v{i}, %n : index
+        %v{i + 1} = arith.select %c, %v{i}, %w{i} : index\n"""
+        for i in range(300)
+    )
+    function, (result,) = returned(f"""func.func @main(%m: memref<?xi8>, %c: i1) -> index {{
+      %v0 = arith.constant 0 : index  %n = memref.dim %m, %v0 : memref<?xi8>
+      {steps} return %v300 : index }}""")
+    assert FunctionFacts(function, [[Interval(N, N)]]).intervals(result)[0][:2] == (
+        Linear(),
+        N * 300,
+    )
 
 
 BINARY = ["addi", "subi", "muli", "minsi", "maxsi", "minui", "maxui", "andi"]

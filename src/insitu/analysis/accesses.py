@@ -15,7 +15,21 @@ from typing import NamedTuple
 from ..dialects import func, linalg, memref
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import PREFETCH, WITNESS
-from ..ir import PURE, BaseMemRefType, Block, Operation, Region, Value
+from ..ir import (
+    CALL,
+    CAST,
+    PURE,
+    RESHAPE,
+    RUNS_ONCE,
+    SHAPE_QUERY,
+    SLICE,
+    VIEW,
+    BaseMemRefType,
+    Block,
+    Operation,
+    Region,
+    Value,
+)
 from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
 from .channels import CARRIERS, channels_of, passed_span
@@ -39,18 +53,16 @@ _ANY_PART = (
 )
 VIEWS = frozenset(("memref.subview", *RESHAPES, *SAME_PART, *_ANY_PART))
 NEW_BUFFERS = (*memref.ALLOCATIONS, "bufferization.clone")
-SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of", WITNESS, PREFETCH)
-_RUN_AT_MOST_ONCE = frozenset(
-    """
-    func.func scf.if scf.index_switch scf.execute_region scf.forall.in_parallel affine.if
-    memref.alloca_scope vector.mask
-    """.split()  # noqa: SIM905
-)
+
+
+def is_shape_query(op: Operation) -> bool:
+    """Whether it needs no element of the buffers that it takes."""
+    return op.has(SHAPE_QUERY) or op.name in (WITNESS, PREFETCH)
 
 
 def repeats(op: Operation) -> bool:
     """Whether one run of the op may run its regions many times."""
-    return op.name not in _RUN_AT_MOST_ONCE
+    return not op.has(RUNS_ONCE)
 
 
 def is_buffer(value: Value) -> bool:
@@ -143,7 +155,7 @@ class BufferAccesses:
         buffers = [i for i, operand in enumerate(op.operands) if is_buffer(operand)]
         if name == "memref.get_global":
             self._unite(op.result, None)
-        elif name in VIEWS:
+        elif op.has(VIEW) and buffers[:1] == [0]:
             self._visit_view(op, buffers)
         elif name == "arith.select":
             flows += [(op, position, op.result) for position in buffers]
@@ -151,7 +163,7 @@ class BufferAccesses:
             for edge, successor in enumerate(op.successors):
                 passed = zip(passed_span(op, edge), successor.args)
                 flows += [(op, position, value) for position, value in passed if is_buffer(value)]
-        elif name in SHAPE_QUERIES:
+        elif is_shape_query(op):
             for position in buffers if name != WITNESS else ():
                 self._use(op, self.locate(op.operands[position]).root)
         elif not (op.next is None and op.parent_op and op.parent_op.name in CARRIERS):
@@ -160,14 +172,14 @@ class BufferAccesses:
     def _visit_view(self, op: Operation, buffers: list[int]) -> None:
         source, result = op.operands[0], op.results[0]
         root, path = self.locate(source)
-        if op.name == "memref.subview":
+        if op.has(SLICE):
             steps = parts.slice_path(
                 self._forms, Slice.of(op), source.type.shape, result.type.shape
             )
             path = parts.extend(path, steps)
-        elif op.name in RESHAPES:
+        elif op.has(RESHAPE):
             path = parts.extend(path, parts.reshape_path(source, result))
-        elif op.name in _ANY_PART:
+        elif not op.has(CAST):
             path = SOMEWHERE
         self._locations[result] = Location(root, path)
         self._use(op, root)
@@ -181,7 +193,7 @@ class BufferAccesses:
     def _visit_effects(
         self, op: Operation, buffers: list[int], flows: list[tuple[Operation, int, Value]]
     ) -> None:
-        is_call = op.name in ("func.call", "func.call_indirect")
+        is_call = op.has(CALL)
         if not buffers and not op.results and not is_call and op.definition.registered:
             return
         effects = own_effects(op) if buffers else None

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..ir import Block, Operation, Region, Use, Value
+from ..ir import FOR_LOOP, Block, Operation, Region, Use, Value
 
-_LOOPS = ("scf.for", "affine.for")
 _CHOICES = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region", "memref.alloca_scope")
 _PLAIN_BRANCHES = ("cf.br", "cf.cond_br")
 
-CARRIERS = (*_LOOPS, *_CHOICES, "scf.while")
+CARRIERS = (*_CHOICES, "scf.for", "affine.for", "scf.while")
 
 
 class Channel(NamedTuple):
@@ -23,7 +22,7 @@ class Channel(NamedTuple):
 
 def channels_of(op: Operation) -> Iterator[Channel]:
     """Those of a loop or a conditional."""
-    if op.name in _LOOPS:
+    if op.has(FOR_LOOP):
         first, end = len(op.operands) - len(op.results), op.body.terminator
         for i, result in enumerate(op.results):
             yield Channel((result, op.body.args[i + 1]), ((op, first + i), (end, i)))

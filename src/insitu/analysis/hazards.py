@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ..ir import Block, Operation, Value
-from .accesses import NEW_BUFFERS, VIEWS, Access, BufferAccesses, Location, repeats
+from ..ir import SHAPE_QUERY, VIEW, Block, Operation, Value
+from .accesses import NEW_BUFFERS, Access, BufferAccesses, Location, repeats
 from .effects import own_effects
 from .timeline import Timeline, position_of
 
 # Bounds the work for one query. A longer stretch of accesses counts as a write.
 _MOST_COMPARISONS = 512
-_SHAPE_QUERIES = ("memref.dim", "memref.rank", "shape.shape_of")
 
 
 class Usage(NamedTuple):
@@ -32,7 +31,7 @@ def usage_of(buffer: Value) -> Usage:
         value = pending.pop()
         for user, position in value.uses:
             effects = own_effects(user)
-            if user.name in VIEWS and position == 0:
+            if user.has(VIEW) and position == 0:
                 pending.append(user.results[0])
             elif user.name == "memref.dealloc":
                 usage.frees.append(user)
@@ -41,7 +40,7 @@ def usage_of(buffer: Value) -> Usage:
             elif value in effects.reads and value not in (*effects.writes, *effects.frees):
                 # A writable tensor may be updated in its buffer.
                 (usage.others if user.props.get("writable") else usage.reads).append(user)
-            elif user.name not in _SHAPE_QUERIES:
+            elif not user.has(SHAPE_QUERY):
                 usage.others.append(user)
     return usage
 

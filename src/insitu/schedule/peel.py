@@ -9,7 +9,7 @@ Canonicalization then gives static types to the slices whose sizes have become c
 
 from __future__ import annotations
 
-from ..analysis.indices import LinearForms, of_expression
+from ..analysis.indices import LinearForms
 from ..dialects import affine
 from ..dialects.common.slices import index_value
 from ..ir import AffineMap, Builder, Operation
@@ -54,9 +54,7 @@ def _resolve_minimums(loop: Operation, is_full: bool) -> None:
         if op.name != "affine.min" or op.parent is None:
             continue
         map: AffineMap = op.props["map"]
-        inputs = [forms(operand) for operand in op.operands]
-        dims, symbols = inputs[: map.dim_count], inputs[map.dim_count :]
-        kept = {expr: of_expression(expr, dims, symbols) for expr in map.results}
+        kept = dict(zip(map.results, forms.of_map(map, op.operands)))
         for expr, form in list(kept.items()):
             others = (other for key, other in kept.items() if key is not expr)
             margins = ((form - other - never_negative).as_constant for other in others)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from ..analysis.indices.shapes import same_shape, stated_size
 from ..dialects import linalg, memref, tensor
-from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
-from ..ir import PURE, Builder, MemRefType, Operation, TensorType, Type, Value
+from ..dialects.common import shapes
+from ..dialects.common.slices import Index, Slice, folded, index_value, split
+from ..ir import PURE, Builder, MemRefType, Operation, Type, Value
+from ..ir.loops import Extent
 from ..provenance import Purpose, with_purpose
 
 # How many ops a size is traced through, which keeps long chains linear.
@@ -18,30 +21,20 @@ def size_of(builder: Builder, value: Value, axis: int) -> Index:
     for _ in range(_MOST_STEPS):
         if (size := value.type.shape[axis]) is not None:
             return size
-        if value.defined_by("tensor.empty") and value.op:
-            return folded(merge(value.type.shape, value.op.operands)[axis])
-        if (view := value.defined_by("tensor.extract_slice", "memref.subview")) and keeps_rank(
-            view
-        ):
-            return folded(Slice.of(view).sizes[axis])
-        if (earlier := _updated(value) or _initial(value)) is None:
+        stated = stated_size(value, axis)
+        if stated is None and (initial := _initial(value)):
+            value = initial
+        elif stated is None or len(stated.parts) > 1:
             break
-        value = earlier
-    dialect = "tensor" if isinstance(value.type, TensorType) else "memref"
-    return builder.value(f"{dialect}.dim", [value, index_value(builder, axis)])
+        elif isinstance(part := stated.parts[0], Extent):
+            value, axis = part
+        else:
+            return folded(part)
+    return shapes.size(builder, value, axis)
 
 
 def sizes_of(builder: Builder, value: Value) -> list[Index]:
     return [size_of(builder, value, axis) for axis in range(value.type.rank)]
-
-
-def _updated(value: Value) -> Value | None:
-    """The tensor of which this one is a changed copy."""
-    op = value.op
-    if op is not None and linalg.is_structured(op):
-        return linalg.outputs(op)[value.index]
-    write = value.defined_by("tensor.insert_slice", "vector.transfer_write")
-    return write.operands[1] if write else None
 
 
 def _initial(value: Value) -> Value | None:
@@ -50,7 +43,7 @@ def _initial(value: Value) -> Value | None:
     if value.op or loop is None or loop.name != "scf.for" or not loop.body.is_terminated:
         return None
     yielded = loop.body.terminator.operands[value.index - 1]
-    return loop.group("initArgs")[value.index - 1] if _updated(yielded) is value else None
+    return loop.group("initArgs")[value.index - 1] if same_shape(yielded) is value else None
 
 
 def keeps_rank(view: Operation) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ..analysis.effects import own_effects
-from ..analysis.indices import Linear, LinearForms, of_expression
+from ..analysis.indices import Linear, LinearForms
 from ..dialects import func
 from ..ir import (
     ALLOCATION,
@@ -163,11 +163,8 @@ def _ranges(loop: Operation, access: Operation) -> dict[int, _IndexRange]:
     # In a view made inside the loop, or one that overlaps itself, indices do not name cells.
     if loop.defines(buffer) or not is_contiguous(buffer.type):
         return {}
-    forms = LinearForms()
-    inputs = [forms(index) for index in access.group("indices")]
     ranges = {}
-    for axis, expr in enumerate(map.results):
-        form = of_expression(expr, inputs, inputs[map.dim_count :])
+    for axis, form in enumerate(LinearForms().of_map(map, access.group("indices"))):
         terms = dict(form.terms)
         slope = terms.pop(loop.body.args[0], 0)
         if slope and all(isinstance(term, Value) and not loop.defines(term) for term in terms):

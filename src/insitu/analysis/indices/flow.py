@@ -15,10 +15,20 @@ from typing import NamedTuple
 
 from ...dialects.common.slices import Index, constant_int
 from ...errors import Location
-from ...ir import I1, INDEX, Block, IntegerType, MemRefType, Operation, Region, Value
+from ...ir import (
+    FOR_LOOP,
+    I1,
+    INDEX,
+    LOOP,
+    Block,
+    IntegerType,
+    MemRefType,
+    Operation,
+    Region,
+    Value,
+)
 from ...ir.dominance import reverse_postorder
 from ...ir.loops import Counter, Extent, counters_of
-from ...ir.traits import FOR_LOOP, LOOP
 from ..channels import channels_of, incoming_edges, passed_span
 from .linear import VSCALE, Dim, Linear, maximum, minimum, shortened, symbol
 from .ranges import Ends
@@ -52,9 +62,8 @@ class Interval(NamedTuple):
 
 def join(intervals: Iterable[Interval]) -> Interval:
     def two(a: Interval, b: Interval) -> Interval:
-        low, high = a.low and b.low and minimum(a.low, b.low), None
-        if a.high and b.high:
-            high = maximum(a.high, b.high)
+        low = a.low and b.low and minimum(a.low, b.low)
+        high = a.high and b.high and maximum(a.high, b.high)
         return Interval(low, high, a.cause or b.cause)
 
     return functools.reduce(two, dict.fromkeys(intervals))
@@ -151,13 +160,15 @@ class FunctionFacts(Prover):
         self._forms[slot] = symbol(slot)
 
     def _choose(self, slot: Slot, cases: Sequence[Linear]) -> None:
-        self._clear(slot)
-        first, *others = cases = list(dict.fromkeys(cases))
-        if not others and (not first.is_too_long or _is_fixed(first)):
-            self._forms[slot] = shortened(first)
+        """It is one of the `cases`. Keeping only their bounds keeps later queries short."""
+        first, *others = dict.fromkeys(cases)
+        if others or (first.is_too_long and not _is_fixed(first)):
+            self._confine(
+                slot, join(Interval(*self.bounds(c, _is_dim), self._cause([c])) for c in cases)
+            )
         else:
-            self.declare_choice(slot, cases)
-            self._causes[slot] = self._cause(cases)
+            self._clear(slot)
+            self._forms[slot] = shortened(first)
 
     def _confine(self, slot: Slot, interval: Interval) -> None:
         self._clear(slot)

@@ -58,7 +58,6 @@ class Ranges:
     def __init__(self) -> None:
         self._ends: dict[Hashable, Ends] = {}
         self._counters: dict[Hashable, Progression] = {}
-        self._choices: dict[Hashable, Sequence[Linear]] = {}
         self._ages: dict[Hashable, int] = {}  # A symbol of which nothing is declared is oldest.
         self._steps = 0
 
@@ -75,14 +74,9 @@ class Ranges:
         self._counters[name] = Progression(lifted(lower), lifted(upper), lifted(step))
         self._note_age(name)
 
-    def declare_choice(self, name: Hashable, cases: Sequence[Linear]) -> None:
-        """It equals one of the `cases`."""
-        self._choices[name] = cases
-        self._note_age(name)
-
     def forget(self, name: Hashable) -> None:
-        for facts in (self._ends, self._counters, self._choices):
-            facts.pop(name, None)
+        self._ends.pop(name, None)
+        self._counters.pop(name, None)
 
     def _note_age(self, name: Hashable) -> None:
         self._ages.setdefault(name, len(self._ages) + 1)
@@ -174,8 +168,6 @@ class Ranges:
                 yield from (_Bound([case]) for case in term.operands)
         if counter := self._counters.get(term):
             yield _Bound([counter.lower if from_below else self._last_value(counter)])
-        if term in self._choices:
-            yield _Bound(self._choices[term])
         if term in self._ends and (end := self._ends[term][not from_below]):
             yield _Bound([end])
         if not isinstance(term, Compound) and (end := self._natural_ends(term)[not from_below]):
@@ -242,7 +234,7 @@ class Ranges:
             return math.prod(divisors) if term.kind == "*" else math.gcd(*divisors)
         if counter := self._counters.get(term):
             return math.gcd(self._divisor(counter.lower), self._divisor(counter.step))
-        return math.gcd(*map(self._divisor, self._choices.get(term, [Linear(1)])))
+        return 1
 
     def _is_multiple(self, form: Linear, step: Linear) -> bool:
         if step.as_constant:

@@ -10,7 +10,6 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from ... import limits
 from ...dialects.common.slices import Index, constant_int
 from ...dialects.vector.lengths import MOST_VSCALE
 from ...ir import INDEX, AffineMap, IntegerType, Operation, Type, Value, bit_width
@@ -29,7 +28,7 @@ from .linear import (
 )
 from .ranges import Ends, Ranges, ratio
 from .shapes import same_shape, stated_size
-from .sizes import signed_range
+from .sizes import SIZE_BITS, signed_range
 
 _DEPTH = 10  # How far up the use chain a value is followed.
 _MOST_UPDATES = 64  # And how far up a chain of ops that keep a shape.
@@ -167,8 +166,7 @@ class Prover(Ranges):
         if not self._may_wrap:
             return low, high
         if name == VSCALE or isinstance(name, Extent):
-            largest = min(2 * limits.ADDRESSABLE_BYTES, signed_range(INDEX)[-1])
-            return low, Linear(MOST_VSCALE if name == VSCALE else largest)
+            return low, Linear(MOST_VSCALE if name == VSCALE else 1 << SIZE_BITS)
         type = INDEX if isinstance(name, _Wrapped) else getattr(name, "type", None)
         if type is None or not _is_word(type):
             return low, high

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from ...dialects import linalg, tensor
 from ...dialects.common.slices import Index, Slice, kept_dimensions, merge
-from ...ir import Value, is_unranked
+from ...ir import CAST, SLICE, Value, is_unranked
 from ...ir.loops import Extent
-from ...ir.traits import CAST, SLICE
 
 # The operands that are the dynamic sizes of the result.
 SIZE_GROUPS = {
@@ -19,6 +18,7 @@ SIZE_GROUPS = {
     "memref.alloc": "dynamicSizes",
     "memref.alloca": "dynamicSizes",
     "memref.view": "sizes",
+    "bufferization.alloc_tensor": "dynamic_sizes",
 }
 # The operand whose shape the result has.
 _SAME_SHAPE = {
@@ -46,6 +46,8 @@ def same_shape(value: Value) -> Value | None:
     if op.has(CAST) or op.name in _SAME_SHAPE:
         source = op.operands[0] if op.has(CAST) else op.operand(_SAME_SHAPE[op.name])
         return None if is_unranked(source.type) or is_unranked(value.type) else source
+    if op.name == "bufferization.alloc_tensor":
+        return op.optional("copy")
     if linalg.is_structured(op) or op.name == "scf.forall":
         return op.group("outputs")[value.index]
     return None

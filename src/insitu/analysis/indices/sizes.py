@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, TypeVar
 
+from ... import limits
 from ...ir import INDEX, Type, bit_width
 from .linear import Dim, Linear, compounds_in, factors_of, folded, lifted, maximum, minimum, order
 from .linear import Size as Size
@@ -19,6 +20,9 @@ T = TypeVar("T")
 
 _KINDS: dict[str, Kind] = {"*": "mul", "floordiv": "div", "min": "min", "max": "max"}
 _OPERATORS: dict[str, Any] = {"add": operator.add, "mul": operator.mul, "div": operator.floordiv}
+
+# No tensor or memref has a size above 2 ** SIZE_BITS, and sums of a few such sizes fit in an index.
+SIZE_BITS = min(limits.ADDRESSABLE_BYTES.bit_length(), bit_width(INDEX) - 2)
 
 
 def signed_range(type: Type) -> range:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ...dialects.common.slices import Index, constant_int
-from ...ir import Operation, bit_width
+from ...ir import FOR_LOOP, Operation, bit_width
 from ...ir.loops import Bound, Extent, Extreme, counters_of
-from ...ir.traits import FOR_LOOP
 from .reading import Prover
 
 

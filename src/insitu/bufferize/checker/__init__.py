@@ -1,4 +1,4 @@
-"""Checks the optimizer's output without trusting, or sharing, any of its analyses."""
+"""Checks the optimizer's output. It shares none of its analyses of liveness or aliasing."""
 
 from .arena import check_arena
 from .heap import check_heap, own_frees

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from ...dialects.common.slices import constant_int
 from ...dialects.scf import forall_bounds
-from ...ir import Block, Operation, Region, Value
+from ...ir import FOR_LOOP, Block, Operation, Region, Value
 from ...ir.dominance import reverse_postorder
 
-_COUNTED = ("scf.for", "affine.for")
 _ONE_REGION_RUNS_ONCE = frozenset(
     """func.func scf.if affine.if scf.index_switch scf.execute_region memref.alloca_scope
     vector.mask""".split()  # noqa: SIM905
 )
-CARRIERS = _ONE_REGION_RUNS_ONCE | {*_COUNTED, "scf.while", "scf.forall"}
+CARRIERS = _ONE_REGION_RUNS_ONCE | {"scf.for", "affine.for", "scf.while", "scf.forall"}
 
 
 class Edge(NamedTuple):
@@ -29,7 +28,7 @@ class Edge(NamedTuple):
 
 
 def entry_edges(op: Operation) -> list[Edge]:
-    if op.name in _COUNTED or op.name == "scf.forall":
+    if op.has(FOR_LOOP) or op.name == "scf.forall":
         inits, trips = _last(op.operands, len(op.results)), _trips(op)
         return [
             Edge(op, op.body, inits, _last(op.body.args, len(inits))),
@@ -51,7 +50,7 @@ def exit_edges(end: Operation) -> list[Edge]:
             Edge(end, block, [values[i] for i in passing(end, edge)] if passing else (), block.args)
             for edge, block in enumerate(end.successors)
         ]
-    if op.name in _COUNTED or op.name == "scf.forall":
+    if op.has(FOR_LOOP) or op.name == "scf.forall":
         carried = _last(op.body.args, len(op.results))
         values = carried if op.name == "scf.forall" else values
         return [

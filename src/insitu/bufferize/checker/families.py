@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
 from ...dialects import func
 from ...dialects.common.slices import constant_int
-from ...ir import I1, Operation, Value
+from ...ir import CALL, I1, ON_HEAP, Operation, Value
 from .control import CARRIERS, entry_edges, exit_edges
-from .pointers import CASTS, HEAP, VIEWS, Pointers, is_buffer
+from .pointers import Pointers, is_buffer, is_cast, is_view
 
 LOGIC: dict[str, Callable[[bool, bool], bool]] = {
     "arith.andi": operator.and_,
@@ -17,7 +17,6 @@ LOGIC: dict[str, Callable[[bool, bool], bool]] = {
     "arith.xori": operator.xor,
 }
 COMPARED = "arith.cmpi"
-_CALLS = ("func.call", "func.call_indirect")
 
 
 class Families:
@@ -166,9 +165,11 @@ class Families:
         if op.name in ("memref.store", "affine.store"):
             return buffers[:-1]
         if (
-            op.name in VIEWS
-            or op.name in HEAP
-            or op.name in (*CASTS, *_CALLS, *CARRIERS, "arith.select")
+            is_view(op)
+            or is_cast(op)
+            or op.has(ON_HEAP)
+            or op.has(CALL)
+            or op.name in (*CARRIERS, "arith.select")
         ):
             return []
         if op.next is None and op.parent_op is not None:

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from ...dialects import func
 from ...dialects.common.slices import constant_int
-from ...ir import Operation, Value
+from ...ir import CALL, ON_HEAP, Operation, Value
 from ...ir.symbols import is_public
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .families import COMPARED, LOGIC, Families
 from .faults import fault, location_of
-from .pointers import HEAP, Pointers, bottom_up, is_buffer, touches_contents
+from .pointers import Pointers, bottom_up, is_buffer, touches_contents
 
 _MOST_WORLDS = 2048  # Counted once for each value in them. A family with more is left unproved.
 
@@ -99,7 +99,7 @@ class _Walk(Dataflow):
         self.outcomes: set[Outcome] = set()
 
     def unproved(self) -> list[Operation]:
-        makers = (op for op in self.timeline.ops if op.name in HEAP or op.name == "func.call")
+        makers = (op for op in self.timeline.ops if op.has(ON_HEAP) or op.name == "func.call")
         return [
             op for op in makers if any(self._families.of(v) in self.abandoned for v in op.results)
         ]
@@ -206,7 +206,7 @@ class _Walk(Dataflow):
             return [world]
         if op.name == "func.call" and not self._gives_all(func.callee(op)):
             return self._call(op, family, world)
-        if op.name in HEAP or op.name in ("func.call", "func.call_indirect"):
+        if op.has(ON_HEAP) or op.has(CALL):
             return [world | {result: Buffer(result) for result in results if is_buffer(result)}]
         if op.name == "arith.select":
             return self._select(op, world)

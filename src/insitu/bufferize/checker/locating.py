@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Sequence
 
-from ...analysis.indices import Compound, Linear, LinearForms, symbol
+from ...analysis.indices import VSCALE, Compound, Linear, LinearForms, lane_count, symbol
 from ...analysis.indices.linear import compound, product
 from ...dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
 from ...dialects.vector.transfers import transferred_type
-from ...ir import INDEX, PURE, Operation, Type, Value, is_unranked
+from ...ir import INDEX, PURE, RESHAPE, SLICE, Operation, Type, Value, is_unranked
 from . import places
 from .places import ONE, Extent, Place, Range
-from .pointers import VIEWS, Pointers, Root, is_buffer
+from .pointers import Pointers, Root, is_buffer, is_view
 
-_RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
 _ELEMENT_ACCESSES = ("memref.load", "memref.store", "tensor.extract", "tensor.insert")
 _TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
 
@@ -33,7 +32,7 @@ class Locator:
         self._computed: dict[Hashable, Value] = {}
         self._places: dict[Root, Place] = {}
         for op in pointers.timeline.ops:
-            if op.name in VIEWS:
+            if is_view(op):
                 self._places[op.results[0]] = self._view(op)
             elif len(op.results) == 1 and op.results[0].type is INDEX:
                 self._note_index(op)
@@ -92,7 +91,7 @@ class Locator:
             lanes = zip(op.props["permutation_map"].results, vector.shape, vector.scalable)
             for result, size, scalable in lanes:
                 if result.kind == "dim":
-                    extent = Linear(0, {"vscale": size}) if scalable else Linear(size)
+                    extent = lane_count(size, scalable)
                     ranges[result.value] = ranges[result.value]._replace(size=extent)
         return places.sliced(place, ranges)
 
@@ -105,7 +104,7 @@ class Locator:
 
     def _view(self, op: Operation) -> Place:
         source, result = self(op.operands[0]), op.results[0]
-        if op.name == "memref.subview":
+        if op.has(SLICE):
             return self.slice(source, op, op.operands, result.type)
         sizes, known = self._sizes_of(result), source.sizes
         if op.name == "memref.expand_shape":
@@ -115,7 +114,7 @@ class Locator:
             for axis, members in enumerate(op.props["reassociation"]):
                 if sizes[axis].terms and sum(bool(known[i].terms) for i in members) <= 1:
                     sizes[axis] = math.prod((known[i] for i in members), start=ONE)
-        if op.name in _RESHAPES:
+        if op.has(RESHAPE):
             return places.reshaped(source, sizes)
         around = source if op.name == "memref.transpose" else places.whole(source)
         return Place(around.root, (*around.boxes, places.whole_box(sizes, result)))
@@ -128,7 +127,7 @@ class Locator:
             if axis is not None and 0 <= axis < len(sizes):
                 self._equals[result] = sizes[axis]
         elif op.name == "vector.vscale":
-            self._equals[result] = Linear(0, {"vscale": 1})
+            self._equals[result] = symbol(VSCALE)
         elif op.has(PURE) and operands and not op.regions and not any(map(is_buffer, operands)):
             key = (op.name, *op.props.values(), *map(self.form, operands))
             if (first := self._computed.setdefault(key, result)) is not result:

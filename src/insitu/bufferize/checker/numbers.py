@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable
 
 from ...analysis import calls
+from ...analysis.indices.sizes import signed_range
 from ...dialects import func
 from ...dialects.common.slices import constant_int
 from ...ir import INDEX, Operation, Value
@@ -27,6 +28,7 @@ def plan_numbers(functions: Iterable[Operation], dim: Dim) -> dict[Value, int]:
     numbers: dict[Value, int] = {}
     passed: dict[Value, set[int | None]] = {}
     called: set[Operation] = set()
+    words = signed_range(INDEX)
 
     def number(value: Value) -> int | None:
         return numbers.get(value, constant_int(value))
@@ -41,7 +43,7 @@ def plan_numbers(functions: Iterable[Operation], dim: Dim) -> dict[Value, int]:
         for op in function.body.ops if arena_of(function) else ():
             if op.name in _ARITHMETIC and op.result.type is INDEX:
                 left, right = map(number, op.operands)
-                if left is not None and right is not None and max(abs(left), abs(right)) < 1 << 63:
+                if left is not None and right is not None and left in words and right in words:
                     numbers[op.result] = _ARITHMETIC[op.name](left, right)
             elif op.name == "memref.dim" and function not in called:
                 source, axis = op.operands[0], number(op.operands[1])

@@ -8,24 +8,11 @@ from typing import NamedTuple
 from ...analysis import calls
 from ...dialects import builtin, func, linalg
 from ...dialects.insitu import WITNESS
-from ...ir import PURE, BaseMemRefType, Operation, StringAttr, Value
+from ...ir import CALL, CAST, ON_HEAP, PURE, VIEW, BaseMemRefType, Operation, StringAttr, Value
 from ...ir.symbols import lookup
 from .control import Edge, Timeline, entry_edges, exit_edges
 
 Root = Value | Operation  # A memref that is not a view, or a `memref.global`.
-
-CASTS = (
-    "memref.cast",
-    "memref.memory_space_cast",
-    "memref.assume_alignment",
-    "memref.distinct_objects",
-)
-VIEWS = frozenset(
-    f"memref.{name}"
-    for name in """subview expand_shape collapse_shape reshape transpose view reinterpret_cast
-    extract_strided_metadata""".split()  # noqa: SIM905
-) | {"vector.type_cast"}
-HEAP = ("memref.alloc", "memref.realloc", "bufferization.clone")
 
 
 class Effects(NamedTuple):
@@ -40,6 +27,16 @@ class Effects(NamedTuple):
 
 def is_buffer(value: Value) -> bool:
     return isinstance(value.type, BaseMemRefType)
+
+
+def is_cast(op: Operation) -> bool:
+    """Whether each of its results is the memref in the same position, under another type."""
+    is_renaming = op.name in ("memref.memory_space_cast", "memref.distinct_objects")
+    return is_renaming or (op.has(CAST) and is_buffer(op.operands[0]))
+
+
+def is_view(op: Operation) -> bool:
+    return op.has(VIEW) and is_buffer(op.operands[0]) and not is_cast(op)
 
 
 def arena_of(function: Operation) -> Value | None:
@@ -127,7 +124,7 @@ class Pointers:
     def _find_equals(self, incoming: Mapping[Value, list[Value]]) -> None:
         """Casts, results that are always an argument, and merges of only one memref."""
         for op in self.users:
-            if op.name in CASTS:
+            if is_cast(op):
                 self._equals.update(zip(op.results, op.operands))
             elif op.name == "func.call":
                 for result, positions in zip(op.results, self.effects(op).equal_to):
@@ -150,12 +147,12 @@ class Pointers:
         self._equals = direct
 
     def _base(self, value: Value) -> Value:
-        while (op := value.op) is not None and op.name in VIEWS and not self.is_temporary(op):
+        while (op := value.op) is not None and is_view(op) and not self.is_temporary(op):
             value = self.first_name(op.operands[0])
         return value
 
     def _define(self, op: Operation) -> None:
-        if op.name in VIEWS:
+        if is_view(op):
             self._roots[op.results[0]] = self.root(op.operands[0])
         elif op.name == "memref.get_global":
             self._roots[op.result] = lookup(op, op.props["name"]) or op
@@ -166,8 +163,12 @@ class Pointers:
                         self.root(op.operands[source]) if isinstance(source, int) else source
                         for source in sources
                     ]
-        elif (
-            op.name not in (*HEAP, *CASTS, "arith.select", "func.call_indirect") and not op.regions
+        elif not (
+            op.has(ON_HEAP)
+            or op.has(CALL)
+            or is_cast(op)
+            or op.regions
+            or op.name == "arith.select"
         ):
             operands = [self.root(value) for value in op.operands if is_buffer(value)]
             self.sources.update(

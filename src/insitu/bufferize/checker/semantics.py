@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from ...dialects import linalg
-from ...ir import AffineMap, BaseTensorType, Operation, Value
+from ...ir import VIEW, AffineMap, BaseTensorType, Operation, Value
 from .control import CARRIERS
 
-# The result has the contents of the first tensor operand, or of a part of it.
-SLICES = frozenset({"tensor.extract_slice"})
-RESHAPES = frozenset({"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape"})
-RENAMES = frozenset(
-    {"tensor.cast", "bufferization.alloc_tensor", "bufferization.materialize_in_destination"}
-)
+# The result has the contents of the first tensor operand, as that of a cast has.
+_RENAMES = ("bufferization.alloc_tensor", "bufferization.materialize_in_destination")
 # The result is put together from operands that are moved, not computed with.
 INSERTIONS = frozenset({"tensor.insert_slice", "tensor.parallel_insert_slice"})
 ASSEMBLIES = INSERTIONS | {"tensor.concat", "tensor.pad"}
@@ -37,7 +33,7 @@ def is_tensor(value: Value) -> bool:
 
 
 def is_view(op: Operation) -> bool:
-    named = op.name in SLICES or op.name in RESHAPES or op.name in RENAMES
+    named = (op.has(VIEW) and is_tensor(op.operands[0])) or op.name in _RENAMES
     return named and bool(op.results) and any(map(is_tensor, op.operands))
 
 

@@ -1,4 +1,5 @@
-"""Spreads out the facts of a buffer with many slices, so that an access meets only near ones."""
+"""An interval index of the facts of a buffer with many slices, so that an access is compared only
+with those near it. A shelf is one bucket of that index."""
 
 from __future__ import annotations
 

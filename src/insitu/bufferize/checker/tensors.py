@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ...analysis.indices import Linear
 from ...dialects import linalg
 from ...dialects.common.slices import merge
-from ...ir import Operation, TensorType, Value
+from ...ir import RESHAPE, SLICE, Operation, TensorType, Value
 from . import places, semantics
 from .contents import Contents, Damage, moved, overwritten
 from .faults import stale_read
@@ -87,9 +87,9 @@ class Tensors:
 
     def _view(self, before: Operation, source: Place, claimed: Place) -> None:
         subject, place = before.props["subject"], source
-        if subject.name in semantics.SLICES:
+        if subject.has(SLICE):
             place = self._locate.slice(source, subject, before.operands, subject.result.type)
-        elif subject.name in semantics.RESHAPES:
+        elif subject.has(RESHAPE):
             place = places.reshaped(source, claimed.sizes)
         tensor = subject.operands[semantics.viewed(subject)]
         self.define(

@@ -18,15 +18,15 @@ from ...analysis.indices import Compound, Linear, LinearForms
 from ...dialects import func
 from ...dialects.common.slices import Index, Slice, kept_dimensions
 from ...dialects.vector.transfers import transferred_type
-from ...ir import Operation, Value
+from ...ir import FOR_LOOP, RESHAPE, SLICE, Operation, Value
 from .control import Timeline
 from .faults import fault, location_of
-from .pointers import CASTS, VIEWS, Pointers, Root, is_unknown
+from .pointers import Pointers, Root, is_cast, is_unknown, is_view
 
 _SAMPLE = 1009
 _MOST_TRIPS = 4096
 _DEPTH = 40
-_RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
+
 
 _Span = tuple[Any, Any]  # The least and the greatest: numbers, or arrays with one for each trip.
 _ANY: _Span = (-np.inf, np.inf)
@@ -72,7 +72,7 @@ def _first_pairs(left: Root, right: Root) -> list[list[Value]] | None:
     if isinstance(left, Operation) or isinstance(right, Operation):
         return None
     loop = left.block.parent_op
-    if loop is None or loop.name != "scf.for":
+    if loop is None or not loop.has(FOR_LOOP):
         return None
     pair, seen = (left, right), dict[tuple[Value, ...], None]()
     while pair not in seen:
@@ -80,7 +80,7 @@ def _first_pairs(left: Root, right: Root) -> list[list[Value]] | None:
             return None
         seen[pair], yielded = None, loop.body.terminator.operands
         pair = yielded[pair[0].index - 1], yielded[pair[1].index - 1]
-    return [[loop.operands[2 + value.index] for value in pair] for pair in seen]
+    return [[loop.operands[value.index - len(loop.body.args)] for value in pair] for pair in seen]
 
 
 def _key(access: _Access) -> Hashable:
@@ -125,8 +125,8 @@ class _Spans:
         view, found = op.operands[position], dict[tuple[Hashable, int], _Span]()
         box = self._own_box(op, view)
         while True:
-            source = view.op if view.op and view.op.name in (*VIEWS, *CASTS) else None
-            is_reshape = source is not None and source.name in _RESHAPES
+            source = view.op if view.op and (is_view(view.op) or is_cast(view.op)) else None
+            is_reshape = source is not None and source.has(RESHAPE)
             if not self._loop.defines(view) or view.defined_by("memref.get_global"):
                 found.update({(view, axis): span for axis, span in box.items()})
             if source is None:
@@ -134,11 +134,11 @@ class _Spans:
             if is_reshape and not any(map(self._loop.defines, source.operands)):
                 name = (source.operands[0], view.type) if view.type.is_static else view
                 found.update({(name, axis): span for axis, span in box.items()})
-            if source.name == "memref.subview":
+            if source.has(SLICE):
                 box = self._in_source(source, box)
-            elif source.name not in CASTS:
+            elif is_reshape:
                 box = {}
-            if not is_reshape and source.name not in ("memref.subview", *CASTS):
+            elif not is_cast(source):
                 return {}
             view = source.operands[0]
 

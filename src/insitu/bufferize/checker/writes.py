@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from ...ir import Operation
+from ...ir import PARALLEL_LOOP, Operation
 from . import semantics
 from .faults import fault, location_of
 from .locating import Locator
@@ -13,7 +13,6 @@ from .pointers import Pointers, Root, bottom_up
 from .witnesses import Witnesses, named
 
 _CLONE = "bufferization.clone"
-_PARALLEL = ("scf.forall", "scf.parallel", "affine.parallel")
 
 
 def _refuse_writes(pointers: Pointers, forbidden: Callable[[Root], str | None]) -> None:
@@ -54,7 +53,7 @@ def check_clones(module: Operation) -> None:
 def check_threads(pointers: Pointers, witnesses: Witnesses, locate: Locator) -> None:
     """In a parallel loop, tensors are computed in its own buffers or in its shared outputs."""
     timeline = pointers.timeline
-    if not any(op.name in _PARALLEL for op in timeline.blocks):
+    if not any(op.has(PARALLEL_LOOP) for op in timeline.blocks):
         return
     computed_in: set[tuple[Operation, Root]] = set()
     given: set[tuple[Operation, Root]] = set()  # The program's own buffers, seen as tensors.
@@ -88,4 +87,4 @@ def check_threads(pointers: Pointers, witnesses: Witnesses, locate: Locator) -> 
 
 
 def _parallel_loops(op: Operation) -> list[Operation]:
-    return [outer for outer in op.ancestors() if outer.name in _PARALLEL]
+    return [outer for outer in op.ancestors() if outer.has(PARALLEL_LOOP)]

@@ -1,5 +1,7 @@
 """Turns allocations into views of one arena.
 
+    %t = memref.alloc() : memref<8xf32>      =>      %t = memref.view %arena[%offset][]
+
 Each function has a frame. A call is planned as one more buffer of its caller, the size of the
 callee's frame, so callees and branches that are never live together share their bytes. A frame
 whose size follows from the entry's shapes is passed those sizes too. `Arena.heap` says why any
@@ -132,7 +134,7 @@ class _Assigner:
             raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
         if has_frame and (size or not component.isdisjoint(self.entries)):
             self.frames.update({f: frame._replace(size=size) for f, frame in frames.items()})
-            # A bound of one dimension may need a dim that the product has lost to a zero.
+            # The checks of a buffer's sizes may use dims that a byte count of 0 does not.
             planned = (p.op for frame in frames.values() for p in frame.placements)
             used = [size, *(dim for op in planned for dim in self._sizes_used(op))]
             self._dims.update(dict.fromkeys(members, dims_in(used)))

@@ -18,12 +18,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...analysis.accesses import SHAPE_QUERIES, VIEWS, BufferAccesses, is_buffer
+from ...analysis.accesses import BufferAccesses, is_buffer, is_shape_query
 from ...analysis.channels import CARRIERS
-from ...ir import Block, Operation, Value
+from ...ir import CONDITIONAL, VIEW, Block, Operation, Value
 from .planner import Request, Span
-
-_BRANCHES = ("scf.if", "scf.index_switch", "affine.if")
 
 
 class _Uses(NamedTuple):
@@ -52,9 +50,9 @@ def _uses_of(buffer: Value, accesses: BufferAccesses) -> _Uses | None:
     found, views = _Uses({}, set()), [buffer]
     for view in views:
         for user, position in view.uses:
-            if user.name in VIEWS and position == 0:
+            if user.has(VIEW) and position == 0:
                 views.append(user.results[0])
-            elif user.name not in ("memref.dealloc", *SHAPE_QUERIES):
+            elif user.name != "memref.dealloc" and not is_shape_query(user):
                 if user not in accesses.start or user.ancestor_in(buffer.block) is None:
                     return None
                 _add(found, user, buffer.block)
@@ -70,7 +68,7 @@ def _add(uses: _Uses, user: Operation, home: Block) -> None:
         arms = uses.ops.setdefault(op := path.pop(), {})
         if renames:
             uses.renaming.add(op)
-        if not path or op.name not in _BRANCHES:
+        if not path or not op.has(CONDITIONAL):
             return
         uses = arms.setdefault(path[-1].block, _Uses({}, set()))
 

@@ -1,5 +1,7 @@
 """Lends the entry's result buffers to temporaries that die before those results are first touched.
 
+A *loan* is such a temporary's place, and a *room* is the part of the result that can hold them:
+
 %bytes = builtin.unrealized_conversion_cast %result : memref<64x32xf32> to memref<8192xi8>
 %room = memref.view %bytes[%up_to_a_cache_line][] : memref<8192xi8> to memref<8129xi8>
 %temporary = memref.view %room[%c0][] : memref<8129xi8> to memref<1024xf32>

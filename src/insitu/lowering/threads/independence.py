@@ -12,16 +12,18 @@ Accesses are taken to be in bounds, as everywhere.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
-from ...analysis.accesses import RESHAPES, SAME_PART, VIEWS, BufferAccesses, Location, is_buffer
+from ...analysis.accesses import BufferAccesses, Location, is_buffer
 from ...analysis.effects import own_effects
+from ...analysis.reaches import reach_of
 from ...dialects import func, memref
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
 from ...dialects.vector import TRANSFERS
-from ...dialects.vector.transfers import transferred_type
-from ...ir import PURE, MemRefType, Operation, Value
+from ...ir import CAST, FOR_LOOP, PURE, RESHAPE, SLICE, MemRefType, Operation, Value
+from ...ir.loops import carried_by
+from ...ir.views import view_chain, view_root
 from .bands import Band, Bands
 
 _MOST_COMPARISONS = 1 << 14
@@ -69,15 +71,8 @@ def is_independent(
     )
 
 
-def _chain(buffer: Value) -> Iterator[Value]:
-    """A buffer, and then each that it is a view of."""
-    yield buffer
-    while buffer.op is not None and buffer.op.name in VIEWS:
-        yield (buffer := buffer.op.operands[0])
-
-
 def _is_own(loop: Operation, buffer: Value) -> bool:
-    *_, root = _chain(buffer)
+    root = view_root(buffer)
     return root.defined_by(*memref.ALLOCATIONS) is not None and loop.defines(root)
 
 
@@ -106,7 +101,7 @@ def _passes_varying(loop: Operation, call: Operation, varying: set[Value]) -> bo
 
 def may_share(left: Value, right: Value, accesses: BufferAccesses) -> bool:
     """Whether two buffers may be views of the same one."""
-    left, right = (list(_chain(buffer))[-1] for buffer in (left, right))
+    left, right = view_root(left), view_root(right)
     is_related = accesses.may_overlap(Location(left), Location(right))
     return is_related and not _take_turns(left, right, accesses)
 
@@ -116,12 +111,11 @@ def _take_turns(left: Value, right: Value, accesses: BufferAccesses) -> bool:
     loop = left.block.parent_op
     if left is right or left.op or right.op or left.block is not right.block:
         return False
-    if loop is None or loop.name != "scf.for":
+    if loop is None or not loop.has(FOR_LOOP):
         return False
-    carried = [value.index - 1 for value in loop.body.args if is_buffer(value)]
-    yielded = {loop.body.terminator.operands[position] for position in carried}
-    firsts = {loop.operands[3 + position] for position in carried}
-    is_permuted = yielded == set(filter(is_buffer, loop.body.args))
+    carried = [each for each in carried_by(loop) if is_buffer(each.argument)]
+    firsts = {each.initial for each in carried}
+    is_permuted = {each.yielded for each in carried} == {each.argument for each in carried}
     return is_permuted and len(firsts) == len(carried) and all(map(accesses.is_object, firsts))
 
 
@@ -139,7 +133,7 @@ def _may_meet(left: _Place, right: _Place, accesses: BufferAccesses, trips: int 
 
 
 def _place(loop: Operation, op: Operation, buffer: Value, bands: Bands) -> _Place | None:
-    chain = list(_chain(buffer))
+    chain = list(view_chain(buffer))
     root = chain[-1]
     if loop.defines(root) and not root.defined_by("memref.get_global"):
         return None  # Control flow in the loop chooses the buffer.
@@ -148,18 +142,18 @@ def _place(loop: Operation, op: Operation, buffer: Value, bands: Bands) -> _Plac
         source = view.op
         if source is None or view is root:
             break
-        if source.name == "memref.subview":
+        if source.has(SLICE):
             found = _through_slice(source, found, bands)
-        elif source.name in RESHAPES and _is_fixed(loop, view):
+        elif source.has(RESHAPE) and _is_fixed(loop, view):
             break
-        elif source.name in RESHAPES:
+        elif source.has(RESHAPE):
             found = []
-        elif source.name not in SAME_PART:
+        elif not source.has(CAST):
             return _Place(root, None, frozenset())
     is_dense = isinstance(type := root.type, MemRefType) and type.layout is None
-    is_one_to_one = all(v.defined_by("memref.subview", *RESHAPES, *SAME_PART) for v in chain[:-1])
+    is_one_to_one = all(any(map(v.defined_as, (SLICE, RESHAPE, CAST))) for v in chain[:-1])
     # Equal reshapes of one buffer have the same axes.
-    is_reshape = view.op and view.op.name in RESHAPES and view.type.is_static
+    is_reshape = view.defined_as(RESHAPE) and view.type.is_static
     frame = (view.op.operands[0], view.type) if view.op and is_reshape else view
     return _Place(root, frame if is_dense and is_one_to_one else None, frozenset(found))
 
@@ -173,17 +167,11 @@ def _is_fixed(loop: Operation, view: Value) -> bool:
 def _own_bands(op: Operation, buffer: Value, bands: Bands) -> list[tuple[int, Band]]:
     if op.name not in (*TRANSFERS, *_INDEXED) or buffer.type.element.rank:
         return []
-    indices = op.group("indices")
-    lengths: list[int | None] = [1] * len(indices)
-    if op.name in TRANSFERS:
-        vector, results = transferred_type(op), op.props["permutation_map"].results
-        for expr, size, scales in zip(results, vector.static_shape, vector.scalable):
-            if expr.kind == "dim":
-                lengths[expr.value] = None if scales else size
+    reach = reach_of(op)
     return [
-        (axis, start.plus(Band(0, length - 1)))
-        for axis, (index, length) in enumerate(zip(indices, lengths))
-        if length is not None and (start := bands.of(index))
+        (axis, start.plus(Band(0, span.length - 1)))
+        for axis, span in enumerate(reach.spans if reach else ())
+        if isinstance(span.length, int) and not span.is_scalable and (start := bands.of(span.start))
     ]
 
 

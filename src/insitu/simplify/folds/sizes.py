@@ -4,67 +4,25 @@ from __future__ import annotations
 
 import math
 
-from ...dialects import affine, linalg, tensor
+from ...analysis.indices.shapes import SIZE_GROUPS, same_shape, stated_size
+from ...dialects import affine
 from ...dialects.common import shapes
-from ...dialects.common.slices import (
-    Index,
-    Slice,
-    constant_int,
-    index_value,
-    kept_dimensions,
-    merge,
-    split,
-)
-from ...ir import (
-    CAST,
-    FOR_LOOP,
-    SLICE,
-    MemRefType,
-    Operation,
-    Value,
-    is_unranked,
-)
+from ...dialects.common.slices import Index, constant_int, index_value, merge, split
+from ...ir import CAST, FOR_LOOP, MemRefType, Operation, Value, is_unranked
 from ...ir.affine import constant, dim
+from ...ir.loops import Extent
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...ir.views import dialect_of
 from .matching import static_where_known
 
 RULES = RuleSet()
 
-# The operands that are the dynamic sizes of the result.
-_SIZE_GROUPS = {
-    "tensor.empty": "dynamicSizes",
-    "tensor.splat": "dynamicSizes",
-    "tensor.generate": "dynamicExtents",
-    "memref.alloc": "dynamicSizes",
-    "memref.alloca": "dynamicSizes",
-    "memref.view": "sizes",
-    "bufferization.alloc_tensor": "dynamic_sizes",
-}
-# The operand whose shape the result has.
-_SAME_SHAPE = {
-    "tensor.bitcast": "source",
-    **dict.fromkeys(("tensor.insert", "tensor.insert_slice", "tensor.scatter"), "dest"),
-    **dict.fromkeys(("linalg.pack", "linalg.unpack"), "dest"),
-    "linalg.softmax": "output",
-    "vector.transfer_write": "base",
-}
-
 
 def _same_shape(rewriter: Rewriter, value: Value) -> Value | None:
     op = value.op
-    if op is None:
-        return None
-    if op.has(CAST) or op.name in _SAME_SHAPE:
-        source = op.operands[0] if op.has(CAST) else op.operand(_SAME_SHAPE[op.name])
-        return None if is_unranked(source.type) or is_unranked(value.type) else source
-    if op.name == "bufferization.alloc_tensor":
-        return op.optional("copy")
-    if op.name in linalg.STRUCTURED or op.name == "scf.forall":
-        return op.group("outputs")[value.index]
-    if op.has(FOR_LOOP) and keeps_shape(rewriter, op, value.index):
+    if op and op.has(FOR_LOOP) and keeps_shape(rewriter, op, value.index):
         return op.operands[value.index - len(op.results)]
-    return None
+    return same_shape(value)
 
 
 def _shape_origin(rewriter: Rewriter, value: Value) -> Value:
@@ -87,28 +45,13 @@ def keeps_shape(rewriter: Rewriter, loop: Operation, position: int) -> bool:
     return _shape_origin(rewriter, yielded) is loop.body.args[position + 1]
 
 
-def _size_from_producer(rewriter: Rewriter, op: Operation, axis: int) -> Index | None:
-    kind, shape = op.name.partition(".")[2], op.results[0].type.shape
-    if op.name in _SIZE_GROUPS:
-        return merge(shape, op.group(_SIZE_GROUPS[op.name]))[axis]
-    if kind == "expand_shape":
-        return merge(op.props["static_output_shape"], op.group("output_shape"))[axis]
-    if op.has(SLICE) or kind == "reinterpret_cast":
-        box = Slice.of(op)
-        kept = kept_dimensions(box.shape, shape)
-        return None if kept is None else box.sizes[kept[axis]]
-    if kind == "collapse_shape":
-        sizes = [shapes.size(rewriter, op.operands[0], i) for i in op.props["reassociation"][axis]]
+def _size_from_producer(rewriter: Rewriter, value: Value, axis: int) -> Index | None:
+    if (stated := stated_size(value, axis)) is None:
+        return None
+    sizes = [shapes.size(rewriter, *p) if isinstance(p, Extent) else p for p in stated.parts]
+    if stated.is_product:
         product = math.prod(map(dim, range(len(sizes))), start=constant(1))
         return affine.apply(rewriter, product, sizes)
-    if op.name == "tensor.pad":
-        low, high = tensor.pad_amounts(op)
-        sizes = [low[axis], shapes.size(rewriter, op.operands[0], axis), high[axis]]
-    elif op.name == "tensor.concat":
-        parts = op.operands if axis == op.props["dim"] else op.operands[:1]
-        sizes = [shapes.size(rewriter, part, axis) for part in parts]
-    else:
-        return None
     total = sizes[0]
     for size in sizes[1:]:
         total = affine.apply(rewriter, dim(0) + dim(1), [total, size])
@@ -139,7 +82,7 @@ def _known_size(rewriter: Rewriter, op: Operation) -> Outcome:
     elif (origin := _shape_origin(rewriter, source)) is not source:
         size = shapes.size(rewriter, origin, axis)
     elif source.op is not None:
-        size = _size_from_producer(rewriter, source.op, axis)
+        size = _size_from_producer(rewriter, source, axis)
     else:
         initial = _initial_value(rewriter, source)
         size = initial and shapes.size(rewriter, initial, axis)
@@ -155,10 +98,10 @@ def _known_rank(rewriter: Rewriter, op: Operation) -> Outcome:
     return cast is not None and rewriter.update(op, {dialect_of(source.type): cast.operands[:1]})
 
 
-@RULES.on(*_SIZE_GROUPS)
+@RULES.on(*SIZE_GROUPS)
 def _static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
     """`empty(%c4) : tensor<?xf32>` is a cast of `empty() : tensor<4xf32>`."""
-    type, group = op.result.type, _SIZE_GROUPS[op.name]
+    type, group = op.result.type, SIZE_GROUPS[op.name]
     if not op.span(group) or (isinstance(type, MemRefType) and type.layout is not None):
         return None
     if op.name == "bufferization.alloc_tensor" and "tensor" in rewriter.retired:

@@ -54,7 +54,7 @@ class _Checks:
             self._check(op, loaded_lanes(op))
         elif found := reach_of(op):
             self._check(op, found)
-        # A stray position in a fixed vector touches no memory, and may be meant to be dropped.
+        # A bad position in a fixed-length vector touches no memory, and its result may be unused.
         if (
             op.name in _POSITIONS
             and op.group(_POSITIONS[op.name][0])
@@ -64,7 +64,7 @@ class _Checks:
 
     def _check(self, op: Operation, reach: Reach) -> None:
         axes = [axis for axis in range(len(reach.spans)) if not is_proved(self._facts, reach, axis)]
-        # A read in vain beside a fixed place is how some exporters pad.
+        # Some exporters pad by reading out of bounds at a constant index and discarding the value.
         if not axes or (self._is_fixed_access(op) and not self._relevance.matters(op)):
             return
         name = name_of(op, reach.whole)
@@ -90,7 +90,7 @@ class _Checks:
             op.set_operand(1 + axis, index)
 
     def _is_fixed_access(self, op: Operation) -> bool:
-        """Whether no argument, global or loaded value has a say in the place or in the size."""
+        """Whether neither its indices nor its sizes depend on an argument, a global or a load."""
         shaped = [value for value in op.operands if isinstance(value.type, ShapedType)]
         rest = [value for value in op.operands if not isinstance(value.type, ShapedType)]
         return all(value.type.is_static for value in shaped) and all(map(self._fixed, rest))

@@ -6,13 +6,12 @@ import functools
 from collections.abc import Iterable
 
 from ...analysis.indices import Prover
-from ...dialects import linalg
+from ...analysis.indices.shapes import same_shape
 from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
-from ...ir import Builder, MemRefType, Operation, TensorType, Value
+from ...ir import RUNS_ONCE, Builder, MemRefType, Operation, TensorType, Value
 
 _HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
-_RUN_AT_MOST_ONCE = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region", "vector.mask")
 
 
 class Facts:
@@ -33,21 +32,16 @@ class Facts:
 
 
 def _updated(value: Value) -> Value | None:
-    if value.op is None:
-        return None
-    if linalg.is_structured(value.op):
-        return linalg.outputs(value.op)[value.index]
-    return (
-        value.op.operands[1] if value.defined_by("tensor.insert_slice", "tensor.insert") else None
-    )
+    earlier = same_shape(value) if isinstance(value.type, TensorType) else None
+    return earlier if earlier and earlier.type is value.type else None
 
 
 def may_repeat(op: Operation) -> bool:
-    """Within one call of its function."""
+    """Whether it may run again within one call of its function."""
     while (outer := op.parent_op) is not None:
         if op.block.parent is not None and op.block is not op.block.parent.blocks[0]:
             return True
-        if outer.name not in _RUN_AT_MOST_ONCE:
+        if outer.name == "func.func" or not outer.has(RUNS_ONCE):
             return outer.name != "func.func"
         op = outer
     return False
