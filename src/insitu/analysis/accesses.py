@@ -41,17 +41,7 @@ from .timeline import Access as Access
 from .timeline import Location as Location
 from .timeline import Timeline, position_of
 
-RESHAPES = ("memref.expand_shape", "memref.collapse_shape", "memref.reshape")
-SAME_PART = ("memref.cast", "memref.assume_alignment")
-_ANY_PART = (
-    "memref.view",
-    "memref.reinterpret_cast",
-    "memref.transpose",
-    "memref.memory_space_cast",
-    "memref.extract_strided_metadata",
-    "vector.type_cast",
-)
-VIEWS = frozenset(("memref.subview", *RESHAPES, *SAME_PART, *_ANY_PART))
+# Of the allocations, only `realloc` may return memory that another value names too.
 NEW_BUFFERS = (*memref.ALLOCATIONS, "bufferization.clone")
 
 
