@@ -124,12 +124,12 @@ extract_strided_slice %v3 {{offsets = [2], sizes = [2], strides = [1]}} : vector
 extract_strided_slice %v3 {{offsets = [0], sizes = [2], strides = [2]}} : vector<3xf32> to vector<2xf32> | strides to be 1
 extract_strided_slice %s2 {{offsets = [0], sizes = [1], strides = [1]}} : vector<[2]xf32> to vector<[1]xf32> | all of the scalable
 from_elements %f : vector<2xf32> | 1 operands
-gather %mm[%i] [%n3], %k3, %v3 : memref<?x?xf32>, vector<3xi32>, {LANES} into vector<3xf32> | requires 2 indices
+gather %mm[%i] [%n3], %k3, %v3 : memref<?x?xf32>, vector<3xi32>, {LANES} into vector<3xf32> | has 1 indices
 insert %f, %v23 [0] : f32 into vector<2x3xf32> | add up
 insert_strided_slice %v2, %s32 {{offsets = [0, 0], strides = [1]}} : vector<2xf32> into vector<3x[2]xf32> | scalable dimensions
 load %ms[%i] : memref<9xf32, strided<[2]>>, vector<3xf32> | unit stride
 load %m[%i] : memref<9xf32>, vector<2x3xf32> | lower rank
-load %m[%i] {{alignment = 3}} : memref<9xf32>, vector<3xf32> | power of two
+load %m[%i] {{alignment = 3}} : memref<9xf32>, vector<3xf32> | power of 2
 mask %k23 {{ vector.{CONTRACT} }} : vector<2x3xi1> -> vector<2x2xf32> | vector<2x2x3xi1>
 mask %k223 {{ vector.{CONTRACT.replace("(d2, d1)", "(d2, d2)")} }} : vector<2x2x3xi1> -> vector<2x2xf32> | projected permutation
 mask %k2 {{ vector.fma %v2, %v2, %v2 : vector<2xf32> }} : vector<2xi1> -> vector<2xf32> | cannot mask

@@ -12,12 +12,9 @@ from ..ir import (
     PURE,
     SHAPE_QUERY,
     SYMBOL_TABLE,
-    TERMINATOR,
-    Attribute,
     Constraint,
     DialectType,
     Operation,
-    Prop,
     RegionSpec,
     define,
 )
@@ -37,7 +34,14 @@ from .common.constraints import (
     one_of,
     variadic,
 )
-from .common.control import arrow_results, match_types, verify_branches
+from .common.control import (
+    arrow_results,
+    define_yield,
+    match_types,
+    parse_arrow,
+    show_arrow,
+    verify_branches,
+)
 from .common.functions import define_function
 
 SHAPE, SIZE, VALUE_SHAPE, WITNESS = (
@@ -149,12 +153,6 @@ define(
 )
 
 
-def _decode_extents(value: Attribute) -> tuple[int, ...]:
-    if not isinstance(value, ir.DenseAttr) or value.type.element is not ir.INDEX:
-        raise ValueError
-    return tuple(int(extent.real) for extent in value.values())
-
-
 def _verify_const_shape(op: Operation) -> None:
     if op.result.type.shape not in ((), (None,), (len(op.props["shape"]),)):
         raise op.error(f"has {len(op.props['shape'])} extents, but type '{op.result.type}'")
@@ -163,15 +161,7 @@ def _verify_const_shape(op: Operation) -> None:
 define(
     "shape.const_shape",
     results={"result": _SHAPE},
-    props={
-        "shape": Prop(
-            "index elements attribute",
-            _decode_extents,
-            lambda sizes: ir.DenseAttr.from_values(sizes, ir.TensorType([len(sizes)], ir.INDEX)),
-            props.I64_ARRAY.parse,
-            props.I64_ARRAY.show,
-        )
-    },
+    props={"shape": props.dense_integers(ir.INDEX)},
     traits=[PURE],
     format="attrs _ $shape : type($result)",
     verify=_verify_const_shape,
@@ -183,14 +173,13 @@ def _parse_reduce(parser: Parser, state: OpState) -> None:
     parser.expect(":")
     state.operands.update(shape=refs[:1], initVals=refs[1:])
     state.types["shape"] = [parser.type()]
-    types = parser.result_types() if parser.accept("->") else []
+    types = parse_arrow(parser)
     state.types.update(initVals=types, result=types)
 
 
 def _show_reduce(printer: Printer, op: Operation) -> str:
     text = f"({printer.names(op.operands)}) : {printer.show(op.operands[0].type)}"
-    types = [result.type for result in op.results]
-    return f"{text} -> {printer.result_types(types)}" if types else text
+    return text + show_arrow(printer, op)
 
 
 def _verify_reduce(op: Operation) -> None:
@@ -234,10 +223,4 @@ define(
 )
 define_function("shape.func")
 for _name, _parent in (("yield", "reduce"), ("assuming_yield", "assuming"), ("return", "func")):
-    define(
-        f"shape.{_name}",
-        operands={"operands": VALUES},
-        traits=[PURE, TERMINATOR],
-        parents=[f"shape.{_parent}"],
-        format="attrs [[ $operands^ : type($operands) ]]",
-    )
+    define_yield(f"shape.{_name}", parents=[f"shape.{_parent}"])

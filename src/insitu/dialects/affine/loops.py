@@ -14,7 +14,6 @@ from ...ir import (
     AffineMap,
     Attribute,
     Operation,
-    Prop,
     RegionSpec,
     Value,
     define,
@@ -31,6 +30,7 @@ from ..common.control import (
     arrow_results,
     define_yield,
     match_types,
+    parse_arrow,
     parse_carried,
     parse_counters,
     show_carried,
@@ -154,7 +154,7 @@ def _parse_parallel(parser: Parser, state: OpState) -> None:
         state.props["steps"] = tuple(parser.delimited("(", lambda: parser.integer(64)))
     if parser.accept("reduce"):
         state.props["reductions"] = tuple(parser.delimited("(", reduction))
-    state.types["results"] = parser.result_types() if parser.accept("->") else []
+    state.types["results"] = parse_arrow(parser)
     state.regions["region"] = [parser.region(state, counters)]
 
 
@@ -219,17 +219,7 @@ def _parallel_counters(op: Operation) -> list[Counter]:
     return counting_arguments(op, sides[0], sides[1], op.props["steps"])
 
 
-def _group_sizes(value: Attribute) -> tuple[int, ...]:
-    if not isinstance(value, ir.DenseAttr) or value.type.element is not ir.I32:
-        raise ValueError
-    return tuple(int(size.real) for size in value.values())
-
-
-_GROUP_SIZES = Prop(
-    "i32 elements attribute",
-    _group_sizes,
-    lambda sizes: ir.DenseAttr.from_values(sizes, ir.TensorType([len(sizes)], ir.I32)),
-)
+_GROUP_SIZES = props.dense_integers(ir.I32)
 _FOR_PROPS = {
     "lowerBoundMap": props.AFFINE_MAP,
     "upperBoundMap": props.AFFINE_MAP,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from ...ir import INDEX, SPECULATABLE, TERMINATOR, Operation, Type, Value, define
@@ -71,20 +72,23 @@ def show_carried(printer: Printer, op: Operation, keyword: str, group: str) -> s
     return f" {keyword}{assignments} -> ({printer.types_of(values)})"
 
 
+def parse_arrow(parser: Parser) -> list[Type]:
+    """An optional `-> (types)`."""
+    return parser.result_types() if parser.accept("->") else []
+
+
+def show_arrow(printer: Printer, op: Operation, parenthesized: bool = False) -> str:
+    """One type goes without brackets, unless `parenthesized`."""
+    if parenthesized and op.results:
+        return f" -> ({printer.types_of(op.results)})"
+    return f" -> {printer.result_types(types_of(op.results))}" if op.results else ""
+
+
 def arrow_results(parenthesized: bool) -> Directive:
-    """An optional `-> (types)` for the group `results`. One type may print without brackets."""
-
     def parse(parser: Parser, state: OpState) -> None:
-        state.types["results"] = parser.result_types() if parser.accept("->") else []
+        state.types["results"] = parse_arrow(parser)
 
-    def show(printer: Printer, op: Operation) -> str:
-        if not op.results:
-            return ""
-        if parenthesized:
-            return f" -> ({printer.types_of(op.results)})"
-        return f" -> {printer.result_types(types_of(op.results))}"
-
-    return Directive(parse, show, spaced=False)
+    return Directive(parse, partial(show_arrow, parenthesized=parenthesized), spaced=False)
 
 
 def verify_carried(op: Operation, initial: Sequence[Value]) -> None:

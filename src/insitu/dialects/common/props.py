@@ -102,6 +102,22 @@ def dense_array(type: Type, dynamic: bool = False) -> Prop:
     )
 
 
+def dense_integers(type: Type) -> Prop:
+    """A tuple of ints, as the elements of a tensor."""
+
+    def decode(value: Attribute) -> tuple[int, ...]:
+        if not isinstance(value, ir.DenseAttr) or value.type.element is not type:
+            raise ValueError
+        return tuple(int(item.real) for item in value.values())
+
+    def encode(items: Sequence[int]) -> Attribute:
+        return ir.DenseAttr.from_values(items, ir.TensorType([len(items)], type))
+
+    return dense_array(type)._replace(
+        description=f"{type} elements attribute", decode=decode, encode=encode
+    )
+
+
 def _keyword(cases: Sequence[str]) -> dict[str, Any]:
     def parse(parser: Parser) -> str:
         return cases[cases.index(parser.keyword_or_string())]
@@ -222,6 +238,9 @@ AFFINE_MAP = attribute("affine map attribute", ir.AffineMap)
 I32 = integer(ir.I32)
 I64 = integer(ir.I64)
 INDEX = integer(ir.INDEX)
+ALIGNMENT = restricted(
+    I64, "that is a positive power of 2", lambda value: value > 0 and value.bit_count() == 1
+).optional()
 I32_ARRAY = dense_array(ir.I32)
 I64_ARRAY = dense_array(ir.I64)
 STATIC_SIZES = dense_array(ir.I64, dynamic=True)

@@ -7,27 +7,14 @@ iterator types, and a body with one argument for each operand. The body says wha
 from . import composite as composite
 from . import ops as ops
 from . import relayout as relayout
-from .builders import build_elementwise, build_generic, build_named, fill
-from .structured import (
-    STRUCTURED,
-    indexing_maps,
-    inputs,
-    is_structured,
-    iterator_types,
-    loop_ranges,
-    outputs,
-)
-
-__all__ = [
-    "STRUCTURED",
-    "build_elementwise",
-    "build_generic",
-    "build_named",
-    "fill",
-    "indexing_maps",
-    "inputs",
-    "is_structured",
-    "iterator_types",
-    "loop_ranges",
-    "outputs",
-]
+from .builders import build_elementwise as build_elementwise
+from .builders import build_generic as build_generic
+from .builders import build_named as build_named
+from .builders import fill as fill
+from .structured import STRUCTURED as STRUCTURED
+from .structured import indexing_maps as indexing_maps
+from .structured import inputs as inputs
+from .structured import is_structured as is_structured
+from .structured import iterator_types as iterator_types
+from .structured import loop_ranges as loop_ranges
+from .structured import outputs as outputs

@@ -23,6 +23,7 @@ from ...ir import (
 )
 from ...ir.definition import find_definition
 from ...syntax import Directive, OpState, Parser, Printer
+from ..common.control import parse_arrow, show_arrow
 from .bodies import element_type, named_body
 from .structured import identity_maps
 
@@ -63,15 +64,6 @@ def _show_operands(printer: Printer, op: Operation) -> str:
 
 def _operand_types(state: OpState) -> list[Type]:
     return state.types["inputs"] + state.types["outputs"]
-
-
-def _parse_results(parser: Parser, state: OpState) -> None:
-    state.types["result_tensors"] = parser.result_types() if parser.accept("->") else []
-
-
-def _show_results(printer: Printer, op: Operation) -> str:
-    types = [result.type for result in op.results]
-    return f" -> {printer.result_types(types)}" if types else ""
 
 
 def _set_body(state: OpState, region: Region) -> None:
@@ -121,7 +113,7 @@ def _parse_generic(parser: Parser, state: OpState) -> None:
         parser.expect("=")
         parser.attr_dict(state)
     _set_body(state, parser.region(state))
-    _parse_results(parser, state)
+    state.types["result_tensors"] = parse_arrow(parser)
 
 
 def _show_generic(printer: Printer, op: Operation) -> str:
@@ -135,7 +127,7 @@ def _show_generic(printer: Printer, op: Operation) -> str:
     text = f" {{{', '.join(entries)}}}{_show_operands(printer, op)}"
     if op.attrs:
         text += f" attrs =  {printer.dictionary(op.attrs)}"
-    return f"{text} {printer.region(op.regions[0])}{_show_results(printer, op)}"
+    return f"{text} {printer.region(op.regions[0])}{show_arrow(printer, op)}"
 
 
 GENERIC = Directive(_parse_generic, _show_generic, spaced=False)
@@ -155,7 +147,7 @@ def _parse_named(parser: Parser, state: OpState) -> None:
         parser.prop(state, "indexing_maps")
     _parse_operands(parser, state)
     parser.attr_dict(state)
-    _parse_results(parser, state)
+    state.types["result_tensors"] = parse_arrow(parser)
     _add_named_body(state)
     if "kind" in declared and state.props["indexing_maps"] is None:
         state.props["indexing_maps"] = identity_maps(_operand_types(state))
@@ -176,7 +168,7 @@ def _show_named(printer: Printer, op: Operation) -> str:
             entries[name] = prop.encode(op.props[name])
     if entries:
         text += f" {printer.dictionary(entries)}"
-    return text + _show_operands(printer, op) + _show_results(printer, op)
+    return text + _show_operands(printer, op) + show_arrow(printer, op)
 
 
 NAMED = Directive(_parse_named, _show_named, spaced=False)

@@ -47,11 +47,6 @@ from ..common.shapes import (
 )
 from .views import ranked, verify_no_layouts, verify_same_space
 
-_ALIGNMENT = props.restricted(
-    props.I64, "that is a positive power of 2", lambda value: value > 0 and value.bit_count() == 1
-).optional()
-
-
 # Allocation.
 
 
@@ -86,7 +81,7 @@ for _name in ("alloc", "alloca"):
         f"memref.{_name}",
         operands={"dynamicSizes": INDICES, "symbolOperands": INDICES},
         results={"memref": RANKED_MEMREF},
-        props={"alignment": _ALIGNMENT},
+        props={"alignment": props.ALIGNMENT},
         effects=MemoryEffects(allocates=("memref",)),
         format="( $dynamicSizes ) [[ ~ [ $symbolOperands^ ] ]] attrs : type($memref)",
         verify=_verify_alloc,
@@ -97,7 +92,7 @@ define(
     "memref.realloc",
     operands={"source": of_rank(RANKED_MEMREF, 1), "dynamicResultSize": optional(INDEX)},
     results={"result": of_rank(RANKED_MEMREF, 1)},
-    props={"alignment": _ALIGNMENT},
+    props={"alignment": props.ALIGNMENT},
     effects=MemoryEffects(reads=("source",), allocates=("result",), frees=("source",)),
     format="$source [[ ( $dynamicResultSize^ ) ]] attrs : type($source) to type($result)",
     verify=_verify_realloc,
@@ -186,7 +181,7 @@ define(
         "type": props.TYPE,
         "initial_value": props.ATTRIBUTE.optional(),
         "constant": props.FLAG,
-        "alignment": _ALIGNMENT,
+        "alignment": props.ALIGNMENT,
     },
     format=[
         "[[ $sym_visibility^ ]] [[ constant $constant^ ]] $sym_name :",
@@ -213,7 +208,7 @@ def _verify_access(op: Operation) -> None:
 
 
 _ELEMENT = {"memref": RANKED_MEMREF, "indices": INDICES}
-_ACCESS_PROPS = {"nontemporal": props.BOOL.optional(), "alignment": _ALIGNMENT}
+_ACCESS_PROPS = {"nontemporal": props.BOOL.optional(), "alignment": props.ALIGNMENT}
 define(
     "memref.load",
     operands=_ELEMENT,

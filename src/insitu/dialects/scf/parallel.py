@@ -22,7 +22,14 @@ from ...ir.loops import counting_arguments
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VALUES, variadic
-from ..common.control import match_types, parse_carried, parse_counters, show_carried
+from ..common.control import (
+    match_types,
+    parse_arrow,
+    parse_carried,
+    parse_counters,
+    show_arrow,
+    show_carried,
+)
 from ..common.slices import Index, constant_int, merge, mixed_list
 
 _BOUNDS = [(f"dynamic{name}", f"static{name}") for name in ("LowerBound", "UpperBound", "Step")]
@@ -114,7 +121,7 @@ def _parse_parallel(parser: Parser, state: OpState) -> None:
         state.operands[name] = parser.delimited("(", parser.operand)
     if parser.accept("init"):
         state.operands["initVals"] = parser.delimited("(", parser.operand)
-    types = parser.result_types() if parser.accept("->") else []
+    types = parse_arrow(parser)
     state.types.update(initVals=types, results=types)
     state.regions["region"] = [parser.region(state, counters)]
 
@@ -123,7 +130,7 @@ def _show_parallel(printer: Printer, op: Operation) -> str:
     lower, upper, step, inits = (printer.names(op.group(name)) for name in op.definition.operands)
     text = f"({printer.names(op.body.args)}) = ({lower}) to ({upper}) step ({step})"
     if op.results:
-        text += f" init ({inits}) -> {printer.result_types([value.type for value in op.results])}"
+        text += f" init ({inits}){show_arrow(printer, op)}"
     return f"{text} {printer.region(op.regions[0], arguments=False, terminator=True)}"
 
 

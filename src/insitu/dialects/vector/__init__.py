@@ -1,42 +1,25 @@
 """The vector dialect: n-dimensional values in registers, of fixed or scalable length."""
 
-from . import lengths, masks, memory, printing, reductions, shapes
-from .masks import MASKABLE, mask_of, mask_type, masked_op
-from .reductions import KINDS, contraction_space
-from .shapes import POISON_INDEX, position
-from .transfers import (
-    minor_identity,
-    moving_axes,
-    transfer_mask_type,
-    transfer_read,
-    transfer_write,
-    transferred_type,
-    window_of,
-)
+from . import lengths as lengths
+from . import masks as masks
+from . import memory as memory
+from . import printing as printing
+from . import reductions as reductions
+from . import shapes as shapes
+from .masks import MASKABLE as MASKABLE
+from .masks import mask_of as mask_of
+from .masks import mask_type as mask_type
+from .masks import masked_op as masked_op
+from .reductions import KINDS as KINDS
+from .reductions import contraction_space as contraction_space
+from .shapes import POISON_INDEX as POISON_INDEX
+from .shapes import position as position
+from .transfers import minor_identity as minor_identity
+from .transfers import moving_axes as moving_axes
+from .transfers import transfer_mask_type as transfer_mask_type
+from .transfers import transfer_read as transfer_read
+from .transfers import transfer_write as transfer_write
+from .transfers import transferred_type as transferred_type
+from .transfers import window_of as window_of
 
 TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
-
-__all__ = [
-    "KINDS",
-    "MASKABLE",
-    "POISON_INDEX",
-    "TRANSFERS",
-    "contraction_space",
-    "lengths",
-    "mask_of",
-    "mask_type",
-    "masked_op",
-    "masks",
-    "memory",
-    "minor_identity",
-    "moving_axes",
-    "position",
-    "printing",
-    "reductions",
-    "shapes",
-    "transfer_mask_type",
-    "transfer_read",
-    "transfer_write",
-    "transferred_type",
-    "window_of",
-]

@@ -20,7 +20,7 @@ from ...ir import (
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, VALUES, optional
-from ..common.control import define_yield
+from ..common.control import define_yield, parse_arrow, show_arrow
 from .reductions import contraction_space
 from .transfers import transfer_mask_type, transferred_type
 from .types import ANY_MASK, MASK, dimensions, vector_of
@@ -114,16 +114,11 @@ def _show_body(printer: Printer, op: Operation) -> str:
 
 
 def _parse_results(parser: Parser, state: OpState) -> None:
-    state.types["results"] = results = parser.result_types() if parser.accept("->") else []
+    state.types["results"] = results = parse_arrow(parser)
     if state.operands.get("passthru"):
         if not results:
             raise state.error("needs a result if it has a passthru")
         state.types["passthru"] = results[:1]
-
-
-def _show_results(printer: Printer, op: Operation) -> str:
-    types = [result.type for result in op.results]
-    return f" -> {printer.result_types(types)}" if types else ""
 
 
 def _verify_mask(op: Operation) -> None:
@@ -162,7 +157,7 @@ define(
         "$mask [[ , $passthru^ ]]",
         Directive(_parse_body, _show_body),
         "attrs : type($mask)",
-        Directive(_parse_results, _show_results, spaced=False),
+        Directive(_parse_results, show_arrow, spaced=False),
     ],
     verify=_verify_mask,
 )

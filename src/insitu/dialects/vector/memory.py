@@ -29,13 +29,10 @@ from ..common.constraints import (
     one_of,
     optional,
 )
+from ..common.shapes import verify_indices
 from .types import MASK, RANKED, is_scalable, scalar_of, vectors
 
-_ALIGNMENT = {
-    "alignment": props.restricted(
-        props.I64, "that is a power of two", lambda value: value > 0 and value.bit_count() == 1
-    ).optional()
-}
+_ALIGNMENT = {"alignment": props.ALIGNMENT}
 _HINTS = {"nontemporal": props.BOOL.optional(), **_ALIGNMENT}
 _READS, _WRITES = MemoryEffects(reads=("base",)), MemoryEffects(writes=("base",))
 
@@ -50,12 +47,7 @@ def _check_access(op: Operation, indices: str = "indices") -> None:
     base, vector = op.operand("base").type, _moved_type(op)
     if base.element is not vector.element:
         raise op.error(f"the elements of {base} and {vector} must have the same type")
-    _check_index_count(op, indices)
-
-
-def _check_index_count(op: Operation, indices: str) -> None:
-    if len(op.span(indices)) != (rank := op.operand("base").type.rank):
-        raise op.error(f"requires {rank} indices")
+    verify_indices(op, "base", indices)
 
 
 # Whole vectors.
@@ -75,7 +67,7 @@ def _verify_plain(op: Operation) -> None:
     elif base.element is not vector:
         raise op.error(f"a memref of {base.element} can only be accessed with that type")
     else:
-        _check_index_count(op, "indices")
+        verify_indices(op, "base")
 
 
 def _show_hints(printer: Printer, op: Operation) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ...analysis.channels import passed_span
 from ...dialects import cf
 from ...dialects.common.slices import constant_int
 from ...ir import Block, Operation, Value, bit_width
@@ -13,8 +12,7 @@ RULES = RuleSet()
 
 
 def _edge(branch: Operation, position: int) -> tuple[Block, list[Value]]:
-    span = passed_span(branch, position)
-    return branch.successors[position], branch.operands[span.start : span.stop]
+    return branch.successors[position], cf.successor_operands(branch, position)
 
 
 def _jump(rewriter: Rewriter, block: Block, values: list[Value]) -> Outcome:

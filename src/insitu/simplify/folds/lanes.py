@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from ...dialects.vector.building import combine
 from ...dialects.vector.types import dimensions, is_scalable
-from ...ir import IndexType, IntegerType, Operation, Value, VectorType
+from ...ir import Operation, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 RULES = RuleSet()
-
-_INTEGER_KINDS = {"add": "addi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}
-_FLOAT_KINDS = {"add": "addf", "mul": "mulf"}
 
 
 def _box(op: Operation) -> list[tuple[int, int]]:
@@ -90,12 +88,6 @@ def _same_order(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.value("vector.shape_cast", inner.operands, type)
 
 
-def _combine(rewriter: Rewriter, op: Operation, left: Value, right: Value) -> Value:
-    is_integer = isinstance(left.type.element, IntegerType | IndexType)
-    name = (_INTEGER_KINDS if is_integer else _FLOAT_KINDS).get(op.props["kind"], op.props["kind"])
-    return rewriter.value(f"arith.{name}", [left, right])
-
-
 @RULES.on("vector.reduction", "vector.multi_reduction")
 def _reduction_of_one(rewriter: Rewriter, op: Operation) -> Outcome:
     source, type, start = op.operands[0], op.result.type, op.optional("acc")
@@ -106,4 +98,4 @@ def _reduction_of_one(rewriter: Rewriter, op: Operation) -> Outcome:
         value = rewriter.value("vector.shape_cast", [source], type)
     else:
         value = rewriter.value("vector.extract", [source], type, static_position=(0,) * len(lanes))
-    return value if start is None else _combine(rewriter, op, value, start)
+    return value if start is None else combine(rewriter, op.props["kind"], value, start)
