@@ -21,6 +21,7 @@ from ..ir import (
     IntegerType,
     MemRefType,
     Type,
+    bit_width,
     byte_size,
     is_unranked,
 )
@@ -121,7 +122,9 @@ def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _holds(scalar: Type, number: Any) -> bool:
     """A signless integer takes both signed and unsigned values."""
     width, sign = (
-        (scalar.width, scalar.signedness) if isinstance(scalar, IntegerType) else (64, "s")
+        (scalar.width, scalar.signedness)
+        if isinstance(scalar, IntegerType)
+        else (bit_width(scalar), "s")
     )
     low = 0 if sign == "u" or width == 1 else -(1 << width - 1)
     return bool(low <= number < 1 << width - (sign == "s"))

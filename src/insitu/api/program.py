@@ -36,7 +36,7 @@ from .sizing import Shapes, Sizer, Sizes
 
 if TYPE_CHECKING:
     from ..report import Report
-    from ..runtime.emulator import Emulator, Visit
+    from ..runtime.emulator import EmulatedCall, Emulator
 
 _SEQUENCES = (list, tuple)
 # From this size, a result starts on a cache line, so that no vector store straddles two.
@@ -383,13 +383,13 @@ class Program:
             written = [*written, record]
         machine = self._machine
         frame = workspace.fill(machine.header() + words)
-        executable: Executable | Visit = (
+        executable: Executable | EmulatedCall = (
             machine
             if isinstance(machine, Executable)
-            else machine.visit(read, written, workspace.arena)
+            else machine.begin_call(read, written, workspace.arena)
         )
         try:
-            with executable.turn:
+            with executable.call_lock:
                 if status := executable.run(self._image.entry, frame):
                     raise executable.error(status)
                 if records:

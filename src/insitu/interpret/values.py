@@ -48,7 +48,7 @@ def dtype_of(type: Type) -> DType:
     if isinstance(type, ShapedType):
         return dtype_of(type.element)
     if isinstance(type, IndexType):
-        return np.dtype(np.int64)
+        return np.dtype(f"int{type.width}")
     if isinstance(type, IntegerType) and 1 <= type.width <= 64:
         if type.width == 1:
             return np.dtype(np.bool_)

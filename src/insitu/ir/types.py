@@ -69,11 +69,13 @@ class IntegerType(Type):
 
 
 class IndexType(Type):
-    __slots__ = ()
-    width = 64
+    """It has 64 bits until the end of lowering, when it gets the target's width."""
 
-    def __new__(cls) -> Self:
-        return cls.intern()
+    __slots__ = fields = ("width",)
+    width: int
+
+    def __new__(cls, width: int = 64) -> Self:
+        return cls.intern(width)
 
     def render(self, show: Show) -> str:
         return "index"

@@ -13,6 +13,11 @@ from ..backend.lowered import Lowered
 from ..dialects import func
 from ..errors import Source
 from ..ir import FunctionType, Operation
+from ..lowering.index_width import (
+    buffers_at_index_width,
+    narrow_indices,
+    signature_with_index_width,
+)
 from ..lowering.oversized import refuse_oversized
 from ..lowering.splats import fill_instead_of_copying
 from ..lowering.threads import Threading, spread_over_threads
@@ -68,12 +73,20 @@ def lower(
     spread_over_threads(module, _threading(machine, options))
 
     progress.stage("Planning memory")
-    arena = plan_memory(module, entries, options)
-    entries = [entry._replace(arena_bytes=arena.frames[entry.function].size) for entry in entries]
+    with buffers_at_index_width(module, bits := options.target.pointer_bits):
+        arena = plan_memory(module, entries, options)
 
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     lower_vectors(module, options.target, options.strict_fp)
+    narrow_indices(module, bits)
+    entries = [
+        entry._replace(
+            signature=signature_with_index_width(entry.signature, bits),
+            arena_bytes=arena.frames[entry.function].size,
+        )
+        for entry in entries
+    ]
     linkage = options.target, options.strict_fp, options.externs, options.libraries
     return Lowered(module, entries, arena, *linkage)
 
@@ -85,7 +98,7 @@ def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
 def _import(module: Operation, entries: Sequence[Operation], options: Options) -> guards.SizeChecks:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
     written = [] if options.trust_indices or options.check else module.walk()
-    guards.check_indices(written, entries)
+    guards.check_indices(written, entries, options.target.pointer_bits)
     importers.lower_to_linalg(module, entries)
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
@@ -113,7 +126,8 @@ def _simplify(
     guards.refuse_certain_overruns(entries)
     size_checks.of_added_ops()
     if not options.trust_indices:
-        guards.check_indices([op for op in module.walk() if op not in trusted], entries)
+        added = [op for op in module.walk() if op not in trusted]
+        guards.check_indices(added, entries, options.target.pointer_bits)
     if options.check:
         from ..bufferize.checker import check_clones
 

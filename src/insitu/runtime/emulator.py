@@ -91,8 +91,10 @@ class Emulator:
     def header(self) -> list[int]:
         return frame_header(0, usable(qemu.STACK_BYTES))
 
-    def visit(self, read: Sequence[Array], written: Sequence[Array], arena: Array) -> Visit:
-        return Visit(self, read, written, arena)
+    def begin_call(
+        self, read: Sequence[Array], written: Sequence[Array], arena: Array
+    ) -> EmulatedCall:
+        return EmulatedCall(self, read, written, arena)
 
     def _start(self, flags: Sequence[str] = (), passed: Sequence[int] = ()) -> Guest:
         generated = self.linked.generated
@@ -126,10 +128,10 @@ def _count_instructions(descriptor: int, entry_points: list[str]) -> int:
         return counting.count_instructions(log, entry_points)
 
 
-class Visit:
+class EmulatedCall:
     """One call, with the interface of the JIT's `Executable`. `release_all` ends it."""
 
-    turn = nullcontext()  # It has the emulator's lock for as long as it lasts.
+    call_lock = nullcontext()  # It holds the emulator's lock for as long as it lasts.
 
     def __init__(
         self, emulator: Emulator, read: Sequence[Array], written: Sequence[Array], arena: Array

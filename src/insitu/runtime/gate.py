@@ -1,4 +1,4 @@
-"""A built-in Python function that checks NumPy arrays against a table, and calls an entry.
+"""The fast path of a call: native code that checks NumPy arrays, and calls an entry point.
 
 Doing that in Python takes longer than a product of two 64x64 matrices. The function reads the
 fields of arrays that NumPy's own C macros read, which are part of its stable ABI.
@@ -276,7 +276,7 @@ def gate(
 
     def guarded(*objects: object) -> int:
         floors = [stack_floor()] if executable.checks_stack else []
-        with executable.turn:
+        with executable.call_lock:
             return function(*objects, *floors)
 
     return guarded if executable.checks_stack or executable.has_state else function

@@ -60,9 +60,9 @@ class Executable:
         self.checks_stack = generated.stack_reserve is not None
         self.has_state = generated.has_state
         # Held during a call. Two at once would race for the globals.
-        self.turn: AbstractContextManager[Any] = nullcontext()
+        self.call_lock: AbstractContextManager[Any] = nullcontext()
         if self.has_state:
-            self.turn = threading.RLock()
+            self.call_lock = threading.RLock()
             _with_state.add(self)
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
@@ -113,13 +113,13 @@ def _server(generated: Generated, pending: threading.local) -> Callable[[int, in
     return host_call
 
 
-def _free_turns() -> None:
+def _reset_call_locks() -> None:
     """A thread that was in a call does not go on in the child of a fork."""
     for executable in _with_state:
-        executable.turn = threading.RLock()
+        executable.call_lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_free_turns)
+os.register_at_fork(after_in_child=_reset_call_locks)
 
 
 def _unload(loaded: Any, engine: Any) -> None:

@@ -54,7 +54,7 @@ def with_c_entries(generated: Generated, interfaces: Sequence[Interface]) -> Gen
 
 
 def _answer_host_calls(output: Generated) -> None:
-    """With no host, a call that only ends the run with a message becomes a status."""
+    """An object cannot call Python. A call that only fails with a message becomes a status."""
     first = len(output.failures) + 1
     for op in output.host_calls:
         message = func.callee(op).attrs.get(FAILURE) if op.name == "func.call" else None
@@ -229,7 +229,7 @@ class _Main(_Exported):
         self.words += [stride for stride, wanted in zip(dense, layout.strides) if wanted is None]
 
     def _take_result(self, result: Result) -> Reg:
-        """Returns whether it is where it has to be."""
+        """Returns an `i1` that is false if a donated result is not its argument's buffer."""
         pointer = self.take("ptr")
         if result.donor is not None:
             return self.fn.compare("eq", pointer, self.pointers[result.donor])
@@ -260,14 +260,15 @@ class _Main(_Exported):
         """In loops over a table, so that the code is linear in the number of buffers."""
         fn = self.fn
         spans = sorted((span for span in self.spans if span.size != 0), key=lambda span: span.use)
-        # Each is compared with the first so many: for EXCLUSIVE all before it, else the READ ones.
+        # Sorted by use, each buffer has to be disjoint from a prefix of the table: an EXCLUSIVE
+        # one from all before it, a SHARED one from the READ ones, and a READ one from none.
         first = {span.use: index for index, span in reversed(list(enumerate(spans)))}
-        rivals = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
-        if not any(rivals):
+        prefixes = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
+        if not any(prefixes):
             return
         row_bytes = 3 * fn.word_bytes
         table = fn.stack_slot(row_bytes * len(spans))
-        rows = zip(spans, rivals)
+        rows = zip(spans, prefixes)
         fn.store_words(table, [x for s, count in rows for x in (s.start, s.size, count)])
 
         def row(index: Term) -> list[Reg]:

@@ -37,13 +37,13 @@ def function_symbol(function: Operation) -> str:
 
 
 def _return_type(fn: Function, results: Sequence[Type]) -> str:
-    """For each result that is left out, a last argument says where to store it."""
+    """Results that go through memory are left out: a trailing argument points to each."""
     direct = (spell_type(*kind) for kind in fn.kinds(results) if not is_indirect(kind))
     return f"{{{', '.join(['i32', *direct])}}}"
 
 
 def _count_odd_rows(fn: Function, kinds: Sequence[Kind]) -> None:
-    """LLVM passes these lane by lane, in quadratic time, as it does one very wide row."""
+    """LLVM splits a vector whose lanes are no power of two, as slowly as a very wide one."""
     odd = sum(lanes for _, lanes in kinds if lanes & (lanes - 1))
     fn.widest_row = max(fn.widest_row, odd // _LANES_LIKE_A_REGISTER)
 

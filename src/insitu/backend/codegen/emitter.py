@@ -160,7 +160,7 @@ class Emitter:
         return self.cast(opcode, reg, f"i{bits}")
 
     def freeze(self, reg: Reg) -> Reg:
-        """Make an undefined result some value. Poison could take a later branch with it."""
+        """Turn poison into an arbitrary value, since a branch on poison is undefined behaviour."""
         return self.emit(reg.element, reg.lanes, f"freeze {reg}")
 
     def to_bits(self, reg: Reg) -> Reg:

@@ -1,9 +1,10 @@
 """The functions that a loader calls, one for each entry: `i32 entry_point(ptr frame)`.
 
-After its header, the frame has words for each argument of the lowered entry function, and then
-one for each value that it returns. A memref argument is its base and the fields that its type
-leaves open, in the order offset, sizes, strides, rank. Any other argument is the address of a
-dense array. A result's word is the address at which `write_out` leaves it.
+The call frame is an array of words as wide as a pointer. After its header, it has words for each
+argument of the lowered entry function, and then one for each value that it returns. A memref
+argument is its base and the fields that its type leaves open, in the order offset, sizes, strides,
+rank. Any other argument is the address of a dense array. A result's word is the address at which
+`write_out` leaves it.
 """
 
 from __future__ import annotations

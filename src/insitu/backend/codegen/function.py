@@ -1,6 +1,7 @@
 """Translating one function: the table of rules, and the state that rules work on.
 
-Every function takes the frame of the run first, and returns a status before its results.
+Every function takes `%run` first, which points to the call frame of the entry (see `entry.py`).
+It returns a status before its results: 0, or the number of a failure.
 """
 
 from __future__ import annotations
@@ -134,7 +135,7 @@ class Function(Emitter):
         self.output.entities.setdefault(name, entities)
         self.needs[name] = None
 
-    # Rows cross blocks, and masks are combined, in segments.
+    # LLVM is slow on very wide vectors, so phis and masks are split into narrower segments.
 
     def join(self, kinds: Sequence[Kind] = ()) -> Join:
         cuts = [(element, segments(self, Reg(element, lanes, ""))) for element, lanes in kinds]

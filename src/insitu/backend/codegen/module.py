@@ -52,6 +52,7 @@ def generate(lowered: Lowered) -> Generated:
             translated[function] = [routine.symbol, *fn.pieces], fn.calls
             pending += [functions[symbol] for symbol, _ in fn.calls]
 
+    # Estimate how often each function runs, callers first. LLVM optimizes the hot ones.
     runs = dict.fromkeys(functions, 0.0)
     for function in (f for group in reversed(components) for f in group if f in translated):
         symbols, calls = translated[function]

@@ -43,7 +43,7 @@ def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
 
 
 class Routine(NamedTuple):
-    """One function. `work` estimates the instructions that one run of the program spends in it."""
+    """One LLVM function. `work` estimates the instructions that one run spends in it."""
 
     symbol: str
     header: str  # Result, name and parameters.
@@ -51,9 +51,9 @@ class Routine(NamedTuple):
     body: str
     body_in_short_blocks: str | None  # Where that differs, for compiling it unoptimized.
     needs: tuple[str, ...]  # The entities and the other routines that it names.
-    size: int
-    longest_block: int
-    widest_row: int
+    size: int  # In lines.
+    longest_block: int  # In machine instructions, roughly.
+    widest_row: int  # In machine registers, roughly.
     work: float
     frame_bytes: int  # An estimate.
     checks_stack: bool
@@ -95,7 +95,8 @@ class Generated:
     target: Target
     max_rank: int  # Of the unranked memrefs.
     routines: dict[str, Routine] = field(default_factory=dict)
-    entities: dict[str, Sequence[str]] = field(default_factory=dict)  # Private to each LLVM module.
+    # Declarations and helper functions, which are repeated in each LLVM module that needs them.
+    entities: dict[str, Sequence[str]] = field(default_factory=dict)
     data: dict[str, Data] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
     host_calls: list[Operation] = field(default_factory=list)  # By site.

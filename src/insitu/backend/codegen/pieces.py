@@ -1,7 +1,11 @@
 """Translating a long block as several LLVM functions.
 
 LLVM's optimizer takes time that is quadratic in the loops of one function. So a long block
-becomes a run of calls, and the values that cross from piece to piece go through its frame.
+is outlined in pieces, and the values that are live between them go through stack memory:
+
+    %a = op1 ...                   %area = alloca
+    ...                     =>     call @piece.0(%area)    // Stores %a.
+    %b = op900 %a                  call @piece.1(%area)    // Loads %a.
 """
 
 from __future__ import annotations

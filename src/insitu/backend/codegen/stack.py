@@ -1,8 +1,8 @@
 """Stack memory. Running out of it is an error status, not a crash.
 
-A frame is in use before its function could check for room. So each check keeps a reserve: the most
-that the frames can take before the next check. Checks are at the entry, in recursive functions, now
-and then along a long chain of calls, and wherever a frame grows.
+A function's prologue uses its stack frame before the function can check for room. So each check
+demands a reserve: the most that stack frames can take until the next check. Checks are at entry
+points, in recursive functions, now and then along a long chain of calls, and at dynamic allocas.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from graphlib import TopologicalSorter
 
 from ...analysis.calls import CallGraph, is_recursive, strongly_connected
-from ...ir import TERMINATOR, BaseMemRefType, Operation
+from ...ir import FOR_LOOP, ISOLATED, STACK_SCOPE, TERMINATOR, BaseMemRefType, Operation
 from .function import RUN, Function
 from .heap import ALLOCATE, RELEASE
 from .output import STACK_BYTES_WORD, STACK_WORD, Generated
@@ -25,7 +25,6 @@ _LONGEST_UNCHECKED_CHAIN = 32  # Of calls. Errors in the estimates of their fram
 _LARGEST_IN_FRAME = 16 << 10
 _LARGEST_UNCHECKED = 8 << 10  # Any C function may take as much from its caller's thread.
 _SAVED_BYTES = 128  # In each frame: the return address, and saved registers.
-_FREEING_OPS = ("scf.for", "memref.alloca_scope")
 
 
 def _stack_pointer(fn: Function) -> Reg:
@@ -78,8 +77,9 @@ def plan_stack(output: Generated) -> None:
 
 
 def set_stack_limit(fn: Function, reserve: int) -> None:
-    allowed = fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_BYTES_WORD))
-    lowest = fn.intrinsic("smax", allowed, fn.load_word(RUN, STACK_WORD))
+    # Addresses are unsigned: a stack may lie near either end of a small address space.
+    allowed = fn.intrinsic("usub.sat", _stack_pointer(fn), fn.load_word(RUN, STACK_BYTES_WORD))
+    lowest = fn.intrinsic("umax", allowed, fn.load_word(RUN, STACK_WORD))
     fn.store_words(RUN, [fn.binary("add", lowest, reserve)], STACK_WORD)
 
 
@@ -107,14 +107,19 @@ def allocate_on_stack(fn: Function, op: Operation, size: Term, alignment: int) -
     """All runs of one `memref.alloca` share their bytes, unless two can be alive together."""
     scope = op.parent_op
     assert scope is not None
-    is_freed = scope.name in _FREEING_OPS or (scope.name == "func.func" and op.parent is scope.body)
+    is_freed = _restores_stack(scope) or (scope.has(ISOLATED) and op.parent is scope.body)
     if not is_freed and _outlives_its_block(op):
         return _grow(fn, size, alignment)
     if isinstance(size, int) and size <= _LARGEST_IN_FRAME:
         return fn.stack_slot(size, alignment)
-    if is_freed or any(outer.name in _FREEING_OPS for outer in op.ancestors()):
+    if is_freed or any(map(_restores_stack, op.ancestors())):
         return _grow(fn, size, alignment)
     return _reuse_or_grow(fn, size, alignment)
+
+
+def _restores_stack(op: Operation) -> bool:
+    """Whether its rule translates its body inside `scoped_stack`."""
+    return op.has(FOR_LOOP) or (op.has(STACK_SCOPE) and not op.has(ISOLATED))
 
 
 def _grow(fn: Function, size: Term, alignment: int) -> Reg:

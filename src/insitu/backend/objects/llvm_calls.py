@@ -78,9 +78,9 @@ def emit_linked(
 
 
 def _parse(text: str, context: Any, machine: Any) -> Any:
-    module = llvm.parse_assembly(text, context)
+    # The parser needs the layout, for the alignment of each access that states none.
+    module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context)
     module.verify()
-    module.data_layout = str(machine.target_data)
     return module
 
 

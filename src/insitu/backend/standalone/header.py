@@ -6,14 +6,12 @@ import functools
 import os
 import re
 import textwrap
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ...analysis.indices.sizes import Size, spell
 from ...bufferize.memory import ALIGNMENT
-from ...errors import Source
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
 from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
@@ -192,16 +190,11 @@ def _arena(program: str, interface: Interface) -> _Parameter:
 def _statuses(failures: list[Failure]) -> Iterator[tuple[str, str]]:
     """Each run of statuses that mean the same, and its meaning. No path of this machine shows."""
 
-    @functools.cache
-    def line_ends(source: Source) -> list[int]:
-        return [match.start() for match in re.finditer("\n", source.text)]
-
     def meaning(failure: Failure) -> str:
-        if failure.location is None:
-            return failure.message
-        source = failure.location.source
-        line = source.first_line + bisect_left(line_ends(source), failure.location.offset)
-        return f"{os.path.basename(source.name)}:{line}: {failure.message}"
+        message, location = failure
+        if location is None:
+            return message
+        return f"{os.path.basename(location.source.name)}:{location.line}: {message}"
 
     first = 1
     for text, run in groupby(map(meaning, failures)):

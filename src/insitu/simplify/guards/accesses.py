@@ -11,7 +11,7 @@ from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
 from ...dialects.insitu import IN_BOUNDS
 from ...dialects.vector.types import dimensions, is_scalable
-from ...ir import Operation, ShapedType, Value, is_unranked
+from ...ir import INDEX, Operation, ShapedType, Value, is_unranked
 from ...ir.loops import counter_of
 from .certain import Relevance
 from .guard import Facts, Guard, name_of
@@ -30,15 +30,17 @@ _POSITIONS = {
 }
 
 
-def check_indices(ops: Iterable[Operation], entries: Collection[Operation] = ()) -> None:
-    checks = _Checks(entries)
+def check_indices(
+    ops: Iterable[Operation], entries: Collection[Operation] = (), index_bits: int = INDEX.width
+) -> None:
+    checks = _Checks(entries, Facts(index_bits))
     for op in ops:
         checks.add(op)
 
 
 class _Checks:
-    def __init__(self, entries: Collection[Operation]) -> None:
-        self._entries, self._facts = entries, Facts()
+    def __init__(self, entries: Collection[Operation], facts: Facts) -> None:
+        self._entries, self._facts = entries, facts
         self._loops, self._relevance = LoopRanges(self._facts), Relevance()
         self._is_fixed: dict[Value, bool] = {}
 

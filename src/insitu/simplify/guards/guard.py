@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+from ... import limits
 from ...analysis.indices import Prover
 from ...analysis.indices.shapes import same_shape
 from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
-from ...ir import RUNS_ONCE, Builder, MemRefType, Operation, TensorType, Value
+from ...ir import INDEX, RUNS_ONCE, Builder, MemRefType, Operation, TensorType, Value
 
 _HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
 
@@ -17,9 +18,13 @@ _HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
 class Facts:
     """What the guards of one pass share."""
 
-    def __init__(self) -> None:
-        self.prover = Prover(may_wrap=True)
+    def __init__(self, index_bits: int = INDEX.width) -> None:
+        self.prover, self._index_bits = Prover(may_wrap=True), index_bits
         self._origins: dict[Value, Value] = {}
+
+    def distance_bits(self, terms: int) -> int:
+        """The bits that each of so many distances may have, so that their sum fits an index."""
+        return min(limits.ADDRESSABLE_BYTES.bit_length(), self._index_bits - 1 - terms.bit_length())
 
     def origin(self, shaped: Value) -> Value:
         """The first of a chain of updates. To ask the last for its size would keep it alive."""

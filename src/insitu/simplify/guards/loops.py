@@ -15,7 +15,6 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.effects import is_pure, is_speculatable, nested, own_effects
 from ...analysis.indices import Linear, LinearForms
-from ...analysis.indices.sizes import SIZE_BITS
 from ...analysis.reaches import Reach
 from ...dialects import affine
 from ...dialects.common.slices import Index
@@ -129,7 +128,8 @@ class Corners:
             span = guard.arith("subi", upper, lower, 1)
             span = guard.arith("subi", span, guard.arith("remui", span, step))
             # Otherwise an index could wrap around, and be in bounds again in the last trip.
-            guard.require(guard.compare("ult", span, (1 << SIZE_BITS) // slope), message)
+            farthest = 1 << guard.facts.distance_bits(_MOST_COUNTERS)
+            guard.require(guard.compare("ult", span, farthest // slope), message)
             ends.append([lower, guard.arith("addi", lower, span)])
         by_value = {value: counter for counter in counters for value in counter.values}
         for corner in itertools.product(*ends):

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...analysis.indices.sizes import SIZE_BITS
 from ...dialects import arith, memref
 from ...ir import I1, MemRefType, Operation, Value, byte_size
 from ...ir.views import view_chain
@@ -64,12 +63,13 @@ def _buffer_of(view: Value, entries: Collection[Operation]) -> Value | None:
 def _extent(guard: Guard, view: Value) -> _Extent:
     _, first, *rest = guard.builder.op("memref.extract_strided_metadata", [view]).results
     last, rank = first, view.type.rank
-    is_huge = [guard.compare("uge", guard.arith("addi", first, 1 << SIZE_BITS), 2 << SIZE_BITS)]
+    bits = guard.facts.distance_bits(1 + rank)
+    is_huge = [guard.compare("uge", guard.arith("addi", first, 1 << bits), 2 << bits)]
     for size, stride in zip(rest[:rank], rest[rank:]):
         operands = [guard.arith("subi", size, 1), stride]
         distance, high = guard.builder.op("arith.mulsi_extended", operands).results
         first = guard.arith("addi", first, guard.arith("minsi", distance, 0))
         last = guard.arith("addi", last, guard.arith("maxsi", distance, 0))
-        is_huge.append(guard.compare("ne", high, guard.arith("shrsi", distance, SIZE_BITS)))
+        is_huge.append(guard.compare("ne", high, guard.arith("shrsi", distance, bits)))
         is_huge.append(guard.compare("slt", size, 0))
     return _Extent(first, last, [guard.compare("eq", size, 0) for size in rest[:rank]], is_huge)
