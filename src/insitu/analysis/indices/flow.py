@@ -16,6 +16,8 @@ from typing import NamedTuple
 from ...dialects.common.slices import Index, constant_int
 from ...errors import Location
 from ...ir import (
+    ALLOCATION,
+    CALL,
     FOR_LOOP,
     I1,
     INDEX,
@@ -90,6 +92,13 @@ def _links(targets: Sequence[Value], sources: Sequence[Value]) -> Iterator[_Link
             yield _Link(row[: len(targets)], row[len(targets) :])
 
 
+def _passes_sizes(op: Operation) -> bool:
+    """Other loops and branches, as most of a kernel's are, need not be looked into."""
+    if op.regions:
+        return any(map(slots_of, op.results)) or op.name == "scf.while"
+    return op.has(CALL) or (op.has(ALLOCATION) and not op.result.type.is_static)
+
+
 def _is_dim(name: Hashable) -> bool:
     return isinstance(name, Dim)
 
@@ -99,7 +108,7 @@ def _is_fixed(form: Linear) -> bool:
 
 
 class FunctionFacts(Prover):
-    """`arguments` has an interval for each of their slots."""
+    """Of what allocations, calls and returns take. `arguments` has an interval for each slot."""
 
     def __init__(
         self,
@@ -112,6 +121,9 @@ class FunctionFacts(Prover):
         self._equalities: dict[Linear, Linear] = {}
         # The bounds of carried values that change, so that an inner loop is not tried afresh.
         self._changing: dict[Slot, Interval] = {}
+        self._followed = {
+            outer for op in function.walk() if _passes_sizes(op) for outer in (op, *op.ancestors())
+        }
         if vscales:
             self.declare(VSCALE, vscales[0], vscales[-1])
         for argument, intervals in zip(function.body.args, arguments):
@@ -221,6 +233,8 @@ class FunctionFacts(Prover):
 
     def _visit_block(self, block: Block) -> None:
         for op in block.ops:
+            if op.regions and op not in self._followed:
+                continue
             if op.regions:
                 channels = [
                     (c.values, [u.operands[i] for u, i in c.sources]) for c in channels_of(op)

@@ -118,6 +118,8 @@ class Linear:
 
     def __mul__(self, other: Size) -> Linear:
         if isinstance(other, int):
+            if other == 1:
+                return self
             terms = {term: factor * other for term, factor in self.terms.items() if other}
             return Linear(self.constant * other, terms)
         if not other.terms:
@@ -277,6 +279,8 @@ def maximum(left: Size, right: Size) -> Linear:
 
 
 def _extreme(kind: Kind, left: Linear, right: Linear) -> Linear:
+    if left.terms == right.terms:
+        return left if (left.constant <= right.constant) == (kind == "min") else right
     for small, large in ((left, right), (right, left)):
         if _is_plainly_at_most(small, large):
             return small if kind == "min" else large
