@@ -40,9 +40,10 @@ def merge(state: State, incoming: Incoming, op: Operation | None = None) -> None
         if all(place.is_same(places[0]) for place in places) or len(places) == 1:
             place = places[0]
         elif op is not None and all(
-            claims[target.buffer] == 1 and _is_abandoned(state, op, target) for target in targets
+            claims[target.buffer] == 1 and _is_dead_after(state, op, target) for target in targets
         ):
-            # One new name for them all keeps a chain of conditionals from piling up targets.
+            # All are dead otherwise, so the result owns them as one new buffer. A chain of
+            # conditionals then does not pile up the buffers that a value may be in.
             for target in targets:
                 state.hand_over(target.buffer)
             place = Place(state.new_buffer(value, all(target.buffer.dense for target in targets)))
@@ -67,7 +68,7 @@ def _arrivals(state: State, value: Value, sources: Sequence[Use]) -> list[Place]
     return [place for place in places if place.buffer.targets != []] or places
 
 
-def _is_abandoned(state: State, op: Operation, place: Place) -> bool:
+def _is_dead_after(state: State, op: Operation, place: Place) -> bool:
     buffer = place.buffer
     return (
         not (buffer.parameters or buffer.carried)

@@ -52,6 +52,8 @@ def pair_expendable(
     """From result to argument, in a private function. An argument that dies at every call counts
     as donated to a new result that ops compute from it elementwise, which then costs no copy."""
     donors: dict[int, int] = {}
+    if len(func.returns(function)) != 1:
+        return donors  # Another return may give another shape.
     lent = {argument for result in results.values() for argument in result.arguments}
     for argument in sorted(expendable - lent):
         value = function.body.args[argument]

@@ -1,4 +1,4 @@
-"""Places the results of ops that have a record of effects."""
+"""Decides from an op's `Effects` which operands it updates in place, and places its results."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _clashes(
     written: Place,
     chosen: dict[int, Place],
 ) -> Iterator[int]:
-    """The other operands that rule out the write, by condition 5."""
+    """The other operands that rule out the write, by condition 5 of `state.py`."""
     in_step = effects.in_step_with(position)
     accesses = [(read.operand, read.part) for read in effects.reads]
     # Another destination is written too, or else may be read from where it is.

@@ -126,7 +126,8 @@ class Rewriter:
         return buffers
 
     def before_source(self, op: Operation, position: int) -> Builder | None:
-        """A destination that is copied before its source is computed can receive that directly."""
+        """Where to copy the destination of an insertion: before the inserted part is computed, so
+        that forwarding can compute the part in the copy."""
         update = self.plan.effects[op].update_of(position) if op in self.plan.effects else None
         if update is None or update.source is None:
             return None
@@ -140,6 +141,7 @@ class Rewriter:
     def witness(
         self, builder: Builder, role: str, subject: Operation | Block, values: Sequence[Value]
     ) -> None:
+        """Record, for the checker, the buffers that stand for the tensors of an op or block."""
         if self.originals is not None:
             builder.op(WITNESS, [values], role=role, subject=self.originals[subject])
 

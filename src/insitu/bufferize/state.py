@@ -110,7 +110,7 @@ class State:
     # Writes.
 
     def live_values(self, buffer: Buffer) -> Iterator[tuple[Value, Path, Buffer]]:
-        """Those that have died are dropped on the way, so each is passed over only once."""
+        """The tensors in a buffer that may still be read. Dead ones are dropped for good."""
         live_values, last_read, index = buffer.live_values, self.liveness.last_read, 0
         while index < len(live_values):
             if last_read[live_values[index][0]] < self.position:
@@ -170,7 +170,8 @@ class State:
             self.exposed_parameters |= buffer.parameters
 
     def can_hand_over(self, place: Place, since: int) -> bool:
-        """Whether it is all of one writable buffer, made no earlier than position `since`."""
+        """Whether another value could own it for good: it is all of one writable buffer, made no
+        earlier than position `since`."""
         buffer = place.buffer
         return (
             buffer.targets is None
@@ -186,7 +187,7 @@ class State:
         buffer.refusal = "its buffer has gone to another value"
 
     def ask_for_dense_parameter(self, place: Place) -> None:
-        """A private function takes any layout, until that costs it a copy."""
+        """A private function takes any layout, unless that costs a copy: then a dense one."""
         if self.options.whole_program:
             for buffer, _ in place.storage():
                 self.late.dense_parameters.update(buffer.parameters)

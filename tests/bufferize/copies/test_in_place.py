@@ -107,6 +107,22 @@ def test_a_loop_of_branches_keeps_an_argument_that_its_exit_reads(last):
     check_one_shot(text, [X, W, N])
 
 
+@pytest.mark.parametrize("size", [0, 3])
+def test_a_callee_may_return_another_shape_on_another_path(size):
+    type = "tensor<?xf32>"
+    text = f"""func.func private @f(%a: {type}, %n: index) -> {type} {{{CONSTANTS}{IS_ODD}
+        cf.cond_br %odd, ^new, ^same
+      ^same: %b = arith.negf %a : {type}
+        return %b : {type}
+      ^new: %z = tensor.splat %zero[%n] : {type}
+        return %z : {type} }}
+      func.func @main(%x: {type}, %n: index) -> {type} {{
+        %t = arith.negf %x : {type}
+        %r = func.call @f(%t, %n) : ({type}, index) -> {type}
+        return %r : {type} }}"""
+    check_whole_program(text, [X, N - 3 + size])
+
+
 def _step(rng, name, values):
     left, right = rng.choice(values[-2:]), rng.choice(values)
     return rng.choice(

@@ -59,7 +59,7 @@ def _first_use(accesses: BufferAccesses, root: Value) -> int:
 def _share(
     accesses: BufferAccesses, temporaries: list[Value], outputs: list[_Host], across_gaps: bool
 ) -> None:
-    """Colour the intervals from the last to the first."""
+    """A linear scan over the live ranges, from the last to the first."""
     busy = [(-host.first, number, host) for number, host in enumerate(outputs)]
     heapq.heapify(busy)
     free: dict[bool, list[_Host]] = {True: [], False: []}

@@ -70,7 +70,7 @@ def _last_block(loop: Operation) -> Block:
 
 
 def _seen_at_end(loop: Operation, argument: Value) -> Value:
-    """The argument as the block that yields knows it."""
+    """The argument in the block that yields. A `while` may have to start passing it on."""
     if loop.name != "scf.while":
         return argument
     condition, last = loop.body.terminator, _last_block(loop)
@@ -84,7 +84,8 @@ def _seen_at_end(loop: Operation, argument: Value) -> Value:
 def _carry_inner_spares(
     accesses: BufferAccesses, loop: Operation, escaping: set[Value], owned: set[Value]
 ) -> None:
-    """A buffer that an inner loop takes and one that it leaves over are one more that rotates."""
+    """An inner loop takes a new buffer and leaves an unused one. The outer loop carries the unused
+    one into its next trip, in place of the allocation."""
     for inner in loop.body.ops if loop.has(FOR_LOOP) else ():
         if inner.has(FOR_LOOP):
             left_over = [r for r in inner.results if r in owned and r not in accesses.handed_on]

@@ -59,7 +59,7 @@ def _needs_work(function: Operation, summaries: dict[Operation, Summary]) -> boo
 
 
 def _prepare(function: Operation) -> list[Operation]:
-    """Drop unreachable blocks, and turn selects into branches, where the loser can be freed."""
+    """Drop unreachable blocks, and turn selects into branches that can free the other buffer."""
     for region in (r for op in function.walk() for r in op.regions if len(r.blocks) > 1):
         from ...simplify.dead_code import remove_unreachable_blocks  # Slow to import.
 
