@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import insitu
+from insitu import targets
 from insitu.backend.codegen.mathlib import BINARY, FUNCTIONS, inline_function
+from insitu.backend.codegen.values import Scalable, spell_type
 
 REFERENCES = {
     "acos": np.arccos,
@@ -51,10 +53,9 @@ SPECIAL = np.array([*MAGNITUDES, *(-float(m) for m in MAGNITUDES), np.nan], np.f
 either_way = pytest.mark.parametrize("fused", [True, False], ids=["fused", "unfused"])
 
 
-def unfuse(declaration):
+def unfused(type):
     """A definition of what `llvm.fmuladd` is on a target without FMA."""
-    type, symbol = declaration.removeprefix("declare ").partition("(")[0].split(" @")
-    return f"""define internal {type} @{symbol}({type} %a, {type} %b, {type} %c) {{
+    return f"""define internal {type} @unfused({type} %a, {type} %b, {type} %c) {{
       %product = fmul {type} %a, %b
       %sum = fadd {type} %product, %c
       ret {type} %sum
@@ -62,13 +63,15 @@ def unfuse(declaration):
 
 
 def loop_module(name, lanes, fused=True, scalable=False):
-    symbol, entities = inline_function(name, lanes, scalable)
-    if not fused:
-        entities = [
-            unfuse(e) if e.startswith("declare") and "fmuladd" in e else e for e in entities
-        ]
-        entities = [entity.replace("llvm.fmuladd", "unfused") for entity in entities]
-    type = f"<{'vscale x ' * scalable}{lanes} x float>" if lanes else "float"
+    row, target = Scalable(lanes) if scalable else lanes or 0, targets.named("x86-64-v3")
+    symbol, definition = inline_function(name, "float", row, target)
+    entities, type = [], spell_type("float", row)
+    for element in () if fused else ("float", "double"):
+        call, own = f"{spell_type(element, row)} @llvm.fmuladd", f"@unfused.{element}"
+        definition = definition.replace(call, f"{spell_type(element, row)} {own}")
+        entities.append(unfused(spell_type(element, row)).replace("@unfused", own))
+    assert fused or "fmuladd" not in definition
+    entities += [definition, "attributes #0 = { nounwind }"]
     arguments = f"{type} %x, {type} %y" if name in BINARY else f"{type} %x"
     loop = f"""define void @run(ptr %xs, ptr %ys, ptr %results, i64 %count) {{
     entry:

@@ -11,9 +11,8 @@ from .combine import combine
 from .conversions import toward_zero
 from .function import Function, rule
 from .lanes import build, concatenate, lane, part
-from .mathlib import inline_function, is_inline
+from .mathlib import FUNCTIONS, inline_function
 from .narrow import narrow, widen
-from .output import COMMON_ATTRIBUTES, STREAMING_INTERFACE
 from .predicates import lane_by_lane
 from .values import Reg, Scalable
 
@@ -27,23 +26,18 @@ _INTRINSICS = ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
 
 def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
     first = rows[0]
-    element = "f32" if first.element == "float" else "f64"
-    if fn.strict_fp or not is_inline(name, element):
+    if fn.strict_fp or name not in FUNCTIONS[f"f{first.bits}"]:
         return _from_library(fn, name.replace("powf", "pow"), *rows)
     # A long row goes one register at a time, which keeps each function's constants in registers.
     step = fn.native_lanes(first)
-    scaled = first.lanes.held if isinstance(first.lanes, Scalable) else None
-    if first.lanes > step and not scaled:
+    if first.lanes > step and not isinstance(first.lanes, Scalable):
         pieces = [
             _function(name, fn, op, *(part(fn, row, start, start + step) for row in rows))
             for start in range(0, first.lanes, step)
         ]
         return concatenate(fn, pieces)
-    mode = f" {STREAMING_INTERFACE}" if scaled and fn.target.has("sme") else ""
-    shape = scaled or first.lanes or None, scaled is not None
-    attributes = f"nounwind{mode} {COMMON_ATTRIBUTES}"
-    symbol, entities = inline_function(name, *shape, element, fn.target.has("avx512vl"), attributes)
-    fn.require(symbol, *entities)
+    symbol, definition = inline_function(name, first.element, first.lanes, fn.target)
+    fn.require(symbol, definition)
     return fn.call(first.element, first.lanes, symbol, *rows)
 
 

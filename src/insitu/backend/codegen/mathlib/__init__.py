@@ -9,8 +9,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from ....targets import Target
+from ..emitter import Emitter
+from ..output import COMMON_ATTRIBUTES, STREAMING_INTERFACE
+from ..values import Scalable
 from . import circular, double, single, wide
-from .terms import Function, Term
+from .terms import Term
 
 # By the op's name in the math dialect.
 _SINGLE: dict[str, Callable[..., Term]] = {
@@ -41,25 +45,17 @@ FUNCTIONS = {"f32": _SINGLE, "f64": _DOUBLE}
 BINARY = ("atan2", "powf")
 
 
-def is_inline(name: str, element: str) -> bool:
-    return name in FUNCTIONS[element]
-
-
 @functools.cache
-def inline_function(
-    name: str,
-    lanes: int | None,
-    scalable: bool = False,
-    element: str = "f32",
-    avx512: bool = False,
-    attributes: str = "nounwind",
-) -> tuple[str, tuple[str, ...]]:
-    """The symbol for the op `math.<name>`, and the top-level entities that it needs.
-
-    `lanes` is None for a scalar.
-    """
-    function = Function(lanes, scalable, avx512)
-    arguments = [function.argument(element) for _ in range(1 + (name in BINARY))]
-    result = FUNCTIONS[element][name](*arguments)
-    symbol = f"insitu.{name}.{function.suffix(element)}"
-    return symbol, (*function.declarations, function.definition(symbol, result, attributes))
+def inline_function(name: str, element: str, lanes: int, target: Target) -> tuple[str, str]:
+    """The symbol and the definition for the op `math.<name>`. `lanes` is 0 for a scalar."""
+    fn, is_scalable = Emitter(target), isinstance(lanes, Scalable)
+    arguments = [fn.fresh(element, lanes) for _ in range(1 + (name in BINARY))]
+    result = FUNCTIONS[f"f{arguments[0].bits}"][name](
+        *(Term(fn, argument) for argument in arguments)
+    ).reg
+    fn.do(f"ret {result}")
+    symbol = f"insitu.{name}.{element}.{'nx' * is_scalable}{lanes:d}"
+    mode = f" {STREAMING_INTERFACE}" if is_scalable and target.has("sme") else ""
+    head = f"{result.type} @{symbol}({', '.join(map(str, arguments))}) alwaysinline nounwind{mode}"
+    lines = [f"define internal {head} {COMMON_ATTRIBUTES} {{", *fn.lines(), "}"]
+    return symbol, "\n".join(lines)

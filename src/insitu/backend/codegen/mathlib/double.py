@@ -12,11 +12,11 @@ from .terms import Term, fma, intrinsic, polynomial
 
 
 def _widen(x: Term) -> Term:
-    return x.convert("fpext", "f64")
+    return x.convert("fpext", "double")
 
 
 def _narrow(x: Term) -> Term:
-    return x.convert("fptrunc", "f32")
+    return x.convert("fptrunc", "float")
 
 
 def _nearest(x: Term) -> Term:

@@ -45,7 +45,7 @@ def _reduce_by_ln2(x: Term, bias: int) -> tuple[Term, Term, Term]:
 
 def _scale(value: Term, exponent: Term, n: Term) -> Term:
     """value * 2^n, from n + 2 * bias. Two factors reach the subnormals and infinity."""
-    if value.function.can_scale:
+    if value.can_scale:
         return value.scaled(n)
     half = (exponent << (_MANTISSA_BITS - 1)) & _EXPONENT_MASK
     rest = (exponent << _MANTISSA_BITS) - half
@@ -139,7 +139,7 @@ def decompose(x: Term) -> tuple[Term, Term]:
     is_subnormal = x < 2.0**-126
     normal = x.where(is_subnormal, x * 2.0**_MANTISSA_BITS)
     shift = _exponent_bits(normal)
-    n = (shift >> _MANTISSA_BITS).convert("sitofp", "f32")
+    n = (shift >> _MANTISSA_BITS).convert("sitofp", "float")
     correction = x.like(0.0).where(is_subnormal, _MANTISSA_BITS)
     return n - correction, (normal.bitcast() - shift).bitcast() - 1.0
 
@@ -179,6 +179,6 @@ def log1p(x: Term) -> Term:
     # 4 / 2^n is a normal number for every n.
     rest = fma((_FOUR_BITS - shift).bitcast(), -0.25, 1.0)
     f = (x.bitcast() - shift).bitcast() - rest
-    n = (shift >> _MANTISSA_BITS).convert("sitofp", "f32")
+    n = (shift >> _MANTISSA_BITS).convert("sitofp", "float")
     result = fma(n, _LN2, _log1p_near_zero(f))
     return with_log_limits(result.where(x.equals(0.0), x), total)

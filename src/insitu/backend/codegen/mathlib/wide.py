@@ -35,7 +35,7 @@ def _reduce_by_ln2(x: Term, bias: int) -> tuple[Term, Term, Term]:
 
 def exp(x: Term) -> Term:
     exponent, n, growth = _reduce_by_ln2(x.clamp(-800.0, 710.0), 2 * _BIAS)
-    if x.function.can_scale:
+    if x.can_scale:
         return (growth + 1.0).scaled(n)
     half = (exponent << (_MANTISSA_BITS - 1)) & _EXPONENT_MASK
     return (growth + 1.0) * half.bitcast() * ((exponent << _MANTISSA_BITS) - half).bitcast()
@@ -53,7 +53,7 @@ def log(x: Term) -> Term:
     is_subnormal = x < 2.0**-1022
     normal = x.where(is_subnormal, x * 2.0**_MANTISSA_BITS)
     shift = (normal.bitcast() - _SQRT_HALF_BITS) & (-1 << _MANTISSA_BITS)
-    n = (shift >> _MANTISSA_BITS).convert("trunc", "i32").convert("sitofp", "f64")
+    n = (shift >> _MANTISSA_BITS).convert("trunc", "i32").convert("sitofp", "double")
     n -= x.like(0.0).where(is_subnormal, _MANTISSA_BITS)
     f = (normal.bitcast() - shift).bitcast() - 1.0
     s = f / (f + 2.0)
