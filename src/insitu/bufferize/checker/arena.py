@@ -17,7 +17,7 @@ from ...dialects.insitu import thread_count
 from ...ir import Operation, Value, byte_size
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
-from .faults import fault, location_of
+from .faults import fault, location_of, origin_note
 from .loans import check_loans
 from .numbers import Dim, plan_numbers
 from .pointers import Pointers, Root, arena_of, bottom_up, is_buffer, touches_contents
@@ -218,7 +218,7 @@ class _Walk(Dataflow):
                     raise fault(
                         op,
                         "uses a temporary after its bytes of the arena went to another",
-                        ("definition: the buffer comes from here", location_of(root)),
+                        origin_note(root),
                         (f"write: a temporary {how} here", write.loc),
                         ("read: it is needed here", op.loc),
                     )

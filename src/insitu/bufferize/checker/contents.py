@@ -25,7 +25,8 @@ _MOST_PASSES = 32
 
 
 class Damage(NamedTuple):
-    """`cause` is a write; an argument, for what only a caller can vouch for; or nothing at all."""
+    """A part that may not hold the tensor. `cause` is the write that clobbered it, the position of
+    an argument whose contents the caller has to provide, or None if it never held the tensor."""
 
     place: Place
     cause: Operation | int | None

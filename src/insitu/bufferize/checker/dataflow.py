@@ -149,10 +149,10 @@ class Dataflow(ABC):
         """`old` itself, if it allows for `new` already."""
         if new is None:
             return old
-        lessons = {}
+        weakened = {}
         for key in old | new:
             base = self.state.get(key)
             left, right = old.get(key, base), new.get(key, base)
             if left is not right and (both := self.meet(key, left, right, passes) or None) != left:
-                lessons[key] = both
-        return old | lessons if lessons else old
+                weakened[key] = both
+        return old | weakened if weakened else old

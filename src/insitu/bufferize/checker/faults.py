@@ -18,6 +18,10 @@ def location_of(value: Value | Operation) -> Location | None:
     return value.loc or (owner.loc if owner else None)
 
 
+def origin_note(root: Value | Operation) -> tuple[str, Location | None]:
+    return "definition: the buffer comes from here", location_of(root)
+
+
 def stale_read(reader: Operation, position: int, write: Operation | None) -> CompileError:
     definition = ("definition: the tensor is made here", location_of(reader.operands[position]))
     read = ("read: it is needed here", reader.loc)

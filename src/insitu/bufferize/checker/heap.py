@@ -1,8 +1,8 @@
 """Confirms that each heap buffer is freed once on every path, or returned, and never used after.
 
 Memrefs that can refer to the same buffer form a family, with the flags that steer their frees.
-For each family the checker runs the function on every world that can arise: which of the living
-memrefs share a buffer, which buffers are freed, and what each flag is.
+For each family the checker runs the function on every abstract state, or *world*, that can
+arise: which live memrefs share a buffer, which buffers are freed, and what each flag is.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ...ir.symbols import is_public
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .families import COMPARED, LOGIC, Families
-from .faults import fault, location_of
+from .faults import fault, origin_note
 from .pointers import Pointers, bottom_up, is_buffer, touches_contents
 
 _MOST_WORLDS = 2048  # Counted once for each value in them. A family with more is left unproved.
@@ -39,7 +39,7 @@ _AT_FIRST: tuple[World, ...] = ((),)
 
 
 def own_frees(module: Operation) -> set[Operation]:
-    """The frees that are in the program before deallocation, and that are its own business."""
+    """The frees that are in the program before deallocation, which the checker trusts."""
     return {op for op in module.walk() if op.name == "memref.dealloc"}
 
 
@@ -146,9 +146,8 @@ class _Walk(Dataflow):
     ) -> None:
         for value, entry in gone:
             if isinstance(entry, Buffer) and not entry.freed and entry not in kept:
-                definition = ("definition: the buffer comes from here", location_of(value))
                 raise fault(
-                    op, "loses a heap buffer that is neither freed nor returned", definition
+                    op, "loses a heap buffer that is neither freed nor returned", origin_note(value)
                 )
 
     def meet(self, key: Hashable, old: Any, new: Any, passes: int) -> Any:
@@ -226,8 +225,7 @@ class _Walk(Dataflow):
         entry = self._get(world, value)
         if isinstance(entry, Buffer) and entry.freed:
             root = self._families.tracked(value) or value
-            definition = ("definition: the buffer comes from here", location_of(root))
-            raise fault(op, f"{verb} a heap buffer that has been freed", definition)
+            raise fault(op, f"{verb} a heap buffer that has been freed", origin_note(root))
 
     def _free(self, op: Operation, world: dict[Value, Entry]) -> dict[Value, Entry]:
         self._check_alive(op, op.operands[0], world, "frees")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import Operation
-from .faults import fault, location_of
+from .faults import fault, origin_note
 from .pointers import Pointers, Root, is_buffer, touches_contents
 
 
@@ -28,6 +28,6 @@ def check_loans(pointers: Pointers, guests: dict[Root, Root]) -> None:
                 raise fault(
                     op,
                     "uses a temporary in the buffer of a result that is already in use",
-                    ("definition: the buffer comes from here", location_of(root)),
+                    origin_note(root),
                     ("write: the result takes its buffer here", first.loc),
                 )

@@ -292,13 +292,13 @@ def without(place: Place, cut: Place) -> list[Place]:
     if not depth + 1 == len(place.boxes) == len(cut.boxes) or not overlap(place, cut):
         return [place]
     box, pieces = place.boxes[-1], []
-    for position, (axis, knife) in enumerate(zip(box.axes, cut.boxes[-1].axes)):
-        if _axis_inside(axis, knife):
+    for position, (axis, removed) in enumerate(zip(box.axes, cut.boxes[-1].axes)):
+        if _axis_inside(axis, removed):
             continue
         start, stop = axis[-1].offset, axis[-1].last + 1
-        low, high = knife[-1].offset, knife[-1].last + 1
+        low, high = removed[-1].offset, removed[-1].last + 1
         comparable = start.terms == low.terms or stop.terms == high.terms
-        if knife[-1].stride != ONE or not _is_forward(axis[-1]) or not comparable:
+        if removed[-1].stride != ONE or not _is_forward(axis[-1]) or not comparable:
             return [place]
         for begin, end in ((start, low), (high, stop)):
             if not _at_most(end, begin):

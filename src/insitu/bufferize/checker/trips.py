@@ -20,7 +20,7 @@ from ...dialects.common.slices import Index, Slice, kept_dimensions
 from ...dialects.vector.transfers import transferred_type
 from ...ir import FOR_LOOP, RESHAPE, SLICE, Operation, Value
 from .control import Timeline
-from .faults import fault, location_of
+from .faults import fault, origin_note
 from .pointers import Pointers, Root, is_cast, is_unknown, is_view
 
 _SAMPLE = 1009
@@ -61,7 +61,7 @@ def check_trips(function: Operation, loops: Iterable[Operation]) -> None:
                     raise fault(
                         loop,
                         "runs on threads, but one trip may touch what another writes",
-                        ("definition: the buffer comes from here", location_of(write.root)),
+                        origin_note(write.root),
                         ("write: here", write.op.loc),
                         ("access: here", other.op.loc),
                     )

@@ -18,7 +18,7 @@ from . import contents, semantics
 from .contents import Aliases, Contents, Damage, Fact, Held, Image
 from .control import Edge
 from .dataflow import Dataflow
-from .faults import fault, location_of, stale_read
+from .faults import fault, origin_note, stale_read
 from .locating import Locator, mentioned
 from .places import Place, covers, same
 from .pointers import Effects, Pointers, bottom_up, declared_effects, is_buffer, is_unknown
@@ -229,8 +229,7 @@ class _Walk(Dataflow):
                 return
             if self._contents.find(value, place):
                 return
-        origin = ("definition: the buffer comes from here", location_of(place.root))
-        raise fault(op, "reads a buffer that holds none of its operands", origin)
+        raise fault(op, "reads a buffer that holds none of its operands", origin_note(place.root))
 
     def _check_results(self, op: Operation, subject: Operation, writes: Sequence[int]) -> None:
         after = self._witnesses.after.get(subject)

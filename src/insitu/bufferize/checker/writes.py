@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from ...ir import PARALLEL_LOOP, Operation
 from . import semantics
-from .faults import fault, location_of
+from .faults import fault, origin_note
 from .locating import Locator
 from .places import overlap
 from .pointers import Pointers, Root, bottom_up
@@ -21,8 +21,7 @@ def _refuse_writes(pointers: Pointers, forbidden: Callable[[Root], str | None]) 
         written = [pointers.root(op.operands[i]) for i in pointers.accesses(op)[1]]
         for root in pointers.origins(written, seen):
             if (noun := forbidden(root)) is not None:
-                definition = ("definition: the buffer comes from here", location_of(root))
-                raise fault(op, f"writes to {noun}", definition, ("write: here", op.loc))
+                raise fault(op, f"writes to {noun}", origin_note(root), ("write: here", op.loc))
 
 
 def check_read_only(pointers: Pointers, positions: Collection[int]) -> None:
@@ -81,7 +80,7 @@ def check_threads(pointers: Pointers, witnesses: Witnesses, locate: Locator) -> 
                     raise fault(
                         op,
                         "writes to a buffer that all threads share, and that is not their output",
-                        ("definition: the buffer comes from here", location_of(place.root)),
+                        origin_note(place.root),
                         ("write: every thread of this loop does so", loop.loc),
                     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...analysis import parts
 from ...analysis.accesses import Access, is_buffer
-from ...analysis.indices import Linear, LinearForms, of_expression
+from ...analysis.indices import Linear, LinearForms
 from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
 from ...ir import LOOP, Operation, Value
@@ -17,11 +17,8 @@ STORES = ("memref.store", "affine.store")
 
 def subscripts(op: Operation, forms: LinearForms) -> tuple[Linear, ...]:
     """Of a load or store."""
-    inputs = [forms(index) for index in op.group("indices")]
-    if (map := op.props.get("map")) is None:
-        return tuple(inputs)
-    dims, symbols = inputs[: map.dim_count], inputs[map.dim_count :]
-    return tuple(of_expression(result, dims, symbols) for result in map.results)
+    indices, affine_map = op.group("indices"), op.props.get("map")
+    return tuple(forms.of_map(affine_map, indices) if affine_map else map(forms, indices))
 
 
 def _as_index(bound: Bound) -> Index | None:
