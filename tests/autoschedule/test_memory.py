@@ -1,4 +1,4 @@
-"""Streams, borders and the order of ops keep values, and leave less to plan."""
+"""Strips, borders and the order of ops keep values, and leave less to plan."""
 
 import random
 
@@ -14,7 +14,7 @@ from insitu import targets
 from insitu.api import Program
 from insitu.autoschedule import borders, order
 from insitu.autoschedule.steps import Steps
-from insitu.autoschedule.streams import Stream
+from insitu.autoschedule.strips import Strips
 from insitu.dialects import linalg
 from insitu.errors import InputError
 from insitu.pipeline import stages
@@ -30,17 +30,17 @@ def structured(module):
     return list(filter(linalg.is_structured, module.walk()))
 
 
-def check_stream(seed):
-    def stream(module):
+def check_strips(seed):
+    def strips(module):
         rng = random.Random(seed)
         root = Nest(structured(module)[-1])
         if root.parallels:
             loop = rng.choice(root.parallels[:2])
-            Stream(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
+            Strips(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
                 [root], STEPS
             )
 
-    assert_preserved(*networks.generate(seed), stream)
+    assert_preserved(*networks.generate(seed), strips)
 
 
 def check_borders(seed):
@@ -60,20 +60,20 @@ def check_natively(seed, pooled=False):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_stream_of_any_size_and_length(seed):
-    check_stream(seed)
+def test_strips_of_any_size_and_length(seed):
+    check_strips(seed)
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_a_stream_along_a_reduction(seed):
-    def stream(module):
+def test_strips_along_a_reduction(seed):
+    def strips(module):
         rng, root = random.Random(seed), Nest(structured(module)[-1])
         for loop in root.reductions[:1]:
-            Stream(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
+            Strips(loop, rng.randrange(1, root.sizes[loop]), rng.choice([3, 99])).apply(
                 [root], STEPS
             )
 
-    assert_preserved(*networks.generate(seed, pooled=True), stream)
+    assert_preserved(*networks.generate(seed, pooled=True), strips)
     if seed < 4:
         check_natively(seed, pooled=True)
 
@@ -189,7 +189,7 @@ def test_rows_go_through_convolutions_into_a_mean():
     assert program.arena_bytes < 131 * 24 * 16 * 4 // 2
 
 
-def test_a_stream_may_end_in_a_single_number():
+def test_strips_may_end_in_a_single_number():
     def loss(x, first, second):
         return (abs(abs(x @ first) @ second)).sum()
 

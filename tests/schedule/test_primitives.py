@@ -9,8 +9,8 @@ from insitu.dialects import linalg
 from insitu.ir import Builder, verify
 from insitu.schedule.collapse import collapse
 from insitu.schedule.forward import forward_transfers
+from insitu.schedule.fuse import fuse_producer
 from insitu.schedule.fuse_elementwise import fuse_elementwise, fuse_elementwise_ops
-from insitu.schedule.fuse_producer import fuse_producer
 from insitu.schedule.hoist import hoist_transfers
 from insitu.schedule.interchange import interchange
 from insitu.schedule.nest import Refusal

@@ -22,7 +22,7 @@ from .reductions import reduction_before, schedule_reduction
 from .rounds import fuse_throughout
 from .rows import fuse_rows
 from .steps import Steps
-from .streams import stream
+from .strips import fuse_in_strips
 from .subnormals import SubnormalTest, repays_a_test_for_subnormals
 from .traits import has_safe_buffers, has_vector_form
 
@@ -70,21 +70,21 @@ class DefaultSchedule:
         return self.prepare()
 
     def finish(self) -> None:
-        ops = _regrouped(self.prepare(), self._stream)
+        ops = _regrouped(self.prepare(), self._fuse_in_strips)
         ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
         _schedule_backwards(ops, self.steps)
         for function in self._functions:
             if function and function.parent:
                 forward_transfers(function)
 
-    def _stream(self, nest: Nest) -> Sequence[Operation]:
+    def _fuse_in_strips(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
         least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
         if self.steps.saves_memory:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
         elif 2 * peak >= 3 * least:
             least = min(least, peak // _PARTS_OF_A_PEAK)
-        return stream(nest, self.steps, least) if peak >= least else []
+        return fuse_in_strips(nest, self.steps, least) if peak >= least else []
 
     def _structured_ops(self) -> list[Operation]:
         return list(filter(linalg.is_structured, self.module.walk()))

@@ -1,8 +1,8 @@
-"""Lets an op read through padding.
+"""Splits an op that reads a padded tensor into an interior and thin borders, to save the copy.
 
-A temporary is computed straight into its padded place, which costs no copy. Any other tensor would
-be copied, so the op is cut up instead: its middle reads the tensor where it lies, and only the
-thin parts at the borders read padded pieces. Those multiply by the padding as the whole would.
+    conv(pad(%x))   =>   conv(pad(first rows of %x)), conv(%x), conv(pad(last rows of %x))
+
+A temporary needs none of this, as it is computed straight into its padded place.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ from typing import NamedTuple
 
 from ..dialects import linalg
 from ..ir import Builder, Operation
-from ..schedule.chain import Link, Tiles, chain, retire
-from ..schedule.nest import Nest
-from ..schedule.spans import Box, Span, cut, whole
-from .destinations import choose_destination, empty_like, filler_of
+from ..schedule.domains import Structured
+from ..schedule.fuse import fuse_producers
+from ..schedule.moves import is_uniform_pad
+from ..schedule.nest import Nest, linear, plain_axes
+from ..schedule.shaped import empty_like, replace
+from .destinations import choose_destination, filler_of
 from .footprint import size_in_bytes
+from .groups import loops_across
 from .reductions import reduction_before
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
@@ -29,26 +32,25 @@ class Borders(NamedTuple):
     """Cuts an op that reads padding into borders, and a middle that reads none. Gives the ops."""
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
-        root = nests[0].op
-        found = _padded_input(nests[0])
-        middle = found and _middle(root, *found)
+        root, found = nests[0].op, _padded_input(nests[0])
+        middle = found and _middle(nests[0], *found)
         require(middle, nests[0], "it has no middle that reads an input but not its padding")
         assert found and middle
-        reader, pad = found
-        if reader is not root:
-            root = choose_destination(nests[0], found)
-        builder, made = Builder.before(root), []
-        is_in_place = reader is not root and Nest(root).reads(-1)
-        result = root.operands[-1] if is_in_place else empty_like(builder, root.result)
-        for box in _pieces(whole(root.result), middle):
-            if is_in_place:
-                root.set_operand(len(root.operands) - 1, result)
-            links = _chain(root, box, reader, pad)
-            tiles = Tiles(builder)
-            result = tiles.compute_into(links, result)
-            made += tiles.structured
-        retire(links, result)
-        return made
+        reader, fused = found[0], set(found)
+        if filler := filler_of(reader.operands[-1]):
+            fused.add(filler.op)
+        has_epilogue = reader is not root
+        domain = Structured(choose_destination(nests[0], found) if has_epilogue else root)
+        nest, builder, made = domain.nest, Builder.before(domain.op), list[Operation]()
+        is_in_place = has_epilogue and nest.reads(-1)
+        result = nest.outputs[0] if is_in_place else empty_like(builder, nest.op.result)
+        for window in _pieces(nest, middle):
+            outputs = [result] if is_in_place or nest.overwrites(-1) else nest.outputs
+            piece = domain.restrict(builder, window, outputs)
+            (result,) = piece.inserted(builder, [result])
+            made += [*reversed(fuse_producers(piece.op, fused.__contains__).values()), piece.op]
+        replace(nest.op, [result])
+        return list(filter(linalg.is_structured, made))
 
 
 def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
@@ -65,7 +67,7 @@ def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
         return []  # The copy is small beside the result, and the borders would be most of the code.
     source = found[1].operands[0]
     is_computed_in_place = source.op and linalg.is_structured(source.op) and len(source.uses) == 1
-    if is_computed_in_place or not _middle(nest.op, *found):
+    if is_computed_in_place or not _middle(nest, *found):
         return []
     return steps.run(Borders(), nest)
 
@@ -82,44 +84,43 @@ def _padded_input(nest: Nest) -> tuple[Operation, Operation] | None:
     return None
 
 
-def _chain(root: Operation, box: Box, reader: Operation, pad: Operation) -> list[Link]:
-    def admits(link: Link) -> bool:
-        is_initial = link.op.result is reader.operands[-1] and filler_of(link.op.result)
-        return link.op in (reader, pad) or bool(is_initial)
-
-    return list(chain(root, box, admits))
-
-
-def _middle(root: Operation, reader: Operation, pad: Operation) -> Box | None:
-    """The largest box of the result for which no padding is read."""
-    if not root.result.type.is_static or not pad.result.type.is_static:
+def _middle(root: Nest, reader: Operation, pad: Operation) -> dict[int, tuple[int, int]] | None:
+    """The largest window of the root's loops that reads no padding, if that is most of each."""
+    nest, source = Nest(reader), pad.operands[0].type
+    if None in (*root.sizes, *nest.sizes, *source.shape):
         return None
-    if cut(pad, whole(pad.result)) is None:
+    if not is_uniform_pad(pad) or not root.covers(-1):
         return None
-    everything, position = whole(root.result), reader.operands.index(pad.result)
-    middle, extents = list(everything), pad.operands[0].type.static_shape
-    lows, unreached = pad.props["static_low"], set()
-    for axis, (low, high) in enumerate(zip(lows, pad.props["static_high"])):
-        unreached |= {axis} if low or high else set()
-    for axis, span in enumerate(everything):
-        one = (*everything[:axis], Span(1, 0, 0, span.size - 1, 1), *everything[axis + 1 :])
-        links = _chain(root, one, reader, pad) if span.size > 1 else []
-        needs = next((link.part.needs[position] for link in links if link.op is reader), None)
-        for padded, need in enumerate(needs or ()):
-            if need.moves and padded in unreached:
-                unreached.remove(padded)
-                start = max(-((need.first - lows[padded]) // need.step), 0)
-                last = (lows[padded] + extents[padded] - need.size - need.first) // need.step
-                middle[axis] = Span.fixed(start, min(last + 1, span.size) - start)
-    cut_axes = sum(new != old for new, old in zip(middle, everything))
-    is_large = all(2 * new.size > old.size for new, old in zip(middle, everything))
-    return tuple(middle) if is_large and not unreached and 0 < cut_axes <= _MOST_AXES else None
+    loops = {loop: loop for loop in nest.parallels}
+    if reader is not root.op:
+        loops = loops_across(loops, nest.maps[-1], root.maps[root.inputs.index(reader.result)])
+    sizes, middle = [size or 1 for size in nest.sizes], {}
+    exprs = nest.maps[reader.operands.index(pad.result)].results
+    for expr, low, high, extent in zip(
+        exprs, pad.props["static_low"], pad.props["static_high"], source.static_shape
+    ):
+        if not low and not high:
+            continue
+        steps, start = linear(expr) or ({}, 0)
+        if (loop := next((loop for loop in steps if loop in loops), None)) is None:
+            return None
+        reach = start + sum(step * (sizes[i] - 1) for i, step in steps.items() if i != loop)
+        first = -(-low // steps[loop])
+        end = min((low + extent - 1 - reach) // steps[loop] + 1, sizes[loop])
+        if 2 * (end - first) <= sizes[loop]:
+            return None
+        if end - first < sizes[loop]:
+            middle[loops[loop]] = first, end - first
+    return middle if 0 < len(middle) <= _MOST_AXES else None
 
 
-def _pieces(everything: Box, middle: Box) -> Iterator[Box]:
-    for axis, (span, inner) in enumerate(zip(everything, middle)):
-        end = inner.lowest + inner.size
-        for border in (Span.fixed(0, inner.lowest), Span.fixed(end, span.size - end)):
-            if border.size:
-                yield (*middle[:axis], border, *everything[axis + 1 :])
+def _pieces(nest: Nest, middle: dict[int, tuple[int, int]]) -> Iterator[dict[int, tuple[int, int]]]:
+    """The two borders of each axis, outermost first, and then the middle."""
+    inside: dict[int, tuple[int, int]] = {}
+    for loop in sorted(middle, key=plain_axes(nest.maps[-1]).__getitem__):
+        first, end = middle[loop][0], sum(middle[loop])
+        for offset, size in ((0, first), (end, (nest.sizes[loop] or 0) - end)):
+            if size:
+                yield inside | {loop: (offset, size)}
+        inside[loop] = middle[loop]
     yield middle

@@ -37,6 +37,7 @@ _TYPICAL_TRIPS = 16  # Of a loop that has no bounds. Also the step of one whose 
 _MOST_CYCLES = 1e15  # Keeps deep nests finite.
 # Data that is read again is still in the second cache if it takes no more than this share of it.
 _SHARE_THAT_STAYS_CACHED = 1 / 4
+_SHARE_NOT_HIDDEN = 1 / 2  # Of the time of such reads. The rest overlaps with arithmetic.
 
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
 _FREE = {IN_BOUNDS, "ub.poison", "affine.apply", "linalg.index"}
@@ -123,10 +124,10 @@ def memory_cycles(size: float, target: Target) -> float:
 
 
 def reread_cycles(size: float, target: Target) -> float:
-    """To read so many bytes that were used a moment ago."""
+    """What it adds to a kernel to read so many bytes that were used a moment ago."""
     if size > target.l2_bytes * _SHARE_THAT_STAYS_CACHED:
         return memory_cycles(size, target)
-    return size / target.costs.l2_bandwidth
+    return size / target.costs.l2_bandwidth * _SHARE_NOT_HIDDEN
 
 
 def trips(op: Operation) -> int:

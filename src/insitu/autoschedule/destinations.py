@@ -12,13 +12,12 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..dialects import arith, func, linalg, tensor
-from ..dialects.common.slices import index_value
 from ..ir import FOR_LOOP, SHAPE_QUERY, TRUE, Builder, Operation, Value
 from ..ir.bodies import copy_body
 from ..ir.symbols import is_public
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..schedule.nest import Nest, axes, with_operands
-from ..schedule.shaped import erase_unused, replace, size_of
+from ..schedule.shaped import empty_like, erase_unused, replace
 from .footprint import size_in_bytes
 from .traits import is_vectorizable
 
@@ -85,12 +84,6 @@ def filler_of(value: Value) -> Nest | None:
     nest = Nest(op)
     is_plain = is_elementwise(nest) and is_vectorizable(nest) and None not in map(axes, nest.maps)
     return nest if is_plain and not nest.reads(nest.input_count) else None
-
-
-def empty_like(builder: Builder, value: Value) -> Value:
-    unknown = (axis for axis, size in enumerate(value.type.shape) if size is None)
-    sizes = [index_value(builder, size_of(builder, value, axis)) for axis in unknown]
-    return builder.value("tensor.empty", sizes, value.type)
 
 
 def is_read_only(value: Value) -> bool:

@@ -50,9 +50,11 @@ def _is_accumulated_in(user: Operation, position: int) -> bool:
 
 def is_fused_into(op: Operation, user: Operation) -> bool:
     """Whether the op's only user is likely to be the epilogue of its kernel."""
-    if not (linalg.is_structured(op) and linalg.is_structured(user)) or not Nest(op).reductions:
+    if not (linalg.is_structured(op) and linalg.is_structured(user) and user.results):
         return False
-    return is_elementwise(Nest(user)) and _volume(op) == _volume(user)
+    if "reduction" not in linalg.iterator_types(op) or _volume(op) != _volume(user):
+        return False
+    return bool(Nest(op).reductions) and is_elementwise(Nest(user))
 
 
 def _volume(op: Operation) -> int:

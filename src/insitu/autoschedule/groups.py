@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Operation
-from ..schedule.fuse_producer import fuse_producer
+from ..schedule.fuse import fuse_producers
 from ..schedule.nest import Nest, plain_axes
-from ..schedule.shaped import replace
 from ..schedule.split import split
 from ..schedule.tile import tile
 
@@ -43,29 +42,20 @@ def agree(producer: Nest, consumer: Nest, position: int) -> bool:
 def tile_group(group: Group, sizes: Mapping[int, Index], peel: Container[int]) -> list[Group]:
     root = group[-1]
     peeled = [own for shared, own in root.loops.items() if shared in peel]
-    return _cut(group, lambda: [piece.op for piece in tile(root.op, root.own(sizes), peeled)])
+    return _fused(group, [piece.op for piece in tile(root.op, root.own(sizes), peeled)])
 
 
 def split_group(group: Group, loop: int, point: int) -> list[Group]:
     root = group[-1]
-    return _cut(group, lambda: split(root.op, root.loops[loop], point))
+    return _fused(group, split(root.op, root.loops[loop], point))
 
 
-def _cut(group: Group, cut_root: Callable[[], Sequence[Operation]]) -> list[Group]:
-    """Cut the last member up, and compute in each piece what it needs of the others."""
-    *producers, root = group
-    places = {member.op: place for place, member in enumerate(group)}
-    uses = [[(places[user], slot) for user, slot in member.op.result.uses] for member in producers]
-    groups = []
-    for piece in cut_root():
-        if piece is root.op:
-            return [group]
-        ops = {len(producers): piece}
-        for place in reversed(range(len(producers))):
-            views = {ops[user].operands[slot].op for user, slot in uses[place]}
-            first, *others = sorted(filter(None, views), key=lambda view: view.order)
-            ops[place] = fuse_producer(first)
-            for view in others:
-                replace(view, ops[place].results)
-        groups.append([Member(ops[place], member.loops) for place, member in enumerate(group)])
+def _fused(group: Group, pieces: Sequence[Operation]) -> list[Group]:
+    """For each piece of the last member, the group of the tiles that it needs of the others."""
+    if pieces == [group[-1].op]:
+        return [group]
+    ops, groups = {member.op for member in group}, []
+    for piece in pieces:
+        tiles = fuse_producers(piece, ops.__contains__) | {group[-1].op: piece}
+        groups.append([member._replace(op=tiles[member.op]) for member in group])
     return groups

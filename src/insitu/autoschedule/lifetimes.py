@@ -8,8 +8,8 @@ from contextlib import suppress
 from ..dialects import arith, linalg
 from ..dialects.common.slices import Slice
 from ..ir import Attribute, Operation
+from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import fuse_elementwise, is_elementwise
-from ..schedule.fuse_producer import fuse_producer
 from ..schedule.nest import Nest, Refusal, body_ops
 from .destinations import filler_of
 from .footprint import is_kernel, size_in_bytes

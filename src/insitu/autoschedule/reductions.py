@@ -16,13 +16,13 @@ from ..schedule.combiners import combiners
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, axes
 from ..schedule.pack import pack_constant
+from ..schedule.shaped import empty_like
 from ..targets import Target
 from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
 from .cost_model import estimate, lane_count, step_work, volume, work
 from .destinations import (
     choose_destination,
     dies_at,
-    empty_like,
     filler_of,
     is_read_only,
     is_temporary,

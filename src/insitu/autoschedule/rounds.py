@@ -7,7 +7,7 @@ from ..ir import Operation
 from ..schedule.fuse_elementwise import fuse_elementwise_ops
 from .fusion import fuse_again, is_worth_fusing
 from .siblings import merge_siblings
-from .stencils import cut_at_seams
+from .stencils import split_at_boundaries
 from .views import move_views_past
 
 # Fusion after a sweep may bring other views next to an op.
@@ -20,7 +20,7 @@ def fuse_throughout(module: Operation) -> None:
         if op.parent:
             fuse_again(op)
     _move_views(module)
-    if cut_at_seams(module.walk()):
+    if split_at_boundaries(module.walk()):
         fuse_elementwise_ops(module, is_worth_fusing)
         _move_views(module)
     for function in func.functions(module):

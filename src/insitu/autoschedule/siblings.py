@@ -10,10 +10,11 @@ from __future__ import annotations
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.bodies import copy_body
+from ..provenance import fused
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, body_ops, index_ops
-from ..schedule.shaped import erase_unused
-from .destinations import empty_like, is_read_only
+from ..schedule.shaped import empty_like, erase_unused
+from .destinations import is_read_only
 from .footprint import size_in_bytes, storage_of
 from .traits import is_vectorizable
 
@@ -83,6 +84,7 @@ def _is_closed(group: list[Operation]) -> bool:
 
 def _merge(group: list[Operation]) -> None:
     nests, builder = list(map(Nest, group)), Builder.before(group[-1])
+    builder.loc = fused(builder.loc, *(op.loc for op in group))
     reads = {
         read: None
         for nest in nests

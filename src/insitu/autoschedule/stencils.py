@@ -1,6 +1,11 @@
-"""Cuts an elementwise op, or a sum, at the seams of what it reads, so that nothing is padded,
-rolled or concatenated first. The large pieces read their sources where they lie. Thin ones at the
-borders are not cut again, and read small copies instead."""
+"""Splits an elementwise op, or a sum, where what it reads passes from one source to another, so
+that nothing is padded, rolled or concatenated first.
+
+    f(concat(%a, %b), %c)   =>   f(%a, first part of %c), f(%b, second part of %c)
+
+The large pieces read their sources in place. Thin ones at the borders are not split again, and read
+small copies instead.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +16,15 @@ from collections.abc import Iterator
 from ..dialects import linalg
 from ..ir import Builder, Operation, Value
 from ..schedule.nest import Nest, axes, plain_axes
-from ..schedule.seams import Ranges, is_joint, seams, slice_at_the_source, static_ranges
 from ..schedule.shaped import replace
 from ..schedule.window import compute_into
+from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_source
 from .destinations import choose_destination
 from .footprint import size_in_bytes
 from .traits import is_vectorizable
 from .views import stands_alone
+
+Ranges = list[range]  # One for each loop.
 
 _LEAST_BYTES = 2048
 _MOST_PIECES = 16
@@ -27,7 +34,7 @@ _SHORTEST_ROW = 8
 _THIN = 8
 
 
-def cut_at_seams(ops: list[Operation]) -> bool:
+def split_at_boundaries(ops: list[Operation]) -> bool:
     """Cut the readers of each concatenation or padding that then goes. Says if there was any."""
     joints = [op for op in ops if is_joint(op) and size_in_bytes(op.result) >= _LEAST_BYTES]
     readers: dict[Operation, None] = {}
@@ -52,7 +59,7 @@ def _readers(joint: Operation) -> list[Operation]:
         for user, position in op.result.uses:
             if user.parent is not joint.parent:
                 return []
-            if static_ranges(user) or is_joint(user):
+            if is_static_slice(user) or is_joint(user):
                 pending += [user] * (user not in pending)
             elif (stands_alone(user) or _reduces_alone(user, joint)) and position in user.span(
                 "inputs"
@@ -99,7 +106,8 @@ def _divide(nest: Nest, piece: Ranges, loops: list[int]) -> Iterator[Ranges]:
     for operand, map in zip(nest.inputs, nest.maps):
         if (axis := plain_axes(map).get(loop)) is not None:
             ranges = [piece[e.value] if e.kind == "dim" else range(1) for e in map.results]
-            places |= seams(operand, ranges, axis)
+            window = {i: (span.start, len(span)) for i, span in enumerate(ranges)}
+            places |= boundaries(operand, window, axis)
     for start, stop in itertools.pairwise(sorted(places)):
         part = [*piece[:loop], range(start, stop), *piece[loop + 1 :]]
         is_border = (stop - start) * _THIN <= extent

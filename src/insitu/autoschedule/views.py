@@ -11,14 +11,14 @@ import math
 from ..dialects import linalg, tensor
 from ..dialects.common.slices import index_value
 from ..ir import Builder, Operation, Value
+from ..provenance import fused
 from ..schedule import collapse
+from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
-from ..schedule.fuse_producer import fuse_producer
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
-from ..schedule.seams import slice_at_the_source, static_ranges
 from ..schedule.shaped import erase_unused, replace
+from .boundaries import is_static_slice, slice_at_the_source
 from .cost_model import volume, work
-from .destinations import empty_like
 from .footprint import is_kernel
 from .joining import can_join_loops
 from .reductions import reduction_before
@@ -38,7 +38,7 @@ def move_views_past(op: Operation) -> bool:
     if not _is_movable(op) or not 0 < len(op.result.uses) <= _MOST_SLICES:
         return False
     nest, users = Nest(op), op.result.users()
-    if all(user.parent is op.parent and static_ranges(user) for user in users):
+    if all(user.parent is op.parent and is_static_slice(user) for user in users):
         return _compute_slices(nest, users)
     if len(users) == 1 and users[0].name == "tensor.extract":
         return _compute_element(nest, users[0])
@@ -88,9 +88,6 @@ def _compute_slices(nest: Nest, views: list[Operation]) -> bool:
     is_cheap = share <= 1 or (work(op) <= _CHEAP and loads <= _MOST_LOADS)
     if share > 0.5 and not (is_cheap and all(map(_only_reader, views))):
         return False
-    if not (dest := op.operands[-1]).defined_by("tensor.empty"):
-        op.set_operand(nest.input_count, empty_like(Builder.before(op), dest))
-        erase_unused([dest])
     for view in views:
         slice_at_the_source(fuse_producer(view))
     return True
@@ -120,6 +117,8 @@ def _compute_element(nest: Nest, read: Operation) -> bool:
         else:
             builder.insert(inner.clone(mapping))
     (element,) = op.body.terminator.operands
+    if reader is not None and read.parent is not op.parent:
+        reader.loc = fused(reader.loc, op.loc)
     replace(read, [mapping.get(element, element)])
     erase_unused([zero])
     return True

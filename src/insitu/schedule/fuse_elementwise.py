@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ..dialects import affine, arith, linalg, tensor
 from ..ir import I1, AffineMap, Builder, DenseAttr, Operation, TensorType, Value
 from ..ir.bodies import copy_body
+from ..provenance import fused
 from .lanes import ELEMENTS
 from .nest import ZERO, Nest, Refusal, axes, body_ops, has_simple_body, plain_axes
 from .shaped import replace
@@ -56,9 +57,9 @@ def fuse_elementwise(
     fusion = _Fusion(nest, is_worthwhile)
     if not fusion.sources:
         return op
-    fused = fusion.build()
-    replace(op, fused.results)
-    return fused
+    built = fusion.build()
+    replace(op, built.results)
+    return built
 
 
 def fuse_elementwise_ops(
@@ -152,6 +153,8 @@ class _Fusion:
 
     def build(self) -> Operation:
         nest, builder = self.consumer, Builder.before(self.consumer.op)
+        inlined = (source.op.loc for source in self.sources.values() if source.loops)
+        builder.loc = fused(nest.op.loc, *inlined)
         loaded = [
             (value, map)
             for value, maps in self.maps.items()
@@ -177,8 +180,8 @@ class _Fusion:
     def _destination(self, position: int) -> Value:
         """In a chain of updates in place, the fused op writes where the first of them did."""
         dest = self.consumer.op.operands[position]
-        fused = {source.op for source in self.sources.values() if source.loops}
-        while position in self.overwritten and dest.op is not None and dest.op in fused:
+        inlined = {source.op for source in self.sources.values() if source.loops}
+        while position in self.overwritten and dest.op is not None and dest.op in inlined:
             dest = dest.op.operands[-1]
         return dest
 

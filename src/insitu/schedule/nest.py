@@ -109,6 +109,11 @@ class Nest:
         fixed = (size for expr, size in zip(map.results, shape) if expr is ZERO)
         return self.visits_once(map, self.parallels) and all(size == 1 for size in fixed)
 
+    def overwrites(self, position: int) -> bool:
+        """Whether no element that an output holds beforehand can reach the result."""
+        is_skipped = any(not self.sizes[loop] for loop in self.reductions)
+        return not self.reads(position) and self.covers(position) and not is_skipped
+
     def shape_seen(self, position: int) -> list[int | None]:
         """An operand's shape, with what the other operands tell of its loops."""
         pairs = zip(self.maps[position].results, self.op.operands[position].type.shape)

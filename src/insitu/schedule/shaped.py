@@ -83,6 +83,12 @@ def marked(storage: Value, purpose: Purpose) -> Value:
     return storage
 
 
+def empty_like(builder: Builder, value: Value) -> Value:
+    unknown = (axis for axis, size in enumerate(value.type.shape) if size is None)
+    sizes = [index_value(builder, size_of(builder, value, axis)) for axis in unknown]
+    return builder.value("tensor.empty", sizes, value.type)
+
+
 def scratch(op: Operation, sizes: Sequence[Index], element: Type) -> Value:
     """Undefined storage of the kind that `op` works on, which lasts until just after it."""
     builder = Builder.before(op)
@@ -114,7 +120,7 @@ def erase_unused(values: Iterable[Value]) -> None:
 
 
 def _is_removable(op: Operation) -> bool:
-    if linalg.is_structured(op):
+    if linalg.is_structured(op) or op.name == "tensor.pad":
         return all(PURE in inner.definition.traits for inner in op.walk()[1:])
     if op.regions:
         return False

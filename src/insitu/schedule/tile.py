@@ -18,9 +18,10 @@ from ..dialects import affine, scf
 from ..dialects.common.slices import Index, constant_int, folded
 from ..ir import Builder, Operation, Value
 from ..ir.affine import dim
-from .domains import Domain, domain_of
-from .nest import Refusal
-from .shaped import replace
+from .domains import Domain, Structured, domain_of
+from .hull import shifted_inside
+from .nest import Nest, Refusal
+from .shaped import empty_like, replace
 from .window import Window
 
 
@@ -47,6 +48,29 @@ def tile(op: Operation, sizes: Mapping[int, Index], peel: Container[int] = ()) -
     tiles, results = build_tiles(domain, steps, peel)
     replace(op, results)
     return tiles
+
+
+def tile_overlapping(op: Operation, loop: int, size: Index) -> Tile:
+    """Tile a parallel loop so that all tiles have one shape: the last overlaps the one before it.
+
+    They go into a new tensor, so that no element is updated twice.
+    """
+    domain = Structured(Nest.given_to("tile", op).op)
+    if len(op.results) != 1 or loop not in (domain.result_axes(0) or ()):
+        raise Refusal("tile", op, f"loop {loop} does not run along an axis of its only result")
+    if reason := domain.obstacle({loop: 1}):
+        raise Refusal("tile", op, reason)
+    builder = Builder.before(op)
+    extent, blank = domain.size(builder, loop), empty_like(builder, op.result)
+    trips = affine.apply(builder, dim(0).ceildiv(dim(1)), [extent, size])
+    outer = scf.build_for(builder, 0, trips, 1, [blank])
+    inside, (trip, dest) = builder.inside(outer.body), outer.body.args
+    offset = affine.apply(inside, dim(0) * dim(1), [trip, size])
+    outputs = [dest] if domain.nest.overwrites(-1) else domain.nest.outputs
+    piece = domain.restrict(inside, {loop: shifted_inside(inside, offset, size, extent)}, outputs)
+    inside.op("scf.yield", piece.inserted(inside, [dest]))
+    replace(op, outer.results)
+    return Tile(piece.op, (outer,))
 
 
 def checked_sizes(domain: Domain, sizes: Mapping[int, Index]) -> dict[int, Index]:

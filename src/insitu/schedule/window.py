@@ -4,15 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..analysis.indices import Prover
 from ..dialects import affine, tensor
 from ..dialects.common.slices import Index, Slice, index_value
-from ..ir import AffineExpr, AffineMap, Builder, Operation, Value
+from ..ir import AffineExpr, AffineMap, Builder, Operation, Shape, Value
 from ..ir.affine import constant, dim
 from .nest import Nest, index_ops, linear, panel, with_operands
 from .shaped import box_of, take
 
-# The offset and size along each loop that is restricted.
-Window = Mapping[int, tuple[Index, Index]]
+Range = tuple[Index, Index]  # An offset and a size.
+Window = Mapping[int, Range]  # For some loops of an op, or axes of a tensor. The others are whole.
+
+
+def window_of(view: Operation) -> Window:
+    """Of a slice with unit strides that keeps its rank."""
+    source, (offsets, sizes, _) = view.operands[0], Slice.of(view)
+
+    def is_whole(axis: int, size: Index) -> bool:
+        if isinstance(size, int):
+            return size == source.type.shape[axis]
+        prover = Prover()
+        return prover.form(size) == prover.size(source, axis)
+
+    ranges = enumerate(zip(offsets, sizes))
+    return {axis: span for axis, span in ranges if span[0] != 0 or not is_whole(axis, span[1])}
+
+
+def take_window(builder: Builder, source: Value, window: Window) -> Value:
+    is_whole = all(span == (0, source.type.shape[axis]) for axis, span in window.items())
+    return source if is_whole else take(builder, source, box_of(builder, source, window))
+
+
+def shape_of(whole: Sequence[int | None], window: Window) -> Shape:
+    sizes = (window[axis][1] if axis in window else size for axis, size in enumerate(whole))
+    return tuple(None if isinstance(size, Value) else size for size in sizes)
 
 
 def obstacle(nest: Nest, alignments: Mapping[int, int]) -> str | None:
@@ -42,8 +67,7 @@ def restrict(
             operands.append(views[operand, map])
             boxes.append(None)
             continue
-        spans = [_span(builder, nest, window, expr) for expr in map.results]
-        cut = {axis: span for axis, span in enumerate(spans) if span}
+        cut = operand_window(builder, nest, window, map)
         box = box_of(builder, original, cut) if cut else None
         operands.append(take(builder, operand, box) if box else operand)
         boxes.append(box)
@@ -71,6 +95,12 @@ def compute_into(
     ]
 
 
+def operand_window(builder: Builder, nest: Nest, window: Window, map: AffineMap) -> Window:
+    """What a window of the loops reaches of the operand that has this map."""
+    spans = [_span(builder, nest, window, expr) for expr in map.results]
+    return {axis: span for axis, span in enumerate(spans) if span}
+
+
 def _is_clamped(size: Index) -> bool:
     """Whether this is the share of a thread that may have nothing to do."""
     clamp = size.defined_by("affine.max") if isinstance(size, Value) else None
@@ -80,9 +110,7 @@ def _is_clamped(size: Index) -> bool:
     )
 
 
-def _span(
-    builder: Builder, nest: Nest, window: Window, expr: AffineExpr
-) -> tuple[Index, Index] | None:
+def _span(builder: Builder, nest: Nest, window: Window, expr: AffineExpr) -> Range | None:
     """The offset and size of what `expr` reaches, or None for the whole axis."""
     if expr.kind == "dim":
         return window.get(expr.value)

@@ -13,12 +13,12 @@ from ...ir import Builder, Operation
 from ...ir.affine import constant, dim
 from ..domains import domain_of
 from ..forall import tile_forall
-from ..fuse_into import fuse_into, fuse_producers, is_used_in
-from ..fuse_producer import fuse_producer
+from ..fuse import fuse_producer
 from ..nest import Nest
 from ..split import split
 from ..tile import Tile, tile
 from ..tile_reduction import TiledReduction, tile_reduction, tile_reduction_forall
+from .fusion import fuse_into, fuse_upwards, is_used_in
 from .rules import Outcome, Results, Step, each, rule
 from .state import Silenceable, State
 
@@ -132,7 +132,7 @@ def _fuse(step: Step) -> Outcome:
     sizes = _by_loop(step, indices, order)
     tiled = _forall(step, sizes, False) if props["use_forall"] else tile(step.target, sizes)[0]
     if tiled.loops:
-        fuse_producers(tiled.op, tiled.loops, bool(props["apply_cleanup"]))
+        fuse_upwards(tiled.op, tiled.loops, bool(props["apply_cleanup"]))
     if not props["use_forall"]:
         return _with_loops(step, tiled, sizes, "static_tile_sizes")
     if len(step.op.results) != 2:

@@ -1,23 +1,20 @@
-"""Fusing whole producers into tile loops, one slice at a time."""
+"""Fusing producers into loops that a script has made or names."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Container, Sequence
 from contextlib import suppress
 
-from ..analysis.effects import is_pure
-from ..dialects import affine, tensor
-from ..dialects.common.slices import Slice
-from ..ir import Builder, Operation, Value
-from ..ir.affine import dim
-from .domains import domain_of, has_domain
-from .fuse_producer import fuse_producer
-from .nest import Refusal
-from .shaped import erase_unused, keeps_rank, replace, unit_slice
+from ...analysis.effects import is_pure
+from ...dialects import tensor
+from ...dialects.common.slices import Slice
+from ...ir import LOOP, SHAPE_QUERY, Builder, Operation, Value
+from ..domains import domain_of, has_domain
+from ..fuse import fuse_producer, fuse_producers
+from ..nest import Refusal
+from ..shaped import erase_unused, keeps_rank, unit_slice
 
 _SLICE = "tensor.extract_slice"
-_CARRIED = {"scf.for": "initArgs", "scf.forall": "outputs"}
 
 
 def is_used_in(producer: Operation, container: Operation) -> bool:
@@ -43,7 +40,7 @@ def fuse_into(
         for user, position in list(result.uses):
             if (user, position) not in result.uses or not _is_within(user, container):
                 continue
-            if user.name in _CARRIED and (tiles := _fuse_initial(user, position, tilings)):
+            if tiles := _fuse_initial(user, position, tilings):
                 fused += tiles
             elif user is not container:
                 fused.append(_fuse_use(user, position))
@@ -53,39 +50,23 @@ def fuse_into(
     return fused
 
 
-def fuse_producers(op: Operation, loops: Sequence[Operation], through_slices: bool = False) -> None:
-    """Fuse what a tile reads into its `loops`, and so on upwards, as far as that goes."""
-    pending = deque([op])
-    while pending:
-        consumer = pending.popleft()
-        for position in range(len(consumer.operands)):
-            view = consumer.operands[position].defined_by(_SLICE)
-            if view is None or not _is_within(view, loops[0]):
-                continue
-            with suppress(Refusal):
-                if view.operands[0].op is None and loops[0].defines(view.operands[0]):
-                    for initial in loops[0].span(_CARRIED[loops[0].name]):
-                        if view in (_tile_views(loops[0], initial, loops) or ()):
-                            pending += _fuse_initial(loops[0], initial, loops)
-                else:
-                    pending.append(fuse_producer(merge_slices(view) if through_slices else view))
+def fuse_upwards(op: Operation, loops: Sequence[Operation], through_slices: bool) -> None:
+    """Fuse all that a tile reads into its `loops`, and all that their initial values need."""
+
+    def admits(producer: Operation) -> bool:
+        return has_domain(producer) or (through_slices and producer.name == _SLICE)
+
+    fuse_producers(op, admits, exact=True)
+    for position in _carried(loops[0]):
+        with suppress(Refusal):
+            while tiles := _fuse_initial(loops[0], position, loops):
+                for tile in tiles:
+                    fuse_producers(tile, admits, exact=True)
 
 
-def merge_slices(view: Operation) -> Operation:
-    """A slice of a slice, as one."""
-    while (outer := view.operands[0].defined_by(_SLICE)) and keeps_rank(outer):
-        builder, first, second = Builder.before(view), Slice.of(outer), Slice.of(view)
-        if {*first.strides, *second.strides} != {1}:
-            break
-        offsets = [
-            affine.apply(builder, dim(0) + dim(1), p) for p in zip(first.offsets, second.offsets)
-        ]
-        box = unit_slice(offsets, second.sizes)
-        merged = tensor.extract_slice(builder, outer.operands[0], box, view.result.type.shape)
-        replace(view, [merged])
-        assert merged.op is not None
-        view = merged.op
-    return view
+def _carried(loop: Operation) -> range:
+    """The positions of its initial values."""
+    return range(len(loop.operands) - len(loop.results), len(loop.operands))
 
 
 def _fuse_use(user: Operation, position: int) -> Operation:
@@ -136,11 +117,11 @@ def _tile_views(
     """The slices of a carried tensor, if each element is in them once, before it is written."""
     counters: list[Value] = []
     while loop in tilings:
-        carried = loop.span(_CARRIED[loop.name])
+        carried = _carried(loop)
         counters += loop.body.args[: -len(carried)]
         argument = loop.body.args[position - carried.stop]
-        uses = [(op, at) for op, at in argument.uses if op.name != "tensor.dim"]
-        if len(uses) == 1 and uses[0][0].name in _CARRIED:
+        uses = [(op, at) for op, at in argument.uses if not op.has(SHAPE_QUERY)]
+        if len(uses) == 1 and uses[0][0].has(LOOP):
             loop, position = uses[0]
             continue
         views = [op for op, _ in uses if op.name == _SLICE and keeps_rank(op)]

@@ -1,0 +1,317 @@
+"""Strip-mines an op and fuses a chain of its producers into the loop, so that the tensors between
+them never exist whole: rows through convolutions, or blocks of queries through attention.
+
+    %a = conv(%x)              for %i { %a' = conv(rows i-1 to i+9 of %x)
+    %b = conv(pad(%a))    =>            %b' = conv(pad(%a')); insert %b' at row i }
+
+Narrower strips take less memory, but read the weights more often and recompute more halo. For each
+loop and a few strip sizes, this estimates the memory and the time of every prefix of the chain.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..dialects import linalg
+from ..ir import Operation, Shape, Value, byte_size
+from ..schedule.fuse import Preview, fuse_producers, preview
+from ..schedule.nest import Nest
+from ..schedule.pack import constant_behind
+from ..schedule.tile import tile, tile_overlapping
+from ..targets import Target
+from .cost_model import estimate, memory_cycles, point_cycles, reread_cycles
+from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
+from .steps import Steps, kind, require, require_sizes, require_vectorizable
+from .traits import is_vectorizable
+
+_LONGEST_CHAIN = 160
+# The time that the fused loop may take, as a multiple of that of its ops one after another.
+_SLOWDOWN_FOR_SPEED = 1.03
+_SLOWDOWN_FOR_MEMORY = 1.4
+_MOST_WORK = 1.6  # The same, but without credit for the memory traffic that fusion saves.
+_SPEEDUP_THAT_COUNTS = 1.015
+_MOST_MEMORY = 0.85  # As a share of the peak without fusion.
+
+
+@kind("strips")
+class Strips(NamedTuple):
+    """Runs an op, and the producers before it up to a `count` in all, in strips of `size` along
+    one `loop`: a parallel one, or the outermost reduction, whose order is then kept. Gives the ops
+    in the strip."""
+
+    loop: int
+    size: int
+    count: int  # type: ignore[assignment]  # Its name in scripts hides the method of tuples.
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        root, (loop, size, count) = nests[0], self
+        require_vectorizable(root)
+        require(_can_end_a_chain(root), root, "it does not write all of a single result")
+        require_sizes(root, "loop", {loop: size}, [*root.parallels, *root.reductions[:1]])
+        extent = root.sizes[loop]
+        require(extent is None or size < extent, root, f"'size' has to be below {extent}")
+        chain = {link.op for link in preview(root, loop, size, _may_join, max(count, 1))}
+        if loop in root.reductions:  # No element may count twice, so the last strip is shorter.
+            strips = tile(root.op, {loop: size}, peel=[loop])
+        else:
+            strips = [tile_overlapping(root.op, loop, size)]
+        made: list[Operation] = []
+        for op, _ in strips:
+            made += [*reversed(fuse_producers(op, chain.__contains__).values()), op]
+        return list(filter(linalg.is_structured, made))
+
+
+def _can_end_a_chain(nest: Nest) -> bool:
+    return len(nest.op.results) == 1 and nest.covers(-1)
+
+
+def _may_join(link: Preview) -> bool:
+    """What others need whole is recomputed only if it is neither a kernel nor a kernel's epilogue.
+
+    A concatenation ends a chain, since its parts are computed in place only while it is whole.
+    """
+    if not link.is_also_needed_whole:
+        return link.op.name != "tensor.concat"
+    fused = [v.op for v in link.op.operands if v.op and not takes_room(v) and len(v.uses) == 1]
+    return link.op.name != "tensor.concat" and not any(map(is_kernel, [link.op, *fused]))
+
+
+def _static_chain(root: Nest, loop: int, size: int) -> list[Preview]:
+    def admits(link: Preview) -> bool:
+        return _is_static(link.op) and _may_join(link)
+
+    return preview(root, loop, size, admits, _LONGEST_CHAIN)
+
+
+def _is_static(op: Operation) -> bool:
+    return all(all(value.type.shape) for value in (*op.operands, op.result))
+
+
+class _Choice(NamedTuple):
+    """Choices compare by their fields, so the least takes the least memory."""
+
+    peak: int  # In the loop, or at the producers that stay outside of it.
+    peak_in_loop: int
+    slowdown: float
+    plan: Strips
+    unfused_peak: int
+
+
+def fuse_in_strips(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Operation]:
+    """The ops in the new loop; none if that does not pay. Smaller temporaries do not matter."""
+    users = root.op.results[0].users()
+    has_epilogue = len(users) == 1 and is_fused_into(root.op, users[0])
+    loops = [] if has_epilogue else root.parallels
+    choices = _choices(root, loops + root.reductions[:1] * steps.saves_memory, steps, least_bytes)
+    if not choices:
+        return []
+    best = _choose(choices, steps)
+    if steps.saves_memory and (reduction := _shrinking_reduction(root, best.plan, least_bytes)):
+        rivals = _choices(reduction, reduction.reductions[:1], steps, least_bytes)
+        if rivals and min(rivals) < best:
+            return []  # Strips along that reduction do better, and its turn comes later.
+    return steps.run(best.plan, root)
+
+
+def _shrinking_reduction(root: Nest, plan: Strips, least_bytes: int) -> Nest | None:
+    """The earliest reduction in the chain, such as a mean, after which all tensors are small."""
+    ops = [link.op for link in _static_chain(root, plan.loop, plan.size)[1 : plan.count]]
+    small = itertools.takewhile(lambda op: size_in_bytes(op.result) < least_bytes, ops)
+    nests = [Nest(op) for op in small if linalg.is_structured(op)]
+    return next((nest for nest in reversed(nests) if nest.reductions), None)
+
+
+def _choices(root: Nest, loops: list[int], steps: Steps, least_bytes: int) -> list[_Choice]:
+    """For each loop, ever narrower strips, until their own memory no longer matters."""
+    if not (loops and _can_end_a_chain(root) and _is_static(root.op) and is_vectorizable(root)):
+        return []
+    if not any(size_in_bytes(value) >= least_bytes for value in _temporaries_behind(root.op)):
+        return []
+    choices = []
+    for loop in loops:
+        for size in _strip_sizes(root.sizes[loop] or 1):
+            choice, strip_bytes = _best_prefix(root, loop, size, steps, least_bytes)
+            choices += [choice] if choice else []
+            enough = least_bytes // 4
+            if choice and steps.saves_memory:
+                enough = max(choice.peak_in_loop // 6, least_bytes // 2)
+            if strip_bytes <= enough:
+                break
+    return choices
+
+
+def _choose(choices: list[_Choice], steps: Steps) -> _Choice:
+    """The least memory, unless wider strips are quicker, fit the cache, and still save much."""
+    least = min(choices)
+    room = min(least.peak + steps.target.l2_bytes // 2, least.unfused_peak * 2 // 3)
+    quicker = [
+        choice
+        for choice in choices
+        if choice.plan._replace(size=least.plan.size) == least.plan
+        and choice.peak <= room
+        and choice.slowdown * _SPEEDUP_THAT_COUNTS < least.slowdown
+    ]
+    return min(quicker, key=lambda c: c.slowdown) if quicker and not steps.saves_memory else least
+
+
+def _temporaries_behind(op: Operation) -> Iterator[Value]:
+    """A quick look upwards, so that most ops are passed over at once."""
+    found = dict.fromkeys([op])
+    pending = [op]
+    for consumer in pending:
+        for operand in consumer.operands:
+            if (producer := operand.op) and producer.parent is op.parent and producer not in found:
+                found[producer] = None
+                pending += [producer] if len(pending) < _LONGEST_CHAIN else []
+                yield from [operand] if takes_room(operand) else []
+
+
+def _strip_sizes(extent: int) -> Iterator[int]:
+    """About halving. Divisors come first, as with them the last strip overlaps no other."""
+    most = -(-extent // 2)
+    while extent > 1:
+        divisors = (size for size in range(most, most * 3 // 4, -1) if extent % size == 0)
+        yield (size := next(divisors, most))
+        if size == 1:
+            return
+        most = -(-size // 2)
+
+
+def _best_prefix(
+    root: Nest, loop: int, size: int, steps: Steps, least_bytes: int
+) -> tuple[_Choice | None, int]:
+    """How much of the chain to fuse, and the bytes that its tiles then take. If no prefix saves
+    enough but narrower strips might, there are bytes without a choice."""
+    chain = _static_chain(root, loop, size)
+    if not any(is_kernel(link.op) for link in chain):
+        return None, 0
+    whole_live, tiles_live = _live_bytes(chain, _bytes_if_temporary), _live_tile_bytes(chain)
+    # For each prefix, the peak at the producers that it leaves outside.
+    left_out = [*reversed([*itertools.accumulate(reversed(whole_live), max)]), 0]
+    slowdowns = _slowdowns(chain, -(-(root.sizes[loop] or 1) // size), steps)
+    best, best_tiles, peak, tiles, least_held = None, 0, 0, 0, math.inf
+    for count, (held, slowdown) in enumerate(zip(_held_bytes(chain), slowdowns), 1):
+        peak, tiles = max(peak, whole_live[count - 1]), max(tiles, tiles_live[count - 1])
+        if slowdown is None or peak < least_bytes:
+            continue
+        budget = _MOST_MEMORY * peak
+        if held < least_held and held <= budget < held + tiles:
+            # `tiles_live` counts tiles of what this prefix holds whole. Count again without them.
+            least_held, tiles = held, max(_live_tile_bytes(chain[:count]))
+        if (used := held + tiles) <= budget:
+            plan = Strips(loop, size, count)
+            choice = _Choice(max(used, left_out[count]), used, slowdown, plan, peak)
+            if best is None or choice < best:
+                best, best_tiles = choice, tiles
+        elif best is None and held + tiles // 2 <= budget:
+            best_tiles = tiles
+    return best, best_tiles
+
+
+def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[float | None]:
+    """For each prefix, its time when fused over its time as it is. None rules the prefix out."""
+    target, has_kernel = steps.target, False
+    allowed = _SLOWDOWN_FOR_MEMORY if steps.saves_memory else _SLOWDOWN_FOR_SPEED
+    unfused = fused = traffic = 0.0
+    parted: set[Operation] = set()  # Kernels outside of the prefix whose epilogues are in it.
+    for link in chain:
+        op, stored = link.op, _bytes_if_temporary(link.op.result)
+        has_kernel |= is_kernel(op)
+        parted = (parted | set(_kernels_ended_by(op))) - {op}
+        if linalg.is_structured(op):
+            whole_cycles, tile_cycles = _cycles(link, target)
+            unfused += 0 if link.is_also_needed_whole else whole_cycles
+            fused += trips * tile_cycles
+        elif op.name == "tensor.pad" and not (_is_computed(op.operands[0]) or steps.saves_memory):
+            # Strips copy what the whole kernel would have read in place.
+            fused += trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
+        is_gone = link is not chain[0] and not link.is_also_needed_whole
+        if is_gone and stored >= target.l2_bytes // 2:
+            traffic += memory_cycles(2 * stored, target)  # It is written, and read back.
+        is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
+        is_allowed = has_kernel and is_quick and (steps.saves_memory or not parted)
+        yield fused / (unfused + traffic) if is_allowed else None
+
+
+def _cycles(link: Preview, target: Target) -> tuple[float, float]:
+    """Of a structured op as it is, and of one tile of it."""
+    op, nest, moving = link.op, Nest(link.op), link.moving_reads
+    inputs = list(enumerate(nest.inputs))
+    point = point_cycles(op, target, accumulates=(kernel := is_kernel(op)))
+    rereading = reread_cycles(sum(size_in_bytes(v) for i, v in inputs if i not in moving), target)
+    # A slice of a constant can no longer be packed at compile time.
+    sliced = [_tile_bytes(v, moving[i]) for i, v in inputs if i in moving and constant_behind(v)]
+    packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
+    # A register tile is about two vectors wide, and a shorter row leaves some of its lanes idle.
+    width = 2 * target.vector_bits // 8 // _tile_bytes(op.result, ())
+    row = estimate(link.shape[-1]) if link.shape[-1:] != op.result.type.shape[-1:] else width
+    waste = -(-row // width) * width / row
+    return (
+        math.prod(map(estimate, nest.sizes)) * point + rereading,
+        math.prod(map(estimate, link.loop_sizes)) * point * waste + rereading + packing,
+    )
+
+
+def _kernels_ended_by(op: Operation) -> list[Operation]:
+    """The kernel whose epilogue the op is, if there is one."""
+    sole = [value.op for value in op.operands if value.op and len(value.uses) == 1]
+    return [kernel for kernel in sole if is_fused_into(kernel, op) and is_kernel(kernel)][-1:]
+
+
+def _inputs(op: Operation) -> list[Value]:
+    found = (storage_of(operand) for operand in op.operands if size_in_bytes(operand))
+    return [value for value in found if value.block is op.parent]
+
+
+def _live_tile_bytes(chain: Sequence[Preview]) -> list[int]:
+    shapes = {link.op.result: link.shape for link in chain[1:] if takes_room(link.op.result)}
+    return _live_bytes(chain, lambda v: _tile_bytes(v, shapes[v]) if v in shapes else 0)
+
+
+def _live_bytes(chain: Sequence[Preview], measure: Callable[[Value], int]) -> list[int]:
+    """At each op, of the tensors that the chain reads or makes. It goes backwards in time."""
+    needed: dict[Value, int] = {}
+    total, live = 0, []
+    for op in (link.op for link in chain):
+        dying = {value: measure(value) for value in _inputs(op) if value not in needed}
+        total += sum(dying.values()) - needed.pop(op.result, 0)
+        needed |= dying
+        made = measure(op.result)
+        is_in_place = (
+            made in dying.values() and linalg.is_structured(op) and not Nest(op).reductions
+        )
+        if len(op.result.uses) == 1 and is_fused_into(op, user := op.result.users()[0]):
+            made = measure(user.result)
+        live.append(total + made * (not is_in_place))
+    return live
+
+
+def _held_bytes(chain: Sequence[Preview]) -> Iterator[int]:
+    """For each prefix, of the whole tensors that its loop would read or write."""
+    needed: dict[Value, int] = {}
+    total = _bytes_if_temporary(chain[0].op.result)
+    for op in (link.op for link in chain):
+        new = {value: _bytes_if_sliced(value) for value in _inputs(op) if value not in needed}
+        total += sum(new.values()) - needed.pop(op.result, 0)
+        needed |= new
+        yield total
+
+
+def _bytes_if_temporary(value: Value) -> int:
+    return size_in_bytes(value) if takes_room(value) else 0
+
+
+def _bytes_if_sliced(value: Value) -> int:
+    """A result that the loop slices has to be stored, even if its user could have absorbed it."""
+    return size_in_bytes(value) if _is_computed(value) else _bytes_if_temporary(value)
+
+
+def _is_computed(value: Value) -> bool:
+    return value.op is not None and linalg.is_structured(value.op)
+
+
+def _tile_bytes(value: Value, shape: Shape) -> int:
+    return math.prod(map(estimate, shape)) * byte_size(value.type.element)
