@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ..analysis.effects import is_pure
-from ..analysis.indices import upper_bound
+from ..analysis.indices import VSCALE, Prover, upper_bound
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, split
 from ..dialects.vector.lengths import FALLIBLE
@@ -47,7 +47,9 @@ def pad(
             raise Refusal("pad", op, f"it has no loop {loop} to round up to {multiple}")
         if any(not linear(e) and loop in e.dims() for map in nest.maps for e in map.results):
             raise Refusal("pad", op, f"loop {loop} is part of an index that is not linear")
-        bound = upper_bound(size := nest.size(builder, loop))
+        size = nest.size(builder, loop)
+        # The only constant bound on a scalable tile is far too large, such as the whole extent.
+        bound = None if VSCALE in Prover().form(size).symbols else upper_bound(size)
         if bound is None and multiple == 1:
             erase_unused([size] if isinstance(size, Value) else [])
             raise Refusal("pad", op, f"loop {loop} has no known bound")
