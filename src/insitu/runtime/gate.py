@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import targets
+from ..backend.codegen.emitter import NULL, Emitter
 from ..backend.codegen.output import STACK_WORD
+from ..backend.codegen.values import Reg, Term
 from ..backend.objects.optimize import load, object_of_text
 from .jit import Executable
 from .libraries import function_address
@@ -29,187 +31,108 @@ _DENSE_AND_ALIGNED = 0x0001 | 0x0100
 _WRITEABLE = 0x0400
 _FASTCALL = 0x0080
 _SYMBOL = "insitu.gate"
-_PYTHON_FUNCTIONS = (
-    "PyBytes_AsString",
-    "PyEval_SaveThread",
-    "PyEval_RestoreThread",
-    "PyLong_AsLongLong",
-    "PyLong_FromLongLong",
-)
+_PYTHON_FUNCTIONS = {  # With their results and parameters.
+    "PyBytes_AsString": ("ptr", "ptr"),
+    "PyEval_SaveThread": ("ptr", ""),
+    "PyEval_RestoreThread": ("void", "ptr"),
+    "PyLong_AsLongLong": ("i64", "ptr"),
+    "PyLong_FromLongLong": ("ptr", "i64"),
+}
+# The types and the byte offsets of the fields that are read of an array, and then of its dtype.
+_TYPE, _DATA, _RANK = ("ptr", _HEAD - 8), ("i64", _HEAD), ("i32", _HEAD + 8)
+_SHAPE, _DTYPE, _FLAGS = ("ptr", _HEAD + 16), ("ptr", _HEAD + 40), ("i32", _HEAD + 48)
+_SCALAR_TYPE, _BYTE_ORDER = ("ptr", _HEAD), ("i8", _HEAD + 10)
+# The words that `gate` packs: a header, and then a row for each slot.
+_NDARRAY, _ENTRY, _RELEASE, _COUNT, _WORDS, _TEMPLATE, _ARENA_WORD, _FLOORS = range(8)
+_WANTED_DTYPE, _WANTED_FLAGS, _WANTED_RANK, _WANTED_SHAPE, _BYTES, _WRITES, _WORD, _DONOR = range(8)
+_ROW_BYTES = 64
+
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
-# `%table` and `%slot` are as `gate` packs them. The first object is the arena. If the entry checks
-# the stack, the last is the floor of this thread's.
-_TEXT = f"""
-%table = type {{ptr, ptr, ptr, i64, i64, ptr, i64, i64, [0 x %slot]}}
-%slot = type {{ptr, i64, i64, ptr, i64, i64, i64, i64}}
-%array = type {{[{_HEAD - 8} x i8], ptr, i64, i32, ptr, ptr, ptr, ptr, i32}}
-%dtype = type {{[{_HEAD} x i8], ptr, i8, i8, i8}}
 
-declare ptr @PyBytes_AsString(ptr)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-declare i64 @PyLong_AsLongLong(ptr)
-declare ptr @PyLong_FromLongLong(i64)
-declare i32 @memcmp(ptr, ptr, i64)
-declare ptr @memcpy(ptr, ptr, i64)
+class _Writer(Emitter):
+    """Writes `gate(table, objects, count)`. The objects are the arena, an array for each slot,
+    and the floor of this thread's stack if the entry checks that."""
 
-define internal %array @array(ptr %objects, i64 %index) alwaysinline {{
-  %address = getelementptr ptr, ptr %objects, i64 %index
-  %object = load ptr, ptr %address
-  %fields = load %array, ptr %object
-  ret %array %fields
-}}
+    def text(self) -> str:
+        packed, self.objects, given = self.fresh("ptr"), self.fresh("ptr"), self.fresh("i64")
+        table = self.table = self.call("ptr", 0, "PyBytes_AsString", packed)
+        self.answer = self.join([("i64", 0)])
+        count, words, floors = (self.load_word(table, word) for word in (_COUNT, _WORDS, _FLOORS))
+        frame = self.emit("ptr", 0, f"alloca i64, {words}, align 16")
+        template, size = self.load_word(table, _TEMPLATE, "ptr"), self.multiply(words, 8)
+        self.do(f"call void @llvm.memcpy({frame}, {template}, {size}, i1 false)")
+        self.require(self.test("eq", given, self.add(self.add(count, floors), 1)))
+        with self.counting(count) as position:
+            self.take_array(position, frame)
+        with self.only_if(self.compare("ne", floors, 0)):
+            floor = self.call("i64", 0, "PyLong_AsLongLong", self.object(count))
+            self.store_words(frame, [floor], STACK_WORD)
+        arena = self.field(self.object(-1), _DATA)
+        self.store_words(self.word_address(frame, self.load_word(table, _ARENA_WORD)), [arena])
+        self.jump(self.answer, [self.run(frame)])
+        self.do(f"ret {self.call('ptr', 0, 'PyLong_FromLongLong', *self.enter(self.answer))}")
+        return self.definition(f"ptr @{_SYMBOL}({packed}, {self.objects}, {given}) nounwind")
 
-define internal i1 @fits(ptr %object, ptr %ndarray, %slot %slot) alwaysinline {{
-  %type.at = getelementptr %array, ptr %object, i32 0, i32 1
-  %type = load ptr, ptr %type.at
-  %is.array = icmp eq ptr %type, %ndarray
-  br i1 %is.array, label %fields, label %no
-fields:
-  %array = load %array, ptr %object
-  %dtype.at = extractvalue %array %array, 7
-  %dtype = load %dtype, ptr %dtype.at
-  %model.at = extractvalue %slot %slot, 0
-  %model = load %dtype, ptr %model.at
-  %scalar = extractvalue %dtype %dtype, 1
-  %wanted.scalar = extractvalue %dtype %model, 1
-  %order = extractvalue %dtype %dtype, 4
-  %wanted.order = extractvalue %dtype %model, 4
-  %flags.32 = extractvalue %array %array, 8
-  %flags = zext i32 %flags.32 to i64
-  %wanted.flags = extractvalue %slot %slot, 1
-  %shared.flags = and i64 %flags, %wanted.flags
-  %rank.32 = extractvalue %array %array, 3
-  %rank = zext i32 %rank.32 to i64
-  %wanted.rank = extractvalue %slot %slot, 2
-  %a = icmp eq ptr %scalar, %wanted.scalar
-  %b = icmp eq i8 %order, %wanted.order
-  %c = icmp eq i64 %shared.flags, %wanted.flags
-  %d = icmp eq i64 %rank, %wanted.rank
-  %ab = and i1 %a, %b
-  %cd = and i1 %c, %d
-  %all = and i1 %ab, %cd
-  br i1 %all, label %shape, label %no
-shape:
-  %sizes = extractvalue %array %array, 4
-  %wanted.sizes = extractvalue %slot %slot, 3
-  %length = mul i64 %rank, 8
-  %difference = call i32 @memcmp(ptr %sizes, ptr %wanted.sizes, i64 %length)
-  %same = icmp eq i32 %difference, 0
-  ret i1 %same
-no:
-  ret i1 false
-}}
+    def require(self, condition: Reg) -> None:
+        self.go_on_if(condition, self.answer, [self.as_reg(DECLINED)])
 
-define ptr @{_SYMBOL}(ptr %bytes, ptr %objects, i64 %given) nounwind uwtable {{
-start:
-  %at = call ptr @PyBytes_AsString(ptr %bytes)
-  %table = load %table, ptr %at
-  %slots = getelementptr %table, ptr %at, i32 0, i32 8
-  %ndarray = extractvalue %table %table, 0
-  %count = extractvalue %table %table, 3
-  %words = extractvalue %table %table, 4
-  %template = extractvalue %table %table, 5
-  %frame = alloca i64, i64 %words, align 16
-  %frame.bytes = mul i64 %words, 8
-  call ptr @memcpy(ptr %frame, ptr %template, i64 %frame.bytes)
-  %arrays = getelementptr ptr, ptr %objects, i64 1
-  %floors = extractvalue %table %table, 7
-  %others = add i64 %floors, 1
-  %expected = add i64 %count, %others
-  %is.complete = icmp eq i64 %given, %expected
-  br i1 %is.complete, label %each, label %decline
-each:
-  %i = phi i64 [0, %start], [%i.next, %twin], [%i.next, %earlier]
-  %i.next = add i64 %i, 1
-  %is.done = icmp eq i64 %i, %count
-  br i1 %is.done, label %checked, label %look
-look:
-  %slot.at = getelementptr %slot, ptr %slots, i64 %i
-  %slot = load %slot, ptr %slot.at
-  %object.at = getelementptr ptr, ptr %arrays, i64 %i
-  %object = load ptr, ptr %object.at
-  %donor = extractvalue %slot %slot, 7
-  %is.donated = icmp sge i64 %donor, 0
-  br i1 %is.donated, label %twin, label %check
-twin:
-  %donor.at = getelementptr ptr, ptr %arrays, i64 %donor
-  %donor.object = load ptr, ptr %donor.at
-  %is.donor = icmp eq ptr %object, %donor.object
-  br i1 %is.donor, label %each, label %decline
-check:
-  %fits = call i1 @fits(ptr %object, ptr %ndarray, %slot %slot)
-  br i1 %fits, label %pass, label %decline
-pass:
-  %array = load %array, ptr %object
-  %low = extractvalue %array %array, 2
-  %size = extractvalue %slot %slot, 4
-  %high = add i64 %low, %size
-  %writes = extractvalue %slot %slot, 5
-  %word = extractvalue %slot %slot, 6
-  %word.at = getelementptr i64, ptr %frame, i64 %word
-  store i64 %low, ptr %word.at
-  br label %earlier
-earlier:
-  %j = phi i64 [0, %pass], [%j.next, %compare]
-  %j.next = add i64 %j, 1
-  %is.last = icmp eq i64 %j, %i
-  br i1 %is.last, label %each, label %compare
-compare:
-  %other.at = getelementptr %slot, ptr %slots, i64 %j
-  %other = load %slot, ptr %other.at
-  %other.array = call %array @array(ptr %arrays, i64 %j)
-  %other.low = extractvalue %array %other.array, 2
-  %other.size = extractvalue %slot %other, 4
-  %other.high = add i64 %other.low, %other.size
-  %other.writes = extractvalue %slot %other, 5
-  %either = or i64 %writes, %other.writes
-  %matters = icmp ne i64 %either, 0
-  %below = icmp ult i64 %low, %other.high
-  %above = icmp ult i64 %other.low, %high
-  %overlaps = and i1 %below, %above
-  %clashes = and i1 %matters, %overlaps
-  br i1 %clashes, label %decline, label %earlier
-checked:
-  %has.floor = icmp ne i64 %floors, 0
-  br i1 %has.floor, label %stack, label %run
-stack:
-  %floor.at = getelementptr ptr, ptr %arrays, i64 %count
-  %floor.object = load ptr, ptr %floor.at
-  %floor = call i64 @PyLong_AsLongLong(ptr %floor.object)
-  %stack.at = getelementptr i64, ptr %frame, i64 {STACK_WORD}
-  store i64 %floor, ptr %stack.at
-  br label %run
-run:
-  %arena = call %array @array(ptr %objects, i64 0)
-  %arena.data = extractvalue %array %arena, 2
-  %arena.word = extractvalue %table %table, 6
-  %arena.at = getelementptr i64, ptr %frame, i64 %arena.word
-  store i64 %arena.data, ptr %arena.at
-  %entry = extractvalue %table %table, 1
-  %release = extractvalue %table %table, 2
-  %thread = call ptr @PyEval_SaveThread()
-  %status.32 = call i32 %entry(ptr %frame)
-  %status = sext i32 %status.32 to i64
-  %uses.heap = icmp ne ptr %release, null
-  br i1 %uses.heap, label %free, label %resume
-free:
-  call void %release(ptr %frame)
-  br label %resume
-resume:
-  call void @PyEval_RestoreThread(ptr %thread)
-  br label %answer
-decline:
-  br label %answer
-answer:
-  %number = phi i64 [%status, %resume], [{DECLINED}, %decline]
-  %result = call ptr @PyLong_FromLongLong(i64 %number)
-  ret ptr %result
-}}
-"""
+    def field(self, pointer: Reg, field: tuple[str, int]) -> Reg:
+        return self.load_word(self.advance(pointer, field[1], 1), 0, field[0])
+
+    def object(self, position: Term) -> Reg:
+        return self.load_word(self.word_address(self.objects, position), 1, "ptr")
+
+    def slot(self, position: Term, word: int, element: str = "i64") -> Reg:
+        row = self.advance(self.table, self.add(position, 1), _ROW_BYTES)
+        return self.load_word(row, word, element)
+
+    def take_array(self, position: Term, frame: Reg) -> None:
+        array, donor = self.object(position), self.slot(position, _DONOR)
+        with self.only_if(self.compare("sge", donor, 0)):
+            self.require(self.compare("eq", array, self.object(donor)))
+        with self.only_if(self.compare("slt", donor, 0)):
+            self.check_type(array, position)
+            low, high = self.span(position)
+            self.store_words(self.word_address(frame, self.slot(position, _WORD)), [low])
+            with self.counting(position) as earlier:
+                other_low, other_high = self.span(earlier)
+                writes = self.binary("or", *(self.slot(i, _WRITES) for i in (position, earlier)))
+                below = self.compare("ult", low, other_high)
+                overlaps = self.both(below, self.compare("ult", other_low, high))
+                clashes = self.both(self.compare("ne", writes, 0), overlaps)
+                self.require(self.binary("xor", clashes, 1))
+
+    def span(self, position: Term) -> tuple[Reg, Reg]:
+        low = self.field(self.object(position), _DATA)
+        return low, self.binary("add", low, self.slot(position, _BYTES))
+
+    def check_type(self, array: Reg, position: Term) -> None:
+        ndarray = self.load_word(self.table, _NDARRAY, "ptr")
+        self.require(self.compare("eq", self.field(array, _TYPE), ndarray))
+        dtypes = self.field(array, _DTYPE), self.slot(position, _WANTED_DTYPE, "ptr")
+        for field in (_SCALAR_TYPE, _BYTE_ORDER):
+            self.require(self.compare("eq", *(self.field(dtype, field) for dtype in dtypes)))
+        flags, rank = (self.cast("zext", self.field(array, f), "i64") for f in (_FLAGS, _RANK))
+        wanted = self.slot(position, _WANTED_FLAGS)
+        self.require(self.compare("eq", self.binary("and", flags, wanted), wanted))
+        self.require(self.compare("eq", rank, self.slot(position, _WANTED_RANK)))
+        shapes = self.field(array, _SHAPE), self.slot(position, _WANTED_SHAPE, "ptr")
+        with self.counting(rank) as axis:
+            have, want = (self.load_word(self.word_address(shape, axis)) for shape in shapes)
+            self.require(self.compare("eq", have, want))
+
+    def run(self, frame: Reg) -> Reg:
+        """Without the interpreter's lock."""
+        entry, release = (self.load_word(self.table, word, "ptr") for word in (_ENTRY, _RELEASE))
+        thread = self.call("ptr", 0, "PyEval_SaveThread")
+        status = self.emit("i32", 0, f"call i32 {entry.name}({frame})")
+        with self.only_if(self.compare("ne", release, NULL)):
+            self.do(f"call void {release.name}({frame})")
+        self.do(f"call void @PyEval_RestoreThread({thread})")
+        return self.cast("sext", status, "i64")
 
 
 class Slot(NamedTuple):
@@ -237,7 +160,9 @@ def _method() -> _Method:
     imports = {
         name: function_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS
     }
-    loaded, engine = load(host, [object_of_text(_TEXT, host, 1)], imports, [_SYMBOL])
+    parts = [f"declare {out} @{name}({taken})" for name, (out, taken) in _PYTHON_FUNCTIONS.items()]
+    text = "\n".join([*parts, _Writer(host).text()])
+    loaded, engine = load(host, [object_of_text(text, host, 1)], imports, [_SYMBOL])
     method = _Method(b"gate", loaded[_SYMBOL], _FASTCALL, None)
     # Functions made from it may be called, or collected, while the interpreter shuts down.
     loaded.detach()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ... import limits
 from ...errors import CompileError, Location
 from ...targets import Target
+from .output import COMMON_ATTRIBUTES
 from .values import Reg, Term, as_term, constant, spell_type
 
 Kind = tuple[str, int]  # An element and its lanes.
@@ -90,6 +91,10 @@ class Emitter:
                 part = f"{block.label}.{number}"
                 lines += [f"  br label %{part}", f"{part}:", *body[start : start + longest]]
         return lines
+
+    def definition(self, head: str) -> str:
+        """The finished function. `head` has its linkage, type, name and attributes."""
+        return "\n".join([f"define {head} {COMMON_ATTRIBUTES} {{", *self.lines(), "}"])
 
     def native_lanes(self, reg: Reg) -> int:
         return max(self.vector_bits // max(reg.bits, 8), 1)
@@ -297,6 +302,19 @@ class Emitter:
         self.enter(second)
         self.jump(end, no())
         return self.enter(end)
+
+    def go_on_if(self, condition: Reg, otherwise: Join, regs: Sequence[Reg] = ()) -> None:
+        onward = self.join()
+        self.branch(condition, onward, otherwise, (), regs)
+        self.enter(onward)
+
+    @contextmanager
+    def only_if(self, condition: Reg) -> Iterator[None]:
+        after = self.join()
+        self.go_on_if(condition, after)
+        yield
+        self.jump(after)
+        self.enter(after)
 
     @contextmanager
     def counting(self, count: Term) -> Iterator[Term]:

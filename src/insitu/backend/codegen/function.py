@@ -280,10 +280,7 @@ class Function(Emitter):
 
     def leave_unless(self, condition: Reg, status: Reg) -> None:
         self._failed = self._failed or self.join([("i32", 0)])
-        onward = self.join()
-        likely = self.intrinsic("expect", condition, "i1 true")
-        self.branch(likely, onward, self._failed, (), [status])
-        self.enter(onward)
+        self.go_on_if(self.intrinsic("expect", condition, "i1 true"), self._failed, [status])
 
     def return_status(self, status: Reg = SUCCESS) -> None:
         """End a function that returns only a status."""

@@ -7,89 +7,73 @@ link that points to this one, what `malloc` returned, and a mark.
 
 from __future__ import annotations
 
-from .emitter import NULL
+import functools
+
+from ...targets import Target
+from .emitter import NULL, Emitter
 from .function import RUN, Function
-from .output import COMMON_ATTRIBUTES, HEAP_WORD, RELEASE_ALL
+from .output import HEAP_WORD, RELEASE_ALL
 from .values import Reg, Term
 
 ALLOCATE, RELEASE = "insitu.allocate", "insitu.release"
 _MARK = 0x75746973_6E692E68
 _HEADER_WORDS = 4
+_NEXT, _LINK, _RAW, _MARKED = range(-_HEADER_WORDS, 0)  # In words from the data.
 
 
-def _allocate_text(fn: Function) -> str:
-    word, header = fn.index_type, _HEADER_WORDS * fn.word_bytes
-    return f"""define internal ptr @{ALLOCATE}(ptr %run, {word} %size, {word} %alignment) \
-noinline nounwind {COMMON_ATTRIBUTES} {{
-  %slack = add {word} %alignment, {header}
-  %total = add {word} %size, %slack
-  %raw = call ptr @malloc({word} %total)
-  %failed = icmp eq ptr %raw, null
-  br i1 %failed, label %none, label %link
-none:
-  ret ptr null
-link:
-  %last = getelementptr i8, ptr %raw, {word} %slack
-  %mask = sub {word} 0, %alignment
-  %data = call ptr @llvm.ptrmask(ptr %last, {word} %mask)
-  %block = getelementptr i8, ptr %data, {word} -{header}
-  %head = getelementptr ptr, ptr %run, {word} {HEAP_WORD}
-  %next = load ptr, ptr %head
-  %a = insertvalue {{ptr, ptr, ptr, {word}}} poison, ptr %next, 0
-  %b = insertvalue {{ptr, ptr, ptr, {word}}} %a, ptr %head, 1
-  %c = insertvalue {{ptr, ptr, ptr, {word}}} %b, ptr %raw, 2
-  %d = insertvalue {{ptr, ptr, ptr, {word}}} %c, {fn.as_reg(_MARK)}, 3
-  store {{ptr, ptr, ptr, {word}}} %d, ptr %block
-  store ptr %block, ptr %head
-  %alone = icmp eq ptr %next, null
-  br i1 %alone, label %done, label %relink
-relink:
-  %back = getelementptr ptr, ptr %next, {word} 1
-  store ptr %block, ptr %back
-  br label %done
-done:
-  ret ptr %data
-}}"""
+@functools.cache
+def _allocate_text(target: Target) -> str:
+    """`ptr ALLOCATE(run, size, alignment)`, which gives null if there is no memory."""
+    fn = Emitter(target)
+    size, alignment = fn.fresh(fn.index_type), fn.fresh(fn.index_type)
+    slack, end = fn.binary("add", alignment, _HEADER_WORDS * fn.word_bytes), fn.join([("ptr", 0)])
+    raw = fn.call("ptr", 0, "malloc", fn.binary("add", size, slack))
+    fn.go_on_if(fn.compare("ne", raw, NULL), end, [NULL])
+    mask = fn.binary("sub", fn.as_reg(0), alignment)
+    data = fn.intrinsic("ptrmask", fn.advance(raw, slack, 1), mask)
+    head = fn.word_address(RUN, HEAP_WORD)
+    following = fn.load_word(head, 0, "ptr")
+    fn.store_words(data, [following, head, raw, _MARK], _NEXT)
+    fn.store_words(head, [data])
+    _link_back(fn, following, fn.word_address(data, _NEXT))
+    fn.jump(end, [data])
+    fn.do(f"ret {fn.enter(end)[0]}")
+    return fn.definition(f"internal ptr @{ALLOCATE}({RUN}, {size}, {alignment}) noinline nounwind")
 
 
-def _release_text(fn: Function) -> str:
-    word, header = fn.index_type, _HEADER_WORDS * fn.word_bytes
-    return f"""define internal i1 @{RELEASE}(ptr %data) noinline nounwind {COMMON_ATTRIBUTES} {{
-  %marked = getelementptr i8, ptr %data, {word} -{fn.word_bytes}
-  %mark = load volatile {word}, ptr %marked, align 1
-  %ours = icmp eq {word} %mark, {fn.as_reg(_MARK).name}
-  br i1 %ours, label %unlink, label %foreign
-foreign:
-  ret i1 false
-unlink:
-  store volatile {word} 0, ptr %marked
-  %block = getelementptr i8, ptr %data, {word} -{header}
-  %header = load {{ptr, ptr, ptr}}, ptr %block
-  %next = extractvalue {{ptr, ptr, ptr}} %header, 0
-  %link = extractvalue {{ptr, ptr, ptr}} %header, 1
-  %raw = extractvalue {{ptr, ptr, ptr}} %header, 2
-  store ptr %next, ptr %link
-  %alone = icmp eq ptr %next, null
-  br i1 %alone, label %done, label %relink
-relink:
-  %back = getelementptr ptr, ptr %next, {word} 1
-  store ptr %link, ptr %back
-  br label %done
-done:
-  call void @free(ptr %raw)
-  ret i1 true
-}}"""
+@functools.cache
+def _release_text(target: Target) -> str:
+    """`i1 RELEASE(data)`, which gives false for a block that is not a live one of ours."""
+    fn = Emitter(target)
+    data = fn.fresh("ptr")
+    marked = fn.advance(data, _MARKED, fn.word_bytes, inbounds=False)
+    mark = fn.emit(fn.index_type, 0, f"load volatile {fn.index_type}, {marked}, align 1")
+    with fn.only_if(is_ours := fn.compare("eq", mark, _MARK)):
+        fn.do(f"store volatile {fn.as_reg(0)}, {marked}")
+        following, link, raw = (fn.load_word(data, word, "ptr") for word in (_NEXT, _LINK, _RAW))
+        fn.store_words(link, [following])
+        _link_back(fn, following, link)
+        fn.do(f"call void @free({raw})")
+    fn.do(f"ret {is_ours}")
+    return fn.definition(f"internal i1 @{RELEASE}({data}) noinline nounwind")
+
+
+def _link_back(fn: Emitter, block: Reg, link: Reg) -> None:
+    with fn.only_if(fn.compare("ne", block, NULL)):
+        fn.store_words(block, [link], _LINK)
 
 
 def allocate(fn: Function, size: Term, alignment: int) -> Reg:
-    fn.require(ALLOCATE, f"declare ptr @malloc({fn.index_type}) nounwind", _allocate_text(fn))
+    fn.require(
+        ALLOCATE, f"declare ptr @malloc({fn.index_type}) nounwind", _allocate_text(fn.target)
+    )
     data = fn.call("ptr", 0, ALLOCATE, RUN, fn.as_reg(size), fn.as_reg(max(alignment, 64)))
     fn.check(fn.compare("ne", data, NULL), "out of memory")
     return data
 
 
 def _release(fn: Function, data: Reg) -> Reg:
-    fn.require(RELEASE, "declare void @free(ptr) nounwind", _release_text(fn))
+    fn.require(RELEASE, "declare void @free(ptr) nounwind", _release_text(fn.target))
     return fn.call("i1", 0, RELEASE, data)
 
 
@@ -104,7 +88,7 @@ def add_release_all(fn: Function) -> None:
     block = fn.load_word(RUN, HEAP_WORD, "ptr")
     fn.branch(fn.compare("ne", block, NULL), body, end)
     fn.enter(body)
-    fn.branch(_release(fn, fn.word_address(block, _HEADER_WORDS)), head, end)
+    fn.branch(_release(fn, block), head, end)
     fn.enter(end)
     fn.do("ret void")
     fn.export(RELEASE_ALL, f"void @{RELEASE_ALL}({RUN})")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ....targets import Target
 from ..emitter import Emitter
-from ..output import COMMON_ATTRIBUTES, STREAMING_INTERFACE
+from ..output import STREAMING_INTERFACE
 from ..values import Scalable
 from . import circular, double, single, wide
 from .terms import Term
@@ -57,5 +57,4 @@ def inline_function(name: str, element: str, lanes: int, target: Target) -> tupl
     symbol = f"insitu.{name}.{element}.{'nx' * is_scalable}{lanes:d}"
     mode = f" {STREAMING_INTERFACE}" if is_scalable and target.has("sme") else ""
     head = f"{result.type} @{symbol}({', '.join(map(str, arguments))}) alwaysinline nounwind{mode}"
-    lines = [f"define internal {head} {COMMON_ATTRIBUTES} {{", *fn.lines(), "}"]
-    return symbol, "\n".join(lines)
+    return symbol, fn.definition(f"internal {head}")
