@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from .. import ir
 from ..ir import (
@@ -45,6 +46,7 @@ from .common.elementwise import (
     same_lanes,
     verify_same_lanes,
 )
+from .common.slices import Index, index_value
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -101,6 +103,17 @@ def constant(builder: Builder, value: int | float | TypedAttr, type: Type | None
         elif isinstance(value, ir.IntegerAttr):
             value = ir.DenseAttr.from_values([value.value], type)
     return builder.value("arith.constant", (), value.type, value=value)
+
+
+def combine(builder: Builder, name: str, *operands: Index) -> Value:
+    """A binary op such as "addi", applied from left to right. A number is an index."""
+    first, *rest = (index_value(builder, operand) for operand in operands)
+    return reduce(lambda left, right: builder.value(f"arith.{name}", [left, right]), rest, first)
+
+
+def compare(builder: Builder, predicate: str, left: Index, right: Index) -> Value:
+    operands = [index_value(builder, left), index_value(builder, right)]
+    return builder.value("arith.cmpi", operands, predicate=predicate)
 
 
 def constant_attr(value: Value) -> TypedAttr | None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from ..dialects import func
 from ..ir import BaseTensorType, Operation
+from ..ir.rewrite import rewrite
 
 _DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor"))
 
@@ -22,9 +23,9 @@ def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> N
 
         lower_to_stablehlo(module)
     if "tm_tensor" in present:
-        from .tm_tensor import lower_tm_tensor
+        from . import tm_tensor
 
-        lower_tm_tensor(module)
+        rewrite(module, tm_tensor.RULES)
     if present:
         from .stablehlo import convert
 

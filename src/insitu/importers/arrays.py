@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, Self
 
 from .. import ir
 from ..dialects import arith, tensor
+from ..dialects.arith import compare
 from ..dialects.common.slices import Index, index_value, split
 from ..dialects.stablehlo.elementwise import kind_of
 from ..ir import Block, Builder, DenseAttr, Operation, Region, TensorType, Type, Value
+from ..simplify.folds.matching import is_size_of
 
 
 class Range(NamedTuple):
@@ -111,19 +113,15 @@ class Arrays(Builder):
             if isinstance(total, int) and isinstance(size, int):
                 total *= size
             else:
-                total = self.value("arith.muli", [index_value(self, n) for n in (total, size)])
+                total = arith.combine(self, "muli", total, size)
         return total
-
-    def equal(self, left: Index, right: Index) -> Value:
-        operands = [index_value(self, size) for size in (left, right)]
-        return self.value("arith.cmpi", operands, predicate="eq")
 
     def require(self, condition: Value, message: str) -> None:
         self.op("cf.assert", [condition], msg=f"{self.source.name} {message}")
 
     def require_equal(self, left: Index, right: Index, what: str) -> None:
         if not (isinstance(left, int) and isinstance(right, int)):
-            self.require(self.equal(left, right), f"has {what} that differ")
+            self.require(compare(self, "eq", left, right), f"has {what} that differ")
         elif left != right:
             raise self.source.error(f"has {what} that differ: {left} and {right}")
 
@@ -132,10 +130,8 @@ class Arrays(Builder):
         ones: list[Index] = [1] * rank
         pairs = list(zip([*ones[len(left) :], *left], [*ones[len(right) :], *right]))
         if any(isinstance(a, int) and isinstance(b, int) and 1 != a != b != 1 for a, b in pairs):
-            shapes = " and ".join(
-                str(list(split(s)[0])).replace("None", "?") for s in (left, right)
-            )
-            raise self.source.error(f"cannot broadcast the shapes {shapes} together")
+            shapes = (str(list(split(sizes)[0])).replace("None", "?") for sizes in (left, right))
+            raise self.source.error(f"cannot broadcast the shapes {' and '.join(shapes)} together")
         return [self._common_size(axis, *pair) for axis, pair in enumerate(pairs)]
 
     def _common_size(self, axis: int, left: Index, right: Index) -> Index:
@@ -147,8 +143,8 @@ class Arrays(Builder):
             left, right = right, left
         assert isinstance(right, Value)
         if isinstance(left, Value):
-            left = self.value("arith.select", [self.equal(left, 1), right, left])
-        fits = self.value("arith.ori", [self.equal(right, 1), self.equal(right, left)])
+            left = self.value("arith.select", [compare(self, "eq", left, 1), right, left])
+        fits = arith.combine(self, "ori", *(compare(self, "eq", right, n) for n in (1, left)))
         self.require(fits, f"cannot broadcast its operands along axis {axis}")
         return left
 
@@ -158,7 +154,7 @@ class Arrays(Builder):
         """The axes of `value` become those of `along`, by default the last ones."""
         rank = value.type.rank
         dimensions = tuple(range(len(sizes) - rank, len(sizes)) if along is None else along)
-        if rank == len(sizes) and all(_is_size(size, value, i) for i, size in enumerate(sizes)):
+        if rank == len(sizes) and all(is_size_of(size, value, i) for i, size in enumerate(sizes)):
             return value
         return self._resized("broadcast_in_dim", value, sizes, broadcast_dimensions=dimensions)
 
@@ -172,11 +168,3 @@ class Arrays(Builder):
         entries = [index_value(self, size) for size in sizes]
         listed = self.value("tensor.from_elements", entries, TensorType([len(sizes)], ir.INDEX))
         return self.value(f"stablehlo.dynamic_{name}", [value, listed], type, **props)
-
-
-def _is_size(size: Index, value: Value, axis: int) -> bool:
-    if isinstance(size, int):
-        return size == value.type.shape[axis]
-    dim = size.defined_by("tensor.dim")
-    position = dim and dim.operands[0] is value and arith.constant_attr(dim.operands[1])
-    return position is ir.IntegerAttr(axis, ir.INDEX)

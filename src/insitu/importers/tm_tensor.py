@@ -10,14 +10,9 @@ from ..dialects.common.slices import index_value
 from ..dialects.stablehlo.declaring import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
 from ..ir.bodies import copy_body
-from ..ir.rewrite import rewrite
 from .stablehlo.emitting import element_at, repeat, with_element
 from .stablehlo.requirements import require_equal, require_one_shape
 from .stablehlo.scalars import Scalar, index_scalar
-
-
-def lower_tm_tensor(module: Operation) -> None:
-    rewrite(module, _RULES)
 
 
 def _apply(builder: Builder, op: Operation, arguments: Sequence[Value]) -> Value:
@@ -36,9 +31,8 @@ def _scan(builder: Builder, op: Operation) -> Sequence[Value]:
             return [*place[:axis], position, *place[axis:]]
 
         first = element_at(outer, source, at(0))
-        loop = scf.build_for(
-            outer, 1, length, 1, [with_element(outer, carried[0], at(0), first), first]
-        )
+        starts = [with_element(outer, carried[0], at(0), first), first]
+        loop = scf.build_for(outer, 1, length, 1, starts)
         inner, (position, totals, total) = outer.inside(loop.body), loop.body.args
         total = _apply(inner, op, [total, element_at(inner, source, at(position))])
         inner.op("scf.yield", [[with_element(inner, totals, at(position), total), total]])
@@ -98,4 +92,4 @@ def _sort(builder: Builder, op: Operation) -> Sequence[Value]:
     ).results
 
 
-_RULES = {"tm_tensor.scan": _scan, "tm_tensor.scatter": _scatter, "tm_tensor.sort": _sort}
+RULES = {"tm_tensor.scan": _scan, "tm_tensor.scatter": _scatter, "tm_tensor.sort": _sort}

@@ -1,11 +1,11 @@
-"""Putting the ops of a block, but for its terminator, in another place."""
+"""Moving and copying the ops of a block, and the values that cross an op's boundary."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from .builder import Builder
-from .core import Block, Value
+from .core import Block, Operation, Value
 
 
 def move_body(builder: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:
@@ -24,3 +24,16 @@ def copy_body(builder: Builder, body: Block, arguments: Mapping[Value, Value]) -
     for op in body.ops[:-1]:
         builder.insert(op.clone(mapping))
     return [mapping.get(value, value) for value in body.terminator.operands]
+
+
+def outer_values(*ops: Operation) -> list[Value]:
+    """What the ops and those inside them use but do not define, in order of first use."""
+    inside = dict.fromkeys(inner for op in ops for inner in op.walk())
+    used = dict.fromkeys(value for op in inside for value in op.operands)
+    return [value for value in used if (value.op or value.block.parent_op) not in inside]
+
+
+def defined_values(op: Operation) -> list[Value]:
+    """Its results, and the arguments of its own blocks."""
+    blocks = (block for region in op.regions for block in region.blocks)
+    return [*op.results, *(argument for block in blocks for argument in block.args)]

@@ -32,6 +32,7 @@ from .types import Type
 
 Outcome = Value | Sequence[Value] | bool | None
 Rule = Callable[["Rewriter", Operation], Outcome]
+PairRule = Callable[["Rewriter", Operation, Operation], Outcome]
 Rules = Mapping[str, Rule | Sequence[Rule]]
 
 
@@ -43,6 +44,22 @@ class RuleSet(dict[str, list[Rule]]):
             for name in names:
                 self.setdefault(name, []).append(rule)
             return rule
+
+        return add
+
+    def on_pair(
+        self, *names: str, producer: str | tuple[str, ...] = ()
+    ) -> Callable[[PairRule], Rule]:
+        """The rule also gets the op that defines the first operand. That has to be a `producer`,
+        by default an op of the same name."""
+        wanted = (producer,) if isinstance(producer, str) else producer
+
+        def add(rule: PairRule) -> Rule:
+            def matching(rewriter: Rewriter, op: Operation) -> Outcome:
+                inner = op.operands[0].defined_by(*(wanted or (op.name,)))
+                return None if inner is None else rule(rewriter, op, inner)
+
+            return self.on(*names)(matching)
 
         return add
 

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 
 from ..dialects import arith
 from ..dialects.affine.memory import dma_places
 from ..dialects.common.control import types_of
 from ..dialects.common.slices import index_value, merge
-from ..ir import (
-    I1,
-    AffineExpr,
-    AffineMap,
-    Block,
-    Builder,
-    Operation,
-    Region,
-    Value,
-)
+from ..ir import I1, AffineExpr, AffineMap, Block, Builder, Operation, Region, Value
 from ..ir.bodies import move_body
 from ..ir.loops import Bound, Extreme, counters_of
 from ..ir.rewrite import Rules
@@ -26,15 +16,12 @@ from ..ir.rewrite import Rules
 _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
 
 
-def _arith(builder: Builder, name: str, left: Value, right: Value) -> Value:
-    return builder.value(f"arith.{name}", [left, right])
-
-
 def _modulo(builder: Builder, left: Value, right: Value) -> Value:
     """Never negative, for a positive `right`."""
-    rest = _arith(builder, "remsi", left, right)
-    is_negative = builder.value("arith.cmpi", [rest, index_value(builder, 0)], predicate="slt")
-    return builder.value("arith.select", [is_negative, _arith(builder, "addi", rest, right), rest])
+    rest = arith.combine(builder, "remsi", left, right)
+    is_negative = arith.compare(builder, "slt", rest, 0)
+    wrapped = arith.combine(builder, "addi", rest, right)
+    return builder.value("arith.select", [is_negative, wrapped, rest])
 
 
 def _expand(
@@ -56,13 +43,9 @@ def _results(builder: Builder, map: AffineMap, inputs: Sequence[Value]) -> list[
     return [_expand(builder, expr, inputs, inputs[map.dim_count :]) for expr in map.results]
 
 
-def _combined(builder: Builder, name: str, values: Iterable[Value]) -> Value:
-    return reduce(lambda left, right: _arith(builder, name, left, right), values)
-
-
 def _index(builder: Builder, op: Operation) -> list[Value]:
     values = _results(builder, op.props["map"], op.operands)
-    return [_combined(builder, "maxsi" if op.name == "affine.max" else "minsi", values)]
+    return [arith.combine(builder, "maxsi" if op.name == "affine.max" else "minsi", *values)]
 
 
 def _inner_basis(builder: Builder, op: Operation, count: int) -> list[Value]:
@@ -75,14 +58,14 @@ def _delinearize(builder: Builder, op: Operation) -> list[Value]:
     rest, digits = op.operands[0], []
     for extent in reversed(_inner_basis(builder, op, len(op.results))):
         digits.append(_modulo(builder, rest, extent))
-        rest = _arith(builder, "floordivsi", rest, extent)
+        rest = arith.combine(builder, "floordivsi", rest, extent)
     return [rest, *reversed(digits)]
 
 
 def _linearize(builder: Builder, op: Operation) -> list[Value]:
     total, *digits = op.group("multi_index") or [index_value(builder, 0)]
     for digit, extent in zip(digits, _inner_basis(builder, op, len(digits) + 1)):
-        total = _arith(builder, "addi", _arith(builder, "muli", total, extent), digit)
+        total = arith.combine(builder, "addi", arith.combine(builder, "muli", total, extent), digit)
     return [total]
 
 
@@ -108,9 +91,8 @@ def _dma(builder: Builder, op: Operation) -> list[Value]:
     if op.name == "affine.dma_wait":
         return builder.op("memref.dma_wait", [*operands[0], *rest]).results
     source, destination, tag = operands
-    return builder.op(
-        "memref.dma_start", [[*source, *destination, rest[0], *tag, *rest[1:]]]
-    ).results
+    listed = [*source, *destination, rest[0], *tag, *rest[1:]]
+    return builder.op("memref.dma_start", [listed]).results
 
 
 def _as_scf_region(region: Region) -> Region:
@@ -126,7 +108,7 @@ def _bounds(builder: Builder, op: Operation) -> tuple[list[Value], list[Value], 
 
     def bound(name: str, extreme: Bound) -> Value:
         assert isinstance(extreme, Extreme)
-        return _combined(builder, name, _results(builder, *extreme))
+        return arith.combine(builder, name, *_results(builder, *extreme))
 
     counters = counters_of(op)
     return (
@@ -145,11 +127,8 @@ def _if(builder: Builder, op: Operation) -> list[Value]:
     condition, tests = op.props["condition"], []
     for expr, is_equality in condition.constraints:
         value = _expand(builder, expr, op.operands, op.operands[condition.dim_count :])
-        predicate = "eq" if is_equality else "sge"
-        tests.append(
-            builder.value("arith.cmpi", [value, index_value(builder, 0)], predicate=predicate)
-        )
-    holds = _combined(builder, "andi", tests or [arith.constant(builder, 1, I1)])
+        tests.append(arith.compare(builder, "eq" if is_equality else "sge", value, 0))
+    holds = arith.combine(builder, "andi", *tests) if tests else arith.constant(builder, 1, I1)
     regions = [_as_scf_region(region) for region in op.regions]
     return builder.op("scf.if", [holds], types_of(op.results), regions=regions).results
 
@@ -171,7 +150,7 @@ def _parallel(builder: Builder, op: Operation) -> list[Value]:
     reductions = [Region([Block([type, type])]) for type in types]
     for kind, region in zip(kinds, reductions):
         inner = builder.inside(region.blocks[0])
-        inner.op("scf.reduce.return", [_arith(inner, kind, *inner.block.args)])
+        inner.op("scf.reduce.return", [arith.combine(inner, kind, *inner.block.args)])
     end = op.body.terminator
     Builder.before(end).op("scf.reduce", [end.operands], regions=reductions)
     end.erase()

@@ -1,10 +1,14 @@
-"""Sequential scf ops, as blocks and branches."""
+"""Parallel scf ops as sequential ones, and those as blocks and branches."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..dialects import scf
+from ..dialects.scf.nests import build_nest
 from ..ir import I64, Block, Builder, DenseAttr, Operation, Region, Value, VectorType
+from ..ir.bodies import move_body
+from ..ir.rewrite import Rules
 
 _Exit = Callable[[Builder, list[Value]], object]
 
@@ -12,15 +16,16 @@ _Exit = Callable[[Builder, list[Value]], object]
 def flatten_control_flow(root: Operation) -> None:
     for function in [op for op in root.walk() if op.name == "func.func"]:
         if any(op.name in _RULES for block in function.regions[0].blocks for op in block.ops):
-            _Flattener(function.regions[0]).run()
+            flattener = _Flattener(function.regions[0])
+            for block in function.regions[0].take().blocks:
+                flattener.place(block)
     for op in root.walk():
         if op.name in (*_RULES, "scf.forall"):
             around = op.parent_op.name if op.parent_op else ""
             reason = f"'{around}' cannot hold several blocks; lower that first"
-            raise op.error(
-                "cannot become branches: "
-                + ("it has tensor results; bufferize first" if op.name == "scf.forall" else reason)
-            )
+            if op.name == "scf.forall":
+                reason = "it has tensor results; bufferize first"
+            raise op.error(f"cannot become branches: {reason}")
 
 
 class _Flattener:
@@ -29,10 +34,6 @@ class _Flattener:
     def __init__(self, region: Region) -> None:
         self.region = region
         self.current = Block()
-
-    def run(self) -> None:
-        for block in self.region.take().blocks:
-            self.place(block)
 
     def start(self, block: Block) -> None:
         self.current = self.region.append(block)
@@ -138,3 +139,27 @@ _RULES: dict[str, Callable[[_Flattener, Operation], list[Value]]] = {
     "scf.index_switch": _switch,
     "scf.execute_region": _execute_region,
 }
+
+
+def _forall(builder: Builder, op: Operation) -> list[Value] | None:
+    def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
+        return move_body(inner, op.body, point)
+
+    # Shared outputs are tensors, which bufferization has to turn into buffers first.
+    return None if op.results else list(build_nest(builder, *scf.forall_bounds(op), [], body))
+
+
+def _parallel(builder: Builder, op: Operation) -> list[Value]:
+    def body(inner: Builder, point: list[Value], totals: list[Value]) -> list[Value]:
+        reductions = [region.take() for region in op.body.terminator.regions]
+        values = move_body(inner, op.body, point)
+        return [
+            move_body(inner, region.blocks[0], pair)[0]
+            for region, pair in zip(reductions, zip(totals, values))
+        ]
+
+    lowers, uppers, steps, inits = map(op.group, op.definition.operands)
+    return list(build_nest(builder, lowers, uppers, steps, inits, body))
+
+
+IN_ORDER: Rules = {"scf.forall": _forall, "scf.parallel": _parallel}

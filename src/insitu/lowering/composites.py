@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 
 from ..dialects import affine, arith, linalg, memref, tensor
 from ..dialects.common.slices import Index, Slice, folded, merge, split
 from ..ir import AffineMap, Builder, FloatType, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
 from ..ir.rewrite import Rules
-
-_Body = Callable[[Builder, list[Value]], list[Value]]
+from .tensors import Body
 
 
 def _softmax(builder: Builder, op: Operation) -> list[Value]:
@@ -36,25 +34,19 @@ def _softmax(builder: Builder, op: Operation) -> list[Value]:
             totals = memref.alloc(builder, MemRefType(split(sizes)[0], element), split(sizes)[1])
         totals = outcome(linalg.fill(builder, arith.constant(builder, start, element), totals))
         iterators = ["reduction" if loop == axis else "parallel" for loop in range(rank)]
-        return outcome(
-            linalg.build_generic(
-                builder,
-                [values],
-                [totals],
-                [whole, row],
-                iterators,
-                lambda b, x: [b.value(name, x)],
-            )
-        )
 
-    def by_row(values: Value, totals: Value, body: _Body) -> Value:
+        def step(inner: Builder, elements: list[Value]) -> list[Value]:
+            return [inner.value(name, elements)]
+
+        maps = [whole, row]
+        return outcome(linalg.build_generic(builder, [values], [totals], maps, iterators, step))
+
+    def by_row(values: Value, totals: Value, body: Body) -> Value:
         maps, iterators = [whole, row, whole], ["parallel"] * rank
-        result = outcome(
-            linalg.build_generic(builder, [values, totals], [output], maps, iterators, body)
-        )
+        generic = linalg.build_generic(builder, [values, totals], [output], maps, iterators, body)
         if not on_tensors:
             builder.op("memref.dealloc", [totals])
-        return result
+        return outcome(generic)
 
     largest = reduction("arith.maximumf", -math.inf, source)
     powers = by_row(
@@ -77,22 +69,15 @@ class _Tiling:
             self.groups += (tuple(range(start, start + 1 + (axis in self.tiles))),)
         outer = [self.groups[axis][0] for axis in op.props["outer_dims_perm"] or range(rank)]
         self.split_of_packed = outer + [self.groups[axis][1] for axis in self.tiles]
-        self.packed_of_split = sorted(
-            range(rank + len(sizes)), key=self.split_of_packed.__getitem__
-        )
+        self.packed_of_split = list(map(self.split_of_packed.index, range(rank + len(sizes))))
 
     def split_sizes(self, builder: Builder, packed: Value) -> list[Index]:
         sizes = tensor.sizes(builder, packed)
         return [sizes[axis] for axis in self.packed_of_split]
 
 
-def _pad(builder: Builder, source: Value, sizes: Sequence[Index], padding: Value) -> Value:
-    pairs = zip(sizes, tensor.sizes(builder, source))
-    high = [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]
-    type = source.type.with_shape(split(sizes)[0])
-    return (
-        tensor.pad(builder, source, [0] * len(high), high, padding, type) if any(high) else source
-    )
+def _transpose(builder: Builder, source: Value, dest: Value, order: list[int]) -> Operation:
+    return linalg.build_named(builder, "linalg.transpose", [source], [dest], permutation=order)
 
 
 def _pack(builder: Builder, op: Operation) -> list[Value]:
@@ -101,15 +86,16 @@ def _pack(builder: Builder, op: Operation) -> list[Value]:
     sizes = tiling.split_sizes(builder, dest)
     if padding := op.optional("padding_value"):
         products = [math.prod(map(dim, group), start=constant(1)) for group in tiling.groups]
-        source = _pad(builder, source, [affine.apply(builder, e, sizes) for e in products], padding)
+        padded = [affine.apply(builder, product, sizes) for product in products]
+        pairs = zip(padded, tensor.sizes(builder, source))
+        if any(high := [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]):
+            type = source.type.with_shape(split(padded)[0])
+            source = tensor.pad(builder, source, [0] * len(high), high, padding, type)
     if tiling.tiles:
         source = tensor.expand(builder, source, tiling.groups, sizes)
     else:
         source = tensor.cast(builder, source, source.type.with_shape(split(sizes)[0]))
-    permutation = tiling.split_of_packed
-    return linalg.build_named(
-        builder, "linalg.transpose", [source], [dest], permutation=permutation
-    ).results
+    return _transpose(builder, source, dest, tiling.split_of_packed).results
 
 
 def _unpack(builder: Builder, op: Operation) -> list[Value]:
@@ -117,10 +103,7 @@ def _unpack(builder: Builder, op: Operation) -> list[Value]:
     rank = dest.type.rank
     tiling = _Tiling(op, rank)
     empty = tensor.empty(builder, tiling.split_sizes(builder, source), source.type.element)
-    permutation = tiling.packed_of_split
-    padded = linalg.build_named(
-        builder, "linalg.transpose", [source], [empty], permutation=permutation
-    ).result
+    padded = _transpose(builder, source, empty, tiling.packed_of_split).result
     if tiling.tiles:
         padded = tensor.collapse(builder, padded, tiling.groups)
     if padded.type is not dest.type or not dest.type.is_static:

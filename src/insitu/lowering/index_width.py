@@ -11,36 +11,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from ..ir import (
-    INDEX,
-    DenseAttr,
-    DenseResourceAttr,
-    FunctionType,
-    IndexType,
-    IntegerAttr,
-    MemRefType,
-    Operation,
-    ShapedType,
-    Type,
-    Value,
-    byte_size,
-)
+from .. import ir
+from ..ir import INDEX, DenseAttr, DenseResourceAttr, FunctionType, IntegerAttr, Operation, Type
+from ..ir.bodies import defined_values
 
 
 def with_index_width(type: Type, bits: int) -> Type:
     if isinstance(type, FunctionType):
         return signature_with_index_width(type, bits)
-    if isinstance(type, ShapedType):
+    if isinstance(type, ir.ShapedType):
         return type.with_element(with_index_width(type.element, bits))
-    return IndexType(bits) if isinstance(type, IndexType) else type
+    return ir.IndexType(bits) if isinstance(type, ir.IndexType) else type
 
 
 def signature_with_index_width(type: FunctionType, bits: int) -> FunctionType:
-    sides = (
-        [with_index_width(each, bits) for each in side] for side in (type.inputs, type.results)
-    )
-    return FunctionType(*sides)
+    narrow = partial(with_index_width, bits=bits)
+    return FunctionType(map(narrow, type.inputs), map(narrow, type.results))
 
 
 @contextmanager
@@ -54,19 +42,21 @@ def buffers_at_index_width(module: Operation, bits: int) -> Iterator[None]:
 
 
 def _retype_buffers(module: Operation, bits: int) -> None:
-    for value in (value for op in module.walk() for value in _defined_by(op)):
-        if isinstance(value.type, MemRefType):
+    for value in (value for op in module.walk() for value in defined_values(op)):
+        if isinstance(value.type, ir.MemRefType):
             value.type = with_index_width(value.type, bits)
 
 
 def narrow_indices(module: Operation, bits: int) -> None:
     """The last step of lowering, since the passes make new indices of 64 bits."""
     for op in module.walk() if bits != INDEX.width else ():
-        for value in _defined_by(op):
+        for value in defined_values(op):
             value.type = with_index_width(value.type, bits)
-            if isinstance(value.type, MemRefType):
+            if isinstance(value.type, ir.MemRefType):
                 count = math.prod(size or 1 for size in value.type.shape)
-                _require_fit(op, count * byte_size(value.type.element), bits, "a size in bytes of")
+                _require_fit(
+                    op, count * ir.byte_size(value.type.element), bits, "a size in bytes of"
+                )
         for key, held in op.props.items():
             if isinstance(held, Type):
                 op.props[key] = with_index_width(held, bits)
@@ -74,11 +64,6 @@ def narrow_indices(module: Operation, bits: int) -> None:
                 op.props[key] = _narrowed(op, held, bits)
             elif op.name == "index.constant":
                 _require_fit(op, held, bits)
-
-
-def _defined_by(op: Operation) -> list[Value]:
-    blocks = (block for region in op.regions for block in region.blocks)
-    return [*op.results, *(argument for block in blocks for argument in block.args)]
 
 
 def _narrowed(

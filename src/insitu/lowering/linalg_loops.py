@@ -15,8 +15,7 @@ from ..ir.rewrite import Rules
 
 
 def _trip_counts(builder: Builder, op: Operation) -> list[Index]:
-    counts = {loop: size for loop, size in enumerate(linalg.loop_ranges(op)) if size is not None}
-    found: dict[int, Index] = dict(counts)
+    found: dict[int, Index] = {i: n for i, n in enumerate(linalg.loop_ranges(op)) if n is not None}
     for operand, indexing in zip(op.operands, linalg.indexing_maps(op)):
         for axis, index in enumerate(indexing.results):
             if index.kind == "dim" and index.value not in found:
@@ -34,9 +33,8 @@ def _build_point(builder: Builder, op: Operation, point: Sequence[Value], is_aff
             used = sorted(maps[position].dims())
             dims = [dim(used.index(loop) if loop in used else 0) for loop in range(len(point))]
             map = AffineMap(len(used), 0, [expr.substitute(dims) for expr in exprs])
-            return builder.op(
-                f"affine.{kind}", [*stored, buffer, [point[i] for i in used]], map=map
-            )
+            inputs = [point[loop] for loop in used]
+            return builder.op(f"affine.{kind}", [*stored, buffer, inputs], map=map)
         indices = [index_value(builder, affine.apply(builder, expr, point)) for expr in exprs]
         return builder.op(f"memref.{kind}", [*stored, buffer, indices])
 
@@ -79,9 +77,8 @@ def _to_affine_loops(builder: Builder, op: Operation) -> list[Value] | None:
         symbols = [count] if isinstance(count, Value) else []
         upper = AffineMap(0, len(symbols), [symbol(0) if isinstance(count, Value) else count])
         bounds = {"lowerBoundMap": AffineMap(0, 0, [0]), "upperBoundMap": upper, "step": 1}
-        loop = builder.op(
-            "affine.for", [[], symbols], [], regions=[Region([Block([INDEX])])], **bounds
-        )
+        regions = [Region([Block([INDEX])])]
+        loop = builder.op("affine.for", [[], symbols], [], regions=regions, **bounds)
         builder.inside(loop.body).op("affine.yield")
         builder = builder.inside(loop.body)
         point.append(loop.body.args[0])

@@ -1,17 +1,22 @@
-"""`bufferization.clone`, `bufferization.dealloc` and DMA, in plain memref ops."""
+"""Clones, `bufferization.dealloc`, DMA, hints and copies of splats, in plainer ops on memrefs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
+from .. import ir
 from ..dialects import arith, memref, scf
+from ..dialects.arith import combine
 from ..dialects.common.slices import Slice, constant_int, index_value
+from ..dialects.linalg.builders import fill
 from ..dialects.memref.transfers import dma_parts
 from ..dialects.scf.nests import build_nest
-from ..ir import I1, INDEX, Builder, MemRefType, Operation, StridedLayout, UnrankedMemRefType, Value
+from ..ir import I1, INDEX, Builder, DenseAttr, FloatType, IntegerType, MemRefType, Operation, Value
 from ..ir.layouts import strided_layout
-from ..ir.rewrite import Rules
+from ..ir.rewrite import Rules, rewrite
+from ..ir.symbols import lookup
+
+_SMALLEST_FILL = 256  # In elements.
 
 
 def _clone(builder: Builder, op: Operation) -> list[Value]:
@@ -27,7 +32,7 @@ def _clone(builder: Builder, op: Operation) -> list[Value]:
 
 def _clone_unranked(builder: Builder, op: Operation) -> Value:
     source, type = op.operands[0], op.result.type
-    assert isinstance(type, UnrankedMemRefType)
+    assert isinstance(type, ir.UnrankedMemRefType)
     rank = builder.value("memref.rank", [source])
     shape = builder.value("memref.alloca", [[rank]], MemRefType([None], INDEX))
 
@@ -49,25 +54,21 @@ def _dealloc(builder: Builder, op: Operation) -> list[Value]:
     compared = (*buffers, *retained) if buffers and len(buffers) + len(retained) > 1 else ()
     address = {v: builder.value("memref.extract_aligned_pointer_as_index", [v]) for v in compared}
 
-    def logic(name: str, values: Sequence[Value]) -> Value:
-        return reduce(lambda left, right: builder.value(f"arith.{name}", [left, right]), values)
-
     def compare(predicate: str, left: Value, right: Value) -> Value:
-        return builder.value("arith.cmpi", [address[left], address[right]], predicate=predicate)
+        return arith.compare(builder, predicate, address[left], address[right])
 
     def is_owned(value: Value, count: int) -> Value:
         """Through one of the first `count` buffers."""
         pairs = zip(buffers[:count], conditions)
-        hits = [logic("andi", [owned, compare("eq", other, value)]) for other, owned in pairs]
-        return logic("ori", hits or [arith.constant(builder, 0, I1)])
+        hits = [combine(builder, "andi", owned, compare("eq", v, value)) for v, owned in pairs]
+        return combine(builder, "ori", *hits) if hits else arith.constant(builder, 0, I1)
 
     for position, (buffer, condition) in enumerate(zip(buffers, conditions)):
         tests = [condition, *(compare("ne", buffer, kept) for kept in retained)]
         if position:
-            tests.append(
-                logic("xori", [is_owned(buffer, position), arith.constant(builder, 1, I1)])
-            )
-        inner, frees = builder, logic("andi", tests)
+            is_freed = is_owned(buffer, position)
+            tests.append(combine(builder, "xori", is_freed, arith.constant(builder, 1, I1)))
+        inner, frees = builder, combine(builder, "andi", *tests)
         if constant_int(frees) != 1:
             block = scf.build_if(builder, frees).body
             builder.inside(block).op("scf.yield")
@@ -86,7 +87,7 @@ def _run_from(builder: Builder, place: Sequence[Value], count: Value) -> Value:
     for index, stride in zip(indices, rest[len(indices) :]):
         offset = builder.value("arith.addi", [offset, builder.value("arith.muli", [index, stride])])
     box = Slice([offset], [count], [1])
-    type = origin.with_shape([None]).with_layout(StridedLayout([1], None))
+    type = origin.with_shape([None]).with_layout(ir.StridedLayout([1], None))
     return builder.value("memref.reinterpret_cast", [base, *box.operands()], type, **box.props())
 
 
@@ -95,9 +96,8 @@ def _start_dma(builder: Builder, op: Operation) -> list[Value]:
     source, target, (count,), _, *strides = dma_parts(op)
     if strides:
         raise op.error("has a stride, whose meaning depends on the memory spaces of a device")
-    return builder.op(
-        "memref.copy", [_run_from(builder, p, count) for p in (source, target)]
-    ).results
+    runs = [_run_from(builder, place, count) for place in (source, target)]
+    return builder.op("memref.copy", runs).results
 
 
 DMA: Rules = {"memref.dma_start": _start_dma, "memref.dma_wait": lambda builder, op: []}
@@ -111,3 +111,30 @@ def _prefetch(builder: Builder, op: Operation) -> list[Value]:
 
 
 HINTS = {"insitu.prefetch": _prefetch}
+
+
+def fill_instead_of_copying(module: Operation) -> None:
+    """A large constant of equal elements is written where it is needed, rather than stored."""
+    rewrite(module, {"memref.copy": _fill})
+
+
+def _fill(builder: Builder, copy: Operation) -> bool:
+    source = copy.operands[0].defined_by("memref.get_global")
+    definition = source and lookup(source, source.props["name"])
+    if source is None or definition is None or not definition.props["constant"]:
+        return False
+    value = definition.props["initial_value"]
+    if not isinstance(value, DenseAttr) or not _is_plain(value.type.element):
+        return False
+    if not value.is_splat or value.type.element_count < _SMALLEST_FILL:
+        return False
+    fill(builder, arith.constant(builder, value.splat()), copy.operands[1])
+    copy.erase()
+    if not source.result.uses:
+        source.erase()
+    return True
+
+
+def _is_plain(scalar: ir.Type) -> bool:
+    is_signless = isinstance(scalar, IntegerType) and not scalar.signedness
+    return isinstance(scalar, FloatType) or scalar is INDEX or is_signless

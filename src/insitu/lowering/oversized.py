@@ -6,13 +6,13 @@ import math
 
 from .. import limits
 from ..ir import IntegerType, MemRefType, Operation, TensorType, Type, bit_width
+from ..ir.bodies import defined_values
 
 
 def refuse_oversized(module: Operation) -> None:
     seen: set[Type] = set()
     for op in module.walk():
-        blocks = [block for region in op.regions for block in region.blocks]
-        for value in (*op.results, *(argument for block in blocks for argument in block.args)):
+        for value in defined_values(op):
             if value.type not in seen:
                 seen.add(value.type)
                 _check_type(op, value.type)
@@ -25,9 +25,6 @@ def _check_type(op: Operation, type: Type) -> None:
     if isinstance(type, TensorType | MemRefType):
         # Strides are products of sizes even where another size is zero.
         elements = math.prod(size or 1 for size in type.shape)
-        if elements * max(_bits(scalar) // 8, 1) > limits.ADDRESSABLE_BYTES:
+        bits = bit_width(scalar) if hasattr(scalar, "width") else 8
+        if elements * max(bits // 8, 1) > limits.ADDRESSABLE_BYTES:
             raise op.error(f"has the type '{type}', which is more than can be addressed")
-
-
-def _bits(scalar: Type) -> int:
-    return bit_width(scalar) if hasattr(scalar, "width") else 8

@@ -9,39 +9,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from .. import limits
+from .. import ir, limits
 from ..dialects import arith, func, scf, tensor
+from ..dialects.arith import combine, compare
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.scf.nests import build_nest
 from ..dialects.shape import SHAPE, SIZE, VALUE_SHAPE, WITNESS
-from ..ir import (
-    CAST,
-    I1,
-    INDEX,
-    Block,
-    Builder,
-    FunctionType,
-    Operation,
-    Region,
-    TensorType,
-    Type,
-    Value,
-    VectorType,
-    is_unranked,
-)
-from ..ir.bodies import move_body
+from ..ir import CAST, I1, INDEX, Block, Builder, FunctionType, Operation, TensorType, Type, Value
+from ..ir.bodies import defined_values, move_body
 from ..ir.rewrite import Rule, rewrite
 from ..ir.views import cast, dialect_of, view_source
 
 _PLAIN_TYPES: dict[Type, Type] = {SHAPE: TensorType([None], INDEX), SIZE: INDEX, WITNESS: I1}
-_LOWERINGS: dict[str, Rule] = {}
+LOWERINGS: dict[str, Rule] = {}
 
 _Extent = Callable[[Builder, Value], Value]
 _Rule = Callable[[Builder, Operation], Index | Sequence[Value]]
-
-
-def lowered_shape_ops() -> set[str]:
-    return set(_LOWERINGS)
 
 
 def lower_shapes(module: Operation) -> None:
@@ -49,14 +32,13 @@ def lower_shapes(module: Operation) -> None:
     if not any(op.name.startswith("shape.") for op in ops):
         return
     for op in ops:
-        arguments = (arg for region in op.regions for block in region.blocks for arg in block.args)
-        for value in (*op.results, *arguments):
+        for value in defined_values(op):
             if value.type is VALUE_SHAPE and op.name != "shape.with_shape":
                 raise op.error(f"cannot be compiled: only shape.with_shape may make a {value.type}")
             value.type = _plain(value.type)
         if op.name == "func.func":
             op.props["function_type"] = _plain(func.signature(op))
-    rewrite(module, _LOWERINGS)
+    rewrite(module, LOWERINGS)
 
 
 def _plain(type: Type) -> Type:
@@ -77,19 +59,10 @@ def _on(*names: str) -> Callable[[_Rule], _Rule]:
                 for value, result in zip(values, op.results)
             ]
 
-        _LOWERINGS.update((f"shape.{name}", lowering) for name in names)
+        LOWERINGS.update((f"shape.{name}", lowering) for name in names)
         return rule
 
     return register
-
-
-def _compute(builder: Builder, name: str, left: Index, right: Index) -> Value:
-    return builder.value(f"arith.{name}", [index_value(builder, left), index_value(builder, right)])
-
-
-def _compare(builder: Builder, predicate: str, left: Index, right: Index) -> Value:
-    operands = [index_value(builder, left), index_value(builder, right)]
-    return builder.value("arith.cmpi", operands, predicate=predicate)
 
 
 def _choose(builder: Builder, condition: Value, *branches: Callable[[Builder], Index]) -> Value:
@@ -119,7 +92,7 @@ def _shape(builder: Builder, length: Index, extent: _Extent) -> Value:
     inner = builder.inside(block)
     inner.op("tensor.yield", [extent(inner, block.args[0])])
     return builder.value(
-        "tensor.generate", [length], _PLAIN_TYPES[SHAPE], regions=[Region([block])]
+        "tensor.generate", [length], _PLAIN_TYPES[SHAPE], regions=[ir.Region([block])]
     )
 
 
@@ -130,7 +103,7 @@ def _listed(builder: Builder, extents: Sequence[Index]) -> Value:
 
 def _accumulate(builder: Builder, name: str, start: Value, length: Index, term: _Extent) -> Value:
     def step(inner: Builder, point: list[Value], totals: list[Value]) -> list[Value]:
-        return [_compute(inner, name, totals[0], term(inner, point[0]))]
+        return [combine(inner, name, totals[0], term(inner, point[0]))]
 
     if isinstance(length, Value):
         return build_nest(builder, [0], [length], [1], [start], step)[0]
@@ -143,7 +116,7 @@ def _combine_lengths(builder: Builder, name: str, lengths: Sequence[Index]) -> I
     known = [length for length in lengths if isinstance(length, int)]
     if len(known) == len(lengths):
         return sum(known) if name == "addi" else (max if name == "maxsi" else min)(known, default=0)
-    return reduce(lambda left, right: _compute(builder, name, left, right), lengths)
+    return combine(builder, name, *lengths)
 
 
 def _true(builder: Builder) -> Value:
@@ -157,18 +130,18 @@ def _require(builder: Builder, holds: Value, message: str) -> Value:
 
 def _equal(builder: Builder, left: Value, right: Value) -> Value:
     if left.type is INDEX:
-        return _compare(builder, "eq", left, right)
+        return compare(builder, "eq", left, right)
 
     def agree(inner: Builder, axis: Value) -> Value:
-        return _compare(inner, "eq", _at(inner, left, axis), _at(inner, right, axis))
+        return compare(inner, "eq", _at(inner, left, axis), _at(inner, right, axis))
 
     ours, theirs = _length(builder, left), _length(builder, right)
     shared = _combine_lengths(builder, "minsi", [ours, theirs])
-    return _accumulate(builder, "andi", _compare(builder, "eq", ours, theirs), shared, agree)
+    return _accumulate(builder, "andi", compare(builder, "eq", ours, theirs), shared, agree)
 
 
 def _all(builder: Builder, conditions: Sequence[Value]) -> Value:
-    return reduce(lambda a, b: _compute(builder, "andi", a, b), conditions, _true(builder))
+    return combine(builder, "andi", _true(builder), *conditions)
 
 
 def _broadcast(builder: Builder, shapes: Sequence[Value]) -> tuple[Value, Value]:
@@ -177,8 +150,8 @@ def _broadcast(builder: Builder, shapes: Sequence[Value]) -> tuple[Value, Value]
     length = _combine_lengths(builder, "maxsi", lengths)
 
     def aligned(inner: Builder, axis: Value, shape: Value, own: Index) -> Value:
-        position = _compute(inner, "subi", axis, _compute(inner, "subi", length, own))
-        exists = _compare(inner, "sge", position, 0)
+        position = combine(inner, "subi", axis, combine(inner, "subi", length, own))
+        exists = compare(inner, "sge", position, 0)
         return _choose(inner, exists, lambda b: _at(b, shape, position), lambda b: 1)
 
     def column(inner: Builder, axis: Value) -> list[Value]:
@@ -186,16 +159,16 @@ def _broadcast(builder: Builder, shapes: Sequence[Value]) -> tuple[Value, Value]
 
     def extent(inner: Builder, axis: Value) -> Value:
         return reduce(
-            lambda a, b: inner.value("arith.select", [_compare(inner, "eq", b, 1), a, b]),
+            lambda a, b: inner.value("arith.select", [compare(inner, "eq", b, 1), a, b]),
             column(inner, axis),
         )
 
     def fits(inner: Builder, axis: Value) -> Value:
         tests = [
-            [_compare(inner, "eq", size, other) for other in (1, _at(inner, result, axis))]
+            [compare(inner, "eq", size, other) for other in (1, _at(inner, result, axis))]
             for size in column(inner, axis)
         ]
-        return _all(inner, [_compute(inner, "ori", *pair) for pair in tests])
+        return _all(inner, [combine(inner, "ori", *pair) for pair in tests])
 
     result = _shape(builder, length, extent)
     return result, _accumulate(builder, "andi", _true(builder), length, fits)
@@ -225,16 +198,14 @@ def _arithmetic(builder: Builder, op: Operation) -> Value:
     names = {"add": "addi", "mul": "muli", "div": "floordivsi", "max": "maxsi", "min": "minsi"}
     name, (left, right) = names[op.name.removeprefix("shape.")], op.operands
     if left.type is INDEX:
-        return _compute(builder, name, left, right)
+        return combine(builder, name, left, right)
     length = _length(builder, left)
-    _require(builder, _compare(builder, "eq", length, _length(builder, right)), "the ranks differ")
-    return _shape(
-        builder, length, lambda b, i: _compute(b, name, _at(b, left, i), _at(b, right, i))
-    )
+    _require(builder, compare(builder, "eq", length, _length(builder, right)), "the ranks differ")
+    return _shape(builder, length, lambda b, i: combine(b, name, _at(b, left, i), _at(b, right, i)))
 
 
 def _dim(builder: Builder, shaped: Value, axis: Value) -> Value:
-    if isinstance(shaped.type, VectorType):
+    if isinstance(shaped.type, ir.VectorType):
         return _at(builder, _listed(builder, shaped.type.shape), axis)
     return builder.value(f"{dialect_of(shaped.type)}.dim", [shaped, axis])
 
@@ -244,7 +215,9 @@ def _shape_of(builder: Builder, op: Operation) -> Value:
     (shaped,) = op.operands
     dialect = dialect_of(shaped.type)
     rank = (
-        builder.value(f"{dialect}.rank", [shaped]) if is_unranked(shaped.type) else shaped.type.rank
+        builder.value(f"{dialect}.rank", [shaped])
+        if ir.is_unranked(shaped.type)
+        else shaped.type.rank
     )
     return _shape(builder, rank, lambda inner, axis: _dim(inner, shaped, axis))
 
@@ -257,9 +230,9 @@ def _concat(builder: Builder, op: Operation) -> Value:
     def extent(inner: Builder, axis: Value) -> Value:
         return _choose(
             inner,
-            _compare(inner, "slt", axis, lengths[0]),
+            compare(inner, "slt", axis, lengths[0]),
             lambda b: _at(b, left, axis),
-            lambda b: _at(b, right, _compute(b, "subi", axis, lengths[0])),
+            lambda b: _at(b, right, combine(b, "subi", axis, lengths[0])),
         )
 
     return _shape(builder, _combine_lengths(builder, "addi", lengths), extent)
@@ -269,10 +242,10 @@ def _concat(builder: Builder, op: Operation) -> Value:
 def _split(builder: Builder, op: Operation) -> list[Value]:
     shape, at = op.operands
     length = _length(builder, shape)
-    from_end = _compute(builder, "addi", at, length)
-    cut = builder.value("arith.select", [_compare(builder, "slt", at, 0), from_end, at])
-    _require(builder, _compare(builder, "ule", cut, length), "the shape is split out of bounds")
-    parts = Slice([0], [cut], [1]), Slice([cut], [_compute(builder, "subi", length, cut)], [1])
+    from_end = combine(builder, "addi", at, length)
+    cut = builder.value("arith.select", [compare(builder, "slt", at, 0), from_end, at])
+    _require(builder, compare(builder, "ule", cut, length), "the shape is split out of bounds")
+    parts = Slice([0], [cut], [1]), Slice([cut], [combine(builder, "subi", length, cut)], [1])
     return [tensor.extract_slice(builder, shape, part) for part in parts]
 
 

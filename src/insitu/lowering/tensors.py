@@ -1,31 +1,35 @@
-"""The tensor ops that have no namesake on memrefs, as structured ops and loops."""
+"""Elementwise ops on tensors, named linalg ops, and the tensor ops that have no namesake on
+memrefs, as `linalg.generic` and loops."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from .. import ir
 from ..dialects import linalg, tensor
 from ..dialects.common.slices import Index, index_value
 from ..dialects.scf.nests import build_nest
-from ..ir import (
-    INDEX,
-    AffineMap,
-    Builder,
-    IntegerType,
-    Operation,
-    Type,
-    Value,
-    bit_width,
-    is_unranked,
-)
+from ..ir import INDEX, Builder, IntegerType, Operation, TensorType, Type, Value, is_unranked
+from ..ir.definition import definitions_in
 from ..ir.rewrite import Rules
+
+Body = Callable[[Builder, list[Value]], list[Value]]
+
+
+def _map(
+    builder: Builder, inputs: list[Value], sizes: list[Index], type: Type, body: Body
+) -> Value:
+    """A new tensor of elements of `type`, each of which `body` computes."""
+    empty, rank = tensor.empty(builder, sizes, type), len(sizes)
+    maps = [ir.AffineMap.identity(rank)] * (len(inputs) + 1)
+    return linalg.build_generic(builder, inputs, [empty], maps, ["parallel"] * rank, body).result
 
 
 def _reinterpret(builder: Builder, value: Value, type: Type) -> Value:
     """arith takes only signless integers."""
 
     def signless(scalar: Type) -> Type:
-        return IntegerType(bit_width(scalar)) if isinstance(scalar, IntegerType) else scalar
+        return IntegerType(ir.bit_width(scalar)) if isinstance(scalar, IntegerType) else scalar
 
     steps = (
         ("builtin.unrealized_conversion_cast", signless(value.type)),
@@ -43,19 +47,12 @@ def _bitcast(builder: Builder, op: Operation) -> list[Value]:
         if is_unranked(type):
             raise op.error("cannot be compiled on unranked tensors; cast them to a rank first")
         source = tensor.cast(builder, source, source.type.with_shape(type.shape))
-    rank, empty = (
-        source.type.rank,
-        tensor.empty(builder, tensor.sizes(builder, source), type.element),
-    )
-    generic = linalg.build_generic(
-        builder,
-        [source],
-        [empty],
-        [AffineMap.identity(rank)] * 2,
-        ["parallel"] * rank,
-        lambda inner, elements: [_reinterpret(inner, elements[0], type.element)],
-    )
-    return [tensor.cast(builder, generic.result, type)]
+
+    def body(inner: Builder, elements: list[Value]) -> list[Value]:
+        return [_reinterpret(inner, elements[0], type.element)]
+
+    result = _map(builder, [source], tensor.sizes(builder, source), type.element, body)
+    return [tensor.cast(builder, result, type)]
 
 
 def _coordinates(
@@ -89,11 +86,7 @@ def _gather(builder: Builder, op: Operation) -> list[Value]:
         indices = _coordinates(inner, op, axes, len(whole), position)
         return [inner.value("tensor.extract", [source, indices])]
 
-    empty, maps = (
-        tensor.empty(builder, [*batch, *rest], type.element),
-        [AffineMap.identity(type.rank)],
-    )
-    return linalg.build_generic(builder, [], [empty], maps, ["parallel"] * type.rank, body).results
+    return [_map(builder, [], [*batch, *rest], type.element, body)]
 
 
 def _scatter(builder: Builder, op: Operation) -> list[Value]:
@@ -113,3 +106,37 @@ LOWERINGS: Rules = {
     "tensor.gather": _gather,
     "tensor.scatter": _scatter,
 }
+
+
+def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
+    """The results go to new tensors. Whether they overwrite an operand is decided later."""
+    first = op.operands[0]
+    # A selection by a scalar picks a whole tensor, and needs no loop.
+    if not isinstance(op.results[0].type, TensorType) or not isinstance(first.type, TensorType):
+        return None
+    if first.op is not None and linalg.is_structured(first.op):
+        first = linalg.outputs(first.op)[first.index]  # A size query would keep it from fusing.
+    unknown = (axis for axis, size in enumerate(op.results[0].type.shape) if size is None)
+    sizes = [builder.value("tensor.dim", [first, index_value(builder, axis)]) for axis in unknown]
+    outputs = [builder.value("tensor.empty", [sizes], result.type) for result in op.results]
+    return linalg.build_elementwise(builder, op, op.operands, outputs).results
+
+
+def _generalize(builder: Builder, op: Operation) -> list[Value]:
+    maps, iterators = tuple(linalg.indexing_maps(op)), linalg.iterator_types(op)
+    return builder.op(
+        "linalg.generic",
+        [linalg.inputs(op), linalg.outputs(op)],
+        [result.type for result in op.results],
+        regions=[op.regions[0].take()],
+        indexing_maps=maps,
+        iterator_types=iterators,
+    ).results
+
+
+TO_LINALG: Rules = {
+    definition.name: _elementwise
+    for definition in (*definitions_in("arith"), *definitions_in("math"))
+    if ir.ELEMENTWISE in definition.traits
+}
+TO_GENERIC: Rules = dict.fromkeys(linalg.STRUCTURED - {"linalg.generic"}, _generalize)

@@ -18,8 +18,8 @@ from ..lowering.index_width import (
     narrow_indices,
     signature_with_index_width,
 )
+from ..lowering.memrefs import fill_instead_of_copying
 from ..lowering.oversized import refuse_oversized
-from ..lowering.splats import fill_instead_of_copying
 from ..lowering.threads import Threading, spread_over_threads
 from ..lowering.vectors.hardware import sets_length, settle_lengths
 from ..lowering.vectors.stage import lower_vectors

@@ -11,36 +11,20 @@ from .blocks import simplify_blocks, splice_regions
 from .dead_code import remove_dead_code
 from .driver import apply_rules
 from .folds.bufferization import already_bufferized, fold_snapshots
+from .folds.constants import ON_TENSORS
 
 # Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.
 _FOLDS = (
-    "constants",
-    "integers",
-    "scalars",
-    "indices",
-    "sizes",
-    "casts",
-    "slices",
-    "reshapes",
-    "tensors",
-    "memrefs",
-    "bufferization",
-    "structured",
-    "vectors",
-    "lanes",
-    "transfers",
-    "loops",
-    "conditions",
-    "branches",
+    *("constants", "integers", "scalars", "indices", "sizes"),
+    *("casts", "slices", "reshapes", "tensors", "memrefs", "bufferization", "structured"),
+    *("vectors", "transfers", "loops", "conditions"),
 )
 
 
 @cache
 def _rules(fold_tensors: bool) -> RuleSet:
-    names = ("constant_tensors", *_FOLDS) if fold_tensors else _FOLDS
-    return RuleSet.union(
-        importlib.import_module(f"{__package__}.folds.{name}").RULES for name in names
-    )
+    tables = [importlib.import_module(f"{__package__}.folds.{name}").RULES for name in _FOLDS]
+    return RuleSet.union([ON_TENSORS, *tables] if fold_tensors else tables)
 
 
 def canonicalize(

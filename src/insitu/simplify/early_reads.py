@@ -15,23 +15,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
+from .. import ir
 from ..analysis.effects import NO_EFFECTS, nested, own_effects
 from ..analysis.indices import LinearForms
 from ..analysis.parts import Path, may_overlap, slice_path
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
-from ..ir import (
-    CONDITIONAL,
-    LOOP,
-    PARALLEL_LOOP,
-    SHAPE_QUERY,
-    SLICE,
-    VIEW,
-    Builder,
-    Operation,
-    TensorType,
-    Value,
-)
+from ..ir import CONDITIONAL, LOOP, PARALLEL_LOOP, SHAPE_QUERY, SLICE, VIEW, Operation, Value
 from ..ir.dominance import is_available
 
 # These bound the work for each update.
@@ -46,7 +36,7 @@ _INSERTIONS = ("tensor.insert_slice", "tensor.insert")
 
 def read_before_updates(module: Operation) -> None:
     for op in module.walk():
-        if op.name in _INSERTIONS or _is_sequential_loop(op):
+        if op.name in _INSERTIONS or (op.has(LOOP) and not op.has(PARALLEL_LOOP)):
             for tensor in op.operands[1:2] if op.name in _INSERTIONS else op.operands:
                 if 1 < len(tensor.uses) <= _MOST_USES and _may_be_overwritten(tensor):
                     for anchor in _branches_around(op, tensor):
@@ -55,7 +45,7 @@ def read_before_updates(module: Operation) -> None:
 
 
 def _may_be_overwritten(tensor: Value) -> bool:
-    if not isinstance(tensor.type, TensorType) or not tensor.type.is_static:
+    if not isinstance(tensor.type, ir.TensorType) or not tensor.type.is_static:
         return False
     owner = tensor.op or tensor.block.parent_op
     if owner and owner.name == "func.func" and tensor.block is owner.body:
@@ -99,14 +89,10 @@ def _move_reads_up(tensor: Value, update: Operation, anchor: Operation) -> bool:
     for op in moved:
         op.move_before(anchor)
     for op in slices:
-        _copy(op)
+        copy = ir.Builder.after(op).op(_ALLOCATION, [[], op.result, None], [op.result.type])
+        op.result.replace_uses(copy.result)
+        copy.set_operand(0, op.result)
     return True
-
-
-def _copy(slice: Operation) -> None:
-    view = slice.result
-    copy = Builder.after(slice).op(_ALLOCATION, [[], view, None], [view.type])
-    view.replace_uses(copy.result, lambda user: user is not copy)
 
 
 def _only_reads(user: Operation, position: int) -> bool:
@@ -123,9 +109,7 @@ def _is_overwritten_early(slice: Operation, update: Operation, anchor: Operation
     for _ in range(_MOST_USES):
         if last is None or last.is_before(anchor) or (last is anchor and not anchor.regions):
             return False
-        if update.has(LOOP):
-            return True
-        if may_overlap(part, _part(forms, update, update.operands[1])):
+        if update.has(LOOP) or may_overlap(part, _part(forms, update, update.operands[1])):
             return True
         uses = (
             use
@@ -157,10 +141,6 @@ def _readers(slice: Operation) -> Iterator[Operation]:
             yield reader
             if user.has(VIEW) or (_only_reads(user, position) and _may_be_fused(user)):
                 pending += user.results
-
-
-def _is_sequential_loop(op: Operation) -> bool:
-    return op.has(LOOP) and not op.has(PARALLEL_LOOP)
 
 
 def _may_be_fused(op: Operation) -> bool:

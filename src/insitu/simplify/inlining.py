@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
 from ..dialects import func
 from ..ir import Builder, Operation, Region
+from ..ir.bodies import move_body
 from ..ir.symbols import is_public
 from ..provenance import inlined_at
 from .blocks import splice_regions
@@ -130,16 +131,13 @@ def _replace_call(call: Operation, body: Region, wrappers: set[Operation]) -> No
     entry = body.blocks[0]
     for op in (inner for block in body.blocks for top in block.ops for inner in top.walk()):
         op.loc = inlined_at(op.loc, call.loc)
+    returns = [block.terminator for block in body.blocks if block.terminator.name == "func.return"]
+    if len(body.blocks) == 1 and returns:
+        call.replace_with(move_body(Builder.before(call), entry, call.operands))
+        return
     for argument, operand in zip(entry.args, call.operands):
         argument.replace_uses(operand)
     entry.erase_args(range(len(entry.args)))
-    returns = [block.terminator for block in body.blocks if block.terminator.name == "func.return"]
-    if len(body.blocks) == 1 and returns:
-        values = list(returns[0].operands)
-        returns[0].erase()
-        entry.move_ops_to(call.block, call)
-        call.replace_with(values)
-        return
     for end in returns:
         Builder.before(end).op("scf.yield", end.operands)
         end.erase()

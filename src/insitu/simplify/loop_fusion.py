@@ -14,15 +14,8 @@ from typing import NamedTuple
 from ..analysis.effects import own_effects
 from ..analysis.indices import Linear, LinearForms
 from ..dialects import func
-from ..ir import (
-    ALLOCATION,
-    PARALLEL_LOOP,
-    AffineMap,
-    Block,
-    MemRefType,
-    Operation,
-    Value,
-)
+from ..ir import ALLOCATION, PARALLEL_LOOP, AffineMap, Block, Builder, MemRefType, Operation, Value
+from ..ir.bodies import move_body
 from ..ir.layouts import is_contiguous
 from ..ir.symbols import lookup
 from ..ir.views import view_source
@@ -130,7 +123,7 @@ class _Fusion:
             theirs = self._footprint(op) if loop or is_loop else None
             if theirs is None:
                 loop = None
-            elif loop and is_loop and self._may_join(loop, ours, op, theirs):
+            elif loop and is_loop and _may_join(loop, ours, op, theirs):
                 _join(loop, op)
                 for key, touch in theirs.items():
                     _add(ours, key, touch)
@@ -143,17 +136,15 @@ class _Fusion:
             for inner in (inner for region in op.regions for inner in region.blocks):
                 self.visit(inner)
 
-    @staticmethod
-    def _may_join(
-        first: Operation, ours: _Footprint, second: Operation, theirs: _Footprint
-    ) -> bool:
-        if first.props != second.props or first.operands != second.operands:
-            return False
-        shared = (ours.get((key[0], w)) for key in theirs for w in (False, True))
-        buffers = {touch.buffer for touch in theirs.values()}
-        if not any(touch and touch.buffer in buffers for touch in shared):
-            return False
-        return all(earlier.stays_ahead_of(later) for earlier, later in _conflicts(ours, theirs))
+
+def _may_join(first: Operation, ours: _Footprint, second: Operation, theirs: _Footprint) -> bool:
+    if first.props != second.props or first.operands != second.operands:
+        return False
+    shared = (ours.get((key[0], w)) for key in theirs for w in (False, True))
+    buffers = {touch.buffer for touch in theirs.values()}
+    if not any(touch and touch.buffer in buffers for touch in shared):
+        return False
+    return all(earlier.stays_ahead_of(later) for earlier, later in _conflicts(ours, theirs))
 
 
 def _ranges(loop: Operation, access: Operation) -> dict[int, _IndexRange]:
@@ -173,9 +164,7 @@ def _ranges(loop: Operation, access: Operation) -> dict[int, _IndexRange]:
 
 
 def _join(first: Operation, second: Operation) -> None:
-    second.body.args[0].replace_uses(first.body.args[0])
-    second.body.terminator.erase()
-    second.body.move_ops_to(first.body, first.body.terminator)
+    move_body(Builder.before(first.body.terminator), second.body, first.body.args)
     first.move_before(second)
     second.erase()
 

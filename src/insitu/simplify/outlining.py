@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..ir import Block, Builder, FunctionType, Operation, Region, Value
+from ..ir.bodies import outer_values
 from ..ir.symbols import unique_name
 
 
@@ -19,18 +20,14 @@ def outline_ops(
 
     Values from outside are passed, unless `repeats` says that their ops are to be copied.
     """
-    inside = dict.fromkeys(inner for op in ops for inner in op.walk())
     inputs: dict[Value, None] = {}
     repeated: dict[Operation, None] = {}
-    operands = (value for op in inside for value in op.operands)
-    pending = [v for v in dict.fromkeys(operands) if (v.op or v.block.parent_op) not in inside]
-    pending.reverse()
+    pending = outer_values(*ops)[::-1]
     while pending:
         value = pending[-1]
         if value.op and repeats(value):
-            if missing := [
-                v for v in value.op.operands if v not in inputs and v.op not in repeated
-            ]:
+            missing = [v for v in value.op.operands if v not in inputs and v.op not in repeated]
+            if missing:
                 pending += missing
                 continue
             repeated[value.op] = None

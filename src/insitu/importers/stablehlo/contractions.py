@@ -114,9 +114,7 @@ def _convolution(site: Site) -> Value:
     groups = site.props["feature_group_count"] * batch_groups
     feature_axis, group_size = result_axes[1], features // groups
     sizes, loops = list(shape), dims(range(len(shape)))
-    group, feature = constant(0), dim(feature_axis)
-    if groups > 1:
-        group = dim(feature_axis)
+    group, feature = dim(feature_axis) if groups > 1 else constant(0), dim(feature_axis)
     if groups > 1 and group_size > 1:
         sizes[feature_axis : feature_axis + 1] = groups, group_size
         loops = dims(without(range(len(sizes)), [feature_axis + 1]))

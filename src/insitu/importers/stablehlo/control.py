@@ -14,7 +14,7 @@ from ...ir.symbols import lookup
 from ..arrays import value_range
 from ..known import known_integers
 from .conversion import Site, changed, rule
-from .scalars import converted
+from .scalars import Scalar, converted
 from .sorting import top_k
 from .types import held_types, members
 
@@ -41,18 +41,12 @@ def _only_device(site: Site) -> Value:
 def _is_top_k(op: Operation) -> bool:
     """`jax.export` wraps that op in a composite, whose decomposition sorts the whole row."""
     types, attributes = [value.type for value in op.operands], op.attrs.get("composite_attributes")
-    if (
-        op.props["name"] != "chlo.top_k"
-        or len(types) != 1
-        or not isinstance(attributes, ir.DictAttr)
-    ):
+    if op.props["name"] != "chlo.top_k" or len(types) != 1:
         return False
-    count, shape = dict(attributes.items).get("k"), types[0].shape
-    if (
-        not isinstance(count, ir.IntegerAttr)
-        or not shape
-        or not 0 <= count.value <= (shape[-1] or 0)
-    ):
+    count = dict(attributes.items).get("k") if isinstance(attributes, ir.DictAttr) else None
+    if not isinstance(count, ir.IntegerAttr) or not (shape := types[0].shape):
+        return False
+    if not 0 <= count.value <= (shape[-1] or 0):
         return False
     values = types[0].with_shape((*shape[:-1], count.value))
     return [result.type for result in op.results] == [values, values.with_element(ir.I32)]
@@ -72,11 +66,15 @@ def _fill_branches(site: Site, regions: Sequence[Region]) -> None:
         inner.op("scf.yield", [changed(inner, results, held_types(site.op.results))])
 
 
-@rule("if", dynamic=True, effects=True)
-def _if(site: Site) -> list[Value]:
-    op = scf.build_if(site.builder, site.operands[0], held_types(site.op.results), with_else=True)
+def _if_else(site: Site, condition: Value) -> list[Value]:
+    op = scf.build_if(site.builder, condition, held_types(site.op.results), with_else=True)
     _fill_branches(site, op.regions)
     return op.results
+
+
+@rule("if", dynamic=True, effects=True)
+def _if(site: Site) -> list[Value]:
+    return _if_else(site, site.operands[0])
 
 
 @rule("case", dynamic=True, effects=True)
@@ -86,16 +84,11 @@ def _case(site: Site) -> list[Value]:
     if count == 1:
         return site.apply(builder, [])
     if count == 2:
-        operands = [site.operands[0], arith.constant(builder, 0, ir.I32)]
-        is_first = builder.value("arith.cmpi", operands, predicate="eq")
-        op = scf.build_if(builder, is_first, types, with_else=True)
-        _fill_branches(site, op.regions)
-        return op.results
+        return _if_else(site, Scalar(builder, site.operands[0]).equals(0).value)
     index = converted(builder, site.operands[0], ir.I32, INDEX)
     regions = [Region([Block()]) for _ in range(count)]
-    op = builder.op(
-        "scf.index_switch", [index], types, regions=regions, cases=tuple(range(count - 1))
-    )
+    cases = tuple(range(count - 1))
+    op = builder.op("scf.index_switch", [index], types, regions=regions, cases=cases)
     _fill_branches(site, [*regions[1:], regions[0]])
     return op.results
 
@@ -124,10 +117,8 @@ def _counting(op: Operation, is_invariant: Sequence[bool]) -> _Counting | None:
         return None
     if bound in condition.args and not is_invariant[bound.index]:
         return None
-    increment, before = (
-        _made_by(body.terminator.operands[counter.index], "add"),
-        body.args[counter.index],
-    )
+    increment = _made_by(body.terminator.operands[counter.index], "add")
+    before = body.args[counter.index]
     if increment is None or before not in increment.operands:
         return None
     (step,) = known_integers(increment.operands[increment.operands[0] is before]) or [0]

@@ -16,6 +16,7 @@ from ...dialects.common.control import types_of
 from ...dialects.stablehlo.declaring import check_types, short_name
 from ...errors import CompileError
 from ...ir import Block, Builder, FunctionType, Operation, Type, Value
+from ...ir.bodies import outer_values
 from ...ir.rewrite import rewrite, rewrite_outermost
 from ...ir.symbols import is_public
 from . import composites
@@ -92,16 +93,11 @@ def changed(builder: Builder, values: Sequence[Value], types: Sequence[Type]) ->
     return [change_type(builder, value, type) for value, type in zip(values, types, strict=True)]
 
 
-def _is_empty(type: Type) -> bool:
-    return type.is_static and not type.element_count
-
-
 class Conversion:
     def __init__(self, module: Operation, entries: Collection[Operation]) -> None:
         self._entries = set(entries)
-        self._taken_as_values = {
-            op.props["value"] for op in module.walk() if op.name == "func.constant"
-        }
+        constants = (op for op in module.walk() if op.name == "func.constant")
+        self._taken_as_values = {op.props["value"] for op in constants}
         self._held: dict[Value, list[Value]] = {}
         self._old_ops: list[Operation] = []
         self._old_arguments: list[Value] = []
@@ -157,7 +153,7 @@ class Conversion:
         for type in (t for value in (*op.operands, *op.results) for t in members(value.type)):
             check_supported(op, type, found.takes_dynamic_shapes)
         types = held_types(op.results)
-        if types and not found.has_effects and all(map(_is_empty, types)):
+        if types and not found.has_effects and all(t.is_static and 0 in t.shape for t in types):
             return [site.builder.value("tensor.empty", [], type) for type in types]
         return found.lower(site)
 
@@ -165,14 +161,10 @@ class Conversion:
         self._record(builder, block.args, arguments)
         for op in block.ops[:-1]:
             here = Builder(builder.block, builder.anchor, op.loc)
-            if _is_lowered(op):
+            if op.name.startswith(_DIALECTS) or op.name == "func.call":
                 self._lower(here, op)
                 continue
-            inside = set(op.walk())
-            captured = {
-                v: None for inner in op.walk() for v in inner.operands if v.op not in inside
-            }
-            mapping = {v: self._restored(here, v) for v in captured if v in self._held}
+            mapping = {v: self._restored(here, v) for v in outer_values(op) if v in self._held}
             copy = here.insert(op.clone(mapping))
             self.lower_inside(copy)
             self._record(here, op.results, copy.results)
@@ -225,10 +217,6 @@ class Conversion:
         for value in values:
             for user, position in list(value.uses):
                 user.set_operand(position, self._restored(Builder.before(user), value))
-
-
-def _is_lowered(op: Operation) -> bool:
-    return op.name.startswith(_DIALECTS) or op.name == "func.call"
 
 
 def _note_callers(error: CompileError, module: Operation) -> None:

@@ -9,16 +9,8 @@ from functools import partial
 from ... import ir
 from ...dialects import func, tensor
 from ...dialects.insitu import FAILURE
-from ...dialects.stablehlo.declaring import (
-    PREDICATE,
-    TENSOR,
-    check_axes,
-    check_types,
-    common_shape,
-    compatible,
-    require,
-    scalar_types,
-)
+from ...dialects.stablehlo import declaring
+from ...dialects.stablehlo.declaring import check_axes, check_types, common_shape, require
 from ...dialects.stablehlo.elementwise import tensor_of
 from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
@@ -86,7 +78,7 @@ def _fail(builder: Builder, op: Operation, stem: str, message: str, shown: list[
 
 def _check(target: str, site: Site) -> list[Value]:
     op, types = site.op, [value.type for value in site.op.operands]
-    if len(types) != 2 or op.results or not compatible(*types) or len(site.operands) != 2:
+    if not len(types) == len(site.operands) == 2 or op.results or not declaring.compatible(*types):
         raise op.error(f"needs two tensors of one type, and no result, for @{target}")
     type = types[0]
     agree = _CHECKS[target] if isinstance(type.element, ir.FloatType) else Scalar.equals
@@ -122,7 +114,8 @@ def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.F
     called = op.attrs.get("called_computations")
     name = called.values[0] if isinstance(called, ir.ArrayAttr) and called.values else None
     function = lookup(op, name.path[0]) if isinstance(name, ir.SymbolRefAttr) else None
-    type = ir.FunctionType(scalar_types(value for value in inputs for _ in "ab"), [PREDICATE])
+    pairs = declaring.scalar_types(value for value in inputs for _ in "ab")
+    type = ir.FunctionType(pairs, [declaring.PREDICATE])
     lowered = ir.FunctionType(map(held_as, type.inputs), [ir.I1])  # It may be lowered already.
     if function is None or function.name != "func.func":
         raise op.error("needs a function in 'called_computations'")
@@ -135,7 +128,7 @@ def _approximate_top_k(site: Site) -> list[Value]:
     op, inputs = site.op, site.op.operands[: len(site.op.results)]
     config = op.attrs.get("mhlo.backend_config")
     given = dict(config.items).get("reduction_dim") if isinstance(config, ir.DictAttr) else None
-    are_tensors = all(TENSOR.accepts(value.type) for value in (*inputs, *op.results))
+    are_tensors = all(declaring.TENSOR.accepts(value.type) for value in (*inputs, *op.results))
     if not (isinstance(given, ir.IntegerAttr) and inputs and are_tensors):
         raise op.error("needs tensors and a 'reduction_dim' for @ApproxTopK")
     axis, shape = given.value, list(common_shape(op, inputs))

@@ -6,19 +6,10 @@ from ... import ir
 from ...dialects import arith, tensor
 from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, DenseAttr, IntegerType, Value
+from . import emitting
 from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
-from .emitting import (
-    accumulate,
-    cast_elements,
-    compute,
-    dims,
-    filled,
-    is_scalar,
-    loop_index,
-    whole,
-    zeros,
-)
+from .emitting import accumulate, cast_elements, compute, dims, filled, is_scalar, loop_index, whole
 from .scalars import Scalar, typed
 from .types import signless
 
@@ -91,7 +82,7 @@ def _bitcast(site: Site) -> Value:
         return compute(builder, [*sizes, before // after], element, [whole(source)], part)
     if after > before:
         sizes, reads = sizes[:-1], [(source, dims(range(rank)))]
-        start = zeros(builder, sizes, bits)
+        start = emitting.zeros(builder, sizes, bits)
         (source,) = accumulate(builder, rank, reads, [start], range(rank - 1), join)
     if element is source.type.element:
         return source

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 
 from ...dialects import affine, arith, linalg, scf, tensor
 from ...dialects.common.reshapes import grouping
 from ...dialects.common.slices import Index, Slice, index_value, split
-from ...dialects.scf.nests import build_nest
+from ...dialects.scf import nests
 from ...errors import CompileError
 from ...ir import INDEX, AffineMap, Builder, TensorType, Type, Value
 from ...ir.affine import AffineExpr, dim
@@ -16,7 +17,6 @@ from .types import change_type, signless
 
 Read = tuple[Value, Sequence[AffineExpr]]  # A tensor, and its index in terms of the loops.
 Body = Callable[[Builder, list[Value]], Sequence[Value]]
-Step = Callable[[Builder, list[Value], list[Value]], Sequence[Value]]
 
 
 def is_scalar(value: Value) -> bool:
@@ -122,17 +122,15 @@ def cast_elements(builder: Builder, value: Value, source: Type, target: Type) ->
     """`source` and `target` are element types as StableHLO has them."""
     if signless(source) is signless(target):
         return value
-    return compute(
-        builder,
-        tensor.sizes(builder, value),
-        target,
-        [whole(value)],
-        lambda b, xs: Scalar(b, xs[0], source).to(target).value,
-    )
+
+    def convert(inner: Builder, elements: list[Value]) -> Value:
+        return Scalar(inner, elements[0], source).to(target).value
+
+    return compute(builder, tensor.sizes(builder, value), target, [whole(value)], convert)
 
 
 def repeat(
-    builder: Builder, counts: Sequence[Index], starts: Sequence[Value], step: Step
+    builder: Builder, counts: Sequence[Index], starts: Sequence[Value], step: nests.Body
 ) -> list[Value]:
     """A nest of loops. `step` gets the counters and the carried values, and returns the next."""
 
@@ -142,7 +140,8 @@ def repeat(
         return step(inner, counters, carried)
 
     uppers = [count for count in counts if count != 1]
-    return list(build_nest(builder, [0] * len(uppers), uppers, [1] * len(uppers), starts, body))
+    lowers, steps = [0] * len(uppers), [1] * len(uppers)
+    return list(nests.build_nest(builder, lowers, uppers, steps, starts, body))
 
 
 def only_if(
@@ -154,9 +153,7 @@ def only_if(
     """What `change` gives if all conditions hold, and otherwise `values`."""
     if not conditions:
         return change(builder)
-    condition = conditions[0]
-    for other in conditions[1:]:
-        condition &= other
+    condition = reduce(Scalar.__and__, conditions)
     op = scf.build_if(builder, condition.value, [value.type for value in values], with_else=True)
     taken, skipped = (builder.inside(region.blocks[0]) for region in op.regions)
     taken.op("scf.yield", [change(taken)])

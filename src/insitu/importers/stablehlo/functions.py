@@ -81,9 +81,8 @@ def _pass_signless(op: Operation) -> None:
 
 def make_signless(function: Operation) -> None:
     signature, module = func.signature(function), nearest_table(function)
-    inputs, results = (
-        list(map(_signless_tensor, types)) for types in (signature.inputs, signature.results)
-    )
+    inputs = list(map(_signless_tensor, signature.inputs))
+    results = list(map(_signless_tensor, signature.results))
     if (*inputs, *results) == (*signature.inputs, *signature.results):
         return
     func.set_signature(

@@ -16,20 +16,9 @@ from ...dialects.stablehlo.indexing import dimension_numbers
 from ...ir import INDEX, Builder, Value
 from ...ir.affine import constant, dim
 from ..known import known_integers
+from . import emitting
 from .conversion import Site, rule
-from .emitting import (
-    accumulate,
-    cast_elements,
-    compute,
-    dims,
-    element_at,
-    loop_index,
-    only_if,
-    put,
-    repeat,
-    take,
-    whole,
-)
+from .emitting import accumulate, cast_elements, compute, dims, element_at, loop_index, put, take
 from .reductions import combining
 from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar, index_scalar
@@ -50,12 +39,8 @@ class _Layout:
         self.window_axes = dict(zip(without(range(self.rank), self.dropped), numbers.offset_dims))
         self.batch_axes = without(range(windows_rank), numbers.offset_dims)
         index_axes = without(range(self.indices.type.rank), [numbers.index_vector_dim])
-        self.paired_axes = {
-            axis: self.batch_axes[index_axes.index(other)]
-            for axis, other in zip(
-                numbers.operand_batching_dims, numbers.start_indices_batching_dims
-            )
-        }
+        pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims)
+        self.paired_axes = {axis: self.batch_axes[index_axes.index(other)] for axis, other in pairs}
 
     def checked_batch(self, builder: Builder, shape: Sequence[Index]) -> list[Index]:
         """The sizes of the batch axes, once the indices fit a whole tensor of this `shape`."""
@@ -104,11 +89,6 @@ def _plus(builder: Builder, left: Index, right: Index) -> Index:
     return builder.value("arith.addi", [index_value(builder, left), index_value(builder, right)])
 
 
-def _point(rank: int, axes: Sequence[int], counters: Sequence[Value]) -> list[Index]:
-    found: dict[int, Index] = dict(zip(axes, counters))
-    return [found.get(axis, 0) for axis in range(rank)]
-
-
 @rule("gather", "dynamic_gather", dynamic=True)
 def _gather(site: Site) -> Value:
     builder, (source, indices, *_), type = site.builder, site.operands, site.type
@@ -148,7 +128,7 @@ def _gather(site: Site) -> Value:
 class _Scatter(_Layout):
     """Loops over the batch, and merges one window a step into the inputs, in place.
 
-    A window that lies even partly outside is dropped whole, as in XLA.
+    A window that lies even partly outside is dropped emitting.whole, as in XLA.
     """
 
     def __init__(self, site: Site) -> None:
@@ -183,17 +163,14 @@ class _Scatter(_Layout):
             return {}
         for axis, start in zip(axes, known):
             size = self.update_shape[self.window_axes[axis]] if axis in self.window_axes else 1
-            limit = self.shape[axis]
-            if (
-                isinstance(limit, Value)
-                or isinstance(size, Value)
-                or not 0 <= start <= limit - size
-            ):
+            end = self.shape[axis]
+            if isinstance(end, Value) or isinstance(size, Value) or not 0 <= start <= end - size:
                 return {}
         return dict(zip(axes, known))
 
     def step(self, builder: Builder, counters: list[Value], dests: list[Value]) -> Sequence[Value]:
-        point = _point(len(self.update_shape), self.loops, counters)
+        by_axis: dict[int, Index] = dict(zip(self.loops, counters))
+        point = [by_axis.get(axis, 0) for axis in range(len(self.update_shape))]
         given = {} if self.fixed_starts else self.starts(builder, point)
         starts = self.fixed_starts | {axis: start.to(INDEX).value for axis, start in given.items()}
         offsets, conditions = self.place(builder, starts, point), []
@@ -206,20 +183,21 @@ class _Scatter(_Layout):
         for axis in self.numbers.collapsed_slice_dims:
             if axis not in starts and self.site.operands[0].type.shape[axis] in (None, 0):
                 conditions.append(index_scalar(builder, self.shape[axis]) > 0)
-        return only_if(builder, conditions, dests, lambda b: self._merge(b, point, offsets, dests))
+        return emitting.only_if(
+            builder, conditions, dests, lambda b: self._merge(b, point, offsets, dests)
+        )
 
     def _merge(
         self, builder: Builder, point: list[Index], offsets: list[Index], dests: list[Value]
     ) -> list[Value]:
         op = self.site.op
         parts = [take(builder, u, point, self.update_box, self.loops) for u in self.updates]
-        overwrites = op.body.ops == [op.body.terminator] and (
-            op.body.terminator.operands == op.body.args[len(dests) :]
-        )
+        end = op.body.terminator
+        overwrites = end.prev is None and end.operands == op.body.args[len(dests) :]
         widens = any(part.type.element is not dest.type.element for part, dest in zip(parts, dests))
         if widens or not overwrites:
             olds = [take(builder, dest, offsets, self.box, self.single) for dest in dests]
-            rank, reads = parts[0].type.rank, list(map(whole, parts))
+            rank, reads = parts[0].type.rank, list(map(emitting.whole, parts))
             parts = accumulate(builder, rank, reads, olds, range(rank), combining(self.site))
         return [put(builder, dest, offsets, self.box, part) for dest, part in zip(dests, parts)]
 
@@ -234,4 +212,4 @@ def _scatter(site: Site) -> list[Value]:
     if 0 in scatter.update_shape:
         return dests
     counts = [scatter.update_shape[axis] for axis in scatter.loops]
-    return repeat(builder, counts, dests, scatter.step)
+    return emitting.repeat(builder, counts, dests, scatter.step)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...dialects import arith, scf
 from ...dialects.common.slices import Index
@@ -33,19 +34,20 @@ def _cholesky(site: Site) -> Value:
     (source,), shape = site.operands, site.type.static_shape
     size, element = shape[-1], site.type.element
 
-    def factor_row(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
-        *batch, row = place
+    def factor_row(
+        batch: list[Value], outer: Builder, rows: list[Value], results: list[Value]
+    ) -> list[Value]:
+        (row,) = rows
 
         def at(i: Value, j: Value) -> list[Index]:
             return [*batch, i, j] if site.props["lower"] else [*batch, j, i]
 
         def remainder(builder: Builder, factor: Value, column: Value) -> Scalar:
-            return _less_products(
-                builder,
-                element_at(builder, source, at(row, column)),
-                column,
-                lambda b, k: [element_at(b, factor, at(i, k)) for i in (row, column)],
-            )
+            def factors(inner: Builder, k: Value) -> list[Value]:
+                return [element_at(inner, factor, at(i, k)) for i in (row, column)]
+
+            start = element_at(builder, source, at(row, column))
+            return _less_products(builder, start, column, factors)
 
         def entry(builder: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
             (column,), (factor,) = counters, carried
@@ -63,18 +65,10 @@ def _cholesky(site: Site) -> Value:
             nan = arith.constant(builder, math.nan, element)
             return [with_element(builder, carried[0], [*batch, *point], nan)]
 
-        factor, failed = repeat(
-            outer,
-            [size],
-            [*results, arith.constant(outer, 0, I1)],
-            lambda b, rows, carried: factor_row(b, [*batch, *rows], carried),
-        )
-        return only_if(
-            outer,
-            [Scalar(outer, failed)],
-            [factor],
-            lambda b: repeat(b, [size, size], [factor], spoil),
-        )
+        starts = [*results, arith.constant(outer, 0, I1)]
+        factor, failed = repeat(outer, [size], starts, partial(factor_row, batch))
+        tests = [Scalar(outer, failed)]
+        return only_if(outer, tests, [factor], lambda b: repeat(b, [size, size], [factor], spoil))
 
     return repeat(site.builder, shape[:-2], [zeros(site.builder, shape, element)], factor_matrix)[0]
 

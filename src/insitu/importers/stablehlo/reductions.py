@@ -15,25 +15,10 @@ from ...ir import Builder, Value
 from ...ir.affine import constant, dim
 from ..arrays import value_range
 from ..known import known_numbers
+from . import emitting
 from .contractions import positions, slide
 from .conversion import Site, rule
-from .emitting import (
-    Body,
-    Read,
-    accumulate,
-    cast_elements,
-    dims,
-    element_at,
-    empty,
-    filled,
-    only_if,
-    pad,
-    put,
-    repeat,
-    take,
-    whole,
-    with_element,
-)
+from .emitting import Body, Read, accumulate, dims, element_at, empty, filled, only_if, pad, repeat
 from .requirements import require_equal
 from .scalars import Scalar, converted, index_scalar
 
@@ -85,7 +70,7 @@ class _Totals:
     def results(self, builder: Builder, totals: list[Value]) -> list[Value]:
         if not self._is_widened:
             return totals
-        return [cast_elements(builder, totals[0], ir.F32, self._site.type.element)]
+        return [emitting.cast_elements(builder, totals[0], ir.F32, self._site.type.element)]
 
 
 @rule("reduce", dynamic=True)
@@ -95,7 +80,9 @@ def _reduce(site: Site) -> list[Value]:
     totals, kept = _Totals(site, [sizes[axis] for axis in axes]), without(range(len(sizes)), axes)
     found = totals.starts(builder, without(sizes, axes))
     if 0 not in sizes:
-        found = accumulate(builder, len(sizes), list(map(whole, inputs)), found, kept, totals.step)
+        found = accumulate(
+            builder, len(sizes), list(map(emitting.whole, inputs)), found, kept, totals.step
+        )
     return totals.results(builder, found)
 
 
@@ -129,12 +116,9 @@ def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
     source, size = site.op.operands[0].type, windows[axis].size
     if source is not site.type or source.shape[axis] != size or len(site.op.results) > 1:
         return False
-    if windows[axis] not in (
-        Window(size, 1, size - 1, 0, 1, 1),
-        Window(size, 1, 0, size - 1, 1, 1),
-    ):
-        return False
-    if set(without(windows, [axis])) - {Window(1, 1, 0, 0, 1, 1)}:
+    growing, shrinking = Window(size, 1, size - 1, 0, 1, 1), Window(size, 1, 0, size - 1, 1, 1)
+    others = set(without(windows, [axis]))
+    if windows[axis] not in (growing, shrinking) or others - {Window(1, 1, 0, 0, 1, 1)}:
         return False
     lowest, highest = value_range(source.element)
     neutral = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "maximum": lowest, "minimum": highest}
@@ -154,14 +138,14 @@ def _running_total(site: Site, axis: int, backwards: bool) -> Value:
     def scan(outer: Builder, place: list[Value], results: list[Value]) -> list[Value]:
         def step(inner: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
             position = dim(1) - 1 - dim(0) if backwards else dim(0)
-            offsets = [
-                *place,
-                affine.apply(inner, position, [*counters, shape[axis]]),
-                *[0] * len(row),
-            ]
-            reads = [whole(take(inner, source, offsets, sizes, dropped))]
+            index = affine.apply(inner, position, [*counters, shape[axis]])
+            offsets = [*place, index, *[0] * len(row)]
+            reads = [emitting.whole(emitting.take(inner, source, offsets, sizes, dropped))]
             total = accumulate(inner, len(row), reads, carried[1:], range(len(row)), totals.step)
-            return [put(inner, carried[0], offsets, sizes, *totals.results(inner, total)), *total]
+            return [
+                emitting.put(inner, carried[0], offsets, sizes, *totals.results(inner, total)),
+                *total,
+            ]
 
         return repeat(outer, [shape[axis]], [*results, *totals.starts(outer, row)], step)[:1]
 
@@ -208,7 +192,7 @@ def _select_and_scatter(site: Site) -> Value:
         def update(inner: Builder) -> list[Value]:
             given = promoted(site, inner, [element_at(inner, source, place)])
             (merged,) = site.apply(inner, [element_at(inner, results[0], indices), *given], 1)
-            return [with_element(inner, results[0], indices, merged)]
+            return [emitting.with_element(inner, results[0], indices, merged)]
 
         return only_if(builder, [Scalar(builder, is_found)], results, update)
 

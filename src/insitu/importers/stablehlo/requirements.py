@@ -7,16 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ...dialects import tensor
-from ...dialects.common.slices import Index, index_value
+from ...dialects import arith, tensor
+from ...dialects.common.slices import Index
 from ...ir import Builder, Value
 
 
 def _require(builder: Builder, predicate: str, left: Index, right: Index, message: str) -> None:
     if left != right and (isinstance(left, Value) or isinstance(right, Value)):
-        operands = [index_value(builder, left), index_value(builder, right)]
-        holds = builder.value("arith.cmpi", operands, predicate=predicate)
-        builder.op("cf.assert", [holds], msg=message)
+        builder.op("cf.assert", [arith.compare(builder, predicate, left, right)], msg=message)
 
 
 def require_equal(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...dialects import arith
@@ -21,6 +21,20 @@ _COMPARISONS = {
     "GT": ("ogt", "sgt", "ugt"),
     "GE": ("oge", "sge", "uge"),
 }
+_Operator = Callable[["Scalar", "Operand"], "Scalar"]
+
+
+def _arith(*names: str) -> _Operator:
+    """One name for each kind: float, signed, unsigned, boolean. The last repeats."""
+    return lambda x, other: x.op(f"arith.{x._pick(names)}", other)
+
+
+def _reflected(operator: _Operator) -> _Operator:
+    return lambda x, other: operator(x.like(other), x)
+
+
+def _comparison(direction: str) -> _Operator:
+    return lambda x, other: x.compare(direction, other)
 
 
 class Scalar:
@@ -43,7 +57,10 @@ class Scalar:
 
     def like(self, other: Operand) -> Scalar:
         """A number becomes a constant of this type."""
-        return other if isinstance(other, Scalar) else number(self.builder, other, self.type)
+        if isinstance(other, Scalar):
+            return other
+        constant = arith.constant(self.builder, other, signless(self.type))
+        return Scalar(self.builder, constant, self.type)
 
     def op(self, name: str, *others: Operand) -> Scalar:
         operands = [self.value, *(self.like(other).value for other in others)]
@@ -52,36 +69,29 @@ class Scalar:
     def _pick(self, choices: Sequence[str]) -> str:
         return choices[min("fsub".index(self.kind), len(choices) - 1)]
 
-    def _arith(self, names: str, other: Operand) -> Scalar:
-        """`names` has one for each kind: float, signed, unsigned, boolean. The last repeats."""
-        return self.op(f"arith.{self._pick(names.split())}", other)
+    __add__ = _arith("addf", "addi", "addi", "ori")
+    __sub__ = _arith("subf", "subi")
+    __mul__ = _arith("mulf", "muli", "muli", "andi")
+    __truediv__ = _arith("divf", "divsi", "divui")
+    __mod__ = _arith("remf", "remsi", "remui")
+    __and__ = _arith("andi")
+    __or__ = _arith("ori")
+    __xor__ = _arith("xori")
+    __lshift__ = _arith("shli")
+    __rshift__ = _arith("shrui", "shrsi", "shrui")
+    maximum = _arith("maximumf", "maxsi", "maxui", "ori")
+    minimum = _arith("minimumf", "minsi", "minui", "andi")
 
-    def __add__(self, other: Operand) -> Scalar:
-        return self._arith("addf addi addi ori", other)
+    __radd__ = _reflected(__add__)
+    __rsub__ = _reflected(__sub__)
+    __rmul__ = _reflected(__mul__)
+    __rtruediv__ = _reflected(__truediv__)
 
-    def __sub__(self, other: Operand) -> Scalar:
-        return self._arith("subf subi", other)
-
-    def __mul__(self, other: Operand) -> Scalar:
-        return self._arith("mulf muli muli andi", other)
-
-    def __truediv__(self, other: Operand) -> Scalar:
-        return self._arith("divf divsi divui", other)
-
-    def __mod__(self, other: Operand) -> Scalar:
-        return self._arith("remf remsi remui", other)
-
-    def __radd__(self, other: float) -> Scalar:
-        return self.like(other) + self
-
-    def __rsub__(self, other: float) -> Scalar:
-        return self.like(other) - self
-
-    def __rmul__(self, other: float) -> Scalar:
-        return self.like(other) * self
-
-    def __rtruediv__(self, other: float) -> Scalar:
-        return self.like(other) / self
+    equals = _comparison("EQ")
+    __lt__ = _comparison("LT")
+    __le__ = _comparison("LE")
+    __gt__ = _comparison("GT")
+    __ge__ = _comparison("GE")
 
     def __neg__(self) -> Scalar:
         return self.op("arith.negf") if self.kind == "f" else 0 - self
@@ -89,50 +99,14 @@ class Scalar:
     def __abs__(self) -> Scalar:
         return self.op("math.absf") if self.kind == "f" else self.maximum(-self)
 
-    def __and__(self, other: Operand) -> Scalar:
-        return self.op("arith.andi", other)
-
-    def __or__(self, other: Operand) -> Scalar:
-        return self.op("arith.ori", other)
-
-    def __xor__(self, other: Operand) -> Scalar:
-        return self.op("arith.xori", other)
-
     def __invert__(self) -> Scalar:
         return self ^ -1
-
-    def __lshift__(self, other: Operand) -> Scalar:
-        return self.op("arith.shli", other)
-
-    def __rshift__(self, other: Operand) -> Scalar:
-        return self.op("arith.shrsi" if self.kind == "s" else "arith.shrui", other)
-
-    def maximum(self, other: Operand) -> Scalar:
-        return self._arith("maximumf maxsi maxui ori", other)
-
-    def minimum(self, other: Operand) -> Scalar:
-        return self._arith("minimumf minsi minui andi", other)
 
     def compare(self, direction: str, other: Operand) -> Scalar:
         name = "arith.cmpf" if self.kind == "f" else "arith.cmpi"
         operands, predicate = [self.value, self.like(other).value], _COMPARISONS[direction]
         found = self.builder.value(name, operands, ir.I1, predicate=self._pick(predicate))
         return Scalar(self.builder, found)
-
-    def equals(self, other: Operand) -> Scalar:
-        return self.compare("EQ", other)
-
-    def __lt__(self, other: Operand) -> Scalar:
-        return self.compare("LT", other)
-
-    def __le__(self, other: Operand) -> Scalar:
-        return self.compare("LE", other)
-
-    def __gt__(self, other: Operand) -> Scalar:
-        return self.compare("GT", other)
-
-    def __ge__(self, other: Operand) -> Scalar:
-        return self.compare("GE", other)
 
     def __bool__(self) -> bool:
         raise TypeError("a Scalar has no value until the program runs; use `select`")
@@ -205,10 +179,6 @@ Operand = Scalar | int | float
 
 def index_scalar(builder: Builder, index: Index) -> Scalar:
     return Scalar(builder, index_value(builder, index))
-
-
-def number(builder: Builder, value: float, type: Type) -> Scalar:
-    return Scalar(builder, arith.constant(builder, value, signless(type.element)), type)
 
 
 def typed(builder: Builder, values: Sequence[Value], written: Sequence[Value]) -> list[Scalar]:

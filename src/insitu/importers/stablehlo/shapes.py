@@ -57,13 +57,8 @@ def _stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequen
 @rule("iota", "dynamic_iota", dynamic=True)
 def _iota(site: Site) -> Value:
     axis, element = site.props["iota_dimension"], site.type.element
-    return compute(
-        site.builder,
-        _result_sizes(site),
-        element,
-        [],
-        lambda inner, _: loop_index(inner, axis).to(element).value,
-    )
+    builder, sizes = site.builder, _result_sizes(site)
+    return compute(builder, sizes, element, [], lambda b, _: loop_index(b, axis).to(element).value)
 
 
 @rule("broadcast_in_dim", "dynamic_broadcast_in_dim", dynamic=True)

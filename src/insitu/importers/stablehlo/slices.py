@@ -34,10 +34,8 @@ def _offsets(site: Site, sizes: Sequence[Index]) -> list[Index]:
     limits = tensor.sizes(builder, site.operands[0])
     for position, size, limit in zip(site.op.span("start_indices"), sizes, limits):
         require_room(builder, size, limit, len(offsets))
-        written, last = (
-            site.op.operands[position],
-            affine.apply(builder, dim(0) - dim(1), [limit, size]),
-        )
+        written = site.op.operands[position]
+        last = affine.apply(builder, dim(0) - dim(1), [limit, size])
         if (known := known_integers(written)) and isinstance(last, int):
             offsets.append(min(max(known[0], 0), last))
         else:
@@ -51,11 +49,8 @@ def _slice(site: Site) -> Value:
     (source,), props = site.operands, site.props
     ranges = map(range, props["start_indices"], props["limit_indices"], props["strides"])
     box = Slice(props["start_indices"], list(map(len, ranges)), props["strides"])
-    return (
-        source
-        if box.shape == source.type.shape
-        else tensor.extract_slice(site.builder, source, box)
-    )
+    is_whole = box.shape == source.type.shape
+    return source if is_whole else tensor.extract_slice(site.builder, source, box)
 
 
 @rule("real_dynamic_slice", dynamic=True)

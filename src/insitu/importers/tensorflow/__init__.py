@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from ...dialects import tensor
 from ...dialects.stablehlo.declaring import agree
-from ...ir import Builder, Operation, TensorType, Value, is_unranked
+from ...ir import Builder, Operation, Value, is_unranked
 from ...ir.rewrite import rewrite
+from ...simplify.folds.matching import before_cast
 from ..arrays import Arrays
 from . import arithmetic, layout, windows
 
@@ -35,9 +36,4 @@ def _lower(_: Builder, op: Operation) -> Value:
 def _most_precise(value: Value) -> Value:
     """Looks through a cast that only forgets sizes."""
     cast = value.defined_by("tensor.cast")
-    if cast is None or not isinstance(source := cast.operands[0].type, TensorType):
-        return value
-    forgets = is_unranked(value.type) or all(
-        vague in (None, size) for size, vague in zip(source.shape, value.type.shape)
-    )
-    return cast.operands[0] if forgets else value
+    return cast.operands[0] if cast and is_unranked(value.type) else before_cast(value)

@@ -7,7 +7,7 @@ from ...dialects.common.slices import split
 from ...dialects.stablehlo.attributes import DotDimensions
 from ...ir import Operation, Value
 from ..arrays import Arrays
-from .operands import Rule, axes
+from .layout import Rule, axes
 
 _ELEMENTWISE = {
     "AddV2": "add",
@@ -34,21 +34,15 @@ def _elementwise(name: str) -> Rule:
 
 def _cast(arrays: Arrays, op: Operation) -> Value:
     value, before, after = op.operands[0], op.operands[0].type.element, op.result.type.element
-    if (
-        op.props["Truncate"]
-        and isinstance(before, ir.FloatType)
-        and isinstance(after, ir.FloatType)
-    ):
-        value = _without_low_bits(
-            arrays, value, before.format.mantissa_bits - after.format.mantissa_bits
-        )
+    if isinstance(before, ir.FloatType) and isinstance(after, ir.FloatType):
+        dropped = before.format.mantissa_bits - after.format.mantissa_bits
+        if op.props["Truncate"] and dropped > 0:
+            value = _without_low_bits(arrays, value, dropped)
     return arrays.convert(value, after)
 
 
 def _without_low_bits(arrays: Arrays, value: Value, count: int) -> Value:
     """A NaN keeps them, lest it become an infinity."""
-    if count <= 0:
-        return value
     element = value.type.element
     bits = arrays.convert(value, ir.IntegerType(ir.bit_width(element)), "bitcast_convert")
     cut = arrays.convert(arrays.apply("and", bits, -1 << count), element, "bitcast_convert")
@@ -61,10 +55,8 @@ def _bias_add(arrays: Arrays, op: Operation) -> Value:
     value, bias = op.operands
     if value.type.rank < 2 or bias.type.rank != 1:
         raise op.error("needs a value of rank 2 or more, and a bias of rank 1")
-    sizes, axis = (
-        arrays.sizes(value),
-        1 if op.props["data_format"] == "NCHW" else value.type.rank - 1,
-    )
+    sizes = arrays.sizes(value)
+    axis = 1 if op.props["data_format"] == "NCHW" else value.type.rank - 1
     arrays.require_equal(sizes[axis], arrays.sizes(bias)[0], "numbers of channels and of biases")
     return arrays.make("add", [value, arrays.broadcast(bias, sizes, [axis])], value.type.shape)
 

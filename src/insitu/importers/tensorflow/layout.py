@@ -1,16 +1,39 @@
-"""Constants, and the ops that only move elements."""
+"""Constants, operands that serve as attributes, and the ops that only move elements."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from ...dialects.common.slices import Index, index_value
+from ... import limits
+from ...dialects.arith import combine
+from ...dialects.common.slices import Index
 from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.shapes import padded_size
 from ...ir import DenseAttr, DenseResourceAttr, Operation, Value, is_unranked
 from ..arrays import Arrays
 from ..known import known_integers
-from .operands import Rule, axes, integers
+
+Rule = Callable[[Arrays, Operation], Value]
+
+
+def integers(op: Operation, name: str) -> list[int]:
+    """The elements of an operand that has to be a constant."""
+    value = op.operand(name)
+    if (found := known_integers(value)) is not None:
+        return found
+    if value.type.is_static and (count := value.type.element_count) > 2 * limits.RANK:
+        raise op.error(f"lists {count} sizes or axes, but the limit on rank is {limits.RANK}")
+    raise op.error(f"is supported only if '{name}' is a constant")
+
+
+def axes(op: Operation, name: str, rank: int) -> list[int]:
+    """Distinct axes, of which negative ones count from the end."""
+    given = integers(op, name)
+    found = [axis % rank for axis in given if -rank <= axis < rank]
+    if len(set(found)) != len(given):
+        raise op.error(f"needs distinct axes of a tensor of rank {rank} in '{name}', not {given}")
+    return found
 
 
 def _const(arrays: Arrays, op: Operation) -> Value:
@@ -20,9 +43,7 @@ def _const(arrays: Arrays, op: Operation) -> Value:
 
 
 def _nonzero(arrays: Arrays, size: Index) -> Index:
-    if isinstance(size, int):
-        return max(size, 1)
-    return arrays.value("arith.maxui", [size, index_value(arrays, 1)])
+    return max(size, 1) if isinstance(size, int) else combine(arrays, "maxui", size, 1)
 
 
 def _reshape(arrays: Arrays, op: Operation) -> Value:
@@ -39,16 +60,12 @@ def _reshape(arrays: Arrays, op: Operation) -> Value:
     sizes: list[Index] = list(wanted)
     if -1 in wanted:
         # If the new shape has a zero, TensorFlow leaves the zeros of both shapes out.
-        total = (
-            arrays.product(_nonzero(arrays, n) for n in arrays.sizes(value))
-            if 0 in wanted
-            else count
-        )
+        total = count
+        if 0 in wanted:
+            total = arrays.product(_nonzero(arrays, size) for size in arrays.sizes(value))
         known = math.prod(size for size in wanted if size > 0)
         sizes[wanted.index(-1)] = (
-            total // known
-            if isinstance(total, int)
-            else arrays.value("arith.divui", [total, index_value(arrays, known)])
+            total // known if isinstance(total, int) else combine(arrays, "divui", total, known)
         )
     arrays.require_equal(count, arrays.product(sizes), "numbers of elements before and after")
     return arrays.reshape(value, sizes)

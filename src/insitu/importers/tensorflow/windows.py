@@ -8,7 +8,7 @@ from ...dialects.stablehlo.attributes import ConvDimensions
 from ...dialects.stablehlo.windows import Window
 from ...ir import DenseAttr, Operation, TensorType, Value
 from ..arrays import Arrays
-from .operands import Rule
+from .layout import Rule
 
 _LAYOUTS = {"NHWC": "[b, 0, 1, f]", "NCHW": "[b, f, 0, 1]"}
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Sequence
 
 from ...analysis.accesses import BufferAccesses
-from ...dialects import affine, memref, scf
-from ...dialects.common.slices import Index, constant_int, index_value
+from ...dialects import affine, arith, memref, scf
+from ...dialects.common.slices import Index, constant_int
 from ...dialects.scf.nests import build_nest
 from ...ir import Builder, FloatType, IndexType, IntegerType, MemRefType, Operation, Value
 from ...ir.affine import constant, dim
@@ -16,8 +15,8 @@ from ...ir.bodies import copy_body, move_body
 from ...schedule.nest import Nest, Refusal
 from ...schedule.shaped import unit_slice
 from ...schedule.tile import tile
-from .collapsing import count_trips, counters_at, product
 from .independence import may_share
+from .outlining import count_trips, counters_at, product
 
 # The same for any number of threads, so that a reduction rounds alike for all.
 _PIECES = 64
@@ -62,9 +61,6 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
         pairs = zip(folds, zip(lefts, rights))
         return [copy_body(inner, fold, dict(zip(fold.args, pair)))[0] for fold, pair in pairs]
 
-    def compute(inner: Builder, name: str, left: Index, right: Index) -> Value:
-        return inner.value(f"arith.{name}", [index_value(inner, left), index_value(inner, right)])
-
     counts = [count_trips(builder, *bounds) for bounds in zip(lowers, uppers, steps)]
     total = product(builder, counts)
     pieces = affine.minimum(builder, [dim(0), constant(_PIECES)], [total])
@@ -77,10 +73,12 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
     outer = scf.build_for(builder, 0, pieces, 1)
     inside, (piece,) = builder.inside(outer.body), outer.body.args
     first, end = (
-        compute(inside, "divui", compute(inside, "muli", number, total), pieces)
-        for number in (piece, compute(inside, "addi", piece, 1))
+        arith.combine(inside, "divui", arith.combine(inside, "muli", number, total), pieces)
+        for number in (piece, arith.combine(inside, "addi", piece, 1))
     )
-    run = scf.build_for(inside, compute(inside, "addi", first, 1), end, 1, values_at(inside, first))
+    run = scf.build_for(
+        inside, arith.combine(inside, "addi", first, 1), end, 1, values_at(inside, first)
+    )
     deepest, (trip, *carried) = inside.inside(run.body), run.body.args
     deepest.op("scf.yield", [combine(deepest, carried, values_at(deepest, trip))])
     for value, partial in zip(run.results, partials):
@@ -100,7 +98,7 @@ def split_copy(copy: Operation, accesses: BufferAccesses, threads: int) -> None:
     if not source.type.is_static or source.type.shape != target.type.shape:
         return
     shape = source.type.static_shape
-    if math.prod(shape) < 2 or may_share(source, target, accesses):
+    if source.type.element_count < 2 or may_share(source, target, accesses):
         return
     axis = next(axis for axis, extent in enumerate(shape) if extent > 1)
     builder, step = Builder.before(copy), _step(shape[axis], threads)

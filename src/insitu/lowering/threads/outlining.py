@@ -10,35 +10,21 @@ Without its attributes the call means the same, so the interpreter and MLIR's to
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
+from ... import ir
 from ...analysis.accesses import BufferAccesses, is_buffer
-from ...dialects import func, scf
+from ...dialects import affine, func, scf
 from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.insitu import LEAST_TRIPS, THREADS
-from ...ir import (
-    I64,
-    INDEX,
-    PURE,
-    UNIT,
-    Block,
-    Builder,
-    FunctionType,
-    IntegerAttr,
-    Operation,
-    Region,
-    Value,
-)
+from ...ir import I64, INDEX, PURE, UNIT, Block, Builder, IntegerAttr, Operation, Region, Value
+from ...ir.affine import constant, dim
+from ...ir.bodies import outer_values
 from ...ir.symbols import unique_name
 from .choosing import Choice
-from .collapsing import count_trips, counters_at, product
 
 _MOST_COMPARED = 64
-
-
-def outer_values(loop: Operation) -> list[Value]:
-    ops = loop.walk()
-    inside = set(ops)
-    used = dict.fromkeys(value for op in ops for value in op.operands)
-    return [value for value in used if (value.op or value.block.parent_op) not in inside]
 
 
 def is_remade(value: Value) -> bool:
@@ -74,15 +60,13 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
 
     body = Block([INDEX, INDEX, *(value.type for value in passed)])
     name = unique_name(caller, f"{caller.props['sym_name']}.parallel", count)
-    marks: list[func.Attributes] = [
-        {"llvm.noalias": UNIT} if value in apart else {} for value in passed
-    ]
+    marks: list[func.Attributes] = [{"llvm.noalias": UNIT} if v in apart else {} for v in passed]
     function = Builder(caller.block, caller.next, outermost.loc).op(
         "func.func",
         regions=[Region([body])],
         sym_name=name,
         sym_visibility="private",
-        function_type=FunctionType([], []),
+        function_type=ir.FunctionType([], []),
     )
     func.set_signature(function, list(zip([a.type for a in body.args], [{}, {}, *marks])), [])
     builder, mapping = Builder(body, None, outermost.loc), dict(zip(passed, body.args[2:]))
@@ -129,3 +113,33 @@ def _fill(
                 break
             builder.insert(op.clone(mapping))
     builder.op("scf.yield")
+
+
+def count_trips(builder: Builder, *bounds: Index) -> Index:
+    """From the lower bound, the upper bound and a positive step."""
+    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
+    return affine.maximum(builder, exprs, bounds)
+
+
+def product(builder: Builder, counts: Sequence[Index]) -> Index:
+    return functools.reduce(lambda a, b: affine.apply(builder, dim(0) * dim(1), [a, b]), counts)
+
+
+def counters_at(
+    builder: Builder,
+    trip: Index,
+    counts: Sequence[Index],
+    lowers: Sequence[Index],
+    steps: Sequence[Index],
+) -> list[Value]:
+    """The counters of a nest of loops in one trip of the collapsed loop."""
+    counters: list[Value] = []
+    for level in reversed(range(len(counts))):
+        position = trip
+        if level:
+            divided = [index_value(builder, index) for index in (trip, counts[level])]
+            position, trip = (builder.value(f"arith.{op}", divided) for op in ("remui", "divui"))
+        inputs = [lowers[level], position, steps[level]]
+        counter = affine.apply(builder, dim(0) + dim(1) * dim(2), inputs)
+        counters.insert(0, index_value(builder, counter))
+    return counters

@@ -13,6 +13,7 @@ from ...dialects import func, linalg
 from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ...dialects.vector.lengths import holds_scalable, recorded_vscale
 from ...ir import FOR_LOOP, PARALLEL_LOOP, Operation, byte_size, is_unranked
+from ...ir.bodies import outer_values
 from ...ir.rewrite import rewrite
 from ...targets import Target
 from .. import affine
@@ -20,7 +21,7 @@ from ..vectors.hardware import sets_length
 from . import exposing
 from .choosing import Chooser, is_worth_splitting
 from .independence import has_no_order, is_independent
-from .outlining import is_remade, outer_values, outline, unaliased
+from .outlining import is_remade, outline, unaliased
 
 _KEPT_AFFINE = ("affine.apply", "affine.min", "affine.max")
 _AFFINE_LOOPS = {name: rule for name, rule in affine.LOWERINGS.items() if name not in _KEPT_AFFINE}

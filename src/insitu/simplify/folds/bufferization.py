@@ -20,25 +20,22 @@ RULES = RuleSet()
 TO_TENSOR, TO_BUFFER, CLONE = (f"bufferization.{n}" for n in ("to_tensor", "to_buffer", "clone"))
 
 
-@RULES.on("tensor.dim")
-def _size_of_cast(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("tensor.dim", producer=TO_TENSOR)
+def _size_of_cast(rewriter: Rewriter, op: Operation, cast: Operation) -> Outcome:
     """The size is read at the cast, where the buffer surely has not been freed."""
     source, axis = op.operands[0], constant_int(op.operands[1])
     if is_unranked(source.type) or axis is None or axis not in range(source.type.rank):
-        return None
-    if (cast := source.defined_by(TO_TENSOR)) is None:
         return None
     rewriter.block, rewriter.anchor = cast.block, cast
     return rewriter.value("memref.dim", [cast.operands[0], index_value(rewriter, axis)])
 
 
-@RULES.on(TO_BUFFER)
-def _cast_afterwards(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair(TO_BUFFER, producer="tensor.cast")
+def _cast_afterwards(rewriter: Rewriter, op: Operation, cast: Operation) -> Outcome:
     """`to_buffer(tensor.cast(%t))` => `memref.cast(to_buffer(%t))`."""
-    cast, type = op.operands[0].defined_by("tensor.cast"), op.result.type
-    if cast is None or is_unranked(cast.operands[0].type) or not isinstance(type, MemRefType):
+    source, type = cast.operands[0], op.result.type
+    if is_unranked(source.type) or not isinstance(type, MemRefType):
         return None
-    source = cast.operands[0]
     inner = type.with_shape(source.type.shape)
     if not memref.can_cast(inner, type):
         return None
@@ -123,12 +120,9 @@ def _share(hazards: Hazards, op: Operation, source: Value) -> None:
 def _tensor_round_trip(hazards: Hazards, op: Operation) -> bool:
     """`to_tensor(to_buffer(%t))` => `%t`, if the buffer is not written in between."""
     first = op.operands[0].defined_by(TO_BUFFER)
-    if first is None or not (
-        first.props["read_only"] or hazards.is_kept(first.result, first, [op])
-    ):
+    if first is None or (source := first.operands[0]).type is not op.result.type:
         return False
-    source = first.operands[0]
-    if source.type is not op.result.type:
+    if not (first.props["read_only"] or hazards.is_kept(first.result, first, [op])):
         return False
     op.replace_with([source])
     return True

@@ -1,4 +1,4 @@
-"""Removes `tensor.cast` and `memref.cast`, moving static knowledge to where it is used."""
+"""Removes casts and chains of them, moving static knowledge to where it is used."""
 
 from __future__ import annotations
 
@@ -11,23 +11,18 @@ from .slices import with_static_sizes
 
 RULES = RuleSet()
 
+_ACCESSES = ("load", "store", "dealloc", "prefetch", "atomic_rmw")
 # Ops that take an operand of a more static type just as well, and give the same results for it.
 _ABSORBERS = {
-    **dict.fromkeys(
-        """
-        memref.load memref.store memref.dealloc memref.prefetch memref.atomic_rmw affine.load
-        affine.store affine.vector_load affine.vector_store
-        """.split(),  # noqa: SIM905
-        ("memref",),
-    ),
-    **dict.fromkeys(("vector.load", "vector.store", "vector.transfer_read"), ("base",)),
+    **{f"memref.{name}": ("memref",) for name in _ACCESSES},
+    **{f"affine.{name}": ("memref",) for name in ("load", "store", "vector_load", "vector_store")},
+    **{f"vector.{name}": ("base",) for name in ("load", "store", "transfer_read")},
+    **{f"tensor.{name}": ("source",) for name in ("extract_slice", "pad", "reshape")},
     "memref.copy": ("source", "target"),
     "memref.reinterpret_cast": ("source",),
     "memref.extract_aligned_pointer_as_index": ("source",),
+    "memref.extract_strided_metadata": ("source",),
     "tensor.extract": ("tensor",),
-    "tensor.extract_slice": ("source",),
-    "tensor.pad": ("source",),
-    "tensor.reshape": ("source",),
 }
 # Ops whose result, if they have one, has the type of this operand.
 _UPDATERS = {
@@ -35,21 +30,31 @@ _UPDATERS = {
     "tensor.insert_slice": "dest",
     "vector.transfer_write": "base",
 }
+_BITCASTS = ("arith.bitcast", "tensor.bitcast", "vector.bitcast")
+_CASTS = ("tensor.cast", "memref.cast", "memref.memory_space_cast")
+_VECTOR_CASTS = ("vector.broadcast", "vector.shape_cast")
 
 
-@RULES.on("tensor.cast", "memref.cast")
-def _needless_cast(rewriter: Rewriter, op: Operation) -> Outcome:
-    source, type = op.operands[0], op.result.type
-    if source.type is type:
-        return source
-    inner = source.defined_by(op.name)
-    if inner is None:
-        return None
-    first = inner.operands[0]
+@RULES.on(*_BITCASTS, *_CASTS, *_VECTOR_CASTS, "vector.extract_strided_slice", "vector.extract")
+def _same_type(rewriter: Rewriter, op: Operation) -> Outcome:
+    return op.operands[0] if op.operands[0].type is op.result.type else None
+
+
+@RULES.on_pair(*_CASTS, "arith.negf")
+def _round_trip(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
+    return inner.operands[0] if inner.operands[0].type is op.result.type else None
+
+
+@RULES.on_pair(*_BITCASTS, *_VECTOR_CASTS, "tensor.reshape")
+def _twice(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
+    return rewriter.update(op, {next(iter(op.definition.operands)): inner.operands[:1]})
+
+
+@RULES.on_pair("tensor.cast", "memref.cast")
+def _two_casts(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     is_possible = memref.can_cast if op.name == "memref.cast" else compatible_shapes
-    if first.type is type:
-        return first
-    return is_possible(first.type, type) and rewriter.update(op, {"source": [first]})
+    first = inner.operands[0]
+    return is_possible(first.type, op.result.type) and rewriter.update(op, {"source": [first]})
 
 
 @RULES.on(*_ABSORBERS)
@@ -72,12 +77,11 @@ def _absorb_in_destination(rewriter: Rewriter, op: Operation) -> Outcome:
     return source is not op.operand(name) and rewriter.update(op, {name: [source]}, types)
 
 
-@RULES.on("tensor.cast")
-def _sharpen_producer(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("tensor.cast", producer=("tensor.empty", "tensor.extract_slice"))
+def _sharpen_producer(rewriter: Rewriter, op: Operation, producer: Operation) -> Outcome:
     """An empty tensor or a slice that is cast to static sizes can have them from the start."""
     source, type = op.operands[0], op.result.type
-    producer = source.defined_by("tensor.empty", "tensor.extract_slice")
-    if producer is None or not is_at_least_as_static(type, source.type):
+    if not is_at_least_as_static(type, source.type):
         return None
     if producer.name == "tensor.empty":
         sizes = merge(source.type.shape, producer.operands)

@@ -143,12 +143,9 @@ def _digits_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
     return source.operands[0] if _basis(source)[inner:] == _basis(op)[inner:] else None
 
 
-@RULES.on("affine.delinearize_index")
-def _digits_taken_again(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("affine.delinearize_index", producer="affine.linearize_index")
+def _digits_taken_again(rewriter: Rewriter, op: Operation, source: Operation) -> Outcome:
     """Only `disjoint` promises that no digit carries into the next."""
-    source = op.operands[0].defined_by("affine.linearize_index")
-    if source is None or not source.props["disjoint"]:
-        return None
     digits, inner = source.group("multi_index"), 1 - len(op.results)
     is_inverse = len(digits) == len(op.results) and _basis(source)[inner:] == _basis(op)[inner:]
-    return digits if is_inverse else None
+    return digits if is_inverse and source.props["disjoint"] else None

@@ -107,19 +107,14 @@ def _two_offsets(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.value("arith.subi", [offset, inner[1]])
 
 
-@RULES.on("arith.muli", "arith.andi", "arith.ori")
-def _two_constants(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("arith.muli", "arith.andi", "arith.ori")
+def _two_constants(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     """`(x * 2) * 3` is `x * 6`."""
-    inner, second = op.operands[0].defined_by(op.name), uniform_int(op.operands[1])
-    first = uniform_int(inner.operands[1]) if inner else None
-    if inner is None or inner is op or first is None or second is None:
+    first, second = uniform_int(inner.operands[1]), uniform_int(op.operands[1])
+    if inner is op or first is None or second is None:
         return None
     both = {"muli": first * second, "andi": first & second, "ori": first | second}[_stem(op)]
     return rewriter.value(op.name, [inner.operands[0], filled(rewriter, both, op.result.type)])
-
-
-def _predicate_key(op: Operation) -> str:
-    return "predicate" if op.name == "arith.cmpi" else "pred"
 
 
 def _changed_relation(predicate: str, table: dict[str, str]) -> str:
@@ -128,7 +123,7 @@ def _changed_relation(predicate: str, table: dict[str, str]) -> str:
 
 @RULES.on("arith.cmpi", "index.cmp")
 def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
-    (left, right), key = op.operands, _predicate_key(op)
+    (left, right), key = op.operands, "predicate" if op.name == "arith.cmpi" else "pred"
     predicate = op.props[key]
     if left is right:
         return filled(rewriter, int(predicate[-2:] in ("eq", "le", "ge")), op.result.type)
@@ -143,10 +138,9 @@ def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
     return None
 
 
-@RULES.on("arith.xori")
-def _negated_comparison(rewriter: Rewriter, op: Operation) -> Outcome:
-    comparison = op.operands[0].defined_by("arith.cmpi")
-    if comparison is None or not has_bits(op.operands[1], 1):
+@RULES.on_pair("arith.xori", producer="arith.cmpi")
+def _negated_comparison(rewriter: Rewriter, op: Operation, comparison: Operation) -> Outcome:
+    if not has_bits(op.operands[1], 1):
         return None
     predicate = _changed_relation(comparison.props["predicate"], _NEGATED)
     return rewriter.value("arith.cmpi", comparison.operands, predicate=predicate)

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ... import ir
 from ...dialects import arith
 from ...dialects.arith import uniform_int
 from ...dialects.common.shapes import refines
 from ...dialects.common.slices import Index, constant_int, folded
-from ...ir import (
-    FloatAttr,
-    IntegerAttr,
-    MemRefType,
-    TensorType,
-    Type,
-    Value,
-    bit_width,
-    is_unranked,
-)
+from ...ir import FloatAttr, IntegerAttr, MemRefType, TensorType, Type, Value, is_unranked
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Rewriter
 from ...ir.views import dialect_of
@@ -26,7 +18,7 @@ from ...ir.views import dialect_of
 def has_bits(value: Value, number: int) -> bool:
     """Whether every element is the integer `number`, at the value's own width."""
     known = uniform_int(value)
-    return known is not None and (known - number) % (1 << bit_width(value.type.element)) == 0
+    return known is not None and (known - number) % (1 << ir.bit_width(value.type.element)) == 0
 
 
 def filled(rewriter: Rewriter, number: int | IntegerAttr | FloatAttr, type: Type) -> Value | None:
@@ -73,8 +65,5 @@ def is_at_least_as_static(precise: Type, vague: Type) -> bool:
 def before_cast(value: Value) -> Value:
     """The source of the cast that made `value`, if that cast only forgets; or else `value`."""
     cast = value.defined_by(f"{dialect_of(value.type)}.cast")
-    return (
-        cast.operands[0]
-        if cast and is_at_least_as_static(cast.operands[0].type, value.type)
-        else value
-    )
+    forgets = cast and is_at_least_as_static(cast.operands[0].type, value.type)
+    return cast.operands[0] if cast and forgets else value

@@ -8,12 +8,13 @@ from ...dialects.common.slices import Slice, index_value
 from ...ir import MemRefType, Operation, StridedLayout, is_unranked
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import before_cast, static_where_known
+from .matching import static_where_known
 
 RULES = RuleSet()
 
 # For each op that only changes a buffer, that buffer's position among the operands.
 _BLIND_USES = {("memref.dealloc", 0), ("memref.store", 1)}
+_IGNORING_LAYOUT = ("memref.reinterpret_cast", "memref.extract_aligned_pointer_as_index")
 
 
 @RULES.on("memref.alloc", "memref.alloca")
@@ -36,10 +37,7 @@ def _needless_copy(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on("memref.extract_strided_metadata")
 def _static_metadata(rewriter: Rewriter, op: Operation) -> Outcome:
-    (source,) = op.operands
-    if (uncast := before_cast(source)) is not source:
-        return rewriter.update(op, {"source": [uncast]})
-    type = source.type
+    type = op.operands[0].type
     layout = strided_layout(type) if isinstance(type, MemRefType) else None
     if layout is None:
         return None
@@ -50,24 +48,16 @@ def _static_metadata(rewriter: Rewriter, op: Operation) -> Outcome:
     return bool(known)
 
 
-@RULES.on("memref.reinterpret_cast", "memref.extract_aligned_pointer_as_index")
-def _underlying_buffer(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair(*_IGNORING_LAYOUT, producer=("memref.reinterpret_cast", "memref.subview"))
+def _underlying_buffer(rewriter: Rewriter, op: Operation, view: Operation) -> Outcome:
     """These ignore the layout of their source, and so any op that only changes that."""
-    view = op.operands[0].defined_by("memref.reinterpret_cast", "memref.subview")
-    return view is not None and rewriter.update(op, {"source": view.operands[:1]})
+    return rewriter.update(op, {"source": view.operands[:1]})
 
 
 @RULES.on("memref.transpose")
 def _transposition(rewriter: Rewriter, op: Operation) -> Outcome:
     source = op.operands[0]
     return source if op.props["permutation"].is_identity and source.type is op.result.type else None
-
-
-@RULES.on("memref.memory_space_cast")
-def _space_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(op.name)
-    sources = [*op.operands, *(inner.operands if inner else ())]
-    return next((source for source in sources if source.type is op.result.type), None)
 
 
 @RULES.on("memref.reinterpret_cast")
@@ -85,8 +75,5 @@ def _static_reinterpretation(rewriter: Rewriter, op: Operation) -> Outcome:
 @RULES.on("memref.alloca_scope")
 def _needless_scope(rewriter: Rewriter, op: Operation) -> Outcome:
     """A call may take stack space too, but gives it back by itself."""
-    if any(
-        inner.name == "memref.alloca" or not inner.definition.registered for inner in nested(op)
-    ):
-        return None
-    return rewriter.inline(op.body)
+    may_allocate = (i.name == "memref.alloca" or not i.definition.registered for i in nested(op))
+    return None if any(may_allocate) else rewriter.inline(op.body)

@@ -36,23 +36,19 @@ def _nested(coarse: Reassociation, fine: Reassociation) -> Reassociation:
     return tuple(tuple(axis for middle in group for axis in fine[middle]) for group in coarse)
 
 
-@RULES.on(*_EXPANSIONS, *_COLLAPSES)
-def _same_direction(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(op.name)
-    if inner is None:
-        return None
+@RULES.on_pair(*_EXPANSIONS, *_COLLAPSES)
+def _same_direction(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     coarse, fine = (op, inner) if op.name in _COLLAPSES else (inner, op)
     groups = _nested(coarse.props["reassociation"], fine.props["reassociation"])
     return rewriter.update(op, {"src": inner.operands[:1]}, reassociation=groups)
 
 
-@RULES.on("tensor.expand_shape", "tensor.collapse_shape")
-def _opposite_directions(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("tensor.expand_shape", "tensor.collapse_shape", producer=_EXPANSIONS + _COLLAPSES)
+def _opposite_directions(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     """Two static reshapes are one, if the dimensions at one end are groups of the other's."""
-    inner, type = op.operands[0].defined_by(*_EXPANSIONS, *_COLLAPSES), op.result.type
-    if inner is None or not type.is_static or not inner.operands[0].type.is_static:
+    source, type = inner.operands[0], op.result.type
+    if not type.is_static or not source.type.is_static:
         return None
-    source = inner.operands[0]
     coarse, fine = sorted((source.type.static_shape, type.static_shape), key=len)
     if len(coarse) == len(fine) or (groups := grouping(coarse, fine)) is None:
         return None
@@ -93,7 +89,4 @@ def _static_expansion(rewriter: Rewriter, op: Operation) -> Outcome:
 @RULES.on("tensor.reshape")
 def _general_reshape(rewriter: Rewriter, op: Operation) -> Outcome:
     source, type = op.operands[0], op.result.type
-    if source.type is type and type.is_static:
-        return source
-    inner = source.defined_by(op.name)
-    return inner is not None and rewriter.update(op, {"source": inner.operands[:1]})
+    return source if source.type is type and type.is_static else None

@@ -25,12 +25,6 @@ def _neutral_operand(rewriter: Rewriter, op: Operation) -> Outcome:
     return left if is_neutral else None
 
 
-@RULES.on("arith.negf")
-def _double_negation(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(op.name)
-    return inner.operands[0] if inner else None
-
-
 @RULES.on("arith.mulf", "arith.divf")
 def _negations_cancel(rewriter: Rewriter, op: Operation) -> Outcome:
     left, right = (operand.defined_by("arith.negf") for operand in op.operands)
@@ -81,17 +75,6 @@ def _simpler_selection(rewriter: Rewriter, op: Operation) -> Outcome:
     return None
 
 
-@RULES.on("arith.bitcast", "tensor.bitcast", "vector.bitcast")
-def _bitcasts(rewriter: Rewriter, op: Operation) -> Outcome:
-    (source,) = op.operands
-    if source.type is op.result.type:
-        return source
-    inner = source.defined_by(op.name)
-    return inner is not None and rewriter.update(
-        op, {next(iter(op.definition.operands)): inner.operands}
-    )
-
-
 @RULES.on(*_EXTENSIONS, "arith.trunci")
 def _integer_conversions(rewriter: Rewriter, op: Operation) -> Outcome:
     inner = op.operands[0].defined_by(*_EXTENSIONS, op.name)
@@ -104,11 +87,10 @@ def _integer_conversions(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.value("arith.trunci" if narrows else inner.name, [source], type)
 
 
-@RULES.on("arith.truncf")
-def _float_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("arith.truncf", producer="arith.extf")
+def _float_round_trip(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     """Only where the type in the middle has the range: f16 lacks that of f8E8M0FNU."""
-    inner = op.operands[0].defined_by("arith.extf")
-    if inner is None or inner.operands[0].type is not op.result.type:
+    if inner.operands[0].type is not op.result.type:
         return None
     source, middle = op.result.type.element, inner.result.type.element
     assert isinstance(source, FloatType) and isinstance(middle, FloatType)
@@ -116,14 +98,11 @@ def _float_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
     return inner.operands[0] if all(ours <= theirs for ours, theirs in pairs) else None
 
 
-@RULES.on("arith.index_cast", "arith.index_castui", "index.casts", "index.castu")
-def _index_round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("arith.index_cast", "arith.index_castui", "index.casts", "index.castu")
+def _index_round_trip(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     """Only where the type in the middle loses no bits."""
-    inner = op.operands[0].defined_by(op.name)
-    if inner is None or inner.operands[0].type is not op.result.type:
-        return None
     is_lossless = bit_width(inner.result.type.element) >= bit_width(op.result.type.element)
-    return inner.operands[0] if is_lossless else None
+    return inner.operands[0] if is_lossless and inner.operands[0].type is op.result.type else None
 
 
 @RULES.on("builtin.unrealized_conversion_cast")

@@ -101,13 +101,11 @@ def _whole_slice(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.cast(source, type) if is_dense and memref.can_cast(source.type, type) else None
 
 
-@RULES.on("tensor.extract_slice")
-def _slice_of_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("tensor.extract_slice", producer="tensor.insert_slice")
+def _slice_of_insertion(rewriter: Rewriter, op: Operation, insertion: Operation) -> Outcome:
     """`extract_slice(insert_slice(%x, %t, box), box)` => `%x`."""
-    insertion = op.operands[0].defined_by("tensor.insert_slice")
-    if insertion and insertion.operands[0].type is op.result.type and _same_box(op, insertion):
-        return insertion.operands[0]
-    return None
+    part = insertion.operands[0]
+    return part if part.type is op.result.type and _same_box(op, insertion) else None
 
 
 @RULES.on("tensor.insert_slice")
@@ -118,9 +116,8 @@ def _needless_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
     if source.type is dest.type and _is_whole(box, dest):
         return source
     extraction = source.defined_by("tensor.extract_slice")
-    if 0 in box.shape or (
-        extraction and extraction.operands[0] is dest and _same_box(op, extraction)
-    ):
+    is_put_back = extraction and extraction.operands[0] is dest and _same_box(op, extraction)
+    if is_put_back or 0 in box.shape:
         return dest
     earlier = dest.defined_by("tensor.insert_slice")
     if earlier and earlier is not op and _same_box(op, earlier):

@@ -73,20 +73,16 @@ def _only_copies(rewriter: Rewriter, op: Operation) -> Outcome:
     return sources[: len(op.results)]
 
 
-@RULES.on("linalg.transpose")
-def _two_transpositions(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(op.name)
-    if inner is None:
-        return None
+@RULES.on_pair("linalg.transpose")
+def _two_transpositions(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     permutation = tuple(inner.props["permutation"][axis] for axis in op.props["permutation"])
     return rewriter.update(op, {"inputs": inner.operands[:1]}, permutation=permutation)
 
 
-@RULES.on("linalg.transpose", "linalg.broadcast", "linalg.copy")
-def _moved_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("linalg.transpose", "linalg.broadcast", "linalg.copy", producer="linalg.fill")
+def _moved_fill(rewriter: Rewriter, op: Operation, fill: Operation) -> Outcome:
     """`transpose(fill(%x, %a), %b)` => `fill(%x, %b)`."""
-    fill = op.operands[0].defined_by("linalg.fill")
-    if fill is None or not op.results or fill.result.type.element is not op.result.type.element:
+    if not op.results or fill.result.type.element is not op.result.type.element:
         return None
     return linalg.fill(rewriter, fill.operands[0], op.operands[1]).results
 
@@ -98,11 +94,10 @@ def _overwritten_fill(rewriter: Rewriter, op: Operation) -> Outcome:
     return fill is not None and rewriter.update(op, {"outputs": fill.operands[1:]})
 
 
-@RULES.on("tensor.expand_shape", "tensor.collapse_shape")
-def _reshaped_fill(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair("tensor.expand_shape", "tensor.collapse_shape", producer="linalg.fill")
+def _reshaped_fill(rewriter: Rewriter, op: Operation, fill: Operation) -> Outcome:
     """`expand_shape(fill(%x, %dest))` => `fill(%x, expand_shape(%dest))`."""
-    fill = op.operands[0].defined_by("linalg.fill")
-    if fill is None or len(fill.result.uses) > 1:
+    if len(fill.result.uses) > 1:
         return None
     reshape = rewriter.insert(op.clone({fill.result: fill.operands[1]}))
     return linalg.fill(rewriter, fill.operands[0], reshape.result).results
@@ -115,37 +110,34 @@ def _index_of_unit_loop(rewriter: Rewriter, op: Operation) -> Outcome:
     return index_value(rewriter, 0) if is_unit else None
 
 
-@RULES.on("linalg.unpack")
-def _unpack_of_pack(rewriter: Rewriter, op: Operation) -> Outcome:
-    pack, type = op.operands[0].defined_by("linalg.pack"), op.result.type
-    if pack is None or pack.props != op.props or op.group("inner_tiles"):
+@RULES.on_pair("linalg.unpack", producer="linalg.pack")
+def _unpack_of_pack(rewriter: Rewriter, op: Operation, pack: Operation) -> Outcome:
+    type = op.result.type
+    if pack.props != op.props or op.group("inner_tiles"):
         return None
     return pack.operands[0] if pack.operands[0].type is type and type.is_static else None
 
 
-@RULES.on("tensor.pad")
-def _padded_fill(rewriter: Rewriter, op: Operation) -> Outcome:
-    fill, type = op.operands[0].defined_by("linalg.fill"), op.result.type
-    if fill is None or op.props["nofold"] or not type.is_static:
+@RULES.on_pair("tensor.pad", producer="linalg.fill")
+def _padded_fill(rewriter: Rewriter, op: Operation, fill: Operation) -> Outcome:
+    type = op.result.type
+    if op.props["nofold"] or not type.is_static:
         return None
     if op.body.terminator.operands[0] is not fill.operands[0]:
         return None
     return linalg.fill(rewriter, fill.operands[0], rewriter.value("tensor.empty", (), type)).results
 
 
-@RULES.on("linalg.pack")
-def _packed_fill(rewriter: Rewriter, op: Operation) -> Outcome:
-    fill = op.operands[0].defined_by("linalg.fill")
-    if fill is None or op.optional("padding_value") not in (None, fill.operands[0]):
+@RULES.on_pair("linalg.pack", producer="linalg.fill")
+def _packed_fill(rewriter: Rewriter, op: Operation, fill: Operation) -> Outcome:
+    if op.optional("padding_value") not in (None, fill.operands[0]):
         return None
     return linalg.fill(rewriter, fill.operands[0], op.operand("dest")).results
 
 
-@RULES.on("linalg.broadcast")
-def _two_broadcasts(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner, added = op.operands[0].defined_by(op.name), op.props["dimensions"]
-    if inner is None:
-        return None
+@RULES.on_pair("linalg.broadcast")
+def _two_broadcasts(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
+    added = op.props["dimensions"]
     kept = [axis for axis in range(op.operands[1].type.rank) if axis not in added]
     dimensions = tuple(sorted([*added, *(kept[axis] for axis in inner.props["dimensions"])]))
     return rewriter.update(op, {"inputs": inner.operands[:1]}, dimensions=dimensions)

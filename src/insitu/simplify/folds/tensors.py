@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...analysis.effects import is_pure
 from ...dialects import tensor
 from ...dialects.common.slices import constant_int, index_value, split
-from ...ir import RESHAPE, SLICE, Operation, Value
+from ...ir import RESHAPE, SLICE, Operation
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import same_index, static_where_known
 
@@ -14,41 +14,36 @@ RULES = RuleSet()
 _MOST_PARTS = 64  # Of a concatenation, that are searched for one element.
 
 
-def _flat_position(shaped: Value, indices: list[Value]) -> int | None:
-    """The row-major position of an element, if it is known and exists."""
+@RULES.on_pair("tensor.extract", producer=("tensor.splat", "linalg.fill"))
+def _element_of_uniform(rewriter: Rewriter, op: Operation, fill: Operation) -> Outcome:
+    return fill.operands[0] if fill.operands[0].type is op.result.type else None
+
+
+@RULES.on_pair("tensor.extract", producer="tensor.insert")
+def _inserted_element(rewriter: Rewriter, op: Operation, insertion: Operation) -> Outcome:
+    element, _, *indices = insertion.operands
+    return element if all(map(same_index, indices, op.operands[1:])) else None
+
+
+@RULES.on_pair("tensor.extract", producer="tensor.from_elements")
+def _listed_element(rewriter: Rewriter, op: Operation, listing: Operation) -> Outcome:
     position = 0
-    for size, index in zip(shaped.type.shape, map(constant_int, indices)):
-        if size is None or index is None or not 0 <= index < size:
+    for size, index in zip(listing.result.type.static_shape, map(constant_int, op.operands[1:])):
+        if index is None or not 0 <= index < size:
             return None
         position = position * size + index
-    return position
+    return listing.operands[position]
 
 
-@RULES.on("tensor.extract")
-def _known_element(rewriter: Rewriter, op: Operation) -> Outcome:
-    source, *indices = op.operands
-    producer = source.op
-    if producer is None:
-        return None
-    if producer.name in ("tensor.splat", "linalg.fill"):
-        return producer.operands[0] if producer.operands[0].type is op.result.type else None
-    if producer.name == "tensor.insert":
-        return (
-            producer.operands[0] if all(map(same_index, indices, producer.operands[2:])) else None
-        )
-    if producer.name == "tensor.from_elements":
-        position = _flat_position(source, indices)
-        return None if position is None else producer.operands[position]
-    if producer.name == "tensor.concat":
-        return _element_of_part(rewriter, producer, indices)
-    if producer.name == "tensor.generate" and is_pure(producer):
-        return rewriter.inline(producer.regions[0].clone({}).blocks[0], indices)
-    return None
+@RULES.on_pair("tensor.extract", producer="tensor.generate")
+def _generated_element(rewriter: Rewriter, op: Operation, maker: Operation) -> Outcome:
+    return is_pure(maker) and rewriter.inline(maker.regions[0].clone({}).blocks[0], op.operands[1:])
 
 
-def _element_of_part(rewriter: Rewriter, concat: Operation, indices: list[Value]) -> Outcome:
+@RULES.on_pair("tensor.extract", producer="tensor.concat")
+def _element_of_part(rewriter: Rewriter, op: Operation, concat: Operation) -> Outcome:
     """This is how exported programs compute their dynamic shapes."""
-    axis = concat.props["dim"]
+    axis, indices = concat.props["dim"], op.operands[1:]
     position = constant_int(indices[axis])
     for part in concat.operands[:_MOST_PARTS]:
         size = part.type.shape[axis]
@@ -61,30 +56,25 @@ def _element_of_part(rewriter: Rewriter, concat: Operation, indices: list[Value]
     return None
 
 
-@RULES.on("tensor.insert")
-def _element_put_back(rewriter: Rewriter, op: Operation) -> Outcome:
-    element, dest, *indices = op.operands
-    source = element.defined_by("tensor.extract")
-    is_same = (
-        source and source.operands[0] is dest and all(map(same_index, indices, source.operands[1:]))
-    )
-    return dest if is_same else None
+@RULES.on_pair("tensor.insert", producer="tensor.extract")
+def _element_put_back(rewriter: Rewriter, op: Operation, extraction: Operation) -> Outcome:
+    source, *indices = extraction.operands
+    is_same = source is op.operands[1] and all(map(same_index, indices, op.operands[2:]))
+    return source if is_same else None
 
 
-@RULES.on(SLICE, RESHAPE)
-def _part_of_uniform(rewriter: Rewriter, op: Operation) -> Outcome:
+@RULES.on_pair(SLICE, RESHAPE, producer=("tensor.empty", "tensor.splat"))
+def _part_of_uniform(rewriter: Rewriter, op: Operation, producer: Operation) -> Outcome:
     """A dynamic slice of an empty tensor stays: its source bounds the memory that it needs."""
-    producer = op.operands[0].defined_by("tensor.empty", "tensor.splat")
-    if producer is None or not op.result.type.is_static:
+    if not op.result.type.is_static:
         return None
     operands = producer.operands[:1] if producer.name == "tensor.splat" else []
     return rewriter.value(producer.name, operands, op.result.type)
 
 
-@RULES.on(*tensor.REASSOCIATIONS)
-def _reshaped_elements(rewriter: Rewriter, op: Operation) -> Outcome:
-    producer = op.operands[0].defined_by("tensor.from_elements")
-    if producer is None or not op.result.type.is_static or len(producer.result.uses) > 1:
+@RULES.on_pair(*tensor.REASSOCIATIONS, producer="tensor.from_elements")
+def _reshaped_elements(rewriter: Rewriter, op: Operation, producer: Operation) -> Outcome:
+    if not op.result.type.is_static or len(producer.result.uses) > 1:
         return None
     return rewriter.value(producer.name, [producer.operands], op.result.type)
 

@@ -21,9 +21,8 @@ def _known_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     shape, indices = op.operand("base").type.shape, op.group("indices")
     lanes, in_bounds = dimensions(vector.transferred_type(op)), list(op.props["in_bounds"])
-    for axis, (index, (size, is_scalable)) in enumerate(
-        zip(op.props["permutation_map"].results, lanes)
-    ):
+    results = op.props["permutation_map"].results
+    for axis, (index, (size, is_scalable)) in enumerate(zip(results, lanes)):
         if index.kind == "dim" and not is_scalable:
             start, extent = constant_int(indices[index.value]), shape[index.value]
             if start is not None and extent is not None and 0 <= start <= extent - size:
@@ -44,12 +43,9 @@ def _same_lanes(left: Operation, right: Operation) -> bool:
     )
 
 
-@RULES.on("vector.transfer_read")
-def _read_after_write(rewriter: Rewriter, op: Operation) -> Outcome:
-    write = op.operand("base").defined_by("vector.transfer_write")
-    if write and _is_plain(op) and _is_plain(write) and _same_lanes(op, write):
-        return write.operands[0]
-    return None
+@RULES.on_pair("vector.transfer_read", producer="vector.transfer_write")
+def _read_after_write(rewriter: Rewriter, op: Operation, write: Operation) -> Outcome:
+    return _is_plain(op) and _is_plain(write) and _same_lanes(op, write) and write.operands[0]
 
 
 @RULES.on("vector.transfer_write")
@@ -84,7 +80,5 @@ def _store_with_known_mask(rewriter: Rewriter, op: Operation) -> Outcome:
         return op.operands[: len(op.results)]
     if not truth or op.name == "vector.scatter":
         return None
-    store = rewriter.op(
-        "vector.store", [op.operand("valueToStore"), op.operands[0], op.group("indices")]
-    )
-    return [] if verifies(store) else None
+    operands = [op.operand("valueToStore"), op.operands[0], *op.group("indices")]
+    return [] if verifies(rewriter.op("vector.store", operands)) else None

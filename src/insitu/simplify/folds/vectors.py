@@ -1,4 +1,4 @@
-"""Vector ops that rearrange lanes, and masks that are known."""
+"""Vector ops that rearrange or reduce lanes, and masks that are known."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from ...analysis.indices import Prover, lane_count
 from ...dialects import arith, vector
 from ...dialects.arith import uniform, uniform_int
 from ...dialects.common.slices import constant_int, folded, split
+from ...dialects.vector.building import combine
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import Operation, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
@@ -14,10 +15,7 @@ from .matching import static_where_known
 RULES = RuleSet()
 
 _MOST_INSERTIONS_PASSED = 256  # Keeps the work for each `vector.extract` bounded.
-_REARRANGEMENTS = tuple(
-    f"vector.{name}"
-    for name in ("broadcast", "shape_cast", "transpose", "extract", "extract_strided_slice")
-)
+_RESHAPES = ("vector.shape_cast", "vector.transpose")
 
 
 def mask_truth(mask: Value) -> bool | None:
@@ -30,12 +28,7 @@ def mask_truth(mask: Value) -> bool | None:
     return None
 
 
-@RULES.on("vector.broadcast", "vector.shape_cast", "vector.extract_strided_slice", "vector.extract")
-def _same_type(rewriter: Rewriter, op: Operation) -> Outcome:
-    return op.operands[0] if op.operands[0].type is op.result.type else None
-
-
-@RULES.on(*_REARRANGEMENTS)
+@RULES.on(*_RESHAPES, "vector.broadcast", "vector.extract", "vector.extract_strided_slice")
 def _same_in_every_lane(rewriter: Rewriter, op: Operation) -> Outcome:
     source, type = op.operands[0], op.result.type
     if number := uniform(source):
@@ -45,12 +38,6 @@ def _same_in_every_lane(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     scalar = broadcast.operands[0]
     return scalar if scalar.type is type else rewriter.value("vector.broadcast", [scalar], type)
-
-
-@RULES.on("vector.broadcast", "vector.shape_cast")
-def _twice(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(op.name)
-    return inner is not None and rewriter.update(op, {"source": inner.operands})
 
 
 @RULES.on("vector.transpose")
@@ -78,9 +65,8 @@ def _extract(
     """Make `op` read from another place."""
     if not position and source.type is op.result.type:
         return source
-    return isinstance(source.type, VectorType) and rewriter.update(
-        op, {"source": [source]}, static_position=position
-    )
+    is_vector = isinstance(source.type, VectorType)
+    return is_vector and rewriter.update(op, {"source": [source]}, static_position=position)
 
 
 def _fixed_position(op: Operation) -> tuple[int, ...] | None:
@@ -150,16 +136,14 @@ def _repeated_element(rewriter: Rewriter, op: Operation) -> Outcome:
     if len(set(op.operands)) == 1:
         return rewriter.value("vector.broadcast", op.operands[:1], op.result.type)
     pieces = op.operands[0].defined_by("vector.to_elements")
-    is_inverse = (
-        pieces and pieces.results == op.operands and pieces.operands[0].type is op.result.type
-    )
-    return pieces.operands[0] if pieces and is_inverse else None
+    if pieces is None or pieces.results != op.operands:
+        return None
+    return pieces.operands[0] if pieces.operands[0].type is op.result.type else None
 
 
-@RULES.on("vector.to_elements")
-def _listed_elements(rewriter: Rewriter, op: Operation) -> Outcome:
-    listing = op.operands[0].defined_by("vector.from_elements")
-    return list(listing.operands) if listing else None
+@RULES.on_pair("vector.to_elements", producer="vector.from_elements")
+def _listed_elements(rewriter: Rewriter, op: Operation, listing: Operation) -> Outcome:
+    return list(listing.operands)
 
 
 @RULES.on("vector.shuffle")
@@ -206,3 +190,85 @@ def _full_mask(rewriter: Rewriter, op: Operation) -> Outcome:
 def _selection_by_mask(rewriter: Rewriter, op: Operation) -> Outcome:
     truth = mask_truth(op.operands[0])
     return None if truth is None else op.operands[1 if truth else 2]
+
+
+def _box(op: Operation) -> list[tuple[int, int]]:
+    """The offset and size, in each dimension of the whole, of a strided slice."""
+    offsets = op.props["offsets"]
+    if op.name == "vector.extract_strided_slice":
+        shape = op.result.type.static_shape
+        return list(zip([*offsets, *[0] * (len(shape) - len(offsets))], shape))
+    shape = op.operands[0].type.static_shape
+    return list(zip(offsets, (1,) * (len(offsets) - len(shape)) + shape))
+
+
+def _read_from(rewriter: Rewriter, op: Operation, source: Value, offsets: list[int]) -> bool:
+    sizes, strides = op.result.type.static_shape, (1,) * len(offsets)
+    return rewriter.update(
+        op, {"source": [source]}, offsets=tuple(offsets), sizes=sizes, strides=strides
+    )
+
+
+@RULES.on("vector.extract_strided_slice")
+def _slice_of_known(rewriter: Rewriter, op: Operation) -> Outcome:
+    producer, box = op.operands[0].op, _box(op)
+    if producer is None or is_scalable(op.operands[0].type):
+        return None
+    if producer.name == "vector.constant_mask":
+        ends = zip(producer.props["mask_dim_sizes"], box)
+        sizes = tuple(max(0, min(end - offset, size)) for end, (offset, size) in ends)
+        sizes = (0,) * len(sizes) if 0 in sizes else sizes
+        return rewriter.value(producer.name, (), op.result.type, mask_dim_sizes=sizes)
+    if producer.name not in (op.name, "vector.insert_strided_slice"):
+        return None
+    pairs = list(zip(box, _box(producer)))
+    if producer.name == op.name:
+        return _read_from(rewriter, op, producer.operands[0], [a + b for (a, _), (b, _) in pairs])
+    part, dest = producer.operands
+    if any(a + size <= b or b + extent <= a for (a, size), (b, extent) in pairs):
+        return rewriter.update(op, {"source": [dest]})
+    is_inside = all(b <= a and a + size <= b + extent for (a, size), (b, extent) in pairs)
+    if is_inside and part.type.rank == dest.type.rank:
+        return _read_from(rewriter, op, part, [a - b for (a, _), (b, _) in pairs])
+    return None
+
+
+@RULES.on_pair("vector.transpose", producer=("vector.create_mask", "vector.constant_mask"))
+def _transposed_mask(rewriter: Rewriter, op: Operation, mask: Operation) -> Outcome:
+    order = op.props["permutation"]
+    if mask.name == "vector.create_mask":
+        return rewriter.value(mask.name, [mask.operands[axis] for axis in order], op.result.type)
+    sizes = tuple(mask.props["mask_dim_sizes"][axis] for axis in order)
+    return rewriter.value(mask.name, (), op.result.type, mask_dim_sizes=sizes)
+
+
+def _keeps_order(op: Operation) -> bool:
+    """Whether the op changes the shape of a vector, but not the row-major order of its lanes."""
+    if op.name == "vector.transpose":
+        lanes = dimensions(op.operands[0].type)
+        moved = [axis for axis in op.props["permutation"] if lanes[axis] != (1, False)]
+        return moved == sorted(moved)
+    source = op.operands[0].type
+    return isinstance(source, VectorType) and source.element_count == op.result.type.element_count
+
+
+@RULES.on_pair(*_RESHAPES, producer=(*_RESHAPES, "vector.broadcast"))
+def _same_order(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
+    """Next to a shape cast, an op that leaves the lanes in order is part of that cast."""
+    if "vector.shape_cast" not in (op.name, inner.name) or is_scalable(op.result.type):
+        return None
+    is_cast = _keeps_order(op) and _keeps_order(inner)
+    return is_cast and rewriter.value("vector.shape_cast", inner.operands, op.result.type)
+
+
+@RULES.on("vector.reduction", "vector.multi_reduction")
+def _reduction_of_one(rewriter: Rewriter, op: Operation) -> Outcome:
+    source, type, start = op.operands[0], op.result.type, op.optional("acc")
+    lanes = dimensions(source.type)
+    if any(lanes[axis] != (1, False) for axis in op.props.get("reduction_dims", range(len(lanes)))):
+        return None
+    if isinstance(type, VectorType):
+        value = rewriter.value("vector.shape_cast", [source], type)
+    else:
+        value = rewriter.value("vector.extract", [source], type, static_position=(0,) * len(lanes))
+    return value if start is None else combine(rewriter, op.props["kind"], value, start)

@@ -7,21 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import interpret
+from ... import interpret, ir
 from ...analysis.effects import is_pure
 from ...dialects import arith
-from ...ir import (
-    Builder,
-    DenseAttr,
-    DenseResourceAttr,
-    FloatType,
-    IndexType,
-    IntegerType,
-    Operation,
-    TensorType,
-    Type,
-    Value,
-)
+from ...ir import Builder, DenseAttr, FloatType, IndexType, IntegerType, Operation, Type, Value
 from .tables import MOST_TABLE_BYTES, table_makers
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -34,7 +23,7 @@ _WORK_FOR_EACH_BYTE = 8
 
 
 def is_plain_tensor(type: Type) -> bool:
-    is_dense = isinstance(type, TensorType) and type.encoding is None and type.is_static
+    is_dense = isinstance(type, ir.TensorType) and type.encoding is None and type.is_static
     return is_dense and isinstance(type.element, FloatType | IntegerType | IndexType)
 
 
@@ -55,7 +44,7 @@ def stored_bytes(arrays: Iterable[Array]) -> int:
 
 def _size_of(constant: Operation) -> int:
     value = constant.props["value"]
-    if isinstance(value, DenseResourceAttr):
+    if isinstance(value, ir.DenseResourceAttr):
         return len(value.resource.data or b"")
     return len(value.data) if type(value) is DenseAttr else 0
 

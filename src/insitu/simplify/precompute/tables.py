@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from ...dialects import linalg
 from ...ir import Operation, Value, byte_size
+from ...ir.bodies import outer_values
 
 MOST_TABLE_BYTES = 1 << 20
 _MOST_BYTES_IN_A_PROGRAM = 8 << 20
@@ -30,7 +31,7 @@ def table_makers(ops: Sequence[Operation]) -> set[Operation]:
     for op in ops:
         if not op.name.startswith(("arith.", "tensor.", "linalg.")):
             continue
-        if not op.results or not fixed.issuperset(_sources(op)):
+        if not op.results or not fixed.issuperset(outer_values(op)):
             continue
         fixed.update(op.results)
         if 0 < (size := _table_bytes(op)) <= min(room, MOST_TABLE_BYTES):
@@ -38,16 +39,10 @@ def table_makers(ops: Sequence[Operation]) -> set[Operation]:
             room -= size
     makers = set(pending)
     while pending:
-        found = {value.op for value in _sources(pending.pop()) if value.op} - makers
+        found = {value.op for value in outer_values(pending.pop()) if value.op} - makers
         makers |= found
         pending += found
     return makers
-
-
-def _sources(op: Operation) -> list[Value]:
-    inside = op.body.ops if op.regions and op.regions[0].blocks else []
-    captured = (v for inner in inside for v in inner.operands if v.block is not op.body)
-    return [*op.operands, *captured]
 
 
 def _table_bytes(op: Operation) -> int:

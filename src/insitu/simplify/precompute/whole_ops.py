@@ -8,7 +8,8 @@ from ... import interpret
 from ...analysis.effects import NO_EFFECTS, own_effects
 from ...dialects import linalg
 from ...interpret.lanes import is_lanewise
-from ...ir import ELEMENTWISE, RESHAPE, VIEW, Operation, Value
+from ...ir import ELEMENTWISE, RESHAPE, VIEW, Operation
+from ...ir.bodies import outer_values
 from .knowledge import Array, Knowledge, can_be_constant, compact
 
 _OTHERS = frozenset(
@@ -30,7 +31,7 @@ def evaluate_whole(op: Operation, knowledge: Knowledge) -> bool:
         return False
     # To a linalg op, an empty tensor gives only a shape.
     blanks = {v: v.op for v in op.operands if is_linalg and v.op and v.op.name == "tensor.empty"}
-    needed = [value for value in (*op.operands, *_captured(op)) if value not in blanks]
+    needed = [value for value in outer_values(op) if value not in blanks]
     types = [value.type for value in (*op.results, *blanks)]
     if not all(map(knowledge.has, needed)) or not all(map(can_be_constant, types)):
         return False
@@ -47,11 +48,6 @@ def evaluate_whole(op: Operation, knowledge: Knowledge) -> bool:
     results = interpret.evaluate(op, [arrays[value] for value in op.operands], arrays)
     (knowledge.note if is_view else knowledge.replace)(op, results)
     return True
-
-
-def _captured(op: Operation) -> list[Value]:
-    ops = op.body.ops if op.regions else []
-    return [value for inner in ops for value in inner.operands if value.block is not op.body]
 
 
 def _has_plain_body(op: Operation) -> bool:
