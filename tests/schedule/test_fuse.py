@@ -6,8 +6,9 @@ import re
 import numpy as np
 import pytest
 from support import networks
-from support.differential import assert_preserved
+from support.differential import assert_preserved, assert_same, reference
 
+import insitu
 from insitu import provenance
 from insitu.dialects import linalg
 from insitu.schedule.fuse import fuse_producers, preview
@@ -100,6 +101,14 @@ def test_nothing_of_an_open_size_is_computed_whole(size):
     inputs = [np.arange(size, dtype=np.float32) - 2, np.float32([1, 2, 3])]
     module = assert_preserved(residual(None), inputs, in_strips)
     assert [op.parent_op.name for op in structured(module)] == ["scf.for"] * 3
+
+
+def test_the_arena_of_an_open_size_holds_only_tiles():
+    inputs = [np.arange(9999, dtype=np.float32) % 7 - 2, np.float32([1, 2, 3])]
+    in_strips(module := parse_module(residual(None)))
+    program = insitu.compile(print_module(module), threads=1, check=True)
+    assert_same(program(*inputs), reference(residual(None), inputs))
+    assert program.arena_bytes < 1000
 
 
 def test_one_static_tile_with_a_halo_serves_both_consumers():

@@ -13,13 +13,12 @@ from typing import NamedTuple
 from ..dialects import linalg
 from ..ir import Builder, Operation
 from ..schedule.domains import Structured
-from ..schedule.fuse import fuse_producers
 from ..schedule.moves import is_uniform_pad
 from ..schedule.nest import Nest, linear, plain_axes
 from ..schedule.shaped import empty_like, replace
 from .destinations import choose_destination, filler_of
 from .footprint import size_in_bytes
-from .groups import loops_across
+from .groups import loops_across, with_producers
 from .reductions import reduction_before
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
@@ -48,9 +47,9 @@ class Borders(NamedTuple):
             outputs = [result] if is_in_place or nest.overwrites(-1) else nest.outputs
             piece = domain.restrict(builder, window, outputs)
             (result,) = piece.inserted(builder, [result])
-            made += [*reversed(fuse_producers(piece.op, fused.__contains__).values()), piece.op]
+            made += with_producers(piece.op, fused)
         replace(nest.op, [result])
-        return list(filter(linalg.is_structured, made))
+        return made
 
 
 def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:

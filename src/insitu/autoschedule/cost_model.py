@@ -39,6 +39,19 @@ _MOST_CYCLES = 1e15  # Keeps deep nests finite.
 _SHARE_THAT_STAYS_CACHED = 1 / 4
 _SHARE_NOT_HIDDEN = 1 / 2  # Of the time of such reads. The rest overlaps with arithmetic.
 
+# Where fusion breaks even. Work is that of one op's body, in vector instructions.
+WORK_WORTH_REPEATING = 2  # It is quicker to do again than to store and load.
+WORK_WORTH_REPEATING_FOR_MEMORY = 8  # If that lowers the peak.
+LOADS_WORTH_REPEATING = 12  # For slices of a result that overlap.
+FULL_SPEED_ROW = 16  # Elements. A shorter row fills vectors badly,
+WORK_FOR_SHORT_ROWS = 8  # which matters with more work than this.
+LONG_ROW_BYTES = 16 << 10  # Two such rows fill the first cache.
+BYTES_WORTH_READING_ONCE = 32 << 10  # Less would come from the first cache the second time.
+BYTES_WORTH_SPLITTING = 2048  # To copy less is quicker than to split its reader.
+# Beyond these, a loop's memory streams and constants crowd each other out.
+RESULTS_IN_ONE_LOOP = 6
+OPS_IN_ONE_LOOP = 64
+
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
 _FREE = {IN_BOUNDS, "ub.poison", "affine.apply", "linalg.index"}
 _FREE |= {f"arith.{stem}" for stem in ("constant", "bitcast", "index_cast")}
@@ -121,6 +134,12 @@ def vectorizing_gain(nest: Nest, target: Target) -> float:
 def memory_cycles(size: float, target: Target) -> float:
     """To read or write so many bytes that no cache holds."""
     return size / target.costs.memory_bandwidth
+
+
+def row_waste(row: int, element: Type, target: Target) -> float:
+    """Lanes for each element of a row, in register tiles that are about two vectors wide."""
+    width = 2 * target.vector_bits // 8 // byte_size(element)
+    return -(-row // width) * width / row
 
 
 def reread_cycles(size: float, target: Target) -> float:

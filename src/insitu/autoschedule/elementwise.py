@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ..ir import F64, I64, Operation
 from ..schedule.nest import Nest, body_ops, plain_axes
 from ..schedule.tile import tile
-from ..schedule.vectorize import Promises, vectorize
+from ..schedule.vectorize import Promises, vectorize, vectorize_within
 from ..targets import Costs, Target
 from .cost_model import estimate, lane_count, volume, work
 from .destinations import choose_destination
 from .joining import Collapse, can_join_loops
 from .panels import MOST_TRANSPOSED
-from .scaling import may_scale, planned_vscale, require_scalable, tile_steps, vectorize_scaled
+from .scaling import may_scale, planned_vscale, require_scalable, tile_steps
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import gathered_rows, inner_steps
 
@@ -56,7 +56,7 @@ class Vectors(NamedTuple):
             # Masks cost an instruction for each register, so only the last step has them.
             full, last = tile(op, tile_steps(op, sizes, scalable), peel=sizes)
             vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
-            vectorize_scaled(last.op, sizes, scalable)
+            vectorize_within(last.op, sizes, scalable)
             return []
         for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
             extents = Nest(piece.op).sizes
@@ -66,7 +66,7 @@ class Vectors(NamedTuple):
                     piece.op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True
                 )
             else:
-                vectorize_scaled(piece.op, sizes, scalable)
+                vectorize_within(piece.op, sizes, scalable)
         return []
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 
 from ..dialects import linalg
-from ..ir import Operation, TensorType, Value, byte_size
+from ..ir import VIEW, Operation, TensorType, Value, byte_size
+from ..ir.views import view_chain
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.lanes import ELEMENTS
 from ..schedule.nest import Nest
 from .cost_model import estimate
 
-VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
 _MOST_VIEWS = 8
 
 
@@ -24,17 +25,14 @@ def size_in_bytes(value: Value) -> int:
 
 def storage_of(value: Value) -> Value:
     """The tensor of which this one is a view, or itself."""
-    for _ in range(_MOST_VIEWS):
-        if (view := value.defined_by(*VIEWS)) is None:
-            break
-        value = view.operands[0]
-    return value
+    *_, storage = islice(view_chain(value), _MOST_VIEWS + 1)
+    return storage
 
 
 def takes_room(value: Value) -> bool:
     """Whether it is a temporary: no argument, constant, view or result, nor kept in registers."""
     op = value.op
-    if op is None or op.name in (*VIEWS, "tensor.empty", "arith.constant"):
+    if op is None or op.has(VIEW) or op.name in ("tensor.empty", "arith.constant"):
         return False
     if len(value.uses) != 1:
         return bool(value.uses)

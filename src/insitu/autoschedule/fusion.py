@@ -5,24 +5,22 @@ from __future__ import annotations
 import itertools
 
 from ..dialects import linalg
-from ..ir import AffineMap, Operation, Value
+from ..ir import VIEW, AffineMap, Operation, Value
 from ..schedule import lanes
 from ..schedule.fuse_elementwise import (
     Candidate,
+    can_fuse_into,
     computes_nothing,
     fuse_elementwise,
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
-from .cost_model import work
+from .cost_model import WORK_WORTH_REPEATING, work
 from .traits import is_vectorizable
 
-# Up to this much work is quicker to do again than to store and load.
-_CHEAP = 2
 _MOST_USERS = 4
 _EXTREMA = ("arith.max", "arith.min")
 _MOVES = {"arith.constant", "arith.select", "arith.negf"}
-_VIEWS = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice")
 _MOST_FOLLOWED = 32
 
 
@@ -37,14 +35,14 @@ def is_worth_fusing(candidate: Candidate) -> bool:
         return False
     if not candidate.repeats_work:
         return True
-    if work(producer.op) > _CHEAP or _rereads(consumer, candidate.map):
+    if work(producer.op) > WORK_WORTH_REPEATING or _rereads(consumer, candidate.map):
         return False
-    streamed = {
+    loaded = {
         operand
         for operand, map in zip(producer.inputs, producer.maps)
         if producer.visits_once(map) and not _is_broadcast(operand)
     }
-    if len(streamed) > 1 or any(operand.op and len(operand.uses) == 1 for operand in streamed):
+    if len(loaded) > 1 or any(operand.op and len(operand.uses) == 1 for operand in loaded):
         return False  # Either more is loaded, or one temporary only takes another's place.
     result = producer.op.result
     if len(result.uses) > _MOST_USERS or _is_compared_product(producer.op):
@@ -59,15 +57,10 @@ def fuse_again(op: Operation) -> None:
     """Offer a cheap op to its several users, which were fused before it took in its producers."""
     if op.name != "linalg.generic" or len(op.results) != 1:
         return
-    if 1 < len(op.result.uses) <= _MOST_USERS and work(op) <= _CHEAP and is_elementwise(Nest(op)):
-        for user in op.result.users():
-            if (
-                user.parent
-                and user.results
-                and linalg.is_structured(user)
-                and Nest(user).has_plain_operands
-            ):
-                fuse_elementwise(user, is_worth_fusing)
+    is_cheap = work(op) <= WORK_WORTH_REPEATING
+    if 1 < len(op.result.uses) <= _MOST_USERS and is_cheap and is_elementwise(Nest(op)):
+        for user in filter(can_fuse_into, op.result.users()):
+            fuse_elementwise(user, is_worth_fusing)
 
 
 def _is_compared_product(op: Operation) -> bool:
@@ -83,7 +76,7 @@ def _is_compared_product(op: Operation) -> bool:
         is_structured = linalg.is_structured(user)
         if is_structured and _compares(user, position):
             return True
-        if user.name in _VIEWS or (is_structured and {o.name for o in body_ops(user)} <= _MOVES):
+        if user.has(VIEW) or (is_structured and {o.name for o in body_ops(user)} <= _MOVES):
             uses += [use for result in user.results for use in result.uses]
     return len(uses) > _MOST_FOLLOWED
 

@@ -1,10 +1,11 @@
-"""Ops that share their tile loops."""
+"""Ops that share their tile loops: the last is cut up, and the others are fused into it."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from ..dialects import linalg
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Operation
 from ..schedule.fuse import fuse_producers
@@ -37,6 +38,12 @@ def loops_across(loops: Mapping[int, int], near: AffineMap, far: AffineMap) -> d
 def agree(producer: Nest, consumer: Nest, position: int) -> bool:
     """Whether two ops know the same of the sizes of a tensor, and so would be tiled alike."""
     return producer.shape_seen(-1) == consumer.shape_seen(position)
+
+
+def with_producers(piece: Operation, producers: Container[Operation]) -> list[Operation]:
+    """Fuse them into a piece of their consumer. Gives the structured ops there, producers first."""
+    tiles = fuse_producers(piece, producers.__contains__).values()
+    return [*filter(linalg.is_structured, reversed(tiles)), piece]
 
 
 def tile_group(group: Group, sizes: Mapping[int, Index], peel: Container[int]) -> list[Group]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir import Block, Operation
+from ..ir import SLICE, Block, Operation
 from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
 from ..schedule.nest import Nest
@@ -21,7 +21,7 @@ from .pairs import sums_pairs, vectorize_pair
 from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_runs
-from .scaling import reduce_after, tile_steps, vectorize_scaled
+from .scaling import reduce_after, tile_steps
 from .steps import Steps
 from .traits import inner_steps
 
@@ -53,7 +53,7 @@ def _first_rows(height: int, most: int) -> int:
 
 
 class Kernel:
-    """`place` is always that of the reduction among the members of a group."""
+    """A group is a reduction with its fill and its epilogue. `place` is the reduction's index."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class Kernel:
             position
             for position, (operand, map) in enumerate(zip(root.op.operands, nest.maps))
             if across in map.dims() and inner_steps(map, operand.type.shape) == {along: 1}
-            if operand.defined_by("tensor.extract_slice", "memref.subview")
+            if operand.defined_as(SLICE)
         ]
         if positions and along is not None and across is not None:
             fetch_next_tile(nest, positions, along, across, self.costs)
@@ -190,7 +190,7 @@ class Kernel:
         for index, member in reversed(list(enumerate(group))):
             if index != place:
                 scalable = member.own(dict.fromkeys(self.scalable))
-                vectorize_scaled(member.op, member.own(sizes), scalable)
+                vectorize_within(member.op, member.own(sizes), scalable)
             elif self._has_pairs(Nest(member.op)):
                 self._accumulate_pairs(member.op)
             elif register.along in sizes:
@@ -213,7 +213,7 @@ class Kernel:
         folds = combiners(nest) if scaled else None
         pieces = tile(op, tile_steps(op, steps, scaled), peel=steps.keys() - set(scaled))
         for piece in pieces:
-            vectorize_scaled(piece.op, {**sizes, **steps}, self.scalable, self.fuses_multiply_add)
+            vectorize_within(piece.op, {**sizes, **steps}, self.scalable, self.fuses_multiply_add)
         loops = pieces[0].loops if pieces else ()
         for loop in reversed(loops):
             hoist_transfers(loop)

@@ -6,11 +6,11 @@ import itertools
 from contextlib import suppress
 
 from ..dialects import arith, linalg
-from ..dialects.common.slices import Slice
 from ..ir import Attribute, Operation
 from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import fuse_elementwise, is_elementwise
 from ..schedule.nest import Nest, Refusal, body_ops
+from .boundaries import is_static_slice
 from .destinations import filler_of
 from .footprint import is_kernel, size_in_bytes
 from .fusion import is_worth_fusing
@@ -56,11 +56,13 @@ def _only_exceeds(user: Operation, position: int, bound: Attribute) -> bool:
 
 def compute_slices_apart(op: Operation, least_bytes: int) -> None:
     """A kernel whose result is only cut into parts, such as queries, keys and values, becomes one
-    for each part. Then each part can die, or be streamed, by itself."""
+    for each part. Then each part can die, or run in strips, by itself."""
     if len(op.results) != 1 or size_in_bytes(op.result) < least_bytes or not is_kernel(op):
         return
     views = op.result.users()
-    if len(views) > _MOST_USES or not all(_is_static_slice(view, op) for view in views):
+    if len(views) > _MOST_USES or any(
+        v.parent is not op.parent or not is_static_slice(v) for v in views
+    ):
         return
     if all(_are_apart(*pair) for pair in itertools.combinations(views, 2)):
         with suppress(Refusal):
@@ -68,15 +70,6 @@ def compute_slices_apart(op: Operation, least_bytes: int) -> None:
                 initial = fuse_producer(view).operands[-1].defined_by("tensor.extract_slice")
                 if initial and filler_of(initial.operands[0]):
                     fuse_producer(initial)
-
-
-def _is_static_slice(view: Operation, source: Operation) -> bool:
-    return (
-        view.name == "tensor.extract_slice"
-        and view.parent is source.parent
-        and len(view.operands) == 1
-        and set(Slice.of(view).strides) == {1}
-    )
 
 
 def _are_apart(*views: Operation) -> bool:

@@ -12,16 +12,16 @@ from collections.abc import Sequence
 
 from ..analysis.effects import is_pure, is_speculatable
 from ..dialects import linalg
-from ..ir import Block, Builder, Operation, Value
+from ..ir import CALL, VIEW, Block, Builder, Operation, Value
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest
 from ..schedule.shaped import erase_unused
-from .cost_model import work
-from .footprint import VIEWS, size_in_bytes, storage_of, takes_room
+from .cost_model import WORK_WORTH_REPEATING_FOR_MEMORY, work
+from .footprint import size_in_bytes, storage_of, takes_room
 
 _SMALLEST_PEAK = 4 << 10
 _ROUNDS = 4
-_CHEAP = 8
+_MOST_USES = 8
 
 
 def lower_peak(block: Block) -> int:
@@ -62,7 +62,7 @@ class _Graph:
                     self.reads[op] += [v for v in self.reads[value.op] if v not in stored]
             for value in map(storage_of, _destinations(op)):
                 after.update(dict.fromkeys(readers.pop(value, ())))
-            for value in stored if op.name not in VIEWS else ():
+            for value in stored if not op.has(VIEW) else ():
                 readers[value].append(op)
             is_free = is_pure(op)
             if barrier and not (is_free and is_speculatable(op)):
@@ -159,11 +159,11 @@ def _destinations(op: Operation) -> list[Value]:
     """The operands that it might update in place."""
     if linalg.is_structured(op):
         found = linalg.outputs(op)
-    elif op.regions or op.name == "func.call":
+    elif op.regions or op.has(CALL):
         found = [value for inner in op.walk() for value in inner.operands]
     else:
         types = [result.type for result in op.results]
-        found = [v for v in op.operands if op.name not in VIEWS and v.type in types]
+        found = [v for v in op.operands if not op.has(VIEW) and v.type in types]
     return [v for v in found if size_in_bytes(v) and not v.defined_by("tensor.empty")]
 
 
@@ -177,7 +177,11 @@ def _recompute(graph: _Graph, order: Sequence[Operation], peak: int) -> bool:
             continue
         if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
             continue
-        if work(op) > _CHEAP or nest.reads(-1) or not op.operands[-1].defined_by("tensor.empty"):
+        if (
+            work(op) > WORK_WORTH_REPEATING_FOR_MEMORY
+            or nest.reads(-1)
+            or not op.operands[-1].defined_by("tensor.empty")
+        ):
             continue
         anchors = [(user.ancestor_in(block), user) for user in value.users()]
         users = [(times[anchor] if anchor else len(order) - 1, user) for anchor, user in anchors]
@@ -200,7 +204,7 @@ def _lasts(value: Value, time: int, ends: dict[Value, int]) -> bool:
 
 
 def _is_only_read(value: Value) -> bool:
-    return len(value.uses) <= _CHEAP and all(
+    return len(value.uses) <= _MOST_USES and all(
         linalg.is_structured(user) and position in user.span("inputs")
         for user, position in value.uses
     )

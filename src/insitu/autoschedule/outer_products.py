@@ -17,11 +17,12 @@ from ..schedule.nest import Nest, body_ops
 from ..schedule.pack import pack
 from ..schedule.tile import tile
 from ..schedule.unroll import unroll
+from ..schedule.vectorize import vectorize_within
 from .cost_model import estimate, work
 from .elementwise import schedule_elementwise
 from .groups import Group, Member, tile_group
 from .reductions import kernel_group, require_epilogue
-from .scaling import require_scalable, tile_steps, vectorize_scaled
+from .scaling import require_scalable, tile_steps
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import inner_steps, summed_product
 
@@ -85,12 +86,12 @@ class OuterProducts(NamedTuple):
         (group,) = tile_group(group, tile_steps(group[0].op, sizes, sizes), ())
         for index, member in reversed(list(enumerate(group))):
             if index != place:
-                vectorize_scaled(member.op, member.own(sizes), member.own(sizes))
+                vectorize_within(member.op, member.own(sizes), member.own(sizes))
                 continue
             steps = {loop: 1 for loop in reductions if loop != self.inner} | {self.inner: self.ways}
             pieces = tile(member.op, steps, peel=steps)
             for piece in pieces:
-                vectorize_scaled(piece.op, sizes | steps, sizes, fuses=True)
+                vectorize_within(piece.op, sizes | steps, sizes, fuses=True)
             loops = pieces[0].loops
             for loop in reversed(loops):
                 hoist_transfers(loop)
@@ -264,5 +265,5 @@ def _transpose_through_tiles(copy: Nest) -> bool:
     sizes = dict.fromkeys((last, loop), side * (2 if bit_width(source.element) >= 32 else 1))
     outer = {other: 1 for other in copy.loops if other not in sizes}
     (piece,) = tile(copy.op, outer | tile_steps(copy.op, sizes, sizes))
-    vectorize_scaled(piece.op, sizes, sizes)
+    vectorize_within(piece.op, sizes, sizes)
     return True

@@ -1,5 +1,9 @@
 """Runs a chain of reductions and elementwise ops a few rows at a time, as in a softmax, so that
-what passes between them stays in the first cache and never exists whole."""
+what passes between them stays in the first cache and never exists whole.
+
+    %m = max(%x)             for %i { %m' = max(%x[%i])
+    %r = exp(%x - %m)   =>            %r[%i] = exp(%x[%i] - %m') }
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from ..ir import Operation, byte_size
 from ..ir.dominance import is_available
 from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.shaped import erase_unused
-from .cost_model import estimate, step_work, volume
+from .cost_model import LONG_ROW_BYTES, estimate, step_work, volume
 from .destinations import choose_destination, dies_at, in_place, is_temporary
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
@@ -22,10 +26,9 @@ from .traits import inner_steps, is_vectorizable
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
-_MOST_COORDINATES = 4
-_MOST_SHORT_ROWS = 64
+_MOST_COORDINATES = 4  # Of a point in space.
+_MOST_SHORT_ROWS = 64  # Vectors run across such rows, so a tile needs many.
 _SHORT_ROW_BYTES = 16
-_LONG_ROW_BYTES = 16 << 10
 
 
 @kind("rows")
@@ -128,7 +131,7 @@ def _compute_in_destination(piece: Group) -> None:
     """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
     root = Nest(piece[-1].op)
     dest, ops = root.outputs[0], [member.op for member in piece]
-    if root.reads(-1) or dest.op is None or size_in_bytes(dest) < _LONG_ROW_BYTES:
+    if root.reads(-1) or dest.op is None or size_in_bytes(dest) < LONG_ROW_BYTES:
         return
     for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
         op = operand.op

@@ -9,7 +9,6 @@ from ..dialects.vector.building import combine, lanes_along
 from ..ir import Builder, Operation, Value, VectorType
 from ..schedule.combiners import Combiner
 from ..schedule.nest import Nest, body_ops
-from ..schedule.vectorize import vectorize
 from ..targets import Target, can_be_a_lane
 from .steps import Steps, require
 
@@ -47,17 +46,11 @@ def tile_steps(
     return {loop: lanes_along(builder, (size, loop in scalable)) for loop, size in sizes.items()}
 
 
-def vectorize_scaled(
-    op: Operation, bounds: Mapping[int, int], scalable: Collection[int], fuses: bool = False
-) -> None:
-    """With the op's own sizes where they are static and not to scale, and else the bounds."""
-    extents = Nest(op).sizes
-    sizes = {loop: n if loop in scalable else extents[loop] or n for loop, n in bounds.items()}
-    vectorize(op, sizes, scalable, fuses)
-
-
 def reduce_after(loop: Operation, folds: Iterable[Combiner]) -> None:
-    """A loop that folds a vector into what it carries in each step carries the vector instead."""
+    """A loop that folds a vector into what it carries in each step carries the vector instead.
+
+    for { %s = reduce(%v, %s) }   =>   for { %w = add(%w, %v) };  %s = reduce(%w, %s)
+    """
     neutral_of, end = {fold.kind: fold.neutral for fold in folds}, loop.body.terminator
     for position, carried in enumerate(loop.body.args[1:]):
         fold = end.operands[position].defined_by("vector.multi_reduction")

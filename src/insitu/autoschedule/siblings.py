@@ -1,5 +1,7 @@
 """Makes one op of the elementwise ops that turn the same arguments into several results, as an
-optimizer's step does, so that each argument is read once.
+optimizer's step does, so that each argument is read once (horizontal fusion).
+
+    %m = f(%a, %g);  %v = h(%b, %g)   =>   %m, %v = generic ins(%a, %b, %g) { f; h }
 
 Only ops that read no large temporary take part. So no buffer lives longer for it, and none loses
 the chance of being overwritten.
@@ -14,14 +16,10 @@ from ..provenance import fused
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, body_ops, index_ops
 from ..schedule.shaped import empty_like, erase_unused
+from .cost_model import BYTES_WORTH_READING_ONCE, OPS_IN_ONE_LOOP, RESULTS_IN_ONE_LOOP
 from .destinations import is_read_only
 from .footprint import size_in_bytes, storage_of
 from .traits import is_vectorizable
-
-_LEAST_BYTES = 32 << 10
-# Beyond these, the streams of memory and the constants crowd each other out.
-_MOST_MEMBERS = 6
-_MOST_OPS = 64
 
 
 def merge_siblings(function: Operation) -> None:
@@ -47,7 +45,7 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
     """None if the op cannot take part."""
     if len(op.results) != 1 or not linalg.is_structured(op) or not op.result.type.is_static:
         return None
-    if size_in_bytes(op.result) < _LEAST_BYTES or not is_elementwise(nest := Nest(op)):
+    if size_in_bytes(op.result) < BYTES_WORTH_READING_ONCE or not is_elementwise(nest := Nest(op)):
         return None
     identity = AffineMap.identity(len(nest.sizes))
     if nest.maps[-1] is not identity or nest.reads(-1) or not is_vectorizable(nest):
@@ -56,7 +54,7 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
         return None
     large = []
     for value, map in zip(nest.inputs, nest.maps):
-        if size_in_bytes(value) >= _LEAST_BYTES:
+        if size_in_bytes(value) >= BYTES_WORTH_READING_ONCE:
             if map is not identity or not (value in known or is_read_only(storage_of(value))):
                 return None
             large.append(value)
@@ -66,13 +64,15 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
 def _fits(op: Operation, group: list[Operation]) -> bool:
     count = sum(len(body_ops(member)) for member in (*group, op))
     is_alike = op.result.type.shape == group[0].result.type.shape
-    return is_alike and len(group) < _MOST_MEMBERS and count <= _MOST_OPS
+    return is_alike and len(group) < RESULTS_IN_ONE_LOOP and count <= OPS_IN_ONE_LOOP
 
 
 def _is_closed(group: list[Operation]) -> bool:
     """Whether it reads no other group's results, and its own are only returned."""
     for op in group:
-        made = (v.op for v in linalg.inputs(op) if v.op and size_in_bytes(v) >= _LEAST_BYTES)
+        made = (
+            v.op for v in linalg.inputs(op) if v.op and size_in_bytes(v) >= BYTES_WORTH_READING_ONCE
+        )
         if any(linalg.is_structured(source) and source not in group for source in made):
             return False
         for user, position in op.result.uses:

@@ -19,6 +19,7 @@ from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.shaped import replace
 from ..schedule.window import compute_into
 from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_source
+from .cost_model import BYTES_WORTH_SPLITTING, FULL_SPEED_ROW
 from .destinations import choose_destination
 from .footprint import size_in_bytes
 from .traits import is_vectorizable
@@ -26,17 +27,17 @@ from .views import stands_alone
 
 Ranges = list[range]  # One for each loop.
 
-_LEAST_BYTES = 2048
 _MOST_PIECES = 16
 _MOST_READERS = 32
-_SHORTEST_ROW = 8
 # A piece with at most this share of an axis is a border.
 _THIN = 8
 
 
 def split_at_boundaries(ops: list[Operation]) -> bool:
     """Cut the readers of each concatenation or padding that then goes. Says if there was any."""
-    joints = [op for op in ops if is_joint(op) and size_in_bytes(op.result) >= _LEAST_BYTES]
+    joints = [
+        op for op in ops if is_joint(op) and size_in_bytes(op.result) >= BYTES_WORTH_SPLITTING
+    ]
     readers: dict[Operation, None] = {}
     for found in map(_readers, joints):
         if all(_pieces(Nest(op)) for op in found):
@@ -93,7 +94,9 @@ def _pieces(nest: Nest) -> list[Ranges]:
     everything = [range(size or 1) for size in nest.sizes]
     pieces = list(itertools.islice(_divide(nest, everything, loops), _MOST_PIECES + 1))
     largest = max(pieces, key=lambda piece: math.prod(map(len, piece)))
-    is_ragged = any(len(largest[i]) < min(_SHORTEST_ROW, len(everything[i])) for i in loops[-1:])
+    is_ragged = any(
+        len(largest[i]) < min(FULL_SPEED_ROW // 2, len(everything[i])) for i in loops[-1:]
+    )
     return [] if is_ragged or len(pieces) > _MOST_PIECES else pieces
 
 

@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 from ..dialects import linalg
 from ..ir import Operation, Shape, Value, byte_size
-from ..schedule.fuse import Preview, fuse_producers, preview
+from ..schedule.fuse import Preview, preview
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.tile import tile, tile_overlapping
 from ..targets import Target
-from .cost_model import estimate, memory_cycles, point_cycles, reread_cycles
+from .cost_model import estimate, memory_cycles, point_cycles, reread_cycles, row_waste
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
+from .groups import with_producers
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
 
@@ -58,10 +59,7 @@ class Strips(NamedTuple):
             strips = tile(root.op, {loop: size}, peel=[loop])
         else:
             strips = [tile_overlapping(root.op, loop, size)]
-        made: list[Operation] = []
-        for op, _ in strips:
-            made += [*reversed(fuse_producers(op, chain.__contains__).values()), op]
-        return list(filter(linalg.is_structured, made))
+        return [op for strip in strips for op in with_producers(strip.op, chain)]
 
 
 def _can_end_a_chain(nest: Nest) -> bool:
@@ -73,10 +71,10 @@ def _may_join(link: Preview) -> bool:
 
     A concatenation ends a chain, since its parts are computed in place only while it is whole.
     """
-    if not link.is_also_needed_whole:
+    if link.op.name == "tensor.concat" or not link.is_also_needed_whole:
         return link.op.name != "tensor.concat"
     fused = [v.op for v in link.op.operands if v.op and not takes_room(v) and len(v.uses) == 1]
-    return link.op.name != "tensor.concat" and not any(map(is_kernel, [link.op, *fused]))
+    return not any(map(is_kernel, [link.op, *fused]))
 
 
 def _static_chain(root: Nest, loop: int, size: int) -> list[Preview]:
@@ -245,10 +243,8 @@ def _cycles(link: Preview, target: Target) -> tuple[float, float]:
     # A slice of a constant can no longer be packed at compile time.
     sliced = [_tile_bytes(v, moving[i]) for i, v in inputs if i in moving and constant_behind(v)]
     packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
-    # A register tile is about two vectors wide, and a shorter row leaves some of its lanes idle.
-    width = 2 * target.vector_bits // 8 // _tile_bytes(op.result, ())
-    row = estimate(link.shape[-1]) if link.shape[-1:] != op.result.type.shape[-1:] else width
-    waste = -(-row // width) * width / row
+    cuts_rows = link.shape[-1:] != op.result.type.shape[-1:]
+    waste = row_waste(estimate(link.shape[-1]), op.result.type.element, target) if cuts_rows else 1
     return (
         math.prod(map(estimate, nest.sizes)) * point + rereading,
         math.prod(map(estimate, link.loop_sizes)) * point * waste + rereading + packing,

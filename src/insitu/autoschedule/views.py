@@ -14,23 +14,24 @@ from ..ir import Builder, Operation, Value
 from ..provenance import fused
 from ..schedule import collapse
 from ..schedule.fuse import fuse_producer
-from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
+from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, only_moves_unit_axes
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
 from ..schedule.shaped import erase_unused, replace
 from .boundaries import is_static_slice, slice_at_the_source
-from .cost_model import volume, work
+from .cost_model import (
+    FULL_SPEED_ROW,
+    LOADS_WORTH_REPEATING,
+    WORK_FOR_SHORT_ROWS,
+    WORK_WORTH_REPEATING,
+    volume,
+    work,
+)
 from .footprint import is_kernel
 from .joining import can_join_loops
 from .reductions import reduction_before
 from .traits import is_vectorizable
 
-# For slices that overlap: what is quicker to do again than to store and load.
-_CHEAP = 3
-_MOST_LOADS = 12
 _MOST_SLICES = 8
-# Shorter rows fill vectors so badly that only light work is done on them.
-_SHORTEST_ROW = 16
-_LIGHT = 8
 
 
 def move_views_past(op: Operation) -> bool:
@@ -69,23 +70,20 @@ def _only_reader(view: Operation) -> Operation | None:
         if len(view.result.uses) != 1:
             return None
         ((user, position),) = view.result.uses
-        if user.name not in tensor.REASSOCIATIONS or not _only_moves_units(user):
+        if user.name not in tensor.REASSOCIATIONS or not only_moves_unit_axes(user):
             break
         view = user
     is_input = linalg.is_structured(user) and position in user.span("inputs")
     return user if is_input and user.parent is view.parent and not is_kernel(user) else None
 
 
-def _only_moves_units(reshape: Operation) -> bool:
-    before, after = reshape.operands[0].type.shape, reshape.result.type.shape
-    return [size for size in before if size != 1] == [size for size in after if size != 1]
-
-
 def _compute_slices(nest: Nest, views: list[Operation]) -> bool:
     op = nest.op
     share = sum(view.result.type.element_count for view in views) / op.result.type.element_count
     loads = len(views) * sum(map(nest.visits_once, nest.maps[: nest.input_count]))
-    is_cheap = share <= 1 or (work(op) <= _CHEAP and loads <= _MOST_LOADS)
+    is_cheap = share <= 1 or (
+        work(op) <= WORK_WORTH_REPEATING + 1 and loads <= LOADS_WORTH_REPEATING
+    )
     if share > 0.5 and not (is_cheap and all(map(_only_reader, views))):
         return False
     for view in views:
@@ -127,7 +125,7 @@ def _compute_element(nest: Nest, read: Operation) -> bool:
 def _move_reshape(nest: Nest, reshape: Operation) -> bool:
     """Give the op the loops of its reader, or the other way round."""
     reader = _only_reader(reshape)
-    if reader is None or _only_moves_units(reshape) or not reshape.result.type.is_static:
+    if reader is None or only_moves_unit_axes(reshape) or not reshape.result.type.is_static:
         return False
     groups = reshape.props["reassociation"]
     if reshape.name == "tensor.expand_shape":
@@ -149,7 +147,7 @@ def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...
             parts[expr.value] = [shape[axis] for axis in group]
     last = nest.maps[-1].results[-1]
     row = [size for size in parts.get(last.value, ()) if size != 1] if last.kind == "dim" else []
-    if len(row) > 1 and row[-1] < _SHORTEST_ROW and work(nest.op) > _LIGHT:
+    if len(row) > 1 and row[-1] < FULL_SPEED_ROW and work(nest.op) > WORK_FOR_SHORT_ROWS:
         return False
     collapse.expand(nest.op, parts)
     return True

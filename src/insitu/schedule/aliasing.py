@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from ..dialects import func, memref
-from ..ir import MemRefType, Value
-from ..ir.layouts import strided_layout
-from .nest import Nest
+from itertools import islice
 
-_VIEWS = tuple(
-    f"memref.{name}"
-    for name in (
-        "subview",
-        "cast",
-        "expand_shape",
-        "collapse_shape",
-        "transpose",
-        "reinterpret_cast",
-        "view",
-    )
-)
+from ..dialects import func
+from ..ir import ALLOCATION, MemRefType, Value
+from ..ir.layouts import strided_layout
+from ..ir.views import view_chain
+from .nest import Nest
 
 # How many views a buffer is traced through, which keeps long chains linear.
 MOST_VIEWS = 32
@@ -42,19 +32,16 @@ def may_overlap(left: Value, right: Value, most_views: int = MOST_VIEWS) -> bool
 def comes_from_outside(buffer: Value) -> bool:
     """Whether it is a view of an argument or a global, which outlive the function."""
     root = _root(buffer, MOST_VIEWS)
-    return _is_origin(root) and not root.defined_by(*memref.ALLOCATIONS)
+    return _is_origin(root) and not root.defined_as(ALLOCATION)
 
 
 def _root(buffer: Value, most_views: int) -> Value:
-    for _ in range(most_views):
-        if not (view := buffer.defined_by(*_VIEWS)):
-            break
-        buffer = view.operands[0]
-    return buffer
+    *_, root = islice(view_chain(buffer), most_views + 1)
+    return root
 
 
 def _is_allocated_after(buffer: Value, other: Value) -> bool:
-    allocation = buffer.defined_by(*memref.ALLOCATIONS)
+    allocation = buffer.defined_as(ALLOCATION)
     later = allocation and allocation.ancestor_in(other.block)
     return later is not None and (other.op is None or other.op.is_before(later))
 
@@ -62,14 +49,14 @@ def _is_allocated_after(buffer: Value, other: Value) -> bool:
 def _is_origin(buffer: Value) -> bool:
     """Whether this is where the function first gets hold of the buffer."""
     if buffer.op is not None:
-        return buffer.op.name in (*memref.ALLOCATIONS, "memref.get_global")
+        return buffer.op.has(ALLOCATION) or buffer.op.name == "memref.get_global"
     owner = buffer.block.parent_op
     return owner is not None and owner.name == "func.func" and buffer.block is owner.body
 
 
 def _is_exclusive(origin: Value) -> bool:
     if origin.op is not None:
-        return origin.op.name in memref.ALLOCATIONS
+        return origin.op.has(ALLOCATION)
     function = origin.block.parent_op
     assert function is not None
     if not function.props["arg_attrs"]:

@@ -1,4 +1,7 @@
-"""Collapsing two loops that run together through every operand into one, and the reverse."""
+"""Collapsing two loops that run together through every operand into one, and the reverse.
+
+c[i, j] = f(a[i, j])   <=>   c'[k] = f(a'[k]),  where a' and c' are reshapes and k = i * n + j
+"""
 
 from __future__ import annotations
 
@@ -149,10 +152,8 @@ def _reshaped(builder: Builder, value: Value, shape: Sequence[int], groups: Grou
     if (earlier := value.defined_by(*tensor.REASSOCIATIONS)) and earlier.operands[0].type is type:
         return earlier.operands[0]
     if len(shape) < value.type.rank:
-        return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
-    return builder.value(
-        "tensor.expand_shape", [value], type, reassociation=groups, static_output_shape=type.shape
-    )
+        return tensor.collapse(builder, value, groups)
+    return tensor.expand(builder, value, groups, shape)
 
 
 def _stand_for(builder: Builder, old: Value, new: Value, groups: Groups) -> None:

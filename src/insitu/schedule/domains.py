@@ -18,8 +18,8 @@ from ..ir import Builder, MemRefType, Operation, Value
 from ..ir.affine import constant, dim
 from .aliasing import may_overlap
 from .nest import Nest, Refusal, plain_axes, with_operands
-from .shaped import box_of, scratch, size_of, take, unit_slice
-from .window import Window, obstacle, restrict
+from .shaped import box_of, empty_like, scratch, size_of, take, unit_slice
+from .window import Window, obstacle, restrict, shift_uses
 
 _ZERO = constant(0)
 
@@ -55,7 +55,7 @@ class Domain(ABC):
         """For each loop, the axis along which it sweeps a result, if that is all the loops do."""
         return {loop: loop for loop in range(len(self.sizes))}
 
-    def obstacle(self, alignments: Mapping[int, int]) -> str | None:
+    def obstacle(self, starts: Mapping[int, Index]) -> str | None:
         return None
 
     @abstractmethod
@@ -80,8 +80,8 @@ class Structured(Domain):
         position = self.nest.input_count + number
         return plain_axes(self.nest.maps[position]) if self.nest.covers(position) else None
 
-    def obstacle(self, alignments: Mapping[int, int]) -> str | None:
-        return obstacle(self.nest, alignments)
+    def obstacle(self, starts: Mapping[int, Index]) -> str | None:
+        return obstacle(self.nest, starts)
 
     def restrict(self, builder: Builder, window: Window, outputs: Sequence[Value]) -> Piece:
         op, boxes = restrict(builder, self.nest, window, outputs)
@@ -204,16 +204,10 @@ class _Pad(Domain):
         super().__init__(op, op.result.type.shape)
 
     def size(self, builder: Builder, loop: int) -> Index:
-        if (size := self.sizes[loop]) is not None:
-            return size
-        parts = [amounts[loop] for amounts in tensor.pad_amounts(self.op)]
-        parts.append(size_of(builder, self.op.operands[0], loop))
-        return affine.apply(builder, dim(0) + dim(1) + dim(2), parts)
+        return size_of(builder, self.op.result, loop)
 
     def outputs(self, builder: Builder) -> list[Value]:
-        sizes = [self.size(builder, loop) for loop in range(len(self.sizes))]
-        type = self.op.result.type
-        return [tensor.cast(builder, tensor.empty(builder, sizes, type.element), type)]
+        return [empty_like(builder, self.op.result)]
 
     def restrict(self, builder: Builder, window: Window, outputs: Sequence[Value]) -> Piece:
         source, spans = self.op.operands[0], {}
@@ -236,8 +230,7 @@ class _Pad(Domain):
             rest = less(size, lows[axis])
             length = affine.minimum(builder, [dim(0), dim(1) - dim(2)], [rest, whole, start])
             spans[axis], highs[axis] = (0 if length == 0 else start, length), less(rest, length)
-        whole_spans = [window.get(i) or (0, self.size(builder, i)) for i in range(len(lows))]
-        box = unit_slice(*zip(*whole_spans))
+        box = box_of(builder, self.op.result, window)
         (static_low, low), (static_high, high) = split(lows), split(highs)
         op = builder.op(
             "tensor.pad",
@@ -249,12 +242,8 @@ class _Pad(Domain):
         op.attrs.update(self.op.attrs)
         inside = Builder(op.body, op.body.first, op.loc)
         for axis, (offset, _) in window.items():
-            if uses := list(op.body.args[axis].uses):
-                shifted = inside.value(
-                    "arith.addi", [op.body.args[axis], index_value(inside, offset)]
-                )
-                for user, position in uses:
-                    user.set_operand(position, shifted)
+            if op.body.args[axis].uses:
+                shift_uses(inside, op.body.args[axis], index_value(inside, offset))
         return Piece(op, op.results, [box])
 
 

@@ -78,17 +78,8 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
 
 def _expanded(builder: Builder, value: Value, axis: int, parts: Sequence[int]) -> Value:
     sizes = sizes_of(builder, value)
-    sizes[axis] = parts[0] * parts[1]
-    value = tensor.cast(builder, value, value.type.with_shape(split(sizes)[0]))
-    shape, dynamic = split([*sizes[:axis], *parts, *sizes[axis + 1 :]])
     groups = tuple((i, i + 1) if i == axis else (i + (i > axis),) for i in range(len(sizes)))
-    return builder.value(
-        "tensor.expand_shape",
-        [value, dynamic],
-        value.type.with_shape(shape),
-        reassociation=groups,
-        static_output_shape=shape,
-    )
+    return tensor.expand(builder, value, groups, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
 
 
 def pack_loops(op: Operation, sizes: Sequence[Index]) -> Operation:

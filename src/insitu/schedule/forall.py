@@ -42,8 +42,7 @@ def build_forall(
     """The loop, in front of the op."""
     if mapping and len(mapping) != len(sizes):
         raise Refusal("tile", domain.op, f"its {len(sizes)} tiled loops need one mapping each")
-    alignments = {loop: 1 if counts else known_divisor(size) for loop, size in sizes.items()}
-    if reason := domain.obstacle(alignments):
+    if reason := domain.obstacle(dict.fromkeys(sizes, 1) if counts else sizes):
         raise Refusal("tile", domain.op, reason)
     builder = Builder.before(domain.op)
     extents = [domain.size(builder, loop) for loop in sizes]

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from ..dialects import affine
 from ..dialects.common.slices import Index, Slice, constant_int, index_value
-from ..ir import Builder, Operation, Value
+from ..ir import SLICE, Builder, Operation, Value
 from ..ir.affine import dim
 from .accesses import READS, WRITES, Access, access, redirect
 from .shaped import erase_unused, keeps_rank, replace
@@ -47,7 +47,7 @@ def _forward(op: Operation) -> None:
 
 def _plain_slice(value: Value, user: Operation) -> Operation | None:
     """Slices in outer blocks stay: they tell the bufferizer which region a whole loop touches."""
-    view = value.defined_by("tensor.extract_slice", "memref.subview")
+    view = value.defined_as(SLICE)
     if view is None or view.parent is not user.parent or not keeps_rank(view):
         return None
     return view if all(stride == 1 for stride in view.props["static_strides"]) else None

@@ -18,7 +18,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ..analysis.effects import is_pure
-from ..analysis.indices import known_divisor
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, constant_int
 from ..ir import INDEX, SHAPE_QUERY, Block, Builder, Operation, Shape, Value
@@ -156,7 +155,7 @@ def _loop_window(result: Value, window: Window) -> Window | str:
         for loop, axis in axes.items()
         if axis in window and window[axis] != (0, domain.sizes[loop])
     }
-    return domain.obstacle({i: known_divisor(offset) for i, (offset, _) in loops.items()}) or loops
+    return domain.obstacle({i: offset for i, (offset, _) in loops.items()}) or loops
 
 
 def _restricted(

@@ -1,5 +1,8 @@
 """Elementwise fusion: a consumer computes the elements of its inputs instead of loading them.
 
+    %t = generic ins(%a) { exp }          =>     %r = generic ins(%a, %b) { exp; add }
+    %r = generic ins(%t, %b) { add }
+
 A transpose, broadcast, fill or copy is an elementwise op that computes nothing, so fusing one
 only changes an indexing map. So does looking through a reshape that adds or drops unit dimensions.
 All the producers of one consumer are chosen first, and its body is then built once.
@@ -66,9 +69,13 @@ def fuse_elementwise_ops(
     root: Operation, is_worthwhile: Callable[[Candidate], bool] = repeats_no_work
 ) -> None:
     """Fuse throughout `root`. Going backwards, each chain is built once, at its end."""
-    for op in reversed(root.walk()):
-        if op.parent and op.results and linalg.is_structured(op) and Nest(op).has_plain_operands:
-            fuse_elementwise(op, is_worthwhile)
+    for op in filter(can_fuse_into, reversed(root.walk())):
+        fuse_elementwise(op, is_worthwhile)
+
+
+def can_fuse_into(op: Operation) -> bool:
+    is_candidate = bool(op.parent and op.results) and linalg.is_structured(op)
+    return is_candidate and Nest(op).has_plain_operands
 
 
 class _Source(NamedTuple):
@@ -135,7 +142,7 @@ class _Fusion:
             return None
         if op.name == "tensor.splat" or splat_of(value):
             return _Source(op, ())
-        if op.name in ("tensor.expand_shape", "tensor.collapse_shape"):
+        if op.name in tensor.REASSOCIATIONS:
             through = _through_reshape(op, map)
             return _Source(op, [(op.operands[0], through)]) if through else None
         if not linalg.is_structured(op) or not is_elementwise(producer := Nest(op)):
@@ -225,12 +232,17 @@ def _reads(nest: Nest, maps: Sequence[AffineMap]) -> list[Read | None]:
     return [read if nest.reads(position) else None for position, read in pairs]
 
 
+def only_moves_unit_axes(reshape: Operation) -> bool:
+    before, after = reshape.operands[0].type.shape, reshape.result.type.shape
+    return [size for size in before if size != 1] == [size for size in after if size != 1]
+
+
 def _through_reshape(op: Operation, map: AffineMap) -> AffineMap | None:
     """The map onto the source of a reshape that only adds or drops unit dimensions."""
     source, result = op.operands[0].type, op.result.type
     if not isinstance(source, TensorType) or source.encoding:
         return None
-    if [size for size in source.shape if size != 1] != [size for size in result.shape if size != 1]:
+    if not only_moves_unit_axes(op):
         return None
     kept = (expr for expr, size in zip(map.results, result.shape) if size != 1)
     return AffineMap(map.dim_count, 0, [ZERO if size == 1 else next(kept) for size in source.shape])

@@ -20,6 +20,7 @@ from ..dialects.common.slices import Slice, folded
 from ..ir import PURE, Builder, Operation, TensorType, Value
 from .accesses import READS, WRITES, access
 from .aliasing import may_overlap
+from .loops import is_scf_for
 from .nest import Refusal
 from .shaped import erase_unused
 
@@ -27,7 +28,7 @@ _MOST_DEPTH = 6
 
 
 def hoist_transfers(loop: Operation) -> None:
-    if loop.name != "scf.for":
+    if not is_scf_for(loop):
         raise Refusal("hoist from", loop, "it is not an scf.for")
     for argument in loop.body.args[1:]:
         if isinstance(argument.type, TensorType):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence, Set
 
-from ..dialects import affine, arith, vector
+from ..dialects import affine, arith, tensor, vector
 from ..dialects.common.slices import index_value
 from ..dialects.insitu import IN_BOUNDS
 from ..dialects.vector.lengths import FALLIBLE
@@ -297,9 +297,7 @@ class Lanes:
         home = Builder(
             source.block, source.op.next if source.op else source.block.first, builder.loc
         )
-        flat = type.with_shape([type.element_count if type.is_static else None])
-        groups = (tuple(range(type.rank)),)
-        return home.value("tensor.collapse_shape", [source], flat, reassociation=groups), [offset]
+        return tensor.collapse(home, source, (tuple(range(type.rank)),)), [offset]
 
 
 @functools.cache

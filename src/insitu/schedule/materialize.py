@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from ..analysis.indices import upper_bound
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import AffineMap, Attribute, Builder, MemRefType, Operation, Value
@@ -15,7 +14,7 @@ from ..ir.bodies import copy_body
 from .domains import domain_of
 from .nest import Nest, Refusal
 from .pad import pad_to
-from .shaped import replace, sizes_of, take, unit_slice
+from .shaped import bounded_sizes, replace, sizes_of, take, unit_slice
 
 
 def _generated(builder: Builder, op: Operation, blank: Value) -> Operation:
@@ -173,13 +172,10 @@ def _dense_like(
 ) -> tuple[Value, Value]:
     """New storage, static if the sizes have bounds, and the part of it that has these sizes."""
     sizes = sizes_of(builder, buffer)
-    room = [size if (bound := upper_bound(size)) is None else bound for size in sizes]
+    room = bounded_sizes(sizes)
     shape, dynamic = split(room)
-    name, type = (
-        "memref.alloca" if on_stack else "memref.alloc",
-        MemRefType(shape, buffer.type.element, None, space),
-    )
+    type = MemRefType(shape, buffer.type.element, None, space)
+    name = "memref.alloca" if on_stack else "memref.alloc"
     storage = builder.value(name, [dynamic], type, alignment=alignment)
-    return storage, storage if room == sizes else take(
-        builder, storage, unit_slice([0] * len(sizes), sizes)
-    )
+    part = unit_slice([0] * len(sizes), sizes)
+    return storage, storage if room == sizes else take(builder, storage, part)

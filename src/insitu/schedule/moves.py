@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..analysis.indices import known_divisor
 from ..dialects import affine, linalg, tensor
-from ..dialects.common.slices import Slice, split
+from ..dialects.common.slices import Slice
 from ..ir import Builder, Operation, TensorType, Value
 from ..ir.affine import constant, dim
 from .hull import shifted_inside
@@ -46,15 +46,14 @@ def build_part(builder: Builder, op: Operation, part: Part) -> Value:
     if op.name == "tensor.concat" and len(sources) > 1:
         return builder.value(op.name, [sources], type, dim=op.props["dim"])
     if op.name == "tensor.collapse_shape":
-        return builder.value(op.name, sources, type, **op.props)
+        return tensor.collapse(builder, sources[0], op.props["reassociation"])
     if op.name == "tensor.expand_shape":
-        shape, dynamic = split(box_of(builder, op.result, part.made).sizes)
-        props = op.props | {"static_output_shape": shape}
-        return builder.value(op.name, [sources, dynamic], type.with_shape(shape), **props)
+        sizes = box_of(builder, op.result, part.made).sizes
+        return tensor.expand(builder, sources[0], op.props["reassociation"], sizes)
     if not sources:
-        filler, sizes = tensor.uniform_padding(builder, op), box_of(builder, op.result, part.made)
+        filler, box = tensor.uniform_padding(builder, op), box_of(builder, op.result, part.made)
         assert filler is not None
-        return linalg.fill(builder, filler, tensor.empty(builder, sizes.sizes, type.element)).result
+        return linalg.fill(builder, filler, tensor.empty(builder, box.sizes, type.element)).result
     if not any(map(any, part.padding)):
         return sources[0]
     pad = builder.insert(op.clone())

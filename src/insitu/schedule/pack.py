@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import interpret
-from ..analysis.indices import upper_bound
 from ..dialects import affine, arith, linalg, tensor
 from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
 from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
 from ..provenance import PACKING
 from .nest import Nest, Refusal, axes, plain_axes, with_maps
-from .shaped import marked, replace, scratch, take, unit_slice
+from .shaped import bounded_sizes, marked, replace, scratch, take, unit_slice
 
 
 class Packed(NamedTuple):
@@ -66,7 +65,7 @@ def pack(
         for loop in order
     ]
     sizes += panels.values()
-    room = [size if (bound := upper_bound(size)) is None else bound for size in sizes]
+    room = bounded_sizes(sizes)
     storage = marked(scratch(op, room, source.type.element), PACKING)
     if room != sizes:
         storage = take(builder, storage, unit_slice([0] * len(sizes), sizes))

@@ -10,7 +10,7 @@ from ..analysis.indices import VSCALE, Prover, upper_bound
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, split
 from ..dialects.vector.lengths import FALLIBLE
-from ..ir import INDEX, Block, Builder, Operation, Region, TensorType, TypedAttr, Value
+from ..ir import Builder, Operation, TensorType, TypedAttr, Value
 from ..ir.affine import dim
 from .combiners import combiners
 from .nest import Nest, Refusal, body_ops, linear, plain_axes, with_operands
@@ -123,15 +123,9 @@ def pad_to(
 ) -> Value:
     """A `tensor.pad` at the high ends."""
     pairs = ([size, size_of(builder, source, axis)] for axis, size in enumerate(sizes))
-    static, dynamic = split(affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs)
-    block = Block([INDEX] * len(sizes))
-    builder.inside(block).op("tensor.yield", [filler])
-    return builder.value(
-        "tensor.pad",
-        [source, [], dynamic],
-        source.type.with_shape(split(sizes)[0]),
-        regions=[Region([block])],
-        static_low=(0,) * len(sizes),
-        static_high=static,
-        nofold=nofold or None,
-    )
+    high = [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]
+    type = source.type.with_shape(split(sizes)[0])
+    padded = tensor.pad(builder, source, [0] * len(sizes), high, filler, type)
+    assert padded.op is not None
+    padded.op.props["nofold"] = nofold or None
+    return padded

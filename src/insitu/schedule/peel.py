@@ -13,16 +13,14 @@ from ..analysis.indices import LinearForms
 from ..dialects import affine
 from ..dialects.common.slices import index_value
 from ..ir import AffineMap, Builder, Operation
-from .loops import last_multiple
-from .nest import Refusal
+from .loops import last_multiple, signed_bounds
 from .shaped import replace
 
 
 def peel(loop: Operation) -> tuple[Operation, Operation]:
     """The loop over the full steps, and one that runs at most once for the rest."""
-    if loop.name != "scf.for" or loop.props["unsignedCmp"]:
-        raise Refusal("peel", loop, "it is not an scf.for with signed bounds")
-    builder, (lower, upper, step, *initial) = Builder.before(loop), loop.operands
+    lower, upper, step = signed_bounds("peel", loop)
+    builder, initial = Builder.before(loop), loop.group("initArgs")
     boundary = last_multiple(builder, lower, upper, step)
     main = builder.insert(loop.clone())
     for part, is_full in ((main, True), (loop, False)):
@@ -34,9 +32,8 @@ def peel(loop: Operation) -> tuple[Operation, Operation]:
 
 def peel_first(loop: Operation) -> tuple[Operation, Operation]:
     """A loop that runs at most once, for the first step, and the loop over the others."""
-    if loop.name != "scf.for" or loop.props["unsignedCmp"]:
-        raise Refusal("peel", loop, "it is not an scf.for with signed bounds")
-    builder, (lower, upper, step, *initial) = Builder.before(loop), loop.operands
+    lower, upper, step = signed_bounds("peel", loop)
+    builder, initial = Builder.before(loop), loop.group("initArgs")
     second = builder.value("arith.addi", [lower, step])
     end = builder.value("arith.minsi", [second, upper])
     first = builder.insert(loop.clone())

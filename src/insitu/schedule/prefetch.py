@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from ..analysis.effects import effects_of, is_pure, nested
 from ..analysis.indices import trip_count
-from ..dialects import affine, linalg, scf, tensor
+from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import INDEX, Builder, MemRefType, Operation, Value
-from ..ir.affine import constant, dim
+from ..ir.affine import dim
 from ..provenance import PACKING
 from .aliasing import may_overlap
+from .loops import build_trip_count, is_scf_for
 from .nest import Refusal
-from .shaped import marked, replace, unit_slice
+from .shaped import marked, replace, transposed, unit_slice
 
 _READS = ("vector.transfer_read", "vector.load", "memref.load", "tensor.extract")
 
@@ -41,7 +42,7 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
 
     With `order`, each is stored transposed. Returns the new pad.
     """
-    loops = [outer for outer in op.ancestors() if outer.name == "scf.for"][:depth][::-1]
+    loops = [outer for outer in op.ancestors() if is_scf_for(outer)][:depth][::-1]
     if op.name != "tensor.pad" or not op.result.type.is_static:
         raise Refusal("hoist", op, "it is not a tensor.pad with a static result")
     if not loops or list(op.ancestors())[: len(loops)] != loops[::-1]:
@@ -63,8 +64,7 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
 
     builder, type = Builder.before(loops[0]), op.result.type
     shape = [type.static_shape[axis] for axis in order or range(type.rank)]
-    trips = [(dim(1) - dim(0)).ceildiv(dim(2)), constant(0)]
-    counts = [affine.maximum(builder, trips, loop.operands[:3]) for loop in varying]
+    counts = [build_trip_count(builder, loop) for loop in varying]
 
     def place(builder: Builder, nest: Sequence[Operation]) -> Slice:
         number = (dim(0) - dim(1)) // dim(2)
@@ -79,25 +79,16 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
         builder, packed = builder.inside(nest[-1].body), nest[-1].body.args[1]
     counters = {old.body.args[0]: new.body.args[0] for old, new in zip(varying, nest)}
     padded = _repeat(builder, recipe, counters)
-    stored = _transposed(builder, padded, order)
+    stored = transposed(builder, padded, order)
     packed = tensor.insert_slice(builder, stored, packed, place(builder, nest))
     for loop in reversed(nest):
         builder.inside(loop.body).op("scf.yield", [packed])
         packed = loop.result
     builder = Builder.before(op)
     part = tensor.extract_slice(builder, packed, place(builder, varying), shape)
-    replace(op, [_transposed(builder, part, sorted(range(len(order)), key=order.__getitem__))])
+    replace(op, [transposed(builder, part, sorted(range(len(order)), key=order.__getitem__))])
     assert padded.op is not None
     return padded.op
-
-
-def _transposed(builder: Builder, value: Value, order: Sequence[int]) -> Value:
-    if not order:
-        return value
-    blank = tensor.empty(builder, [value.type.static_shape[i] for i in order], value.type.element)
-    return linalg.build_named(
-        builder, "linalg.transpose", [value], [blank], permutation=order
-    ).result
 
 
 def pipeline(loop: Operation, distance: int) -> Operation:
@@ -105,7 +96,7 @@ def pipeline(loop: Operation, distance: int) -> Operation:
 
     The last iterations read the final elements again, so no epilogue is needed.
     """
-    if loop.name != "scf.for" or loop.props["unsignedCmp"] or loop.operands[0].type is not INDEX:
+    if not is_scf_for(loop) or loop.props["unsignedCmp"] or loop.operands[0].type is not INDEX:
         raise Refusal("pipeline", loop, "it is not an scf.for over signed indices")
     counter, trips = loop.body.args[0], trip_count(loop)
     recipes = {

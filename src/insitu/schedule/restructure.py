@@ -10,11 +10,12 @@ from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Slice, folded, index_value
 from ..dialects.scf.nests import build_nest
 from ..ir import INDEX, TERMINATOR, Block, Builder, Operation, Region, Value
-from ..ir.affine import constant, dim
+from ..ir.affine import dim
 from ..ir.bodies import move_body
 from ..ir.symbols import nearest_table
 from ..simplify.outlining import outline_ops
 from .aliasing import may_overlap
+from .loops import build_trip_count, is_scf_for
 from .nest import Refusal
 from .shaped import replace
 
@@ -66,7 +67,7 @@ def forall_to_parallel(loop: Operation) -> Operation:
 
 def promote_if_one_iteration(loop: Operation) -> None:
     builder = Builder.before(loop)
-    if loop.name == "scf.for" and trip_count(loop) == 1:
+    if is_scf_for(loop) and trip_count(loop) == 1:
         replace(loop, move_body(builder, loop.body, [loop.operands[0], *loop.operands[3:]]))
     elif loop.name == "scf.forall":
         lowers, uppers, steps = scf.forall_bounds(loop)
@@ -77,7 +78,7 @@ def promote_if_one_iteration(loop: Operation) -> None:
 
 def coalesce(outer: Operation) -> Operation:
     """One loop for the perfect nest that starts at `outer`."""
-    loops = [outer] if outer.name == "scf.for" else []
+    loops = [outer] if is_scf_for(outer) else []
     while loops and (inner := _only_loop_in(loops[-1])):
         if any(outer.defines(bound) for bound in inner.operands[:3]):
             break
@@ -86,8 +87,8 @@ def coalesce(outer: Operation) -> Operation:
         x.operands[0].type is not INDEX or x.props["unsignedCmp"] for x in loops
     ):
         raise Refusal("coalesce", outer, "it does not start a perfect nest of scf.for over indices")
-    builder, trips = Builder.before(outer), [(dim(1) - dim(0)).ceildiv(dim(2)), constant(0)]
-    counts = [affine.maximum(builder, trips, loop.operands[:3]) for loop in loops]
+    builder = Builder.before(outer)
+    counts = [build_trip_count(builder, loop) for loop in loops]
     total = counts[0]
     for count in counts[1:]:
         total = affine.apply(builder, dim(0) * dim(1), [total, count])
@@ -107,21 +108,17 @@ def _only_loop_in(loop: Operation) -> Operation | None:
     """The loop that is all of a body, apart from constants, which are moved out."""
     for op in loop.body.ops:
         if op.name == "arith.constant":
-            op.move_before(next(reversed([loop, *takewhile(_is_for, loop.ancestors())])))
+            op.move_before(next(reversed([loop, *takewhile(is_scf_for, loop.ancestors())])))
     inner, *rest = loop.body.ops
     carried = loop.body.args[1:]
-    is_only = inner.name == "scf.for" and len(rest) == 1 and rest[0].operands == inner.results
+    is_only = is_scf_for(inner) and len(rest) == 1 and rest[0].operands == inner.results
     passes_on = inner.operands[3:] == carried and all(len(value.uses) == 1 for value in carried)
     return inner if is_only and passes_on else None
 
 
-def _is_for(op: Operation) -> bool:
-    return op.name == "scf.for"
-
-
 def fuse_siblings(target: Operation, source: Operation) -> Operation:
     """One loop that runs the body of `target` and then that of `source`, where the later stands."""
-    if target.name != source.name or target.name not in ("scf.for", "scf.forall"):
+    if target.name != source.name or not (is_scf_for(target) or target.name == "scf.forall"):
         raise Refusal("fuse", target, "the two are not both scf.for, or both scf.forall")
     if target is source or target.parent is not source.parent or _range(target) != _range(source):
         raise Refusal("fuse", target, "the two are not loops of one block over one range")
@@ -146,7 +143,7 @@ def fuse_siblings(target: Operation, source: Operation) -> Operation:
             old.replace_uses(new)
         loop.body.move_ops_to(block, None)
         loop.replace_with(fused.results[part])
-    if fused.name == "scf.for":
+    if is_scf_for(fused):
         ends[1].set_operands([*ends[0].operands, *ends[1].operands])
     else:
         ends[0].body.move_ops_to(ends[1].body, ends[1].body.first)
@@ -155,7 +152,7 @@ def fuse_siblings(target: Operation, source: Operation) -> Operation:
 
 
 def _range(loop: Operation) -> object:
-    bounds = [loop.operands[:3]] if loop.name == "scf.for" else scf.forall_bounds(loop)
+    bounds = [loop.operands[:3]] if is_scf_for(loop) else scf.forall_bounds(loop)
     how = loop.props.get("unsignedCmp"), loop.props.get("mapping"), loop.body.args[0].type
     return [list(map(folded, group)) for group in bounds], how
 

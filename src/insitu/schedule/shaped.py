@@ -3,34 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add, mul
 
+from ..analysis.indices import upper_bound
 from ..analysis.indices.shapes import same_shape, stated_size
-from ..dialects import linalg, memref, tensor
+from ..dialects import affine, linalg, memref, tensor
 from ..dialects.common import shapes
 from ..dialects.common.slices import Index, Slice, folded, index_value, split
-from ..ir import PURE, Builder, MemRefType, Operation, Type, Value
-from ..ir.loops import Extent
+from ..ir import FOR_LOOP, PURE, Builder, MemRefType, Operation, Type, Value
+from ..ir.affine import dim
+from ..ir.loops import Extent, carried_by
 from ..provenance import Purpose, with_purpose
 
 # How many ops a size is traced through, which keeps long chains linear.
 _MOST_STEPS = 16
 
 
-def size_of(builder: Builder, value: Value, axis: int) -> Index:
+def size_of(builder: Builder, value: Value, axis: int, steps: int = _MOST_STEPS) -> Index:
     """The size where it was first stated, so that asking keeps no computation alive."""
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         if (size := value.type.shape[axis]) is not None:
             return size
         stated = stated_size(value, axis)
         if stated is None and (initial := _initial(value)):
             value = initial
-        elif stated is None or len(stated.parts) > 1:
+        elif stated is None or sum(map(_is_open, stated.parts)) > 1:
             break
+        elif len(stated.parts) > 1:
+            parts = [
+                size_of(builder, *p, steps // 2) if isinstance(p, Extent) else p
+                for p in stated.parts
+            ]
+            total = reduce(mul if stated.is_product else add, map(dim, range(len(parts))))
+            return affine.apply(builder, total, parts)
         elif isinstance(part := stated.parts[0], Extent):
             value, axis = part
         else:
             return folded(part)
     return shapes.size(builder, value, axis)
+
+
+def _is_open(part: Index | Extent) -> bool:
+    return isinstance(part, Extent) and part.shaped.type.shape[part.axis] is None
 
 
 def sizes_of(builder: Builder, value: Value) -> list[Index]:
@@ -40,10 +55,10 @@ def sizes_of(builder: Builder, value: Value) -> list[Index]:
 def _initial(value: Value) -> Value | None:
     """What a loop's argument starts as, if the loop only updates it, and so keeps its shape."""
     loop = value.block.parent_op
-    if value.op or loop is None or loop.name != "scf.for" or not loop.body.is_terminated:
+    if value.op or loop is None or not loop.has(FOR_LOOP) or not loop.body.is_terminated:
         return None
-    yielded = loop.body.terminator.operands[value.index - 1]
-    return loop.group("initArgs")[value.index - 1] if same_shape(yielded) is value else None
+    carried = carried_by(loop)[value.index - 1]
+    return carried.initial if same_shape(carried.yielded) is value else None
 
 
 def keeps_rank(view: Operation) -> bool:
@@ -87,6 +102,21 @@ def empty_like(builder: Builder, value: Value) -> Value:
     unknown = (axis for axis, size in enumerate(value.type.shape) if size is None)
     sizes = [index_value(builder, size_of(builder, value, axis)) for axis in unknown]
     return builder.value("tensor.empty", sizes, value.type)
+
+
+def bounded_sizes(sizes: Sequence[Index]) -> list[Index]:
+    """For storage that is static wherever a size has a constant bound."""
+    return [size if (bound := upper_bound(size)) is None else bound for size in sizes]
+
+
+def transposed(builder: Builder, value: Value, order: Sequence[int]) -> Value:
+    """The tensor itself if `order` is empty."""
+    if not order:
+        return value
+    sizes = sizes_of(builder, value)
+    blank = tensor.empty(builder, [sizes[axis] for axis in order], value.type.element)
+    op = linalg.build_named(builder, "linalg.transpose", [value], [blank], permutation=[*order])
+    return op.result
 
 
 def scratch(op: Operation, sizes: Sequence[Index], element: Type) -> Value:

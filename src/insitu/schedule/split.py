@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..analysis.indices import known_divisor
 from ..dialects import affine
 from ..dialects.common.slices import Index, constant_int
 from ..ir import Builder, Operation
@@ -20,7 +19,7 @@ def split(op: Operation, loop: int, point: Index) -> tuple[Operation, Operation]
     known, size = constant_int(point), nest.sizes[loop]
     if known is not None and (known < 0 or (size is not None and known >= size)):
         raise Refusal("split", op, f"the point {known} is outside loop {loop}")
-    if reason := obstacle(nest, {loop: known_divisor(point)}):
+    if reason := obstacle(nest, {loop: point}):
         raise Refusal("split", op, reason)
     builder = Builder.before(op)
     extent = nest.size(builder, loop)

@@ -88,7 +88,7 @@ def build_tiles(
     domain: Domain, steps: Mapping[int, Index], peel: Container[int] = ()
 ) -> tuple[list[Tile], list[Value]]:
     """The loops, in front of the op, and their results."""
-    if reason := domain.obstacle({loop: known_divisor(step) for loop, step in steps.items()}):
+    if reason := domain.obstacle(steps):
         raise Refusal("tile", domain.op, reason)
     builder = Builder.before(domain.op)
     levels = [_Level(i, domain.size(builder, i), step, i in peel) for i, step in steps.items()]

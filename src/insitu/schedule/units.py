@@ -1,9 +1,12 @@
-"""Dropping the loops that run once, and the axes of size 1 that only they index."""
+"""Dropping the loops that run once, and the axes of size 1 that only they index.
+
+c[0, j] = f(a[0, j])   =>   c'[j] = f(a'[j])
+"""
 
 from __future__ import annotations
 
 from ..dialects import memref, tensor
-from ..dialects.common.slices import index_value, split
+from ..dialects.common.slices import index_value
 from ..ir import AffineMap, Builder, MemRefType, Operation, Value
 from ..ir.affine import dim
 from .nest import ZERO, Nest, index_ops, with_maps
@@ -56,9 +59,7 @@ def _narrowed(builder: Builder, value: Value, axes: list[int], reshape: bool) ->
         return value
     is_memref = isinstance(value.type, MemRefType)
     if reshape and not is_memref:
-        type = value.type.with_shape([value.type.shape[axis] for axis in axes])
-        groups = _groups(value.type.rank, axes)
-        return builder.value("tensor.collapse_shape", [value], type, reassociation=groups)
+        return tensor.collapse(builder, value, _groups(value.type.rank, axes))
     box = box_of(builder, value, {})
     shape = [box.shape[axis] for axis in axes]
     return (memref.subview if is_memref else tensor.extract_slice)(builder, value, box, shape)
@@ -69,12 +70,4 @@ def _widened(builder: Builder, value: Value, like: Value, axes: list[int], resha
         return value
     if not reshape:
         return tensor.insert_slice(builder, value, like, box_of(builder, like, {}))
-    shape, dynamic = split(tensor.sizes(builder, like))
-    groups = _groups(like.type.rank, axes)
-    return builder.value(
-        "tensor.expand_shape",
-        [value, dynamic],
-        like.type,
-        reassociation=groups,
-        static_output_shape=shape,
-    )
+    return tensor.expand(builder, value, _groups(like.type.rank, axes), tensor.sizes(builder, like))

@@ -8,7 +8,7 @@ from ..dialects import arith, scf
 from ..dialects.common.slices import constant_int
 from ..ir import Builder, Operation, Value
 from ..ir.bodies import copy_body
-from .loops import last_multiple
+from .loops import last_multiple, signed_bounds
 from .nest import Refusal
 from .shaped import replace
 
@@ -18,11 +18,10 @@ def unroll(loop: Operation, factor: int) -> Operation | None:
 
     Returns the unrolled loop, or None if no loop is needed.
     """
-    if loop.name != "scf.for" or loop.props["unsignedCmp"]:
-        raise Refusal("unroll", loop, "it is not an scf.for with signed bounds")
+    lower, upper, step = signed_bounds("unroll", loop)
     if factor < 1:
         raise Refusal("unroll", loop, f"the factor must be positive, not {factor}")
-    builder, (lower, upper, step, *carried) = Builder.before(loop), loop.operands
+    builder, carried = Builder.before(loop), loop.group("initArgs")
     type, main = lower.type, None
     first, last, stride = map(constant_int, (lower, upper, step))
 

@@ -139,11 +139,13 @@ def assert_fits(builder: Builder, extent: Index, dim: Dimension) -> None:
         builder.op("cf.assert", [fits], msg=f"a size exceeds its vector size, {spelled}")
 
 
-def vectorize_within(op: Operation, bounds: Mapping[int, int]) -> None:
-    """Vectorize with the op's own sizes where they are static, and these bounds elsewhere."""
+def vectorize_within(
+    op: Operation, bounds: Mapping[int, int], scalable: Container[int] = (), fuses: bool = False
+) -> None:
+    """With the op's own sizes where those are static and not scalable, and else the bounds."""
     extents = Nest(op).sizes
-    sizes = {loop: extents[loop] or bound for loop, bound in bounds.items()}
-    vectorize(op, sizes)
+    sizes = {loop: n if loop in scalable else extents[loop] or n for loop, n in bounds.items()}
+    vectorize(op, sizes, scalable, fuses)
 
 
 def _dimensions(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..analysis.indices import Prover, lane_count
-from ..dialects import affine, tensor, vector
+from ..dialects import tensor, vector
 from ..dialects.common.slices import (
     Index,
     Slice,
@@ -18,7 +18,6 @@ from ..dialects.common.slices import (
 from ..dialects.vector.building import broadcast, lanes_along, reshape, transpose, undefined
 from ..dialects.vector.types import Dimension, dimensions, vector_of
 from ..ir import I1, AffineMap, Builder, Operation, TensorType, Value
-from ..ir.affine import dim as dim_expr
 from .lanes import ELEMENTS
 from .nest import Refusal
 from .shaped import replace, sizes_of
@@ -90,16 +89,11 @@ def _write_whole(builder: Builder, value: Value, dest: Value) -> Value:
 
 
 def _pad(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
-    source, type, (low, high) = op.operands[0], op.result.type, tensor.pad_amounts(op)
+    source, type, (low, _) = op.operands[0], op.result.type, tensor.pad_amounts(op)
     dims = _covering(op, type.shape, dims)
     if (padding := tensor.uniform_padding(builder, op)) is None:
         raise Refusal("vectorize", op, "its padding is not the same everywhere")
-    inner = sizes_of(builder, source)
-    total = dim_expr(0) + dim_expr(1) + dim_expr(2)
-    sizes = [
-        affine.apply(builder, total, terms) if known is None else known
-        for known, *terms in zip(type.shape, low, inner, high)
-    ]
+    inner, sizes = sizes_of(builder, source), sizes_of(builder, op.result)
     dest, values = tensor.empty(builder, sizes, type.element), _read(builder, source, dims, padding)
     if all(constant_int(amount) == 0 for amount in low):
         return tensor.cast(builder, _write_whole(builder, values, dest), type)

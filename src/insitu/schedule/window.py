@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..analysis.indices import Prover
+from ..analysis.indices import Prover, known_divisor
 from ..dialects import affine, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import AffineExpr, AffineMap, Builder, Operation, Shape, Value
@@ -40,16 +40,16 @@ def shape_of(whole: Sequence[int | None], window: Window) -> Shape:
     return tuple(None if isinstance(size, Value) else size for size in sizes)
 
 
-def obstacle(nest: Nest, alignments: Mapping[int, int]) -> str | None:
-    """Why the op cannot be restricted along these loops, at multiples of these numbers."""
+def obstacle(nest: Nest, starts: Mapping[int, Index]) -> str | None:
+    """Why the op cannot be restricted along these loops, at multiples of these indices."""
     if not nest.has_plain_operands:
         return "its operands are not all dense tensors or all memrefs"
     for map in nest.maps:
         for expr in map.results:
-            if linear(expr) or alignments.keys().isdisjoint(expr.dims()):
+            if linear(expr) or starts.keys().isdisjoint(expr.dims()):
                 continue
             found = panel(expr)
-            if found is None or alignments[found[0]] % found[1]:
+            if found is None or known_divisor(starts[found[0]]) % found[1]:
                 return f"no slice holds what '{expr.spell()}' reaches in a tile"
     return None
 
@@ -76,12 +76,13 @@ def restrict(
     for index in index_ops(op):
         offset = window[index.props["dim"]][0] if index.props["dim"] in window else 0
         if offset != 0:
-            start = index_value(Builder.before(op), offset)
-            uses = list(index.result.uses)
-            shifted = Builder.after(index).value("arith.addi", [index.result, start])
-            for user, position in uses:
-                user.set_operand(position, shifted)
+            shift_uses(Builder.after(index), index.result, index_value(Builder.before(op), offset))
     return op, boxes[nest.input_count :]
+
+
+def shift_uses(builder: Builder, index: Value, offset: Value) -> None:
+    shifted = builder.op("arith.addi", [index, offset])
+    index.replace_uses(shifted.result, lambda user: user is not shifted)
 
 
 def compute_into(

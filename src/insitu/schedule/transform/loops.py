@@ -10,6 +10,7 @@ from ...ir.bodies import move_body
 from ...ir.rewrite import rewrite, rewrite_op
 from ...lowering import affine
 from .. import restructure
+from ..loops import is_scf_for
 from ..peel import peel, peel_first
 from ..prefetch import pipeline
 from ..unroll import unroll
@@ -31,7 +32,7 @@ def _peel(step: Step) -> Outcome:
     loop = step.target
     if step.op.props["peel_front"]:
         return peel_first(loop)[::-1]
-    if step.op.props["fail_if_already_divisible"] and loop.name == "scf.for":
+    if step.op.props["fail_if_already_divisible"] and is_scf_for(loop):
         first, last, stride = loop.operands[:3]
         size, ends = constant_int(stride), (constant_int(first), constant_int(last))
         if size and (

@@ -27,6 +27,7 @@ from ..collapse import collapse, obstacle
 from ..expand import pack_loops, split_reduction_loop
 from ..fuse_elementwise import fuse_elementwise, is_elementwise
 from ..interchange import interchange
+from ..loops import is_scf_for
 from ..nest import Nest
 from ..pack import pack
 from ..pad import pad, zeros_obstacle
@@ -61,8 +62,8 @@ def _interchange(step: Step) -> Outcome:
 def _to_loops(step: Step) -> Outcome:
     if (made := rewrite_op(step.target, linalg_loops.TO_LOOPS)) is None:
         raise step.fail("expected a structured linalg op on memrefs")
-    loops = [op for op in made if op.name == "scf.for"]
-    while loops and loops[-1].body.ops[0].name == "scf.for":
+    loops = [op for op in made if is_scf_for(op)]
+    while loops and is_scf_for(loops[-1].body.ops[0]):
         loops.append(loops[-1].body.ops[0])
     return [loops]
 
