@@ -108,7 +108,7 @@ def test_the_arena_of_an_open_size_holds_only_tiles():
     in_strips(module := parse_module(residual(None)))
     program = insitu.compile(print_module(module), threads=1, check=True)
     assert_same(program(*inputs), reference(residual(None), inputs))
-    assert program.arena_bytes < 1000
+    assert program.sizes(*inputs).arena_bytes < 1000
 
 
 def test_one_static_tile_with_a_halo_serves_both_consumers():

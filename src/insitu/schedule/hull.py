@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.indices import Linear, LinearForms, of_expression
+from ..analysis.indices import Linear, LinearForms, Prover, of_expression
 from ..dialects import affine
 from ..dialects.common.slices import Index
 from ..ir import Builder, Value
-from ..ir.affine import dim
+from ..ir.affine import constant, dim
 from .window import Range, Window
 
 
@@ -42,7 +42,19 @@ def _joined(builder: Builder, ranges: Sequence[Range], extent: int | None) -> Ra
         affine.minimum(builder, firsts, offsets),
         affine.maximum(builder, ends, offsets + sizes),
     )
-    return start, affine.apply(builder, dim(0) - dim(1), [end, start])
+    size = affine.apply(builder, dim(0) - dim(1), [end, start])
+    if isinstance(size, Value) and (bound := _size_bound(ranges)) is not None:
+        size = affine.minimum(builder, [dim(0), constant(bound)], [size])
+    return start, size
+
+
+def _size_bound(ranges: Sequence[Range]) -> int | None:
+    """Of their hull. Stated in the IR, it lets the memory planner reserve only that much."""
+    prover = Prover()
+    forms = [(prover.form(offset), prover.form(size)) for offset, size in ranges]
+    found = [prover.most(offset + size - first) for offset, size in forms for first, _ in forms]
+    bounds = [bound for bound in found if bound is not None]
+    return max(0, *bounds) if bounds == found else None
 
 
 def _joined_statically(
