@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..dialects import scf
+from ..dialects.common.slices import Index
 from ..dialects.scf.nests import build_nest
 from ..ir import I64, Block, Builder, DenseAttr, Operation, Region, Value, VectorType
 from ..ir.bodies import move_body
@@ -141,15 +142,16 @@ _RULES: dict[str, Callable[[_Flattener, Operation], list[Value]]] = {
 }
 
 
-def _forall(builder: Builder, op: Operation) -> list[Value] | None:
-    def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
-        return move_body(inner, op.body, point)
-
-    # Shared outputs are tensors, which bufferization has to turn into buffers first.
-    return None if op.results else list(build_nest(builder, *scf.forall_bounds(op), [], body))
+def parallel_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], Sequence[Index]]:
+    if op.name == "scf.forall":
+        return scf.forall_bounds(op)
+    return op.group("lowerBound"), op.group("upperBound"), op.group("step")
 
 
-def _parallel(builder: Builder, op: Operation) -> list[Value]:
+def _in_order(builder: Builder, op: Operation) -> Sequence[Value] | None:
+    if op.name == "scf.forall" and op.results:
+        return None  # Shared outputs are tensors, which bufferization has to make buffers first.
+
     def body(inner: Builder, point: list[Value], totals: list[Value]) -> list[Value]:
         reductions = [region.take() for region in op.body.terminator.regions]
         values = move_body(inner, op.body, point)
@@ -158,8 +160,8 @@ def _parallel(builder: Builder, op: Operation) -> list[Value]:
             for region, pair in zip(reductions, zip(totals, values))
         ]
 
-    lowers, uppers, steps, inits = map(op.group, op.definition.operands)
-    return list(build_nest(builder, lowers, uppers, steps, inits, body))
+    inits = op.operands[len(op.operands) - len(op.results) :]
+    return build_nest(builder, *parallel_bounds(op), inits, body)
 
 
-IN_ORDER: Rules = {"scf.forall": _forall, "scf.parallel": _parallel}
+IN_ORDER: Rules = dict.fromkeys(("scf.forall", "scf.parallel"), _in_order)

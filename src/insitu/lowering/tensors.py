@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from .. import ir
 from ..dialects import linalg, tensor
+from ..dialects.common.control import types_of
 from ..dialects.common.slices import Index, index_value
 from ..dialects.scf.nests import build_nest
 from ..ir import INDEX, Builder, IntegerType, Operation, TensorType, Type, Value, is_unranked
@@ -124,14 +125,9 @@ def _elementwise(builder: Builder, op: Operation) -> list[Value] | None:
 
 def _generalize(builder: Builder, op: Operation) -> list[Value]:
     maps, iterators = tuple(linalg.indexing_maps(op)), linalg.iterator_types(op)
-    return builder.op(
-        "linalg.generic",
-        [linalg.inputs(op), linalg.outputs(op)],
-        [result.type for result in op.results],
-        regions=[op.regions[0].take()],
-        indexing_maps=maps,
-        iterator_types=iterators,
-    ).results
+    rest = {"regions": [op.regions[0].take()], "indexing_maps": maps, "iterator_types": iterators}
+    operands = [linalg.inputs(op), linalg.outputs(op)]
+    return builder.op("linalg.generic", operands, types_of(op.results), **rest).results
 
 
 TO_LINALG: Rules = {

@@ -15,7 +15,7 @@ from .folds.constants import ON_TENSORS
 
 # Each module has a table `RULES`. Where several have rules for one op, earlier ones go first.
 _FOLDS = (
-    *("constants", "integers", "scalars", "indices", "sizes"),
+    *("constants", "scalars", "indices", "sizes"),
     *("casts", "slices", "reshapes", "tensors", "memrefs", "bufferization", "structured"),
     *("vectors", "transfers", "loops", "conditions"),
 )

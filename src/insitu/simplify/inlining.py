@@ -17,7 +17,7 @@ from ..ir.bodies import move_body
 from ..ir.symbols import is_public
 from ..provenance import inlined_at
 from .blocks import splice_regions
-from .symbols import referenced_symbols
+from .symbols import referenced_symbols, remove_dead_symbols
 
 # These take any index values. Other affine ops need some that are fixed throughout the function.
 _AFFINE_ARITHMETIC = frozenset(
@@ -110,7 +110,7 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
                 _replace_call(call, callee.regions[0].take(), wrappers)
                 callee.erase()
     bodies.clear()
-    copied = set()
+    copied: set[Operation] = set()
     for function in callees_first:
         for call in reversed(calls_in(function)):
             callee = func.callee(call)
@@ -120,10 +120,7 @@ def inline(module: Operation, policy: Policy = lambda candidate: True) -> None:
         if wrappers:
             splice_regions(function.regions[0], wrappers)
     if copied:
-        used = {symbol for op in module.walk() for symbol in referenced_symbols(op)}
-        for callee in copied - used:
-            if not is_public(callee):
-                callee.erase()
+        remove_dead_symbols(module, copied.__contains__)
 
 
 def _replace_call(call: Operation, body: Region, wrappers: set[Operation]) -> None:

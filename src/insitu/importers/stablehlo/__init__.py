@@ -8,7 +8,7 @@ __all__ = ["convert"]
 
 _FAMILIES = (
     *("contractions", "control", "custom_calls", "elementwise", "indexing", "matrices"),
-    *("random", "reductions", "shapes", "slices", "sorting"),
+    *("random", "reductions", "shapes", "sorting"),
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__name__}.{_family}")

@@ -12,6 +12,7 @@ from ..arrays import Arrays
 from .types import check_supported
 
 RULES = RuleSet()
+_BATCH_NORMS = ("stablehlo.batch_norm", "mhlo.batch_norm")
 
 
 def _builder(op: Operation, dynamic: bool) -> Arrays:
@@ -58,11 +59,7 @@ class _BatchNorm:
         return [tensor.cast(arrays, arrays.convert(v, type.element), type) for v, type in pairs]
 
 
-def _names(*kinds: str) -> list[str]:
-    return [f"{dialect}.batch_norm_{kind}" for dialect in ("stablehlo", "mhlo") for kind in kinds]
-
-
-@RULES.on(*_names("inference", "training"))
+@RULES.on(*(f"{norm}_{kind}" for norm in _BATCH_NORMS for kind in ("inference", "training")))
 def _normalize(_: Builder, op: Operation) -> list[Value]:
     norm = _BatchNorm(op)
     arrays, (x, scale, offset, *given) = norm.arrays, norm.operands
@@ -77,7 +74,7 @@ def _normalize(_: Builder, op: Operation) -> list[Value]:
     return norm.narrowed(output, mean, variance)
 
 
-@RULES.on(*_names("grad"))
+@RULES.on(*(f"{norm}_grad" for norm in _BATCH_NORMS))
 def _gradient(_: Builder, op: Operation) -> list[Value]:
     """`scale * inverse * (g - (sum(g) + normal * sum(g * normal)) / count)`."""
     norm = _BatchNorm(op)

@@ -22,8 +22,7 @@ from .emitting import accumulate, cast_elements, compute, dims, element_at, loop
 from .reductions import combining
 from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar, index_scalar
-from .shapes import listed_indices
-from .slices import clamped
+from .shapes import clamped, listed_indices
 
 T = TypeVar("T")
 

@@ -1,17 +1,25 @@
-"""Broadcasts, transposes and their kin. They become indexing maps, which consumers take over."""
+"""The ops that only move elements.
+
+Broadcasts and transposes become indexing maps, which consumers take over. Slices and updates
+become views and writes in place.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ... import ir
-from ...dialects import tensor
-from ...dialects.common.slices import Index, index_value
+from ...dialects import affine, tensor
+from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.stablehlo.shapes import PAD_PROPS
 from ...ir import INDEX, Builder, TensorType, Value
 from ...ir.affine import constant, dim
+from ...simplify.guards import check_indices
 from ..known import known_integers
+from . import emitting
 from .conversion import Site, rule
-from .emitting import compute, dims, element_at, filled, is_scalar, loop_index, reshape, reverse
+from .emitting import compute, dims, element_at, filled, is_scalar, reshape
+from .requirements import require_room
 from .scalars import Scalar, converted, index_scalar
 from .types import held_as
 
@@ -46,7 +54,7 @@ def _stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequen
 
     def read(inner: Builder, _: list[Value]) -> Value:
         indices = (
-            loop_index(inner, axis).minimum(Scalar(inner, limit.value) - 1).value
+            emitting.loop_index(inner, axis).minimum(Scalar(inner, limit.value) - 1).value
             for axis, limit in zip(axes, limits)
         )
         return element_at(inner, source, list(indices))
@@ -58,7 +66,9 @@ def _stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequen
 def _iota(site: Site) -> Value:
     axis, element = site.props["iota_dimension"], site.type.element
     builder, sizes = site.builder, _result_sizes(site)
-    return compute(builder, sizes, element, [], lambda b, _: loop_index(b, axis).to(element).value)
+    return compute(
+        builder, sizes, element, [], lambda b, _: emitting.loop_index(b, axis).to(element).value
+    )
 
 
 @rule("broadcast_in_dim", "dynamic_broadcast_in_dim", dynamic=True)
@@ -112,7 +122,7 @@ def _reshape(site: Site) -> Value:
 
 @rule("reverse", dynamic=True)
 def _reverse(site: Site) -> Value:
-    return reverse(site.builder, site.operands[0], site.props["dimensions"])
+    return emitting.reverse(site.builder, site.operands[0], site.props["dimensions"])
 
 
 @rule("concatenate", dynamic=True)
@@ -128,3 +138,81 @@ def _concatenate(site: Site) -> Value:
 def _dimension_size(site: Site) -> Value:
     size = tensor.sizes(site.builder, site.operands[0])[site.props["dimension"]]
     return converted(site.builder, index_value(site.builder, size), INDEX, ir.I32)
+
+
+def clamped(builder: Builder, start: Scalar, last: Index) -> Index:
+    """The index nearest to `start` that is from 0 to `last`."""
+    if last == 0:
+        return 0
+    index, limit = start.to(INDEX), index_scalar(builder, last)
+    if start.kind == "u":
+        return index.op("arith.minui", limit).value
+    return index.maximum(0).minimum(limit).value
+
+
+def _offsets(site: Site, sizes: Sequence[Index]) -> list[Index]:
+    builder = site.builder
+    offsets: list[Index] = []
+    limits = tensor.sizes(builder, site.operands[0])
+    for position, size, limit in zip(site.op.span("start_indices"), sizes, limits):
+        require_room(builder, size, limit, len(offsets))
+        written = site.op.operands[position]
+        last = affine.apply(builder, dim(0) - dim(1), [limit, size])
+        if (known := known_integers(written)) and isinstance(last, int):
+            offsets.append(min(max(known[0], 0), last))
+        else:
+            start = Scalar(builder, site.operands[position], written.type)
+            offsets.append(clamped(builder, start, last))
+    return offsets
+
+
+@rule("slice", dynamic=True)
+def _slice(site: Site) -> Value:
+    (source,), props = site.operands, site.props
+    ranges = map(range, props["start_indices"], props["limit_indices"], props["strides"])
+    box = Slice(props["start_indices"], list(map(len, ranges)), props["strides"])
+    is_whole = box.shape == source.type.shape
+    return source if is_whole else tensor.extract_slice(site.builder, source, box)
+
+
+@rule("real_dynamic_slice", dynamic=True)
+def _real_dynamic_slice(site: Site) -> Value:
+    builder, source = site.builder, site.operands[0]
+    if is_scalar(source):
+        return source
+    starts, limits, strides = (listed_indices(site, position) for position in (1, 2, 3))
+    if any(isinstance(stride, int) and stride < 1 for stride in strides):
+        raise site.op.error("needs positive strides")
+    sizes: list[Index] = []
+    for fixed, *bounds in zip(site.type.shape, starts, limits, strides):
+        start, limit, stride = (index_scalar(builder, bound) for bound in bounds)
+        sizes.append(
+            (limit - start).op("arith.ceildivsi", stride).value if fixed is None else fixed
+        )
+    offsets = [index_value(builder, start) for start in starts]
+    part = tensor.extract_slice(builder, source, Slice(offsets, sizes, strides))
+    check_indices(filter(None, [part.op]))  # Of all StableHLO's slices, only this does not clamp.
+    return part
+
+
+@rule("dynamic_slice", dynamic=True)
+def _dynamic_slice(site: Site) -> Value:
+    sizes = site.props["slice_sizes"]
+    return emitting.take(site.builder, site.operands[0], _offsets(site, sizes), sizes)
+
+
+@rule("dynamic_update_slice", dynamic=True)
+def _dynamic_update_slice(site: Site) -> Value:
+    dest, update = site.operands[:2]
+    if 0 in update.type.shape:
+        return dest
+    sizes = tensor.sizes(site.builder, update)
+    return emitting.put(site.builder, dest, _offsets(site, sizes), sizes, update)
+
+
+@rule("pad", dynamic=True)
+def _pad(site: Site) -> Value:
+    source, padding = site.operands
+    return emitting.pad(
+        site.builder, source, padding, list(zip(*map(site.props.__getitem__, PAD_PROPS)))
+    )

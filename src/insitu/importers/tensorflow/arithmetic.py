@@ -61,7 +61,12 @@ def _bias_add(arrays: Arrays, op: Operation) -> Value:
     return arrays.make("add", [value, arrays.broadcast(bias, sizes, [axis])], value.type.shape)
 
 
-def _product(arrays: Arrays, op: Operation, left_flipped: bool, right_flipped: bool) -> Value:
+def _product(arrays: Arrays, op: Operation) -> Value:
+    is_batched = op.name == "tf.BatchMatMulV2"
+    if any(v.type.rank < 2 or (v.type.rank > 2 and not is_batched) for v in op.operands):
+        raise op.error("needs operands of rank 2" + " or more" * is_batched)
+    flags = ("adj_x", "adj_y") if is_batched else ("transpose_a", "transpose_b")
+    left_flipped, right_flipped = (op.props[flag] for flag in flags)
     left, right = op.operands
     left_sizes, right_sizes = arrays.sizes(left), arrays.sizes(right)
     rows, inner = left_sizes[-2:][:: -1 if left_flipped else 1]
@@ -76,18 +81,6 @@ def _product(arrays: Arrays, op: Operation, left_flipped: bool, right_flipped: b
     summed = (left.type.rank - 1 - left_flipped,), (right.type.rank - 2 + right_flipped,)
     shape, numbers = split([*batch, rows, columns])[0], DotDimensions(shared, shared, *summed)
     return arrays.make("dot_general", [left, right], shape, dot_dimension_numbers=numbers)
-
-
-def _matmul(arrays: Arrays, op: Operation) -> Value:
-    if any(value.type.rank != 2 for value in op.operands):
-        raise op.error("needs operands of rank 2")
-    return _product(arrays, op, op.props["transpose_a"], op.props["transpose_b"])
-
-
-def _batch_matmul(arrays: Arrays, op: Operation) -> Value:
-    if any(value.type.rank < 2 for value in op.operands):
-        raise op.error("needs operands of rank 2 or more")
-    return _product(arrays, op, op.props["adj_x"], op.props["adj_y"])
 
 
 def _softmax(arrays: Arrays, op: Operation) -> Value:
@@ -127,8 +120,8 @@ RULES: dict[str, Rule] = {
     ),
     "Cast": _cast,
     "BiasAdd": _bias_add,
-    "MatMul": _matmul,
-    "BatchMatMulV2": _batch_matmul,
+    "MatMul": _product,
+    "BatchMatMulV2": _product,
     "Softmax": _softmax,
     **dict.fromkeys(("Sum", "Mean", "Max"), _reduction),
 }

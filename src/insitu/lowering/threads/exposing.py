@@ -15,6 +15,7 @@ from ...ir.bodies import copy_body, move_body
 from ...schedule.nest import Nest, Refusal
 from ...schedule.shaped import unit_slice
 from ...schedule.tile import tile
+from ..branches import parallel_bounds
 from .independence import may_share
 from .outlining import count_trips, counters_at, product
 
@@ -24,7 +25,7 @@ _PIECES = 64
 
 def as_loops(op: Operation) -> list[Operation]:
     """Of an `scf.forall`, or an `scf.parallel` with no reduction. Returns the new loops."""
-    bounds = scf.forall_bounds(op) if op.name == "scf.forall" else _parallel_bounds(op)
+    bounds = parallel_bounds(op)
     counters: list[Value] = []
 
     def body(inner: Builder, point: list[Value], carried: list[Value]) -> list[Value]:
@@ -34,11 +35,6 @@ def as_loops(op: Operation) -> list[Operation]:
     build_nest(Builder.before(op), *bounds, [], body)
     op.erase()
     return [loop for counter in counters if (loop := counter.block.parent_op)]
-
-
-def _parallel_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], Sequence[Index]]:
-    lowers, uppers, steps, _ = map(op.group, op.definition.operands)
-    return lowers, uppers, steps
 
 
 def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
@@ -52,7 +48,7 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
     is_ordered = strict_fp and any(isinstance(type, FloatType) for type in types)
     if is_ordered or not all(isinstance(t, FloatType | IntegerType | IndexType) for t in types):
         return []
-    builder, (lowers, uppers, steps) = Builder.before(op), _parallel_bounds(op)
+    builder, (lowers, uppers, steps) = Builder.before(op), parallel_bounds(op)
     if any((constant_int(step) or 0) <= 0 for step in steps):
         return []
     folds = [region.blocks[0] for region in op.body.terminator.regions]

@@ -20,7 +20,7 @@ from ...ir import (
     Value,
 )
 from ...ir.rewrite import rewrite_op
-from ...lowering import composites, elementwise, linalg_loops
+from ...lowering import composites, linalg_loops, tensors
 from ...syntax.parser import parse_attribute
 from .. import materialize
 from ..collapse import collapse, obstacle
@@ -49,7 +49,7 @@ def _constants(step: Step, name: str) -> list[int]:
 @each("transform.structured.generalize")
 def _generalize(step: Step) -> Outcome:
     Nest.given_to("generalize", step.target)
-    return rewrite_op(step.target, elementwise.TO_GENERIC) or [step.target]
+    return rewrite_op(step.target, tensors.TO_GENERIC) or [step.target]
 
 
 @each("transform.structured.interchange")

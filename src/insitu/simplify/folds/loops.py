@@ -111,10 +111,9 @@ def _at_most_one_thread(rewriter: Rewriter, op: Operation) -> Outcome:
     if trips - {1} or op.props["mapping"]:
         return None
     insertions, shared = op.body.terminator.body.ops, op.body.args[len(bounds[0]) :]
-    if any(
-        i.name != "tensor.parallel_insert_slice" or i.operands[1] not in shared for i in insertions
-    ):
-        return None
+    for insertion in insertions:
+        if insertion.name != "tensor.parallel_insert_slice" or insertion.operands[1] not in shared:
+            return None
     if insertions and "tensor" in rewriter.retired:
         return None
     results, end = dict(zip(shared, outputs)), op.body.terminator

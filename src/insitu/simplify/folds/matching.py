@@ -67,3 +67,13 @@ def before_cast(value: Value) -> Value:
     cast = value.defined_by(f"{dialect_of(value.type)}.cast")
     forgets = cast and is_at_least_as_static(cast.operands[0].type, value.type)
     return cast.operands[0] if cast and forgets else value
+
+
+def mask_truth(mask: Value) -> bool | None:
+    """True if every lane is on, and False if every lane is off."""
+    if (number := uniform_int(mask)) is not None:
+        return bool(number)
+    if op := mask.defined_by("vector.constant_mask"):
+        sizes = op.props["mask_dim_sizes"]
+        return False if 0 in sizes else (sizes == (mask.type.shape or (1,)) or None)
+    return None

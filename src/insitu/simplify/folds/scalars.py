@@ -1,16 +1,151 @@
-"""Identities of floats, selections and conversions. Those of floats are exact."""
+"""Identities in the arith and index dialects. Those of floats are exact."""
 
 from __future__ import annotations
 
-from ...dialects.arith import neutral, uniform
-from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, bit_width
+from ...dialects.arith import neutral, uniform, uniform_int
+from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, Value, bit_width
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import filled, has_bits
+from .matching import filled, has_bits, mask_truth
 
 RULES = RuleSet()
 
+# Each op's name in arith, by its name in the index dialect.
+_INDEX_OPS = {
+    **{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    **{
+        f"{stem}{sign}": f"{stem}{sign}i"
+        for stem in ("div", "ceildiv", "rem", "shr", "max", "min")
+        for sign in "su"
+    },
+    "floordivs": "floordivsi",
+}
+_DIVISIONS = ("divsi", "divui", "ceildivsi", "ceildivui", "floordivsi")
+
+# The associative op that has the same neutral right operand.
+_NEUTRAL_AS = {
+    **{stem: stem for stem in ("xori", "andi", "ori", "maxsi", "maxui", "minsi", "minui")},
+    **dict.fromkeys(("addi", "subi", "shli", "shrsi", "shrui"), "addi"),
+    **dict.fromkeys(("muli", *_DIVISIONS), "muli"),
+}
+# Pairs in which the neutral element of the second, as an operand of the first, is its result.
+_DUALS = {"andi": "ori", "maxui": "minui", "maxsi": "minsi"}
+_ABSORBING_AS = {"muli": "addi", **_DUALS, **{second: first for first, second in _DUALS.items()}}
+_IDEMPOTENT = ("andi", "ori", "maxsi", "maxui", "minsi", "minui")
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 _EXTENSIONS = ("arith.extsi", "arith.extui")
+_SWAPPED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
+
+
+def _named(*stems: str) -> list[str]:
+    in_index = [f"index.{name}" for name, stem in _INDEX_OPS.items() if stem in stems]
+    return [*(f"arith.{stem}" for stem in stems), *in_index]
+
+
+def _stem(op: Operation) -> str:
+    name = op.name.partition(".")[2]
+    return _INDEX_OPS.get(name, name)
+
+
+def _is_neutral(value: Value, stem: str) -> bool:
+    return has_bits(value, int(neutral(stem, value.type)))
+
+
+@RULES.on(*_named(*_NEUTRAL_AS))
+def _special_right_operand(rewriter: Rewriter, op: Operation) -> Outcome:
+    (left, right), stem = op.operands, _stem(op)
+    if _is_neutral(right, _NEUTRAL_AS[stem]):
+        return left
+    return right if stem in _ABSORBING_AS and _is_neutral(right, _ABSORBING_AS[stem]) else None
+
+
+@RULES.on(*_named(*_IDEMPOTENT, "subi", "xori"))
+def _equal_operands(rewriter: Rewriter, op: Operation) -> Outcome:
+    left, right = op.operands
+    if left is not right:
+        return None
+    return left if _stem(op) in _IDEMPOTENT else filled(rewriter, 0, left.type)
+
+
+@RULES.on(*_named("remsi", "remui"))
+def _remainder_by_one(rewriter: Rewriter, op: Operation) -> Outcome:
+    return filled(rewriter, 0, op.result.type) if has_bits(op.operands[1], 1) else None
+
+
+@RULES.on("arith.addi", "arith.subi", "arith.xori")
+def _undone(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`(a - b) + b`, `(a + b) - b` and `(a ^ b) ^ b` are `a`."""
+    inverse = {"arith.addi": "arith.subi", "arith.subi": "arith.addi"}.get(op.name, op.name)
+    orders = [op.operands] if op.name == "arith.subi" else [op.operands, op.operands[::-1]]
+    for left, right in orders:
+        if inner := left.defined_by(inverse):
+            if inner.operands[1] is right:
+                return inner.operands[0]
+            if inner.operands[0] is right and inverse != "arith.subi":
+                return inner.operands[1]
+    return None
+
+
+def _offset_form(op: Operation) -> tuple[int, Value, int] | None:
+    """An addition or subtraction with one constant, as `sign * value + offset`."""
+    left, right = op.operands
+    sign = 1 if op.name == "arith.addi" else -1
+    if (number := uniform_int(right)) is not None:
+        return 1, left, sign * number
+    return None if (number := uniform_int(left)) is None else (sign, right, number)
+
+
+@RULES.on("arith.addi", "arith.subi")
+def _two_offsets(rewriter: Rewriter, op: Operation) -> Outcome:
+    """`(x + 1) + 2` is `x + 3`, and likewise with subtractions."""
+    outer = _offset_form(op)
+    producer = outer and outer[1].defined_by("arith.addi", "arith.subi")
+    inner = _offset_form(producer) if producer else None
+    if outer is None or inner is None or inner[1] is op.result:
+        return None
+    offset = filled(rewriter, outer[0] * inner[2] + outer[2], op.result.type)
+    if outer[0] == inner[0]:
+        return rewriter.value("arith.addi", [inner[1], offset])
+    return rewriter.value("arith.subi", [offset, inner[1]])
+
+
+@RULES.on_pair("arith.muli", "arith.andi", "arith.ori")
+def _two_constants(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
+    """`(x * 2) * 3` is `x * 6`."""
+    first, second = uniform_int(inner.operands[1]), uniform_int(op.operands[1])
+    if inner is op or first is None or second is None:
+        return None
+    both = {"muli": first * second, "andi": first & second, "ori": first | second}[_stem(op)]
+    return rewriter.value(op.name, [inner.operands[0], filled(rewriter, both, op.result.type)])
+
+
+def _changed_relation(predicate: str, table: dict[str, str]) -> str:
+    return predicate[:-2] + table[predicate[-2:]]
+
+
+@RULES.on("arith.cmpi", "index.cmp")
+def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
+    (left, right), key = op.operands, "predicate" if op.name == "arith.cmpi" else "pred"
+    predicate = op.props[key]
+    if left is right:
+        return filled(rewriter, int(predicate[-2:] in ("eq", "le", "ge")), op.result.type)
+    if uniform_int(left) is not None and uniform_int(right) is None:
+        swapped = {key: _changed_relation(predicate, _SWAPPED)}
+        return rewriter.update(op, {"lhs": [right], "rhs": [left]}, **swapped)
+    if predicate in ("eq", "ne") and left.type.element is I1:
+        return left if has_bits(right, predicate == "eq") else None
+    widened = left.defined_by("arith.extui", "arith.extsi")
+    if widened and predicate == "ne" and widened.operands[0].type.element is I1:
+        return widened.operands[0] if has_bits(right, 0) else None
+    return None
+
+
+@RULES.on_pair("arith.xori", producer="arith.cmpi")
+def _negated_comparison(rewriter: Rewriter, op: Operation, comparison: Operation) -> Outcome:
+    if not has_bits(op.operands[1], 1):
+        return None
+    predicate = _changed_relation(comparison.props["predicate"], _NEGATED)
+    return rewriter.value("arith.cmpi", comparison.operands, predicate=predicate)
 
 
 @RULES.on("arith.addf", "arith.subf", "arith.mulf", "arith.divf", *_EXTREMES)
@@ -36,9 +171,10 @@ def _negations_cancel(rewriter: Rewriter, op: Operation) -> Outcome:
 @RULES.on("arith.select")
 def _decided_selection(rewriter: Rewriter, op: Operation) -> Outcome:
     condition, chosen, other = op.operands
-    if chosen is other or has_bits(condition, 1) or other.defined_by("ub.poison"):
+    truth = mask_truth(condition)
+    if chosen is other or truth or other.defined_by("ub.poison"):
         return chosen
-    if has_bits(condition, 0) or chosen.defined_by("ub.poison"):
+    if truth is False or chosen.defined_by("ub.poison"):
         return other
     comparison = condition.defined_by("arith.cmpi")
     if comparison and {*comparison.operands} == {chosen, other}:

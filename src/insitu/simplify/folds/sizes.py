@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 from ...analysis.indices.shapes import SIZE_GROUPS, same_shape, stated_size
 from ...dialects import affine
@@ -52,10 +53,7 @@ def _size_from_producer(rewriter: Rewriter, value: Value, axis: int) -> Index | 
     if stated.is_product:
         product = math.prod(map(dim, range(len(sizes))), start=constant(1))
         return affine.apply(rewriter, product, sizes)
-    total = sizes[0]
-    for size in sizes[1:]:
-        total = affine.apply(rewriter, dim(0) + dim(1), [total, size])
-    return total
+    return reduce(lambda a, b: affine.apply(rewriter, dim(0) + dim(1), [a, b]), sizes)
 
 
 def _initial_value(rewriter: Rewriter, argument: Value) -> Value | None:

@@ -73,10 +73,11 @@ def _only_copies(rewriter: Rewriter, op: Operation) -> Outcome:
     return sources[: len(op.results)]
 
 
-@RULES.on_pair("linalg.transpose")
+@RULES.on_pair("linalg.transpose", "vector.transpose")
 def _two_transpositions(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     permutation = tuple(inner.props["permutation"][axis] for axis in op.props["permutation"])
-    return rewriter.update(op, {"inputs": inner.operands[:1]}, permutation=permutation)
+    group = next(iter(op.definition.operands))
+    return rewriter.update(op, {group: inner.operands[:1]}, permutation=permutation)
 
 
 @RULES.on_pair("linalg.transpose", "linalg.broadcast", "linalg.copy", producer="linalg.fill")

@@ -7,8 +7,7 @@ from ...dialects.common.slices import constant_int
 from ...dialects.vector.types import dimensions
 from ...ir import Operation, TensorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
-from .matching import same_index
-from .vectors import mask_truth
+from .matching import mask_truth, same_index
 
 RULES = RuleSet()
 

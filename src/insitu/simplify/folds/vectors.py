@@ -4,28 +4,18 @@ from __future__ import annotations
 
 from ...analysis.indices import Prover, lane_count
 from ...dialects import arith, vector
-from ...dialects.arith import uniform, uniform_int
+from ...dialects.arith import uniform
 from ...dialects.common.slices import constant_int, folded, split
 from ...dialects.vector.building import combine
 from ...dialects.vector.types import dimensions, is_scalable
 from ...ir import Operation, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import static_where_known
+from .matching import mask_truth, static_where_known
 
 RULES = RuleSet()
 
 _MOST_INSERTIONS_PASSED = 256  # Keeps the work for each `vector.extract` bounded.
 _RESHAPES = ("vector.shape_cast", "vector.transpose")
-
-
-def mask_truth(mask: Value) -> bool | None:
-    """True if every lane is on, and False if every lane is off."""
-    if (number := uniform_int(mask)) is not None:
-        return bool(number)
-    if op := mask.defined_by("vector.constant_mask"):
-        sizes = op.props["mask_dim_sizes"]
-        return False if 0 in sizes else (sizes == (mask.type.shape or (1,)) or None)
-    return None
 
 
 @RULES.on(*_RESHAPES, "vector.broadcast", "vector.extract", "vector.extract_strided_slice")
@@ -41,15 +31,9 @@ def _same_in_every_lane(rewriter: Rewriter, op: Operation) -> Outcome:
 
 
 @RULES.on("vector.transpose")
-def _transpositions(rewriter: Rewriter, op: Operation) -> Outcome:
-    source, order = op.operands[0], op.props["permutation"]
-    if order == tuple(range(len(order))):
-        return source
-    inner = source.defined_by(op.name)
-    if inner is None:
-        return None
-    permutation = tuple(inner.props["permutation"][axis] for axis in order)
-    return rewriter.update(op, {"vector": inner.operands}, permutation=permutation)
+def _identity_permutation(rewriter: Rewriter, op: Operation) -> Outcome:
+    order = op.props["permutation"]
+    return op.operands[0] if order == tuple(range(len(order))) else None
 
 
 @RULES.on("vector.extract", "vector.insert")
@@ -184,12 +168,6 @@ def _constant_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
 def _full_mask(rewriter: Rewriter, op: Operation) -> Outcome:
     is_empty = vector.masked_op(op) is None and op.optional("passthru") is None
     return rewriter.inline(op.body) if is_empty or mask_truth(op.operands[0]) else None
-
-
-@RULES.on("arith.select")
-def _selection_by_mask(rewriter: Rewriter, op: Operation) -> Outcome:
-    truth = mask_truth(op.operands[0])
-    return None if truth is None else op.operands[1 if truth else 2]
 
 
 def _box(op: Operation) -> list[tuple[int, int]]:

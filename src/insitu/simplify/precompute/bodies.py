@@ -16,8 +16,7 @@ from ... import interpret
 from ...dialects import arith, linalg
 from ...ir import ELEMENTWISE, PURE, AffineMap, Builder, Operation, ShapedType, TensorType, Value
 from ...ir.affine import dim
-from .knowledge import Array, Knowledge, can_be_constant, compact, stored_bytes
-from .tables import MOST_TABLE_BYTES
+from .knowledge import MOST_TABLE_BYTES, Array, Knowledge, can_be_constant, compact, stored_bytes
 
 
 class ConstantPart:

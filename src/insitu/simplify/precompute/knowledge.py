@@ -9,9 +9,9 @@ import numpy as np
 
 from ... import interpret, ir
 from ...analysis.effects import is_pure
-from ...dialects import arith
+from ...dialects import arith, linalg
 from ...ir import Builder, DenseAttr, FloatType, IndexType, IntegerType, Operation, Type, Value
-from .tables import MOST_TABLE_BYTES, table_makers
+from ...ir.bodies import outer_values
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -20,6 +20,17 @@ _ALLOWED_GROWTH = 16 << 10
 # In operations on one element. They keep compile time linear in the size of the program.
 _WORK_FOR_ANY_PROGRAM = 1 << 25
 _WORK_FOR_EACH_BYTE = 8
+# A table is a costly function of only constants and indices: sin(position[i] * frequency[j]).
+# Reading one is several times quicker than computing it, so it may be larger than its sources.
+MOST_TABLE_BYTES = 1 << 20
+_MOST_BYTES_IN_A_PROGRAM = 8 << 20
+_COSTLY = frozenset(
+    f"math.{name}"
+    for name in """
+    acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p
+    log2 powf sin sinh tan tanh
+    """.split()  # noqa: SIM905
+)
 
 
 def is_plain_tensor(type: Type) -> bool:
@@ -102,3 +113,33 @@ class Knowledge:
                 source.props = {}  # The caller's list of ops would keep the bytes alive.
                 for result in source.results:
                     self._views.pop(result, None)
+
+
+def table_makers(ops: Sequence[Operation]) -> set[Operation]:
+    """The ops that make a table, and all that they depend on. Definitions come first."""
+    fixed: set[Value] = set()
+    pending, room = [], _MOST_BYTES_IN_A_PROGRAM
+    for op in ops:
+        if not op.name.startswith(("arith.", "tensor.", "linalg.")):
+            continue
+        if not op.results or not fixed.issuperset(outer_values(op)):
+            continue
+        fixed.update(op.results)
+        if 0 < (size := _table_bytes(op)) <= min(room, MOST_TABLE_BYTES):
+            pending.append(op)
+            room -= size
+    makers = set(pending)
+    while pending:
+        found = {value.op for value in outer_values(pending.pop()) if value.op} - makers
+        makers |= found
+        pending += found
+    return makers
+
+
+def _table_bytes(op: Operation) -> int:
+    """0 if the op makes no table."""
+    if not linalg.is_structured(op) or not any(inner.name in _COSTLY for inner in op.body.ops):
+        return 0
+    if not all(result.type.is_static for result in op.results):
+        return 0
+    return sum(v.type.element_count * ir.byte_size(v.type.element) for v in op.results)
