@@ -36,7 +36,6 @@ SAVED = {
     "Latin-1 comment": (NOTE + CLEAN).encode("latin-1"),
     "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "UTF-16 without its mark": CLEAN.encode("utf-16-le"),
     "web page": (NOTE + CLEAN.replace(" ", "\xa0").replace("\n", "\u200b\n")).encode(),
     "web page in Latin-1": CLEAN.replace(" ", "\xa0").encode("latin-1"),
     "dump": f"// -----// IR Dump After CSE (cse) //----- //\n{CLEAN}\n\n".encode(),
@@ -60,6 +59,11 @@ def run(tmp_path, capsys):
 @pytest.mark.parametrize("how", SAVED)
 def test_a_saved_program(how, run):
     assert run(SAVED[how], "--interpret") == (0, DOUBLED)
+
+
+def test_utf_16_needs_its_mark(run):
+    status, text = run(CLEAN.encode("utf-16-le"), "--interpret")
+    assert status == 1 and "internal error" not in text
 
 
 def test_pasted_text_in_python():

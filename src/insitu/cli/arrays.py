@@ -7,18 +7,70 @@ import io
 import math
 import os
 import re
-import sys
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from ..api.parameters import Parameter
 from ..errors import InputError
 from ..ir import FloatType, FunctionType
 from ..runtime.memory import Array
-from .array_files import Stored, stored_arrays
+from ..syntax.files import read_bytes
+
+_PICKLES = "pickled arrays are refused, as loading one could run code"
+
+
+@contextmanager
+def _reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"'{name}' does not fit in memory: {error}") from None
+    except Exception as error:  # NumPy, zipfile and each decompressor have kinds of their own.
+        reason = str(error).partition("\n")[0][:200] or "it ends too soon"
+        raise InputError(
+            f"'{name}' is not a .npy or .npz file that can be read: {reason}"
+        ) from None
+
+
+class Stored:
+    """One array of a file. Its `outline` has its shape and dtype, and takes no memory."""
+
+    def __init__(self, name: str, opener: Callable[[], IO[bytes]]) -> None:
+        self._name, self._open = name, opener
+        with opener() as file:
+            is_first = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            raise InputError(f"'{name}' holds Python objects; {_PICKLES}")
+        self.outline: Array = np.broadcast_to(np.empty((), dtype), shape)
+
+    def read(self) -> Array:
+        with _reporting_damage(self._name), self._open() as file:
+            return npy.read_array(file, allow_pickle=False)
+
+
+def stored_arrays(path: str) -> list[Stored]:
+    name, data = read_bytes(path)
+    with _reporting_damage(name):
+        if data.startswith(npy.MAGIC_PREFIX):
+            return [Stored(name, partial(io.BytesIO, data))]
+        if data.startswith(b"PK"):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            if any(member.endswith(".pkl") for member in archive.namelist()):
+                raise InputError(f"'{name}' is a PyTorch checkpoint; {_PICKLES}")
+            return [Stored(name, partial(archive.open, member)) for member in archive.infolist()]
+    advice = _PICKLES if data.startswith(b"\x80") else "write one with numpy.save or numpy.savez"
+    raise InputError(f"'{name}' is not a .npy or .npz file; {advice}")
+
 
 _WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _LOOKS_LITERAL = re.compile(r"\s*(?:[\[(]|[-+]?(?:\.?\d[\w.+-]*|(?i:true|false|inf|nan))\s*\Z)")
@@ -88,16 +140,11 @@ def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) 
 
 
 def save(name: str, results: Sequence[Array]) -> None:
+    from ..backend.standalone.files import write_all
+
     archive = io.BytesIO()
     np.savez(archive, *(r.view(f"V{r.itemsize}") if _is_foreign(r.dtype) else r for r in results))
-    if name == "-":
-        sys.stdout.flush()
-        sys.stdout.buffer.write(archive.getbuffer())
-        return
-    try:
-        Path(name).write_bytes(archive.getbuffer())
-    except OSError as error:
-        raise InputError(f"cannot write '{name}': {error.strerror}") from None
+    write_all({name: archive.getvalue()})
 
 
 def show(signature: FunctionType, results: Sequence[Array]) -> None:

@@ -1,4 +1,4 @@
-"""`insitu compile`."""
+"""`insitu compile` and `insitu explain`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from typing import Any
 import click
 
 from ..errors import InputError
-from .examples import epilog
-from .options import shared_options
+from .options import negation, shared_options, subcommand
 
 
-@click.command(
-    short_help="Write an object file or a library, and its C header.", epilog=epilog("compile")
-)
+@subcommand("compile", "Write an object file or a library, and its C header.")
 @shared_options
 @click.option("-o", "output", required=True, metavar="OUT", help="The file to write, or -.")
 @click.option("--name", metavar="SYMBOL", help="Of the C function. By default, OUT's own name.")
@@ -51,10 +48,45 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
                 output: stages.default_schedule_text(module, settings).encode()
             }
         else:
-            files = standalone.build(
-                stages.lower(module, settings, schedule and read_source(schedule)),
-                output,
-                symbol,
-                emit,
-            )
+            lowered = stages.lower(module, settings, schedule and read_source(schedule))
+            files = standalone.build(lowered, output, symbol, emit)
     standalone.write_all(files)
+
+
+@subcommand("explain", "List the buffers and copies that stay, and why.")
+@shared_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+@click.option(
+    "--html", metavar="OUT.html", help="Write a page that draws the arena, in place of text."
+)
+@click.option(
+    "--dynamic-size",
+    type=click.IntRange(min=1),
+    default=64,
+    metavar="N",
+    help="What each dynamic size of an argument is taken to be: 64.",
+)
+@negation("remedies", "Compile once, and do not try other options.")
+def explain(
+    file: str, as_json: bool, html: str | None, dynamic_size: int, remedies: bool, **options: Any
+) -> None:
+    """List the buffers and copies that stay in FILE, why, and what would remove them."""
+    from .. import progress, report
+    from ..api.collector import collector_paused
+    from ..api.options import configure
+    from ..backend import standalone
+    from ..importers.model import read_model
+    from ..syntax.files import read_source
+
+    if as_json and html == "-":
+        raise click.UsageError("--json and --html - would both write to standard output")
+    if html is not None:
+        standalone.spare_sources(html, "html", [file, options["schedule"]])
+    model, schedule = read_model(file), options.pop("schedule")
+    with collector_paused(), progress.display():
+        script = schedule and read_source(schedule)
+        found = report.explain(model, configure(**options), script, dynamic_size, remedies)
+    if html is not None:
+        standalone.write_all({html: found.html().encode()})
+    if as_json or html is None:
+        print(found.json() if as_json else found)

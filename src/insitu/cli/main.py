@@ -12,13 +12,11 @@ import click
 from .. import __version__
 from ..errors import InsituError
 from ..system import default_float_mode
-from .bench import bench
-from .compile import compile
+from .compile import compile, explain
 from .examples import epilog
-from .explain import explain
 from .faults import continue_under_watch
 from .plan import plan
-from .run import run
+from .run import bench, run
 
 
 @click.group(

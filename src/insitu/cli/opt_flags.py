@@ -121,7 +121,7 @@ def help_text() -> str:
     for option in _OPTIONS:
         value = f" {option.form}" if option in _NEED_VALUES else ""
         lines.append(_row(_dashed(option.name) + value, option.summary))
-    for title, passes in table.groups().items():
+    for title, passes in table.GROUPS.items():
         lines += ["", f"{title}:"]
         for entry in passes:
             lines.append(_row(", ".join(map(_dashed, (entry.name, *entry.aliases))), entry.summary))

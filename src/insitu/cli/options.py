@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ..errors import InsituError
+from .examples import epilog
 
 Command = Callable[..., None]
 
@@ -47,6 +48,11 @@ def _vector_length(context: click.Context, option: click.Parameter, bits: int | 
         except InsituError as error:
             raise click.BadParameter(str(error).removeprefix("error: ")) from None
     return bits
+
+
+def negation(name: str, help: str) -> Callable[[Command], Command]:
+    """`--no-NAME`, for an option that is true by default."""
+    return click.option(f"--no-{name}", name, flag_value=False, default=True, help=help)
 
 
 _SHARED = [
@@ -106,20 +112,8 @@ _SHARED = [
         metavar="FILE",
         help="A transform script to run first, in place of the program's own.",
     ),
-    click.option(
-        "--no-fold",
-        "fold",
-        flag_value=False,
-        default=True,
-        help="Evaluate no tensor op at compile time.",
-    ),
-    click.option(
-        "--no-heap",
-        "heap",
-        flag_value=False,
-        default=True,
-        help="Refuse a program that needs memory beyond its arena.",
-    ),
+    negation("fold", "Evaluate no tensor op at compile time."),
+    negation("heap", "Refuse a program that needs memory beyond its arena."),
 ]
 
 
@@ -136,3 +130,7 @@ def shared_options(command: Command) -> Command:
     for option in reversed(_SHARED):
         command = option(command)
     return command
+
+
+def subcommand(name: str, summary: str) -> Callable[[Command], click.Command]:
+    return click.command(name, short_help=summary, epilog=epilog(name))

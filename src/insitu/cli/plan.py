@@ -7,7 +7,7 @@ import math
 import click
 
 from ..errors import InputError
-from .examples import epilog
+from .options import subcommand
 
 DEFAULT_STEPS = 100_000
 
@@ -18,9 +18,7 @@ def _seconds(context: click.Context, option: click.Parameter, value: float | Non
     return value
 
 
-@click.command(
-    short_help="Give the buffers of a CSV file offsets in one arena.", epilog=epilog("plan")
-)
+@subcommand("plan", "Give the buffers of a CSV file offsets in one arena.")
 @click.argument("file")
 @click.option("-o", "output", required=True, metavar="OUT.csv", help="The file to write, or -.")
 @click.option(

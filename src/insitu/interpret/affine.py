@@ -14,9 +14,9 @@ from ..ir.loops import Bound, Extreme, counters_of
 from .arith import combine, identity
 from .machine import Frame, Run
 from .memref import load, store, transfer
-from .rules import Fault, rule
+from .rules import Fault, does_nothing, rule
 from .scf import points
-from .values import check_indices, shape_of
+from .values import check_indices
 
 
 def _evaluate(map: AffineMap, inputs: Sequence[Any]) -> list[Any]:
@@ -84,8 +84,7 @@ def _if(op: Operation, frame: Frame) -> Run:
     map = AffineMap(condition.dim_count, condition.symbol_count, exprs)
     rows = zip(_evaluate(map, frame.operands(op)), condition.constraints)
     holds = all(value == 0 if equal else value >= 0 for value, (_, equal) in rows)
-    region = op.regions[0 if holds else 1]
-    return (yield from frame.run_region(region)) if region.blocks else []
+    return (yield from frame.run_region(op.regions[0 if holds else 1]))
 
 
 @rule("affine.parallel")
@@ -102,9 +101,7 @@ def _place(op: Operation, frame: Frame) -> tuple[Any, list[Any]]:
     return frame.operand(op, "memref"), _evaluate(op.props["map"], frame.group(op, "indices"))
 
 
-@rule("affine.load", lanewise=True)
-def _load(op: Operation, frame: Frame) -> list[Any]:
-    return [load(*_place(op, frame))]
+rule("affine.load", lanewise=True)(lambda op, frame: [load(*_place(op, frame))])
 
 
 @rule("affine.store")
@@ -123,7 +120,7 @@ def _window(corner: Sequence[int], shape: Sequence[int], within: Sequence[int]) 
 
 @rule("affine.vector_load")
 def _vector_load(op: Operation, frame: Frame) -> list[Any]:
-    (buffer, corner), shape = _place(op, frame), shape_of(op.result.type, (), frame.machine.vscale)
+    (buffer, corner), shape = _place(op, frame), frame.result_shape(op)
     return [np.array(buffer.read()[_window(corner, shape, buffer.shape)]).reshape(shape)]
 
 
@@ -142,6 +139,4 @@ def _dma_start(op: Operation, frame: Frame) -> list[Any]:
     return []
 
 
-@rule("affine.prefetch", "affine.dma_wait")
-def _hint(op: Operation, frame: Frame) -> list[Any]:
-    return []
+does_nothing("affine.prefetch", "affine.dma_wait")

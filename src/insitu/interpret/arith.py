@@ -14,9 +14,8 @@ from .lanes import elementwise
 from .machine import Frame
 from .memory import Buffer
 from .rounding import round_directed, round_to
-from .rules import Fault, Unsupported, rule
+from .rules import Fault, Unsupported, computes, rule
 from .values import (
-    DType,
     check_same_shape,
     dtype_of,
     from_attribute,
@@ -180,14 +179,13 @@ def _compare_floats(op: Operation, a: Any, b: Any) -> Any:
     return holds | unordered if predicate[0] == "u" else holds & ~unordered
 
 
-@rule("arith.select", lanewise=True)
-def _select(op: Operation, frame: Frame) -> list[Any]:
-    condition, a, b = frame.operands(op)
+@computes("arith.select", lanewise=True)
+def _select(op: Operation, condition: Any, a: Any, b: Any) -> Any:
     if not condition.ndim:
-        return [a if condition else b]
+        return a if condition else b
     if op.operands[0].type is not I1:
         check_same_shape(condition.shape, a.shape, b.shape)
-    return [np.where(condition, a, b)]
+    return np.where(condition, a, b)
 
 
 def _add_with_carry(op: Operation, a: Any, b: Any) -> tuple[Any, Any]:
@@ -213,14 +211,13 @@ def _exponent_field(value: Any) -> Any:
 
 def _truncate_float(op: Operation, value: Any) -> Any:
     dtype, mode = dtype_of(op.result.type), op.props.get("roundingmode")
-    if (
-        op.result.type.element is _POWER_OF_TWO and not mode
-    ):  # MLIR drops the sign and the mantissa.
+    if op.result.type.element is _POWER_OF_TWO and not mode:
+        # MLIR drops the sign and the mantissa.
         return _exponent_field(value).view(dtype)
     return round_directed(value, dtype, mode) if mode else round_to(value, dtype)
 
 
-def _power(scale: Any, dtype: DType) -> Any:
+def _power(scale: Any, dtype: np.dtype[Any]) -> Any:
     """The factor that a scale stands for: of a float with a mantissa, its exponent alone."""
     if scale.dtype != dtype_of(_POWER_OF_TWO):
         field = _exponent_field(scale).astype(np.uint32)

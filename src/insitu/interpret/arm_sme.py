@@ -12,13 +12,13 @@ from .arith import CASTS, combine
 from .lanes import grid
 from .machine import Frame
 from .rounding import fused_multiply_add
-from .rules import rule
-from .values import Array, check_indices, dtype_of, poison, shape_of
+from .rules import returns_operands, rule
+from .values import Array, check_indices, dtype_of, poison
 from .vector.memory import read_block, write_block
 
 
 def _shape(op: Operation, frame: Frame) -> tuple[int, ...]:
-    return shape_of(arm_sme.tile_type(op), vscale=frame.machine.vscale)
+    return frame.static_shape(arm_sme.tile_type(op))
 
 
 def _zeros(op: Operation, frame: Frame) -> Array:
@@ -30,19 +30,16 @@ def _oriented(op: Operation, tile: Array) -> Array:
     return tile.T if op.props["layout"] == "vertical" else tile
 
 
-def _slice_index(op: Operation, frame: Frame) -> int:
+def _slice(op: Operation, frame: Frame, tile: Array | None = None) -> Any:
+    """A view of the op's row or column in `tile`, by default its own operand."""
     index = int(frame.operand(op, "tile_slice_index"))
     check_indices([index], _shape(op, frame)[:1])
-    return index
-
-
-def _slice(op: Operation, frame: Frame) -> Any:
-    return _oriented(op, frame.operand(op, "tile"))[_slice_index(op, frame)]
+    return _oriented(op, frame.operand(op, "tile") if tile is None else tile)[index]
 
 
 def _with_slice(op: Operation, frame: Frame, values: Array) -> list[Any]:
     tile = np.array(frame.operand(op, "tile"))
-    _oriented(op, tile)[_slice_index(op, frame)] = values
+    _slice(op, frame, tile)[...] = values
     return [tile]
 
 
@@ -51,19 +48,11 @@ def _streaming_vl(op: Operation, frame: Frame) -> list[Any]:
     return [np.int64(arm_sme.LANES[op.props["type_size"]] * frame.machine.vscale)]
 
 
-@rule("arm_sme.get_tile")
-def _get_tile(op: Operation, frame: Frame) -> list[Any]:
-    return [poison(_shape(op, frame), op.result.type.element)]
-
-
-@rule("arm_sme.zero")
-def _zero(op: Operation, frame: Frame) -> list[Any]:
-    return [_zeros(op, frame)]
-
-
-@rule("arm_sme.copy_tile")
-def _copy_tile(op: Operation, frame: Frame) -> list[Any]:
-    return frame.operands(op)
+returns_operands("arm_sme.copy_tile")
+rule("arm_sme.get_tile")(lambda op, frame: [poison(_shape(op, frame), op.result.type.element)])
+rule("arm_sme.zero")(lambda op, frame: [_zeros(op, frame)])
+rule("arm_sme.extract_tile_slice")(lambda op, frame: [_slice(op, frame)])
+rule("arm_sme.store_tile_slice")(lambda op, frame: write_block(op, frame, _slice(op, frame)))
 
 
 @rule("arm_sme.tile_load")
@@ -84,19 +73,9 @@ def _load_tile_slice(op: Operation, frame: Frame) -> list[Any]:
     return _with_slice(op, frame, read_block(op, frame, _zeros(op, frame)[0]))
 
 
-@rule("arm_sme.store_tile_slice")
-def _store_tile_slice(op: Operation, frame: Frame) -> list[Any]:
-    return write_block(op, frame, _slice(op, frame))
-
-
 @rule("arm_sme.insert_tile_slice")
 def _insert_tile_slice(op: Operation, frame: Frame) -> list[Any]:
     return _with_slice(op, frame, frame.operand(op, "vector"))
-
-
-@rule("arm_sme.extract_tile_slice")
-def _extract_tile_slice(op: Operation, frame: Frame) -> list[Any]:
-    return [_slice(op, frame)]
 
 
 @rule(*arm_sme.PRODUCTS)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..ir import Operation
 from .machine import Frame
-from .memory import Buffer
-from .rules import rule
-from .values import check_same_shape, check_shape, poison, shape_of
+from .memory import Buffer, deliver
+from .rules import computes, does_nothing, rule
+from .values import check_shape, poison, shape_of
 
 
 @rule("bufferization.alloc_tensor")
@@ -21,27 +21,16 @@ def _alloc_tensor(op: Operation, frame: Frame) -> list[Any]:
     return [poison(shape_of(type, frame.ints(op.group("dynamic_sizes"))), type.element)]
 
 
-@rule("bufferization.dealloc_tensor")
-def _dealloc_tensor(op: Operation, frame: Frame) -> list[Any]:
-    """A tensor has no buffer yet, so there is nothing to free."""
-    return []
+does_nothing("bufferization.dealloc_tensor")  # A tensor has no buffer yet.
 
 
-@rule("bufferization.materialize_in_destination")
-def _materialize_in_destination(op: Operation, frame: Frame) -> list[Any]:
-    source, destination = frame.operands(op)
-    check_same_shape(source.shape, destination.shape)
-    if not isinstance(destination, Buffer):
-        return [source]
-    destination.write()[...] = source
-    return []
+computes("bufferization.materialize_in_destination")(lambda op, source, dest: deliver(source, dest))
 
 
-@rule("bufferization.to_tensor")
-def _to_tensor(op: Operation, frame: Frame) -> list[Any]:
-    buffer = frame[op.operands[0]]
+@computes("bufferization.to_tensor")
+def _to_tensor(op: Operation, buffer: Buffer) -> Any:
     check_shape(buffer.shape, op.result.type)
-    return [np.array(buffer.read())]
+    return np.array(buffer.read())
 
 
 @rule("bufferization.to_buffer")

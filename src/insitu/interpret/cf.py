@@ -6,7 +6,7 @@ from typing import Any
 
 from ..ir import Operation
 from .machine import Frame
-from .rules import Fault, rule
+from .rules import Fault, computes, rule
 
 
 def _jump(op: Operation, frame: Frame, successor: int) -> list[Any]:
@@ -15,14 +15,8 @@ def _jump(op: Operation, frame: Frame, successor: int) -> list[Any]:
     return [op.successors[successor], *(frame[op.operands[i]] for i in positions)]
 
 
-@rule("cf.br")
-def _branch(op: Operation, frame: Frame) -> list[Any]:
-    return _jump(op, frame, 0)
-
-
-@rule("cf.cond_br")
-def _conditional_branch(op: Operation, frame: Frame) -> list[Any]:
-    return _jump(op, frame, 0 if frame[op.operands[0]] else 1)
+rule("cf.br")(lambda op, frame: _jump(op, frame, 0))
+rule("cf.cond_br")(lambda op, frame: _jump(op, frame, 0 if frame[op.operands[0]] else 1))
 
 
 @rule("cf.switch")
@@ -32,8 +26,7 @@ def _switch(op: Operation, frame: Frame) -> list[Any]:
     return _jump(op, frame, cases.index(value) + 1 if value in cases else 0)
 
 
-@rule("cf.assert", lanewise=True)
-def _assert(op: Operation, frame: Frame) -> list[Any]:
-    if not frame[op.operands[0]].all():
+@computes("cf.assert", lanewise=True)
+def _assert(op: Operation, holds: Any) -> None:
+    if not holds.all():
         raise Fault(f"failed: {op.props['msg']}")
-    return []

@@ -45,11 +45,9 @@ def run(
     machine = Machine(vscale, stdout, statistics)
     try:
         with np.errstate(all="ignore"):
-            arrays = [
-                _checked(i, arg, type, vscale) for i, (arg, type) in enumerate(zip(args, types))
-            ]
+            arrays = [_checked(i, args[i], type, vscale) for i, type in enumerate(types)]
             values = [_argument(machine, array, type) for array, type in zip(arrays, types)]
-            results = machine.finish(machine.call(function, values))
+            results = machine.finish(Frame(machine).run_scope(function, values))
         for array, value in zip(arrays, values):
             if isinstance(value, Buffer) and array.flags.writeable:
                 array[...] = value.read()  # Nothing moves unless the argument was staged.

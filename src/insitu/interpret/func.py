@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..dialects.func import callee, is_external
 from ..ir import Operation
 from ..ir.symbols import lookup
 from .machine import Call, Frame, Run
-from .rules import rule
+from .rules import computes, rule
 from .runner import call_external
 
 
@@ -21,6 +19,4 @@ def _call(op: Operation, frame: Frame) -> Run:
     return (yield Call(function, args))
 
 
-@rule("func.constant")
-def _constant(op: Operation, frame: Frame) -> list[Any]:
-    return [lookup(op, op.props["value"])]
+computes("func.constant")(lambda op: lookup(op, op.props["value"]))

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from ..ir import INDEX, Operation
+from ..ir import INDEX
 from .arith import BINARY, CASTS, binary_rule, cast_rule, compare_integers
 from .lanes import elementwise
-from .machine import Frame
-from .rules import rule
+from .rules import computes
 from .values import dtype_of
 
 for _name in (
@@ -25,7 +22,5 @@ elementwise("index.cmp", lambda op, a, b: compare_integers(op.props["pred"], a, 
 elementwise("index.sizeof", lambda op: np.int64(INDEX.width))
 
 
-@rule("index.constant", "index.bool.constant")
-def _constant(op: Operation, frame: Frame) -> list[Any]:
-    value = op.props["value"]
-    return [dtype_of(op.result.type).type(value)]
+for _name in ("index.constant", "index.bool.constant"):
+    computes(_name)(lambda op: dtype_of(op.result.type).type(op.props["value"]))

@@ -9,14 +9,9 @@ import numpy as np
 from ..dialects.insitu import IN_BOUNDS, PREFETCH, WITNESS
 from ..ir import Operation
 from .lanes import elementwise
-from .machine import Frame
-from .rules import Fault, rule
+from .rules import Fault, does_nothing
 
-
-@rule(WITNESS, PREFETCH, lanewise=True)
-def _nothing(op: Operation, frame: Frame) -> list[Any]:
-    """A claim for the checker, or a hint for the caches."""
-    return []
+does_nothing(WITNESS, PREFETCH, lanewise=True)  # A claim for the checker, and a cache hint.
 
 
 def _in_bounds(op: Operation, index: Any, last: Any) -> Any:

@@ -11,7 +11,7 @@ from ..dialects.vector.lengths import FALLIBLE, limited_lanes
 from ..ir import PURE, BaseTensorType, Block, Operation, ShapedType, Value
 from .machine import Frame, Run, rule_for
 from .rules import rule
-from .values import Array, check_same_shape, shape_of
+from .values import Array, check_same_shape
 
 
 def elementwise(name: str, function: Callable[..., Any]) -> None:
@@ -35,7 +35,7 @@ def within_length(op: Operation, frame: Frame) -> Array | None:
     if (limit := limited_lanes(op)) is None:
         return None
     scope, type = limit
-    active = np.ones(shape_of(type, vscale=frame.machine.vscale), np.bool_)
+    active = np.ones(frame.static_shape(type), np.bool_)
     for index, is_scalable in zip(grid(active.shape), type.scalable):
         if is_scalable:
             active &= index < frame[scope.operands[0]]

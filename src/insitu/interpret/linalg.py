@@ -10,11 +10,11 @@ import numpy as np
 from ..dialects.linalg import STRUCTURED
 from ..ir import Operation
 from .machine import Frame
-from .memory import Buffer, contents
+from .memory import contents, deliver
 from .rounding import round_to
-from .rules import Fault, rule
+from .rules import Fault, computes, rule
 from .structured import run_structured
-from .values import Array, check_same_shape
+from .values import check_same_shape
 
 rule(*STRUCTURED)(run_structured)
 
@@ -24,20 +24,12 @@ def _index(op: Operation, frame: Frame) -> list[Any]:
     return [frame.loop_indices[op.block][op.props["dim"]]]
 
 
-def _deliver(result: Array, destination: Any) -> list[Any]:
-    check_same_shape(destination.shape, result.shape)
-    if not isinstance(destination, Buffer):
-        return [result]
-    destination.write()[...] = result
-    return []
-
-
-@rule("linalg.softmax")
-def _softmax(op: Operation, frame: Frame) -> list[Any]:
-    source, destination = frame.operands(op)
+@computes("linalg.softmax")
+def _softmax(op: Operation, source: Any, destination: Any) -> list[Any]:
+    check_same_shape(destination.shape, source.shape)
     wide, axis = contents(source).astype(np.float64), op.props["dimension"]
     powers = np.exp(wide - wide.max(axis, keepdims=True, initial=-np.inf))
-    return _deliver(round_to(powers / powers.sum(axis, keepdims=True), source.dtype), destination)
+    return deliver(round_to(powers / powers.sum(axis, keepdims=True), source.dtype), destination)
 
 
 class _Tiling:
@@ -71,7 +63,7 @@ def _pack(op: Operation, frame: Frame) -> list[Any]:
         padded[...] = padding
     padded[tiling.inside] = source
     tiles = padded.reshape(tiling.split).transpose(tiling.order)
-    return _deliver(tiles.reshape(destination.shape), destination)
+    return deliver(tiles.reshape(destination.shape), destination)
 
 
 @rule("linalg.unpack")
@@ -80,4 +72,4 @@ def _unpack(op: Operation, frame: Frame) -> list[Any]:
     tiling = _Tiling(op, frame, destination.shape, source.shape)
     tiles = source.reshape([tiling.split[axis] for axis in tiling.order])
     padded = tiles.transpose(np.argsort(tiling.order)).reshape(tiling.padded)
-    return _deliver(padded[tiling.inside], destination)
+    return deliver(padded[tiling.inside], destination)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TextIO
 
 from ..dialects.common.slices import merge
 from ..errors import CompileError, ExecutionError, InsituError
-from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Value
+from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Type, Value
 from .memory import Allocation, Buffer, Memory, Statistics
 from .rules import Fault, Rule, Unsupported, find_rule
+from .values import shape_of
 
 MAX_CALL_DEPTH = 100_000
 
@@ -58,12 +59,9 @@ class Machine:
                 continue
             if len(stack) > MAX_CALL_DEPTH:
                 stack[-1].throw(Fault(f"nests calls more than {MAX_CALL_DEPTH} deep"))
-            stack.append(self.call(*call))
+            stack.append(Frame(self).run_scope(*call))
             reply = None
         return list(reply)
-
-    def call(self, function: Operation, args: Sequence[Any]) -> Run:
-        return Frame(self).run_scope(function, args)
 
 
 class Frame(dict[Value, Any]):
@@ -94,6 +92,13 @@ class Frame(dict[Value, Any]):
         """A list whose constants are in a property, and whose other entries are operands."""
         return self.ints(merge(op.props[static], op.group(group)))
 
+    def result_shape(self, op: Operation) -> tuple[int, ...]:
+        return self.static_shape(op.results[0].type)
+
+    def static_shape(self, type: Type) -> tuple[int, ...]:
+        """Of a type without dynamic sizes, which may have scalable ones."""
+        return shape_of(type, vscale=self.machine.vscale)
+
     def run_block(self, block: Block, args: Sequence[Any] = ()) -> Run:
         """Returns the terminator's operands, or what its rule returns if it has one."""
         plan = self.machine.plans.get(block)
@@ -115,6 +120,8 @@ class Frame(dict[Value, Any]):
 
     def run_region(self, region: Region, args: Sequence[Any] = ()) -> Run:
         """Follows branches, whose rules return the next block and then its arguments."""
+        if not region.blocks:  # An `else` that is left out.
+            return []
         block = region.blocks[0]
         while block.successors:
             block, *args = yield from self.run_block(block, args)

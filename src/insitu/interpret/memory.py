@@ -13,7 +13,16 @@ from numpy.lib.stride_tricks import as_strided
 from ..ir import I8, BaseMemRefType, MemRefType, Operation, StridedLayout, Type
 from ..ir.layouts import strided_layout
 from .rules import Fault
-from .values import POISON_BITS, Array, DType, check_shape, dtype_of, poison, shape_of
+from .values import (
+    POISON_BITS,
+    Array,
+    DType,
+    check_same_shape,
+    check_shape,
+    dtype_of,
+    poison,
+    shape_of,
+)
 
 Kind = Literal["heap", "stack", "global", "argument", "tensor"]
 
@@ -206,10 +215,8 @@ class Memory:
         cell = () if nested else shape_of(type.element, vscale=self.vscale)
         size = dtype.itemsize * math.prod(cell)
         count = (high - low) * math.prod(cell)
-        if nested:
-            data = np.full(count, None)
-        else:
-            data = _poisoned_bytes(count, type.element.element, alignment)
+        scalar = type.element.element
+        data = np.full(count, None) if nested else _poisoned_bytes(count, scalar, alignment)
         allocation = Allocation(data, kind, origin)
         self._count(allocation)
         return Buffer(allocation, dtype, shape, strides, offset, -low * size, cell)
@@ -266,3 +273,12 @@ def _poisoned_bytes(count: int, scalar: Type, alignment: int) -> Array:
 def contents(value: Any) -> Array:
     """The elements of a tensor or of a memref."""
     return value.read() if isinstance(value, Buffer) else np.asarray(value)
+
+
+def deliver(result: Array, destination: Any) -> list[Any]:
+    """The results of an op that returns a new tensor, or else writes into a memref."""
+    check_same_shape(result.shape, destination.shape)
+    if not isinstance(destination, Buffer):
+        return [result]
+    destination.write()[...] = result
+    return []

@@ -17,11 +17,9 @@ from ..ir.symbols import lookup
 from .arith import combine
 from .machine import Frame, Run
 from .memory import Buffer, coincide, dense_strides, overlap
-from .rules import Fault, Unsupported, rule
-from .slices import Box, collapsed_shape, expanded_shape, requested_shape, size_rules
+from .rules import Fault, Unsupported, computes, does_nothing, returns_operands, rule
+from .slices import Box, collapsed_shape, expanded_shape, requested_shape
 from .values import check_indices, check_same_shape, dtype_of, from_attribute, shape_of
-
-size_rules("memref")
 
 # Allocation.
 
@@ -113,41 +111,27 @@ def store(value: Any, buffer: Buffer, indices: Sequence[Any]) -> None:
     elements[tuple(indices)] = value
 
 
-def copy(source: Buffer, target: Buffer, frame: Frame) -> None:
+@rule("memref.copy")
+def _copy(op: Operation, frame: Frame) -> list[Any]:
+    source, target = frame.operands(op)
     check_same_shape(source.shape, target.shape)
     old, new = source.read(), target.write()
     if overlap(old, new) and not coincide(old, new):
         raise Fault("copies between buffers that overlap")
     new[...] = old
     frame.machine.memory.count_copy(old)
-
-
-@rule("memref.load", lanewise=True)
-def _load(op: Operation, frame: Frame) -> list[Any]:
-    buffer, *indices = frame.operands(op)
-    return [load(buffer, indices)]
-
-
-@rule("memref.store")
-def _store(op: Operation, frame: Frame) -> list[Any]:
-    value, buffer, *indices = frame.operands(op)
-    store(value, buffer, indices)
     return []
 
 
-@rule("memref.copy")
-def _copy(op: Operation, frame: Frame) -> list[Any]:
-    source, target = frame.operands(op)
-    copy(source, target, frame)
-    return []
+computes("memref.load", lanewise=True)(lambda op, buffer, *indices: load(buffer, indices))
+computes("memref.store")(lambda op, value, buffer, *indices: store(value, buffer, indices))
 
 
-@rule("memref.atomic_rmw")
-def _atomic_rmw(op: Operation, frame: Frame) -> list[Any]:
-    value, buffer, *indices = frame.operands(op)
+@computes("memref.atomic_rmw")
+def _atomic_rmw(op: Operation, value: Any, buffer: Buffer, *indices: Any) -> Any:
     old = load(buffer, indices)
     store(combine(op.props["kind"], old, value, op.result.type), buffer, indices)
-    return [old]
+    return old
 
 
 @rule("memref.generic_atomic_rmw")
@@ -180,22 +164,15 @@ def _dma_start(op: Operation, frame: Frame) -> list[Any]:
     return []
 
 
-@rule("memref.prefetch", "memref.dma_wait")
-def _hint(op: Operation, frame: Frame) -> list[Any]:
-    return []
+does_nothing("memref.prefetch", "memref.dma_wait")
 
 
 # Views.
 
 
-@rule("memref.assume_alignment", "memref.distinct_objects", "memref.memory_space_cast")
-def _same_buffers(op: Operation, frame: Frame) -> list[Any]:
-    return frame.operands(op)
-
-
-@rule("memref.cast")
-def _cast(op: Operation, frame: Frame) -> list[Any]:
-    return [frame[op.operands[0]].typed(op.result.type)]
+returns_operands("memref.assume_alignment", "memref.distinct_objects", "memref.memory_space_cast")
+computes("memref.cast")(lambda op, source: source.typed(op.result.type))
+computes("memref.extract_aligned_pointer_as_index")(lambda op, source: np.int64(source.address))
 
 
 def _subview_dimensions(op: Operation, strides: Sequence[int]) -> list[int]:
@@ -237,7 +214,7 @@ def _view(op: Operation, frame: Frame) -> list[Any]:
     source, type = frame[op.operands[0]], op.result.type
     shift, *sizes = frame.ints(op.operands[1:])
     shape, dtype = shape_of(type, sizes), dtype_of(type)
-    cell = shape_of(type.element, vscale=frame.machine.vscale)
+    cell = frame.static_shape(type.element)
     end = shift + math.prod(shape + cell) * dtype.itemsize
     if end > shift and (shift < 0 or end > source.shape[0]):
         raise Fault(f"is out of bounds: bytes {shift} to {end} of {source.shape[0]}")
@@ -245,19 +222,17 @@ def _view(op: Operation, frame: Frame) -> list[Any]:
     return [Buffer(source.allocation, dtype, shape, shift=start, cell=cell)]
 
 
-@rule("memref.transpose")
-def _transpose(op: Operation, frame: Frame) -> list[Any]:
-    source, permute = frame[op.operands[0]], op.props["permutation"].evaluate
-    view = source.view(permute(source.shape), permute(source.strides), source.offset)
-    return [view.typed(op.result.type)]
+@computes("memref.transpose")
+def _transpose(op: Operation, source: Buffer) -> Buffer:
+    shape, strides = map(op.props["permutation"].evaluate, (source.shape, source.strides))
+    return source.view(shape, strides, source.offset).typed(op.result.type)
 
 
-@rule("memref.reshape")
-def _reshape(op: Operation, frame: Frame) -> list[Any]:
-    source, sizes = frame.operands(op)
+@computes("memref.reshape")
+def _reshape(op: Operation, source: Buffer, sizes: Buffer) -> Buffer:
     shape = requested_shape(op, source.shape, sizes.read())
     _collapsed_stride(source, range(len(source.shape)))
-    return [source.view(shape, None, source.offset).typed(op.result.type)]
+    return source.view(shape, None, source.offset).typed(op.result.type)
 
 
 @rule("memref.expand_shape")
@@ -281,21 +256,13 @@ def _collapsed_stride(source: Buffer, group: Sequence[int]) -> int:
     return int(source.strides[axes[-1]]) if axes else 1
 
 
-@rule("memref.collapse_shape")
-def _collapse_shape(op: Operation, frame: Frame) -> list[Any]:
-    source = frame[op.operands[0]]
+@computes("memref.collapse_shape")
+def _collapse_shape(op: Operation, source: Buffer) -> Buffer:
+    shape = collapsed_shape(op, source.shape)
     strides = [_collapsed_stride(source, group) for group in op.props["reassociation"]]
-    view = source.view(collapsed_shape(op, source.shape), strides, source.offset)
-    return [view.typed(op.result.type)]
+    return source.view(shape, strides, source.offset).typed(op.result.type)
 
 
-@rule("memref.extract_strided_metadata")
-def _extract_strided_metadata(op: Operation, frame: Frame) -> list[Any]:
-    source = frame[op.operands[0]]
-    numbers = (source.offset, *source.shape, *source.strides)
-    return [source.view((), (), 0), *map(np.int64, numbers)]
-
-
-@rule("memref.extract_aligned_pointer_as_index")
-def _extract_aligned_pointer(op: Operation, frame: Frame) -> list[Any]:
-    return [np.int64(frame[op.operands[0]].address)]
+@computes("memref.extract_strided_metadata")
+def _extract_strided_metadata(op: Operation, source: Buffer) -> list[Any]:
+    return [source.view((), (), 0), *map(np.int64, (source.offset, *source.shape, *source.strides))]

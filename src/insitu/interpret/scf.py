@@ -52,16 +52,14 @@ def _while(op: Operation, frame: Frame) -> Run:
 
 @rule("scf.if")
 def _if(op: Operation, frame: Frame) -> Run:
-    region = op.regions[0 if frame[op.operands[0]] else 1]
-    return (yield from frame.run_region(region)) if region.blocks else []
+    return (yield from frame.run_region(op.regions[0 if frame[op.operands[0]] else 1]))
 
 
 @rule("scf.index_switch")
 def _index_switch(op: Operation, frame: Frame) -> Run:
     value, cases = int(frame[op.operands[0]]), op.props["cases"]
-    return (
-        yield from frame.run_region(op.regions[cases.index(value) + 1 if value in cases else 0])
-    )
+    region = op.regions[cases.index(value) + 1 if value in cases else 0]
+    return (yield from frame.run_region(region))
 
 
 @rule("scf.execute_region")

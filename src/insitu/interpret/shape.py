@@ -18,7 +18,7 @@ from ..dialects.shape import SHAPE, SIZE
 from ..ir import INDEX, BaseTensorType, Operation
 from ..ir.attributes import wrap_integer
 from .machine import Frame, Run
-from .rules import Fault, rule
+from .rules import Fault, computes, rule
 from .values import check_indices, check_same_shape, check_shape
 
 
@@ -26,16 +26,13 @@ class _Failure(NamedTuple):
     message: str
 
 
-def _computes(name: str, function: Callable[..., Any]) -> None:
+def _on_extents(name: str, function: Callable[..., Any]) -> None:
     """Register `function(op, *operands)`, which sees ints and lists of them, and no failure."""
 
-    def apply(op: Operation, frame: Frame) -> list[Any]:
-        operands = frame.operands(op)
+    @computes(f"shape.{name}")
+    def apply(op: Operation, *operands: Any) -> list[Any]:
         try:
-            for operand in operands:
-                if isinstance(operand, _Failure):
-                    raise Fault(operand.message)
-            results = function(op, *(operand.tolist() for operand in operands))
+            results = function(op, *(_valid(operand).tolist() for operand in operands))
         except Fault as fault:
             if any(result.type not in (SHAPE, SIZE) for result in op.results):
                 raise
@@ -48,8 +45,6 @@ def _computes(name: str, function: Callable[..., Any]) -> None:
             if isinstance(result.type, BaseTensorType):
                 check_shape(array.shape, result.type)
         return arrays
-
-    rule(f"shape.{name}")(apply)
 
 
 def _broadcast(shapes: Sequence[list[int]]) -> list[int] | None:
@@ -140,7 +135,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
 }
 for _name, _function in _FUNCTIONS.items():
-    _computes(_name, _function)
+    _on_extents(_name, _function)
 
 
 def _valid(value: Any) -> Any:
@@ -149,34 +144,21 @@ def _valid(value: Any) -> Any:
     return value
 
 
-@rule("shape.shape_of")
-def _shape_of(op: Operation, frame: Frame) -> list[Any]:
-    return [np.array(frame[op.operands[0]].shape, np.int64)]
+computes("shape.shape_of")(lambda op, value: np.array(value.shape, np.int64))
+computes("shape.dim")(lambda op, value, axis: np.int64(_extent(value.shape, int(_valid(axis)))))
+computes("shape.value_as_shape")(lambda op, value: value.astype(np.int64))
 
 
-@rule("shape.dim")
-def _dim(op: Operation, frame: Frame) -> list[Any]:
-    value, axis = frame.operands(op)
-    return [np.int64(_extent(value.shape, int(_valid(axis))))]
-
-
-@rule("shape.with_shape")
-def _with_shape(op: Operation, frame: Frame) -> list[Any]:
-    value, shape = frame.operands(op)
+@computes("shape.with_shape")
+def _with_shape(op: Operation, value: Any, shape: Any) -> Any:
     check_same_shape(value.shape, _valid(shape).tolist())
-    return [value]
+    return value
 
 
-@rule("shape.value_of")
-def _value_of(op: Operation, frame: Frame) -> list[Any]:
-    value = frame[op.operands[0]]
+@computes("shape.value_of")
+def _value_of(op: Operation, value: Any) -> Any:
     check_shape(value.shape, op.result.type)
-    return [value]
-
-
-@rule("shape.value_as_shape")
-def _value_as_shape(op: Operation, frame: Frame) -> list[Any]:
-    return [frame[op.operands[0]].astype(np.int64)]
+    return value
 
 
 @rule("shape.assuming")

@@ -12,7 +12,7 @@ from ..dialects.common.slices import kept_dimensions
 from ..ir import Operation, Type
 from ..ir.types import is_unranked
 from .machine import Frame
-from .rules import Fault, rule
+from .rules import Fault, computes
 from .values import Array, check_indices, check_same_shape, check_scalar, check_sizes, signed
 
 
@@ -83,16 +83,14 @@ def check_same_count(source: Sequence[int], result: Sequence[int]) -> None:
         raise Fault(f"cannot reshape {list(source)} to {list(result)}")
 
 
-def size_rules(dialect: str) -> None:
-    @rule(f"{dialect}.dim")
-    def dim(op: Operation, frame: Frame) -> list[Any]:
-        source, axis = frame.operands(op)
-        if not 0 <= axis < len(source.shape):
-            raise Fault(f"asks for dimension {axis} of a value of rank {len(source.shape)}")
-        return [np.int64(source.shape[int(axis)])]
+@computes("tensor.dim", "memref.dim")
+def _dim(op: Operation, source: Any, axis: Any) -> Any:
+    if not 0 <= axis < len(source.shape):
+        raise Fault(f"asks for dimension {axis} of a value of rank {len(source.shape)}")
+    return np.int64(source.shape[int(axis)])
 
-    @rule(f"{dialect}.rank")
-    def rank(op: Operation, frame: Frame) -> list[Any]:
-        (source,) = op.operands
-        shape = frame[source].shape if is_unranked(source.type) else source.type.shape
-        return [np.int64(len(shape))]
+
+@computes("tensor.rank", "memref.rank")
+def _rank(op: Operation, source: Any) -> Any:
+    type = op.operands[0].type
+    return np.int64(len(source.shape) if is_unranked(type) else type.rank)

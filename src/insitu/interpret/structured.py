@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..dialects import linalg
-from ..ir import PURE, AffineExpr, AffineMap, BaseMemRefType, Block, Operation, TensorType
+from ..ir import PURE, AffineExpr, AffineMap, BaseMemRefType, Block, Operation, TensorType, Value
 from .arith import BINARY
 from .lanes import grid, is_lanewise
 from .machine import Frame, Run
@@ -132,23 +132,21 @@ def _repeats_elements(array: Array) -> bool:
     return False
 
 
+def _memrefs(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if isinstance(value.type, BaseMemRefType)]
+
+
 def _independent(op: Operation, frame: Frame, operands: list[_Operand], sizes: list[int]) -> bool:
     """Whether only the output maps say which trips of the loops have to keep their order."""
     outputs = operands[len(linalg.inputs(op)) :]
     if any(_linear_form(output.map) is None for output in outputs):
         return False
-    if not any(isinstance(value.type, BaseMemRefType) for value in linalg.outputs(op)):
+    if not _memrefs(linalg.outputs(op)):
         return True
-    loaded = [
-        frame[value].read()
-        for inner in op.body.ops
-        for value in inner.operands
-        if isinstance(value.type, BaseMemRefType) and not inner.has(PURE)
-    ]
-    if any(
-        isinstance(value.type, BaseMemRefType) for inner in op.body.ops for value in inner.results
-    ):
+    if any(_memrefs(inner.results) for inner in op.body.ops):
         return False
+    accesses = [inner for inner in op.body.ops if not inner.has(PURE)]
+    loaded = [frame[value].read() for inner in accesses for value in _memrefs(inner.operands)]
     for output in outputs:
         if _repeats_elements(output.array) or any(overlap(output.array, a) for a in loaded):
             return False

@@ -9,8 +9,8 @@ import numpy as np
 from ..ir import Operation
 from .lanes import grid, tabulate
 from .machine import Frame, Run
-from .rules import Fault, rule
-from .slices import Box, collapsed_shape, expanded_shape, insert_slice, requested_shape, size_rules
+from .rules import Fault, computes, rule
+from .slices import Box, collapsed_shape, expanded_shape, insert_slice, requested_shape
 from .values import (
     Array,
     check_indices,
@@ -24,8 +24,6 @@ from .values import (
     signed,
     to_bits,
 )
-
-size_rules("tensor")
 
 
 def _result(op: Operation, array: Array) -> list[Any]:
@@ -62,27 +60,22 @@ def _generate(op: Operation, frame: Frame) -> Run:
     return [result]
 
 
-@rule("tensor.cast")
-def _cast(op: Operation, frame: Frame) -> list[Any]:
-    return _result(op, frame[op.operands[0]])
+computes("tensor.cast")(_result)
 
 
-@rule("tensor.bitcast")
-def _bitcast(op: Operation, frame: Frame) -> list[Any]:
-    (source,) = op.operands
-    return _result(op, from_bits(to_bits(frame[source], source.type), op.result.type))
+@computes("tensor.bitcast")
+def _bitcast(op: Operation, source: Array) -> list[Any]:
+    return _result(op, from_bits(to_bits(source, op.operands[0].type), op.result.type))
 
 
-@rule("tensor.extract", lanewise=True)
-def _extract(op: Operation, frame: Frame) -> list[Any]:
-    source, *indices = frame.operands(op)
+@computes("tensor.extract", lanewise=True)
+def _extract(op: Operation, source: Array, *indices: Any) -> Any:
     check_indices(indices, source.shape)
-    return [source[tuple(indices)]]
+    return source[indices]
 
 
-@rule("tensor.insert")
-def _insert(op: Operation, frame: Frame) -> list[Any]:
-    scalar, destination, *indices = frame.operands(op)
+@computes("tensor.insert")
+def _insert(op: Operation, scalar: Any, destination: Array, *indices: Any) -> list[Any]:
     check_indices(indices, destination.shape)
     result = np.array(destination)
     result[tuple(indices)] = scalar
@@ -103,9 +96,8 @@ def _insert_slice(op: Operation, frame: Frame) -> list[Any]:
     return [result]
 
 
-@rule("tensor.collapse_shape")
-def _collapse_shape(op: Operation, frame: Frame) -> list[Any]:
-    source = frame[op.operands[0]]
+@computes("tensor.collapse_shape")
+def _collapse_shape(op: Operation, source: Array) -> list[Any]:
     return _result(op, source.reshape(collapsed_shape(op, source.shape)))
 
 
@@ -115,9 +107,8 @@ def _expand_shape(op: Operation, frame: Frame) -> list[Any]:
     return _result(op, source.reshape(expanded_shape(op, frame, source.shape)))
 
 
-@rule("tensor.reshape")
-def _reshape(op: Operation, frame: Frame) -> list[Any]:
-    source, sizes = frame.operands(op)
+@computes("tensor.reshape")
+def _reshape(op: Operation, source: Array, sizes: Array) -> list[Any]:
     return _result(op, source.reshape(requested_shape(op, source.shape, sizes)))
 
 

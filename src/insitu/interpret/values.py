@@ -14,20 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import (
-    ComplexType,
-    DenseAttr,
-    DenseResourceAttr,
-    FloatAttr,
-    FloatType,
-    IndexType,
-    IntegerAttr,
-    IntegerType,
-    ShapedType,
-    Type,
-    TypedAttr,
-    VectorType,
-)
+from .. import ir
+from ..ir import Type
 from ..ir.attributes import scalar_from_bits, storage_bytes, wrap_integer
 from ..ir.types import bit_width, is_unranked
 from .rules import Fault, Unsupported
@@ -45,16 +33,16 @@ _COMPLEX = {"f32": "complex64", "f64": "complex128"}
 @functools.lru_cache(maxsize=256)
 def dtype_of(type: Type) -> DType:
     """The dtype of a scalar type, or of the scalars in a tensor, memref or vector."""
-    if isinstance(type, ShapedType):
+    if isinstance(type, ir.ShapedType):
         return dtype_of(type.element)
-    if isinstance(type, IndexType):
+    if isinstance(type, ir.IndexType):
         return np.dtype(f"int{type.width}")
-    if isinstance(type, IntegerType) and 1 <= type.width <= 64:
+    if isinstance(type, ir.IntegerType) and 1 <= type.width <= 64:
         if type.width == 1:
             return np.dtype(np.bool_)
         size = max(8, 1 << (type.width - 1).bit_length())
         return np.dtype(f"{'u' if type.signedness == 'u' else ''}int{size}")
-    if isinstance(type, FloatType):
+    if isinstance(type, ir.FloatType):
         if type.name in _NUMPY_FLOATS:
             return np.dtype(_NUMPY_FLOATS[type.name])
         import ml_dtypes
@@ -63,7 +51,7 @@ def dtype_of(type: Type) -> DType:
         if hasattr(ml_dtypes, name):
             scalar: builtins.type[np.generic] = getattr(ml_dtypes, name)
             return np.dtype(scalar)
-    if isinstance(type, ComplexType) and str(type.part) in _COMPLEX:
+    if isinstance(type, ir.ComplexType) and str(type.part) in _COMPLEX:
         return np.dtype(_COMPLEX[str(type.part)])
     raise Unsupported(f"uses the type '{type}', which the interpreter cannot hold")
 
@@ -89,13 +77,13 @@ def wrap(value: Any, type: Type) -> Any:
 
 
 def to_bits(value: Any, type: Type) -> Any:
-    if isinstance(type.element, FloatType):
+    if isinstance(type.element, ir.FloatType):
         value = np.asarray(value).view(f"u{value.itemsize}")
     return unsigned(value, type)
 
 
 def from_bits(bits: Any, type: Type) -> Any:
-    if isinstance(type.element, FloatType):
+    if isinstance(type.element, ir.FloatType):
         dtype = dtype_of(type)
         return np.asarray(bits).astype(f"u{dtype.itemsize}").view(dtype)
     return wrap(bits, type)
@@ -105,7 +93,7 @@ def poison(shape: Sequence[int], element: Type) -> Array:
     """Undefined contents: NaN, or a pattern that stands out among integers."""
     check_sizes(shape)
     check_scalar(element)
-    if isinstance(element, IntegerType | IndexType):
+    if isinstance(element, ir.IntegerType | ir.IndexType):
         marker = wrap(np.int64(POISON_BITS | (element.width == 1)), element)
     else:
         marker = np.array(np.nan).astype(dtype_of(element))
@@ -114,7 +102,7 @@ def poison(shape: Sequence[int], element: Type) -> Array:
 
 def shape_of(type: Type, dynamic_sizes: Iterable[int] = (), vscale: int = 1) -> tuple[int, ...]:
     """The shape that a value of `type` has at run time."""
-    if isinstance(type, VectorType):
+    if isinstance(type, ir.VectorType):
         return tuple(n * vscale if flag else n for n, flag in zip(type.shape, type.scalable))
     sizes = iter(dynamic_sizes)
     shape = tuple(next(sizes) if size is None else size for size in type.shape)
@@ -123,7 +111,7 @@ def shape_of(type: Type, dynamic_sizes: Iterable[int] = (), vscale: int = 1) -> 
 
 
 def check_scalar(element: Type) -> None:
-    if isinstance(element, ShapedType):
+    if isinstance(element, ir.ShapedType):
         raise Unsupported(f"makes a tensor of '{element}', which the interpreter cannot do")
 
 
@@ -152,23 +140,20 @@ def check_same_shape(*shapes: Sequence[int]) -> None:
 def check_indices(indices: Sequence[Any], shape: Sequence[int]) -> None:
     """Each index is a number, or an array of them."""
     for axis, (index, size) in enumerate(zip(indices, shape)):
+        extremes = [index]
         if isinstance(index, np.ndarray):
             extremes = [index.min(), index.max()] if index.size else []
-        else:
-            extremes = [index]
-        for extreme in extremes:
-            if not 0 <= extreme < size:
-                raise Fault(
-                    f"is out of bounds: index {extreme} in dimension {axis}, of size {size}"
-                )
+        for at in extremes:
+            if not 0 <= at < size:
+                raise Fault(f"is out of bounds: index {at} in dimension {axis}, of size {size}")
 
 
-def from_attribute(attribute: TypedAttr, vscale: int = 1) -> Array:
+def from_attribute(attribute: ir.TypedAttr, vscale: int = 1) -> Array:
     """A constant as a read-only array, which views the attribute's bytes where it can."""
     type = attribute.type
-    if isinstance(attribute, IntegerAttr | FloatAttr):
+    if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
         return _scalar(attribute)
-    if not isinstance(attribute, DenseAttr | DenseResourceAttr):
+    if not isinstance(attribute, ir.DenseAttr | ir.DenseResourceAttr):
         raise Unsupported(f"holds {attribute}, which the interpreter cannot read")
     try:
         data = attribute.data
@@ -181,10 +166,10 @@ def from_attribute(attribute: TypedAttr, vscale: int = 1) -> Array:
 
 
 @functools.lru_cache(maxsize=4096)
-def _scalar(attribute: IntegerAttr | FloatAttr) -> Array:
+def _scalar(attribute: ir.IntegerAttr | ir.FloatAttr) -> Array:
     type = attribute.type
     dtype = dtype_of(type)
-    if isinstance(attribute, FloatAttr):
+    if isinstance(attribute, ir.FloatAttr):
         array = np.asarray(from_bits(np.uint64(attribute.bits), type))
     else:
         array = np.array(wrap_integer(attribute.value, type), dtype)
@@ -194,21 +179,21 @@ def _scalar(attribute: IntegerAttr | FloatAttr) -> Array:
 
 def _decode(data: bytes | memoryview, element: Type) -> Array:
     dtype, size = dtype_of(element), storage_bytes(element)
-    if not isinstance(element, IntegerType) or element.width == 8 * dtype.itemsize:
+    if not isinstance(element, ir.IntegerType) or element.width == 8 * dtype.itemsize:
         return np.frombuffer(data, dtype)
     padded = np.zeros((len(data) // size, 8), np.uint8)
     padded[:, :size] = np.frombuffer(data, np.uint8).reshape(-1, size)
     return np.asarray(wrap(padded.view(np.uint64)[:, 0], element))
 
 
-def to_attribute(value: Any, type: Type) -> TypedAttr:
+def to_attribute(value: Any, type: Type) -> ir.TypedAttr:
     """The constant of `type`, whose shape is static, that holds `value`."""
     array = np.asarray(value, dtype_of(type))
-    if not isinstance(type, ShapedType):
+    if not isinstance(type, ir.ShapedType):
         return scalar_from_bits(int(to_bits(array, type)), type)
     if array.size and not any(array.strides):
         array = np.asarray(array.flat[0])
-    if isinstance(type.element, IntegerType) and type.element.width != 8 * array.itemsize:
+    if isinstance(type.element, ir.IntegerType) and type.element.width != 8 * array.itemsize:
         padded = unsigned(array.reshape(-1), type).view(np.uint8).reshape(-1, 8)
         array = padded[:, : storage_bytes(type.element)]
-    return DenseAttr(array.tobytes(), type)
+    return ir.DenseAttr(array.tobytes(), type)

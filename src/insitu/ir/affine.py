@@ -90,14 +90,10 @@ class AffineExpr(Interned):
     def __add__(self, other: AffineExpr | int) -> AffineExpr:
         return _add(self, _lift(other))
 
-    def __radd__(self, other: int) -> AffineExpr:
-        return self + other
-
     def __mul__(self, other: AffineExpr | int) -> AffineExpr:
         return _multiply(self, _lift(other))
 
-    def __rmul__(self, other: int) -> AffineExpr:
-        return self * other
+    __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> AffineExpr:
         return self * -1

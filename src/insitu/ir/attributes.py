@@ -144,9 +144,6 @@ class StringAttr(Attribute):
 class UnitAttr(Attribute):
     __slots__ = ()
 
-    def __new__(cls) -> Self:
-        return cls.intern()
-
     def render(self, show: Show) -> str:
         return "unit"
 
@@ -154,9 +151,6 @@ class UnitAttr(Attribute):
 class TypeAttr(Attribute):
     __slots__ = fields = ("value",)
     value: Type
-
-    def __new__(cls, value: Type) -> Self:
-        return cls.intern(value)
 
     def render(self, show: Show) -> str:
         return show(self.value)
@@ -181,13 +175,12 @@ class ArrayAttr(Attribute):
         return cls.intern(tuple(values))
 
     def render(self, show: Show) -> str:
-        return f"[{', '.join(without_default_type(value, show) for value in self.values)}]"
+        def element(value: Attribute) -> str:
+            text = show(value)
+            is_number = isinstance(value, IntegerAttr | FloatAttr) and not text.startswith("0x")
+            return text.removesuffix(" : i64").removesuffix(" : f64") if is_number else text
 
-
-def without_default_type(attribute: Attribute, show: Show) -> str:
-    text = show(attribute)
-    is_number = isinstance(attribute, IntegerAttr | FloatAttr) and not text.startswith("0x")
-    return text.removesuffix(" : i64").removesuffix(" : f64") if is_number else text
+        return f"[{', '.join(map(element, self.values))}]"
 
 
 class DictAttr(Attribute):
@@ -356,9 +349,6 @@ class DenseResourceAttr(TypedAttr):
     __slots__ = ("resource",)
     fields = ("resource", "type")
     resource: Resource
-
-    def __new__(cls, resource: Resource, type: Type) -> Self:
-        return cls.intern(resource, type)
 
     @property
     def data(self) -> bytes | memoryview:

@@ -62,9 +62,8 @@ def infer_types(
             if found is None:
                 waiting.append(name)
             else:
-                types[name] = (
-                    [found] * counts.get(name, 1) if isinstance(found, Type) else list(found)
-                )
+                count = counts.get(name, 1)
+                types[name] = [found] * count if isinstance(found, Type) else list(found)
         if len(waiting) == len(missing):
             raise ValueError(f"the type of '{waiting[0]}' cannot be inferred")
         missing = waiting

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from .core import Block, Operation, Region, Value
 
 Positions = dict[Operation | Block, int]
@@ -53,23 +55,18 @@ def immediate_dominators(region: Region) -> dict[Block, Block]:
     while changed:
         changed = False
         for block in order[1:]:
-            best, *others = (source for source in sources[block] if source in parent)
-            for other in others:
-                best = meet(best, other)
+            best = reduce(meet, [source for source in sources[block] if source in parent])
             changed |= parent.get(block) is not best
             parent[block] = best
     return {block: parent[block] for block in order[1:]}
 
 
-def number_ops(parent: Operation, start: Positions, end: Positions) -> list[Operation]:
+def number_ops(
+    parent: Operation, start: Positions, end: Positions, order: list[Operation] | None = None
+) -> list[Operation]:
     """The reachable ops inside `parent`, each after those that dominate it. `start` and `end` gain
     the first and the last position in that list of each op and block, with all that it holds."""
-    return _number(parent, start, end, [])
-
-
-def _number(
-    parent: Operation, start: Positions, end: Positions, order: list[Operation]
-) -> list[Operation]:
+    order = [] if order is None else order
     for region in parent.regions:
         for block in reverse_postorder(region):
             start[block] = len(order)
@@ -77,7 +74,7 @@ def _number(
                 start[op] = len(order)
                 order.append(op)
                 if op.regions:
-                    _number(op, start, end, order)
+                    number_ops(op, start, end, order)
                 end[op] = len(order) - 1
             end[block] = len(order) - 1
     return order

@@ -16,6 +16,10 @@ class Interned:
     __slots__ = ("__weakref__",)
     fields: ClassVar[tuple[str, ...]] = ()
 
+    def __new__(cls, *values: Any) -> Self:
+        """From the `fields` in order. A class with defaults or conversions has its own."""
+        return cls.intern(*values)
+
     @classmethod
     def intern(cls, *values: Any) -> Self:
         key = (cls, *values)

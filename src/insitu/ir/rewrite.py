@@ -79,17 +79,6 @@ def _listed(rules: Rule | Sequence[Rule]) -> Sequence[Rule]:
 class Rewriter(Builder):
     """A builder whose edits bring the affected ops back to the driver's attention."""
 
-    __slots__ = (
-        "_built",
-        "_matches",
-        "_queue",
-        "_queued",
-        "_rules",
-        "_scope",
-        "origins",
-        "retired",
-    )
-
     def __init__(self, rules: Rules, retired: Collection[str] = ()) -> None:
         super().__init__(Block())
         self.retired = retired  # Dialects and ops that a rule may not bring back on tensors.
@@ -204,7 +193,9 @@ class Rewriter(Builder):
             for new in built if self._scope else ():
                 self._enqueue([*inner_first(new, MASKING), new])
             if outcome is True:
-                self._revisit_neighbours(op, operands)
+                users = [user for result in op.results for user, _ in result.uses]
+                for neighbour in (op, *(operand.op for operand in operands), *users):
+                    self.revisit(neighbour)
             else:
                 self.replace(op, [outcome] if isinstance(outcome, Value) else outcome)
             return True
@@ -214,14 +205,6 @@ class Rewriter(Builder):
         self._scope.update(ops)
         for op in ops:
             self.revisit(op)
-
-    def _revisit_neighbours(self, op: Operation, old_operands: Sequence[Value]) -> None:
-        self.revisit(op)
-        for operand in old_operands:
-            self.revisit(operand.op)
-        for result in op.results:
-            for user, _ in result.uses:
-                self.revisit(user)
 
 
 def rewrite_op(op: Operation, rules: Rules) -> list[Operation] | None:

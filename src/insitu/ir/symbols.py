@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .core import Block, Operation
+from .core import Operation
 from .traits import SYMBOL_TABLE
 
 
@@ -14,17 +14,16 @@ def nearest_table(op: Operation) -> Operation | None:
     return scope
 
 
-def _table(block: Block) -> dict[str | None, Operation]:
-    if block.symbols is None:
-        named = (op for op in reversed(block.ops) if op.props.get("sym_name") is not None)
-        block.symbols = {op.props["sym_name"]: op for op in named}
-    return block.symbols
-
-
 def lookup(user: Operation, name: str) -> Operation | None:
     """The symbol that `name` means at `user`, which may be the module itself."""
     scope = nearest_table(user)
-    return _table(scope.body).get(name) if scope else None
+    if scope is None:
+        return None
+    block = scope.body
+    if block.symbols is None:
+        named = (op for op in reversed(block.ops) if op.props.get("sym_name") is not None)
+        block.symbols = {op.props["sym_name"]: op for op in named}
+    return block.symbols.get(name)
 
 
 def unique_name(user: Operation, stem: str, first_suffix: int = 0) -> str:

@@ -85,9 +85,6 @@ class FloatType(Type):
     __slots__ = fields = ("name",)
     name: str
 
-    def __new__(cls, name: str) -> Self:
-        return cls.intern(name)
-
     @property
     def format(self) -> FloatFormat:
         return FORMATS[self.name]
@@ -103,9 +100,6 @@ class FloatType(Type):
 class NoneType(Type):
     __slots__ = ()
 
-    def __new__(cls) -> Self:
-        return cls.intern()
-
     def render(self, show: Show) -> str:
         return "none"
 
@@ -113,9 +107,6 @@ class NoneType(Type):
 class ComplexType(Type):
     __slots__ = fields = ("part",)
     part: Type
-
-    def __new__(cls, part: Type) -> Self:
-        return cls.intern(part)
 
     def render(self, show: Show) -> str:
         return f"complex<{show(self.part)}>"
@@ -208,9 +199,6 @@ class UnrankedTensorType(BaseTensorType):
     __slots__ = ()
     fields = ("element",)
     is_static = False
-
-    def __new__(cls, element: Type) -> Self:
-        return cls.intern(element)
 
     def with_shape(self, shape: Iterable[int | None]) -> TensorType:
         return TensorType(shape, self.element)

@@ -45,9 +45,7 @@ def _check_declaration(op: Operation, accepted: set[tuple[object, ...]]) -> None
     """Programs repeat a few signatures many times, so each is checked only once."""
     definition, props = op.definition, op.props
     signature: list[object] = [definition, op.segments, len(op.results)]
-    for value in op.operands:
-        signature.append(value.type)
-    for value in op.results:
+    for value in op.operands + op.results:
         signature.append(value.type)
     if props:
         for name, prop in definition.props.items():
@@ -126,9 +124,8 @@ def _check_regions(op: Operation, visible: set[Value]) -> None:
             if spec.blocks != "graph" or count > 1:
                 _check_terminator(op, block, spec)
         if count == 1:
-            visible.difference_update(
-                _check_block(region.blocks[0], visible, spec.blocks == "graph")
-            )
+            defined = _check_block(region.blocks[0], visible, spec.blocks == "graph")
+            visible.difference_update(defined)
         elif count:
             _check_control_flow(region, visible)
     if op.has(SYMBOL_TABLE):

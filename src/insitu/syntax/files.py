@@ -1,12 +1,13 @@
-"""Reading source text from a file or from standard input."""
+"""Reading source text, and removing what it picks up from web pages, editors and logs."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
 from contextlib import nullcontext
+
+import webencodings
 
 from ..errors import InputError, Source
 
@@ -47,9 +48,9 @@ def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
 
 
 def decode(name: str, data: bytes) -> str:
-    """UTF-8, -16 or -32. Strings and comments may hold any bytes, which become lone surrogates."""
+    """UTF-8, or UTF-16 after its byte order mark. Bytes that are no UTF-8 become surrogates."""
     try:
-        return data.decode(json.detect_encoding(data), errors="surrogateescape")
+        return str(webencodings.decode(data, "utf-8", errors="surrogateescape")[0])
     except UnicodeError as error:
         raise InputError(f"cannot read '{name}' as text: {error}") from None
 
@@ -62,3 +63,22 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         if re.match(start, data[:_HEAD_BYTES], re.DOTALL):
             raise InputError(f"'{name}' is {kind}")
     return Source(decode(name, data), name)
+
+
+# The last is a non-breaking space in Latin-1.
+_ODD_SPACES = "[\xa0\u2000-\u200d\u202f\u2060\u3000\ufeff\udca0]"
+_KEPT = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n\r]*+'
+_COLOUR = r"\x1b\[[\d;]*m"
+_OLD_BANNER = r"(?m)^\*\*(\* IR Dump )"
+
+
+def tidied(source: Source) -> Source:
+    """Odd spaces and colours become plain spaces, and old banners comments. No offset changes."""
+    text = source.text
+    if not text.isascii():
+        text = re.sub(f"({_KEPT})|{_ODD_SPACES}", lambda found: found[1] or " ", text)
+    if "\x1b" in text:
+        text = re.sub(f"({_KEPT})|{_COLOUR}", lambda found: found[1] or " " * len(found[0]), text)
+    if "*** IR Dump " in text:
+        text = re.sub(_OLD_BANNER, r"//\1", text)
+    return source if text == source.text else Source(text, source.name, source.first_line)

@@ -56,17 +56,15 @@ class Lexer:
         return _next_token(self.text, self.end)[1]
 
     def error(self, message: str, offset: int | None = None) -> CompileError:
-        return CompileError(
-            message, Location(self.source, self.start if offset is None else offset)
-        )
+        location = Location(self.source, self.start if offset is None else offset)
+        return CompileError(message, location)
 
     def expected(self, what: str, may_begin_line: bool = False) -> CompileError:
         if self.token == '"':
             return self.error("this string has no closing quote on its line")
         found = repr(self.token[:40]) if self.token else "the end of the input"
-        return self.error(
-            f"expected {what}, but found {found}", None if may_begin_line else self._gap()
-        )
+        offset = None if may_begin_line else self._gap()
+        return self.error(f"expected {what}, but found {found}", offset)
 
     def _gap(self) -> int:
         """Where something is missing: if this token begins a line, at the end of an earlier one."""
@@ -91,6 +89,10 @@ class Lexer:
         match = _next_token(self.text, self.end)
         self.token = match[1]
         self.start, self.end = match.span(1)
+
+    def expect_each(self, *tokens: str) -> None:
+        for token in tokens:
+            self.expect(token)
 
     def at_keyword(self) -> bool:
         return self.token[:1] in _KEYWORD_START
@@ -169,6 +171,13 @@ class Lexer:
         items = [] if self.token == closer else self.separated(item)
         self.expect(closer)
         return items
+
+    def enclosed(self, opener: str, item: Callable[[], T]) -> T:
+        """One item, in the brackets that `opener` begins."""
+        self.expect(opener)
+        found = item()
+        self.expect(_CLOSERS[opener])
+        return found
 
     def balanced(self) -> str:
         """The raw text from the current opening bracket through its partner."""

@@ -7,21 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
-from .. import limits
-from ..ir import (
-    I1,
-    I64,
-    ComplexType,
-    DenseArrayAttr,
-    DenseAttr,
-    FloatType,
-    IndexType,
-    IntegerType,
-    TensorType,
-    Type,
-    TypedAttr,
-    floats,
-)
+from .. import ir, limits
+from ..ir import Type, floats
 from ..ir.attributes import ELIDED, DenseStringsAttr, SparseAttr, storage_bytes, wrap_integer
 from .lexer import DIGITS, Lexer
 
@@ -30,7 +17,7 @@ if TYPE_CHECKING:
 
 Literal = tuple[str, int]  # The text of a number or of a flat list of them, and its offset.
 
-_NUMBER = (IntegerType, IndexType, FloatType)
+NUMBER = (ir.IntegerType, ir.IndexType, ir.FloatType)
 _ITEM = re.compile(r"-?\d++(?:\.\d*+(?:[eE][-+]?\d++)?)?", re.ASCII)
 _FLAT_LIST = re.compile(rf"\[{_ITEM.pattern}(?:, ?{_ITEM.pattern})*+\]", re.ASCII)
 
@@ -46,10 +33,10 @@ def number(lexer: Lexer) -> str:
 
 def to_bits(lexer: Lexer, literal: str, type: Type, offset: int) -> int:
     if literal in ("true", "false"):
-        if type is not I1:
+        if type is not ir.I1:
             raise lexer.error(f"expected i1 type for '{literal}'", offset)
         return int(literal == "true")
-    if isinstance(type, FloatType):
+    if isinstance(type, ir.FloatType):
         if "." in literal:
             return floats.encode(float(literal), type.format)
         if not literal.startswith("0x"):
@@ -57,22 +44,17 @@ def to_bits(lexer: Lexer, literal: str, type: Type, offset: int) -> int:
         if int(literal, 16) >> type.width:
             raise lexer.error("hexadecimal float constant out of range for type", offset)
         return int(literal, 16)
-    if not isinstance(type, IntegerType | IndexType) or "." in literal:
+    if not isinstance(type, ir.IntegerType | ir.IndexType) or "." in literal:
         raise lexer.error(f"'{literal}' is not valid for type '{type}'", offset)
     value, limit = lexer.to_integer(literal, offset), 1 << type.width
-    signedness = type.signedness if isinstance(type, IntegerType) else "s"
+    signedness = type.signedness if isinstance(type, ir.IntegerType) else "s"
     lowest = 0 if signedness == "u" else -limit // 2
     if not lowest <= value < (limit // 2 if signedness == "s" else limit):
         raise lexer.error(f"integer constant out of range for '{type}'", offset)
     return value % limit
 
 
-def hex_bytes(lexer: Lexer) -> bytes:
-    start = lexer.start
-    return _unhex(lexer, lexer.string(), start)
-
-
-def _unhex(lexer: Lexer, text: str, offset: int) -> bytes:
+def unhex(lexer: Lexer, text: str, offset: int) -> bytes:
     try:
         if not text.startswith("0x"):
             raise ValueError
@@ -92,20 +74,21 @@ def opaque(parser: ValueParser, type: Type | None = None) -> NoReturn:
     raise _elided(parser, parser.start)
 
 
-def dense_array(parser: ValueParser) -> DenseArrayAttr:
+def dense_array(parser: ValueParser) -> ir.DenseArrayAttr:
     def element(type: Type) -> int:
         offset = parser.start
         bits = to_bits(parser, number(parser), type, offset)
-        return bits if isinstance(type, FloatType) else wrap_integer(bits, type)
+        return bits if isinstance(type, ir.FloatType) else wrap_integer(bits, type)
 
-    parser.advance()
-    parser.expect("<")
+    parser.expect_each("array", "<")
     start, type = parser.start, parser.type()
-    if not isinstance(type, IntegerType | FloatType) or (type is not I1 and type.width % 8):
+    if not isinstance(type, ir.IntegerType | ir.FloatType) or (
+        type is not ir.I1 and type.width % 8
+    ):
         raise parser.error("an array holds i1, or integers or floats of whole bytes", start)
     values = parser.separated(lambda: element(type)) if parser.accept(":") else []
     parser.expect(">")
-    return DenseArrayAttr(type, values)
+    return ir.DenseArrayAttr(type, values)
 
 
 class _Elements:
@@ -172,38 +155,35 @@ class _Elements:
         self._check_count(len(self._strings), 1, type)
         return DenseStringsAttr(self._strings, type)
 
-    def numbers(self, type: Type) -> DenseAttr:
-        element = type.element.part if isinstance(type.element, ComplexType) else type.element
-        if not isinstance(element, _NUMBER):
+    def numbers(self, type: Type) -> ir.DenseAttr:
+        element = type.element.part if isinstance(type.element, ir.ComplexType) else type.element
+        if not isinstance(element, NUMBER):
             raise self._error(f"expected a type of numbers, but found '{type}'")
         if self._strings:
             if self.shape:
                 raise self._error(f"expected numbers as the elements of type '{type.element}'")
-            given = _unhex(self._parser, self._strings[0], self._start)
+            given = unhex(self._parser, self._strings[0], self._start)
             return _from_bytes(self._parser, given, type, self._start)
         self._check_count(self._count, 1 if element is type.element else 2, type)
         size, data = storage_bytes(element), bytearray()
         _check_bytes(self._parser, size * self._count, self._start)
         for text, offset in self._each():
             data += to_bits(self._parser, text, element, offset).to_bytes(size, "little")
-        return DenseAttr(bytes(data), type)
+        return ir.DenseAttr(bytes(data), type)
 
 
-def dense(parser: ValueParser, type: Type | None = None) -> TypedAttr:
+def dense(parser: ValueParser, type: Type | None = None) -> ir.TypedAttr:
     """`type` is given where the text has none."""
     parser.expect("dense")
-    parser.expect("<")
-    elements = _Elements(parser)
-    parser.expect(">")
+    elements = parser.enclosed("<", lambda: _Elements(parser))
     type = type or parser.elements_type()
-    is_numeric = isinstance(type.element, (*_NUMBER, ComplexType))
+    is_numeric = isinstance(type.element, (*NUMBER, ir.ComplexType))
     return elements.numbers(type) if is_numeric else elements.strings(type)
 
 
 def sparse(parser: ValueParser, type: Type | None = None) -> SparseAttr:
     start = parser.start
-    parser.expect("sparse")
-    parser.expect("<")
+    parser.expect_each("sparse", "<")
     is_empty, indices = parser.token == ">", _Elements(parser)
     if not is_empty:
         parser.expect(",")
@@ -214,8 +194,8 @@ def sparse(parser: ValueParser, type: Type | None = None) -> SparseAttr:
     if shape[1:] != (type.rank,) and (len(shape), type.rank) != (1, 1):
         raise parser.error(f"expected {type.rank} coordinates for each sparse element", start)
     found = SparseAttr(
-        indices.numbers(TensorType(shape, I64)),
-        values.numbers(TensorType(shape[:1], type.element)),
+        indices.numbers(ir.TensorType(shape, ir.I64)),
+        values.numbers(ir.TensorType(shape[:1], type.element)),
         type,
     )
     _check_bytes(parser, type.element_count * storage_bytes(type.element), start)
@@ -231,14 +211,14 @@ def _check_bytes(lexer: Lexer, size: int, start: int) -> None:
         raise lexer.error(message, start)
 
 
-def _from_bytes(lexer: Lexer, data: bytes, type: Type, start: int) -> DenseAttr:
+def _from_bytes(lexer: Lexer, data: bytes, type: Type, start: int) -> ir.DenseAttr:
     count, size = type.element_count, storage_bytes(type.element)
-    if type.element is I1:
+    if type.element is ir.I1:
         if data in (b"\x00", b"\xff"):
-            return DenseAttr(bytes([data[0] & 1]), type)
+            return ir.DenseAttr(bytes([data[0] & 1]), type)
         if len(data) == (count + 7) // 8:
-            return DenseAttr(bytes(data[i >> 3] >> (i & 7) & 1 for i in range(count)), type)
+            return ir.DenseAttr(bytes(data[i >> 3] >> (i & 7) & 1 for i in range(count)), type)
         data = data.translate(b"\x00" + b"\x01" * 255)
     if len(data) not in (size, size * count):
         raise lexer.error(f"{len(data)} bytes of hex data do not fill type '{type}'", start)
-    return DenseAttr(data, type)
+    return ir.DenseAttr(data, type)

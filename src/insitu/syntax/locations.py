@@ -19,10 +19,7 @@ def file_position(name: str, line: int, column: int) -> LocationAttr:
 
 def location(parser: ValueParser) -> LocationAttr:
     parser.expect("loc")
-    parser.expect("(")
-    found = _instance(parser)
-    parser.expect(")")
-    return found
+    return parser.enclosed("(", lambda: _instance(parser))
 
 
 def _instance(parser: ValueParser) -> LocationAttr:
@@ -53,10 +50,7 @@ def _named(parser: ValueParser) -> LocationAttr:
     name = quote(parser.string())
     if parser.accept(":"):
         return LocationAttr(f"{name}:{_range(parser)}")
-    child = UNKNOWN
-    if parser.accept("("):
-        child = _instance(parser)
-        parser.expect(")")
+    child = parser.enclosed("(", lambda: _instance(parser)) if parser.token == "(" else UNKNOWN
     return LocationAttr(name) if child is UNKNOWN else LocationAttr(f"{name}(", child, ")")
 
 
@@ -84,9 +78,8 @@ def _range(parser: ValueParser) -> str:
 
 def _fused(parser: ValueParser) -> LocationAttr:
     head: tuple[str | Attribute, ...] = ("fused[",)
-    if parser.accept("<"):
-        head = ("fused<", parser.attribute(), ">[")
-        parser.expect(">")
+    if parser.token == "<":
+        head = ("fused<", parser.enclosed("<", parser.attribute), ">[")
     members: dict[str | Attribute, None] = {}
     for member in parser.delimited("[", lambda: _instance(parser)):
         if member.pieces[: len(head)] == head:

@@ -7,24 +7,13 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import chain
 
+from .. import ir
 from ..errors import CompileError, Location, Source
-from ..ir import (
-    ISOLATED,
-    Attribute,
-    Block,
-    LocationAttr,
-    OpDef,
-    Operation,
-    Region,
-    Type,
-    Value,
-    create,
-    verify,
-)
+from ..ir import Attribute, Block, OpDef, Operation, Region, Type, Value, create, verify
 from ..ir.definition import find_definition, load_dialect, unregistered
 from . import locations, resources
+from .files import tidied
 from .format import compiled_format
-from .pasted import tidied
 from .repeats import Pattern, line_at
 from .state import SEGMENT_KEYS, Argument, OpState, Ref
 from .values import ValueParser
@@ -106,11 +95,7 @@ class Parser(ValueParser):
             raise self.error("result number not allowed in a name that is being defined", offset)
         self._values[name] = values
         self._region_names.append(name)
-        if self._forward:
-            self._resolve_forward(name, len(values))
-
-    def _resolve_forward(self, name: str, count: int) -> None:
-        for number in range(count):
+        for number in range(len(values)) if self._forward else ():
             if (name, number) in self._forward:
                 placeholder, used_at = self._forward.pop((name, number))
                 placeholder.replace_uses(self.resolve((name, number, used_at), placeholder.type))
@@ -159,7 +144,7 @@ class Parser(ValueParser):
         self._regions_read += 1
         self.expect("{")
         outer = self._dialect, self._values, self._region_names, self._forward, self._blocks
-        if isolated := ISOLATED in state.definition.traits:
+        if isolated := ir.ISOLATED in state.definition.traits:
             self._values, self._forward = {}, {}
         self._dialect, self._region_names, self._blocks = state.definition.default_dialect, [], {}
         region = Region()
@@ -231,26 +216,21 @@ class Parser(ValueParser):
         return op
 
     def operation(self) -> Operation:
-        names = self._result_names() if self.token[:1] == "%" else ()
+        names = self.separated(self._result_name) if self.token[:1] == "%" else ()
+        if names:
+            self.expect("=")
         loc = Location(self.source, self.start)
         op = self._generic_op(loc) if self.at_string() else self._custom_op(loc)
         if self.token == "loc":
             self._read_location(loc)
         if names and (bound := sum([count for _, _, count in names])) != len(op.results):
-            message = (
-                f"operation defines {len(op.results)} results but was provided {bound} to bind"
-            )
-            raise self.error(message, names[0][1])
+            message = f"defines {len(op.results)} results but was provided {bound} to bind"
+            raise self.error(f"operation {message}", names[0][1])
         first = 0
         for name, offset, count in names:
             self._define(name, offset, op.results[first : first + count])
             first += count
         return op
-
-    def _result_names(self) -> list[tuple[str, int, int]]:
-        names = self.separated(self._result_name)
-        self.expect("=")
-        return names
 
     def _result_name(self) -> tuple[str, int, int]:
         name, _, offset = self.operand()
@@ -271,9 +251,9 @@ class Parser(ValueParser):
         try:
             return self._custom_form(OpState(definition, loc))
         except CompileError:
-            from .legacy import earlier_form
+            from .legacy.table import EARLIER_FORMS
 
-            if self.depth == depth and (earlier := earlier_form(name)):
+            if self.depth == depth and (earlier := EARLIER_FORMS.get(name)):
                 self._has_old_ops = True
                 self.seek(loc.offset)
                 with suppress(CompileError):
@@ -285,12 +265,16 @@ class Parser(ValueParser):
         if definition.format is None:
             raise self.error(f"'{definition.name}' has no custom form; write it in generic form")
         self.advance()
-        for step in (definition.syntax or compiled_format(definition)).parse:
+        self.read_format(state)
+        return self.finish(state)
+
+    def read_format(self, state: OpState) -> None:
+        """All of a custom form that follows the op's name."""
+        for step in (state.definition.syntax or compiled_format(state.definition)).parse:
             if isinstance(step, str):
                 self.expect(step)
             else:
                 step(self, state)
-        return self.finish(state)
 
     def _old_op(self, name: str, loc: Location, noun: str) -> OpState:
         from .legacy import state_for
@@ -347,14 +331,12 @@ class Parser(ValueParser):
 
     def _generic_op(self, loc: Location) -> Operation:
         state = self._generic_state(loc)
+        definition = state.definition
         refs = self.delimited("(", self.operand)
         successors = self.delimited("[", self.successor) if self.token == "[" else []
         if self.accept("<"):
-            properties = self.dictionary()
-            if state.definition.registered:
-                state.add_attributes(properties)
-            else:
-                state.props.update(properties)
+            add = state.add_attributes if definition.registered else state.props.update
+            add(self.dictionary())
             self.expect(">")
         regions = self.delimited("(", lambda: self.region(state)) if self.token == "(" else []
         self.attr_dict(state)
@@ -367,14 +349,7 @@ class Parser(ValueParser):
         operands = list(map(self.resolve, refs, type.inputs))
         segments = state.take_segments(len(operands))
         op = Operation(
-            state.definition,
-            operands,
-            type.results,
-            state.props,
-            loc,
-            regions,
-            successors,
-            segments,
+            definition, operands, type.results, state.props, loc, regions, successors, segments
         )
         op.attrs = state.attrs
         return op
@@ -427,7 +402,7 @@ class Parser(ValueParser):
     def _resolve_location_aliases(self) -> None:
         for location, name, offset in self._deferred_locations:
             location.attribute = self.attribute_aliases.get(name)
-            if not isinstance(location.attribute, LocationAttr):
+            if not isinstance(location.attribute, ir.LocationAttr):
                 raise self.error(f"the file defines no location '{name}'", offset)
 
 
@@ -450,9 +425,10 @@ def _verify_or_repair(module: Operation) -> None:
     try:
         verify(module)
     except CompileError:
-        from .legacy import repair
+        from ..ir.rewrite import rewrite
+        from .legacy.repairs import REPAIRS
 
-        if not repair(module):
+        if not rewrite(module, REPAIRS):
             raise
         verify(module)
 

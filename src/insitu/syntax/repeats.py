@@ -76,16 +76,8 @@ class Pattern(NamedTuple):
         assert model.loc is not None
         loc = Location(model.loc.source, line.start + offset)
         regions = [region.clone({}) for region in model.regions] if model.regions else ()
-        op = Operation(
-            model.definition,
-            operands,
-            result_types,
-            model.props.copy(),
-            loc,
-            regions,
-            (),
-            model.segments,
-        )
+        props, segments = model.props.copy(), model.segments
+        op = Operation(model.definition, operands, result_types, props, loc, regions, (), segments)
         if model.attrs:
             op.attrs.update(model.attrs)
         if regions:

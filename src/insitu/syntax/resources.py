@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ..ir.attributes import Resource, quote_if_needed
-from .literals import hex_bytes
+from .literals import unhex
 from .values import ValueParser
 
 
@@ -21,7 +21,8 @@ def parse_section(parser: ValueParser) -> None:
         parser.delimited("{", item)
 
     def blob(name: str) -> None:
-        start, data, resource = parser.start, hex_bytes(parser), parser.resource(name)
+        start = parser.start
+        data, resource = unhex(parser, parser.string(), start), parser.resource(name)
         alignment = int.from_bytes(data[:4], "little")
         if len(data) < 4 or alignment & (alignment - 1):
             message = "a resource starts with its alignment, a power of two, in four bytes"

@@ -26,17 +26,6 @@ class Argument(NamedTuple):
 class OpState:
     """What has been read of an op, by declared names. Absent groups may be left out."""
 
-    __slots__ = (
-        "attrs",
-        "definition",
-        "loc",
-        "operands",
-        "props",
-        "regions",
-        "successors",
-        "types",
-    )
-
     def __init__(self, definition: OpDef, loc: Location) -> None:
         self.definition = definition
         self.loc = loc

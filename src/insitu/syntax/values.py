@@ -6,48 +6,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from .. import limits
+from .. import ir, limits
 from ..errors import Source
-from ..ir import (
-    F64,
-    FALSE,
-    I64,
-    INDEX,
-    NONE,
-    TRUE,
-    UNIT,
-    AffineMap,
-    ArrayAttr,
-    Attribute,
-    BaseMemRefType,
-    ComplexType,
-    DenseResourceAttr,
-    DialectAttr,
-    DialectType,
-    DictAttr,
-    FloatType,
-    FunctionType,
-    IndexType,
-    IntegerAttr,
-    IntegerType,
-    LocationAttr,
-    MemRefType,
-    ShapedType,
-    StridedLayout,
-    StringAttr,
-    SymbolRefAttr,
-    TensorType,
-    TupleType,
-    Type,
-    TypeAttr,
-    UnrankedMemRefType,
-    UnrankedTensorType,
-    VectorType,
-)
+from ..ir import Attribute, Type
 from ..ir.attributes import DistinctAttr, Resource, scalar_from_bits
 from ..ir.floats import FORMATS
 from . import affine, literals, locations
 from .lexer import Lexer
+from .literals import NUMBER
 
 _INTEGER_TYPE = re.compile(r"([su]?)i(\d{1,9})\Z", re.ASCII)
 _WIDEST_INTEGER = 2**24 - 1
@@ -61,7 +27,6 @@ _FLAT_MAP = re.compile(r"affine_map<[^<>]*->[^<>]*>")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*"|[#!][\w$.-]+')
 _NAMED_BODY = re.compile(r"<([A-Za-z][\w.]*)(<.*>)?>", re.ASCII)  # `#a<b<c>>` is `#a.b<c>`.
 _BRACKETED_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
-_NUMBER = (IntegerType, IndexType, FloatType)
 
 
 class ValueParser(Lexer):
@@ -72,8 +37,8 @@ class ValueParser(Lexer):
         self.alias_lengths: dict[str, int] = {}
         self.resources: dict[str, Resource] = {}
         self.depth = 0
-        self._types: dict[str, Type] = {"index": INDEX, "none": NONE}
-        self._signatures_by_text: dict[str, FunctionType] = {}
+        self._types: dict[str, Type] = {"index": ir.INDEX, "none": ir.NONE}
+        self._signatures_by_text: dict[str, ir.FunctionType] = {}
         self._maps: dict[str, Attribute] = {}
         self._distinct: dict[int, DistinctAttr] = {}
 
@@ -132,7 +97,7 @@ class ValueParser(Lexer):
         """What follows an arrow."""
         return self.delimited("(", self.type) if self.token == "(" else [self.type()]
 
-    def function_type(self) -> FunctionType:
+    def function_type(self) -> ir.FunctionType:
         match = _FLAT_SIGNATURE.match(self.text, self.start)
         if match and match[0] in self._signatures_by_text:
             self.seek(match.end())
@@ -142,25 +107,25 @@ class ValueParser(Lexer):
         self.expect("->")
         results = self.result_types()
         self.depth -= 1
-        type = FunctionType(inputs, results)
+        type = ir.FunctionType(inputs, results)
         if match and self.start >= match.end() and not self.text[match.end() : self.start].strip():
             self._signatures_by_text[match[0]] = type
         return type
 
     def _scalar_type(self) -> Type:
         if self.token in FORMATS:
-            return FloatType(self.token)
+            return ir.FloatType(self.token)
         match = _INTEGER_TYPE.match(self.token)
         if match is None:
             raise self.expected("a type")
         if int(match[2]) > _WIDEST_INTEGER:
             raise self.error(f"integer bitwidth is limited to {_WIDEST_INTEGER} bits")
-        return IntegerType(int(match[2]), "s" if match[1] == "s" else "u" if match[1] else "")
+        return ir.IntegerType(int(match[2]), "s" if match[1] == "s" else "u" if match[1] else "")
 
     def _dialect_type(self) -> Type:
         if self.token in self.type_aliases and not self._at_body():
             return self.type_aliases[self.advance()]
-        return DialectType(*self._dialect_symbol())
+        return ir.DialectType(*self._dialect_symbol())
 
     def _at_body(self) -> bool:
         return self.text.startswith("<", self.end)
@@ -198,20 +163,18 @@ class ValueParser(Lexer):
     def _bracketed_type(self) -> Type:
         start, kind = self.start, self.advance()
         if kind == "tuple":
-            return TupleType(self.delimited("<", self.type))
+            return ir.TupleType(self.delimited("<", self.type))
         self.expect("<")
         try:
-            type = self._complex_type() if kind == "complex" else self._shaped_type(kind)
+            type = ir.ComplexType(self.type()) if kind == "complex" else self._shaped_type(kind)
+            if isinstance(type, ir.ComplexType) and not isinstance(
+                type.part, ir.IntegerType | ir.FloatType
+            ):
+                raise ValueError("invalid element type for complex")
         except ValueError as error:
             raise self.error(str(error), start) from None
         self.expect(">")
         return type
-
-    def _complex_type(self) -> Type:
-        part = self.type()
-        if not isinstance(part, IntegerType | FloatType):
-            raise ValueError("invalid element type for complex")
-        return ComplexType(part)
 
     def dimensions(self) -> tuple[list[int | None], list[bool]]:
         """`4x?x[8]x`: the sizes, and which are scalable. Read as text: `0xf32` is no number."""
@@ -239,21 +202,23 @@ class ValueParser(Lexer):
         element = self.type()
         extras = self.separated(self._type_attribute) if self.accept(",") else []
         if kind == "vector":
-            if not isinstance(element, (*_NUMBER, DialectType)):
+            if not isinstance(element, (*NUMBER, ir.DialectType)):
                 raise ValueError("vector elements must be int/index/float type")
             if extras or not all(shape):
                 raise ValueError("vector types must have positive constant sizes")
-            return VectorType([size or 0 for size in shape], element, scalable)
-        allowed = (*_NUMBER, ComplexType, VectorType, DialectType)
+            return ir.VectorType([size or 0 for size in shape], element, scalable)
+        allowed = (*NUMBER, ir.ComplexType, ir.VectorType, ir.DialectType)
         if any(scalable):
             raise ValueError(f"a {kind} has no scalable dimensions")
-        if not isinstance(element, allowed if kind == "tensor" else (*allowed, BaseMemRefType)):
+        if not isinstance(element, allowed if kind == "tensor" else (*allowed, ir.BaseMemRefType)):
             raise ValueError(f"invalid {kind} element type")
         if kind == "memref":
             return _memref_type(None if unranked else shape, element, extras)
         if len(extras) > (0 if unranked else 1):
             raise ValueError("only a ranked tensor has an encoding, and only one")
-        return UnrankedTensorType(element) if unranked else TensorType(shape, element, *extras)
+        return (
+            ir.UnrankedTensorType(element) if unranked else ir.TensorType(shape, element, *extras)
+        )
 
     def _type_attribute(self) -> Attribute:
         if self.token == "offset":
@@ -266,51 +231,45 @@ class ValueParser(Lexer):
 
     def attribute(self, type: Type | None = None) -> Attribute:
         """`type` is that of a number or of elements that are written without one."""
-        token = self.token
+        token, start = self.token, self.start
         alias = self.attribute_aliases.get(token)
         if alias is not None and not self._at_body():
-            start = self.start
             self.advance()
-            return self._spelt_out(alias, start) if isinstance(alias, LocationAttr) else alias
+            if isinstance(alias, ir.LocationAttr):  # Unlike an op's, it may be printed in full.
+                self.limit_aliases(start)
+            return alias
         if token == "loc":
-            start = self.start
-            return self._spelt_out(locations.location(self), start)
+            location = locations.location(self)
+            self.limit_aliases(start)
+            return location
         if self.at_number():
-            start, literal = self.start, literals.number(self)
+            literal = literals.number(self)
             if type is None:
-                type = self.type() if self.accept(":") else F64 if "." in literal else I64
+                type = self.type() if self.accept(":") else ir.F64 if "." in literal else ir.I64
             return scalar_from_bits(literals.to_bits(self, literal, type, start), type)
         if self.at_string():
             value = self.string()
-            return StringAttr(value, self.type() if type is None and self.accept(":") else None)
+            return ir.StringAttr(value, self.type() if type is None and self.accept(":") else None)
         if token[:1] == "@":
             return self.symbol_ref()
         if token[:1] == "#":
             name, body = self._dialect_symbol()
-            return DialectAttr(name, body, self.type() if self.accept(":") else None)
+            return ir.DialectAttr(name, body, self.type() if self.accept(":") else None)
         if token in _ELEMENTS:
-            return _ELEMENTS[token](
-                self, self._checked_elements_type(type, self.start) if type else None
-            )
+            return _ELEMENTS[token](self, type and self._checked_elements_type(type, start))
         if token in _KEYWORD_ATTRIBUTES:
             with self.nested():
                 return _KEYWORD_ATTRIBUTES[token](self)
         if self.at_type():
-            return TypeAttr(self.type())
+            return ir.TypeAttr(self.type())
         raise self.expected("an attribute")
 
-    def _spelt_out(self, location: LocationAttr, start: int) -> Attribute:
-        """Unlike the location of an op, one in an attribute or a type may be shown as text."""
-        self.limit_aliases(start)
-        return location
-
-    def symbol_ref(self) -> SymbolRefAttr:
+    def symbol_ref(self) -> ir.SymbolRefAttr:
         path = [self.symbol_name()]
         while self.token == ":" and self.peek() == ":":
-            self.advance()
-            self.advance()
+            self.expect_each(":", ":")
             path.append(self.symbol_name())
-        return SymbolRefAttr(*path)
+        return ir.SymbolRefAttr(*path)
 
     def dictionary(self) -> dict[str, Attribute]:
         entries: dict[str, Attribute] = {}
@@ -319,7 +278,7 @@ class ValueParser(Lexer):
             start, key = self.start, self.keyword_or_string()
             if not key or key in entries:
                 raise self.error(f"duplicate or empty key '{key}' in dictionary attribute", start)
-            entries[key] = self.attribute() if self.accept("=") else UNIT
+            entries[key] = self.attribute() if self.accept("=") else ir.UNIT
 
         self.delimited("{", entry)
         return entries
@@ -338,25 +297,21 @@ class ValueParser(Lexer):
         return None if self.accept("?") else self.integer(64)
 
     def _strided(self) -> Attribute:
-        self.advance()
-        self.expect("<")
-        strides, offset = self.delimited("[", self.size), None
-        if has_offset := self.accept(","):
-            self.expect("offset")
-            self.expect(":")
-            offset = self.size()
+        self.expect_each("strided", "<")
+        layout = ir.StridedLayout(self.delimited("[", self.size))
+        if self.token == ",":
+            self.expect_each(",", "offset", ":")
+            layout = ir.StridedLayout(layout.strides, self.size())
         self.expect(">")
-        return StridedLayout(strides, offset if has_offset else 0)
+        return layout
 
     def resource(self, name: str) -> Resource:
         return self.resources.setdefault(name, Resource(name))
 
     def _dense_resource(self, type: Type | None) -> Attribute:
         self.advance()
-        self.expect("<")
-        resource = self.resource(self.keyword_or_string())
-        self.expect(">")
-        return DenseResourceAttr(resource, type or self.elements_type())
+        resource = self.resource(self.enclosed("<", self.keyword_or_string))
+        return ir.DenseResourceAttr(resource, type or self.elements_type())
 
     def elements_type(self) -> Type:
         self.expect(":")
@@ -364,57 +319,52 @@ class ValueParser(Lexer):
         return self._checked_elements_type(self.type(), start)
 
     def _checked_elements_type(self, type: Type, start: int) -> Type:
-        if not isinstance(type, ShapedType) or not type.is_static:
+        if not isinstance(type, ir.ShapedType) or not type.is_static:
             raise self.error("elements literal must have a shaped type of static shape", start)
         return type
 
     def _distinct_attribute(self) -> Attribute:
         start = self.start
-        self.advance()
-        self.expect("[")
+        self.expect_each("distinct", "[")
         if self.token == "-":
             raise self.expected("a distinct ID")
         number = self.integer(65)
         self.expect("]")
-        self.expect("<")
-        value = UNIT if self.token == ">" else self.attribute()
-        self.expect(">")
+        value = self.enclosed("<", lambda: ir.UNIT if self.token == ">" else self.attribute())
         found = self._distinct.setdefault(number, DistinctAttr(number, value))
         if found.value is not value:
             raise self.error(f"distinct[{number}] already refers to '{found.value}'", start)
         return found
 
-    def _word(self) -> Attribute:
-        return {"true": TRUE, "false": FALSE, "unit": UNIT}[self.advance()]
-
 
 def _memref_type(shape: list[int | None] | None, element: Type, extras: list[Attribute]) -> Type:
-    layout = extras.pop(0) if extras and isinstance(extras[0], StridedLayout | AffineMap) else None
-    if len(extras) > 1 or (extras and isinstance(extras[0], StridedLayout | AffineMap)):
+    layout = (
+        extras.pop(0) if extras and isinstance(extras[0], ir.StridedLayout | ir.AffineMap) else None
+    )
+    if len(extras) > 1 or (extras and isinstance(extras[0], ir.StridedLayout | ir.AffineMap)):
         raise ValueError("a memref has at most one layout, and then one memory space")
     space = extras[0] if extras else None
-    if isinstance(space, IntegerAttr) and space.value == 0:
+    if isinstance(space, ir.IntegerAttr) and space.value == 0:
         space = None
-    if not isinstance(space, IntegerAttr | StringAttr | DictAttr | DialectAttr | None):
+    if not isinstance(space, ir.IntegerAttr | ir.StringAttr | ir.DictAttr | ir.DialectAttr | None):
         raise ValueError("unsupported memory space attribute")
     if shape is None:
         if layout is not None:
             raise ValueError("an unranked memref cannot have a layout")
-        return UnrankedMemRefType(element, space)
-    if isinstance(layout, AffineMap | StridedLayout):
-        rank = layout.dim_count if isinstance(layout, AffineMap) else len(layout.strides)
+        return ir.UnrankedMemRefType(element, space)
+    if isinstance(layout, ir.AffineMap | ir.StridedLayout):
+        rank = layout.dim_count if isinstance(layout, ir.AffineMap) else len(layout.strides)
         if rank != len(shape):
             raise ValueError(f"memref layout mismatch between rank {len(shape)} and {rank}")
-    is_identity = isinstance(layout, AffineMap) and layout.is_identity
-    return MemRefType(shape, element, None if is_identity else layout, space)
+    is_identity = isinstance(layout, ir.AffineMap) and layout.is_identity
+    return ir.MemRefType(shape, element, None if is_identity else layout, space)
 
 
+_WORDS = {"true": ir.TRUE, "false": ir.FALSE, "unit": ir.UNIT}
 _KEYWORD_ATTRIBUTES: dict[str, Callable[[ValueParser], Attribute]] = {
-    "[": lambda parser: ArrayAttr(parser.delimited("[", parser.attribute)),
-    "{": lambda parser: DictAttr(parser.dictionary()),
-    "true": ValueParser._word,
-    "false": ValueParser._word,
-    "unit": ValueParser._word,
+    "[": lambda parser: ir.ArrayAttr(parser.delimited("[", parser.attribute)),
+    "{": lambda parser: ir.DictAttr(parser.dictionary()),
+    **dict.fromkeys(_WORDS, lambda parser: _WORDS[parser.advance()]),
     "affine_map": ValueParser._affine_map,
     "affine_set": affine.affine_set,
     "strided": ValueParser._strided,

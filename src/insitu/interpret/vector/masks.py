@@ -13,8 +13,8 @@ from ...ir import Operation
 from ..lanes import grid, within_length
 from ..machine import Frame, Run
 from ..rules import rule
-from ..values import Array, check_same_shape, shape_of
-from .shapes import result_shape, scaled
+from ..values import Array, check_same_shape
+from .shapes import scaled
 
 
 def active_lanes(op: Operation, frame: Frame) -> Array | None:
@@ -27,16 +27,14 @@ def active_lanes(op: Operation, frame: Frame) -> Array | None:
 
 
 def _leading_box(op: Operation, frame: Frame, sizes: Sequence[int]) -> Array:
-    shape = result_shape(op, frame)
+    shape = frame.result_shape(op)
     mask = np.ones(shape or (1,), np.bool_)
     for index, size in zip(grid(mask.shape), sizes):
         mask &= index < size
     return mask.reshape(shape)
 
 
-@rule("vector.create_mask")
-def _create_mask(op: Operation, frame: Frame) -> list[Any]:
-    return [_leading_box(op, frame, frame.ints(op.operands))]
+rule("vector.create_mask")(lambda op, frame: [_leading_box(op, frame, frame.ints(op.operands))])
 
 
 @rule("vector.constant_mask")
@@ -47,7 +45,7 @@ def _constant_mask(op: Operation, frame: Frame) -> list[Any]:
 
 @rule("vector.get_vl")
 def _get_vl(op: Operation, frame: Frame) -> list[Any]:
-    (lanes,) = shape_of(op.props["vector_type"], vscale=frame.machine.vscale)
+    (lanes,) = frame.static_shape(op.props["vector_type"])
     return [np.int64(min(max(int(frame[op.operands[0]]), 0), lanes))]
 
 

@@ -6,7 +6,7 @@ Each op comes down to `_Lanes`: an index into the base for every lane, and which
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,8 @@ from ..lanes import grid
 from ..machine import Frame
 from ..memory import Buffer, contents, dense_strides
 from ..rules import Unsupported, rule
-from ..values import Array, check_indices, check_same_shape, poison, shape_of, signed, unsigned
+from ..values import Array, check_indices, check_same_shape, poison, signed, unsigned
 from .masks import active_lanes
-from .shapes import result_shape
 
 
 class _Lanes(NamedTuple):
@@ -64,7 +63,7 @@ def _all_or(mask: Array | None, shape: Sequence[int]) -> Array:
 def _transfer_shape(op: Operation, frame: Frame) -> tuple[int, ...]:
     """The vector's shape, less the dimensions that belong to the elements of the base."""
     vector, element = transferred_type(op), op.operand("base").type.element
-    shape, cell = (shape_of(type, vscale=frame.machine.vscale) for type in (vector, element))
+    shape, cell = (frame.static_shape(type) for type in (vector, element))
     rank = len(shape) - len(cell)
     if element.element is not vector.element or shape[rank:] != cell:
         raise Unsupported(f"cannot reinterpret elements of type {element} as {vector}")
@@ -95,7 +94,7 @@ def _transfer_lanes(op: Operation, frame: Frame) -> _Lanes:
 
 @rule("vector.transfer_read")
 def _transfer_read(op: Operation, frame: Frame) -> list[Any]:
-    lanes, shape = _transfer_lanes(op, frame), result_shape(op, frame)
+    lanes, shape = _transfer_lanes(op, frame), frame.result_shape(op)
     padding = np.broadcast_to(frame.operand(op, "padding"), shape)
     result = _gather(frame.operand(op, "base"), lanes, padding)
     mask, parent = mask_of(op), op.parent_op
@@ -165,44 +164,37 @@ def _indexed_lanes(op: Operation, frame: Frame, shape: Sequence[int]) -> _Lanes:
     return _offset_lanes(op, frame, "offsets", [steps], _all_or(active_lanes(op, frame), shape))
 
 
-_LANES = {
-    "vector.maskedload": _block_lanes,
-    "vector.expandload": _packed_lanes,
-    "vector.gather": _indexed_lanes,
-    "vector.store": _block_lanes,
-    "vector.maskedstore": _block_lanes,
-    "vector.compressstore": _packed_lanes,
-    "vector.scatter": _indexed_lanes,
-}
-
-
 @rule("vector.load")
 def _load(op: Operation, frame: Frame) -> list[Any]:
     """It may reach out of bounds, where the lanes are undefined."""
-    base, shape = frame.operand(op, "base"), result_shape(op, frame)
+    base, shape = frame.operand(op, "base"), frame.result_shape(op)
     indices, active = _block_lanes(op, frame, shape)
     for index, size in zip(indices, base.shape):
         active = active & (index >= 0) & (index < size)
     return [_gather(base, _Lanes(indices, active), poison(shape, op.result.type.element))]
 
 
-@rule("vector.maskedload", "vector.expandload", "vector.gather")
-def _load_lanes(op: Operation, frame: Frame) -> list[Any]:
-    otherwise = frame.operand(op, "pass_thru")
-    lanes = _LANES[op.name](op, frame, otherwise.shape)
-    return [_gather(frame.operand(op, "base"), lanes, otherwise)]
+def _access_rules(load: str, stores: Sequence[str], lanes: Callable[..., _Lanes]) -> None:
+    @rule(load)
+    def read(op: Operation, frame: Frame) -> list[Any]:
+        otherwise = frame.operand(op, "pass_thru")
+        return [_gather(frame.operand(op, "base"), lanes(op, frame, otherwise.shape), otherwise)]
+
+    @rule(*stores)
+    def write(op: Operation, frame: Frame) -> list[Any]:
+        values = frame.operand(op, "valueToStore")
+        return _scatter(frame.operand(op, "base"), lanes(op, frame, values.shape), values)
 
 
-@rule("vector.store", "vector.maskedstore", "vector.compressstore", "vector.scatter")
-def _store_lanes(op: Operation, frame: Frame) -> list[Any]:
-    values = frame.operand(op, "valueToStore")
-    return _scatter(frame.operand(op, "base"), _LANES[op.name](op, frame, values.shape), values)
+_access_rules("vector.maskedload", ["vector.maskedstore", "vector.store"], _block_lanes)
+_access_rules("vector.expandload", ["vector.compressstore"], _packed_lanes)
+_access_rules("vector.gather", ["vector.scatter"], _indexed_lanes)
 
 
 @rule("vector.type_cast")
 def _type_cast(op: Operation, frame: Frame) -> list[Any]:
     source: Buffer = frame[op.operands[0]]
     type = op.result.type
-    cell = shape_of(type.element, vscale=frame.machine.vscale)
+    cell = frame.static_shape(type.element)
     shift = source.shift + source.offset * math.prod(source.cell) * source.dtype.itemsize
     return [Buffer(source.allocation, source.dtype, type.static_shape, shift=shift, cell=cell)]

@@ -12,7 +12,7 @@ from ...ir import FloatType, Operation, Type
 from ..arith import CASTS, combine, identity
 from ..machine import Frame
 from ..rounding import fused_multiply_add
-from ..rules import Unsupported, rule
+from ..rules import Unsupported, computes, rule
 from ..values import Array, check_same_shape
 from .masks import active_lanes
 
@@ -53,10 +53,9 @@ def _multi_reduction(op: Operation, frame: Frame) -> list[Any]:
     return [_accumulate(op, acc, source, kept, active_lanes(op, frame))]
 
 
-@rule("vector.scan")
-def _scan(op: Operation, frame: Frame) -> list[Any]:
+@computes("vector.scan")
+def _scan(op: Operation, source: Array, initial: Array) -> list[Any]:
     """An exclusive scan starts from the initial value; an inclusive one does not use it."""
-    source, initial = frame.operands(op)
     axis, (source_type, initial_type) = op.props["reduction_dim"], (v.type for v in op.operands)
     if source_type.element is not initial_type.element:
         raise Unsupported("needs an initial value with the element type of its source")
@@ -68,9 +67,7 @@ def _scan(op: Operation, frame: Frame) -> list[Any]:
     return [np.stack(totals, axis), totals[-1]]
 
 
-@rule("vector.fma")
-def _fma(op: Operation, frame: Frame) -> list[Any]:
-    return [fused_multiply_add(*frame.operands(op))]
+computes("vector.fma")(lambda op, a, b, c: fused_multiply_add(a, b, c))
 
 
 @rule("vector.outerproduct")
@@ -102,9 +99,8 @@ def _contract(op: Operation, frame: Frame) -> list[Any]:
     element, sizes, factors = op.result.type.element, dict[int, int](), []
     for operand, map in zip(op.operands, maps):
         values = _promoted(frame[operand], operand.type.element, element)
-        check_same_shape(
-            values.shape, [sizes.setdefault(*d) for d in zip(map.positions, values.shape)]
-        )
+        agreed = [sizes.setdefault(loop, size) for loop, size in zip(map.positions, values.shape)]
+        check_same_shape(values.shape, agreed)
         absent = [i for i in range(map.dim_count) if i not in map.positions]
         factors.append(np.expand_dims(values.transpose(np.argsort(map.positions)), absent))
     products = combine("mul", factors[0], factors[1], element)

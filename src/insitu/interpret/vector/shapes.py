@@ -1,22 +1,20 @@
-"""Building vectors, taking them apart and rearranging them."""
+"""Building vectors, taking them apart, rearranging and printing them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...dialects.arm_sme import is_tile
 from ...dialects.vector import POISON_INDEX, position
 from ...dialects.vector.types import dimensions
-from ...ir import Operation, Type, bit_width
+from ...ir import Operation, Type, VectorType, bit_width
 from ..machine import Frame
-from ..rules import Fault, Unsupported, rule
-from ..values import Array, check_same_shape, dtype_of, from_bits, poison, shape_of, to_bits
-
-
-def result_shape(op: Operation, frame: Frame) -> tuple[int, ...]:
-    return shape_of(op.results[0].type, vscale=frame.machine.vscale)
+from ..printing import format_scalar
+from ..rules import Fault, Unsupported, computes, rule
+from ..values import Array, check_same_shape, dtype_of, from_bits, poison, to_bits
 
 
 def scaled(counts: Sequence[int], type: Type, frame: Frame) -> list[int]:
@@ -26,7 +24,7 @@ def scaled(counts: Sequence[int], type: Type, frame: Frame) -> list[int]:
 
 
 def _undefined(op: Operation, frame: Frame) -> Any:
-    return poison(result_shape(op, frame), op.result.type.element)[()]
+    return poison(frame.result_shape(op), op.result.type.element)[()]
 
 
 def _replaced(whole: Array, where: Any, part: Any) -> Array:
@@ -39,32 +37,28 @@ def _replaced(whole: Array, where: Any, part: Any) -> Array:
 # Making vectors.
 
 
-@rule("vector.broadcast")
-def _broadcast(op: Operation, frame: Frame) -> list[Any]:
-    return [np.broadcast_to(frame[op.operands[0]], result_shape(op, frame))]
+rule("vector.vscale")(lambda op, frame: [np.int64(frame.machine.vscale)])
+rule("vector.step")(lambda op, frame: [np.arange(frame.result_shape(op)[0], dtype=np.int64)])
+
+
+def _shaped(name: str, function: Callable[..., Any]) -> None:
+    """Register `function(shape, *operands)`, which is given the shape of its result."""
+    rule(name)(lambda op, frame: [function(frame.result_shape(op), *frame.operands(op))])
+
+
+_shaped("vector.broadcast", lambda shape, source: np.broadcast_to(source, shape))
 
 
 @rule("vector.from_elements")
 def _from_elements(op: Operation, frame: Frame) -> list[Any]:
-    return [np.array(frame.operands(op), dtype_of(op.result.type)).reshape(result_shape(op, frame))]
+    return [np.array(frame.operands(op), dtype_of(op.result.type)).reshape(frame.result_shape(op))]
 
 
-@rule("vector.to_elements")
-def _to_elements(op: Operation, frame: Frame) -> list[Any]:
-    elements = list(np.ravel(frame[op.operands[0]]))
-    if len(elements) != len(op.results):
+@computes("vector.to_elements")
+def _to_elements(op: Operation, source: Array) -> list[Any]:
+    if source.size != len(op.results):
         raise Unsupported("cannot list the elements of a scalable vector")
-    return elements
-
-
-@rule("vector.step")
-def _step(op: Operation, frame: Frame) -> list[Any]:
-    return [np.arange(result_shape(op, frame)[0], dtype=np.int64)]
-
-
-@rule("vector.vscale")
-def _vscale(op: Operation, frame: Frame) -> list[Any]:
-    return [np.int64(frame.machine.vscale)]
+    return list(np.ravel(source))
 
 
 # Elements and subvectors.
@@ -82,7 +76,7 @@ def _extract(op: Operation, frame: Frame) -> list[Any]:
     where = _position_in(source, op, frame)
     if where is None:
         return [_undefined(op, frame)]
-    return [np.reshape(source[where], result_shape(op, frame))[()]]
+    return [np.reshape(source[where], frame.result_shape(op))[()]]
 
 
 @rule("vector.insert")
@@ -118,12 +112,11 @@ def _window(offsets: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
 
 @rule("vector.extract_strided_slice")
 def _extract_slice(op: Operation, frame: Frame) -> list[Any]:
-    return [frame[op.operands[0]][_window(op.props["offsets"], result_shape(op, frame))]]
+    return [frame[op.operands[0]][_window(op.props["offsets"], frame.result_shape(op))]]
 
 
-@rule("vector.insert_strided_slice")
-def _insert_slice(op: Operation, frame: Frame) -> list[Any]:
-    value, dest = frame.operands(op)
+@computes("vector.insert_strided_slice")
+def _insert_slice(op: Operation, value: Any, dest: Array) -> list[Any]:
     offsets, leading = op.props["offsets"], dest.ndim - value.ndim
     return [_replaced(dest, (*offsets[:leading], *_window(offsets[leading:], value.shape)), value)]
 
@@ -139,25 +132,10 @@ def _shuffle(op: Operation, frame: Frame) -> list[Any]:
     return [result]
 
 
-@rule("vector.interleave")
-def _interleave(op: Operation, frame: Frame) -> list[Any]:
-    return [np.stack(frame.operands(op), axis=-1).reshape(result_shape(op, frame))]
-
-
-@rule("vector.deinterleave")
-def _deinterleave(op: Operation, frame: Frame) -> list[Any]:
-    (source,) = frame.operands(op)
-    return [source[..., 0::2], source[..., 1::2]]
-
-
-@rule("vector.transpose")
-def _transpose(op: Operation, frame: Frame) -> list[Any]:
-    return [np.transpose(frame[op.operands[0]], op.props["permutation"])]
-
-
-@rule("vector.shape_cast")
-def _shape_cast(op: Operation, frame: Frame) -> list[Any]:
-    return [np.reshape(frame[op.operands[0]], result_shape(op, frame))]
+_shaped("vector.shape_cast", lambda shape, source: np.reshape(source, shape))
+_shaped("vector.interleave", lambda shape, *pair: np.stack(pair, axis=-1).reshape(shape))
+computes("vector.deinterleave")(lambda op, source: [source[..., 0::2], source[..., 1::2]])
+computes("vector.transpose")(lambda op, source: np.transpose(source, op.props["permutation"]))
 
 
 @rule("vector.bitcast")
@@ -166,7 +144,32 @@ def _bitcast(op: Operation, frame: Frame) -> list[Any]:
     types = source, result = op.operands[0].type, op.result.type
     old, new = (np.arange(bit_width(type.element), dtype=np.uint64) for type in types)
     bits = to_bits(frame[op.operands[0]], source)[..., None] >> old & np.uint64(1)
-    shape = result_shape(op, frame)
+    shape = frame.result_shape(op)
     if bits.size != np.prod(shape) * len(new):
         raise Fault("has scalable dimensions that make source and result differ in size")
     return [from_bits((bits.reshape(*shape, len(new)) << new).sum(axis=-1), result)]
+
+
+_PUNCTUATION = {"no_punctuation": "", "newline": "\n", "comma": ", ", "open": "( ", "close": " )"}
+
+
+def _nested(value: Any, element: Type) -> str:
+    if not value.ndim:
+        return format_scalar(value, element)
+    return f"( {', '.join(_nested(part, element) for part in value)} )"
+
+
+@rule("vector.print")
+def _print(op: Operation, frame: Frame) -> list[Any]:
+    text = op.props["stringLiteral"]
+    if text is None:
+        text = _PUNCTUATION[op.props["punctuation"]]
+    if source := op.optional("source"):
+        value = frame[source]
+        if is_tile(source.type):  # A line for each row.
+            frame.machine.write("".join(_nested(row, source.type.element) + text for row in value))
+            return []
+        is_vector = isinstance(source.type, VectorType)
+        text = _nested(np.atleast_1d(value) if is_vector else value, source.type.element) + text
+    frame.machine.write(text)
+    return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import Operation
-from .definition import Pass, flag
+from .definition import Pass, UsageError, flag, integer
 
 
 def _fuse_elementwise(op: Operation) -> None:
@@ -97,5 +97,52 @@ PASSES = [
         _to_llvm,
         aliases=["convert-std-to-llvm"],
         prints=True,
+    ),
+]
+
+
+FRONTEND_PASSES = [
+    Pass(
+        "tf-to-hlo-pipeline",
+        "Turn TensorFlow ops into StableHLO",
+        "insitu.importers.tensorflow:lower_to_stablehlo",
+    ),
+    Pass(
+        "stablehlo-legalize-to-linalg",
+        "Turn StableHLO, MHLO and CHLO ops into linalg, tensor, arith and scf",
+        "insitu.importers:lower_to_linalg",
+        aliases=("hlo-legalize-to-linalg", "mhlo-legalize-to-std"),
+    ),
+]
+
+
+def _fix_vscale(op: Operation, value: int | None) -> None:
+    from ...dialects.vector.lengths import MOST_VSCALE
+    from ...lowering.vectors.fixing import fix_vscale
+
+    if value is None or not 0 < value <= MOST_VSCALE:
+        raise UsageError(f"--fix-vscale needs value=N, from 1 to {MOST_VSCALE}")
+    fix_vscale([op], value)
+
+
+VECTOR_PASSES = [
+    Pass(
+        "fix-vscale",
+        "Make vscale a constant and scalable vectors fixed, and propagate the bounds",
+        _fix_vscale,
+        [integer("value", "The value of vscale")],
+        local=True,
+    ),
+    Pass(
+        "propagate-bounds",
+        "Remove the minimums, loops, masks and bounds checks that bounds and divisibility decide",
+        "insitu.lowering.vectors.propagation:propagate_bounds",
+        local=True,
+    ),
+    Pass(
+        "lower-vector-length",
+        "Turn vector.get_vl into arithmetic and vector.set_vl into masks",
+        "insitu.lowering.vectors.active_length:lower_vector_length",
+        local=True,
     ),
 ]

@@ -83,8 +83,12 @@ def run_step(module: Operation, step: Step, verified: bool = True) -> str | None
         return str(step.definition.apply(module, step.options))
     for target in _targets(module, step.path):
         step.definition.apply(target, step.options)
-    if verified:
-        _verify_after(step, module)
+    try:
+        if verified:
+            verify(module)
+    except CompileError as error:
+        error.notes.append((f"found after --{step.definition.name}", None))
+        raise
     return None
 
 
@@ -95,11 +99,3 @@ def _targets(module: Operation, path: Sequence[str]) -> list[Operation]:
         inner = (op for block in blocks for op in block.ops if op.has(ISOLATED))
         found = [op for op in inner if anchor in (op.name, "any")]
     return found
-
-
-def _verify_after(step: Step, module: Operation) -> None:
-    try:
-        verify(module)
-    except CompileError as error:
-        error.notes.append((f"found after --{step.definition.name}", None))
-        raise

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from functools import cache
 
+from . import bufferization, conversion, general, transform
 from .definition import Pass
 
-_GROUPS = {
-    "general": "General passes",
-    "bufferization": "Bufferization passes",
-    "memrefs": "Partial bufferization, and passes on buffers",
-    "transform": "Schedules",
-    "vectors": "Passes on scalable vectors",
-    "importers": "Frontend passes",
-    "conversion": "Conversion passes",
+# Under the headings of the help.
+GROUPS = {
+    "General passes": general.PASSES,
+    "Bufferization passes": bufferization.PASSES,
+    "Partial bufferization, and passes on buffers": bufferization.BUFFER_PASSES,
+    "Schedules": transform.PASSES,
+    "Passes on scalable vectors": conversion.VECTOR_PASSES,
+    "Frontend passes": conversion.FRONTEND_PASSES,
+    "Conversion passes": conversion.PASSES,
 }
 
 
 @cache
-def groups() -> dict[str, list[Pass]]:
-    """The passes under each heading of the help."""
-    modules = {title: f"{__package__}.{name}" for name, title in _GROUPS.items()}
-    return {
-        title: importlib.import_module(module).PASSES
-        for title, module in modules.items()
-        if importlib.util.find_spec(module)
-    }
-
-
-@cache
 def by_name() -> dict[str, Pass]:
-    entries = [entry for group in groups().values() for entry in group]
+    entries = [entry for group in GROUPS.values() for entry in group]
     return {name: entry for entry in entries for name in (entry.name, *entry.aliases)}

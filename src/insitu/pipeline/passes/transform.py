@@ -75,9 +75,8 @@ def _interpret(
 
     root, tag = module, debug_payload_root_tag
     if tag is not None:
-        tagged = [
-            op for op in module.walk() if op.attrs.get("transform.target_tag") == StringAttr(tag)
-        ]
+        wanted = StringAttr(tag)
+        tagged = [op for op in module.walk() if op.attrs.get("transform.target_tag") is wanted]
         if len(tagged) != 1:
             raise CompileError(f"expected one op with the target tag '{tag}'", module.loc)
         root = tagged[0]

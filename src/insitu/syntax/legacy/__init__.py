@@ -6,20 +6,15 @@ declaration of its own, and replaced once the whole file is read.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ...errors import Location
-from ...ir import Block, Builder, OpDef, StridedLayout
+from ...ir import Block, Builder, StridedLayout
 from ...ir.definition import definition_of
 from ...ir.verifier import check_types
 from ..state import OpState
-from .repairs import repair
-from .table import EARLIER_FORMS, IMPLIED, RENAMED, RETIRED, UPGRADES
+from ..values import ValueParser
+from .table import IMPLIED, RENAMED, RETIRED, UPGRADES
 
-if TYPE_CHECKING:
-    from ..values import ValueParser
-
-__all__ = ["earlier_form", "repair", "state_for", "strided_layout", "upgrade"]
+__all__ = ["state_for", "strided_layout", "upgrade"]
 
 
 def state_for(name: str, loc: Location) -> OpState | None:
@@ -34,11 +29,6 @@ def state_for(name: str, loc: Location) -> OpState | None:
     return state
 
 
-def earlier_form(name: str) -> OpDef | None:
-    """How an op that still exists used to be written."""
-    return EARLIER_FORMS.get(name)
-
-
 def upgrade(block: Block) -> None:
     for old in [op for top in block.ops for op in top.walk() if op.definition in UPGRADES]:
         check_types(old)
@@ -51,9 +41,7 @@ def upgrade(block: Block) -> None:
 
 def strided_layout(parser: ValueParser) -> StridedLayout:
     """`offset: ?, strides: [4, 1]`, in a memref type."""
-    parser.expect("offset")
-    parser.expect(":")
+    parser.expect_each("offset", ":")
     offset = parser.size()
-    for token in (",", "strides", ":"):
-        parser.expect(token)
+    parser.expect_each(",", "strides", ":")
     return StridedLayout(parser.delimited("[", parser.size), offset)

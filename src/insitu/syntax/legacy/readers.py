@@ -7,7 +7,6 @@ from typing import Any
 from ... import ir
 from ...ir import AffineMap, Attribute, Builder, DialectAttr
 from ...ir.definition import definition_of
-from ..format import compiled_format
 from ..parser import Parser
 from ..state import OpState
 
@@ -15,14 +14,6 @@ from ..state import OpState
 def _become(state: OpState, name: str) -> None:
     state.definition = definition_of(name)
     state.props = state.definition.defaults.copy()
-
-
-def _read_rest(parser: Parser, state: OpState) -> None:
-    for step in compiled_format(state.definition).parse:
-        if isinstance(step, str):
-            parser.expect(step)
-        else:
-            step(parser, state)
 
 
 def reassociation(value: Attribute) -> Any:
@@ -48,7 +39,7 @@ def elementwise(parser: Parser, state: OpState) -> None:
     state.attrs.pop("cast", None)
     _become(state, "linalg.elementwise")
     state.add_attributes({"kind": DialectAttr("linalg.elementwise_kind", function.body)})
-    _read_rest(parser, state)
+    parser.read_format(state)
     types = state.types["inputs"] + state.types["outputs"]
     if len({type.element for type in types}) > 1:
         raise state.error("converts no elements; use a linalg.generic")
@@ -61,7 +52,7 @@ def elementwise(parser: Parser, state: OpState) -> None:
 def indexed_generic(parser: Parser, state: OpState) -> None:
     """The body's first arguments were the indices."""
     _become(state, "linalg.generic")
-    _read_rest(parser, state)
+    parser.read_format(state)
     loops = len(state.props["iterator_types"] or ())
     for body in state.regions["region"][0].blocks[:1]:
         if [argument.type for argument in body.args[:loops]] != [ir.INDEX] * loops:
@@ -75,9 +66,7 @@ def indexed_generic(parser: Parser, state: OpState) -> None:
 def single_reduction(parser: Parser, state: OpState) -> None:
     """`scf.reduce(%x) : f32 {...}`. A loop had one for each result, which a repair joins."""
     _become(state, "scf.reduce")
-    parser.expect("(")
-    state.operands["operands"] = [parser.operand()]
-    parser.expect(")")
+    state.operands["operands"] = [parser.enclosed("(", parser.operand)]
     parser.expect(":")
     state.types["operands"] = [parser.type()]
     state.regions["reductions"] = [parser.region(state)]
@@ -108,11 +97,7 @@ def vector_extract(parser: Parser, state: OpState) -> None:
 def vector_reduction(parser: Parser, state: OpState) -> None:
     """The kind was a string, and then `<maxf>` was not yet split by its treatment of NaN."""
     _become(state, "vector.reduction")
-    if parser.accept("<"):
-        kind = parser.keyword()
-        parser.expect(">")
-    else:
-        kind = parser.string()
+    kind = parser.enclosed("<", parser.keyword) if parser.token == "<" else parser.string()
     parser.expect(",")
     vector, *acc = parser.separated(parser.operand)
     state.operands.update(vector=[vector], acc=acc)

@@ -7,14 +7,10 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...ir import Block, Builder, Operation, Region, Type, Value
-from ...ir.rewrite import Rules, rewrite
+from ...ir.rewrite import Rules
+from ...ir.views import dialect_of
 
 _INTEGRAL = (ir.IntegerType, ir.IndexType)
-
-
-def repair(module: Operation) -> bool:
-    """Returns whether anything changed."""
-    return rewrite(module, _REPAIRS)
 
 
 def converted(builder: Builder, value: Value, type: Type) -> Value:
@@ -51,7 +47,6 @@ def passing_through(
 def expand_shape(builder: Builder, op: Operation) -> Operation:
     """Works out the `output_shape`. A group could have only one dynamic size."""
     source, type, groups = op.operands[0], op.result.type, op.props["reassociation"]
-    dialect = "tensor" if isinstance(type, ir.TensorType) else "memref"
     if groups is None or (groups and [i for g in groups for i in g] != list(range(type.rank))):
         raise op.error("requires a 'reassociation' that lists the result's dimensions in order")
 
@@ -65,12 +60,12 @@ def expand_shape(builder: Builder, op: Operation) -> Operation:
             continue
         if len(known) < len(group) - 1 or 0 in known:
             raise op.error(f"needs an 'output_shape' to tell the sizes in group {axis}")
-        size = builder.value(f"{dialect}.dim", [source, index(axis)])
+        size = builder.value(f"{dialect_of(type)}.dim", [source, index(axis)])
         if math.prod(known) != 1:
             size = builder.value("arith.divsi", [size, index(math.prod(known))])
         sizes.append(size)
     return builder.op(
-        f"{dialect}.expand_shape",
+        f"{dialect_of(type)}.expand_shape",
         [source, sizes],
         [type],
         reassociation=groups,
@@ -155,7 +150,7 @@ def _separate_reductions(builder: Builder, op: Operation) -> bool:
     return True
 
 
-_REPAIRS: Rules = {
+REPAIRS: Rules = {
     "linalg.fill": _fill_of_another_type,
     "tensor.expand_shape": _missing_output_shape,
     "memref.expand_shape": _missing_output_shape,

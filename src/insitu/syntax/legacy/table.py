@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import AffineMap, Builder, Constraint, Derived, OpDef, Operation, Prop, Type
+from ...ir.views import dialect_of
 from ..format import Directive
 from ..parser import Parser
 from ..state import OpState
@@ -285,15 +286,14 @@ _declare(
     results={"result": _TENSOR},
     format=[_reader(_parse_sizes)],
 )
-_declare(
-    "linalg.tensor_expand_shape linalg.expand_shape",
-    expand_shape,
-    "tensor.expand_shape memref.expand_shape",
-    operands={"src": _RANKED},
-    results={"result": _RANKED},
-    props={"reassociation": _ATTRIBUTE._replace(decode=readers.reassociation)},
-    format="$src $reassociation attrs : type($src) into type($result)",
-)
+_RESHAPING: dict[str, Any] = {
+    "operands": {"src": _RANKED},
+    "results": {"result": _RANKED},
+    "props": {"reassociation": _ATTRIBUTE._replace(decode=readers.reassociation)},
+    "format": "$src $reassociation attrs : type($src) into type($result)",
+}
+_EXPANSIONS = "tensor.expand_shape memref.expand_shape"
+_declare("linalg.tensor_expand_shape linalg.expand_shape", expand_shape, _EXPANSIONS, **_RESHAPING)
 _declare(
     "",
     _fill,
@@ -315,18 +315,10 @@ def _reshape(builder: Builder, op: Operation) -> Operation:
     source, type = op.operands[0], op.result.type
     if type.rank > source.type.rank:
         return expand_shape(builder, op)
-    dialect = "tensor" if isinstance(type, ir.TensorType) else "memref"
-    return builder.op(f"{dialect}.collapse_shape", [source], [type], **op.props)
+    return builder.op(f"{dialect_of(type)}.collapse_shape", [source], [type], **op.props)
 
 
-_declare(
-    "linalg.reshape linalg.tensor_reshape",
-    _reshape,
-    operands={"src": _RANKED},
-    results={"result": _RANKED},
-    props={"reassociation": _ATTRIBUTE._replace(decode=readers.reassociation)},
-    format="$src $reassociation attrs : type($src) into type($result)",
-)
+_declare("linalg.reshape linalg.tensor_reshape", _reshape, **_RESHAPING)
 _declare_reader("linalg.elemwise_unary linalg.elemwise_binary", readers.elementwise)
 _declare_reader("linalg.indexed_generic", readers.indexed_generic)
 _declare_reader("", readers.single_reduction, "scf.reduce")
