@@ -81,12 +81,6 @@ def _stored(op: Operation) -> Reach:
 
 
 def _loaded(op: Operation) -> Reach:
-    """MLIR lets the lanes of a load pass the end, so only its first one counts."""
-    return _element("base")(op)._replace(wraps=_is_dense(op.operand("base").type))
-
-
-def loaded_lanes(op: Operation) -> Reach:
-    """All that a `vector.load` reads."""
     return _block(op.operand("base"), op.group("indices"), op.result.type)
 
 

@@ -98,7 +98,7 @@ def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
 def _import(module: Operation, entries: Sequence[Operation], options: Options) -> guards.SizeChecks:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
     written = [] if options.trust_indices or options.check else module.walk()
-    guards.check_indices(written, entries, options.target.pointer_bits)
+    guards.check_indices(written, options.target.pointer_bits)
     importers.lower_to_linalg(module, entries)
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
@@ -127,7 +127,7 @@ def _simplify(
     size_checks.of_added_ops()
     if not options.trust_indices:
         added = [op for op in module.walk() if op not in trusted]
-        guards.check_indices(added, entries, options.target.pointer_bits)
+        guards.check_indices(added, options.target.pointer_bits, is_strict=options.check)
     if options.check:
         from ..bufferize.checker import check_clones
 

@@ -112,6 +112,65 @@ def test_the_last_place_is_taken_and_the_next_is_not(body, value):
         program(*arguments(2, 3))
 
 
+PICKED = "%in = arith.cmpi eq, %j, %c0 : index %r = arith.select %in, %x, %e : f32"
+FIRST = f"%s = arith.select %odd, %w, %v : {MASK}, {V} %r = vector.extract %s[1] : f32 from {V}"
+PAIR = "memref<2xf32, strided<[1], offset: ?>>"
+CALLEES = "".join(
+    f"""func.func private @{name}(%m: {type}, %k: index) -> f32 {{
+      %u = memref.reinterpret_cast %m to offset: [%k], sizes: [2], strides: [1] : {type} to {PAIR}
+      %r = affine.load %u[1] : {PAIR} return %r : f32 }}"""
+    for name, type in [("ranked", B), ("unranked", "memref<*xf32>")]
+)
+# Each body, a place (%i, %j) at which it runs, and those at which it fails.
+FROM_DATA = {
+    "pad": (f"%u = tensor.pad %t low[0, %i] high[0, %j] {{ ^bb0(%k: index, %l: index): tensor.yield %x : f32 }} : {T} to tensor<3x8xf32> %r = tensor.extract %u[%c0, %c0] : tensor<3x8xf32>", (1, 1), [(7, 0), (-1, 3)]),
+    "view": ("%b = memref.alloca() : memref<32xi8> %u = memref.view %b[%j][] : memref<32xi8> to memref<2xf32> memref.store %x, %u[%c0] : memref<2xf32> %r = memref.load %u[%c0] : memref<2xf32>", (0, 24), [(0, 28), (0, -4)]),
+    "reshape": (f"%s = tensor.from_elements %i, %j : tensor<2xindex> %u = tensor.reshape %t(%s) : ({T}, tensor<2xindex>) -> tensor<2x9xf32> %r = tensor.extract %u[%c0, %c0] : tensor<2x9xf32>", (2, 9), [(9, 2)]),
+    "selected gather": (f"%k = vector.broadcast %j : index to vector<4xindex> %w = vector.gather %m[%c0, %c0] [%k], %odd, %v : {B}, vector<4xindex>, {MASK}, {V} into {V} {FIRST}", (0, 17), [(0, 18)]),
+    "selected masked load": (f"%k = vector.create_mask %j : {MASK} %w = vector.maskedload %m[%c2, %c4], %k, %v : {B}, {MASK}, {V} into {V} {FIRST}", (0, 2), [(0, 3)]),
+    "selected lane": (f"%e = vector.extract %v[%i] : f32 from {V} {PICKED}", (3, 1), [(4, 1)]),
+    "selected fixed load": (f"%e = memref.load %m[%c3, %c0] : {B} {PICKED}", (0, 0), [(0, 1)]),
+    "padding by select": (f"%g = tensor.generate {{ ^bb0(%k: index): %e = tensor.extract %t[%c0, %k] : {T} %n = arith.negf %e : f32 %in = arith.cmpi ult, %k, %j : index %s = arith.select %in, %n, %x : f32 tensor.yield %s : f32 }} : tensor<8xf32> %r = tensor.extract %g[%i] : tensor<8xf32>", (6, 6), [(6, 7)]),
+    "start of a vector": (summed(f"vector.load %m[%i, %j] : {B}, {V}"), (0, 5), [(0, 6), (-1, 6), (1 << 62, 0)]),
+    "end of a fixed vector": (f"%in = arith.cmpi eq, %j, %c1 : index scf.if %in {{ %w = vector.load %m[%c2, %c4] : {B}, {V} vector.store %w, %m[%c0, %c0] : {B}, {V} }}", (0, 0), [(0, 1)]),
+    "callee's argument": (f"%r = call @ranked(%m, %j) : ({B}, index) -> f32", (0, 16), [(0, 17), (0, -1)]),
+    "unranked argument": (f"%u = memref.cast %m : {B} to memref<*xf32> %r = call @unranked(%u, %j) : (memref<*xf32>, index) -> f32", (0, 16), [(0, 17), (0, -1)]),
+    "selected buffer": (f"%b = memref.alloca() : {B} %in = arith.cmpi eq, %i, %c0 : index %s = arith.select %in, %m, %b : {B} %u = memref.reinterpret_cast %s to offset: [%j], sizes: [2], strides: [1] : {B} to {PAIR} %r = affine.load %u[1] : {PAIR}", (0, 16), [(0, 17)]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FROM_DATA)
+def test_data_cannot_lead_out_of_a_buffer(name):
+    body, inside, outside = FROM_DATA[name]
+    program = insitu.compile(function(body) + CALLEES)
+    program(*arguments(*inside))
+    for place in outside:
+        with pytest.raises(insitu.ExecutionError, match=r"out of bounds|padding|new shape"):
+            program(*arguments(*place))
+
+
+def test_the_check_option_refuses_a_discarded_read_too():
+    program = insitu.compile(function(FROM_DATA["selected fixed load"][0]), check=True)
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+        program(*arguments(0, 0))
+
+
+def test_a_counter_whose_last_step_overflows_ends_its_loop():
+    most = (1 << 63) - 1
+    add = f"%l = arith.subi %k, %from : index %e = memref.load %m[%c0, %l] : {B} %b = arith.addf %a, %e : f32 %n = arith.addf %b, %x : f32 scf.yield %n : f32"
+    for start, rest, place in [("%c1", "%c6 step %j", (0, most)), ("%i", "%j step %c4", (most - 2, most))]:  # fmt: skip
+        body = f"%r = scf.for %k = %from to {rest} iter_args(%a = %x) -> f32 {{ {add} }}"
+        assert insitu.compile(function(body.replace("%from", start)))(*arguments(*place)) == [4]
+
+
+def test_a_stablehlo_slice_names_its_argument_as_the_caller_does():
+    program = insitu.compile("""func.func @main(%t: tensor<8xf32>, %a: tensor<1xi64>, %b: tensor<1xi64>) -> tensor<?xf32> {
+      %r = stablehlo.real_dynamic_slice %t, %a, %b, %a : (tensor<8xf32>, tensor<1xi64>, tensor<1xi64>, tensor<1xi64>) -> tensor<?xf32>
+      return %r : tensor<?xf32> }""")
+    with pytest.raises(insitu.ExecutionError, match=r"out of bounds .* argument 0 of @main"):
+        program(np.ones(8, np.float32), np.array([1]), np.array([10]))
+
+
 def test_an_index_that_wraps_around_is_not_taken_for_a_small_one():
     clamped = "%a = arith.maxsi %j, %c0 : index %b = arith.muli %a, %c4 : index %k = arith.minsi %b, %c5 : index"
     stepped = f"scf.for %k = %c0 to %j step %c1 {{ %l = arith.muli %k, %c4 : index memref.store %x, %m[%c0, %l] : {B} }}"

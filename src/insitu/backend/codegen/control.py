@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ...analysis.indices import Prover
+from ...analysis.indices.sizes import signed_range
 from ...dialects import cf
 from ...dialects.insitu import IN_BOUNDS
-from ...ir import INDEX, Block, Operation, Region
+from ...ir import INDEX, Block, Operation, Region, Value
 from ...ir.dominance import reverse_postorder
 from .arithmetic import elementwise
 from .emitter import FALSE, Join
@@ -112,12 +114,21 @@ def _for(fn: Function, op: Operation) -> None:
     counter = fn.scalar(op.body.args[0])
     if op.operands[0].type is INDEX and less == "slt":
         following = fn.binary("add nsw", counter, step)
-        again = fn.compare(less, following, upper)
+        if step.known == 1 or not _may_overflow(*op.operands[1:3]):
+            again = fn.compare(less, following, upper)
+        else:
+            again = fn.compare(less, counter, fn.intrinsic("ssub.sat", upper, step))
     else:  # A counter of fewer than 64 bits may wrap around in its last step.
         following = fn.binary("add", counter, step)
         again = fn.compare("ult", step, fn.binary("sub", upper, counter))
     fn.branch(again, body, end, [following, *yielded], yielded)
     fn.bind(op.results, fn.enter(end))
+
+
+def _may_overflow(upper: Value, step: Value) -> bool:
+    """Whether a counter's last step may take it past the greatest index."""
+    prover = Prover(may_wrap=True)
+    return not prover.at_least(signed_range(INDEX).stop, prover.exact(upper) + prover.exact(step))
 
 
 @rule("scf.while")

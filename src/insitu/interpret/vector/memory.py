@@ -138,6 +138,8 @@ def _offset_lanes(
 def _block_lanes(op: Operation, frame: Frame, shape: Sequence[int]) -> _Lanes:
     if isinstance(op.operand("base").type.element, VectorType):
         shape = ()
+    if op.name == "vector.store":  # Only its later lanes may go on in the next row.
+        check_indices(frame.ints(op.group("indices")), frame.operand(op, "base").shape)
     return _offset_lanes(op, frame, "indices", grid(shape), _all_or(active_lanes(op, frame), shape))
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from ...analysis.effects import is_pure
 from ...analysis.indices import lane_count
-from ...analysis.reaches import Reach, loaded_lanes, reach_of, reaches_of_dma
+from ...analysis.reaches import Reach, reach_of, reaches_of_dma
 from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
 from ...dialects.insitu import IN_BOUNDS
-from ...dialects.vector.types import dimensions, is_scalable
+from ...dialects.vector.types import dimensions
 from ...ir import INDEX, Operation, ShapedType, Value, is_unranked
 from ...ir.loops import counter_of
 from .certain import Relevance
+from .discarded import steer_discarded_read
 from .guard import Facts, Guard, name_of
 from .indices import is_proved, require_inside
 from .loops import LoopRanges
@@ -28,47 +29,52 @@ _POSITIONS = {
     "arm_sme.insert_tile_slice": ("tile_slice_index", 1),
     "arm_sme.load_tile_slice": ("tile_slice_index", 2),
 }
+_SCALAR_READS = ("tensor.extract", "memref.load", "vector.extract")
 
 
 def check_indices(
-    ops: Iterable[Operation], entries: Collection[Operation] = (), index_bits: int = INDEX.width
+    ops: Iterable[Operation], index_bits: int = INDEX.width, is_strict: bool = False
 ) -> None:
-    checks = _Checks(entries, Facts(index_bits))
+    """If it `is_strict`, a read is checked even where its value is discarded."""
+    checks = _Checks(Facts(index_bits), is_strict)
     for op in ops:
         checks.add(op)
 
 
 class _Checks:
-    def __init__(self, entries: Collection[Operation], facts: Facts) -> None:
-        self._entries, self._facts = entries, facts
-        self._loops, self._relevance = LoopRanges(self._facts), Relevance()
+    def __init__(self, facts: Facts, is_strict: bool) -> None:
+        self._facts, self._is_strict = facts, is_strict
+        self._loops, self._relevance = LoopRanges(facts), Relevance()
         self._is_fixed: dict[Value, bool] = {}
 
     def add(self, op: Operation) -> None:
         if op.name in ("tensor.dim", "memref.dim"):
             _check_axis(Guard(op, self._facts), op)
         elif op.name == "memref.reinterpret_cast":
-            check_reinterpretation(op, self._entries, self._facts)
+            check_reinterpretation(op, self._facts)
         elif op.name == "memref.dma_start":
             for reach in reaches_of_dma(op):
                 self._check(op, reach)
-        elif op.name == "vector.load" and not self._is_fixed_access(op):
-            self._check(op, loaded_lanes(op))
         elif found := reach_of(op):
             self._check(op, found)
-        # A bad position in a fixed-length vector touches no memory, and its result may be unused.
-        if (
-            op.name in _POSITIONS
-            and op.group(_POSITIONS[op.name][0])
-            and (self._relevance.matters(op) or _has_scalable_vector(op))
-        ):
+        if op.name in _POSITIONS and op.group(_POSITIONS[op.name][0]):
+            self._spare_if_discarded(op)
             _check_position(Guard(op, self._facts), op)
+
+    def _spare_if_discarded(self, op: Operation) -> bool:
+        """Says whether it has changed the op's indices."""
+        may_spare = not self._is_strict and op.name in _SCALAR_READS and self._is_fixed_read(op)
+        if may_spare and not self._relevance.matters(op):
+            steer_discarded_read(Guard(op, self._facts))
+            return True
+        return False
 
     def _check(self, op: Operation, reach: Reach) -> None:
         axes = [axis for axis in range(len(reach.spans)) if not is_proved(self._facts, reach, axis)]
-        # Some exporters pad by reading out of bounds at a constant index and discarding the value.
-        if not axes or (self._is_fixed_access(op) and not self._relevance.matters(op)):
+        if not axes:
             return
+        if self._spare_if_discarded(op):
+            reach = reach_of(op) or reach
         name = name_of(op, reach.whole)
 
         def message(part: str) -> str:
@@ -91,11 +97,9 @@ class _Checks:
             index = guard.builder.value(IN_BOUNDS, [op.operands[1 + axis], last], msg=text)
             op.set_operand(1 + axis, index)
 
-    def _is_fixed_access(self, op: Operation) -> bool:
+    def _is_fixed_read(self, op: Operation) -> bool:
         """Whether neither its indices nor its sizes depend on an argument, a global or a load."""
-        shaped = [value for value in op.operands if isinstance(value.type, ShapedType)]
-        rest = [value for value in op.operands if not isinstance(value.type, ShapedType)]
-        return all(value.type.is_static for value in shaped) and all(map(self._fixed, rest))
+        return op.operands[0].type.is_static and all(map(self._fixed, op.operands[1:]))
 
     def _fixed(self, start: Value) -> bool:
         known, pending = self._is_fixed, [start]
@@ -125,10 +129,6 @@ def _sources(value: Value) -> list[Value] | None:
 
 def _is_vectorized_later(op: Operation) -> bool:
     return linalg.is_structured(op) or op.name in ("tensor.generate", "tensor.pad")
-
-
-def _has_scalable_vector(op: Operation) -> bool:
-    return any(is_scalable(operand.type) for operand in op.operands)
 
 
 def _check_axis(guard: Guard, op: Operation) -> None:

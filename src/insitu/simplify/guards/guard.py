@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ... import limits
 from ...analysis.indices import Prover
 from ...analysis.indices.shapes import same_shape
+from ...dialects import func
 from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
 from ...ir import INDEX, RUNS_ONCE, Builder, MemRefType, Operation, TensorType, Value
@@ -54,9 +55,10 @@ def may_repeat(op: Operation) -> bool:
 
 def name_of(op: Operation, operand: Value, position: int | None = None) -> str:
     """An argument of a function is named as its caller knows it."""
-    owner = None if operand.op else operand.block.parent_op
-    if owner and owner.name == "func.func" and operand.block is owner.body:
-        return f"argument {operand.index} of @{owner.props['sym_name']}"
+    if function := func.function_taking(operand):
+        # While an importer retypes the arguments, the old ones still stand in front of the new.
+        replaced = len(function.body.args) - len(func.signature(function).inputs)
+        return f"argument {operand.index - replaced} of @{function.props['sym_name']}"
     return f"operand {op.operands.index(operand) if position is None else position}"
 
 

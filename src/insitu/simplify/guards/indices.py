@@ -34,7 +34,10 @@ def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Mes
         return
     spans = [_active(guard, span, size, counts) for span, size in zip(spans, sizes)]
     if reach.wraps:
-        parts = {"": _flat(guard, spans, sizes)}
+        # Only the later lanes may go on in the next row. Under a mask, any may be such a lane.
+        starts = unproved if reach.mask is None and len(spans) > 1 else ()
+        parts = {f"dimension {i} of ": (Span(spans[i].start), sizes[i]) for i in starts}
+        parts[""] = _flat(guard, spans, sizes)
     else:
         parts = {part: (spans[axis], sizes[axis]) for part, axis in zip(parts, axes)}
     is_empty = [

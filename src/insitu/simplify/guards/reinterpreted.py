@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...dialects import arith, memref
-from ...ir import I1, MemRefType, Operation, Value, byte_size
+from ...dialects import arith, scf
+from ...ir import I1, INDEX, Operation, Value, is_unranked
 from ...ir.views import view_chain
 from .guard import Facts, Guard
 
@@ -23,11 +23,9 @@ class _Extent(NamedTuple):
     is_huge: Sequence[Value]  # So that the ends have wrapped around.
 
 
-def check_reinterpretation(op: Operation, entries: Collection[Operation], facts: Facts) -> None:
-    root = _buffer_of(op.operands[0], entries)
-    if root is None or (len(op.operands) == 1 and root.type.is_static):
-        return
-    if byte_size(root.type.element) != byte_size(op.result.type.element):
+def check_reinterpretation(op: Operation, facts: Facts) -> None:
+    root = _buffer_of(op.operands[0])
+    if len(op.operands) == 1 and root.type.is_static and not root.defined_by("memref.view"):
         return
     # A view may overhang if only slices of it are used, which is how a ragged tile is masked.
     pending = [op.result]
@@ -52,15 +50,24 @@ def check_reinterpretation(op: Operation, entries: Collection[Operation], facts:
         guard.require(guard.arith("ori", is_fine, *inner.is_empty), message)
 
 
-def _buffer_of(view: Value, entries: Collection[Operation]) -> Value | None:
-    """The whole buffer, where the function can see it."""
-    *_, view = itertools.islice(view_chain(view), _MOST_VIEWS)
-    is_argument = view.op is None and any(view.block is entry.body for entry in entries)
-    is_whole = is_argument or view.defined_by(*memref.ALLOCATIONS, "memref.get_global")
-    return view if is_whole and isinstance(view.type, MemRefType) else None
+def _buffer_of(view: Value) -> Value:
+    """As much of the buffer as the function can see. A `memref.view` starts a new one."""
+    chain = list(itertools.islice(view_chain(view), _MOST_VIEWS))
+    return next((each for each in chain if each.defined_by("memref.view")), chain[-1])
+
+
+def _element_count(guard: Guard, unranked: Value) -> Value:
+    rank = guard.builder.value("memref.rank", [unranked])
+    loop = scf.build_for(guard.builder, 0, rank, 1, [guard.value(1)])
+    inside, (axis, count) = guard.builder.inside(loop.body), loop.body.args
+    size = inside.value("memref.dim", [unranked, axis], INDEX)
+    inside.op("scf.yield", [inside.value("arith.muli", [count, size])])
+    return loop.result
 
 
 def _extent(guard: Guard, view: Value) -> _Extent:
+    if is_unranked(view.type):  # Its strides cannot be read, so it counts as dense.
+        return _Extent(guard.value(0), guard.arith("subi", _element_count(guard, view), 1), [], [])
     _, first, *rest = guard.builder.op("memref.extract_strided_metadata", [view]).results
     last, rank = first, view.type.rank
     bits = guard.facts.distance_bits(1 + rank)

@@ -35,7 +35,7 @@ class SizeChecks:
     def _check(self, is_wanted: Callable[[Operation], bool]) -> None:
         facts = Facts()
         for op in self._module.walk():
-            if not _has_dynamic_type(op) or op in self._checked or not is_wanted(op):
+            if not _has_dynamic_size(op) or op in self._checked or not is_wanted(op):
                 continue
             self._checked.add(op)
             if check := _structured if linalg.is_structured(op) else _CHECKS.get(op.name):
@@ -44,11 +44,15 @@ class SizeChecks:
                 _extent(Guard(op, facts), reach, op in self._indexed)
 
 
-def _has_dynamic_type(op: Operation) -> bool:
+def _has_dynamic_size(op: Operation) -> bool:
+    """In a type, or in an operand that gives a size, an amount, a shift or a shape."""
     for value in (*op.operands, *op.results):
         if not value.type.is_static:
             return True
-    return op.name == "memref.cast"  # Its strides may be.
+    if op.name in ("tensor.reshape", "memref.reshape"):
+        return not op.operands[1].defined_by("arith.constant")
+    takes_number = op.name in _CHECKS and any(value.type is INDEX for value in op.operands)
+    return takes_number or op.name == "memref.cast"  # Its strides may be dynamic.
 
 
 def _extent(guard: Guard, reach: Reach, is_indexed: bool) -> None:
@@ -239,6 +243,10 @@ def _pad(guard: Guard, op: Operation) -> None:
     guard.require_not_negative([*low, *high], "the amount of padding is negative")
     parts = zip(low, guard.sizes(op.operands[0]), high)
     for axis, (wanted, sizes) in enumerate(zip(op.result.type.shape, parts)):
+        if constant_int(low[axis]) is None and constant_int(high[axis]) is None:
+            # Two huge amounts could wrap around to a size that looks right.
+            both = guard.arith("addi", low[axis], high[axis])
+            guard.require(guard.compare("sge", both, 0), _NEGATIVE)
         if wanted is not None:
             message = f"the size and the padding of dimension {axis} do not add up to {wanted}"
             guard.require_equal(guard.reduce("addi", sizes), wanted, message)
@@ -248,7 +256,7 @@ def _view(guard: Guard, op: Operation) -> None:
     source, shift, type = op.operand("source"), op.operand("byte_shift"), op.result.type
     sizes, (room,) = merge(type.shape, op.group("sizes")), guard.sizes(source)
     guard.require_not_negative(sizes, _NEGATIVE)
-    message = f"{name_of(op, source)} is too small"
+    message = f"'{op.name}' is out of bounds: {name_of(op, source)} is too small"
     needed = _product(guard, [byte_size(type.element), *sizes], message)
     ends_inside = guard.compare("ule", shift, guard.arith("subi", room, needed))
     fits = guard.arith("andi", guard.compare("ule", needed, room), ends_inside)
