@@ -8,19 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from .. import ir
-from ..ir import (
-    COMMUTATIVE,
-    ELEMENTWISE,
-    PURE,
-    Builder,
-    Constraint,
-    Derived,
-    Operation,
-    Type,
-    TypedAttr,
-    Value,
-    define,
-)
+from ..ir import Builder, Constraint, Derived, Operation, Type, Value, define
 from ..syntax import Directive, OpState, Parser, Printer
 from .common import props
 from .common.constraints import (
@@ -89,9 +77,11 @@ def neutral(name: str, type: Type) -> float:
     return _NEUTRAL[name]
 
 
-def constant(builder: Builder, value: int | float | TypedAttr, type: Type | None = None) -> Value:
+def constant(
+    builder: Builder, value: int | float | ir.TypedAttr, type: Type | None = None
+) -> Value:
     """A number or scalar attribute is repeated to fill a vector or tensor type."""
-    if not isinstance(value, TypedAttr):
+    if not isinstance(value, ir.TypedAttr):
         assert type is not None
         if isinstance(type.element, ir.FloatType):
             value = ir.FloatAttr(float(value), type.element)
@@ -116,7 +106,7 @@ def compare(builder: Builder, predicate: str, left: Index, right: Index) -> Valu
     return builder.value("arith.cmpi", operands, predicate=predicate)
 
 
-def constant_attr(value: Value) -> TypedAttr | None:
+def constant_attr(value: Value) -> ir.TypedAttr | None:
     op = value.op
     return op.props["value"] if op is not None and op.name == "arith.constant" else None
 
@@ -144,6 +134,14 @@ def _constant_name(op: Operation) -> str:
     return f"c{value.value}" if value.type is ir.INDEX else f"c{value.value}_{value.type}"
 
 
+@define(
+    "arith.constant",
+    results={"result": Derived(("value",), lambda value: value.type)},
+    props={"value": props.TYPED},
+    traits=[ir.PURE],
+    format="attrs $value",
+    result_name=_constant_name,
+)
 def _verify_constant(op: Operation) -> None:
     value, type = op.props["value"], op.result.type
     if isinstance(type, ir.IntegerType) and type.signedness:
@@ -151,18 +149,6 @@ def _verify_constant(op: Operation) -> None:
     is_scalable = isinstance(type, ir.VectorType) and any(type.scalable)
     if is_scalable and not (isinstance(value, ir.DenseAttr) and value.is_splat):
         raise op.error("can only fill a scalable vector with one repeated value")
-
-
-define(
-    "arith.constant",
-    results={"result": ANY},
-    props={"value": props.TYPED},
-    types={"result": Derived(("value",), lambda value: value.type)},
-    traits=[PURE],
-    format="attrs $value",
-    verify=_verify_constant,
-    result_name=_constant_name,
-)
 
 
 def _product_name(op: Operation) -> str:
@@ -185,7 +171,7 @@ _BINARY: list[tuple[str, Constraint, list[Modifier]]] = [
 ]
 for _names, _kind, _modifiers in _BINARY:
     for _name in _names.split():
-        _traits = [COMMUTATIVE] * (_name in _COMMUTATIVE.split())
+        _traits = [ir.COMMUTATIVE] * (_name in _COMMUTATIVE.split())
         _namer = _product_name if _name == "muli" else None
         define_uniform(
             f"arith.{_name}", ("lhs", "rhs"), _kind, _modifiers, _traits, result_name=_namer
@@ -197,7 +183,7 @@ define_elementwise(
     "arith.addui_extended",
     "$lhs , $rhs",
     "type($sum) , type($overflow)",
-    traits=[COMMUTATIVE],
+    traits=[ir.COMMUTATIVE],
     operands=_INTEGER_PAIR,
     results={"sum": INTEGER_OR_INDEX_LIKE, "overflow": BOOL_LIKE},
     types={"lhs": "sum", "rhs": "sum", "sum": "lhs", "overflow": bool_like("sum")},
@@ -207,7 +193,7 @@ for _name in ("mulsi_extended", "mului_extended"):
         f"arith.{_name}",
         "$lhs , $rhs",
         "type($lhs)",
-        traits=[COMMUTATIVE],
+        traits=[ir.COMMUTATIVE],
         operands=_INTEGER_PAIR,
         results=dict.fromkeys(("low", "high"), INTEGER_OR_INDEX_LIKE),
         types=dict.fromkeys(("rhs", "low", "high"), "lhs"),
@@ -222,10 +208,9 @@ for _name, _kind, _predicates, _modifiers in (
         "$predicate , $lhs , $rhs",
         "type($lhs)",
         _modifiers,
-        operands={"lhs": _kind, "rhs": _kind},
-        results={"result": BOOL_LIKE},
+        operands={"lhs": _kind, "rhs": "lhs"},
+        results={"result": bool_like("lhs")},
         props={"predicate": props.integer_enum(_predicates)},
-        types={"rhs": "lhs", "result": bool_like("lhs")},
     )
 
 
@@ -313,21 +298,18 @@ def _show_select_types(printer: Printer, op: Operation) -> str:
     return printer.types_of(op.results if condition.type is ir.I1 else [condition, op.result])
 
 
-def _verify_select(op: Operation) -> None:
-    condition = op.operands[0].type
-    if condition is not ir.I1 and not same_lanes(condition, op.result.type):
-        raise op.error(f"expects an i1 condition, or one of the result's shape, not '{condition}'")
-
-
-define(
+@define(
     "arith.select",
     operands={"condition": BOOL_LIKE, "true_value": ANY, "false_value": ANY},
     results={"result": ANY},
     types={"true_value": "result", "false_value": "result", "result": "true_value"},
-    traits=[PURE, ELEMENTWISE],
+    traits=[ir.PURE, ir.ELEMENTWISE],
     format=[
         "$condition , $true_value , $false_value attrs :",
         Directive(_parse_select_types, _show_select_types),
     ],
-    verify=_verify_select,
 )
+def _verify_select(op: Operation) -> None:
+    condition = op.operands[0].type
+    if condition is not ir.I1 and not same_lanes(condition, op.result.type):
+        raise op.error(f"expects an i1 condition, or one of the result's shape, not '{condition}'")

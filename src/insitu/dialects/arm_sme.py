@@ -5,35 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..ir import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I1,
-    I8,
-    I16,
-    I32,
-    I64,
-    PURE,
-    Constraint,
-    Derived,
-    IntegerAttr,
-    IntegerType,
-    MemoryEffects,
-    Operation,
-    Type,
-    VectorType,
-    bit_width,
-    define,
-)
+from .. import ir
+from ..ir import Constraint, Derived, Operation, Type, define
 from ..syntax import Directive, OpState, Parser, Printer
 from .common import props
 from .common.constraints import ANY, INDEX, INDICES, RANKED_MEMREF, of_rank, optional
+from .common.shapes import element_of
 from .vector.lengths import GRANULE_BITS
 from .vector.types import MASK, RANKED, vectors
 
-ELEMENTS = frozenset({I8, I16, I32, I64, IntegerType(128), F16, BF16, F32, F64})
+ELEMENTS = frozenset(
+    {ir.I8, ir.I16, ir.I32, ir.I64, ir.IntegerType(128), ir.F16, ir.BF16, ir.F32, ir.F64}
+)
 LANES = {"byte": 16, "half": 8, "word": 4, "double": 2}
 
 # On an op, once tiles are allocated. Numbers from `IN_MEMORY` up stand for spilled tiles.
@@ -55,13 +38,13 @@ class Widening(NamedTuple):
 
 
 _FAMILIES = (
-    ("f", 2, ("extf", "extf"), (F16, BF16)),
-    ("s", 2, ("extsi", "extsi"), (I16,)),
-    ("u", 2, ("extui", "extui"), (I16,)),
-    ("s", 4, ("extsi", "extsi"), (I8, I16)),
-    ("u", 4, ("extui", "extui"), (I8, I16)),
-    ("su", 4, ("extsi", "extui"), (I8, I16)),
-    ("us", 4, ("extui", "extsi"), (I8, I16)),
+    ("f", 2, ("extf", "extf"), (ir.F16, ir.BF16)),
+    ("s", 2, ("extsi", "extsi"), (ir.I16,)),
+    ("u", 2, ("extui", "extui"), (ir.I16,)),
+    ("s", 4, ("extsi", "extsi"), (ir.I8, ir.I16)),
+    ("u", 4, ("extui", "extui"), (ir.I8, ir.I16)),
+    ("su", 4, ("extsi", "extui"), (ir.I8, ir.I16)),
+    ("us", 4, ("extui", "extsi"), (ir.I8, ir.I16)),
 )
 WIDENING = {
     f"arm_sme.{prefix}mop{kind[0]}_{ways}way": Widening(
@@ -72,29 +55,31 @@ WIDENING = {
 }
 PRODUCTS = ("arm_sme.outerproduct", *WIDENING)
 _PLAIN_FEATURES: dict[Type, str] = {
-    F32: "sme",
-    F64: "sme-f64f64",
-    F16: "sme-f16f16",
-    BF16: "sme-b16b16",
+    ir.F32: "sme",
+    ir.F64: "sme-f64f64",
+    ir.F16: "sme-f16f16",
+    ir.BF16: "sme-b16b16",
 }
 
 
 def side(element: Type) -> int:
     """The rows of a tile, and the lanes of each, when `vscale` is 1."""
-    return GRANULE_BITS // bit_width(element)
+    return GRANULE_BITS // ir.bit_width(element)
 
 
-def tile_of(element: Type) -> VectorType:
-    return VectorType([side(element)] * 2, element, [True, True])
+def tile_of(element: Type) -> ir.VectorType:
+    return ir.VectorType([side(element)] * 2, element, [True, True])
 
 
-def slice_of(element: Type) -> VectorType:
-    return VectorType([side(element)], element, [True])
+def slice_of(element: Type) -> ir.VectorType:
+    return ir.VectorType([side(element)], element, [True])
 
 
 def is_tile(type: Type) -> bool:
     return (
-        isinstance(type, VectorType) and type.element in ELEMENTS and type is tile_of(type.element)
+        isinstance(type, ir.VectorType)
+        and type.element in ELEMENTS
+        and type is tile_of(type.element)
     )
 
 
@@ -105,11 +90,11 @@ def tile_type(op: Operation) -> Type:
 def widening_for(kind: str, extensions: object, source: Type, result: Type) -> str | None:
     """The op that sums products of factors which those two ops extend. There is none for bf16:
     its instruction takes subnormal numbers for zero and rounds to odd, as no extended sum does."""
-    if source is BF16:
+    if source is ir.BF16:
         return None
     for name, form in WIDENING.items():
         is_alike = (form.kind, form.extensions) == (kind, extensions) and source in form.inputs
-        if is_alike and bit_width(source) * form.ways == bit_width(result):
+        if is_alike and ir.bit_width(source) * form.ways == ir.bit_width(result):
             return name
     return None
 
@@ -120,7 +105,7 @@ def feature_for(name: str, source: Type) -> str | None:
         return _PLAIN_FEATURES.get(source)
     if source not in WIDENING[name].inputs:
         return None
-    return "sme" if source is not I16 else "sme2" if WIDENING[name].ways == 2 else "sme-i16i64"
+    return "sme" if source is not ir.I16 else "sme2" if WIDENING[name].ways == 2 else "sme-i16i64"
 
 
 def _from_element(source: str, make: Callable[[Type], Type]) -> Derived:
@@ -134,9 +119,9 @@ def _from_element(source: str, make: Callable[[Type], Type]) -> Derived:
 
 def _mask_for(source: str) -> Derived:
     def compute(type: Type) -> Type:
-        if not isinstance(type, VectorType):
+        if not isinstance(type, ir.VectorType):
             raise ValueError(f"expects a vector, but got '{type}'")
-        return type.with_element(I1)
+        return type.with_element(ir.I1)
 
     return Derived((source,), compute)
 
@@ -147,18 +132,13 @@ _SLICE = vectors(
     lambda type: type.element in ELEMENTS and type is slice_of(type.element),
 )
 _MATRIX = of_rank(RANKED_MEMREF, 2)
-_SLICE_MASK = _from_element("tile", lambda element: slice_of(element).with_element(I1))
-_LAYOUT = {
-    "layout": props.dialect_enum("arm_sme.layout", ("horizontal", "vertical")).defaulting_to(
-        "horizontal"
-    )
-}
-_SHOWN_LAYOUT = "[[ layout ~ $layout^ ]] attrs :"
+_SLICE_MASK = _from_element("tile", lambda element: slice_of(element).with_element(ir.I1))
+_LAYOUT = props.dialect_enum("arm_sme.layout", ("horizontal", "vertical"))
 
 
 def _verify(op: Operation) -> None:
     number = op.attrs.get(TILE_ID)
-    if number is not None and not (isinstance(number, IntegerAttr) and number.type is I32):
+    if number is not None and not (isinstance(number, ir.IntegerAttr) and number.type is ir.I32):
         raise op.error("tile ID should be a 32-bit signless integer")
     groups = op.groups()
     if "base" in groups:
@@ -172,26 +152,35 @@ def _verify(op: Operation) -> None:
             raise op.error(f"both `{first}` and `{second}` should be provided or neither")
     if found := WIDENING.get(op.name):
         source, result = op.operands[0].type.element, op.result.type.element
-        wider = F32 if source in (F16, BF16) else IntegerType(bit_width(source) * found.ways)
+        wider = (
+            ir.F32
+            if source in (ir.F16, ir.BF16)
+            else ir.IntegerType(ir.bit_width(source) * found.ways)
+        )
         if source not in found.inputs or result is not wider:
             raise op.error(f"cannot sum {found.ways} products of '{source}' into '{result}'")
 
 
 def _declare(name: str, **fields: Any) -> None:
-    traits = [] if "effects" in fields else [PURE]
+    traits = [] if "effects" in fields else [ir.PURE]
     define(f"arm_sme.{name}", traits=traits, verify=_verify, **fields)
+
+
+def _declare_laid_out(name: str, head: str, tail: str, **fields: Any) -> None:
+    """An op on the rows or the columns of a tile: `head layout<vertical> {attributes} : tail`."""
+    format = f"{head} [[ layout ~ $layout^ ]] attrs : {tail}"
+    _declare(name, props={"layout": _LAYOUT.defaulting_to("horizontal")}, format=format, **fields)
 
 
 _declare("get_tile", results={"tile": _TILE}, format="attrs : type($tile)")
 _declare("zero", results={"res": _TILE}, format="attrs : type($res)")
 _declare(
     "copy_tile",
-    operands={"tile": _TILE},
+    operands={"tile": "result"},
     results={"result": _TILE},
-    types={"tile": "result"},
     format="$tile attrs : type($result)",
 )
-_declare(
+_declare_laid_out(
     "tile_load",
     operands={
         "base": _MATRIX,
@@ -200,64 +189,61 @@ _declare(
         "mask": optional(MASK),
     },
     results={"result": _TILE},
-    props=_LAYOUT,
-    types={"padding": Derived(("result",), lambda type: type.element), "mask": _mask_for("result")},
-    effects=MemoryEffects(reads=("base",)),
-    format=f"$base [ $indices ] [[ , $padding , $mask^ ]] {_SHOWN_LAYOUT} "
-    "type($base) , type($result)",
+    types={"padding": element_of("result"), "mask": _mask_for("result")},
+    effects=ir.MemoryEffects(reads=("base",)),
+    head="$base [ $indices ] [[ , $padding , $mask^ ]]",
+    tail="type($base) , type($result)",
 )
-_declare(
+_declare_laid_out(
     "tile_store",
     operands={"valueToStore": _TILE, "base": _MATRIX, "indices": INDICES, "mask": optional(MASK)},
-    props=_LAYOUT,
     types={"mask": _mask_for("valueToStore")},
-    effects=MemoryEffects(writes=("base",)),
-    format=f"$valueToStore , $base [ $indices ] [[ , $mask^ ]] {_SHOWN_LAYOUT} "
-    "type($base) , type($valueToStore)",
+    effects=ir.MemoryEffects(writes=("base",)),
+    head="$valueToStore , $base [ $indices ] [[ , $mask^ ]]",
+    tail="type($base) , type($valueToStore)",
 )
-_declare(
+_declare_laid_out(
     "load_tile_slice",
     operands={"base": RANKED_MEMREF, "mask": MASK, "tile": _TILE}
     | {"indices": INDICES, "tile_slice_index": INDEX},
     results={"result": _TILE},
-    props=_LAYOUT,
     types={"tile": "result", "mask": _SLICE_MASK},
-    effects=MemoryEffects(reads=("base",)),
-    format=f"$base [ $indices ] , $mask , $tile , $tile_slice_index {_SHOWN_LAYOUT} "
-    "type($base) , type($mask) , type($result)",
+    effects=ir.MemoryEffects(reads=("base",)),
+    head="$base [ $indices ] , $mask , $tile , $tile_slice_index",
+    tail="type($base) , type($mask) , type($result)",
 )
-_declare(
+_declare_laid_out(
     "store_tile_slice",
     operands={"tile": _TILE, "tile_slice_index": INDEX, "mask": MASK}
     | {"base": RANKED_MEMREF, "indices": INDICES},
-    props=_LAYOUT,
     types={"mask": _SLICE_MASK},
-    effects=MemoryEffects(writes=("base",)),
-    format=f"$tile , $tile_slice_index , $mask , $base [ $indices ] {_SHOWN_LAYOUT} "
-    "type($base) , type($mask) , type($tile)",
+    effects=ir.MemoryEffects(writes=("base",)),
+    head="$tile , $tile_slice_index , $mask , $base [ $indices ]",
+    tail="type($base) , type($mask) , type($tile)",
 )
-_declare(
+_declare_laid_out(
     "insert_tile_slice",
-    operands={"vector": _SLICE, "tile": _TILE, "tile_slice_index": INDEX},
+    operands={
+        "vector": _from_element("tile", slice_of),
+        "tile": "result",
+        "tile_slice_index": INDEX,
+    },
     results={"result": _TILE},
-    props=_LAYOUT,
-    types={"tile": "result", "vector": _from_element("tile", slice_of)},
-    format=f"$vector , $tile [ $tile_slice_index ] {_SHOWN_LAYOUT} "
-    "type($vector) into type($result)",
+    head="$vector , $tile [ $tile_slice_index ]",
+    tail="type($vector) into type($result)",
 )
-_declare(
+_declare_laid_out(
     "extract_tile_slice",
     operands={"tile": _TILE, "tile_slice_index": INDEX},
-    results={"result": _SLICE},
-    props=_LAYOUT,
-    types={"result": _from_element("tile", slice_of)},
-    format=f"$tile [ $tile_slice_index ] {_SHOWN_LAYOUT} type($result) from type($tile)",
+    results={"result": _from_element("tile", slice_of)},
+    head="$tile [ $tile_slice_index ]",
+    tail="type($result) from type($tile)",
 )
 define(
     "arm_sme.streaming_vl",
     results={"result": INDEX},
     props={"type_size": props.dialect_enum("arm_sme.type_size", tuple(LANES))},
-    traits=[PURE],
+    traits=[ir.PURE],
     format="$type_size attrs",
 )
 
@@ -272,11 +258,7 @@ def _parse_clauses(parser: Parser, state: OpState) -> None:
         left.remove(word)
         parser.expect(word)
         if word == "kind":
-            assert _KIND.parse is not None
-            try:
-                state.props["kind"] = _KIND.parse(parser)
-            except ValueError:
-                raise state.error("expects kind<add> or kind<sub>") from None
+            parser.prop(state, "kind")
             continue
         for opening, name in zip("(,", _CLAUSES[word]):
             parser.expect(opening)

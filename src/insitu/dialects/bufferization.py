@@ -5,16 +5,7 @@ from __future__ import annotations
 from .. import ir
 from ..ir import ON_HEAP, PURE, Derived, MemoryEffects, Operation, define
 from .common import props
-from .common.constraints import (
-    BOOL,
-    INDEX,
-    INDICES,
-    MEMREF,
-    TENSOR,
-    one_of,
-    optional,
-    variadic,
-)
+from .common.constraints import BOOL, INDEX, INDICES, MEMREF, TENSOR, one_of, optional, variadic
 from .common.shapes import verify_compatible, verify_dynamic_sizes, verify_same_element
 
 
@@ -24,36 +15,6 @@ def _verify_conversion(op: Operation) -> None:
     shapes = [None if ir.is_unranked(type) else type.shape for type in (source, result)]
     if shapes[0] != shapes[1]:
         raise op.error(f"requires the same shape in '{source}' and '{result}'")
-
-
-def _verify_alloc_tensor(op: Operation) -> None:
-    if op.optional("copy") is None:
-        if ir.is_unranked(op.result.type):
-            raise op.error("can make an unranked tensor only as a copy")
-        verify_dynamic_sizes(op, "dynamic_sizes")
-    elif op.span("dynamic_sizes"):
-        raise op.error("takes no dynamic sizes when it copies a tensor")
-
-
-def _verify_materialize(op: Operation) -> None:
-    source, dest = (operand.type for operand in op.operands)
-    if TENSOR.accepts(dest):
-        if [result.type for result in op.results] != [dest]:
-            raise op.error(f"expected one result of the destination's type '{dest}'")
-        if op.props["restrict"] or op.props["writable"]:
-            raise op.error("takes 'restrict' and 'writable' only for a memref destination")
-    elif op.results:
-        raise op.error("has no result when its destination is a memref")
-    elif not op.props["writable"]:
-        raise op.error("requires 'writable' for a memref destination")
-    if ir.is_unranked(source) != ir.is_unranked(dest):
-        raise op.error(f"requires both or neither of '{source}' and '{dest}' to be ranked")
-    verify_compatible(op, source, dest)
-
-
-def _verify_dealloc(op: Operation) -> None:
-    if len(op.span("memrefs")) != len(op.span("conditions")):
-        raise op.error("expected one condition for each memref")
 
 
 _ACCESS = "[[ restrict $restrict^ ]] [[ writable $writable^ ]]"
@@ -76,16 +37,33 @@ define(
     format="$tensor [[ read_only $read_only^ ]] attrs : type($tensor) to type($buffer)",
     verify=_verify_conversion,
 )
-define(
+
+
+@define(
     "bufferization.materialize_in_destination",
     operands={"source": TENSOR, "dest": one_of(TENSOR, MEMREF)},
     results={"result": optional(TENSOR)},
     props=_ACCESS_PROPS,
     effects=MemoryEffects(writes=("dest",)),
     format=f"$source in {_ACCESS} $dest attrs : signature($source, $dest -> $result)",
-    verify=_verify_materialize,
 )
-define(
+def _verify_materialize(op: Operation) -> None:
+    source, dest = (operand.type for operand in op.operands)
+    if TENSOR.accepts(dest):
+        if [result.type for result in op.results] != [dest]:
+            raise op.error(f"expected one result of the destination's type '{dest}'")
+        if op.props["restrict"] or op.props["writable"]:
+            raise op.error("takes 'restrict' and 'writable' only for a memref destination")
+    elif op.results:
+        raise op.error("has no result when its destination is a memref")
+    elif not op.props["writable"]:
+        raise op.error("requires 'writable' for a memref destination")
+    if ir.is_unranked(source) != ir.is_unranked(dest):
+        raise op.error(f"requires both or neither of '{source}' and '{dest}' to be ranked")
+    verify_compatible(op, source, dest)
+
+
+@define(
     "bufferization.alloc_tensor",
     operands={"dynamic_sizes": INDICES, "copy": optional(TENSOR), "size_hint": optional(INDEX)},
     results={"result": TENSOR},
@@ -94,8 +72,16 @@ define(
     effects=MemoryEffects(allocates=("result",)),
     format="~ ( $dynamic_sizes ) [[ copy ( $copy^ ) ]] [[ size_hint ~ = ~ $size_hint^ ]] attrs"
     " : type($result)",
-    verify=_verify_alloc_tensor,
 )
+def _verify_alloc_tensor(op: Operation) -> None:
+    if op.optional("copy") is None:
+        if ir.is_unranked(op.result.type):
+            raise op.error("can make an unranked tensor only as a copy")
+        verify_dynamic_sizes(op, "dynamic_sizes")
+    elif op.span("dynamic_sizes"):
+        raise op.error("takes no dynamic sizes when it copies a tensor")
+
+
 define(
     "bufferization.dealloc_tensor",
     operands={"tensor": TENSOR},
@@ -110,7 +96,9 @@ define(
     verify=lambda op: verify_compatible(op, op.operands[0].type, op.result.type),
     traits=[ON_HEAP],
 )
-define(
+
+
+@define(
     "bufferization.dealloc",
     operands={
         "memrefs": variadic(MEMREF),
@@ -122,5 +110,7 @@ define(
     effects=MemoryEffects(frees=("memrefs",)),
     format="[[ _ ( $memrefs^ : type($memrefs) ) if _ ( $conditions ) ]]"
     " [[ retain _ ( $retained^ : type($retained) ) ]] attrs",
-    verify=_verify_dealloc,
 )
+def _verify_dealloc(op: Operation) -> None:
+    if len(op.span("memrefs")) != len(op.span("conditions")):
+        raise op.error("expected one condition for each memref")

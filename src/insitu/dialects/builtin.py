@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from ..ir import (
-    I8,
-    ISOLATED,
-    PURE,
-    SYMBOL_TABLE,
-    FloatType,
-    IndexType,
-    IntegerType,
-    MemRefType,
-    Operation,
-    RegionSpec,
-    byte_size,
-    define,
-)
+from .. import ir
+from ..ir import Operation, define
 from .common import props
 from .common.constraints import VALUES
 
 CAST = "builtin.unrealized_conversion_cast"
 
 
+@define(
+    "builtin.module",
+    props={"sym_name": props.SYMBOL_NAME.optional(), "sym_visibility": props.VISIBILITY},
+    regions={"body": ir.RegionSpec("graph")},
+    traits=[ir.ISOLATED, ir.SYMBOL_TABLE],
+    format="[[ $sym_name^ ]] keyword_attrs $body",
+    default_dialect="builtin",
+)
 def _verify_module(op: Operation) -> None:
     if op.body.args:
         raise op.error("region should have no arguments")
@@ -33,19 +29,10 @@ def _verify_module(op: Operation) -> None:
 
 
 define(
-    "builtin.module",
-    props={"sym_name": props.SYMBOL_NAME.optional(), "sym_visibility": props.VISIBILITY},
-    regions={"body": RegionSpec("graph")},
-    traits=[ISOLATED, SYMBOL_TABLE],
-    format="[[ $sym_name^ ]] keyword_attrs $body",
-    verify=_verify_module,
-    default_dialect="builtin",
-)
-define(
     CAST,
     operands={"inputs": VALUES},
     results={"outputs": VALUES},
-    traits=[PURE],
+    traits=[ir.PURE],
     format="[[ $inputs^ : type($inputs) ]] to type($outputs) attrs",
 )
 
@@ -55,8 +42,15 @@ def exposes_bytes(op: Operation) -> bool:
     if op.name != CAST or not len(op.operands) == len(op.results) == 1:
         return False
     source = op.operands[0].type
-    if not isinstance(source, MemRefType) or source.layout or source.space or not source.is_static:
+    if (
+        not isinstance(source, ir.MemRefType)
+        or source.layout
+        or source.space
+        or not source.is_static
+    ):
         return False
-    if not isinstance(source.element, FloatType | IntegerType | IndexType):
+    if not isinstance(source.element, ir.FloatType | ir.IntegerType | ir.IndexType):
         return False
-    return op.result.type is MemRefType([source.element_count * byte_size(source.element)], I8)
+    return op.result.type is ir.MemRefType(
+        [source.element_count * ir.byte_size(source.element)], ir.I8
+    )

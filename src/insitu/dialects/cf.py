@@ -27,14 +27,6 @@ def _passing(successor: str, group: str) -> str:
     return f"${successor} [[ ( ${group}^ : type(${group}) ) ]]"
 
 
-def _verify_weights(op: Operation) -> None:
-    weights = op.props["branch_weights"]
-    if weights and len(weights) != len(op.successors):
-        raise op.error(f"has {len(weights)} branch weights for {len(op.successors)} successors")
-    if weights and not any(weights):
-        raise op.error("branch weights cannot all be zero")
-
-
 def _parse_destination(parser: Parser) -> tuple[Block, list[Ref], list[Type]]:
     parser.expect(":")
     block = parser.successor()
@@ -89,16 +81,6 @@ def _switch_operands(op: Operation, position: int) -> range:
     return span[sum(sizes[: position - 1]) : sum(sizes[:position])]
 
 
-def _verify_switch(op: Operation) -> None:
-    values, sizes = op.props["case_values"], op.props["case_operand_segments"]
-    if values is not None and values.type.element is not op.operands[0].type:
-        raise op.error(f"'flag' type should match case value type '{values.type.element}'")
-    if (values.type.element_count if values else 0) != len(op.successors) - 1:
-        raise op.error("needs as many case values as case destinations")
-    if len(sizes) != len(op.successors) - 1 or sum(sizes) != len(op.span("caseOperands")):
-        raise op.error("'case_operand_segments' does not match the cases' operands")
-
-
 define(
     "cf.assert",
     operands={"arg": BOOL},
@@ -113,7 +95,9 @@ define(
     format=f"{_passing('dest', 'destOperands')} attrs",
     successor_operands=lambda op, _: op.span("destOperands"),
 )
-define(
+
+
+@define(
     "cf.cond_br",
     operands={"condition": BOOL, "trueDestOperands": VALUES, "falseDestOperands": VALUES},
     props={"branch_weights": props.I32_ARRAY.optional()},
@@ -122,10 +106,17 @@ define(
     format=f"""$condition [[ weights ( $branch_weights^ ) ]] ,
         {_passing("trueDest", "trueDestOperands")} ,
         {_passing("falseDest", "falseDestOperands")} attrs""",
-    verify=_verify_weights,
     successor_operands=lambda op, side: op.span(("trueDestOperands", "falseDestOperands")[side]),
 )
-define(
+def _verify_weights(op: Operation) -> None:
+    weights = op.props["branch_weights"]
+    if weights and len(weights) != len(op.successors):
+        raise op.error(f"has {len(weights)} branch weights for {len(op.successors)} successors")
+    if weights and not any(weights):
+        raise op.error("branch weights cannot all be zero")
+
+
+@define(
     "cf.switch",
     operands={"flag": ANY_INTEGER, "defaultOperands": VALUES, "caseOperands": VALUES},
     props={
@@ -139,6 +130,13 @@ define(
         Directive(_parse_cases, _show_cases, ("case_values", "case_operand_segments")),
         "attrs",
     ],
-    verify=_verify_switch,
     successor_operands=_switch_operands,
 )
+def _verify_switch(op: Operation) -> None:
+    values, sizes = op.props["case_values"], op.props["case_operand_segments"]
+    if values is not None and values.type.element is not op.operands[0].type:
+        raise op.error(f"'flag' type should match case value type '{values.type.element}'")
+    if (values.type.element_count if values else 0) != len(op.successors) - 1:
+        raise op.error("needs as many case values as case destinations")
+    if len(sizes) != len(op.successors) - 1 or sum(sizes) != len(op.span("caseOperands")):
+        raise op.error("'case_operand_segments' does not match the cases' operands")

@@ -8,22 +8,11 @@ from .. import ir
 from ..ir import PURE, Operation, define
 from ..syntax import Directive, OpState, Parser, Printer
 from .common import props
-from .stablehlo import declaring
+from .common.control import show_arrow
+from .stablehlo import check, declaring
 from .stablehlo.attributes import OPTIONAL_AXES, comparison_props
-from .stablehlo.declaring import (
-    BOOLS,
-    TENSOR,
-    check_axes,
-    check_result,
-    check_same_element,
-    check_types,
-    clause,
-    listed,
-    parse_signature,
-    require,
-    set_types,
-    usual_form,
-)
+from .stablehlo.check import listed
+from .stablehlo.declaring import BOOLS, TENSOR, clause, parse_signature, set_types, usual_form
 from .stablehlo.elementwise import (
     CONSTANT,
     check_compare_type,
@@ -35,9 +24,9 @@ from .stablehlo.elementwise import (
 DECLARATIONS: dict[str, dict[str, Any]] = {}
 
 
-def _declare(name: str, **fields: Any) -> None:
+def _declare(name: str, **fields: Any) -> ir.OpDef:
     DECLARATIONS[name] = {"results": {"result": TENSOR}, "traits": [PURE]} | fields
-    define(f"chlo.{name}", **DECLARATIONS[name])
+    return define(f"chlo.{name}", **DECLARATIONS[name])
 
 
 def _parse_arrow(parser: Parser, state: OpState) -> None:
@@ -49,9 +38,7 @@ def _parse_arrow(parser: Parser, state: OpState) -> None:
 
 
 def _show_arrow(printer: Printer, op: Operation) -> str:
-    return (
-        f"{printer.types_of(op.operands)} -> {printer.result_types([r.type for r in op.results])}"
-    )
+    return printer.types_of(op.operands) + show_arrow(printer, op)
 
 
 _ARROW = Directive(_parse_arrow, _show_arrow)
@@ -83,27 +70,24 @@ _declare(
     "constant_like",
     operands={"operand": TENSOR},
     props={"value": props.attribute("number", ir.IntegerAttr, ir.FloatAttr)},
-    verify=lambda op: check_result(op, op.operands[0].type.shape, op.props["value"].type),
+    verify=lambda op: check.result(op, op.operands[0].type.shape, op.props["value"].type),
 )
 
 
-def _verify_top_k(op: Operation) -> None:
-    type, count = op.operands[0].type, op.props["k"]
-    last = type.shape[-1] if type.rank else -1
-    require(op, count >= 0 and (last is None or count <= last), f"cannot take {count} of '{type}'")
-    require(op, op.results[0].type.shape[-1:] == (count,), f"needs results with rows of {count}")
-    values = type.with_shape((*type.shape[:-1], count))
-    check_types(op, "the results", op.results, [values, values.with_element(ir.I32)])
-
-
-_declare(
+@_declare(
     "top_k",
     operands={"operand": TENSOR},
     results={"values": TENSOR, "indices": TENSOR},
     props={"k": props.I64, "is_stable": props.BOOL.optional()},
     format=["( $operand , k = $k", clause("is_stable", "is_stable"), ") attrs :", _ARROW],
-    verify=_verify_top_k,
 )
+def _verify_top_k(op: Operation) -> None:
+    type, count = op.operands[0].type, op.props["k"]
+    last = type.shape[-1] if type.rank else -1
+    op.require(count >= 0 and (last is None or count <= last), f"cannot take {count} of '{type}'")
+    op.require(op.results[0].type.shape[-1:] == (count,), f"needs results with rows of {count}")
+    values = type.with_shape((*type.shape[:-1], count))
+    check.has_types(op, "the results", op.results, [values, values.with_element(ir.I32)])
 
 
 def broadcast_axes(op: Operation) -> list[tuple[int, ...]]:
@@ -119,19 +103,19 @@ def broadcast_axes(op: Operation) -> list[tuple[int, ...]]:
 
 def _verify_broadcasting(op: Operation) -> None:
     rank = max(value.type.rank for value in op.operands)
-    require(op, op.result.type.rank == rank, f"needs a result of rank {rank}")
+    op.require(op.result.type.rank == rank, f"needs a result of rank {rank}")
     shape: list[int | None] = [1] * rank
     for value, axes in zip(op.operands, broadcast_axes(op)):
-        check_axes(op, "'broadcast_dimensions'", axes, rank)
+        check.distinct_axes(op, "'broadcast_dimensions'", axes, rank)
         for size, axis in zip(value.type.shape, axes):
             if shape[axis] == 1 or (shape[axis] is None and size != 1):
                 shape[axis] = size
             elif size not in (1, None, shape[axis]):
                 raise op.error(f"cannot broadcast sizes {shape[axis]} and {size} together")
-    check_same_element(op, op.operands[-2:])
+    check.same_element(op, op.operands[-2:])
     if compares := "compare_type" in op.props:
         check_compare_type(op)
-    check_result(op, shape, ir.I1 if compares else op.operands[-1].type.element)
+    check.result(op, shape, ir.I1 if compares else op.operands[-1].type.element)
 
 
 BROADCASTING = (

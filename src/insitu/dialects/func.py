@@ -9,29 +9,13 @@ from ..ir.symbols import lookup
 from .common import props
 from .common.constraints import VALUES
 from .common.control import define_yield
-from .common.functions import (
-    FUNCTION,
-    VALUE_ATTRIBUTES,
-    Attributes,
-    argument_attributes,
-    define_function,
-    is_external,
-    result_attributes,
-    set_signature,
-    signature,
-)
-
-__all__ = [
-    "Attributes",
-    "argument_attributes",
-    "callee",
-    "functions",
-    "is_external",
-    "result_attributes",
-    "returns",
-    "set_signature",
-    "signature",
-]
+from .common.functions import FUNCTION, VALUE_ATTRIBUTES, define_function
+from .common.functions import Attributes as Attributes
+from .common.functions import argument_attributes as argument_attributes
+from .common.functions import is_external as is_external
+from .common.functions import result_attributes as result_attributes
+from .common.functions import set_signature as set_signature
+from .common.functions import signature as signature
 
 
 def functions(module: Operation) -> list[Operation]:
@@ -83,28 +67,24 @@ def _referenced_type(op: Operation, name: str) -> FunctionType:
     return signature(function)
 
 
+define_function("func.func", no_inline=props.FLAG)
+define_yield("func.return", parents=["func.func"], verify=_verify_return)
+
+
+@define(
+    "func.call",
+    operands={"operands": VALUES},
+    results={"results": VALUES},
+    props={"callee": props.SYMBOL, **VALUE_ATTRIBUTES, "no_inline": props.FLAG},
+    format="$callee ( $operands ) attrs : signature($operands -> $results)",
+    traits=[CALL],
+)
 def _verify_call(op: Operation) -> None:
     type = _referenced_type(op, op.props["callee"])
     _match(op, "operand", op.operands, type.inputs)
     _match(op, "result", op.results, type.results)
 
 
-def _verify_constant(op: Operation) -> None:
-    if _referenced_type(op, op.props["value"]) is not op.result.type:
-        raise op.error("reference to function with mismatched type")
-
-
-define_function("func.func", no_inline=props.FLAG)
-define_yield("func.return", parents=["func.func"], verify=_verify_return)
-define(
-    "func.call",
-    operands={"operands": VALUES},
-    results={"results": VALUES},
-    props={"callee": props.SYMBOL, **VALUE_ATTRIBUTES, "no_inline": props.FLAG},
-    format="$callee ( $operands ) attrs : signature($operands -> $results)",
-    verify=_verify_call,
-    traits=[CALL],
-)
 define(
     "func.call_indirect",
     operands={"callee": FUNCTION, "callee_operands": VALUES},
@@ -119,12 +99,16 @@ define(
     format="$callee ( $callee_operands ) attrs : type($callee)",
     traits=[CALL],
 )
-define(
+
+
+@define(
     "func.constant",
     results={"result": FUNCTION},
     props={"value": props.SYMBOL},
     traits=[PURE],
     format="attrs $value : type($result)",
-    verify=_verify_constant,
     result_name="f",
 )
+def _verify_constant(op: Operation) -> None:
+    if _referenced_type(op, op.props["value"]) is not op.result.type:
+        raise op.error("reference to function with mismatched type")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .. import ir
-from ..ir import COMMUTATIVE, PURE, Operation, define
+from ..ir import COMMUTATIVE, PURE, Constraint, Operation, define
 from .arith import INTEGER_PREDICATES
 from .common import props
 from .common.constraints import ANY_INTEGER, BOOL, INDEX, one_of
 
 _COMMUTATIVE = "add mul maxs maxu mins minu and or xor"
 _ORDERED = "sub divs divu ceildivs ceildivu floordivs rems remu shl shrs shru"
+_PAIR = {"lhs": INDEX, "rhs": INDEX}
+_PREDICATE = props.prefixed_enum("index", "cmp_predicate", INTEGER_PREDICATES)
 
 
 def _verify_cast(op: Operation) -> None:
@@ -17,15 +21,15 @@ def _verify_cast(op: Operation) -> None:
         raise op.error("casts between index and an integer type, so exactly one must be index")
 
 
-for _names, _traits in ((_COMMUTATIVE, [PURE, COMMUTATIVE]), (_ORDERED, [PURE])):
+def _declare(name: str, result: Constraint, format: str, *traits: str, **fields: Any) -> None:
+    results = {"result": result}
+    define(f"index.{name}", results=results, traits=[PURE, *traits], format=format, **fields)
+
+
+for _names, _traits in ((_COMMUTATIVE, [COMMUTATIVE]), (_ORDERED, [])):
     for _name in _names.split():
-        define(
-            f"index.{_name}",
-            operands={"lhs": INDEX, "rhs": INDEX},
-            results={"result": INDEX},
-            traits=_traits,
-            format="$lhs , $rhs attrs",
-        )
+        _declare(_name, INDEX, "$lhs , $rhs attrs", *_traits, operands=_PAIR)
+
 for _name in ("casts", "castu"):
     define(
         f"index.{_name}",
@@ -35,28 +39,11 @@ for _name in ("casts", "castu"):
         format="$input attrs : type($input) to type($output)",
         verify=_verify_cast,
     )
-define(
-    "index.cmp",
-    operands={"lhs": INDEX, "rhs": INDEX},
-    results={"result": BOOL},
-    props={"pred": props.prefixed_enum("index", "cmp_predicate", INTEGER_PREDICATES)},
-    traits=[PURE],
-    format="$pred ( $lhs , $rhs ) attrs",
-)
-define("index.sizeof", results={"result": INDEX}, traits=[PURE], format="attrs")
-define(
-    "index.constant",
-    results={"result": INDEX},
-    props={"value": props.INDEX},
-    traits=[PURE],
-    format="attrs $value",
-    result_name=lambda op: f"idx{op.props['value']}",
-)
-define(
-    "index.bool.constant",
-    results={"result": BOOL},
-    props={"value": props.BOOL},
-    traits=[PURE],
-    format="attrs $value",
-    result_name=lambda op: "true" if op.props["value"] else "false",
-)
+
+_declare("cmp", BOOL, "$pred ( $lhs , $rhs ) attrs", operands=_PAIR, props={"pred": _PREDICATE})
+_declare("sizeof", INDEX, "attrs")
+for _name, _type, _value, _result_name in (
+    ("constant", INDEX, props.INDEX, lambda op: f"idx{op.props['value']}"),
+    ("bool.constant", BOOL, props.BOOL, lambda op: "true" if op.props["value"] else "false"),
+):
+    _declare(_name, _type, "attrs $value", props={"value": _value}, result_name=_result_name)

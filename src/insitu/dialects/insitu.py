@@ -4,16 +4,7 @@ from __future__ import annotations
 
 from ..ir import ELEMENTWISE, PURE, IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
 from .common import props
-from .common.constraints import (
-    ANY,
-    INDEX,
-    INDICES,
-    RANKED_MEMREF,
-    RANKED_TENSOR,
-    VALUES,
-    like,
-    one_of,
-)
+from .common.constraints import ANY, ARRAY, INDEX, INDICES, VALUES, like
 from .common.shapes import verify_indices
 
 WITNESS = "insitu.witness"
@@ -73,7 +64,7 @@ define(
 # A hint that an element will soon be used. It neither reads nor writes, and may be out of bounds.
 define(
     PREFETCH,
-    operands={"source": one_of(RANKED_TENSOR, RANKED_MEMREF), "indices": INDICES},
+    operands={"source": ARRAY, "indices": INDICES},
     effects=MemoryEffects(),
     verify=lambda op: verify_indices(op, "source"),
 )

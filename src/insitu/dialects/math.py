@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .common.constraints import BOOL_LIKE, FLOAT_LIKE, INTEGER_OR_INDEX_LIKE
+from .common.constraints import FLOAT_LIKE, INTEGER_OR_INDEX_LIKE
 from .common.elementwise import (
     FASTMATH,
     bool_like,
@@ -37,9 +37,8 @@ for _name in ("isfinite", "isinf", "isnan", "isnormal"):
         "$operand",
         "type($operand)",
         operands={"operand": FLOAT_LIKE},
-        results={"result": BOOL_LIKE},
+        results={"result": bool_like("operand")},
         props={"fastmath": FASTMATH.prop},
-        types={"result": bool_like("operand")},
     )
 define_elementwise(
     "math.sincos",
@@ -47,8 +46,7 @@ define_elementwise(
     "type($operand)",
     [FASTMATH],
     operands={"operand": FLOAT_LIKE},
-    results={"sin": FLOAT_LIKE, "cos": FLOAT_LIKE},
-    types={"sin": "operand", "cos": "operand"},
+    results={"sin": "operand", "cos": "operand"},
 )
 define_elementwise(
     "math.fpowi",
@@ -56,7 +54,6 @@ define_elementwise(
     "type($lhs) , type($rhs)",
     [FASTMATH],
     operands={"lhs": FLOAT_LIKE, "rhs": INTEGER_OR_INDEX_LIKE},
-    results={"result": FLOAT_LIKE},
-    types={"result": "lhs"},
+    results={"result": "lhs"},
     verify=verify_same_lanes,
 )

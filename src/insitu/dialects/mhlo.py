@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import ir
 from ..ir import Attribute, Prop, define
+from ..ir.definition import definition_of
 from . import chlo
 from .stablehlo.declaring import DECLARATIONS, ONE_TYPE, usual_form
 
@@ -46,6 +47,6 @@ def _repeat(name: str, fields: dict[str, Any]) -> None:
 
 
 for _name, _fields in DECLARATIONS.items():
-    _repeat(_name, _fields)
+    _repeat(_name, _fields | {"verify": definition_of(f"stablehlo.{_name}").verify})
 _repeat("copy", DECLARATIONS["convert"] | {"verify": DECLARATIONS["add"]["verify"]})
 _repeat("erf", chlo.DECLARATIONS["erf"] | {"format": usual_form(ONE_TYPE)})

@@ -6,18 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import ir
-from ..ir import (
-    COMMUTATIVE,
-    ISOLATED,
-    PURE,
-    SHAPE_QUERY,
-    SYMBOL_TABLE,
-    Constraint,
-    DialectType,
-    Operation,
-    RegionSpec,
-    define,
-)
+from ..ir import Constraint, Operation, define
 from ..syntax import Directive, OpState, Parser, Printer
 from .common import props
 from .common.constraints import (
@@ -45,7 +34,7 @@ from .common.control import (
 from .common.functions import define_function
 
 SHAPE, SIZE, VALUE_SHAPE, WITNESS = (
-    DialectType(f"shape.{name}") for name in ("shape", "size", "value_shape", "witness")
+    ir.DialectType(f"shape.{name}") for name in ("shape", "size", "value_shape", "witness")
 )
 
 _EXTENTS = containing(of_rank(RANKED_TENSOR, 1), INDEX)
@@ -76,7 +65,7 @@ def _define(
     name: str,
     operands: Mapping[str, Constraint],
     results: Mapping[str, Constraint],
-    traits: Sequence[str] = (PURE,),
+    traits: Sequence[str] = (ir.PURE,),
     extra: str = "",
     **fields: Any,
 ) -> None:
@@ -85,21 +74,20 @@ def _define(
     types = " , ".join(f"type(${key})" for key, group in operands.items() if group.only is None)
     if kind.only is None:
         types += f"{' -> ' if types else ''}type(${result})"
-    format = (
-        f"{' , '.join(f'${key}' for key in operands)} {extra} attrs {':' * bool(types)} {types}"
-    )
+    names = " , ".join(f"${key}" for key in operands)
+    format = f"{names} {extra} attrs {':' * bool(types)} {types}"
     define(
         f"shape.{name}", operands=operands, results=results, traits=traits, format=format, **fields
     )
 
 
 for _name, _kind, _traits, _verify in (
-    ("add", _SIZE, [PURE, COMMUTATIVE], _propagates_errors),
-    ("mul", _SIZE, [PURE, COMMUTATIVE], _propagates_errors),
-    ("div", _SIZE, [PURE], _propagates_errors),
-    ("max", _SHAPE_OR_SIZE, [PURE, COMMUTATIVE], None),
-    ("min", _SHAPE_OR_SIZE, [PURE, COMMUTATIVE], None),
-    ("concat", _SHAPE, [PURE], None),
+    ("add", _SIZE, [ir.PURE, ir.COMMUTATIVE], _propagates_errors),
+    ("mul", _SIZE, [ir.PURE, ir.COMMUTATIVE], _propagates_errors),
+    ("div", _SIZE, [ir.PURE], _propagates_errors),
+    ("max", _SHAPE_OR_SIZE, [ir.PURE, ir.COMMUTATIVE], None),
+    ("min", _SHAPE_OR_SIZE, [ir.PURE, ir.COMMUTATIVE], None),
+    ("concat", _SHAPE, [ir.PURE], None),
 ):
     _define(_name, {"lhs": _kind, "rhs": _kind}, {"result": _kind}, _traits, verify=_verify)
 _define("broadcast", _SHAPES, {"result": _SHAPE}, props=_ERROR, verify=_propagates_errors)
@@ -116,7 +104,11 @@ _define("dim", {"value": SHAPED, "index": _SIZE}, {"extent": _SIZE})
 _define("index_to_size", {"arg": INDEX}, {"result": exactly(SIZE)})
 _define("size_to_index", {"arg": _SIZE}, {"result": INDEX})
 _define(
-    "shape_of", {"arg": _VALUE}, {"result": _SHAPE}, [PURE, SHAPE_QUERY], verify=_propagates_errors
+    "shape_of",
+    {"arg": _VALUE},
+    {"result": _SHAPE},
+    [ir.PURE, ir.SHAPE_QUERY],
+    verify=_propagates_errors,
 )
 _define("value_of", {"arg": exactly(VALUE_SHAPE)}, {"result": SHAPED})
 _define("with_shape", {"operand": _VALUE, "shape": _SHAPE}, {"result": exactly(VALUE_SHAPE)})
@@ -127,13 +119,13 @@ _define(
     "meet",
     {"arg0": _EITHER, "arg1": _EITHER},
     {"result": _EITHER},
-    [COMMUTATIVE],
+    [ir.COMMUTATIVE],
     "[[ , error = $error^ ]]",
     props=_ERROR,
 )
 _define("assuming_all", {"inputs": variadic(exactly(WITNESS))}, _WITNESS, verify=_needs_operands(1))
-_define("cstr_broadcastable", _SHAPES, _WITNESS, [COMMUTATIVE], verify=_needs_operands(2))
-_define("cstr_eq", _SHAPES, _WITNESS, [COMMUTATIVE])
+_define("cstr_broadcastable", _SHAPES, _WITNESS, [ir.COMMUTATIVE], verify=_needs_operands(2))
+_define("cstr_eq", _SHAPES, _WITNESS, [ir.COMMUTATIVE])
 _define("cstr_require", {"pred": BOOL}, _WITNESS, [], ", $msg", props={"msg": props.STRING})
 _define("const_witness", {}, _WITNESS, extra="$passing", props={"passing": props.BOOL})
 _define(
@@ -149,23 +141,20 @@ define(
     "shape.split_at",
     operands={"operand": _SHAPE, "index": _SIZE},
     results={"head": _SHAPE, "tail": _SHAPE},
-    traits=[PURE],
+    traits=[ir.PURE],
 )
 
 
-def _verify_const_shape(op: Operation) -> None:
-    if op.result.type.shape not in ((), (None,), (len(op.props["shape"]),)):
-        raise op.error(f"has {len(op.props['shape'])} extents, but type '{op.result.type}'")
-
-
-define(
+@define(
     "shape.const_shape",
     results={"result": _SHAPE},
     props={"shape": props.dense_integers(ir.INDEX)},
-    traits=[PURE],
+    traits=[ir.PURE],
     format="attrs _ $shape : type($result)",
-    verify=_verify_const_shape,
 )
+def _verify_const_shape(op: Operation) -> None:
+    if op.result.type.shape not in ((), (None,), (len(op.props["shape"]),)):
+        raise op.error(f"has {len(op.props['shape'])} extents, but type '{op.result.type}'")
 
 
 def _parse_reduce(parser: Parser, state: OpState) -> None:
@@ -182,6 +171,14 @@ def _show_reduce(printer: Printer, op: Operation) -> str:
     return text + show_arrow(printer, op)
 
 
+@define(
+    "shape.reduce",
+    operands={"shape": _SHAPE, "initVals": VALUES},
+    results={"result": VALUES},
+    regions={"region": ir.RegionSpec(terminator="shape.yield")},
+    traits=[ir.PURE],
+    format=[Directive(_parse_reduce, _show_reduce, spaced=False), "$region attrs"],
+)
 def _verify_reduce(op: Operation) -> None:
     arguments = op.body.args
     extent = SIZE if op.operands[0].type is SHAPE else ir.INDEX
@@ -192,20 +189,13 @@ def _verify_reduce(op: Operation) -> None:
 
 
 define(
-    "shape.reduce",
-    operands={"shape": _SHAPE, "initVals": VALUES},
-    results={"result": VALUES},
-    regions={"region": RegionSpec(terminator="shape.yield")},
-    traits=[PURE],
-    format=[Directive(_parse_reduce, _show_reduce, spaced=False), "$region attrs"],
-    verify=_verify_reduce,
-)
-define(
     "shape.assuming",
     operands={"witness": exactly(WITNESS)},
     results={"results": VALUES},
-    regions={"doRegion": RegionSpec(terminator="shape.assuming_yield", implicit_terminator=True)},
-    traits=[PURE],
+    regions={
+        "doRegion": ir.RegionSpec(terminator="shape.assuming_yield", implicit_terminator=True)
+    },
+    traits=[ir.PURE],
     format=["$witness", arrow_results(parenthesized=True), "$doRegion attrs"],
     verify=verify_branches,
 )
@@ -216,8 +206,8 @@ define(
         "sym_visibility": props.VISIBILITY,
         "mapping": props.DICTIONARY,
     },
-    regions={"body": RegionSpec("graph")},
-    traits=[ISOLATED, SYMBOL_TABLE],
+    regions={"body": ir.RegionSpec("graph")},
+    traits=[ir.ISOLATED, ir.SYMBOL_TABLE],
     format="$sym_name keyword_attrs $body mapping $mapping",
     default_dialect="shape",
 )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import ir
 from ..dialects import scf, tensor
 from ..dialects.common.slices import index_value
-from ..dialects.stablehlo.declaring import without
+from ..dialects.stablehlo.check import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
 from ..ir.bodies import copy_body
 from .stablehlo.emitting import element_at, repeat, with_element

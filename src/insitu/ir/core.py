@@ -133,6 +133,10 @@ class Operation:
     def has(self, trait: str) -> bool:
         return trait in self.definition.traits
 
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise self.error(message)
+
     def error(self, message: str) -> CompileError:
         return CompileError(f"'{self.name}' op {message}", self.loc)
 

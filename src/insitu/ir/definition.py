@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Arity = Literal["one", "optional", "variadic"]
+Verifier = Callable[["Operation"], object]
 
 
 class Constraint(NamedTuple):
@@ -26,6 +27,9 @@ class Constraint(NamedTuple):
     accepts: Callable[[Type], bool]
     only: Type | None = None
     arity: Arity = "one"
+
+
+ANY = Constraint("any type", lambda type: True)
 
 
 class Derived(NamedTuple):
@@ -79,51 +83,40 @@ class MemoryEffects(NamedTuple):
 class OpDef:
     """One op's declaration. `docs/op-declarations.md` explains each field."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        operands: Mapping[str, Constraint] | None = None,
-        results: Mapping[str, Constraint] | None = None,
-        props: Mapping[str, Prop] | None = None,
-        regions: Mapping[str, RegionSpec] | None = None,
-        successors: Sequence[str] = (),
-        types: Mapping[str, Derived | str] | None = None,
-        traits: Iterable[str] = (),
-        effects: MemoryEffects | None = None,
-        counters: Callable[[Operation], Sequence[Counter]] | None = None,
-        parents: Sequence[str] = (),
-        format: str | Sequence[Any] | None = None,
-        verify: Callable[[Operation], None] | None = None,
-        result_name: str | Callable[[Operation], str | Sequence[str]] | None = None,
-        argument_names: Callable[[Operation, Block], Sequence[str]] | None = None,
-        successor_operands: Callable[[Operation, int], range] | None = None,
-        default_dialect: str = "",
-        segment_attribute: bool | None = None,
-        split_operands: Callable[[dict[str, Any], int], Sequence[int]] | None = None,
-        fits_format: Callable[[Operation], bool] | None = None,
-        registered: bool = True,
-    ) -> None:
+    operands: Mapping[str, Constraint] = {}
+    results: Mapping[str, Constraint] = {}
+    props: Mapping[str, Prop] = {}
+    regions: Mapping[str, RegionSpec] = {}
+    successors: Sequence[str] = ()
+    types: Mapping[str, Derived] = {}
+    traits: frozenset[str] = frozenset()
+    effects: MemoryEffects | None = None
+    counters: Callable[[Operation], Sequence[Counter]] | None = None
+    parents: Sequence[str] = ()
+    format: str | Sequence[Any] | None = None
+    verify: Verifier | None = None
+    result_name: str | Callable[[Operation], str | Sequence[str]] | None = None
+    argument_names: Callable[[Operation, Block], Sequence[str]] | None = None
+    successor_operands: Callable[[Operation, int], range] | None = None
+    default_dialect: str = ""
+    segment_attribute: bool = True
+    split_operands: Callable[[dict[str, Any], int], Sequence[int]] | None = None
+    fits_format: Callable[[Operation], bool] | None = None
+    registered: bool = True
+
+    def __init__(self, name: str, **fields: Any) -> None:
         self.name = name
-        self.operands = dict(operands or {})
-        self.results = dict(results or {})
-        self.props = dict(props or {})
-        self.regions = dict(regions or {})
-        self.successors = tuple(successors)
-        self.types = {key: _derived(rule) for key, rule in (types or {}).items()}
-        self.traits = with_implied(traits)
-        self.effects = effects
-        self.counters = counters
-        self.parents = tuple(parents)
-        self.format = format
-        self.verify = verify
-        self.result_name = result_name
-        self.argument_names = argument_names
-        self.successor_operands = successor_operands
-        self.default_dialect = default_dialect
-        self.split_operands = split_operands
-        self.fits_format = fits_format
-        self.registered = registered
+        for key in OpDef.__annotations__:
+            setattr(self, key, fields.pop(key, getattr(OpDef, key)))
+        if fields:
+            raise TypeError(f"{name} is declared with unknown fields: {', '.join(fields)}")
+        groups: dict[str, Any] = {**self.operands, **self.results}
+        rules = {key: rule for key, rule in groups.items() if not isinstance(rule, Constraint)}
+        self.types = {key: _derived(rule) for key, rule in {**rules, **self.types}.items()}
+        self.operands = {key: _constraint(group, groups) for key, group in self.operands.items()}
+        self.results = {key: _constraint(group, groups) for key, group in self.results.items()}
+        self.traits = with_implied(self.traits)
+
         self.defaults = {key: prop.default for key, prop in self.props.items()}
         self.typing_props = [
             name for rule in self.types.values() for name in rule.sources if name in self.props
@@ -133,10 +126,13 @@ class OpDef:
         self.flexible_results = _flexible(self.results)
         # With several flexible groups, each op records how its operands divide among them.
         self.is_segmented = len(self.flexible_operands) > 1
-        self.segment_attribute = (
-            self.is_segmented if segment_attribute is None else segment_attribute
-        )
+        self.segment_attribute &= self.is_segmented
         self.syntax: Any = None  # The compiled format, made on first use.
+
+    def __call__(self, verify: Verifier) -> Verifier:
+        """A declaration may stand as a decorator on the op's verifier."""
+        self.verify = verify
+        return verify
 
     def __repr__(self) -> str:
         return f"OpDef({self.name})"
@@ -147,6 +143,13 @@ class OpDef:
 
 def _derived(rule: Derived | str) -> Derived:
     return Derived((rule,), lambda type: type) if isinstance(rule, str) else rule
+
+
+def _constraint(group: Constraint | Derived | str, groups: Mapping[str, Any]) -> Constraint:
+    """A group that is declared by a type rule has the constraint of the one it equals, or none."""
+    if isinstance(group, str):
+        return _constraint(groups[group], groups)
+    return ANY if isinstance(group, Derived) else group
 
 
 def _flexible(groups: Mapping[str, Constraint]) -> tuple[int, ...]:

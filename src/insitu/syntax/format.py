@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .printer import Printer
     from .state import OpState
 
-Parse = Callable[["Parser", "OpState"], None]
+Parse = Callable[["Parser", "OpState"], object]
 Show = Callable[["Printer", Operation], str]
 
 FLAG_DESCRIPTION = "unit attribute"
@@ -106,7 +106,7 @@ class _Compiler:
         elif text := _literal(word):
             pieces.append(self.space_before_literal(text) + text)
             return Directive(
-                lambda p, _: p.expect(text), _nothing, starts=lambda p: p.token == text
+                lambda p, _: p.expect(text), lambda *_: "", starts=lambda p: p.token == text
             )
         elif word == "[[":
             element = self.optional_group()
@@ -178,10 +178,10 @@ class _Compiler:
         def parse(parser: Parser, state: OpState) -> None:
             if group.arity == "variadic":
                 state.types[name] = parser.types()
+            elif group.arity == "one" or parser.at_type():
+                state.types[name] = [parser.type()]
             else:
-                state.types[name] = (
-                    [parser.type()] if group.arity == "one" or parser.at_type() else []
-                )
+                state.types[name] = []
 
         def show(printer: Printer, op: Operation) -> str:
             if group.arity == "one":
@@ -227,10 +227,6 @@ def distribute_types(state: OpState, names: Sequence[str], types: Sequence[Type]
     if sum(sizes) != len(types) or min(sizes, default=0) < 0:
         raise state.error(f"has {len(types)} types for {', '.join(names) or 'nothing'}")
     state.types.update(zip(names, split_groups(types, sizes)))
-
-
-def _nothing(printer: Printer, op: Operation) -> str:
-    return ""
 
 
 def _values_of(definition: OpDef, name: str) -> Callable[[Operation], list[Value]]:

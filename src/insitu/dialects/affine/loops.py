@@ -3,21 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 from ... import ir
-from ...ir import (
-    CONDITIONAL,
-    FOR_LOOP,
-    PARALLEL_LOOP,
-    PURE,
-    AffineMap,
-    Attribute,
-    Operation,
-    RegionSpec,
-    Value,
-    define,
-)
+from ...ir import Operation, Value, define
 from ...ir.affine import symbol
 from ...ir.definition import split_groups
 from ...ir.loops import Counter, Extreme, counting_arguments
@@ -40,22 +28,22 @@ from ..common.control import (
 from .scopes import verify_inputs
 from .syntax import InlineInputs, map_inputs, parse_inputs, show_inline, show_inputs
 
-_YIELDING = RegionSpec(terminator="affine.yield", implicit_terminator=True)
-_ONE_SYMBOL = AffineMap(0, 1, [symbol(0)])
+_YIELDING = ir.RegionSpec(terminator="affine.yield", implicit_terminator=True)
+_ONE_SYMBOL = ir.AffineMap(0, 1, [symbol(0)])
 _SIDES = (("lower", "max"), ("upper", "min"))
 
 
 def _parse_bound(parser: Parser, state: OpState, side: str, extreme: str) -> None:
     has_keyword, start = parser.accept(extreme), parser.start
     refs: list[Ref] = []
-    map: Attribute
+    map: ir.Attribute
     if parser.at_operand():
         map, refs = _ONE_SYMBOL, [parser.operand()]
     elif parser.at_number():
-        map = AffineMap(0, 0, [parser.integer(64)])
+        map = ir.AffineMap(0, 0, [parser.integer(64)])
     else:
         map = parser.attribute()
-        if not isinstance(map, AffineMap):
+        if not isinstance(map, ir.AffineMap):
             raise parser.error("expected an integer, a value or an affine map as a bound", start)
         refs = parse_inputs(parser, map)
         if len(map.results) > 1 and not has_keyword:
@@ -93,24 +81,6 @@ def _show_for(printer: Printer, op: Operation) -> str:
     return f"{text} {printer.region(op.regions[0], arguments=False)}"
 
 
-def _verify_for(op: Operation) -> None:
-    if op.props["step"] <= 0:
-        raise op.error(f"expected step to be a positive integer, got {op.props['step']}")
-    if not op.body.args or op.body.args[0].type is not ir.INDEX:
-        raise op.error("expected body to have an index argument for the induction variable")
-    for side, _ in _SIDES:
-        map = op.props[f"{side}BoundMap"]
-        if not map.results:
-            raise op.error(f"expected {side} bound map to have at least one result")
-        verify_inputs(op, map, op.group(f"{side}BoundOperands"))
-    verify_carried(op, op.group("inits"))
-
-
-def _verify_if(op: Operation) -> None:
-    verify_inputs(op, op.props["condition"], op.operands)
-    verify_conditional(op)
-
-
 def _parallel_operands(op: Operation) -> tuple[list[Value], list[Value]]:
     """Those of the lower bounds' map, and those of the upper bounds' map."""
     count = op.props["lowerBoundsMap"].input_count
@@ -132,7 +102,7 @@ def _parse_bounds(parser: Parser, state: OpState, side: str, extreme: str) -> li
 
 
 def _show_bounds(texts: Sequence[str], sizes: Sequence[int], extreme: str) -> str:
-    groups = (texts[start:stop] for start, stop in pairwise([0, *accumulate(sizes)]))
+    groups = split_groups(texts, sizes)
     return ", ".join(one[0] if len(one) == 1 else f"{extreme}({', '.join(one)})" for one in groups)
 
 
@@ -183,25 +153,6 @@ def _can_reduce(kind: str, type: ir.Type) -> bool:
     return isinstance(type, ir.IntegerType) and kind[-1] in ("i", type.signedness)
 
 
-def _verify_parallel(op: Operation) -> None:
-    rank, steps = len(op.body.args), op.props["steps"]
-    if any(argument.type is not ir.INDEX for argument in op.body.args):
-        raise op.error("expects the induction variables to be of index type")
-    for (side, _), values in zip(_SIDES, _parallel_operands(op)):
-        map, sizes = op.props[f"{side}BoundsMap"], op.props[f"{side}BoundsGroups"]
-        if not rank == len(sizes) == len(steps):
-            raise op.error("needs as many region arguments as lower bounds, upper bounds and steps")
-        if min(sizes, default=1) < 1 or sum(sizes) != len(map.results):
-            raise op.error(f"expected each {side} bound to have results in the bounds' map")
-        verify_inputs(op, map, values)
-    if len(op.props["reductions"]) != len(op.results):
-        raise op.error("a reduction must be specified for each output")
-    for kind, result in zip(op.props["reductions"], op.results):
-        if not _can_reduce(kind, result.type):
-            raise op.error(f"result type '{result.type}' cannot match reduction '{kind}'")
-    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
-
-
 def _for_counters(op: Operation) -> list[Counter]:
     lower, upper = (
         Extreme(op.props[f"{side}BoundMap"], op.group(f"{side}BoundOperands")) for side, _ in _SIDES
@@ -234,41 +185,76 @@ _PARALLEL_PROPS = {
     "steps": props.array_of(props.I64),
 }
 
-define(
+
+@define(
     "affine.for",
     operands={"lowerBoundOperands": INDICES, "upperBoundOperands": INDICES, "inits": VALUES},
     results={"results": VALUES},
     props=_FOR_PROPS,
     regions={"region": _YIELDING},
-    traits=[PURE, FOR_LOOP],
+    traits=[ir.PURE, ir.FOR_LOOP],
     format=[Directive(_parse_for, _show_for, list(_FOR_PROPS)), "attrs"],
-    verify=_verify_for,
     counters=_for_counters,
 )
-define(
+def _verify_for(op: Operation) -> None:
+    if op.props["step"] <= 0:
+        raise op.error(f"expected step to be a positive integer, got {op.props['step']}")
+    if not op.body.args or op.body.args[0].type is not ir.INDEX:
+        raise op.error("expected body to have an index argument for the induction variable")
+    for side, _ in _SIDES:
+        map = op.props[f"{side}BoundMap"]
+        if not map.results:
+            raise op.error(f"expected {side} bound map to have at least one result")
+        verify_inputs(op, map, op.group(f"{side}BoundOperands"))
+    verify_carried(op, op.group("inits"))
+
+
+@define(
     "affine.if",
     operands={"operands": INDICES},
     results={"results": VALUES},
     props={"condition": props.attribute("integer set attribute", ir.IntegerSet)},
     regions={"thenRegion": _YIELDING, "elseRegion": _YIELDING._replace(blocks="at_most_one")},
-    traits=[PURE, CONDITIONAL],
+    traits=[ir.PURE, ir.CONDITIONAL],
     format=[
         "$condition",
         map_inputs("condition", "operands"),
         arrow_results(parenthesized=False),
         "$thenRegion [[ else $elseRegion^ ]] attrs",
     ],
-    verify=_verify_if,
 )
-define(
+def _verify_if(op: Operation) -> None:
+    verify_inputs(op, op.props["condition"], op.operands)
+    verify_conditional(op)
+
+
+@define(
     "affine.parallel",
     operands={"mapOperands": INDICES},
     results={"results": VALUES},
     props=_PARALLEL_PROPS,
     regions={"region": _YIELDING},
-    traits=[PURE, PARALLEL_LOOP],
+    traits=[ir.PURE, ir.PARALLEL_LOOP],
     format=[Directive(_parse_parallel, _show_parallel, list(_PARALLEL_PROPS)), "attrs"],
-    verify=_verify_parallel,
     counters=_parallel_counters,
 )
+def _verify_parallel(op: Operation) -> None:
+    rank, steps = len(op.body.args), op.props["steps"]
+    if any(argument.type is not ir.INDEX for argument in op.body.args):
+        raise op.error("expects the induction variables to be of index type")
+    for (side, _), values in zip(_SIDES, _parallel_operands(op)):
+        map, sizes = op.props[f"{side}BoundsMap"], op.props[f"{side}BoundsGroups"]
+        if not rank == len(sizes) == len(steps):
+            raise op.error("needs as many region arguments as lower bounds, upper bounds and steps")
+        if min(sizes, default=1) < 1 or sum(sizes) != len(map.results):
+            raise op.error(f"expected each {side} bound to have results in the bounds' map")
+        verify_inputs(op, map, values)
+    if len(op.props["reductions"]) != len(op.results):
+        raise op.error("a reduction must be specified for each output")
+    for kind, result in zip(op.props["reductions"], op.results):
+        if not _can_reduce(kind, result.type):
+            raise op.error(f"result type '{result.type}' cannot match reduction '{kind}'")
+    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+
+
 define_yield("affine.yield", parents=["affine.for", "affine.if", "affine.parallel"])

@@ -14,15 +14,13 @@ def _verify_extreme(op: Operation) -> None:
     map = op.props["map"]
     if len(op.operands) != map.input_count:
         raise op.error("operand count and affine map dimension and symbol count must match")
-    if not map.results:
-        raise op.error("affine map expects at least one result")
+    op.require(map.results, "affine map expects at least one result")
 
 
 def _verify_apply(op: Operation) -> None:
     _verify_extreme(op)
     map = op.props["map"]
-    if len(map.results) != 1:
-        raise op.error("mapping must produce one value")
+    op.require(len(map.results) == 1, "mapping must produce one value")
     if map.symbol_count and in_affine_loop(op):
         scope = Scope(op)
         if any(scope.forbids_as_symbol(value) for value in op.operands[map.dim_count :]):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ... import ir
 from ...ir import AffineMap, MemoryEffects, Operation, Value, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 from ..common import props
-from ..common.constraints import ANY, INDICES, RANKED_MEMREF, VALUES, VECTOR
+from ..common.constraints import INDICES, RANKED_MEMREF, VALUES, VECTOR
 from ..common.shapes import element_of
 from ..memref.transfers import PREFETCH_HINTS, PREFETCH_PROPS
 from .scopes import verify_inputs
@@ -46,49 +45,26 @@ def _verify_vector_access(op: Operation) -> None:
 
 _ACCESS = Directive(_parse_access, _show_access, ("map",))
 _PLACE = {"memref": RANKED_MEMREF, "indices": INDICES}
-_ELEMENT = element_of("memref")
-_LOAD: dict[str, Any] = {
-    "operands": _PLACE,
-    "props": {"map": props.AFFINE_MAP},
-    "effects": MemoryEffects(reads=("memref",)),
-    "fits_format": _fits_format,
-}
-_STORE: dict[str, Any] = {
-    "props": {"map": props.AFFINE_MAP},
-    "effects": MemoryEffects(writes=("memref",)),
-    "fits_format": _fits_format,
-}
-
-define(
-    "affine.load",
-    **_LOAD,
-    results={"result": ANY},
-    types={"result": _ELEMENT},
-    format=[_ACCESS, "attrs : type($memref)"],
-    verify=_verify_access,
-)
-define(
-    "affine.store",
-    **_STORE,
-    operands={"value": ANY, **_PLACE},
-    types={"value": _ELEMENT},
-    format=["$value ,", _ACCESS, "attrs : type($memref)"],
-    verify=_verify_access,
-)
-define(
-    "affine.vector_load",
-    **_LOAD,
-    results={"result": VECTOR},
-    format=[_ACCESS, "attrs : type($memref) , type($result)"],
-    verify=_verify_vector_access,
-)
-define(
-    "affine.vector_store",
-    **_STORE,
-    operands={"value": VECTOR, **_PLACE},
-    format=["$value ,", _ACCESS, "attrs : type($memref) , type($value)"],
-    verify=_verify_vector_access,
-)
+for _prefix, _value, _verify in (
+    ("", element_of("memref"), _verify_access),
+    ("vector_", VECTOR, _verify_vector_access),
+):
+    _shared = {"props": {"map": props.AFFINE_MAP}, "fits_format": _fits_format, "verify": _verify}
+    define(
+        f"affine.{_prefix}load",
+        operands=_PLACE,
+        results={"result": _value},
+        effects=MemoryEffects(reads=("memref",)),
+        format=[_ACCESS, "attrs : type($memref)", ", type($result)" if _prefix else ""],
+        **_shared,
+    )
+    define(
+        f"affine.{_prefix}store",
+        operands={"value": _value, **_PLACE},
+        effects=MemoryEffects(writes=("memref",)),
+        format=["$value ,", _ACCESS, "attrs : type($memref)", ", type($value)" if _prefix else ""],
+        **_shared,
+    )
 define(
     "affine.prefetch",
     operands=_PLACE,
@@ -146,8 +122,7 @@ def _define_transfer(name: str, counts: Sequence[int]) -> None:
 
     def verify(op: Operation) -> None:
         places, sizes = dma_places(op)
-        if len(sizes) not in counts:
-            raise op.error("incorrect number of operands")
+        op.require(len(sizes) in counts, "incorrect number of operands")
         for memref, map, indices in places:
             if not isinstance(memref.type, ir.MemRefType):
                 raise op.error(f"expected a memref, but got '{memref.type}'")

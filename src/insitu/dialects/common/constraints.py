@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ... import ir
 from ...ir import Constraint, Type
+from ...ir.definition import ANY as ANY
 
 
 def variadic(constraint: Constraint) -> Constraint:
@@ -52,7 +53,6 @@ def like(element: Constraint, description: str) -> Constraint:
     )
 
 
-ANY = Constraint("any type", lambda type: True)
 INDEX = exactly(ir.INDEX)
 BOOL = exactly(ir.I1)
 FLOAT = instance_of("floating-point", ir.FloatType)
@@ -66,6 +66,7 @@ TENSOR = instance_of("tensor", ir.BaseTensorType)
 RANKED_TENSOR = instance_of("ranked tensor", ir.TensorType)
 MEMREF = instance_of("ranked or unranked memref", ir.BaseMemRefType)
 RANKED_MEMREF = instance_of("memref", ir.MemRefType)
+ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
 VECTOR = instance_of("vector", ir.VectorType)
 BOOL_LIKE = like(BOOL, "bool-like")
 FLOAT_LIKE = like(FLOAT, "floating-point-like")

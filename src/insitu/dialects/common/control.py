@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from ... import ir
 from ...ir import INDEX, SPECULATABLE, TERMINATOR, Operation, Type, Value, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Argument, Ref
-from .constraints import VALUES
+from .constraints import ANY, VALUES
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:
@@ -72,6 +73,24 @@ def show_carried(printer: Printer, op: Operation, keyword: str, group: str) -> s
     return f" {keyword}{assignments} -> ({printer.types_of(values)})"
 
 
+def parse_indexing(parser: Parser, state: OpState) -> None:
+    """`{indexing_maps = [...], iterator_types = [...]}` or its alias. Iterators may be strings."""
+    dialect = state.definition.name.partition(".")[0]
+
+    def as_enum(item: ir.Attribute) -> ir.Attribute:
+        if isinstance(item, ir.StringAttr):
+            return ir.DialectAttr(f"{dialect}.iterator_type", f"<{item.value}>")
+        return item
+
+    start, dictionary = parser.start, parser.attribute()
+    if not isinstance(dictionary, ir.DictAttr):
+        raise parser.error("expected a dictionary of indexing maps and iterator types", start)
+    entries = dict(dictionary.items)
+    if isinstance(iterators := entries.get("iterator_types"), ir.ArrayAttr):
+        entries["iterator_types"] = ir.ArrayAttr(map(as_enum, iterators.values))
+    state.add_attributes(entries)
+
+
 def parse_arrow(parser: Parser) -> list[Type]:
     """An optional `-> (types)`."""
     return parser.result_types() if parser.accept("->") else []
@@ -107,6 +126,12 @@ def define_yield(name: str, group: str = "operands", **fields: Any) -> None:
         format=f"attrs [[ ${group}^ : type(${group}) ]]",
         **fields,
     )
+
+
+def define_single_yield(name: str, group: str, trait: str, *parents: str) -> None:
+    """Declare a terminator that passes one value."""
+    format = f"${group} attrs : type(${group})"
+    define(name, operands={group: ANY}, traits=[trait, TERMINATOR], parents=parents, format=format)
 
 
 def verify_branches(op: Operation) -> None:

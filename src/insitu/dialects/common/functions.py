@@ -5,30 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ... import ir
-from ...ir import (
-    ISOLATED,
-    RUNS_ONCE,
-    STACK_SCOPE,
-    Attribute,
-    FunctionType,
-    Operation,
-    Prop,
-    RegionSpec,
-    Type,
-    Value,
-    define,
-)
+from ...ir import Operation, Prop, Type, Value, define
 from ...ir.symbols import is_public
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Argument
 from . import props
 from .constraints import instance_of
 
-Attributes = dict[str, Attribute]
+Attributes = dict[str, ir.Attribute]
 
 _SPELLED = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
 _ACCESSES = [ir.StringAttr(access) for access in ("none", "read", "write", "read-write")]
-_ARGUMENT_ATTRIBUTES: dict[str, tuple[str, Callable[[Attribute], bool]]] = {
+_ARGUMENT_ATTRIBUTES: dict[str, tuple[str, Callable[[ir.Attribute], bool]]] = {
     "bufferization.writable": ("a boolean", (ir.TRUE, ir.FALSE).__contains__),
     "bufferization.access": (f"one of {_ACCESSES}", _ACCESSES.__contains__),
     "bufferization.buffer_layout": (
@@ -36,15 +24,15 @@ _ARGUMENT_ATTRIBUTES: dict[str, tuple[str, Callable[[Attribute], bool]]] = {
         lambda value: isinstance(value, ir.AffineMap | ir.StridedLayout),
     ),
 }
-FUNCTION = instance_of("function type", FunctionType)
+FUNCTION = instance_of("function type", ir.FunctionType)
 VALUE_ATTRIBUTES = {
     "arg_attrs": props.array_of(props.DICTIONARY).optional(),
     "res_attrs": props.array_of(props.DICTIONARY).optional(),
 }
 
 
-def signature(function: Operation) -> FunctionType:
-    type: FunctionType = function.props["function_type"]
+def signature(function: Operation) -> ir.FunctionType:
+    type: ir.FunctionType = function.props["function_type"]
     return type
 
 
@@ -73,7 +61,9 @@ def _signature_props(
     inputs: Sequence[tuple[Type, Attributes]], results: Sequence[tuple[Type, Attributes]]
 ) -> dict[str, object]:
     found: dict[str, object] = {
-        "function_type": FunctionType([type for type, _ in inputs], [type for type, _ in results])
+        "function_type": ir.FunctionType(
+            [type for type, _ in inputs], [type for type, _ in results]
+        )
     }
     for name, entries in (("arg_attrs", inputs), ("res_attrs", results)):
         dictionaries = tuple(attributes for _, attributes in entries)
@@ -175,8 +165,8 @@ def define_function(name: str, **extra_props: Prop) -> None:
             **VALUE_ATTRIBUTES,
             **extra_props,
         },
-        regions={"body": RegionSpec("any")},
-        traits=[ISOLATED, RUNS_ONCE, STACK_SCOPE],
+        regions={"body": ir.RegionSpec("any")},
+        traits=[ir.ISOLATED, ir.RUNS_ONCE, ir.STACK_SCOPE],
         format=[Directive(_parse_function, _show_function)],
         verify=_verify_function,
         default_dialect=name.partition(".")[0],

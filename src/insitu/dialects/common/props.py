@@ -16,7 +16,7 @@ A = TypeVar("A")
 DYNAMIC = -(2**63)  # How attributes spell a size or offset that is an operand.
 
 
-def require(value: object, kind: type[A]) -> A:
+def require(value: object, kind: type[A] | tuple[type[A], ...]) -> A:
     if not isinstance(value, kind):
         raise ValueError
     return value
@@ -24,13 +24,7 @@ def require(value: object, kind: type[A]) -> A:
 
 def attribute(description: str, *kinds: type[Attribute]) -> Prop:
     """The value is the attribute itself."""
-
-    def decode(value: Attribute) -> Attribute:
-        if not isinstance(value, kinds):
-            raise ValueError
-        return value
-
-    return Prop(description, decode, lambda value: value)
+    return Prop(description, lambda value: require(value, kinds), lambda value: value)
 
 
 def restricted(prop: Prop, description: str, accepts: Callable[[Any], bool]) -> Prop:

@@ -5,17 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ...ir import (
-    RESHAPE,
-    SAFE_IF_STATIC,
-    SPECULATABLE,
-    Constraint,
-    Operation,
-    Shape,
-    Type,
-    define,
-    is_unranked,
-)
+from ... import ir
+from ...ir import Constraint, Operation, Type, define
 from . import props
 from .constraints import INDICES
 from .shapes import verify_mixed_list, verify_same_element
@@ -26,7 +17,7 @@ Reassociation = Sequence[Sequence[int]]
 _REASSOCIATION = props.array_of(props.array_of(props.I64))
 
 
-def collapsed_shape(shape: Shape, reassociation: Reassociation) -> Shape:
+def collapsed_shape(shape: ir.Shape, reassociation: Reassociation) -> ir.Shape:
     def product(group: Sequence[int]) -> int | None:
         known = [size for axis in group if (size := shape[axis]) is not None]
         return math.prod(known) if len(known) == len(group) else None
@@ -69,7 +60,7 @@ def define_reassociations(
         operands={"src": shaped, "output_shape": INDICES},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION, "static_output_shape": props.STATIC_SIZES},
-        traits=[SAFE_IF_STATIC, RESHAPE],
+        traits=[ir.SAFE_IF_STATIC, ir.RESHAPE],
         format=[
             "$src $reassociation output_shape",
             mixed_list("output_shape", "static_output_shape"),
@@ -83,7 +74,7 @@ def define_reassociations(
         operands={"src": shaped},
         results={"result": shaped},
         props={"reassociation": _REASSOCIATION},
-        traits=[SPECULATABLE, RESHAPE],
+        traits=[ir.SPECULATABLE, ir.RESHAPE],
         format=f"$src $reassociation {types}",
         verify=verify,
         result_name="collapsed" if dialect == "tensor" else "collapse_shape",
@@ -119,5 +110,5 @@ def verify_reshape(op: Operation) -> None:
     """For an op whose second operand holds the sizes of the result."""
     source, shape, result = op.operands[0].type, op.operands[1].type, op.result.type
     verify_same_element(op, source, result)
-    if not is_unranked(result) and shape.shape != (result.rank,):
+    if not ir.is_unranked(result) and shape.shape != (result.rank,):
         raise op.error(f"needs a shape operand of static length {result.rank}, but got '{shape}'")

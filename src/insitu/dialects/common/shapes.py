@@ -4,25 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import (
-    INDEX,
-    PURE,
-    SHAPE_QUERY,
-    SPECULATABLE,
-    Builder,
-    Constraint,
-    Derived,
-    Operation,
-    Shape,
-    Type,
-    Value,
-    compatible_shapes,
-    define,
-    is_unranked,
-)
+from ... import ir
+from ...ir import Builder, Constraint, Derived, Operation, Type, Value, define
 from ...ir.views import dialect_of
-from . import constraints
-from .slices import Index, index_value
+from . import constraints, props
+from .slices import Index, Slice, index_value, kept_dimensions, mixed_list
 
 
 def element_of(group: str) -> Derived:
@@ -35,7 +21,7 @@ def define_shape_queries(dialect: str, shaped: Constraint) -> None:
         f"{dialect}.dim",
         operands={"source": shaped, "index": constraints.INDEX},
         results={"result": constraints.INDEX},
-        traits=[PURE, SHAPE_QUERY],
+        traits=[ir.PURE, ir.SHAPE_QUERY],
         format="attrs $source , $index : type($source)",
         verify=_verify_has_dimensions,
         result_name="dim",
@@ -44,7 +30,7 @@ def define_shape_queries(dialect: str, shaped: Constraint) -> None:
         f"{dialect}.rank",
         operands={dialect: shaped},
         results={"result": constraints.INDEX},
-        traits=[SPECULATABLE, SHAPE_QUERY],
+        traits=[ir.SPECULATABLE, ir.SHAPE_QUERY],
         format=f"${dialect} attrs : type(${dialect})",
         result_name="rank" if dialect == "tensor" else None,
     )
@@ -55,7 +41,7 @@ def size(builder: Builder, value: Value, axis: int) -> Index:
     if (static := value.type.shape[axis]) is not None:
         return static
     operands = [value, index_value(builder, axis)]
-    return builder.value(f"{dialect_of(value.type)}.dim", operands, INDEX)
+    return builder.value(f"{dialect_of(value.type)}.dim", operands, ir.INDEX)
 
 
 def sizes(builder: Builder, value: Value) -> list[Index]:
@@ -80,7 +66,7 @@ def verify_dynamic_sizes(op: Operation, group: str) -> None:
 
 def _verify_has_dimensions(op: Operation) -> None:
     type = op.operands[0].type
-    if not is_unranked(type) and not type.rank:
+    if not ir.is_unranked(type) and not type.rank:
         raise op.error(f"needs a source with at least one dimension, but got '{type}'")
 
 
@@ -92,7 +78,7 @@ def verify_same_element(op: Operation, left: Type, right: Type) -> None:
 def verify_compatible(op: Operation, left: Type, right: Type) -> None:
     """The two have the same element type, and may have the same shape."""
     verify_same_element(op, left, right)
-    if not compatible_shapes(left, right):
+    if not ir.compatible_shapes(left, right):
         raise op.error(f"requires the same shape in '{left}' and '{right}'")
 
 
@@ -105,6 +91,43 @@ def verify_mixed_list(op: Operation, operands: str, static: str, length: int) ->
         raise op.error(f"expected {entries.count(None)} dynamic {operands} values, but got {count}")
 
 
-def refines(precise: Shape, vague: Shape) -> bool:
+def refines(precise: ir.Shape, vague: ir.Shape) -> bool:
     """Whether every static size of `vague` is one of `precise` too."""
     return len(precise) == len(vague) and all(b in (None, a) for a, b in zip(precise, vague))
+
+
+# Ops that take a slice.
+
+SLICE_OPERANDS = dict.fromkeys(Slice._fields, constraints.INDICES)
+SLICE_PROPS = {f"static_{name}": props.STATIC_SIZES for name in Slice._fields}
+SLICE_LISTS = tuple(mixed_list(name, f"static_{name}") for name in Slice._fields)
+
+
+def verify_lists(op: Operation, rank: int, offset_count: int) -> None:
+    for name, length in zip(Slice._fields, (offset_count, rank, rank)):
+        verify_mixed_list(op, name, f"static_{name}", length)
+    for name in ("offsets", "sizes"):
+        for entry in op.props[f"static_{name}"]:
+            if entry is not None and entry < 0:
+                raise op.error(f"expected {name} to be non-negative, but got {entry}")
+
+
+def verify_slice(op: Operation, whole: Type, part: Type) -> None:
+    """`part` has the sizes of the slice, less some unit ones, and the slice lies in `whole`."""
+    verify_lists(op, whole.rank, whole.rank)
+    verify_same_element(op, whole, part)
+    offsets, sizes, strides = (op.props[name] for name in SLICE_PROPS)
+    if kept_dimensions(sizes, part.shape) is None:
+        spelled = ", ".join("?" if size is None else str(size) for size in sizes)
+        raise op.error(f"expected '{part}' to have the sizes [{spelled}], less any unit ones")
+    for axis, (extent, offset, size, stride) in enumerate(
+        zip(whole.shape, offsets, sizes, strides)
+    ):
+        if extent is None or offset is None:
+            continue
+        if offset >= extent:
+            raise op.error(f"offset {axis} is out of bounds: {offset} >= {extent}")
+        if size is not None and stride is not None:
+            last = offset + (size - 1) * stride
+            if last >= extent:
+                raise op.error(f"slice runs out of bounds in dimension {axis}: {last} >= {extent}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ...ir import INDEX, Builder, IntegerAttr, Operation, Shape, Value
+from ...ir import INDEX, Builder, IntegerAttr, Operation, Shape, Type, Value
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 
@@ -25,10 +25,10 @@ def folded(value: Index) -> Index:
     return value if constant is None else constant
 
 
-def index_value(builder: Builder, index: Index) -> Value:
+def index_value(builder: Builder, index: Index, type: Type = INDEX) -> Value:
     if isinstance(index, Value):
         return index
-    return builder.value("arith.constant", (), INDEX, value=IntegerAttr(index, INDEX))
+    return builder.value("arith.constant", (), type, value=IntegerAttr(index, type))
 
 
 def merge(static: Iterable[int | None], dynamic: Iterable[Value]) -> tuple[Index, ...]:

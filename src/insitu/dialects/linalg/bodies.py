@@ -6,28 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ... import ir
 from ...errors import Location
-from ...ir import (
-    F64,
-    I1,
-    I32,
-    I64,
-    INDEX,
-    Block,
-    Builder,
-    FloatAttr,
-    FloatType,
-    IntegerAttr,
-    IntegerType,
-    MemRefType,
-    OpDef,
-    Operation,
-    Region,
-    TensorType,
-    Type,
-    Value,
-    bit_width,
-)
+from ...ir import Block, Builder, Operation, Type, Value
 from .named import ARITIES, NAMED, UNARY
 
 # The op for floats, for integers and for booleans.
@@ -58,7 +39,7 @@ class _Scalars:
         self.builder = Builder(block)
         self.unsigned = unsigned
 
-    def constant(self, value: IntegerAttr | FloatAttr) -> Value:
+    def constant(self, value: ir.IntegerAttr | ir.FloatAttr) -> Value:
         return self.builder.value("arith.constant", (), value.type, value=value)
 
     def convert(self, value: Value, type: Type) -> Value:
@@ -68,34 +49,34 @@ class _Scalars:
 
     def _conversion(self, source: Type, target: Type) -> str:
         sign = "ui" if self.unsigned else "si"
-        if source is INDEX and isinstance(target, IntegerType):
+        if source is ir.INDEX and isinstance(target, ir.IntegerType):
             return "index_cast"
-        if isinstance(source, IntegerType | FloatType) and isinstance(
-            target, IntegerType | FloatType
-        ):
-            is_float = isinstance(source, FloatType)
-            if is_float != isinstance(target, FloatType):
+        if all(isinstance(type, ir.IntegerType | ir.FloatType) for type in (source, target)):
+            is_float = isinstance(source, ir.FloatType)
+            if is_float != isinstance(target, ir.FloatType):
                 return f"fpto{sign}" if is_float else f"{sign}tofp"
-            if bit_width(source) < bit_width(target):
+            if ir.bit_width(source) < ir.bit_width(target):
                 return "extf" if is_float else f"ext{sign}"
-            if bit_width(source) > bit_width(target):
+            if ir.bit_width(source) > ir.bit_width(target):
                 return "truncf" if is_float else "trunci"
         raise ValueError(f"cannot convert '{source}' to '{target}'")
 
     def unary(self, function: str, value: Value) -> Value:
         type = value.type
-        if not isinstance(type, FloatType):
+        if not isinstance(type, ir.FloatType):
             raise ValueError(f"cannot apply '{function}' to '{type}'")
         if function == "reciprocal":
-            return self.binary("div", self.constant(FloatAttr(1.0, type)), value)
+            return self.binary("div", self.constant(ir.FloatAttr(1.0, type)), value)
         if function == "square":
             return self.binary("mul", value, value)
         return self.builder.value(_UNARY_OPS.get(function, f"math.{function}"), [value], type)
 
     def binary(self, function: str, left: Value, right: Value) -> Value:
         type, name = left.type, None
-        if type is right.type and isinstance(type, FloatType | IntegerType):
-            name = _BINARY[function][0 if isinstance(type, FloatType) else 2 if type is I1 else 1]
+        if type is right.type and isinstance(type, ir.FloatType | ir.IntegerType):
+            name = _BINARY[function][
+                0 if isinstance(type, ir.FloatType) else 2 if type is ir.I1 else 1
+            ]
         if name is None:
             raise ValueError(f"cannot apply '{function}' to '{type}' and '{right.type}'")
         return self.builder.value(name, [left, right], type)
@@ -119,20 +100,20 @@ def _random(emit: _Scalars, low: Value, high: Value, seed: Value, out: Value) ->
     """Two steps of a linear congruential generator, one for each index, scaled to the range."""
 
     def number(value: int, type: Type) -> Value:
-        return emit.convert(emit.constant(IntegerAttr(value, I64)), type)
+        return emit.convert(emit.constant(ir.IntegerAttr(value, ir.I64)), type)
 
     def index(axis: int) -> Value:
-        return emit.convert(emit.builder.value("linalg.index", (), INDEX, dim=axis), I32)
+        return emit.convert(emit.builder.value("linalg.index", (), ir.INDEX, dim=axis), ir.I32)
 
     def step(position: Value, state: Value) -> Value:
         mixed = emit.binary("add", position, state)
-        scaled = emit.binary("mul", mixed, number(1103515245, I32))
-        return emit.binary("add", scaled, number(12345, I32))
+        scaled = emit.binary("mul", mixed, number(1103515245, ir.I32))
+        return emit.binary("add", scaled, number(12345, ir.I32))
 
-    shift, column, row = number(2**31 - 1, F64), index(1), index(0)
-    drawn = emit.binary("add", shift, emit.convert(step(column, step(row, seed)), F64))
+    shift, column, row = number(2**31 - 1, ir.F64), index(1), index(0)
+    drawn = emit.binary("add", shift, emit.convert(step(column, step(row, seed)), ir.F64))
     span = emit.binary("sub", high, low)
-    scale = emit.binary("mul", span, emit.constant(FloatAttr(2.3283064e-10, F64)))
+    scale = emit.binary("mul", span, emit.constant(ir.FloatAttr(2.3283064e-10, ir.F64)))
     return emit.convert(emit.binary("add", emit.binary("mul", drawn, scale), low), out.type)
 
 
@@ -158,7 +139,7 @@ def _compute(emit: _Scalars, function: str, args: Sequence[Value]) -> Value:
 
 
 class _Step(NamedTuple):
-    definition: OpDef
+    definition: ir.OpDef
     operands: tuple[int, ...]  # Positions among the arguments, then the results so far.
     types: tuple[Type, ...]
     props: dict[str, Any]
@@ -187,7 +168,7 @@ def _recipe(function: str, unsigned: bool, elements: tuple[Type, ...]) -> list[_
 
 def element_type(type: Type) -> Type:
     """What the body sees of an operand. A vector counts as a scalar."""
-    return type.element if isinstance(type, TensorType | MemRefType) else type
+    return type.element if isinstance(type, ir.TensorType | ir.MemRefType) else type
 
 
 def function_of(name: str, props: Mapping[str, Any]) -> tuple[str, int]:
@@ -207,7 +188,7 @@ def _usual_steps(name: str, props: Mapping[str, Any], elements: tuple[Type, ...]
 
 def named_body(
     name: str, props: Mapping[str, Any], types: Sequence[Type], loc: Location | None
-) -> Region:
+) -> ir.Region:
     """The body for operands of `types`. Raises ValueError if they admit none."""
     elements = tuple(map(element_type, types))
     block = Block(elements)
@@ -218,7 +199,7 @@ def named_body(
         )
         block.insert(op)
         values += op.results
-    return Region([block])
+    return ir.Region([block])
 
 
 def has_usual_body(op: Operation) -> bool:

@@ -7,33 +7,29 @@ from collections.abc import Callable
 from ... import ir
 from ...ir import PURE, MemoryEffects, Operation, Shape, define
 from ..common import props
-from ..common.constraints import RANKED_MEMREF, RANKED_TENSOR, of_rank, one_of, variadic
+from ..common.constraints import ARRAY, RANKED_TENSOR, of_rank, variadic
 from ..common.shapes import verify_compatible, verify_same_element
 from .verifiers import verify_destinations
 
-_ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
 # F(m, r) gives tiles of m outputs from a filter of size r.
 _ALGORITHMS = {"F_2_3": (2, 3), "F_4_3": (4, 3), "F_2_5": (2, 5)}
 
 
+@define(
+    "linalg.softmax",
+    operands={"input": ARRAY, "output": ARRAY},
+    results={"result": variadic(RANKED_TENSOR)},
+    props={"dimension": props.I64},
+    effects=MemoryEffects(reads=("input", "output"), writes=("output",)),
+    format="attrs dimension ( $dimension ) ins ( $input : type($input) )"
+    " outs ( $output : type($output) ) [[ -> type($result)^ ]]",
+)
 def _verify_softmax(op: Operation) -> None:
     source, output = (operand.type for operand in op.operands)
     verify_compatible(op, source, output)
     verify_destinations(op, [output])
     if not 0 <= op.props["dimension"] < source.rank:
         raise op.error(f"expected a dimension from 0 to {source.rank - 1}")
-
-
-define(
-    "linalg.softmax",
-    operands={"input": _ARRAY, "output": _ARRAY},
-    results={"result": variadic(RANKED_TENSOR)},
-    props={"dimension": props.I64},
-    effects=MemoryEffects(reads=("input", "output"), writes=("output",)),
-    format="attrs dimension ( $dimension ) ins ( $input : type($input) )"
-    " outs ( $output : type($output) ) [[ -> type($result)^ ]]",
-    verify=_verify_softmax,
-)
 
 
 # Each of these gives the shape of a step's output. A spatial size of 1 is left untransformed.

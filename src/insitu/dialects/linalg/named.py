@@ -46,10 +46,8 @@ UNARY = (
     *("exp", "log", "abs", "ceil", "floor", "negf", "reciprocal"),
     *("round", "sqrt", "rsqrt", "square", "tanh", "erf"),
 )
-BINARY = (
-    *("add", "sub", "mul", "div", "div_unsigned"),
-    *("max_signed", "min_signed", "max_unsigned", "min_unsigned", "powf"),
-)
+_ARITHMETIC = ("add", "sub", "mul", "div", "div_unsigned")
+BINARY = (*_ARITHMETIC, "max_signed", "min_signed", "max_unsigned", "min_unsigned", "powf")
 # The kinds of `linalg.elementwise`.
 ARITIES = {**dict.fromkeys(UNARY, 1), **dict.fromkeys(BINARY, 2), "select": 3}
 
@@ -115,18 +113,7 @@ def _table() -> dict[str, Named]:
         "fill": Named("identity", 1),
         "fill_rng_2d": _einsum("random", ",,->mn"),
     }
-    for name in (
-        *UNARY,
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "div_unsigned",
-        "max",
-        "min",
-        "powf",
-        "select",
-    ):
+    for name in (*UNARY, *_ARITHMETIC, "max", "min", "powf", "select"):
         function = _COMBINERS.get(name, name)
         table[name] = Named(function, ARITIES[function])
     for name, formula in _PRODUCTS.items():

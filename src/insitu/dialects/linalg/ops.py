@@ -7,34 +7,15 @@ from itertools import pairwise
 from typing import Any
 
 from ... import ir
-from ...ir import (
-    SPECULATABLE,
-    TERMINATOR,
-    Block,
-    MemoryEffects,
-    Operation,
-    Prop,
-    RegionSpec,
-    define,
-)
+from ...ir import Block, Operation, Prop, define
 from ..common import props
-from ..common.constraints import (
-    INDEX,
-    RANKED_MEMREF,
-    RANKED_TENSOR,
-    SHAPED,
-    TENSOR,
-    VALUES,
-    one_of,
-    variadic,
-)
+from ..common.constraints import ARRAY, INDEX, RANKED_TENSOR, SHAPED, TENSOR, VALUES, variadic
 from . import syntax, verifiers
 from .bodies import has_usual_body
 from .named import ARITIES, MATMULS, NAMED, subscript_maps
 from .structured import counters
 
-_ARRAY = one_of(RANKED_TENSOR, RANKED_MEMREF)
-_BODY = RegionSpec(terminator="linalg.yield")
+_BODY = ir.RegionSpec(terminator="linalg.yield")
 _MAPS = props.array_of(props.AFFINE_MAP)
 _CAST = props.dialect_enum("linalg.type_fn", ("cast_signed", "cast_unsigned")).optional()
 _ITERATOR = props.dialect_enum("linalg.iterator_type", ("parallel", "reduction"))
@@ -45,7 +26,7 @@ def _structured(name: str, **fields: Any) -> None:
         "operands": {"inputs": VALUES, "outputs": variadic(SHAPED)},
         "results": {"result_tensors": variadic(RANKED_TENSOR)},
         "regions": {"region": _BODY},
-        "effects": MemoryEffects(reads=("inputs", "outputs"), writes=("outputs",)),
+        "effects": ir.MemoryEffects(reads=("inputs", "outputs"), writes=("outputs",)),
         "counters": counters,
         "format": [syntax.NAMED],
         "fits_format": has_usual_body,
@@ -114,7 +95,7 @@ _structured(
 )
 _structured(
     "linalg.map",
-    operands={"inputs": variadic(_ARRAY), "outputs": _ARRAY},
+    operands={"inputs": variadic(ARRAY), "outputs": ARRAY},
     results={"result": variadic(TENSOR)},
     regions={"mapper": _BODY},
     format=[syntax.WITH_BODY],
@@ -125,7 +106,7 @@ _structured(
 )
 _structured(
     "linalg.reduce",
-    operands={"inputs": variadic(_ARRAY), "outputs": variadic(_ARRAY)},
+    operands={"inputs": variadic(ARRAY), "outputs": variadic(ARRAY)},
     results={"results": variadic(TENSOR)},
     props={
         "dimensions": props.restricted(
@@ -146,7 +127,7 @@ for _name, _list, _verify, _result in (
 ):
     _structured(
         _name,
-        operands={"inputs": _ARRAY, "outputs": _ARRAY},
+        operands={"inputs": ARRAY, "outputs": ARRAY},
         results={"result": variadic(TENSOR)},
         props={_list: props.I64_ARRAY},
         format=[syntax.MOVEMENT],
@@ -156,15 +137,15 @@ for _name, _list, _verify, _result in (
 define(
     "linalg.yield",
     operands={"values": VALUES},
-    traits=[SPECULATABLE, TERMINATOR],
+    traits=[ir.SPECULATABLE, ir.TERMINATOR],
     format="[[ $values^ attrs : type($values) || attrs ]]",
-    verify=verifiers.verify_yield,
+    verify=verifiers.structured_parent,
 )
 define(
     "linalg.index",
     results={"result": INDEX},
     props={"dim": props.restricted(props.I64, "that is not negative", lambda dim: dim >= 0)},
-    traits=[SPECULATABLE],
+    traits=[ir.SPECULATABLE],
     format="$dim attrs : type($result)",
     verify=verifiers.verify_index,
 )

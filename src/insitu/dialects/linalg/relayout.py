@@ -37,20 +37,6 @@ def _verify_tiling(op: Operation, plain: Type, packed: Type) -> None:
             raise op.error(f"expected '{packed}' to be '{packed.with_shape(expected)}'")
 
 
-def _verify_pack(op: Operation) -> None:
-    source, dest = op.operand("source").type, op.operand("dest").type
-    _verify_tiling(op, source, dest)
-    if padding := op.optional("padding_value"):
-        if padding.type is not source.element:
-            raise op.error(f"expected padding_value to have type '{source.element}'")
-        return
-    order = op.props["outer_dims_perm"] or range(source.rank)
-    for axis, tile in zip(op.props["inner_dims_pos"], _tile_sizes(op)):
-        size, divisor = source.shape[axis], tile or dest.shape[order.index(axis)]
-        if size is not None and divisor and size % divisor:
-            raise op.error(f"needs a padding_value, as the tiles do not fill dimension {axis}")
-
-
 _TILING = (
     "[[ outer_dims_perm = $outer_dims_perm^ ]] inner_dims_pos = $inner_dims_pos inner_tiles =",
     mixed_list("inner_tiles", "static_inner_tiles"),
@@ -66,7 +52,9 @@ _SHARED = {
     "types": {"result": "dest"},
     "traits": [PURE],
 }
-define(
+
+
+@define(
     "linalg.pack",
     operands={
         "source": RANKED_TENSOR,
@@ -75,10 +63,23 @@ define(
         "inner_tiles": INDICES,
     },
     format=["$source [[ padding_value ( $padding_value^ : type($padding_value) ) ]]", *_TILING],
-    verify=_verify_pack,
     result_name="pack",
     **_SHARED,
 )
+def _verify_pack(op: Operation) -> None:
+    source, dest = op.operand("source").type, op.operand("dest").type
+    _verify_tiling(op, source, dest)
+    if padding := op.optional("padding_value"):
+        if padding.type is not source.element:
+            raise op.error(f"expected padding_value to have type '{source.element}'")
+        return
+    order = op.props["outer_dims_perm"] or range(source.rank)
+    for axis, tile in zip(op.props["inner_dims_pos"], _tile_sizes(op)):
+        size, divisor = source.shape[axis], tile or dest.shape[order.index(axis)]
+        if size is not None and divisor and size % divisor:
+            raise op.error(f"needs a padding_value, as the tiles do not fill dimension {axis}")
+
+
 define(
     "linalg.unpack",
     operands={"source": RANKED_TENSOR, "dest": RANKED_TENSOR, "inner_tiles": INDICES},

@@ -7,23 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ...ir import (
-    ArrayAttr,
-    Attribute,
-    Block,
-    DialectAttr,
-    DictAttr,
-    Operation,
-    Region,
-    StringAttr,
-    TensorType,
-    Type,
-    Value,
-    create,
-)
+from ... import ir
+from ...ir import Block, Operation, Type, Value
 from ...ir.definition import find_definition
 from ...syntax import Directive, OpState, Parser, Printer
-from ..common.control import parse_arrow, show_arrow
+from ..common.control import parse_arrow, parse_indexing, show_arrow
 from .bodies import element_type, named_body
 from .structured import identity_maps
 
@@ -66,7 +54,7 @@ def _operand_types(state: OpState) -> list[Type]:
     return state.types["inputs"] + state.types["outputs"]
 
 
-def _set_body(state: OpState, region: Region) -> None:
+def _set_body(state: OpState, region: ir.Region) -> None:
     (name,) = state.definition.regions
     state.regions[name] = [region]
 
@@ -82,22 +70,6 @@ def _add_named_body(state: OpState) -> None:
 # linalg.generic {indexing_maps = [...], iterator_types = [...]} ins(...) outs(...) {...} -> ...
 
 
-def _iterator(attribute: Attribute) -> Attribute:
-    if isinstance(attribute, StringAttr):
-        return DialectAttr("linalg.iterator_type", f"<{attribute.value}>")
-    return attribute
-
-
-def _parse_trait(parser: Parser, state: OpState) -> None:
-    start, trait = parser.start, parser.attribute()
-    if not isinstance(trait, DictAttr):
-        raise parser.error("expected a dictionary of indexing maps and iterator types", start)
-    entries = dict(trait.items)
-    if isinstance(iterators := entries.get("iterator_types"), ArrayAttr):
-        entries["iterator_types"] = ArrayAttr(map(_iterator, iterators.values))
-    state.add_attributes(entries)
-
-
 def _parse_generic(parser: Parser, state: OpState) -> None:
     match = _FLAT_DICTIONARY.match(parser.text, parser.start)
     known = _traits.setdefault(parser, {})
@@ -105,7 +77,7 @@ def _parse_generic(parser: Parser, state: OpState) -> None:
         state.props.update(known[match[0]])
         parser.seek(match.end())
     else:
-        _parse_trait(parser, state)
+        parse_indexing(parser, state)
         if match and not state.attrs:
             known[match[0]] = state.props.copy()
     _parse_operands(parser, state)
@@ -181,7 +153,9 @@ def _parse_primitive(parser: Parser, state: OpState) -> None:
     """The operands and the one list that these ops may have. Each tensor output is a result."""
     _parse_operands(parser, state)
     (results,) = state.definition.results
-    state.types[results] = [type for type in state.types["outputs"] if isinstance(type, TensorType)]
+    state.types[results] = [
+        type for type in state.types["outputs"] if isinstance(type, ir.TensorType)
+    ]
     for name in state.definition.props:
         parser.expect(name)
         parser.expect("=")
@@ -221,7 +195,7 @@ def _parse_payload(parser: Parser, state: OpState) -> OpState:
     return payload
 
 
-def _short_body(state: OpState, payload: OpState) -> Region:
+def _short_body(state: OpState, payload: OpState) -> ir.Region:
     if not state.types["outputs"]:
         raise state.error("expects an output")
     block = Block(map(element_type, _operand_types(state)))
@@ -229,8 +203,8 @@ def _short_body(state: OpState, payload: OpState) -> Region:
     op = Operation(payload.definition, operands, [block.args[-1].type], payload.props, state.loc)
     op.attrs = payload.attrs
     block.insert(op)
-    block.insert(create("linalg.yield", op.results, loc=state.loc))
-    return Region([block])
+    block.insert(ir.create("linalg.yield", op.results, loc=state.loc))
+    return ir.Region([block])
 
 
 def _parse_with_body(parser: Parser, state: OpState) -> None:

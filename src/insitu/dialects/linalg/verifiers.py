@@ -5,35 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ...ir import (
-    AffineMap,
-    BaseMemRefType,
-    BaseTensorType,
-    MemRefType,
-    Operation,
-    Shape,
-    TensorType,
-    Type,
-)
+from ... import ir
+from ...ir import Operation, Type
 from ..common.shapes import is_permutation
 from .bodies import element_type, function_of
 from .named import NAMED, Maps, subscript_maps
-from .structured import (
-    STRUCTURED,
-    indexing_maps,
-    inputs,
-    iterator_types,
-    operand_shape,
-    outputs,
-)
+from .structured import STRUCTURED, indexing_maps, inputs, iterator_types, operand_shape, outputs
 
 
 def verify_destinations(op: Operation, destinations: Sequence[Type]) -> None:
     """Each destination that is a tensor gives a result of its type."""
     for type in destinations:
-        if not isinstance(type, TensorType | MemRefType):
+        if not isinstance(type, ir.TensorType | ir.MemRefType):
             raise op.error(f"expected each output to be a ranked tensor or memref, not '{type}'")
-    tensors = [type for type in destinations if isinstance(type, TensorType)]
+    tensors = [type for type in destinations if isinstance(type, ir.TensorType)]
     if tensors != [result.type for result in op.results]:
         expected = ", ".join(map(str, tensors))
         raise op.error(f"expected one result for each tensor output, of types ({expected})")
@@ -56,8 +41,8 @@ def verify_structured(op: Operation) -> None:
 
 @lru_cache(maxsize=4096)
 def _indexing_fault(types: tuple[Type, ...], maps: Maps, loop_count: int) -> str | None:
-    has_tensors = any(isinstance(type, BaseTensorType) for type in types)
-    if types and has_tensors == any(isinstance(type, BaseMemRefType) for type in types):
+    has_tensors = any(isinstance(type, ir.BaseTensorType) for type in types)
+    if types and has_tensors == any(isinstance(type, ir.BaseMemRefType) for type in types):
         return "expected to work either on tensors or on memrefs"
     if len(maps) != len(types):
         return f"expected {len(types)} indexing maps, one for each operand, but got {len(maps)}"
@@ -79,7 +64,7 @@ def _indexing_fault(types: tuple[Type, ...], maps: Maps, loop_count: int) -> str
     return _bounds_fault(maps, shapes, last) if len(last) == loop_count else None
 
 
-def _bounds_fault(maps: Maps, shapes: Sequence[Shape], last: Sequence[int]) -> str | None:
+def _bounds_fault(maps: Maps, shapes: Sequence[ir.Shape], last: Sequence[int]) -> str | None:
     """Compares each size with the indices of the first and the last iteration."""
     for position, (indexing, shape) in enumerate(zip(maps, shapes)):
         for axis, (index, size) in enumerate(zip(indexing.results, shape)):
@@ -119,12 +104,11 @@ def verify_fill(op: Operation) -> None:
 
 def _projections(op: Operation) -> list[tuple[int, ...]]:
     """The loops that index each of the three operands of a product."""
-    maps: Sequence[AffineMap] = op.props["indexing_maps"]
+    maps: Sequence[ir.AffineMap] = op.props["indexing_maps"]
     if len(maps) != 3:
         raise op.error(f"expected 3 indexing maps, but got {len(maps)}")
     found = [positions for each in maps if (positions := each.positions) is not None]
-    if len(found) != 3:
-        raise op.error("expected each indexing map to be a projected permutation")
+    op.require(len(found) == 3, "expected each indexing map to be a projected permutation")
     return found
 
 
@@ -154,8 +138,7 @@ def verify_contract(op: Operation) -> None:
     verify_structured(op)
     if stray := (left ^ right) - output:
         raise op.error(f"loop {min(stray)} is neither contracted nor parallel")
-    if not (left & right) - output:
-        raise op.error("requires at least one contracted loop")
+    op.require((left & right) - output, "requires at least one contracted loop")
 
 
 def _verify_shape(op: Operation, noun: str, type: Type, expected: Sequence[int | None]) -> None:
@@ -163,7 +146,7 @@ def _verify_shape(op: Operation, noun: str, type: Type, expected: Sequence[int |
         raise op.error(f"expected {noun} '{type}' to be '{type.with_shape(expected)}'")
 
 
-def _without(op: Operation, shape: Shape) -> Shape:
+def _without(op: Operation, shape: ir.Shape) -> ir.Shape:
     """`shape` less the op's `dimensions`."""
     axes = op.props["dimensions"]
     if len(set(axes)) != len(axes) or not all(0 <= axis < len(shape) for axis in axes):
@@ -203,18 +186,14 @@ def verify_broadcast(op: Operation) -> None:
     verify_structured(op)
 
 
-def _structured_parent(op: Operation) -> Operation:
+def structured_parent(op: Operation) -> Operation:
     parent = op.parent_op
     if parent is None or parent.name not in STRUCTURED:
         raise op.error("expected its parent to be a structured op")
     return parent
 
 
-def verify_yield(op: Operation) -> None:
-    _structured_parent(op)
-
-
 def verify_index(op: Operation) -> None:
-    count = len(iterator_types(_structured_parent(op)))
+    count = len(iterator_types(structured_parent(op)))
     if op.props["dim"] >= count:
         raise op.error(f"names loop {op.props['dim']}, but the op around it has {count} loops")

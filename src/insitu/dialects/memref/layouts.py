@@ -5,26 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from ...ir import (
-    BaseMemRefType,
-    MemRefType,
-    StridedLayout,
-    Type,
-    compatible_shapes,
-)
+from ... import ir
+from ...ir import Type
 from ...ir.layouts import product, strided_layout
 from ..common.reshapes import Reassociation, collapsed_shape
 from ..common.slices import Slice, kept_dimensions, split
 
 
-def has_identity_layout(type: MemRefType) -> bool:
+def has_identity_layout(type: ir.MemRefType) -> bool:
     """MLIR counts `strided<[1]>`, since its affine map is `(d0) -> (d0)`, and no other strides."""
-    return type.layout is None or type.layout is StridedLayout((1,))
+    return type.layout is None or type.layout is ir.StridedLayout((1,))
 
 
 def subview_type(
-    source: MemRefType, slice: Slice, shape: Iterable[int | None] | None = None
-) -> MemRefType:
+    source: ir.MemRefType, slice: Slice, shape: Iterable[int | None] | None = None
+) -> ir.MemRefType:
     """Of a strided `source`. `shape` is that of the result, if it drops unit dimensions."""
     layout = strided_layout(source)
     assert layout is not None, f"{source} has no strides"
@@ -35,13 +30,13 @@ def subview_type(
     assert kept is not None, f"{shape} is not {sizes} less some unit dimensions"
     strides = [product(steps[axis], layout.strides[axis]) for axis in kept]
     return source.with_shape(sizes[axis] for axis in kept).with_layout(
-        StridedLayout(strides, offset)
+        ir.StridedLayout(strides, offset)
     )
 
 
 def expanded_type(
-    source: MemRefType, shape: Sequence[int | None], reassociation: Reassociation
-) -> MemRefType | None:
+    source: ir.MemRefType, shape: Sequence[int | None], reassociation: Reassociation
+) -> ir.MemRefType | None:
     """None if `source` has no strides."""
     if has_identity_layout(source):
         return source.with_shape(shape).with_layout(None)
@@ -52,12 +47,12 @@ def expanded_type(
     for group, stride in zip(reassociation, layout.strides):
         for axis in reversed(group):
             strides[axis], stride = stride, product(stride, shape[axis])
-    return source.with_shape(shape).with_layout(StridedLayout(strides, layout.offset))
+    return source.with_shape(shape).with_layout(ir.StridedLayout(strides, layout.offset))
 
 
 def collapsed_type(
-    source: MemRefType, reassociation: Reassociation, assume_contiguous: bool = False
-) -> MemRefType | None:
+    source: ir.MemRefType, reassociation: Reassociation, assume_contiguous: bool = False
+) -> ir.MemRefType | None:
     """None unless each group is known to be contiguous, or else is assumed so and may be."""
     collapsed = source.with_shape(collapsed_shape(source.shape, reassociation))
     if has_identity_layout(source):
@@ -79,7 +74,7 @@ def collapsed_type(
                     return None
             elif stride != layout.strides[outer]:
                 return None
-    return collapsed.with_layout(StridedLayout(strides, layout.offset))
+    return collapsed.with_layout(ir.StridedLayout(strides, layout.offset))
 
 
 def _may_equal(left: int | None, right: int | None) -> bool:
@@ -88,13 +83,13 @@ def _may_equal(left: int | None, right: int | None) -> bool:
 
 def can_cast(source: Type, result: Type) -> bool:
     """Whether `memref.cast` takes the one to the other: nothing known of them disagrees."""
-    if not (isinstance(source, BaseMemRefType) and isinstance(result, BaseMemRefType)):
+    if not (isinstance(source, ir.BaseMemRefType) and isinstance(result, ir.BaseMemRefType)):
         return False
     if source.element is not result.element or source.space is not result.space:
         return False
-    if not (isinstance(source, MemRefType) and isinstance(result, MemRefType)):
-        return isinstance(source, MemRefType) or isinstance(result, MemRefType)
-    if not compatible_shapes(source, result):
+    if not (isinstance(source, ir.MemRefType) and isinstance(result, ir.MemRefType)):
+        return isinstance(source, ir.MemRefType) or isinstance(result, ir.MemRefType)
+    if not ir.compatible_shapes(source, result):
         return False
     if source.layout is result.layout:
         return True

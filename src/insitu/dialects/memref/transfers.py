@@ -86,18 +86,17 @@ def _show_dma_start(printer: Printer, op: Operation) -> str:
     return f"{', '.join(texts)}{printer.attr_dict(op)} : {printer.types_of(memrefs)}"
 
 
+@define(
+    "memref.dma_start",
+    operands={"operands": VALUES},
+    effects=MemoryEffects(reads=("operands",), writes=("operands",)),
+    format=[Directive(_parse_dma_start, _show_dma_start)],
+)
 def _verify_dma_start(op: Operation) -> None:
     if len(dma_parts(op)) not in (4, 6):
         raise op.error("expected a stride and a count for each stride, or neither")
 
 
-define(
-    "memref.dma_start",
-    operands={"operands": VALUES},
-    effects=MemoryEffects(reads=("operands",), writes=("operands",)),
-    format=[Directive(_parse_dma_start, _show_dma_start)],
-    verify=_verify_dma_start,
-)
 define(
     "memref.dma_wait",
     operands={"tagMemRef": RANKED_MEMREF, "tagIndices": INDICES, "numElements": INDEX},

@@ -5,25 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import ir
-from ...ir import (
-    CAST,
-    PURE,
-    RESHAPE,
-    SAFE_IF_STATIC,
-    SLICE,
-    SPECULATABLE,
-    VIEW,
-    BaseMemRefType,
-    Constraint,
-    Derived,
-    MemoryEffects,
-    MemRefType,
-    Operation,
-    StridedLayout,
-    Type,
-    Value,
-    define,
-)
+from ...ir import Constraint, Derived, Operation, Type, Value, define
 from ...ir.layouts import strided_layout
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.format import distribute_types
@@ -40,26 +22,34 @@ from ..common.constraints import (
     variadic,
 )
 from ..common.reshapes import define_reassociations, verify_reshape
-from ..common.shapes import define_shape_queries, verify_dynamic_sizes, verify_same_element
-from ..common.slice_ops import SLICE_LISTS, SLICE_OPERANDS, SLICE_PROPS, verify_lists, verify_slice
+from ..common.shapes import (
+    SLICE_LISTS,
+    SLICE_OPERANDS,
+    SLICE_PROPS,
+    define_shape_queries,
+    verify_dynamic_sizes,
+    verify_lists,
+    verify_same_element,
+    verify_slice,
+)
 from ..common.slices import Slice
 from .layouts import can_cast, collapsed_type, expanded_type, has_identity_layout, subview_type
 
 _STRIDED = Constraint(
-    "strided memref", lambda type: isinstance(type, MemRefType) and bool(strided_layout(type))
+    "strided memref", lambda type: isinstance(type, ir.MemRefType) and bool(strided_layout(type))
 )
 
 
-def ranked(value: Value) -> MemRefType:
-    return props.require(value.type, MemRefType)
+def ranked(value: Value) -> ir.MemRefType:
+    return props.require(value.type, ir.MemRefType)
 
 
-def _layout(value: Value) -> StridedLayout:
-    return props.require(strided_layout(ranked(value)), StridedLayout)
+def _layout(value: Value) -> ir.StridedLayout:
+    return props.require(strided_layout(ranked(value)), ir.StridedLayout)
 
 
 def _space(value: Value) -> ir.Attribute | None:
-    return props.require(value.type, BaseMemRefType).space
+    return props.require(value.type, ir.BaseMemRefType).space
 
 
 def verify_same_space(op: Operation) -> None:
@@ -70,13 +60,13 @@ def verify_same_space(op: Operation) -> None:
 
 def verify_no_layouts(op: Operation) -> None:
     for type in (op.operands[0].type, op.result.type):
-        if isinstance(type, MemRefType) and not has_identity_layout(type):
+        if isinstance(type, ir.MemRefType) and not has_identity_layout(type):
             raise op.error(f"requires the identity layout, but got '{type}'")
 
 
-def _view(name: str, format: Any, **fields: Any) -> None:
-    usual = {"results": {"result": _STRIDED}, "traits": [PURE], "result_name": name}
-    define(f"memref.{name}", format=format, **usual | fields)
+def _view(name: str, format: Any, **fields: Any) -> ir.OpDef:
+    usual = {"results": {"result": _STRIDED}, "traits": [ir.PURE], "result_name": name}
+    return define(f"memref.{name}", format=format, **usual | fields)
 
 
 # Casts.
@@ -86,14 +76,38 @@ def _verify_cast(op: Operation) -> None:
     source, dest = op.operands[0].type, op.result.type
     if op.name == "memref.cast":
         fits = can_cast(source, dest)
-    elif isinstance(source, MemRefType) and isinstance(dest, MemRefType):
-        fits = MemRefType(source.shape, source.element, source.layout, dest.space) is dest
+    elif isinstance(source, ir.MemRefType) and isinstance(dest, ir.MemRefType):
+        fits = ir.MemRefType(source.shape, source.element, source.layout, dest.space) is dest
     else:
         fits = ir.is_unranked(source) and ir.is_unranked(dest) and source.element is dest.element
     if not fits:
         raise op.error(f"operand type '{source}' and result type '{dest}' are cast incompatible")
 
 
+for _name, _result in (("cast", "cast"), ("memory_space_cast", "memspacecast")):
+    _view(
+        _name,
+        "$source attrs : type($source) to type($dest)",
+        operands={"source": MEMREF},
+        results={"dest": MEMREF},
+        verify=_verify_cast,
+        result_name=_result,
+        traits=[ir.PURE, ir.CAST if _name == "cast" else ir.VIEW],
+    )
+
+
+@_view(
+    "reinterpret_cast",
+    [
+        *("$source to offset ~ :", SLICE_LISTS[0]),
+        *("~ , sizes ~ :", SLICE_LISTS[1]),
+        *("~ , strides ~ :", SLICE_LISTS[2]),
+        "attrs : type($source) to type($result)",
+    ],
+    operands={"source": MEMREF, **SLICE_OPERANDS},
+    props=SLICE_PROPS,
+    traits=[ir.PURE, ir.VIEW],
+)
 def _verify_reinterpret_cast(op: Operation) -> None:
     result, layout = op.result.type, _layout(op.result)
     verify_lists(op, result.rank, 1)
@@ -105,46 +119,7 @@ def _verify_reinterpret_cast(op: Operation) -> None:
             raise op.error(f"has {name} that disagree with its type '{result}'")
 
 
-def _verify_view(op: Operation) -> None:
-    verify_no_layouts(op)
-    verify_same_space(op)
-    verify_dynamic_sizes(op, "sizes")
-
-
-def _verify_alignment(op: Operation) -> None:
-    if op.props["alignment"] <= 0 or op.props["alignment"].bit_count() != 1:
-        raise op.error("alignment must be a power of 2")
-
-
-def _verify_distinct_objects(op: Operation) -> None:
-    if not op.operands:
-        raise op.error("expected at least one operand")
-
-
-for _name, _result in (("cast", "cast"), ("memory_space_cast", "memspacecast")):
-    _view(
-        _name,
-        "$source attrs : type($source) to type($dest)",
-        operands={"source": MEMREF},
-        results={"dest": MEMREF},
-        verify=_verify_cast,
-        result_name=_result,
-        traits=[PURE, CAST if _name == "cast" else VIEW],
-    )
-_view(
-    "reinterpret_cast",
-    [
-        *("$source to offset ~ :", SLICE_LISTS[0]),
-        *("~ , sizes ~ :", SLICE_LISTS[1]),
-        *("~ , strides ~ :", SLICE_LISTS[2]),
-        "attrs : type($source) to type($result)",
-    ],
-    operands={"source": MEMREF, **SLICE_OPERANDS},
-    props=SLICE_PROPS,
-    verify=_verify_reinterpret_cast,
-    traits=[PURE, VIEW],
-)
-_view(
+@_view(
     "view",
     "$source [ $byte_shift ] ~ [ $sizes ] attrs : type($source) to type($result)",
     operands={
@@ -152,47 +127,40 @@ _view(
         "byte_shift": INDEX,
         "sizes": INDICES,
     },
-    verify=_verify_view,
-    traits=[PURE, VIEW],
+    traits=[ir.PURE, ir.VIEW],
 )
-_view(
+def _verify_view(op: Operation) -> None:
+    verify_no_layouts(op)
+    verify_same_space(op)
+    verify_dynamic_sizes(op, "sizes")
+
+
+@_view(
     "assume_alignment",
     "$memref , $alignment attrs : type($memref)",
     operands={"memref": RANKED_MEMREF},
-    results={"result": RANKED_MEMREF},
+    results={"result": "memref"},
     props={"alignment": props.I32},
-    types={"result": "memref"},
-    verify=_verify_alignment,
     result_name="assume_align",
-    traits=[PURE, CAST],
+    traits=[ir.PURE, ir.CAST],
 )
-_view(
+def _verify_alignment(op: Operation) -> None:
+    if op.props["alignment"] <= 0 or op.props["alignment"].bit_count() != 1:
+        raise op.error("alignment must be a power of 2")
+
+
+@_view(
     "distinct_objects",
     "$operands attrs : type($operands)",
     operands={"operands": variadic(RANKED_MEMREF)},
-    results={"results": variadic(RANKED_MEMREF)},
-    types={"results": "operands"},
-    verify=_verify_distinct_objects,
+    results={"results": "operands"},
     result_name=None,
 )
+def _verify_distinct_objects(op: Operation) -> None:
+    op.require(op.operands, "expected at least one operand")
 
 
 # Slices, reshapes and transposes.
-
-
-def _verify_subview(op: Operation) -> None:
-    source, result, layout = ranked(op.operands[0]), op.result.type, _layout(op.result)
-    verify_same_space(op)
-    verify_slice(op, source, result)
-    full = subview_type(source, Slice.of(op))
-    expected = props.require(full.layout, StridedLayout)
-    # Which of several unit dimensions were dropped shows only in the strides that remain.
-    remaining = list(zip(result.shape, layout.strides))
-    for dimension in zip(full.shape, expected.strides):
-        if remaining[:1] == [dimension]:
-            del remaining[0]
-    if remaining or layout.offset != expected.offset:
-        raise op.error(f"expected '{result}' to have the layout of '{full}'")
 
 
 def _verify_reassociated_layout(op: Operation) -> None:
@@ -205,22 +173,6 @@ def _verify_reassociated_layout(op: Operation) -> None:
         raise op.error(f"cannot collapse dimensions of '{source}' that are not contiguous")
     if result is not expected:
         raise op.error(f"expected '{result}' to be '{expected}'")
-
-
-def _verify_reshape(op: Operation) -> None:
-    verify_reshape(op)
-    verify_no_layouts(op)
-
-
-def _verify_transpose(op: Operation) -> None:
-    source, permutation = ranked(op.operands[0]), op.props["permutation"]
-    if not permutation.is_permutation or permutation.dim_count != source.rank:
-        raise op.error(f"expected a permutation of {source.rank} dimensions")
-    old = _layout(op.operands[0])
-    new = StridedLayout((old.strides[axis] for axis in permutation.positions), old.offset)
-    expected = source.with_shape(source.shape[axis] for axis in permutation.positions)
-    if ranked(op.result).with_layout(_layout(op.result)) is not expected.with_layout(new):
-        raise op.error(f"expected '{op.result.type}' to be '{expected.with_layout(new)}'")
 
 
 def _parse_permutation(parser: Parser, state: OpState) -> None:
@@ -237,25 +189,45 @@ def _show_permutation(printer: Printer, op: Operation) -> str:
     return str(op.props["permutation"]).removeprefix("affine_map<").removesuffix(">")
 
 
-_view(
+@_view(
     "subview",
     ["$source ~", *SLICE_LISTS, "attrs : type($source) to type($result)"],
     operands={"source": _STRIDED, **SLICE_OPERANDS},
     props=SLICE_PROPS,
-    verify=_verify_subview,
-    traits=[SAFE_IF_STATIC, SLICE],
+    traits=[ir.SAFE_IF_STATIC, ir.SLICE],
 )
+def _verify_subview(op: Operation) -> None:
+    source, result, layout = ranked(op.operands[0]), op.result.type, _layout(op.result)
+    verify_same_space(op)
+    verify_slice(op, source, result)
+    full = subview_type(source, Slice.of(op))
+    expected = props.require(full.layout, ir.StridedLayout)
+    # Which of several unit dimensions were dropped shows only in the strides that remain.
+    remaining = list(zip(result.shape, layout.strides))
+    for dimension in zip(full.shape, expected.strides):
+        if remaining[:1] == [dimension]:
+            del remaining[0]
+    if remaining or layout.offset != expected.offset:
+        raise op.error(f"expected '{result}' to have the layout of '{full}'")
+
+
 define_reassociations("memref", _STRIDED, _verify_reassociated_layout)
-_view(
+
+
+@_view(
     "reshape",
     "$source ( $shape ) attrs : signature($source, $shape -> $result)",
     operands={"source": MEMREF, "shape": of_rank(containing(RANKED_MEMREF, INTEGER_OR_INDEX), 1)},
     results={"result": MEMREF},
-    traits=[RESHAPE],
-    effects=MemoryEffects(reads=("shape",)),
-    verify=_verify_reshape,
+    traits=[ir.RESHAPE],
+    effects=ir.MemoryEffects(reads=("shape",)),
 )
-_view(
+def _verify_reshape(op: Operation) -> None:
+    verify_reshape(op)
+    verify_no_layouts(op)
+
+
+@_view(
     "transpose",
     [
         "$in",
@@ -264,16 +236,24 @@ _view(
     ],
     operands={"in": _STRIDED},
     props={"permutation": props.AFFINE_MAP},
-    verify=_verify_transpose,
-    traits=[SPECULATABLE, VIEW],
+    traits=[ir.SPECULATABLE, ir.VIEW],
 )
+def _verify_transpose(op: Operation) -> None:
+    source, permutation = ranked(op.operands[0]), op.props["permutation"]
+    if not permutation.is_permutation or permutation.dim_count != source.rank:
+        raise op.error(f"expected a permutation of {source.rank} dimensions")
+    old = _layout(op.operands[0])
+    new = ir.StridedLayout((old.strides[axis] for axis in permutation.positions), old.offset)
+    expected = source.with_shape(source.shape[axis] for axis in permutation.positions)
+    if ranked(op.result).with_layout(_layout(op.result)) is not expected.with_layout(new):
+        raise op.error(f"expected '{op.result.type}' to be '{expected.with_layout(new)}'")
 
 
 # Queries.
 
 
 def _base_buffer(source: Type) -> Type:
-    return MemRefType((), source.element, None, props.require(source, MemRefType).space)
+    return ir.MemRefType((), source.element, None, props.require(source, ir.MemRefType).space)
 
 
 def _parse_metadata_types(parser: Parser, state: OpState) -> None:
@@ -286,7 +266,7 @@ def _metadata_names(op: Operation) -> list[str]:
 
 
 _ONE_FOR_EACH_DIMENSION = Derived(
-    ("source",), lambda type: [ir.INDEX] * props.require(type, MemRefType).rank
+    ("source",), lambda type: [ir.INDEX] * props.require(type, ir.MemRefType).rank
 )
 _view(
     "extract_strided_metadata",
@@ -303,7 +283,7 @@ _view(
         "strides": _ONE_FOR_EACH_DIMENSION,
     },
     result_name=_metadata_names,
-    traits=[SPECULATABLE, VIEW],
+    traits=[ir.SPECULATABLE, ir.VIEW],
 )
 _view(
     "extract_aligned_pointer_as_index",
@@ -311,6 +291,6 @@ _view(
     operands={"source": MEMREF},
     results={"aligned_pointer": INDEX},
     result_name="intptr",
-    traits=[SPECULATABLE],
+    traits=[ir.SPECULATABLE],
 )
 define_shape_queries("memref", MEMREF)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import INDEX, Block, Builder, IntegerAttr, Operation, Region, Type, Value
-from ..common.slices import Index
+from ...ir import INDEX, Block, Builder, Operation, Region, Type, Value
+from ..common.slices import Index, index_value
 from . import branches, loops
 from .parallel import forall_bounds
 
@@ -17,12 +17,7 @@ def build_for(
 ) -> Operation:
     given = (lower, upper, step)
     type = next((bound.type for bound in given if isinstance(bound, Value)), INDEX)
-    bounds = [
-        bound
-        if isinstance(bound, Value)
-        else builder.value("arith.constant", (), type, value=IntegerAttr(bound, type))
-        for bound in given
-    ]
+    bounds = [index_value(builder, bound, type) for bound in given]
     types = [init.type for init in inits]
     return builder.op("scf.for", [*bounds, inits], types, regions=[Region([Block([type, *types])])])
 

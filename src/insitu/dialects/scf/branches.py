@@ -2,16 +2,8 @@
 
 from __future__ import annotations
 
-from ...ir import (
-    CONDITIONAL,
-    PURE,
-    RUNS_ONCE,
-    SPECULATABLE,
-    Operation,
-    Region,
-    RegionSpec,
-    define,
-)
+from ... import ir
+from ...ir import Operation, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import BOOL, INDEX, VALUES
@@ -23,23 +15,12 @@ from ..common.control import (
     verify_conditional,
 )
 
-YIELDING = RegionSpec(terminator="scf.yield", implicit_terminator=True)
-
-
-def _verify_execute_region(op: Operation) -> None:
-    (region,) = op.regions
-    if not region.blocks:
-        raise op.error("region needs to have at least one block")
-    if op.body.args:
-        raise op.error("region cannot have any arguments")
-    for block in region.blocks:
-        if block.terminator.name == "scf.yield":
-            match_types(op, "yielded value", block.terminator.operands, "result", op.results)
+YIELDING = ir.RegionSpec(terminator="scf.yield", implicit_terminator=True)
 
 
 def _parse_cases(parser: Parser, state: OpState) -> None:
     cases: list[int] = []
-    regions: list[Region] = []
+    regions: list[ir.Region] = []
     while parser.accept("case"):
         cases.append(parser.integer(64))
         regions.append(parser.region(state))
@@ -56,15 +37,6 @@ def _show_cases(printer: Printer, op: Operation) -> str:
     return f"{''.join(cases)}\n{printer.indent}default {printer.region(op.regions[0])}"
 
 
-def _verify_switch(op: Operation) -> None:
-    cases = op.props["cases"]
-    if len(cases) != len(op.regions) - 1:
-        raise op.error(f"has {len(op.regions) - 1} case regions but {len(cases)} case values")
-    if len(set(cases)) != len(cases):
-        raise op.error("has a duplicate case value")
-    verify_branches(op)
-
-
 define_yield(
     "scf.yield",
     "results",
@@ -75,7 +47,7 @@ define(
     operands={"condition": BOOL},
     results={"results": VALUES},
     regions={"thenRegion": YIELDING, "elseRegion": YIELDING._replace(blocks="at_most_one")},
-    traits=[SPECULATABLE, CONDITIONAL],
+    traits=[ir.SPECULATABLE, ir.CONDITIONAL],
     format=[
         "$condition",
         arrow_results(parenthesized=True),
@@ -83,25 +55,41 @@ define(
     ],
     verify=verify_conditional,
 )
-define(
+
+
+@define(
     "scf.execute_region",
     results={"results": VALUES},
     props={"no_inline": props.FLAG},
-    regions={"region": RegionSpec("any")},
-    traits=[PURE, RUNS_ONCE],
+    regions={"region": ir.RegionSpec("any")},
+    traits=[ir.PURE, ir.RUNS_ONCE],
     format=[arrow_results(parenthesized=False), "[[ no_inline $no_inline^ ]] $region attrs"],
-    verify=_verify_execute_region,
 )
-define(
+def _verify_execute_region(op: Operation) -> None:
+    (region,) = op.regions
+    op.require(region.blocks, "region needs to have at least one block")
+    if op.body.args:
+        raise op.error("region cannot have any arguments")
+    for block in region.blocks:
+        if block.terminator.name == "scf.yield":
+            match_types(op, "yielded value", block.terminator.operands, "result", op.results)
+
+
+@define(
     "scf.index_switch",
     operands={"arg": INDEX},
     results={"results": VALUES},
     props={"cases": props.I64_ARRAY},
     regions={"defaultRegion": YIELDING, "caseRegions": YIELDING._replace(variadic=True)},
-    traits=[PURE, CONDITIONAL],
+    traits=[ir.PURE, ir.CONDITIONAL],
     format=[
         "$arg attrs [[ -> type($results)^ ]]",
         Directive(_parse_cases, _show_cases, ("cases",)),
     ],
-    verify=_verify_switch,
 )
+def _verify_switch(op: Operation) -> None:
+    cases = op.props["cases"]
+    if len(cases) != len(op.regions) - 1:
+        raise op.error(f"has {len(op.regions) - 1} case regions but {len(cases)} case values")
+    op.require(len(set(cases)) == len(cases), "has a duplicate case value")
+    verify_branches(op)

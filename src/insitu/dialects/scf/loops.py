@@ -45,13 +45,6 @@ def _show_for(printer: Printer, op: Operation) -> str:
     return f"{text} {printer.region(op.regions[0], arguments=False)}"
 
 
-def _verify_for(op: Operation) -> None:
-    arguments = op.body.args
-    if not arguments or arguments[0].type is not op.operands[0].type:
-        raise op.error("expected induction variable to be same type as bounds and step")
-    verify_carried(op, op.operands[3:])
-
-
 def _counters(op: Operation) -> list[Counter]:
     is_plain = op.operands[0].type is ir.INDEX and not op.props["unsignedCmp"]
     return [Counter(op.body.args[:1], *op.operands[:3])] if is_plain else []
@@ -74,15 +67,7 @@ def _show_while(printer: Printer, op: Operation) -> str:
     return f"{inits}: {type} {printer.region(op.regions[0], arguments=False)}"
 
 
-def _verify_while(op: Operation) -> None:
-    before, after = (region.blocks[0] for region in op.regions)
-    match_types(op, "initial value", op.operands, "'before' argument", before.args)
-    match_types(op, "yielded value", after.terminator.operands, "'before' argument", before.args)
-    match_types(op, "forwarded value", before.terminator.operands[1:], "result", op.results)
-    match_types(op, "'after' argument", after.args, "result", op.results)
-
-
-define(
+@define(
     "scf.for",
     operands=dict.fromkeys(("lowerBound", "upperBound", "step"), INTEGER_OR_INDEX)
     | {"initArgs": VALUES},
@@ -92,10 +77,16 @@ define(
     types={"upperBound": "lowerBound", "step": "lowerBound"},
     traits=[PURE, FOR_LOOP],
     format=[Directive(_parse_for, _show_for, ("unsignedCmp",)), "attrs"],
-    verify=_verify_for,
     counters=_counters,
 )
-define(
+def _verify_for(op: Operation) -> None:
+    arguments = op.body.args
+    if not arguments or arguments[0].type is not op.operands[0].type:
+        raise op.error("expected induction variable to be same type as bounds and step")
+    verify_carried(op, op.operands[3:])
+
+
+@define(
     "scf.while",
     operands={"inits": VALUES},
     results={"results": VALUES},
@@ -105,8 +96,15 @@ define(
     },
     traits=[PURE, LOOP],
     format=[Directive(_parse_while, _show_while), "do $after keyword_attrs"],
-    verify=_verify_while,
 )
+def _verify_while(op: Operation) -> None:
+    before, after = (region.blocks[0] for region in op.regions)
+    match_types(op, "initial value", op.operands, "'before' argument", before.args)
+    match_types(op, "yielded value", after.terminator.operands, "'before' argument", before.args)
+    match_types(op, "forwarded value", before.terminator.operands[1:], "result", op.results)
+    match_types(op, "'after' argument", after.args, "result", op.results)
+
+
 define(
     "scf.condition",
     operands={"condition": BOOL, "args": VALUES},

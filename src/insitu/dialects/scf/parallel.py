@@ -5,24 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ... import ir
-from ...ir import (
-    PARALLEL_LOOP,
-    PURE,
-    RUNS_ONCE,
-    TERMINATOR,
-    WRAPPER,
-    Block,
-    Operation,
-    Region,
-    RegionSpec,
-    create,
-    define,
-)
+from ...ir import Block, Operation, define
 from ...ir.loops import counting_arguments
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
-from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VALUES, variadic
+from ..common.constraints import INDICES, RANKED_TENSOR, VALUES, variadic
 from ..common.control import (
+    define_single_yield,
     match_types,
     parse_arrow,
     parse_carried,
@@ -33,7 +22,8 @@ from ..common.control import (
 from ..common.slices import Index, constant_int, merge, mixed_list
 
 _BOUNDS = [(f"dynamic{name}", f"static{name}") for name in ("LowerBound", "UpperBound", "Step")]
-_LOWER, _UPPER, _STEP = (mixed_list(*names, "(") for names in _BOUNDS)
+_RANGES = ("lowerBound", "upperBound", "step")
+_LISTS = _LOWER, _UPPER, _STEP = [mixed_list(*names, "(") for names in _BOUNDS]
 
 
 def forall_bounds(op: Operation) -> tuple[Sequence[Index], Sequence[Index], Sequence[Index]]:
@@ -63,7 +53,9 @@ def _parse_forall(parser: Parser, state: OpState) -> None:
     region = parser.region(state, [*counters, *shared])
     block = region.blocks[-1] if region.blocks else region.append(Block())
     if not block.is_terminated:
-        block.insert(create("scf.forall.in_parallel", regions=[Region([Block()])], loc=state.loc))
+        block.insert(
+            ir.create("scf.forall.in_parallel", regions=[ir.Region([Block()])], loc=state.loc)
+        )
     state.regions["region"] = [region]
 
 
@@ -73,23 +65,9 @@ def _show_forall(printer: Printer, op: Operation) -> str:
     if set(lower) <= {0} and set(step) <= {1}:
         text += f" in {_UPPER.show(printer, op)}"
     else:
-        text += " = {} to {} step {}".format(
-            *(b.show(printer, op) for b in (_LOWER, _UPPER, _STEP))
-        )
+        text += " = {} to {} step {}".format(*(side.show(printer, op) for side in _LISTS))
     text += show_carried(printer, op, "shared_outs", "outputs")
     return f"{text} {printer.region(op.regions[0], False, terminator=bool(op.results))}"
-
-
-def _verify_forall(op: Operation) -> None:
-    rank = len(op.props["staticUpperBound"])
-    for group, static in _BOUNDS:
-        if len(op.props[static]) != rank or op.props[static].count(None) != len(op.span(group)):
-            raise op.error(f"expects {rank} entries in '{static}', with one operand for each '?'")
-    outputs = op.group("outputs")
-    match_types(op, "output", outputs, "result", op.results)
-    _verify_counters(op, rank, len(outputs))
-    match_types(op, "output", outputs, "shared argument", op.body.args[rank:])
-    _verify_mapping(op, rank)
 
 
 def _verify_mapping(op: Operation, rank: int) -> None:
@@ -97,26 +75,13 @@ def _verify_mapping(op: Operation, rank: int) -> None:
     if not mapping:
         return
     masks = sum(entry.name == "gpu.mask" for entry in mapping)
-    if masks > 1:
-        raise op.error("supports at most one device masking attribute")
-    if len(mapping) - masks != rank:
-        raise op.error("mapping attribute size must match op rank")
-
-
-def _verify_in_parallel(op: Operation) -> None:
-    forall = op.parent_op
-    assert forall is not None
-    shared = set(forall.body.args[len(forall.props["staticUpperBound"]) :])
-    for insertion in op.body.ops:
-        if insertion.name != "tensor.parallel_insert_slice":
-            raise op.error(f"expected only tensor.parallel_insert_slice, found '{insertion.name}'")
-        if insertion.operand("dest") not in shared:
-            raise insertion.error("may only insert into an output block argument")
+    op.require(masks <= 1, "supports at most one device masking attribute")
+    op.require(len(mapping) - masks == rank, "mapping attribute size must match op rank")
 
 
 def _parse_parallel(parser: Parser, state: OpState) -> None:
     counters = parse_counters(parser)
-    for keyword, name in (("=", "lowerBound"), ("to", "upperBound"), ("step", "step")):
+    for keyword, name in zip(("=", "to", "step"), _RANGES):
         parser.expect(keyword)
         state.operands[name] = parser.delimited("(", parser.operand)
     if parser.accept("init"):
@@ -134,6 +99,56 @@ def _show_parallel(printer: Printer, op: Operation) -> str:
     return f"{text} {printer.region(op.regions[0], arguments=False, terminator=True)}"
 
 
+@define(
+    "scf.forall",
+    operands={group: INDICES for group, _ in _BOUNDS} | {"outputs": variadic(RANKED_TENSOR)},
+    results={"results": VALUES},
+    props={static: props.STATIC_SIZES for _, static in _BOUNDS}
+    | {"mapping": props.array_of(props.attribute("device mapping", ir.DialectAttr)).optional()},
+    regions={"region": ir.RegionSpec(terminator="scf.forall.in_parallel")},
+    traits=[ir.PURE, ir.PARALLEL_LOOP],
+    format=[Directive(_parse_forall, _show_forall, [static for _, static in _BOUNDS]), "attrs"],
+    counters=lambda op: counting_arguments(op, *forall_bounds(op)),
+)
+def _verify_forall(op: Operation) -> None:
+    rank = len(op.props["staticUpperBound"])
+    for group, static in _BOUNDS:
+        if len(op.props[static]) != rank or op.props[static].count(None) != len(op.span(group)):
+            raise op.error(f"expects {rank} entries in '{static}', with one operand for each '?'")
+    outputs = op.group("outputs")
+    match_types(op, "output", outputs, "result", op.results)
+    _verify_counters(op, rank, len(outputs))
+    match_types(op, "output", outputs, "shared argument", op.body.args[rank:])
+    _verify_mapping(op, rank)
+
+
+@define(
+    "scf.forall.in_parallel",
+    regions={"region": ir.RegionSpec("graph")},
+    traits=[ir.PURE, ir.TERMINATOR, ir.RUNS_ONCE, ir.WRAPPER],
+    parents=["scf.forall"],
+    format="$region attrs",
+)
+def _verify_in_parallel(op: Operation) -> None:
+    forall = op.parent_op
+    assert forall is not None
+    shared = set(forall.body.args[len(forall.props["staticUpperBound"]) :])
+    for insertion in op.body.ops:
+        if insertion.name != "tensor.parallel_insert_slice":
+            raise op.error(f"expected only tensor.parallel_insert_slice, found '{insertion.name}'")
+        if insertion.operand("dest") not in shared:
+            raise insertion.error("may only insert into an output block argument")
+
+
+@define(
+    "scf.parallel",
+    operands=dict.fromkeys(_RANGES, INDICES) | {"initVals": VALUES},
+    results={"results": VALUES},
+    regions={"region": ir.RegionSpec(terminator="scf.reduce", implicit_terminator=True)},
+    traits=[ir.PURE, ir.PARALLEL_LOOP],
+    format=[Directive(_parse_parallel, _show_parallel), "attrs"],
+    counters=lambda op: counting_arguments(op, *map(op.group, _RANGES)),
+)
 def _verify_parallel(op: Operation) -> None:
     steps = op.group("step")
     if not steps or not len(steps) == len(op.span("lowerBound")) == len(op.span("upperBound")):
@@ -145,6 +160,14 @@ def _verify_parallel(op: Operation) -> None:
     match_types(op, "reduced value", op.body.terminator.operands, "result", op.results)
 
 
+@define(
+    "scf.reduce",
+    operands={"operands": VALUES},
+    regions={"reductions": ir.RegionSpec(terminator="scf.reduce.return", variadic=True)},
+    traits=[ir.PURE, ir.TERMINATOR],
+    parents=["scf.parallel"],
+    format="[[ ( $operands^ : type($operands) ) ]] $reductions attrs",
+)
 def _verify_reduce(op: Operation) -> None:
     if len(op.regions) != len(op.operands):
         raise op.error(f"has {len(op.regions)} reduction regions for {len(op.operands)} operands")
@@ -156,51 +179,4 @@ def _verify_reduce(op: Operation) -> None:
             raise block.terminator.error(f"must have type '{operand.type}', that of the reduction")
 
 
-define(
-    "scf.forall",
-    operands={group: INDICES for group, _ in _BOUNDS} | {"outputs": variadic(RANKED_TENSOR)},
-    results={"results": VALUES},
-    props={static: props.STATIC_SIZES for _, static in _BOUNDS}
-    | {"mapping": props.array_of(props.attribute("device mapping", ir.DialectAttr)).optional()},
-    regions={"region": RegionSpec(terminator="scf.forall.in_parallel")},
-    traits=[PURE, PARALLEL_LOOP],
-    format=[Directive(_parse_forall, _show_forall, [static for _, static in _BOUNDS]), "attrs"],
-    verify=_verify_forall,
-    counters=lambda op: counting_arguments(op, *forall_bounds(op)),
-)
-define(
-    "scf.forall.in_parallel",
-    regions={"region": RegionSpec("graph")},
-    traits=[PURE, TERMINATOR, RUNS_ONCE, WRAPPER],
-    parents=["scf.forall"],
-    format="$region attrs",
-    verify=_verify_in_parallel,
-)
-define(
-    "scf.parallel",
-    operands=dict.fromkeys(("lowerBound", "upperBound", "step"), INDICES) | {"initVals": VALUES},
-    results={"results": VALUES},
-    regions={"region": RegionSpec(terminator="scf.reduce", implicit_terminator=True)},
-    traits=[PURE, PARALLEL_LOOP],
-    format=[Directive(_parse_parallel, _show_parallel), "attrs"],
-    verify=_verify_parallel,
-    counters=lambda op: counting_arguments(
-        op, *map(op.group, ("lowerBound", "upperBound", "step"))
-    ),
-)
-define(
-    "scf.reduce",
-    operands={"operands": VALUES},
-    regions={"reductions": RegionSpec(terminator="scf.reduce.return", variadic=True)},
-    traits=[PURE, TERMINATOR],
-    parents=["scf.parallel"],
-    format="[[ ( $operands^ : type($operands) ) ]] $reductions attrs",
-    verify=_verify_reduce,
-)
-define(
-    "scf.reduce.return",
-    operands={"result": ANY},
-    traits=[PURE, TERMINATOR],
-    parents=["scf.reduce"],
-    format="$result attrs : type($result)",
-)
+define_single_yield("scf.reduce.return", "result", ir.PURE, "scf.reduce")

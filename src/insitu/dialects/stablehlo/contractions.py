@@ -6,24 +6,10 @@ from ...ir import Operation
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import of_rank
-from . import attributes
+from . import attributes, check
 from .attributes import FALSE_BY_DEFAULT, OPTIONAL_AXES, ConvDimensions, DotDimensions
-from .declaring import (
-    ONE_TYPE,
-    OPERANDS,
-    SIGNATURE,
-    TENSOR,
-    agree,
-    check_axes,
-    check_result,
-    check_same_element,
-    clause,
-    declare,
-    listed,
-    require,
-    usual_form,
-    without,
-)
+from .check import agree, listed, without
+from .declaring import ONE_TYPE, OPERANDS, SIGNATURE, TENSOR, clause, declare, usual_form
 from .elementwise import tensor_of
 from .windows import Window, windows
 
@@ -69,14 +55,14 @@ def _show_dot_dimensions(printer: Printer, op: Operation) -> str:
 def _verify_dot(op: Operation) -> None:
     (lhs, rhs), numbers = (value.type for value in op.operands), dot_dimensions(op)
     left, right = numbers[0] + numbers[2], numbers[1] + numbers[3]
-    check_axes(op, "the batching and contracting dimensions of 'lhs'", left, lhs.rank)
-    check_axes(op, "the batching and contracting dimensions of 'rhs'", right, rhs.rank)
+    check.distinct_axes(op, "the batching and contracting dimensions of 'lhs'", left, lhs.rank)
+    check.distinct_axes(op, "the batching and contracting dimensions of 'rhs'", right, rhs.rank)
     for noun, ours, theirs in (("batching", *numbers[:2]), ("contracting", *numbers[2:])):
         if not agree([lhs.shape[axis] for axis in ours], [rhs.shape[axis] for axis in theirs]):
             raise op.error(f"has {noun} dimensions of different sizes in '{lhs}' and '{rhs}'")
     batch = [lhs.shape[axis] for axis in numbers.lhs_batching_dimensions]
     shape = batch + without(lhs.shape, left) + without(rhs.shape, right)
-    check_result(op, shape, op.result.type.element)
+    check.result(op, shape, op.result.type.element)
 
 
 declare(
@@ -142,35 +128,14 @@ def _show_convolution(printer: Printer, op: Operation) -> str:
 
 def convolution_windows(op: Operation) -> list[Window]:
     kernel = op.operands[1].type
-    require(op, kernel.is_static, "is supported only with a kernel of static shape")
+    op.require(kernel.is_static, "is supported only with a kernel of static shape")
     sizes = [
         kernel.static_shape[a] for a in op.props["dimension_numbers"].kernel_spatial_dimensions
     ]
     return windows(op, sizes, "lhs_dilation", "rhs_dilation")
 
 
-def _verify_convolution(op: Operation) -> None:
-    layouts, rank = op.props["dimension_numbers"].layouts(), op.result.type.rank
-    for value, axes in zip([*op.operands, op.result], layouts):
-        if not len(axes) == value.type.rank == rank:
-            raise op.error(f"has a layout of {len(axes)} axes for '{value.type}'")
-        check_axes(op, "a layout", axes, rank)
-    slides = convolution_windows(op)
-    listed(op, "window_reversal", rank - 2, False)
-    batch, features, *space = (op.operands[0].type.shape[axis] for axis in layouts[0])
-    inputs, outputs = (op.operands[1].type.static_shape[axis] for axis in layouts[1][:2])
-    feature_groups, batch_groups = op.props["feature_group_count"], op.props["batch_group_count"]
-    if min(feature_groups, batch_groups) != 1:
-        raise op.error("needs positive group counts, of which at least one is 1")
-    if not agree([features], [inputs * feature_groups]):
-        raise op.error(f"has {features} input features, not {feature_groups} groups of {inputs}")
-    if outputs % (feature_groups * batch_groups) or (batch or 0) % batch_groups:
-        raise op.error("has a group count that does not divide its batch or its output features")
-    sizes = [batch and batch // batch_groups, outputs, *map(Window.positions, slides, space)]
-    check_result(op, [sizes[layouts[2].index(a)] for a in range(rank)], op.result.type.element)
-
-
-declare(
+@declare(
     "convolution",
     operands=_PAIR,
     props={
@@ -192,18 +157,36 @@ declare(
         "attrs :",
         SIGNATURE,
     ],
-    verify=_verify_convolution,
 )
+def _verify_convolution(op: Operation) -> None:
+    layouts, rank = op.props["dimension_numbers"].layouts(), op.result.type.rank
+    for value, axes in zip([*op.operands, op.result], layouts):
+        if not len(axes) == value.type.rank == rank:
+            raise op.error(f"has a layout of {len(axes)} axes for '{value.type}'")
+        check.distinct_axes(op, "a layout", axes, rank)
+    slides = convolution_windows(op)
+    listed(op, "window_reversal", rank - 2, False)
+    batch, features, *space = (op.operands[0].type.shape[axis] for axis in layouts[0])
+    inputs, outputs = (op.operands[1].type.static_shape[axis] for axis in layouts[1][:2])
+    feature_groups, batch_groups = op.props["feature_group_count"], op.props["batch_group_count"]
+    if min(feature_groups, batch_groups) != 1:
+        raise op.error("needs positive group counts, of which at least one is 1")
+    if not agree([features], [inputs * feature_groups]):
+        raise op.error(f"has {features} input features, not {feature_groups} groups of {inputs}")
+    if outputs % (feature_groups * batch_groups) or (batch or 0) % batch_groups:
+        raise op.error("has a group count that does not divide its batch or its output features")
+    sizes = [batch and batch // batch_groups, outputs, *map(Window.positions, slides, space)]
+    check.result(op, [sizes[layouts[2].index(a)] for a in range(rank)], op.result.type.element)
 
 
 def _verify_matrices(op: Operation) -> None:
     a, b = op.operands[0].type, op.operands[-1].type
-    require(op, a.rank >= 2 and agree(a.shape[-2:-1], a.shape[-1:]), "needs square matrices")
-    check_same_element(op, op.operands)
+    op.require(a.rank >= 2 and agree(a.shape[-2:-1], a.shape[-1:]), "needs square matrices")
+    check.same_element(op, op.operands)
     shared = -2 if op.props.get("left_side", True) else -1
     if a.rank != b.rank or not agree(a.shape[:-1], (*b.shape[:-2], b.shape[shared])):
         raise op.error(f"cannot solve '{a}' for '{b}'")
-    check_result(op, b.shape)
+    check.result(op, b.shape)
 
 
 declare(

@@ -10,6 +10,7 @@ from ...syntax.parser import Argument
 from ..common import props
 from ..common.constraints import ANY, VALUES, exactly, instance_of, variadic
 from ..common.control import parse_assignments, show_assignments, types_of
+from . import check
 from .attributes import enum
 from .declaring import (
     BODY,
@@ -17,11 +18,8 @@ from .declaring import (
     OPERANDS,
     PREDICATE,
     SIGNATURE,
-    check_block,
-    check_types,
     declare,
     refuse,
-    require,
     set_types,
     usual_form,
 )
@@ -65,20 +63,13 @@ def _show_while(printer: Printer, op: Operation) -> str:
     )
 
 
-def _verify_while(op: Operation) -> None:
-    types = types_of(op.operands)
-    check_block(op, op.body, types, [PREDICATE])
-    check_block(op, op.regions[1].blocks[0], types, types)
-    check_types(op, "the results", op.results, types)
-
-
 def _verify_branches(op: Operation) -> None:
-    require(op, op.regions, "needs at least one branch")
+    op.require(op.regions, "needs at least one branch")
     for region in op.regions:
-        check_block(op, region.blocks[0], [], types_of(op.results))
+        check.region(op, region.blocks[0], [], types_of(op.results))
 
 
-declare(
+@declare(
     "while",
     operands={"operand": VALUES},
     results=_RESULTS,
@@ -90,8 +81,14 @@ declare(
         types_of(values) == types_of(op.operands)
         for values in (op.results, *(region.blocks[0].args for region in op.regions))
     ),
-    verify=_verify_while,
 )
+def _verify_while(op: Operation) -> None:
+    types = types_of(op.operands)
+    check.region(op, op.body, types, [PREDICATE])
+    check.region(op, op.regions[1].blocks[0], types, types)
+    check.has_types(op, "the results", op.results, types)
+
+
 declare(
     "if",
     operands={"pred": exactly(PREDICATE)},
@@ -119,9 +116,8 @@ def _parse_barrier(parser: Parser, state: OpState) -> None:
 
 
 def _show_barrier(printer: Printer, op: Operation) -> str:
-    return (
-        f"{printer.names(op.operands)} : {printer.types_of(op.operands)}" if op.operands else "()"
-    )
+    text = f"{printer.names(op.operands)} : {printer.types_of(op.operands)}"
+    return text if op.operands else "()"
 
 
 declare(
@@ -129,7 +125,7 @@ declare(
     operands={"operand": VALUES},
     results={"result": VALUES},
     format=["attrs", Directive(_parse_barrier, _show_barrier)],
-    verify=lambda op: check_types(op, "the results", op.results, types_of(op.operands)),
+    verify=lambda op: check.has_types(op, "the results", op.results, types_of(op.operands)),
 )
 
 
@@ -140,30 +136,31 @@ def _parse_tuple_type(parser: Parser, state: OpState) -> None:
     set_types(state, type.types, [type])
 
 
-def _verify_tuple_element(op: Operation) -> None:
-    type, index = op.operands[0].type, op.props["index"]
-    assert isinstance(type, ir.TupleType)
-    require(op, 0 <= index < len(type.types), f"cannot take element {index} of '{type}'")
-    check_types(op, "the result", op.results, [type.types[index]])
-
-
 declare(
     "tuple",
     operands={"val": VALUES},
     results={"result": _TUPLE},
     format=usual_form(Directive(_parse_tuple_type, lambda p, op: p.show(op.result.type))),
-    verify=lambda op: check_types(
+    verify=lambda op: check.has_types(
         op, "the result", op.results, [ir.TupleType(types_of(op.operands))]
     ),
 )
-declare(
+
+
+@declare(
     "get_tuple_element",
     operands={"operand": _TUPLE},
     results={"result": ANY},
     props={"index": props.I32},
     format=["$operand [ $index ] attrs :", SIGNATURE],
-    verify=_verify_tuple_element,
 )
+def _verify_tuple_element(op: Operation) -> None:
+    type, index = op.operands[0].type, op.props["index"]
+    assert isinstance(type, ir.TupleType)
+    op.require(0 <= index < len(type.types), f"cannot take element {index} of '{type}'")
+    check.has_types(op, "the result", op.results, [type.types[index]])
+
+
 declare("create_token", results={"output": _TOKEN}, format="attrs : type($output)")
 declare(
     "after_all",
@@ -173,6 +170,14 @@ declare(
 )
 
 
+@declare(
+    "composite",
+    operands={"inputs": VALUES},
+    results=_RESULTS,
+    props={"name": props.STRING, "decomposition": props.SYMBOL},
+    traits=[],
+    format=["$name", *usual_form()],
+)
 def _verify_composite(op: Operation) -> None:
     name = op.props["decomposition"]
     function = lookup(op, name)
@@ -184,15 +189,6 @@ def _verify_composite(op: Operation) -> None:
 
 
 declare(
-    "composite",
-    operands={"inputs": VALUES},
-    results=_RESULTS,
-    props={"name": props.STRING, "decomposition": props.SYMBOL},
-    traits=[],
-    format=["$name", *usual_form()],
-    verify=_verify_composite,
-)
-declare(
     "custom_call",
     operands={"inputs": VALUES},
     results=_RESULTS,
@@ -202,21 +198,20 @@ declare(
 )
 
 
-def _verify_random_bits(op: Operation) -> None:
-    state = op.operands[0].type
-    check_types(op, "the new state", op.results[:1], [state])
-    if state.shape not in ((2,), (3,)) or getattr(state.element, "width", 0) != 64:
-        raise op.error(f"needs a state of two or three 64-bit integers, but got '{state}'")
-
-
-declare(
+@declare(
     "rng_bit_generator",
     operands={"initial_state": tensor_of("su")},
     results={"output_state": tensor_of("su"), "output": tensor_of("suf")},
     props={"rng_algorithm": enum("rng_algorithm", ("DEFAULT", "THREE_FRY", "PHILOX"))},
     format=usual_form(algorithm="rng_algorithm"),
-    verify=_verify_random_bits,
 )
+def _verify_random_bits(op: Operation) -> None:
+    state = op.operands[0].type
+    check.has_types(op, "the new state", op.results[:1], [state])
+    if state.shape not in ((2,), (3,)) or getattr(state.element, "width", 0) != 64:
+        raise op.error(f"needs a state of two or three 64-bit integers, but got '{state}'")
+
+
 for _name in ("partition_id", "replica_id"):
     declare(
         _name,

@@ -8,20 +8,18 @@ from ... import ir
 from ...ir import Constraint, Derived, Operation, Type
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
+from . import check
 from .attributes import comparison_props
+from .check import common_shape
 from .declaring import (
     BOOLS,
     ONE_TYPE,
     OPERANDS,
     SIGNATURE,
     TENSOR,
-    check_result,
-    check_same_element,
-    common_shape,
     declare,
     parse_signature,
     refuse,
-    require,
     set_types,
     show_signature,
     usual_form,
@@ -48,12 +46,12 @@ def tensor_of(kinds: str) -> Constraint:
 def verify_uniform(op: Operation) -> None:
     common_shape(op, [*op.operands, *op.results])
     if kind_of(op.operands[0].type.element):
-        check_same_element(op, [*op.operands, *op.results])
+        check.same_element(op, [*op.operands, *op.results])
 
 
 def verify_same_shape(op: Operation) -> None:
     common_shape(op, [*op.operands, *op.results])
-    check_same_element(op, op.operands)
+    check.same_element(op, op.operands)
 
 
 _UNARY, _BINARY = ("operand",), ("lhs", "rhs")
@@ -111,19 +109,16 @@ def check_compare_type(op: Operation) -> None:
         raise op.error(f"cannot compare '{element}' values as {written}")
 
 
-def _verify_compare(op: Operation) -> None:
-    verify_same_shape(op)
-    check_compare_type(op)
-
-
-declare(
+@declare(
     "compare",
     operands={"lhs": TENSOR, "rhs": TENSOR},
     results={"result": BOOLS},
     props=comparison_props("stablehlo"),
     format=["$comparison_direction ,", OPERANDS, "[[ , $compare_type^ ]] attrs :", SIGNATURE],
-    verify=_verify_compare,
 )
+def _verify_compare(op: Operation) -> None:
+    verify_same_shape(op)
+    check_compare_type(op)
 
 
 def _parse_select_types(parser: Parser, state: OpState) -> None:
@@ -142,31 +137,26 @@ def _show_select_types(printer: Printer, op: Operation) -> str:
     return show_signature(printer, op)
 
 
-def _verify_select(op: Operation) -> None:
-    predicate, *choices = op.operands
-    check_same_element(op, [*choices, op.result])
-    common_shape(op, [*choices, op.result, *[predicate] * bool(predicate.type.rank)])
-
-
-def _verify_clamp(op: Operation) -> None:
-    check_same_element(op, [*op.operands, op.result])
-    common_shape(op, [op.operands[1], op.result, *(v for v in op.operands if v.type.rank)])
-
-
-declare(
+@declare(
     "select",
     operands={"pred": BOOLS, "on_true": TENSOR, "on_false": TENSOR},
     format=usual_form(Directive(_parse_select_types, _show_select_types)),
-    verify=_verify_select,
 )
-declare(
-    "clamp",
-    operands=dict.fromkeys(("min", "operand", "max"), TENSOR),
-    format=usual_form(ONE_TYPE),
-    verify=_verify_clamp,
-)
+def _verify_select(op: Operation) -> None:
+    predicate, *choices = op.operands
+    check.same_element(op, [*choices, op.result])
+    common_shape(op, [*choices, op.result, *[predicate] * bool(predicate.type.rank)])
 
 
+@declare(
+    "clamp", operands=dict.fromkeys(("min", "operand", "max"), TENSOR), format=usual_form(ONE_TYPE)
+)
+def _verify_clamp(op: Operation) -> None:
+    check.same_element(op, [*op.operands, op.result])
+    common_shape(op, [op.operands[1], op.result, *(v for v in op.operands if v.type.rank)])
+
+
+@declare("bitcast_convert", operands={"operand": TENSOR}, format=usual_form())
 def _verify_bitcast(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     if not (kind_of(source.element) and kind_of(result.element)):
@@ -177,14 +167,9 @@ def _verify_bitcast(op: Operation) -> None:
         shape += (before // after,)
     elif after > before:
         parts = after // before
-        require(op, shape[-1:] == (parts,), f"needs an operand whose last size is {parts}")
+        op.require(shape[-1:] == (parts,), f"needs an operand whose last size is {parts}")
         shape = shape[:-1]
-    check_result(op, shape, result.element)
-
-
-declare(
-    "bitcast_convert", operands={"operand": TENSOR}, format=usual_form(), verify=_verify_bitcast
-)
+    check.result(op, shape, result.element)
 
 
 def _parse_precision(parser: Parser, state: OpState) -> None:
@@ -195,13 +180,7 @@ def _parse_precision(parser: Parser, state: OpState) -> None:
     state.props.update(exponent_bits=int(match[1]), mantissa_bits=int(match[2]))
 
 
-def _verify_precision(op: Operation) -> None:
-    verify_uniform(op)
-    require(op, op.props["exponent_bits"] > 0, "needs at least one exponent bit")
-    require(op, op.props["mantissa_bits"] >= 0, "cannot have fewer than 0 mantissa bits")
-
-
-declare(
+@declare(
     "reduce_precision",
     operands={"operand": tensor_of("f")},
     props={"exponent_bits": props.I32, "mantissa_bits": props.I32},
@@ -215,5 +194,8 @@ declare(
         "attrs :",
         ONE_TYPE,
     ],
-    verify=_verify_precision,
 )
+def _verify_precision(op: Operation) -> None:
+    verify_uniform(op)
+    op.require(op.props["exponent_bits"] > 0, "needs at least one exponent bit")
+    op.require(op.props["mantissa_bits"] >= 0, "cannot have fewer than 0 mantissa bits")

@@ -7,25 +7,10 @@ from collections.abc import Sequence
 from ... import ir
 from ...ir import Operation, Type
 from ..common import props
-from . import attributes
+from . import attributes, check
 from .attributes import AXES, GatherDimensions
-from .declaring import (
-    BODY,
-    INTEGERS,
-    SIZES,
-    TENSOR,
-    TENSORS,
-    agree,
-    check_axes,
-    check_combiner,
-    check_result,
-    check_types,
-    common_shape,
-    declare,
-    listed,
-    require,
-    without,
-)
+from .check import agree, common_shape, listed, without
+from .declaring import BODY, INTEGERS, SIZES, TENSOR, TENSORS, declare
 
 
 def dimension_numbers(op: Operation) -> GatherDimensions:
@@ -37,21 +22,21 @@ def dimension_numbers(op: Operation) -> GatherDimensions:
 def _check_numbers(op: Operation, whole: Type, indices: Type) -> None:
     numbers = dimension_numbers(op)
     windows, dropped, batching, index_batching, indexed, vector_axis = numbers
-    require(op, 0 <= vector_axis <= indices.rank, "has 'index_vector_dim' out of range")
+    op.require(0 <= vector_axis <= indices.rank, "has 'index_vector_dim' out of range")
     length = (*indices.shape, 1)[vector_axis]
-    require(op, length == len(indexed), f"needs index vectors of length {len(indexed)}")
-    check_axes(op, "the dropped and batching dimensions", dropped + batching, whole.rank)
-    check_axes(op, "the indexed and batching dimensions", indexed + batching, whole.rank)
-    check_axes(op, "the batching dimensions of the indices", index_batching, indices.rank)
-    require(op, vector_axis not in index_batching, "cannot batch along 'index_vector_dim'")
+    op.require(length == len(indexed), f"needs index vectors of length {len(indexed)}")
+    check.distinct_axes(op, "the dropped and batching dimensions", dropped + batching, whole.rank)
+    check.distinct_axes(op, "the indexed and batching dimensions", indexed + batching, whole.rank)
+    check.distinct_axes(op, "the batching dimensions of the indices", index_batching, indices.rank)
+    op.require(vector_axis not in index_batching, "cannot batch along 'index_vector_dim'")
     sizes = [whole.shape[axis] for axis in batching]
     if not agree(sizes, [indices.shape[axis] for axis in index_batching]):
         raise op.error(f"has batching dimensions of different sizes in '{whole}' and '{indices}'")
     kept = whole.rank - len(dropped) - len(batching)
-    require(op, len(windows) == kept, f"needs {kept} window dimensions, but has {len(windows)}")
+    op.require(len(windows) == kept, f"needs {kept} window dimensions, but has {len(windows)}")
     rank = kept + len(without(indices.shape, [vector_axis]))
-    check_axes(op, "the window dimensions", windows, rank)
-    require(op, list(windows) == sorted(windows), "needs its window dimensions in order")
+    check.distinct_axes(op, "the window dimensions", windows, rank)
+    op.require(list(windows) == sorted(windows), "needs its window dimensions in order")
 
 
 def _windows_shape(op: Operation, indices: Type, window: Sequence[int | None]) -> list[int | None]:
@@ -72,29 +57,14 @@ def _check_fits(op: Operation, window: Sequence[int | None], whole: Sequence[int
 def _verify_gather(op: Operation) -> None:
     (whole, indices, *given), numbers = (v.type for v in op.operands), dimension_numbers(op)
     _check_numbers(op, whole, indices)
-    require(op, not given or given[0].shape == (whole.rank,), f"needs {whole.rank} slice sizes")
+    op.require(not given or given[0].shape == (whole.rank,), f"needs {whole.rank} slice sizes")
     sizes = (None,) * whole.rank if given else listed(op, "slice_sizes", whole.rank)
     _check_fits(op, sizes, whole.shape)
     dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    require(
-        op, all(sizes[axis] in (0, 1, None) for axis in dropped), "drops an axis of a size above 1"
+    op.require(
+        all(sizes[axis] in (0, 1, None) for axis in dropped), "drops an axis of a size above 1"
     )
-    check_result(op, _windows_shape(op, indices, without(sizes, dropped)))
-
-
-def _verify_scatter(op: Operation) -> None:
-    inputs, updates, numbers = op.group("inputs"), op.group("updates"), dimension_numbers(op)
-    require(op, inputs, "needs at least one input")
-    indices, shape = op.operand("scatter_indices").type, common_shape(op, inputs)
-    _check_numbers(op, inputs[0].type, indices)
-    given = common_shape(op, updates)
-    if not agree(given, _windows_shape(op, indices, [None] * len(numbers.offset_dims))):
-        raise op.error(f"has updates '{updates[0].type}' that do not match indices '{indices}'")
-    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    _check_fits(op, [given[axis] for axis in numbers.offset_dims], without(shape, dropped))
-    check_types(op, "the updates", updates, [ir.TensorType(given, v.type.element) for v in inputs])
-    elements = check_combiner(op, op.body, inputs)
-    check_types(op, "the results", op.results, [ir.TensorType(shape, e) for e in elements])
+    check.result(op, _windows_shape(op, indices, without(sizes, dropped)))
 
 
 _GATHERED = {"operand": TENSOR, "start_indices": INTEGERS}
@@ -111,7 +81,9 @@ declare(
     props=_GATHER_PROPS,
     verify=_verify_gather,
 )
-declare(
+
+
+@declare(
     "scatter",
     operands={"inputs": TENSORS, "scatter_indices": INTEGERS, "updates": TENSORS},
     results={"results": TENSORS},
@@ -120,5 +92,19 @@ declare(
         **dict.fromkeys(("indices_are_sorted", "unique_indices"), props.BOOL.optional()),
     },
     regions={"update_computation": BODY},
-    verify=_verify_scatter,
 )
+def _verify_scatter(op: Operation) -> None:
+    inputs, updates, numbers = op.group("inputs"), op.group("updates"), dimension_numbers(op)
+    op.require(inputs, "needs at least one input")
+    indices, shape = op.operand("scatter_indices").type, common_shape(op, inputs)
+    _check_numbers(op, inputs[0].type, indices)
+    given = common_shape(op, updates)
+    if not agree(given, _windows_shape(op, indices, [None] * len(numbers.offset_dims))):
+        raise op.error(f"has updates '{updates[0].type}' that do not match indices '{indices}'")
+    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    _check_fits(op, [given[axis] for axis in numbers.offset_dims], without(shape, dropped))
+    check.has_types(
+        op, "the updates", updates, [ir.TensorType(given, v.type.element) for v in inputs]
+    )
+    elements = check.combiner(op, op.body, inputs)
+    check.has_types(op, "the results", op.results, [ir.TensorType(shape, e) for e in elements])

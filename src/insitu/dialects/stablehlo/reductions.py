@@ -8,7 +8,9 @@ from ...ir.definition import find_definition
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 from ..common import props
+from . import check
 from .attributes import AXES, OPTIONAL_AXES, PADDING
+from .check import agree, common_shape, listed, scalar_types, without
 from .declaring import (
     BODY,
     PREDICATE,
@@ -16,21 +18,9 @@ from .declaring import (
     SCALARS,
     TENSOR,
     TENSORS,
-    agree,
-    check_axes,
-    check_block,
-    check_combiner,
-    check_result,
-    check_same_element,
-    check_types,
-    common_shape,
     declare,
-    listed,
     parse_signature,
-    require,
-    scalar_types,
     show_signature,
-    without,
 )
 from .elementwise import tensor_of
 from .windows import Window, windows
@@ -120,102 +110,90 @@ def _show_reduce(printer: Printer, op: Operation) -> str:
 def _check_reduction(op: Operation) -> tuple[ir.Shape, list[ir.Type]]:
     """Returns the shape of the inputs, and the element types of the results."""
     inputs = op.group("inputs")
-    require(op, inputs, "needs at least one input")
-    check_types(op, "the initial values", op.group("init_values"), scalar_types(inputs))
-    return common_shape(op, inputs), check_combiner(op, op.body, inputs)
-
-
-def _verify_reduce(op: Operation) -> None:
-    shape, elements = _check_reduction(op)
-    check_axes(op, "'dimensions'", op.props["dimensions"], len(shape))
-    kept = without(shape, op.props["dimensions"])
-    check_types(op, "the results", op.results, [ir.TensorType(kept, e) for e in elements])
+    op.require(inputs, "needs at least one input")
+    check.has_types(op, "the initial values", op.group("init_values"), scalar_types(inputs))
+    return common_shape(op, inputs), check.combiner(op, op.body, inputs)
 
 
 def pooling_windows(op: Operation) -> list[Window]:
     """Of `reduce_window` or `select_and_scatter`."""
     sizes = listed(op, "window_dimensions", op.operands[0].type.rank)
-    require(op, min(sizes, default=1) > 0, "needs positive window dimensions")
+    op.require(min(sizes, default=1) > 0, "needs positive window dimensions")
     return windows(op, sizes, *(n for n in ("base_dilations", "window_dilations") if n in op.props))
 
 
-def _verify_reduce_window(op: Operation) -> None:
-    shape, elements = _check_reduction(op)
-    sizes = list(map(Window.positions, pooling_windows(op), shape))
-    check_types(op, "the results", op.results, [ir.TensorType(sizes, e) for e in elements])
-
-
-def _verify_select_and_scatter(op: Operation) -> None:
-    operand, source, _ = op.operands
-    check_same_element(op, op.operands)
-    sizes = list(map(Window.positions, pooling_windows(op), operand.type.shape))
-    require(op, agree(sizes, source.type.shape), f"needs a source of shape {sizes}")
-    check_block(op, op.body, scalar_types([operand] * 2), [PREDICATE])
-    (element,) = check_combiner(op, op.regions[1].blocks[0], [operand])
-    check_result(op, operand.type.shape, element)
-
-
-declare(
+@declare(
     "reduce",
     props={"dimensions": AXES},
     format=[Directive(_parse_reduce, _show_reduce, spaced=False)],
-    verify=_verify_reduce,
     **_REDUCTION,
 )
-declare(
+def _verify_reduce(op: Operation) -> None:
+    shape, elements = _check_reduction(op)
+    check.distinct_axes(op, "'dimensions'", op.props["dimensions"], len(shape))
+    kept = without(shape, op.props["dimensions"])
+    check.has_types(op, "the results", op.results, [ir.TensorType(kept, e) for e in elements])
+
+
+@declare(
     "reduce_window",
     props=_POOLING_PROPS | dict.fromkeys(("base_dilations", "window_dilations"), OPTIONAL_AXES),
-    verify=_verify_reduce_window,
     **_REDUCTION,
 )
-declare(
+def _verify_reduce_window(op: Operation) -> None:
+    shape, elements = _check_reduction(op)
+    sizes = list(map(Window.positions, pooling_windows(op), shape))
+    check.has_types(op, "the results", op.results, [ir.TensorType(sizes, e) for e in elements])
+
+
+@declare(
     "select_and_scatter",
     operands={"operand": TENSOR, "source": TENSOR, "init_value": SCALAR},
     props=_POOLING_PROPS,
     regions={"select": BODY, "scatter": BODY},
-    verify=_verify_select_and_scatter,
 )
+def _verify_select_and_scatter(op: Operation) -> None:
+    operand, source, _ = op.operands
+    check.same_element(op, op.operands)
+    sizes = list(map(Window.positions, pooling_windows(op), operand.type.shape))
+    op.require(agree(sizes, source.type.shape), f"needs a source of shape {sizes}")
+    check.region(op, op.body, scalar_types([operand] * 2), [PREDICATE])
+    (element,) = check.combiner(op, op.regions[1].blocks[0], [operand])
+    check.result(op, operand.type.shape, element)
 
 
+@declare(
+    "map", operands={"inputs": TENSORS}, props={"dimensions": AXES}, regions={"computation": BODY}
+)
 def _verify_map(op: Operation) -> None:
-    require(op, op.operands, "needs at least one input")
+    op.require(op.operands, "needs at least one input")
     axes = tuple(range(len(common_shape(op, [*op.operands, op.result]))))
-    require(op, op.props["dimensions"] == axes, f"needs the dimensions {list(axes)}")
-    check_block(op, op.body, scalar_types(op.operands), scalar_types(op.results))
+    op.require(op.props["dimensions"] == axes, f"needs the dimensions {list(axes)}")
+    check.region(op, op.body, scalar_types(op.operands), scalar_types(op.results))
 
 
-def _verify_sort(op: Operation) -> None:
-    require(op, op.operands, "needs at least one input")
-    axis, rank = op.props["dimension"], len(common_shape(op, op.operands))
-    require(op, -rank <= axis < rank, f"cannot sort along axis {axis} of {rank}")
-    check_block(op, op.body, scalar_types(v for v in op.operands for _ in "ab"), [PREDICATE])
-    check_types(op, "the results", op.results, [value.type for value in op.operands])
-
-
-declare(
-    "map",
-    operands={"inputs": TENSORS},
-    props={"dimensions": AXES},
-    regions={"computation": BODY},
-    verify=_verify_map,
-)
-declare(
+@declare(
     "sort",
     operands={"inputs": TENSORS},
     results={"results": TENSORS},
     props={"dimension": props.I64.defaulting_to(-1), "is_stable": props.BOOL.optional()},
     regions={"comparator": BODY},
-    verify=_verify_sort,
 )
+def _verify_sort(op: Operation) -> None:
+    op.require(op.operands, "needs at least one input")
+    axis, rank = op.props["dimension"], len(common_shape(op, op.operands))
+    op.require(-rank <= axis < rank, f"cannot sort along axis {axis} of {rank}")
+    check.region(op, op.body, scalar_types(v for v in op.operands for _ in "ab"), [PREDICATE])
+    check.has_types(op, "the results", op.results, [value.type for value in op.operands])
 
 
 def _verify_batch_norm(op: Operation) -> None:
     """Each operand and result is like the first, or has one entry for each feature."""
     type, axis = op.operands[0].type, op.props["feature_index"]
-    check_axes(op, "'feature_index'", [axis], type.rank)
+    check.distinct_axes(op, "'feature_index'", [axis], type.rank)
     for name, values in op.groups().items():
         is_whole = name.removeprefix("grad_") in ("operand", "output", "result")
-        check_types(
+        check.has_types(
             op, f"'{name}'", values, [type if is_whole else type.with_shape([type.shape[axis]])]
         )
 

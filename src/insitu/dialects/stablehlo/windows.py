@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir import Operation
-from .declaring import listed, require
+from .check import listed
 from .shapes import padded_size
 
 
@@ -32,15 +32,10 @@ def windows(op: Operation, sizes: Sequence[int], *dilation_names: str) -> list[W
     """`dilation_names` are the properties that dilate the input and the window, if any."""
     count = len(sizes)
     strides = listed(op, "window_strides", count, 1)
-    spreads, dilations = [listed(op, name, count, 1) for name in dilation_names] or [
-        (1,) * count
-    ] * 2
+    given = [listed(op, name, count, 1) for name in dilation_names]
+    spreads, dilations = given or [(1,) * count] * 2
     smallest = min((*strides, *spreads, *dilations), default=1)
-    require(op, smallest > 0, "needs positive strides and dilations")
+    op.require(smallest > 0, "needs positive strides and dilations")
     padding = listed(op, "padding", count, (0, 0))
-    return [
-        Window(size, stride, low, high, spread, dilation)
-        for size, stride, (low, high), spread, dilation in zip(
-            sizes, strides, padding, spreads, dilations
-        )
-    ]
+    lows, highs = [low for low, _ in padding], [high for _, high in padding]
+    return list(map(Window, sizes, strides, lows, highs, spreads, dilations))

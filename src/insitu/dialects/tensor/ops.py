@@ -3,26 +3,13 @@
 from __future__ import annotations
 
 from itertools import repeat
+from typing import Any
 
 from ... import ir
-from ...ir import (
-    CAST,
-    PURE,
-    RESHAPE,
-    SAFE_IF_STATIC,
-    SLICE,
-    SPECULATABLE,
-    TERMINATOR,
-    Constraint,
-    Operation,
-    RegionSpec,
-    Type,
-    define,
-)
+from ...ir import Constraint, Operation, Type, define
 from ...ir.loops import Counter, counting_arguments
 from ..common import props
 from ..common.constraints import (
-    ANY,
     ANY_INTEGER,
     FLOAT,
     INDICES,
@@ -35,16 +22,20 @@ from ..common.constraints import (
     one_of,
     variadic,
 )
+from ..common.control import define_single_yield
 from ..common.reshapes import define_reassociations, verify_reshape
 from ..common.shapes import (
+    SLICE_LISTS,
+    SLICE_OPERANDS,
+    SLICE_PROPS,
     define_shape_queries,
     element_of,
     verify_dynamic_sizes,
     verify_indices,
     verify_mixed_list,
     verify_same_element,
+    verify_slice,
 )
-from ..common.slice_ops import SLICE_LISTS, SLICE_OPERANDS, SLICE_PROPS, verify_slice
 from ..common.slices import merge, mixed_list
 
 _NUMERIC = containing(TENSOR, one_of(ANY_INTEGER, FLOAT))
@@ -52,7 +43,13 @@ _COORDINATES = containing(RANKED_TENSOR, INTEGER_OR_INDEX)
 _STATIC = Constraint(
     "statically shaped tensor", lambda type: RANKED_TENSOR.accepts(type) and type.is_static
 )
-_ELEMENT_REGION = RegionSpec(terminator="tensor.yield")
+_ELEMENT_REGION = ir.RegionSpec(terminator="tensor.yield")
+
+
+def _declare(name: str, **fields: Any) -> ir.OpDef:
+    """By default it is pure, and gives a ranked tensor that is named after it."""
+    usual = {"results": {"result": RANKED_TENSOR}, "traits": [ir.PURE], "result_name": name}
+    return define(f"tensor.{name}", **usual | fields)
 
 
 # Whole tensors.
@@ -68,6 +65,26 @@ def _verify_cast(op: Operation) -> None:
         raise op.error(f"operand type '{source}' and result type '{dest}' are cast incompatible")
 
 
+for _name, _type in (("cast", TENSOR), ("bitcast", _NUMERIC)):
+    define(
+        f"tensor.{_name}",
+        operands={"source": _type},
+        results={"dest": _type},
+        traits=[ir.PURE, ir.CAST] if _name == "cast" else [ir.SPECULATABLE],
+        format="$source attrs : type($source) to type($dest)",
+        verify=_verify_cast,
+        result_name="cast" if _name == "cast" else None,
+    )
+define_reassociations("tensor", RANKED_TENSOR)
+
+
+@_declare(
+    "reshape",
+    operands={"source": TENSOR, "shape": of_rank(_COORDINATES, 1)},
+    results={"result": TENSOR},
+    traits=[ir.PURE, ir.RESHAPE],
+    format="$source ( $shape ) attrs : signature($source, $shape -> $result)",
+)
 def _verify_reshape(op: Operation) -> None:
     verify_reshape(op)
     source, result = op.operands[0].type, op.result.type
@@ -75,11 +92,17 @@ def _verify_reshape(op: Operation) -> None:
         raise op.error(f"requires the same number of elements in '{source}' and '{result}'")
 
 
+@_declare(
+    "concat",
+    operands={"inputs": variadic(RANKED_TENSOR)},
+    props={"dim": props.I64},
+    traits=[ir.SAFE_IF_STATIC],
+    format="dim ( $dim ) $inputs attrs : signature($inputs -> $result)",
+)
 def _verify_concat(op: Operation) -> None:
     result, joined = op.result.type, op.props["dim"]
     types = [value.type for value in op.operands]
-    if not types:
-        raise op.error("requires at least one input")
+    op.require(types, "requires at least one input")
     for type in types:
         verify_same_element(op, type, result)
         if type.rank != result.rank:
@@ -94,36 +117,6 @@ def _verify_concat(op: Operation) -> None:
             raise op.error(f"has inputs and a result whose sizes disagree in dimension {axis}")
 
 
-for _name, _type in (("cast", TENSOR), ("bitcast", _NUMERIC)):
-    define(
-        f"tensor.{_name}",
-        operands={"source": _type},
-        results={"dest": _type},
-        traits=[PURE, CAST] if _name == "cast" else [SPECULATABLE],
-        format="$source attrs : type($source) to type($dest)",
-        verify=_verify_cast,
-        result_name="cast" if _name == "cast" else None,
-    )
-define_reassociations("tensor", RANKED_TENSOR)
-define(
-    "tensor.reshape",
-    operands={"source": TENSOR, "shape": of_rank(_COORDINATES, 1)},
-    results={"result": TENSOR},
-    traits=[PURE, RESHAPE],
-    format="$source ( $shape ) attrs : signature($source, $shape -> $result)",
-    verify=_verify_reshape,
-    result_name="reshape",
-)
-define(
-    "tensor.concat",
-    operands={"inputs": variadic(RANKED_TENSOR)},
-    results={"result": RANKED_TENSOR},
-    props={"dim": props.I64},
-    traits=[SAFE_IF_STATIC],
-    format="dim ( $dim ) $inputs attrs : signature($inputs -> $result)",
-    verify=_verify_concat,
-    result_name="concat",
-)
 define_shape_queries("tensor", TENSOR)
 
 
@@ -139,11 +132,72 @@ def _verify_element_region(op: Operation) -> None:
         raise op.error(f"expected the body to yield the element type '{type.element}'")
 
 
+_declare(
+    "empty",
+    operands={"dynamicSizes": INDICES},
+    format="( $dynamicSizes ) attrs : type($result)",
+    verify=lambda op: verify_dynamic_sizes(op, "dynamicSizes"),
+    result_name=None,
+)
+_declare(
+    "splat",
+    operands={"input": element_of("aggregate"), "dynamicSizes": INDICES},
+    results={"aggregate": RANKED_TENSOR},
+    format="$input [[ [ $dynamicSizes^ ] ]] attrs : type($aggregate)",
+    verify=lambda op: verify_dynamic_sizes(op, "dynamicSizes"),
+)
+
+
+@_declare(
+    "from_elements",
+    operands={"elements": VALUES},
+    results={"result": _STATIC},
+    types={"elements": element_of("result")},
+    traits=[ir.SPECULATABLE],
+    format="$elements attrs : type($result)",
+)
+def _verify_from_elements(op: Operation) -> None:
+    type = op.result.type
+    if len(op.operands) != type.element_count:
+        raise op.error(f"has {len(op.operands)} elements, but '{type}' has {type.element_count}")
+
+
+def _generated_indices(op: Operation) -> list[Counter]:
+    sizes = merge(op.result.type.shape, op.operands)
+    return counting_arguments(op, repeat(0), sizes, repeat(1))
+
+
+@_declare(
+    "generate",
+    operands={"dynamicExtents": INDICES},
+    regions={"body": _ELEMENT_REGION},
+    format="$dynamicExtents $body attrs : type($result)",
+    result_name="generated",
+    counters=_generated_indices,
+)
 def _verify_generate(op: Operation) -> None:
     verify_dynamic_sizes(op, "dynamicExtents")
     _verify_element_region(op)
 
 
+@_declare(
+    "pad",
+    operands={"source": RANKED_TENSOR, "low": INDICES, "high": INDICES},
+    props={
+        "static_low": props.STATIC_SIZES,
+        "static_high": props.STATIC_SIZES,
+        "nofold": props.FLAG,
+    },
+    regions={"region": _ELEMENT_REGION},
+    format=[
+        "$source [[ nofold $nofold^ ]] low ~",
+        mixed_list("low", "static_low"),
+        "high ~",
+        mixed_list("high", "static_high"),
+        "$region attrs : type($source) to type($result)",
+    ],
+    result_name="padded",
+)
 def _verify_pad(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     for side in ("low", "high"):
@@ -160,86 +214,7 @@ def _verify_pad(op: Operation) -> None:
     _verify_element_region(op)
 
 
-def _verify_from_elements(op: Operation) -> None:
-    type = op.result.type
-    if len(op.operands) != type.element_count:
-        raise op.error(f"has {len(op.operands)} elements, but '{type}' has {type.element_count}")
-
-
-define(
-    "tensor.empty",
-    operands={"dynamicSizes": INDICES},
-    results={"result": RANKED_TENSOR},
-    traits=[PURE],
-    format="( $dynamicSizes ) attrs : type($result)",
-    verify=lambda op: verify_dynamic_sizes(op, "dynamicSizes"),
-)
-define(
-    "tensor.splat",
-    operands={"input": ANY, "dynamicSizes": INDICES},
-    results={"aggregate": RANKED_TENSOR},
-    types={"input": element_of("aggregate")},
-    traits=[PURE],
-    format="$input [[ [ $dynamicSizes^ ] ]] attrs : type($aggregate)",
-    verify=lambda op: verify_dynamic_sizes(op, "dynamicSizes"),
-    result_name="splat",
-)
-define(
-    "tensor.from_elements",
-    operands={"elements": VALUES},
-    results={"result": _STATIC},
-    types={"elements": element_of("result")},
-    traits=[SPECULATABLE],
-    format="$elements attrs : type($result)",
-    verify=_verify_from_elements,
-    result_name="from_elements",
-)
-
-
-def _generated_indices(op: Operation) -> list[Counter]:
-    sizes = merge(op.result.type.shape, op.operands)
-    return counting_arguments(op, repeat(0), sizes, repeat(1))
-
-
-define(
-    "tensor.generate",
-    operands={"dynamicExtents": INDICES},
-    results={"result": RANKED_TENSOR},
-    regions={"body": _ELEMENT_REGION},
-    traits=[PURE],
-    format="$dynamicExtents $body attrs : type($result)",
-    verify=_verify_generate,
-    result_name="generated",
-    counters=_generated_indices,
-)
-define(
-    "tensor.pad",
-    operands={"source": RANKED_TENSOR, "low": INDICES, "high": INDICES},
-    results={"result": RANKED_TENSOR},
-    props={
-        "static_low": props.STATIC_SIZES,
-        "static_high": props.STATIC_SIZES,
-        "nofold": props.FLAG,
-    },
-    regions={"region": _ELEMENT_REGION},
-    traits=[PURE],
-    format=[
-        "$source [[ nofold $nofold^ ]] low ~",
-        mixed_list("low", "static_low"),
-        "high ~",
-        mixed_list("high", "static_high"),
-        "$region attrs : type($source) to type($result)",
-    ],
-    verify=_verify_pad,
-    result_name="padded",
-)
-define(
-    "tensor.yield",
-    operands={"value": ANY},
-    traits=[SPECULATABLE, TERMINATOR],
-    parents=["tensor.generate", "tensor.pad"],
-    format="$value attrs : type($value)",
-)
+define_single_yield("tensor.yield", "value", ir.SPECULATABLE, "tensor.generate", "tensor.pad")
 
 
 # Elements and slices.
@@ -249,32 +224,27 @@ def _verify_insert_slice(op: Operation) -> None:
     verify_slice(op, op.operands[1].type, op.operands[0].type)
 
 
-define(
-    "tensor.extract",
+_declare(
+    "extract",
     operands={"tensor": RANKED_TENSOR, "indices": INDICES},
-    results={"result": ANY},
-    types={"result": element_of("tensor")},
-    traits=[PURE],
+    results={"result": element_of("tensor")},
     format="$tensor [ $indices ] attrs : type($tensor)",
     verify=lambda op: verify_indices(op, "tensor"),
     result_name="extracted",
 )
-define(
-    "tensor.insert",
-    operands={"scalar": ANY, "dest": RANKED_TENSOR, "indices": INDICES},
-    results={"result": RANKED_TENSOR},
-    types={"scalar": element_of("dest"), "result": "dest"},
-    traits=[PURE],
+_declare(
+    "insert",
+    operands={"scalar": element_of("dest"), "dest": RANKED_TENSOR, "indices": INDICES},
+    results={"result": "dest"},
     format="$scalar into $dest [ $indices ] attrs : type($dest)",
     verify=lambda op: verify_indices(op, "dest"),
     result_name="inserted",
 )
-define(
-    "tensor.extract_slice",
+_declare(
+    "extract_slice",
     operands={"source": RANKED_TENSOR, **SLICE_OPERANDS},
-    results={"result": RANKED_TENSOR},
     props=SLICE_PROPS,
-    traits=[SAFE_IF_STATIC, SLICE],
+    traits=[ir.SAFE_IF_STATIC, ir.SLICE],
     format=["$source ~", *SLICE_LISTS, "attrs : type($source) to type($result)"],
     verify=lambda op: verify_slice(op, op.operands[0].type, op.result.type),
     result_name="extracted_slice",
@@ -285,11 +255,10 @@ _INSERTION = {
     "format": ["$source into $dest ~", *SLICE_LISTS, "attrs : type($source) into type($dest)"],
     "verify": _verify_insert_slice,
 }
-define(
-    "tensor.insert_slice",
-    results={"result": RANKED_TENSOR},
+_declare(
+    "insert_slice",
     types={"result": "dest"},
-    traits=[SAFE_IF_STATIC],
+    traits=[ir.SAFE_IF_STATIC],
     result_name="inserted_slice",
     **_INSERTION,
 )
@@ -316,32 +285,24 @@ def _verify_coordinates(op: Operation, name: str, whole: Type, parts: Type) -> N
         raise op.error(f"expected '{parts}' to be '{full}' or '{reduced}'")
 
 
-def _verify_scatter(op: Operation) -> None:
-    _verify_coordinates(op, "scatter_dims", op.operand("dest").type, op.operand("source").type)
-    if not op.props["unique"]:
-        raise op.error("requires the 'unique' attribute")
-
-
-define(
-    "tensor.gather",
+_declare(
+    "gather",
     operands={"source": RANKED_TENSOR, "indices": _COORDINATES},
-    results={"result": RANKED_TENSOR},
     props={"gather_dims": props.I64_ARRAY, "unique": props.FLAG},
-    traits=[PURE],
     format="$source [ $indices ] gather_dims ( $gather_dims ) [[ unique $unique^ ]] attrs"
     " : signature($source, $indices -> $result)",
     verify=lambda op: _verify_coordinates(op, "gather_dims", op.operands[0].type, op.result.type),
-    result_name="gather",
 )
-define(
-    "tensor.scatter",
+
+
+@_declare(
+    "scatter",
     operands={"source": RANKED_TENSOR, "dest": RANKED_TENSOR, "indices": _COORDINATES},
-    results={"result": RANKED_TENSOR},
+    results={"result": "dest"},
     props={"scatter_dims": props.I64_ARRAY, "unique": props.FLAG},
-    types={"result": "dest"},
-    traits=[PURE],
     format="$source into $dest [ $indices ] scatter_dims ( $scatter_dims ) [[ unique $unique^ ]]"
     " attrs : signature($source, $dest, $indices -> $result)",
-    verify=_verify_scatter,
-    result_name="scatter",
 )
+def _verify_scatter(op: Operation) -> None:
+    _verify_coordinates(op, "scatter_dims", op.operand("dest").type, op.operand("source").type)
+    op.require(op.props["unique"], "requires the 'unique' attribute")

@@ -1,5 +1,5 @@
 """The transform dialect, in which schedules are written."""
 
-from . import core, default, loops, matchers, structured, vector
+from . import core, loops, matchers, structured, vector
 
-__all__ = ["core", "default", "loops", "matchers", "structured", "vector"]
+__all__ = ["core", "loops", "matchers", "structured", "vector"]

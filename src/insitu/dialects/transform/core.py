@@ -26,6 +26,7 @@ from .declaring import (
     declare,
     declare_action,
     declare_patterns,
+    flags,
     positions,
     switch,
 )
@@ -46,27 +47,6 @@ def option_operand(value: Attribute) -> int | None:
 # Sequences.
 
 
-def _verify_yield(op: Operation) -> None:
-    owner = op.parent_op
-    if owner is None or owner.name == "transform.process_param":
-        return
-    if owner.name != "transform.named_sequence":
-        match_types(op, "operand", op.operands, "result of its parent", owner.results)
-    elif tuple(value.type for value in op.operands) != signature(owner).results:
-        raise op.error("does not yield the types that its sequence declares")
-
-
-def _verify_include(op: Operation) -> None:
-    sequence = lookup(op, op.props["target"])
-    if sequence is None or sequence.name != "transform.named_sequence":
-        raise op.error("does not reference a named transform sequence")
-    type = signature(sequence)
-    if tuple(value.type for value in op.operands) != type.inputs:
-        raise op.error(f"operands do not match the arguments of @{op.props['target']}")
-    if len(op.results) != len(type.results):
-        raise op.error(f"results do not match those of @{op.props['target']}")
-
-
 def _verify_arguments(op: Operation) -> None:
     """Each region takes the operands. Without any, it takes the root of the payload."""
     for region in op.regions:
@@ -75,17 +55,6 @@ def _verify_arguments(op: Operation) -> None:
             raise op.error(f"expects its body to have {len(op.operands)} arguments")
         if not op.operands and not (arguments and HANDLE.accepts(arguments[0].type)):
             raise op.error("expects its body to take a handle to ops")
-
-
-def _verify_process_param(op: Operation) -> None:
-    _verify_arguments(op)
-    lists = [*op.body.args, *op.body.terminator.operands]
-    if len(op.body.terminator.operands) != len(op.results):
-        raise op.error(f"expects its body to yield {len(op.results)} values")
-    for type in (value.type for value in lists):
-        is_list = isinstance(type, ir.TensorType) and type.rank == 1
-        if not (is_list and isinstance(type.element, ir.IntegerType | ir.IndexType)):
-            raise op.error(f"expects its body to work on 1-D tensors of integers, not '{type}'")
 
 
 def _parse_sequence_operands(parser: Parser, state: OpState) -> None:
@@ -119,13 +88,24 @@ def _show_pairs(printer: Printer, op: Operation) -> str:
 
 define_function("transform.named_sequence")
 definition_of("transform.named_sequence").default_dialect = ""
-define(
+
+
+@define(
     YIELD,
     operands={"operands": VALUES},
     traits=[TERMINATOR],
     format="[[ $operands^ ]] attrs [[ : type($operands)^ ]]",
-    verify=_verify_yield,
 )
+def _verify_yield(op: Operation) -> None:
+    owner = op.parent_op
+    if owner is None or owner.name == "transform.process_param":
+        return
+    if owner.name != "transform.named_sequence":
+        match_types(op, "operand", op.operands, "result of its parent", owner.results)
+    elif tuple(value.type for value in op.operands) != signature(owner).results:
+        raise op.error("does not yield the types that its sequence declares")
+
+
 define(
     "transform.sequence",
     operands={"root": optional(HANDLE), "extra_bindings": ANYTHINGS},
@@ -139,14 +119,26 @@ define(
     verify=_verify_arguments,
     default_dialect="transform",
 )
-declare(
+
+
+@declare(
     "include",
     "$target failures ( $failure_propagation_mode ) _ ( $operands )",
     {"operands": ANYTHINGS},
     {"results": ANYTHINGS},
     props={"target": props.SYMBOL, "failure_propagation_mode": FAILURE_MODE, **VALUE_ATTRIBUTES},
-    verify=_verify_include,
 )
+def _verify_include(op: Operation) -> None:
+    sequence = lookup(op, op.props["target"])
+    if sequence is None or sequence.name != "transform.named_sequence":
+        raise op.error("does not reference a named transform sequence")
+    type = signature(sequence)
+    if tuple(value.type for value in op.operands) != type.inputs:
+        raise op.error(f"operands do not match the arguments of @{op.props['target']}")
+    if len(op.results) != len(type.results):
+        raise op.error(f"results do not match those of @{op.props['target']}")
+
+
 define(
     "transform.alternatives",
     operands={"scope": optional(HANDLE)},
@@ -175,8 +167,7 @@ declare(
     {"root": HANDLE, "forwarded_inputs": ANYTHINGS},
     {"updated": HANDLE, "forwarded_outputs": ANYTHINGS},
     props={
-        "restrict_root": props.FLAG,
-        "flatten_results": props.FLAG,
+        **flags("restrict_root", "flatten_results"),
         "matchers": props.array_of(props.SYMBOL),
         "actions": props.array_of(props.SYMBOL),
     },
@@ -204,8 +195,7 @@ declare("get_defining_op", operands={"target": VALUE_HANDLE})
 declare(
     "get_parent_op",
     props={
-        "isolated_from_above": props.FLAG,
-        "allow_empty_results": props.FLAG,
+        **flags("isolated_from_above", "allow_empty_results"),
         "op_name": props.STRING.optional(),
         "deduplicate": props.FLAG,
         "nth_parent": POSITIVE.defaulting_to(1),
@@ -248,8 +238,7 @@ define(
 define(
     "transform.replicate",
     operands={"pattern": HANDLE, "handles": ANYTHINGS},
-    results={"replicated": ANYTHINGS},
-    types={"replicated": "handles"},
+    results={"replicated": "handles"},
     format="num ( $pattern ) $handles attrs : type($pattern) , type($handles)",
 )
 
@@ -268,22 +257,17 @@ declare(
         "filter_operand_types": props.array_of(props.TYPE).optional(),
     },
 )
-define(
-    "transform.match.operation_empty",
-    operands={"operand_handle": HANDLE},
-    format="$operand_handle attrs : type($operand_handle)",
-)
-define(
-    "transform.match.operation_name",
-    operands={"operand_handle": HANDLE},
+declare_action("match.operation_empty", "$operand_handle", "operand_handle")
+declare_action(
+    "match.operation_name",
+    "$operand_handle $op_names",
+    "operand_handle",
     props={"op_names": STRINGS},
-    format="$operand_handle $op_names attrs : type($operand_handle)",
 )
 define(
     "transform.match.param.cmpi",
-    operands={"param": PARAM, "reference": PARAM},
+    operands={"param": PARAM, "reference": "param"},
     props={"predicate": props.integer_enum(("eq", "ne", "lt", "le", "gt", "ge"), ir.I32)},
-    types={"reference": "param"},
     format="$predicate $param , $reference attrs : type($param)",
 )
 
@@ -316,15 +300,26 @@ define(
     results={"bits": PARAM},
     format=["$target attrs :", Directive(_parse_precision_types, _show_precision_types)],
 )
-define(
+
+
+@define(
     "transform.process_param",
     operands={"params": variadic(PARAM)},
     results={"results": variadic(PARAM)},
     regions={"body": RegionSpec("one", YIELD)},
     traits=[ir.ISOLATED],
     format="$params attrs : signature($params -> $results) $body",
-    verify=_verify_process_param,
 )
+def _verify_process_param(op: Operation) -> None:
+    _verify_arguments(op)
+    lists = [*op.body.args, *op.body.terminator.operands]
+    if len(op.body.terminator.operands) != len(op.results):
+        raise op.error(f"expects its body to yield {len(op.results)} values")
+    for type in (value.type for value in lists):
+        is_list = isinstance(type, ir.TensorType) and type.rank == 1
+        if not (is_list and isinstance(type.element, ir.IntegerType | ir.IndexType)):
+            raise op.error(f"expects its body to work on 1-D tensors of integers, not '{type}'")
+
 
 # General rewrites.
 
@@ -404,9 +399,7 @@ define(
     operands={"target": optional(HANDLE)},
     props={
         "name": props.STRING.optional(),
-        "assume_verified": props.FLAG,
-        "use_local_scope": props.FLAG,
-        "skip_regions": props.FLAG,
+        **flags("assume_verified", "use_local_scope", "skip_regions"),
     },
     format="[[ $target^ ]] attrs [[ : type($target)^ ]]",
 )

@@ -50,6 +50,10 @@ def switch(default: bool = False) -> Prop:
     return props.BOOL.defaulting_to(default)
 
 
+def flags(*names: str) -> dict[str, Prop]:
+    return dict.fromkeys(names, props.FLAG)
+
+
 def op_name_of(type: Type) -> str | None:
     """The name in `!transform.op<"name">`."""
     if isinstance(type, DialectType) and type.name == "transform.op":
@@ -70,7 +74,7 @@ def declare(
     operands: Mapping[str, Constraint] | None = None,
     results: Mapping[str, Constraint] | None = None,
     **fields: Any,
-) -> None:
+) -> ir.OpDef:
     """`transform.<name> <format> {attributes} : (operand types) -> result types`.
 
     By default it takes one handle, `target`, and gives one, `transformed`.
@@ -80,25 +84,23 @@ def declare(
     taken, given = (", ".join(f"${key}" for key in side) for side in (operands, results))
     head = [format] if isinstance(format, str) else format
     ending = f"attrs : signature({taken} -> {given})"
-    define(
+    return define(
         f"transform.{name}", operands=operands, results=results, format=[*head, ending], **fields
     )
 
 
-def declare_action(name: str, format: str = "$target", **fields: Any) -> None:
+def declare_action(
+    name: str, format: str = "$target", handle: str = "target", **fields: Any
+) -> ir.OpDef:
     """`transform.<name> <format> {attributes} : type`, with one handle and no result."""
-    format += " attrs : type($target)"
-    define(f"transform.{name}", operands={"target": HANDLE}, format=format, **fields)
+    format += f" attrs : type(${handle})"
+    return define(f"transform.{name}", operands={handle: HANDLE}, format=format, **fields)
 
 
-def declare_patterns(name: str, **properties: Prop) -> None:
-    """`transform.apply_patterns.<name>`."""
-    define(
-        f"transform.apply_patterns.{name}",
-        props=properties,
-        parents=["transform.apply_patterns"],
-        format="attrs",
-    )
+def declare_patterns(name: str, *options: Directive, **properties: Prop) -> None:
+    """`transform.apply_patterns.<name> <options> {attributes}`."""
+    parent = "transform.apply_patterns"
+    define(f"{parent}.{name}", props=properties, parents=[parent], format=[*options, "attrs"])
 
 
 def listed_sizes(op: Operation, operands: str, static: str) -> list[int | Value]:
@@ -158,6 +160,21 @@ def verify_size_list(op: Operation, operands: str, static: str, scalable: str = 
         raise op.error(f"expected {wanted} dynamic sizes in '{operands}', but has {given}")
     if scalable and len(op.props[scalable]) not in (0, len(op.props[static])):
         raise op.error(f"expected as many entries in '{scalable}' as in '{static}'")
+
+
+def number_or_operand(prop: str, group: str, absent: int | None = None) -> Directive:
+    """`4` or `%p`. With an operand, the property is `absent`."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        if parser.at_operand():
+            state.operands[group], state.props[prop] = [parser.operand()], absent
+        else:
+            state.props[prop] = parser.integer(64)
+
+    def show(printer: Printer, op: Operation) -> str:
+        return printer.names(op.group(group)) or str(op.props[prop])
+
+    return Directive(parse, show, (prop,))
 
 
 def positions(listed: str) -> tuple[Directive, dict[str, Prop]]:

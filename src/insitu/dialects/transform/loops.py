@@ -31,18 +31,17 @@ declare(
 )
 
 
+@define(
+    "transform.loop.unroll",
+    operands={"target": HANDLE, "parameter": optional(PARAM)},
+    props={"factor": POSITIVE.optional()},
+    format="$target [[ by $parameter^ ]] attrs : type($target) [[ , type($parameter)^ ]]",
+)
 def _verify_factor(op: Operation) -> None:
     if (op.optional("parameter") is None) == (op.props["factor"] is None):
         raise op.error("requires attribute 'factor', or else a parameter")
 
 
-define(
-    "transform.loop.unroll",
-    operands={"target": HANDLE, "parameter": optional(PARAM)},
-    props={"factor": POSITIVE.optional()},
-    format="$target [[ by $parameter^ ]] attrs : type($target) [[ , type($parameter)^ ]]",
-    verify=_verify_factor,
-)
 declare(
     "loop.pipeline",
     props={
@@ -133,3 +132,13 @@ declare(
 )
 for _name in ("fuse_elementwise", "fuse_producer", "separate"):
     declare(f"insitu.{_name}")
+
+# The ops in which the default schedule is written down.
+declare("insitu.prepare", results={"ops": HANDLES})
+declare(
+    "insitu.step",
+    "$kind $targets",
+    operands={"targets": HANDLES},
+    results={"remaining": HANDLES},
+    props={"kind": props.STRING},
+)

@@ -15,6 +15,7 @@ from .declaring import (
     STRINGS,
     VALUE_HANDLE,
     declare,
+    flags,
     positions,
     type_or_signature,
 )
@@ -23,20 +24,7 @@ MATCH = "transform.match.structured"
 _SUBJECT = {"operand_handle": HANDLE}
 
 
-def _verify_match(op: Operation) -> None:
-    if len(op.body.args) != 1 or not HANDLE.accepts(op.body.args[0].type):
-        raise op.error("expects its body to take one handle to ops")
-    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
-
-
-def _verify_body(op: Operation) -> None:
-    if sum(value is not None and value is not False for value in op.props.values()) != 1:
-        raise op.error(f"expects exactly one of {', '.join(op.props)}")
-    if op.props["contraction"] is not None and len(op.props["contraction"]) != 2:
-        raise op.error("expects 'contraction' to name two ops")
-
-
-define(
+@define(
     MATCH,
     operands={"current": HANDLE},
     results={"outputs": ANYTHINGS},
@@ -47,8 +35,13 @@ define(
         type_or_signature("current", "outputs"),
         "keyword_attrs $body_region",
     ],
-    verify=_verify_match,
 )
+def _verify_match(op: Operation) -> None:
+    if len(op.body.args) != 1 or not HANDLE.accepts(op.body.args[0].type):
+        raise op.error("expects its body to take one handle to ops")
+    match_types(op, "yielded value", op.body.terminator.operands, "result", op.results)
+
+
 define(
     f"{MATCH}.yield",
     operands={"handles": ANYTHINGS},
@@ -56,19 +49,26 @@ define(
     parents=[MATCH],
     format="[[ $handles^ ]] attrs [[ : type($handles)^ ]]",
 )
-define(
+
+
+@define(
     f"{MATCH}.body",
     operands=_SUBJECT,
     props={
         "reduction_position": props.I64.optional(),
-        "passthrough": props.FLAG,
-        "elementwise": props.FLAG,
+        **flags("passthrough", "elementwise"),
         "contraction": STRINGS.optional(),
     },
     parents=[MATCH],
     format="$operand_handle attrs : type($operand_handle)",
-    verify=_verify_body,
 )
+def _verify_body(op: Operation) -> None:
+    if sum(value is not None and value is not False for value in op.props.values()) != 1:
+        raise op.error(f"expects exactly one of {', '.join(op.props)}")
+    if op.props["contraction"] is not None and len(op.props["contraction"]) != 2:
+        raise op.error("expects 'contraction' to name two ops")
+
+
 for _name, _listed, _flags in (
     ("dim", "raw_dim_list", ("parallel", "reduction")),
     ("input", "raw_position_list", ("permutation", "projected_permutation")),

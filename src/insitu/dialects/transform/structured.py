@@ -22,6 +22,8 @@ from .declaring import (
     declare,
     declare_action,
     declare_patterns,
+    flags,
+    number_or_operand,
     size_list,
     switch,
     verify_size_list,
@@ -46,16 +48,6 @@ def _named_after_groups(op: Operation) -> list[str]:
 # Tiling and fusion.
 
 
-def _verify_tile_using_for(op: Operation) -> None:
-    verify_size_list(op, "dynamic_sizes", "static_sizes", "scalable_sizes")
-    count = sum(size != 0 for size in op.props["static_sizes"])
-    if len(op.results) - 1 != count:
-        raise op.error(
-            f"expected number of loops to tile ({count}) to match number of `loops` results "
-            f"({len(op.results) - 1})"
-        )
-
-
 def _packed_or_listed(name: str) -> Directive:
     """`name [4, %p]`, or `name *(%handle)` for one handle that holds the whole list."""
     listed = size_list(name, f"static_{name}", f"scalable_{name}", name, in_mlir=False)
@@ -77,28 +69,6 @@ def _packed_or_listed(name: str) -> Directive:
     return Directive(parse, show, listed.binds, spaced=False)
 
 
-def _verify_tile_using_forall(op: Operation) -> None:
-    given = 0
-    for name in ("num_threads", "tile_sizes"):
-        verify_size_list(op, name, f"static_{name}", f"scalable_{name}")
-        given += bool(op.props[f"static_{name}"]) + len(op.span(f"packed_{name}"))
-    if given != 1:
-        raise op.error("expects exactly one list, of either num_threads or tile_sizes")
-
-
-def _verify_fuse(op: Operation) -> None:
-    verify_size_list(op, "tile_sizes", "static_tile_sizes", "scalable_tile_sizes")
-    verify_size_list(op, "tile_interchange", "static_tile_interchange")
-
-
-def _verify_reduction_forall(op: Operation) -> None:
-    wanted = (*op.props["num_threads"], *op.props["tile_sizes"]).count(None)
-    if wanted != len(op.span("sizes")):
-        raise op.error(f"expected {wanted} dynamic sizes, but has {len(op.span('sizes'))}")
-    if len(op.props["scalable_sizes"]) not in (0, len(op.props["tile_sizes"])):
-        raise op.error("expected as many entries in 'scalable_sizes' as in 'tile_sizes'")
-
-
 def _assigned(name: str, scalable: str = "") -> list[str | Directive]:
     """`name = [4, %p]`, or nothing."""
     return [f"[[ {name} =", size_list("sizes", name, scalable, in_mlir=False), "^ ]]"]
@@ -106,9 +76,9 @@ def _assigned(name: str, scalable: str = "") -> list[str | Directive]:
 
 def _parse_old_fuse_attributes(parser: Parser, state: OpState) -> None:
     """Until LLVM 21, the lists were attributes, and the flags took a value."""
-    flags = ("apply_cleanup", "use_forall")
+    names = ("apply_cleanup", "use_forall")
     entries: dict[str, ir.Attribute] = {}
-    while parser.token in flags:
+    while parser.token in names:
         flag = parser.advance()
         parser.expect("=")
         entries[flag] = parser.attribute()
@@ -118,13 +88,13 @@ def _parse_old_fuse_attributes(parser: Parser, state: OpState) -> None:
             state.props[f"static_{name}"] = INTEGER_LIST.decode(entries.pop(name))
         except ValueError:
             raise state.error(f"expects a list of integers for '{name}'") from None
-    for flag in flags:
+    for flag in names:
         if entries.get(flag) in (ir.TRUE, ir.FALSE):
             state.props[flag] = entries.pop(flag) is ir.TRUE or None
     state.add_attributes(entries)
 
 
-declare(
+@declare(
     "structured.tile_using_for",
     [
         "$target",
@@ -138,10 +108,19 @@ declare(
         "interchange": _PERMUTATION,
         "scalable_sizes": SCALABLE_FLAGS,
     },
-    verify=_verify_tile_using_for,
     result_name=_named_after_groups,
 )
-declare(
+def _verify_tile_using_for(op: Operation) -> None:
+    verify_size_list(op, "dynamic_sizes", "static_sizes", "scalable_sizes")
+    count = sum(size != 0 for size in op.props["static_sizes"])
+    if len(op.results) - 1 != count:
+        raise op.error(
+            f"expected number of loops to tile ({count}) to match number of `loops` results "
+            f"({len(op.results) - 1})"
+        )
+
+
+@declare(
     "structured.tile_using_forall",
     [
         "$target",
@@ -164,8 +143,15 @@ declare(
         "scalable_tile_sizes": SCALABLE_FLAGS,
         "mapping": _MAPPING,
     },
-    verify=_verify_tile_using_forall,
 )
+def _verify_tile_using_forall(op: Operation) -> None:
+    given = 0
+    for name in ("num_threads", "tile_sizes"):
+        verify_size_list(op, name, f"static_{name}", f"scalable_{name}")
+        given += bool(op.props[f"static_{name}"]) + len(op.span(f"packed_{name}"))
+    op.require(given == 1, "expects exactly one list, of either num_threads or tile_sizes")
+
+
 declare(
     "structured.tile_reduction_using_for",
     [
@@ -184,12 +170,10 @@ declare(
 )
 
 
-def _skip_comma(parser: Parser, state: OpState) -> None:
-    parser.accept(",")
+_OLD_COMMA = Directive(lambda parser, _: parser.accept(","), lambda *_: "", spaced=False)
 
 
-_OLD_COMMA = Directive(_skip_comma, lambda *_: "", spaced=False)
-declare(
+@declare(
     "structured.tile_reduction_using_forall",
     [
         "$target [[ reduction_dims = $reduction_dims^ ]] by",
@@ -208,10 +192,17 @@ declare(
         "scalable_sizes": SCALABLE_FLAGS,
         "mapping": _MAPPING,
     },
-    verify=_verify_reduction_forall,
     result_name=_named_after_groups,
 )
-declare(
+def _verify_reduction_forall(op: Operation) -> None:
+    wanted = (*op.props["num_threads"], *op.props["tile_sizes"]).count(None)
+    if wanted != len(op.span("sizes")):
+        raise op.error(f"expected {wanted} dynamic sizes, but has {len(op.span('sizes'))}")
+    if len(op.props["scalable_sizes"]) not in (0, len(op.props["tile_sizes"])):
+        raise op.error("expected as many entries in 'scalable_sizes' as in 'tile_sizes'")
+
+
+@declare(
     "structured.fuse",
     [
         "$target [[",
@@ -227,12 +218,15 @@ declare(
         "static_tile_sizes": STATIC_SIZES,
         "static_tile_interchange": STATIC_SIZES,
         "scalable_tile_sizes": SCALABLE_FLAGS,
-        "apply_cleanup": props.FLAG,
-        "use_forall": props.FLAG,
+        **flags("apply_cleanup", "use_forall"),
     },
-    verify=_verify_fuse,
     result_name=_named_after_groups,
 )
+def _verify_fuse(op: Operation) -> None:
+    verify_size_list(op, "tile_sizes", "static_tile_sizes", "scalable_tile_sizes")
+    verify_size_list(op, "tile_interchange", "static_tile_interchange")
+
+
 declare(
     "structured.fuse_into_containing_op",
     "$producer_op into $containing_op",
@@ -243,20 +237,8 @@ declare(
 # Splitting.
 
 
-def _parse_split_point(parser: Parser, state: OpState) -> None:
-    if parser.at_operand():
-        state.operands["dynamic_chunk_sizes"] = [parser.operand()]
-    state.props["static_chunk_sizes"] = (
-        props.DYNAMIC if state.operands.get("dynamic_chunk_sizes") else parser.integer(64)
-    )
-
-
-def _show_split_point(printer: Printer, op: Operation) -> str:
-    return printer.names(op.operands[1:]) or str(op.props["static_chunk_sizes"])
-
-
-def _sizes_signature(results: list[str], bare: bool) -> Directive:
-    """One type stands for all results: `handle, size` if `bare`, and else `(handle) -> size`."""
+def _sizes_signature(results: list[str]) -> Directive:
+    """`(handle) -> size` or `handle, size`. One type stands for all results."""
 
     def parse(parser: Parser, state: OpState) -> None:
         if parser.token == "(":
@@ -271,7 +253,7 @@ def _sizes_signature(results: list[str], bare: bool) -> Directive:
 
     def show(printer: Printer, op: Operation) -> str:
         handle, size = printer.types_of(op.operands), printer.types_of(op.results[:1])
-        return f"{handle}, {size}" if bare else f"({handle}) -> {size}"
+        return f"({handle}) -> {size}"
 
     return Directive(parse, show)
 
@@ -279,12 +261,11 @@ def _sizes_signature(results: list[str], bare: bool) -> Directive:
 define(
     "transform.structured.split",
     operands={"target": HANDLE, "dynamic_chunk_sizes": optional(SIZE)},
-    results={"split_list": HANDLE},
+    results={"split_list": "target"},
     props={"dimension": props.I64, "static_chunk_sizes": props.I64, "multiway": props.FLAG},
-    types={"split_list": "target"},
     format=[
         "$target after",
-        Directive(_parse_split_point, _show_split_point, ["static_chunk_sizes"]),
+        number_or_operand("static_chunk_sizes", "dynamic_chunk_sizes", props.DYNAMIC),
         "attrs : type($target) [[ , type($dynamic_chunk_sizes)^ ]]",
     ],
 )
@@ -301,7 +282,7 @@ for _name, _results, _extra in (
         operands={"target": HANDLE},
         results=dict.fromkeys(_results, SIZE),
         props={"dimension": props.I64, "target_size": props.I64, **_extra},
-        format=["$target attrs :", _sizes_signature(_results, bare=False)],
+        format=["$target attrs :", _sizes_signature(_results)],
     )
 declare(
     "structured.split_reduction",
@@ -309,9 +290,7 @@ declare(
     props={
         "split_factor": props.I64.defaulting_to(0),
         "insert_split_dimension": props.I64.defaulting_to(0),
-        "inner_parallel": props.FLAG,
-        "use_scaling_algorithm": props.FLAG,
-        "use_alloc": props.FLAG,
+        **flags("inner_parallel", "use_scaling_algorithm", "use_alloc"),
     },
 )
 
@@ -380,8 +359,7 @@ declare(
     props={
         "operands_to_promote": INTEGER_LIST,
         "use_full_tile_buffers": props.array_of(props.BOOL).defaulting_to(()),
-        "use_full_tiles_by_default": props.FLAG,
-        "use_alloca": props.FLAG,
+        **flags("use_full_tiles_by_default", "use_alloca"),
         "memory_space": props.ATTRIBUTE.optional(),
         "alignment": props.I64.optional(),
     },

@@ -17,6 +17,8 @@ from .declaring import (
     declare,
     declare_action,
     declare_patterns,
+    flags,
+    number_or_operand,
     size_list,
     switch,
     verify_size_list,
@@ -25,17 +27,13 @@ from .declaring import (
 VECTOR_SIZES = ("vector_sizes", "static_vector_sizes", "scalable_sizes")
 
 
-def _flags(*names: str) -> dict[str, ir.Prop]:
-    return dict.fromkeys(names, props.FLAG)
-
-
 define(
     "transform.structured.vectorize",
     operands={"target": HANDLE, "vector_sizes": SIZES},
     props={
         "static_vector_sizes": STATIC_SIZES,
         "scalable_sizes": SCALABLE_FLAGS,
-        **_flags(
+        **flags(
             "vectorize_nd_extract",
             "assume_dynamic_dims_match_vec_sizes",
             "create_named_contraction",
@@ -50,7 +48,7 @@ define(
 )
 declare(
     "structured.vectorize_children_and_apply_patterns",
-    props=_flags(
+    props=flags(
         "fold_type_extensions_into_contract",
         "vectorize_padding",
         "vectorize_nd_extract",
@@ -59,7 +57,7 @@ declare(
         "disable_transfer_permutation_map_lowering_patterns",
     ),
 )
-declare("structured.hoist_redundant_vector_transfers", props=_flags("verify_non_zero_trip"))
+declare("structured.hoist_redundant_vector_transfers", props=flags("verify_non_zero_trip"))
 declare("structured.hoist_redundant_vector_broadcasts")
 for _name in (
     "loop.hoist_loop_invariant_subsets",
@@ -71,34 +69,20 @@ for _name in (
 declare("vector.split_masked_loop", results={"unmasked": HANDLE, "remainder": HANDLE})
 
 
-def _parse_vscale(parser: Parser, state: OpState) -> None:
-    if parser.at_operand():
-        state.operands["parameter"] = [parser.operand()]
-    else:
-        state.props["value"] = parser.integer(64)
-
-
-def _show_vscale(printer: Printer, op: Operation) -> str:
-    parameter = op.optional("parameter")
-    return printer.name(parameter) if parameter else str(op.props["value"])
-
-
-def _verify_vscale(op: Operation) -> None:
-    if (op.optional("parameter") is None) == (op.props["value"] is None):
-        raise op.error("needs either a value or a parameter")
-
-
-define(
+@define(
     "transform.vector.fix_vscale",
     operands={"target": HANDLE, "parameter": optional(PARAM)},
     props={"value": props.I64.optional()},
     format=[
         "$target to",
-        Directive(_parse_vscale, _show_vscale, ("value",)),
+        number_or_operand("value", "parameter"),
         "attrs : type($target) [[ , type($parameter)^ ]]",
     ],
-    verify=_verify_vscale,
 )
+def _verify_vscale(op: Operation) -> None:
+    if (op.optional("parameter") is None) == (op.props["value"] is None):
+        raise op.error("needs either a value or a parameter")
+
 
 for _name in (
     "cast_away_vector_leading_one_dim",
@@ -139,29 +123,13 @@ def _with_options(name: str, **options: ir.Prop) -> None:
         while (key := parser.token) in options:
             parser.expect(key)
             parser.expect("=")
-            start, prop = parser.start, options[key]
-            try:
-                state.props[key] = (
-                    prop.parse(parser) if prop.parse else prop.decode(parser.attribute())
-                )
-            except ValueError:
-                raise parser.error(f"expected {prop.description} for '{key}'", start) from None
+            parser.prop(state, key)
 
     def show(printer: Printer, op: Operation) -> str:
-        given = [
-            (key, p, op.props[key]) for key, p in options.items() if op.props[key] != p.default
-        ]
-        return " ".join(
-            f"{key} = {prop.show(printer, value) if prop.show else prop.encode(value)}"
-            for key, prop, value in given
-        )
+        given = (key for key, prop in options.items() if op.props[key] != prop.default)
+        return " ".join(f"{key} = {printer.prop(op, key)}" for key in given)
 
-    define(
-        f"transform.apply_patterns.vector.{name}",
-        props=options,
-        parents=["transform.apply_patterns"],
-        format=[Directive(parse, show, tuple(options)), "attrs"],
-    )
+    declare_patterns(f"vector.{name}", Directive(parse, show, tuple(options)), **options)
 
 
 _OLDER_STRATEGIES = {"matmulintrinsics": "llvmintr", "flat_transpose": "llvmintr"}

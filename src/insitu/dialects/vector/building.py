@@ -5,17 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...ir import (
-    Block,
-    Builder,
-    FloatType,
-    Operation,
-    Region,
-    Type,
-    Value,
-    VectorType,
-    create,
-)
+from ... import ir
+from ...ir import Block, Builder, Operation, Type, Value
 from .. import arith
 from ..common.slices import Index, index_value, split
 from .types import Dimension, dimensions, vector_of, vector_or_scalar
@@ -30,15 +21,15 @@ def under_mask(builder: Builder, mask: Value | None, op: Operation) -> Operation
         return builder.insert(op)
     block = Block()
     block.insert(op)
-    block.insert(create("vector.yield", op.results, loc=op.loc))
+    block.insert(ir.create("vector.yield", op.results, loc=op.loc))
     types = [result.type for result in op.results]
-    return builder.op("vector.mask", [mask], types, regions=[Region([block])])
+    return builder.op("vector.mask", [mask], types, regions=[ir.Region([block])])
 
 
 def masked_value(
     builder: Builder, mask: Value | None, name: str, operands: Sequence[Value], /, **props: Any
 ) -> Value:
-    return under_mask(builder, mask, create(name, operands, **props)).result
+    return under_mask(builder, mask, ir.create(name, operands, **props)).result
 
 
 def lanes_along(builder: Builder, dimension: Dimension) -> Index:
@@ -105,7 +96,7 @@ def section(builder: Builder, source: Value, axis: int, position: Index) -> Valu
 
 def like(builder: Builder, op: Operation, operands: Sequence[Value]) -> list[Value]:
     """An elementwise op again, on operands of another shape."""
-    shape = next((v.type for v in operands if isinstance(v.type, VectorType)), None)
+    shape = next((v.type for v in operands if isinstance(v.type, ir.VectorType)), None)
     elements = [result.type.element for result in op.results]
     types = [shape.with_element(element) if shape else element for element in elements]
     copy = Operation(op.definition, list(operands), types, dict(op.props), op.loc)
@@ -115,7 +106,7 @@ def like(builder: Builder, op: Operation, operands: Sequence[Value]) -> list[Val
 def arith_name(kind: str, type: Type) -> str:
     """Of the arith op for a combining kind of the vector dialect, such as "addf" for "add"."""
     if kind in ("add", "mul", "and", "or", "xor"):
-        return kind + ("f" if isinstance(type.element, FloatType) else "i")
+        return kind + ("f" if isinstance(type.element, ir.FloatType) else "i")
     return kind
 
 

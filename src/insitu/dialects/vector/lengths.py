@@ -6,22 +6,9 @@ others touch no memory, join no reduction and divide nothing, and their results 
 
 from __future__ import annotations
 
+from ... import ir
 from ...errors import CompileError, InputError
-from ...ir import (
-    I1,
-    MASKING,
-    PURE,
-    RUNS_ONCE,
-    FunctionType,
-    IntegerAttr,
-    Operation,
-    RegionSpec,
-    ShapedType,
-    TupleType,
-    Type,
-    VectorType,
-    define,
-)
+from ...ir import Operation, Type, define
 from ..common import props
 from ..common.constraints import INDEX, VALUES
 from ..common.control import arrow_results, verify_branches
@@ -55,7 +42,7 @@ def recorded_vscale(function: Operation) -> int | None:
     value = function.attrs.get(VSCALE)
     if value is None:
         return None
-    if not isinstance(value, IntegerAttr) or not 0 < value.value <= MOST_VSCALE:
+    if not isinstance(value, ir.IntegerAttr) or not 0 < value.value <= MOST_VSCALE:
         raise function.error(f"needs an integer from 1 to {MOST_VSCALE} for '{VSCALE}'")
     return value.value
 
@@ -73,11 +60,11 @@ def program_vscale(module: Operation, requested: int | None, default: int = 1) -
 
 
 def holds_scalable(type: Type) -> bool:
-    if isinstance(type, ShapedType):
+    if isinstance(type, ir.ShapedType):
         return is_scalable(type) or holds_scalable(type.element)
-    if isinstance(type, FunctionType):
+    if isinstance(type, ir.FunctionType):
         return any(map(holds_scalable, (*type.inputs, *type.results)))
-    return isinstance(type, TupleType) and any(map(holds_scalable, type.types))
+    return isinstance(type, ir.TupleType) and any(map(holds_scalable, type.types))
 
 
 def depends_on_vscale(op: Operation) -> bool:
@@ -103,7 +90,7 @@ def mixes_lengths(op: Operation) -> bool:
     )
 
 
-def limited_lanes(op: Operation) -> tuple[Operation, VectorType] | None:
+def limited_lanes(op: Operation) -> tuple[Operation, ir.VectorType] | None:
     """The `vector.set_vl` that limits `op`, and the type of the mask that would do the same."""
     if op.name in MASKABLE:
         type: Type = mask_type(op)
@@ -113,18 +100,35 @@ def limited_lanes(op: Operation) -> tuple[Operation, VectorType] | None:
         type = op.operand("valueToStore").type
     else:
         return None
-    if not isinstance(type, VectorType) or not is_scalable(type):
+    if not isinstance(type, ir.VectorType) or not is_scalable(type):
         return None
     scope = next((outer for outer in op.ancestors() if outer.name == "vector.set_vl"), None)
-    return (scope, type.with_element(I1)) if scope else None
+    return (scope, type.with_element(ir.I1)) if scope else None
 
 
+@define(
+    "vector.get_vl",
+    operands={"requested": INDEX},
+    results={"granted": INDEX},
+    props={"vector_type": props.TYPE},
+    traits=[ir.PURE],
+    format="$requested attrs : $vector_type",
+    result_name="vl",
+)
 def _verify_get(op: Operation) -> None:
     type = op.props["vector_type"]
-    if not isinstance(type, VectorType) or type.rank != 1:
+    if not isinstance(type, ir.VectorType) or type.rank != 1:
         raise op.error(f"expects a 1-D vector type, but got '{type}'")
 
 
+@define(
+    "vector.set_vl",
+    operands={"length": INDEX},
+    results={"results": VALUES},
+    regions={"body": ir.RegionSpec(terminator="vector.yield", implicit_terminator=True)},
+    format=["$length", arrow_results(parenthesized=True), "$body attrs"],
+    traits=[ir.RUNS_ONCE, ir.MASKING],
+)
 def _verify_set(op: Operation) -> None:
     verify_branches(op)
     for inner in op.walk():
@@ -135,24 +139,3 @@ def _verify_set(op: Operation) -> None:
             inner.operand("base").type.element
         ):
             raise inner.error("cannot access a memref of scalable vectors inside 'vector.set_vl'")
-
-
-define(
-    "vector.get_vl",
-    operands={"requested": INDEX},
-    results={"granted": INDEX},
-    props={"vector_type": props.TYPE},
-    traits=[PURE],
-    format="$requested attrs : $vector_type",
-    verify=_verify_get,
-    result_name="vl",
-)
-define(
-    "vector.set_vl",
-    operands={"length": INDEX},
-    results={"results": VALUES},
-    regions={"body": RegionSpec(terminator="vector.yield", implicit_terminator=True)},
-    format=["$length", arrow_results(parenthesized=True), "$body attrs"],
-    verify=_verify_set,
-    traits=[RUNS_ONCE, MASKING],
-)

@@ -2,21 +2,8 @@
 
 from __future__ import annotations
 
-from ...ir import (
-    I1,
-    MASKING,
-    PURE,
-    RUNS_ONCE,
-    SPECULATABLE,
-    WRAPPER,
-    Block,
-    Operation,
-    RegionSpec,
-    Value,
-    VectorType,
-    create,
-    define,
-)
+from ... import ir
+from ...ir import Block, Operation, Value, define
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, VALUES, optional
@@ -25,18 +12,9 @@ from .reductions import contraction_space
 from .transfers import transfer_mask_type, transferred_type
 from .types import ANY_MASK, MASK, dimensions, vector_of
 
-MASKABLE = frozenset(
-    f"vector.{name}"
-    for name in (
-        "contract",
-        "gather",
-        "multi_reduction",
-        "outerproduct",
-        "reduction",
-        "transfer_read",
-        "transfer_write",
-    )
-)
+_COMPUTING = ("contract", "multi_reduction", "outerproduct", "reduction")
+_ACCESSING = ("gather", "transfer_read", "transfer_write")
+MASKABLE = frozenset(f"vector.{name}" for name in (*_COMPUTING, *_ACCESSING))
 
 
 def masked_op(mask: Operation) -> Operation | None:
@@ -50,21 +28,35 @@ def mask_of(op: Operation) -> Value | None:
     return parent.operands[0] if parent is not None and parent.name == "vector.mask" else None
 
 
-def mask_type(op: Operation) -> VectorType:
+def mask_type(op: Operation) -> ir.VectorType:
     """The type of mask that a maskable op takes."""
     if op.name in ("vector.transfer_read", "vector.transfer_write"):
         return transfer_mask_type(transferred_type(op), op.props["permutation_map"])
     if op.name == "vector.contract":
-        return vector_of(contraction_space(op), I1)
+        return vector_of(contraction_space(op), ir.I1)
     is_reduction = op.name in ("vector.reduction", "vector.multi_reduction")
-    return vector_of(dimensions((op.operands[0] if is_reduction else op.result).type), I1)
+    return vector_of(dimensions((op.operands[0] if is_reduction else op.result).type), ir.I1)
 
 
+@define(
+    "vector.create_mask",
+    operands={"operands": INDICES},
+    results={"result": ANY_MASK},
+    traits=[ir.SPECULATABLE],
+    format="$operands attrs : type($result)",
+)
 def _verify_create_mask(op: Operation) -> None:
     if len(op.operands) != (count := max(op.result.type.rank, 1)):
         raise op.error(f"needs {count} operands for {op.result.type}")
 
 
+@define(
+    "vector.constant_mask",
+    results={"result": ANY_MASK},
+    props={"mask_dim_sizes": props.I64_ARRAY},
+    traits=[ir.SPECULATABLE],
+    format="$mask_dim_sizes attrs : type($result)",
+)
 def _verify_constant_mask(op: Operation) -> None:
     sizes, dims = op.props["mask_dim_sizes"], dimensions(op.result.type) or [(1, False)]
     if len(sizes) != len(dims):
@@ -78,30 +70,12 @@ def _verify_constant_mask(op: Operation) -> None:
         raise op.error("if one size is zero, all must be")
 
 
-define(
-    "vector.create_mask",
-    operands={"operands": INDICES},
-    results={"result": ANY_MASK},
-    traits=[SPECULATABLE],
-    format="$operands attrs : type($result)",
-    verify=_verify_create_mask,
-)
-define(
-    "vector.constant_mask",
-    results={"result": ANY_MASK},
-    props={"mask_dim_sizes": props.I64_ARRAY},
-    traits=[SPECULATABLE],
-    format="$mask_dim_sizes attrs : type($result)",
-    verify=_verify_constant_mask,
-)
-
-
 def _parse_body(parser: Parser, state: OpState) -> None:
     region = parser.region(state)
     block = region.blocks[-1] if region.blocks else region.append(Block())
     if block.last is None or block.last.name != "vector.yield":
         block.insert(
-            create("vector.yield", block.last.results if block.last else (), loc=state.loc)
+            ir.create("vector.yield", block.last.results if block.last else (), loc=state.loc)
         )
     state.regions["maskRegion"] = [region]
 
@@ -121,6 +95,19 @@ def _parse_results(parser: Parser, state: OpState) -> None:
         state.types["passthru"] = results[:1]
 
 
+@define(
+    "vector.mask",
+    operands={"mask": MASK, "passthru": optional(ANY)},
+    results={"results": VALUES},
+    regions={"maskRegion": ir.RegionSpec(terminator="vector.yield")},
+    traits=[ir.PURE, ir.RUNS_ONCE, ir.MASKING, ir.WRAPPER],
+    format=[
+        "$mask [[ , $passthru^ ]]",
+        Directive(_parse_body, _show_body),
+        "attrs : type($mask)",
+        Directive(_parse_results, show_arrow, spaced=False),
+    ],
+)
 def _verify_mask(op: Operation) -> None:
     inner, yielded = masked_op(op), op.body.terminator.operands
     if op.body.args:
@@ -129,12 +116,10 @@ def _verify_mask(op: Operation) -> None:
         raise op.error("must return the types that its region yields")
     if inner is None:
         return
-    if inner.prev is not None:
-        raise op.error("can mask only one operation")
+    op.require(inner.prev is None, "can mask only one operation")
     if inner.name not in MASKABLE:
         raise op.error(f"cannot mask '{inner.name}'")
-    if yielded != inner.results:
-        raise op.error("must yield the results of the masked operation")
+    op.require(yielded == inner.results, "must yield the results of the masked operation")
     # The type of the mask follows from an op that is itself well-formed.
     if inner.definition.verify is not None:
         inner.definition.verify(inner)
@@ -147,18 +132,4 @@ def _verify_mask(op: Operation) -> None:
             raise op.error("the passthru must have the type of the result")
 
 
-define(
-    "vector.mask",
-    operands={"mask": MASK, "passthru": optional(ANY)},
-    results={"results": VALUES},
-    regions={"maskRegion": RegionSpec(terminator="vector.yield")},
-    traits=[PURE, RUNS_ONCE, MASKING, WRAPPER],
-    format=[
-        "$mask [[ , $passthru^ ]]",
-        Directive(_parse_body, _show_body),
-        "attrs : type($mask)",
-        Directive(_parse_results, show_arrow, spaced=False),
-    ],
-    verify=_verify_mask,
-)
 define_yield("vector.yield")

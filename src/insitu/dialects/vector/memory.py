@@ -2,18 +2,8 @@
 
 from __future__ import annotations
 
-from ...ir import (
-    PURE,
-    VIEW,
-    Constraint,
-    MemoryEffects,
-    MemRefType,
-    Operation,
-    TensorType,
-    Type,
-    VectorType,
-    define,
-)
+from ... import ir
+from ...ir import Constraint, Operation, Type, define
 from ...ir.layouts import row_major_strides, strided_layout
 from ...syntax import Directive, Parser, Printer
 from ..common import props
@@ -34,13 +24,12 @@ from .types import MASK, RANKED, is_scalable, scalar_of, vectors
 
 _ALIGNMENT = {"alignment": props.ALIGNMENT}
 _HINTS = {"nontemporal": props.BOOL.optional(), **_ALIGNMENT}
-_READS, _WRITES = MemoryEffects(reads=("base",)), MemoryEffects(writes=("base",))
+_READS, _WRITES = ir.MemoryEffects(reads=("base",)), ir.MemoryEffects(writes=("base",))
 
 
 def _moved_type(op: Operation) -> Type:
-    return (
-        op.operand("valueToStore") if "valueToStore" in op.definition.operands else op.result
-    ).type
+    is_store = "valueToStore" in op.definition.operands
+    return op.operand("valueToStore").type if is_store else op.result.type
 
 
 def _check_access(op: Operation, indices: str = "indices") -> None:
@@ -55,14 +44,13 @@ def _check_access(op: Operation, indices: str = "indices") -> None:
 
 def _verify_plain(op: Operation) -> None:
     base, vector = op.operand("base").type, _moved_type(op)
-    assert isinstance(base, MemRefType)
+    assert isinstance(base, ir.MemRefType)
     if base.rank and (vector.element_count > 1 or is_scalable(vector)):
         layout = strided_layout(base)
         if layout is None or layout.strides[-1] != 1:
             raise op.error("the last dimension of the memref must have unit stride")
-    if not isinstance(base.element, VectorType):
-        if base.rank < vector.rank:
-            raise op.error("the memref has a lower rank than the vector")
+    if not isinstance(base.element, ir.VectorType):
+        op.require(base.rank >= vector.rank, "the memref has a lower rank than the vector")
         _check_access(op)
     elif base.element is not vector:
         raise op.error(f"a memref of {base.element} can only be accessed with that type")
@@ -126,9 +114,8 @@ for _load, _store, _mask, _verify in (
     define(
         f"vector.{_load}",
         operands={"base": RANKED_MEMREF, "indices": INDICES, "mask": _mask, "pass_thru": RANKED},
-        results={"result": RANKED},
+        results={"result": "pass_thru"},
         props=_ALIGNMENT,
-        types={"result": "pass_thru"},
         effects=_READS,
         format="$base [ $indices ] , $mask , $pass_thru attrs"
         " : type($base) , type($mask) , type($pass_thru) into type($result)",
@@ -152,13 +139,6 @@ def _verify_indexed(op: Operation) -> None:
             raise op.error(f"'{name}' must have the shape of the vector")
 
 
-def _verify_scatter(op: Operation) -> None:
-    _verify_indexed(op)
-    base = op.operand("base").type
-    if op.results and isinstance(base, TensorType) and op.result.type is not base:
-        raise op.error("must return the type of its base")
-
-
 _INDEXED_OPERANDS = {
     "base": one_of(RANKED_MEMREF, RANKED_TENSOR),
     "offsets": INDICES,
@@ -169,15 +149,16 @@ _INDEXED_OPERANDS = {
 define(
     "vector.gather",
     operands={**_INDEXED_OPERANDS, "pass_thru": RANKED},
-    results={"result": RANKED},
+    results={"result": "pass_thru"},
     props=_ALIGNMENT,
-    types={"result": "pass_thru"},
     effects=_READS,
     format="$base [ $offsets ] _ [ $indices ] , $mask , $pass_thru attrs"
     " : type($base) , type($indices) , type($mask) , type($pass_thru) into type($result)",
     verify=_verify_indexed,
 )
-define(
+
+
+@define(
     "vector.scatter",
     operands={**_INDEXED_OPERANDS, "valueToStore": RANKED},
     results={"result": optional(RANKED_TENSOR)},
@@ -185,37 +166,38 @@ define(
     effects=_WRITES,
     format="$base [ $offsets ] _ [ $indices ] , $mask , $valueToStore attrs"
     " : type($base) , type($indices) , type($mask) , type($valueToStore) [[ -> type($result)^ ]]",
-    verify=_verify_scatter,
 )
+def _verify_scatter(op: Operation) -> None:
+    _verify_indexed(op)
+    base = op.operand("base").type
+    if op.results and isinstance(base, ir.TensorType) and op.result.type is not base:
+        raise op.error("must return the type of its base")
 
 
 # Scalars seen as vectors.
 
 
+_STATIC_MEMREF = Constraint(
+    "statically shaped memref", lambda type: isinstance(type, ir.MemRefType) and type.is_static
+)
+
+
+@define(
+    "vector.type_cast",
+    operands={"memref": _STATIC_MEMREF},
+    results={"result": RANKED_MEMREF},
+    traits=[ir.PURE, ir.VIEW],
+    format="$memref attrs : type($memref) to type($result)",
+)
 def _verify_type_cast(op: Operation) -> None:
     source, result = types = op.operands[0].type, op.result.type
-    assert isinstance(source, MemRefType) and isinstance(result, MemRefType)
+    assert isinstance(source, ir.MemRefType) and isinstance(result, ir.MemRefType)
     for type in (source, result):
         layout = strided_layout(type)
         if layout is None or layout.offset != 0 or layout.strides != row_major_strides(type.shape):
             raise op.error(f"expects the identity layout, but got {type}")
-    if source.space is not result.space:
-        raise op.error("cannot change the memory space")
+    op.require(source.space is result.space, "cannot change the memory space")
     if scalar_of(source.element) is not scalar_of(result.element):
         raise op.error("cannot change the underlying scalar type")
     if len({type.shape + type.element.shape for type in types}) > 1:
         raise op.error("the shapes of memref and element together must stay the same")
-
-
-_STATIC_MEMREF = Constraint(
-    "statically shaped memref", lambda type: isinstance(type, MemRefType) and type.is_static
-)
-
-define(
-    "vector.type_cast",
-    operands={"memref": _STATIC_MEMREF},
-    results={"result": RANKED_MEMREF},
-    traits=[PURE, VIEW],
-    format="$memref attrs : type($memref) to type($result)",
-    verify=_verify_type_cast,
-)

@@ -28,13 +28,7 @@ def _show_clauses(printer: Printer, op: Operation) -> str:
     )
 
 
-def _verify(op: Operation) -> None:
-    has_more = op.operands or op.props["punctuation"] != "newline"
-    if op.props["stringLiteral"] is not None and has_more:
-        raise op.error("prints a string without any value or punctuation")
-
-
-define(
+@define(
     "vector.print",
     operands={"source": optional(one_of(VECTOR, ANY_INTEGER, INDEX, FLOAT))},
     props={
@@ -46,5 +40,8 @@ define(
         Directive(_parse_clauses, _show_clauses, tuple(_CLAUSES.values()), spaced=False),
         "attrs",
     ],
-    verify=_verify,
 )
+def _verify(op: Operation) -> None:
+    has_more = op.operands or op.props["punctuation"] != "newline"
+    if op.props["stringLiteral"] is not None and has_more:
+        raise op.error("prints a string without any value or punctuation")

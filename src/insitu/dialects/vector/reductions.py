@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-from ...ir import (
-    ELEMENTWISE,
-    PURE,
-    SPECULATABLE,
-    AffineMap,
-    ArrayAttr,
-    Attribute,
-    Derived,
-    FloatType,
-    IndexType,
-    IntegerType,
-    Operation,
-    StringAttr,
-    Type,
-    VectorType,
-    define,
-)
-from ...syntax import Directive, OpState, Parser, Printer
+from ... import ir
+from ...ir import Derived, Operation, Type, define
+from ...syntax import Directive, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, FLOAT, VECTOR, containing, optional
+from ..common.control import parse_indexing
 from ..common.elementwise import FASTMATH
 from .types import (
     RANKED,
@@ -45,8 +31,8 @@ _ITERATOR_TYPE = props.dialect_enum("vector.iterator_type", ("parallel", "reduct
 def _check_kind(op: Operation, type: Type) -> None:
     kind, element = op.props["kind"], scalar_of(type)
     if not (
-        (isinstance(element, FloatType) and kind not in _INTEGER_KINDS)
-        or (isinstance(element, IntegerType | IndexType) and kind not in _FLOAT_KINDS)
+        (isinstance(element, ir.FloatType) and kind not in _INTEGER_KINDS)
+        or (isinstance(element, ir.IntegerType | ir.IndexType) and kind not in _FLOAT_KINDS)
     ):
         raise op.error(f"cannot combine elements of type '{element}' with kind '{kind}'")
 
@@ -62,14 +48,41 @@ def contraction_space(op: Operation) -> list[Dimension]:
     return [space[iterator] for iterator in range(len(space))]
 
 
+def _show_contraction_traits(printer: Printer, op: Operation) -> str:
+    return printer.dictionary(
+        {
+            "indexing_maps": ir.ArrayAttr(op.props["indexing_maps"]),
+            "iterator_types": ir.ArrayAttr(map(ir.StringAttr, op.props["iterator_types"])),
+            "kind": _KIND.encode(op.props["kind"]),
+        }
+    )
+
+
+_CONTRACTION_PROPS = {
+    "indexing_maps": props.array_of(props.attribute("affine maps", ir.AffineMap)),
+    "iterator_types": props.array_of(_ITERATOR_TYPE),
+    "kind": _KIND.defaulting_to("add"),
+}
+
+
+@define(
+    "vector.contract",
+    operands={"lhs": RANKED, "rhs": RANKED, "acc": ANY},
+    results={"result": "acc"},
+    props=_CONTRACTION_PROPS,
+    traits=[ir.SPECULATABLE],
+    format=[
+        Directive(parse_indexing, _show_contraction_traits, tuple(_CONTRACTION_PROPS)),
+        "$lhs , $rhs , $acc attrs : type($lhs) , type($rhs) into type($acc)",
+    ],
+)
 def _verify_contract(op: Operation) -> None:
     lhs, rhs, acc = types = [operand.type for operand in op.operands]
     maps, iterators = op.props["indexing_maps"], op.props["iterator_types"]
     check_same_element(op, lhs, rhs)
-    if isinstance(lhs.element, IntegerType) and lhs.element.signedness:
+    if isinstance(lhs.element, ir.IntegerType) and lhs.element.signedness:
         raise op.error("supports only signless integers")
-    if len(maps) != 3:
-        raise op.error("expects an indexing map for each operand")
+    op.require(len(maps) == 3, "expects an indexing map for each operand")
     for number, (map, type) in enumerate(zip(maps, types)):
         if map.symbol_count or map.dim_count != len(iterators):
             raise op.error(f"indexing map {number} must have {len(iterators)} dims and no symbols")
@@ -88,74 +101,18 @@ def _verify_contract(op: Operation) -> None:
     sizes = left | right
     kept = [sizes[i] for i in sizes if i not in shared or iterators[i] == "parallel"]
     expected = tuple(sizes[iterator] for iterator in maps[2].positions)
-    if isinstance(acc, VectorType) != bool(kept) or acc.shape != expected:
+    if isinstance(acc, ir.VectorType) != bool(kept) or acc.shape != expected:
         raise op.error(f"the accumulator must have the shape {list(expected or kept)}")
     _check_kind(op, acc)
 
 
-def _parse_contraction_traits(parser: Parser, state: OpState) -> None:
-    """A dictionary or its alias, in which iterator types are strings."""
-
-    def as_enum(item: Attribute) -> Attribute:
-        return _ITERATOR_TYPE.encode(item.value) if isinstance(item, StringAttr) else item
-
-    start = parser.start
-    try:
-        entries = props.DICTIONARY.decode(parser.attribute())
-    except ValueError:
-        raise parser.error("expected a dictionary of indexing maps and iterators", start) from None
-    if isinstance(iterators := entries.get("iterator_types"), ArrayAttr):
-        entries["iterator_types"] = ArrayAttr(map(as_enum, iterators.values))
-    state.add_attributes(entries)
-
-
-def _show_contraction_traits(printer: Printer, op: Operation) -> str:
-    return printer.dictionary(
-        {
-            "indexing_maps": ArrayAttr(op.props["indexing_maps"]),
-            "iterator_types": ArrayAttr(map(StringAttr, op.props["iterator_types"])),
-            "kind": _KIND.encode(op.props["kind"]),
-        }
-    )
-
-
-_CONTRACTION_PROPS = {
-    "indexing_maps": props.array_of(props.attribute("affine maps", AffineMap)),
-    "iterator_types": props.array_of(_ITERATOR_TYPE),
-    "kind": _KIND.defaulting_to("add"),
-}
-
-
-define(
-    "vector.contract",
-    operands={"lhs": RANKED, "rhs": RANKED, "acc": ANY},
-    results={"result": ANY},
-    props=_CONTRACTION_PROPS,
-    types={"result": "acc"},
-    traits=[SPECULATABLE],
-    format=[
-        Directive(_parse_contraction_traits, _show_contraction_traits, tuple(_CONTRACTION_PROPS)),
-        "$lhs , $rhs , $acc attrs : type($lhs) , type($rhs) into type($acc)",
-    ],
-    verify=_verify_contract,
-)
-
-
 def _outer_product_type(lhs: Type, rhs: Type) -> Type:
     """With a scalar on the right, the product is a scaled vector."""
-    if not isinstance(lhs, VectorType) or lhs.rank != 1:
+    if not isinstance(lhs, ir.VectorType) or lhs.rank != 1:
         raise ValueError("expects a 1-D vector on the left")
-    if isinstance(rhs, VectorType) and rhs.rank != 1:
+    if isinstance(rhs, ir.VectorType) and rhs.rank != 1:
         raise ValueError("expects a 1-D vector or a scalar on the right")
     return vector_of(dimensions(lhs) + dimensions(rhs), lhs.element)
-
-
-def _verify_outer_product(op: Operation) -> None:
-    lhs, rhs = op.operands[0].type, op.operands[1].type
-    check_same_element(op, lhs, rhs)
-    if rhs.rank and is_scalable(lhs) and not is_scalable(rhs):
-        raise op.error("the left operand may be scalable only if the right one is")
-    _check_kind(op, lhs)
 
 
 def _show_outer_product_attributes(printer: Printer, op: Operation) -> str:
@@ -165,38 +122,38 @@ def _show_outer_product_attributes(printer: Printer, op: Operation) -> str:
     return f" {printer.dictionary(op.attrs | {'kind': _KIND.encode(op.props['kind'])})}"
 
 
-define(
+@define(
     "vector.outerproduct",
     operands={"lhs": RANKED, "rhs": ANY, "acc": optional(RANKED)},
     results={"result": RANKED},
     props={"kind": _KIND.defaulting_to("add")},
     types={"result": Derived(("lhs", "rhs"), _outer_product_type), "acc": "result"},
-    traits=[SPECULATABLE],
+    traits=[ir.SPECULATABLE],
     format=[
         "$lhs , $rhs [[ , $acc^ ]]",
         Directive(Parser.attr_dict, _show_outer_product_attributes, spaced=False),
         ": type($lhs) , type($rhs)",
     ],
-    verify=_verify_outer_product,
 )
+def _verify_outer_product(op: Operation) -> None:
+    lhs, rhs = op.operands[0].type, op.operands[1].type
+    check_same_element(op, lhs, rhs)
+    if rhs.rank and is_scalable(lhs) and not is_scalable(rhs):
+        raise op.error("the left operand may be scalable only if the right one is")
+    _check_kind(op, lhs)
+
+
 define(
     "vector.fma",
     operands=dict.fromkeys(("lhs", "rhs", "acc"), containing(VECTOR, FLOAT)),
     results={"result": VECTOR},
     types=dict.fromkeys(("rhs", "acc", "result"), "lhs"),
-    traits=[SPECULATABLE, ELEMENTWISE],
+    traits=[ir.SPECULATABLE, ir.ELEMENTWISE],
     format="$lhs , $rhs , $acc attrs : type($lhs)",
 )
 
 
 # Reductions.
-
-
-def _verify_reduction(op: Operation) -> None:
-    type = op.operands[0].type
-    if type.rank > 1:
-        raise op.error(f"cannot reduce a vector of rank {type.rank}; use vector.multi_reduction")
-    _check_kind(op, type)
 
 
 def _reduced_type(source: Type, axes: tuple[int, ...]) -> Type:
@@ -206,6 +163,41 @@ def _reduced_type(source: Type, axes: tuple[int, ...]) -> Type:
     return vector_or_scalar(kept, source.element)
 
 
+@define(
+    "vector.reduction",
+    operands={"vector": VECTOR, "acc": optional(ANY)},
+    results={"dest": ANY},
+    props={"kind": _KIND, "fastmath": FASTMATH.prop},
+    types={"dest": Derived(("vector",), scalar_of), "acc": "dest"},
+    traits=[ir.SPECULATABLE],
+    format="$kind , $vector [[ , $acc^ ]] [[ fastmath ~ $fastmath^ ]] attrs"
+    " : type($vector) into type($dest)",
+)
+def _verify_reduction(op: Operation) -> None:
+    type = op.operands[0].type
+    if type.rank > 1:
+        raise op.error(f"cannot reduce a vector of rank {type.rank}; use vector.multi_reduction")
+    _check_kind(op, type)
+
+
+define(
+    "vector.multi_reduction",
+    operands={"source": RANKED, "acc": "dest"},
+    results={"dest": Derived(("source", "reduction_dims"), _reduced_type)},
+    props={"kind": _KIND, "reduction_dims": props.I64_ARRAY},
+    traits=[ir.SPECULATABLE],
+    format="$kind , $source , $acc attrs $reduction_dims : type($source) to type($dest)",
+)
+
+
+@define(
+    "vector.scan",
+    operands={"source": RANKED, "initial_value": VECTOR},
+    results={"dest": "source", "accumulated_value": "initial_value"},
+    props={"kind": _KIND, "reduction_dim": props.I64, "inclusive": props.BOOL},
+    traits=[ir.PURE],
+    format="$kind , $source , $initial_value attrs : type($source) , type($initial_value)",
+)
 def _verify_scan(op: Operation) -> None:
     source, initial = (operand.type for operand in op.operands)
     axis = op.props["reduction_dim"]
@@ -214,36 +206,3 @@ def _verify_scan(op: Operation) -> None:
     if initial.shape != source.shape[:axis] + source.shape[axis + 1 :]:
         raise op.error("the initial value must have the source's shape without that dimension")
     _check_kind(op, source)
-
-
-define(
-    "vector.reduction",
-    operands={"vector": VECTOR, "acc": optional(ANY)},
-    results={"dest": ANY},
-    props={"kind": _KIND, "fastmath": FASTMATH.prop},
-    types={"dest": Derived(("vector",), scalar_of), "acc": "dest"},
-    traits=[SPECULATABLE],
-    format="$kind , $vector [[ , $acc^ ]] [[ fastmath ~ $fastmath^ ]] attrs"
-    " : type($vector) into type($dest)",
-    verify=_verify_reduction,
-)
-define(
-    "vector.multi_reduction",
-    operands={"source": RANKED, "acc": ANY},
-    results={"dest": ANY},
-    props={"kind": _KIND, "reduction_dims": props.I64_ARRAY},
-    types={"dest": Derived(("source", "reduction_dims"), _reduced_type), "acc": "dest"},
-    traits=[SPECULATABLE],
-    format="$kind , $source , $acc attrs $reduction_dims : type($source) to type($dest)",
-)
-define(
-    "vector.scan",
-    operands={"source": RANKED, "initial_value": VECTOR},
-    results={"dest": RANKED, "accumulated_value": VECTOR},
-    props={"kind": _KIND, "reduction_dim": props.I64, "inclusive": props.BOOL},
-    types={"dest": "source", "accumulated_value": "initial_value"},
-    traits=[PURE],
-    format="$kind , $source , $initial_value attrs : type($source) , type($initial_value)",
-    verify=_verify_scan,
-    result_name=lambda _: ("dest", "accumulated_value"),
-)

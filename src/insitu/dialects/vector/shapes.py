@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ...ir import INDEX, PURE, SPECULATABLE, Derived, Operation, Type, VectorType, bit_width, define
-from ...ir.types import DialectType
+from typing import Any
+
+from ... import ir
+from ...ir import Derived, Operation, Type, define
 from ..common import constraints, props
 from ..common.constraints import ANY, INDICES, VALUES, VECTOR
 from ..common.slices import Index, merge, mixed_list
@@ -28,63 +30,57 @@ def position(op: Operation) -> tuple[Index, ...]:
     return merge(op.props["static_position"], op.group("dynamic_position"))
 
 
+def _define_speculatable(name: str, **fields: Any) -> ir.OpDef:
+    return define(f"vector.{name}", traits=[ir.SPECULATABLE], **fields)
+
+
 # Making vectors.
 
 
+def _one_for_each_element(type: Type) -> list[Type]:
+    if not isinstance(type, ir.VectorType):
+        raise ValueError(f"expects a vector, but got '{type}'")
+    return [type.element] * type.element_count
+
+
+@_define_speculatable(
+    "broadcast",
+    operands={"source": ANY},
+    results={"vector": VECTOR},
+    format="$source attrs : type($source) to type($vector)",
+)
 def _verify_broadcast(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     check_same_element(op, source, result)
-    if source.rank > result.rank:
-        raise op.error("source rank is higher than the result's")
+    op.require(source.rank <= result.rank, "source rank is higher than the result's")
     for have, want in zip(reversed(dimensions(source)), reversed(dimensions(result))):
         if have not in (want, (1, False)):
             raise op.error(f"dimension mismatch: cannot stretch {source} to {result}")
 
 
-def _one_for_each_element(type: Type) -> list[Type]:
-    if not isinstance(type, VectorType):
-        raise ValueError(f"expects a vector, but got '{type}'")
-    return [type.element] * type.element_count
-
-
-define(
-    "vector.broadcast",
-    operands={"source": ANY},
-    results={"vector": VECTOR},
-    traits=[SPECULATABLE],
-    format="$source attrs : type($source) to type($vector)",
-    verify=_verify_broadcast,
-)
-define(
-    "vector.from_elements",
+_define_speculatable(
+    "from_elements",
     operands={"elements": VALUES},
     results={"dest": FIXED},
     types={"elements": Derived(("dest",), _one_for_each_element)},
-    traits=[SPECULATABLE],
     format="$elements attrs : type($dest)",
 )
-define(
-    "vector.to_elements",
+_define_speculatable(
+    "to_elements",
     operands={"source": VECTOR},
     results={"elements": VALUES},
     types={"elements": Derived(("source",), _one_for_each_element)},
-    traits=[SPECULATABLE],
     format="$source attrs : type($source)",
 )
-define(
-    "vector.step",
+_define_speculatable(
+    "step",
     results={
-        "result": vectors("1-D vector of index", lambda t: t.rank == 1 and t.element is INDEX)
+        "result": vectors("1-D vector of index", lambda t: t.rank == 1 and t.element is ir.INDEX)
     },
-    traits=[SPECULATABLE],
     format="attrs : type($result)",
 )
-define(
-    "vector.vscale",
-    results={"res": constraints.INDEX},
-    traits=[SPECULATABLE],
-    format="attrs",
-    result_name="vscale",
+_define_speculatable(
+    "vscale", results={"res": constraints.INDEX}, format="attrs", result_name="vscale"
 )
 
 
@@ -95,7 +91,7 @@ def _part_at_position(op: Operation, whole: Type, part: Type) -> Type:
     """Check the position. Returns the type of what lies there."""
     static = op.props["static_position"]
     check_same_element(op, whole, part)
-    if isinstance(part, VectorType) and part.rank == 0:
+    if isinstance(part, ir.VectorType) and part.rank == 0:
         raise op.error("expects a scalar instead of a 0-d vector")
     if static.count(None) != len(op.span("dynamic_position")):
         raise op.error("needs one operand for each dynamic position")
@@ -107,6 +103,17 @@ def _part_at_position(op: Operation, whole: Type, part: Type) -> Type:
     return vector_or_scalar(dimensions(whole)[len(static) :], whole.element)
 
 
+_POSITION = mixed_list("dynamic_position", "static_position")
+
+
+@define(
+    "vector.extract",
+    operands={"source": VECTOR, "dynamic_position": INDICES},
+    results={"result": ANY},
+    props={"static_position": props.STATIC_SIZES},
+    traits=[ir.PURE],
+    format=["$source ~", _POSITION, "attrs : type($result) from type($source)"],
+)
 def _verify_extract(op: Operation) -> None:
     result = op.result.type
     expected = _part_at_position(op, op.operands[0].type, result)
@@ -117,34 +124,19 @@ def _verify_extract(op: Operation) -> None:
         raise op.error(f"result must have type {expected}, but has {result}")
 
 
+@define(
+    "vector.insert",
+    operands={"valueToStore": ANY, "dest": VECTOR, "dynamic_position": INDICES},
+    results={"result": "dest"},
+    props={"static_position": props.STATIC_SIZES},
+    traits=[ir.PURE],
+    format=["$valueToStore , $dest", _POSITION, "attrs : type($valueToStore) into type($dest)"],
+)
 def _verify_insert(op: Operation) -> None:
     value = op.operands[0].type
     expected = _part_at_position(op, op.result.type, value)
     if value.rank != expected.rank:
         raise op.error("the positions and the value's rank must add up to the destination's rank")
-
-
-_POSITION = mixed_list("dynamic_position", "static_position")
-
-define(
-    "vector.extract",
-    operands={"source": VECTOR, "dynamic_position": INDICES},
-    results={"result": ANY},
-    props={"static_position": props.STATIC_SIZES},
-    traits=[PURE],
-    format=["$source ~", _POSITION, "attrs : type($result) from type($source)"],
-    verify=_verify_extract,
-)
-define(
-    "vector.insert",
-    operands={"valueToStore": ANY, "dest": VECTOR, "dynamic_position": INDICES},
-    results={"result": VECTOR},
-    props={"static_position": props.STATIC_SIZES},
-    types={"result": "dest"},
-    traits=[PURE],
-    format=["$valueToStore , $dest", _POSITION, "attrs : type($valueToStore) into type($dest)"],
-    verify=_verify_insert,
-)
 
 
 def _check_scalable_part(op: Operation, whole: Type, part: Type) -> None:
@@ -161,17 +153,16 @@ define(
     operands={"source": _FLAT_SCALABLE},
     results={"result": _FLAT},
     props={"pos": props.I64},
-    traits=[PURE],
+    traits=[ir.PURE],
     format="$source [ $pos ] attrs : type($result) from type($source)",
     verify=lambda op: _check_scalable_part(op, op.operands[0].type, op.result.type),
 )
 define(
     "vector.scalable.insert",
     operands={"valueToStore": _FLAT, "dest": _FLAT_SCALABLE},
-    results={"result": _FLAT_SCALABLE},
+    results={"result": "dest"},
     props={"pos": props.I64},
-    types={"result": "dest"},
-    traits=[PURE],
+    traits=[ir.PURE],
     format="$valueToStore , $dest [ $pos ] attrs : type($valueToStore) into type($dest)",
     verify=lambda op: _check_scalable_part(op, op.result.type, op.operands[0].type),
 )
@@ -187,6 +178,13 @@ def _check_window(op: Operation, whole: Type, sizes: tuple[int, ...]) -> None:
             raise op.error(f"slice of {size} at {offset} does not fit dimension {axis} of {whole}")
 
 
+@_define_speculatable(
+    "extract_strided_slice",
+    operands={"source": RANKED},
+    results={"result": RANKED},
+    props={"offsets": _INTEGERS, "sizes": _INTEGERS, "strides": _INTEGERS},
+    format=_CONVERSION,
+)
 def _verify_extract_slice(op: Operation) -> None:
     source, sizes = op.operands[0].type, op.props["sizes"]
     if not len(op.props["offsets"]) == len(sizes) == len(op.props["strides"]) <= source.rank:
@@ -202,6 +200,13 @@ def _verify_extract_slice(op: Operation) -> None:
         raise op.error(f"result must have type {expected}")
 
 
+@_define_speculatable(
+    "insert_strided_slice",
+    operands={"valueToStore": RANKED, "dest": RANKED},
+    results={"result": "dest"},
+    props={"offsets": _INTEGERS, "strides": _INTEGERS},
+    format="$valueToStore , $dest attrs : type($valueToStore) into type($dest)",
+)
 def _verify_insert_slice(op: Operation) -> None:
     value, dest = (operand.type for operand in op.operands)
     check_same_element(op, value, dest)
@@ -209,53 +214,20 @@ def _verify_insert_slice(op: Operation) -> None:
         raise op.error("expects one offset for each dimension of the destination")
     if len(op.props["strides"]) != value.rank:
         raise op.error("expects one stride for each dimension of the value")
-    if value.rank > dest.rank:
-        raise op.error("the value's rank is higher than the destination's")
+    op.require(value.rank <= dest.rank, "the value's rank is higher than the destination's")
     _check_window(op, dest, (1,) * (dest.rank - value.rank) + value.static_shape)
     for have, want in zip(reversed(dimensions(value)), reversed(dimensions(dest))):
         if (have[1] or want[1]) and have != want:
             raise op.error(f"scalable dimensions of {value} and {dest} must match")
 
 
-define(
-    "vector.extract_strided_slice",
-    operands={"source": RANKED},
-    results={"result": RANKED},
-    props={"offsets": _INTEGERS, "sizes": _INTEGERS, "strides": _INTEGERS},
-    traits=[SPECULATABLE],
-    format=_CONVERSION,
-    verify=_verify_extract_slice,
-)
-define(
-    "vector.insert_strided_slice",
-    operands={"valueToStore": RANKED, "dest": RANKED},
-    results={"result": RANKED},
-    props={"offsets": _INTEGERS, "strides": _INTEGERS},
-    types={"result": "dest"},
-    traits=[SPECULATABLE],
-    format="$valueToStore , $dest attrs : type($valueToStore) into type($dest)",
-    verify=_verify_insert_slice,
-)
-
-
 # Rearranging.
 
 
 def _shuffled(first: Type, mask: tuple[int, ...]) -> Type:
-    if not isinstance(first, VectorType) or not mask:
+    if not isinstance(first, ir.VectorType) or not mask:
         raise ValueError("expects vectors, and a mask that is not empty")
     return first.with_shape((len(mask), *first.shape[1:]))
-
-
-def _verify_shuffle(op: Operation) -> None:
-    first, second = (operand.type for operand in op.operands)
-    check_same_element(op, first, second)
-    if first.rank != second.rank or first.shape[1:] != second.shape[1:]:
-        raise op.error("operands may differ only in the size of their first dimension")
-    rows = first.static_shape[0] + second.static_shape[0] if first.rank else 2
-    for number, index in enumerate(op.props["mask"], 1):
-        if not POISON_INDEX <= index < rows:
-            raise op.error(f"mask index #{number} is out of range")
 
 
 def _doubled(type: Type) -> Type:
@@ -290,54 +262,54 @@ def _verify_bitcast(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     if source.rank != result.rank or source.shape[:-1] != result.shape[:-1]:
         raise op.error("source and result may differ only in their last dimension")
-    if isinstance(source.element, DialectType) or isinstance(result.element, DialectType):
+    if isinstance(source.element, ir.DialectType) or isinstance(result.element, ir.DialectType):
         raise op.error("needs elements of a known width")
-    if len({type.element_count * bit_width(type.element) for type in (source, result)}) > 1:
+    if len({type.element_count * ir.bit_width(type.element) for type in (source, result)}) > 1:
         raise op.error("the last dimensions of source and result must have as many bits")
 
 
-define(
-    "vector.shuffle",
+@_define_speculatable(
+    "shuffle",
     operands={"v1": FIXED, "v2": FIXED},
-    results={"vector": RANKED},
+    results={"vector": Derived(("v1", "mask"), _shuffled)},
     props={"mask": props.I64_ARRAY},
-    types={"vector": Derived(("v1", "mask"), _shuffled)},
-    traits=[SPECULATABLE],
     format="$v1 , $v2 $mask attrs : type($v1) , type($v2)",
-    verify=_verify_shuffle,
 )
-define(
-    "vector.interleave",
-    operands={"lhs": VECTOR, "rhs": VECTOR},
-    results={"result": RANKED},
-    types={"rhs": "lhs", "result": Derived(("lhs",), _doubled)},
-    traits=[SPECULATABLE],
+def _verify_shuffle(op: Operation) -> None:
+    first, second = (operand.type for operand in op.operands)
+    check_same_element(op, first, second)
+    if first.rank != second.rank or first.shape[1:] != second.shape[1:]:
+        raise op.error("operands may differ only in the size of their first dimension")
+    rows = first.static_shape[0] + second.static_shape[0] if first.rank else 2
+    for number, index in enumerate(op.props["mask"], 1):
+        if not POISON_INDEX <= index < rows:
+            raise op.error(f"mask index #{number} is out of range")
+
+
+_define_speculatable(
+    "interleave",
+    operands={"lhs": VECTOR, "rhs": "lhs"},
+    results={"result": Derived(("lhs",), _doubled)},
     format="$lhs , $rhs attrs : type($lhs) -> type($result)",
 )
-define(
-    "vector.deinterleave",
+_define_speculatable(
+    "deinterleave",
     operands={"source": RANKED},
-    results={"res1": RANKED, "res2": RANKED},
-    types={"res1": Derived(("source",), _halved), "res2": "res1"},
-    traits=[SPECULATABLE],
+    results={"res1": Derived(("source",), _halved), "res2": "res1"},
     format="$source attrs : type($source) -> type($res1)",
-    result_name=lambda _: ("res1", "res2"),
 )
-define(
-    "vector.transpose",
+_define_speculatable(
+    "transpose",
     operands={"vector": VECTOR},
-    results={"result": VECTOR},
+    results={"result": Derived(("vector", "permutation"), _transposed)},
     props={"permutation": props.I64_ARRAY},
-    types={"result": Derived(("vector", "permutation"), _transposed)},
-    traits=[SPECULATABLE],
     format="$vector , $permutation attrs : type($vector) to type($result)",
 )
 for _name, _verify in (("shape_cast", _verify_shape_cast), ("bitcast", _verify_bitcast)):
-    define(
-        f"vector.{_name}",
+    _define_speculatable(
+        _name,
         operands={"source": VECTOR},
         results={"result": VECTOR},
-        traits=[SPECULATABLE],
         format=_CONVERSION,
         verify=_verify,
     )

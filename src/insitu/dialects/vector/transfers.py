@@ -9,67 +9,52 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import (
-    I1,
-    AffineMap,
-    Builder,
-    DialectType,
-    FloatType,
-    IndexType,
-    IntegerType,
-    MemoryEffects,
-    MemRefType,
-    Operation,
-    TensorType,
-    Type,
-    Value,
-    VectorType,
-    bit_width,
-    define,
-)
+from ... import ir
+from ...ir import Builder, Operation, Type, Value, define
 from ...ir.affine import constant
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..common.constraints import ANY, INDICES, RANKED_TENSOR, VECTOR, instance_of, optional
 from .types import MASK, dimensions, vector_of
 
-_BASE = instance_of("memref or ranked tensor", MemRefType, TensorType)
+_BASE = instance_of("memref or ranked tensor", ir.MemRefType, ir.TensorType)
+_ELEMENTS = (ir.VectorType, ir.IntegerType, ir.IndexType, ir.FloatType, ir.DialectType)
 _PROPS = {"permutation_map": props.AFFINE_MAP, "in_bounds": props.array_of(props.BOOL)}
 
 
-def transferred_type(op: Operation) -> VectorType:
+def transferred_type(op: Operation) -> ir.VectorType:
     """The vector that a transfer reads or writes."""
     type = (op.result if op.name == "vector.transfer_read" else op.operands[0]).type
-    assert isinstance(type, VectorType)
+    assert isinstance(type, ir.VectorType)
     return type
 
 
-def minor_identity(base: Type, vector: Type) -> AffineMap:
+def minor_identity(base: Type, vector: Type) -> ir.AffineMap:
     """The default permutation map, which runs along the last dimensions of `base`."""
     rank = vector.rank - base.element.rank
     if not 0 <= rank <= base.rank:
         raise ValueError(f"needs a permutation_map to transfer {vector} with {base}")
-    return AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
+    return ir.AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
 
 
-def window_of(op: Operation, vector: Type) -> tuple[AffineMap, Sequence[bool]]:
+def window_of(op: Operation, vector: Type) -> tuple[ir.AffineMap, Sequence[bool]]:
     """The permutation map and `in_bounds` of a transfer, or those that a load or store implies."""
     if "permutation_map" in op.props:
         return op.props["permutation_map"], op.props["in_bounds"]
     rank = max(op.operand("base").type.rank, vector.rank)  # A masked one may have more axes.
-    return AffineMap.projection(rank, range(rank - vector.rank, rank)), [True] * vector.rank
+    return ir.AffineMap.projection(rank, range(rank - vector.rank, rank)), [True] * vector.rank
 
 
-def moving_axes(permutation_map: AffineMap) -> dict[int, int]:
+def moving_axes(permutation_map: ir.AffineMap) -> dict[int, int]:
     """The base's axis for each of the vector's that does not repeat, in the base's order."""
     results = enumerate(permutation_map.results)
     pairs = sorted((result.value, axis) for axis, result in results if result.kind == "dim")
     return {axis: base_axis for base_axis, axis in pairs}
 
 
-def transfer_mask_type(vector: Type, permutation_map: AffineMap) -> VectorType:
+def transfer_mask_type(vector: Type, permutation_map: ir.AffineMap) -> ir.VectorType:
     dims = dimensions(vector)
-    return vector_of([dims[axis] for axis in moving_axes(permutation_map)] or [(1, False)], I1)
+    return vector_of([dims[axis] for axis in moving_axes(permutation_map)] or [(1, False)], ir.I1)
 
 
 def transfer_read(
@@ -78,7 +63,7 @@ def transfer_read(
     indices: Sequence[Value],
     type: Type,
     padding: Value,
-    permutation_map: AffineMap | None = None,
+    permutation_map: ir.AffineMap | None = None,
     in_bounds: Sequence[bool] | None = None,
     mask: Value | None = None,
 ) -> Value:
@@ -91,7 +76,7 @@ def transfer_write(
     vector: Value,
     dest: Value,
     indices: Sequence[Value],
-    permutation_map: AffineMap | None = None,
+    permutation_map: ir.AffineMap | None = None,
     in_bounds: Sequence[bool] | None = None,
     mask: Value | None = None,
 ) -> Operation:
@@ -101,7 +86,7 @@ def transfer_write(
 
 
 def _with_defaults(
-    base: Type, vector: Type, map: AffineMap | None, in_bounds: Sequence[bool] | None
+    base: Type, vector: Type, map: ir.AffineMap | None, in_bounds: Sequence[bool] | None
 ) -> dict[str, object]:
     map = map or minor_identity(base, vector)
     flags = (False,) * len(map.results) if in_bounds is None else tuple(in_bounds)
@@ -109,7 +94,7 @@ def _with_defaults(
 
 
 def _written_types(base: Type) -> list[Type]:
-    return [base] if isinstance(base, TensorType) else []
+    return [base] if isinstance(base, ir.TensorType) else []
 
 
 # Syntax.
@@ -123,7 +108,7 @@ def _types(first: str, second: str, vector_name: str) -> Directive:
         parser.expect(",")
         state.types[second] = [parser.type()]
         (base,), (vector,) = state.types["base"], state.types[vector_name]
-        if not _BASE.accepts(base) or not isinstance(vector, VectorType):
+        if not _BASE.accepts(base) or not isinstance(vector, ir.VectorType):
             raise state.error("requires a memref or ranked tensor type, and a vector type")
         try:
             state.props |= _with_defaults(base, vector, *(state.props[name] for name in _PROPS))
@@ -158,16 +143,16 @@ _ATTRIBUTES = Directive(Parser.attr_dict, _show_attributes, spaced=False)
 
 
 def _row_bits(op: Operation, type: Type) -> int:
-    if isinstance(type.element, DialectType | MemRefType):
+    if isinstance(type.element, ir.DialectType | ir.MemRefType):
         raise op.error(f"cannot transfer elements of type '{type.element}'")
-    return bit_width(type.element) * (type.static_shape[-1] if type.rank else 1)
+    return ir.bit_width(type.element) * (type.static_shape[-1] if type.rank else 1)
 
 
 def _check_elements(op: Operation, element: Type, vector: Type) -> None:
     """The base may hold vectors, which then make up the last dimensions of the transfer."""
     if element is not vector.element and _row_bits(op, vector) % _row_bits(op, element):
         raise op.error(f"a row of {vector} must be a whole number of rows of {element}")
-    if isinstance(element, VectorType):
+    if isinstance(element, ir.VectorType):
         if element.rank > vector.rank:
             raise op.error("the base's elements have a higher rank than the vector")
         if op.optional("mask"):
@@ -186,7 +171,7 @@ def _verify_transfer(op: Operation) -> None:
     if len(map.results) != (rank := vector.rank - base.element.rank):
         raise op.error(f"requires a permutation_map with {rank} results")
     used = [result for result in map.results if result is not constant(0)]
-    if AffineMap(base.rank, 0, used).positions is None:
+    if ir.AffineMap(base.rank, 0, used).positions is None:
         raise op.error("each result of the permutation_map must be 0 or a dim that is used once")
     if len(op.props["in_bounds"]) != rank:
         raise op.error(f"requires {rank} entries in in_bounds")
@@ -195,51 +180,43 @@ def _verify_transfer(op: Operation) -> None:
         raise op.error(f"the mask must have type {expected}, but has {mask.type}")
 
 
-def _verify_read(op: Operation) -> None:
-    _verify_transfer(op)
-    if op.operand("padding").type is not (element := op.operand("base").type.element):
-        raise op.error(f"the padding must have the base's element type, {element}")
-    if not isinstance(element, VectorType) and not _is_vector_element(element):
-        raise op.error(f"a vector cannot hold elements of type {element}")
-
-
-def _is_vector_element(type: Type) -> bool:
-    return isinstance(type, IntegerType | IndexType | FloatType | DialectType)
-
-
-def _verify_write(op: Operation) -> None:
-    _verify_transfer(op)
-    if op.props["permutation_map"].positions is None:
-        raise op.error("cannot have broadcast dimensions")
-    if [result.type for result in op.results] != _written_types(op.operand("base").type):
-        raise op.error("must return the type of a tensor base, and nothing for a memref")
-
-
-define(
+@define(
     "vector.transfer_read",
     operands={"base": _BASE, "indices": INDICES, "padding": ANY, "mask": optional(MASK)},
     results={"vector": VECTOR},
     props=_PROPS,
-    effects=MemoryEffects(reads=("base",)),
+    effects=ir.MemoryEffects(reads=("base",)),
     format=[
         "$base [ $indices ] , $padding [[ , $mask^ ]]",
         _ATTRIBUTES,
         ":",
         _types("base", "vector", "vector"),
     ],
-    verify=_verify_read,
 )
-define(
+def _verify_read(op: Operation) -> None:
+    _verify_transfer(op)
+    if op.operand("padding").type is not (element := op.operand("base").type.element):
+        raise op.error(f"the padding must have the base's element type, {element}")
+    if not isinstance(element, _ELEMENTS):
+        raise op.error(f"a vector cannot hold elements of type {element}")
+
+
+@define(
     "vector.transfer_write",
     operands={"valueToStore": VECTOR, "base": _BASE, "indices": INDICES, "mask": optional(MASK)},
     results={"result": optional(RANKED_TENSOR)},
     props=_PROPS,
-    effects=MemoryEffects(writes=("base",)),
+    effects=ir.MemoryEffects(writes=("base",)),
     format=[
         "$valueToStore , $base [ $indices ] [[ , $mask^ ]]",
         _ATTRIBUTES,
         ":",
         _types("valueToStore", "base", "valueToStore"),
     ],
-    verify=_verify_write,
 )
+def _verify_write(op: Operation) -> None:
+    _verify_transfer(op)
+    if op.props["permutation_map"].positions is None:
+        raise op.error("cannot have broadcast dimensions")
+    if [result.type for result in op.results] != _written_types(op.operand("base").type):
+        raise op.error("must return the type of a tensor base, and nothing for a memref")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ...dialects import chlo, tensor
 from ...dialects.common.control import types_of
 from ...dialects.common.slices import Index
-from ...dialects.stablehlo.declaring import short_name, without
+from ...dialects.stablehlo.check import without
+from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, Operation, Value
 from ...ir.rewrite import RuleSet
 from ..arrays import Arrays

@@ -9,8 +9,8 @@ from typing import TypeVar
 from ... import ir
 from ...dialects import affine, arith, tensor
 from ...dialects.common.slices import Index
+from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
-from ...dialects.stablehlo.declaring import without
 from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, FloatType, Type, Value
 from ...ir.affine import AffineExpr, constant, dim

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from ...dialects import func
 from ...dialects.common.control import types_of
-from ...dialects.stablehlo.declaring import check_types, short_name
+from ...dialects.stablehlo import check
+from ...dialects.stablehlo.declaring import short_name
 from ...errors import CompileError
 from ...ir import Block, Builder, FunctionType, Operation, Type, Value
 from ...ir.bodies import outer_values
@@ -193,7 +194,7 @@ class Conversion:
         self._record(Builder(body, body.first, function.loc), old, new)
         for end in (block.terminator for block in function.regions[0].blocks):
             if end.name in ("stablehlo.return", "mhlo.return"):  # JAX ends its comparators so.
-                check_types(end, "its operands", end.operands, written.results)
+                check.has_types(end, "its operands", end.operands, written.results)
                 Builder.before(end).op("func.return", [end.operands])
                 end.erase()
         self.lower_inside(function)

@@ -9,8 +9,8 @@ from functools import partial
 from ... import ir
 from ...dialects import func, tensor
 from ...dialects.insitu import FAILURE
-from ...dialects.stablehlo import declaring
-from ...dialects.stablehlo.declaring import check_axes, check_types, common_shape, require
+from ...dialects.stablehlo import check, declaring
+from ...dialects.stablehlo.check import common_shape
 from ...dialects.stablehlo.elementwise import tensor_of
 from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
@@ -78,7 +78,7 @@ def _fail(builder: Builder, op: Operation, stem: str, message: str, shown: list[
 
 def _check(target: str, site: Site) -> list[Value]:
     op, types = site.op, [value.type for value in site.op.operands]
-    if not len(types) == len(site.operands) == 2 or op.results or not declaring.compatible(*types):
+    if not len(types) == len(site.operands) == 2 or op.results or not check.compatible(*types):
         raise op.error(f"needs two tensors of one type, and no result, for @{target}")
     type = types[0]
     agree = _CHECKS[target] if isinstance(type.element, ir.FloatType) else Scalar.equals
@@ -114,12 +114,12 @@ def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.F
     called = op.attrs.get("called_computations")
     name = called.values[0] if isinstance(called, ir.ArrayAttr) and called.values else None
     function = lookup(op, name.path[0]) if isinstance(name, ir.SymbolRefAttr) else None
-    pairs = declaring.scalar_types(value for value in inputs for _ in "ab")
+    pairs = check.scalar_types(value for value in inputs for _ in "ab")
     type = ir.FunctionType(pairs, [declaring.PREDICATE])
     lowered = ir.FunctionType(map(held_as, type.inputs), [ir.I1])  # It may be lowered already.
     if function is None or function.name != "func.func":
         raise op.error("needs a function in 'called_computations'")
-    require(op, func.signature(function) in (type, lowered), f"needs a comparator of type '{type}'")
+    op.require(func.signature(function) in (type, lowered), f"needs a comparator of type '{type}'")
     return function, type
 
 
@@ -132,10 +132,12 @@ def _approximate_top_k(site: Site) -> list[Value]:
     if not (isinstance(given, ir.IntegerAttr) and inputs and are_tensors):
         raise op.error("needs tensors and a 'reduction_dim' for @ApproxTopK")
     axis, shape = given.value, list(common_shape(op, inputs))
-    check_axes(op, "'reduction_dim'", [axis], min(len(shape), site.type.rank))
+    check.distinct_axes(op, "'reduction_dim'", [axis], min(len(shape), site.type.rank))
     size, shape[axis] = shape[axis], site.type.shape[axis]
-    check_types(op, "the results", op.results, [value.type.with_shape(shape) for value in inputs])
-    require(op, (shape[axis] or math.inf) <= (size or 0), "takes more elements than there are")
+    check.has_types(
+        op, "the results", op.results, [value.type.with_shape(shape) for value in inputs]
+    )
+    op.require((shape[axis] or math.inf) <= (size or 0), "takes more elements than there are")
     comparator, type = _comparator(op, inputs)
     precedes = by_comparator(lambda b, xs: site.conversion.call(b, comparator, type, xs).results)
     return sort_along(site, site.operands[: len(inputs)], axis, precedes)
@@ -143,13 +145,13 @@ def _approximate_top_k(site: Site) -> list[Value]:
 
 def _annotation(site: Site) -> list[Value]:
     op = site.op
-    check_types(op, "the results", op.results, [value.type for value in op.operands])
+    check.has_types(op, "the results", op.results, [value.type for value in op.operands])
     return site.operands
 
 
 def _sink(site: Site) -> list[Value]:
     """It only keeps its operands alive."""
-    check_types(site.op, "the results", site.op.results, [])
+    check.has_types(site.op, "the results", site.op.results, [])
     return []
 
 
@@ -161,8 +163,8 @@ def _digamma(x: Scalar) -> Scalar:
 def _function(function: Callable[[Scalar], Scalar], site: Site) -> list[Value]:
     """With symbolic sizes, the result's shape follows the operand."""
     op, given = site.op, site.op.operands[:1]
-    require(op, given and tensor_of("f").accepts(given[0].type), "needs a tensor of floats")
-    check_types(op, "the results", op.results, [given[0].type])
+    op.require(given and tensor_of("f").accepts(given[0].type), "needs a tensor of floats")
+    check.has_types(op, "the results", op.results, [given[0].type])
 
     def body(builder: Builder, elements: list[Value]) -> Value:
         return function(*typed(builder, elements, given)).value

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ...dialects import affine, tensor
 from ...dialects.common.slices import Index, index_value
-from ...dialects.stablehlo.declaring import without
+from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.indexing import dimension_numbers
 from ...ir import INDEX, Builder, Value
 from ...ir.affine import constant, dim

@@ -10,7 +10,6 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
-from ...dialects.stablehlo.declaring import require
 from ...ir import Builder, IntegerType, Value
 from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
@@ -63,7 +62,7 @@ def _around_paired_axis(shape: Sequence[int]) -> list[int]:
 @rule("rng_bit_generator")
 def _random_bits(site: Site) -> list[Value]:
     builder, (state,), type = site.builder, site.operands, site.op.results[1].type
-    require(site.op, type.element is not ir.INDEX, "is not supported on 'index'")
+    site.op.require(type.element is not ir.INDEX, "is not supported on 'index'")
     is_threefry = site.props["rng_algorithm"] == "THREE_FRY"
     generate, block_words = (_threefry, 2) if is_threefry else (_philox, 4)
     width, count = ir.bit_width(type.element), type.element_count
@@ -74,7 +73,7 @@ def _random_bits(site: Site) -> list[Value]:
     blocks = -(-sizes[1] // per_block)
     # In a state of two, the key is also the high half of the counter.
     length = state.type.element_count
-    require(site.op, length == 2 or not is_threefry, "needs a state of two integers for THREE_FRY")
+    site.op.require(length == 2 or not is_threefry, "needs a state of two integers for THREE_FRY")
     parts = [element_at(builder, state, [position % length]) for position in range(3)]
 
     def advanced(inner: Builder, count: Scalar | int) -> list[Scalar]:

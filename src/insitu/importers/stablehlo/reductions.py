@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from ... import ir
 from ...dialects import affine, arith, tensor
 from ...dialects.common.slices import Index, index_value
-from ...dialects.stablehlo.declaring import short_name, without
+from ...dialects.stablehlo.check import without
+from ...dialects.stablehlo.declaring import short_name
 from ...dialects.stablehlo.reductions import pooling_windows, sole_op
 from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, Value

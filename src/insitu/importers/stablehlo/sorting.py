@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ... import ir
 from ...dialects import scf, tensor
 from ...dialects.common.slices import Index
-from ...dialects.stablehlo.declaring import without
+from ...dialects.stablehlo.check import without
 from ...ir import Builder, Type, Value
 from .conversion import Site, rule
 from .emitting import element_at, empty, only_if, put, repeat, take, with_element, zeros

@@ -7,7 +7,7 @@ dynamic anywhere but along a window or among a convolution's channels.
 from __future__ import annotations
 
 from ...dialects import tensor
-from ...dialects.stablehlo.declaring import agree
+from ...dialects.stablehlo.check import agree
 from ...ir import Builder, Operation, Value, is_unranked
 from ...ir.rewrite import rewrite
 from ...simplify.folds.matching import before_cast

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ... import limits
 from ...dialects.arith import combine
 from ...dialects.common.slices import Index
-from ...dialects.stablehlo.declaring import without
+from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.shapes import padded_size
 from ...ir import DenseAttr, DenseResourceAttr, Operation, Value, is_unranked
 from ..arrays import Arrays
