@@ -14,12 +14,7 @@ from .lanes import by_segments, concatenate, part
 from .narrow import narrow, widen
 from .values import Reg, element_of, from_bits, is_narrow_float
 
-_INTRINSICS = {
-    "minsi": "smin",
-    "maxsi": "smax",
-    "minui": "umin",
-    "maxui": "umax",
-}
+INTEGER_EXTREMES = {"minsi": "smin", "maxsi": "smax", "minui": "umin", "maxui": "umax"}
 
 
 def float_binary(fn: Function, opcode: str, left: Reg, right: Reg, type: Type) -> Reg:
@@ -35,8 +30,8 @@ def combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
 
 def _combine(fn: Function, kind: str, type: Type, left: Reg, right: Reg) -> Reg:
     left, right = widen(fn, left, type), widen(fn, right, type)
-    if kind in _INTRINSICS:
-        result = fn.intrinsic(_INTRINSICS[kind], left, right)
+    if kind in INTEGER_EXTREMES:
+        result = fn.intrinsic(INTEGER_EXTREMES[kind], left, right)
     elif kind in ("minimumf", "maximumf"):
         result = _extremum(fn, kind == "maximumf", left, right)
     elif kind in ("minnumf", "maxnumf"):

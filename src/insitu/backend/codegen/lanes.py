@@ -243,9 +243,8 @@ class _Mover:
         return Reg(like.element, lanes, "poison")
 
     def _insert(self, row: Reg, scalar: Reg, position: int) -> Reg:
-        return self.fn.emit(
-            row.element, row.lanes, f"insertelement {row}, {scalar}, i32 {position}"
-        )
+        text = f"insertelement {row}, {scalar}, i32 {position}"
+        return self.fn.emit(row.element, row.lanes, text)
 
     def _shuffle(self, left: Reg, right: Reg | None, picks: Sequence[int | None]) -> Reg:
         if len(picks) == left.lanes and all(pick in (i, None) for i, pick in enumerate(picks)):

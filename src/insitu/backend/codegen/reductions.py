@@ -12,7 +12,7 @@ import numpy as np
 from ...dialects import vector
 from ...ir import BF16, F16, Operation, Type, Value, VectorType, bit_width
 from ...lowering.vectors.stage import dot_instruction
-from .combine import combine, identity
+from .combine import INTEGER_EXTREMES, combine, identity
 from .function import Function, rule
 from .lanes import build, concatenate, lane, numbered, part, rearrange
 from .predicates import lane_at, over_lanes, where_live
@@ -25,10 +25,7 @@ _NARROW_FLOATS: dict[Type, str] = {F16: "half", BF16: "bfloat"}
 # The kinds for which both SVE and RISC-V have an instruction.
 _SCALABLE_INSTRUCTIONS = {
     **{kind: kind for kind in ("add", "and", "or", "xor")},
-    "minsi": "smin",
-    "maxsi": "smax",
-    "minui": "umin",
-    "maxui": "umax",
+    **INTEGER_EXTREMES,
     "minnumf": "fmin",
     "maxnumf": "fmax",
     "minimumf": "fminimum",

@@ -8,38 +8,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ...ir import Operation, Type, VectorType, bit_width, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
-from .function import Function
+from .function import Function, rule
 from .predicates import length
-from .rows import read_row, write_row
-from .values import (
-    Held,
-    Reg,
-    Scalable,
-    Term,
-    Unsupported,
-    element_of,
-    scalable_axis,
-    spell_type,
-)
+from .rows import Row, row_offsets
+from .values import Held, Reg, Scalable, Unsupported, element_of, scalable_axis, spell_type
 
 
-def _dense_rows(fn: Function, pointer: Reg, type: Type) -> Iterator[tuple[Reg, Term]]:
-    """Where each row starts, and its stride."""
+def _dense_rows(fn: Function, pointer: Reg, type: Type) -> Iterator[Row]:
     shape, axis = list(type.static_shape), scalable_axis(type)
     axis = len(shape) - 1 if axis is None else axis
     sizes = [length(fn, fn.rows_of(type)[1]) if i == axis else n for i, n in enumerate(shape)]
     strides = [fn.product(sizes[i + 1 :]) for i in range(len(shape))]
     stride = strides.pop(axis)
     del shape[axis]
-    for index in np.ndindex(*shape):
-        offset: Term = 0
-        for i, step in zip(index, strides):
-            offset = fn.add(offset, fn.multiply(i, step))
-        yield fn.advance(pointer, offset, byte_size(type.element)), stride
+    for offset in row_offsets(fn, shape, strides):
+        yield Row(fn, fn.advance(pointer, offset, byte_size(type.element)), stride, type.element)
 
 
 def most_bytes(type: Type) -> int:
@@ -47,14 +32,13 @@ def most_bytes(type: Type) -> int:
 
 
 def store_dense(fn: Function, pointer: Reg, rows: Sequence[Reg], type: Type) -> None:
-    for row, (start, stride) in zip(rows, _dense_rows(fn, pointer, type)):
-        write_row(fn, start, stride, type.element, None, row)
+    for row, place in zip(rows, _dense_rows(fn, pointer, type)):
+        place.write(None, row)
 
 
 def load_dense(fn: Function, pointer: Reg, type: Type) -> list[Reg]:
     unused = Reg(element_of(type), fn.rows_of(type)[1], "zeroinitializer")
-    places = _dense_rows(fn, pointer, type)
-    return [read_row(fn, start, stride, type.element, None, unused) for start, stride in places]
+    return [place.read(None, unused) for place in _dense_rows(fn, pointer, type)]
 
 
 def _spilled(fn: Function, rows: Sequence[Reg], type: Type) -> Reg:
@@ -76,19 +60,21 @@ def shape_cast(fn: Function, op: Operation) -> Held:
     return load_dense(fn, _spilled(fn, rows, source), result)
 
 
-def bitcast(fn: Function, op: Operation) -> Held:
+@rule("vector.bitcast")
+def _bitcast(fn: Function, op: Operation) -> Held:
     source, result, rows = op.operands[0].type, op.result.type, fn.rows(op.operands[0])
     element, lanes = element_of(result), fn.rows_of(result)[1]
     if scalable_axis(source) != scalable_axis(result):
         raise Unsupported("a bitcast that changes which dimension is scalable")
-    if bit_width(source.element) == bit_width(result.element):
-        return [fn.cast("bitcast", row, element) for row in rows]
-    if any(bit_width(t.element) != 8 * byte_size(t.element) for t in (source, result)):
-        raise Unsupported("a bitcast of scalable vectors whose elements are not whole bytes")
-    if _is_exact(source, rows[0].lanes, lanes):
-        target = spell_type(element, lanes)
-        return [fn.emit(element, lanes, f"bitcast {row} to {target}") for row in rows]
-    return load_dense(fn, _spilled(fn, rows, source), result)
+    if scalable_axis(source) is not None:
+        if bit_width(source.element) == bit_width(result.element):
+            return [fn.cast("bitcast", row, element) for row in rows]
+        if any(bit_width(t.element) != 8 * byte_size(t.element) for t in (source, result)):
+            raise Unsupported("a bitcast of scalable vectors whose elements are not whole bytes")
+        if not _is_exact(source, rows[0].lanes, lanes):
+            return load_dense(fn, _spilled(fn, rows, source), result)
+    target = spell_type(element, lanes)
+    return [fn.emit(element, lanes, f"bitcast {row} to {target}") for row in rows]
 
 
 def _is_exact(type: Type, *lanes: int) -> bool:
@@ -108,7 +94,7 @@ def interleave(fn: Function, op: Operation) -> Held:
     for pair in zip(left, right):
         for first, row in enumerate(pair):
             start = fn.advance(slot, first, byte_size(type.element))
-            write_row(fn, start, 2, type.element, None, row)
+            Row(fn, start, 2, type.element).write(None, row)
         rows += load_dense(fn, slot, line)
     return rows
 
@@ -125,7 +111,7 @@ def deinterleave(fn: Function, op: Operation) -> list[Reg]:
         else:
             slot = _spilled(fn, [row], VectorType(type.static_shape[-1:], type.element, [True]))
             starts = [fn.advance(slot, i, byte_size(type.element)) for i in (0, 1)]
-            pairs.append([read_row(fn, start, 2, type.element, None, unused) for start in starts])
+            pairs.append([Row(fn, at, 2, type.element).read(None, unused) for at in starts])
     return [pair[i] for i in (0, 1) for pair in pairs]
 
 
@@ -149,16 +135,17 @@ def _is_whole_part(fn: Function, op: Operation, part: Type) -> bool:
     return is_aligned and not fn.target.has("v") and _is_exact(part, lanes, fn.rows_of(whole)[1])
 
 
-def extract_part(fn: Function, op: Operation) -> Held:
+@rule("vector.scalable.extract")
+def _extract_part(fn: Function, op: Operation) -> Held:
     if _is_whole_part(fn, op, op.result.type):
         whole, lanes = fn.scalar(op.operands[0]), fn.rows_of(op.result.type)[1]
-        return [
-            fn.call(whole.element, lanes, "llvm.vector.extract", whole, fn.as_reg(op.props["pos"]))
-        ]
+        start = fn.as_reg(op.props["pos"])
+        return [fn.call(whole.element, lanes, "llvm.vector.extract", whole, start)]
     return load_dense(fn, _place_of_part(fn, op, op.result.type)[1], op.result.type)
 
 
-def insert_part(fn: Function, op: Operation) -> Held:
+@rule("vector.scalable.insert")
+def _insert_part(fn: Function, op: Operation) -> Held:
     part = op.operands[0]
     if _is_whole_part(fn, op, part.type):
         row, whole = map(fn.scalar, op.operands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ...dialects import arm_sme
 from ...dialects.arm_sme import IN_MEMORY, SOURCE_ID, TILE_ID
@@ -82,25 +82,20 @@ class _Tile:
         else:
             self.fn.do(f"store {row}, {self._in_memory(index)}")
 
-    def _swap(self, index: Term) -> None:
-        ours = self.get(index)
-        self.put(index, self.read(index))
-        self.write(index, ours)
-
-    def _swap_all(self) -> None:
-        with self.fn.counting(length(self.fn, self.rows)) as index:
-            self._swap(index)
+    def _swap(self, row: Term | None) -> None:
+        fn = self.fn
+        if self.memory is not None:
+            with fn.counting(length(fn, self.rows)) if row is None else nullcontext(row) as index:
+                ours = self.get(index)
+                self.put(index, self.read(index))
+                self.write(index, ours)
 
     @contextmanager
     def in_za(self, row: Term | None = None) -> Iterator[None]:
         """A spilled tile, or one row of it, changes places with the first tile for a while."""
-        for is_done in (False, True):
-            if self.memory is not None and row is None:
-                self._swap_all()
-            elif self.memory is not None and row is not None:
-                self._swap(row)
-            if not is_done:
-                yield
+        self._swap(row)
+        yield
+        self._swap(row)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from .function import Function, rule
 from .gathers import Scattered
 from .lanes import as_held, known_lanes, numbered, numbering, rearrange
 from .predicates import live
-from .rows import read_row, write_row
+from .rows import Row, row_offsets
 from .values import Held, Reg, Scalable, Term, Unsupported, constant, element_of, scalable_axis
 from .vectors import box_mask
 
@@ -39,18 +39,19 @@ class _Box(NamedTuple):
     may_be_dense: bool = True  # Whether a dynamic last stride is likely to be 1.
 
 
-_Access = Callable[[int, Reg, Term, Reg | None], list[Reg]]  # (row, pointer, stride, mask)
+_Access = Callable[[Row, Reg | None, Reg], Reg | None]  # `Row.read` or `Row.write`.
 
 
-def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) -> list[Reg]:
+def _each_row(
+    fn: Function, box: _Box, access: _Access, values: Sequence[Reg], masks_are_slow: bool
+) -> list[Reg]:
     def rows(stride: Term, masks: Sequence[Reg] | None) -> list[Reg]:
         results = []
-        for row, index in enumerate(np.ndindex(*box.shape[:-1])):
-            offset: Term = 0
-            for i, step in zip(index, box.strides):
-                offset = fn.add(offset, fn.multiply(i, step))
+        for row, offset in enumerate(row_offsets(fn, box.shape[:-1], box.strides)):
             pointer = fn.advance(box.start, offset, byte_size(box.scalar), masks is None)
-            results += access(row, pointer, stride, masks[row] if masks else None)
+            place = Row(fn, pointer, stride, box.scalar)
+            if result := access(place, masks[row] if masks else None, values[row]):
+                results.append(result)
         return results
 
     def any_stride(masks: Sequence[Reg] | None) -> list[Reg]:
@@ -79,32 +80,12 @@ def _each_row(fn: Function, box: _Box, access: _Access, masks_are_slow: bool) ->
     return fn.choose(whole, lambda: any_stride(None), lambda: any_stride(masks()))
 
 
-def _read(fn: Function, box: _Box, others: Sequence[Reg]) -> list[Reg]:
-    def access(row: int, pointer: Reg, stride: Term, mask: Reg | None) -> list[Reg]:
-        return [read_row(fn, pointer, stride, box.scalar, mask, others[row])]
-
-    is_quick = box.strides[-1] == 1 and box.shape[-1] > 1 and fn.target.has("avx")
-    return _each_row(fn, box, access, not (is_quick and byte_size(box.scalar) in (4, 8)))
-
-
-def _write(fn: Function, box: _Box, rows: Sequence[Reg]) -> None:
-    def access(row: int, pointer: Reg, stride: Term, mask: Reg | None) -> list[Reg]:
-        write_row(fn, pointer, stride, box.scalar, mask, rows[row])
-        return []
-
-    _each_row(fn, box, access, not (box.strides[-1] == 1 and fn.target.has("avx512bw")))
-
-
-def _shape(fn: Function, type: Type) -> list[int]:
-    lanes, scaled = fn.rows_of(type)[1], scalable_axis(type)
-    return [lanes if axis == scaled else size for axis, size in enumerate(type.static_shape)]
-
-
 def _transfer_box(fn: Function, op: Operation, type: Type) -> tuple[_Box, list[int]]:
     """The box, and the dimension of the vector that each of its axes is."""
     base, (map, in_bounds) = op.operand("base"), vector.window_of(op, type)
     buffer, indices, cell = fn.buffer(base), fn.indices(op.group("indices")), base.type.element
-    shape, scaled = _shape(fn, type), scalable_axis(type)
+    lanes, scaled = fn.rows_of(type)[1], scalable_axis(type)
+    shape = [lanes if axis == scaled else size for axis, size in enumerate(type.static_shape)]
     if scalable_axis(cell) is not None:
         raise Unsupported("a transfer on a memref of scalable vectors")
     results = map.results
@@ -168,7 +149,9 @@ def _transfer_read(fn: Function, op: Operation) -> Held:
     absent = [d for d in range(len(shape)) if d not in dims]
     filled = filled.transpose([*absent, *dims])[(0,) * len(absent) + (...,)]
     filled = filled.reshape(box.shape) if len(box.shape) < len(dims) else filled
-    rows = _read(fn, box, rearrange(fn, padding, filled, box.shape[-1]))
+    others = rearrange(fn, padding, filled, box.shape[-1])
+    is_quick = box.strides[-1] == 1 and box.shape[-1] > 1 and fn.target.has("avx")
+    rows = _each_row(fn, box, Row.read, others, not (is_quick and byte_size(box.scalar) in (4, 8)))
     numbers = numbered([1] * len(absent) + [shape[d] for d in dims])
     numbers = numbers.transpose(np.argsort([*absent, *dims]))
     numbers = as_held(np.broadcast_to(numbers, shape), type)
@@ -184,7 +167,8 @@ def _transfer_write(fn: Function, op: Operation) -> None:
     (box, dims), numbers = _transfer_box(fn, op, value.type), numbering(value.type)
     numbers = numbers.transpose(dims) if dims else numbers
     numbers = numbers.reshape(box.shape) if len(box.shape) < len(dims) else numbers
-    _write(fn, box, rearrange(fn, fn.rows(value), numbers, box.shape[-1]))
+    rows = rearrange(fn, fn.rows(value), numbers, box.shape[-1])
+    _each_row(fn, box, Row.write, rows, not (box.strides[-1] == 1 and fn.target.has("avx512bw")))
 
 
 def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") -> Reg:
@@ -194,9 +178,8 @@ def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") 
 
 def _is_one_element(op: Operation) -> bool:
     """Whether this is a plain load or store in a memref of vectors."""
-    return op.name not in vector.TRANSFERS and isinstance(
-        op.operand("base").type.element, VectorType
-    )
+    cell = op.operand("base").type.element
+    return op.name not in vector.TRANSFERS and isinstance(cell, VectorType)
 
 
 def _check_dense_row(fn: Function, op: Operation) -> None:
@@ -224,10 +207,8 @@ def _compress(fn: Function, op: Operation) -> None:
 
 def _scattered(fn: Function, op: Operation, scalar: Type) -> Iterator[tuple[Scattered, Reg | None]]:
     """The place and the mask of each row of a gather or a scatter."""
-    start, stride = (
-        _start(fn, op, False, "offsets"),
-        [1, *fn.buffer(op.operand("base")).strides][-1],
-    )
+    start = _start(fn, op, False, "offsets")
+    stride = [1, *fn.buffer(op.operand("base")).strides][-1]
     for indices, mask in zip(fn.rows(op.operand("indices")), fn.rows(op.operand("mask"))):
         wide = fn.resize(indices, fn.index_bits, signed=True)
         yield Scattered(fn, start, stride, scalar, wide), live(fn, mask.lanes, mask)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,7 @@ from .emitter import TRUE
 from .function import RULES, Function, rule
 from .lanes import Numbers, as_held, build, by_segments, lane, numbered, numbering, rearrange, splat
 from .predicates import lane_at, length, prefix, step, with_lane
-from .values import (
-    Held,
-    Reg,
-    Scalable,
-    Term,
-    element_of,
-    integers,
-    scalable_axis,
-    spell_type,
-)
+from .values import Held, Reg, Scalable, Term, element_of, integers, scalable_axis
 
 
 def _rearranging(move: Callable[..., Numbers], fn: Function, op: Operation) -> Held:
@@ -63,8 +54,6 @@ _MOVES: dict[str, Any] = {
 }
 for _name, _move in _MOVES.items():
     RULES[f"vector.{_name}"] = partial(_rearranging, _move)
-RULES["vector.scalable.extract"] = scalable_moves.extract_part
-RULES["vector.scalable.insert"] = scalable_moves.insert_part
 
 
 def _ends_scalable(type: Type) -> bool:
@@ -103,17 +92,6 @@ def _to_elements(fn: Function, op: Operation) -> None:
     fn.bind(op.results, [lane(fn, row, i) for row in rows for i in range(row.lanes)])
 
 
-@rule("vector.bitcast")
-def _bitcast(fn: Function, op: Operation) -> Held:
-    if any(scalable_axis(value.type) is not None for value in (op.operands[0], op.result)):
-        return scalable_moves.bitcast(fn, op)
-    element, lanes = element_of(op.result.type), fn.rows_of(op.result.type)[1]
-    target = spell_type(element, lanes)
-    return [
-        fn.emit(element, lanes, f"bitcast {row} to {target}") for row in fn.rows(op.operands[0])
-    ]
-
-
 @rule("vector.step")
 def _step(fn: Function, op: Operation) -> Held:
     return [step(fn, element_of(op.result.type), fn.rows_of(op.result.type)[1])]
@@ -124,10 +102,8 @@ def _locate(fn: Function, op: Operation, type: Type) -> tuple[list[tuple[Reg, ra
 
     A constant that is out of bounds gives poison, so any element will do for it.
     """
-    position, shape = (
-        fn.indices(vector.position(op)) if type.rank else [0],
-        [*type.static_shape] or [1],
-    )
+    position = fn.indices(vector.position(op)) if type.rank else [0]
+    shape = [*type.static_shape] or [1]
     scaled = scalable_axis(type)
     axis = len(shape) - 1 if scaled is None else scaled
     lanes, in_row = shape.pop(axis), position.pop(axis) if axis < len(position) else None
@@ -161,11 +137,9 @@ def _extract(fn: Function, op: Operation) -> Held:
         scalars = [fn.freeze(lane_at(fn, row, position)) for row in rows]
     if isinstance(lanes, Scalable):
         return [splat(fn, scalars[0], lanes)]
-    return (
-        [build(fn, scalars[i : i + lanes]) for i in range(0, len(scalars), lanes)]
-        if lanes
-        else scalars
-    )
+    if not lanes:
+        return scalars
+    return [build(fn, scalars[i : i + lanes]) for i in range(0, len(scalars), lanes)]
 
 
 @rule("vector.insert")
@@ -206,9 +180,7 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
     tests = [[fn.test("sgt", bound, i) for i in range(size)] for size, bound in zip(outer, bounds)]
     rows = []
     for index in np.ndindex(*outer):
-        inside = TRUE
-        for axis, i in enumerate(index):
-            inside = fn.both(inside, tests[axis][i])
+        inside = reduce(fn.both, (tests[axis][i] for axis, i in enumerate(index)), TRUE)
         if isinstance(lanes, Scalable) and inside.known is None:
             rows.append(prefix(fn, lanes, fn.pick(inside, length(fn, bounds[-1]), 0)))
         else:

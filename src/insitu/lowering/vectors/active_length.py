@@ -10,33 +10,24 @@ from ...dialects.common.slices import index_value
 from ...dialects.vector.building import lanes_along, select, undefined, under_mask
 from ...dialects.vector.lengths import FALLIBLE, limited_lanes
 from ...dialects.vector.types import dimensions
-from ...ir import INDEX, Builder, Operation, Value, VectorType
+from ...ir import Builder, Operation, Value, VectorType
+from ...ir.rewrite import rewrite
 
 
 def lower_vector_length(root: Operation) -> None:
-    ops = root.walk()
     masks: dict[tuple[Operation, VectorType], Value] = {}
-    for op in ops:
-        if op.name == "vector.get_vl":
-            _grant(op)
-        elif limit := limited_lanes(op):
+    for op in root.walk():
+        if limit := limited_lanes(op):
             if limit not in masks:
                 masks[limit] = _prefix(*limit)
             _apply(op, masks[limit])
-    for scope in ops:
-        if scope.name == "vector.set_vl":
-            end = scope.body.terminator
-            results = list(end.operands)
-            end.erase()
-            scope.body.move_ops_to(scope.block, scope)
-            scope.replace_with(results)
+    rewrite(root, {"vector.get_vl": _grant, "vector.set_vl": lambda at, op: at.inline(op.body)})
 
 
-def _grant(op: Operation) -> None:
-    builder = Builder.before(op)
+def _grant(builder: Builder, op: Operation) -> Value:
     lanes = index_value(builder, lanes_along(builder, *dimensions(op.props["vector_type"])))
-    wanted = builder.value("arith.maxsi", [op.operands[0], arith.constant(builder, 0, INDEX)])
-    op.replace_with([builder.value("arith.minsi", [wanted, lanes])])
+    wanted = builder.value("arith.maxsi", [op.operands[0], index_value(builder, 0)])
+    return builder.value("arith.minsi", [wanted, lanes])
 
 
 def _prefix(scope: Operation, type: VectorType) -> Value:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ...dialects import arith
+from ...dialects.common.slices import index_value
 from ...dialects.vector.lengths import (
     MOST_VSCALE,
     VSCALE,
@@ -19,7 +19,6 @@ from ...dialects.vector.lengths import (
 from ...dialects.vector.types import dimensions, is_scalable
 from ...errors import CompileError
 from ...ir import (
-    INDEX,
     Builder,
     DenseAttr,
     FunctionType,
@@ -60,16 +59,12 @@ def fix_vscale(roots: Sequence[Operation], vscale: int) -> None:
 
 def fix_lengths(module: Operation, requested: int | None) -> None:
     """Leave nothing scalable, for a target whose vectors have one length."""
-    units = [
-        unit
-        for unit in module.body.ops
-        if any(
-            op.name in ("vector.get_vl", "vector.set_vl") or depends_on_vscale(op)
-            for op in unit.walk()
-        )
-    ]
-    if units:
+    if units := [unit for unit in module.body.ops if any(map(_uses_length, unit.walk()))]:
         _specialize(units, program_vscale(module, requested))
+
+
+def _uses_length(op: Operation) -> bool:
+    return op.name in ("vector.get_vl", "vector.set_vl") or depends_on_vscale(op)
 
 
 def _check_boundaries(ops: dict[Operation, None]) -> None:
@@ -95,9 +90,8 @@ def _specialize(units: Sequence[Operation], vscale: int) -> None:
     for unit in units:
         replace_tile_ops(unit, None)
         lower_vector_length(unit)
-        ops = unit.walk()
         # The ops come first, while their operands' types still say what is scalable.
-        for op in ops:
+        for op in unit.walk():
             _fix_op(op, vscale)
         for op in unit.walk():
             op.props = {name: _fixed_property(value, vscale) for name, value in op.props.items()}
@@ -114,7 +108,7 @@ def _fix_op(op: Operation, vscale: int) -> None:
         return tuple(n * vscale if flag else n for n, (_, flag) in zip(counts, dimensions(type)))
 
     if op.name == "vector.vscale":
-        op.replace_with([arith.constant(Builder.before(op), vscale, INDEX)])
+        op.replace_with([index_value(Builder.before(op), vscale)])
     elif op.name == "vector.constant_mask" and is_scalable(op.result.type):
         op.props["mask_dim_sizes"] = scaled(op.props["mask_dim_sizes"], op.result.type)
     elif op.name == "vector.extract_strided_slice":

@@ -98,18 +98,14 @@ def _outline_between(function: Operation, block: Block, kept: set[Operation]) ->
     stretch: list[Operation] = []
     _refuse_scalable(block.args, block.parent_op or function)
     for op in block.ops:
-        if op in kept or op.next is None or _must_stay(op):
+        # Stack memory lasts only as long as the function that takes it.
+        if op in kept or op.next is None or op.name == "memref.alloca":
             if stretch:
                 _refuse_scalable(escaping(stretch), function)
                 outline(function, stretch, "part", lambda value: value.defined_by("arith.constant"))
             stretch = []
         elif op.name != "arith.constant":  # Each stretch gets its own copy of a constant.
             stretch.append(op)
-
-
-def _must_stay(op: Operation) -> bool:
-    """Stack memory lasts only as long as the function that takes it."""
-    return op.name == "memref.alloca"
 
 
 def _refuse_scalable(values: Sequence[Value], op: Operation) -> None:

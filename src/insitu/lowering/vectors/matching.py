@@ -1,4 +1,4 @@
-"""What the rules share: families of ops, masked ops, and copies of transfers."""
+"""What the rules share: families of ops, masked ops, copies of transfers, and index sums."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...dialects import vector
-from ...dialects.vector import TRANSFERS
+from ...dialects.common.slices import Index, index_value
 from ...dialects.vector.lengths import mixes_lengths
-from ...ir import ELEMENTWISE, PURE, Builder, Operation, Type, Value
+from ...ir import ELEMENTWISE, PURE, Builder, MemRefType, Operation, Type, Value
 from ...ir.definition import definitions_in
+from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 
 ELEMENTWISE_OPS = tuple(
@@ -43,25 +44,42 @@ def on_maskable(rules: RuleSet, *names: str) -> Callable[[MaskedRule], MaskedRul
 
 
 def transfer_again(
-    builder: Builder, op: Operation, moved: Value | Type, **changes: Any
+    builder: Builder, op: Operation, moved: Value | Type | None = None, **changes: Any
 ) -> list[Value]:
-    """A transfer like `op` that writes the value, or reads the type, `moved`.
+    """A transfer like `op`, which may write another value, or read another type, `moved`.
 
     `changes` may give another `base`, `indices`, `map`, `in_bounds` or `mask`.
     """
-    base, indices = (
-        changes.get("base", op.operand("base")),
-        changes.get("indices", op.group("indices")),
-    )
+    base = changes.get("base", op.operand("base"))
+    indices = changes.get("indices", op.group("indices"))
     layout = (
         changes.get("map", op.props["permutation_map"]),
         changes.get("in_bounds", op.props["in_bounds"]),
         changes.get("mask", op.optional("mask")),
     )
+    moved = moved or (op.result.type if op.name == "vector.transfer_read" else op.operands[0])
     if isinstance(moved, Value):
         return vector.transfer_write(builder, moved, base, indices, *layout).results
     return [vector.transfer_read(builder, base, indices, moved, op.operand("padding"), *layout)]
 
 
-def moved_by(transfer: Operation) -> Value | Type:
-    return transfer.result.type if transfer.name == TRANSFERS[0] else transfer.operands[0]
+def has_dense_rows(type: Type) -> bool:
+    """Whether this is a memref whose last stride is 1."""
+    layout = strided_layout(type) if isinstance(type, MemRefType) else None
+    return layout is not None and layout.strides[-1:] == (1,)
+
+
+def plus(builder: Builder, index: Value, step: Index) -> Value:
+    return builder.value("arith.addi", [index, index_value(builder, step)])
+
+
+def compare(builder: Builder, predicate: str, *sides: Index) -> Value:
+    return builder.value(
+        "arith.cmpi", [index_value(builder, x) for x in sides], predicate=predicate
+    )
+
+
+def values_of(op: Operation) -> list[Value]:
+    """Its operands, its results and the arguments of its blocks."""
+    arguments = (value for region in op.regions for block in region.blocks for value in block.args)
+    return [*op.operands, *op.results, *arguments]

@@ -11,6 +11,7 @@ from ...dialects import arith
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import I8, Builder, DenseAttr, IntegerType, Operation, Type, Value, VectorType, bit_width
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
+from .reductions import converted
 
 REWRITE_NARROW_TYPES = RuleSet()
 
@@ -30,13 +31,6 @@ def _is_narrow(value: Value) -> bool:
     return _width(value) % 8 != 0 and _width(value) > 1
 
 
-def _resized(builder: Builder, value: Value, element: Type, extend: str = "arith.extui") -> Value:
-    if value.type.element is element:
-        return value
-    name = extend if bit_width(element) > _width(value) else "arith.trunci"
-    return builder.value(name, [value], value.type.with_element(element))
-
-
 def _with_number(builder: Builder, name: str, value: Value, number: int) -> Value:
     return builder.value(name, [value, arith.constant(builder, number, value.type)])
 
@@ -45,7 +39,7 @@ def _regrouped(builder: Builder, source: Value, used: int, width: int, element: 
     """The low `used` bits of each lane, end to end, cut into zero-extended lanes of `width`."""
     work = max(source.type.element, element, key=bit_width)
     count = source.type.element_count * used // width
-    source, type = _resized(builder, source, work), VectorType([count], work)
+    source, type = converted(builder, source, work, "extui"), VectorType([count], work)
     # For each new lane: the old lanes that it overlaps, and the first and last bit of the overlap.
     overlaps = [
         [
@@ -69,7 +63,7 @@ def _regrouped(builder: Builder, source: Value, used: int, width: int, element: 
                 part = builder.value(name, [part, constant])
         whole = builder.value("arith.ori", [whole, part]) if whole else part
     assert whole is not None
-    return _resized(builder, whole, element)
+    return converted(builder, whole, element)
 
 
 def _is_row(value: Value) -> bool:
@@ -131,7 +125,7 @@ def _to_bytes(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     if all(user.name == "vector.bitcast" and _is_row(user.result) for user in op.result.users()):
         return None  # `_packed` needs no narrow vector at all.
-    packed, width = _resized(rewriter, op.operands[0], I8), _width(op.result)
+    packed, width = converted(rewriter, op.operands[0], I8), _width(op.result)
     while width < 8:
         *outer, (size, scalable) = dimensions(packed.type)
         halves = [vector_of([*outer, (size // 2, scalable)], I8)] * 2
@@ -146,6 +140,6 @@ def _to_bytes(rewriter: Rewriter, op: Operation) -> Outcome:
 def _as_wider(rewriter: Rewriter, op: Operation) -> Outcome:
     if not 1 < _width(op.result) < 8:
         return None
-    wide = _resized(rewriter, op.operands[0], I8, "arith.extsi")
+    wide = converted(rewriter, op.operands[0], I8)
     moved = rewriter.value(op.name, [wide], **op.props)
-    return _resized(rewriter, moved, op.result.type.element)
+    return converted(rewriter, moved, op.result.type.element)

@@ -86,7 +86,7 @@ class Reduction(NamedTuple):
         if isinstance(op.operands[0].type.element, FloatType) != isinstance(element, FloatType):
             return None
         factors = [
-            Operand(_converted(builder, v, element), own) for v, own in zip(op.operands, axes)
+            Operand(converted(builder, v, element), own) for v, own in zip(op.operands, axes)
         ]
         sizes = {i: dim for f in factors for i, dim in zip(f.iterators, dimensions(f.value.type))}
         space = dict(sorted(sizes.items()))
@@ -145,15 +145,14 @@ class Reduction(NamedTuple):
 
         if iterator not in self.kept:
             start = [self.acc or self.neutral(builder, kept)]
-            return _iterate(builder, self.space[iterator], start, lambda *a: [step(*a)])[0]
+            return iterate(builder, self.space[iterator], start, lambda *a: [step(*a)])[0]
         axis, moved = self.kept.index(iterator), (iterator, *kept)
         rows = (
             step(builder, i, self.acc and building.section(builder, self.acc, axis, i))
             for i in range(self.space[iterator][0])
         )
-        whole = building.stack(
-            builder, vector_of([self.space[i] for i in moved], self.element), rows
-        )
+        type = vector_of([self.space[i] for i in moved], self.element)
+        whole = building.stack(builder, type, rows)
         return Operand(whole, moved).spread(builder, self.space, self.kept)
 
     def finish(self, builder: Builder) -> Value:
@@ -190,29 +189,30 @@ class Reduction(NamedTuple):
         return None
 
 
-def _converted(builder: Builder, value: Value, element: Type) -> Value:
+def converted(builder: Builder, value: Value, element: Type, extend: str = "extsi") -> Value:
     source = value.type.element
     if source is element:
         return value
     is_wider = bit_width(element) > bit_width(source)
     if not isinstance(element, FloatType):
-        name = "index_cast" if INDEX in (source, element) else "extsi" if is_wider else "trunci"
+        name = "index_cast" if INDEX in (source, element) else extend if is_wider else "trunci"
     elif bit_width(element) == bit_width(source):  # Such as f16 and bf16.
-        return _converted(builder, _converted(builder, value, F32), element)
+        return converted(builder, converted(builder, value, F32), element)
     else:
         name = "extf" if is_wider else "truncf"
     return builder.value(f"arith.{name}", [value], vector_of(dimensions(value.type), element))
 
 
-def _iterate(
+def iterate(
     builder: Builder,
     dimension: Dimension,
     state: list[Value],
     step: Callable[..., list[Value]],
     first: int = 0,
+    unroll: bool = True,
 ) -> list[Value]:
-    """`state = step(builder, position, *state)` along a dimension: in a loop if it is scalable."""
-    if not dimension[1]:
+    """`state = step(builder, position, *state)` along a dimension. A scalable one needs a loop."""
+    if unroll and not dimension[1]:
         for position in range(first, dimension[0]):
             state = step(builder, position, *state)
         return state
@@ -240,7 +240,7 @@ def lower_scan(builder: Builder, op: Operation) -> list[Value] | None:
 
     first = extract(builder, terms, 0) if is_inclusive else extract(builder, initial)
     start = [insert(builder, first, building.undefined(builder, terms.type), 0), first]
-    totals, last = _iterate(builder, space[axis], start, step, first=1)
+    totals, last = iterate(builder, space[axis], start, step, first=1)
     if last.type is not initial.type:  # That has rank 0.
         last = builder.value("vector.broadcast", [last], initial.type)
     return [Operand(totals, moved).spread(builder, space, tuple(space)), last]
@@ -260,50 +260,52 @@ def _order(reduction: Reduction, by_rows: bool) -> list[int] | None:
     return None
 
 
-def lower_contraction(strategy: str) -> RuleSet:
-    """To "outerproduct"s, to "dot" products, or to "parallelarith", which is elementwise."""
+def _unrolling(
+    name: str, choose: Callable[[Reduction], Sequence[int] | None], outer_products: bool = False
+) -> RuleSet:
     rules = RuleSet()
 
-    @on_maskable(rules, "vector.contract")
+    @on_maskable(rules, name)
     def lower(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
         reduction = Reduction.of(rewriter, op, mask)
-        if reduction is None or (order := _order(reduction, strategy == "dot")) is None:
+        if reduction is None or (order := choose(reduction)) is None:
             return None
-        *axes, kept = iterators_of(op)
-        if strategy == "outerproduct" and set(order).isdisjoint(kept):
-            # One iterator of each factor stays, and the other kept ones are unrolled too.
-            own = [[i for i in kept if i in a and i not in b] for a, b in (axes, axes[::-1])]
-            staying = {iterators[-1] for iterators in own if iterators} or set(kept[-1:])
-            order = [*(i for i in kept if i not in staying and not reduction.space[i][1]), *order]
-        return reduction.unroll(rewriter, order, strategy == "outerproduct")
+        return reduction.unroll(rewriter, order, outer_products)
 
     return rules
+
+
+def _to_outer_products(reduction: Reduction) -> list[int] | None:
+    """One iterator of each factor stays, and the other kept ones are unrolled too."""
+    order, kept = _order(reduction, by_rows=False), reduction.kept
+    if order is None or not set(order).isdisjoint(kept):
+        return order
+    axes = [factor.iterators for factor in reduction.factors]
+    own = [[i for i in kept if i in a and i not in b] for a, b in (axes, axes[::-1])]
+    staying = {iterators[-1] for iterators in own if iterators} or set(kept[-1:])
+    return [*(i for i in kept if i not in staying and not reduction.space[i][1]), *order]
+
+
+def lower_contraction(strategy: str) -> RuleSet:
+    """To "outerproduct"s, to "parallelarith", which is elementwise, or else to dot products."""
+    if strategy == "outerproduct":
+        return _unrolling("vector.contract", _to_outer_products, outer_products=True)
+    return _unrolling("vector.contract", lambda r: _order(r, strategy != "parallelarith"))
 
 
 def lower_multi_reduction(strategy: str) -> RuleSet:
     """To elementwise ops, for "innerparallel", or to reductions of rows, for "innerreduction"."""
-    rules = RuleSet()
-
-    @on_maskable(rules, "vector.multi_reduction")
-    def lower(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
-        reduction = Reduction.of(rewriter, op, mask)
-        assert reduction is not None
-        by_rows = (strategy == "innerreduction" or not reduction.kept) and bool(reduction.reduced)
-        order = _order(reduction, by_rows)
-        return None if order is None else reduction.unroll(rewriter, order)
-
-    return rules
+    by_rows = strategy == "innerreduction"
+    return _unrolling(
+        "vector.multi_reduction", lambda r: _order(r, bool(r.reduced) and (by_rows or not r.kept))
+    )
 
 
-LOWER_OUTERPRODUCT, LOWER_SCAN = RuleSet(), RuleSet()
+def _to_rows(product: Reduction) -> Iterators | None:
+    return None if product.kept[:-1] and product.space[0][1] else product.kept[:-1]
 
 
-@on_maskable(LOWER_OUTERPRODUCT, "vector.outerproduct")
-def _by_rows(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
-    reduction = Reduction.of(rewriter, op, mask)
-    assert reduction is not None
-    order = reduction.kept[:-1]
-    return None if order and reduction.space[0][1] else reduction.unroll(rewriter, order)
+LOWER_OUTERPRODUCT, LOWER_SCAN = _unrolling("vector.outerproduct", _to_rows), RuleSet()
 
 
 @LOWER_SCAN.on("vector.scan")

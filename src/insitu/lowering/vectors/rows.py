@@ -10,15 +10,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...dialects import arith
-from ...dialects.vector.building import (
-    broadcast,
-    extract,
-    insert,
-    reshape,
-    section,
-    stack,
-    undefined,
-)
+from ...dialects.vector import building
+from ...dialects.vector.building import broadcast, extract, insert, reshape, stack, undefined
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import INDEX, DenseAttr, Operation, Type, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
@@ -45,7 +38,9 @@ def _points(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
 def _created_rows(rewriter: Rewriter, op: Operation) -> Outcome:
     if (rows := _rows(op.result.type)) is None:
         return None
-    return stack(rewriter, op.result.type, (section(rewriter, op.result, 0, i) for i in rows[0]))
+    return stack(
+        rewriter, op.result.type, (building.section(rewriter, op.result, 0, i) for i in rows[0])
+    )
 
 
 @LOWER_MASKS.on("vector.constant_mask")
@@ -131,9 +126,10 @@ def _by_runs(rewriter: Rewriter, op: Operation) -> Outcome:
     return whole
 
 
-def lower_transpose(by_shuffle: bool) -> RuleSet:
+def lower_transpose(strategy: str, for_avx2: bool) -> RuleSet:
     """Into one shuffle of the flattened vector, or into moves of the parts that stay whole."""
-    rules = RuleSet()
+    # LLVM picks the target's instructions for a shuffle, so all kinds of shuffle are one.
+    rules, by_shuffle = RuleSet(), strategy.startswith("shuffle") or for_avx2
 
     @rules.on("vector.transpose")
     def lower(rewriter: Rewriter, op: Operation) -> Outcome:

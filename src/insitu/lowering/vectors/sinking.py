@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from ...dialects import arith, vector
 from ...dialects.arith import uniform
-from ...dialects.common.slices import index_value
 from ...dialects.vector.building import extract, like
 from ...dialects.vector.types import dimensions, is_scalable, vector_or_scalar
 from ...ir import Operation, Value, VectorType, bit_width
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import ELEMENTWISE_OPS
+from .matching import ELEMENTWISE_OPS, plus
 
 SINK_OPS, SINK_MEMORY_OPS = RuleSet(), RuleSet()
 
@@ -48,11 +47,8 @@ def _static_position(op: Operation) -> tuple[int, ...] | None:
     position, source = op.props["static_position"], op.operands[0]
     type = vector_or_scalar(dimensions(source.type)[len(position) :], source.type.element)
     is_plain = None not in position and vector.POISON_INDEX not in position
-    return (
-        position
-        if position and is_plain and len(source.uses) == 1 and type is op.result.type
-        else None
-    )
+    is_only_use = len(source.uses) == 1 and type is op.result.type
+    return position if position and is_plain and is_only_use else None
 
 
 @SINK_OPS.on("vector.extract")
@@ -82,7 +78,7 @@ def _load_only_the_part(rewriter: Rewriter, op: Operation) -> Outcome:
     rewriter.block, rewriter.anchor = load.block, load  # Memory may change in between.
     base, *indices = load.operands
     for axis, step in enumerate(position, len(indices) - load.result.type.rank):
-        indices[axis] = rewriter.value("arith.addi", [indices[axis], index_value(rewriter, step)])
+        indices[axis] = plus(rewriter, indices[axis], step)
     if isinstance(op.result.type, VectorType):
         return rewriter.value("vector.load", [base, indices], op.result.type)
     # A vector may run past the end of its row, and a scalar may not.

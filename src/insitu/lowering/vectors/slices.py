@@ -9,7 +9,7 @@ from __future__ import annotations
 from ...dialects import affine, tensor, vector
 from ...dialects.common.slices import Slice, constant_int, index_value, kept_dimensions
 from ...dialects.vector.building import both
-from ...ir import AffineMap, Builder, Operation, Value, VectorType
+from ...ir import AffineMap, Builder, Operation, Value
 from ...ir.affine import dim
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...simplify.folds.matching import is_size_of
@@ -19,12 +19,7 @@ FOLD_SLICES, FOLD_PADS = RuleSet(), RuleSet()
 
 
 def _past_slice(
-    builder: Builder,
-    transfer: Operation,
-    view: Operation,
-    base: Value,
-    moved: Value | VectorType,
-    mask: Value | None = None,
+    builder: Builder, transfer: Operation, view: Operation, base: Value, mask: Value | None = None
 ) -> list[Value] | None:
     box, part = Slice.of(view), transfer.operand("base").type
     axes = kept_dimensions(box.shape, part.shape)
@@ -39,13 +34,13 @@ def _past_slice(
     map = AffineMap(len(starts), 0, [r.substitute([dim(axis) for axis in axes]) for r in results])
     indices = [index_value(builder, start) for start in starts]
     mask = both(builder, transfer.optional("mask"), mask)
-    return transfer_again(builder, transfer, moved, base=base, indices=indices, map=map, mask=mask)
+    return transfer_again(builder, transfer, base=base, indices=indices, map=map, mask=mask)
 
 
 @on_maskable(FOLD_SLICES, "vector.transfer_read")
 def _read_of_slice(rewriter: Rewriter, op: Operation, mask: Value | None) -> Outcome:
-    view, type = op.operands[0].defined_by("tensor.extract_slice"), vector.transferred_type(op)
-    return _past_slice(rewriter, op, view, view.operands[0], type, mask) if view else None
+    view = op.operands[0].defined_by("tensor.extract_slice")
+    return _past_slice(rewriter, op, view, view.operands[0], mask) if view else None
 
 
 @FOLD_SLICES.on("tensor.insert_slice")
@@ -54,14 +49,12 @@ def _insertion_of_write(rewriter: Rewriter, op: Operation) -> Outcome:
     (source, dest), write = op.operands[:2], op.operands[0].defined_by("vector.transfer_write")
     if write is None:
         return None
-    type, view = (
-        vector.transferred_type(write),
-        write.operands[1].defined_by("tensor.extract_slice"),
-    )
+    type = vector.transferred_type(write)
+    view = write.operands[1].defined_by("tensor.extract_slice")
     covers = not (write.optional("mask") or any(type.scalable)) and source.type.is_static
     covers = covers and type.element_count == source.type.element_count
     if covers or (view and view.operands[0] is dest and Slice.of(view) == Slice.of(op)):
-        return _past_slice(rewriter, write, op, dest, write.operands[0])
+        return _past_slice(rewriter, write, op, dest)
     return None
 
 
@@ -84,9 +77,8 @@ def _read_of_pad(rewriter: Rewriter, op: Operation) -> Outcome:
     if (padding := tensor.uniform_padding(rewriter, pad)) is None:
         return None
     in_bounds = tuple(result.kind != "dim" for result in map.results)
-    return rewriter.update(
-        op, {"base": pad.operands[:1], "padding": [padding]}, in_bounds=in_bounds
-    )
+    operands = {"base": pad.operands[:1], "padding": [padding]}
+    return rewriter.update(op, operands, in_bounds=in_bounds)
 
 
 @FOLD_PADS.on("tensor.extract_slice")
@@ -108,4 +100,4 @@ def _trimmed_write(rewriter: Rewriter, op: Operation) -> Outcome:
     if not is_undone or not write.props["permutation_map"].is_permutation:
         return None
     in_bounds = [False] * source.type.rank
-    return transfer_again(rewriter, write, write.operands[0], base=source, in_bounds=in_bounds)
+    return transfer_again(rewriter, write, base=source, in_bounds=in_bounds)

@@ -65,9 +65,8 @@ def _without_wrapper(builder: Builder, wrapper: Operation) -> list[Value] | None
     if inner is not None:  # A transfer's mask is laid out like its base.
         axes = tuple(vector.moving_axes(inner.props["permutation_map"]))
         space = dict(enumerate(dimensions(passthru.type)))
-        mask = Operand(mask if axes else extract(builder, mask, 0), axes).spread(
-            builder, space, tuple(space)
-        )
+        active = Operand(mask if axes else extract(builder, mask, 0), axes)
+        mask = active.spread(builder, space, tuple(space))
     return [select(builder, mask, results[0], passthru), *results[1:]]
 
 
@@ -151,9 +150,8 @@ def _on_tiles(builder: Builder, reduction: Reduction, keeps_order: bool) -> Valu
         reduction = reduction._replace(kind="add")
         zero = reduction.neutral(builder, reduction.kept)
         if reduction.mask and isinstance(reduction.element, FloatType):
-            zero = select(
-                builder, reduction.mask.value, zero, arith.constant(builder, 0, zero.type)
-            )
+            positive = arith.constant(builder, 0, zero.type)
+            zero = select(builder, reduction.mask.value, zero, positive)
         reduction = reduction._replace(acc=zero)
     if not reduction.is_fused or (reduction.mask and not keeps_order):
         reduction = reduction.with_one_factor(builder)

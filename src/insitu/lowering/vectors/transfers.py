@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...dialects import affine, linalg, memref, scf, vector
+from ...dialects.common.shapes import size
 from ...dialects.common.slices import Index, Slice, index_value
-from ...dialects.vector import TRANSFERS
-from ...dialects.vector.building import (
-    both,
-    broadcast,
-    extract,
-    insert,
-    lanes_along,
-    section,
-    transpose,
-    undefined,
-)
+from ...dialects.vector import TRANSFERS, building
+from ...dialects.vector.building import both, broadcast, extract, insert, transpose
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import AffineMap, Builder, MemRefType, Operation, Type, Value, VectorType
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import moved_by, on_maskable, transfer_again
-from .reductions import Operand
+from .matching import compare, has_dense_rows, on_maskable, plus, transfer_again
+from .reductions import Operand, iterate
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
 
@@ -68,9 +61,8 @@ def in_memory_order(builder: Builder, op: Operation) -> list[Value] | None:
     if op.name == "vector.transfer_write":
         return transfer_again(builder, op, transpose(builder, op.operands[0], used), **changes)
     space = dict(enumerate(dimensions(type)))
-    (read,) = transfer_again(
-        builder, op, vector_of([space[i] for i in used], type.element), **changes
-    )
+    moved = vector_of([space[i] for i in used], type.element)
+    (read,) = transfer_again(builder, op, moved, **changes)
     return [Operand(read, tuple(used)).spread(builder, space, tuple(space))]
 
 
@@ -86,12 +78,9 @@ def lower_transfers(most_rank: int) -> RuleSet:
     @rules.on(*TRANSFERS)
     def lower(rewriter: Rewriter, op: Operation) -> Outcome:
         base, type, mask = op.operand("base"), vector.transferred_type(op), op.optional("mask")
-        if not isinstance(base.type, MemRefType) or type.rank > most_rank or not type.rank:
+        if not has_dense_rows(base.type) or not 0 < type.rank <= most_rank:
             return None
-        layout = strided_layout(base.type)
         if not (_holds_scalars(op) and _is_minor_identity(op) and all(op.props["in_bounds"])):
-            return None
-        if layout is None or layout.strides[-1] != 1:
             return None
         place = [base, *op.group("indices")]
         if op.name == "vector.transfer_write":
@@ -104,17 +93,6 @@ def lower_transfers(most_rank: int) -> RuleSet:
         return rewriter.value("vector.maskedload", [*place, mask, padding])
 
     return rules
-
-
-def _size(builder: Builder, base: Value, axis: int) -> Value:
-    if (size := base.type.shape[axis]) is not None:
-        return index_value(builder, size)
-    dialect = "memref" if isinstance(base.type, MemRefType) else "tensor"
-    return builder.value(f"{dialect}.dim", [base, index_value(builder, axis)])
-
-
-def _plus(builder: Builder, index: Value, step: Index) -> Value:
-    return builder.value("arith.addi", [index, index_value(builder, step)])
 
 
 def either(
@@ -130,25 +108,21 @@ def either(
     return choice.results
 
 
-def _one_row(builder: Builder, op: Operation, row: Index, carried: Sequence[Value]) -> list[Value]:
+def _one_row(op: Operation, builder: Builder, row: Index, *carried: Value) -> list[Value]:
     """Transfer a row. `carried` is the vector read so far, or the tensor written so far."""
     type, map, mask = vector.transferred_type(op), op.props["permutation_map"], op.optional("mask")
     indices, condition, first = op.group("indices"), None, map.results[0]
     rest = AffineMap(map.dim_count, 0, map.results[1:])
     if first.kind == "dim":
-        indices[first.value] = _plus(builder, indices[first.value], row)
+        indices[first.value] = plus(builder, indices[first.value], row)
         if not op.props["in_bounds"][0]:
-            pair = [indices[first.value], _size(builder, op.operand("base"), first.value)]
-            condition = builder.value("arith.cmpi", pair, predicate="slt")
-        mask = mask and section(builder, mask, sorted(map.dims()).index(first.value), row)
+            end = size(builder, op.operand("base"), first.value)
+            condition = compare(builder, "slt", indices[first.value], end)
+        mask = mask and building.section(builder, mask, sorted(map.dims()).index(first.value), row)
         if mask and not rest.dims():
             condition, mask = both(builder, condition, mask), None
-    changes = {
-        "indices": indices,
-        "map": rest,
-        "in_bounds": op.props["in_bounds"][1:],
-        "mask": mask,
-    }
+    in_bounds = op.props["in_bounds"][1:]
+    changes = {"indices": indices, "map": rest, "in_bounds": in_bounds, "mask": mask}
     if op.name == "vector.transfer_write":
         part, base = extract(builder, op.operands[0], row), (*carried, op.operand("base"))[0]
         return either(
@@ -179,15 +153,12 @@ def transfers_by_rows(most_rank: int, unroll: bool) -> RuleSet:
         if type.rank <= max(most_rank, 1) or type.scalable[0] or not _holds_scalars(op):
             return None
         is_read = op.name == "vector.transfer_read"
-        carried = [undefined(rewriter, type)] if is_read else op.operands[1 : 1 + len(op.results)]
-        if unroll:
-            for row in range(type.shape[0]):
-                carried = _one_row(rewriter, op, row, carried)
-            return carried
-        loop = scf.build_for(rewriter, 0, type.shape[0], 1, carried)
-        inside, (counter, *arguments) = rewriter.inside(loop.body), loop.body.args
-        inside.op("scf.yield", _one_row(inside, op, counter, arguments))
-        return loop.results
+        carried = (
+            [building.undefined(rewriter, type)]
+            if is_read
+            else op.operands[1 : 1 + len(op.results)]
+        )
+        return iterate(rewriter, dimensions(type)[0], carried, partial(_one_row, op), unroll=unroll)
 
     return rules
 
@@ -197,11 +168,11 @@ def _through_buffer(builder: Builder, op: Operation) -> list[Value]:
     type, base, indices = vector.transferred_type(op), op.operand("base"), op.group("indices")
     sizes = []
     for axis, lanes in enumerate(type.shape):
-        pair = [_size(builder, base, axis), indices[axis]]
+        pair = [index_value(builder, size(builder, base, axis)), indices[axis]]
         room = affine.minimum(builder, [dim(0) - dim(1), dim(2)], [*pair, lanes])
         sizes.append(affine.maximum(builder, [dim(0), dim(1)], [room, 0]))
     starts = [
-        affine.minimum(builder, [dim(0), dim(1)], [index, _size(builder, base, axis)])
+        affine.minimum(builder, [dim(0), dim(1)], [index, size(builder, base, axis)])
         for axis, index in enumerate(indices)
     ]
     buffer = memref.alloc(builder, MemRefType(type.shape, type.element), [])
@@ -213,9 +184,7 @@ def _through_buffer(builder: Builder, op: Operation) -> list[Value]:
         linalg.fill(builder, op.operand("padding"), buffer)
         builder.op("memref.copy", [theirs, ours])
     origin = [index_value(builder, 0)] * type.rank
-    results = transfer_again(
-        builder, op, moved_by(op), base=buffer, indices=origin, in_bounds=[True] * type.rank
-    )
+    results = transfer_again(builder, op, base=buffer, indices=origin, in_bounds=[True] * type.rank)
     if op.name == "vector.transfer_write":
         builder.op("memref.copy", [ours, theirs])
     builder.op("memref.dealloc", [buffer])
@@ -239,14 +208,15 @@ def split_transfers(strategy: str) -> RuleSet:
             return rewriter.update(op, {}, in_bounds=(True,) * len(flags))
         if op.parent_op is not None and op.parent_op.name == "scf.if":  # Split already.
             return None
-        fits = None
-        for axis, lanes, flag in zip(
-            op.props["permutation_map"].positions, dimensions(type), flags
-        ):
+        fits, axes = None, op.props["permutation_map"].positions
+        for axis, lanes, flag in zip(axes, dimensions(type), flags):
             if not flag:
-                end = _plus(rewriter, op.group("indices")[axis], lanes_along(rewriter, lanes))
-                pair = [end, _size(rewriter, base, axis)]
-                fits = both(rewriter, fits, rewriter.value("arith.cmpi", pair, predicate="sle"))
+                end = plus(
+                    rewriter, op.group("indices")[axis], building.lanes_along(rewriter, lanes)
+                )
+                fits = both(
+                    rewriter, fits, compare(rewriter, "sle", end, size(rewriter, base, axis))
+                )
         copies = (
             strategy == "linalg-copy"
             and isinstance(base.type, MemRefType)
@@ -258,7 +228,7 @@ def split_transfers(strategy: str) -> RuleSet:
             rewriter,
             fits,
             [result.type for result in op.results],
-            lambda inside: transfer_again(inside, op, moved_by(op), in_bounds=[True] * len(flags)),
+            lambda inside: transfer_again(inside, op, in_bounds=[True] * len(flags)),
             lambda inside: (
                 _through_buffer(inside, op) if copies else inside.insert(op.clone()).results
             ),
@@ -295,7 +265,7 @@ def _one_lane(
 ) -> Value:
     if step.type is not starts[-1].type:
         step = builder.value("arith.index_cast", [step], starts[-1].type)
-    place = [base, *starts[:-1], _plus(builder, starts[-1], step)]
+    place = [base, *starts[:-1], plus(builder, starts[-1], step)]
 
     def load(inside: Builder) -> list[Value]:
         if not isinstance(base.type, MemRefType):

@@ -13,7 +13,7 @@ from ...dialects.common.slices import Slice, constant_int
 from ...dialects.vector import TRANSFERS
 from ...dialects.vector.building import UNIT, like, masked_value, reshape, transpose
 from ...dialects.vector.types import Dimension, dimensions, vector_of
-from ...ir import FOR_LOOP, AffineMap, Builder, MemRefType, Operation, Value, VectorType
+from ...ir import FOR_LOOP, AffineMap, Builder, MemRefType, Operation, Value, VectorType, affine
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import ELEMENTWISE_OPS, on_maskable, transfer_again
@@ -95,17 +95,13 @@ DROP_LEADING_UNIT_DIMS = _dropping(_after_leading_units)
 
 def _narrower(rewriter: Rewriter, op: Operation, axes: Sequence[int], **changes: Any) -> Outcome:
     """The transfer again, along only these dimensions of its vector. The others are in bounds."""
-    type, old, in_bounds = (
-        vector.transferred_type(op),
-        op.props["permutation_map"],
-        op.props["in_bounds"],
-    )
+    type, old = vector.transferred_type(op), op.props["permutation_map"]
     narrow = vector_of([dimensions(type)[axis] for axis in axes], type.element)
     map = changes.pop("map", None) or AffineMap(old.dim_count, 0, [old.results[i] for i in axes])
     if mask := op.optional("mask"):
         wanted = vector.transfer_mask_type(narrow, map)
         changes["mask"] = reshape(rewriter, mask, dimensions(wanted))
-    changes |= {"map": map, "in_bounds": [in_bounds[axis] for axis in axes]}
+    changes |= {"map": map, "in_bounds": [op.props["in_bounds"][axis] for axis in axes]}
     if op.name == "vector.transfer_write":
         return transfer_again(rewriter, op, _keeping(rewriter, op.operands[0], axes), **changes)
     return _restored(rewriter, transfer_again(rewriter, op, narrow, **changes)[0], op.result)
@@ -145,16 +141,13 @@ def _leading_contraction_dim(rewriter: Rewriter, op: Operation, mask: Value | No
 
 
 def _through_subview(rewriter: Rewriter, op: Operation, only_trailing: bool) -> Outcome:
-    base, indices, type = op.operand("base"), op.group("indices"), vector.transferred_type(op)
+    base, indices = op.operand("base"), op.group("indices")
+    dims = dimensions(vector.transferred_type(op))
     if not isinstance(base.type, MemRefType) or isinstance(base.type.element, VectorType):
         return None
     if strided_layout(base.type) is None:
         return None
-    results, dims, in_bounds = (
-        op.props["permutation_map"].results,
-        dimensions(type),
-        op.props["in_bounds"],
-    )
+    results, in_bounds = op.props["permutation_map"].results, op.props["in_bounds"]
     along = {result.value: axis for axis, result in enumerate(results) if result.kind == "dim"}
 
     def can_drop(axis: int) -> bool:
@@ -171,10 +164,8 @@ def _through_subview(rewriter: Rewriter, op: Operation, only_trailing: bool) -> 
         return None
     box = Slice([0] * len(indices), memref.sizes(rewriter, base), [1] * len(indices))
     view = memref.subview(rewriter, base, box, [base.type.shape[axis] for axis in kept])
-    renumbered = dict(zip(kept, AffineMap.identity(len(kept)).results))
-    map = AffineMap(
-        len(kept), 0, [renumbered[r.value] if (r := results[i]).kind == "dim" else r for i in axes]
-    )
+    renumbered = {affine.dim(old): affine.dim(new) for new, old in enumerate(kept)}
+    map = AffineMap(len(kept), 0, [renumbered.get(results[i], results[i]) for i in axes])
     return _narrower(rewriter, op, axes, base=view, indices=[indices[i] for i in kept], map=map)
 
 

@@ -39,9 +39,11 @@ def restore_signature(entry: Operation, wanted: FunctionType) -> Operation:
     inside = Builder(block, None, entry.loc)
     arguments = [_as_buffer(inside, *pair) for pair in zip(block.args, actual.inputs)]
     call = inside.op("func.call", [arguments], actual.results, callee=inner)
-    inside.op(
-        "func.return", [_as_tensor(inside, *pair) for pair in zip(call.results, wanted.results)]
-    )
+    results = [
+        value if value.type is type else inside.value("bufferization.to_tensor", [value], type)
+        for value, type in zip(call.results, wanted.results)
+    ]
+    inside.op("func.return", results)
     return Builder.after(entry).op(
         "func.func", regions=[Region([block])], sym_name=name, function_type=wanted
     )
@@ -59,7 +61,3 @@ def _as_buffer(builder: Builder, value: Value, type: Type) -> Value:
     buffer = memref.alloc(builder, MemRefType(shape, value.type.element), dynamic)
     builder.op("bufferization.materialize_in_destination", [value, buffer], [], writable=True)
     return memref.cast(builder, buffer, type)
-
-
-def _as_tensor(builder: Builder, value: Value, type: Type) -> Value:
-    return value if value.type is type else builder.value("bufferization.to_tensor", [value], type)

@@ -1,4 +1,4 @@
-"""Patterns, passes and clean-ups, and the ops that show what a schedule does."""
+"""Patterns, passes, bufferization and clean-ups, and the ops that show what a schedule does."""
 
 from __future__ import annotations
 
@@ -6,14 +6,26 @@ import sys
 from typing import Any
 
 from ... import simplify
+from ...dialects import linalg
 from ...dialects.transform.core import option_operand
 from ...dialects.transform.declaring import integer_type
 from ...errors import render_diagnostic
-from ...ir import UNIT, ArrayAttr, Attribute, IntegerAttr, Operation, StringAttr, verify
+from ...ir import (
+    UNIT,
+    ArrayAttr,
+    Attribute,
+    Builder,
+    IntegerAttr,
+    Operation,
+    StringAttr,
+    is_unranked,
+    verify,
+)
 from ...ir.rewrite import RuleSet
 from ...simplify.driver import apply_rules
 from ...syntax import Printer
-from .rules import Outcome, Patterns, Step, each, patterns, patterns_for, rule
+from ..materialize import allocated
+from .rules import Outcome, Step, each, in_place, patterns, patterns_for, rule
 from .state import PassError, State
 
 _MOST_ROUNDS = 10
@@ -26,9 +38,9 @@ def _apply_patterns(step: Step) -> None:
         raise step.op.error("cannot stop after a number of rewrites: remove 'max_num_rewrites'")
     sets = [patterns_for(op) for op in step.op.body.ops]
     rules = RuleSet.union(found for found in sets if not callable(found))
-    rewrites = [found for found in sets if callable(found)] + [simplify.cse] * bool(
-        props["apply_cse"]
-    )
+    rewrites = [found for found in sets if callable(found)]
+    if props["apply_cse"]:
+        rewrites.append(simplify.cse)
     apply_rules(target, rules)
     for _ in range(props["max_iterations"] if props["max_iterations"] > 0 else _MOST_ROUNDS):
         for rewrite in rewrites:
@@ -37,24 +49,10 @@ def _apply_patterns(step: Step) -> None:
             break
 
 
-@patterns("transform.apply_patterns.canonicalization")
-def _canonicalization(op: Operation) -> Patterns:
-    return simplify.canonicalize
-
-
-@each("transform.apply_cse", consumes=False)
-def _cse(step: Step) -> None:
-    simplify.cse(step.target)
-
-
-@each("transform.apply_dce", consumes=False)
-def _dce(step: Step) -> None:
-    simplify.remove_dead_code(step.target)
-
-
-@each("transform.apply_licm", consumes=False)
-def _licm(step: Step) -> None:
-    simplify.hoist_invariants(step.target, tensors=True)
+patterns("", canonicalization=simplify.canonicalize)
+in_place("transform.apply_cse", simplify.cse)
+in_place("transform.apply_dce", simplify.remove_dead_code)
+in_place("transform.apply_licm", lambda op: simplify.hoist_invariants(op, tensors=True))
 
 
 @each("transform.verify", consumes=False)
@@ -71,16 +69,14 @@ def _apply_pass(step: Step) -> Outcome:
             return ",".join(map(text, step.state.get(step.op.operands[1 + position])))
         return str(value.value if isinstance(value, StringAttr) else value).partition(" : ")[0]
 
-    options = " ".join(
-        f"{key}={{{text(value)}}}" for key, value in step.op.props["options"].items()
-    )
-    run_pass(step, step.op.props["pass_name"], options)
+    options = [f"{key}={{{text(value)}}}" for key, value in step.op.props["options"].items()]
+    _run_pass(step, step.op.props["pass_name"], *options)
     return [step.target]
 
 
-def run_pass(step: Step, name: str, options: str = "") -> None:
+def _run_pass(step: Step, name: str, *options: str) -> None:
     try:
-        step.state.run_pass(step.target, name, options)
+        step.state.run_pass(step.target, name, " ".join(options))
     except PassError as error:
         raise step.op.error(str(error)) from None
 
@@ -133,3 +129,56 @@ def _remark_param(state: State, op: Operation) -> None:
     message = " ".join(filter(None, [op.props["message"], ", ".join(map(str, values))]))
     for anchor in state.get(anchors[0]) if anchors else [op]:
         _remark(message, anchor)
+
+
+_LAYOUTS = {
+    "InferLayoutMap": "infer-layout-map",
+    "IdentityLayoutMap": "identity-layout-map",
+    "FullyDynamicLayoutMap": "fully-dynamic-layout-map",
+}
+_SWITCHES = (
+    "allow_unknown_ops",
+    "bufferize_function_boundaries",
+    "dump_alias_sets",
+    "test_analysis_only",
+    "print_conflicts",
+    "check_parallel_regions",
+)
+
+
+@each("transform.bufferization.one_shot_bufferize")
+def _bufferize(step: Step) -> Outcome:
+    props = step.op.props
+    if props["memcpy_op"] not in ("memref.copy", "linalg.copy"):
+        raise step.op.error("expects 'memcpy_op' to be memref.copy or linalg.copy")
+    if props["bufferize_function_boundaries"] and step.target.name != "builtin.module":
+        raise step.fail("expected a module, to bufferize function boundaries")
+    options = [f"{name.replace('_', '-')}={props[name]}" for name in _SWITCHES]
+    if layout := props["function_boundary_type_conversion"]:
+        options.append(f"function-boundary-type-conversion={_LAYOUTS[layout]}")
+    copies = set(step.target.walk())
+    _run_pass(step, "one-shot-bufferize", *options)
+    for op in step.target.walk() if props["memcpy_op"] == "linalg.copy" else ():
+        if op.name == "memref.copy" and op not in copies and not is_unranked(op.operands[0].type):
+            linalg.build_named(Builder.before(op), "linalg.copy", op.operands[:1], op.operands[1:])
+            op.erase()
+    return [step.target]
+
+
+@each(
+    "transform.bufferization.eliminate_empty_tensors",
+    "transform.structured.eliminate_empty_tensors",
+    consumes=False,
+)
+def _eliminate_empties(step: Step) -> None:
+    _run_pass(step, "eliminate-empty-tensors")
+
+
+@each("transform.bufferization.buffer_loop_hoisting", consumes=False)
+def _hoist_buffers(step: Step) -> None:
+    _run_pass(step, "buffer-loop-hoisting")
+
+
+@each("transform.bufferization.empty_tensor_to_alloc_tensor")
+def _allocate(step: Step) -> Outcome:
+    return [allocated(step.target)]

@@ -55,19 +55,16 @@ def _is_named(op: Operation, names: Sequence[str]) -> bool:
 @each("transform.structured.match", consumes=False)
 def _match(step: Step) -> Outcome:
     props = step.op.props
+    result, operands = props["filter_result_type"], props["filter_operand_types"]
 
     def matches(op: Operation) -> bool:
-        result, operands = props["filter_result_type"], props["filter_operand_types"]
         types = tuple(value.type for value in op.operands)
         return (
             (props["ops"] is None or _is_named(op, props["ops"]))
             and _INTERFACES[props["interface"]](op)
             and all(_attribute(op, k) == v for k, v in (props["op_attrs"] or {}).items())
             and (result is None or [value.type for value in op.results] == [result])
-            and (
-                operands is None
-                or types == (operands * len(types) if len(operands) == 1 else operands)
-            )
+            and (operands is None or types == operands * (len(types) if len(operands) == 1 else 1))
         )
 
     return [list(filter(matches, (*inner_first(step.target), step.target)))]

@@ -8,89 +8,50 @@ from functools import partial
 from ... import simplify
 from ...dialects import affine, tensor
 from ...dialects.common.slices import Slice, kept_dimensions
-from ...ir import Builder, Operation, Value
+from ...ir import Operation
 from ...ir.affine import dim
-from ...ir.rewrite import Outcome, Rewriter, Rules, RuleSet, rewrite
+from ...ir.rewrite import Outcome, Rewriter, RuleSet, rewrite
 from ...lowering.vectors.slices import FOLD_SLICES
 from ...simplify.folds import reshapes, sizes
 from .. import materialize
 from ..shaped import unit_slice
 from ..units import drop_unit_loops
-from .rules import Patterns, patterns
-
-_SETS = "transform.apply_patterns."
+from .rules import Configured, Patterns, patterns
 
 
-def _everywhere(name: str, edit: Callable[[Operation], object]) -> Callable[[Operation], object]:
+def _everywhere(edit: Callable[[Operation], object], *names: str) -> Patterns:
     """One sweep of a scheduling primitive, which edits without a rewriter."""
-    return partial(rewrite, rules={name: lambda _, op: bool(edit(op))})
+    return partial(rewrite, rules=dict.fromkeys(names, lambda _, op: bool(edit(op))))
 
 
-@patterns(f"{_SETS}linalg.tiling_canonicalization", f"{_SETS}scf.for_loop_canonicalization")
-def _canonicalization(op: Operation) -> Patterns:
-    return simplify.canonicalize
-
-
-@patterns(f"{_SETS}memref.resolve_ranked_shaped_type_result_dims")
-def _dims(op: Operation) -> Patterns:
-    return sizes.RULES
-
-
-@patterns(f"{_SETS}tensor.reassociative_reshape_folding")
-def _reshapes(op: Operation) -> Patterns:
-    return reshapes.RULES
-
-
-@patterns(f"{_SETS}linalg.decompose_pad")
-def _decompose_pad(op: Operation) -> Patterns:
-    return _everywhere("tensor.pad", materialize.to_destination_style)
-
-
-@patterns(f"{_SETS}tensor.decompose_concat")
-def _decompose_concat(op: Operation) -> Patterns:
-    return _everywhere("tensor.concat", materialize.to_destination_style)
-
-
-@patterns(f"{_SETS}linalg.decompose_pack_unpack")
-def _decompose_relayouts(_: Operation) -> Patterns:
-    def apply(root: Operation) -> None:
-        for name in ("linalg.pack", "linalg.unpack"):
-            _everywhere(name, materialize.unwrap_single_tile)(root)
-
-    return apply
-
-
-@patterns(f"{_SETS}tensor.fold_tensor_empty")
-def _fold_empties(op: Operation) -> Patterns:
-    single_use = op.props["fold_single_use_only"]
+def _fold_empties(single_use: bool) -> Patterns:
+    dynamic_sizes = {"tensor.extract_slice": "sizes", "tensor.expand_shape": "output_shape"}
 
     def fold(rewriter: Rewriter, view: Operation) -> Outcome:
         source, type = view.operands[0], view.result.type
         if not source.defined_by("tensor.empty") or (single_use and len(source.uses) > 1):
             return None
-        if view.name == "tensor.collapse_shape" and not type.is_static:
-            return None
-        group = {"tensor.extract_slice": "sizes", "tensor.expand_shape": "output_shape"}
-        dynamic = view.group(group[view.name]) if view.name in group else []
-        return (
-            rewriter.value("tensor.empty", [dynamic], type)
-            if len(dynamic) == type.shape.count(None)
-            else None
-        )
+        dynamic = view.group(dynamic_sizes[view.name]) if view.name in dynamic_sizes else []
+        is_sized = len(dynamic) == type.shape.count(None)
+        return is_sized and rewriter.value("tensor.empty", [dynamic], type)
 
-    return {
-        f"tensor.{name}": [fold] for name in ("extract_slice", "expand_shape", "collapse_shape")
-    }
-
-
-# Slices.
+    return dict.fromkeys([*dynamic_sizes, "tensor.collapse_shape"], fold)
 
 
 def _slice_of_slice(rewriter: Rewriter, op: Operation) -> Outcome:
-    outer = op.operands[0].defined_by("tensor.extract_slice")
-    if outer is None or (box := _within(rewriter, outer, outer.result, Slice.of(op))) is None:
+    view, inner = op.operands[0].defined_by("tensor.extract_slice"), Slice.of(op)
+    if view is None:
         return None
-    return tensor.extract_slice(rewriter, outer.operands[0], box, op.result.type.shape)
+    outer = Slice.of(view)
+    kept = kept_dimensions(outer.shape, view.result.type.shape)
+    if kept is None or {*outer.strides, *inner.strides} - {1}:
+        return None
+    offsets, extents = list(outer.offsets), list(outer.sizes)
+    for axis, offset, size in zip(kept, inner.offsets, inner.sizes):
+        offsets[axis] = affine.apply(rewriter, dim(0) + dim(1), [offsets[axis], offset])
+        extents[axis] = size
+    box = unit_slice(offsets, extents)
+    return tensor.extract_slice(rewriter, view.operands[0], box, op.result.type.shape)
 
 
 def _insertion_of_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
@@ -104,38 +65,6 @@ def _insertion_of_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
     return True
 
 
-def _within(builder: Builder, view: Operation, part: Value, inner: Slice) -> Slice | None:
-    """A box in `part`, which is the slice that `view` takes or puts, as a box in the whole."""
-    outer = Slice.of(view)
-    kept = kept_dimensions(outer.shape, part.type.shape)
-    if kept is None or {*outer.strides, *inner.strides} - {1}:
-        return None
-    offsets, extents = list(outer.offsets), list(outer.sizes)
-    for axis, offset, size in zip(kept, inner.offsets, inner.sizes):
-        offsets[axis] = affine.apply(builder, dim(0) + dim(1), [offsets[axis], offset])
-        extents[axis] = size
-    return unit_slice(offsets, extents)
-
-
-_SLICES: Rules = {
-    "tensor.extract_slice": [_slice_of_slice],
-    "tensor.insert_slice": [_insertion_of_insertion],
-}
-
-
-@patterns(f"{_SETS}tensor.merge_consecutive_insert_extract_slice")
-def _merge_slices(op: Operation) -> Patterns:
-    return _SLICES
-
-
-@patterns(f"{_SETS}tensor.fold_tensor_subset_ops")
-def _fold_subsets(op: Operation) -> Patterns:
-    return RuleSet.union([_SLICES, FOLD_SLICES])
-
-
-# Generic ops.
-
-
 def _erase_unused_inputs(op: Operation) -> None:
     for position in reversed(op.span("inputs")):
         maps = list(op.props["indexing_maps"])
@@ -147,16 +76,31 @@ def _erase_unused_inputs(op: Operation) -> None:
             op.props["indexing_maps"] = tuple(maps)
 
 
-@patterns(f"{_SETS}linalg.erase_unnecessary_inputs")
-def _erase_inputs(op: Operation) -> Patterns:
-    return _everywhere("linalg.generic", _erase_unused_inputs)
+def _fold_units(reshape: bool) -> Patterns:
+    return _everywhere(partial(drop_unit_loops, reshape=reshape), "linalg.generic")
 
 
-@patterns(
-    f"{_SETS}linalg.fold_unit_extent_dims_via_slices",
-    f"{_SETS}linalg.fold_unit_extent_dims_via_reshapes",
+_SLICES = {"tensor.extract_slice": _slice_of_slice, "tensor.insert_slice": _insertion_of_insertion}
+
+patterns("scf", for_loop_canonicalization=simplify.canonicalize)
+patterns("memref", resolve_ranked_shaped_type_result_dims=sizes.RULES)
+patterns(
+    "linalg",
+    decompose_pack_unpack=_everywhere(
+        materialize.unwrap_single_tile, "linalg.pack", "linalg.unpack"
+    ),
+    decompose_pad=_everywhere(materialize.to_destination_style, "tensor.pad"),
+    erase_unnecessary_inputs=_everywhere(_erase_unused_inputs, "linalg.generic"),
+    fold_unit_extent_dims_via_reshapes=_fold_units(reshape=True),
+    fold_unit_extent_dims_via_slices=_fold_units(reshape=False),
+    tiling_canonicalization=simplify.canonicalize,
 )
-def _fold_units(op: Operation) -> Patterns:
-    return _everywhere(
-        "linalg.generic", partial(drop_unit_loops, reshape=op.name.endswith("reshapes"))
-    )
+patterns(
+    "tensor",
+    decompose_concat=_everywhere(materialize.to_destination_style, "tensor.concat"),
+    fold_tensor_empty=Configured(_fold_empties, ["fold_single_use_only"]),
+    fold_tensor_subset_ops=RuleSet.union([_SLICES, FOLD_SLICES]),
+    fold_tensor_subset_ops_into_vector_transfers=FOLD_SLICES,
+    merge_consecutive_insert_extract_slice=_SLICES,
+    reassociative_reshape_folding=reshapes.RULES,
+)

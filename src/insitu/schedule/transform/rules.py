@@ -6,8 +6,7 @@ def _x(state: State, op: Operation) -> Results: ...   # A list for each result.
 @each("transform.y")
 def _y(step: Step) -> Outcome: ...   # Called for each payload op of the first operand.
 
-@patterns("transform.apply_patterns.z")
-def _z(op: Operation) -> Patterns: ...
+patterns("tensor", z=RULES)   # What `transform.apply_patterns.tensor.z` applies.
 """
 
 from __future__ import annotations
@@ -25,7 +24,6 @@ from .state import Silenceable, State
 
 # Each is imported when an op is met that the earlier ones do not know.
 _FAMILIES = (
-    "sequences",
     "handles",
     "tiling",
     "default",
@@ -35,7 +33,6 @@ _FAMILIES = (
     "loops",
     "structured",
     "patterns",
-    "bufferization",
     "vector",
 )
 
@@ -52,6 +49,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Rule(NamedTuple):
     apply: Callable[[State, Operation], Results]
     consumes: Sequence[str]  # Operand groups whose payload may not be used afterwards.
+
+
+class Configured(NamedTuple):
+    """Patterns that depend on the properties of the op that names them."""
+
+    make: Callable[..., Patterns]
+    props: Sequence[str]  # Passed to `make`, in this order.
 
 
 class Size(NamedTuple):
@@ -129,7 +133,7 @@ def _is_visible(value: Value, user: Operation) -> bool:
 
 
 _rules: dict[str, Rule] = {}
-_patterns: dict[str, Callable[[Operation], Patterns]] = {}
+_patterns: dict[str, Patterns | Configured] = {}
 
 
 def rule(*names: str, consumes: Sequence[str] = ()) -> Callable[[F], F]:
@@ -149,8 +153,8 @@ def each(*names: str, consumes: bool = True) -> Callable[[F], F]:
                 step = Step(state, op, target, position, len(targets))
                 if state.is_erased(target):
                     raise step.fail("has erased one of its targets while it worked on another")
-                outcome = function(step) or ()
-                for result, entry in zip(results, outcome):
+                outcome = function(step)
+                for result, entry in zip(results, outcome or ()) if results else ():
                     result += entry if isinstance(entry, list | tuple) else [entry]
             return [[entry for entry in result if entry is not None] for result in results]
 
@@ -162,12 +166,14 @@ def each(*names: str, consumes: bool = True) -> Callable[[F], F]:
     return add
 
 
-def patterns(*names: str) -> Callable[[F], F]:
-    def add(function: F) -> F:
-        _patterns.update(dict.fromkeys(names, function))
-        return function
+def in_place(name: str, edit: Callable[[Operation], object]) -> None:
+    """An op without results that edits what is inside its targets, whose handles stay valid."""
+    each(name, consumes=False)(lambda step: edit(step.target))
 
-    return add
+
+def patterns(dialect: str, **sets: Patterns | Configured) -> None:
+    prefix = f"transform.apply_patterns.{dialect}".rstrip(".")
+    _patterns.update({f"{prefix}.{name}": found for name, found in sets.items()})
 
 
 def _load(op: Operation, table: dict[str, Any]) -> None:
@@ -193,4 +199,5 @@ def rule_kinds() -> dict[str, Sequence[str] | None]:
 
 def patterns_for(op: Operation) -> Patterns:
     _load(op, _patterns)
-    return _patterns[op.name](op)
+    found = _patterns[op.name]
+    return found.make(*map(op.props.get, found.props)) if isinstance(found, Configured) else found

@@ -72,12 +72,9 @@ class State:
     def bind(self, handle: Value, entries: Iterable[Any], op: Operation) -> None:
         entries, name = list(entries), op_name_of(handle.type)
         check_length(op, len(entries))
-        holds_ops, holds_values = HANDLE.accepts(handle.type), VALUE_HANDLE.accepts(handle.type)
+        kind = HANDLE.accepts(handle.type), VALUE_HANDLE.accepts(handle.type)
         for entry in entries:
-            if (isinstance(entry, Operation), isinstance(entry, Value)) != (
-                holds_ops,
-                holds_values,
-            ):
+            if (isinstance(entry, Operation), isinstance(entry, Value)) != kind:
                 raise op.error(f"gets a list that a '{handle.type}' cannot hold")
             if isinstance(entry, Operation):
                 if name not in (None, entry.name):
@@ -89,9 +86,8 @@ class State:
         """Once, however often the op runs."""
         if (op, message) not in self._warnings:
             self._warnings.add((op, message))
-            print(
-                render_diagnostic("warning", f"'{op.name}' op {message}", op.loc), file=sys.stderr
-            )
+            text = render_diagnostic("warning", f"'{op.name}' op {message}", op.loc)
+            print(text, file=sys.stderr)
 
     def is_erased(self, op: Operation) -> bool:
         return op.parent is None and op is not self.root

@@ -13,8 +13,17 @@ from ...dialects.vector.lengths import MOST_VSCALE
 from ...dialects.vector.types import Dimension
 from ...errors import CompileError
 from ...ir import INDEX, ISOLATED, Block, Builder, Operation, Region
-from ...ir.rewrite import Rules, RuleSet
-from ...lowering.vectors import products, sinking, slices, transfers
+from ...ir.rewrite import Rules, RuleSet, rewrite_op
+from ...lowering.vectors import (
+    narrow,
+    products,
+    reductions,
+    rows,
+    sinking,
+    slices,
+    transfers,
+    unit_dims,
+)
 from ...lowering.vectors.fixing import fix_vscale
 from ...lowering.vectors.propagation import propagate_bounds
 from ...simplify import canonicalize, cse
@@ -26,9 +35,8 @@ from ..nest import Nest, Refusal, body_ops
 from ..peel import peel
 from ..vectorize import Promises, vectorize
 from ..vectorize_moves import MOVES, vectorize_move
-from .rules import Outcome, Step, each, rule
+from .rules import Configured, Outcome, Step, each, in_place, patterns, rule
 from .state import Silenceable, State
-from .vector_patterns import vectorize_pads
 
 _MOST_LANES = 1 << 31  # LLVM counts a vector's elements in 32 bits.
 _CONTRACTING = RuleSet.union([transfers.LOWER_PERMUTATIONS, products.TO_CONTRACT, sinking.SINK_OPS])
@@ -82,20 +90,27 @@ def _apart(op: Operation) -> Iterator[Operation]:
         inner.replace_uses(outer)
     op.detach()
     block.insert(op)
-    end = builder.inside(block).op("scf.yield", op.results)
+    builder.inside(block).op("scf.yield", op.results)
     try:
         yield scope
     finally:
-        results = list(end.operands)
-        end.erase()
-        block.move_ops_to(scope.block, scope)
-        scope.replace_with(results)
+        rewrite_op(scope, {scope.name: lambda rewriter, _: rewriter.inline(block)})
 
 
 def _isolated(step: Step) -> Operation:
     if not step.target.has(ISOLATED):
         raise step.fail("needs a target that is isolated from above, such as a function")
     return step.target
+
+
+def _vectorize_pads(root: Operation) -> None:
+    """Fold pads into the transfers that use them, and vectorize those that are inserted."""
+    apply_rules(root, slices.FOLD_PADS)
+    for op in root.walk():
+        pad = op.operands[0].defined_by("tensor.pad") if op.name == "tensor.insert_slice" else None
+        if pad and not pad.props["nofold"]:
+            with contextlib.suppress(Refusal):
+                vectorize_move(pad)
 
 
 def _is_copy(insertion: Operation) -> bool:
@@ -116,7 +131,7 @@ def _vectorize_children(step: Step) -> Outcome:
                     _vectorize(op, (), step.op)
 
     attempt(linalg.STRUCTURED | {"linalg.pack", "linalg.unpack"})
-    vectorize_pads(root)
+    _vectorize_pads(root)
     if flags["vectorize_padding"]:
         attempt({"tensor.pad"})
         for op in root.walk():
@@ -166,16 +181,6 @@ def _hoist_subsets(step: Step) -> None:
         hoist.hoist_subsets(loop, buffers=False)
 
 
-@each("transform.insitu.hoist_transfers", consumes=False)
-def _hoist_from_one(step: Step) -> None:
-    hoist.hoist_transfers(step.target)
-
-
-@each("transform.insitu.forward_transfers", consumes=False)
-def _forward_transfers(step: Step) -> None:
-    forward_transfers(step.target)
-
-
 @rule("transform.vector.fix_vscale")
 def _fix_vscale(state: State, op: Operation) -> None:
     parameter = op.optional("parameter")
@@ -189,11 +194,6 @@ def _fix_vscale(state: State, op: Operation) -> None:
     except CompileError as error:
         error.notes.append(("while vscale was fixed here", op.loc))
         raise
-
-
-@each("transform.vector.propagate_bounds", consumes=False)
-def _propagate_bounds(step: Step) -> None:
-    propagate_bounds(step.target)
 
 
 @each("transform.vector.split_masked_loop")
@@ -223,3 +223,46 @@ def _drives_a_mask(loop: Operation) -> bool:
                 return True
             varying.update(result for result in op.results if result.type is INDEX)
     return False
+
+
+in_place("transform.insitu.hoist_transfers", hoist.hoist_transfers)
+in_place("transform.insitu.forward_transfers", forward_transfers)
+in_place("transform.vector.propagate_bounds", propagate_bounds)
+
+patterns("linalg", pad_vectorization=_vectorize_pads)
+patterns(
+    "vector",
+    cast_away_vector_leading_one_dim=unit_dims.DROP_LEADING_UNIT_DIMS,
+    drop_inner_most_unit_dims_from_xfer_ops=unit_dims.DROP_TRAILING_UNIT_DIMS,
+    drop_unit_dims_with_shape_cast=unit_dims.DROP_UNIT_DIMS,
+    elementwise_to_vector=products.TO_OUTERPRODUCT,
+    fold_arith_extension=products.FOLD_EXTENSIONS,
+    interleave_to_shuffle=rows.INTERLEAVE_TO_SHUFFLE,
+    lower_bitcast=rows.LOWER_BITCAST,
+    lower_broadcast=rows.LOWER_BROADCAST,
+    lower_contraction=Configured(reductions.lower_contraction, ["lowering_strategy"]),
+    lower_create_mask=rows.LOWER_MASKS,
+    lower_gather=transfers.LOWER_GATHER,
+    lower_interleave=rows.LOWER_INTERLEAVE,
+    lower_masked_transfers=transfers.LOWER_MASKED_TRANSFERS,
+    lower_masks=rows.LOWER_MASKS,
+    lower_multi_reduction=Configured(reductions.lower_multi_reduction, ["lowering_strategy"]),
+    lower_outerproduct=reductions.LOWER_OUTERPRODUCT,
+    lower_scan=reductions.LOWER_SCAN,
+    lower_shape_cast=rows.LOWER_SHAPE_CAST,
+    lower_transfer=Configured(transfers.lower_transfers, ["max_transfer_rank"]),
+    lower_transpose=Configured(
+        rows.lower_transpose, ["lowering_strategy", "avx2_lowering_strategy"]
+    ),
+    materialize_masks=rows.MATERIALIZE_MASKS,
+    rank_reducing_subview_patterns=unit_dims.REDUCE_MEMREF_RANK,
+    reduction_to_contract=products.TO_CONTRACT,
+    rewrite_narrow_types=narrow.REWRITE_NARROW_TYPES,
+    sink_mem_ops=sinking.SINK_MEMORY_OPS,
+    sink_ops=sinking.SINK_OPS,
+    split_transfer_full_partial=Configured(transfers.split_transfers, ["split_transfer_strategy"]),
+    transfer_permutation_patterns=transfers.LOWER_PERMUTATIONS,
+    transfer_to_scf=Configured(transfers.transfers_by_rows, ["max_transfer_rank", "full_unroll"]),
+    unroll_from_elements=rows.UNROLL_FROM_ELEMENTS,
+    unroll_to_elements=rows.UNROLL_TO_ELEMENTS,
+)

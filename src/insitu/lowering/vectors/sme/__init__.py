@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from ....dialects import arm_sme, func, vector
-from ....ir import Builder, MemRefType, Operation, Value
+from ....ir import Builder, Operation, Value
 from ....ir.dominance import reverse_postorder
-from ....ir.layouts import strided_layout
-from ....ir.rewrite import rewrite
+from ....ir.rewrite import rewrite, rewrite_op
 from ....simplify import remove_dead_code
 from ....targets import Target
+from ..matching import has_dense_rows
 from ..transfers import in_memory_order
 from .allocation import allocate_tiles
 from .boundaries import pass_tiles_in_memory
 from .lowering import Lowering, needs_length
 from .nodes import is_expression, needs_tiles
-from .raising import print_by_rows, raise_op
+from .raising import AS_VECTOR_OPS, print_by_rows
 from .recovery import recover_tiles
 from .streaming import enter_streaming_mode
 
@@ -25,7 +25,7 @@ def replace_tile_ops(root: Operation, target: Target | None) -> None:
     """Leave only the arm_sme ops that are instructions of the target, and print tiles by rows."""
     for op in root.walk():
         if op.name.startswith("arm_sme.") and not (target and _is_instruction(op, target)):
-            raise_op(op)
+            rewrite_op(op, AS_VECTOR_OPS)
         elif op.name == "vector.print" and op.operands and arm_sme.is_tile(op.operands[0].type):
             print_by_rows(op)
 
@@ -34,39 +34,29 @@ def _is_instruction(op: Operation, target: Target) -> bool:
     if op.name in arm_sme.PRODUCTS:
         return target.has(arm_sme.feature_for(op.name, op.operands[0].type.element) or "")
     if op.name.endswith("_tile_slice") and "base" in op.definition.operands:
-        base = op.operand("base").type
-        layout = strided_layout(base) if isinstance(base, MemRefType) else None
-        return target.has("sme") and layout is not None and layout.strides[-1:] == (1,)
-    return target.has("sme") and op.name.removeprefix("arm_sme.") not in _COMPOSITE
-
-
-_COMPOSITE = ("tile_load", "tile_store", "streaming_vl")
+        return target.has("sme") and has_dense_rows(op.operand("base").type)
+    composite = ("arm_sme.tile_load", "arm_sme.tile_store", "arm_sme.streaming_vl")
+    return target.has("sme") and op.name not in composite
 
 
 def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
     """For code on buffers, whose control flow is scf and cf."""
-    for function in _lower_tiles(module, target, strict_fp):
-        allocate_tiles(function)
-    addressed = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
-    for function in func.functions(module):
-        if not func.is_external(function):
-            enter_streaming_mode(function, addressed)
-
-
-def _lower_tiles(module: Operation, target: Target, strict_fp: bool) -> list[Operation]:
-    """Returns the functions that had vectors with two scalable dimensions."""
     replace_tile_ops(module, target)
-    functions = [function for function in func.functions(module) if _has_tiles(function)]
-    for function in functions:
+    tiled = [function for function in func.functions(module) if _has_tiles(function)]
+    for function in tiled:
         pass_tiles_in_memory(function)
-    for function in functions:
+    for function in tiled:
         for op in function.walk():
             if op.name == "vector.print" and op.operands and is_expression(op.operands[0].type):
                 print_by_rows(op)
         rewrite(function, {"vector.transfer_read": _broadcast_afterwards})
         Lowering(target, strict_fp).run(_dominators_first(function, []))
         remove_dead_code(function)
-    return functions
+        allocate_tiles(function)
+    addressed = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
+    for function in func.functions(module):
+        if not func.is_external(function):
+            enter_streaming_mode(function, addressed)
 
 
 def _broadcast_afterwards(builder: Builder, read: Operation) -> list[Value] | None:

@@ -8,6 +8,7 @@ classes do not overlap. The classes that are used most, by loop depth, choose th
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -96,9 +97,8 @@ def _isolate(op: Operation) -> Iterator[tuple[Value, Value]]:
         # Twice, since a value may be yielded into the tile that another is yielded from.
         _copy_operands(op)
         is_back_edge = parent.name == "scf.while" and op.name == "scf.yield"
-        yield from zip(
-            _copy_operands(op), _tiles(parent.body.args if is_back_edge else parent.results)
-        )
+        receivers = parent.body.args if is_back_edge else parent.results
+        yield from zip(_copy_operands(op), _tiles(receivers))
 
 
 class _Timeline:
@@ -109,20 +109,16 @@ class _Timeline:
         self.end: dict[Operation, int] = {}
         self.depth: dict[Operation, int] = {}
         self.born: dict[Value, int] = {}
-        self._clock = 0
+        self._clock = itertools.count(1)
         self._number(function, 0)
 
-    def _tick(self) -> int:
-        self._clock += 1
-        return self._clock
-
     def _number(self, op: Operation, depth: int) -> None:
-        self.start[op], self.depth[op] = self._tick(), depth
+        self.start[op], self.depth[op] = next(self._clock), depth
         for block in (block for region in op.regions for block in region.blocks):
-            self.born.update(dict.fromkeys(_tiles(block.args), self._tick()))
+            self.born.update(dict.fromkeys(_tiles(block.args), next(self._clock)))
             for inner in block.ops:
                 self._number(inner, depth + op.has(LOOP))
-        self.end[op] = self._tick() if op.regions else self.start[op]
+        self.end[op] = next(self._clock) if op.regions else self.start[op]
         self.born.update(dict.fromkeys(_tiles(op.results), self.end[op]))
 
     def class_of(self, value: Value) -> _Class:

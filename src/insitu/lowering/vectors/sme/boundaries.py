@@ -94,15 +94,11 @@ def _buffer(function: Operation, type: Type) -> Value:
 
 
 def _store(builder: Builder, value: Value, buffer: Value) -> None:
-    rank = value.type.rank
-    vector.transfer_write(
-        builder, value, buffer, [index_value(builder, 0)] * rank, None, [True] * rank
-    )
+    start = [index_value(builder, 0)] * value.type.rank
+    vector.transfer_write(builder, value, buffer, start, None, [True] * len(start))
 
 
 def _load(builder: Builder, buffer: Value, type: Type) -> Value:
-    start, padding = (
-        [index_value(builder, 0)] * type.rank,
-        building.undefined(builder, type.element),
-    )
+    start = [index_value(builder, 0)] * type.rank
+    padding = building.undefined(builder, type.element)
     return vector.transfer_read(builder, buffer, start, type, padding, None, [True] * type.rank)

@@ -19,10 +19,8 @@ Rule = Callable[[Operation, Get], Node | None]
 
 def spread(node: Node, source: Sequence[Dimension], dims: Sequence[Dimension]) -> Node:
     """Broadcast."""
-    shift = len(dims) - len(source)
-    return nodes.remap(
-        node, [At(0) if d == UNIT else Along(i) for i, d in enumerate(source, shift)]
-    )
+    axes = enumerate(source, len(dims) - len(source))
+    return nodes.remap(node, [At(0) if dim == UNIT else Along(axis) for axis, dim in axes])
 
 
 def _elementwise(op: Operation, get: Get) -> Node | None:
@@ -44,11 +42,9 @@ def _constant(op: Operation, get: Get) -> Node | None:
         value = value.splat()
     if not isinstance(value, IntegerAttr | FloatAttr):
         return None
-    return (
-        nodes.constant(bool(value.value), I1)
-        if element is I1
-        else Leaf(Constant(value), (), element)
-    )
+    if element is I1:
+        return nodes.TRUE if value.value else nodes.FALSE
+    return Leaf(Constant(value), (), element)
 
 
 def _broadcast(op: Operation, get: Get) -> Node:
@@ -66,9 +62,8 @@ def _shape_cast(op: Operation, get: Get) -> Node | None:
     if [d for d in before if d != UNIT] != [d for d in after if d != UNIT]:
         return None
     axes = (axis for axis, dim in enumerate(after) if dim != UNIT)
-    return nodes.remap(
-        get(op.operands[0]), [At(0) if d == UNIT else Along(next(axes)) for d in before]
-    )
+    at: list[Coordinate] = [At(0) if dim == UNIT else Along(next(axes)) for dim in before]
+    return nodes.remap(get(op.operands[0]), at)
 
 
 def _extract(op: Operation, get: Get) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import Builder, Operation, Type, Value, VectorType
 from ....ir.definition import definition_of
+from ..matching import compare
 from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
@@ -132,8 +134,7 @@ class Lines:
     def _compare(self, bound: Bound, at: Coordinate) -> Value:
         builder = self.builder
         if isinstance(at, At):
-            sides = [index_value(builder, x) for x in (position(builder, at), bound.limit)]
-            return builder.value("arith.cmpi", sides, predicate=bound.predicate)
+            return compare(builder, bound.predicate, position(builder, at), bound.limit)
 
         def below(limit: Index) -> Value:
             type = self.type(TRUE.element)
@@ -175,27 +176,24 @@ class Lines:
             value = builder.value("arm_sme.extract_tile_slice", operands, layout=layout)
             if not is_vertical and isinstance(at[-1], At):
                 value = building.extract(builder, value, offsets[-1])
-            holds = None
-            for condition in conditions:
-                holds = building.both(builder, holds, condition)
+            holds = functools.reduce(functools.partial(building.both, builder), conditions)
             found = building.select(builder, holds, value, found) if found else value
         assert found is not None
         return found
 
     def _choices(self, at: At, count: int, side: int | None) -> list[_Choice]:
-        builder, is_static = self.builder, isinstance(at.offset, int) and not at.base
+        builder = self.builder
+        known = at.offset if isinstance(at.offset, int) and not at.base else None
         if side is None:
             if isinstance(at.offset, int):
                 return [(None, at.offset, 0)]
             number: Index = at.offset
             offset: Index = 0
-        elif count == 1 or (at.span and side % at.span == 0) or (is_static and _below(at, side)):
+        elif (
+            count == 1 or (at.span and side % at.span == 0) or (known is not None and known < side)
+        ):
             return [(None, at.base // side, position(builder, at, side))]
         else:
             whole, rows = position(builder, at), scaled(builder, side)
             number, offset = (index_op(builder, stem, whole, rows) for stem in ("divui", "remui"))
         return [(self._compare(Bound("eq", i), At(number)), i, offset) for i in range(count)]
-
-
-def _below(at: At, side: int) -> bool:
-    return isinstance(at.offset, int) and at.offset < side

@@ -6,21 +6,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ....dialects import arm_sme, vector
 from ....dialects.common.slices import index_value
 from ....dialects.vector.building import transpose
 from ....dialects.vector.types import dimensions
-from ....ir import ISOLATED, LOOP, RUNS_ONCE, TERMINATOR, Block, Builder, Operation, Type, Value
+from ....ir import ISOLATED, LOOP, RUNS_ONCE, TERMINATOR, Block, Builder, Operation, Value
 from ....targets import Target
+from ..matching import values_of
 from ..reductions import REDUCTIONS
 from . import nodes
 from .expressions import EXPRESSIONS
 from .nodes import At, Node, Unlowerable, is_expression
 from .products import Products
 from .storage import Storage, fits_no_tiles
-from .transfers import Transfer
+from .transfers import ACCESSES, Transfer
 
 _LARGEST_TREE = 200
 _LOOK_THROUGH_DEPTH = 5
@@ -40,19 +41,11 @@ _SUMS = frozenset({"arith.addf", "arith.addi", "arith.select", "vector.fma"})
 def _carries_values(op: Operation) -> bool:
     """Whether the op is structured control flow, or yields to that."""
     owner = op.parent_op if op.has(TERMINATOR) and not op.successors else op
-    return (
-        owner is not None and (owner.has(LOOP) or owner.has(RUNS_ONCE)) and not owner.has(ISOLATED)
-    )
+    return bool(owner and (owner.has(LOOP) or owner.has(RUNS_ONCE)) and not owner.has(ISOLATED))
 
 
 def _touches_tiles(op: Operation) -> bool:
     return any(nodes.needs_tiles(value.type) for value in (*op.operands, *op.results))
-
-
-def _touches_expression(op: Operation) -> bool:
-    blocks = (block for region in op.regions for block in region.blocks)
-    values = (*op.operands, *op.results, *(argument for b in blocks for argument in b.args))
-    return any(is_expression(value.type) for value in values)
 
 
 def needs_length(op: Operation) -> bool:
@@ -63,12 +56,8 @@ def needs_length(op: Operation) -> bool:
         return False
     if op.name in ("vector.shape_cast", "vector.bitcast"):
         return EXPRESSIONS[op.name](op, nodes.held) is None
-    is_known = op.name in EXPRESSIONS or op.name in _RULES or op.name in _LOWERED_ELSEWHERE
+    is_known = op.name in EXPRESSIONS or op.name in ACCESSES or op.name in _LOWERED_ELSEWHERE
     return op.name.startswith("vector.") and not is_known
-
-
-def _storage(type: Type) -> Storage:
-    return Storage(dimensions(type), type.element)
 
 
 class Lowering:
@@ -83,7 +72,7 @@ class Lowering:
 
     def run(self, ops: Sequence[Operation]) -> None:
         for op in ops:
-            if not _touches_expression(op):
+            if not any(is_expression(value.type) for value in values_of(op)):
                 continue
             try:
                 self._lower(op)
@@ -105,7 +94,7 @@ class Lowering:
         return found or nodes.held(value)
 
     def _parts(self, builder: Builder, value: Value) -> list[Value]:
-        return _storage(value.type).compute(builder, self.node(value), self.products)
+        return Storage(value.type).compute(builder, self.node(value), self.products)
 
     def _lower(self, op: Operation) -> None:
         if _carries_values(op):
@@ -113,8 +102,10 @@ class Lowering:
         elif op.name.startswith("arm_sme."):
             self._on_tiles(op)
         else:
-            if op.name in _RULES and _touches_tiles(op):
-                node = _RULES[op.name](self, Builder.before(op), op)
+            if op.name in ACCESSES and _touches_tiles(op):
+                node = self._transfer(Builder.before(op), op)
+            elif op.name == "vector.insert" and _touches_tiles(op):
+                node = self._insert(Builder.before(op), op)
             elif op.name not in EXPRESSIONS or (node := self._expression(op)) is None:
                 self._keep(op)
                 return
@@ -143,14 +134,14 @@ class Lowering:
                 raise Unlowerable(f"it has no form for '{value.type}', which lies in tiles")
         for position, operand in enumerate(op.operands):
             if operand in self.nodes:
-                storage, (rows,) = _storage(operand.type), self._parts(builder, operand)
+                storage, (rows,) = Storage(operand.type), self._parts(builder, operand)
                 order = map((storage.fixed + storage.scalable).index, range(operand.type.rank))
                 op.set_operand(position, transpose(builder, rows, list(order)))
 
     def _define(self, op: Operation, node: Node) -> None:
         builder, result = Builder.before(op), op.result
         if not is_expression(result.type):
-            (part,) = _storage(result.type).compute(builder, node, self.products)
+            (part,) = Storage(result.type).compute(builder, node, self.products)
             if part.type is not result.type:  # It has rank 0.
                 part = builder.value("vector.broadcast", [part], result.type)
             result.replace_uses(part)
@@ -163,7 +154,7 @@ class Lowering:
             self._compute(builder, result, node)
 
     def _compute(self, builder: Builder, value: Value, node: Node) -> None:
-        storage = _storage(value.type)
+        storage = Storage(value.type)
         self.nodes[value] = storage.node(storage.compute(builder, node, self.products))
 
     def _count_terms(self, value: Value, node: Node) -> int:
@@ -186,7 +177,7 @@ class Lowering:
             add = owner.add_arg if isinstance(owner, Block) else owner.add_result
             old = [value for value in values if is_expression(value.type)]
             for value in old:
-                storage = _storage(value.type)
+                storage = Storage(value.type)
                 self.nodes[value] = storage.node([add(type) for type in storage.types()])
             self.widened.append((owner, [value.index for value in old]))
 
@@ -196,45 +187,32 @@ class Lowering:
                 op.set_operand(position, *self._parts(Builder.before(op), operand))
         for result in op.results:
             if arm_sme.is_tile(result.type):
-                self.nodes[result] = _storage(result.type).node([result])
+                self.nodes[result] = Storage(result.type).node([result])
 
-    def _mask(self, op: Operation) -> Node:
-        return nodes.every([self.node(mask) for mask in op.groups().get("mask", ())])
-
-    def read(self, builder: Builder, op: Operation) -> Node:
-        type, mask = op.result.type, self._mask(op)
-        transfer = Transfer(builder, op, type, mask)
+    def _transfer(self, builder: Builder, op: Operation) -> Node | None:
+        mask = nodes.every([self.node(mask) for mask in op.groups().get("mask", ())])
+        if "valueToStore" in op.definition.operands:
+            stored = op.operand("valueToStore")
+            Transfer(builder, op, stored.type, mask).write(self.node(stored))
+            return None
+        transfer = Transfer(builder, op, op.result.type, mask)
         if op.name == "vector.transfer_read":
             return transfer.read(self.node(op.operand("padding")))
-        node = transfer.read(nodes.constant(None, type.element))
-        return (
-            node
-            if op.name == "vector.load"
-            else nodes.select(mask, node, self.node(op.operand("pass_thru")))
-        )
+        node = transfer.read(nodes.constant(None, op.result.type.element))
+        if op.name == "vector.load":
+            return node
+        return nodes.select(mask, node, self.node(op.operand("pass_thru")))
 
-    def write(self, builder: Builder, op: Operation) -> None:
-        stored = op.operand("valueToStore")
-        Transfer(builder, op, stored.type, self._mask(op)).write(self.node(stored))
-
-    def insert(self, builder: Builder, op: Operation) -> Node | None:
+    def _insert(self, builder: Builder, op: Operation) -> Node | None:
         part, dest = op.operands[:2]
         if not arm_sme.is_tile(dest.type) or not part.type.rank:
             return EXPRESSIONS[op.name](op, self.node)
         row = index_value(builder, vector.position(op)[0])
         operands = [part, *self._parts(builder, dest), row]
-        return _storage(dest.type).node(
-            [builder.value("arm_sme.insert_tile_slice", operands, dest.type)]
-        )
+        tile = builder.value("arm_sme.insert_tile_slice", operands, dest.type)
+        return Storage(dest.type).node([tile])
 
 
 def _feeds_a_sum(value: Value) -> bool:
     users = [user for user, _ in value.uses]
     return len(users) == 1 and users[0].name in _SUMS and users[0].parent is value.block
-
-
-_RULES: dict[str, Callable[[Lowering, Builder, Operation], Node | None]] = {
-    **{f"vector.{name}": Lowering.read for name in ("transfer_read", "load", "maskedload")},
-    **{f"vector.{name}": Lowering.write for name in ("transfer_write", "store", "maskedstore")},
-    "vector.insert": Lowering.insert,
-}

@@ -120,9 +120,8 @@ def is_undefined(node: Node) -> bool:
 
 
 def is_zero(node: Node, either_sign: bool = False) -> bool:
-    return node == constant(0, node.element) or (
-        either_sign and node == constant(-0.0, node.element)
-    )
+    zeros = (0.0, -0.0) if either_sign else (0.0,)
+    return any(node == constant(zero, node.element) for zero in zeros)
 
 
 def bounded(predicate: str, coordinate: Coordinate, limit: Index) -> Node:
@@ -141,11 +140,6 @@ def apply(name: str, operands: Sequence[Node], element: Type, **props: Any) -> N
     if name in ("arith.addf", "arith.addi") and operands[1] == constant(-0.0, element):
         return operands[0]
     return Apply(name, tuple(operands), element, tuple(props.items()))
-
-
-def arithmetic(stem: str, left: Node, right: Node) -> Node:
-    suffix = "f" if isinstance(left.element, FloatType) else "i"
-    return apply(f"arith.{stem}{suffix}", [left, right], left.element)
 
 
 def select(mask: Node, chosen: Node, otherwise: Node) -> Node:

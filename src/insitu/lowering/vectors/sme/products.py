@@ -47,14 +47,15 @@ class Products:
         operands = node.operands
         readings: list[tuple[Node, str, Node, Node]] = []
         if node.name == "math.fma":
-            readings = [(operands[2], "add", nodes.arithmetic("mul", *operands[:2]), TRUE)]
+            readings = [(operands[2], "add", _product(node), TRUE)]
         elif node.name == "arith.select":
             mask, chosen, acc = operands
-            if isinstance(chosen, Apply) and (chosen.name, *chosen.operands[2:]) == (
-                "math.fma",
-                acc,
+            if (
+                isinstance(chosen, Apply)
+                and chosen.name == "math.fma"
+                and chosen.operands[2] == acc
             ):
-                readings = [(acc, "add", nodes.arithmetic("mul", *chosen.operands[:2]), mask)]
+                readings = [(acc, "add", _product(chosen), mask)]
         elif fuses and (kind := _SUMS.get(node.name)):
             orders = [operands, operands[::-1]] if kind == "add" else [operands]
             readings = [(acc, kind, addend, TRUE) for acc, addend in orders]
@@ -96,11 +97,8 @@ class Products:
             return None
         source = left.operands[0].element
         name = arm_sme.widening_for(kind, (left.name, right.name), source, left.element)
-        return (
-            name
-            if name and source is right.operands[0].element and self._has(name, source)
-            else None
-        )
+        fits = name and source is right.operands[0].element and self._has(name, source)
+        return name if fits else None
 
     def add(self, builder: Builder, tiles: list[Value], down: int, terms: list[Term]) -> None:
         """Update the tiles, of which there are `down` rows."""
@@ -123,6 +121,10 @@ class Products:
             for i, ((lhs, rows), (rhs, columns)) in enumerate(itertools.product(*sides)):
                 operands = [lhs, rhs, rows, columns, tiles[i]]
                 tiles[i] = builder.value(name, operands, tiles[i].type, **props)
+
+
+def _product(fma: Apply) -> Node:
+    return nodes.apply("arith.mulf", fma.operands[:2], fma.element)
 
 
 def _groups(terms: Sequence[Term]) -> Iterator[list[Term]]:

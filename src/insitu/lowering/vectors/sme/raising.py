@@ -7,12 +7,9 @@ from ....dialects.common.slices import index_value
 from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import AffineMap, Builder, FloatType, Operation, Value, create
-from ....ir.rewrite import Rules, rewrite_op
+from ....ir.rewrite import Rules
+from ..matching import compare
 from .nodes import is_expression
-
-
-def raise_op(op: Operation) -> None:
-    rewrite_op(op, _RULES)
 
 
 def print_by_rows(op: Operation) -> None:
@@ -24,8 +21,7 @@ def print_by_rows(op: Operation) -> None:
     loop = scf.build_for(builder, 0, building.lanes_along(builder, dimensions(source.type)[0]), 1)
     inside, (row,) = builder.inside(loop.body), loop.body.args
     if not is_tile:
-        is_later = inside.value("arith.cmpi", [row, index_value(inside, 0)], predicate="ne")
-        separator = inside.inside(scf.build_if(inside, is_later).body)
+        separator = inside.inside(scf.build_if(inside, compare(inside, "ne", row, 0)).body)
         separator.op("vector.print", punctuation="comma")
         separator.op("scf.yield")
     part = building.extract(inside, source, row)
@@ -56,8 +52,7 @@ def _tile_load(builder: Builder, op: Operation) -> list[Value]:
 
 def _tile_store(builder: Builder, op: Operation) -> list[Value]:
     tile, base = op.operands[:2]
-    vector.transfer_write(builder, tile, base, op.group("indices"), *_window(op))
-    return []
+    return vector.transfer_write(builder, tile, base, op.group("indices"), *_window(op)).results
 
 
 def _slice(builder: Builder, op: Operation) -> Value:
@@ -94,11 +89,8 @@ def _apart(builder: Builder, interleaved: Value, ways: int) -> list[Value]:
 
 def _products(builder: Builder, op: Operation) -> list[Value]:
     type, widening = op.result.type, arm_sme.WIDENING.get(op.name)
-    ways, dims, row = (
-        widening.ways if widening else 1,
-        dimensions(type),
-        arm_sme.slice_of(type.element),
-    )
+    ways = widening.ways if widening else 1
+    dims, row = dimensions(type), arm_sme.slice_of(type.element)
     total = op.optional("acc") or arith.constant(builder, 0, type)
     given = (*op.operands[:2], *op.group("lhsMask"), *op.group("rhsMask"))
     for lhs, rhs, *masks in zip(*(_apart(builder, value, ways) for value in given)):
@@ -124,7 +116,7 @@ def _streaming_vl(builder: Builder, op: Operation) -> list[Value]:
     return [index_value(builder, lanes)]
 
 
-_RULES: Rules = {
+AS_VECTOR_OPS: Rules = {
     "arm_sme.streaming_vl": _streaming_vl,
     "arm_sme.get_tile": lambda builder, op: [building.undefined(builder, op.result.type)],
     "arm_sme.zero": lambda builder, op: [arith.constant(builder, 0, op.result.type)],

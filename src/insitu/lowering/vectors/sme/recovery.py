@@ -30,15 +30,16 @@ from ....ir import (
 )
 from ....ir.loops import carried_by
 from ....targets import MOST_SCALABLE_LANES
+from ..matching import values_of
 from ..reductions import REDUCTIONS, iterators_of
 from .storage import fits_no_tiles
+from .transfers import LOADS_AND_STORES
 
 _Axis = tuple[Value, int]
 _Axes = Sequence[_Axis | None]  # None is an axis that is tied to nothing.
 _Ties = list[tuple[_Axes, _Axes]]  # Lists of axes that run alike.
 
 _SOURCES = ("ub.poison", "vector.create_mask", "vector.constant_mask", "vector.step")
-_ACCESSES = tuple(f"vector.{name}" for name in ("load", "store", "maskedload", "maskedstore"))
 _SEEDS = (
     *(f"vector.{name}" for name in ("outerproduct", "contract", "multi_reduction", "fma")),
     *("vector.transpose", "arith.addf", "arith.addi", *TRANSFERS),
@@ -90,14 +91,13 @@ def _ties(op: Operation) -> _Ties | None:
         return []
     if name == "arith.constant":
         return [] if getattr(op.props["value"], "is_splat", False) else None
-    if op.has(ELEMENTWISE) or name in _ACCESSES:
+    if op.has(ELEMENTWISE) or name in LOADS_AND_STORES:
         first, *others = [axes for axes in (*inputs, *map(_axes, op.results)) if axes] or [[]]
         return [(first, other) for other in others]
     if name in TRANSFERS:
         moved, order = result or inputs[0], vector.moving_axes(op.props["permutation_map"])
-        return [
-            ([moved[i] for i in order], axes) for axes in (masked, *map(_axes, op.group("mask")))
-        ]
+        masks = [masked, *map(_axes, op.group("mask"))]
+        return [([moved[i] for i in order], axes) for axes in masks]
     if name == "vector.broadcast":
         source = [axis if _size(axis) > 1 else None for axis in inputs[0]]
         return [(source[::-1], result[::-1])]
@@ -181,8 +181,7 @@ class _Classes:
                 places = zip(_axes(whole), vector.position(op))
                 pinned += [axis for axis, index in places if isinstance(index, int) and index]
             if ties is None:
-                arguments = (v for region in op.regions for b in region.blocks for v in b.args)
-                pinned += [a for v in (*op.operands, *op.results, *arguments) for a in _axes(v)]
+                pinned += [axis for value in values_of(op) for axis in _axes(value)]
             for first, second in (pair for lists in ties or () for pair in zip(*lists)):
                 if first and second:
                     root = self.root(second)
@@ -210,9 +209,8 @@ class _Classes:
             type, order = value.type, op.props.get("permutation_map")
             if not isinstance(type, VectorType) or is_scalable(type):
                 continue
-            if op.name.startswith("arith.") and not any(
-                v.defined_by("arith.mulf", "arith.muli") for v in op.operands
-            ):
+            adds_product = any(v.defined_by("arith.mulf", "arith.muli") for v in op.operands)
+            if op.name.startswith("arith.") and not adds_product:
                 continue
             if order and (not order.positions or [*order.positions] == sorted(order.positions)):
                 continue

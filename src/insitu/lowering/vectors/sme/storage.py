@@ -15,8 +15,8 @@ from ....dialects import arm_sme
 from ....dialects.common.slices import index_value
 from ....dialects.vector import building
 from ....dialects.vector.lengths import GRANULE_BITS
-from ....dialects.vector.types import Dimension, dimensions, vector_of, vector_or_scalar
-from ....ir import I1, I64, INDEX, Builder, FloatType, IntegerType, Type, Value, bit_width
+from ....dialects.vector.types import dimensions, vector_of, vector_or_scalar
+from ....ir import I1, I64, INDEX, Builder, IntegerType, Type, Value, bit_width
 from . import nodes
 from .lines import Lines, each_row, position
 from .nodes import Along, At, Coordinate, Grid, Leaf, Node, Unlowerable
@@ -30,26 +30,26 @@ def fits_no_tiles(type: Type) -> bool:
     if not nodes.is_expression(type) or type.element is I1:
         return False
     try:
-        Storage(dimensions(type), type.element)
+        Storage(type)
     except Unlowerable:
         return True
     return False
 
 
 class Storage:
-    def __init__(self, dims: Sequence[Dimension], element: Type) -> None:
-        self.dims = dims
-        self.element = element
+    def __init__(self, type: Type) -> None:
+        self.dims = dims = dimensions(type)
+        self.element = type.element
         self.fixed = [axis for axis, (_, flag) in enumerate(dims) if not flag]
         self.scalable = [axis for axis, (_, flag) in enumerate(dims) if flag]
         self.extents = [dims[axis][0] for axis in self.scalable]
         self.is_tiled = len(self.scalable) > 1
-        self.stored = self._tile_element() if self.is_tiled else element
+        self.stored = self._tile_element() if self.is_tiled else self.element
         self.counts = tuple(dims[axis][0] for axis in self.fixed)
         if self.is_tiled:
             self.counts += tuple(size // arm_sme.side(self.stored) for size in self.extents)
         if math.prod(self.counts) > _MOST_PARTS:
-            raise Unlowerable(f"'{vector_of(dims, element)}' is too large")
+            raise Unlowerable(f"'{type}' is too large")
 
     def _tile_element(self) -> Type:
         """Elements that would not fill a tile are widened until they do."""
@@ -67,25 +67,8 @@ class Storage:
 
     def node(self, parts: Sequence[Value]) -> Node:
         source = Grid(tuple(parts), self.counts) if self.is_tiled else parts[0]
-        node: Node = Leaf(source, nodes.along(*self.fixed, *self.scalable), self.stored)
-        for _, back, wide_to in reversed(self._casts()):
-            node = nodes.apply(back, [node], wide_to)
-        return node
-
-    def as_stored(self, node: Node) -> Node:
-        casts = self._casts()
-        for (name, _, _), type in zip(casts, [*(cast[2] for cast in casts[1:]), self.stored]):
-            node = nodes.apply(name, [node], type)
-        return node
-
-    def _casts(self) -> list[tuple[str, str, Type]]:
-        """Each step towards the stored element: its op, the op that undoes it, and its source."""
-        element, casts = self.element, []
-        if element is not self.stored and (element is INDEX or isinstance(element, FloatType)):
-            name = "arith.index_cast" if element is INDEX else "arith.bitcast"
-            casts.append((name, name, element))
-            element = IntegerType(bit_width(element))
-        return casts + [("arith.extui", "arith.trunci", element)] * (element is not self.stored)
+        leaf = Leaf(source, nodes.along(*self.fixed, *self.scalable), self.stored)
+        return recast(leaf, self.element)
 
     def sections(self) -> Iterator[tuple[tuple[int, ...], list[Coordinate]]]:
         """Each position along the fixed axes, and coordinates that leave only the scalable ones."""
@@ -94,25 +77,18 @@ class Storage:
             found.update(zip(self.scalable, nodes.along(0, 1)))
             yield point, [found[axis] for axis in range(len(self.dims))]
 
-    def stack(self, builder: Builder, lines: Sequence[Value]) -> Value:
-        """The only part of a storage without tiles, given a line for each section."""
-        if not self.fixed:
-            return lines[0]
-        whole = building.undefined(builder, self.types()[0])
-        for (point, _), line in zip(self.sections(), lines, strict=True):
-            whole = building.insert(builder, line, whole, *point)
-        return whole
-
     def compute(self, builder: Builder, node: Node, products: Products) -> list[Value]:
-        node = self.as_stored(node)
+        node = recast(node, self.stored)
         sections = [nodes.remap(node, coordinates) for _, coordinates in self.sections()]
         if not self.is_tiled:
             lines = Lines(builder, 0, *self.extents)
-            return [
-                self.stack(
-                    builder, list(map(lines.vector if self.extents else lines.get, sections))
-                )
-            ]
+            rows = list(map(lines.vector if self.extents else lines.get, sections))
+            if not self.fixed:
+                return rows
+            whole = building.undefined(builder, self.types()[0])
+            for (point, _), row in zip(self.sections(), rows):
+                whole = building.insert(builder, row, whole, *point)
+            return [whole]
         parts = []
         for section in sections:
             initial, terms = products.split(section)
@@ -161,6 +137,19 @@ class Storage:
             return []
         grid = plane_of(leaf)
         return list(grid.tiles) if grid and grid.counts == self.counts[-2:] else []
+
+
+def recast(node: Node, element: Type) -> Node:
+    """The same bits as another element, zero-extended or truncated."""
+    if node.element is element:
+        return node
+    for type in (IntegerType(bit_width(node.element)), IntegerType(bit_width(element)), element):
+        if type is not node.element:
+            growth = bit_width(type) - bit_width(node.element)
+            stem = "extui" if growth > 0 else "trunci" if growth else "bitcast"
+            stem = "index_cast" if INDEX in (type, node.element) else stem
+            node = nodes.apply(f"arith.{stem}", [node], type)
+    return node
 
 
 def plane_of(node: Node) -> Grid | None:

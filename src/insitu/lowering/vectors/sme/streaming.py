@@ -6,22 +6,18 @@ connect becomes a streaming function, as does a loop around it that has no work 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from ....dialects import func
 from ....dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ....dialects.vector.types import is_scalable
-from ....ir import INDEX, PURE, UNIT, Block, Operation, Value, VectorType
+from ....ir import INDEX, PURE, UNIT, Block, Operation, VectorType
 from ....simplify import remove_dead_code
+from ..matching import values_of
 from ..outlining import outline
 
 _LONGEST_REPEATED = 4  # Ops in a chain.
 _BETTER_OUTSIDE = frozenset({"func.call", "func.call_indirect", "memref.copy", "memref.alloca"})
-
-
-def _values(op: Operation) -> Iterable[Value]:
-    arguments = (value for region in op.regions for block in region.blocks for value in block.args)
-    return (*op.operands, *op.results, *arguments)
 
 
 def enter_streaming_mode(function: Operation, addressed: Collection[str]) -> None:
@@ -62,7 +58,7 @@ class _Plan:
         for op in ops:
             self._note_if_repeatable(op)
         for op in reversed(ops):
-            types = [value.type for value in _values(op) if isinstance(value.type, VectorType)]
+            types = [value.type for value in values_of(op) if isinstance(value.type, VectorType)]
             if op not in self.repeated and any(map(is_scalable, types)):
                 self.streams.add(op)
             elif op not in self.repeated and (types or op.name in _BETTER_OUTSIDE):
@@ -113,7 +109,7 @@ class _Plan:
             if op.next is None or op.name == "memref.alloca" or None in users:
                 return None
             reach = max([reach, *(user.order for user in users if user)])
-            is_closed = not is_open and not any(is_scalable(v.type) for v in _values(op))
+            is_closed = not is_open and not any(is_scalable(v.type) for v in values_of(op))
             if is_closed and op in self.prefers_neon and (inner := self.spans_within(op)):
                 found += inner
                 gap = None

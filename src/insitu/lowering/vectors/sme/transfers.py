@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 from ....dialects import arm_sme, vector
 from ....dialects.common.slices import Index, index_value
-from ....dialects.vector.types import Dimension, dimensions
+from ....dialects.vector.types import Dimension, dimensions, vector_of
 from ....ir import AffineMap, Builder, MemRefType, Operation, Type, Value
-from ....ir.layouts import strided_layout
+from ..matching import has_dense_rows
 from . import nodes
 from .lines import Lines, each_row, index_op, position
 from .nodes import TRUE, Along, At, Bound, Coordinate, Leaf, Node, Unlowerable
-from .storage import Storage, plane_of
+from .storage import Storage, plane_of, recast
+
+LOADS_AND_STORES = ("vector.load", "vector.store", "vector.maskedload", "vector.maskedstore")
+ACCESSES = (*vector.TRANSFERS, *LOADS_AND_STORES)
 
 
 class Transfer:
@@ -35,18 +38,13 @@ class Transfer:
             if not in_bounds[axis]
         ]
         self.mask = nodes.every([mask, *edges])
-        self.storage = Storage(self.dims, self.element)
+        self.storage = Storage(vector_of(self.dims, self.element))
+        self.lane_axis = self.base_axes[self.storage.scalable[-1]]
+        self.is_contiguous = self.lane_axis == map.dim_count - 1 and has_dense_rows(self.base.type)
 
     def _room(self, axis: int) -> Index:
         size = self.builder.value("memref.dim", [self.base, index_value(self.builder, axis)])
         return index_op(self.builder, "subi", size, self.indices[axis])
-
-    @property
-    def _is_contiguous(self) -> bool:
-        assert isinstance(self.base.type, MemRefType)
-        layout, last = strided_layout(self.base.type), self.base.type.rank - 1
-        lanes = self.base_axes[self.storage.scalable[-1]]
-        return lanes == last and layout is not None and layout.strides[last] == 1
 
     def _address(self, builder: Builder, at: Sequence[Coordinate], start: int) -> list[Value]:
         indices = list(self.indices)
@@ -56,8 +54,7 @@ class Transfer:
         return indices
 
     def _along_lanes(self, lines: Lines, mask: Node) -> tuple[AffineMap, list[bool], Value | None]:
-        axis = self.base_axes[self.storage.scalable[-1]]
-        return AffineMap.projection(self.base.type.rank, [axis]), [True], lines.mask(mask)
+        return AffineMap.projection(self.base.type.rank, [self.lane_axis]), [True], lines.mask(mask)
 
     def _read_line(self, lines: Lines, at: list[Coordinate], mask: Node, padding: Node) -> Value:
         indices, type = self._address(lines.builder, at, lines.start), lines.type(self.element)
@@ -77,7 +74,8 @@ class Transfer:
         order = list(range(len(self.dims)))
         if is_vertical:
             order[first], order[second] = second, first
-        storage, tiles = Storage([self.dims[axis] for axis in order], self.element), list[Value]()
+        storage = Storage(vector_of([self.dims[axis] for axis in order], self.element))
+        tiles: list[Value] = []
         for _, at in self.storage.sections():
             tiles += self._read_plane(storage, at, padding, is_vertical)
         return nodes.remap(storage.node(tiles), nodes.along(*(self.vector_axes[i] for i in order)))
@@ -92,7 +90,7 @@ class Transfer:
         initial = nodes.constant(0 if skips and not is_blank else None, storage.stored)
         tiles = storage.fill(self.builder, initial)
         limits, mask = _row_limits(mask) if skips else ([], mask)
-        is_direct = skips and self._is_contiguous and storage.stored is self.element
+        is_direct = skips and self.is_contiguous and storage.stored is self.element
         layout = "vertical" if is_vertical else "horizontal"
 
         def load_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
@@ -105,7 +103,7 @@ class Transfer:
                     operands = [self.base, lines.vector(active), tile, *indices, index]
                 else:
                     line = nodes.held(self._read_line(lines, here, active, padding))
-                    stored = Lines(inside, 0, side).vector(storage.as_stored(line))
+                    stored = Lines(inside, 0, side).vector(recast(line, storage.stored))
                     name, operands = "insert", [stored, tile, index]
                 name = f"arm_sme.{name}_tile_slice"
                 found.append(inside.value(name, operands, tile.type, layout=layout))
@@ -126,7 +124,7 @@ class Transfer:
     def _write_plane(self, at: list[Coordinate], mask: Node, plane: Node) -> None:
         height, width = self.storage.extents
         limits, mask = _row_limits(mask)
-        grid = plane_of(plane) if self._is_contiguous else None
+        grid = plane_of(plane) if self.is_contiguous else None
         is_vertical = isinstance(plane, Leaf) and plane.at[-1:] == nodes.along(0)
         lanes = grid.side if grid else nodes.grain(plane, width)
         span = grid.side if grid else nodes.grain(plane, height)
