@@ -8,11 +8,11 @@ T = TypeVar("T")
 
 
 def find(parents: dict[T, T], member: T) -> T:
-    """The root of the member's set. Members are compared by identity."""
+    """The root of the member's set."""
     top = member
     while top in parents:
         top = parents[top]
-    while member is not top:
+    while member != top:
         parents[member], member = top, parents[member]
     return top
 
@@ -20,5 +20,5 @@ def find(parents: dict[T, T], member: T) -> T:
 def unite(parents: dict[T, T], left: T, right: T) -> None:
     """The root of `right` becomes that of both sets."""
     left, right = find(parents, left), find(parents, right)
-    if left is not right:
+    if left != right:
         parents[left] = right

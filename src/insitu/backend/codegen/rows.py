@@ -142,12 +142,10 @@ class Row(NamedTuple):
             return load(fn, pointer, scalar, lanes)
         if fn.target.has("v"):
             name, *place = self._predicated("load")
-            limits, stored = _limits(fn, lanes, mask), access.to_stored(fn, other, scalar)
-            row = fn.call(stored.element, lanes, str(name), *place, *limits)
+            (on, count), stored = _limits(fn, lanes, mask), access.to_stored(fn, other, scalar)
+            row = fn.call(stored.element, lanes, str(name), *place, on, count)
             if mask is not None and not other.is_undefined:
-                row = fn.call(
-                    row.element, lanes, "llvm.vp.merge", limits[0], row, stored, limits[1]
-                )
+                row = fn.call(row.element, lanes, "llvm.vp.merge", on, row, stored, count)
             elif mask is not None:
                 row = fn.freeze(row)
             return access.from_stored(fn, row, scalar)

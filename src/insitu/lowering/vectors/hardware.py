@@ -11,7 +11,7 @@ from ...ir import I32, Block, FunctionType, Operation, Value, VectorType
 from ...targets import Target
 from .active_length import lower_vector_length
 from .fixing import fix_lengths, fix_vscale
-from .outlining import escaping, outline
+from .matching import escaping, outline
 from .sme import needs_length, recover_tiles, replace_tile_ops
 
 _SETTERS = ("setArmVLBits", "setArmSVLBits")

@@ -1,17 +1,19 @@
-"""What the rules share: families of ops, masked ops, copies of transfers, and index sums."""
+"""What the rewrites share: matching masked ops, building common ops, and outlining."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...dialects import vector
 from ...dialects.common.slices import Index, index_value
-from ...dialects.vector.lengths import mixes_lengths
+from ...dialects.vector.lengths import VSCALE, mixes_lengths
+from ...dialects.vector.types import Dimension, is_scalable, vector_of
 from ...ir import ELEMENTWISE, PURE, Builder, MemRefType, Operation, Type, Value
 from ...ir.definition import definitions_in
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
+from ...simplify.outlining import outline_ops
 
 ELEMENTWISE_OPS = tuple(
     definition.name
@@ -79,7 +81,45 @@ def compare(builder: Builder, predicate: str, *sides: Index) -> Value:
     )
 
 
+def extract_run(builder: Builder, row: Value, start: int, lanes: Dimension) -> Value:
+    """Consecutive lanes of a row. If they are scalable, `start` counts in units of `vscale`."""
+    if (type := vector_of([lanes], row.type.element)) is row.type:
+        return row
+    if lanes[1]:
+        return builder.value("vector.scalable.extract", [row], type, pos=start)
+    box = {"offsets": (start,), "sizes": lanes[:1], "strides": (1,)}
+    return builder.value("vector.extract_strided_slice", [row], type, **box)
+
+
+def insert_run(builder: Builder, run: Value, row: Value, start: int) -> Value:
+    if run.type is row.type:
+        return run
+    if is_scalable(run.type):
+        return builder.value("vector.scalable.insert", [run, row], pos=start)
+    return builder.value("vector.insert_strided_slice", [run, row], offsets=(start,), strides=(1,))
+
+
 def values_of(op: Operation) -> list[Value]:
     """Its operands, its results and the arguments of its blocks."""
     arguments = (value for region in op.regions for block in region.blocks for value in block.args)
     return [*op.operands, *op.results, *arguments]
+
+
+def escaping(ops: Sequence[Operation]) -> list[Value]:
+    inside = {inner for op in ops for inner in op.walk()}
+    return [r for op in ops for r in op.results if any(u not in inside for u in r.users())]
+
+
+def outline(
+    function: Operation, ops: Sequence[Operation], suffix: str, repeats: Callable[[Value], object]
+) -> Operation:
+    """Move a run of ops into a private function that is never inlined.
+
+    Values from outside are passed, unless `repeats` says that their ops are to be copied.
+    """
+    stem = f"{function.props['sym_name']}_{suffix}"
+    part, _ = outline_ops(ops, escaping(ops), function, stem, repeats)
+    part.props.update(sym_visibility="private", no_inline=True)
+    if VSCALE in function.attrs:
+        part.attrs[VSCALE] = function.attrs[VSCALE]
+    return part

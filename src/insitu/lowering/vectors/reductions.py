@@ -85,9 +85,8 @@ class Reduction(NamedTuple):
         (*axes, kept), element = iterators_of(op), op.result.type.element
         if isinstance(op.operands[0].type.element, FloatType) != isinstance(element, FloatType):
             return None
-        factors = [
-            Operand(converted(builder, v, element), own) for v, own in zip(op.operands, axes)
-        ]
+        values = [converted(builder, value, element) for value in op.operands[: len(axes)]]
+        factors = list(map(Operand, values, axes))
         sizes = {i: dim for f in factors for i, dim in zip(f.iterators, dimensions(f.value.type))}
         space = dict(sorted(sizes.items()))
         acc, active = op.optional("acc"), Operand(mask, tuple(space)) if mask else None
@@ -183,9 +182,8 @@ class Reduction(NamedTuple):
                     return None
                 active = self.mask and self.mask.spread(builder, self.space, self.kept)
                 operands = [left.value, right.value, self.acc]
-                return masked_value(
-                    builder, active, "vector.outerproduct", operands, kind=self.kind
-                )
+                name = "vector.outerproduct"
+                return masked_value(builder, active, name, operands, kind=self.kind)
         return None
 
 
@@ -295,10 +293,12 @@ def lower_contraction(strategy: str) -> RuleSet:
 
 def lower_multi_reduction(strategy: str) -> RuleSet:
     """To elementwise ops, for "innerparallel", or to reductions of rows, for "innerreduction"."""
-    by_rows = strategy == "innerreduction"
-    return _unrolling(
-        "vector.multi_reduction", lambda r: _order(r, bool(r.reduced) and (by_rows or not r.kept))
-    )
+
+    def choose(reduction: Reduction) -> list[int] | None:
+        by_rows = strategy == "innerreduction" or not reduction.kept
+        return _order(reduction, by_rows and bool(reduction.reduced))
+
+    return _unrolling("vector.multi_reduction", choose)
 
 
 def _to_rows(product: Reduction) -> Iterators | None:

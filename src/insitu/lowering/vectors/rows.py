@@ -13,8 +13,9 @@ from ...dialects import arith
 from ...dialects.vector import building
 from ...dialects.vector.building import broadcast, extract, insert, reshape, stack, undefined
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
-from ...ir import INDEX, DenseAttr, Operation, Type, Value, VectorType
+from ...ir import INDEX, DenseAttr, Operation, Type, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
+from .matching import compare, extract_run, insert_run
 
 LOWER_MASKS, MATERIALIZE_MASKS = RuleSet(), RuleSet()
 LOWER_BROADCAST, LOWER_SHAPE_CAST, LOWER_BITCAST = RuleSet(), RuleSet(), RuleSet()
@@ -38,9 +39,8 @@ def _points(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
 def _created_rows(rewriter: Rewriter, op: Operation) -> Outcome:
     if (rows := _rows(op.result.type)) is None:
         return None
-    return stack(
-        rewriter, op.result.type, (building.section(rewriter, op.result, 0, i) for i in rows[0])
-    )
+    parts = (building.section(rewriter, op.result, 0, i) for i in rows[0])
+    return stack(rewriter, op.result.type, parts)
 
 
 @LOWER_MASKS.on("vector.constant_mask")
@@ -63,8 +63,7 @@ def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
     if len(dims := dimensions(op.result.type)) != 1:
         return None
     lanes = rewriter.value("vector.step", (), vector_of(dims, INDEX))
-    bound = broadcast(rewriter, op.operands[0], dims)
-    return rewriter.value("arith.cmpi", [lanes, bound], predicate="slt")
+    return compare(rewriter, "slt", lanes, broadcast(rewriter, op.operands[0], dims))
 
 
 @LOWER_BROADCAST.on("vector.broadcast")
@@ -97,31 +96,14 @@ def _by_runs(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     (wide, scalable), (narrow, _) = ours[-1], theirs[-1]
     length = math.gcd(wide, narrow)
-    run_type = vector_of([(length, scalable)], type.element)
-
-    def runs() -> Iterator[Value]:
-        for point in _points(source.type.static_shape[:-1]):
-            row = extract(rewriter, source, *point)
-            for start in range(0, wide, length):
-                if length == wide:
-                    yield row
-                elif scalable:
-                    yield rewriter.value("vector.scalable.extract", [row], run_type, pos=start)
-                else:
-                    box = {"offsets": (start,), "sizes": (length,), "strides": (1,)}
-                    yield rewriter.value("vector.extract_strided_slice", [row], run_type, **box)
-
-    pending, whole = runs(), undefined(rewriter, type)
+    rows = (extract(rewriter, source, *point) for point in _points(source.type.static_shape[:-1]))
+    starts, lanes = range(0, wide, length), (length, scalable)
+    runs = (extract_run(rewriter, row, start, lanes) for row in rows for start in starts)
+    whole = undefined(rewriter, type)
     for point in _points(type.static_shape[:-1]):
         row = undefined(rewriter, vector_of(theirs[-1:], type.element))
-        for start, run in zip(range(0, narrow, length), pending):
-            if length == narrow:
-                row = run
-            elif scalable:
-                row = rewriter.value("vector.scalable.insert", [run, row], pos=start)
-            else:
-                name = "vector.insert_strided_slice"
-                row = rewriter.value(name, [run, row], offsets=(start,), strides=(1,))
+        for start, run in zip(range(0, narrow, length), runs):
+            row = insert_run(rewriter, run, row, start)
         whole = insert(rewriter, row, whole, *point) if point else row
     return whole
 

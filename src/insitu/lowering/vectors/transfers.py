@@ -11,7 +11,7 @@ from ...dialects.common.slices import Index, Slice, index_value
 from ...dialects.vector import TRANSFERS, building
 from ...dialects.vector.building import both, broadcast, extract, insert, transpose
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
-from ...ir import AffineMap, Builder, MemRefType, Operation, Type, Value, VectorType
+from ...ir import AffineMap, Builder, MemRefType, Operation, Value, VectorType
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
@@ -95,17 +95,15 @@ def lower_transfers(most_rank: int) -> RuleSet:
     return rules
 
 
-def either(
-    builder: Builder, condition: Value | None, types: Sequence[Type], *branches: _Branch
-) -> list[Value]:
+def _either(builder: Builder, condition: Value | None, *branches: _Branch) -> list[Value]:
     """The first branch where `condition` holds or is None, and the second elsewhere."""
     if condition is None:
         return list(branches[0](builder))
-    choice = scf.build_if(builder, condition, types, True)
+    choice = scf.build_if(builder, condition, with_else=True)
     for region, branch in zip(choice.regions, branches):
         inside = builder.inside(region.blocks[0])
-        inside.op("scf.yield", branch(inside))
-    return choice.results
+        end = inside.op("scf.yield", branch(inside))
+    return [choice.add_result(value.type) for value in end.operands]
 
 
 def _one_row(op: Operation, builder: Builder, row: Index, *carried: Value) -> list[Value]:
@@ -125,21 +123,11 @@ def _one_row(op: Operation, builder: Builder, row: Index, *carried: Value) -> li
     changes = {"indices": indices, "map": rest, "in_bounds": in_bounds, "mask": mask}
     if op.name == "vector.transfer_write":
         part, base = extract(builder, op.operands[0], row), (*carried, op.operand("base"))[0]
-        return either(
-            builder,
-            condition,
-            [value.type for value in carried],
-            lambda inside: transfer_again(inside, op, part, base=base, **changes),
-            lambda inside: carried,
-        )
-    row_type = vector_of(dimensions(type)[1:], type.element)
-    (part,) = either(
-        builder,
-        condition,
-        [row_type],
-        lambda inside: transfer_again(inside, op, row_type, **changes),
-        lambda inside: [broadcast(inside, op.operand("padding"), dimensions(row_type))],
-    )
+        write = partial(transfer_again, op=op, moved=part, base=base, **changes)
+        return _either(builder, condition, write, lambda inside: carried)
+    dims, padding = dimensions(type)[1:], op.operand("padding")
+    read = partial(transfer_again, op=op, moved=vector_of(dims, type.element), **changes)
+    (part,) = _either(builder, condition, read, lambda inside: [broadcast(inside, padding, dims)])
     return [insert(builder, part, carried[0], row)]
 
 
@@ -211,12 +199,9 @@ def split_transfers(strategy: str) -> RuleSet:
         fits, axes = None, op.props["permutation_map"].positions
         for axis, lanes, flag in zip(axes, dimensions(type), flags):
             if not flag:
-                end = plus(
-                    rewriter, op.group("indices")[axis], building.lanes_along(rewriter, lanes)
-                )
-                fits = both(
-                    rewriter, fits, compare(rewriter, "sle", end, size(rewriter, base, axis))
-                )
+                start, limit = op.group("indices")[axis], size(rewriter, base, axis)
+                end = plus(rewriter, start, building.lanes_along(rewriter, lanes))
+                fits = both(rewriter, fits, compare(rewriter, "sle", end, limit))
         copies = (
             strategy == "linalg-copy"
             and isinstance(base.type, MemRefType)
@@ -224,15 +209,9 @@ def split_transfers(strategy: str) -> RuleSet:
             and base.type.rank == type.rank
             and not (is_scalable(type) or op.optional("mask"))
         )
-        return either(
-            rewriter,
-            fits,
-            [result.type for result in op.results],
-            lambda inside: transfer_again(inside, op, in_bounds=[True] * len(flags)),
-            lambda inside: (
-                _through_buffer(inside, op) if copies else inside.insert(op.clone()).results
-            ),
-        )
+        unchecked = partial(transfer_again, op=op, in_bounds=[True] * len(flags))
+        checked = partial(_through_buffer if copies else transfer_again, op=op)
+        return _either(rewriter, fits, unchecked, checked)
 
     return rules
 
@@ -272,4 +251,4 @@ def _one_lane(
             return [inside.value("tensor.extract", place)]
         return [extract(inside, inside.value("vector.load", place, VectorType([1], idle.type)), 0)]
 
-    return either(builder, active, [idle.type], load, lambda inside: [idle])[0]
+    return _either(builder, active, load, lambda inside: [idle])[0]

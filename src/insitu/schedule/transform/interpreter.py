@@ -12,6 +12,7 @@ from ...ir import ISOLATED, Block, Operation
 from ...ir.rewrite import inner_first
 from ...ir.symbols import lookup
 from ..nest import Refusal
+from .parameters import compute
 from .rules import Results, rule, rule_for
 from .state import Silenceable, State
 
@@ -73,8 +74,6 @@ def _apply(state: State, op: Operation) -> None:
         apply, consumes = rule_for(op)
         _warn_of_unknown_attributes(state, op)
     else:
-        from .parameters import compute
-
         apply, consumes = compute, ()
     for handle in (handle for group in consumes for handle in op.group(group)):
         state.consume(handle, op)

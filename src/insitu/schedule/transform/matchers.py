@@ -15,6 +15,10 @@ from .rules import Outcome, Results, Step, each, rule
 from .state import Silenceable, State
 
 
+def _nest(step: Step) -> Nest:
+    return Nest.given_to("match", step.target)
+
+
 @rule(MATCH)
 def _structured(state: State, op: Operation) -> Results:
     targets = state.get(op.operands[0])
@@ -35,14 +39,14 @@ def _structured(state: State, op: Operation) -> Results:
 
 @each(f"{MATCH}.rank", f"{MATCH}.num_inputs", f"{MATCH}.num_inits", consumes=False)
 def _count(step: Step) -> Outcome:
-    nest = Nest.given_to("match", step.target)
+    nest = _nest(step)
     counts = {"rank": len(nest.sizes), "inputs": nest.input_count, "inits": len(nest.outputs)}
     return [counts[step.op.name.rpartition(".")[2].removeprefix("num_")]]
 
 
 @each(f"{MATCH}.dim", consumes=False)
 def _dim(step: Step) -> Outcome:
-    nest = Nest.given_to("match", step.target)
+    nest = _nest(step)
     loops = chosen(step, "raw_dim_list", range(len(nest.sizes)))
     for kind in ("parallel", "reduction"):
         if step.op.props[kind] and any(nest.iterators[loop] != kind for loop in loops):
@@ -52,11 +56,7 @@ def _dim(step: Step) -> Outcome:
 
 @each(f"{MATCH}.input", f"{MATCH}.init", consumes=False)
 def _operands(step: Step) -> Outcome:
-    nest, props, group = (
-        Nest.given_to("match", step.target),
-        step.op.props,
-        step.op.name.endswith("input"),
-    )
+    nest, props, group = _nest(step), step.op.props, step.op.name.endswith("input")
     numbers = chosen(step, "raw_position_list", nest.op.span("inputs" if group else "outputs"))
     values, maps = [nest.op.operands[i] for i in numbers], [nest.maps[i] for i in numbers]
     if props["permutation"] and not all(map.is_permutation for map in maps):
@@ -95,7 +95,7 @@ def _bit_width(state: State, op: Operation) -> Results:
 
 @each(f"{MATCH}.classify_contraction_dims", consumes=False)
 def _contraction_dims(step: Step) -> Outcome:
-    nest = Nest.given_to("match", step.target)
+    nest = _nest(step)
     if (nest.input_count, len(nest.maps)) != (2, 3):
         raise step.fail("expected two inputs and one output")
     left, right, out = (set(plain_axes(map)) for map in nest.maps)
@@ -125,7 +125,7 @@ def _is_contraction(nest: Nest, product: str, total: str) -> bool:
 
 @each(f"{MATCH}.body", consumes=False)
 def _body(step: Step) -> None:
-    nest, props = Nest.given_to("match", step.target), step.op.props
+    nest, props = _nest(step), step.op.props
     body = nest.op.body
     if props["passthrough"]:
         holds = body.terminator.operands == body.args[: nest.input_count]

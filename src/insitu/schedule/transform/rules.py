@@ -24,11 +24,12 @@ from .state import Silenceable, State
 
 # Each is imported when an op is met that the earlier ones do not know.
 _FAMILIES = (
+    "interpreter",
+    "parameters",
     "handles",
     "tiling",
     "default",
     "general",
-    "parameters",
     "matchers",
     "loops",
     "structured",

@@ -125,9 +125,8 @@ class State:
 
     def _follow_replacements(self, entries: list[Operation]) -> list[Operation]:
         """Put for each erased op the one of its name that replaced it, or nothing."""
-        heirs: dict[object, Operation] = {
-            (op.name, op.loc): op for op in self.root.walk() if op.loc
-        }
+        ops = self.root.walk()
+        heirs: dict[object, Operation] = {(op.name, op.loc): op for op in ops if op.loc}
         found = [heirs.get((op.name, op.loc)) if self.is_erased(op) else op for op in entries]
         self.tilings.update(new for old, new in zip(entries, found) if new and old in self.tilings)
         self._labelled.update(op for op in found if op is not None)

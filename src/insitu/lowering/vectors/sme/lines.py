@@ -11,10 +11,10 @@ from ....analysis.indices import known_divisor
 from ....dialects import arith, scf
 from ....dialects.common.slices import Index, folded, index_value
 from ....dialects.vector import building
-from ....dialects.vector.types import dimensions
+from ....dialects.vector.types import dimensions, vector_of
 from ....ir import Builder, Operation, Type, Value, VectorType
 from ....ir.definition import definition_of
-from ..matching import compare
+from ..matching import compare, extract_run, insert_run
 from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
@@ -71,16 +71,16 @@ class Lines:
     def __init__(self, builder: Builder, start: int = 0, lanes: int = 1) -> None:
         self.builder = builder
         self.start = start
-        self.lanes = lanes
+        self.row = (lanes, True)
         self._known: dict[Node, Value] = {}
 
     def type(self, element: Type) -> VectorType:
-        return VectorType([self.lanes], element, [True])
+        return vector_of([self.row], element)
 
     def vector(self, node: Node) -> Value:
         if isinstance(node, Leaf) and isinstance(node.source, Constant):
             return self._constant(node.source, self.type(node.element))
-        return building.broadcast(self.builder, self.get(node), [(self.lanes, True)])
+        return building.broadcast(self.builder, self.get(node), [self.row])
 
     def mask(self, node: Node) -> Value | None:
         return None if node == TRUE else self.vector(node)
@@ -123,13 +123,7 @@ class Lines:
         source = building.transpose(builder, source, order)
         fixed = [position(builder, at) for axis in order if isinstance(at := leaf.at[axis], At)]
         line = building.extract(builder, source, *fixed)
-        return self._part(line, self.start) if line.type.rank else line
-
-    def _part(self, line: Value, start: int) -> Value:
-        type = self.type(line.type.element)
-        if type is line.type:
-            return line
-        return self.builder.value("vector.scalable.extract", [line], type, pos=start)
+        return extract_run(builder, line, self.start, self.row) if line.type.rank else line
 
     def _compare(self, bound: Bound, at: Coordinate) -> Value:
         builder = self.builder
@@ -150,13 +144,13 @@ class Lines:
         if not any(isinstance(coordinate, Along) for coordinate in at):
             return self._slice(grid, at, 0)
         side = grid.side
-        starts = range(self.start, self.start + self.lanes, side)
+        starts = range(self.start, self.start + self.row[0], side)
         pieces = [self._slice(grid, at, start // side) for start in starts]
         if len(pieces) == 1:
-            return self._part(pieces[0], self.start % side)
+            return extract_run(self.builder, pieces[0], self.start % side, self.row)
         line = building.undefined(self.builder, self.type(pieces[0].type.element))
         for number, piece in enumerate(pieces):
-            line = self.builder.value("vector.scalable.insert", [piece, line], pos=number * side)
+            line = insert_run(self.builder, piece, line, number * side)
         return line
 
     def _slice(self, grid: Grid, at: Sequence[Coordinate], across: int) -> Value:
@@ -183,15 +177,13 @@ class Lines:
 
     def _choices(self, at: At, count: int, side: int | None) -> list[_Choice]:
         builder = self.builder
-        known = at.offset if isinstance(at.offset, int) and not at.base else None
+        is_first = isinstance(at.offset, int) and not at.base and at.offset < (side or 0)
         if side is None:
             if isinstance(at.offset, int):
                 return [(None, at.offset, 0)]
             number: Index = at.offset
             offset: Index = 0
-        elif (
-            count == 1 or (at.span and side % at.span == 0) or (known is not None and known < side)
-        ):
+        elif count == 1 or is_first or (at.span and side % at.span == 0):
             return [(None, at.base // side, position(builder, at, side))]
         else:
             whole, rows = position(builder, at), scaled(builder, side)

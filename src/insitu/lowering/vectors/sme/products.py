@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ....dialects import arm_sme
@@ -50,12 +51,9 @@ class Products:
             readings = [(operands[2], "add", _product(node), TRUE)]
         elif node.name == "arith.select":
             mask, chosen, acc = operands
-            if (
-                isinstance(chosen, Apply)
-                and chosen.name == "math.fma"
-                and chosen.operands[2] == acc
-            ):
-                readings = [(acc, "add", _product(chosen), mask)]
+            fma = chosen if isinstance(chosen, Apply) and chosen.name == "math.fma" else None
+            if fma and fma.operands[2] == acc:
+                readings = [(acc, "add", _product(fma), mask)]
         elif fuses and (kind := _SUMS.get(node.name)):
             orders = [operands, operands[::-1]] if kind == "add" else [operands]
             readings = [(acc, kind, addend, TRUE) for acc, addend in orders]
@@ -108,15 +106,12 @@ class Products:
             if name is None or (len(group) == 1 and self._has(_PLAIN, element)):
                 name = _PLAIN
             is_masked = any(mask != TRUE for term in group for mask in term.masks)
-            sides = [
-                zip(
-                    _operands(builder, name, [t.factors[i] for t in group], counts[i], element),
-                    _operands(builder, name, [t.masks[i] for t in group], counts[i], element)
-                    if is_masked
-                    else itertools.repeat(None),
-                )
-                for i in range(2)
-            ]
+            sides = []
+            for i, count in enumerate(counts):
+                lines = partial(_operands, builder, name, count=count, element=element)
+                factors = lines([term.factors[i] for term in group])
+                masks = lines([term.masks[i] for term in group]) if is_masked else []
+                sides.append(itertools.zip_longest(factors, masks))
             props = {"kind": group[0].kind} if name == _PLAIN else {}
             for i, ((lhs, rows), (rhs, columns)) in enumerate(itertools.product(*sides)):
                 operands = [lhs, rhs, rows, columns, tiles[i]]

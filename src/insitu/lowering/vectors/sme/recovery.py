@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ....analysis.forests import find, unite
 from ....dialects import arm_sme, func, vector
 from ....dialects.common.slices import index_value
 from ....dialects.vector import TRANSFERS
@@ -184,9 +185,8 @@ class _Classes:
                 pinned += [axis for value in values_of(op) for axis in _axes(value)]
             for first, second in (pair for lists in ties or () for pair in zip(*lists)):
                 if first and second:
-                    root = self.root(second)
-                    self.parents[self.root(first)] = self.parents[root] = root
-        pinned += [axis for axis in self.parents if not self._can_scale(axis)]
+                    unite(self.parents, first, second)
+                    pinned += [axis for axis in (first, second) if not self._can_scale(axis)]
         fixed = set(map(self.root, pinned))
         self.scaled: set[_Axis] = set()
         for tile in self._seeds():
@@ -198,10 +198,7 @@ class _Classes:
         return not rest and lanes <= MOST_SCALABLE_LANES
 
     def root(self, axis: _Axis) -> _Axis:
-        while (parent := self.parents.get(axis, axis)) != axis:
-            self.parents[axis] = self.parents.get(parent, parent)
-            axis = parent
-        return axis
+        return find(self.parents, axis)
 
     def _seeds(self) -> Iterator[list[_Axis]]:
         for op in (op for op in self.ops if op.name in _SEEDS):

@@ -115,10 +115,8 @@ class Storage:
         def set_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
             first = row.base // side * across
             grid = Grid((*tiles[:first], *carried, *tiles[first + across :]), (down, across))
-            current = own and replace(own, source=grid, at=nodes.along(0, 1))
-            node = nodes.with_leaves(
-                plane, lambda leaf: current if current and leaf == own else leaf
-            )
+            current = {own: replace(own, source=grid, at=nodes.along(0, 1))} if own else {}
+            node = nodes.with_leaves(plane, lambda leaf: current.get(leaf, leaf))
             line = nodes.remap(node, [row, Along(0)])
             slices = [Lines(inside, i * side, side).vector(line) for i in range(across)]
             index = index_value(inside, position(inside, row, side))

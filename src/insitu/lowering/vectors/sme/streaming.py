@@ -13,8 +13,7 @@ from ....dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ....dialects.vector.types import is_scalable
 from ....ir import INDEX, PURE, UNIT, Block, Operation, VectorType
 from ....simplify import remove_dead_code
-from ..matching import values_of
-from ..outlining import outline
+from ..matching import outline, values_of
 
 _LONGEST_REPEATED = 4  # Ops in a chain.
 _BETTER_OUTSIDE = frozenset({"func.call", "func.call_indirect", "memref.copy", "memref.alloca"})
@@ -28,9 +27,8 @@ def enter_streaming_mode(function: Operation, addressed: Collection[str]) -> Non
     signature = func.signature(function)
     if any(map(is_scalable, (*signature.inputs, *signature.results))):
         if is_addressed:
-            raise function.error(
-                "passes scalable vectors, so SME cannot call it through its address"
-            )
+            message = "passes scalable vectors, so SME cannot call it through its address"
+            raise function.error(message)
         _mark(function, STREAMING)
     elif function in plan.streams:
         spans = plan.spans_within(function)
