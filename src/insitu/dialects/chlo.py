@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import ir
 from ..ir import PURE, Operation, define
-from ..syntax import Directive, OpState, Parser, Printer
+from ..syntax import Directive, OpState, Parser
 from .common import props
 from .common.control import show_arrow
 from .stablehlo import check, declaring
@@ -37,11 +37,7 @@ def _parse_arrow(parser: Parser, state: OpState) -> None:
     set_types(state, operands, parser.result_types() if parser.accept("->") else operands[:1])
 
 
-def _show_arrow(printer: Printer, op: Operation) -> str:
-    return printer.types_of(op.operands) + show_arrow(printer, op)
-
-
-_ARROW = Directive(_parse_arrow, _show_arrow)
+_ARROW = Directive(_parse_arrow, lambda p, op: p.types_of(op.operands) + show_arrow(p, op))
 _UNARY, _BINARY = ("operand",), ("lhs", "rhs")
 for _operands, _kinds, _names in (
     (_UNARY, "f", "acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma"),

@@ -54,11 +54,7 @@ def _propagates_errors(op: Operation) -> None:
 
 
 def _needs_operands(count: int) -> Callable[[Operation], None]:
-    def verify(op: Operation) -> None:
-        if len(op.operands) < count:
-            raise op.error(f"requires at least {count} operands")
-
-    return verify
+    return lambda op: op.require(len(op.operands) >= count, f"requires at least {count} operands")
 
 
 def _define(

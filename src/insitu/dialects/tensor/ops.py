@@ -220,10 +220,6 @@ define_single_yield("tensor.yield", "value", ir.SPECULATABLE, "tensor.generate",
 # Elements and slices.
 
 
-def _verify_insert_slice(op: Operation) -> None:
-    verify_slice(op, op.operands[1].type, op.operands[0].type)
-
-
 _declare(
     "extract",
     operands={"tensor": RANKED_TENSOR, "indices": INDICES},
@@ -253,7 +249,7 @@ _INSERTION = {
     "operands": {"source": RANKED_TENSOR, "dest": RANKED_TENSOR, **SLICE_OPERANDS},
     "props": SLICE_PROPS,
     "format": ["$source into $dest ~", *SLICE_LISTS, "attrs : type($source) into type($dest)"],
-    "verify": _verify_insert_slice,
+    "verify": lambda op: verify_slice(op, op.operands[1].type, op.operands[0].type),
 }
 _declare(
     "insert_slice",

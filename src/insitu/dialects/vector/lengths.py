@@ -133,7 +133,7 @@ def _verify_set(op: Operation) -> None:
     verify_branches(op)
     for inner in op.walk():
         # The length would reach the callee's ops only if they happened to be inlined.
-        if inner.name in ("func.call", "func.call_indirect"):
+        if inner.has(ir.CALL):
             raise inner.error("cannot stand inside 'vector.set_vl'")
         if inner.name in ("vector.load", "vector.store") and is_scalable(
             inner.operand("base").type.element
