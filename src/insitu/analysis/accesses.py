@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ from ..ir import (
 from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
 from .channels import CARRIERS, channels_of, passed_span
-from .effects import own_effects
+from .effects import NO_EFFECTS, own_effects
 from .forests import find, unite
 from .indices import LinearForms
 from .parts import SOMEWHERE, WHOLE, Path
@@ -72,7 +72,7 @@ class BufferAccesses:
     def __init__(self, function: Operation, distinct: Collection[Value] = ()) -> None:
         self.start: dict[Operation | Block, int] = {}
         self.end: dict[Operation | Block, int] = {}
-        self.own: dict[Value | None, list[Access]] = {}
+        self.own: dict[Value | None, list[Access]] = defaultdict(list)
         self.handed_on: set[Value] = set()  # Roots that flow into others, or escape.
         self._distinct = set(distinct)
         self._taken_arguments: set[Value | None] = set()
@@ -113,25 +113,21 @@ class BufferAccesses:
     def _find_cycles(self, region: Region) -> None:
         """Give each block that may run again the span of all the loops that overlap its own."""
         blocks = reverse_postorder(region)
-        spans: list[tuple[int, int]] = []
-        reach: dict[Block, int] = {}
+        reach: dict[Block, int] = {}  # For each loop header, the end of its last latch.
         for block in blocks:
-            for successor in block.successors:
-                if self.start[successor] <= self.start[block]:
-                    reach[successor] = self.end[block]
-                    self._carried_since.update(
-                        dict.fromkeys(successor.args, self.start[successor] - 1)
-                    )
-        members: list[list[Block]] = []
-        for block in blocks:
-            if spans and self.start[block] <= spans[-1][1]:
-                spans[-1] = (spans[-1][0], max(spans[-1][1], reach.get(block, 0)))
-                members[-1].append(block)
-            elif block in reach:
-                spans.append((self.start[block], reach[block]))
-                members.append([block])
-        for span, group in zip(spans, members):
-            self._cycles.update(dict.fromkeys(group, span))
+            for header in block.successors:
+                if self.start[header] <= self.start[block]:
+                    reach[header] = self.end[block]
+                    self._carried_since |= dict.fromkeys(header.args, self.start[header] - 1)
+        group: list[Block] = []
+        last = -1
+        for block, following in zip(blocks, [*blocks[1:], None]):
+            if group or block in reach:
+                group.append(block)
+                last = max(last, reach.get(block, 0))
+                if following is None or self.start[following] > last:
+                    self._cycles |= dict.fromkeys(group, (self.start[group[0]], last))
+                    group = []
 
     def _visit(self, op: Operation, flows: list[tuple[Operation, int, Value]]) -> None:
         name = op.name
@@ -163,10 +159,8 @@ class BufferAccesses:
         source, result = op.operands[0], op.results[0]
         root, path = self.locate(source)
         if op.has(SLICE):
-            steps = parts.slice_path(
-                self._forms, Slice.of(op), source.type.shape, result.type.shape
-            )
-            path = parts.extend(path, steps)
+            shapes = source.type.shape, result.type.shape
+            path = parts.extend(path, parts.slice_path(self._forms, Slice.of(op), *shapes))
         elif op.has(RESHAPE):
             path = parts.extend(path, parts.reshape_path(source, result))
         elif not op.has(CAST):
@@ -176,9 +170,8 @@ class BufferAccesses:
         for position in buffers[1:]:
             # An unranked reshape goes on using its shape.
             self._record(op, position, False)
-            self._sources.setdefault(root or source, []).append(
-                self.locate(op.operands[position]).root or source
-            )
+            shape = self.locate(op.operands[position]).root
+            self._sources.setdefault(root or source, []).append(shape or source)
 
     def _visit_effects(
         self, op: Operation, buffers: list[int], flows: list[tuple[Operation, int, Value]]
@@ -186,18 +179,13 @@ class BufferAccesses:
         is_call = op.has(CALL)
         if not buffers and not op.results and not is_call and op.definition.registered:
             return
-        effects = own_effects(op) if buffers else None
         if is_call or not op.definition.registered:
-            self.own.setdefault(None, []).append(
-                Access(self.start[op], op, -1, True, None, SOMEWHERE)
-            )
+            self.own[None].append(Access(self.start[op], op, -1, True, None, SOMEWHERE))
         written = _written_operands(op) if buffers else ()
+        effects = own_effects(op) if buffers else NO_EFFECTS
         for position in buffers:
-            assert effects is not None
             buffer = op.operands[position]
-            is_known = (
-                buffer in effects.reads or buffer in effects.writes or buffer in effects.frees
-            )
+            is_known = buffer in (*effects.reads, *effects.writes, *effects.frees)
             stored = op.name == "memref.store" and position == 0
             self._record(op, position, position in written or not is_known)
             if not is_call and (stored or not is_known or op.name in _KEEP_THEIR_OPERAND):
@@ -205,9 +193,7 @@ class BufferAccesses:
         for result in filter(is_buffer, op.results) if op.name not in NEW_BUFFERS else ():
             self._unite(result, None)
             flows += [(op, position, result) for position in buffers]
-            self._partial.update(
-                root for i in buffers if (root := self.locate(op.operands[i]).root)
-            )
+            self._partial.update(filter(None, (self.locate(op.operands[i]).root for i in buffers)))
 
     def _escape(self, buffer: Value) -> None:
         root = self.locate(buffer).root
@@ -233,28 +219,14 @@ class BufferAccesses:
 
     def _record(self, op: Operation, position: int, writes: bool) -> None:
         root, path = self.locate(op.operands[position])
-        self.own.setdefault(root, []).append(
-            Access(self.start[op], op, position, writes, root, path)
-        )
+        self.own[root].append(Access(self.start[op], op, position, writes, root, path))
         self._use(op, root)
         self.first_use.setdefault(root, self.start[op])
 
     def _use(self, op: Operation, root: Value | None) -> None:
         """Note that `root` is needed until `op` has run for the last time."""
-        if root is None:
-            return
-        home, last, anchor = root.block, self.end[op], op
-        while (block := anchor.block) is not home:
-            if block in self._cycles:
-                last = max(last, self._cycles[block][1])
-            parent = block.parent_op
-            if block.parent is home.parent or parent is None or parent.name == "func.func":
-                break
-            anchor = parent
-            if repeats(anchor):
-                last = self.end[anchor]
-        if last > self._last_use.get(root, -1):
-            self._last_use[root] = last
+        if root is not None:
+            self._last_use[root] = max(self._last_use.get(root, -1), self.last_run(root.block, op))
 
     def _unite(self, left: Value | None, right: Value | None) -> None:
         if self.family(left) is None:  # That family keeps its name.
@@ -277,9 +249,7 @@ class BufferAccesses:
         return location
 
     def is_object(self, root: Value | None) -> bool:
-        return root is not None and (
-            root in self._distinct or root.defined_by(*NEW_BUFFERS) is not None
-        )
+        return root in self._distinct or bool(root and root.defined_by(*NEW_BUFFERS))
 
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
         if left.root is right.root:
@@ -303,12 +273,10 @@ class BufferAccesses:
     def lifetime(self, root: Value) -> Lifetime:
         """As it was when the function was analysed."""
         if self._lifetimes is None:
-            last = self._spread(self._last_use, lambda position: -position)
-            since = self._spread(self._carried_since, lambda position: position)
+            last = self._spread(self._last_use, greatest=True)
+            since, never = self._spread(self._carried_since), len(self.start)
             self._lifetimes = {
-                value: Lifetime(
-                    last.get(value, -1), since.get(value, len(self.start)) < self.birth(value)
-                )
+                value: Lifetime(last.get(value, -1), since.get(value, never) < self.birth(value))
                 for value in {*last, *since}
                 if value.op is None or value.op in self.start
             }
@@ -329,14 +297,23 @@ class BufferAccesses:
                     not (is_last or is_alternative)
                     and self.start[mine.block] > self.start[theirs.block]
                 )
-            if (
-                mine is not later
-                and mine is not earlier
-                and mine.name != "builtin.module"
-                and repeats(mine)
-            ):
+            if mine not in (later, earlier) and mine.name != "builtin.module" and repeats(mine):
                 return True
         return later is not earlier
+
+    def last_run(self, home: Block, user: Operation) -> int:
+        """The last position that may run between an op of `home` and a `user` that it dominates."""
+        last, anchor = self.end[user], user
+        while (block := anchor.block) is not home:
+            if block in self._cycles:
+                last = max(last, self._cycles[block][1])
+            parent = block.parent_op
+            if block.parent is home.parent or parent is None or parent.name == "func.func":
+                break
+            anchor = parent
+            if repeats(anchor):
+                last = self.end[anchor]
+        return last
 
     def op_in(self, block: Block, position: int) -> Operation:
         """The op of `block` at or around a position."""
@@ -353,12 +330,12 @@ class BufferAccesses:
 
     def reaching(self, targets: Iterable[Value]) -> set[Value]:
         """The roots that any of `targets` may be."""
-        return set(self._spread(dict.fromkeys(targets, 0), lambda position: position))
+        return set(self._spread(dict.fromkeys(targets, 0)))
 
-    def _spread(self, known: dict[Value, int], rank: Callable[[int], int]) -> dict[Value, int]:
-        """Give each root the first-ranked number of all the values that it is handed on to."""
+    def _spread(self, known: dict[Value, int], greatest: bool = False) -> dict[Value, int]:
+        """Give each root the least or the `greatest` number of the values it is handed on to."""
         found: dict[Value, int] = {}
-        for value in sorted(known, key=lambda value: rank(known[value])):
+        for value in sorted(known, key=known.__getitem__, reverse=greatest):
             pending = [value]
             while pending:
                 if (root := pending.pop()) not in found:
@@ -372,12 +349,11 @@ class BufferAccesses:
         """Note that `root` has been replaced by a view of another."""
         self._locations[root] = location
         family = self._families[self.family(location.root)]
-        own = self.own.setdefault(location.root, [])
+        own = self.own[location.root]
         for access in self.own.pop(root, ()):
             if access.op.parent is not None:
-                moved = access._replace(
-                    root=location.root, path=parts.extend(location.path, access.path)
-                )
+                path = parts.extend(location.path, access.path)
+                moved = access._replace(root=location.root, path=path)
                 family.add(moved)
                 insort(own, moved, key=position_of)
 
@@ -390,7 +366,7 @@ class BufferAccesses:
         for operand in (0, 1):
             root, path = self.locate(copy.operands[operand])
             access = Access(position, copy, operand, operand == 1, root, path)
-            insort(self.own.setdefault(root, []), access, key=position_of)
+            insort(self.own[root], access, key=position_of)
             self._families[self.family(root)].add(access)
 
 

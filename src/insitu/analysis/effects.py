@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from ..dialects.arith import uniform_int
@@ -18,16 +20,7 @@ from ..ir import (
     is_unranked,
 )
 
-_UNSIGNED_DIVISIONS = frozenset(
-    f"{dialect}.{stem}{suffix}"
-    for dialect, suffix in (("arith", "ui"), ("index", "u"))
-    for stem in ("div", "ceildiv", "rem")
-)
-_SIGNED_DIVISIONS = frozenset(
-    f"{dialect}.{stem}{suffix}"
-    for dialect, suffix in (("arith", "si"), ("index", "s"))
-    for stem in ("div", "ceildiv", "floordiv", "rem")
-)
+_DIVISION = re.compile(r"(?:arith|index)\.(?:div|ceildiv|floordiv|rem)(?P<sign>[su])i?")
 # In other dialects, a pure op may go out of bounds or loop forever unless it is `SPECULATABLE`.
 _TOTAL_DIALECTS = frozenset({"arith", "index", "math", "ub", "builtin", "func", "affine"})
 
@@ -66,11 +59,8 @@ def own_effects(op: Operation) -> Effects:
 
     reads, writes, frees = map(buffers, (declared.reads, declared.writes, declared.frees))
     allocates = tuple(value for name in declared.allocates for value in op.groups()[name])
-    return (
-        Effects(reads, writes, allocates, frees)
-        if reads + writes + allocates + frees
-        else NO_EFFECTS
-    )
+    found = Effects(reads, writes, allocates, frees)
+    return found if any(found) else NO_EFFECTS
 
 
 def nested(op: Operation) -> Iterator[Operation]:
@@ -92,13 +82,9 @@ def effects_of(op: Operation) -> Effects:
     found = [effects for effects in map(own_effects, nested(op)) if effects is not NO_EFFECTS]
     if not found:
         return NO_EFFECTS
-    return Effects(
-        tuple(value for effects in found for value in effects.reads),
-        tuple(value for effects in found for value in effects.writes),
-        tuple(value for effects in found for value in effects.allocates),
-        tuple(value for effects in found for value in effects.frees),
-        any(effects.unknown for effects in found),
-    )
+    *buffers, unknown = zip(*found)
+    reads, writes, allocates, frees = (tuple(chain(*groups)) for groups in buffers)
+    return Effects(reads, writes, allocates, frees, any(unknown))
 
 
 def is_pure(op: Operation) -> bool:
@@ -117,9 +103,9 @@ def is_speculatable(op: Operation) -> bool:
 
 def _cannot_fail(op: Operation) -> bool:
     name = op.name
-    if name in _UNSIGNED_DIVISIONS or name in _SIGNED_DIVISIONS:
+    if division := _DIVISION.fullmatch(name):
         divisor = uniform_int(op.operands[1])
-        return divisor not in (None, 0) and (divisor != -1 or name in _UNSIGNED_DIVISIONS)
+        return divisor not in (None, 0) and (divisor != -1 or division["sign"] == "u")
     if name in ("tensor.dim", "memref.dim"):
         source, position = op.operands[0].type, constant_int(op.operands[1])
         return position is not None and not is_unranked(source) and 0 <= position < source.rank

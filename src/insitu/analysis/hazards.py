@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from ..ir import SHAPE_QUERY, VIEW, Block, Operation, Value
@@ -53,8 +53,7 @@ class Hazards(BufferAccesses):
         super().__init__(function, {*distinct, *casts})
         self.function = function
         self._writes: dict[Value | None, Timeline] = defaultdict(Timeline)
-        accesses = (access for accesses in self.own.values() for access in accesses)
-        for access in sorted(accesses, key=position_of):
+        for access in sorted(chain(*self.own.values()), key=position_of):
             if access.writes and access.op.name != "func.return":
                 self._writes[self.family(access.root)].add(access)
 
@@ -91,20 +90,6 @@ class Hazards(BufferAccesses):
         op = self._order[position]
         return next((o.block for o in self._enclosing(op) if o.block.parent is block.parent), None)
 
-    def last_run(self, first: Operation, user: Operation) -> int:
-        """The last position that may run between `first` and an op that it dominates."""
-        home, last, anchor = first.block, self.end[user], user
-        while (block := anchor.block) is not home:
-            if block in self._cycles:
-                last = max(last, self._cycles[block][1])
-            owner = block.parent_op
-            if block.parent is home.parent or owner is None or owner is self.function:
-                break
-            anchor = owner
-            if repeats(anchor):
-                last = self.end[anchor]
-        return last
-
     def touching(self, place: Location, first: int, last: int) -> list[Access] | None:
         """The accesses that may overlap a place at these positions, or None if too many do."""
         return self._overlapping(place, self.between(place.root, first, last, place.path))
@@ -122,7 +107,7 @@ class Hazards(BufferAccesses):
 
     def is_kept(self, buffer: Value, first: Operation, users: list[Operation]) -> bool:
         """Whether each of `users` would find in `buffer` what is there just after `first`."""
-        last = max((self.last_run(first, user) for user in users), default=0)
+        last = max((self.last_run(first.block, user) for user in users), default=0)
         return self.writes(self.locate(buffer), self.start[first] + 1, last) == []
 
     def is_kept_for_good(self, buffer: Value, first: Operation) -> bool:
@@ -142,7 +127,4 @@ class Hazards(BufferAccesses):
         return all(is_new and access.root is root for access in earlier)
 
     def _enclosing(self, op: Operation) -> Iterator[Operation]:
-        for outer in (op, *op.ancestors()):
-            if outer is self.function:
-                return
-            yield outer
+        return takewhile(lambda outer: outer is not self.function, (op, *op.ancestors()))

@@ -76,12 +76,8 @@ def _is_dense(type: Type) -> bool:
     return not isinstance(type, MemRefType) or type.layout is None
 
 
-def _stored(op: Operation) -> Reach:
-    return _block(op.operand("base"), op.group("indices"), op.operands[0].type)
-
-
-def _loaded(op: Operation) -> Reach:
-    return _block(op.operand("base"), op.group("indices"), op.result.type)
+def _contiguous(op: Operation) -> Reach:
+    return _block(op.operand("base"), op.group("indices"), (*op.results, *op.operands)[0].type)
 
 
 def reaches_of_dma(op: Operation) -> list[Reach]:
@@ -135,8 +131,8 @@ _REACHES: dict[str, Callable[[Operation], Reach]] = {
     "memref.subview": _slice(0),
     "vector.transfer_read": _transfer,
     "vector.transfer_write": _transfer,
-    "vector.load": _loaded,
-    "vector.store": _stored,
+    "vector.load": _contiguous,
+    "vector.store": _contiguous,
     **{
         f"vector.{name}": _masked
         for name in ("maskedload", "maskedstore", "expandload", "compressstore")

@@ -35,11 +35,9 @@ def is_natural(term: Hashable) -> bool:
     """Whether it is never negative, whatever else is known."""
     if isinstance(term, Compound):
         return term.is_natural
-    return (
-        term.axis != VALUE
-        if isinstance(term, Dim)
-        else (isinstance(term, Extent) or term == VSCALE)
-    )
+    if isinstance(term, Dim):
+        return term.axis != VALUE
+    return isinstance(term, Extent) or term == VSCALE
 
 
 class Linear:

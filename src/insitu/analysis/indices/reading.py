@@ -276,12 +276,8 @@ class Prover(Ranges):
 
     def _divide(self, kind: str, left: Linear, right: Linear) -> Linear:
         left, right = self._unwrapped(left), self._unwrapped(right)
-        if (
-            self._may_wrap
-            and kind == "ceildiv"
-            and not self.at_least(left, -signed_range(INDEX)[-1])
-        ):
-            # It is computed from the negated dividend.
+        is_negated = self._may_wrap and kind == "ceildiv"  # It is computed from `-left`.
+        if is_negated and not self.at_least(left, -signed_range(INDEX)[-1]):
             return symbol(_Wrapped(divided_as_written(kind, left, right)))
         if (divisor := self._as_divisor(right)) is None:
             return divided_as_written(kind, left, right)

@@ -6,6 +6,7 @@ been evicted is the fault. So no liveness is computed that could share a mistake
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -18,7 +19,6 @@ from ...ir import Operation, Value, byte_size
 from .control import Edge, Lifetimes
 from .dataflow import Dataflow
 from .faults import fault, location_of, origin_note
-from .loans import check_loans
 from .numbers import Dim, plan_numbers
 from .pointers import Pointers, Root, arena_of, bottom_up, is_buffer, touches_contents
 
@@ -67,15 +67,11 @@ def _span(view: Operation, numbers: Mapping[Value, int]) -> range:
         return index if isinstance(index, int) else numbers.get(index, constant_int(index))
 
     type, start = view.result.type, number(view.operands[1])
-    size = byte_size(type.element)
-    for extent in map(number, merge(type.shape, view.operands[2:])):
-        if extent is None or start is None:
-            break
-        size *= extent
-    else:
-        if start is not None:
-            return range(start, start + size)
-    raise fault(view, "takes a part of the arena whose bounds are not constants")
+    extents = list(map(number, merge(type.shape, view.operands[2:])))
+    known = [extent for extent in extents if extent is not None]
+    if start is None or len(known) < len(extents):
+        raise fault(view, "takes a part of the arena whose bounds are not constants")
+    return range(start, start + byte_size(type.element) * math.prod(known))
 
 
 def _set_apart(pointers: Pointers, spans: dict[Value, range]) -> dict[Value, range]:
@@ -94,8 +90,34 @@ def _set_apart(pointers: Pointers, spans: dict[Value, range]) -> dict[Value, ran
             lent[view.result] = range(base + span.start, base + span.stop)
             guests[view.result] = result
     if guests:
-        check_loans(pointers, guests)
+        _check_loans(pointers, guests)
     return lent
+
+
+def _check_loans(pointers: Pointers, guests: dict[Root, Root]) -> None:
+    """A result holds its `guests`, which are temporaries, only before anything touches it."""
+    function = pointers.timeline.function
+    body, lenders = function.body, set(guests.values())
+    if len(function.regions[0].blocks) > 1:
+        raise fault(function, "lends a result's buffer, but its blocks may run in any order")
+    touched: dict[Root, Operation] = {}
+    for outer in body.ops:
+        # All that is inside one op may run in any order, or again.
+        uses = [
+            (root, op)
+            for op in outer.walk()
+            if touches_contents(op)
+            for root in pointers.origins(pointers.roots_taken(op))
+        ]
+        touched |= {root: op for root, op in uses if root in lenders and root not in touched}
+        for root, op in uses:
+            if root in guests and (first := touched.get(guests[root])):
+                raise fault(
+                    op,
+                    "uses a temporary in the buffer of a result that is already in use",
+                    origin_note(root),
+                    ("write: the result takes its buffer here", first.loc),
+                )
 
 
 def _check_frame(
@@ -122,9 +144,8 @@ def _check_frame(
         if span.start < 0 or span.stop > limit:
             raise fault(view.op, f"takes bytes {span.start} to {span.stop} of an arena of {limit}")
         if span.start % alignments[view]:
-            raise fault(
-                view.op, f"starts at byte {span.start}, not at a multiple of {alignments[view]}"
-            )
+            message = f"starts at byte {span.start}, not at a multiple of {alignments[view]}"
+            raise fault(view.op, message)
     size = max((span.stop for span in spans.values()), default=0)
     return Frame(size, max(alignments.values(), default=1))
 
@@ -133,7 +154,7 @@ def _check_returns(pointers: Pointers, spans: Mapping[Value, range]) -> None:
     seen: set[Root] = set()
     for op in pointers.users:
         if op.name in ("func.return", "memref.dealloc", "memref.realloc"):
-            for root in pointers.origins(map(pointers.root, filter(is_buffer, op.operands)), seen):
+            for root in pointers.origins(pointers.roots_taken(op), seen):
                 # A free may stand behind a flag, which is for the heap's checker to follow.
                 if root in spans and (op.name == "func.return" or root is op.operands[0]):
                     definition = ("definition: the temporary is made here", location_of(root))
@@ -174,13 +195,12 @@ class _Walk(Dataflow):
         return True
 
     def _use(self, op: Operation) -> None:
-        root = self._pointers.root
         if op.results and (view := op.results[0]) in self._segments:
             if self._earliest[view] < self._lifetimes.births[view]:
                 self._evict(view, op)
             self.state.set(view, (_UNUSED,))
             return
-        operands = [root(value) for value in op.operands if is_buffer(value)]
+        operands = self._pointers.roots_taken(op)
         if touches_contents(op) and op.name != "memref.dealloc":
             for operand in operands:
                 self._settle(operand, op)
@@ -192,7 +212,7 @@ class _Walk(Dataflow):
 
     def finish(self, op: Operation) -> None:
         if op.regions and op in self._users and touches_contents(op):
-            self._check(op, map(self._pointers.root, filter(is_buffer, op.operands)))
+            self._check(op, self._pointers.roots_taken(op))
         for key in self._dying.get(op, ()):
             self.state.set(key, None)
 
@@ -236,9 +256,7 @@ class _Walk(Dataflow):
                 state.set(current, _union(_ONLY_SETTLED, tuple(f for f in facts if f != _UNUSED)))
             if current in self._segments:
                 views.append(current)
-            fresh = [
-                other for other in self._pointers.sources.get(current, ()) if other not in seen
-            ]
+            fresh = [each for each in self._pointers.sources.get(current, ()) if each not in seen]
             seen.update(fresh)
             pending += fresh
         for view in views:

@@ -68,6 +68,18 @@ def exit_edges(end: Operation) -> list[Edge]:
     return [*(Edge(end, entry) for entry in entries), Edge(end, op)]
 
 
+def incoming_values(ops: Iterable[Operation]) -> dict[Value, list[Value]]:
+    """What the edges of these ops, and the selects among them, may pass to each receiver."""
+    incoming: dict[Value, list[Value]] = {}
+    for op in ops:
+        for edge in exit_edges(op) if op.next is None else entry_edges(op) if op.regions else ():
+            for value, receiver in zip(edge.passed, edge.receivers):
+                incoming.setdefault(receiver, []).append(value)
+        if op.name == "arith.select":
+            incoming[op.result] = op.operands[1:]
+    return incoming
+
+
 def _last(values: list[Value], count: int) -> list[Value]:
     return values[len(values) - count :]
 
@@ -104,10 +116,8 @@ class Timeline:
         return self.start[target] if isinstance(target, Block) else self.end[target]
 
     def birth(self, value: Value) -> int:
-        return self.position(value.op or value.block) if self.has(value) else 0
-
-    def has(self, value: Value) -> bool:
-        return (value.op or value.block) in self.start
+        maker = value.op or value.block
+        return self.position(maker) if maker in self.start else 0
 
     def last_op(self, birth: int, user: Operation) -> Operation:
         """The op after which a use by `user` of something born at `birth` cannot happen again."""
@@ -166,9 +176,8 @@ class Lifetimes:
     def follow(self, tracked: Callable[[Value], Hashable | None]) -> None:
         """Record the births and uses of values, each under the key that it is tracked by."""
         timeline = self._timeline
-        arguments = (v for blocks in timeline.blocks.values() for b in blocks for v in b.args)
-        results: Iterable[Value] = (value for op in timeline.ops for value in op.results)
-        for value in (*arguments, *results):
+        arguments = [v for blocks in timeline.blocks.values() for b in blocks for v in b.args]
+        for value in (*arguments, *(result for op in timeline.ops for result in op.results)):
             if tracked(value) is value:
                 self.born(value, value.op or value.block)
         for op in timeline.ops:

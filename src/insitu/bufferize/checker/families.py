@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
+from ...analysis.forests import find, unite
 from ...dialects import func
 from ...dialects.common.slices import constant_int
-from ...ir import CALL, I1, ON_HEAP, Operation, Value
-from .control import CARRIERS, entry_edges, exit_edges
-from .pointers import Pointers, is_buffer, is_cast, is_view
+from ...ir import I1, Operation, Value
+from .control import CARRIERS, incoming_values
+from .pointers import Pointers, is_buffer, is_followed
 
 LOGIC: dict[str, Callable[[bool, bool], bool]] = {
     "arith.andi": operator.and_,
@@ -74,34 +76,21 @@ class Families:
         return root if isinstance(root, Value) else None
 
     def of(self, value: Value) -> Value | None:
-        member = top = self.tracked(value)
-        while top in self._parents:
-            top = self._parents[top]
-        while member in self._parents and top is not None:
-            self._parents[member], member = top, self._parents[member]
-        return top
+        member = self.tracked(value)
+        return member and find(self._parents, member)
 
     def _is_flag(self, value: Value) -> bool:
         return value in self._flags or constant_int(value) is not None
 
     def _unite(self, values: Iterable[Value]) -> None:
-        first = None
-        for family in map(self.of, values):
-            first = first or family
-            if family is not None and first is not None and family is not first:
-                self._parents[family] = first
+        for earlier, later in itertools.pairwise(filter(None, map(self.tracked, values))):
+            unite(self._parents, later, earlier)
 
     def _find_inputs(self) -> dict[Value, list[Value]]:
-        inputs: dict[Value, list[Value]] = {}
-        for op in self._pointers.timeline.ops:
-            edges = exit_edges(op) if op.next is None else entry_edges(op) if op.regions else ()
-            for edge in edges:
-                for value, receiver in zip(edge.passed, edge.receivers):
-                    inputs.setdefault(receiver, []).append(value)
+        inputs = incoming_values(ops := self._pointers.timeline.ops)
+        for op in ops:
             if op.name in LOGIC:
                 inputs[op.result] = op.operands
-            elif op.name == "arith.select":
-                inputs[op.result] = op.operands[1:]
             elif op.name == COMPARED and op.props["predicate"] == "eq":
                 sides = [
                     v.defined_by("memref.extract_aligned_pointer_as_index") for v in op.operands
@@ -137,9 +126,7 @@ class Families:
             if any(map(self.tracked, op.results)):
                 self._unite([*op.results, *filter(is_buffer, op.operands)])
         elif op.name == "scf.if" and op.operands[0] in self._flags:
-            inner = (
-                inner for region in op.regions for block in region.blocks for inner in block.ops
-            )
+            inner = (each for block in self._pointers.timeline.blocks[op] for each in block.ops)
             freed = [each.operands[0] for each in inner if each.name == "memref.dealloc"]
             self._unite([op.operands[0], *op.results, *freed])
         elif op.name == "arith.select" and not _continues_run(op):
@@ -164,13 +151,7 @@ class Families:
             return [op.operands[position] for position in escaping.get(func.callee(op), ())]
         if op.name in ("memref.store", "affine.store"):
             return buffers[:-1]
-        if (
-            is_view(op)
-            or is_cast(op)
-            or op.has(ON_HEAP)
-            or op.has(CALL)
-            or op.name in (*CARRIERS, "arith.select")
-        ):
+        if is_followed(op) or op.name in CARRIERS:
             return []
         if op.next is None and op.parent_op is not None:
             return [] if op.successors or op.parent_op.name in CARRIERS else buffers

@@ -7,9 +7,10 @@ arise: which live memrefs share a buffer, which buffers are freed, and what each
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from ...analysis import calls
 from ...dialects import func
 from ...dialects.common.slices import constant_int
 from ...ir import CALL, ON_HEAP, Operation, Value
@@ -32,8 +33,10 @@ class Buffer(NamedTuple):
 
 # A flag, a heap buffer, or the argument that a memref is. What is left out is none of these.
 Entry = bool | Buffer | Value
+Bindings = dict[Value, Entry]  # A world, while it is worked on.
 World = tuple[tuple[Value, Entry], ...]
 Outcome = tuple[bool | Buffer | Value | None, ...]  # One entry for each result of a function.
+T = TypeVar("T")
 
 _AT_FIRST: tuple[World, ...] = ((),)
 
@@ -49,11 +52,10 @@ def check_heap(module: Operation, trusted: Collection[Operation] = ()) -> list[O
     flags: dict[Operation, frozenset[int]] = {}
     escaping: dict[Operation, frozenset[int]] = {}
     unproved: dict[Operation, list[Operation]] = {}
-    addressed = {op.props["value"] for op in module.walk() if op.name == "func.constant"}
+    addressed = calls.addressed_functions(module)
 
     def gives_all(function: Operation) -> bool:
-        is_open = is_public(function) or function.props["sym_name"] in addressed
-        return is_open or func.is_external(function)
+        return is_public(function) or function in addressed or func.is_external(function)
 
     def visit(pointers: Pointers) -> bool:
         function = pointers.timeline.function
@@ -64,12 +66,19 @@ def check_heap(module: Operation, trusted: Collection[Operation] = ()) -> list[O
         walk.run([function, *families.touched])
         unproved[function] = walk.unproved()
         flags[function], escaping[function] = families.returned_flags, families.escaping_arguments
-        lost = known[0] is None or families.of_results in walk.abandoned
+        lost = families.of_results in walk.abandoned
         outcomes[function] = None if lost or known[0] is None else known[0] | walk.outcomes
         return known != (outcomes[function], flags[function], escaping[function])
 
     bottom_up(module, visit, {})
     return [op for ops in unproved.values() for op in ops]
+
+
+def _renumbered(entries: Iterable[T]) -> Iterator[T | Buffer]:
+    """With the buffers named 0, 1, ... as they first appear, so that equal worlds compare equal."""
+    names: dict[Hashable, int] = {}
+    for e in entries:
+        yield Buffer(names.setdefault(e.name, len(names)), e.freed) if isinstance(e, Buffer) else e
 
 
 class _Key(NamedTuple):
@@ -106,30 +115,23 @@ class _Walk(Dataflow):
 
     # Worlds.
 
-    def _worlds(self, family: Hashable) -> list[dict[Value, Entry]]:
+    def _worlds(self, family: Hashable) -> list[Bindings]:
         if family is None or family in self.abandoned:
             return []
         return list(map(dict, self.state.get(_Key(family)) or _AT_FIRST))
 
-    def _store(self, family: Hashable, worlds: Iterable[Mapping[Value, Entry]]) -> None:
+    def _store(self, family: Hashable, worlds: Iterable[Bindings]) -> None:
         found = tuple(dict.fromkeys(map(self._canonical, worlds)))
         if sum(map(len, found)) > _MOST_WORLDS:
             self.abandoned.add(family)
         if family is not None:
             self.state.set(_Key(family), None if found == _AT_FIRST else found)
 
-    def _canonical(self, world: Mapping[Value, Entry]) -> World:
-        names: dict[Hashable, int] = {}
-        births = self._lifetimes.births
-        entries = sorted(world.items(), key=lambda item: (births[item[0]], item[0].index))
-        return tuple(
-            (value, Buffer(names.setdefault(entry.name, len(names)), entry.freed))
-            if isinstance(entry, Buffer)
-            else (value, entry)
-            for value, entry in entries
-        )
+    def _canonical(self, world: Bindings) -> World:
+        values = sorted(world, key=lambda value: (self._lifetimes.births[value], value.index))
+        return tuple(zip(values, _renumbered(world[value] for value in values)))
 
-    def _get(self, world: Mapping[Value, Entry], value: Value) -> Entry | None:
+    def _get(self, world: Bindings, value: Value) -> Entry | None:
         if not is_buffer(value) and (constant := constant_int(value)) is not None:
             return bool(constant)
         root = self._families.tracked(value)
@@ -137,7 +139,7 @@ class _Walk(Dataflow):
             return None
         return root if root in self._arguments else world.get(root)
 
-    def _forget(self, world: dict[Value, Entry], values: Iterable[Value], op: Operation) -> None:
+    def _forget(self, world: Bindings, values: Iterable[Value], op: Operation) -> None:
         gone = [(value, world.pop(value)) for value in values if value in world]
         self._check_kept(gone, world.values(), op)
 
@@ -164,7 +166,7 @@ class _Walk(Dataflow):
             worlds = self._worlds(family)
             if op.name == "func.return":
                 for world in worlds:
-                    self._return(op, family, world)
+                    self._return(op, world)
             elif worlds:
                 found = [new for world in worlds for new in self._run(op, family, world)]
                 if not found and family not in self.abandoned:
@@ -188,19 +190,14 @@ class _Walk(Dataflow):
                 self._forget(world, values, op)
             self._store(family, worlds)
 
-    def _run(
-        self, op: Operation, family: Hashable, world: dict[Value, Entry]
-    ) -> list[dict[Value, Entry]]:
+    def _run(self, op: Operation, family: Hashable, world: Bindings) -> list[Bindings]:
         ours = [value for value in op.operands if self._families.of(value) == family]
         if op.name == "memref.dealloc":
             return [self._free(op, world)]
         for value in ours if touches_contents(op) else ():
             self._check_alive(op, value, world, "uses")
-        results = [
-            v
-            for v in op.results
-            if self._families.tracked(v) is v and self._families.of(v) == family
-        ]
+        families = self._families
+        results = [v for v in op.results if families.tracked(v) is v and families.of(v) == family]
         if not results:
             return [world]
         if op.name == "func.call" and not self._gives_all(func.callee(op)):
@@ -219,15 +216,13 @@ class _Walk(Dataflow):
             return [world | {op.result: False}, world | {op.result: True}]
         return [world]
 
-    def _check_alive(
-        self, op: Operation, value: Value, world: dict[Value, Entry], verb: str
-    ) -> None:
+    def _check_alive(self, op: Operation, value: Value, world: Bindings, verb: str) -> None:
         entry = self._get(world, value)
         if isinstance(entry, Buffer) and entry.freed:
             root = self._families.tracked(value) or value
             raise fault(op, f"{verb} a heap buffer that has been freed", origin_note(root))
 
-    def _free(self, op: Operation, world: dict[Value, Entry]) -> dict[Value, Entry]:
+    def _free(self, op: Operation, world: Bindings) -> Bindings:
         self._check_alive(op, op.operands[0], world, "frees")
         buffer = self._get(world, op.operands[0])
         if not isinstance(buffer, Buffer):
@@ -235,7 +230,7 @@ class _Walk(Dataflow):
         freed = buffer._replace(freed=True)
         return {value: freed if entry == buffer else entry for value, entry in world.items()}
 
-    def _select(self, op: Operation, world: dict[Value, Entry]) -> list[dict[Value, Entry]]:
+    def _select(self, op: Operation, world: Bindings) -> list[Bindings]:
         """A run of selects on one condition is decided together, at the first."""
         if op.result in world or op not in self._families.runs:
             return [world]
@@ -248,9 +243,7 @@ class _Walk(Dataflow):
             found.append(chosen)
         return found
 
-    def _call(
-        self, op: Operation, family: Hashable, world: dict[Value, Entry]
-    ) -> list[dict[Value, Entry]]:
+    def _call(self, op: Operation, family: Hashable, world: Bindings) -> list[Bindings]:
         outcomes = self._outcomes.get(func.callee(op), frozenset())
         if outcomes is None:
             self.abandoned.add(family)
@@ -266,9 +259,8 @@ class _Walk(Dataflow):
                     found[-1][result] = entry
         return found
 
-    def _return(self, op: Operation, family: Hashable, world: dict[Value, Entry]) -> None:
+    def _return(self, op: Operation, world: Bindings) -> None:
         entries: list[Entry | None] = []
-        names: dict[Hashable, int] = {}
         for position, value in enumerate(op.operands):
             self._check_alive(op, value, world, "returns")
             entry = self._get(world, value)
@@ -277,12 +269,7 @@ class _Walk(Dataflow):
                 raise fault(op, f"returns operand {position}, which its caller could not free")
             entries.append(entry)
         self._check_kept(world.items(), entries, op)
-        self.outcomes.add(
-            tuple(
-                Buffer(names.setdefault(e.name, len(names))) if isinstance(e, Buffer) else e
-                for e in entries
-            )
-        )
+        self.outcomes.add(tuple(_renumbered(entries)))
 
     # Edges.
 
@@ -308,9 +295,7 @@ class _Walk(Dataflow):
             self._store(family, [self._moved(world, pairs, edge) for world in worlds])
         return True
 
-    def _moved(
-        self, world: dict[Value, Entry], pairs: Sequence[tuple[Value, Value]], edge: Edge
-    ) -> dict[Value, Entry]:
+    def _moved(self, world: Bindings, pairs: Sequence[tuple[Value, Value]], edge: Edge) -> Bindings:
         position = self.timeline.position(edge.target)
         kept = {v: e for v, e in world.items() if not self._lifetimes.is_over(v, position)}
         for old, new in pairs:

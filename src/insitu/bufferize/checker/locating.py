@@ -43,17 +43,10 @@ class Locator:
         if (first := self._pointers.first_name(buffer)) is not buffer:
             place = self(first)
             shows_rank = not is_unranked(buffer.type) and buffer.type.rank != len(place.sizes)
-            self._places[buffer] = (
-                places.with_rank(place, buffer.type.rank) if shows_rank else place
-            )
+            place = places.with_rank(place, buffer.type.rank) if shows_rank else place
         else:
-            op = buffer.defined_by("memref.alloc", "memref.alloca")
-            if op is None:
-                sizes = self._sizes_of(buffer)
-            else:
-                sizes = list(map(self.form, merge(buffer.type.shape, op.group("dynamicSizes"))))
-            self._places[buffer] = Place(self._pointers.root(buffer), (places.whole_box(sizes),))
-        return self._places[buffer]
+            place = Place(self._pointers.root(buffer), (places.whole_box(self._sizes_of(buffer)),))
+        return self._places.setdefault(buffer, place)
 
     def known(self) -> Iterable[Place]:
         """The places of all views, and of what they are views of."""
@@ -97,10 +90,9 @@ class Locator:
 
     def _sizes_of(self, buffer: Value) -> list[Linear]:
         shape = () if is_unranked(buffer.type) else buffer.type.shape
-        return [
-            Linear(0, {Extent(buffer, axis): 1}) if size is None else Linear(size)
-            for axis, size in enumerate(shape)
-        ]
+        if op := buffer.defined_by("memref.alloc", "memref.alloca"):
+            return list(map(self.form, merge(shape, op.group("dynamicSizes"))))
+        return [symbol(Extent(buffer, i)) if n is None else Linear(n) for i, n in enumerate(shape)]
 
     def _view(self, op: Operation) -> Place:
         source, result = self(op.operands[0]), op.results[0]

@@ -257,10 +257,8 @@ def covers(outer: Place, inner: Place) -> bool:
     if outer is inner:
         return True
     outer = _unshaped(outer)
-    if (
-        outer.root is not inner.root
-        or (depth := _shared_depth(outer, inner)) < len(outer.boxes) - 1
-    ):
+    depth = len(outer.boxes) - 1
+    if outer.root is not inner.root or _shared_depth(outer, inner) < depth:
         return False
     return all(map(_axis_inside, inner.boxes[depth].axes, outer.boxes[depth].axes))
 

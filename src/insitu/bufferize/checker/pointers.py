@@ -10,7 +10,7 @@ from ...dialects import builtin, func, linalg
 from ...dialects.insitu import WITNESS
 from ...ir import CALL, CAST, ON_HEAP, PURE, VIEW, BaseMemRefType, Operation, StringAttr, Value
 from ...ir.symbols import lookup
-from .control import Edge, Timeline, entry_edges, exit_edges
+from .control import Edge, Timeline, incoming_values
 
 Root = Value | Operation  # A memref that is not a view, or a `memref.global`.
 
@@ -37,6 +37,12 @@ def is_cast(op: Operation) -> bool:
 
 def is_view(op: Operation) -> bool:
     return op.has(VIEW) and is_buffer(op.operands[0]) and not is_cast(op)
+
+
+def is_followed(op: Operation) -> bool:
+    """Whether it is known where the memrefs come from that an op without regions gives."""
+    is_new = op.has(ON_HEAP) or op.has(CALL)
+    return is_new or is_view(op) or is_cast(op) or op.name == "arith.select"
 
 
 def arena_of(function: Operation) -> Value | None:
@@ -73,7 +79,7 @@ class Pointers:
             if (cast := op.operands[0].op) and builtin.exposes_bytes(cast)
             if cast.operands[0].op is None and cast.operands[0].block is self.arena.block
         }
-        incoming = self._find_incoming()
+        incoming = {new: old for new, old in incoming_values(self.users).items() if is_buffer(new)}
         self._find_equals(incoming)
         for op in self.users:
             if any(map(is_buffer, op.results)) and not self.is_temporary(op):
@@ -85,6 +91,9 @@ class Pointers:
     def root(self, value: Value) -> Root:
         value = self.first_name(value)
         return self._roots.get(value, value)
+
+    def roots_taken(self, op: Operation) -> list[Root]:
+        return [self.root(value) for value in op.operands if is_buffer(value)]
 
     def first_name(self, value: Value) -> Value:
         """The earliest memref that `value` is always equal to."""
@@ -108,18 +117,6 @@ class Pointers:
             first = self._equals[first]
         self._equals.update(dict.fromkeys(path, first))
         return first
-
-    def _find_incoming(self) -> dict[Value, list[Value]]:
-        incoming: dict[Value, list[Value]] = {}
-        for op in self.users:
-            edges = exit_edges(op) if op.next is None else entry_edges(op) if op.regions else ()
-            for edge in edges:
-                for value, receiver in zip(edge.passed, edge.receivers):
-                    if is_buffer(value):
-                        incoming.setdefault(receiver, []).append(value)
-            if op.name == "arith.select":
-                incoming[op.result] = op.operands[1:]
-        return incoming
 
     def _find_equals(self, incoming: Mapping[Value, list[Value]]) -> None:
         """Casts, results that are always an argument, and merges of only one memref."""
@@ -163,17 +160,8 @@ class Pointers:
                         self.root(op.operands[source]) if isinstance(source, int) else source
                         for source in sources
                     ]
-        elif not (
-            op.has(ON_HEAP)
-            or op.has(CALL)
-            or is_cast(op)
-            or op.regions
-            or op.name == "arith.select"
-        ):
-            operands = [self.root(value) for value in op.operands if is_buffer(value)]
-            self.sources.update(
-                (v, list(operands)) for v in op.results if is_buffer(v) and operands
-            )
+        elif not (is_followed(op) or op.regions) and (operands := self.roots_taken(op)):
+            self.sources.update((v, list(operands)) for v in op.results if is_buffer(v))
 
     def effects(self, call: Operation) -> Effects:
         return self._effects.get(func.callee(call), _NOTHING)
@@ -263,27 +251,18 @@ def bottom_up(
             for callee in graph[function]:
                 if callee in callers:
                     callers[callee].append(function)
-        latest = _summarize(timelines, callers, effects)
+        latest, pending = {}, dict.fromkeys(timelines)
+        while pending:
+            function, _ = pending.popitem()
+            latest[function] = Pointers(timelines[function], effects)
+            known, effects[function] = effects[function], latest[function].summarize()
+            if known != effects[function]:
+                pending.update(dict.fromkeys(callers[function]))
         pending = dict.fromkeys(timelines)
         while pending:
             function, _ = pending.popitem()
             if visit(latest[function]):
                 pending.update(dict.fromkeys(callers[function]))
-
-
-def _summarize(
-    timelines: Mapping[Operation, Timeline],
-    callers: Mapping[Operation, list[Operation]],
-    effects: dict[Operation, Effects],
-) -> dict[Operation, Pointers]:
-    latest, pending = {}, dict.fromkeys(timelines)
-    while pending:
-        function, _ = pending.popitem()
-        latest[function] = Pointers(timelines[function], effects)
-        known, effects[function] = effects[function], latest[function].summarize()
-        if known != effects[function]:
-            pending.update(dict.fromkeys(callers[function]))
-    return latest
 
 
 def _is_in_sight(value: Value, later: Value) -> bool:

@@ -51,8 +51,7 @@ class Tensors:
             if is_buffer(values[position]):
                 place = locate(values[position])
                 self.read(subject, position, place, locate.accessed(place, subject, values))
-        after = self._witnesses.after.get(subject)
-        for result, buffer in named(after) if after else ():
+        for result, buffer in named(self._witnesses.after.get(subject)):
             if semantics.is_view(subject):
                 place = locate(values[semantics.viewed(subject)])
                 self._view(witness, place, locate(buffer))

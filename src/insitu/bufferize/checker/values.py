@@ -6,6 +6,7 @@ defined, and where. Neither the optimizer's liveness nor its aliases are consult
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ...analysis.indices import Linear
 from ...dialects import func, linalg
 from ...dialects.insitu import WITNESS
 from ...ir import Block, Operation, Value
-from ...ir.symbols import lookup, nearest_table
+from ...ir.symbols import lookup
 from . import contents, semantics
 from .contents import Aliases, Contents, Damage, Fact, Held, Image
 from .control import Edge
@@ -40,15 +41,16 @@ class Contract(NamedTuple):
 
 def check_values(module: Operation, read_only: Mapping[Operation, Collection[int]]) -> None:
     """Check a buffer program that has witnesses. `read_only` has positions of arguments."""
-    original = _original_module(module)
-    if original is None:
+    witness = next((op for op in module.walk() if op.name == WITNESS), None)
+    if witness is None:
         return
+    subject = witness.props["subject"]  # It stands in the original module.
+    original = subject.terminator if isinstance(subject, Block) else subject
     effects: dict[Operation, Effects] = {}
     contracts: dict[Operation, Contract] = {}
     for function in filter(func.is_external, func.functions(module)):
-        reads, writes, *_ = declared_effects(
-            lookup(original, function.props["sym_name"]) or function
-        )
+        declaration = lookup(original, function.props["sym_name"]) or function
+        reads, writes, *_ = declared_effects(declaration)
         effects[function] = Effects(reads, writes.difference(read_only.get(function, ())))
         contracts[function] = Contract(reads)
 
@@ -60,15 +62,6 @@ def check_values(module: Operation, read_only: Mapping[Operation, Collection[int
         return contracts[function] != known
 
     bottom_up(module, visit, effects)
-
-
-def _original_module(module: Operation) -> Operation | None:
-    for function in func.functions(module):
-        for op in function.walk():
-            if op.name == WITNESS:
-                subject = op.props["subject"]
-                return nearest_table(subject.terminator if isinstance(subject, Block) else subject)
-    return None
 
 
 class _Walk(Dataflow):
@@ -185,18 +178,11 @@ class _Walk(Dataflow):
         self, op: Operation, before: Operation, reads: Sequence[int], writes: Sequence[int]
     ) -> None:
         """The op reads what its witness names, and overwrites none of that while it does."""
-        subject, locate, undefined = (
-            before.props["subject"],
-            self._locate,
-            self._witnesses.undefined,
-        )
+        subject, locate = before.props["subject"], self._locate
+        undefined = self._witnesses.undefined
         if op.name == "func.call" == subject.name:
             self._check_outputs(op, subject, writes)
-            reads = [
-                position
-                for position in self._read_operands(before)
-                if is_buffer(op.operands[position])
-            ]
+            reads = [i for i in self._read_operands(before) if is_buffer(op.operands[i])]
         elif _COUNTERPARTS.get(subject.name, subject.name) == op.name or linalg.is_structured(op):
             self._check_results(op, subject, writes)
         else:
@@ -234,22 +220,17 @@ class _Walk(Dataflow):
     def _check_results(self, op: Operation, subject: Operation, writes: Sequence[int]) -> None:
         after = self._witnesses.after.get(subject)
         written = [self._locate(op.operands[position]) for position in writes]
-        for tensor, buffer in named(after) if after and written else ():
+        for tensor, buffer in named(after) if written else ():
             if not any(same(self._locate(buffer), place) for place in written):
                 raise fault(op, f"does not write the buffer that is to hold result {tensor.index}")
 
     def _check_outputs(self, call: Operation, subject: Operation, writes: Sequence[int]) -> None:
         """A callee takes it that the tensors which it writes are apart."""
         own = {position for position, value in enumerate(subject.operands) if is_buffer(value)}
-        for left in writes:
-            for right in writes:
-                first, second = (self._locate(call.operands[i]) for i in (left, right))
-                if (
-                    left < right
-                    and not {left, right} <= own
-                    and self._contents.clash(first, second)
-                ):
-                    raise fault(call, f"writes its operands {left} and {right}, which may overlap")
+        for left, right in itertools.combinations(sorted(writes), 2):
+            first, second = (self._locate(call.operands[i]) for i in (left, right))
+            if not {left, right} <= own and self._contents.clash(first, second):
+                raise fault(call, f"writes its operands {left} and {right}, which may overlap")
 
     def _link_results(self, op: Operation) -> None:
         locate, values = self._locate, [*op.operands, *op.results]
@@ -302,11 +283,7 @@ class _Walk(Dataflow):
             if is_buffer(claim.operands[position]):
                 place = self._locate(claim.operands[position])
                 self._tensors.read(subject, position, place, place)
-                holders = {
-                    slot
-                    for slot, other in slots.items()
-                    if same(place, other) and covers(place, other)
-                }
+                holders = {i for i, at in slots.items() if same(place, at) and covers(place, at)}
                 self._slots[position] = self._slots.get(position, holders) & holders
 
     # Edges.
@@ -354,9 +331,7 @@ class _Walk(Dataflow):
     def _anywhere(self, undefined: Value, receiver: Value, edge: Edge) -> list[Fact]:
         """What is undefined is in whichever buffer it is said to be, before and after the edge."""
         claim = self._witnesses.claim.get(edge.source)  # The end of an scf.forall has none.
-        buffers = (
-            [buffer for tensor, buffer in named(claim) if tensor is undefined] if claim else []
-        )
+        buffers = [buffer for tensor, buffer in named(claim) if tensor is undefined]
         return [Fact(self._locate(each)) for each in (*buffers, self._witnesses.home[receiver])]
 
     def _links(self, moves: Sequence[tuple[Place, Place]]) -> list[tuple[Place, Image, bool]]:

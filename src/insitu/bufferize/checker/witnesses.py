@@ -12,8 +12,10 @@ from .pointers import Pointers, is_buffer
 from .semantics import is_tensor
 
 
-def named(witness: Operation) -> Iterator[tuple[Value, Value]]:
+def named(witness: Operation | None) -> Iterator[tuple[Value, Value]]:
     """Each tensor of the original program that the witness speaks of, and its memref."""
+    if witness is None:
+        return iter(())
     subject, role = witness.props["subject"], witness.props["role"]
     values = getattr(subject, {"before": "operands", "after": "results", "enter": "args"}[role])
     pairs = zip(values, witness.operands)

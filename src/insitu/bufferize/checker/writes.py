@@ -66,8 +66,7 @@ def check_threads(pointers: Pointers, witnesses: Witnesses, locate: Locator) -> 
             for loop in _parallel_loops(op):
                 if (loop, place.root) not in computed_in or (loop, place.root) in given:
                     continue
-                claim = witnesses.claim.get(loop)
-                shared = [locate(buffer) for _, buffer in named(claim)] if claim else []
+                shared = [locate(buffer) for _, buffer in named(witnesses.claim.get(loop))]
                 outer = [
                     root
                     for root in pointers.origins([place.root], {each.root for each in shared})

@@ -34,7 +34,7 @@ def forward_stores(hazards: Hazards, root: Value) -> None:
             cells[view, indices], fixed_view = op, view if is_fixed else None
         elif (store := cells.get((view, indices))) and op.ancestor_in(store.block):
             # A loop around the load alone may write the cell later in the trip before.
-            last = hazards.last_run(store, op)
+            last = hazards.last_run(store.block, op)
             if bisect_right(writes, last) == bisect_right(writes, access.position):
                 op.replace_with(store.operands[:1])
 

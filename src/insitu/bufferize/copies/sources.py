@@ -31,7 +31,7 @@ def read_source_instead(hazards: Hazards, temporary: Value) -> None:
     if any(read.writes or read.op.ancestor_in(copy.block) is None for read in reads):
         return
     source = hazards.locate(copy.operands[0])
-    last = max(hazards.last_run(copy, read.op) for read in reads)
+    last = max(hazards.last_run(copy.block, read.op) for read in reads)
     writes = hazards.writes(source, fill.position + 1, last)
     if writes is None or not all(
         write.op is reads[-1].op

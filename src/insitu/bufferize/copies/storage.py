@@ -62,7 +62,7 @@ def _is_scratch(hazards: Hazards, roots: Sequence[Value]) -> bool:
         return False
     if any(access.op.ancestor_in(first.block) is None for access in accesses):
         return False
-    last = max(hazards.last_run(first, access.op) for access in accesses)
+    last = max(hazards.last_run(first.block, access.op) for access in accesses)
     # Calls and unknown ops are the accesses to memory that has no name.
     unnamed = hazards.own.get(None, [])
     index = bisect_left(unnamed, hazards.start[first], key=lambda access: access.position)

@@ -13,22 +13,13 @@ from __future__ import annotations
 
 import functools
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ... import limits
 from ...analysis import calls
 from ...analysis.accesses import BufferAccesses, is_buffer, repeats
-from ...analysis.indices import (
-    Cause,
-    Dim,
-    Linear,
-    Size,
-    folded,
-    maximum,
-    round_up,
-    symbol,
-)
+from ...analysis.indices import Cause, Dim, Linear, Size, folded, maximum, round_up, symbol
 from ...analysis.indices.linear import product
 from ...analysis.indices.sizes import dims_in, in_order, signed_range, split_product, substitute
 from ...dialects import func, memref
@@ -105,8 +96,12 @@ def assign_arena(
             if any(callee in entries and callee not in component for callee in graph[caller]):
                 raise caller.error("calls an entry function, which is not supported")
         assigner.assign([function for function in component if not func.is_external(function)])
-    size = functools.reduce(maximum, (assigner.frames[entry].size for entry in entries), Linear())
-    return Arena(folded(size), assigner.frames, assigner.heap, assigner.loans)
+    size = _largest(assigner.frames[entry] for entry in entries)
+    return Arena(size, assigner.frames, assigner.heap, assigner.loans)
+
+
+def _largest(frames: Iterable[Frame]) -> Size:
+    return folded(functools.reduce(maximum, (frame.size for frame in frames), Linear()))
 
 
 class _Assigner:
@@ -123,13 +118,11 @@ class _Assigner:
 
     def assign(self, members: list[Operation]) -> None:
         """Functions that call each other have one frame, in which nothing outlasts such a call."""
-        if any(_frees_arguments(function, self._freeing) for function in members):
+        if any(_may_free_others(op, self._freeing) for f in members for op in f.walk()):
             self._freeing.update(members)
         has_frame, component = self.addressed.isdisjoint(members), set(members)
         frames = {f: self._lay_out(f, component, has_frame) for f in members}
-        size = folded(
-            functools.reduce(maximum, (frame.size for frame in frames.values()), Linear())
-        )
+        size = _largest(frames.values())
         if isinstance(size, int) and size > min(limits.ADDRESSABLE_BYTES, signed_range(INDEX)[-1]):
             raise members[0].error(f"needs {size} bytes of temporaries, more than can be addressed")
         if has_frame and (size or not component.isdisjoint(self.entries)):
@@ -162,7 +155,8 @@ class _Assigner:
         recursive = sorted(
             accesses.start[c] for c in sites if func.callee(c) in component and c in accesses.start
         )
-        pinned = accesses.reaching(_freed_elsewhere(ops, accesses, self._freeing))
+        freed = (v for op in ops if _may_free_others(op, self._freeing) for v in op.operands)
+        pinned = accesses.reaching(accesses.locate(v).root or v for v in filter(is_buffer, freed))
         needs: dict[Operation, Need] = {}
         for op in allocations:
             lifetime, first = accesses.lifetime(op.result), _first_need(op, accesses)
@@ -272,9 +266,8 @@ class _Assigner:
                 if arena is None:
                     frame = builder.value("memref.alloc", [[size]], _BYTES, alignment=ALIGNMENT)
                     assert frame.op is not None
-                    self.heap[frame.op] = OnHeap(
-                        "its caller, called through a pointer, has no arena"
-                    )
+                    why = "its caller, called through a pointer, has no arena"
+                    self.heap[frame.op] = OnHeap(why)
                 else:
                     offset = value(placements[op].offset if op in placements else 0, op)
                     frame = builder.value("memref.view", [arena, offset, size], _BYTES)
@@ -317,12 +310,10 @@ def _replace_by_view(allocation: Operation, source: Value, shift: Value) -> None
 
 
 def _add_arena(function: Operation, dims: int) -> tuple[Value, list[Value]]:
-    signature = func.signature(function)
-    inputs = list(zip(signature.inputs, func.argument_attributes(function)))
-    results = list(zip(signature.results, func.result_attributes(function)))
     added: list[tuple[Type, dict[str, Attribute]]] = [(INDEX, {}) for _ in range(dims)]
     added.append((_BYTES, {"insitu.arena": UNIT}))
-    func.set_signature(function, [*inputs, *added], results)
+    inputs = [*func.typed_arguments(function), *added]
+    func.set_signature(function, inputs, func.typed_results(function))
     *sizes, arena = (function.body.add_arg(type) for type, _ in added)
     return arena, sizes
 
@@ -359,31 +350,10 @@ def _alignment(allocation: Operation, size: int) -> int:
     return alignment
 
 
-def _frees_arguments(function: Operation, freeing: Collection[Operation]) -> bool:
-    return any(
-        (
-            op.name in ("memref.dealloc", "memref.realloc")
-            and not op.operands[0].defined_by("memref.alloc")
-        )
-        or (op.name == "func.call" and func.callee(op) in freeing)
-        or op.name == "func.call_indirect"
-        for op in function.walk()
-    )
-
-
-def _freed_elsewhere(
-    ops: list[Operation], accesses: BufferAccesses, freeing: Collection[Operation]
-) -> list[Value]:
-    """The buffers that are freed other than by a `dealloc` of the allocation itself."""
-    found = []
-    for op in ops:
-        is_indirect = op.name == "memref.dealloc" and not op.operands[0].defined_by("memref.alloc")
-        if (
-            is_indirect
-            or op.name == "func.call_indirect"
-            or (op.name == "func.call" and func.callee(op) in freeing)
-        ):
-            found += [
-                root for v in filter(is_buffer, op.operands) if (root := accesses.locate(v).root)
-            ]
-    return found
+def _may_free_others(op: Operation, freeing: Collection[Operation]) -> bool:
+    """Whether it may free a buffer other than by a `dealloc` of the allocation itself."""
+    if op.name in ("memref.dealloc", "memref.realloc"):
+        return not op.operands[0].defined_by("memref.alloc")
+    if op.name == "func.call":
+        return func.callee(op) in freeing
+    return op.name == "func.call_indirect"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from ...analysis.indices.linear import VALUE
 from ...analysis.indices.sizes import Kind, Size, compute, signed_range
+from ...dialects import func
 from ...dialects.common.slices import index_value
 from ...ir import INDEX, Builder, Operation, Value
 
@@ -59,8 +60,4 @@ def require(allocation: Operation, size: Value, predicate: str, planned: Value) 
 
 def is_size_of_argument(size: Value, function: Operation) -> bool:
     query = size.defined_by("memref.dim")
-    return (
-        query is not None
-        and query.operands[0].op is None
-        and query.operands[0].block is function.body
-    )
+    return query is not None and func.function_taking(query.operands[0]) is function

@@ -29,7 +29,7 @@ Shapes = dict[int, tuple[Size, ...]]  # By result, in the order of the new param
 
 def place_results(module: Operation, entries: Collection[Operation]) -> dict[Operation, Shapes]:
     """Returns the shapes of the results that each entry now takes buffers for."""
-    if not any(_returns_buffers(function) for function in func.functions(module)):
+    if not any(map(_returns_buffers, func.functions(module))):
         return {entry: {} for entry in entries}
     graph, fixed = calls.call_graph(module), calls.addressed_functions(module)
     placed: dict[Operation, Shapes] = {}

@@ -61,20 +61,17 @@ class _Checks:
             self._spare_if_discarded(op)
             _check_position(Guard(op, self._facts), op)
 
-    def _spare_if_discarded(self, op: Operation) -> bool:
-        """Says whether it has changed the op's indices."""
+    def _spare_if_discarded(self, op: Operation) -> None:
         may_spare = not self._is_strict and op.name in _SCALAR_READS and self._is_fixed_read(op)
         if may_spare and not self._relevance.matters(op):
             steer_discarded_read(Guard(op, self._facts))
-            return True
-        return False
 
     def _check(self, op: Operation, reach: Reach) -> None:
         axes = [axis for axis in range(len(reach.spans)) if not is_proved(self._facts, reach, axis)]
         if not axes:
             return
-        if self._spare_if_discarded(op):
-            reach = reach_of(op) or reach
+        self._spare_if_discarded(op)
+        reach = reach_of(op) or reach  # Its indices may have changed.
         name = name_of(op, reach.whole)
 
         def message(part: str) -> str:
@@ -108,9 +105,8 @@ class _Checks:
             if sources and (missing := [value for value in sources if value not in known]):
                 pending += missing
             else:
-                known.setdefault(
-                    pending.pop(), sources is not None and all(map(known.get, sources))
-                )
+                is_fixed = sources is not None and all(map(known.get, sources))
+                known.setdefault(pending.pop(), is_fixed)
         return known[start]
 
 
@@ -152,6 +148,5 @@ def _check_position(guard: Guard, op: Operation) -> None:
         if not prover.is_within(position, lane_count(count, scales)):
             scale = guard.builder.value("vector.vscale") if scales else 1
             message = f"'{op.name}' is out of bounds in dimension {axis} of {name_of(op, vector)}"
-            guard.require(
-                guard.compare("ult", position, guard.arith("muli", scale, count)), message
-            )
+            lanes = guard.arith("muli", scale, count)
+            guard.require(guard.compare("ult", position, lanes), message)

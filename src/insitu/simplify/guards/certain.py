@@ -75,11 +75,7 @@ class _Search:
     def overrun(self, op: Operation, reach: Reach) -> str | None:
         forms, shape = self._forms, reach.whole.type.shape
         counts = [forms(span.length).as_constant for span in reach.spans]
-        if (
-            reach.mask
-            or op.name.endswith(("vector.load", "vector_load"))
-            or not all(n and n > 0 for n in counts)
-        ):
+        if reach.mask or not all(n and n > 0 for n in counts):
             return None
         if (reach.wraps and len(shape) > 1) or any(span.is_clipped for span in reach.spans):
             return None

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ... import limits
 from ...analysis.indices import Prover
 from ...analysis.indices.shapes import same_shape
-from ...dialects import func
+from ...dialects import affine, func
 from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
-from ...ir import INDEX, RUNS_ONCE, Builder, MemRefType, Operation, TensorType, Value
+from ...ir import INDEX, RUNS_ONCE, AffineMap, Builder, MemRefType, Operation, TensorType, Value
+from ...ir.affine import dim
 
 _HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
 
@@ -84,6 +85,12 @@ class Guard:
     def value(self, index: Index) -> Value:
         return index_value(self.builder, index)
 
+    def expand(self, map: AffineMap, operands: Sequence[Value]) -> list[Value]:
+        """The results of the map, in arith ops."""
+        inputs = [dim(i) for i in range(map.input_count)]
+        exprs = (expr.substitute(inputs, inputs[map.dim_count :]) for expr in map.results)
+        return [affine.expand(self.builder, expr, operands) for expr in exprs]
+
     def arith(self, name: str, *operands: Index) -> Value:
         return self.reduce(name, operands)
 
@@ -97,8 +104,9 @@ class Guard:
         operands = [self.value(left), self.value(right)]
         return self.builder.value("arith.cmpi", operands, predicate=predicate)
 
-    def require(self, condition: Value, message: str) -> None:
-        self.builder.op("cf.assert", [self.arith("ori", condition, *self.excuses)], msg=message)
+    def require(self, condition: Value, message: str, unless: Iterable[Value] = ()) -> None:
+        holds = self.arith("ori", condition, *unless, *self.excuses)
+        self.builder.op("cf.assert", [holds], msg=message)
 
     def require_equal(self, left: Index, right: Index, message: str) -> None:
         if self.facts.prover.form(left) != self.facts.prover.form(right):

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 
 from ...analysis.indices import lane_count
 from ...analysis.reaches import Reach, Span
-from ...dialects import affine
 from ...dialects.common.slices import Index, constant_int
 from ...dialects.vector.lengths import limited_lanes
 from ...dialects.vector.types import dimensions, vector_of
 from ...ir import I1, INDEX, IntegerType, Type, Value
-from ...ir.affine import dim
 from .guard import Facts, Guard
 
 Message = Callable[[str], str]  # From "dimension 1 of ", or from nothing.
@@ -22,31 +20,30 @@ def require_inside(guard: Guard, reach: Reach, axes: Sequence[int], message: Mes
     axes = axes if reach.wraps and unproved else unproved
     if not axes:
         return
-    spans, sizes = _spans(guard, reach), guard.sizes(reach.whole)
-    parts = {f"dimension {axis} of ": (spans[axis], sizes[axis]) for axis in axes}
+    spans = reach.spans
+    if reach.map is not None:
+        starts = guard.expand(reach.map, reach.inputs)
+        spans = [span._replace(start=start) for span, start in zip(spans, starts)]
+    sizes = guard.sizes(reach.whole)
     counts = _mask_counts(guard, reach)
     if reach.mask is not None and counts is None:
-        if reach.wraps:
-            lanes = [_lane_indices(guard, reach, span) for span in spans]
-            _require_lanes(guard, reach, {"": _flat_lanes(guard, lanes, sizes)}, [], message)
-        else:
-            _check_lanes(guard, reach, parts, message)
+        _check_lanes(guard, reach, sizes, axes, message)
         return
     spans = [_active(guard, span, size, counts) for span, size in zip(spans, sizes)]
     if reach.wraps:
         # Only the later lanes may go on in the next row. Under a mask, any may be such a lane.
-        starts = unproved if reach.mask is None and len(spans) > 1 else ()
-        parts = {f"dimension {i} of ": (Span(spans[i].start), sizes[i]) for i in starts}
+        first = unproved if reach.mask is None and len(spans) > 1 else ()
+        parts = {f"dimension {i} of ": (Span(spans[i].start), sizes[i]) for i in first}
         parts[""] = _flat(guard, spans, sizes)
     else:
-        parts = {part: (spans[axis], sizes[axis]) for part, axis in zip(parts, axes)}
+        parts = {f"dimension {i} of ": (spans[i], sizes[i]) for i in axes}
     is_empty = [
         guard.compare("sle", count, 0)
         for count in (*(span.length for span in spans), *(counts or ()))
         if isinstance(count, Value) or count <= 0
     ]
     for part, (span, size) in parts.items():
-        guard.require(guard.arith("ori", _fits(guard, span, size), *is_empty), message(part))
+        guard.require(_fits(guard, span, size), message(part), unless=is_empty)
 
 
 def is_proved(facts: Facts, reach: Reach, axis: int) -> bool:
@@ -66,15 +63,6 @@ def is_proved(facts: Facts, reach: Reach, axis: int) -> bool:
     if maker and span.mask_axis is not None:
         counts.append(prover.exact(maker.operands[span.mask_axis]))
     return any(prover.at_least(size, start + (count - 1) * stride + 1) for count in counts)
-
-
-def _spans(guard: Guard, reach: Reach) -> list[Span]:
-    if reach.map is None:
-        return list(reach.spans)
-    inputs = [dim(i) for i in range(reach.map.input_count)]
-    exprs = [e.substitute(inputs, inputs[reach.map.dim_count :]) for e in reach.map.results]
-    starts = [affine.expand(guard.builder, expr, reach.inputs) for expr in exprs]
-    return [span._replace(start=start) for span, start in zip(reach.spans, starts)]
 
 
 def _mask_counts(guard: Guard, reach: Reach) -> Sequence[Value] | None:
@@ -165,41 +153,27 @@ def _steps(guard: Guard, reach: Reach, span: Span) -> Value | None:
     return builder.value("vector.transpose", [steps], type, permutation=back)
 
 
-def _flat_lanes(
-    guard: Guard, lanes: Sequence[Value], sizes: Sequence[Index]
-) -> tuple[Value, Index]:
-    flat = lanes[0]
-    for indices, size in zip(lanes[1:], sizes[1:]):
-        flat = guard.arith("addi", guard.arith("muli", flat, _splat(guard, size, flat)), indices)
-    return flat, guard.arith("muli", 1, *sizes)
-
-
 def _splat(guard: Guard, index: Index, like: Value) -> Value:
     return guard.builder.value("vector.broadcast", [guard.value(index)], like.type)
 
 
 def _check_lanes(
-    guard: Guard, reach: Reach, parts: dict[str, tuple[Span, Index]], message: Message
+    guard: Guard, reach: Reach, sizes: Sequence[Index], axes: Sequence[int], message: Message
 ) -> None:
-    lanes = {p: (_lane_indices(guard, reach, span), size) for p, (span, size) in parts.items()}
-    unclipped = []
-    for span, size in zip(reach.spans, guard.sizes(reach.whole)):
-        if span.is_clipped:
-            indices = _lane_indices(guard, reach, span)
-            unclipped.append(guard.compare("slt", indices, _splat(guard, size, indices)))
-    _require_lanes(guard, reach, lanes, unclipped, message)
-
-
-def _require_lanes(
-    guard: Guard,
-    reach: Reach,
-    lanes: dict[str, tuple[Value, Index]],
-    conditions: Sequence[Value],
-    message: Message,
-) -> None:
-    """Of the lanes for which the mask and the `conditions` hold."""
     assert reach.mask is not None
-    builder, active = guard.builder, guard.arith("andi", reach.mask, *conditions)
+    builder, active = guard.builder, reach.mask
+    along = [_lane_indices(guard, reach, span) for span in reach.spans]
+    lanes = {f"dimension {axis} of ": (along[axis], sizes[axis]) for axis in axes}
+    if reach.wraps:
+        flat = along[0]
+        for indices, size in zip(along[1:], sizes[1:]):
+            rows = guard.arith("muli", flat, _splat(guard, size, flat))
+            flat = guard.arith("addi", rows, indices)
+        lanes = {"": (flat, guard.arith("muli", 1, *sizes))}
+    for span, indices, size in zip(reach.spans, along, sizes):
+        if span.is_clipped:
+            is_kept = guard.compare("slt", indices, _splat(guard, size, indices))
+            active = guard.arith("andi", active, is_kept)
     no = builder.value("arith.index_cast", [guard.value(0)], I1)
     for part, (indices, size) in lanes.items():
         is_outside = guard.compare("uge", indices, _splat(guard, size, indices))

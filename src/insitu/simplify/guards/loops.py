@@ -16,11 +16,9 @@ from collections.abc import Iterator, Sequence
 from ...analysis.effects import is_pure, is_speculatable, nested, own_effects
 from ...analysis.indices import Linear, LinearForms
 from ...analysis.reaches import Reach
-from ...dialects import affine
 from ...dialects.common.slices import Index
 from ...dialects.vector.lengths import limited_lanes
 from ...ir import Operation, ShapedType, Value
-from ...ir.affine import dim
 from ...ir.loops import Bound, Counter, Extent, Extreme, counters_of
 from .guard import Facts, Guard
 
@@ -140,19 +138,18 @@ class Corners:
         self, loop: Operation, mapping: dict[Value, Value], counters: dict[Value, Counter]
     ) -> Reach:
         def moved(index: Index) -> Index:
-            ops = _computation(loop, [index], counters)
-            for op in ops or ():
+            if isinstance(index, int):
+                return index
+            if (ops := _computation(loop, [index], counters)) is None:
+                return 0
+            for op in ops:
                 if op.results[0] not in mapping:
                     self.guard.builder.insert(op.clone(mapping))
-            return (
-                index if isinstance(index, int) else 0 if ops is None else mapping.get(index, index)
-            )
+            return mapping.get(index, index)
 
         spans = [
-            span._replace(
-                start=moved(span.start), length=moved(span.length), stride=moved(span.stride)
-            )
-            for span in self._reach.spans
+            s._replace(start=moved(s.start), length=moved(s.length), stride=moved(s.stride))
+            for s in self._reach.spans
         ]
         inputs = [self.guard.value(moved(value)) for value in self._reach.inputs]
         return self._reach._replace(spans=spans, inputs=inputs)
@@ -161,8 +158,4 @@ class Corners:
         guard = self.guard
         if isinstance(bound, Extent):
             return guard.value(guard.sizes(bound.shaped)[bound.axis])
-        if not isinstance(bound, Extreme):
-            return guard.value(bound)
-        inputs = [dim(i) for i in range(bound.map.input_count)]
-        exprs = [e.substitute(inputs, inputs[bound.map.dim_count :]) for e in bound.map.results]
-        return guard.reduce(pick, [affine.expand(guard.builder, e, bound.inputs) for e in exprs])
+        return guard.reduce(pick, guard.expand(*bound) if isinstance(bound, Extreme) else [bound])

@@ -47,7 +47,7 @@ def check_reinterpretation(op: Operation, facts: Facts) -> None:
         no = arith.constant(guard.builder, 0, I1)
         is_fine = guard.compare("eq", guard.reduce("ori", faults), no)
         message = f"'{view.op.name}' is out of bounds of the buffer that is reinterpreted"
-        guard.require(guard.arith("ori", is_fine, *inner.is_empty), message)
+        guard.require(is_fine, message, unless=inner.is_empty)
 
 
 def _buffer_of(view: Value) -> Value:

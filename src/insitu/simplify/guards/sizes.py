@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
+from ...analysis.indices.shapes import SIZE_GROUPS
 from ...analysis.reaches import Reach, reach_of
 from ...dialects import affine, linalg, tensor
 from ...dialects.common.slices import Index, Slice, constant_int, kept_dimensions, merge
@@ -92,11 +93,10 @@ def _structured(guard: Guard, op: Operation) -> None:
             continue
         start, last = _ends(guard, index, ranges)
         is_empty = [guard.compare("eq", count, 0) for count in ranges]
-        is_fine = guard.arith("ori", guard.compare("slt", last, size), *is_empty)
-        guard.require(is_fine, f"{name} is too small")
+        guard.require(guard.compare("slt", last, size), f"{name} is too small", unless=is_empty)
         if not guard.facts.prover.at_least(guard.facts.prover.form(start), 0):
-            is_fine = guard.arith("ori", guard.compare("sge", start, 0), *is_empty)
-            guard.require(is_fine, f"the index into {name} is out of bounds")
+            message = f"the index into {name} is out of bounds"
+            guard.require(guard.compare("sge", start, 0), message, unless=is_empty)
 
 
 def _ends(guard: Guard, index: AffineExpr, ranges: Sequence[Index]) -> tuple[Index, Index]:
@@ -105,10 +105,10 @@ def _ends(guard: Guard, index: AffineExpr, ranges: Sequence[Index]) -> tuple[Ind
     def apply(expr: AffineExpr, *operands: Index) -> Index:
         return affine.apply(guard.builder, expr, operands)
 
+    if index.is_constant:
+        return index.value, index.value
     if index.is_leaf:
-        return (
-            (index.value,) * 2 if index.is_constant else (0, apply(dim(0) - 1, ranges[index.value]))
-        )
+        return 0, apply(dim(0) - 1, ranges[index.value])
     (low, high), right = _ends(guard, index.lhs, ranges), _ends(guard, index.rhs, ranges)
     if index.kind == "+":
         return apply(dim(0) + dim(1), low, right[0]), apply(dim(0) + dim(1), high, right[1])
@@ -213,14 +213,13 @@ def _require_layout(guard: Guard, source: Value, type: Type) -> None:
     sizes, strides = rest[: type.rank], rest[type.rank :]
     is_empty = [guard.compare("eq", size, 0) for size in sizes]
     if want.offset is not None:
-        agrees = guard.compare("eq", offset, want.offset)
-        guard.require(guard.arith("ori", agrees, *is_empty), message)
+        guard.require(guard.compare("eq", offset, want.offset), message, unless=is_empty)
     for axis, stride in enumerate(want.strides):
         wanted = guard.arith("muli", 1, *sizes[axis + 1 :]) if type.layout is None else stride
         if wanted is not None:
             agrees = guard.compare("eq", strides[axis], wanted)
             is_unit = guard.compare("eq", sizes[axis], 1)
-            guard.require(guard.arith("ori", agrees, is_unit, *is_empty), message)
+            guard.require(agrees, message, unless=[is_unit, *is_empty])
 
 
 def _copy(guard: Guard, op: Operation) -> None:
@@ -295,8 +294,8 @@ def _collapse(guard: Guard, op: Operation) -> None:
         guard.require_equal(size, 1, f"{name_of(op, op.operands[0])} has not exactly one element")
 
 
-def _new(group: str) -> Callable[[Guard, Operation], None]:
-    return lambda guard, op: guard.require_not_negative(op.group(group), _NEGATIVE)
+def _new(guard: Guard, op: Operation) -> None:
+    guard.require_not_negative(op.group(SIZE_GROUPS[op.name]), _NEGATIVE)
 
 
 _CHECKS: dict[str, Callable[[Guard, Operation], None]] = {
@@ -311,7 +310,5 @@ _CHECKS: dict[str, Callable[[Guard, Operation], None]] = {
     **dict.fromkeys(("tensor.cast", "tensor.bitcast", "memref.cast"), _cast),
     **dict.fromkeys(("memref.copy", "bufferization.materialize_in_destination"), _copy),
     **dict.fromkeys(("tensor.insert_slice", "tensor.parallel_insert_slice"), _insertion),
-    **dict.fromkeys(("tensor.empty", "tensor.splat"), _new("dynamicSizes")),
-    "tensor.generate": _new("dynamicExtents"),
-    "bufferization.alloc_tensor": _new("dynamic_sizes"),
+    **{name: _new for name in SIZE_GROUPS if not name.startswith("memref.")},
 }
