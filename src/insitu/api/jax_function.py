@@ -17,7 +17,7 @@ import numpy as np
 
 from .. import progress
 from ..errors import InputError, Source
-from ..importers.extras import import_extra
+from ..importers import import_extra
 from .compiling import compile
 from .program import Program
 

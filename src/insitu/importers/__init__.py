@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Collection
+from typing import Any
 
 from ..dialects import func
 from ..ir import BaseTensorType, Operation
@@ -40,3 +42,16 @@ def drop_signedness(function: Operation) -> None:
         from .stablehlo.functions import make_signless
 
         make_signless(function)
+
+
+def import_extra(module: str, user: str, remedy: str) -> Any:
+    """Import an optional framework. An absent one gets a hint; a broken one, its own error."""
+    package = module.partition(".")[0]
+    try:
+        importlib.import_module(package)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        message = f"{user} needs the package '{package}', which is not installed; run: {remedy}"
+        raise ModuleNotFoundError(message, name=package) from None
+    return importlib.import_module(module)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import ir
 from ..dialects import scf, tensor
+from ..dialects.common.control import types_of
 from ..dialects.common.slices import index_value
 from ..dialects.stablehlo.check import without
 from ..ir import Block, Builder, Operation, Region, TensorType, Value
@@ -82,14 +83,8 @@ def _sort(builder: Builder, op: Operation) -> Sequence[Value]:
         precedes &= Scalar(inner, inner.value("arith.cmpf", [lesser, lesser], predicate="ord"))
     answer = inner.value("tensor.from_elements", [precedes.value], TensorType((), ir.I1))
     inner.op("stablehlo.return", [answer])
-    return builder.op(
-        "stablehlo.sort",
-        op.operands,
-        [result.type for result in op.results],
-        regions=[Region([block])],
-        dimension=op.props["dimension"],
-        is_stable=True,
-    ).results
+    rest = {"regions": [Region([block])], "dimension": op.props["dimension"], "is_stable": True}
+    return builder.op("stablehlo.sort", op.operands, types_of(op.results), **rest).results
 
 
 RULES = {"tm_tensor.scan": _scan, "tm_tensor.scatter": _scatter, "tm_tensor.sort": _sort}

@@ -70,11 +70,8 @@ def _linearize(builder: Builder, op: Operation) -> list[Value]:
 
 
 _ACCESSES = {
-    "affine.load": "memref.load",
-    "affine.store": "memref.store",
-    "affine.vector_load": "vector.load",
-    "affine.vector_store": "vector.store",
-    "affine.prefetch": "memref.prefetch",
+    **{f"affine.{name}": f"memref.{name}" for name in ("load", "store", "prefetch")},
+    **{f"affine.vector_{name}": f"vector.{name}" for name in ("load", "store")},
 }
 
 

@@ -119,13 +119,9 @@ def _combine_lengths(builder: Builder, name: str, lengths: Sequence[Index]) -> I
     return combine(builder, name, *lengths)
 
 
-def _true(builder: Builder) -> Value:
-    return arith.constant(builder, 1, I1)
-
-
 def _require(builder: Builder, holds: Value, message: str) -> Value:
     builder.op("cf.assert", [holds], msg=message)
-    return _true(builder)
+    return arith.constant(builder, 1, I1)
 
 
 def _equal(builder: Builder, left: Value, right: Value) -> Value:
@@ -141,7 +137,7 @@ def _equal(builder: Builder, left: Value, right: Value) -> Value:
 
 
 def _all(builder: Builder, conditions: Sequence[Value]) -> Value:
-    return combine(builder, "andi", _true(builder), *conditions)
+    return combine(builder, "andi", arith.constant(builder, 1, I1), *conditions)
 
 
 def _broadcast(builder: Builder, shapes: Sequence[Value]) -> tuple[Value, Value]:
@@ -171,7 +167,7 @@ def _broadcast(builder: Builder, shapes: Sequence[Value]) -> tuple[Value, Value]
         return _all(inner, [combine(inner, "ori", *pair) for pair in tests])
 
     result = _shape(builder, length, extent)
-    return result, _accumulate(builder, "andi", _true(builder), length, fits)
+    return result, _accumulate(builder, "andi", arith.constant(builder, 1, I1), length, fits)
 
 
 @_on("broadcast", "is_broadcastable", "cstr_broadcastable")

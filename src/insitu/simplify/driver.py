@@ -26,14 +26,14 @@ def apply_rules(root: Operation, rules: Rules, retired: Collection[str] = ()) ->
 
 def _pool(rewriter: Rewriter, constant: Operation, pool: _Pool) -> bool:
     """Keep one of each constant, at the start of its function."""
+    if constant.attrs:
+        return False
     home = constant.block
     while (owner := home.parent_op) is not None:
         if owner.has(ISOLATED) or owner.parent is None or not owner.definition.registered:
             break
         home = owner.parent
     home = home.parent.blocks[0] if home.parent else home
-    if constant.attrs:
-        return False
     key = (home, constant.props["value"])
     known = pool.get(key)
     if known is constant:

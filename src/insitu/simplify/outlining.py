@@ -36,12 +36,9 @@ def outline_ops(
         pending.pop()
     name = unique_name(host, stem)
     types = [value.type for value in outputs]
-    part = Builder.before(host).op(
-        "func.func",
-        regions=[Region([Block(value.type for value in inputs)])],
-        sym_name=name,
-        function_type=FunctionType([value.type for value in inputs], types),
-    )
+    type = FunctionType([value.type for value in inputs], types)
+    body = [Region([Block(type.inputs)])]
+    part = Builder.before(host).op("func.func", regions=body, sym_name=name, function_type=type)
     builder, mapping = Builder(part.body, None, ops[0].loc), dict(zip(inputs, part.body.args))
     for op in (*repeated, *ops):
         builder.insert(op.clone(mapping))

@@ -104,12 +104,9 @@ class Conversion:
         self._old_arguments: list[Value] = []
 
     def _is_exposed(self, function: Operation) -> bool:
-        return (
-            function in self._entries
-            or is_public(function)
-            or func.is_external(function)
-            or function.props["sym_name"] in self._taken_as_values
-        )
+        is_value = function.props["sym_name"] in self._taken_as_values
+        is_linked = is_public(function) or func.is_external(function)
+        return function in self._entries or is_linked or is_value
 
     def call(
         self, builder: Builder, callee: Operation, written: FunctionType, arguments: Sequence[Value]

@@ -92,14 +92,10 @@ def accumulate(
         for start in starts
     ]
     indices = [index for _, index in loads] + [dims(written)] * len(starts)
-    op = linalg.build_generic(
-        builder,
-        [value for value, _ in loads],
-        outputs,
-        [AffineMap(loop_count, 0, tuple(index)) for index in indices],
-        ["parallel" if loop in written else "reduction" for loop in range(loop_count)],
-        with_scalars,
-    )
+    maps = [AffineMap(loop_count, 0, tuple(index)) for index in indices]
+    iterators = ["parallel" if loop in written else "reduction" for loop in range(loop_count)]
+    inputs = [value for value, _ in loads]
+    op = linalg.build_generic(builder, inputs, outputs, maps, iterators, with_scalars)
     return [change_type(builder, new, old.type) for new, old in zip(op.results, starts)]
 
 

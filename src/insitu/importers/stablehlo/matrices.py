@@ -96,12 +96,11 @@ def _triangular_solve(site: Site) -> Value:
             pair = [position(inner, step), column]
             return [*batch, *(pair if is_left else pair[::-1])]
 
-        found = _less_products(
-            builder,
-            element_at(builder, solution, unknown(builder, row)),
-            row,
-            lambda b, k: [coefficient(b, k), element_at(b, solution, unknown(b, k))],
-        )
+        def factors(inner: Builder, step: Value) -> list[Value]:
+            return [coefficient(inner, step), element_at(inner, solution, unknown(inner, step))]
+
+        start = element_at(builder, solution, unknown(builder, row))
+        found = _less_products(builder, start, row, factors)
         if not props["unit_diagonal"]:
             found /= Scalar(builder, coefficient(builder, row))
         return [with_element(builder, solution, unknown(builder, row), found.value)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from .scalars import Scalar
 
@@ -26,16 +27,7 @@ _ERF_TAIL = (
 )
 
 
-def _log(x: Scalar) -> Scalar:
-    return x.op("math.log")
-
-
-def _exp(x: Scalar) -> Scalar:
-    return x.op("math.exp")
-
-
-def _sqrt(x: Scalar) -> Scalar:
-    return x.op("math.sqrt")
+_log, _exp, _sqrt = (partial(Scalar.op, name=f"math.{name}") for name in ("log", "exp", "sqrt"))
 
 
 def _is_whole(x: Scalar) -> Scalar:

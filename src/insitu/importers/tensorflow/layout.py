@@ -9,7 +9,7 @@ from ... import limits
 from ...dialects.arith import combine
 from ...dialects.common.slices import Index
 from ...dialects.stablehlo.check import without
-from ...dialects.stablehlo.shapes import padded_size
+from ...dialects.stablehlo.shapes import PAD_PROPS, padded_size
 from ...ir import DenseAttr, DenseResourceAttr, Operation, Value, is_unranked
 from ..arrays import Arrays
 from ..known import known_integers
@@ -99,15 +99,9 @@ def _pad(arrays: Arrays, op: Operation) -> Value:
     value, amounts = op.operand("input"), integers(op, "paddings")
     if op.operand("paddings").type.shape != (value.type.rank, 2) or min(amounts, default=0) < 0:
         raise op.error(f"needs {value.type.rank} pairs of amounts, of which none is negative")
-    low, high, interior = tuple(amounts[::2]), tuple(amounts[1::2]), (0,) * value.type.rank
-    return arrays.make(
-        "pad",
-        [value, arrays.scalar(0, value.type)],
-        map(padded_size, value.type.shape, low, high, interior),
-        edge_padding_low=low,
-        edge_padding_high=high,
-        interior_padding=interior,
-    )
+    sides = tuple(amounts[::2]), tuple(amounts[1::2]), (0,) * value.type.rank
+    shape, zero = map(padded_size, value.type.shape, *sides), arrays.scalar(0, value.type)
+    return arrays.make("pad", [value, zero], shape, **dict(zip(PAD_PROPS, sides)))
 
 
 RULES: dict[str, Rule] = {

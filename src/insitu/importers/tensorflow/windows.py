@@ -74,29 +74,23 @@ def _convolution(arrays: Arrays, op: Operation) -> Value:
     )
 
 
-def _pooling_windows(op: Operation) -> list[Window]:
-    if op.operands[0].type.rank != 4:
+def _pool(arrays: Arrays, op: Operation, name: str, value: Value) -> Value:
+    if value.type.rank != 4:
         raise op.error("needs an input of rank 4")
-    return _windows(op, op.props["ksize"])
-
-
-def _pool(arrays: Arrays, name: str, value: Value, windows: Sequence[Window]) -> Value:
-    return arrays.combine(
-        "reduce_window",
-        name,
-        value,
-        _positions(windows, value),
-        window_dimensions=tuple(window.size for window in windows),
-        window_strides=tuple(window.stride for window in windows),
-        padding=tuple((window.low, window.high) for window in windows),
-    )
+    windows = _windows(op, op.props["ksize"])
+    props = {
+        "window_dimensions": tuple(window.size for window in windows),
+        "window_strides": tuple(window.stride for window in windows),
+        "padding": tuple((window.low, window.high) for window in windows),
+    }
+    return arrays.combine("reduce_window", name, value, _positions(windows, value), **props)
 
 
 def _average_pool(arrays: Arrays, op: Operation) -> Value:
     """Padding does not count, so a window at an edge has a smaller divisor."""
-    value, windows = arrays.widened(op.operands[0]), _pooling_windows(op)
-    total, counts, shape = _pool(arrays, "add", value, windows), [1], []
-    for window, extent in zip(windows, value.type.shape):
+    value = arrays.widened(op.operands[0])
+    total, counts, shape = _pool(arrays, op, "add", value), [1], []
+    for window, extent in zip(_windows(op, op.props["ksize"]), value.type.shape):
         covered = [window.size]
         if extent is not None and window.low + window.high:
             starts = (i * window.stride - window.low for i in range(window.positions(extent) or 0))
@@ -111,6 +105,6 @@ def _average_pool(arrays: Arrays, op: Operation) -> Value:
 RULES: dict[str, Rule] = {
     "Conv2D": _convolution,
     "DepthwiseConv2dNative": _convolution,
-    "MaxPool": lambda arrays, op: _pool(arrays, "maximum", op.operands[0], _pooling_windows(op)),
+    "MaxPool": lambda arrays, op: _pool(arrays, op, "maximum", op.operands[0]),
     "AvgPool": _average_pool,
 }

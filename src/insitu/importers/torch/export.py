@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...errors import CompileError, InputError, Source
-from ..extras import import_extra
+from .. import import_extra
 from .corrections import has_narrow_arithmetic, keeping_nan, with_wide_arithmetic
 
 _USER = "insitu.from_torch"

@@ -94,9 +94,8 @@ def _compose_bounds(rewriter: Rewriter, op: Operation) -> Outcome:
         new, operands = _absorbed(map, operands) or (map, operands)
         if all(result.is_constant for result in new.results):
             new, operands = AffineMap(0, 0, [extreme(r.value for r in new.results)]), []
-        changes = {f"{side}Operands": operands}, {f"{side}Map": new}
         is_new = new is not map or operands != op.group(f"{side}Operands")
-        if is_new and rewriter.update(op, changes[0], **changes[1]):
+        if is_new and rewriter.update(op, {f"{side}Operands": operands}, **{f"{side}Map": new}):
             return True
     return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import memref
-from ...dialects.common.reshapes import Reassociation, collapsed_shape, grouping
+from ...dialects.common.reshapes import collapsed_shape, grouping
 from ...dialects.common.slices import merge, split
 from ...ir import MemRefType, Operation, TensorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
@@ -32,14 +32,11 @@ def _round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
     return inner.operands[0] if type.is_static or (same_groups and is_determined) else None
 
 
-def _nested(coarse: Reassociation, fine: Reassociation) -> Reassociation:
-    return tuple(tuple(axis for middle in group for axis in fine[middle]) for group in coarse)
-
-
 @RULES.on_pair(*_EXPANSIONS, *_COLLAPSES)
 def _same_direction(rewriter: Rewriter, op: Operation, inner: Operation) -> Outcome:
     coarse, fine = (op, inner) if op.name in _COLLAPSES else (inner, op)
-    groups = _nested(coarse.props["reassociation"], fine.props["reassociation"])
+    outer, parts = coarse.props["reassociation"], fine.props["reassociation"]
+    groups = tuple(tuple(axis for middle in group for axis in parts[middle]) for group in outer)
     return rewriter.update(op, {"src": inner.operands[:1]}, reassociation=groups)
 
 

@@ -62,22 +62,16 @@ def _needless_write(rewriter: Rewriter, op: Operation) -> Outcome:
 
 
 @RULES.on("vector.maskedload", "vector.expandload", "vector.gather")
-def _load_with_known_mask(rewriter: Rewriter, op: Operation) -> Outcome:
-    truth = mask_truth(op.operand("mask"))
-    if truth is False:
-        return op.operand("pass_thru")
-    if not truth or op.name == "vector.gather":
-        return None
-    load = rewriter.op("vector.load", [op.operands[0], op.group("indices")], [op.result.type])
-    return load.result if verifies(load) else None
-
-
 @RULES.on("vector.maskedstore", "vector.compressstore", "vector.scatter")
-def _store_with_known_mask(rewriter: Rewriter, op: Operation) -> Outcome:
-    truth = mask_truth(op.operand("mask"))
+def _known_mask(rewriter: Rewriter, op: Operation) -> Outcome:
+    truth, is_load = mask_truth(op.operand("mask")), "pass_thru" in op.definition.operands
     if truth is False:
-        return op.operands[: len(op.results)]
-    if not truth or op.name == "vector.scatter":
+        return op.operand("pass_thru") if is_load else op.operands[: len(op.results)]
+    if not truth or op.name in ("vector.gather", "vector.scatter"):
         return None
-    operands = [op.operand("valueToStore"), op.operands[0], *op.group("indices")]
-    return [] if verifies(rewriter.op("vector.store", operands)) else None
+    place = [op.operands[0], *op.group("indices")]
+    if is_load:
+        plain = rewriter.op("vector.load", place, [op.result.type])
+    else:
+        plain = rewriter.op("vector.store", [op.operand("valueToStore"), *place])
+    return plain.results if verifies(plain) else None
