@@ -33,6 +33,14 @@ def call_graph(module: Operation) -> dict[Operation, list[Operation]]:
     return {function: list(callees) for function, callees in graph.items()}
 
 
+def callers_among(functions: Sequence[Operation], graph: CallGraph) -> CallGraph:
+    callers: dict[Operation, list[Operation]] = {function: [] for function in functions}
+    for function in functions:
+        for callee in graph[function]:
+            callers.get(callee, []).append(function)
+    return callers
+
+
 def addressed_functions(module: Operation) -> set[Operation]:
     """Those that may be called through a pointer, so that their signatures cannot change."""
     names = {op.props["value"] for op in module.walk() if op.name == "func.constant"}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
 from ..analysis import calls
-from ..analysis.accesses import is_buffer, repeats
+from ..analysis.accesses import is_buffer
 from ..analysis.channels import incoming_edges, passed_span
 from ..dialects import func
-from ..ir import TERMINATOR, BaseMemRefType, Block, Operation, Region, Use, Value, is_unranked
+from ..ir import TERMINATOR, BaseMemRefType, Block, Operation, Region, Value, is_unranked
 from ..ir.dominance import reverse_postorder
 from . import boundaries, control_flow, operations
 from .copies import layouts
@@ -17,25 +17,11 @@ from .donations import expendable_arguments
 from .effects import Effects, is_tensor, rule_for, tensor_positions
 from .liveness import Liveness
 from .options import Options
-from .places import Place
-from .plan import READ_ONLY_ARGUMENT, Plan, Reason
-from .scope import (
-    Kind,
-    classify,
-    converts_branches,
-    converts_signatures,
-    is_parallel,
-    is_sequential_loop,
-)
+from .plan import READ_ONLY_ARGUMENT, Place, Plan, Reason
+from .scope import Kind, classify, converts_branches, is_sequential_loop
 from .snapshots import Snapshots
 from .state import LateDecisions, State
-from .summaries import (
-    Summary,
-    boundary_type,
-    declared_summary,
-    is_exported,
-    writable_arguments,
-)
+from .summaries import Summary, boundary_type, declared_summary, is_exported, writable_arguments
 
 Summaries = dict[Operation, Summary]
 
@@ -61,20 +47,14 @@ def _fixed_point(
     component: list[Operation], graph: calls.CallGraph, options: Options, summaries: Summaries
 ) -> dict[Operation, Plan]:
     """Start from functions that touch nothing, and widen until no summary changes."""
-    callers: dict[Operation, list[Operation]] = {function: [] for function in component}
-    for function in component:
-        for callee in graph[function]:
-            callers.get(callee, []).append(function)
+    callers = calls.callers_among(component, graph)
     plans: dict[Operation, Plan] = {}
-    pending, waiting = deque(reversed(component)), set(component)
+    pending = OrderedDict.fromkeys(reversed(component))
 
     def widen(function: Operation, summary: Summary) -> None:
         if summary != summaries[function]:
             summaries[function] = summary
-            for affected in (*callers[function], function):
-                if affected not in waiting:
-                    waiting.add(affected)
-                    pending.append(affected)
+            pending.update(dict.fromkeys([*callers[function], function]))
 
     for settles_unknown_results in (False, True):
         for function in component if settles_unknown_results else ():
@@ -83,7 +63,7 @@ def _fixed_point(
             settled = {i: r._replace(new=r.new or r.is_unknown) for i, r in results.items()}
             widen(function, summaries[function]._replace(results=settled))
         while pending:
-            waiting.discard(function := pending.popleft())
+            function, _ = pending.popitem(last=False)
             plans[function], found = analyse(function, options, summaries, True)
             widen(function, boundaries.widened(summaries[function], found, options))
     return plans
@@ -114,8 +94,8 @@ def analyse(
         if late.count_all() == decided:
             break
     known = summaries[function]
-    if converts_signatures(options):
-        return state.plan, boundaries.summarize(state, function, known, is_recursive)
+    if options.converts_signatures:
+        known = boundaries.summarize(state, function, known, is_recursive)
     return state.plan, known
 
 
@@ -129,7 +109,7 @@ class _Walk:
 
     def function(self, function: Operation) -> None:
         state, options = self.state, self.state.options
-        if converts_signatures(options):
+        if options.converts_signatures:
             writable = writable_arguments(function, options)
             flexible = options.whole_program and not is_exported(function, options)
             for index, type in self.summaries[function].parameters.items():
@@ -169,27 +149,20 @@ class _Walk:
             self.snapshots.note_writes(op)
             kind = state.plan.kinds.get(op)
             if kind is not None:
-                _HANDLERS[kind](self, op)
-            elif op.name == "scf.forall.in_parallel":
-                self.in_parallel(op)
+                getattr(self, f"visit_{kind}")(op)
+            elif op.name == "scf.forall.in_parallel" and not any(
+                state.plan.kinds[inner] is Kind.OPAQUE for inner in op.body.ops
+            ):
+                control_flow.insert_in_parallel(state, op)
             elif op.regions:
                 self.regions(op)
 
     def regions(self, op: Operation) -> None:
         state = self.state
-        outer = self.enter(op)
-        for region in op.regions:
-            self.region(region)
-        state.depth, state.loop_start = outer
+        with state.entering(op):
+            for region in op.regions:
+                self.region(region)
         state.position = state.liveness.start[op]
-
-    def enter(self, op: Operation) -> tuple[int, int]:
-        state = self.state
-        outer = state.depth, state.loop_start
-        state.depth += is_parallel(op)
-        if repeats(op):
-            state.loop_start = state.position + 1
-        return outer
 
     def blocks(self, region: Region) -> None:
         state, start, end = self.state, self.state.liveness.start, self.state.liveness.end
@@ -227,7 +200,7 @@ class _Walk:
                 control_flow.branch_to_loops(state, block.terminator, headers)
         state.loop_start = outer_start
 
-    def plain(self, op: Operation) -> None:
+    def visit_plain(self, op: Operation) -> None:
         state, effects = self.state, self.state.plan.effects[op]
         if op.name == "bufferization.to_tensor":
             self.snapshots.place(op)
@@ -246,67 +219,51 @@ class _Walk:
             state.freeze(state.place(op, 0), "the program holds it as a memref")
             self.snapshots.note_exposure(op, state.place(op, 0))
         if op.regions:
-            for place in chosen.values():
-                state.begin_update(place)
-            self.regions(op)
-            for place in chosen.values():
-                state.end_update(place)
+            with state.updating(chosen.values()):
+                self.regions(op)
         operations.place_results(state, op, effects, chosen)
 
-    def loop(self, op: Operation) -> None:
+    def visit_loop(self, op: Operation) -> None:
         state = self.state
         carried = control_flow.enter_loop(state, op)
-        outer = self.enter(op)
-        for entry in carried:
-            state.begin_update(entry.outside)
-            entry.inside.born, entry.inside.depth = state.loop_start, state.depth
-            state.settle(entry.argument, Place(entry.inside), state.type(op, entry.position))
-        self.block(last := op.body)
-        if op.name == "scf.while":
-            condition, last = last.terminator, op.regions[1].blocks[0]
-            for argument in filter(is_tensor, last.args):
-                use = (condition, argument.index + 1)
-                state.settle(argument, state.place(*use), state.type(*use))
-            self.block(last)
-        if op.name == "scf.forall":
-            state.plan.staying.update(entry.argument for entry in carried)
-        else:
-            control_flow.yield_to_loop(state, op, last.terminator, carried)
-        for entry in carried:
-            state.end_update(entry.outside)
-        state.depth, state.loop_start = outer
+        with state.entering(op), state.updating(entry.outside for entry in carried):
+            for entry in carried:
+                entry.inside.born, entry.inside.depth = state.loop_start, state.depth
+                state.settle(entry.argument, Place(entry.inside), state.type(op, entry.position))
+            self.block(last := op.body)
+            if op.name == "scf.while":
+                condition, last = last.terminator, op.regions[1].blocks[0]
+                for argument in filter(is_tensor, last.args):
+                    use = (condition, argument.index + 1)
+                    state.settle(argument, state.place(*use), state.type(*use))
+                self.block(last)
+            if op.name == "scf.forall":
+                state.plan.staying.update(entry.argument for entry in carried)
+            else:
+                control_flow.yield_to_loop(state, op, last.terminator, carried)
         control_flow.leave_loop(state, op, carried)
 
-    def in_parallel(self, op: Operation) -> None:
-        if any(self.state.plan.kinds[inner] is Kind.OPAQUE for inner in op.body.ops):
-            self.regions(op)
-        else:
-            control_flow.insert_in_parallel(self.state, op)
-
-    def choice(self, op: Operation) -> None:
+    def visit_choice(self, op: Operation) -> None:
         self.regions(op)
         reachable = self.state.liveness.start
         ends = [block.terminator for region in op.regions for block in region.blocks]
         exits = [end for end in ends if not end.successors and end in reachable]
-        results = list(filter(is_tensor, op.results))
         if not exits:
             raise op.error("never yields its tensors")
-        incoming: list[tuple[Value, list[Use]]] = [
-            (r, [(end, r.index) for end in exits]) for r in results
-        ]
+        incoming = [(r, [(end, r.index) for end in exits]) for r in filter(is_tensor, op.results)]
         self.state.position = self.state.liveness.end[op]
         control_flow.merge(self.state, incoming, op)
 
-    def select(self, op: Operation) -> None:
+    def visit_select(self, op: Operation) -> None:
         control_flow.merge(self.state, [(op.result, [(op, 1), (op, 2)])], op)
 
-    def call(self, op: Operation) -> None:
+    def visit_call(self, op: Operation) -> None:
         boundaries.place_call(self.state, op, self.summaries[func.callee(op)])
 
-    def terminator(self, op: Operation) -> None:
+    def visit_edge(self, op: Operation) -> None:
         """Its parent, or the block that it goes to, decides."""
 
-    def opaque(self, op: Operation) -> None:
+    def visit_opaque(self, op: Operation) -> None:
         if op.name == "func.return":
             return
         for position in tensor_positions(op.operands):
@@ -314,7 +271,7 @@ class _Walk:
         self.regions(op)
         self.foreign(op.results)
 
-    def returns(self, op: Operation) -> None:
+    def visit_return(self, op: Operation) -> None:
         self.snapshots.note_return(op)
 
 
@@ -326,15 +283,3 @@ def _is_handed_on(buffer: Value) -> bool:
                 return True
             pending += [result for result in user.results if is_buffer(result)]
     return False
-
-
-_HANDLERS = {
-    Kind.PLAIN: _Walk.plain,
-    Kind.LOOP: _Walk.loop,
-    Kind.CHOICE: _Walk.choice,
-    Kind.SELECT: _Walk.select,
-    Kind.CALL: _Walk.call,
-    Kind.RETURN: _Walk.returns,
-    Kind.EDGE: _Walk.terminator,
-    Kind.OPAQUE: _Walk.opaque,
-}

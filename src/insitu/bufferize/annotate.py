@@ -10,9 +10,7 @@ from ..syntax import Printer
 from .analysis import Summaries, analyse_module
 from .effects import is_tensor
 from .options import Options
-from .places import Buffer
-from .plan import Plan
-from .scope import converts_signatures
+from .plan import Buffer, Plan
 from .summaries import Summary
 
 _ACCESS = {(False, False): "none", (True, False): "read", (False, True): "write"}
@@ -24,7 +22,7 @@ def annotate(module: Operation, options: Options, conflicts: bool, alias_sets: b
     for plans in analyse_module(module, options, summaries):
         for function, plan in plans.items():
             _mark_operands(plan)
-            if converts_signatures(options):
+            if options.converts_signatures:
                 _mark_boundary(function, summaries[function])
             if conflicts:
                 _mark_conflicts(plan, numbers)
@@ -56,8 +54,7 @@ def _mark_boundary(function: Operation, summary: Summary) -> None:
 
 
 def _mark_definition(value: Value, label: str) -> None:
-    owner = value.op or value.block.parent_op
-    assert owner is not None
+    owner = value.op or value.block.owner
     owner.attrs[f"{label}: {'result' if value.op else 'bbArg'} {value.index}]"] = UNIT
 
 
@@ -88,8 +85,7 @@ def _mark_aliases(plan: Plan, printer: Printer) -> None:
     for op in plan.kinds:
         if results := [result for result in op.results if result in plan.places]:
             op.attrs["__opresult_alias_set_attr__"] = ArrayAttr(map(aliases, results))
-    for owner in dict.fromkeys(value.block.parent_op for value in plan.places if value.op is None):
-        assert owner is not None
+    for owner in dict.fromkeys(value.block.owner for value in plan.places if value.op is None):
         owner.attrs["__bbarg_alias_set_attr__"] = ArrayAttr(
             ArrayAttr(
                 ArrayAttr(aliases(argument) for argument in block.args if argument in plan.places)

@@ -9,8 +9,7 @@ from .copies import layouts
 from .donations import pair_donated, pair_expendable
 from .operations import operand_places
 from .options import Options
-from .places import Buffer, Place, distinct_storage
-from .plan import Reason
+from .plan import Buffer, Place, distinct_storage
 from .state import State
 from .summaries import Result, Summary, is_exported
 
@@ -20,8 +19,13 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
         if not layouts.fits(state.type(op, position), parameter):
             if not layouts.fits(layouts.dense_type(parameter), parameter):
                 raise op.error(f"cannot pass operand {position} in the layout '{parameter}'")
-            reason = Reason("the callee takes another layout", op.operands[position])
-            state.copy(op, position, reason, position in callee.reads, like=parameter)
+            state.copy(
+                op,
+                position,
+                "the callee takes another layout",
+                position in callee.reads,
+                like=parameter,
+            )
             state.ask_for_dense_parameter(state.place(op, position))
     passed = operand_places(state, op, callee.effects())
     for position in callee.parameters.keys() - passed.keys():
@@ -38,19 +42,16 @@ def place_call(state: State, op: Operation, callee: Summary) -> None:
         value = op.results[index]
         if result.argument is not None:
             type = state.type(op, result.argument)
-            is_dropped = state.options.whole_program
-            state.settle(
-                value,
-                passed[result.argument],
-                layouts.cast_type(type, value.type) if is_dropped else result.type,
+            type = (
+                layouts.cast_type(type, value.type) if state.options.whole_program else result.type
             )
+            state.settle(value, passed[result.argument], type)
             continue
         targets = [passed[argument].within(SOMEWHERE) for argument in sorted(result.arguments)]
         targets += [Place(made[other], SOMEWHERE) for other in sorted(result.shared_with)]
         targets += [Place(state.constants, SOMEWHERE)] * result.constant
-        if result.new and not targets:
-            place = Place(made[index])
-        else:
+        place = Place(made[index])
+        if targets or not result.new:
             targets += [Place(made[index], SOMEWHERE)] * result.new
             place = Place(state.pointer_to(value, distinct_storage(targets)))
         state.settle(value, place, result.type)
@@ -91,47 +92,33 @@ def _result(
     declared, options = known.results[index].type, state.options
     inferred = layouts.join(state.type(end, index) for end in ends) if ends else declared
     keeps_declared = options.boundary_layout != "infer-layout-map" or is_recursive
-    type = (
-        declared if inferred is None or (keeps_declared and not options.whole_program) else inferred
-    )
+    keeps_declared &= not options.whole_program
+    type = declared if inferred is None or keeps_declared else inferred
     result = Result(type)
     for end in ends:
         if not layouts.fits(state.type(end, index), type):
-            reason = Reason("the function returns another layout", end.operands[index])
-            state.copy(end, index, reason, like=type)
+            state.copy(end, index, "the function returns another layout", like=type)
             result = result._replace(new=True)
             continue
-        place = state.place(end, index)
-        for buffer, path in place.storage():
-            is_parameter = _is_parameter(buffer)
-            here = Result(
-                type,
-                buffer.parameters,
-                exact=is_parameter and not path,
-                new=not is_parameter and buffer is not state.constants,
-                constant=buffer.refusal is not None,
-            )
-            # A read-only argument is the caller's to write, so it is no constant there.
-            result = result.joined(here._replace(constant=False) if is_parameter else here)
+        for buffer, path in state.place(end, index).storage():
+            if buffer.is_parameter:  # Even a read-only one is no constant to the caller.
+                here = Result(type, buffer.parameters, exact=not path)
+            else:
+                new, constant = buffer is not state.constants, buffer.refusal is not None
+                here = Result(type, buffer.parameters, exact=False, new=new, constant=constant)
+            result = result.joined(here)
     return result
-
-
-def _is_parameter(buffer: Buffer) -> bool:
-    return buffer.born < 0
 
 
 def _note_sharing(state: State, ends: list[Operation], results: dict[int, Result]) -> None:
     for end in ends:
         holders: dict[Buffer, int] = {}
-        for index in results:
-            for buffer, _ in (
-                () if (end, index) in state.plan.copies else state.place(end, index).storage()
-            ):
-                if not _is_parameter(buffer) and buffer is not state.constants:
-                    first = holders.setdefault(buffer, index)
-                    if first != index:
-                        shared = results[index].shared_with | {first}
-                        results[index] = results[index]._replace(shared_with=shared)
+        for index in (i for i in results if (end, i) not in state.plan.copies):
+            for buffer, _ in state.place(end, index).storage():
+                is_new = not buffer.is_parameter and buffer is not state.constants
+                if is_new and (first := holders.setdefault(buffer, index)) != index:
+                    shared = results[index].shared_with | {first}
+                    results[index] = results[index]._replace(shared_with=shared)
 
 
 def _deliver(
@@ -173,7 +160,7 @@ def _deliver(
                 # Nothing may be copied out of a donated argument after another is copied in.
                 is_safe = all(
                     not (p.buffer.parameters & set(donors.values()))
-                    or (_is_parameter(p.buffer) and p.buffer.parameters == {donor} and not p.path)
+                    or (p.buffer.is_parameter and p.buffer.parameters == {donor} and not p.path)
                     for p in place.storage()
                 )
             else:
@@ -186,6 +173,5 @@ def _deliver(
                 )
                 returned[end].add(place.buffer)
             if not is_safe:
-                reason = Reason("the caller gets a buffer of its own", end.operands[index])
-                state.copy(end, index, reason, like=type)
+                state.copy(end, index, "the caller gets a buffer of its own", like=type)
     return delivered

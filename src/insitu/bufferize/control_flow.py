@@ -16,8 +16,7 @@ from ..analysis.channels import passed_span
 from ..ir import Block, Operation, Use, Value
 from .copies import layouts
 from .effects import is_tensor, tensor_positions
-from .places import Buffer, Place, distinct_storage
-from .plan import Reason
+from .plan import Buffer, Place, Reason, distinct_storage
 from .state import State
 
 # Bounds the work for each use of a merged value. One that could be in more buffers is copied.
@@ -32,8 +31,7 @@ def merge(state: State, incoming: Incoming, op: Operation | None = None) -> None
     storage = [distinct_storage(places) for places in arrivals]
     claims = Counter(place.buffer for places in storage for place in places)
     for (value, sources), places, targets in zip(incoming, arrivals, storage):
-        types = [state.type(*source) for source in sources]
-        type = layouts.join(types)
+        type = layouts.join(state.type(*source) for source in sources)
         assert type is not None
         if all(user.operands[position] in state.undefined for user, position in sources):
             state.undefined.add(value)
@@ -141,7 +139,7 @@ def yield_to_loop(state: State, op: Operation, end: Operation, carried: list[Car
             plan.copied_back.add(use)
             plan.staying.add(entry.argument)
         else:
-            reason = Reason("the next trip needs it in a buffer of its own", end.operands[use[1]])
+            reason = "the next trip needs it in a buffer of its own"
             state.copy(*use, reason, like=plan.types[entry.argument])
 
 
@@ -162,12 +160,8 @@ def leave_loop(state: State, op: Operation, carried: list[Carried]) -> None:
     if op.name == "scf.while":
         for entry in rotating:
             entry.inside.carried = False
-        _leave_while(
-            state,
-            op,
-            {e.inside: e.outside for e in carried if e.argument in plan.staying},
-            parameters,
-        )
+        outside = {e.inside: e.outside for e in carried if e.argument in plan.staying}
+        _leave_while(state, op, outside, parameters)
         return
     for entry in carried:
         result, place = op.results[entry.position - len(op.operands)], entry.outside
@@ -211,7 +205,7 @@ def insert_in_parallel(state: State, end: Operation) -> None:
     for op in end.body.ops:
         if any(map(state.place(op, 0).may_overlap, writes)):
             plan.in_position.discard(op)
-            state.copy(op, 0, Reason("an insertion would overwrite it", op.operands[0]))
+            state.copy(op, 0, "an insertion would overwrite it")
 
 
 def branch_to_loops(state: State, branch: Operation, headers: dict[Block, set[int]]) -> None:
@@ -220,7 +214,6 @@ def branch_to_loops(state: State, branch: Operation, headers: dict[Block, set[in
     `headers` collects, for each such block, the function's arguments that those may be.
     """
     handed: list[Buffer] = []
-    copies = state.plan.copies
     for edge, successor in enumerate(branch.successors):
         if successor not in headers:
             continue
@@ -238,12 +231,10 @@ def branch_to_loops(state: State, branch: Operation, headers: dict[Block, set[in
                 or not place.buffer.dense
                 or not state.can_hand_over(place, start if goes_back else state.loop_start)
             ):
-                reason = Reason(
-                    "the loop needs it in a buffer of its own", branch.operands[position]
-                )
-            if reason := reason or state.conflict(branch, place, edge=successor):
-                state.copy(branch, position, reason, like=wanted)
-            if (branch, position) not in copies:
+                reason = "the loop needs it in a buffer of its own"
+            if refusal := reason or state.conflict(branch, place, edge=successor):
+                state.copy(branch, position, refusal, like=wanted)
+            else:
                 taken.add(place.buffer)
                 headers[successor] |= place.buffer.parameters
                 handed += [] if goes_back else [place.buffer]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..analysis.calls import calls_in
 from ..dialects import func, linalg
 from ..errors import CompileError
 from ..ir import ELEMENTWISE, FOR_LOOP, PARALLEL_LOOP, SHAPE_QUERY, Operation, Value
@@ -22,10 +23,8 @@ def pair_donated(function: Operation, results: dict[int, Result], state: State) 
         if given[argument] is not None:
             free = [i for i in free if i == given[argument]]
         if not free:
-            message = (
-                f"argument {argument} is donated, but no tensor result of its type is left for it"
-            )
-            raise CompileError(message, function.loc)
+            lack = "no tensor result of its type is left for it"
+            raise CompileError(f"argument {argument} is donated, but {lack}", function.loc)
         derived = _results_computed_from(function, argument) if len(free) > 1 else set()
         best = min(free, key=lambda i: (results[i].argument != argument, i not in derived))
         donors[best] = argument
@@ -73,9 +72,7 @@ def _returned_as(state: State, value: Value) -> int | None:
         if (effects := state.plan.effects.get(op)) is None:
             break
         updated = [u.result for u in effects.updates if u.operand in effects.in_step_with(position)]
-        results = (
-            op.results if op.has(ELEMENTWISE) else [r for r in op.results if r.index in updated]
-        )
+        results = [r for r in op.results if op.has(ELEMENTWISE) or r.index in updated]
         if not results or results[0].type is not value.type:
             break
         value = results[0]
@@ -86,17 +83,16 @@ def expendable_arguments(module: Operation) -> dict[Operation, frozenset[int]]:
     """For each function that is called, the tensors that die at every call, and are the caller's
     to give."""
     found: dict[Operation, frozenset[int]] = {}
-    for call in module.walk():
-        if call.name == "func.call":
-            dying = frozenset(i for i, v in enumerate(call.operands) if _is_given_up(v, call))
-            callee = func.callee(call)
-            found[callee] = found.get(callee, dying) & dying
+    for call in calls_in(module):
+        dying = frozenset(i for i, v in enumerate(call.operands) if _is_given_up(v, call))
+        callee = func.callee(call)
+        found[callee] = found.get(callee, dying) & dying
     return found
 
 
 def _is_given_up(value: Value, call: Operation) -> bool:
-    owner = value.op or value.block.parent_op
-    if not is_tensor(value) or len(value.uses) > 1 or value.block is not call.parent or not owner:
+    owner = value.op or value.block.owner
+    if not is_tensor(value) or len(value.uses) > 1 or value.block is not call.parent:
         return False
     is_computed = any(map(owner.has, (ELEMENTWISE, FOR_LOOP, PARALLEL_LOOP)))
     return is_computed or linalg.is_structured(owner) or owner.name == "func.call"

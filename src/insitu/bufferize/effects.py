@@ -75,14 +75,7 @@ class Rule(NamedTuple):
 
 
 _rules: dict[str, Rule] = {}
-_RULE_MODULES = {
-    "arith": "arith",
-    "math": "arith",
-    "bufferization": "bufferization",
-    "linalg": "linalg",
-    "tensor": "tensor",
-    "vector": "vector",
-}
+_DIALECTS_WITH_RULES = ("arith", "bufferization", "linalg", "tensor", "vector")
 
 
 def teach(
@@ -95,8 +88,9 @@ def teach(
 
 
 def rule_for(name: str) -> Rule | None:
-    if name not in _rules and (module := _RULE_MODULES.get(name.partition(".")[0])):
-        importlib.import_module(f"{__package__}.rules.{module}")
+    dialect = "arith" if name.startswith("math.") else name.partition(".")[0]
+    if name not in _rules and dialect in _DIALECTS_WITH_RULES:
+        importlib.import_module(f"{__package__}.rules.{dialect}")
     return _rules.get(name)
 
 
@@ -112,13 +106,17 @@ def updated_operand(result: Value) -> int | None:
     assert op is not None
     if op.has(FOR_LOOP) or op.name == "scf.forall":
         return len(op.operands) - len(op.results) + result.index
-    return next(
-        (u.operand for u in effects_on_tensors(op).updates if u.result == result.index), None
-    )
+    updates = effects_on_tensors(op).updates
+    return next((update.operand for update in updates if update.result == result.index), None)
 
 
 def is_tensor(value: Value) -> bool:
     return isinstance(value.type, BaseTensorType)
+
+
+def is_shaped(value: Value) -> bool:
+    """Whether it is a tensor or a memref. Either may refer to a buffer."""
+    return isinstance(value.type, (BaseMemRefType, BaseTensorType))
 
 
 def tensor_positions(values: Sequence[Value]) -> list[int]:

@@ -36,9 +36,8 @@ def eliminate_empties(root: Operation) -> None:
         if op.name in (*tensor.SLICE_INSERTIONS, _MATERIALIZE) and (use := _first_update(op, seen)):
             user, position = use
             empty = user.operands[position]
-            is_fixed = len(op.operands) == 2 and all(
-                v.type.is_static for v in (empty, *op.operands)
-            )
+            is_static = all(value.type.is_static for value in (empty, *op.operands[:2]))
+            is_fixed = is_static and len(op.operands) == 2
             if not is_fixed and guards.stand_between(user, op):
                 continue
             if (part := _destination(op, user, empty)) is not None:
@@ -68,7 +67,7 @@ def _destination(sink: Operation, user: Operation, empty: Value) -> Value | None
         return None
     needed = [views.ops_to_hoist(value, user) for value in sink.operands[1:]]
     moved = [op for ops in needed for op in ops or ()]
-    if None in needed or (user.parent_op is not None and user.parent_op.has(WRAPPER)):
+    if None in needed or user.block.owner.has(WRAPPER):
         return None
     for op in moved:
         if not is_available(op.results[0], user):

@@ -94,9 +94,9 @@ class Liveness:
                 return self.is_read(argument)
             # After no trips, or for the parts that no thread writes, the result is the operand.
             return self.is_read(argument) or self.is_read(op.results[position - len(op.operands)])
-        parent = op.parent_op
-        if kind is Kind.EDGE and not op.successors and self._kinds.get(parent or op) is Kind.CHOICE:
-            return parent is not None and self.is_read(parent.results[position])
+        parent = op.block.owner
+        if kind is Kind.EDGE and not op.successors and self._kinds.get(parent) is Kind.CHOICE:
+            return self.is_read(parent.results[position])
         return True
 
     def _record(self, value: Value, read: PendingRead) -> None:

@@ -7,15 +7,13 @@ from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_c
 from ..analysis.effects import is_pure
 from ..analysis.indices import LinearForms
 from ..dialects import scf, tensor
-from ..dialects.common.slices import Slice, constant_int, index_value, merge
+from ..dialects.common.slices import Slice, constant_int, dim_query, index_value, merge
 from ..ir import (
     FOR_LOOP,
     PURE,
     SHAPE_QUERY,
     SLICE,
     WRAPPER,
-    BaseMemRefType,
-    BaseTensorType,
     Block,
     Builder,
     Operation,
@@ -26,9 +24,9 @@ from ..ir import (
 from ..ir.dominance import is_available, reverse_postorder
 from ..ir.rewrite import rewrite
 from .copies.guards import FARTHEST_MOVE, holds_between
-from .effects import effects_on_tensors, is_tensor, updated_operand
+from .effects import effects_on_tensors, is_shaped, is_tensor, updated_operand
 from .options import Options
-from .scope import is_chosen, is_sequential_loop
+from .scope import is_sequential_loop
 
 _MOST_USES = 64  # Bounds the work for each read that is moved.
 # Ops that have no form on buffers.
@@ -36,25 +34,36 @@ COMPOSITES = ("linalg.pack", "linalg.unpack", "tensor.bitcast", "tensor.gather",
 
 
 def normalize(function: Operation, options: Options) -> None:
-    composites = {
-        op.name for op in function.walk() if op.name in COMPOSITES and is_chosen(op, options)
-    }
+    composites = set(filter(options.selects, COMPOSITES)) & {op.name for op in function.walk()}
     if composites:
         from ..lowering.stages import decompose_only  # Slow to import.
 
         decompose_only(function, composites)
-    for op in function.walk():
-        for region in op.regions if op.parent or op is function else ():
-            if len(region.blocks) > 1:
-                from ..simplify.dead_code import remove_unreachable_blocks  # Slow to import.
-
-                remove_unreachable_blocks(region)
+    drop_unreachable_blocks(function)
     ops = function.walk()
     rewrite(function, _REWRITES)
     for op in ops:
         if op.name == "linalg.fill" and op.parent is not None:
             _fill_early(op)
     drop_fixed_carriers(function)
+
+
+def drop_unreachable_blocks(function: Operation) -> None:
+    for op in function.walk():
+        for region in op.regions if op.parent or op is function else ():
+            if len(region.blocks) > 1:
+                from ..simplify.dead_code import remove_unreachable_blocks  # Slow to import.
+
+                remove_unreachable_blocks(region)
+
+
+def select_to_if(select: Operation) -> Operation:
+    builder = Builder.before(select)
+    choice = scf.build_if(builder, select.operands[0], [select.result.type])
+    for region, value in zip(choice.regions, select.operands[1:]):
+        builder.inside(region.blocks[0]).op("scf.yield", [value])
+    select.replace_with(choice.results)
+    return choice
 
 
 def drop_fixed_carriers(parent: Operation) -> None:
@@ -98,7 +107,7 @@ def _drop_unchanged(op: Operation) -> None:
         passed = end.operands[index]
         if op.name == "scf.while" and passed.op is None and passed.block is end.block:
             passed = op.body.terminator.operands[passed.index + 1]
-        if isinstance(argument.type, _SHAPED) and passed is argument:
+        if is_shaped(argument) and passed is argument:
             for value in channel.values:
                 value.replace_uses(op.operands[position])
             unchanged.append(channel)
@@ -125,20 +134,15 @@ def _measure_outside(_: Builder, op: Operation) -> None:
       scf.yield tensor.empty(%n) }            scf.yield tensor.empty(%n) }
     """
     argument, axis = op.operands[0], constant_int(op.operands[1])
-    loop = None if argument.op else argument.block.parent_op
-    if (
-        loop is None
-        or not loop.has(FOR_LOOP)
-        or is_unranked(argument.type)
-        or axis not in range(argument.type.rank)
-    ):
+    loop = argument.block.owner
+    is_carried = argument.op is None and loop.has(FOR_LOOP)
+    if not is_carried or is_unranked(argument.type) or axis not in range(argument.type.rank):
         return
     made = _first_producer(loop.body.terminator.operands[argument.index - 1])
     if made is None or made.name not in ("tensor.empty", "tensor.generate"):
         return
     size = merge(made.result.type.shape, made.operands)[axis or 0]
-    query = size.defined_by("tensor.dim") if isinstance(size, Value) else None
-    if query and query.operands[0] is argument and constant_int(query.operands[1]) == axis:
+    if dim_query(size) == (argument, axis):
         builder, init = Builder.before(loop), loop.operands[argument.index - len(loop.body.args)]
         outside = builder.value("tensor.dim", [init, index_value(builder, axis or 0)])
         for user in argument.users():
@@ -154,15 +158,10 @@ def _read_own_tile(_: Builder, insertion: Operation) -> None:
       parallel_insert_slice f(%t) into %o[%i] }     parallel_insert_slice f(%t) into %o[%i] }
     """
     shared, slice = insertion.operands[1], Slice.of(insertion)
-    loop = shared.block.parent_op
-    assert loop is not None
+    loop = shared.block.owner
     initial = loop.operands[shared.index - len(loop.body.args)]
     for op in loop.body.ops if _is_one_for_each_thread(slice, loop) else ():
-        if (
-            op.name == "tensor.extract_slice"
-            and op.operands[0] is initial
-            and Slice.of(op) == slice
-        ):
+        if op.name == "tensor.extract_slice" and (op.operands[0], Slice.of(op)) == (initial, slice):
             op.set_operand(0, shared)
 
 
@@ -195,11 +194,8 @@ def _read_early(_: Builder, op: Operation) -> None:
         and effects_on_tensors(user).update_of(position)
     ]
     first = min(updates, key=lambda user: user.order, default=None)
-    if (
-        first
-        and all(is_available(i, first) for i in op.operands)
-        and holds_between(first, op, _cannot_stop)
-    ):
+    is_ready = first is not None and all(is_available(value, first) for value in op.operands)
+    if first and is_ready and holds_between(first, op, _cannot_stop):
         op.move_before(first)
 
 
@@ -242,20 +238,14 @@ def _first_producer(value: Value) -> Operation | None:
 
 def _update_conditionally(_: Builder, op: Operation) -> None:
     """`select(c, update(t), t)` becomes `if c then update(t) else t`."""
-    condition = op.operands[0]
+    condition, *values = op.operands
     if is_tensor(condition) or not is_tensor(op.result):
         return
-    for side in (1, 2):
-        chain = _updates_between(op.operands[3 - side], op.operands[side], op.block)
-        if chain:
-            choice = scf.build_if(Builder.before(op), condition, [op.result.type])
-            for position, region in enumerate(choice.regions, 1):
-                builder = Builder(region.blocks[0], None, op.loc)
-                for update in chain if position == side else ():
-                    update.detach()
-                    builder.insert(update)
-                builder.op("scf.yield", [op.operands[position]])
-            op.replace_with(choice.results)
+    for side in (0, 1):
+        if chain := _updates_between(values[1 - side], values[side], op.block):
+            end = select_to_if(op).regions[side].blocks[0].terminator
+            for update in chain:
+                update.move_before(end)
             return
 
 
@@ -279,21 +269,17 @@ def _unwrap_masked_write(_: Builder, op: Operation) -> None:
     write = op.body.first
     if write is None or not any(map(is_tensor, op.results)):
         return
+    end = op.body.terminator
     if write.name == "vector.transfer_write" and write.optional("mask") is None:
         write.set_group("mask", [op.operands[0]])
-    elif write is not op.body.terminator:
-        return
-    results = list(op.body.terminator.operands)
-    if write is not op.body.terminator:
         write.move_before(op)
-    op.replace_with(results)
+    if op.body.first is end:
+        op.replace_with(list(end.operands))
 
 
 def _forward_fixed_arguments(region: Region) -> None:
     """Drop the block arguments that are the same tensor or buffer on every edge."""
-    channels = {
-        c.values[0]: c for c in branch_channels(region) if isinstance(c.values[0].type, _SHAPED)
-    }
+    channels = {c.values[0]: c for c in branch_channels(region) if is_shaped(c.values[0])}
     fed = {use: channel.values[0] for channel in channels.values() for use in channel.sources}
     # Earlier blocks first, so that no use is moved along a chain of arguments.
     order = (argument for block in reverse_postorder(region) for argument in block.args)
@@ -309,7 +295,6 @@ def _forward_fixed_arguments(region: Region) -> None:
     remove_channels(fixed)
 
 
-_SHAPED = (BaseTensorType, BaseMemRefType)
 _REWRITES = {
     "tensor.empty": _split_empty,
     "tensor.parallel_insert_slice": _read_own_tile,

@@ -9,8 +9,7 @@ from ..errors import CompileError
 from ..ir import BaseMemRefType, Operation, Value, is_unranked
 from .copies import layouts
 from .effects import Effects, Update, View, is_tensor
-from .places import Place
-from .plan import Reason
+from .plan import Place, Reason
 from .state import State
 from .summaries import memory_space
 
@@ -38,7 +37,7 @@ def _place_update(
     reason = state.conflict(op, written)
     clashes = [] if reason else list(_clashes(state, op, effects, position, written, chosen))
     if clashes and clashes == [update.source]:
-        state.copy(op, clashes[0], Reason("it overlaps the place where it goes", source))
+        state.copy(op, clashes[0], "it overlaps the place where it goes")
     elif clashes:
         reason = Reason("the op also reads it, in another order", op.operands[clashes[0]])
     if reason is None:
@@ -121,7 +120,7 @@ def _place_view(state: State, op: Operation, view: View) -> None:
         type = layouts.dense_type(type)
     if type is None:
         state.ask_for_dense_parameter(place)
-        place = state.copy(op, 0, Reason("its layout does not admit this view", source))
+        place = state.copy(op, 0, "its layout does not admit this view")
         type = view.type(state.type(op, 0))
         assert type is not None
     if source in state.undefined:

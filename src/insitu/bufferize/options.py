@@ -28,3 +28,11 @@ class Options(NamedTuple):
     must_infer_memory_space: bool = False
     encoding_is_memory_space: bool = False
     check: bool = False
+
+    @property
+    def converts_signatures(self) -> bool:
+        return self.function_boundaries and (not self.dialects or "func" in self.dialects)
+
+    def selects(self, name: str) -> bool:
+        """Whether ops of this name are to be bufferized."""
+        return not self.dialects or name in self.dialects or name.partition(".")[0] in self.dialects

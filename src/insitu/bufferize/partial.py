@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ..analysis.hazards import Hazards
 from ..errors import CompileError
-from ..ir import Builder, Operation, Value
+from ..ir import Builder, Operation
 from ..simplify.folds.bufferization import TO_BUFFER, TO_TENSOR
 from .options import Options
 from .stages import bufferize
@@ -54,9 +54,7 @@ def _why_left(cast: Operation) -> str:
     tensor = cast.operands[0]
     if tensor.op is not None:
         return f"'{tensor.op.name}' still gives a tensor"
-    owner = tensor.block.parent_op
-    assert owner is not None
-    return f"an argument in '{owner.name}' is still a tensor"
+    return f"an argument in '{tensor.block.owner.name}' is still a tensor"
 
 
 def forward_tensor_reads(root: Operation) -> None:
@@ -72,15 +70,12 @@ def forward_tensor_reads(root: Operation) -> None:
         hazards = Hazards(function)
         for op, cast in reads:
             if op.name != "memref.load" or _sees_tensor(hazards, cast, op):
-                _read_tensor(op, cast.operands[0])
+                operands = [cast.operands[0], *op.operands[1:]]
+                read = Builder.before(op).op(_ON_TENSORS[op.name], operands, [op.result.type])
+                op.replace_with(read.results)
 
 
 def _sees_tensor(hazards: Hazards, cast: Operation, load: Operation) -> bool:
     if load not in hazards.start:
         return False
     return bool(cast.props["read_only"]) or hazards.is_kept(cast.result, cast, [load])
-
-
-def _read_tensor(op: Operation, tensor: Value) -> None:
-    operands = [tensor, *op.operands[1:]]
-    op.replace_with([Builder.before(op).value(_ON_TENSORS[op.name], operands, op.result.type)])

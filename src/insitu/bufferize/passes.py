@@ -75,7 +75,7 @@ def warn_of_option(key: str, why: str) -> None:
 def results_to_out_params(
     module: Operation, modify_public_functions: bool, add_result_attr: bool, **hoisting: bool
 ) -> None:
-    from .copies.out_params import convert_results
+    from .copies.signatures import convert_results
 
     for key in (key for key, value in hoisting.items() if not value):
         warn_of_option(f"{key}=false", "a result is always computed where it goes")

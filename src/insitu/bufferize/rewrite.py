@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from ..analysis.channels import Channel, channels_of, passed_span, remove_channels
 from ..dialects import func, memref
@@ -11,17 +12,17 @@ from ..ir import CAST, WRAPPER, Block, Builder, Operation, Region, Type, Value
 from ..ir.dominance import is_available, reverse_postorder
 from ..ir.views import view_root, view_source
 from ..provenance import Purpose, with_purpose
-from .constants import ConstantPool
 from .copies import layouts
 from .copies.views import passing_point
 from .effects import rule_for
 from .options import Options
 from .plan import READ_ONLY_ARGUMENT, Plan, Reason
-from .scope import Kind, converts_signatures
-from .site import Site
+from .scope import Kind
+from .site import ConstantPool, Site
 from .summaries import Summary
 
 Originals = Mapping[Operation | Block, Operation | Block]
+_Typed = list[tuple[Type, func.Attributes]]
 
 _SNAPSHOT = Purpose("conflict", "the memref may change while the tensor is still needed")
 _COPIED_BACK = Purpose(
@@ -45,60 +46,52 @@ def _refusal(reason: Reason) -> Purpose:
     )
 
 
+@dataclass
 class Rewriter:
     """Ops with rules are replaced. Control flow is kept, and its values change type in place."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        options: Options,
-        summaries: Mapping[Operation, Summary],
-        constants: ConstantPool,
-        originals: Originals | None,
-    ) -> None:
-        self.plan = plan
-        self.options = options
-        self.summaries = summaries
-        self.constants = constants
-        self.originals = originals  # An untouched copy for the witnesses, if they are wanted.
-        self.buffers: dict[Value, Value] = {}
-        self.tensor_types = {value: value.type for value in plan.types}
-        self.replaced: list[Operation] = []
-        self.dropped: list[Channel] = []
+    plan: Plan
+    options: Options
+    summaries: Mapping[Operation, Summary]
+    constants: ConstantPool
+    originals: Originals | None  # An untouched copy for the witnesses, if they are wanted.
 
     def function(self, function: Operation) -> None:
         self.summary = self.summaries[function]
+        self.buffers: dict[Value, Value] = {}
+        self.tensor_types = {value: value.type for value in self.plan.types}
+        self.replaced: list[Operation] = []
+        self.dropped: list[Channel] = []
         self.region(function.regions[0])
         for op in self.replaced:
             op.set_operands(())
         remove_channels(self.dropped)
         for op in reversed(self.replaced):
             op.erase()
-        if converts_signatures(self.options):
+        if self.options.converts_signatures:
             retype_signature(function, self.summary)
 
     # Values.
 
+    def is_converted(self, value: Value) -> bool:
+        return value in self.plan.types and value not in self.plan.foreign
+
     def buffer(self, value: Value) -> Value:
         if value not in self.buffers and value in self.plan.foreign:
+            block, type = value.block, self.plan.types[value]
             builder = (
-                Builder.after(value.op)
-                if value.op
-                else Builder(value.block, value.block.first, value.loc)
+                Builder.after(value.op) if value.op else Builder(block, block.first, value.loc)
             )
-            type = self.plan.types[value]
-            self.buffers[value] = builder.value(
-                "bufferization.to_buffer", [value], type, read_only=True
-            )
+            cast = builder.op("bufferization.to_buffer", [value], [type], read_only=True)
+            self.buffers[value] = cast.result
         return self.buffers.get(value, value)
 
-    def retype(self, value: Value) -> None:
-        if (
-            value in self.plan.types
-            and value not in self.plan.foreign
-            and value not in self.buffers
-        ):
-            value.type, self.buffers[value] = self.plan.types[value], value
+    def retype(self, values: Sequence[Value]) -> list[Value]:
+        """Make memrefs of the tensors that have no buffer yet. Returns all the buffers."""
+        for value in values:
+            if self.is_converted(value) and value not in self.buffers:
+                value.type, self.buffers[value] = self.plan.types[value], value
+        return [self.buffer(value) for value in values]
 
     def copy_of(
         self, builder: Builder, buffer: Value, type: Type, purpose: Purpose, contents: bool = True
@@ -153,19 +146,12 @@ class Rewriter:
 
     def block(self, block: Block) -> None:
         ops, kinds = block.ops, self.plan.kinds
-        if tensors := [
-            a for a in block.args if a in self.plan.types and a not in self.plan.foreign
-        ]:
-            for argument in tensors:
-                self.retype(argument)
-            owner = block.parent_op
-            builder = Builder(block, block.first, owner.loc if owner else None)
-            self.witness(
-                builder, "enter", block, [self.buffer(argument) for argument in block.args]
-            )
+        if any(map(self.is_converted, block.args)):
+            builder = Builder(block, block.first, block.owner.loc)
+            self.witness(builder, "enter", block, self.retype(block.args))
         for op in ops:
             if op in kinds:
-                _HANDLERS[kinds[op]](self, op)
+                getattr(self, f"visit_{kinds[op]}")(op)
             elif op.regions:
                 self.regions(op)
 
@@ -175,14 +161,12 @@ class Rewriter:
 
     def builder_for(self, op: Operation) -> Builder:
         """Where the op's copies go. The regions of some ops can hold nothing more."""
-        parent = op.parent_op
-        if parent is not None and parent.has(WRAPPER):
-            return Builder(parent.block, parent, op.loc)
-        return Builder.before(op)
+        parent = op.block.owner
+        return Builder(parent.block, parent, op.loc) if parent.has(WRAPPER) else Builder.before(op)
 
     # Ops.
 
-    def plain(self, op: Operation) -> None:
+    def visit_plain(self, op: Operation) -> None:
         if op.name == "tensor.parallel_insert_slice":
             if op.prev is None:
                 self.insertions(op.block.ops)
@@ -195,7 +179,7 @@ class Rewriter:
         self.witness(builder, "before", op, [old.get(i, value) for i, value in enumerate(operands)])
         self.regions(op)
         results = self.apply_rule(op, Builder.before(op), operands, old)
-        if (parent := op.parent_op) is not None and parent.has(WRAPPER):
+        if (parent := op.block.owner).has(WRAPPER):
             self.witness(Builder.after(parent), "after", op, parent.results)
         else:
             self.witness(builder, "after", op, results)
@@ -205,9 +189,16 @@ class Rewriter:
     ) -> Sequence[Value]:
         rule = rule_for(op.name)
         assert rule is not None
-        types, in_position = self.plan.types, op in self.plan.in_position
+        plan, alignment = self.plan, self.options.alignment
         site = Site(
-            builder, operands, self.constants, old, in_position, types, self.options.alignment
+            builder,
+            operands,
+            self.constants,
+            plan.effects[op],
+            old,
+            op in plan.in_position,
+            plan.types,
+            alignment,
         )
         results = rule.rewrite(op, site)
         for result, new in zip(op.results, results, strict=True):
@@ -233,9 +224,7 @@ class Rewriter:
         operands = self.operands(op, builder)
         for position, buffer in enumerate(operands):
             if (op, position) in self.plan.copied_back:
-                owner = op.parent_op
-                assert owner is not None
-                operands[position] = self.buffer(owner.body.args[position - len(operands)])
+                operands[position] = self.buffer(op.block.owner.body.args[position - len(operands)])
                 _for_purpose(builder, _COPIED_BACK).op("memref.copy", [buffer, operands[position]])
         for position, type in types.items():
             operands[position] = memref.cast(builder, operands[position], type)
@@ -243,13 +232,10 @@ class Rewriter:
         op.set_operands(operands)
 
     def receive(self, op: Operation) -> None:
-        for result in op.results:
-            self.retype(result)
-        self.witness(Builder.after(op), "after", op, [self.buffer(result) for result in op.results])
+        self.witness(Builder.after(op), "after", op, self.retype(op.results))
 
-    def edge(self, op: Operation) -> None:
-        parent = op.parent_op
-        assert parent is not None
+    def visit_edge(self, op: Operation) -> None:
+        parent = op.block.owner
         receivers: dict[int, Value] = {}
         for edge, successor in enumerate(op.successors):
             receivers.update(zip(passed_span(op, edge), successor.args))
@@ -261,7 +247,7 @@ class Rewriter:
         types = self.plan.types
         self.pass_on(op, {i: types[value] for i, value in receivers.items() if value in types})
 
-    def loop(self, op: Operation) -> None:
+    def visit_loop(self, op: Operation) -> None:
         self.pass_on(op, {})
         if op.name == "scf.forall":
             first = len(op.operands) - len(op.results)
@@ -293,16 +279,16 @@ class Rewriter:
                 if not op.defines(buffer):
                     self.drop(channel, buffer)
 
-    def choice(self, op: Operation) -> None:
+    def visit_choice(self, op: Operation) -> None:
         self.regions(op)
         self.drop_outer(op, list(channels_of(op)))
         self.receive(op)
 
-    def select(self, op: Operation) -> None:
+    def visit_select(self, op: Operation) -> None:
         self.pass_on(op, dict.fromkeys((1, 2), self.plan.types[op.result]))
         self.receive(op)
 
-    def call(self, op: Operation) -> None:
+    def visit_call(self, op: Operation) -> None:
         callee = self.summaries[func.callee(op)]
         self.pass_on(op, callee.parameters)
         for index, result in callee.results.items():
@@ -316,7 +302,7 @@ class Rewriter:
                 value.type = result.type
         self.receive(op)
 
-    def returns(self, op: Operation) -> None:
+    def visit_return(self, op: Operation) -> None:
         results = self.summary.results
         # What is copied into the caller's buffer, or is there already, may have any layout.
         gone = dict(self.summary.delivered)
@@ -324,41 +310,23 @@ class Rewriter:
             gone |= {i: None for i, result in results.items() if result.argument is not None}
         self.pass_on(op, {i: result.type for i, result in results.items() if i not in gone})
 
-    def opaque(self, op: Operation) -> None:
+    def visit_opaque(self, op: Operation) -> None:
         builder = self.builder_for(op)
         for position, operand in enumerate(op.operands):
-            if operand in self.plan.types and operand not in self.plan.foreign:
-                op.set_operand(position, self.as_tensor(builder, operand))
+            if self.is_converted(operand):
+                buffer, type = self.buffer(operand), self.tensor_types[operand]
+                tensor = builder.value("bufferization.to_tensor", [buffer], type, restrict=True)
+                op.set_operand(position, tensor)
         self.regions(op)
-
-    def as_tensor(self, builder: Builder, value: Value) -> Value:
-        type = self.tensor_types[value]
-        return builder.value("bufferization.to_tensor", [self.buffer(value)], type, restrict=True)
-
-
-_HANDLERS = {
-    Kind.PLAIN: Rewriter.plain,
-    Kind.LOOP: Rewriter.loop,
-    Kind.CHOICE: Rewriter.choice,
-    Kind.SELECT: Rewriter.select,
-    Kind.CALL: Rewriter.call,
-    Kind.RETURN: Rewriter.returns,
-    Kind.EDGE: Rewriter.edge,
-    Kind.OPAQUE: Rewriter.opaque,
-}
 
 
 def retype_signature(function: Operation, summary: Summary) -> None:
-    def kept(attributes: func.Attributes) -> func.Attributes:
-        return {k: v for k, v in attributes.items() if not k.startswith("bufferization.")}
+    def retyped(entries: _Typed, types: Mapping[int, Type]) -> _Typed:
+        return [
+            (types.get(i, type), {k: attrs[k] for k in attrs if not k.startswith("bufferization.")})
+            for i, (type, attrs) in enumerate(entries)
+        ]
 
     returned = {i: result.type for i, result in summary.results.items()}
-    inputs, results = (
-        enumerate(func.typed_arguments(function)),
-        enumerate(func.typed_results(function)),
-    )
-    func.set_signature(
-        function,
-        [(summary.parameters.get(i, type), kept(attributes)) for i, (type, attributes) in inputs],
-        [(returned.get(i, type), kept(attributes)) for i, (type, attributes) in results],
-    )
+    inputs = retyped(func.typed_arguments(function), summary.parameters)
+    func.set_signature(function, inputs, retyped(func.typed_results(function), returned))

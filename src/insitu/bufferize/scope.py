@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from ..analysis.accesses import repeats
 from ..ir import CONDITIONAL, FOR_LOOP, LOOP, PARALLEL_LOOP, Operation, Region
@@ -11,7 +11,9 @@ from .effects import is_tensor, rule_for
 from .options import Options
 
 
-class Kind(Enum):
+class Kind(StrEnum):
+    """The analysis and the rewrite each have a method `visit_<kind>`."""
+
     PLAIN = auto()  # Has a rule.
     LOOP = auto()  # Carries tensors from trip to trip.
     CHOICE = auto()  # Its results are what one of its regions yields.
@@ -60,33 +62,23 @@ def classify(op: Operation, options: Options) -> Kind | None:
     return kind or Kind.OPAQUE
 
 
-def is_chosen(op: Operation, options: Options) -> bool:
-    chosen = options.dialects
-    return not chosen or op.name in chosen or op.name.partition(".")[0] in chosen
-
-
-def converts_signatures(options: Options) -> bool:
-    return options.function_boundaries and (not options.dialects or "func" in options.dialects)
-
-
 def converts_branches(region: Region, options: Options) -> bool:
     ends = [block.terminator for block in region.blocks if block.successors]
-    return all(end.name in _BRANCHES and is_chosen(end, options) for end in ends)
+    return all(end.name in _BRANCHES and options.selects(end.name) for end in ends)
 
 
 def _kind(op: Operation, options: Options) -> Kind | None:
-    name, parent = op.name, op.parent_op
-    assert parent is not None
+    name, parent = op.name, op.block.owner
     if name in ("func.call", "func.return"):
         boundary = Kind.CALL if name == "func.call" else Kind.RETURN
-        return boundary if converts_signatures(options) else Kind.OPAQUE
+        return boundary if options.converts_signatures else Kind.OPAQUE
     if op.successors:
-        if not is_chosen(op, options):
+        if not options.selects(op.name):
             return Kind.OPAQUE
         return Kind.EDGE if name in _BRANCHES else None
     if op.next is None and _control(parent.definition) and op.block.is_terminated:
-        return Kind.EDGE if is_chosen(parent, options) else Kind.OPAQUE
-    if not is_chosen(parent if name == "tensor.parallel_insert_slice" else op, options):
+        return Kind.EDGE if options.selects(parent.name) else Kind.OPAQUE
+    if not options.selects(parent.name if name == "tensor.parallel_insert_slice" else name):
         return Kind.PLAIN if name in _CASTS else Kind.OPAQUE
     if name == "arith.select" and not is_tensor(op.operands[0]):
         return Kind.SELECT

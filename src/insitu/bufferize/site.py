@@ -2,15 +2,48 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..dialects.common.slices import Index
-from ..ir import BaseMemRefType, Builder, Operation, Type, Value
+from ..ir import Attribute, BaseMemRefType, Builder, MemRefType, Operation, Type, Value
 from ..ir.definition import definition_of
+from ..ir.symbols import unique_name
 from ..provenance import Purpose, with_purpose
-from .constants import ConstantPool
 from .copies import layouts
+from .effects import Effects
+
+
+class ConstantPool:
+    """Read-only globals for tensor constants, one for each distinct value."""
+
+    def __init__(self, module: Operation, alignment: int | None) -> None:
+        self._module = module
+        self._alignment = alignment
+        self._stems: Counter[str] = Counter()
+        self._names: dict[tuple[Attribute, MemRefType], str] = {
+            (op.props["initial_value"], op.props["type"]): op.props["sym_name"]
+            for op in module.body.ops
+            if op.name == "memref.global" and op.props["constant"]
+        }
+
+    def buffer(self, builder: Builder, value: Attribute, type: MemRefType) -> Value:
+        if (value, type) not in self._names:
+            stem = "__constant_" + "x".join(map(str, type.shape)) + f"x{type.element}"
+            name = unique_name(self._module, stem, max(self._stems[stem] - 1, 0))
+            self._stems[stem] += 1
+            self._names[value, type] = name
+            Builder(self._module.body, self._module.body.first, builder.loc).op(
+                "memref.global",
+                sym_name=name,
+                sym_visibility="private",
+                type=type,
+                initial_value=value,
+                constant=True,
+                alignment=self._alignment,
+            )
+        return builder.value("memref.get_global", (), type, name=self._names[value, type])
 
 
 @dataclass(slots=True)
@@ -20,13 +53,14 @@ class Site:
     builder: Builder
     operands: list[Value]
     constants: ConstantPool
+    effects: Effects
     old: dict[int, Value]  # For a separable update in a new buffer: the contents.
     in_position: bool  # An update's source already lies where it is to be copied.
     _types: Mapping[Value, BaseMemRefType]
     _alignment: int | None
 
-    def type_of(self, result: Value) -> BaseMemRefType:
-        return self._types[result]
+    def type_of(self, result: Value) -> Type:
+        return self._types.get(result, result.type)
 
     def allocate(
         self, result: Value, shape: Sequence[Index], purpose: Purpose | None = None
@@ -56,3 +90,10 @@ class Site:
         )
         copy.attrs = dict(op.attrs)
         return self.builder.insert(copy)
+
+
+def on_buffers(op: Operation, site: Site, name: str | None = None) -> Sequence[Value]:
+    """The rewrite of an op that takes memrefs too, or that has a counterpart `name` which does."""
+    updated = [site.operands[update.operand] for update in site.effects.updates]
+    new = site.repeat(op, [] if updated else [*map(site.type_of, op.results)], name)
+    return updated or new.results

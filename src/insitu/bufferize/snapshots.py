@@ -9,7 +9,7 @@ from ..ir import BaseMemRefType, Operation, Value
 from ..ir.symbols import is_public
 from ..ir.views import view_root
 from .copies import layouts
-from .places import Buffer, Place
+from .plan import Buffer, Place
 from .state import State
 
 # Arguments and globals may all be the same memory. What a loop or a call gives may be anything.
@@ -82,7 +82,7 @@ class Snapshots:
     def note_return(self, op: Operation) -> None:
         """The caller cannot know that a result shares memory that it may write."""
         places = self._state.plan.places
-        is_for_outside = op.parent_op is not None and is_public(op.parent_op)
+        is_for_outside = is_public(op.block.owner)
         returned = {p.buffer for v in op.operands if v in places for p in places[v].storage()}
         for memory in (_SHARED, _ANYWHERE):
             for origin, buffer in self._sharing.get(memory, {}).items():

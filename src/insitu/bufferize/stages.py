@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ..analysis import calls
 from ..dialects import func
 from ..dialects.insitu import strip_witnesses
 from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
 from .analysis import Summaries, analyse_module
-from .constants import ConstantPool
 from .copies import layouts, views
 from .copies.forwarding import forward_copies
 from .copies.in_place import overwrite_dying_inputs
 from .copies.leftovers import remove_leftovers
-from .copies.parameters import narrow_parameters
 from .copies.results import Deliveries, Delivery, deliver_results, receive_results
 from .copies.reuse import reuse_buffers
 from .copies.rotation import hoist_allocations, recycle_carried_buffers
+from .copies.signatures import narrow_parameters
 from .normalize import drop_fixed_carriers, normalize
 from .options import Options
 from .rewrite import Originals, Rewriter, retype_signature
-from .scope import converts_signatures
+from .site import ConstantPool
 from .summaries import Summary, declared_summary, is_exported, writable_arguments
-
-
-class _Function(NamedTuple):
-    op: Operation
-    before: set[Operation]  # The user's own allocations and casts, which are left alone.
-    owned: set[Value]  # The buffers that loops carry.
 
 
 def bufferize(
@@ -45,27 +36,25 @@ def bufferize(
     read_only = {f: _read_only_arguments(f, options) for f in functions} if options.check else {}
     for function in functions:
         normalize(function, options)
-    if converts_signatures(options):
+    if options.converts_signatures:
         _refuse_indirect_calls(module)
     originals = _untouched_copy(module) if options.check else None
     constants = ConstantPool(module, options.alignment)
     deliveries: dict[Operation, Deliveries] = {}
     for plans in analyse_module(module, options, summaries):
-        rewritten = []
+        # The user's own allocations are left alone.
+        theirs = {op for function in plans for op in function.walk() if op.name == "memref.alloc"}
         for function, plan in plans.items():
-            rewritten.append(_Function(function, _own_ops(function), plan.rotating))
             Rewriter(plan, options, summaries, constants, originals).function(function)
         if options.whole_program:
             deliveries.update({f: _deliveries(f, summaries[f], options) for f in plans})
-        for entry in rewritten:
-            _remove_copies(entry, summaries[entry.op], deliveries, options, for_arena)
-    for function in filter(func.is_external, functions) if converts_signatures(options) else ():
+        for f, plan in plans.items():
+            _remove_copies(f, theirs, plan.rotating, summaries[f], deliveries, options, for_arena)
+    for function in filter(func.is_external, functions) if options.converts_signatures else ():
         retype_signature(function, declared_summary(function, options))
     if options.whole_program:
-        narrow_parameters(
-            module,
-            {f for f in functions if is_exported(f, options)} | calls.addressed_functions(module),
-        )
+        exported = {function for function in functions if is_exported(function, options)}
+        narrow_parameters(module, exported | calls.addressed_functions(module))
     if options.check:
         from .checker import check_clones, check_values
 
@@ -77,25 +66,22 @@ def bufferize(
     return deliveries
 
 
-def _own_ops(function: Operation) -> set[Operation]:
-    return {op for op in function.walk() if op.name == "memref.alloc"}
-
-
 def _remove_copies(
-    function: _Function,
+    op: Operation,
+    theirs: set[Operation],
+    owned: set[Value],
     summary: Summary,
     deliveries: dict[Operation, Deliveries],
     options: Options,
     for_arena: bool,
 ) -> None:
-    op, owned, outputs = function.op, function.owned, []
+    """`owned` are the buffers that loops carry."""
 
     def is_ours(allocation: Operation) -> bool:
-        return allocation.name == "memref.alloc" and allocation not in function.before
+        return allocation.name == "memref.alloc" and allocation not in theirs
 
-    parameters = (
-        [op.body.args[i] for i in summary.parameters] if converts_signatures(options) else []
-    )
+    parameters = [op.body.args[i] for i in summary.parameters if options.converts_signatures]
+    outputs = []
     if options.whole_program:
         _mark_distinct(op, parameters)
         receive_results(op, deliveries, options.alignment)
@@ -152,11 +138,8 @@ def _takes_any_destination(function: Operation, index: int) -> bool:
 
 
 def _read_only_arguments(function: Operation, options: Options) -> set[int]:
-    inputs = func.signature(function).inputs
-    tensors = {i for i, type in enumerate(inputs) if isinstance(type, BaseTensorType)}
-    return (
-        tensors - writable_arguments(function, options) if converts_signatures(options) else set()
-    )
+    tensors = declared_summary(function, options).parameters if options.converts_signatures else {}
+    return tensors.keys() - writable_arguments(function, options)
 
 
 def _refuse_indirect_calls(module: Operation) -> None:

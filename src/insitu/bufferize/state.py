@@ -12,10 +12,12 @@ A write in place is safe if all of these hold:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..analysis import parts
+from ..analysis.accesses import repeats
 from ..analysis.indices import LinearForms
 from ..analysis.parts import WHOLE, Path
 from ..dialects.common.slices import Slice
@@ -23,8 +25,8 @@ from ..ir import BaseMemRefType, Block, Operation, Use, Value
 from .copies import layouts
 from .liveness import Liveness, PendingRead
 from .options import Options
-from .places import Buffer, Place
-from .plan import Copy, Plan, Reason
+from .plan import Buffer, Copy, Place, Plan, Reason
+from .scope import is_parallel
 
 # Bounds the work for one write. A buffer with more pending reads than this is not written.
 MOST_COMPARISONS = 256
@@ -57,8 +59,16 @@ class State:
         self.undefined: set[Value] = set()
         self.written_parameters: set[int] = set()
         self.exposed_parameters: set[int] = set()
-        self.constants = self.new_buffer(None)
-        self.constants.refusal = "it is a constant"
+        self.constants = Buffer(None, born=0, depth=0, refusal="it is a constant")
+
+    @contextmanager
+    def entering(self, op: Operation) -> Iterator[None]:
+        outer = self.depth, self.loop_start
+        self.depth += is_parallel(op)
+        if repeats(op):
+            self.loop_start = self.position + 1
+        yield
+        self.depth, self.loop_start = outer
 
     def new_buffer(self, origin: Value | None, dense: bool = True) -> Buffer:
         return Buffer(origin, self.position, self.depth, dense)
@@ -76,11 +86,8 @@ class State:
                     buffer.live_values.append((value, path, place.buffer))
 
     def path_of(self, slice: Slice | None, whole: Value, view: Value | None = None) -> Path:
-        if slice is None:
-            return WHOLE
-        return parts.slice_path(
-            self.forms, slice, whole.type.shape, view.type.shape if view else None
-        )
+        shape = view.type.shape if view and slice else None
+        return parts.slice_path(self.forms, slice, whole.type.shape, shape) if slice else WHOLE
 
     # Operands.
 
@@ -95,13 +102,14 @@ class State:
         self,
         op: Operation,
         position: int,
-        reason: Reason,
+        reason: Reason | str,
         contents: bool = True,
         like: BaseMemRefType | None = None,
     ) -> Place:
         """Give an operand a new buffer, in the memory space of `like` or its own."""
         operand = op.operands[position]
         type = layouts.dense_type(operand.type, (like or self.plan.types[operand]).space)
+        reason = Reason(reason, operand) if isinstance(reason, str) else reason
         self.plan.copies[op, position] = Copy(
             type, contents and operand not in self.undefined, reason
         )
@@ -156,12 +164,13 @@ class State:
         for buffer, _ in place.storage():
             self.written_parameters |= buffer.parameters
 
-    def begin_update(self, place: Place) -> None:
-        for buffer, path in place.views():
+    @contextmanager
+    def updating(self, places: Iterable[Place]) -> Iterator[None]:
+        views = [view for place in places for view in place.views()]
+        for buffer, path in views:
             buffer.open_updates.append(path)
-
-    def end_update(self, place: Place) -> None:
-        for buffer, _ in place.views():
+        yield
+        for buffer, _ in views:
             buffer.open_updates.pop()
 
     def freeze(self, place: Place, reason: str) -> None:

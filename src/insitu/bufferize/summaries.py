@@ -82,9 +82,8 @@ class Summary(NamedTuple):
 
 
 def memory_space(type: Type, options: Options) -> Attribute | None:
-    return (
-        type.encoding if options.encoding_is_memory_space and isinstance(type, TensorType) else None
-    )
+    is_encoded = options.encoding_is_memory_space
+    return type.encoding if is_encoded and isinstance(type, TensorType) else None
 
 
 def boundary_type(type: Type, layout: Layout, options: Options) -> BaseMemRefType:
@@ -100,9 +99,8 @@ def is_exported(function: Operation, options: Options) -> bool:
 
 def donations(function: Operation, options: Options) -> dict[int, int | None]:
     """Each donated argument, with its result if the program names one."""
-    found: dict[int, int | None] = dict.fromkeys(
-        options.donated.get(function.props["sym_name"], ())
-    )
+    given = options.donated.get(function.props["sym_name"], ())
+    found: dict[int, int | None] = dict.fromkeys(given)
     for position, attributes in enumerate(func.argument_attributes(function)):
         if isinstance(result := attributes.get("tf.aliasing_output"), IntegerAttr):
             found[position] = result.value

@@ -337,6 +337,12 @@ class Block:
         return self.parent.parent if self.parent else None
 
     @property
+    def owner(self) -> Operation:
+        """`parent_op`, of a block that is known to have one."""
+        assert self.parent is not None and self.parent.parent is not None
+        return self.parent.parent
+
+    @property
     def ops(self) -> list[Operation]:
         """A snapshot, so the block may be edited during a loop over it."""
         ops, op = [], self.first

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..analysis.indices import trip_count
+from ..bufferize.copies.nests import LOADS, STORES
 from ..dialects import linalg
 from ..ir import (
     BaseMemRefType,
@@ -25,18 +26,10 @@ from .sites import is_users_loop
 
 # Each with the position of what it stores.
 _STORES = {
-    "memref.store": 0,
-    "affine.store": 0,
-    "vector.store": 0,
-    "vector.transfer_write": 0,
-    "vector.maskedstore": -1,
-    "vector.scatter": -1,
+    **dict.fromkeys((*STORES, "vector.store", "vector.transfer_write"), 0),
+    **dict.fromkeys(("vector.maskedstore", "vector.scatter"), -1),
 }
-_LOADS = frozenset(
-    """
-    memref.load affine.load vector.load vector.transfer_read vector.maskedload vector.gather
-    """.split()  # noqa: SIM905
-)
+_LOADS = (*LOADS, "vector.load", "vector.transfer_read", "vector.maskedload", "vector.gather")
 _REARRANGING = frozenset(
     f"vector.{name}"
     for name in ("shape_cast", "transpose", "extract", "extract_strided_slice", "shuffle")
@@ -125,8 +118,5 @@ def _copied_input(op: Operation) -> Value | None:
     if len(linalg.outputs(op)) != 1 or not op.regions or op.body.first is not op.body.last:
         return None
     (yielded,) = op.body.terminator.operands
-    is_input = yielded.op is None and yielded.block is op.body
-    inputs = linalg.inputs(op)
-    if is_input and yielded.index < len(inputs) and is_buffer(inputs[yielded.index]):
-        return inputs[yielded.index]
-    return None
+    source = dict(zip(op.body.args, linalg.inputs(op))).get(yielded)
+    return source if source and is_buffer(source) else None

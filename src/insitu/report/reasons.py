@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
+from ..bufferize.copies.views import users_through_views
+from ..dialects import func
 from ..errors import Location
-from ..ir import LOOP, TERMINATOR, VIEW, Operation, Value
+from ..ir import LOOP, TERMINATOR, Operation, Value
 from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
@@ -65,8 +67,8 @@ def buffer_story(allocation: Operation, accesses: BufferAccesses | None) -> Stor
         kind, reason, notes = "scratch", f"The code for {quoted(home)} works in it.", []
     elif carrier := _carrier(allocation.result):
         kind, notes = "carried", [Note("it is passed on here", site_of(carrier.loc))]
-        owner = carrier.parent_op if carrier.has(TERMINATOR) and not carrier.successors else carrier
-        assert owner is not None
+        is_exit = carrier.has(TERMINATOR) and not carrier.successors
+        owner = carrier.block.owner if is_exit else carrier
         if owner.name == "func.func":
             reason = "It holds a value that the function returns."
         elif owner.regions and repeats(owner):
@@ -91,15 +93,13 @@ def buffer_story(allocation: Operation, accesses: BufferAccesses | None) -> Stor
 def _between(
     allocation: Operation, writer: Operation, last: Operation
 ) -> tuple[str, str, list[Note]]:
-    maker = quoted(writer.loc)
+    maker, notes = quoted(writer.loc), [Note("it is last used here", site_of(last.loc))]
     if writer.name == "func.call" and last is writer:
         return "temporary", "It receives a result of the call, which nothing reads.", []
     if writer.name == "memref.copy" and last is not writer:
-        reason = f"It holds what is copied into it for {maker}."
-        return "temporary", reason, [Note("it is last used here", site_of(last.loc))]
+        return "temporary", f"It holds what is copied into it for {maker}.", notes
     if position(last.loc) == position(writer.loc):
         return "scratch", f"{maker} keeps intermediate results in it.", []
-    notes = [Note("it is last used here", site_of(last.loc))]
     line = f" on line {last.loc.line}" if last.loc else ""
     if last.name == "memref.copy":
         until = f"until it is copied for {quoted(last.loc)}{line}"
@@ -131,13 +131,9 @@ def _updating_loop(allocation: Operation, writes: Sequence[Operation]) -> Operat
 
 def _carrier(buffer: Value) -> Operation | None:
     """A loop, branch or return that takes the buffer under another name."""
-    pending = [buffer]
-    for value in pending:
-        for user in value.users():
-            if user.has(VIEW):
-                pending.append(user.results[0])
-            elif user.has(TERMINATOR) or user.has(LOOP) or user.name == "arith.select":
-                return user
+    for user in users_through_views(buffer):
+        if user.has(TERMINATOR) or user.has(LOOP) or user.name == "arith.select":
+            return user
     return None
 
 
@@ -169,21 +165,18 @@ def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) ->
         kind, reason = "carried", f"What {quoted(home)} passes on has to be in another buffer"
     else:
         kind, reason = "move", f"{quoted(home)} puts elements in another place"
-    source = move.source
-    if source is not None and source.op is None and source.block is entry.body:
-        if named := value_name(source.loc):  # The parameters for results have no name.
-            reason += f", and the source is {named}, which is argument {source.index}."
-            return Story(kind, home, reason, argument=source.index, purpose=purpose)
-        return Story(
-            kind, home, f"{reason}, and the source is in the buffer of a result.", purpose=purpose
-        )
-    if source is not None and source.defined_by("memref.get_global"):
-        return Story(
-            kind, home, f"{reason}, and the source is a constant or a global.", purpose=purpose
-        )
-    found = _why_not_in_place(move, accesses) if accesses and op.name == "memref.copy" else None
-    why, notes = found or ("the source is in a buffer of its own", [])
-    return Story(kind, home, f"{reason}, and {why}.", notes, purpose=purpose)
+    source, argument, notes = move.source, None, list[Note]()
+    why = "the source is in a buffer of its own"
+    if source is not None and func.function_taking(source) is entry:
+        if named := value_name(source.loc):
+            why, argument = f"the source is {named}, which is argument {source.index}", source.index
+        else:  # The parameters for results have no name.
+            why = "the source is in the buffer of a result"
+    elif source is not None and source.defined_by("memref.get_global"):
+        why = "the source is a constant or a global"
+    elif accesses and op.name == "memref.copy":
+        why, notes = _why_not_in_place(move, accesses) or (why, notes)
+    return Story(kind, home, f"{reason}, and {why}.", notes, argument=argument, purpose=purpose)
 
 
 def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[Note]] | None:
@@ -195,8 +188,7 @@ def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[N
         return "the source is part of a larger tensor", []
     if source is None or source.defined_by("memref.alloca"):
         return None
-    owner = source.block.parent_op
-    if source.op is None and owner and owner.name == "func.func" and source.block is owner.body:
+    if func.function_taking(source):
         return "the source is a buffer that the function is passed", []
     if not source.defined_by(*NEW_BUFFERS):
         return "the source comes from a loop, a branch or a call", []

@@ -57,10 +57,8 @@ def explain(
         if not gains or any(fewer < donors and costs == after for fewer, costs in donations):
             continue
         donations += [(donors, after)] if donors else []
-        report = other.report
-        found.report.trials.append(
-            Trial(flags, report.arena_bytes, len(report.copies), after["heap"])
-        )
+        trial = Trial(flags, after["arena"], len(other.report.copies), after["heap"])
+        found.report.trials.append(trial)
         _credit(found, other, flags, gains)
     return found.report
 

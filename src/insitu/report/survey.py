@@ -81,11 +81,6 @@ def _evaluated(arena: Arena, dynamic_size: int) -> dict[Size, int]:
         raise InputError(f"with dynamic sizes of {dynamic_size}, the arena is too large") from None
 
 
-class _Peak(NamedTuple):
-    bytes: int
-    buffers: list[Buffer]
-
-
 class _Surveyor:
     def __init__(self) -> None:
         self.buffers: list[Buffer] = []
@@ -132,6 +127,7 @@ class _Surveyor:
     def _add_buffer(self, function: Operation, op: Operation, story: Story | None = None) -> Buffer:
         is_call = op.name == "func.call"
         story = story or self._allocations.get(op.loc) or buffer_story(op, None)
+        type = "bytes" if is_call else str(op.result.type)
         buffer = Buffer(
             function=_name(function),
             kind=story.kind,
@@ -140,7 +136,7 @@ class _Surveyor:
             reason=story.reason,
             notes=list(story.notes),
             place="arena",
-            type="bytes" if is_call else _short_type(op),
+            type=type.removeprefix("memref<").removesuffix(">"),
             callee=op.props["callee"] if is_call else None,
         )
         self.buffers.append(buffer)
@@ -152,7 +148,8 @@ class _Surveyor:
     ) -> tuple[list[Frame], list[Buffer]]:
         """The frames, and the buffers of the peak."""
         frames: dict[str, Frame] = {}
-        peaks: dict[str, _Peak] = {}
+        peak_bytes: dict[str, int] = {}
+        peaks: dict[str, list[Buffer]] = {}
         for function, frame in arena.frames.items():  # Callees come first.
             placed = [p for p in frame.placements if sizes[p.size]]
             lives = [pieces_of(Request(p.lower, p.upper, 1), p.spans) for p in placed]
@@ -168,7 +165,7 @@ class _Surveyor:
                     threads = _frames_in(size, callee)
                     buffer = self._add_buffer(function, op, call_story(op, threads))
                     least.append(Request(lower, upper, callee.lower_bound * threads))
-                    live.append(peaks[callee.function].bytes * threads)
+                    live.append(peak_bytes[callee.function] * threads)
                 else:
                     buffer = self._add_buffer(function, op)
                     least += [Request(r.lower, r.upper, size, placement.alignment) for r in pieces]
@@ -177,14 +174,14 @@ class _Surveyor:
                 buffer.offset, buffer.lower, buffer.upper = sizes[placement.offset], lower, upper
                 buffer.gaps = [[a.upper, b.lower] for a, b in pairwise(pieces) if a.upper < b.lower]
                 owners += [buffer] * len(pieces)
-            name, (step, most, count) = _name(function), _fullest_step(steps, live)
-            at_peak = [b for b, r in zip(owners, steps) if r.lower <= step < r.upper]
-            peaks[name] = _Peak(most, at_peak)
+            name = _name(function)
+            step, peak_bytes[name], count = _fullest_step(steps, live)
+            peaks[name] = [b for b, r in zip(owners, steps) if r.lower <= step < r.upper]
             frames[name] = Frame(name, sizes[frame.size], lower_bound(least), count, step)
         first = frames.pop(_name(entry))
-        peak = list(peaks[first.function].buffers)
+        peak = list(peaks[first.function])
         for buffer in peak:
-            peak += peaks[buffer.callee].buffers if buffer.callee and buffer.kind == "call" else []
+            peak += peaks[buffer.callee] if buffer.callee and buffer.kind == "call" else []
         others = sorted(frames.values(), key=lambda frame: -frame.bytes)
         return [first, *others], [buffer for buffer in peak if buffer.kind != "call"]
 
@@ -216,10 +213,6 @@ def _why_on_heap(op: Operation, arena: Arena, planned: dict[Location | None, OnH
         return why_on_heap(op, arena)
     # By now, an allocation may have been cloned, or be what a clone was lowered to.
     return planned.get(op.loc) or OnHeap("it is a copy that its receiver frees")
-
-
-def _short_type(allocation: Operation) -> str:
-    return str(allocation.result.type).removeprefix("memref<").removesuffix(">")
 
 
 def _frames_in(size: int, callee: Frame) -> int:

@@ -21,6 +21,7 @@ meet the allocation.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 from ...analysis import parts
 from ...analysis.accesses import BufferAccesses, Location, is_buffer
@@ -70,26 +71,24 @@ def _is_conditional(op: Operation) -> bool:
     return op.has(CONDITIONAL) or op.name == "scf.execute_region"
 
 
+def _is_same(left: Location, right: Location) -> bool:
+    return left.root is right.root and parts.same(left.path, right.path)
+
+
+@dataclass
 class _Forwarder:
-    def __init__(
-        self,
-        accesses: BufferAccesses,
-        replaceable: Replaceable,
-        outputs: Collection[Value],
-        may_multiply: bool,
-    ) -> None:
-        self.accesses = accesses
-        self.replaceable = replaceable
-        self.outputs = outputs
-        self.may_multiply = may_multiply
-        self.has_more = False
-        self.guards = Guards()
-        self.edges: dict[Region, dict[Block, list[tuple[Operation, int]]]] = {}
+    accesses: BufferAccesses
+    replaceable: Replaceable
+    outputs: Collection[Value]
+    may_multiply: bool
+    has_more: bool = False
+    guards: Guards = field(default_factory=Guards)
+    edges: dict[Region, dict[Block, list[tuple[Operation, int]]]] = field(default_factory=dict)
 
     def visit(self, copy: Operation) -> None:
         source, target = map(self.accesses.locate, copy.operands)
         temporary = source.root
-        if self.is_needless(copy):
+        if _is_same(source, target):
             copy.erase()
         elif (
             temporary is None
@@ -107,10 +106,6 @@ class _Forwarder:
         elif _is_conditional(temporary.op) and not source.path:
             self.sink(copy, temporary, target)
 
-    def is_needless(self, copy: Operation) -> bool:
-        source, target = map(self.accesses.locate, copy.operands)
-        return source.root is target.root and parts.same(source.path, target.path)
-
     def is_safe(self, copy: Operation, temporary: Value, target: Location) -> bool:
         accesses, block = self.accesses, copy.block
         own = [access for access in accesses.of(temporary) if access.op.name != "memref.dealloc"]
@@ -120,15 +115,10 @@ class _Forwarder:
         here = accesses.start[copy]
         if any(access.writes and access.position > here for access in own):
             return False
-        assert temporary.op is not None
-        is_merged = _is_conditional(temporary.op)
-        if self.passes_guard(copy, temporary, temporary.op if is_merged else first):
+        merge = temporary.op if temporary.op and _is_conditional(temporary.op) else None
+        if self.passes_guard(copy, temporary, merge or first):
             return False
-        begin = (
-            accesses.end[temporary.op] + 1
-            if is_merged
-            else accesses.start.get(first, own[0].position)
-        )
+        begin = accesses.end[merge] + 1 if merge else accesses.start.get(first, own[0].position)
         others = views.nearby(accesses, target, begin, accesses.end.get(last, here))
         placed = views.place_of(accesses, temporary, copy.operands[0], target)
         return others is not None and all(
@@ -136,7 +126,7 @@ class _Forwarder:
             or other.root is temporary
             or not accesses.may_overlap(other, target)
             or (not other.writes and other.position > here)
-            or (not is_merged and other.op is first and is_read_by_first_op(other, own, placed))
+            or (not merge and other.op is first and is_read_by_first_op(other, own, placed))
             for other in others
         )
 
@@ -151,12 +141,7 @@ class _Forwarder:
     def precedes_output(self, temporary: Value, target: Location) -> bool:
         """Whether, on every path, the temporary is finished before an output is first touched."""
         accesses, output = self.accesses, target.root
-        if (
-            output is None
-            or output not in self.outputs
-            or target.path
-            or output in accesses.handed_on
-        ):
+        if not output or output not in self.outputs or target.path or output in accesses.handed_on:
             return False
         if len(accesses.own[temporary]) * len(accesses.own[output]) > views.MOST_COMPARISONS:
             return False
@@ -181,10 +166,10 @@ class _Forwarder:
     def replace(self, copy: Operation, temporary: Value, target: Location) -> None:
         others = [access.op for access in self.accesses.of(temporary) if is_copy(access.op)]
         if self.substitute(copy, temporary, target) is not None:
-            assert temporary.op is not None
-            temporary.op.erase()
             for other in others:
-                if other.parent is not None and self.is_needless(other):
+                if other.parent is not None and _is_same(
+                    *map(self.accesses.locate, other.operands)
+                ):
                     other.erase()
 
     def sink(self, copy: Operation, merged: Value, target: Location) -> None:
@@ -198,7 +183,7 @@ class _Forwarder:
         channel = list(channels_of(op))[merged.index]
         passed = [end.operands[position] for end, position in channel.sources]
         sources = [accesses.locate(value) for value in passed]
-        is_there = [s.root is target.root and parts.same(s.path, target.path) for s in sources]
+        is_there = [_is_same(source, target) for source in sources]
         is_local = [
             s.root is not None
             and s.root.op is not None
@@ -208,9 +193,8 @@ class _Forwarder:
             for s in sources
         ]
         left = sum(not (there or local) for there, local in zip(is_there, is_local))
-        if left >= (len(sources) if self.may_multiply else 2) or not self.is_safe(
-            copy, merged, target
-        ):
+        is_worthwhile = left < (len(sources) if self.may_multiply else 2)
+        if not is_worthwhile or not self.is_safe(copy, merged, target):
             return
         own = accesses.of(merged)
         if any(access.writes for access in own) and not all(
@@ -218,21 +202,14 @@ class _Forwarder:
             for local, s in zip(is_local, sources)
         ):
             return
-        neighbours = views.nearby(
-            accesses, Location(merged), accesses.end[op] + 1, own[-1].position
-        )
-        if (
-            neighbours is None
-            or any(a.writes and a.root is not merged and a.op is not copy for a in neighbours)
-            or any(
-                not there and accesses.may_overlap(s, target) for s, there in zip(sources, is_there)
-            )
-            or any(
-                sum(accesses.locate(v).root is s.root for v in end.operands) > 1
-                for s, (end, _) in zip(sources, channel.sources)
-            )
-        ):
+        later = views.nearby(accesses, Location(merged), accesses.end[op] + 1, own[-1].position)
+        writes = (access for access in later or () if access.writes and access.op is not copy)
+        if later is None or any(write.root is not merged for write in writes):
             return
+        for source, there, (end, _) in zip(sources, is_there, channel.sources):
+            is_shared = sum(accesses.locate(v).root is source.root for v in end.operands) > 1
+            if is_shared or (not there and accesses.may_overlap(source, target)):
+                return
         view = self.substitute(copy, merged, target)
         if view is None:
             return

@@ -109,11 +109,8 @@ class _Mover:
         seen = next(reads, temporary)
         write = Access(here, op, position, True, *target)
         root = target.root
-        if (
-            root
-            and layouts.shape_key(root) == layouts.shape_key(temporary)
-            and self.is_first_write(write)
-        ):
+        is_alike = root and layouts.shape_key(root) == layouts.shape_key(temporary)
+        if root and is_alike and self.is_first_write(write):
             # The op may read and write just a slice, as the rest of the destination is undefined.
             seen, view, target = temporary, root, Location(root)
         place = views.place_of(accesses, temporary, seen, target)
@@ -129,18 +126,14 @@ class _Mover:
             return False
         if temporary in accesses.handed_on:
             self.limits[root] = accesses.start[first]
-        assert temporary.op is not None
-        temporary.op.erase()
         return True
 
     def is_first_write(self, write: Access) -> bool:
-        root = write.root
-        assert root is not None
-        is_new = root in self.outputs or root.defined_by("memref.alloc") is not None
-        is_first = (
-            self.accesses.first_use[root] == self.accesses.own[root][0].position == write.position
-        )
-        return is_new and is_first and root.block is write.op.parent
+        accesses, root = self.accesses, write.root
+        if root is None or not (root in self.outputs or root.defined_by("memref.alloc")):
+            return False
+        is_first = accesses.first_use[root] == accesses.own[root][0].position == write.position
+        return is_first and root.block is write.op.parent
 
     def is_unused(self, write: Access, temporary: Value, first: Operation, place: Location) -> bool:
         """Condition 3."""

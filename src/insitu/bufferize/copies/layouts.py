@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from ...dialects import memref, scf
-from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
+from ...dialects.common.slices import Index, Slice, constant_int, dim_query, index_value, merge
 from ...ir import (
     CAST,
     INDEX,
@@ -101,10 +101,8 @@ def join(types: Iterable[BaseMemRefType]) -> BaseMemRefType | None:
     if len(known) < len(distinct) or any(other.space is not first.space for other in others):
         return None
     offset, *strides = (column[0] if len(set(column)) == 1 else None for column in zip(*known))
-    is_row_major = (
-        offset == 0 and None not in strides and (*strides,) == row_major_strides(first.shape)
-    )
-    layout = None if is_row_major else StridedLayout(strides, offset)
+    is_row_major = None not in strides and (*strides,) == row_major_strides(first.shape)
+    layout = None if is_row_major and offset == 0 else StridedLayout(strides, offset)
     return MemRefType(first.shape, first.element, layout, first.space)
 
 
@@ -123,19 +121,11 @@ def shape_key(buffer: Value) -> Hashable | None:
     if buffer.type.is_static:
         return buffer.type
     allocation = buffer.defined_by("memref.alloc")
-    return (buffer.type, *map(_size_key, allocation.operands)) if allocation else None
-
-
-def _size_key(size: Value) -> Hashable:
-    query = size.defined_by("memref.dim")
-    axis = constant_int(query.operands[1]) if query else None
-    return size if query is None or axis is None else (query.operands[0], axis)
+    return allocation and (buffer.type, *(dim_query(size) or size for size in allocation.operands))
 
 
 def allocate(builder: Builder, type: Type, shape: Sequence[Index], alignment: int | None) -> Value:
-    dynamic = [
-        index_value(builder, size) for size, known in zip(shape, type.shape) if known is None
-    ]
+    dynamic = [index_value(builder, n) for n, known in zip(shape, type.shape) if known is None]
     return builder.value("memref.alloc", [dynamic], type, alignment=alignment)
 
 

@@ -7,15 +7,18 @@ from collections.abc import Collection, Iterable, Iterator
 from ...analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ...analysis.effects import own_effects
 from ...analysis.hazards import Hazards
-from ...dialects import func, memref
+from ...dialects import memref
 from ...ir import STACK_SCOPE, BaseMemRefType, Block, Builder, Operation, Type, Value
 from ...ir.dominance import immediate_dominators, is_available
 from ...ir.types import byte_size
 from .rotation import hoist_allocations
 
 
-def _functions(root: Operation) -> Iterator[Operation]:
-    return (op for op in root.walk() if op.name == "func.func" and not func.is_external(op))
+def _allocating(root: Operation, *names: str) -> Iterator[tuple[Operation, list[Operation]]]:
+    """Each function that has ops of these names, with those ops."""
+    for function in (op for op in root.walk() if op.name == "func.func"):
+        if allocations := [op for op in function.walk() if op.name in names]:
+            yield function, allocations
 
 
 def _own_free(allocation: Operation) -> Operation | None:
@@ -47,8 +50,7 @@ def move_frees(function: Operation, allocations: Iterable[Operation], may_advanc
 
 
 def free_early(root: Operation) -> None:
-    for function in _functions(root):
-        allocations = [op for op in function.walk() if op.name in NEW_BUFFERS]
+    for function, allocations in _allocating(root, *NEW_BUFFERS):
         move_frees(function, allocations, may_advance=True)
 
 
@@ -62,10 +64,7 @@ def _freed_roots(
 
 def hoist_from_loops(root: Operation) -> None:
     """Allocate once what no trip hands on to the next. Its `dealloc` moves behind the loop."""
-    for function in _functions(root):
-        allocations = [op for op in function.walk() if op.name in memref.ALLOCATIONS]
-        if not allocations:
-            continue
+    for function, allocations in _allocating(root, *memref.ALLOCATIONS):
         frees = {op: free for op in allocations if (free := _own_free(op))}
         accesses = BufferAccesses(function)
         freed = _freed_roots(accesses, function, set(frees.values()))
@@ -79,11 +78,10 @@ def hoist_from_loops(root: Operation) -> None:
 def hoist_from_branches(root: Operation) -> None:
     """Allocate a buffer that leaves its branch in front of that branch, if its sizes allow."""
     dominators: dict[Block, Block] = {}
-    for function in _functions(root):
+    for function, allocations in _allocating(root, "memref.alloc"):
         ops = function.walk()
-        allocations = [op for op in ops if op.name == "memref.alloc"]
         # Once the frees are placed, a buffer on a path that does not use it would leak.
-        if not allocations or any(own_effects(op).frees for op in ops):
+        if any(own_effects(op).frees for op in ops):
             continue
         for region in (region for op in ops for region in op.regions if len(region.blocks) > 1):
             dominators.update(immediate_dominators(region))
@@ -96,18 +94,15 @@ def hoist_from_branches(root: Operation) -> None:
 def _hoist(hazards: Hazards, op: Operation, dominators: dict[Block, Block]) -> None:
     last = hazards.lifetime(op.result).last
     while last > hazards.end[op.block] and not hazards.is_in_cycle(op):
-        block, owner = op.block, op.parent_op
-        assert owner is not None
+        block, owner = op.block, op.block.owner
         if block in dominators:
-            if _dominates(block, hazards.block_beside(block, last), dominators):
+            anchor, user = dominators[block].terminator, hazards.block_beside(block, last)
+            if _dominates(block, user, dominators) or hazards.is_in_cycle(anchor):
                 return
-            anchor = dominators[block].terminator
         elif repeats(owner) or owner.has(STACK_SCOPE) or last <= hazards.end[owner]:
             return
         else:
             anchor = owner
-        if hazards.is_in_cycle(anchor) and block in dominators:
-            return
         if not all(is_available(size, anchor) for size in op.operands):
             return
         op.move_before(anchor)
@@ -132,13 +127,10 @@ def promote_to_stack(
         is_shape = all(size.defined_by("memref.rank") for size in op.operands)
         return is_shape and type.rank <= max_rank_of_allocated_memref
 
-    for function in _functions(root):
-        small = [op for op in function.walk() if op.name == "memref.alloc" and is_small(op)]
-        if not small:
-            continue
+    for function, allocations in _allocating(root, "memref.alloc"):
         hazards = Hazards(function)
         freed = _freed_roots(hazards, function)
-        for op in small:
+        for op in filter(is_small, allocations):
             if op in hazards.start and op.result not in freed and _stays_in_scope(hazards, op):
                 groups = [op.group("dynamicSizes"), op.group("symbolOperands")]
                 new = Builder.before(op).op("memref.alloca", groups, [op.result.type], **op.props)

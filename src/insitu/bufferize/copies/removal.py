@@ -16,7 +16,6 @@ from .forwarding import forward_copies
 from .leftovers import remove_leftovers
 from .lifetimes import move_frees
 from .nests import spelled_out_copy
-from .sources import read_source_instead
 
 # One round follows each chain of copies to its end. Another finds what the others have opened up.
 _MOST_ROUNDS = 4
@@ -33,30 +32,27 @@ class _Abstracted(NamedTuple):
 def remove_copies(module: Operation) -> None:
     """Given one function, it leaves globals alone, whose other users it cannot see."""
     if module.name == "func.func":
-        if not func.is_external(module):
-            _remove_copies_in(module, ())
+        _remove_copies_in(module, ())
         return
     for inner in module.body.ops:
         if inner.name == "builtin.module":
             remove_copies(inner)
     private = storage.scratch_globals(module)
     for function in func.functions(module):
-        if not func.is_external(function):
-            _remove_copies_in(function, private)
+        _remove_copies_in(function, private)
     if private:
         remove_dead_symbols(module, private.__contains__)
 
 
 def _remove_copies_in(function: Operation, private: Collection[Operation]) -> None:
-    size = len(function.walk())
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(0 if func.is_external(function) else _MOST_ROUNDS):
+        size = len(function.walk())
         fold_snapshots(function)
         _round(function, private)
         if len(function.walk()) == size:
             return
         remove_leftovers(function)
         remove_dead_code(function)
-        size = len(function.walk())
 
 
 def _round(function: Operation, private: Collection[Operation]) -> None:
@@ -68,7 +64,7 @@ def _round(function: Operation, private: Collection[Operation]) -> None:
         hazards = Hazards(function)
         for op in ours:
             if op.parent is not None and op.result not in hazards.handed_on:
-                read_source_instead(hazards, op.result)
+                scratch.read_source_instead(hazards, op.result)
     _restore_copies(copies)
     if left := [op for op in ours if op.parent is not None]:
         hazards = Hazards(function)

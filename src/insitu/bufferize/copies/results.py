@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...analysis.calls import calls_in
 from ...dialects import func, memref
-from ...dialects.common.slices import Index, constant_int, index_value
+from ...dialects.common.slices import dim_query, index_value, merge
 from ...dialects.insitu import WITNESS
 from ...ir import UNIT, Builder, Operation, Type, Value, is_unranked
 from ...provenance import Purpose, with_purpose
@@ -49,18 +49,11 @@ def _sizes_of(function: Operation, buffer: Value) -> tuple[Size, ...] | None:
         buffer = cast.operands[0]
     if buffer in function.body.args:
         return tuple(Size(buffer.index, axis) for axis in dynamic)
-    if buffer.op is None or buffer.op.name != "memref.alloc":
+    if (allocation := buffer.defined_by("memref.alloc")) is None:
         return None
-    sizes = []
-    for size in buffer.op.group("dynamicSizes"):
-        query = size.defined_by("memref.dim")
-        source, axis = (
-            (query.operands[0], constant_int(query.operands[1])) if query else (size, None)
-        )
-        if source not in function.body.args or (query and axis is None):
-            return None
-        sizes.append(Size(source.index, axis))
-    return tuple(sizes)
+    sources = [dim_query(size) or (size, None) for size in allocation.group("dynamicSizes")]
+    is_known = all(source in function.body.args for source, _ in sources)
+    return tuple(Size(source.index, axis) for source, axis in sources) if is_known else None
 
 
 def deliver_results(
@@ -122,10 +115,7 @@ def _receive(call: Operation, deliveries: Deliveries, alignment: int | None) -> 
             assert how.argument is not None
             buffer = call.operands[how.argument]
         else:
-            dynamic = iter(how.sizes)
-            shape = [
-                _size(builder, call, next(dynamic)) if n is None else n for n in how.type.shape
-            ]
+            shape = merge(how.type.shape, (_size(builder, call, size) for size in how.sizes))
             buffer = layouts.allocate(builder, layouts.dense_type(how.type), shape, alignment)
             operands.append(memref.cast(builder, buffer, how.type))
         if result.uses:
@@ -135,7 +125,7 @@ def _receive(call: Operation, deliveries: Deliveries, alignment: int | None) -> 
     call.props.update(arg_attrs=None, res_attrs=None)
 
 
-def _size(builder: Builder, call: Operation, size: Size) -> Index:
+def _size(builder: Builder, call: Operation, size: Size) -> Value:
     operand = call.operands[size.argument]
     if size.axis is None:
         return operand

@@ -16,17 +16,17 @@ from __future__ import annotations
 from itertools import islice
 
 from ...analysis.accesses import BufferAccesses, Location, is_buffer, repeats
-from ...analysis.channels import incoming_edges, passed_span
+from ...analysis.channels import channels_of, incoming_edges, passed_span
+from ...analysis.indices import FunctionFacts
 from ...dialects import linalg, memref
 from ...dialects.insitu import WITNESS
-from ...ir import FOR_LOOP, SHAPE_QUERY, Block, Builder, Operation, Region, Value
+from ...ir import FOR_LOOP, LOOP, SHAPE_QUERY, Block, Builder, Operation, Region, Value, is_unranked
 from ...ir.dominance import is_available
 from ..scope import is_parallel, is_sequential_loop
 from . import layouts, views
 from .forwarding import Replaceable
 from .guards import assert_same_shape
 from .in_place import may_overwrite
-from .steady import steady_loops
 
 _MOST_CHOICES = 8
 
@@ -46,7 +46,7 @@ def recycle_carried_buffers(
         accesses = BufferAccesses(function, owned)
         arguments = (value for loop in levels[depth] for value in loop.body.args if value in owned)
         is_static = all(value.type.is_static for value in arguments)
-        steady = set() if is_static else steady_loops(function)
+        steady = set() if is_static else _steady_loops(function)
         for loop in levels[depth]:
             inside = (op.result for op in loop.walk() if replaceable(op) and op in accesses.start)
             if escaping := {buffer for buffer in inside if accesses.lifetime(buffer).outlives_trip}:
@@ -56,13 +56,30 @@ def recycle_carried_buffers(
                 _recycle(accesses, loop, replaceable, owned, loop in steady)
     regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
     for region in regions:
-        carried = [
-            argument for block in region.blocks for argument in block.args if argument in owned
-        ]
+        carried = [value for block in region.blocks for value in block.args if value in owned]
         changed |= bool(carried) and _recycle_on_back_edges(function, region, replaceable, owned)
         if carried and all(argument.type.is_static for argument in carried):
             changed |= _pin_carried_buffers(function, region, replaceable, owned)
     return changed
+
+
+def _steady_loops(function: Operation) -> set[Operation]:
+    """Those whose buffers keep their shapes. That has to be asserted: see `FunctionFacts`."""
+    facts = FunctionFacts(function)
+    return {op for op in function.walk() if op.has(LOOP) and _is_steady(op, facts)}
+
+
+def _is_steady(loop: Operation, facts: FunctionFacts) -> bool:
+    for values, sources in channels_of(loop):
+        if not is_buffer(argument := values[-1]) or argument.type.is_static:
+            continue
+        if is_unranked(argument.type) or not facts.is_unchanged(argument):
+            return False
+        # The condition of a `while` may pass on only what it is given.
+        first, *later = (user.operands[position] for user, position in sources)
+        if not later and (first.op is not None or first.block is not loop.body):
+            return False
+    return True
 
 
 def _last_block(loop: Operation) -> Block:
@@ -160,8 +177,8 @@ def _recycle(
 
 
 def _dies_before(accesses: BufferAccesses, argument: Value, new: Value) -> bool:
-    loop = new.block.parent_op
-    if loop is None or new not in accesses.first_use:
+    loop = new.block.owner
+    if new not in accesses.first_use:
         return False
     if loop.name == "scf.while":
         # The condition may forward the same buffer, or a view of it, a second time.
@@ -247,20 +264,19 @@ def _pin_carried_buffers(
     entry = region.blocks[0]
     for block, edges in incoming_edges(region).items():
         arguments = [a for a in block.args if a in owned]
-        pinned = [
-            memref.alloc(Builder(entry, entry.first, function.loc), a.type) for a in arguments
-        ]
+        pinned = {
+            a.index: memref.alloc(Builder(entry, entry.first, function.loc), a.type)
+            for a in arguments
+        }
         for branch, edge in edges if arguments else ():
-            _copy_on_edge(region, branch, edge, dict(zip((a.index for a in arguments), pinned)))
+            _copy_on_edge(region, branch, edge, pinned)
     return True
 
 
 def _copy_on_edge(region: Region, branch: Operation, edge: int, pinned: dict[int, Value]) -> None:
     successor = branch.successors[edge]
     detour = region.append(Block(argument.type for argument in successor.args))
-    branch.successors = [
-        detour if i == edge else block for i, block in enumerate(branch.successors)
-    ]
+    branch.successors = [*branch.successors[:edge], detour, *branch.successors[edge + 1 :]]
     builder, passed = Builder(detour, None, branch.loc), list(detour.args)
     # One of the buffers may hold what another is to get.
     for index in list(pinned)[1:]:
@@ -276,9 +292,10 @@ def _copy_on_edge(region: Region, branch: Operation, edge: int, pinned: dict[int
 def hoist_allocations(function: Operation, replaceable: Replaceable) -> None:
     """Allocate once, outside sequential loops, what no trip hands on to the next."""
     nested = [op for op in function.walk() if replaceable(op) and op.parent_op is not function]
-    accesses = BufferAccesses(function) if nested else None
+    if not nested:
+        return
+    accesses = BufferAccesses(function)
     for op in nested:
-        assert accesses is not None
         lifetime, outermost = accesses.lifetime(op.result), None
         for outer in op.ancestors() if not lifetime.outlives_trip else ():
             if outer is function or is_parallel(outer):

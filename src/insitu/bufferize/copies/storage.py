@@ -77,7 +77,8 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
         if not (op.name in memref.ALLOCATIONS or is_scratch) or op not in hazards.start:
             continue
         buffer = op.result
-        if buffer in hazards.handed_on or views.relies_on_address(buffer) or _has_symbols(op):
+        has_symbols = not is_scratch and op.span("symbolOperands")
+        if has_symbols or buffer in hazards.handed_on or views.relies_on_address(buffer):
             continue
         frees = [a.op for a in hazards.of(buffer) if a.op.name == "memref.dealloc"]
         is_simple = all(free.parent is op.parent and free.operands == [buffer] for free in frees)
@@ -89,10 +90,6 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
         buffer.replace_uses(stand_in.result, set(users).__contains__)
         found.append(StandIn(stand_in, op))
     return found
-
-
-def _has_symbols(op: Operation) -> bool:
-    return op.name in memref.ALLOCATIONS and bool(op.span("symbolOperands"))
 
 
 def _merge_handles(function: Operation, scratch: Collection[Operation]) -> None:

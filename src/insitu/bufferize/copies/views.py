@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from itertools import islice
+from itertools import accumulate, islice, pairwise
+from operator import mul
 from typing import NamedTuple
 
 from ...analysis import parts
 from ...analysis.accesses import Access, BufferAccesses, Location
 from ...analysis.effects import is_speculatable
 from ...dialects import linalg, memref
+from ...dialects.common.reshapes import Reassociation, grouping
 from ...dialects.insitu import PREFETCH, WITNESS
 from ...ir import PURE, VIEW, WRAPPER, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
 from ...ir.dominance import is_available
 from ...ir.layouts import strided_layout
 from . import layouts
 
-Reshaping = list[tuple[MemRefType, list[list[int]]]]  # Each step's type and groups.
+Reshaping = list[tuple[MemRefType, Reassociation]]  # Each step's type and groups.
 
 _TAKE_ANY_LAYOUT = frozenset(
     """
@@ -89,7 +91,7 @@ def substitute(
     accesses: BufferAccesses, temporary: Value, seen: Value, view: Value, place: Location
 ) -> Value | None:
     """Replace `temporary` such that `seen` becomes `view`, if its users allow that. Returns what
-    stands for it, which is at `place`. Its frees go, and the op that made it stays."""
+    stands for it, which is at `place`. Its frees go, and so does its allocation."""
     old, maker = temporary.type, temporary.op
     if not (maker and isinstance(view.type, MemRefType) and isinstance(old, MemRefType)):
         return None
@@ -117,6 +119,8 @@ def substitute(
     temporary.replace_uses(view)
     accesses.add_view(view, place)
     accesses.relocate(temporary, place)
+    if maker.name in memref.ALLOCATIONS:
+        maker.erase()
     return view
 
 
@@ -136,14 +140,10 @@ def relies_on_address(buffer: Value) -> bool:
 
 def passing_point(op: Operation) -> Operation:
     """Where code that prepares the op's operands goes: in front of the op and of its witness."""
-    parent = op.parent_op
-    if parent is not None and parent.has(WRAPPER):
-        op = parent
-    witness = op.prev
-    is_its_own = (
-        witness is not None and witness.name == WITNESS and witness.props["role"] == "before"
-    )
-    return witness if witness is not None and is_its_own else op
+    if op.block.owner.has(WRAPPER):
+        op = op.block.owner
+    prev = op.prev
+    return prev if prev and prev.name == WITNESS and prev.props["role"] == "before" else op
 
 
 def pass_instead(op: Operation, old: Value, new: Value) -> None:
@@ -157,53 +157,31 @@ def pass_instead(op: Operation, old: Value, new: Value) -> None:
 def _reshaping(view: MemRefType, shape: tuple[int, ...]) -> Reshaping | None:
     """A collapse and then an expansion that give a static `view` another shape, where needed."""
     old, steps = view.static_shape, []
-    if not old or not shape:
-        groups: tuple[list[list[int]], list[list[int]]] = ([], [])
-    elif not math.prod(shape):
+    if not math.prod(shape):
         return None
-    else:
-        groups = _common_groups(old, shape)
-    if len(groups[0]) < len(old):
-        collapsed = memref.collapsed_type(view, groups[0])
-        if collapsed is None:
+    # The finest shape of which both are expansions.
+    products = sorted({*accumulate(old, mul)} & {*accumulate(shape, mul)})
+    common = [upper // lower for lower, upper in pairwise([1, *products])]
+    merged, split = grouping(common, old), grouping(common, shape)
+    if merged is None or split is None:
+        return None
+    if len(merged) < len(old):
+        if (collapsed := memref.collapsed_type(view, merged)) is None:
             return None
-        steps.append((view := collapsed, groups[0]))
-    if len(groups[1]) < len(shape):
-        expanded = memref.expanded_type(view, shape, groups[1])
-        if expanded is None:
+        steps.append((view := collapsed, merged))
+    if len(split) < len(shape):
+        if (expanded := memref.expanded_type(view, shape, split)) is None:
             return None
-        steps.append((expanded, groups[1]))
+        steps.append((expanded, split))
     return steps
-
-
-def _common_groups(
-    left: tuple[int, ...], right: tuple[int, ...]
-) -> tuple[list[list[int]], list[list[int]]]:
-    """The finest groups of dimensions that have equal sizes on both sides."""
-    groups: tuple[list[list[int]], list[list[int]]] = ([], [])
-    i = j = 0
-    while i < len(left) and j < len(right):
-        first, a, b = (i, j), left[i], right[j]
-        i, j = i + 1, j + 1
-        while a != b:
-            if a < b:
-                a, i = a * left[i], i + 1
-            else:
-                b, j = b * right[j], j + 1
-        groups[0].append(list(range(first[0], i)))
-        groups[1].append(list(range(first[1], j)))
-    groups[0][-1] += range(i, len(left))
-    groups[1][-1] += range(j, len(right))
-    return groups
 
 
 def _reshape(builder: Builder, view: Value, steps: Reshaping) -> Value:
     for type, groups in steps:
-        reassociation = tuple(map(tuple, groups))
         if type.rank < view.type.rank:
-            view = builder.value("memref.collapse_shape", [view], type, reassociation=reassociation)
+            view = builder.value("memref.collapse_shape", [view], type, reassociation=groups)
         else:
-            props = {"reassociation": reassociation, "static_output_shape": type.shape}
+            props = {"reassociation": groups, "static_output_shape": type.shape}
             view = builder.value("memref.expand_shape", [view], type, **props)
     return view
 
@@ -227,7 +205,7 @@ def ops_to_hoist(value: Value, above: Operation) -> list[Operation] | None:
 
 
 def _can_run_earlier(op: Operation) -> bool:
-    if op.name in ("memref.alloc", "memref.alloca"):
+    if op.name in memref.ALLOCATIONS:
         return True
     is_view = op.name.startswith("memref.")
     return op.has(PURE) and not op.regions and (is_view or is_speculatable(op))

@@ -13,18 +13,9 @@ from ...analysis.accesses import is_buffer
 from ...analysis.channels import CARRIERS, channels_of, passed_span
 from ...analysis.forests import find, unite
 from ...dialects import func
-from ...ir import (
-    CALL,
-    ON_HEAP,
-    VIEW,
-    BaseMemRefType,
-    BaseTensorType,
-    Block,
-    Operation,
-    Region,
-    Value,
-)
+from ...ir import CALL, ON_HEAP, VIEW, Block, Operation, Region, Value
 from ...ir.dominance import predecessors, reverse_postorder
+from ..effects import is_shaped
 from .joins import Join
 
 STORES = frozenset({"memref.store", "affine.store"})
@@ -41,11 +32,6 @@ class Summary:
     keeps: set[int] = field(default_factory=set)  # Stores where no value tracks it.
 
 
-def may_refer(value: Value) -> bool:
-    """A tensor that is made from a buffer is still that buffer's memory."""
-    return isinstance(value.type, BaseMemRefType | BaseTensorType)
-
-
 class Flow:
     def __init__(self, function: Operation, summaries: Mapping[Operation, Summary]) -> None:
         self.function = function
@@ -55,7 +41,7 @@ class Flow:
         self._borrows: dict[Value, list[Value]] = {}
         self._freed: list[Value] = []
         self._kept: list[Value] = []
-        self._shifted: list[Value] = []
+        self._shifted: list[Operation] = []
         self._scan(function.regions[0])
         self._roots = self._find_roots()
         self._families: dict[Value, Value] = {}
@@ -86,11 +72,9 @@ class Flow:
     def check_comparable(self, root: Value) -> None:
         """A `memref.view` moves the pointer by which buffers are told apart."""
         for view in self._shifted:
-            source = self.root(view)
-            is_argument = source.op is None and source.block is self.function.body
-            if not is_argument and self.family(source) is self.family(root):
-                assert view.op is not None
-                raise view.op.error(
+            source = self.root(view.result)
+            if not func.function_taking(source) and self.family(source) is self.family(root):
+                raise view.error(
                     "hides which heap buffer a value refers to where only the running program "
                     "can tell; take the view after the choice, or free the buffer explicitly"
                 )
@@ -114,7 +98,7 @@ class Flow:
             for op in block.ops:
                 for inner in op.regions:
                     self._scan(inner)
-                if op.regions or any(map(may_refer, op.operands)) or op.has(CALL):
+                if op.regions or any(map(is_shaped, op.operands)) or op.has(CALL):
                     self._scan_op(op)
 
     def _scan_op(self, op: Operation) -> None:
@@ -122,7 +106,7 @@ class Flow:
         if op.has(VIEW) and is_buffer(operands[0]):
             self._views[op.results[0]] = operands[0]
             if name == "memref.view":
-                self._shifted.append(op.result)
+                self._shifted.append(op)
         elif name in ("memref.dealloc", "memref.realloc"):
             self._freed.append(operands[0])
         elif name == "bufferization.dealloc":
@@ -141,26 +125,24 @@ class Flow:
             self._scan_call(op, summary)
             self._scan_borrowing(op)
         elif op.next is None:
-            parent = op.parent_op
-            assert parent is not None
-            followed = parent.name in CARRIERS or name == "func.return"
+            followed = op.block.owner.name in CARRIERS or name == "func.return"
             self._kept += [v for v in operands if not (followed and is_buffer(v))]
         elif not op.has(ON_HEAP):
             self._scan_borrowing(op)
 
     def _scan_borrowing(self, op: Operation) -> None:
         for result in self.borrowing_results(op):
-            self._borrows[result] = list(filter(may_refer, op.operands))
+            self._borrows[result] = list(filter(is_shaped, op.operands))
 
     @staticmethod
     def borrowing_results(op: Operation) -> Iterator[Value]:
         """Those that may refer to any operand's buffer, for all that is known of `op`."""
-        return (v for v in op.results if may_refer(v) and not (op.has(CALL) and is_buffer(v)))
+        return (v for v in op.results if is_shaped(v) and not (op.has(CALL) and is_buffer(v)))
 
     def _merge(self, value: Value, sources: list[Value]) -> None:
         if is_buffer(value):
             self._merges.setdefault(value, []).extend(sources)
-        elif may_refer(value):
+        elif is_shaped(value):
             self._kept += sources
 
     def _scan_call(self, call: Operation, summary: Summary) -> None:
@@ -212,12 +194,11 @@ class Flow:
             self.ops[block] = block.ops
             for op in self.ops[block]:
                 if op.regions:
-                    inside = {
-                        root: None for part in op.regions for root in self._find_last_uses(part)
-                    }
-                    self.used_inside[op] = inside
+                    inside = self.used_inside[op] = {}
+                    for part in op.regions:
+                        inside.update(self._find_last_uses(part))
                     last.update(dict.fromkeys(inside, op))
-                for operand in filter(may_refer, op.operands):
+                for operand in filter(is_shaped, op.operands):
                     last[self.root(operand)] = op
             self.last_uses[block] = last
             outer.update((root, None) for root in last if root.block.parent is not region)

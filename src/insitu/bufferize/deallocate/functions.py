@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ...analysis import calls
 from ...analysis.accesses import is_buffer
-from ...dialects import func, scf
+from ...dialects import func
 from ...ir import CALL, I1, ON_HEAP, BaseMemRefType, Builder, Operation, Value
 from ...ir.symbols import is_public
+from ..normalize import drop_unreachable_blocks, select_to_if
 from .flow import STORES, Flow, Summary
 from .joins import Join
 from .placement import Placement
@@ -23,10 +24,14 @@ def deallocate(module: Operation) -> None:
     summaries: dict[Operation, Summary] = {}
     for component in calls.strongly_connected(graph):
         functions = [f for f in component if not func.is_external(f)]
-        if not any(_needs_work(f, summaries) for f in functions):
+        if not any(_moves_ownership(op, summaries) for f in functions for op in f.walk()):
             continue
-        choices = [choice for function in functions for choice in _prepare(function)]
+        choices = []
         for function in functions:
+            drop_unreachable_blocks(function)
+            # Unlike a select, a branch can free the buffer that it does not choose.
+            selects = (op for op in function.walk() if op.name == "arith.select")
+            choices += [select_to_if(op) for op in selects if is_buffer(op.result)]
             types = func.signature(function).results
             positions = [i for i, type in enumerate(types) if isinstance(type, BaseMemRefType)]
             is_ours = not is_public(function) and function not in addressed
@@ -41,39 +46,13 @@ def deallocate(module: Operation) -> None:
             _restore_select(choice)
 
 
-def _needs_work(function: Operation, summaries: dict[Operation, Summary]) -> bool:
-    for op in function.walk():
-        gives_buffer = op.has(CALL) and any(map(is_buffer, op.results))
-        if gives_buffer or op.has(ON_HEAP) or op.name in _FREES:
-            return True
-        if op.name == "func.call":
-            summary = summaries.get(func.callee(op))
-            if summary and (summary.frees or summary.keeps):
-                return True
-        elif op.name == "func.return":
-            if any(map(is_buffer, op.operands)):
-                return True
-        elif op.name in STORES and is_buffer(op.operands[0]):
-            return True
-    return False
-
-
-def _prepare(function: Operation) -> list[Operation]:
-    """Drop unreachable blocks, and turn selects into branches that can free the other buffer."""
-    for region in (r for op in function.walk() for r in op.regions if len(r.blocks) > 1):
-        from ...simplify.dead_code import remove_unreachable_blocks  # Slow to import.
-
-        remove_unreachable_blocks(region)
-    choices = []
-    for op in function.walk():
-        if op.name == "arith.select" and is_buffer(op.result):
-            builder = Builder.before(op)
-            choice = scf.build_if(builder, op.operands[0], [op.result.type])
-            for region, value in zip(choice.regions, op.operands[1:]):
-                builder.inside(region.blocks[0]).op("scf.yield", [value])
-            op.replace_with(choice.results)
-            choices.append(choice)
-    return choices
+def _moves_ownership(op: Operation, summaries: dict[Operation, Summary]) -> bool:
+    if op.has(CALL):
+        summary = summaries.get(func.callee(op)) if op.name == "func.call" else None
+        return any(map(is_buffer, op.results)) or bool(summary and (summary.frees or summary.keeps))
+    if op.name == "func.return":
+        return any(map(is_buffer, op.operands))
+    return op.has(ON_HEAP) or op.name in _FREES or (op.name in STORES and is_buffer(op.operands[0]))
 
 
 def _restore_select(choice: Operation) -> None:
@@ -89,11 +68,7 @@ def _summarize(
     functions: list[Operation], graph: calls.CallGraph, summaries: dict[Operation, Summary]
 ) -> dict[Operation, tuple[Flow, Placement]]:
     """Find the summaries of functions that call each other."""
-    callers: dict[Operation, list[Operation]] = {function: [] for function in functions}
-    for function in functions:
-        for callee in graph[function]:
-            if callee in callers:
-                callers[callee].append(function)
+    callers = calls.callers_among(functions, graph)
     placements = {}
     pending = dict.fromkeys(functions)
     while pending:

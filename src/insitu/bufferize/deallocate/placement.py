@@ -13,9 +13,10 @@ from ...analysis.accesses import is_buffer
 from ...analysis.channels import CARRIERS, passed_span
 from ...ir import CALL, I1, ON_HEAP, Block, Builder, Operation, Region, Value
 from ...ir.dominance import predecessors, reverse_postorder
+from ..effects import is_shaped
 from ..scope import is_sequential_loop
 from .code import VARIES, Code, Flag, append_operands
-from .flow import Flow, lent_operands, may_refer
+from .flow import Flow, lent_operands
 from .joins import Join, Key, Owner, Scope, Token, hand_over, kept_alive, root_of
 
 # Deals with a terminator that leaves a region, and with the tokens that are left there.
@@ -34,11 +35,11 @@ class Placement:
 
     def dry_run(self) -> bool:
         """Says whether anything was learnt about the results."""
-        known = Join(self._results.positions if self._results else ())
-        if self._results:
-            known.merge(self._results)
+        results = self._results or Join(())
+        known = Join(results.positions)
+        known.merge(results)
         self._region(self._flow.function.regions[0], Scope(), self._return)
-        return self._results is not None and known.merge(self._results)
+        return known.merge(results)
 
     def emit(self) -> None:
         self._emitting = True
@@ -68,7 +69,7 @@ class Placement:
         self._free(scope.release(unused(scope.tokens)), ops[0])
         for op, following in pairwise(ops):
             roots = dying.get(op, [])
-            if op.regions or any(map(may_refer, op.results)):
+            if op.regions or any(map(is_shaped, op.results)):
                 roots = self._op(op, scope, roots) + unused(op.results)
             if roots:
                 self._free(scope.release(roots), following, op)

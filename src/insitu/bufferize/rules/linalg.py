@@ -8,7 +8,7 @@ from ...dialects import linalg
 from ...ir import AffineMap, Builder, Operation, Value
 from ...ir.bodies import move_body
 from ..effects import Effects, Read, Update, is_tensor, teach
-from ..site import Site
+from ..site import Site, on_buffers
 
 
 def _structured_effects(op: Operation) -> Effects:
@@ -36,17 +36,10 @@ def _reaches_every_element(op: Operation, map: AffineMap) -> bool:
     )
 
 
-def _on_buffers(op: Operation, site: Site) -> Sequence[Value]:
-    outputs = site.operands[len(op.operands) - len(op.results) :]
-    if site.old:
-        _reading_old_contents(op, site)
-    else:
-        site.repeat(op, ())
-    return outputs
-
-
-def _reading_old_contents(op: Operation, site: Site) -> None:
-    """Spare the copy of a destination that has to survive: read it as one more input."""
+def _structured(op: Operation, site: Site) -> Sequence[Value]:
+    if not site.old:
+        return on_buffers(op, site)
+    # Spare the copy of a destination that has to survive: read it as one more input.
     maps, count = linalg.indexing_maps(op), len(op.span("inputs"))
 
     def body(inner: Builder, elements: list[Value]) -> list[Value]:
@@ -64,13 +57,9 @@ def _reading_old_contents(op: Operation, site: Site) -> None:
         body,
     )
     generic.attrs = dict(op.attrs)
-
-
-def _softmax(op: Operation, site: Site) -> Sequence[Value]:
-    site.repeat(op, ())
-    return site.operands[1:]
+    return site.operands[count:]
 
 
 for _name in linalg.STRUCTURED:
-    teach(_name, _structured_effects, _on_buffers)
-teach("linalg.softmax", lambda op: Effects([Read(0)], [Update(1, 0, overwrites=True)]), _softmax)
+    teach(_name, _structured_effects, _structured)
+teach("linalg.softmax", lambda op: Effects([Read(0)], [Update(1, 0, overwrites=True)]), on_buffers)

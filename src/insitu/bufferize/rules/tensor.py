@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...dialects import linalg, memref, tensor
-from ...dialects.common.slices import Index, Slice, constant_int, index_value, merge
+from ...dialects.common.slices import Index, Slice, constant_int, dim_query, index_value, merge
 from ...dialects.insitu import PREFETCH
-from ...ir import (
-    RESHAPE,
-    SLICE,
-    AffineMap,
-    Builder,
-    Operation,
-    Value,
-)
+from ...ir import RESHAPE, SLICE, AffineMap, Builder, Operation, Value
 from ...ir.affine import dim
 from ...ir.bodies import move_body
 from ...provenance import JOINING, PADDING
 from ..copies import layouts
-from ..effects import Effects, Read, Update, View, is_tensor, reads_all, teach, tensor_positions
-from ..site import Site
+from ..effects import Effects, Read, Update, View, reads_all, teach, tensor_positions
+from ..site import Site, on_buffers
 
 
 def _no_contents(op: Operation) -> Effects:
@@ -30,8 +23,7 @@ def _no_contents(op: Operation) -> Effects:
 
 
 def _as_memref_op(op: Operation, site: Site) -> Sequence[Value]:
-    type = site.type_of(op.result) if is_tensor(op.result) else op.result.type
-    return site.repeat(op, [type], op.name.replace("tensor.", "memref.")).results
+    return on_buffers(op, site, op.name.replace("tensor.", "memref."))
 
 
 def _dim(op: Operation, site: Site) -> Sequence[Value]:
@@ -43,7 +35,7 @@ def _dim(op: Operation, site: Site) -> Sequence[Value]:
 
 teach("tensor.dim", _no_contents, _dim)
 teach("tensor.rank", _no_contents, _as_memref_op)
-teach(PREFETCH, _no_contents, lambda op, site: site.repeat(op, []).results)
+teach(PREFETCH, _no_contents, on_buffers)
 
 
 # Views.
@@ -67,14 +59,12 @@ def _slice_of(op: Operation, whole: Value) -> Slice | None:
 
 
 def _is_size(size: Index, whole: Value, axis: int) -> bool:
-    if isinstance(size, int) or not (query := size.defined_by("tensor.dim")):
+    if (query := dim_query(size)) is None:
         return whole.type.shape[axis] is not None and constant_int(size) == whole.type.shape[axis]
-    owner = whole.block.parent_op
-    if whole.op is None and owner is not None and owner.name == "scf.forall":
+    owner, initial = whole.block.owner, whole
+    if whole.op is None and owner.name == "scf.forall":
         initial = owner.operands[whole.index - len(owner.body.args)]
-    else:
-        initial = whole
-    return query.operands[0] in (whole, initial) and constant_int(query.operands[1]) == axis
+    return query in ((whole, axis), (initial, axis))
 
 
 def _reshape(op: Operation, site: Site) -> Sequence[Value]:
@@ -90,11 +80,7 @@ def _view_as(op: Operation, site: Site) -> Sequence[Value]:
     return [memref.cast(site.builder, site.operands[0], site.type_of(op.result))]
 
 
-def _extract_slice(op: Operation, site: Site) -> Sequence[Value]:
-    return site.repeat(op, [site.type_of(op.result)], "memref.subview").results
-
-
-teach("tensor.extract_slice", _view_effects, _extract_slice)
+teach("tensor.extract_slice", _view_effects, partial(on_buffers, name="memref.subview"))
 teach("tensor.expand_shape", _view_effects, _as_memref_op)
 teach("tensor.collapse_shape", _view_effects, _as_memref_op)
 teach("tensor.reshape", _view_effects, _reshape)
@@ -147,13 +133,17 @@ def _allocate(op: Operation, site: Site, dynamic: Sequence[Value]) -> Value:
     return site.allocate(op.result, merge(op.result.type.shape, dynamic))
 
 
-def _fill(builder: Builder, scalar: Value, buffer: Value) -> None:
+def _map(builder: Builder, buffer: Value, body: Callable[..., list[Value]]) -> None:
     rank = buffer.type.rank
+    maps = [AffineMap.identity(rank)]
+    linalg.build_generic(builder, [], [buffer], maps, ["parallel"] * rank, body)
+
+
+def _fill(builder: Builder, scalar: Value, buffer: Value) -> None:
     if scalar.type.element is scalar.type and scalar.type is buffer.type.element:
         linalg.fill(builder, scalar, buffer)
     else:
-        maps = [AffineMap.identity(rank)]
-        linalg.build_generic(builder, [], [buffer], maps, ["parallel"] * rank, lambda *_: [scalar])
+        _map(builder, buffer, lambda *_: [scalar])
 
 
 def _splat(op: Operation, site: Site) -> Sequence[Value]:
@@ -164,9 +154,8 @@ def _splat(op: Operation, site: Site) -> Sequence[Value]:
 
 def _from_elements(op: Operation, site: Site) -> Sequence[Value]:
     buffer, shape = _allocate(op, site, ()), op.result.type.static_shape
-    numbers = [
-        index_value(site.builder, n) for n in range(max(shape, default=0) if op.operands else 0)
-    ]
+    longest = max(shape, default=0) if op.operands else 0
+    numbers = [index_value(site.builder, n) for n in range(longest)]
     for element, index in zip(op.operands, itertools.product(*map(range, shape))):
         site.builder.op("memref.store", [element, buffer, [numbers[n] for n in index]])
     return [buffer]
@@ -179,10 +168,7 @@ def _run_element_region(builder: Builder, op: Operation, buffer: Value) -> None:
         indices = [inner.value("linalg.index", dim=axis) for axis in range(len(op.body.args))]
         return move_body(inner, op.body, indices)
 
-    rank = buffer.type.rank
-    linalg.build_generic(
-        builder, [], [buffer], [AffineMap.identity(rank)], ["parallel"] * rank, body
-    )
+    _map(builder, buffer, body)
 
 
 def _generate(op: Operation, site: Site) -> Sequence[Value]:
@@ -239,9 +225,8 @@ def _concat(op: Operation, site: Site) -> Sequence[Value]:
     starts: list[Index] = [0]
     for shape in shapes:
         starts.append(_sum(site.builder, starts[-1], shape[axis]))
-    buffer = site.allocate(
-        op.result, [*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :]], JOINING
-    )
+    whole = [*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :]]
+    buffer = site.allocate(op.result, whole, JOINING)
     for part, shape, start in zip(site.operands, shapes, starts):
         if not layouts.is_empty(shape):
             _place(site, part, buffer, [start if i == axis else 0 for i in range(len(shape))])

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ...dialects.common.slices import Slice
 from ...ir import Operation, Value, VectorType
 from ..effects import Effects, Read, Update, reads_all, teach
-from ..site import Site
+from ..site import on_buffers
 
 
 def _window(op: Operation, vector: Value) -> Slice | None:
@@ -24,22 +22,13 @@ def _window(op: Operation, vector: Value) -> Slice | None:
 
 
 def _write_effects(op: Operation) -> Effects:
-    window, parent = _window(op, op.operands[0]), op.parent_op
-    masked = op.optional("mask") or (parent and parent.name == "vector.mask")
+    window, parent = _window(op, op.operands[0]), op.block.owner
+    masked = op.optional("mask") or parent.name == "vector.mask"
     overwrites = window is not None and not masked and all(op.props["in_bounds"])
     return Effects(updates=[Update(1, 0, window, overwrites)])
 
 
-def _read(op: Operation, site: Site) -> Sequence[Value]:
-    return site.repeat(op, [op.result.type]).results
-
-
-def _write(op: Operation, site: Site) -> Sequence[Value]:
-    site.repeat(op, ())
-    return [site.operands[op.span("base").start]]
-
-
-teach("vector.transfer_read", lambda op: Effects([Read(0, _window(op, op.result))]), _read)
-teach("vector.transfer_write", _write_effects, _write)
-teach("vector.gather", reads_all, _read)
-teach("vector.scatter", lambda op: Effects(updates=[Update(0, 0)]), _write)
+teach("vector.transfer_read", lambda op: Effects([Read(0, _window(op, op.result))]), on_buffers)
+teach("vector.transfer_write", _write_effects, on_buffers)
+teach("vector.gather", reads_all, on_buffers)
+teach("vector.scatter", lambda op: Effects(updates=[Update(0, 0)]), on_buffers)

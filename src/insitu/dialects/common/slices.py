@@ -20,6 +20,13 @@ def constant_int(value: Index) -> int | None:
     return op.props["value"].value if op and isinstance(op.props["value"], IntegerAttr) else None
 
 
+def dim_query(size: Index) -> tuple[Value, int] | None:
+    """The shaped value and the constant axis whose size a `dim` op asks for."""
+    op = size.defined_by("tensor.dim", "memref.dim") if isinstance(size, Value) else None
+    axis = constant_int(op.operands[1]) if op else None
+    return (op.operands[0], axis) if op and axis is not None else None
+
+
 def folded(value: Index) -> Index:
     constant = constant_int(value)
     return value if constant is None else constant

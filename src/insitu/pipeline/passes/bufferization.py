@@ -143,7 +143,7 @@ BUFFER_PASSES = [
     Pass(
         "drop-equivalent-buffer-results",
         "Remove the memref results that are always an argument",
-        "insitu.bufferize.copies.equivalents:drop_equivalent_results",
+        "insitu.bufferize.copies.signatures:drop_equivalent_results",
         [flag("modify-public-functions", "Change public functions too")],
     ),
     _local(

@@ -3,10 +3,8 @@
 `docs/planner.md` has the method.
 """
 
-from .budget import Budget
-from .interrupted import Span, pieces_of, plan_with_gaps
-from .problem import Request, extent, in_sections, lower_bound, peak
-from .solver import Solution, plan, solve
+from .problem import Budget, Request, extent, in_sections, lower_bound, peak
+from .solver import Solution, Span, pieces_of, plan, plan_with_gaps, solve
 from .validator import find_fault
 
 __all__ = [

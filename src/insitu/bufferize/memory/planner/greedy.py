@@ -12,23 +12,13 @@ from .problem import Request, aligned
 _PAIRS_FOR_EACH = 40
 _PAIRS_ANYWAY = 200_000
 
-Order = Callable[[Request], tuple[int, int]]
-
-
-def _largest(request: Request) -> tuple[int, int]:
-    return -request.size, request.lower
-
-
-def _longest(request: Request) -> tuple[int, int]:
-    return request.lower - request.upper, -request.size
-
-
-def _most_area(request: Request) -> tuple[int, int]:
-    return request.size * (request.lower - request.upper), request.lower
-
-
-def _most_aligned(request: Request) -> tuple[int, int]:
-    return -request.alignment, -request.size % request.alignment
+_ORDERS: dict[str, Callable[[Request], tuple[int, int]]] = {
+    "largest": lambda r: (-r.size, r.lower),
+    "longest": lambda r: (r.lower - r.upper, -r.size),
+    "most area": lambda r: (r.size * (r.lower - r.upper), r.lower),
+    "most aligned": lambda r: (-r.alignment, -r.size % r.alignment),
+    "earliest": lambda r: (r.lower, -r.size),
+}
 
 
 def greedy_plans(requests: Sequence[Request]) -> Iterator[list[int]]:
@@ -36,15 +26,15 @@ def greedy_plans(requests: Sequence[Request]) -> Iterator[list[int]]:
     yield _sweep(requests)
     yield _stack(requests)
     if (neighbours := neighbours_of(requests)) is not None:
-        for order in (_largest, _longest, _most_area):
+        for order in ("largest", "longest", "most area"):
             yield first_fit(requests, neighbours, _sorted(requests, order))
         if any(request.size % request.alignment for request in requests):
-            yield first_fit(requests, neighbours, _sorted(requests, _most_aligned))
+            yield first_fit(requests, neighbours, _sorted(requests, "most aligned"))
     yield _sweep([Request(-r.upper, -r.lower, r.size, r.alignment) for r in requests])
 
 
-def _sorted(requests: Sequence[Request], order: Order) -> list[int]:
-    return sorted(range(len(requests)), key=lambda i: order(requests[i]))
+def _sorted(requests: Sequence[Request], order: str) -> list[int]:
+    return sorted(range(len(requests)), key=[*map(_ORDERS[order], requests)].__getitem__)
 
 
 def neighbours_of(requests: Sequence[Request]) -> list[list[int]] | None:
@@ -86,7 +76,7 @@ def _stack(requests: Sequence[Request]) -> list[int]:
     """Each goes on top of all that live longer, which wastes nothing when lifetimes nest."""
     offsets = [0] * len(requests)
     times, heights = [min(r.lower for r in requests)], [0]  # Each height holds from its time on.
-    for i in _sorted(requests, _longest):
+    for i in _sorted(requests, "longest"):
         lower, upper, size, alignment = requests[i]
         first, last = bisect_right(times, lower) - 1, bisect_right(times, upper)
         offsets[i] = aligned(max(heights[first : bisect_left(times, upper)]), alignment)
@@ -144,7 +134,7 @@ def _sweep(requests: Sequence[Request]) -> list[int]:
     """In order of time, as an allocator would."""
     offsets, gaps = [0] * len(requests), _Gaps()
     live: list[tuple[int, int]] = []
-    for index in sorted(range(len(requests)), key=lambda i: (requests[i].lower, -requests[i].size)):
+    for index in _sorted(requests, "earliest"):
         request = requests[index]
         while live and live[0][0] <= request.lower:
             done = heapq.heappop(live)[1]

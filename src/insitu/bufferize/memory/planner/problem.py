@@ -1,9 +1,11 @@
-"""What is to be planned, and what no plan can beat."""
+"""What is to be planned, how long that may take, and what no plan can beat."""
 
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
+from time import monotonic
 from typing import NamedTuple
 
 # Each alignment gives a bound and costs a sweep, so only the largest few are tried.
@@ -21,6 +23,26 @@ class Request(NamedTuple):
     @property
     def takes_room(self) -> bool:
         return self.size > 0 and self.lower < self.upper
+
+
+class Budget:
+    """Steps give the same plan on every machine. Seconds only cut the same steps short."""
+
+    def __init__(self, steps: float = math.inf, seconds: float | None = None) -> None:
+        self._left = steps
+        self._deadline = None if seconds is None else monotonic() + seconds
+
+    @property
+    def is_spent(self) -> bool:
+        is_late = self._deadline is not None and monotonic() >= self._deadline
+        return self._left <= 0 or is_late
+
+    def spend(self, steps: int = 1) -> bool:
+        """Take these steps, unless the budget is spent already."""
+        if self.is_spent:
+            return False
+        self._left -= steps
+        return True
 
 
 def aligned(offset: int, alignment: int) -> int:

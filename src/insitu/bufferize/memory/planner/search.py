@@ -15,8 +15,7 @@ import random
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from .budget import Budget
-from .problem import Request, aligned
+from .problem import Budget, Request, aligned
 from .skyline import Sections, Skyline, Valley, span
 
 _STEPS_FOR_EACH = 3  # For each buffer, in the shortest runs.

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -54,24 +55,15 @@ class Valley(NamedTuple):
     sections: int  # With those neighbours.
 
 
+@dataclass(slots=True, eq=False)
 class Skyline:
-    __slots__ = ("floor", "inferred", "lowest", "overfull", "remaining", "tables", "unplaced")
-
-    def __init__(
-        self,
-        tables: Sections,
-        floor: list[int],
-        lowest: list[int],
-        remaining: list[int],
-        unplaced: int,
-    ) -> None:
-        self.tables = tables
-        self.floor = floor  # Of each section.
-        self.lowest = lowest  # For each buffer, the highest floor under it.
-        self.remaining = remaining  # The bytes that each section has yet to take.
-        self.unplaced = unplaced
-        self.inferred = 0  # The sections whose floors the last step raised by inference.
-        self.overfull: int | None = None
+    tables: Sections
+    floor: list[int]  # Of each section.
+    lowest: list[int]  # For each buffer, the highest floor under it.
+    remaining: list[int]  # The bytes that each section has yet to take.
+    unplaced: int
+    inferred: int = 0  # The sections whose floors the last step raised by inference.
+    overfull: int | None = None
 
     @classmethod
     def empty(cls, tables: Sections) -> Skyline:
