@@ -11,6 +11,7 @@ from support.differential import assert_same
 from support.tools import require
 
 from insitu import interpret
+from insitu.bufferize import Effects, Read, Update, teach
 from insitu.errors import InsituError
 from insitu.ir import verify
 from insitu.pipeline.passes.table import by_name
@@ -125,6 +126,24 @@ def test_the_example_teaches_an_op():
         done = subprocess.run([sys.executable, example, *flags], input=text, text=True, capture_output=True, check=True)  # fmt: skip
         assert "tensor" not in done.stdout and '"demo.reverse"(%' in done.stdout
         assert done.stdout.count("memref.copy") == copies
+
+
+@pytest.mark.parametrize(("returned", "allocations"), [("%b", 1), ("%a", 2)])
+def test_a_taught_op_overwrites_an_input_that_dies_at_it(returned, allocations):
+    def rewrite(op, site):
+        site.repeat(op, types=[])
+        return [site.operands[1]]
+
+    effects = Effects([Read(0)], [Update(1, 0, overwrites=True)], elementwise=[{0, 1}])
+    teach("demo.negate", lambda op: effects, rewrite)
+    text = f"""func.func @main(%x: f32) -> {V} {{
+      %a = tensor.splat %x : {V}
+      %e = tensor.empty() : {V}
+      %b = "demo.negate"(%a, %e) : ({V}, {V}) -> {V}
+      return {returned} : {V}
+    }}"""
+    printed = one_shot(text)
+    assert printed.count("memref.alloc") == allocations and "memref.copy" not in printed
 
 
 def test_a_copy_stays_in_its_memory_space():

@@ -6,13 +6,14 @@ from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
 from ..analysis.indices import LinearForms
-from ..dialects import scf, tensor
+from ..dialects import linalg, scf, tensor
 from ..dialects.common.slices import Slice, constant_int, dim_query, index_value, merge
 from ..ir import (
     FOR_LOOP,
     PURE,
     SHAPE_QUERY,
     SLICE,
+    VIEW,
     WRAPPER,
     Block,
     Builder,
@@ -24,7 +25,7 @@ from ..ir import (
 from ..ir.dominance import is_available, reverse_postorder
 from ..ir.rewrite import rewrite
 from .copies.guards import FARTHEST_MOVE, holds_between
-from .effects import effects_on_tensors, is_shaped, is_tensor, updated_operand
+from .effects import Effects, effects_on_tensors, is_shaped, is_tensor, updated_operand
 from .options import Options
 from .scope import is_sequential_loop
 
@@ -85,6 +86,9 @@ def _split_empty(_: Builder, op: Operation) -> None:
         is_sliced = user.has(SLICE) or (user.name in tensor.SLICE_INSERTIONS and position)
         if is_sliced or user.has(SHAPE_QUERY):
             continue
+        if dying := _dying_input(user, position):
+            user.set_operand(position, dying)
+            continue
         anchor = user
         for outer in user.ancestors():
             if outer.body is op.block or outer.defines(op.result):
@@ -96,6 +100,24 @@ def _split_empty(_: Builder, op: Operation) -> None:
             user.set_operand(position, Builder.before(anchor).insert(op.clone()).result)
     if not op.result.uses:
         op.erase()
+
+
+def _dying_input(op: Operation, position: int) -> Value | None:
+    """An input that a taught op can overwrite elementwise, in place of its empty destination.
+
+    For linalg ops, `copies/in_place.py` chooses later, on buffers, where it knows more.
+    """
+    effects = Effects() if linalg.is_structured(op) else effects_on_tensors(op)
+    if (update := effects.update_of(position)) is None or update.part:
+        return None
+    for other in effects.in_step_with(position):
+        value = op.operands[other]
+        is_last_use = len(value.uses) == 1 and value.block is op.block
+        if is_last_use and value.type is op.operands[position].type and value.op:
+            is_writable = not (value.op.has(VIEW) or effects_on_tensors(value.op).constant)
+            if is_writable and not effects.update_of(other):
+                return value
+    return None
 
 
 def _drop_unchanged(op: Operation) -> None:
