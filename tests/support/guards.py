@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from insitu.api import program as calling
+from insitu.api import caller as calling
 from insitu.runtime.memory import address_of
 
 _GUARD = 16 * mmap.PAGESIZE

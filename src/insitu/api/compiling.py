@@ -66,25 +66,8 @@ def compile(
         link: Shared libraries in which to find those, ahead of the C library.
         cache: Whether compiled code is kept on disk and reused, or the folder for that.
     """
-    recipe = recipe_for(
-        text_or_path,
-        schedule,
-        entry=entry,
-        target=target,
-        vector_bits=vector_bits,
-        specialize=specialize,
-        threads=threads,
-        donate=donate,
-        optimize=optimize,
-        strict_fp=strict_fp,
-        check=check,
-        trust_indices=trust_indices,
-        fold=fold,
-        heap=heap,
-        extern=extern,
-        link=link,
-        cache=cache is not False,
-    )
+    keywords = locals() | {"cache": cache is not False}  # Only the parameters are bound yet.
+    recipe = recipe_for(**keywords)
     if threads is not None and threads > recipe.options.threads:
         raise InputError(
             f"code for '{target}' is emulated here, on one thread; leave out the number of "
@@ -122,7 +105,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
             (image,) = images_of(stages.lower(module, options, recipe.schedule), options)
-            program = Program._of(image, recipe.options, recipe)
+            program = Program._of(image, options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)
         if cache and key and content:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..errors import InputError
@@ -47,18 +49,26 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+@dataclasses.dataclass
 class _Lent:
     """The base of an array that `as_array` gives. It keeps the memory's owner alive."""
 
-    def __init__(self, owner: object, interface: dict[str, Any], why_read_only: str) -> None:
-        self.owner, self.__array_interface__, self.why_read_only = owner, interface, why_read_only
-
-
-class _Elements(NamedTuple):
+    owner: object
+    why_read_only: str
     address: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # In bytes. None if it is dense.
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (self.address, bool(self.why_read_only)),
+            "typestr": f"|V{self.dtype.itemsize}",  # It has no names for the dtypes of ml_dtypes.
+            "shape": self.shape,
+            "strides": self.strides,
+        }
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -117,14 +127,13 @@ def _of_tensor(tensor: Any) -> Array:
 @functools.cache
 def _narrow_float(torch_dtype: object) -> np.dtype[Any] | None:
     """The same dtype of ml_dtypes, if it is one that NumPy lacks."""
-    import ml_dtypes
-
     name = str(torch_dtype).removeprefix("torch.")
     return np.dtype(getattr(ml_dtypes, name)) if name in _NARROW.values() else None
 
 
 def _read_only(array: Array, why: str) -> Array:
-    return _lent(array, _Elements(address_of(array), array.dtype, array.shape, array.strides), why)
+    lent = _Lent(array, why, address_of(array), array.dtype, array.shape, array.strides)
+    return np.asarray(lent).view(array.dtype)
 
 
 def _imported(value: Any, why: str) -> Array:
@@ -154,11 +163,10 @@ def _imported(value: Any, why: str) -> Array:
     elif not why and _deleter(capsule) != _numpy_deleter():
         # Immutable arrays come in this form too. NumPy gives only writable ones in it.
         why = "its library's DLPack is older than 1.0, and cannot say that it is writable"
-    return _lent(capsule, _elements(address), why)
+    return _of_dl_tensor(address, capsule, why)
 
 
-def _elements(address: int) -> _Elements:
-    """Those of a DLTensor."""
+def _of_dl_tensor(address: int, owner: object, why: str) -> Array:
     data, device, _, rank, code, bits, lanes, sizes, steps, offset = _read(_TENSOR, address)
     if device not in _MAIN_MEMORY:
         raise BufferError("it is not on the CPU")
@@ -170,24 +178,11 @@ def _elements(address: int) -> _Elements:
         raise BufferError("it has no memory")
     elif steps:
         strides = tuple([step * dtype.itemsize for step in _words(steps, rank)])
-    return _Elements(data + offset, dtype, shape, strides)
-
-
-def _lent(owner: object, elements: _Elements, why_read_only: str) -> Array:
-    interface = {
-        "version": 3,
-        "data": (elements.address, bool(why_read_only)),
-        "typestr": f"|V{elements.dtype.itemsize}",  # It has no names for the dtypes of ml_dtypes.
-        "shape": elements.shape,
-        "strides": elements.strides,
-    }
-    return np.asarray(_Lent(owner, interface, why_read_only)).view(elements.dtype)
+    return np.asarray(_Lent(owner, why, data + offset, dtype, shape, strides)).view(dtype)
 
 
 @functools.cache
 def _dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
-    import ml_dtypes
-
     if lanes != 1 or (name := _DTYPES.get((code, bits))) is None:
         raise BufferError(f"its dtype (code {code}, {lanes} x {bits} bits) is not supported")
     return np.dtype(getattr(ml_dtypes, name, name))

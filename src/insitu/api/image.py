@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import progress, targets
-from ..analysis.indices.sizes import Size
+from ..analysis.indices.sizes import Size, evaluate
 from ..backend.codegen import Generated, generate
 from ..backend.codegen.pool import PARALLEL
 from ..backend.lowered import Lowered
 from ..backend.objects.optimize import object_code
 from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
-from ..errors import Location, Source
-from ..ir import Block, FunctionType, Operation, Region, Type, Value, create
+from ..errors import InputError, Location, Source
+from ..ir import Block, FunctionType, Operation, Region, Type, Value, byte_size, create, is_unranked
 from ..ir.definition import OpDef
 from ..pipeline.settings import Options
-from ..runtime.pool import pool_object
+from ..runtime.jit import pool_object
+
+Shapes = tuple[tuple[int, ...] | None, ...]
+
+_MOST_BYTES = 1 << 62
+
+
+class Sizes(NamedTuple):
+    arena_bytes: int
+    shapes: Shapes  # Of the results. None for one whose shape depends on data.
 
 
 class Image(NamedTuple):
@@ -37,6 +47,29 @@ class Image(NamedTuple):
     objects: list[bytes]
     pool: bytes | None  # The code of the threads, if it uses them.
     emulated_bits: int | None  # The length of a vector, if it runs under QEMU and has no objects.
+
+    def sizes(self, given: Sequence[tuple[int, ...]]) -> Sizes:
+        """The memory that a call needs, from the shapes of its arguments."""
+
+        def values(sizes: Sequence[Size]) -> tuple[int, ...]:
+            return tuple(evaluate(sizes, lambda argument, axis: given[argument][axis]))
+
+        def shape_of(position: int, type: Type) -> tuple[int, ...] | None:
+            if position in self.out_results:
+                shape = values(self.out_results[position])
+                if math.prod(filter(None, shape)) * byte_size(type.element) > _MOST_BYTES:
+                    raise OverflowError
+                return shape
+            if type.is_static:
+                return (*type.static_shape, *type.element.static_shape)
+            donor = self.donated.get(position)
+            return None if donor is None or is_unranked(type) else given[donor][: type.rank]
+
+        try:
+            shapes = tuple(shape_of(*result) for result in enumerate(self.signature.results))
+            return Sizes(values([self.arena_bytes])[0], shapes)
+        except OverflowError:
+            raise InputError("for arguments of these shapes, a buffer is too large") from None
 
 
 def images_of(lowered: Lowered, options: Options) -> list[Image]:

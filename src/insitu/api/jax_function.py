@@ -19,6 +19,7 @@ from .. import progress
 from ..errors import InputError, Source
 from ..importers import import_extra
 from .compiling import compile
+from .options import one_or_many
 from .program import Program
 
 T = TypeVar("T", int, str)
@@ -292,8 +293,7 @@ def _read_refs(jax: Any, compiled: _Compiled, leaves: list[Any]) -> dict[int, An
 
 
 def _several(given: T | Iterable[T] | None, kind: type[T], option: str) -> tuple[T, ...]:
-    is_many = isinstance(given, Iterable) and not isinstance(given, str)
-    items: tuple[Any, ...] = () if given is None else tuple(given) if is_many else (given,)  # type: ignore[arg-type]
+    items = () if given is None else tuple(one_or_many(given))
     if not all(isinstance(item, kind) for item in items):
         raise InputError(f"{option} must be one {kind.__name__} or several, but is {given!r}")
     return items

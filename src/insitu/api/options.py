@@ -6,6 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from .. import targets
 from ..dialects.insitu import MOST_THREADS
@@ -52,8 +53,8 @@ def configure(
         saves_memory=optimize == "memory",
         threads=1 if threads is None else _thread_count(threads),
         trust_indices=trust_indices,
-        externs=tuple(sorted(set(map(_c_name, _one_or_many(extern))))),
-        libraries=tuple(map(_library, _one_or_many(link))),
+        externs=tuple(sorted(set(map(_c_name, one_or_many(extern))))),
+        libraries=tuple(map(_library, one_or_many(link))),
     )
 
 
@@ -64,7 +65,7 @@ def _thread_count(threads: int) -> int:
     return operator.index(threads)
 
 
-def _one_or_many(given: object) -> Iterable[object]:
+def one_or_many(given: object) -> Iterable[Any]:
     return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backend.lowered import EXCLUSIVE
 from ..errors import InputError
-from ..runtime.memory import Array, address_of, byte_range
+from ..runtime.memory import Array, span_of
 
 
 class Used(NamedTuple):
@@ -19,14 +19,7 @@ class Used(NamedTuple):
 
 
 def refuse_overlaps(buffers: Sequence[Used]) -> None:
-    spans = []
-    for position, (_, array, _) in enumerate(buffers):
-        if array.size:
-            start, (low, high) = (
-                address_of(array),
-                byte_range(array.shape, array.strides, array.itemsize),
-            )
-            spans.append((start + low, start + high, position))
+    spans = [(*span_of(used.array), i) for i, used in enumerate(buffers) if used.array.size]
     open_spans: list[tuple[int, int]] = []
     for start, end, position in sorted(spans):
         open_spans = [span for span in open_spans if span[0] > start]

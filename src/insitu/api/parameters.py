@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backend.codegen.access import alignment_of
+from ..backend.lowered import dynamic_only
 from ..errors import CompileError, InputError, Location
 from ..interpret import Unsupported, dtype_of
 from ..ir import (
@@ -107,12 +108,17 @@ class Parameter:
             ):
                 raise InputError(f"{name} has type '{self.type}', which cannot hold {number!r}")
         if allowed == (int,):
-            return _wrapped(given, scalar).astype(self.dtype)
+            wrapped = [wrap_integer(number, scalar) for number in given.flat]
+            return np.array(wrapped, dtype=object).reshape(given.shape).astype(self.dtype)
         try:
             with np.errstate(over="ignore"):
                 return given.astype(complex if complex in allowed else float).astype(self.dtype)
         except OverflowError:
             raise InputError(f"{name} is too large for '{self.type}'") from None
+
+
+def parameters_of(noun: str, types: Sequence[Type], location: Location | None) -> list[Parameter]:
+    return [Parameter(f"{noun} {position}", type, location) for position, type in enumerate(types)]
 
 
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -121,18 +127,9 @@ def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _holds(scalar: Type, number: Any) -> bool:
     """A signless integer takes both signed and unsigned values."""
-    width, sign = (
-        (scalar.width, scalar.signedness)
-        if isinstance(scalar, IntegerType)
-        else (bit_width(scalar), "s")
-    )
+    width, sign = bit_width(scalar), scalar.signedness if isinstance(scalar, IntegerType) else "s"
     low = 0 if sign == "u" or width == 1 else -(1 << width - 1)
     return bool(low <= number < 1 << width - (sign == "s"))
-
-
-def _wrapped(numbers: Array, scalar: Type) -> Array:
-    wrapped = [wrap_integer(number, scalar) for number in numbers.flat]
-    return np.array(wrapped, dtype=object).reshape(numbers.shape)
 
 
 class Layout:
@@ -168,11 +165,11 @@ class Layout:
         if not isinstance(self.type, MemRefType):
             padding = [1] * (self.max_rank - rank)
             return [address, 0, *sizes, *padding, *strides, *padding, rank]
-        words = [size for size, static in zip(sizes, self.type.shape) if static is None]
+        words = dynamic_only(sizes, self.type.shape)
         if self.strided is None:
             return [address, *words]
         offset = self.strided.offset
-        words += [stride for stride, static in zip(strides, self.strided.strides) if static is None]
+        words += dynamic_only(strides, self.strided.strides)
         return [address, 0, *words] if offset is None else [address - offset * self.size, *words]
 
     def _strides(self, sizes: Sequence[int], given: Sequence[int] | None) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..analysis.indices.sizes import Size
 from ..bufferize.memory import Arena
@@ -13,6 +13,13 @@ from ..targets import Target
 
 # How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
 READ, SHARED, EXCLUSIVE = range(3)
+
+T = TypeVar("T")
+
+
+def dynamic_only(values: Sequence[T], static: Sequence[object]) -> list[T]:
+    """The sizes or strides that a type leaves open. Only those are passed."""
+    return [value for value, known in zip(values, static) if known is None]
 
 
 class Entry(NamedTuple):

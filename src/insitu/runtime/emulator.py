@@ -13,9 +13,8 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -27,26 +26,14 @@ from ..backend.objects.embedding import object_file
 from ..backend.objects.optimize import object_of_text
 from ..errors import ExecutionError, InputError
 from ..system import default_float_mode
-from ..targets import Target
 from . import counting, qemu
 from .guest import ALLOCATE, FIRST_ENTRY, FREE, RELEASE, Guest, stub_text
 from .host import serve
-from .memory import Array, Memory, address_of, array_at, byte_range, word_of
+from .memory import OWN_MEMORY, Array, Memory, address_of, span_of, word_of
 from .stack import usable
 
 _BYTE = np.dtype(np.uint8)
 _PAGE = 4096  # A copy lies as its original does within a page, so it is aligned as well.
-
-
-class GuestMemory(Memory):
-    def __init__(self, guest: Guest, target: Target) -> None:
-        self._guest, self.word = guest, word_of(target)
-
-    def bytes_at(self, address: int, size: int) -> memoryview:
-        return memoryview(bytearray(self._guest.read(address, size)))
-
-    def write(self, address: int, data: bytes) -> None:
-        self._guest.write(address, data)
 
 
 class Linked:
@@ -76,136 +63,96 @@ class Linked:
 class Emulator:
     """One guest lasts from call to call, as globals do. Calls take turns in it."""
 
-    def __init__(self, linked: Linked, vector_bits: int) -> None:
-        self.linked = linked
-        self.vector_bits = vector_bits
-        self.lock = threading.Lock()
+    def __init__(self, linked: Linked, vector_bits: int, log: int | None = None) -> None:
+        """QEMU writes what it runs to the file descriptor `log`."""
+        self._linked, self.vector_bits, self._log = linked, vector_bits, log
+        self._generated = linked.generated
+        self._lock = threading.Lock()
         self._guest: Guest | None = None
 
-    def guest(self) -> Guest:
+    def with_length(self, vector_bits: int) -> Emulator:
+        return Emulator(self._linked, vector_bits)
+
+    def count(self, call: Callable[[Emulator], object]) -> int:
+        """The instructions that run when `call` makes one call on a new emulator."""
+        symbols = [point.symbol for point in self._generated.entry_points]
+        source, sink = os.pipe()
+        logging = Emulator(self._linked, self.vector_bits, sink)
+        with open(source, "rb") as log, ThreadPoolExecutor(1) as workers:
+            count = workers.submit(counting.count_instructions, log, symbols)
+            try:
+                call(logging)
+            finally:
+                os.close(sink)
+                if logging._guest is not None:
+                    logging._guest.close(gently=True)
+        return count.result()
+
+    def _running_guest(self) -> Guest:
         if self._guest is None or not self._guest.is_running:
-            self._guest = self._start()
+            command = qemu.command(self._generated, self.vector_bits)
+            passed = [] if self._log is None else [self._log]
+            command += [*counting.FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
+            self._guest = Guest(command, self._linked.path, word_of(self._generated.target), passed)
             weakref.finalize(self, self._guest.close)
         return self._guest
 
-    def header(self) -> list[int]:
-        return frame_header(0, usable(qemu.STACK_BYTES))
-
-    def begin_call(
-        self, read: Sequence[Array], written: Sequence[Array], arena: Array
-    ) -> EmulatedCall:
-        return EmulatedCall(self, read, written, arena)
-
-    def _start(self, flags: Sequence[str] = (), passed: Sequence[int] = ()) -> Guest:
-        generated = self.linked.generated
-        command = [*qemu.command(generated, self.vector_bits), *flags]
-        return Guest(command, self.linked.path, generated.target.pointer_bits // 8, passed)
-
-
-class CountingEmulator(Emulator):
-    """Logs what runs, in a guest that lasts for one call."""
-
-    def _start(self, flags: Sequence[str] = (), passed: Sequence[int] = ()) -> Guest:
-        log, sink = os.pipe()
-        workers = ThreadPoolExecutor(1)
-        symbols = [point.symbol for point in self.linked.generated.entry_points]
-        self._count = workers.submit(_count_instructions, log, symbols)
-        workers.shutdown(wait=False)
-        try:
-            return super()._start([*counting.FLAGS, "-D", f"/dev/fd/{sink}"], [sink])
-        finally:
-            os.close(sink)
-
-    def finish(self) -> int:
-        """End the guest, and tell how many instructions the call ran."""
-        assert self._guest is not None
-        self._guest.close(gently=True)
-        return self._count.result()
-
-
-def _count_instructions(descriptor: int, entry_points: list[str]) -> int:
-    with open(descriptor, "rb") as log:
-        return counting.count_instructions(log, entry_points)
-
-
-class EmulatedCall:
-    """One call, with the interface of the JIT's `Executable`. `release_all` ends it."""
-
-    call_lock = nullcontext()  # It holds the emulator's lock for as long as it lasts.
-
-    def __init__(
-        self, emulator: Emulator, read: Sequence[Array], written: Sequence[Array], arena: Array
+    def call(
+        self,
+        entry: int,
+        words: list[int],
+        copy_out: Callable[[Memory], None],
+        read: Sequence[Array],
+        written: Sequence[Array],
+        arena: Array,
     ) -> None:
-        self._generated = emulator.linked.generated
-        self._lock, self._written, self._arena = emulator.lock, written, arena
-        self._spans = _merged([_span(array) for array in (*read, *written, arena)])
-        self._blocks: list[int] = []
-        self._shifts: list[int] = []  # For each span, from the host's addresses to the guest's.
-        self._lock.acquire()
-        try:
-            self._guest = emulator.guest()
-        except BaseException:
-            self._lock.release()
-            raise
-        self.memory: Memory = GuestMemory(self._guest, self._generated.target)
+        """As `Executable.call`. The arrays are those that `words` point to."""
+        generated, blocks = self._generated, []
+        words = frame_header(0, usable(qemu.STACK_BYTES)) + words
+        spans = _merged([span_of(array) for array in (*read, *written, arena)])
+        shifts: list[int] = []  # For each span, from the host's addresses to the guest's.
 
-    def run(self, entry: int, frame: int) -> int:
-        try:
-            return self._run(entry, frame)
-        except BaseException:  # The guest is now in the middle of something.
-            self._guest.close()
-            raise
+        def allocate(size: int) -> int:
+            if not (block := guest.call(ALLOCATE, _PAGE, size + -size % _PAGE)):
+                raise ExecutionError(f"out of memory: the emulator cannot allocate {size} bytes")
+            blocks.append(block)
+            return block
 
-    def _run(self, entry: int, frame: int) -> int:
-        point, guest = self._generated.entry_points[entry], self._guest
-        for low, high in self._spans:
-            copy = self._allocate(high - low + _PAGE) + low % _PAGE
-            self._shifts.append(copy - low)
-            if (low, high) != _span(self._arena):
-                guest.write(copy, array_at(low, _BYTE, [high - low]).data)
-        words = array_at(frame, np.dtype(np.int64), [point.frame_words]).tolist()
-        for position, offset in point.pointers.items():
-            words[position] += self._shift(words[position] + offset)
-        packed = np.array(words, np.int64).astype(self.memory.word)
-        self._frame = self._allocate(packed.nbytes)
-        guest.write(self._frame, packed.tobytes())
-        status = guest.call(FIRST_ENTRY + entry, self._frame, 0, self._host_call) & 0xFFFFFFFF
-        for array in self._written:
-            address = address_of(array)
-            place = address + self._shift(address), array.dtype, array.shape, array.strides
-            array[...] = self.memory.array_at(*place)
-        return status
+        def shift(address: int) -> int:
+            return shifts[bisect.bisect_right(spans, address, key=lambda span: span[0]) - 1]
 
-    def _host_call(self, site: int, data: int) -> None:
-        serve(self._generated.host_calls[site], data, self._generated.max_rank, self.memory)
+        def host_call(site: int, data: int) -> None:
+            serve(generated.host_calls[site], data, generated.max_rank, guest)
 
-    def _allocate(self, size: int) -> int:
-        block = self._guest.call(ALLOCATE, _PAGE, size + -size % _PAGE)
-        if not block:
-            raise ExecutionError(f"out of memory: the emulator cannot allocate {size} bytes")
-        self._blocks.append(block)
-        return block
-
-    def _shift(self, address: int) -> int:
-        return self._shifts[bisect.bisect_right(self._spans, address, key=lambda s: s[0]) - 1]
-
-    def error(self, status: int) -> BaseException:
-        return ExecutionError(*self._generated.failures[status - 1])
-
-    def release_all(self, frame: int) -> None:
-        try:
-            if self._guest.is_running:
-                if RELEASE_ALL in self._generated.exports:
-                    self._guest.call(RELEASE, self._frame)
-                for block in self._blocks:
-                    self._guest.call(FREE, block)
-        finally:
-            self._lock.release()
-
-
-def _span(array: Array) -> tuple[int, int]:
-    low, high = byte_range(array.shape, array.strides, array.itemsize) if array.size else (0, 0)
-    return address_of(array) + low, address_of(array) + high
+        with self._lock:
+            guest = self._running_guest()
+            try:
+                for low, high in spans:
+                    copy = allocate(high - low + _PAGE) + low % _PAGE
+                    shifts.append(copy - low)
+                    if (low, high) != span_of(arena):
+                        guest.write(copy, OWN_MEMORY.array_at(low, _BYTE, [high - low]).data)
+                for position, offset in generated.entry_points[entry].pointers.items():
+                    words[position] += shift(words[position] + offset)
+                packed = np.array(words, np.int64).astype(guest.word).tobytes()
+                guest.write(frame := allocate(len(packed)), packed)
+                status = guest.call(FIRST_ENTRY + entry, frame, 0, host_call) & 0xFFFFFFFF
+                for array in written:
+                    address = address_of(array) + shift(address_of(array))
+                    array[...] = guest.array_at(address, array.dtype, array.shape, array.strides)
+            except BaseException:  # The guest is now in the middle of something.
+                guest.close()
+                raise
+            try:
+                if status:
+                    raise ExecutionError(*generated.failures[status - 1])
+                copy_out(guest)
+            finally:
+                if guest.is_running:
+                    if RELEASE_ALL in generated.exports:
+                        guest.call(RELEASE, frame)
+                    for block in blocks:
+                        guest.call(FREE, block)
 
 
 def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:

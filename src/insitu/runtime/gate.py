@@ -19,8 +19,8 @@ from .. import targets
 from ..backend.codegen.emitter import NULL, Emitter
 from ..backend.codegen.output import STACK_WORD
 from ..backend.codegen.values import Reg, Term
-from ..backend.objects.optimize import load, object_of_text
-from .jit import Executable
+from ..backend.objects.optimize import object_of_text
+from .jit import Executable, load_for_good
 from .libraries import function_address
 from .stack import stack_floor
 
@@ -162,11 +162,9 @@ def _method() -> _Method:
     }
     parts = [f"declare {out} @{name}({taken})" for name, (out, taken) in _PYTHON_FUNCTIONS.items()]
     text = "\n".join([*parts, _Writer(host).text()])
-    loaded, engine = load(host, [object_of_text(text, host, 1)], imports, [_SYMBOL])
-    method = _Method(b"gate", loaded[_SYMBOL], _FASTCALL, None)
+    (address,) = load_for_good(object_of_text(text, host, 1), imports, [_SYMBOL])
+    method = _Method(b"gate", address, _FASTCALL, None)
     # Functions made from it may be called, or collected, while the interpreter shuts down.
-    loaded.detach()
-    engine.detach()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
     return method
 
@@ -180,15 +178,9 @@ def gate(
 ) -> Callable[..., int]:
     """A function of the arena and of an array for each slot, which gives the entry's status, or
     `DECLINED`. `frame` has the words that are no addresses."""
-    code, release = executable.entries[entry], executable.release_all
+    code, release = map(function_address, (executable.entries[entry], executable.release_all))
     template, shapes = _words(frame), [_words(slot.shape) for slot in slots]
-    words = [
-        id(np.ndarray),
-        function_address(code),
-        function_address(release),
-        len(slots),
-        len(frame),
-    ]
+    words = [id(np.ndarray), code, release, len(slots), len(frame)]
     words += [ctypes.addressof(template), arena_word, executable.checks_stack]
     for (dtype, shape, is_written, word, donor), sizes in zip(slots, shapes):
         flags = _DENSE_AND_ALIGNED | _WRITEABLE * is_written

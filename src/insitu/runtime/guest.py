@@ -13,11 +13,13 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Generated
 from ..errors import ExecutionError
+from .memory import Memory
 
 RETURNED = "insitu.returned"  # The function that runs right after one that was asked for.
 
@@ -125,11 +127,11 @@ define void @_start() nounwind "stackrealign" {{
 """
 
 
-class Guest:
+class Guest(Memory):
     def __init__(
-        self, command: Sequence[str], program: Path, word_bytes: int, passed: Sequence[int] = ()
+        self, command: Sequence[str], program: Path, word: np.dtype[Any], passed: Sequence[int]
     ) -> None:
-        self._word = np.dtype(f"u{word_bytes}")
+        self.word, self._unsigned = word, np.dtype(f"u{word.itemsize}")
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         # These variables are meant for this machine's loader, or would change what QEMU emulates.
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("LD_", "QEMU_"))}
@@ -168,17 +170,17 @@ class Guest:
     ) -> int:
         self._send(_CALL, first, second, function)
         while True:
-            reply = self._receive(3 * self._word.itemsize)
-            kind, number, address = np.frombuffer(reply, self._word).tolist()
+            reply = self._receive(3 * self._unsigned.itemsize)
+            kind, number, address = np.frombuffer(reply, self._unsigned).tolist()
             if kind == _FINISHED:
                 return int(number)
             assert host_call is not None
             host_call(number, address)
             self._send(_RETURN, 0, 0)
 
-    def read(self, address: int, size: int) -> bytes:
+    def bytes_at(self, address: int, size: int) -> memoryview:
         self._send(_READ, address, size)
-        return self._receive(size)
+        return memoryview(bytearray(self._receive(size)))
 
     def write(self, address: int, data: bytes | memoryview) -> None:
         self._send(_WRITE, address, len(data), data=data)
@@ -186,7 +188,7 @@ class Guest:
     def _send(
         self, kind: int, address: int, number: int, which: int = 0, data: bytes | memoryview = b""
     ) -> None:
-        request = np.array([kind, address, number, which], np.int64).astype(self._word)
+        request = np.array([kind, address, number, which], np.int64).astype(self._unsigned)
         try:
             self._requests.write(request.tobytes())
             self._requests.write(data)

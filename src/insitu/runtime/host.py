@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backend.codegen.output import memref_words
 from ..dialects import func
 from ..dialects.vector.types import dimensions, is_scalable
 from ..interpret import Buffer, Frame, dtype_of
 from ..interpret.machine import Machine, rule_for
 from ..interpret.memory import Allocation
 from ..interpret.runner import call_external
-from ..ir import BaseMemRefType, MemRefType, Operation, Type, VectorType, byte_size
+from ..ir import BaseMemRefType, Operation, Type, VectorType, byte_size
 from .memory import Array, Memory, byte_range
 
 
@@ -24,10 +25,6 @@ class Memref(NamedTuple):
     elements: Array  # A view.
 
 
-def memref_words(type: BaseMemRefType, max_rank: int) -> int:
-    return 3 + 2 * (type.rank if isinstance(type, MemRefType) else max_rank)
-
-
 def cell_strides(element: Type) -> list[int]:
     """In bytes, of the dimensions inside one element of a memref of vectors."""
     if not isinstance(element, VectorType) or not element.rank:
@@ -36,14 +33,13 @@ def cell_strides(element: Type) -> list[int]:
     return [byte_size(element) // count for count in outer] + [byte_size(element.element)]
 
 
-def read_memref(words: Array, type: BaseMemRefType, memory: Memory) -> Memref:
+def read_memref(words: Array, type: Type, memory: Memory) -> Memref:
     base, offset, rank, *rest = words.tolist()
     sizes, strides, size = rest[:rank], rest[len(rest) // 2 :][:rank], byte_size(type.element)
     steps = [stride * size for stride in strides] + cell_strides(type.element)
     shape = [*sizes, *type.element.static_shape]
-    return Memref(
-        base, offset, strides, memory.array_at(base + offset * size, dtype_of(type), shape, steps)
-    )
+    elements = memory.array_at(base + offset * size, dtype_of(type), shape, steps)
+    return Memref(base, offset, strides, elements)
 
 
 def _as_buffer(memref: Memref, memory: Memory) -> Buffer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import threading
 import weakref
@@ -12,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import targets
 from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Data, Generated, frame_header
-from ..backend.codegen.pool import PARALLEL
-from ..backend.objects.optimize import load
+from ..backend.codegen.pool import FORGET_WORKERS, PARALLEL, pool_text
+from ..backend.objects.optimize import load, object_of_text
 from ..errors import ExecutionError
 from .host import serve
 from .libraries import addresses_of, function_address
-from .memory import OWN_MEMORY, Array, address_of, aligned_bytes
-from .pool import parallel_address
+from .memory import OWN_MEMORY, Array, Memory, address_of, aligned_bytes
 from .stack import MOST_BYTES, stack_floor
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -28,6 +29,7 @@ _HOST_CALL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void
 _HOST_FAILED = -1
 
 _with_state: weakref.WeakSet[Executable] = weakref.WeakSet()
+_pools: list[int] = []  # The `PARALLEL` of the pool of threads that all programs share.
 
 
 def _place(data: Data) -> Array:
@@ -46,8 +48,6 @@ def _place(data: Data) -> Array:
 
 class Executable:
     """Machine code and its globals, which are released together with this object."""
-
-    memory = OWN_MEMORY
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Executable:
         imports[HOST_CALL] = function_address(self._host_call)
         imports |= addresses_of(generated.externs, libraries)
         if pool is not None:
-            imports[PARALLEL] = parallel_address(pool)
+            imports[PARALLEL] = _parallel_address(pool)
         loaded, engine = load(generated.target, objects, imports, generated.exports)
         # At exit, another thread may still be running the code.
         weakref.finalize(self, _unload, loaded, engine).atexit = False
@@ -82,10 +82,22 @@ class Executable:
             _RELEASE_TYPE(loaded[RELEASE_ALL]) if RELEASE_ALL in generated.exports else None
         )
 
-    def run(self, entry: int, frame: int) -> int:
-        """Call the entry at that position, and give its status."""
-        status: int = self.entries[entry](frame)
-        return status
+    def call(
+        self, entry: int, words: list[int], copy_out: Callable[[Memory], None], *arrays: object
+    ) -> None:
+        """`words` follow the frame's header. `copy_out` runs before the heap is released.
+
+        Only an emulator needs the `arrays` that the words point to.
+        """
+        frame = np.array(self.header() + words, np.int64)
+        try:
+            with self.call_lock:
+                if status := self.entries[entry](address_of(frame)):
+                    raise self.error(status)
+                copy_out(OWN_MEMORY)
+        finally:
+            if self.release_all is not None:
+                self.release_all(address_of(frame))
 
     def header(self) -> list[int]:
         """The first words of the frame, for a call on this thread."""
@@ -125,3 +137,26 @@ os.register_at_fork(after_in_child=_reset_call_locks)
 def _unload(loaded: Any, engine: Any) -> None:
     loaded.close()
     engine.close()
+
+
+def load_for_good(code: bytes, imports: dict[str, int], exports: Sequence[str]) -> list[int]:
+    """The addresses of `exports`, in code that may still run while the interpreter shuts down."""
+    loaded, engine = load(targets.host(), [code], imports, exports)
+    addresses = [loaded[symbol] for symbol in exports]
+    loaded.detach()
+    engine.detach()
+    return addresses
+
+
+@functools.cache
+def pool_object() -> bytes:
+    return object_of_text(pool_text(targets.host(), is_embedded=False), targets.host(), 1)
+
+
+def _parallel_address(code: bytes) -> int:
+    """`code` is a `pool_object`. If two threads load one at once, both use the first."""
+    if not _pools:
+        address, forget = load_for_good(code, {}, [PARALLEL, FORGET_WORKERS])
+        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(forget))
+        _pools.append(address)
+    return _pools[0]

@@ -65,10 +65,15 @@ class Memory:
 
 
 OWN_MEMORY = Memory()
-array_at = OWN_MEMORY.array_at
 
 
 def byte_range(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     """Where the elements start and end, counted from the first one."""
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
     return sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + itemsize
+
+
+def span_of(array: Array) -> tuple[int, int]:
+    """The addresses at which its elements start and end."""
+    low, high = byte_range(array.shape, array.strides, array.itemsize) if array.size else (0, 0)
+    return address_of(array) + low, address_of(array) + high

@@ -51,7 +51,7 @@ def add_entry_point(fn: Function, function: Operation) -> None:
         write_out(fn, word("ptr"), fn.assemble(type, parts), type)
     fn.return_status()
     symbol = "insitu.entry" + (f".{len(output.entry_points)}" if output.entry_points else "")
-    output.entry_points.append(EntryPoint(symbol, next(positions), pointers))
+    output.entry_points.append(EntryPoint(symbol, pointers))
     _export(fn, symbol)
 
 

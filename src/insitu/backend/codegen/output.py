@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...errors import Location
-from ...ir import Operation
+from ...ir import MemRefType, Operation, Type
 from ...targets import Target
 
 RELEASE_ALL = "insitu.release_all"
@@ -40,6 +40,11 @@ def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
     words = [0] * HEADER_WORDS
     words[STACK_WORD], words[STACK_BYTES_WORD] = stack_floor, stack_bytes
     return words
+
+
+def memref_words(type: Type, max_rank: int) -> int:
+    """Of the record that `write_out` leaves."""
+    return 3 + 2 * (type.rank if isinstance(type, MemRefType) else max_rank)
 
 
 class Routine(NamedTuple):
@@ -81,7 +86,6 @@ class EntryPoint(NamedTuple):
     """`i32 symbol(ptr frame)`, which a loader calls to run one entry."""
 
     symbol: str
-    frame_words: int
     pointers: dict[int, int]  # The words that are addresses, each with the bytes up to its data.
 
 
