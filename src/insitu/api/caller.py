@@ -23,8 +23,14 @@ from ..runtime.host import read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, word_of
 from .dlpack import claim_for_writing
 from .image import Image, Shapes, Sizes
-from .overlaps import Used, refuse_overlaps, refuse_shared_elements
-from .parameters import Layout, Parameter, parameters_of
+from .parameters import (
+    Layout,
+    Parameter,
+    Used,
+    parameters_of,
+    refuse_overlaps,
+    refuse_shared_elements,
+)
 
 if TYPE_CHECKING:
     from ..runtime.emulator import Emulator
@@ -229,7 +235,7 @@ class Caller:
         def copy_out(memory: Memory) -> None:
             """Returned memrefs may lie on the heap or in the arena, which do not outlast a call."""
             views = {
-                position: read_memref(record, self._returned[position], memory).elements
+                position: read_memref(record, self._returned[position], memory)
                 for position, record in records.items()
             }
             for position, view in views.items():

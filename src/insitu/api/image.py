@@ -13,7 +13,7 @@ from ..analysis.indices.sizes import Size, evaluate
 from ..backend.codegen import Generated, generate
 from ..backend.codegen.pool import PARALLEL
 from ..backend.lowered import Lowered
-from ..backend.objects.optimize import object_code
+from ..backend.objects.optimize import emit_each
 from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import InputError, Location, Source
@@ -76,7 +76,7 @@ def images_of(lowered: Lowered, options: Options) -> list[Image]:
     generated = generate(lowered)
     progress.stage("Compiling with LLVM")
     if targets.runs_natively(options.target, options.vscale):
-        objects, bits = object_code(generated), None
+        objects, bits = emit_each(generated), None
     else:
         vscale = options.vscale or program_vscale(lowered.module, None, options.target.usual_vscale)
         objects, bits = [], vscale * GRANULE_BITS

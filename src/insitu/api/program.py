@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import progress
 from ..backend import standalone
 from ..backend.lowered import Lowered
-from ..backend.objects.optimize import assembly
+from ..backend.objects.optimize import emit_each
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..pipeline.settings import Options
@@ -69,7 +69,7 @@ class Program(Caller):
     @default_float_mode()
     def assembly(self) -> str:
         """The machine code as text. Asking for it compiles the LLVM IR again."""
-        return assembly(self._generated)
+        return "".join(emit_each(self._generated, assembly=True))
 
     @functools.cached_property
     @default_float_mode()

@@ -26,7 +26,7 @@ from ..backend.objects.embedding import object_file
 from ..backend.objects.optimize import object_of_text
 from ..errors import ExecutionError, InputError
 from ..system import default_float_mode
-from . import counting, qemu
+from . import qemu
 from .guest import ALLOCATE, FIRST_ENTRY, FREE, RELEASE, Guest, stub_text
 from .host import serve
 from .memory import OWN_MEMORY, Array, Memory, address_of, span_of, word_of
@@ -53,8 +53,8 @@ class Linked:
         objects = [folder / "code.o", folder / "stub.o"]
         # Code with threads comes here only to have its instructions counted.
         entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
-        code = object_file(dataclasses.replace(generated, entities=entities))
-        objects[0].write_bytes(code.content)
+        code, _ = object_file(dataclasses.replace(generated, entities=entities))
+        objects[0].write_bytes(code)
         objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
         qemu.link(generated.target, objects, folder / "program")
         return folder / "program"
@@ -79,7 +79,7 @@ class Emulator:
         source, sink = os.pipe()
         logging = Emulator(self._linked, self.vector_bits, sink)
         with open(source, "rb") as log, ThreadPoolExecutor(1) as workers:
-            count = workers.submit(counting.count_instructions, log, symbols)
+            count = workers.submit(qemu.count_instructions, log, symbols)
             try:
                 call(logging)
             finally:
@@ -92,7 +92,7 @@ class Emulator:
         if self._guest is None or not self._guest.is_running:
             command = qemu.command(self._generated, self.vector_bits)
             passed = [] if self._log is None else [self._log]
-            command += [*counting.FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
+            command += [*qemu.LOG_FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
             self._guest = Guest(command, self._linked.path, word_of(self._generated.target), passed)
             weakref.finalize(self, self._guest.close)
         return self._guest
@@ -107,7 +107,7 @@ class Emulator:
         arena: Array,
     ) -> None:
         """As `Executable.call`. The arrays are those that `words` point to."""
-        generated, blocks = self._generated, []
+        generated, blocks = self._generated, list[int]()
         words = frame_header(0, usable(qemu.STACK_BYTES)) + words
         spans = _merged([span_of(array) for array in (*read, *written, arena)])
         shifts: list[int] = []  # For each span, from the host's addresses to the guest's.

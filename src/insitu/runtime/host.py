@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +17,6 @@ from ..ir import BaseMemRefType, Operation, Type, VectorType, byte_size
 from .memory import Array, Memory, byte_range
 
 
-class Memref(NamedTuple):
-    base: int
-    offset: int
-    strides: list[int]
-    elements: Array  # A view.
-
-
 def cell_strides(element: Type) -> list[int]:
     """In bytes, of the dimensions inside one element of a memref of vectors."""
     if not isinstance(element, VectorType) or not element.rank:
@@ -33,23 +25,23 @@ def cell_strides(element: Type) -> list[int]:
     return [byte_size(element) // count for count in outer] + [byte_size(element.element)]
 
 
-def read_memref(words: Array, type: Type, memory: Memory) -> Memref:
+def read_memref(words: Array, type: Type, memory: Memory) -> Array:
+    """A view of the elements, from the record that generated code has written."""
     base, offset, rank, *rest = words.tolist()
     sizes, strides, size = rest[:rank], rest[len(rest) // 2 :][:rank], byte_size(type.element)
     steps = [stride * size for stride in strides] + cell_strides(type.element)
     shape = [*sizes, *type.element.static_shape]
-    elements = memory.array_at(base + offset * size, dtype_of(type), shape, steps)
-    return Memref(base, offset, strides, elements)
+    return memory.array_at(base + offset * size, dtype_of(type), shape, steps)
 
 
-def _as_buffer(memref: Memref, memory: Memory) -> Buffer:
-    elements = memref.elements
+def _as_buffer(words: Array, type: Type, memory: Memory) -> Buffer:
+    base, offset, rank, *rest = words.tolist()
+    elements, strides = read_memref(words, type, memory), rest[len(rest) // 2 :][:rank]
     low, high = byte_range(elements.shape, elements.strides, elements.itemsize)
-    first = memref.offset * elements.itemsize
-    data = memory.array_at(memref.base + first + low, np.dtype(np.uint8), [max(high - low, 0)])
+    start = offset * elements.itemsize + low
+    data = memory.array_at(base + start, np.dtype(np.uint8), [max(high - low, 0)])
     allocation = Allocation(data, "argument", None)
-    shape, shift = elements.shape, -first - low
-    return Buffer(allocation, elements.dtype, shape, memref.strides, memref.offset, shift)
+    return Buffer(allocation, elements.dtype, elements.shape, strides, offset, -start)
 
 
 def serve(op: Operation, data: int, max_rank: int, memory: Memory) -> None:
@@ -59,7 +51,7 @@ def serve(op: Operation, data: int, max_rank: int, memory: Memory) -> None:
         type = operand.type
         if isinstance(type, BaseMemRefType):
             words = memory.array_at(data, memory.word, [memref_words(type, max_rank)])
-            frame[operand] = _as_buffer(read_memref(words, type, memory), memory)
+            frame[operand] = _as_buffer(words, type, memory)
         elif is_scalable(type):
             length = int(memory.array_at(data, memory.word, ()))
             shape = [length if scales else size for size, scales in dimensions(type)]

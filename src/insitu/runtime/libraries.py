@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
@@ -17,12 +18,14 @@ def addresses_of(names: Mapping[str, Location | None], libraries: Sequence[str])
     opened = [*map(_open, libraries), ctypes.CDLL(None)]
     addresses = {}
     for name, location in names.items():
-        address = next(filter(None, (_find(library, name) for library in opened)), None)
-        if address is None:
+        for library in opened:
+            with contextlib.suppress(AttributeError):
+                addresses[name] = function_address(library[name])
+                break
+        if not addresses.get(name):
             places = ", ".join([*(f"'{library}'" for library in libraries), "the C library"])
             message = f"cannot find the function '{name}' in {places}; name its library with --link"
             raise InputError(message, location)
-        addresses[name] = address
     return addresses
 
 
@@ -46,10 +49,3 @@ def _open(library: str) -> ctypes.CDLL:
                 "give the new one another name, or start Python again"
             )
     return opened
-
-
-def _find(library: ctypes.CDLL, name: str) -> int | None:
-    try:
-        return function_address(library[name])
-    except AttributeError:
-        return None

@@ -1,4 +1,4 @@
-"""Finding QEMU, a linker and a C library for a target, and what each QEMU gets wrong."""
+"""Finding QEMU, a linker and a C library for a target; QEMU's known faults, and its log."""
 
 from __future__ import annotations
 
@@ -7,17 +7,23 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from ..backend.codegen.output import Generated
 from ..errors import ExecutionError
 from ..targets import Target
+from .guest import RETURNED
 
 Version = tuple[int, int]
 
 STACK_BYTES = 8 << 20  # Of a guest.
+LOG_FLAGS = ("-d", "in_asm,exec,nochain")  # For `count_instructions`.
 
+_INSTRUCTION = re.compile(rb"^0x\w+:  [0-9a-f][0-9a-f ]*  [a-z.]", re.MULTILINE)
+_RUN = re.compile(rb"^Trace .*", re.MULTILINE)
 _LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
 _LONGEST_RISCV_BITS = 1024
 
@@ -129,3 +135,39 @@ def _version(path: str) -> Version:
     if match is None:
         raise ExecutionError(f"{path} does not say which version of QEMU it is")
     return int(match[1]), int(match[2])
+
+
+def count_instructions(log: BinaryIO, entry_points: Collection[str]) -> int:
+    """From the start of an entry point to its return. The log is read to its end.
+
+    It lists the instructions of each block when that is translated. Each run of a block is then
+    one line, which ends in the name of its function.
+    """
+    marks = [tuple(f" {name}".encode() for name in names) for names in (entry_points, [RETURNED])]
+    sizes: dict[bytes, int] = {}
+    total = listed = 0
+    is_readable = True
+    for listing in _listings(log):
+        listed += len(_INSTRUCTION.findall(listing.partition(b"\nTrace ")[0]))
+        runs = _RUN.findall(listing)
+        if runs and listed:
+            sizes[runs[0]], listed = listed, 0
+        while marks and runs:
+            stop = len(runs)
+            if any(mark + b"\n" in listing for mark in marks[0]):
+                stop = next((i for i, run in enumerate(runs) if run.endswith(marks[0])), stop)
+            if len(marks) == 1:
+                counts = Counter(runs[:stop])
+                is_readable &= counts.keys() <= sizes.keys()
+                total += sum(sizes.get(run, 0) * count for run, count in counts.items())
+            if runs := runs[stop:]:
+                del marks[0]
+    if marks or not is_readable:
+        raise ExecutionError("cannot count instructions: this QEMU's log does not list them")
+    return total - 1  # The last one calls the mark.
+
+
+def _listings(log: BinaryIO) -> Iterator[bytes]:
+    """Whole lines, cut before each newly translated block."""
+    while text := log.read(1 << 20) + log.readline():
+        yield from text.split(b"----------------\n")

@@ -11,6 +11,7 @@ from .function import Function
 from .predicates import live
 from .values import (
     Buffer,
+    Held,
     Reg,
     Scalable,
     Term,
@@ -137,3 +138,11 @@ def store_value(
 ) -> None:
     for row, target in zip(rows, _row_addresses(fn, pointer, type, packed)):
         store(fn, target, row, type.element)
+
+
+def write_out(fn: Function, pointer: Reg, held: Held, type: Type) -> None:
+    """A memref as words: base, offset, rank, sizes, strides. Anything else as a dense array."""
+    if isinstance(held, Buffer):
+        fn.store_words(pointer, [held.base, held.offset, held.rank, *held.sizes, *held.strides])
+    else:
+        store_value(fn, pointer, held, type, packed=True)

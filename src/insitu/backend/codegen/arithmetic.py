@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ...ir import DenseAttr, FloatAttr, IndexType, Operation, Value, bit_width
+from ...dialects.arith import uniform
+from ...ir import FloatAttr, IndexType, Operation, Value, bit_width
 from .combine import beats, combine, float_binary
 from .function import RULES, Function, rule
 from .lanes import by_segments
@@ -43,7 +44,8 @@ def on_floats(name: str, row_rule: RowRule) -> None:
 
 
 def _instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
-    return fn.binary(opcode, left, right)
+    flags = " ".join(sorted({"nsw", "nuw"} & set(op.props.get("overflowFlags") or ())))
+    return fn.binary(f"{opcode} {flags}".rstrip(), left, right)
 
 
 def _combining(kind: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
@@ -88,18 +90,14 @@ def _divide(how: str, signed: bool, fn: Function, op: Operation, left: Reg, righ
     adjust = fn.compare("ne", fn.binary("mul", quotient, divisor), left)
     if signed:
         signs = fn.binary("xor", left, divisor)
-        adjust = fn.both(adjust, fn.compare("sge" if how == "ceil" else "slt", signs, 0))
+        adjust = fn.both(adjust, fn.compare("sge" if how == "ceildiv" else "slt", signs, 0))
     step = fn.cast("zext", adjust, left.element)
-    return fn.binary("add" if how == "ceil" else "sub", quotient, step)
+    return fn.binary("add" if how == "ceildiv" else "sub", quotient, step)
 
 
 def _float_constant(value: Value) -> float | None:
     op = value.op
-    if op is not None and op.name == "vector.broadcast":
-        op = op.operands[0].op
-    attribute = op.props["value"] if op is not None and op.name == "arith.constant" else None
-    if isinstance(attribute, DenseAttr) and attribute.is_splat:
-        attribute = attribute.splat()
+    attribute = uniform(op.operands[0] if op and op.name == "vector.broadcast" else value)
     return attribute.value if isinstance(attribute, FloatAttr) else None
 
 
@@ -176,37 +174,18 @@ def _sizeof(fn: Function, op: Operation) -> Held:
     return [fn.as_reg(fn.index_bits)]
 
 
-def _integer_instruction(opcode: str, fn: Function, op: Operation, left: Reg, right: Reg) -> Reg:
-    flags = " ".join(sorted({"nsw", "nuw"} & set(op.props.get("overflowFlags") or ())))
-    return fn.binary(f"{opcode} {flags}".rstrip(), left, right)
-
-
-# The names in arith and in index, and what they share.
-_INTEGER_OPS: list[tuple[str, str, RowRule]] = [
-    ("addi", "add", partial(_integer_instruction, "add")),
-    ("subi", "sub", partial(_integer_instruction, "sub")),
-    ("muli", "mul", partial(_integer_instruction, "mul")),
-    ("andi", "and", _and),
-    ("ori", "or", partial(_instruction, "or")),
-    ("xori", "xor", partial(_instruction, "xor")),
-    ("shli", "shl", partial(_shift, "shl")),
-    ("shrsi", "shrs", partial(_shift, "ashr")),
-    ("shrui", "shru", partial(_shift, "lshr")),
-    ("divsi", "divs", partial(_divide, "div", True)),
-    ("divui", "divu", partial(_divide, "div", False)),
-    ("remsi", "rems", partial(_divide, "rem", True)),
-    ("remui", "remu", partial(_divide, "rem", False)),
-    ("ceildivsi", "ceildivs", partial(_divide, "ceil", True)),
-    ("ceildivui", "ceildivu", partial(_divide, "ceil", False)),
-    ("floordivsi", "floordivs", partial(_divide, "floor", True)),
-    ("maxsi", "maxs", partial(_combining, "maxsi")),
-    ("maxui", "maxu", partial(_combining, "maxui")),
-    ("minsi", "mins", partial(_combining, "minsi")),
-    ("minui", "minu", partial(_combining, "minui")),
-    ("index_cast", "casts", partial(_index_cast, True)),
-    ("index_castui", "castu", partial(_index_cast, False)),
-    ("cmpi", "cmp", _compare),
-]
+# By the name in the index dialect. That in arith has an `i` at its end.
+_ON_INTEGERS: dict[str, RowRule] = {
+    **{name: partial(_instruction, name) for name in ("add", "sub", "mul", "or", "xor")},
+    **{name: partial(_combining, f"{name}i") for name in ("maxs", "maxu", "mins", "minu")},
+    **{f"{how}s": partial(_divide, how, True) for how in ("div", "rem", "ceildiv", "floordiv")},
+    **{f"{how}u": partial(_divide, how, False) for how in ("div", "rem", "ceildiv")},
+    "and": _and,
+    "shl": partial(_shift, "shl"),
+    "shrs": partial(_shift, "ashr"),
+    "shru": partial(_shift, "lshr"),
+    "cmp": _compare,
+}
 _ON_BITS: dict[str, RowRule] = {
     "extsi": partial(_resize, True),
     "extui": partial(_resize, False),
@@ -227,9 +206,11 @@ _ON_FLOATS: dict[str, RowRule] = {
     "cmpf": _compare,
 }
 
-for _arith_name, _index_name, _rule in _INTEGER_OPS:
-    elementwise(f"arith.{_arith_name}", _rule)
-    elementwise(f"index.{_index_name}", _rule)
+for _name, _rule in _ON_INTEGERS.items():
+    elementwise(f"arith.{_name}i", _rule)
+    elementwise(f"index.{_name}", _rule)
+for _name in ("arith.index_cast", "index.casts", "arith.index_castui", "index.castu"):
+    elementwise(_name, partial(_index_cast, _name.endswith(("cast", "casts"))))
 for _name, _rule in _ON_BITS.items():
     elementwise(f"arith.{_name}", _rule)
 for _name, _rule in _ON_FLOATS.items():

@@ -12,24 +12,15 @@ from ...dialects import func
 from ...dialects.insitu import FAILURE
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
-from ..lowered import EXCLUSIVE
-from .c_interface import Argument, Interface, Result, stack_bytes, value_element
-from .copies import copy
-from .emitter import FALSE, NULL, SUCCESS, TRUE
+from ..lowered import EXCLUSIVE, dynamic_only
+from .access import stored_element
+from .c_interface import Argument, Interface, Result, stack_bytes
+from .emitter import FALSE, NULL, SUCCESS, TRUE, Emitter
 from .function import RUN, Function
-from .output import (
-    COMMON_ATTRIBUTES,
-    HOST_CALL,
-    RELEASE_ALL,
-    STATUS,
-    Failure,
-    Generated,
-    frame_header,
-)
+from .memrefs import copy
+from .output import HOST_CALL, RELEASE_ALL, STATUS, Failure, Generated, frame_header, memref_words
 from .pool import PARALLEL, pool_text
 from .values import Buffer, Reg, Term, layout_of
-
-_BAD_SIZE = "a size is negative, or too large"
 
 
 def with_c_entries(generated: Generated, interfaces: Sequence[Interface]) -> Generated:
@@ -47,9 +38,9 @@ def with_c_entries(generated: Generated, interfaces: Sequence[Interface]) -> Gen
     for interface, point in zip(interfaces, output.entry_points):
         _Main(output, interface).write(point.symbol)
         if interface.is_dynamic:
-            _arena_bytes_function(output, interface)
+            _size_function(output, interface, None)
         for position in interface.shaped_results:
-            _shape_function(output, interface, position)
+            _size_function(output, interface, position)
     return output
 
 
@@ -65,33 +56,31 @@ def _answer_host_calls(output: Generated) -> None:
                 "or choose another function with --entry"
             )
         output.failures.append(Failure(message.value, op.loc))
-    site = f"i{output.target.pointer_bits}"
-    narrowed = f"{'bitcast' if site == 'i32' else 'trunc'} {site} %site to i32"
-    output.entities[HOST_CALL] = [
-        f"define internal i32 @{HOST_CALL}({site} %site, ptr %data) nounwind "
-        f"{COMMON_ATTRIBUTES} {{\n"
-        f"  %low = {narrowed}\n  %status = add i32 %low, {first}\n  ret i32 %status\n}}"
-    ]
+    fn = Emitter(output.target)
+    site = fn.fresh(fn.index_type)
+    fn.do(f"ret {fn.binary('add', fn.resize(site, 32, signed=False), first)}")
+    head = f"internal i32 @{HOST_CALL}({site}, ptr %data) nounwind"
+    output.entities[HOST_CALL] = [fn.definition(head)]
 
 
-class _Exported:
+class _Exported(Function):
     """A function with the calling convention of C, and arithmetic that notes overflow."""
 
     def __init__(self, output: Generated) -> None:
-        self.fn = Function(output, strict_fp=False)
+        super().__init__(output, strict_fp=False)
         self.parameters: list[Reg] = []
         self.shapes: list[list[Term]] = []  # Of the arguments.
         self.is_valid = TRUE
 
     def take(self, element: str) -> Reg:
-        self.parameters.append(self.fn.fresh(element))
+        self.parameters.append(self.fresh(element))
         return self.parameters[-1]
 
     def take_shape(self, argument: Argument) -> None:
-        word = self.fn.index_type
+        word = self.index_type
         shape: list[Term] = [self.take(word) if n is None else n for n in argument.type.shape]
         for size in shape:
-            self.is_valid = self.fn.both(self.is_valid, self.fn.test("sge", size, 0))
+            self.is_valid = self.both(self.is_valid, self.test("sge", size, 0))
         self.shapes.append(shape)
 
     def sizes(self, sizes: Sequence[Size]) -> list[Term]:
@@ -104,56 +93,46 @@ class _Exported:
         return total
 
     def _constant(self, number: int) -> Term:
-        half = 1 << self.fn.index_bits - 1
+        half = 1 << self.index_bits - 1
         if -half <= number < half:
             return number
         self.is_valid = FALSE
         return 1
 
     def _apply(self, kind: Kind, left: Term, right: Term) -> Term:
-        fn = self.fn
-        a, b = fn.as_reg(left), fn.as_reg(right)
+        a, b = self.as_reg(left), self.as_reg(right)
         if kind in ("min", "max"):
-            return fn.intrinsic(f"s{kind}", a, b)
+            return self.intrinsic(f"s{kind}", a, b)
         if kind == "div":
-            is_inexact = fn.compare("slt", fn.binary("srem", a, b), 0)
-            return fn.binary("add", fn.binary("sdiv", a, b), fn.cast("sext", is_inexact, a.type))
+            is_inexact = self.compare("slt", self.binary("srem", a, b), 0)
+            return self.binary(
+                "add", self.binary("sdiv", a, b), self.cast("sext", is_inexact, a.type)
+            )
         if isinstance(left, int) and isinstance(right, int):
             return self._constant(left * right if kind == "mul" else left + right)
-        pair = fn.call(f"{{{a.type}, i1}}", 0, f"llvm.s{kind}.with.overflow", a, b)
-        fits = fn.binary("xor", fn.emit("i1", 0, f"extractvalue {pair}, 1"), 1)
-        self.is_valid = fn.both(self.is_valid, fits)
-        return fn.emit(a.type, 0, f"extractvalue {pair}, 0")
+        pair = self.call(f"{{{a.type}, i1}}", 0, f"llvm.s{kind}.with.overflow", a, b)
+        fits = self.binary("xor", self.emit("i1", 0, f"extractvalue {pair}, 1"), 1)
+        self.is_valid = self.both(self.is_valid, fits)
+        return self.emit(a.type, 0, f"extractvalue {pair}, 0")
 
-    def export_size(self, symbol: str, size: Term) -> None:
-        """End a function that returns a `size_t`, which is SIZE_MAX if the size is not valid."""
-        fn = self.fn
-        fn.do(f"ret {fn.select(self.is_valid, fn.as_reg(size), fn.as_reg(-1))}")
-        self.export(fn.index_type, symbol)
-
-    def export(self, returned: str, symbol: str) -> None:
-        self.fn.export(symbol, f"{returned} @{symbol}({', '.join(map(str, self.parameters))})")
+    def finish(self, returned: str, symbol: str) -> None:
+        self.export(symbol, f"{returned} @{symbol}({', '.join(map(str, self.parameters))})")
 
 
-def _taking_sizes(output: Generated, interface: Interface) -> _Exported:
-    function = _Exported(output)
+def _size_function(output: Generated, interface: Interface, position: int | None) -> None:
+    """It gives the bytes of a result or else of the arena, or SIZE_MAX if a size is not valid."""
+    fn = _Exported(output)
     for argument in interface.arguments:
-        function.take_shape(argument)
-    return function
-
-
-def _arena_bytes_function(output: Generated, interface: Interface) -> None:
-    function = _taking_sizes(output, interface)
-    (size,) = function.sizes([interface.arena_bytes])
-    function.export_size(f"{interface.name}_arena_bytes", size)
-
-
-def _shape_function(output: Generated, interface: Interface, position: int) -> None:
-    function, result = _taking_sizes(output, interface), interface.results[position]
-    shape = function.sizes(_known(result))
-    function.fn.store_words(function.take("ptr"), shape)
-    size = function.byte_count(shape, result.type)
-    function.export_size(f"{interface.name}_result{position}_shape", size)
+        fn.take_shape(argument)
+    if position is None:
+        name, (size,) = "arena_bytes", fn.sizes([interface.arena_bytes])
+    else:
+        result = interface.results[position]
+        shape = fn.sizes(_known(result))
+        fn.store_words(fn.take("ptr"), shape)
+        name, size = f"result{position}_shape", fn.byte_count(shape, result.type)
+    fn.do(f"ret {fn.select(fn.is_valid, fn.as_reg(size), fn.as_reg(-1))}")
+    fn.finish(fn.index_type, f"{interface.name}_{name}")
 
 
 def _known(result: Result) -> list[Size]:
@@ -170,7 +149,6 @@ class _Main(_Exported):
     def __init__(self, output: Generated, interface: Interface) -> None:
         super().__init__(output)
         self.interface = interface
-        self.fn.location = None
         self.words: list[Term] = [*frame_header(0, stack_bytes(output))]
         self.spans: list[_Span] = []
         self.pointers: list[Reg] = []  # Of the arguments.
@@ -178,28 +156,27 @@ class _Main(_Exported):
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
 
     def write(self, entry_point: str) -> None:
-        fn, interface = self.fn, self.interface
+        interface = self.interface
         for position, argument in enumerate(interface.arguments):
             self._take_argument(position, argument)
         is_in_place = TRUE
         for result in interface.results:
-            is_in_place = fn.both(is_in_place, self._take_result(result))
+            is_in_place = self.both(is_in_place, self._take_result(result))
         arena, (arena_bytes,) = self.take("ptr"), self.sizes([interface.arena_bytes])
         self.words += [word for slot in sorted(self.outputs) for word in self.outputs[slot]]
         self.words += [arena, arena_bytes]
-        fn.check(self.is_valid, _BAD_SIZE)
-        fn.check(is_in_place, "a donated argument and its result are not the same buffer")
+        self.check(self.is_valid, "a size is negative, or too large")
+        self.check(is_in_place, "a donated argument and its result are not the same buffer")
         if arena_bytes != 0:
             self._check_arena(arena, arena_bytes)
         self._check_overlaps()
-        fn.return_status(self._run(entry_point))
-        self.export(STATUS, interface.name)
+        self.return_status(self._run(entry_point))
+        self.finish(STATUS, interface.name)
 
     def _take_argument(self, position: int, argument: Argument) -> None:
-        fn = self.fn
         if argument.is_by_value:
-            pointer = fn.stack_slot(8)
-            fn.do(f"store {self.take(value_element(argument.type))}, {pointer}")
+            pointer = self.stack_slot(8)
+            self.do(f"store {self.take(stored_element(argument.type))}, {pointer}")
         else:
             pointer = self.take("ptr")
         self.take_shape(argument)
@@ -212,53 +189,50 @@ class _Main(_Exported):
             self.words.append(pointer)
 
     def _pass_buffer(self, name: str, pointer: Reg, shape: list[Term], type: MemRefType) -> None:
-        fn, sizes = self.fn, [size for size, n in zip(shape, type.shape) if n is None]
+        sizes = dynamic_only(shape, type.shape)
         if type.layout is None:
             self.words += [pointer, *sizes]
             return
-        layout, dense = layout_of(type), fn.dense(pointer, shape).strides
+        layout, dense = layout_of(type), self.dense(pointer, shape).strides
         message = f"{name} is passed dense and row-major, but its type is '{type}'"
         for size, stride, wanted in zip(shape, dense, layout.strides):
             if wanted is not None and size != 1:
-                agrees = fn.test("eq", stride, wanted)
+                agrees = self.test("eq", stride, wanted)
                 if agrees.known == 0:
                     raise CompileError(f"from C, {message}", self.interface.location)
-                fn.check(agrees, message)
-        base = fn.advance(pointer, -(layout.offset or 0), byte_size(type.element), inbounds=False)
+                self.check(agrees, message)
+        base = self.advance(pointer, -(layout.offset or 0), byte_size(type.element), inbounds=False)
         self.words += [base, *[0] * (layout.offset is None), *sizes]
-        self.words += [stride for stride, wanted in zip(dense, layout.strides) if wanted is None]
+        self.words += dynamic_only(dense, layout.strides)
 
     def _take_result(self, result: Result) -> Reg:
         """Returns an `i1` that is false if a donated result is not its argument's buffer."""
         pointer = self.take("ptr")
         if result.donor is not None:
-            return self.fn.compare("eq", pointer, self.pointers[result.donor])
+            return self.compare("eq", pointer, self.pointers[result.donor])
         if result.delivery == "allocated":
             sizes = [self.take("ptr") for size in result.shape if size is None]
-            self.fn.do(f"store {NULL}, {pointer}")
+            self.do(f"store {NULL}, {pointer}")
             self.returned.append((result, pointer, sizes))
             return TRUE
         shape = self.sizes(_known(result))
         self.spans.append(_Span(pointer, self.byte_count(shape, result.type), EXCLUSIVE))
         if result.delivery == "written":
-            dynamic = [size for size, n in zip(shape, result.passed.shape) if n is None]
-            self.outputs[result.slot] = [pointer, *dynamic]
+            self.outputs[result.slot] = [pointer, *dynamic_only(shape, result.passed.shape)]
         else:
             self.returned.append((result, pointer, []))
         return TRUE
 
     def _check_arena(self, arena: Reg, size: Term) -> None:
-        fn = self.fn
-        address = fn.cast("ptrtoint", arena, fn.index_type)
-        is_aligned = fn.compare("eq", fn.binary("and", address, ALIGNMENT - 1), 0)
-        is_usable = fn.both(is_aligned, fn.compare("ne", address, 0))
-        is_fine = fn.select(fn.test("eq", size, 0), TRUE, is_usable)
-        fn.check(is_fine, f"the arena is null, or not aligned to {ALIGNMENT} bytes")
+        address = self.cast("ptrtoint", arena, self.index_type)
+        is_aligned = self.compare("eq", self.binary("and", address, ALIGNMENT - 1), 0)
+        is_usable = self.both(is_aligned, self.compare("ne", address, 0))
+        is_fine = self.select(self.test("eq", size, 0), TRUE, is_usable)
+        self.check(is_fine, f"the arena is null, or not aligned to {ALIGNMENT} bytes")
         self.spans.append(_Span(arena, size, EXCLUSIVE))
 
     def _check_overlaps(self) -> None:
         """In loops over a table, so that the code is linear in the number of buffers."""
-        fn = self.fn
         spans = sorted((span for span in self.spans if span.size != 0), key=lambda span: span.use)
         # Sorted by use, each buffer has to be disjoint from a prefix of the table: an EXCLUSIVE
         # one from all before it, a SHARED one from the READ ones, and a READ one from none.
@@ -266,87 +240,80 @@ class _Main(_Exported):
         prefixes = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
         if not any(prefixes):
             return
-        row_bytes = 3 * fn.word_bytes
-        table = fn.stack_slot(row_bytes * len(spans))
+        row_bytes = 3 * self.word_bytes
+        table = self.stack_slot(row_bytes * len(spans))
         rows = zip(spans, prefixes)
-        fn.store_words(table, [x for s, count in rows for x in (s.start, s.size, count)])
+        self.store_words(table, [x for s, count in rows for x in (s.start, s.size, count)])
 
         def row(index: Term) -> list[Reg]:
-            place = fn.advance(table, index, row_bytes)
-            return [fn.load_word(place, i) for i in range(3)]
+            place = self.advance(table, index, row_bytes)
+            return [self.load_word(place, i) for i in range(3)]
 
-        with fn.counting(len(spans)) as later:
+        with self.counting(len(spans)) as later:
             start, size, count = row(later)
-            end = fn.binary("add", start, size)
-            with fn.counting(count) as earlier:
+            end = self.binary("add", start, size)
+            with self.counting(count) as earlier:
                 other, other_size, _ = row(earlier)
-                low = fn.intrinsic("umax", start, other)
-                high = fn.intrinsic("umin", end, fn.binary("add", other, other_size))
-                fn.check(fn.compare("uge", low, high), "a buffer overlaps one that it may not")
+                low = self.intrinsic("umax", start, other)
+                high = self.intrinsic("umin", end, self.binary("add", other, other_size))
+                self.check(self.compare("uge", low, high), "a buffer overlaps one that it may not")
 
     def _run(self, entry_point: str) -> Reg:
-        fn = self.fn
-        records = [
-            fn.stack_slot(fn.word_bytes * (3 + 2 * result.type.rank))
-            if isinstance(result.passed, BaseMemRefType)
-            else pointer
-            for result, pointer, _ in self.returned
-        ]
-        words = [*self.words, *records]
-        with fn.writing(fn.prologue):
-            fn.do(f"{RUN.name} = alloca [{len(words)} x {fn.index_type}], align 16")
-        fn.store_words(RUN, words)
-        fn.needs[entry_point] = None
-        status = fn.call("i32", 0, entry_point, RUN)
-        buffers = [
-            (result, pointer, sizes, record)
-            for (result, pointer, sizes), record in zip(self.returned, records)
-            if record is not pointer
-        ]
+        words, buffers = self.words, []
+        for result, pointer, sizes in self.returned:
+            if isinstance(result.passed, BaseMemRefType):
+                record = self.stack_slot(self.word_bytes * memref_words(result.passed, 0))
+                buffers.append((result, pointer, sizes, record))
+                words.append(record)
+            else:
+                words.append(pointer)
+        with self.writing(self.prologue):
+            self.do(f"{RUN.name} = alloca [{len(words)} x {self.index_type}], align 16")
+        self.store_words(RUN, words)
+        self.needs[entry_point] = None
+        status = self.call("i32", 0, entry_point, RUN)
         if buffers:
-            succeeded = fn.compare("eq", status, 0)
-            (status,) = fn.choose(succeeded, lambda: [self._deliver(buffers)], lambda: [status])
-        if RELEASE_ALL in fn.output.routines:
-            fn.needs[RELEASE_ALL] = None
-            fn.do(f"call void @{RELEASE_ALL}({RUN})")
+            succeeded = self.compare("eq", status, 0)
+            (status,) = self.choose(succeeded, lambda: [self._deliver(buffers)], lambda: [status])
+        if RELEASE_ALL in self.output.routines:
+            self.needs[RELEASE_ALL] = None
+            self.do(f"call void @{RELEASE_ALL}({RUN})")
         return status
 
     def _deliver(self, buffers: list[tuple[Result, Reg, list[Reg], Reg]]) -> Reg:
         """Copy the returned memrefs out, since the heap of a run does not outlast it."""
-        fn, copies, blocks, has_room = self.fn, [], [], TRUE
+        copies, blocks, has_room = [], [], TRUE
         for result, pointer, sizes, record in buffers:
             source, target = self._read_record(record, result.passed), pointer
             if result.delivery == "allocated":
-                size = fn.multiply(fn.product(source.sizes), byte_size(result.type.element))
-                fn.require("malloc", f"declare ptr @malloc({fn.index_type}) nounwind")
-                target = fn.call(
-                    "ptr", 0, "malloc", fn.intrinsic("umax", fn.as_reg(size), fn.as_reg(1))
-                )
-                has_room = fn.both(has_room, fn.compare("ne", target, NULL))
+                size = self.multiply(self.product(source.sizes), byte_size(result.type.element))
+                least = self.intrinsic("umax", self.as_reg(size), self.as_reg(1))
+                self.require("malloc", f"declare ptr @malloc({self.index_type}) nounwind")
+                target = self.call("ptr", 0, "malloc", least)
+                has_room = self.both(has_room, self.compare("ne", target, NULL))
                 blocks.append((target, pointer))
-                dynamic = [s for s, known in zip(source.sizes, result.shape) if known is None]
-                for found, place in zip(dynamic, sizes):
-                    fn.do(f"store {fn.as_reg(found)}, {place}")
-            copies.append((source, fn.dense(target, source.sizes), result.type.element))
+                for found, place in zip(dynamic_only(source.sizes, result.shape), sizes):
+                    self.do(f"store {self.as_reg(found)}, {place}")
+            copies.append((source, self.dense(target, source.sizes), result.type.element))
 
         def succeed() -> list[Reg]:
             for source, target, element in copies:
-                copy(fn, source, target, element)
+                copy(self, source, target, element)
             for block, pointer in blocks:
-                fn.do(f"store {block}, {pointer}")
+                self.do(f"store {block}, {pointer}")
             return [SUCCESS]
 
         def fail() -> list[Reg]:
-            fn.require("free", "declare void @free(ptr) nounwind")
+            self.require("free", "declare void @free(ptr) nounwind")
             for block, _ in blocks:
-                fn.do(f"call void @free({block})")
-            return [fn.failure("out of memory for a result")]
+                self.do(f"call void @free({block})")
+            return [self.failure("out of memory for a result")]
 
-        return fn.choose(has_room, succeed, fail)[0]
+        return self.choose(has_room, succeed, fail)[0]
 
     def _read_record(self, record: Reg, type: Type) -> Buffer:
         """What `write_out` has left."""
-        fn, rank = self.fn, type.rank
-        offset, _, *fields = (fn.load_word(record, i) for i in range(1, 3 + 2 * rank))
+        rank = type.rank
+        offset, _, *fields = (self.load_word(record, i) for i in range(1, 3 + 2 * rank))
         sizes: list[Term] = [field if n is None else n for field, n in zip(fields, type.shape)]
-        return Buffer(fn.load_word(record, 0, "ptr"), offset, sizes, fields[rank:], rank)
+        return Buffer(self.load_word(record, 0, "ptr"), offset, sizes, fields[rank:], rank)

@@ -7,17 +7,7 @@ from typing import Literal, NamedTuple
 from ...analysis.indices.sizes import Size
 from ...dialects import func
 from ...errors import CompileError, Location
-from ...ir import (
-    F32,
-    F64,
-    BaseMemRefType,
-    ComplexType,
-    MemRefType,
-    ShapedType,
-    Type,
-    byte_size,
-    is_unranked,
-)
+from ...ir import ComplexType, MemRefType, ShapedType, Type, byte_size, is_unranked
 from ..lowered import Entry
 from .output import Generated
 from .values import Unsupported, element_of, layout_of
@@ -25,6 +15,8 @@ from .values import Unsupported, element_of, layout_of
 # Bytes of stack that recursion and large `memref.alloca`s may take before the run fails.
 _GROWING_STACK_BYTES = 1 << 20
 _GUARD_BYTES = 256  # So that the entry's own check passes.
+
+Delivery = Literal["written", "donated", "copied", "allocated"]
 
 
 class Argument(NamedTuple):
@@ -48,12 +40,12 @@ class Result(NamedTuple):
     """A pointer. For one that is `allocated`, pointers to its address and to each dynamic size.
 
     The entry function has either `written` it, left it in a `donated` argument, or returned it.
-    What it returns is `stored` or `copied` for the caller, into memory that is `allocated` if
-    the caller cannot know its shape.
+    What it returns is `copied` for the caller, into memory that is `allocated` if the caller
+    cannot know its shape.
     """
 
     type: Type
-    delivery: Literal["written", "donated", "stored", "copied", "allocated"]
+    delivery: Delivery
     shape: tuple[Size | None, ...]
     passed: Type  # As the entry function takes or returns it.
     donor: int | None = None
@@ -99,12 +91,9 @@ def interface_of(entry: Entry, name: str) -> Interface:
         elif (slot := slots.get(position)) is not None:
             shape = entry.out_results[position]
             results.append(Result(type, "written", shape, passed.inputs[slot], slot=slot))
-        elif not isinstance(given := next(returned), BaseMemRefType):
-            results.append(Result(type, "stored", type.shape, given))
         else:
-            results.append(
-                Result(type, "copied" if type.is_static else "allocated", type.shape, given)
-            )
+            delivery: Delivery = "copied" if type.is_static else "allocated"
+            results.append(Result(type, delivery, type.shape, next(returned)))
     return Interface(name, arguments, results, entry.arena_bytes, function.loc)
 
 
@@ -126,8 +115,3 @@ def stack_bytes(generated: Generated) -> int:
     frames = generated.stack_reserve * (1 + sum(routine.checks_at_start for routine in routines))
     grows = any(routine.checks_stack for routine in routines)
     return frames + (_GROWING_STACK_BYTES if grows else _GUARD_BYTES)
-
-
-def value_element(type: Type) -> str:
-    """The LLVM type of a scalar that is passed by value."""
-    return "float" if type is F32 else "double" if type is F64 else f"i{8 * byte_size(type)}"

@@ -15,9 +15,8 @@ from ...lowering.vectors.hardware import is_setter
 from .control import translate_region
 from .crossing import get, is_indirect, put, room_for
 from .emitter import SUCCESS, Kind
-from .externs import call_extern
+from .externs import call_external
 from .function import RUN, Function, rule, symbol_for
-from .host import call_runner
 from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
@@ -72,7 +71,7 @@ def translate_function(
         kinds = fn.kinds(func.signature(function).results)
         places = [fn.fresh("ptr") for kind in kinds if is_indirect(kind)]
         parameters += map(str, places)
-        _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in regs)])
+        _count_odd_rows(fn, [*kinds, *(reg.kind for reg in regs)])
     except Unsupported as error:
         raise function.error(f"cannot be compiled: there is no native code for {error}") from None
     fn.bind(function.body.args, regs)
@@ -84,9 +83,9 @@ def translate_function(
 
     def leave(parts: Sequence[Reg]) -> None:
         packed = Reg(returned, 0, "poison")
-        for place, part in zip(places, (p for p in parts if is_indirect((p.element, p.lanes)))):
+        for place, part in zip(places, (p for p in parts if is_indirect(p.kind))):
             put(fn, place, part)
-        for position, part in enumerate(p for p in parts if not is_indirect((p.element, p.lanes))):
+        for position, part in enumerate(p for p in parts if not is_indirect(p.kind)):
             packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
         fn.do(f"ret {packed}")
 
@@ -99,16 +98,11 @@ def translate_function(
     if modes:
         routine = routine._replace(is_streaming=STREAMING in function.attrs)
         return routine._replace(attributes=f"noinline {routine.attributes} {modes}")
-    if (
-        fn.calls
-        or fn.most_trips > 1
-        or routine.size > _LARGEST_INLINED
-        or routine.frame_bytes > _LARGEST_INLINED_FRAME
-        or function.props["no_inline"]
-        or (fn.vscale and fn.target.is_scalable)
-    ):
-        return routine._replace(attributes=f"noinline {routine.attributes}")
-    return routine
+    is_small = routine.size <= _LARGEST_INLINED and routine.frame_bytes <= _LARGEST_INLINED_FRAME
+    stays_apart = function.props["no_inline"] or (fn.vscale and fn.target.is_scalable)
+    if is_small and not fn.calls and fn.most_trips <= 1 and not stays_apart:
+        return routine
+    return routine._replace(attributes=f"noinline {routine.attributes}")
 
 
 def refer_to(fn: Function, function: Operation) -> str:
@@ -123,11 +117,10 @@ def call(
     fn: Function, callee: str, arguments: Sequence[Reg], results: Sequence[Type], flag: str = ""
 ) -> list[Reg]:
     returned, kinds = _return_type(fn, results), fn.kinds(results)
-    _count_odd_rows(fn, [*kinds, *((reg.element, reg.lanes) for reg in arguments)])
+    _count_odd_rows(fn, [*kinds, *(reg.kind for reg in arguments)])
     passed = [
-        put(fn, fn.stack_slot(room_for(*kind)), reg) if is_indirect(kind) else reg
+        put(fn, fn.stack_slot(room_for(*reg.kind)), reg) if is_indirect(reg.kind) else reg
         for reg in arguments
-        for kind in [(reg.element, reg.lanes)]
     ]
     places = [fn.stack_slot(room_for(*kind)) for kind in kinds if is_indirect(kind)]
     listed = ", ".join(map(str, [RUN, *passed, *places]))
@@ -148,8 +141,7 @@ def _call(fn: Function, op: Operation) -> Held | None:
         set_length(fn, op)
         return None
     if func.is_external(callee):
-        is_named = callee.props["sym_name"] in fn.output.allowed_externs
-        return call_extern(fn, op) if is_named else call_runner(fn, op)
+        return call_external(fn, op)
     results = func.signature(callee).results
     for operand in op.operands:
         fn.count_spill(operand.type)

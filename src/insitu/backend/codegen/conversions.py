@@ -135,11 +135,8 @@ def _unrealized_cast(fn: Function, op: Operation) -> Held:
         source, target = op.operands[0].type, op.result.type
         before, after = source.element, target.element
         are_integers = isinstance(before, IntegerType) and isinstance(after, IntegerType)
-        if (
-            are_integers
-            and source.with_element(after) is target
-            and bit_width(before) == bit_width(after)
-        ):
+        is_same_width = are_integers and bit_width(before) == bit_width(after)
+        if is_same_width and source.with_element(after) is target:
             return fn.rows(op.operands[0])
     raise Unsupported("a cast that changes more than the signedness of integers")
 

@@ -111,7 +111,7 @@ def _by_squaring(fn: Function, multiply: str, base: Reg, exponent: Reg) -> Reg:
             result = fn.binary(multiply, result, base) if bit == "1" else result
         return result
     state = [result, base, exponent]
-    loop, end = fn.join([(reg.element, reg.lanes) for reg in state]), fn.join()
+    loop, end = fn.join([reg.kind for reg in state]), fn.join()
     fn.jump(loop, state)
     result, base, exponent = fn.enter(loop)
     is_odd = fn.cast("trunc", exponent, "i1")
@@ -142,14 +142,12 @@ def _float_power(fn: Function, op: Operation, base: Reg, exponent: Reg) -> Reg:
     exponent = fn.resize(exponent, 64, signed=True)
     wide = fn.cast("fpext", base, "double")
     if base.element == "float":  # In double, the errors of the squarings stay below f32's last bit.
-        factor = fn.select(
-            fn.compare("slt", exponent, 0), fn.binary("fdiv", wide.like(1), wide), wide
-        )
+        is_negative = fn.compare("slt", exponent, 0)
+        factor = fn.select(is_negative, fn.binary("fdiv", wide.like(1), wide), wide)
         power = _by_squaring(fn, "fmul", factor, fn.intrinsic("abs", exponent, "i1 false"))
         return fn.cast("fptrunc", power, "float")
-    size = _from_library(
-        fn, "pow", fn.intrinsic("fabs", wide), fn.cast("sitofp", exponent, "double")
-    )
+    operands = fn.intrinsic("fabs", wide), fn.cast("sitofp", exponent, "double")
+    size = _from_library(fn, "pow", *operands)
     return fn.select(fn.cast("trunc", exponent, "i1"), fn.intrinsic("copysign", size, wide), size)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,15 +20,6 @@ Slot = list[str]  # Lines whose place is reserved, and that may be written later
 TRUE, FALSE = constant("i1", 0, 1), constant("i1", 0, 0)
 SUCCESS = constant("i32", 0, 0)  # The status of a call that has not failed.
 NULL = Reg("ptr", 0, "null")
-
-_COMPARE: dict[str, Callable[[int, int], bool]] = {
-    "eq": int.__eq__,
-    "ne": int.__ne__,
-    "slt": int.__lt__,
-    "sle": int.__le__,
-    "sgt": int.__gt__,
-    "sge": int.__ge__,
-}
 
 
 class Join:
@@ -225,15 +217,16 @@ class Emitter:
 
     def test(self, predicate: str, left: Term, right: Term) -> Reg:
         if isinstance(left, int) and isinstance(right, int):
-            return TRUE if _COMPARE[predicate](left, right) else FALSE
+            holds = getattr(operator, predicate.removeprefix("s"))  # `slt` is Python's `lt`.
+            return TRUE if holds(left, right) else FALSE
         if left is right:
             return self.test(predicate, 0, 0)
         return self.compare(predicate, self.as_reg(left), right)
 
     def pick(self, condition: Reg, yes: Term, no: Term) -> Term:
-        return (
-            yes if yes == no else as_term(self.select(condition, self.as_reg(yes), self.as_reg(no)))
-        )
+        if yes == no:
+            return yes
+        return as_term(self.select(condition, self.as_reg(yes), self.as_reg(no)))
 
     def advance(self, pointer: Reg, count: Term, size: int, inbounds: bool = True) -> Reg:
         """`pointer` moved by `count` elements of `size` bytes. A vector of counts gives one."""
@@ -297,7 +290,7 @@ class Emitter:
         self.branch(condition, first, second)
         self.enter(first)
         regs = yes()
-        end = self.join([(reg.element, reg.lanes) for reg in regs])
+        end = self.join([reg.kind for reg in regs])
         self.jump(end, regs)
         self.enter(second)
         self.jump(end, no())

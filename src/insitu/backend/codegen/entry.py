@@ -13,10 +13,9 @@ import itertools
 
 from ...dialects import func
 from ...ir import BaseMemRefType, FunctionType, MemRefType, Operation, byte_size
-from .access import load_value
+from .access import load_value, write_out
 from .calls import call, refer_to
 from .function import RUN, Function
-from .host import write_out
 from .lengths import check_not_too_long
 from .output import HEADER_WORDS, STATUS, EntryPoint
 from .stack import check_stack, set_stack_limit
@@ -52,7 +51,7 @@ def add_entry_point(fn: Function, function: Operation) -> None:
     fn.return_status()
     symbol = "insitu.entry" + (f".{len(output.entry_points)}" if output.entry_points else "")
     output.entry_points.append(EntryPoint(symbol, pointers))
-    _export(fn, symbol)
+    fn.export(symbol, f"{STATUS} @{symbol}({RUN})")
 
 
 def guard_entry_point(fn: Function, function: Operation, symbol: str, reserve: int) -> None:
@@ -65,10 +64,6 @@ def guard_entry_point(fn: Function, function: Operation, symbol: str, reserve: i
     set_stack_limit(fn, reserve)
     check_stack(fn, 0, f"frames of about {reserve} bytes are too large for the stack")
     fn.return_status(fn.call("i32", 0, guarded, RUN))
-    _export(fn, symbol)
-
-
-def _export(fn: Function, symbol: str) -> None:
     fn.export(symbol, f"{STATUS} @{symbol}({RUN})")
 
 

@@ -1,18 +1,75 @@
-"""Calls of the C functions that the user has named."""
+"""Calls that leave the generated code: of C functions, and of the host for printing and clocks."""
 
 from __future__ import annotations
 
 from ...dialects import func
-from ...ir import F32, F64, IndexType, IntegerType, MemRefType, Operation, Type
-from .function import Function
-from .values import Held, element_of
+from ...interpret.runner import is_provided
+from ...ir import (
+    F32,
+    F64,
+    BaseMemRefType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    Operation,
+    Type,
+    byte_size,
+)
+from .access import load_value, write_out
+from .function import Function, rule
+from .output import HOST_CALL
+from .predicates import length
+from .scalable_moves import most_bytes, store_dense
+from .values import Held, Unsupported, element_of, rows_of, scalable_axis
 
 _C_WIDTHS = (1, 8, 16, 32, 64)
 
 
-def call_extern(fn: Function, call: Operation) -> Held | None:
-    """A memref is a pointer and then its dynamic sizes, as in the program's own C function."""
+def call_external(fn: Function, call: Operation) -> Held | None:
+    """A call of a function without a body."""
     callee = func.callee(call)
+    if callee.props["sym_name"] in fn.output.allowed_externs:
+        return _call_c(fn, call, callee)
+    if not is_provided(callee):
+        raise call.error(
+            f"calls @{call.props['callee']}, which has no body, and is no function of the runner "
+            f"with the type '{func.signature(callee)}'; if it is a C function that the program may "
+            "call, name it with --extern"
+        )
+    return _call_host(fn, call)
+
+
+def _bytes_written(fn: Function, type: Type) -> int:
+    if isinstance(type, BaseMemRefType):
+        return fn.word_bytes * (3 + 2 * fn.output.max_rank)
+    if scalable_axis(type) is not None:
+        return fn.word_bytes + most_bytes(type)
+    count, lanes = rows_of(type)
+    return count * max(lanes, 1) * byte_size(type.element)
+
+
+@rule("vector.print")
+def _call_host(fn: Function, op: Operation) -> Held | None:
+    """There is at most one operand or result, which passes through memory."""
+    values = [*op.operands, *op.results]
+    if any(getattr(value.type.element, "width", 0) > 64 for value in values):
+        raise Unsupported("printing integers of more than 64 bits")
+    data = fn.stack_slot(max((_bytes_written(fn, value.type) for value in values), default=1))
+    for operand in op.operands:
+        if scalable_axis(operand.type) is None:
+            write_out(fn, data, fn.values[operand], operand.type)
+        else:  # The length of the scalable dimension comes first.
+            fn.store_words(data, [length(fn, fn.scalar(operand).lanes)])
+            store_dense(fn, fn.word_address(data, 1), fn.rows(operand), operand.type)
+    fn.require(HOST_CALL, f"declare i32 @{HOST_CALL}({fn.index_type}, ptr) nounwind")
+    status = fn.call("i32", 0, HOST_CALL, fn.as_reg(len(fn.output.host_calls)), data)
+    fn.output.host_calls.append(op)
+    fn.leave_if_failed(status)
+    return load_value(fn, data, op.result.type) if op.results else None
+
+
+def _call_c(fn: Function, call: Operation, callee: Operation) -> Held | None:
+    """A memref is a pointer and then its dynamic sizes, as in the program's own C function."""
     name, signature = callee.props["sym_name"], func.signature(callee)
     if why := _objection(callee):
         raise call.error(f"cannot call @{name} as a C function: {why}")

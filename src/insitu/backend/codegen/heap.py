@@ -64,9 +64,8 @@ def _link_back(fn: Emitter, block: Reg, link: Reg) -> None:
 
 
 def allocate(fn: Function, size: Term, alignment: int) -> Reg:
-    fn.require(
-        ALLOCATE, f"declare ptr @malloc({fn.index_type}) nounwind", _allocate_text(fn.target)
-    )
+    malloc = f"declare ptr @malloc({fn.index_type}) nounwind"
+    fn.require(ALLOCATE, malloc, _allocate_text(fn.target))
     data = fn.call("ptr", 0, ALLOCATE, RUN, fn.as_reg(size), fn.as_reg(max(alignment, 64)))
     fn.check(fn.compare("ne", data, NULL), "out of memory")
     return data

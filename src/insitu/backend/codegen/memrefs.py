@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from ...dialects.common.slices import Slice, kept_dimensions, merge
 from ...ir import MemRefType, Operation, Type
@@ -19,7 +21,6 @@ from .access import (
     to_stored,
 )
 from .combine import combine
-from .copies import copy, copy_bytes
 from .emitter import FALSE, NULL, TRUE
 from .function import Function, rule
 from .stack import allocate_on_stack
@@ -27,18 +28,11 @@ from .values import Buffer, Held, Reg, Term, Unsupported, element_of, layout_of
 
 # From the kinds of `memref.atomic_rmw` to those of `combine`, where they differ.
 _ATOMIC_KINDS = {
-    "addf": "add",
-    "addi": "add",
-    "mulf": "mul",
-    "muli": "mul",
-    "maxs": "maxsi",
-    "maxu": "maxui",
-    "mins": "minsi",
-    "minu": "minui",
-    "ori": "or",
-    "andi": "and",
-    "xori": "xor",
+    **{kind: kind[:-1] for kind in ("addf", "addi", "mulf", "muli", "ori", "andi", "xori")},
+    **{kind: f"{kind}i" for kind in ("maxs", "maxu", "mins", "minu")},
 }
+# Up to here, loads and stores in line beat a call of the C library.
+_LONGEST_INLINE_RUN = 512
 
 
 def _ranked(type: Type) -> MemRefType:
@@ -67,23 +61,19 @@ def _as_type(fn: Function, buffer: Buffer, type: Type) -> Buffer:
 def _checked_bytes(fn: Function, sizes: Sequence[Term], element: Type, spare_bits: int = 2) -> Term:
     """The product, which has to leave the highest `spare_bits` of an index clear."""
     most = 1 << fn.index_bits - spare_bits
-    total, valid = element_size(element), TRUE
-    for size in sizes:
-        if isinstance(size, int):
-            total *= size
-    if not 0 <= total < most:
-        fn.check(FALSE, "the size of the buffer is negative or too large")
+    message, valid = "the size of the buffer is negative or too large", TRUE
+    static = element_size(element) * math.prod(n for n in sizes if isinstance(n, int))
+    if not 0 <= static < most:
+        fn.check(FALSE, message)
         return 0
-    result: Term = total
-    for size in sizes:
-        if not isinstance(size, int):
-            # This saturates, so that a size that is negative or overflows stays too large.
-            result = fn.intrinsic("umul.fix.sat", fn.as_reg(result), size, "i32 0")
-            valid = fn.both(valid, fn.test("sge", size, 0))
-    if not isinstance(result, int):
-        valid = fn.both(valid, fn.compare("ult", result, most))
-    fn.check(valid, "the size of the buffer is negative or too large")
-    return result
+    total: Term = static
+    for size in (n for n in sizes if not isinstance(n, int)):
+        # This saturates, so that a size that is negative or overflows stays too large.
+        total = fn.intrinsic("umul.fix.sat", fn.as_reg(total), size, "i32 0")
+        valid = fn.both(valid, fn.test("sge", size, 0))
+    if not isinstance(total, int):
+        fn.check(fn.both(valid, fn.compare("ult", total, most)), message)
+    return total
 
 
 @rule("memref.alloc", "memref.alloca")
@@ -131,9 +121,9 @@ def _realloc(fn: Function, op: Operation) -> Held:
 # Elements.
 
 
-def _element_address(fn: Function, op: Operation) -> Reg:
-    memref = op.operand("memref")
-    return address(fn, fn.buffer(memref), fn.indices(op.group("indices")), memref.type.element)
+def _element_address(fn: Function, op: Operation, inbounds: bool = True) -> Reg:
+    memref, indices = op.operand("memref"), fn.indices(op.group("indices"))
+    return address(fn, fn.buffer(memref), indices, memref.type.element, inbounds)
 
 
 @rule("memref.load")
@@ -148,9 +138,7 @@ def _store(fn: Function, op: Operation) -> None:
 
 @rule("memref.prefetch")
 def _prefetch(fn: Function, op: Operation) -> None:
-    memref = op.operand("memref")
-    indices = fn.indices(op.group("indices"))
-    pointer = address(fn, fn.buffer(memref), indices, memref.type.element, inbounds=False)
+    pointer = _element_address(fn, op, inbounds=False)
     if op.props["isDataCache"]:  # Not every processor can prefetch instructions.
         hints = f"i32 {int(op.props['isWrite'])}, i32 {op.props['localityHint']}, i32 1"
         fn.do(f"call void @llvm.prefetch({pointer}, {hints})")
@@ -163,10 +151,8 @@ def _atomic(fn: Function, op: Operation) -> Held:
     if bits > 64 or alignment_of(type) * 8 != bits:
         raise Unsupported(f"atomic updates of '{type}'")
     retry, end = fn.join([(f"i{bits}", 0)]), fn.join()
-    fn.jump(
-        retry,
-        [fn.emit(f"i{bits}", 0, f"load atomic i{bits}, {pointer} monotonic, align {bits // 8}")],
-    )
+    first = fn.emit(f"i{bits}", 0, f"load atomic i{bits}, {pointer} monotonic, align {bits // 8}")
+    fn.jump(retry, [first])
     (seen,) = fn.enter(retry)
     old = fn.cast("trunc" if element.startswith("i") else "bitcast", seen, element)
     if op.regions:
@@ -184,13 +170,59 @@ def _atomic(fn: Function, op: Operation) -> Held:
     return [old]
 
 
+# Copies, by contiguous runs.
+
+
+def copy_bytes(fn: Function, target: Reg, source: Reg, size: Term) -> None:
+    is_short = isinstance(size, int) and size <= _LONGEST_INLINE_RUN
+    name = "memcpy.inline" if is_short else "memcpy"
+    fn.do(f"call void @llvm.{name}({target}, {source}, {fn.as_reg(size)}, i1 false)")
+
+
+def copy(fn: Function, source: Buffer, target: Buffer, element: Type) -> None:
+    sizes = [a if isinstance(a, int) else b for a, b in zip(source.sizes, target.sizes)]
+    if 0 in sizes:
+        return
+    axes = [axis for axis, size in enumerate(sizes) if size != 1]
+    width = element_size(element)
+
+    def runs(outer: list[int], run: Term) -> list[Reg]:
+        with ExitStack() as loops:
+            read, written = source.offset, target.offset
+            for axis in outer:
+                index = loops.enter_context(fn.counting(sizes[axis]))
+                read = fn.add(read, fn.multiply(index, source.strides[axis]))
+                written = fn.add(written, fn.multiply(index, target.strides[axis]))
+            ends = fn.advance(target.base, written, width), fn.advance(source.base, read, width)
+            copy_bytes(fn, *ends, fn.multiply(run, width))
+        return []
+
+    def longest(outer: list[int], run: Term) -> list[Reg]:
+        """Take axes into the run while both sides are dense, which may show only at run time."""
+        if not outer:
+            return runs(outer, run)
+        *rest, axis = outer
+        left, right = (fn.test("eq", side.strides[axis], run) for side in (source, target))
+        return fn.choose(
+            fn.both(left, right),
+            lambda: longest(rest, fn.multiply(run, sizes[axis])),
+            lambda: runs(outer, run),
+        )
+
+    longest(axes, 1)
+
+
+def _same_shape(fn: Function, left: Buffer, right: Buffer) -> Reg:
+    same = fn.test("eq", left.rank, right.rank)
+    for sizes in zip(left.sizes, right.sizes):
+        same = fn.both(same, fn.test("eq", *sizes))
+    return same
+
+
 @rule("memref.copy")
 def _copy(fn: Function, op: Operation) -> None:
     source, target = map(fn.buffer, op.operands)
-    same = fn.test("eq", source.rank, target.rank)
-    for left, right in zip(source.sizes, target.sizes):
-        same = fn.both(same, fn.test("eq", left, right))
-    fn.check(same, "the source and the target of a copy differ in shape")
+    fn.check(_same_shape(fn, source, target), "the source and the target of a copy differ in shape")
     copy(fn, source, target, op.operands[0].type.element)
 
 
@@ -219,9 +251,8 @@ def _pointer(fn: Function, op: Operation) -> Held:
 @rule("memref.extract_strided_metadata")
 def _metadata(fn: Function, op: Operation) -> None:
     buffer = fn.buffer(op.operands[0])
-    fn.bind(
-        op.results, [buffer.base, *map(fn.as_reg, (buffer.offset, *buffer.sizes, *buffer.strides))]
-    )
+    fields = map(fn.as_reg, (buffer.offset, *buffer.sizes, *buffer.strides))
+    fn.bind(op.results, [buffer.base, *fields])
 
 
 # Views.
@@ -236,9 +267,7 @@ def _same_buffers(fn: Function, op: Operation) -> None:
 def _cast(fn: Function, op: Operation) -> Held:
     source = fn.buffer(op.operands[0])
     result = _as_type(fn, source, op.result.type)
-    fits = fn.test("eq", source.rank, result.rank)
-    for before, after in zip(source.sizes, result.sizes):
-        fits = fn.both(fits, fn.test("eq", before, after))
+    fits = _same_shape(fn, source, result)
     fn.check(fits, "the value does not have the shape that it is cast to")
     return result
 
@@ -255,18 +284,12 @@ def _subview(fn: Function, op: Operation) -> Held:
     source, box = fn.buffer(op.operand("source")), Slice.of(op)
     sizes = fn.indices(box.sizes)
     strides = list(map(fn.multiply, source.strides, fn.indices(box.strides)))
-    kept = _kept_axes(op, box)
+    # Which unit dimension is dropped makes no difference to any address.
+    if (kept := kept_dimensions(box.shape, op.result.type.shape)) is None:
+        raise Unsupported("a subview whose type does not follow from its sizes")
     offset = linear_offset(fn, source, fn.indices(box.offsets))
     view = Buffer(source.base, offset, [sizes[i] for i in kept], [strides[i] for i in kept], 0)
     return _as_type(fn, view, op.result.type)
-
-
-def _kept_axes(op: Operation, box: Slice) -> list[int]:
-    """Which unit dimension is dropped makes no difference to any address."""
-    kept = kept_dimensions(box.shape, op.result.type.shape)
-    if kept is None:
-        raise Unsupported("a subview whose type does not follow from its sizes")
-    return kept
 
 
 @rule("memref.reinterpret_cast")

@@ -42,11 +42,8 @@ def generate(lowered: Lowered) -> Generated:
         function = pending.pop()
         if function not in translated:
             fn = Function(output, strict_fp, inline_data)
-            apart = (
-                _unaliased(entries[function])
-                if function in entries and function not in called
-                else ()
-            )
+            is_only_entry = function in entries and function not in called
+            apart = _unaliased(entries[function]) if is_only_entry else ()
             routine = translate_function(fn, function, apart, too_deep.get(function))
             output.routines[routine.symbol] = routine
             translated[function] = [routine.symbol, *fn.pieces], fn.calls

@@ -105,8 +105,7 @@ def _finish_and_call(fn: Function, piece: Function, area: Reg, first: Operation)
     fn.pieces += [symbol, *piece.pieces]
     fn.calls += piece.calls
     fn.needs[symbol] = None
-    status = fn.call("i32", 0, symbol, RUN, area)
-    fn.leave_if_failed(status)
+    fn.leave_if_failed(fn.call("i32", 0, symbol, RUN, area))
 
 
 class _Area:
@@ -132,8 +131,7 @@ class _Area:
     def restore(self, fn: Function, value: Value) -> None:
         def load(reg: Reg) -> Reg:
             if reg in self.offsets:
-                place = fn.advance(self.pointer, self.offsets[reg], 1)
-                return get(fn, place, (reg.element, reg.lanes))
+                return get(fn, fn.advance(self.pointer, self.offsets[reg], 1), reg.kind)
             if reg.name.startswith("@"):
                 fn.needs[reg.name[1:]] = None
             return reg

@@ -85,10 +85,8 @@ def set_stack_limit(fn: Function, reserve: int) -> None:
 
 def check_stack(fn: Function, size: Term, message: str, alignment: int = 0) -> None:
     fn.checks_stack = True
-    room = fn.subtract(
-        fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_WORD)), alignment
-    )
-    fn.check(fn.test("sgt", room, size), message)
+    free = fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_WORD))
+    fn.check(fn.test("sgt", fn.subtract(free, alignment), size), message)
 
 
 @contextmanager

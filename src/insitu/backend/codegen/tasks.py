@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from ...dialects import func
 from ...dialects.insitu import least_trips, thread_count
@@ -23,15 +24,13 @@ def call_on_threads(
     threads, task = thread_count(op), fn.helper()
     context, *counts = (task.fresh(element) for element in ("ptr", COUNT, COUNT, COUNT))
     thread, begin, end = (task.resize(count, fn.index_bits, signed=False) for count in counts)
-    offsets = [0]
-    for reg in (RUN, *regs):
-        offsets.append(offsets[-1] + room_for(reg.element, reg.lanes))
+    offsets = [0, *accumulate(room_for(*reg.kind) for reg in (RUN, *regs))]
     area, loaded = fn.stack_slot(offsets[-1]), []
     task.do(f"{RUN.name} = load ptr, {context}")
     put(fn, area, RUN)
     for reg, offset in zip(regs, offsets[1:]):
         put(fn, fn.advance(area, offset, 1), reg)
-        loaded.append(get(task, task.advance(context, offset, 1), (reg.element, reg.lanes)))
+        loaded.append(get(task, task.advance(context, offset, 1), reg.kind))
     if "insitu.arena" in func.argument_attributes(func.callee(op))[-1]:
         size = task.binary("udiv", loaded[-1], threads)
         loaded[-2:] = task.advance(loaded[-2], task.multiply(thread, size), 1), size
@@ -50,5 +49,4 @@ def call_on_threads(
     fn.frame_bytes += _SHARE_BYTES * threads
     limits = constant(COUNT, 0, least_trips(op)), fn.emit(COUNT, 0, f"load {COUNT}, ptr @{most}")
     trips = fn.cast("zext", trips, COUNT)
-    status = fn.call("i32", 0, PARALLEL, f"ptr @{name}", area, trips, *limits)
-    fn.leave_if_failed(status)
+    fn.leave_if_failed(fn.call("i32", 0, PARALLEL, f"ptr @{name}", area, trips, *limits))

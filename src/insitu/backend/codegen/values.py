@@ -113,6 +113,10 @@ class Reg:
         return spell_type(self.element, self.lanes)
 
     @property
+    def kind(self) -> tuple[str, int]:
+        return self.element, self.lanes
+
+    @property
     def bits(self) -> int:
         return _FLOAT_BITS.get(self.element) or int(self.element[1:])
 

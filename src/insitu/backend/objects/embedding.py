@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import io
 from collections.abc import Collection
-from typing import NamedTuple
 
 from ... import limits
 from ...errors import CompileError
@@ -14,19 +13,12 @@ from ..codegen.output import Data, Generated, as_module
 from .optimize import emit_as_one
 
 
-class ObjectFile(NamedTuple):
-    content: bytearray
-    # The symbols that it leaves undefined. LLVM IR would not show the calls that LLVM adds.
-    needs: list[str]
+def object_file(generated: Generated) -> tuple[bytearray, list[str]]:
+    """The file, and its undefined symbols: LLVM IR would not show the calls that LLVM adds.
 
-
-def object_file(generated: Generated) -> ObjectFile:
-    """Weights are slow as text, so LLVM only leaves room for them, and they are copied in."""
-    copied = {
-        symbol: data
-        for symbol, data in generated.data.items()
-        if data.size and (data.is_constant or any(data.content))
-    }
+    Weights are slow as text, so LLVM only leaves room for them, and they are copied in.
+    """
+    copied = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
     definitions = [
         _room(symbol, data) if symbol in copied else definition_of(symbol, data, is_private=False)
         for symbol, data in generated.data.items()
@@ -35,7 +27,12 @@ def object_file(generated: Generated) -> ObjectFile:
     content, (starts, needs) = bytearray(code), _read_symbols(code, copied)
     for symbol, data in copied.items():
         memoryview(content)[starts[symbol] : starts[symbol] + data.size] = data.filled()
-    return ObjectFile(content, needs)
+    return content, needs
+
+
+def _is_in_file(data: Data) -> bool:
+    """Zeros that may be written take no room."""
+    return data.is_constant or any(data.content)
 
 
 def _room(symbol: str, data: Data) -> str:
@@ -89,7 +86,6 @@ def llvm_text(generated: Generated) -> str:
 def refuse_long_repeats(generated: Generated) -> None:
     """A file has to spell out what the JIT would only fill in."""
     for data in generated.data.values():
-        is_long = data.size - len(data.content) > limits.REPEATED_BYTES
-        if is_long and (data.is_constant or any(data.content)):
+        if data.size - len(data.content) > limits.REPEATED_BYTES and _is_in_file(data):
             message = f"a constant of equal elements would take {data.size} bytes of the file"
             raise CompileError(f"{message}; the limit is {limits.REPEATED_BYTES}", data.location)

@@ -56,14 +56,8 @@ class _Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [
-            sys.executable or "",
-            "-P",
-            "-c",
-            _START,
-            llvm_calls.__file__,
-            *map(str, sys.path),
-        ]
+        arguments = [llvm_calls.__file__, *map(str, sys.path)]
+        command = [sys.executable or "", "-P", "-c", _START, *arguments]
         pipe = subprocess.PIPE
         try:
             return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...errors import CompileError, Location
 from ...targets import Target
 from ..codegen.output import Generated, Routine, as_module
 from . import llvm_calls
+from .isolation import Aborted, call_apart
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -82,38 +84,29 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
 
 
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
-    target = generated.target
+    target, machine = generated.target, _described(generated.target)
     try:
         if target.architecture.llvm_may_abort:
-            return _call_apart(generated, function, *arguments)
-        return function(_described(target), *arguments)
+            with contextlib.suppress(OSError):  # Not every Python can start another.
+                return call_apart(function, machine, *arguments)
+        return function(machine, *arguments)
+    except Aborted as error:
+        message = f"LLVM cannot compile the code that starts here for '{target.name}': {error}"
+        raise CompileError(message, _culprit(generated)) from None
     except RuntimeError as error:
         raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
 
 
-def _call_apart(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
-    from .isolation import Aborted, call_apart
-
-    machine = _described(generated.target)
-
-    def culprit() -> Location | None:
-        """The first routine that fails alone, or else the first of all."""
-        located = [routine for routine in generated.routines.values() if routine.location]
-        for routine in located:
-            level = 0 if _is_oversized(routine) else 2
-            try:
-                call_apart(llvm_calls.emit, machine, generated.text([routine]), level, False)
-            except Aborted:
-                return routine.location
-        return located[0].location if located else None
-
-    try:
-        return call_apart(function, machine, *arguments)
-    except Aborted as error:
-        message = f"LLVM cannot compile the code that starts here for '{generated.target.name}'"
-        raise CompileError(f"{message}: {error}", culprit()) from None
-    except OSError:  # Not every Python can start another.
-        return function(machine, *arguments)
+def _culprit(generated: Generated) -> Location | None:
+    """The first routine on which LLVM aborts by itself, or else the first of all."""
+    located = [routine for routine in generated.routines.values() if routine.location]
+    for routine in located:
+        text, level = generated.text([routine]), 0 if _is_oversized(routine) else 2
+        try:
+            call_apart(llvm_calls.emit, _described(generated.target), text, level, False)
+        except (Aborted, RuntimeError):
+            return routine.location
+    return located[0].location if located else None
 
 
 def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
@@ -128,11 +121,6 @@ def emit_as_one(generated: Generated, data: Iterable[str], assembly: bool) -> An
     return _call(generated, llvm_calls.emit_linked, text, modules, generated.exports, assembly)
 
 
-def object_code(generated: Generated) -> list[bytes]:
-    return [_call(generated, llvm_calls.emit, *module, False) for module in _modules(generated)]
-
-
-def assembly(generated: Generated) -> str:
-    return "".join(
-        _call(generated, llvm_calls.emit, *module, True) for module in _modules(generated)
-    )
+def emit_each(generated: Generated, assembly: bool = False) -> list[Any]:
+    """An object for each module, or its text."""
+    return [_call(generated, llvm_calls.emit, *module, assembly) for module in _modules(generated)]

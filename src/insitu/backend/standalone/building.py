@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from ... import progress
-from ...errors import InputError
+from ...errors import CompileError, InputError
 from ...syntax import print_module
+from ...targets import Target
 from .. import codegen
 from ..codegen.c_entry import with_c_entries
 from ..codegen.c_interface import interface_of
@@ -16,7 +22,6 @@ from ..lowered import Lowered
 from ..objects import embedding
 from .files import is_stream
 from .header import header, libraries
-from .linking import shared_library
 from .names import entry_symbols
 
 _KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
@@ -47,7 +52,7 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, byte
     code, needs = embedding.object_file(generated)
     files: dict[str, bytes | bytearray] = {output: code}
     if emit == "shared":
-        files[output] = shared_library(code, lowered.target, libraries(needs), lowered.libraries)
+        files[output] = _shared_library(code, lowered, libraries(needs))
     if header_path is not None:
         files[header_path] = header(name, interfaces, generated, needs).encode()
     return files
@@ -69,3 +74,35 @@ def spare_sources(output: str, emit: str, sources: Iterable[str | Path | None]) 
         for path in filter(os.path.isfile, written):
             if os.path.samefile(source, path):
                 raise InputError(f"writing '{path}' would replace the input '{source}'")
+
+
+def _shared_library(code: bytearray, lowered: Lowered, libraries: list[str]) -> bytes:
+    """`libraries` are flags. The user's own are absolute paths, or names to search for."""
+    command = _linker(lowered.target)
+    files = [name if os.path.isabs(name) else f"-l:{name}" for name in lowered.libraries]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.o").write_bytes(code)
+        flags = ["-shared", "-o", "model.so", "model.o", *files, *libraries]
+        if "-pthread" in libraries:
+            flags.append("-Wl,-z,nodelete")  # Its threads would outlast a dlclose.
+        done = subprocess.run([*command, *flags], cwd=folder, capture_output=True, check=False)
+        if done.returncode or not Path(folder, "model.so").exists():
+            complaint = done.stderr.decode(errors="replace").strip()
+            raise CompileError(f"'{command[0]}' could not link the library: {complaint}")
+        return Path(folder, "model.so").read_bytes()
+
+
+def _linker(target: Target) -> list[str]:
+    is_native = target.arch == platform.machine()
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise InputError(f"cannot read the command in CC: {error}") from None
+    program, *flags = chosen or ["cc" if is_native else f"{target.architecture.gnu_triple}-gcc"]
+    path = shutil.which(program)
+    if path is None:
+        raise InputError(
+            f"a shared library is linked by '{program}', which is not installed; "
+            "name a C compiler in CC, or use --emit obj"
+        )
+    return [os.path.abspath(path), *flags]

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ...analysis.indices.sizes import Size, spell
+from ...analysis.indices.sizes import spell
 from ...bufferize.memory import ALIGNMENT
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
 from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
-from ..lowered import READ, SHARED
+from ..lowered import EXCLUSIVE, READ, SHARED
 from .names import MATH_FUNCTIONS
 
 if TYPE_CHECKING:
@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 _WIDTH = 92
 # What could end a comment, start one, join lines or form a trigraph, and all but printable ASCII.
 _UNSAFE = re.compile(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|\\|[^ -~]")
+_RULES = {
+    READ: "Only read. It may overlap other buffers that are only read.",
+    SHARED: "It may be written, and may overlap other memrefs that this is said of.",
+    EXCLUSIVE: "It may be written, and may overlap no other argument.",
+}
 
 
 class _Parameter(NamedTuple):
@@ -68,7 +73,7 @@ def _declarations(program: str, interface: Interface, index: str) -> dict[str, o
     results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair, index)]
     return {
         "name": interface.name,
-        "arena_bytes": _formula(interface.arena_bytes),
+        "arena_bytes": spell(interface.arena_bytes, _dim_name),
         "is_dynamic": interface.is_dynamic,
         "sizes": [parameter for parameter in arguments if "_dim" in parameter.name],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
@@ -123,24 +128,12 @@ def _dim_name(argument: int, axis: int) -> str:
     return f"arg{argument}_dim{axis}"
 
 
-def _formula(size: Size) -> str | None:
-    return spell(size, _dim_name)
-
-
 def _argument(position: int, argument: Argument, index: str) -> Iterator[_Parameter]:
     name, (element, note) = f"arg{position}", _element(argument.type)
     if argument.is_by_value:
         yield _Parameter(element, name, f"{argument.type}.{note}")
         return
-    if argument.use == READ:
-        element, rule = (
-            f"const {element}",
-            "Only read. It may overlap other buffers that are only read.",
-        )
-    elif argument.use == SHARED:
-        rule = "It may be written, and may overlap other memrefs that this is said of."
-    else:
-        rule = "It may be written, and may overlap no other argument."
+    element, rule = "const " * (argument.use == READ) + element, _RULES[argument.use]
     yield _Parameter(f"{element} *", name, f"{_described(argument.type)}.{note} {rule}")
     for axis in argument.dynamic_axes:
         yield _Parameter(index, _dim_name(position, axis), f"Size {axis} of {name}.")
@@ -168,7 +161,7 @@ def _result(
         about += f" It must be the same pointer as arg{result.donor}, which is donated to it."
     else:
         if position in interface.shaped_results:
-            sizes = [_formula(size) for size in result.shape if size is not None]
+            sizes = [spell(size, _dim_name) for size in result.shape if size is not None]
             known = "" if None in sizes else f": [{', '.join(map(str, sizes))}]"
             about += f" {interface.name}_{name}_shape gives its shape{known}."
         about += " Written. It may overlap nothing."

@@ -16,32 +16,15 @@ from ..values import Scalable
 from . import circular, double, single, wide
 from .terms import Term
 
-# By the op's name in the math dialect.
-_SINGLE: dict[str, Callable[..., Term]] = {
-    "acos": circular.acos,
-    "asin": circular.asin,
-    "atan": circular.atan,
-    "atan2": circular.atan2,
-    "cbrt": double.cbrt,
-    "cos": circular.cos,
-    "cosh": double.cosh,
-    "erf": single.erf,
-    "erfc": double.erfc,
-    "exp": single.exp,
-    "exp2": single.exp2,
-    "expm1": single.expm1,
-    "log": single.log,
-    "log10": single.log10,
-    "log1p": single.log1p,
-    "log2": single.log2,
-    "powf": double.powf,
-    "sin": circular.sin,
-    "sinh": double.sinh,
-    "tan": double.tan,
-    "tanh": single.tanh,
-}
-_DOUBLE: dict[str, Callable[..., Term]] = {"exp": wide.exp, "log": wide.log, "tanh": wide.tanh}
-FUNCTIONS = {"f32": _SINGLE, "f64": _DOUBLE}
+_SINGLE: list[Callable[..., Term]] = [
+    *(single.erf, single.exp, single.exp2, single.expm1, single.tanh),
+    *(single.log, single.log10, single.log1p, single.log2),
+    *(circular.acos, circular.asin, circular.atan, circular.atan2, circular.cos, circular.sin),
+    *(double.cbrt, double.cosh, double.erfc, double.powf, double.sinh, double.tan),
+]
+_DOUBLE: list[Callable[..., Term]] = [wide.exp, wide.log, wide.tanh]
+# Each is named after its op in the math dialect.
+FUNCTIONS = {"f32": {f.__name__: f for f in _SINGLE}, "f64": {f.__name__: f for f in _DOUBLE}}
 BINARY = ("atan2", "powf")
 
 
@@ -50,9 +33,8 @@ def inline_function(name: str, element: str, lanes: int, target: Target) -> tupl
     """The symbol and the definition for the op `math.<name>`. `lanes` is 0 for a scalar."""
     fn, is_scalable = Emitter(target), isinstance(lanes, Scalable)
     arguments = [fn.fresh(element, lanes) for _ in range(1 + (name in BINARY))]
-    result = FUNCTIONS[f"f{arguments[0].bits}"][name](
-        *(Term(fn, argument) for argument in arguments)
-    ).reg
+    function = FUNCTIONS[f"f{arguments[0].bits}"][name]
+    result = function(*(Term(fn, argument) for argument in arguments)).reg
     fn.do(f"ret {result}")
     symbol = f"insitu.{name}.{element}.{'nx' * is_scalable}{lanes:d}"
     mode = f" {STREAMING_INTERFACE}" if is_scalable and target.has("sme") else ""

@@ -86,9 +86,8 @@ def cosh(x: Term) -> Term:
 def sinh(x: Term) -> Term:
     """Near zero the difference cancels, and two terms of the series are enough."""
     growth = _exp2(_widen(x) * math.log2(math.e))
-    return _narrow((growth - 1.0 / growth) * 0.5).where(
-        abs(x) < 2.0**-6, fma(x * x, x * (1 / 6), x)
-    )
+    far = _narrow((growth - 1.0 / growth) * 0.5)
+    return far.where(abs(x) < 2.0**-6, fma(x * x, x * (1 / 6), x))
 
 
 def powf(x: Term, y: Term) -> Term:

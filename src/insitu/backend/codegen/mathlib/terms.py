@@ -11,6 +11,21 @@ from ..values import Reg, integers
 _SAME_WIDTH = {"float": "i32", "i32": "float", "double": "i64", "i64": "double"}
 
 
+def _operator(
+    on_integers: str | None, on_floats: str | None = None
+) -> Callable[[Term, Operand], Term]:
+    def apply(left: Term, right: Operand) -> Term:
+        opcode = on_floats if left.reg.is_float else on_integers
+        assert opcode is not None
+        return Term(left.fn, left.fn.binary(opcode, left.reg, left.like(right).reg))
+
+    return apply
+
+
+def _comparison(predicate: str) -> Callable[[Term, Operand], Term]:
+    return lambda a, b: Term(a.fn, a.fn.compare(predicate, a.reg, a.like(b).reg))
+
+
 class Term:
     """A register of a function under construction. Comparisons of floats are false for NaN."""
 
@@ -23,65 +38,28 @@ class Term:
         exact = _to_single(other) if self.reg.element == "float" else other
         return Term(self.fn, self.reg.like(exact))
 
-    def _binary(self, opcode: str, other: Operand) -> Term:
-        return Term(self.fn, self.fn.binary(opcode, self.reg, self.like(other).reg))
-
-    def _compare(self, predicate: str, other: Operand) -> Term:
-        return Term(self.fn, self.fn.compare(predicate, self.reg, self.like(other).reg))
-
-    def _arithmetic(self, opcode: str, other: Operand) -> Term:
-        return self._binary(f"f{opcode}" if self.reg.is_float else opcode, other)
-
-    def __add__(self, other: Operand) -> Term:
-        return self._arithmetic("add", other)
-
-    def __sub__(self, other: Operand) -> Term:
-        return self._arithmetic("sub", other)
+    __add__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator(None, "fdiv")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
+    __lt__, __gt__, equals = _comparison("olt"), _comparison("ogt"), _comparison("oeq")
 
     def __rsub__(self, other: float) -> Term:
         return self.like(other) - self
-
-    def __mul__(self, other: Operand) -> Term:
-        return self._arithmetic("mul", other)
-
-    def __truediv__(self, other: Operand) -> Term:
-        return self._binary("fdiv", other)
 
     def __rtruediv__(self, other: float) -> Term:
         return self.like(other) / self
 
     def __neg__(self) -> Term:
-        return Term(self.fn, self.fn.emit(self.reg.element, self.reg.lanes, f"fneg {self.reg}"))
+        return Term(self.fn, self.fn.emit(*self.reg.kind, f"fneg {self.reg}"))
 
     def __abs__(self) -> Term:
         return intrinsic("fabs", self)
 
-    def __and__(self, other: Operand) -> Term:
-        return self._binary("and", other)
-
-    def __or__(self, other: Operand) -> Term:
-        return self._binary("or", other)
-
-    def __xor__(self, other: Operand) -> Term:
-        return self._binary("xor", other)
-
     def __invert__(self) -> Term:
         return self ^ -1
-
-    def __lshift__(self, count: int) -> Term:
-        return self._binary("shl", count)
-
-    def __rshift__(self, count: int) -> Term:
-        return self._binary("ashr", count)
-
-    def __lt__(self, other: Operand) -> Term:
-        return self._compare("olt", other)
-
-    def __gt__(self, other: Operand) -> Term:
-        return self._compare("ogt", other)
-
-    def equals(self, other: Operand) -> Term:
-        return self._compare("oeq", other)
 
     def convert(self, opcode: str, element: str) -> Term:
         return Term(self.fn, self.fn.cast(opcode, self.reg, element))
@@ -99,7 +77,7 @@ class Term:
         fn = self.fn
         flags = fn.freeze(condition.reg)  # An unused lane may hold poison.
         needed = fn.call("i1", 0, "llvm.vector.reduce.or", flags) if flags.lanes else flags
-        seldom, after = fn.join(), fn.join([(self.reg.element, self.reg.lanes)])
+        seldom, after = fn.join(), fn.join([self.reg.kind])
         fn.branch(fn.intrinsic("expect", needed, "i1 false"), seldom, after, (), [self.reg])
         fn.enter(seldom)
         fn.jump(after, [self.where(condition, replacement()).reg])
