@@ -102,46 +102,37 @@ def images_of(lowered: Lowered, options: Options) -> list[Image]:
 
 def to_bytes(image: Image, sources: Sequence[Source]) -> bytes | None:
     """Without the texts of `sources`. None if a size's formula is nested too deeply for pickle."""
-    stream = io.BytesIO()
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return sources.index(value) if type(value) is Source and value in sources else None
+
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, memoryview):
+                return bytes, (value.tobytes(),)
+            return _reduce_op(value) if isinstance(value, Operation) else NotImplemented
+
     try:
-        _Pickler(stream, sources).dump(image)
+        Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(image)
     except RecursionError:
         return None
     return stream.getvalue()
 
 
 def from_bytes(content: bytes | memoryview, sources: Sequence[Source]) -> Image:
-    image: Image = _Unpickler(io.BytesIO(content), sources).load()
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, position: int) -> Source:
+            return sources[position]
+
+    image: Image = Unpickler(io.BytesIO(content)).load()
     return image
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, stream: io.BytesIO, sources: Sequence[Source]) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
-        self._sources = sources
-
-    def persistent_id(self, value: Any) -> int | None:
-        is_known = type(value) is Source and value in self._sources
-        return self._sources.index(value) if is_known else None
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, memoryview):
-            return bytes, (value.tobytes(),)
-        if not isinstance(value, Operation):
-            return NotImplemented
-        # A print, or a call of the runner, and the function that this names.
-        types = [[each.type for each in values] for values in (value.operands, value.results)]
-        fields = value.definition, *types, value.props, value.attrs, value.loc, len(value.regions)
-        return _lone_op, (*fields, func.callee(value) if value.name == "func.call" else None)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: io.BytesIO, sources: Sequence[Source]) -> None:
-        super().__init__(stream)
-        self._sources = sources
-
-    def persistent_load(self, position: int) -> Source:
-        return self._sources[position]
+def _reduce_op(op: Operation) -> Any:
+    """A print, or a call of the runner, and the function that this names."""
+    types = [[each.type for each in values] for values in (op.operands, op.results)]
+    fields = op.definition, *types, op.props, op.attrs, op.loc, len(op.regions)
+    return _lone_op, (*fields, func.callee(op) if op.name == "func.call" else None)
 
 
 def _lone_op(

@@ -110,9 +110,8 @@ class JitFunction:
     def programs(self) -> list[Program]:
         """One for each signature so far. They take and return the leaves, in order."""
         with self._lock:
-            return [
-                c.program for known in self._known.values() for c in known.by_signature.values()
-            ]
+            tables = [known.by_signature for known in self._known.values()]
+            return [compiled.program for table in tables for compiled in table.values()]
 
     def clear_cache(self) -> None:
         """Forget the programs, so that the next call traces the function again."""

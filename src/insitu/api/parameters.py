@@ -33,7 +33,7 @@ from ..runtime.memory import Array, address_of, aligned_bytes, byte_range, span_
 from .dlpack import as_array
 
 _MOST_DIMENSIONS = 64
-_USUAL: dict[Type | None, tuple[Any, float]] = {
+_USUAL: dict[Type, tuple[Any, float]] = {
     **dict.fromkeys([F32, F64], (float, 1e38)),
     **dict.fromkeys([I32, I64, INDEX], (int, (1 << 31) - 1)),
 }
@@ -54,9 +54,8 @@ class Parameter:
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
         self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
         # The Python numbers that need no more checks than of their size.
-        self._number, self._largest = _USUAL.get(
-            type.element if self.shape == () else None, (None, 0)
-        )
+        usual = _USUAL.get(type.element) if self.shape == () else None
+        self._number, self._largest = usual or (None, 0)
         if len(self.shape or ()) > _MOST_DIMENSIONS:
             message = f"{name} has more dimensions than a NumPy array can: {_MOST_DIMENSIONS}"
             raise CompileError(message, location)
@@ -99,20 +98,17 @@ class Parameter:
         """A Python number or nested lists of them. Only floats may be rounded."""
         scalar = self.type.element.element
         given = np.array(numbers, dtype=object)
-        allowed: tuple[type, ...] = (int, float, complex)
-        if self.dtype.kind != "c":
-            allowed = (int, float) if isinstance(scalar, FloatType) else (int,)
+        is_complex, is_float = self.dtype.kind == "c", isinstance(scalar, FloatType)
+        allowed = (int, float, complex) if is_complex else (int, float) if is_float else int
         for number in given.flat:
-            if not isinstance(number, allowed) or (
-                allowed == (int,) and not _holds(scalar, number)
-            ):
+            if not isinstance(number, allowed) or (allowed is int and not _holds(scalar, number)):
                 raise InputError(f"{name} has type '{self.type}', which cannot hold {number!r}")
-        if allowed == (int,):
+        if allowed is int:
             wrapped = [wrap_integer(number, scalar) for number in given.flat]
             return np.array(wrapped, dtype=object).reshape(given.shape).astype(self.dtype)
         try:
             with np.errstate(over="ignore"):
-                return given.astype(complex if complex in allowed else float).astype(self.dtype)
+                return given.astype(complex if is_complex else float).astype(self.dtype)
         except OverflowError:
             raise InputError(f"{name} is too large for '{self.type}'") from None
 

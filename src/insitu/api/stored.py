@@ -43,8 +43,8 @@ def program_from(record: dict[str, Any]) -> Program:
     del defaults["schedule"]
     if unknown := record["options"].keys() - defaults.keys():
         raise _too_new(record, f"the option {min(unknown)!r}")
-    schedule = record["schedule"] and _source_from(record["schedule"])
-    recipe = recipe_for(_source_from(record["source"]), schedule, **defaults | record["options"])
+    schedule = record["schedule"] and Source(**record["schedule"])
+    recipe = recipe_for(Source(**record["source"]), schedule, **defaults | record["options"])
     if record["code"] is not None and record["key"] is not None and record["key"] == recipe.key():
         program = Program._of(from_bytes(record["code"], recipe.sources), recipe.options, recipe)
     else:
@@ -62,10 +62,6 @@ def _too_new(record: dict[str, Any], what: str) -> InputError:
 
 def _fields_of(source: Source) -> dict[str, Any]:
     return {"text": source.text, "name": source.name, "first_line": source.first_line}
-
-
-def _source_from(fields: dict[str, Any]) -> Source:
-    return Source(fields["text"], fields["name"], fields["first_line"])
 
 
 def _built_in(value: Any) -> Any:

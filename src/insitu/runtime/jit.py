@@ -75,7 +75,7 @@ class Executable:
             imports[PARALLEL] = _parallel_address(pool)
         loaded, engine = load(generated.target, objects, imports, generated.exports)
         # At exit, another thread may still be running the code.
-        weakref.finalize(self, _unload, loaded, engine).atexit = False
+        weakref.finalize(self, lambda: (loaded.close(), engine.close())).atexit = False
 
         self.entries = [_ENTRY_TYPE(loaded[point.symbol]) for point in generated.entry_points]
         self.release_all: Callable[[int], None] | None = (
@@ -132,11 +132,6 @@ def _reset_call_locks() -> None:
 
 
 os.register_at_fork(after_in_child=_reset_call_locks)
-
-
-def _unload(loaded: Any, engine: Any) -> None:
-    loaded.close()
-    engine.close()
 
 
 def load_for_good(code: bytes, imports: dict[str, int], exports: Sequence[str]) -> list[int]:

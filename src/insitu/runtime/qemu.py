@@ -52,23 +52,20 @@ def link(target: Target, objects: Sequence[Path], output: Path) -> None:
     linkers = map(shutil.which, (*_LINKERS, f"{target.architecture.gnu_triple}-ld"))
     if (linker := next(filter(None, linkers), None)) is None:
         raise _missing(target, "a linker", "lld")
-    folder, loader = _library_folder(target), target.architecture.loader
-    libraries = [folder / name for name in (*_libraries(target), loader)]
+    loader = target.architecture.loader
+    names = "libc.so.6", "libm.so.6", *target.architecture.support_libraries
+    folder = _library_folder(target, (loader, *names))
     flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
-    command = [linker, *flags, "-o", output, *objects, *libraries]
+    command = [linker, *flags, "-o", output, *objects, *(folder / n for n in (*names, loader))]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
         raise ExecutionError(f"{linker} cannot link the generated code: {done.stderr.strip()}")
 
 
-def _libraries(target: Target) -> tuple[str, ...]:
-    return "libc.so.6", "libm.so.6", *target.architecture.support_libraries
-
-
-def _library_folder(target: Target) -> Path:
+def _library_folder(target: Target, names: Sequence[str]) -> Path:
     system, triple = target.architecture, target.architecture.gnu_triple
     variable = f"INSITU_LIBC_{target.arch.upper()}"
-    chosen, names = os.environ.get(variable), (system.loader, *_libraries(target))
+    chosen = os.environ.get(variable)
     for folder in [chosen] if chosen else [f"/usr/{triple}/lib", f"/lib/{triple}"]:
         if all(Path(folder, name).exists() for name in names):
             return Path(folder).absolute()

@@ -8,7 +8,7 @@ from support.schedules import payload, schedule_at_random
 from support.settings import compile_under, random_setting
 
 from insitu import interpret
-from insitu.backend.codegen import tasks
+from insitu.backend.codegen import pool
 from insitu.syntax import parse_module, print_module
 
 # In place of the pool, so that a dependence shows in every run: the last trip comes first.
@@ -54,5 +54,5 @@ def check(generate, seed):
 
 @pytest.mark.parametrize("generate", GENERATORS)
 def test_trips_may_run_backwards(generate, monkeypatch):
-    monkeypatch.setattr(tasks, "DECLARATION", BACKWARDS)
+    monkeypatch.setattr(pool, "DECLARATION", BACKWARDS)
     assert sum(check(generate, seed) for seed in range(4))

@@ -1,23 +1,9 @@
 """LLVM IR, as text, from loops, vectors and buffers. Importing a module of rules registers them."""
 
+# ruff: noqa: F401
 from . import arithmetic, constants, conversions, elementary, memrefs, reductions, sme, transfers
 from .function import RULES, Function, rule
 from .module import generate, module_text
 from .output import Generated
 
-__all__ = [
-    "RULES",
-    "Function",
-    "Generated",
-    "arithmetic",
-    "constants",
-    "conversions",
-    "elementary",
-    "generate",
-    "memrefs",
-    "module_text",
-    "reductions",
-    "rule",
-    "sme",
-    "transfers",
-]
+__all__ = ["RULES", "Function", "Generated", "generate", "module_text", "rule"]

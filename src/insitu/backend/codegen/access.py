@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ... import limits
 from ...ir import ComplexType, Operation, Type, VectorType, byte_size
-from .emitter import Slot
+from ...ir.types import MOST_HARDWARE_VSCALE
+from .emitter import Kind, Slot
 from .function import Function
 from .predicates import live
 from .values import (
@@ -146,3 +147,40 @@ def write_out(fn: Function, pointer: Reg, held: Held, type: Type) -> None:
         fn.store_words(pointer, [held.base, held.offset, held.rank, *held.sizes, *held.strides])
     else:
         store_value(fn, pointer, held, type, packed=True)
+
+
+# Registers that pass through memory on their way between LLVM functions.
+
+
+def _passed(element: str, lanes: int) -> Reg:
+    """A register of the type in memory. LLVM cannot pack the lanes of a scalable row into bits."""
+    reg = Reg(element, lanes, "poison")
+    if not isinstance(lanes, Scalable) or reg.is_float:
+        return reg
+    return Reg(f"i{max(1 << (reg.bits - 1).bit_length(), 8)}", lanes, "poison")
+
+
+def room_for(element: str, lanes: int) -> int:
+    """In bytes, a multiple of 8."""
+    bits, count = 64 if element == "ptr" else _passed(element, lanes).bits, max(lanes, 1)
+    if isinstance(lanes, Scalable):
+        count = (lanes.held << lanes.is_halved) * MOST_HARDWARE_VSCALE
+    return -(-bits * count // 64) * 8
+
+
+def put(fn: Function, place: Reg, reg: Reg) -> Reg:
+    stored = fn.cast("zext", reg, _passed(reg.element, reg.lanes).element)
+    fn.do(f"store {stored}, {place}, align 8")
+    return place
+
+
+def get(fn: Function, place: Reg, kind: Kind) -> Reg:
+    element, lanes = _passed(*kind).element, kind[1]
+    stored = fn.emit(element, lanes, f"load {spell_type(element, lanes)}, {place}, align 8")
+    return fn.cast("trunc", stored, kind[0])
+
+
+def is_indirect(kind: Kind) -> bool:
+    """LLVM aborts on returning a scalable register beside a status, and on passing many masks.
+    On AArch64, it cannot pass a row of three floats on the stack."""
+    return isinstance(kind[1], Scalable) or kind == ("float", 3)

@@ -128,15 +128,11 @@ def _size_function(output: Generated, interface: Interface, position: int | None
         name, (size,) = "arena_bytes", fn.sizes([interface.arena_bytes])
     else:
         result = interface.results[position]
-        shape = fn.sizes(_known(result))
+        shape = fn.sizes(result.known_sizes)
         fn.store_words(fn.take("ptr"), shape)
         name, size = f"result{position}_shape", fn.byte_count(shape, result.type)
     fn.do(f"ret {fn.select(fn.is_valid, fn.as_reg(size), fn.as_reg(-1))}")
     fn.finish(fn.index_type, f"{interface.name}_{name}")
-
-
-def _known(result: Result) -> list[Size]:
-    return [size for size in result.shape if size is not None]
 
 
 class _Span(NamedTuple):
@@ -215,7 +211,7 @@ class _Main(_Exported):
             self.do(f"store {NULL}, {pointer}")
             self.returned.append((result, pointer, sizes))
             return TRUE
-        shape = self.sizes(_known(result))
+        shape = self.sizes(result.known_sizes)
         self.spans.append(_Span(pointer, self.byte_count(shape, result.type), EXCLUSIVE))
         if result.delivery == "written":
             self.outputs[result.slot] = [pointer, *dynamic_only(shape, result.passed.shape)]

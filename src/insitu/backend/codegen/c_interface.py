@@ -51,6 +51,10 @@ class Result(NamedTuple):
     donor: int | None = None
     slot: int = 0  # The entry function's parameter that it is written to.
 
+    @property
+    def known_sizes(self) -> list[Size]:
+        return [size for size in self.shape if size is not None]
+
 
 class Interface(NamedTuple):
     name: str

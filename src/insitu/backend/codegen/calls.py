@@ -12,17 +12,17 @@ from ...dialects.vector.lengths import recorded_vscale
 from ...ir import BaseMemRefType, Operation, Type
 from ...ir.symbols import lookup
 from ...lowering.vectors.hardware import is_setter
+from .access import get, is_indirect, put, room_for
 from .control import translate_region
-from .crossing import get, is_indirect, put, room_for
 from .emitter import SUCCESS, Kind
 from .externs import call_external
 from .function import RUN, Function, rule, symbol_for
 from .lengths import check_vscale, set_length
 from .output import Routine
 from .pieces import plan_pieces
+from .pool import call_on_threads
 from .stack import CALLS_TOO_DEEP, check_stack
 from .streaming import mode_attributes
-from .tasks import call_on_threads
 from .values import Held, Reg, Unsupported, spell_type
 
 # Only small leaves without loops are left to LLVM's inliner, which is quadratic on call chains.

@@ -35,11 +35,6 @@ _ATOMIC_KINDS = {
 _LONGEST_INLINE_RUN = 512
 
 
-def _ranked(type: Type) -> MemRefType:
-    assert isinstance(type, MemRefType)
-    return type
-
-
 def _as_type(fn: Function, buffer: Buffer, type: Type) -> Buffer:
     """The record with all that `type` knows put in, padded if that is unranked."""
 
@@ -78,7 +73,8 @@ def _checked_bytes(fn: Function, sizes: Sequence[Term], element: Type, spare_bit
 
 @rule("memref.alloc", "memref.alloca")
 def _alloc(fn: Function, op: Operation) -> Held:
-    type = _ranked(op.result.type)
+    type = op.result.type
+    assert isinstance(type, MemRefType)
     sizes = fn.indices(merge(type.shape, op.group("dynamicSizes")))
     buffer, extent = fn.dense(NULL, sizes), sizes
     if type.layout is not None:
@@ -319,7 +315,8 @@ def _expand_shape(fn: Function, op: Operation) -> Held:
 
 @rule("memref.collapse_shape")
 def _collapse_shape(fn: Function, op: Operation) -> Held:
-    source, type = fn.buffer(op.operand("src")), _ranked(op.result.type)
+    source, type = fn.buffer(op.operand("src")), op.result.type
+    assert isinstance(type, MemRefType)
     groups = op.props["reassociation"]
     sizes = [fn.product([source.sizes[axis] for axis in group]) for group in groups]
     if type.layout is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir import BF16, F16, FloatType, Type
+from ...ir import BF16, F16, Type
 from ...ir.floats import FloatFormat, encode
 from .function import Function
 from .values import Reg, constant, is_narrow_float
@@ -18,7 +18,6 @@ def widen(fn: Function, reg: Reg, type: Type) -> Reg:
     """The value as a float that LLVM computes on. Other types stay as they are."""
     if not is_narrow_float(type):
         return reg
-    assert isinstance(type, FloatType)
     if type is F16 and _converts_f16(fn):
         return fn.cast("fpext", fn.cast("bitcast", reg, "half"), "float")
     bits = fn.cast("zext", reg, "i32")
@@ -30,7 +29,6 @@ def narrow(fn: Function, reg: Reg, type: Type) -> Reg:
     """The inverse of `widen`, rounding to nearest even. It takes doubles too."""
     if not is_narrow_float(type):
         return reg
-    assert isinstance(type, FloatType)
     if reg.element == "double":
         reg = _round_to_odd(fn, reg)
     if type is F16 and _converts_f16(fn):
@@ -74,17 +72,15 @@ def _decode(fn: Function, bits: Reg, form: FloatFormat) -> Reg:
     elif form.nan != "none":
         tested, nan = (magnitude, sign_bit - 1) if form.nan == "all_ones" else (bits, sign_bit)
         result = fn.select(fn.compare("eq", tested, nan), result.like(0x7FC00000), result)
-    return fn.binary(
-        "or", result, fn.binary("shl", fn.binary("and", bits, sign_bit), 32 - form.width)
-    )
+    sign = fn.binary("shl", fn.binary("and", bits, sign_bit), 32 - form.width)
+    return fn.binary("or", result, sign)
 
 
 def _encode(fn: Function, value: Reg, form: FloatFormat) -> Reg:
     if not form.signed:
         bits = fn.to_bits(value)
-        half = fn.select(
-            fn.compare("ult", bits, 1 << 23), bits.like((1 << 22) - 1), bits.like(1 << 22)
-        )
+        is_subnormal = fn.compare("ult", bits, 1 << 23)
+        half = fn.select(is_subnormal, bits.like((1 << 22) - 1), bits.like(1 << 22))
         exponent = fn.binary("lshr", fn.binary("add", bits, half), 23)
         return fn.select(fn.compare("ogt", value, 0), exponent, bits.like(0xFF))
     point, size = form.mantissa_bits, fn.intrinsic("fabs", value)

@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...ir import CALL, Block, Operation, Value, VectorType
-from .crossing import get, put, room_for
+from .access import get, put, room_for
 from .function import RUN, Function
 from .values import Buffer, Held, Reg, Term
 

@@ -1,13 +1,21 @@
-"""The pool of threads as LLVM IR, which a process loads once and an object carries with it."""
+"""The pool of threads, which a process loads once and an object carries, and calls that use it."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Callable, Sequence
+from importlib import resources
+from itertools import accumulate
 
-from ...dialects.insitu import MOST_THREADS
+from ...dialects import func
+from ...dialects.insitu import MOST_THREADS, least_trips, thread_count
+from ...ir import Operation
 from ...targets import Target
+from .access import get, put, room_for
+from .function import RUN, Function
 from .output import COMMON_ATTRIBUTES, Generated
+from .values import Reg, constant
 
 # Runs `i32 task(ptr context, i64 thread, i64 begin, i64 end)` over all trips, and gives a status.
 # Its last arguments are the fewest trips that are worth a thread, and the most threads.
@@ -15,6 +23,7 @@ PARALLEL = "insitu_parallel"
 COUNT = "i64"  # The type in which the pool counts trips and threads, whatever an index is.
 FORGET_WORKERS = "insitu_forget_workers"  # For the child of a fork.
 WORKER_STACK_BYTES = 8 << 20  # The system's default may be as little as 128 KiB.
+_SHARE_BYTES = 128  # What the pool keeps on the caller's stack for each thread.
 
 DECLARATION = f"declare i32 @{PARALLEL}(ptr, ptr, i64, i64, i64) nounwind"
 ON_ONE_THREAD = f"""define internal i32 @{PARALLEL}(ptr %task, ptr %context, i64 %trips, \
@@ -33,8 +42,6 @@ def limit_threads(output: Generated, task: str, most: int) -> str:
 
 @functools.cache
 def pool_text(target: Target, is_embedded: bool) -> str:
-    from importlib import resources
-
     import jinja2
 
     source = resources.files(__package__).joinpath("pool.ll.j2").read_text()
@@ -57,3 +64,42 @@ def pool_text(target: Target, is_embedded: bool) -> str:
         yields_before_sleep=32,
         chunks_in_a_share=16,
     )
+
+
+def call_on_threads(
+    fn: Function, op: Operation, symbol: str, call: Callable[[Function, Sequence[Reg]], object]
+) -> None:
+    """The first two operands are the range of trips. An arena has an equal part for each thread.
+
+    The arguments pass through memory to the task of each thread.
+    """
+    _, trips, *regs = fn.flatten(op.operands)
+    threads, task = thread_count(op), fn.helper()
+    context, *counts = (task.fresh(element) for element in ("ptr", COUNT, COUNT, COUNT))
+    thread, begin, end = (task.resize(count, fn.index_bits, signed=False) for count in counts)
+    offsets = [0, *accumulate(room_for(*reg.kind) for reg in (RUN, *regs))]
+    area, loaded = fn.stack_slot(offsets[-1]), []
+    task.do(f"{RUN.name} = load ptr, {context}")
+    put(fn, area, RUN)
+    for reg, offset in zip(regs, offsets[1:]):
+        put(fn, fn.advance(area, offset, 1), reg)
+        loaded.append(get(task, task.advance(context, offset, 1), reg.kind))
+    if "insitu.arena" in func.argument_attributes(func.callee(op))[-1]:
+        size = task.binary("udiv", loaded[-1], threads)
+        loaded[-2:] = task.advance(loaded[-2], task.multiply(thread, size), 1), size
+    task.needs[symbol.removeprefix("@")] = None
+    call(task, [begin, end, *loaded])
+    task.return_status()
+
+    name = f"task.{len(fn.output.routines)}"
+    header = f"i32 @{name}({context}, {', '.join(map(str, counts))})"
+    fn.output.routines[name] = task.routine(name, header)
+    fn.output.tasks.append(name)
+    fn.pieces.append(name)
+    fn.needs[name] = None
+    fn.require(PARALLEL, DECLARATION)
+    fn.needs[most := limit_threads(fn.output, name, threads)] = None
+    fn.frame_bytes += _SHARE_BYTES * threads
+    limits = constant(COUNT, 0, least_trips(op)), fn.emit(COUNT, 0, f"load {COUNT}, ptr @{most}")
+    trips = fn.cast("zext", trips, COUNT)
+    fn.leave_if_failed(fn.call("i32", 0, PARALLEL, f"ptr @{name}", area, trips, *limits))

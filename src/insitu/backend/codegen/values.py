@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from ... import limits
 from ...dialects.arm_sme import is_tile
@@ -210,7 +210,7 @@ def as_term(reg: Reg) -> Term:
     return reg if known is None else known
 
 
-def is_narrow_float(type: Type) -> bool:
+def is_narrow_float(type: Type) -> TypeGuard[FloatType]:
     """Whether the type is held as the integer of its bits, and computed on as f32."""
     return isinstance(type, FloatType) and type.width <= 16
 

@@ -7,8 +7,9 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from importlib import resources
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from ...analysis.indices.sizes import spell
 from ...bufferize.memory import ALIGNMENT
@@ -17,9 +18,6 @@ from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
 from ..lowered import EXCLUSIVE, READ, SHARED
 from .names import MATH_FUNCTIONS
-
-if TYPE_CHECKING:
-    import jinja2
 
 _WIDTH = 92
 # What could end a comment, start one, join lines or form a trigraph, and all but printable ASCII.
@@ -50,7 +48,7 @@ def header(
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
     fixed = [each.arena_bytes for each in interfaces if not each.is_dynamic]
-    return _template().render(
+    text: str = _template().render(
         name=name,
         source=location and os.path.basename(location.source.name),
         target=generated.target,
@@ -65,6 +63,7 @@ def header(
         entries=[_declarations(name, interface, index) for interface in interfaces],
         statuses=list(_statuses(generated.failures)),
     )
+    return text
 
 
 def _declarations(program: str, interface: Interface, index: str) -> dict[str, object]:
@@ -82,9 +81,7 @@ def _declarations(program: str, interface: Interface, index: str) -> dict[str, o
 
 
 @functools.cache
-def _template() -> jinja2.Template:
-    from importlib import resources
-
+def _template() -> Any:
     import jinja2
 
     environment = jinja2.Environment(
@@ -161,7 +158,7 @@ def _result(
         about += f" It must be the same pointer as arg{result.donor}, which is donated to it."
     else:
         if position in interface.shaped_results:
-            sizes = [spell(size, _dim_name) for size in result.shape if size is not None]
+            sizes = [spell(size, _dim_name) for size in result.known_sizes]
             known = "" if None in sizes else f": [{', '.join(map(str, sizes))}]"
             about += f" {interface.name}_{name}_shape gives its shape{known}."
         about += " Written. It may overlap nothing."

@@ -125,22 +125,25 @@ _LOG = (
     -0.14309664,
     0.087400086,
 )
-_SQRT_HALF_BITS = 0x3F3504F3
+# The width of the mantissa, the least normal number, and the bits of sqrt(1/2).
+_FORMATS = {"float": (23, 2.0**-126, 0x3F3504F3), "double": (52, 2.0**-1022, 0x3FE6A09E667F3BCD)}
 _FOUR_BITS = 0x40800000
 
 
 def _exponent_bits(x: Term) -> Term:
-    """n << 23, for the n that brings x / 2^n between sqrt(1/2) and sqrt(2)."""
-    return (x.bitcast() - _SQRT_HALF_BITS) & (-1 << _MANTISSA_BITS)
+    """n in the exponent's place, for the n that brings x / 2^n between sqrt(1/2) and sqrt(2)."""
+    mantissa_bits, _, sqrt_half = _FORMATS[x.reg.element]
+    return (x.bitcast() - sqrt_half) & (-1 << mantissa_bits)
 
 
 def decompose(x: Term) -> tuple[Term, Term]:
-    """n and f, for a positive and finite x = 2^n (1 + f)."""
-    is_subnormal = x < 2.0**-126
-    normal = x.where(is_subnormal, x * 2.0**_MANTISSA_BITS)
+    """n and f, for a positive and finite x = 2^n (1 + f). It takes f64 too."""
+    mantissa_bits, least_normal, _ = _FORMATS[x.reg.element]
+    is_subnormal = x < least_normal
+    normal = x.where(is_subnormal, x * 2.0**mantissa_bits)
     shift = _exponent_bits(normal)
-    n = (shift >> _MANTISSA_BITS).convert("sitofp", "float")
-    correction = x.like(0.0).where(is_subnormal, _MANTISSA_BITS)
+    n = (shift >> mantissa_bits).convert("trunc", "i32").convert("sitofp", x.reg.element)
+    correction = x.like(0.0).where(is_subnormal, mantissa_bits)
     return n - correction, (normal.bitcast() - shift).bitcast() - 1.0
 
 

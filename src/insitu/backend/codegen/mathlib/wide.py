@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 
-from .single import with_log_limits
+from .single import decompose, with_log_limits
 from .terms import Term, fma, intrinsic, polynomial
 
 _ROUNDER = 1.5 * 2**52
 _BIAS = 1023
 _MANTISSA_BITS = 52
 _EXPONENT_MASK = 0x7FF << _MANTISSA_BITS
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 # The first part has 32 bits, so that its product with an exponent is exact.
 _LN2_HIGH = round(math.log(2) * 2**32) / 2**32
@@ -50,12 +49,7 @@ def tanh(x: Term) -> Term:
 
 def log(x: Term) -> Term:
     """For x = 2^n (1 + f) and s = f / (2 + f), ln(1 + f) = 2 atanh(s), and 2 s = f - s f."""
-    is_subnormal = x < 2.0**-1022
-    normal = x.where(is_subnormal, x * 2.0**_MANTISSA_BITS)
-    shift = (normal.bitcast() - _SQRT_HALF_BITS) & (-1 << _MANTISSA_BITS)
-    n = (shift >> _MANTISSA_BITS).convert("trunc", "i32").convert("sitofp", "double")
-    n -= x.like(0.0).where(is_subnormal, _MANTISSA_BITS)
-    f = (normal.bitcast() - shift).bitcast() - 1.0
+    n, f = decompose(x)
     s = f / (f + 2.0)
     small = fma(s, fma(s * s, polynomial(s * s, _ATANH), -f), n * _LN2_LOW) + f
     return with_log_limits(fma(n, _LN2_HIGH, small), x)
