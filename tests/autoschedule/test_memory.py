@@ -7,11 +7,11 @@ import pytest
 from support import networks, programs
 from support.bufferized import check_native
 from support.differential import assert_preserved, assert_same, reference
+from support.native import program_of
 from support.tools import require_module
 
 import insitu
 from insitu import targets
-from insitu.api import Program
 from insitu.autoschedule import borders, order
 from insitu.autoschedule.steps import Steps
 from insitu.autoschedule.strips import Strips
@@ -55,7 +55,7 @@ def check_borders(seed):
 def check_natively(seed, pooled=False):
     text, inputs = networks.generate(seed, pooled)
     options = Options(TINY_CACHES, check=True, saves_memory=seed % 4 > 0)
-    program = Program(stages.lower(parse_module(text), options), options)
+    program = program_of(stages.lower(parse_module(text), options), options)
     assert_same(program(*inputs), reference(text, inputs), text)
 
 

@@ -54,7 +54,7 @@ def lowered(module, donations, target="host", **settings):
 
 def programs_of(module, donations, **settings):
     program, options = lowered(module, donations, **settings)
-    return [Program._of(image, options, None) for image in images_of(program, options)]
+    return [Program(image, options) for image in images_of(program, options)]
 
 
 def rows(count):

@@ -4,10 +4,10 @@ import ctypes
 
 import numpy as np
 import pytest
+from support.native import program_of
 from support.tools import require
 
 from insitu import targets
-from insitu.api import Program
 from insitu.backend import standalone
 from insitu.backend.objects import llvm_calls
 from insitu.ir import DenseResourceAttr
@@ -52,7 +52,7 @@ def lowered(weights, kind):
 
 
 def test_the_jit_reads_them_where_they_lie(weights):
-    program = Program(lowered(weights, "constant"), OPTIONS)
+    program = program_of(lowered(weights, "constant"), OPTIONS)
     assert program(COUNT - 1) == [weights[-1]]
     assert list(map(address_of, program._machine.globals.values())) == [address_of(weights)]
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from insitu import interpret, targets
 from insitu.api import Program
+from insitu.api.image import images_of
 from insitu.backend.lowered import Entry, Lowered
 from insitu.bufferize.memory import Arena
 from insitu.dialects import func
@@ -13,6 +14,11 @@ from insitu.lowering.vectors.stage import lower_vectors
 from insitu.pipeline.entries import find_entry
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
+
+
+def program_of(lowered, options):
+    (image,) = images_of(lowered, options)
+    return Program(image, options)
 
 
 def compile_as_written(text, strict_fp=False, target=None):
@@ -27,7 +33,7 @@ def compile_as_written(text, strict_fp=False, target=None):
     entry.body.add_arg(arena)
     options = Options(target, strict_fp=strict_fp)
     entries = [Entry(entry, signature, {}, {})]
-    return Program(Lowered(module, entries, Arena(0, {}, {}, {}), target, strict_fp), options)
+    return program_of(Lowered(module, entries, Arena(0, {}, {}, {}), target, strict_fp), options)
 
 
 def assert_same(got, want, tolerance=0):

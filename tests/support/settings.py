@@ -4,7 +4,6 @@ import random
 from typing import NamedTuple
 
 from insitu import targets
-from insitu.api import Program
 from insitu.api.collector import collector_paused
 from insitu.pipeline import stages
 from insitu.pipeline.settings import Options
@@ -12,6 +11,7 @@ from insitu.syntax import parse_module
 
 from .differential import assert_same
 from .guards import guarded, guarding_allocations
+from .native import program_of
 
 
 class Setting(NamedTuple):
@@ -56,7 +56,7 @@ def compile_under(setting, text, donate=()):
         threads=setting.threads,
     )
     with collector_paused():
-        return Program(stages.lower(parse_module(text), options), options)
+        return program_of(stages.lower(parse_module(text), options), options)
 
 
 def check_under(setting, text, inputs, expected, donate=()):

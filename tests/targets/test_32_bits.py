@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from soak import GENERATORS
 from support.differential import assert_same, reference
+from support.native import program_of
 from support.tools import require
 
 import insitu
-from insitu.api import Program
 from insitu.backend import standalone
 from insitu.backend.objects.optimize import object_of_text
 from insitu.ir import IndexType
@@ -43,7 +43,7 @@ def lower(text, **settings):
 
 
 def compiled(text, **settings):
-    return Program(lower(text, **settings), Options(TARGET, **settings))
+    return program_of(lower(text, **settings), Options(TARGET, **settings))
 
 
 def check(text, inputs, expected=None, **settings):

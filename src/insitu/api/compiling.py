@@ -97,7 +97,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
     with collector_paused():
         key = cache and recipe.key()
         if cache and key and (stored := cache.read(key)) is not None:
-            return Program._of(from_bytes(stored, recipe.sources), recipe.options, recipe)
+            return Program(from_bytes(stored, recipe.sources), recipe.options, recipe)
         with progress.display():
             progress.stage("Parsing")
             options, module = recipe.options, recipe.model.module()
@@ -105,7 +105,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
             (image,) = images_of(stages.lower(module, options, recipe.schedule), options)
-            program = Program._of(image, options, recipe)
+            program = Program(image, options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)
         if cache and key and content:

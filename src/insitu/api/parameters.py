@@ -54,8 +54,8 @@ class Parameter:
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
         self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
         # The Python numbers that need no more checks than of their size.
-        usual = _USUAL.get(type.element) if self.shape == () else None
-        self._number, self._largest = usual or (None, 0)
+        is_usual = self.shape == () and type.element in _USUAL
+        self._number, self._largest = _USUAL[type.element] if is_usual else (None, 0)
         if len(self.shape or ()) > _MOST_DIMENSIONS:
             message = f"{name} has more dimensions than a NumPy array can: {_MOST_DIMENSIONS}"
             raise CompileError(message, location)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from .. import progress
 from ..backend import standalone
-from ..backend.lowered import Lowered
 from ..backend.objects.optimize import emit_each
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
@@ -17,7 +16,7 @@ from ..runtime import Executable
 from ..system import default_float_mode
 from .caller import Caller
 from .collector import collector_paused
-from .image import Image, images_of
+from .image import Image
 from .recipe import Recipe
 
 if TYPE_CHECKING:
@@ -32,18 +31,7 @@ class Program(Caller):
     mutable globals, the calls take turns.
     """
 
-    @default_float_mode()
-    def __init__(self, lowered: Lowered, options: Options) -> None:
-        (image,) = images_of(lowered, options)
-        self._load(image, options, None)
-
-    @classmethod
-    def _of(cls, image: Image, options: Options, recipe: Recipe | None) -> Program:
-        program = cls.__new__(cls)
-        program._load(image, options, recipe)
-        return program
-
-    def _load(self, image: Image, options: Options, recipe: Recipe | None) -> None:
+    def __init__(self, image: Image, options: Options, recipe: Recipe | None = None) -> None:
         self.arena_bytes = image.arena_bytes if isinstance(image.arena_bytes, int) else None
         """The scratch memory that one call uses. None if that varies: see `sizes`."""
         self.signature = image.signature

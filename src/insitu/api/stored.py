@@ -46,7 +46,7 @@ def program_from(record: dict[str, Any]) -> Program:
     schedule = record["schedule"] and Source(**record["schedule"])
     recipe = recipe_for(Source(**record["source"]), schedule, **defaults | record["options"])
     if record["code"] is not None and record["key"] is not None and record["key"] == recipe.key():
-        program = Program._of(from_bytes(record["code"], recipe.sources), recipe.options, recipe)
+        program = Program(from_bytes(record["code"], recipe.sources), recipe.options, recipe)
     else:
         program = program_for(recipe, cache_for(recipe.keywords["cache"]))
     bits = record["emulated_bits"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 import os
@@ -89,15 +90,16 @@ class Executable:
 
         Only an emulator needs the `arrays` that the words point to.
         """
-        frame = np.array(self.header() + words, np.int64)
+        frame = array.array("q", self.header() + words)
+        address, _ = frame.buffer_info()
         try:
             with self.call_lock:
-                if status := self.entries[entry](address_of(frame)):
+                if status := self.entries[entry](address):
                     raise self.error(status)
                 copy_out(OWN_MEMORY)
         finally:
             if self.release_all is not None:
-                self.release_all(address_of(frame))
+                self.release_all(address)
 
     def header(self) -> list[int]:
         """The first words of the frame, for a call on this thread."""
