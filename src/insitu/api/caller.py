@@ -54,6 +54,7 @@ class Caller:
         self._layouts = [Layout(type, image.generated.max_rank) for type in image.passed.inputs]
         self._alignments = [Layout(result.type, 0).alignment for result in self._results]
         self._numbers = [i for i, argument in enumerate(self._arguments) if argument.shape == ()]
+        self._written = list(zip(image.out_results, image.passed.inputs[len(self._arguments) :]))
         placed = {*image.out_results, *image.donated}
         returned = [i for i in range(len(self._results)) if i not in placed]
         self._returned = dict(zip(returned, image.passed.results, strict=True))
@@ -171,12 +172,23 @@ class Caller:
             buffers += [Used(f"out[{i}]", results[i], EXCLUSIVE) for i in undonated]
         if any(buffer.use != READ for buffer in buffers):
             refuse_overlaps(buffers)
-        for position, type in zip(
-            self._image.out_results, self._image.passed.inputs[len(arrays) :]
-        ):
+        for position, type in self._written:
             written.append(array := results[position])
             words += [address_of(array), *dynamic_only(array.shape, type.shape)]
-        self._run(words, results, arena_bytes, read, written)
+        arena, records = self._take_arena(arena_bytes), {}
+        words += [address_of(arena), len(arena)]
+        for position, type in self._returned.items():
+            place, generated = results[position], self._image.generated
+            if isinstance(type, BaseMemRefType):
+                count = memref_words(type, generated.max_rank)
+                place = records[position] = np.empty(count, word_of(generated.target))
+            written.append(place)
+            words.append(address_of(place))
+        copy_out = functools.partial(self._copy_out, records, results) if records else None
+        try:
+            self._machine.call(self._image.entry, words, copy_out, read, written, arena)
+        finally:
+            self._idle_arenas.append(arena)
         for array, passed in to_write_back:
             array[...] = passed
         return results
@@ -216,44 +228,16 @@ class Caller:
             results.append(array)
         return results
 
-    def _run(
-        self,
-        words: list[int],
-        results: list[Any],
-        size: int,
-        read: list[Array],
-        written: list[Array],
-    ) -> None:
-        """`size` is the arena's. `read` and `written` have the arrays that `words` point to."""
-        generated, records = self._image.generated, {}
-        for position, type in self._returned.items():
-            if isinstance(type, BaseMemRefType):
-                count = memref_words(type, generated.max_rank)
-                records[position] = np.empty(count, word_of(generated.target))
-        places = [records.get(position, results[position]) for position in self._returned]
-
-        def copy_out(memory: Memory) -> None:
-            """Returned memrefs may lie on the heap or in the arena, which do not outlast a call."""
-            views = {
-                position: read_memref(record, self._returned[position], memory)
-                for position, record in records.items()
-            }
-            for position, view in views.items():
-                if results[position] is None:
-                    results[position] = np.empty(view.shape, view.dtype)
-                elif (shape := results[position].shape) != view.shape:
-                    raise InputError(
-                        f"out[{position}] has shape {shape}, but the result has {view.shape}"
-                    )
-            for position, view in views.items():
-                results[position][...] = view
-
-        arena = self._take_arena(size)
-        words = [*words, address_of(arena), len(arena), *map(address_of, places)]
-        try:
-            self._machine.call(self._image.entry, words, copy_out, read, written + places, arena)
-        finally:
-            self._idle_arenas.append(arena)
+    def _copy_out(self, records: dict[int, Array], results: list[Any], memory: Memory) -> None:
+        """Returned memrefs may lie on the heap or in the arena, which do not outlast a call."""
+        views = {i: read_memref(record, self._returned[i], memory) for i, record in records.items()}
+        for i, view in views.items():
+            if results[i] is None:
+                results[i] = np.empty(view.shape, view.dtype)
+            elif (shape := results[i].shape) != view.shape:
+                raise InputError(f"out[{i}] has shape {shape}, but the result has {view.shape}")
+        for i, view in views.items():
+            results[i][...] = view
 
 
 def _shapes_of(values: Sequence[Any]) -> tuple[Any, ...]:

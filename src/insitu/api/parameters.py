@@ -33,6 +33,7 @@ from ..runtime.memory import Array, address_of, aligned_bytes, byte_range, span_
 from .dlpack import as_array
 
 _MOST_DIMENSIONS = 64
+_NO_NUMBERS: tuple[Any, float] = (None, 0)
 _USUAL: dict[Type, tuple[Any, float]] = {
     **dict.fromkeys([F32, F64], (float, 1e38)),
     **dict.fromkeys([I32, I64, INDEX], (int, (1 << 31) - 1)),
@@ -54,8 +55,8 @@ class Parameter:
         self.shape = None if is_unranked(type) else (*type.shape, *self.cell)
         self.static_shape = (*type.static_shape, *self.cell) if type.is_static else None
         # The Python numbers that need no more checks than of their size.
-        is_usual = self.shape == () and type.element in _USUAL
-        self._number, self._largest = _USUAL[type.element] if is_usual else (None, 0)
+        usual = _USUAL.get(type.element, _NO_NUMBERS) if self.shape == () else _NO_NUMBERS
+        self._number, self._largest = usual
         if len(self.shape or ()) > _MOST_DIMENSIONS:
             message = f"{name} has more dimensions than a NumPy array can: {_MOST_DIMENSIONS}"
             raise CompileError(message, location)

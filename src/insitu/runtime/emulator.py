@@ -29,7 +29,7 @@ from ..system import default_float_mode
 from . import qemu
 from .guest import ALLOCATE, FIRST_ENTRY, FREE, RELEASE, Guest, stub_text
 from .host import serve
-from .memory import OWN_MEMORY, Array, Memory, address_of, span_of, word_of
+from .memory import OWN_MEMORY, Array, Reader, address_of, span_of, word_of
 from .stack import usable
 
 _BYTE = np.dtype(np.uint8)
@@ -101,7 +101,7 @@ class Emulator:
         self,
         entry: int,
         words: list[int],
-        copy_out: Callable[[Memory], None],
+        copy_out: Reader | None,
         read: Sequence[Array],
         written: Sequence[Array],
         arena: Array,
@@ -146,7 +146,8 @@ class Emulator:
             try:
                 if status:
                     raise ExecutionError(*generated.failures[status - 1])
-                copy_out(guest)
+                if copy_out:
+                    copy_out(guest)
             finally:
                 if guest.is_running:
                     if RELEASE_ALL in generated.exports:

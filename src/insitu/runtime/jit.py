@@ -21,7 +21,7 @@ from ..backend.objects.optimize import load, object_of_text
 from ..errors import ExecutionError
 from .host import serve
 from .libraries import addresses_of, function_address
-from .memory import OWN_MEMORY, Array, Memory, address_of, aligned_bytes
+from .memory import OWN_MEMORY, Array, Reader, address_of, aligned_bytes
 from .stack import MOST_BYTES, stack_floor
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -83,9 +83,7 @@ class Executable:
             _RELEASE_TYPE(loaded[RELEASE_ALL]) if RELEASE_ALL in generated.exports else None
         )
 
-    def call(
-        self, entry: int, words: list[int], copy_out: Callable[[Memory], None], *arrays: object
-    ) -> None:
+    def call(self, entry: int, words: list[int], copy_out: Reader | None, *arrays: object) -> None:
         """`words` follow the frame's header. `copy_out` runs before the heap is released.
 
         Only an emulator needs the `arrays` that the words point to.
@@ -96,7 +94,8 @@ class Executable:
             with self.call_lock:
                 if status := self.entries[entry](address):
                     raise self.error(status)
-                copy_out(OWN_MEMORY)
+                if copy_out:
+                    copy_out(OWN_MEMORY)
         finally:
             if self.release_all is not None:
                 self.release_all(address)
