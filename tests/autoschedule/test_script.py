@@ -65,6 +65,48 @@ def test_an_edited_register_tile_is_used(script_of):
     assert (program(a, b)[0] == 64).all()
 
 
+def three_layers():
+    sizes, lines = [64, 256, 128, 256], ["%zero = arith.constant 0.0 : f32"]
+    rows = [f"tensor<2048x{size}xf32>" for size in sizes]
+    weights = [f"tensor<{sizes[i]}x{sizes[i + 1]}xf32>" for i in range(3)]
+    for i, (given, weight, made) in enumerate(zip(rows, weights, rows[1:])):
+        lines += [
+            f"%e{i} = tensor.empty() : {made}",
+            f"%f{i} = linalg.fill ins(%zero : f32) outs(%e{i} : {made}) -> {made}",
+            f"%x{i + 1} = linalg.matmul ins(%x{i}, %w{i} : {given}, {weight})",
+            f"    outs(%f{i} : {made}) -> {made}",
+        ]
+    arguments = ", ".join([f"%x0: {rows[0]}", *(f"%w{i}: {w}" for i, w in enumerate(weights))])
+    body = "\n".join([*lines, f"return %x3 : {rows[3]}"])
+    return f"func.func @main({arguments}) -> {rows[3]} {{\n{body}\n}}"
+
+
+# In the released form. Its `count` takes in two layers, with a `tensor.empty` between them.
+RELEASED = """
+!op = !transform.any_op
+
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !op) {
+    %op:6 = transform.insitu.prepare %root : (!op) -> (!op, !op, !op, !op, !op, !op)
+
+    %step0:4 = transform.insitu.step "stream" %op#5 {loop = 0, size = 64, count = 6} : (!op) -> (!op, !op, !op, !op)
+
+    transform.insitu.step "kernel" %step0#3 {along = 1, width = 16, across = 0, rows = 6, outer = [[1, 16]], unroll = 1} : (!op) -> ()
+
+    transform.insitu.step "kernel" %step0#1 {along = 1, width = 16, across = 0, rows = 6, outer = [[1, 16]], packed = [1], unroll = 4, prefetched = [1]} : (!op) -> ()
+    transform.yield
+  }
+}
+"""
+
+
+def test_a_script_that_the_release_wrote_still_runs():
+    rng, shapes = np.random.default_rng(0), [(2048, 64), (64, 256), (256, 128), (128, 256)]
+    x, u, v, w = (rng.integers(-1, 2, shape).astype(np.float32) for shape in shapes)
+    program = insitu.compile(three_layers(), schedule=RELEASED)
+    assert (program(x, u, v, w)[0] == x @ u @ v @ w).all()
+
+
 def test_an_op_whose_step_is_deleted_is_scheduled_by_default(script_of):
     script = re.sub(r".*transform.insitu.step.*", "", script_of(LAYER))
     assert insitu.compile(LAYER, schedule=script).llvm_ir == insitu.compile(LAYER).llvm_ir

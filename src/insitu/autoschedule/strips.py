@@ -10,6 +10,7 @@ loop and a few strip sizes, this estimates the memory and the time of every pref
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -37,11 +38,11 @@ _SPEEDUP_THAT_COUNTS = 1.015
 _MOST_MEMORY = 0.85  # As a share of the peak without fusion.
 
 
-@kind("strips")
+@kind("stream")
 class Strips(NamedTuple):
     """Runs an op, and the producers before it up to a `count` in all, in strips of `size` along
     one `loop`: a parallel one, or the outermost reduction, whose order is then kept. Gives the ops
-    in the strip."""
+    in the strip. A `tensor.empty` that is cut counts as a producer."""
 
     loop: int
     size: int
@@ -54,12 +55,24 @@ class Strips(NamedTuple):
         require_sizes(root, "loop", {loop: size}, [*root.parallels, *root.reductions[:1]])
         extent = root.sizes[loop]
         require(extent is None or size < extent, root, f"'size' has to be below {extent}")
-        chain = {link.op for link in preview(root, loop, size, _may_join, max(count, 1))}
+        links = preview(root, loop, size, _may_join, max(count, 1))
+        chain = {link.op for link, place in zip(links, _places(links)) if place <= count}
         if loop in root.reductions:  # No element may count twice, so the last strip is shorter.
             strips = tile(root.op, {loop: size}, peel=[loop])
         else:
             strips = [tile_overlapping(root.op, loop, size)]
         return [op for strip in strips for op in with_producers(strip.op, chain)]
+
+
+def _places(chain: Sequence[Preview]) -> list[int]:
+    """For each link, the least `count` that takes it in. Saved scripts rely on this numbering."""
+    is_cut: dict[Operation, bool] = {}
+    for link in chain:
+        for value in link.op.operands:
+            if (blank := value.defined_by("tensor.empty")) and blank.parent is link.op.parent:
+                is_cut[blank] = is_cut.get(blank, True) and link.shape != link.op.result.type.shape
+    blanks = sorted(-blank.order for blank in is_cut if is_cut[blank])
+    return [i + bisect.bisect(blanks, -link.op.order) for i, link in enumerate(chain, 1)]
 
 
 def _can_end_a_chain(nest: Nest) -> bool:
@@ -116,7 +129,8 @@ def fuse_in_strips(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Opera
 
 def _shrinking_reduction(root: Nest, plan: Strips, least_bytes: int) -> Nest | None:
     """The earliest reduction in the chain, such as a mean, after which all tensors are small."""
-    ops = [link.op for link in _static_chain(root, plan.loop, plan.size)[1 : plan.count]]
+    chain = _static_chain(root, plan.loop, plan.size)
+    ops = [link.op for link, place in zip(chain, _places(chain)) if 1 < place <= plan.count]
     small = itertools.takewhile(lambda op: size_in_bytes(op.result) < least_bytes, ops)
     nests = [Nest(op) for op in small if linalg.is_structured(op)]
     return next((nest for nest in reversed(nests) if nest.reductions), None)
@@ -190,6 +204,7 @@ def _best_prefix(
     # For each prefix, the peak at the producers that it leaves outside.
     left_out = [*reversed([*itertools.accumulate(reversed(whole_live), max)]), 0]
     slowdowns = _slowdowns(chain, -(-(root.sizes[loop] or 1) // size), steps)
+    places = _places(chain)
     best, best_tiles, peak, tiles, least_held = None, 0, 0, 0, math.inf
     for count, (held, slowdown) in enumerate(zip(_held_bytes(chain), slowdowns), 1):
         peak, tiles = max(peak, whole_live[count - 1]), max(tiles, tiles_live[count - 1])
@@ -200,7 +215,7 @@ def _best_prefix(
             # `tiles_live` counts tiles of what this prefix holds whole. Count again without them.
             least_held, tiles = held, max(_live_tile_bytes(chain[:count]))
         if (used := held + tiles) <= budget:
-            plan = Strips(loop, size, count)
+            plan = Strips(loop, size, places[count - 1])
             choice = _Choice(max(used, left_out[count]), used, slowdown, plan, peak)
             if best is None or choice < best:
                 best, best_tiles = choice, tiles
