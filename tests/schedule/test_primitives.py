@@ -13,15 +13,14 @@ from insitu.schedule.fuse import fuse_producer
 from insitu.schedule.fuse_elementwise import fuse_elementwise, fuse_elementwise_ops
 from insitu.schedule.hoist import hoist_transfers
 from insitu.schedule.interchange import interchange
+from insitu.schedule.loops import peel, unroll
 from insitu.schedule.nest import Refusal
 from insitu.schedule.pack import pack
 from insitu.schedule.pad import pad
-from insitu.schedule.peel import peel
 from insitu.schedule.separate import separate
 from insitu.schedule.split import split
 from insitu.schedule.split_reduction import split_reduction
 from insitu.schedule.tile import tile
-from insitu.schedule.unroll import unroll
 from insitu.schedule.vectorize import vectorize
 from insitu.syntax import parse_module, print_module
 

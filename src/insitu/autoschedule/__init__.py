@@ -13,13 +13,13 @@ from .borders import read_through_padding
 from .budget import STAYS_SCALAR, not_worth_vectorizing
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
+from .fusion import fuse_throughout
 from .joining import join_reductions
 from .lifetimes import compare_after_clamping, compute_slices_apart
 from .order import lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
-from .rounds import fuse_throughout
 from .rows import fuse_rows
 from .steps import Steps
 from .strips import fuse_in_strips

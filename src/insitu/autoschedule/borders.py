@@ -55,14 +55,11 @@ class Borders(NamedTuple):
 def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
     """The ops that stand for this one; none if it stays as it is."""
     found = _padded_input(nest)
-    if found is None or size_in_bytes(found[1].result) <= steps.target.l1_bytes:
+    if found is None or (copied := size_in_bytes(found[1].result)) <= steps.target.l1_bytes:
         return []
-    if sum(map(size_in_bytes, Nest(found[0]).inputs)) > 2 * size_in_bytes(found[1].result):
+    if sum(map(size_in_bytes, Nest(found[0]).inputs)) > 2 * copied:
         return []  # Each border would read the weights again, which takes longer than the copy.
-    if (
-        size_in_bytes(nest.op.result) > 2 * size_in_bytes(found[1].result)
-        and not steps.saves_memory
-    ):
+    if size_in_bytes(nest.op.result) > 2 * copied and not steps.saves_memory:
         return []  # The copy is small beside the result, and the borders would be most of the code.
     source = found[1].operands[0]
     is_computed_in_place = source.op and linalg.is_structured(source.op) and len(source.uses) == 1

@@ -18,7 +18,7 @@ from ..ir.symbols import is_public
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..schedule.nest import Nest, axes, with_operands
 from ..schedule.shaped import empty_like, erase_unused, replace
-from .footprint import size_in_bytes
+from .footprint import is_operand_of, size_in_bytes
 from .traits import is_vectorizable
 
 _MOST_USES = 8
@@ -130,8 +130,7 @@ def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bo
             user.parent is op.parent
             and user.is_before(op)
             and user not in fused
-            and linalg.is_structured(user)
-            and position in user.span("inputs")
+            and is_operand_of("inputs", user, position)
         )
         for user, position in value.uses
     )

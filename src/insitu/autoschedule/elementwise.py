@@ -48,11 +48,8 @@ class Vectors(NamedTuple):
         peeled = sizes.keys() - set(scalable)
         lanes = lane_count([op], steps.target)
         is_wide = any(sizes[loop] > lanes for loop in scalable)
-        if (
-            is_wide
-            and steps.target.predicates_each_register
-            and all(sizes[loop] == 1 for loop in peeled)
-        ):
+        is_one_row = all(sizes[loop] == 1 for loop in peeled)
+        if is_wide and is_one_row and steps.target.predicates_each_register:
             # Masks cost an instruction for each register, so only the last step has them.
             full, last = tile(op, tile_steps(op, sizes, scalable), peel=sizes)
             vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
@@ -84,15 +81,13 @@ def schedule_elementwise(nest: Nest, steps: Steps) -> None:
             schedule_elementwise(Nest(broadcast), steps)
         nest = Nest(joined)
     sizes = dict.fromkeys(loops, 1)
-    if _is_a_column(nest, costs):
-        steps.run(Vectors(sizes), nest)
-        return
-    if loops and (width := _scalable_width(nest, loops, lanes, steps.target)):
-        steps.run(Vectors(sizes | {loops[-1]: width}, (loops[-1],)), nest)
-        return
-    if loops:
-        sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes), costs)
-    steps.run(Vectors(sizes), nest)
+    scalable: tuple[int, ...] = ()
+    if loops and not _is_a_column(nest, costs):
+        if width := _scalable_width(nest, loops, lanes, steps.target):
+            sizes[loops[-1]], scalable = width, (loops[-1],)
+        else:
+            sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes), costs)
+    steps.run(Vectors(sizes, scalable), nest)
 
 
 def _usual_lanes(nest: Nest, lanes: int) -> int:

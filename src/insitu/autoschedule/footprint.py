@@ -39,11 +39,12 @@ def takes_room(value: Value) -> bool:
     ((user, position),) = value.uses
     if user.name in ("func.return", "tensor.pad", "tensor.concat"):
         return False  # It is computed where it goes.
-    return not (is_fused_into(op, user) or _is_accumulated_in(user, position))
+    return not (is_fused_into(op, user) or is_operand_of("outputs", user, position))
 
 
-def _is_accumulated_in(user: Operation, position: int) -> bool:
-    return linalg.is_structured(user) and position in user.span("outputs")
+def is_operand_of(group: str, user: Operation, position: int) -> bool:
+    """Whether a use is among the "inputs" or the "outputs" of a structured op."""
+    return linalg.is_structured(user) and position in user.span(group)
 
 
 def is_fused_into(op: Operation, user: Operation) -> bool:

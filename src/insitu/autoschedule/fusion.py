@@ -1,10 +1,10 @@
-"""Which elementwise producers a consumer takes in."""
+"""Which elementwise producers a consumer takes in, and the rewrites that open the way for more."""
 
 from __future__ import annotations
 
 import itertools
 
-from ..dialects import linalg
+from ..dialects import func, linalg
 from ..ir import VIEW, AffineMap, Operation, Value
 from ..schedule import lanes
 from ..schedule.fuse_elementwise import (
@@ -12,16 +12,21 @@ from ..schedule.fuse_elementwise import (
     can_fuse_into,
     computes_nothing,
     fuse_elementwise,
+    fuse_elementwise_ops,
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
 from .cost_model import WORK_WORTH_REPEATING, work
+from .siblings import merge_siblings
+from .stencils import split_at_boundaries
 from .traits import is_vectorizable
+from .views import move_views_past
 
 _MOST_USERS = 4
 _EXTREMA = ("arith.max", "arith.min")
 _MOVES = {"arith.constant", "arith.select", "arith.negf"}
 _MOST_FOLLOWED = 32
+_MOST_SWEEPS = 3  # Fusion after a sweep may bring other views next to an op.
 
 
 def is_worth_fusing(candidate: Candidate) -> bool:
@@ -108,3 +113,24 @@ def _is_broadcast(value: Value) -> bool:
 def _rereads(nest: Nest, map: AffineMap) -> bool:
     """Whether a reduction reads each element of an operand many times, as a contraction does."""
     return bool(nest.reductions) and not nest.visits_once(map)
+
+
+def fuse_throughout(module: Operation) -> None:
+    fuse_elementwise_ops(module, is_worth_fusing)
+    for op in reversed(module.walk()):
+        if op.parent:
+            fuse_again(op)
+    _move_views(module)
+    if split_at_boundaries(module.walk()):
+        fuse_elementwise_ops(module, is_worth_fusing)
+        _move_views(module)
+    for function in func.functions(module):
+        merge_siblings(function)
+
+
+def _move_views(module: Operation) -> None:
+    """Going backwards, a view passes a whole chain of producers in one sweep."""
+    for _ in range(_MOST_SWEEPS):
+        if not [op for op in reversed(module.walk()) if op.parent and move_views_past(op)]:
+            return
+        fuse_elementwise_ops(module, is_worth_fusing)

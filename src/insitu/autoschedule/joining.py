@@ -12,6 +12,7 @@ from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import keeps_rank
 from .cost_model import lane_count, volume
 from .destinations import choose_destination
+from .footprint import is_kernel
 from .steps import Steps, kind, require, require_vectorizable
 
 _MOST_WIDENED = 4096  # Elements.
@@ -31,9 +32,8 @@ class Collapse(NamedTuple):
         require_vectorizable(nest)
         reason = collapse.obstacle(nest, *self, widens=True)
         require(reason is None, nest, reason or "")
-        *broadcasts, op = collapse.widen(
-            nest.op if nest.reductions else choose_destination(nest), *self
-        )
+        op = nest.op if nest.reductions else choose_destination(nest)
+        *broadcasts, op = collapse.widen(op, *self)
         return [*broadcasts, collapse.collapse(op, *self)]
 
 
@@ -72,14 +72,10 @@ def _has_whole_rows(value: Value, axis: int) -> bool:
 
 def _keeps_rows(result: Value, axis: int) -> bool:
     """Whether that holds where a result goes, since it may be computed there."""
-    for user in result.users():
-        if user.name in ("tensor.pad", "tensor.concat", "tensor.insert_slice"):
-            whole = user.result
-            if whole.type.rank != result.type.rank:
-                return False
-            if whole.type.shape[axis] != result.type.shape[axis]:
-                return False
-    return True
+    joining = ("tensor.pad", "tensor.concat", "tensor.insert_slice")
+    shape = result.type.shape
+    wholes = (user.result.type.shape for user in result.users() if user.name in joining)
+    return all(len(whole) == len(shape) and whole[axis] == shape[axis] for whole in wholes)
 
 
 def join_reductions(nest: Nest, steps: Steps) -> Sequence[Operation]:
@@ -87,7 +83,6 @@ def join_reductions(nest: Nest, steps: Steps) -> Sequence[Operation]:
     loops, lanes = nest.reductions[-2:], lane_count([nest.op], steps.target)
     if len(loops) < 2 or (nest.sizes[loops[1]] or 0) >= 8 * lanes or not nest.on_tensors:
         return []
-    read = [map for position, map in enumerate(nest.maps[:-1]) if nest.reads(position)]
-    if not any(map(nest.visits_once, read)) or not can_join_loops(nest, *loops):
+    if is_kernel(nest.op) or not can_join_loops(nest, *loops):
         return []
     return steps.run(Collapse(*loops), nest)

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from ..ir import SLICE, Block, Operation
 from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
+from ..schedule.loops import unroll
 from ..schedule.nest import Nest
 from ..schedule.split_reduction import split_reduction
 from ..schedule.tile import tile
-from ..schedule.unroll import unroll
 from ..schedule.vectorize import vectorize, vectorize_within
 from .cache_blocks import Blocks
 from .cost_model import lane_count
 from .groups import Group, Member, split_group, tile_group
 from .pairs import sums_pairs, vectorize_pair
-from .panels import PassingCopy, pack_block, pack_in_passing, pack_panels
+from .panels import PassingCopy, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_runs
 from .scaling import reduce_after, tile_steps
@@ -92,10 +92,8 @@ class Kernel:
                 block = self._first_tile(block, place)
             else:
                 for position in blocks.packed:
-                    packer = pack_block if self.scalable else pack_panels
-                    op = packer(
-                        block[place].op, position, register.along, register.width, self.lanes
-                    )
+                    layout = register.along, register.width, self.lanes, bool(self.scalable)
+                    op = pack_panels(block[place].op, position, *layout)
                     block[place] = block[place]._replace(op=op)
             for piece in self._register_tiles(block, place):
                 around = _loops_around(piece[place].op, home)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from contextlib import suppress
 
-from ..dialects import arith, linalg
+from ..dialects import arith
 from ..ir import Attribute, Operation
 from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import fuse_elementwise, is_elementwise
 from ..schedule.nest import Nest, Refusal, body_ops
 from .boundaries import is_static_slice
 from .destinations import filler_of
-from .footprint import is_kernel, size_in_bytes
+from .footprint import is_kernel, is_operand_of, size_in_bytes
 from .fusion import is_worth_fusing
 
 _MOST_USES = 8
@@ -44,7 +44,7 @@ def _follows(later: Operation, earlier: Operation) -> bool:
 
 
 def _only_exceeds(user: Operation, position: int, bound: Attribute) -> bool:
-    if not linalg.is_structured(user) or position not in user.span("inputs"):
+    if not is_operand_of("inputs", user, position):
         return False
     return all(
         test.name == "arith.cmpf"

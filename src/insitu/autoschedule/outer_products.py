@@ -13,10 +13,10 @@ from ..dialects import arm_sme
 from ..ir import FloatType, Operation, Type, Value, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..schedule.hoist import hoist_transfers
+from ..schedule.loops import unroll
 from ..schedule.nest import Nest, body_ops
 from ..schedule.pack import pack
 from ..schedule.tile import tile
-from ..schedule.unroll import unroll
 from ..schedule.vectorize import vectorize_within
 from .cost_model import estimate, work
 from .elementwise import schedule_elementwise

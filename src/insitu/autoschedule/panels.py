@@ -75,23 +75,19 @@ def pack_in_passing(
     return PassingCopy(packed.copy, order), packed.op
 
 
-def pack_panels(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
-    """Returns what stands for `op`, in which each step of a tile reads the next row of a panel."""
+def pack_panels(
+    op: Operation, position: int, along: int, width: int, lanes: int, is_scalable: bool
+) -> Operation:
+    """Returns what stands for `op`, in which each step of a tile reads the next row of a panel.
+    For scalable tiles, whose width is not known, the whole block is one panel."""
     nest = Nest(op)
     others = sorted(nest.maps[position].dims() - {along})
-    if (extent := nest.sizes[along]) is not None and extent <= width:
+    if is_scalable or ((extent := nest.sizes[along]) is not None and extent <= width):
         packed = pack(op, position, [*others, along])
         _schedule_copy(Nest(packed.copy), -1, width, lanes)
     else:
         packed = pack(op, position, [along, *others], {along: width})
         _schedule_copy(Nest(packed.copy), 0, width, lanes)
-    return packed.op
-
-
-def pack_block(op: Operation, position: int, along: int, width: int, lanes: int) -> Operation:
-    """For scalable tiles, whose width is not known: the whole block is one panel."""
-    packed = pack(op, position, [*sorted(Nest(op).maps[position].dims() - {along}), along])
-    _schedule_copy(Nest(packed.copy), -1, width, lanes)
     return packed.op
 
 

@@ -69,9 +69,8 @@ def _has_fixed_uses(allocation: Operation) -> bool:
 
 
 def _is_masked(access: Operation) -> bool:
-    return bool(access.groups().get("mask")) or (
-        access.parent_op is not None and access.parent_op.name == "vector.mask"
-    )
+    is_wrapped = access.parent_op is not None and access.parent_op.name == "vector.mask"
+    return is_wrapped or bool(access.groups().get("mask"))
 
 
 def _is_fixed(index: Value, steps: int = _MOST_STEPS) -> bool:

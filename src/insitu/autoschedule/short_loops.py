@@ -8,8 +8,8 @@ from ..dialects import linalg
 from ..dialects.common.slices import constant_int
 from ..ir import Operation, Value
 from ..schedule.fuse_elementwise import is_elementwise
+from ..schedule.loops import unroll
 from ..schedule.nest import Nest, body_ops
-from ..schedule.unroll import unroll
 from .footprint import size_in_bytes
 
 _MOST_TRIPS = 8

@@ -13,17 +13,15 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from ..dialects import linalg
 from ..ir import Builder, Operation, Value
-from ..schedule.nest import Nest, axes, plain_axes
+from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import replace
 from ..schedule.window import compute_into
 from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_source
 from .cost_model import BYTES_WORTH_SPLITTING, FULL_SPEED_ROW
 from .destinations import choose_destination
-from .footprint import size_in_bytes
-from .traits import is_vectorizable
-from .views import stands_alone
+from .footprint import is_operand_of, size_in_bytes
+from .views import is_static_and_plain, stands_alone
 
 Ranges = list[range]  # One for each loop.
 
@@ -62,9 +60,9 @@ def _readers(joint: Operation) -> list[Operation]:
                 return []
             if is_static_slice(user) or is_joint(user):
                 pending += [user] * (user not in pending)
-            elif (stands_alone(user) or _reduces_alone(user, joint)) and position in user.span(
-                "inputs"
-            ):
+            elif not is_operand_of("inputs", user, position):
+                return []
+            elif stands_alone(user) or _reduces_alone(user, joint):
                 readers[user] = None
             else:
                 return []
@@ -74,16 +72,14 @@ def _readers(joint: Operation) -> list[Operation]:
 def _reduces_alone(op: Operation, joint: Operation) -> bool:
     """Whether it is a reduction such as a sum, and the only user of a pad. With one reduction loop,
     its pieces keep the order of the elements."""
-    if joint.name != "tensor.pad" or joint.result.users() != [op] or not linalg.is_structured(op):
+    if joint.name != "tensor.pad" or joint.result.users() != [op]:
         return False
     nest = Nest(op)
     return (
         len(nest.reductions) == len(op.results) == 1
         and nest.covers(-1)
         and nest.visits_once(nest.maps[op.operands.index(joint.result)])
-        and is_vectorizable(nest)
-        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
-        and None not in map(axes, nest.maps)
+        and is_static_and_plain(nest)
     )
 
 

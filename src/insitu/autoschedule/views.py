@@ -26,7 +26,7 @@ from .cost_model import (
     volume,
     work,
 )
-from .footprint import is_kernel
+from .footprint import is_kernel, is_operand_of
 from .joining import can_join_loops
 from .reductions import reduction_before
 from .traits import is_vectorizable
@@ -52,12 +52,12 @@ def stands_alone(op: Operation) -> bool:
     """Whether it is a static elementwise op with plain maps, and no kernel's epilogue."""
     if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
         return False
-    return (
-        is_vectorizable(nest)
-        and all(operand.type.is_static for operand in op.operands if operand.type.rank)
-        and None not in map(axes, nest.maps)
-        and reduction_before(nest) is None
-    )
+    return is_static_and_plain(nest) and reduction_before(nest) is None
+
+
+def is_static_and_plain(nest: Nest) -> bool:
+    is_static = all(operand.type.is_static for operand in nest.op.operands if operand.type.rank)
+    return is_static and is_vectorizable(nest) and None not in map(axes, nest.maps)
 
 
 def _is_movable(op: Operation) -> bool:
@@ -73,7 +73,7 @@ def _only_reader(view: Operation) -> Operation | None:
         if user.name not in tensor.REASSOCIATIONS or not only_moves_unit_axes(user):
             break
         view = user
-    is_input = linalg.is_structured(user) and position in user.span("inputs")
+    is_input = is_operand_of("inputs", user, position)
     return user if is_input and user.parent is view.parent and not is_kernel(user) else None
 
 

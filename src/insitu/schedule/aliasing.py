@@ -59,9 +59,8 @@ def _is_exclusive(origin: Value) -> bool:
         return origin.op.has(ALLOCATION)
     function = origin.block.parent_op
     assert function is not None
-    if not function.props["arg_attrs"]:
-        return False
-    return "llvm.noalias" in func.argument_attributes(function)[origin.index]
+    given = function.props["arg_attrs"] and func.argument_attributes(function)[origin.index]
+    return "llvm.noalias" in (given or ())
 
 
 def has_independent_buffers(nest: Nest, most_views: int = MOST_VIEWS) -> bool:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..dialects import affine, arith, linalg, tensor
+from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, folded, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
-from ..provenance import PARTIAL_RESULTS
 from .combiners import combiners
 from .nest import Nest, Refusal, has_simple_body, index_ops, plain_axes, with_maps
 from .pad import zeros_obstacle
-from .shaped import marked, replace, sizes_of
-from .split_reduction import SplitReduction, drop_promises, merge_parts
+from .shaped import replace, sizes_of
+from .split_reduction import SplitReduction, drop_promises, fill_neutral, merge_parts
 
 
 def _check(verb: str, nest: Nest, loops: Sequence[int]) -> None:
@@ -60,8 +59,7 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
     exprs.insert(position, dim(new))
     sizes.insert(position, ways)
     kinds.insert(new, "parallel")
-    blank = marked(tensor.empty(builder, sizes, element), PARTIAL_RESULTS)
-    fill = linalg.fill(builder, found[0].neutral(builder, element), blank)
+    fill = fill_neutral(builder, found[0], tensor.empty(builder, sizes, element))
     maps.append(AffineMap(count + 1, 0, exprs))
     partial = with_maps(builder, nest, [*operands, fill.result], maps, kinds)
     for index in index_ops(partial):
@@ -130,10 +128,5 @@ def _packed(builder: Builder, value: Value, tiles: dict[int, Index], is_ragged: 
     blank = tensor.empty(builder, [*outer, *tiles.values()], value.type.element)
     padding = [arith.constant(builder, 0, value.type.element)] if is_ragged else []
     static, dynamic = split(tiles.values())
-    return builder.value(
-        "linalg.pack",
-        [value, blank, padding, dynamic],
-        blank.type,
-        inner_dims_pos=tuple(tiles),
-        static_inner_tiles=static,
-    )
+    layout = {"inner_dims_pos": tuple(tiles), "static_inner_tiles": static}
+    return builder.value("linalg.pack", [value, blank, padding, dynamic], blank.type, **layout)

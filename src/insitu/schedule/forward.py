@@ -33,10 +33,9 @@ def forward_transfers(root: Operation) -> None:
 
 def _forward(op: Operation) -> None:
     this = access(op)
-    if this is None or this.base.op is None or this.base.op.name not in WRITES:
-        return
-    earlier = access(this.base.op)
-    if earlier is None or earlier.place != this.place:
+    write = this and this.base.defined_by(*WRITES)
+    earlier = write and access(write)
+    if not this or not earlier or earlier.place != this.place:
         return
     if op.name in READS:
         replace(op, [earlier.value])

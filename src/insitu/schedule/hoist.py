@@ -94,12 +94,7 @@ def hoist_broadcasts(loop: Operation) -> None:
 def _hoist_slice(loop: Operation, argument: Value) -> bool:
     insert = loop.body.terminator.operands[argument.index - 1].defined_by("tensor.insert_slice")
     view = insert and _sole_reader(argument, insert)
-    if (
-        not insert
-        or not view
-        or view.name != "tensor.extract_slice"
-        or view.parent is not loop.body
-    ):
+    if not (insert and view and view.name == "tensor.extract_slice" and view.parent is loop.body):
         return False
     boxes = ([*map(folded, itertools.chain(*Slice.of(op)))] for op in (view, insert))
     if not operator.eq(*boxes) or view.result.type is not insert.operands[0].type:

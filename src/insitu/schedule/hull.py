@@ -38,10 +38,8 @@ def _joined(builder: Builder, ranges: Sequence[Range], extent: int | None) -> Ra
         return _joined_statically(builder, offsets, sizes, extent)
     firsts = [dim(i) for i in range(len(ranges))]
     ends = [first + dim(len(ranges) + i) for i, first in enumerate(firsts)]
-    start, end = (
-        affine.minimum(builder, firsts, offsets),
-        affine.maximum(builder, ends, offsets + sizes),
-    )
+    start = affine.minimum(builder, firsts, offsets)
+    end = affine.maximum(builder, ends, offsets + sizes)
     size = affine.apply(builder, dim(0) - dim(1), [end, start])
     if isinstance(size, Value) and (bound := _size_bound(ranges)) is not None:
         size = affine.minimum(builder, [dim(0), constant(bound)], [size])

@@ -52,10 +52,8 @@ def _pad(builder: Builder, op: Operation) -> Value:
 
 
 def _generate(builder: Builder, op: Operation) -> Value:
-    type = op.result.type
-    return _generated(
-        builder, op, tensor.empty(builder, merge(type.shape, op.operands), type.element)
-    ).result
+    sizes = merge(op.result.type.shape, op.operands)
+    return _generated(builder, op, tensor.empty(builder, sizes, op.result.type.element)).result
 
 
 def _from_elements(builder: Builder, op: Operation) -> Value:

@@ -21,7 +21,8 @@ from ..ir import (
 )
 from ..ir.affine import constant
 from ..ir.bodies import copy_body
-from .shaped import cast_to, size_of
+from ..ir.views import cast
+from .shaped import size_of
 
 ZERO = constant(0)
 _EXACT_SHAPES = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
@@ -97,8 +98,7 @@ class Nest:
 
     def visits_once(self, map: AffineMap, loops: Iterable[int] | None = None) -> bool:
         """Whether `map` pairs the points of `loops` (all, by default) with whole axes."""
-        found = axes(map)
-        if found is None:
+        if (found := axes(map)) is None:
             return False
         wanted = set(self.loops if loops is None else loops)
         return {loop for loop in found if self.sizes[loop] != 1} == wanted
@@ -170,12 +170,8 @@ def has_simple_body(op: Operation) -> bool:
 
 def index_ops(op: Operation) -> list[Operation]:
     """The `linalg.index` ops that refer to the loops of `op`."""
-    return [
-        inner
-        for inner in op.walk()
-        if inner.name == "linalg.index"
-        and next(outer for outer in inner.ancestors() if linalg.is_structured(outer)) is op
-    ]
+    indices = (inner for inner in op.walk() if inner.name == "linalg.index")
+    return [i for i in indices if next(filter(linalg.is_structured, i.ancestors())) is op]
 
 
 def with_operands(builder: Builder, op: Operation, operands: Sequence[Value]) -> Operation:
@@ -197,7 +193,7 @@ def _match_shapes(builder: Builder, op: Operation) -> None:
     for position in op.span("inputs"):
         value, shape = op.operands[position], tuple(sizes[e] for e in maps[position].results)
         if shape != value.type.shape:
-            op.set_operand(position, cast_to(builder, value, shape))
+            op.set_operand(position, cast(builder, value, value.type.with_shape(shape)))
 
 
 def with_maps(

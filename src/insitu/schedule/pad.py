@@ -14,7 +14,7 @@ from ..ir import Builder, Operation, TensorType, TypedAttr, Value
 from ..ir.affine import dim
 from .combiners import combiners
 from .nest import Nest, Refusal, body_ops, linear, plain_axes, with_operands
-from .shaped import box_of, erase_unused, replace, size_of, unit_slice
+from .shaped import box_of, erase_unused, replace, size_of, sizes_of, unit_slice
 
 _KEEPING_ZERO = {
     *(f"arith.{stem}{kind}" for stem in ("add", "sub", "mul", "trunc") for kind in "fi"),
@@ -58,17 +58,13 @@ def pad(
 
     operands, boxes = [], []
     for position, (operand, map, value) in enumerate(zip(op.operands, nest.maps, values)):
-        sizes = [size_of(builder, operand, axis) for axis in range(operand.type.rank)]
+        sizes = sizes_of(builder, operand)
         wanted = list(sizes)
         for axis, expr in enumerate(map.results):
             if not extents.keys().isdisjoint(expr.dims()):
                 last = [dim(loop) - 1 for loop in range(len(nest.sizes))]
-                loops = [
-                    extents.get(i, 0)
-                    if i in extents or i not in expr.dims()
-                    else nest.size(builder, i)
-                    for i in range(len(last))
-                ]
+                whole = {i: nest.size(builder, i) for i in sorted(expr.dims() - extents.keys())}
+                loops = [(whole | extents).get(i, 0) for i in range(len(last))]
                 wanted[axis] = affine.apply(builder, expr.substitute(last) + 1, loops)
                 if expr.kind != "dim" and sizes[axis] != wanted[axis]:
                     operand, sizes[axis] = _at_most(builder, operand, axis, sizes, wanted[axis])

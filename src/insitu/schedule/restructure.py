@@ -24,18 +24,14 @@ def _inline_forall(
     builder: Builder, loop: Operation, point: list[Value], outputs: list[Value]
 ) -> list[Value]:
     """One iteration. Returns the outputs with its slices inserted."""
-    shared, results = loop.body.args[len(point) :], list(outputs)
     end = Builder.before(loop.body.terminator)
-    inserts = loop.body.terminator.body.ops
-    values = list(shared)
-    for insert in inserts:
-        number = shared.index(insert.operands[1])
-        values[number] = tensor.insert_slice(
-            end, insert.operands[0], values[number], Slice.of(insert)
-        )
+    values = {shared: shared for shared in loop.body.args[len(point) :]}
+    for insert in loop.body.terminator.body.ops:
+        source, shared = insert.operands[:2]
+        values[shared] = tensor.insert_slice(end, source, values[shared], Slice.of(insert))
     loop.body.terminator.erase()
-    builder.inside(loop.body).op("scf.yield", values)
-    return move_body(builder, loop.body, [*point, *results])
+    builder.inside(loop.body).op("scf.yield", list(values.values()))
+    return move_body(builder, loop.body, [*point, *outputs])
 
 
 def forall_to_for(loop: Operation) -> list[Operation]:

@@ -31,9 +31,8 @@ def separate(op: Operation) -> Operation:
     for (start, end), (other_start, other_end) in itertools.combinations(ranges, 2):
         below = builder.value("arith.cmpi", [end, other_start], predicate="ule")
         above = builder.value("arith.cmpi", [other_end, start], predicate="ule")
-        disjoint = builder.value(
-            "arith.andi", [disjoint, builder.value("arith.ori", [below, above])]
-        )
+        either = builder.value("arith.ori", [below, above])
+        disjoint = builder.value("arith.andi", [disjoint, either])
     branch = scf.build_if(builder, disjoint, [], True)
     apart, together = (builder.inside(region.blocks[0]) for region in branch.regions)
     distinct = apart.op("memref.distinct_objects", buffers, [buffer.type for buffer in buffers])

@@ -86,11 +86,6 @@ def take(builder: Builder, source: Value, box: Slice) -> Value:
     return tensor.extract_slice(builder, source, box)
 
 
-def cast_to(builder: Builder, value: Value, shape: Sequence[int | None]) -> Value:
-    cast = memref.cast if isinstance(value.type, MemRefType) else tensor.cast
-    return cast(builder, value, value.type.with_shape(shape))
-
-
 def marked(storage: Value, purpose: Purpose) -> Value:
     """Tell the report what new storage is for."""
     assert storage.op is not None
@@ -152,9 +147,5 @@ def erase_unused(values: Iterable[Value]) -> None:
 def _is_removable(op: Operation) -> bool:
     if linalg.is_structured(op) or op.name == "tensor.pad":
         return all(PURE in inner.definition.traits for inner in op.walk()[1:])
-    if op.regions:
-        return False
-    return PURE in op.definition.traits or op.name in (
-        "vector.transfer_read",
-        "vector.transfer_write",
-    )
+    is_transfer = op.name in ("vector.transfer_read", "vector.transfer_write")
+    return not op.regions and (op.has(PURE) or is_transfer)

@@ -48,16 +48,7 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     builder, folded = Builder.before(op), {loop, *nest.reductions}
     kept = [other for other in range(len(nest.sizes)) if other not in folded]
     sizes = [*(nest.size(builder, parallel) for parallel in kept), ways]
-    fills = []
-    for combiner in found:
-        type = combiner.term.type
-        fills.append(
-            linalg.fill(
-                builder,
-                combiner.neutral(builder, type),
-                marked(scratch(op, sizes, type), PARTIAL_RESULTS),
-            )
-        )
+    fills = [fill_neutral(builder, c, scratch(op, sizes, c.term.type)) for c in found]
     spread = AffineMap(len(nest.sizes), 0, [*map(dim, kept), dim(loop) % ways])
     maps = [*nest.maps[: nest.input_count], *[spread] * len(found)]
     operands = [*nest.inputs, *(value for fill in fills for value in _written(fill))]
@@ -71,6 +62,12 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
     merge = merge_parts(builder, found, _written(partial), nest.outputs, maps, iterators)
     replace(op, merge.results)
     return SplitReduction(fills, partial, merge)
+
+
+def fill_neutral(builder: Builder, combiner: Combiner, storage: Value) -> Operation:
+    """Start partial results in new storage."""
+    neutral = combiner.neutral(builder, storage.type.element)
+    return linalg.fill(builder, neutral, marked(storage, PARTIAL_RESULTS))
 
 
 def merge_parts(

@@ -17,13 +17,12 @@ from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import dim
-from ..provenance import PARTIAL_RESULTS
 from .combiners import Combiner, combiners
 from .domains import Piece, Structured
 from .forall import build_forall
 from .nest import Nest, Refusal, with_maps, with_operands
-from .shaped import box_of, marked, replace, size_of
-from .split_reduction import drop_promises
+from .shaped import box_of, replace, sizes_of
+from .split_reduction import drop_promises, fill_neutral
 from .tile import Tile, build_tiles, checked_sizes
 from .window import Window
 
@@ -56,12 +55,9 @@ class _Partial(Structured):
 
     def outputs(self, builder: Builder) -> list[Value]:
         for output, combiner in zip(self.nest.outputs, self.combiners):
-            sizes = [size_of(builder, output, axis) for axis in range(output.type.rank)]
-            element = output.type.element
-            blank = marked(
-                tensor.empty(builder, [*sizes, *self.parts.values()], element), PARTIAL_RESULTS
-            )
-            self.fills.append(linalg.fill(builder, combiner.neutral(builder, element), blank))
+            sizes = [*sizes_of(builder, output), *self.parts.values()]
+            blank = tensor.empty(builder, sizes, output.type.element)
+            self.fills.append(fill_neutral(builder, combiner, blank))
         return [fill.result for fill in self.fills]
 
     def restrict(self, builder: Builder, window: Window, outputs: Sequence[Value]) -> Piece:

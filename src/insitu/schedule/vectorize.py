@@ -15,7 +15,7 @@ from ..dialects import vector
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.vector.building import lanes_along
 from ..dialects.vector.types import Dimension
-from ..ir import F32, F64, AffineMap, Builder, Operation, Value, VectorType
+from ..ir import F32, F64, AffineMap, Builder, Operation, Value, VectorType, affine
 from . import lanes as body_lanes
 from .aliasing import has_independent_buffers
 from .combiners import Combiner, combiners
@@ -191,9 +191,7 @@ def _window(nest: Nest, maps: Iterable[AffineMap], dims: Container[int]) -> dict
 
 
 def _shifted(map: AffineMap, point: Mapping[int, int]) -> AffineMap:
-    loops = [
-        dim + point.get(i, 0) for i, dim in enumerate(AffineMap.identity(map.dim_count).results)
-    ]
+    loops = [affine.dim(i) + point.get(i, 0) for i in range(map.dim_count)]
     return AffineMap(map.dim_count, 0, [expr.substitute(loops) for expr in map.results])
 
 
@@ -262,9 +260,6 @@ def _reduce(lanes: Lanes, folds: list[Combiner], kept: list[int]) -> list[Value]
         if lanes.ragged:
             terms = lanes.or_else(terms, fold.neutral(builder, terms.type))
         operands = [terms, lanes.get(running)]
-        results.append(
-            builder.value(
-                "vector.multi_reduction", operands, kind=fold.kind, reduction_dims=reduced
-            )
-        )
+        props = {"kind": fold.kind, "reduction_dims": reduced}
+        results.append(builder.value("vector.multi_reduction", operands, **props))
     return results

@@ -118,14 +118,14 @@ class _Tiles:
     def __init__(self, op: Operation, packed: Value, rank: int, dims: list[Dimension]) -> None:
         """`dims` are those of the packed tensor, or of its outer part."""
         tiled = op.props["inner_dims_pos"]
-        self.sizes = [*map(folded, merge(op.props["static_inner_tiles"], op.group("inner_tiles")))]
+        sizes = [*map(folded, merge(op.props["static_inner_tiles"], op.group("inner_tiles")))]
         if len(dims) == rank:
-            if not all(isinstance(size, int) for size in self.sizes):
+            if not all(isinstance(size, int) for size in sizes):
                 raise Refusal("vectorize", op, "its dynamic tiles need vector sizes too")
-            dims = dims + [(constant_int(size) or 0, False) for size in self.sizes]
+            dims = dims + [(constant_int(size) or 0, False) for size in sizes]
         self.packed = _covering(op, packed.type.shape, dims)
-        self.inner = self.packed[rank:]
-        for size, dim in zip(self.sizes, self.inner):
+        inner = self.packed[rank:]
+        for size, dim in zip(sizes, inner):
             if isinstance(size, int) and dim != (size, False):
                 raise Refusal(
                     "vectorize", op, f"the vector size for a tile of {size} must be {size}"
@@ -135,18 +135,14 @@ class _Tiles:
         self.plain: list[Dimension] = []
         for axis in range(rank):
             group = [outer.index(axis), *([rank + tiled.index(axis)] if axis in tiled else [])]
-            (count, scalable), (size, scalable_tile) = [
-                *(self.packed[i] for i in group),
-                (1, False),
-            ][:2]
+            count, scalable = self.packed[group[0]]
+            size, scalable_tile = self.packed[group[1]] if axis in tiled else (1, False)
             if scalable and scalable_tile:
                 raise Refusal("vectorize", op, "a tile and its count cannot both be scalable")
             self.order += group
             self.plain.append((count * size, scalable or scalable_tile))
-
-    def assert_exact(self, builder: Builder) -> None:
-        prover = Prover()
-        for size, dim in zip(self.sizes, self.inner):
+        builder, prover = Builder.before(op), Prover()
+        for size, dim in zip(sizes, inner):
             if prover.form(size) != lane_count(*dim):
                 pair = [index_value(builder, n) for n in (size, lanes_along(builder, dim))]
                 is_exact = builder.value("arith.cmpi", pair, predicate="eq")
@@ -156,7 +152,6 @@ class _Tiles:
 def _pack(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
     source, dest = op.operands[:2]
     tiles = _Tiles(op, dest, source.type.rank, dims)
-    tiles.assert_exact(builder)
     values = _read(builder, source, tiles.plain, op.optional("padding_value"))
     values = reshape(builder, values, [tiles.packed[axis] for axis in tiles.order])
     inverse = sorted(range(len(tiles.order)), key=tiles.order.__getitem__)
@@ -171,7 +166,6 @@ def _unpack(builder: Builder, op: Operation, dims: list[Dimension]) -> Value:
         counts = [(-(-n // (sizes.get(axis) or 1)), flag) for axis, (n, flag) in enumerate(dims)]
         dims = [counts[axis] for axis in op.props["outer_dims_perm"] or range(rank)]
     tiles = _Tiles(op, source, rank, dims)
-    tiles.assert_exact(builder)
     values = transpose(builder, _read(builder, source, tiles.packed), tiles.order)
     return _write(builder, reshape(builder, values, tiles.plain), dest, sizes_of(builder, dest))
 

@@ -10,11 +10,9 @@ from ...ir.bodies import move_body
 from ...ir.rewrite import rewrite, rewrite_op
 from ...lowering import affine
 from .. import restructure
-from ..loops import is_scf_for
-from ..peel import peel, peel_first
+from ..loops import is_scf_for, peel, peel_first, unroll
 from ..prefetch import pipeline
-from ..unroll import unroll
-from .rules import Outcome, Results, Step, each, rule
+from .rules import Outcome, Results, Step, each, primitive, rule
 from .state import State
 
 
@@ -93,11 +91,6 @@ def _forall_to_for(step: Step) -> Outcome:
     return restructure.forall_to_for(step.target)
 
 
-@each("transform.loop.forall_to_parallel")
-def _forall_to_parallel(step: Step) -> Outcome:
-    return [restructure.forall_to_parallel(step.target)]
-
-
 @each("transform.loop.outline")
 def _outline(step: Step) -> Outcome:
     return restructure.outline(step.target, step.op.props["func_name"])
@@ -109,3 +102,6 @@ def _take_branch(step: Step) -> None:
     if branch.name != "scf.if" or not branch.regions[number].blocks:
         raise step.fail("requires an scf.if that has this branch")
     branch.replace_with(move_body(Builder.before(branch), branch.regions[number].blocks[0], []))
+
+
+primitive("transform.loop.forall_to_parallel", restructure.forall_to_parallel)

@@ -167,6 +167,11 @@ def each(*names: str, consumes: bool = True) -> Callable[[F], F]:
     return add
 
 
+def primitive(name: str, function: Callable[..., Operation], *props: str) -> None:
+    """An op that gives what `function` returns for each target and these properties."""
+    each(name)(lambda step: [function(step.target, *(step.op.props[key] for key in props))])
+
+
 def in_place(name: str, edit: Callable[[Operation], object]) -> None:
     """An op without results that edits what is inside its targets, whose handles stay valid."""
     each(name, consumes=False)(lambda step: edit(step.target))

@@ -34,7 +34,7 @@ from ..pad import pad, zeros_obstacle
 from ..prefetch import hoist_pad
 from ..separate import separate
 from ..split_reduction import split_reduction
-from .rules import Outcome, Step, each
+from .rules import Outcome, Step, each, primitive
 
 _COPIES_BACK = ("bufferization.materialize_in_destination", "linalg.copy", "none")
 
@@ -91,16 +91,6 @@ def _lower_unpack(step: Step) -> Outcome:
     made = {op.name: op for op in _decomposed(step, "linalg.unpack")}
     names = ("tensor.empty", "linalg.transpose", "tensor.collapse_shape", "tensor.extract_slice")
     return list(map(made.get, names))
-
-
-@each("transform.structured.rewrite_in_destination_passing_style")
-def _to_destination_style(step: Step) -> Outcome:
-    return [materialize.to_destination_style(step.target)]
-
-
-@each("transform.structured.insert_slice_to_copy")
-def _insertion_to_copy(step: Step) -> Outcome:
-    return [materialize.insertion_to_copy(step.target)]
 
 
 @each("transform.structured.flatten_elementwise")
@@ -195,12 +185,8 @@ def _copy_back(step: Step, uses: list[Use], output: Value) -> Operation:
 
 @each("transform.structured.hoist_pad")
 def _hoist_pad(step: Step) -> Outcome:
-    props = step.op.props
-    return [
-        hoist_pad(step.target, props["num_loops"], props["transpose"])
-        if props["num_loops"]
-        else step.target
-    ]
+    depth, order = step.op.props["num_loops"], step.op.props["transpose"]
+    return [hoist_pad(step.target, depth, order) if depth else step.target]
 
 
 @each("transform.structured.split_reduction")
@@ -237,16 +223,10 @@ def _pack(step: Step) -> Outcome:
     return pack(step.target, props["operand"], props["order"], dict(zip(props["panels"], widths)))
 
 
-@each("transform.insitu.collapse")
-def _collapse(step: Step) -> Outcome:
-    return [collapse(step.target, step.op.props["outer"], step.op.props["inner"])]
-
-
-@each("transform.insitu.fuse_elementwise")
-def _fuse_elementwise(step: Step) -> Outcome:
-    return [fuse_elementwise(step.target)]
-
-
-@each("transform.insitu.separate")
-def _separate(step: Step) -> Outcome:
-    return [separate(step.target)]
+primitive(
+    "transform.structured.rewrite_in_destination_passing_style", materialize.to_destination_style
+)
+primitive("transform.structured.insert_slice_to_copy", materialize.insertion_to_copy)
+primitive("transform.insitu.collapse", collapse, "outer", "inner")
+primitive("transform.insitu.fuse_elementwise", fuse_elementwise)
+primitive("transform.insitu.separate", separate)

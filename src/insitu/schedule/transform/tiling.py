@@ -19,7 +19,7 @@ from ..split import split
 from ..tile import Tile, tile
 from ..tile_reduction import TiledReduction, tile_reduction, tile_reduction_forall
 from .fusion import fuse_into, fuse_upwards, is_used_in
-from .rules import Outcome, Results, Step, each, rule
+from .rules import Outcome, Results, Step, each, primitive, rule
 from .state import Silenceable, State
 
 
@@ -154,11 +154,6 @@ def _fuse_into_containing_op(state: State, op: Operation) -> Results:
     return [fused, [container]]
 
 
-@each("transform.insitu.fuse_producer")
-def _fuse_producer(step: Step) -> Outcome:
-    return [fuse_producer(step.target)]
-
-
 @rule("transform.structured.split", consumes=["target"])
 def _split(state: State, op: Operation) -> Results:
     targets, handle, loop = state.get(op.operands[0]), op.operands[1:], op.props["dimension"]
@@ -223,3 +218,6 @@ def _continuous_tile_sizes(step: Step) -> Outcome:
         rest = affine.apply(builder, dim(0) % size, [rest])
         size = (1 << (size - 1).bit_length()) // 2
     return [_as_results(step, sizes), _as_results(step, chunks)]
+
+
+primitive("transform.insitu.fuse_producer", fuse_producer)

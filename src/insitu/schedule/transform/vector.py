@@ -30,9 +30,9 @@ from ...simplify import canonicalize, cse
 from ...simplify.driver import apply_rules
 from .. import hoist
 from ..forward import forward_transfers
+from ..loops import peel
 from ..materialize import to_destination_style
 from ..nest import Nest, Refusal, body_ops
-from ..peel import peel
 from ..vectorize import Promises, vectorize
 from ..vectorize_moves import MOVES, vectorize_move
 from .rules import Configured, Outcome, Step, each, in_place, patterns, rule
