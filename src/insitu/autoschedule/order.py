@@ -17,7 +17,7 @@ from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest
 from ..schedule.shaped import erase_unused
 from .cost_model import WORK_WORTH_REPEATING_FOR_MEMORY, work
-from .footprint import size_in_bytes, storage_of, takes_room
+from .footprint import is_operand_of, size_in_bytes, storage_of, takes_room
 
 _SMALLEST_PEAK = 4 << 10
 _ROUNDS = 4
@@ -177,11 +177,8 @@ def _recompute(graph: _Graph, order: Sequence[Operation], peak: int) -> bool:
             continue
         if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
             continue
-        if (
-            work(op) > WORK_WORTH_REPEATING_FOR_MEMORY
-            or nest.reads(-1)
-            or not op.operands[-1].defined_by("tensor.empty")
-        ):
+        is_fresh = not nest.reads(-1) and op.operands[-1].defined_by("tensor.empty")
+        if not is_fresh or work(op) > WORK_WORTH_REPEATING_FOR_MEMORY:
             continue
         anchors = [(user.ancestor_in(block), user) for user in value.users()]
         users = [(times[anchor] if anchor else len(order) - 1, user) for anchor, user in anchors]
@@ -204,7 +201,4 @@ def _lasts(value: Value, time: int, ends: dict[Value, int]) -> bool:
 
 
 def _is_only_read(value: Value) -> bool:
-    return len(value.uses) <= _MOST_USES and all(
-        linalg.is_structured(user) and position in user.span("inputs")
-        for user, position in value.uses
-    )
+    return len(value.uses) <= _MOST_USES and all(is_operand_of("inputs", *u) for u in value.uses)

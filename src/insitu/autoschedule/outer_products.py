@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dialects import arm_sme
-from ..ir import FloatType, Operation, Type, Value, bit_width
+from ..ir import FloatType, Operation, Type, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..schedule.hoist import hoist_transfers
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest, body_ops
 from ..schedule.pack import pack
 from ..schedule.tile import tile
-from ..schedule.vectorize import vectorize_within
+from ..schedule.vectorize import is_under_set_vl, vectorize_within
 from .cost_model import estimate, work
 from .elementwise import schedule_elementwise
 from .groups import Group, Member, tile_group
@@ -143,7 +143,7 @@ def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
     ways = _ways(nest, steps) if steps.target.has("sme") and nest.reductions else 0
     if not ways or not _suits_streaming(nest, steps):
         return None
-    if any(outer.name == "vector.set_vl" for outer in nest.op.ancestors()):
+    if is_under_set_vl(nest.op):
         return None
     wide = [loop for loop in nest.parallels if estimate(nest.sizes[loop]) >= _LEAST_SIDE]
     across = next((i for i in inner_steps(nest.maps[-1], nest.outputs[0].type.shape)), None)
@@ -189,9 +189,7 @@ def _suits_as_epilogue(plan: OuterProducts, epilogue: Nest, steps: Steps) -> boo
 def _depth(nest: Nest, inner: int) -> dict[int, int]:
     """Blocks of the reductions, so that a copy has a static size, and not a huge one."""
     depth, room = {}, _DEEPEST_BLOCK
-    for loop in sorted(
-        nest.reductions, key=lambda loop: (loop == inner, estimate(nest.sizes[loop]))
-    ):
+    for loop in sorted(nest.reductions, key=lambda i: (i == inner, estimate(nest.sizes[i]))):
         size = nest.sizes[loop]
         if loop != inner and (size is None or size * _UNROLL**2 > room):
             depth[loop] = 1
@@ -238,9 +236,7 @@ def _separates(nest: Nest, down: int, across: int) -> bool:
 
 
 def _factor_loops(nest: Nest) -> list[set[int]]:
-    loops: dict[Value, set[int]] = {
-        v: {*map.dims()} for v, map in zip(nest.op.body.args, nest.maps)
-    }
+    loops = {argument: set(map.dims()) for argument, map in zip(nest.op.body.args, nest.maps)}
     for op in body_ops(nest.op):
         used = {loop for operand in op.operands for loop in loops.get(operand, ())}
         loops.update(dict.fromkeys(op.results, used))
@@ -252,11 +248,8 @@ def _transpose_through_tiles(copy: Nest) -> bool:
     """Rows of the source go into tiles, and come out as their columns."""
     source, last = copy.inputs[0].type, len(copy.sizes) - 1
     contiguous = inner_steps(copy.maps[0], source.shape)
-    if (
-        source.element not in arm_sme.ELEMENTS
-        or [*contiguous.values()] != [1]
-        or last in contiguous
-    ):
+    is_transposed = [*contiguous.values()] == [1] and last not in contiguous
+    if not is_transposed or source.element not in arm_sme.ELEMENTS:
         return False
     (loop,) = contiguous
     if estimate(copy.sizes[loop]) < _LEAST_SIDE:

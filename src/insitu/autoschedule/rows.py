@@ -80,11 +80,8 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     if (extent := root.sizes[rows[-1]]) is not None:
         most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
         most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
-        divisors = (
-            size
-            for size in range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
-            if extent % size == 0
-        )
+        candidates = range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
+        divisors = (size for size in candidates if extent % size == 0)
         sizes[rows[-1]] = next(divisors, max(most, 1))
     return steps.run(Rows(sizes), root)
 

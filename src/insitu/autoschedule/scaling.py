@@ -9,6 +9,7 @@ from ..dialects.vector.building import combine, lanes_along
 from ..ir import Builder, Operation, Value, VectorType
 from ..schedule.combiners import Combiner
 from ..schedule.nest import Nest, body_ops
+from ..schedule.vectorize import is_under_set_vl
 from ..targets import Target, can_be_a_lane
 from .steps import Steps, require
 
@@ -25,11 +26,9 @@ def may_scale(ops: Collection[Operation], target: Target) -> bool:
 
 
 def _can_scale(ops: Collection[Operation]) -> bool:
-    around = (outer for op in ops for outer in op.ancestors())
     computed = (result for op in ops for inner in body_ops(op) for result in inner.results)
     values = [*computed, *(argument for op in ops for argument in op.body.args)]
-    are_lanes = all(can_be_a_lane(value.type) for value in values)
-    return are_lanes and all(op.name != "vector.set_vl" for op in around)
+    return all(can_be_a_lane(v.type) for v in values) and not any(map(is_under_set_vl, ops))
 
 
 def require_scalable(nests: Iterable[Nest], steps: Steps) -> None:

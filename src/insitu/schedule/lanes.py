@@ -139,9 +139,8 @@ class Lanes:
             return builder.value(name, [source, indices])
         padding = builder.value("ub.poison", (), element)
         type = self.type(element, loops)
-        return vector.transfer_read(
-            builder, source, indices, type, padding, *self._layout(source, axes, loops)
-        )
+        layout = self._layout(source, axes, loops)
+        return vector.transfer_read(builder, source, indices, type, padding, *layout)
 
     def store(
         self,
@@ -207,9 +206,8 @@ class Lanes:
         """One test of the first lane, with room for the others, so the read stays a plain load."""
         builder, (loop, start) = self.builder, self._ramps[ramp]
         count = index_value(builder, self.nest.size(builder, loop))
-        room = builder.value(
-            "arith.subi", [builder.value("arith.addi", [last, self.index(1)]), count]
-        )
+        extent = builder.value("arith.addi", [last, self.index(1)])
+        room = builder.value("arith.subi", [extent, count])
         start = builder.insert(op.clone(dict(zip(op.operands, (start, room))))).result
         checked = builder.value("arith.addi", [self._counter(loop), self.spread(start)])
         self._ramps[checked] = loop, start
@@ -256,9 +254,7 @@ class Lanes:
 
     def _extract(self, source: Value, indices: list[Value]) -> Value:
         varying = [i for i, index in enumerate(indices) if isinstance(index.type, VectorType)]
-        ramps = {
-            axis: self._ramps[indices[axis]] for axis in varying if indices[axis] in self._ramps
-        }
+        ramps = {i: self._ramps[indices[i]] for i in varying if indices[i] in self._ramps}
         axes = {loop: axis for axis, (loop, _) in ramps.items()}
         if len(axes) == len(varying):
             starts = [ramps[i][1] if i in ramps else index for i, index in enumerate(indices)]
@@ -279,9 +275,8 @@ class Lanes:
         if others or is_scalable or self.ragged or indices[axis] not in self._descents:
             return None
         builder, starts = self.builder, list(indices)
-        starts[axis] = builder.value(
-            "arith.subi", [self._descents[indices[axis]], self.index(size - 1)]
-        )
+        highest = self._descents[indices[axis]]
+        starts[axis] = builder.value("arith.subi", [highest, self.index(size - 1)])
         row = self.load(source, starts, {loop: axis}, [loop])
         return builder.value("vector.shuffle", [row, row], row.type, mask=tuple(range(size))[::-1])
 
@@ -294,9 +289,8 @@ class Lanes:
             offset = builder.value("arith.muli", [offset, size])
             offset = builder.value("arith.addi", [offset, self.spread(index)])
         # Beside the source's definition, since a reshape may copy, and so belongs outside loops.
-        home = Builder(
-            source.block, source.op.next if source.op else source.block.first, builder.loc
-        )
+        anchor = source.op.next if source.op else source.block.first
+        home = Builder(source.block, anchor, builder.loc)
         return tensor.collapse(home, source, (tuple(range(type.rank)),)), [offset]
 
 

@@ -124,8 +124,12 @@ def _store_single_lanes(lanes: Lanes, scalars: list[Value], walks: list[_Walk]) 
     return results
 
 
+def is_under_set_vl(op: Operation) -> bool:
+    return any(outer.name == "vector.set_vl" for outer in op.ancestors())
+
+
 def refuse_under_set_vl(op: Operation, dims: Iterable[Dimension]) -> None:
-    if any(flag for _, flag in dims) and any(o.name == "vector.set_vl" for o in op.ancestors()):
+    if any(flag for _, flag in dims) and is_under_set_vl(op):
         raise Refusal("vectorize", op, "the 'vector.set_vl' around it would limit its vectors")
 
 
