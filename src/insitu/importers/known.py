@@ -39,3 +39,13 @@ def known_numbers(value: Value, depth: int = _DEEPEST) -> list[float] | None:
 def known_integers(value: Value) -> list[int] | None:
     numbers = known_numbers(value)
     return None if numbers is None else list(map(int, numbers))
+
+
+def known_entries(value: Value, depth: int = _DEEPEST) -> list[int | None]:
+    """Of a list of integers, those that are constant."""
+    op, known = value.op, known_integers(value)
+    name = short_name(op) if op and depth and known is None else ""
+    is_joined = op and name == "concatenate" and op.props.get("dimension") == 0
+    if op and (is_joined or name == "reshape") and all(v.type.is_static for v in op.operands):
+        return [entry for part in op.operands for entry in known_entries(part, depth - 1)]
+    return [None] * value.type.element_count if known is None else list(known)

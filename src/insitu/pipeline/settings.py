@@ -21,3 +21,4 @@ class Options(NamedTuple):
     trust_indices: bool = False  # Whether accesses go unchecked at run time.
     externs: tuple[str, ...] = ()  # The C functions that the program may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
+    sizes: tuple[tuple[str, tuple[int, int]], ...] = ()  # The least and the most of open sizes.

@@ -28,6 +28,7 @@ from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
+from ..simplify.sizes import settle_sizes, with_fixed_sizes
 from ..targets import Target
 from .entries import find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
@@ -135,6 +136,8 @@ def _simplify(
 
     simplify.inline(module, bounded_growth())
     simplify.canonicalize(module, fold_tensors=options.fold)
+    settle_sizes(entries, dict(options.sizes), options.fold)
+    signatures = list(map(with_fixed_sizes, signatures, entries))
     if unroll_short_loops(module):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module, stores_tables=not options.saves_memory):

@@ -6,6 +6,7 @@
 | `ranges` | `Ranges`: inequalities, bounds and divisors of forms, from declared facts. No IR |
 | `reading` | `Prover`: `Ranges` that reads forms and facts from the IR, as it is asked |
 | `flow` | `FunctionFacts`: a `Prover` that follows a whole function, through loops and branches |
+| `arguments` | The names and bounds of the arguments' open sizes |
 | `shapes` | Where the IR states a size |
 | `sizes` | Forms over the shapes of a program's arguments: evaluating and printing them |
 | `trips` | How often a loop runs |

@@ -14,6 +14,7 @@ from ...dialects.common.slices import Index, constant_int
 from ...dialects.vector.lengths import MOST_VSCALE
 from ...ir import INDEX, AffineMap, IntegerType, Operation, Type, Value, bit_width
 from ...ir.loops import Bound, Counter, Extent, Extreme, counter_of
+from .arguments import GIVEN, checked_bounds
 from .linear import (
     VSCALE,
     Compound,
@@ -196,7 +197,7 @@ class Prover(Ranges):
             self._declare_loop(counter)
             return None
         op = name.op
-        if op is None or len(op.results) > 1:
+        if op is None or len(op.results) > 1 or GIVEN in op.attrs:
             return None
         if op.name in ("tensor.dim", "memref.dim"):
             source, axis = op.operands[0], constant_int(op.operands[1])
@@ -214,6 +215,8 @@ class Prover(Ranges):
 
     def _stated_size(self, extent: Extent) -> Linear | None:
         if (stated := stated_size(*extent)) is None:
+            if bounds := checked_bounds(*extent):
+                self.declare(extent, *bounds)
             return None
         parts = [self.size(*p) if isinstance(p, Extent) else self.form(p) for p in stated.parts]
         form = product(parts) if stated.is_product else sum(parts, Linear())

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ...dialects import linalg, tensor
 from ...dialects.common.slices import Index, Slice, kept_dimensions, merge
-from ...ir import CAST, SLICE, Value, is_unranked
+from ...ir import CAST, INDEX, SLICE, Value, is_unranked
 from ...ir.loops import Extent
+from .arguments import first_of_name
 
 # The operands that are the dynamic sizes of the result.
 SIZE_GROUPS = {
@@ -57,7 +58,8 @@ def stated_size(value: Value, axis: int) -> Stated | None:
     """In terms of the operands of the op that makes `value`."""
     op, shape = value.op, value.type.shape
     if op is None:
-        return None
+        first = first_of_name(value, axis)
+        return first and Stated([first])
     if source := same_shape(value):
         return Stated([Extent(source, axis)])
     kind = op.name.partition(".")[2] if op.name.startswith(("tensor.", "memref.")) else None
@@ -70,6 +72,10 @@ def stated_size(value: Value, axis: int) -> Stated | None:
         return None if kept is None else Stated([box.sizes[kept[axis]]])
     if kind == "expand_shape":
         return Stated([merge(op.props["static_output_shape"], op.group("output_shape"))[axis]])
+    if op.name == "tensor.reshape" and (
+        listed := op.operands[1].defined_by("tensor.from_elements")
+    ):
+        return Stated([listed.operands[axis]]) if listed.result.type.element is INDEX else None
     if kind == "collapse_shape":
         return Stated([Extent(op.operands[0], i) for i in op.props["reassociation"][axis]], True)
     if kind == "transpose":

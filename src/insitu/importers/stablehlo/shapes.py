@@ -7,31 +7,58 @@ become views and writes in place.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 
 from ... import ir
 from ...dialects import affine, tensor
 from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.stablehlo.declaring import short_name
 from ...dialects.stablehlo.shapes import PAD_PROPS
 from ...ir import INDEX, Builder, TensorType, Value
 from ...ir.affine import constant, dim
 from ...simplify.guards import check_indices
-from ..known import known_integers
+from ..known import known_entries, known_integers
 from . import emitting
+from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
 from .emitting import compute, dims, element_at, filled, is_scalar, reshape
 from .requirements import require_room
-from .scalars import Scalar, converted, index_scalar
+from .scalars import Scalar, converted, index_scalar, typed
 from .types import held_as
+
+_DEEPEST_LIST = 5
+
+
+def _entries(site: Site, written: Value, depth: int = _DEEPEST_LIST) -> list[Value]:
+    """The elements of a short list of integers, computed as scalars so that it needs no memory."""
+    builder, op, type = site.builder, written.op, written.type
+    name = short_name(op) if op and depth and op.name.startswith(("stablehlo.", "mhlo.")) else ""
+    if op and name and all(value.type.is_static for value in op.operands):
+        is_joined = name == "concatenate" and op.props["dimension"] == 0
+        is_moved = is_joined or name == "reshape"
+        if is_moved or (name == "broadcast_in_dim" and not op.operands[0].type.rank):
+            found = [entry for part in op.operands for entry in _entries(site, part, depth - 1)]
+            return found if is_moved else found * type.element_count
+        if name in ("add", "subtract", "multiply", "maximum", "minimum", "clamp", "convert"):
+            parts = [_entries(site, part, depth - 1) for part in op.operands]
+            rows = zip(*(p * type.element_count if len(p) == 1 else p for p in parts))
+            if name == "convert":
+                return [converted(builder, x, op.operands[0].type, type) for x in parts[0]]
+            found = [FUNCTIONS[name](*typed(builder, row, op.operands)).value for row in rows]
+            return found[: type.element_count]
+    (held,) = site.held(written)
+    return [element_at(builder, held, at) for at in product(*map(range, type.static_shape))]
 
 
 def listed_indices(site: Site, position: int) -> list[Index]:
-    """The entries of an operand that is a list of sizes or offsets."""
+    """The entries of an operand that is a list of sizes or offsets, in row-major order."""
     written, builder = site.op.operands[position], site.builder
-    if (known := known_integers(written)) is not None:
-        return list(known)
+    known = known_entries(written)
+    if None not in known:
+        return [number for number in known if number is not None]
     return [
-        converted(builder, element_at(builder, site.operands[position], [i]), written.type, INDEX)
-        for i in range(written.type.element_count)
+        converted(builder, entry, written.type, INDEX) if number is None else number
+        for number, entry in zip(known, _entries(site, written))
     ]
 
 
@@ -52,11 +79,10 @@ def _stretch(builder: Builder, source: Value, axes: Sequence[int], sizes: Sequen
         fits = limit.equals(1) | limit.equals(index_scalar(builder, sizes[axis]))
         builder.op("cf.assert", [fits.value], msg=f"sizes do not broadcast along axis {axis}")
 
+    lasts = [limit - 1 for limit in limits]
+
     def read(inner: Builder, _: list[Value]) -> Value:
-        indices = (
-            emitting.loop_index(inner, axis).minimum(Scalar(inner, limit.value) - 1).value
-            for axis, limit in zip(axes, limits)
-        )
+        indices = (emitting.loop_index(inner, a).minimum(n).value for a, n in zip(axes, lasts))
         return element_at(inner, source, list(indices))
 
     return compute(builder, sizes, source.type.element, [], read)
@@ -77,9 +103,11 @@ def _broadcast_in_dim(site: Site) -> Value:
     axes, sizes = site.props["broadcast_dimensions"], _result_sizes(site)
     if is_scalar(source):
         return filled(builder, sizes, source)
-    if not source.type.is_static:
+    stated = site.op.attrs.get("known_nonexpanding_dimensions")
+    kept = stated.values if isinstance(stated, ir.DenseArrayAttr) else ()
+    if any(size is None and axis not in kept for axis, size in enumerate(source.type.shape)):
         return _stretch(builder, source, axes, sizes)
-    keeps_order = list(axes) == sorted(axes)
+    keeps_order = list(axes) == sorted(axes) and source.type.is_static
     if keeps_order and type.is_static and type.element_count == source.type.element_count:
         return reshape(builder, source, type.static_shape)
     pairs = zip(source.type.shape, axes)

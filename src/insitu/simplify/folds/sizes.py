@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from ...analysis.indices.arguments import GIVEN
 from ...analysis.indices.shapes import SIZE_GROUPS, same_shape, stated_size
 from ...dialects import affine
 from ...dialects.common import shapes
@@ -66,6 +67,13 @@ def _initial_value(rewriter: Rewriter, argument: Value) -> Value | None:
     return loop.operands[from_end] if is_kept else None
 
 
+def earlier_shape(rewriter: Rewriter, value: Value) -> Value | None:
+    """A value from which it has its shape, through updates, casts and loops."""
+    if (origin := _shape_origin(rewriter, value)) is not value:
+        return origin
+    return None if value.op else _initial_value(rewriter, value)
+
+
 @RULES.on("tensor.dim", "memref.dim")
 def _known_size(rewriter: Rewriter, op: Operation) -> Outcome:
     source, axis = op.operands[0], constant_int(op.operands[1])
@@ -77,13 +85,12 @@ def _known_size(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     if source.type.shape[axis] is not None:
         size: Index | None = source.type.shape[axis]
-    elif (origin := _shape_origin(rewriter, source)) is not source:
-        size = shapes.size(rewriter, origin, axis)
-    elif source.op is not None:
-        size = _size_from_producer(rewriter, source, axis)
+    elif GIVEN in op.attrs:
+        return None
+    elif (earlier := earlier_shape(rewriter, source)) is not None:
+        size = shapes.size(rewriter, earlier, axis)
     else:
-        initial = _initial_value(rewriter, source)
-        size = initial and shapes.size(rewriter, initial, axis)
+        size = _size_from_producer(rewriter, source, axis)
     return None if size is None else index_value(rewriter, size)
 
 

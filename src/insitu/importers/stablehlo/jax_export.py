@@ -1,0 +1,98 @@
+"""What `jax.export` adds to a program with symbolic sizes.
+
+The entry reads its sizes, asserts how they are related, and calls the function that was exported.
+That takes each size variable as an argument, under its name in `jax.global_constant`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from ... import ir
+from ...analysis.indices.arguments import axis_names, name_axes
+from ...dialects import func
+from ...dialects.stablehlo.declaring import short_name
+from ...ir import Builder, Operation, StringAttr, Value
+from ..known import known_integers
+from .scalars import Scalar
+
+_VARIABLE = "jax.global_constant"
+_DEEPEST = 8
+
+# The functions with which sizes are divided, and the ops in them that are no constant or call.
+_DIVISIONS = {
+    "floor_divide": Counter(divide=1, sign=2, compare=2, remainder=1, subtract=1)
+    + Counter(["and"]),
+    "remainder": Counter(compare=5, remainder=1, add=1, select=1) + Counter(["and"]),
+}
+
+
+def prepare(module: Operation) -> None:
+    if "jax.uses_shape_polymorphism" not in module.attrs:
+        return
+    for op in module.walk():
+        if op.name == "stablehlo.dynamic_broadcast_in_dim":
+            # JAX repeats only an axis whose size is the constant 1.
+            shape = op.operands[0].type.shape
+            kept = tuple(axis for axis, size in enumerate(shape) if size is None)
+            op.attrs["known_nonexpanding_dimensions"] = ir.DenseArrayAttr(ir.I64, kept)
+        elif op.name == "func.call" and op.props["callee"].startswith("_wrapped_jax_export_main"):
+            _name_sizes(op)
+    for function in func.functions(module):
+        _divide_plainly(function)
+
+
+def _name_sizes(call: Operation) -> None:
+    for value, attributes in zip(call.operands, func.argument_attributes(func.callee(call))):
+        variable, times = attributes.get(_VARIABLE), 1
+        division = value.defined_by("func.call")
+        if division and division.props["callee"].startswith("divmod") and not value.index:
+            value, (times,) = division.operands[0], known_integers(division.operands[-1]) or [0]
+        read, shift = _shifted_size(value)
+        entry = read and func.function_taking(read.operands[0])
+        if isinstance(variable, StringAttr) and read and entry and times > 0:
+            position = read.operands[0].index
+            names, name = axis_names(entry, position), variable.value
+            name = f"{times}*{name}" if times > 1 else name
+            name += f" {'+' if shift < 0 else '-'} {abs(shift)}" if shift else ""
+            names[read.props["dimension"]] = names[read.props["dimension"]] or name
+            name_axes(entry, {position: names})
+
+
+def _shifted_size(value: Value) -> tuple[Operation | None, int]:
+    """The op that reads a size, if `value` is that plus a constant."""
+    shift = 0
+    for _ in range(_DEEPEST):
+        if read := value.defined_by("stablehlo.get_dimension_size"):
+            return read, shift
+        if (op := value.defined_by("stablehlo.add", "stablehlo.convert")) is None:
+            break
+        value, *others = sorted(op.operands, key=lambda part: known_integers(part) is not None)
+        if others and (known := known_integers(others[0])) is None:
+            break
+        shift += known[0] if others and known else 0
+    return None, 0
+
+
+def _divide_plainly(function: Operation) -> None:
+    """Python's `//` and `%` come as a dozen ops, in which no quotient can be seen."""
+    name, signature = re.sub(r"_\d+$", "", function.props["sym_name"]), func.signature(function)
+    if name not in _DIVISIONS or func.is_external(function) or len(signature.inputs) != 2:
+        return
+    types, end = {*signature.inputs, *signature.results}, function.body.terminator
+    ops = Counter(short_name(op) for op in function.body.ops if op.name.startswith("stablehlo."))
+    del ops["constant"], ops["convert"]
+    are_sizes = all(_VARIABLE in attributes for attributes in func.argument_attributes(function))
+    is_scalar = types in ({ir.TensorType((), ir.I32)}, {ir.TensorType((), ir.I64)})
+    if not (are_sizes and is_scalar and ops == _DIVISIONS[name] and len(end.operands) == 1):
+        return
+    builder, (type,) = Builder.before(end), types
+    x, y, written = (
+        Scalar(builder, builder.value("tensor.extract", [value], type.element))
+        for value in (*function.body.args, *end.operands)
+    )
+    quotient = x.op("arith.floordivsi", y.maximum(1))
+    plain = quotient if name == "floor_divide" else x - quotient * y
+    chosen = (y > 0).select(plain, written).value
+    end.set_operands([builder.value("tensor.from_elements", [chosen], type)])
