@@ -24,9 +24,9 @@ def _round_trip(rewriter: Rewriter, op: Operation) -> Outcome:
     inner = source.defined_by(*_EXPANSIONS, *_COLLAPSES)
     if inner is None or inner.operands[0].type is not type:
         return None
-    # Two dynamic sizes in one group may come back split in another way.
+    # Two sizes in one group that are dynamic or 0 may come back split in another way.
     is_determined = op.name in _COLLAPSES or all(
-        sum(type.shape[axis] is None for axis in group) <= 1 for group in groups
+        sum(not type.shape[axis] for axis in group) <= 1 for group in groups
     )
     same_groups = groups == inner.props["reassociation"]
     return inner.operands[0] if type.is_static or (same_groups and is_determined) else None

@@ -185,12 +185,10 @@ class SizeReader(Prover):
 
     def _truth(self, op: Operation, name: str) -> Linear | None:
         if name in ("andi", "ori", "xori"):
-            left, right = (self.form(value).as_constant for value in op.operands)
-            if name != "xori" and (settling := int(name == "ori")) in (left, right):
+            x, y = (self.form(value).as_constant for value in op.operands)
+            if name != "xori" and (settling := int(name == "ori")) in (x, y):
                 return Linear(settling)
-            if left is None or right is None:
-                return None
-            return Linear(left ^ right if name == "xori" else left)
+            return None if x is None or y is None else Linear(x ^ y if name == "xori" else x)
         if op.name != "arith.cmpi" or op.operands[0].type not in _WORDS:
             return None
         left, right = map(self.form, op.operands)

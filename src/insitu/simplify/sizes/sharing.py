@@ -10,6 +10,7 @@ With that, what an importer had to leave to the run is often settled:
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 
 from ...analysis.indices import Linear, Prover
 from ...analysis.indices.arguments import GIVEN
@@ -168,6 +169,6 @@ def _common_groups(
             cuts.append((i, j))
     cuts.append((len(old), len(new)))
     left, right = (
-        tuple(tuple(range(a[side], b[side])) for a, b in zip(cuts, cuts[1:])) for side in (0, 1)
+        tuple(tuple(range(a[side], b[side])) for a, b in pairwise(cuts)) for side in (0, 1)
     )
     return left, right
