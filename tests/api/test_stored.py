@@ -98,7 +98,7 @@ def test_a_pickle_names_one_function_and_every_option():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3, "options": None}, "version 3"), ({"options": {"warp": 1}}, "the option 'warp'")],
+    [({"version": 4, "options": None}, "version 4"), ({"options": {"warp": 1}}, "the option 'warp'")],
 )  # fmt: skip
 def test_a_pickle_of_a_later_release_is_refused(change, message):
     record = record_of(insitu.compile(TEXT)) | {"release": "9.0"} | change

@@ -13,7 +13,7 @@ from insitu.backend.objects import llvm_calls
 from insitu.ir import DenseResourceAttr
 from insitu.pipeline import stages
 from insitu.pipeline.settings import Options
-from insitu.runtime.memory import address_of, aligned_bytes
+from insitu.runtime.memory import aligned_bytes
 from insitu.syntax import parse_module
 
 COUNT = 1 << 18
@@ -51,10 +51,10 @@ def lowered(weights, kind):
     return stages.lower(module, OPTIONS)
 
 
-def test_the_jit_reads_them_where_they_lie(weights):
-    program = program_of(lowered(weights, "constant"), OPTIONS)
-    assert program(COUNT - 1) == [weights[-1]]
-    assert list(map(address_of, program._machine.globals.values())) == [address_of(weights)]
+def test_the_jit_keeps_them_though_the_model_changes(weights):
+    program, last = program_of(lowered(weights, "constant"), OPTIONS), weights[-1]
+    weights[:] = 0
+    assert program(COUNT - 1) == [last]
 
 
 @pytest.mark.parametrize("kind", ["constant", ""])

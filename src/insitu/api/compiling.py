@@ -9,7 +9,7 @@ from typing import Any
 from .. import progress, targets
 from ..errors import InputError, Source
 from ..importers.model import Model
-from ..ir import Operation
+from ..ir import Operation, blobs
 from ..ir.definition import is_built_in
 from ..pipeline import stages
 from ..runtime.cache import Cache, cache_for
@@ -18,7 +18,7 @@ from ..runtime.identity import compiler_identity
 from ..syntax import parse_module
 from ..system import default_float_mode
 from .collector import collector_paused
-from .image import from_bytes, images_of, to_bytes
+from .image import from_bytes, images_of, to_pieces
 from .options import configure, model_of, source_of
 from .program import Program
 from .recipe import Recipe
@@ -89,7 +89,8 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     elif keywords["threads"] is None:
         options = options._replace(threads=available_cores())
     script = None if schedule is None else source_of(schedule)
-    return Recipe(model_of(text_or_path), script, options, keywords)
+    model = model_of(text_or_path)
+    return Recipe(model, script, options, keywords, blobs.digest(model.contents()))
 
 
 @default_float_mode()
@@ -107,9 +108,9 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             (image,) = images_of(stages.lower(module, options, recipe.schedule), options)
             program = Program(image, options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
-        content = is_kept and compiler_identity() and to_bytes(image, recipe.sources)
+        content = is_kept and compiler_identity() and to_pieces(image, recipe.sources)
         if cache and key and content:
-            cache.write(key, content)
+            cache.write(key, *content)
         return program
 
 

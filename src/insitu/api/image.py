@@ -18,6 +18,7 @@ from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
 from ..errors import InputError, Location, Source
 from ..ir import Block, FunctionType, Operation, Region, Type, Value, byte_size, create, is_unranked
+from ..ir.blobs import Bytes, shared
 from ..ir.definition import OpDef
 from ..pipeline.settings import Options
 from ..runtime.jit import pool_object
@@ -25,6 +26,7 @@ from ..runtime.jit import pool_object
 Shapes = tuple[tuple[int, ...] | None, ...]
 
 _MOST_BYTES = 1 << 62
+_LENGTH_BYTES, _ALIGNMENT = 8, 64
 
 
 class Sizes(NamedTuple):
@@ -74,6 +76,8 @@ class Image(NamedTuple):
 
 def images_of(lowered: Lowered, options: Options) -> list[Image]:
     generated = generate(lowered)
+    for symbol, data in generated.data.items():  # The model's own memory may change later.
+        generated.data[symbol] = data._replace(content=shared(data.content))
     progress.stage("Compiling with LLVM")
     if targets.runs_natively(options.target, options.vscale):
         objects, bits = emit_each(generated), None
@@ -100,31 +104,44 @@ def images_of(lowered: Lowered, options: Options) -> list[Image]:
     ]
 
 
-def to_bytes(image: Image, sources: Sequence[Source]) -> bytes | None:
-    """Without the texts of `sources`. None if a size's formula is nested too deeply for pickle."""
+def to_pieces(image: Image, sources: Sequence[Source]) -> list[Bytes] | None:
+    """A pickle, and then each weight as it is, aligned. The texts of `sources` are left out.
+
+    None if a size's formula is nested too deeply for pickle.
+    """
+    weights: list[Bytes] = []
+    end = 0
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> int | None:
+        def persistent_id(self, value: Any) -> int | tuple[int, int] | None:
+            nonlocal end
+            if type(value) is memoryview:
+                weights.extend([bytes(padding := -end % _ALIGNMENT), value])
+                end += padding + len(value)
+                return end - len(value), end
             return sources.index(value) if type(value) is Source and value in sources else None
 
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, memoryview):
-                return bytes, (value.tobytes(),)
             return _reduce_op(value) if isinstance(value, Operation) else NotImplemented
 
     try:
         Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(image)
     except RecursionError:
         return None
-    return stream.getvalue()
+    stream.write(bytes(-(_LENGTH_BYTES + stream.tell()) % _ALIGNMENT))
+    return [(_LENGTH_BYTES + stream.tell()).to_bytes(_LENGTH_BYTES), stream.getvalue(), *weights]
 
 
-def from_bytes(content: bytes | memoryview, sources: Sequence[Source]) -> Image:
+def from_bytes(content: Bytes, sources: Sequence[Source]) -> Image:
+    """Of the pieces, joined. The image's weights are views of `content`."""
+    start = int.from_bytes(content[:_LENGTH_BYTES])
+    weights = memoryview(content)[start:]
+
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, position: int) -> Source:
-            return sources[position]
+        def persistent_load(self, place: int | tuple[int, int]) -> Source | memoryview:
+            return sources[place] if isinstance(place, int) else weights[slice(*place)]
 
-    image: Image = Unpickler(io.BytesIO(content)).load()
+    image: Image = Unpickler(io.BytesIO(content[_LENGTH_BYTES:start])).load()
     return image
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from .. import progress
 from ..errors import InputError, Source
 from ..importers import import_extra
+from ..importers.model import MlirText
 from .compiling import compile
 from .options import one_or_many
 from .program import Program
@@ -266,7 +267,8 @@ class JitFunction:
 
         progress.stage("Tracing with JAX")
         jax, pure = self._jax, lower(function, leaves, donated)
-        program = compile(Source(pure.text, f"<{self._name}>"), **self._options)
+        model = MlirText(Source(pure.text, f"<{self._name}>"), pure.weights)
+        program = compile(model, **self._options)
         arguments, (results, tree) = [*leaves, *pure.captured], self._flatten(pure.results)
         # A ref's new value may lie in a donated array, which JAX could read after it has changed.
         copied = range(len(pure.written) if donated else 0)

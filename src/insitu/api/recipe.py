@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any, NamedTuple
 
 from .. import targets
 from ..backend.lowered import Lowered
-from ..errors import Source
+from ..errors import InputError, Source
 from ..importers.model import MlirText, Model
+from ..ir import blobs
 from ..pipeline import stages
 from ..pipeline.settings import Options
 from ..runtime.identity import compiler_identity
@@ -19,6 +19,7 @@ class Recipe(NamedTuple):
     schedule: Source | None
     options: Options
     keywords: dict[str, Any]  # Of `insitu.compile`, from which the options follow on any machine.
+    fingerprint: bytes = b""  # A hash of the model's contents, as they were when it was compiled.
 
     def for_object(self) -> Recipe:
         """An object is single-threaded unless threads were asked for."""
@@ -26,6 +27,8 @@ class Recipe(NamedTuple):
         return self._replace(options=self.options._replace(threads=threads))
 
     def lower(self) -> Lowered:
+        """Once more, for a program that has been compiled."""
+        self.require_unchanged()
         return stages.lower(self.model.module(), self.options, self.schedule)
 
     @property
@@ -36,8 +39,14 @@ class Recipe(NamedTuple):
         """Equal keys mean equal code. None if the compiler has been edited while it was loaded."""
         if (compiler := compiler_identity()) is None:
             return None
-        digest = hashlib.sha256(ascii((compiler, targets.host(), self.options)).encode())
-        for model in [self.model, *map(MlirText, filter(None, [self.schedule]))]:
-            for piece in model.contents():
-                digest.update(piece)
-        return digest.hexdigest()
+        settings = ascii((compiler, targets.host(), self.options)).encode()
+        schedule = MlirText(self.schedule).contents() if self.schedule else ()
+        return blobs.digest([settings, self.fingerprint, *schedule]).hex()
+
+    def require_unchanged(self) -> None:
+        """A program keeps no IR, so it goes back to its model, whose memory may be the user's."""
+        if self.fingerprint != blobs.digest(self.model.contents()):
+            raise InputError(
+                f"the weights of '{self.model.name}' have changed since it was compiled; "
+                "compile it again"
+            )

@@ -11,27 +11,36 @@ from typing import Any
 
 from .. import __version__
 from ..errors import InputError, Source
+from ..importers.model import MlirText
+from ..ir.blobs import shared
 from ..runtime.cache import cache_for
 from .compiling import compile, program_for, recipe_for
-from .image import Image, from_bytes, to_bytes
+from .image import Image, from_bytes, to_pieces
 from .program import Program
 from .recipe import Recipe
 
-VERSION = 2
+VERSION = 3  # It adds `weights`. A record that has none is still written as version 2.
+# Beyond this the code stays out, or the pickle would have each weight twice.
+_MOST_CODE_BYTES = 16 << 20
 
 
 def record_of(recipe: Recipe, image: Image, emulated_bits: int | None) -> dict[str, Any]:
     """`emulated_bits` is what `Program.emulated` was given."""
+    recipe.require_unchanged()
+    model, pieces = recipe.model.portable(), to_pieces(image, recipe.sources)
+    weights = {name: bytes(data) for name, data in model.weights.items()}
+    code = b"".join(pieces) if pieces and sum(map(len, pieces)) <= _MOST_CODE_BYTES else None
     return {
-        "version": VERSION,
+        "version": VERSION if weights else 2,
         "release": __version__,
-        "source": _fields_of(recipe.model.as_text()),
+        "source": _fields_of(model.source),
+        "weights": weights,
         "schedule": recipe.schedule and _fields_of(recipe.schedule),
         "options": {name: _built_in(value) for name, value in recipe.keywords.items()},
         "emulated_bits": _built_in(emulated_bits),
         # Only the compiler that wrote the code ever opens it: the key covers its identity.
         "key": recipe.key(),
-        "code": to_bytes(image, recipe.sources),
+        "code": code,
     }
 
 
@@ -44,7 +53,9 @@ def program_from(record: dict[str, Any]) -> Program:
     if unknown := record["options"].keys() - defaults.keys():
         raise _too_new(record, f"the option {min(unknown)!r}")
     schedule = record["schedule"] and Source(**record["schedule"])
-    recipe = recipe_for(Source(**record["source"]), schedule, **defaults | record["options"])
+    weights = {name: shared(data) for name, data in record.get("weights", {}).items()}
+    model = MlirText(Source(**record["source"]), weights)
+    recipe = recipe_for(model, schedule, **defaults | record["options"])
     if record["code"] is not None and record["key"] is not None and record["key"] == recipe.key():
         program = Program(from_bytes(record["code"], recipe.sources), recipe.options, recipe)
     else:

@@ -44,7 +44,7 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
         progress.stage("Parsing")
         settings, module = configure(**options), model.module()
         if emit == "schedule":
-            files: dict[str, bytes | bytearray] = {
+            files: dict[str, standalone.Content] = {
                 output: stages.default_schedule_text(module, settings).encode()
             }
         else:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import Source
-from ..ir import Operation
-from ..syntax import parse_module, print_module
-from ..syntax.files import read_source
+from ..ir import Operation, blobs
+from ..syntax import parse_module
+from ..syntax.files import read_with_weights
+from ..syntax.printer import print_without_weights
 
 _CHARACTERS_AT_ONCE = 1 << 20
 
@@ -26,27 +27,32 @@ class Model(ABC):
     def contents(self) -> Iterator[bytes | memoryview]:
         """All that decides the module, in pieces, for the key of the cache."""
 
-    def as_text(self) -> Source:
+    def portable(self) -> MlirText:
         """For a pickle, which a release without this format has to be able to read."""
-        return Source(print_module(self.module()), self.name)
+        text, weights = print_without_weights(self.module())
+        return MlirText(Source(text, self.name), weights)
 
 
 class MlirText(Model):
-    def __init__(self, source: Source) -> None:
+    """`weights` has the bytes that the text only names, as `parse_module` takes them."""
+
+    def __init__(self, source: Source, weights: Mapping[str, blobs.Bytes] | None = None) -> None:
         self.name, self.texts = source.name, [source]
+        self.source, self.weights = source, weights or {}
 
     def module(self) -> Operation:
-        return parse_module(self.as_text())
+        return parse_module(self.source, weights=self.weights)
 
-    def contents(self) -> Iterator[bytes]:
-        source = self.as_text()
-        yield ascii((source.name, source.first_line, len(source.text))).encode()
+    def contents(self) -> Iterator[blobs.Bytes]:
+        source = self.source
+        yield ascii((source.name, source.first_line, len(source.text), *self.weights)).encode()
         for start in range(0, len(source.text), _CHARACTERS_AT_ONCE):
             yield source.text[start : start + _CHARACTERS_AT_ONCE].encode(errors="surrogatepass")
+        yield from self.weights.values()
 
-    def as_text(self) -> Source:
-        return self.texts[0]
+    def portable(self) -> MlirText:
+        return self
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
-    return MlirText(read_source(path))
+    return MlirText(*read_with_weights(path))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..ir import Type
+from ..ir import Type, blobs
 from ..ir.attributes import scalar_from_bits, storage_bytes, wrap_integer
 from ..ir.types import bit_width, is_unranked
 from .rules import Fault, Unsupported
@@ -180,7 +180,7 @@ def _scalar(attribute: ir.IntegerAttr | ir.FloatAttr) -> Array:
 def _decode(data: bytes | memoryview, element: Type) -> Array:
     dtype, size = dtype_of(element), storage_bytes(element)
     if not isinstance(element, ir.IntegerType) or element.width == 8 * dtype.itemsize:
-        return np.frombuffer(data, dtype)
+        return np.frombuffer(memoryview(data).toreadonly(), dtype)
     padded = np.zeros((len(data) // size, 8), np.uint8)
     padded[:, :size] = np.frombuffer(data, np.uint8).reshape(-1, size)
     return np.asarray(wrap(padded.view(np.uint64)[:, 0], element))
@@ -196,4 +196,10 @@ def to_attribute(value: Any, type: Type) -> ir.TypedAttr:
     if isinstance(type.element, ir.IntegerType) and type.element.width != 8 * array.itemsize:
         padded = unsigned(array.reshape(-1), type).view(np.uint8).reshape(-1, 8)
         array = padded[:, : storage_bytes(type.element)]
-    return ir.DenseAttr(array.tobytes(), type)
+    if array.nbytes < blobs.LARGE:
+        return ir.DenseAttr(array.tobytes(), type)
+
+    def write(target: memoryview) -> None:
+        np.frombuffer(target, array.dtype).reshape(array.shape)[...] = array
+
+    return ir.DenseAttr(blobs.written(array.nbytes, write), type)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
-from . import floats
+from . import blobs, floats
 from .interning import Show
 from .types import F64, I1, I64, Attribute, ComplexType, FloatType, IntegerType, Type, bit_width
 
@@ -220,16 +220,22 @@ class DenseArrayAttr(Attribute):
 class DenseAttr(TypedAttr):
     """A tensor or vector of numbers as little-endian bytes. A splat holds one element."""
 
-    __slots__ = ("data",)
-    fields = ("data", "type")
-    data: bytes
+    __slots__ = ("_stored",)
+    fields = ("_stored", "type")
+    _stored: bytes | blobs.Blob
 
-    def __new__(cls, data: bytes, type: Type) -> Self:
+    def __new__(cls, data: blobs.Bytes, type: Type) -> Self:
         size = storage_bytes(type.element)
-        # Comparing the ends first spares a pass over nearly every real weight.
-        if data[:size] == data[-size:] and data == data[:size] * (len(data) // size):
+        if not type.element_count:
+            data = b""
+        elif len(data) > size and blobs.is_repeated(data, size):
             data = data[:size]
-        return cls.intern(data if type.element_count else b"", type)
+        return cls.intern(bytes(data) if len(data) < blobs.LARGE else blobs.blob_of(data), type)
+
+    @property
+    def data(self) -> blobs.Bytes:
+        stored = self._stored
+        return stored if isinstance(stored, bytes) else memoryview(stored).toreadonly()
 
     @classmethod
     def from_bits(cls, elements: Iterable[int], type: Type) -> Self:
@@ -243,7 +249,7 @@ class DenseAttr(TypedAttr):
 
     @property
     def is_splat(self) -> bool:
-        return len(self.data) == storage_bytes(self.type.element)
+        return len(self._stored) == storage_bytes(self.type.element)
 
     def stored_bits(self) -> list[int]:
         size, data = storage_bytes(self.type.element), self.data
@@ -285,8 +291,8 @@ class SparseAttr(DenseAttr):
         return cls.intern(indices, entries, type)
 
     def __getattr__(self, name: str) -> bytes:
-        """Fills `data` on first use."""
-        if name != "data":
+        """Fills `_stored` on first use."""
+        if name != "_stored":
             raise AttributeError(name)
         shape, size = self.type.static_shape, storage_bytes(self.type.element)
         data, stored = bytearray(size * self.type.element_count), self.entries.stored_bits()
@@ -297,8 +303,8 @@ class SparseAttr(DenseAttr):
                 offset = offset * extent + position
             bits = stored[number % len(stored)]
             data[offset * size : (offset + 1) * size] = bits.to_bytes(size, "little")
-        self.data = bytes(data)
-        return self.data
+        self._stored = bytes(data)
+        return self._stored
 
     def coordinates(self) -> list[list[int]]:
         flat, rank = [int(value.real) for value in self.indices.values()], self.type.rank
@@ -343,6 +349,11 @@ class Resource:
         self.name = name
         self.alignment = 1
         self.data = data
+
+
+def is_large(attribute: object) -> bool:
+    """Whether it keeps a blob alive."""
+    return type(attribute) is DenseAttr and type(attribute._stored) is blobs.Blob
 
 
 class DenseResourceAttr(TypedAttr):

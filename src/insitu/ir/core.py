@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..errors import CompileError, Location
+from .attributes import is_large
 from .definition import OpDef, group_sizes, split_groups
 from .traits import TERMINATOR
 from .types import Attribute, Type
@@ -274,6 +275,9 @@ class Operation:
         for op in self.walk() if self.regions else (self,):
             op.set_operands(())
             op.parent = None
+            # An erased op lingers, in cycles and in lists. Its weight has to go at once.
+            if "value" in op.props and is_large(op.props["value"]):
+                op.props = {}
         assert not any(result.uses for result in self.results), f"{self} is still used"
 
     def replace_with(self, values: Sequence[Value]) -> None:

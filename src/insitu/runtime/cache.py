@@ -1,31 +1,35 @@
 """A bounded folder of entries by key. Whatever goes wrong with it is only a miss.
 
 An entry is written under another name and then renamed, and starts with a checksum of its key and
-content, so readers need no lock, and never take a torn, damaged or misplaced entry.
+content, so readers need no lock, and never take a torn, damaged or misplaced entry. A large
+one is mapped, so processes share its pages. No entry is ever changed in place.
 """
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import mmap
 import os
 import re
 import stat
 import tempfile
 import time
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
 from ..errors import InputError
+from ..ir import blobs
 
 FOLDER_VARIABLE, SIZE_VARIABLE = "INSITU_CACHE", "INSITU_CACHE_BYTES"
 
 _DEFAULT_BYTES = 1 << 30
 _LEAST_BYTES_OF_AN_ENTRY = 64 << 10  # So that the entries stay few enough to list quickly.
 _SECONDS_TO_WRITE = 3600  # An unfinished entry that is older has been abandoned.
-_CHECKSUM_BYTES = 32
+_HEADER_BYTES = 64  # The checksum, and zeros that keep the content aligned.
+_LEAST_MAPPED_BYTES = 4 << 20  # Each mapping keeps a file open.
 # Nothing else in the folder is ever removed.
 _OURS = re.compile(r"[0-9a-f]{64}\.insitu(\.\w+\.part)?")
 
@@ -38,19 +42,22 @@ class Cache(NamedTuple):
         path = self._path(key)
         try:
             with open(path, "rb", opener=_open_at_once) as file:
-                if not _is_trusted(os.fstat(file.fileno())):
+                if not _is_trusted(status := os.fstat(file.fileno())):
                     return None
-                entry = memoryview(file.read())
+                if status.st_size >= _LEAST_MAPPED_BYTES:
+                    entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                else:
+                    file.readinto(entry := blobs.allocate(status.st_size))
         except OSError:
             return None
-        if entry[:_CHECKSUM_BYTES] != _checksum(key, content := entry[_CHECKSUM_BYTES:]):
+        if entry[:_HEADER_BYTES] != _header(key, content := entry[_HEADER_BYTES:]):
             return None
         with contextlib.suppress(OSError):
             os.utime(path)  # Entries go in the order of their last use.
         return content
 
-    def write(self, key: str, content: bytes) -> None:
-        if len(content) + _CHECKSUM_BYTES > self.most_bytes:
+    def write(self, key: str, *pieces: blobs.Bytes) -> None:
+        if sum(map(len, pieces)) + _HEADER_BYTES > self.most_bytes:
             return
         path = self._path(key)
         with contextlib.suppress(OSError):
@@ -58,7 +65,7 @@ class Cache(NamedTuple):
             handle, partial = tempfile.mkstemp(".part", f"{path.name}.", self.folder)
             try:
                 with open(handle, "wb") as file:
-                    file.writelines([_checksum(key, content), content])
+                    file.writelines([_header(key, *pieces), *pieces])
                 os.replace(partial, path)
             except BaseException:
                 os.unlink(partial)
@@ -100,10 +107,13 @@ def cache_for(choice: object) -> Cache | None:
     return Cache(Path(os.path.expanduser(os.fsdecode(choice))), int(size))
 
 
-def _checksum(key: str, content: bytes | memoryview) -> bytes:
-    digest = hashlib.sha256(key.encode())
-    digest.update(content)
-    return digest.digest()
+def _header(key: str, *pieces: blobs.Bytes) -> bytes:
+    """Against accidents only, for which a CRC serves: whoever can write an entry is trusted."""
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    summary = f"{key} {sum(map(len, pieces))} {checksum}".encode()
+    return blobs.digest([summary]).ljust(_HEADER_BYTES, b"\0")
 
 
 def _open_at_once(path: str, flags: int) -> int:

@@ -54,7 +54,8 @@ class Linked:
         # Code with threads comes here only to have its instructions counted.
         entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
         code, _ = object_file(dataclasses.replace(generated, entities=entities))
-        objects[0].write_bytes(code)
+        with objects[0].open("wb") as file:
+            file.writelines(code)
         objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
         qemu.link(generated.target, objects, folder / "program")
         return folder / "program"

@@ -8,6 +8,7 @@ The tail of a ragged last panel is neither written nor read.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,18 @@ import numpy as np
 
 from .. import interpret
 from ..dialects import affine, arith, linalg, tensor
-from ..ir import AffineMap, Builder, DenseAttr, DenseResourceAttr, Operation, Value
+from ..interpret.values import Array
+from ..ir import (
+    AffineMap,
+    Builder,
+    DenseAttr,
+    DenseResourceAttr,
+    Operation,
+    Type,
+    TypedAttr,
+    Value,
+    blobs,
+)
 from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
 from ..provenance import PACKING
@@ -107,12 +119,26 @@ def pack_constant(op: Operation, position: int, along: int, width: int) -> Opera
     array = interpret.from_attribute(attribute).reshape(source.type.static_shape)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
-    if missing := -len(array) % width:
-        array = np.concatenate([array, np.zeros((missing, *array.shape[1:]), array.dtype)])
-    array = np.moveaxis(array.reshape(-1, width, *array.shape[1:]), 1, -1)
-    panels = interpret.to_attribute(array, source.type.with_shape(array.shape))
+    panels = _in_panels(array, width, source.type)
     packed = arith.constant(Builder.before(constant.op), panels)
     return with_operand(nest, position, packed, _layout(nest, order, {along: width}))
+
+
+def _in_panels(array: Array, width: int, type: Type) -> TypedAttr:
+    """Its first axis is cut, and what is within a panel comes last. A weight is copied once."""
+    whole, rest = divmod(len(array), width)
+    shape = (whole + bool(rest), *array.shape[1:], width)
+
+    def write(target: memoryview) -> None:
+        panels = np.moveaxis(np.frombuffer(target, array.dtype).reshape(shape), -1, 1)
+        panels[:whole] = array[: whole * width].reshape(whole, width, *array.shape[1:])
+        panels[whole:, :rest] = array[whole * width :]
+
+    size, type = math.prod(shape) * array.itemsize, type.with_shape(shape)
+    if size >= blobs.LARGE and getattr(type.element, "width", 0) == 8 * array.itemsize:
+        return DenseAttr(blobs.written(size, write), type)
+    write(target := memoryview(bytearray(size)))
+    return interpret.to_attribute(np.frombuffer(target, array.dtype).reshape(shape), type)
 
 
 def with_operand(nest: Nest, position: int, value: Value, map: AffineMap) -> Operation:

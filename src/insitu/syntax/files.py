@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import BinaryIO
 
 import webencodings
 
 from ..errors import InputError, Source
+from ..ir.blobs import Bytes
+from .hex_weights import without_weights
 
 _EXPORT = "export the model as text with JAX or torch-mlir"
 # By suffix, the files that people take for a program.
@@ -35,16 +40,22 @@ _BINARY_FORMS = {
 _HEAD_BYTES = 1 << 16
 
 
-def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
-    """The name to show and the content of a file, or of standard input for `-`."""
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[str, BinaryIO]]:
+    """The name to show and the file, which is standard input for `-`."""
     is_stdin = path == "-"
     name = "<stdin>" if is_stdin else os.fspath(path)
     try:
         with nullcontext(sys.stdin.buffer) if is_stdin else open(name, "rb") as file:
-            return name, file.read()
+            yield name, file
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read '{name}': {reason}") from None
+
+
+def read_bytes(path: str | os.PathLike[str]) -> tuple[str, bytes]:
+    with _opened(path) as (name, file):
+        return name, file.read()
 
 
 def decode(name: str, data: bytes) -> str:
@@ -56,7 +67,18 @@ def decode(name: str, data: bytes) -> str:
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
-    name, data = read_bytes(path)
+    return _as_source(*read_bytes(path))
+
+
+def read_with_weights(path: str | os.PathLike[str]) -> tuple[Source, dict[str, Bytes]]:
+    """The text with its long hex strings cut, and their bytes, for `parse_module`."""
+    with _opened(path) as (name, file):
+        can_seek = file.seekable() and not file.tell()
+        data, weights = without_weights(file if can_seek else io.BytesIO(file.read()))
+    return _as_source(name, data), weights
+
+
+def _as_source(name: str, data: bytes) -> Source:
     if kind := _OTHER_FORMATS.get(os.path.splitext(name)[1].lower()):
         raise InputError(f"'{name}' is {kind}")
     for start, kind in _BINARY_FORMS.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 from ..errors import CompileError, Location, Source
@@ -34,6 +34,7 @@ class Lexer:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.text = source.text
+        self.weights: Mapping[str, bytes | memoryview] = {}  # What the text only names.
         self.token = ""
         self.start = self.end = 0
         self.advance()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from .. import ir, limits
 from ..ir import Type, floats
 from ..ir.attributes import ELIDED, DenseStringsAttr, SparseAttr, storage_bytes, wrap_integer
+from .hex_weights import CUT
 from .lexer import DIGITS, Lexer
 
 if TYPE_CHECKING:
@@ -52,6 +53,11 @@ def to_bits(lexer: Lexer, literal: str, type: Type, offset: int) -> int:
     if not lowest <= value < (limit // 2 if signedness == "s" else limit):
         raise lexer.error(f"integer constant out of range for '{type}'", offset)
     return value % limit
+
+
+def cut_out(lexer: Lexer, text: str) -> bytes | memoryview | None:
+    """The bytes of a hex string that was cut when the file was read."""
+    return lexer.weights.get(text.rpartition(CUT)[2]) if lexer.weights and CUT in text else None
 
 
 def unhex(lexer: Lexer, text: str, offset: int) -> bytes:
@@ -162,7 +168,8 @@ class _Elements:
         if self._strings:
             if self.shape:
                 raise self._error(f"expected numbers as the elements of type '{type.element}'")
-            given = unhex(self._parser, self._strings[0], self._start)
+            text = self._strings[0]
+            given = cut_out(self._parser, text) or unhex(self._parser, text, self._start)
             return _from_bytes(self._parser, given, type, self._start)
         self._check_count(self._count, 1 if element is type.element else 2, type)
         size, data = storage_bytes(element), bytearray()
@@ -211,14 +218,14 @@ def _check_bytes(lexer: Lexer, size: int, start: int) -> None:
         raise lexer.error(message, start)
 
 
-def _from_bytes(lexer: Lexer, data: bytes, type: Type, start: int) -> ir.DenseAttr:
+def _from_bytes(lexer: Lexer, data: bytes | memoryview, type: Type, start: int) -> ir.DenseAttr:
     count, size = type.element_count, storage_bytes(type.element)
     if type.element is ir.I1:
         if data in (b"\x00", b"\xff"):
             return ir.DenseAttr(bytes([data[0] & 1]), type)
         if len(data) == (count + 7) // 8:
             return ir.DenseAttr(bytes(data[i >> 3] >> (i & 7) & 1 for i in range(count)), type)
-        data = data.translate(b"\x00" + b"\x01" * 255)
+        data = bytes(data).translate(b"\x00" + b"\x01" * 255)
     if len(data) not in (size, size * count):
         raise lexer.error(f"{len(data)} bytes of hex data do not fill type '{type}'", start)
     return ir.DenseAttr(data, type)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -407,11 +407,16 @@ class Parser(ValueParser):
 
 
 def parse_module(
-    source: Source | str, allow_unregistered: bool = False, verified: bool = True
+    source: Source | str,
+    allow_unregistered: bool = False,
+    verified: bool = True,
+    weights: Mapping[str, bytes | memoryview] | None = None,
 ) -> Operation:
+    """`weights` has the bytes of resources that the text lacks, and of its cut hex strings."""
     if isinstance(source, str):
         source = Source(source)
     parser = Parser(tidied(source), allow_unregistered)
+    parser.weights = weights or {}
     try:
         module = parser.file()
         if verified:

@@ -46,6 +46,10 @@ class Printer:
         self.show: Show = spellings.__getitem__  # Spells a type or an attribute.
 
     def file(self) -> str:
+        return self.ops() + resources.show_section(self._spellings.resources)
+
+    def ops(self) -> str:
+        """The file, up to its resources."""
         try:
             body = self.operation(self._root)
             if (spellings := self._spellings.renumbered()) is not None:
@@ -54,7 +58,7 @@ class Printer:
         except RecursionError:
             raise CompileError("the program is nested too deeply", self._root.loc) from None
         before, after = self._spellings.definitions(self._used_early)
-        return f"{before}{body}\n{after}{resources.show_section(self._spellings.resources)}"
+        return f"{before}{body}\n{after}"
 
     # Types and attributes.
 
@@ -209,3 +213,10 @@ class Printer:
 
 def print_module(module: Operation, generic: bool = False, debug_info: bool = False) -> str:
     return Printer(module, generic, debug_info).file()
+
+
+def print_without_weights(module: Operation) -> tuple[str, dict[str, bytes | memoryview]]:
+    """The text, and its resources by name, as `parse_module` takes them."""
+    text = (printer := Printer(module)).ops()
+    used = printer._spellings.resources
+    return text, {each.name: each.data for each in used if each.data is not None}

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ..ir.attributes import Resource, quote_if_needed
-from .literals import unhex
+from ..ir.blobs import shared
+from .hex_weights import ALIGNMENT_DIGITS
+from .literals import cut_out, unhex
 from .values import ValueParser
 
 
@@ -21,13 +23,14 @@ def parse_section(parser: ValueParser) -> None:
         parser.delimited("{", item)
 
     def blob(name: str) -> None:
-        start = parser.start
-        data, resource = unhex(parser, parser.string(), start), parser.resource(name)
+        start, text, resource = parser.start, parser.string(), parser.resource(name)
+        cut = cut_out(parser, text)
+        data = unhex(parser, text[: len("0x") + ALIGNMENT_DIGITS] if cut else text, start)
         alignment = int.from_bytes(data[:4], "little")
         if len(data) < 4 or alignment & (alignment - 1):
             message = "a resource starts with its alignment, a power of two, in four bytes"
             raise parser.error(message, start)
-        resource.alignment, resource.data = alignment, data[4:]
+        resource.alignment, resource.data = alignment, cut or shared(memoryview(data)[4:])
 
     def dialect(name: str) -> None:
         if name != "builtin":

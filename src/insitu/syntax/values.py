@@ -306,7 +306,7 @@ class ValueParser(Lexer):
         return layout
 
     def resource(self, name: str) -> Resource:
-        return self.resources.setdefault(name, Resource(name))
+        return self.resources.setdefault(name, Resource(name, self.weights.get(name)))
 
     def _dense_resource(self, type: Type | None) -> Attribute:
         self.advance()

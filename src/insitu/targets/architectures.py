@@ -23,6 +23,7 @@ class Architecture(NamedTuple):
     support_libraries: tuple[str, ...] = ()  # Beside libc, for what it has no instruction for.
     llvm_may_abort: bool = True  # Then LLVM is called in another process.
     needs_short_blocks: bool = True  # Whether unoptimized code compiles in quadratic time.
+    has_far_data: bool = False  # Whether linkers keep large sections out of the code's way.
 
     @property
     def gnu_triple(self) -> str:
@@ -69,6 +70,7 @@ X86_64 = Architecture(
     lambda *_: "max",
     llvm_may_abort=False,
     needs_short_blocks=False,
+    has_far_data=True,
 )
 AARCH64 = Architecture(
     "aarch64",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from ...ir import (
     DenseAttr,
     DenseResourceAttr,
@@ -15,10 +17,11 @@ from ...ir import (
     byte_size,
 )
 from ...ir.attributes import wrap_integer
+from ...ir.blobs import Content
 from ...ir.symbols import lookup
 from .access import asked_alignment, element_size
-from .function import Function, rule, symbol_for
-from .output import Data
+from .function import RUN, Function, rule, symbol_for
+from .output import WEIGHTS_HEADER_BYTES, WEIGHTS_WORD, Data
 from .values import Held, Reg, Unsupported, element_of, from_bits, literal_row, scalable_axis
 
 # As text, LLVM can fold the loads of a constant. That pays for small ones only.
@@ -88,22 +91,53 @@ def definition_of(symbol: str, data: Data, is_private: bool = True) -> str:
     return f"@{symbol} = {linkage}{declared(data)} {value}, align {data.alignment}"
 
 
+def size_of(definition: Operation) -> int:
+    type: MemRefType = definition.props["type"]
+    return type.element_count * element_size(type.element)
+
+
+def equal_constants(module: Operation) -> dict[str, str]:
+    """For the name of each constant global, that of the first with the same bytes."""
+    first: dict[object, str] = {}
+    found = {}
+    for op in module.body.ops:
+        if op.name == "memref.global" and op.props["constant"]:
+            value, name = op.props["initial_value"], op.props["sym_name"]
+            if isinstance(value, DenseAttr | DenseResourceAttr) and size_of(op) > _LARGEST_AS_TEXT:
+                with contextlib.suppress(ValueError):  # It is an error only if it is used.
+                    layout = op.props["type"].element, size_of(op), max(asked_alignment(op), 64)
+                    found[name] = first.setdefault((Content(value.data), layout), name)
+    return found
+
+
+def _put_apart(apart: dict[str, tuple[int, Data]], symbol: str, data: Data) -> None:
+    end = next(
+        (start + last.size for start, last in reversed(apart.values())), WEIGHTS_HEADER_BYTES
+    )
+    apart[symbol] = end + -end % data.alignment, data
+
+
 @rule("memref.get_global")
 def _get_global(fn: Function, op: Operation) -> Held:
-    definition, type = lookup(op, op.props["name"]), op.result.type
+    name, type, output = op.props["name"], op.result.type, fn.output
+    definition = lookup(op, name)
     assert definition is not None and isinstance(type, MemRefType)
     if type.layout is not None:
         raise Unsupported("a global with a layout")
-    symbol = symbol_for("global", op.props["name"])
-    if symbol not in fn.output.entities:
-        size = type.element_count * element_size(type.element)
-        alignment = max(asked_alignment(definition), 64)
+    symbol = symbol_for("global", output.first_equal.get(name, name))
+    if symbol not in output.entities and symbol not in (output.apart or ()):
+        size, alignment = size_of(definition), max(asked_alignment(definition), 64)
         is_constant = bool(definition.props["constant"])
         data = Data(_initial_bytes(definition), size, alignment, is_constant, op.loc)
         if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:
             fn.require(symbol, definition_of(symbol, data))
+        elif data.is_constant and size and output.apart is not None:
+            _put_apart(output.apart, symbol, data)
         else:
-            fn.output.data[symbol] = data
+            output.data[symbol] = data
             fn.require(symbol, f"@{symbol} = external {declared(data)}, align {alignment}")
+    if output.apart and symbol in output.apart:
+        weights = fn.load_word(RUN, WEIGHTS_WORD, "ptr")
+        return fn.dense(fn.advance(weights, output.apart[symbol][0], 1), type.static_shape)
     fn.require(symbol)
     return fn.dense(Reg("ptr", 0, f"@{symbol}"), type.static_shape)

@@ -10,7 +10,7 @@ from ...ir.symbols import is_public
 from ...targets import Target
 from ..lowered import SHARED, Entry, Lowered
 from .calls import function_symbol, translate_function
-from .constants import definition_of
+from .constants import definition_of, equal_constants
 from .entry import add_entry_point, guard_entry_point
 from .function import Function
 from .heap import ALLOCATE, add_release_all
@@ -21,11 +21,12 @@ _LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
 _GUESSED_RECURSIVE_CALLS = 1000
 
 
-def generate(lowered: Lowered) -> Generated:
+def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     progress.stage("Generating LLVM IR")
     module, strict_fp = lowered.module, lowered.strict_fp
     entries = {entry.function: entry for entry in lowered.entries}
     output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
+    output.apart, output.first_equal = {} if weights_apart else None, equal_constants(module)
     # The loader has to know every global that a returned memref may point into.
     returned = (type for function in entries for type in func.signature(function).results)
     inline_data = not any(isinstance(type, BaseMemRefType) for type in returned)

@@ -21,6 +21,8 @@ STACK_WORD = 0  # The lowest address of the stack that may be used, or 0 if that
 STACK_BYTES_WORD = 1  # The most bytes of it that may be used.
 HEAP_WORD = 2  # The first live heap block.
 HEADER_WORDS = 3
+WEIGHTS_WORD = -1  # The address of the file of weights, in code that keeps them apart.
+WEIGHTS_HEADER_BYTES = 64
 
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
 SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
@@ -102,6 +104,9 @@ class Generated:
     # Declarations and helper functions, which are repeated in each LLVM module that needs them.
     entities: dict[str, Sequence[str]] = field(default_factory=dict)
     data: dict[str, Data] = field(default_factory=dict)
+    # If constants go in a file of their own, and not in `data`: each with its offset there.
+    apart: dict[str, tuple[int, Data]] | None = None
+    first_equal: dict[str, str] = field(default_factory=dict)  # Globals by name that share bytes.
     failures: list[Failure] = field(default_factory=list)  # Status n is entry n - 1.
     host_calls: list[Operation] = field(default_factory=list)  # By site.
     entry_points: list[EntryPoint] = field(default_factory=list)  # One for each entry.

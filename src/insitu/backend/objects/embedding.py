@@ -3,31 +3,53 @@
 from __future__ import annotations
 
 import dataclasses
-import io
-from collections.abc import Collection
 
 from ... import limits
 from ...errors import CompileError
+from ...ir.blobs import LARGE, Bytes
 from ..codegen.constants import declared, definition_of
 from ..codegen.output import Data, Generated, as_module
 from .optimize import emit_as_one
+from .sections import with_data
+
+_MOST_SECTIONS = 1 << 14  # An ELF symbol names its section in 16 bits.
 
 
-def object_file(generated: Generated) -> tuple[bytearray, list[str]]:
-    """The file, and its undefined symbols: LLVM IR would not show the calls that LLVM adds.
+def object_file(generated: Generated) -> tuple[list[Bytes], list[str]]:
+    """The file in pieces, and its undefined symbols: LLVM IR would not show the calls that LLVM
+    adds. LLVM sees none of the data, and of a weight not even its size."""
+    stored = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
+    largest = sorted(stored, key=lambda symbol: -stored[symbol].size)[:_MOST_SECTIONS]
+    appended = {symbol: stored.pop(symbol) for symbol in largest if stored[symbol].size >= LARGE}
+    is_far = _is_far(generated)
 
-    Weights are slow as text, so LLVM only leaves room for them, and they are copied in.
-    """
-    copied = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
-    definitions = [
-        _room(symbol, data) if symbol in copied else definition_of(symbol, data, is_private=False)
-        for symbol, data in generated.data.items()
-    ]
-    code = emit_as_one(generated, definitions, assembly=False)
-    content, (starts, needs) = bytearray(code), _read_symbols(code, copied)
-    for symbol, data in copied.items():
-        memoryview(content)[starts[symbol] : starts[symbol] + data.size] = data.filled()
-    return content, needs
+    def definition(symbol: str, data: Data) -> str:
+        far = is_far and data.size >= LARGE
+        section = f".{'l' * far}{'rodata' if data.is_constant else 'data'}"
+        if symbol in appended:
+            text = _room(symbol, data._replace(size=1), f"{section}.{symbol}")
+        elif symbol in stored:
+            text = _room(symbol, data, "" if data.is_constant else section)
+        else:
+            text = definition_of(symbol, data, is_private=False)
+        return text + ', code_model "large"' * far
+
+    definitions = [definition(*item) for item in generated.data.items()]
+    return with_data(emit_as_one(generated, definitions, assembly=False), stored, appended)
+
+
+def _is_far(generated: Generated, is_text: bool = False) -> bool:
+    """Whether the data is more than code reaches in the usual way."""
+    total, target = sum(data.size for data in generated.data.values()), generated.target
+    if total <= limits.NEAR_DATA_BYTES:
+        return False
+    if is_text or not target.architecture.has_far_data:
+        holder = "text" if is_text else f"an object for '{target.name}'"
+        raise CompileError(
+            f"the program has {total} bytes of data, and {holder} can hold "
+            f"{limits.NEAR_DATA_BYTES}; keep the weights in a file of their own with --weights"
+        )
+    return True
 
 
 def _is_in_file(data: Data) -> bool:
@@ -35,36 +57,16 @@ def _is_in_file(data: Data) -> bool:
     return data.is_constant or any(data.content)
 
 
-def _room(symbol: str, data: Data) -> str:
+def _room(symbol: str, data: Data, section: str) -> str:
     """`externally_initialized` keeps LLVM from reading the zeros as values. Zeros that may be
     written would take no room in the file, unless their section is named."""
-    section = "" if data.is_constant else ', section ".data"'
-    definition = f"externally_initialized {declared(data)} zeroinitializer{section}"
+    placement = f', section "{section}"' * bool(section)
+    definition = f"externally_initialized {declared(data)} zeroinitializer{placement}"
     return f"@{symbol} = {definition}, align {data.alignment}"
 
 
-def _read_symbols(code: bytes, wanted: Collection[str]) -> tuple[dict[str, int], list[str]]:
-    """Where in the file each wanted symbol starts, and the names of the undefined ones."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.sections import SymbolTableSection
-
-    try:
-        sections = list(ELFFile(io.BytesIO(code)).iter_sections())
-    except ELFError:
-        message = "objects can be written only in the ELF format; choose a --target"
-        raise CompileError(message) from None
-    table = next(section for section in sections if isinstance(section, SymbolTableSection))
-    starts, undefined = {}, set()
-    for symbol in table.iter_symbols():
-        if symbol["st_shndx"] == "SHN_UNDEF":
-            undefined.add(symbol.name)
-        elif symbol.name in wanted:
-            starts[symbol.name] = sections[symbol["st_shndx"]]["sh_offset"] + symbol["st_value"]
-    return starts, sorted(undefined - {"", "_GLOBAL_OFFSET_TABLE_"})
-
-
 def assembly_text(generated: Generated) -> str:
+    _is_far(generated, is_text=True)
     data, target = generated.data.items(), generated.target
     definitions = [definition_of(symbol, each, is_private=False) for symbol, each in data]
     text: str = emit_as_one(generated, definitions, assembly=True)
@@ -73,6 +75,7 @@ def assembly_text(generated: Generated) -> str:
 
 def llvm_text(generated: Generated) -> str:
     """Before LLVM optimizes it. Each function names the processor, so `llc` needs no flags."""
+    _is_far(generated, is_text=True)
     defined = {symbol: [definition_of(symbol, data)] for symbol, data in generated.data.items()}
     parts = dataclasses.replace(generated, entities=generated.entities | defined).parts()
     target = generated.target
@@ -85,7 +88,8 @@ def llvm_text(generated: Generated) -> str:
 
 def refuse_long_repeats(generated: Generated) -> None:
     """A file has to spell out what the JIT would only fill in."""
-    for data in generated.data.values():
+    apart = [data for _, data in (generated.apart or {}).values()]
+    for data in (*generated.data.values(), *apart):
         if data.size - len(data.content) > limits.REPEATED_BYTES and _is_in_file(data):
             message = f"a constant of equal elements would take {data.size} bytes of the file"
             raise CompileError(f"{message}; the limit is {limits.REPEATED_BYTES}", data.location)

@@ -8,8 +8,10 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from ... import progress
 from ...errors import CompileError, InputError
@@ -20,10 +22,11 @@ from ..codegen.c_entry import with_c_entries
 from ..codegen.c_interface import interface_of
 from ..lowered import Lowered
 from ..objects import embedding
-from .files import is_stream
+from .files import Content, is_stream, write
 from .header import header, libraries
 from .names import entry_symbols
 
+_BYTES_AT_ONCE = 1 << 22
 _KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
 
 
@@ -31,7 +34,7 @@ def kind_of(output: str) -> str:
     return _KINDS.get(Path(output).suffix.lower(), "obj")
 
 
-def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, bytes | bytearray]:
+def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, Content]:
     """What to write to each path."""
     if emit not in _KINDS.values():
         raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
@@ -50,7 +53,7 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, byte
     if emit == "asm":
         return {output: embedding.assembly_text(generated).encode()}
     code, needs = embedding.object_file(generated)
-    files: dict[str, bytes | bytearray] = {output: code}
+    files: dict[str, Content] = {output: code if len(code) > 1 else bytes(code[0])}
     if emit == "shared":
         files[output] = _shared_library(code, lowered, libraries(needs))
     if header_path is not None:
@@ -76,12 +79,12 @@ def spare_sources(output: str, emit: str, sources: Iterable[str | Path | None]) 
                 raise InputError(f"writing '{path}' would replace the input '{source}'")
 
 
-def _shared_library(code: bytearray, lowered: Lowered, libraries: list[str]) -> bytes:
+def _shared_library(code: Content, lowered: Lowered, libraries: list[str]) -> Content:
     """`libraries` are flags. The user's own are absolute paths, or names to search for."""
     command = _linker(lowered.target)
     files = [name if os.path.isabs(name) else f"-l:{name}" for name in lowered.libraries]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.o").write_bytes(code)
+        write(Path(folder, "model.o"), code)
         flags = ["-shared", "-o", "model.so", "model.o", *files, *libraries]
         if "-pthread" in libraries:
             flags.append("-Wl,-z,nodelete")  # Its threads would outlast a dlclose.
@@ -89,7 +92,12 @@ def _shared_library(code: bytearray, lowered: Lowered, libraries: list[str]) -> 
         if done.returncode or not Path(folder, "model.so").exists():
             complaint = done.stderr.decode(errors="replace").strip()
             raise CompileError(f"'{command[0]}' could not link the library: {complaint}")
-        return Path(folder, "model.so").read_bytes()
+        return _drained(Path(folder, "model.so").open("rb"))
+
+
+def _drained(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        yield from iter(partial(file.read, _BYTES_AT_ONCE), b"")
 
 
 def _linker(target: Target) -> list[str]:

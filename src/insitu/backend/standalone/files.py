@@ -7,13 +7,15 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...errors import InputError
 
+Content = bytes | Iterable[bytes | memoryview]  # In pieces, so that weights are not copied.
 
-def write_all(files: Mapping[str, bytes | bytearray]) -> None:
+
+def write_all(files: Mapping[str, Content]) -> None:
     """Each is written beside its place, and they are renamed when all are there."""
     staged: dict[str, tuple[Path, Path]] = {}
     name = ""
@@ -25,7 +27,7 @@ def write_all(files: Mapping[str, bytes | bytearray]) -> None:
                 place = Path(os.path.realpath(name))  # A link stays a link.
                 draft = place.with_name(f".insitu-{os.urandom(8).hex()}")
                 staged[name] = draft, place
-                draft.write_bytes(content)
+                write(draft, content)
                 if place.exists():
                     shutil.copymode(place, draft)
         for name, content in files.items():
@@ -33,9 +35,9 @@ def write_all(files: Mapping[str, bytes | bytearray]) -> None:
                 os.replace(*staged[name])
             elif name == "-":
                 sys.stdout.flush()
-                sys.stdout.buffer.write(content)
+                sys.stdout.buffer.writelines(_pieces(content))
             else:
-                Path(name).write_bytes(content)
+                write(Path(name), content)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -44,6 +46,15 @@ def write_all(files: Mapping[str, bytes | bytearray]) -> None:
         for draft, _ in staged.values():
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def _pieces(content: Content) -> Iterable[bytes | memoryview]:
+    return [content] if isinstance(content, bytes) else content
+
+
+def write(path: Path, content: Content) -> None:
+    with path.open("wb") as file:
+        file.writelines(_pieces(content))
 
 
 def is_stream(name: str) -> bool:

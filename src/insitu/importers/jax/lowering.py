@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...dialects.stablehlo import VERSION
+from ...ir.blobs import Bytes
 from ..stablehlo.custom_calls import is_supported
+from .weights import STAND_IN, Weights
 
 jax = import_module("jax")
-mlir = import_module("jax.interpreters.mlir")
 ir = import_module("jax.extend.mlir.ir")
 passmanager = import_module("jax.extend.mlir.passmanager")
 stablehlo = import_module("jax.extend.mlir.dialects.stablehlo")
@@ -29,30 +28,13 @@ class Pure(NamedTuple):
     """A function without state. It takes a ref's value in place of the ref."""
 
     text: str
+    weights: dict[str, Bytes]  # The resources that the text names.
     captured: list[Any]  # The refs that it closes over, which follow its own arguments.
     written: list[int]  # The arguments that are refs whose new values follow its own results.
     results: Any  # The tree of its own results' shapes and dtypes.
 
 
-class _Held:
-    """A primitive's parameters have to be hashable."""
-
-    def __init__(self, array: Any, aval: Any) -> None:
-        self.array, self.aval = array, aval
-
-
-# JAX may pass a large array that a function closes over as a hidden argument, which could be
-# neither packed nor folded. The result of this primitive is always a constant.
-_constant = import_module("jax.extend.core").Primitive("insitu_constant")
-_constant.def_abstract_eval(lambda held: held.aval)
-mlir.register_lowering(_constant, lambda _, held: [mlir.ir_constant(held.array)])
 stablehlo.register_stablehlo_passes()
-
-
-def _embedded(value: Any, aval: Any) -> Any:
-    if not (isinstance(getattr(aval, "dtype", None), np.dtype) and aval.shape):
-        return value
-    return _constant.bind(held=_Held(np.asarray(value, aval.dtype), aval))
 
 
 def _abstract(value: Any) -> Any:
@@ -70,12 +52,16 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     arguments = [*leaves, *captured]
     refs = [i for i, x in enumerate(arguments) if isinstance(x, jax.Ref)]
 
+    weights = Weights()
+
     def module_that_returns(written: list[int]) -> Any:
         def main(*values: Any) -> list[Any]:
             given = [jax.new_ref(x) if i in refs else x for i, x in enumerate(values)]
             own = iter(given[len(leaves) :])
             constants = [
-                next(own) if isinstance(constant, jax.Ref) else _embedded(constant, variable.aval)
+                next(own)
+                if isinstance(constant, jax.Ref)
+                else weights.embedded(constant, variable.aval)
                 for constant, variable in zip(closed.consts, closed.jaxpr.constvars, strict=True)
             ]
             found = jax.core.eval_jaxpr(closed.jaxpr, constants, *given[: len(leaves)])
@@ -91,7 +77,7 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     written = [i for i, value in zip(refs, returned) if value != body.arguments[i]]
     if written != refs:
         module = module_that_returns(written)
-    return Pure(_text(module), captured, written, results)
+    return Pure(*_text(module, weights), captured, written, results)
 
 
 def _best_module(jitted: Any, shapes: list[Any]) -> Any:
@@ -116,7 +102,9 @@ def _modules(jitted: Any, shapes: list[Any]) -> Iterator[Any]:
     for platform, is_export in (("cpu", True), ("insitu", False), ("insitu", True)):
         try:
             if is_export:
-                exported = jax.export.export(jitted, platforms=[platform])(*shapes)
+                allowed = [jax.export.DisabledSafetyCheck.custom_call(STAND_IN)]
+                export = jax.export.export(jitted, platforms=[platform], disabled_checks=allowed)
+                exported = export(*shapes)
                 module = ir.Module.parse(exported.mlir_module(), first.context)
             else:
                 module = traced.lower(lowering_platforms=(platform,)).compiler_ir()
@@ -138,15 +126,15 @@ def _calls_foreign_code(module: Any) -> bool:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return not all(map(is_supported, targets))
+    return not all(target == STAND_IN or is_supported(target) for target in targets)
 
 
-def _text(module: Any) -> str:
+def _text(module: Any, weights: Weights) -> tuple[str, dict[str, Bytes]]:
     """StableHLO itself rewrites the ops that are newer than insitu as older ones."""
     with module.context:
-        root, current = module.operation, stablehlo.get_current_version()
+        root = module.operation.clone()  # JAX keeps the original in its caches.
+        taken, current = weights.take_from(root), stablehlo.get_current_version()
         if stablehlo.get_smaller_version(VERSION, current) != current:
-            root = root.clone()  # JAX keeps the original in its caches.
             expander = f"builtin.module(stablehlo-compatibility-expander{{target={VERSION}}})"
             passmanager.PassManager.parse(expander).run(root)
-        return str(root.get_asm(enable_debug_info=True))
+        return str(root.get_asm(enable_debug_info=True)), taken

@@ -99,10 +99,13 @@ def _rearranged_splat(rewriter: Rewriter, op: Operation) -> Outcome:
 def _reshaped_constant(rewriter: Rewriter, op: Operation) -> Outcome:
     """The bytes stay as they are, so size is no obstacle unless they are needed twice."""
     attribute, type = arith.constant_attr(op.operands[0]), op.result.type
-    if not isinstance(attribute, DenseAttr) or not type.is_static or len(op.operands[0].uses) > 1:
+    if not isinstance(attribute, DenseAttr | ir.DenseResourceAttr) or len(op.operands[0].uses) > 1:
         return None
-    fits = type.element_count == attribute.type.element_count
-    return arith.constant(rewriter, DenseAttr(attribute.data, type)) if fits else None
+    if not type.is_static or type.element_count != attribute.type.element_count:
+        return None
+    if isinstance(attribute, DenseAttr):
+        return arith.constant(rewriter, DenseAttr(attribute.data, type))
+    return arith.constant(rewriter, ir.DenseResourceAttr(attribute.resource, type))
 
 
 @ON_TENSORS.on(ELEMENTWISE)

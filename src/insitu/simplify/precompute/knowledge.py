@@ -110,7 +110,6 @@ class Knowledge:
             if not any(result.uses for result in source.results) and is_pure(source):
                 pending += source.operands
                 source.erase()
-                source.props = {}  # The caller's list of ops would keep the bytes alive.
                 for result in source.results:
                     self._views.pop(result, None)
 

@@ -1,0 +1,55 @@
+"""Reading and editing the ELF files that LLVM writes."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+
+from ...errors import CompileError
+from ...ir.blobs import Bytes
+from ..codegen.output import Data
+
+
+def with_data(
+    code: bytes, copied: Mapping[str, Data], appended: Mapping[str, Data]
+) -> tuple[list[Bytes], list[str]]:
+    """The file in pieces, and the names of its undefined symbols.
+
+    LLVM has left room for the `copied` symbols. Each `appended` one is a byte in a section of its
+    own, which is moved to the end of the file and given its true size.
+    """
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import SymbolTableSection
+
+    try:
+        file = ELFFile(io.BytesIO(code))
+        sections = list(file.iter_sections())
+    except ELFError:
+        message = "objects can be written only in the ELF format; choose a --target"
+        raise CompileError(message) from None
+    table = next(section for section in sections if isinstance(section, SymbolTableSection))
+    head, undefined = memoryview(bytearray(code)), set()
+    pieces: list[Bytes] = [head]
+    end = len(code)
+
+    def put(start: int, content: Bytes) -> None:
+        head[start : start + len(content)] = content
+
+    for number, symbol in enumerate(table.iter_symbols()):
+        index = symbol["st_shndx"]
+        if index == "SHN_UNDEF":
+            undefined.add(symbol.name)
+        elif data := copied.get(symbol.name):
+            put(sections[index]["sh_offset"] + symbol["st_value"], data.filled())
+        elif data := appended.get(symbol.name):
+            pieces += [bytes(padding := -end % data.alignment), data.filled()]
+            header, entry = sections[index].header, symbol.entry
+            header["sh_offset"] = end + padding
+            header["sh_size"] = entry["st_size"] = data.size
+            end += padding + data.size
+            put(file["e_shoff"] + index * file["e_shentsize"], file.structs.Elf_Shdr.build(header))
+            put(
+                table["sh_offset"] + number * table["sh_entsize"], file.structs.Elf_Sym.build(entry)
+            )
+    return pieces, sorted(undefined - {"", "_GLOBAL_OFFSET_TABLE_"})
