@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 _EXCERPT_WIDTH = 160
 
@@ -29,6 +29,45 @@ class Source:
         return self.first_line + index, offset - self._line_starts[index] + 1
 
 
+class Node(NamedTuple):
+    """One op of a model that has no text, in its framework's terms."""
+
+    op: str  # Such as `Conv` or `aten.addmm`.
+    name: str | None = None  # Of the node, or else of its result.
+    scope: str | None = None  # The path of the module or layer that it belongs to.
+    file: str | None = None  # With `line`, where the user's code made it.
+    line: int = 0
+    code: str = ""  # That line.
+    is_loop: bool = False  # Whether it runs a body that the user wrote many times.
+
+    def __str__(self) -> str:
+        named = f"'{self.name}' ({self.op})" if self.name else self.op
+        return f"{named} in {self.scope}" if self.scope else named
+
+
+class Graph(Source):
+    """A source that has nodes in place of text. An offset in it is the number of a node."""
+
+    __slots__ = ("nodes",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__("", name)
+        self.nodes: list[Node] = []
+
+    def locate(self, node: Node) -> Location:
+        """Add a node. Its names will go to a terminal, so control characters are escaped."""
+        fields: list[Any] = [printable(f) if isinstance(f, str) else f for f in node]
+        self.nodes.append(Node(*fields))
+        return Location(self, len(self.nodes) - 1)
+
+    def position(self, offset: int) -> tuple[int, int]:
+        return self.nodes[offset].line, 0
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class Location:
     """An offset in a source, and the `loc(...)` attribute written there, if any."""
 
@@ -38,6 +77,14 @@ class Location:
         self.source = source
         self.offset = offset
         self.attribute = attribute
+
+    @property
+    def node(self) -> Node | None:
+        return self.source.nodes[self.offset] if isinstance(self.source, Graph) else None
+
+    @property
+    def file(self) -> str:
+        return (self.node and self.node.file) or self.source.name
 
     @property
     def line(self) -> int:
@@ -55,10 +102,12 @@ class Location:
         return None if position == f"{self.source.name}:0:0" else position
 
     def __str__(self) -> str:
-        return f"{self.source.name}:{self.line}:{self.column}"
+        return spell_place(self.file, self.line, self.column, self.node and self.node.name)
 
     def excerpt(self) -> str:
         """The source line and a caret. A long line, such as a weight, is cut around the caret."""
+        if node := self.node:
+            return f"  {node.code.strip()}\n  at {node}" if node.code else f"  at {node}"
         text, line_start = self.source.text, self.offset - self.column + 1
         start = max(line_start, self.offset - _EXCERPT_WIDTH // 2)
         line = text[start : start + _EXCERPT_WIDTH + 1].partition("\n")[0].rstrip("\r")
@@ -66,6 +115,11 @@ class Location:
         shown = head + (line[:_EXCERPT_WIDTH] + "..." if len(line) > _EXCERPT_WIDTH else line)
         before = shown[: len(head) + self.offset - start]
         return f"{shown}\n{''.join(c if c == chr(9) else ' ' for c in before)}^"
+
+
+def spell_place(file: str, line: int | None, column: int | None, name: str | None) -> str:
+    """`model.mlir:3:8`, `model.py:12`, or where there is no line, `model.onnx:conv1`."""
+    return ":".join(map(str, filter(None, (file, line or name, column))))
 
 
 def render_diagnostic(severity: str, message: str, location: Location | None) -> str:

@@ -74,8 +74,10 @@ class Image(NamedTuple):
             raise InputError("for arguments of these shapes, a buffer is too large") from None
 
 
-def images_of(lowered: Lowered, options: Options) -> list[Image]:
-    generated = generate(lowered)
+def images_of(
+    lowered: Lowered, options: Options, generated: Generated | None = None
+) -> list[Image]:
+    generated = generated or generate(lowered)
     for symbol, data in generated.data.items():  # The model's own memory may change later.
         generated.data[symbol] = data._replace(content=shared(data.content))
     progress.stage("Compiling with LLVM")

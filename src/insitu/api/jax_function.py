@@ -11,7 +11,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from ..importers.model import MlirText
 from .compiling import compile
 from .options import one_or_many
 from .program import Program
+
+if TYPE_CHECKING:
+    from ..report import Profile
 
 T = TypeVar("T", int, str)
 _Positions = int | Iterable[int] | None
@@ -138,22 +141,9 @@ class JitFunction:
         config = self._jax.config
         if config.jax_disable_jit:
             return self._function(*args, **kwargs)
-        static: tuple[Any, ...] = ()
-        dynamic = args, kwargs
-        if self._static.positions or self._static.names:
-            static, dynamic = self._split(args, kwargs)
-        leaves, tree = self._flatten(dynamic)
-        kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else self._kind(x) for x in leaves]
-        if None in kinds:  # JAX is tracing the caller, so this call becomes part of it.
-            return self._function(*args, **kwargs)
-        known = self._known.get(context := self._context())
-        compiled = known.by_kinds.get((tree, static, *kinds)) if known else None
-        compiled = compiled or self._prepare(context, static, dynamic, kinds)
-        refs = _read_refs(self._jax, compiled, leaves) if compiled and compiled.refs else {}
-        if compiled is None or refs is None:  # Likewise, for what it closes over.
-            return self._function(*args, **kwargs)
-        for position, convert in compiled.inputs:
-            leaves[position] = convert(leaves[position])
+        if (bound := self._bind(args, kwargs)) is None:
+            return self._function(*args, **kwargs)  # This call becomes part of what JAX traces.
+        compiled, leaves, refs = bound
         results = compiled.program(*leaves)
         if config.jax_debug_nans or config.jax_debug_infs:
             self._check_floats(results, args, kwargs)
@@ -162,6 +152,33 @@ class JitFunction:
         for position in reversed(compiled.written):
             refs[position][...] = results.pop()
         return compiled.tree.unflatten(results)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """`Program.profile`, of a call with these arguments. It changes no ref or donated array."""
+        if (bound := self._bind(args, kwargs)) is None:
+            raise InputError("a function cannot be profiled while JAX traces its caller")
+        compiled, leaves, _ = bound
+        return compiled.program.profile(*leaves)
+
+    def _bind(self, args: Any, kwargs: Any) -> tuple[_Compiled, list[Any], dict[int, Any]] | None:
+        """The program, its arguments and the refs. None if JAX traces an argument or a capture."""
+        static: tuple[Any, ...] = ()
+        dynamic = args, kwargs
+        if self._static.positions or self._static.names:
+            static, dynamic = self._split(args, kwargs)
+        leaves, tree = self._flatten(dynamic)
+        kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else self._kind(x) for x in leaves]
+        if None in kinds:
+            return None
+        known = self._known.get(context := self._context())
+        compiled = known.by_kinds.get((tree, static, *kinds)) if known else None
+        compiled = compiled or self._prepare(context, static, dynamic, kinds)
+        refs = _read_refs(self._jax, compiled, leaves) if compiled and compiled.refs else {}
+        if compiled is None or refs is None:
+            return None
+        for position, convert in compiled.inputs:
+            leaves[position] = convert(leaves[position])
+        return compiled, leaves, refs
 
     def _check_floats(self, results: list[Any], args: Any, kwargs: Any) -> None:
         jax = self._jax

@@ -20,7 +20,7 @@ from .image import Image
 from .recipe import Recipe
 
 if TYPE_CHECKING:
-    from ..report import Report
+    from ..report import Profile, Report
     from ..runtime.emulator import Emulator
 
 
@@ -68,6 +68,17 @@ class Program(Caller):
         assert self._recipe is not None
         with collector_paused(), progress.display():
             return explain(self._recipe.model, self._recipe.options, self._recipe.schedule)
+
+    @default_float_mode()
+    def profile(self, *arguments: Any, seconds: float = 1.0) -> Profile:
+        """What `insitu profile` tells: each kernel's part of a call with these arguments.
+
+        It compiles a copy of the program, and calls that for about `seconds`. Neither the
+        arguments nor the program's state are changed.
+        """
+        from .profiling import profile
+
+        return profile(self, arguments, seconds)
 
     @property
     def is_emulated(self) -> bool:

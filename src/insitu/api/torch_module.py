@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ..runtime.memory import Array
 from .compiling import compile
 from .dlpack import as_array
 from .program import Program
+
+if TYPE_CHECKING:
+    from ..report import Profile
 
 
 def from_torch(
@@ -51,6 +54,14 @@ class CompiledModule:
         return f"<insitu.CompiledModule {self.program.signature}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        results = self.program(*self._arrays(args, kwargs))
+        return self._outputs.filled(map(self._tensor, results, self._result_dtypes))
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """`Program.profile`, of a call with these arguments."""
+        return self.program.profile(*self._arrays(args, kwargs))
+
+    def _arrays(self, args: Any, kwargs: Any) -> list[Any]:
         try:
             leaves = self._inputs.tree.flatten_up_to((args, kwargs))
         except ValueError as error:
@@ -59,8 +70,7 @@ class CompiledModule:
             if type(given := leaves[position]) is not type(example) or given != example:
                 raise InputError(f"the module was compiled for {example!r}, but got {given!r}")
         tensors = enumerate(self._inputs.tensors)
-        results = self.program(*[self._array(leaves[place], i) for i, place in tensors])
-        return self._outputs.filled(map(self._tensor, results, self._result_dtypes))
+        return [self._array(leaves[place], i) for i, place in tensors]
 
     def _array(self, value: Any, position: int) -> Any:
         if not isinstance(value, self._torch.Tensor):

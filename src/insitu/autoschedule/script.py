@@ -52,7 +52,7 @@ def _comment(subject: Subject) -> str:
         f"{'?' if size is None else size}{' (reduction)' * (kind == 'reduction')}"
         for size, kind in zip(subject.sizes, subject.iterators)
     )
-    line = f" of line {subject.loc.line}" if subject.loc else ""
+    line = f" of line {subject.loc.line}" if subject.loc and subject.loc.line else ""
     return f"// {subject.op.name}{line}, with loops of [{loops}]"
 
 

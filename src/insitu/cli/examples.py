@@ -18,6 +18,10 @@ EXAMPLES = {
         "Time a model on one thread": "insitu bench model.mlir --threads 1",
         "Count its instructions on Arm": "insitu bench model.mlir --target sve --vector-bits 256",
     },
+    "profile": {
+        "See where the time goes": "insitu profile model.mlir --threads 1",
+        "As a page": "insitu profile model.mlir --html profile.html",
+    },
     "compile": {
         "Write model.o and model.h": "insitu compile model.mlir -o model.o",
         "For Arm, without malloc": "insitu compile model.mlir --target neon --no-heap -o model.o",

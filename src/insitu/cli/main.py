@@ -16,11 +16,12 @@ from .compile import compile, explain
 from .examples import epilog
 from .faults import continue_under_watch
 from .plan import plan
+from .profile import profile
 from .run import bench, run
 
 
 @click.group(
-    commands=[run, compile, explain, bench, plan],
+    commands=[run, compile, explain, bench, profile, plan],
     epilog=epilog("insitu"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -29,7 +30,7 @@ from .run import bench, run
 def insitu(context: click.Context) -> None:
     """Compile tensor programs in MLIR into native code that computes in place."""
     owns_the_process = context.obj
-    if owns_the_process and context.invoked_subcommand in ("run", "bench"):
+    if owns_the_process and context.invoked_subcommand in ("run", "bench", "profile"):
         continue_under_watch()
 
 

@@ -126,6 +126,15 @@ input_option = click.option(
 )
 
 
+seconds_option = click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=1.0,
+    show_default=True,
+    help="How long to keep calling.",
+)
+
+
 def shared_options(command: Command) -> Command:
     for option in reversed(_SHARED):
         command = option(command)

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from .faults import running
-from .options import input_option, shared_options, subcommand
+from .options import input_option, seconds_option, shared_options, subcommand
 
 if TYPE_CHECKING:
     from ..api import Program
@@ -88,13 +88,7 @@ def run(
 @shared_options
 @input_option
 @click.option("--random-inputs", is_flag=True, hidden=True, expose_value=False)
-@click.option(
-    "--seconds",
-    type=click.FloatRange(0, 3600),
-    default=1.0,
-    show_default=True,
-    help="How long to keep calling.",
-)
+@seconds_option
 def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> None:
     """Compile FILE and time it, or count its instructions under QEMU.
 
@@ -102,6 +96,7 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     """
     from ..api import compile
     from ..importers.model import read_model
+    from ..report.profile_text import duration
     from . import arrays
 
     model, start = read_model(file), time.perf_counter()
@@ -114,10 +109,12 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
         else:
             print(f"time     {_timing(program, arguments, seconds)}")
     print(f"arena    {program.sizes(*arguments).arena_bytes:,} bytes")
-    print(f"compile  {_duration(compile_time)}")
+    print(f"compile  {duration(compile_time)}")
 
 
 def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
+    from ..report.profile_text import duration
+
     results = program(*arguments)
     out = None if None in program.sizes(*arguments).shapes else results
     times: list[float] = []
@@ -126,10 +123,5 @@ def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
         start = time.perf_counter()
         program(*arguments, out=out)
         times.append(time.perf_counter() - start)
-    median, best = _duration(statistics.median(times)), _duration(min(times))
+    median, best = duration(statistics.median(times)), duration(min(times))
     return f"{median} (median of {len(times):,} calls; best {best})"
-
-
-def _duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.2f} {unit}"

@@ -10,6 +10,7 @@ from .common.shapes import verify_indices
 WITNESS = "insitu.witness"
 PREFETCH = "insitu.prefetch"
 IN_BOUNDS = "insitu.in_bounds"
+MARK, COUNT = "insitu.mark", "insitu.count"
 
 # On a function without a body that takes one vector of i64: calling it ends the run with this
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
@@ -79,3 +80,10 @@ define(
     types={"result": "index"},
     traits=[PURE, ELEMENTWISE],
 )
+
+# Probes, which only the profiler's own copies of a program have. This one says which kernel runs
+# from here on, `how`: by a "store", by one that only the "caller" among threads makes, or a "call".
+define(MARK, props={"kernel": props.I64, "how": props.STRING})
+
+# Adds 1 to a counter, and the bytes of any `buffers` to the next.
+define(COUNT, operands={"buffers": VALUES}, props={"counter": props.I64, "is_shared": props.BOOL})

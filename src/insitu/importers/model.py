@@ -1,4 +1,23 @@
-"""What a program is compiled from. Each format has a subclass of `Model`."""
+"""What a program is compiled from. Each format has a subclass of `Model`.
+
+A format that has no MLIR text locates its ops in a `Graph`, with one `Node` for each of its own:
+
+    def module(self):
+        graph = Graph(self.name)
+        for each in self.nodes:
+            builder.loc = graph.locate(Node("Conv", name="conv1"))
+            builder.loc = graph.locate(
+                Node("aten.addmm", "addmm_3", "encoder.fc", "net.py", 12, "x = self.fc(x)")
+            )
+            ...  # Every op that is built for the node has that location.
+
+Errors, `explain` and `profile` then speak of `model.onnx:conv1`, or of `net.py:12` in `encoder.fc`.
+- Locate the function too, and give each argument's `Value.loc` a node with the input's name.
+- Set `is_loop` for a node that repeats a body of the user's, such as ONNX's `Loop`.
+- Each call of `module` has to locate the same nodes in the same order, since reports match the ops
+  of several compilations by their numbers. `contents` has to cover the nodes' names and lines.
+- No file that a node names is ever opened. Leave `texts` empty: the cache stores the graph.
+"""
 
 from __future__ import annotations
 

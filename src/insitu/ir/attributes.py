@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from . import blobs, floats
@@ -16,6 +16,7 @@ _BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*\Z", re.ASCII)
 _NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
 _ESCAPE = re.compile(rb"\\(?:\\|([0-9A-F]{2}))")
 _FILE_POSITION = re.compile(r'"([^"]+)"(:\d+:\d+)')
+_LOCATION_NAME = re.compile(r'"([^"]+)"\(?')
 _LARGEST_PRINTED_LIST = 100
 ELIDED = (
     "large constants were elided when it was printed; print it again without "
@@ -410,6 +411,9 @@ class LocationAttr(Attribute):
 
     def file_position(self) -> str | None:
         """The first `file:line:column` within. In a call stack, that is the innermost frame."""
+        return next(self.file_positions(), None)
+
+    def file_positions(self) -> Iterator[str]:
         pending: list[str | Attribute] = [self]
         seen = set()
         while pending:
@@ -418,9 +422,17 @@ class LocationAttr(Attribute):
                 seen.add(piece)
                 pending += reversed(piece.pieces)
             elif isinstance(piece, str) and (found := _FILE_POSITION.match(piece)):
-                name = _ESCAPE.sub(_unescaped, found[1].encode()).decode(errors="replace")
-                return name + found[2]
-        return None
+                yield _unquoted(found[1]) + found[2]
+
+    @property
+    def name(self) -> str | None:
+        """Of `loc("name")` or `loc("name"(...))`."""
+        found = _LOCATION_NAME.fullmatch(str(self.pieces[0]))
+        return _unquoted(found[1]) if found else None
+
+
+def _unquoted(text: str) -> str:
+    return _ESCAPE.sub(_unescaped, text.encode()).decode(errors="replace")
 
 
 def _unescaped(match: re.Match[bytes]) -> bytes:

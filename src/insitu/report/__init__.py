@@ -1,6 +1,23 @@
-"""What stays in a compiled program, why, and what would remove it. See `docs/explain.md`."""
+"""What stays in a compiled program, why, and what would remove it; and where its time goes.
 
+See `docs/explain.md` and `docs/profile.md`.
+"""
+
+from .profile import Bandwidth, Kernel, Profile
 from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial
 from .remedies import explain
 
-__all__ = ["Buffer", "Copy", "Frame", "Note", "Remedy", "Report", "Site", "Trial", "explain"]
+__all__ = [
+    "Bandwidth",
+    "Buffer",
+    "Copy",
+    "Frame",
+    "Kernel",
+    "Note",
+    "Profile",
+    "Remedy",
+    "Report",
+    "Site",
+    "Trial",
+    "explain",
+]

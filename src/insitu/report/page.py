@@ -1,14 +1,14 @@
-"""A report as one HTML page, with each frame drawn as offset against time."""
+"""A report or a profile as one HTML page. Each frame is drawn as offset against time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from importlib import resources
 from typing import NamedTuple
 
 import jinja2
 
-from . import text
+from . import profile_text, text
+from .profile import Profile
 from .records import Buffer, Frame, Report
 
 # Of the drawing, in its own units.
@@ -59,21 +59,29 @@ def as_page(report: Report) -> str:
         if buffer.place == "arena":
             placed[buffer.function].append(buffer)
     frames = [frame for frame in report.frames if placed[frame.function]]
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: round(value, 2) if isinstance(value, float) else value,
-    )
-    template = resources.files(__package__).joinpath("page.html.j2").read_text("utf-8")
-    page = environment.from_string(template).render(
+    return _rendered(
+        "page.html.j2",
         report=report,
         peak=set(report.peak),
         charts=[_chart(frame, placed[frame.function]) for frame in frames[:_MOST_CHARTS]],
         undrawn=max(len(frames) - _MOST_CHARTS, 0),
         width=_WIDTH,
         height=_HEIGHT,
-        text=text,
     )
+
+
+def as_profile_page(profile: Profile) -> str:
+    return _rendered("profile.html.j2", profile=profile, words=profile_text)
+
+
+def _rendered(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: round(value, 2) if isinstance(value, float) else value,
+    )
+    page = environment.get_template(template).render(text=text, **values)
     return page.encode(errors="replace").decode()  # The source may hold bytes that are not UTF-8.

@@ -18,7 +18,7 @@ from ..ir import LOOP, TERMINATOR, Operation, Value
 from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
-from .sites import is_users_loop, op_name, position, quoted, site_of, value_name
+from .sites import is_users_loop, op_name, position, quoted, site_of, value_name, whereabouts
 
 _ASKED_FOR = ("memref.alloc", "memref.alloca", "memref.realloc", "bufferization.clone")
 _COPIES_ASKED_FOR = ("memref.copy", "linalg.copy", "bufferization.clone")
@@ -100,7 +100,7 @@ def _between(
         return "temporary", f"It holds what is copied into it for {maker}.", notes
     if position(last.loc) == position(writer.loc):
         return "scratch", f"{maker} keeps intermediate results in it.", []
-    line = f" on line {last.loc.line}" if last.loc else ""
+    line = whereabouts(last.loc)
     if last.name == "memref.copy":
         until = f"until it is copied for {quoted(last.loc)}{line}"
         return "temporary", f"It holds what {maker} computes {until}.", notes

@@ -6,25 +6,28 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from ..errors import spell_place
+
 JSON_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Site:
-    """A place in the user's text."""
+    """A place in the user's text, or a node of their model."""
 
     file: str
-    line: int
-    column: int
+    line: int | None  # A node of a model's graph may have none, and has no column.
+    column: int | None
     text: str  # The line, cut around the column if it is long.
     caret: int  # Where the column is in `text`, from 0.
     op: str | None
     value: str | None  # The name that is defined there, such as %3.
     origin: str | None  # In the program that the text was exported from.
     call: Site | None  # Through which it is reached, if its function was inlined.
+    scope: str | None = None  # The path of its module or layer.
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return spell_place(self.file, self.line, self.column, self.value)
 
 
 @dataclass(frozen=True)

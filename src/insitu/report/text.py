@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..errors import Node
 from .records import Buffer, Copy, Item, Report, Site, Trial
 
 _UNITS = ("KiB", "MiB", "GiB", "TiB")
@@ -28,6 +29,10 @@ def label(buffer: Buffer) -> str:
     if site and site.call:
         name = f"{site.call.value or site.call.op}/{name}"
     return f"{name or 'buffer'} (packing)" if buffer.kind == "packing" else name or "buffer"
+
+
+def node(site: Site) -> str:
+    return str(Node(site.op or "", site.value, site.scope))
 
 
 def headline(item: Item) -> str:
@@ -86,8 +91,11 @@ def _diagnostic(message: str, site: Site | None) -> Iterator[str]:
         yield f"note: {message}"
         return
     yield f"{site}: note: {message}"
-    yield site.text
-    yield "".join(c if c == "\t" else " " for c in site.text[: site.caret]) + "^"
+    if site.column is None:
+        yield from (f"  {line}" for line in (site.text, f"at {node(site)}") if line)
+    else:
+        yield site.text
+        yield "".join(c if c == "\t" else " " for c in site.text[: site.caret]) + "^"
     if site.call:
         yield f"{site.call}: note: in the call here"
     if site.origin:

@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -74,13 +75,13 @@ class Emulator:
     def with_length(self, vector_bits: int) -> Emulator:
         return Emulator(self._linked, vector_bits)
 
-    def count(self, call: Callable[[Emulator], object]) -> int:
+    def count(self, call: Callable[[Emulator], object], by_mark: Counter[int] | None = None) -> int:
         """The instructions that run when `call` makes one call on a new emulator."""
         symbols = [point.symbol for point in self._generated.entry_points]
         source, sink = os.pipe()
         logging = Emulator(self._linked, self.vector_bits, sink)
         with open(source, "rb") as log, ThreadPoolExecutor(1) as workers:
-            count = workers.submit(qemu.count_instructions, log, symbols)
+            count = workers.submit(qemu.count_instructions, log, symbols, by_mark)
             try:
                 call(logging)
             finally:

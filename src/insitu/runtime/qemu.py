@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..backend.codegen.output import Generated
+from ..backend.codegen.probes import MARK_PREFIX
 from ..errors import ExecutionError
 from ..targets import Target
 from .guest import RETURNED
@@ -24,6 +25,7 @@ LOG_FLAGS = ("-d", "in_asm,exec,nochain")  # For `count_instructions`.
 
 _INSTRUCTION = re.compile(rb"^0x\w+:  [0-9a-f][0-9a-f ]*  [a-z.]", re.MULTILINE)
 _RUN = re.compile(rb"^Trace .*", re.MULTILINE)
+_MARK = f" {MARK_PREFIX}".encode()
 _LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
 _LONGEST_RISCV_BITS = 1024
 
@@ -134,15 +136,18 @@ def _version(path: str) -> Version:
     return int(match[1]), int(match[2])
 
 
-def count_instructions(log: BinaryIO, entry_points: Collection[str]) -> int:
+def count_instructions(
+    log: BinaryIO, entry_points: Collection[str], by_mark: Counter[int] | None = None
+) -> int:
     """From the start of an entry point to its return. The log is read to its end.
 
     It lists the instructions of each block when that is translated. Each run of a block is then
-    one line, which ends in the name of its function.
+    one line, which ends in the name of its function. `by_mark` gets the instructions that follow
+    each of the profiler's marks, and under 0 those before the first.
     """
     marks = [tuple(f" {name}".encode() for name in names) for names in (entry_points, [RETURNED])]
     sizes: dict[bytes, int] = {}
-    total = listed = 0
+    total = listed = current = 0
     is_readable = True
     for listing in _listings(log):
         listed += len(_INSTRUCTION.findall(listing.partition(b"\nTrace ")[0]))
@@ -157,6 +162,13 @@ def count_instructions(log: BinaryIO, entry_points: Collection[str]) -> int:
                 counts = Counter(runs[:stop])
                 is_readable &= counts.keys() <= sizes.keys()
                 total += sum(sizes.get(run, 0) * count for run, count in counts.items())
+                for run in runs[:stop] if by_mark is not None else ():
+                    assert by_mark is not None
+                    if number := run.partition(_MARK)[2]:
+                        by_mark[current] -= 1  # The call of the mark.
+                        current = int(number)
+                    else:
+                        by_mark[current] += sizes.get(run, 0)
             if runs := runs[stop:]:
                 del marks[0]
     if marks or not is_readable:

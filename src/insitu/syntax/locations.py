@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ..errors import Node
 from ..ir import Attribute, LocationAttr
 from ..ir.attributes import quote
 
@@ -15,6 +16,14 @@ UNKNOWN = LocationAttr("unknown")
 
 def file_position(name: str, line: int, column: int) -> LocationAttr:
     return LocationAttr(f"{quote(name)}:{line}:{column}")
+
+
+def of_node(node: Node) -> LocationAttr:
+    """As JAX writes one: `"scope/name"("file":line:0)`."""
+    name = quote("/".join(filter(None, [node.scope, node.name or node.op])))
+    if node.file is None:
+        return LocationAttr(name)
+    return LocationAttr(f"{name}(", file_position(node.file, node.line, 0), ")")
 
 
 def location(parser: ValueParser) -> LocationAttr:

@@ -106,6 +106,8 @@ class Printer:
             return locations.UNKNOWN
         if isinstance(location.attribute, Attribute):
             return location.attribute
+        if node := location.node:
+            return locations.of_node(node)
         source = location.source
         if source not in self._line_starts:
             self._line_starts[source] = [0, *(end.end() for end in re.finditer("\n", source.text))]

@@ -1,7 +1,17 @@
 """LLVM IR, as text, from loops, vectors and buffers. Importing a module of rules registers them."""
 
 # ruff: noqa: F401
-from . import arithmetic, constants, conversions, elementary, memrefs, reductions, sme, transfers
+from . import (
+    arithmetic,
+    constants,
+    conversions,
+    elementary,
+    memrefs,
+    probes,
+    reductions,
+    sme,
+    transfers,
+)
 from .function import RULES, Function, rule
 from .module import generate, module_text
 from .output import Generated

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 from ...analysis.indices.sizes import spell
 from ...bufferize.memory import ALIGNMENT
+from ...errors import spell_place
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
 from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
@@ -184,7 +185,8 @@ def _statuses(failures: list[Failure]) -> Iterator[tuple[str, str]]:
         message, location = failure
         if location is None:
             return message
-        return f"{os.path.basename(location.source.name)}:{location.line}: {message}"
+        file, name = os.path.basename(location.file), location.node and location.node.name
+        return f"{spell_place(file, location.line, None, name)}: {message}"
 
     first = 1
     for text, run in groupby(map(meaning, failures)):
