@@ -98,3 +98,10 @@ def combiner(op: Operation, block: Block, inputs: Sequence[Value]) -> list[Type]
         )
         op.require(narrow is wide or widens, f"cannot combine '{narrow}' elements as '{wide}'")
     return elements
+
+
+def has_entries(op: Operation, lists: Sequence[Value], *shape: int) -> None:
+    """Operands that hold a number, or a pair of them, for each axis."""
+    for value in lists:
+        count = " by ".join(map(str, shape))
+        op.require(value.type.shape == shape, f"needs {count} entries in '{value.type}'")

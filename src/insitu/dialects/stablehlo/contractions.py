@@ -9,7 +9,7 @@ from ..common.constraints import of_rank
 from . import attributes, check
 from .attributes import FALSE_BY_DEFAULT, OPTIONAL_AXES, ConvDimensions, DotDimensions
 from .check import agree, listed, without
-from .declaring import ONE_TYPE, OPERANDS, SIGNATURE, TENSOR, clause, declare, usual_form
+from .declaring import INTEGERS, ONE_TYPE, OPERANDS, SIGNATURE, TENSOR, clause, declare, usual_form
 from .elementwise import tensor_of
 from .windows import Window, windows
 
@@ -127,26 +127,26 @@ def _show_convolution(printer: Printer, op: Operation) -> str:
 
 
 def convolution_windows(op: Operation) -> list[Window]:
-    kernel = op.operands[1].type
-    op.require(kernel.is_static, "is supported only with a kernel of static shape")
-    sizes = [
-        kernel.static_shape[a] for a in op.props["dimension_numbers"].kernel_spatial_dimensions
-    ]
+    shape = op.operands[1].type.shape
+    sizes = [shape[axis] for axis in op.props["dimension_numbers"].kernel_spatial_dimensions]
     return windows(op, sizes, "lhs_dilation", "rhs_dilation")
+
+
+_CONVOLUTION_PROPS = {
+    "dimension_numbers": attributes.CONV,
+    **dict.fromkeys(("window_strides", "lhs_dilation", "rhs_dilation"), OPTIONAL_AXES),
+    "padding": attributes.PADDING,
+    "window_reversal": attributes.FLAGS,
+    "feature_group_count": props.I64,
+    "batch_group_count": props.I64,
+    **_PRECISION,
+}
 
 
 @declare(
     "convolution",
     operands=_PAIR,
-    props={
-        "dimension_numbers": attributes.CONV,
-        **dict.fromkeys(("window_strides", "lhs_dilation", "rhs_dilation"), OPTIONAL_AXES),
-        "padding": attributes.PADDING,
-        "window_reversal": attributes.FLAGS,
-        "feature_group_count": props.I64,
-        "batch_group_count": props.I64,
-        **_PRECISION,
-    },
+    props=_CONVOLUTION_PROPS,
     format=[
         "(",
         OPERANDS,
@@ -160,23 +160,34 @@ def convolution_windows(op: Operation) -> list[Window]:
 )
 def _verify_convolution(op: Operation) -> None:
     layouts, rank = op.props["dimension_numbers"].layouts(), op.result.type.rank
-    for value, axes in zip([*op.operands, op.result], layouts):
+    for value, axes in zip([*op.operands[:2], op.result], layouts):
         if not len(axes) == value.type.rank == rank:
             raise op.error(f"has a layout of {len(axes)} axes for '{value.type}'")
         check.distinct_axes(op, "a layout", axes, rank)
     slides = convolution_windows(op)
     listed(op, "window_reversal", rank - 2, False)
     batch, features, *space = (op.operands[0].type.shape[axis] for axis in layouts[0])
-    inputs, outputs = (op.operands[1].type.static_shape[axis] for axis in layouts[1][:2])
+    inputs, outputs = (op.operands[1].type.shape[axis] for axis in layouts[1][:2])
     feature_groups, batch_groups = op.props["feature_group_count"], op.props["batch_group_count"]
     if min(feature_groups, batch_groups) != 1:
         raise op.error("needs positive group counts, of which at least one is 1")
-    if not agree([features], [inputs * feature_groups]):
+    if not agree([features], [inputs and inputs * feature_groups]):
         raise op.error(f"has {features} input features, not {feature_groups} groups of {inputs}")
-    if outputs % (feature_groups * batch_groups) or (batch or 0) % batch_groups:
+    if (outputs or 0) % (feature_groups * batch_groups) or (batch or 0) % batch_groups:
         raise op.error("has a group count that does not divide its batch or its output features")
+    if len(op.operands) > 2:
+        check.has_entries(op, op.operands[2:], rank - 2, 2)
+        space = [None] * len(space)
     sizes = [batch and batch // batch_groups, outputs, *map(Window.positions, slides, space)]
     check.result(op, [sizes[layouts[2].index(a)] for a in range(rank)], op.result.type.element)
+
+
+declare(
+    "dynamic_conv",
+    operands=_PAIR | {"padding": INTEGERS},
+    props={name: prop for name, prop in _CONVOLUTION_PROPS.items() if name != "padding"},
+    verify=_verify_convolution,
+)
 
 
 def _verify_matrices(op: Operation) -> None:

@@ -18,6 +18,7 @@ from .declaring import (
     OPERANDS,
     PREDICATE,
     SIGNATURE,
+    SIZES,
     declare,
     refuse,
     set_types,
@@ -198,18 +199,24 @@ declare(
 )
 
 
-@declare(
-    "rng_bit_generator",
-    operands={"initial_state": tensor_of("su")},
-    results={"output_state": tensor_of("su"), "output": tensor_of("suf")},
-    props={"rng_algorithm": enum("rng_algorithm", ("DEFAULT", "THREE_FRY", "PHILOX"))},
-    format=usual_form(algorithm="rng_algorithm"),
-)
 def _verify_random_bits(op: Operation) -> None:
     state = op.operands[0].type
     check.has_types(op, "the new state", op.results[:1], [state])
     if state.shape not in ((2,), (3,)) or getattr(state.element, "width", 0) != 64:
         raise op.error(f"needs a state of two or three 64-bit integers, but got '{state}'")
+    if len(op.operands) > 1:
+        check.has_entries(op, op.operands[1:], op.results[1].type.rank)
+
+
+for _name, _shape in (("", {}), ("dynamic_", {"output_shape": SIZES})):
+    declare(
+        f"{_name}rng_bit_generator",
+        operands={"initial_state": tensor_of("su"), **_shape},
+        results={"output_state": tensor_of("su"), "output": tensor_of("suf")},
+        props={"rng_algorithm": enum("rng_algorithm", ("DEFAULT", "THREE_FRY", "PHILOX"))},
+        format=usual_form(algorithm="rng_algorithm"),
+        verify=_verify_random_bits,
+    )
 
 
 for _name in ("partition_id", "replica_id"):
@@ -228,5 +235,4 @@ for _name in _COLLECTIVES.split():
     declare(_name, **refuse("a program runs on one device"))
 for _name in ("infeed", "outfeed", "send", "recv"):
     declare(_name, **refuse("a program takes data only as arguments, and gives it only as results"))
-for _name in ("dynamic_conv", "dynamic_pad", "set_dimension_size"):
-    declare(_name, **refuse("export the program with static shapes"))
+declare("set_dimension_size", **refuse("export the program with static or symbolic shapes"))

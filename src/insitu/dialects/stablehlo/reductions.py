@@ -8,14 +8,17 @@ from ...ir.definition import find_definition
 from ...syntax import Directive, OpState, Parser, Printer
 from ...syntax.parser import Ref
 from ..common import props
+from ..common.constraints import of_rank
 from . import check
 from .attributes import AXES, OPTIONAL_AXES, PADDING
 from .check import agree, common_shape, listed, scalar_types, without
 from .declaring import (
     BODY,
+    INTEGERS,
     PREDICATE,
     SCALAR,
     SCALARS,
+    SIZES,
     TENSOR,
     TENSORS,
     declare,
@@ -144,6 +147,40 @@ def _verify_reduce_window(op: Operation) -> None:
     shape, elements = _check_reduction(op)
     sizes = list(map(Window.positions, pooling_windows(op), shape))
     check.has_types(op, "the results", op.results, [ir.TensorType(sizes, e) for e in elements])
+
+
+_WINDOW_LISTS = ("window_dimensions", "window_strides", "base_dilations", "window_dilations")
+
+
+@declare(
+    "dynamic_reduce_window",
+    operands={
+        "inputs": TENSORS,
+        "init_values": SCALARS,
+        **dict.fromkeys(_WINDOW_LISTS, SIZES),
+        "padding": INTEGERS,
+    },
+    results={"results": TENSORS},
+    regions={"body": BODY},
+)
+def _verify_dynamic_reduce_window(op: Operation) -> None:
+    shape, elements = _check_reduction(op)
+    check.has_entries(op, op.operands[-5:-1], len(shape))
+    check.has_entries(op, op.operands[-1:], len(shape), 2)
+    types = [ir.TensorType([None] * len(shape), element) for element in elements]
+    check.has_types(op, "the results", op.results, types)
+
+
+@declare(
+    "dynamic_top_k",
+    operands={"operand": TENSOR, "k": of_rank(INTEGERS, 0)},
+    results={"values": TENSOR, "indices": TENSOR},
+)
+def _verify_dynamic_top_k(op: Operation) -> None:
+    type = op.operands[0].type
+    op.require(type.rank, "needs an operand with at least one axis")
+    kept = type.with_shape([*type.shape[:-1], None])
+    check.has_types(op, "the results", op.results, [kept, kept.with_element(ir.I32)])
 
 
 @declare(

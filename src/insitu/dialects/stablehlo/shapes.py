@@ -33,8 +33,7 @@ PAD_PROPS = ("edge_padding_low", "edge_padding_high", "interior_padding")
 
 def _check_lists(op: Operation, lists: Sequence[Value], rank: int) -> None:
     """Operands that hold one number for each axis. Without any, the result has to be static."""
-    for value in lists:
-        op.require(value.type.shape == (rank,), f"needs {rank} entries in '{value.type}'")
+    check.has_entries(op, lists, rank)
     op.require(lists or op.result.type.is_static, "needs a result of static shape")
 
 
@@ -249,3 +248,15 @@ def _verify_pad(op: Operation) -> None:
     shape = list(map(padded_size, source.shape, lows, highs, interiors))
     op.require(min(filter(None, shape), default=0) >= 0, "removes more than there is")
     check.result(op, shape)
+
+
+@declare(
+    "dynamic_pad",
+    operands=_ONE | {"padding_value": SCALAR} | dict.fromkeys(PAD_PROPS, SIZES),
+    format=usual_form(),
+)
+def _verify_dynamic_pad(op: Operation) -> None:
+    rank = op.operands[0].type.rank
+    check.same_element(op, op.operands[:2])
+    check.has_entries(op, op.operands[2:], rank)
+    check.result(op, [None] * rank)

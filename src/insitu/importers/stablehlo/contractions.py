@@ -8,15 +8,18 @@ from typing import TypeVar
 
 from ... import ir
 from ...dialects import affine, arith, tensor
+from ...dialects.common.reshapes import Reassociation
 from ...dialects.common.slices import Index
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
-from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, FloatType, Type, Value
 from ...ir.affine import AffineExpr, constant, dim
 from .conversion import Site, rule
-from .emitting import Read, accumulate, cast_elements, dims, pad, reverse, zeros
+from .emitting import Read, accumulate, cast_elements, dims, reverse, zeros
+from .requirements import require_equal
 from .scalars import Scalar, typed
+from .shapes import listed_indices
+from .windows import Amounts, Sliding, pad
 
 T = TypeVar("T")
 
@@ -45,7 +48,7 @@ def _sum_of_products(
     builder, type = site.builder, _sum_type(site)
 
     def add_product(inner: Builder, elements: list[Value]) -> list[Value]:
-        left, right = (factor.to(type) for factor in typed(inner, elements, site.op.operands))
+        left, right = (factor.to(type) for factor in typed(inner, elements, site.op.operands[:2]))
         return [(Scalar(inner, elements[2], type) + left * right).value]
 
     start = zeros(builder, sizes, type)
@@ -74,75 +77,93 @@ def _in_order(axes: Sequence[int], entries: Sequence[T]) -> list[T]:
     return [entries[axes.index(axis)] for axis in range(len(axes))]
 
 
-def slide(position: AffineExpr, offset: AffineExpr, window: Window) -> AffineExpr:
-    return position * window.stride + offset * window.dilation
+def _windows(site: Site) -> list[Sliding]:
+    kernel_axes = site.props["dimension_numbers"].kernel_spatial_dimensions
+    sizes = tensor.sizes(site.builder, site.operands[1])
+    found = [
+        Sliding(sizes[axis], *w[1:]) for axis, w in zip(kernel_axes, convolution_windows(site.op))
+    ]
+    if len(site.op.operands) > 2:
+        given = listed_indices(site, 2)
+        return [w._replace(low=a, high=b) for w, a, b in zip(found, given[::2], given[1::2])]
+    return found
 
 
-def positions(builder: Builder, window: Window, padded_size: Index) -> Index:
-    """How many places the window has along an axis that is already padded."""
-    places = (dim(0) - ((window.size - 1) * window.dilation + 1)) // window.stride + 1
-    if places is dim(0):
-        return padded_size
-    return affine.maximum(builder, [places, constant(0)], [padded_size])
+def _in_groups(builder: Builder, read: Read, axis: int, group: AffineExpr, groups: int) -> Read:
+    """The index along `axis` counts from the start of a group."""
+    value, index = read[0], list(read[1])
+    if groups == 1:
+        return read
+    if (size := value.type.shape[axis]) is not None:
+        index[axis] = group * (size // groups) + index[axis]
+        return value, index
+    sizes = tensor.sizes(builder, value)
+    sizes[axis : axis + 1] = groups, affine.apply(builder, dim(0) // groups, [sizes[axis]])
+    index.insert(axis, group)
+    return tensor.expand(builder, value, _joining(value.type.rank, axis), sizes), index
 
 
-@rule("convolution", dynamic=True)
+def _joining(rank: int, joined: int) -> Reassociation:
+    """One of the axes stands for two."""
+    return tuple(
+        tuple(range(axis + (axis > joined), axis + (axis >= joined) + 1)) for axis in range(rank)
+    )
+
+
+@rule("convolution", "dynamic_conv", dynamic=True)
 def _convolution(site: Site) -> Value:
     """With G groups of M output features and C input features:
 
     out[n, p, g, m] += in[n, p * stride + k * dilation, g * C + c] * kernel[k, c, g * M + m]
     """
-    builder, (source, kernel) = site.builder, site.operands
+    builder, (source, kernel, *_) = site.builder, site.operands
     source_axes, kernel_axes, result_axes = site.props["dimension_numbers"].layouts()
-    windows, is_empty = convolution_windows(site.op), 0 in source.type.shape + kernel.type.shape
+    windows, is_empty = _windows(site), 0 in source.type.shape + kernel.type.shape
     if is_empty and site.type.is_static:
         return zeros(builder, site.type.static_shape, site.type.element)
-    amounts = [(0, 0, 0)] * site.type.rank
+    amounts: list[Amounts] = [(0, 0, 0)] * site.type.rank
     for axis, window in zip(source_axes[2:], windows):
-        amounts[axis] = window.low, window.high, window.spread - 1
+        amounts[axis] = window.amounts(builder)
     source = pad(builder, source, arith.constant(builder, 0, source.type.element), amounts)
-    given, features = tensor.sizes(builder, source), kernel.type.static_shape[kernel_axes[1]]
-    batch_groups = site.props["batch_group_count"]
-    if batch_groups > 1 and not source.type.is_static:
-        raise site.op.error("is supported with batch groups only on static shapes")
+    given, kernel_sizes = tensor.sizes(builder, source), tensor.sizes(builder, kernel)
+    feature_groups, batch_groups = (site.props[f"{n}_group_count"] for n in ("feature", "batch"))
+    groups, features = feature_groups * batch_groups, kernel_sizes[kernel_axes[1]]
+    channels = affine.apply(builder, dim(0) * feature_groups, [kernel_sizes[kernel_axes[0]]])
+    require_equal(builder, [given[source_axes[1]]], [channels], "the features and the kernel")
     batch_size = affine.apply(builder, dim(0) // batch_groups, [given[source_axes[0]]])
-    extents = (positions(builder, w, given[axis]) for axis, w in zip(source_axes[2:], windows))
+    extents = (w.positions(builder, given[axis]) for axis, w in zip(source_axes[2:], windows))
     shape = _in_order(result_axes, [batch_size, features, *extents])
     flags = site.props["window_reversal"] or ()
     kernel = reverse(builder, kernel, [axis for axis, flag in zip(kernel_axes[2:], flags) if flag])
 
-    groups = site.props["feature_group_count"] * batch_groups
-    feature_axis, group_size = result_axes[1], features // groups
+    feature_axis, group_size = result_axes[1], affine.apply(builder, dim(0) // groups, [features])
     sizes, loops = list(shape), dims(range(len(shape)))
-    group, feature = dim(feature_axis) if groups > 1 else constant(0), dim(feature_axis)
-    if groups > 1 and group_size > 1:
+    group = feature = dim(feature_axis)
+    if is_split := groups > 1 and group_size != 1:
         sizes[feature_axis : feature_axis + 1] = groups, group_size
         loops = dims(without(range(len(sizes)), [feature_axis + 1]))
-        feature = group * group_size + dim(feature_axis + 1)
+        feature = dim(feature_axis + 1)
 
     # The reduced loops follow the kernel's layout. An axis of size 1 needs none.
     kernel_index, loop_count = [], len(sizes)
-    for axis, size in enumerate(kernel.type.static_shape):
+    for axis, size in enumerate(kernel_sizes):
         if axis == kernel_axes[1]:
             kernel_index.append(feature)
         else:
             kernel_index.append(constant(0) if size == 1 else dim(loop_count))
             loop_count += size != 1
-    batch, channel = loops[result_axes[0]], kernel_index[kernel_axes[0]]
-    if batch_groups > 1:
-        batch = group * (source.type.static_shape[source_axes[0]] // batch_groups) + batch
-    else:
-        channel = group * kernel.type.static_shape[kernel_axes[0]] + channel
     space = (
-        slide(loops[position], kernel_index[offset], window)
+        window.slide(loops[position], kernel_index[offset])
         for position, offset, window in zip(result_axes[2:], kernel_axes[2:], windows)
     )
-    reads = [(source, _in_order(source_axes, [batch, channel, *space])), (kernel, kernel_index)]
+    index = _in_order(source_axes, [loops[result_axes[0]], kernel_index[kernel_axes[0]], *space])
+    reads = [
+        _in_groups(builder, (source, index), source_axes[batch_groups == 1], group, groups),
+        _in_groups(
+            builder, (kernel, kernel_index), kernel_axes[1], group, groups if is_split else 1
+        ),
+    ]
     result = _sum_of_products(site, loop_count, reads, sizes)
-    if len(sizes) == len(shape):
-        return result
-    joined = tuple(
-        tuple(range(axis + (axis > feature_axis), axis + (axis >= feature_axis) + 1))
-        for axis in range(len(shape))
+    return (
+        tensor.collapse(builder, result, _joining(len(shape), feature_axis)) if is_split else result
     )
-    return tensor.collapse(builder, result, joined)

@@ -46,7 +46,7 @@ def _is_top_k(op: Operation) -> bool:
     count = dict(attributes.items).get("k") if isinstance(attributes, ir.DictAttr) else None
     if not isinstance(count, ir.IntegerAttr) or not (shape := types[0].shape):
         return False
-    if not 0 <= count.value <= (shape[-1] or 0):
+    if count.value < 0 or (shape[-1] is not None and count.value > shape[-1]):
         return False
     values = types[0].with_shape((*shape[:-1], count.value))
     return [result.type for result in op.results] == [values, values.with_element(ir.I32)]

@@ -8,6 +8,7 @@ from functools import partial
 
 from ... import ir
 from ...dialects import func, tensor
+from ...dialects.common.slices import Index
 from ...dialects.insitu import FAILURE
 from ...dialects.stablehlo import check, declaring
 from ...dialects.stablehlo.check import common_shape
@@ -16,9 +17,11 @@ from ...ir import Builder, Operation, Region, StringAttr, Value
 from ...ir.symbols import lookup, nearest_table
 from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
+from .dynamic_calls import called_function
 from .emitting import compute, element_at, only_if, repeat, whole
 from .requirements import require_one_shape
 from .scalars import Scalar, typed
+from .shapes import listed_indices
 from .sorting import by_comparator, sort_along
 from .types import held_as
 
@@ -111,20 +114,16 @@ def _assert_shape(site: Site) -> list[Value]:
 
 
 def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.FunctionType]:
-    called = op.attrs.get("called_computations")
-    name = called.values[0] if isinstance(called, ir.ArrayAttr) and called.values else None
-    function = lookup(op, name.path[0]) if isinstance(name, ir.SymbolRefAttr) else None
+    function = called_function(op)
     pairs = check.scalar_types(value for value in inputs for _ in "ab")
     type = ir.FunctionType(pairs, [declaring.PREDICATE])
     lowered = ir.FunctionType(map(held_as, type.inputs), [ir.I1])  # It may be lowered already.
-    if function is None or function.name != "func.func":
-        raise op.error("needs a function in 'called_computations'")
     op.require(func.signature(function) in (type, lowered), f"needs a comparator of type '{type}'")
     return function, type
 
 
 def _approximate_top_k(site: Site) -> list[Value]:
-    """Exactly. The operands are the tensors to sort, and then an initial value for each."""
+    """Exactly. The operands are the tensors, an initial value for each, and a symbolic k."""
     op, inputs = site.op, site.op.operands[: len(site.op.results)]
     config = op.attrs.get("mhlo.backend_config")
     given = dict(config.items).get("reduction_dim") if isinstance(config, ir.DictAttr) else None
@@ -137,10 +136,18 @@ def _approximate_top_k(site: Site) -> list[Value]:
     check.has_types(
         op, "the results", op.results, [value.type.with_shape(shape) for value in inputs]
     )
-    op.require((shape[axis] or math.inf) <= (size or 0), "takes more elements than there are")
+    count: Index | None = shape[axis]
+    if count is None:
+        given_k = op.operands[2 * len(inputs) : 2 * len(inputs) + 1]
+        is_given = (
+            given_k and declaring.INTEGERS.accepts(given_k[0].type) and not given_k[0].type.rank
+        )
+        op.require(is_given, "needs the number of elements to take")
+        (count,) = listed_indices(site, 2 * len(inputs))
+    op.require(size is None or (shape[axis] or 0) <= size, "takes more elements than there are")
     comparator, type = _comparator(op, inputs)
     precedes = by_comparator(lambda b, xs: site.conversion.call(b, comparator, type, xs).results)
-    return sort_along(site, site.operands[: len(inputs)], axis, precedes)
+    return sort_along(site, site.operands[: len(inputs)], axis, precedes, count)
 
 
 def _annotation(site: Site) -> list[Value]:
@@ -176,7 +183,7 @@ def _function(function: Callable[[Scalar], Scalar], site: Site) -> list[Value]:
 _TARGETS: dict[str, Callable[[Site], list[Value]]] = {
     **dict.fromkeys(_ANNOTATIONS, _annotation),
     **{target: partial(_check, target) for target in _CHECKS},
-    "ApproxTopK": _approximate_top_k,
+    **dict.fromkeys(("ApproxTopK", "stablehlo.dynamic_approx_top_k"), _approximate_top_k),
     "cpu_digamma_ffi": partial(_function, _digamma),
     "cpu_lgamma_ffi": partial(_function, FUNCTIONS["lgamma"]),
     "dce_sink": _sink,
@@ -193,8 +200,6 @@ def _custom_call(site: Site) -> list[Value]:
     op, target = site.op, site.props["call_target_name"]
     if is_supported(target):
         return _TARGETS[target](site)
-    if target.startswith("stablehlo.dynamic_"):
-        raise op.error(f"calls @{target}, which needs static shapes here")
     raise op.error(
         f"calls @{target}, and foreign custom calls are not supported: "
         "their code belongs to the framework"

@@ -7,9 +7,8 @@ from functools import reduce
 
 from ...dialects import affine, arith, linalg, scf, tensor
 from ...dialects.common.reshapes import grouping
-from ...dialects.common.slices import Index, Slice, index_value, split
+from ...dialects.common.slices import Index, Slice, index_value
 from ...dialects.scf import nests
-from ...errors import CompileError
 from ...ir import INDEX, AffineMap, Builder, TensorType, Type, Value
 from ...ir.affine import AffineExpr, dim
 from .scalars import Scalar
@@ -229,36 +228,3 @@ def reverse(builder: Builder, value: Value, axes: Sequence[int]) -> Value:
         return element_at(inner, value, indices)
 
     return compute(builder, sizes, element, [], mirrored)
-
-
-def pad(
-    builder: Builder, value: Value, padding: Value, amounts: Sequence[tuple[int, int, int]]
-) -> Value:
-    """`amounts` are those before, after and between the elements. The first two may be negative."""
-    if not any(map(any, amounts)):
-        return value
-    sizes, kept = tensor.sizes(builder, value), []
-    for size, (low, high, interior) in zip(sizes, amounts):
-        if isinstance(size, Value) and (interior or min(low, high) < 0):
-            message = "negative or interior padding is not supported along a dynamic size"
-            raise CompileError(message, builder.loc)
-        # How many elements negative amounts cut off at each end.
-        step = interior + 1
-        first, last = max(-(low // step), 0), max(-(high // step), 0)
-        count = affine.apply(builder, dim(0) - (first + last), [size])
-        added = low + high + (max(size - 1, 0) * interior if isinstance(size, int) else 0)
-        padded = affine.apply(builder, dim(0) + added, [size])
-        kept.append((first, count, low + first * step, step, padded))
-    firsts, counts, offsets, steps, shape = map(list, zip(*kept))
-    if any(isinstance(count, int) and count <= 0 for count in counts):
-        return filled(builder, shape, padding)
-    if split(counts)[0] != value.type.shape:
-        value = take(builder, value, firsts, counts)
-    if any(interior for _, _, interior in amounts):
-        box = Slice(offsets, counts, steps)
-        return tensor.insert_slice(builder, value, filled(builder, shape, padding), box)
-    highs = tuple(max(high, 0) for _, high, _ in amounts)
-    if not any((*offsets, *highs)):
-        return value
-    type = value.type.with_shape(split(shape)[0])
-    return tensor.pad(builder, value, offsets, highs, padding, type)

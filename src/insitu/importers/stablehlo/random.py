@@ -10,11 +10,15 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
+from ...dialects import affine, tensor
+from ...dialects.common.slices import Index
 from ...ir import Builder, IntegerType, Value
+from ...ir.affine import constant, dim
 from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
-from .emitting import compute, element_at, empty, loop_index, reshape, with_element
-from .scalars import Scalar
+from .emitting import compute, dims, element_at, empty, loop_index, reshape, with_element
+from .scalars import Scalar, index_scalar
+from .shapes import listed_indices
 
 _WORD, _DOUBLE_WORD = IntegerType(32, "u"), IntegerType(64, "u")
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -48,29 +52,60 @@ def _threefry(key: list[Scalar], block: list[Scalar]) -> list[Scalar]:
     return [x, y]
 
 
-def _around_paired_axis(shape: Sequence[int]) -> list[int]:
+def _product(builder: Builder, sizes: Sequence[Index]) -> Index:
+    return affine.apply(builder, math.prod(dims(range(len(sizes))), start=constant(1)), sizes)
+
+
+def _around_paired_axis(builder: Builder, shape: Sequence[Index]) -> list[Index]:
     """Threefry's two words are neighbours along the first even axis, or else the longest one.
 
     Gives the number of elements before that axis, along it, and after it.
     """
+
+    def around(axis: int) -> list[Index]:
+        return [_product(builder, shape[:axis]), shape[axis], _product(builder, shape[axis + 1 :])]
+
     if not shape:
         return [1, 1, 1]
-    axis = shape.index(next((size for size in shape if size % 2 == 0), max(shape)))
-    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
+    if len(fixed := [size for size in shape if isinstance(size, int)]) == len(shape):
+        return around(fixed.index(next((size for size in fixed if size % 2 == 0), max(fixed))))
+    best = [index_scalar(builder, n) for n in around(0)]
+    for axis in range(1, len(shape)):
+        other = [index_scalar(builder, n) for n in around(axis)]
+        is_better = (best[1] & 1).equals(1) & ((other[1] & 1).equals(0) | (other[1] > best[1]))
+        best = list(map(is_better.select, other, best))
+    return [size.value for size in best]
 
 
+@rule("dynamic_rng_bit_generator", dynamic=True)
 @rule("rng_bit_generator")
 def _random_bits(site: Site) -> list[Value]:
-    builder, (state,), type = site.builder, site.operands, site.op.results[1].type
+    builder, (state, *_), type = site.builder, site.operands, site.op.results[1].type
     site.op.require(type.element is not ir.INDEX, "is not supported on 'index'")
+    shape: Sequence[Index] = (
+        type.static_shape
+        if type.is_static
+        else [
+            size if fixed is None else fixed
+            for fixed, size in zip(type.shape, listed_indices(site, 1))
+        ]
+    )
     is_threefry = site.props["rng_algorithm"] == "THREE_FRY"
     generate, block_words = (_threefry, 2) if is_threefry else (_philox, 4)
-    width, count = ir.bit_width(type.element), type.element_count
+    width, count = ir.bit_width(type.element), _product(builder, shape)
     per_block = block_words // 2 if width == 64 else block_words
     # A block fills neighbours along the middle axis, at whose end the rest of it is dropped.
     is_paired = is_threefry and per_block > 1
-    sizes = _around_paired_axis(type.static_shape) if is_paired else [1, count, 1]
-    blocks = -(-sizes[1] // per_block)
+    sizes = _around_paired_axis(builder, shape) if is_paired else [1, count, 1]
+    blocks = affine.apply(
+        builder, dim(0) * ((dim(1) + (per_block - 1)) // per_block) * dim(2), sizes
+    )
+    dropped = affine.apply(builder, -dim(0) % per_block, sizes[1:2])
+    counter = _WORD if isinstance(count, int) and count < 1 << 31 else _DOUBLE_WORD
+
+    def number(inner: Builder, size: Index, type: ir.Type = counter) -> Scalar | int:
+        return size if isinstance(size, int) else Scalar(inner, size).to(type)
+
     # In a state of two, the key is also the high half of the counter.
     length = state.type.element_count
     site.op.require(length == 2 or not is_threefry, "needs a state of two integers for THREE_FRY")
@@ -83,11 +118,14 @@ def _random_bits(site: Site) -> list[Value]:
 
     def element(inner: Builder, _: list[Value]) -> Value:
         # One flat loop fills its vectors whatever the shape, and words divide faster than doubles.
-        flat = loop_index(inner, 0).to(_WORD if count < 1 << 31 else _DOUBLE_WORD)
-        index = flat / sizes[2]
-        if sizes[0] > 1 and (dropped := -sizes[1] % per_block):
-            index += index / sizes[1] * dropped
-        block = (index / per_block * sizes[2] + flat % sizes[2]).to(_DOUBLE_WORD)
+        flat, along, after = (
+            loop_index(inner, 0).to(counter),
+            *(number(inner, n) for n in sizes[1:]),
+        )
+        index = flat / after
+        if sizes[0] != 1 and dropped != 0:
+            index += index / along * number(inner, dropped)
+        block = (index / per_block * after + flat % after).to(_DOUBLE_WORD)
         key = _words(Scalar(inner, parts[0], _DOUBLE_WORD))
         choices = generate(key, _words(*advanced(inner, block)))
         if width == 64:
@@ -98,9 +136,15 @@ def _random_bits(site: Site) -> list[Value]:
             chosen = (index % per_block).equals(position).select(choice, chosen)
         return chosen.to(IntegerType(width)).bitcast(type.element).value
 
-    if not count:
-        return [state, empty(builder, type.static_shape, type.element)]
-    bits = reshape(builder, compute(builder, [count], type.element, [], element), type.static_shape)
-    for position, part in zip(range(1, length), advanced(builder, sizes[0] * blocks * sizes[2])):
+    if count == 0:
+        return [state, empty(builder, shape, type.element)]
+    bits = compute(builder, [count], type.element, [], element)
+    if type.is_static:
+        bits = reshape(builder, bits, type.static_shape)
+    elif type.rank > 1:
+        bits = tensor.expand(builder, bits, (tuple(range(type.rank)),), shape)
+    for position, part in zip(
+        range(1, length), advanced(builder, number(builder, blocks, _DOUBLE_WORD))
+    ):
         state = with_element(builder, state, [position], part.value)
     return [state, bits]

@@ -6,22 +6,34 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
-from ...dialects import affine, arith, tensor
+from ...dialects import affine, arith, scf, tensor
 from ...dialects.common.slices import Index, index_value
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.declaring import short_name
 from ...dialects.stablehlo.reductions import pooling_windows, sole_op
-from ...dialects.stablehlo.windows import Window
 from ...ir import Builder, Value
 from ...ir.affine import constant, dim
 from ..arrays import value_range
 from ..known import known_numbers
 from . import emitting
-from .contractions import positions, slide
-from .conversion import Site, rule
-from .emitting import Body, Read, accumulate, dims, element_at, empty, filled, only_if, pad, repeat
+from .conversion import Site, changed, rule
+from .emitting import (
+    Body,
+    Read,
+    accumulate,
+    dims,
+    element_at,
+    empty,
+    filled,
+    loop_index,
+    only_if,
+    repeat,
+)
 from .requirements import require_equal
 from .scalars import Scalar, converted, index_scalar
+from .shapes import listed_indices
+from .types import held_types
+from .windows import Sliding, pad, require_positive
 
 # Up to so many terms, rounding each partial sum, as the op's region says, does little harm.
 _LONGEST_NARROW_SUM = 32
@@ -87,50 +99,97 @@ def _reduce(site: Site) -> list[Value]:
     return totals.results(builder, found)
 
 
-@rule("reduce_window", dynamic=True)
+def _windows(site: Site) -> list[Sliding]:
+    if site.props:
+        return [Sliding(w.size or 0, *w[1:]) for w in pooling_windows(site.op)]
+    last = len(site.op.operands) - 1
+    sizes, strides, spreads, dilations, padding = (
+        listed_indices(site, last - i) for i in (4, 3, 2, 1, 0)
+    )
+    for number in (*strides, *spreads, *dilations):
+        require_positive(site.builder, number, "a stride or a dilation")
+    return list(map(Sliding, sizes, strides, padding[::2], padding[1::2], spreads, dilations))
+
+
+@rule("reduce_window", "dynamic_reduce_window", dynamic=True)
 def _reduce_window(site: Site) -> list[Value]:
-    builder, count, rank = site.builder, len(site.op.results), site.type.rank
-    windows = pooling_windows(site.op)
-    sliding = [axis for axis, window in enumerate(windows) if window.size > 1]
-    if len(sliding) == 1 and _is_running_total(site, windows, sliding[0]):
-        return [_running_total(site, sliding[0], backwards=not windows[sliding[0]].low)]
-    offsets = dict(zip(sliding, dims(range(rank, rank + len(sliding)))))
-    index = [slide(dim(a), offsets.get(a, constant(0)), w) for a, w in enumerate(windows)]
-    amounts = [(window.low, window.high, window.spread - 1) for window in windows]
-    reads: list[Read] = [
-        (pad(builder, source, init, amounts), index)
-        for source, init in zip(site.operands, site.operands[count:])
+    builder, windows = site.builder, _windows(site)
+    axis = _running_axis(site, windows)
+    if axis is None:
+        return _pool(site, builder, windows)
+    window, size = windows[axis], tensor.sizes(builder, site.operands[0])[axis]
+    backwards = window.high != 0
+    last = affine.apply(builder, dim(0) - 1, [size])
+    pairs = [(window.size, size), (window.high if backwards else window.low, last)]
+    if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+        return _pool(site, builder, windows)
+    if all(a == b for a, b in pairs):
+        return [_running_total(site, builder, axis, backwards)]
+    # Once equal sizes are known to be equal, only the first branch stays.
+    is_whole = arith.combine(builder, "andi", *(arith.compare(builder, "eq", *p) for p in pairs))
+    (type,) = held_types(site.op.results)
+    branch = scf.build_if(builder, is_whole, [type], with_else=True)
+    running, pooling = (builder.inside(region.blocks[0]) for region in branch.regions)
+    for inner, found in (
+        (running, [_running_total(site, running, axis, backwards)]),
+        (pooling, _pool(site, pooling, windows)),
+    ):
+        inner.op("scf.yield", [changed(inner, found, [type])])
+    return branch.results
+
+
+def _pool(site: Site, builder: Builder, windows: Sequence[Sliding]) -> list[Value]:
+    count, rank = len(site.op.results), len(windows)
+    sliding = [axis for axis, window in enumerate(windows) if window.size != 1]
+    loops = dict(zip(sliding, range(rank, rank + len(sliding))))
+    amounts = [window.amounts(builder) for window in windows]
+    padded = [
+        pad(builder, x, init, amounts)
+        for x, init in zip(site.operands[:count], site.operands[count:])
     ]
+    totals, reads = _Totals(site, [window.size for window in windows]), list[Read]()
+
+    def step_by_indices(inner: Builder, elements: list[Value]) -> Sequence[Value]:
+        point = []
+        for axis, window in enumerate(windows):
+            offset = loop_index(inner, loops[axis]).value if axis in loops else 0
+            parts = [loop_index(inner, axis).value, window.stride, offset, window.dilation]
+            point.append(affine.apply(inner, dim(0) * dim(1) + dim(2) * dim(3), parts))
+        return totals.step(inner, [element_at(inner, x, point) for x in padded] + elements)
+
+    if is_affine := all(window.is_affine for window in windows):
+        offsets = (dim(loops[a]) if a in loops else constant(0) for a in range(rank))
+        index = list(map(Sliding.slide, windows, dims(range(rank)), offsets))
+        reads += [(source, index) for source in padded]
     if sliding:  # An operand that is never read gives these loops their sizes.
         extents = empty(builder, [windows[axis].size for axis in sliding], site.type.element)
-        reads.append((extents, list(offsets.values())))
-    padded_sizes = tensor.sizes(builder, reads[0][0])
-    sizes = [positions(builder, *pair) for pair in zip(windows, padded_sizes)]
-    totals = _Totals(site, [window.size for window in windows])
-    starts = totals.starts(builder, sizes)
-    found = accumulate(builder, rank + len(sliding), reads, starts, range(rank), totals.step)
+        reads.append((extents, dims(loops.values())))
+    sizes = [w.positions(builder, n) for w, n in zip(windows, tensor.sizes(builder, padded[0]))]
+    starts, step = totals.starts(builder, sizes), totals.step if is_affine else step_by_indices
+    found = accumulate(builder, rank + len(sliding), reads, starts, range(rank), step)
     return totals.results(builder, found)
 
 
-def _is_running_total(site: Site, windows: Sequence[Window], axis: int) -> bool:
-    """Whether each window holds all elements up to one, or from one on, and neutral padding."""
-    source, size = site.op.operands[0].type, windows[axis].size
-    if source is not site.type or source.shape[axis] != size or len(site.op.results) > 1:
-        return False
-    growing, shrinking = Window(size, 1, size - 1, 0, 1, 1), Window(size, 1, 0, size - 1, 1, 1)
-    others = set(without(windows, [axis]))
-    if windows[axis] not in (growing, shrinking) or others - {Window(1, 1, 0, 0, 1, 1)}:
-        return False
+def _running_axis(site: Site, windows: Sequence[Sliding]) -> int | None:
+    """The one axis that a window slides along, if one end of it has neutral padding."""
+    source = site.op.operands[0].type
+    axes = [axis for axis, window in enumerate(windows) if window != (1, 1, 0, 0, 1, 1)]
+    if len(axes) != 1 or source is not site.type or len(site.op.results) > 1:
+        return None
+    size, stride, low, high, *dilations = windows[axes[0]]
+    if size == 1 or 0 not in (low, high) or [stride, *dilations] != [1, 1, 1]:
+        return None
     lowest, highest = value_range(source.element)
     neutral = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "maximum": lowest, "minimum": highest}
     combiner = sole_op(site.op.body)
     name = short_name(combiner) if combiner else ""
-    return name in neutral and known_numbers(site.op.operands[1]) == [neutral[name]]
+    is_neutral = name in neutral and known_numbers(site.op.operands[1]) == [neutral[name]]
+    return axes[0] if is_neutral else None
 
 
-def _running_total(site: Site, axis: int, backwards: bool) -> Value:
+def _running_total(site: Site, builder: Builder, axis: int, backwards: bool) -> Value:
     """One step for each element, where the windows would take as many as they are long."""
-    builder, (source, init) = site.builder, site.operands
+    source, init = site.operands[:2]
     shape = tensor.sizes(builder, source)
     # The axes after `axis` are contiguous, and go through each step together.
     row, dropped = shape[axis + 1 :], range(axis + 1)
@@ -156,15 +215,15 @@ def _running_total(site: Site, axis: int, backwards: bool) -> Value:
 
 def _choose(site: Site, builder: Builder, place: list[Value]) -> list[Value]:
     """Whether the window at `place` holds any element; the one it selects; and where that is."""
-    operand, windows = site.operands[0], pooling_windows(site.op)
+    operand, windows = site.operands[0], _windows(site)
     sizes = [index_scalar(builder, n) for n in tensor.sizes(builder, operand)]
 
     def visit(inner: Builder, offsets: list[Value], best: list[Value]) -> Sequence[Value]:
         indices, conditions = [], []
         for window, size, *pair in zip(windows, sizes, place, offsets):
-            expr = slide(dim(0), dim(1), window) - window.low
-            indices.append(index_value(inner, affine.apply(inner, expr, pair)))
-            if window.low > 0 or window.high > 0:
+            expr = window.slide(dim(0), dim(1)) - dim(2)
+            indices.append(index_value(inner, affine.apply(inner, expr, [*pair, window.low])))
+            if (window.low, window.high) != (0, 0):
                 index = Scalar(inner, indices[-1])
                 conditions.append((index >= 0) & (index < size))
 
@@ -198,9 +257,10 @@ def _select_and_scatter(site: Site) -> Value:
         return only_if(builder, [Scalar(builder, is_found)], results, update)
 
     sizes, places = (tensor.sizes(site.builder, value) for value in (operand, source))
+    padded = dim(0) + dim(1) + dim(2)
     counts = [
-        positions(site.builder, w, affine.apply(site.builder, dim(0) + w.low + w.high, [size]))
-        for w, size in zip(pooling_windows(site.op), sizes)
+        w.positions(site.builder, affine.apply(site.builder, padded, [size, w.low, w.high]))
+        for w, size in zip(_windows(site), sizes)
     ]
     require_equal(site.builder, places, counts, "the source and the windows of the operand")
     start = filled(site.builder, sizes, *promoted(site, site.builder, [init]))

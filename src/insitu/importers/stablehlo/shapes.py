@@ -25,6 +25,7 @@ from .emitting import compute, dims, element_at, filled, is_scalar, reshape
 from .requirements import require_room
 from .scalars import Scalar, converted, index_scalar, typed
 from .types import held_as
+from .windows import pad
 
 _DEEPEST_LIST = 5
 
@@ -238,9 +239,11 @@ def _dynamic_update_slice(site: Site) -> Value:
     return emitting.put(site.builder, dest, _offsets(site, sizes), sizes, update)
 
 
-@rule("pad", dynamic=True)
+@rule("pad", "dynamic_pad", dynamic=True)
 def _pad(site: Site) -> Value:
-    source, padding = site.operands
-    return emitting.pad(
-        site.builder, source, padding, list(zip(*map(site.props.__getitem__, PAD_PROPS)))
-    )
+    source, padding = site.operands[:2]
+    lists = [
+        site.props[n] if site.props else listed_indices(site, 2 + i)
+        for i, n in enumerate(PAD_PROPS)
+    ]
+    return pad(site.builder, source, padding, list(zip(*lists)))

@@ -14,6 +14,7 @@ from .conversion import Site, rule
 from .emitting import element_at, empty, only_if, put, repeat, take, with_element, zeros
 from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar, index_scalar
+from .shapes import listed_indices
 from .types import change_type
 
 Entry = list[Value]  # One element of each of the tensors that are sorted together.
@@ -111,14 +112,16 @@ def _select(builder: Builder, row: _Row, kept: int) -> list[Value]:
     return [take(builder, work, [0], [kept]) for work in repeat(builder, [row.size], works, offer)]
 
 
-def sort_along(site: Site, sources: Sequence[Value], axis: int, precedes: Precedes) -> list[Value]:
-    """Sort each row, and keep as much of it as the op's results hold.
+def sort_along(
+    site: Site, sources: Sequence[Value], axis: int, precedes: Precedes, count: Index | None = None
+) -> list[Value]:
+    """Sort each row, and keep as much of it as the op's results hold, or else `count`.
 
     With one result more than there are `sources`, the last gets the positions in the row.
     """
     sizes, fixed = tensor.sizes(site.builder, sources[0]), site.type.shape[axis]
     size, elements = sizes[axis], [result.type.element for result in site.op.results]
-    kept = size if fixed is None else fixed
+    kept = fixed if fixed is not None else size if count is None else count
     require_one_shape(site.builder, sources, "the tensors that are sorted together")
     require_room(site.builder, kept, size, axis)
 
@@ -160,10 +163,11 @@ def _sort(site: Site) -> list[Value]:
     return sort_along(site, site.operands, axis, by_comparator(site.apply))
 
 
-@rule("top_k", dynamic=True)
+@rule("top_k", "dynamic_top_k", dynamic=True)
 def top_k(site: Site) -> list[Value]:
     def precedes(builder: Builder, firsts: Entry, seconds: Entry) -> Scalar:
         first, second = (Scalar(builder, entry[0], site.type) for entry in (firsts, seconds))
         return first.order() > second.order() if first.kind == "f" else first > second
 
-    return sort_along(site, site.operands, site.type.rank - 1, precedes)
+    count = listed_indices(site, 1)[0] if len(site.op.operands) > 1 else None
+    return sort_along(site, site.operands[:1], site.type.rank - 1, precedes, count)

@@ -91,10 +91,10 @@ def _average_pool(arrays: Arrays, op: Operation) -> Value:
     value = arrays.widened(op.operands[0])
     total, counts, shape = _pool(arrays, op, "add", value), [1], []
     for window, extent in zip(_windows(op, op.props["ksize"]), value.type.shape):
-        covered = [window.size]
+        covered = [size := window.size or 0]
         if extent is not None and window.low + window.high:
             starts = (i * window.stride - window.low for i in range(window.positions(extent) or 0))
-            covered = [min(start + window.size, extent) - max(start, 0) for start in starts]
+            covered = [min(start + size, extent) - max(start, 0) for start in starts]
         counts = [outer * inner for outer in counts for inner in covered]
         shape.append(len(covered))
     divisors = DenseAttr.from_values(counts, TensorType(shape, value.type.element))

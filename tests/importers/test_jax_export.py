@@ -1,0 +1,100 @@
+"""Programs that `jax.export` leaves symbolic, against JAX."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import insitu
+
+jax = pytest.importorskip("jax")
+jnp, lax = jax.numpy, jax.lax
+
+NHWC = ("NHWC", "HWIO", "NHWC")
+KERNEL = np.arange(54, dtype=np.float32).reshape(3, 3, 2, 3) % 5 - 2
+
+
+def exported(function, *specs):
+    scope = jax.export.SymbolicScope()
+    shapes = [jax.export.symbolic_shape(spec, scope=scope) for spec in specs]
+    types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    return jax.export.export(jax.jit(function, keep_unused=True))(*types).mlir_module()
+
+
+def conv(x, kernel=KERNEL, stride=2, **options):
+    strides = (stride, stride)
+    return lax.conv_general_dilated(x, kernel, strides, "SAME", dimension_numbers=NHWC, **options)
+
+
+def pool(x):
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3), (1, 2), "SAME")
+
+
+def random_bits(algorithm):
+    key = np.arange(4, dtype=np.uint32)
+    return lambda x: lax.rng_bit_generator(key, x.shape, algorithm=algorithm)
+
+
+def gradients(function):
+    return lambda *xs: jax.grad(lambda xs: (function(*xs) ** 2).sum())(xs)
+
+
+CASES = {
+    "cumsum": (lambda x: (x.cumsum(1), lax.cummax(x, 0, reverse=True)), "a, b"),
+    "cumsum of a product of sizes": (lambda x: x.reshape(-1).cumsum(), "a, b"),
+    "same pooling": (pool, "a, b"),
+    "pooling's gradient": (gradients(pool), "a, b"),
+    "symbolic window": (
+        lambda x, y: lax.reduce_window(x, 0.0, lax.add, y.shape, y.shape, "SAME"),
+        *("a", "b"),
+    ),
+    "window that is no running sum": (
+        lambda x, y: lax.reduce_window(x, 0.0, lax.add, y.shape, (1,), [(len_(y) - 1, 0)]),
+        *("a", "b"),
+    ),
+    "strided same convolution": (conv, "1, a, b, 2"),
+    "convolution's gradients": (gradients(partial(conv, stride=1)), "a, b, 4, 2", "3, 3, 2, 3"),
+    "symbolic groups": (
+        lambda x, k: conv(x, k, 1, feature_group_count=2),
+        *("1, 3, 3, 2*a", "2, 1, a, 2*b"),
+    ),
+    "pad": (lambda x, y: lax.pad(x, 7.0, [(1 - len_(y), len_(y), len_(y) - 1)]), "a", "b"),
+    "crop": (lambda x: lax.pad(x, 7.0, [(-1, 2, 0), (2, -1, 1)]), "a, b"),
+    "slices": (lambda x: (x[::-2, 1:], x[:, -1], jnp.roll(x, 1, 1), jnp.tril(x)), "a, b"),
+    "dynamic slice": (lambda x, y: lax.dynamic_slice(x, [2], y.shape), "b + 1", "b"),
+    "take": (lambda x, y: (x[y.astype(int)], x.at[y.astype(int)].add(1)), "a, 2", "b"),
+    "sort": (lambda x: (jnp.sort(x, 0), jnp.argsort(x), x.argmax(1)), "a, b"),
+    "top_k": (lambda x: (lax.top_k(x, x.shape[0]), lax.top_k(x, 2)), "a, a + 1"),
+    "approximate top_k": (
+        lambda x: (lax.approx_max_k(x, x.shape[0])[0], lax.approx_min_k(x, 2)[0]),
+        "a, a + 1",
+    ),
+    "philox": (random_bits(lax.RandomAlgorithm.RNG_PHILOX), "a, b"),
+    "threefry": (random_bits(lax.RandomAlgorithm.RNG_THREE_FRY), "a, b, 3"),
+    "uniform": (lambda x: jax.random.uniform(jax.random.key(1), x.shape), "a, b"),
+    "scan": (lambda x: lax.scan(lambda c, r: (c + r, c * r), x[0], x), "a, b"),
+    "reshapes": (lambda x: jnp.tile(x.reshape(-1, 2).T, (2, 1)).mean(1), "a, 2*b"),
+}
+
+
+def len_(array):
+    return array.shape[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_jax(name):
+    function, *specs = CASES[name]
+    program = insitu.compile(exported(function, *specs), threads=1, heap=False)
+    generator = np.random.default_rng(0)
+    for sizes in ({"a": 1, "b": 1}, {"a": 5, "b": 4}):
+        shapes = [eval(f"({spec},)", {}, sizes) for spec in specs]
+        arguments = [generator.integers(-4, 5, shape).astype(np.float32) for shape in shapes]
+        expected = jax.tree.leaves(jax.jit(function)(*arguments))
+        for got, wanted in zip(program(*arguments), expected, strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-6, strict=True)
+
+
+def test_a_running_sum_is_one_pass():
+    program = insitu.compile(exported(jnp.cumsum, "n"), threads=1)
+    assert program.arena_bytes == 0  # The windows would need a padded copy.
+    assert program(np.ones(1 << 20, np.float32))[0][-1] == 1 << 20
