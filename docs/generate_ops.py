@@ -13,7 +13,8 @@ from insitu.ir.definition import definitions_in
 from insitu.schedule.transform.rules import rule_kinds
 
 DIALECTS = (
-    "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization shape"
+    "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization "
+    "shape ml_program"
 )
 HEAD = """# Ops
 
@@ -30,6 +31,7 @@ STRUCTURES = (
     "builtin.module",
     "func.func",
     "memref.global",
+    "ml_program.global",
     "shape.func",
     "shape.function_library",
     "linalg.index",
@@ -41,6 +43,8 @@ def row(op: OpDef) -> str:
     name = op.name
     if TERMINATOR in op.traits or name in STRUCTURES:
         return f"| `{name}` | structure | structure | |"
+    if name.startswith("ml_program."):
+        return f"| `{name}` | yes | yes | [state](state.md) |"
     decomposed, bufferized = name in lowering.decomposed_ops(), can_bufferize(name)
     is_tensor_only = name.startswith(("tensor.", "bufferization.")) and bufferized
     native = name in codegen.RULES or name in lowering.lowered_ops() or decomposed or is_tensor_only

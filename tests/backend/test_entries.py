@@ -48,13 +48,13 @@ DONATIONS = {"prefill": (), "rescale": (), "decode": (0,)}
 
 
 def lowered(module, donations, target="host", **settings):
-    options = Options(targets.named(target), **settings)
-    return stages.lower(module, options, donations=donations), options
+    options = Options(targets.named(target), tuple(donations), donations, **settings)
+    return stages.lower(module, options), options
 
 
 def programs_of(module, donations, **settings):
     program, options = lowered(module, donations, **settings)
-    return [Program(image, options) for image in images_of(program, options)]
+    return list(Program(images_of(program, options), options).entries.values())
 
 
 def rows(count):

@@ -17,8 +17,7 @@ from insitu.syntax import parse_module
 
 
 def program_of(lowered, options):
-    (image,) = images_of(lowered, options)
-    return Program(image, options)
+    return Program(images_of(lowered, options), options)
 
 
 def compile_as_written(text, strict_fp=False, target=None):

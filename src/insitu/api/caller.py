@@ -21,6 +21,7 @@ from ..runtime import Executable
 from ..runtime.gate import DECLINED, Slot, gate
 from ..runtime.host import read_memref
 from ..runtime.memory import Array, Memory, address_of, aligned_bytes, word_of
+from ..runtime.state import State
 from .dlpack import claim_for_writing
 from .image import Image, Shapes, Sizes
 from .parameters import (
@@ -45,9 +46,12 @@ _MOST_REMEMBERED = 256  # Sets of shapes.
 
 
 class Caller:
-    """The callers of a program's entries may share one machine, and so its globals."""
+    """The callers of a program's entries may share one machine, one state and their arenas."""
 
-    def __init__(self, image: Image, machine: Executable | Emulator) -> None:
+    def __init__(
+        self, image: Image, machine: Executable | Emulator, state: State, arenas: list[Array]
+    ) -> None:
+        self._state, self._has_state = state, bool(state.nbytes)
         self._image, self._machine, self._donated = image, machine, image.donated
         self._arguments = parameters_of("argument", image.signature.inputs, image.location)
         self._results = parameters_of("result", image.signature.results, image.location)
@@ -64,7 +68,7 @@ class Caller:
         )
         self._gated: dict[tuple[Any, ...], _Gated] = {}  # By the arguments' shapes.
         self._static: _Gated | None = None  # The only one, if all shapes are static.
-        self._idle_arenas: list[Array] = []
+        self._idle_arenas = arenas
 
     def sizes(self, *arguments: Any) -> Sizes:
         """The bytes of the arena and the shapes of the results, without running the program."""
@@ -72,8 +76,17 @@ class Caller:
             raise InputError(_miscount("argument", len(self._arguments), len(arguments)))
         return self._sizes(_shapes_of(list(map(Parameter.array, self._arguments, arguments))))
 
-    def __call__(self, *arguments: Any, out: Sequence[Any] | None = None) -> list[Array]:
-        """Run the program, and return a list of its results: those of `out`, if that is given."""
+    def __call__(
+        self, *arguments: Any, out: Sequence[Any] | None = None, state: State | None = None
+    ) -> list[Array]:
+        """Run the program, and return a list of its results: those of `out`, if that is given.
+
+        It updates `state`, or else the program's own.
+        """
+        if state is None:
+            state = self._state
+        elif not isinstance(state, State) or state.layout is not self._state.layout:
+            raise InputError("state must come from new_state() of this program")
         if len(arguments) != len(self._arguments):
             raise InputError(_miscount("argument", len(self._arguments), len(arguments)))
         if out is not None and not isinstance(out, _SEQUENCES):
@@ -81,17 +94,21 @@ class Caller:
         if out is not None and len(out) != len(self._results):
             raise InputError(_miscount("array", len(self._results), len(out), " in out"))
         if (gated := self._static or self._gated.get(_shapes_of(arguments))) is None:
-            return self._call_carefully(arguments, out)
+            return self._call_carefully(arguments, out, state)
         run, arena_bytes, shapes = gated
         values = self._with_numbers_as_arrays(arguments) if self._numbers else arguments
         results = self._fresh_results(values, shapes) if out is None else [*out]
         arena = self._take_arena(arena_bytes)
-        status = run(arena, *values, *results)
+        if self._has_state:
+            with state.call_lock:
+                status = run(arena, *values, *results, state.memory)
+        else:
+            status = run(arena, *values, *results)
         self._idle_arenas.append(arena)
         if not status:
             return results
         if status == DECLINED:
-            return self._call_carefully(arguments, out)
+            return self._call_carefully(arguments, out, state)
         assert isinstance(self._machine, Executable)
         raise self._machine.error(status)
 
@@ -109,10 +126,12 @@ class Caller:
         return arena if len(arena) >= size else aligned_bytes(size)
 
     def _add_gate(self, machine: Executable, shapes: tuple[Any, ...], sizes: Sizes) -> None:
-        """The gate's slots are the arguments and then the results."""
+        """The gate's slots are the arguments, the results, and the state if there is any."""
         image, count, frame = self._image, len(shapes), machine.header()
         parameters = [*self._arguments, *self._results]
         every = [*shapes, *(shape or () for shape in sizes.shapes)]
+        state_word = len(frame)
+        frame += [0] * self._has_state
         words = {}  # For each slot, the word of the frame that takes its address.
         passed = [*range(count), *(count + result for result in image.out_results)]
         for position, type in zip(passed, image.passed.inputs):
@@ -129,17 +148,21 @@ class Caller:
         ]
         for result, donor in image.donated.items():
             slots[count + result] = Slot(slots[donor].dtype, every[donor], donor=donor)
+        if self._has_state:
+            slots.append(Slot(np.dtype(np.uint8), (self._state.nbytes,), True, state_word))
         if len(self._gated) >= _MOST_REMEMBERED:
             self._gated.clear()
         gated = self._gated[shapes] = gate(machine, image.entry, slots, frame, arena_word), *sizes
         self._static = gated if all(each.type.is_static for each in parameters) else None
 
-    def _call_carefully(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> list[Array]:
-        words: list[int] = []
+    def _call_carefully(
+        self, arguments: Sequence[Any], out: Sequence[Any] | None, state: State
+    ) -> list[Array]:
+        words = [address_of(state.memory)] * self._has_state
         buffers: list[Used] = []
         to_write_back = []
         read: list[Array] = []
-        written: list[Array] = []
+        written = [state.memory] * self._has_state
         uses = self._image.uses
         for value, parameter, layout, use in zip(arguments, self._arguments, self._layouts, uses):
             array = parameter.array(value)
@@ -186,7 +209,8 @@ class Caller:
             words.append(address_of(place))
         copy_out = functools.partial(self._copy_out, records, results) if records else None
         try:
-            self._machine.call(self._image.entry, words, copy_out, read, written, arena)
+            with state.call_lock:
+                self._machine.call(self._image.entry, words, copy_out, read, written, arena)
         finally:
             self._idle_arenas.append(arena)
         for array, passed in to_write_back:

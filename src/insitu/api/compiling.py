@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import progress, targets
@@ -19,7 +19,7 @@ from ..syntax import parse_module
 from ..system import default_float_mode
 from .collector import collector_paused
 from .image import from_bytes, images_of, to_pieces
-from .options import configure, model_of, source_of
+from .options import Positions, configure, model_of, source_of
 from .program import Program
 from .recipe import Recipe
 
@@ -29,12 +29,12 @@ _PRINTING = ("transform.print", "transform.debug.")
 def compile(
     text_or_path: str | os.PathLike[str] | Source | Model,
     *,
-    entry: str | None = None,
+    entry: str | Iterable[str] | None = None,
     target: str = "host",
     vector_bits: int | None = None,
     specialize: bool = True,
     threads: int | None = None,
-    donate: int | Iterable[int] = (),
+    donate: Positions | Mapping[str, Positions] = (),
     optimize: str = "speed",
     strict_fp: bool = False,
     check: bool = False,
@@ -49,12 +49,13 @@ def compile(
     """Compile MLIR text, or a file of it, into a program that can be called.
 
     Args:
-        entry: The function to call. By default `main`, or else the only public one.
+        entry: The function to call, or several. By default `main`, or else the only public one.
         target: The machine to compile for. What this one cannot run is called under QEMU.
         vector_bits: The length of a scalable vector register, by default 128.
         specialize: Whether code for a scalable target is only for `vector_bits`, if that is given.
         threads: The most threads that one call uses. By default, one for each available core.
-        donate: Positions of tensor arguments whose buffers are to hold results.
+        donate: Positions of tensor arguments whose buffers are to hold results. With several
+            entries, a mapping from their names to those.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Also check the indices that the compiler makes, and confirm its bufferization.
@@ -82,6 +83,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     options = configure(**shared)
     # An iterator has been used up by now, and a relative path depends on the current folder.
     keywords |= {"donate": options.donate, "extern": options.externs, "link": options.libraries}
+    keywords["entry"] = options.entry
     if not keywords["specialize"]:
         options = options._replace(target=options.target._replace(vscale=None))
     if not targets.runs_natively(options.target, options.vscale):
@@ -105,10 +107,10 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            (image,) = images_of(stages.lower(module, options, recipe.schedule), options)
-            program = Program(image, options, recipe)
+            images = images_of(stages.lower(module, options, recipe.schedule), options)
+            program = Program(images, options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
-        content = is_kept and compiler_identity() and to_pieces(image, recipe.sources)
+        content = is_kept and compiler_identity() and to_pieces(images, recipe.sources)
         if cache and key and content:
             cache.write(key, *content)
         return program

@@ -38,6 +38,7 @@ class Image(NamedTuple):
     """For one entry. The images of a program's entries share their code."""
 
     entry: int  # Its position.
+    name: str
     signature: FunctionType  # As the user wrote it.
     passed: FunctionType  # Of the lowered entry function.
     location: Location | None
@@ -90,8 +91,9 @@ def images_of(
     return [
         Image(
             position,
+            entry.function.props["sym_name"],
             entry.signature,
-            func.signature(entry.function),
+            entry.passed,
             entry.function.loc,
             entry.out_results,
             entry.donated,
@@ -106,7 +108,7 @@ def images_of(
     ]
 
 
-def to_pieces(image: Image, sources: Sequence[Source]) -> list[Bytes] | None:
+def to_pieces(images: Sequence[Image], sources: Sequence[Source]) -> list[Bytes] | None:
     """A pickle, and then each weight as it is, aligned. The texts of `sources` are left out.
 
     None if a size's formula is nested too deeply for pickle.
@@ -127,15 +129,15 @@ def to_pieces(image: Image, sources: Sequence[Source]) -> list[Bytes] | None:
             return _reduce_op(value) if isinstance(value, Operation) else NotImplemented
 
     try:
-        Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(image)
+        Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(images)
     except RecursionError:
         return None
     stream.write(bytes(-(_LENGTH_BYTES + stream.tell()) % _ALIGNMENT))
     return [(_LENGTH_BYTES + stream.tell()).to_bytes(_LENGTH_BYTES), stream.getvalue(), *weights]
 
 
-def from_bytes(content: Bytes, sources: Sequence[Source]) -> Image:
-    """Of the pieces, joined. The image's weights are views of `content`."""
+def from_bytes(content: Bytes, sources: Sequence[Source]) -> Sequence[Image]:
+    """Of the pieces, joined. The weights are views of `content`."""
     start = int.from_bytes(content[:_LENGTH_BYTES])
     weights = memoryview(content)[start:]
 
@@ -143,8 +145,8 @@ def from_bytes(content: Bytes, sources: Sequence[Source]) -> Image:
         def persistent_load(self, place: int | tuple[int, int]) -> Source | memoryview:
             return sources[place] if isinstance(place, int) else weights[slice(*place)]
 
-    image: Image = Unpickler(io.BytesIO(content[_LENGTH_BYTES:start])).load()
-    return image
+    images: Sequence[Image] = Unpickler(io.BytesIO(content[_LENGTH_BYTES:start])).load()
+    return images
 
 
 def _reduce_op(op: Operation) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import targets
@@ -16,16 +16,18 @@ from ..importers.model import MlirText, Model, read_model
 from ..pipeline.settings import Options
 from ..syntax.files import read_source
 
+Positions = int | Iterable[int]
+
 _ONLY_IN_TEXT = re.compile(r"[\n{]")
 
 
 def configure(
     *,
-    entry: str | None,
+    entry: str | Iterable[str] | None,
     target: str,
     vector_bits: int | None,
     threads: int | None,
-    donate: int | Iterable[int],
+    donate: Positions | Mapping[str, Positions],
     optimize: str,
     strict_fp: bool,
     check: bool,
@@ -43,8 +45,8 @@ def configure(
         machine = machine.specialized(vector_bits)
     return Options(
         machine,
-        entry,
-        _positions(donate),
+        _entry(entry),
+        _donations(donate),
         strict_fp,
         check,
         fold,
@@ -106,7 +108,30 @@ def _text_or_path(given: object) -> Source | str | os.PathLike[str]:
     return Source(given) if is_text else given
 
 
-def _positions(donate: int | Iterable[int]) -> tuple[int, ...]:
+def _entry(given: object) -> str | tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = tuple(map(_function_name, one_or_many(given)))
+    if not names:
+        raise InputError("entry has to name at least one function")
+    return names if len(names) > 1 else names[0]
+
+
+def _function_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"expected the name of a function, but got {name!r}")
+    return str.__str__(name)
+
+
+def _donations(
+    donate: Positions | Mapping[str, Positions],
+) -> tuple[int, ...] | dict[str, tuple[int, ...]]:
+    if isinstance(donate, Mapping):
+        return {_function_name(name): _positions(given) for name, given in donate.items()}
+    return _positions(donate)
+
+
+def _positions(donate: Positions) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, donate if isinstance(donate, Iterable) else [donate]))
     except TypeError:

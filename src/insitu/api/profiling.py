@@ -60,7 +60,9 @@ class _Copy:
         self._restored += [
             pair for pair in zip(self._arguments, arguments) if pair[0] is not pair[1]
         ]
-        self._caller = Caller(image, self.machine)
+        self._state = program._state.copy()
+        self._restored.append((self._state.memory, self._state.memory.copy()))
+        self._caller = Caller(image, self.machine, self._state, [])
         self._has_shapes = None not in self._caller.sizes(*arguments).shapes
         self._out: list[Array] | None = None
 
@@ -75,7 +77,9 @@ class _Copy:
     def count_instructions(self, by_mark: Counter[int] | None = None) -> int:
         assert isinstance(self.machine, Emulator)
         self.restore()
-        return self.machine.count(lambda m: Caller(self.image, m)(*self._arguments), by_mark)
+        return self.machine.count(
+            lambda m: Caller(self.image, m, self._state, [])(*self._arguments), by_mark
+        )
 
 
 def profile(program: Program, given: Sequence[Any], seconds: float) -> Profile:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import progress
 from ..backend import standalone
@@ -13,6 +15,7 @@ from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..pipeline.settings import Options
 from ..runtime import Executable
+from ..runtime.state import State
 from ..system import default_float_mode
 from .caller import Caller
 from .collector import collector_paused
@@ -25,15 +28,21 @@ if TYPE_CHECKING:
 
 
 class Program(Caller):
-    """Native code for one entry function. Make one with `insitu.compile`.
+    """Native code for one entry function, or several. Make one with `insitu.compile`.
 
-    Several threads may call it at once: each running call has an arena of its own. If it has
-    mutable globals, the calls take turns.
+    Several threads may call it at once: each running call has an arena of its own. Calls on one
+    state take turns, and so do all calls if it has a mutable `memref.global`.
     """
 
-    def __init__(self, image: Image, options: Options, recipe: Recipe | None = None) -> None:
-        self.arena_bytes = image.arena_bytes if isinstance(image.arena_bytes, int) else None
-        """The scratch memory that one call uses. None if that varies: see `sizes`."""
+    def __init__(
+        self, images: Sequence[Image], options: Options, recipe: Recipe | None = None
+    ) -> None:
+        image = images[0]
+        self._images, self._selected = images, cast("str | None", None)
+        self.arena_bytes = _arena_bytes(images)
+        """The scratch memory that one call uses, at most. None if that varies: see `sizes`."""
+        self.state_bytes = image.generated.state.size
+        """The memory that one state takes."""
         self.signature = image.signature
         """The type of the entry function, as it was written."""
         self.threads = options.threads
@@ -46,7 +55,34 @@ class Program(Caller):
             from ..runtime.emulator import Emulator, Linked
 
             machine = Emulator(Linked(image.generated), image.emulated_bits)
-        super().__init__(image, machine)
+        super().__init__(image, machine, self.new_state(), [])
+
+    @functools.cached_property
+    def entries(self) -> Mapping[str, Program]:
+        """Each entry by its name. They share code, weights, state and arenas.
+
+        Calling the program itself calls the first.
+        """
+        found = {}
+        for image in self._images:
+            entry = found[image.name] = self._variant(image, self._machine, self._state)
+            entry._selected, entry.arena_bytes = image.name, _arena_bytes([image])
+        return MappingProxyType(found)
+
+    def _variant(self, image: Image, machine: Executable | Emulator, state: State) -> Program:
+        program = Program.__new__(Program)
+        vars(program).update(vars(self), signature=image.signature)
+        vars(program).pop("entries", None)
+        Caller.__init__(program, image, machine, state, self._idle_arenas)
+        return program
+
+    def new_state(self) -> State:
+        """A state with its initial values, for `program(..., state=...)`."""
+        return State(self._generated.state)
+
+    def reset(self) -> None:
+        """Give the program's own state its initial values."""
+        self._state.reset()
 
     @property
     def llvm_ir(self) -> str:
@@ -90,14 +126,18 @@ class Program(Caller):
         if not self._options.target.is_scalable:
             raise InputError(f"the vectors of '{self._options.target.name}' have only one length")
         self._options.target.check_length(vector_bits)
-        program = Program.__new__(Program)
-        vars(program).update(vars(self))
-        Caller.__init__(program, self._image, self._emulator().with_length(vector_bits))
-        return program
+        machine = self._emulator().with_length(vector_bits)
+        return self._variant(self._image, machine, self.new_state())
 
     def count_instructions(self, *arguments: Any) -> int:
-        """Run the program once under QEMU, and tell how many instructions that took."""
-        return self._emulator().count(lambda machine: Caller(self._image, machine)(*arguments))
+        """Run the program once under QEMU, and tell how many instructions that took.
+
+        It runs on a copy of the state.
+        """
+        state = self._state.copy()
+        return self._emulator().count(
+            lambda machine: Caller(self._image, machine, state, [])(*arguments)
+        )
 
     def _emulator(self) -> Emulator:
         from ..runtime.emulator import Emulator, Linked
@@ -132,8 +172,14 @@ class Program(Caller):
         assert self._recipe is not None
         bits = None if isinstance(self._machine, Executable) else self._machine.vector_bits
         is_changed = bits != self._image.emulated_bits
-        return _unpickle, (record_of(self._recipe, self._image, bits if is_changed else None),)
+        record = record_of(self._recipe, self._images, bits if is_changed else None, self._selected)
+        return _unpickle, (record,)
 
     def __repr__(self) -> str:
         arena = "dynamic size" if self.arena_bytes is None else f"{self.arena_bytes} bytes"
         return f"<insitu.Program {self.signature}, arena of {arena}>"
+
+
+def _arena_bytes(images: Sequence[Image]) -> int | None:
+    fixed = [image.arena_bytes for image in images if isinstance(image.arena_bytes, int)]
+    return max(fixed) if len(fixed) == len(images) else None

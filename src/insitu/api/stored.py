@@ -7,6 +7,7 @@ its default. Any other change does, and a step in `program_from` that brings old
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
@@ -24,10 +25,12 @@ VERSION = 3  # It adds `weights`. A record that has none is still written as ver
 _MOST_CODE_BYTES = 16 << 20
 
 
-def record_of(recipe: Recipe, image: Image, emulated_bits: int | None) -> dict[str, Any]:
-    """`emulated_bits` is what `Program.emulated` was given."""
+def record_of(
+    recipe: Recipe, images: Sequence[Image], emulated_bits: int | None, selected: str | None
+) -> dict[str, Any]:
+    """`emulated_bits` is what `Program.emulated` was given, and `selected` a key of `entries`."""
     recipe.require_unchanged()
-    model, pieces = recipe.model.portable(), to_pieces(image, recipe.sources)
+    model, pieces = recipe.model.portable(), to_pieces(images, recipe.sources)
     weights = {name: bytes(data) for name, data in model.weights.items()}
     code = b"".join(pieces) if pieces and sum(map(len, pieces)) <= _MOST_CODE_BYTES else None
     return {
@@ -38,6 +41,7 @@ def record_of(recipe: Recipe, image: Image, emulated_bits: int | None) -> dict[s
         "schedule": recipe.schedule and _fields_of(recipe.schedule),
         "options": {name: _built_in(value) for name, value in recipe.keywords.items()},
         "emulated_bits": _built_in(emulated_bits),
+        "selected": selected,
         # Only the compiler that wrote the code ever opens it: the key covers its identity.
         "key": recipe.key(),
         "code": code,
@@ -61,7 +65,8 @@ def program_from(record: dict[str, Any]) -> Program:
     else:
         program = program_for(recipe, cache_for(recipe.keywords["cache"]))
     bits = record["emulated_bits"]
-    return program if bits is None else program.emulated(bits)
+    program = program if bits is None else program.emulated(bits)
+    return program if (name := record.get("selected")) is None else program.entries[name]
 
 
 def _too_new(record: dict[str, Any], what: str) -> InputError:
@@ -81,6 +86,8 @@ def _built_in(value: Any) -> Any:
         return value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, dict):
+        return {_built_in(key): _built_in(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(map(_built_in, value))
     return operator.index(value) if hasattr(value, "__index__") else bool(value)

@@ -50,6 +50,10 @@ class CompiledModule:
         places = set(inputs.tensors)
         self._fixed = [(i, leaf) for i, leaf in enumerate(inputs.leaves) if i not in places]
 
+    def reset(self) -> None:
+        """Give the state its initial values."""
+        self.program.reset()
+
     def __repr__(self) -> str:
         return f"<insitu.CompiledModule {self.program.signature}>"
 

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 from ..analysis.indices.sizes import Size
 from ..bufferize.memory import Arena
 from ..dialects import func
-from ..ir import BaseMemRefType, FunctionType, Operation
+from ..errors import Location
+from ..ir import BaseMemRefType, FunctionType, Operation, Type
 from ..targets import Target
 
 # How a call uses a buffer. Two may overlap only if both are READ, or both are SHARED.
@@ -22,14 +23,33 @@ def dynamic_only(values: Sequence[T], static: Sequence[object]) -> list[T]:
     return [value for value, known in zip(values, static) if known is None]
 
 
+class Variable(NamedTuple):
+    """A part of the state. It starts as `initial`, repeated to fill `size` bytes."""
+
+    name: str
+    type: Type  # As the user wrote it.
+    offset: int
+    size: int
+    initial: bytes | memoryview
+    location: Location | None
+
+
+class StateLayout(NamedTuple):
+    """What lasts from call to call, in one block of the caller's that is aligned as an arena is."""
+
+    variables: tuple[Variable, ...] = ()
+    size: int = 0
+
+
 class Entry(NamedTuple):
     """A function that is called from outside.
 
     It takes the original arguments, tensors as dense row-major memrefs; then one such memref for
-    each result in `out_results`; then the arena, a `memref<?xi8>` aligned to 64 bytes. A result in
-    `donated` is left in that argument's buffer. The function returns the other results in order:
-    scalars, vectors, the program's own memrefs, and tensors whose shape depends on data as dense
-    memrefs on the heap, which the caller frees. Its sizes are formulas of its own arguments.
+    each variable in `state`, and one for each result in `out_results`; then the arena, a
+    `memref<?xi8>` aligned to 64 bytes. A result in `donated` is left in that argument's buffer.
+    The function returns the other results in order: scalars, vectors, the program's own memrefs,
+    and tensors whose shape depends on data as dense memrefs on the heap, which the caller frees.
+    Its sizes are formulas of its own arguments.
     """
 
     function: Operation
@@ -37,6 +57,14 @@ class Entry(NamedTuple):
     out_results: dict[int, tuple[Size, ...]]  # With their shapes, in the order of the parameters.
     donated: dict[int, int]  # From result to argument.
     arena_bytes: Size = 0
+    state: tuple[int, ...] = ()  # The offsets of the variables that it uses.
+
+    @property
+    def passed(self) -> FunctionType:
+        """The function's type without the variables, which its entry point finds by itself."""
+        type, count = func.signature(self.function), len(self.signature.inputs)
+        inputs = [*type.inputs[:count], *type.inputs[count + len(self.state) :]]
+        return FunctionType(inputs, type.results)
 
     @property
     def argument_uses(self) -> list[int]:
@@ -64,3 +92,4 @@ class Lowered(NamedTuple):
     strict_fp: bool = False
     externs: tuple[str, ...] = ()  # The C functions that it may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
+    state: StateLayout = StateLayout()

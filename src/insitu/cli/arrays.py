@@ -139,6 +139,19 @@ def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) 
     return arrays + [_random(parameter, generator) for parameter in parameters[len(arrays) :]]
 
 
+def joined(signatures: Sequence[FunctionType]) -> FunctionType:
+    """The arguments and the results of several entries, in order."""
+    inputs = [type for signature in signatures for type in signature.inputs]
+    return FunctionType(inputs, [type for signature in signatures for type in signature.results])
+
+
+def inputs_of_each(
+    signatures: Sequence[FunctionType], inputs: Sequence[str], random: bool
+) -> list[list[Array]]:
+    arrays = iter(gather_inputs(joined(signatures), inputs, random))
+    return [[next(arrays) for _ in signature.inputs] for signature in signatures]
+
+
 def save(name: str, results: Sequence[Array]) -> None:
     from ..backend.standalone.files import write_all
 

@@ -13,11 +13,19 @@ from .examples import epilog
 Command = Callable[..., None]
 
 
-def _positions(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(part) for part in text.split(",")) if text else ()
-    except ValueError:
-        raise click.BadParameter("expected positions of arguments, such as 1,2") from None
+def _donations(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> tuple[int, ...] | dict[str, tuple[int, ...]]:
+    by_entry: dict[str, tuple[int, ...]] = {}
+    for entry, _, listed in (text.rpartition("=") for text in texts):
+        try:
+            positions = map(int, listed.split(",") if listed else ())
+            by_entry[entry] = (*by_entry.get(entry, ()), *positions)
+        except ValueError:
+            raise click.BadParameter("expected positions of arguments, such as 1,2") from None
+    if "" in by_entry and len(by_entry) > 1:
+        raise click.BadParameter("name an entry in each, as in decode=1,2, or in none")
+    return by_entry.get("", by_entry or ())
 
 
 class _TargetOption(click.Option):
@@ -57,7 +65,13 @@ def negation(name: str, help: str) -> Callable[[Command], Command]:
 
 _SHARED = [
     click.argument("file"),
-    click.option("--entry", metavar="NAME", help="By default main, or the only public function."),
+    click.option(
+        "--entry",
+        multiple=True,
+        metavar="NAME",
+        callback=lambda context, option, names: names or None,
+        help="By default main, or the only public function. Repeat it for several.",
+    ),
     click.option(
         "--target",
         default="host",
@@ -80,9 +94,9 @@ _SHARED = [
     ),
     click.option(
         "--donate",
-        default="",
-        metavar="1,2",
-        callback=_positions,
+        multiple=True,
+        metavar="[ENTRY=]1,2",
+        callback=_donations,
         help="Arguments, counted from 0, whose buffers are to hold results.",
     ),
     click.option(

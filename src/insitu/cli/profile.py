@@ -30,7 +30,7 @@ def profile(
 ) -> None:
     """Compile FILE and time each kernel, or count its instructions under QEMU.
 
-    Arguments that --input leaves out are random.
+    Arguments that --input leaves out are random. Several entries run in order, on one state.
     """
     from ..api import compile
     from ..backend import standalone
@@ -39,18 +39,27 @@ def profile(
 
     if as_json and html == "-":
         raise click.UsageError("--json and --html - would both write to standard output")
+    if html is not None and len(options["entry"] or ()) > 1:
+        raise click.UsageError("--html draws one entry; name only that one")
     if html is not None:
         standalone.spare_sources(html, "html", [file, options["schedule"], *inputs])
     program = compile(read_model(file), specialize=False, **options)
-    arguments = arrays.gather_inputs(program.signature, inputs, random=True)
+    entries, found = list(program.entries.values()), []
+    every = arrays.inputs_of_each([entry.signature for entry in entries], inputs, random=True)
     # What the program prints in its many calls would bury the profile.
     with (
         running(program.is_emulated),
         open(os.devnull, "w", errors="replace") as nowhere,
         contextlib.redirect_stdout(nowhere),
     ):
-        found = program.profile(*arguments, seconds=seconds)
+        for entry, arguments in zip(entries, every):
+            found.append(entry.profile(*arguments, seconds=seconds))
+            if entry is not entries[-1]:
+                entry(*arguments)  # The next one finds the state that this leaves.
     if html is not None:
-        standalone.write_all({html: found.html().encode()})
-    if as_json or html is None:
-        print(found.json() if as_json else found)
+        standalone.write_all({html: found[0].html().encode()})
+    if as_json:
+        texts = ",\n".join(each.json() for each in found)
+        print(texts if len(found) == 1 else f"[{texts}]")
+    elif html is None:
+        print(*found, sep="\n\n")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from ..errors import ExecutionError
 from .faults import running
 from .options import input_option, seconds_option, shared_options, subcommand
 
@@ -36,7 +37,10 @@ def run(
     interpret: bool,
     **options: Any,
 ) -> None:
-    """Compile FILE and run it. A FILE of - is standard input."""
+    """Compile FILE and run it. A FILE of - is standard input.
+
+    Several entries run in order, on one state. Each takes the next arguments.
+    """
     from ..importers.model import read_model
     from ..syntax.files import read_source
     from . import arrays
@@ -48,7 +52,7 @@ def run(
             is_given = name in options and source_of(name) != ParameterSource.DEFAULT
             if is_given and name not in _ALSO_WHEN_INTERPRETING:
                 raise click.UsageError(f"{option.opts[0]} has no meaning with --interpret")
-    model = read_model(file)
+    model, results = read_model(file), list[Any]()
     if interpret:
         from ..api.collector import collector_paused
         from ..dialects import func
@@ -56,30 +60,36 @@ def run(
         from ..importers import lower_to_linalg
         from ..interpret import run as run_interpreter
         from ..lowering.oversized import refuse_oversized
-        from ..pipeline.entries import find_entry
+        from ..pipeline.entries import find_entries
         from ..pipeline.user_schedule import run_next_part, take_script
 
         with collector_paused():
             module = model.module()
             script = take_script(module, options["schedule"] and read_source(options["schedule"]))
-            entry = find_entry(module, options["entry"])
-            lower_to_linalg(module, [entry])
+            entries = find_entries(module, options["entry"] or [None])
+            lower_to_linalg(module, entries)
             refuse_oversized(module)
-            (entry,) = run_next_part(script, [entry])
-        signature = func.signature(entry)
-        arguments = arrays.gather_inputs(signature, inputs, random_inputs)
+            entries = run_next_part(script, entries)
+        signatures = list(map(func.signature, entries))
         vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
-        results = run_interpreter(module, entry.props["sym_name"], arguments, vscale=vscale)
+        state: dict[Any, Any] = {}
+        for entry, arguments in zip(
+            entries, arrays.inputs_of_each(signatures, inputs, random_inputs)
+        ):
+            name = entry.props["sym_name"]
+            results += run_interpreter(module, name, arguments, vscale=vscale, state=state)
     else:
         from ..api import compile
 
-        program = compile(model, specialize=False, **options)
-        signature = program.signature
-        arguments = arrays.gather_inputs(signature, inputs, random_inputs)
-        with running(program.is_emulated):
-            results = program(*arguments)
+        programs = compile(model, specialize=False, **options).entries.values()
+        signatures = [program.signature for program in programs]
+        for program, arguments in zip(
+            programs, arrays.inputs_of_each(signatures, inputs, random_inputs)
+        ):
+            with running(program.is_emulated):
+                results += program(*arguments)
     if output is None:
-        arrays.show(signature, results)
+        arrays.show(arrays.joined(signatures), results)
     else:
         arrays.save(output, results)
 
@@ -102,26 +112,40 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     model, start = read_model(file), time.perf_counter()
     program = compile(model, specialize=False, cache=False, **options)
     compile_time = time.perf_counter() - start
-    arguments = arrays.gather_inputs(program.signature, inputs, random=True)
-    with running(program.is_emulated):
-        if program.is_emulated:  # An emulator's time would say nothing of the machine's.
-            print(f"ran      {program.count_instructions(*arguments):,} instructions")
-        else:
-            print(f"time     {_timing(program, arguments, seconds)}")
-    print(f"arena    {program.sizes(*arguments).arena_bytes:,} bytes")
+    signatures = [entry.signature for entry in program.entries.values()]
+    every = arrays.inputs_of_each(signatures, inputs, random=True)
+    for (name, entry), arguments in zip(program.entries.items(), every):
+        if len(signatures) > 1:
+            print(f"entry    {name}")
+        with running(entry.is_emulated):
+            if entry.is_emulated:  # An emulator's time would say nothing of the machine's.
+                print(f"ran      {entry.count_instructions(*arguments):,} instructions")
+            else:
+                print(f"time     {_timing(entry, arguments, seconds)}")
+        print(f"arena    {entry.sizes(*arguments).arena_bytes:,} bytes")
+    if program.state_bytes:
+        print(f"state    {program.state_bytes:,} bytes")
     print(f"compile  {duration(compile_time)}")
 
 
 def _timing(program: Program, arguments: Sequence[Any], seconds: float) -> str:
     from ..report.profile_text import duration
 
+    program.reset()
     results = program(*arguments)
     out = None if None in program.sizes(*arguments).shapes else results
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < _FEWEST_TIMED_CALLS or time.perf_counter() < deadline:
         start = time.perf_counter()
-        program(*arguments, out=out)
+        try:
+            program(*arguments, out=out)
+        except ExecutionError:  # A cache may have filled up. Any other fault comes back.
+            if not program.state_bytes:
+                raise
+            program.reset()
+            start = time.perf_counter()
+            program(*arguments, out=out)
         times.append(time.perf_counter() - start)
     median, best = duration(statistics.median(times)), duration(min(times))
     return f"{median} (median of {len(times):,} calls; best {best})"

@@ -16,6 +16,9 @@ MARK, COUNT = "insitu.mark", "insitu.count"
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
 FAILURE = "insitu.failure"
 
+# On an argument that stands for a variable of the state: the name of its global.
+STATE = "insitu.state"
+
 # On the product in a sum of products, or on a `vector.contract`: whether it is known that no factor
 # and no partial sum is subnormal.
 NO_SUBNORMALS = "insitu.no_subnormals"

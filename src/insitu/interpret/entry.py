@@ -29,11 +29,13 @@ def run(
     stdout: TextIO | None = None,
     check_leaks: bool = False,
     statistics: Statistics | None = None,
+    state: dict[Operation, Any] | None = None,
 ) -> list[Array]:
     """Call a function. Memref arguments are updated in place, if they are writeable.
 
     With `check_leaks`, a heap buffer that is neither freed nor returned is an error.
     `statistics` is added to. `vscale` is 1 by default; one that a function records comes first.
+    Runs that are given the same `state`, which starts empty, share the module's globals.
     """
     function = lookup(module, entry)
     if function is None or function.name != "func.func" or is_external(function):
@@ -43,6 +45,7 @@ def run(
         raise InputError(f"@{entry} takes {len(types)} arguments, but {len(args)} were given")
     vscale = program_vscale(module, vscale)
     machine = Machine(vscale, stdout, statistics)
+    machine.globals = {} if state is None else state
     try:
         with np.errstate(all="ignore"):
             arrays = [_checked(i, args[i], type, vscale) for i, type in enumerate(types)]

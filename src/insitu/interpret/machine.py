@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TextIO
 from ..dialects.common.slices import merge
 from ..errors import CompileError, ExecutionError, InsituError
 from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Type, Value
-from .memory import Allocation, Buffer, Memory, Statistics
+from .memory import Allocation, Memory, Statistics
 from .rules import Fault, Rule, Unsupported, find_rule
 from .values import shape_of
 
@@ -40,7 +40,7 @@ class Machine:
         self.vscale = vscale
         self.stdout = stdout  # None stands for `sys.stdout`, as it does in `print`.
         self.memory = Memory(vscale, statistics or Statistics())
-        self.globals: dict[Operation, Buffer] = {}
+        self.globals: dict[Operation, Any] = {}  # The buffer or the value of each.
         self.plans: dict[Block, list[_Step]] = {}
 
     def write(self, text: str) -> None:

@@ -61,14 +61,14 @@ def narrow_indices(module: Operation, bits: int) -> None:
             if isinstance(held, Type):
                 op.props[key] = with_index_width(held, bits)
             elif isinstance(held, IntegerAttr | DenseAttr | DenseResourceAttr):
-                op.props[key] = _narrowed(op, held, bits)
+                op.props[key] = narrowed(op, held, bits)
             elif op.name == "index.constant":
                 _require_fit(op, held, bits)
 
 
-def _narrowed(
+def narrowed(
     op: Operation, held: IntegerAttr | DenseAttr | DenseResourceAttr, bits: int
-) -> object:
+) -> IntegerAttr | DenseAttr | DenseResourceAttr:
     if (type := with_index_width(held.type, bits)) is held.type:
         return held
     if isinstance(held, IntegerAttr):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from .. import simplify
 from ..dialects import func
 from ..errors import InputError
-from ..ir import TRUE, BaseTensorType, Operation
+from ..ir import TRUE, BaseTensorType, FunctionType, Operation
 from ..ir.symbols import is_public, unique_name
+from .settings import Options
 
 _FUNCTION_REFERENCES = {"func.call": "callee", "func.constant": "value"}
 
@@ -27,15 +28,19 @@ def find_entry(module: Operation, name: str | None) -> Operation:
 
 
 def find_entries(module: Operation, names: Iterable[str | None]) -> list[Operation]:
-    """Where there are several, none is called by the program: a private copy of it is.
-
-    An entry has a convention of its own, with donated arguments and the whole arena.
-    """
+    """Where there are several, none is called by the program."""
     entries = [find_entry(module, name) for name in names]
-    by_name = {entry.props["sym_name"]: entry for entry in entries}
-    if len(by_name) < len(entries):
+    if len(set(entries)) < len(entries):
         raise InputError("a function is named as an entry twice")
-    pending = list(func.functions(module)) if len(entries) > 1 else []
+    if len(entries) > 1:
+        copy_called_entries(module, entries)
+    return entries
+
+
+def copy_called_entries(module: Operation, entries: Iterable[Operation]) -> None:
+    """Calls go to a private copy: an entry has donated arguments, and the whole arena."""
+    by_name = {entry.props["sym_name"]: entry for entry in entries}
+    pending = func.functions(module)
     copies: dict[str, str] = {}
     while pending:
         for op in pending.pop().walk():
@@ -47,12 +52,25 @@ def find_entries(module: Operation, names: Iterable[str | None]) -> list[Operati
                     module.body.insert(copy)
                     pending.append(copy)
                 op.props[key] = copies[name]
-    return entries
 
 
-def mark_donations(entry: Operation, donate: tuple[int, ...]) -> None:
+def donations_of(entries: Sequence[Operation], options: Options) -> list[tuple[int, ...]]:
+    names, donate = [entry.props["sym_name"] for entry in entries], options.donate
+    if isinstance(donate, tuple):
+        if donate and len(names) > 1:
+            raise InputError(
+                "with several entries, say whose arguments are donated, as in "
+                f"--donate {names[-1]}={donate[0]} or donate={{{names[-1]!r}: {donate[0]}}}"
+            )
+        return [donate] * len(names)
+    if strays := donate.keys() - names:
+        raise InputError(f"cannot donate arguments of '{min(strays)}': it is not an entry")
+    return [donate.get(name, ()) for name in names]
+
+
+def mark_donations(entry: Operation, signature: FunctionType, donate: tuple[int, ...]) -> None:
     """So that the schedule knows which arguments it may update in place."""
-    signature, attributes = func.signature(entry), list(func.argument_attributes(entry))
+    attributes = list(func.argument_attributes(entry))
     for position in donate:
         if position not in range(len(signature.inputs)):
             count = len(signature.inputs)

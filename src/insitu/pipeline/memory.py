@@ -36,7 +36,11 @@ def bufferize_program(
     placed, entries = place_results(module, signatures), []
     for function, signature in signatures.items():
         deliveries = delivered[function]
-        donated = {i: how.argument for i, how in deliveries.items() if how.argument is not None}
+        donated = {
+            i: how.argument
+            for i, how in deliveries.items()
+            if how.argument is not None and i < len(signature.results)  # The rest is state.
+        }
         shapes: dict[int, tuple[Size, ...]] = {
             i: how.type.static_shape for i, how in sorted(deliveries.items()) if how.type
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..targets import Target
@@ -9,8 +10,8 @@ from ..targets import Target
 
 class Options(NamedTuple):
     target: Target
-    entry: str | None = None
-    donate: tuple[int, ...] = ()
+    entry: str | tuple[str, ...] | None = None  # A tuple names several.
+    donate: tuple[int, ...] | Mapping[str, tuple[int, ...]] = ()  # By entry, if there are several.
     strict_fp: bool = False
     check: bool = False  # Whether the checker confirms the bufferization.
     fold: bool = True  # Whether ops on constant tensors may be evaluated at compile time.
@@ -22,3 +23,7 @@ class Options(NamedTuple):
     externs: tuple[str, ...] = ()  # The C functions that the program may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
     sizes: tuple[tuple[str, tuple[int, int]], ...] = ()  # The least and the most of open sizes.
+
+    @property
+    def entries(self) -> tuple[str | None, ...]:
+        return self.entry if isinstance(self.entry, tuple) else (self.entry,)

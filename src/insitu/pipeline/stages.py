@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from .. import importers, lowering, progress, simplify
 from ..autoschedule import DefaultSchedule, apply_default_schedule
@@ -10,7 +10,6 @@ from ..autoschedule.registers import keep_in_registers
 from ..autoschedule.short_loops import unroll_short_loops
 from ..autoschedule.steps import Steps
 from ..backend.lowered import Lowered
-from ..dialects import func
 from ..errors import Source
 from ..ir import FunctionType, Operation
 from ..lowering.index_width import (
@@ -30,9 +29,10 @@ from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
 from ..simplify.sizes import settle_sizes, with_fixed_sizes
 from ..targets import Target
-from .entries import find_entries, keep_only, mark_donations
+from .entries import donations_of, find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
 from .settings import Options
+from .state import ProgramState
 from .user_schedule import run_next_part, take_script
 
 
@@ -40,37 +40,32 @@ def lower(
     module: Operation,
     options: Options,
     schedule: Source | None = None,
-    observer: Callable[[Operation, Operation], None] | None = None,
-    donations: Mapping[str | None, tuple[int, ...]] | None = None,
+    observer: Callable[[Operation, Sequence[Operation]], None] | None = None,
 ) -> Lowered:
-    """`observer` is shown the module and each entry while each buffer is still an allocation.
-
-    `donations` names the entries, each with its donated arguments. By default `options` names one.
-    """
-    donations = donations or {options.entry: options.donate}
+    """`observer` is shown the module and the entries while each buffer is still an allocation."""
     default = _default_schedule(module, options)
     script = take_script(module, schedule, default)
-    functions = find_entries(module, donations)
-    size_checks = _import(module, functions, options)
+    functions = find_entries(module, options.entries)
+    size_checks, state = _import(module, functions, options)
     functions = run_next_part(script, functions)
 
     progress.stage("Simplifying")
-    signatures = _simplify(module, functions, donations.values(), size_checks, options)
+    signatures = _simplify(module, functions, state, size_checks, options)
 
     progress.stage("Scheduling")
     functions = run_next_part(script, functions)
+    state.donate(functions)  # The script may have replaced them.
     default.finish()
 
     progress.stage("Bufferizing")
     written = dict(zip(functions, signatures))
-    entries = bufferize_program(module, written, donations.values(), options)
+    entries = bufferize_program(module, written, donations_of(functions, options), options)
     fill_instead_of_copying(module)
     machine = _machine_for_buffer_code(module, options.target)
     apply_default_schedule(module, machine, options.strict_fp)
     keep_in_registers(module)
     if observer is not None:
-        for function in functions:
-            observer(module, function)
+        observer(module, functions)
     spread_over_threads(module, _threading(machine, options))
 
     progress.stage("Planning memory")
@@ -88,37 +83,41 @@ def lower(
         )
         for entry in entries
     ]
+    entries, layout = state.place(entries, bits)
     linkage = options.target, options.strict_fp, options.externs, options.libraries
-    return Lowered(module, entries, arena, *linkage)
+    return Lowered(module, entries, arena, *linkage, state=layout)
 
 
 def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
     return DefaultSchedule(module, Steps(options.target, options.strict_fp, options.saves_memory))
 
 
-def _import(module: Operation, entries: Sequence[Operation], options: Options) -> guards.SizeChecks:
+def _import(
+    module: Operation, entries: Sequence[Operation], options: Options
+) -> tuple[guards.SizeChecks, ProgramState]:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
     written = [] if options.trust_indices or options.check else module.walk()
     guards.check_indices(written, options.target.pointer_bits)
     importers.lower_to_linalg(module, entries)
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
-    return size_checks
+    return size_checks, ProgramState(module, entries)
 
 
 def _simplify(
     module: Operation,
     entries: Sequence[Operation],
-    donations: Iterable[tuple[int, ...]],
+    state: ProgramState,
     size_checks: guards.SizeChecks,
     options: Options,
 ) -> list[FunctionType]:
     """Returns the signatures of the entries as their callers know them."""
     settle_lengths(module, entries, options.target, options.vscale)
-    signatures = list(map(func.signature, entries))
-    for entry, donate in zip(entries, donations):
+    signatures = state.written_signatures(entries)
+    for entry, signature, donate in zip(entries, signatures, donations_of(entries, options)):
         importers.drop_signedness(entry)
-        mark_donations(entry, donate)
+        mark_donations(entry, signature, donate)
+    state.donate(entries)
     keep_only(module, entries)
     refuse_oversized(module)
 
@@ -166,8 +165,9 @@ def default_schedule_text(module: Operation, options: Options) -> str:
     from ..autoschedule.script import script_text
 
     erase_schedule(module, wrappers=True)
-    default, entries = _default_schedule(module, options), find_entries(module, [options.entry])
-    _simplify(module, entries, [options.donate], _import(module, entries, options), options)
+    default, entries = _default_schedule(module, options), find_entries(module, options.entries)
+    size_checks, state = _import(module, entries, options)
+    _simplify(module, entries, state, size_checks, options)
     default.steps.journal = []
     ops = default.prepare()
     default.finish()

@@ -6,15 +6,16 @@ A pass that knows leaves a `Purpose`. For the rest, the reason is what the code 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..bufferize.copies.views import users_through_views
 from ..dialects import func
+from ..dialects.insitu import STATE
 from ..errors import Location
-from ..ir import LOOP, TERMINATOR, Operation, Value
+from ..ir import LOOP, TERMINATOR, Operation, StringAttr, Value
 from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
@@ -145,7 +146,9 @@ def call_story(call: Operation, threads: int) -> Story:
     return Story("thread", call.loc, reason)
 
 
-def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) -> Story:
+def copy_story(
+    move: Move, accesses: BufferAccesses | None, entries: Collection[Operation]
+) -> Story:
     op, home, target = move.op, move.op.loc, move.target
     purpose = purpose_at(home) if op.name == "memref.copy" else None
     if purpose is not None and purpose.kind != "result":
@@ -167,7 +170,9 @@ def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) ->
         kind, reason = "move", f"{quoted(home)} puts elements in another place"
     source, argument, notes = move.source, None, list[Note]()
     why = "the source is in a buffer of its own"
-    if source is not None and func.function_taking(source) is entry:
+    if variable := _variable(source):
+        why = f"the source is the state {variable}"
+    elif source is not None and func.function_taking(source) in entries:
         if named := value_name(source.loc):
             why, argument = f"the source is {named}, which is argument {source.index}", source.index
         else:  # The parameters for results have no name.
@@ -176,7 +181,17 @@ def copy_story(move: Move, accesses: BufferAccesses | None, entry: Operation) ->
         why = "the source is a constant or a global"
     elif accesses and op.name == "memref.copy":
         why, notes = _why_not_in_place(move, accesses) or (why, notes)
+    if variable := _variable(target):
+        kind, reason = "state", f"It stores to the state {variable}"
     return Story(kind, home, f"{reason}, and {why}.", notes, argument=argument, purpose=purpose)
+
+
+def _variable(buffer: Value | None) -> str | None:
+    """The name of the variable of the state whose buffer it is."""
+    if buffer is None or (function := func.function_taking(buffer)) is None:
+        return None
+    name = func.argument_attributes(function)[buffer.index].get(STATE)
+    return f"@{name.value}" if isinstance(name, StringAttr) else None
 
 
 def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[Note]] | None:

@@ -92,6 +92,17 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """A part of the state."""
+
+    name: str
+    type: str
+    bytes: int
+    offset: int
+    site: Site | None
+
+
+@dataclass(frozen=True)
 class Trial:
     """The program as it is with other options."""
 
@@ -104,7 +115,7 @@ class Trial:
 @dataclass(kw_only=True, repr=False)
 class Report:
     file: str
-    entry: str
+    entry: str  # Of several, the one that needs the most of the arena.
     target: str
     arena_bytes: int
     arena_formula: str | None
@@ -115,6 +126,9 @@ class Report:
     buffers: list[Buffer]
     copies: list[Copy]
     trials: list[Trial] = field(default_factory=list)  # Only those that did better.
+    entries: dict[str, int] = field(default_factory=dict)  # Each with its bytes of the arena.
+    state_bytes: int = 0
+    state: list[Variable] = field(default_factory=list)  # Largest first.
 
     def __repr__(self) -> str:
         counts = f"{len(self.buffers)} buffers, {len(self.copies)} copies"

@@ -10,9 +10,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ..backend.lowered import Entry
 from ..errors import InsituError, Source
 from ..importers.model import Model
 from ..ir import BaseTensorType
+from ..pipeline.entries import donations_of
 from ..pipeline.settings import Options
 from .reasons import Story
 from .records import Buffer, Item, Remedy, Report, Trial
@@ -46,13 +48,16 @@ def explain(
     if not remedies or not found.stories:
         return found.report
     before = _costs(found.report)
-    donations: list[tuple[set[int], dict[str, int]]] = []
+    donations: list[tuple[set[tuple[str, int]], dict[str, int]]] = []
     for flags, changes in _alternatives(found, options):
         try:
             other = survey(model, options._replace(**changes), schedule, dynamic_size)
         except InsituError:
             continue  # It is no remedy for this program.
-        after, donors = _costs(other.report), set(changes.get("donate", ()))
+        after, donors = (
+            _costs(other.report),
+            {(name, donor) for name, own in changes.get("donate", {}).items() for donor in own},
+        )
         gains = {place for place in before if after[place] < before[place]}
         if not gains or any(fewer < donors and costs == after for fewer, costs in donations):
             continue
@@ -64,15 +69,13 @@ def explain(
 
 
 def _alternatives(found: Survey, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
-    donors = _possible_donors(found)
-    sets = [[donor] for donor in donors[:_MOST_SINGLE_DONATIONS]]
-    blamed = {story.argument for _, story in found.stories}
-    for together in ([donor for donor in donors if donor in blamed], donors):
-        if (fitting := _with_a_result_each(found, together)) and fitting not in sets:
-            sets.append(fitting)
-    for added in sets:
-        donate = sorted({*options.donate, *added})
-        yield f"--donate {','.join(map(str, donate))}", {"donate": tuple(donate)}
+    given = donations_of([entry.function for entry in found.entries], options)
+    by_name = {entry.function.props["sym_name"]: own for entry, own in zip(found.entries, given)}
+    for entry, (name, own) in zip(found.entries, by_name.items()):
+        for added in _donations_to_try(found, entry):
+            donate, whose = sorted({*own, *added}), f"{name}=" * (len(by_name) > 1)
+            flags = f"--donate {whose}{','.join(map(str, donate))}"
+            yield flags, {"donate": by_name | {name: tuple(donate)}}
     if not options.saves_memory and found.report.arena_bytes:
         yield "--optimize memory", {"saves_memory": True}
     if any(item.kind == "thread" for item, _ in found.stories):
@@ -81,26 +84,36 @@ def _alternatives(found: Survey, options: Options) -> Iterator[tuple[str, dict[s
         yield "--no-heap", {"heap": False}
 
 
-def _free_results(found: Survey) -> Counter[object]:
-    results = enumerate(found.signature.results)
+def _donations_to_try(found: Survey, entry: Entry) -> list[list[int]]:
+    donors = _possible_donors(found, entry)
+    sets = [[donor] for donor in donors[:_MOST_SINGLE_DONATIONS]]
+    blamed = {story.argument for _, story in found.stories}
+    for together in ([donor for donor in donors if donor in blamed], donors):
+        if (fitting := _with_a_result_each(entry, together)) and fitting not in sets:
+            sets.append(fitting)
+    return sets
+
+
+def _free_results(entry: Entry) -> Counter[object]:
+    results = enumerate(entry.signature.results)
     return Counter(
-        t for i, t in results if isinstance(t, BaseTensorType) and i not in found.donated
+        t for i, t in results if isinstance(t, BaseTensorType) and i not in entry.donated
     )
 
 
-def _possible_donors(found: Survey) -> list[int]:
+def _possible_donors(found: Survey, entry: Entry) -> list[int]:
     """The arguments that have the type of a result, those that cause the largest copies first."""
-    free, given, blame = _free_results(found), set(found.donated.values()), Counter[int | None]()
+    free, given, blame = _free_results(entry), set(entry.donated.values()), Counter[int | None]()
     for item, story in found.stories:
         blame[story.argument] += _bytes(item)
-    donors = [i for i, type in enumerate(found.signature.inputs) if free[type] and i not in given]
+    donors = [i for i, type in enumerate(entry.signature.inputs) if free[type] and i not in given]
     return sorted(donors, key=lambda i: -blame[i])
 
 
-def _with_a_result_each(found: Survey, donors: list[int]) -> list[int]:
-    free, chosen = _free_results(found), []
+def _with_a_result_each(entry: Entry, donors: list[int]) -> list[int]:
+    free, chosen = _free_results(entry), []
     for donor in donors:
-        if free[type := found.signature.inputs[donor]] > 0:
+        if free[type := entry.signature.inputs[donor]] > 0:
             free[type] -= 1
             chosen.append(donor)
     return chosen

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses
 from ..analysis.indices.sizes import Size, dims_in, evaluate, spell
+from ..backend.lowered import Entry
 from ..bufferize.memory import ALIGNMENT, Arena
 from ..bufferize.memory.arena import OnHeap
 from ..bufferize.memory.heap import why_on_heap
@@ -16,29 +17,33 @@ from ..bufferize.memory.planner import Request, in_sections, lower_bound, pieces
 from ..dialects import func
 from ..errors import InputError, Location, Source
 from ..importers.model import Model
-from ..ir import ALLOCATION, ON_HEAP, FunctionType, Operation
+from ..ir import ALLOCATION, ON_HEAP, Operation
 from ..pipeline import stages
 from ..pipeline.settings import Options
 from ..provenance import purpose_at
 from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story
-from .records import Buffer, Copy, Frame, Item, Note, Report
+from .records import Buffer, Copy, Frame, Item, Note, Report, Variable
 from .sites import position, site_of
 
 
 class Survey(NamedTuple):
     report: Report
     stories: list[tuple[Item, Story]]
-    signature: FunctionType
-    donated: dict[int, int]  # From result to argument.
+    entries: Sequence[Entry]
 
 
 def survey(model: Model, options: Options, schedule: Source | None, dynamic_size: int) -> Survey:
     surveyor = _Surveyor()
     lowered = stages.lower(model.module(), options, schedule, surveyor.look_at_buffers)
-    arena, (called,) = lowered.arena, lowered.entries
-    entry = called.function
-    sizes = _evaluated(arena, dynamic_size)
+    arena, sizes = lowered.arena, _evaluated(lowered.arena, dynamic_size)
+    needs = {each.function: sizes[arena.frames[each.function].size] for each in lowered.entries}
+    entry = max(needs, key=needs.__getitem__)
+    size = arena.frames[entry].size
+    state = [
+        Variable(each.name, str(each.type), each.size, each.offset, site_of(each.location))
+        for each in lowered.state.variables
+    ]
     frames, peak = surveyor.list_arena(arena, entry, sizes)
     surveyor.list_the_rest(lowered.module, arena, entry)
     buffers = sorted(surveyor.buffers, key=_by_size)
@@ -48,16 +53,19 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
         file=model.name,
         entry=_name(entry),
         target=options.target.name,
-        arena_bytes=sizes[arena.size],
-        arena_formula=_formula(arena.size),
-        dynamic_size=dynamic_size if dims_in([arena.size]) else None,
+        arena_bytes=sizes[size],
+        arena_formula=_formula(size),
+        dynamic_size=dynamic_size if dims_in([size]) else None,
         lower_bound=frames[0].lower_bound,
         peak=sorted(buffer.id for buffer in peak),
         frames=frames,
         buffers=buffers,
         copies=sorted(surveyor.copies.values(), key=_by_size),
+        entries={_name(function): need for function, need in needs.items()},
+        state_bytes=lowered.state.size,
+        state=sorted(state, key=lambda variable: -variable.bytes),
     )
-    return Survey(report, surveyor.stories, called.signature, called.donated)
+    return Survey(report, surveyor.stories, lowered.entries)
 
 
 def _by_size(item: Item) -> tuple[bool, int]:
@@ -88,9 +96,10 @@ class _Surveyor:
         self.stories: list[tuple[Item, Story]] = []
         # By location, which is made an op's own so that it leads to the op's clones too.
         self._allocations: dict[Location | None, Story] = {}
+        self._owners: dict[Location | None, Operation] = {}
         self._seen: set[Location | None] = set()
 
-    def look_at_buffers(self, module: Operation, entry: Operation) -> None:
+    def look_at_buffers(self, module: Operation, entries: Sequence[Operation]) -> None:
         """Before loops move into functions for threads, and buffers become views of the arena."""
         for function in func.functions(module):
             if func.is_external(function):
@@ -99,11 +108,12 @@ class _Surveyor:
             for op in function.walk():
                 if op.has(ALLOCATION):
                     op.loc = copy(op.loc)
+                    self._owners[op.loc] = function
                     self._allocations[op.loc] = buffer_story(op, accesses)
             for move in moves_in(function, accesses):
                 move.op.loc = copy(move.op.loc)
                 self._seen.add(move.op.loc)
-                self._add_copy(function, move, copy_story(move, accesses, entry))
+                self._add_copy(function, move, copy_story(move, accesses, entries))
 
     def _add_copy(self, function: Operation, move: Move, story: Story) -> None:
         """The stores that one op makes from one buffer to another are one copy."""
@@ -188,7 +198,7 @@ class _Surveyor:
     def list_the_rest(self, module: Operation, arena: Arena, entry: Operation) -> None:
         """The buffers outside the arena, and the copies that the last stages added."""
         for op in arena.loans:
-            self._add_buffer(entry, op).place = "result"
+            self._add_buffer(self._owners.get(op.loc, entry), op).place = "result"
         planned = {op.loc: why for op, why in arena.heap.items()}
         for function in func.functions(module):
             for op in function.walk():
@@ -204,7 +214,7 @@ class _Surveyor:
                         buffer.notes.append(Note(text, site_of(cause.location)))
                 elif op.name == "memref.copy" and op.loc not in self._seen:
                     move = measured(op, None, None, *(value.type for value in op.operands))
-                    self._add_copy(function, move, copy_story(move, None, entry))
+                    self._add_copy(function, move, copy_story(move, None, [entry]))
 
 
 def _why_on_heap(op: Operation, arena: Arena, planned: dict[Location | None, OnHeap]) -> OnHeap:

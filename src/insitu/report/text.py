@@ -107,7 +107,19 @@ def _summary(report: Report) -> Iterator[str]:
     rounded = f" ({amount(report.arena_bytes)})" * (report.arena_bytes >= 1024)
     yield f"arena        {report.arena_bytes} bytes{rounded}"
     yield f"lower bound  {report.lower_bound} bytes, for these buffers in this order"
+    if report.state:
+        rounded = f" ({amount(report.state_bytes)})" * (report.state_bytes >= 1024)
+        yield f"state        {report.state_bytes} bytes{rounded}"
     yield from filter(None, [assumption(report)])
+    if len(report.entries) > 1:
+        yield "\nThe entries share the arena, and need:"
+        yield from (f"  {amount(size):>10}  @{name}" for name, size in report.entries.items())
+    if report.state:
+        yield "\nThe state is made of:"
+        width = max(len(variable.name) for variable in report.state)
+        for variable in report.state:
+            size, where = amount(variable.bytes), variable.site or ""
+            yield f"  {size:>10}  @{variable.name:{width}}  {where}  {variable.type}"
     if peak := [report.buffers[id] for id in report.peak]:
         yield "\nThe peak is made of:"
         width = max(len(label(buffer)) for buffer in peak)

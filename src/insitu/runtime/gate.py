@@ -196,4 +196,4 @@ def gate(
         with executable.call_lock:
             return function(*objects, *floors)
 
-    return guarded if executable.checks_stack or executable.has_state else function
+    return guarded if executable.checks_stack or executable.writes_globals else function

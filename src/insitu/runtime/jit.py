@@ -21,7 +21,7 @@ from ..backend.objects.optimize import load, object_of_text
 from ..errors import ExecutionError
 from .host import serve
 from .libraries import addresses_of, function_address
-from .memory import OWN_MEMORY, Array, Reader, address_of, aligned_bytes
+from .memory import OWN_MEMORY, Array, Reader, address_of, aligned_bytes, fill
 from .stack import MOST_BYTES, stack_floor
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -29,7 +29,7 @@ _RELEASE_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _HOST_CALL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 _HOST_FAILED = -1
 
-_with_state: weakref.WeakSet[Executable] = weakref.WeakSet()
+_with_locks: weakref.WeakSet[TakesTurns] = weakref.WeakSet()
 _pools: list[int] = []  # The `PARALLEL` of the pool of threads that all programs share.
 
 
@@ -39,15 +39,21 @@ def _place(data: Data) -> Array:
     if data.is_constant and len(content) == data.size and address_of(content) % data.alignment == 0:
         return content
     memory = aligned_bytes(data.size, data.alignment)
-    if len(content) == data.size:
-        memory[:] = content
-    elif content.any():
-        cell = np.dtype(f"u{len(content)}" if len(content) <= 8 else f"V{len(content)}")
-        memory.view(cell)[:] = content.view(cell)
+    fill(memory, content)
     return memory
 
 
-class Executable:
+class TakesTurns:
+    """Memory that calls write. Each holds `call_lock`, since two at once would race for it."""
+
+    def __init__(self, is_written: bool = True) -> None:
+        self.call_lock: AbstractContextManager[Any] = nullcontext()
+        if is_written:
+            self.call_lock = threading.RLock()
+            _with_locks.add(self)
+
+
+class Executable(TakesTurns):
     """Machine code and its globals, which are released together with this object."""
 
     def __init__(
@@ -59,12 +65,8 @@ class Executable:
     ) -> None:
         self._failures = generated.failures
         self.checks_stack = generated.stack_reserve is not None
-        self.has_state = generated.has_state
-        # Held during a call. Two at once would race for the globals.
-        self.call_lock: AbstractContextManager[Any] = nullcontext()
-        if self.has_state:
-            self.call_lock = threading.RLock()
-            _with_state.add(self)
+        self.writes_globals = generated.writes_globals
+        super().__init__(self.writes_globals)
         self._pending = threading.local()  # An exception on its way through the machine code.
         self.globals = {symbol: _place(data) for symbol, data in generated.data.items()}
         self._host_call = _HOST_CALL_TYPE(_server(generated, self._pending))
@@ -128,8 +130,8 @@ def _server(generated: Generated, pending: threading.local) -> Callable[[int, in
 
 def _reset_call_locks() -> None:
     """A thread that was in a call does not go on in the child of a fork."""
-    for executable in _with_state:
-        executable.call_lock = threading.RLock()
+    for owner in _with_locks:
+        owner.call_lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_reset_call_locks)

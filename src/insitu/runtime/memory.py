@@ -35,6 +35,15 @@ def aligned_bytes(size: int, alignment: int = 64, zeroed: bool = True) -> Array:
     return block[start : start + size]
 
 
+def fill(zeros: Array, content: Array) -> None:
+    """Both are bytes. `content` is all of them, or one element that is repeated."""
+    if len(content) == len(zeros):
+        zeros[:] = content
+    elif content.any():
+        cell = np.dtype(f"u{len(content)}" if len(content) <= 8 else f"V{len(content)}")
+        zeros.view(cell)[:] = content.view(cell)
+
+
 class Memory:
     """What generated code addresses: this process, unless a subclass says otherwise."""
 

@@ -20,21 +20,25 @@ from .function import RUN, Function
 from .memrefs import copy
 from .output import HOST_CALL, RELEASE_ALL, STATUS, Failure, Generated, frame_header, memref_words
 from .pool import PARALLEL, pool_text
+from .state import write_initial_values
 from .values import Buffer, Reg, Term, layout_of
 
 
-def with_c_entries(generated: Generated, interfaces: Sequence[Interface]) -> Generated:
+def with_c_entries(generated: Generated, name: str, interfaces: Sequence[Interface]) -> Generated:
     """A copy that exports the functions of the header, and nothing else."""
     output = dataclasses.replace(
         generated,
         routines=dict(generated.routines),
         entities=dict(generated.entities),
+        data=dict(generated.data),
         failures=list(generated.failures),
         exports=set(),
     )
     _answer_host_calls(output)
     if PARALLEL in output.entities:
         output.entities[PARALLEL] = [pool_text(output.target, is_embedded=True)]
+    if output.state.size:
+        _reset_function(output, f"{name}_reset")
     for interface, point in zip(interfaces, output.entry_points):
         _Main(output, interface).write(point.symbol)
         if interface.is_dynamic:
@@ -135,6 +139,13 @@ def _size_function(output: Generated, interface: Interface, position: int | None
     fn.finish(fn.index_type, f"{interface.name}_{name}")
 
 
+def _reset_function(output: Generated, symbol: str) -> None:
+    fn = _Exported(output)
+    write_initial_values(fn, fn.take("ptr"))
+    fn.do("ret void")
+    fn.finish("void", symbol)
+
+
 class _Span(NamedTuple):
     start: Reg
     size: Term
@@ -152,7 +163,10 @@ class _Main(_Exported):
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
 
     def write(self, entry_point: str) -> None:
-        interface = self.interface
+        interface, state_bytes = self.interface, self.output.state.size
+        if state_bytes:
+            self.words.append(state := self.take("ptr"))
+            self._check_block("state", state, state_bytes)
         for position, argument in enumerate(interface.arguments):
             self._take_argument(position, argument)
         is_in_place = TRUE
@@ -164,7 +178,7 @@ class _Main(_Exported):
         self.check(self.is_valid, "a size is negative, or too large")
         self.check(is_in_place, "a donated argument and its result are not the same buffer")
         if arena_bytes != 0:
-            self._check_arena(arena, arena_bytes)
+            self._check_block("arena", arena, arena_bytes)
         self._check_overlaps()
         self.return_status(self._run(entry_point))
         self.finish(STATUS, interface.name)
@@ -219,13 +233,13 @@ class _Main(_Exported):
             self.returned.append((result, pointer, []))
         return TRUE
 
-    def _check_arena(self, arena: Reg, size: Term) -> None:
-        address = self.cast("ptrtoint", arena, self.index_type)
+    def _check_block(self, name: str, block: Reg, size: Term) -> None:
+        address = self.cast("ptrtoint", block, self.index_type)
         is_aligned = self.compare("eq", self.binary("and", address, ALIGNMENT - 1), 0)
         is_usable = self.both(is_aligned, self.compare("ne", address, 0))
         is_fine = self.select(self.test("eq", size, 0), TRUE, is_usable)
-        self.check(is_fine, f"the arena is null, or not aligned to {ALIGNMENT} bytes")
-        self.spans.append(_Span(arena, size, EXCLUSIVE))
+        self.check(is_fine, f"the {name} is null, or not aligned to {ALIGNMENT} bytes")
+        self.spans.append(_Span(block, size, EXCLUSIVE))
 
     def _check_overlaps(self) -> None:
         """In loops over a table, so that the code is linear in the number of buffers."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from ...analysis.indices.sizes import Size
-from ...dialects import func
 from ...errors import CompileError, Location
 from ...ir import ComplexType, MemRefType, ShapedType, Type, byte_size, is_unranked
 from ..lowered import Entry
@@ -85,7 +84,7 @@ def interface_of(entry: Entry, name: str) -> Interface:
                 message = f"{noun} {position} has the type '{type}', which C cannot pass"
                 hint = "; give it a rank" if is_unranked(type) else ""
                 raise CompileError(message + hint, function.loc)
-    passed = func.signature(function)
+    passed = entry.passed
     arguments = list(map(Argument, written.inputs, passed.inputs, entry.argument_uses))
     slots = {position: slot for slot, position in enumerate(entry.out_results, len(arguments))}
     returned, results = iter(passed.results), []

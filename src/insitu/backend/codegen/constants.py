@@ -12,6 +12,7 @@ from ...ir import (
     IntegerType,
     MemRefType,
     Operation,
+    Type,
     VectorType,
     bit_width,
     byte_size,
@@ -64,7 +65,6 @@ def _poison(fn: Function, op: Operation) -> None:
 
 
 def _initial_bytes(definition: Operation) -> bytes | memoryview:
-    """In the layout of memory: all elements, or one that stands for all."""
     value, element = definition.props["initial_value"], definition.props["type"].element
     if value is None:
         raise Unsupported(f"the external global '{definition.props['sym_name']}'")
@@ -72,6 +72,11 @@ def _initial_bytes(definition: Operation) -> bytes | memoryview:
         return b"\0"
     if isinstance(element, VectorType):
         raise Unsupported("the initial value of a global of vectors")
+    return bytes_in_memory(value, element)
+
+
+def bytes_in_memory(value: DenseAttr | DenseResourceAttr, element: Type) -> bytes | memoryview:
+    """All elements, or one that stands for all."""
     data, size = _bytes_of(value), byte_size(element)
     if not isinstance(element, IntegerType) or bit_width(element) in (1, 8 * size):
         return data

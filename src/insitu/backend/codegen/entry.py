@@ -1,10 +1,10 @@
 """The functions that a loader calls, one for each entry: `i32 entry_point(ptr frame)`.
 
-The call frame is an array of words as wide as a pointer. After its header, it has words for each
-argument of the lowered entry function, and then one for each value that it returns. A memref
-argument is its base and the fields that its type leaves open, in the order offset, sizes, strides,
-rank. Any other argument is the address of a dense array. A result's word is the address at which
-`write_out` leaves it.
+The call frame is an array of words as wide as a pointer. After its header, it has the address of
+the state if the program has any, words for each other argument of the lowered entry function, and
+then one for each value that it returns. A memref argument is its base and the fields that its type
+leaves open, in the order offset, sizes, strides, rank. Any other argument is the address of a dense
+array. A result's word is the address at which `write_out` leaves it.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ import itertools
 
 from ...dialects import func
 from ...ir import BaseMemRefType, FunctionType, MemRefType, Operation, byte_size
+from ..lowered import Entry
 from .access import load_value, write_out
 from .calls import call, refer_to
+from .emitter import NULL
 from .function import RUN, Function
 from .lengths import check_not_too_long
 from .output import HEADER_WORDS, STATUS, EntryPoint
@@ -22,8 +24,8 @@ from .stack import check_stack, set_stack_limit
 from .values import Reg, layout_of
 
 
-def add_entry_point(fn: Function, function: Operation) -> None:
-    output, signature = fn.output, func.signature(function)
+def add_entry_point(fn: Function, entry: Entry) -> None:
+    output, function, signature = fn.output, entry.function, func.signature(entry.function)
     for type in (*signature.inputs, *signature.results):
         if isinstance(type, FunctionType):
             raise function.error(f"is the entry, so it cannot take or return a function: '{type}'")
@@ -40,8 +42,12 @@ def add_entry_point(fn: Function, function: Operation) -> None:
     fn.vscale = None  # This is where the length is checked.
     check_not_too_long(fn)
     arguments: list[Reg] = []
-    for type in signature.inputs:
-        if isinstance(type, BaseMemRefType):
+    state = word("ptr") if output.state.size else NULL
+    offsets = dict(enumerate(entry.state, len(entry.signature.inputs)))
+    for position, type in enumerate(signature.inputs):
+        if position in offsets:
+            arguments.append(fn.advance(state, offsets[position], 1))
+        elif isinstance(type, BaseMemRefType):
             arguments += [word(element, _offset_bytes(type)) for element, _ in fn.kinds([type])]
         else:
             arguments += load_value(fn, word("ptr"), type, packed=True)

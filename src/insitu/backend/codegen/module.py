@@ -27,6 +27,7 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     entries = {entry.function: entry for entry in lowered.entries}
     output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
     output.apart, output.first_equal = {} if weights_apart else None, equal_constants(module)
+    output.state = lowered.state
     # The loader has to know every global that a returned memref may point into.
     returned = (type for function in entries for type in func.signature(function).results)
     inline_data = not any(isinstance(type, BaseMemRefType) for type in returned)
@@ -61,8 +62,8 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
         for callee, trips in calls:
             runs[callee] += count * trips
 
-    for function in entries:
-        add_entry_point(Function(output, strict_fp), function)
+    for entry in lowered.entries:
+        add_entry_point(Function(output, strict_fp), entry)
     plan_stack(output)
     if (reserve := output.stack_reserve) is not None:
         for function, point in zip(entries, output.entry_points):

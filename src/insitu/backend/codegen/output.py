@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...errors import Location
 from ...ir import MemRefType, Operation, Type
 from ...targets import Target
+from ..lowered import StateLayout
 
 RELEASE_ALL = "insitu.release_all"
 HOST_CALL = "insitu_host_call"  # i32 (index site, ptr data)
@@ -118,10 +119,10 @@ class Generated:
     outer_products: set[tuple[str, str]] = field(default_factory=set)
     # The most stack that is taken between two checks. None if entries need not check at all.
     stack_reserve: int | None = None
+    state: StateLayout = field(default_factory=StateLayout)
 
     @property
-    def has_state(self) -> bool:
-        """Whether it has globals that calls may write."""
+    def writes_globals(self) -> bool:
         return not all(data.is_constant for data in self.data.values())
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:

@@ -42,8 +42,10 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, Cont
         return {output: print_module(lowered.module).encode(errors="surrogateescape")}
     header_path = _header_path(output, emit)
     symbols = entry_symbols(name, [entry.function.props["sym_name"] for entry in lowered.entries])
+    if lowered.state.size and f"{name}_reset" in symbols:
+        raise InputError(f"'{name}_reset' resets the state, so no entry can be named 'reset'")
     interfaces = list(map(interface_of, lowered.entries, symbols))
-    generated = with_c_entries(codegen.generate(lowered), interfaces)
+    generated = with_c_entries(codegen.generate(lowered), name, interfaces)
     if clashes := generated.exports & generated.externs.keys():
         raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
     embedding.refuse_long_repeats(generated)

@@ -49,6 +49,7 @@ def header(
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
     fixed = [each.arena_bytes for each in interfaces if not each.is_dynamic]
+    state = [_state(name)] if generated.state.size else []
     text: str = _template().render(
         name=name,
         source=location and os.path.basename(location.source.name),
@@ -56,18 +57,21 @@ def header(
         needs=needs,
         externs=sorted(generated.externs),
         libraries=libraries(needs),
-        has_state=generated.has_state,
+        writes_globals=generated.writes_globals,
+        state_bytes=generated.state.size,
         stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
         fixed_arena_bytes=max(cast("list[int]", fixed), default=None),
         index=index,
-        entries=[_declarations(name, interface, index) for interface in interfaces],
+        entries=[_declarations(name, interface, index, state) for interface in interfaces],
         statuses=list(_statuses(generated.failures)),
     )
     return text
 
 
-def _declarations(program: str, interface: Interface, index: str) -> dict[str, object]:
+def _declarations(
+    program: str, interface: Interface, index: str, state: list[_Parameter]
+) -> dict[str, object]:
     """What the template needs for one entry. `index` is the C type of a size."""
     arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair, index)]
     results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair, index)]
@@ -77,7 +81,7 @@ def _declarations(program: str, interface: Interface, index: str) -> dict[str, o
         "is_dynamic": interface.is_dynamic,
         "sizes": [parameter for parameter in arguments if "_dim" in parameter.name],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
-        "parameters": [*arguments, *results, _arena(program, interface)],
+        "parameters": [*state, *arguments, *results, _arena(program, interface)],
     }
 
 
@@ -164,6 +168,15 @@ def _result(
             about += f" {interface.name}_{name}_shape gives its shape{known}."
         about += " Written. It may overlap nothing."
     yield _Parameter(f"{element} *", name, about)
+
+
+def _state(program: str) -> _Parameter:
+    about = (
+        f"{program.upper()}_STATE_BYTES bytes, aligned to {ALIGNMENT}, that {program}_reset has "
+        "set up. Updated in place. It may overlap nothing. A call that is refused for its buffers "
+        "leaves it as it was; after any other failure it may be partly updated."
+    )
+    return _Parameter("void *", "state", about)
 
 
 def _arena(program: str, interface: Interface) -> _Parameter:
