@@ -209,7 +209,7 @@ def test_rows_overwrite_a_temporary_that_dies_in_them():
     )
     text = text.replace("linalg.div ins(%exp,", "linalg.div ins(%x,")
     inputs = [np.random.default_rng(0).standard_normal((64, 512), np.float32)]
-    program = insitu.compile(text)
+    program = insitu.compile(text, target="x86-64-v3", threads=1)
     assert_same(as_list(program(*inputs)), reference(text, inputs), tolerance=1e-5)
     assert program.arena_bytes < 64 * 512 * 4
 
