@@ -21,6 +21,7 @@ from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
 from .rows import fuse_rows
+from .shared_weights import agree_on_layouts
 from .steps import Steps
 from .strips import fuse_in_strips
 from .subnormals import SubnormalTest, repays_a_test_for_subnormals
@@ -67,6 +68,7 @@ class DefaultSchedule:
                 own_accumulators(op)
         blocks = {op.block: None for op in ops if op.parent and op.results}
         self._peaks = {block: lower_peak(block) for block in blocks}
+        agree_on_layouts(self.module, self.steps)
         return self.prepare()
 
     def finish(self) -> None:

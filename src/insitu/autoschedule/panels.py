@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..ir import AffineMap, Builder, Operation
+from ..ir import AffineMap, Builder, DenseArrayAttr, Operation
 from ..ir.affine import constant, dim
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
@@ -22,7 +22,19 @@ from .footprint import size_in_bytes
 from .traits import inner_steps
 
 _FEWEST_TRANSPOSED, MOST_TRANSPOSED = 4, 16  # The side of a square that registers transpose.
-_MOST_REPEATED_BYTES = 1 << 18
+MOST_REPEATED_BYTES = 1 << 18
+PANELS = "insitu.panels"  # On a constant: the axis and the width on which its readers agree.
+
+
+def agreed_panels(nest: Nest, position: int) -> tuple[int, int] | None:
+    """The loop and the width, if the input is a constant whose layout other ops share."""
+    stored = constant_behind(nest.op.operands[position])
+    layout = stored.op.attrs.get(PANELS) if stored and stored.op else None
+    if not isinstance(layout, DenseArrayAttr) or len(layout.values) != 2:
+        return None
+    axis, width = layout.values
+    loops = [loop for loop, at in plain_axes(nest.maps[position]).items() if at == axis]
+    return (loops[0], width) if loops else None
 
 
 def is_packed_ahead(nest: Nest, position: int) -> bool:
@@ -31,7 +43,8 @@ def is_packed_ahead(nest: Nest, position: int) -> bool:
     if (stored := constant_behind(value)) is None:
         return False
     is_shared = len(value.uses) > 1 or len(stored.uses) > 1
-    return not is_shared or size_in_bytes(stored) <= _MOST_REPEATED_BYTES
+    is_small = size_in_bytes(stored) <= MOST_REPEATED_BYTES
+    return not is_shared or is_small or agreed_panels(nest, position) is not None
 
 
 class PassingCopy(NamedTuple):

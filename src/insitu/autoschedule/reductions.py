@@ -30,7 +30,7 @@ from .destinations import (
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
-from .panels import is_packed_ahead
+from .panels import agreed_panels, is_packed_ahead
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
@@ -152,7 +152,8 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     """Returns False, having changed nothing, if there is no kernel that suits both ops."""
     read = [position for position in range(nest.input_count) if nest.reads(position)]
     problem = _problem(nest, read, epilogue, steps)
-    register, vscale = best_register_tile(problem), 0
+    agreed = next(filter(None, (agreed_panels(nest, position) for position in read)), None)
+    register, vscale = best_register_tile(problem._replace(panels=agreed)), 0
     if register is None:
         return False
     ops = [member.op for member in (nest, epilogue) if member]
@@ -173,6 +174,17 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
         return False
     steps.run(plan, *filter(None, (nest, epilogue)))
     return True
+
+
+def tile_if_packed(nest: Nest, position: int, steps: Steps) -> RegisterTile | None:
+    """The best tile, were that input packed at compile time."""
+    read = [each for each in range(nest.input_count) if nest.reads(each)]
+    problem = _problem(nest, read, None, steps)
+    inputs = (
+        access._replace(is_constant=access.is_constant or each == position)
+        for each, access in zip(read, problem.inputs)
+    )
+    return best_register_tile(problem._replace(inputs=tuple(inputs)))
 
 
 def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:

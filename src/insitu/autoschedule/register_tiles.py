@@ -54,6 +54,7 @@ class Problem(NamedTuple):
     panel_bytes: int  # The room for a packed copy.
     costs: Costs
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
+    panels: tuple[int, int] | None = None  # The loop and the width that an input's layout asks for.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -71,7 +72,9 @@ class RegisterTile(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def best_register_tile(problem: Problem) -> RegisterTile | None:
-    return min(_candidates(problem), key=lambda tile: _cycles(problem, tile), default=None)
+    tiles = list(_candidates(problem))
+    fitting = [tile for tile in tiles if (tile.along, tile.width) == problem.panels]
+    return min(fitting or tiles, key=lambda tile: _cycles(problem, tile), default=None)
 
 
 def _candidates(problem: Problem) -> Iterator[RegisterTile]:
