@@ -161,9 +161,10 @@ def _moving(
 def _described(kernels: Kernels, code: Code, work: Work, share: float) -> Kernel:
     busiest = sorted(work.places, key=lambda place: -work.places[place])
     places: dict[tuple[int, int], Location] = {}
-    for location in (*busiest, code.location):
-        for place in sources_at(location):
-            places.setdefault(position(place), place)
+    # A loop's location also has the producers that are in loops of their own, beside this one.
+    found = [place for location in busiest or [code.location] for place in sources_at(location)]
+    for place in filter(None, (*found, code.location)):
+        places.setdefault(position(place), place)
     names = dict.fromkeys((op_name(place) or "op").rpartition(".")[2] for place in places.values())
     calls = kernels.calls[code.function][:_MOST_CALLERS]
     for place in filter(None, (call.loc for call in calls)):

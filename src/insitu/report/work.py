@@ -49,7 +49,7 @@ class Work:
     # The bytes that are read and written, by whether they are temporaries or outlast a call.
     temporary: list[float] = field(default_factory=lambda: [0, 0])
     lasting: list[float] = field(default_factory=lambda: [0, 0])
-    # Each op's place, with the operations there.
+    # The places of the ops that compute, with their operations.
     places: defaultdict[Location | None, float] = field(default_factory=lambda: defaultdict(float))
 
 
@@ -149,7 +149,7 @@ class Accountant:
             operations, weight = self._arithmetic(op)
             work.operations += runs * operations
             work.in_f32 += runs * operations * weight
-            if operations or (op.regions and op.name != "func.func"):
+            if operations:
                 work.places[op.loc] += runs * operations
             for buffer, is_written in _accesses(op):
                 base = self._base(buffer, top)
