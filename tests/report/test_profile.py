@@ -51,6 +51,21 @@ func.func @main(%cache: memref<3xf32>, %v: f32) -> index {
 """
 
 
+COUNTS = """\
+ml_program.global private mutable @count(dense<0> : tensor<i32>) : tensor<i32>
+func.func @add(%n: tensor<i32>) -> tensor<i32> {
+  %old = ml_program.global_load @count : tensor<i32>
+  %new = arith.addi %old, %n : tensor<i32>
+  ml_program.global_store @count = %new : tensor<i32>
+  return %new : tensor<i32>
+}
+func.func @square(%x: tensor<64xf32>) -> tensor<64xf32> {
+  %y = arith.mulf %x, %x : tensor<64xf32>
+  return %y : tensor<64xf32>
+}
+"""
+
+
 def ones(*shapes):
     return [np.ones(shape, np.float32) for shape in shapes]
 
@@ -89,6 +104,15 @@ def test_globals_and_arguments_stay_as_they_were():
     program(cache, 3.0)
     with pytest.raises(insitu.ExecutionError, match="out of bounds"):  # It starts from that state.
         program.profile(cache, 2.0, seconds=0)
+
+
+def test_state_and_several_entries():
+    add, square = insitu.compile(COUNTS, entry=["add", "square"]).entries.values()
+    assert add(np.int32(5)) == [5]
+    assert not on_line(add.profile(np.int32(1), seconds=0.01), 9)
+    profile = square.profile(*ones(64), seconds=0)
+    assert (profile.entry, on_line(profile, 9)[0].operations) == ("square", 64)
+    assert add(np.int32(2)) == [7]
 
 
 def test_a_donated_argument_stays_as_it_was():
@@ -137,6 +161,25 @@ def test_lines_and_scopes_of_jax():
     kernel = max(insitu.jit(model).profile(x, w=w).kernels, key=lambda kernel: kernel.operations)
     assert kernel.sources == [f"{__file__}:{model.__code__.co_firstlineno + 2}"]
     assert kernel.layers == ["encoder/dense"]
+
+
+def test_lines_and_modules_of_torch():
+    torch = require_module("torch")
+    require_module("torch_mlir")
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = torch.nn.Linear(64, 64)
+
+        def forward(self, x):
+            return self.fc(x)
+
+    x = torch.ones(32, 64)
+    profile = insitu.from_torch(torch.nn.Sequential(Block(), Block()), x, threads=1).profile(x)
+    products = [kernel for kernel in profile.kernels if kernel.operations > 32 * 64 * 64]
+    assert {kernel.layers[0] for kernel in products} == {"0.fc", "1.fc"}
+    assert products[0].sources == [f"{__file__}:{Block.forward.__code__.co_firstlineno + 1}"]
 
 
 def test_the_command(tmp_path, capsys):

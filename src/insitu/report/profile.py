@@ -107,7 +107,7 @@ def summarize(
         slowdown=measured.marked / measured.plain,
         kernels=[],
     )
-    touched = sum(sum(work.lasting) for work in works)
+    touched = sum(max(work.lasting) for work in works)
     bandwidths: dict[tuple[int, int], Bandwidth] = {}
 
     def bandwidth(threads: int, size: float) -> Bandwidth:
@@ -128,7 +128,7 @@ def summarize(
         name="(the call itself)",
         function=found.entry,
         share=measured.weights[CALLING] / total,
-        sources=[_source(entry.loc)] if entry.loc else [],
+        sources=[_own_line(entry.loc)] if entry.loc else [],
     )
     found.kernels = sorted([*found.kernels, outside], key=lambda kernel: -kernel.share)
     for each, share in [(found, 1.0), *((kernel, kernel.share) for kernel in found.kernels)]:
@@ -148,7 +148,7 @@ def _moving(
 ) -> float:
     """The least seconds in which its bytes could move. A temporary may still be in any cache that
     holds one run's data. So may other data in a loop, but else all the call's come between."""
-    own = (sum(work.temporary) + sum(work.lasting)) / work.runs
+    own = work.working_set
     sets = (work.temporary, own), (work.lasting, own if work.runs > 1 else touched)
     seconds = 0.0
     for (read, written), size in sets:
@@ -166,6 +166,8 @@ def _described(kernels: Kernels, code: Code, work: Work, share: float) -> Kernel
     for place in filter(None, (*found, code.location)):
         places.setdefault(position(place), place)
     names = dict.fromkeys((op_name(place) or "op").rpartition(".")[2] for place in places.values())
+    if len(names) > 1:
+        names.pop("generic", None)  # The ops of its body say more.
     calls = kernels.calls[code.function][:_MOST_CALLERS]
     for place in filter(None, (call.loc for call in calls)):
         places.setdefault(position(place), place)
@@ -187,6 +189,8 @@ def _described(kernels: Kernels, code: Code, work: Work, share: float) -> Kernel
 
 
 def _source(location: Location) -> str:
-    if location.node:
-        return str(location)
-    return users_line(location) or f"{location.file}:{location.line}"
+    return users_line(location) or _own_line(location)
+
+
+def _own_line(location: Location) -> str:
+    return str(location) if location.node else f"{location.file}:{location.line}"

@@ -46,6 +46,7 @@ class Work:
     runs: float = 0
     operations: float = 0
     in_f32: float = 0  # As many f32 operations as would fill the same instructions.
+    working_set: float = 0  # The bytes that one run touches.
     # The bytes that are read and written, by whether they are temporaries or outlast a call.
     temporary: list[float] = field(default_factory=lambda: [0, 0])
     lasting: list[float] = field(default_factory=lambda: [0, 0])
@@ -71,7 +72,8 @@ class Accountant:
         for code in kernels.codes:
             for top, op, _ in self._ops_of(code):
                 for buffer, _ in _accesses(op):
-                    sized = [self._base(buffer, top), *[buffer] * (op.name == "memref.copy")]
+                    sized = [self._base(buffer, top), self._base(buffer, None)]
+                    sized += [buffer] * (op.name == "memref.copy")
                     for value in sized:
                         if static_bytes(value.type) is None and not is_unranked(value.type):
                             self._add_counter(value)
@@ -155,21 +157,27 @@ class Accountant:
                 base = self._base(buffer, top)
                 moved[base, is_written] += runs * self._bytes_moved(op, buffer)
                 passes[base] = max(passes[base], self._runs.get(top.block, work.runs))
+        # Views of one buffer may overlap, as those of a stencil do.
+        wholes: defaultdict[Value, list[float]] = defaultdict(lambda: [0, 0])
         for (base, is_written), size in moved.items():
-            totals = work.temporary if self._is_temporary(base) else work.lasting
-            totals[is_written] += min(size, self._size(base) * passes[base] if size else 0)
+            if size:
+                whole, most = self._base(base, None), self._size(base) * passes[base]
+                total = wholes[whole][is_written] + min(size, most)
+                wholes[whole][is_written] = min(
+                    total, self._size(whole) * max(passes[base], work.runs)
+                )
+        for whole, (read, written) in wholes.items():
+            totals = work.temporary if self._is_temporary(whole) else work.lasting
+            totals[:] = totals[0] + read, totals[1] + written
+            work.working_set += max(read, written) / (work.runs or 1)
         return work
 
-    def _base(self, buffer: Value, top: Operation) -> Value:
-        """The buffer as it is where the kernel's loops start."""
+    def _base(self, buffer: Value, top: Operation | None) -> Value:
+        """The buffer as it is where the loops of `top` start, or else the whole of it."""
         while True:
             op = buffer.op
-            if (
-                op
-                and op.has(VIEW)
-                and op.name != "memref.view"
-                and op.ancestor_in(top.block) is top
-            ):
+            is_view = op is not None and op.has(VIEW) and op.name != "memref.view"
+            if op and is_view and (top is None or op.ancestor_in(top.block) is top):
                 buffer = op.operands[0]
             elif len(calls := self._callers_passing(buffer)) == 1:
                 buffer = calls[0].operands[buffer.index]

@@ -219,6 +219,6 @@ def print_module(module: Operation, generic: bool = False, debug_info: bool = Fa
 
 def print_without_weights(module: Operation) -> tuple[str, dict[str, bytes | memoryview]]:
     """The text, and its resources by name, as `parse_module` takes them."""
-    text = (printer := Printer(module)).ops()
+    text = (printer := Printer(module, debug_info=True)).ops()
     used = printer._spellings.resources
     return text, {each.name: each.data for each in used if each.data is not None}

@@ -109,7 +109,7 @@ def _to_linalg(fx: Any, program: Any, name: str) -> str:
             output_type="linalg-on-tensors",
             func_name="main",
             decomposition_table={},
-            fx_importer=fx.FxImporter(context=context, hooks=_weights_as_bytes()),
+            fx_importer=_naming_modules(fx.FxImporter(context=context, hooks=_weights_as_bytes())),
         )
     except Exception as error:
         complaints.append(str(error).strip())
@@ -118,6 +118,21 @@ def _to_linalg(fx: Any, program: Any, name: str) -> str:
     if complaints:  # Some of its passes report an error and then carry on.
         raise CompileError(f"torch-mlir cannot lower {name}: {complaints[0]}")
     return str(lowered.operation.get_asm(enable_debug_info=True))
+
+
+def _naming_modules(importer: Any) -> Any:
+    """Its locations then have each node's module too, as JAX's have a scope: `encoder.fc/addmm`."""
+    named = importlib.import_module("torch_mlir.ir").Location.name
+
+    class Cache(type(importer._cc)):  # type: ignore[misc]
+        def get_node_location(self, node: Any) -> Any:
+            paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+            path = paths[-1].partition(".")[2] if paths else ""  # The user's module is `model`.
+            line = super().get_node_location(node)
+            return named(f"{path}/{node.name}", line, self._c) if path and line else line
+
+    importer._cc = Cache(importer._c, py_attr_tracker=importer._py_attr_tracker)
+    return importer
 
 
 def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
