@@ -148,22 +148,30 @@ class Program(Caller):
 
     @default_float_mode()
     def save(
-        self, path: str | os.PathLike[str], *, name: str | None = None, emit: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        emit: str | None = None,
+        weights: str | os.PathLike[str] | None = None,
     ) -> None:
         """Write the program as `insitu compile` does: an object gets a C header beside it.
 
         Args:
             name: Of the C function. By default the file's own name.
             emit: "obj", "shared", "asm", "llvm" or "mlir". By default, what the path ends in.
+            weights: A file for the weights, whose address the C function then takes first.
         """
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path to save to, but got {type(path).__name__}")
-        output = os.fsdecode(path)
+        if not isinstance(weights, str | os.PathLike | None):
+            raise InputError(f"expected a path for the weights, but got {type(weights).__name__}")
+        output, apart = os.fsdecode(path), None if weights is None else os.fsdecode(weights)
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         assert self._recipe is not None
         with collector_paused(), progress.display():
             lowered = self._recipe.for_object().lower()  # A program keeps no IR.
-        standalone.write_all(standalone.build(lowered, output, symbol, kind))
+        standalone.write_all(standalone.build(lowered, output, symbol, kind, apart))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .. import _unpickle

@@ -19,7 +19,10 @@ from .options import negation, shared_options, subcommand
     type=click.Choice(["obj", "shared", "asm", "llvm", "mlir", "schedule"]),
     help="What to write. By default, what OUT ends in (.so, .s, .ll, .mlir), or else obj.",
 )
-def compile(file: str, output: str, name: str | None, emit: str | None, **options: Any) -> None:
+@click.option("--weights", metavar="FILE", help="Keep the weights in this file, not in OUT.")
+def compile(
+    file: str, output: str, name: str | None, emit: str | None, weights: str | None, **options: Any
+) -> None:
     """Compile FILE into an object file or a library, and a C header beside it."""
     from .. import progress
     from ..api.collector import collector_paused
@@ -38,7 +41,9 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
         raise click.UsageError("--link has a meaning here only with --emit shared")
     if options["schedule"] and emit == "schedule":
         raise click.UsageError("--emit schedule writes the default schedule; leave out --schedule")
-    standalone.spare_sources(output, emit, [file, options["schedule"]])
+    if weights is not None and emit == "schedule":
+        raise click.UsageError("a schedule has no weights; leave out --weights")
+    standalone.spare_sources(output, emit, [file, options["schedule"]], weights)
     model, schedule = read_model(file), options.pop("schedule")
     with collector_paused(), progress.display():
         progress.stage("Parsing")
@@ -49,7 +54,7 @@ def compile(file: str, output: str, name: str | None, emit: str | None, **option
             }
         else:
             lowered = stages.lower(module, settings, schedule and read_source(schedule))
-            files = standalone.build(lowered, output, symbol, emit)
+            files = standalone.build(lowered, output, symbol, emit, weights)
     standalone.write_all(files)
 
 

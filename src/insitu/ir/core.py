@@ -275,8 +275,8 @@ class Operation:
         for op in self.walk() if self.regions else (self,):
             op.set_operands(())
             op.parent = None
-            # An erased op lingers, in cycles and in lists. Its weight has to go at once.
-            if "value" in op.props and is_large(op.props["value"]):
+            # An erased constant lingers, in cycles and in lists. Its weight has to go at once.
+            if op.results and is_large(op.props.get("value")):
                 op.props = {}
         assert not any(result.uses for result in self.results), f"{self} is still used"
 

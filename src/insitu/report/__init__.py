@@ -4,7 +4,7 @@ See `docs/explain.md` and `docs/profile.md`.
 """
 
 from .profile import Bandwidth, Kernel, Profile
-from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial
+from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial, Weight
 from .remedies import explain
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "Report",
     "Site",
     "Trial",
+    "Weight",
     "explain",
 ]

@@ -103,6 +103,15 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Weight:
+    """A constant, as it is stored."""
+
+    bytes: int
+    type: str
+    site: Site | None
+
+
+@dataclass(frozen=True)
 class Trial:
     """The program as it is with other options."""
 
@@ -126,6 +135,8 @@ class Report:
     buffers: list[Buffer]
     copies: list[Copy]
     trials: list[Trial] = field(default_factory=list)  # Only those that did better.
+    weight_bytes: int = 0
+    weights: list[Weight] = field(default_factory=list)  # Largest first.
     entries: dict[str, int] = field(default_factory=dict)  # Each with its bytes of the arena.
     state_bytes: int = 0
     state: list[Variable] = field(default_factory=list)  # Largest first.

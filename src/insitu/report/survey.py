@@ -25,6 +25,7 @@ from .moves import Move, measured, moves_in, static_bytes
 from .reasons import Story, buffer_story, call_story, copy_story
 from .records import Buffer, Copy, Frame, Item, Note, Report, Variable
 from .sites import position, site_of
+from .weights import weights_of
 
 
 class Survey(NamedTuple):
@@ -49,6 +50,7 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
     buffers = sorted(surveyor.buffers, key=_by_size)
     for id, buffer in enumerate(buffers):
         buffer.id = id
+    weights = weights_of(lowered.module)
     report = Report(
         file=model.name,
         entry=_name(entry),
@@ -59,6 +61,8 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
         lower_bound=frames[0].lower_bound,
         peak=sorted(buffer.id for buffer in peak),
         frames=frames,
+        weight_bytes=sum(weight.bytes for weight in weights),
+        weights=weights,
         buffers=buffers,
         copies=sorted(surveyor.copies.values(), key=_by_size),
         entries={_name(function): need for function, need in needs.items()},

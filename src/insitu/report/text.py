@@ -8,6 +8,7 @@ from ..errors import Node
 from .records import Buffer, Copy, Item, Report, Site, Trial
 
 _UNITS = ("KiB", "MiB", "GiB", "TiB")
+LISTED_WEIGHTS = 10
 
 
 def amount(size: int) -> str:
@@ -110,6 +111,10 @@ def _summary(report: Report) -> Iterator[str]:
     if report.state:
         rounded = f" ({amount(report.state_bytes)})" * (report.state_bytes >= 1024)
         yield f"state        {report.state_bytes} bytes{rounded}"
+    if report.weights:
+        count = counted(len(report.weights), "constant", "constants")
+        rounded = f" ({amount(report.weight_bytes)})" * (report.weight_bytes >= 1024)
+        yield f"weights      {report.weight_bytes} bytes{rounded}, in {count}"
     yield from filter(None, [assumption(report)])
     if len(report.entries) > 1:
         yield "\nThe entries share the arena, and need:"
@@ -126,6 +131,10 @@ def _summary(report: Report) -> Iterator[str]:
         for buffer in peak:
             size, where = amount(buffer.bytes or 0), buffer.site or ""
             yield f"  {size:>10}  {label(buffer):{width}}  {where}  {buffer.type}"
+    if report.weights:
+        yield "\nThe largest weights are:"
+        for weight in report.weights[:LISTED_WEIGHTS]:
+            yield f"  {amount(weight.bytes):>10}  {weight.site or ''}  {weight.type}"
     if report.trials:
         yield "\nTried, and better in some way:"
         yield from (f"  {trial.flags}: {outcome(trial, report)}" for trial in report.trials)

@@ -12,7 +12,7 @@ from ...dialects import func
 from ...dialects.insitu import FAILURE
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
-from ..lowered import EXCLUSIVE, dynamic_only
+from ..lowered import EXCLUSIVE, READ, dynamic_only
 from .access import stored_element
 from .c_interface import Argument, Interface, Result, stack_bytes
 from .emitter import FALSE, NULL, SUCCESS, TRUE, Emitter
@@ -22,9 +22,12 @@ from .output import HOST_CALL, RELEASE_ALL, STATUS, Failure, Generated, frame_he
 from .pool import PARALLEL, pool_text
 from .state import write_initial_values
 from .values import Buffer, Reg, Term, layout_of
+from .weights_file import WeightsFile, check_weights
 
 
-def with_c_entries(generated: Generated, name: str, interfaces: Sequence[Interface]) -> Generated:
+def with_c_entries(
+    generated: Generated, name: str, interfaces: Sequence[Interface], weights: WeightsFile | None
+) -> Generated:
     """A copy that exports the functions of the header, and nothing else."""
     output = dataclasses.replace(
         generated,
@@ -40,7 +43,7 @@ def with_c_entries(generated: Generated, name: str, interfaces: Sequence[Interfa
     if output.state.size:
         _reset_function(output, f"{name}_reset")
     for interface, point in zip(interfaces, output.entry_points):
-        _Main(output, interface).write(point.symbol)
+        _Main(output, interface).write(point.symbol, weights)
         if interface.is_dynamic:
             _size_function(output, interface, None)
         for position in interface.shaped_results:
@@ -157,12 +160,17 @@ class _Main(_Exported):
         super().__init__(output)
         self.interface = interface
         self.words: list[Term] = [*frame_header(0, stack_bytes(output))]
+        self.before_frame: list[Term] = []  # The `WEIGHTS_WORD`, if there is one.
         self.spans: list[_Span] = []
         self.pointers: list[Reg] = []  # Of the arguments.
         self.outputs: dict[int, list[Term]] = {}  # The words of each written result, by slot.
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
 
-    def write(self, entry_point: str) -> None:
+    def write(self, entry_point: str, weights: WeightsFile | None) -> None:
+        if weights:
+            self.before_frame.append(file := self.take("ptr"))
+            check_weights(self, file, weights)
+            self.spans.append(_Span(file, weights.size, READ))
         interface, state_bytes = self.interface, self.output.state.size
         if state_bytes:
             self.words.append(state := self.take("ptr"))
@@ -277,9 +285,11 @@ class _Main(_Exported):
                 words.append(record)
             else:
                 words.append(pointer)
+        words, word = [*self.before_frame, *words], self.index_type
         with self.writing(self.prologue):
-            self.do(f"{RUN.name} = alloca [{len(words)} x {self.index_type}], align 16")
-        self.store_words(RUN, words)
+            block = self.emit("ptr", 0, f"alloca [{len(words)} x {word}], align 16")
+            self.do(f"{RUN.name} = getelementptr {word}, {block}, i32 {len(self.before_frame)}")
+        self.store_words(block, words)
         self.needs[entry_point] = None
         status = self.call("i32", 0, entry_point, RUN)
         if buffers:

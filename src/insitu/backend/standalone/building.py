@@ -20,6 +20,7 @@ from ...targets import Target
 from .. import codegen
 from ..codegen.c_entry import with_c_entries
 from ..codegen.c_interface import interface_of
+from ..codegen.weights_file import weights_file
 from ..lowered import Lowered
 from ..objects import embedding
 from .files import Content, is_stream, write
@@ -34,10 +35,14 @@ def kind_of(output: str) -> str:
     return _KINDS.get(Path(output).suffix.lower(), "obj")
 
 
-def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, Content]:
-    """What to write to each path."""
+def build(
+    lowered: Lowered, output: str, name: str, emit: str, weights: str | None = None
+) -> dict[str, Content]:
+    """What to write to each path. `weights` is that of a file for the constants."""
     if emit not in _KINDS.values():
         raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
+    if weights is not None:
+        _check_place_of_weights(weights, output, emit)
     if emit == "mlir":
         return {output: print_module(lowered.module).encode(errors="surrogateescape")}
     header_path = _header_path(output, emit)
@@ -45,21 +50,24 @@ def build(lowered: Lowered, output: str, name: str, emit: str) -> dict[str, Cont
     if lowered.state.size and f"{name}_reset" in symbols:
         raise InputError(f"'{name}_reset' resets the state, so no entry can be named 'reset'")
     interfaces = list(map(interface_of, lowered.entries, symbols))
-    generated = with_c_entries(codegen.generate(lowered), name, interfaces)
+    generated = codegen.generate(lowered, weights_apart=weights is not None)
+    embedding.refuse_long_repeats(generated)
+    apart = None if weights is None else weights_file(generated)
+    files: dict[str, Content] = {weights: apart.pieces} if weights and apart else {}
+    generated = with_c_entries(generated, name, interfaces, apart)
     if clashes := generated.exports & generated.externs.keys():
         raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
-    embedding.refuse_long_repeats(generated)
     if emit == "llvm":
-        return {output: embedding.llvm_text(generated).encode()}
+        return files | {output: embedding.llvm_text(generated).encode()}
     progress.stage("Compiling with LLVM")
     if emit == "asm":
-        return {output: embedding.assembly_text(generated).encode()}
+        return files | {output: embedding.assembly_text(generated).encode()}
     code, needs = embedding.object_file(generated)
-    files: dict[str, Content] = {output: code if len(code) > 1 else bytes(code[0])}
+    files[output] = code if len(code) > 1 else bytes(code[0])
     if emit == "shared":
         files[output] = _shared_library(code, lowered, libraries(needs))
     if header_path is not None:
-        files[header_path] = header(name, interfaces, generated, needs).encode()
+        files[header_path] = header(name, interfaces, generated, needs, apart).encode()
     return files
 
 
@@ -72,9 +80,19 @@ def _header_path(output: str, emit: str) -> str | None:
     return path
 
 
-def spare_sources(output: str, emit: str, sources: Iterable[str | Path | None]) -> None:
+def _check_place_of_weights(weights: str, output: str, emit: str) -> None:
+    if emit == "mlir":
+        raise InputError("'mlir' holds its own weights; a file of them goes with an object")
+    others = filter(None, (output, _header_path(output, emit)))
+    if not weights or os.path.realpath(weights) in map(os.path.realpath, others):
+        raise InputError(f"the weights need a file of their own, and cannot go in '{weights}'")
+
+
+def spare_sources(
+    output: str, emit: str, sources: Iterable[str | Path | None], weights: str | None = None
+) -> None:
     """Refuse to write over a file that the compilation reads."""
-    written = [p for p in (output, _header_path(output, emit)) if p and not is_stream(p)]
+    written = [p for p in (output, _header_path(output, emit), weights) if p and not is_stream(p)]
     for source in filter(os.path.isfile, filter(None, sources)):
         for path in filter(os.path.isfile, written):
             if os.path.samefile(source, path):

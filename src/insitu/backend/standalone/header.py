@@ -17,6 +17,7 @@ from ...errors import spell_place
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
 from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
 from ..codegen.output import Failure, Generated
+from ..codegen.weights_file import WeightsFile
 from ..lowered import EXCLUSIVE, READ, SHARED
 from .names import MATH_FUNCTIONS
 
@@ -45,11 +46,16 @@ def libraries(needs: list[str]) -> list[str]:
 
 
 def header(
-    name: str, interfaces: Sequence[Interface], generated: Generated, needs: list[str]
+    name: str,
+    interfaces: Sequence[Interface],
+    generated: Generated,
+    needs: list[str],
+    weights: WeightsFile | None,
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
     fixed = [each.arena_bytes for each in interfaces if not each.is_dynamic]
-    state = [_state(name)] if generated.state.size else []
+    first = [_weights(name, weights)] if weights else []
+    first += [_state(name)] if generated.state.size else []
     text: str = _template().render(
         name=name,
         source=location and os.path.basename(location.source.name),
@@ -59,18 +65,19 @@ def header(
         libraries=libraries(needs),
         writes_globals=generated.writes_globals,
         state_bytes=generated.state.size,
+        weights=weights,
         stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
         fixed_arena_bytes=max(cast("list[int]", fixed), default=None),
         index=index,
-        entries=[_declarations(name, interface, index, state) for interface in interfaces],
+        entries=[_declarations(name, interface, index, first) for interface in interfaces],
         statuses=list(_statuses(generated.failures)),
     )
     return text
 
 
 def _declarations(
-    program: str, interface: Interface, index: str, state: list[_Parameter]
+    program: str, interface: Interface, index: str, first: list[_Parameter]
 ) -> dict[str, object]:
     """What the template needs for one entry. `index` is the C type of a size."""
     arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair, index)]
@@ -81,7 +88,7 @@ def _declarations(
         "is_dynamic": interface.is_dynamic,
         "sizes": [parameter for parameter in arguments if "_dim" in parameter.name],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
-        "parameters": [*state, *arguments, *results, _arena(program, interface)],
+        "parameters": [*first, *arguments, *results, _arena(program, interface)],
     }
 
 
@@ -168,6 +175,14 @@ def _result(
             about += f" {interface.name}_{name}_shape gives its shape{known}."
         about += " Written. It may overlap nothing."
     yield _Parameter(f"{element} *", name, about)
+
+
+def _weights(program: str, file: WeightsFile) -> _Parameter:
+    about = (
+        f"The {program.upper()}_WEIGHTS_BYTES bytes of the file that was written with this header, "
+        f"aligned to {file.alignment}. Only read, so they may be mapped, or lie in flash."
+    )
+    return _Parameter("const void *", "weights", about)
 
 
 def _state(program: str) -> _Parameter:

@@ -1,0 +1,102 @@
+"""Weights in a file of their own, and objects whose weights are beyond the usual reach."""
+
+import ctypes
+import json
+import mmap
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.tools import require
+
+import insitu
+from insitu import limits, targets
+
+SIDE = 256
+ROW, SQUARE = f"tensor<64x{SIDE}xf32>", f"tensor<{SIDE}x{SIDE}xf32>"
+A = np.random.default_rng(0).integers(-2, 3, (SIDE, SIDE)).astype(np.float32)
+X = A[:64].copy()
+
+
+def text_of(a):
+    """Adds a product to its state, which starts as rows of the weight."""
+    return f"""
+ml_program.global private mutable @sum(dense<"0x{a[:64].tobytes().hex()}"> : {ROW}) : {ROW}
+func.func @main(%x: {ROW}) -> {ROW} {{
+  %w = arith.constant dense<"0x{a.tobytes().hex()}"> : {SQUARE}
+  %old = ml_program.global_load @sum : {ROW}
+  %new = linalg.matmul ins(%x, %w : {ROW}, {SQUARE}) outs(%old : {ROW}) -> {ROW}
+  ml_program.global_store @sum = %new : {ROW}
+  return %new : {ROW}
+}}"""
+
+
+def call(path, *weights):
+    """The status and the result."""
+    library, result = ctypes.CDLL(str(path)), np.zeros_like(X)
+    state, arena = (np.frombuffer(mmap.mmap(-1, 1 << 20), np.uint8) for _ in range(2))
+    library.net_reset(ctypes.c_void_p(state.ctypes.data))
+    buffers = (*weights, state, X, result, arena)
+    return library.net(
+        *(ctypes.c_void_p(b if b is None else b.ctypes.data) for b in buffers)
+    ), result
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_entry_takes_its_own_file_and_no_other(tmp_path, threads):
+    require("cc")
+    other = A.copy()
+    other[200, 200] += 1
+    for name, a in (("net", A), ("other", other)):
+        program = insitu.compile(text_of(a), threads=threads)
+        program.save(tmp_path / f"{name}.so", weights=tmp_path / f"{name}.bin")
+    own, foreign = (np.memmap(tmp_path / f"{name}.bin", mode="r") for name in ("net", "other"))
+    header = (tmp_path / "net.h").read_text()
+    assert f"#define NET_WEIGHTS_BYTES {len(own)} " in header and len(own) == A.nbytes + 64
+    assert "const void *weights,\n    void *state," in header
+    assert (tmp_path / "net.so").stat().st_size < A.nbytes
+    status, result = call(tmp_path / "net.so", own)
+    assert status == 0 and np.array_equal(result, X + X @ A)
+    for wrong, meaning in ((foreign, "another model"), (own[4:], "aligned"), (None, "null")):
+        status, result = call(tmp_path / "net.so", wrong)
+        (line,) = (line for line in header.splitlines() if line.startswith(f" * {status} "))
+        assert meaning in line and not result.any()
+
+
+def test_the_commands_write_and_explain_them(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "insitu", *arguments, "--target=neon", "net.mlir"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    (tmp_path / "net.mlir").write_text(text_of(A))
+    assert run("compile", "-o", "net.o", "--weights", "net.bin").returncode == 0
+    assert (tmp_path / "net.o").stat().st_size < A.nbytes < (tmp_path / "net.bin").stat().st_size
+    assert "replace the input" in run("compile", "-o", "net.o", "--weights", "net.mlir").stderr
+    report = json.loads(run("explain", "--json", "--no-remedies").stdout)
+    (weight,) = report["weights"]
+    assert (report["weight_bytes"], weight["site"]["line"]) == (A.nbytes, 4)
+
+
+@pytest.mark.parametrize(
+    ("path", "weights", "message"),
+    [("a.o", "a.o", "a file of their own"), ("a.o", "a.h", "their own"), ("a.mlir", "w", "'mlir'")],
+)
+def test_a_place_that_cannot_take_them_is_refused(tmp_path, path, weights, message):
+    with pytest.raises(insitu.InputError, match=message):
+        insitu.compile(text_of(A)).save(tmp_path / path, weights=tmp_path / weights)
+    assert not list(tmp_path.iterdir())
+
+
+def test_data_beyond_the_usual_reach(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "NEAR_DATA_BYTES", A.nbytes - 1)
+    for target, name in (("neon", "net.o"), ("x86-64-v3", "net.s")):
+        program = insitu.compile(text_of(A), target=target)
+        with pytest.raises(insitu.CompileError, match="--weights"):
+            program.save(tmp_path / name)
+        program.save(tmp_path / name, weights=tmp_path / "net.bin")
+    if targets.host().architecture.has_far_data:
+        require("cc")
+        insitu.compile(text_of(A)).save(tmp_path / "net.so")
+        assert b".lrodata" in (tmp_path / "net.so").read_bytes()
+        assert np.array_equal(call(tmp_path / "net.so")[1], X + X @ A)
