@@ -42,7 +42,7 @@ class _Copy:
     """Code with globals of its own. Each call starts from what the program and its caller have."""
 
     def __init__(self, program: Program, image: Image, arguments: Sequence[Array]) -> None:
-        self.image, self._program = image, program
+        self.image = image
         self.machine: Executable | Emulator
         self._restored: list[tuple[Array, Array]] = []
         if isinstance(original := program._machine, Executable):
@@ -65,6 +65,13 @@ class _Copy:
         self._caller = Caller(image, self.machine, self._state, [])
         self._has_shapes = None not in self._caller.sizes(*arguments).shapes
         self._out: list[Array] | None = None
+
+    def share_buffers(self, other: _Copy) -> None:
+        """Where buffers lie decides which of them collide in the caches."""
+        self._caller._idle_arenas = other._caller._idle_arenas
+        if self._out is not None and other._out is not None:
+            for position in self.image.out_results:
+                self._out[position] = other._out[position]
 
     def restore(self) -> None:
         for array, contents in self._restored:
@@ -146,6 +153,7 @@ def _sample(plain: _Copy, marked: _Copy, marks: int, seconds: float) -> Measured
     unread = np.zeros(1, np.uint64).data
     for copy in (plain, marked):  # The first call maps memory, and makes a gate.
         repeat(copy, unread if copy is plain else mark, 0)
+    marked.share_buffers(plain)
     plain_times, marked_times = [], []
     for _ in range(_TURNS):
         plain_times += repeat(plain, unread, seconds / _TURNS / 4)

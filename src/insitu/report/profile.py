@@ -18,9 +18,9 @@ from .work import Work
 
 JSON_VERSION = 1
 _MOST_CALLERS = 8
-# A kernel's time is too rough to hold against a peak if it has under a dozen samples, or if its
+# A kernel's time is too rough to hold against a peak if it was sampled for too few ns, or if its
 # runs are so short that the processor overlaps them with those of its neighbours.
-_LEAST_SAMPLED, _SHORTEST_RUN = 2_000_000, 50e-9
+_LEAST_SAMPLED, _SHORTEST_RUN = 3_000_000, 200e-9
 
 
 @dataclass(kw_only=True)

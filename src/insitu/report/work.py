@@ -203,7 +203,7 @@ class Accountant:
 
     def _size(self, buffer: Value) -> float:
         if buffer in self._counters:
-            times, total = self._counts[self._counters[buffer] :][:2]
+            times, total = (self._counts[self._counters[buffer] + i] for i in range(2))
             return total / (times or 1)
         size = static_bytes(buffer.type)
         return math.inf if size is None else size

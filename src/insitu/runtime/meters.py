@@ -20,7 +20,8 @@ from .jit import load_for_good
 from .memory import Array, address_of, aligned_bytes
 
 _NAMES = ("sample", "multiply", "read", "update")
-_LONGEST_PAUSE = 200  # Microseconds between samples.
+# The most microseconds between samples. One that interrupts a thread also holds up the others.
+_LONGEST_PAUSE, _LONGEST_PAUSE_WITH_WAITS = 200, 1000
 _STREAMS, _UNROLLED = 2, 4
 _SPARE_REGISTERS = 4
 _TRIALS, _TRIAL_SECONDS = 7, 1e-3
@@ -36,7 +37,6 @@ def _functions(target: Target) -> dict[str, Callable[..., None]]:
     """They let go of the interpreter's lock."""
     source = resources.files(__package__).joinpath("meters.ll.j2").read_text("utf-8")
     text = jinja2.Template(source, undefined=jinja2.StrictUndefined).render(
-        longest_pause=_LONGEST_PAUSE,
         lanes=target.vector_bits // 32,
         sums=_sums(target),
         streams=_STREAMS,
@@ -44,7 +44,7 @@ def _functions(target: Target) -> dict[str, Callable[..., None]]:
     )
     addresses = load_for_good(object_of_text(text, target, 2), {}, _NAMES)
     return {
-        name: ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (4 if name == "sample" else 3))(address)
+        name: ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (5 if name == "sample" else 3))(address)
         for name, address in zip(_NAMES, addresses)
     }
 
@@ -57,7 +57,8 @@ def sampling(target: Target, mark: Array, totals: Array, may_wait: bool) -> Iter
     if not may_wait and hasattr(time, "pthread_getcpuclockid"):
         clock = time.pthread_getcpuclockid(threading.get_ident())
     stop = np.zeros(1, np.int64)
-    arguments = *map(address_of, (mark, stop, totals)), clock
+    pause = _LONGEST_PAUSE_WITH_WAITS if may_wait else _LONGEST_PAUSE
+    arguments = *map(address_of, (mark, stop, totals)), clock, pause
     thread = threading.Thread(target=_functions(target)["sample"], args=arguments, daemon=True)
     thread.start()
     try:
