@@ -48,12 +48,14 @@ def recycle_carried_buffers(
         is_static = all(value.type.is_static for value in arguments)
         steady = set() if is_static else _steady_loops(function)
         for loop in levels[depth]:
+            known = len(loop.body.args)
             inside = (op.result for op in loop.walk() if replaceable(op) and op in accesses.start)
             if escaping := {buffer for buffer in inside if accesses.lifetime(buffer).outlives_trip}:
                 changed = True
                 _carry_inner_spares(accesses, loop, escaping, owned)
             if escaping:
-                _recycle(accesses, loop, replaceable, owned, loop in steady)
+                spares = set(loop.body.args[known:])
+                _recycle(accesses, loop, replaceable, owned, spares, loop in steady)
     regions = [r for op in function.walk() for r in op.regions if len(r.blocks) > 1]
     for region in regions:
         carried = [value for block in region.blocks for value in block.args if value in owned]
@@ -119,8 +121,10 @@ def _recycle(
     loop: Operation,
     replaceable: Replaceable,
     owned: set[Value],
+    spares: set[Value],
     is_steady: bool,
 ) -> None:
+    """`spares` are arguments that are newer than `accesses`, which knows none of their uses."""
     end = _last_block(loop).terminator
     count = len(end.operands)
     arguments = loop.body.args[-count:]
@@ -157,7 +161,8 @@ def _recycle(
         is_own = made.op is not None and replaceable(made.op) and made.op.parent_op is loop
         pool = free[shapes[argument]]
         choices = [*[argument] * (argument in pool), *islice(pool, _MOST_CHOICES)]
-        dead = [v for v in choices if is_own and made is passed and _dies_before(accesses, v, made)]
+        known = [v for v in choices if v not in spares]
+        dead = [v for v in known if is_own and made is passed and _dies_before(accesses, v, made)]
         init = pool.pop(chosen := (dead or choices)[0])
         spare = None if dead else _add_spare(loop, init, chosen, owned)
         if made.op is not None and is_own and made is not passed:
