@@ -58,5 +58,7 @@ def _is_after(op: Operation, floor: Operation | None) -> bool:
 
 
 def _is_cheap(op: Operation) -> bool:
+    if op.name == "tensor.extract":  # It stays behind the check of its own indices.
+        return True
     is_scalar = not any(isinstance(result.type, ShapedType) for result in op.results)
     return is_scalar and op.has(PURE) and not op.regions and is_speculatable(op)
