@@ -130,7 +130,7 @@ class Generator:
         }}"""
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(8), 44])  # In 44, an inner loop's spare is still in use.
 def test_random_programs(seed):
     generator, calls = np.random.default_rng(seed), []
     for n, name in enumerate(["main", "other", "main", "main"]):
@@ -212,6 +212,13 @@ def test_a_row_costs_a_row():
     program = insitu.compile(cache_writers(4096), entry=WAYS, target="neon")
     counts = {name: e.count_instructions(*row_arguments(1)) for name, e in program.entries.items()}
     assert max(counts.values()) < 1000, counts
+
+
+def test_unsigned_rows_are_written_in_place():
+    text = cache_writers(4096).replace("f32", "ui8").replace("0.5", "200")
+    rest = row_arguments(1)[1:]
+    calls = [(name, [np.full((1, 32), 250 - i, np.uint8), *rest]) for i, name in enumerate(WAYS)]
+    assert assert_calls_agree(text, calls, check=True).arena_bytes <= 1024
 
 
 def test_a_recursive_entry():

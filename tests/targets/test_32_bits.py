@@ -61,6 +61,18 @@ def check(text, inputs, expected=None, **settings):
     return program
 
 
+def test_state_holds_narrow_indices():
+    program = compiled("""
+    ml_program.global private mutable @g(dense<[-1, 2, 3]> : tensor<3xindex>) : tensor<3xindex>
+    func.func @main() -> tensor<3xindex> {
+      %old = ml_program.global_load @g : tensor<3xindex>
+      %new = arith.addi %old, %old : tensor<3xindex>
+      ml_program.global_store @g = %new : tensor<3xindex>
+      return %new : tensor<3xindex>
+    }""")
+    assert [program()[0].tolist() for _ in range(2)] == [[-2, 4, 6], [-4, 8, 12]]
+
+
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [(kind, seed) for kind in GENERATORS for seed in range(16 if kind == "control" else 4)],

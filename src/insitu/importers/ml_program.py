@@ -24,6 +24,8 @@ from .stablehlo.types import change_type, held_as
 
 _Values = dict[Operation, Value]  # What each variable holds at some point.
 
+_SLICING = (("tensor.extract_slice", 0), ("tensor.insert_slice", 1))  # With the whole's position.
+
 
 class Uses(NamedTuple):
     """The variables that an op or anything that it runs touches, and those that it stores to."""
@@ -92,6 +94,29 @@ def _converted(builder: Builder, value: Value, type: Type) -> Value:
             break
         source = op.operands[0]
     return source if source.type is type else change_type(builder, value, type)
+
+
+def _sink_bitcast(loaded: Value) -> None:
+    """State is signless, and a bitcast copies. So slices are cut from, and put into, its source."""
+    pending = [loaded]
+    while pending:
+        if (cast := pending.pop().defined_by("tensor.bitcast")) is None:
+            continue
+        for user, position in list(cast.result.uses):
+            if (user.name, position) not in _SLICING:
+                continue
+            whole, result = cast.operands[0], user.result
+            written, element = result.type, whole.type.element
+            if position == 1:
+                part = user.operands[0]
+                user.set_operand(
+                    0, change_type(Builder.before(user), part, part.type.with_element(element))
+                )
+            user.set_operand(position, whole)
+            result.type, uses = written.with_element(element), list(result.uses)
+            pending.append(change_type(Builder.after(user), result, written))
+            for reader, place in uses:
+                reader.set_operand(place, pending[-1])
 
 
 class _Passing:
@@ -165,7 +190,9 @@ class _Passing:
     def _op(self, op: Operation, values: _Values) -> None:
         touched, stored = self.uses[op]
         if op.name == LOAD:
-            op.replace_with([_converted(Builder.before(op), values[global_of(op)], op.result.type)])
+            loaded = _converted(Builder.before(op), values[global_of(op)], op.result.type)
+            op.replace_with([loaded])
+            _sink_bitcast(loaded)
             return
         if op.name == STORE:
             variable = global_of(op)

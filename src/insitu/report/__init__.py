@@ -4,7 +4,7 @@ See `docs/explain.md` and `docs/profile.md`.
 """
 
 from .profile import Bandwidth, Kernel, Profile
-from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial, Weight
+from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial, Variable, Weight
 from .remedies import explain
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Report",
     "Site",
     "Trial",
+    "Variable",
     "Weight",
     "explain",
 ]

@@ -1,4 +1,4 @@
-"""examples/c, built by its own Makefile, and from each other kind of output."""
+"""The examples in C, built by their own Makefiles, and from each other kind of output."""
 
 import shlex
 import subprocess
@@ -23,8 +23,8 @@ EMULATED = {
 }
 
 
-def make(folder, *settings):
-    command = [require("make"), "-C", EXAMPLES / "c", f"INSITU={shlex.join(COMMAND)}"]
+def make(folder, *settings, example="c"):
+    command = [require("make"), "-C", EXAMPLES / example, f"INSITU={shlex.join(COMMAND)}"]
     return subprocess.check_output([*command, f"BUILD={folder}", *settings], text=True)
 
 
@@ -41,6 +41,11 @@ def link_and_run(folder, target, model, cpu=None):
 def test_on_the_host(tmp_path):
     require("cc")
     assert SUCCESS in make(tmp_path)
+
+
+def test_two_streams_with_a_state_each(tmp_path):
+    require("cc")
+    assert make(tmp_path, example="streaming").count("all 128 samples are right") == 2
 
 
 def test_on_sme_at_several_lengths(tmp_path):
