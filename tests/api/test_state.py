@@ -160,6 +160,29 @@ def test_c_owns_the_state(tmp_path):
     assert [*cache[:, 7], *tally, length] == [6, 1, 1, 2, 4, 6, 8, 10, 1]
 
 
+def test_the_weights_come_before_the_state(tmp_path):
+    require("cc")
+    weights, numbers = tmp_path / "net.bin", list(range(100))
+    program = insitu.compile(f"""!t = tensor<100xi32>
+    ml_program.global private @step(dense<{numbers}> : !t) : !t
+    ml_program.global private mutable @sum(dense<{numbers[::-1]}> : !t) : !t
+    func.func @main() {{
+      %old = ml_program.global_load @sum : !t
+      %step = ml_program.global_load_const @step : !t
+      %new = arith.addi %old, %step : !t
+      ml_program.global_store @sum = %new : !t
+      return
+    }}""")
+    program.save(tmp_path / "net.so", weights=weights)
+    library, state = ctypes.CDLL(str(tmp_path / "net.so")), aligned_bytes(program.state_bytes)
+    stored = aligned_bytes(weights.stat().st_size)
+    stored[:] = np.fromfile(weights, np.uint8)
+    at_weights, at_state = (ctypes.c_void_p(address_of(each)) for each in (stored, state))
+    library.net_reset(at_state)
+    assert library.net(at_weights, at_state, None) == 0
+    assert (state.view(np.int32)[:100] == 99).all()
+
+
 def test_an_entry_named_reset_would_clash_in_c(tmp_path):
     program = insitu.compile(TEXT.replace("@read", "@reset"), entry=["append", "reset"])
     with pytest.raises(insitu.InputError, match="resets the state"):

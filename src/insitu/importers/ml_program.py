@@ -100,12 +100,15 @@ def _sink_bitcast(loaded: Value) -> None:
     """State is signless, and a bitcast copies. So slices are cut from, and put into, its source."""
     pending = [loaded]
     while pending:
-        if (cast := pending.pop().defined_by("tensor.bitcast")) is None:
+        cast = (value := pending.pop()).defined_by("tensor.bitcast")
+        if cast is None or (whole := cast.operands[0]).type.shape != value.type.shape:
             continue
-        for user, position in list(cast.result.uses):
+        for user, position in list(value.uses):
+            if user.name == "tensor.bitcast" and user.result.type is whole.type:
+                user.result.replace_uses(whole)
             if (user.name, position) not in _SLICING:
                 continue
-            whole, result = cast.operands[0], user.result
+            result = user.result
             written, element = result.type, whole.type.element
             if position == 1:
                 part = user.operands[0]
