@@ -262,6 +262,20 @@ def test_types(type, initial, given):
     assert_calls_agree(text, [("main", [given])] * 2)
 
 
+def test_an_initial_value_in_a_resource():
+    text = """!t = tensor<2xi32>
+    ml_program.global private mutable @g(dense_resource<start> : !t) : !t
+    func.func @main(%x: !t) -> !t {
+      %old = ml_program.global_load @g : !t
+      ml_program.global_store @g = %x : !t
+      return %old : !t
+    }"""
+    blob = '{-# dialect_resources: {builtin: {start: "0x040000000100000002000000"}} #-}'
+    assert_calls_agree(text + blob, [("main", [np.array([5, 6], np.int32)])] * 2)
+    with pytest.raises(insitu.CompileError, match="start"):
+        insitu.compile(text)
+
+
 CONSTANTS = """ml_program.global private @w(dense<[1, 2]> : tensor<2xi32>) : tensor<?xi32>
 ml_program.global public mutable @unwritten(dense<3> : tensor<2xi32>) : tensor<2xi32>
 func.func @main() -> (tensor<?xi32>, tensor<2xi32>) {

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 
 from .. import ir
 from ..backend.codegen.constants import bytes_in_memory
-from ..backend.codegen.values import Unsupported
 from ..backend.lowered import Entry, StateLayout, Variable
 from ..bufferize.memory import ALIGNMENT
 from ..dialects import func
@@ -75,15 +74,18 @@ def _variable(op: Operation, bits: int) -> Variable:
         value = DenseAttr.from_values([value.value], TensorType((), value.type))
     elif isinstance(value, FloatAttr):
         value = DenseAttr.from_bits([value.bits], TensorType((), value.type))
+    elif isinstance(value, ir.DenseResourceAttr):
+        # Its memory is the model's, which the source framework updates when it runs.
+        try:
+            value = DenseAttr(bytes(value.data), value.type)
+        except ValueError as error:
+            raise op.error(f"cannot be compiled: it uses {error}") from None
     value = narrowed(op, value, bits)
-    assert isinstance(value, DenseAttr | ir.DenseResourceAttr)
+    assert isinstance(value, DenseAttr)
     if isinstance(element := value.type.element, ir.IntegerType):
         element = ir.IntegerType(element.width)  # Inside a program, integers are signless.
-    try:
-        initial = bytes_in_memory(value, element)
-    except Unsupported as error:
-        raise op.error(f"cannot be compiled: it uses {error}") from None
     size = value.type.element_count * ir.byte_size(element)
     if size >> bits - 2:
         raise op.error(f"takes {size} bytes, which is too many for this target")
+    initial = bytes_in_memory(value, element)
     return Variable(op.props["sym_name"], op.props["type"], 0, size, initial, op.loc)
