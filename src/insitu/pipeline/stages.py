@@ -27,7 +27,7 @@ from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
-from ..simplify.sizes import settle_sizes, with_fixed_sizes
+from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
 from ..targets import Target
 from .entries import donations_of, find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
@@ -141,6 +141,7 @@ def _simplify(
         simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module, stores_tables=not options.saves_memory):
         simplify.canonicalize(module)
+    bound_counts(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)
     guards.refuse_certain_overruns(entries)  # Constants have now reached the callees.

@@ -34,7 +34,7 @@ from ...ir.loops import Counter, Extent, counters_of
 from ..channels import channels_of, incoming_edges, passed_span
 from .linear import VSCALE, Dim, Linear, maximum, minimum, shortened, symbol
 from .ranges import Ends
-from .reading import CASTS, Prover, arith_name
+from .reading import CASTS, Prover, arith_name, comparisons_in
 
 _NARROWEST = 32  # Narrower integers wrap around too readily.
 _ZERO, _ONE = Linear(0), Linear(1)
@@ -119,6 +119,7 @@ class FunctionFacts(Prover):
         super().__init__(depth=0)  # Each op is read before its users.
         self._causes: dict[Hashable, Cause | None] = {VSCALE: None}
         self._equalities: dict[Linear, Linear] = {}
+        self._body = function.body
         # The bounds of carried values that change, so that an inner loop is not tried afresh.
         self._changing: dict[Slot, Interval] = {}
         self._followed = {
@@ -213,6 +214,17 @@ class FunctionFacts(Prover):
             if left != right:
                 self._equalities[right] = left
 
+    def _limit(self, condition: Value) -> None:
+        """A number from data is as small as every call asserts it to be."""
+        for test in comparisons_in(condition):
+            predicate = test.props["predicate"]
+            small, large = test.operands[:: -1 if predicate[1] == "g" else 1]
+            name = self.form(small).as_term
+            if predicate[0] in "su" and isinstance(name, Value):
+                low, high = self._ends.get(name, (None, None))
+                if high is None and (most := self.bounds(self.form(large), _is_dim)[1]):
+                    self.declare(name, low, most)
+
     # Control flow.
 
     def _visit_region(self, region: Region) -> None:
@@ -243,6 +255,8 @@ class FunctionFacts(Prover):
                 (self._visit_loop if op.has(LOOP) else self._visit_branches)(op, links)
             elif op.name == "cf.assert":
                 self._assume(op.operands[0])
+                if block is self._body:
+                    self._limit(op.operands[0])
             elif op.name == "arith.select":
                 for (slot,), cases in _links(op.results, op.operands[1:]):
                     self._select(slot, self.form(op.operands[0]), *map(self._get, cases))

@@ -39,7 +39,7 @@ from ...ir import (
     Value,
     byte_size,
 )
-from .bounding import Entries, bound_allocations
+from .bounding import Entries, bound_allocations, open_sizes
 from .branches import needed_spans
 from .computing import SizeWriter, from_arguments, is_size_of_argument, require, start_of
 from .frames import ALIGNMENT, Need, lay_out
@@ -48,8 +48,8 @@ from .planner import Request, Span
 
 _BYTES = MemRefType([None], I8)
 _LARGEST_ON_STACK = 1 << 10
-# The bound of a size that depends on data may be far too high, so only this much is set aside.
-_LARGEST_GUESS = 1 << 20
+# A size that depends on data may have no better bound than the width of its integer type.
+_LARGEST_GUESS = 1 << 30
 
 
 class Placement(NamedTuple):
@@ -109,7 +109,7 @@ class _Assigner:
         self.entries, self.has_heap = entries, has_heap
         self.addressed = calls.addressed_functions(module)
         self.bounds = bound_allocations(module, entries, self.addressed, vscales)
-        self._own_dims = {entry: _own_dims(entry, len(entries[entry])) for entry in entries}
+        self._own_dims = {entry: open_sizes(entry, len(entries[entry])) for entry in entries}
         self.frames: dict[Operation, Frame] = {}
         self.heap: dict[Operation, OnHeap] = {}
         self.loans: dict[Operation, Loan] = {}
@@ -217,10 +217,8 @@ class _Assigner:
             if bounds.high is None:
                 return OnHeap("its size does not follow from the arguments' shapes", bounds.cause)
         cause = next((bounds.cause for bounds in shape if bounds.cause), None)
-        if cause is not None and self.has_heap:
-            size, factors = self._size(allocation)
-            if factors or size > _LARGEST_GUESS:
-                return OnHeap("its size depends on data, and its upper bound is large", cause)
+        if cause is not None and self.has_heap and self._size(allocation)[0] > _LARGEST_GUESS:
+            return OnHeap("its size depends on data, and its upper bound is large", cause)
         return None
 
     def _shape(self, allocation: Operation) -> list[Size]:
@@ -288,12 +286,6 @@ class _Assigner:
                     source = Builder.before(op).value("memref.view", operands, _BYTES)
                     shift = value(0, op)
                 _replace_by_view(op, source, shift)
-
-
-def _own_dims(entry: Operation, outputs: int) -> set[Dim]:
-    types = func.signature(entry).inputs
-    shapes = [t.shape if isinstance(t, MemRefType) else () for t in types[: len(types) - outputs]]
-    return {Dim(i, a) for i, shape in enumerate(shapes) for a, n in enumerate(shape) if n is None}
 
 
 def _replace_by_view(allocation: Operation, source: Value, shift: Value) -> None:

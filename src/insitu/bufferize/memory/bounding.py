@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from ...analysis import calls
-from ...analysis.indices import Cause, Dim, FunctionFacts, Interval, Size, join, symbol
+from ...analysis.indices import (
+    Cause,
+    Dim,
+    FunctionFacts,
+    Interval,
+    Linear,
+    Ranges,
+    Size,
+    join,
+    symbol,
+)
+from ...analysis.indices.arguments import CHECKED, Bounds, axis_names, size_bounds
 from ...analysis.indices.flow import slots_of
 from ...analysis.indices.linear import VALUE, lifted
 from ...dialects import func, memref
@@ -51,6 +62,42 @@ def bound_allocations(
                     passed.setdefault(func.callee(op), []).append(intervals)
                 elif _is_dynamic_allocation(op):
                     found[op] = facts.intervals(op.result)
+    return _at_their_bounds(found, entries)
+
+
+def _at_their_bounds(
+    found: dict[Operation, list[Interval]], entries: Entries
+) -> dict[Operation, list[Interval]]:
+    """Constants, if every open size of every entry is bounded."""
+    stated = {entry: open_sizes(entry, len(entries[entry])) for entry in entries}
+    bounded = {e: {dim: ends for dim, ends in own.items() if ends} for e, own in stated.items()}
+    if bounded != stated or not any(stated.values()):
+        return found
+    ranges, shared = {entry: Ranges() for entry in entries}, Ranges()
+    for dim in {dim for own in bounded.values() for dim in own}:
+        ends = {entry: own.get(dim, (0, 0)) for entry, own in bounded.items()}
+        for entry, (low, high) in ends.items():
+            ranges[entry].declare(dim, low, high)
+        shared.declare(dim, min(low for low, _ in ends.values()), max(h for _, h in ends.values()))
+
+    def widest(op: Operation, interval: Interval) -> Interval:
+        known = next((ranges[outer] for outer in op.ancestors() if outer in ranges), shared)
+        most = known.most(interval.high) if interval.high else None
+        return (
+            interval if most is None else Interval(Linear(), Linear(max(most, 0)), interval.cause)
+        )
+
+    return {op: [widest(op, interval) for interval in shape] for op, shape in found.items()}
+
+
+def open_sizes(entry: Operation, outputs: int) -> dict[Dim, Bounds | None]:
+    """Of its arguments, without the last `outputs`, which hold results."""
+    bounds, found = size_bounds(entry) if CHECKED in entry.attrs else {}, {}
+    for argument in entry.body.args[: len(entry.body.args) - outputs]:
+        if isinstance(argument.type, MemRefType):
+            for axis, name in enumerate(axis_names(entry, argument.index)):
+                if argument.type.shape[axis] is None:
+                    found[Dim(argument.index, axis)] = bounds.get(name)
     return found
 
 
