@@ -98,3 +98,11 @@ def test_a_running_sum_is_one_pass():
     program = insitu.compile(exported(jnp.cumsum, "n"), threads=1)
     assert program.arena_bytes == 0  # The windows would need a padded copy.
     assert program(np.ones(1 << 20, np.float32))[0][-1] == 1 << 20
+
+
+def test_names_and_derived_sizes():
+    text = exported(lambda x, y: {"sum": x.sum(1) + y}, "batch, 2*half + 1", "batch")
+    program = insitu.compile(text, sizes={"half": 3, "batch": (1, 9)})
+    ports = [(port.name, port.shape) for port in (*program.inputs, *program.outputs)]
+    assert ports == [("x", (None, 7)), ("y", (None,)), ("result['sum']", (None,))]
+    assert program.arena_bytes is not None

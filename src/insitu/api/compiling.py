@@ -35,6 +35,7 @@ def compile(
     specialize: bool = True,
     threads: int | None = None,
     donate: Positions | Mapping[str, Positions] = (),
+    sizes: Mapping[str, int | tuple[int, int]] | None = None,
     optimize: str = "speed",
     strict_fp: bool = False,
     check: bool = False,
@@ -56,6 +57,7 @@ def compile(
         threads: The most threads that one call uses. By default, one for each available core.
         donate: Positions of tensor arguments whose buffers are to hold results. With several
             entries, a mapping from their names to those.
+        sizes: Open sizes by name, each fixed, or bounded by its least and its most.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Also check the indices that the compiler makes, and confirm its bufferization.
@@ -84,6 +86,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     # An iterator has been used up by now, and a relative path depends on the current folder.
     keywords |= {"donate": options.donate, "extern": options.externs, "link": options.libraries}
     keywords["entry"] = options.entry
+    keywords["sizes"] = options.sizes
     if not keywords["specialize"]:
         options = options._replace(target=options.target._replace(vscale=None))
     if not targets.runs_natively(options.target, options.vscale):

@@ -12,7 +12,7 @@ from .. import progress, targets
 from ..analysis.indices.sizes import Size, evaluate
 from ..backend.codegen import Generated, generate
 from ..backend.codegen.pool import PARALLEL
-from ..backend.lowered import Lowered
+from ..backend.lowered import Lowered, Names
 from ..backend.objects.optimize import emit_each
 from ..dialects import func
 from ..dialects.vector.lengths import GRANULE_BITS, program_vscale
@@ -39,6 +39,7 @@ class Image(NamedTuple):
 
     entry: int  # Its position.
     name: str
+    names: Names
     signature: FunctionType  # As the user wrote it.
     passed: FunctionType  # Of the lowered entry function.
     location: Location | None
@@ -92,6 +93,7 @@ def images_of(
         Image(
             position,
             entry.function.props["sym_name"],
+            entry.names,
             entry.signature,
             entry.passed,
             entry.function.loc,

@@ -6,9 +6,10 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
-from .. import targets
+from .. import limits, targets
 from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
@@ -36,6 +37,7 @@ def configure(
     heap: bool,
     extern: object = (),
     link: object = (),
+    sizes: object = None,
 ) -> Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
@@ -57,6 +59,7 @@ def configure(
         trust_indices=trust_indices,
         externs=tuple(sorted(set(map(_c_name, one_or_many(extern))))),
         libraries=tuple(map(_library, one_or_many(link))),
+        sizes=_sizes(sizes),
     )
 
 
@@ -65,6 +68,23 @@ def _thread_count(threads: int) -> int:
     if not is_integer or not 1 <= threads <= MOST_THREADS:
         raise InputError(f"threads must be a number from 1 to {MOST_THREADS}, but is {threads!r}")
     return operator.index(threads)
+
+
+def _sizes(given: Any) -> tuple[tuple[str, tuple[int, int]], ...]:
+    try:
+        asked = dict(given or ())
+    except (TypeError, ValueError):
+        raise InputError(f"sizes must map names to sizes or bounds, but is {given!r}") from None
+    return tuple(sorted((str(name), _bounds(name, size)) for name, size in asked.items()))
+
+
+def _bounds(name: object, size: Any) -> tuple[int, int]:
+    ends = list(size) if isinstance(size, tuple | list) else [size, size]
+    if len(ends) == 2 and all(isinstance(end, Integral) for end in ends):
+        low, high = map(int, ends)
+        if 0 <= low <= high <= limits.ADDRESSABLE_BYTES:
+            return low, high
+    raise InputError(f"the size {name!r} must be a number, or its least and its most: not {size!r}")
 
 
 def one_or_many(given: object) -> Iterable[Any]:

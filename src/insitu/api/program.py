@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .. import progress
 from ..backend import standalone
+from ..backend.lowered import Names
 from ..backend.objects.optimize import emit_each
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..pipeline.settings import Options
 from ..runtime import Executable
+from ..runtime.memory import Array
 from ..runtime.state import State
 from ..system import default_float_mode
 from .caller import Caller
 from .collector import collector_paused
 from .image import Image
+from .ports import Port, in_order, ports_of
 from .recipe import Recipe
 
 if TYPE_CHECKING:
@@ -75,6 +78,26 @@ class Program(Caller):
         vars(program).pop("entries", None)
         Caller.__init__(program, image, machine, state, self._idle_arenas)
         return program
+
+    @property
+    def names(self) -> Names:
+        """Of the arguments, the results and the open sizes, with the bounds of those."""
+        return self._image.names
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The name, dtype and shape of each argument."""
+        return ports_of(self._image.names.inputs, self._arguments)
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The name, dtype and shape of each result."""
+        return ports_of(self._image.names.outputs, self._results)
+
+    def run(self, inputs: Mapping[str, Any], *, state: State | None = None) -> dict[str, Array]:
+        """Call the program with its arguments by name, and return its results by name."""
+        names = self._image.names
+        return dict(zip(names.outputs, self(*in_order(names.inputs, inputs), state=state)))
 
     def new_state(self) -> State:
         """A state with its initial values, for `program(..., state=...)`."""

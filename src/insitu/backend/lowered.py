@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..analysis.indices.sizes import Size
+from ..analysis.indices import Dim, Size
 from ..bufferize.memory import Arena
 from ..dialects import func
 from ..errors import Location
@@ -41,6 +41,19 @@ class StateLayout(NamedTuple):
     size: int = 0
 
 
+class OpenSize(NamedTuple):
+    name: str
+    bounds: tuple[int, int] | None
+
+
+class Names(NamedTuple):
+    """The model's own, or else `arg0` and `result0`. No two inputs have one, nor two outputs."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    sizes: Mapping[Dim, OpenSize] = {}
+
+
 class Entry(NamedTuple):
     """A function that is called from outside.
 
@@ -58,6 +71,7 @@ class Entry(NamedTuple):
     donated: dict[int, int]  # From result to argument.
     arena_bytes: Size = 0
     state: tuple[int, ...] = ()  # The offsets of the variables that it uses.
+    names: Names = Names()
 
     @property
     def passed(self) -> FunctionType:

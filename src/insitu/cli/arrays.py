@@ -11,16 +11,23 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any
+from itertools import count
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from ..analysis.indices import Dim
 from ..api.parameters import Parameter
+from ..api.ports import no_such_input
+from ..backend.lowered import Names
 from ..errors import InputError
 from ..ir import FloatType, FunctionType
 from ..runtime.memory import Array
 from ..syntax.files import read_bytes
+
+if TYPE_CHECKING:
+    from ..api import Program
 
 _PICKLES = "pickled arrays are refused, as loading one could run code"
 
@@ -109,34 +116,45 @@ def _restored(stored: Stored, parameter: Parameter) -> Array:
     return stored.read().view(dtype).astype(parameter.dtype, copy=False)
 
 
-def _random(parameter: Parameter, generator: np.random.Generator) -> Array:
-    if parameter.static_shape is None:
+def _random(
+    parameter: Parameter, sizes: Sequence[int | None], generator: np.random.Generator
+) -> Array:
+    if parameter.shape is None or None in sizes:
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
-        raise InputError(f"{message}, so it cannot be made up; pass it with --input")
-    shape, scalar = parameter.static_shape, parameter.type.element.element
+        raise InputError(f"{message}, so it cannot be made up; pass it with --input, or use --size")
+    shape, scalar = [size or 0 for size in sizes], parameter.type.element.element
     if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
         return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
     # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.
     return np.asarray(generator.integers(0, 2, shape)).astype(parameter.dtype)
 
 
-def gather_inputs(signature: FunctionType, inputs: Sequence[str], random: bool) -> list[Array]:
-    """The arrays and literals in order, and then, if asked, seeded random ones for the rest."""
-    parameters = [Parameter(f"argument {i}", type) for i, type in enumerate(signature.inputs)]
-    given: list[str | Stored] = []
+def _items(text: str) -> Sequence[str | Stored]:
+    is_literal = _LOOKS_LITERAL.match(text) and not text.endswith((".npy", ".npz"))
+    return [text] if is_literal and not os.path.exists(text) else stored_arrays(text)
+
+
+def _assigned(names: Sequence[str], inputs: Sequence[str], random: bool) -> dict[int, str | Stored]:
+    """By position. Those without a name go, in order, to the arguments that the others leave."""
+    named: dict[int, str | Stored] = {}
+    rest: list[str | Stored] = []
     for text in inputs:
-        is_literal = _LOOKS_LITERAL.match(text) and not text.endswith((".npy", ".npz"))
-        given += [text] if is_literal and not os.path.exists(text) else stored_arrays(text)
-    if len(given) > len(parameters) or (len(given) < len(parameters) and not random):
-        hint = "; use --input or --random-inputs" if len(given) < len(parameters) else ""
-        count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
-        raise InputError(f"the program takes {count}, but got {len(given)}{hint}")
-    arrays = [
-        p.array(_literal(item, p) if isinstance(item, str) else _restored(item, p))
-        for item, p in zip(given, parameters)
-    ]
-    generator = np.random.default_rng(0)
-    return arrays + [_random(parameter, generator) for parameter in parameters[len(arrays) :]]
+        name, _, value = text.partition("=")
+        if not value or os.path.exists(text):
+            rest += _items(text)
+            continue
+        if name not in names:
+            raise no_such_input(name, list(dict.fromkeys(names)))
+        free = [i for i, own in enumerate(names) if own == name and i not in named]
+        if not free or len(items := _items(value)) != 1:
+            raise InputError(f"the input {name!r} takes one array, but got another number")
+        named[free[0]] = items[0]
+    total = len(named) + len(rest)
+    if total > len(names) or (total < len(names) and not random):
+        hint = "; use --input or --random-inputs" if total < len(names) else ""
+        wanted = f"{len(names)} argument{'s' * (len(names) != 1)}"
+        raise InputError(f"the program takes {wanted}, but got {total}{hint}")
+    return named | dict(zip((i for i in range(len(names)) if i not in named), rest))
 
 
 def joined(signatures: Sequence[FunctionType]) -> FunctionType:
@@ -146,10 +164,37 @@ def joined(signatures: Sequence[FunctionType]) -> FunctionType:
 
 
 def inputs_of_each(
-    signatures: Sequence[FunctionType], inputs: Sequence[str], random: bool
+    entries: Sequence[tuple[FunctionType, Names]], inputs: Sequence[str], random: bool
 ) -> list[list[Array]]:
-    arrays = iter(gather_inputs(joined(signatures), inputs, random))
-    return [[next(arrays) for _ in signature.inputs] for signature in signatures]
+    """The arrays and literals that are given, and then, if asked, seeded random ones for the rest.
+
+    In those, an open size is as in the given ones, or else at its bound.
+    """
+    given = _assigned([name for _, names in entries for name in names.inputs], inputs, random)
+    generator, positions, found = np.random.default_rng(0), count(), []
+    for signature, names in entries:
+        own = {next(positions): type for type in signature.inputs}
+        parameters = [Parameter(f"argument {i}", type) for i, type in own.items()]
+        arrays = {
+            i: p.array(_literal(item, p) if isinstance(item, str) else _restored(item, p))
+            for i, (p, item) in enumerate(zip(parameters, map(given.get, own)))
+            if item is not None
+        }
+        known = {size.name: size.bounds[1] for size in names.sizes.values() if size.bounds}
+        known |= {s.name: arrays[i].shape[a] for (i, a), s in names.sizes.items() if i in arrays}
+        opened = {place: known.get(size.name) for place, size in names.sizes.items()}
+        for i, parameter in enumerate(parameters):
+            if i not in arrays:
+                sizes = [opened.get(Dim(i, a), n) for a, n in enumerate(parameter.shape or ())]
+                arrays[i] = _random(parameter, sizes, generator)
+        found.append([arrays[i] for i in range(len(parameters))])
+    return found
+
+
+def inputs_of(program: Program, inputs: Sequence[str], random: bool) -> list[list[Array]]:
+    """For each of its entries."""
+    entries = [(entry.signature, entry.names) for entry in program.entries.values()]
+    return inputs_of_each(entries, inputs, random)
 
 
 def save(name: str, results: Sequence[Array]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,19 @@ def _donations(
     if "" in by_entry and len(by_entry) > 1:
         raise click.BadParameter("name an entry in each, as in decode=1,2, or in none")
     return by_entry.get("", by_entry or ())
+
+
+def _sizes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, tuple[int, int]]:
+    found = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"(.+)=([0-9]{1,19})(?::([0-9]{1,19}))?", text)):
+            raise click.BadParameter("expected a name and a size, as in batch=1 or tokens=1:512")
+        if match[1] in found:
+            raise click.BadParameter(f"'{match[1]}' is given twice")
+        found[match[1]] = int(match[2]), int(match[3] or match[2])
+    return found
 
 
 class _TargetOption(click.Option):
@@ -100,6 +114,14 @@ _SHARED = [
         help="Arguments, counted from 0, whose buffers are to hold results.",
     ),
     click.option(
+        "--size",
+        "sizes",
+        multiple=True,
+        metavar="NAME=N[:M]",
+        callback=_sizes,
+        help="Fix an open size, or give its least and its most.",
+    ),
+    click.option(
         "--optimize",
         type=click.Choice(["speed", "memory"]),
         default="speed",
@@ -136,7 +158,8 @@ input_option = click.option(
     "inputs",
     multiple=True,
     metavar="X",
-    help="The next arguments: a .npy file, a .npz file, or a literal such as '[1, 2]'.",
+    help="The next arguments: a .npy file, a .npz file, or a literal such as '[1, 2]'. "
+    "NAME=X gives one by its name.",
 )
 
 

@@ -45,7 +45,7 @@ def profile(
         standalone.spare_sources(html, "html", [file, options["schedule"], *inputs])
     program = compile(read_model(file), specialize=False, **options)
     entries, found = list(program.entries.values()), []
-    every = arrays.inputs_of_each([entry.signature for entry in entries], inputs, random=True)
+    every = arrays.inputs_of(program, inputs, random=True)
     # What the program prints in its many calls would bury the profile.
     with (
         running(program.is_emulated),

@@ -61,6 +61,7 @@ def run(
         from ..interpret import run as run_interpreter
         from ..lowering.oversized import refuse_oversized
         from ..pipeline.entries import find_entries
+        from ..pipeline.names import names_of
         from ..pipeline.user_schedule import run_next_part, take_script
 
         with collector_paused():
@@ -73,21 +74,19 @@ def run(
         signatures = list(map(func.signature, entries))
         vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
         state: dict[Any, Any] = {}
-        for entry, arguments in zip(
-            entries, arrays.inputs_of_each(signatures, inputs, random_inputs)
-        ):
+        named = list(zip(signatures, map(names_of, entries, signatures)))
+        for entry, arguments in zip(entries, arrays.inputs_of_each(named, inputs, random_inputs)):
             name = entry.props["sym_name"]
             results += run_interpreter(module, name, arguments, vscale=vscale, state=state)
     else:
         from ..api import compile
 
-        programs = compile(model, specialize=False, **options).entries.values()
-        signatures = [program.signature for program in programs]
-        for program, arguments in zip(
-            programs, arrays.inputs_of_each(signatures, inputs, random_inputs)
-        ):
-            with running(program.is_emulated):
-                results += program(*arguments)
+        program = compile(model, specialize=False, **options)
+        signatures = [each.signature for each in program.entries.values()]
+        every = arrays.inputs_of(program, inputs, random_inputs)
+        for each, arguments in zip(program.entries.values(), every):
+            with running(each.is_emulated):
+                results += each(*arguments)
     if output is None:
         arrays.show(arrays.joined(signatures), results)
     else:
@@ -112,10 +111,9 @@ def bench(file: str, inputs: Sequence[str], seconds: float, **options: Any) -> N
     model, start = read_model(file), time.perf_counter()
     program = compile(model, specialize=False, cache=False, **options)
     compile_time = time.perf_counter() - start
-    signatures = [entry.signature for entry in program.entries.values()]
-    every = arrays.inputs_of_each(signatures, inputs, random=True)
+    every = arrays.inputs_of(program, inputs, random=True)
     for (name, entry), arguments in zip(program.entries.items(), every):
-        if len(signatures) > 1:
+        if len(every) > 1:
             print(f"entry    {name}")
         with running(entry.is_emulated):
             if entry.is_emulated:  # An emulator's time would say nothing of the machine's.

@@ -9,6 +9,7 @@ from typing import Any
 from ..dialects import func
 from ..ir import BaseTensorType, Operation
 from ..ir.rewrite import rewrite
+from .names import name_interface
 
 _DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor"))
 
@@ -19,6 +20,8 @@ def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> N
     Public functions and `entries` keep their tensor types; only tuples are spread out, and tokens
     dropped. Other functions get signless integers, and scalars for tensors of rank 0.
     """
+    for entry in entries:
+        name_interface(entry)
     present = _DIALECTS.intersection(n.partition(".")[0] for n in {op.name for op in module.walk()})
     if "tf" in present:
         from .tensorflow import lower_to_stablehlo

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import bufferize
+from ..analysis.indices.arguments import axis_names, size_bounds
 from ..analysis.indices.sizes import Size, dims_in, evaluate
 from ..backend.lowered import Entry
 from ..bufferize.deallocate import deallocate
@@ -72,5 +73,18 @@ def _deallocate_checked(module: Operation, sizes: Mapping[Operation, Size]) -> N
     deallocate(module)
     for entry, size in sizes.items():
         for sample in _SAMPLE_SIZES if dims_in([size]) else _SAMPLE_SIZES[:1]:
-            checker.check_arena(module, evaluate([size], sample)[0], sample, entry)
+            allowed = _allowed(entry, sample)
+            checker.check_arena(module, evaluate([size], allowed)[0], allowed, entry)
     checker.check_heap(module, trusted)
+
+
+def _allowed(entry: Operation, sample: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    """The sample, with one size for each name, and that within its bounds."""
+    bounds, chosen, sizes = size_bounds(entry), dict[str, int](), {}
+    for argument in entry.body.args:
+        for axis, name in enumerate(axis_names(entry, argument.index)):
+            size = sample(argument.index, axis)
+            low, high = bounds.get(name, (size, size))
+            if name:
+                sizes[argument.index, axis] = chosen.setdefault(name, min(max(size, low), high))
+    return lambda argument, axis: sizes.get((argument, axis), sample(argument, axis))

@@ -31,6 +31,7 @@ from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
 from ..targets import Target
 from .entries import donations_of, find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
+from .names import names_of
 from .settings import Options
 from .state import ProgramState
 from .user_schedule import run_next_part, take_script
@@ -51,6 +52,7 @@ def lower(
 
     progress.stage("Simplifying")
     signatures = _simplify(module, functions, state, size_checks, options)
+    names = list(map(names_of, functions, signatures))
 
     progress.stage("Scheduling")
     functions = run_next_part(script, functions)
@@ -80,8 +82,9 @@ def lower(
         entry._replace(
             signature=signature_with_index_width(entry.signature, bits),
             arena_bytes=arena.frames[entry.function].size,
+            names=named,
         )
-        for entry in entries
+        for entry, named in zip(entries, names)
     ]
     entries, layout = state.place(entries, bits)
     linkage = options.target, options.strict_fp, options.externs, options.libraries

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ...analysis.indices.sizes import Size
 from ...errors import CompileError, Location
 from ...ir import ComplexType, MemRefType, ShapedType, Type, byte_size, is_unranked
-from ..lowered import Entry
+from ..lowered import Entry, Names
 from .output import Generated
 from .values import Unsupported, element_of, layout_of
 
@@ -61,6 +61,7 @@ class Interface(NamedTuple):
     results: list[Result]
     arena_bytes: Size
     location: Location | None
+    names: Names
 
     @property
     def is_dynamic(self) -> bool:
@@ -97,7 +98,7 @@ def interface_of(entry: Entry, name: str) -> Interface:
         else:
             delivery: Delivery = "copied" if type.is_static else "allocated"
             results.append(Result(type, delivery, type.shape, next(returned)))
-    return Interface(name, arguments, results, entry.arena_bytes, function.loc)
+    return Interface(name, arguments, results, entry.arena_bytes, function.loc, entry.names)
 
 
 def _crosses(type: Type) -> bool:

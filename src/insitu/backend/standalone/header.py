@@ -9,17 +9,18 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from itertools import groupby
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+from ...analysis.indices import Dim
 from ...analysis.indices.sizes import spell
 from ...bufferize.memory import ALIGNMENT
 from ...errors import spell_place
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
-from ..codegen.c_interface import Argument, Interface, Result, stack_bytes
+from ..codegen.c_interface import Interface, stack_bytes
 from ..codegen.output import Failure, Generated
 from ..codegen.weights_file import WeightsFile
-from ..lowered import EXCLUSIVE, READ, SHARED
-from .names import MATH_FUNCTIONS
+from ..lowered import EXCLUSIVE, READ, SHARED, OpenSize
+from .names import MATH_FUNCTIONS, parameter_names
 
 _WIDTH = 92
 # What could end a comment, start one, join lines or form a trigraph, and all but printable ASCII.
@@ -53,9 +54,9 @@ def header(
     weights: WeightsFile | None,
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
-    fixed = [each.arena_bytes for each in interfaces if not each.is_dynamic]
     first = [_weights(name, weights)] if weights else []
     first += [_state(name)] if generated.state.size else []
+    fixed = [each.arena_bytes for each in interfaces if isinstance(each.arena_bytes, int)]
     text: str = _template().render(
         name=name,
         source=location and os.path.basename(location.source.name),
@@ -68,7 +69,7 @@ def header(
         weights=weights,
         stack_bytes=stack_bytes(generated),
         alignment=ALIGNMENT,
-        fixed_arena_bytes=max(cast("list[int]", fixed), default=None),
+        fixed_arena_bytes=max(fixed, default=None),
         index=index,
         entries=[_declarations(name, interface, index, first) for interface in interfaces],
         statuses=list(_statuses(generated.failures)),
@@ -80,13 +81,22 @@ def _declarations(
     program: str, interface: Interface, index: str, first: list[_Parameter]
 ) -> dict[str, object]:
     """What the template needs for one entry. `index` is the C type of a size."""
-    arguments = [p for pair in enumerate(interface.arguments) for p in _argument(*pair, index)]
-    results = [p for pair in enumerate(interface.results) for p in _result(interface, *pair, index)]
+    count, names = len(interface.arguments), interface.names
+    plain = [
+        *(f"arg{i}" for i in range(count)),
+        *(f"result{i}" for i in range(len(interface.results))),
+    ]
+    own = parameter_names([*names.inputs, *names.outputs] or plain, plain)
+    arguments = [p for i in range(count) for p in _argument(interface, i, own[i], index)]
+    results = [p for i in range(len(own) - count) for p in _result(interface, i, own, index)]
+    sizes = {
+        _dim_name(i, a) for i, each in enumerate(interface.arguments) for a in each.dynamic_axes
+    }
     return {
         "name": interface.name,
         "arena_bytes": spell(interface.arena_bytes, _dim_name),
         "is_dynamic": interface.is_dynamic,
-        "sizes": [parameter for parameter in arguments if "_dim" in parameter.name],
+        "sizes": [parameter for parameter in arguments if parameter.name in sizes],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
         "parameters": [*first, *arguments, *results, _arena(program, interface)],
     }
@@ -137,15 +147,20 @@ def _dim_name(argument: int, axis: int) -> str:
     return f"arg{argument}_dim{axis}"
 
 
-def _argument(position: int, argument: Argument, index: str) -> Iterator[_Parameter]:
-    name, (element, note) = f"arg{position}", _element(argument.type)
+def _argument(interface: Interface, position: int, name: str, index: str) -> Iterator[_Parameter]:
+    argument = interface.arguments[position]
+    element, note = _element(argument.type)
     if argument.is_by_value:
         yield _Parameter(element, name, f"{argument.type}.{note}")
         return
     element, rule = "const " * (argument.use == READ) + element, _RULES[argument.use]
     yield _Parameter(f"{element} *", name, f"{_described(argument.type)}.{note} {rule}")
     for axis in argument.dynamic_axes:
-        yield _Parameter(index, _dim_name(position, axis), f"Size {axis} of {name}.")
+        own, about = _dim_name(position, axis), f"Size {axis} of {name}"
+        size = interface.names.sizes.get(Dim(position, axis), OpenSize(own, None))
+        about += "" if size.name == own else f", which is {size.name}"
+        about += ", from {} to {}".format(*size.bounds) if size.bounds else ""
+        yield _Parameter(index, own, f"{about}.")
 
 
 def _described(type: Type) -> str:
@@ -156,23 +171,25 @@ def _described(type: Type) -> str:
 
 
 def _result(
-    interface: Interface, position: int, result: Result, index: str
+    interface: Interface, position: int, names: Sequence[str], index: str
 ) -> Iterator[_Parameter]:
-    name, (element, note) = f"result{position}", _element(result.type)
+    """`names` are those of the arguments, and then of the results."""
+    result, plain = interface.results[position], f"result{position}"
+    name, (element, note) = names[len(interface.arguments) + position], _element(result.type)
     about = f"{_described(result.type)}.{note}"
     if result.delivery == "allocated":
         rule = "Its shape depends on data. It is set to a block from malloc, for the caller to free"
         yield _Parameter(f"{element} **", name, f"{about} {rule}, or to null if the call fails.")
         for axis in (axis for axis, size in enumerate(result.shape) if size is None):
-            yield _Parameter(f"{index} *", f"{name}_dim{axis}", f"Set to size {axis} of {name}.")
+            yield _Parameter(f"{index} *", f"{plain}_dim{axis}", f"Set to size {axis} of {name}.")
         return
     if result.donor is not None:
-        about += f" It must be the same pointer as arg{result.donor}, which is donated to it."
+        about += f" It must be the same pointer as {names[result.donor]}, which is donated to it."
     else:
         if position in interface.shaped_results:
             sizes = [spell(size, _dim_name) for size in result.known_sizes]
             known = "" if None in sizes else f": [{', '.join(map(str, sizes))}]"
-            about += f" {interface.name}_{name}_shape gives its shape{known}."
+            about += f" {interface.name}_{plain}_shape gives its shape{known}."
         about += " Written. It may overlap nothing."
     yield _Parameter(f"{element} *", name, about)
 
@@ -198,7 +215,7 @@ def _arena(program: str, interface: Interface) -> _Parameter:
     if interface.arena_bytes == 0:
         return _Parameter("void *", "arena", "Not used. It may be null.")
     function, macro = f"{interface.name}_arena_bytes(...)", f"{program.upper()}_ARENA_BYTES"
-    size = function if interface.is_dynamic else macro
+    size = macro if isinstance(interface.arena_bytes, int) else function
     about = (
         f"Scratch memory of {size} bytes, aligned to {ALIGNMENT}. It may overlap nothing. "
         "Its contents matter neither before nor after a call."

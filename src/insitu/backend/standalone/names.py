@@ -13,6 +13,8 @@ _DEFAULT = "model"
 _NOT_IN_NAMES = re.compile(r"\W", re.ASCII)
 _DERIVED = re.compile(r"_(arena_bytes|result\d+_shape)$")
 
+_GENERATED = re.compile(r"arena|state|weights|complex|(arg|result)\d+(_dim\d+)?")
+
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
 co_yield compl concept const const_cast consteval constexpr constinit continue decltype default
@@ -63,6 +65,20 @@ def entry_symbols(name: str, entries: Sequence[str]) -> list[str]:
     if len({name, *taken}) <= len(taken):
         raise InputError(f"the names of these entries would clash in C: {', '.join(entries)}")
     return symbols
+
+
+def parameter_names(own: Sequence[str], plain: Sequence[str]) -> list[str]:
+    """The model's `own` names as C allows them, or else the `plain` ones, such as `arg0`."""
+    found: dict[str, None] = {}
+    for name, fallback in zip(own, plain):
+        name = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
+        name = (
+            name.lower() if name.isupper() and (len(name) > 1 or name == "I") else name
+        )  # Macros.
+        is_generated = name != fallback and _GENERATED.fullmatch(name)
+        name += "_" * bool(_objection(name) or is_generated)
+        found[fallback if _objection(name) or name in found else name] = None
+    return list(found)
 
 
 def _objection(name: object) -> str | None:

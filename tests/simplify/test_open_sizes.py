@@ -1,0 +1,142 @@
+"""Equal sizes, fixed and bounded ones, and buffers at their bounds."""
+
+import pickle
+
+import numpy as np
+import pytest
+from support.differential import assert_same
+from support.open_sizes import ARGUMENTS, generate
+
+import insitu
+from insitu.importers import lower_to_linalg
+from insitu.interpret import run
+from insitu.syntax import parse_module
+
+BOUNDS = {"a": (0, 16), "b": (0, 9)}
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_random_programs(seed):
+    text, generator = generate(seed), np.random.default_rng(seed)
+    module = parse_module(text)
+    lower_to_linalg(module)
+    sizes = [{}, BOUNDS, {"a": 7, "b": (0, 9)}][seed % 3]
+    program = insitu.compile(text, sizes=sizes, heap=False, check=seed % 2 == 0)
+    assert not sizes or program.arena_bytes is not None
+    for a, b in [(0, 0), (0, 3), (5, 0), (1, 1), (13, 7), (16, 9)]:
+        known = {"a": 7 if sizes.get("a") == 7 else a, "b": b}
+        shapes = [[known[n] if n in known else int(n) for n in shape] for shape in ARGUMENTS]
+        arguments = [generator.integers(-2, 3, shape).astype(np.float32) for shape in shapes]
+        assert_same(program(*arguments), run(module, "main", arguments))
+
+
+PRODUCT = """
+func.func @main(%x: tensor<?x8xf32> {insitu.dims = ["rows", ""]}, %y: tensor<?x8xf32>)
+    -> tensor<?x?xf32> {
+  %s = stablehlo.add %x, %y : tensor<?x8xf32>
+  %p = stablehlo.dot_general %s, %s, contracting_dims = [1] x [1]
+      : (tensor<?x8xf32>, tensor<?x8xf32>) -> tensor<?x?xf32>
+  return %p : tensor<?x?xf32>
+}"""
+
+
+def rows(*counts):
+    return [np.ones((count, 8), np.float32) for count in counts]
+
+
+@pytest.mark.parametrize("name", ["rows", "arg0_dim0", "arg1_dim0"])
+def test_a_fixed_size_is_static_wherever_it_is_equal(name):
+    program = insitu.compile(PRODUCT, sizes={name: 3})
+    assert [port.shape for port in (*program.inputs, *program.outputs)] == [(3, 8), (3, 8), (3, 3)]
+    assert_same(program(*rows(3, 3)), [np.full((3, 3), 32, np.float32)])
+
+
+def test_calls_outside_the_bounds_are_errors():
+    program = pickle.loads(pickle.dumps(insitu.compile(PRODUCT, sizes={"rows": (2, 5)})))
+    for counts, message in ((1, 1), "from 2 to 5"), ((6, 6), "from 2 to 5"), ((3, 4), "disagree"):
+        with pytest.raises(insitu.ExecutionError, match=message):
+            program(*rows(*counts))
+    assert program(*rows(5, 5))[0].shape == (5, 5)
+
+
+def test_the_header_has_one_arena_size(tmp_path):
+    program = insitu.compile(PRODUCT, sizes={"rows": (1, 40)}, threads=1)
+    program.save(tmp_path / "model.o")
+    header = (tmp_path / "model.h").read_text()
+    assert program.arena_bytes and f"#define MODEL_ARENA_BYTES {program.arena_bytes} " in header
+    assert "which is rows, from 1 to 40" in header
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"row": 1}, "no open size is named 'row'; these are: rows, arg0_dim0, arg1_dim0"),
+        ({"rows": 1, "arg1_dim0": 2}, "cannot be within all of 1:1 and 2:2"),
+        *(({"rows": bad}, "must be a number") for bad in (-1, (3, 2), 1.5, "4", (1, 2, 3))),
+        (4, "must map names"),
+    ],
+)
+def test_bad_sizes(sizes, message):
+    with pytest.raises(insitu.InputError, match=message):
+        insitu.compile(PRODUCT, sizes=sizes)
+
+
+COUNTS = {
+    "sum": """
+  %bits = stablehlo.convert %mask : (tensor<?xi1>) -> tensor<?xi32>
+  %none = stablehlo.constant dense<0> : tensor<i32>
+  %sum = stablehlo.reduce(%bits init: %none) applies stablehlo.add across dimensions = [0]
+      : (tensor<?xi32>, tensor<i32>) -> tensor<i32>
+  %narrow = tensor.extract %sum[] : tensor<i32>
+  %count = arith.index_cast %narrow : i32 to index""",
+    "loop": """
+  %count = scf.for %i = %c0 to %n step %c1 iter_args(%k = %c0) -> index {
+    %is = tensor.extract %mask[%i] : tensor<?xi1>
+    %more = arith.addi %k, %c1 : index
+    %next = arith.select %is, %more, %k : index
+    scf.yield %next : index
+  }""",
+}
+SELECTED = """
+func.func @main(%mask: tensor<?xi1>, %which: index) -> index {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %mask, %c0 : tensor<?xi1>
+  {}
+  %empty = tensor.empty(%count) : tensor<?xindex>
+  %found:2 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %empty, %k = %c0)
+      -> (tensor<?xindex>, index) {{
+    %is = tensor.extract %mask[%i] : tensor<?xi1>
+    %next:2 = scf.if %is -> (tensor<?xindex>, index) {{
+      %put = tensor.insert %i into %t[%k] : tensor<?xindex>
+      %more = arith.addi %k, %c1 : index
+      scf.yield %put, %more : tensor<?xindex>, index
+    }} else {{
+      scf.yield %t, %k : tensor<?xindex>, index
+    }}
+    scf.yield %next#0, %next#1 : tensor<?xindex>, index
+  }}
+  %position = tensor.extract %found#0[%which] : tensor<?xindex>
+  return %position : index
+}}"""
+
+
+@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("sizes", [{}, {"arg0_dim0": (0, 1 << 18)}])
+def test_what_a_mask_selects_is_in_the_arena(count, sizes):
+    program = insitu.compile(SELECTED.format(COUNTS[count]), sizes=sizes, threads=1)
+    assert "@malloc" not in program.llvm_ir
+    assert not sizes or 8 << 18 <= program.arena_bytes < 16 << 18
+    for mask in np.ones(1 << 18, bool), np.arange(50) % 7 == 3:
+        assert program(mask, mask.sum() - 1)[0] == np.flatnonzero(mask)[-1]
+
+
+def test_a_checked_slice_bounds_its_size():
+    text = """
+    func.func @main(%x: tensor<?xf32>, %n: index, %i: index) -> f32 {
+      %part = tensor.extract_slice %x[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+      %sorted = stablehlo.reverse %part, dims = [0] : tensor<?xf32>
+      %element = tensor.extract %sorted[%i] : tensor<?xf32>
+      return %element : f32
+    }"""
+    assert insitu.compile(text, heap=False)(np.arange(9, dtype=np.float32), 5, 1)[0] == 3
