@@ -34,7 +34,7 @@ from ...ir.loops import Counter, Extent, counters_of
 from ..channels import channels_of, incoming_edges, passed_span
 from .linear import VSCALE, Dim, Linear, maximum, minimum, shortened, symbol
 from .ranges import Ends
-from .reading import CASTS, Prover, arith_name, comparisons_in
+from .reading import CASTS, Prover, arith_name
 
 _NARROWEST = 32  # Narrower integers wrap around too readily.
 _ZERO, _ONE = Linear(0), Linear(1)
@@ -216,14 +216,25 @@ class FunctionFacts(Prover):
 
     def _limit(self, condition: Value) -> None:
         """A number from data is as small as every call asserts it to be."""
-        for test in comparisons_in(condition):
-            predicate = test.props["predicate"]
-            small, large = test.operands[:: -1 if predicate[1] == "g" else 1]
-            name = self.form(small).as_term
-            if predicate[0] in "su" and isinstance(name, Value):
-                low, high = self._ends.get(name, (None, None))
-                if high is None and (most := self.bounds(self.form(large), _is_dim)[1]):
-                    self.declare(name, low, most)
+        for name, most in self._limits(condition).items():
+            low, high = self._ends.get(name, (None, None))
+            self.declare(name, low, high or most)
+
+    def _limits(self, condition: Value, depth: int = 4) -> dict[Value, Linear]:
+        if depth and (logic := condition.defined_by("arith.andi", "arith.ori")):
+            left, right = (self._limits(part, depth - 1) for part in logic.operands)
+            if logic.name == "arith.andi":
+                return right | left
+            return {
+                name: maximum(most, right[name]) for name, most in left.items() if name in right
+            }
+        test = condition.defined_by("arith.cmpi")
+        if test is None or (predicate := test.props["predicate"]) in ("eq", "ne"):
+            return {}
+        small, large = map(self.form, test.operands[:: -1 if predicate[1] == "g" else 1])
+        name, most = small.as_term, self.bounds(large, _is_dim)[1]
+        is_signed = predicate[0] == "s" or self.at_least(large, 0)
+        return {name: most} if isinstance(name, Value) and most and is_signed else {}
 
     # Control flow.
 

@@ -7,7 +7,7 @@ size is stated nowhere, and `VSCALE`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from ...dialects.common.slices import Index, constant_int
@@ -56,15 +56,6 @@ def arith_name(op: Operation) -> str:
     if dialect == "index":
         return _INDEX_DIALECT.get(name, name + "i")
     return name if dialect == "arith" else ""
-
-
-def comparisons_in(condition: Value, depth: int = 4) -> Iterator[Operation]:
-    """Some that hold if it does."""
-    if test := condition.defined_by("arith.cmpi"):
-        yield test
-    elif depth and (both := condition.defined_by("arith.andi")):
-        for part in both.operands:
-            yield from comparisons_in(part, depth - 1)
 
 
 class LinearForms:

@@ -13,14 +13,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from ...analysis.effects import is_observable
 from ...analysis.indices import Dim, arguments
 from ...analysis.indices.arguments import Bounds
-from ...analysis.indices.reading import comparisons_in
 from ...dialects import arith, func, tensor
 from ...dialects.common import shapes
 from ...dialects.common.slices import Index
 from ...errors import InputError, Location
 from ...ir import CAST, UNIT, Builder, FunctionType, MemRefType, Operation, TensorType, Type, Value
 from ..canonical import canonicalize
-from .reading import SizeReader
+from .reading import SizeReader, comparisons_in
 from .sharing import share_sizes
 
 Requested = Mapping[str, Bounds]

@@ -6,12 +6,12 @@ Ops are read in order. An assertion in the entry block is a fact for the ops aft
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from ...analysis.indices import Compound, Dim, Linear, Prover, maximum, minimum, symbol
 from ...analysis.indices.arguments import GIVEN, checked_bounds, first_of_name
 from ...analysis.indices.linear import factors_of, product
-from ...analysis.indices.reading import CASTS, arith_name, comparisons_in
+from ...analysis.indices.reading import CASTS, arith_name
 from ...analysis.indices.shapes import stated_size
 from ...analysis.indices.sizes import SIZE_BITS, signed_range, substitute
 from ...dialects.common.slices import Index, constant_int
@@ -275,3 +275,12 @@ def _slack(predicate: str, left: Linear, right: Linear) -> Linear:
 def _open_axes(value: Value) -> list[Extent]:
     shape = value.type.shape if isinstance(value.type, TensorType) else ()
     return [Extent(value, axis) for axis, size in enumerate(shape) if size is None]
+
+
+def comparisons_in(condition: Value, depth: int = 4) -> Iterator[Operation]:
+    """Some that hold if it does."""
+    if test := condition.defined_by("arith.cmpi"):
+        yield test
+    elif depth and (both := condition.defined_by("arith.andi")):
+        for part in both.operands:
+            yield from comparisons_in(part, depth - 1)
