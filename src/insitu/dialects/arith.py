@@ -35,6 +35,7 @@ from .common.elementwise import (
     verify_same_lanes,
 )
 from .common.slices import Index, index_value
+from .complex import constant as complex_constant
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -83,6 +84,8 @@ def constant(
     """A number or scalar attribute is repeated to fill a vector or tensor type."""
     if not isinstance(value, ir.TypedAttr):
         assert type is not None
+        if isinstance(type, ir.ComplexType):
+            return complex_constant(builder, value, type)
         if isinstance(type.element, ir.FloatType):
             value = ir.FloatAttr(float(value), type.element)
         else:

@@ -40,9 +40,9 @@ def _parse_arrow(parser: Parser, state: OpState) -> None:
 _ARROW = Directive(_parse_arrow, lambda p, op: p.types_of(op.operands) + show_arrow(p, op))
 _UNARY, _BINARY = ("operand",), ("lhs", "rhs")
 for _operands, _kinds, _names in (
-    (_UNARY, "f", "acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma"),
-    (_UNARY, "f", "erf erf_inv erfc lgamma sinh tan"),
-    (_UNARY, "suf", "square"),
+    (_UNARY, "fc", "acos acosh asin asinh atan atanh conj cosh sinh tan"),
+    (_UNARY, "f", "bessel_i1e digamma erf erf_inv erfc lgamma"),
+    (_UNARY, "sufc", "square"),
     (_BINARY, "f", "next_after polygamma zeta"),
     (_BINARY, "su", "mulhi"),
 ):
@@ -111,13 +111,14 @@ def _verify_broadcasting(op: Operation) -> None:
     check.same_element(op, op.operands[-2:])
     if compares := "compare_type" in op.props:
         check_compare_type(op)
-    check.result(op, shape, ir.I1 if compares else op.operands[-1].type.element)
+    element = ir.I1 if compares else op.operands[-1].type.element
+    check.result(op, shape, ir.ComplexType(element) if op.name.endswith("complex") else element)
 
 
 BROADCASTING = (
     *("add", "and", "atan2", "compare", "divide", "maximum", "minimum", "multiply", "next_after"),
     *("or", "polygamma", "power", "remainder", "select", "shift_left", "shift_right_arithmetic"),
-    *("shift_right_logical", "subtract", "xor", "zeta"),
+    *("shift_right_logical", "subtract", "xor", "zeta", "complex"),
 )
 for _name in BROADCASTING:
     _declare(
@@ -128,4 +129,3 @@ for _name in BROADCASTING:
         format=usual_form(),
         verify=_verify_broadcasting,
     )
-_declare("broadcast_complex", **declaring.refuse("insitu has no complex numbers"))

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from typing import Any
 
 from ..dialects import func
-from ..ir import BaseTensorType, Operation
+from ..ir import BaseTensorType, ComplexType, Operation
+from ..ir.bodies import defined_values
 from ..ir.rewrite import rewrite
 from .names import name_interface
 
@@ -45,6 +46,20 @@ def drop_signedness(function: Operation) -> None:
         from .stablehlo.functions import make_signless
 
         make_signless(function)
+
+
+def split_complex(module: Operation, strict_fp: bool = False) -> bool:
+    """Leave only real numbers. Says whether there were others.
+
+    Memrefs, and the signatures of public functions, get integers with the bits of the numbers.
+    """
+    types = {value.type for op in module.walk() for value in defined_values(op)}
+    if not any(isinstance(type.element, ComplexType) for type in types):
+        return False
+    from .complex.stage import make_real
+
+    make_real(module, strict_fp)
+    return True
 
 
 def import_extra(module: str, user: str, remedy: str) -> Any:

@@ -13,6 +13,7 @@ from .. import ir
 from ..dialects import arith, tensor
 from ..dialects.arith import compare
 from ..dialects.common.slices import Index, index_value, split
+from ..dialects.complex import part_of
 from ..dialects.stablehlo.elementwise import kind_of
 from ..ir import Block, Builder, DenseAttr, Operation, Region, TensorType, Type, Value
 from ..simplify.folds.matching import is_size_of
@@ -24,7 +25,7 @@ class Range(NamedTuple):
 
 
 def value_range(element: Type) -> Range:
-    if isinstance(element, ir.FloatType):
+    if isinstance(element, ir.FloatType | ir.ComplexType):
         return Range(float("-inf"), float("inf"))
     width = ir.bit_width(element)
     lowest = -(1 << width - 1) if kind_of(element) == "s" else 0
@@ -58,6 +59,10 @@ class Arrays(Builder):
         for value in values[1:]:
             sizes = self.common_sizes(sizes, self.sizes(value))
         values = [self.broadcast(value, sizes) for value in values]
+        if name in ("abs", "real", "imag", "complex"):
+            part = part_of(first.type.element)
+            element = ir.ComplexType(part) if name == "complex" else part
+            return self.value(f"stablehlo.{name}", values, TensorType(split(sizes)[0], element))
         return self.make(name, values, split(sizes)[0])
 
     def scalar(self, number: int | float, like: Type) -> Value:

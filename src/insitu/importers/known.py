@@ -20,7 +20,8 @@ def known_numbers(value: Value, depth: int = _DEEPEST) -> list[float] | None:
     if isinstance(attribute, DenseResourceAttr) and attribute.resource.data is not None:
         attribute = DenseAttr(bytes(attribute.resource.data), attribute.type)
     if name == "constant" and isinstance(attribute, DenseAttr):
-        return [number.real for number in attribute.values()]
+        values = attribute.values()
+        return None if any(x.imag for x in values) else [x.real for x in values]
     if name not in ("broadcast_in_dim", "concatenate", "convert", "reshape"):
         return None
     if not 0 < len(op.operands) <= _MOST_PARTS:

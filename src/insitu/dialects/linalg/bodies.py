@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ... import ir
 from ...errors import Location
 from ...ir import Block, Builder, Operation, Type, Value
+from ..complex import COMPLEX, COUNTERPARTS
 from .named import ARITIES, NAMED, UNARY
 
 # The op for floats, for integers and for booleans.
@@ -45,7 +46,15 @@ class _Scalars:
     def convert(self, value: Value, type: Type) -> Value:
         if value.type is type:
             return value
+        if isinstance(type, ir.ComplexType) and isinstance(type.part, ir.FloatType):
+            parts = [self.convert(part, type.part) for part in self._parts(value, type.part)]
+            return self.builder.value("complex.create", parts, type)
         return self.builder.value(f"arith.{self._conversion(value.type, type)}", [value], type)
+
+    def _parts(self, value: Value, part: Type) -> list[Value]:
+        if COMPLEX.accepts(value.type):
+            return [self.builder.value(name, [value]) for name in ("complex.re", "complex.im")]
+        return [value, self.constant(ir.FloatAttr(0.0, part))]
 
     def _conversion(self, source: Type, target: Type) -> str:
         sign = "ui" if self.unsigned else "si"
@@ -77,6 +86,8 @@ class _Scalars:
             name = _BINARY[function][
                 0 if isinstance(type, ir.FloatType) else 2 if type is ir.I1 else 1
             ]
+        elif type is right.type and COMPLEX.accepts(type):
+            name = COUNTERPARTS.get(_BINARY[function][0] or "")
         if name is None:
             raise ValueError(f"cannot apply '{function}' to '{type}' and '{right.type}'")
         return self.builder.value(name, [left, right], type)

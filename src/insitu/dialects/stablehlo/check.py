@@ -91,9 +91,9 @@ def combiner(op: Operation, block: Block, inputs: Sequence[Value]) -> list[Type]
     for value, wide in zip(inputs, elements):
         narrow = value.type.element
         widens = (
-            isinstance(narrow, ir.IntegerType | ir.FloatType)
+            isinstance(narrow, ir.IntegerType | ir.FloatType | ir.ComplexType)
             and isinstance(wide, type(narrow))
-            and ir.bit_width(wide) >= narrow.width
+            and ir.bit_width(wide) >= ir.bit_width(narrow)
             and narrow is not ir.I1
         )
         op.require(narrow is wide or widens, f"cannot combine '{narrow}' elements as '{wide}'")

@@ -202,14 +202,14 @@ def _verify_matrices(op: Operation) -> None:
 
 declare(
     "cholesky",
-    operands={"a": tensor_of("f")},
+    operands={"a": tensor_of("fc")},
     props={"lower": FALSE_BY_DEFAULT},
     format=usual_form(ONE_TYPE, lower="lower"),
     verify=_verify_matrices,
 )
 declare(
     "triangular_solve",
-    operands=dict.fromkeys("ab", tensor_of("f")),
+    operands=dict.fromkeys("ab", tensor_of("fc")),
     props={
         **dict.fromkeys(("left_side", "lower", "unit_diagonal"), props.BOOL),
         "transpose_a": attributes.enum("transpose", ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")),

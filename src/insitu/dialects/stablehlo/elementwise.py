@@ -8,6 +8,7 @@ from ... import ir
 from ...ir import Constraint, Derived, Operation, Type
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
+from ..complex import part_of
 from . import check
 from .attributes import comparison_props
 from .check import common_shape
@@ -25,13 +26,16 @@ from .declaring import (
     usual_form,
 )
 
-_KINDS = {"b": "boolean", "s": "signed integer", "u": "unsigned integer", "f": "floating-point"}
+_KINDS = {"b": "boolean", "s": "signed integer", "u": "unsigned integer"}
+_KINDS |= {"f": "floating-point", "c": "complex"}
 
 
 def kind_of(element: Type) -> str:
-    """A key of `_KINDS`; or nothing, for a type such as a complex or quantized one."""
+    """A key of `_KINDS`; or nothing, for a type such as a quantized one."""
     if isinstance(element, ir.IntegerType):
         return "b" if element is ir.I1 else element.signedness or "s"
+    if isinstance(element, ir.ComplexType):
+        return "c"
     return "f" if isinstance(element, ir.FloatType) else "s" * (element is ir.INDEX)
 
 
@@ -56,17 +60,18 @@ def verify_same_shape(op: Operation) -> None:
 
 _UNARY, _BINARY = ("operand",), ("lhs", "rhs")
 for _operands, _kinds, _names in (
-    (_UNARY, "f", "cbrt ceil cosine exponential exponential_minus_one floor imag log"),
-    (_UNARY, "f", "exp2 log2 log_plus_one logistic real round_nearest_afz round_nearest_even"),
-    (_UNARY, "f", "rsqrt sine sqrt tan tanh"),
-    (_UNARY, "sf", "abs sign"),
-    (_UNARY, "suf", "negate"),
+    (_UNARY, "f", "ceil floor round_nearest_afz round_nearest_even"),
+    (_UNARY, "fc", "cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one"),
+    (_UNARY, "fc", "logistic rsqrt sine sqrt tan tanh"),
+    (_UNARY, "sfc", "sign"),
+    (_UNARY, "sufc", "negate"),
     (_UNARY, "su", "count_leading_zeros popcnt"),
     (_UNARY, "bsu", "not"),
-    (_BINARY, "f", "atan2"),
+    (_BINARY, "fc", "atan2"),
     (("a", "b", "c"), "f", "fma"),
-    (_BINARY, "bsuf", "add maximum minimum multiply"),
-    (_BINARY, "suf", "divide power remainder subtract"),
+    (_BINARY, "bsufc", "add maximum minimum multiply"),
+    (_BINARY, "sufc", "divide power subtract"),
+    (_BINARY, "suf", "remainder"),
     (_BINARY, "bsu", "and or xor"),
     (_BINARY, "su", "shift_left shift_right_arithmetic shift_right_logical"),
 ):
@@ -87,10 +92,48 @@ declare(
 declare(
     "convert", operands={"operand": TENSOR}, format=usual_form(ONE_TYPE), verify=verify_same_shape
 )
-declare("complex", **refuse("insitu has no complex numbers"))
 declare("fft", **refuse("insitu has no FFT"))
 for _name in ("uniform_quantize", "uniform_dequantize"):
     declare(_name, **refuse("insitu has no quantized types"))
+
+
+def _verify_real_result(op: Operation) -> None:
+    if kind_of(element := op.operands[0].type.element):
+        check.result(op, common_shape(op, [*op.operands, *op.results]), part_of(element))
+
+
+for _name, _kinds in (("abs", "sfc"), ("real", "fc"), ("imag", "fc")):
+    declare(
+        _name,
+        operands={"operand": tensor_of(_kinds)},
+        format=usual_form(ONE_TYPE),
+        verify=_verify_real_result,
+    )
+
+
+def _parse_complex_type(parser: Parser, state: OpState) -> None:
+    if parser.token == "(":
+        parse_signature(parser, state)
+    else:
+        type = parser.type()
+        set_types(state, [type.with_element(part_of(type.element))] * 2, [type])
+
+
+def _show_complex_type(printer: Printer, op: Operation) -> str:
+    if all(operand.type.shape == op.result.type.shape for operand in op.operands):
+        return printer.show(op.result.type)
+    return show_signature(printer, op)
+
+
+@declare(
+    "complex",
+    operands=dict.fromkeys(_BINARY, tensor_of("f")),
+    format=usual_form(Directive(_parse_complex_type, _show_complex_type)),
+)
+def _verify_complex(op: Operation) -> None:
+    verify_same_shape(op)
+    check.result(op, op.result.type.shape, ir.ComplexType(op.operands[0].type.element))
+
 
 CONSTANT = {
     "results": {"output": TENSOR},
@@ -104,7 +147,7 @@ declare("constant", **CONSTANT)
 
 def check_compare_type(op: Operation) -> None:
     written, element = op.props["compare_type"], op.operands[0].type.element
-    fitting = {"FLOAT": "f", "TOTALORDER": "f", "SIGNED": "s", "UNSIGNED": "ub"}.get(written)
+    fitting = {"FLOAT": "fc", "TOTALORDER": "f", "SIGNED": "s", "UNSIGNED": "ub"}.get(written)
     if fitting is not None and kind_of(element) not in fitting:
         raise op.error(f"cannot compare '{element}' values as {written}")
 
@@ -161,6 +204,8 @@ def _verify_bitcast(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     if not (kind_of(source.element) and kind_of(result.element)):
         return
+    is_mixed = (kind_of(source.element) == "c") != (kind_of(result.element) == "c")
+    op.require(not is_mixed, "cannot convert between real and complex types")
     before, after = ir.bit_width(source.element), ir.bit_width(result.element)
     shape = source.shape
     if after < before:

@@ -44,7 +44,7 @@ def _verify_iota(op: Operation) -> None:
 
 
 _IOTA = {
-    "results": {"output": tensor_of("suf")},
+    "results": {"output": tensor_of("sufc")},
     "props": {"iota_dimension": props.I64},
     "verify": _verify_iota,
 }

@@ -93,9 +93,9 @@ class Weights:
             return self._data[int(op.attributes["backend_config"].value) - 1] if is_ours else None
         if op.name != "stablehlo.constant":
             return None
-        value = op.attributes["value"]  # Of an inner `jit`, which JAX lowers by itself.
-        if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
-            with contextlib.suppress(BufferError, TypeError, ValueError):  # No type of Python's.
+        with contextlib.suppress(BufferError, TypeError, ValueError):  # No type of Python's.
+            value = op.attributes["value"]  # Of an inner `jit`, which JAX lowers by itself.
+            if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
                 data = memoryview(value).cast("B")
                 return data if len(data) >= blobs.LARGE else None
         return None

@@ -7,15 +7,28 @@ import operator
 from collections.abc import Callable
 
 from ... import ir
+from ...dialects.complex import COUNTERPARTS
 from ..arrays import value_range
-from . import special
+from . import complex_math, special
 from .scalars import Scalar
 
 Function = Callable[..., Scalar]
 
 
 def _math(name: str) -> Function:
-    return lambda x, *rest: x.op(f"math.{name}", *rest)
+    def apply(x: Scalar, *rest: Scalar) -> Scalar:
+        if x.kind == "c" and f"math.{name}" not in COUNTERPARTS:
+            return _on_parts(name, x)
+        return x.op(f"math.{name}", *rest)
+
+    return apply
+
+
+def _on_parts(name: str, z: Scalar) -> Scalar:
+    """A function for which the complex dialect has no op."""
+    found = complex_math.evaluate(name, complex_math.Pair(*z.parts))
+    assert isinstance(found, complex_math.Pair)
+    return found.x.with_imaginary(found.y)
 
 
 def _in(type: ir.FloatType, function: Function) -> Function:
@@ -37,7 +50,7 @@ def _safe_divisor(x: Scalar, y: Scalar) -> Scalar:
 
 
 def _divide(x: Scalar, y: Scalar) -> Scalar:
-    return x / y if x.kind == "f" else y.equals(0).select(-1, x / _safe_divisor(x, y))
+    return x / y if x.kind in "fc" else y.equals(0).select(-1, x / _safe_divisor(x, y))
 
 
 def _remainder(x: Scalar, y: Scalar) -> Scalar:
@@ -45,7 +58,7 @@ def _remainder(x: Scalar, y: Scalar) -> Scalar:
 
 
 def _power(x: Scalar, y: Scalar) -> Scalar:
-    if x.kind == "f":
+    if x.kind in "fc":
         return x.op("math.powf", y)
     # With its top bit set, an exponent is negative or huge. Then only bases that have an inverse
     # give something other than 0, and their powers repeat before that bit counts.
@@ -59,6 +72,8 @@ def _shift(shift: Callable[[Scalar, Scalar], Scalar]) -> Function:
 
 
 def _sign(x: Scalar) -> Scalar:
+    if x.kind == "c":
+        return x.op("complex.sign")
     if x.kind == "f":
         return (abs(x) > 0).select(x.like(1).op("math.copysign", x), x)
     return x.maximum(-1).minimum(1)
@@ -116,7 +131,10 @@ FUNCTIONS: dict[str, Function] = {
     "clamp": lambda low, x, high: x.maximum(low).minimum(high),
     "compare": compare,
     "divide": _divide,
-    "imag": lambda x: x.like(0),
+    "complex": Scalar.with_imaginary,
+    "conj": Scalar.conjugate,
+    "imag": lambda x: x.parts[1],
+    "real": lambda x: x.parts[0],
     "is_finite": lambda x: abs(x) < math.inf,
     "is_inf": lambda x: abs(x).equals(math.inf),
     "is_neg_inf": lambda x: x.equals(-math.inf),

@@ -10,6 +10,7 @@ from ... import ir
 from ...dialects import affine, arith, tensor
 from ...dialects.common.reshapes import Reassociation
 from ...dialects.common.slices import Index
+from ...dialects.complex import part_of
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.contractions import convolution_windows, dot_dimensions
 from ...ir import Builder, FloatType, Type, Value
@@ -31,6 +32,8 @@ def _sum_type(site: Site) -> Type:
     round operands down to them either, and whole operands hold all that their components would.
     """
     elements = [value.type.element for value in (*site.op.operands, site.op.result)]
+    is_complex = any(isinstance(element, ir.ComplexType) for element in elements)
+    elements = list(map(part_of, elements))
     if not any(isinstance(element, FloatType) for element in elements):
         return site.type.element
     if algorithm := site.props.get("algorithm"):
@@ -38,7 +41,8 @@ def _sum_type(site: Site) -> Type:
         if (widest := max(asked, key=ir.bit_width)).width > 64:
             raise site.op.error(f"is not supported with an algorithm in '{widest}'")
         elements += asked
-    return ir.F64 if ir.F64 in elements else ir.F32
+    part = ir.F64 if ir.F64 in elements else ir.F32
+    return ir.ComplexType(part) if is_complex else part
 
 
 def _sum_of_products(

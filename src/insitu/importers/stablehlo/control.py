@@ -20,7 +20,7 @@ from .types import held_types, members
 
 
 @rule("optimization_barrier", "sharding_constraint", "reshard", "tuple", dynamic=True)
-@rule("copy", "conj", "real", "after_all", "create_token", "mesh", dynamic=True)
+@rule("copy", "after_all", "create_token", "mesh", dynamic=True)
 def _pass_on(site: Site) -> list[Value]:
     return site.operands
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ... import ir
-from ...dialects import arith, tensor
+from ...dialects import arith, complex, tensor
 from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, DenseAttr, IntegerType, Value
 from . import emitting
@@ -14,12 +14,18 @@ from .scalars import Scalar, typed
 from .types import signless
 
 
+def _scalar(builder: Builder, splat: DenseAttr, element: ir.Type) -> Value:
+    (bits,) = splat.stored_bits()
+    if isinstance(element, ir.ComplexType):
+        return complex.constant(builder, ir.attributes.from_bits(bits, element), element)
+    return arith.constant(builder, ir.attributes.scalar_from_bits(bits, element))
+
+
 @rule("constant")
 def _constant(site: Site) -> Value:
     value, type, builder = site.props["value"], signless(site.type), site.builder
     if isinstance(value, DenseAttr) and value.is_splat:
-        scalar = ir.attributes.scalar_from_bits(value.stored_bits()[0], type.element)
-        return filled(builder, type.static_shape, arith.constant(builder, scalar))
+        return filled(builder, type.static_shape, _scalar(builder, value, type.element))
     if type is not value.type:
         is_dense = isinstance(value, DenseAttr)
         value = (

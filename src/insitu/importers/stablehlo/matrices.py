@@ -44,7 +44,8 @@ def _cholesky(site: Site) -> Value:
 
         def remainder(builder: Builder, factor: Value, column: Value) -> Scalar:
             def factors(inner: Builder, k: Value) -> list[Value]:
-                return [element_at(inner, factor, at(i, k)) for i in (row, column)]
+                left, right = (element_at(inner, factor, at(i, k)) for i in (row, column))
+                return [left, Scalar(inner, right).conjugate().value]
 
             start = element_at(builder, source, at(row, column))
             return _less_products(builder, start, column, factors)
@@ -56,8 +57,8 @@ def _cholesky(site: Site) -> Value:
             return [with_element(builder, factor, at(row, column), found.value)]
 
         (factor,) = repeat(outer, [row], results[:1], entry)
-        pivot = remainder(outer, factor, row)
-        factor = with_element(outer, factor, at(row, row), pivot.op("math.sqrt").value)
+        pivot = remainder(outer, factor, row).parts[0]
+        factor = with_element(outer, factor, at(row, row), pivot.op("math.sqrt").to(element).value)
         return [factor, (Scalar(outer, results[1]) | (pivot <= 0)).value]
 
     def factor_matrix(outer: Builder, batch: list[Value], results: list[Value]) -> Sequence[Value]:
@@ -90,7 +91,9 @@ def _triangular_solve(site: Site) -> Value:
 
         def coefficient(inner: Builder, step: Value) -> Value:
             pair = [position(inner, row), position(inner, step)]
-            return element_at(inner, matrix, [*batch, *(pair[::-1] if is_transposed else pair)])
+            found = element_at(inner, matrix, [*batch, *(pair[::-1] if is_transposed else pair)])
+            is_adjoint = props["transpose_a"] == "ADJOINT"
+            return Scalar(inner, found).conjugate().value if is_adjoint else found
 
         def unknown(inner: Builder, step: Value) -> list[Index]:
             pair = [position(inner, step), column]

@@ -1,4 +1,4 @@
-"""Scalar code written as Python expressions. Each operator emits one arith op."""
+"""Scalar code written as Python expressions. Each operator emits one arith or complex op."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ... import ir
 from ...dialects import arith
 from ...dialects.common.slices import Index, index_value
+from ...dialects.complex import COUNTERPARTS, part_of
 from ...dialects.stablehlo.elementwise import kind_of
 from ...ir import Builder, IntegerType, Type, Value
 from ..arrays import value_range
@@ -37,6 +38,13 @@ def _comparison(direction: str) -> _Operator:
     return lambda x, other: x.compare(direction, other)
 
 
+def _extremum(direction: str, of_reals: _Operator) -> _Operator:
+    def choose(x: Scalar, other: Operand) -> Scalar:
+        return x.compare(direction, other).select(x, other) if x.kind == "c" else of_reals(x, other)
+
+    return choose
+
+
 class Scalar:
     """A value, its element type as StableHLO has it, and where the ops on it go."""
 
@@ -55,6 +63,23 @@ class Scalar:
     def width(self) -> int:
         return ir.bit_width(self.type)
 
+    @property
+    def parts(self) -> tuple[Scalar, Scalar]:
+        """The real and the imaginary one."""
+        if self.kind != "c":
+            return self, self.like(0)
+        return self._real("complex.re"), self._real("complex.im")
+
+    def _real(self, name: str) -> Scalar:
+        return Scalar(self.builder, self.builder.value(name, [self.value]))
+
+    def with_imaginary(self, part: Scalar) -> Scalar:
+        operands, type = [self.value, part.value], ir.ComplexType(self.type)
+        return Scalar(self.builder, self.builder.value("complex.create", operands, type))
+
+    def conjugate(self) -> Scalar:
+        return self.op("complex.conj") if self.kind == "c" else self
+
     def like(self, other: Operand) -> Scalar:
         """A number becomes a constant of this type."""
         if isinstance(other, Scalar):
@@ -63,11 +88,13 @@ class Scalar:
         return Scalar(self.builder, constant, self.type)
 
     def op(self, name: str, *others: Operand) -> Scalar:
+        if isinstance(self.type, ir.ComplexType):
+            name = COUNTERPARTS.get(name, name)
         operands = [self.value, *(self.like(other).value for other in others)]
         return Scalar(self.builder, self.builder.value(name, operands, self.value.type), self.type)
 
     def _pick(self, choices: Sequence[str]) -> str:
-        return choices[min("fsub".index(self.kind), len(choices) - 1)]
+        return choices[min("fsub".index(self.kind.replace("c", "f")), len(choices) - 1)]
 
     __add__ = _arith("addf", "addi", "addi", "ori")
     __sub__ = _arith("subf", "subi")
@@ -79,8 +106,8 @@ class Scalar:
     __xor__ = _arith("xori")
     __lshift__ = _arith("shli")
     __rshift__ = _arith("shrui", "shrsi", "shrui")
-    maximum = _arith("maximumf", "maxsi", "maxui", "ori")
-    minimum = _arith("minimumf", "minsi", "minui", "andi")
+    maximum = _extremum("GE", _arith("maximumf", "maxsi", "maxui", "ori"))
+    minimum = _extremum("LE", _arith("minimumf", "minsi", "minui", "andi"))
 
     __radd__ = _reflected(__add__)
     __rsub__ = _reflected(__sub__)
@@ -94,15 +121,21 @@ class Scalar:
     __ge__ = _comparison("GE")
 
     def __neg__(self) -> Scalar:
-        return self.op("arith.negf") if self.kind == "f" else 0 - self
+        return self.op("arith.negf") if self.kind in "fc" else 0 - self
 
     def __abs__(self) -> Scalar:
+        if self.kind == "c":
+            return self._real("complex.abs")
         return self.op("math.absf") if self.kind == "f" else self.maximum(-self)
 
     def __invert__(self) -> Scalar:
         return self ^ -1
 
     def compare(self, direction: str, other: Operand) -> Scalar:
+        """Complex numbers are ordered by their real parts first."""
+        if self.kind == "c":
+            (a, b), (c, d) = self.parts, self.like(other).parts
+            return a.equals(c).select(b.compare(direction, d), a.compare(direction, c))
         name = "arith.cmpf" if self.kind == "f" else "arith.cmpi"
         operands, predicate = [self.value, self.like(other).value], _COMPARISONS[direction]
         found = self.builder.value(name, operands, ir.I1, predicate=self._pick(predicate))
@@ -129,6 +162,9 @@ class Scalar:
         return Scalar(self.builder, self.builder.value(f"arith.{name}", [self.value], held), type)
 
     def bitcast(self, type: Type) -> Scalar:
+        if "c" in (self.kind, kind_of(type)) and type is not self.type:
+            found = self.builder.value("complex.bitcast", [self.value], signless(type))
+            return Scalar(self.builder, found, type)
         return self._cast("bitcast", type)
 
     def signed(self) -> Scalar:
@@ -148,6 +184,11 @@ class Scalar:
         source, target, width = self.kind, kind_of(type), ir.bit_width(type)
         if type is self.type:
             return self
+        if target == "c":
+            real, imaginary = (part.to(part_of(type)) for part in self.parts)
+            return real.with_imaginary(imaginary)
+        if source == "c":
+            return self.parts[0].to(type)
         if target == "b":
             return self.compare("NE", 0)
         if ir.INDEX in (self.type, type):

@@ -13,6 +13,7 @@ from ...ir import Builder, IntegerType, Operation, TensorType, Type, Value
 
 _ELEMENTS = {
     *(ir.I1, ir.INDEX, ir.F16, ir.BF16, ir.F32, ir.F64),
+    *map(ir.ComplexType, (ir.F32, ir.F64)),
     *(IntegerType(width, sign) for width in (8, 16, 32, 64) for sign in ("", "s", "u")),
 }
 
@@ -64,11 +65,10 @@ def check_supported(op: Operation, type: Type, dynamic: bool = True) -> None:
         raise op.error(f"is supported only on static shapes, not on '{type}'")
     if element in _ELEMENTS:
         return
-    if isinstance(element, ir.ComplexType):
-        raise op.error(f"is not supported on '{element}': insitu has no complex numbers")
     if isinstance(element, ir.DialectType) and element.name.startswith("quant."):
         raise op.error(f"is not supported on '{element}': insitu has no quantized types")
     raise op.error(
         f"is not supported on '{element}'; the element types are i1, "
-        "signed and unsigned integers of 8, 16, 32 or 64 bits, f16, bf16, f32 and f64"
+        "signed and unsigned integers of 8, 16, 32 or 64 bits, f16, bf16, f32, f64, "
+        "complex<f32> and complex<f64>"
     )
