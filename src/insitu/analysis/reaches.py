@@ -10,7 +10,7 @@ from ..dialects.common.slices import Index, Slice
 from ..dialects.memref.transfers import dma_parts
 from ..dialects.vector import mask_of, transferred_type
 from ..dialects.vector.types import dimensions
-from ..ir import AffineMap, MemRefType, Operation, Type, Value, VectorType
+from ..ir import SLICE, AffineMap, MemRefType, Operation, Type, Value, VectorType
 
 
 class Span(NamedTuple):
@@ -39,7 +39,7 @@ class Reach(NamedTuple):
 
 
 def reach_of(op: Operation) -> Reach | None:
-    describe = _REACHES.get(op.name)
+    describe = _slice(0) if op.has(SLICE) else _REACHES.get(op.name)
     return describe(op) if describe else None
 
 
@@ -125,10 +125,8 @@ _REACHES: dict[str, Callable[[Operation], Reach]] = {
         for name in ("load", "store", "atomic_rmw", "generic_atomic_rmw")
     },
     **{f"affine.{name}": _affine for name in ("load", "store", "vector_load", "vector_store")},
-    "tensor.extract_slice": _slice(0),
     "tensor.insert_slice": _slice(1),
     "tensor.parallel_insert_slice": _slice(1),
-    "memref.subview": _slice(0),
     "vector.transfer_read": _transfer,
     "vector.transfer_write": _transfer,
     "vector.load": _contiguous,

@@ -1,4 +1,4 @@
-"""Lays short rows end to end, by making one loop of two."""
+"""Collapses two loops into one, where the inner one is too short to fill a vector."""
 
 from __future__ import annotations
 

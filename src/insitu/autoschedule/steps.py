@@ -1,8 +1,8 @@
 """The default schedule's decisions, as records that a script can hold.
 
-Code that chooses never edits the program. It makes a *plan*, a NamedTuple of integers, flags,
-tuples of integers and dicts from loops to sizes, and gives it to `Steps.run` with the ops that it
-is for. A plan may come from an edited script, so its `apply` refuses what would be wrong.
+After `prepare`, code that chooses never edits the program. It makes a *plan*, a NamedTuple of
+integers, flags, tuples of integers and dicts from loops to sizes, and gives it to `Steps.run` with
+its ops. A plan may come from an edited script, so its `apply` refuses what would be wrong.
 """
 
 from __future__ import annotations

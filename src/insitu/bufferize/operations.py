@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..analysis import parts
 from ..errors import CompileError
-from ..ir import BaseMemRefType, Operation, Value, is_unranked
+from ..ir import CAST, RESHAPE, SLICE, VIEW, BaseMemRefType, Operation, Value, is_unranked
 from .copies import layouts
 from .effects import Effects, Update, View, is_tensor
 from .plan import Place, Reason
@@ -111,6 +111,8 @@ def _new_type(state: State, op: Operation, result: Value) -> BaseMemRefType:
 
 
 def _place_view(state: State, op: Operation, view: View) -> None:
+    if op.has(VIEW) and not any(map(op.has, (SLICE, RESHAPE, CAST))):
+        raise op.error("cannot be bufferized as a view: it is no slice, reshape or cast")
     source, result, place = op.operands[0], op.result, state.place(op, 0)
     is_dense = place.buffer.dense and parts.is_whole(place.path)
     type = view.type(state.type(op, 0))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from .traits import with_implied
+from .traits import SLICE, with_implied
 from .types import Attribute, Type
 
 if TYPE_CHECKING:
@@ -177,11 +177,17 @@ _added_by_users: set[str] = set()
 _loaded_dialects: dict[str, bool] = {}
 
 
+_SLICE_PROPS = {"static_offsets", "static_sizes", "static_strides"}
+
+
 def define(name: str, **fields: Any) -> OpDef:
     """Declare an op. The fields are those of `OpDef`."""
     if name in _definitions:
         raise ValueError(f"{name} is declared twice")
-    definition = _definitions[name] = OpDef(name, **fields)
+    definition = OpDef(name, **fields)
+    if SLICE in definition.traits and not definition.props.keys() >= _SLICE_PROPS:
+        raise ValueError(f"{name} is a slice, so it needs the properties {sorted(_SLICE_PROPS)}")
+    _definitions[name] = definition
     if not sys._getframe(1).f_globals.get("__name__", "").startswith("insitu."):
         _added_by_users.add(name)
     return definition

@@ -66,7 +66,7 @@ def _joined_statically(
     clamps = [_clamp_of(offset, extent - size) for offset, size in zip(offsets, sizes)]
     if any((clamp.free - clamps[0].free).terms for clamp in clamps):
         return 0, extent
-    # Two clamps of one variable never differ by more than one of these three does.
+    # clamp(i + a, lo, hi) exceeds clamp(i + b, lo2, hi2) by at most max(a - b, lo - lo2, hi - hi2).
     places = [(clamp.free.constant, clamp.lowest, clamp.highest) for clamp in clamps]
     least = tuple(map(min, *places))
     size = max(n + own - low for n, place in zip(sizes, places) for own, low in zip(place, least))

@@ -11,7 +11,7 @@ final place, and a whole chain of ops comes to run there. It is safe if:
 2. The op overwrites the destination, and reads each element of the input where it writes it.
 3. From the temporary's first use to the op nothing else touches the destination, except that the
    first op may read it elementwise.
-4. No assertion in between may be what makes the two agree in shape.
+4. The two are known to have one shape at the temporary's first use, before any later size check.
 """
 
 from __future__ import annotations
@@ -96,8 +96,8 @@ class _Mover:
         self.accesses = accesses
         self.outputs = set(outputs)
         self.guards = Guards()
-        # The aliases of a temporary that has moved are not known to be the destination's. So the
-        # destination takes no other temporary beyond the position where they may begin.
+        # Once a moved temporary has been passed to a loop or a call, the destination has aliases
+        # that `accesses` does not know. For each, the last position that is free of them.
         self.limits: dict[Value | None, int] = {}
 
     def move(self, temporary: Value, op: Operation, position: int) -> bool:
