@@ -106,3 +106,16 @@ def test_names_and_derived_sizes():
     ports = [(port.name, port.shape) for port in (*program.inputs, *program.outputs)]
     assert ports == [("x", (None, 7)), ("y", (None,)), ("result['sum']", (None,))]
     assert program.arena_bytes is not None
+
+
+def test_matrices_of_an_open_size():
+    def solve(a, b):
+        return lax.linalg.triangular_solve(a, b, left_side=True, lower=True, transpose_a=True)
+
+    matrices = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, n, n"), np.float32)
+    both = jax.jit(lambda a: solve(lax.linalg.cholesky(a), a))
+    # For a CPU, JAX would call LAPACK.
+    program = insitu.compile(jax.export.export(both, platforms=["tpu"])(matrices).mlir_module())
+    x = np.random.default_rng(0).random((2, 5, 5), np.float32)
+    a = x @ x.swapaxes(1, 2) + np.eye(5, dtype=np.float32)
+    np.testing.assert_allclose(program(a)[0], both(a), atol=1e-5)

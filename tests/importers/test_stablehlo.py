@@ -554,7 +554,6 @@ def test_a_failed_check_names_the_index_and_both_values(name, got, want, message
         ("2xf8E5M2", "stablehlo.negate %a : $T", "not supported on 'f8E5M2'"),
         ("2xf32", "stablehlo.custom_call @my_kernel(%a) : ($T) -> $T", "calls @my_kernel"),
         ("2xf32", '"stablehlo.all_gather"(%a) : ($T) -> $T', "one device"),
-        ("?x?xf32", "stablehlo.cholesky %a : $T", "only on static shapes"),
     ],
 )
 def test_what_is_unsupported_is_named(type, op, message):

@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ...dialects import arith, scf
+from ...dialects import arith, scf, tensor
 from ...dialects.common.slices import Index
 from ...ir import I1, Builder, Value
 from .conversion import Site, rule
 from .emitting import element_at, only_if, repeat, with_element, zeros
-from .scalars import Scalar
+from .requirements import require_equal
+from .scalars import Scalar, index_scalar
 
 
 def _less_products(
@@ -25,14 +26,15 @@ def _less_products(
     return Scalar(builder, loop.result)
 
 
-@rule("cholesky")
+@rule("cholesky", dynamic=True)
 def _cholesky(site: Site) -> Value:
     """Only one triangle is read. The other is zero in the result.
 
     A matrix with a pivot that is zero or negative gives NaN throughout, as in JAX.
     """
-    (source,), shape = site.operands, site.type.static_shape
+    (source,), shape = site.operands, tensor.sizes(site.builder, site.operands[0])
     size, element = shape[-1], site.type.element
+    require_equal(site.builder, shape[-2:-1], [size], "the rows and the columns")
 
     def factor_row(
         batch: list[Value], outer: Builder, rows: list[Value], results: list[Value]
@@ -74,20 +76,25 @@ def _cholesky(site: Site) -> Value:
     return repeat(site.builder, shape[:-2], [zeros(site.builder, shape, element)], factor_matrix)[0]
 
 
-@rule("triangular_solve")
+@rule("triangular_solve", dynamic=True)
 def _triangular_solve(site: Site) -> Value:
     """`x a = b` is `a' x' = b'`, and an upper triangle is a lower one counted from the end."""
-    (matrix, given), props, shape = site.operands, site.props, site.type.static_shape
+    (matrix, given), props = site.operands, site.props
+    shape = tensor.sizes(site.builder, given)
     is_left = props["left_side"]
     is_transposed = (props["transpose_a"] != "NO_TRANSPOSE") == is_left
     is_forward = props["lower"] != is_transposed
     size, columns = shape[-2:] if is_left else shape[:-3:-1]
+    square = [*shape[:-2], size, size]
+    require_equal(site.builder, tensor.sizes(site.builder, matrix), square, "the two matrices")
 
     def solve(builder: Builder, place: list[Value], results: list[Value]) -> list[Value]:
         (*batch, column, row), (solution,) = place, results
 
         def position(inner: Builder, step: Value) -> Value:
-            return step if is_forward else (size - 1 - Scalar(inner, step)).value
+            return (
+                step if is_forward else (index_scalar(inner, size) - 1 - Scalar(inner, step)).value
+            )
 
         def coefficient(inner: Builder, step: Value) -> Value:
             pair = [position(inner, row), position(inner, step)]
