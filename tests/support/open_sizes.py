@@ -70,7 +70,21 @@ class _Writer:
         def reshaped(value, wanted):
             return self.array("dynamic_reshape", [value, self.listed(wanted)], wanted)
 
-        kind = pick(["combine", "combine", "spread", "join", "split", "sum", "dot", "concat", "pad", "slice", "cumsum"])
+        kind = pick(
+            [
+                "combine",
+                "combine",
+                "spread",
+                "join",
+                "split",
+                "sum",
+                "dot",
+                "concat",
+                "pad",
+                "slice",
+                "cumsum",
+            ]
+        )
         if kind == "combine":
             other = pick([v for v, own in self.shapes.items() if own in (shape, (size,))])
             other = spread(other, shape, range(rank) if self.shapes[other] == shape else [axis])
@@ -116,7 +130,7 @@ class _Writer:
         return self.array("abs", [x], shape)
 
 
-def generate(seed, steps=4):
+def generate(seed, steps=6):
     writer = _Writer(seed)
     last = writer.random.choice(["%x0", "%x1", "%x2"])
     for _ in range(steps):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...dialects import linalg, tensor
+from ...dialects import arith, linalg, tensor
 from ...dialects.common.slices import Index, Slice, kept_dimensions, merge
-from ...ir import CAST, INDEX, SLICE, Value, is_unranked
+from ...ir import CAST, INDEX, SLICE, DenseAttr, Value, is_unranked
 from ...ir.loops import Extent
 from .arguments import first_of_name
 
@@ -72,10 +72,11 @@ def stated_size(value: Value, axis: int) -> Stated | None:
         return None if kept is None else Stated([box.sizes[kept[axis]]])
     if kind == "expand_shape":
         return Stated([merge(op.props["static_output_shape"], op.group("output_shape"))[axis]])
-    if op.name == "tensor.reshape" and (
-        listed := op.operands[1].defined_by("tensor.from_elements")
-    ):
-        return Stated([listed.operands[axis]]) if listed.result.type.element is INDEX else None
+    if op.name == "tensor.reshape" and op.operands[1].type.element is INDEX:
+        if listed := op.operands[1].defined_by("tensor.from_elements"):
+            return Stated([listed.operands[axis]])
+        known = arith.constant_attr(op.operands[1])
+        return Stated([int(known.values()[axis].real)]) if isinstance(known, DenseAttr) else None
     if kind == "collapse_shape":
         return Stated([Extent(op.operands[0], i) for i in op.props["reassociation"][axis]], True)
     if kind == "transpose":

@@ -72,6 +72,7 @@ def parameter_names(own: Sequence[str], plain: Sequence[str]) -> list[str]:
     found: dict[str, None] = {}
     for name, fallback in zip(own, plain):
         name = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
+        name = fallback if name.replace("_", "") == fallback else name  # JAX's `result[0]`.
         name = (
             name.lower() if name.isupper() and (len(name) > 1 or name == "I") else name
         )  # Macros.

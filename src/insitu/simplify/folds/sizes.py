@@ -113,3 +113,16 @@ def _static_sizes(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     shape, dynamic = split(static_where_known(merge(type.shape, op.group(group))))
     return shape != type.shape and rewriter.update(op, {group: dynamic}, [type.with_shape(shape)])
+
+
+@RULES.on("tensor.concat")
+def _static_concatenation(rewriter: Rewriter, op: Operation) -> Outcome:
+    """Its type says all that the types of its parts do."""
+    type, shape = op.result.type, list(op.result.type.shape)
+    for axis, sizes in enumerate(zip(*(part.type.shape for part in op.operands))):
+        known = [size for size in sizes if size is not None]
+        if shape[axis] is None and axis != op.props["dim"]:
+            shape[axis] = next(iter(known), None)
+        elif shape[axis] is None and len(known) == len(sizes):
+            shape[axis] = sum(known)
+    return tuple(shape) != type.shape and rewriter.update(op, {}, [type.with_shape(shape)])

@@ -20,7 +20,18 @@ from ...dialects import affine, arith, linalg, tensor
 from ...dialects.common import shapes
 from ...dialects.common.reshapes import Reassociation
 from ...dialects.common.slices import Index, Slice, constant_int, index_value
-from ...ir import I1, I32, INDEX, AffineExpr, AffineMap, Block, Builder, Operation, Value
+from ...ir import (
+    I1,
+    I32,
+    INDEX,
+    AffineExpr,
+    AffineMap,
+    Block,
+    Builder,
+    Operation,
+    Value,
+    is_unranked,
+)
 from ...ir.affine import constant, dim
 from .reading import SizeReader, is_fixed
 
@@ -96,7 +107,7 @@ class _Sharer:
         if result.type is I1 and (truth := reader.form(result).as_constant) is not None:
             self.settles_more |= any(user.regions for user in result.users())
             return arith.constant(self._top, truth, I1)
-        if op.name == "tensor.reshape" and op.operands[1].defined_by("tensor.from_elements"):
+        if op.name == "tensor.reshape" and not is_unranked(result.type):
             return self._regrouped(op)
         if op.name == "tensor.extract_slice" and result.type is op.operands[0].type:
             box, source = Slice.of(op), op.operands[0]
@@ -114,7 +125,9 @@ class _Sharer:
         old, new = reader.shape(value), reader.shape(op.result)
         if not all(map(is_fixed, (*old, *new))):
             return None
-        if (product(old) - product(new)).as_constant:
+        if (product(old) - product(new)).as_constant or any(
+            self._reader.at_least(-1, n) for n in new
+        ):
             return None  # Its check fails.
         builder, (joined, split) = Builder.before(op), _common_groups(old, new)
         if len(joined) < len(old):
