@@ -6,18 +6,15 @@ import pickle
 import numpy as np
 import pytest
 from support.differential import assert_same
+from support.emulated import require_emulator
 from support.tools import require_module
 
 import insitu
-from insitu import targets
-from insitu.backend import codegen
 from insitu.errors import Source
 from insitu.importers.model import MlirText, Model, read_model
 from insitu.ir import blobs
-from insitu.pipeline import stages
-from insitu.pipeline.settings import Options
 from insitu.runtime import identity
-from insitu.syntax import hex_weights, parse_module
+from insitu.syntax import hex_weights
 
 RANDOM = np.random.default_rng(0)
 
@@ -89,11 +86,12 @@ def test_equal_weights_are_one():
 def test_products_of_one_weight_read_one_packed_copy():
     a, x = numbers(384, 384), numbers(60, 384)
     text = products([in_hex(a), None], 384, 60, "prefill") + products([in_hex(a)], 384, 1, "decode")
-    options = Options(targets.named("x86-64-v3"))
-    lowered = stages.lower(parse_module(text), options, donations={"prefill": (), "decode": ()})
-    (data,) = codegen.generate(lowered).data.values()
-    assert data.size == a.nbytes and bytes(data.content) != a.tobytes()
-    assert_same(insitu.compile(text, entry="prefill")(x), [x @ a @ a])
+    program = insitu.compile(text, entry=["prefill", "decode"], target="x86-64-v3")
+    (data,) = held(program)
+    assert len(data) == a.nbytes and bytes(data) != a.tobytes()
+    entries = insitu.compile(text, entry=["prefill", "decode"]).entries
+    assert_same(entries["prefill"](x), [x @ a @ a])
+    assert_same(entries["decode"](x[:1]), [x[:1] @ a])
 
 
 def test_the_cache_maps_them_and_notices_damage(tmp_path, monkeypatch):
@@ -150,3 +148,10 @@ def test_jax_prints_no_weight():
     fast = insitu.jit(network)
     assert_same(fast(x), list(map(np.asarray, network(x))))
     assert len(fast.programs[0]._recipe.model.source.text) < a.nbytes // 2
+
+
+@pytest.mark.parametrize("target", ["neon", "rvv"])
+def test_they_are_appended_to_the_objects_of_other_targets(target):
+    require_emulator(target)
+    a, b, x = numbers(130, 130), numbers(130, 130), numbers(8, 130)
+    assert_same(insitu.compile(model_of(a, b), target=target)(x), [x @ a @ b])

@@ -227,7 +227,7 @@ def test_all_that_stays_in_a_random_program_has_a_line(seed):
     module = lower(parse_module(Source(text)), Options(named("x86-64-v3"))).module
     names = [op.name for op in module.walk()]
     assert sum(buffer.place == "heap" for buffer in report.buffers) == names.count("memref.alloc")
-    items = [*report.buffers, *report.copies, *report.weights]
+    items = [*report.buffers, *report.copies]
     assert report.html().count("<article") == len(items)
     assert json.loads(report.json())["arena_bytes"] == report.arena_bytes
 
