@@ -13,7 +13,10 @@ _DEFAULT = "model"
 _NOT_IN_NAMES = re.compile(r"\W", re.ASCII)
 _DERIVED = re.compile(r"_(arena_bytes|result\d+_shape)$")
 
-_GENERATED = re.compile(r"arena|state|weights|complex|(arg|result)\d+(_dim\d+)?")
+# The header's other parameters, and macros of the C library.
+_TAKEN = re.compile(
+    r"arena|state|weights|(arg|result)\d+(_dim\d+)?|complex|errno|noreturn|std(in|out|err)"
+)
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
@@ -73,19 +76,23 @@ def parameter_names(own: Sequence[str], plain: Sequence[str]) -> list[str]:
     for name, fallback in zip(own, plain):
         name = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
         name = fallback if name.replace("_", "") == fallback else name  # JAX's `result[0]`.
-        name = (
-            name.lower() if name.isupper() and (len(name) > 1 or name == "I") else name
-        )  # Macros.
-        is_generated = name != fallback and _GENERATED.fullmatch(name)
-        name += "_" * bool(_objection(name) or is_generated)
-        found[fallback if _objection(name) or name in found else name] = None
+        if name.isupper() and (len(name) > 1 or name == "I"):  # It could be a macro.
+            name = name.lower()
+        is_taken = _is_reserved(name) or (name != fallback and _TAKEN.fullmatch(name))
+        name += "_" * bool(is_taken)
+        is_usable = name.isidentifier() and not _is_reserved(name) and name not in found
+        found[name if is_usable else fallback] = None
     return list(found)
+
+
+def _is_reserved(name: str) -> bool:
+    return name in _KEYWORDS.split() or bool(_RESERVED.fullmatch(name))
 
 
 def _objection(name: object) -> str | None:
     if not isinstance(name, str) or not (name.isascii() and name.isidentifier()):
         return "a name in C has letters, digits and underscores, and starts with no digit"
-    if name in _KEYWORDS.split() or _RESERVED.fullmatch(name):
+    if _is_reserved(name):
         return "that name is reserved in C or C++"
     if name in MATH_FUNCTIONS or name in _LIBRARY.split():
         return "the C library has that name"
