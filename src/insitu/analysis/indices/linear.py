@@ -56,11 +56,9 @@ class Linear:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Linear)
-            and self.constant == other.constant
-            and self.terms == other.terms
-        )
+        if not isinstance(other, Linear):
+            return NotImplemented  # An array of the importers compares itself with a form.
+        return self is other or (self.constant == other.constant and self.terms == other.terms)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Linear, (self.constant, self.terms)
@@ -136,6 +134,15 @@ class Linear:
         return total
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: int) -> Linear:
+        return -self + other
+
+    def __rfloordiv__(self, other: int) -> Linear:
+        return Linear(other) // self
+
+    def __rmod__(self, other: int) -> Linear:
+        return Linear(other) % self
 
     def __floordiv__(self, other: Size) -> Linear:
         divisor = folded(other)

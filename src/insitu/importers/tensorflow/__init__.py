@@ -26,7 +26,7 @@ def _lower(_: Builder, op: Operation) -> Value:
     if any(is_unranked(value.type) for value in op.operands):
         raise op.error("is supported only on operands of known rank")
     arrays = Arrays.lowering(op)
-    value, declared = _RULES[op.name.removeprefix("tf.")](arrays, op), op.result.type
+    value, declared = _RULES[op.name.removeprefix("tf.")](arrays, op).value, op.result.type
     fits = is_unranked(declared) or agree(value.type.shape, declared.shape)
     if not fits or value.type.element is not declared.element:
         raise op.error(f"gives '{value.type}', but its result has the type '{declared}'")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...analysis.indices import Size
 from ...dialects.stablehlo.attributes import ConvDimensions
 from ...dialects.stablehlo.windows import Window
-from ...ir import DenseAttr, Operation, TensorType, Value
-from ..arrays import Arrays
+from ...ir import DenseAttr, Operation, TensorType
+from ..arrays import Array, Arrays
 from .layout import Rule
 
 _LAYOUTS = {"NHWC": "[b, 0, 1, f]", "NCHW": "[b, f, 0, 1]"}
@@ -35,35 +36,36 @@ def _windows(op: Operation, sizes: Sequence[int]) -> list[Window]:
     return windows
 
 
-def _positions(windows: Sequence[Window], value: Value) -> list[int | None]:
-    return list(map(Window.positions, windows, value.type.shape))
+def _positions(windows: Sequence[Window], x: Array) -> list[Size]:
+    pairs = zip(windows, x.shape)
+    return [window.positions(n) or 0 if isinstance(n, int) else n for window, n in pairs]
 
 
-def _convolution(arrays: Arrays, op: Operation) -> Value:
-    value, kernel = op.operands
+def _convolution(arrays: Arrays, op: Operation) -> Array:
+    x, kernel = arrays.operands
     data_format = op.props["data_format"]
-    if value.type.rank != 4 or kernel.type.rank != 4:
+    if x.ndim != 4 or kernel.ndim != 4:
         raise op.error("needs an input and a filter of rank 4")
-    channels = value.type.shape[data_format.index("C")]
-    if channels is None or not kernel.type.is_static:
+    channels = x.value.type.shape[data_format.index("C")]
+    if channels is None or not kernel.value.type.is_static:
         raise op.error("is supported only with a static filter shape and number of channels")
-    height, width, depth, outputs = kernel.type.static_shape
+    height, width, depth, outputs = kernel.value.type.static_shape
     groups, rest = divmod(channels, depth) if depth else (0, 0)
     if op.name == "tf.DepthwiseConv2dNative":
         arrays.require_equal(channels, depth, "numbers of channels in its input and its filter")
         groups, outputs = groups * depth, outputs * depth
-        kernel = arrays.reshape(kernel, [height, width, 1, outputs])
+        kernel = kernel.reshape([height, width, 1, outputs])
     if rest or not groups or outputs % groups:
         raise op.error(f"cannot apply the filter '{op.operands[1].type}' to {channels} channels")
     windows = _windows(op, [{"H": height, "W": width}.get(letter, 1) for letter in data_format])
     if any(windows[data_format.index(letter)] != Window(1, 1, 0, 0, 1, 1) for letter in "NC"):
         raise op.error("cannot stride, dilate or pad its batch or its channels")
     spatial = [windows[data_format.index(letter)] for letter in "HW"]
-    shape, layout = _positions(windows, value), _LAYOUTS[data_format]
+    shape, layout = _positions(windows, x), _LAYOUTS[data_format]
     shape[data_format.index("C")] = outputs
     return arrays.make(
         "convolution",
-        [value, kernel],
+        [x, kernel],
         shape,
         dimension_numbers=ConvDimensions.read(f"{layout}x[0, 1, i, o]->{layout}"),
         window_strides=tuple(window.stride for window in spatial),
@@ -74,8 +76,8 @@ def _convolution(arrays: Arrays, op: Operation) -> Value:
     )
 
 
-def _pool(arrays: Arrays, op: Operation, name: str, value: Value) -> Value:
-    if value.type.rank != 4:
+def _pool(op: Operation, name: str, x: Array) -> Array:
+    if x.ndim != 4:
         raise op.error("needs an input of rank 4")
     windows = _windows(op, op.props["ksize"])
     props = {
@@ -83,28 +85,28 @@ def _pool(arrays: Arrays, op: Operation, name: str, value: Value) -> Value:
         "window_strides": tuple(window.stride for window in windows),
         "padding": tuple((window.low, window.high) for window in windows),
     }
-    return arrays.combine("reduce_window", name, value, _positions(windows, value), **props)
+    return x.combine("reduce_window", name, _positions(windows, x), **props)
 
 
-def _average_pool(arrays: Arrays, op: Operation) -> Value:
+def _average_pool(arrays: Arrays, op: Operation) -> Array:
     """Padding does not count, so a window at an edge has a smaller divisor."""
-    value = arrays.widened(op.operands[0])
-    total, counts, shape = _pool(arrays, op, "add", value), [1], []
-    for window, extent in zip(_windows(op, op.props["ksize"]), value.type.shape):
+    x = arrays.operands[0].widened()
+    total, counts, shape = _pool(op, "add", x), [1], []
+    for window, extent in zip(_windows(op, op.props["ksize"]), x.value.type.shape):
         covered = [size := window.size or 0]
         if extent is not None and window.low + window.high:
             starts = (i * window.stride - window.low for i in range(window.positions(extent) or 0))
             covered = [min(start + size, extent) - max(start, 0) for start in starts]
         counts = [outer * inner for outer in counts for inner in covered]
         shape.append(len(covered))
-    divisors = DenseAttr.from_values(counts, TensorType(shape, value.type.element))
-    mean = arrays.apply("divide", total, arrays.value("stablehlo.constant", value=divisors))
-    return arrays.convert(mean, op.result.type.element)
+    divisors = DenseAttr.from_values(counts, TensorType(shape, x.element))
+    mean = total / arrays.wrap(arrays.value("stablehlo.constant", value=divisors))
+    return mean.astype(op.result.type.element)
 
 
 RULES: dict[str, Rule] = {
     "Conv2D": _convolution,
     "DepthwiseConv2dNative": _convolution,
-    "MaxPool": lambda arrays, op: _pool(arrays, op, "maximum", op.operands[0]),
+    "MaxPool": lambda arrays, op: _pool(op, "maximum", arrays.operands[0]),
     "AvgPool": _average_pool,
 }

@@ -1,0 +1,52 @@
+"""The array builder that importers share. docs/arrays.md has examples.
+
+| Module | Gives |
+|---|---|
+| `builder` | `Arrays`: where ops go. It makes arrays and sizes, and checks that sizes fit |
+| `array` | `Array`: operators, indexing, reshaping and reductions |
+| `functions` | What takes several arrays, such as `where` and `concatenate` |
+| `control` | `fori`, `while_loop` and `cond` |
+| `indexing` | What a subscript selects |
+| `elements` | Element types: their ranges, and how they mix |
+"""
+
+from .array import Array, Operand
+from .builder import Arrays
+from .control import cond, fori, while_loop
+from .elements import value_range
+from .functions import (
+    argmax,
+    argmin,
+    concatenate,
+    maximum,
+    minimum,
+    pad,
+    stack,
+    take,
+    take_along_axis,
+    tril,
+    triu,
+    where,
+)
+
+__all__ = [
+    "Array",
+    "Arrays",
+    "Operand",
+    "argmax",
+    "argmin",
+    "concatenate",
+    "cond",
+    "fori",
+    "maximum",
+    "minimum",
+    "pad",
+    "stack",
+    "take",
+    "take_along_axis",
+    "tril",
+    "triu",
+    "value_range",
+    "where",
+    "while_loop",
+]

@@ -1,0 +1,123 @@
+"""The functions of arrays that are not methods. They have NumPy's names and meanings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...analysis import indices
+from ...analysis.indices import Size, folded
+from ...dialects.stablehlo.attributes import GatherDimensions
+from ...dialects.stablehlo.check import without
+from ...dialects.stablehlo.shapes import PAD_PROPS
+from ...ir import Value
+from .array import Array, Operand, static
+from .elements import value_range
+
+
+def where(condition: Array, chosen: Operand, otherwise: Operand) -> Array:
+    return condition.select(chosen, otherwise)
+
+
+def maximum(x: Array, other: Operand) -> Array:
+    return x.builder.apply("maximum", x, other)
+
+
+def minimum(x: Array, other: Operand) -> Array:
+    return x.builder.apply("minimum", x, other)
+
+
+def _above_diagonal(x: Array) -> Array:
+    """By how many places each element of a matrix is."""
+    return x.builder.iota(x.shape, -1) - x.builder.iota(x.shape, -2)
+
+
+def tril(x: Array, k: Size = 0) -> Array:
+    return where(_above_diagonal(x) <= k, x, False)
+
+
+def triu(x: Array, k: Size = 0) -> Array:
+    return where(_above_diagonal(x) >= k, x, False)
+
+
+def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
+    builder, (axis,) = arrays[0].builder, arrays[0].axes(axis)
+    if len({x.ndim for x in arrays}) > 1:
+        raise builder.source.error("needs values that all have one rank")
+    shape = list(arrays[0].shape)
+    for x in arrays[1:]:
+        for i, size in enumerate(x.shape):
+            what = f"sizes beside axis {axis}"
+            shape[i] = shape[i] + size if i == axis else builder.require_equal(shape[i], size, what)
+    return builder.make("concatenate", builder.promote(*arrays), shape, dimension=axis)
+
+
+def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    axis %= arrays[0].ndim + 1
+    return concatenate([x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in arrays], axis)
+
+
+def pad(x: Array, widths: Sequence[Sequence[Size]], fill: Operand = 0) -> Array:
+    """For each axis: how many go before, after, and optionally between the elements.
+
+    A negative amount cuts elements off.
+    """
+    builder, triples = x.builder, [(*width, 0)[:3] for width in widths]
+    shape = [
+        low + size + high + (indices.maximum(size - 1, 0) * between if between != 0 else 0)
+        for size, (low, high, between) in zip(x.shape, triples, strict=True)
+    ]
+    operands, sides = [x, builder.array(fill, x.element)], list(zip(*triples))
+    if any(None in static(side) for side in sides):
+        return builder.make("dynamic_pad", [*operands, *map(builder.listed, sides)], shape)
+    props = dict(zip(PAD_PROPS, map(static, sides)))
+    return builder.make("pad", operands, shape, x.element, **props) if sides else x
+
+
+def _first(x: Array, name: str, axis: int, keepdims: bool) -> Array:
+    """Two plain reductions vectorize, where one over pairs does not. A NaN wins."""
+    is_best = (x == x.reduce(name, axis, keepdims=True)) | (x != x)
+    beyond = int(value_range(ir.I32).highest)
+    return where(is_best, x.builder.iota(x.shape, axis), beyond).min(axis, keepdims)
+
+
+def argmax(x: Array, axis: int, keepdims: bool = False) -> Array:
+    return _first(x, "maximum", axis, keepdims)
+
+
+def argmin(x: Array, axis: int, keepdims: bool = False) -> Array:
+    return _first(x, "minimum", axis, keepdims)
+
+
+def _gather(
+    x: Array, at: Array, numbers: GatherDimensions, window: list[Size], shape: Sequence[Size]
+) -> Array:
+    builder, sizes = x.builder, static(list(map(folded, window)))
+    if None in sizes:
+        operands: list[Array | Value] = [x, at, builder.listed(window)]
+        return builder.make("dynamic_gather", operands, shape, x.element, dimension_numbers=numbers)
+    props = {"dimension_numbers": numbers, "slice_sizes": sizes}
+    return builder.make("gather", [x, at], shape, x.element, **props)
+
+
+def take(x: Array, at: Array, axis: int = 0) -> Array:
+    """Indices are clamped."""
+    (axis,) = x.axes(axis)
+    shape = [*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]]
+    kept = tuple(without(range(len(shape)), range(axis, axis + at.ndim)))
+    numbers = GatherDimensions(kept, (axis,), (), (), (axis,), at.ndim)
+    return _gather(x, at, numbers, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], shape)
+
+
+def take_along_axis(x: Array, at: Array, axis: int) -> Array:
+    """Indices are clamped. Their other axes broadcast to those of `x`."""
+    (axis,) = x.axes(axis)
+    shape = [*x.shape[:axis], at.shape[axis], *x.shape[axis + 1 :]]
+    spread = tuple(i for i in range(x.ndim) if i != axis and at.shape[i] == 1)
+    at = at.reshape(without(at.shape, spread)).broadcast_to(without(shape, spread))
+    own = without(range(x.ndim), spread)
+    shared = tuple(i for i in own if i != axis)
+    numbers = GatherDimensions(
+        spread, (axis,), shared, tuple(map(own.index, shared)), (axis,), at.ndim
+    )
+    return _gather(x, at, numbers, [n if i in spread else 1 for i, n in enumerate(x.shape)], shape)
