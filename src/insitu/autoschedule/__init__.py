@@ -86,13 +86,22 @@ class DefaultSchedule:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
         elif 2 * peak >= 3 * least:
             least = min(least, peak // _PARTS_OF_A_PEAK)
-        return fuse_in_strips(nest, self.steps, least) if peak >= least else []
+        ops = fuse_in_strips(nest, self.steps, least) if peak >= least else []
+        if ops and _is_one_item(Nest(ops[-1]), nest) and ops[0].block is ops[-1].block:
+            # One item of an open batch may be all that there is, so it gets strips of its own.
+            self._peaks[ops[-1].block] = lower_peak(ops[-1].block)
+            return _regrouped(sorted(ops, key=lambda op: op.order), self._fuse_in_strips)
+        return ops
 
     def _structured_ops(self) -> list[Operation]:
         return list(filter(linalg.is_structured, self.module.walk()))
 
     def _ops_to_schedule(self) -> list[Operation]:
         return [op for op in self._structured_ops() if STAYS_SCALAR not in op.attrs]
+
+
+def _is_one_item(strip: Nest, whole: Nest) -> bool:
+    return (1, None) in zip(strip.sizes, whole.sizes)
 
 
 def _regrouped(

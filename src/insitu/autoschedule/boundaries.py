@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..dialects import tensor
 from ..ir import Builder, Operation, Value
 from ..schedule.fuse import fuse_producers
 from ..schedule.moves import is_uniform_pad, moved_part
@@ -13,22 +14,30 @@ _MOST_JOINED = 8
 
 
 def is_static_slice(op: Operation) -> bool:
-    """Without run-time numbers, strides or dropped axes."""
-    if op.name != "tensor.extract_slice" or len(op.operands) > 1 or not keeps_rank(op):
+    """At constant offsets, without strides or dropped axes. Its sizes may be open."""
+    if (
+        op.name != "tensor.extract_slice"
+        or None in op.props["static_offsets"]
+        or not keeps_rank(op)
+    ):
         return False
     return set(op.props["static_strides"]) == {1} and _is_dense(op.operands[0])
 
 
 def is_joint(op: Operation) -> bool:
-    """Whether it is a static concatenation or uniform padding."""
-    is_small_concat = op.name == "tensor.concat" and len(op.operands) <= _MOST_JOINED
-    return (is_small_concat or is_uniform_pad(op)) and all(
-        map(_is_dense, (*op.operands, op.result))
-    )
+    """Whether it is a concatenation or uniform padding along static axes."""
+    if op.name == "tensor.concat" and len(op.operands) <= _MOST_JOINED:
+        axes = [op.props["dim"]]
+    elif is_uniform_pad(op):
+        axes = [i for i, amounts in enumerate(zip(*tensor.pad_amounts(op))) if any(amounts)]
+    else:
+        return False
+    values = (*op.operands, op.result)
+    return all(_is_dense(v) and all(v.type.shape[axis] for axis in axes) for v in values)
 
 
 def _is_dense(value: Value) -> bool:
-    return all(value.type.shape) and not getattr(value.type, "encoding", None)
+    return 0 not in value.type.shape and not getattr(value.type, "encoding", None)
 
 
 def _mover_of(value: Value) -> Operation | None:

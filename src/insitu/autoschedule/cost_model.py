@@ -30,9 +30,8 @@ from ..ir import (
 from ..ir.loops import Counter, counters_of
 from ..schedule.nest import Nest, body_ops
 from ..targets import Costs, Target
+from .likely import TYPICAL_SIZE, likely_size
 
-# What an unknown size counts as: enough for many tiles, and a multiple of the usual tile sizes.
-TYPICAL_SIZE = 384
 _TYPICAL_TRIPS = 16  # Of a loop that has no bounds. Also the step of one whose step is unknown.
 _MOST_CYCLES = 1e15  # Keeps deep nests finite.
 # Data that is read again is still in the second cache if it takes no more than this share of it.
@@ -70,7 +69,7 @@ def estimate(size: int | None) -> int:
 
 
 def volume(nest: Nest, loops: Iterable[int]) -> int:
-    return math.prod(estimate(nest.sizes[loop]) for loop in loops)
+    return math.prod(likely_size(nest, loop) for loop in loops)
 
 
 def instructions(op: Operation, costs: Costs) -> int:

@@ -14,6 +14,7 @@ from ..targets import Costs, Target
 from .cost_model import estimate, lane_count, volume, work
 from .destinations import choose_destination
 from .joining import Collapse, can_join_loops
+from .likely import likely_size
 from .panels import MOST_TRANSPOSED
 from .scaling import may_scale, planned_vscale, require_scalable, tile_steps
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
@@ -56,15 +57,29 @@ class Vectors(NamedTuple):
             vectorize_within(last.op, sizes, scalable)
             return []
         for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
-            extents = Nest(piece.op).sizes
-            shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
-            if not scalable and len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
-                vectorize(
-                    piece.op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True
-                )
-            else:
+            if scalable:
                 vectorize_within(piece.op, sizes, scalable)
+            else:
+                _vectorize_piece(piece.op, sizes, _usual_lanes(Nest(piece.op), lanes))
         return []
+
+
+def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int) -> None:
+    """What is left of an open loop goes a register or a row at a time, so few masks remain."""
+    extents, inner = Nest(op).sizes, next(reversed(sizes), None)
+    finer = {
+        loop: step
+        for loop, size in sizes.items()
+        if extents[loop] is None and size > (step := lanes if loop == inner else 1)
+    }
+    shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
+    if finer:
+        for piece in tile(op, finer, peel=finer):
+            _vectorize_piece(piece.op, sizes | finer, lanes)
+    elif len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
+        vectorize(op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True)
+    else:
+        vectorize_within(op, sizes)
 
 
 def _with_destination(nest: Nest) -> Operation:
@@ -125,8 +140,8 @@ def _gains_from_collapsing(nest: Nest, loops: list[int], lanes: int, costs: Cost
     step = int(costs.latency) * lanes
     if len(loops) < 2 or volume(nest, loops) <= 2 * step:
         return False
-    extent = estimate(nest.sizes[loops[-1]])
-    if extent % lanes == 0 or extent > step:
+    extent = nest.sizes[loops[-1]]
+    if extent is not None and (extent % lanes == 0 or extent > step):
         return False
     return can_join_loops(nest, *loops[-2:])
 
@@ -182,8 +197,8 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int, costs: Costs) -> dic
 
 
 def _short_rows(nest: Nest, outer: int, inner: int, lanes: int) -> dict[int, int]:
-    height, extent = nest.sizes[outer], nest.sizes[inner]
-    if not height or not extent or extent > _SHORT_ROW or height < lanes:
+    height, extent = likely_size(nest, outer), nest.sizes[inner]
+    if not extent or extent > _SHORT_ROW or height < lanes:
         return {}
     if _share_an_axis(nest, [outer, inner]) or gathered_rows(nest.op):
         return {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from itertools import islice
 
 from ..dialects import linalg
@@ -11,7 +10,7 @@ from ..ir.views import view_chain
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.lanes import ELEMENTS
 from ..schedule.nest import Nest
-from .cost_model import estimate
+from .likely import likely_count
 
 _MOST_VIEWS = 8
 
@@ -20,7 +19,7 @@ def size_in_bytes(value: Value) -> int:
     type = value.type
     if not isinstance(type, TensorType) or type.element not in ELEMENTS:
         return 0
-    return math.prod(map(estimate, type.shape)) * byte_size(type.element)
+    return likely_count(value) * byte_size(type.element)
 
 
 def storage_of(value: Value) -> Value:
@@ -57,7 +56,7 @@ def is_fused_into(op: Operation, user: Operation) -> bool:
 
 
 def _volume(op: Operation) -> int:
-    return math.prod(map(estimate, op.results[0].type.shape))
+    return likely_count(op.results[0])
 
 
 def is_kernel(op: Operation) -> bool:

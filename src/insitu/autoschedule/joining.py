@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from ..dialects.common.slices import Slice
 from ..ir import Operation, Value
+from ..ir.loops import Extent
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
-from ..schedule.shaped import keeps_rank
+from ..schedule.shaped import are_equal, keeps_rank
+from ..schedule.window import is_whole
 from .cost_model import lane_count, volume
 from .destinations import choose_destination
 from .footprint import is_kernel
@@ -42,8 +44,12 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
     if collapse.obstacle(nest, outer, inner, widens=True):
         return False
     narrow = collapse.narrow_inputs(nest, outer, inner)
-    widened = sum(volume(nest, nest.maps[position].dims() | {outer, inner}) for position in narrow)
-    if widened > min(_MOST_WIDENED, volume(nest, nest.loops) // 8):
+    spans = [nest.maps[position].dims() | {outer, inner} for position in narrow]
+    if any(nest.sizes[loop] is None for loops in spans for loop in loops):
+        return False
+    if sum(volume(nest, loops) for loops in spans) > min(
+        _MOST_WIDENED, volume(nest, nest.loops) // 8
+    ):
         return False
     for position, (operand, map) in enumerate(zip(nest.op.operands, nest.maps)):
         axis = plain_axes(map).get(inner)
@@ -57,7 +63,7 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
 
 def _takes_whole_rows(view: Operation, whole: Value, axis: int) -> bool:
     box = Slice.of(view)
-    return box.sizes[axis] == whole.type.shape[axis] and set(box.strides) == {1}
+    return is_whole(whole, axis, (0, box.sizes[axis])) and set(box.strides) == {1}
 
 
 def _has_whole_rows(value: Value, axis: int) -> bool:
@@ -73,9 +79,10 @@ def _has_whole_rows(value: Value, axis: int) -> bool:
 def _keeps_rows(result: Value, axis: int) -> bool:
     """Whether that holds where a result goes, since it may be computed there."""
     joining = ("tensor.pad", "tensor.concat", "tensor.insert_slice")
-    shape = result.type.shape
-    wholes = (user.result.type.shape for user in result.users() if user.name in joining)
-    return all(len(whole) == len(shape) and whole[axis] == shape[axis] for whole in wholes)
+    return all(
+        whole.type.rank == result.type.rank and are_equal(Extent(whole, axis), Extent(result, axis))
+        for whole in (user.result for user in result.users() if user.name in joining)
+    )
 
 
 def join_reductions(nest: Nest, steps: Steps) -> Sequence[Operation]:

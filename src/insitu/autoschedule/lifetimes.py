@@ -74,4 +74,4 @@ def compute_slices_apart(op: Operation, least_bytes: int) -> None:
 
 def _are_apart(*views: Operation) -> bool:
     spans = zip(*(view.props[f"static_{name}"] for view in views for name in ("offsets", "sizes")))
-    return any(a + m <= b or b + n <= a for a, m, b, n in spans)
+    return any(a + m <= b or b + n <= a for a, m, b, n in spans if None not in (m, n))

@@ -15,17 +15,19 @@ from ..dialects import linalg
 from ..ir import Operation, byte_size
 from ..ir.dominance import is_available
 from ..schedule.nest import Nest, axes, plain_axes
-from ..schedule.shaped import erase_unused
+from ..schedule.shaped import erase_unused, have_one_shape
 from .cost_model import LONG_ROW_BYTES, estimate, step_work, volume
 from .destinations import choose_destination, dies_at, in_place, is_temporary
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
+from .likely import likely_size
 from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
 from .traits import inner_steps, is_vectorizable
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
+_MOST_OPEN_ROWS = 2  # They may be very long.
 _MOST_COORDINATES = 4  # Of a point in space.
 _MOST_SHORT_ROWS = 64  # Vectors run across such rows, so a tile needs many.
 _SHORT_ROW_BYTES = 16
@@ -48,12 +50,20 @@ class Rows(NamedTuple):
             group[-1] = group[-1]._replace(op=op)
             reused = _reuse_input(group, rows)
         pieces = tile_group(group, self.sizes, rows)
+        # What is left of an open loop goes row by row, which needs no masks.
+        pieces = [each for piece in pieces for each in _row_by_row(piece, self.sizes)]
         for piece in pieces:
             if reused:
                 _read_from_destination(piece, reused)
             elif not root.reductions:
                 _compute_in_destination(piece)
         return [member.op for piece in pieces for member in piece]
+
+
+def _row_by_row(piece: Group, rows: Iterable[int]) -> list[Group]:
+    sizes = Nest(piece[-1].op).sizes
+    left = {row: 1 for row in rows if sizes[piece[-1].loops[row]] is None}
+    return tile_group(piece, left, left)
 
 
 def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
@@ -77,13 +87,21 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
         for map in nest.maps
     )
     sizes = dict.fromkeys(rows, 1)
-    if (extent := root.sizes[rows[-1]]) is not None:
-        most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
-        most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
-        candidates = range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
-        divisors = (size for size in candidates if extent % size == 0)
-        sizes[rows[-1]] = next(divisors, max(most, 1))
+    extent = likely_size(root, rows[-1])
+    most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
+    if any(None in _within(nest, member, rows) for nest, member in zip(nests, members)):
+        most = _MOST_OPEN_ROWS
+    most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
+    candidates = range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
+    divisors = (size for size in candidates if extent % size == 0)
+    sizes[rows[-1]] = next(divisors, max(most, 1))
     return steps.run(Rows(sizes), root)
+
+
+def _within(nest: Nest, member: Member, rows: list[int]) -> list[int | None]:
+    """The sizes of one row."""
+    shared = {member.loops[row] for row in rows}
+    return [size for loop, size in enumerate(nest.sizes) if loop not in shared]
 
 
 def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
@@ -91,7 +109,7 @@ def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
     that. Returns where the members read it."""
     root, ops = group[-1], [member.op for member in group]
     dest = root.op.operands[-1]
-    if not dest.defined_by("tensor.empty") or not dest.type.is_static:
+    if not dest.defined_by("tensor.empty"):
         return []
 
     def row_axes(member: Member, position: int) -> list[int | None]:
@@ -101,7 +119,7 @@ def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
     for value in {value: None for op in ops for value in op.operands}:
         if value.type is not dest.type or value.op in ops or not is_temporary(value, root.op):
             continue
-        if not dies_at(value, root.op):
+        if not dies_at(value, root.op) or not have_one_shape(value, dest):
             continue
         reads = [(ops.index(user), position) for user, position in value.uses if user in ops]
         if all(row_axes(group[place], slot) == row_axes(root, -1) for place, slot in reads):
@@ -128,7 +146,8 @@ def _compute_in_destination(piece: Group) -> None:
     """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
     root = Nest(piece[-1].op)
     dest, ops = root.outputs[0], [member.op for member in piece]
-    if root.reads(-1) or dest.op is None or size_in_bytes(dest) < LONG_ROW_BYTES:
+    is_short = dest.type.is_static and size_in_bytes(dest) < LONG_ROW_BYTES
+    if root.reads(-1) or dest.op is None or is_short:
         return
     for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
         op = operand.op

@@ -15,7 +15,7 @@ from ..ir.bodies import copy_body
 from ..provenance import fused
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, body_ops, index_ops
-from ..schedule.shaped import empty_like, erase_unused
+from ..schedule.shaped import empty_like, erase_unused, have_one_shape
 from .cost_model import BYTES_WORTH_READING_ONCE, OPS_IN_ONE_LOOP, RESULTS_IN_ONE_LOOP
 from .destinations import is_read_only
 from .footprint import size_in_bytes, storage_of
@@ -43,7 +43,7 @@ def merge_siblings(function: Operation) -> None:
 
 def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Value] | None:
     """None if the op cannot take part."""
-    if len(op.results) != 1 or not linalg.is_structured(op) or not op.result.type.is_static:
+    if len(op.results) != 1 or not linalg.is_structured(op):
         return None
     if size_in_bytes(op.result) < BYTES_WORTH_READING_ONCE or not is_elementwise(nest := Nest(op)):
         return None
@@ -63,7 +63,7 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
 
 def _fits(op: Operation, group: list[Operation]) -> bool:
     count = sum(len(body_ops(member)) for member in (*group, op))
-    is_alike = op.result.type.shape == group[0].result.type.shape
+    is_alike = have_one_shape(op.result, group[0].result)
     return is_alike and len(group) < RESULTS_IN_ONE_LOOP and count <= OPS_IN_ONE_LOOP
 
 

@@ -21,7 +21,8 @@ from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_sour
 from .cost_model import BYTES_WORTH_SPLITTING, FULL_SPEED_ROW
 from .destinations import choose_destination
 from .footprint import is_operand_of, size_in_bytes
-from .views import is_static_and_plain, stands_alone
+from .likely import likely_size
+from .views import is_plain, stands_alone
 
 Ranges = list[range]  # One for each loop.
 
@@ -79,7 +80,7 @@ def _reduces_alone(op: Operation, joint: Operation) -> bool:
         len(nest.reductions) == len(op.results) == 1
         and nest.covers(-1)
         and nest.visits_once(nest.maps[op.operands.index(joint.result)])
-        and is_static_and_plain(nest)
+        and is_plain(nest)
     )
 
 
@@ -87,7 +88,7 @@ def _pieces(nest: Nest) -> list[Ranges]:
     """As ranges of the loops. None if they would be too many, or their rows too short."""
     written = plain_axes(nest.maps[-1])
     loops = sorted(nest.parallels, key=written.__getitem__) + nest.reductions
-    everything = [range(size or 1) for size in nest.sizes]
+    everything = [range(likely_size(nest, loop)) for loop in range(len(nest.sizes))]
     pieces = list(itertools.islice(_divide(nest, everything, loops), _MOST_PIECES + 1))
     largest = max(pieces, key=lambda piece: math.prod(map(len, piece)))
     is_ragged = any(
@@ -103,9 +104,12 @@ def _divide(nest: Nest, piece: Ranges, loops: list[int]) -> Iterator[Ranges]:
     loop, extent = loops[0], len(piece[loops[0]])
     places = {0, extent}
     for operand, map in zip(nest.inputs, nest.maps):
-        if (axis := plain_axes(map).get(loop)) is not None:
-            ranges = [piece[e.value] if e.kind == "dim" else range(1) for e in map.results]
-            window = {i: (span.start, len(span)) for i, span in enumerate(ranges)}
+        if (axis := plain_axes(map).get(loop)) is not None and nest.sizes[loop] is not None:
+            window = {
+                i: (piece[e.value].start, len(piece[e.value])) if e.kind == "dim" else (0, 1)
+                for i, e in enumerate(map.results)
+                if e.kind != "dim" or nest.sizes[e.value] is not None
+            }
             places |= boundaries(operand, window, axis)
     for start, stop in itertools.pairwise(sorted(places)):
         part = [*piece[:loop], range(start, stop), *piece[loop + 1 :]]
@@ -126,7 +130,7 @@ def _cut(op: Operation) -> None:
         window = {
             loop: (span.start, len(span))
             for loop, span in enumerate(piece)
-            if len(span) != nest.sizes[loop]
+            if nest.sizes[loop] not in (len(span), None)
         }
         part, results = compute_into(builder, nest, window, results)
         slice_at_the_source(part)

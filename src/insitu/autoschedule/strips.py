@@ -17,15 +17,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..dialects import linalg
-from ..ir import Operation, Shape, Value, byte_size
+from ..ir import Operation, Value, byte_size
 from ..schedule.fuse import Preview, preview
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.tile import tile, tile_overlapping
 from ..targets import Target
-from .cost_model import estimate, memory_cycles, point_cycles, reread_cycles, row_waste
+from .cost_model import memory_cycles, point_cycles, reread_cycles, row_waste, volume
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
 from .groups import with_producers
+from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
 
@@ -55,7 +56,7 @@ class Strips(NamedTuple):
         require_sizes(root, "loop", {loop: size}, [*root.parallels, *root.reductions[:1]])
         extent = root.sizes[loop]
         require(extent is None or size < extent, root, f"'size' has to be below {extent}")
-        links = preview(root, loop, size, _may_join, max(count, 1))
+        links = preview(root, loop, size, _may_join, max(count, 1), LikelySizes())
         chain = {link.op for link, place in zip(links, _places(links)) if place <= count}
         if loop in root.reductions:  # No element may count twice, so the last strip is shorter.
             strips = tile(root.op, {loop: size}, peel=[loop])
@@ -70,7 +71,9 @@ def _places(chain: Sequence[Preview]) -> list[int]:
     for link in chain:
         for value in link.op.operands:
             if (blank := value.defined_by("tensor.empty")) and blank.parent is link.op.parent:
-                is_cut[blank] = is_cut.get(blank, True) and link.shape != link.op.result.type.shape
+                is_cut[blank] = is_cut.get(blank, True) and link.shape != likely_shape(
+                    link.op.result
+                )
     blanks = sorted(-blank.order for blank in is_cut if is_cut[blank])
     return [i + bisect.bisect(blanks, -link.op.order) for i, link in enumerate(chain, 1)]
 
@@ -90,15 +93,15 @@ def _may_join(link: Preview) -> bool:
     return not any(map(is_kernel, [link.op, *fused]))
 
 
-def _static_chain(root: Nest, loop: int, size: int) -> list[Preview]:
+def _chain(root: Nest, loop: int, size: int) -> list[Preview]:
     def admits(link: Preview) -> bool:
-        return _is_static(link.op) and _may_join(link)
+        return _has_elements(link.op) and _may_join(link)
 
-    return preview(root, loop, size, admits, _LONGEST_CHAIN)
+    return preview(root, loop, size, admits, _LONGEST_CHAIN, LikelySizes())
 
 
-def _is_static(op: Operation) -> bool:
-    return all(all(value.type.shape) for value in (*op.operands, op.result))
+def _has_elements(op: Operation) -> bool:
+    return all(0 not in value.type.shape for value in (*op.operands, op.result))
 
 
 class _Choice(NamedTuple):
@@ -129,7 +132,7 @@ def fuse_in_strips(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Opera
 
 def _shrinking_reduction(root: Nest, plan: Strips, least_bytes: int) -> Nest | None:
     """The earliest reduction in the chain, such as a mean, after which all tensors are small."""
-    chain = _static_chain(root, plan.loop, plan.size)
+    chain = _chain(root, plan.loop, plan.size)
     ops = [link.op for link, place in zip(chain, _places(chain)) if 1 < place <= plan.count]
     small = itertools.takewhile(lambda op: size_in_bytes(op.result) < least_bytes, ops)
     nests = [Nest(op) for op in small if linalg.is_structured(op)]
@@ -138,13 +141,13 @@ def _shrinking_reduction(root: Nest, plan: Strips, least_bytes: int) -> Nest | N
 
 def _choices(root: Nest, loops: list[int], steps: Steps, least_bytes: int) -> list[_Choice]:
     """For each loop, ever narrower strips, until their own memory no longer matters."""
-    if not (loops and _can_end_a_chain(root) and _is_static(root.op) and is_vectorizable(root)):
+    if not (loops and _can_end_a_chain(root) and _has_elements(root.op) and is_vectorizable(root)):
         return []
     if not any(size_in_bytes(value) >= least_bytes for value in _temporaries_behind(root.op)):
         return []
     choices = []
     for loop in loops:
-        for size in _strip_sizes(root.sizes[loop] or 1):
+        for size in _strip_sizes(likely_size(root, loop)):
             choice, strip_bytes = _best_prefix(root, loop, size, steps, least_bytes)
             choices += [choice] if choice else []
             enough = least_bytes // 4
@@ -197,13 +200,13 @@ def _best_prefix(
 ) -> tuple[_Choice | None, int]:
     """How much of the chain to fuse, and the bytes that its tiles then take. If no prefix saves
     enough but narrower strips might, there are bytes without a choice."""
-    chain = _static_chain(root, loop, size)
+    chain = _chain(root, loop, size)
     if not any(is_kernel(link.op) for link in chain):
         return None, 0
     whole_live, tiles_live = _live_bytes(chain, _bytes_if_temporary), _live_tile_bytes(chain)
     # For each prefix, the peak at the producers that it leaves outside.
     left_out = [*reversed([*itertools.accumulate(reversed(whole_live), max)]), 0]
-    slowdowns = _slowdowns(chain, -(-(root.sizes[loop] or 1) // size), steps)
+    slowdowns = _slowdowns(chain, -(-likely_size(root, loop) // size), steps)
     places = _places(chain)
     best, best_tiles, peak, tiles, least_held = None, 0, 0, 0, math.inf
     for count, (held, slowdown) in enumerate(zip(_held_bytes(chain), slowdowns), 1):
@@ -258,11 +261,11 @@ def _cycles(link: Preview, target: Target) -> tuple[float, float]:
     # A slice of a constant can no longer be packed at compile time.
     sliced = [_tile_bytes(v, moving[i]) for i, v in inputs if i in moving and constant_behind(v)]
     packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
-    cuts_rows = link.shape[-1:] != op.result.type.shape[-1:]
-    waste = row_waste(estimate(link.shape[-1]), op.result.type.element, target) if cuts_rows else 1
+    cuts_rows = link.shape[-1:] != likely_shape(op.result)[-1:]
+    waste = row_waste(link.shape[-1], op.result.type.element, target) if cuts_rows else 1
     return (
-        math.prod(map(estimate, nest.sizes)) * point + rereading,
-        math.prod(map(estimate, link.loop_sizes)) * point * waste + rereading + packing,
+        volume(nest, nest.loops) * point + rereading,
+        math.prod(link.loop_sizes) * point * waste + rereading + packing,
     )
 
 
@@ -324,5 +327,5 @@ def _is_computed(value: Value) -> bool:
     return value.op is not None and linalg.is_structured(value.op)
 
 
-def _tile_bytes(value: Value, shape: Shape) -> int:
-    return math.prod(map(estimate, shape)) * byte_size(value.type.element)
+def _tile_bytes(value: Value, shape: Sequence[int]) -> int:
+    return math.prod(shape) * byte_size(value.type.element)

@@ -6,17 +6,16 @@ take, where that lets it fuse with its consumers.
 
 from __future__ import annotations
 
-import math
-
 from ..dialects import linalg, tensor
-from ..dialects.common.slices import index_value
+from ..dialects.common.slices import Index, index_value
 from ..ir import Builder, Operation, Value
+from ..ir.dominance import is_available
 from ..provenance import fused
 from ..schedule import collapse
 from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, only_moves_unit_axes
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
-from ..schedule.shaped import erase_unused, replace
+from ..schedule.shaped import erase_unused, replace, size_of
 from .boundaries import is_static_slice, slice_at_the_source
 from .cost_model import (
     FULL_SPEED_ROW,
@@ -28,6 +27,7 @@ from .cost_model import (
 )
 from .footprint import is_kernel, is_operand_of
 from .joining import can_join_loops
+from .likely import LikelySizes, likely_count
 from .reductions import reduction_before
 from .traits import is_vectorizable
 
@@ -49,15 +49,14 @@ def move_views_past(op: Operation) -> bool:
 
 
 def stands_alone(op: Operation) -> bool:
-    """Whether it is a static elementwise op with plain maps, and no kernel's epilogue."""
+    """Whether it is an elementwise op with plain maps, and no kernel's epilogue."""
     if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
         return False
-    return is_static_and_plain(nest) and reduction_before(nest) is None
+    return is_plain(nest) and reduction_before(nest) is None
 
 
-def is_static_and_plain(nest: Nest) -> bool:
-    is_static = all(operand.type.is_static for operand in nest.op.operands if operand.type.rank)
-    return is_static and is_vectorizable(nest) and None not in map(axes, nest.maps)
+def is_plain(nest: Nest) -> bool:
+    return is_vectorizable(nest) and None not in map(axes, nest.maps)
 
 
 def _is_movable(op: Operation) -> bool:
@@ -79,7 +78,7 @@ def _only_reader(view: Operation) -> Operation | None:
 
 def _compute_slices(nest: Nest, views: list[Operation]) -> bool:
     op = nest.op
-    share = sum(view.result.type.element_count for view in views) / op.result.type.element_count
+    share = sum(likely_count(view.result) for view in views) / likely_count(op.result)
     loads = len(views) * sum(map(nest.visits_once, nest.maps[: nest.input_count]))
     is_cheap = share <= 1 or (
         work(op) <= WORK_WORTH_REPEATING + 1 and loads <= LOADS_WORTH_REPEATING
@@ -98,7 +97,7 @@ def _compute_element(nest: Nest, read: Operation) -> bool:
         if reader is None or reader.parent is not op.parent or not linalg.is_structured(reader):
             return False
         gather = Nest(reader)
-        if None in gather.sizes or 2 * volume(gather, gather.loops) > volume(nest, nest.loops):
+        if 2 * volume(gather, gather.loops) > volume(nest, nest.loops):
             return False
     builder, written = Builder.before(read), plain_axes(nest.maps[-1])
     zero, indices = index_value(builder, 0), read.operands[1:]
@@ -125,7 +124,7 @@ def _compute_element(nest: Nest, read: Operation) -> bool:
 def _move_reshape(nest: Nest, reshape: Operation) -> bool:
     """Give the op the loops of its reader, or the other way round."""
     reader = _only_reader(reshape)
-    if reader is None or only_moves_unit_axes(reshape) or not reshape.result.type.is_static:
+    if reader is None or only_moves_unit_axes(reshape):
         return False
     groups = reshape.props["reassociation"]
     if reshape.name == "tensor.expand_shape":
@@ -139,14 +138,20 @@ def _move_reshape(nest: Nest, reshape: Operation) -> bool:
 
 def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...], ...]) -> bool:
     """Cut the op's loops as the axes of one of its operands are cut in `fine`."""
-    shape, parts = fine.type.static_shape, {}
+    assert fine.op is not None
+    parts: dict[int, list[Index]] = {}
     for expr, group in zip(nest.maps[position].results, groups):
         if len(group) > 1:
-            if expr.kind != "dim" or nest.sizes[expr.value] != math.prod(shape[i] for i in group):
+            is_open = any(fine.type.shape[axis] is None for axis in group)
+            if expr.kind != "dim" or is_open != (nest.sizes[expr.value] is None):
                 return False
-            parts[expr.value] = [shape[axis] for axis in group]
-    last = nest.maps[-1].results[-1]
-    row = [size for size in parts.get(last.value, ()) if size != 1] if last.kind == "dim" else []
+            parts[expr.value] = [size_of(Builder.after(fine.op), fine, axis) for axis in group]
+    values = [size for sizes in parts.values() for size in sizes if isinstance(size, Value)]
+    if not all(is_available(size, nest.op) for size in values):
+        erase_unused(values)
+        return False
+    last, likely = nest.maps[-1].results[-1], LikelySizes()
+    row = [likely(n) for n in parts.get(last.value, ()) if n != 1] if last.kind == "dim" else []
     if len(row) > 1 and row[-1] < FULL_SPEED_ROW and work(nest.op) > WORK_FOR_SHORT_ROWS:
         return False
     collapse.expand(nest.op, parts)

@@ -9,10 +9,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ..dialects import affine, linalg, tensor
+from ..dialects.common.slices import Index, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import constant, dim
+from ..ir.loops import Extent
 from .nest import Nest, Refusal, axes, index_ops, plain_axes, with_maps
-from .shaped import replace
+from .shaped import are_equal, erase_unused, have_one_shape, replace, size_of, sizes_of
 
 
 def obstacle(nest: Nest, outer: int, inner: int, widens: bool = False) -> str | None:
@@ -22,8 +24,6 @@ def obstacle(nest: Nest, outer: int, inner: int, widens: bool = False) -> str | 
         return f"it has no two loops {outer} and {inner}"
     if not nest.on_tensors or not nest.has_plain_operands:
         return "it does not work on dense tensors"
-    if not all(operand.type.is_static for operand in nest.op.operands):
-        return "its shapes are not static"
     kinds = nest.iterators[outer], nest.iterators[inner]
     if "reduction" in kinds and (kinds[0] != kinds[1] or inner != outer + 1):
         return "that would reorder a reduction"
@@ -70,7 +70,7 @@ def narrow_inputs(nest: Nest, outer: int, inner: int) -> list[int]:
 
 
 def widen(op: Operation, outer: int, inner: int) -> list[Operation]:
-    """Broadcast the narrow inputs of a static op along the loop that they lack.
+    """Broadcast the narrow inputs of an op along the loop that they lack.
 
     Returns the broadcasts, and last what stands for the op.
     """
@@ -93,18 +93,18 @@ def widen(op: Operation, outer: int, inner: int) -> list[Operation]:
     return made
 
 
-def expand(op: Operation, parts: Mapping[int, Sequence[int]]) -> Operation:
-    """Cut loops into several of these sizes. The op is static, and its maps have only axes."""
+def expand(op: Operation, parts: Mapping[int, Sequence[Index]]) -> Operation:
+    """Cut loops into several of these sizes. Its maps have only axes."""
     nest, builder = Nest(op), Builder.before(op)
-    sizes = [parts.get(loop) or [size or 1] for loop, size in enumerate(nest.sizes)]
+    sizes = [parts.get(loop) or [nest.size(builder, loop)] for loop in range(len(nest.sizes))]
     loops = _consecutive(list(map(len, sizes)))
     count, operands, maps, groups = sum(map(len, sizes)), [], [], []
     for operand, old in zip(op.operands, nest.maps):
-        exprs, shape, counts = [], list[int](), list[int]()
-        for expr, size in zip(old.results, operand.type.static_shape):
+        exprs, shape, counts = [], list[Index](), list[int]()
+        for axis, expr in enumerate(old.results):
             is_loop = expr.kind == "dim"
             exprs += [dim(loop) for loop in loops[expr.value]] if is_loop else [expr]
-            shape += sizes[expr.value] if is_loop else [size]
+            shape += sizes[expr.value] if is_loop else [size_of(builder, operand, axis)]
             counts.append(len(exprs) - sum(counts))
         groups.append(_consecutive(counts))
         operands.append(_reshaped(builder, operand, shape, groups[-1]))
@@ -113,10 +113,13 @@ def expand(op: Operation, parts: Mapping[int, Sequence[int]]) -> Operation:
     expanded = with_maps(builder, nest, operands, maps, iterators)
     for index in index_ops(expanded):
         inside, loop = Builder.before(index), index.props["dim"]
-        steps = [math.prod(sizes[loop][i + 1 :]) for i in range(len(sizes[loop]))]
-        flat = sum((dim(i) * step for i, step in enumerate(steps)), constant(0))
         counters = [inside.value("linalg.index", dim=part) for part in loops[loop]]
-        index.replace_with([affine.expand(inside, flat, counters)])
+        known = [
+            dim(len(counters) + i) if isinstance(n, Value) else n for i, n in enumerate(sizes[loop])
+        ]
+        steps = [math.prod(known[i + 1 :]) for i in range(len(known))]
+        flat = sum((dim(i) * step for i, step in enumerate(steps)), constant(0))
+        index.replace_with([affine.expand(inside, flat, [*counters, *sizes[loop]])])
     for old_result, new, joined in zip(op.results, expanded.results, groups[nest.input_count :]):
         _stand_for(builder, old_result, new, joined)
     replace(op, op.operands[nest.input_count :])
@@ -138,28 +141,36 @@ def _pair(rank: int, axis: int | None) -> Groups:
 def _merged(builder: Builder, value: Value, axis: int | None) -> Value:
     if axis is None:
         return value
-    shape = list(value.type.static_shape)
-    shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
-    return _reshaped(builder, value, shape, _pair(value.type.rank, axis))
+    shape = sizes_of(builder, value)
+    shape[axis : axis + 2] = [affine.apply(builder, dim(0) * dim(1), shape[axis : axis + 2])]
+    merged = _reshaped(builder, value, shape, _pair(value.type.rank, axis))
+    erase_unused(size for size in shape if isinstance(size, Value))
+    return merged
 
 
-def _reshaped(builder: Builder, value: Value, shape: Sequence[int], groups: Groups) -> Value:
+def _reshaped(builder: Builder, value: Value, shape: Sequence[Index], groups: Groups) -> Value:
     if len(shape) == value.type.rank:
         return value
-    type = value.type.with_shape(shape)
     if value.defined_by("tensor.empty"):
-        return tensor.empty(builder, shape, type.element)
-    if (earlier := value.defined_by(*tensor.REASSOCIATIONS)) and earlier.operands[0].type is type:
+        return tensor.empty(builder, shape, value.type.element)
+    if (earlier := value.defined_by(*tensor.REASSOCIATIONS)) and _has(earlier.operands[0], shape):
         return earlier.operands[0]
     if len(shape) < value.type.rank:
         return tensor.collapse(builder, value, groups)
     return tensor.expand(builder, value, groups, shape)
 
 
+def _has(value: Value, shape: Sequence[Index]) -> bool:
+    return value.type.shape == tuple(split(shape)[0]) and all(
+        isinstance(size, int) or are_equal(size, Extent(value, i)) for i, size in enumerate(shape)
+    )
+
+
 def _stand_for(builder: Builder, old: Value, new: Value, groups: Groups) -> None:
     """Give the users of a result the new one, which those that reshape it to that can take."""
     for user in old.users():
-        if user.name in tensor.REASSOCIATIONS and user.result.type is new.type:
+        if user.name in tensor.REASSOCIATIONS and have_one_shape(user.result, new):
             user.replace_with([new])
     if old.uses:
-        old.replace_uses(_reshaped(builder, new, old.type.static_shape, groups))
+        reshaped = _reshaped(builder, new, sizes_of(builder, old), groups)
+        old.replace_uses(tensor.cast(builder, reshaped, old.type))

@@ -13,26 +13,30 @@ producers to fuse, and `preview` tells it beforehand how large their tiles would
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from ..analysis.effects import is_pure
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, constant_int
-from ..ir import INDEX, SHAPE_QUERY, Block, Builder, Operation, Shape, Value
+from ..ir import INDEX, SHAPE_QUERY, Block, Builder, Operation, Value
 from ..ir.affine import dim
+from ..ir.loops import Extent
 from ..provenance import fused
 from .domains import domain_of, has_domain
-from .hull import hull, shifted_inside
+from .hull import hull, strip_at
 from .moves import Part, build_part, moved_part
 from .nest import Nest, Refusal
 from .shaped import erase_unused, keeps_rank, replace, unit_slice
-from .window import Window, operand_window, shape_of, window_of
+from .window import Window, operand_window, window_of
 
 _SLICE = "tensor.extract_slice"
 _MOST_USES = 64  # With more, `preview` takes a result to be needed elsewhere too.
 _ORDER = attrgetter("order")
+
+Measure = Callable[[Index | Extent], int]  # What a size counts as, even if it is open.
+Sizes = tuple[int, ...]
 
 
 def fuse_producers(
@@ -210,14 +214,14 @@ class Preview(NamedTuple):
     """The tile that an op would have in each iteration."""
 
     op: Operation
-    shape: Shape
-    loop_sizes: Shape  # If the op is structured.
-    moving_reads: Mapping[int, Shape]  # By operand, of the slices that differ between iterations.
+    shape: Sizes
+    loop_sizes: Sizes  # If the op is structured.
+    moving_reads: Mapping[int, Sizes]  # By operand, of the slices that differ between iterations.
     is_also_needed_whole: bool  # By an op that is not fused.
 
 
 def preview(
-    root: Nest, loop: int, size: int, admits: Callable[[Preview], bool], most: int
+    root: Nest, loop: int, size: int, admits: Callable[[Preview], bool], most: int, measure: Measure
 ) -> list[Preview]:
     """What would come of tiling one loop and fusing: `root`, and then producers of its block.
 
@@ -226,28 +230,40 @@ def preview(
     scratch = Block([INDEX])  # For the index arithmetic.
     builder = Builder(scratch, None, root.op.loc)
     offset = affine.apply(builder, dim(0) * size, scratch.args)
-    loops = {loop: shifted_inside(builder, offset, size, root.size(builder, loop))}
-    found = list(itertools.islice(_previews(builder, root.op, loops, admits), most))
+    loops = {loop: strip_at(builder, offset, size, root.size(builder, loop))}
+    found = list(itertools.islice(_previews(builder, root.op, loops, admits, measure), most))
     for op in reversed(scratch.ops):
         op.erase()
     return found
 
 
 def _previews(
-    builder: Builder, root: Operation, root_loops: Window, admits: Callable[[Preview], bool]
+    builder: Builder,
+    root: Operation,
+    root_loops: Window,
+    admits: Callable[[Preview], bool],
+    measure: Measure,
 ) -> Iterator[Preview]:
+    def shape_of(value: Value, window: Window) -> Sizes:
+        whole = (Extent(value, i) if n is None else n for i, n in enumerate(value.type.shape))
+        return sizes_in(whole, window)
+
+    def sizes_in(whole: Iterable[int | Extent], window: Window) -> Sizes:
+        return tuple(measure(window[i][1] if i in window else n) for i, n in enumerate(whole))
+
     pending: dict[Operation, list[Window]] = {root: [{}]}
     gone: set[Operation] = set()
     while pending:
         windows = pending.pop(op := max(pending, key=_ORDER))
         if not (window := hull(builder, op.result, windows)) and op is not root:
             continue
-        part, sizes = moved_part(builder, op, window), Shape()
+        part, sizes = moved_part(builder, op, window), Sizes()
         if linalg.is_structured(op):
             loops = root_loops if op is root else _loop_window(op.result, window)
             if not isinstance(loops, str):
                 nest = Nest(op)
-                part, sizes = _structured_part(builder, nest, loops), shape_of(nest.sizes, loops)
+                part = _structured_part(builder, nest, loops)
+                sizes = sizes_in(map(nest.extent, range(len(nest.sizes))), loops)
         if part is None:
             continue
         stays = op is not root and (
@@ -255,11 +271,11 @@ def _previews(
             or not all(user in gone or user.has(SHAPE_QUERY) for user, _ in op.result.uses)
         )
         moving = {
-            position: shape_of(op.operands[position].type.shape, need)
+            position: shape_of(op.operands[position], need)
             for position, need in part.needs.items()
             if any(isinstance(offset, Value) for offset, _ in need.values())
         }
-        tile = Preview(op, shape_of(op.result.type.shape, part.made), sizes, moving, stays)
+        tile = Preview(op, shape_of(op.result, part.made), sizes, moving, stays)
         if op is not root and not admits(tile):
             continue
         yield tile

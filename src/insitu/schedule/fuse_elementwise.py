@@ -251,14 +251,16 @@ def _through_reshape(op: Operation, map: AffineMap) -> AffineMap | None:
 def _part_read(concat: Operation, map: AffineMap) -> Read | None:
     """The part of a concatenation that is read at a constant place along its axis."""
     axis, exprs = concat.props["dim"], list(map.results)
-    if not exprs[axis].is_constant or not all(part.type.is_static for part in concat.operands):
+    if not exprs[axis].is_constant or any(
+        part.type.shape[axis] is None for part in concat.operands
+    ):
         return None
     place = exprs[axis].value
     for part in concat.operands:
-        if 0 <= place < part.type.static_shape[axis]:
+        if 0 <= place < (size := part.type.shape[axis] or 0):
             exprs[axis] = ZERO + place
             return part, AffineMap(map.dim_count, 0, exprs)
-        place -= part.type.static_shape[axis]
+        place -= size
     return None
 
 

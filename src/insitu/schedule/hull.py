@@ -5,20 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.indices import Linear, LinearForms, Prover, of_expression
+from ..analysis.indices import Linear, LinearForms, Prover, of_expression, upper_bound
 from ..dialects import affine
 from ..dialects.common.slices import Index
 from ..ir import Builder, Value
 from ..ir.affine import constant, dim
-from .window import Range, Window
+from .window import Range, Window, is_whole
 
 
 def shifted_inside(builder: Builder, offset: Index, size: Index, extent: Index) -> Range:
     """At the end of its axis the range moves back rather than shrink, so all tiles are alike."""
-    size = affine.minimum(builder, [dim(0), dim(1)], [size, extent])
+    limits = [dim(0), dim(1)]
+    if isinstance(size, Value) and (bound := upper_bound(size)) is not None:
+        limits.append(constant(bound))  # Stated anew, it is found at the end of a long chain too.
+    size = affine.minimum(builder, limits, [size, extent])
     if size == extent:
         return 0, size
     return affine.minimum(builder, [dim(0), dim(1) - dim(2)], [offset, extent, size]), size
+
+
+def strip_at(builder: Builder, offset: Index, size: Index, extent: Index) -> Range:
+    """Along an open axis no size but 1 is static, so there the last strip is simply shorter."""
+    if isinstance(extent, int):
+        return shifted_inside(builder, offset, size, extent)
+    if size == 1:
+        return offset, size
+    return offset, affine.minimum(builder, [dim(0), dim(1) - dim(2)], [size, extent, offset])
 
 
 def hull(builder: Builder, tensor: Value, windows: Sequence[Window]) -> Window:
@@ -27,7 +39,7 @@ def hull(builder: Builder, tensor: Value, windows: Sequence[Window]) -> Window:
         if all(axis in window for window in windows):
             ranges = list({window[axis]: None for window in windows})
             found[axis] = _joined(builder, ranges, extent) if ranges[1:] else ranges[0]
-    return {axis: span for axis, span in found.items() if span != (0, tensor.type.shape[axis])}
+    return {axis: span for axis, span in found.items() if not is_whole(tensor, axis, span)}
 
 
 def _joined(builder: Builder, ranges: Sequence[Range], extent: int | None) -> Range:

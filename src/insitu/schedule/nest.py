@@ -21,6 +21,7 @@ from ..ir import (
 )
 from ..ir.affine import constant
 from ..ir.bodies import copy_body
+from ..ir.loops import Extent
 from ..ir.views import cast
 from .shaped import size_of
 
@@ -119,15 +120,19 @@ class Nest:
         pairs = zip(self.maps[position].results, self.op.operands[position].type.shape)
         return [self.sizes[expr.value] if expr.kind == "dim" else size for expr, size in pairs]
 
-    def size(self, builder: Builder, loop: int) -> Index:
+    def extent(self, loop: int) -> int | Extent:
+        """A loop's size, or else an axis that has it."""
         if (size := self.sizes[loop]) is not None:
             return size
-        operand, axis = next(
-            (operand, found[loop])
+        return next(
+            Extent(operand, found[loop])
             for operand, map in zip(self.op.operands, self.maps)
             if loop in (found := plain_axes(map))
         )
-        return size_of(builder, operand, axis)
+
+    def size(self, builder: Builder, loop: int) -> Index:
+        extent = self.extent(loop)
+        return extent if isinstance(extent, int) else size_of(builder, *extent)
 
 
 @functools.lru_cache(maxsize=4096)

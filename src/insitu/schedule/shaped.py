@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add, mul
 
-from ..analysis.indices import upper_bound
+from ..analysis.indices import Prover, upper_bound
 from ..analysis.indices.shapes import same_shape, stated_size
 from ..dialects import affine, linalg, memref, tensor
 from ..dialects.common import shapes
@@ -50,6 +50,20 @@ def _is_open(part: Index | Extent) -> bool:
 
 def sizes_of(builder: Builder, value: Value) -> list[Index]:
     return [size_of(builder, value, axis) for axis in range(value.type.rank)]
+
+
+def are_equal(*sizes: Index | Extent) -> bool:
+    """Whether they are known to be."""
+    prover = Prover()
+    return len({prover.size(*n) if isinstance(n, Extent) else prover.form(n) for n in sizes}) == 1
+
+
+def have_one_shape(left: Value, right: Value) -> bool:
+    shape = left.type.shape
+    open_axes = (axis for axis, size in enumerate(shape) if size is None)
+    return shape == right.type.shape and all(
+        are_equal(Extent(left, axis), Extent(right, axis)) for axis in open_axes
+    )
 
 
 def _initial(value: Value) -> Value | None:

@@ -19,7 +19,7 @@ from ..dialects.common.slices import Index, constant_int, folded
 from ..ir import Builder, Operation, Value
 from ..ir.affine import dim
 from .domains import Domain, Structured, domain_of
-from .hull import shifted_inside
+from .hull import strip_at
 from .nest import Nest, Refusal
 from .shaped import empty_like, replace
 from .window import Window
@@ -51,7 +51,8 @@ def tile(op: Operation, sizes: Mapping[int, Index], peel: Container[int] = ()) -
 
 
 def tile_overlapping(op: Operation, loop: int, size: Index) -> Tile:
-    """Tile a parallel loop so that all tiles have one shape: the last overlaps the one before it.
+    """Tile a parallel loop so that all tiles have one shape: the last overlaps the one before it,
+    unless the loop's size is open.
 
     They go into a new tensor, so that no element is updated twice.
     """
@@ -67,7 +68,7 @@ def tile_overlapping(op: Operation, loop: int, size: Index) -> Tile:
     inside, (trip, dest) = builder.inside(outer.body), outer.body.args
     offset = affine.apply(inside, dim(0) * dim(1), [trip, size])
     outputs = [dest] if domain.nest.overwrites(-1) else domain.nest.outputs
-    piece = domain.restrict(inside, {loop: shifted_inside(inside, offset, size, extent)}, outputs)
+    piece = domain.restrict(inside, {loop: strip_at(inside, offset, size, extent)}, outputs)
     inside.op("scf.yield", piece.inserted(inside, [dest]))
     replace(op, outer.results)
     return Tile(piece.op, (outer,))

@@ -9,8 +9,9 @@ from ..dialects import affine, tensor
 from ..dialects.common.slices import Index, Slice, index_value
 from ..ir import AffineExpr, AffineMap, Builder, Operation, Shape, Value
 from ..ir.affine import constant, dim
+from ..ir.loops import Extent
 from .nest import Nest, index_ops, linear, panel, with_operands
-from .shaped import box_of, take
+from .shaped import are_equal, box_of, take
 
 Range = tuple[Index, Index]  # An offset and a size.
 Window = Mapping[int, Range]  # For some loops of an op, or axes of a tensor. The others are whole.
@@ -19,20 +20,21 @@ Window = Mapping[int, Range]  # For some loops of an op, or axes of a tensor. Th
 def window_of(view: Operation) -> Window:
     """Of a slice with unit strides that keeps its rank."""
     source, (offsets, sizes, _) = view.operands[0], Slice.of(view)
-
-    def is_whole(axis: int, size: Index) -> bool:
-        if isinstance(size, int):
-            return size == source.type.shape[axis]
-        prover = Prover()
-        return prover.form(size) == prover.size(source, axis)
-
     ranges = enumerate(zip(offsets, sizes))
-    return {axis: span for axis, span in ranges if span[0] != 0 or not is_whole(axis, span[1])}
+    return {axis: span for axis, span in ranges if not is_whole(source, axis, span)}
+
+
+def is_whole(value: Value, axis: int, span: Range) -> bool:
+    offset, size = span
+    if offset != 0 or isinstance(size, int):
+        return span == (0, value.type.shape[axis])
+    return are_equal(size, Extent(value, axis))
 
 
 def take_window(builder: Builder, source: Value, window: Window) -> Value:
-    is_whole = all(span == (0, source.type.shape[axis]) for axis, span in window.items())
-    return source if is_whole else take(builder, source, box_of(builder, source, window))
+    if all(is_whole(source, axis, span) for axis, span in window.items()):
+        return source
+    return take(builder, source, box_of(builder, source, window))
 
 
 def shape_of(whole: Sequence[int | None], window: Window) -> Shape:
@@ -111,6 +113,14 @@ def _is_clamped(size: Index) -> bool:
     )
 
 
+def _may_vanish(size: Index) -> bool:
+    """Whether this is a tile's size that was cut down to an axis which may be empty."""
+    if isinstance(size, int) or not size.defined_by("affine.min"):
+        return False
+    prover = Prover()
+    return not prover.at_least(prover.form(size), 1)
+
+
 def _span(builder: Builder, nest: Nest, window: Window, expr: AffineExpr) -> Range | None:
     """The offset and size of what `expr` reaches, or None for the whole axis."""
     if expr.kind == "dim":
@@ -133,4 +143,12 @@ def _span(builder: Builder, nest: Nest, window: Window, expr: AffineExpr) -> Ran
         _is_clamped(window[loop][1]) if loop in window else not nest.sizes[loop] for loop in steps
     )
     extents = [extent, constant(0)] if may_be_empty else [extent]
-    return affine.apply(builder, reach, offsets), affine.maximum(builder, extents, sizes)
+    size = affine.maximum(builder, extents, sizes)
+    for loop in steps:
+        if loop in window and nest.sizes[loop] is None and _may_vanish(count := window[loop][1]):
+            # No iterations reach nothing, and the operand may be too short for even one.
+            others = [n for other, n in zip(steps, sizes) if other != loop]
+            if len(known := [n for n in others if isinstance(n, int)]) == len(others):
+                most = start + sum(steps.values()) * max(known, default=1)
+                size = affine.minimum(builder, [dim(0), dim(1) * most], [size, count])
+    return affine.apply(builder, reach, offsets), size
