@@ -10,6 +10,7 @@ from support.differential import assert_preserved, assert_same, reference
 
 import insitu
 from insitu import provenance
+from insitu.autoschedule.likely import LikelySizes
 from insitu.dialects import linalg
 from insitu.schedule.fuse import fuse_producers, preview
 from insitu.schedule.fuse_elementwise import fuse_elementwise_ops
@@ -63,7 +64,7 @@ def test_open_sizes(seed):
 def test_the_preview_has_the_shapes_of_the_tiles(seed):
     module = parse_module(networks.generate(seed)[0])
     before, root = print_module(module), structured(module)[-1]
-    links = preview(Nest(root), 0, 2, everything, 99)[1:]
+    links = preview(Nest(root), 0, 2, everything, 99, LikelySizes())[1:]
     assert print_module(module) == before
     chain = {link.op for link in links}
     tiles = fuse_producers(tile_overlapping(root, 0, 2).op, chain.__contains__)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from itertools import islice
 
+from ..analysis.indices import Prover
 from ..dialects import linalg
 from ..ir import VIEW, Operation, TensorType, Value, byte_size
 from ..ir.views import view_chain
@@ -20,6 +22,17 @@ def size_in_bytes(value: Value) -> int:
     if not isinstance(type, TensorType) or type.element not in ELEMENTS:
         return 0
     return likely_count(value) * byte_size(type.element)
+
+
+def may_reach(value: Value, size: int) -> bool:
+    """Whether it can have so many bytes, as it can if an open size has no bound."""
+    if (likely := size_in_bytes(value)) == 0 or value.type.is_static:
+        return likely >= size
+    prover = Prover()
+    bounds = [prover.most(prover.size(value, axis)) for axis in range(value.type.rank)]
+    return (
+        math.prod(size if n is None else n for n in bounds) * byte_size(value.type.element) >= size
+    )
 
 
 def storage_of(value: Value) -> Value:

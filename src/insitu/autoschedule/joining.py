@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from ..dialects.common.slices import Slice
 from ..ir import Operation, Value
-from ..ir.loops import Extent
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
-from ..schedule.shaped import are_equal, keeps_rank
-from ..schedule.window import is_whole
+from ..schedule.shaped import keeps_rank
 from .cost_model import lane_count, volume
 from .destinations import choose_destination
 from .footprint import is_kernel
@@ -63,14 +61,17 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
 
 def _takes_whole_rows(view: Operation, whole: Value, axis: int) -> bool:
     box = Slice.of(view)
-    return is_whole(whole, axis, (0, box.sizes[axis])) and set(box.strides) == {1}
+    return box.sizes[axis] == whole.type.shape[axis] and set(box.strides) == {1}
 
 
 def _has_whole_rows(value: Value, axis: int) -> bool:
-    """Whether an axis follows the one before it in memory without a gap."""
+    """Whether an axis follows the one before it in memory without a gap. The type of a slice has
+    to show that, which it cannot for open sizes."""
     for _ in range(_MOST_VIEWS):
         if (view := value.defined_by("tensor.extract_slice")) is None:
             return True
+        if None in value.type.shape[axis:]:
+            return False
         if not keeps_rank(view) or not _takes_whole_rows(view, value := view.operands[0], axis):
             return False
     return False
@@ -79,9 +80,11 @@ def _has_whole_rows(value: Value, axis: int) -> bool:
 def _keeps_rows(result: Value, axis: int) -> bool:
     """Whether that holds where a result goes, since it may be computed there."""
     joining = ("tensor.pad", "tensor.concat", "tensor.insert_slice")
+    shape = result.type.shape
+    wholes = (user.result.type.shape for user in result.users() if user.name in joining)
     return all(
-        whole.type.rank == result.type.rank and are_equal(Extent(whole, axis), Extent(result, axis))
-        for whole in (user.result for user in result.users() if user.name in joining)
+        len(whole) == len(shape) and whole[axis] == shape[axis] and None not in whole[axis:]
+        for whole in wholes
     )
 
 

@@ -18,8 +18,9 @@ from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.shaped import erase_unused, have_one_shape
 from .cost_model import LONG_ROW_BYTES, estimate, step_work, volume
 from .destinations import choose_destination, dies_at, in_place, is_temporary
-from .footprint import size_in_bytes
+from .footprint import may_reach, size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
+from .joining import Collapse, can_join_loops
 from .likely import likely_size
 from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
@@ -72,15 +73,18 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     if not _can_join(root):
         return []
     largest = reduction_before(root) or root
-    if _bytes(largest, largest.loops) <= target.l1_bytes:
+    is_open = None in largest.sizes  # Then it may be of any size.
+    if not is_open and _bytes(largest, largest.loops) <= target.l1_bytes:
         return []
     members, rows = _chain(root)
     nests = [Nest(member.op) for member in members]
     if not rows or not any(nest.reductions for nest in nests[1:]):
         return []
     passed = max(size_in_bytes(nest.op.result) for nest in nests[1:])
-    if max(_bytes(root, root.loops), passed) <= target.l1_bytes:
+    if not is_open and max(_bytes(root, root.loops), passed) <= target.l1_bytes:
         return []
+    if joined := _join_open_loops(members, rows, steps):
+        return fuse_rows(Nest(joined[-1]), steps) or joined
     row_bytes = max(
         _bytes(nest, map.dims() - {member.loops[row] for row in rows})
         for nest, member in zip(nests, members)
@@ -96,6 +100,22 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     divisors = (size for size in candidates if extent % size == 0)
     sizes[rows[-1]] = next(divisors, max(most, 1))
     return steps.run(Rows(sizes), root)
+
+
+def _join_open_loops(members: list[Member], rows: list[int], steps: Steps) -> list[Operation]:
+    """Make one loop of the two open ones in a row, which cannot be done once it is a slice.
+    Gives the ops of the chain, producers first; none if it stays as it is."""
+    pairs = {}
+    for member in members:
+        nest, shared = Nest(member.op), {member.loops[row] for row in rows}
+        if None in _within(nest, member, rows):
+            pair = pairs[member.op] = nest.loops[-2:]
+            if len(pair) < 2 or shared.intersection(pair) or nest.sizes[pair[1]] is not None:
+                return []
+            if not can_join_loops(nest, *pair):
+                return []
+    ops = [member.op for member in reversed(members)] if pairs else []
+    return [steps.run(Collapse(*pairs[op]), Nest(op))[-1] if op in pairs else op for op in ops]
 
 
 def _within(nest: Nest, member: Member, rows: list[int]) -> list[int | None]:
@@ -146,7 +166,7 @@ def _compute_in_destination(piece: Group) -> None:
     """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
     root = Nest(piece[-1].op)
     dest, ops = root.outputs[0], [member.op for member in piece]
-    is_short = dest.type.is_static and size_in_bytes(dest) < LONG_ROW_BYTES
+    is_short = not may_reach(dest, LONG_ROW_BYTES)
     if root.reads(-1) or dest.op is None or is_short:
         return
     for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):

@@ -18,7 +18,7 @@ from ..schedule.nest import Nest, body_ops, index_ops
 from ..schedule.shaped import empty_like, erase_unused, have_one_shape
 from .cost_model import BYTES_WORTH_READING_ONCE, OPS_IN_ONE_LOOP, RESULTS_IN_ONE_LOOP
 from .destinations import is_read_only
-from .footprint import size_in_bytes, storage_of
+from .footprint import may_reach, size_in_bytes, storage_of
 from .traits import is_vectorizable
 
 
@@ -45,7 +45,7 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
     """None if the op cannot take part."""
     if len(op.results) != 1 or not linalg.is_structured(op):
         return None
-    if size_in_bytes(op.result) < BYTES_WORTH_READING_ONCE or not is_elementwise(nest := Nest(op)):
+    if not may_reach(op.result, BYTES_WORTH_READING_ONCE) or not is_elementwise(nest := Nest(op)):
         return None
     identity = AffineMap.identity(len(nest.sizes))
     if nest.maps[-1] is not identity or nest.reads(-1) or not is_vectorizable(nest):
@@ -54,11 +54,15 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
         return None
     large = []
     for value, map in zip(nest.inputs, nest.maps):
-        if size_in_bytes(value) >= BYTES_WORTH_READING_ONCE:
+        if _is_large(value, op):
             if map is not identity or not (value in known or is_read_only(storage_of(value))):
                 return None
             large.append(value)
     return large
+
+
+def _is_large(value: Value, reader: Operation) -> bool:
+    return size_in_bytes(value) >= min(BYTES_WORTH_READING_ONCE, size_in_bytes(reader.result))
 
 
 def _fits(op: Operation, group: list[Operation]) -> bool:
@@ -70,9 +74,7 @@ def _fits(op: Operation, group: list[Operation]) -> bool:
 def _is_closed(group: list[Operation]) -> bool:
     """Whether it reads no other group's results, and its own are only returned."""
     for op in group:
-        made = (
-            v.op for v in linalg.inputs(op) if v.op and size_in_bytes(v) >= BYTES_WORTH_READING_ONCE
-        )
+        made = (v.op for v in linalg.inputs(op) if v.op and _is_large(v, op))
         if any(linalg.is_structured(source) and source not in group for source in made):
             return False
         for user, position in op.result.uses:

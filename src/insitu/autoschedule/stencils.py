@@ -20,7 +20,7 @@ from ..schedule.window import compute_into
 from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_source
 from .cost_model import BYTES_WORTH_SPLITTING, FULL_SPEED_ROW
 from .destinations import choose_destination
-from .footprint import is_operand_of, size_in_bytes
+from .footprint import is_operand_of, may_reach
 from .likely import likely_size
 from .views import is_plain, stands_alone
 
@@ -34,9 +34,7 @@ _THIN = 8
 
 def split_at_boundaries(ops: list[Operation]) -> bool:
     """Cut the readers of each concatenation or padding that then goes. Says if there was any."""
-    joints = [
-        op for op in ops if is_joint(op) and size_in_bytes(op.result) >= BYTES_WORTH_SPLITTING
-    ]
+    joints = [op for op in ops if is_joint(op) and may_reach(op.result, BYTES_WORTH_SPLITTING)]
     readers: dict[Operation, None] = {}
     for found in map(_readers, joints):
         if all(_pieces(Nest(op)) for op in found):

@@ -98,7 +98,10 @@ def substitute(
     steps: Reshaping | None = []
     if accesses.locate(seen).path:
         is_static = view.type.is_static and old.is_static
-        steps = _reshaping(view.type, old.static_shape) if is_static else None
+        if is_static:
+            steps = _reshaping(view.type, old.static_shape)
+        else:
+            steps = _open_reshaping(view.type, old) if maker.name == "memref.alloc" else None
     if steps is None or view.type.space is not old.space:
         return None
     type = steps[-1][0] if steps else view.type
@@ -111,7 +114,7 @@ def substitute(
     for op in hoisted:
         op.move_before(maker)
     builder = Builder.before(maker)
-    view = memref.cast(builder, _reshape(builder, view, steps), type)
+    view = memref.cast(builder, _reshape(builder, view, steps, maker), type)
     for access in accesses.of(temporary):
         if access.op.name == "memref.dealloc":
             access.op.erase()
@@ -176,13 +179,24 @@ def _reshaping(view: MemRefType, shape: tuple[int, ...]) -> Reshaping | None:
     return steps
 
 
-def _reshape(builder: Builder, view: Value, steps: Reshaping) -> Value:
+def _open_reshaping(view: MemRefType, old: MemRefType) -> Reshaping | None:
+    """Through a single row, since the types do not tell which open sizes belong together."""
+    if view.is_static or old.is_static or 0 in (*view.shape, *old.shape):
+        return None
+    if not layouts.is_dense(view) or not layouts.is_dense(old):
+        return None
+    steps = [(view.with_shape([None]), (tuple(range(view.rank)),))] * (view.rank > 1)
+    return [*steps, *[(old, (tuple(range(old.rank)),))] * (old.rank > 1)]
+
+
+def _reshape(builder: Builder, view: Value, steps: Reshaping, allocation: Operation) -> Value:
     for type, groups in steps:
         if type.rank < view.type.rank:
             view = builder.value("memref.collapse_shape", [view], type, reassociation=groups)
         else:
             props = {"reassociation": groups, "static_output_shape": type.shape}
-            view = builder.value("memref.expand_shape", [view], type, **props)
+            sizes = [] if type.is_static else allocation.group("dynamicSizes")
+            view = builder.value("memref.expand_shape", [view, sizes], type, **props)
     return view
 
 
