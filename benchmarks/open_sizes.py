@@ -73,7 +73,9 @@ def convolutions():
     def function(x, *filters):
         for weights in filters:
             layout = "NHWC", "HWIO", "NHWC"
-            x = jax.nn.relu(lax.conv_general_dilated(x, weights, (1, 1), "SAME", None, None, layout))
+            x = jax.nn.relu(
+                lax.conv_general_dilated(x, weights, (1, 1), "SAME", None, None, layout)
+            )
         return x
 
     return function, _normal((1, 96, 80, 8), (3, 3, 8, 32), (3, 3, 32, 32), (1, 1, 32, 16))
@@ -117,7 +119,9 @@ def main() -> None:
     names, models = parser.parse_args().names or list(OPEN), all_models()
     if unknown := set(names) - OPEN.keys():
         parser.error(f"no model is named {unknown.pop()}")
-    columns = f"{'static ms':>9} {'open ms':>9} {'ratio':>6} {'static arena':>12} {'open arena':>12}"
+    columns = (
+        f"{'static ms':>9} {'open ms':>9} {'ratio':>6} {'static arena':>12} {'open arena':>12}"
+    )
     print(f"{'model':20} {columns}")
     ratios = [compare(name, models[name]) for name in names]
     print(f"median {statistics.median(ratios):.2f}, least {min(ratios):.2f}")

@@ -19,6 +19,7 @@ from ...ir import I1, I32, I64, INDEX, Operation, TensorType, Value
 from ...ir.loops import Extent
 from ...ir.rewrite import Rewriter
 from ..folds.sizes import earlier_shape
+from .carried import keeps_shapes
 
 _WORDS = (I32, I64, INDEX)
 
@@ -55,6 +56,7 @@ class SizeReader(Prover):
         self._feeding = _feeding_sizes(function)
         self._solved: dict[Hashable, Linear] = {}  # Dims that equal forms of other ones.
         self._multiples: set[tuple[Linear, ...]] = set()  # Dividends, with what divides them.
+        self._keeps_shapes: dict[Operation, bool] = {}
         self.narrow: dict[Linear, None] = {}
         for argument in function.body.args:
             for slot in _open_axes(argument):
@@ -140,6 +142,8 @@ class SizeReader(Prover):
         shaped, axis = slot
         if (earlier := earlier_shape(self._walker, shaped)) is not None:
             return self.size(earlier, axis)
+        if (initial := self._initial(shaped)) is not None:
+            return self.size(initial, axis)
         if branch := shaped.defined_by("scf.if"):
             ends = (region.blocks[0].terminator for region in branch.regions)
             cases = [self.size(end.operands[shaped.index], axis) for end in ends]
@@ -148,6 +152,16 @@ class SizeReader(Prover):
             return None
         parts = [self.size(*p) if isinstance(p, Extent) else self.form(p) for p in stated.parts]
         return product(parts) if stated.is_product else sum(parts, Linear())
+
+    def _initial(self, shaped: Value) -> Value | None:
+        """What a loop's argument or result starts as, if it keeps that shape."""
+        loop = shaped.op or shaped.block.parent_op
+        if loop is None or loop.name != "scf.for":
+            return None
+        if loop not in self._keeps_shapes:
+            self._keeps_shapes[loop] = keeps_shapes(loop)
+        position = shaped.index - (shaped.op is None)
+        return loop.group("initArgs")[position] if self._keeps_shapes[loop] else None
 
     def _select(self, condition: Value, yes: Linear, no: Linear) -> Linear | None:
         if yes == no or not (truth := self.form(condition)).terms:
