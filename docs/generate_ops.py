@@ -13,8 +13,8 @@ from insitu.ir.definition import definitions_in
 from insitu.schedule.transform.rules import rule_kinds
 
 DIALECTS = (
-    "builtin func arith math index ub cf scf affine tensor memref linalg vector bufferization "
-    "shape ml_program"
+    "builtin func arith math complex index ub cf scf affine tensor memref linalg vector "
+    "bufferization shape ml_program"
 )
 HEAD = """# Ops
 
@@ -45,6 +45,8 @@ def row(op: OpDef) -> str:
         return f"| `{name}` | structure | structure | |"
     if name.startswith("ml_program."):
         return f"| `{name}` | yes | yes | [state](state.md) |"
+    if name.startswith("complex."):
+        return f"| `{name}` | {'yes' if find_rule(name) else 'no'} | [yes](complex.md) | |"
     decomposed, bufferized = name in lowering.decomposed_ops(), can_bufferize(name)
     is_tensor_only = name.startswith(("tensor.", "bufferization.")) and bufferized
     native = name in codegen.RULES or name in lowering.lowered_ops() or decomposed or is_tensor_only

@@ -123,7 +123,9 @@ def _random(
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
         raise InputError(f"{message}, so it cannot be made up; pass it with --input, or use --size")
     shape, scalar = [size or 0 for size in sizes], parameter.type.element.element
-    if isinstance(scalar, FloatType) or parameter.dtype.kind == "c":
+    if parameter.dtype.kind == "c":
+        return np.asarray(generator.standard_normal((*shape, 2)) @ [1, 1j]).astype(parameter.dtype)
+    if isinstance(scalar, FloatType):
         return np.asarray(generator.standard_normal(shape)).astype(parameter.dtype)
     # Integers are often indices, and 0 and 1 are in bounds nearly everywhere.
     return np.asarray(generator.integers(0, 2, shape)).astype(parameter.dtype)

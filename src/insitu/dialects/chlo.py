@@ -9,6 +9,7 @@ from ..ir import PURE, Operation, define
 from ..syntax import Directive, OpState, Parser
 from .common import props
 from .common.control import show_arrow
+from .complex import number_in
 from .stablehlo import check, declaring
 from .stablehlo.attributes import OPTIONAL_AXES, comparison_props
 from .stablehlo.check import listed
@@ -62,12 +63,23 @@ for _name in ("is_inf", "is_neg_inf", "is_pos_inf"):
         verify=verify_same_shape,
     )
 _declare("constant", **CONSTANT)
-_declare(
+
+
+def _number(value: ir.Attribute) -> ir.Attribute:
+    if not isinstance(value, ir.IntegerAttr | ir.FloatAttr):
+        number_in(value)
+    return value
+
+
+@_declare(
     "constant_like",
     operands={"operand": TENSOR},
-    props={"value": props.attribute("number", ir.IntegerAttr, ir.FloatAttr)},
-    verify=lambda op: check.result(op, op.operands[0].type.shape, op.props["value"].type),
+    props={"value": props.attribute("number")._replace(decode=_number)},
 )
+def _verify_constant_like(op: Operation) -> None:
+    is_real = isinstance(value := op.props["value"], ir.TypedAttr)
+    element = value.type if is_real else ir.ComplexType(number_in(value)[0].type)
+    check.result(op, op.operands[0].type.shape, element)
 
 
 @_declare(

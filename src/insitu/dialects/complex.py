@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from .. import ir
+from ..errors import CompileError
 from ..ir import PURE, Builder, ComplexType, Constraint, Derived, Operation, Type, Value, define
+from ..syntax import parse_attribute
 from .common import props
 from .common.constraints import ANY, BOOL, FLOAT, INTEGER
 from .common.elementwise import FASTMATH, define_elementwise, define_uniform
@@ -31,6 +35,19 @@ def is_complex(type: Type) -> bool:
 def part_of(element: Type) -> Type:
     """The type of a real or imaginary part. A real number is its own."""
     return element.part if isinstance(element, ComplexType) else element
+
+
+def number_in(attribute: ir.Attribute) -> list[ir.FloatAttr]:
+    """The parts of a `#complex.number<:f32 1.0, 0.0>`. Anything else raises a `ValueError`."""
+    given = props.require(attribute, ir.DialectAttr)
+    match = re.fullmatch(r"<\s*:\s*(\w+)\s([^,]+),([^,]+)>", given.body)
+    if given.name != "complex.number" or match is None:
+        raise ValueError
+    try:
+        parts = parse_attribute(f"[{match[2]} : {match[1]}, {match[3]} : {match[1]}]")
+    except CompileError:
+        raise ValueError from None
+    return [props.require(x, ir.FloatAttr) for x in props.require(parts, ir.ArrayAttr).values]
 
 
 def constant(builder: Builder, number: complex, type: Type) -> Value:

@@ -23,6 +23,10 @@ STATE = "insitu.state"
 # and no partial sum is subnormal.
 NO_SUBNORMALS = "insitu.no_subnormals"
 
+# On an op that packs or unpacks a complex128: vectors of its integers will have a fixed length.
+# LLVM has no scalable ones of i128.
+FIXED_LANES = "insitu.fixed_lanes"
+
 # On a call whose first two operands are a range of trips, from 0. Parts of the range may run on
 # that many threads at once, if each gets the least trips. Each has an equal part of the arena.
 THREADS, LEAST_TRIPS = "insitu.lowering.threads", "insitu.least_trips"

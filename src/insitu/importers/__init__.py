@@ -48,7 +48,9 @@ def drop_signedness(function: Operation) -> None:
         make_signless(function)
 
 
-def split_complex(module: Operation, strict_fp: bool = False) -> bool:
+def split_complex(
+    module: Operation, strict_fp: bool = False, has_fixed_lanes: bool = False
+) -> bool:
     """Leave only real numbers. Says whether there were others.
 
     Memrefs, and the signatures of public functions, get integers with the bits of the numbers.
@@ -58,7 +60,7 @@ def split_complex(module: Operation, strict_fp: bool = False) -> bool:
         return False
     from .complex.stage import make_real
 
-    make_real(module, strict_fp)
+    make_real(module, strict_fp, has_fixed_lanes)
     return True
 
 

@@ -31,6 +31,12 @@ def _log1p(z: Any) -> Any:
     return _create(np.where(abs(z) < 0.5, np.log1p(x * (2 + x) + y * y) / 2, far.real), far.imag)
 
 
+def _power(z: Any, w: Any) -> Any:
+    """As in MLIR's lowering, only real powers of zero are defined."""
+    is_undefined = (z == 0) & ((w.imag != 0) | (w.real < 0))
+    return np.where(is_undefined, complex(np.nan, np.nan), np.power(z, w))
+
+
 def _rsqrt(z: Any) -> Any:
     return np.where(np.isinf(z), 0, 1 / np.sqrt(z))
 
@@ -41,7 +47,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "atan2": lambda y, x: -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)),
     "div": np.divide,
     "log1p": _log1p,
-    "pow": np.power,
+    "pow": _power,
     "rsqrt": _rsqrt,
 }
 _EXACT: dict[str, Callable[..., Any]] = {
@@ -74,7 +80,7 @@ for _name, _function in (_EXACT | {"create": _create}).items():
 @computes("complex.powi", lanewise=True)
 def _integer_power(op: Operation, base: Any, exponent: Any) -> Any:
     power = signed(exponent, op.operands[1].type)
-    return _rounded(op, np.power(np.asarray(base, np.complex128), power))
+    return _rounded(op, _power(np.asarray(base, np.complex128), power))
 
 
 @computes("complex.constant", lanewise=True)

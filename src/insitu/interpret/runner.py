@@ -114,7 +114,8 @@ def _failure(message: str, type: ir.FunctionType) -> _Function | None:
 def _prints_as(element: Type, shown_as: Type) -> bool:
     if isinstance(element, ir.IntegerType | ir.IndexType) and isinstance(shown_as, ir.IntegerType):
         return 0 < element.width <= 64 and dtype_of(element).itemsize * 8 == shown_as.width
-    return element is shown_as
+    is_complex = isinstance(shown_as, ir.ComplexType)  # Compiled code has only its bits.
+    return element is shown_as or (is_complex and element is ir.IntegerType(ir.bit_width(shown_as)))
 
 
 def _memref_printer(element: Type, shown_as: Type, shape_only: bool, ranked: bool) -> _Function:

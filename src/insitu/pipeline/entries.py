@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 
 from .. import simplify
 from ..dialects import func
-from ..errors import InputError
-from ..ir import TRUE, BaseTensorType, FunctionType, Operation
+from ..errors import CompileError, InputError
+from ..importers.complex.types import packed
+from ..ir import I32, TRUE, BaseTensorType, FunctionType, IntegerAttr, Operation, Type
 from ..ir.symbols import is_public, unique_name
 from .settings import Options
 
+_ALIAS = "tf.aliasing_output"
 _FUNCTION_REFERENCES = {"func.call": "callee", "func.constant": "value"}
 
 
@@ -80,7 +82,19 @@ def mark_donations(entry: Operation, signature: FunctionType, donate: tuple[int,
         if not isinstance(type := signature.inputs[position], BaseTensorType):
             raise InputError(f"cannot donate argument {position}: '{type}' is not a tensor")
         attributes[position] = {**attributes[position], "bufferization.writable": TRUE}
+        if _ALIAS not in attributes[position] and _has_lookalike(type, signature):
+            taken = [marks.get(_ALIAS) for marks in attributes]
+            fitting = (IntegerAttr(i, I32) for i, t in enumerate(signature.results) if t is type)
+            if (alias := next((each for each in fitting if each not in taken), None)) is None:
+                lack = "no tensor result of its type is left for it"
+                raise CompileError(f"argument {position} is donated, but {lack}", entry.loc)
+            attributes[position][_ALIAS] = alias
         entry.props["arg_attrs"] = tuple(attributes)
+
+
+def _has_lookalike(type: Type, signature: FunctionType) -> bool:
+    """Whether a result of another type will have this one, once complex numbers are packed."""
+    return any(other is not type and packed(other) is packed(type) for other in signature.results)
 
 
 def keep_only(module: Operation, entries: Collection[Operation]) -> None:

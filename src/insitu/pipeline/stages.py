@@ -140,7 +140,7 @@ def _simplify(
     simplify.canonicalize(module, fold_tensors=options.fold)
     settle_sizes(entries, dict(options.sizes), options.fold)
     signatures = list(map(with_fixed_sizes, signatures, entries))
-    if importers.split_complex(module, options.strict_fp):
+    if importers.split_complex(module, options.strict_fp, not options.target.is_scalable):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if unroll_short_loops(module):
         simplify.canonicalize(module, fold_tensors=options.fold)

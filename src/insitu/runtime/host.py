@@ -13,7 +13,7 @@ from ..interpret import Buffer, Frame, dtype_of
 from ..interpret.machine import Machine, rule_for
 from ..interpret.memory import Allocation
 from ..interpret.runner import call_external
-from ..ir import BaseMemRefType, Operation, Type, VectorType, byte_size
+from ..ir import BaseMemRefType, IntegerType, Operation, Type, VectorType, byte_size
 from .memory import Array, Memory, byte_range
 
 
@@ -31,7 +31,9 @@ def read_memref(words: Array, type: Type, memory: Memory) -> Array:
     sizes, strides, size = rest[:rank], rest[len(rest) // 2 :][:rank], byte_size(type.element)
     steps = [stride * size for stride in strides] + cell_strides(type.element)
     shape = [*sizes, *type.element.static_shape]
-    return memory.array_at(base + offset * size, dtype_of(type), shape, steps)
+    # No integer of NumPy's has room for the bits of a complex128.
+    dtype = np.dtype(np.complex128) if type.element is IntegerType(128) else dtype_of(type)
+    return memory.array_at(base + offset * size, dtype, shape, steps)
 
 
 def _as_buffer(words: Array, type: Type, memory: Memory) -> Buffer:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from ..dialects import affine, arith, tensor, vector
 from ..dialects.common.slices import index_value
-from ..dialects.insitu import IN_BOUNDS
+from ..dialects.insitu import FIXED_LANES, IN_BOUNDS
 from ..dialects.vector.lengths import FALLIBLE
 from ..dialects.vector.types import Dimension, vector_of
 from ..ir import (
@@ -29,6 +29,7 @@ from ..ir import (
     AffineMap,
     Block,
     Builder,
+    IntegerType,
     Operation,
     TensorType,
     Type,
@@ -43,9 +44,11 @@ ELEMENTS = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64})
 
 def obstacle(op: Operation) -> str | None:
     """Why the body of a structured op has no vector form."""
-    body = op.body
+    body, elements = op.body, ELEMENTS
+    if any(FIXED_LANES in inner.attrs for inner in body_ops(op)):
+        elements |= {IntegerType(128)}
     for value in (*body.args, *body.terminator.operands):
-        if value.type not in ELEMENTS:
+        if value.type not in elements:
             return f"vectors of {value.type} are not supported"
     for inner in body_ops(op):
         operands = inner.operands
@@ -57,7 +60,7 @@ def obstacle(op: Operation) -> str | None:
             inner.has(ELEMENTWISE) and inner.has(PURE) and not inner.regions
         ):
             return f"'{inner.name}' in its body has no vector form"
-        if any(value.type not in ELEMENTS for value in (*operands, *inner.results)):
+        if any(value.type not in elements for value in (*operands, *inner.results)):
             return f"'{inner.name}' in its body has a type that vectors cannot hold"
     return None
 

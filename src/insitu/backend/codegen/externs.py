@@ -52,7 +52,7 @@ def _bytes_written(fn: Function, type: Type) -> int:
 def _call_host(fn: Function, op: Operation) -> Held | None:
     """There is at most one operand or result, which passes through memory."""
     values = [*op.operands, *op.results]
-    if any(getattr(value.type.element, "width", 0) > 64 for value in values):
+    if op.name != "func.call" and any(getattr(v.type.element, "width", 0) > 64 for v in values):
         raise Unsupported("printing integers of more than 64 bits")
     data = fn.stack_slot(max((_bytes_written(fn, value.type) for value in values), default=1))
     for operand in op.operands:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from ... import ir
 from ...dialects import arith, func, linalg
 from ...dialects.complex import part_of
+from ...dialects.insitu import FIXED_LANES
 from ...ir import Builder, Operation, Region, Type, Value
 from ...ir.bodies import defined_values
 from ...ir.dominance import reverse_postorder
@@ -58,21 +59,15 @@ def _constant_planes(op: Operation) -> list[ir.TypedAttr]:
     return [ir.DenseAttr(plane.tobytes(), type) for plane in pairs.T]
 
 
-def _from_bits(bits: Scalar, part: Type) -> Pair:
-    whole, half = bits.unsigned(), ir.IntegerType(ir.bit_width(part))
-    return Pair(*(x.to(half).bitcast(part) for x in (whole, whole >> half.width)))
-
-
-def _to_bits(z: Pair, type: Type) -> Scalar:
-    low, high = (x.unsigned().to(ir.IntegerType(2 * x.width, "u")) for x in z)
-    return (low | high << z.x.width).bitcast(type)
-
-
 class Splitting:
-    """`reorders`: whether the terms of a sum may be added in another order."""
+    """`reorders`: whether the terms of a sum may be added in another order.
 
-    def __init__(self, reorders: bool) -> None:
+    `has_fixed_lanes`: whether it is known that no vector will be scalable.
+    """
+
+    def __init__(self, reorders: bool, has_fixed_lanes: bool) -> None:
         self.reorders = reorders
+        self._has_fixed_lanes = has_fixed_lanes
         self._planes: dict[Value, Sequence[Value]] = {}
 
     def planes(self, value: Value) -> Sequence[Value]:
@@ -162,7 +157,23 @@ class Splitting:
         first, *rest = (Pair(*pair) if len(pair) == 2 else pair[0] for pair in parts)
         found: Pair | Scalar
         if not isinstance(first, Pair):
-            found = _from_bits(first, part_of(type))
+            found = self._from_bits(first, part_of(type))
         else:
-            found = _to_bits(first, type) if name == "bitcast" else evaluate(name, first, *rest)
+            found = (
+                self._to_bits(first, type) if name == "bitcast" else evaluate(name, first, *rest)
+            )
         return [part.value for part in found] if isinstance(found, Pair) else [found.value]
+
+    def _from_bits(self, bits: Scalar, part: Type) -> Pair:
+        whole, half = bits.unsigned(), ir.IntegerType(ir.bit_width(part))
+        return Pair(*(self._resized(x, half).bitcast(part) for x in (whole, whole >> half.width)))
+
+    def _to_bits(self, z: Pair, type: Type) -> Scalar:
+        low, high = (self._resized(x.unsigned(), ir.IntegerType(2 * x.width, "u")) for x in z)
+        return (low | high << z.x.width).bitcast(type)
+
+    def _resized(self, bits: Scalar, type: ir.IntegerType) -> Scalar:
+        found = bits.to(type)
+        if self._has_fixed_lanes and max(bits.width, type.width) > 64 and found.value.op:
+            found.value.op.attrs[FIXED_LANES] = ir.UNIT
+        return found

@@ -67,6 +67,14 @@ def _power(x: Scalar, y: Scalar) -> Scalar:
     return ((y.signed() >= 0) | has_inverse).select(power, 0)
 
 
+def _square_root(x: Scalar) -> Scalar:
+    """In XLA, a negative number has the same root whichever zero its imaginary part is."""
+    if x.kind == "c":
+        real, imaginary = x.parts
+        x = real.with_imaginary(imaginary + 0.0)
+    return x.op("math.sqrt")
+
+
 def _shift(shift: Callable[[Scalar, Scalar], Scalar]) -> Function:
     return lambda x, n: (n.unsigned() < x.width).select(shift(x.unsigned(), n & x.width - 1), 0)
 
@@ -115,7 +123,7 @@ _SAME_NAME = "acos acosh asin asinh atan atan2 atanh cbrt ceil cosh erf erfc flo
 
 # Each takes the operands, and then the op's properties by name.
 FUNCTIONS: dict[str, Function] = {
-    **{name: _math(name) for name in f"{_SAME_NAME} exp2 fma log2 sqrt tan tanh".split()},
+    **{name: _math(name) for name in f"{_SAME_NAME} exp2 fma log2 tan tanh".split()},
     "cosine": _math("cos"),
     "count_leading_zeros": _math("ctlz"),
     "exponential": _math("exp"),
@@ -155,7 +163,8 @@ FUNCTIONS: dict[str, Function] = {
     "shift_right_arithmetic": lambda x, n: x.signed() >> n.unsigned().minimum(x.width - 1),
     "shift_right_logical": _shift(operator.rshift),
     "sign": _sign,
-    "square": lambda x: x * x,
+    "sqrt": _square_root,
+    "square": lambda x: _on_parts("square", x) if x.kind == "c" else x * x,
     "subtract": operator.sub,
     "xor": operator.xor,
     "erf_inv": _in(ir.F32, special.inverse_erf),

@@ -1,6 +1,7 @@
 """Complex functions in terms of the real and imaginary parts, without branches.
 
-No step overflows unless the result does, and the sign of a zero chooses the side of a branch cut.
+No step overflows unless the result does, On a branch cut, the sign of a zero chooses the side,
+except in the inverse sines and cosines, where JAX counts -0 as 0.
 """
 
 from __future__ import annotations
@@ -112,6 +113,11 @@ def _multiply(z: Pair, w: Pair) -> Pair:
     return Pair(z.x * w.x - z.y * w.y, z.x * w.y + z.y * w.x)
 
 
+def _square(z: Pair) -> Pair:
+    x, y = z
+    return Pair((abs(x).equals(abs(y)) & _is_finite(z)).select(0, (x - y) * (x + y)), x * y * 2)
+
+
 def _smith_quotient(z: Pair, w: Pair) -> Pair:
     """R. L. Smith's method, after a common scaling that keeps its sums in range."""
     bias, largest = _format(z.x).bias, _larger(_larger(*z), _larger(*w))
@@ -210,10 +216,10 @@ def _logarithm_plus_one(z: Pair) -> Pair:
 
 
 def _power(z: Pair, w: Pair) -> Pair:
-    logarithm = _logarithm(z)
-    by_real = w.x * logarithm.x, _times(logarithm.y, w.x)
-    found = _exponential(_either(w.y.equals(0), by_real, _multiply(w, logarithm)))
-    found = _either(_equals(z, (0, 0)) & (w.x > 0), (0, 0), found)
+    found, is_real = _exponential(_multiply(w, _logarithm(z))), w.y.equals(0)
+    is_zero, is_infinity = _equals(z, (0, 0)), _equals(z, (math.inf, 0))
+    found = _either(is_real & (w.x > 0) & (is_zero | is_infinity), (abs(z.x), 0), found)
+    found = _either(is_real & (w.x < 0) & is_infinity, (0, 0), found)
     return _either(_equals(w, (0, 0)) | _equals(z, (1, 0)), (1, 0), found)
 
 
@@ -243,8 +249,9 @@ def _tanh(z: Pair) -> Pair:
     (sine, cosine, rest), wave = _hyperbolic(z.x), _cos(z.y)
     divisor, cross = sine * sine + wave * wave, _sin(z.y) * wave
     is_flat = abs(z.x) > _format(z.x).mantissa_bits
-    x = _copysign(is_flat.select(1, sine * cosine / divisor), z.x)
-    tail = abs(z.x).equals(math.inf).select(0, cross / cosine / cosine / rest)
+    is_infinite = abs(z.x).equals(math.inf)
+    x = _copysign((is_infinite | is_flat & ~wave.is_nan()).select(1, sine * cosine / divisor), z.x)
+    tail = is_infinite.select(0, cross / cosine / cosine / rest)
     y = is_flat.select(tail, cross / divisor)
     return Pair(x, z.y.equals(0).select(z.y, y))
 
@@ -257,7 +264,7 @@ def _is_huge(z: Pair) -> Scalar:
 
 def _arc(z: Pair) -> tuple[Scalar, Scalar, Scalar]:
     """The real parts of asin and acos, and the imaginary part of asin, by W. Kahan's formulas."""
-    x, y = z
+    x, y = z.x, z.y + 0.0
     below, above = _square_root(Pair(1 - x, -y)), _square_root(Pair(1 + x, y))
     is_huge = _is_huge(z)
     sine = _atan2(x, is_huge.select(abs(y), below.x * above.x - below.y * above.y))
@@ -279,7 +286,7 @@ def _acos(z: Pair) -> Pair:
 
 def _acosh(z: Pair) -> Pair:
     _, cosine, height = _arc(z)
-    return Pair(abs(height), _copysign(cosine, z.y))
+    return Pair(abs(height), _copysign(cosine, height))
 
 
 def _atanh(z: Pair) -> Pair:
@@ -291,7 +298,8 @@ def _atanh(z: Pair) -> Pair:
     near = Pair(real, _atan2(y + y, gap * (1 + x) - y * y) * 0.5)
     inverse = abs(scaled.z.x) / scaled.length / scaled.length * scaled.factor(-1)
     far = _is_infinite(z).select(0, inverse), y.is_nan().select(y, math.pi / 2)
-    return Pair(*map(_copysign, _either(_is_huge(z), far, near), z))
+    sides = z.x, _is_huge(z).select(y + 0.0, y)  # As in JAX.
+    return Pair(*map(_copysign, _either(_is_huge(z), far, near), sides))
 
 
 def _two_argument_arctangent(z: Pair, w: Pair) -> Pair:
@@ -337,6 +345,7 @@ FORMULAS: dict[str, Formula] = {
     "sin": _mirrored(_sinh),
     "sinh": _sinh,
     "sqrt": _square_root,
+    "square": _square,
     "sub": lambda z, w: Pair(z.x - w.x, z.y - w.y),
     "tan": _mirrored(_tanh),
     "tanh": _tanh,

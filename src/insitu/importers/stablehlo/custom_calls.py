@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from ... import ir
 from ...dialects import func, tensor
 from ...dialects.common.slices import Index
+from ...dialects.complex import is_complex, part_of
 from ...dialects.insitu import FAILURE
 from ...dialects.stablehlo import check, declaring
 from ...dialects.stablehlo.check import common_shape
@@ -84,18 +85,22 @@ def _check(target: str, site: Site) -> list[Value]:
     if not len(types) == len(site.operands) == 2 or op.results or not check.compatible(*types):
         raise op.error(f"needs two tensors of one type, and no result, for @{target}")
     type = types[0]
-    agree = _CHECKS[target] if isinstance(type.element, ir.FloatType) else Scalar.equals
-    message = f"{target} failed at index [{', '.join(['{}'] * type.rank)}]: got {{}}, expected {{}}"
+    agree = _CHECKS[target] if isinstance(part_of(type.element), ir.FloatType) else Scalar.equals
+    index, number = ", ".join(["{}"] * type.rank), "({}, {})" if is_complex(type) else "{}"
+    message = f"{target} failed at index [{index}]: got {number}, expected {number}"
 
     def compare(builder: Builder, point: list[Value], _: list[Value]) -> Sequence[Value]:
         elements = [element_at(builder, value, point) for value in site.operands]
+        pair = typed(builder, elements, op.operands)
+        got, expected = (x.parts if x.kind == "c" else [x] for x in pair)
 
         def report(inner: Builder) -> list[Value]:
-            shown = [Scalar(inner, index) for index in point] + typed(inner, elements, op.operands)
+            shown = [Scalar(inner, index) for index in point]
+            shown += [Scalar(inner, x.value, x.type) for x in (*got, *expected)]
             _fail(inner, op, f"{target}.{type.rank}d.{type.element}", message, shown)
             return []
 
-        return only_if(builder, [~agree(*typed(builder, elements, op.operands))], [], report)
+        return only_if(builder, [~reduce(Scalar.__and__, map(agree, got, expected))], [], report)
 
     require_one_shape(site.builder, site.operands, "the tensors that are compared")
     if 0 not in type.shape:

@@ -36,7 +36,12 @@ def _constant(site: Site) -> Value:
 
 @rule("constant_like", dynamic=True)
 def _constant_like(site: Site) -> Value:
-    scalar = arith.constant(site.builder, site.props["value"].value, signless(site.type.element))
+    builder, value, element = site.builder, site.props["value"], signless(site.type.element)
+    if isinstance(element, ir.ComplexType):
+        parts = ir.ArrayAttr(complex.number_in(value))
+        scalar = builder.value("complex.constant", (), element, value=parts)
+    else:
+        scalar = arith.constant(builder, value.value, element)
     return filled(site.builder, tensor.sizes(site.builder, site.operands[0]), scalar)
 
 

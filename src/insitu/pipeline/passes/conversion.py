@@ -113,6 +113,11 @@ FRONTEND_PASSES = [
         "insitu.importers:lower_to_linalg",
         aliases=("hlo-legalize-to-linalg", "mhlo-legalize-to-std"),
     ),
+    Pass(
+        "split-complex",
+        "Turn complex values into real and imaginary planes, and into their bits in memory",
+        "insitu.importers:split_complex",
+    ),
 ]
 
 
