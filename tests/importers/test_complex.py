@@ -154,6 +154,38 @@ def test_memrefs_branches_and_calls(part, dtype):
     agrees_with_the_interpreter(MEMORY.replace("C", f"complex<{part}>"), inputs, check=True)
 
 
+@TYPES
+@pytest.mark.parametrize("strict_fp", [False, True])
+def test_a_product_of_memrefs_that_may_overlap(part, dtype, strict_fp):
+    text = """func.func @main(%a: memref<20x20xT>, %c: memref<20x20xT>) {
+      %v = memref.transpose %a (i, j) -> (j, i) : memref<20x20xT> to memref<20x20xT, strided<[1, 20]>>
+      linalg.matmul ins(%a, %v : memref<20x20xT>, memref<20x20xT, strided<[1, 20]>>) outs(%c : memref<20x20xT>)
+      return }""".replace("T", f"complex<{part}>")
+    program, a = insitu.compile(text, strict_fp=strict_fp, check=True), normal(20, 20, dtype=dtype)
+    program(a, c := a.copy())
+    np.testing.assert_allclose(c, a + a @ a.T, atol=1e-4)
+    shared, expected = a / 20, a / 20
+    program(shared, shared)
+    for i, j, k in np.ndindex(20, 20, 20):
+        expected[i, j] += expected[i, k] * expected[j, k]
+    np.testing.assert_allclose(shared, expected, atol=1e-4)
+
+
+def test_products_of_memrefs_see_the_stores_between_them():
+    text = """func.func @main(%a: M {llvm.noalias}, %b: M {llvm.noalias}, %z: complex<f32>) {
+      %c = memref.alloc() : M
+      affine.for %i = 0 to 2 {
+        linalg.fill ins(%z : complex<f32>) outs(%c : M)
+        linalg.matmul ins(%a, %b : M, M) outs(%c : M)
+        memref.store %z, %b[%i, %i] : M
+        linalg.matmul ins(%a, %b : M, M) outs(%c : M)
+        linalg.matmul ins(%c, %b : M, M) outs(%a : M)
+      }
+      return }""".replace("M", "memref<8x8xcomplex<f32>>")
+    inputs = [normal(8, 8) / 8, normal(9, 8)[1:] / 8, normal()]
+    agrees_with_the_interpreter(text, inputs, check=True)
+
+
 TENSORS = """
 func.func @main(%a: tensor<6x10xC>, %x: tensor<12x9xP>) -> (tensor<6x9xC>, C) {
   %c0 = arith.constant 0 : index

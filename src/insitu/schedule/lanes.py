@@ -45,7 +45,7 @@ ELEMENTS = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64})
 def obstacle(op: Operation) -> str | None:
     """Why the body of a structured op has no vector form."""
     body, elements = op.body, ELEMENTS
-    if any(FIXED_LANES in inner.attrs for inner in body_ops(op)):
+    if any(FIXED_LANES in inner.attrs for inner in body_ops(op)) and _streams_wide_integers(op):
         elements |= {IntegerType(128)}
     for value in (*body.args, *body.terminator.operands):
         if value.type not in elements:
@@ -63,6 +63,13 @@ def obstacle(op: Operation) -> str | None:
         if any(value.type not in elements for value in (*operands, *inner.results)):
             return f"'{inner.name}' in its body has a type that vectors cannot hold"
     return None
+
+
+def _streams_wide_integers(op: Operation) -> bool:
+    """Whether no i128 will be packed or accumulated, by ops that have no vector form."""
+    nest = Nest(op)
+    wide = (i for i, value in enumerate(op.body.args) if value.type is IntegerType(128))
+    return not nest.reductions or all(nest.visits_once(nest.maps[i]) for i in wide)
 
 
 class Lanes:

@@ -76,7 +76,8 @@ class _Packing:
         if not is_split(written := value.type):
             return
         value.type, uses, block = packed(written), list(value.uses), value.block
-        builder = Builder.after(owner) if value.op else Builder(block, block.first, owner.loc)
+        loc = value.loc or owner.loc
+        builder = Builder.after(owner) if value.op else Builder(block, block.first, loc)
         unpacked = _bitcast(builder, value, written.element)
         self._bits[unpacked] = value
         for user, position in uses:

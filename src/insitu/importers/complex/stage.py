@@ -5,12 +5,16 @@ from __future__ import annotations
 from functools import partial
 
 from ... import simplify
+from ...autoschedule.overlap import repays_a_test_for_overlap
 from ...dialects import linalg
-from ...ir import IntegerType, Operation
+from ...ir import Builder, IntegerType, MemRefType, Operation, TensorType
+from ...schedule.aliasing import has_independent_buffers
 from ...schedule.fuse_elementwise import Candidate, can_fuse_into, fuse_elementwise
-from ...schedule.nest import body_ops
+from ...schedule.nest import Nest, body_ops, with_operands
+from ...schedule.separate import can_separate, separate
 from .packing import pack
 from .planes import Splitting
+from .structured import contracted_product
 from .types import is_split
 
 _WIDEST = IntegerType(128)
@@ -18,6 +22,9 @@ _WIDEST = IntegerType(128)
 
 def make_real(module: Operation, strict_fp: bool, has_fixed_lanes: bool) -> None:
     """Elementwise ops fuse while each has one result: the schedule would not fuse ops of two."""
+    for op in () if strict_fp else filter(linalg.is_structured, module.walk()):
+        if not op.results and contracted_product(nest := Nest(op)):
+            _contract_tensors(nest)
     pack(module)
     simplify.canonicalize(module)
     simplify.cse(module)
@@ -27,6 +34,31 @@ def make_real(module: Operation, strict_fp: bool, has_fixed_lanes: bool) -> None
     simplify.canonicalize(module)
     Splitting(not strict_fp, has_fixed_lanes).split_inside(module)
     simplify.canonicalize(module)
+
+
+def _contract_tensors(nest: Nest) -> None:
+    """Register tiles need planes, which a memref has not. Where its memrefs do not overlap, the op
+    works on tensors instead, and its result is stored."""
+    if not can_separate(nest):
+        return
+    if not has_independent_buffers(nest):
+        if not repays_a_test_for_overlap(nest):
+            return
+        nest = Nest(separate(nest.op))
+    op, builder = nest.op, Builder.before(nest.op)
+    tensors = {
+        value: builder.value(
+            "bufferization.to_tensor", [value], TensorType(type.shape, type.element), restrict=True
+        )
+        for value in dict.fromkeys(op.operands)
+        if isinstance(type := value.type, MemRefType)
+    }
+    copy = with_operands(builder, op, [tensors.get(value, value) for value in op.operands])
+    result = copy.add_result(copy.operands[-1].type)
+    builder.op(
+        "bufferization.materialize_in_destination", [result, nest.outputs[0]], [], writable=True
+    )
+    op.erase()
 
 
 def _is_worth_fusing(has_fixed_lanes: bool, candidate: Candidate) -> bool:

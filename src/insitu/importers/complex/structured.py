@@ -30,7 +30,7 @@ def split_structured(builder: Builder, op: Operation, splitting: Splitting) -> l
     nest, planes = Nest(op), splitting.planes
     if op.name == "linalg.fill" and op.operands[0].type is op.operands[1].type.element:
         return [linalg.fill(builder, *pair).result for pair in zip(*map(planes, op.operands))]
-    if splitting.reorders and (product := _contracted(nest)):
+    if splitting.reorders and op.results and (product := contracted_product(nest)):
         return _contract(builder, nest, product, splitting)
 
     def body(inner: Builder, mapping: dict[Value, Value], elements: list[Value]) -> list[Value]:
@@ -77,10 +77,10 @@ def _build(
     return _separate(builder, Nest(op)) if op.results and has_simple_body(op) else op.results
 
 
-def _contracted(nest: Nest) -> Operation | None:
+def contracted_product(nest: Nest) -> Operation | None:
     """The product, if the op sums products of elements that it reads many times."""
     op = nest.op
-    if len(op.results) != 1 or not nest.reductions or not has_simple_body(op):
+    if len(nest.outputs) != 1 or not nest.reductions or not has_simple_body(op):
         return None
     total, addition = op.body.args[-1], op.body.terminator.operands[0].defined_by("complex.add")
     if addition is None or list(total.uses) not in ([(addition, 0)], [(addition, 1)]):
