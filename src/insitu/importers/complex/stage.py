@@ -26,14 +26,14 @@ def make_real(module: Operation, strict_fp: bool, has_fixed_lanes: bool) -> None
         if not op.results and contracted_product(nest := Nest(op)):
             _contract_tensors(nest)
     pack(module)
-    simplify.canonicalize(module)
+    simplify.canonicalize(module, fold_tensors=False)
     simplify.cse(module)
     for op in filter(can_fuse_into, reversed(module.walk())):
         if any(is_split(value.type) for value in linalg.inputs(op)):
             fuse_elementwise(op, partial(_is_worth_fusing, has_fixed_lanes))
-    simplify.canonicalize(module)
+    simplify.canonicalize(module, fold_tensors=False)
     Splitting(not strict_fp, has_fixed_lanes).split_inside(module)
-    simplify.canonicalize(module)
+    simplify.canonicalize(module, fold_tensors=False)
 
 
 def _contract_tensors(nest: Nest) -> None:
