@@ -150,7 +150,6 @@ def test_no_arguments_and_no_results():
         (lambda: insitu.jit(lambda x: x, static_argnums=0, donate_argnames="x"), "both static"),
         (lambda: insitu.jit(lambda x: x, static_argnums="x"), "must be one int or several"),
         (lambda: insitu.jit(lambda x: x)("text"), "name that argument in static_argnums"),
-        (lambda: insitu.jit(lambda x: jnp.fft.fft(x))(normal(4)), "FFT|complex"),
     ],
 )
 def test_refusals(call, message):

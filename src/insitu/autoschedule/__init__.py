@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..dialects import linalg
+from ..dialects.insitu import FFT
 from ..ir import UNIT, Block, Operation
 from ..schedule.forward import forward_transfers
 from ..schedule.nest import Nest
@@ -53,7 +54,12 @@ class DefaultSchedule:
         if self.is_prepared:
             return self._ops_to_schedule()
         self.is_prepared = True
-        fuse_throughout(self.module)
+        if any(op.name == FFT for op in self.module.walk()):
+            from .fft import expand_transforms
+
+            expand_transforms(self.module, self.steps.target)
+        else:
+            fuse_throughout(self.module)
         for op in self._structured_ops():
             if op.parent:
                 compare_after_clamping(op)

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from ..ir import ELEMENTWISE, PURE, IntegerAttr, MemoryEffects, Operation, Prop, StringAttr, define
+from collections.abc import Sequence
+
+from ..ir import (
+    ELEMENTWISE,
+    F32,
+    F64,
+    PURE,
+    Builder,
+    IntegerAttr,
+    MemoryEffects,
+    Operation,
+    Prop,
+    StringAttr,
+    Type,
+    Value,
+    define,
+)
 from .common import props
-from .common.constraints import ANY, ARRAY, INDEX, INDICES, VALUES, like
+from .common.constraints import ANY, ARRAY, INDEX, INDICES, RANKED_TENSOR, VALUES, like, variadic
 from .common.shapes import verify_indices
 
 WITNESS = "insitu.witness"
 PREFETCH = "insitu.prefetch"
 IN_BOUNDS = "insitu.in_bounds"
+FFT = "insitu.fft"
 MARK, COUNT = "insitu.mark", "insitu.count"
 
 # On a function without a body that takes one vector of i64: calling it ends the run with this
@@ -86,6 +103,45 @@ define(
     props={"msg": props.STRING},
     types={"result": "index"},
     traits=[PURE, ELEMENTWISE],
+)
+
+
+def fft_types(given: Type, axis: int, length: int, inverse: bool, is_real: bool) -> list[Type]:
+    shape = list(given.shape)
+    shape[axis] = length // 2 + 1 if is_real and not inverse else length
+    return [given.with_shape(shape)] * (1 if is_real and inverse else 2)
+
+
+def build_fft(
+    builder: Builder, planes: Sequence[Value], axis: int, length: int, inverse: bool, is_real: bool
+) -> list[Value]:
+    types = fft_types(planes[0].type, axis, length, inverse, is_real)
+    return builder.op(FFT, [planes], types, axis=axis, length=length, inverse=inverse).results
+
+
+def _verify_fft(op: Operation) -> None:
+    axis, length, inverse = (op.props[name] for name in ("axis", "length", "inverse"))
+    is_real = len(op.operands) != len(op.results)
+    op.require(len(op.operands) == (1 if is_real and not inverse else 2), "has the wrong operands")
+    given = op.operands[0].type
+    op.require(op.operands[-1].type is given, "needs planes of one type")
+    op.require(given.element in (F32, F64), "needs f32 or f64 values")
+    op.require((given.rank - 1) * is_real <= axis < given.rank, f"cannot run along axis {axis}")
+    size = length // 2 + 1 if is_real and inverse else length
+    op.require(length > 0 and given.shape[axis] == size, "has a 'length' that does not fit")
+    types = fft_types(given, axis, length, inverse, is_real)
+    op.require([result.type for result in op.results] == types, "has the wrong results")
+
+
+# The discrete Fourier transform along one axis, on planes of real and imaginary parts. The inverse
+# divides by `length`. A real signal is one plane, along the last axis, with `length // 2 + 1` bins.
+define(
+    FFT,
+    operands={"planes": variadic(RANKED_TENSOR)},
+    results={"results": variadic(RANKED_TENSOR)},
+    props={"axis": props.I64, "length": props.I64, "inverse": props.BOOL},
+    traits=[PURE],
+    verify=_verify_fft,
 )
 
 # Probes, which only the profiler's own copies of a program have. This one says which kernel runs

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.insitu import IN_BOUNDS, PREFETCH, WITNESS
+from ..dialects.insitu import FFT, IN_BOUNDS, PREFETCH, WITNESS
 from ..ir import Operation
 from .lanes import elementwise
-from .rules import Fault, does_nothing
+from .rules import Fault, computes, does_nothing
 
 does_nothing(WITNESS, PREFETCH, lanewise=True)  # A claim for the checker, and a cache hint.
 
@@ -21,3 +21,13 @@ def _in_bounds(op: Operation, index: Any, last: Any) -> Any:
 
 
 elementwise(IN_BOUNDS, _in_bounds)
+
+
+@computes(FFT)
+def _fft(op: Operation, *planes: Any) -> list[Any]:
+    signal = planes[0].astype(np.float64 if len(planes) == 1 else np.complex128)
+    if len(planes) == 2:
+        signal.imag = planes[1]
+    name = "i" * op.props["inverse"] + "r" * (len(planes) != len(op.results)) + "fft"
+    found = getattr(np.fft, name)(signal, op.props["length"], op.props["axis"])
+    return [part.astype(planes[0].dtype) for part in (found.real, found.imag)[: len(op.results)]]

@@ -48,6 +48,13 @@ def test_two_streams_with_a_state_each(tmp_path):
     assert make(tmp_path, example="streaming").count("all 128 samples are right") == 2
 
 
+def test_from_audio_to_log_mel_features(tmp_path):
+    require("cc")
+    pytest.importorskip("jax")
+    printed = make(tmp_path, f"PYTHON={shlex.quote(sys.executable)}", example="log_mel")
+    assert "all 3920 features are right" in printed
+
+
 def test_on_sme_at_several_lengths(tmp_path):
     require("aarch64-linux-gnu-gcc")
     require("qemu-aarch64")

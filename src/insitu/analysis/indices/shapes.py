@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...dialects import arith, linalg, tensor
 from ...dialects.common.slices import Index, Slice, kept_dimensions, merge
+from ...dialects.insitu import FFT
 from ...ir import CAST, INDEX, SLICE, DenseAttr, Value, is_unranked
 from ...ir.loops import Extent
 from .arguments import first_of_name
@@ -62,6 +63,8 @@ def stated_size(value: Value, axis: int) -> Stated | None:
         return first and Stated([first])
     if source := same_shape(value):
         return Stated([Extent(source, axis)])
+    if op.name == FFT and axis != op.props["axis"]:
+        return Stated([Extent(op.operands[0], axis)])
     kind = op.name.partition(".")[2] if op.name.startswith(("tensor.", "memref.")) else None
     if op.name in SIZE_GROUPS or kind == "realloc":
         sizes = op.operands[1:] if kind == "realloc" else op.group(SIZE_GROUPS[op.name])

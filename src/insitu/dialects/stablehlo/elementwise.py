@@ -92,7 +92,6 @@ declare(
 declare(
     "convert", operands={"operand": TENSOR}, format=usual_form(ONE_TYPE), verify=verify_same_shape
 )
-declare("fft", **refuse("insitu has no FFT"))
 for _name in ("uniform_quantize", "uniform_dequantize"):
     declare(_name, **refuse("insitu has no quantized types"))
 

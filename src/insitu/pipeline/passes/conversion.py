@@ -101,6 +101,18 @@ PASSES = [
 ]
 
 
+def _legalize_to_linalg(op: Operation) -> None:
+    from ...dialects.insitu import FFT
+    from ...importers import lower_to_linalg
+
+    lower_to_linalg(op)
+    if any(inner.name == FFT for inner in op.walk()):  # Upstream has no such op.
+        from ...autoschedule.fft import expand_transforms
+        from ...targets import host
+
+        expand_transforms(op, host())
+
+
 FRONTEND_PASSES = [
     Pass(
         "tf-to-hlo-pipeline",
@@ -110,7 +122,7 @@ FRONTEND_PASSES = [
     Pass(
         "stablehlo-legalize-to-linalg",
         "Turn StableHLO, MHLO and CHLO ops into linalg, tensor, arith and scf",
-        "insitu.importers:lower_to_linalg",
+        _legalize_to_linalg,
         aliases=("hlo-legalize-to-linalg", "mhlo-legalize-to-std"),
     ),
     Pass(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...dialects import memref
 from ...dialects.common.slices import Slice, merge, split
+from ...dialects.insitu import FFT, fft_types
 from ...ir import MemRefType, Operation, compatible_shapes
 from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
 from .matching import before_cast, is_at_least_as_static
@@ -75,6 +76,13 @@ def _absorb_in_destination(rewriter: Rewriter, op: Operation) -> Outcome:
     source = before_cast(op.operand(name))
     types = [] if isinstance(source.type, MemRefType) else [source.type]
     return source is not op.operand(name) and rewriter.update(op, {name: [source]}, types)
+
+
+@RULES.on(FFT)
+def _absorb_in_transform(rewriter: Rewriter, op: Operation) -> Outcome:
+    planes, is_real = list(map(before_cast, op.operands)), len(op.operands) != len(op.results)
+    types = fft_types(planes[0].type, is_real=is_real, **op.props)
+    return planes[0] is not op.operands[0] and rewriter.update(op, {"planes": planes}, types)
 
 
 @RULES.on_pair("tensor.cast", producer=("tensor.empty", "tensor.extract_slice"))

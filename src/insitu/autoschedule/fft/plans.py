@@ -1,0 +1,97 @@
+"""Factors and radices of a length, roots of unity, and the axis that the lanes run along."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...dialects import arith
+from ...ir import F32, Builder, DenseAttr, TensorType, Type, Value, byte_size
+from ...targets import Target
+
+# The code of a butterfly grows with the square of a prime radix.
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
+_LEAST_RADIX_LIMIT = 8
+
+
+def is_smooth(length: int, primes: tuple[int, ...] = _PRIMES) -> bool:
+    """Whether it has no other prime factors."""
+    for prime in primes:
+        while length % prime == 0:
+            length //= prime
+    return length == 1
+
+
+def quick_length(least: int, multiple: int) -> int:
+    """The first such multiple that needs only the cheapest butterflies."""
+    counts = itertools.count(-(-least // multiple))
+    return multiple * next(count for count in counts if is_smooth(count, _PRIMES[:3]))
+
+
+def square_factors(length: int) -> tuple[int, int]:
+    """The two that are nearest to each other, the smaller first."""
+    low = next(factor for factor in range(math.isqrt(length), 0, -1) if length % factor == 0)
+    return low, length // low
+
+
+def radices(length: int, target: Target) -> tuple[int, ...]:
+    """Of a smooth length. Each complex value of a butterfly takes two registers."""
+    return _radices(length, max(target.vector_registers // 2, _LEAST_RADIX_LIMIT))
+
+
+@functools.cache
+def _radices(length: int, most: int) -> tuple[int, ...]:
+    """The fewest, and then the most even. The largest is first, where it needs no twiddles."""
+    if length <= most or length in _PRIMES:
+        return (length,)
+    allowed = (radix for radix in sorted({*range(2, most + 1), *_PRIMES}) if length % radix == 0)
+    plans = (sorted((radix, *_radices(length // radix, most)), reverse=True) for radix in allowed)
+    return tuple(min(plans, key=lambda plan: (len(plan), sum(plan))))
+
+
+def roots(powers: ArrayLike, order: int) -> NDArray[np.complex128]:
+    """exp(-2πi * powers / order). Quarter turns are taken out in integers, so that the error of
+    the angle does not grow with the power, and 1 and i are exact."""
+    fourfold = 4 * (np.asarray(powers, np.int64) % order)
+    turns = (fourfold + order // 2) // order
+    rest = np.exp((fourfold - turns * order) * (-0.5j * np.pi / order))
+    return np.asarray(rest * np.array([1, -1j, -1, 1j, 1])[turns])
+
+
+def real_twiddles(length: int, inverse: bool) -> NDArray[np.complex128]:
+    """What `untangle` needs for each bin below `length / 2`."""
+    twiddles = roots(np.arange(length // 2), length) * -0.5j
+    return twiddles.conj() if inverse else twiddles
+
+
+def table(builder: Builder, numbers: NDArray[Any], element: Type) -> Value:
+    data = numbers.astype("<f4" if element is F32 else "<f8").tobytes()
+    return arith.constant(builder, DenseAttr(data, TensorType(numbers.shape, element)))
+
+
+def lanes_of(element: Type, target: Target) -> int:
+    return max(target.vector_bits // 8 // byte_size(element), 1)
+
+
+class Batch(NamedTuple):
+    """A kernel does `lanes` transforms at once, which are neighbours along `axis`."""
+
+    axis: int | None
+    lanes: int
+
+
+def batch_of(type: Type, along: int, target: Target) -> Batch:
+    """The axis that fills vectors best. The last one needs no transposition."""
+    most = lanes_of(type.element, target)
+    axes = (axis for axis in range(type.rank) if axis != along)
+    batches = [Batch(axis, min(type.shape[axis] or most, most)) for axis in axes]
+
+    def merit(batch: Batch) -> tuple[int, bool, int | None]:
+        return batch.lanes, type.shape[batch.axis or 0] is not None, batch.axis
+
+    return max((batch for batch in batches if batch.lanes > 1), key=merit, default=Batch(None, 1))
