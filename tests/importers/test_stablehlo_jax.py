@@ -342,6 +342,6 @@ def test_dot_algorithms(name):
 
 
 def test_lapack_is_named():
-    text = jax.jit(jnp.linalg.cholesky).lower(normal(3, 3)).as_text()
-    with pytest.raises(CompileError, match=r"@lapack_spotrf\w*, and foreign custom calls"):
+    text = jax.jit(jnp.linalg.eigvals).lower(normal(3, 3)).as_text()
+    with pytest.raises(CompileError, match=r"@lapack_sgeev\w*, and foreign custom calls"):
         insitu.compile(text)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...dialects.stablehlo import VERSION
 from ...ir.blobs import Bytes
+from ..linear_algebra.lapack import routine_of
 from ..stablehlo.custom_calls import is_supported
 from .weights import STAND_IN, Weights
 
@@ -126,7 +127,9 @@ def _calls_foreign_code(module: Any) -> bool:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return not all(target == STAND_IN or is_supported(target) for target in targets)
+    return not all(
+        target == STAND_IN or is_supported(target) or routine_of(target) for target in targets
+    )
 
 
 def _text(module: Any, weights: Weights) -> tuple[str, dict[str, Bytes]]:

@@ -7,7 +7,7 @@ from .conversion import convert
 __all__ = ["convert"]
 
 _FAMILIES = (
-    *("contractions", "control", "custom_calls", "elementwise", "fourier", "indexing", "matrices"),
+    *("contractions", "control", "custom_calls", "elementwise", "fourier", "indexing"),
     *("random", "reductions", "shapes", "sorting"),
 )
 for _family in _FAMILIES:

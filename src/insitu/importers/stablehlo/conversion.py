@@ -18,9 +18,9 @@ from ...dialects.stablehlo.declaring import short_name
 from ...errors import CompileError
 from ...ir import Block, Builder, FunctionType, Operation, Type, Value
 from ...ir.bodies import outer_values
-from ...ir.rewrite import rewrite, rewrite_outermost
+from ...ir.rewrite import RuleSet, rewrite, rewrite_outermost
 from ...ir.symbols import is_public
-from . import composites, dynamic_calls, jax_export
+from . import composites, dynamic_calls, jax_export, matrices
 from .functions import lower_signature, passed_as
 from .types import change_type, check_supported, held_as, held_types, members
 
@@ -232,7 +232,7 @@ def convert(module: Operation, entries: Collection[Operation]) -> None:
     conversion = Conversion(module, entries)
     try:
         jax_export.prepare(module)
-        rewrite(module, composites.RULES | dynamic_calls.RULES)
+        rewrite(module, RuleSet.union([composites.RULES, dynamic_calls.RULES, matrices.RULES]))
         conversion.lower_inside(module)
     except CompileError as error:
         _note_callers(error, module)

@@ -1,0 +1,109 @@
+"""The LAPACK routines that JAX calls on a CPU, such as `@lapack_sgetrf_ffi`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ...dialects import tensor
+from ...dialects.stablehlo.check import agree
+from ...ir import Operation, TensorType, Value
+from ..arrays import Array, Arrays
+from .cholesky import cholesky
+from .lu import diagonal, first_zero, lu
+from .triangular import triangular_solve
+from .tridiagonal import tridiagonal_solve
+
+_ELEMENTS = {"s": ir.F32, "d": ir.F64, "c": ir.ComplexType(ir.F32), "z": ir.ComplexType(ir.F64)}
+
+
+class Call(NamedTuple):
+    op: Operation
+
+    def option(self, name: str, choices: str) -> str:
+        """One of LAPACK's options, which are letters."""
+        config = self.op.attrs.get("mhlo.backend_config") or self.op.attrs.get("backend_config")
+        given = dict(config.items).get(name) if isinstance(config, ir.DictAttr) else None
+        if not (isinstance(given, ir.IntegerAttr) and given.value in map(ord, choices)):
+            raise self.op.error(f"needs the option '{name}', as one of the letters {choices}")
+        return chr(given.value)
+
+
+class Routine(NamedTuple):
+    run: Callable[..., Sequence[Array]]  # It gets the `Call`, and the operands.
+    ranks: tuple[int, ...]  # Of its operands, without the batch axes.
+
+
+def _getrf(_: Call, a: Array) -> list[Array]:
+    factors, pivots = lu(a)
+    if pivots.shape[-1] == 0:
+        return [factors, pivots, a.builder.zeros(a.shape[:-2], ir.I32)]
+    return [factors, pivots + 1, first_zero(diagonal(factors))]
+
+
+def _potrf(call: Call, a: Array) -> Sequence[Array]:
+    return cholesky(a, call.option("uplo", "LU") == "L")
+
+
+def _trsm(call: Call, a: Array, b: Array) -> list[Array]:
+    transpose = call.option("trans_x", "NTC")
+    found = triangular_solve(
+        a,
+        b,
+        lower=call.option("uplo", "LU") == "L",
+        left_side=call.option("side", "LR") == "L",
+        transpose=transpose != "N",
+        conjugate=transpose == "C",
+        unit_diagonal=call.option("diag", "NU") == "U",
+    )
+    return [found]
+
+
+def _gtsv(_: Call, *operands: Array) -> list[Array]:
+    found = tridiagonal_solve(*operands)
+    return [*found, first_zero(found[1])]
+
+
+ROUTINES = {
+    "getrf": Routine(_getrf, (2,)),
+    "gtsv": Routine(_gtsv, (1, 1, 1, 2)),
+    "potrf": Routine(_potrf, (2,)),
+    "trsm": Routine(_trsm, (2, 2)),
+}
+
+
+def routine_of(target: str) -> Routine | None:
+    match = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
+    return ROUTINES.get(match[1]) if match else None
+
+
+def lower_call(op: Operation) -> list[Value] | None:
+    """With symbolic sizes, the results' shapes follow the operands. They are not needed."""
+    target = op.props["call_target_name"]
+    if (routine := routine_of(target)) is None:
+        return None
+    arrays, element = Arrays.lowering(op), _ELEMENTS[target.removeprefix("lapack_")[0]]
+    given, shapes = op.operands[: len(routine.ranks)], op.operands[len(routine.ranks) :]
+    if (
+        len(given) < len(routine.ranks)
+        or (shapes and "indices_of_shape_operands" not in op.attrs)
+        or not all(isinstance(v.type, TensorType) for v in (*given, *op.results))
+        or any(value.type.element is not element for value in given)
+    ):
+        raise op.error(f"needs {len(routine.ranks)} tensors of '{element}' for @{target}")
+    operands = list(map(arrays.wrap, given))
+    extra = {x.ndim - rank for x, rank in zip(operands, routine.ranks)}
+    if len(extra) > 1 or (batch_rank := extra.pop()) < 0:
+        raise op.error(f"needs operands of ranks {list(routine.ranks)}, or batches, for @{target}")
+    batch = operands[0].shape[:batch_rank]
+    operands = [x.with_shape(batch + x.shape[batch_rank:], "batch sizes") for x in operands]
+    found = [x.value for x in routine.run(Call(op), *operands)]
+    if len(found) != len(op.results) or not all(
+        new.type.element is old.type.element and agree(new.type.shape, old.type.shape)
+        for new, old in zip(found, op.results)
+    ):
+        types = ", ".join(f"'{value.type}'" for value in found)
+        raise op.error(f"needs results of the types {types} for @{target}")
+    return [tensor.cast(arrays, new, old.type) for new, old in zip(found, op.results)]
