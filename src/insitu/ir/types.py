@@ -328,3 +328,10 @@ def compatible_shapes(left: Type, right: Type) -> bool:
     return left.rank == right.rank and all(
         a is None or b is None or a == b for a, b in zip(left.shape, right.shape)
     )
+
+
+def signless(type: Type) -> Type:
+    element = type.element
+    if isinstance(element, IntegerType) and element.signedness:
+        return type.with_element(IntegerType(element.width))
+    return type

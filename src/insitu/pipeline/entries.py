@@ -10,6 +10,7 @@ from ..errors import CompileError, InputError
 from ..importers.complex.types import packed
 from ..ir import I32, TRUE, BaseTensorType, FunctionType, IntegerAttr, Operation, Type
 from ..ir.symbols import is_public, unique_name
+from ..ir.types import signless
 from .settings import Options
 
 _ALIAS = "tf.aliasing_output"
@@ -93,8 +94,9 @@ def mark_donations(entry: Operation, signature: FunctionType, donate: tuple[int,
 
 
 def _has_lookalike(type: Type, signature: FunctionType) -> bool:
-    """Whether a result of another type will have this one, once complex numbers are packed."""
-    return any(other is not type and packed(other) is packed(type) for other in signature.results)
+    """Whether a result of another type will have this one, without signs and complex numbers."""
+    others = (other for other in signature.results if other is not type)
+    return any(signless(packed(other)) is signless(packed(type)) for other in others)
 
 
 def keep_only(module: Operation, entries: Collection[Operation]) -> None:

@@ -6,12 +6,12 @@ from ... import ir
 from ...dialects import arith, complex, tensor
 from ...dialects.stablehlo.declaring import short_name
 from ...ir import Builder, DenseAttr, IntegerType, Value
+from ...ir.types import signless
 from . import emitting
 from .arithmetic import FUNCTIONS
 from .conversion import Site, rule
 from .emitting import accumulate, cast_elements, compute, dims, filled, is_scalar, loop_index, whole
 from .scalars import Scalar, typed
-from .types import signless
 
 
 def _scalar(builder: Builder, splat: DenseAttr, element: ir.Type) -> Value:

@@ -11,8 +11,9 @@ from ...dialects.common.slices import Index, Slice, index_value
 from ...dialects.scf import nests
 from ...ir import INDEX, AffineMap, Builder, TensorType, Type, Value
 from ...ir.affine import AffineExpr, dim
+from ...ir.types import signless
 from .scalars import Scalar
-from .types import change_type, signless
+from .types import change_type
 
 Read = tuple[Value, Sequence[AffineExpr]]  # A tensor, and its index in terms of the loops.
 Body = Callable[[Builder, list[Value]], Sequence[Value]]

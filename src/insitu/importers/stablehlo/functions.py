@@ -8,7 +8,8 @@ from itertools import accumulate
 from ...dialects import func
 from ...ir import Attribute, Builder, IntegerAttr, Operation, TensorType, Type, Value
 from ...ir.symbols import nearest_table
-from .types import change_type, held_as, members, signless
+from ...ir.types import signless
+from .types import change_type, held_as, members
 
 _DONATION = "tf.aliasing_output"
 

@@ -10,8 +10,8 @@ from ...dialects.common.slices import Index, index_value
 from ...dialects.complex import COUNTERPARTS, part_of
 from ...dialects.stablehlo.elementwise import kind_of
 from ...ir import Builder, IntegerType, Type, Value
+from ...ir.types import signless
 from ..arrays import value_range
-from .types import signless
 
 # By kind of element: float, signed, and unsigned or boolean.
 _COMPARISONS = {

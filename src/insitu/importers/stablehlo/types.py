@@ -10,6 +10,7 @@ from ... import ir
 from ...dialects import tensor
 from ...dialects.stablehlo.control import is_token
 from ...ir import Builder, IntegerType, Operation, TensorType, Type, Value
+from ...ir.types import signless
 
 _ELEMENTS = {
     *(ir.I1, ir.INDEX, ir.F16, ir.BF16, ir.F32, ir.F64),
@@ -22,13 +23,6 @@ def members(type: Type) -> list[Type]:
     if isinstance(type, ir.TupleType):
         return [leaf for member in type.types for leaf in members(member)]
     return [] if is_token(type) else [type]
-
-
-def signless(type: Type) -> Type:
-    element = type.element
-    if isinstance(element, IntegerType) and element.signedness:
-        return type.with_element(IntegerType(element.width))
-    return type
 
 
 def held_as(type: Type) -> Type:
