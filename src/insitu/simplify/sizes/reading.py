@@ -77,6 +77,9 @@ class SizeReader(Prover):
     def shape(self, shaped: Value) -> list[Linear]:
         return [self.size(shaped, axis) for axis in range(shaped.type.rank)]
 
+    def knows_shapes(self, values: Iterable[Value]) -> bool:
+        return all(is_fixed(self.size(*slot)) for value in values for slot in _open_axes(value))
+
     def assign_shape(self, shaped: Value, sizes: Iterable[Linear]) -> None:
         for axis, size in enumerate(sizes):
             self.assign(Extent(shaped, axis), size)

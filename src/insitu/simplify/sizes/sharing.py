@@ -65,6 +65,8 @@ class _Sharer:
                     self.visit(region.blocks[0])
             self._reader.read(op)
             self._assert_narrow()
+            if op.name == "scf.for" and not self._reader.knows_shapes(op.results):
+                self.settles_more = True  # The sizes in its body may now show that it keeps them.
             if len(op.results) == 1 and (simpler := self._simpler(op)) is not None:
                 op.result.replace_uses(simpler)
             elif op.name == "linalg.generic" and not all(r.type.is_static for r in op.results):
