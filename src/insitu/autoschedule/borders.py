@@ -29,6 +29,7 @@ from .steps import Steps, kind, require
 from .traits import is_vectorizable
 
 _MOST_AXES = 3
+_MOST_OPEN_AXES = 2  # Of a stencil. With more, the borders copy more slowly than the whole does.
 _MOST_VIEWS = 32
 
 
@@ -204,4 +205,4 @@ def _middle(root: Nest, reader: Operation, pad: Operation) -> dict[int, tuple[in
     is_open = any(root.sizes[loop] is None for loop in middle)
     if (is_open and not all(is_cut)) or (views and not is_open):
         return None
-    return middle if 0 < len(middle) <= _MOST_AXES else None
+    return middle if 0 < len(middle) <= (_MOST_OPEN_AXES if views else _MOST_AXES) else None

@@ -60,13 +60,16 @@ class Vectors(NamedTuple):
             if scalable:
                 vectorize_within(piece.op, sizes, scalable)
             else:
-                _vectorize_piece(piece.op, sizes, _usual_lanes(Nest(piece.op), lanes))
+                _vectorize_piece(piece.op, sizes, _usual_lanes(Nest(piece.op), lanes), steps.target)
         return []
 
 
-def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int) -> None:
-    """What is left of an open loop goes a register or a row at a time, so few masks remain."""
+def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int, target: Target) -> None:
+    """What is left of an open loop goes a register or a row at a time, so few masks remain. Where
+    a mask would cost more than the work, the last register is halved down to single lanes."""
     extents, inner = Nest(op).sizes, next(reversed(sizes), None)
+    if inner is not None and sizes[inner] <= lanes and _avoids_masks(op, target):
+        lanes = _power_of_two(sizes[inner] - 1)
     finer = {
         loop: step
         for loop, size in sizes.items()
@@ -75,11 +78,15 @@ def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int) -> None:
     shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
     if finer:
         for piece in tile(op, finer, peel=finer):
-            _vectorize_piece(piece.op, sizes | finer, lanes)
+            _vectorize_piece(piece.op, sizes | finer, lanes, target)
     elif len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
         vectorize(op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True)
     else:
         vectorize_within(op, sizes)
+
+
+def _avoids_masks(op: Operation, target: Target) -> bool:
+    return not target.has_masks and work(op, target.costs) <= _MOST_WORK_ON_SCALARS
 
 
 def _with_destination(nest: Nest) -> Operation:

@@ -41,6 +41,8 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
     """Whether two loops can be one with no copy, other than broadcasts of small inputs."""
     if collapse.obstacle(nest, outer, inner, widens=True):
         return False
+    if not nest.reductions and any(_may_be_carried(result) for result in nest.op.results):
+        return False
     narrow = collapse.narrow_inputs(nest, outer, inner)
     spans = [nest.maps[position].dims() | {outer, inner} for position in narrow]
     if any(nest.sizes[loop] is None for loops in spans for loop in loops):
@@ -57,6 +59,14 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
         if not _has_whole_rows(operand, axis) or not all(_keeps_rows(r, axis) for r in written):
             return False
     return True
+
+
+def _may_be_carried(result: Value) -> bool:
+    """By a loop, with several open sizes. Bufferization cannot tell that two reshapes of such a
+    tensor undo each other, and would give the loop a second buffer."""
+    around = result.block.parent_op
+    types = [other.type for other in around.results] if around else []
+    return result.type.shape.count(None) > 1 and result.type in types
 
 
 def _takes_whole_rows(view: Operation, whole: Value, axis: int) -> bool:

@@ -122,7 +122,7 @@ def fuse_in_strips(root: Nest, steps: Steps, least_bytes: int) -> Sequence[Opera
     choices = _choices(root, loops + root.reductions[:1] * steps.saves_memory, steps, least_bytes)
     if not choices:
         return []
-    best = _choose(choices, steps)
+    best = _choose(choices, steps, has_open_rows=root.sizes.count(None) > 1)
     if steps.saves_memory and (reduction := _shrinking_reduction(root, best.plan, least_bytes)):
         rivals = _choices(reduction, reduction.reductions[:1], steps, least_bytes)
         if rivals and min(rivals) < best:
@@ -158,10 +158,12 @@ def _choices(root: Nest, loops: list[int], steps: Steps, least_bytes: int) -> li
     return choices
 
 
-def _choose(choices: list[_Choice], steps: Steps) -> _Choice:
+def _choose(choices: list[_Choice], steps: Steps, has_open_rows: bool) -> _Choice:
     """The least memory, unless wider strips are quicker, fit the cache, and still save much."""
     least = min(choices)
-    room = min(least.peak + steps.target.l2_bytes // 2, least.unfused_peak * 2 // 3)
+    # Open rows may be shorter than is likely, and narrow strips would then recompute for nothing.
+    spare = max(steps.target.l2_bytes // 2, least.peak * has_open_rows)
+    room = min(least.peak + spare, least.unfused_peak * 2 // 3)
     quicker = [
         choice
         for choice in choices

@@ -74,6 +74,11 @@ class Target(NamedTuple):
         return self.has("neon")
 
     @property
+    def has_masks(self) -> bool:
+        """Whether a masked store costs about as much as a plain one."""
+        return any(map(self.has, ("avx512f", "sve", "mve", "v")))
+
+    @property
     def predicates_each_register(self) -> bool:
         """Whether a masked vector of several registers takes an instruction for each one's mask."""
         return self.has("sve")
