@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..ir import F64, I64, Operation
 from ..schedule.nest import Nest, body_ops, plain_axes
+from ..schedule.split import split_overlapping
 from ..schedule.tile import tile
 from ..schedule.vectorize import Promises, vectorize, vectorize_within
 from ..targets import Costs, Target
@@ -56,20 +57,25 @@ class Vectors(NamedTuple):
             vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
             vectorize_within(last.op, sizes, scalable)
             return []
+        lanes = _usual_lanes(Nest(op), lanes)
+        if not scalable and _overlaps_its_edge(Nest(op), sizes, steps.target):
+            *outer, inner = sizes
+            (row,) = tile(op, dict.fromkeys(outer, 1))
+            lanes = math.gcd(lanes, sizes[inner])
+            op, *edges = split_overlapping(row.op, inner, lanes)
+            for edge in edges:
+                vectorize_within(edge, sizes | {inner: lanes})
         for piece in tile(op, tile_steps(op, sizes, scalable), peeled):
             if scalable:
                 vectorize_within(piece.op, sizes, scalable)
             else:
-                _vectorize_piece(piece.op, sizes, _usual_lanes(Nest(piece.op), lanes), steps.target)
+                _vectorize_piece(piece.op, sizes, lanes)
         return []
 
 
-def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int, target: Target) -> None:
-    """What is left of an open loop goes a register or a row at a time, so few masks remain. Where
-    a mask would cost more than the work, the last register is halved down to single lanes."""
+def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int) -> None:
+    """What is left of an open loop goes a register or a row at a time, so few masks remain."""
     extents, inner = Nest(op).sizes, next(reversed(sizes), None)
-    if inner is not None and sizes[inner] <= lanes and _avoids_masks(op, target):
-        lanes = _power_of_two(sizes[inner] - 1)
     finer = {
         loop: step
         for loop, size in sizes.items()
@@ -78,15 +84,21 @@ def _vectorize_piece(op: Operation, sizes: dict[int, int], lanes: int, target: T
     shape = [size for loop in sizes if (size := extents[loop] or 0) != 1]
     if finer:
         for piece in tile(op, finer, peel=finer):
-            _vectorize_piece(piece.op, sizes | finer, lanes, target)
+            _vectorize_piece(piece.op, sizes | finer, lanes)
     elif len(shape) > 1 and 0 < shape[-1] <= _SHORT_ROW < shape[-2]:
         vectorize(op, {loop: extents[loop] or n for loop, n in sizes.items()}, flat=True)
     else:
         vectorize_within(op, sizes)
 
 
-def _avoids_masks(op: Operation, target: Target) -> bool:
-    return not target.has_masks and work(op, target.costs) <= _MOST_WORK_ON_SCALARS
+def _overlaps_its_edge(nest: Nest, sizes: dict[int, int], target: Target) -> bool:
+    """Whether it has open rows, in which some elements had better be computed twice than masked."""
+    if len(sizes) < 2 or target.has_masks or not nest.on_tensors:
+        return False
+    *outer, inner = sizes
+    is_fresh = all(map(nest.overwrites, nest.op.span("outputs")))
+    is_by_rows = all(sizes[loop] == 1 for loop in outer)
+    return is_fresh and is_by_rows and nest.sizes[inner] is None
 
 
 def _with_destination(nest: Nest) -> Operation:

@@ -11,6 +11,7 @@ from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest
+from ..schedule.split import split_at_a_multiple
 from ..schedule.split_reduction import split_reduction
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
@@ -253,6 +254,11 @@ class Kernel:
         if nest.reductions == [along] and extent and extent <= width:
             vectorize_within(op, {**rows, along: width})
             return
+        if extent is None:
+            # The edge is reduced apart, so that the partial results need no masks.
+            op, edge = split_at_a_multiple(op, along, width)
+            for piece in tile(edge, steps):
+                vectorize_within(piece.op, {**rows, **steps})
         fills, partial, merge = split_reduction(op, along, width)
         vectorize(merge)
         self._accumulate(partial, rows, steps)

@@ -28,7 +28,7 @@ from .traits import inner_steps, is_vectorizable
 
 _MOST_MEMBERS = 24
 _MOST_ROWS = 8
-_MOST_OPEN_ROWS = 2  # They may be very long, so only one is ever stored.
+_MOST_OPEN_ROWS = 4
 _MOST_COORDINATES = 4  # Of a point in space.
 _MOST_SHORT_ROWS = 64  # Vectors run across such rows, so a tile needs many.
 _SHORT_ROW_BYTES = 16
@@ -94,8 +94,9 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     extent = likely_size(root, rows[-1])
     most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
     if opened := [n for n, member in zip(nests, members) if None in _within(n, member, rows)]:
-        is_stored = any(nest.op is not root.op and not nest.reductions for nest in opened)
-        most = 1 if is_stored else _MOST_OPEN_ROWS
+        # They may be very long, so few are stored, other than in the destination.
+        stored = [n.op.result.type for n in opened if n.op is not root.op and not n.reductions]
+        most = _MOST_OPEN_ROWS if stored in ([], [root.op.result.type]) else 2
     most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
     candidates = range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
     divisors = (size for size in candidates if extent % size == 0)
