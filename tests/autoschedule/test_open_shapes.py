@@ -52,4 +52,4 @@ def test_a_stencil_in_a_loop_reads_its_padding_in_place():
         return padded[2:, 1:-1] - padded[1:-1, :-2]
 
     program = exported(lambda x: jax.lax.fori_loop(0, 20, step, x), "h, w")
-    assert arena(program, (500, 500)) < 1.1 * 500 * 500 * 4
+    assert arena(program, (500, 500)) < 2.1 * 500 * 500 * 4  # What the loop reads, and writes.
