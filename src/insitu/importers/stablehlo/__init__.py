@@ -7,8 +7,9 @@ from .conversion import convert
 __all__ = ["convert"]
 
 _FAMILIES = (
-    *("contractions", "control", "custom_calls", "elementwise", "fourier", "indexing"),
-    *("random", "reductions", "shapes", "sorting"),
+    *("contractions", "control", "convolutions", "custom_calls", "elementwise"),
+    *("fourier", "indexing", "random", "reductions", "shapes"),
+    *("sorting"),
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__name__}.{_family}")

@@ -36,6 +36,9 @@ class Sliding(NamedTuple):
     def amounts(self, builder: Builder) -> Amounts:
         return self.low, self.high, affine.apply(builder, dim(0) - 1, [self.spread])
 
+    def padded(self, builder: Builder, size: Index) -> Index:
+        return _kept(builder, size, *self.amounts(builder))[-1]
+
     def positions(self, builder: Builder, padded_size: Index) -> Index:
         """How many places it has along an axis that is already padded."""
         if (self.size, self.stride) == (1, 1):
