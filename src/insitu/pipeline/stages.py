@@ -28,6 +28,7 @@ from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
 from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
+from ..simplify.sparse_sums import add_in_slices
 from ..targets import Target
 from .entries import donations_of, find_entries, keep_only, mark_donations
 from .memory import bufferize_program, plan_memory
@@ -146,6 +147,8 @@ def _simplify(
         simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module, stores_tables=not options.saves_memory):
         simplify.canonicalize(module)
+    if add_in_slices(module, options.strict_fp):
+        simplify.canonicalize(module, fold_tensors=options.fold)
     bound_counts(module)
     simplify.cse(module)
     simplify.remove_dead_symbols(module)

@@ -47,7 +47,7 @@ def _is_whole(box: Slice, shaped: Value) -> bool:
     )
 
 
-def _same_box(left: Operation, right: Operation) -> bool:
+def same_box(left: Operation, right: Operation) -> bool:
     lists = zip(Slice.of(left), Slice.of(right))
     return all(same_index(a, b) for ours, theirs in lists for a, b in zip(ours, theirs))
 
@@ -105,7 +105,7 @@ def _whole_slice(rewriter: Rewriter, op: Operation) -> Outcome:
 def _slice_of_insertion(rewriter: Rewriter, op: Operation, insertion: Operation) -> Outcome:
     """`extract_slice(insert_slice(%x, %t, box), box)` => `%x`."""
     part = insertion.operands[0]
-    return part if part.type is op.result.type and _same_box(op, insertion) else None
+    return part if part.type is op.result.type and same_box(op, insertion) else None
 
 
 @RULES.on("tensor.insert_slice")
@@ -116,10 +116,10 @@ def _needless_insertion(rewriter: Rewriter, op: Operation) -> Outcome:
     if source.type is dest.type and _is_whole(box, dest):
         return source
     extraction = source.defined_by("tensor.extract_slice")
-    is_put_back = extraction and extraction.operands[0] is dest and _same_box(op, extraction)
+    is_put_back = extraction and extraction.operands[0] is dest and same_box(op, extraction)
     if is_put_back or 0 in box.shape:
         return dest
     earlier = dest.defined_by("tensor.insert_slice")
-    if earlier and earlier is not op and _same_box(op, earlier):
+    if earlier and earlier is not op and same_box(op, earlier):
         return rewriter.update(op, {"dest": [earlier.operands[1]]})
     return None
