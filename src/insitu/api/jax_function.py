@@ -66,6 +66,7 @@ class _Compiled(NamedTuple):
     captured: list[Any]  # The refs that the function closes over. They follow the leaves.
     refs: list[int]  # The positions of all refs.
     written: list[int]  # Those whose new values follow the function's results.
+    callbacks: list[Any]  # Held for the program, which knows them only by their keys.
 
 
 class _Known(NamedTuple):
@@ -285,7 +286,11 @@ class JitFunction:
         progress.stage("Tracing with JAX")
         jax, pure = self._jax, lower(function, leaves, donated)
         model = MlirText(Source(pure.text, f"<{self._name}>"), pure.weights)
-        program = compile(model, **self._options)
+        # The keys of callbacks are new each time, so the cache would never find the program again.
+        options: dict[str, Any] = (
+            self._options | {"cache": False} if pure.callbacks else self._options
+        )
+        program = compile(model, **options)
         arguments, (results, tree) = [*leaves, *pure.captured], self._flatten(pure.results)
         # A ref's new value may lie in a donated array, which JAX could read after it has changed.
         copied = range(len(pure.written) if donated else 0)
@@ -293,7 +298,9 @@ class JitFunction:
         results += [arguments[i] for i in pure.written]
         outputs += [(i, c) for i, x in enumerate(results) if (c := _from_array(jax, x.dtype))]
         refs = [i for i, x in enumerate(arguments) if isinstance(x, jax.Ref)]
-        return _Compiled(program, [], outputs, tree, pure.captured, refs, pure.written)
+        return _Compiled(
+            program, [], outputs, tree, pure.captured, refs, pure.written, pure.callbacks
+        )
 
 
 def _read_refs(jax: Any, compiled: _Compiled, leaves: list[Any]) -> dict[int, Any] | None:

@@ -33,6 +33,10 @@ MARK, COUNT = "insitu.mark", "insitu.count"
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
 FAILURE = "insitu.failure"
 
+# On a function without a body or results that takes tensors: the key of the Python function that it
+# stands for, among those of this process.
+CALLBACK = "insitu.callback"
+
 # On an argument that stands for a variable of the state: the name of its global.
 STATE = "insitu.state"
 

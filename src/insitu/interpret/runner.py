@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from .. import ir
 from ..dialects.func import signature
-from ..dialects.insitu import FAILURE
+from ..dialects.insitu import CALLBACK, FAILURE
 from ..errors import ExecutionError, Location
 from ..ir import Operation, Type
 from ..syntax import parse_type
@@ -25,6 +26,9 @@ from .values import dtype_of
 
 # It takes the arguments, and returns the text to print, or a result, or None.
 _Function = Callable[..., Any]
+
+# By their keys. Each takes a list of arrays, and is here as long as its maker holds it.
+CALLBACKS = weakref.WeakValueDictionary[str, Callable[[list[Any]], None]]()
 
 _FLOATS = {name: parse_type(name.lower()) for name in ("F16", "BF16", "F32", "F64")}
 _ELEMENTS: dict[str, Type] = {
@@ -82,6 +86,9 @@ def _find(function: Operation) -> _Function | None:
     name, type = function.props["sym_name"].removeprefix("_mlir_ciface_"), signature(function)
     if (message := function.attrs.get(FAILURE)) is not None:
         return _failure(message.value, type) if isinstance(message, ir.StringAttr) else None
+    if isinstance(key := function.attrs.get(CALLBACK), ir.StringAttr):
+        are_arrays = all(isinstance(t, ir.TensorType | ir.MemRefType) for t in type.inputs)
+        return partial(_call_back, key.value) if are_arrays and not type.results else None
     match = _PRINT_MEMREF.fullmatch(name)
     if match is None:
         return _FUNCTIONS.get((name, type))
@@ -92,6 +99,15 @@ def _find(function: Operation) -> _Function | None:
     if not is_stored or not _prints_as(source.element, shown_as):
         return None
     return _memref_printer(source.element, shown_as, match[1] is not None, match[2] is not None)
+
+
+def _call_back(key: str, *values: Any) -> None:
+    if (callback := CALLBACKS.get(key)) is None:
+        raise ExecutionError(
+            "this program prints through the function that insitu.jit made of it, "
+            "which is gone or in another process; call that function instead"
+        )
+    callback([np.array(x.read() if isinstance(x, Buffer) else x) for x in values])
 
 
 def _failure(message: str, type: ir.FunctionType) -> _Function | None:

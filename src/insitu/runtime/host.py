@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ..backend.codegen.output import memref_words
+from ..backend.codegen.output import memref_words, record_words
 from ..dialects import func
 from ..dialects.vector.types import dimensions, is_scalable
 from ..interpret import Buffer, Frame, dtype_of
@@ -47,13 +47,14 @@ def _as_buffer(words: Array, type: Type, memory: Memory) -> Buffer:
 
 
 def serve(op: Operation, data: int, max_rank: int, memory: Memory) -> None:
-    """Run a `vector.print` or a call of the runner. `data` holds its operand or its result."""
+    """Run a `vector.print` or a call of the runner. `data` holds its operands or its result."""
     frame = Frame(Machine())
     for operand in op.operands:
         type = operand.type
         if isinstance(type, BaseMemRefType):
             words = memory.array_at(data, memory.word, [memref_words(type, max_rank)])
             frame[operand] = _as_buffer(words, type, memory)
+            data += record_words(max_rank) * memory.word.itemsize
         elif is_scalable(type):
             length = int(memory.array_at(data, memory.word, ()))
             shape = [length if scales else size for size, scales in dimensions(type)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...analysis.indices.sizes import Kind, Size, compute
 from ...bufferize.memory import ALIGNMENT
 from ...dialects import func
-from ...dialects.insitu import FAILURE
+from ...dialects.insitu import CALLBACK, FAILURE
 from ...errors import CompileError
 from ...ir import BaseMemRefType, MemRefType, StringAttr, Type, byte_size
 from ..lowered import EXCLUSIVE, READ, dynamic_only
@@ -57,7 +57,8 @@ def _answer_host_calls(output: Generated) -> None:
     for op in output.host_calls:
         message = func.callee(op).attrs.get(FAILURE) if op.name == "func.call" else None
         if not isinstance(message, StringAttr):
-            what = f"calls @{op.props['callee']} of" if op.name == "func.call" else "prints through"
+            prints = op.name != "func.call" or CALLBACK in func.callee(op).attrs
+            what = "prints through" if prints else f"calls @{op.props['callee']} of"
             raise op.error(
                 f"{what} the runner, which an object file lacks; return the value instead, "
                 "or choose another function with --entry"

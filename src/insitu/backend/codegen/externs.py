@@ -17,7 +17,7 @@ from ...ir import (
 )
 from .access import load_value, write_out
 from .function import Function, rule
-from .output import HOST_CALL
+from .output import HOST_CALL, record_words
 from .predicates import length
 from .scalable_moves import most_bytes, store_dense
 from .values import Held, Unsupported, element_of, rows_of, scalable_axis
@@ -41,7 +41,7 @@ def call_external(fn: Function, call: Operation) -> Held | None:
 
 def _bytes_written(fn: Function, type: Type) -> int:
     if isinstance(type, BaseMemRefType):
-        return fn.word_bytes * (3 + 2 * fn.output.max_rank)
+        return fn.word_bytes * record_words(fn.output.max_rank)
     if scalable_axis(type) is not None:
         return fn.word_bytes + most_bytes(type)
     count, lanes = rows_of(type)
@@ -50,14 +50,20 @@ def _bytes_written(fn: Function, type: Type) -> int:
 
 @rule("vector.print")
 def _call_host(fn: Function, op: Operation) -> Held | None:
-    """There is at most one operand or result, which passes through memory."""
+    """One operand or result passes through memory, or the records of several memrefs in a row."""
     values = [*op.operands, *op.results]
     if op.name != "func.call" and any(getattr(v.type.element, "width", 0) > 64 for v in values):
         raise Unsupported("printing integers of more than 64 bits")
-    data = fn.stack_slot(max((_bytes_written(fn, value.type) for value in values), default=1))
-    for operand in op.operands:
+    data = fn.stack_slot(sum(_bytes_written(fn, value.type) for value in values) or 1)
+    for position, operand in enumerate(op.operands):
         if scalable_axis(operand.type) is None:
-            write_out(fn, data, fn.values[operand], operand.type)
+            words = position * record_words(fn.output.max_rank)
+            write_out(
+                fn,
+                fn.word_address(data, words) if words else data,
+                fn.values[operand],
+                operand.type,
+            )
         else:  # The length of the scalable dimension comes first.
             fn.store_words(data, [length(fn, fn.scalar(operand).lanes)])
             store_dense(fn, fn.word_address(data, 1), fn.rows(operand), operand.type)

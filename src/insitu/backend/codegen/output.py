@@ -45,9 +45,13 @@ def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:
     return words
 
 
+def record_words(rank: int) -> int:
+    return 3 + 2 * rank
+
+
 def memref_words(type: Type, max_rank: int) -> int:
     """Of the record that `write_out` leaves."""
-    return 3 + 2 * (type.rank if isinstance(type, MemRefType) else max_rank)
+    return record_words(type.rank if isinstance(type, MemRefType) else max_rank)
 
 
 class Routine(NamedTuple):

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from ...dialects.insitu import CALLBACK
 from ...dialects.stablehlo import VERSION
 from ...ir.blobs import Bytes
 from ..linear_algebra.lapack import routine_of
 from ..stablehlo.custom_calls import is_supported
+from .debugging import Callback, with_own_callbacks
 from .weights import STAND_IN, Weights
 
 jax = import_module("jax")
@@ -33,6 +35,7 @@ class Pure(NamedTuple):
     captured: list[Any]  # The refs that it closes over, which follow its own arguments.
     written: list[int]  # The arguments that are refs whose new values follow its own results.
     results: Any  # The tree of its own results' shapes and dtypes.
+    callbacks: list[Callback]  # The program can call them as long as they are held.
 
 
 stablehlo.register_stablehlo_passes()
@@ -53,7 +56,8 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     arguments = [*leaves, *captured]
     refs = [i for i, x in enumerate(arguments) if isinstance(x, jax.Ref)]
 
-    weights = Weights()
+    weights, callbacks = Weights(), list[Callback]()
+    jaxpr = with_own_callbacks(closed.jaxpr, callbacks)
 
     def module_that_returns(written: list[int]) -> Any:
         def main(*values: Any) -> list[Any]:
@@ -65,7 +69,7 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
                 else weights.embedded(constant, variable.aval)
                 for constant, variable in zip(closed.consts, closed.jaxpr.constvars, strict=True)
             ]
-            found = jax.core.eval_jaxpr(closed.jaxpr, constants, *given[: len(leaves)])
+            found = jax.core.eval_jaxpr(jaxpr, constants, *given[: len(leaves)])
             return [*found, *(jax.freeze(given[i]) for i in written)]
 
         main.__name__ = function.__name__
@@ -78,7 +82,7 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     written = [i for i, value in zip(refs, returned) if value != body.arguments[i]]
     if written != refs:
         module = module_that_returns(written)
-    return Pure(*_text(module, weights), captured, written, results)
+    return Pure(*_text(module, weights), captured, written, results, callbacks)
 
 
 def _best_module(jitted: Any, shapes: list[Any]) -> Any:
@@ -103,7 +107,9 @@ def _modules(jitted: Any, shapes: list[Any]) -> Iterator[Any]:
     for platform, is_export in (("cpu", True), ("insitu", False), ("insitu", True)):
         try:
             if is_export:
-                allowed = [jax.export.DisabledSafetyCheck.custom_call(STAND_IN)]
+                allowed = list(
+                    map(jax.export.DisabledSafetyCheck.custom_call, (STAND_IN, CALLBACK))
+                )
                 export = jax.export.export(jitted, platforms=[platform], disabled_checks=allowed)
                 exported = export(*shapes)
                 module = ir.Module.parse(exported.mlir_module(), first.context)

@@ -10,7 +10,7 @@ from ... import ir
 from ...dialects import func, tensor
 from ...dialects.common.slices import Index
 from ...dialects.complex import is_complex, part_of
-from ...dialects.insitu import FAILURE
+from ...dialects.insitu import CALLBACK, FAILURE
 from ...dialects.stablehlo import check, declaring
 from ...dialects.stablehlo.check import common_shape
 from ...dialects.stablehlo.elementwise import tensor_of
@@ -24,7 +24,7 @@ from .requirements import require_one_shape
 from .scalars import Scalar, typed
 from .shapes import listed_indices
 from .sorting import by_comparator, sort_along
-from .types import held_as
+from .types import change_type, held_as
 
 _MOST_ULPS = 3
 _TOLERANCE = 1e-3
@@ -62,11 +62,20 @@ _CHECKS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
 def _fail(builder: Builder, op: Operation, stem: str, message: str, shown: list[Scalar]) -> None:
     """Call a function that ends the run with `message`, whose `{}` stand for `shown`."""
     words = [(x.unsigned() if x.kind == "f" else x).to(ir.I64).value for x in shown]
-    type = ir.VectorType([len(words)], ir.I64)
-    name, module = f"{stem}.failed", nearest_table(op)
-    assert module is not None
+    lanes = builder.value("vector.from_elements", [words], ir.VectorType([len(words)], ir.I64))
     text = StringAttr(message.format(*(f"{{{x.type}}}" for x in shown)))
-    while (function := lookup(op, name)) is not None and function.attrs.get(FAILURE) is not text:
+    _call_host(builder, op, f"{stem}.failed", FAILURE, text, [lanes])
+
+
+def _call_host(
+    builder: Builder, op: Operation, name: str, mark: str, text: StringAttr, operands: list[Value]
+) -> None:
+    """Call a function without a body, whose attribute `mark` tells the runner what to do."""
+    module, type = nearest_table(op), ir.FunctionType([value.type for value in operands], [])
+    assert module is not None
+    while (function := lookup(op, name)) is not None:
+        if function.attrs.get(mark) is text and func.signature(function) is type:
+            break
         name += "_"
     if function is None:
         function = Builder(module.body, None, op.loc).op(
@@ -74,10 +83,25 @@ def _fail(builder: Builder, op: Operation, stem: str, message: str, shown: list[
             regions=[Region()],
             sym_name=name,
             sym_visibility="private",
-            function_type=ir.FunctionType([type], []),
+            function_type=type,
         )
-        function.attrs[FAILURE] = text
-    builder.op("func.call", [builder.value("vector.from_elements", [words], type)], [], callee=name)
+        function.attrs[mark] = text
+        read_only: dict[str, ir.Attribute] = {"bufferization.access": StringAttr("read")}
+        inputs = [(t, read_only if isinstance(t, ir.TensorType) else {}) for t in type.inputs]
+        func.set_signature(function, inputs, [])
+    builder.op("func.call", [operands], [], callee=name)
+
+
+def _callback(site: Site) -> list[Value]:
+    """What `insitu.jit` makes of `jax.debug.print`."""
+    op, builder, key = site.op, site.builder, site.op.attrs.get("backend_config")
+    if op.results or not isinstance(key, StringAttr):
+        raise op.error(f"needs a key as its 'backend_config', and no result, for @{CALLBACK}")
+    arrays = [
+        change_type(builder, x, ir.TensorType(x.type.shape, x.type.element)) for x in site.operands
+    ]
+    _call_host(builder, op, f"callback.{key.value}", CALLBACK, key, arrays)
+    return []
 
 
 def _check(target: str, site: Site) -> list[Value]:
@@ -191,6 +215,7 @@ _TARGETS: dict[str, Callable[[Site], list[Value]]] = {
     **dict.fromkeys(("ApproxTopK", "stablehlo.dynamic_approx_top_k"), _approximate_top_k),
     "cpu_digamma_ffi": partial(_function, _digamma),
     "cpu_lgamma_ffi": partial(_function, FUNCTIONS["lgamma"]),
+    CALLBACK: _callback,
     "dce_sink": _sink,
     "shape_assertion": _assert_shape,
 }
@@ -205,6 +230,11 @@ def _custom_call(site: Site) -> list[Value]:
     op, target = site.op, site.props["call_target_name"]
     if is_supported(target):
         return _TARGETS[target](site)
+    if "python" in target and target.endswith("_callback"):
+        raise op.error(
+            f"calls back into Python (@{target}), which is supported only for jax.debug.print and "
+            "jax.debug.callback, under insitu.jit; call the Python function outside the program"
+        )
     raise op.error(
         f"calls @{target}, and foreign custom calls are not supported: "
         "their code belongs to the framework"
