@@ -9,7 +9,7 @@ __all__ = ["convert"]
 _FAMILIES = (
     *("contractions", "control", "convolutions", "custom_calls", "elementwise"),
     *("fourier", "indexing", "random", "reductions", "shapes"),
-    *("sorting"),
+    "sorting",
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__name__}.{_family}")
