@@ -27,6 +27,7 @@ from .steps import Steps
 from .strips import fuse_in_strips
 from .subnormals import SubnormalTest, repays_a_test_for_subnormals
 from .traits import has_safe_buffers, has_vector_form
+from .versions import schedule_versions
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
 _SHARE_THAT_MATTERS = 8
@@ -142,6 +143,8 @@ def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
     if reduction and repays_a_test_for_subnormals(reduction, steps):
         return steps.run(SubnormalTest(), *filter(None, (reduction, epilogue)))
     if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
+        return left
+    if reduction and (left := schedule_versions(reduction, epilogue, steps)):
         return left
     if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:
         schedule_elementwise(epilogue, steps)

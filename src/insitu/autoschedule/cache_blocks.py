@@ -13,11 +13,13 @@ from typing import NamedTuple
 from ..ir import byte_size
 from ..schedule.nest import Nest, axes
 from ..targets import Target
-from .cost_model import estimate, volume
+from .cost_model import estimate, lane_count, volume
 from .footprint import storage_of
-from .register_tiles import RegisterTile
+from .pairs import sums_pairs
+from .panels import agreed_panels
+from .register_tiles import RegisterTile, widening
 from .steps import Steps
-from .traits import inner_steps
+from .traits import inner_steps, is_product
 
 # Packing an input that is contiguous already pays once this many register tiles read each panel.
 _REUSE_THAT_PAYS = 3
@@ -76,6 +78,7 @@ def choose_blocks(
         for index, position in enumerate(read)
         if index in tile.gathered
         or (position in panels and position in ahead and _is_strided(nest, position, tile))
+        or (position in panels and position in ahead and agreed_panels(nest, position))
         or (pays and position in panels and _thrashes(nest, position, tile, target))
     )
     element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
@@ -85,8 +88,9 @@ def choose_blocks(
 
     # Copies take room in the arena, so they are kept small unless all the operands are large.
     is_copied = any(position not in ahead for position in packed)
+    written = Nest(nest.op).sizes
     is_large = exceeds_l2 and streamed > target.l2_bytes
-    is_large = (is_large or _may_be_large(nest, read)) and not steps.saves_memory
+    is_large = is_large and None not in written and not steps.saves_memory
     room = panel_bytes_for(steps) if is_copied and not is_large else target.l2_bytes // 2
     depth = {}
     if is_copied or (packed and reuse > 1):
@@ -113,14 +117,24 @@ def choose_blocks(
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
+    if tile.across is not None and written[tile.across] is None and not is_copied:
+        widest = tile.width * widening(tile, 1, lane_count([nest.op], target), target.costs)
+        outer[along] += -outer[along] % widest if may_widen(nest, tile, target) else 0
     prefetched = cold if count == 1 else []
     if count == 1 and _bytes(nest, -1) > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))
 
 
-def _may_be_large(nest: Nest, read: list[int]) -> bool:
-    return not any(nest.op.operands[position].type.is_static for position in read)
+def may_widen(nest: Nest, tile: RegisterTile, target: Target) -> bool:
+    """Whether tiles of few rows may span several panels. In a convolution few tiles are such."""
+    return (
+        is_product(nest)
+        and tile.along in nest.parallels
+        and nest.sizes[tile.along] is not None
+        and not any({tile.along, tile.across} <= m.dims() for m in nest.maps[: nest.input_count])
+        and not sums_pairs(nest, target)
+    )
 
 
 def _is_cold(nest: Nest, position: int, target: Target) -> bool:
@@ -148,7 +162,8 @@ def _is_strided(nest: Nest, position: int, tile: RegisterTile) -> bool:
 def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:
     """The size of what the op reads of an input while the loops in `fixed` stand still."""
     type, exprs = nest.op.operands[position].type, nest.maps[position].results
-    sizes = (estimate(size) for size, expr in zip(type.shape, exprs) if expr.dims() - fixed)
+    pairs = zip(nest.shape_seen(position), exprs)
+    sizes = (estimate(size) for size, expr in pairs if expr.dims() - fixed)
     return math.prod(sizes) * byte_size(type.element)
 
 

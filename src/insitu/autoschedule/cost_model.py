@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ..analysis.indices import upper_bound
+from ..analysis.indices import Prover, upper_bound
 from ..dialects import func, linalg
 from ..dialects.common.slices import Slice, constant_int
 from ..dialects.insitu import IN_BOUNDS
@@ -28,7 +28,7 @@ from ..ir import (
     is_unranked,
 )
 from ..ir.loops import Counter, counters_of
-from ..schedule.nest import Nest, body_ops
+from ..schedule.nest import Nest, body_ops, plain_axes
 from ..targets import Costs, Target
 from .likely import TYPICAL_SIZE, likely_size
 
@@ -66,6 +66,20 @@ _GENERIC = Costs()  # For rewrites that are the same on every target.
 
 def estimate(size: int | None) -> int:
     return TYPICAL_SIZE if size is None else size
+
+
+def loop_bounds(nest: Nest, loop: int) -> tuple[int, int | None]:
+    """The fewest trips that a loop can have, and the most."""
+    if (size := nest.sizes[loop]) is not None:
+        return size, size
+    prover = Prover()
+    sizes = [
+        prover.size(operand, found[loop])
+        for operand, map in zip(nest.op.operands, nest.maps)
+        if loop in (found := plain_axes(map))
+    ]
+    most = min((end for end in map(prover.most, sizes) if end is not None), default=None)
+    return max((prover.least(size) or 0 for size in sizes), default=0), most
 
 
 def volume(nest: Nest, loops: Iterable[int]) -> int:

@@ -15,16 +15,16 @@ from ..schedule.split import split_at_a_multiple
 from ..schedule.split_reduction import split_reduction
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
-from .cache_blocks import Blocks
-from .cost_model import lane_count
+from .cache_blocks import Blocks, may_widen
+from .cost_model import lane_count, loop_bounds
 from .groups import Group, Member, split_group, tile_group
 from .pairs import sums_pairs, vectorize_pair
 from .panels import PassingCopy, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
-from .register_tiles import RegisterTile, row_runs
+from .register_tiles import RegisterTile, row_ladder, row_runs, widening
 from .scaling import reduce_after, tile_steps
 from .steps import Steps
-from .traits import inner_steps
+from .traits import inner_steps, is_product
 
 _SHORT_LOOP = 3
 
@@ -75,6 +75,8 @@ class Kernel:
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         self.unrolling = unrolling
+        self.is_product = is_product(nest)
+        self.widens = not (blocks.packed or scalable) and may_widen(nest, register, steps.target)
         self.fetches_result = nest.input_count in blocks.prefetched
         along, across = register.along, register.across
         self.sizes = {loop: 1 for loop in nest.parallels if loop not in (along, across)}
@@ -104,7 +106,7 @@ class Kernel:
 
     def _next_panels(self, nest: Nest) -> list[NextPanel]:
         along, width = self.register.along, self.register.width
-        if None in nest.sizes or not nest.reductions or (nest.sizes[along] or 0) > width:
+        if not nest.reductions or (nest.sizes[along] or self.blocks.outer.get(along, 0)) > width:
             return []
         inputs = (position for position in self.blocks.prefetched if position < nest.input_count)
         return [NextPanel.after(nest, position, along, width, self.costs) for position in inputs]
@@ -128,7 +130,9 @@ class Kernel:
     def _packs_in_passing(self, nest: Nest) -> bool:
         """Whether a block is one column of tiles, which all read the rows of one panel."""
         along, width, across, rows, _ = self.register
-        if len(self.blocks.packed) != 1 or self.scalable or across is None or None in nest.sizes:
+        if len(self.blocks.packed) != 1 or self.scalable or across is None:
+            return False
+        if any(size is None for loop, size in enumerate(nest.sizes) if loop != across):
             return False
         (position,) = self.blocks.packed
         map, shape = nest.maps[position], nest.op.operands[position].type.shape
@@ -139,15 +143,16 @@ class Kernel:
             and across not in map.dims()
             and inner_steps(map, shape) == {along: 1}
             and (nest.sizes[along] or 0) <= width
-            and (nest.sizes[across] or 0) > rows
+            and loop_bounds(nest, across)[0] > (rows if nest.sizes[across] else rows // 2)
         )
 
     def _first_tile(self, block: Group, place: int) -> Group:
         """Emit the tile that copies the panel. Returns the rest of the block."""
         along, _, across, rows, _ = self.register
         assert across is not None
-        height = Nest(block[place].op).sizes[across] or 0
-        first, rest = split_group(block, across, _first_rows(height, rows))
+        least, most = loop_bounds(Nest(block[place].op), across)
+        height = _first_rows(least, rows) if least == most else min(least, rows)
+        first, rest = split_group(block, across, height)
         copy, op = pack_in_passing(first[place].op, rest[place].op, self.blocks.packed[0], along)
         rest[place] = rest[place]._replace(op=op)
         self._finish(first, place, _Extras(copy))
@@ -166,12 +171,7 @@ class Kernel:
             return tile_group(group, sizes, peeled)
         height = Nest(group[place].op).sizes[across]
         if height is None:
-            # Left-over rows, of unknown number, go one by one.
-            tiles = []
-            for piece in tile_group(group, sizes, peeled):
-                is_full = Nest(piece[place].op).sizes[across] is not None
-                tiles += [piece] if is_full else tile_group(piece, {across: 1}, ())
-            return tiles
+            return self._open_rows(group, place, across)
         runs = row_runs(height, rows) if height else []
         if len(runs) < 2:
             return tile_group(group, sizes | {across: runs[0][0] if runs else 1}, peeled)
@@ -182,6 +182,25 @@ class Kernel:
             for part, (size, _) in zip(split_group(plane, across, math.prod(runs[0])), runs)
             for piece in tile_group(part, sizes | {across: size}, peeled)
         ]
+
+    def _open_rows(self, group: Group, place: int, across: int) -> list[Group]:
+        """Full tiles, and then ever lower ones for the rows that are left."""
+        register, tiles = self.register, list[Group]()
+        around = {loop: 1 for loop in self.sizes if loop not in (across, register.along)}
+        (rest,) = tile_group(group, around, around)
+        for rows in row_ladder(register.rows, self.is_product):
+            _, bound = loop_bounds(Nest(rest[place].op), across)
+            if bound is not None and bound < rows > 1:
+                continue
+            full, *ragged = tile_group(rest, {across: rows}, [across])
+            times = widening(register, rows, self.lanes, self.costs) if self.widens else 1
+            width = {register.along: register.width * times} if register.along in self.sizes else {}
+            sizes = tile_steps(full[0].op, width, self.scalable)
+            tiles += tile_group(full, sizes, sizes.keys() - set(self.scalable))
+            if not ragged:
+                break
+            (rest,) = ragged
+        return tiles
 
     def _finish(self, group: Group, place: int, extras: _Extras) -> None:
         """Vectorize the ops of one register tile."""
@@ -224,7 +243,7 @@ class Kernel:
             extras.copy.run_in(dict(zip(nest.reductions, loops, strict=True)))
         elif loops and is_full and self.unrolling > 1 and register.along not in steps:
             trips = nest.sizes[[loop for loop in steps if nest.sizes[loop] != 1][-1]]
-            if trips is not None and (trips <= _SHORT_LOOP or trips % self.unrolling == 0):
+            if trips is None or trips <= _SHORT_LOOP or trips % self.unrolling == 0:
                 unroll(loops[-1], self.unrolling)
 
     def _has_pairs(self, nest: Nest) -> bool:

@@ -15,6 +15,8 @@ from ..schedule.shaped import keeps_rank
 from ..targets import Costs
 from .traits import inner_steps
 
+_SHARES_OF_AN_OPEN_LOOP = 4  # Further tiles ask for the same lines again.
+
 
 class NextPanel(NamedTuple):
     """The tiles that read one panel fetch the next. Each takes its share of every row."""
@@ -47,9 +49,14 @@ class NextPanel(NamedTuple):
         """`tiles` are the loops over register tiles, and `steps` those of the reduction in one."""
         number, count = constant(0), 1
         for place, tile_loop in enumerate(tiles):
-            _, upper, step = (constant_int(bound) or 1 for bound in tile_loop.operands[:3])
-            number = number * -(-upper // step) + dim(place) // step
-            count *= -(-upper // step)
+            upper, step = (
+                constant_int(tile_loop.operands[1]),
+                constant_int(tile_loop.operands[2]) or 1,
+            )
+            trips = -(-upper // step) if upper else _SHARES_OF_AN_OPEN_LOOP
+            trip = dim(place) // step
+            number = number * trips + (trip if upper else trip % trips)
+            count *= trips
         line, loops = self.line, list(steps.values())
         counters = [loop.body.args[0] for loop in tiles]
         share = affine.apply(Builder.before(loops[0]), number * self.width // count, counters)
@@ -63,10 +70,9 @@ class NextPanel(NamedTuple):
             # The last element of each line: the first may share one with the present panel.
             for end in range(line - 1, each + line - 1, line):
                 self._fetch(builder, terms | {self.along: [*terms[self.along], end]})
-        elif len(steps) == 1:
+        elif len(steps) == 1 and (length := constant_int(loops[0].operands[1])):
             # In a transposed source, a tile's share is a few whole rows.
             (loop,), (counter,) = steps, loops[0].body.args[:1]
-            length = constant_int(loops[0].operands[1]) or 1
             row = affine.apply(builder, dim(0) * each // length, [counter])
             column = affine.apply(builder, dim(0) * each % length + (line - 1), [counter])
             terms[self.along].append(row)

@@ -19,7 +19,7 @@ from ..schedule.pack import pack_constant
 from ..schedule.shaped import empty_like
 from ..targets import Target
 from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
-from .cost_model import estimate, lane_count, step_work, volume, work
+from .cost_model import TYPICAL_SIZE, estimate, lane_count, loop_bounds, step_work, volume, work
 from .destinations import (
     choose_destination,
     dies_at,
@@ -30,6 +30,7 @@ from .destinations import (
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
+from .pairs import sums_pairs
 from .panels import agreed_panels, is_packed_ahead
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
@@ -76,7 +77,8 @@ class KernelPlan(NamedTuple):
         is_aligned = not self.scalable and self.outer.get(self.along, 0) % self.width == 0
         for position in self.packed:
             if is_aligned and is_packed_ahead(nest, position):
-                nest = Nest(pack_constant(nest.op, position, self.along, self.width))
+                width = self._panel_width(nest, position, steps.target)
+                nest = Nest(pack_constant(nest.op, position, self.along, width))
             else:
                 copied.append(position)
         blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
@@ -88,6 +90,12 @@ class KernelPlan(NamedTuple):
         else:
             kernel.emit(*kernel_group(nest, lead, epilogue))
         return []
+
+    def _panel_width(self, nest: Nest, position: int, target: Target) -> int:
+        """A tile may span several of the panels that other ops share."""
+        along, width = agreed_panels(nest, position) or (None, self.width)
+        may_span = self.across not in nest.maps[position].dims() and not sums_pairs(nest, target)
+        return width if may_span and along == self.along and self.width % width == 0 else self.width
 
     def takes_an_epilogue(self, nest: Nest) -> bool:
         return not self.depth and self.along not in nest.reductions
@@ -150,12 +158,35 @@ def reduction_before(nest: Nest) -> Nest | None:
 
 def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     """Returns False, having changed nothing, if there is no kernel that suits both ops."""
+    plan = plan_kernel(nest, epilogue, steps)
+    if plan is None or (epilogue and not plan.takes_an_epilogue(nest)):
+        return False
+    steps.run(plan, *filter(None, (nest, epilogue)))
+    return True
+
+
+def _assuming(nest: Nest, sizes: Mapping[int, int]) -> Nest:
+    """The op as it is planned for: an open size counts as its bound, if that is a small one."""
+    assumed = Nest(nest.op)
+    for loop in (loop for loop, size in enumerate(nest.sizes) if size is None):
+        _, bound = loop_bounds(nest, loop)
+        if bound is not None and (bound <= TYPICAL_SIZE or loop in nest.reductions):
+            assumed.sizes[loop] = max(bound, 2)  # A loop of 1 would be left out of the plan.
+        assumed.sizes[loop] = sizes.get(loop, assumed.sizes[loop])
+    return assumed
+
+
+def plan_kernel(
+    nest: Nest, epilogue: Nest | None, steps: Steps, sizes: Mapping[int, int] | None = None
+) -> KernelPlan | None:
+    """The plan is right at any size. It is quickest where open parallel loops have `sizes`."""
+    nest = _assuming(nest, sizes or {})
     read = [position for position in range(nest.input_count) if nest.reads(position)]
     problem = _problem(nest, read, epilogue, steps)
     agreed = next(filter(None, (agreed_panels(nest, position) for position in read)), None)
     register, vscale = best_register_tile(problem._replace(panels=agreed)), 0
     if register is None:
-        return False
+        return None
     ops = [member.op for member in (nest, epilogue) if member]
     if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
         vscale = planned_vscale(steps.target)
@@ -168,12 +199,7 @@ def schedule_reduction(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     depth, outer, packed, prefetched = blocks
     unroll = _unrolling(nest, register, problem)
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
-    if vscale:
-        plan = _scaled(plan, vscale, steps.target)
-    if epilogue and not plan.takes_an_epilogue(nest):
-        return False
-    steps.run(plan, *filter(None, (nest, epilogue)))
-    return True
+    return _scaled(plan, vscale, steps.target) if vscale else plan
 
 
 def tile_if_packed(nest: Nest, position: int, steps: Steps) -> RegisterTile | None:

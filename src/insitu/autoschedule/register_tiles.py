@@ -73,8 +73,18 @@ class RegisterTile(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def best_register_tile(problem: Problem) -> RegisterTile | None:
     tiles = list(_candidates(problem))
-    fitting = [tile for tile in tiles if (tile.along, tile.width) == problem.panels]
+    fitting = [tile for tile in tiles if _fits_panels(problem, tile)]
     return min(fitting or tiles, key=lambda tile: _cycles(problem, tile), default=None)
+
+
+def _fits_panels(problem: Problem, tile: RegisterTile) -> bool:
+    if problem.panels is None or problem.panels == (tile.along, tile.width):
+        return True
+    along, width = problem.panels
+    weights = [access for access in problem.inputs if access.moves_with(along)]
+    # Narrow elements may be summed in pairs, which are read from one panel.
+    may_span = problem.element_bytes >= 4 and not any(a.moves_with(tile.across) for a in weights)
+    return may_span and tile.along == along and tile.width % width == 0
 
 
 def _candidates(problem: Problem) -> Iterator[RegisterTile]:
@@ -189,6 +199,20 @@ def row_runs(height: int, most: int) -> list[tuple[int, int]]:
     count = -(-height // most)
     size, taller = divmod(height, count)
     return [(size + 1, taller), (size, count - taller)] if taller else [(size, count)]
+
+
+def row_ladder(most: int, may_be_few: bool) -> list[int]:
+    """The heights of the tiles for an open number of rows. Each takes what those before leave.
+    Where three rows may be all, they get a tile, to spare a second pass over the other input."""
+    heights = {1 << power for power in range(most.bit_length())} | {
+        min(3, most) if may_be_few else 1
+    }
+    return sorted(heights | {most}, reverse=True)
+
+
+def widening(tile: RegisterTile, rows: int, lanes: int, costs: Costs) -> int:
+    """How many tiles of fewer rows go side by side, so that their sums hide the latency."""
+    return max(min(costs.in_flight // (rows * -(-tile.width // lanes)), tile.rows // rows), 1)
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:

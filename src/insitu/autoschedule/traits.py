@@ -9,7 +9,7 @@ from ..ir import AffineMap, Operation, Shape, Value
 from ..schedule import lanes
 from ..schedule.aliasing import MOST_VIEWS, has_independent_buffers
 from ..schedule.combiners import combiners
-from ..schedule.nest import Nest, body_ops, linear
+from ..schedule.nest import Nest, body_ops, linear, panel
 
 
 def is_vectorizable(nest: Nest) -> bool:
@@ -45,6 +45,12 @@ def summed_product(nest: Nest) -> Operation | None:
     if not folds or len(folds) > 1 or folds[0].kind != "add":
         return None
     return folds[0].term.defined_by("arith.mulf", "arith.muli")
+
+
+def is_product(nest: Nest) -> bool:
+    """Whether no window slides over an operand, which may be packed into panels."""
+    exprs = (expr for map in nest.maps for expr in map.results)
+    return all(expr.is_leaf or panel(expr) for expr in exprs)
 
 
 def inner_steps(map: AffineMap, shape: Shape) -> dict[int, int]:

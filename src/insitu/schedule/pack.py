@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import interpret
 from ..dialects import affine, arith, linalg, tensor
+from ..dialects.common.slices import index_value
 from ..interpret.values import Array
 from ..ir import (
     AffineMap,
@@ -113,15 +114,36 @@ def pack_constant(op: Operation, position: int, along: int, width: int) -> Opera
         raise Refusal("pack", op, f"operand {position} is no constant with an axis for the loop")
     if not any(along in plain_axes(map) for map in nest.output_maps):
         raise Refusal("pack", op, f"no output gives the size of loop {along}")
-    attribute = arith.constant_attr(constant)
-    assert attribute is not None and constant.op is not None
+    assert constant.op is not None
     order = [along, *sorted(found.keys() - {along})]
-    array = interpret.from_attribute(attribute).reshape(source.type.static_shape)
+    array = constant_array(source)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
     panels = _in_panels(array, width, source.type)
     packed = arith.constant(Builder.before(constant.op), panels)
     return with_operand(nest, position, packed, _layout(nest, order, {along: width}))
+
+
+def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:
+    """Let each `tensor.extract` of one constant read its panels, as `pack_constant` makes them."""
+    source = reads[0].operands[0]
+    stored = constant_behind(source)
+    assert stored is not None and stored.op is not None
+    array = np.moveaxis(constant_array(source), axis, 0)
+    packed = arith.constant(Builder.before(stored.op), _in_panels(array, width, source.type))
+    for read in reads:
+        builder, indices = Builder.before(read), read.operands[1:]
+        index, size = indices.pop(axis), index_value(builder, width)
+        number, lane = (builder.value(f"arith.{name}ui", [index, size]) for name in ("div", "rem"))
+        replace(read, [builder.value("tensor.extract", [packed, [number, *indices, lane]])])
+
+
+def constant_array(value: Value) -> Array:
+    """The elements of a tensor that has a `constant_behind` it."""
+    stored = constant_behind(value)
+    attribute = stored and arith.constant_attr(stored)
+    assert attribute is not None
+    return interpret.from_attribute(attribute).reshape(value.type.static_shape)
 
 
 def _in_panels(array: Array, width: int, type: Type) -> TypedAttr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..analysis.indices import Prover
 from ..dialects import affine, scf
 from ..dialects.common.slices import Index, constant_int
 from ..ir import Builder, Operation
@@ -23,6 +24,9 @@ def split(op: Operation, loop: int, point: Index) -> tuple[Operation, Operation]
         raise Refusal("split", op, reason)
     builder = Builder.before(op)
     extent = nest.size(builder, loop)
+    prover = Prover()
+    if known is not None and prover.at_least(prover.form(extent), known):
+        return _split(builder, nest, loop, known, extent)
     point = affine.minimum(builder, [dim(0), dim(1)], [point, extent])
     return _split(builder, nest, loop, point, extent)
 

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.indices import Prover, lane_count
-from ..dialects import vector
+from ..dialects import arith, vector
 from ..dialects.common.slices import Index, Slice, index_value
 from ..dialects.vector.building import lanes_along
 from ..dialects.vector.types import Dimension
@@ -30,6 +30,7 @@ class _Walk(NamedTuple):
     starts: list[int]  # For each axis.
     axes: dict[int, int]  # For each loop that moves.
     steps: dict[int, int]
+    panels: dict[int, tuple[int, int]]  # If a loop spans several: their axis, and their width.
 
 
 class Promises(NamedTuple):
@@ -74,7 +75,7 @@ def vectorize(
     dims = {loop: dim for loop, dim in dims.items() if loop not in window}
     walks = {position: _walk(nest, map, dims) for position, map in used.items()}
     written = {frozenset(walks[position].axes) for position in outputs}
-    if len(written) != 1 or any(walks[i].steps for i in outputs):
+    if len(written) != 1 or any(walks[i].steps or walks[i].panels for i in outputs):
         raise Refusal("vectorize", op, "its outputs are strided, or differ in their loops")
     kept = [loop for loop in dims if loop in next(iter(written))]
     folds = combiners(nest) if len(kept) < len(dims) else []
@@ -200,13 +201,16 @@ def _shifted(map: AffineMap, point: Mapping[int, int]) -> AffineMap:
 
 
 def _walk(nest: Nest, map: AffineMap, dims: Mapping[int, Dimension]) -> _Walk:
-    walk = _Walk([], {}, {})
+    walk = _Walk([], {}, {}, {})
     for axis, expr in enumerate(map.results):
         form = linear(expr)
         if found := panel(expr):
             size, is_scalable = dims.get(found[0], (1, False))
             if size <= found[1] and not is_scalable:  # The lanes stay within the first panel.
                 form = {found[0]: 1} if expr.kind == "mod" else {}, 0
+            elif _spans_panels(nest, map, dims, *found):
+                form = {found[0]: 1} if expr.kind == "mod" else {}, 0
+                walk.panels.update({} if expr.kind == "mod" else {found[0]: (axis, found[1])})
         moving = [loop for loop in form[0] if loop in dims] if form else []
         if form is None or len(moving) > 1 or not walk.axes.keys().isdisjoint(moving):
             raise Refusal("vectorize", nest.op, f"no transfer follows '{expr.spell()}' in {map}")
@@ -218,6 +222,30 @@ def _walk(nest: Nest, map: AffineMap, dims: Mapping[int, Dimension]) -> _Walk:
     return walk
 
 
+def _spans_panels(
+    nest: Nest, map: AffineMap, dims: Mapping[int, Dimension], loop: int, width: int
+) -> bool:
+    """Whether the vectors' last dimension alone moves, through whole rows of packed panels."""
+    exprs = [expr for expr in map.results if not expr.dims().isdisjoint(dims)]
+    is_packed = exprs == [affine.dim(loop) // width, affine.dim(loop) % width]
+    return is_packed and list(dims.items())[-1] == (loop, (nest.sizes[loop], False))
+
+
+def _read_panels(lanes: Lanes, operand: Value, walk: _Walk) -> Value:
+    """A row of each panel, end to end."""
+    ((loop, (counting, width)),) = walk.panels.items()
+    builder, element, size = lanes.builder, operand.type.element, lanes.dims[loop][0]
+    map, starts = AffineMap.projection(operand.type.rank, [walk.axes[loop]]), _starts(lanes, walk)
+    padding = builder.value("ub.poison", (), element)
+    row = arith.constant(builder, 0, VectorType([size], element))
+    for number, at in enumerate(range(0, size, width)):
+        starts[counting], type = lanes.index(number), VectorType([min(width, size - at)], element)
+        part = vector.transfer_read(builder, operand, starts, type, padding, map, [True])
+        row = builder.value("vector.insert_strided_slice", [part, row], offsets=(at,), strides=(1,))
+    whole = lanes.type(element)
+    return row if row.type is whole else builder.value("vector.broadcast", [row], whole)
+
+
 def _starts(lanes: Lanes, walk: _Walk) -> list[Value]:
     return [lanes.index(start) for start in walk.starts]
 
@@ -225,6 +253,8 @@ def _starts(lanes: Lanes, walk: _Walk) -> list[Value]:
 def _read(lanes: Lanes, operand: Value, walk: _Walk, loops: Sequence[int]) -> Value:
     if operand.type.element is operand.type:
         return operand
+    if walk.panels:
+        return _read_panels(lanes, operand, walk)
     if not walk.steps:
         return lanes.load(operand, _starts(lanes, walk), walk.axes, loops)
     along = {axis: loop for loop, axis in walk.axes.items()}

@@ -1,0 +1,153 @@
+"""Versions of a product whose number of rows is open, of which each call picks one.
+
+    %r = linalg.matmul ins(%x, %w)
+becomes
+    %r = scf.if %rows <= 4 { <kernel that reads %w where it lies> } else { <kernel that packs it> }
+
+A copy of the weights pays only if enough rows read it. Constant weights need no versions, as they
+are packed already: the kernel's tiles for left-over rows serve a small product.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dialects import affine, arith, scf
+from ..dialects.common.slices import Index, index_value
+from ..ir import INDEX, Builder, Operation
+from ..ir.affine import constant, dim
+from ..schedule.domains import Structured
+from ..schedule.nest import Nest, axes
+from ..schedule.shaped import empty_like, replace
+from .cost_model import loop_bounds, volume
+from .destinations import choose_destination, filler_of
+from .elementwise import schedule_elementwise
+from .groups import loops_across, with_producers
+from .panels import is_packed_ahead
+from .reductions import KernelPlan, plan_kernel, require_epilogue
+from .steps import Steps, kind, require, require_vectorizable
+
+_HEIGHTS = (1, 2, 3, 4, 6, 8, 12)  # At which plans are compared.
+_MOST_SMALL_VERSIONS = 2
+_LEAST_POINTS_IN_A_ROW = 1 << 10  # With fewer, a call takes longer than the row.
+
+
+@kind("versions", most_ops=2)
+class Versions(NamedTuple):
+    """Copies a reduction, and the elementwise op after it if there is one, for each of `limits`
+    and once more. A call runs the first copy whose limit the product of the sizes of `loops`
+    does not exceed. Gives the ops of each copy."""
+
+    loops: tuple[int, ...]
+    limits: tuple[int, ...]
+
+    def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
+        nest, root = nests[0], nests[-1]
+        self._check(nest, root)
+        fused, loops = {nest.op}, {loop: loop for loop in self.loops}
+        if filler := filler_of(nest.outputs[0]):
+            fused.add(filler.op)
+        if root is not nest:
+            loops = loops_across(loops, nest.maps[-1], root.maps[root.inputs.index(nest.op.result)])
+            root = Nest(choose_destination(root, fused))
+        builder, domain, made = Builder.before(root.op), Structured(root.op), list[Operation]()
+        is_in_place = root.reads(-1) and not (filler and root is nest)
+        dest = root.outputs[0] if is_in_place else empty_like(builder, root.op.result)
+        outputs = root.outputs if root is nest else [dest]
+        sizes = {loop: root.size(builder, loop) for loop in loops.values()}
+        product = functools.reduce(operator.mul, map(dim, range(len(sizes))))
+        rows = index_value(builder, affine.apply(builder, product, list(sizes.values())))
+
+        def emit(inside: Builder, known: dict[int, Index]) -> None:
+            piece = domain.restrict(inside, {loop: (0, n) for loop, n in known.items()}, outputs)
+            inside.op("scf.yield", piece.inserted(inside, [dest]))
+            made.extend(with_producers(piece.op, fused))
+
+        branches = list[Operation]()
+        for limit in self.limits:
+            most = arith.constant(builder, limit, INDEX)
+            is_small = builder.value("arith.cmpi", [rows, most], predicate="sle")
+            branches.append(scf.build_if(builder, is_small, [dest.type]))
+            if len(branches) > 1:
+                builder.op("scf.yield", branches[-1].results)
+            small, builder = (builder.inside(region.blocks[0]) for region in branches[-1].regions)
+            # These change no size of a result that has elements. They tell its bounds.
+            ends = [dim(0), constant(limit)]
+            emit(small, {loop: affine.minimum(small, ends, [n]) for loop, n in sizes.items()})
+        ends = [dim(0), constant(self.limits[-1] + 1 if len(sizes) == 1 else 1)]
+        emit(builder, {loop: affine.maximum(builder, ends, [n]) for loop, n in sizes.items()})
+        replace(root.op, branches[0].results)
+        return made
+
+    def _check(self, nest: Nest, root: Nest) -> None:
+        require_vectorizable(nest)
+        require(nest.reductions and _is_plain(nest), nest, "it is no product of tensors")
+        if root is not nest:
+            require_epilogue(nest, root)
+        allowed = [loop for loop in nest.parallels if nest.sizes[loop] is None]
+        is_allowed = self.loops and sorted(self.loops) == [i for i in allowed if i in self.loops]
+        require(is_allowed, nest, f"'loops' has to name some of the loops {allowed}, once each")
+        is_rising = all(a < b for a, b in itertools.pairwise((0, *self.limits)))
+        require(self.limits and is_rising, nest, "'limits' have to be positive, and to rise")
+
+
+def schedule_versions(nest: Nest, epilogue: Nest | None, steps: Steps) -> Sequence[Operation]:
+    """The ops that it made, some still to be scheduled. None if one kernel serves every size."""
+    loops = _open_rows(nest)
+    general = plan_kernel(nest, epilogue, steps) if loops else None
+    if general is None or (epilogue and not general.takes_an_epilogue(nest)):
+        return []
+    small = _small_plans(nest, epilogue, steps, loops, general)
+    if not small:
+        return []
+    made = steps.run(Versions(loops, tuple(small)), *filter(None, (nest, epilogue)))
+    copies = [list(ops) for _, ops in itertools.groupby(made, lambda op: op.block)]
+    for plan, ops in zip((*small.values(), general), copies, strict=True):
+        nests = [Nest(op) for op in ops[-2 if epilogue else -1 :]]
+        if epilogue and not plan.takes_an_epilogue(nests[0]):
+            schedule_elementwise(nests.pop(), steps)
+        steps.run(plan, *nests)
+    return made
+
+
+def _is_plain(nest: Nest) -> bool:
+    return len(nest.op.results) == 1 and nest.covers(-1) and None not in map(axes, nest.maps)
+
+
+def _open_rows(nest: Nest) -> tuple[int, ...]:
+    """The open loops whose trips all read the same elements of one input: the weights."""
+    positions = range(nest.input_count)
+    if None not in nest.sizes or not _is_plain(nest):
+        return ()
+    if any(is_packed_ahead(nest, position) for position in positions):
+        return ()
+    for map in reversed(nest.maps[: nest.input_count]):
+        loops = [i for i in nest.parallels if nest.sizes[i] is None and i not in map.dims()]
+        is_weight = map.dims().issuperset(nest.reductions)
+        if loops and is_weight and volume(nest, map.dims()) >= _LEAST_POINTS_IN_A_ROW:
+            return tuple(loops)
+    return ()
+
+
+def _small_plans(
+    nest: Nest, epilogue: Nest | None, steps: Steps, loops: tuple[int, ...], general: KernelPlan
+) -> dict[int, KernelPlan]:
+    """By the most rows that each is for. The plans of one kind give way to that for the most."""
+
+    def kind_of(plan: KernelPlan) -> object:
+        return plan.along, plan.packed, bool(plan.depth) and not plan.packed
+
+    bound = loop_bounds(nest, loops[0])[1] if len(loops) == 1 else None
+    found: dict[object, tuple[int, KernelPlan]] = {}
+    for rows in (rows for rows in _HEIGHTS if bound is None or rows < bound):
+        plan = plan_kernel(nest, epilogue, steps, dict.fromkeys(loops, 1) | {loops[-1]: rows})
+        if plan is None or kind_of(plan) == kind_of(general):
+            break
+        if kind_of(plan) not in found and len(found) == _MOST_SMALL_VERSIONS:
+            break
+        found[kind_of(plan)] = rows, plan
+    return dict(sorted(found.values(), key=operator.itemgetter(0)))
