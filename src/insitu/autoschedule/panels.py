@@ -6,10 +6,11 @@ that are 16 wide, `B[k, n]` becomes `panels[n floordiv 16, k, n mod 16]`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir import AffineMap, Builder, DenseArrayAttr, Operation
+from ..ir import AffineMap, Builder, DenseArrayAttr, Operation, Value
 from ..ir.affine import constant, dim
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
@@ -22,19 +23,28 @@ from .footprint import size_in_bytes
 from .traits import inner_steps
 
 _FEWEST_TRANSPOSED, MOST_TRANSPOSED = 4, 16  # The side of a square that registers transpose.
-MOST_REPEATED_BYTES = 1 << 18
-PANELS = "insitu.panels"  # On a constant: the axis and the width on which its readers agree.
+_MOST_BYTES_FOR_EACH_PIECE = 1 << 18
+# On a constant that several ops read: the size and the stride of the axis that they cut into
+# panels, and the width of those. It is empty if they read the constant as it is.
+PANELS = "insitu.panels"
+
+
+def _agreement(value: Value) -> Sequence[int] | None:
+    stored = constant_behind(value)
+    layout = stored.op.attrs.get(PANELS) if stored and stored.op else None
+    return list(map(int, layout.values)) if isinstance(layout, DenseArrayAttr) else None
 
 
 def agreed_panels(nest: Nest, position: int) -> tuple[int, int] | None:
     """The loop and the width, if the input is a constant whose layout other ops share."""
-    stored = constant_behind(nest.op.operands[position])
-    layout = stored.op.attrs.get(PANELS) if stored and stored.op else None
-    if not isinstance(layout, DenseArrayAttr) or len(layout.values) != 2:
+    value = nest.op.operands[position]
+    if len(layout := _agreement(value) or ()) != 3 or layout[2] < 1:
         return None
-    axis, width = layout.values
-    loops = [loop for loop, at in plain_axes(nest.maps[position]).items() if at == axis]
-    return (loops[0], width) if loops else None
+    shape = value.type.static_shape
+    for loop, axis in plain_axes(nest.maps[position]).items():
+        if [shape[axis], math.prod(shape[axis + 1 :])] == layout[:2]:
+            return loop, layout[2]
+    return None
 
 
 def is_packed_ahead(nest: Nest, position: int) -> bool:
@@ -42,9 +52,11 @@ def is_packed_ahead(nest: Nest, position: int) -> bool:
     value = nest.op.operands[position]
     if (stored := constant_behind(value)) is None:
         return False
+    if _agreement(value) is not None:
+        return agreed_panels(nest, position) is not None
+    # The schedule itself may have cut its one reader into pieces.
     is_shared = len(value.uses) > 1 or len(stored.uses) > 1
-    is_small = size_in_bytes(stored) <= MOST_REPEATED_BYTES
-    return not is_shared or is_small or agreed_panels(nest, position) is not None
+    return not is_shared or size_in_bytes(stored) <= _MOST_BYTES_FOR_EACH_PIECE
 
 
 class PassingCopy(NamedTuple):

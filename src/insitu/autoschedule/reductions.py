@@ -184,7 +184,8 @@ def plan_kernel(
     read = [position for position in range(nest.input_count) if nest.reads(position)]
     problem = _problem(nest, read, epilogue, steps)
     agreed = next(filter(None, (agreed_panels(nest, position) for position in read)), None)
-    register, vscale = best_register_tile(problem._replace(panels=agreed)), 0
+    few = next((loop for loop, size in (sizes or {}).items() if size > 1), None)
+    register, vscale = best_register_tile(problem._replace(panels=agreed, across=few)), 0
     if register is None:
         return None
     ops = [member.op for member in (nest, epilogue) if member]
@@ -202,15 +203,18 @@ def plan_kernel(
     return _scaled(plan, vscale, steps.target) if vscale else plan
 
 
-def tile_if_packed(nest: Nest, position: int, steps: Steps) -> RegisterTile | None:
-    """The best tile, were that input packed at compile time."""
+def tile_if_packed(
+    nest: Nest, position: int, steps: Steps, panels: tuple[int, int] | None = None
+) -> RegisterTile | None:
+    """The best tile, were that input packed at compile time, along a loop and so wide."""
+    nest = _assuming(nest, {})
     read = [each for each in range(nest.input_count) if nest.reads(each)]
     problem = _problem(nest, read, None, steps)
     inputs = (
         access._replace(is_constant=access.is_constant or each == position)
         for each, access in zip(read, problem.inputs)
     )
-    return best_register_tile(problem._replace(inputs=tuple(inputs)))
+    return best_register_tile(problem._replace(inputs=tuple(inputs), panels=panels))
 
 
 def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:

@@ -55,6 +55,7 @@ class Problem(NamedTuple):
     costs: Costs
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
     panels: tuple[int, int] | None = None  # The loop and the width that an input's layout asks for.
+    across: int | None = None  # An open loop of few trips. Only rows adapt to their number.
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -74,6 +75,8 @@ class RegisterTile(NamedTuple):
 def best_register_tile(problem: Problem) -> RegisterTile | None:
     tiles = list(_candidates(problem))
     fitting = [tile for tile in tiles if _fits_panels(problem, tile)]
+    if problem.across is not None:
+        fitting = [tile for tile in fitting if tile.across == problem.across]
     return min(fitting or tiles, key=lambda tile: _cycles(problem, tile), default=None)
 
 

@@ -1,66 +1,108 @@
-"""Gives the products that read one weight one layout, so that it is packed ahead and held once.
+"""Gives all that read one weight one layout, so that it is held once.
 
-They may stand in one function or in several entries. The one with the most work chooses the width
-of the panels, since a product that reads each element once runs at memory's speed in any layout.
+They may stand in one function or in several entries. If they are products that can have their lanes
+along one axis of it, and lookups, it is packed ahead. The product with the most work chooses the
+width of the panels, since one that reads each element once runs at memory's speed in any layout.
+Otherwise the weight stays as it is, and is read as an argument would be.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..dialects import linalg, tensor
 from ..ir import I64, DenseArrayAttr, Operation, Value
-from ..ir.blobs import Content
 from ..ir.core import Use
 from ..schedule.nest import Nest, axes
-from ..schedule.pack import constant_behind
+from ..schedule.pack import constant_behind, pack_for_lookups
+from .budget import STAYS_SCALAR
 from .cost_model import volume
-from .footprint import size_in_bytes
-from .panels import MOST_REPEATED_BYTES, PANELS
+from .equal_weights import is_lookup, readers, unify, weight_groups
+from .footprint import is_operand_of
+from .panels import PANELS
 from .reductions import tile_if_packed
+from .scaling import may_scale
 from .steps import Steps
 from .traits import is_vectorizable
 
 
+class _Cut(NamedTuple):
+    """The axis that is cut into panels, as every reshape of the weight that keeps it sees it."""
+
+    size: int
+    stride: int
+
+    @classmethod
+    def of(cls, value: Value, axis: int) -> _Cut:
+        shape = value.type.static_shape
+        return cls(shape[axis], math.prod(shape[axis + 1 :]))
+
+    def axis_in(self, value: Value) -> int | None:
+        return next((i for i in range(value.type.rank) if _Cut.of(value, i) == self), None)
+
+
 def agree_on_layouts(module: Operation, steps: Steps) -> None:
-    """Mark each large constant that several products read, and nothing else does."""
-    groups: dict[Content, list[Operation]] = {}
-    for op in module.walk():
-        is_weight = op.name == "arith.constant" and constant_behind(op.result)
-        if is_weight and size_in_bytes(op.result) > MOST_REPEATED_BYTES:
-            groups.setdefault(Content(op.props["value"].data), []).append(op)
-    for constants in groups.values():
-        uses = [use for op in constants for use in _readers(op.result)]
-        if len(uses) > 1 and (layout := _common_layout(uses, steps)):
-            for op in constants:
-                op.attrs[PANELS] = DenseArrayAttr(I64, layout)
+    """Mark each large constant that several ops read."""
+    for constants in (same for group in weight_groups(module) for same in unify(group)):
+        uses = [use for constant in constants for use in readers(constant)]
+        if len(uses) < 2:
+            continue
+        layout = _common_layout(uses, steps)
+        for constant in constants:
+            assert constant.op is not None
+            marks = (*layout[0], layout[1]) if layout else ()
+            constant.op.attrs[PANELS] = DenseArrayAttr(I64, marks)
+        if layout:
+            _redirect_lookups([op for op, position in uses if is_lookup((op, position))], *layout)
 
 
-def _readers(value: Value) -> Iterator[Use]:
-    pending = [value]
-    while pending:
-        for user, position in pending.pop().uses:
-            if user.name in tensor.REASSOCIATIONS:
-                pending.append(user.result)
-            else:
-                yield user, position
+def _redirect_lookups(lookups: Sequence[Operation], cut: _Cut, width: int) -> None:
+    by_table: dict[Value, list[Operation]] = {}
+    for op in lookups:
+        by_table.setdefault(op.operands[0], []).append(op)
+    for table, reads in by_table.items():
+        axis = cut.axis_in(table)
+        assert axis is not None
+        pack_for_lookups(reads, axis, width)
 
 
-def _common_layout(uses: list[Use], steps: Steps) -> tuple[int, int] | None:
-    """The axis that is cut into panels, and their width."""
-    if len({op.operands[position].type for op, position in uses}) > 1:
+def _common_layout(uses: Sequence[Use], steps: Steps) -> tuple[_Cut, int] | None:
+    """Where it is cut into panels, and their width, if every product would then read those."""
+    others = [use for use in uses if not is_lookup(use)]
+    if not others or not all(is_operand_of("inputs", *use) for use in others):
         return None
-    if not all(linalg.is_structured(op) for op, _ in uses):
+    products = [(Nest(op), position) for op, position in others]
+    if not all(_can_pack(nest, position, steps) for nest, position in products):
         return None
-    readers = [(Nest(op), position) for op, position in uses]
-    for nest, position in readers:
-        is_product = nest.reductions and position < nest.input_count and is_vectorizable(nest)
-        if not is_product or axes(nest.maps[position]) is None:
-            return None
-    nest, position = max(readers, key=lambda reader: volume(reader[0], reader[0].loops))
+    nest, position = max(products, key=lambda reader: volume(reader[0], reader[0].loops))
     tile = tile_if_packed(nest, position, steps)
     if tile is None or (axis := (axes(nest.maps[position]) or {}).get(tile.along)) is None:
         return None
-    exprs = ((nest, nest.maps[position].results[axis]) for nest, position in readers)
-    is_parallel = all(e.kind == "dim" and e.value in nest.parallels for nest, e in exprs)
-    return (axis, tile.width) if is_parallel else None
+    cut = _Cut.of(nest.op.operands[position], axis)
+    if any(cut.axis_in(op.operands[position]) is None for op, position in uses):
+        return None
+    for nest, position in products:
+        found, axis = axes(nest.maps[position]) or {}, cut.axis_in(nest.op.operands[position])
+        along = next((loop for loop in nest.parallels if found.get(loop) == axis), None)
+        # Within a panel, the elements lie in the order of the loops.
+        rest = [found[loop] for loop in sorted(found) if loop != along and loop in nest.loops]
+        if along is None or rest != sorted(rest):
+            return None
+        own = tile_if_packed(nest, position, steps, (along, tile.width))
+        if own is None or own.along != along or own.width % tile.width:
+            return None
+    return cut, tile.width
+
+
+def _can_pack(nest: Nest, position: int, steps: Steps) -> bool:
+    """Kernels of scalable vectors, and SME's, read a constant as it is."""
+    others = (value for at, value in enumerate(nest.inputs) if at != position)
+    return (
+        bool(nest.reductions)
+        and is_vectorizable(nest)
+        and STAYS_SCALAR not in nest.op.attrs
+        and axes(nest.maps[position]) is not None
+        and not any(map(constant_behind, others))
+        and not (may_scale([nest.op], steps.target) or steps.target.has("sme"))
+    )

@@ -139,7 +139,8 @@ def _small_plans(
     """By the most rows that each is for. The plans of one kind give way to that for the most."""
 
     def kind_of(plan: KernelPlan) -> object:
-        return plan.along, plan.packed, bool(plan.depth) and not plan.packed
+        across = None if plan.across in loops else plan.across
+        return plan.along, across, plan.packed, bool(plan.depth) and not plan.packed
 
     bound = loop_bounds(nest, loops[0])[1] if len(loops) == 1 else None
     found: dict[object, tuple[int, KernelPlan]] = {}
