@@ -70,7 +70,7 @@ def choose_blocks(
     moving = {loop for position in panels for loop in nest.maps[position].dims()}
     readers = volume(nest, set(parallels) - moving)
     reuse = readers if tile.across in moving else -(-readers // tile.rows)
-    panel_bytes = sum(_bytes(nest, position) for position in panels)
+    panel_bytes = sum(operand_bytes(nest, position) for position in panels)
     exceeds_l2 = panel_bytes > target.l2_bytes
     pays = reuse >= (2 if exceeds_l2 else _REUSE_THAT_PAYS)
     packed = tuple(
@@ -84,7 +84,9 @@ def choose_blocks(
     element_bytes = sum(byte_size(nest.op.operands[position].type.element) for position in panels)
     step_bytes = tile.width * element_bytes
     fixed = moving - {along, *nest.reductions}
-    streamed = sum(_bytes(nest, position, fixed) for position in read if position not in panels)
+    streamed = sum(
+        operand_bytes(nest, position, fixed) for position in read if position not in panels
+    )
 
     # Copies take room in the arena, so they are kept small unless all the operands are large.
     is_copied = any(position not in ahead for position in packed)
@@ -121,7 +123,7 @@ def choose_blocks(
         widest = tile.width * widening(tile, 1, lane_count([nest.op], target), target.costs)
         outer[along] += -outer[along] % widest if may_widen(nest, tile, target) else 0
     prefetched = cold if count == 1 else []
-    if count == 1 and _bytes(nest, -1) > target.l2_bytes // 2:
+    if count == 1 and operand_bytes(nest, -1) > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))
 
@@ -141,7 +143,7 @@ def _is_cold(nest: Nest, position: int, target: Target) -> bool:
     """Whether an input is likely to lie beyond the second cache, as weights do."""
     source = storage_of(nest.op.operands[position]).op
     is_given = source is None or source.name == "arith.constant"
-    return _bytes(nest, position) > (target.l1_bytes if is_given else target.l2_bytes // 2)
+    return operand_bytes(nest, position) > (target.l1_bytes if is_given else target.l2_bytes // 2)
 
 
 def _depth(nest: Nest, most: int) -> dict[int, int]:
@@ -159,7 +161,7 @@ def _is_strided(nest: Nest, position: int, tile: RegisterTile) -> bool:
     return is_plain and estimate(nest.sizes[tile.along]) > tile.width
 
 
-def _bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:
+def operand_bytes(nest: Nest, position: int, fixed: Set[int] = frozenset()) -> int:
     """The size of what the op reads of an input while the loops in `fixed` stand still."""
     type, exprs = nest.op.operands[position].type, nest.maps[position].results
     pairs = zip(nest.shape_seen(position), exprs)
@@ -179,7 +181,7 @@ def _is_read_once(nest: Nest, position: int, tile: RegisterTile, target: Target)
         and readers <= target.costs.prefetch_streams
         and estimate(nest.sizes[tile.along]) > 2 * tile.width
         and volume(nest, nest.reductions) > 4 * target.costs.prefetch_streams
-        and _bytes(nest, position) > target.l2_bytes
+        and operand_bytes(nest, position) > target.l2_bytes
     )
 
 

@@ -18,7 +18,7 @@ from ..schedule.nest import Nest, axes
 from ..schedule.pack import pack_constant
 from ..schedule.shaped import empty_like
 from ..targets import Target
-from .cache_blocks import Blocks, choose_blocks, panel_bytes_for
+from .cache_blocks import Blocks, choose_blocks, operand_bytes, panel_bytes_for
 from .cost_model import TYPICAL_SIZE, estimate, lane_count, loop_bounds, step_work, volume, work
 from .destinations import (
     choose_destination,
@@ -40,6 +40,7 @@ from .traits import gathered_rows, inner_steps, is_vectorizable
 
 _UNROLL = 4
 _MOST_UNROLLED = 64
+_SPARE_REGISTERS = 4
 _STEPS_THAT_REPAY_UNROLLING = 1 << 12
 _MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
 # In a loop, a reduction of so few steps and so few points in all is unrolled completely.
@@ -257,7 +258,10 @@ def _unrolling(nest: Nest, register: RegisterTile, problem: Problem) -> int:
         count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op, problem.costs) <= 2 and not slides
     )
     is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * problem.lanes
-    return _UNROLL if repays and is_short else 1
+    # Among the loops over an open size, LLVM overlaps unrolled steps, and so spills a full tile.
+    held = (register.rows + 1) * -(-register.width // problem.lanes)
+    would_spill = None in Nest(nest.op).sizes and held + _SPARE_REGISTERS > problem.registers
+    return _UNROLL if repays and is_short and not would_spill else 1
 
 
 def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
@@ -271,7 +275,7 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
             can_pack=_is_plain(nest, position),
             is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
             aliasing=_aliasing(nest, position, steps.target),
-            is_large=size_in_bytes(nest.op.operands[position]) > steps.target.l1_bytes,
+            is_large=operand_bytes(nest, position) > steps.target.l1_bytes,
         )
         for position in read
     ]

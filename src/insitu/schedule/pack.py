@@ -141,7 +141,7 @@ def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:
 def constant_array(value: Value) -> Array:
     """The elements of a tensor that has a `constant_behind` it."""
     stored = constant_behind(value)
-    attribute = stored and arith.constant_attr(stored)
+    attribute = arith.constant_attr(stored) if stored else None
     assert attribute is not None
     return interpret.from_attribute(attribute).reshape(value.type.static_shape)
 
