@@ -79,7 +79,7 @@ def test_a_bound_leaves_out_the_tiles_and_versions_beyond_it():
 @pytest.mark.parametrize("dynamic", ["m", "mnk"])
 @pytest.mark.parametrize("equation", ["mk,kn->mn", "mk,nk->mn"])
 def test_the_arena_holds_one_panel_at_any_size(equation, dynamic):
-    layer = Layer(equation, {"m": 1, "n": 1024, "k": 1024}, dynamic=dynamic)
+    layer = Layer(equation, {"m": 1, "n": 128, "k": 2048}, dynamic=dynamic)
     text = "outs(%p".join(layer.text().rsplit("outs(%r", 1))
     program = insitu.compile(text, target="x86-64-v3", threads=1)
     assert program.arena_bytes <= 48 << 10

@@ -15,6 +15,7 @@ from ..schedule.nest import Nest, axes
 from ..targets import Target
 from .cost_model import estimate, lane_count, volume
 from .footprint import storage_of
+from .likely import likely_size
 from .pairs import sums_pairs
 from .panels import agreed_panels
 from .register_tiles import RegisterTile, widening
@@ -97,10 +98,12 @@ def choose_blocks(
     depth = {}
     if is_copied or (packed and reuse > 1):
         most = room * tile.width // _LARGE_BLOCK_WIDTH if is_copied and is_large else room
-        if volume(nest, nest.reductions) * step_bytes <= min(spill_bytes, target.l2_bytes // 2):
+        is_bounded = all(nest.sizes[loop] for loop in nest.reductions)
+        whole = volume(nest, nest.reductions) * step_bytes
+        if is_bounded and whole <= min(spill_bytes, target.l2_bytes // 2):
             most = target.l2_bytes // 2
         depth = _depth(nest, max(most // step_bytes, 1))
-    length = math.prod(depth.get(loop) or estimate(nest.sizes[loop]) for loop in nest.reductions)
+    length = math.prod(depth.get(loop) or likely_size(nest, loop) for loop in nest.reductions)
     streamed = streamed * length // volume(nest, nest.reductions)
 
     cold = [position for position in packed if reuse > 1 and _is_cold(nest, position, target)]
@@ -122,7 +125,7 @@ def choose_blocks(
     if tile.across is not None and written[tile.across] is None and not is_copied:
         widest = tile.width * widening(tile, 1, lane_count([nest.op], target), target.costs)
         outer[along] += -outer[along] % widest if may_widen(nest, tile, target) else 0
-    prefetched = cold if count == 1 else []
+    prefetched = cold if count == 1 and outer[along] == tile.width else []
     if count == 1 and operand_bytes(nest, -1) > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))

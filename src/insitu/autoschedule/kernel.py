@@ -102,7 +102,8 @@ class Kernel:
                 around = _loops_around(piece[place].op, home)
                 self._fetch_below(piece[-1], bool(around))
                 self._finish(piece, place, _Extras(None, ahead, around))
-                ahead = []
+                if register.across is None or lead.sizes[register.across] is not None:
+                    ahead = []  # Of an open number of rows, any piece may be the only one to run.
 
     def _next_panels(self, nest: Nest) -> list[NextPanel]:
         along, width = self.register.along, self.register.width

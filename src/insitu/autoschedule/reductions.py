@@ -19,7 +19,7 @@ from ..schedule.pack import pack_constant
 from ..schedule.shaped import empty_like
 from ..targets import Target
 from .cache_blocks import Blocks, choose_blocks, operand_bytes, panel_bytes_for
-from .cost_model import TYPICAL_SIZE, estimate, lane_count, loop_bounds, step_work, volume, work
+from .cost_model import estimate, lane_count, loop_bounds, step_work, volume, work
 from .destinations import (
     choose_destination,
     dies_at,
@@ -30,6 +30,7 @@ from .destinations import (
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
+from .likely import TYPICAL_SIZE
 from .pairs import sums_pairs
 from .panels import agreed_panels, is_packed_ahead
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
@@ -199,7 +200,7 @@ def plan_kernel(
     ahead = [p for p, access in zip(read, problem.inputs) if access.is_constant and not vscale]
     blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue))
     depth, outer, packed, prefetched = blocks
-    unroll = _unrolling(nest, register, problem)
+    unroll = _unrolling(nest, register, problem, any(p in read for p in prefetched))
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
     return _scaled(plan, vscale, steps.target) if vscale else plan
 
@@ -242,7 +243,7 @@ def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:
     return plan._replace(width=width, outer=outer, scalable=(plan.along,), prefetched=())
 
 
-def _unrolling(nest: Nest, register: RegisterTile, problem: Problem) -> int:
+def _unrolling(nest: Nest, register: RegisterTile, problem: Problem, prefetches: bool) -> int:
     trips = nest.sizes[nest.reductions[-1]] or _MOST_UNROLLED
     if is_in_a_loop(nest.op) and trips <= _FEW_STEPS and volume(nest, nest.loops) <= _FEW_POINTS:
         return trips  # With no loop left, its operands can stay in registers.
@@ -259,9 +260,10 @@ def _unrolling(nest: Nest, register: RegisterTile, problem: Problem) -> int:
     )
     is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * problem.lanes
     # Among the loops over an open size, LLVM overlaps unrolled steps, and so spills a full tile.
+    # A prefetch keeps the steps apart.
     held = (register.rows + 1) * -(-register.width // problem.lanes)
     would_spill = None in Nest(nest.op).sizes and held + _SPARE_REGISTERS > problem.registers
-    return _UNROLL if repays and is_short and not would_spill else 1
+    return _UNROLL if repays and is_short and (prefetches or not would_spill) else 1
 
 
 def _may_reorder(nest: Nest, strict_fp: bool) -> bool:

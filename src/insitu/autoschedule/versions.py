@@ -32,6 +32,7 @@ from .reductions import KernelPlan, plan_kernel, require_epilogue
 from .steps import Steps, kind, require, require_vectorizable
 
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12)  # At which plans are compared.
+_MOST_PLANNED_ROWS = 4  # A taller tile is narrow, and slow on fewer rows than it is for.
 _MOST_SMALL_VERSIONS = 2
 _LEAST_POINTS_IN_A_ROW = 1 << 10  # With fewer, a call takes longer than the row.
 
@@ -136,7 +137,7 @@ def _open_rows(nest: Nest) -> tuple[int, ...]:
 def _small_plans(
     nest: Nest, epilogue: Nest | None, steps: Steps, loops: tuple[int, ...], general: KernelPlan
 ) -> dict[int, KernelPlan]:
-    """By the most rows that each is for. The plans of one kind give way to that for the most."""
+    """By the most rows that each is for. One plan serves all the heights of its kind."""
 
     def kind_of(plan: KernelPlan) -> object:
         across = None if plan.across in loops else plan.across
@@ -150,5 +151,7 @@ def _small_plans(
             break
         if kind_of(plan) not in found and len(found) == _MOST_SMALL_VERSIONS:
             break
+        if rows > _MOST_PLANNED_ROWS and kind_of(plan) in found:
+            _, plan = found[kind_of(plan)]
         found[kind_of(plan)] = rows, plan
     return dict(sorted(found.values(), key=operator.itemgetter(0)))
