@@ -61,6 +61,16 @@ def test_only_weights_that_are_arguments_need_versions(constant):
         np.testing.assert_array_equal(interpret.run(module, "main", inputs)[0], expected)
 
 
+@pytest.mark.parametrize("options", [{"threads": 2}, {"check": True}, {"strict_fp": True}])
+@pytest.mark.parametrize("equation", ["mk,kn->mn", "mk,nk->mn"])
+def test_versions_with_other_options(equation, options):
+    layer = Layer(equation, {"m": 211, "n": 128, "k": 256}, dynamic="m")
+    program = layer.check_natively(**options)
+    for rows in (0, 1, 5):
+        x, w, r = layer.inputs
+        np.testing.assert_array_equal(program(x[:rows], w, r[:rows])[0], layer.expected[:rows])
+
+
 def test_a_bound_leaves_out_the_tiles_and_versions_beyond_it():
     layer = Layer("mk,kn->mn", {"m": 2, "n": 64, "k": 16}, dynamic="m")
     names = '%x: tensor<?x16xf32> {insitu.dims = ["m", ""]}'
@@ -80,7 +90,7 @@ def test_a_bound_leaves_out_the_tiles_and_versions_beyond_it():
 @pytest.mark.parametrize("equation", ["mk,kn->mn", "mk,nk->mn"])
 def test_the_arena_holds_one_panel_at_any_size(equation, dynamic):
     layer = Layer(equation, {"m": 1, "n": 128, "k": 2048}, dynamic=dynamic)
-    text = "outs(%p".join(layer.text().rsplit("outs(%r", 1))
+    text = layer.text().replace("return %sum", "return %p")
     program = insitu.compile(text, target="x86-64-v3", threads=1)
     assert program.arena_bytes <= 48 << 10
 

@@ -144,8 +144,8 @@ def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
         return steps.run(SubnormalTest(), *filter(None, (reduction, epilogue)))
     if reduction and (left := schedule_outer_products(reduction, epilogue, steps)) is not None:
         return left
-    if reduction and (left := schedule_versions(reduction, epilogue, steps)):
-        return left
+    if reduction and schedule_versions(reduction, epilogue, steps):
+        return []
     if not (reduction and schedule_reduction(reduction, epilogue, steps)) and epilogue:
         schedule_elementwise(epilogue, steps)
     return []

@@ -107,13 +107,15 @@ def _with_destination(nest: Nest) -> Operation:
     return choose_destination(nest)
 
 
-def schedule_elementwise(nest: Nest, steps: Steps) -> None:
+def schedule_elementwise(nest: Nest, steps: Steps, joins_rows: bool = True) -> None:
     lanes, costs = lane_count([nest.op], steps.target), steps.target.costs
-    while _gains_from_collapsing(nest, loops := _loops_in_output_order(nest), lanes, costs):
+    loops = _loops_in_output_order(nest)
+    while joins_rows and _gains_from_collapsing(nest, loops, lanes, costs):
         *broadcasts, joined = steps.run(Collapse(*loops[-2:]), nest)
         for broadcast in broadcasts:
             schedule_elementwise(Nest(broadcast), steps)
         nest = Nest(joined)
+        loops = _loops_in_output_order(nest)
     sizes = dict.fromkeys(loops, 1)
     scalable: tuple[int, ...] = ()
     if loops and not _is_a_column(nest, costs):

@@ -96,23 +96,26 @@ class Versions(NamedTuple):
         require(self.limits and is_rising, nest, "'limits' have to be positive, and to rise")
 
 
-def schedule_versions(nest: Nest, epilogue: Nest | None, steps: Steps) -> Sequence[Operation]:
-    """The ops that it made, some still to be scheduled. None if one kernel serves every size."""
+def schedule_versions(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
+    """Returns False, having changed nothing, if one kernel serves every size."""
     loops = _open_rows(nest)
     general = plan_kernel(nest, epilogue, steps) if loops else None
     if general is None or (epilogue and not general.takes_an_epilogue(nest)):
-        return []
+        return False
     small = _small_plans(nest, epilogue, steps, loops, general)
     if not small:
-        return []
+        return False
     made = steps.run(Versions(loops, tuple(small)), *filter(None, (nest, epilogue)))
     copies = [list(ops) for _, ops in itertools.groupby(made, lambda op: op.block)]
     for plan, ops in zip((*small.values(), general), copies, strict=True):
         nests = [Nest(op) for op in ops[-2 if epilogue else -1 :]]
         if epilogue and not plan.takes_an_epilogue(nests[0]):
-            schedule_elementwise(nests.pop(), steps)
+            schedule_elementwise(nests.pop(), steps, joins_rows=False)
         steps.run(plan, *nests)
-    return made
+        if ops[0].parent and not Nest(ops[0]).reductions:
+            # The fill. With its rows joined, it could not be placed in a slice of the result.
+            schedule_elementwise(Nest(ops[0]), steps, joins_rows=False)
+    return True
 
 
 def _is_plain(nest: Nest) -> bool:
@@ -143,9 +146,9 @@ def _small_plans(
         across = None if plan.across in loops else plan.across
         return plan.along, across, plan.packed, bool(plan.depth) and not plan.packed
 
-    bound = loop_bounds(nest, loops[0])[1] if len(loops) == 1 else None
+    least, most = loop_bounds(nest, loops[0]) if len(loops) == 1 else (0, None)
     found: dict[object, tuple[int, KernelPlan]] = {}
-    for rows in (rows for rows in _HEIGHTS if bound is None or rows < bound):
+    for rows in (rows for rows in _HEIGHTS if rows >= least and (most is None or rows < most)):
         plan = plan_kernel(nest, epilogue, steps, dict.fromkeys(loops, 1) | {loops[-1]: rows})
         if plan is None or kind_of(plan) == kind_of(general):
             break
