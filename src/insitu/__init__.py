@@ -29,6 +29,10 @@ def __getattr__(name: str) -> object:
         from . import api
 
         return getattr(api, name)
+    if name == "onnx_backend":
+        from importlib import import_module
+
+        return import_module(".onnx_backend", __name__)
     raise AttributeError(f"module 'insitu' has no attribute '{name}'")
 
 

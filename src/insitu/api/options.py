@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -13,7 +14,7 @@ from .. import limits, targets
 from ..dialects.insitu import MOST_THREADS
 from ..dialects.vector.lengths import vscale_for
 from ..errors import InputError, Source
-from ..importers.model import MlirText, Model, read_model
+from ..importers.model import MlirText, Model, onnx_model, read_model
 from ..pipeline.settings import Options
 from ..syntax.files import read_source
 
@@ -110,6 +111,8 @@ def _library(given: object) -> str:
 def model_of(given: object) -> Model:
     if isinstance(given, Model):
         return given
+    if isinstance(given, getattr(sys.modules.get("onnx"), "ModelProto", ())):
+        return onnx_model(given)
     found = _text_or_path(given)
     return MlirText(found) if isinstance(found, Source) else read_model(found)
 

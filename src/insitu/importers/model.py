@@ -24,12 +24,17 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..errors import Source
 from ..ir import Operation, blobs
 from ..syntax import parse_module
 from ..syntax.files import read_with_weights
 from ..syntax.printer import print_without_weights
+from . import import_extra
+
+if TYPE_CHECKING:
+    from .onnx.model import OnnxModel
 
 _CHARACTERS_AT_ONCE = 1 << 20
 
@@ -74,4 +79,14 @@ class MlirText(Model):
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
+    if os.path.splitext(path)[1].lower() == ".onnx":
+        return onnx_model(path)
     return MlirText(*read_with_weights(path))
+
+
+def onnx_model(source: Any) -> OnnxModel:
+    """From a path or an `onnx.ModelProto`."""
+    import_extra("onnx", "an ONNX model", "pip install 'insitu[onnx]'")
+    from .onnx.model import OnnxModel
+
+    return OnnxModel(source)

@@ -219,7 +219,7 @@ class Array:
         found = builder.resized(
             "broadcast_in_dim", [self], shape, self.element, broadcast_dimensions=axes
         )
-        if found.value.op and not self.value.type.is_static:
+        if None in static(self.shape) and found.value.op:
             kept = (i for i, axis in enumerate(axes) if self.shape[i] == shape[axis])
             found.value.op.attrs["known_nonexpanding_dimensions"] = ir.DenseArrayAttr(ir.I64, kept)
         return found

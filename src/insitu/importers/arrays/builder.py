@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from ... import ir
 from ...analysis.indices import Compound, Linear, Size, folded, symbol
 from ...dialects import affine, arith, tensor
 from ...dialects.common.slices import Index, index_value
+from ...errors import CompileError
 from ...ir import Block, Builder, DenseAttr, Operation, TensorType, Type, Value
 from ...ir.affine import constant, dim
 from ...ir.loops import Extent
@@ -22,11 +23,19 @@ from .elements import element_of, promoted, real_type
 _TO_REAL = ("abs", "real", "imag")
 
 
+class Origin(Protocol):
+    """An op, or a node of a model."""
+
+    name: str
+
+    def error(self, message: str) -> CompileError: ...
+
+
 class Arrays(Builder):
     """Errors are told as those of `source`, the op that is being lowered."""
 
     __slots__ = ("source",)
-    source: Operation
+    source: Origin
 
     @classmethod
     def lowering(cls, op: Operation) -> Self:
@@ -55,6 +64,7 @@ class Arrays(Builder):
 
     @property
     def operands(self) -> list[Array]:
+        assert isinstance(self.source, Operation)
         return [self.wrap(value) for value in self.source.operands]
 
     def make(

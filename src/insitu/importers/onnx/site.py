@@ -1,0 +1,147 @@
+"""The table of rules, and what a rule can ask of its node.
+
+    @rule("Gemm")
+    def _gemm(site: Site, a: Array, b: Array, c: Array | None = None, *, alpha: float = 1.0):
+        ...
+
+A rule takes the node's inputs by position, with None for an omitted one, and its attributes by
+keyword. An attribute that it does not name is an error, so none is ever ignored. Lists are tuples,
+strings are `str`, a tensor is a `Known`, and a graph is a `Subgraph`. What newer opsets moved from
+an attribute to an input is one parameter that takes both ways.
+
+It returns an array, or a tuple with one for each output, or with more. A sequence is a list of
+arrays. An op of another domain is named like `com.microsoft.Gelu`. One that has no rule is expanded
+to its function body, if the model or the `onnx` package has one.
+A new file of rules needs a line in `ops/__init__.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from ... import ir
+from ...analysis.indices import Size, folded
+from ...errors import CompileError
+from ...interpret.values import Array as NumPy
+from ...ir import Type, Value
+from ..arrays import Array
+from .elements import ELEMENTS
+from .evaluating import deciding_arguments, evaluated
+from .folding import Folding, Known
+
+Item: TypeAlias = Array | list[Array] | None  # A tensor, a sequence, or an empty optional.
+Subgraph: TypeAlias = Callable[[Sequence[Item]], list[Item]]  # Each call emits it.
+Listed: TypeAlias = Array | Sequence[int] | int  # Integers, as an input or as an attribute.
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def enter(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+class NotKnown(CompileError):
+    """A node needs at compile time what follows from sizes, or from the values of `inputs`."""
+
+    inputs: Sequence[int] = ()  # Positions among the entry's arguments.
+
+
+class Site:
+    """One node. `version` is the model's opset of its domain, and `outputs` says which it names."""
+
+    def __init__(self, builder: Folding, name: str, version: int, outputs: Sequence[bool]) -> None:
+        self.builder, self.name, self.version, self.outputs = builder, name, version, outputs
+        self.loc = builder.loc
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and self.outputs[output]
+
+    def error(self, message: str) -> CompileError:
+        return CompileError(f"{self.name} {message}", self.loc)
+
+    def require(self, condition: object, message: str) -> None:
+        """At compile time. The builder's `require` is for run time."""
+        if not condition:
+            raise self.error(message)
+
+    def not_known(self, what: str, value: Value | None = None) -> NotKnown:
+        """Without a `value`, it depends on sizes."""
+        arguments = deciding_arguments(value) if value else []
+        names = [repr(a.loc.node.name) for a in arguments if a.loc and a.loc.node]
+        cause = f"the input {', '.join(names)}" if names else "an open size or on a run"
+        message = f"{self.name} needs {what} at compile time, but that depends on {cause}"
+        error = NotKnown(message, self.loc)
+        error.inputs = [argument.index for argument in arguments]
+        return error
+
+    def one_of(self, given: object, what: str, *choices: object) -> None:
+        listed = ", ".join(map(repr, choices))
+        self.require(given in choices, f"has the {what} {given!r}, which is none of {listed}")
+
+    def element(self, code: int) -> Type:
+        """For an attribute such as `to` or `dtype`."""
+        self.require(code in ELEMENTS, f"is not supported with the element type {code}")
+        return ELEMENTS[code]
+
+    def known(self, x: Array) -> NumPy | None:
+        """Its numbers, if no run can change them."""
+        if isinstance(x, Known):
+            return None if x.is_symbolic else x.entries
+        return evaluated(x.value)
+
+    def constant(self, x: Array, what: str) -> NumPy:
+        """For what decides a rank, an axis or a mode. `onnx_backend` specializes on its inputs."""
+        if (found := self.known(x)) is None:
+            raise self.not_known(what, x.value)
+        return found
+
+    def ints(self, given: Listed, what: str) -> list[int]:
+        if isinstance(given, Array):
+            return list(map(int, self.constant(given, what).flat))
+        return [given] if isinstance(given, int) else list(given)
+
+    def integer(self, given: Listed, what: str) -> int:
+        found = self.ints(given, what)
+        self.require(len(found) == 1, f"needs one number as {what}, not {len(found)}")
+        return found[0]
+
+    def static(self, shape: Sequence[Size], what: str) -> list[int]:
+        """Sizes that may not be open. `onnx_backend` specializes on the shapes of its inputs."""
+        found = [size for size in shape if isinstance(size, int)]
+        if len(found) < len(shape):
+            raise self.not_known(what)
+        return found
+
+    def sizes(self, given: Listed, what: str) -> list[Size]:
+        """Integers that may be open, or come from data. Nothing checks them."""
+        if not isinstance(given, Array):
+            return list(self.ints(given, what))
+        if isinstance(given, Known) and given.is_symbolic:
+            return list(given.entries.flat)
+        (count,) = self.static([given.size], f"the length of {what}")
+        if (found := self.known(given)) is not None:
+            return list(map(int, found.flat))
+        flat = given.reshape([count])
+        return [folded(flat[position].as_size()) for position in range(count)]
+
+    def size(self, given: Listed, what: str) -> Size:
+        found = self.sizes(given, what)
+        self.require(len(found) == 1, f"needs one number as {what}, not {len(found)}")
+        return found[0]
+
+    def shape(self, given: Listed, what: str) -> list[Size]:
+        """Sizes that are checked not to be negative."""
+        found = self.sizes(given, what)
+        for size in found:
+            self.at_most(0, size, f"has a negative size in {what}")
+        return found
+
+    def at_most(self, small: Size, large: Size, message: str) -> None:
+        """Checked at compile time if that can tell, and else at run time."""
+        self.builder.require(self.builder.array(small, ir.INDEX) <= large, message)
