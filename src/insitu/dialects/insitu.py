@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..ir import (
     ELEMENTWISE,
@@ -108,6 +109,11 @@ define(
     types={"result": "index"},
     traits=[PURE, ELEMENTWISE],
 )
+
+
+def fft_settings(op: Operation) -> dict[str, Any]:
+    """As `fft_types` and `build_fft` take them."""
+    return {**op.props, "is_real": len(op.operands) != len(op.results)}
 
 
 def fft_types(given: Type, axis: int, length: int, inverse: bool, is_real: bool) -> list[Type]:

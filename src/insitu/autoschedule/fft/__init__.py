@@ -13,19 +13,22 @@ from ...dialects.insitu import FFT
 from ...ir import Operation
 from ...targets import Target
 from ..fusion import fuse_throughout
-from .blocks import run_in_blocks
+from .blocks import cut_into_blocks, run_kernel_in_blocks
 from .decompose import decompose
 
 
 def expand_transforms(module: Operation, target: Target) -> None:
     """Leaves vector code in loops, and structured ops that are still to be scheduled."""
+    # Going backwards, an op between two transforms joins the later, which can read any operands.
+    fuse_throughout(module)
+    for op in reversed(_transforms(module)):
+        cut_into_blocks(op, target)
     for op in _transforms(module):
         decompose(op, target)
     simplify.canonicalize(module)
     fuse_throughout(module)
-    # An op between two transforms goes into the later, where it can read any operands.
     for op in reversed(_transforms(module)):
-        run_in_blocks(op, target)
+        run_kernel_in_blocks(op, target)
 
 
 def _transforms(module: Operation) -> list[Operation]:

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 from ...dialects import affine, arith, linalg, tensor
 from ...dialects.common.slices import Index
-from ...dialects.insitu import build_fft
+from ...dialects.insitu import build_fft, fft_settings
 from ...ir import AffineMap, Builder, Operation, Value
 from ...ir.affine import dim
 from ...provenance import fused
@@ -28,13 +28,24 @@ from ...schedule.shaped import box_of, empty_like, erase_unused, replace, sizes_
 from ...schedule.window import Window, compute_into
 from ...targets import Target
 from .passes import Kernel, Signal, repeat
-from .plans import batch_of
+from .plans import Batch, kernel_batch, outer_batch
 
 _MOST_NEIGHBOURS = 16
 
 
-def run_in_blocks(op: Operation, target: Target) -> None:
-    blocks = _Blocks(op, target)
+def run_kernel_in_blocks(op: Operation, target: Target) -> None:
+    batch = kernel_batch(op.operands[0].type, op.props["axis"], target)
+    _replace(op, _Blocks(op, batch, target))
+
+
+def cut_into_blocks(op: Operation, target: Target) -> None:
+    """If it takes several kernels. The loop gets a smaller transform, and the op's neighbours."""
+    axis, length, is_real = map(fft_settings(op).__getitem__, ("axis", "length", "is_real"))
+    if batch := outer_batch(op.operands[0].type, axis, length, is_real, target):
+        _replace(op, _Blocks(op, batch, None))
+
+
+def _replace(op: Operation, blocks: _Blocks) -> None:
     consumers = blocks.consumers
     replaced = [result for user in consumers or [op] for result in user.results]
     builder = Builder.before(consumers[-1] if consumers else op)
@@ -62,10 +73,8 @@ def _consumers(op: Operation) -> list[Operation]:
     for user, position in uses:
         if user.parent is not op.parent or not _is_pointwise(user):
             return []
-        if (
-            position not in user.span("inputs")
-            or (nest := Nest(user)).maps[position] is not nest.maps[-1]
-        ):
+        maps = Nest(user).maps
+        if position not in user.span("inputs") or maps[position] is not maps[-1]:
             return []
     users = sorted({user for user, _ in uses}, key=lambda user: user.order)
     readers = (r for user in users[:-1] for result in user.results for r in result.users())
@@ -97,15 +106,17 @@ def _producers(op: Operation) -> set[Operation]:
 
 
 class _Blocks:
-    def __init__(self, op: Operation, target: Target) -> None:
-        self.op, self.target, self.axis = op, target, op.props["axis"]
-        self.rank = op.operands[0].type.rank
-        self.batch = batch_of(op.operands[0].type, self.axis, target)
+    """Without a `target` to make a kernel for, each block gets an `insitu.fft`."""
+
+    def __init__(self, op: Operation, batch: Batch, target: Target | None) -> None:
+        self.op, self.batch, self.target, self.axis = op, batch, target, op.props["axis"]
+        self.rank, self.element = op.operands[0].type.rank, op.operands[0].type.element
+        self.settings = fft_settings(op)
         self.producers, self.consumers = _producers(op), _consumers(op)
         across = self.batch.axis
         self.is_dynamic = across is not None and op.operands[0].type.shape[across] is None
         self.order = list(range(self.rank))  # The axes as the kernel has them.
-        if across not in (None, self.rank - 1):
+        if across not in (None, self.rank - 1) and (target or not self.settings["is_real"]):
             self.order.sort(key=lambda axis: (axis == across, axis == self.axis))
 
     def emit(self, builder: Builder, replaced: Sequence[Value]) -> list[Value]:
@@ -114,7 +125,7 @@ class _Blocks:
         if across is not None:
             counts[across] = affine.apply(builder, dim(0).ceildiv(lanes), [sizes[across]])
         blanks = [empty_like(builder, value) for value in replaced]
-        kernel = Kernel(self.op, lanes, self.target, blanks[0])
+        kernel = self.target and Kernel(self.op, lanes, self.target, blanks[0])
 
         def step(inner: Builder, at: list[Index], carried: list[Value]) -> list[Value]:
             window: dict[int, tuple[Index, Index]] = {a: (i, 1) for a, i in zip(counts, at)}
@@ -133,14 +144,14 @@ class _Blocks:
         return shifted_inside(builder, offset, lanes, size) if size % lanes else (offset, lanes)
 
     def _block(
-        self, builder: Builder, window: Window, kernel: Kernel, carried: list[Value]
+        self, builder: Builder, window: Window, kernel: Kernel | None, carried: list[Value]
     ) -> list[Value]:
         sources = [self._filled(builder, tile) for tile in self._inputs(builder, window)]
         sizes = list(sources[0].type.static_shape)
         sizes[self.axis] = self.op.results[0].type.shape[self.axis] or 0
         box = box_of(builder, self.op.results[0], window)
         if self.consumers or self.is_dynamic:
-            dests = [tensor.empty(builder, sizes, kernel.element) for _ in self.op.results]
+            dests = [tensor.empty(builder, sizes, self.element) for _ in self.op.results]
         else:
             dests = [take(builder, whole, box) for whole in carried]
         tiles = self._transformed(builder, kernel, sources, dests)
@@ -165,9 +176,7 @@ class _Blocks:
         """A block of each plane. A transform of the block stands in while its producers fuse."""
         op, box = self.op, box_of(builder, self.op.operands[0], window)
         views = [take(builder, plane, box) for plane in op.operands]
-        is_real = len(op.operands) != len(op.results)
-        props = self.axis, op.props["length"], op.props["inverse"], is_real
-        holder = build_fft(builder, views, *props)[0].op
+        holder = build_fft(builder, views, **self.settings)[0].op
         assert holder is not None
         joint: dict[Operation, Operation] = {}
         for plane, view in zip(op.operands, views):
@@ -198,21 +207,21 @@ class _Blocks:
         return tensor.insert_slice(builder, tile, zeros, box_of(builder, tile, {}))
 
     def _transformed(
-        self, builder: Builder, kernel: Kernel, sources: list[Value], dests: list[Value]
+        self, builder: Builder, kernel: Kernel | None, sources: list[Value], dests: list[Value]
     ) -> list[Value]:
-        def run(*sides: list[Value]) -> list[Value]:
+        def run(sources: list[Value], dests: list[Value]) -> list[Value]:
             axis = self.order.index(self.axis)
-            return kernel.emit(builder, *(Signal(side, axis, kernel.lanes) for side in sides))
+            if kernel is None:
+                return build_fft(builder, sources, **self.settings | {"axis": axis})
+            return kernel.emit(builder, *(Signal(x, axis, kernel.lanes) for x in (sources, dests)))
 
         def blank(tile: Value) -> Value:
-            return tensor.empty(
-                builder, [tile.type.static_shape[i] for i in self.order], kernel.element
-            )
+            shape = tile.type.static_shape
+            return tensor.empty(builder, [shape[axis] for axis in self.order], self.element)
 
         def transposed(source: Value, dest: Value, order: list[int]) -> Value:
-            return linalg.build_named(
-                builder, "linalg.transpose", [source], [dest], permutation=order
-            ).result
+            operands = "linalg.transpose", [source], [dest]
+            return linalg.build_named(builder, *operands, permutation=order).result
 
         if self.order == sorted(self.order):
             return run(sources, dests)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ...dialects import arith, linalg, tensor
 from ...dialects.common.slices import Index, index_value
-from ...dialects.insitu import build_fft
-from ...ir import INDEX, AffineMap, Builder, Operation, Type, Value, byte_size
+from ...dialects.insitu import build_fft, fft_settings
+from ...ir import INDEX, AffineMap, Builder, Operation, Type, Value
 from ...ir.affine import AffineExpr, constant, dim
 from ...schedule.shaped import box_of, replace, sizes_of, take
 from ...targets import Target
@@ -21,10 +21,10 @@ from .plans import (
     is_smooth,
     lanes_of,
     quick_length,
-    radices,
     real_twiddles,
     roots,
     square_factors,
+    suits_a_kernel,
     table,
 )
 
@@ -32,17 +32,14 @@ Planes = list[Value]
 Read = tuple[Value, Sequence[AffineExpr]]
 Body = Callable[[Builder, list[Value]], Sequence[Value]]
 
-_PLANES_IN_A_PASS = 4  # Two are read, and two written.
-
 
 def decompose(op: Operation, target: Target) -> None:
-    builder, planes, props = Builder.before(op), list(op.operands), op.props
+    builder, planes = Builder.before(op), list(op.operands)
     rules = _Rules(builder, target, planes[0].type.element)
     if 0 in planes[0].type.shape:
         found = [rules.blank(sizes_of(builder, result)) for result in op.results]
     else:
-        is_real = len(planes) != len(op.results)
-        found = rules.transform(planes, props["axis"], props["length"], props["inverse"], is_real)
+        found = rules.transform(planes, **fft_settings(op))
     replace(op, [tensor.cast(builder, new, old.type) for new, old in zip(found, op.results)])
 
 
@@ -72,24 +69,14 @@ class _Rules:
     ) -> Planes:
         if joined := self._with_joined_batch(planes, axis, length, inverse, is_real):
             return joined
+        if suits_a_kernel(planes[0].type, axis, length, is_real, self.target):
+            return build_fft(self.builder, planes, axis, length, inverse, is_real)
         if is_real and length % 2:
             return (self._odd_to_real if inverse else self._odd_from_real)(planes, length)
-        if self._suits_a_kernel(planes[0].type, axis, length // 2 if is_real else length):
-            return build_fft(self.builder, planes, axis, length, inverse, is_real)
         if is_real:
             return (self._even_to_real if inverse else self._even_from_real)(planes, length)
-        return (self._four_step if is_smooth(length) else self._bluestein)(
-            planes, axis, length, inverse
-        )
-
-    def _suits_a_kernel(self, type: Type, axis: int, length: int) -> bool:
-        if not is_smooth(length):
-            return False
-        if len(radices(length, self.target)) == 1 or self.lanes == 1:
-            return True
-        lanes = batch_of(type, axis, self.target).lanes
-        size = _PLANES_IN_A_PASS * length * lanes * byte_size(self.element)
-        return size <= self.target.l2_bytes and lanes >= min(square_factors(length)[0], self.lanes)
+        rule = self._four_step if is_smooth(length) else self._bluestein
+        return rule(planes, axis, length, inverse)
 
     def _with_joined_batch(
         self, planes: Planes, axis: int, length: int, inverse: bool, is_real: bool

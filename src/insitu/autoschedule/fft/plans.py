@@ -17,6 +17,8 @@ from ...targets import Target
 # The code of a butterfly grows with the square of a prime radix.
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
 _LEAST_RADIX_LIMIT = 8
+_COLLIDING_LINES = 8
+_PLANES_IN_A_PASS = 4  # Two are read, and two written.
 
 
 def is_smooth(length: int, primes: tuple[int, ...] = _PRIMES) -> bool:
@@ -39,9 +41,10 @@ def square_factors(length: int) -> tuple[int, int]:
     return low, length // low
 
 
-def radices(length: int, target: Target) -> tuple[int, ...]:
-    """Of a smooth length. Each complex value of a butterfly takes two registers."""
-    return _radices(length, max(target.vector_registers // 2, _LEAST_RADIX_LIMIT))
+def radices(length: int, target: Target, vectors: int = 1) -> tuple[int, ...]:
+    """Of a smooth length. Each part of each value of a butterfly takes that many registers."""
+    most = max(target.vector_registers // 2, _LEAST_RADIX_LIMIT) // vectors
+    return _radices(length, max(most, _LEAST_RADIX_LIMIT // 2))
 
 
 @functools.cache
@@ -95,3 +98,50 @@ def batch_of(type: Type, along: int, target: Target) -> Batch:
         return batch.lanes, type.shape[batch.axis or 0] is not None, batch.axis
 
     return max((batch for batch in batches if batch.lanes > 1), key=merit, default=Batch(None, 1))
+
+
+def kernel_batch(type: Type, along: int, target: Target) -> Batch:
+    """Rows a multiple of many cache lines apart collide in the cache, and so leave it before the
+    next block comes. A block then takes the whole of each line."""
+    batch, size, line = (
+        batch_of(type, along, target),
+        byte_size(type.element),
+        target.costs.cache_line_bytes,
+    )
+    if batch.axis != type.rank - 1 or not type.shape[-1]:
+        return batch
+    row, length = type.shape[-1] * size, type.shape[along] or 0
+    collides = row % (_COLLIDING_LINES * line) == 0 and row * length >= target.l1_bytes
+    return batch._replace(lanes=max(line // size, batch.lanes)) if collides else batch
+
+
+def _stays_cached(type: Type, length: int, batch: Batch, target: Target) -> bool:
+    """Transposes add passes over a block, so it then has to be nearer."""
+    room = target.l2_bytes if batch.axis == type.rank - 1 else 2 * target.l1_bytes
+    return _PLANES_IN_A_PASS * length * batch.lanes * byte_size(type.element) <= room
+
+
+def suits_a_kernel(type: Type, axis: int, length: int, is_real: bool, target: Target) -> bool:
+    if (is_real and length % 2) or not is_smooth(length := length // (1 + is_real)):
+        return False
+    most, batch = lanes_of(type.element, target), batch_of(type, axis, target)
+    if len(radices(length, target)) == 1 or most == 1:
+        return True
+    fills_vectors = batch.lanes >= min(square_factors(length)[0], most)
+    return fills_vectors and _stays_cached(type, length, batch, target)
+
+
+def outer_batch(type: Type, axis: int, length: int, is_real: bool, target: Target) -> Batch | None:
+    """How many transforms to do at a time, if they take several kernels, so that what passes
+    between those stays in the cache. None for all at once."""
+    if 0 in type.shape or suits_a_kernel(type, axis, length, is_real, target):
+        return None
+    batch, length = batch_of(type, axis, target), length if length % 2 else length // (1 + is_real)
+    longest = length if is_smooth(length) else 2 * length
+    if batch.axis != type.rank - 1 and not _stays_cached(type, longest, batch, target):
+        batch = Batch(None, 1)
+    if not type.is_static:
+        return batch
+    count, size = type.element_count, byte_size(type.element)
+    is_one_block = count == type.static_shape[axis] * batch.lanes
+    return None if is_one_block or _PLANES_IN_A_PASS * count * size <= target.l1_bytes else batch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dialects import memref
 from ...dialects.common.slices import Slice, merge, split
-from ...dialects.insitu import FFT, fft_types
+from ...dialects.insitu import FFT, fft_settings, fft_types
 from ...ir import MemRefType, Operation, compatible_shapes
 from ...ir.rewrite import Outcome, Rewriter, RuleSet, verifies
 from .matching import before_cast, is_at_least_as_static
@@ -80,8 +80,8 @@ def _absorb_in_destination(rewriter: Rewriter, op: Operation) -> Outcome:
 
 @RULES.on(FFT)
 def _absorb_in_transform(rewriter: Rewriter, op: Operation) -> Outcome:
-    planes, is_real = list(map(before_cast, op.operands)), len(op.operands) != len(op.results)
-    types = fft_types(planes[0].type, is_real=is_real, **op.props)
+    planes = list(map(before_cast, op.operands))
+    types = fft_types(planes[0].type, **fft_settings(op))
     return planes[0] is not op.operands[0] and rewriter.update(op, {"planes": planes}, types)
 
 
