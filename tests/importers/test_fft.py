@@ -87,6 +87,7 @@ def test_lengths(family, seed):
         ("RFFT", (9,), (2,), np.float64),
         ("IFFT", (), (1 << 17,), np.float64),
         ("RFFT", (), (1 << 18,), np.float32),
+        ("FFT", (), (128, 128), np.float32),
         ("FFT", (2,), (12, 37), np.float32),
         ("IFFT", (), (3, 1, 20), np.float64),
         ("RFFT", (), (5, 6, 18), np.float32),
@@ -161,6 +162,12 @@ def test_results_with_other_users_and_gradients():
     x, y = signal("RFFT", (2, 10), (24,))
     for found, wanted in zip(*map(jax.tree.leaves, (insitu.jit(both)(x, y), jax.jit(both)(x, y)))):
         np.testing.assert_allclose(found, wanted, atol=1e-5 * abs(wanted).max())
+
+
+@pytest.mark.parametrize("length", [101, 4096])
+def test_the_arena_does_not_grow_with_the_batch(length):
+    few, many = (check("RFFT", (n,), (length,), threads=1).arena_bytes for n in (64, 128))
+    assert few == many
 
 
 def test_threads_and_strict_floats():

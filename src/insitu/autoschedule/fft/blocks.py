@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from typing import Any
 
 from ...dialects import affine, arith, linalg, tensor
 from ...dialects.common.slices import Index
@@ -212,7 +213,8 @@ class _Blocks:
         def run(sources: list[Value], dests: list[Value]) -> list[Value]:
             axis = self.order.index(self.axis)
             if kernel is None:
-                return build_fft(builder, sources, **self.settings | {"axis": axis})
+                settings: dict[str, Any] = {**self.settings, "axis": axis}
+                return build_fft(builder, sources, **settings)
             return kernel.emit(builder, *(Signal(x, axis, kernel.lanes) for x in (sources, dests)))
 
         def blank(tile: Value) -> Value:
