@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..ir import F64, I64, Operation
 from ..schedule.nest import Nest, body_ops, plain_axes
-from ..schedule.split import split_overlapping
+from ..schedule.split import may_be_emptied, split_overlapping
 from ..schedule.tile import tile
 from ..schedule.vectorize import Promises, vectorize, vectorize_within
 from ..targets import Costs, Target
@@ -98,7 +98,7 @@ def _overlaps_its_edge(nest: Nest, sizes: dict[int, int], target: Target) -> boo
     *outer, inner = sizes
     is_fresh = all(map(nest.overwrites, nest.op.span("outputs")))
     is_by_rows = all(sizes[loop] == 1 for loop in outer)
-    return is_fresh and is_by_rows and nest.sizes[inner] is None
+    return is_fresh and is_by_rows and nest.sizes[inner] is None and may_be_emptied(nest, inner)
 
 
 def _with_destination(nest: Nest) -> Operation:

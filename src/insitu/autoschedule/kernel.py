@@ -11,7 +11,7 @@ from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest
-from ..schedule.split import split_at_a_multiple
+from ..schedule.split import may_be_emptied, split_at_a_multiple
 from ..schedule.split_reduction import split_reduction
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
@@ -274,7 +274,7 @@ class Kernel:
         if nest.reductions == [along] and extent and extent <= width:
             vectorize_within(op, {**rows, along: width})
             return
-        if extent is None:
+        if extent is None and may_be_emptied(nest, along):
             # The edge is reduced apart, so that the partial results need no masks.
             op, edge = split_at_a_multiple(op, along, width)
             for piece in tile(edge, steps):

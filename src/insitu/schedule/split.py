@@ -31,6 +31,12 @@ def split(op: Operation, loop: int, point: Index) -> tuple[Operation, Operation]
     return _split(builder, nest, loop, point, extent)
 
 
+def may_be_emptied(nest: Nest, loop: int) -> bool:
+    """Whether a piece without iterations has valid slices. Those of `3 * i + j` would not be."""
+    exprs = (expr for map in nest.maps for expr in map.results)
+    return all(expr.is_leaf or loop not in expr.dims() for expr in exprs)
+
+
 def split_at_a_multiple(op: Operation, loop: int, step: int) -> tuple[Operation, Operation]:
     """The whole steps of a loop that can be tiled, and the rest."""
     nest, builder = Nest(op), Builder.before(op)
