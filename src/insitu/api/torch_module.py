@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,14 @@ import numpy as np
 
 from .. import progress
 from ..errors import InputError
-from ..importers.torch.export import Structure, as_call, export, import_torch
+from ..importers.torch import import_torch
 from ..runtime.memory import Array
 from .compiling import compile
 from .dlpack import as_array
 from .program import Program
 
 if TYPE_CHECKING:
+    from ..importers.torch.export import Exported
     from ..report import Profile
 
 
@@ -23,6 +25,8 @@ def from_torch(
     module: Any,
     example_inputs: Any,
     example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
     **options: Any,
 ) -> CompiledModule:
     """Compile a `torch.nn.Module` for inputs like the examples. Its weights become constants.
@@ -30,21 +34,33 @@ def from_torch(
     Args:
         example_inputs: A tensor, a tuple of positional arguments or a mapping of keyword ones.
         example_kwargs: Keyword arguments beside positional ones.
+        dynamic_shapes: The sizes that stay open, as `torch.export.export` takes them.
         options: Those of `insitu.compile`. `donate` counts the tensors among the inputs.
     """
+    import_torch()
+    from ..importers.torch import legacy
+    from ..importers.torch.export import Exported, Structure, as_call, export
+
     with progress.display():
         progress.stage("Exporting from PyTorch")
-        source, inputs, outputs = export(module, *as_call(example_inputs, example_kwargs))
-        return CompiledModule(compile(source, **options), inputs, outputs)
+        call = as_call(example_inputs, example_kwargs)
+        if dynamic_shapes is None and not os.environ.get("INSITU_OWN_TORCH"):
+            source: Any
+            source, inputs, outputs = legacy.export(module, *call)
+            exported = Exported(source, Structure(*inputs, []), Structure(*outputs, []))
+        else:
+            exported = export(module, *call, dynamic_shapes)
+        return CompiledModule(compile(exported.model, **options), exported)
 
 
 class CompiledModule:
     """Is called as the module was, and returns what it did. It records no gradients."""
 
-    def __init__(self, program: Program, inputs: Structure, outputs: Structure) -> None:
+    def __init__(self, program: Program, exported: Exported) -> None:
         self.program = program
         """The native code. It takes and returns the tensors alone, in order, as NumPy arrays."""
-        self._inputs, self._outputs = inputs, outputs
+        self._inputs, self._outputs = inputs, outputs = exported.inputs, exported.outputs
+        self._written = getattr(exported.model, "written_inputs", [])
         self._torch = import_torch()
         self._result_dtypes = [outputs.leaves[position] for position in outputs.tensors]
         places = set(inputs.tensors)
@@ -83,7 +99,11 @@ class CompiledModule:
             raise InputError(f"expected a dense tensor on the CPU, but got a {value.type()}")
         array = as_array(value, f"argument {position}")
         # torch-mlir's integers are signless, and a program takes those as signed.
-        return array.view(np.int8) if array.dtype == np.uint8 else array
+        return (
+            array.view(np.int8)
+            if array.dtype == np.uint8 and self.program.inputs[position].dtype == np.int8
+            else array
+        )
 
     def _tensor(self, array: Array, dtype: Any) -> Any:
         if array.dtype.type.__module__ != "numpy":  # PyTorch takes none of ml_dtypes.

@@ -11,6 +11,7 @@ from ..autoschedule.short_loops import unroll_short_loops
 from ..autoschedule.steps import Steps
 from ..backend.lowered import Lowered
 from ..errors import Source
+from ..importers.index_checks import drop_index_checks
 from ..ir import FunctionType, Operation
 from ..lowering.index_width import (
     buffers_at_index_width,
@@ -100,6 +101,8 @@ def _import(
     module: Operation, entries: Sequence[Operation], options: Options
 ) -> tuple[guards.SizeChecks, ProgramState]:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
+    if options.trust_indices:
+        drop_index_checks(module)
     written = [] if options.trust_indices or options.check else module.walk()
     guards.check_indices(written, options.target.pointer_bits)
     importers.lower_to_linalg(module, entries)

@@ -5,11 +5,13 @@
 | `builder` | `Arrays`: where ops go. It makes arrays and sizes, and checks that sizes fit |
 | `array` | `Array`: operators, indexing, reshaping and reductions |
 | `functions` | What takes several arrays, such as `where` and `concatenate` |
+| `advanced` | `pick` and `put`, by arrays of indices |
 | `control` | `fori`, `while_loop` and `cond` |
 | `indexing` | What a subscript selects |
 | `elements` | Element types: their ranges, and how they mix |
 """
 
+from .advanced import pick, put
 from .array import Array, Operand
 from .builder import Arrays
 from .control import cond, fori, while_loop
@@ -41,6 +43,8 @@ __all__ = [
     "maximum",
     "minimum",
     "pad",
+    "pick",
+    "put",
     "stack",
     "take",
     "take_along_axis",

@@ -17,6 +17,7 @@ from ...errors import CompileError
 from ...ir import Block, Builder, DenseAttr, Operation, TensorType, Type, Value
 from ...ir.affine import constant, dim
 from ...ir.loops import Extent
+from ..index_checks import CHECKS_INDEX
 from .array import Array, Operand, static
 from .elements import element_of, promoted, real_type
 
@@ -204,6 +205,16 @@ class Arrays(Builder):
     def require(self, condition: Array | Value, message: str) -> None:
         holds = condition.scalar() if isinstance(condition, Array) else condition
         self.op("cf.assert", [holds], msg=f"{self.source.name} {message}")
+
+    def require_within(self, indices: Array, low: Size, end: Size) -> None:
+        """Of indices that come from data, so `trust_indices` drops the check."""
+        wide = indices.astype(ir.I64)
+        inside = (wide >= self.array(low, ir.I64)) & (wide < self.array(end, ir.I64))
+        message = f"{self.source.name} has an index that is out of bounds"
+        check = self.op(
+            "cf.assert", [(inside.all() if wide.ndim else inside).scalar()], msg=message
+        )
+        check.attrs[CHECKS_INDEX] = ir.UNIT
 
     def require_equal(self, left: Size, right: Size, what: str) -> Size:
         """Returns the one that is static, if any is."""

@@ -37,17 +37,17 @@ def element_of(dtype: Any) -> Type:
     return ir.BF16 if dtype.name == "bfloat16" else {16: ir.F16, 32: ir.F32, 64: ir.F64}[bits]
 
 
-def _level(element: Type) -> int:
+def level(element: Type) -> int:
     return 3 if isinstance(element, ComplexType) else {"b": 0, "f": 2}.get(kind_of(element), 1)
 
 
 def _mixed(left: Type, right: Type) -> Type:
     if left is right:
         return left
-    low, high = sorted((left, right), key=_level)
+    low, high = sorted((left, right), key=level)
     if isinstance(high, ComplexType):
         return ComplexType(_mixed(real_type(low), high.part))
-    if _level(low) < _level(high):
+    if level(low) < level(high):
         return high
     if ir.INDEX in (low, high):
         return ir.INDEX
@@ -64,7 +64,7 @@ def promoted(elements: list[Type], numbers: list[complex]) -> Type:
     for number in numbers:
         if isinstance(number, complex):
             found = _mixed(found, ComplexType(ir.F32))
-        elif isinstance(number, float) and _level(found) < 2:
+        elif isinstance(number, float) and level(found) < 2:
             found = ir.F32
         elif found is ir.I1 and not isinstance(number, bool):
             found = ir.I32

@@ -89,7 +89,7 @@ def argmin(x: Array, axis: int, keepdims: bool = False) -> Array:
     return _first(x, "minimum", axis, keepdims)
 
 
-def _gather(
+def gather(
     x: Array, at: Array, numbers: GatherDimensions, window: list[Size], shape: Sequence[Size]
 ) -> Array:
     builder, sizes = x.builder, static(list(map(folded, window)))
@@ -106,7 +106,7 @@ def take(x: Array, at: Array, axis: int = 0) -> Array:
     shape = [*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]]
     kept = tuple(without(range(len(shape)), range(axis, axis + at.ndim)))
     numbers = GatherDimensions(kept, (axis,), (), (), (axis,), at.ndim)
-    return _gather(x, at, numbers, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], shape)
+    return gather(x, at, numbers, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], shape)
 
 
 def take_along_axis(x: Array, at: Array, axis: int) -> Array:
@@ -120,4 +120,4 @@ def take_along_axis(x: Array, at: Array, axis: int) -> Array:
     numbers = GatherDimensions(
         spread, (axis,), shared, tuple(map(own.index, shared)), (axis,), at.ndim
     )
-    return _gather(x, at, numbers, [n if i in spread else 1 for i, n in enumerate(x.shape)], shape)
+    return gather(x, at, numbers, [n if i in spread else 1 for i, n in enumerate(x.shape)], shape)

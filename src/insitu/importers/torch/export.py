@@ -1,19 +1,22 @@
-"""From a PyTorch module to linalg text, by way of `torch.export` and torch-mlir."""
+"""From a module to an `ExportedProgram` that takes and returns tensors alone."""
 
 from __future__ import annotations
 
-import importlib
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import inspect
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple
 
-from ...errors import CompileError, InputError, Source
-from .. import import_extra
-from .corrections import has_narrow_arithmetic, keeping_nan, with_wide_arithmetic
+from ...errors import InputError
+from . import import_torch
+from .origins import WRAPPED
+from .program import TorchProgram, path_name, result_names, tracing
 
-_USER = "insitu.from_torch"
+torch = import_torch()
+pytree = import_module("torch.utils._pytree")
+
 _PLAIN = (type(None), bool, int, float, str)
+_SYMBOLIC = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
 
 class Structure(NamedTuple):
@@ -22,24 +25,23 @@ class Structure(NamedTuple):
     tree: Any
     leaves: list[Any]  # The plain values, and its dtype in the place of each tensor.
     tensors: list[int]  # The places of the tensors.
+    numbers: list[int]  # Those of them that stand for a Python number.
 
     def filled(self, tensors: Any) -> Any:
         leaves = list(self.leaves)
         for position, tensor in zip(self.tensors, tensors, strict=True):
             leaves[position] = tensor
+        for position in self.numbers:
+            leaves[position] = leaves[position].item()
         return self.tree.unflatten(leaves)
 
 
 class Exported(NamedTuple):
-    """`@main` takes the tensors of `inputs`, which is `(args, kwargs)`, and returns `outputs`'."""
+    """`model` takes the tensors of `inputs`, which is `(args, kwargs)`, and returns `outputs`'."""
 
-    source: Source
+    model: TorchProgram
     inputs: Structure
     outputs: Structure
-
-
-def import_torch() -> Any:
-    return import_extra("torch", _USER, "pip install 'insitu[torch]'")
 
 
 def as_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
@@ -50,94 +52,51 @@ def as_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tu
     return tuple(args), dict(sorted(keywords.items()))
 
 
-def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exported:
-    torch = import_torch()
-    fx = import_extra("torch_mlir.fx", _USER, "pip install --no-deps torch-mlir")
+def export(
+    module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any = None
+) -> Exported:
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, but got {type(module).__name__}")
     name = type(module).__name__
     inputs, tensors = _split((args, kwargs), "an example input")
-    outputs: list[Structure] = []
-
-    def forward(flat: Any, *tensors: Any) -> tuple[Any, ...]:
-        args, kwargs = inputs.filled(tensors)
-        structure, results = _split(flat.model(*args, **kwargs), f"a result of {name}")
-        if not results:
-            raise InputError(f"{name} returns no tensor")
-        outputs.append(structure)
-        return tuple(results)
-
-    def trace(model: Any, forward: Callable[..., Any]) -> Any:
-        flat = type("Flat", (torch.nn.Module,), {"forward": forward})()
-        flat.model = model
-        with _all_buffers_persistent(model), _blaming(f"torch.export cannot trace {name}"):
-            program = torch.export.export(flat, examples, strict=False)
-            return program.run_decompositions(fx.get_decomposition_table() | keeping_nan(torch))
-
     # `torch.export` would take a tensor that is given twice for one input.
     examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
-    with torch.no_grad(), warnings.catch_warnings():
-        # PyTorch warns of its own insides, and of the weight lists of its recurrent layers.
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.filterwarnings("ignore", r"The tensor attributes \S*_flat_weights")
-        program = trace(module, forward)
-        _refuse_unsupported(program, module)
-        if has_narrow_arithmetic(torch, program.graph):
-            traced = program.module(check_guards=False)
-            run = with_wide_arithmetic(torch, traced)
-            program = trace(traced, lambda _, *tensors: run(*tensors))
-        text = _to_linalg(fx, program, name)
-    return Exported(Source(text, f"<{name}>"), inputs, outputs[-1])
+    arguments = _by_name(module, *inputs.filled(examples))
+    paths = {id(leaf): path for path, leaf in pytree.tree_flatten_with_path(arguments)[0]}
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # A `ShapesCollection` or `AdditionalInputs`.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+    axes = dict(_open_axes(arguments, dynamic_shapes, "dynamic_shapes"))
+    specs = tuple(axes.get(id(example)) for example in examples)
+    outputs: list[tuple[Structure, list[str]]] = []
 
+    def forward(_: Any, *tensors: Any) -> tuple[Any, ...]:
+        args, kwargs = inputs.filled(tensors)
+        returned = module(*args, **kwargs)
+        structure, results = _split(returned, f"a result of {name}")
+        names = result_names(returned)
+        outputs.append((structure, [names[place] for place in structure.tensors]))
+        return tuple(results)
 
-def _to_linalg(fx: Any, program: Any, name: str) -> str:
-    context = importlib.import_module("torch_mlir.ir").Context()
-    importlib.import_module("torch_mlir.dialects.torch").register_dialect(context)
-    complaints: list[str] = []
-
-    def record(diagnostic: Any) -> bool:
-        if diagnostic.severity == type(diagnostic.severity).ERROR:
-            complaints.append(f"{diagnostic.message}, at {diagnostic.location}")
-        return True
-
-    handler = context.attach_diagnostic_handler(record)
-    # Its own threads would wait for the interpreter's lock in order to call the handler.
-    context.enable_multithreading(False)
-    try:
-        lowered = fx.export_and_import(
-            program,
-            output_type="linalg-on-tensors",
-            func_name="main",
-            decomposition_table={},
-            fx_importer=_naming_modules(fx.FxImporter(context=context, hooks=_weights_as_bytes())),
-        )
-    except Exception as error:
-        complaints.append(str(error).strip())
-    finally:
-        handler.detach()
-    if complaints:  # Some of its passes report an error and then carry on.
-        raise CompileError(f"torch-mlir cannot lower {name}: {complaints[0]}")
-    return str(lowered.operation.get_asm(enable_debug_info=True))
-
-
-def _naming_modules(importer: Any) -> Any:
-    """Its locations then have each node's module too, as JAX's have a scope: `encoder.fc/addmm`."""
-    named = importlib.import_module("torch_mlir.ir").Location.name
-
-    class Cache(type(importer._cc)):  # type: ignore[misc]
-        def get_node_location(self, node: Any) -> Any:
-            paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-            path = paths[-1].partition(".")[2] if paths else ""  # The user's module is `model`.
-            line = super().get_node_location(node)
-            return named(f"{path}/{node.name}", line, self._c) if path and line else line
-
-    importer._cc = Cache(importer._c, py_attr_tracker=importer._py_attr_tracker)
-    return importer
+    wrapper = type("Wrapper", (torch.nn.Module,), {"forward": forward})()
+    setattr(wrapper, WRAPPED, module)
+    with tracing(name):
+        shapes = (specs,) if any(specs) else None
+        program = torch.export.export(wrapper, examples, dynamic_shapes=shapes, strict=False)
+    is_training = any(part.training for part in module.modules())
+    hint = "; call .eval() on the module first" if is_training else ""
+    structure, names = outputs[-1]
+    input_names = [path_name(paths[id(example)]) for example in examples]
+    model = TorchProgram(program, name, input_names, names, _size_names(program, specs), hint)
+    if not (structure.tensors or model.written_inputs or model.initial):
+        raise InputError(f"{name} returns no tensor")
+    return Exported(model, inputs, structure)
 
 
 def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
-    torch = import_torch()
-    leaves, tree = torch.utils._pytree.tree_flatten(value)
+    leaves, tree = pytree.tree_flatten(value)
+    numbers = [i for i, leaf in enumerate(leaves) if type(leaf) in _SYMBOLIC]
+    for i in numbers:
+        leaves[i] = torch.scalar_tensor(leaves[i], dtype=_SYMBOLIC[type(leaves[i])])
     for leaf in leaves:
         if not isinstance(leaf, (torch.Tensor, *_PLAIN)):
             raise InputError(
@@ -146,78 +105,52 @@ def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
             )
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     plain = [leaf.dtype if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-    return Structure(tree, plain, places), [leaves[i] for i in places]
+    return Structure(tree, plain, places, numbers), [leaves[i] for i in places]
 
 
-def _weights_as_bytes() -> Any:
-    """Hooks for torch-mlir's importer, which would pass each weight through a Python list."""
-    torch, ir = import_torch(), importlib.import_module("torch_mlir.ir")
-    importer = importlib.import_module("torch_mlir.extras.fx_importer")
-    blobs: dict[Any, Any] = {}  # Tensors hash by identity, so a tied weight is stored once.
-
-    def resolve_literal(graph: Any, value: Any, *_: Any) -> Any:
-        if not isinstance(value, torch.Tensor) or value.numel() < 2:
-            return None
-        if value not in blobs:
-            data = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-            type, name = importer.create_mlir_tensor_type(value), f"weight_{len(blobs)}"
-            blobs[value] = ir.DenseResourceElementsAttr.get_from_buffer(
-                data, name, type, alignment=value.element_size()
-            )
-        type = graph._cc.tensor_to_vtensor_type(value)
-        literal = ir.Operation.create("torch.vtensor.literal", [type], [], {"value": blobs[value]})
-        return literal.result
-
-    hooks = importer.FxImporterHooks()
-    hooks.resolve_literal = resolve_literal
-    return hooks
-
-
-@contextmanager
-def _all_buffers_persistent(module: Any) -> Iterator[None]:
-    """torch-mlir looks for every buffer in the state dict."""
-    hidden = [(part, part._non_persistent_buffers_set) for part in module.modules()]
-    for part, _ in hidden:
-        part._non_persistent_buffers_set = set()
+def _by_name(module: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments, in the order of the parameters of `forward`."""
+    signature = inspect.signature(module.forward)
     try:
-        yield
-    finally:
-        for part, names in hidden:
-            part._non_persistent_buffers_set = names
+        bound = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise InputError(f"the examples do not fit {type(module).__name__}: {error}") from None
+    found: dict[str, Any] = {}
+    for name, value in bound.items():
+        is_rest = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        found |= value if is_rest else {name: value}
+    return found
 
 
-@contextmanager
-def _blaming(message: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise CompileError(f"{message}: {str(error).strip()}") from error
+def _open_axes(value: Any, spec: Any, where: str) -> Iterator[tuple[int, Any]]:
+    """What `dynamic_shapes` says of each tensor, by its `id`."""
+    if spec is None:
+        return
+    if isinstance(value, torch.Tensor):
+        yield id(value), spec
+        return
+    if isinstance(value, _PLAIN):
+        raise InputError(f"{where} opens the plain value {value!r}; pass that as a tensor")
+    children = pytree.tree_flatten_with_path(value, is_leaf=lambda each: each is not value)[0]
+    keys = [path_name(path) for path, _ in children]
+    if isinstance(spec, Mapping) and set(map(str, spec)) <= set(keys):
+        specs = list(map({str(key): each for key, each in spec.items()}.get, keys))
+    elif isinstance(spec, tuple | list) and len(spec) == len(keys):
+        specs = list(spec)
+    else:
+        raise InputError(f"{where} has to have an entry for each of: {', '.join(keys)}")
+    for key, (_, child), own in zip(keys, children, specs):
+        yield from _open_axes(child, own, f"{where}[{key!r}]")
 
 
-def _refuse_unsupported(program: Any, module: Any) -> None:
-    """A compiled module is a pure function of its inputs, with static shapes throughout."""
-    name, tag = type(module).__name__, import_torch().Tag.nondeterministic_seeded
-    is_training = any(part.training for part in module.modules())
-    hint = "; call .eval() on it first" if is_training else ""
-    signature = program.graph_signature
-    if signature.user_inputs_to_mutate:
-        raise CompileError(f"{name} writes to one of its inputs, which is not supported")
-    for target in (*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()):
-        state = target.removeprefix("model.")
-        raise CompileError(f"{name} updates '{state}', but its state is compiled as constant{hint}")
-    for node in program.graph.nodes:
-        # torch-mlir can loop on these until it has used up all memory.
-        if any(not isinstance(size, int) for size in getattr(node.meta.get("val"), "shape", ())):
-            raise CompileError(f"{name} has a shape that depends on data, in {node.target}")
-        if tag in getattr(node.target, "tags", ()) and not _is_certain(node):
-            raise CompileError(f"{name} draws random numbers, in {node.target}{hint}")
-
-
-def _is_certain(node: Any) -> bool:
-    """Whether an op that could drop elements, such as attention, has been told to drop none."""
-    parameters = node.target._schema.arguments
-    given = {parameter.name: parameter.default_value for parameter in parameters}
-    given |= dict(zip(given, node.args)) | node.kwargs
-    return given.get("dropout_p") == 0 or given.get("dropout") == 0 or given.get("train") is False
+def _size_names(program: Any, specs: Any) -> dict[str, str]:
+    """The names that the user has given to the symbols."""
+    nodes = program.graph.find_nodes(op="placeholder")
+    found: dict[str, str] = {}
+    for node, spec in zip(nodes[len(nodes) - len(specs) :], specs):
+        for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+            size = node.meta["val"].shape[axis]
+            name = getattr(getattr(dim, "root", dim), "__name__", None)
+            if isinstance(size, torch.SymInt) and name:
+                found |= {symbol.name: name for symbol in size.node.expr.free_symbols}
+    return found
