@@ -167,7 +167,7 @@ def test_linear_algebra_needs_no_lapack():
 
 def test_an_error_names_the_line_of_python():
     def spectrum(x):
-        return jnp.linalg.eigvalsh(x + 1)
+        return jnp.linalg.eigvals(x + 1)
 
     line = spectrum.__code__.co_firstlineno + 1
     with pytest.raises(insitu.CompileError, match=rf"(?s)lapack.*test_jit.py:{line}:\d+: note"):

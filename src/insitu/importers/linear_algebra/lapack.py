@@ -12,7 +12,10 @@ from ...dialects.stablehlo.check import agree
 from ...ir import Operation, TensorType, Value
 from ..arrays import Array, Arrays
 from .cholesky import cholesky
+from .eigh import eigh
 from .lu import diagonal, first_zero, lu
+from .qr import householder_product, multiply_by_q, pivoted_qr, qr
+from .svd import svd, vector_shapes
 from .triangular import triangular_solve
 from .tridiagonal import tridiagonal_solve
 
@@ -22,10 +25,23 @@ _ELEMENTS = {"s": ir.F32, "d": ir.F64, "c": ir.ComplexType(ir.F32), "z": ir.Comp
 class Call(NamedTuple):
     op: Operation
 
+    def _setting(self, name: str) -> object:
+        config = self.op.attrs.get("mhlo.backend_config") or self.op.attrs.get("backend_config")
+        return dict(config.items).get(name) if isinstance(config, ir.DictAttr) else None
+
+    def flag(self, name: str) -> bool:
+        if not isinstance(given := self._setting(name), ir.IntegerAttr):
+            raise self.op.error(f"needs the option '{name}', as true or false")
+        return bool(given.value)
+
+    def is_read(self, position: int) -> bool:
+        """JAX selects NaN for a failure even in a result that it then drops."""
+        users = (user for result in self.op.results[position:][:1] for user in result.users())
+        return any(user.name != "stablehlo.select" or user.result.uses for user in users)
+
     def option(self, name: str, choices: str) -> str:
         """One of LAPACK's options, which are letters."""
-        config = self.op.attrs.get("mhlo.backend_config") or self.op.attrs.get("backend_config")
-        given = dict(config.items).get(name) if isinstance(config, ir.DictAttr) else None
+        given = self._setting(name)
         if not (isinstance(given, ir.IntegerAttr) and given.value in map(ord, choices)):
             raise self.op.error(f"needs the option '{name}', as one of the letters {choices}")
         return chr(given.value)
@@ -34,6 +50,7 @@ class Call(NamedTuple):
 class Routine(NamedTuple):
     run: Callable[..., Sequence[Array]]  # It gets the `Call`, and the operands.
     ranks: tuple[int, ...]  # Of its operands, without the batch axes.
+    integers: tuple[int, ...] = ()  # The operands that are of i32.
 
 
 def _getrf(_: Call, a: Array) -> list[Array]:
@@ -66,7 +83,37 @@ def _gtsv(_: Call, *operands: Array) -> list[Array]:
     return [*found, first_zero(found[1])]
 
 
+def _geqp3(_: Call, a: Array, leading: Array) -> list[Array]:
+    factors, order, taus = pivoted_qr(a, leading)
+    return [factors, order + 1, taus]
+
+
+def _ormqr(call: Call, a: Array, taus: Array, c: Array) -> list[Array]:
+    return [multiply_by_q(a, taus, c, call.flag("left"), call.flag("transpose"))]
+
+
+def _syevd(call: Call, a: Array) -> list[Array]:
+    with_vectors = call.option("mode", "NV") == "V" and call.is_read(0)
+    return eigh(a, call.option("uplo", "LU") == "L", with_vectors)
+
+
+def _gesdd(call: Call, a: Array) -> list[Array]:
+    mode = call.option("mode", "ASN")
+    s, failures, *vectors = svd(a, mode == "A", mode != "N")
+    if not vectors:  # They still have a shape, which may be either.
+        given = [result.type.shape[-2:] for result in call.op.results[2:4]]
+        is_full = all(len(shape) == 2 and shape[0] == shape[1] for shape in given)
+        vectors = [a.builder.zeros(shape, a.element) for shape in vector_shapes(a, is_full)]
+    return [a, s, *vectors, failures]
+
+
 ROUTINES = {
+    **dict.fromkeys(("gesdd", "gesvd"), Routine(_gesdd, (2,))),
+    **dict.fromkeys(("orgqr", "ungqr"), Routine(lambda _, *x: [householder_product(*x)], (2, 1))),
+    **dict.fromkeys(("ormqr", "unmqr"), Routine(_ormqr, (2, 1, 2))),
+    **dict.fromkeys(("syevd", "heevd"), Routine(_syevd, (2,))),
+    "geqp3": Routine(_geqp3, (2, 1), integers=(1,)),
+    "geqrf": Routine(lambda _, a: qr(a), (2,)),
     "getrf": Routine(_getrf, (2,)),
     "gtsv": Routine(_gtsv, (1, 1, 1, 2)),
     "potrf": Routine(_potrf, (2,)),
@@ -90,7 +137,10 @@ def lower_call(op: Operation) -> list[Value] | None:
         len(given) < len(routine.ranks)
         or (shapes and "indices_of_shape_operands" not in op.attrs)
         or not all(isinstance(v.type, TensorType) for v in (*given, *op.results))
-        or any(value.type.element is not element for value in given)
+        or any(
+            value.type.element is not (ir.I32 if i in routine.integers else element)
+            for i, value in enumerate(given)
+        )
     ):
         raise op.error(f"needs {len(routine.ranks)} tensors of '{element}' for @{target}")
     operands = list(map(arrays.wrap, given))
