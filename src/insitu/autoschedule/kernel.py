@@ -189,7 +189,11 @@ class Kernel:
         register, tiles = self.register, list[Group]()
         around = {loop: 1 for loop in self.sizes if loop not in (across, register.along)}
         (rest,) = tile_group(group, around, around)
-        for rows in row_ladder(register.rows, self.is_product):
+        heights, nest = row_ladder(register.rows, self.is_product), Nest(rest[place].op)
+        if not self.is_product and all(register.along in map.dims() for map in nest.maps):
+            # A depthwise window is bound by its loads. Beside more heights, all of them run slower.
+            heights = sorted({register.rows, 1}, reverse=True)
+        for rows in heights:
             _, bound = loop_bounds(Nest(rest[place].op), across)
             if bound is not None and bound < rows > 1:
                 continue
