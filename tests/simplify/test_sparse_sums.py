@@ -24,6 +24,7 @@ STEPS = {
     "static slices": lambda c, i: c.at[:2].add(c[3:5]).at[i].set(-c[7]),
     "elements": lambda c, i: c.at[i, 1].set(3 * c[i - 1, 2]),
     "gathers": lambda c, i: c.at[i].set(c[jnp.array([0, 3, 3, 9]) + i].sum(0)),
+    "inner loops": lambda c, i: lax.fori_loop(0, 12, lambda j, c: c.at[i + j].set(-c[j]), c),
     "branches": lambda c, i: c.at[i].set(lax.cond(i % 3 == 0, lambda: c[i + 2], lambda: -c[1])),
 }
 

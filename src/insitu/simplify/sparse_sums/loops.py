@@ -7,7 +7,8 @@ start clean, the loop carries a flag, and adds the zeros until it is. That mostl
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -20,20 +21,26 @@ from .terms import INSERTIONS, Adder, add, elementwise, is_negative_zero, summan
 _MOST_ROUNDS = 4  # Of giving up carried tensors that do not stay clean.
 
 
-class _Sum(NamedTuple):
-    result: Value
+class _Use(NamedTuple):
+    """An op that is cheaper if `dense` is clean: a sum, or an inner loop that has a flag."""
+
+    op: Operation
     dense: Value
-    sparse: Value
+    sparse: Value | None
     carried: Value  # The argument of the loop of which `dense` is an update.
 
 
+_Flagged = dict[Operation, list[Value]]  # For a loop, the arguments that its flag speaks of.
+
+
 def add_in_slices(module: Operation, strict_fp: bool = False) -> bool:
-    changed = False
+    changed, flagged = False, _Flagged()
     for loop in reversed([op for op in module.walk() if op.name == "scf.for"]):
         origins = {x: x for x in loop.body.args if _holds_numbers(x.type)}
         adder = Adder(may_reorder=not strict_fp)
-        if origins and (sums := _sums(loop.body, origins, adder)):
-            changed |= _rewrite(loop, sums, adder)
+        if origins and (uses := _staying_clean(loop, _uses(loop.body, origins, adder, flagged))):
+            _rewrite(loop, uses, adder, flagged)
+            changed = True
     return changed
 
 
@@ -42,24 +49,26 @@ def _holds_numbers(type: ir.Type) -> bool:
     return is_number and isinstance(type, ir.TensorType)
 
 
-def _sums(block: Block, origins: dict[Value, Value], adder: Adder) -> list[_Sum]:
+def _uses(block: Block, origins: dict[Value, Value], adder: Adder, flagged: _Flagged) -> list[_Use]:
     """`origins` grows by the updates of the carried tensors."""
     found = []
     for op in block.ops:
         if op.name == "scf.if":
             for inner in (inner for region in op.regions for inner in region.blocks):
-                found += _sums(inner, origins, adder)
+                found += _uses(inner, origins, adder, flagged)
                 ends = zip(op.results, inner.terminator.operands)
                 origins |= {result: origins[x] for result, x in ends if x in origins}
         elif op.name == "scf.for":
             origins |= {result: origins[x] for x, _, _, result in carried_by(op) if x in origins}
+            starts = [x for x, argument, _, _ in carried_by(op) if argument in flagged.get(op, ())]
+            found += [_Use(op, x, None, origins[x]) for x in starts if x in origins]
         elif op.name in INSERTIONS and op.operands[1] in origins:
             origins[op.result] = origins[op.operands[1]]
         elif len(op.results) == 1 and (pair := summands(op.result)):
             for dense, sparse in (pair, pair[::-1]):
                 if dense in origins and adder.is_sparse(sparse):
                     origins[op.result] = origins[dense]
-                    found.append(_Sum(op.result, dense, sparse, origins[dense]))
+                    found.append(_Use(op, dense, sparse, origins[dense]))
                     break
     return found
 
@@ -108,33 +117,36 @@ def _find_clean(block: Block, clean: set[Value]) -> None:
                 clean.add(op.result)
 
 
-def _staying_clean(loop: Operation, sums: Sequence[_Sum]) -> list[_Sum]:
+def _staying_clean(loop: Operation, uses: list[_Use]) -> list[_Use]:
     """Those that see and leave clean tensors in each trip that starts with such."""
     yielded = {argument: value for _, argument, value, _ in carried_by(loop)}
-    for _ in range(_MOST_ROUNDS):
-        _find_clean(loop.body, clean := {each.carried for each in sums})
-        kept = [x for x in sums if all(_is_clean(v, clean) for v in (x.dense, yielded[x.carried]))]
-        if len(kept) == len(sums):
+    for _ in range(_MOST_ROUNDS if uses else 0):
+        _find_clean(loop.body, clean := {use.carried for use in uses})
+        kept = [x for x in uses if all(_is_clean(v, clean) for v in (x.dense, yielded[x.carried]))]
+        if len(kept) == len(uses):
             return kept
-        sums = kept
+        uses = kept
     return []
 
 
-def _rewrite(loop: Operation, sums: list[_Sum], adder: Adder) -> bool:
-    sums = _staying_clean(loop, sums)
-    carried = {each.carried for each in sums}
-    # One flag serves all, since one tensor's zeros may pass to another.
-    starts = [init for init, argument, _, _ in carried_by(loop) if argument in carried]
-    flag = None if all(_is_clean(init, set()) for init in starts) else _carry_flag(loop, carried)
+def _rewrite(loop: Operation, uses: list[_Use], adder: Adder, flagged: _Flagged) -> None:
+    carried, flag = {use.carried for use in uses}, None
+    starts = {argument: x for x, argument, _, _ in carried_by(loop) if argument in carried}
+    if not all(_is_clean(start, set()) for start in starts.values()):
+        # One flag serves all, since one tensor's zeros may pass to another.
+        flag = _carry_flag(loop, carried)
+        flagged[loop] = [x for x, start in starts.items() if not _is_clean(start, set())]
+    for inner, count in Counter(use.op for use in uses if use.sparse is None).items():
+        if count == len(flagged[inner]):
+            start = flag or arith.constant(Builder.before(inner), 0, ir.I1)
+            inner.set_operand(len(inner.operands) - 1, start)
     replaced: dict[Value, Value] = {}
-    for result, dense, sparse, _ in sums:
-        assert result.op is not None
-        is_float = isinstance(result.type.element, ir.FloatType)
-        adder.add_zero = partial(_add_zero, flag) if flag and is_float else None
-        total = adder.plus(Builder.before(result.op), replaced.get(dense, dense), sparse)
-        result.replace_uses(total)
-        replaced[result] = total
-    return bool(sums)
+    for op, dense, sparse, _ in uses:
+        if sparse is not None:
+            is_float = isinstance(dense.type.element, ir.FloatType)
+            adder.add_zero = partial(_add_zero, flag) if flag and is_float else None
+            replaced[op.result] = adder.plus(Builder.before(op), replaced.get(dense, dense), sparse)
+            op.result.replace_uses(replaced[op.result])
 
 
 def _carry_flag(loop: Operation, carried: set[Value]) -> Value:
