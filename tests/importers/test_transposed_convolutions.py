@@ -114,3 +114,15 @@ def test_open_sizes(function):
     program = insitu.compile(jax.export.export(both)(open_x, kernel).mlir_module())
     for ours, theirs in zip(program(x, kernel), both(x, kernel), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_open_lengths():
+    def function(x, kernel):
+        return lax.conv_general_dilated(x, kernel, (1,), [(3, 2)], (3,))
+
+    kernel = np.arange(20, dtype=np.float32).reshape(2, 2, 5)
+    open_x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("1, 2, n"), kernel.dtype)
+    program = insitu.compile(jax.export.export(jax.jit(function))(open_x, kernel).mlir_module())
+    for length in (1, 2, 9):
+        x = np.arange(2 * length, dtype=np.float32).reshape(1, 2, length)
+        np.testing.assert_array_equal(program(x, kernel)[0], function(x, kernel))

@@ -112,7 +112,7 @@ def _convolution(site: Site) -> Value:
     padded = [window.padded(builder, given[axis]) for axis, window in zip(source_axes[2:], windows)]
     shape, plain = (
         _result_shape(site, source, kernel, windows, padded),
-        partial(_convolve, site, source),
+        partial(_convolve, site),
     )
     phases = Phases(builder, axes, layouts, groups)
     result = phases.convolve(source, kernel, shape, site.type.element, plain)

@@ -20,13 +20,13 @@ from ...dialects import affine, tensor
 from ...dialects.common.reshapes import Reassociation
 from ...dialects.common.slices import Index, Slice
 from ...ir import Builder, Type, Value
-from ...ir.affine import dim
+from ...ir.affine import constant, dim
 from .emitting import compute, dims, element_at, empty, loop_index, put, take, zeros
-from .windows import Sliding
+from .windows import Amounts, Sliding, pad
 
 _MOST_CONVOLUTIONS = 256  # Each is compiled by itself.
 
-Convolve = Callable[[Value, Sequence[Sliding]], Value]  # Of the input, with this kernel.
+Convolve = Callable[[Value, Value, Sequence[Sliding]], Value]  # Of an input and a kernel.
 
 
 class Run(NamedTuple):
@@ -46,6 +46,14 @@ class Axis(NamedTuple):
     stride: int  # Of each phase's convolution.
     dilation: int
     runs: list[Run]
+
+    @property
+    def low(self) -> int:
+        """The padding that all phases need before the input."""
+        return max(0, *(-run.start for run in self.runs))
+
+    def span(self, run: Run) -> int:
+        return (run.taps - 1) * self.dilation + 1
 
 
 def _axis(window: Sliding, shares: bool) -> Axis | None:
@@ -116,36 +124,53 @@ class Phases:
     ) -> Value:
         """The result has this `shape`. Whole periods are computed, and the excess is cut off."""
         builder, spatial = self.builder, self.result_axes[2:]
-        given = tensor.sizes(builder, source)
         parts: list[list[Index]] = [[size] for size in shape]
         for place, axis in zip(spatial, self.axes):
             count = affine.apply(builder, (dim(0) + axis.period - 1) // axis.period, [shape[place]])
             parts[place] = [count, axis.period]
         result, places = empty(builder, _flat(parts), element), _grouping(parts)
+        counts = [parts[place][0] for place in spatial]
+        source = self._padded(source, counts)
         for runs in product(*(axis.runs for axis in self.axes)):
             offsets, sizes = [0] * result.type.rank, _flat(parts)
             for place, run in zip(spatial, runs):
                 offsets[places[place][1]], sizes[places[place][1]] = run.first, run.phases
             if all(run.taps for run in runs):
                 windows = [
-                    self._window(axis, run, given[ours], parts[theirs][0])
-                    for axis, run, ours, theirs in zip(
-                        self.axes, runs, self.source_axes[2:], spatial
-                    )
+                    Sliding(r.taps, a.stride, 0, 0, 1, a.dilation) for a, r in zip(self.axes, runs)
                 ]
-                piece = self._interleaved(
-                    plain(self._taps(kernel, runs), windows), runs, sizes, places
-                )
+                found = plain(self._read(source, runs, counts), self._taps(kernel, runs), windows)
+                piece = self._interleaved(found, runs, sizes, places)
             else:
                 piece = zeros(builder, sizes, element)
             result = put(builder, result, offsets, sizes, piece)
         result = tensor.collapse(builder, result, places)
         return take(builder, result, [0] * len(shape), shape)
 
-    def _window(self, axis: Axis, run: Run, size: Index, count: Index) -> Sliding:
-        end = run.start + (run.taps - 1) * axis.dilation + 1
-        high = affine.apply(self.builder, (dim(0) - 1) * axis.stride + end - dim(1), [count, size])
-        return Sliding(run.taps, axis.stride, -run.start, high, 1, axis.dilation)
+    def _padded(self, source: Value, counts: Sequence[Index]) -> Value:
+        """Once for all phases, each of which has `counts` results along the spatial axes."""
+        builder, amounts = self.builder, list[Amounts]([(0, 0, 0)] * source.type.rank)
+        sizes = tensor.sizes(builder, source)
+        for place, axis, count in zip(self.source_axes[2:], self.axes, counts):
+            end = max((run.start + axis.span(run) for run in axis.runs if run.taps), default=0)
+            high = (dim(0) - 1) * axis.stride + end - dim(1)
+            after = affine.maximum(builder, [high, constant(0)], [count, sizes[place]])
+            amounts[place] = axis.low, after, 0
+        return pad(builder, source, zeros(builder, [], source.type.element), amounts)
+
+    def _read(self, padded: Value, runs: Sequence[Run], counts: Sequence[Index]) -> Value:
+        builder = self.builder
+        offsets: list[Index] = [0] * padded.type.rank
+        sizes = tensor.sizes(builder, padded)
+        for place, axis, run, count in zip(self.source_axes[2:], self.axes, runs, counts):
+            # Without results, nothing is read, and the padding need not reach the start.
+            start, extent = run.start + axis.low, (dim(0) - 1) * axis.stride + axis.span(run)
+            offsets[place] = affine.minimum(builder, [constant(start), dim(0) * start], [count])
+            size = affine.minimum(
+                builder, [extent, dim(0) * (axis.stride + axis.span(run))], [count]
+            )
+            sizes[place] = affine.maximum(builder, [dim(0), constant(0)], [size])
+        return take(builder, padded, offsets, sizes)
 
     def _taps(self, kernel: Value, runs: Sequence[Run]) -> Value:
         """The kernel of these phases. Its features are by group, then by phase."""
