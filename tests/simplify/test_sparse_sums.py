@@ -5,6 +5,7 @@ import pytest
 from support.tools import require_module
 
 import insitu
+from insitu import ir
 from insitu.dialects import linalg
 from insitu.pipeline import stages
 
@@ -38,6 +39,8 @@ def whole_passes(monkeypatch):
         for op in module.walk():
             if linalg.is_structured(op) and op.parent_op.name == "scf.for":
                 found.extend([op.name] * (op.result.type.shape == (ROWS, 3)))
+            elif op.name == "scf.for" and op.parent_op.name == "scf.for":  # A flag that starts set.
+                found.extend(op.name for x in op.operands if x.type is ir.I1 and x.op)
         read_early(module)
 
     monkeypatch.setattr(stages, "read_before_updates", spy)

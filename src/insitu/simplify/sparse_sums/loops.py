@@ -104,7 +104,7 @@ def _find_clean(block: Block, clean: set[Value]) -> None:
             if all(_is_clean(yielded, inside) for _, yielded, _ in kept):
                 clean.update(result for _, _, result in kept)
         elif len(op.results) == 1:
-            if pair := summands(op.result):
+            if pair := elementwise(op.result, "arith.addf"):
                 holds = any(_is_clean(value, clean) for value in pair)
             elif choice := elementwise(op.result, "arith.select"):
                 holds = are_clean(choice[1:])

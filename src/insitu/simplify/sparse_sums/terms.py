@@ -27,12 +27,11 @@ def elementwise(value: Value, *names: str) -> list[Value] | None:
     if not linalg.is_structured(op) or len(op.results) != 1:
         return None
     inner = op.body.terminator.operands[0].defined_by(*names)
-    if inner is None or any(x.op or x.block is not op.body for x in inner.operands):
-        return None
-    if op.body.first is not inner or inner.next is not op.body.terminator:
+    if inner is None or op.body.first is not inner or inner.next is not op.body.terminator:
         return None
     is_plain = all(indexing.is_identity for indexing in linalg.indexing_maps(op))
-    return [op.operands[x.index] for x in inner.operands] if is_plain else None
+    operands = [op.operands[x.index] if op.defines(x) else x for x in inner.operands]
+    return operands if is_plain else None
 
 
 def summands(value: Value) -> list[Value] | None:
