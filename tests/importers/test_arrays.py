@@ -99,3 +99,13 @@ def test_control_flow(dynamic):
 def test_what_does_not_fit_is_refused(function, message):
     with pytest.raises(insitu.InsituError, match=message):
         text_of(function, [X])
+
+
+def test_a_slice_is_updated_where_it_lies():
+    def scale_rows(x, y):
+        return xp.fori(0, 8, lambda i, x: x.updated(i, x[i] * 2 + y), x)
+
+    x, y = np.ones((8, 1000), np.float32), np.arange(1000, dtype=np.float32)
+    program = insitu.compile(text_of(scale_rows, [x, y], (1,)), donate=0, check=True)
+    np.testing.assert_array_equal(program(x.copy(), y)[0], x * 2 + y)
+    assert not program.report.copies

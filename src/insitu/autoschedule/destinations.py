@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..dialects import arith, func, linalg, tensor
+from ..dialects.common.slices import Slice
 from ..ir import FOR_LOOP, SHAPE_QUERY, TRUE, Builder, Operation, Value
 from ..ir.bodies import copy_body
 from ..ir.symbols import is_public
@@ -38,14 +39,16 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
     is_free = not is_undefined and output not in nest.inputs and not is_read_only(output)
     if is_free and dies_at(output, op, fused):
         return op
-    for index, (operand, map) in enumerate(zip(nest.inputs, nest.maps)):
+    replaced = None if fused else _replaced_slice(nest)
+    for index in sorted(range(position), key=lambda i: nest.inputs[i] is not replaced):
+        operand, map = nest.inputs[index], nest.maps[index]
         if (
             (is_undefined or operand is output)
             and operand.type is output.type
             and map is nest.maps[position]
             and all(m is map for v, m in zip(nest.inputs, nest.maps) if v is operand)
             and operand.op not in fused
-            and (operand is output or is_temporary(operand, op))
+            and (operand is output or operand is replaced or is_temporary(operand, op))
             and not is_read_only(operand)
             and dies_at(operand, op, fused)
         ):
@@ -54,6 +57,23 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
         op.set_operand(position, empty_like(Builder.before(op), output))
         erase_unused([output])
     return op
+
+
+def _replaced_slice(nest: Nest) -> Value | None:
+    """The input `x[box]` of `x[box] = f(x[box])`, if no other input is a part of `x`."""
+    if len(uses := list(nest.op.result.uses)) != 1:
+        return None
+    if nest.op.body.terminator.operands[0].defined_by("arith.select"):
+        return None  # In place, LLVM makes a masked store of it, which may cost more than a copy.
+    insertion, position = uses[0]
+    if insertion.name != "tensor.insert_slice" or position:
+        return None
+    slices = filter(None, (value.defined_by("tensor.extract_slice") for value in nest.inputs))
+    parts = {op for op in slices if op.operands[0] is insertion.operands[1]}
+    if len(parts) != 1 or (part := parts.pop()).parent is not nest.op.parent:
+        return None
+    is_same = Slice.of(part) == Slice.of(insertion)
+    return part.result if is_same and not is_read_only(part.operands[0]) else None
 
 
 def own_accumulators(op: Operation) -> list[Operation]:

@@ -76,8 +76,9 @@ def _factor_panel(panel: Array, count: Size) -> _State:
         panel = panel.updated(j, xp.where(rows > j, factors, panel[j]))
 
         def eliminate(c: Size, panel: Array) -> Array:
-            rest = panel[c] - panel[c, j] * factors
-            return panel.updated(c, xp.where(positions(rest) > j, rest, panel[c]))
+            # A factor of zero for the finished rows would spread an infinity to them.
+            terms = xp.where(positions(factors) > j, panel[c, j] * factors, 0)
+            return panel.updated(c, panel[c] - terms)
 
         return for_steps(j + 1, width, eliminate, panel), pivots.updated(j, chosen)
 
