@@ -107,7 +107,7 @@ def test_inverse_and_determinant():
 def test_a_donated_matrix_is_factored_in_place(function):
     a = conditioned((128, 128), np.float32, 10, is_definite=True)
     program = build(function, [a], donate=0, target="x86-64-v3", threads=1)
-    assert program.arena_bytes < a.nbytes
+    assert program.arena_bytes < a.nbytes / 2
 
 
 @pytest.fixture
