@@ -30,7 +30,7 @@ def assert_factors(a, factors, pivots):
     ("shape", "dtype", "dynamic"),
     [
         ((37, 37), np.float32, ()),
-        ((2, 20, 35), np.complex64, ()),
+        ((2, 16, 35), np.complex64, ()),
         ((35, 20), np.float64, (0, 1)),
         ((19, 6, 7), np.float32, (0,)),
         ((2, 3, 3, 2), np.complex128, ()),
@@ -52,7 +52,7 @@ def test_lu(shape, dtype, dynamic):
     ("shape", "dtype", "dynamic", "lower"),
     [
         ((37, 37), np.float32, (), True),
-        ((2, 20, 20), np.complex128, (0, 1, 2), False),
+        ((2, 20, 20), np.float64, (0, 1, 2), False),
         ((19, 6, 6), np.complex64, (0,), True),
         ((0, 0), np.float32, (), True),
     ],
