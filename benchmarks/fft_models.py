@@ -5,32 +5,32 @@ python benchmarks/peers.py benchmarks/fft_models.py [NAME]...
 
 import jax.numpy as jnp
 from awkward_models import WORKLOADS as EVERY_MODEL
-from awkward_models import model, normal
+from awkward_models import model
 
 _OTHERS = set(EVERY_MODEL)
 
 
-@model(normal(200, 400))
+@model((200, 400))
 def windowed_frames(frames):
     return abs(jnp.fft.rfft(frames * jnp.hanning(400)))
 
 
-@model(normal(64, 4096))
+@model((64, 4096))
 def long_frames(frames):
     return abs(jnp.fft.rfft(frames))
 
 
-@model(normal(64, 401))
+@model((64, 401))
 def prime_frames(frames):
     return abs(jnp.fft.rfft(frames))
 
 
-@model(normal(1 << 18), normal(1 << 18))
+@model((1 << 18,), (1 << 18,))
 def long_convolution(signal, response):
     return jnp.fft.irfft(jnp.fft.rfft(signal) * jnp.fft.rfft(response))
 
 
-@model(normal(32, 48, 64))
+@model((32, 48, 64))
 def volume(x):
     return abs(jnp.fft.fftn(x))
 

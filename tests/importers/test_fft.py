@@ -170,6 +170,11 @@ def test_the_arena_does_not_grow_with_the_batch(length):
     assert few == many
 
 
+def test_a_long_transform_keeps_one_whole_intermediate():
+    length = 1 << 15
+    assert check("FFT", (), (length,), threads=1).arena_bytes < 1.5 * 8 * length
+
+
 def test_threads_and_strict_floats():
     check("FFT", (256,), (256,), threads=2, strict_fp=True, check=True)
 

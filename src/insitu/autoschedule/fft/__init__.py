@@ -25,8 +25,8 @@ def expand_transforms(module: Operation, target: Target) -> None:
         cut_into_blocks(op, target)
     for op in _transforms(module):
         decompose(op, target)
-    simplify.canonicalize(module)
     fuse_throughout(module)
+    simplify.canonicalize(module)  # Not sooner: it drops the copies that neighbours fuse into.
     for op in reversed(_transforms(module)):
         run_kernel_in_blocks(op, target)
 
