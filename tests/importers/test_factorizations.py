@@ -173,3 +173,9 @@ def test_a_wrong_call_is_refused(operand, result, options, message):
     }}"""
     with pytest.raises(insitu.CompileError, match=message):
         insitu.compile(text)
+
+
+def test_solving_holds_one_matrix(jax):
+    a, b = normal((96, 96)), normal((96,))
+    text = jax.jit(jax.numpy.linalg.solve).lower(a, b).as_text()
+    assert insitu.compile(text, target="x86-64-v3", threads=1).arena_bytes < 1.75 * a.nbytes

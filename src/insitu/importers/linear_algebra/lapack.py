@@ -11,6 +11,7 @@ from ...dialects import tensor
 from ...dialects.stablehlo.check import agree
 from ...ir import Operation, TensorType, Value
 from ..arrays import Array, Arrays
+from ..known import known_integers
 from .cholesky import cholesky
 from .eigh import eigh
 from .lu import diagonal, first_zero, lu
@@ -19,6 +20,7 @@ from .svd import svd, vector_shapes
 from .triangular import triangular_solve
 from .tridiagonal import tridiagonal_solve
 
+_BROADCASTS = ("stablehlo.broadcast_in_dim", "stablehlo.dynamic_broadcast_in_dim")
 _ELEMENTS = {"s": ir.F32, "d": ir.F64, "c": ir.ComplexType(ir.F32), "z": ir.ComplexType(ir.F64)}
 
 
@@ -53,7 +55,33 @@ class Routine(NamedTuple):
     integers: tuple[int, ...] = ()  # The operands that are of i32.
 
 
-def _getrf(_: Call, a: Array) -> list[Array]:
+def _before_broadcasts(value: Value) -> Value:
+    while spread := value.defined_by(*_BROADCASTS):
+        value = spread.operands[0]
+    return value
+
+
+def _drop_failure_test(factors: Value, info: Value) -> None:
+    """JAX takes NaN for the factors unless `info >= 0`, which would need a second matrix.
+
+    Only wrong arguments make it negative, and those are refused.
+    """
+    for user, position in list(factors.uses):
+        if user.name != "stablehlo.select" or position != 1 or user.result.type is not factors.type:
+            continue
+        test = _before_broadcasts(user.operands[0]).defined_by("stablehlo.compare")
+        if (
+            test
+            and test.props["comparison_direction"] == "GE"
+            and test.operands[0] is info
+            and known_integers(_before_broadcasts(test.operands[1])) == [0]
+        ):
+            user.replace_with([factors])
+
+
+def _getrf(call: Call, a: Array) -> list[Array]:
+    if len(results := call.op.results) == 3:
+        _drop_failure_test(results[0], results[2])
     factors, pivots = lu(a)
     if pivots.shape[-1] == 0:
         return [factors, pivots, a.builder.zeros(a.shape[:-2], ir.I32)]
