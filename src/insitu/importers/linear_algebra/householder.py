@@ -61,10 +61,9 @@ def reflect(h: Reflection, columns: Array, first: Size = 0) -> Array:
     """Multiplies the columns from `first` on by the reflection."""
 
     def step(c: Size, columns: Array) -> Array:
-        old = columns[c]
-        new = old - h.v * (h.tau * (h.v.conj() * old).sum(0))
+        terms = h.v * (h.tau * (h.v.conj() * columns[c]).sum(0))
         # A NaN must not reach what is finished.
-        return columns.updated(c, xp.where(positions(new) >= h.start, new, old))
+        return columns.updated(c, columns[c] - xp.where(positions(terms) >= h.start, terms, 0))
 
     return for_steps(first, columns.shape[0], step, columns)
 

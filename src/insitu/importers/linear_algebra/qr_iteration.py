@@ -7,6 +7,7 @@ The matrix has to be scaled so that its norm is near to 1.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -35,14 +36,14 @@ def _rotation(x: Array, y: Array) -> tuple[Rotation, Array]:
     down, up = scales(abs(x) + abs(y))
     u, v, is_done = x * down, y * down, y == 0
     length = (u * u + v * v).sqrt()
-    inverse = 1 / length
-    found = Rotation(xp.where(is_done, 1, u * inverse), xp.where(is_done, 0, v * inverse))
+    found = Rotation(xp.where(is_done, 1, u / length), xp.where(is_done, 0, v / length))
     return found, xp.where(is_done, x, length * up)
 
 
-# From a place, `d`, `e` and what the step before passed on, to the last three and the rotations.
+# A step gets its row, `d`, `e` and what the step before passed on. It gives `d`, `e` and what it
+# passes on, and a rotation for each basis.
 _Step = Callable[[Size, Array, Array, Sequence[Array]], tuple[list[Array], list[Rotation]]]
-# From `d`, `e` and the ends of the block, to the step and what is passed to the first.
+# A sweep gets `d`, `e` and the block's first and last rows. It gives its step, and what to pass it.
 Sweep = Callable[[Array, Array, Array, Size], tuple[_Step, list[Array]]]
 
 
@@ -142,7 +143,8 @@ def diagonalize(
 
         state = xp.while_loop(goes_on, once, [builder.array(0, ir.I32), *state])
         _, d, e, *bases = state
-        return [d, e.updated(last, xp.where(is_open(state), float("nan"), e[last] * 0)), *bases]
+        # A NaN marks a failure, and `* 0` keeps one, or makes one of an infinity.
+        return [d, e.updated(last, xp.where(is_open(state), math.nan, e[last] * 0)), *bases]
 
     d, e, *rotated = xp.fori(0, size - 1, split_off, [d, e, *bases])
     return d, rotated, (d * 0 + e[1:] != 0).any(0).astype(ir.I32)
