@@ -51,4 +51,25 @@ def exponential(a):
     return jax.scipy.linalg.expm(a / 4)
 
 
+@model((200, 200))
+def qr(a):
+    return jnp.linalg.qr(a)[0]
+
+
+@model((200, 200))
+def matrix_sine(a):
+    values, vectors = jnp.linalg.eigh(a / 16)
+    return vectors * jnp.sin(values) @ vectors.T
+
+
+@model((120, 60))
+def pseudoinverse(a):
+    return jnp.linalg.pinv(a)
+
+
+@model((200, 6, 6))
+def small_singular_values(a):
+    return jnp.linalg.svdvals(a)
+
+
 WORKLOADS = {name: make for name, make in EVERY_MODEL.items() if name not in _OTHERS}

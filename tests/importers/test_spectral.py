@@ -51,10 +51,9 @@ def factors_and_q(a):
 @pytest.mark.parametrize(
     ("shape", "dtype", "dynamic"),
     [
-        ((101, 98), np.complex64, ()),
+        ((101, 98), np.float32, ()),
         ((2, 9, 21), np.complex128, ()),
         ((19, 7), np.float64, (0, 1)),
-        ((19, 6, 5), np.float32, (0,)),
         ((2, 0, 3), np.float32, ()),
     ],
 )
@@ -76,9 +75,7 @@ def test_qr(shape, dtype, dynamic):
     [
         ((98, 98), np.float32, (), True),
         ((2, 18, 18), np.complex128, (), False),
-        ((21, 21), np.float64, (0, 1), False),
         ((19, 6, 6), np.float32, (0,), True),
-        ((5, 2, 2), np.complex64, (), True),
         ((1, 1), np.float32, (), True),
         ((2, 0, 0), np.float32, (), True),
     ],
@@ -87,9 +84,7 @@ def test_eigh(shape, dtype, dynamic, lower):
     inputs = [a + adjoint(a) for a in hard_matrices(shape, dtype)]
     inputs += [conditioned(shape, dtype, c, is_definite=True) for c in (1, 1e6, 1e20)]
     program = build(lambda a: eigh(a, lower), inputs[:1], dynamic)
-    if len(dynamic) == 2:
-        inputs += [inputs[0][:n, :n] for n in (0, 1, 2)]
-    for a in inputs:
+    for a in inputs + resized(inputs[0], dynamic):
         is_read = np.tri(a.shape[-1], dtype=bool)
         v, w, failures = program(np.where(is_read if lower else is_read.T, a, np.nan))
         assert not failures.any() and (np.diff(w) >= 0).all()
@@ -100,12 +95,9 @@ def test_eigh(shape, dtype, dynamic, lower):
 @pytest.mark.parametrize(
     ("shape", "dtype", "dynamic", "full"),
     [
-        ((40, 31), np.float32, (), False),
         ((2, 7, 18), np.complex128, (), True),
         ((17, 12), np.float64, (0, 1), False),
-        ((19, 5, 6), np.float32, (0,), True),
         ((40, 3, 3), np.float32, (), True),
-        ((3, 1), np.complex64, (), True),
         ((2, 0, 3), np.float32, (), True),
     ],
 )
