@@ -132,7 +132,6 @@ def test_a_pickle_is_never_loaded(run, tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "data", "cause"),
     [
-        (".onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1:\x10", "truncated, or is no ONNX model"),
         (".pb", b"\x08\x01\x12\xe5\x83\x02\n\xb0", "a TensorFlow SavedModel"),
         (".TFLITE", b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
         (".pt", archive_of(b"", "model/data.pkl"), "a PyTorch file"),

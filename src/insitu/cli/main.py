@@ -55,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except InsituError as error:
         return _report(error)
+    except ModuleNotFoundError as error:  # Of an extra. It says how to install that.
+        return _report(f"error: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 1

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .. import limits
+from ..dialects.common.slices import constant_int
 from ..dialects.stablehlo.declaring import short_name
-from ..ir import DenseAttr, DenseResourceAttr, Value
+from ..ir import INDEX, DenseAttr, DenseResourceAttr, Value
 
 _MOST_ELEMENTS = 2 * limits.RANK  # The longest list has two paddings for each axis.
 _MOST_PARTS = 8
@@ -45,6 +46,8 @@ def known_integers(value: Value) -> list[int] | None:
 def known_entries(value: Value, depth: int = _DEEPEST) -> list[int | None]:
     """Of a list of integers, those that are constant."""
     op, known = value.op, known_integers(value)
+    if op and op.name == "tensor.from_elements" and value.type.element is INDEX:
+        return list(map(constant_int, op.operands))
     name = short_name(op) if op and depth and known is None else ""
     is_joined = op and name == "concatenate" and op.props.get("dimension") == 0
     if op and (is_joined or name == "reshape") and all(v.type.is_static for v in op.operands):

@@ -24,7 +24,7 @@ _OTHER_FORMATS = {
     **dict.fromkeys((".pt", ".pth", ".pt2"), f"a PyTorch file, not MLIR text; {_EXPORT}"),
     ".gz": "compressed with gzip; unpack it first",
     ".pb": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
-    ".onnx": "an ONNX model, not MLIR text; `insitu import` writes it as that",
+    ".onnx": "an ONNX model, not MLIR text",
     ".tflite": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
     ".hlo": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
     ".py": f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it",

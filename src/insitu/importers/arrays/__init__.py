@@ -7,6 +7,9 @@
 | `functions` | What takes several arrays, such as `where` and `concatenate` |
 | `advanced` | `pick` and `put`, by arrays of indices |
 | `control` | `fori`, `while_loop` and `cond` |
+| `loops` | `scan`: a loop that stacks rows, and may end early or resize what it carries |
+| `ordering` | Running totals, sorting and `flatnonzero` |
+| `einsum` | `einsum` |
 | `indexing` | What a subscript selects |
 | `elements` | Element types: their ranges, and how they mix |
 """
@@ -15,6 +18,7 @@ from .advanced import pick, put
 from .array import Array, Operand
 from .builder import Arrays
 from .control import cond, fori, while_loop
+from .einsum import einsum
 from .elements import value_range
 from .functions import (
     argmax,
@@ -30,6 +34,7 @@ from .functions import (
     triu,
     where,
 )
+from .ordering import argsort, cumulative, flatnonzero, top_indices
 
 __all__ = [
     "Array",
@@ -37,8 +42,12 @@ __all__ = [
     "Operand",
     "argmax",
     "argmin",
+    "argsort",
     "concatenate",
     "cond",
+    "cumulative",
+    "einsum",
+    "flatnonzero",
     "fori",
     "maximum",
     "minimum",
@@ -48,6 +57,7 @@ __all__ = [
     "stack",
     "take",
     "take_along_axis",
+    "top_indices",
     "tril",
     "triu",
     "value_range",

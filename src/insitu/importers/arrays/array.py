@@ -295,7 +295,7 @@ class Array:
         """NumPy's basic indexing. An index may be a size, or an array of rank 0."""
         (found, box), builder = self._select(key), self.builder
         shape, part = [found.sizes[axis] for axis in found.kept], self
-        if 0 in shape:
+        if 0 in shape or any(a == b for a, b in zip(found.offsets, self.shape)):
             return builder.zeros(found.shape, self.element)
         if tuple(shape) != self.shape:
             plain = self.signless()
@@ -327,15 +327,23 @@ class Array:
 
     # Reductions.
 
-    def combine(self, op: str, name: str, shape: Sequence[Size], **props: Any) -> Array:
-        """A "reduce" or "reduce_window" whose region has the one op `name`."""
+    def combine(
+        self, op: str, name: str, shape: Sequence[Size], *lists: Value, **props: Any
+    ) -> Array:
+        """A "reduce" or "reduce_window" whose region has the one op `name`.
+
+        `lists` are the further operands of a dynamic form.
+        """
         builder, (lowest, highest) = self.builder, value_range(self.element)
         ones = highest if lowest == 0 else -1
         neutral = {"maximum": lowest, "minimum": highest, "multiply": 1, "and": ones}.get(name, 0)
         start = builder.array(neutral, self.element).value
         inner = builder.inside(block := Block([start.type, start.type]))
         inner.op("stablehlo.return", [inner.value(f"stablehlo.{name}", block.args, start.type)])
-        type, operands = TensorType(static(shape), self.element), [[self.value], [start]]
+        type, operands = (
+            TensorType(static(shape), self.element),
+            [[self.value], [start], *([each] for each in lists)],
+        )
         value = builder.value(f"stablehlo.{op}", operands, type, regions=[Region([block])], **props)
         return Array(builder, value, shape)
 

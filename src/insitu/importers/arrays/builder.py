@@ -194,10 +194,11 @@ class Arrays(Builder):
     def indices(self, sizes: Sequence[Size]) -> list[Index]:
         return list(map(self.index, sizes))
 
-    def listed(self, sizes: Sequence[Size]) -> Value:
+    def listed(self, sizes: Sequence[Size], shape: Sequence[int] = ()) -> Value:
         """As the tensor that StableHLO's dynamic ops take."""
         entries = [index_value(self, index) for index in self.indices(sizes)]
-        return self.value("tensor.from_elements", entries, TensorType([len(sizes)], ir.INDEX))
+        type = TensorType(shape or [len(sizes)], ir.INDEX)
+        return self.value("tensor.from_elements", entries, type)
 
     def _compare(self, predicate: str, left: Size, right: Size) -> Value:
         return arith.compare(self, predicate, self.index(left), self.index(right))

@@ -79,7 +79,7 @@ def cond(condition: Array, taken: Callable[[], State], otherwise: Callable[[], S
     for side, block in enumerate(blocks):
         with builder.within(block):
             values = [
-                _branch_result(pair[side].astype(pair[0].element), shape)
+                loosened(pair[side].astype(pair[0].element), shape)
                 for pair, shape in zip(pairs, shapes)
             ]
             builder.op("scf.yield", [values])
@@ -92,7 +92,8 @@ def cond(condition: Array, taken: Callable[[], State], otherwise: Callable[[], S
     return _received(results, _like(states[0], models))
 
 
-def _branch_result(x: Array, shape: Sequence[Size | None]) -> Value:
+def loosened(x: Array, shape: Sequence[Size | None]) -> Value:
+    """As a region hands it on. Only the numbers of `shape` stay in its type."""
     if not x.ndim:
         return x.scalar()
     value = x.signless().value

@@ -27,9 +27,9 @@ def _operands(op: Operation) -> Sequence[Value]:
     return outer_values(op) if op.regions else op.operands
 
 
-def deciding_arguments(value: Value) -> list[Value]:
-    """The function's arguments whose elements, and not only their sizes, it is computed from."""
-    pending, seen = [value], {value: None}
+def deciding_arguments(values: Sequence[Value]) -> list[Value]:
+    """The function's arguments whose elements, and not only their sizes, they come from."""
+    pending, seen = list(values), dict.fromkeys(values)
     while pending:
         op = pending.pop().op
         for operand in _operands(op) if op and op.name != "tensor.dim" else ():

@@ -10,7 +10,9 @@ the new shape never is a tensor: the rule of `Reshape` reads `[batch, 12, 64]`.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from ...dialects.common.slices import index_value
 from ...errors import Location
 from ...interpret.values import Array as NumPy
 from ...interpret.values import dtype_of, to_attribute
-from ...ir import Builder, Operation, TensorType, Type, Value, blobs
+from ...ir import Block, Builder, Operation, TensorType, Type, Value, blobs
 from ...ir.attributes import Resource
 from ..arrays import Array, Arrays, Operand
 from ..arrays.array import Axes
@@ -131,7 +133,7 @@ class Folding(Arrays):
     def __init__(self, function: Operation) -> None:
         super().__init__(function.body, None, function.loc)
         self.function = self.source = function
-        self._naturals = set[Size]()
+        self._naturals = ChainMap[Size, None]()  # Of each open region.
         self._weights = 0
 
     def attribute(self, data: NumPy, type: TensorType) -> ir.TypedAttr:
@@ -153,10 +155,22 @@ class Folding(Arrays):
             return Known(self, np.array(given, object), ir.INDEX).astype(element)
         return Known(self, given, element)
 
+    @contextmanager
+    def within(self, block: Block) -> Iterator[None]:
+        outer, self._naturals = self._naturals, self._naturals.new_child()
+        try:
+            with super().within(block):
+                yield
+        finally:
+            self._naturals = outer
+
     def of_sizes(self, sizes: Sequence[Size]) -> Known:
-        """The sizes of a tensor, as the list that `Shape` gives."""
-        self._naturals.update(sizes)
+        """As the list that `Shape` gives."""
         return Known(self, np.array(sizes, object), ir.I64)
+
+    def note_natural(self, *sizes: Size) -> None:
+        """They are not negative from here to the end of this region."""
+        self._naturals.update(dict.fromkeys(sizes))
 
     def is_natural(self, size: Size) -> bool:
         """Whether it is known not to be negative."""
@@ -238,7 +252,7 @@ class Folding(Arrays):
             else:
                 raise _Open
             if name not in ("subtract", "negate") and all(map(self.is_natural, sizes)):
-                self._naturals.add(found)
+                self.note_natural(found)
             return folded(found)
 
         return compute

@@ -170,7 +170,9 @@ def _by_rule(
         inputs.pop()
     found = rule(site, *inputs, **keywords)
     for x in found if isinstance(found, tuple) else (found,):
-        site.require(not isinstance(x, Array) or x.ndim <= limits.RANK, "has too many axes")
+        if isinstance(x, Array):
+            site.require(x.ndim <= limits.RANK, f"has a result with over {limits.RANK} axes")
+            site.builder.note_natural(*x.shape)
     return found
 
 

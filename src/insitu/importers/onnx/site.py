@@ -20,12 +20,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from ... import ir
 from ...analysis.indices import Size, folded
+from ...analysis.indices.linear import lifted
 from ...errors import CompileError
 from ...interpret.values import Array as NumPy
+from ...interpret.values import dtype_of
 from ...ir import Type, Value
 from ..arrays import Array
+from ..arrays.array import static
 from .elements import ELEMENTS
 from .evaluating import deciding_arguments, evaluated
 from .folding import Folding, Known
@@ -70,9 +75,9 @@ class Site:
         if not condition:
             raise self.error(message)
 
-    def not_known(self, what: str, value: Value | None = None) -> NotKnown:
-        """Without a `value`, it depends on sizes."""
-        arguments = deciding_arguments(value) if value else []
+    def not_known(self, what: str, *values: Value) -> NotKnown:
+        """`what` is computed from these values."""
+        arguments = deciding_arguments(values)
         names = [repr(a.loc.node.name) for a in arguments if a.loc and a.loc.node]
         cause = f"the input {', '.join(names)}" if names else "an open size or on a run"
         message = f"{self.name} needs {what} at compile time, but that depends on {cause}"
@@ -91,6 +96,8 @@ class Site:
 
     def known(self, x: Array) -> NumPy | None:
         """Its numbers, if no run can change them."""
+        if 0 in x.shape and None not in (shape := static(x.shape)):
+            return np.zeros([size or 0 for size in shape], dtype_of(x.element))
         if isinstance(x, Known):
             return None if x.is_symbolic else x.entries
         return evaluated(x.value)
@@ -115,7 +122,8 @@ class Site:
         """Sizes that may not be open. `onnx_backend` specializes on the shapes of its inputs."""
         found = [size for size in shape if isinstance(size, int)]
         if len(found) < len(shape):
-            raise self.not_known(what)
+            symbols = [each for size in shape for each in lifted(size).symbols]
+            raise self.not_known(what, *(each for each in symbols if isinstance(each, Value)))
         return found
 
     def sizes(self, given: Listed, what: str) -> list[Size]:
@@ -140,6 +148,7 @@ class Site:
         found = self.sizes(given, what)
         for size in found:
             self.at_most(0, size, f"has a negative size in {what}")
+        self.builder.note_natural(*found)
         return found
 
     def at_most(self, small: Size, large: Size, message: str) -> None:

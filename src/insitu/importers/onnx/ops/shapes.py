@@ -84,6 +84,7 @@ def _shape(site: Site, x: Array, *, start: int = 0, end: int | None = None) -> A
 
 @rule("Size")
 def _size(site: Site, x: Array) -> Array:
+    site.builder.note_natural(x.size)
     return site.builder.of_sizes([x.size])[0]
 
 

@@ -1,0 +1,61 @@
+"""What depends on the order of elements: running totals, sorting, and `flatnonzero`."""
+
+from __future__ import annotations
+
+from ... import ir
+from ...analysis.indices import Size, folded
+from ...dialects.stablehlo.elementwise import kind_of
+from ...ir import TensorType
+from .advanced import put
+from .array import Array, static
+from .functions import where
+
+
+def cumulative(x: Array, name: str, axis: int, backwards: bool = False) -> Array:
+    """The running totals of an op such as "add". Each includes its own element."""
+    (axis,), builder = x.axes(axis), x.builder
+    size = x.shape[axis]
+    if size == 1 or 0 in x.shape:
+        return x
+    window = [size if i == axis else 1 for i in range(x.ndim)]
+    padding = [(0, n - 1) if backwards else (n - 1, 0) for n in window]
+    if isinstance(size, int):
+        props = {"window_dimensions": tuple(window), "padding": tuple(padding)}
+        return x.combine("reduce_window", name, x.shape, **props)
+    lists = [builder.listed(window), *[builder.listed([1] * x.ndim)] * 3]
+    lists.append(builder.listed([n for pair in padding for n in pair], [x.ndim, 2]))
+    return x.combine("dynamic_reduce_window", name, x.shape, *lists)
+
+
+def top_indices(x: Array, count: Size, axis: int, largest: bool = True) -> Array:
+    """Where the `count` largest or least are, in order. Ties keep theirs; NaN is largest."""
+    builder, keys = x.builder, x.moveaxis(axis, -1)
+    if kind_of(x.element) == "f":  # The op orders by bits, in which zeros and NaNs have signs.
+        nan = float("nan") if largest else -float("nan")
+        keys = where(keys != keys, nan, where(keys == 0, 0, keys if largest else -keys))
+    elif not largest:
+        keys = ~keys
+    shape = [*keys.shape[:-1], count := folded(count)]
+    types = [TensorType(static(shape), element) for element in (x.element, ir.I32)]
+    if isinstance(count, int):
+        op = builder.op("chlo.top_k", [keys.value], types, k=count)
+    else:
+        op = builder.op(
+            "stablehlo.dynamic_top_k", [keys.value, builder.array(count, ir.I64).value], types
+        )
+    return Array(builder, op.results[1], shape).moveaxis(-1, axis)
+
+
+def argsort(x: Array, axis: int, descending: bool = False) -> Array:
+    """It is stable."""
+    return top_indices(x, x.shape[axis], axis, descending)
+
+
+def flatnonzero(mask: Array) -> Array:
+    """The places of the true values of a vector. Their number is bounded by its length."""
+    builder, ones = mask.builder, mask.astype(ir.I64)
+    if mask.shape == (0,):
+        return ones
+    slots = where(mask, cumulative(ones, "add", 0) - 1, -1)
+    places = put(builder.empty(mask.shape, ir.I64), {0: slots}, builder.iota(mask.shape, 0, ir.I64))
+    return places[: ones.sum().as_size()]
