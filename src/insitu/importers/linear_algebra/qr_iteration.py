@@ -153,18 +153,19 @@ def diagonalize(
 def _chase(
     sweep: Sweep, d: Array, e: Array, bases: list[Array], first: Array, last: Size
 ) -> list[Array]:
+    """The row of each basis that the next rotation changes again is held apart, to spare a copy."""
     step, passed = sweep(d, e, first, last)
-    count = len(bases)
+    count, start = len(bases), 0 if first.ndim else first.as_size()
 
     def advance(i: Size, state: list[Array]) -> list[Array]:
-        d, e, *passed = state[count:]
+        d, e, *passed = state[2 * count :]
         found, turns = step(i, d, e, passed)
-        return [*(_rotate(x, i, turn) for x, turn in zip(state[:count], turns)), *found]
+        bases, held = state[:count], state[count : 2 * count]
+        for k, turn in enumerate(turns[:count]):
+            finished, held[k] = turn(held[k], bases[k][i + 1])
+            bases[k] = bases[k].updated(i, finished)
+        return [*bases, *held, *found]
 
-    state = for_steps(0 if first.ndim else first.as_size(), last, advance, [*bases, d, e, *passed])
-    return [*state[count : count + 2], *state[:count]]
-
-
-def _rotate(rows: Array, i: Size, turn: Rotation) -> Array:
-    upper, lower = turn(rows[i], rows[i + 1])
-    return rows.updated(i, upper).updated(i + 1, lower)
+    state = for_steps(start, last, advance, [*bases, *(x[start] for x in bases), d, e, *passed])
+    bases = [x.updated(last, held) for x, held in zip(state[:count], state[count:])]
+    return [*state[2 * count : 2 * count + 2], *bases]
