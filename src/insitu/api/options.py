@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 from .. import limits, targets
 from ..dialects.insitu import MOST_THREADS
@@ -113,6 +113,10 @@ def model_of(given: object) -> Model:
         return given
     if isinstance(given, getattr(sys.modules.get("onnx"), "ModelProto", ())):
         return onnx_model(given)
+    if isinstance(given, getattr(sys.modules.get("jax.export"), "Exported", ())):
+        from ..importers.jax.exported import ExportedModel
+
+        return ExportedModel(given, f"<{cast(Any, given).fun_name}>")
     found = _text_or_path(given)
     return MlirText(found) if isinstance(found, Source) else read_model(found)
 

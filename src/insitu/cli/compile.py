@@ -1,4 +1,4 @@
-"""`insitu compile` and `insitu explain`."""
+"""`insitu compile`, `insitu import` and `insitu explain`."""
 
 from __future__ import annotations
 
@@ -56,6 +56,22 @@ def compile(
             lowered = stages.lower(module, settings, schedule and read_source(schedule))
             files = standalone.build(lowered, output, symbol, emit, weights)
     standalone.write_all(files)
+
+
+@subcommand("import", "Write a model of any format as MLIR.")
+@click.argument("file")
+@click.option("-o", "output", required=True, metavar="OUT.mlir", help="The file to write, or -.")
+def import_(file: str, output: str) -> None:
+    """Write FILE as MLIR text that insitu reads back, with its weights, names and locations."""
+    from ..api.collector import collector_paused
+    from ..backend import standalone
+    from ..importers.model import read_model
+    from ..syntax import print_module
+
+    standalone.spare_sources(output, "mlir", [file])
+    with collector_paused():
+        text = print_module(read_model(file).module(), debug_info=True)
+    standalone.write_all({output: text.encode(errors="surrogateescape")})
 
 
 @subcommand("explain", "List the buffers and copies that stay, and why.")

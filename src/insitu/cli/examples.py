@@ -27,6 +27,11 @@ EXAMPLES = {
         "For Arm, without malloc": "insitu compile model.mlir --target neon --no-heap -o model.o",
         "Read the assembly": "insitu compile model.mlir --emit asm -o -",
     },
+    "import": {"See what insitu reads": "insitu import model.mlir -o imported.mlir"},
+    "verify": {
+        "Check a model on made-up arguments": "insitu verify model.mlir",
+        "Check it on Arm, on your own": "insitu verify model.mlir --target neon --input inputs.npz",
+    },
     "explain": {
         "List the buffers and copies": "insitu explain model.mlir",
         "Draw a smaller arena": "insitu explain model.mlir --optimize memory --html arena.html",

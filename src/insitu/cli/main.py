@@ -12,25 +12,26 @@ import click
 from .. import __version__
 from ..errors import InsituError
 from ..system import default_float_mode
-from .compile import compile, explain
+from .compile import compile, explain, import_
 from .examples import epilog
 from .faults import continue_under_watch
 from .plan import plan
 from .profile import profile
 from .run import bench, run
+from .verify import verify
 
 
 @click.group(
-    commands=[run, compile, explain, bench, profile, plan],
+    commands=[run, compile, import_, verify, explain, bench, profile, plan],
     epilog=epilog("insitu"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="insitu %(version)s")
 @click.pass_context
 def insitu(context: click.Context) -> None:
-    """Compile tensor programs in MLIR into native code that computes in place."""
+    """Compile tensor programs into native code that computes in place."""
     owns_the_process = context.obj
-    if owns_the_process and context.invoked_subcommand in ("run", "bench", "profile"):
+    if owns_the_process and context.invoked_subcommand in ("run", "verify", "bench", "profile"):
         continue_under_watch()
 
 

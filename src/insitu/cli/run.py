@@ -54,30 +54,15 @@ def run(
                 raise click.UsageError(f"{option.opts[0]} has no meaning with --interpret")
     model, results = read_model(file), list[Any]()
     if interpret:
-        from ..api.collector import collector_paused
-        from ..dialects import func
-        from ..dialects.vector.lengths import vscale_for
-        from ..importers import lower_to_linalg
-        from ..interpret import run as run_interpreter
-        from ..lowering.oversized import refuse_oversized
-        from ..pipeline.entries import find_entries
-        from ..pipeline.names import names_of
-        from ..pipeline.user_schedule import run_next_part, take_script
+        from ..api.interpreting import Interpreted
 
-        with collector_paused():
-            module = model.module()
-            script = take_script(module, options["schedule"] and read_source(options["schedule"]))
-            entries = find_entries(module, options["entry"] or [None])
-            lower_to_linalg(module, entries)
-            refuse_oversized(module)
-            entries = run_next_part(script, entries)
-        signatures = list(map(func.signature, entries))
-        vscale = options["vector_bits"] and vscale_for(options["vector_bits"])
-        state: dict[Any, Any] = {}
-        named = list(zip(signatures, map(names_of, entries, signatures)))
-        for entry, arguments in zip(entries, arrays.inputs_of_each(named, inputs, random_inputs)):
-            name = entry.props["sym_name"]
-            results += run_interpreter(module, name, arguments, vscale=vscale, state=state)
+        schedule = options["schedule"] and read_source(options["schedule"])
+        interpreted = Interpreted(model, options["entry"], options["vector_bits"], schedule)
+        named = list(interpreted.entries.values())
+        signatures = [signature for signature, _ in named]
+        every = arrays.inputs_of_each(named, inputs, random_inputs)
+        for name, arguments in zip(interpreted.entries, every):
+            results += interpreted.run(name, arguments)
     else:
         from ..api import compile
 

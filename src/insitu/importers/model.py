@@ -23,13 +23,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import Source
 from ..ir import Operation, blobs
 from ..syntax import parse_module
-from ..syntax.files import read_with_weights
+from ..syntax.files import read_bytes, read_with_weights
 from ..syntax.printer import print_without_weights
 from . import import_extra
 
@@ -37,6 +37,13 @@ if TYPE_CHECKING:
     from .onnx.model import OnnxModel
 
 _CHARACTERS_AT_ONCE = 1 << 20
+
+
+class Runtime(NamedTuple):
+    """What runs a model without insitu, for `insitu verify`."""
+
+    name: str
+    run: Callable[[str, Sequence[Any]], Sequence[Any]]  # From an entry's name and its arguments.
 
 
 class Model(ABC):
@@ -50,6 +57,10 @@ class Model(ABC):
     @abstractmethod
     def contents(self) -> Iterator[bytes | memoryview]:
         """All that decides the module, in pieces, for the key of the cache."""
+
+    def runtime(self) -> Runtime | None:
+        """The format's own, if it is installed. It may run no code from the model's file."""
+        return None
 
     def portable(self) -> MlirText:
         """For a pickle, which a release without this format has to be able to read."""
@@ -81,6 +92,12 @@ class MlirText(Model):
 def read_model(path: str | os.PathLike[str]) -> Model:
     if os.path.splitext(path)[1].lower() == ".onnx":
         return onnx_model(path)
+    if os.path.splitext(path)[1].lower() == ".jax":
+        for package in ("jax", "flatbuffers"):
+            import_extra(package, "a serialized jax.export", "pip install 'insitu[jax]'")
+        from .jax.exported import deserialized
+
+        return deserialized(*read_bytes(path))
     return MlirText(*read_with_weights(path))
 
 

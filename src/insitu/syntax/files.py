@@ -24,7 +24,8 @@ _OTHER_FORMATS = {
     **dict.fromkeys((".pt", ".pth", ".pt2"), f"a PyTorch file, not MLIR text; {_EXPORT}"),
     ".gz": "compressed with gzip; unpack it first",
     ".pb": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
-    ".onnx": "an ONNX model, not MLIR text",
+    ".onnx": "an ONNX model, not MLIR text; `insitu import` writes it as that",
+    ".jax": "a serialized jax.export, not MLIR text; `insitu import` writes it as that",
     ".tflite": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
     ".hlo": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
     ".py": f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it",
@@ -32,8 +33,8 @@ _OTHER_FORMATS = {
 }
 # MLIR's binary forms have no suffix of their own. The first that matches counts.
 _BINARY_FORMS = {
-    rb".*ML\xefR.{1,3}StableHLO_v": "a serialized StableHLO artifact; turn it into text with "
-    "stablehlo-translate --deserialize, or in JAX with jax.export.deserialize(data).mlir_module()",
+    rb".*ML\xefR.{1,3}StableHLO_v": "a serialized StableHLO artifact; if jax.export wrote it, end "
+    "its name in .jax, or else turn it into text with stablehlo-translate --deserialize",
     rb"ML\xefR": "MLIR bytecode; turn it into text with mlir-opt first",
 }
 _HEAD_BYTES = 1 << 16

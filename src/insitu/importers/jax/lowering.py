@@ -82,7 +82,7 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     written = [i for i, value in zip(refs, returned) if value != body.arguments[i]]
     if written != refs:
         module = module_that_returns(written)
-    return Pure(*_text(module, weights), captured, written, results, callbacks)
+    return Pure(*text_of(module, weights), captured, written, results, callbacks)
 
 
 def _best_module(jitted: Any, shapes: list[Any]) -> Any:
@@ -138,7 +138,7 @@ def _calls_foreign_code(module: Any) -> bool:
     )
 
 
-def _text(module: Any, weights: Weights) -> tuple[str, dict[str, Bytes]]:
+def text_of(module: Any, weights: Weights) -> tuple[str, dict[str, Bytes]]:
     """StableHLO itself rewrites the ops that are newer than insitu as older ones."""
     with module.context:
         root = module.operation.clone()  # JAX keeps the original in its caches.

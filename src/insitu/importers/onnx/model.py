@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import importlib.util
 import os
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from ...ir import TensorType, Type, blobs
 from ...ir.loops import Extent
 from ...ir.verifier import verify
 from ..arrays import Array
-from ..model import Model
+from ..model import Model, Runtime
 from ..names import NAME
 from . import schemas, tensors
 from .elements import CODES, ELEMENTS
@@ -31,12 +32,14 @@ from .graphs import Emitter, Scope
 from .site import Item
 
 _NO_NAMES = ("", "?", "None", "-1")  # What exporters write for a size that has none.
+_ONLY_FATAL = 4  # Of ONNX Runtime's levels of logging.
 
 Typed = list[tuple[Type, func.Attributes]]
 
 
 class OnnxModel(Model):
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
+        self._is_file = isinstance(source, str | os.PathLike)
         if isinstance(source, str | os.PathLike):
             self.name = os.fspath(source)
             self._files = Files(self.name)
@@ -86,6 +89,27 @@ class OnnxModel(Model):
             except ValueError as error:
                 loc = Graph(self.name).locate(Node("initializer", str(tensor.name)))
                 raise CompileError(f"the initializer {tensor.name!r} {error}", loc) from None
+
+    def runtime(self) -> Runtime | None:
+        """ONNX Runtime reads the file again, so the paths of its data are checked first."""
+        if not self._is_file or importlib.util.find_spec("onnxruntime") is None:
+            return None
+        deque(self.contents(), maxlen=0)
+        package, names = importlib.import_module("onnxruntime"), [each.name for each in self.inputs]
+        options = package.SessionOptions()
+        options.log_severity_level = _ONLY_FATAL
+        # Its fusions change values too, as they do for quantized models.
+        options.graph_optimization_level = package.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+        def run(entry: str, arguments: Sequence[Any]) -> list[Any]:
+            try:
+                session = package.InferenceSession(self.name, options, ["CPUExecutionProvider"])
+                results = session.run(None, dict(zip(names, arguments)))
+            except Exception as error:  # Its kinds have no common base.
+                raise InputError(f"ONNX Runtime cannot run '{self.name}': {error}") from None
+            return [x for each in results for x in (each if isinstance(each, list) else [each])]
+
+        return Runtime(f"ONNX Runtime {package.__version__}", run)
 
     def module(self) -> ir.Operation:
         self._files.require_whole()

@@ -1,0 +1,69 @@
+"""`insitu verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from .faults import running
+from .options import input_option, shared_options, subcommand
+
+
+@subcommand("verify", "Compare the compiled code with the model's own runtime.")
+@shared_options
+@input_option
+@click.option("--random-inputs", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="T",
+    help="The error allowed in floats, as a share of a result's largest magnitude. "
+    "By default 1e-4 for f32, 1e-9 for f64 and 2e-2 for narrower ones.",
+)
+def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options: Any) -> None:
+    """Compile FILE, and compare its results with those of the format's own runtime.
+
+    Where that is not installed, or FILE is MLIR, the NumPy interpreter stands in. Arguments that
+    --input leaves out are random. The exit status is 1 if a value differs.
+    """
+    from ..api import compile
+    from ..api.comparing import first_difference, largest_error
+    from ..api.interpreting import Interpreted
+    from ..errors import InsituError
+    from ..importers.model import Runtime, read_model
+    from ..ir import BaseMemRefType
+    from ..targets import named
+    from . import arrays
+
+    # Compiling comes first: the other runtime is shown only what insitu has read and accepted.
+    program = compile(model := read_model(file), specialize=False, **options)
+    every = arrays.inputs_of(program, inputs, random=True)
+    if (runtime := model.runtime()) is None:
+        bits, usual = options["vector_bits"], named(options["target"]).usual_vscale
+        interpreted = Interpreted(model, list(program.entries), bits, None, False, usual)
+        runtime = Runtime("the interpreter", interpreted.run)
+    errors = []
+    for call in (1, 2) if program.state_bytes else (1,):  # The second shows what the first stored.
+        for (name, entry), given in zip(program.entries.items(), every):
+            ours, theirs = ([array.copy() for array in given] for _ in range(2))
+            expected = runtime.run(name, theirs)
+            with running(entry.is_emulated):
+                results = entry(*ours)
+            if len(expected) != len(results):
+                counts = f"{len(results)} results, but {runtime.name} gives {len(expected)}"
+                raise InsituError(f"@{name} gives {counts}")
+            labels = [f"the result {port.name!r}" for port in entry.outputs]
+            compared = list(zip(labels, results, expected))
+            types = entry.signature.inputs
+            for position in (i for i, type in enumerate(types) if isinstance(type, BaseMemRefType)):
+                label = f"the argument {entry.inputs[position].name!r}"
+                compared.append((label, ours[position], theirs[position]))
+            for label, got, wanted in compared:
+                if difference := first_difference(got, wanted, tolerance, runtime.name):
+                    owner = f" of @{name}" * (len(every) > 1) + " in the second call" * (call == 2)
+                    raise InsituError(f"{label}{owner} {difference}")
+                errors.append(largest_error(got, wanted))
+    count = f"{len(errors)} {'result agrees' if len(errors) == 1 else 'results agree'}"
+    print(f"{count} with {runtime.name}; the largest error is {max(errors, default=0):.1e}")

@@ -1,0 +1,132 @@
+"""`insitu verify` and `insitu import`, on each format."""
+
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.tools import require_module
+
+import insitu
+from insitu.api.comparing import first_difference
+from insitu.cli.main import main
+from insitu.importers.model import MlirText, Runtime
+
+COUNTER = """
+ml_program.global private mutable @total(dense<0.0> : tensor<3xf32>) : tensor<3xf32>
+func.func @main(%a: tensor<3xf32>) -> (tensor<3xf32> {insitu.name = "sum"}) {
+  %old = ml_program.global_load @total : tensor<3xf32>
+  %new = arith.addf %old, %a : tensor<3xf32>
+  ml_program.global_store @total = %new : tensor<3xf32>
+  return %new : tensor<3xf32>
+}"""
+
+
+def command(capsys, *words):
+    status = main(list(map(str, words)))
+    return status, "".join(capsys.readouterr())
+
+
+@pytest.fixture
+def counter(tmp_path):
+    (path := tmp_path / "counter.mlir").write_text(COUNTER)
+    return path
+
+
+def test_mlir_is_held_against_the_interpreter(counter, capsys):
+    status, said = command(capsys, "verify", counter)
+    assert status == 0 and "agree with the interpreter" in said
+
+
+def test_the_first_difference_is_named(counter, capsys, monkeypatch):
+    forgetful = Runtime("a peer", lambda entry, arguments: arguments)
+    monkeypatch.setattr(MlirText, "runtime", lambda self: forgetful)
+    status, said = command(capsys, "verify", counter, "--input", "[0, 2, 3]")
+    assert status == 1
+    assert "'sum' in the second call is 4.0 at [1], but a peer gives 2.0; 2 of 3 elements" in said
+    assert command(capsys, "verify", counter, "--input", "[0, 2, 3]", "--tolerance", 1)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "dtype, got, wanted, differs",
+    [
+        (np.float32, [1, 1e-5], [1, 0], False),
+        (np.float32, [1, 1e-3], [1, 0], True),
+        (np.float64, [1, 1e-5], [1, 0], True),
+        (ml_dtypes.bfloat16, [1, 1e-2], [1, 0], False),
+        (np.float32, [np.nan, np.inf, 0], [np.nan, np.inf, 0], False),
+        (np.float32, [np.inf, 2], [np.inf, 1], True),
+        (np.float32, [np.nan], [1], True),
+        (np.float32, [1], [np.nan], True),
+        (np.float32, [np.inf], [-np.inf], True),
+        (np.float32, [1e-30], [0], True),
+        (np.complex64, [1 + 1j], [1 - 1j], True),
+        (np.int64, [2**62 + 1], [2**62], True),
+        (np.float32, [1], [[1]], True),
+        (np.float32, [], [], False),
+    ],
+)
+def test_what_differs(dtype, got, wanted, differs):
+    found = first_difference(np.array(got, dtype), np.array(wanted, dtype), None, "it")
+    assert (found is not None) == differs
+
+
+@pytest.fixture
+def exported():
+    """With weights, an unused argument, a keyword, an open size and two platforms."""
+    jax = require_module("jax")
+    weights = np.random.default_rng(0).standard_normal((64, 96), np.float32)
+
+    def layer(unused, x, *, scale):
+        return {"y": jax.numpy.tanh(x @ weights) * scale, "top": x.argmax(1)}
+
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 64"), np.float32)
+    export = jax.export.export(jax.jit(layer), platforms=["cuda", "cpu"])
+    return export(np.zeros(2, np.uint8), x, scale=np.float32(1))
+
+
+def test_an_export_in_memory(exported):
+    program, x = insitu.compile(exported), np.linspace(-1, 1, 320, dtype=np.float32).reshape(5, 64)
+    top, y = program(np.zeros(2, np.uint8), x, 3.0)
+    expected = exported.call(np.zeros(2, np.uint8), x, scale=np.float32(3))
+    np.testing.assert_array_equal(top, expected["top"])
+    np.testing.assert_allclose(y, expected["y"], atol=1e-4)
+    assert program.inputs[1].name == "x"
+
+
+def test_a_serialized_export(exported, tmp_path, capsys):
+    (path := tmp_path / "layer.jax").write_bytes(exported.serialize())
+    status, said = command(capsys, "verify", path, "--size", "batch=3")
+    assert status == 0 and "2 results agree with JAX" in said, said
+    text = tmp_path / "layer.mlir"
+    assert command(capsys, "import", path, "-o", text)[0] == 0
+    shown = [
+        command(capsys, "run", p, "--size", "batch=3", "--random-inputs") for p in (path, text)
+    ]
+    assert shown[0] == shown[1] and shown[0][0] == 0
+    assert "would replace the input" in command(capsys, "import", path, "-o", path)[1]
+    assert "end its name in .jax" in command(capsys, "run", path.rename(tmp_path / "layer.bin"))[1]
+
+
+def test_a_truncated_export(exported, tmp_path, capsys):
+    data, path = exported.serialize(), tmp_path / "cut.jax"
+    for length in (0, 3, *random.Random(0).sample(range(len(data) - 100), 20)):
+        path.write_bytes(data[:length])
+        status, said = command(capsys, "import", path, "-o", "-")
+        assert status == 1 and "is truncated" in said
+
+
+def test_onnx(tmp_path, capsys):
+    onnx, _ = require_module("onnx"), require_module("onnxruntime")
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+      net (float[n, 2] x) => (float[n, 2] y) <float[2] w = {4, 6}> {
+        h = Mul(x, w)
+        y = Relu(h)
+      }""")
+    onnx.save(model, path := tmp_path / "net.onnx")
+    status, said = command(capsys, "verify", path, "--input", "x=[[1, -1], [1, 1]]")
+    assert status == 0 and "1 result agrees with ONNX Runtime" in said, said
+    text = tmp_path / "net.mlir"
+    assert command(capsys, "import", path, "-o", text)[0] == 0
+    results = insitu.compile(text, sizes={"n": (1, 4)}).run({"x": np.float32([[1, 1]])})
+    assert results["y"].tolist() == [[4, 6]]
