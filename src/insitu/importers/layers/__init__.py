@@ -1,0 +1,15 @@
+"""The layers of networks, written once on the array builder. Importers map attributes onto them.
+
+Any size may be open. Unless a function says otherwise, the batch and the channels are the first two
+axes, and half-precision floats are computed in f32 and rounded once.
+
+| Module | Gives |
+|---|---|
+| `windows` | `Window`: its reach, its positions and its padding along one axis |
+| `convolution` | Plain and transposed convolutions |
+| `pooling` | Maxima with their places, sums and averages |
+| `padding` | Reflected, repeated and wrapped edges |
+| `resizing` | Interpolation along one axis |
+| `norms` | Softmax, and the normalizations |
+| `attention` | Attention with grouped heads and masks, and rotary embeddings |
+"""

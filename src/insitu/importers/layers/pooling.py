@@ -1,0 +1,99 @@
+"""Pooling. The windows are those of the last axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ... import ir
+from ...analysis.indices import Size
+from .. import arrays as xp
+from ..arrays import Array, Arrays, Operand
+from .windows import Window, require_fit, static_padding
+
+
+def _axes(x: Array, windows: Sequence[Window]) -> range:
+    if len(windows) > x.ndim:
+        raise x.builder.source.error(f"needs an input of rank {len(windows)} or more")
+    return range(x.ndim - len(windows), x.ndim)
+
+
+def _pool(x: Array, name: str, windows: Sequence[Window], neutral: float) -> Array:
+    require_fit(x, windows, _axes(x, windows))
+    windows = [*[Window()] * (x.ndim - len(windows)), *windows]
+    shape = [n if w == Window() else w.positions(n) for w, n in zip(windows, x.shape)]
+    x, padding = static_padding(x, windows, range(x.ndim), neutral)
+    return x.combine(
+        "reduce_window",
+        name,
+        shape,
+        window_dimensions=tuple(window.size for window in windows),
+        window_strides=tuple(window.stride for window in windows),
+        window_dilations=tuple(window.dilation for window in windows),
+        padding=padding,
+    )
+
+
+def max_pool(x: Array, windows: Sequence[Window]) -> Array:
+    return _pool(x, "maximum", windows, xp.value_range(x.element).lowest)
+
+
+def sum_pool(x: Array, windows: Sequence[Window]) -> Array:
+    return _pool(x, "add", windows, 0)
+
+
+def _covered(builder: Arrays, window: Window, count: Size, first: Size, end: Size) -> Array:
+    """At each position, how many of the window's taps are from `first` up to `end`."""
+    starts = builder.iota([count]) * window.stride - window.low
+
+    def before(bound: Size) -> Array:
+        taps = xp.maximum(-starts + (bound + window.dilation - 1), 0)
+        if window.dilation > 1:
+            taps = builder.apply("divide", taps, window.dilation)
+        return xp.minimum(taps, window.size)
+
+    return before(end) - before(first)
+
+
+def average_pool(x: Array, windows: Sequence[Window], counts_padding: bool = False) -> Array:
+    """What overhangs never counts."""
+    total = sum_pool(x.widened(), windows)
+    divisor: Operand = 1
+    for window, axis in zip(windows, _axes(x, windows)):
+        low, high = (window.low, window.high) if counts_padding else (0, 0)
+        if (low, high) == window.padding:
+            divisor = x.builder.array(window.size, total.element) * divisor
+            continue
+        count = total.shape[axis]
+        covered = _covered(x.builder, window, count, -low, x.shape[axis] + high)
+        divisor = (
+            covered.astype(total.element).reshape([count, *[1] * (x.ndim - 1 - axis)]) * divisor
+        )
+    return (total / divisor).astype(x.element)
+
+
+def max_pool_places(x: Array, maxima: Array, windows: Sequence[Window]) -> Array:
+    """Where each of `maxima` is first found in its window, or else the last NaN there.
+
+    Places count row by row through the pooled axes, in i64.
+    """
+    builder, axes = x.builder, _axes(x, windows)
+    lead, rank = axes[0], x.ndim + len(windows)
+    spread = [
+        *x.shape[:lead],
+        *(n for w, a in zip(windows, axes) for n in (maxima.shape[a], w.size)),
+    ]
+    tap_axes, taken = range(lead + 1, rank, 2), x
+    places, inside = builder.array(0, ir.I64), builder.array(True, ir.I1)
+    for window, axis, tap_axis in zip(windows, axes, tap_axes):
+        taps = window.taps(builder, maxima.shape[axis])
+        taken = xp.take(taken, taps, tap_axis - 1)
+        taps = taps.broadcast_to(spread, [tap_axis - 1, tap_axis])
+        places = places * x.shape[axis] + taps
+        inside = inside & (taps >= 0) & (taps < x.shape[axis])
+    best = maxima.broadcast_to(spread, [a for a in range(rank) if a not in tap_axes])
+    first = xp.where(inside & (taken == best), places, math.prod(x.shape[lead:])).min(tap_axes)
+    if not isinstance(x.element, ir.FloatType):
+        return first
+    last_nan = xp.where(inside & (taken != taken), places, -1).max(tap_axes)
+    return xp.where(maxima != maxima, last_nan, first)
