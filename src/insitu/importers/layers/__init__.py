@@ -12,4 +12,9 @@ axes, and half-precision floats are computed in f32 and rounded once.
 | `resizing` | Interpolation along one axis |
 | `norms` | Softmax, and the normalizations |
 | `attention` | Attention with grouped heads and masks, and rotary embeddings |
+| `sampling` | Grids, regions of interest, deformed convolutions, and patches |
+| `recurrent` | Recurrent cells, and their loop |
+| `signals` | Fourier transforms, and frames |
+| `random` | A generator in the program's state, and its distributions |
+| `quantization` | To and from scaled integers |
 """

@@ -25,7 +25,7 @@ def source_indices(at: Array, size: Size, mode: Mode) -> Array:
 def _pad_axis(x: Array, axis: int, low: Size, high: Size, mode: Mode) -> Array:
     builder, size, skipped = x.builder, x.shape[axis], int(mode == "reflect")
     is_static = isinstance(low, int) and isinstance(high, int) and isinstance(size, int)
-    if not is_static or maximum(low, high) > size - skipped:  # type: ignore[operator]
+    if not is_static or folded(maximum(maximum(low, high) + skipped - size, 0)) != 0:
         has_source = (builder.array(size, ir.I64) > 0) | (builder.array(low + high, ir.I64) == 0)
         builder.require(has_source, "cannot extend an empty axis")
         at = builder.iota([low + size + high], 0, ir.I64) - low

@@ -168,6 +168,9 @@ def _by_rule(
             site.require(name in parameters, f"is not supported with the attribute {name!r}")
     while inputs and inputs[-1] is None and len(inputs) > _required_inputs(rule):
         inputs.pop()
+    for position, (x, formal) in enumerate(zip(inputs, list(parameters.values())[1:])):
+        if formal.annotation == "Array":  # Other domains have no schemas that would say so.
+            site.require(isinstance(x, Array), f"needs a tensor as its input {position}")
     found = rule(site, *inputs, **keywords)
     for x in found if isinstance(found, tuple) else (found,):
         if isinstance(x, Array):

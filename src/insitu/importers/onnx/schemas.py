@@ -191,7 +191,7 @@ def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:
     if op_name(node) not in RULES and not (schema and _body_versions(schema)):
         return ""
     version = opsets[domain]
-    if domain:
+    if domain or not onnx.defs.has(node.op_type):  # ONNX Runtime puts one of its own there.
         return None
     if schema is None:
         return f" (not in opset {version})"

@@ -1,0 +1,105 @@
+"""Recurrent cells, and the loop that runs one over time.
+
+A cell takes its step's input, already multiplied by its weights, and the states. The first state is
+also its output. Recurrent weights have a row for each gate's feature.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...analysis.indices import Linear
+from .. import arrays as xp
+from ..arrays import Array
+
+Activation = Callable[[Array], Array]
+Cell = Callable[[Array, Sequence[Array]], Sequence[Array]]
+
+
+def _times(x: Array, weights: Array) -> Array:
+    return x.matmul(weights, (False, True))
+
+
+def _split(gates: Array, count: int) -> list[Array]:
+    size = gates.shape[-1] // count
+    return [gates[..., i * size : (i + 1) * size] for i in range(count)]
+
+
+def plain_cell(weights: Array, activation: Activation) -> Cell:
+    return lambda x, states: [activation(x + _times(states[0], weights))]
+
+
+def gru_cell(
+    weights: Array, bias: Array, gate: Activation, candidate: Activation, resets_product: bool
+) -> Cell:
+    """The order is update, reset, candidate. `bias` is that of the candidate's recurrent part."""
+    size = weights.shape[1]
+
+    def cell(x: Array, states: Sequence[Array]) -> list[Array]:
+        (hidden,), given = states, _split(x, 3)
+        if resets_product:
+            *own, product = _split(_times(hidden, weights), 3)
+        else:
+            own = _split(_times(hidden, weights[: 2 * size]), 2)
+        update, reset = (gate(a + b) for a, b in zip(given, own))
+        if resets_product:
+            recurrent = reset * (product + bias)
+        else:
+            recurrent = _times(reset * hidden, weights[2 * size :]) + bias
+        return [(1 - update) * candidate(given[2] + recurrent) + update * hidden]
+
+    return cell
+
+
+def lstm_cell(
+    weights: Array,
+    gate: Activation,
+    candidate: Activation,
+    output: Activation,
+    order: str = "ifco",
+    peepholes: Array | None = None,
+    is_coupled: bool = False,
+) -> Cell:
+    """`order` is that of the input, forget and output gates and the candidate, peepholes too."""
+    peeking = {} if peepholes is None else dict(zip(order.replace("c", ""), _split(peepholes, 3)))
+
+    def cell(x: Array, states: Sequence[Array]) -> list[Array]:
+        hidden, memory = states
+        parts = dict(zip(order, _split(x + _times(hidden, weights), 4)))
+
+        def opened(name: str, seen: Array) -> Array:
+            return gate(parts[name] + peeking[name] * seen if peeking else parts[name])
+
+        taken = opened("i", memory)
+        kept = 1 - taken if is_coupled else opened("f", memory)
+        memory = kept * memory + taken * candidate(parts["c"])
+        return [opened("o", memory) * output(memory), memory]
+
+    return cell
+
+
+def run(
+    cell: Cell,
+    inputs: Array,
+    states: Sequence[Array],
+    is_reversed: bool = False,
+    lengths: Array | None = None,
+) -> Sequence[Array]:
+    """The outputs of all steps, and the last states. The first axes are time and the batch.
+
+    Beyond its length, a sequence keeps its states and gives zeros.
+    """
+    steps = inputs.shape[0]
+
+    def step(count: Linear, carried: list[Array]) -> list[Array]:
+        (outputs, *old), time = carried, steps - 1 - count if is_reversed else count
+        new = cell(inputs[time], old)
+        output = new[0]
+        if lengths is not None:
+            goes_on = (lengths > time).broadcast_to(output.shape, [0])
+            new = [xp.where(goes_on, a, b) for a, b in zip(new, old)]
+            output = xp.where(goes_on, output, 0)
+        return [outputs.updated(time, output), *new]
+
+    outputs = inputs.builder.empty([steps, *states[0].shape], states[0].element)
+    return xp.fori(0, steps, step, [outputs, *states])
