@@ -7,6 +7,7 @@ from pathlib import Path
 from insitu import lowering
 from insitu.backend import codegen
 from insitu.bufferize.scope import can_bufferize
+from insitu.importers.onnx.ops import RULES as ONNX_RULES
 from insitu.interpret.rules import find_rule
 from insitu.ir import TERMINATOR, OpDef
 from insitu.ir.definition import definitions_in
@@ -69,13 +70,26 @@ def transform_section() -> str:
     return f"## transform\n\n{head}\n\n| Op | When applied |\n|---|---|\n{''.join(rows)}"
 
 
+def onnx_section() -> str:
+    domains = dict[str, list[str]]()
+    for name in sorted(ONNX_RULES):
+        domain, _, op = name.rpartition(".")
+        domains.setdefault(domain or "ai.onnx", []).append(f"`{op}`")
+    rows = "".join(f"| {domain} | {', '.join(ops)} |\n" for domain, ops in domains.items())
+    head = (
+        "[ONNX models](onnx.md) may have these ops. Any other that the `onnx` package defines by a\n"
+        "function of them, such as `SoftmaxCrossEntropyLoss` or `AffineGrid`, is expanded."
+    )
+    return f"## ONNX\n\n{head}\n\n| Domain | Ops |\n|---|---|\n{rows}"
+
+
 def page() -> str:
     sections = [HEAD]
     for dialect in DIALECTS.split():
         rows = "\n".join(map(row, sorted(definitions_in(dialect), key=lambda op: op.name)))
         header = "| Op | Interpreted | Native | On tensors |\n|---|---|---|---|"
         sections.append(f"## {dialect}\n\n{header}\n{rows}\n")
-    return "\n".join([*sections, transform_section()])
+    return "\n".join([*sections, onnx_section(), transform_section()])
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def compile(
     link: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
     cache: bool | str | os.PathLike[str] = True,
 ) -> Program:
-    """Compile MLIR text, or a file of it, into a program that can be called.
+    """Compile MLIR text, a file of it, a `.onnx` file or an `onnx.ModelProto` into a program.
 
     Args:
         entry: The function to call, or several. By default `main`, or else the only public one.

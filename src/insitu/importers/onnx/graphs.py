@@ -16,7 +16,8 @@ from ..arrays import Array
 from . import schemas, tensors
 from .files import Files, Weights
 from .folding import Folding, Known
-from .site import RULES, Item, Site
+from .ops import RULES
+from .site import Item, Site
 
 _signature = functools.cache(inspect.signature)
 

@@ -12,9 +12,9 @@ from ... import limits
 from ...errors import CompileError, Graph, Node, printable
 from ..arrays import Array
 from ..arrays.array import static
-from . import ops as ops
 from .elements import CODES
-from .site import RULES, Item, Site
+from .ops import RULES
+from .site import Item, Site
 from .tensors import type_name
 
 OLDEST_OPSET = 7

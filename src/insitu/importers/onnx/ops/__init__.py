@@ -1,5 +1,6 @@
 """The rules. Importing a module enters its own in the table."""
 
+from ..site import RULES as RULES
 from . import attention as attention
 from . import control as control
 from . import elementwise as elementwise
