@@ -77,8 +77,8 @@ def onnx_section() -> str:
         domains.setdefault(domain or "ai.onnx", []).append(f"`{op}`")
     rows = "".join(f"| {domain} | {', '.join(ops)} |\n" for domain, ops in domains.items())
     head = (
-        "[ONNX models](onnx.md) may have these ops. Any other that the `onnx` package defines by a\n"
-        "function of them, such as `SoftmaxCrossEntropyLoss` or `AffineGrid`, is expanded."
+        "[ONNX models](onnx.md) may have these ops. Any other that the `onnx` package defines by\n"
+        "a function of them, such as `SoftmaxCrossEntropyLoss` or `AffineGrid`, is expanded."
     )
     return f"## ONNX\n\n{head}\n\n| Domain | Ops |\n|---|---|\n{rows}"
 

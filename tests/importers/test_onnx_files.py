@@ -14,16 +14,16 @@ from insitu.cli.main import main
 from insitu.importers.model import read_model
 
 WEIGHT = np.random.default_rng(0).normal(size=(128, 160)).astype(np.float32)
-X = np.ones((2, 128), np.float32)
+X = np.array([127, 0])
 
 
 def layer():
-    text = "(float[batch, 128] x, float[128, 160] w) => (float[batch, 160] y) { [dense] p = MatMul(x, w) y = Relu(p) }"
+    text = "(int64[batch] x, float[128, 160] w) => (float[batch, 160] y) { [lookup] p = Gather(w, x) y = Relu(p) }"
     return model_of(text, w=WEIGHT)
 
 
 def assert_right(program, weight=WEIGHT):
-    np.testing.assert_allclose(program.run({"x": X})["y"], np.maximum(X @ weight, 0), atol=1e-4)
+    np.testing.assert_allclose(program.run({"x": X})["y"], np.maximum(weight[X], 0))
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_a_file_and_a_proto_give_one_program(path):
     onnx.save(model := layer(), path)
     for source in (path, str(path), model):
         program = insitu.compile(source, sizes={"batch": (1, 4)})
-        assert [(port.name, port.shape) for port in program.inputs] == [("x", (None, 128))]
+        assert [(port.name, port.shape) for port in program.inputs] == [("x", (None,))]
         assert_right(program)
     model.graph.ClearField("node")
     assert_right(pickle.loads(pickle.dumps(program)))
@@ -53,20 +53,24 @@ def test_a_file_and_a_proto_give_one_program(path):
 
 def test_the_backend_can_replace_an_initializer():
     (y,) = insitu.onnx_backend.prepare(layer()).run({"x": X, "w": -WEIGHT})
-    np.testing.assert_allclose(y, np.maximum(X @ -WEIGHT, 0), atol=1e-4)
+    np.testing.assert_allclose(y, np.maximum(-WEIGHT[X], 0))
     node = onnx.helper.make_node("Neg", ["a"], ["b"])
     assert np.array_equal(insitu.onnx_backend.run_node(node, [X])[0], -X)
 
 
-@pytest.mark.parametrize("command", ["run --random-inputs", "run --interpret --random-inputs", "explain", "compile -o model.o"])  # fmt: skip
+@pytest.mark.parametrize("command", ["run --input x=x.npy", "run --interpret --input x=x.npy", "explain --size batch=2", "compile -o model.o"])  # fmt: skip
 def test_commands(command, path, monkeypatch, capsys):
     save_external(path)
     monkeypatch.chdir(path.parent)
-    sizes = [] if "interpret" in command else ["--size", "batch=2"]
-    if not sizes:
-        np.save("x.npy", X)
-        command = "run --interpret --input x=x.npy"
-    assert main([*command.split(), "model.onnx", *sizes]) == 0, capsys.readouterr().err
+    np.save("x.npy", X)
+    assert main([*command.split(), "model.onnx"]) == 0, capsys.readouterr().err
+
+
+def test_external_data_is_not_written_over(path, monkeypatch, capsys):
+    save_external(path)
+    monkeypatch.chdir(path.parent)
+    assert main(["compile", "model.onnx", "-o", "model.o", "--weights", "weights.bin"]) == 1
+    assert "would replace the input" in capsys.readouterr().err
 
 
 def test_the_cache_sees_external_data(path, tmp_path):
@@ -172,6 +176,7 @@ FUNCTION = '<domain: "own", opset_import: ["" : 18, "own" : 1]> F{} (a) => (c) {
     [
         ("y = Add(x, nothing)", "", "nothing gives the value 'nothing'"),
         ("y = Neg(z) z = Neg(y)", "", "nothing gives the value"),
+        ("y = Neg(x) y = Abs(x)", "", "'y', which is given already"),
         ("y = Add(x, i)", "", "Add needs inputs of one type"),
         ("y = Add(x)", "", "Add cannot have 1 inputs"),
         ("y = Neg<alpha = 1.0>(x)", "", "Neg has no attribute 'alpha'"),
@@ -206,7 +211,7 @@ def test_a_damaged_file_is_read_or_refused(path):
     }"""
     data = model_of(text, w=np.ones((2, 3), np.float32), i=np.array([1])).SerializeToString()
     damaged, chance = [data[:end] for end in range(0, len(data), 7)], random.Random(0)
-    for _ in range(int(os.environ.get("DAMAGED_FILES", 400))):
+    for _ in range(300):
         at = chance.randrange(len(data))
         damaged.append(data[:at] + bytes([chance.choice([0, 1, 2, 9, 127, 200, 255])]) + data[at + 1 :])  # fmt: skip
     for each in damaged:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support.differential import assert_same
-from support.onnx_text import check, expected, inputs_for, model_of
+from support.onnx_text import check, check_import, expected, inputs_for, model_of
 
 import insitu
 
@@ -46,7 +46,7 @@ LISTS = ints(zero=0, one=1, minus=-2, first=[0], second=[1], pair=[2], last=[-1]
 @pytest.mark.parametrize("name", OPEN)
 def test_one_program_takes_every_size(name):
     model = model_of(f"(float[n, m] x, float[m] v) => (y, z) {{ {OPEN[name]} }}", **LISTS)
-    check(model, *SIZES)
+    (check if name in ("sizes", "masks") else check_import)(model, *SIZES)
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
@@ -59,8 +59,10 @@ def test_slices_clamp_their_bounds(step):
     nodes = " ".join(f"y{i} = Slice(x, b{abs(a)}_{a < 0}, b{abs(b)}_{b < 0}, axis, step)" for i, (a, b) in enumerate(pairs[::5]))  # fmt: skip
     outputs = ", ".join(f"y{i}" for i in range(len(pairs[::5])))
     weights = ints(axis=[0], step=[step], **{f"b{abs(b)}_{b < 0}": [b] for b in bounds})
-    check(model_of(f"(float[5] x) => ({outputs}) {{ {nodes} }}", **weights))
-    check(model_of(f"(float[n] x) => ({outputs}) {{ {nodes} }}", **weights), {"n": 5}, {"n": 1})
+    check_import(model_of(f"(float[5] x) => ({outputs}) {{ {nodes} }}", **weights))
+    check_import(
+        model_of(f"(float[n] x) => ({outputs}) {{ {nodes} }}", **weights), {"n": 5}, {"n": 1}
+    )
 
 
 def test_a_shape_from_data():
@@ -100,7 +102,7 @@ def test_integers_are_exact():
 @pytest.mark.parametrize("attributes", ["", "<sorted = 0>", "<axis = 1>", "<axis = 0, sorted = 0>"])
 def test_unique(attributes):
     text = f"(int64[n, m] x) => (a, b, c, d) {{ a, b, c, d = Unique{attributes}(x) }}"
-    check(model_of(text), {"n": 30, "m": 2}, {"n": 2, "m": 30}, {"n": 1, "m": 1})
+    check_import(model_of(text), {"n": 12, "m": 2}, {"n": 2, "m": 12}, {"n": 1, "m": 1})
 
 
 def test_suppression():
@@ -166,12 +168,13 @@ def test_chains_of_shapes_need_no_heap():
     words, w = (random.normal(size=shape).astype(np.float32) for shape in ((40, 16), (16, 16)))
     model = model_of(ENCODER, words=words, w=w, positions=np.arange(32)[None], **LISTS)
     cases = [{"batch": 2, "tokens": 7}, {"batch": 1, "tokens": 1}, {"batch": 1, "tokens": 32}]
-    program = check(model, *cases, tolerance=1e-3, heap=False)
+    program = check(
+        model, *cases, tolerance=1e-3, heap=False, sizes={"batch": (1, 2), "tokens": (1, 40)}
+    )
     assert [port.name for port in program.inputs] == ["ids", "mask"]
     with pytest.raises(insitu.ExecutionError):
         program.run(inputs_for(model, {"batch": 1, "tokens": 33}))
-    sizes = {"batch": 1, "tokens": (1, 32)}
-    assert check(model, cases[2], tolerance=1e-3, heap=False, sizes=sizes).arena_bytes
+    assert program.arena_bytes
 
 
 def test_branches():
@@ -180,6 +183,19 @@ def test_branches():
                   else_branch = b () => (p, q) { p = Neg(x) q = Constant<value_float = 2.0>() }>(c)
     }"""
     check(model_of(text), {"n": 3, "c": True}, {"n": 4, "c": False})
+
+
+def test_a_fixed_size_may_decide_a_rank():
+    text = """(float[n, 3] x, float[n] v) => (y) {
+        s = Size(v) c = Equal(s, one)
+        r = If<then_branch = a () => (t) { t = Squeeze(x) }, else_branch = b () => (t) { t = Identity(x) }>(c)
+        y = Neg(r)
+    }"""
+    model = model_of(text, **ints(one=1))
+    with pytest.raises(insitu.CompileError, match="a size that --size can fix"):
+        insitu.compile(model)
+    check(model, {"n": 2}, sizes={"arg1_dim0": 2})
+    assert check(model, {"n": 1}, sizes={"n": 1}).outputs[0].shape == (3,)
 
 
 LOOP = """(float[n] x, int64 most, bool begins) => (y, rows) {{

@@ -3,6 +3,9 @@
 import numpy as np
 
 import insitu
+from insitu import interpret
+from insitu.importers import lower_to_linalg
+from insitu.importers.model import onnx_model
 
 from .differential import assert_same
 from .tools import require_module
@@ -54,3 +57,13 @@ def check(model, *cases, tolerance=1e-5, **options):
         found = list(program.run(inputs).values())
         assert_same(found, expected(model, inputs), str(given), tolerance)
     return program
+
+
+def check_import(model, *cases, tolerance=1e-5):
+    """The same in the interpreter, which is quicker than compiling."""
+    module = onnx_model(model).module()
+    lower_to_linalg(module, module.body.ops)
+    for given in cases or [{}]:
+        inputs = inputs_for(model, given)
+        found = interpret.run(module, "main", list(inputs.values()))
+        assert_same(found, expected(model, inputs), str(given), tolerance)

@@ -94,7 +94,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     elif keywords["threads"] is None:
         options = options._replace(threads=available_cores())
     script = None if schedule is None else source_of(schedule)
-    model = model_of(text_or_path)
+    model = model_of(text_or_path).for_sizes(options.sizes)
     return Recipe(model, script, options, keywords, blobs.digest(model.contents()))
 
 

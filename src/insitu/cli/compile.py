@@ -47,7 +47,9 @@ def compile(
     model, schedule = read_model(file), options.pop("schedule")
     with collector_paused(), progress.display():
         progress.stage("Parsing")
-        settings, module = configure(**options), model.module()
+        settings = configure(**options)
+        module = model.for_sizes(settings.sizes).module()
+        standalone.spare_sources(output, emit, model.paths(), weights)
         if emit == "schedule":
             files: dict[str, standalone.Content] = {
                 output: stages.default_schedule_text(module, settings).encode()
@@ -70,7 +72,8 @@ def import_(file: str, output: str) -> None:
 
     standalone.spare_sources(output, "mlir", [file])
     with collector_paused():
-        text = print_module(read_model(file).module(), debug_info=True)
+        text = print_module((model := read_model(file)).module(), debug_info=True)
+    standalone.spare_sources(output, "mlir", model.paths())
     standalone.write_all({output: text.encode(errors="surrogateescape")})
 
 

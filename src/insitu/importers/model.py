@@ -23,7 +23,8 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import Source
@@ -57,6 +58,14 @@ class Model(ABC):
     @abstractmethod
     def contents(self) -> Iterator[bytes | memoryview]:
         """All that decides the module, in pieces, for the key of the cache."""
+
+    def for_sizes(self, sizes: Iterable[tuple[str, tuple[int, int]]]) -> Model:
+        """A format whose ranks may depend on sizes learns which are fixed. Its signature stays."""
+        return self
+
+    def paths(self) -> Sequence[Path]:
+        """The files that `module` has read, besides the model's own."""
+        return ()
 
     def runtime(self) -> Runtime | None:
         """The format's own, if it is installed. It may run no code from the model's file."""

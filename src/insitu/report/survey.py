@@ -36,7 +36,8 @@ class Survey(NamedTuple):
 
 def survey(model: Model, options: Options, schedule: Source | None, dynamic_size: int) -> Survey:
     surveyor = _Surveyor()
-    lowered = stages.lower(model.module(), options, schedule, surveyor.look_at_buffers)
+    module = model.for_sizes(options.sizes).module()
+    lowered = stages.lower(module, options, schedule, surveyor.look_at_buffers)
     arena, sizes = lowered.arena, _evaluated(lowered.arena, dynamic_size)
     needs = {each.function: sizes[arena.frames[each.function].size] for each in lowered.entries}
     entry = max(needs, key=needs.__getitem__)

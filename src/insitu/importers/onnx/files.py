@@ -32,6 +32,10 @@ class Files:
         self._path = path and Path(path).absolute()
         self._opened: dict[Path, memoryview] = {}
 
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._opened)
+
     def read(self, path: Path) -> memoryview:
         if path not in self._opened:
             # Opening a pipe would otherwise wait for its writer.

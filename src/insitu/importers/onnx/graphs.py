@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -95,7 +95,10 @@ class Emitter:
             raise site.error(f"has inputs or attributes that do not fit it: {error}") from error
         results = found if isinstance(found, tuple) else (found,)
         site.require(not any(wanted[len(results) :]), f"has only {len(results)} outputs")
-        scope.values.update(zip(node.output, results))
+        for output, item in zip(node.output, results):
+            is_new = not output or output not in scope.values.maps[0]
+            site.require(is_new, f"gives the value {output!r}, which is given already")
+            scope.values[output] = item
 
     def _apply(self, site: Site, node: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Any:
         attributes = {}
@@ -207,8 +210,16 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             found[pending.pop()] = None
             continue
         entered.add(at)
-        inner = list(schemas.all_nodes([nodes[at]]))
-        read = [name for node in inner for name in node.input]
-        read += [v.name for node in inner for g in schemas.subgraphs(node) for v in g.output]
-        pending += [makers[name] for name in read if name in makers and makers[name] not in entered]
+        needed = (makers[name] for name in _read_by(nodes[at]) if name in makers)
+        pending += [maker for maker in needed if maker not in entered]
     return [nodes[at] for at in found]
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and what its graphs take from outside."""
+    yield from node.input
+    for graph in schemas.subgraphs(node):
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in _read_by(inner)]
+        yield from (name for name in (*read, *(v.name for v in graph.output)) if name not in own)

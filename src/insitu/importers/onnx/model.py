@@ -6,13 +6,14 @@ import copy
 import importlib.util
 import os
 from collections import ChainMap, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import onnx
 
 from ... import ir, limits
-from ...analysis.indices import Size, symbol
+from ...analysis.indices import Dim, Size, symbol
 from ...analysis.indices.arguments import DIMS
 from ...dialects import func
 from ...errors import CompileError, Graph, InputError, Location, Node
@@ -20,6 +21,7 @@ from ...interpret.values import Array as NumPy
 from ...ir import TensorType, Type, blobs
 from ...ir.loops import Extent
 from ...ir.verifier import verify
+from ...simplify.sizes.entry import header_name
 from ..arrays import Array
 from ..model import Model, Runtime
 from ..names import NAME
@@ -59,6 +61,7 @@ class OnnxModel(Model):
             )
         self._values: Mapping[str, NumPy] = {}
         self._shapes: Mapping[str, tuple[int, ...]] = {}
+        self._fixed: Mapping[str, int] = {}
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
@@ -76,10 +79,18 @@ class OnnxModel(Model):
         model._values, model._shapes = values, shapes
         return model
 
+    def for_sizes(self, sizes: Iterable[tuple[str, tuple[int, int]]]) -> Self:
+        model = copy.copy(self)
+        model._fixed = {name: least for name, (least, most) in sizes if least == most}
+        return model
+
+    def paths(self) -> list[Path]:
+        return self._files.paths
+
     def contents(self) -> Iterator[blobs.Bytes]:
         self._files.require_whole()
         given = [(name, x.dtype, x.shape) for name, x in self._values.items()]
-        yield ascii((self.name, onnx.__version__, given, self._shapes)).encode()
+        yield ascii((self.name, onnx.__version__, given, self._shapes, self._fixed)).encode()
         yield from (x.tobytes() for x in self._values.values())
         yield self.proto.SerializeToString(deterministic=True)
         yield from (raw or b"" for raw in self._weights)
@@ -131,21 +142,29 @@ class OnnxModel(Model):
         return module
 
     def _take_inputs(self, builder: Folding, graph: Graph, values: dict[str, Item]) -> Typed:
-        inputs, named = Typed(), dict[str, Size]()
+        inputs, open_sizes = Typed(), list[list[Size | str]]()
+        named, fixed = dict[str, Size](), dict(self._fixed)
         for each in self.inputs:
             loc = graph.locate(Node("input", str(each.name)))
             type, names = _input_type(each, self._shapes.get(each.name), loc)
             argument = builder.function.body.add_arg(type)
             argument.loc = loc
-            shape: list[Size] = []
+            shape: list[Size | str] = []
             for axis, (size, name) in enumerate(zip(type.shape, names)):
-                own = symbol(Extent(argument, axis)) if size is None else size
-                shape.append(named.setdefault(name, own) if name else own)
-            values[each.name] = Array(builder, argument, shape)
+                own = header_name(Dim(argument.index, axis))
+                shape.append(name or own if size is None else size)
+                named.setdefault(name or own, symbol(Extent(argument, axis)))
+                if own in fixed and name:
+                    fixed[name] = fixed[own]
+            open_sizes.append(shape)
             attributes: dict[str, ir.Attribute] = {NAME: ir.StringAttr(str(each.name))}
             if any(names):
                 attributes[DIMS] = ir.ArrayAttr(tuple(map(ir.StringAttr, names)))
             inputs.append((type, attributes))
+        named |= fixed
+        for each, argument, shape in zip(self.inputs, builder.function.body.args, open_sizes):
+            sizes = [named[size] if isinstance(size, str) else size for size in shape]
+            values[each.name] = builder.wrap(argument, sizes)
         return inputs
 
 

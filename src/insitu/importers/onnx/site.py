@@ -79,7 +79,9 @@ class Site:
         """`what` is computed from these values."""
         arguments = deciding_arguments(values)
         names = [repr(a.loc.node.name) for a in arguments if a.loc and a.loc.node]
-        cause = f"the input {', '.join(names)}" if names else "an open size or on a run"
+        cause = (
+            f"the input {', '.join(names)}" if names else "a run, or on a size that --size can fix"
+        )
         message = f"{self.name} needs {what} at compile time, but that depends on {cause}"
         error = NotKnown(message, self.loc)
         error.inputs = [argument.index for argument in arguments]

@@ -15,6 +15,7 @@ from ..site import Item, NotKnown, Site, Subgraph, rule
 from .indexing import checked, parts_of
 
 _MOST_UNROLLED = 1 << 10  # Trips of a loop that cannot stay one, and parts of a sequence.
+_ENDLESS = (1 << 63) - 1  # The trip count that exporters give a `while`.
 
 
 def _leaves(items: Sequence[Item]) -> list[Array]:
@@ -65,6 +66,8 @@ def _loop(
     site.require(most is not None or condition is not None, "never ends")
     if count is not None and not builder.is_natural(count):
         count = folded(maximum(count, 0))
+    if isinstance(count, int) and count >= _ENDLESS and condition is not None:
+        count = None
     true = builder.full(() if condition is None else condition.shape, True, ir.I1)
 
     def trip(number: Size, carried: Sequence[Item]) -> tuple[Array, list[Item], list[Array]]:
