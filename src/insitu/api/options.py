@@ -117,6 +117,11 @@ def model_of(given: object) -> Model:
         from ..importers.jax.exported import ExportedModel
 
         return ExportedModel(given, f"<{cast(Any, given).fun_name}>")
+    if isinstance(given, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        from ..importers.torch.interface import interface_of
+        from ..importers.torch.program import TorchProgram
+
+        return TorchProgram(given, interface_of(given))
     found = _text_or_path(given)
     return MlirText(found) if isinstance(found, Source) else read_model(found)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def from_torch(
         if dynamic_shapes is None and not os.environ.get("INSITU_OWN_TORCH"):
             source: Any
             source, inputs, outputs = legacy.export(module, *call)
-            exported = Exported(source, Structure(*inputs, []), Structure(*outputs, []))
+            exported = Exported(source, Structure(*inputs, []), Structure(*outputs, []), [], False)
         else:
             exported = export(module, *call, dynamic_shapes)
         return CompiledModule(compile(exported.model, **options), exported)
@@ -60,9 +61,11 @@ class CompiledModule:
         self.program = program
         """The native code. It takes and returns the tensors alone, in order, as NumPy arrays."""
         self._inputs, self._outputs = inputs, outputs = exported.inputs, exported.outputs
-        self._written = getattr(exported.model, "written_inputs", [])
+        self._written = exported.written
+        self._reads_strides = exported.reads_strides
         self._torch = import_torch()
         self._result_dtypes = [outputs.leaves[position] for position in outputs.tensors]
+        self._result_dtypes += [inputs.leaves[inputs.tensors[i]] for i in self._written]
         places = set(inputs.tensors)
         self._fixed = [(i, leaf) for i, leaf in enumerate(inputs.leaves) if i not in places]
 
@@ -74,14 +77,46 @@ class CompiledModule:
         return f"<insitu.CompiledModule {self.program.signature}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        results = self.program(*self._arrays(args, kwargs))
-        return self._outputs.filled(map(self._tensor, results, self._result_dtypes))
+        given = self._tensors(args, kwargs)
+        if self._written:
+            self._require_writable(given)
+        results = self.program(*map(self._array, given, count()))
+        tensors = list(map(self._tensor, results, self._result_dtypes))
+        if self._written:
+            tensors = self._write_back(given, tensors)
+        return self._outputs.filled(tensors)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """`Program.profile`, of a call with these arguments."""
-        return self.program.profile(*self._arrays(args, kwargs))
+        return self.program.profile(*map(self._array, self._tensors(args, kwargs), count()))
 
-    def _arrays(self, args: Any, kwargs: Any) -> list[Any]:
+    def _require_writable(self, given: list[Any]) -> None:
+        from ..importers.torch.tensors import overlap, span
+
+        tensors = {i: x for i, x in enumerate(given) if isinstance(x, self._torch.Tensor)}
+        for position in self._written:
+            if position not in tensors:
+                raise InputError(f"argument {position} is written to, so it has to be a tensor")
+            for other in tensors.keys() - {position}:
+                if overlap(span(tensors[position]), span(tensors[other])):
+                    raise InputError(
+                        f"argument {position} is written to, and overlaps argument {other}"
+                    )
+
+    def _write_back(self, given: list[Any], results: list[Any]) -> list[Any]:
+        from ..importers.torch.tensors import overlap, span
+
+        targets, first = [given[i] for i in self._written], len(self._outputs.tensors)
+        # A donated argument may hold another result than its own new value.
+        for i, result in enumerate(results):
+            if any(j != i and overlap(span(result), span(x)) for j, x in enumerate(targets, first)):
+                results[i] = result.clone()
+        with self._torch.no_grad():
+            for target, result in zip(targets, results[first:]):
+                target.copy_(result)
+        return results[:first]
+
+    def _tensors(self, args: Any, kwargs: Any) -> list[Any]:
         try:
             leaves = self._inputs.tree.flatten_up_to((args, kwargs))
         except ValueError as error:
@@ -89,14 +124,18 @@ class CompiledModule:
         for position, example in self._fixed:
             if type(given := leaves[position]) is not type(example) or given != example:
                 raise InputError(f"the module was compiled for {example!r}, but got {given!r}")
-        tensors = enumerate(self._inputs.tensors)
-        return [self._array(leaves[place], i) for i, place in tensors]
+        return [leaves[place] for place in self._inputs.tensors]
 
     def _array(self, value: Any, position: int) -> Any:
         if not isinstance(value, self._torch.Tensor):
             return value
         if not value.is_cpu or value.layout is not self._torch.strided:
             raise InputError(f"expected a dense tensor on the CPU, but got a {value.type()}")
+        if self._reads_strides and (value.storage_offset() or not value.is_contiguous()):
+            raise InputError(
+                f"the module uses as_strided, so argument {position} has to be contiguous, and at "
+                "the start of its storage"
+            )
         array = as_array(value, f"argument {position}")
         # torch-mlir's integers are signless, and a program takes those as signed.
         return (

@@ -107,6 +107,10 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         from .jax.exported import deserialized
 
         return deserialized(*read_bytes(path))
+    if os.path.splitext(path)[1].lower() == ".pt2":
+        from .torch.replay import read_program
+
+        return read_program(path)
     return MlirText(*read_with_weights(path))
 
 

@@ -21,7 +21,8 @@ _EXPORT = "export the model as text with JAX or torch-mlir"
 _OTHER_FORMATS = {
     ".npy": "a NumPy array, not MLIR text; pass arrays with --input",
     ".npz": "an archive of NumPy arrays, not MLIR text; pass arrays with --input",
-    **dict.fromkeys((".pt", ".pth", ".pt2"), f"a PyTorch file, not MLIR text; {_EXPORT}"),
+    **dict.fromkeys((".pt", ".pth"), "a PyTorch file with a pickle; use torch.export.save"),
+    ".pt2": "an exported PyTorch program, not MLIR text; `insitu import` writes it as that",
     ".gz": "compressed with gzip; unpack it first",
     ".pb": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
     ".onnx": "an ONNX model, not MLIR text; `insitu import` writes it as that",

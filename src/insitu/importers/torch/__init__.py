@@ -4,11 +4,12 @@
 |---|---|
 | `table`, `ops` | The rules, and how to write one. These do not import PyTorch |
 | `promotion` | The types in which PyTorch computes |
-| `export` | From a module to an `ExportedProgram` that takes and returns tensors alone |
-| `hidden_state` | What a module keeps outside of its buffers |
-| `archive`, `replay`, `expressions` | From a `.pt2` file to an `ExportedProgram`, safely |
-| `program` | The `Model` of an `ExportedProgram`: its function, with its state and names |
-| `walk`, `symbols`, `tensors`, `origins` | Its graph's nodes, sizes, weights and source lines |
+| `export` | A module as a program that takes and returns tensors alone |
+| `hidden_state`, `holders`, `size_one` | What `torch.export` misses of a module |
+| `archive`, `replay` | A `.pt2` file as a program, with no code of its own run |
+| `tracing`, `interface`, `expressions` | The calls of PyTorch; the user's names; guards |
+| `program`, `entry`, `open_sizes` | The `Model`, its function, and the checks that it starts with |
+| `walk`, `symbols`, `tensors`, `origins` | A graph's nodes, sizes, weights and source lines |
 
 Until the table covers what torch-mlir did, `from_torch` uses it only with INSITU_OWN_TORCH=1.
 """

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from ...errors import InputError
+from ...errors import CompileError, InputError
 from . import import_torch
-from .origins import WRAPPED
-from .program import TorchProgram, path_name, result_names, tracing
+from .hidden_state import HiddenState
+from .interface import Interface, keys_of, leaf_names
+from .program import TorchProgram
+from .size_one import wrong_at_one
+from .tracing import export_flat, tracing, wrapper_of
+from .walk import calls
 
 torch = import_torch()
 pytree = import_module("torch.utils._pytree")
@@ -42,6 +46,8 @@ class Exported(NamedTuple):
     model: TorchProgram
     inputs: Structure
     outputs: Structure
+    written: list[int]  # The tensors among the inputs whose new values follow the outputs.
+    reads_strides: bool  # Whether the order of an input's elements in memory matters.
 
 
 def as_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
@@ -62,41 +68,60 @@ def export(
     # `torch.export` would take a tensor that is given twice for one input.
     examples = tuple(t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)
     arguments = _by_name(module, *inputs.filled(examples))
-    paths = {id(leaf): path for path, leaf in pytree.tree_flatten_with_path(arguments)[0]}
+    leaves, tree = pytree.tree_flatten(arguments)
+    paths = dict(zip(map(id, leaves), leaf_names(tree)))
+    names = [paths[id(example)] for example in examples]
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # A `ShapesCollection` or `AdditionalInputs`.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     axes = dict(_open_axes(arguments, dynamic_shapes, "dynamic_shapes"))
-    specs = tuple(axes.get(id(example)) for example in examples)
-    outputs: list[tuple[Structure, list[str]]] = []
+    specs = [axes.get(id(example)) for example in examples]
+    hidden, returned = HiddenState(module), list[Structure]()
 
-    def forward(_: Any, *tensors: Any) -> tuple[Any, ...]:
+    def function(buffers: Sequence[Any], tensors: Sequence[Any]) -> tuple[Any, ...]:
         args, kwargs = inputs.filled(tensors)
-        returned = module(*args, **kwargs)
-        structure, results = _split(returned, f"a result of {name}")
-        names = result_names(returned)
-        outputs.append((structure, [names[place] for place in structure.tensors]))
-        return tuple(results)
+        with hidden.followed(buffers):
+            numbers = returned[0].numbers if returned else ()
+            structure, results = _split(module(*args, **kwargs), f"a result of {name}", numbers)
+            returned.append(structure)
+            return tuple(hidden.apart(results))
 
-    wrapper = type("Wrapper", (torch.nn.Module,), {"forward": forward})()
-    setattr(wrapper, WRAPPED, module)
-    with tracing(name):
-        shapes = (specs,) if any(specs) else None
-        program = torch.export.export(wrapper, examples, dynamic_shapes=shapes, strict=False)
+    while hidden.needs_tracing:
+        held = hidden.lifted()
+        with tracing(name, names), hidden.preserved():
+            program, buffers = export_flat(function, held, examples, specs, module)
+    outputs, dims = returned[-1], _dims(program, specs)
+    result_names = list(map(leaf_names(outputs.tree).__getitem__, outputs.tensors))
     is_training = any(part.training for part in module.modules())
     hint = "; call .eval() on the module first" if is_training else ""
-    structure, names = outputs[-1]
-    input_names = [path_name(paths[id(example)]) for example in examples]
-    model = TorchProgram(program, name, input_names, names, _size_names(program, specs), hint)
-    if not (structure.tensors or model.written_inputs or model.initial):
+    sizes = {symbol.name: dim.__name__ for symbol, dim in dims.items()}
+    model = TorchProgram(program, Interface(name, names, result_names, sizes, buffers, (), hint))
+    signature = model.program.graph_signature
+    written = list(map(signature.user_inputs.index, signature.user_inputs_to_mutate.values()))
+    if not (outputs.tensors or written or model.initial):
         raise InputError(f"{name} returns no tensor")
-    return Exported(model, inputs, structure)
+    model.least = {symbol: dim.min for symbol, dim in dims.items() if dim.min > 1}
+    with tracing(name, names):
+        wrapper = wrapper_of(function, [tensor for _, tensor in held], module)
+        for symbol in list(wrong_at_one(wrapper, model, examples)):
+            if symbol in dims and dims[symbol].min == 1:
+                raise CompileError(
+                    f"{name} takes another path when '{sizes[symbol.name]}' is 1, which "
+                    "torch.export does not trace; give it min=2, and compile that size by itself"
+                )
+            model.least[symbol] = 2
+    reads_strides = any("as_strided" in str(node.target) for node in calls(program.graph_module))
+    if reads_strides and not all(tensor.is_contiguous() for tensor in tensors):
+        raise InputError(f"{name} uses as_strided, so its inputs have to be contiguous")
+    return Exported(model, inputs, outputs, written, reads_strides)
 
 
-def _split(value: Any, what: str) -> tuple[Structure, list[Any]]:
+def _split(value: Any, what: str, numbers: Sequence[int] = ()) -> tuple[Structure, list[Any]]:
     leaves, tree = pytree.tree_flatten(value)
-    numbers = [i for i, leaf in enumerate(leaves) if type(leaf) in _SYMBOLIC]
+    numbers = [i for i, leaf in enumerate(leaves) if type(leaf) in _SYMBOLIC or i in numbers]
     for i in numbers:
-        leaves[i] = torch.scalar_tensor(leaves[i], dtype=_SYMBOLIC[type(leaves[i])])
+        leaves[i] = torch.scalar_tensor(
+            leaves[i], dtype=_SYMBOLIC.get(type(leaves[i]), torch.float64)
+        )
     for leaf in leaves:
         if not isinstance(leaf, (torch.Tensor, *_PLAIN)):
             raise InputError(
@@ -131,26 +156,25 @@ def _open_axes(value: Any, spec: Any, where: str) -> Iterator[tuple[int, Any]]:
         return
     if isinstance(value, _PLAIN):
         raise InputError(f"{where} opens the plain value {value!r}; pass that as a tensor")
-    children = pytree.tree_flatten_with_path(value, is_leaf=lambda each: each is not value)[0]
-    keys = [path_name(path) for path, _ in children]
+    children, tree = pytree.tree_flatten(value, is_leaf=lambda each: each is not value)
+    keys = list(map(str, keys_of(tree)))
     if isinstance(spec, Mapping) and set(map(str, spec)) <= set(keys):
         specs = list(map({str(key): each for key, each in spec.items()}.get, keys))
     elif isinstance(spec, tuple | list) and len(spec) == len(keys):
         specs = list(spec)
     else:
         raise InputError(f"{where} has to have an entry for each of: {', '.join(keys)}")
-    for key, (_, child), own in zip(keys, children, specs):
+    for key, child, own in zip(keys, children, specs):
         yield from _open_axes(child, own, f"{where}[{key!r}]")
 
 
-def _size_names(program: Any, specs: Any) -> dict[str, str]:
-    """The names that the user has given to the symbols."""
+def _dims(program: Any, specs: Sequence[Any]) -> dict[Any, Any]:
+    """The `Dim`s that the user has named, by their symbols."""
     nodes = program.graph.find_nodes(op="placeholder")
-    found: dict[str, str] = {}
+    found: dict[Any, Any] = {}
     for node, spec in zip(nodes[len(nodes) - len(specs) :], specs):
         for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
-            size = node.meta["val"].shape[axis]
-            name = getattr(getattr(dim, "root", dim), "__name__", None)
-            if isinstance(size, torch.SymInt) and name:
-                found |= {symbol.name: name for symbol in size.node.expr.free_symbols}
+            size, root = node.meta["val"].shape[axis], getattr(dim, "root", dim)
+            if isinstance(size, torch.SymInt) and isinstance(root, torch.export.Dim):
+                found |= dict.fromkeys(size.node.expr.free_symbols, root)
     return found

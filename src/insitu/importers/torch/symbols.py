@@ -7,10 +7,9 @@ import operator
 from functools import reduce
 from typing import Any
 
-from ... import ir
 from ...analysis.indices import Linear, Ranges, Size, folded, maximum, minimum
 from ...analysis.indices.linear import lifted
-from ..arrays import Array, Arrays
+from ..arrays import Arrays
 
 _SIZES: dict[str, Any] = {
     "Add": lambda *terms: sum(terms),
@@ -22,19 +21,6 @@ _SIZES: dict[str, Any] = {
     "Identity": lambda size: size,
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
-}
-_RELATIONS = {
-    "Equality": operator.eq,
-    "Unequality": operator.ne,
-    "LessThan": operator.le,
-    "StrictLessThan": operator.lt,
-    "GreaterThan": operator.ge,
-    "StrictGreaterThan": operator.gt,
-}
-_CONNECTIVES: dict[str, Any] = {
-    "And": lambda *parts: reduce(operator.and_, parts),
-    "Or": lambda *parts: reduce(operator.or_, parts),
-    "Not": operator.invert,
 }
 
 
@@ -79,17 +65,3 @@ class Symbols:
         if symbol.is_Symbol and symbol not in self.sizes and factor > 0:
             self.sizes[symbol] = (size - int(offset)) // int(factor)
             arrays.require_equal(self.sizes[symbol] * int(factor) + int(offset), size, "sizes")
-
-    def condition(self, arrays: Arrays, expr: Any) -> Array | None:
-        kind = type(expr).__name__
-        if kind in ("BooleanTrue", "BooleanFalse"):
-            return arrays.array(bool(expr), ir.I1)
-        if kind in _RELATIONS:
-            left, right = map(self.size, expr.args)
-            if left is None or right is None:
-                return None
-            holds: Array = _RELATIONS[kind](arrays.array(left, ir.I64), arrays.array(right, ir.I64))
-            return holds
-        parts = [self.condition(arrays, part) for part in expr.args if kind in _CONNECTIVES]
-        is_known = parts and all(part is not None for part in parts)
-        return _CONNECTIVES[kind](*parts) if is_known else None

@@ -89,6 +89,10 @@ class Call(NamedTuple):
         """In just the type of the result, or in `element`."""
         return converted(self.arrays, given, element or self.element, element or self.element)
 
+    def uses(self, position: int) -> bool:
+        """Of an op with several results."""
+        return any(user.users and user.args[1:] == (position,) for user in self.node.users)
+
     def size(self, size: Size) -> Array:
         return self.arrays.array(size, ir.I64)
 

@@ -42,15 +42,15 @@ def identity(tensor: Any) -> Hashable:
     return *place, tensor.shape, tensor.dtype
 
 
-def overlap(left: Any, right: Any) -> bool:
-    """Whether the spans of memory in which two tensors lie meet."""
+def span(tensor: Any) -> range:
+    """The addresses from its first element to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + length)
 
-    def end(tensor: Any) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-        return int(tensor.data_ptr() + (last + 1) * tensor.element_size())
 
-    starts = left.data_ptr(), right.data_ptr()
-    return bool(left.numel() and right.numel() and max(starts) < min(end(left), end(right)))
+def overlap(left: range, right: range) -> bool:
+    return max(left.start, right.start) < min(left.stop, right.stop)
 
 
 def require_plain(arrays: Arrays, tensor: Any) -> None:

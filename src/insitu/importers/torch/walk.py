@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import ir
 from ...analysis.indices import Linear, folded
-from ...errors import CompileError, Graph, Node
+from ...errors import CompileError, Graph, Node, printable
 from ..arrays import Array, Arrays
 from . import import_torch, ops  # noqa: F401
 from .origins import locate, op_name, origin
@@ -42,23 +42,27 @@ def calls(module: Any) -> Iterator[Any]:
             yield from (node for node in part.graph.nodes if node.op == "call_function")
 
 
+def refuse(graph: Graph, faults: Sequence[tuple[Node, str]]) -> None:
+    """One error for all of these nodes, with a note for each op at its first use."""
+    first: dict[str, tuple[Node, str]] = {}
+    for node, why in faults:
+        first.setdefault(printable(node.op), (node, why))
+    notes = [(f"{op} {why}", graph.locate(node)) for op, (node, why) in first.items()]
+    if len(notes) > 1:
+        raise CompileError(f"{len(notes)} ops are not supported: {', '.join(first)}", None, notes)
+    if notes:
+        raise CompileError(*notes[0])
+
+
 def refuse_unsupported(module: Any, graph: Graph, hint: str) -> None:
-    """One error for all of them, with a note for each op at its first use."""
-    missing: dict[str, Any] = {}
+    faults = []
     for node in calls(module):
         if node.target is not operator.getitem and rule_for(node.target) is None:
-            missing.setdefault(op_name(node.target), node)
-    if not missing:
-        return
-    tag, notes = torch.Tag.nondeterministic_seeded, []
-    for name, node in missing.items():
-        is_random = tag in getattr(node.target, "tags", ())
-        why = f"draws random numbers{hint}" if is_random else "is not supported"
-        notes.append((f"{name} {why}", graph.locate(origin(node))))
-    if len(notes) == 1:
-        raise CompileError(*notes[0])
-    listed = ", ".join(missing)
-    raise CompileError(f"{len(notes)} ops are not supported: {listed}", notes[0][1], notes)
+            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+            faults.append(
+                (origin(node), f"draws random numbers{hint}" if is_random else "is not supported")
+            )
+    refuse(graph, faults)
 
 
 @cache
@@ -154,7 +158,7 @@ class Walk:
 
     def _learned(self, found: Any, example: Any) -> Any:
         """An input of a loop's body may have symbols of its own."""
-        if isinstance(example, torch.Tensor):
+        if isinstance(example, torch.Tensor) and found is not None:
             for size, ours in zip(example.shape, found.shape):
                 self.symbols.bind(expression(size), ours)
         elif isinstance(example, torch.SymInt):

@@ -1,5 +1,7 @@
 """The rules of ATen's ops. `table` says how to write one."""
 
-from . import arithmetic, control, creation, indexing, numbers, products, views
+import importlib
+import pkgutil
 
-__all__ = ["arithmetic", "control", "creation", "indexing", "numbers", "products", "views"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -8,14 +8,14 @@ from typing import Any
 from .... import ir
 from ....analysis.indices import Linear, Size, maximum, minimum
 from ... import arrays as xp
-from ...arrays import Array, Operand
+from ...arrays import Array, Arrays, Operand
 from ..table import Call, rule
 
 _OPERATORS = (
     *("add", "sub", "mul", "neg", "floordiv", "mod", "pow", "abs", "lshift", "rshift"),
     *("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_"),
 )
-_ON_SIZES = {
+_ON_SIZES: dict[str, Any] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -39,26 +39,27 @@ _ON_ARRAYS = {
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "round": "round_nearest_even"}
 
 
-def _as_array(call: Call, number: Operand) -> Array:
+def _as_array(arrays: Arrays, number: Operand) -> Array:
     kinds: dict[type, ir.Type] = {bool: ir.I1, float: ir.F64}
     element = number.element if isinstance(number, Array) else kinds.get(type(number), ir.I64)
-    return call.arrays.array(number, element)
+    return arrays.array(number, element)
 
 
-@rule(*(f"python::{name}" for name in _ON_ARRAYS))
-def _operator(call: Call, *numbers: Any) -> Any:
-    name = call.name.removeprefix("python::")
+def applied(arrays: Arrays, name: str, *numbers: Any) -> Any:
+    """One of Python's operators or functions."""
     if name in _ON_SIZES and all(isinstance(n, int | Linear) for n in numbers):
-        return _ON_SIZES[name](*numbers)  # type: ignore[operator]
-    return _ON_ARRAYS[name](*(_as_array(call, n) for n in numbers))
+        return _ON_SIZES[name](*numbers)
+    x, *rest = (_as_array(arrays, n) for n in numbers)
+    if name not in _ROUNDINGS:
+        return _ON_ARRAYS[name](x, *rest)
+    if rest:
+        raise arrays.source.error("to a number of digits is not supported")
+    return (arrays.apply(_ROUNDINGS[name], x) if x.element is ir.F64 else x).astype(ir.I64)
 
 
-@rule(*(f"python::{name}" for name in _ROUNDINGS))
-def _round(call: Call, number: Operand, digits: int | None = None) -> Array:
-    if digits is not None:
-        raise call.error("to a number of digits is not supported")
-    x, name = _as_array(call, number), _ROUNDINGS[call.name.removeprefix("python::")]
-    return call.arrays.apply(name, x) if x.element is ir.F64 else x
+@rule(*(f"python::{name}" for name in (*_ON_ARRAYS, *_ROUNDINGS)))
+def _operator(call: Call, *numbers: Any) -> Any:
+    return applied(call.arrays, call.name.removeprefix("python::"), *numbers)
 
 
 @rule("python::sym_sum")

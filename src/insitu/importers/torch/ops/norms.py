@@ -1,0 +1,105 @@
+"""Normalizations, softmax and attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ....analysis.indices import Size
+from ... import arrays as xp
+from ...arrays import Array, Operand
+from ...layers import attention, norms
+from ...layers.convolution import add_bias, per_channel
+from ..table import Call, rule
+
+
+@rule("_softmax", "_log_softmax")
+def _softmax(call: Call, x: Array, axis: int) -> Array:
+    function = norms.softmax if call.name == "_softmax" else norms.log_softmax
+    return function(call.array(x), axis if x.ndim else [])
+
+
+@rule("_safe_softmax")
+def _safe_softmax(call: Call, x: Array, axis: int) -> Array:
+    x, axes = call.array(x), axis if x.ndim else None
+    return xp.where(x.max(axes, keepdims=True) == -math.inf, 0, norms.softmax(x, axes))
+
+
+def _with_statistics(call: Call, values: Array, found: norms.Standardized) -> list[Array]:
+    statistics = zip((found.mean, found.inverse_deviation), call.results[1:])
+    return [values, *(x.reshape(result.shape) for x, result in statistics)]
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    call: Call, x: Array, shape: Sequence[Size], scale: Array | None, bias: Array | None, eps: float
+) -> list[Array]:
+    found = norms.standardize(x, range(x.ndim - len(shape), x.ndim), eps)
+    return _with_statistics(call, norms.scale_and_shift(found.values, scale, bias), found)
+
+
+def _per_channel(x: Array, scale: Array | None, bias: Array | None) -> Array:
+    return add_bias(x if scale is None else x * per_channel(scale, x), bias)
+
+
+@rule("native_group_norm")
+def _group_norm(
+    call: Call, x: Array, scale: Array | None, bias: Array | None, *rest: Any
+) -> list[Array]:
+    *_, groups, eps = rest
+    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    found = norms.standardize(grouped, range(2, grouped.ndim), eps)
+    return _with_statistics(call, _per_channel(found.values.reshape(x.shape), scale, bias), found)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm(
+    call: Call,
+    x: Array,
+    scale: Array | None,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    _: float,
+    eps: float,
+) -> list[Array]:
+    unused = (call.arrays.zeros(result.shape, result.element) for result in call.results[1:3])
+    return [norms.batch_norm(x, scale, bias, mean, variance, eps), *unused]
+
+
+@rule("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_functional")
+def _batch_norm_in_training(
+    call: Call, x: Array, scale: Array | None, bias: Array | None, *rest: Any
+) -> list[Array]:
+    *running, is_training, momentum, eps = rest
+    if not is_training:
+        return [*_batch_norm(call, x, scale, bias, running[0], running[1], momentum, eps), *running]
+    axes = [0, *range(2, x.ndim)]
+    found = norms.standardize(x, axes, eps)
+    count = call.arrays.array(math.prod(x.shape[axis] for axis in axes), found.mean.element)
+    statistics = found.mean, found.variance * count / (count - 1)
+    updated = (
+        new.reshape(old.shape) * momentum + old.widened() * (1 - momentum)
+        for old, new in zip(running, statistics)
+    )
+    return [*_with_statistics(call, _per_channel(found.values, scale, bias), found), *updated]
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    call: Call,
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    dropout: float,
+    is_causal: bool,
+    scale: Operand | None,
+) -> Array:
+    if isinstance(dropout, Array) or dropout:
+        raise call.error("draws random numbers; call .eval() on the module first")
+    causal = attention.band(query, key.shape[-2], 0, None, 0) if is_causal else None
+    factor = None if scale is None else call.operands(scale)[0]
+    query = query.broadcast_to([*call.shape[:-1], query.shape[-1]])
+    return attention.attend(query, key, value, mask, causal, scale=factor).values

@@ -1,0 +1,136 @@
+"""An `ExportedProgram`, and its `.pt2` file, from which no code may run."""
+
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+from support.pytorch import torch
+
+import insitu
+from insitu.cli.main import main
+
+nn = torch.nn
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 2)
+        self.register_buffer("total", torch.ones(2), persistent=False)
+        self.table = torch.arange(12.0).view(3, 4).t()[1:3]
+
+    def forward(self, batch, twice, *, scale):
+        x = self.fc(batch["x"] + self.table[0]).clamp(max=float("inf"))
+        with torch.no_grad():
+            self.total += x.sum(0)
+        x = torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x * 2, (x,))
+        _, x = torch.while_loop(
+            lambda i, x: i < 2, lambda i, x: (i + 1, x * x), (torch.tensor(0), x)
+        )
+        low, high = x.split(1, 1)
+        return {"y": (low - high) * twice.view(-1, 2) * scale, "total": self.total * 1}
+
+
+def inputs(rows):
+    return ({"x": torch.randn(rows, 3)}, torch.randn(2 * rows)), {"scale": 2}
+
+
+@pytest.fixture(scope="module")
+def program():
+    torch.manual_seed(0)
+    rows = torch.export.Dim("rows", min=1, max=6)
+    shapes = {"batch": {"x": {0: rows}}, "twice": {0: 2 * rows}, "scale": None}
+    return torch.export.export(Model().eval(), *inputs(3), dynamic_shapes=shapes)
+
+
+@pytest.fixture(scope="module")
+def saved(program, tmp_path_factory):
+    torch.export.save(program, path := tmp_path_factory.mktemp("torch") / "model.pt2")
+    return path
+
+
+@pytest.mark.parametrize("form", ["program", "file", "decomposed file"])
+def test_values_names_and_state(form, program, saved, tmp_path):
+    if form == "decomposed file":
+        torch.export.save(program.run_decompositions(), saved := tmp_path / "core.pt2")
+    compiled = insitu.compile(program if form == "program" else saved)
+    torch.manual_seed(0)
+    eager = Model()
+    assert compiled.arena_bytes is not None
+    assert form != "program" or "rows" in str(compiled.names)
+    for rows in (3, 1, 6):
+        (batch, twice), keywords = inputs(rows)
+        got = compiled.run({"batch_x": batch["x"].numpy(), "twice": twice.numpy()})
+        for name, expected in eager(batch, twice, **keywords).items():
+            np.testing.assert_allclose(got[name], expected.detach(), 1e-4, 1e-5)
+    for rows, length in ((7, 14), (3, 8)):
+        with pytest.raises(insitu.InsituError):
+            compiled(np.ones((rows, 3), np.float32), np.ones(length, np.float32))
+
+
+def test_the_commands_speak_of_the_users_lines(saved, capsys):
+    assert main(["explain", str(saved)]) in (0, None)
+    assert "@total" in (shown := capsys.readouterr().out) and "test_torch_files.py:" in shown
+
+
+def edited(saved, path, edits):
+    """`edits` has a function of the bytes, by the end of a member's name."""
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            edit = next((edits[end] for end in edits if name.endswith(end)), lambda data: data)
+            new.writestr(name, edit(old.read(name)))
+    return path
+
+
+def replacing(old, new):
+    def edit(data):
+        assert old.encode() in data
+        return data.replace(old.encode(), json.dumps(new)[1:-1].encode())
+
+    return {"model.json": edit}
+
+
+class Touches:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+def test_no_code_from_a_file_runs(saved, tmp_path):
+    mark = tmp_path / "mark"
+    code, payload = f"open({str(mark)!r}, 'w')", pickle.dumps(Touches(str(mark)))
+    flagged = {
+        "weights_config.json": lambda data: data.replace(b'pickle": false', b'pickle": true')
+    }
+    for edits, message in [
+        (flagged | {"weight_0": lambda _: payload}, "as a pickle"),
+        (replacing("Mul(Integer(2), ", f"Mul({code}, "), "is not supported"),
+        (replacing("torch.ops.aten.clamp.default", "torch.save"), "torch.save is not supported"),
+        (replacing("aten.clamp.default", "aten.save.default"), "aten.save is not supported"),
+        (replacing("aten.clamp.default", "aten.from_file.default"), "from_file is not supported"),
+        (replacing("L['twice']", code), "guard that cannot be read"),
+    ]:
+        with pytest.raises(insitu.InsituError, match=message):
+            insitu.compile(edited(saved, tmp_path / "bad.pt2", edits))
+    names = replacing("p_fc_weight", f"x={code}")
+    insitu.compile(edited(saved, tmp_path / "odd.pt2", names | {"model.pt": lambda _: payload}))
+    assert not mark.exists()
+
+
+def test_a_damaged_file_gets_an_error(saved, tmp_path):
+    (path := tmp_path / "bad.pt2").write_bytes(saved.read_bytes()[:-100])
+    with pytest.raises(insitu.InputError, match=r"not a whole file of torch\.export\.save"):
+        insitu.compile(path)
+    for edits in [
+        {"weight_0": lambda data: data[:-4]},
+        {"model.json": lambda data: data[:-9]},
+        {"model.json": lambda _: b"[]"},
+        replacing("as_tensor", "as_other"),
+        replacing("aten.linear.default", "aten.mm.default"),
+    ]:
+        with pytest.raises(insitu.InsituError):
+            insitu.compile(edited(saved, path, edits))
