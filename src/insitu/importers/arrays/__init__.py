@@ -34,7 +34,7 @@ from .functions import (
     triu,
     where,
 )
-from .ordering import argsort, cumulative, flatnonzero, top_indices
+from .ordering import argsort, cumulative, flatnonzero, top_indices, unravel_index
 
 __all__ = [
     "Array",
@@ -60,6 +60,7 @@ __all__ = [
     "top_indices",
     "tril",
     "triu",
+    "unravel_index",
     "value_range",
     "where",
     "while_loop",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ... import ir
 from ...analysis.indices import Size, folded
 from ...dialects.stablehlo.elementwise import kind_of
@@ -59,3 +61,12 @@ def flatnonzero(mask: Array) -> Array:
     slots = where(mask, cumulative(ones, "add", 0) - 1, -1)
     places = put(builder.empty(mask.shape, ir.I64), {0: slots}, builder.iota(mask.shape, 0, ir.I64))
     return places[: ones.sum().as_size()]
+
+
+def unravel_index(places: Array, shape: Sequence[Size]) -> list[Array]:
+    """The coordinates of places among the elements, which have at least one axis."""
+    coordinates = []
+    for size in reversed(shape[1:]):
+        coordinates.append(places.builder.apply("remainder", places, size))
+        places = places.builder.apply("divide", places, size)
+    return [places, *reversed(coordinates)]

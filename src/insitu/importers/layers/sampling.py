@@ -46,9 +46,7 @@ def sample(x: Array, places: Sequence[Array], filter: Filter | None, padding: Mo
     return reduce(operator.add, _weighted(x, places, filter, padding))
 
 
-def grid_sample(
-    x: Array, grid: Array, filter: Filter | None, padding: Mode | None, aligns_corners: bool
-) -> Array:
+def grid_places(x: Array, grid: Array, aligns_corners: bool) -> list[Array]:
     """The grid's last axis has the places, innermost axis first, from -1 to 1 across the image."""
     spatial, places = x.ndim - 2, []
     if spatial < 1 or grid.ndim != x.ndim:
@@ -57,7 +55,13 @@ def grid_sample(
     for axis, size in enumerate(x.shape[2:]):
         along = grid[..., spatial - 1 - axis] + 1
         places.append(along / 2 * (size - 1) if aligns_corners else (along * size - 1) / 2)
-    return sample(x, places, filter, padding).astype(x.element)
+    return places
+
+
+def grid_sample(
+    x: Array, grid: Array, filter: Filter | None, padding: Mode | None, aligns_corners: bool
+) -> Array:
+    return sample(x, grid_places(x, grid, aligns_corners), filter, padding).astype(x.element)
 
 
 def affine_grid(theta: Array, space: Sequence[Size], aligns_corners: bool) -> Array:

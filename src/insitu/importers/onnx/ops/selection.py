@@ -28,13 +28,10 @@ def _top_k(
 
 @rule("NonZero")
 def _non_zero(site: Site, x: Array) -> Array:
-    places, coordinates = xp.flatnonzero((x != 0).reshape([x.size])), list[Array]()
+    places = xp.flatnonzero((x != 0).reshape([x.size]))
     if not x.ndim:
         return site.builder.zeros([0, *places.shape], ir.I64)
-    for size in reversed(x.shape[1:]):
-        coordinates.append(site.builder.apply("remainder", places, size))
-        places = site.builder.apply("divide", places, size)
-    return xp.stack([places, *reversed(coordinates)])
+    return xp.stack(xp.unravel_index(places, x.shape))
 
 
 def _take(x: Array, at: Array, axis: int = 0) -> Array:

@@ -1,7 +1,47 @@
 """The rules of ATen's ops. `table` says how to write one."""
 
-import importlib
-import pkgutil
+from . import (
+    arithmetic,
+    control,
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    interpolation,
+    linear_algebra,
+    norms,
+    numbers,
+    ordering,
+    products,
+    recurrent,
+    reductions,
+    sampling,
+    scatters,
+    special,
+    strides,
+    views,
+    windows,
+)
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+__all__ = [
+    "arithmetic",
+    "control",
+    "creation",
+    "elementwise",
+    "fourier",
+    "indexing",
+    "interpolation",
+    "linear_algebra",
+    "norms",
+    "numbers",
+    "ordering",
+    "products",
+    "recurrent",
+    "reductions",
+    "sampling",
+    "scatters",
+    "special",
+    "strides",
+    "views",
+    "windows",
+]

@@ -1,0 +1,59 @@
+"""Fourier transforms, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .... import ir
+from ....analysis.indices import Size
+from ... import arrays as xp
+from ...arrays import Array
+from ...linear_algebra.scaling import scaled
+from ..table import Call, rule
+
+
+def _transform(call: Call, x: Array, axis: int, kind: str, length: Size) -> Array:
+    if not isinstance(length, int):
+        raise call.error("needs a length that is fixed")
+    x = x.moveaxis(axis, -1)
+    element = x.real.element if kind == "IRFFT" else ir.ComplexType(x.real.element)
+    shape = [*x.shape[:-1], length // 2 + 1 if kind == "RFFT" else length]
+    found = call.arrays.make("fft", [x], shape, element, fft_type=kind, fft_length=(length,))
+    return found.moveaxis(-1, axis)
+
+
+def _along(call: Call, x: Array, axes: Sequence[int], kind: str) -> Array:
+    for axis in axes:
+        x = _transform(call, x, axis, kind, x.shape[axis])
+    return x
+
+
+def _normalized(x: Array, like: Array, axes: Sequence[int], mode: int, is_inverse: bool) -> Array:
+    """`mode` is twice the power of the length to divide by. An inverse has divided once."""
+    count = math.prod(size for axis in axes if isinstance(size := like.shape[axis], int))
+    factor = count ** (is_inverse - mode / 2)
+    return x if factor == 1 else scaled(x, x.builder.array(factor, x.real.element))
+
+
+@rule("_fft_c2c")
+def _complex_fft(call: Call, x: Array, axes: Sequence[int], mode: int, forward: bool) -> Array:
+    found = _along(call, x, axes, "FFT" if forward else "IFFT")
+    return _normalized(found, x, axes, mode, not forward)
+
+
+@rule("_fft_r2c")
+def _real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, one_sided: bool) -> Array:
+    if not one_sided:
+        return _complex_fft(call, call.array(x), axes, mode, True)
+    half = _along(call, x, axes[-1:], "RFFT")
+    return _normalized(_along(call, half, axes[:-1], "FFT"), x, axes, mode, False)
+
+
+@rule("_fft_c2r")
+def _inverse_real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, length: Size) -> Array:
+    (last,) = x.axes(axes[-1])
+    widths = [(0, length // 2 + 1 - n if i == last else 0) for i, n in enumerate(x.shape)]
+    x = x if widths[last][1] == 0 else xp.pad(x, widths)
+    found = _transform(call, _along(call, x, axes[:-1], "IFFT"), last, "IRFFT", length)
+    return _normalized(found, found, axes, mode, True)

@@ -1,0 +1,155 @@
+"""Special functions. At their poles and at infinity, they give what eager's formulas give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .... import ir
+from ....analysis.indices import Linear
+from ... import arrays as xp
+from ...arrays import Array, Operand
+from ..table import Call, rule
+from .elementwise import copysign
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """The lowest power comes first."""
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def _is_whole(x: Array) -> Array:
+    return x == x.builder.apply("floor", x)
+
+
+@rule("digamma")
+def _digamma(call: Call, x: Array) -> Array:
+    (x,) = call.operands(x)
+    return xp.where(x == 0, -1 / x, call.arrays.apply("chlo.digamma", x))
+
+
+def _zeta(s: Array, q: Array) -> Array:
+    def is_negative(a: Array) -> Array:
+        return (a < 0) & ~_is_whole(a)
+
+    def step(state: Sequence[Array]) -> list[Array]:
+        a, total = state
+        return [xp.where(is_negative(a), a + 1, a), total + xp.where(is_negative(a), a**-s, 0)]
+
+    # The op is only exact for a positive `q`, so the terms before that are summed here.
+    s, q = s.builder.broadcast(s.astype(ir.F64), q.astype(ir.F64))
+    start = [q, s.builder.zeros(q.shape, ir.F64)]
+    rest, total = xp.while_loop(lambda state: is_negative(state[0]).any(), step, start)
+    found = total + s.builder.apply("chlo.zeta", s, rest)
+    found = xp.where(s == math.inf, xp.where(q == 1, 1, xp.where(q < 1, s, math.nan)), found)
+    found = xp.where((q <= 0) & _is_whole(q), math.inf, xp.where(q == math.inf, math.nan, found))
+    return xp.where(s == 1, math.inf, xp.where(s < 1, math.nan, found))
+
+
+@rule("special_zeta")
+def _special_zeta(call: Call, s: Operand, q: Operand) -> Array:
+    return _zeta(*call.operands(s, q))
+
+
+@rule("polygamma")
+def _polygamma(call: Call, order: int, x: Array) -> Array:
+    if order == 0:
+        return _digamma(call, x)
+    x, s = call.operands(x, order + 1)
+    if order > 1:
+        factorial = call.arrays.apply("chlo.lgamma", s).exp()
+        return _zeta(s, x) * (factorial if order % 2 else -factorial)
+    is_reflected, sine = x < 0.5, call.arrays.apply("sine", math.pi * x)
+    z = xp.where(is_reflected, 1 - x, x)
+    found = xp.where(z == math.inf, 0, call.arrays.apply("chlo.zeta", s, z))
+    return xp.where(is_reflected, math.pi**2 / (sine * sine) - found, found)
+
+
+@rule("special_erfcx")
+def _erfcx(call: Call, x: Array) -> Array:
+    """`exp(x * x) * erfc(x)`, from its asymptotic series where that product would overflow."""
+    x = x.astype(ir.F64)
+    terms = [math.prod(range(1, 2 * k, 2)) * (-0.5) ** k for k in range(9)]
+    far = _polynomial(1 / (x * x), terms) / (x * math.sqrt(math.pi))
+    return xp.where(x > 25, far, (x * x).exp() * call.arrays.apply("chlo.erfc", x))
+
+
+@rule("special_ndtri")
+def _ndtri(call: Call, p: Array) -> Array:
+    """`erfinv` loses the far tail, so a guess is refined by Newton's method on `log(ndtr(x))`."""
+    p = p.astype(ir.F64)
+    tail = xp.minimum(p, 1 - p)
+    central, depth = math.sqrt(2) * call.arrays.apply("chlo.erf_inv", 2 * p - 1), -2 * tail.log()
+    x = (depth - (math.tau * depth).log()).sqrt()
+    for _ in range(3):
+        scaled = _erfcx(call, x * math.sqrt(0.5)) * 0.5
+        x += (scaled.log() + (depth - x * x) * 0.5) * scaled * math.sqrt(math.tau)
+    return xp.where((tail > 0) & (tail < 1e-3), copysign(x, p - 0.5), central)
+
+
+def _scaled_bessel_i0(x: Array) -> Array:
+    z = abs(x.astype(ir.F64))
+    near = _polynomial(z * z * 0.25, [math.factorial(k) ** -2.0 for k in range(36)]) * (-z).exp()
+    terms = [math.prod(range(1, 2 * k, 2)) ** 2 / (math.factorial(k) * 8**k) for k in range(24)]
+    return xp.where(z <= 20, near, _polynomial(1 / z, terms) / (math.tau * z).sqrt())
+
+
+@rule("i0", "special_i0e", "special_i1", "special_i1e")
+@rule("special_modified_bessel_i0", "special_modified_bessel_i1")
+def _bessel_i(call: Call, x: Array) -> Array:
+    (x,) = call.operands(x)
+    scaled = _scaled_bessel_i0(x) if "i0" in call.name else call.arrays.apply("chlo.bessel_i1e", x)
+    return scaled if call.name.endswith("e") else scaled.astype(x.element) * abs(x).exp()
+
+
+@rule("special_spherical_bessel_j0")
+def _spherical_bessel_j0(call: Call, x: Array) -> Array:
+    (x,) = call.operands(x)
+    found = xp.where(x == 0, 1, call.arrays.apply("sine", x) / x)
+    return xp.where(abs(x) == math.inf, 0, found)
+
+
+# Of each family: the polynomial of degree 1, and that of degree k + 1 from those of k - 1 and k.
+_Next = Callable[[Array, Array, Array, Array], Array]
+
+
+def _chebyshev(x: Array, _: Array, before: Array, last: Array) -> Array:
+    return (x + x) * last - before
+
+
+_FAMILIES: dict[str, tuple[Callable[[Array], Array], _Next]] = {
+    "chebyshev_polynomial_t": (lambda x: x, _chebyshev),
+    "chebyshev_polynomial_u": (lambda x: x + x, _chebyshev),
+    "chebyshev_polynomial_v": (lambda x: x + x - 1, _chebyshev),
+    "chebyshev_polynomial_w": (lambda x: x + x + 1, _chebyshev),
+    "hermite_polynomial_h": (lambda x: x + x, lambda x, k, p, q: (x + x) * q - (k + k) * p),
+    "hermite_polynomial_he": (lambda x: x, lambda x, k, p, q: x * q - k * p),
+    "laguerre_polynomial_l": (
+        lambda x: 1 - x,
+        lambda x, k, p, q: ((k + k + (1 - x)) * q - k * p) / (k + 1),
+    ),
+    "legendre_polynomial_p": (
+        lambda x: x,
+        lambda x, k, p, q: ((k + k + 1) * x * q - k * p) / (k + 1),
+    ),
+}
+
+
+@rule(*(f"special_{name}" for name in _FAMILIES))
+@rule(*(f"special_shifted_{name}" for name in _FAMILIES if "chebyshev" in name))
+def _orthogonal_polynomial(call: Call, at: Operand, degree: Operand) -> Array:
+    first, following = _FAMILIES[call.name.removeprefix("special_").removeprefix("shifted_")]
+    x, n = call.arrays.broadcast(*call.operands(at, degree))
+    x = x + x - 1 if "shifted" in call.name else x
+    n = xp.where(abs(n) < 2.0**63, n, -1).astype(ir.I64)
+
+    def step(k: Linear, pair: Sequence[Array]) -> list[Array]:
+        found = following(x, call.array(k, x.element), *pair)
+        return [pair[1], xp.where(n > k, found, pair[1])]
+
+    start = [call.arrays.full(x.shape, 1, x.element), first(x)]
+    found = xp.fori(1, n.max().as_size(), step, start)[1]
+    return xp.where(n > 0, found, (n == 0).astype(x.element))
