@@ -424,3 +424,14 @@ def test_refs_that_alias_are_refused():
     for pair in ((a, a), (a, c)):
         with pytest.raises(insitu.InputError, match="passed twice"):
             fast(*pair)
+
+
+def test_programs_have_the_functions_own_names():
+    def step(params, mode, *rest, scale):
+        return {"loss": params["w"] * scale, "rest": rest}
+
+    fast, x = insitu.jit(step, static_argnums=1, donate_argnums=0), normal(2)
+    fast({"w": x.copy()}, "train", x, scale=x)
+    (program,) = fast.programs
+    assert [port.name for port in program.inputs] == ["params['w']", "rest[0]", "scale"]
+    assert [port.name for port in program.outputs] == ["result['loss']", "result['rest'][0]"]

@@ -61,3 +61,20 @@ def test_random_inputs_are_at_their_bounds(tmp_path):
     flags = ["--size=arg1_dim0=1:6", "--random-inputs", f"--output={tmp_path / 'out.npz'}"]
     assert CliRunner().invoke(run, [str(tmp_path / "m.mlir"), *flags]).exit_code == 0
     assert np.load(tmp_path / "out.npz")["arr_0"].shape == (6,)
+
+
+@pytest.mark.parametrize("flags", [[], ["--interpret"]])
+def test_sizes_and_inputs_with_odd_names(flags, tmp_path):
+    (path := tmp_path / "m.mlir").write_text(r"""
+    func.func @main(%a: tensor<?xui8> {insitu.name = "k=v", insitu.dims = ["n"]},
+                    %b: tensor<?xf32> {insitu.dims = ["2*n + 1"]},
+                    %c: tensor<?xf32> {insitu.dims = ["a\0Ab"]}) -> (tensor<?xf32>, tensor<?xf32>) {
+      return %b, %c : tensor<?xf32>, tensor<?xf32>
+    }""")
+    given = [str(path), *flags, "--size=n=1:3", "--size=a\nb=2", "--random-inputs"]
+    given.append(f"--output={tmp_path / 'out.npz'}")
+    for inputs, size in (([], 7), (["--input=k=v=[200]"], 3)):
+        assert CliRunner().invoke(run, given + inputs).exit_code == 0
+        assert [array.size for array in np.load(tmp_path / "out.npz").values()] == [size, 2]
+    refused = CliRunner().invoke(run, [*given, "--input=[1, 2, 3, 4]"])
+    assert "is not from 1 to 3" in str(refused.exception)

@@ -108,6 +108,13 @@ def test_c_calls_them_with_one_arena(tmp_path):
     assert_same([y], reference(TEXT, [rows(2)], "decode"))
 
 
+def test_entries_get_names_that_c_allows():
+    text = 'func.func @__call__() { return }\nfunc.func @"net::step"() { return }'
+    program, _ = lowered(parse_module(text), {"__call__": (), "net::step": ()})
+    code = standalone.build(program, "-", "m", "llvm")["-"]
+    assert b"@m_call(" in code and b"@m_net_step(" in code
+
+
 def test_names_that_clash_in_c_are_refused():
     text = "func.func @a.b() { return }\nfunc.func @a_b() { return }"
     program, _ = lowered(parse_module(text), {"a.b": (), "a_b": ()})

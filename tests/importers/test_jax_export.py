@@ -108,6 +108,18 @@ def test_names_and_derived_sizes():
     assert program.arena_bytes is not None
 
 
+def test_a_variable_settles_every_size_that_is_a_formula_of_it():
+    specs = "past", "n", "2*n + 1", "past + n", "n*past"
+    text = exported(lambda *xs: sum(x.sum() for x in xs), *specs)
+    program = insitu.compile(text, sizes={"n": 2, "past": (1, 4)})
+    assert [port.shape for port in program.inputs] == [(None,), (2,), (5,), (None,), (None,)]
+    assert [size.bounds for size in program.names.sizes.values()] == [(1, 4), (3, 6), (2, 8)]
+    assert program(*(np.ones(n, np.float32) for n in (3, 2, 5, 5, 6)))[0] == 21
+    with pytest.raises(insitu.ExecutionError, match=r"args\[3\].shape\[0\] and the") as raised:
+        program(*(np.ones(n, np.float32) for n in (3, 2, 5, 6, 6)))
+    assert "{" not in raised.value.message
+
+
 def test_matrices_of_an_open_size():
     def solve(a, b):
         return lax.linalg.triangular_solve(a, b, left_side=True, lower=True, transpose_a=True)

@@ -15,7 +15,9 @@ from ..lowering.oversized import refuse_oversized
 from ..pipeline.entries import find_entries
 from ..pipeline.names import names_of
 from ..pipeline.user_schedule import run_next_part, take_script
+from ..simplify.sizes import require_sizes
 from .collector import collector_paused
+from .options import checked_sizes
 
 
 class Interpreted:
@@ -29,12 +31,15 @@ class Interpreted:
         schedule: Source | None = None,
         is_scheduled: bool = True,
         usual_vscale: int = 1,
+        sizes: object = None,
     ) -> None:
         with collector_paused():
             self._module = module = model.module()
             script = take_script(module, schedule)
             functions = find_entries(module, entries or [None])
             lower_to_linalg(module, functions)
+            if sizes:
+                require_sizes(functions, dict(checked_sizes(sizes)))
             refuse_oversized(module)
             functions = run_next_part(script, functions) if is_scheduled else functions
         self.entries = {

@@ -246,7 +246,9 @@ class JitFunction:
                 try:
                     with progress.display():
                         function = self._of_leaves(tree, static)
-                        known.by_signature[signature] = self._compile(function, leaves, donated)
+                        known.by_signature[signature] = self._compile(
+                            function, leaves, donated, self._leaf_names(dynamic)
+                        )
                 except ClosesOverTracer:
                     return None
             compiled = known.by_signature[signature]
@@ -269,6 +271,20 @@ class JitFunction:
         ]
         return tuple(i for i, place in enumerate(owners) if place in chosen)
 
+    def _leaf_names(self, dynamic: Any) -> list[str]:
+        """As `jax.jit` has them, such as `params['w']`."""
+        positional, trees = list[str](), self._jax.tree_util
+        with contextlib.suppress(TypeError, ValueError):
+            for name, parameter in inspect.signature(self._function).parameters.items():
+                if parameter.kind is parameter.VAR_POSITIONAL:
+                    positional += [f"{name}[{i}]" for i in range(len(dynamic[0]))]
+                positional.append(name)
+        positional += [f"args[{i}]" for i in range(len(positional), len(dynamic[0]))]
+        return [
+            (place.key if group.idx else positional[place.idx]) + trees.keystr(tuple(path))
+            for (group, place, *path), _ in trees.tree_leaves_with_path(dynamic)
+        ]
+
     def _of_leaves(self, tree: Any, static: Any) -> Callable[..., Any]:
         def main(*leaves: Any) -> Any:
             args, kwargs = tree.unflatten(leaves)
@@ -280,11 +296,13 @@ class JitFunction:
         main.__name__ = self._name
         return main
 
-    def _compile(self, function: Any, leaves: list[Any], donated: tuple[int, ...]) -> _Compiled:
+    def _compile(
+        self, function: Any, leaves: list[Any], donated: tuple[int, ...], names: list[str]
+    ) -> _Compiled:
         from ..importers.jax.lowering import lower
 
         progress.stage("Tracing with JAX")
-        jax, pure = self._jax, lower(function, leaves, donated)
+        jax, pure = self._jax, lower(function, leaves, donated, names)
         model = MlirText(Source(pure.text, f"<{self._name}>"), pure.weights)
         # The keys of callbacks are new each time, so the cache would never find the program again.
         options: dict[str, Any] = (

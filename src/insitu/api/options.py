@@ -60,7 +60,7 @@ def configure(
         trust_indices=trust_indices,
         externs=tuple(sorted(set(map(_c_name, one_or_many(extern))))),
         libraries=tuple(map(_library, one_or_many(link))),
-        sizes=_sizes(sizes),
+        sizes=checked_sizes(sizes),
     )
 
 
@@ -71,7 +71,7 @@ def _thread_count(threads: int) -> int:
     return operator.index(threads)
 
 
-def _sizes(given: Any) -> tuple[tuple[str, tuple[int, int]], ...]:
+def checked_sizes(given: Any) -> tuple[tuple[str, tuple[int, int]], ...]:
     try:
         asked = dict(given or ())
     except (TypeError, ValueError):

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..analysis.indices import Dim
+from ..analysis.indices.derived_sizes import derived_bounds
 from ..api.parameters import Parameter
 from ..api.ports import no_such_input
 from ..backend.lowered import Names
@@ -141,7 +142,9 @@ def _assigned(names: Sequence[str], inputs: Sequence[str], random: bool) -> dict
     named: dict[int, str | Stored] = {}
     rest: list[str | Stored] = []
     for text in inputs:
-        name, _, value = text.partition("=")
+        fitting = (name for name in names if text.startswith(f"{name}="))  # It may have a `=`.
+        name = max(fitting, key=len, default=text.partition("=")[0])
+        value = text[len(name) + 1 :]
         if not value or os.path.exists(text):
             rest += _items(text)
             continue
@@ -183,7 +186,12 @@ def inputs_of_each(
             if item is not None
         }
         known = {size.name: size.bounds[1] for size in names.sizes.values() if size.bounds}
-        known |= {s.name: arrays[i].shape[a] for (i, a), s in names.sizes.items() if i in arrays}
+        seen = {s.name: arrays[i].shape[a] for (i, a), s in names.sizes.items() if i in arrays}
+        exact = {name: (size, size) for name, size in (known | seen).items()}
+        known |= {
+            s.name: b[1] for s in names.sizes.values() if (b := derived_bounds(s.name, exact))
+        }
+        known |= seen
         opened = {place: known.get(size.name) for place, size in names.sizes.items()}
         for i, parameter in enumerate(parameters):
             if i not in arrays:

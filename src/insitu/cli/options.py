@@ -34,7 +34,7 @@ def _sizes(
 ) -> dict[str, tuple[int, int]]:
     found = {}
     for text in texts:
-        if not (match := re.fullmatch(r"(.+)=([0-9]{1,19})(?::([0-9]{1,19}))?", text)):
+        if not (match := re.fullmatch(r"(.+)=([0-9]{1,19})(?::([0-9]{1,19}))?", text, re.DOTALL)):
             raise click.BadParameter("expected a name and a size, as in batch=1 or tokens=1:512")
         if match[1] in found:
             raise click.BadParameter(f"'{match[1]}' is given twice")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..api import Program
 
 _FEWEST_TIMED_CALLS = 3
-_ALSO_WHEN_INTERPRETING = ("entry", "vector_bits", "schedule", "fold")
+_ALSO_WHEN_INTERPRETING = ("entry", "vector_bits", "schedule", "fold", "sizes")
 
 
 @subcommand("run", "Compile a program and run it.")
@@ -57,7 +57,9 @@ def run(
         from ..api.interpreting import Interpreted
 
         schedule = options["schedule"] and read_source(options["schedule"])
-        interpreted = Interpreted(model, options["entry"], options["vector_bits"], schedule)
+        interpreted = Interpreted(
+            model, options["entry"], options["vector_bits"], schedule, sizes=options["sizes"]
+        )
         named = list(interpreted.entries.values())
         signatures = [signature for signature, _ in named]
         every = arrays.inputs_of_each(named, inputs, random_inputs)

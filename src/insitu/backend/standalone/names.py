@@ -62,7 +62,7 @@ def entry_symbols(name: str, entries: Sequence[str]) -> list[str]:
     """A single entry has the program's name. Several are `model_prefill` and `model_decode`."""
     if len(entries) == 1:
         return [name]
-    symbols = [symbol_name(f"{name}_{_NOT_IN_NAMES.sub('_', entry)}", "") for entry in entries]
+    symbols = [symbol_name(_words(f"{name}_{entry}"), "") for entry in entries]
     # Each also has functions for its sizes, which are named after it.
     taken = [_DERIVED.sub("", symbol) for symbol in symbols]
     if len({name, *taken}) <= len(taken):
@@ -74,7 +74,7 @@ def parameter_names(own: Sequence[str], plain: Sequence[str]) -> list[str]:
     """The model's `own` names as C allows them, or else the `plain` ones, such as `arg0`."""
     found: dict[str, None] = {}
     for name, fallback in zip(own, plain):
-        name = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
+        name = _words(name)
         name = fallback if name.replace("_", "") == fallback else name  # JAX's `result[0]`.
         if name.isupper() and (len(name) > 1 or name == "I"):  # It could be a macro.
             name = name.lower()
@@ -83,6 +83,11 @@ def parameter_names(own: Sequence[str], plain: Sequence[str]) -> list[str]:
         is_usable = name.isidentifier() and not _is_reserved(name) and name not in found
         found[name if is_usable else fallback] = None
     return list(found)
+
+
+def _words(name: str) -> str:
+    """Its letters and digits, joined by single underscores, since C++ reserves two in a row."""
+    return re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
 
 
 def _is_reserved(name: str) -> bool:

@@ -13,6 +13,7 @@ from ...dialects.insitu import CALLBACK
 from ...dialects.stablehlo import VERSION
 from ...ir.blobs import Bytes
 from ..linear_algebra.lapack import routine_of
+from ..names import NAME
 from ..stablehlo.custom_calls import is_supported
 from .debugging import Callback, with_own_callbacks
 from .weights import STAND_IN, Weights
@@ -46,8 +47,13 @@ def _abstract(value: Any) -> Any:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
-def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[int, ...]) -> Pure:
-    """Trace a function of arrays and refs, once."""
+def lower(
+    function: Callable[..., Any],
+    leaves: Sequence[Any],
+    donated: tuple[int, ...],
+    names: Sequence[str],
+) -> Pure:
+    """Trace a function of arrays and refs, once. `names` are those of the leaves."""
     examples = [x if isinstance(x, jax.Ref) else _abstract(x) for x in leaves]
     closed, results = jax.make_jaxpr(function, return_shape=True)(*examples)
     if any(isinstance(constant, jax.core.Tracer) for constant in closed.consts):
@@ -82,7 +88,9 @@ def lower(function: Callable[..., Any], leaves: Sequence[Any], donated: tuple[in
     written = [i for i, value in zip(refs, returned) if value != body.arguments[i]]
     if written != refs:
         module = module_that_returns(written)
-    return Pure(*text_of(module, weights), captured, written, results, callbacks)
+    paths = [path for path, _ in jax.tree.leaves_with_path(results)]
+    outputs = [f"result{jax.tree_util.keystr(path)}" for path in paths]
+    return Pure(*text_of(module, weights, names, outputs), captured, written, results, callbacks)
 
 
 def _best_module(jitted: Any, shapes: list[Any]) -> Any:
@@ -138,10 +146,26 @@ def _calls_foreign_code(module: Any) -> bool:
     )
 
 
-def text_of(module: Any, weights: Weights) -> tuple[str, dict[str, Bytes]]:
+def _name_first(main: Any, key: str, count: int, names: Sequence[str]) -> None:
+    """`key` is that of the attributes of its `count` arguments or results."""
+    listed = list(main.attributes[key]) if key in main.attributes else [()] * count
+    marks = [{each[i].name: each[i].attr for i in range(len(each))} for each in listed]
+    for own, name in zip(marks, names):
+        own[NAME] = ir.StringAttr.get(name.encode(errors="replace"))
+    main.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
+
+
+def text_of(
+    module: Any, weights: Weights, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> tuple[str, dict[str, Bytes]]:
     """StableHLO itself rewrites the ops that are newer than insitu as older ones."""
     with module.context:
         root = module.operation.clone()  # JAX keeps the original in its caches.
+        if inputs or outputs:
+            main = ir.SymbolTable(root)["main"]
+            type = main.attributes["function_type"].value
+            _name_first(main, "arg_attrs", len(type.inputs), inputs)
+            _name_first(main, "res_attrs", len(type.results), outputs)
         taken, current = weights.take_from(root), stablehlo.get_current_version()
         if stablehlo.get_smaller_version(VERSION, current) != current:
             expander = f"builtin.module(stablehlo-compatibility-expander{{target={VERSION}}})"

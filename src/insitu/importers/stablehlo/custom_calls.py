@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
@@ -138,6 +139,8 @@ def _assert_shape(site: Site) -> list[Value]:
         raise site.op.error("needs a condition first, and no result, for @shape_assertion")
     message = site.op.attrs.get("error_message")
     text = message.value if isinstance(message, StringAttr) else "a shape is not as required"
+    # A message is a constant, so the places for the sizes go, as in "args[0].shape[0] (= {0})".
+    text = re.sub(r" \(= \{\d+\}\)|( =)? \{\d+\}", "", text)
     site.builder.op("cf.assert", site.operands[:1], msg=text)
     return []
 

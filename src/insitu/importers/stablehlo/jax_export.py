@@ -19,6 +19,8 @@ from .scalars import Scalar
 
 _VARIABLE = "jax.global_constant"
 _DEEPEST = 8
+# Only the message of its assertion has the formula of a size that no variable is solved from.
+_SPECIFIED = re.compile(r"\(= \{0\}\) and the specification '([^']+)'")
 
 # The functions with which sizes are divided, and the ops in them that are no constant or call.
 _DIVISIONS = {
@@ -39,6 +41,8 @@ def prepare(module: Operation) -> None:
             op.attrs["known_nonexpanding_dimensions"] = ir.DenseArrayAttr(ir.I64, kept)
         elif op.name == "func.call" and op.props["callee"].startswith("_wrapped_jax_export_main"):
             _name_sizes(op)
+        elif op.name == "stablehlo.custom_call":
+            _name_checked_size(op)
     for function in func.functions(module):
         _divide_plainly(function)
 
@@ -50,14 +54,27 @@ def _name_sizes(call: Operation) -> None:
         if division and division.props["callee"].startswith("divmod") and not value.index:
             value, (times,) = division.operands[0], known_integers(division.operands[-1]) or [0]
         read, shift = _shifted_size(value)
-        entry = read and func.function_taking(read.operands[0])
-        if isinstance(variable, StringAttr) and read and entry and times > 0:
-            position = read.operands[0].index
-            names, name = axis_names(entry, position), variable.value
-            name = f"{times}*{name}" if times > 1 else name
+        if isinstance(variable, StringAttr) and read and times > 0:
+            name = f"{times}*{variable.value}" if times > 1 else variable.value
             name += f" {'+' if shift < 0 else '-'} {abs(shift)}" if shift else ""
-            names[read.props["dimension"]] = names[read.props["dimension"]] or name
-            name_axes(entry, {position: names})
+            _name_axis(read, name)
+
+
+def _name_checked_size(call: Operation) -> None:
+    message = call.attrs.get("error_message")
+    found = _SPECIFIED.search(message.value) if isinstance(message, StringAttr) else None
+    if found and len(call.operands) > 1:
+        read, shift = _shifted_size(call.operands[1])
+        if read and not shift:
+            _name_axis(read, found[1])
+
+
+def _name_axis(read: Operation, name: str) -> None:
+    """The one whose size `read` gives, if it is an argument's and has no name yet."""
+    if entry := func.function_taking(argument := read.operands[0]):
+        names, axis = axis_names(entry, argument.index), read.props["dimension"]
+        names[axis] = names[axis] or name
+        name_axes(entry, {argument.index: names})
 
 
 def _shifted_size(value: Value) -> tuple[Operation | None, int]:

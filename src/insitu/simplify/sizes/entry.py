@@ -7,17 +7,18 @@ their bounds, and all its other ops rely on it. A size that the user fixes becom
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...analysis.effects import is_observable
 from ...analysis.indices import Dim, arguments
 from ...analysis.indices.arguments import Bounds
+from ...analysis.indices.derived_sizes import derived_bounds, variables_of
 from ...dialects import arith, func, tensor
 from ...dialects.common import shapes
 from ...dialects.common.slices import Index
 from ...errors import InputError, Location
 from ...ir import CAST, UNIT, Builder, FunctionType, MemRefType, Operation, TensorType, Type, Value
+from ...limits import ADDRESSABLE_BYTES
 from ..canonical import canonicalize
 from .reading import SizeReader, comparisons_in
 from .sharing import share_sizes
@@ -25,18 +26,11 @@ from .sharing import share_sizes
 Requested = Mapping[str, Bounds]
 
 _MOST_ROUNDS = 4
-_DERIVED = re.compile(r"(?:([1-9]\d*)\*)?(\w+)(?: ?([+-]) ?(\d+))?")  # Such as "2*tokens + 1".
 
 
 def settle_sizes(entries: Sequence[Operation], requested: Requested, fold_tensors: bool) -> None:
     """After inlining and canonicalization."""
-    all_sizes = [_EntrySizes(entry) for entry in entries]
-    known = dict.fromkeys(name for sizes in all_sizes for name in sizes.choices())
-    for name in requested:
-        if name not in known:
-            choices = f"these are: {', '.join(known)}" if known else "the program has none"
-            raise InputError(f"no open size is named '{name}'; {choices}")
-    for sizes in (sizes for sizes in all_sizes if sizes.names):
+    for sizes in _open_sizes(entries, requested):
         entry = sizes.entry
         sizes.find_equalities()
         is_fixed = sizes.settle(requested)
@@ -47,6 +41,23 @@ def settle_sizes(entries: Sequence[Operation], requested: Requested, fold_tensor
                 break
         if is_fixed:
             _refine_results(entry)
+
+
+def require_sizes(entries: Sequence[Operation], requested: Requested) -> None:
+    """Only the checks and the fixed sizes, for the interpreter, which runs the rest as written."""
+    for sizes in _open_sizes(entries, requested):
+        sizes.find_equalities()
+        sizes.settle(requested)
+
+
+def _open_sizes(entries: Sequence[Operation], requested: Requested) -> list[_EntrySizes]:
+    all_sizes = [_EntrySizes(entry) for entry in entries]
+    known = dict.fromkeys(name for sizes in all_sizes for name in sizes.choices())
+    for name in requested:
+        if name not in known:
+            choices = f"these are: {', '.join(known)}" if known else "the program has none"
+            raise InputError(f"no open size is named '{name}'; {choices}")
+    return [sizes for sizes in all_sizes if sizes.names]
 
 
 def with_fixed_sizes(written: FunctionType, entry: Operation) -> FunctionType:
@@ -88,8 +99,9 @@ class _EntrySizes:
 
     def choices(self) -> Iterator[str]:
         for place, name in self.names.items():
-            derived = _DERIVED.fullmatch(name)
-            yield from filter(None, [derived[2] if derived else name, name, header_name(place)])
+            variables = variables_of(name)  # One of several could not bound it.
+            yield from variables if len(variables) == 1 else ()
+            yield from filter(None, [name, header_name(place)])
 
     def _describe(self, place: Dim) -> str:
         function = self.entry.props["sym_name"]
@@ -123,10 +135,8 @@ class _EntrySizes:
     def _bounds_on(self, place: Dim, stated: Requested) -> Iterator[Bounds]:
         name = self.names[place]
         yield from (stated[key] for key in (name, header_name(place)) if key in stated)
-        if (derived := _DERIVED.fullmatch(name)) and derived[2] != name and derived[2] in stated:
-            times, shift = int(derived[1] or 1), int(derived[3] + derived[4]) if derived[3] else 0
-            low, high = (max(end * times + shift, 0) for end in stated[derived[2]])
-            yield low, high
+        if derived := derived_bounds(name, stated):
+            yield min(derived[0], ADDRESSABLE_BYTES), min(derived[1], ADDRESSABLE_BYTES)
 
     def settle(self, requested: Requested) -> bool:
         """Says whether an argument has become more static."""
