@@ -107,6 +107,17 @@ def test_a_loop_of_branches_keeps_an_argument_that_its_exit_reads(last):
     check_one_shot(text, [X, W, N])
 
 
+@pytest.mark.parametrize(("rows", "part"), [(2, "tensor<2x4xf32>"), (1, V)])
+def test_an_input_of_which_a_conditional_shows_a_part_stays(rows, part):
+    text = f"""func.func @main(%w: {M}, %d: {M}, %n: index) -> {M} {{{CONSTANTS}{IS_ODD}
+      %t = arith.negf %w : {M}
+      %k = arith.select %odd, %t, %w : {M}
+      %s = tensor.extract_slice %k[0, 0] [{rows}, 4] [1, 1] : {M} to {part}
+      %r = tensor.insert_slice %s into %d[0, 0] [{rows}, 4] [1, 1] : {part} into {M}
+      return %r : {M} }}"""
+    check_whole_program(text, [W, W + 5, N], (1,))
+
+
 @pytest.mark.parametrize("size", [0, 3])
 def test_a_callee_may_return_another_shape_on_another_path(size):
     type = "tensor<?xf32>"

@@ -44,14 +44,19 @@ def is_read_by_first_op(other: Access, own: list[Access], place: Location) -> bo
     return is_first and all(coincide(other, access, place) for access in firsts)
 
 
-def may_overwrite(accesses: BufferAccesses, write: Access, dying: Value, place: Location) -> bool:
-    """Condition 2, for an input that is to be at `place`."""
-    reads = [
+def _reads_of(accesses: BufferAccesses, write: Access, dying: Value) -> list[Access]:
+    """Those of the writing op that may reach `dying`, as through a conditional's result."""
+    return [
         access
         for access in accesses.between(dying, write.position, accesses.end[write.op])
         if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
         if access.root is not write.root
     ]
+
+
+def may_overwrite(accesses: BufferAccesses, write: Access, dying: Value, place: Location) -> bool:
+    """Condition 2, for an input that is to be at `place`."""
+    reads = _reads_of(accesses, write, dying)
     return bool(reads) and all(
         not read.writes
         and (read.root is dying or accesses.is_handed_on_whole(dying))
@@ -113,6 +118,8 @@ class _Mover:
         if root and is_alike and self.is_first_write(write):
             # The op may read and write just a slice, as the rest of the destination is undefined.
             seen, view, target = temporary, root, Location(root)
+        elif not all(parts.is_whole(read.path) for read in _reads_of(accesses, write, temporary)):
+            return False  # The temporary is larger than the destination.
         place = views.place_of(accesses, temporary, seen, target)
         if not (
             here <= self.limits.get(root, here)
