@@ -51,7 +51,7 @@ def lower(
     function: Callable[..., Any],
     leaves: Sequence[Any],
     donated: tuple[int, ...],
-    names: Sequence[str],
+    names: Sequence[str] = (),
 ) -> Pure:
     """Trace a function of arrays and refs, once. `names` are those of the leaves."""
     examples = [x if isinstance(x, jax.Ref) else _abstract(x) for x in leaves]
