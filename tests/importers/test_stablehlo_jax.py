@@ -147,6 +147,15 @@ PROGRAMS = {
         ),
         abs(normal(2, 90)) * 9,
     ),
+    "ties of an approximate top k": (
+        lambda x: (
+            lax.approx_max_k(x.astype(np.float16), 5),
+            lax.approx_max_k(x, 5),
+            lax.approx_max_k(x, 1),
+            lax.approx_min_k(x, 20),
+        ),
+        integers(0, 4, 60, dtype=np.float32),
+    ),
     "sort by two keys": (
         lambda a, b: lax.sort((a, b), num_keys=2),
         integers(0, 3, 33, dtype=np.uint8),

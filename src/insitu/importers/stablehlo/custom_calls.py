@@ -154,6 +154,14 @@ def _comparator(op: Operation, inputs: Sequence[Value]) -> tuple[Operation, ir.F
     return function, type
 
 
+def _takes_largest(comparator: Operation) -> bool:
+    tests = (
+        op.props.get("comparison_direction") or op.props.get("predicate")
+        for op in comparator.walk()
+    )
+    return any(test in ("GT", "ogt") for test in tests)
+
+
 def _approximate_top_k(site: Site) -> list[Value]:
     """Exactly. The operands are the tensors, an initial value for each, and a symbolic k."""
     op, inputs = site.op, site.op.operands[: len(site.op.results)]
@@ -179,7 +187,15 @@ def _approximate_top_k(site: Site) -> list[Value]:
     op.require(size is None or (shape[axis] or 0) <= size, "takes more elements than there are")
     comparator, type = _comparator(op, inputs)
     precedes = by_comparator(lambda b, xs: site.conversion.call(b, comparator, type, xs).results)
-    return sort_along(site, site.operands[: len(inputs)], axis, precedes, count)
+    sources = site.operands[: len(inputs)]
+    if not any(result.uses for result in op.results[1:]):  # Then ties do not show.
+        return sort_along(site, sources, axis, precedes, count)
+    if shape[axis] == 1:  # XLA reduces, and keeps the last of equals.
+        return sort_along(site, sources, axis, lambda b, x, y: ~precedes(b, y, x), count)
+    # It has a stable kernel for the largest few f32 along an outer axis. Otherwise it sorts.
+    fits = inputs[0].type.element is ir.F32 and axis in (0, len(shape) - 1)
+    is_stable = fits and (size is None or size != shape[axis]) and _takes_largest(comparator)
+    return sort_along(site, sources, axis, precedes, count, is_stable)
 
 
 def _annotation(site: Site) -> list[Value]:

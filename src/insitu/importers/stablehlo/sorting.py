@@ -12,6 +12,7 @@ from ...dialects.stablehlo.check import without
 from ...ir import Builder, Type, Value
 from .conversion import Site, rule
 from .emitting import element_at, empty, only_if, put, repeat, take, with_element, zeros
+from .partitioning import LONGEST_PART, partitioned
 from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar, index_scalar
 from .shapes import listed_indices
@@ -112,8 +113,22 @@ def _select(builder: Builder, row: _Row, kept: int) -> list[Value]:
     return [take(builder, work, [0], [kept]) for work in repeat(builder, [row.size], works, offer)]
 
 
+def _with_ties_as_in_xla(builder: Builder, row: _Row, kept: Index) -> _Row:
+    if isinstance(row.size, int) and row.size <= LONGEST_PART:
+        return row
+    order = partitioned(
+        builder, row.size, kept, lambda b, i, j: row.precedes(b, row.entry(b, i), row.entry(b, j))
+    )
+    return row._replace(entry=lambda b, i: row.entry(b, element_at(b, order, [i])))
+
+
 def sort_along(
-    site: Site, sources: Sequence[Value], axis: int, precedes: Precedes, count: Index | None = None
+    site: Site,
+    sources: Sequence[Value],
+    axis: int,
+    precedes: Precedes,
+    count: Index | None = None,
+    is_stable: bool = True,
 ) -> list[Value]:
     """Sort each row, and keep as much of it as the op's results hold, or else `count`.
 
@@ -131,6 +146,8 @@ def sort_along(
             return found + [Scalar(inner, position).to(e).value for e in elements[len(found) :]]
 
         row = _Row(size, elements, entry, precedes)
+        if not is_stable:
+            row = _with_ties_as_in_xla(builder, row, kept)
         if fixed is not None and fixed <= _MOST_SELECTED and fixed != size:
             parts = _select(builder, row, fixed)
         else:
