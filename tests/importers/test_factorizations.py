@@ -146,6 +146,19 @@ def test_tridiagonal_solve(jax, shape, dtype):
     assert_as_jax(jax, solve, below, middle, above, normal(shape, dtype))
 
 
+@pytest.mark.parametrize(("size", "dtype"), [(1, np.float32), (5, np.complex64)])
+def test_a_singular_tridiagonal_matrix_is_perturbed(jax, size, dtype):
+    def f(*operands):
+        x = jax.lax.linalg.tridiagonal_solve(*operands, perturb_singular=True)
+        return list(x)  # Each has a scale of its own.
+
+    below, middle, above = normal((3, 4, size), dtype)
+    below[1], middle[1, size // 2] = 0, 0
+    below[2], middle[2], above[2] = 1, 0, 1
+    middle[3] *= 100
+    assert_as_jax(jax, f, below, middle, above, normal((4, size, 2), dtype))
+
+
 def test_an_open_batch_size(jax):
     def f(a):
         return jax.numpy.linalg.inv(a), jax.numpy.linalg.cholesky(a)

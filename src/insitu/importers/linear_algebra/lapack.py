@@ -21,6 +21,7 @@ from .triangular import triangular_solve
 from .tridiagonal import tridiagonal_solve
 
 _BROADCASTS = ("stablehlo.broadcast_in_dim", "stablehlo.dynamic_broadcast_in_dim")
+_PERTURBED = "tridiagonal_solve_perturbed_ffi"  # JAX's own, for every type.
 _ELEMENTS = {"s": ir.F32, "d": ir.F64, "c": ir.ComplexType(ir.F32), "z": ir.ComplexType(ir.F64)}
 
 
@@ -111,6 +112,10 @@ def _gtsv(_: Call, *operands: Array) -> list[Array]:
     return [*found, first_zero(found[1])]
 
 
+def _perturbed_gtsv(_: Call, below: Array, middle: Array, above: Array, b: Array) -> list[Array]:
+    return tridiagonal_solve(below, middle, above, b, perturbs=True)[-1:]
+
+
 def _geqp3(_: Call, a: Array, leading: Array) -> list[Array]:
     factors, order, taus = pivoted_qr(a, leading)
     return [factors, order + 1, taus]
@@ -150,8 +155,17 @@ ROUTINES = {
 
 
 def routine_of(target: str) -> Routine | None:
+    if target == _PERTURBED:
+        return Routine(_perturbed_gtsv, (1, 1, 1, 2))
     match = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
     return ROUTINES.get(match[1]) if match else None
+
+
+def _element(op: Operation, target: str) -> ir.Type:
+    if target != _PERTURBED:
+        return _ELEMENTS[target.removeprefix("lapack_")[0]]
+    given = (value.type.element for value in op.operands)
+    return next((element for element in given if element in _ELEMENTS.values()), ir.F32)
 
 
 def lower_call(op: Operation) -> list[Value] | None:
@@ -159,7 +173,7 @@ def lower_call(op: Operation) -> list[Value] | None:
     target = op.props["call_target_name"]
     if (routine := routine_of(target)) is None:
         return None
-    arrays, element = Arrays.lowering(op), _ELEMENTS[target.removeprefix("lapack_")[0]]
+    arrays, element = Arrays.lowering(op), _element(op, target)
     given, shapes = op.operands[: len(routine.ranks)], op.operands[len(routine.ranks) :]
     if (
         len(given) < len(routine.ranks)

@@ -45,7 +45,7 @@ def _triangular_solve(_: Builder, op: Operation) -> Value:
 
 @RULES.on("stablehlo.custom_call", "mhlo.custom_call")
 def _lapack(_: Builder, op: Operation) -> list[Value] | None:
-    if not op.props["call_target_name"].startswith("lapack_"):
+    if not op.props["call_target_name"].startswith(("lapack_", "tridiagonal_solve_")):
         return None
     from ..linear_algebra.lapack import lower_call
 
