@@ -30,7 +30,6 @@ bench: $(VENV)/.installed-bench
 # The oldest JAX and PyTorch that we allow, and ONNX with its runtime, without which their tests skip.
 frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[jax,onnx,torch]' 'jax==0.10.*' torch==2.13.0 onnxruntime
-	$(BIN)/python -m pip install --quiet --no-deps torch-mlir
 
 # Uses insitu as installed from a wheel and from a git URL.
 installed:

@@ -3,7 +3,7 @@ ONNX Runtime, all on one thread.
 
 python benchmarks/pretrained.py [resnet-50] [minilm] [--cache DIR]
 
-Needs torch, torch-mlir, transformers, onnx and onnxruntime. Each model is exported by one process
+Needs torch, transformers, onnx and onnxruntime. Each model is exported by one process
 and compiled by another, which loads the peers only afterwards, so that the peak memory is the
 compiler's own.
 """
@@ -22,6 +22,7 @@ from measuring import in_a_new_process
 
 import insitu
 from insitu.importers.torch.export import export
+from insitu.syntax import print_module
 
 _MOST_ERROR = 1e-3
 _MOST_SECONDS = 30
@@ -87,7 +88,7 @@ def save(name: str, path: Path) -> None:
 
     model, inputs = load(name)
     if not path.exists():
-        path.write_text(export(model, (), inputs).source.text)
+        path.write_text(print_module(export(model, (), inputs).model.module()))
 
     class Positional(torch.nn.Module):
         def __init__(self) -> None:

@@ -8,6 +8,8 @@ from insitu import lowering
 from insitu.backend import codegen
 from insitu.bufferize.scope import can_bufferize
 from insitu.importers.onnx.ops import RULES as ONNX_RULES
+from insitu.importers.torch import ops  # noqa: F401
+from insitu.importers.torch.table import RULES as TORCH_RULES
 from insitu.interpret.rules import find_rule
 from insitu.ir import TERMINATOR, OpDef
 from insitu.ir.definition import definitions_in
@@ -83,13 +85,27 @@ def onnx_section() -> str:
     return f"## ONNX\n\n{head}\n\n| Domain | Ops |\n|---|---|\n{rows}"
 
 
+def torch_section() -> str:
+    spaces = dict[str, dict[str, None]]()
+    for name in sorted(TORCH_RULES):
+        space, _, op = name.rpartition("::")
+        spaces.setdefault(space or "aten", {})[f"`{op.partition('.')[0]}`"] = None
+    del spaces["python"]  # Arithmetic on sizes.
+    rows = "".join(f"| {space} | {', '.join(ops)} |\n" for space, ops in spaces.items())
+    head = (
+        "[PyTorch models](pytorch.md) may have these ops, and any other that PyTorch decomposes\n"
+        "into them, such as `conv2d` or `silu`."
+    )
+    return f"## PyTorch\n\n{head}\n\n| Namespace | Ops |\n|---|---|\n{rows}"
+
+
 def page() -> str:
     sections = [HEAD]
     for dialect in DIALECTS.split():
         rows = "\n".join(map(row, sorted(definitions_in(dialect), key=lambda op: op.name)))
         header = "| Op | Interpreted | Native | On tensors |\n|---|---|---|---|"
         sections.append(f"## {dialect}\n\n{header}\n{rows}\n")
-    return "\n".join([*sections, onnx_section(), transform_section()])
+    return "\n".join([*sections, onnx_section(), torch_section(), transform_section()])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compiles a convolutional network with `insitu.from_torch`. Needs torch and torch-mlir.
+"""Compiles a convolutional network with `insitu.from_torch`. Needs torch.
 
 python examples/torch_classifier.py
 """

@@ -17,7 +17,7 @@ def test_jax():
 
 
 def test_torch():
-    require_module("torch_mlir")
+    require_module("torch")
     assert runpy.run_path(str(EXAMPLES / "torch_classifier.py"))["logits"].shape == (4, 10)
 
 

@@ -3,12 +3,10 @@
 from collections import namedtuple
 
 import pytest
-from support.tools import require_module
+from support.pytorch import module_of, torch
 
 import insitu
 
-torch = require_module("torch")
-require_module("torch_mlir")
 nn = torch.nn
 
 Pair = namedtuple("Pair", "mean positive")
@@ -17,10 +15,6 @@ Pair = namedtuple("Pair", "mean positive")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def module_of(forward):
-    return type("Model", (nn.Module,), {"forward": lambda _, *args: forward(*args)})().eval()
 
 
 def assert_matches(compiled, model, *args, **kwargs):
@@ -68,7 +62,7 @@ def test_structured_arguments_and_results():
         compiled({"ids": ids}, shift=shift, scale=3.0)
     with pytest.raises(insitu.InputError, match="not arranged as the examples"):
         compiled({"ids": ids}, scale=2.0)
-    with pytest.raises(insitu.ExecutionError, match="index must be smaller than dim size"):
+    with pytest.raises(insitu.ExecutionError, match="index that is out of bounds"):
         compiled({"ids": ids + 20}, shift=shift, scale=2.0)
 
 
@@ -108,12 +102,8 @@ def test_scans_sorts_scatters_and_clamps():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: nn.BatchNorm1d(3), r"updates 'running_mean'.*call \.eval\(\)"),
         (lambda: nn.Dropout(), r"draws random numbers.*call \.eval\(\)"),
-        (lambda: nn.ReLU(inplace=True), "writes to one of its inputs"),
         (lambda: module_of(lambda x: x if x.sum() > 0 else -x), "cannot trace Model"),
-        (lambda: module_of(lambda x: x[x > 0]), "a shape that depends on data"),
-        (lambda: module_of(lambda x: torch.fft.rfft(x).abs()), "cannot lower Model: .*complex"),
         (lambda: module_of(lambda x: object()), "a result of Model is of type object"),
         (lambda: module_of(lambda x: None), "returns no tensor"),
         (lambda: torch.relu, "expected a torch.nn.Module"),

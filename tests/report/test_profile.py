@@ -165,7 +165,6 @@ def test_lines_and_scopes_of_jax():
 
 def test_lines_and_modules_of_torch():
     torch = require_module("torch")
-    require_module("torch_mlir")
 
     class Block(torch.nn.Module):
         def __init__(self):

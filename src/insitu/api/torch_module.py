@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from .. import progress
 from ..errors import InputError
@@ -39,18 +36,11 @@ def from_torch(
         options: Those of `insitu.compile`. `donate` counts the tensors among the inputs.
     """
     import_torch()
-    from ..importers.torch import legacy
-    from ..importers.torch.export import Exported, Structure, as_call, export
+    from ..importers.torch.export import as_call, export
 
     with progress.display():
         progress.stage("Exporting from PyTorch")
-        call = as_call(example_inputs, example_kwargs)
-        if dynamic_shapes is None and not os.environ.get("INSITU_OWN_TORCH"):
-            source: Any
-            source, inputs, outputs = legacy.export(module, *call)
-            exported = Exported(source, Structure(*inputs, []), Structure(*outputs, []), [], False)
-        else:
-            exported = export(module, *call, dynamic_shapes)
+        exported = export(module, *as_call(example_inputs, example_kwargs), dynamic_shapes)
         return CompiledModule(compile(exported.model, **options), exported)
 
 
@@ -136,13 +126,7 @@ class CompiledModule:
                 f"the module uses as_strided, so argument {position} has to be contiguous, and at "
                 "the start of its storage"
             )
-        array = as_array(value, f"argument {position}")
-        # torch-mlir's integers are signless, and a program takes those as signed.
-        return (
-            array.view(np.int8)
-            if array.dtype == np.uint8 and self.program.inputs[position].dtype == np.int8
-            else array
-        )
+        return as_array(value, f"argument {position}")
 
     def _tensor(self, array: Array, dtype: Any) -> Any:
         if array.dtype.type.__module__ != "numpy":  # PyTorch takes none of ml_dtypes.

@@ -16,7 +16,7 @@ from ..errors import InputError, Source
 from ..ir.blobs import Bytes
 from .hex_weights import without_weights
 
-_EXPORT = "export the model as text with JAX or torch-mlir"
+_EXPORT = "export the model with JAX, torch.export or to ONNX"
 # By suffix, the files that people take for a program.
 _OTHER_FORMATS = {
     ".npy": "a NumPy array, not MLIR text; pass arrays with --input",

@@ -10,8 +10,6 @@
 | `tracing`, `interface`, `expressions` | The calls of PyTorch; the user's names; guards |
 | `program`, `entry`, `open_sizes` | The `Model`, its function, and the checks that it starts with |
 | `walk`, `symbols`, `tensors`, `origins` | A graph's nodes, sizes, weights and source lines |
-
-Until the table covers what torch-mlir did, `from_torch` uses it only with INSITU_OWN_TORCH=1.
 """
 
 from typing import Any
