@@ -27,7 +27,7 @@ def _batched(*matrices: Array) -> list[Array]:
 
 
 def _identity(like: Array) -> Array:
-    return like.builder.eye(*like.shape[-2:], like.element).broadcast_to(like.shape)  # type: ignore[call-arg]
+    return like.builder.eye(like.shape[-2], like.shape[-1], like.element).broadcast_to(like.shape)
 
 
 @rule("_linalg_check_errors")
@@ -261,7 +261,7 @@ def _matrix_exp(call: Call, a: Array) -> Array:
 def _addbmm(call: Call, bias: Array, x: Array, y: Array, beta: Operand, alpha: Operand) -> Array:
     """With a `beta` of 0, a NaN in `bias` does not count."""
     bias, x, y, kept, factor = call.operands(bias, x, y, beta, alpha)
-    return (x @ y).sum(0) * factor + xp.where(kept == 0, 0, bias * kept)  # type: ignore[no-any-return]
+    return (x @ y).sum(0) * factor + xp.where(kept == 0, 0, bias * kept)
 
 
 @rule("_trilinear")
@@ -275,4 +275,4 @@ def _trilinear(call: Call, *given: Any) -> Array:
     first, second, third = factors
     early = [axis for axis in given[6] if axis in given[5]]
     half = (first * second).sum(early, keepdims=True)
-    return (half * third).sum(given[6]).reshape(call.shape)  # type: ignore[no-any-return]
+    return (half * third).sum(given[6]).reshape(call.shape)

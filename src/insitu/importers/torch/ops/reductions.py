@@ -92,7 +92,7 @@ def _variance(call: Call, x: Array, axes: Axes, correction: Operand | None) -> A
 
 def norm(x: Array, order: float, axes: Axes) -> Array:
     if order == 2:
-        return squared(x).sum(axes).sqrt()  # type: ignore[no-any-return]
+        return squared(x).sum(axes).sqrt()
     size = abs(x)
     if math.isinf(order):
         return xp.maximum(size.reduce("maximum" if order > 0 else "minimum", axes), 0)

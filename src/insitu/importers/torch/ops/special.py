@@ -153,3 +153,33 @@ def _orthogonal_polynomial(call: Call, at: Operand, degree: Operand) -> Array:
     start = [call.arrays.full(x.shape, 1, x.element), first(x)]
     found = xp.fori(1, n.max().as_size(), step, start)[1]
     return xp.where(n > 0, found, (n == 0).astype(x.element))
+
+
+@rule("igamma", "igammac")
+def _incomplete_gamma(call: Call, a: Array, x: Array) -> Array:
+    """The lower one's series where `x < a + 1`, and else the upper one's continued fraction."""
+    a, x = call.arrays.broadcast(*(each.astype(ir.F64) for each in call.operands(a, x)))
+    is_lower, is_plain = x < a + 1, (a > 0) & (x > 0) & (a + x < math.inf)
+
+    def step(state: Sequence[Array]) -> list[Array]:
+        k, total, term, c, d, goes_on = state
+        numerator, denominator = k * (a - k), x + 1 - a + 2 * k
+        term, c, d = (
+            term * x / (a + k),
+            denominator + numerator / c,
+            1 / (denominator + numerator * d),
+        )
+        new = xp.where(goes_on, xp.where(is_lower, total + term, total * c * d), total)
+        return [k + 1, new, term, c, d, goes_on & (abs(new - total) > 1e-15 * abs(new))]
+
+    first, unbounded = (
+        1 / xp.where(is_lower, a, x + 1 - a),
+        call.arrays.full(x.shape, 1e300, ir.F64),
+    )
+    start = [call.arrays.array(1, ir.F64), first, first, unbounded, first, is_plain]
+    total = xp.while_loop(lambda state: state[-1].any(), step, start)[1]
+    found = total * (a * x.log() - x - call.arrays.apply("chlo.lgamma", a)).exp()
+    is_all, is_none = (a == 0) | (x == math.inf), (x == 0) | (a == math.inf)
+    limit = xp.where((is_all == is_none) | (a < 0) | (x < 0), math.nan, is_all.astype(ir.F64))
+    found, is_lower = xp.where(is_plain, found, limit), is_lower | ~is_plain
+    return xp.where(is_lower == (call.name == "igamma"), found, 1 - found)
