@@ -9,6 +9,7 @@
 | `control` | `fori`, `while_loop` and `cond` |
 | `loops` | `scan`: a loop that stacks rows, and may end early or resize what it carries |
 | `ordering` | Running totals, sorting and `flatnonzero` |
+| `distinct` | `unique` |
 | `einsum` | `einsum` |
 | `indexing` | What a subscript selects |
 | `elements` | Element types: their ranges, and how they mix |
@@ -18,6 +19,7 @@ from .advanced import pick, put
 from .array import Array, Operand
 from .builder import Arrays
 from .control import cond, fori, while_loop
+from .distinct import take_any, unique
 from .einsum import einsum
 from .elements import value_range
 from .functions import (
@@ -57,9 +59,11 @@ __all__ = [
     "stack",
     "take",
     "take_along_axis",
+    "take_any",
     "top_indices",
     "tril",
     "triu",
+    "unique",
     "unravel_index",
     "value_range",
     "where",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .... import ir
 from ....analysis.indices import Linear, Size, folded, maximum, minimum
-from ....analysis.indices.linear import lifted, product
+from ....analysis.indices.linear import lifted
 from ... import arrays as xp
 from ...arrays import Array
 from ..site import Listed, Site, rule
@@ -34,17 +34,6 @@ def _non_zero(site: Site, x: Array) -> Array:
     return xp.stack(xp.unravel_index(places, x.shape))
 
 
-def _take(x: Array, at: Array, axis: int = 0) -> Array:
-    """Also from an axis that turns out to be empty, of which nothing is taken."""
-    if isinstance(size := x.shape[axis], int) and size:
-        return xp.take(x, at, axis)
-    shape = [*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]]
-    if size == 0:
-        return x.builder.empty(shape, x.element)
-    has_any = x.builder.array(size, ir.INDEX) > 0
-    return xp.cond(has_any, lambda: xp.take(x, at, axis), lambda: x.builder.zeros(shape, x.element))
-
-
 @rule("Compress")
 def _compress(site: Site, x: Array, condition: Array, *, axis: int | None = None) -> Array:
     site.require(condition.ndim == 1, "needs a vector as its condition")
@@ -52,37 +41,13 @@ def _compress(site: Site, x: Array, condition: Array, *, axis: int | None = None
     places = xp.flatnonzero(condition)
     if condition.shape[0] != x.shape[axis]:
         site.builder.require_within(places, 0, x.shape[axis])
-    return _take(x, places, axis)
+    return xp.take_any(x, places, axis)
 
 
 @rule("Unique")
 def _unique(site: Site, x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     x, (axis,) = (x.reshape([x.size]), [0]) if axis is None else (x, x.axes(axis))
-    builder, count = site.builder, x.shape[axis]
-    positions = builder.iota([count], 0, ir.I64)
-    if count == 0:
-        return x, positions, positions, positions
-    width = product(size for other, size in enumerate(x.shape) if other != axis)
-    rows = x.moveaxis(axis, 0).reshape([count, width])
-    rows = rows.astype(ir.I32) if rows.element is ir.I1 else rows
-
-    def by_column(step: Linear, order: Array) -> Array:
-        """From the last to the first. The sorts are stable."""
-        return _take(order, xp.argsort(_take(rows[:, width - 1 - step], order), 0))
-
-    order = xp.fori(0, width, by_column, positions)
-    ranked = _take(rows, order)
-    before = _take(ranked, positions - 1)
-    differs = (ranked != before) & ((ranked == ranked) | (before == before))
-    is_first = differs.any(1) | (positions == 0)
-    firsts = _take(order, xp.flatnonzero(is_first))
-    groups = xp.cumulative(is_first.astype(ir.I64), "add", 0) - 1
-    if not sorted:
-        by_place = xp.argsort(firsts, 0)
-        firsts, groups = _take(firsts, by_place), _take(xp.argsort(by_place, 0), groups)
-    inverse = xp.put(positions, {0: order}, groups)
-    counts = xp.put(builder.zeros(firsts.shape, ir.I64), {0: groups}, 1, "add")
-    return _take(x, firsts, axis), firsts, inverse, counts
+    return xp.unique(x, axis, by_place=not sorted)
 
 
 def _corners(boxes: Array, by_centre: bool) -> list[Array]:

@@ -29,6 +29,12 @@ def _along(call: Call, x: Array, axes: Sequence[int], kind: str) -> Array:
     return x
 
 
+def _require_defined(call: Call, x: Array, axes: Sequence[int]) -> None:
+    """A NaN makes all results NaN. Which of them an infinity does is up to the algorithm."""
+    largest = (xp.maximum(abs(x.real), abs(x.imag)) if x.is_complex else abs(x)).max(axes)
+    call.arrays.require((largest != math.inf).all(), "is not defined for an infinity")
+
+
 def _normalized(x: Array, like: Array, axes: Sequence[int], mode: int, is_inverse: bool) -> Array:
     """`mode` is twice the power of the length to divide by. An inverse has divided once."""
     count = math.prod(size for axis in axes if isinstance(size := like.shape[axis], int))
@@ -38,6 +44,7 @@ def _normalized(x: Array, like: Array, axes: Sequence[int], mode: int, is_invers
 
 @rule("_fft_c2c")
 def _complex_fft(call: Call, x: Array, axes: Sequence[int], mode: int, forward: bool) -> Array:
+    _require_defined(call, x, axes)
     found = _along(call, x, axes, "FFT" if forward else "IFFT")
     return _normalized(found, x, axes, mode, not forward)
 
@@ -46,6 +53,7 @@ def _complex_fft(call: Call, x: Array, axes: Sequence[int], mode: int, forward: 
 def _real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, one_sided: bool) -> Array:
     if not one_sided:
         return _complex_fft(call, call.array(x), axes, mode, True)
+    _require_defined(call, x, axes)
     half = _along(call, x, axes[-1:], "RFFT")
     return _normalized(_along(call, half, axes[:-1], "FFT"), x, axes, mode, False)
 
@@ -55,5 +63,6 @@ def _inverse_real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, leng
     (last,) = x.axes(axes[-1])
     widths = [(0, length // 2 + 1 - n if i == last else 0) for i, n in enumerate(x.shape)]
     x = x if widths[last][1] == 0 else xp.pad(x, widths)
+    _require_defined(call, x, axes)
     found = _transform(call, _along(call, x, axes[:-1], "IFFT"), last, "IRFFT", length)
     return _normalized(found, found, axes, mode, True)

@@ -53,19 +53,25 @@ def _is_mask(at: Array | None) -> bool:
     return at is not None and at.element in (ir.I1, ir.IntegerType(8, "u"))
 
 
-def _by_axis(call: Call, x: Array, indices: Sequence[Array | None]) -> dict[int, Array]:
-    if any(map(_is_mask, indices)):
-        raise call.error("has a shape that depends on data; mask with torch.where")
-    return {
-        axis: checked(at.astype(ir.I64), x.shape[axis], wraps=True)
-        for axis, at in enumerate(indices)
-        if at is not None
-    }
+def _by_axis(x: Array, indices: Sequence[Array | None]) -> dict[int, Array]:
+    """A mask stands for the coordinates of its true values."""
+    found, axis = dict[int, Array](), 0
+    for at in indices:
+        if at is not None and _is_mask(at):
+            mask = (at != 0).with_shape(x.shape[axis : axis + at.ndim], "sizes of a mask")
+            places = xp.flatnonzero(mask.reshape([mask.size]))
+            found.update(enumerate(xp.unravel_index(places, mask.shape), axis))
+            axis += at.ndim
+            continue
+        if at is not None:
+            found[axis] = checked(at.astype(ir.I64), x.shape[axis], wraps=True)
+        axis += 1
+    return found
 
 
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
-    return xp.pick(x, _by_axis(call, x, indices))
+    return xp.pick(x, _by_axis(x, indices))
 
 
 @rule("index_put", "_unsafe_index_put")
@@ -79,4 +85,4 @@ def _index_put(
         new = new.reshape(new.shape[max(new.ndim - after, 0) :])
         mask = mask.astype(ir.I1).broadcast_to(x.shape, range(axis, axis + mask.ndim))
         return xp.where(mask, x + new if accumulate else new, x)
-    return xp.put(x, _by_axis(call, x, indices), new, "add" if accumulate else None)
+    return xp.put(x, _by_axis(x, indices), new, "add" if accumulate else None)

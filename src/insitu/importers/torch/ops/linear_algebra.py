@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from .... import ir
@@ -18,6 +17,7 @@ from ...linear_algebra.scaling import float_info
 from ...linear_algebra.svd import svd
 from ...linear_algebra.triangular import triangular_solve
 from ..table import Call, rule
+from .reductions import wanted
 
 
 def _batched(*matrices: Array) -> list[Array]:
@@ -119,15 +119,7 @@ def _lu_unpack(call: Call, factors: Array, pivots: Array) -> list[Array]:
     order, left = _row_order(pivots, rows), factors[..., :count]
     permutation = order[..., None, :] == call.arrays.iota([rows, 1])
     found = permutation, xp.tril(left, -1) + _identity(left), xp.triu(factors[..., :count, :])
-    return _wanted(call, found)
-
-
-def _wanted(call: Call, found: Sequence[Array]) -> list[Array]:
-    """A result that was not asked for is empty."""
-    return [
-        call.arrays.zeros(like.shape, like.element) if 0 in like.shape else x
-        for x, like in zip(found, call.results)
-    ]
+    return wanted(call, found)
 
 
 @rule("linalg_lu")
@@ -188,7 +180,7 @@ def _qr(call: Call, a: Array, mode: str) -> list[Array]:
     (factors, taus), (rows, columns) = qr.qr(a), a.shape[-2:]
     count = rows if mode == "complete" else least(rows, columns)
     widened = xp.pad(factors, [*[(0, 0)] * (a.ndim - 1), (0, count - columns)])
-    return _wanted(call, [qr.householder_product(widened, taus), xp.triu(factors[..., :count, :])])
+    return wanted(call, [qr.householder_product(widened, taus), xp.triu(factors[..., :count, :])])
 
 
 @rule("linalg_householder_product")
@@ -205,7 +197,7 @@ def _ormqr(call: Call, a: Array, taus: Array, c: Array, left: bool, adjoint: boo
 def _eigh(call: Call, a: Array, triangle: str, with_vectors: bool) -> list[Array]:
     vectors, values, info = eigh(a, triangle.upper() == "L", with_vectors)
     _check(call, info)
-    return _wanted(call, [values, vectors])
+    return wanted(call, [values, vectors])
 
 
 def _singular(call: Call, a: Array, is_full: bool, with_vectors: bool) -> list[Array]:
@@ -219,7 +211,7 @@ def _singular(call: Call, a: Array, is_full: bool, with_vectors: bool) -> list[A
 
 @rule("_linalg_svd")
 def _svd(call: Call, a: Array, is_full: bool, with_vectors: bool) -> list[Array]:
-    return _wanted(call, _singular(call, a, is_full, with_vectors))
+    return wanted(call, _singular(call, a, is_full, with_vectors))
 
 
 @rule("linalg_pinv.atol_rtol_tensor")

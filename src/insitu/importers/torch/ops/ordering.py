@@ -13,7 +13,7 @@ from ..promotion import common_type
 from ..table import Call, rule
 from .elementwise import truth
 from .indexing import checked
-from .reductions import first_true, require_elements, shaped, with_axis
+from .reductions import first_true, require_elements, shaped, wanted, with_axis
 
 
 def _top(x: Array, count: Size, axis: int, largest: bool) -> list[Array]:
@@ -80,12 +80,17 @@ def _starts_run(x: Array) -> Array:
     return (x != xp.take_along_axis(x, places - 1, -1)) | (places == 0)
 
 
+def _require_order(call: Call, x: Array) -> None:
+    """These ops of eager sort by `<`, which has no defined result with a NaN."""
+    if isinstance(x.element, ir.FloatType):
+        call.arrays.require((x == x).all(), "is not defined for NaN")
+
+
 @rule("mode")
 def _mode(call: Call, x: Array, axis: int) -> list[Array]:
     """The least of the most frequent values, and its last place."""
     x = _rows(call, x, axis)
-    if isinstance(x.element, ir.FloatType):  # Eager's sort then has no defined result.
-        call.arrays.require((x == x).all(), "is not defined for NaN")
+    _require_order(call, x)
     parts, places = _sorted(x, x.ndim - 1), call.arrays.iota(x.shape, -1)
     starts = xp.cumulative(xp.where(_starts_run(parts[0]), places, 0), "maximum", -1)
     end = xp.argmax(places - starts, -1, keepdims=True)
@@ -171,7 +176,7 @@ def _nonzero(call: Call, x: Array) -> Array:
 @rule("masked_select")
 def _masked_select(call: Call, x: Array, mask: Array) -> Array:
     x, mask = (each.reshape([each.size]) for each in call.arrays.broadcast(x, mask))
-    return x if x.size == 0 else xp.take(x, xp.flatnonzero(mask))
+    return xp.take_any(x, xp.flatnonzero(mask))
 
 
 @rule("bincount")
@@ -200,20 +205,22 @@ def owners(ends: Array, count: Size) -> Array:
     return xp.cumulative(marks, "add", 0)
 
 
-@rule("_unique2", "unique_consecutive")
-def _unique(call: Call, x: Array, *options: Any) -> list[Array]:
-    is_consecutive = call.name == "unique_consecutive"
-    if is_consecutive and options[2] is not None and x.ndim > 1:
-        raise call.error("along an axis is not supported")
-    row, order = x.reshape([x.size]), call.arrays.iota([x.size], 0, ir.I64)
-    if x.size == 0:
-        return [row, order.reshape(call.results[1].shape), order]
-    if not is_consecutive:
-        row, order = _sorted(row, 0)
-    is_first = _starts_run(row)
-    values = xp.take(row, xp.flatnonzero(is_first))
-    groups = xp.cumulative(is_first.astype(ir.I64), "add", 0) - 1
-    inverse = xp.put(groups, {0: order}, groups).reshape(x.shape)
-    found = [values, inverse, _tally(call, groups, values.shape[0], 1, ir.I64)]
-    none = call.arrays.zeros([0], ir.I64)  # What was not asked for is empty.
-    return [none if list(like.shape) == [0] else each for each, like in zip(found, call.results)]
+def _distinct(call: Call, x: Array, axis: int | None, runs: bool) -> list[Array]:
+    values, _, inverse, counts = xp.unique(*with_axis(x, axis), runs=runs, equal_nan=False)
+    return wanted(call, [values, inverse.reshape(x.shape) if axis is None else inverse, counts])
+
+
+@rule("_unique2")
+def _unique(call: Call, x: Array) -> list[Array]:
+    return _distinct(call, x, None, runs=False)
+
+
+@rule("unique_dim")
+def _unique_dim(call: Call, x: Array, axis: int) -> list[Array]:
+    _require_order(call, x)
+    return _distinct(call, x, axis, runs=False)
+
+
+@rule("unique_consecutive")
+def _unique_consecutive(call: Call, x: Array, _: bool, __: bool, axis: int | None) -> list[Array]:
+    return _distinct(call, x, axis, runs=True)

@@ -27,6 +27,14 @@ def shaped(call: Call, *found: Array) -> list[Array]:
     return [x.reshape(result.shape) for x, result in zip(found, call.results)]
 
 
+def wanted(call: Call, found: Sequence[Array]) -> list[Array]:
+    """A result that was not asked for is empty."""
+    return [
+        call.arrays.zeros(like.shape, like.element) if 0 in like.shape else x
+        for x, like in zip(found, call.results)
+    ]
+
+
 def require_elements(call: Call, x: Array, axes: Sequence[int]) -> None:
     for axis in axes:
         if not call.ranges.at_least(x.shape[axis], 1):
