@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -83,4 +83,19 @@ def decompose(program: Any) -> Any:
         name, overload = names_of(op)
         if name in DECOMPOSED or f"{name}.{overload}" in DECOMPOSED:
             table[op] = function
-    return program.run_decompositions({op: f for op, f in table.items() if rule_for(op) is None})
+    with _without_python_kernels(op for op in table if rule_for(op)):
+        return program.run_decompositions({op: f for op, f in table.items() if not rule_for(op)})
+
+
+@contextmanager
+def _without_python_kernels(ops: Iterable[Any]) -> Iterator[None]:
+    """PyTorch enters some decompositions as kernels, which run whatever the table says."""
+    key = torch._C.DispatchKey.Autograd
+    kernels = {op: op.py_kernels.pop(key) for op in ops if key in op.py_kernels}
+    try:
+        for op in kernels:
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, kernel in kernels.items():
+            op.py_impl(key)(kernel)

@@ -72,6 +72,13 @@ def _nextafter(call: Call, x: Array, y: Array) -> Array:
     return call.arrays.apply("chlo.next_after", call.array(x), call.array(y))
 
 
+@rule("elu")
+def _elu(call: Call, x: Array, alpha: Operand, scale: Operand, input_scale: Operand) -> Array:
+    x, alpha, scale, input_scale = call.operands(x, alpha, scale, input_scale)
+    below = call.arrays.apply("exponential_minus_one", x * input_scale) * (alpha * scale)
+    return xp.where(x > 0, x * scale, below)
+
+
 @rule("abs")
 def _abs(call: Call, x: Array) -> Array:
     return abs(x)

@@ -30,6 +30,13 @@ def _identity(like: Array) -> Array:
     return like.builder.eye(like.shape[-2], like.shape[-1], like.element).broadcast_to(like.shape)
 
 
+def _finite(a: Array) -> Array:
+    """LAPACK leaves it open which parts of a factor a NaN or an infinity reaches."""
+    is_finite = a.builder.apply("is_finite", abs(a)).all()
+    a.builder.require(is_finite, "needs a matrix without NaN or infinities")
+    return a
+
+
 @rule("_linalg_check_errors")
 def _check(call: Call, info: Array) -> None:
     message = "fails: a matrix is singular, is not positive definite, or does not converge"
@@ -53,8 +60,10 @@ def _checked(call: Call, info: Array, is_wanted: bool) -> Array:
 
 @rule("linalg_cholesky_ex")
 def _cholesky_ex(call: Call, a: Array, upper: bool, checks: bool) -> list[Array]:
+    triangle = xp.triu if upper else xp.tril
+    _finite(triangle(a))
     factor, info = cholesky(a, not upper)
-    return [xp.triu(factor) if upper else xp.tril(factor), _checked(call, info, checks)]
+    return [triangle(factor), _checked(call, info, checks)]
 
 
 @rule("cholesky")
@@ -72,7 +81,7 @@ def _cholesky_solve(call: Call, b: Array, factor: Array, upper: bool) -> Array:
 
 @rule("cholesky_inverse")
 def _cholesky_inverse(call: Call, factor: Array, upper: bool) -> Array:
-    _check(call, lu.diagonal(factor) == 0)
+    _check(call, lu.diagonal(_finite(xp.triu(factor) if upper else xp.tril(factor))) == 0)
     return _cholesky_solve(call, _identity(factor), factor, upper)
 
 
@@ -89,7 +98,6 @@ def _triangular_solve(
     return [triangular_solve(a, b, lower=not upper, transpose=transpose, unit_diagonal=unit), a]
 
 
-@rule("linalg_lu_factor_ex")
 def _lu_factor(call: Call, a: Array, pivots: bool = True, checks: bool = False) -> list[Array]:
     if not pivots:
         raise call.error("without pivoting is not supported")
@@ -98,6 +106,11 @@ def _lu_factor(call: Call, a: Array, pivots: bool = True, checks: bool = False) 
         return [a, *(call.arrays.zeros(shape, ir.I32) for shape in shapes)]
     factors, swaps = lu.lu(a)
     return [factors, swaps + 1, _checked(call, lu.first_zero(lu.diagonal(factors)), checks)]
+
+
+@rule("linalg_lu_factor_ex")
+def _lu_factor_ex(call: Call, a: Array, pivots: bool, checks: bool) -> list[Array]:
+    return _lu_factor(call, _finite(a), pivots, checks)
 
 
 def _row_order(pivots: Array, rows: Any) -> Array:
@@ -124,7 +137,7 @@ def _lu_unpack(call: Call, factors: Array, pivots: Array) -> list[Array]:
 
 @rule("linalg_lu")
 def _lu(call: Call, a: Array, pivots: bool) -> list[Array]:
-    return _lu_unpack(call, *_lu_factor(call, a, pivots)[:2])
+    return _lu_unpack(call, *_lu_factor(call, _finite(a), pivots)[:2])
 
 
 @rule("linalg_lu_solve")
@@ -172,12 +185,12 @@ def _determinant(call: Call, a: Array) -> list[Array]:
 
 @rule("geqrf")
 def _geqrf(call: Call, a: Array) -> list[Array]:
-    return qr.qr(a)
+    return qr.qr(_finite(a))
 
 
 @rule("linalg_qr")
 def _qr(call: Call, a: Array, mode: str) -> list[Array]:
-    (factors, taus), (rows, columns) = qr.qr(a), a.shape[-2:]
+    (factors, taus), (rows, columns) = qr.qr(_finite(a)), a.shape[-2:]
     count = rows if mode == "complete" else least(rows, columns)
     widened = xp.pad(factors, [*[(0, 0)] * (a.ndim - 1), (0, count - columns)])
     return wanted(call, [qr.householder_product(widened, taus), xp.triu(factors[..., :count, :])])
@@ -185,12 +198,12 @@ def _qr(call: Call, a: Array, mode: str) -> list[Array]:
 
 @rule("linalg_householder_product")
 def _householder_product(call: Call, a: Array, taus: Array) -> Array:
-    return qr.householder_product(a, taus)
+    return qr.householder_product(_finite(a), taus)
 
 
 @rule("ormqr")
 def _ormqr(call: Call, a: Array, taus: Array, c: Array, left: bool, adjoint: bool) -> Array:
-    return qr.multiply_by_q(a, taus, c, left, adjoint)
+    return qr.multiply_by_q(_finite(a), taus, c, left, adjoint)
 
 
 @rule("_linalg_eigh")
@@ -201,9 +214,7 @@ def _eigh(call: Call, a: Array, triangle: str, with_vectors: bool) -> list[Array
 
 
 def _singular(call: Call, a: Array, is_full: bool, with_vectors: bool) -> list[Array]:
-    is_finite = call.arrays.apply("is_finite", abs(a)).all()
-    call.arrays.require(is_finite, "needs a matrix without NaN or infinities")
-    values, info, *vectors = svd(a, is_full, with_vectors)
+    values, info, *vectors = svd(_finite(a), is_full, with_vectors)
     _check(call, info)
     left, right = vectors or (values, values)
     return [left, values, right]

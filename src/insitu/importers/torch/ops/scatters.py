@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -131,4 +132,9 @@ def _embedding_bag(
     rows = xp.take(table, checked(at, table.shape[0])).widened()
     rows = rows if weights is None else rows * weights[:, None]
     how = ("sum", "mean", "max")[mode]
+    if how == "max":  # A NaN counts only in the first row of its bag.
+        places = call.arrays.iota([count], 0, ir.I64)
+        firsts = xp.put(call.arrays.full(call.shape[:1], count, ir.I64), bags, places, "minimum")
+        is_later = xp.take(firsts, bags[0]) != places
+        rows = xp.where(is_later[:, None] & (rows != rows), -math.inf, rows)
     return [_reduced(zeros, bags, rows, how, include_self=how == "sum")]

@@ -180,6 +180,7 @@ def _incomplete_gamma(call: Call, a: Array, x: Array) -> Array:
     total = xp.while_loop(lambda state: state[-1].any(), step, start)[1]
     found = total * (a * x.log() - x - call.arrays.apply("chlo.lgamma", a)).exp()
     is_all, is_none = (a == 0) | (x == math.inf), (x == 0) | (a == math.inf)
-    limit = xp.where((is_all == is_none) | (a < 0) | (x < 0), math.nan, is_all.astype(ir.F64))
+    is_undefined = (is_all == is_none) | (a < 0) | (x < 0) | ((a == 0) & (x != x))
+    limit = xp.where(is_undefined, math.nan, is_all.astype(ir.F64))
     found, is_lower = xp.where(is_plain, found, limit), is_lower | ~is_plain
     return xp.where(is_lower == (call.name == "igamma"), found, 1 - found)
