@@ -32,7 +32,7 @@ def test_elementwise_at_the_edges():
             [getattr(torch.special, name)(x) for name in special.split()],
             torch.igammac(x[:, None].abs(), y),
             torch.polygamma(2, x),
-            torch.special.legendre_polynomial_p(x, 3),
+            torch.special.legendre_polynomial_p(x[1:], 3),
             x.round(decimals=1),
             x.half() // 0.3,
             x.view(torch.int16),

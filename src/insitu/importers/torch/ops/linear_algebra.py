@@ -278,4 +278,5 @@ def _trilinear(call: Call, *given: Any) -> Array:
     first, second, third = factors
     early = [axis for axis in given[6] if axis in given[5]]
     half = (first * second).sum(early, keepdims=True)
-    return (half * third).sum(given[6]).reshape(call.shape)
+    total: Array = (half * third).sum(given[6])
+    return total.reshape(call.shape)
