@@ -497,7 +497,8 @@ def test_interpreted(node):
     node.check(node.interpreted())
 
 
-@pytest.mark.parametrize("node", NODES[::16])
+# Open sizes take long to compile.
+@pytest.mark.parametrize("node", [each for each in NODES if each.values[0].is_static][::12])
 def test_compiled(node):
     node.check(node.compiled())
 

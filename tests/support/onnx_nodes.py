@@ -47,6 +47,11 @@ class Node:
             opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)],
         )
 
+    @property
+    def is_static(self):
+        types = (each.type.tensor_type for each in self.model.graph.input)
+        return not any(dim.dim_param for type in types for dim in type.shape.dim)
+
     def compiled(self):
         return list(insitu.compile(self.model).run(self.feeds).values())
 

@@ -92,8 +92,8 @@ def max_pool_places(x: Array, maxima: Array, windows: Sequence[Window]) -> Array
         places = places * x.shape[axis] + taps
         inside = inside & (taps >= 0) & (taps < x.shape[axis])
     best = maxima.broadcast_to(spread, [a for a in range(rank) if a not in tap_axes])
-    first = xp.where(inside & (taken == best), places, math.prod(x.shape[lead:])).min(tap_axes)
-    if not isinstance(x.element, ir.FloatType):
-        return first
-    last_nan = xp.where(inside & (taken != taken), places, -1).max(tap_axes)
-    return xp.where(maxima != maxima, last_nan, first)
+    # With the places of NaNs made negative, one minimum finds either.
+    ranks = xp.where(taken == best, places, -1 - places)
+    is_candidate = inside & ((taken == best) | (taken != taken))
+    least = xp.where(is_candidate, ranks, math.prod(x.shape[lead:])).min(tap_axes)
+    return xp.maximum(least, -1 - least)

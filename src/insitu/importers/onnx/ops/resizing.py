@@ -52,6 +52,9 @@ def _by_scales(site: Site, x: Array, axes: list[int], scales: Array) -> list[_Ax
             size = folded(extent * times // over)
         else:
             (size,) = site.shape((scale * extent).astype(ir.I64), "its result")
+            if isinstance(size, Linear) and factor:  # With a bound, the arena can hold it.
+                most = extent * (int(factor * _FINEST_EXACT) + 1) // _FINEST_EXACT
+                size = folded(minimum(size, most))
         found.append(_Axis(axis, size, scale, site.builder.array(1, ir.F32), factor))
     return found
 
