@@ -8,7 +8,7 @@ from insitu import lowering
 from insitu.backend import codegen
 from insitu.bufferize.scope import can_bufferize
 from insitu.importers.onnx.ops import RULES as ONNX_RULES
-from insitu.importers.torch import ops  # noqa: F401
+from insitu.importers.torch import ops as torch_ops  # noqa: F401
 from insitu.importers.torch.table import RULES as TORCH_RULES
 from insitu.interpret.rules import find_rule
 from insitu.ir import TERMINATOR, OpDef

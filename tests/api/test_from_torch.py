@@ -103,7 +103,10 @@ def test_scans_sorts_scatters_and_clamps():
     ("make", "message"),
     [
         (lambda: nn.Dropout(), r"draws random numbers.*call \.eval\(\)"),
-        (lambda: module_of(lambda x: x if x.sum() > 0 else -x), "cannot trace Model"),
+        (
+            lambda: module_of(lambda x: x if x.sum() > 0 else -x),
+            r"test_from_torch.py:\d+: .*torch\.cond",
+        ),
         (lambda: module_of(lambda x: object()), "a result of Model is of type object"),
         (lambda: module_of(lambda x: None), "returns no tensor"),
         (lambda: torch.relu, "expected a torch.nn.Module"),

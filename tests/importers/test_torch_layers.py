@@ -52,8 +52,7 @@ def test_pooling_and_padding():
     assert_same_calls(module_of(forward), (x,))
 
 
-@pytest.mark.parametrize("is_open", [False, True])
-def test_interpolation(is_open):
+def test_interpolation():
     def forward(x):
         cases = [("nearest", 1.1), ("nearest", 2.1), ("nearest-exact", 0.7), ("bilinear", 1.1)]
         return (
@@ -63,9 +62,8 @@ def test_interpolation(is_open):
             F.interpolate(x[0], scale_factor=2),
         )
 
-    calls = [(torch.randn(1, 2, rows, 6),) for rows in ((7, 12, 130) if is_open else (7,))]
-    shapes = [[{2: Dim.DYNAMIC}]] if is_open else None
-    assert_same_calls(module_of(forward), *calls, dynamic_shapes=shapes)
+    calls = [(torch.randn(1, 2, rows, 6),) for rows in (7, 12, 130)]
+    assert_same_calls(module_of(forward), *calls, dynamic_shapes=[[{2: Dim.DYNAMIC}]])
 
 
 def test_attention_on_any_length():
@@ -88,7 +86,8 @@ def test_recurrent_layers_are_loops():
         nn.GRU(3, 4),
         nn.RNN(3, 4, nonlinearity="relu", bias=False),
     )
-    assert_same_calls(module, (torch.randn(6, 2, 3),))
+    calls = (torch.randn(6, 2, 3),), (torch.randn(1, 9, 3),)
+    assert_same_calls(module, *calls, dynamic_shapes=[[{0: Dim("steps"), 1: Dim("batch")}]])
 
 
 def test_half_floats_are_summed_in_f32():

@@ -95,6 +95,10 @@ def export(
     hint = "; call .eval() on the module first" if is_training else ""
     sizes = {symbol.name: dim.__name__ for symbol, dim in dims.items()}
     model = TorchProgram(program, Interface(name, names, result_names, sizes, buffers, (), hint))
+    if fixed := set(sizes.values()) - {
+        dim.__name__ for dim in _dims(model.program, specs).values()
+    }:
+        raise CompileError(f"{name} has an op for which PyTorch fixes the size '{min(fixed)}'")
     signature = model.program.graph_signature
     written = list(map(signature.user_inputs.index, signature.user_inputs_to_mutate.values()))
     if not (outputs.tensors or written or model.initial):

@@ -19,7 +19,9 @@ ORIGIN = "insitu_origin"  # A key of a node's annotations, with a `Node` that a 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in .*(?:\n(?! *File ")(.*))?', re.MULTILINE)
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 # A file may have been exported on another machine.
-_TORCH = re.compile(r"[/\\]torch[/\\](nn|ao|fx|export|utils|_\w+|\w+\.py$)|^<eval_with_key>")
+_TORCH = re.compile(
+    r"[/\\]torch[/\\](nn|ao|fx|export|utils|_\w+|\w+\.py$)|^<(eval_with_key|string>)"
+)
 
 
 @dataclass
