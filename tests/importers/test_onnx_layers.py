@@ -313,6 +313,8 @@ def attentions():
         do_rotary=1,
         **grouped,
     )
+    prompt = q, k, k, None, None, i32(2, 2), np.array(3, np.int32)
+    yield Node("ms.GroupQueryAttention", *prompt, **grouped | {"outputs": 4, "qk_output": 1})
     past = (1, 2, "4", 16)
     yield Node(
         "ms.GroupQueryAttention",
@@ -398,6 +400,7 @@ def quantizations():
     nibbles = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
     yield Node("DequantizeLinear", i64(-8, 7, 3).astype(nibbles), Fed(f32(2)[0, ...]))
     yield Node("DynamicQuantizeLinear", OPEN, outputs=3)
+    yield Node("DynamicQuantizeLinear", Fed(f32(0, 0)), outputs=3)
     a, b, image, kernel = (
         Fed(whole(u8, 2, 3, 9)),
         whole(u8, 9, 4),
@@ -508,6 +511,14 @@ def test_recurrent_layouts_agree():
     outputs, *lasts = Node("LSTM", Fed(x), *weights, outputs=3).interpreted()
     node = Node("LSTM", Fed(x.swapaxes(0, 1).copy()), *weights, outputs=3, layout=1)
     node.check(node.interpreted(), [np.moveaxis(y, -2, 0) for y in (outputs, *lasts)])
+
+
+def test_softmax_in_f16_rounds_each_step_but_cannot_overflow():
+    x = real(4, 6).astype(np.float16)
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    node = Node("Softmax", Fed(x), tolerance=0)
+    node.check(node.compiled(), [powers / powers.sum(-1, keepdims=True)])
+    assert Node("Softmax", Fed(np.zeros(70000, np.float16))).interpreted()[0].min() > 0
 
 
 def test_a_generator_is_state():

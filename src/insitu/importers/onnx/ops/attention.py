@@ -176,6 +176,8 @@ def _multi_head_attention(
     )
     offset = 0 if past_key is None else past_key.shape[2]
     key, value = _after(past_key, key), _after(past_value, value)
+    if unidirectional:
+        site.builder.require_equal(offset + query.shape[2], key.shape[2], "queries and new keys")
     padding = _padding_bias(site, mask, key, mask_filter_value)
     causal = band(query, key.shape[2], offset, None, 0 if unidirectional else None)
     found = attend(query, key, value, padding, score_bias, causal, scale=scale or None)
@@ -298,5 +300,6 @@ def _group_query_attention(
         else None
     )
     found = attend(query, key, value, *masks, scale=scale or None, softcap=softcap, sink=sink)
-    shown = [(found.masked, found.weights)[qk_output - 1][..., :longest]] if qk_output else []
+    scores = xp.where(masks[0] & masks[1], found.masked, 0)
+    shown = [(scores, found.weights)[qk_output - 1][..., :longest]] if qk_output else []
     return merge_heads(found.values), key, value, *(x.astype(query.element) for x in shown)

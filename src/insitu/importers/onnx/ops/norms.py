@@ -25,7 +25,14 @@ def _from(x: Array, axis: int) -> list[int]:
 
 @rule("Softmax")
 def _softmax(site: Site, x: Array, *, axis: int | None = None) -> Array:
-    return norms.softmax(x, softmax_axes(x, axis, site.version))
+    axes = softmax_axes(x, axis, site.version)
+    if x.element is not ir.F16:
+        return norms.softmax(x, axes)
+    # ONNX defines it by steps that each round. Only a sum that f16 cannot hold stays wide.
+    powers = (x - x.max(axes, keepdims=True)).exp().widened()
+    total = powers.sum(axes, keepdims=True)
+    rounded = total.astype(ir.F16)
+    return (powers / xp.where(rounded == math.inf, total, rounded)).astype(ir.F16)
 
 
 @rule("LogSoftmax")

@@ -90,7 +90,7 @@ def _dequantize(
 @rule("DynamicQuantizeLinear")
 def _quantize_dynamically(_: Site, x: Array) -> tuple[Array, Array, Array]:
     low, high = xp.minimum(x.min(), 0), xp.maximum(x.max(), 0)
-    scale = xp.where(high == low, 1, high - low) / 255
+    scale = xp.where(high == low, 1, (high - low) / 255)
     zero = saturate(-low / scale, None, _BYTE)
     return saturate(x / scale, zero, _BYTE), scale, zero
 
