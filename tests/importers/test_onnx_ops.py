@@ -92,6 +92,11 @@ def test_special_numbers():
     check(model_of(text), {"x": [NAN, INF, -INF, 0, 100, -100, 1, -7], "v": [1, 2, 3, -1, 7, 7, INF, 2]})  # fmt: skip
 
 
+def test_a_half_precision_sum_reaches_its_logarithm_unrounded():
+    program = insitu.compile(model_of("(float16[2] x) => (y) { s = ReduceSum(x) y = Log(s) }"))
+    assert program(np.float16([1, 1e-4]))[0] == pytest.approx(1e-4, rel=0.01)
+
+
 def test_integers_are_exact():
     text = "(int64[4] x, int64[4] v) => (a, b, c) { a = Div(x, v) b = Mod(x, v) c = Mod<fmod = 1>(v, v) }"
     program = check(model_of(text), {"x": [2**62 + 1, -7, 7, -7], "v": [3, 2, -2, -2]})

@@ -128,13 +128,15 @@ class _Open(Exception):
 
 
 class Folding(Arrays):
-    __slots__ = ("_naturals", "_weights", "function")
+    __slots__ = ("_naturals", "_weights", "function", "unrounded")
 
     def __init__(self, function: Operation) -> None:
         super().__init__(function.body, None, function.loc)
         self.function = self.source = function
         self._naturals = ChainMap[Size, None]()  # Of each open region.
         self._weights = 0
+        # The f32 total behind each half-precision one. Its logarithm, near 1, needs those bits.
+        self.unrounded: dict[Value, Array] = {}
 
     def attribute(self, data: NumPy, type: TensorType) -> ir.TypedAttr:
         """A large one refers to the memory that it has."""

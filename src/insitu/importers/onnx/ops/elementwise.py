@@ -14,13 +14,20 @@ from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ..elements import CODES
+from ..folding import Known
 from ..site import Site, rule
 
 _MOST_MULTIPLIED = 4  # A power up to this is a product.
 
 
 def _named(name: str) -> Callable[..., Array]:
-    return lambda site, *operands: site.builder.apply(name, *operands)
+    def apply(site: Site, *operands: Array) -> Array:
+        x, builder = operands[0], site.builder
+        if len(operands) == 1 and not isinstance(x, Known) and x.value in builder.unrounded:
+            return builder.apply(name, builder.unrounded[x.value]).astype(x.element)
+        return builder.apply(name, *operands)
+
+    return apply
 
 
 def _computed(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -44,9 +44,13 @@ def _reduction(reduce: Reduction) -> Callable[..., Array]:
         listed = [] if axes is None else site.ints(axes, "its axes")
         listed = [axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in listed]
         listed = sorted(x.axes(list(set(listed)) if listed or noop_with_empty_axes else None))
-        found = reduce(x.widened(), listed).astype(x.element)
+        total = reduce(x.widened(), listed)
         kept = [1 if axis in listed else size for axis, size in enumerate(x.shape)]
-        return found.reshape(kept) if keepdims else found
+        total = total.reshape(kept) if keepdims else total
+        found = total.astype(x.element)
+        if found is not total and kind_of(x.element) == "f":
+            site.builder.unrounded[found.value] = total
+        return found
 
     return apply
 
