@@ -100,7 +100,19 @@ class Touches:
         return open, (self.path, "w")
 
 
-def test_no_code_from_a_file_runs(saved, tmp_path):
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    class Small(nn.Linear):
+        def forward(self, x, twice):
+            return super().forward(x).clamp(max=1) * twice.view(-1, 2)
+
+    rows, path = torch.export.Dim("rows"), tmp_path_factory.mktemp("torch") / "small.pt2"
+    examples, shapes = (torch.ones(3, 3), torch.ones(6)), ({0: rows}, {0: 2 * rows})
+    torch.export.save(torch.export.export(Small(3, 2), examples, dynamic_shapes=shapes), path)
+    return path
+
+
+def test_no_code_from_a_file_runs(small, tmp_path):
     mark = tmp_path / "mark"
     code, payload = f"open({str(mark)!r}, 'w')", pickle.dumps(Touches(str(mark)))
     flagged = {
@@ -115,14 +127,14 @@ def test_no_code_from_a_file_runs(saved, tmp_path):
         (replacing("L['twice']", code), "guard that cannot be read"),
     ]:
         with pytest.raises(insitu.InsituError, match=message):
-            insitu.compile(edited(saved, tmp_path / "bad.pt2", edits))
-    names = replacing("p_fc_weight", f"x={code}")
-    insitu.compile(edited(saved, tmp_path / "odd.pt2", names | {"model.pt": lambda _: payload}))
+            insitu.compile(edited(small, tmp_path / "bad.pt2", edits))
+    names = replacing("p_weight", f"x={code}")
+    insitu.compile(edited(small, tmp_path / "odd.pt2", names | {"model.pt": lambda _: payload}))
     assert not mark.exists()
 
 
-def test_a_damaged_file_gets_an_error(saved, tmp_path):
-    (path := tmp_path / "bad.pt2").write_bytes(saved.read_bytes()[:-100])
+def test_a_damaged_file_gets_an_error(small, tmp_path):
+    (path := tmp_path / "bad.pt2").write_bytes(small.read_bytes()[:-100])
     with pytest.raises(insitu.InputError, match=r"not a whole file of torch\.export\.save"):
         insitu.compile(path)
     for edits in [
@@ -133,4 +145,4 @@ def test_a_damaged_file_gets_an_error(saved, tmp_path):
         replacing("aten.linear.default", "aten.mm.default"),
     ]:
         with pytest.raises(insitu.InsituError):
-            insitu.compile(edited(saved, path, edits))
+            insitu.compile(edited(small, path, edits))

@@ -1,6 +1,7 @@
 """State, open sizes, control flow and errors of PyTorch modules."""
 
 import pickle
+import random
 import tomllib
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from support.pytorch import assert_same_calls, module_of, torch
 
 import insitu
+from insitu.importers.torch.export import export
 
 nn, Dim = torch.nn, torch.export.Dim
 X = torch.arange(6.0).view(2, 3) - 2
@@ -104,6 +106,11 @@ def test_other_state_is_refused(forward, state):
     assert module.state is state and not (isinstance(state, list) and state)
 
 
+def test_pythons_random_numbers_are_refused():
+    with pytest.raises(insitu.CompileError, match="changes 'random'"):
+        insitu.from_torch(module_of(lambda x: x * random.random()), X)
+
+
 def test_state_that_shares_memory_is_refused():
     whole = torch.zeros(2, 3)
     module = module_of(lambda self, x: self.row.add_(x[0]) + self.whole, whole=whole, row=whole[0])
@@ -122,8 +129,6 @@ def test_inputs_are_written_back():
 def test_tied_weights_are_held_once():
     words, head = nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)
     head.weight = words.weight
-    from insitu.importers.torch.export import export
-
     model = export(nn.Sequential(words, head), (torch.tensor([3]),), {}).model
     (data,) = model.portable().weights.values()
     assert torch.frombuffer(data, dtype=torch.float32).data_ptr() == words.weight.data_ptr()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
+import pickle
+import random
 import types
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -33,6 +35,11 @@ NUMBERS = (
 _REGISTERS = ("_buffers", "_parameters", "_modules")
 # PyTorch's own books, and the lists in which its recurrent layers repeat their parameters.
 _IGNORED = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"} - {*_REGISTERS}
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_SHARED_GENERATORS = [
+    (getattr(function, "__self__", None), name)
+    for function, name in ((random.uniform, "random"), (np.random.uniform, "numpy.random"))
+]
 _OPAQUE = (types.ModuleType, logging.Logger, torch.Tensor, *NUMBERS)
 
 
@@ -52,6 +59,8 @@ class Holder(NamedTuple):
                 return {}
         if isinstance(place, np.ndarray):
             return {None: hash(place.tobytes())}
+        if isinstance(place, _GENERATORS) and not isinstance(place, random.SystemRandom):
+            return {None: hash(pickle.dumps(place))}
         if isinstance(place, set):
             return dict.fromkeys(place, True)
         if isinstance(place, list | deque):
@@ -79,7 +88,7 @@ class Holder(NamedTuple):
                 delattr(place, key)
             for key in (key for key in items if now.get(key, ABSENT) is not items[key]):
                 setattr(place, key, items[key])
-        elif not isinstance(place, np.ndarray):
+        elif not isinstance(place, (np.ndarray, *_GENERATORS)):
             table = place if isinstance(place, dict) else vars(place)
             for key in now.keys() - items.keys():
                 del table[key]
@@ -92,7 +101,7 @@ class Holder(NamedTuple):
 
 
 def holders_of(root: Any) -> list[Holder]:
-    found, seen, pending = [], set(), deque([(root, "")])
+    found, seen, pending = [], set(), deque([(root, ""), *_SHARED_GENERATORS])
     while pending:
         value, path = pending.popleft()
         if id(value) in seen or isinstance(value, _OPAQUE) or _is_of_pytorch(value):
@@ -108,6 +117,8 @@ def holders_of(root: Any) -> list[Holder]:
                 code = value.__code__
                 new = [Holder(*each) for each in zip(value.__closure__ or (), code.co_freevars)]
                 new.append(Holder(value.__globals__, "", code.co_names))
+        elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+            new = [Holder(value, path)]
         elif isinstance(value, type):
             if issubclass(value, torch.nn.Module) and _is_own_class(value):
                 new = [Holder(value, value.__name__)]
@@ -176,4 +187,6 @@ def watching(cls: type, key: str) -> Iterator[Watcher]:
 
 def can_watch(place: Any) -> bool:
     is_defined_in_python = "__module__" in vars(type(place))
-    return is_defined_in_python and not isinstance(place, type | dict | list | deque | set)
+    return is_defined_in_python and not isinstance(
+        place, (type, dict, list, deque, set, *_GENERATORS)
+    )
