@@ -25,7 +25,7 @@ def test_elementwise_at_the_edges():
     def forward(x, y):
         unary = "sign signbit frac frexp round trunc log10 digamma erfinv i0 angle isinf"
         binary = "floor_divide remainder fmod fmax copysign hypot nextafter logical_xor"
-        special = "ndtri erfcx i1e spherical_bessel_j0"
+        special = "ndtri erfcx i1e spherical_bessel_j0 bessel_j1 bessel_y0 modified_bessel_k1"
         return (
             [getattr(torch, name)(x) for name in unary.split()],
             [getattr(torch, name)(x[:, None], y) for name in binary.split()],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from .... import ir
 from ....analysis.indices import Linear
@@ -11,6 +12,8 @@ from ... import arrays as xp
 from ...arrays import Array, Operand
 from ..table import Call, rule
 from .elementwise import copysign
+
+_EULER = 0.5772156649015329
 
 
 def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
@@ -105,6 +108,48 @@ def _bessel_i(call: Call, x: Array) -> Array:
     return scaled if call.name.endswith("e") else scaled.astype(x.element) * abs(x).exp()
 
 
+def _bessel_series(x: Array, order: int, sign: int) -> tuple[Array, Array]:
+    """J or, with a positive sign, I. And the part of Y or K that has no pole at 0."""
+    digammas = list(accumulate((1 / k for k in range(1, 38)), initial=-_EULER))
+    terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
+    weighted = [term * (digammas[k] + digammas[k + order]) / 2 for k, term in enumerate(terms)]
+    first, second = (_polynomial(x * x * (sign / 4), each) for each in (terms, weighted))
+    if order:
+        first, second = first * (x / 2), second * (x / 2)
+    return first, (x / 2).log() * first - second
+
+
+@rule("special_bessel_j0", "special_bessel_j1", "special_bessel_y0", "special_bessel_y1")
+def _bessel(call: Call, x: Array) -> Array:
+    """The power series up to 13, and Hankel's expansion beyond."""
+    x, order = call.operands(x)[0].astype(ir.F64), int(call.name[-1])
+    z, terms = abs(x), [1.0]
+    for k in range(1, 26):
+        terms.append(terms[-1] * (4 * order - (2 * k - 1) ** 2) / (8 * k))
+    p, q = (_polynomial(-1 / (z * z), terms[k::2]) * (2 / math.pi / z).sqrt() for k in (0, 1))
+    phase = z - (2 * order + 1) * math.pi / 4
+    cosine, sine = (call.arrays.apply(name, phase) for name in ("cosine", "sine"))
+    near, regular = _bessel_series(z, order, -1)
+    if call.name[-2] == "j":
+        found = xp.where(z <= 13, near, p * cosine - q / z * sine)
+        return xp.where(x < 0, -found, found) if order else found
+    found = xp.where(z <= 13, (regular - order / z) * (2 / math.pi), p * sine + q / z * cosine)
+    return xp.where(x == 0, -math.inf, xp.where(x < 0, math.nan, found))
+
+
+@rule(*(f"special_{form}modified_bessel_k{n}" for form in ("", "scaled_") for n in (0, 1)))
+def _bessel_k(call: Call, x: Array) -> Array:
+    """The power series up to 2. Beyond, an integral of a Gaussian, by the trapezoidal rule."""
+    x, order, step = call.operands(x)[0].astype(ir.F64), int(call.name[-1]), 0.3
+    regular, far = _bessel_series(x, order, 1)[1], call.arrays.zeros(x.shape, ir.F64)
+    for square in ((k * step) ** 2 for k in range(22)):
+        term = (x + x + square).rsqrt() * (step * math.exp(-square) * (2 if square else 1))
+        far += term * (1 + square / x) if order else term
+    near = regular + 1 / x if order else -regular
+    near, far = (near * x.exp(), far) if "scaled" in call.name else (near, far * (-x).exp())
+    return xp.where(x == 0, math.inf, xp.where(x <= 2, near, far))
+
+
 @rule("special_spherical_bessel_j0")
 def _spherical_bessel_j0(call: Call, x: Array) -> Array:
     (x,) = call.operands(x)
@@ -145,6 +190,8 @@ def _orthogonal_polynomial(call: Call, at: Operand, degree: Operand) -> Array:
     x, n = call.arrays.broadcast(*call.operands(at, degree))
     x = x + x - 1 if "shifted" in call.name else x
     n = xp.where(abs(n) < 2.0**63, n, -1).astype(ir.I64)
+    if "hermite" not in call.name:  # Eager then returns a variable that it has not set.
+        call.arrays.require(((x == x) | (n < 2)).all(), "is not defined for NaN")
 
     def step(k: Linear, pair: Sequence[Array]) -> list[Array]:
         found = following(x, call.array(k, x.element), *pair)
