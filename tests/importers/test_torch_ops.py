@@ -36,6 +36,7 @@ def test_elementwise_at_the_edges():
             x.round(decimals=1),
             x.half() // 0.3,
             x.view(torch.int16),
+            x[3:].byte(),
             F.celu(x, 2.0),
         )
 

@@ -11,7 +11,18 @@ from ..table import Call, rule
 
 @rule("clone", "alias", "detach", "lift_fresh_copy", "_to_copy", "prims::convert_element_type")
 def _same(call: Call, x: Array) -> Array:
-    return x
+    """A float becomes an integer as in eager on x86: by way of i32 or i64, and then it wraps.
+
+    One that does not fit there gives the lowest number of that type.
+    """
+    target = call.element
+    if not (isinstance(x.element, ir.FloatType) and isinstance(target, ir.IntegerType)):
+        return x
+    if target is ir.I1 or target is ir.IntegerType(64, "u"):
+        return x
+    wide = ir.I64 if target.width == 64 or target.signedness == "u" else ir.I32
+    limit = 1 << wide.width - 1
+    return (abs(x.widened()) < float(limit)).select(x.astype(wide), -limit)
 
 
 @rule("copy")

@@ -12,6 +12,7 @@ from ...arrays import Array, Operand
 from ...layers import attention, norms
 from ...layers.convolution import add_bias, per_channel
 from ..table import Call, rule
+from .reductions import running_mean
 
 
 @rule("_softmax", "_log_softmax")
@@ -50,6 +51,7 @@ def _group_norm(
     *_, groups, eps = rest
     grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
     found = norms.standardize(grouped, range(2, grouped.ndim), eps)
+    found = found._replace(mean=running_mean(grouped, found.mean, range(2, grouped.ndim)))
     return _with_statistics(call, _per_channel(found.values.reshape(x.shape), scale, bias), found)
 
 

@@ -90,12 +90,15 @@ def _variance(call: Call, x: Array, axes: Axes, correction: Operand | None) -> A
     spread = spread.sqrt() if call.name.startswith("std") else spread
     if not call.name.endswith("mean"):
         return spread.reshape(call.shape)
-    # Eager keeps a running mean, which an infinity turns into NaN at the next element.
-    is_followed = call.arrays.zeros(x.shape, ir.I1)
+    return shaped(call, spread, running_mean(x, mean, axes))
+
+
+def running_mean(x: Array, mean: Array, axes: Sequence[int]) -> Array:
+    """Eager updates its mean element by element, so an infinity turns into NaN at the next."""
+    is_followed = x.builder.zeros(x.shape, ir.I1)
     for axis in axes:
-        is_followed |= call.arrays.iota(x.shape, axis) < x.shape[axis] - 1
-    is_lost = (is_infinite(x) & is_followed).any(axes, keepdims=True)
-    return shaped(call, spread, xp.where(is_lost, math.nan, mean))
+        is_followed |= x.builder.iota(x.shape, axis) < x.shape[axis] - 1
+    return xp.where((is_infinite(x) & is_followed).any(axes, keepdims=True), math.nan, mean)
 
 
 def norm(x: Array, order: float, axes: Axes) -> Array:
