@@ -1,172 +1,228 @@
-"""Pretrained ResNet-50 and MiniLM from Hugging Face, compiled and timed beside eager PyTorch and
-ONNX Runtime, all on one thread.
+"""Pretrained models from Hugging Face, each linked into a C program and held against its framework.
 
-python benchmarks/pretrained.py [resnet-50] [minilm] [--cache DIR]
+python benchmarks/pretrained.py [MODEL...] [--python] [--keep DIR]
 
-Needs torch, transformers, onnx and onnxruntime. Each model is exported by one process
-and compiled by another, which loads the peers only afterwards, so that the peak memory is the
-compiler's own.
+Needs torch, transformers, onnx, onnxruntime and a C compiler. All runs on one thread, and times are
+CPU times. It prints a row of a table for each model, and exits with 1 if one fails.
 """
 
 import argparse
-import resource
+import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import c_caller
 import numpy as np
-from measuring import in_a_new_process
+import onnxruntime
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
 
 import insitu
+from insitu.api.comparing import first_difference, largest_error
+from insitu.api.compiling import compile, recipe_for
+from insitu.backend import standalone
+from insitu.api.collector import collector_paused
+from insitu.importers.model import Model, read_model
 from insitu.importers.torch.export import export
-from insitu.syntax import print_module
+from insitu.pipeline import stages
 
-_MOST_ERROR = 1e-3
-_MOST_SECONDS = 30
-_MOST_MEMORY_OVER_TEXT = 5
-_ROUNDS = 12
+Dim = torch.export.Dim
+_TEXT = "Every buffer of this model lies in one arena, whose size is known in advance. "
 
 
-def resnet_50() -> tuple[Any, dict[str, Any]]:
-    import torch
-    from transformers import AutoModelForImageClassification
-
-    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    pixels = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
-    return model, {"pixel_values": pixels}
+class Case(NamedTuple):
+    read: Callable[[], Model]
+    framework: Callable[..., Sequence[Any]]
+    calls: list[list[Any]]  # The arguments of each, made on one state. The last is timed.
+    sizes: dict[str, Any] = {}
 
 
-def minilm() -> tuple[Any, dict[str, Any]]:
-    from transformers import AutoModel, AutoTokenizer
+def of_torch(module: Any, calls: list[dict[str, Any]], shapes: Any = None) -> Case:
+    """The first call is the example."""
 
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    text = "Every buffer of this model lies in one arena, whose size is known in advance. " * 4
-    tokenize = AutoTokenizer.from_pretrained(name)
-    tokens = tokenize(text, padding="max_length", max_length=128, return_tensors="pt")
-    return AutoModel.from_pretrained(name), dict(sorted(tokens.items()))
+    def eager(*arrays: Any) -> list[Any]:
+        found = module(**dict(zip(calls[0], map(torch.from_numpy, arrays))))
+        return [tensor.numpy() for tensor in torch.utils._pytree.tree_leaves(found)]
 
-
-MODELS = {"resnet-50": resnet_50, "minilm": minilm}
-
-
-class Measured(NamedTuple):
-    compile_seconds: float
-    peak_bytes: int
-    arena_bytes: int
-    error: float
-    run_seconds: float
-    eager_seconds: float
-    onnx_seconds: float
+    module.eval()
+    arrays = [[tensor.numpy() for tensor in call.values()] for call in calls]
+    return Case(lambda: export(module, (), calls[0], shapes).model, eager, arrays)
 
 
-def best_seconds(*calls: Callable[[], object]) -> list[float]:
-    """In CPU time, which a busy machine changes little. The calls take turns."""
-    best = [float("inf")] * len(calls)
-    for _ in range(_ROUNDS):
-        for position, call in enumerate(calls):
-            start = time.process_time()
-            call()
-            best[position] = min(best[position], time.process_time() - start)
-    return best
-
-
-def load(name: str) -> tuple[Any, dict[str, Any]]:
-    import torch
-
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    model, inputs = MODELS[name]()
-    return model.eval(), inputs
-
-
-def save(name: str, path: Path) -> None:
-    """The model as MLIR and, beside that, as ONNX."""
-    import torch
-
-    model, inputs = load(name)
-    if not path.exists():
-        path.write_text(print_module(export(model, (), inputs).model.module()))
-
-    class Positional(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *tensors: Any) -> Any:
-            return self.model(**dict(zip(inputs, tensors))).to_tuple()
-
-    tensors, onnx = tuple(inputs.values()), path.with_suffix(".onnx")
-    torch.onnx.export(Positional().eval(), tensors, onnx, input_names=list(inputs), dynamo=False)
-
-
-def onnx_call(path: Path, arrays: dict[str, Any]) -> Callable[[], object]:
-    import onnxruntime
-
+def of_onnx(path: str, calls: list[dict[str, Any]], **sizes: Any) -> Case:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, arrays)
+    names = [each.name for each in session.get_inputs()]
+    return Case(
+        lambda: read_model(path),
+        lambda *arrays: session.run(None, dict(zip(names, arrays))),
+        [[call[name] for name in names] for call in calls],
+        sizes,
+    )
 
 
-def measure(name: str, path: Path) -> Measured:
+def classifier(name: str) -> Case:
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    return of_torch(model, [{"pixel_values": torch.randn(1, 3, 224, 224)}])
+
+
+def sentences(tensors: str) -> list[dict[str, Any]]:
+    """A padded batch of three, an empty sentence, and one of 128 tokens."""
+    tokenize = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    return [
+        dict(tokenize(batch, padding=True, truncation=True, max_length=128, return_tensors=tensors))
+        for batch in ([_TEXT, "No heap.", _TEXT * 2], [""], [_TEXT * 9])
+    ]
+
+
+def minilm() -> Case:
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    calls, axes = sentences("pt"), {0: Dim("batch"), 1: Dim("tokens", max=512)}
+    return of_torch(model, calls, dict.fromkeys(calls[0], axes))
+
+
+def minilm_onnx() -> Case:
+    return of_onnx(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences("np"))
+
+
+def whisper() -> tuple[Any, Any]:
+    """The model, and the features of a rising tone."""
+    name, seconds = "openai/whisper-tiny", np.arange(80_000) / 16_000
+    extract = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = extract(np.sin(900 * seconds**2), sampling_rate=16_000, return_tensors="pt")
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    return model.eval(), features.input_features
+
+
+def whisper_encoder() -> Case:
+    model, features = whisper()
+    return of_torch(model.get_encoder(), [{"input_features": features}])
+
+
+class WhisperDecoder(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.decoder, self.head = model.get_decoder(), model.proj_out
+
+    def forward(self, ids: Any, audio: Any) -> Any:
+        found = self.decoder(input_ids=ids, encoder_hidden_states=audio, use_cache=False)
+        return self.head(found.last_hidden_state)
+
+
+def whisper_decoder() -> Case:
+    model, features = whisper()
+    audio = model.get_encoder()(features).last_hidden_state
+    ids = torch.tensor([[50258, 50259, 50359, 50363, 2425, 1002, 13, 50257]])
+    calls = [{"ids": ids[:, :count], "audio": audio} for count in (4, 1, 8)]
+    shapes = {"ids": {1: Dim("tokens", max=448)}, "audio": None}
+    return of_torch(WhisperDecoder(model), calls, shapes)
+
+
+def distilgpt2() -> Case:
+    """A prompt, and then a token at a time."""
+    from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    model.generation_config.update(use_cache=True, cache_implementation="static")
+    cached = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=128)
+    ids = transformers.AutoTokenizer.from_pretrained(name)(_TEXT, return_tensors="pt").input_ids
+    steps = torch.arange(12).split([8, 1, 1, 1, 1])
+    calls = [{"input_ids": ids[:, step], "cache_position": step} for step in steps]
+    tokens = Dim("tokens", max=64)
+    return of_torch(cached, calls, {"input_ids": {1: tokens}, "cache_position": {0: tokens}})
+
+
+def piper() -> Case:
+    """The first and the last of its scales are those of the noise."""
+    name, file = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    table = json.loads(Path(hf_hub_download(name, f"{file}.json")).read_bytes())["phoneme_id_map"]
+    calls = []
+    for phonemes in ("nˈoʊ hˈiːp.", "həlˈoʊ wˈɜːld, ðɪs ɪz ɐ tˈɛst."):  # noqa: RUF001
+        ids = np.array([[table[each][0] for each in "_".join(f"^{phonemes}$")]])
+        lengths, scales = np.array([ids.size]), np.float32([0, 1, 0])
+        calls.append({"input": ids, "input_lengths": lengths, "scales": scales})
+    return of_onnx(hf_hub_download(name, file), calls, batch_size=1)
+
+
+MODELS: dict[str, Callable[[], Case]] = {
+    "resnet-50": lambda: classifier("microsoft/resnet-50"),
+    "vit": lambda: classifier("google/vit-base-patch16-224"),
+    "minilm": minilm,
+    "minilm-onnx": minilm_onnx,
+    "whisper-encoder": whisper_encoder,
+    "whisper-decoder": whisper_decoder,
+    "distilgpt2": distilgpt2,
+    "piper": piper,
+}
+
+
+def compare(found: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) -> float:
+    """The largest error, within the tolerance of `insitu verify`."""
+    pairs = [pair for call in zip(found, expected) for pair in zip(*call, strict=True)]
+    for got, wanted in pairs:
+        if difference := first_difference(got, wanted, None, "the framework"):
+            raise ArithmeticError(f"a result {difference}")
+    return max(largest_error(*pair) for pair in pairs)
+
+
+def measure(case: Case, folder: Path, in_python: bool) -> list[str]:
+    path, options = folder / "model.o", {"threads": 1, "sizes": case.sizes}
     start = time.process_time()
-    program = insitu.compile(path, threads=1, cache=False)
+    model = case.read()
+    with collector_paused():  # As `insitu compile` does. `Program.save` would compile twice.
+        recipe = recipe_for(model, **compile.__kwdefaults__ | options)
+        lowered = stages.lower(recipe.model.module(), recipe.options, None)
+        standalone.write_all(standalone.build(lowered, str(path), "model", "obj", None))
     seconds = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-
-    model, inputs = load(name)
-    arrays = {key: tensor.numpy() for key, tensor in inputs.items()}
-    pairs = zip(program(*arrays.values()), model(**inputs).to_tuple(), strict=True)
-    error = float(np.max([np.abs(ours - theirs.numpy()).max() for ours, theirs in pairs]))
-    times = best_seconds(
-        lambda: program(*arrays.values()),
-        lambda: model(**inputs),
-        onnx_call(path.with_suffix(".onnx"), arrays),
-    )
-    return Measured(seconds, peak, program.arena_bytes, error, *times)
-
-
-def report(name: str, folder: Path) -> bool:
-    path = folder / f"{name}.mlir"
-    if not (path.exists() and path.with_suffix(".onnx").exists()):
-        in_a_new_process(save, name, path)
-    found, text = in_a_new_process(measure, name, path), path.stat().st_size
-    passes = (
-        found.error <= _MOST_ERROR
-        and found.run_seconds <= found.eager_seconds
-        and found.compile_seconds < _MOST_SECONDS
-        and found.peak_bytes <= _MOST_MEMORY_OVER_TEXT * text
-    )
-    print(
-        f"{name}: {'ok' if passes else 'FAILED'}\n"
-        f"  largest error  {found.error:.1e}  (at most {_MOST_ERROR:.0e})\n"
-        f"  compile time   {found.compile_seconds:.1f} s  (under {_MOST_SECONDS})\n"
-        f"  peak memory    {found.peak_bytes / 1e6:.0f} MB, {found.peak_bytes / text:.1f} times "
-        f"{text / 1e6:.0f} MB of text  (at most {_MOST_MEMORY_OVER_TEXT})\n"
-        f"  arena          {found.arena_bytes / 1e6:.1f} MB\n"
-        f"  one call       {found.run_seconds * 1e3:.1f} ms; "
-        f"eager PyTorch {found.eager_seconds * 1e3:.1f} ms; "
-        f"ONNX Runtime {found.onnx_seconds * 1e3:.1f} ms"
-    )
-    return passes
+    expected = [case.framework(*call) for call in case.calls]
+    ran = c_caller.run(path, case.calls)
+    error = compare(ran.results, expected)
+    last = timeit.Timer(lambda: case.framework(*case.calls[-1]), timer=time.process_time)
+    theirs = min(last.repeat(c_caller.ROUNDS, 1))
+    if in_python:
+        program = compile(model, **options)
+        compare([program(*call) for call in case.calls], expected)
+    sizes = (ran.arena_bytes, ran.heap_bytes, path.stat().st_size)
+    return [
+        f"{error:.1e}",
+        f"{seconds:.0f} s",
+        *(f"{size / 1e6:.1f} MB" if size else "none" for size in sizes),
+        *(f"{each * 1e3:.1f} ms" for each in (ran.seconds, theirs)),
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=" or ".join(MODELS))
-    parser.add_argument("--cache", type=Path, help="keep the exports here, and reuse them")
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
+    parser.add_argument("--python", action="store_true", help="also compile and call it in Python")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the objects and C programs")
     options = parser.parse_args()
     if unknown := set(options.models) - MODELS.keys():
         parser.error(f"no model is named {unknown.pop()}")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.cache or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        outcomes = [report(name, folder) for name in options.models or MODELS]
-    return int(not all(outcomes))
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    print("| Model | Error | Compile time | Arena | Heap | Object | Call | Framework's call |")
+    print("|---|" + "--:|" * 7)
+    status = 0
+    for name in options.models or MODELS:
+        torch.manual_seed(0)
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(options.keep or scratch, name)).mkdir(parents=True, exist_ok=True)
+            try:
+                cells = measure(MODELS[name](), folder, options.python)
+            except (insitu.InsituError, ArithmeticError, ChildProcessError) as error:
+                cells, status = [f"FAILED: {error}"], 1
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+    return status
 
 
 if __name__ == "__main__":
