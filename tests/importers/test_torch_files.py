@@ -75,6 +75,32 @@ def test_the_commands_speak_of_the_users_lines(saved, capsys):
     assert "@total" in (shown := capsys.readouterr().out) and "test_torch_files.py:" in shown
 
 
+def test_verify_follows_state_and_control_flow(saved, capsys):
+    given = ["--input", "[[1, 2, 3]]", "--input", "[4, 5]"]
+    assert main(["verify", str(saved), *given]) == 0
+    assert "4 results agree with eager PyTorch" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_decomposed", [False, True])
+def test_verify_compares_written_inputs(is_decomposed, tmp_path, capsys, monkeypatch):
+    class Writes(nn.Module):
+        def forward(self, x, step, y, count):
+            y.add_(step)
+            return x.t().view(-1) * count, None, 3, y.sum(), count + 1
+
+    examples = (torch.ones(3, 2).t(), 2, torch.ones(4, dtype=torch.bfloat16), 5)
+    shapes = (None, None, None, torch.export.Dim.DYNAMIC)
+    program = torch.export.export(Writes(), examples, dynamic_shapes=shapes)
+    program = program.run_decompositions() if is_decomposed else program
+    torch.export.save(program, path := str(tmp_path / "writes.pt2"))
+    command = ["verify", path, "--input", "count=7"]
+    assert main(command) == 0
+    assert "4 results agree with eager PyTorch" in capsys.readouterr().out
+    monkeypatch.setattr("insitu.importers.torch.eager._array", lambda x: np.zeros(6, np.float32))
+    assert main(command) == 1
+    assert "but eager PyTorch gives 0.0" in capsys.readouterr().err
+
+
 def edited(saved, path, edits):
     """`edits` has a function of the bytes, by the end of a member's name."""
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(path, "w") as new:

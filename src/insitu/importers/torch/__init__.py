@@ -6,7 +6,7 @@
 | `promotion` | The types in which PyTorch computes |
 | `export` | A module as a program that takes and returns tensors alone |
 | `hidden_state`, `holders`, `size_one` | What `torch.export` misses of a module |
-| `archive`, `replay` | A `.pt2` file as a program, with no code of its own run |
+| `archive`, `replay`, `eager` | A `.pt2` file as a program, with no code of its own run |
 | `tracing`, `interface`, `expressions` | The calls of PyTorch; the user's names; guards |
 | `program`, `entry`, `open_sizes` | The `Model`, its function, and the checks that it starts with |
 | `walk`, `symbols`, `tensors`, `origins` | A graph's nodes, sizes, weights and source lines |

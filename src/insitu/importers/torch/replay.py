@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 from ...errors import CompileError, Graph, Node, printable
 from . import expressions, import_torch
 from .archive import Archive, dtype_of, read_archive, reading, serialize
+from .eager import SavedProgram
 from .interface import Interface, input_names, leaf_names
 from .origins import ORIGIN, last_frame
-from .program import TorchProgram
 from .tracing import export_flat, tracing
 from .walk import refuse, rule_for
 
@@ -328,7 +328,7 @@ class _Program:
         return found
 
 
-def read_program(path: str | os.PathLike[str]) -> TorchProgram:
+def read_program(path: str | os.PathLike[str]) -> SavedProgram:
     archive = read_archive(path)
     name = archive.name
     with reading(name):
@@ -342,4 +342,5 @@ def read_program(path: str | os.PathLike[str]) -> TorchProgram:
         examples, shapes = list(function.examples.values()), function.dynamic_shapes()
         program, buffers = export_flat(function, held, examples, shapes)
     sizes = function.size_names(program, inputs)
-    return TorchProgram(program, Interface(name, inputs, outputs, sizes, buffers, guards))
+    interface = Interface(name, inputs, outputs, sizes, buffers, guards)
+    return SavedProgram(program, interface, function, list(function.targets.values()), examples)
