@@ -24,10 +24,10 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 import insitu
+from insitu.api.collector import collector_paused
 from insitu.api.comparing import first_difference, largest_error
 from insitu.api.compiling import compile, recipe_for
 from insitu.backend import standalone
-from insitu.api.collector import collector_paused
 from insitu.importers.model import Model, read_model
 from insitu.importers.torch.export import export
 from insitu.pipeline import stages
@@ -40,7 +40,7 @@ class Case(NamedTuple):
     read: Callable[[], Model]
     framework: Callable[..., Sequence[Any]]
     calls: list[list[Any]]  # The arguments of each, made on one state. The last is timed.
-    sizes: dict[str, Any] = {}
+    sizes: dict[str, Any] | None = None
 
 
 def of_torch(module: Any, calls: list[dict[str, Any]], shapes: Any = None) -> Case:
