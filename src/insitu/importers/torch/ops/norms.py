@@ -6,13 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .... import ir
 from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...layers import attention, norms
 from ...layers.convolution import add_bias, per_channel
+from .. import import_torch
+from ..symbols import expression
 from ..table import Call, rule
-from .reductions import running_mean
+from .elementwise import is_infinite
 
 
 @rule("_softmax", "_log_softmax")
@@ -27,6 +30,31 @@ def _safe_softmax(call: Call, x: Array, axis: int) -> Array:
     return xp.where(x.max(axes, keepdims=True) == -math.inf, 0, norms.softmax(x, axes))
 
 
+def _lanes(element: ir.Type) -> int:
+    """Of the vectors of eager's kernels here, which decide what becomes of NaN and infinities."""
+    kind = import_torch().backends.cpu.get_cpu_capability()
+    return {"AVX512": 512, "AVX2": 256, "SVE256": 256}.get(kind, 128) // ir.bit_width(element)
+
+
+def _by_moments(call: Call, x: Array, found: norms.Standardized, kept: int) -> norms.Standardized:
+    """Eager's running mean of the axes after the first `kept` turns an infinity into NaN.
+
+    One that ends the last whole vector may stay, and so may any if the channels lie last.
+    """
+    if not call.uses(1):
+        return found
+    count = math.prod(x.shape[kept:])
+    rows = is_infinite(x).reshape([*x.shape[:kept], count])
+    may_stay = call.arrays.iota([count], 0) == count - count % _lanes(x.element) - 1
+    if call.name == "native_group_norm" and not call.node.args[0].meta["val"].is_contiguous():
+        may_stay |= True
+    is_infinite_mean = is_infinite(found.mean).reshape([*x.shape[:kept], 1])
+    call.arrays.require(
+        ~(rows & may_stay & is_infinite_mean).any(), "has no defined mean of infinity"
+    )
+    return found._replace(mean=xp.where(is_infinite(found.mean), math.nan, found.mean))
+
+
 def _with_statistics(call: Call, values: Array, found: norms.Standardized) -> list[Array]:
     statistics = zip((found.mean, found.inverse_deviation), call.results[1:])
     return [values, *(x.reshape(result.shape) for x, result in statistics)]
@@ -37,6 +65,7 @@ def _layer_norm(
     call: Call, x: Array, shape: Sequence[Size], scale: Array | None, bias: Array | None, eps: float
 ) -> list[Array]:
     found = norms.standardize(x, range(x.ndim - len(shape), x.ndim), eps)
+    found = _by_moments(call, x, found, x.ndim - len(shape))
     return _with_statistics(call, norms.scale_and_shift(found.values, scale, bias), found)
 
 
@@ -51,7 +80,7 @@ def _group_norm(
     *_, groups, eps = rest
     grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
     found = norms.standardize(grouped, range(2, grouped.ndim), eps)
-    found = found._replace(mean=running_mean(grouped, found.mean, range(2, grouped.ndim)))
+    found = _by_moments(call, grouped, found, 2)
     return _with_statistics(call, _per_channel(found.values.reshape(x.shape), scale, bias), found)
 
 
@@ -104,4 +133,24 @@ def _attention(
     causal = attention.band(query, key.shape[-2], 0, None, 0) if is_causal else None
     factor = None if scale is None else call.operands(scale)[0]
     query = query.broadcast_to([*call.shape[:-1], query.shape[-1]])
-    return attention.attend(query, key, value, mask, causal, scale=factor).values
+    found = attention.attend(query, key, value, mask, causal, scale=factor)
+    keys, lanes = key.shape[-2], _lanes(found.masked.element)
+    if mask is not None or call.ranges.at_least(keys, lanes) or not _is_fused(call):
+        return found.values
+    # Among fewer keys than lanes, the fused kernel's maximum skips NaN. If that leaves none, it
+    # takes the query for a masked one.
+    if isinstance(keys, int):
+        return xp.where((found.masked > -math.inf).any(-1, keepdims=True), found.values, 0)
+    first = found.values[..., :1]
+    is_defined = (call.size(keys) >= lanes) | (first == first).all()
+    call.arrays.require(is_defined, f"is not defined for NaN among fewer than {lanes} keys")
+    return found.values
+
+
+def _is_fused(call: Call) -> bool:
+    """Whether eager's fused kernel takes these operands of attention."""
+    given = [each.meta["val"] for each in call.node.args[:3]]
+    if any(x.ndim != 4 or expression(x.stride(-1)) != 1 for x in given):
+        return False
+    alike = (0, 3) if call.node.kwargs.get("enable_gqa") else (0, 1, 3)
+    return all(len({expression(x.shape[axis]) for x in given}) == 1 for axis in alike)

@@ -1,4 +1,4 @@
-"""Sorting, searching and counting. Ties keep their order, and NaN sorts last."""
+"""Sorting, searching and counting. NaN sorts last, and ties fall as they do in eager."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .... import ir
-from ....analysis.indices import Linear, Size
+from ....analysis.indices import Linear, Size, minimum
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ..promotion import common_type
@@ -14,6 +14,7 @@ from ..table import Call, rule
 from .elementwise import truth
 from .indexing import checked
 from .reductions import first_true, require_elements, shaped, wanted, with_axis
+from .ties import settled
 
 
 def _top(x: Array, count: Size, axis: int, largest: bool) -> list[Array]:
@@ -41,10 +42,31 @@ def _require_count(call: Call, count: Size, least: int, size: Size) -> None:
 
 
 @rule("topk")
-def _topk(call: Call, x: Array, count: Size, axis: int, largest: bool) -> list[Array]:
+def _topk(
+    call: Call, x: Array, count: Size, axis: int, largest: bool, is_sorted: bool
+) -> list[Array]:
     x, axis = with_axis(x, axis)
     _require_count(call, count, 0, x.shape[axis])
-    return shaped(call, *_top(x, count, axis, largest))
+    if count == 0 or 0 in x.shape or (is_sorted and not call.uses(1)):
+        return shaped(call, *_top(x, count, axis, largest))
+    x = x.moveaxis(axis, -1)
+    if is_sorted:  # One more shows a tie for the last place.
+        values, places = _top(x, minimum(count + 1, x.shape[-1]), x.ndim - 1, largest)
+        places, is_open = places[..., :count], _are_tied(values[..., 1:], values[..., :-1]).any(-1)
+    else:
+        places = call.arrays.zeros([*x.shape[:-1], count], ir.I32)
+        is_open = call.arrays.full(x.shape[:-1], True, ir.I1)
+    is_open &= call.size(count) > 0
+    places = settled(x, places, is_open, largest, lambda row: row.top(count, is_sorted))
+    return shaped(call, *(part.moveaxis(-1, axis) for part in _taken(x, places)))
+
+
+def _are_tied(x: Array, y: Array) -> Array:
+    return (x == y) | ((x != x) & (y != y))
+
+
+def _taken(x: Array, places: Array) -> list[Array]:
+    return [xp.take_along_axis(x, places, -1), places]
 
 
 def _rows(call: Call, x: Array, axis: int | None) -> Array:
@@ -57,7 +79,11 @@ def _rows(call: Call, x: Array, axis: int | None) -> Array:
 def _kthvalue(call: Call, x: Array, k: Size, axis: int) -> list[Array]:
     x = _rows(call, x, axis)
     _require_count(call, k, 1, x.shape[-1])
-    return shaped(call, *(part[..., k - 1] for part in _top(x, k, x.ndim - 1, False)))
+    value, place = (part[..., k - 1][..., None] for part in _top(x, k, x.ndim - 1, False))
+    if call.uses(1):
+        is_open = _are_tied(x, value).astype(ir.I64).sum(-1) > 1
+        place = settled(x, place, is_open, False, lambda row: row.quickselect(row.number(k - 1)))
+    return shaped(call, value, place)
 
 
 @rule("median.default", "median.dim", "nanmedian.default", "nanmedian.dim")
@@ -88,12 +114,15 @@ def _require_order(call: Call, x: Array) -> None:
 
 @rule("mode")
 def _mode(call: Call, x: Array, axis: int) -> list[Array]:
-    """The least of the most frequent values, and its last place."""
+    """The least of the most frequent values, and the place that eager sorts last."""
     x = _rows(call, x, axis)
     _require_order(call, x)
     parts, places = _sorted(x, x.ndim - 1), call.arrays.iota(x.shape, -1)
     starts = xp.cumulative(xp.where(_starts_run(parts[0]), places, 0), "maximum", -1)
     end = xp.argmax(places - starts, -1, keepdims=True)
+    if call.uses(1):
+        is_open, size = (places > starts).any(-1), x.shape[-1]
+        parts[1] = settled(x, parts[1], is_open, False, lambda row: row.sort(row.places(), size))
     return shaped(call, *(xp.take_along_axis(part, end, -1) for part in parts))
 
 
