@@ -6,6 +6,7 @@ ALIAS_CHARACTERS = 1 << 20  # What the aliases in one alias, or in a location as
 RANK = 256
 LISTED_ELEMENTS = 1 << 24  # In a literal that is not in hex.
 REPEATED_BYTES = 1 << 28  # Of a sparse or listed constant, or a splat that a file has to hold.
+UNPACKED_RATIO = 16  # Of an archive's contents to its size, if they exceed REPEATED_BYTES.
 NEAR_DATA_BYTES = 7 << 28  # Of an object. Code reaches 2 GiB, and the rest of a program needs room.
 ADDRESSABLE_BYTES = 1 << 47  # Of a tensor, a buffer and the arena.
 # LLVM's instruction selector takes minutes, and then aborts, somewhere above these.

@@ -172,3 +172,37 @@ def test_a_damaged_file_gets_an_error(small, tmp_path):
     ]:
         with pytest.raises(insitu.InsituError):
             insitu.compile(edited(small, path, edits))
+
+
+def test_a_small_file_cannot_ask_for_much_memory(small, tmp_path):
+    for method, stated, message in [
+        (zipfile.ZIP_DEFLATED, 1 << 30, "would unpack to"),
+        (zipfile.ZIP_BZIP2, 0, "another method"),
+    ]:
+        with zipfile.ZipFile(edited(small, path := tmp_path / "bad.pt2", {}), "a", method) as file:
+            file.writestr("small/more", b"")
+            file.getinfo("small/more").file_size = stated
+        with pytest.raises(insitu.InputError, match=message):
+            insitu.compile(path)
+
+    def overlapping(data):
+        listed = json.loads(data)
+        meta = listed["config"]["weight"]["tensor_meta"]
+        meta.update(sizes=[{"as_int": 9000}] * 2, strides=[{"as_int": 1}] * 2)
+        return json.dumps(listed)
+
+    edits = {"weights_config.json": overlapping, "weight_0": lambda _: bytes(72000)}
+    with pytest.raises(insitu.InputError, match="overlap"):
+        insitu.compile(edited(small, path, edits))
+
+
+def test_sizes_in_a_file_cannot_grow_without_bound(tmp_path):
+    class Grows(nn.Module):
+        def forward(self, x):
+            return x * x.shape[0] ** 64
+
+    shapes = ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(Grows(), (torch.ones(3),), dynamic_shapes=shapes)
+    torch.export.save(program, path := tmp_path / "grows.pt2")
+    with pytest.raises(insitu.InputError, match="does not fit in 64 bits"):
+        insitu.compile(path)

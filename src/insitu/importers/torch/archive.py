@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from ... import limits
 from ...errors import InputError, InsituError, printable
 from ...ir import blobs
 from . import import_torch
@@ -57,21 +59,26 @@ def dtype_of(number: int) -> Any:
 def read_archive(path: str | os.PathLike[str]) -> Archive:
     name = os.fspath(path)
     with reading(name), zipfile.ZipFile(name) as archive:
+        _require_modest(name, archive.infolist())
         # All lies in one folder, which has the name that the file was saved under.
         members = {each.filename.partition("/")[2]: each for each in archive.infolist()}
+
+        def read(member: str) -> bytes:
+            return bytes(_contents(archive, members[member]))
+
         models = [each for each in members if re.fullmatch(r"models/[^/]+\.json", each)]
         if len(models) != 1:
             raise ValueError(f"it holds {len(models)} exported programs, and not one")
-        program = json.loads(archive.read(members[models[0]]))
+        program = json.loads(read(models[0]))
         if (version := program["schema_version"]["major"]) != _SCHEMA:
             raise InputError(f"'{name}' has version {version!r} of the schema, and not {_SCHEMA}")
-        if "byteorder" in members and archive.read(members["byteorder"]) != sys.byteorder.encode():
+        if "byteorder" in members and read("byteorder") != sys.byteorder.encode():
             raise InputError(f"'{name}' was saved on a machine of another byte order")
         model, tensors = models[0].removeprefix("models/").removesuffix(".json"), {}
         for kind in ("weights", "constants"):
             if f"data/{kind}/{model}.pt" in members:
                 raise _pickled(name, f"its {kind}", "save it again with a newer PyTorch")
-            listed = json.loads(archive.read(members[f"data/{kind}/{model}_{kind}_config.json"]))
+            listed = json.loads(read(f"data/{kind}/{model}_{kind}_config.json"))
             stored: dict[str, memoryview] = {}
             for key, entry in listed["config"].items():
                 if entry["use_pickle"]:
@@ -80,6 +87,16 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
                     stored[member] = _contents(archive, members[f"data/{kind}/{member}"])
                 tensors[key] = _tensor(key, stored[member], entry["tensor_meta"])
     return Archive(name, program, tensors)
+
+
+def _require_modest(name: str, members: list[zipfile.ZipInfo]) -> None:
+    """PyTorch packs nothing, but a file may have been zipped anew."""
+    # Other methods unpack all that they are given, whatever size is stated.
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise ValueError("it is packed by another method than deflate")
+    size = sum(member.file_size for member in members)
+    if size > max(limits.REPEATED_BYTES, limits.UNPACKED_RATIO * os.path.getsize(name)):
+        raise InputError(f"'{name}' would unpack to {size:,} bytes; save it without compression")
 
 
 def _pickled(name: str, what: str, remedy: str) -> InputError:
@@ -107,4 +124,7 @@ def _tensor(name: str, data: memoryview, meta: dict[str, Any]) -> Any:
     last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     if min(offset, *sizes, *strides, 0) < 0 or (last + 1) * dtype.itemsize > len(data):
         raise ValueError(f"it has too little data for {name!r}")
+    copied = math.prod(size for size, stride in zip(sizes, strides) if stride) * dtype.itemsize
+    if copied > max(len(data), limits.REPEATED_BYTES):
+        raise ValueError(f"the elements of {name!r} overlap, and would take {copied:,} bytes")
     return torch.frombuffer(data, dtype=dtype).as_strided(sizes, strides, offset)

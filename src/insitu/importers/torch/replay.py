@@ -44,10 +44,15 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "neg", "pos", 
 _ON_SYMBOLS = ("not", "int", "float", "ite", "max", "min")
 
 
+def _example(number: Any) -> Any:
+    """PyTorch computes with a symbol's value in the example too, in Python's integers."""
+    return number.node.hint if isinstance(number, torch.SymInt) else number
+
+
 def _power(base: Any, exponent: Any) -> Any:
     """Python's own would take any time on two plain integers."""
-    if isinstance(exponent, int) and abs(exponent) > 64:
-        raise OverflowError(f"a size is raised to the power of {exponent}")
+    if isinstance(count := _example(exponent), int) and abs(count) > 64:
+        raise OverflowError(f"a size is raised to the power of {count}")
     return base**exponent
 
 
@@ -157,7 +162,7 @@ class _Replay:
             reason = printable(str(error).strip().partition("\n")[0])
             location = Graph(self.archive.name).locate(origin)
             raise CompileError(f"{origin.op} fails: {reason}", location) from error
-        if isinstance(found, int) and found.bit_length() > 64:
+        if isinstance(number := _example(found), int) and number.bit_length() > 64:
             raise OverflowError("a size does not fit in 64 bits")
         results = found if isinstance(found, tuple | list) else [found]
         flat = [x for each in results for x in (each if isinstance(each, list) else [each])]

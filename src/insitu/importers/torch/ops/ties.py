@@ -6,7 +6,7 @@ Each takes the same steps here, on the places of one row.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from .... import ir
 from ....analysis.indices import Linear, Size, folded
@@ -17,7 +17,7 @@ _SORTED_BY_INSERTION, _SELECTED_BY_INSERTION = 16, 3  # The longest such parts.
 _DEEPEST = 128  # Twice the bits of a size.
 _HEAP_RATIO = 64  # `topk` keeps a heap if it takes at most one of so many.
 
-_State = Sequence[Array]
+_State = list[Array]
 
 
 def _swapped(order: Array, i: Array, j: Array) -> Array:
