@@ -19,15 +19,15 @@ from insitu.ir import (
 from insitu.ir.attributes import Resource
 from insitu.runtime.memory import aligned_bytes
 
-TYPE = TensorType([4096], F32)
+TYPE = TensorType([16384], F32)
 
 
 class Scaling(Model):
     name = "scaling"
 
     def __init__(self, seed):
-        self.weights = aligned_bytes(4096 * 4).view(np.float32)
-        self.weights[:] = np.random.default_rng(seed).random(4096)
+        self.weights = aligned_bytes(16384 * 4).view(np.float32)
+        self.weights[:] = np.random.default_rng(seed).random(16384)
 
     def module(self):
         builder = Builder(body := Block([TYPE]))
@@ -45,15 +45,17 @@ class Scaling(Model):
         yield self.weights.data
 
 
-X = np.arange(4096, dtype=np.float32)
+X = np.arange(16384, dtype=np.float32)
 
 
-def test_its_weights_are_not_copied():
-    program = insitu.compile(model := Scaling(0))
-    np.testing.assert_array_equal(program(X)[0], X * model.weights)
-    (held,) = program._machine.globals.values()
-    assert np.shares_memory(held, model.weights)
+def test_programs_share_one_copy_of_its_weights():
+    model = Scaling(0)
+    program, other = (insitu.compile(model, cache=False) for _ in range(2))
+    assert np.shares_memory(*program._machine.globals.values(), *other._machine.globals.values())
     assert (program.report.file, program.report.arena_bytes) == ("scaling", 0)
+    expected = X * model.weights
+    model.weights[:] = 0
+    np.testing.assert_array_equal(program(X)[0], expected)
 
 
 def test_the_cache_and_a_pickle_tell_two_apart(tmp_path):

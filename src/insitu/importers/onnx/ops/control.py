@@ -110,7 +110,8 @@ def _loop(
 @rule("Scan")
 def _scan(
     site: Site,
-    *operands: Array,
+    first: Array | None,
+    *others: Array,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -120,9 +121,8 @@ def _scan(
     directions: Sequence[int] = (),
 ) -> tuple[Array, ...]:
     builder, has_batch = site.builder, site.version < 9
-    if has_batch:
-        site.require(operands[0] is None, "is not supported with sequence lengths")
-        operands = operands[1:]
+    site.require(first is None or not has_batch, "is not supported with sequence lengths")
+    operands = others if first is None else (first, *others)
     site.require(0 < num_scan_inputs <= len(operands), f"cannot scan {num_scan_inputs} inputs")
     split = len(operands) - num_scan_inputs
 
