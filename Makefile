@@ -15,7 +15,8 @@ test: $(VENV)/.installed-test
 test-newest-jax:
 	$(NEWEST_PYTHON) -m venv $(VENV)-newest
 	$(VENV)-newest/bin/python -m pip install --quiet --upgrade --editable '.[jax,test]' jax
-	$(VENV)-newest/bin/pytest -n auto -k 'jax or jit or tutorial or stablehlo.md'
+	$(VENV)-newest/bin/pytest -n auto -k 'jax or jit or tutorial or stablehlo.md' \
+		--ignore-glob='*torch*' --ignore-glob='*onnx*'
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -149,10 +149,16 @@ PROGRAMS = {
     ),
     "ties of an approximate top k": (
         lambda x: (
-            lax.approx_max_k(x.astype(np.float16), 5),
             lax.approx_max_k(x, 5),
             lax.approx_max_k(x, 1),
-            lax.approx_min_k(x, 20),
+            # XLA sorts these unstably, and its releases differ in which of equal entries comes first.
+            *(
+                (values, indices if jax.__version_info__ < (0, 11) else x[indices])
+                for values, indices in (
+                    lax.approx_max_k(x.astype("f2"), 5),
+                    lax.approx_min_k(x, 20),
+                )
+            ),
         ),
         integers(0, 4, 60, dtype=np.float32),
     ),

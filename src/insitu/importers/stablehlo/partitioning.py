@@ -1,4 +1,4 @@
-"""The order in which XLA's unstable sort leaves equal entries.
+"""The order in which XLA's unstable sort leaves equal entries, as of JAX 0.10.
 
 That sort is an introsort, as in GCC's C++ library: it partitions until the parts are short, and
 ends with a stable pass. So a stable sort of the partitioned row gives the same result.
