@@ -155,3 +155,11 @@ def test_linear_algebra():
     fast = assert_same_calls(module_of(forward), (a, b))
     with pytest.raises(insitu.InsituError, match="singular"):
         fast(a * 0, b)
+
+
+def test_a_determinant_of_an_infinity_is_not_guessed():
+    fast = insitu.from_torch(module_of(torch.linalg.det), a := torch.randn(3, 3))
+    torch.testing.assert_close(fast(a), torch.linalg.det(a))
+    a[1, 1] = inf
+    with pytest.raises(insitu.ExecutionError, match="without NaN or infinities"):
+        fast(a)

@@ -174,7 +174,7 @@ def _inverse(call: Call, a: Array, checks: bool) -> list[Array]:
 
 @rule("_linalg_det", "_linalg_slogdet")
 def _determinant(call: Call, a: Array) -> list[Array]:
-    factors, pivots, _ = _lu_factor(call, a if call.name == "_linalg_det" else _finite(a))
+    factors, pivots, _ = _lu_factor(call, _finite(a))
     entries = call.arrays.zeros(pivots.shape, a.element) if 0 in a.shape else lu.diagonal(factors)
     entries = xp.where(pivots == call.arrays.iota(pivots.shape, -1) + 1, entries, -entries)
     if call.name == "_linalg_det":
