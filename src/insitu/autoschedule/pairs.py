@@ -39,8 +39,11 @@ _FITS_16_BITS = {("arith.extsi", I8), ("arith.extui", I8), ("arith.extsi", I16)}
 def sums_pairs(nest: Nest, target: Target) -> bool:
     """Whether the body is `sum += a * b` in 32 bits, on inputs that fit in 16."""
     if product := bf16_product(nest):
-        return bool(target.dots(BF16, F32)) and product.attrs.get(NO_SUBNORMALS) is TRUE
-    return bool(target.dots(I16, I32) and _product(nest, I32, _FITS_16_BITS))
+        return (
+            any(dot.left is BF16 for dot in target.dots)
+            and product.attrs.get(NO_SUBNORMALS) is TRUE
+        )
+    return bool(target.has("avx2") and _product(nest, I32, _FITS_16_BITS))
 
 
 def bf16_product(nest: Nest) -> Operation | None:

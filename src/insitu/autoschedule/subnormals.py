@@ -18,7 +18,7 @@ import numpy as np
 from .. import interpret
 from ..dialects import arith, linalg, scf, tensor
 from ..dialects.insitu import NO_SUBNORMALS
-from ..ir import BF16, F32, FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
+from ..ir import BF16, FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.shaped import erase_unused, replace
@@ -76,7 +76,7 @@ def repays_a_test_for_subnormals(nest: Nest, steps: Steps) -> bool:
 
 
 def _can_test(nest: Nest, steps: Steps) -> bool:
-    product = bf16_product(nest) if steps.target.dots(BF16, F32) else None
+    product = bf16_product(nest) if any(dot.left is BF16 for dot in steps.target.dots) else None
     if product is None or NO_SUBNORMALS in product.attrs or steps.strict_fp:
         return False
     if not nest.on_tensors or not all(value.type.is_static for value in nest.op.operands):

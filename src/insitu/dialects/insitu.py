@@ -45,6 +45,10 @@ STATE = "insitu.state"
 # and no partial sum is subnormal.
 NO_SUBNORMALS = "insitu.no_subnormals"
 
+# On a `vector.contract` of integers: the least and the greatest value of each factor, where more
+# is known of them than their ops show.
+FACTOR_BOUNDS = "insitu.factor_bounds"
+
 # On an op that packs or unpacks a complex128: vectors of its integers will have a fixed length.
 # LLVM has no scalable ones of i128.
 FIXED_LANES = "insitu.fixed_lanes"

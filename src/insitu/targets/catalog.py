@@ -36,6 +36,8 @@ TARGETS = {
 # For each target, what may follow a "+", and LLVM's features for it.
 _ARM_OPTIONS = {"dotprod": "dotprod", "i8mm": "i8mm", "bf16": "bf16"}
 OPTIONS = {
+    "x86-64-v3": {"avxvnni": "avxvnni"},
+    "x86-64-v4": {"avx512vnni": "avx512vnni", "avx512bf16": "avx512bf16"},
     "neon": {"fp16": "fullfp16", **_ARM_OPTIONS},
     "sve": {"sve2": "sve2", **_ARM_OPTIONS},
     "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},

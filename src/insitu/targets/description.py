@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -58,9 +59,10 @@ class Target(NamedTuple):
     def qemu_processor(self, vector_bits: int) -> str:
         return self.architecture.qemu_processor(set(self.enabled_features), vector_bits)
 
-    def dots(self, factor: Type, total: Type) -> list[Dot]:
-        """The instructions that sum products of such factors, narrowest first."""
-        return [d for d in DOTS if d.takes(factor) and d.total is total and self.has(d.feature)]
+    @property
+    def dots(self) -> tuple[Dot, ...]:
+        """Its instructions that sum products."""
+        return _dots_with(self.features)
 
     @property
     def has_fma(self) -> bool:
@@ -121,6 +123,12 @@ class Target(NamedTuple):
             raise InputError(
                 f"the vectors of '{self.name}' have one of {lengths} bits, not {vector_bits}"
             )
+
+
+@functools.cache
+def _dots_with(features: str) -> tuple[Dot, ...]:
+    present = {feature[1:] for feature in features.split(",") if feature[:1] == "+"}
+    return tuple(dot for dot in DOTS if present.issuperset(dot.features.split()))
 
 
 def can_be_a_lane(scalar: Type) -> bool:

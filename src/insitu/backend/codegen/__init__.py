@@ -5,6 +5,7 @@ from . import (
     arithmetic,
     constants,
     conversions,
+    dots,
     elementary,
     memrefs,
     probes,

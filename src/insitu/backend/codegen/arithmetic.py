@@ -118,6 +118,16 @@ def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     return fn.resize(row, bit_width(op.result.type.element), signed)
 
 
+def _extend(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
+    """Deferred, since a dot instruction takes the narrow lanes."""
+    make = partial(_resize, signed, fn, op, row)
+    if not row.lanes:
+        return make()
+    wide = fn.deferred(fn.reserve(), element_of(op.result.type), row.lanes, make)
+    wide.extension = row, signed
+    return wide
+
+
 def _index_cast(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     """The passes before have taken an index to hold any 64-bit number, so none may be cut short."""
     result = _resize(signed, fn, op, row)
@@ -187,8 +197,8 @@ _ON_INTEGERS: dict[str, RowRule] = {
     "cmp": _compare,
 }
 _ON_BITS: dict[str, RowRule] = {
-    "extsi": partial(_resize, True),
-    "extui": partial(_resize, False),
+    "extsi": partial(_extend, True),
+    "extui": partial(_extend, False),
     "trunci": partial(_resize, False),
     "bitcast": lambda fn, op, row: fn.cast("bitcast", row, element_of(op.result.type)),
     "maximumf": partial(_extremum, "maximumf"),

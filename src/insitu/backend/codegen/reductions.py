@@ -1,6 +1,6 @@
-"""Rules for the ops that combine lanes of a register: reductions of rows, and dot instructions.
+"""Rules for the ops that combine lanes of a register: reductions of rows.
 
-`lowering/vectors/stage.py` has turned every other contraction, reduction and scan into these.
+`lowering/vectors/stage.py` has turned contractions, reductions and scans into these, or into dots.
 """
 
 from __future__ import annotations
@@ -9,12 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...dialects import vector
-from ...ir import BF16, F16, Operation, Type, Value, VectorType, bit_width
-from ...lowering.vectors.stage import dot_instruction
+from ...ir import BF16, F16, Operation, Type, VectorType
 from .combine import INTEGER_EXTREMES, combine, identity
 from .function import Function, rule
-from .lanes import build, concatenate, lane, numbered, part, rearrange
+from .lanes import build, lane, numbered, rearrange
 from .predicates import lane_at, over_lanes, where_live
 from .values import Held, Reg, Scalable, is_narrow_float
 
@@ -85,44 +83,6 @@ def _reduce_scalable(fn: Function, kind: str, type: Type, rows: Sequence[Reg]) -
         return fn.call(row.element, 0, f"llvm.vector.reduce.{_SCALABLE_INSTRUCTIONS[kind]}", row)
 
     return build(fn, [total(row) for row in rows])
-
-
-@rule("vector.contract")
-def _dot(fn: Function, op: Operation) -> Held:
-    (*factors, acc), dot = op.operands, dot_instruction(op, fn.target)
-    assert dot is not None
-    sizes = [size for size, _ in vector.contraction_space(op)]
-    *factor_axes, kept = (map.positions for map in op.props["indexing_maps"])
-    width, order = sizes[kept[-1]], [*kept, *(i for i in range(len(sizes)) if i not in kept)]
-
-    def registers(factor: Value, axes: Sequence[int]) -> list[Reg]:
-        """For each instruction, with the terms of each sum side by side."""
-        numbers = numbered(factor.type.static_shape)
-        numbers = numbers.transpose([axes.index(i) for i in order if i in axes])
-        numbers = numbers.reshape([sizes[i] if i in axes else 1 for i in order])
-        numbers = np.broadcast_to(numbers, [sizes[i] for i in order])
-        # A ragged end repeats its last sum.
-        columns = np.minimum(np.arange(width + -width % dot.lanes), width - 1)
-        numbers = numbers[..., columns, :].reshape(-1, dot.ways * dot.lanes)
-        rows, bits = rearrange(fn, fn.rows(factor), numbers), bit_width(dot.factor)
-        widened = {row: fn.resize(row, bits, signed=True) for row in dict.fromkeys(rows)}
-        return [widened[row] for row in rows]
-
-    operands = zip(*map(registers, factors, factor_axes))
-
-    def added(sums: Reg) -> Reg:
-        pair = [as_llvm_float(fn, row, dot.factor) for row in next(operands)]
-        if dot.accumulates:
-            (full,) = rearrange(fn, [sums], np.minimum(numbered([1, dot.lanes]), sums.lanes - 1))
-            return part(fn, fn.intrinsic(dot.intrinsic, full, *pair), 0, sums.lanes)
-        products = fn.call(sums.element, dot.lanes, f"llvm.{dot.intrinsic}", *pair)
-        return combine(fn, "add", dot.total, sums, part(fn, products, 0, sums.lanes))
-
-    starts = range(0, width, dot.lanes)
-    return [
-        concatenate(fn, [added(part(fn, row, start, start + dot.lanes)) for start in starts])
-        for row in fn.rows(acc)
-    ]
 
 
 def as_llvm_float(fn: Function, row: Reg, type: Type) -> Reg:

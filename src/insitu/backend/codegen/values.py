@@ -76,13 +76,15 @@ class Reg:
     if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads
     one lane by itself, so a row that is only taken apart again is never put together. A
     scalable mask that is set in just its first lanes has their number as `active`. A constant
-    with the same value in every lane has that value as `number`.
+    with the same value in every lane has that value as `number`. A widened integer has as
+    `extension` what it was widened from, and whether that was signed.
     """
 
     __slots__ = (
         "_name",
         "active",
         "element",
+        "extension",
         "fetch",
         "is_undefined",
         "lanes",
@@ -99,6 +101,7 @@ class Reg:
         self.number = number
         self.origins: Sequence[Lane] | None = None
         self.fetch: Callable[[int], Reg] | None = None
+        self.extension: tuple[Reg, bool] | None = None
         self.active: Reg | None = None
         self.is_undefined = False  # Whether any other value would do as well.
 

@@ -14,14 +14,13 @@ from __future__ import annotations
 import itertools
 
 from ...dialects import arith, vector
-from ...dialects.insitu import NO_SUBNORMALS
 from ...dialects.vector.building import combine, extract, select
 from ...dialects.vector.lengths import mixes_lengths
-from ...dialects.vector.types import dimensions, is_scalable
-from ...ir import F32, F64, TRUE, Builder, FloatType, Operation, Value
+from ...dialects.vector.types import dimensions
+from ...ir import F32, F64, Builder, FloatType, Operation, Value
 from ...ir.rewrite import rewrite_outermost
 from ...targets import Target
-from ...targets.instructions import Dot
+from .dots import dot_instruction
 from .reductions import REDUCTIONS, Operand, Reduction, iterators_of, lower_scan
 from .sme import lower_to_sme
 from .transfers import with_mask_operand
@@ -82,21 +81,6 @@ def _is_native(op: Operation, target: Target, strict_fp: bool) -> bool:
         return dot_instruction(op, target) is not None
     (every, kept), dims = iterators_of(op), dimensions(op.operands[0].type)
     return kept == every[:-1] and not any(flag for _, flag in dims[:-1])
-
-
-def dot_instruction(contract: Operation, target: Target) -> Dot | None:
-    """The one that sums a contraction's terms: the narrowest that holds a row, or the widest."""
-    *factors, acc = (operand.type for operand in contract.operands)
-    kept, space = iterators_of(contract)[-1], vector.contraction_space(contract)
-    if contract.props["kind"] != "add" or not kept or any(map(is_scalable, (*factors, acc))):
-        return None
-    steps = [size for iterator, (size, _) in enumerate(space) if iterator not in kept]
-    found = None
-    for dot in target.dots(factors[0].element, acc.element):
-        is_exact = not dot.flushes_subnormals or contract.attrs.get(NO_SUBNORMALS) is TRUE
-        if steps == [dot.ways] and is_exact and not (found and found.lanes >= acc.static_shape[-1]):
-            found = dot
-    return found
 
 
 def _lower_reduction(
