@@ -16,7 +16,7 @@ test-newest-jax:
 	$(NEWEST_PYTHON) -m venv $(VENV)-newest
 	$(VENV)-newest/bin/python -m pip install --quiet --upgrade --editable '.[jax,test]' jax
 	$(VENV)-newest/bin/pytest -n auto -k 'jax or jit or tutorial or stablehlo.md' \
-		--ignore-glob='*torch*' --ignore-glob='*onnx*'
+		--ignore-glob='*torch*' --ignore-glob='*onnx*' --ignore-glob='*tflite*'
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -28,9 +28,10 @@ lint: $(VENV)/.installed-lint
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/performance.py
 
-# The oldest JAX and PyTorch that we allow, and ONNX with its runtime, without which their tests skip.
+# The oldest JAX and PyTorch that we allow, and ONNX and TFLite with their runtimes, for their tests.
 frameworks: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[jax,onnx,torch]' 'jax==0.10.*' torch==2.13.0 onnxruntime
+	$(BIN)/python -m pip install --quiet --editable '.[jax,onnx,tflite,torch]' 'jax==0.10.*' torch==2.13.0 \
+		onnxruntime tflite-micro
 
 # Uses insitu as installed from a wheel and from a git URL.
 installed:

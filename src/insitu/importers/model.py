@@ -111,6 +111,11 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         from .torch.replay import read_program
 
         return read_program(path)
+    if os.path.splitext(path)[1].lower() == ".tflite":
+        import_extra("tflite", "a TFLite model", "pip install 'insitu[tflite]'")
+        from .tflite.model import TfliteModel
+
+        return TfliteModel(path)
     return MlirText(*read_with_weights(path))
 
 

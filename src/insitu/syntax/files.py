@@ -27,7 +27,7 @@ _OTHER_FORMATS = {
     ".pb": f"a TensorFlow SavedModel, not MLIR text; {_EXPORT}",
     ".onnx": "an ONNX model, not MLIR text; `insitu import` writes it as that",
     ".jax": "a serialized jax.export, not MLIR text; `insitu import` writes it as that",
-    ".tflite": f"a TensorFlow Lite model, not MLIR text; {_EXPORT}",
+    ".tflite": "a TFLite model, not MLIR text; `insitu import` writes it as that",
     ".hlo": "XLA's HLO text; in JAX, lower(...).as_text() gives StableHLO instead",
     ".py": f"Python, not MLIR text; {_EXPORT}, or call insitu.jit or insitu.from_torch on it",
     ".md": "Markdown, not MLIR text; save the program alone, without the lines of ```",

@@ -17,4 +17,5 @@ axes, and half-precision floats are computed in f32 and rounded once.
 | `signals` | Fourier transforms, and frames |
 | `random` | A generator in the program's state, and its distributions |
 | `quantization` | To and from scaled integers |
+| `fixed_point` | Rescaling and tables, in integers alone |
 """

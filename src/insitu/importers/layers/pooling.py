@@ -55,21 +55,25 @@ def _covered(builder: Arrays, window: Window, count: Size, first: Size, end: Siz
     return before(end) - before(first)
 
 
-def average_pool(x: Array, windows: Sequence[Window], counts_padding: bool = False) -> Array:
-    """What overhangs never counts."""
-    total = sum_pool(x.widened(), windows)
-    divisor: Operand = 1
+def window_counts(
+    x: Array, windows: Sequence[Window], element: ir.Type, counts_padding: bool = False
+) -> Array:
+    """How many elements each window covers. What overhangs never counts."""
+    counts: Operand = 1
     for window, axis in zip(windows, _axes(x, windows)):
         low, high = (window.low, window.high) if counts_padding else (0, 0)
         if (low, high) == window.padding:
-            divisor = x.builder.array(window.size, total.element) * divisor
+            counts = x.builder.array(window.size, element) * counts
             continue
-        count = total.shape[axis]
+        count = window.positions(x.shape[axis])
         covered = _covered(x.builder, window, count, -low, x.shape[axis] + high)
-        divisor = (
-            covered.astype(total.element).reshape([count, *[1] * (x.ndim - 1 - axis)]) * divisor
-        )
-    return (total / divisor).astype(x.element)
+        counts = covered.astype(element).reshape([count, *[1] * (x.ndim - 1 - axis)]) * counts
+    return x.builder.array(counts, element)
+
+
+def average_pool(x: Array, windows: Sequence[Window], counts_padding: bool = False) -> Array:
+    total = sum_pool(x.widened(), windows)
+    return (total / window_counts(x, windows, total.element, counts_padding)).astype(x.element)
 
 
 def max_pool_places(x: Array, maxima: Array, windows: Sequence[Window]) -> Array:

@@ -1,0 +1,15 @@
+"""TFLite models, as a table of rules over the array builder. `site` says how a rule is written.
+
+| Module | Its job |
+|---|---|
+| `model` | `TfliteModel`: an entry for each signature, with its names, scales and open sizes |
+| `schema` | The file as plain records, with every index checked |
+| `constants` | A tensor's bytes as a NumPy array, also if they are packed or sparse |
+| `graphs` | Emitting a subgraph, op by op |
+| `variables` | What a model keeps between calls |
+| `site`, `ops/` | The table of rules |
+| `integer_math` | The exponentials, reciprocals and roots of TFLite Micro's integer kernels |
+
+TFLite Micro's reference kernels define the integer results, down to the precision in which they
+divide scales. So a scale is an `np.float32`, and is widened only where they widen it.
+"""

@@ -1,0 +1,119 @@
+"""A TFLite model as a module with a function for each signature."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
+
+from ... import ir
+from ...analysis.indices import Dim, symbol
+from ...dialects import func
+from ...errors import CompileError, Graph, InputError, Node
+from ...ir import Block, Builder, Operation, Region, TensorType, blobs
+from ...ir.builder import create
+from ...ir.loops import Extent
+from ...ir.verifier import verify
+from ...simplify.sizes.entry import header_name
+from ...syntax.files import read_bytes
+from ..arrays import Array
+from ..model import Model
+from ..names import NAME
+from ..onnx.folding import Folding
+from .constants import element_of
+from .graphs import Emitter, require_rules
+from .schema import Signature, Tensor, read_file
+from .variables import Variables
+
+
+class TfliteModel(Model):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name, self._data = read_bytes(path)
+        self._file = read_file(self.name, self._data)
+        self._sizes: Mapping[str, tuple[int, int]] = {}
+
+    def for_sizes(self, sizes: Iterable[tuple[str, tuple[int, int]]]) -> Self:
+        """Only the sizes that are named are open. The others are those that the file stores."""
+        model = copy.copy(self)
+        model._sizes = dict(sizes)
+        subgraphs = (self._file.subgraphs[each.subgraph] for each in self._file.signatures)
+        names = dict.fromkeys(
+            header_name(Dim(position, axis))
+            for subgraph in subgraphs
+            for position, index in enumerate(subgraph.inputs)
+            for axis in subgraph.tensors[index].open_axes
+        )
+        for name in model._sizes:
+            if name not in names:
+                choices = f"these are: {', '.join(names)}" if names else "the model has none"
+                raise InputError(f"no open size is named '{name}'; {choices}")
+        return model
+
+    def contents(self) -> Iterator[blobs.Bytes]:
+        yield ascii((self.name, self._sizes)).encode()
+        yield self._data
+
+    def module(self) -> Operation:
+        graph, module = Graph(self.name), create("builtin.module", regions=[Region([Block()])])
+        module.loc = graph.locate(Node("model"))
+        require_rules(self._file, graph)
+        variables = Variables(module)
+        for signature in self._file.signatures:
+            function = Builder(
+                module.body, None, graph.locate(Node("signature", signature.name))
+            ).op(
+                "func.func",
+                regions=[Region([Block()])],
+                sym_name=signature.name,
+                function_type=ir.FunctionType([], []),
+            )
+            self._fill(Folding(function), signature, graph, variables)
+        verify(module)
+        return module
+
+    def _fill(
+        self, builder: Folding, signature: Signature, graph: Graph, variables: Variables
+    ) -> None:
+        subgraph, arguments, inputs = self._file.subgraphs[signature.subgraph], [], []
+        for index in subgraph.inputs:
+            tensor = subgraph.tensors[index]
+            name = signature.inputs.get(index) or tensor.name
+            builder.loc = graph.locate(Node("input", name))
+            arguments.append(self._argument(builder, tensor))
+            inputs.append((builder.function.body.args[-1].type, _attributes(name, tensor)))
+        is_open = any(not type.is_static for type, _ in inputs)
+        builder.loc = builder.function.loc
+        emitter = Emitter(self._file, builder, graph, variables, is_open)
+        values, results = [], []
+        for index, x in zip(subgraph.outputs, emitter.emit(signature.subgraph, arguments)):
+            tensor = subgraph.tensors[index]
+            name = signature.outputs.get(index) or tensor.name
+            builder.loc = graph.locate(Node("output", name))
+            if not isinstance(x, Array):
+                raise CompileError(f"the output {name!r} is a resource", builder.loc)
+            values.append(x.value)
+            results.append((values[-1].type, _attributes(name, tensor)))
+        builder.op("func.return", [values])
+        func.set_signature(builder.function, inputs, results)
+
+    def _argument(self, builder: Folding, tensor: Tensor) -> Array:
+        body = builder.function.body
+        try:
+            element = element_of(tensor)
+        except ValueError as error:
+            raise CompileError(f"the input {tensor.name!r} {error}", builder.loc) from None
+        names = {axis: header_name(Dim(len(body.args), axis)) for axis in tensor.open_axes}
+        bounds = {axis: self._sizes[name] for axis, name in names.items() if name in self._sizes}
+        sizes = [None if axis in bounds else size for axis, size in enumerate(tensor.shape)]
+        argument = body.add_arg(TensorType(sizes, element))
+        argument.loc = builder.loc
+        opened = {
+            axis: least if least == most else symbol(Extent(argument, axis))
+            for axis, (least, most) in bounds.items()
+        }
+        return builder.wrap(argument, [opened.get(*each) for each in enumerate(tensor.shape)])
+
+
+def _attributes(name: str, tensor: Tensor) -> dict[str, ir.Attribute]:
+    return {NAME: ir.StringAttr(name)} if name else {}

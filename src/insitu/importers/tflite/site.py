@@ -1,0 +1,181 @@
+"""The table of rules, and what a rule can ask of its op.
+
+    @rule("LEAKY_RELU")
+    def _leaky_relu(site: Site, x: Scaled, *, alpha: float = 0.0) -> Array:
+        ...
+
+A rule takes the op's inputs by position, with None for an omitted one. One that it declares as
+`Scaled` comes with its scale and zero point. It takes options by keyword, under the schema's names.
+It returns an array, or a sequence with one for each output.
+A new file of rules needs a line in `ops/__init__.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ... import ir
+from ...interpret.values import Array as NumPy
+from ...interpret.values import dtype_of
+from ...ir import Type
+from .. import arrays as xp
+from ..arrays import Array
+from ..layers import fixed_point
+from ..layers.fixed_point import Factor, Range, clamp, round_half_away
+from ..layers.quantization import centered
+from ..onnx.folding import Folding
+from ..onnx.site import Site as NodeSite
+from .constants import element_of
+from .schema import Operator, Tensor
+from .variables import Handle
+
+if TYPE_CHECKING:
+    from .graphs import Emitter
+
+Item: TypeAlias = Array | Handle
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+RULES: dict[str, Callable[..., Any]] = {}
+
+I8, U8, I16 = ir.IntegerType(8), ir.IntegerType(8, "u"), ir.IntegerType(16)
+BYTES, QUANTIZED = (I8, U8), (I8, U8, I16)
+# By the schema's codes, the fused activations that clamp.
+NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
+_CLAMPS = {NONE: (-np.inf, np.inf), RELU: (0, np.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def enter(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+class Encoding:
+    """What the elements of a tensor stand for: floats themselves, or `(q - zero) * scale`."""
+
+    def __init__(self, site: Site, tensor: Tensor) -> None:
+        self.site, self.tensor = site, tensor
+
+    @property
+    def element(self) -> Type:
+        return element_of(self.tensor)
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, ir.FloatType)
+
+    @property
+    def is_quantized(self) -> bool:
+        return not self.is_float and len(self.tensor.scales) > 0
+
+    @property
+    def range(self) -> tuple[int, int]:
+        lowest, highest = xp.value_range(self.element)
+        return int(lowest), int(highest)
+
+    def _require(self, condition: object, what: str) -> None:
+        self.site.require(condition, f"needs {what} for the tensor {self.tensor.name!r}")
+
+    def scales(self, channels: Any) -> NumPy:
+        """One for all of that many channels, or one for each."""
+        found = self.tensor.scales
+        self._require(
+            len(found) in (1, channels), f"1 or {channels} scales" * (channels != 1) or "one scale"
+        )
+        self._require(
+            np.all(np.isfinite(found) & (found >= 0)), "finite scales that are not negative"
+        )
+        return found
+
+    @property
+    def scale(self) -> np.float32:
+        found = np.float32(self.scales(1)[0])
+        self._require(found > 0, "a positive scale")
+        return found
+
+    @property
+    def zero(self) -> int:
+        zeros, (lowest, highest) = self.tensor.zeros, self.range
+        found = int(zeros[0]) if len(zeros) else 0
+        self._require(np.all(zeros == found), "one zero point")
+        self._require(lowest <= found <= highest, "a zero point within its type")
+        return found
+
+    @property
+    def centered_range(self) -> tuple[int, int]:
+        return self.range[0] - self.zero, self.range[1] - self.zero
+
+    def limits(self, activation: int = NONE) -> tuple[Any, Any]:
+        """The least and the most element after a fused activation."""
+        self.site.require(activation in _CLAMPS, f"cannot fuse the activation {activation}")
+        if not self.is_quantized or activation == NONE:
+            lowest, highest = xp.value_range(self.element)
+            return max(_CLAMPS[activation][0], lowest), min(_CLAMPS[activation][1], highest)
+        steps = round_half_away(np.array(_CLAMPS[activation], np.float32) / self.scale)
+        lowest, highest = np.clip(steps + self.zero, *self.range).tolist()
+        return lowest, highest
+
+    def clamped(self, x: Array, activation: int = NONE) -> Array:
+        return clamp(x, *self.limits(activation)).astype(self.element)
+
+    def rescaled(self, x: Array, real: Any, within: Range, activation: int = NONE) -> Array:
+        """Its elements from `x * real`. Sums of 64 bits are multiplied by only 16 of `real`'s."""
+        self.site.require(np.all(np.isfinite(real)), "has scales whose ratio is not finite")
+        factor, limits = Factor.of(real), self.limits(activation)
+        if x.element is not ir.I64:
+            return fixed_point.rescale(x, factor, self.zero, limits, within).astype(self.element)
+        self.site.require(np.all(factor.shift < 15), "has scales whose ratio is too large")
+        short = np.minimum((factor.multiplier + (1 << 15)) >> 16, (1 << 15) - 1)
+        found = fixed_point.rescale_once(x, short, 15 - factor.shift)
+        return self.clamped(found + self.zero if self.zero else found, activation)
+
+
+class Scaled(Encoding):
+    """An input, with what its elements stand for."""
+
+    def __init__(self, site: Site, tensor: Tensor, values: Array) -> None:
+        super().__init__(site, tensor)
+        self.values, self.shape = values, values.shape
+
+    def centered(self) -> Array:
+        zero = self.site.builder.array(self.zero, self.element) if self.zero else None
+        return centered(self.values, zero)
+
+    def tabulated(self, function: Callable[[NumPy], NumPy]) -> Array:
+        """Of bytes: the result, from a table of what `function` makes of each centered value."""
+        out, (least, most) = self.site.result, self.centered_range
+        with np.errstate(all="ignore"):
+            table = np.clip(function(np.arange(least, most + 1)), *out.range)
+        return fixed_point.look_up(self.values, table.astype(dtype_of(out.element)))
+
+
+class Site(NodeSite):
+    """One op of a subgraph."""
+
+    def __init__(self, emitter: Emitter, builder: Folding, op: Operator, graph: int) -> None:
+        super().__init__(builder, op.name, 0, [True] * len(op.outputs))
+        self.emitter, self.op, self._graph = emitter, op, graph
+        self.tensors = emitter.file.subgraphs[graph].tensors
+
+    @property
+    def result(self) -> Encoding:
+        return Encoding(self, self.tensors[self.op.outputs[0]])
+
+    def require_types(self, allowed: Sequence[Type], *given: Encoding) -> None:
+        """They all have one element type, which is among these."""
+        elements = dict.fromkeys(each.element for each in given)
+        listed = " and ".join(dict.fromkeys(each.tensor.type for each in given))
+        self.require(
+            len(elements) == 1 and given[0].element in allowed, f"is not supported on {listed}"
+        )
+
+    def store(self, position: int, x: Array) -> None:
+        """Into the variable tensor that is this input."""
+        index = self.op.inputs[position]
+        self.require(self.tensors[index].is_variable, f"needs a variable as its input {position}")
+        self.emitter.variables.store(self.builder, (self._graph, index), x)
