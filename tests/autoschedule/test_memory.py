@@ -92,15 +92,14 @@ def check_order(seed):
     def reorder(module):
         for block in [b for op in module.walk()[1:] for r in op.regions for b in r.blocks]:
             if block.parent_op.name in ("func.func", "scf.for", "scf.if"):
-                order.lower_peak(block)
+                order.lower_peak(block, targets.Costs(negligible_bytes=0))
 
     program = programs.generate(seed)
     assert_preserved(program.text, program.inputs, reorder)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_program_may_be_reordered(seed, monkeypatch):
-    monkeypatch.setattr(order, "_SMALLEST_PEAK", 0)
+def test_any_program_may_be_reordered(seed):
     check_order(seed)
 
 
@@ -118,7 +117,9 @@ def test_a_cheap_value_may_be_used_in_another_block():
       return %cheap, %r : {t}, {t}
     }}"""
     inputs = [np.eye(64, dtype=np.float32)]
-    assert_preserved(text, inputs, lambda module: order.lower_peak(module.body.first.body))
+    assert_preserved(
+        text, inputs, lambda module: order.lower_peak(module.body.first.body, targets.Costs())
+    )
 
 
 def compiled(function, *shapes, **options):

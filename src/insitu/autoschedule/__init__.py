@@ -54,19 +54,19 @@ class DefaultSchedule:
         """Fuse elementwise ops, unless that is done. Returns the ops that are to be scheduled."""
         if self.is_prepared:
             return self._ops_to_schedule()
-        self.is_prepared = True
+        self.is_prepared, target = True, self.steps.target
         if any(op.name == FFT for op in self.module.walk()):
             from .fft import expand_transforms
 
-            expand_transforms(self.module, self.steps.target)
+            expand_transforms(self.module, target)
         else:
-            fuse_throughout(self.module)
+            fuse_throughout(self.module, target)
         for op in self._structured_ops():
             if op.parent:
-                compare_after_clamping(op)
+                compare_after_clamping(op, target.costs)
             if op.parent and self.steps.saves_memory:
-                compute_slices_apart(op, self.steps.target.l1_bytes)
-        for op in not_worth_vectorizing(self.module, self._ops_to_schedule(), self.steps.target):
+                compute_slices_apart(op, target.l1_bytes)
+        for op in not_worth_vectorizing(self.module, self._ops_to_schedule(), target):
             op.attrs[STAYS_SCALAR] = UNIT
         ops = self._ops_to_schedule()
         self._functions = {op.ancestor_in(self.module.body): None for op in ops}
@@ -74,7 +74,7 @@ class DefaultSchedule:
             if op.parent and op.results and "reduction" in linalg.iterator_types(op):
                 own_accumulators(op)
         blocks = {op.block: None for op in ops if op.parent and op.results}
-        self._peaks = {block: lower_peak(block) for block in blocks}
+        self._peaks = {block: lower_peak(block, target.costs) for block in blocks}
         agree_on_layouts(self.module, self.steps)
         return self.prepare()
 
@@ -96,7 +96,7 @@ class DefaultSchedule:
         ops = fuse_in_strips(nest, self.steps, least) if peak >= least else []
         if ops and _is_one_item(Nest(ops[-1]), nest) and ops[0].block is ops[-1].block:
             # One item of an open batch may be all that there is, so it gets strips of its own.
-            self._peaks[ops[-1].block] = lower_peak(ops[-1].block)
+            self._peaks[ops[-1].block] = lower_peak(ops[-1].block, target.costs)
             return _regrouped(sorted(ops, key=lambda op: op.order), self._fuse_in_strips)
         return ops
 
@@ -127,7 +127,7 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
         if op.parent is None or not has_vector_form(nest := Nest(op)):
             continue
         if not has_safe_buffers(nest):
-            if repays_a_test_for_overlap(nest):
+            if repays_a_test_for_overlap(nest, steps.target.costs):
                 pending += [(apart, False) for apart in steps.run(Separation(), nest)]
         elif not is_row and (rows := fuse_rows(nest, steps)):
             pending += [(row, True) for row in rows]

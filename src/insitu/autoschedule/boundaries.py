@@ -9,8 +9,9 @@ from ..schedule.moves import is_uniform_pad, moved_part
 from ..schedule.shaped import keeps_rank
 from ..schedule.window import Window, shape_of
 
+# The work of looking grows as a power of these.
 _DEPTH = 6  # How many ops are looked through.
-_MOST_JOINED = 8
+_MOST_JOINED = 8  # Operands of one concatenation.
 
 
 def is_static_slice(op: Operation) -> bool:

@@ -19,6 +19,7 @@ from .cost_model import vectorizing_gain
 # On a structured op that is to become plain loops. It holds after bufferization too.
 STAYS_SCALAR = "insitu.stays_scalar"
 
+# These weigh the time of compiling, so they are the same for every target.
 _OPS_THAT_DOUBLE_THE_PRICE = 256
 _FULL_PRICE = 1 << 15  # Cycles.
 _OFTEN = _FULL_PRICE  # An op that runs so many times repays it, however small it is.
@@ -28,7 +29,7 @@ def not_worth_vectorizing(
     module: Operation, ops: list[Operation], target: Target
 ) -> list[Operation]:
     calls = _call_counts(module) if ops else {}
-    gains = {op: vectorizing_gain(Nest(op), target) * max(_runs(op, calls), 1) for op in ops}
+    gains = {op: vectorizing_gain(Nest(op), target.costs) * max(_runs(op, calls), 1) for op in ops}
     ranked, price = sorted(ops, key=gains.__getitem__, reverse=True), 1.0
     for rank, op in enumerate(ranked):
         if gains[op] < price:

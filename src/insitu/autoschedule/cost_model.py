@@ -37,19 +37,7 @@ _MOST_CYCLES = 1e15  # Keeps deep nests finite.
 # Data that is read again is still in the second cache if it takes no more than this share of it.
 _SHARE_THAT_STAYS_CACHED = 1 / 4
 _SHARE_NOT_HIDDEN = 1 / 2  # Of the time of such reads. The rest overlaps with arithmetic.
-
-# Where fusion breaks even. Work is that of one op's body, in vector instructions.
-WORK_WORTH_REPEATING = 2  # It is quicker to do again than to store and load.
-WORK_WORTH_REPEATING_FOR_MEMORY = 8  # If that lowers the peak.
-LOADS_WORTH_REPEATING = 12  # For slices of a result that overlap.
-FULL_SPEED_ROW = 16  # Elements. A shorter row fills vectors badly,
-WORK_FOR_SHORT_ROWS = 8  # which matters with more work than this.
-LONG_ROW_BYTES = 16 << 10  # Two such rows fill the first cache.
-BYTES_WORTH_READING_ONCE = 32 << 10  # Less would come from the first cache the second time.
-BYTES_WORTH_SPLITTING = 2048  # To copy less is quicker than to split its reader.
-# Beyond these, a loop's memory streams and constants crowd each other out.
-RESULTS_IN_ONE_LOOP = 6
-OPS_IN_ONE_LOOP = 64
+_OVERHEAD_THAT_MATTERS = 1 / 32  # As a share of a loop's trip.
 
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
 _FREE = {IN_BOUNDS, "ub.poison", "affine.apply", "linalg.index"}
@@ -61,7 +49,6 @@ _GATHERS = ("tensor.extract", "vector.gather", "vector.scatter")
 _DIVISIONS = ("div", "rem", "sqrt")  # Parts of names.
 _CHEAP_MATH = frozenset({"absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign"})
 _CONVERSIONS = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp")
-_GENERIC = Costs()  # For rewrites that are the same on every target.
 
 
 def estimate(size: int | None) -> int:
@@ -100,12 +87,12 @@ def instructions(op: Operation, costs: Costs) -> int:
     return costs.math_function if dialect == "math" and stem not in _CHEAP_MATH else 1
 
 
-def work(op: Operation, costs: Costs = _GENERIC) -> int:
+def work(op: Operation, costs: Costs) -> int:
     """The vector instructions of a structured op's body."""
     return sum(instructions(inner, costs) for inner in body_ops(op))
 
 
-def step_work(op: Operation, costs: Costs = _GENERIC) -> int:
+def step_work(op: Operation, costs: Costs) -> int:
     """Without conversions of the inputs, which a register tile shares as it shares their loads."""
     conversions = [
         inner
@@ -113,6 +100,22 @@ def step_work(op: Operation, costs: Costs = _GENERIC) -> int:
         if inner.name.startswith(_CONVERSIONS) and inner.operands[0].op is None
     ]
     return work(op, costs) - len(conversions)
+
+
+def work_worth_repeating(costs: Costs) -> int:
+    """So much is quicker to do again in each of two readers than to store for them."""
+    return costs.store // 2
+
+
+def is_memory_bound(op: Operation, costs: Costs) -> bool:
+    """Whether a structured op's arithmetic hides behind reading one line and writing another."""
+    return work(op, costs) <= 2 * costs.store
+
+
+def repays_unrolling(trips: int, vectors: float, costs: Costs) -> bool:
+    """For a loop with so many trips in all, and multiply-adds on so many registers in each."""
+    matters = costs.loop_overhead >= _OVERHEAD_THAT_MATTERS * vectors / costs.issue_width
+    return matters and trips * costs.loop_overhead >= costs.unroll * costs.code_price
 
 
 def lane_count(ops: Iterable[Operation], target: Target) -> int:
@@ -137,9 +140,9 @@ def point_cycles(op: Operation, target: Target, accumulates: bool) -> float:
     return arithmetic_cycles(1 / lanes, work(op, target.costs), accumulates, target.costs)
 
 
-def vectorizing_gain(nest: Nest, target: Target) -> float:
+def vectorizing_gain(nest: Nest, costs: Costs) -> float:
     """About all that scalar loops take. Even one point gains, as it stays out of memory."""
-    costs, operands = target.costs, len(nest.op.operands)
+    operands = len(nest.op.operands)
     point = work(nest.op, costs) / costs.issue_width + operands / costs.load_ports
     return min(volume(nest, nest.loops), _MOST_CYCLES) * point + operands * costs.latency
 

@@ -19,10 +19,9 @@ from ..ir.symbols import is_public
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..schedule.nest import Nest, axes, with_operands
 from ..schedule.shaped import empty_like, erase_unused, replace
-from .footprint import is_operand_of, size_in_bytes
+from .footprint import MOST_USES, is_operand_of, size_in_bytes
 from .traits import is_vectorizable
 
-_MOST_USES = 8
 _SMALL_BYTES = 256
 
 
@@ -141,7 +140,7 @@ def is_temporary(value: Value, user: Operation) -> bool:
 
 def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bool:
     """Whether all other uses are reads that are over before `op` and the `fused` ops start."""
-    if len(value.uses) > _MOST_USES:
+    if len(value.uses) > MOST_USES:
         return False
     return all(
         user is op

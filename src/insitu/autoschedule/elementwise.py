@@ -12,7 +12,7 @@ from ..schedule.split import may_be_emptied, split_overlapping
 from ..schedule.tile import tile
 from ..schedule.vectorize import Promises, vectorize, vectorize_within
 from ..targets import Costs, Target
-from .cost_model import estimate, lane_count, volume, work
+from .cost_model import estimate, is_memory_bound, lane_count, volume, work
 from .destinations import choose_destination
 from .joining import Collapse, can_join_loops
 from .likely import likely_size
@@ -21,11 +21,8 @@ from .scaling import may_scale, planned_vscale, require_scalable, tile_steps
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import gathered_rows, inner_steps
 
-# In vector instructions.
-_WORK_FOR_ONE_ITERATION = 640  # Bounds the code that interleaving vectors adds.
-_MOST_WORK_ON_SCALARS = 24
-_MEMORY_BOUND_WORK = 8
-# Rows this short are loaded many at a time, and computed as one flat vector.
+# Rows this short are loaded many at a time, and computed as one flat vector. The shuffles that
+# part them again grow with the square of this.
 _SHORT_ROW = 4
 
 
@@ -140,7 +137,7 @@ def _is_a_column(nest: Nest, costs: Costs) -> bool:
     view = dest.defined_by("tensor.extract_slice")
     if view is None or dest.type.shape[-1:] != (1,) or view.operands[0].type.shape[-1] == 1:
         return False
-    return work(nest.op, costs) <= _MOST_WORK_ON_SCALARS
+    return work(nest.op, costs) <= 4 * costs.gather  # Three operands and a result.
 
 
 def _scalable_width(nest: Nest, loops: list[int], lanes: int, target: Target) -> int | None:
@@ -164,7 +161,7 @@ def _gains_from_collapsing(nest: Nest, loops: list[int], lanes: int, costs: Cost
     extent = nest.sizes[loops[-1]]
     if extent is not None and (extent % lanes == 0 or extent > step):
         return False
-    return can_join_loops(nest, *loops[-2:])
+    return can_join_loops(nest, loops[-2], loops[-1], costs)
 
 
 def _transposed(nest: Nest, loops: list[int]) -> int | None:
@@ -182,7 +179,7 @@ def _transposed(nest: Nest, loops: list[int]) -> int | None:
 
 def _vectors_in_a_step(nest: Nest, costs: Costs) -> int:
     """Interleaved, so that one's chain of dependent ops runs while the others wait."""
-    room = _WORK_FOR_ONE_ITERATION // (work(nest.op, costs) + 1)
+    room = costs.interleaved_work // (work(nest.op, costs) + 1)
     return _power_of_two(min(int(costs.latency), room))
 
 
@@ -201,7 +198,7 @@ def _vector_sizes(nest: Nest, loops: list[int], lanes: int, costs: Costs) -> dic
         # work are taller, so that they use up each cache line that they fetch.
         side = min(lanes, MOST_TRANSPOSED)
         return {
-            across: MOST_TRANSPOSED if work(nest.op, costs) <= _MEMORY_BOUND_WORK else side,
+            across: MOST_TRANSPOSED if is_memory_bound(nest.op, costs) else side,
             inner: side,
         }
     vectors = _vectors_in_a_step(nest, costs)

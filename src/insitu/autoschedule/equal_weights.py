@@ -20,21 +20,23 @@ from ..ir.core import Use
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_array, constant_behind, with_operand
 from ..schedule.shaped import erase_unused, replace
+from ..targets import Costs
 from .footprint import is_operand_of, size_in_bytes
 
-_LEAST_BYTES = 16 << 10  # Each reader of a smaller constant has the layout that suits it best.
+# These bound the time and the memory of comparing.
 _MOST_AXES = 5  # Of a tensor whose permutations are tried.
 _MOST_ORDERS = 4  # Of one weight, that are tried as the one to keep.
-_SAMPLES = 64
-_CHUNK = 1 << 18
+_SAMPLES = 64  # Elements that are compared first.
+_CHUNK = 1 << 18  # Elements that are compared at once.
 
 
-def weight_groups(module: Operation) -> list[list[Value]]:
-    """The large constants, together if they seem to have the same elements in some order."""
+def weight_groups(module: Operation, costs: Costs) -> list[list[Value]]:
+    """The large constants, together if they seem to have the same elements in some order.
+    Each reader of a small one has the layout that suits it best."""
     alike: dict[object, list[Value]] = {}
     for op in module.walk():
         is_weight = op.name == "arith.constant" and constant_behind(op.result)
-        if is_weight and size_in_bytes(op.result) >= _LEAST_BYTES:
+        if is_weight and size_in_bytes(op.result) >= 4 * costs.negligible_bytes:
             type = op.result.type
             alike.setdefault((type.element, type.element_count), []).append(op.result)
     groups: dict[object, list[Value]] = {}

@@ -14,7 +14,9 @@ from ..schedule.lanes import ELEMENTS
 from ..schedule.nest import Nest
 from .likely import likely_count
 
-_MOST_VIEWS = 8
+# How far a question about one value looks, so that a pass that asks it of each stays linear.
+MOST_USES = 8
+MOST_VIEWS = 8
 
 
 def size_in_bytes(value: Value) -> int:
@@ -37,7 +39,7 @@ def may_reach(value: Value, size: int) -> bool:
 
 def storage_of(value: Value) -> Value:
     """The tensor of which this one is a view, or itself."""
-    *_, storage = islice(view_chain(value), _MOST_VIEWS + 1)
+    *_, storage = islice(view_chain(value), MOST_VIEWS + 1)
     return storage
 
 

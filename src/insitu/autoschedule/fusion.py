@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 
 from ..dialects import func, linalg
 from ..ir import VIEW, AffineMap, Operation, Value
@@ -16,20 +17,21 @@ from ..schedule.fuse_elementwise import (
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
-from .cost_model import WORK_WORTH_REPEATING, work
+from ..targets import Costs, Target
+from .cost_model import work, work_worth_repeating
 from .siblings import merge_siblings
 from .stencils import split_at_boundaries
 from .traits import is_vectorizable
 from .views import move_views_past
 
-_MOST_USERS = 4
+_MOST_USERS = 4  # Each gets a copy of the producer's code.
 _EXTREMA = ("arith.max", "arith.min")
 _MOVES = {"arith.constant", "arith.select", "arith.negf"}
-_MOST_FOLLOWED = 32
+_MOST_FOLLOWED = 32  # Uses, so that the pass stays linear.
 _MOST_SWEEPS = 3  # Fusion after a sweep may bring other views next to an op.
 
 
-def is_worth_fusing(candidate: Candidate) -> bool:
+def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
     consumer, producer = candidate.consumer, candidate.producer
     if not is_vectorizable(producer):
         return False  # It would keep the consumer from being vectorized too.
@@ -40,7 +42,7 @@ def is_worth_fusing(candidate: Candidate) -> bool:
         return False
     if not candidate.repeats_work:
         return True
-    if work(producer.op) > WORK_WORTH_REPEATING or _rereads(consumer, candidate.map):
+    if work(producer.op, costs) > work_worth_repeating(costs) or _rereads(consumer, candidate.map):
         return False
     loaded = {
         operand
@@ -58,14 +60,14 @@ def is_worth_fusing(candidate: Candidate) -> bool:
     )
 
 
-def fuse_again(op: Operation) -> None:
+def fuse_again(op: Operation, costs: Costs) -> None:
     """Offer a cheap op to its several users, which were fused before it took in its producers."""
     if op.name != "linalg.generic" or len(op.results) != 1:
         return
-    is_cheap = work(op) <= WORK_WORTH_REPEATING
+    is_cheap = work(op, costs) <= work_worth_repeating(costs)
     if 1 < len(op.result.uses) <= _MOST_USERS and is_cheap and is_elementwise(Nest(op)):
         for user in filter(can_fuse_into, op.result.users()):
-            fuse_elementwise(user, is_worth_fusing)
+            fuse_elementwise(user, partial(is_worth_fusing, costs))
 
 
 def _is_compared_product(op: Operation) -> bool:
@@ -115,22 +117,27 @@ def _rereads(nest: Nest, map: AffineMap) -> bool:
     return bool(nest.reductions) and not nest.visits_once(map)
 
 
-def fuse_throughout(module: Operation) -> None:
-    fuse_elementwise_ops(module, is_worth_fusing)
+def fuse_throughout(module: Operation, target: Target) -> None:
+    costs = target.costs
+    _fuse_all(module, costs)
     for op in reversed(module.walk()):
         if op.parent:
-            fuse_again(op)
-    _move_views(module)
-    if split_at_boundaries(module.walk()):
-        fuse_elementwise_ops(module, is_worth_fusing)
-        _move_views(module)
+            fuse_again(op, costs)
+    _move_views(module, costs)
+    if split_at_boundaries(module.walk(), costs):
+        _fuse_all(module, costs)
+        _move_views(module, costs)
     for function in func.functions(module):
-        merge_siblings(function)
+        merge_siblings(function, target)
 
 
-def _move_views(module: Operation) -> None:
+def _fuse_all(module: Operation, costs: Costs) -> None:
+    fuse_elementwise_ops(module, partial(is_worth_fusing, costs))
+
+
+def _move_views(module: Operation, costs: Costs) -> None:
     """Going backwards, a view passes a whole chain of producers in one sweep."""
     for _ in range(_MOST_SWEEPS):
-        if not [op for op in reversed(module.walk()) if op.parent and move_views_past(op)]:
+        if not [op for op in reversed(module.walk()) if op.parent and move_views_past(op, costs)]:
             return
-        fuse_elementwise_ops(module, is_worth_fusing)
+        _fuse_all(module, costs)

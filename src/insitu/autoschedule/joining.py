@@ -10,13 +10,11 @@ from ..ir import Operation, Value
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import keeps_rank
+from ..targets import Costs
 from .cost_model import lane_count, volume
 from .destinations import choose_destination
-from .footprint import is_kernel
+from .footprint import MOST_VIEWS, is_kernel
 from .steps import Steps, kind, require, require_vectorizable
-
-_MOST_WIDENED = 4096  # Elements.
-_MOST_VIEWS = 8
 
 
 @kind("collapse")
@@ -37,7 +35,7 @@ class Collapse(NamedTuple):
         return [*broadcasts, collapse.collapse(op, *self)]
 
 
-def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
+def can_join_loops(nest: Nest, outer: int, inner: int, costs: Costs) -> bool:
     """Whether two loops can be one with no copy, other than broadcasts of small inputs."""
     if collapse.obstacle(nest, outer, inner, widens=True):
         return False
@@ -47,9 +45,8 @@ def can_join_loops(nest: Nest, outer: int, inner: int) -> bool:
     spans = [nest.maps[position].dims() | {outer, inner} for position in narrow]
     if any(nest.sizes[loop] is None for loops in spans for loop in loops):
         return False
-    if sum(volume(nest, loops) for loops in spans) > min(
-        _MOST_WIDENED, volume(nest, nest.loops) // 8
-    ):
+    widened = sum(volume(nest, loops) for loops in spans)
+    if widened > min(costs.widened_elements, volume(nest, nest.loops) // 8):
         return False
     for position, (operand, map) in enumerate(zip(nest.op.operands, nest.maps)):
         axis = plain_axes(map).get(inner)
@@ -77,7 +74,7 @@ def _takes_whole_rows(view: Operation, whole: Value, axis: int) -> bool:
 def _has_whole_rows(value: Value, axis: int) -> bool:
     """Whether an axis follows the one before it in memory without a gap. The type of a slice has
     to show that, which it cannot for open sizes."""
-    for _ in range(_MOST_VIEWS):
+    for _ in range(MOST_VIEWS):
         if (view := value.defined_by("tensor.extract_slice")) is None:
             return True
         if None in value.type.shape[axis:]:
@@ -103,6 +100,6 @@ def join_reductions(nest: Nest, steps: Steps) -> Sequence[Operation]:
     loops, lanes = nest.reductions[-2:], lane_count([nest.op], steps.target)
     if len(loops) < 2 or (nest.sizes[loops[1]] or 0) >= 8 * lanes or not nest.on_tensors:
         return []
-    if is_kernel(nest.op) or not can_join_loops(nest, *loops):
+    if is_kernel(nest.op) or not can_join_loops(nest, loops[0], loops[1], steps.target.costs):
         return []
     return steps.run(Collapse(*loops), nest)

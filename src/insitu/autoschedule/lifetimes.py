@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 from contextlib import suppress
+from functools import partial
 
 from ..dialects import arith
 from ..ir import Attribute, Operation
 from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import fuse_elementwise, is_elementwise
 from ..schedule.nest import Nest, Refusal, body_ops
+from ..targets import Costs
 from .boundaries import is_static_slice
 from .destinations import filler_of
-from .footprint import is_kernel, is_operand_of, size_in_bytes
+from .footprint import MOST_USES, is_kernel, is_operand_of, size_in_bytes
 from .fusion import is_worth_fusing
 
-_MOST_USES = 8
 
-
-def compare_after_clamping(op: Operation) -> None:
+def compare_after_clamping(op: Operation, costs: Costs) -> None:
     """`x > c` holds just if `max(x, c) > c`. So the gradient of a ReLU needs only its result."""
     if not op.results or not is_elementwise(nest := Nest(op)) or nest.input_count != 1:
         return
@@ -26,7 +26,7 @@ def compare_after_clamping(op: Operation) -> None:
     if others or clamp.name not in ("arith.maximumf", "arith.maxnumf"):
         return
     bound = arith.constant_attr(clamp.operands[1])
-    if bound is None or clamp.operands[0] is not op.body.args[0] or len(source.uses) > _MOST_USES:
+    if bound is None or clamp.operands[0] is not op.body.args[0] or len(source.uses) > MOST_USES:
         return
     if nest.maps[0] is not nest.maps[1] or op.body.terminator.operands[0] is not clamp.result:
         return
@@ -36,7 +36,7 @@ def compare_after_clamping(op: Operation) -> None:
     if all(_only_exceeds(*use, bound) and _follows(use[0], op) for use in uses):
         for user, position in uses:
             user.set_operand(position, op.result)
-        fuse_elementwise(op, is_worth_fusing)
+        fuse_elementwise(op, partial(is_worth_fusing, costs))
 
 
 def _follows(later: Operation, earlier: Operation) -> bool:
@@ -60,7 +60,7 @@ def compute_slices_apart(op: Operation, least_bytes: int) -> None:
     if len(op.results) != 1 or size_in_bytes(op.result) < least_bytes or not is_kernel(op):
         return
     views = op.result.users()
-    if len(views) > _MOST_USES or any(
+    if len(views) > MOST_USES or any(
         v.parent is not op.parent or not is_static_slice(v) for v in views
     ):
         return

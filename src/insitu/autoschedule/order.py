@@ -16,17 +16,16 @@ from ..ir import CALL, VIEW, Block, Builder, Operation, Value
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest
 from ..schedule.shaped import erase_unused
-from .cost_model import WORK_WORTH_REPEATING_FOR_MEMORY, work
-from .footprint import is_operand_of, size_in_bytes, storage_of, takes_room
+from ..targets import Costs
+from .cost_model import is_memory_bound
+from .footprint import MOST_USES, is_operand_of, size_in_bytes, storage_of, takes_room
 
-_SMALLEST_PEAK = 4 << 10
-_ROUNDS = 4
-_MOST_USES = 8
+_ROUNDS = 4  # Each orders the whole block, and lowers one peak.
 
 
-def lower_peak(block: Block) -> int:
+def lower_peak(block: Block, costs: Costs) -> int:
     """Returns an estimate of the peak that is left, in bytes."""
-    if sum(size_in_bytes(v) for op in block.ops for v in op.results) < _SMALLEST_PEAK:
+    if sum(size_in_bytes(v) for op in block.ops for v in op.results) < costs.negligible_bytes:
         return 0
     for _ in range(_ROUNDS):
         graph = _Graph(block)
@@ -38,7 +37,7 @@ def lower_peak(block: Block) -> int:
         end = order[-1]
         for op in order[:-1]:
             op.move_before(end)
-        if not _recompute(graph, order, profile.index(max(profile))):
+        if not _recompute(graph, order, profile.index(max(profile)), costs):
             break
     return max(profile)
 
@@ -167,7 +166,7 @@ def _destinations(op: Operation) -> list[Value]:
     return [v for v in found if size_in_bytes(v) and not v.defined_by("tensor.empty")]
 
 
-def _recompute(graph: _Graph, order: Sequence[Operation], peak: int) -> bool:
+def _recompute(graph: _Graph, order: Sequence[Operation], peak: int, costs: Costs) -> bool:
     """A cheap value that only waits during the peak is made again afterwards, if what it is made
     of lives that long anyway."""
     times, ends = {op: time for time, op in enumerate(order)}, graph.last_reads(order)
@@ -178,7 +177,7 @@ def _recompute(graph: _Graph, order: Sequence[Operation], peak: int) -> bool:
         if not linalg.is_structured(op) or not is_elementwise(nest := Nest(op)):
             continue
         is_fresh = not nest.reads(-1) and op.operands[-1].defined_by("tensor.empty")
-        if not is_fresh or work(op) > WORK_WORTH_REPEATING_FOR_MEMORY:
+        if not is_fresh or not is_memory_bound(op, costs):
             continue
         anchors = [(user.ancestor_in(block), user) for user in value.users()]
         users = [(times[anchor] if anchor else len(order) - 1, user) for anchor, user in anchors]
@@ -201,4 +200,4 @@ def _lasts(value: Value, time: int, ends: dict[Value, int]) -> bool:
 
 
 def _is_only_read(value: Value) -> bool:
-    return len(value.uses) <= _MOST_USES and all(is_operand_of("inputs", *u) for u in value.uses)
+    return len(value.uses) <= MOST_USES and all(is_operand_of("inputs", *u) for u in value.uses)

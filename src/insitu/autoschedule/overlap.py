@@ -9,10 +9,9 @@ from ..ir import MemRefType, Operation
 from ..schedule.aliasing import comes_from_outside
 from ..schedule.nest import Nest
 from ..schedule.separate import can_separate, is_separated, separate
-from .cost_model import volume
+from ..targets import Costs
+from .cost_model import vectorizing_gain
 from .steps import Steps, kind
-
-_ITERATIONS_THAT_REPAY_A_TEST = 256
 
 
 @kind("separate")
@@ -23,10 +22,10 @@ class Separation(NamedTuple):
         return [separate(nests[0].op)]
 
 
-def repays_a_test_for_overlap(nest: Nest) -> bool:
+def repays_a_test_for_overlap(nest: Nest, costs: Costs) -> bool:
     buffers = [value for value in nest.op.operands if isinstance(value.type, MemRefType)]
     return (
-        volume(nest, nest.loops) >= _ITERATIONS_THAT_REPAY_A_TEST
+        vectorizing_gain(nest, costs) >= costs.code_price
         and len(set(buffers)) > 1
         and all(map(comes_from_outside, buffers))
         and can_separate(nest)

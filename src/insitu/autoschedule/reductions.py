@@ -19,7 +19,7 @@ from ..schedule.pack import pack_constant
 from ..schedule.shaped import empty_like
 from ..targets import Target
 from .cache_blocks import Blocks, choose_blocks, operand_bytes, panel_bytes_for
-from .cost_model import estimate, lane_count, loop_bounds, step_work, volume, work
+from .cost_model import estimate, lane_count, loop_bounds, repays_unrolling, step_work, volume, work
 from .destinations import (
     choose_destination,
     dies_at,
@@ -39,12 +39,10 @@ from .scaling import may_scale, planned_vscale, require_scalable
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import gathered_rows, inner_steps, is_vectorizable
 
-_UNROLL = 4
-_MOST_UNROLLED = 64
-_SPARE_REGISTERS = 4
-_STEPS_THAT_REPAY_UNROLLING = 1 << 12
-_MOST_IN_A_SHORT_STEP = 16  # Vectors. Beside more, a loop's own instructions cost nothing.
-# In a loop, a reduction of so few steps and so few points in all is unrolled completely.
+_MOST_UNROLLED = 64  # Bounds the code that a script can ask for.
+_SPARE_REGISTERS = 4  # What LLVM takes beside a tile, when it overlaps unrolled steps.
+# In a loop, a reduction of so few steps and so few points in all is unrolled completely. These
+# bound its code.
 _FEW_STEPS, _FEW_POINTS = 8, 512
 
 
@@ -255,15 +253,13 @@ def _unrolling(nest: Nest, register: RegisterTile, problem: Problem, prefetches:
         if register.along not in map.dims()
         for expr in map.results
     )
-    repays = (
-        count >= _STEPS_THAT_REPAY_UNROLLING and work(nest.op, problem.costs) <= 2 and not slides
-    )
-    is_short = register.rows * register.width <= _MOST_IN_A_SHORT_STEP * problem.lanes
+    costs, vectors = problem.costs, register.rows * register.width / problem.lanes
+    repays = repays_unrolling(count, vectors, costs) and work(nest.op, costs) <= 2 and not slides
     # Among the loops over an open size, LLVM overlaps unrolled steps, and so spills a full tile.
     # A prefetch keeps the steps apart.
     held = (register.rows + 1) * -(-register.width // problem.lanes)
     would_spill = None in Nest(nest.op).sizes and held + _SPARE_REGISTERS > problem.registers
-    return _UNROLL if repays and is_short and (prefetches or not would_spill) else 1
+    return costs.unroll if repays and (prefetches or not would_spill) else 1
 
 
 def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
@@ -311,9 +307,9 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
 
 def _aliasing(nest: Nest, position: int, target: Target) -> frozenset[int]:
     type, found = nest.op.operands[position].type, set[int]()
-    stride = byte_size(type.element)
+    stride, way = byte_size(type.element), target.costs.l1_way_bytes
     for expr, size in zip(nest.maps[position].results[::-1], type.shape[::-1]):
-        found |= expr.dims() if stride % target.costs.l1_way_bytes == 0 else set()
+        found |= expr.dims() if way and stride % way == 0 else set()
         stride *= size or 1
     return frozenset(found)
 

@@ -16,7 +16,8 @@ from ..ir import Operation, byte_size
 from ..ir.dominance import is_available
 from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.shaped import erase_unused, have_one_shape
-from .cost_model import LONG_ROW_BYTES, estimate, step_work, volume
+from ..targets import Costs
+from .cost_model import estimate, step_work, volume
 from .destinations import choose_destination, dies_at, in_place, is_temporary
 from .footprint import may_reach, size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
@@ -26,12 +27,11 @@ from .reductions import reduction_before
 from .steps import Steps, kind, require, require_sizes
 from .traits import inner_steps, is_vectorizable
 
-_MOST_MEMBERS = 24
-_MOST_ROWS = 8
-_MOST_OPEN_ROWS = 4
+_MOST_MEMBERS = 24  # Ops in a chain, so that the pass stays linear.
+_MOST_OPEN_ROWS = 4  # Bounds the storage for rows that may be very long.
 _MOST_COORDINATES = 4  # Of a point in space.
-_MOST_SHORT_ROWS = 64  # Vectors run across such rows, so a tile needs many.
-_SHORT_ROW_BYTES = 16
+_SHORT_ROW_BYTES = 16  # Those of such a point. Vectors run across rows this short,
+_MOST_SHORT_ROWS = 64  # so a tile needs many.
 
 
 @kind("rows")
@@ -41,9 +41,9 @@ class Rows(NamedTuple):
     sizes: dict[int, int]
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
-        root = nests[0]
-        require(_can_join(root), root, "it cannot end a chain of ops on rows")
-        members, rows = _chain(root)
+        root, costs = nests[0], steps.target.costs
+        require(_can_join(root, costs), root, "it cannot end a chain of ops on rows")
+        members, rows = _chain(root, costs)
         require_sizes(root, "sizes", self.sizes, rows)
         group, reused = members[::-1], []
         if not root.reductions:
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
             if reused:
                 _read_from_destination(piece, reused)
             elif not root.reductions:
-                _compute_in_destination(piece)
+                _compute_in_destination(piece, steps.target.l1_bytes // 2)
         return [member.op for piece in pieces for member in piece]
 
 
@@ -69,14 +69,14 @@ def _row_by_row(piece: Group, rows: Iterable[int]) -> list[Group]:
 
 def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     """The ops in the new loops, producers first; none if there is no such chain."""
-    target = steps.target
-    if not _can_join(root):
+    target, costs = steps.target, steps.target.costs
+    if not _can_join(root, costs):
         return []
     largest = reduction_before(root) or root
     is_open = None in largest.sizes  # Then it may be of any size.
     if not is_open and _bytes(largest, largest.loops) <= target.l1_bytes:
         return []
-    members, rows = _chain(root)
+    members, rows = _chain(root, costs)
     nests = [Nest(member.op) for member in members]
     if not rows or not any(nest.reductions for nest in nests[1:]):
         return []
@@ -92,13 +92,13 @@ def fuse_rows(root: Nest, steps: Steps) -> Sequence[Operation]:
     )
     sizes = dict.fromkeys(rows, 1)
     extent = likely_size(root, rows[-1])
-    most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else _MOST_ROWS
+    most = _MOST_SHORT_ROWS if row_bytes <= _SHORT_ROW_BYTES else costs.in_flight
     if opened := [n for n, member in zip(nests, members) if None in _within(n, member, rows)]:
         # They may be very long, so few are stored, other than in the destination.
         stored = [n.op.result.type for n in opened if n.op is not root.op and not n.reductions]
         most = _MOST_OPEN_ROWS if stored in ([], [root.op.result.type]) else 2
     most = min(target.l1_bytes // 4 // row_bytes, most, extent - 1)
-    candidates = range(most, most // 2, -1 if most <= _MOST_ROWS else -16)
+    candidates = range(most, most // 2, -1 if most <= costs.in_flight else -16)
     divisors = (size for size in candidates if extent % size == 0)
     sizes[rows[-1]] = next(divisors, max(most, 1))
     return steps.run(Rows(sizes), root)
@@ -114,7 +114,7 @@ def _join_open_loops(members: list[Member], rows: list[int], steps: Steps) -> li
             pair = pairs[member.op] = nest.loops[-2:]
             if len(pair) < 2 or shared.intersection(pair) or nest.sizes[pair[1]] is not None:
                 return []
-            if not can_join_loops(nest, *pair):
+            if not can_join_loops(nest, pair[0], pair[1], steps.target.costs):
                 return []
     ops = [member.op for member in reversed(members)] if pairs else []
     return [steps.run(Collapse(*pairs[op]), Nest(op))[-1] if op in pairs else op for op in ops]
@@ -164,11 +164,11 @@ def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
     erase_unused(views)
 
 
-def _compute_in_destination(piece: Group) -> None:
+def _compute_in_destination(piece: Group, long_bytes: int) -> None:
     """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
     root = Nest(piece[-1].op)
     dest, ops = root.outputs[0], [member.op for member in piece]
-    is_short = not may_reach(dest, LONG_ROW_BYTES)
+    is_short = not may_reach(dest, long_bytes)
     if root.reads(-1) or dest.op is None or is_short:
         return
     for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
@@ -186,7 +186,7 @@ def _compute_in_destination(piece: Group) -> None:
             return
 
 
-def _chain(root: Nest) -> tuple[list[Member], list[int]]:
+def _chain(root: Nest, costs: Costs) -> tuple[list[Member], list[int]]:
     """The ops that can share loops of `root`, consumers first, and those loops."""
     written = plain_axes(root.maps[-1])
     rows = sorted(root.parallels, key=written.__getitem__)
@@ -205,13 +205,13 @@ def _chain(root: Nest) -> tuple[list[Member], list[int]]:
     visit_producers(root.op)
     while rows and queue and len(members) < _MOST_MEMBERS:
         op = heapq.heappop(queue)[1]
-        if not linalg.is_structured(op) or not _can_join(nest := Nest(op)):
+        if not linalg.is_structured(op) or not _can_join(nest := Nest(op), costs):
             continue
         if op.result in root.outputs:
             continue
         if len(op.result.uses) > _MOST_MEMBERS or not all(u in members for u in op.result.users()):
             continue
-        if (before := reduction_before(nest)) and not _can_join(before):
+        if (before := reduction_before(nest)) and not _can_join(before, costs):
             continue  # It does better as the epilogue of a contraction.
         uses = [(Nest(user), position) for user, position in op.result.uses]
         if not all(agree(nest, user, position) for user, position in uses):
@@ -231,27 +231,27 @@ def _chain(root: Nest) -> tuple[list[Member], list[int]]:
     return list(members.values()), rows
 
 
-def _can_join(nest: Nest) -> bool:
+def _can_join(nest: Nest, costs: Costs) -> bool:
     """A contraction cannot: it needs many rows at once."""
     if len(nest.op.results) != 1 or not is_vectorizable(nest) or not nest.covers(nest.input_count):
         return False
     if any(axes(map) is None for map in nest.maps):
         return False
     inputs = nest.maps[: nest.input_count]
-    if not nest.reductions or _is_over_coordinates(nest):
+    if not nest.reductions or _is_over_coordinates(nest, costs):
         return True
     return any(map(nest.visits_once, inputs)) and all(
         nest.visits_once(m) or m.dims().isdisjoint(nest.reductions) for m in inputs
     )
 
 
-def _is_over_coordinates(nest: Nest) -> bool:
+def _is_over_coordinates(nest: Nest, costs: Costs) -> bool:
     """Whether the op works on pairs of short vectors, as for distances and forces. It has three
     loops as a matmul does, but one of them is too short to reuse anything."""
     short = [loop for loop in nest.loops if estimate(nest.sizes[loop]) <= _MOST_COORDINATES]
     inputs = nest.maps[: nest.input_count]
     is_shared = any(sum(loop in map.dims() for map in inputs) > 1 for loop in short)
-    return is_shared and len(nest.loops) == 3 and step_work(nest.op) > 2
+    return is_shared and len(nest.loops) == 3 and step_work(nest.op, costs) > 2
 
 
 def _outer(nest: Nest, loops: dict[int, int], rows: list[int]) -> list[int]:

@@ -13,12 +13,9 @@ from ..schedule.vectorize import is_under_set_vl
 from ..targets import Target, can_be_a_lane
 from .steps import Steps, require
 
-# Where the length is not known, sizes are chosen for 256 bits.
-_TYPICAL_VSCALE = 2
-
 
 def planned_vscale(target: Target) -> int:
-    return target.vscale or _TYPICAL_VSCALE
+    return target.vscale or target.costs.typical_vscale
 
 
 def may_scale(ops: Collection[Operation], target: Target) -> bool:

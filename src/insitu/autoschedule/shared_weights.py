@@ -44,7 +44,8 @@ class _Cut(NamedTuple):
 
 def agree_on_layouts(module: Operation, steps: Steps) -> None:
     """Mark each large constant that several ops read."""
-    for constants in (same for group in weight_groups(module) for same in unify(group)):
+    groups = weight_groups(module, steps.target.costs)
+    for constants in (same for group in groups for same in unify(group)):
         uses = [use for constant in constants for use in readers(constant)]
         if len(uses) < 2:
             continue

@@ -16,36 +16,39 @@ from ..provenance import fused
 from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, body_ops, index_ops
 from ..schedule.shaped import empty_like, erase_unused, have_one_shape
-from .cost_model import BYTES_WORTH_READING_ONCE, OPS_IN_ONE_LOOP, RESULTS_IN_ONE_LOOP
+from ..targets import Costs, Target
 from .destinations import is_read_only
 from .footprint import may_reach, size_in_bytes, storage_of
 from .traits import is_vectorizable
 
 
-def merge_siblings(function: Operation) -> None:
+def merge_siblings(function: Operation, target: Target) -> None:
     if len(function.regions[0].blocks) != 1:
         return
+    least = max(target.l1_bytes, 1)  # Less would come from the first cache the second time.
     group_of: dict[Value, list[Operation]] = {}  # By each large tensor that it reads or makes.
     groups: list[list[Operation]] = []
     for op in function.body.ops:
-        if (large := _large_inputs(op, group_of)) is None:
+        if (large := _large_inputs(op, group_of, least)) is None:
             continue
         found = (group_of[value] for value in large if value in group_of)
-        group = next((g for g in found if _fits(op, g)), None)
+        group = next((g for g in found if _fits(op, g, target.costs)), None)
         if group is None:
             groups.append(group := [])
         group.append(op)
         group_of |= dict.fromkeys([*large, op.result], group)
     for group in groups:
-        if len(group) > 1 and group[-1].result.uses and _is_closed(group):
+        if len(group) > 1 and group[-1].result.uses and _is_closed(group, least):
             _merge(group)
 
 
-def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Value] | None:
+def _large_inputs(
+    op: Operation, known: dict[Value, list[Operation]], least: int
+) -> list[Value] | None:
     """None if the op cannot take part."""
     if len(op.results) != 1 or not linalg.is_structured(op):
         return None
-    if not may_reach(op.result, BYTES_WORTH_READING_ONCE) or not is_elementwise(nest := Nest(op)):
+    if not may_reach(op.result, least) or not is_elementwise(nest := Nest(op)):
         return None
     identity = AffineMap.identity(len(nest.sizes))
     if nest.maps[-1] is not identity or nest.reads(-1) or not is_vectorizable(nest):
@@ -54,27 +57,27 @@ def _large_inputs(op: Operation, known: dict[Value, list[Operation]]) -> list[Va
         return None
     large = []
     for value, map in zip(nest.inputs, nest.maps):
-        if _is_large(value, op):
+        if _is_large(value, op, least):
             if map is not identity or not (value in known or is_read_only(storage_of(value))):
                 return None
             large.append(value)
     return large
 
 
-def _is_large(value: Value, reader: Operation) -> bool:
-    return size_in_bytes(value) >= min(BYTES_WORTH_READING_ONCE, size_in_bytes(reader.result))
+def _is_large(value: Value, reader: Operation, least: int) -> bool:
+    return size_in_bytes(value) >= min(least, size_in_bytes(reader.result))
 
 
-def _fits(op: Operation, group: list[Operation]) -> bool:
+def _fits(op: Operation, group: list[Operation], costs: Costs) -> bool:
     count = sum(len(body_ops(member)) for member in (*group, op))
     is_alike = have_one_shape(op.result, group[0].result)
-    return is_alike and len(group) < RESULTS_IN_ONE_LOOP and count <= OPS_IN_ONE_LOOP
+    return is_alike and len(group) < costs.merged_results and count <= costs.merged_ops
 
 
-def _is_closed(group: list[Operation]) -> bool:
+def _is_closed(group: list[Operation], least: int) -> bool:
     """Whether it reads no other group's results, and its own are only returned."""
     for op in group:
-        made = (v.op for v in linalg.inputs(op) if v.op and _is_large(v, op))
+        made = (v.op for v in linalg.inputs(op) if v.op and _is_large(v, op, least))
         if any(linalg.is_structured(source) and source not in group for source in made):
             return False
         for user, position in op.result.uses:

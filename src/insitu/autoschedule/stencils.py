@@ -17,8 +17,8 @@ from ..ir import Builder, Operation, Value
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.shaped import replace
 from ..schedule.window import compute_into
+from ..targets import Costs
 from .boundaries import boundaries, is_joint, is_static_slice, slice_at_the_source
-from .cost_model import BYTES_WORTH_SPLITTING, FULL_SPEED_ROW
 from .destinations import choose_destination
 from .footprint import is_operand_of, may_reach
 from .likely import likely_size
@@ -32,16 +32,17 @@ _MOST_READERS = 32
 _THIN = 8
 
 
-def split_at_boundaries(ops: list[Operation]) -> bool:
+def split_at_boundaries(ops: list[Operation], costs: Costs) -> bool:
     """Cut the readers of each concatenation or padding that then goes. Says if there was any."""
-    joints = [op for op in ops if is_joint(op) and may_reach(op.result, BYTES_WORTH_SPLITTING)]
+    least = costs.negligible_bytes // 2  # To copy less, in and out, is quicker than to split.
+    joints = [op for op in ops if is_joint(op) and may_reach(op.result, least)]
     readers: dict[Operation, None] = {}
     for found in map(_readers, joints):
-        if all(_pieces(Nest(op)) for op in found):
+        if all(_pieces(Nest(op), costs) for op in found):
             readers |= dict.fromkeys(found)
     for op in sorted(readers, key=lambda op: -op.order):
         if op.parent is not None:
-            _cut(op)
+            _cut(op, costs)
     for joint in reversed(joints):
         if joint.parent is not None and not joint.result.uses:
             replace(joint, joint.operands[:1])
@@ -82,7 +83,7 @@ def _reduces_alone(op: Operation, joint: Operation) -> bool:
     )
 
 
-def _pieces(nest: Nest) -> list[Ranges]:
+def _pieces(nest: Nest, costs: Costs) -> list[Ranges]:
     """As ranges of the loops. None if they would be too many, or their rows too short."""
     written = plain_axes(nest.maps[-1])
     loops = sorted(nest.parallels, key=written.__getitem__) + nest.reductions
@@ -90,7 +91,7 @@ def _pieces(nest: Nest) -> list[Ranges]:
     pieces = list(itertools.islice(_divide(nest, everything, loops), _MOST_PIECES + 1))
     largest = max(pieces, key=lambda piece: math.prod(map(len, piece)))
     is_ragged = any(
-        len(largest[i]) < min(FULL_SPEED_ROW // 2, len(everything[i])) for i in loops[-1:]
+        len(largest[i]) < min(costs.full_speed_row // 2, len(everything[i])) for i in loops[-1:]
     )
     return [] if is_ragged or len(pieces) > _MOST_PIECES else pieces
 
@@ -115,8 +116,8 @@ def _divide(nest: Nest, piece: Ranges, loops: list[int]) -> Iterator[Ranges]:
         yield from [part] if is_border else _divide(nest, part, loops[1:])
 
 
-def _cut(op: Operation) -> None:
-    pieces = _pieces(Nest(op))
+def _cut(op: Operation, costs: Costs) -> None:
+    pieces = _pieces(Nest(op), costs)
     if len(pieces) < 2:
         slice_at_the_source(op)
         return

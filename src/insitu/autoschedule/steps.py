@@ -18,7 +18,7 @@ from .traits import is_vectorizable
 
 T = TypeVar("T")
 
-MOST_IN_A_VECTOR = 1 << 12  # Elements.
+MOST_IN_A_VECTOR = 1 << 12  # Elements. Bounds the code that a script can ask for.
 
 
 class Plan(Protocol):

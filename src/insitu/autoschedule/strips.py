@@ -30,12 +30,13 @@ from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
 
-_LONGEST_CHAIN = 160
+_LONGEST_CHAIN = 160  # Ops, so that the pass stays linear.
+# How time is traded for memory, on every target.
 # The time that the fused loop may take, as a multiple of that of its ops one after another.
 _SLOWDOWN_FOR_SPEED = 1.03
 _SLOWDOWN_FOR_MEMORY = 1.4
 _MOST_WORK = 1.6  # The same, but without credit for the memory traffic that fusion saves.
-_SPEEDUP_THAT_COUNTS = 1.015
+_SPEEDUP_THAT_COUNTS = 1.015  # The estimates are no finer than this.
 _MOST_MEMORY = 0.85  # As a share of the peak without fusion.
 
 

@@ -30,6 +30,7 @@ from .steps import Steps, kind, require, require_vectorizable
 
 _MAGNITUDE = 0x7FFF
 _LEAST_SAFE = (127 - 56) << 7  # The bits of 2^-56.
+# Where the instruction repays the test: products for each factor that is tested, and in all.
 _REUSE_THAT_REPAYS_A_TEST = 24
 _LEAST_PRODUCTS = 1 << 18
 

@@ -23,7 +23,8 @@ from ..ir.affine import constant, dim
 from ..schedule.domains import Structured
 from ..schedule.nest import Nest, axes
 from ..schedule.shaped import empty_like, replace
-from .cost_model import loop_bounds, volume
+from ..targets import Target
+from .cost_model import loop_bounds, point_cycles, volume
 from .destinations import choose_destination, filler_of
 from .elementwise import schedule_elementwise
 from .groups import loops_across, with_producers
@@ -33,8 +34,7 @@ from .steps import Steps, kind, require, require_vectorizable
 
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12)  # At which plans are compared.
 _MOST_PLANNED_ROWS = 4  # A taller tile is narrow, and slow on fewer rows than it is for.
-_MOST_SMALL_VERSIONS = 2
-_LEAST_POINTS_IN_A_ROW = 1 << 10  # With fewer, a call takes longer than the row.
+_MOST_SMALL_VERSIONS = 2  # Bounds the code.
 
 
 @kind("versions", most_ops=2)
@@ -98,7 +98,7 @@ class Versions(NamedTuple):
 
 def schedule_versions(nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
     """Returns False, having changed nothing, if one kernel serves every size."""
-    loops = _open_rows(nest)
+    loops = _open_rows(nest, steps.target)
     general = plan_kernel(nest, epilogue, steps) if loops else None
     if general is None or (epilogue and not general.takes_an_epilogue(nest)):
         return False
@@ -122,17 +122,18 @@ def _is_plain(nest: Nest) -> bool:
     return len(nest.op.results) == 1 and nest.covers(-1) and None not in map(axes, nest.maps)
 
 
-def _open_rows(nest: Nest) -> tuple[int, ...]:
+def _open_rows(nest: Nest, target: Target) -> tuple[int, ...]:
     """The open loops whose trips all read the same elements of one input: the weights."""
     positions = range(nest.input_count)
     if None not in nest.sizes or not _is_plain(nest):
         return ()
     if any(is_packed_ahead(nest, position) for position in positions):
         return ()
+    point = point_cycles(nest.op, target, accumulates=True)
     for map in reversed(nest.maps[: nest.input_count]):
         loops = [i for i in nest.parallels if nest.sizes[i] is None and i not in map.dims()]
         is_weight = map.dims().issuperset(nest.reductions)
-        if loops and is_weight and volume(nest, map.dims()) >= _LEAST_POINTS_IN_A_ROW:
+        if loops and is_weight and volume(nest, map.dims()) * point >= target.costs.call:
             return tuple(loops)
     return ()
 

@@ -16,35 +16,27 @@ from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, only_moves_unit_axes
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
 from ..schedule.shaped import erase_unused, replace, size_of
+from ..targets import Costs
 from .boundaries import is_static_slice, slice_at_the_source
-from .cost_model import (
-    FULL_SPEED_ROW,
-    LOADS_WORTH_REPEATING,
-    WORK_FOR_SHORT_ROWS,
-    WORK_WORTH_REPEATING,
-    volume,
-    work,
-)
-from .footprint import is_kernel, is_operand_of
+from .cost_model import is_memory_bound, volume, work, work_worth_repeating
+from .footprint import MOST_USES, is_kernel, is_operand_of
 from .joining import can_join_loops
 from .likely import LikelySizes, likely_count
 from .reductions import reduction_before
 from .traits import is_vectorizable
 
-_MOST_SLICES = 8
 
-
-def move_views_past(op: Operation) -> bool:
+def move_views_past(op: Operation, costs: Costs) -> bool:
     """Returns whether anything changed."""
-    if not _is_movable(op) or not 0 < len(op.result.uses) <= _MOST_SLICES:
+    if not _is_movable(op) or not 0 < len(op.result.uses) <= MOST_USES:
         return False
     nest, users = Nest(op), op.result.users()
     if all(user.parent is op.parent and is_static_slice(user) for user in users):
-        return _compute_slices(nest, users)
+        return _compute_slices(nest, users, costs)
     if len(users) == 1 and users[0].name == "tensor.extract":
         return _compute_element(nest, users[0])
     if len(users) == 1 and users[0].name in tensor.REASSOCIATIONS and users[0].parent is op.parent:
-        return _move_reshape(nest, users[0])
+        return _move_reshape(nest, users[0], costs)
     return False
 
 
@@ -76,12 +68,12 @@ def _only_reader(view: Operation) -> Operation | None:
     return user if is_input and user.parent is view.parent and not is_kernel(user) else None
 
 
-def _compute_slices(nest: Nest, views: list[Operation]) -> bool:
+def _compute_slices(nest: Nest, views: list[Operation], costs: Costs) -> bool:
     op = nest.op
     share = sum(likely_count(view.result) for view in views) / likely_count(op.result)
     loads = len(views) * sum(map(nest.visits_once, nest.maps[: nest.input_count]))
     is_cheap = share <= 1 or (
-        work(op) <= WORK_WORTH_REPEATING + 1 and loads <= LOADS_WORTH_REPEATING
+        work(op, costs) <= work_worth_repeating(costs) + 1 and loads <= costs.loads_worth_repeating
     )
     if share > 0.5 and not (is_cheap and all(map(_only_reader, views))):
         return False
@@ -121,22 +113,26 @@ def _compute_element(nest: Nest, read: Operation) -> bool:
     return True
 
 
-def _move_reshape(nest: Nest, reshape: Operation) -> bool:
+def _move_reshape(nest: Nest, reshape: Operation, costs: Costs) -> bool:
     """Give the op the loops of its reader, or the other way round."""
     reader = _only_reader(reshape)
     if reader is None or only_moves_unit_axes(reshape):
         return False
     groups = reshape.props["reassociation"]
     if reshape.name == "tensor.expand_shape":
-        return _expand(nest, -1, reshape.result, groups)
-    if not computes_nothing(nest.op) and _collapse(nest, reshape):
+        return _expand(nest, -1, reshape.result, groups, costs)
+    if not computes_nothing(nest.op) and _collapse(nest, reshape, costs):
         return True
     if not _is_movable(reader) or reshape.result not in reader.operands:
         return False
-    return _expand(Nest(reader), reader.operands.index(reshape.result), nest.op.result, groups)
+    return _expand(
+        Nest(reader), reader.operands.index(reshape.result), nest.op.result, groups, costs
+    )
 
 
-def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...], ...]) -> bool:
+def _expand(
+    nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...], ...], costs: Costs
+) -> bool:
     """Cut the op's loops as the axes of one of its operands are cut in `fine`."""
     assert fine.op is not None
     parts: dict[int, list[Index]] = {}
@@ -152,20 +148,20 @@ def _expand(nest: Nest, position: int, fine: Value, groups: tuple[tuple[int, ...
         return False
     last, likely = nest.maps[-1].results[-1], LikelySizes()
     row = [likely(n) for n in parts.get(last.value, ()) if n != 1] if last.kind == "dim" else []
-    if len(row) > 1 and row[-1] < FULL_SPEED_ROW and work(nest.op) > WORK_FOR_SHORT_ROWS:
+    if len(row) > 1 and row[-1] < costs.full_speed_row and not is_memory_bound(nest.op, costs):
         return False
     collapse.expand(nest.op, parts)
     return True
 
 
-def _collapse(nest: Nest, reshape: Operation) -> bool:
+def _collapse(nest: Nest, reshape: Operation, costs: Costs) -> bool:
     """For a reshape that joins two axes."""
     joined = [group for group in reshape.props["reassociation"] if len(group) > 1]
     exprs = [nest.maps[-1].results[axis] for group in joined for axis in group]
     if len(exprs) != 2 or any(expr.kind != "dim" for expr in exprs):
         return False
     outer, inner = (expr.value for expr in exprs)
-    if not can_join_loops(nest, outer, inner):
+    if not can_join_loops(nest, outer, inner, costs):
         return False
     collapse.collapse(collapse.widen(nest.op, outer, inner)[-1], outer, inner)
     return True

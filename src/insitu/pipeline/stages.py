@@ -146,7 +146,7 @@ def _simplify(
     signatures = list(map(with_fixed_sizes, signatures, entries))
     if importers.split_complex(module, options.strict_fp, not options.target.is_scalable):
         simplify.canonicalize(module, fold_tensors=options.fold)
-    if unroll_short_loops(module):
+    if unroll_short_loops(module, options.target.costs):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module, stores_tables=not options.saves_memory):
         simplify.canonicalize(module)

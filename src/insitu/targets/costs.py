@@ -39,6 +39,21 @@ class Costs(NamedTuple):
     l1_way_bytes: int = 4096  # Addresses this far apart fall into the same set.
     prefetch_streams: int = 4  # Sequential streams that the hardware prefetcher follows well.
 
+    # Where a rewrite breaks even.
+    code_price: float = 256  # The cycles that one more copy of a loop's body has to save.
+    call: float = 64  # The cycles of a call from outside, which hide any shorter work.
+    negligible_bytes: int = 4096  # A smaller tensor is not worth saving, or one pass fewer.
+    full_speed_row: int = 16  # Elements. A shorter row fills vectors badly.
+    widened_elements: int = 4096  # The most that are broadcast, so that short rows can be joined.
+    loads_worth_repeating: int = 12  # For each element, to save a temporary.
+
+    # The shape of a good loop.
+    unroll: int = 4  # Steps in a trip, where the loop's overhead matters.
+    interleaved_work: int = 640  # The most vector instructions that interleaving may put in a trip.
+    merged_results: int = 6  # Beyond these, the memory streams of merged loops crowd each other,
+    merged_ops: int = 64  # and so do their constants.
+    typical_vscale: int = 2  # Sizes are chosen for it, if the length of vectors is not known.
+
     @property
     def in_flight(self) -> int:
         """How many independent vectors keep the arithmetic busy."""

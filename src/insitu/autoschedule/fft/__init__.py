@@ -20,12 +20,12 @@ from .decompose import decompose
 def expand_transforms(module: Operation, target: Target) -> None:
     """Leaves vector code in loops, and structured ops that are still to be scheduled."""
     # Going backwards, an op between two transforms joins the later, which can read any operands.
-    fuse_throughout(module)
+    fuse_throughout(module, target)
     for op in reversed(_transforms(module)):
         cut_into_blocks(op, target)
     for op in _transforms(module):
         decompose(op, target)
-    fuse_throughout(module)
+    fuse_throughout(module, target)
     simplify.canonicalize(module)  # Not sooner: it drops the copies that neighbours fuse into.
     for op in reversed(_transforms(module)):
         run_kernel_in_blocks(op, target)

@@ -31,7 +31,7 @@ from ...targets import Target
 from .passes import Kernel, Signal, repeat
 from .plans import Batch, kernel_batch, outer_batch
 
-_MOST_NEIGHBOURS = 16
+_MOST_NEIGHBOURS = 16  # Ops that may join one kernel, so that the pass stays linear.
 
 
 def run_kernel_in_blocks(op: Operation, target: Target) -> None:

@@ -16,8 +16,7 @@ from ...targets import Target
 
 # The code of a butterfly grows with the square of a prime radix.
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
-_LEAST_RADIX_LIMIT = 8
-_COLLIDING_LINES = 8
+_LEAST_RADIX_LIMIT = 8  # With few registers, spills still cost less than more passes.
 _PLANES_IN_A_PASS = 4  # Two are read, and two written.
 
 
@@ -111,7 +110,8 @@ def kernel_batch(type: Type, along: int, target: Target) -> Batch:
     if batch.axis != type.rank - 1 or not type.shape[-1]:
         return batch
     row, length = type.shape[-1] * size, type.shape[along] or 0
-    collides = row % (_COLLIDING_LINES * line) == 0 and row * length >= target.l1_bytes
+    stride = target.costs.l1_way_bytes // 8  # Such rows share at most eight sets.
+    collides = stride > 0 and row % stride == 0 and row * length >= target.l1_bytes
     return batch._replace(lanes=max(line // size, batch.lanes)) if collides else batch
 
 

@@ -12,6 +12,7 @@ from ...schedule.aliasing import has_independent_buffers
 from ...schedule.fuse_elementwise import Candidate, can_fuse_into, fuse_elementwise
 from ...schedule.nest import Nest, body_ops, with_operands
 from ...schedule.separate import can_separate, separate
+from ...targets import Costs
 from .packing import pack
 from .planes import Splitting
 from .structured import contracted_product
@@ -42,7 +43,7 @@ def _contract_tensors(nest: Nest) -> None:
     if not can_separate(nest):
         return
     if not has_independent_buffers(nest):
-        if not repays_a_test_for_overlap(nest):
+        if not repays_a_test_for_overlap(nest, Costs()):  # Importers know of no target.
             return
         nest = Nest(separate(nest.op))
     op, builder = nest.op, Builder.before(nest.op)
