@@ -63,8 +63,10 @@ class Caller:
         returned = [i for i in range(len(self._results)) if i not in placed]
         self._returned = dict(zip(returned, image.passed.results, strict=True))
         self._sizes = functools.lru_cache(_MOST_REMEMBERED)(image.sizes)
-        self._may_be_gated = all(layout.is_dense for layout in self._layouts) and not any(
-            isinstance(type, ShapedType) for type in image.passed.results
+        self._may_be_gated = (
+            image.offsets is None
+            and all(layout.is_dense for layout in self._layouts)
+            and not any(isinstance(type, ShapedType) for type in image.passed.results)
         )
         self._gated: dict[tuple[Any, ...], _Gated] = {}  # By the arguments' shapes.
         self._static: _Gated | None = None  # The only one, if all shapes are static.
@@ -179,6 +181,8 @@ class Caller:
                     refuse_shared_elements(array, parameter.name)
                     to_write_back.append((array, passed))
                     use = EXCLUSIVE  # A copy would no longer alias.
+            if use != READ and self._image.offsets is not None:
+                use = EXCLUSIVE  # Nor would one in the arena.
             buffers.append(Used(parameter.name, array, use))
             (read if use == READ else written).append(passed)
             words += fields
@@ -200,6 +204,8 @@ class Caller:
             words += [address_of(array), *dynamic_only(array.shape, type.shape)]
         arena, records = self._take_arena(arena_bytes), {}
         words += [address_of(arena), len(arena)]
+        if self._image.offsets is not None:
+            to_write_back = self._through_arena(arena, arrays, results, read, written)
         for position, type in self._returned.items():
             place, generated = results[position], self._image.generated
             if isinstance(type, BaseMemRefType):
@@ -216,6 +222,34 @@ class Caller:
         for array, passed in to_write_back:
             array[...] = passed
         return results
+
+    def _through_arena(
+        self,
+        arena: Array,
+        arguments: Sequence[Array],
+        results: Sequence[Array],
+        read: list[Array],
+        written: list[Array],
+    ) -> list[tuple[Array, Array]]:
+        """Copies the buffers in, and tells which arrays get which part of the arena afterwards."""
+        image, to_write_back = self._image, []
+        assert image.offsets is not None
+
+        def place(array: Array, offset: int) -> Array:
+            dtype = array.dtype.newbyteorder("=")
+            return np.ndarray(array.shape, dtype, arena, offset)
+
+        for array, offset, type, use in zip(
+            arguments, image.offsets, image.passed.inputs, image.uses
+        ):
+            if isinstance(type, BaseMemRefType):
+                read.append(copy := place(array, offset))
+                copy[...] = array
+                to_write_back += [(array, copy)] * (use != READ)
+        for i in image.out_results:
+            to_write_back.append((results[i], place(results[i], image.offsets[len(arguments) + i])))
+        written += [copy for _, copy in to_write_back]
+        return to_write_back
 
     def _fresh_results(self, arrays: Sequence[Array], shapes: Shapes) -> list[Any]:
         """Those whose shape depends on data are made after the run."""

@@ -31,6 +31,7 @@ def compile(
     *,
     entry: str | Iterable[str] | None = None,
     target: str = "host",
+    float_abi: str | None = None,
     vector_bits: int | None = None,
     specialize: bool = True,
     threads: int | None = None,
@@ -42,6 +43,7 @@ def compile(
     trust_indices: bool = False,
     fold: bool = True,
     heap: bool = True,
+    io_in_arena: bool = False,
     schedule: str | os.PathLike[str] | Source | None = None,
     extern: str | Iterable[str] = (),
     link: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
@@ -52,6 +54,7 @@ def compile(
     Args:
         entry: The function to call, or several. By default `main`, or else the only public one.
         target: The machine to compile for. What this one cannot run is called under QEMU.
+        float_abi: For Cortex-M, "hard" or "soft". By default hard, if the core can have an FPU.
         vector_bits: The length of a scalable vector register, by default 128.
         specialize: Whether code for a scalable target is only for `vector_bits`, if that is given.
         threads: The most threads that one call uses. By default, one for each available core.
@@ -64,6 +67,7 @@ def compile(
         trust_indices: Drop the checks of indices that come from data.
         fold: Whether tensor ops on constants may be evaluated at compile time.
         heap: Whether buffers that the arena cannot hold may use the heap, or are an error.
+        io_in_arena: Whether arguments and results lie in the arena, which reuses their memory.
         schedule: Text or a file of named sequences. Its `@__transform_main` replaces the program's.
         extern: Names of C functions that the program may call.
         link: Shared libraries in which to find those, ahead of the C library.

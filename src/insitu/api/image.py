@@ -51,6 +51,7 @@ class Image(NamedTuple):
     objects: list[bytes]
     pool: bytes | None  # The code of the threads, if it uses them.
     emulated_bits: int | None  # The length of a vector, if it runs under QEMU and has no objects.
+    offsets: tuple[int, ...] | None  # Of the arguments and the results, if those are in the arena.
 
     def sizes(self, given: Sequence[tuple[int, ...]]) -> Sizes:
         """The memory that a call needs, from the shapes of its arguments."""
@@ -105,6 +106,7 @@ def images_of(
             objects,
             pool,
             bits,
+            entry.offsets,
         )
         for position, entry in enumerate(lowered.entries)
     ]

@@ -39,13 +39,19 @@ def configure(
     extern: object = (),
     link: object = (),
     sizes: object = None,
+    float_abi: str | None = None,
+    io_in_arena: bool = False,
 ) -> Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
         raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
     machine = targets.named(target)
+    if float_abi is not None:
+        machine = machine.with_float_abi(float_abi)
     if vector_bits is not None and machine.is_scalable:
         machine = machine.specialized(vector_bits)
+    if machine.is_bare_metal and threads is not None and _thread_count(threads) > 1:
+        raise InputError(f"'{target}' has no operating system, and so no threads")
     return Options(
         machine,
         _entry(entry),
@@ -61,6 +67,7 @@ def configure(
         externs=tuple(sorted(set(map(_c_name, one_or_many(extern))))),
         libraries=tuple(map(_library, one_or_many(link))),
         sizes=checked_sizes(sizes),
+        io_in_arena=bool(io_in_arena),
     )
 
 

@@ -177,6 +177,7 @@ class Program(Caller):
         name: str | None = None,
         emit: str | None = None,
         weights: str | os.PathLike[str] | None = None,
+        io_in_arena: bool | None = None,
     ) -> None:
         """Write the program as `insitu compile` does: an object gets a C header beside it.
 
@@ -184,6 +185,7 @@ class Program(Caller):
             name: Of the C function. By default the file's own name.
             emit: "obj", "shared", "asm", "llvm" or "mlir". By default, what the path ends in.
             weights: A file for the weights, whose address the C function then takes first.
+            io_in_arena: Whether arguments and results lie in the arena. By default, as compiled.
         """
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path to save to, but got {type(path).__name__}")
@@ -193,7 +195,7 @@ class Program(Caller):
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         assert self._recipe is not None
         with collector_paused(), progress.display():
-            lowered = self._recipe.for_object().lower()  # A program keeps no IR.
+            lowered = self._recipe.for_object(io_in_arena).lower()  # A program keeps no IR.
         standalone.write_all(standalone.build(lowered, output, symbol, kind, apart))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -21,10 +21,11 @@ class Recipe(NamedTuple):
     keywords: dict[str, Any]  # Of `insitu.compile`, from which the options follow on any machine.
     fingerprint: bytes = b""  # A hash of the model's contents, as they were when it was compiled.
 
-    def for_object(self) -> Recipe:
+    def for_object(self, io_in_arena: bool | None = None) -> Recipe:
         """An object is single-threaded unless threads were asked for."""
         threads = int(self.keywords["threads"] or 1)
-        return self._replace(options=self.options._replace(threads=threads))
+        in_arena = self.options.io_in_arena if io_in_arena is None else bool(io_in_arena)
+        return self._replace(options=self.options._replace(threads=threads, io_in_arena=in_arena))
 
     def lower(self) -> Lowered:
         """Once more, for a program that has been compiled."""

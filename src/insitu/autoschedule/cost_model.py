@@ -126,7 +126,7 @@ def lane_count(ops: Iterable[Operation], target: Target) -> int:
         computed = [result for inner in body_ops(op) if inner.operands for result in inner.results]
         for value in (*used, *op.body.terminator.operands, *computed):
             widest = max(widest, 4 if value.type is INDEX else byte_size(value.type))
-    return target.vector_bits // 8 // widest
+    return max(target.vector_bits // 8 // widest, 1)
 
 
 def arithmetic_cycles(vectors: float, work: int, accumulates: bool, costs: Costs) -> float:
@@ -136,7 +136,7 @@ def arithmetic_cycles(vectors: float, work: int, accumulates: bool, costs: Costs
 
 def point_cycles(op: Operation, target: Target, accumulates: bool) -> float:
     """The arithmetic for each point of a structured op's loops, once it is vectorized."""
-    lanes = target.vector_bits // 8 // byte_size(op.operands[-1].type.element)
+    lanes = max(target.vector_bits // 8 // byte_size(op.operands[-1].type.element), 1)
     return arithmetic_cycles(1 / lanes, work(op, target.costs), accumulates, target.costs)
 
 
@@ -154,7 +154,7 @@ def memory_cycles(size: float, target: Target) -> float:
 
 def row_waste(row: int, element: Type, target: Target) -> float:
     """Lanes for each element of a row, in register tiles that are about two vectors wide."""
-    width = 2 * target.vector_bits // 8 // byte_size(element)
+    width = max(2 * target.vector_bits // 8 // byte_size(element), 1)
     return -(-row // width) * width / row
 
 
@@ -242,7 +242,7 @@ class Cycles:
                 for map, type in zip(op.props["indexing_maps"], types)
                 for expr, size in zip(map.results, type.static_shape)
             }
-            lanes = self._register_bytes // byte_size(op.result.type.element)
+            lanes = max(self._register_bytes // byte_size(op.result.type.element), 1)
             return max(registers, math.prod(sizes.values()) // lanes)
         return registers
 

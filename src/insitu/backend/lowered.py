@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 
     It takes the original arguments, tensors as dense row-major memrefs; then one such memref for
     each variable in `state`, and one for each result in `out_results`; then the arena, a
-    `memref<?xi8>` aligned to 64 bytes. A result in `donated` is left in that argument's buffer.
+    `memref<?xi8>` aligned as planned. A result in `donated` is left in that argument's buffer.
     The function returns the other results in order: scalars, vectors, the program's own memrefs,
     and tensors whose shape depends on data as dense memrefs on the heap, which the caller frees.
     Its sizes are formulas of its own arguments.
@@ -72,6 +72,9 @@ class Entry(NamedTuple):
     arena_bytes: Size = 0
     state: tuple[int, ...] = ()  # The offsets of the variables that it uses.
     names: Names = Names()
+    # If they lie in the arena: the offset of each argument, and then of each result. The function
+    # then finds its buffers there, and reads only the sizes of those that it is passed.
+    offsets: tuple[int, ...] | None = None
 
     @property
     def passed(self) -> FunctionType:

@@ -94,6 +94,11 @@ _SHARED = [
         cls=_TargetOption,
     ),
     click.option(
+        "--float-abi",
+        type=click.Choice(["hard", "soft"]),
+        help="For Cortex-M. By default hard, if the core can have an FPU.",
+    ),
+    click.option(
         "--vector-bits",
         type=int,
         metavar="N",
@@ -147,6 +152,11 @@ _SHARED = [
         type=click.Path(dir_okay=False, path_type=Path),
         metavar="FILE",
         help="A transform script to run first, in place of the program's own.",
+    ),
+    click.option(
+        "--io-in-arena",
+        is_flag=True,
+        help="Keep arguments and results in the arena, which reuses their memory.",
     ),
     negation("fold", "Evaluate no tensor op at compile time."),
     negation("heap", "Refuse a program that needs memory beyond its arena."),

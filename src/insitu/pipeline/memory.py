@@ -9,7 +9,14 @@ from ..analysis.indices.arguments import axis_names, size_bounds
 from ..analysis.indices.sizes import Size, dims_in, evaluate
 from ..backend.lowered import Entry
 from ..bufferize.deallocate import deallocate
-from ..bufferize.memory import Arena, assign_arena, place_results, refuse_heap
+from ..bufferize.memory import (
+    Arena,
+    assign_arena,
+    close_ports,
+    open_ports,
+    place_results,
+    refuse_heap,
+)
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .settings import Options
@@ -51,19 +58,35 @@ def bufferize_program(
     return entries
 
 
-def plan_memory(module: Operation, entries: Sequence[Entry], options: Options) -> Arena:
-    """Put what can be planned in the arena, and free the rest."""
+def plan_memory(
+    module: Operation, entries: Sequence[Entry], options: Options
+) -> tuple[Arena, list[Entry]]:
+    """Put what can be planned in the arena, and free the rest. The entries get their plans."""
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
     outputs = {entry.function: entry.out_results.values() for entry in entries}
-    arena = assign_arena(module, outputs, vscales, options.heap)
+    ports = {
+        entry.function: open_ports(
+            entry.function, entry.signature, entry.out_results, entry.donated
+        )
+        for entry in (entries if options.io_in_arena else ())
+    }
+    arena = assign_arena(module, outputs, vscales, options.heap, options.target.alignment)
     if options.check:
         _deallocate_checked(module, {entry: arena.frames[entry].size for entry in outputs})
     else:
         deallocate(module)
+    planned = []
+    for entry in entries:
+        frame = arena.frames[entry.function]
+        if entry.function in ports:
+            fixed_places = {p.op: p.offset for p in frame.placements if isinstance(p.size, int)}
+            offsets = close_ports(entry.function, ports[entry.function], fixed_places)
+            entry = entry._replace(offsets=tuple(offsets))
+        planned.append(entry._replace(arena_bytes=frame.size))
     if not options.heap:
         refuse_heap(module, outputs, arena)
-    return arena
+    return arena, planned
 
 
 def _deallocate_checked(module: Operation, sizes: Mapping[Operation, Size]) -> None:

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     externs: tuple[str, ...] = ()  # The C functions that the program may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
     sizes: tuple[tuple[str, tuple[int, int]], ...] = ()  # The least and the most of open sizes.
+    io_in_arena: bool = False  # Whether the arguments and the results lie in the arena too.
 
     @property
     def entries(self) -> tuple[str | None, ...]:

@@ -74,21 +74,17 @@ def lower(
 
     progress.stage("Planning memory")
     with buffers_at_index_width(module, bits := options.target.pointer_bits):
-        arena = plan_memory(module, entries, options)
+        arena, entries = plan_memory(module, entries, options)
 
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     lower_vectors(module, options.target, options.strict_fp)
     narrow_indices(module, bits)
     entries = [
-        entry._replace(
-            signature=signature_with_index_width(entry.signature, bits),
-            arena_bytes=arena.frames[entry.function].size,
-            names=named,
-        )
+        entry._replace(signature=signature_with_index_width(entry.signature, bits), names=named)
         for entry, named in zip(entries, names)
     ]
-    entries, layout = state.place(entries, bits)
+    entries, layout = state.place(entries, bits, options.target.alignment)
     linkage = options.target, options.strict_fp, options.externs, options.libraries
     return Lowered(module, entries, arena, *linkage, state=layout)
 

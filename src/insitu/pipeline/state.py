@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from .. import ir
 from ..backend.codegen.constants import bytes_in_memory
 from ..backend.lowered import Entry, StateLayout, Variable
-from ..bufferize.memory import ALIGNMENT
 from ..dialects import func
 from ..dialects.insitu import STATE
 from ..dialects.ml_program import GLOBAL, initial_value
@@ -51,13 +50,15 @@ class ProgramState:
                 inputs[position] = inputs[position][0], marks
             func.set_signature(entry, inputs, results)
 
-    def place(self, entries: Sequence[Entry], bits: int) -> tuple[list[Entry], StateLayout]:
+    def place(
+        self, entries: Sequence[Entry], bits: int, alignment: int
+    ) -> tuple[list[Entry], StateLayout]:
         """The most aligned variables come first, so there is no padding between any."""
         found = {op: _variable(op, bits) for touched, _ in self._uses for op in touched}
         end, placed = 0, {}
-        for op in sorted(found, key=lambda op: -min(found[op].size & -found[op].size, ALIGNMENT)):
+        for op in sorted(found, key=lambda op: -min(found[op].size & -found[op].size, alignment)):
             placed[op], end = found[op]._replace(offset=end), end + found[op].size
-        size = max(end + -end % ALIGNMENT, ALIGNMENT) if placed else 0
+        size = max(end + -end % alignment, alignment) if placed else 0
         return [
             entry._replace(state=tuple(placed[op].offset for op in touched))
             for entry, (touched, _) in zip(entries, self._uses)

@@ -51,7 +51,7 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
     buffers = sorted(surveyor.buffers, key=_by_size)
     for id, buffer in enumerate(buffers):
         buffer.id = id
-    weights = weights_of(lowered.module)
+    weights = weights_of(lowered.module, options.target.alignment)
     report = Report(
         file=model.name,
         entry=_name(entry),

@@ -9,9 +9,9 @@ from .records import Weight
 from .sites import site_of
 
 
-def weights_of(module: Operation) -> list[Weight]:
+def weights_of(module: Operation, alignment: int) -> list[Weight]:
     """Largest first. Equal ones are stored once, and so listed once."""
-    first_equal, found = equal_constants(module), dict[str, Weight]()
+    first_equal, found = equal_constants(module, alignment), dict[str, Weight]()
     for op in module.walk():
         if op.name != "memref.get_global":
             continue

@@ -132,8 +132,9 @@ class Emulator:
                 for low, high in spans:
                     copy = allocate(high - low + _PAGE) + low % _PAGE
                     shifts.append(copy - low)
-                    if (low, high) != span_of(arena):
-                        guest.write(copy, OWN_MEMORY.array_at(low, _BYTE, [high - low]).data)
+                for low, high in _merged([span_of(array) for array in (*read, *written)]):
+                    content = OWN_MEMORY.array_at(low, _BYTE, [high - low])
+                    guest.write(low + shift(low), content.data)
                 for position, offset in generated.entry_points[entry].pointers.items():
                     words[position] += shift(words[position] + offset)
                 packed = np.array(words, np.int64).astype(guest.word).tobytes()

@@ -34,19 +34,19 @@ def named(spelling: object) -> Target:
     base, *options = spelling.split("+") if isinstance(spelling, str) else [None]
     if base not in NAMES:
         raise InputError(f"no target is named {spelling!r}; choose from {', '.join(NAMES)}")
-    if base == "host" and host().arch not in ARCHITECTURES:
+    hosted = [name for name, each in ARCHITECTURES.items() if not each.is_bare_metal]
+    if base == "host" and host().arch not in hosted:
         raise InputError(
-            f"insitu generates code for {', '.join(ARCHITECTURES)}, but this machine is "
+            f"insitu generates code for {', '.join(hosted)}, but this machine is "
             f"{host().arch}; name another target"
         )
     target, known = host() if base == "host" else TARGETS[base], OPTIONS.get(base, {})
-    features = target.features.split(",")
     for option in options:
         if option not in known:
             choices = f"choose from {', '.join(known)}" if known else "it has none"
             raise InputError(f"'{base}' has no optional feature {option!r}; {choices}")
-        features += [f"+{feature}" for feature in known[option].split()]
-    return target._replace(name=str(spelling), features=",".join(dict.fromkeys(features)))
+        target = target.with_features(known[option])
+    return target._replace(name=str(spelling))
 
 
 @functools.cache

@@ -10,11 +10,11 @@ from typing import NamedTuple
 class Architecture(NamedTuple):
     name: str  # As triples, QEMU's programs and cross compilers spell it.
     pointer_bits: int
-    debian_name: str
-    loader: str  # Of dynamically linked programs on Linux.
+    debian_name: str = ""
+    loader: str = ""  # Of dynamically linked programs on Linux.
     # QEMU's `-cpu`, from the features and the length of the vectors. It has as little as the
     # target promises, so that code that needs more fails there too.
-    qemu_processor: Callable[[Set[str], int], str]
+    qemu_processor: Callable[[Set[str], int], str] = lambda features, bits: "max"
     abi: str = ""  # LLVM's name, unless its default is right.
     # Edits LLVM's assembly, given the features, so that an assembler needs no flags.
     for_assembler: Callable[[str, Sequence[str]], str] = lambda assembly, features: assembly
@@ -24,6 +24,11 @@ class Architecture(NamedTuple):
     llvm_may_abort: bool = True  # Then LLVM is called in another process.
     needs_short_blocks: bool = True  # Whether unoptimized code compiles in quadratic time.
     has_far_data: bool = False  # Whether linkers keep large sections out of the code's way.
+
+    @property
+    def is_bare_metal(self) -> bool:
+        """Whether code runs with no operating system, from where it was linked."""
+        return self.system in ("none-eabi", "unknown-elf")
 
     @property
     def gnu_triple(self) -> str:
@@ -52,8 +57,8 @@ def _arm_assembly(assembly: str, features: Sequence[str]) -> str:
 def _riscv_assembly(assembly: str, features: Sequence[str]) -> str:
     """LLVM names every implied feature, and an older assembler refuses those it does not know."""
     letters = "".join(feature for feature in features if len(feature) == 1)
-    name = "_".join([f"rv64i{letters}", "zicsr", *(f for f in features if len(f) > 1)])
-    return re.sub(r"(?m)^\t\.attribute\t5, .*", f'\t.attribute\t5, "{name}"', assembly, count=1)
+    name = "_".join([f"i{letters}", "zicsr", *(f for f in features if len(f) > 1)])
+    return re.sub(r'(?m)^(\t\.attribute\t5, "rv\d+).*', rf'\g<1>{name}"', assembly, count=1)
 
 
 def _riscv_processor(features: Set[str], bits: int) -> str:
@@ -91,8 +96,13 @@ RISCV64 = Architecture(
     for_assembler=_riscv_assembly,
     baseline=("m", "a", "f", "d", "c"),
 )
-ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64)}
+THUMB = Architecture("arm", 32, system="none-eabi")
+RISCV32 = Architecture(
+    "riscv32", 32, abi="ilp32", for_assembler=_riscv_assembly, system="unknown-elf"
+)
+ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64, THUMB, RISCV32)}
 
 
 def arch_of(triple: str) -> str:
-    return triple.partition("-")[0].replace("arm64", "aarch64")
+    name = triple.partition("-")[0]
+    return "arm" if name.startswith("thumb") else name.replace("arm64", "aarch64")

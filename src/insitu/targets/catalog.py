@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from . import boards
 from .architectures import AARCH64, RISCV64, X86_64, Architecture
-from .description import Target
+from .description import THUMB_REGISTERS, Target
 
 
 def _described(
@@ -17,6 +18,19 @@ def _described(
     return Target(name, triple, cpu, listed, bits, registers)._replace(**other)
 
 
+def _core(
+    name: str, triple: str, features: str, bits: int, registers: int, board: boards.Board
+) -> Target:
+    """A microcontroller. Nothing in its memory needs more alignment than a double has."""
+    cpu = name if name.startswith("cortex") else "generic-rv32"
+    core = Target(name, triple, cpu, "", bits, registers, alignment=8, board=board)
+    return core.with_features(features)
+
+
+_V6M, _RV32 = "thumbv6m-unknown-none-eabi", "riscv32-unknown-none-elf"
+_V7EM, _V8M, _V81M = (f"thumbv{v}-unknown-none-eabihf" for v in ("7em", "8m.main", "8.1m.main"))
+# Helium's float instructions flush subnormals to zero, so floats stay with the scalar unit.
+_HELIUM = "dsp fpregs fp64 mve -mve.fp"
 _V3 = "sse4.2 popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 # SME does not imply SVE, which Apple's processors lack.
@@ -30,6 +44,13 @@ TARGETS = {
         _described("sve", AARCH64, "generic", "neon fullfp16 sve", 128, 32),
         _described("sme", AARCH64, "generic", _SME, 128, 32),
         _described("rvv", RISCV64, "generic-rv64", "m a f d c v", 128, 32),
+        _core("cortex-m0plus", _V6M, "strict-align", 32, 8, boards.MICROBIT),
+        _core("cortex-m4", _V7EM, "dsp fpregs", 32, THUMB_REGISTERS, boards.AN386),
+        _core("cortex-m7", _V7EM, "dsp fpregs -fp64", 32, THUMB_REGISTERS, boards.AN500),
+        _core("cortex-m33", _V8M, "dsp fpregs", 32, THUMB_REGISTERS, boards.AN505),
+        _core("cortex-m55", _V81M, _HELIUM, 128, 8, boards.AN547),
+        _core("cortex-m85", _V81M, _HELIUM, 128, 8, boards.AN547),
+        _core("rv32imc", _RV32, "m c", 32, 28, boards.VIRT32),
     )
 }
 
@@ -42,4 +63,8 @@ OPTIONS = {
     "sve": {"sve2": "sve2", **_ARM_OPTIONS},
     "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},
     "rvv": {"zba": "zba", "zbb": "zbb", "zvfh": "zfh zvfh"},
+    "cortex-m7": {"fp64": "fp64 fp-armv8d16"},
+    "cortex-m33": {"nodsp": "-dsp"},
+    "cortex-m55": {"nomve": "-mve"},
+    "cortex-m85": {"nomve": "-mve"},
 }

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from ..ir import FloatType, IndexType, IntegerType, Type, VectorType
+from ..ir import F32, F64, FloatType, IndexType, IntegerType, Type, VectorType
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .architectures import ARCHITECTURES, Architecture, arch_of
+from .boards import Board
 from .costs import Costs
 from .instructions import DOTS, Dot
 
 SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
 MOST_SCALABLE_LANES = 256
+THUMB_REGISTERS = 14  # All but the stack pointer and the program counter.
 _LANE_BITS = (1, 8, 16, 32, 64)
 DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
@@ -28,13 +30,15 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str  # As LLVM takes them: "+avx2,+fma".
-    vector_bits: int  # Of a register. Where that is scalable, the least that it can be.
+    vector_bits: int  # Of a register: the least if that is scalable, and a word if it has none.
     vector_registers: int
     l1_bytes: int = DEFAULT_CACHE_BYTES[1]
     l2_bytes: int = DEFAULT_CACHE_BYTES[2]
     l3_bytes: int = DEFAULT_CACHE_BYTES[3]
     vscale: int | None = None  # Of a scalable target, if the code is only for that length.
     costs: Costs = Costs()
+    alignment: int = 64  # Of the arena, the state and the weights: a cache line, if it has those.
+    board: Board | None = None  # What emulates a microcontroller.
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -56,6 +60,20 @@ class Target(NamedTuple):
         """Also the width of `index`."""
         return self.architecture.pointer_bits
 
+    @property
+    def is_bare_metal(self) -> bool:
+        return self.architecture.is_bare_metal
+
+    @property
+    def has_vectors(self) -> bool:
+        """Without them, LLVM computes each lane of a vector in a scalar register."""
+        return self.vector_bits > self.pointer_bits
+
+    @property
+    def float_abi(self) -> str:
+        """With "soft", floats are computed by the compiler's library, in integer registers."""
+        return "soft" if self.is_bare_metal and not self.has("fpregs") else "hard"
+
     def qemu_processor(self, vector_bits: int) -> str:
         return self.architecture.qemu_processor(set(self.enabled_features), vector_bits)
 
@@ -64,10 +82,11 @@ class Target(NamedTuple):
         """Its instructions that sum products."""
         return _dots_with(self.features)
 
-    @property
-    def has_fma(self) -> bool:
-        """Whether a fused multiply-add of f32 or f64 is an instruction, and not a library call."""
-        return self.arch != "x86_64" or self.has("fma")
+    def has_fma(self, type: Type) -> bool:
+        """Whether a fused multiply-add is an instruction, and not a library call."""
+        if self.is_bare_metal:
+            return (type is F32 and self.has("fpregs")) or (type is F64 and self.has("fp64"))
+        return type in (F32, F64) and (self.arch != "x86_64" or self.has("fma"))
 
     @property
     def multiplies_by_lane(self) -> bool:
@@ -111,6 +130,27 @@ class Target(NamedTuple):
     def without(self, feature: str) -> Target:
         kept = (other for other in self.features.split(",") if other != f"+{feature}")
         return self._replace(features=",".join(kept))
+
+    def with_features(self, changes: str) -> Target:
+        """`changes` has features to add, and with a "-" to remove: "fp64 -dsp"."""
+        listed = {feature[1:]: feature for feature in self.features.split(",") if feature}
+        for change in changes.split():
+            listed[change.removeprefix("-")] = change if change[0] == "-" else f"+{change}"
+        changed = self._replace(features=",".join(listed.values()))
+        if self.has("mve") and not changed.has("mve"):
+            return changed._replace(vector_bits=32, vector_registers=THUMB_REGISTERS)
+        return changed
+
+    def with_float_abi(self, abi: object) -> Target:
+        if abi not in ("hard", "soft"):
+            raise InputError(f"float_abi must be 'hard' or 'soft', but is {abi!r}")
+        if abi == self.float_abi:
+            return self
+        if not self.triple.endswith("eabihf"):
+            raise InputError(f"'{self.name}' has only the {self.float_abi} float ABI")
+        # As with GCC and Clang, it leaves the FPU's registers alone, which are Helium's too.
+        soft = self.with_features("-fp64 -mve -fpregs soft-float")
+        return soft._replace(triple=self.triple.removesuffix("hf"))
 
     def specialized(self, vector_bits: int) -> Target:
         """The same machine, known to have vectors of that length."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...analysis.indices.sizes import Kind, Size, compute
-from ...bufferize.memory import ALIGNMENT
 from ...dialects import func
 from ...dialects.insitu import CALLBACK, FAILURE
 from ...errors import CompileError
@@ -23,6 +22,8 @@ from .pool import PARALLEL, pool_text
 from .state import write_initial_values
 from .values import Buffer, Reg, Term, layout_of
 from .weights_file import WeightsFile, check_weights
+
+_MOST_PAIRS_IN_LINE = 1  # Of buffers that may not overlap. More are checked in a loop.
 
 
 def with_c_entries(
@@ -163,6 +164,7 @@ class _Main(_Exported):
         self.words: list[Term] = [*frame_header(0, stack_bytes(output))]
         self.before_frame: list[Term] = []  # The `WEIGHTS_WORD`, if there is one.
         self.spans: list[_Span] = []
+        self.arena = self.fresh("ptr")
         self.pointers: list[Reg] = []  # Of the arguments.
         self.outputs: dict[int, list[Term]] = {}  # The words of each written result, by slot.
         self.returned: list[tuple[Result, Reg, list[Reg]]] = []  # With the places of its sizes.
@@ -179,9 +181,10 @@ class _Main(_Exported):
         for position, argument in enumerate(interface.arguments):
             self._take_argument(position, argument)
         is_in_place = TRUE
-        for result in interface.results:
-            is_in_place = self.both(is_in_place, self._take_result(result))
-        arena, (arena_bytes,) = self.take("ptr"), self.sizes([interface.arena_bytes])
+        for position, result in enumerate(interface.results, len(interface.arguments)):
+            is_in_place = self.both(is_in_place, self._take_result(position, result))
+        self.parameters.append(arena := self.arena)
+        (arena_bytes,) = self.sizes([interface.arena_bytes])
         self.words += [word for slot in sorted(self.outputs) for word in self.outputs[slot]]
         self.words += [arena, arena_bytes]
         self.check(self.is_valid, "a size is negative, or too large")
@@ -192,17 +195,28 @@ class _Main(_Exported):
         self.return_status(self._run(entry_point))
         self.finish(STATUS, interface.name)
 
+    def _take_pointer(self, position: int) -> Reg:
+        """Results are counted after the arguments."""
+        if (offsets := self.interface.offsets) is None:
+            return self.take("ptr")
+        return self.advance(self.arena, offsets[position], 1, inbounds=False)
+
+    def _keep_apart(self, pointer: Reg, shape: Sequence[Term], type: Type, use: int) -> None:
+        size = self.byte_count(shape, type)
+        if self.interface.offsets is None:
+            self.spans.append(_Span(pointer, size, use))
+
     def _take_argument(self, position: int, argument: Argument) -> None:
-        if argument.is_by_value:
+        if argument.is_by_value and self.interface.offsets is None:
             pointer = self.stack_slot(8)
             self.do(f"store {self.take(stored_element(argument.type))}, {pointer}")
         else:
-            pointer = self.take("ptr")
+            pointer = self._take_pointer(position)
         self.take_shape(argument)
         self.pointers.append(pointer)
         if isinstance(argument.passed, MemRefType):
             shape = self.shapes[-1]
-            self.spans.append(_Span(pointer, self.byte_count(shape, argument.type), argument.use))
+            self._keep_apart(pointer, shape, argument.type, argument.use)
             self._pass_buffer(f"argument {position}", pointer, shape, argument.passed)
         else:
             self.words.append(pointer)
@@ -224,9 +238,9 @@ class _Main(_Exported):
         self.words += [base, *[0] * (layout.offset is None), *sizes]
         self.words += dynamic_only(dense, layout.strides)
 
-    def _take_result(self, result: Result) -> Reg:
+    def _take_result(self, position: int, result: Result) -> Reg:
         """Returns an `i1` that is false if a donated result is not its argument's buffer."""
-        pointer = self.take("ptr")
+        pointer = self._take_pointer(position)
         if result.donor is not None:
             return self.compare("eq", pointer, self.pointers[result.donor])
         if result.delivery == "allocated":
@@ -235,7 +249,7 @@ class _Main(_Exported):
             self.returned.append((result, pointer, sizes))
             return TRUE
         shape = self.sizes(result.known_sizes)
-        self.spans.append(_Span(pointer, self.byte_count(shape, result.type), EXCLUSIVE))
+        self._keep_apart(pointer, shape, result.type, EXCLUSIVE)
         if result.delivery == "written":
             self.outputs[result.slot] = [pointer, *dynamic_only(shape, result.passed.shape)]
         else:
@@ -243,11 +257,11 @@ class _Main(_Exported):
         return TRUE
 
     def _check_block(self, name: str, block: Reg, size: Term) -> None:
-        address = self.cast("ptrtoint", block, self.index_type)
-        is_aligned = self.compare("eq", self.binary("and", address, ALIGNMENT - 1), 0)
+        address, alignment = self.cast("ptrtoint", block, self.index_type), self.output.alignment
+        is_aligned = self.compare("eq", self.binary("and", address, alignment - 1), 0)
         is_usable = self.both(is_aligned, self.compare("ne", address, 0))
         is_fine = self.select(self.test("eq", size, 0), TRUE, is_usable)
-        self.check(is_fine, f"the {name} is null, or not aligned to {ALIGNMENT} bytes")
+        self.check(is_fine, f"the {name} is null, or not aligned to {alignment} bytes")
         self.spans.append(_Span(block, size, EXCLUSIVE))
 
     def _check_overlaps(self) -> None:
@@ -257,7 +271,10 @@ class _Main(_Exported):
         # one from all before it, a SHARED one from the READ ones, and a READ one from none.
         first = {span.use: index for index, span in reversed(list(enumerate(spans)))}
         prefixes = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
-        if not any(prefixes):
+        if sum(prefixes) <= _MOST_PAIRS_IN_LINE:
+            for span, count in zip(spans, prefixes):
+                for other in spans[:count]:
+                    self._check_apart(*span[:2], *other[:2])
             return
         row_bytes = 3 * self.word_bytes
         table = self.stack_slot(row_bytes * len(spans))
@@ -270,12 +287,16 @@ class _Main(_Exported):
 
         with self.counting(len(spans)) as later:
             start, size, count = row(later)
-            end = self.binary("add", start, size)
             with self.counting(count) as earlier:
-                other, other_size, _ = row(earlier)
-                low = self.intrinsic("umax", start, other)
-                high = self.intrinsic("umin", end, self.binary("add", other, other_size))
-                self.check(self.compare("uge", low, high), "a buffer overlaps one that it may not")
+                self._check_apart(start, size, *row(earlier)[:2])
+
+    def _check_apart(self, first: Reg, first_size: Term, second: Reg, second_size: Term) -> None:
+        a, b = (self.cast("ptrtoint", start, self.index_type) for start in (first, second))
+        ends = [
+            self.binary("add", x, self.as_reg(n)) for x, n in ((a, first_size), (b, second_size))
+        ]
+        is_apart = self.compare("uge", self.intrinsic("umax", a, b), self.intrinsic("umin", *ends))
+        self.check(is_apart, "a buffer overlaps one that it may not")
 
     def _run(self, entry_point: str) -> Reg:
         words, buffers = self.words, []

@@ -62,6 +62,7 @@ class Interface(NamedTuple):
     arena_bytes: Size
     location: Location | None
     names: Names
+    offsets: tuple[int, ...] | None  # As in `Entry`. Only dynamic sizes are then parameters.
 
     @property
     def is_dynamic(self) -> bool:
@@ -98,7 +99,9 @@ def interface_of(entry: Entry, name: str) -> Interface:
         else:
             delivery: Delivery = "copied" if type.is_static else "allocated"
             results.append(Result(type, delivery, type.shape, next(returned)))
-    return Interface(name, arguments, results, entry.arena_bytes, function.loc, entry.names)
+    return Interface(
+        name, arguments, results, entry.arena_bytes, function.loc, entry.names, entry.offsets
+    )
 
 
 def _crosses(type: Type) -> bool:

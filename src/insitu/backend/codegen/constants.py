@@ -101,7 +101,7 @@ def size_of(definition: Operation) -> int:
     return type.element_count * element_size(type.element)
 
 
-def equal_constants(module: Operation) -> dict[str, str]:
+def equal_constants(module: Operation, alignment: int) -> dict[str, str]:
     """For the name of each constant global, that of the first with the same bytes."""
     first: dict[object, str] = {}
     found = {}
@@ -110,7 +110,11 @@ def equal_constants(module: Operation) -> dict[str, str]:
             value, name = op.props["initial_value"], op.props["sym_name"]
             if isinstance(value, DenseAttr | DenseResourceAttr) and size_of(op) > _LARGEST_AS_TEXT:
                 with contextlib.suppress(ValueError):  # It is an error only if it is used.
-                    layout = op.props["type"].element, size_of(op), max(asked_alignment(op), 64)
+                    layout = (
+                        op.props["type"].element,
+                        size_of(op),
+                        max(asked_alignment(op), alignment),
+                    )
                     found[name] = first.setdefault((Content(value.data), layout), name)
     return found
 
@@ -131,7 +135,7 @@ def _get_global(fn: Function, op: Operation) -> Held:
         raise Unsupported("a global with a layout")
     symbol = symbol_for("global", output.first_equal.get(name, name))
     if symbol not in output.entities and symbol not in (output.apart or ()):
-        size, alignment = size_of(definition), max(asked_alignment(definition), 64)
+        size, alignment = size_of(definition), max(asked_alignment(definition), fn.target.alignment)
         is_constant = bool(definition.props["constant"])
         data = Data(_initial_bytes(definition), size, alignment, is_constant, op.loc)
         if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:

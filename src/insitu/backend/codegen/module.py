@@ -26,8 +26,9 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     module, strict_fp = lowered.module, lowered.strict_fp
     entries = {entry.function: entry for entry in lowered.entries}
     output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
-    output.apart, output.first_equal = {} if weights_apart else None, equal_constants(module)
-    output.state = lowered.state
+    output.apart = {} if weights_apart else None
+    output.first_equal = equal_constants(module, lowered.target.alignment)
+    output.state, output.alignment = lowered.state, lowered.arena.alignment
     # The loader has to know every global that a returned memref may point into.
     returned = (type for function in entries for type in func.signature(function).results)
     inline_data = not any(isinstance(type, BaseMemRefType) for type in returned)

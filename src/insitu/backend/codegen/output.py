@@ -28,13 +28,14 @@ WEIGHTS_HEADER_BYTES = 64
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
 SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
 
-# The last attributes of every function. Unwind tables let debuggers and profilers get through its
-# frame. The group is that of `as_module`.
-COMMON_ATTRIBUTES = "uwtable #0"
+# The last attributes of every function. The group is that of `as_module`.
+COMMON_ATTRIBUTES = "#0"
 
 
 def as_module(target: Target, parts: Iterable[str], attributes: str = "nounwind") -> str:
     """An LLVM module of declarations and definitions, whose functions all have `attributes`."""
+    # Unwind tables let debuggers and profilers get through a frame. Flash is too dear for them.
+    attributes += " uwtable" * (not target.is_bare_metal)
     triple, group = f'target triple = "{target.triple}"', f"attributes #0 = {{ {attributes} }}"
     return "\n\n".join([triple, *parts, group]) + "\n"
 
@@ -124,6 +125,7 @@ class Generated:
     # The most stack that is taken between two checks. None if entries need not check at all.
     stack_reserve: int | None = None
     state: StateLayout = field(default_factory=StateLayout)
+    alignment: int = 64  # That the arena and the state need.
 
     @property
     def writes_globals(self) -> bool:

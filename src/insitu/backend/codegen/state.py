@@ -22,7 +22,7 @@ def write_initial_values(fn: Function, state: Reg) -> None:
             with fn.counting(variable.size // len(initial)) as index:
                 fn.do(f"store {element}, {fn.advance(place, index, len(initial))}, align 1")
         else:
-            symbol, data = f"{_INITIAL}.{number}", Data(initial, variable.size, 16, True)
+            symbol, data = f"{_INITIAL}.{number}", Data(initial, variable.size, 8, True)
             fn.output.data[symbol] = data
             fn.require(symbol, f"@{symbol} = external {declared(data)}, align {data.alignment}")
             fn.do(f"call void @llvm.memcpy({place}, ptr @{symbol}, {size}, i1 false)")

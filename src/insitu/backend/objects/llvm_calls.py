@@ -33,8 +33,10 @@ def create_machine(description: Machine, level: int) -> Any:
     _initialize()
     triple, cpu, features, abi = description
     # Position-independent code reaches weights and the C library wherever they lie.
+    # Firmware is linked to its place, and has nothing that would fill in a table of addresses.
+    reloc = "static" if "-none-" in triple else "pic"
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, level, reloc="pic", codemodel="small", abiname=abi
+        cpu, features, level, reloc=reloc, codemodel="small", abiname=abi
     )
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from ...analysis.indices import Dim
 from ...analysis.indices.sizes import spell
-from ...bufferize.memory import ALIGNMENT
 from ...errors import spell_place
 from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
 from ..codegen.c_interface import Interface, stack_bytes
@@ -55,7 +54,7 @@ def header(
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
     first = [_weights(name, weights)] if weights else []
-    first += [_state(name)] if generated.state.size else []
+    first += [_state(name, generated.alignment)] if generated.state.size else []
     fixed = [each.arena_bytes for each in interfaces if isinstance(each.arena_bytes, int)]
     text: str = _template().render(
         name=name,
@@ -68,17 +67,19 @@ def header(
         state_bytes=generated.state.size,
         weights=weights,
         stack_bytes=stack_bytes(generated),
-        alignment=ALIGNMENT,
+        alignment=generated.alignment,
         fixed_arena_bytes=max(fixed, default=None),
         index=index,
-        entries=[_declarations(name, interface, index, first) for interface in interfaces],
+        entries=[
+            _declarations(name, each, index, first, generated.alignment) for each in interfaces
+        ],
         statuses=list(_statuses(generated.failures)),
     )
     return text
 
 
 def _declarations(
-    program: str, interface: Interface, index: str, first: list[_Parameter]
+    program: str, interface: Interface, index: str, first: list[_Parameter], alignment: int
 ) -> dict[str, object]:
     """What the template needs for one entry. `index` is the C type of a size."""
     count, names = len(interface.arguments), interface.names
@@ -92,14 +93,26 @@ def _declarations(
     sizes = {
         _dim_name(i, a) for i, each in enumerate(interface.arguments) for a in each.dynamic_axes
     }
+    buffers = [p for p in (*arguments, *results) if p.name not in sizes]
+    placed = []
+    if interface.offsets is not None:
+        macros = (f"{interface.name}_{name}_OFFSET".upper() for name in plain)
+        placed = list(map(_placed, macros, interface.offsets, buffers))
+        arguments, results = [p for p in arguments if p.name in sizes], []
     return {
         "name": interface.name,
+        "placed": placed,
         "arena_bytes": spell(interface.arena_bytes, _dim_name),
         "is_dynamic": interface.is_dynamic,
         "sizes": [parameter for parameter in arguments if parameter.name in sizes],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
-        "parameters": [*first, *arguments, *results, _arena(program, interface)],
+        "parameters": [*first, *arguments, *results, _arena(program, interface, alignment)],
     }
+
+
+def _placed(macro: str, offset: int, buffer: _Parameter) -> tuple[str, int, str]:
+    element = buffer.type.removeprefix("const ").removesuffix(" *")
+    return macro, offset, f"{buffer.name}, as {element}: {buffer.about}"
 
 
 @functools.cache
@@ -154,6 +167,8 @@ def _argument(interface: Interface, position: int, name: str, index: str) -> Ite
         yield _Parameter(element, name, f"{argument.type}.{note}")
         return
     element, rule = "const " * (argument.use == READ) + element, _RULES[argument.use]
+    if interface.offsets is not None:
+        rule = "The call may write over it."
     yield _Parameter(f"{element} *", name, f"{_described(argument.type)}.{note} {rule}")
     for axis in argument.dynamic_axes:
         own, about = _dim_name(position, axis), f"Size {axis} of {name}"
@@ -190,7 +205,7 @@ def _result(
             sizes = [spell(size, _dim_name) for size in result.known_sizes]
             known = "" if None in sizes else f": [{', '.join(map(str, sizes))}]"
             about += f" {interface.name}_{plain}_shape gives its shape{known}."
-        about += " Written. It may overlap nothing."
+        about += " Written. It may overlap nothing." * (interface.offsets is None)
     yield _Parameter(f"{element} *", name, about)
 
 
@@ -202,24 +217,28 @@ def _weights(program: str, file: WeightsFile) -> _Parameter:
     return _Parameter("const void *", "weights", about)
 
 
-def _state(program: str) -> _Parameter:
+def _state(program: str, alignment: int) -> _Parameter:
     about = (
-        f"{program.upper()}_STATE_BYTES bytes, aligned to {ALIGNMENT}, that {program}_reset has "
+        f"{program.upper()}_STATE_BYTES bytes, aligned to {alignment}, that {program}_reset has "
         "set up. Updated in place. It may overlap nothing. A call that is refused for its buffers "
         "leaves it as it was; after any other failure it may be partly updated."
     )
     return _Parameter("void *", "state", about)
 
 
-def _arena(program: str, interface: Interface) -> _Parameter:
+def _arena(program: str, interface: Interface, alignment: int) -> _Parameter:
     if interface.arena_bytes == 0:
         return _Parameter("void *", "arena", "Not used. It may be null.")
     function, macro = f"{interface.name}_arena_bytes(...)", f"{program.upper()}_ARENA_BYTES"
     size = macro if isinstance(interface.arena_bytes, int) else function
-    about = (
-        f"Scratch memory of {size} bytes, aligned to {ALIGNMENT}. It may overlap nothing. "
-        "Its contents matter neither before nor after a call."
-    )
+    about = f"Scratch memory of {size} bytes, aligned to {alignment}. It may overlap nothing. "
+    if interface.offsets is None:
+        about += "Its contents matter neither before nor after a call."
+    else:
+        about += (
+            "Put every argument at its offset before each call, and read the results before you "
+            "write the next arguments, which may share their bytes."
+        )
     return _Parameter("void *", "arena", about)
 
 

@@ -3,6 +3,15 @@
 from .arena import Arena, assign_arena
 from .frames import ALIGNMENT
 from .heap import refuse_heap
+from .ports import close_ports, open_ports
 from .results import place_results
 
-__all__ = ["ALIGNMENT", "Arena", "assign_arena", "place_results", "refuse_heap"]
+__all__ = [
+    "ALIGNMENT",
+    "Arena",
+    "assign_arena",
+    "close_ports",
+    "open_ports",
+    "place_results",
+    "refuse_heap",
+]

@@ -45,6 +45,7 @@ from .computing import SizeWriter, from_arguments, is_size_of_argument, require,
 from .frames import ALIGNMENT, Need, lay_out
 from .loans import Loan, choose_loans, open_room
 from .planner import Request, Span
+from .ports import LIVE_IN, LIVE_OUT, is_port
 
 _BYTES = MemRefType([None], I8)
 _LARGEST_ON_STACK = 1 << 10
@@ -80,24 +81,35 @@ class Arena(NamedTuple):
     frames: dict[Operation, Frame]  # By function.
     heap: dict[Operation, OnHeap]  # By allocation.
     loans: dict[Operation, Loan]  # The entries' allocations that lie in their results.
+    alignment: int = ALIGNMENT
 
 
 def assign_arena(
-    module: Operation, entries: Entries, vscales: range = range(1, 17), has_heap: bool = True
+    module: Operation,
+    entries: Entries,
+    vscales: range = range(1, 17),
+    has_heap: bool = True,
+    alignment: int = ALIGNMENT,
 ) -> Arena:
-    """Give each entry the arena as its last argument, after the buffers for its results."""
+    """Give each entry the arena as its last argument, after the buffers for its results.
+
+    The arena has that `alignment`, unless an allocation asks for more.
+    """
     names = {entry.props["sym_name"] for entry in entries}
     for op in module.walk():
         if op.name == "func.constant" and op.props["value"] in names:
             raise op.error("takes the address of the entry function, which is not supported")
-    assigner, graph = _Assigner(module, entries, vscales, has_heap), calls.call_graph(module)
+        if op.name in memref.ALLOCATIONS and (op.props["alignment"] or 1) <= ALIGNMENT:
+            alignment = max(alignment, op.props["alignment"] or 1)
+    assigner = _Assigner(module, entries, vscales, has_heap, alignment)
+    graph = calls.call_graph(module)
     for component in calls.strongly_connected(graph):
         for caller in component if len(entries) > 1 else ():
             if any(callee in entries and callee not in component for callee in graph[caller]):
                 raise caller.error("calls an entry function, which is not supported")
         assigner.assign([function for function in component if not func.is_external(function)])
     size = _largest(assigner.frames[entry] for entry in entries)
-    return Arena(size, assigner.frames, assigner.heap, assigner.loans)
+    return Arena(size, assigner.frames, assigner.heap, assigner.loans, alignment)
 
 
 def _largest(frames: Iterable[Frame]) -> Size:
@@ -105,8 +117,10 @@ def _largest(frames: Iterable[Frame]) -> Size:
 
 
 class _Assigner:
-    def __init__(self, module: Operation, entries: Entries, vscales: range, has_heap: bool) -> None:
-        self.entries, self.has_heap = entries, has_heap
+    def __init__(
+        self, module: Operation, entries: Entries, vscales: range, has_heap: bool, alignment: int
+    ) -> None:
+        self.entries, self.has_heap, self.alignment = entries, has_heap, alignment
         self.addressed = calls.addressed_functions(module)
         self.bounds = bound_allocations(module, entries, self.addressed, vscales)
         self._own_dims = {entry: open_sizes(entry, len(entries[entry])) for entry in entries}
@@ -162,7 +176,11 @@ class _Assigner:
             lifetime, first = accesses.lifetime(op.result), _first_need(op, accesses)
             last = max(lifetime.last, first)
             why = self._unplannable(op)
-            if why is None and lifetime.outlives_trip:
+            if is_port(op):  # The caller writes it before the call, or reads it afterwards.
+                is_kept = LIVE_OUT in op.attrs or lifetime.outlives_trip or op.result in pinned
+                first = 0 if LIVE_IN in op.attrs else first
+                last = len(ops) if is_kept else last
+            elif why is None and lifetime.outlives_trip:
                 why = OnHeap("it is returned, resized, or carried into a later trip of a loop")
             elif why is None and bisect_left(recursive, first) < bisect_left(recursive, last + 1):
                 why = OnHeap("it is live across a recursive call")
@@ -170,21 +188,23 @@ class _Assigner:
                 why = OnHeap("it may be freed under another name")
             if why is None:
                 size, factors = self._size(op)
-                life = Request(first, last + 1, size, _alignment(op, size))
-                needs[op] = Need(life, factors, needed_spans(op.result, life, accesses))
+                life = Request(first, last + 1, size, _alignment(op, size, self.alignment))
+                spans = () if is_port(op) else needed_spans(op.result, life, accesses)
+                needs[op] = Need(life, factors, spans)
             elif op.name == "memref.alloc":
                 self.heap[op] = why
         for call in framed:
             position = accesses.start.get(call, 0)
             size, factors = split_product(self._callee_bytes(call, function))
             factors = in_order(factors)
-            needs[call] = Need(Request(position, position + 1, size, ALIGNMENT), factors)
-        if function in self.entries and not recursive and len(function.regions[0].blocks) == 1:
+            needs[call] = Need(Request(position, position + 1, size, self.alignment), factors)
+        lends = function in self.entries and not any(map(is_port, allocations))
+        if lends and not recursive and len(function.regions[0].blocks) == 1:
             lives = {op: need.request for op, need in needs.items() if not need.factors}
             results = function.body.args[len(function.body.args) - len(self.entries[function]) :]
             self.loans |= choose_loans(results, lives, accesses)
             needs = {op: need for op, need in needs.items() if op not in self.loans}
-        offsets, total = lay_out(list(needs.values()))
+        offsets, total = lay_out(list(needs.values()), self.alignment)
         placements = [
             Placement(op, folded(product(factors) * size), offset, lower, upper, align, spans)
             for (op, need), offset in zip(needs.items(), offsets)
@@ -335,9 +355,9 @@ def _first_need(allocation: Operation, accesses: BufferAccesses) -> int:
     return accesses.start[op]
 
 
-def _alignment(allocation: Operation, size: int) -> int:
-    """A cache line, or less for a buffer that is smaller than one."""
-    natural = min(ALIGNMENT, 1 << max(size - 1, 0).bit_length())
+def _alignment(allocation: Operation, size: int, most: int) -> int:
+    """That of the arena, or less for a buffer that is smaller than that."""
+    natural = min(most, 1 << max(size - 1, 0).bit_length())
     alignment: int = max(natural, allocation.props["alignment"] or 1)
     return alignment
 

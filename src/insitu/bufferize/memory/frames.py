@@ -16,7 +16,7 @@ from ...analysis.indices import Linear, Size, folded, maximum, round_up
 from ...analysis.indices.linear import product
 from .planner import Request, Span, extent, plan_with_gaps
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # The most that an arena has: a cache line.
 
 Factors = tuple[Linear, ...]
 
@@ -36,7 +36,7 @@ class _Group(NamedTuple):
     members: list[int]
 
 
-def lay_out(needs: Sequence[Need]) -> tuple[list[Size], Size]:
+def lay_out(needs: Sequence[Need], alignment: int = ALIGNMENT) -> tuple[list[Size], Size]:
     """The offset of each, and the size of the frame."""
     offsets: list[Size] = [0] * len(needs)
 
@@ -49,7 +49,7 @@ def lay_out(needs: Sequence[Need]) -> tuple[list[Size], Size]:
 
     top: Size = place([i for i, need in enumerate(needs) if not need.factors], (), 0)
     for slot in _slots(sorted(_groups(needs), key=lambda group: group.lower)):
-        top, largest = round_up(top, ALIGNMENT), dict[Factors, int]()
+        top, largest = round_up(top, alignment), dict[Factors, int]()
         for group in slot:
             size = place(group.members, group.factors, top)
             largest[group.factors] = max(size, largest.get(group.factors, 0))

@@ -17,7 +17,7 @@ from ...dialects import arith, vector
 from ...dialects.vector.building import combine, extract, select
 from ...dialects.vector.lengths import mixes_lengths
 from ...dialects.vector.types import dimensions
-from ...ir import F32, F64, Builder, FloatType, Operation, Value
+from ...ir import Builder, FloatType, Operation, Value
 from ...ir.rewrite import rewrite_outermost
 from ...targets import Target
 from .dots import dot_instruction
@@ -90,7 +90,7 @@ def _lower_reduction(
         return _on_tiles(builder, reduction, keeps_order)
     if keeps_order:
         return reduction.unroll(builder, reduction.reduced)
-    is_fused = reduction.element in (F32, F64) and target.has_fma
+    is_fused = target.has_fma(reduction.element)
     reduction, lanes = reduction._replace(is_fused=is_fused), _along_lanes(reduction)
     steps = [iterator for iterator in reduction.reduced if iterator not in lanes]
     if len(reduction.factors) == 1:
