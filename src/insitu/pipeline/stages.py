@@ -28,6 +28,7 @@ from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
 from ..simplify.precompute import precompute
+from ..simplify.quantized import fold_quantization
 from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
 from ..simplify.sparse_sums import add_in_slices
 from ..targets import Target
@@ -143,6 +144,8 @@ def _simplify(
     if importers.split_complex(module, options.strict_fp, not options.target.is_scalable):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if unroll_short_loops(module, options.target.costs):
+        simplify.canonicalize(module, fold_tensors=options.fold)
+    if fold_quantization(module, options.strict_fp):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if options.fold and precompute(module, stores_tables=not options.saves_memory):
         simplify.canonicalize(module)

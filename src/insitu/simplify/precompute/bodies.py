@@ -54,6 +54,8 @@ class ConstantPart:
 
     def results(self) -> list[Array] | None:
         """Those of an op whose whole body is known, and which writes each element once."""
+        if (total := self._integer_sum()) is not None:
+            return [total]
         op, results = self._op, []
         rest = (inner for inner in op.body.ops[:-1] if inner not in self._evaluated)
         if any(inner.name != "arith.constant" for inner in rest):
@@ -66,18 +68,44 @@ class ConstantPart:
             results.append(np.broadcast_to(lanes, self._sizes).transpose(map.positions))
         return results
 
+    def _integer_sum(self) -> Array | None:
+        """The result of an op that adds known integers to a known start, in any order."""
+        op, (result, *others) = self._op, self._op.body.terminator.operands
+        add, running, written = result.defined_by("arith.addi"), op.body.args[-1], self._maps[-1]
+        if others or add is None or running not in add.operands or written.positions is None:
+            return None
+        rest = (inner for inner in op.body.ops[:-1] if inner not in self._evaluated)
+        if any(inner is not add and inner.name != "arith.constant" for inner in rest):
+            return None
+        terms, kept = self._lookup(add.operands[add.operands[0] is running]), written.positions
+        reduced = tuple(loop for loop in range(len(self._sizes)) if loop not in kept)
+        if terms is None or list(terms.shape) != self._sizes or len(set(kept)) < len(kept):
+            return None
+        if not reduced or terms.dtype == bool or not self._knowledge.has(start := op.operands[-1]):
+            return None
+        order = [sorted(kept).index(loop) for loop in kept]
+        sums = np.asarray(terms.sum(reduced, np.int64)).transpose(order)
+        return interpret.evaluate(add, [self._knowledge[start], sums.astype(terms.dtype)])[0]
+
     def is_worth_storing(self, results: Sequence[Array]) -> bool:
         if self._op.name == "linalg.fill" or any(compact(a).size < a.size for a in results):
             return False
         fits = stored_bytes(results) <= self._allowed_bytes
         return fits and self._knowledge.affords(sum(array.size for array in results))
 
+    def _widenings(self) -> set[Operation]:
+        """Those of the factors of a product. Integer kernels take narrow operands."""
+        products = (op for op in self._op.body.ops if op.name == "arith.muli")
+        factors = [x for op in products if op not in self._evaluated for x in op.operands]
+        return {op for x in factors if (op := x.defined_by("arith.extsi", "arith.extui"))}
+
     def hoist(self) -> Operation:
         """Make inputs of what was evaluated. Returns what then stands for the op."""
-        op, evaluated = self._op, self._evaluated
+        op, evaluated = self._op, self._evaluated - self._widenings()
         if op.name != "linalg.generic" or not evaluated:
             return op
         live = [v for v in self._lanes if any(user not in evaluated for user in v.users())]
+        live = [value for value in live if value.op is None or value.op in evaluated]
         factors = [value for value in live if value.op is not None]
         count = len(linalg.inputs(op))
         kept = [a.index for a in op.body.args[:count] if a not in self._lanes or a in live]
