@@ -38,6 +38,7 @@ def compile(
     donate: Positions | Mapping[str, Positions] = (),
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
     optimize: str = "speed",
+    quantize: str | None = None,
     strict_fp: bool = False,
     check: bool = False,
     trust_indices: bool = False,
@@ -62,6 +63,8 @@ def compile(
             entries, a mapping from their names to those.
         sizes: Open sizes by name, each fixed, or bounded by its least and its most.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
+        quantize: "int8" or "int4" stores the weights of products and lookups in so many bits, in
+            blocks with a scale each. A product's other operand may be rounded too.
         strict_fp: Keep the written order of float operations, and use the C library's math.
         check: Also check the indices that the compiler makes, and confirm its bufferization.
         trust_indices: Drop the checks of indices that come from data.

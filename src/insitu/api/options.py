@@ -41,10 +41,13 @@ def configure(
     sizes: object = None,
     float_abi: str | None = None,
     io_in_arena: bool = False,
+    quantize: str | None = None,
 ) -> Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
         raise InputError(f"optimize must be 'speed' or 'memory', but is {optimize!r}")
+    if quantize not in (None, "int8", "int4"):
+        raise InputError(f"quantize must be 'int8', 'int4' or None, but is {quantize!r}")
     machine = targets.named(target)
     if float_abi is not None:
         machine = machine.with_float_abi(float_abi)
@@ -68,6 +71,7 @@ def configure(
         libraries=tuple(map(_library, one_or_many(link))),
         sizes=checked_sizes(sizes),
         io_in_arena=bool(io_in_arena),
+        weight_bits=None if quantize is None else int(quantize[3:]),
     )
 
 

@@ -10,6 +10,8 @@ from ..ir import UNIT, Block, Operation
 from ..schedule.forward import forward_transfers
 from ..schedule.nest import Nest
 from ..targets import Target
+from .block_scaled.kernel import schedule_packed_product
+from .block_scaled.readers import packed_product
 from .borders import read_through_padding
 from .budget import STAYS_SCALAR, not_worth_vectorizing
 from .destinations import own_accumulators
@@ -124,9 +126,12 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
     pending = [(op, False) for op in ops]
     while pending:
         op, is_row = pending.pop()
-        if op.parent is None or not has_vector_form(nest := Nest(op)):
+        if op.parent is None:
             continue
-        if not has_safe_buffers(nest):
+        if not has_vector_form(nest := Nest(op)):
+            if nest.reductions:
+                schedule_packed_product(nest, None, steps)
+        elif not has_safe_buffers(nest):
             if repays_a_test_for_overlap(nest, steps.target.costs):
                 pending += [(apart, False) for apart in steps.run(Separation(), nest)]
         elif not is_row and (rows := fuse_rows(nest, steps)):
@@ -137,6 +142,9 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
 
 def _schedule_one(nest: Nest, steps: Steps) -> Sequence[Operation]:
     """Returns the ops that it made and left unscheduled."""
+    if packed := reduction_before(nest, packed_product):
+        schedule_packed_product(packed, nest, steps)
+        return []
     reduction, epilogue = (nest, None) if nest.reductions else (reduction_before(nest), nest)
     if reduction and (joined := join_reductions(reduction, steps)):
         return [*joined, *([nest.op] if epilogue else [])]

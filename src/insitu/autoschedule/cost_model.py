@@ -118,6 +118,13 @@ def repays_unrolling(trips: int, vectors: float, costs: Costs) -> bool:
     return matters and trips * costs.loop_overhead >= costs.unroll * costs.code_price
 
 
+def repays_packing(size: int, packed: int, target: Target) -> bool:
+    """For a weight of `size` bytes. One that stays in the first cache is no quicker packed, and
+    one that is mostly padding is slower."""
+    saved = size - packed
+    return 3 * saved >= size and saved > target.l1_bytes // 2 + target.costs.negligible_bytes
+
+
 def lane_count(ops: Iterable[Operation], target: Target) -> int:
     """How many of the widest elements that the ops compute with fit in a register."""
     widest = 1

@@ -6,7 +6,7 @@ register tile, so that each element of the result is written once.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import linalg
@@ -141,7 +141,9 @@ def require_epilogue(reduction: Nest, epilogue: Nest) -> None:
     require(before and before.op is reduction.op, epilogue, "it is no epilogue of the reduction")
 
 
-def reduction_before(nest: Nest) -> Nest | None:
+def reduction_before(
+    nest: Nest, has_kernel: Callable[[Nest], object] = is_vectorizable
+) -> Nest | None:
     """The latest reduction of which this op could be the epilogue."""
     if not is_elementwise(nest):
         return None
@@ -150,7 +152,7 @@ def reduction_before(nest: Nest) -> Nest | None:
         for position, (operand, map) in enumerate(zip(nest.inputs, nest.maps))
         if (op := operand.op) and op.parent is nest.op.parent and linalg.is_structured(op)
         if len(op.results) == 1 and len(operand.uses) == 1 and nest.visits_once(map)
-        if (producer := Nest(op)).reductions and is_vectorizable(producer)
+        if (producer := Nest(op)).reductions and has_kernel(producer)
         if producer.covers(producer.input_count) and agree(producer, nest, position)
     ]
     return max(found, key=lambda producer: producer.op.order, default=None)

@@ -133,6 +133,11 @@ _SHARED = [
         help="memory gives a smaller arena, at some cost in time.",
     ),
     click.option(
+        "--quantize",
+        type=click.Choice(["int8", "int4"]),
+        help="Store the weights of products and lookups in so many bits.",
+    ),
+    click.option(
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),
     click.option(

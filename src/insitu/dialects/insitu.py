@@ -49,6 +49,16 @@ NO_SUBNORMALS = "insitu.no_subnormals"
 # is known of them than their ops show.
 FACTOR_BOUNDS = "insitu.factor_bounds"
 
+# On the product in a sum of products whose weight is packed in blocks: the bits, ways, block and
+# width of its layout, and whether the other operand may be rounded to integers.
+PACKED_WEIGHT = "insitu.packed_weight"
+
+# On an op that dequantizes a weight: the products that read it may round their other operands.
+ROUNDS_OPERANDS = "insitu.rounds_operands"
+
+# On the loop that rounds such an operand: how it does, so that other products can share it.
+ROUNDED = "insitu.rounded"
+
 # On an op that packs or unpacks a complex128: vectors of its integers will have a fixed length.
 # LLVM has no scalable ones of i128.
 FIXED_LANES = "insitu.fixed_lanes"

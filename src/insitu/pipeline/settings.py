@@ -24,6 +24,7 @@ class Options(NamedTuple):
     libraries: tuple[str, ...] = ()  # Where to find them.
     sizes: tuple[tuple[str, tuple[int, int]], ...] = ()  # The least and the most of open sizes.
     io_in_arena: bool = False  # Whether the arguments and the results lie in the arena too.
+    weight_bits: int | None = None  # To which weights are rounded.
 
     @property
     def entries(self) -> tuple[str | None, ...]:

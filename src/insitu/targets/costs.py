@@ -54,6 +54,8 @@ class Costs(NamedTuple):
     merged_ops: int = 64  # and so do their constants.
     typical_vscale: int = 2  # Sizes are chosen for it, if the length of vectors is not known.
 
+    prefetch_bytes: int = 1024  # How far ahead of a stream from memory its lines are asked for.
+
     @property
     def in_flight(self) -> int:
         """How many independent vectors keep the arithmetic busy."""
