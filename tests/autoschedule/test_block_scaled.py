@@ -42,7 +42,7 @@ def constant(name, weight, element="f32"):
 
 def einsum(equation, weight, element="f32", **sizes):
     """`-(einsum(x, weight) + start)`, of the arguments `x` and `start`."""
-    x, own, result = axes = equation.replace("->", ",").split(",")
+    _, own, result = axes = equation.replace("->", ",").split(",")
     sizes |= dict(zip(own, weight.shape))
     loops = [*result, *(loop for loop in own if loop not in result)]
     a, b, c = (type_of([sizes[loop] for loop in each], element) for each in axes)
