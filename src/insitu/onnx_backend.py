@@ -16,7 +16,7 @@ from .api import Program, compile
 from .errors import InputError
 from .importers import import_extra
 from .importers.model import onnx_model
-from .importers.onnx.site import NotKnown
+from .importers.nodes import NotKnown
 
 _base = import_extra("onnx.backend.base", "insitu.onnx_backend", "pip install 'insitu[onnx]'")
 _onnx = import_extra("onnx", "insitu.onnx_backend", "pip install 'insitu[onnx]'")

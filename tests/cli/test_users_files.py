@@ -133,7 +133,6 @@ def test_a_pickle_is_never_loaded(run, tmp_path):
     ("suffix", "data", "cause"),
     [
         (".pb", b"\x08\x01\x12\xe5\x83\x02\n\xb0", "a TensorFlow SavedModel"),
-        (".TFLITE", b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
         (".pt", archive_of(b"", "model/data.pkl"), "a PyTorch file"),
         (".hlo", b"HloModule jit_f\n", "XLA's HLO text"),
         (".py", b"import jax\n", "Python, not MLIR"),

@@ -12,6 +12,7 @@
 | `distinct` | `unique` |
 | `einsum` | `einsum` |
 | `indexing` | What a subscript selects |
+| `folding`, `evaluating` | What is known at compile time: constants, and lists of sizes |
 | `elements` | Element types: their ranges, and how they mix |
 """
 

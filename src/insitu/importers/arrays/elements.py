@@ -23,6 +23,13 @@ def value_range(element: Type) -> Range:
     return Range(lowest, lowest + (1 << width) - 1)
 
 
+def is_narrow(element: Type) -> bool:
+    """No op takes such a type. A constant may have it until it is converted."""
+    if isinstance(element, FloatType):
+        return element.width <= 8
+    return isinstance(element, IntegerType) and 1 < element.width < 8
+
+
 def real_type(element: Type) -> Type:
     return element.part if isinstance(element, ComplexType) else element
 

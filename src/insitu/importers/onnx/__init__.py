@@ -8,7 +8,6 @@
 | `schemas` | What each node means, and whether it is well-formed |
 | `graphs` | Emitting graphs and functions, node by node |
 | `site`, `ops/` | The table of rules |
-| `folding`, `evaluating` | What is known at compile time: constants, and lists of sizes |
 
 The rules need no `onnx` package.
 """

@@ -13,9 +13,9 @@ import onnx
 from ... import limits
 from ...errors import CompileError, Graph, InsituError, Node, printable
 from ..arrays import Array
+from ..arrays.folding import Folding, Known
 from . import schemas, tensors
 from .files import Files, Weights
-from .folding import Folding, Known
 from .ops import RULES
 from .site import Item, Site
 

@@ -23,13 +23,13 @@ from ...ir.loops import Extent
 from ...ir.verifier import verify
 from ...simplify.sizes.entry import header_name
 from ..arrays import Array
+from ..arrays.evaluating import new_function
+from ..arrays.folding import Folding
 from ..model import Model, Runtime
 from ..names import NAME
 from . import schemas, tensors
 from .elements import CODES, ELEMENTS
-from .evaluating import new_function
 from .files import Files, read_proto, split_proto
-from .folding import Folding
 from .graphs import Emitter, Scope
 from .site import Item
 

@@ -13,7 +13,7 @@ from ... import limits
 from ...errors import CompileError, Graph, InsituError, Node
 from ...ir import TensorType
 from ..arrays import Array
-from ..onnx.folding import Folding, Known
+from ..arrays.folding import Folding, Known
 from .constants import element_of, entries_of
 from .ops import RULES
 from .schema import File, Operator, Subgraph, Tensor
@@ -110,7 +110,7 @@ class Emitter:
         except (ValueError, LookupError, ArithmeticError, TypeError) as error:
             raise site.error(f"has inputs or options that do not fit it: {error}") from error
         results = [found] if isinstance(found, Array | Handle) else list(found)
-        site.require(len(results) == len(site.outputs), f"has {len(results)} outputs")
+        site.require(len(results) == len(site.op.outputs), f"has {len(results)} outputs")
         pairs = zip(site.op.outputs, results)
         return [self._as_declared(site, site.tensors[index], x) for index, x in pairs]
 

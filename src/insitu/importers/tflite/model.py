@@ -18,9 +18,9 @@ from ...ir.verifier import verify
 from ...simplify.sizes.entry import header_name
 from ...syntax.files import read_bytes
 from ..arrays import Array
+from ..arrays.folding import Folding
 from ..model import Model
 from ..names import NAME
-from ..onnx.folding import Folding
 from .constants import element_of
 from .graphs import Emitter, require_rules
 from .schema import Signature, Tensor, read_file

@@ -23,11 +23,11 @@ from ...interpret.values import dtype_of
 from ...ir import Type
 from .. import arrays as xp
 from ..arrays import Array
+from ..arrays.folding import Folding
 from ..layers import fixed_point
 from ..layers.fixed_point import Factor, Range, clamp, round_half_away
 from ..layers.quantization import centered
-from ..onnx.folding import Folding
-from ..onnx.site import Site as NodeSite
+from ..nodes import NodeSite
 from .constants import element_of
 from .schema import Operator, Tensor
 from .variables import Handle
@@ -158,7 +158,7 @@ class Site(NodeSite):
     """One op of a subgraph."""
 
     def __init__(self, emitter: Emitter, builder: Folding, op: Operator, graph: int) -> None:
-        super().__init__(builder, op.name, 0, [True] * len(op.outputs))
+        super().__init__(builder, op.name)
         self.emitter, self.op, self._graph = emitter, op, graph
         self.tensors = emitter.file.subgraphs[graph].tensors
 

@@ -11,7 +11,7 @@ from ...dialects import ml_program
 from ...interpret.values import Array as NumPy
 from ...ir import Builder, DenseAttr, Operation, TensorType
 from ..arrays import Array
-from ..onnx.folding import Folding
+from ..arrays.folding import Folding
 
 
 class Handle(NamedTuple):

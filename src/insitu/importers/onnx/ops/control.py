@@ -9,9 +9,10 @@ from .... import ir
 from ....analysis.indices import Linear, Size, folded, maximum
 from ... import arrays as xp
 from ...arrays import Array
+from ...arrays.folding import Known
 from ...arrays.loops import Trip, scan
-from ..folding import Known
-from ..site import Item, NotKnown, Site, Subgraph, rule
+from ...nodes import NotKnown
+from ..site import Item, Site, Subgraph, rule
 from .indexing import checked, parts_of
 
 _MOST_UNROLLED = 1 << 10  # Trips of a loop that cannot stay one, and parts of a sequence.

@@ -13,8 +13,8 @@ from .... import ir
 from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array, Operand
+from ...arrays.folding import Known
 from ..elements import CODES
-from ..folding import Known
 from ..site import Site, rule
 
 _MOST_MULTIPLIED = 4  # A power up to this is a product.

@@ -15,8 +15,9 @@ from ....dialects.common.slices import index_value
 from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array
-from ..folding import MOST_FOLDED, Known
-from ..site import Listed, Site, rule
+from ...arrays.folding import MOST_FOLDED, Known
+from ...nodes import Listed
+from ..site import Site, rule
 
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 

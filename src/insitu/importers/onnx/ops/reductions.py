@@ -10,7 +10,8 @@ from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array
 from ...linear_algebra.lu import det
-from ..site import Listed, Site, rule
+from ...nodes import Listed
+from ..site import Site, rule
 from .indexing import along
 
 Reduction = Callable[[Array, list[int]], Array]

@@ -9,7 +9,8 @@ from ....analysis.indices import Linear, Size, folded, maximum, minimum
 from ....analysis.indices.linear import lifted
 from ... import arrays as xp
 from ...arrays import Array
-from ..site import Listed, Site, rule
+from ...nodes import Listed
+from ..site import Site, rule
 
 
 @rule("TopK")

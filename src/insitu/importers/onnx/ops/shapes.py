@@ -13,7 +13,8 @@ from ....dialects.stablehlo.check import without
 from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array
-from ..site import Item, Listed, Site, rule
+from ...nodes import Listed
+from ..site import Item, Site, rule
 
 
 @rule("Identity")

@@ -6,7 +6,8 @@ from .... import ir
 from ... import arrays as xp
 from ...arrays import Array
 from ...layers import signals
-from ..site import Listed, Site, rule
+from ...nodes import Listed
+from ..site import Site, rule
 
 
 def _joined(site: Site, x: Array) -> Array:

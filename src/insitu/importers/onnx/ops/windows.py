@@ -12,7 +12,8 @@ from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...layers import convolution, norms, padding, pooling, sampling
 from ...layers.windows import Window
-from ..site import Listed, Site, rule
+from ...nodes import Listed
+from ..site import Site, rule
 
 Ints = Sequence[int] | None
 

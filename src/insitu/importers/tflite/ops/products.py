@@ -12,10 +12,10 @@ from ....analysis.indices import Size
 from ....dialects.stablehlo.attributes import ConvDimensions
 from ... import arrays as xp
 from ...arrays import Array
+from ...arrays.folding import Known
 from ...layers.convolution import add_bias, convolve, convolve_transposed
 from ...layers.fixed_point import Range
 from ...layers.windows import Window
-from ...onnx.folding import Known
 from ..site import BYTES, I16, NONE, QUANTIZED, Scaled, Site, rule
 
 Product = Callable[[Array, Array], Array]

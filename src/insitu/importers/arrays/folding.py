@@ -26,10 +26,9 @@ from ...interpret.values import Array as NumPy
 from ...interpret.values import dtype_of, to_attribute
 from ...ir import Block, Builder, Operation, TensorType, Type, Value, blobs
 from ...ir.attributes import Resource
-from ..arrays import Array, Arrays, Operand
-from ..arrays.array import Axes
-from ..arrays.elements import element_of
-from .elements import NARROW
+from .array import Array, Axes, Operand
+from .builder import Arrays
+from .elements import element_of, is_narrow
 
 MOST_FOLDED = 64  # Entries. The pipeline folds larger tensors, where that pays.
 _HOLD_SIZES = (ir.I32, ir.I64, ir.INDEX)
@@ -76,7 +75,7 @@ class Known(Array):
             listed = builder.value("tensor.from_elements", parts, TensorType(shape, ir.INDEX))
             return Array(builder, listed, shape).astype(self.element).value
         if self._value is None:
-            if self.element in NARROW.values():
+            if is_narrow(self.element):
                 raise builder.source.error(f"is not supported on '{self.element}'")
             body, type = builder.function.body, TensorType(shape, self.element)
             value = builder.attribute(self.entries, type)
@@ -86,7 +85,7 @@ class Known(Array):
         return self._value
 
     def astype(self, element: Type) -> Array:
-        if self.element in NARROW.values():
+        if is_narrow(self.element):
             return Known(self.builder, self.entries, element)
         return super().astype(element)
 
