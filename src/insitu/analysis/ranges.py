@@ -8,7 +8,8 @@ Values are read as signed.
 from __future__ import annotations
 
 from ..dialects import arith
-from ..ir import Operation, Value, bit_width
+from ..dialects.insitu import BOUNDS
+from ..ir import DenseArrayAttr, Operation, Value, bit_width
 
 _MOST_DEPTH = 8
 # For the ops that only move lanes: how many of their first operands those come from.
@@ -43,6 +44,8 @@ def _of_result(op: Operation, depth: int) -> range | None:
     def operand(position: int) -> range:
         return value_range(op.operands[position], depth)
 
+    if isinstance(bounds := op.attrs.get(BOUNDS), DenseArrayAttr) and len(bounds.values) == 2:
+        return range(int(bounds.values[0]), int(bounds.values[1]) + 1)
     if op.name in _MOVES:
         parts = [operand(position) for position in range(_MOVES[op.name])]
         return range(min(part.start for part in parts), max(part.stop for part in parts))

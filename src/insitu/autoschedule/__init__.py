@@ -30,6 +30,7 @@ from .strips import fuse_in_strips
 from .subnormals import SubnormalTest, repays_a_test_for_subnormals
 from .traits import has_safe_buffers, has_vector_form
 from .versions import schedule_versions
+from .weight_values import use_weight_values
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
 _SHARE_THAT_MATTERS = 8
@@ -57,6 +58,7 @@ class DefaultSchedule:
         if self.is_prepared:
             return self._ops_to_schedule()
         self.is_prepared, target = True, self.steps.target
+        use_weight_values(self.module, target)
         if any(op.name == FFT for op in self.module.walk()):
             from .fft import expand_transforms
 

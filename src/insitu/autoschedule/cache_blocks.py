@@ -14,9 +14,9 @@ from ..ir import byte_size
 from ..schedule.nest import Nest, axes
 from ..targets import Target
 from .cost_model import estimate, lane_count, volume
+from .dots import DotStep
 from .footprint import storage_of
 from .likely import likely_size
-from .pairs import sums_pairs
 from .panels import agreed_panels
 from .register_tiles import RegisterTile, widening
 from .steps import Steps
@@ -47,6 +47,7 @@ def choose_blocks(
     steps: Steps,
     ahead: Container[int],
     spill_bytes: int,
+    dot: DotStep | None,
 ) -> Blocks:
     """`read` has the positions of the inputs that `tile` counts. Those in `ahead` are packed at
     compile time, if at all. `spill_bytes` is the storage that blocks of the reduction would add."""
@@ -58,7 +59,8 @@ def choose_blocks(
     register[along] = tile.width
     read_once = (_is_read_once(nest, p, tile, target) for p in read if p not in ahead)
     if any(read_once) and not tile.gathered:
-        return Blocks({nest.reductions[0]: target.costs.prefetch_streams}, {}, ())
+        streams = target.costs.prefetch_streams
+        return Blocks({nest.reductions[0]: max(streams, dot.terms if dot else 1)}, {}, ())
     panels = [
         position
         for position in read
@@ -102,7 +104,11 @@ def choose_blocks(
         whole = volume(nest, nest.reductions) * step_bytes
         if is_bounded and whole <= min(spill_bytes, target.l2_bytes // 2):
             most = target.l2_bytes // 2
-        depth = _depth(nest, max(most // step_bytes, 1))
+        # Sums that are wider than their factors take more room than any panel of those.
+        if not (dot and is_bounded):
+            depth = _depth(nest, max(most // step_bytes, 1))
+        if dot and depth.get(dot.loop):
+            depth[dot.loop] += -depth[dot.loop] % dot.terms
     length = math.prod(depth.get(loop) or likely_size(nest, loop) for loop in nest.reductions)
     streamed = streamed * length // volume(nest, nest.reductions)
 
@@ -121,24 +127,23 @@ def choose_blocks(
             count = 1
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
-    outer[along] = _even(extent and -(-extent // tile.width), count) * tile.width
-    if tile.across is not None and written[tile.across] is None and not is_copied:
+    outer[along] = even_size(extent and -(-extent // tile.width), count) * tile.width
+    if tile.across is not None and written[tile.across] is None and not (is_copied or dot):
         widest = tile.width * widening(tile, 1, lane_count([nest.op], target), target.costs)
-        outer[along] += -outer[along] % widest if may_widen(nest, tile, target) else 0
+        outer[along] += -outer[along] % widest if may_widen(nest, tile) else 0
     prefetched = cold if count == 1 and outer[along] == tile.width else []
     if count == 1 and operand_bytes(nest, -1) > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))
 
 
-def may_widen(nest: Nest, tile: RegisterTile, target: Target) -> bool:
+def may_widen(nest: Nest, tile: RegisterTile) -> bool:
     """Whether tiles of few rows may span several panels. In a convolution few tiles are such."""
     return (
         is_product(nest)
         and tile.along in nest.parallels
         and nest.sizes[tile.along] is not None
         and not any({tile.along, tile.across} <= m.dims() for m in nest.maps[: nest.input_count])
-        and not sums_pairs(nest, target)
     )
 
 
@@ -153,7 +158,7 @@ def _depth(nest: Nest, most: int) -> dict[int, int]:
     """Blocks of the reduction that have at most so many steps, and keep their order."""
     for place, loop in reversed(list(enumerate(nest.reductions))):
         if (size := nest.sizes[loop]) is None or size > most:
-            return dict.fromkeys(nest.reductions[:place], 1) | {loop: _even(size, most)}
+            return dict.fromkeys(nest.reductions[:place], 1) | {loop: even_size(size, most)}
         most //= size
     return {}
 
@@ -204,7 +209,7 @@ def _thrashes(nest: Nest, position: int, tile: RegisterTile, target: Target) -> 
     return volume(nest, nest.reductions) * footprint > target.l1_bytes
 
 
-def _even(extent: int | None, most: int) -> int:
+def even_size(extent: int | None, most: int) -> int:
     """A block size up to `most` that leaves no ragged block, if a large enough one does."""
     if extent is None:
         return most

@@ -15,11 +15,11 @@ from ..schedule.split import may_be_emptied, split_at_a_multiple
 from ..schedule.split_reduction import split_reduction
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
+from . import dots
 from .cache_blocks import Blocks, may_widen
 from .cost_model import lane_count, loop_bounds
 from .groups import Group, Member, split_group, tile_group
-from .pairs import sums_pairs, vectorize_pair
-from .panels import PassingCopy, pack_in_passing, pack_panels
+from .panels import PassingCopy, pack_for_dots, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_ladder, row_runs, widening
 from .scaling import reduce_after, tile_steps
@@ -64,6 +64,7 @@ class Kernel:
         unrolling: int,
         steps: Steps,
         scalable: tuple[int, ...] = (),
+        dot: dots.DotStep | None = None,
     ) -> None:
         self.lanes = lane_count([nest.op], steps.target)
         self.costs = steps.target.costs
@@ -71,12 +72,12 @@ class Kernel:
         self.blocks = blocks
         self.scalable = scalable
         self.fuses_multiply_add = not steps.strict_fp
-        self.takes_pairs = register.along in nest.parallels and sums_pairs(nest, steps.target)
+        self.dot = dot
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         self.unrolling = unrolling
         self.is_product = is_product(nest)
-        self.widens = not (blocks.packed or scalable) and may_widen(nest, register, steps.target)
+        self.widens = not (blocks.packed or scalable or dot) and may_widen(nest, register)
         self.fetches_result = nest.input_count in blocks.prefetched
         along, across = register.along, register.across
         self.sizes = {loop: 1 for loop in nest.parallels if loop not in (along, across)}
@@ -95,15 +96,19 @@ class Kernel:
                 block = self._first_tile(block, place)
             else:
                 for position in blocks.packed:
-                    layout = register.along, register.width, self.lanes, bool(self.scalable)
-                    op = pack_panels(block[place].op, position, *layout)
-                    block[place] = block[place]._replace(op=op)
+                    block[place] = block[place]._replace(op=self._pack(block[place].op, position))
             for piece in self._register_tiles(block, place):
                 around = _loops_around(piece[place].op, home)
                 self._fetch_below(piece[-1], bool(around))
                 self._finish(piece, place, _Extras(None, ahead, around))
                 if register.across is None or lead.sizes[register.across] is not None:
                     ahead = []  # Of an open number of rows, any piece may be the only one to run.
+
+    def _pack(self, op: Operation, position: int) -> Operation:
+        along, width, dot = self.register.along, self.register.width, self.dot
+        if dot is None:
+            return pack_panels(op, position, along, width, self.lanes, bool(self.scalable))
+        return pack_for_dots(op, position, along, width, dot.loop, dot.ways)
 
     def _next_panels(self, nest: Nest) -> list[NextPanel]:
         along, width = self.register.along, self.register.width
@@ -140,7 +145,7 @@ class Kernel:
         return (
             set(nest.parallels) == {along, across}
             and bool(nest.reductions)
-            and not self.takes_pairs
+            and not self.dot
             and across not in map.dims()
             and inner_steps(map, shape) == {along: 1}
             and (nest.sizes[along] or 0) <= width
@@ -214,8 +219,8 @@ class Kernel:
             if index != place:
                 scalable = member.own(dict.fromkeys(self.scalable))
                 vectorize_within(member.op, member.own(sizes), scalable)
-            elif self._has_pairs(Nest(member.op)):
-                self._accumulate_pairs(member.op)
+            elif self.dot:
+                self._accumulate_dots(member.op, self.dot, extras)
             elif register.along in sizes:
                 self._accumulate(member.op, sizes, dict.fromkeys(self.reductions, 1), extras)
             else:
@@ -251,22 +256,17 @@ class Kernel:
             if trips is None or trips <= _SHORT_LOOP or trips % self.unrolling == 0:
                 unroll(loops[-1], self.unrolling)
 
-    def _has_pairs(self, nest: Nest) -> bool:
-        is_wide = (nest.sizes[self.register.along] or 0) > 1
-        is_static = None not in nest.sizes
-        return self.takes_pairs and is_wide and is_static and self.reductions[-1] in nest.loops
-
-    def _accumulate_pairs(self, op: Operation) -> None:
-        last = self.reductions[-1]
-        steps = dict.fromkeys(self.reductions, 1) | {last: 2}
-        pieces = tile(op, steps, peel=steps)
-        for piece in pieces:
-            if Nest(piece.op).sizes[last] == 2:
-                vectorize_pair(piece.op, self.sizes, last)
-            else:
-                vectorize_within(piece.op, self.sizes)
-        for loop in reversed(pieces[0].loops):
-            hoist_transfers(loop)
+    def _accumulate_dots(self, op: Operation, dot: dots.DotStep, extras: _Extras) -> None:
+        if self.register.along == dot.loop:
+            dots.accumulate_in_lanes(op, dot, self.sizes, self.register.width)
+            return
+        size = Nest(op).sizes[dot.loop] or 0
+        loops = dots.accumulate(op, dot, self.sizes, self.scalable)
+        if dot.loop in loops:
+            for panel in extras.ahead:
+                panel.fetch_in(loops, extras.around)
+            if self.unrolling > 1 and size and size // dot.terms % self.unrolling == 0:
+                unroll(loops[dot.loop], self.unrolling)
 
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width

@@ -116,6 +116,18 @@ def pack_panels(
     return packed.op
 
 
+def pack_for_dots(
+    op: Operation, position: int, along: int, width: int, loop: int, ways: int
+) -> Operation:
+    """As `pack_panels`, with `ways` neighbours along `loop` in each lane."""
+    order = [along, *sorted(Nest(op).maps[position].dims() - {along, loop}), loop]
+    copy, op = pack(op, position, order, {along: width, loop: ways})
+    bounds = {0: width, len(order) - 1: ways}
+    walk = plain_axes(Nest(copy).maps[0])  # The copy follows its source.
+    vectorize_in_tiles(copy, {each: bounds.get(each, 1) for each in walk}, bounds)
+    return op
+
+
 def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
     """The panel's width runs along the loop at one `end`. The copy follows its source, and
     transposes squares of registers if that runs along another loop."""
@@ -132,16 +144,16 @@ def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
     del sizes[along]
     if not contiguous:
         sizes[along] = width
-        _vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
+        vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
         return
     for panel in tile(copy.op, {along: width}, peel=[along]):
         op, step = panel.op, width
         if end or Nest(op).sizes[along] == width:  # A ragged panel is narrower than its storage.
             op, step = _within_one_panel(Nest(op), along), min(side, width)
-        _vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
+        vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
 
 
-def _vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
+def vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
     for piece in tile(op, sizes, peel=sizes):
         vectorize_within(piece.op, bounds)
 

@@ -27,15 +27,16 @@ from .destinations import (
     is_read_only,
     is_temporary,
 )
+from .dots import DotStep, broadcast_side, dot_step, sums_of
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .likely import TYPICAL_SIZE
-from .pairs import sums_pairs
 from .panels import agreed_panels, is_packed_ahead
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
+from .staging import can_stage, repays_staging, stage, staged_blocks
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
 from .traits import gathered_rows, inner_steps, is_vectorizable
 
@@ -53,7 +54,9 @@ class KernelPlan(NamedTuple):
     Around the tile are blocks of the reduction (`depth`), then of parallel loops (`outer`), in
     which the `packed` inputs are copied into panels; a constant is, at compile time.
     The next part of each `prefetched` operand is asked for early. The innermost loop is unrolled.
-    If `scalable` names the loop `along`, the width is multiplied by vscale."""
+    If `scalable` names the loop `along`, the width is multiplied by vscale.
+    A step sums several products if the target has a dot instruction for them. If `staged` gives
+    outermost blocks, the factor that it broadcasts is first copied into its form, in each."""
 
     along: int
     width: int
@@ -65,6 +68,7 @@ class KernelPlan(NamedTuple):
     unroll: int
     scalable: tuple[int, ...] = ()
     prefetched: tuple[int, ...] = ()
+    staged: dict[int, int] = {}  # noqa: RUF012
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
@@ -73,28 +77,41 @@ class KernelPlan(NamedTuple):
             require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
             require_scalable(nests, steps)
         register = RegisterTile(self.along, self.width, self.across, self.rows, ())
+        dot = None if self.scalable else _dot_step(nest, self.along, steps.target)
+        if dot and self.depth.get(dot.loop, 0) % dot.terms:
+            dot = None
+        reason = "only a sum of integer dot products without 'depth' can be 'staged'"
+        require(
+            not self.staged or (can_stage(nest, self.along, dot) and not self.depth), nest, reason
+        )
+        side, ways = broadcast_side(nest, self.along) or 0, {dot.loop: dot.ways} if dot else {}
         copied = []
         is_aligned = not self.scalable and self.outer.get(self.along, 0) % self.width == 0
         for position in self.packed:
             if is_aligned and is_packed_ahead(nest, position):
-                width = self._panel_width(nest, position, steps.target)
-                nest = Nest(pack_constant(nest.op, position, self.along, width))
+                width = self.width if dot else self._panel_width(nest, position)
+                nest = Nest(pack_constant(nest.op, position, self.along, width, ways))
             else:
                 copied.append(position)
         blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
-        kernel = Kernel(nest, register, blocks, self.unroll, steps, self.scalable)
+        kernel = Kernel(nest, register, blocks, self.unroll, steps, self.scalable, dot)
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         if self.depth:
             for group in tile_group([lead], self.depth, kernel.static):
                 kernel.emit(group, 0)
-        else:
-            kernel.emit(*kernel_group(nest, lead, epilogue))
+            return []
+        whole, place = kernel_group(nest, lead, epilogue)
+        for group in tile_group(whole, self.staged, kernel.static):
+            if dot and self.staged:
+                op = stage(group[place].op, side, dot, steps.target.vector_bits // 8)
+                group[place] = group[place]._replace(op=op)
+            kernel.emit(group, place)
         return []
 
-    def _panel_width(self, nest: Nest, position: int, target: Target) -> int:
+    def _panel_width(self, nest: Nest, position: int) -> int:
         """A tile may span several of the panels that other ops share."""
         along, width = agreed_panels(nest, position) or (None, self.width)
-        may_span = self.across not in nest.maps[position].dims() and not sums_pairs(nest, target)
+        may_span = self.across not in nest.maps[position].dims()
         return width if may_span and along == self.along and self.width % width == 0 else self.width
 
     def takes_an_epilogue(self, nest: Nest) -> bool:
@@ -117,6 +134,7 @@ class KernelPlan(NamedTuple):
         is_in_order = is_first and all(size == 1 for size in list(self.depth.values())[:-1])
         require(is_in_order, nest, "'depth' would reorder the reduction")
         require_sizes(nest, "outer", self.outer, nest.parallels)
+        require_sizes(nest, "staged", self.staged, nest.parallels)
         packable = [
             position
             for position, map in enumerate(nest.maps[: nest.input_count])
@@ -133,6 +151,12 @@ class KernelPlan(NamedTuple):
             require_epilogue(nest, epilogue)
             reason = "it cannot share a kernel that has 'depth', or lanes along a reduction"
             require(self.takes_an_epilogue(nest), epilogue, reason)
+
+
+def _dot_step(nest: Nest, along: int, target: Target) -> DotStep | None:
+    """Ops that share their weights need one layout, whether or not they have several rows."""
+    is_shared = any(agreed_panels(nest, position) for position in range(nest.input_count))
+    return dot_step(nest, along, target, takes_matrices=not is_shared)
 
 
 def require_epilogue(reduction: Nest, epilogue: Nest) -> None:
@@ -191,17 +215,26 @@ def plan_kernel(
     if register is None:
         return None
     ops = [member.op for member in (nest, epilogue) if member]
-    if may_scale(ops, steps.target) and estimate(nest.sizes[register.along]) > problem.lanes:
+    dot = dict(problem.dots).get(register.along)
+    if (
+        not dot
+        and may_scale(ops, steps.target)
+        and estimate(nest.sizes[register.along]) > problem.lanes
+    ):
         vscale = planned_vscale(steps.target)
         scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
         inputs = tuple(access._replace(is_constant=False) for access in problem.inputs)
-        register = best_register_tile(scaled._replace(inputs=inputs)) or register
+        register = best_register_tile(scaled._replace(inputs=inputs, dots=())) or register
     along, width, across, rows, _ = register
     ahead = [p for p, access in zip(read, problem.inputs) if access.is_constant and not vscale]
-    blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue))
+    blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue), dot)
     depth, outer, packed, prefetched = blocks
     unroll = _unrolling(nest, register, problem, any(p in read for p in prefetched))
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
+    if dot and not depth and along in problem.staged:
+        plan = plan._replace(
+            staged=staged_blocks(nest, register, dot, steps) or {along: estimate(nest.sizes[along])}
+        )
     return _scaled(plan, vscale, steps.target) if vscale else plan
 
 
@@ -289,6 +322,8 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         )
         others = (i for i in range(len(epilogue.maps)) if i != through)
         edges = [_access(epilogue, position, loops) for position in others]
+    has_dots = sums_of(nest, steps.target) is not None
+    dots = {loop: _dot_step(nest, loop, steps.target) for loop in nest.loops if has_dots}
     return Problem(
         tuple(nest.sizes),
         tuple(nest.parallels),
@@ -304,6 +339,8 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
         panel_bytes_for(steps),
         steps.target.costs,
+        dots=tuple((loop, dot) for loop, dot in dots.items() if dot),
+        staged=tuple(loop for loop, dot in dots.items() if repays_staging(nest, loop, dot, steps)),
     )
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..targets import Costs
 from .cost_model import arithmetic_cycles, estimate
+from .dots import DotStep
 
 _MOST_ROWS = 12  # Each needs an address register, and more code.
 _MULTIPLY_ADD = 2  # The `work` of a contraction's body.
@@ -56,6 +57,11 @@ class Problem(NamedTuple):
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
     panels: tuple[int, int] | None = None  # The loop and the width that an input's layout asks for.
     across: int | None = None  # An open loop of few trips. Only rows adapt to their number.
+    dots: tuple[tuple[int, DotStep], ...] = ()  # By the loop of the lanes.
+    staged: tuple[int, ...] = ()  # Those of the loops for which the broadcast factor is copied.
+
+    def dot(self, along: int) -> DotStep | None:
+        return next((dot for loop, dot in self.dots if loop == along), None)
 
     def volume(self, loops: tuple[int, ...] | list[int]) -> int:
         return math.prod(estimate(self.sizes[loop]) for loop in loops)
@@ -85,8 +91,7 @@ def _fits_panels(problem: Problem, tile: RegisterTile) -> bool:
         return True
     along, width = problem.panels
     weights = [access for access in problem.inputs if access.moves_with(along)]
-    # Narrow elements may be summed in pairs, which are read from one panel.
-    may_span = problem.element_bytes >= 4 and not any(a.moves_with(tile.across) for a in weights)
+    may_span = not problem.dot(along) and not any(a.moves_with(tile.across) for a in weights)
     return may_span and tile.along == along and tile.width % width == 0
 
 
@@ -94,14 +99,14 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
     accesses = problem.inputs
     axes = [axis for access in (*accesses, *problem.edges) for axis in access.axes]
     for along in (*problem.parallels[::-1], *(problem.reductions if problem.may_reorder else ())):
-        extent = estimate(problem.sizes[along])
+        extent, dot = estimate(problem.sizes[along]), problem.dot(along)
         gathered = tuple(
             position
             for position, access in enumerate(accesses)
             if access.can_pack
             and along in problem.parallels
             and access.moves_with(along)
-            and (along, 1) not in access.inner
+            and (dot or (along, 1) not in access.inner)
             and (access.is_constant or not all(map(access.moves_with, problem.parallels)))
         )
         partners = [
@@ -114,7 +119,7 @@ def _candidates(problem: Problem) -> Iterator[RegisterTile]:
             if (vectors - 1) * problem.lanes >= extent or (problem.is_scalable and vectors == 3):
                 continue
             # LLVM widens or interleaves a row of 48 narrow elements slowly.
-            if problem.element_bytes < 4 and vectors * problem.lanes == 48 < extent:
+            if not dot and problem.element_bytes < 4 and vectors * problem.lanes == 48 < extent:
                 continue
             width = vectors * problem.lanes
             width = width if problem.is_scalable else min(width, extent)
@@ -128,8 +133,10 @@ def _row_choices(
     problem: Problem, along: int, partners: list[int], vectors: int
 ) -> Iterator[tuple[int | None, int]]:
     costs, budget = problem.costs, problem.registers - 1
+    if dot := problem.dot(along):
+        budget -= dot.spare_registers
     # A longer body needs the registers for itself, and has no latency to hide.
-    if problem.work > _MULTIPLY_ADD:
+    elif problem.work > _MULTIPLY_ADD:
         budget = vectors + (2 if problem.work > _LONG_BODY else problem.registers // 2)
     most = min(
         (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows), _MOST_ROWS
@@ -152,7 +159,13 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
     others = [loop for loop in problem.parallels if loop not in (tile.along, tile.across)]
     depth = problem.volume([loop for loop in problem.reductions if loop != tile.along])
     height = 1 if tile.across is None else estimate(problem.sizes[tile.across])
-    widths = _pieces(estimate(problem.sizes[tile.along]), tile.width)
+    extent, dot = estimate(problem.sizes[tile.along]), problem.dot(tile.along)
+    if dot and dot.loop == tile.along:
+        extent = -(-extent // dot.terms)
+    elif dot:
+        terms = estimate(problem.sizes[dot.loop])
+        depth = depth // terms * -(-terms // dot.terms)
+    widths = _pieces(extent, tile.width)
     if problem.is_scalable:  # A predicated tile takes as long as a full one.
         widths = [(tile.width, sum(count for _, count in widths))]
     total = 0.0
@@ -181,7 +194,7 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
 
 def _round_trips(problem: Problem, tile: RegisterTile, depth: int) -> int:
     """How many blocks the reduction is cut into so that a copied panel fits; 0 if it is whole."""
-    is_copied = any(
+    is_copied = not problem.dot(tile.along) and any(
         position in tile.gathered
         or (
             access.can_pack
@@ -226,11 +239,16 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
 
 def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) -> float:
     costs, vectors = problem.costs, -(-width // problem.lanes)
+    dot = problem.dot(tile.along)
     loads = sum(
-        _moves(problem, tile, access, rows, width, position in tile.gathered)
+        (_dot_moves if dot else _moves)(
+            problem, tile, access, rows, width, position in tile.gathered
+        )
         for position, access in enumerate(problem.inputs)
     )
     ops = arithmetic_cycles(rows * vectors, problem.work, True, costs)
+    if dot:
+        ops = dot.multiplies(rows, width) / costs.issue_width
     if rows > costs.l1_ways and any(tile.across in access.aliasing for access in problem.inputs):
         ops *= _CACHE_CONFLICTS
     is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
@@ -240,7 +258,9 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
         if access.is_large and access.moves_with(tile.along)
         if not all(map(access.moves_with, problem.parallels))
     )
-    bottleneck = max(ops, loads, fetched / costs.l2_bandwidth, costs.latency)
+    bottleneck = max(
+        ops, loads, fetched * (dot.terms if dot else 1) / costs.l2_bandwidth, costs.latency
+    )
     return bottleneck + _UNHIDDEN_LOADS * loads + costs.loop_overhead + _NO_SPARE_REGISTER * is_full
 
 
@@ -265,3 +285,19 @@ def _moves(
     else:
         loads = 2 * width  # A load and an insertion for each lane.
     return rows * loads / problem.costs.load_ports
+
+
+def _dot_moves(
+    problem: Problem, tile: RegisterTile, access: Access, rows: int, width: int, is_packed: bool
+) -> float:
+    """As `_moves`, for all the terms of a step, which end up side by side in each lane."""
+    dot = problem.dot(tile.along)
+    assert dot is not None
+    steps, are_together = dot.terms // dot.ways, (dot.loop, 1) in access.inner
+    if not access.moves_with(tile.along):
+        are_together |= tile.along in problem.staged
+    elif is_packed or dot.loop == tile.along:
+        is_packed = are_together = True
+    # Each term that lies apart takes a load and a shuffle.
+    each = _moves(problem, tile, access, rows, width, is_packed)
+    return each * (steps if are_together else 2 * dot.terms)

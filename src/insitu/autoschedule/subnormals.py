@@ -24,7 +24,7 @@ from ..schedule.pack import constant_behind
 from ..schedule.shaped import erase_unused, replace
 from .cost_model import volume
 from .destinations import own_accumulators
-from .pairs import bf16_product
+from .dots import bf16_product
 from .reductions import require_epilogue
 from .steps import Steps, kind, require, require_vectorizable
 

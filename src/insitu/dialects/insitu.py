@@ -45,6 +45,9 @@ STATE = "insitu.state"
 # and no partial sum is subnormal.
 NO_SUBNORMALS = "insitu.no_subnormals"
 
+# On an op that makes an integer: the least and the greatest value that this can have.
+BOUNDS = "insitu.bounds"
+
 # On a `vector.contract` of integers: the least and the greatest value of each factor, where more
 # is known of them than their ops show.
 FACTOR_BOUNDS = "insitu.factor_bounds"

@@ -106,8 +106,14 @@ def constant_behind(value: Value) -> Value | None:
     return value if data is not None and len(data) == size else None
 
 
-def pack_constant(op: Operation, position: int, along: int, width: int) -> Operation:
-    """As `pack` into panels along one loop, but done now: the input becomes another constant."""
+def pack_constant(
+    op: Operation, position: int, along: int, width: int, ways: Mapping[int, int] | None = None
+) -> Operation:
+    """As `pack` into panels along one loop, but done now: the input becomes another constant.
+
+    `ways` may name a second loop, so many elements of which lie together in each lane.
+    """
+    ways = ways or {}
     nest, source = Nest.given_to("pack", op), op.operands[position]
     constant, found = constant_behind(source), axes(nest.maps[position])
     if constant is None or found is None or along not in found:
@@ -115,13 +121,13 @@ def pack_constant(op: Operation, position: int, along: int, width: int) -> Opera
     if not any(along in plain_axes(map) for map in nest.output_maps):
         raise Refusal("pack", op, f"no output gives the size of loop {along}")
     assert constant.op is not None
-    order = [along, *sorted(found.keys() - {along})]
+    order = [along, *sorted(found.keys() - {along, *ways}), *ways]
     array = constant_array(source)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
-    panels = _in_panels(array, width, source.type)
+    panels = _in_panels(array, width, source.type, *ways.values())
     packed = arith.constant(Builder.before(constant.op), panels)
-    return with_operand(nest, position, packed, _layout(nest, order, {along: width}))
+    return with_operand(nest, position, packed, _layout(nest, order, {along: width, **ways}))
 
 
 def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:
@@ -146,13 +152,19 @@ def constant_array(value: Value) -> Array:
     return interpret.from_attribute(attribute).reshape(value.type.static_shape)
 
 
-def _in_panels(array: Array, width: int, type: Type) -> TypedAttr:
-    """Its first axis is cut, and what is within a panel comes last. A weight is copied once."""
+def _in_panels(array: Array, width: int, type: Type, ways: int = 0) -> TypedAttr:
+    """Its first axis is cut, and what is within a panel comes last. A weight is copied once.
+    With `ways`, so is its last axis, and that part comes after."""
     whole, rest = divmod(len(array), width)
-    shape = (whole + bool(rest), *array.shape[1:], width)
+    if ways:
+        if short := -array.shape[-1] % ways:
+            array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, short)])
+        array = array.reshape(*array.shape[:-1], -1, ways)
+    place = array.ndim - bool(ways)
+    shape = (whole + bool(rest), *array.shape[1:place], width, *array.shape[place:])
 
     def write(target: memoryview) -> None:
-        panels = np.moveaxis(np.frombuffer(target, array.dtype).reshape(shape), -1, 1)
+        panels = np.moveaxis(np.frombuffer(target, array.dtype).reshape(shape), place, 1)
         panels[:whole] = array[: whole * width].reshape(whole, width, *array.shape[1:])
         panels[whole:, :rest] = array[whole * width :]
 

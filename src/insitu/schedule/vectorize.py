@@ -67,7 +67,7 @@ def vectorize(
         raise Refusal("vectorize", op, "its operands are not all dense tensors or all memrefs")
     if not has_independent_buffers(nest) and not (promises.separate_buffers and _distinct(nest)):
         raise Refusal("vectorize", op, "what it writes may overlap another operand")
-    dims = _dimensions(nest, sizes or {}, scalable)
+    dims = vector_dimensions(nest, sizes or {}, scalable)
     refuse_under_set_vl(op, dims.values())
     outputs = op.span("outputs")
     used = {i: map for i, map in enumerate(nest.maps) if i in outputs or nest.reads(i)}
@@ -153,7 +153,7 @@ def vectorize_within(
     vectorize(op, sizes, scalable, fuses)
 
 
-def _dimensions(
+def vector_dimensions(
     nest: Nest, sizes: Mapping[int, int], scalable: Container[int]
 ) -> dict[int, Dimension]:
     dims = {}
@@ -248,6 +248,12 @@ def _read_panels(lanes: Lanes, operand: Value, walk: _Walk) -> Value:
 
 def _starts(lanes: Lanes, walk: _Walk) -> list[Value]:
     return [lanes.index(start) for start in walk.starts]
+
+
+def read_lanes(lanes: Lanes, position: int, map: AffineMap) -> Value:
+    """A vector of the elements of an operand to which `map` leads."""
+    walk = _walk(lanes.nest, map, lanes.dims)
+    return _read(lanes, lanes.nest.op.operands[position], walk, list(lanes.dims))
 
 
 def _read(lanes: Lanes, operand: Value, walk: _Walk, loops: Sequence[int]) -> Value:

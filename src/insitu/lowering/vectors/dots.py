@@ -35,7 +35,7 @@ def dot_instruction(contract: Operation, target: Target) -> Match | None:
     is_matrix = len(kept) > 1 and sorted(own) == sorted([[kept[-2]], [kept[-1]]])
     rows, (width, is_scalable) = space[kept[-2]][0] if is_matrix else 1, space[kept[-1]]
     sums = Sums(*_factors(contract), contract.result.type.element, terms, width, rows, is_scalable)
-    return best_match(sums, dots) if terms > 1 else None
+    return best_match(sums, dots) if terms > 1 or FACTOR_BOUNDS in contract.attrs else None
 
 
 def _factors(contract: Operation) -> tuple[Factor, Factor]:

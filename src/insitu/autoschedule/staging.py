@@ -1,0 +1,106 @@
+"""Copies the factor that a kernel broadcasts, a few rows at a time, into the form in which its dot
+instruction takes it: with the terms of a step side by side, and widened or shifted.
+
+    c[n, p] += extsi(x[k, p]) * w[n, k]    =>    s[p, k] = extsi(x[k, p]) : i16
+                                                 c[n, p] += extsi(s[p, k]) * w[n, k]
+
+Each column of register tiles would otherwise do that again.
+"""
+
+from __future__ import annotations
+
+from ..dialects import linalg
+from ..ir import AffineMap, Builder, IntegerType, Operation, Value, bit_width, byte_size
+from ..provenance import PACKING
+from ..schedule.contract import factors_of, with_factor
+from ..schedule.nest import Nest, plain_axes
+from ..schedule.shaped import (
+    bounded_sizes,
+    marked,
+    replace,
+    scratch,
+    sizes_of,
+    take,
+    unit_slice,
+)
+from .cache_blocks import even_size, operand_bytes
+from .cost_model import estimate, lane_count
+from .dots import DotStep, broadcast_side, converts
+from .panels import MOST_TRANSPOSED, vectorize_in_tiles
+from .register_tiles import RegisterTile
+from .steps import Steps
+from .traits import inner_steps
+
+_VECTORS_THAT_REPAY = 3  # Along the lanes. Fewer make one column of tiles.
+_SHARE_OF_THE_CACHE = 8  # That a copy takes of the second.
+
+
+def can_stage(nest: Nest, along: int, step: DotStep | None) -> bool:
+    is_integer = step is not None and isinstance(step.sums.total, IntegerType)
+    return is_integer and nest.on_tensors and broadcast_side(nest, along) is not None
+
+
+def repays_staging(nest: Nest, along: int, step: DotStep | None, steps: Steps) -> bool:
+    side = broadcast_side(nest, along)
+    if step is None or side is None or not can_stage(nest, along, step):
+        return False
+    if steps.saves_memory or not steps.target.l2_bytes:
+        return False
+    factor = factors_of(nest)[side]
+    shape = nest.op.operands[factor.position].type.shape
+    is_dense = step.loop in inner_steps(nest.maps[factor.position], shape)
+    is_reused = estimate(nest.sizes[along]) >= _VECTORS_THAT_REPAY * lane_count(
+        [nest.op], steps.target
+    )
+    return is_reused and (not is_dense or converts(nest, factor, step.operands[side]))
+
+
+def staged_blocks(nest: Nest, tile: RegisterTile, step: DotStep, steps: Steps) -> dict[int, int]:
+    """Sizes for the outer loops of the factor, with which its copy stays in the cache."""
+    side = broadcast_side(nest, tile.along) or 0
+    position, blocks = factors_of(nest)[side].position, dict[int, int]()
+    stored = byte_size(nest.op.operands[position].type.element)
+    size = operand_bytes(nest, position) // stored * byte_size(step.operands[side])
+    room = steps.target.l2_bytes // _SHARE_OF_THE_CACHE
+    for loop in (loop for loop in nest.parallels if loop in nest.maps[position].dims()):
+        size = max(size // estimate(nest.sizes[loop]), 1)
+        if loop == tile.across:
+            tiles = (extent := nest.sizes[loop]) and -(-extent // tile.rows)
+            return blocks | {loop: even_size(tiles, max(room // (size * tile.rows), 1)) * tile.rows}
+        blocks[loop] = even_size(nest.sizes[loop], max(room // size, 1))
+        if size <= room:
+            break
+    return blocks
+
+
+def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operation:
+    """Returns what stands for the op."""
+    nest, builder = Nest(op), Builder.before(op)
+    factor, operand = factors_of(nest)[side], step.operands[side]
+    source, map = op.operands[factor.position], nest.maps[factor.position]
+    rank, last = source.type.rank, plain_axes(map)[step.loop]
+    order = [*(axis for axis in range(rank) if axis != last), last]
+    sizes = [sizes_of(builder, source)[axis] for axis in order]
+    room, narrow = bounded_sizes(sizes), IntegerType(bit_width(operand))
+    storage = marked(scratch(op, room, narrow), PACKING)
+    if room != sizes:
+        storage = take(builder, storage, unit_slice([0] * rank, sizes))
+
+    def body(inside: Builder, elements: list[Value]) -> list[Value]:
+        return [inside.value("arith.trunci", [factor.computed(inside, nest, elements[0])], narrow)]
+
+    def widened(inside: Builder, element: Value) -> Value:
+        name = "arith.extsi" if operand is narrow else "arith.extui"
+        return inside.value(name, [element], factor.value.type)
+
+    maps = [AffineMap.identity(rank), AffineMap.projection(rank, order)]
+    copy = linalg.build_generic(builder, [source], [storage], maps, ["parallel"] * rank, body)
+    moved = AffineMap(map.dim_count, 0, [map.results[axis] for axis in order])
+    staged = with_factor(nest, side, copy.result, moved, widened)
+    replace(op, staged.results)
+
+    dense = inner_steps(maps[0], source.type.shape).keys() | {last}
+    side_length = vector_bytes if len(dense) == 1 else MOST_TRANSPOSED
+    bounds = {axis: side_length for axis in order if axis in dense}
+    vectorize_in_tiles(copy, dict.fromkeys(order, 1) | bounds, bounds)
+    return staged
