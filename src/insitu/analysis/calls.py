@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from ..dialects import func
 from ..ir import Operation
 from ..ir.symbols import lookup
 
+Node = TypeVar("Node")
 CallGraph = Mapping[Operation, Sequence[Operation]]
 
 
@@ -63,15 +65,17 @@ def is_recursive(component: Sequence[Operation], graph: CallGraph) -> bool:
     return len(component) > 1 or component[0] in graph[component[0]]
 
 
-def strongly_connected(graph: CallGraph, roots: Iterable[Operation] = ()) -> list[list[Operation]]:
+def strongly_connected(
+    graph: Mapping[Node, Iterable[Node]], roots: Iterable[Node] = ()
+) -> list[list[Node]]:
     """Tarjan's algorithm, with an explicit stack."""
-    found: list[list[Operation]] = []
-    pending: list[Operation] = []
+    found: list[list[Node]] = []
+    pending: list[Node] = []
     # The lowest position in `pending` that a node reaches; past the end once it has a component.
-    lowest: dict[Operation, int] = {}
-    path: list[tuple[Operation, int, Iterator[Operation]]] = []
+    lowest: dict[Node, int] = {}
+    path: list[tuple[Node, int, Iterator[Node]]] = []
 
-    def enter(node: Operation) -> None:
+    def enter(node: Node) -> None:
         lowest[node] = len(pending)
         path.append((node, len(pending), iter(graph[node])))
         pending.append(node)

@@ -44,6 +44,7 @@ def compile(
     if weights is not None and emit == "schedule":
         raise click.UsageError("a schedule has no weights; leave out --weights")
     standalone.spare_sources(output, emit, [file, options["schedule"]], weights)
+    footprints: list[standalone.Footprint] = []
     model, schedule = read_model(file), options.pop("schedule")
     with collector_paused(), progress.display():
         progress.stage("Parsing")
@@ -56,8 +57,10 @@ def compile(
             }
         else:
             lowered = stages.lower(module, settings, schedule and read_source(schedule))
-            files = standalone.build(lowered, output, symbol, emit, weights)
+            files = standalone.build(lowered, output, symbol, emit, weights, footprints.append)
     standalone.write_all(files)
+    for footprint in footprints:
+        click.echo(footprint, err=any(map(standalone.is_stream, files)))
 
 
 @subcommand("import", "Write a model of any format as MLIR.")

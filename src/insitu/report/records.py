@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ..errors import spell_place
+
+if TYPE_CHECKING:
+    from ..backend.standalone import Footprint
 
 JSON_VERSION = 1
 
@@ -140,6 +143,7 @@ class Report:
     entries: dict[str, int] = field(default_factory=dict)  # Each with its bytes of the arena.
     state_bytes: int = 0
     state: list[Variable] = field(default_factory=list)  # Largest first.
+    footprint: Footprint | None = None  # Of its object, if that is for a microcontroller.
 
     def __repr__(self) -> str:
         counts = f"{len(self.buffers)} buffers, {len(self.copies)} copies"

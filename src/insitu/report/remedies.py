@@ -6,11 +6,13 @@ did better is reported.
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ..backend.lowered import Entry
+from ..backend import standalone
+from ..backend.lowered import Entry, Lowered
 from ..errors import InsituError, Source
 from ..importers.model import Model
 from ..ir import BaseTensorType
@@ -37,6 +39,14 @@ _FAMILIES = {
 _Key = tuple[str, tuple[int, int]]
 
 
+def _footprint(lowered: Lowered) -> standalone.Footprint | None:
+    found: list[standalone.Footprint] = []
+    if lowered.target.is_bare_metal:
+        with contextlib.suppress(InsituError):  # One that prints, say, can be no object.
+            standalone.build(lowered, "-", "model", "obj", observer=found.append)
+    return found[0] if found else None
+
+
 def explain(
     model: Model,
     options: Options,
@@ -45,6 +55,7 @@ def explain(
     remedies: bool = True,
 ) -> Report:
     found = survey(model, options, schedule, dynamic_size)
+    found.report.footprint = _footprint(found.lowered)
     if not remedies or not found.stories:
         return found.report
     before = _costs(found.report)
@@ -69,9 +80,11 @@ def explain(
 
 
 def _alternatives(found: Survey, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
-    given = donations_of([entry.function for entry in found.entries], options)
-    by_name = {entry.function.props["sym_name"]: own for entry, own in zip(found.entries, given)}
-    for entry, (name, own) in zip(found.entries, by_name.items()):
+    given = donations_of([entry.function for entry in found.lowered.entries], options)
+    by_name = {
+        entry.function.props["sym_name"]: own for entry, own in zip(found.lowered.entries, given)
+    }
+    for entry, (name, own) in zip(found.lowered.entries, by_name.items()):
         for added in _donations_to_try(found, entry):
             donate, whose = sorted({*own, *added}), f"{name}=" * (len(by_name) > 1)
             flags = f"--donate {whose}{','.join(map(str, donate))}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses
 from ..analysis.indices.sizes import Size, dims_in, evaluate, spell
-from ..backend.lowered import Entry
+from ..backend.lowered import Lowered
 from ..bufferize.memory import ALIGNMENT, Arena
 from ..bufferize.memory.arena import OnHeap
 from ..bufferize.memory.heap import why_on_heap
@@ -31,7 +31,7 @@ from .weights import weights_of
 class Survey(NamedTuple):
     report: Report
     stories: list[tuple[Item, Story]]
-    entries: Sequence[Entry]
+    lowered: Lowered
 
 
 def survey(model: Model, options: Options, schedule: Source | None, dynamic_size: int) -> Survey:
@@ -70,7 +70,7 @@ def survey(model: Model, options: Options, schedule: Source | None, dynamic_size
         state_bytes=lowered.state.size,
         state=sorted(state, key=lambda variable: -variable.bytes),
     )
-    return Survey(report, surveyor.stories, lowered.entries)
+    return Survey(report, surveyor.stories, lowered)
 
 
 def _by_size(item: Item) -> tuple[bool, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 
 from ..errors import Node
@@ -116,6 +117,8 @@ def _summary(report: Report) -> Iterator[str]:
         rounded = f" ({amount(report.weight_bytes)})" * (report.weight_bytes >= 1024)
         yield f"weights      {report.weight_bytes} bytes{rounded}, in {count}"
     yield from filter(None, [assumption(report)])
+    if report.footprint:
+        yield f"\nIts object takes:\n{textwrap.indent(str(report.footprint), '  ')}"
     if len(report.entries) > 1:
         yield "\nThe entries share the arena, and need:"
         yield from (f"  {amount(size):>10}  @{name}" for name, size in report.entries.items())

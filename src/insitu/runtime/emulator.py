@@ -1,4 +1,4 @@
-"""Running generated code under user-mode QEMU, as the JIT would run it in this process.
+"""Running generated code under QEMU, as the JIT would run it in this process.
 
 A call copies its arrays into the guest, points the frame at the copies, and copies back what may
 have changed. Printing is served by the same code as for the JIT, from the guest's memory.
@@ -54,11 +54,11 @@ class Linked:
         objects = [folder / "code.o", folder / "stub.o"]
         # Code with threads comes here only to have its instructions counted.
         entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
-        code, _ = object_file(dataclasses.replace(generated, entities=entities))
+        code, needs, *_ = object_file(dataclasses.replace(generated, entities=entities))
         with objects[0].open("wb") as file:
             file.writelines(code)
         objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
-        qemu.link(generated.target, objects, folder / "program")
+        qemu.link(generated.target, objects, folder / "program", needs)
         return folder / "program"
 
 
@@ -94,7 +94,7 @@ class Emulator:
         if self._guest is None or not self._guest.is_running:
             command = qemu.command(self._generated, self.vector_bits)
             passed = [] if self._log is None else [self._log]
-            command += [*qemu.LOG_FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
+            command[1:1] = [*qemu.LOG_FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
             self._guest = Guest(command, self._linked.path, word_of(self._generated.target), passed)
             weakref.finalize(self, self._guest.close)
         return self._guest
@@ -110,15 +110,16 @@ class Emulator:
     ) -> None:
         """As `Executable.call`. The arrays are those that `words` point to."""
         generated, blocks = self._generated, list[int]()
-        words = frame_header(0, usable(qemu.STACK_BYTES)) + words
+        words = frame_header(0, usable(qemu.stack_bytes(generated.target))) + words
         spans = _merged([span_of(array) for array in (*read, *written, arena)])
         shifts: list[int] = []  # For each span, from the host's addresses to the guest's.
 
         def allocate(size: int) -> int:
-            if not (block := guest.call(ALLOCATE, _PAGE, size + -size % _PAGE)):
+            fits = size + _PAGE <= np.iinfo(guest.word).max
+            if not (block := fits and guest.call(ALLOCATE, size + _PAGE)):
                 raise ExecutionError(f"out of memory: the emulator cannot allocate {size} bytes")
             blocks.append(block)
-            return block
+            return block + -block % _PAGE
 
         def shift(address: int) -> int:
             return shifts[bisect.bisect_right(spans, address, key=lambda span: span[0]) - 1]

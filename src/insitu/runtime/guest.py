@@ -19,6 +19,7 @@ import numpy as np
 
 from ..backend.codegen.output import HOST_CALL, RELEASE_ALL, Generated
 from ..errors import ExecutionError
+from .firmware import FAULTED
 from .memory import Memory
 
 RETURNED = "insitu.returned"  # The function that runs right after one that was asked for.
@@ -34,7 +35,7 @@ def stub_text(generated: Generated) -> str:
     word, size = f"i{generated.target.pointer_bits}", generated.target.pointer_bits // 8
     entries = [point.symbol for point in generated.entry_points]
     declarations = "\n".join(f"declare i32 @{symbol}(ptr)" for symbol in entries)
-    functions = [f"ptr @{name}" for name in ("aligned_alloc", "free", RELEASE_ALL, *entries)]
+    functions = [f"ptr @{name}" for name in ("malloc", "free", RELEASE_ALL, *entries)]
     return f"""
 %request = type {{{word}, ptr, {word}, {word}}}
 %reply = type {{{word}, {word}, ptr}}
@@ -42,7 +43,7 @@ def stub_text(generated: Generated) -> str:
 declare {word} @read(i32, ptr, {word})
 declare {word} @write(i32, ptr, {word})
 declare void @_exit(i32) noreturn
-declare ptr @aligned_alloc({word}, {word})
+declare ptr @malloc({word})
 declare void @free(ptr)
 declare extern_weak void @{RELEASE_ALL}(ptr)
 {declarations}
@@ -207,4 +208,5 @@ class Guest(Memory):
         self._complaints.seek(0)
         said = self._complaints.read(500).decode(errors="replace").strip()
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        how = "by a fault of the processor" if status == FAULTED else how
         return ExecutionError(f"the emulated program was ended {how}{': ' * bool(said)}{said}")

@@ -16,15 +16,19 @@ from ..backend.codegen.output import Generated
 from ..backend.codegen.probes import MARK_PREFIX
 from ..errors import ExecutionError
 from ..targets import Target
+from . import firmware
 from .guest import RETURNED
 
 Version = tuple[int, int]
 
-STACK_BYTES = 8 << 20  # Of a guest.
-LOG_FLAGS = ("-d", "in_asm,exec,nochain")  # For `count_instructions`.
+LOG_FLAGS = ("-d", "in_asm,op,exec,nochain")  # For `count_instructions`.
 
-_INSTRUCTION = re.compile(rb"^0x\w+:  [0-9a-f][0-9a-f ]*  [a-z.]", re.MULTILINE)
-_RUN = re.compile(rb"^Trace .*", re.MULTILINE)
+_STACK_BYTES = 8 << 20  # Of a guest under Linux.
+_BOARD_FLAGS = "-display none -monitor none -serial none -nic none -semihosting -kernel"
+# In the listing of QEMU's own ops, since its disassembler does not know every instruction.
+_INSTRUCTION = re.compile(rb"^ ---- ", re.MULTILINE)
+# A block that was stopped before its first instruction is run again.
+_RUN = re.compile(rb"^Trace .*$(?!\nStopped)", re.MULTILINE)
 _MARK = f" {MARK_PREFIX}".encode()
 _LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
 _LONGEST_RISCV_BITS = 1024
@@ -34,6 +38,7 @@ _FEATURES: dict[str, Version] = {
     "v": (7, 2),
     "avx2": (7, 2),
     "sme": (7, 1),
+    "mve": (6, 2),
     "zvfh": (8, 2),
     "sme2": (10, 1),
 }
@@ -49,19 +54,41 @@ _FAULTS: dict[tuple[str, str], tuple[Version, str]] = {
 }
 
 
-def link(target: Target, objects: Sequence[Path], output: Path) -> None:
-    """Make a program that starts at `_start`, and loads the C library from where it lies here."""
-    linkers = map(shutil.which, (*_LINKERS, f"{target.architecture.gnu_triple}-ld"))
-    if (linker := next(filter(None, linkers), None)) is None:
-        raise _missing(target, "a linker", "lld")
+def stack_bytes(target: Target) -> int:
+    return firmware.STACK_BYTES if target.board else _STACK_BYTES
+
+
+def link(
+    target: Target, objects: Sequence[Path], output: Path, needs: Collection[str] = ()
+) -> None:
+    """Make a program that starts at `_start`. `needs` are the symbols that the objects lack."""
+    compiler = firmware.compiler_for(target, needs) if target.board else None
+    linker, *flags = compiler or _linker(target)
+    if target.board:
+        rest = firmware.link_inputs(target, target.board, output.parent) + ["-lm"] * bool(compiler)
+    else:
+        rest = _hosted_link_inputs(target)
+    command = [linker, *flags, "-o", output, *objects, *rest]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ExecutionError(f"{linker} cannot link the generated code: {done.stderr.strip()}")
+
+
+def _linker(target: Target) -> list[str]:
+    if lld := next(filter(None, map(shutil.which, _LINKERS)), None):
+        return [lld]
+    if gnu := shutil.which(f"{target.architecture.gnu_triple}-ld"):
+        return [gnu, *["-m", "elf32lriscv"] * (target.arch == "riscv32")]
+    raise _missing(target, "a linker", "lld")
+
+
+def _hosted_link_inputs(target: Target) -> list[str]:
+    """The program loads the C library from where it lies here."""
     loader = target.architecture.loader
     names = "libc.so.6", "libm.so.6", *target.architecture.support_libraries
     folder = _library_folder(target, (loader, *names))
     flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
-    command = [linker, *flags, "-o", output, *objects, *(folder / n for n in (*names, loader))]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise ExecutionError(f"{linker} cannot link the generated code: {done.stderr.strip()}")
+    return list(map(str, [*flags, *(folder / name for name in (*names, loader))]))
 
 
 def _library_folder(target: Target, names: Sequence[str]) -> Path:
@@ -98,19 +125,24 @@ def command(generated: Generated, vector_bits: int) -> list[str]:
     variable, arch = f"INSITU_QEMU_{target.arch.upper()}", target.arch
     chosen = os.environ.get(variable)
     names = [chosen] if chosen else [f"qemu-{arch}", f"qemu-{arch}-static", f"qemu-execve-{arch}"]
+    names = [f"qemu-system-{arch}"] if target.board and not chosen else names
     paths = list(filter(None, map(shutil.which, names)))
     if chosen and not paths:
         raise ExecutionError(f"{variable} is '{chosen}', which is no program")
     if not paths:
-        raise _missing(target, f"the emulator qemu-{arch}", "qemu-user")
+        package = "qemu-system-arm" if arch == "arm" else "qemu-system-misc"
+        raise _missing(target, f"the emulator {names[0]}", package if target.board else "qemu-user")
     least, reason = _least_version(generated)
     for path in paths:
+        if _version(path) >= least and target.board:
+            return [path, *target.board.flags.split(), *_BOARD_FLAGS.split()]
         if _version(path) >= least:
-            return [path, "-s", str(STACK_BYTES), "-cpu", target.qemu_processor(vector_bits)]
+            return [path, "-s", str(_STACK_BYTES), "-cpu", target.qemu_processor(vector_bits)]
     found, wanted = (".".join(map(str, number)) for number in (_version(paths[0]), least))
+    example = f", such as conda-forge's qemu-execve-{arch}" * (not target.board)
     raise ExecutionError(
-        f"QEMU {found} {reason}; put version {wanted} or later on the PATH, such as "
-        f"conda-forge's qemu-execve-{arch}, or name it in {variable}"
+        f"QEMU {found} {reason}; put version {wanted} or later on the PATH{example}, "
+        f"or name it in {variable}"
     )
 
 

@@ -24,6 +24,10 @@ class Architecture(NamedTuple):
     llvm_may_abort: bool = True  # Then LLVM is called in another process.
     needs_short_blocks: bool = True  # Whether unoptimized code compiles in quadratic time.
     has_far_data: bool = False  # Whether linkers keep large sections out of the code's way.
+    gnu_name: str = ""  # Of the tools, where those of another architecture serve this one too.
+    # For bare metal: the flags by which GCC finds libraries for the features, and what has those.
+    library_flags: Callable[[Set[str]], list[str]] = lambda features: []
+    toolchain_packages: str = ""
 
     @property
     def is_bare_metal(self) -> bool:
@@ -32,7 +36,7 @@ class Architecture(NamedTuple):
 
     @property
     def gnu_triple(self) -> str:
-        return f"{self.name}-{self.system}"
+        return f"{self.gnu_name or self.name}-{self.system}"
 
 
 def _arm_processor(features: Set[str], bits: int) -> str:
@@ -67,6 +71,16 @@ def _riscv_processor(features: Set[str], bits: int) -> str:
     return f"rv64,v=true,vlen={bits},vext_spec=v1.0,{agnostic}{half}"
 
 
+def _thumb_libraries(features: Set[str]) -> list[str]:
+    """The oldest architecture that serves, since old toolchains lack libraries for the newest."""
+    if "strict-align" in features:
+        return ["-mthumb", "-march=armv6s-m", "-mfloat-abi=soft"]
+    if "fpregs" not in features:
+        return ["-mthumb", "-march=armv7-m", "-mfloat-abi=soft"]
+    base = "armv7e-m" if "dsp" in features else "armv8-m.main"
+    return ["-mthumb", f"-march={base}+fp{'.dp' * ('fp64' in features)}", "-mfloat-abi=hard"]
+
+
 X86_64 = Architecture(
     "x86_64",
     64,
@@ -96,9 +110,22 @@ RISCV64 = Architecture(
     for_assembler=_riscv_assembly,
     baseline=("m", "a", "f", "d", "c"),
 )
-THUMB = Architecture("arm", 32, system="none-eabi")
+THUMB = Architecture(
+    "arm",
+    32,
+    system="none-eabi",
+    library_flags=_thumb_libraries,
+    toolchain_packages="gcc-arm-none-eabi and libnewlib-arm-none-eabi",
+)
 RISCV32 = Architecture(
-    "riscv32", 32, abi="ilp32", for_assembler=_riscv_assembly, system="unknown-elf"
+    "riscv32",
+    32,
+    abi="ilp32",
+    for_assembler=_riscv_assembly,
+    system="unknown-elf",
+    gnu_name="riscv64",
+    library_flags=lambda features: ["--specs=picolibc.specs", "-march=rv32im", "-mabi=ilp32"],
+    toolchain_packages="gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf",
 )
 ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64, THUMB, RISCV32)}
 

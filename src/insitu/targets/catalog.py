@@ -27,10 +27,11 @@ def _core(
     return core.with_features(features)
 
 
-_V6M, _RV32 = "thumbv6m-unknown-none-eabi", "riscv32-unknown-none-elf"
-_V7EM, _V8M, _V81M = (f"thumbv{v}-unknown-none-eabihf" for v in ("7em", "8m.main", "8.1m.main"))
+# With "gnueabi" LLVM calls `memcpy`, and not the `__aeabi_memcpy` that small C libraries lack.
+_V6M, _RV32 = "thumbv6m-unknown-none-gnueabi", "riscv32-unknown-none-elf"
+_V7EM, _V8M, _V81M = (f"thumbv{v}-unknown-none-gnueabihf" for v in ("7em", "8m.main", "8.1m.main"))
 # Helium's float instructions flush subnormals to zero, so floats stay with the scalar unit.
-_HELIUM = "dsp fpregs fp64 mve -mve.fp"
+_HELIUM = "dsp fpregs fp-armv8d16sp fp64 mve -mve.fp"
 _V3 = "sse4.2 popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 # SME does not imply SVE, which Apple's processors lack.
@@ -46,8 +47,10 @@ TARGETS = {
         _described("rvv", RISCV64, "generic-rv64", "m a f d c v", 128, 32),
         _core("cortex-m0plus", _V6M, "strict-align", 32, 8, boards.MICROBIT),
         _core("cortex-m4", _V7EM, "dsp fpregs", 32, THUMB_REGISTERS, boards.AN386),
-        _core("cortex-m7", _V7EM, "dsp fpregs -fp64", 32, THUMB_REGISTERS, boards.AN500),
-        _core("cortex-m33", _V8M, "dsp fpregs", 32, THUMB_REGISTERS, boards.AN505),
+        _core(
+            "cortex-m7", _V7EM, "dsp fpregs fp-armv8d16sp -fp64", 32, THUMB_REGISTERS, boards.AN500
+        ),
+        _core("cortex-m33", _V8M, "dsp fpregs fp-armv8d16sp", 32, THUMB_REGISTERS, boards.AN505),
         _core("cortex-m55", _V81M, _HELIUM, 128, 8, boards.AN547),
         _core("cortex-m85", _V81M, _HELIUM, 128, 8, boards.AN547),
         _core("rv32imc", _RV32, "m c", 32, 28, boards.VIRT32),

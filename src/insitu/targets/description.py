@@ -88,6 +88,10 @@ class Target(NamedTuple):
             return (type is F32 and self.has("fpregs")) or (type is F64 and self.has("fp64"))
         return type in (F32, F64) and (self.arch != "x86_64" or self.has("fma"))
 
+    def rounds(self, type: Type) -> bool:
+        """Whether rounding a float to a whole number is an instruction, or is in every libm."""
+        return not self.is_bare_metal or (self.has("fp-armv8d16sp") and self.has_fma(type))
+
     @property
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply-add takes a scalar factor from a register that stays occupied, and
@@ -149,7 +153,7 @@ class Target(NamedTuple):
         if not self.triple.endswith("eabihf"):
             raise InputError(f"'{self.name}' has only the {self.float_abi} float ABI")
         # As with GCC and Clang, it leaves the FPU's registers alone, which are Helium's too.
-        soft = self.with_features("-fp64 -mve -fpregs soft-float")
+        soft = self.with_features("-fp-armv8d16 -fp-armv8d16sp -fp64 -mve -fpregs soft-float")
         return soft._replace(triple=self.triple.removesuffix("hf"))
 
     def specialized(self, vector_bits: int) -> Target:

@@ -309,7 +309,9 @@ class _Main(_Exported):
                 words.append(pointer)
         words, word = [*self.before_frame, *words], self.index_type
         with self.writing(self.prologue):
-            block = self.emit("ptr", 0, f"alloca [{len(words)} x {word}], align 16")
+            block = self.emit(
+                "ptr", 0, f"alloca [{len(words)} x {word}], align {self.stack_alignment}"
+            )
             self.do(f"{RUN.name} = getelementptr {word}, {block}, i32 {len(self.before_frame)}")
         self.store_words(block, words)
         self.needs[entry_point] = None

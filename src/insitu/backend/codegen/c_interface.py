@@ -12,7 +12,7 @@ from .output import Generated
 from .values import Unsupported, element_of, layout_of
 
 # Bytes of stack that recursion and large `memref.alloca`s may take before the run fails.
-_GROWING_STACK_BYTES = 1 << 20
+_GROWING_STACK_BYTES, _GROWING_ON_BARE_METAL = 1 << 20, 8 << 10
 _GUARD_BYTES = 256  # So that the entry's own check passes.
 
 Delivery = Literal["written", "donated", "copied", "allocated"]
@@ -120,5 +120,17 @@ def stack_bytes(generated: Generated) -> int:
     guards = {point.symbol for point in generated.entry_points}
     routines = [routine for routine in generated.routines.values() if routine.symbol not in guards]
     frames = generated.stack_reserve * (1 + sum(routine.checks_at_start for routine in routines))
-    grows = any(routine.checks_stack for routine in routines)
-    return frames + (_GROWING_STACK_BYTES if grows else _GUARD_BYTES)
+    if not any(routine.checks_stack for routine in routines):
+        return frames + _GUARD_BYTES
+    return frames + (
+        _GROWING_ON_BARE_METAL if generated.target.is_bare_metal else _GROWING_STACK_BYTES
+    )
+
+
+def stack_bound(generated: Generated, deepest: int) -> int:
+    """`deepest` is what the machine code's frames take, if each function is entered only once."""
+    guards = {point.symbol for point in generated.entry_points}
+    grows = any(r.checks_stack for r in generated.routines.values() if r.symbol not in guards)
+    # The last check passes within `stack_bytes` of the guard's frame. Both have frames beyond them.
+    bound = stack_bytes(generated) + 2 * deepest if grows else deepest
+    return bound + -bound % 8

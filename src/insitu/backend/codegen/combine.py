@@ -55,7 +55,8 @@ def _extremum_of_numbers(fn: Function, is_maximum: bool, left: Reg, right: Reg) 
 
 
 def _extremum(fn: Function, is_maximum: bool, left: Reg, right: Reg) -> Reg:
-    if not left.lanes or fn.target.arch != "x86_64":
+    # For a microcontroller LLVM may call `fmaximum`, which its libm lacks.
+    if not fn.target.is_bare_metal and (not left.lanes or fn.target.arch != "x86_64"):
         return fn.intrinsic("maximum" if is_maximum else "minimum", left, right)
     for bound, other in ((left, right), (right, left)):
         if bound.number is not None and not math.isnan(bound.number):

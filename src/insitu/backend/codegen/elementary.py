@@ -14,6 +14,7 @@ from .lanes import build, concatenate, lane, part
 from .mathlib import FUNCTIONS, inline_function
 from .narrow import narrow, widen
 from .predicates import lane_by_lane
+from .soft_float import fma_function, round_to_even
 from .values import Reg, Scalable
 
 _LIBRARY = (
@@ -21,7 +22,7 @@ _LIBRARY = (
     *("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "powf"),
     *("sin", "sinh", "tan", "tanh"),
 )
-_INTRINSICS = ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
+_INTRINSICS = ("ceil", "copysign", "floor", "round", "sqrt")
 
 
 def _function(name: str, fn: Function, op: Operation, *rows: Reg) -> Reg:
@@ -57,12 +58,17 @@ def _power(fn: Function, op: Operation, base: Reg, exponent: Reg) -> Reg:
 
 
 def _from_library(fn: Function, name: str, *rows: Reg) -> Reg:
-    element, lanes = rows[0].element, rows[0].lanes
+    element = rows[0].element
     symbol = f"{name}f" if element == "float" else name
     # Without `nobuiltin` LLVM would fold and rewrite these calls, not always to the same value.
     parameters = ", ".join([element] * len(rows))
     attributes = "nobuiltin nounwind willreturn memory(none)"
     fn.require(symbol, f"declare {element} @{symbol}({parameters}) {attributes}")
+    return _call_for_each_lane(fn, symbol, *rows)
+
+
+def _call_for_each_lane(fn: Function, symbol: str, *rows: Reg) -> Reg:
+    element, lanes = rows[0].element, rows[0].lanes
     if isinstance(lanes, Scalable):
         return lane_by_lane(fn, partial(fn.call, element, 0, symbol), *rows)
     results = [
@@ -80,8 +86,11 @@ def _rsqrt(fn: Function, op: Operation, row: Reg) -> Reg:
 
 
 def _fma(fn: Function, op: Operation, *rows: Reg) -> Reg:
-    if op.result.type.element in (F32, F64):
-        return fn.intrinsic("fma", *rows)
+    if (type := op.result.type.element) in (F32, F64):
+        if fn.target.has_fma(type) or not fn.target.is_bare_metal:
+            return fn.intrinsic("fma", *rows)
+        fn.require(*(defined := fma_function(rows[0].element, fn.target)))
+        return _call_for_each_lane(fn, defined[0], *rows)
     left, right, addend = (fn.cast("fpext", row, "double") for row in rows)
     return fn.binary("fadd", fn.binary("fmul", left, right), addend)
 
@@ -167,6 +176,7 @@ _ON_FLOATS: dict[str, RowRule] = {
     "powf": _power,
     "rsqrt": _rsqrt,
     "trunc": lambda fn, op, row: toward_zero(fn, row),
+    "roundeven": lambda fn, op, row: round_to_even(fn, row),
     "fma": _fma,
     "fpowi": _float_power,
 }

@@ -55,6 +55,7 @@ class Emitter:
         self.index_bits = target.pointer_bits
         self.index_type = f"i{self.index_bits}"
         self.word_bytes = self.index_bits // 8
+        self.stack_alignment = min(16, target.alignment)  # More would take a frame pointer.
         self._count = 0
         self.location: Location | None = None  # Of the op that is being translated.
         self.longest_block = 0  # In machine instructions, roughly.
@@ -180,7 +181,8 @@ class Emitter:
     def every_lane(self, mask: Reg) -> Reg:
         return self.call("i1", 0, "llvm.vector.reduce.and", mask) if mask.lanes else mask
 
-    def stack_slot(self, size: int, alignment: int = 16) -> Reg:
+    def stack_slot(self, size: int, alignment: int | None = None) -> Reg:
+        alignment = alignment or self.stack_alignment
         self.frame_bytes += size + alignment
         with self.writing(self.prologue):
             return self.emit("ptr", 0, f"alloca [{size} x i8], align {alignment}")

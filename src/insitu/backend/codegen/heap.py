@@ -66,7 +66,9 @@ def _link_back(fn: Emitter, block: Reg, link: Reg) -> None:
 def allocate(fn: Function, size: Term, alignment: int) -> Reg:
     malloc = f"declare ptr @malloc({fn.index_type}) nounwind"
     fn.require(ALLOCATE, malloc, _allocate_text(fn.target))
-    data = fn.call("ptr", 0, ALLOCATE, RUN, fn.as_reg(size), fn.as_reg(max(alignment, 64)))
+    data = fn.call(
+        "ptr", 0, ALLOCATE, RUN, fn.as_reg(size), fn.as_reg(max(alignment, fn.output.alignment))
+    )
     fn.check(fn.compare("ne", data, NULL), "out of memory")
     return data
 

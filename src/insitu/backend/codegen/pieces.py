@@ -92,7 +92,7 @@ def run_block(fn: Function, block: Block) -> Operation:
             area.restore(fn, value)
     fn.frame_bytes += area.size
     with fn.writing(fn.prologue):
-        fn.do(f"{area.pointer.name} = alloca [{area.size} x i8], align 16")
+        fn.do(f"{area.pointer.name} = alloca [{area.size} x i8], align {fn.stack_alignment}")
     return block.terminator
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 from ... import limits
 from ...errors import CompileError
@@ -10,14 +11,21 @@ from ...ir.blobs import LARGE, Bytes
 from ..codegen.constants import declared, definition_of
 from ..codegen.output import Data, Generated, as_module
 from .optimize import emit_as_one
-from .sections import with_data
+from .sections import SectionSizes, with_data
+from .stack_use import deepest_stack
 
 _MOST_SECTIONS = 1 << 14  # An ELF symbol names its section in 16 bits.
 
 
-def object_file(generated: Generated) -> tuple[list[Bytes], list[str]]:
-    """The file in pieces, and its undefined symbols: LLVM IR would not show the calls that LLVM
-    adds. LLVM sees none of the data, and of a weight not even its size."""
+class ObjectFile(NamedTuple):
+    pieces: list[Bytes]
+    needs: list[str]  # Its undefined symbols. LLVM IR would not show the calls that LLVM adds.
+    sizes: SectionSizes
+    stack_bytes: int | None  # Only for firmware: as `deepest_stack` gives it.
+
+
+def object_file(generated: Generated) -> ObjectFile:
+    """LLVM sees none of the data, and of a weight not even its size."""
     stored = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
     largest = sorted(stored, key=lambda symbol: -stored[symbol].size)[:_MOST_SECTIONS]
     appended = {symbol: stored.pop(symbol) for symbol in largest if stored[symbol].size >= LARGE}
@@ -35,7 +43,9 @@ def object_file(generated: Generated) -> tuple[list[Bytes], list[str]]:
         return text + ', code_model "large"' * far
 
     definitions = [definition(*item) for item in generated.data.items()]
-    return with_data(emit_as_one(generated, definitions, assembly=False), stored, appended)
+    code, frames = emit_as_one(generated, definitions, assembly=False)
+    pieces, needs, sizes = with_data(code, stored, appended)
+    return ObjectFile(pieces, needs, sizes, deepest_stack(frames, needs) if frames else None)
 
 
 def _is_far(generated: Generated, is_text: bool = False) -> bool:
@@ -69,7 +79,7 @@ def assembly_text(generated: Generated) -> str:
     _is_far(generated, is_text=True)
     data, target = generated.data.items(), generated.target
     definitions = [definition_of(symbol, each, is_private=False) for symbol, each in data]
-    text: str = emit_as_one(generated, definitions, assembly=True)
+    text, _ = emit_as_one(generated, definitions, assembly=True)
     return target.architecture.for_assembler(text, target.enabled_features)
 
 

@@ -8,13 +8,24 @@ from __future__ import annotations
 import functools
 import os
 import pickle
+import re
 import sys
+import tempfile
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
 
 Machine = tuple[str, str, str, str]  # The triple, the processor, its features and the ABI.
+Frames = dict[str, tuple[int, list[str]]]  # For each function, its bytes and the globals it names.
+
+# With this attribute LLVM tells of a function's frame, in a warning: llvmlite has no other way.
+TELLS_FRAME = '"warn-stack-size"="0"'
+_TOLD_FRAME = re.compile(r"stack frame size \((\d+)\) exceeds limit \(0\) in function '(.*)'")
+_GLOBAL = re.compile(r'@"?([-\w$.]+)')
+# Its size leaves out the gap that aligning a frame makes: for a spill, or for an `alloca`.
+_SPILL_ALIGNMENT = 16
+_ALLOCA_ALIGNMENT = re.compile(r" = alloca .*, align (\d+)")
 
 # A fork waits for any other thread to leave LLVM, or the child could never enter it.
 _LOCK = llvm.ffi.lib._lock
@@ -57,8 +68,12 @@ def emit_linked(
     modules: Iterable[tuple[str, int]],
     exports: Collection[str],
     assembly: bool,
-) -> Any:
-    """One object of `data` and of the modules, each optimized by itself at its own level."""
+    with_frames: bool,
+) -> tuple[Any, Frames]:
+    """One object of `data` and of the modules, each optimized by itself at its own level.
+
+    `with_frames` is for functions that have `TELLS_FRAME`.
+    """
     with (
         llvm.create_context() as context,
         create_machine(description, 2) as machine,
@@ -76,7 +91,30 @@ def emit_linked(
             is_ours = value.linkage == llvm.Linkage.external and not value.is_declaration
             if is_ours and value.name not in exports:
                 value.linkage = llvm.Linkage.internal
-        return machine.emit_assembly(whole) if assembly else machine.emit_object(whole)
+        if with_frames:
+            return _emit_with_frames(machine, whole)
+        return (machine.emit_assembly(whole) if assembly else machine.emit_object(whole)), {}
+
+
+def _emit_with_frames(machine: Any, module: Any) -> tuple[bytes, Frames]:
+    definitions = [text.partition("\n}\n")[0] for text in str(module).split("\ndefine ")[1:]]
+    with tempfile.TemporaryFile() as log, _LOCK:
+        # If LLVM aborts, its reason is lost. The search for the culprit finds it again.
+        original = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            code = machine.emit_object(module)
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+        log.seek(0)
+        sizes = {name: int(size) for size, name in _TOLD_FRAME.findall(log.read().decode())}
+    frames = {}
+    for text in definitions:
+        name, *named = _GLOBAL.findall(text)
+        gap = max([_SPILL_ALIGNMENT, *map(int, _ALLOCA_ALIGNMENT.findall(text))])
+        frames[name] = sizes.get(name, 0) + gap, list(dict.fromkeys(named))
+    return code, frames
 
 
 def _parse(text: str, context: Any, machine: Any) -> Any:

@@ -60,12 +60,16 @@ def _is_oversized(routine: Routine) -> bool:
     )
 
 
-def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
+def _modules(generated: Generated, attributes: str = "nounwind") -> Iterator[tuple[str, int]]:
     """The text of each LLVM module, and its level of optimization."""
+
+    def text(routines: list[Routine] | None = None) -> str:
+        return as_module(generated.target, generated.parts(routines), attributes)
+
     routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
     total = sum(routine.size for routine in routines)
     if total <= _OPTIMIZED_ALLOWANCE and not any(map(_is_oversized, routines)):
-        yield generated.text(), 2
+        yield text(), 2
         return
     batches: dict[int, list[Routine]] = {2: [], 0: []}
     filled, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
@@ -78,9 +82,9 @@ def _modules(generated: Generated) -> Iterator[tuple[str, int]]:
         batches[level].append(routine)
         filled[level] += routine.size
         if filled[level] >= _LINES_IN_A_MODULE:
-            yield generated.text(batches[level]), level
+            yield text(batches[level]), level
             batches[level], filled[level] = [], 0
-    yield from ((generated.text(batch), level) for level, batch in batches.items() if batch)
+    yield from ((text(batch), level) for level, batch in batches.items() if batch)
 
 
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -91,22 +95,23 @@ def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -
                 return call_apart(function, machine, *arguments)
         return function(machine, *arguments)
     except Aborted as error:
-        message = f"LLVM cannot compile the code that starts here for '{target.name}': {error}"
-        raise CompileError(message, _culprit(generated)) from None
+        location, reason = _culprit(generated, error)
+        message = f"LLVM cannot compile the code that starts here for '{target.name}': {reason}"
+        raise CompileError(message, location) from None
     except RuntimeError as error:
         raise CompileError(f"internal error: LLVM refuses the generated code: {error}") from None
 
 
-def _culprit(generated: Generated) -> Location | None:
-    """The first routine on which LLVM aborts by itself, or else the first of all."""
+def _culprit(generated: Generated, error: Exception) -> tuple[Location | None, Exception]:
+    """The first routine on which LLVM aborts by itself and why, or else the first of all."""
     located = [routine for routine in generated.routines.values() if routine.location]
     for routine in located:
         text, level = generated.text([routine]), 0 if _is_oversized(routine) else 2
         try:
             call_apart(llvm_calls.emit, _described(generated.target), text, level, False)
-        except (Aborted, RuntimeError):
-            return routine.location
-    return located[0].location if located else None
+        except (Aborted, RuntimeError) as own:
+            return routine.location, own
+    return located[0].location if located else None, error
 
 
 def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
@@ -115,10 +120,18 @@ def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
     return code
 
 
-def emit_as_one(generated: Generated, data: Iterable[str], assembly: bool) -> Any:
-    """One object of all the modules, each optimized by itself, and of the definitions in `data`."""
-    text, modules = as_module(generated.target, data), list(_modules(generated))
-    return _call(generated, llvm_calls.emit_linked, text, modules, generated.exports, assembly)
+def emit_as_one(
+    generated: Generated, data: Iterable[str], assembly: bool
+) -> tuple[Any, llvm_calls.Frames]:
+    """One object of all the modules, each optimized by itself, and of the definitions in `data`.
+
+    Also the frames of its functions, if it is an object for firmware.
+    """
+    with_frames = generated.target.is_bare_metal and not assembly
+    modules = list(_modules(generated, f"nounwind {llvm_calls.TELLS_FRAME * with_frames}"))
+    arguments = as_module(generated.target, data), modules, generated.exports, assembly, with_frames
+    code, frames = _call(generated, llvm_calls.emit_linked, *arguments)
+    return code, frames
 
 
 def emit_each(generated: Generated, assembly: bool = False) -> list[Any]:

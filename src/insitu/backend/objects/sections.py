@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ...errors import CompileError
 from ...ir.blobs import Bytes
 from ..codegen.output import Data
 
 
+class SectionSizes(NamedTuple):
+    """The bytes that an object takes in memory."""
+
+    code: int
+    constants: int
+    variables: int
+
+
 def with_data(
     code: bytes, copied: Mapping[str, Data], appended: Mapping[str, Data]
-) -> tuple[list[Bytes], list[str]]:
-    """The file in pieces, and the names of its undefined symbols.
+) -> tuple[list[Bytes], list[str], SectionSizes]:
+    """The file in pieces, the names of its undefined symbols, and its sizes.
 
     LLVM has left room for the `copied` symbols. Each `appended` one is a byte in a section of its
     own, which is moved to the end of the file and given its true size.
     """
     from elftools.common.exceptions import ELFError
+    from elftools.elf.constants import SH_FLAGS
     from elftools.elf.elffile import ELFFile
     from elftools.elf.sections import SymbolTableSection
 
@@ -52,4 +62,10 @@ def with_data(
             put(
                 table["sh_offset"] + number * table["sh_entsize"], file.structs.Elf_Sym.build(entry)
             )
-    return pieces, sorted(undefined - {"", "_GLOBAL_OFFSET_TABLE_"})
+    sizes = dict.fromkeys(SectionSizes._fields, 0)
+    for section in (each for each in sections if each["sh_flags"] & SH_FLAGS.SHF_ALLOC):
+        kind = "constants" if "rodata" in section.name else "code"
+        sizes["variables" if section["sh_flags"] & SH_FLAGS.SHF_WRITE else kind] += section[
+            "sh_size"
+        ]
+    return pieces, sorted(undefined - {"", "_GLOBAL_OFFSET_TABLE_"}), SectionSizes(**sizes)

@@ -1,7 +1,17 @@
 """A program as files that need no Python: an object or a library, and its C header."""
 
 from .building import build, kind_of, spare_sources
-from .files import Content, write_all
+from .files import Content, is_stream, write_all
+from .footprint import Footprint
 from .names import symbol_name
 
-__all__ = ["Content", "build", "kind_of", "spare_sources", "symbol_name", "write_all"]
+__all__ = [
+    "Content",
+    "Footprint",
+    "build",
+    "is_stream",
+    "kind_of",
+    "spare_sources",
+    "symbol_name",
+    "write_all",
+]

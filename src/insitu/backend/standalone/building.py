@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +24,7 @@ from ..codegen.weights_file import weights_file
 from ..lowered import Lowered
 from ..objects import embedding
 from .files import Content, is_stream, write
+from .footprint import Footprint, footprint_of
 from .header import header, libraries
 from .names import entry_symbols
 
@@ -36,11 +37,21 @@ def kind_of(output: str) -> str:
 
 
 def build(
-    lowered: Lowered, output: str, name: str, emit: str, weights: str | None = None
+    lowered: Lowered,
+    output: str,
+    name: str,
+    emit: str,
+    weights: str | None = None,
+    observer: Callable[[Footprint], None] | None = None,
 ) -> dict[str, Content]:
-    """What to write to each path. `weights` is that of a file for the constants."""
+    """What to write to each path. `weights` is that of a file for the constants.
+
+    `observer` is shown what an object for a microcontroller takes of its memories.
+    """
     if emit not in _KINDS.values():
         raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
+    if emit == "shared" and lowered.target.is_bare_metal:
+        raise InputError(f"'{lowered.target.name}' has no shared libraries; write an object")
     if weights is not None:
         _check_place_of_weights(weights, output, emit)
     if emit == "mlir":
@@ -62,12 +73,15 @@ def build(
     progress.stage("Compiling with LLVM")
     if emit == "asm":
         return files | {output: embedding.assembly_text(generated).encode()}
-    code, needs = embedding.object_file(generated)
+    code, needs, *_ = made = embedding.object_file(generated)
+    footprint = footprint_of(generated, interfaces, made, apart)
+    if footprint and observer:
+        observer(footprint)
     files[output] = code if len(code) > 1 else bytes(code[0])
     if emit == "shared":
         files[output] = _shared_library(code, lowered, libraries(needs))
     if header_path is not None:
-        files[header_path] = header(name, interfaces, generated, needs, apart).encode()
+        files[header_path] = header(name, interfaces, generated, needs, apart, footprint).encode()
     return files
 
 

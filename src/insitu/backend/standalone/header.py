@@ -19,6 +19,7 @@ from ..codegen.c_interface import Interface, stack_bytes
 from ..codegen.output import Failure, Generated
 from ..codegen.weights_file import WeightsFile
 from ..lowered import EXCLUSIVE, READ, SHARED, OpenSize
+from .footprint import Footprint
 from .names import MATH_FUNCTIONS, parameter_names
 
 _WIDTH = 92
@@ -51,6 +52,7 @@ def header(
     generated: Generated,
     needs: list[str],
     weights: WeightsFile | None,
+    footprint: Footprint | None,
 ) -> str:
     location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
     first = [_weights(name, weights)] if weights else []
@@ -66,7 +68,7 @@ def header(
         writes_globals=generated.writes_globals,
         state_bytes=generated.state.size,
         weights=weights,
-        stack_bytes=stack_bytes(generated),
+        stack_bytes=footprint.stack if footprint else stack_bytes(generated),
         alignment=generated.alignment,
         fixed_arena_bytes=max(fixed, default=None),
         index=index,

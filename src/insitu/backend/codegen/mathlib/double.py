@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from ..soft_float import round_to_even
 from .single import decompose, with_log_limits
 from .terms import Term, fma, intrinsic, polynomial
 
@@ -20,7 +21,7 @@ def _narrow(x: Term) -> Term:
 
 
 def _nearest(x: Term) -> Term:
-    return intrinsic("roundeven", x)
+    return Term(x.fn, round_to_even(x.fn, x.reg))
 
 
 # Powers.
