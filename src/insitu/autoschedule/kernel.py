@@ -272,7 +272,7 @@ class Kernel:
         nest, along, width = Nest(op), self.register.along, self.register.width
         rows, extent = self.sizes, nest.sizes[along]
         steps = {loop: 1 for loop in self.reductions if loop != along} | {along: width}
-        if self.scalable:
+        if self.scalable or width == 1:
             self._accumulate(op, rows, steps)
             return
         if nest.reductions == [along] and extent and extent <= width:
