@@ -41,7 +41,7 @@ def decomposed_ops() -> set[str]:
 
 def lowered_ops() -> set[str]:
     """Those that `lower_for_codegen` or `lower_vectors` leaves none of."""
-    vectors = {"vector.mask", "vector.outerproduct", "vector.scan"}
+    vectors = {"vector.constant_mask", "vector.mask", "vector.outerproduct", "vector.scan"}
     return vectors | {name for table in _FOR_CODEGEN for name in table}
 
 

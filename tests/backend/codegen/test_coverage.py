@@ -13,6 +13,7 @@ from insitu.ir.definition import definitions_in
 DEFINITIONS = {"func.func", "memref.global"}
 LOWERED_EARLIER = {"scf.forall", "scf.parallel", "memref.dma_start", "memref.dma_wait"}
 LOWERED_EARLIER |= {
+    "vector.constant_mask",
     "vector.get_vl",
     "vector.set_vl",
     "vector.mask",

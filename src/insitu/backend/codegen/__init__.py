@@ -12,6 +12,7 @@ from . import (
     reductions,
     sme,
     transfers,
+    vectors,
 )
 from .function import RULES, Function, rule
 from .module import generate, module_text

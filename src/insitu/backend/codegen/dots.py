@@ -11,10 +11,11 @@ from ...dialects import vector
 from ...dialects.arm_sme import LOCALLY_STREAMING, STREAMING
 from ...ir import Operation, Type, Value, bit_width
 from ...lowering.vectors.dots import dot_instruction
+from ...lowering.vectors.moves import Numbers, numbered
 from ...targets.instructions import Dot, Match
 from .combine import combine
 from .function import Function, rule
-from .lanes import Numbers, numbered, numbering, origins, rearrange, splat
+from .lanes import numbering, origins, rearrange, splat
 from .reductions import as_llvm_float
 from .values import Held, Reg, Scalable, constant, element_of, spell_type
 

@@ -8,14 +8,13 @@ shuffle network. A scalable row is numbered as if `vscale` were 1, and moves onl
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...ir import Type
+from ...lowering.vectors.moves import Numbers, numbered
 from .emitter import Emitter
 from .values import (
     Lane,
@@ -27,12 +26,6 @@ from .values import (
     scalable_axis,
     spell_type,
 )
-
-Numbers = np.ndarray[Any, np.dtype[np.intp]]
-
-
-def numbered(shape: Sequence[int], start: int = 0) -> Numbers:
-    return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
 def numbering(type: Type, start: int = 0) -> Numbers:

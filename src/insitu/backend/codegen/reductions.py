@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir import BF16, F16, Operation, Type, VectorType
+from ...lowering.vectors.moves import numbered
 from .combine import INTEGER_EXTREMES, combine, identity
 from .function import Function, rule
-from .lanes import build, lane, numbered, rearrange
+from .lanes import build, lane, rearrange
 from .predicates import lane_at, over_lanes, where_live
 from .values import Held, Reg, Scalable, is_narrow_float
 

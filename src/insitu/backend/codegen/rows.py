@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import Type, byte_size
+from ...lowering.vectors.moves import numbered
 from . import access
 from .access import load, load_on_demand, masked_read, masked_write, store
 from .function import Function
 from .gathers import Scattered
-from .lanes import build, concatenate, known_lanes, lane, numbered, part, rearrange, segments, splat
+from .lanes import build, concatenate, known_lanes, lane, part, rearrange, segments, splat
 from .predicates import length, live
 from .values import Reg, Scalable, Term, constant, element_of
 

@@ -47,7 +47,17 @@ def _spilled(fn: Function, rows: Sequence[Reg], type: Type) -> Reg:
     return slot
 
 
-def shape_cast(fn: Function, op: Operation) -> Held:
+def within_rows(fn: Function, op: Operation) -> list[Reg] | None:
+    """The rows of the results, if the op is such a move."""
+    type = op.results[0].type
+    if op.name == "vector.shape_cast" and scalable_axis(type) is not None:
+        return _shape_cast(fn, op)
+    if op.name.endswith("interleave") and scalable_axis(type) == type.rank - 1:
+        return _deinterleave(fn, op) if op.results[1:] else _interleave(fn, op)
+    return None
+
+
+def _shape_cast(fn: Function, op: Operation) -> list[Reg]:
     source, result = op.operands[0].type, op.result.type
 
     def around_rows(type: Type) -> tuple[int, int]:
@@ -83,7 +93,7 @@ def _is_exact(type: Type, *lanes: int) -> bool:
     return fill and scalable_axis(type) == type.rank - 1
 
 
-def interleave(fn: Function, op: Operation) -> Held:
+def _interleave(fn: Function, op: Operation) -> list[Reg]:
     type, (left, right) = op.result.type, map(fn.rows, op.operands)
     lanes, rows = fn.rows_of(type)[1], []
     if _is_exact(type, left[0].lanes, lanes):
@@ -99,7 +109,7 @@ def interleave(fn: Function, op: Operation) -> Held:
     return rows
 
 
-def deinterleave(fn: Function, op: Operation) -> list[Reg]:
+def _deinterleave(fn: Function, op: Operation) -> list[Reg]:
     """The rows of both results."""
     type, lanes = op.operands[0].type, fn.rows_of(op.results[0].type)[1]
     element, pairs = element_of(type), []

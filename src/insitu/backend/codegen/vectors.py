@@ -4,84 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from ...dialects import vector
 from ...ir import Operation, Type
+from ...lowering.vectors.moves import LANE_MOVES, lane_sources, numbered
 from . import scalable_moves
 from .emitter import TRUE
-from .function import RULES, Function, rule
-from .lanes import Numbers, as_held, build, by_segments, lane, numbered, numbering, rearrange, splat
-from .predicates import lane_at, length, prefix, step, with_lane
+from .function import Function, rule
+from .lanes import as_held, build, by_segments, lane, numbering, rearrange, splat
+from .predicates import lane_at, prefix, step, with_lane
 from .values import Held, Reg, Scalable, Term, element_of, integers, scalable_axis
 
 
-def _rearranging(move: Callable[..., Numbers], fn: Function, op: Operation) -> Held:
-    """`move` does to arrays of lane numbers what the op does to its operands."""
-    rows, numbers, start = [], [], 0
-    for operand in op.operands:
-        rows += fn.rows(operand)
-        numbers.append(numbering(operand.type, start))
-        start += numbers[-1].size
-    type = op.result.type
-    moved = move(op, *numbers).reshape(type.static_shape)
-    return rearrange(fn, rows, as_held(moved, type), fn.rows_of(type)[1])
-
-
-def _box(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
-    return tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes))
-
-
-def _inserted(source: Numbers, dest: Numbers, offsets: Sequence[int]) -> Numbers:
-    dest[_box(offsets, (1,) * (dest.ndim - source.ndim) + source.shape)] = source
-    return dest
-
-
-_MOVES: dict[str, Any] = {
-    "broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
-    "transpose": lambda op, source: source.transpose(op.props["permutation"]),
-    "from_elements": lambda op, *elements: np.stack(elements),
-    # The poison index, -1, may pick anything.
-    "shuffle": lambda op, *pair: np.concatenate(np.atleast_1d(*pair))[list(op.props["mask"])],
-    "extract_strided_slice": lambda op, source: source[
-        _box(op.props["offsets"], op.props["sizes"])
-    ],
-    "insert_strided_slice": lambda op, source, dest: _inserted(source, dest, op.props["offsets"]),
-}
-for _name, _move in _MOVES.items():
-    RULES[f"vector.{_name}"] = partial(_rearranging, _move)
-
-
-def _ends_scalable(type: Type) -> bool:
-    return scalable_axis(type) == type.rank - 1
-
-
-@rule("vector.shape_cast")
-def _shape_cast(fn: Function, op: Operation) -> Held:
-    if scalable_axis(op.result.type) is not None:
-        return scalable_moves.shape_cast(fn, op)
-    return _rearranging(lambda op, source: source, fn, op)
-
-
-@rule("vector.interleave")
-def _interleave(fn: Function, op: Operation) -> Held:
-    if _ends_scalable(op.result.type):
-        return scalable_moves.interleave(fn, op)
-    return _rearranging(lambda op, *pair: np.stack(pair, axis=-1), fn, op)
-
-
-@rule("vector.deinterleave")
-def _deinterleave(fn: Function, op: Operation) -> None:
-    numbers, type = numbering(op.operands[0].type), op.results[0].type
-    if _ends_scalable(type):
-        fn.bind(op.results, scalable_moves.deinterleave(fn, op))
-        return
-    halves = np.stack([as_held(numbers[..., first::2], type) for first in (0, 1)])
-    fn.bind(op.results, rearrange(fn, fn.rows(op.operands[0]), halves, fn.rows_of(type)[1]))
+@rule(*LANE_MOVES)
+def _move(fn: Function, op: Operation) -> None:
+    if (moved := scalable_moves.within_rows(fn, op)) is None:
+        type, rows = op.results[0].type, [row for value in op.operands for row in fn.rows(value)]
+        numbers = [as_held(each, type) for each in lane_sources(op, numbering)]
+        table = np.stack(numbers) if numbers[1:] else numbers[0]
+        moved = rearrange(fn, rows, table, fn.rows_of(type)[1])
+    fn.bind(op.results, moved)
 
 
 @rule("vector.to_elements")
@@ -164,7 +110,7 @@ def _insert(fn: Function, op: Operation) -> Held:
     return rows
 
 
-def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list[Reg]:
+def _box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list[Reg]:
     """The rows of a mask that is set where each index is below its bound."""
     *outer, lanes = shape
     if isinstance(lanes, Scalable):
@@ -182,20 +128,18 @@ def box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list
     for index in np.ndindex(*outer):
         inside = reduce(fn.both, (tests[axis][i] for axis, i in enumerate(index)), TRUE)
         if isinstance(lanes, Scalable) and inside.known is None:
-            rows.append(prefix(fn, lanes, fn.pick(inside, length(fn, bounds[-1]), 0)))
+            rows.append(prefix(fn, lanes, fn.pick(inside, bounds[-1], 0)))
         else:
             rows.append(fn.both(full, splat(fn, inside, lanes)))
     return rows
 
 
-@rule("vector.create_mask", "vector.constant_mask")
-def _make_mask(fn: Function, op: Operation) -> Held:
-    type, lanes = op.result.type, fn.rows_of(op.result.type)[1]
+@rule("vector.create_mask")
+def _create_mask(fn: Function, op: Operation) -> Held:
+    type, bounds = op.result.type, fn.indices(op.operands)
     shape = list(type.static_shape or (1,))
-    bounds = fn.indices(op.operands or op.props["mask_dim_sizes"])
     if (axis := scalable_axis(type)) is not None:
         del shape[axis]
-        shape.append(lanes)
-        bound = bounds.pop(axis)
-        bounds.append(lanes if bound and not op.operands else bound)
-    return box_mask(fn, shape, bounds)
+        shape.append(fn.rows_of(type)[1])
+        bounds.append(bounds.pop(axis))
+    return _box_mask(fn, shape, bounds)

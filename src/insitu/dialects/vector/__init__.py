@@ -14,12 +14,12 @@ from .reductions import KINDS as KINDS
 from .reductions import contraction_space as contraction_space
 from .shapes import POISON_INDEX as POISON_INDEX
 from .shapes import position as position
+from .transfers import base_axes as base_axes
 from .transfers import minor_identity as minor_identity
 from .transfers import moving_axes as moving_axes
 from .transfers import transfer_mask_type as transfer_mask_type
 from .transfers import transfer_read as transfer_read
 from .transfers import transfer_write as transfer_write
 from .transfers import transferred_type as transferred_type
-from .transfers import window_of as window_of
 
 TRANSFERS = ("vector.transfer_read", "vector.transfer_write")

@@ -37,12 +37,13 @@ def minor_identity(base: Type, vector: Type) -> ir.AffineMap:
     return ir.AffineMap.projection(base.rank, range(base.rank - rank, base.rank))
 
 
-def window_of(op: Operation, vector: Type) -> tuple[ir.AffineMap, Sequence[bool]]:
-    """The permutation map and `in_bounds` of a transfer, or those that a load or store implies."""
+def base_axes(op: Operation, vector: Type) -> Sequence[int]:
+    """The base's axis for each of the vector's, in an access that does not broadcast.
+    A masked load or store may have more axes than its base: those are negative."""
     if "permutation_map" in op.props:
-        return op.props["permutation_map"], op.props["in_bounds"]
-    rank = max(op.operand("base").type.rank, vector.rank)  # A masked one may have more axes.
-    return ir.AffineMap.projection(rank, range(rank - vector.rank, rank)), [True] * vector.rank
+        return tuple(op.props["permutation_map"].positions)
+    rank = op.operand("base").type.rank
+    return range(rank - vector.rank, rank)
 
 
 def moving_axes(permutation_map: ir.AffineMap) -> dict[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...dialects import vector
-from ...dialects.common.slices import Index, index_value
+from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.vector.lengths import VSCALE, mixes_lengths
 from ...dialects.vector.types import Dimension, is_scalable, vector_of
 from ...ir import ELEMENTWISE, PURE, Builder, MemRefType, Operation, Type, Value
@@ -71,8 +71,17 @@ def has_dense_rows(type: Type) -> bool:
     return layout is not None and layout.strides[-1:] == (1,)
 
 
-def plus(builder: Builder, index: Value, step: Index) -> Value:
-    return builder.value("arith.addi", [index, index_value(builder, step)])
+def index_op(builder: Builder, stem: str, left: Index, right: Index) -> Index:
+    left, right = folded(left), folded(right)
+    if stem in ("addi", "subi") and right == 0:
+        return left
+    if stem == "addi" and left == 0:
+        return right
+    return builder.value(f"arith.{stem}", [index_value(builder, x) for x in (left, right)])
+
+
+def plus(builder: Builder, index: Index, step: Index) -> Value:
+    return index_value(builder, index_op(builder, "addi", index, step))
 
 
 def compare(builder: Builder, predicate: str, *sides: Index) -> Value:

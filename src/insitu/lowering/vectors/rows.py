@@ -5,17 +5,21 @@ Rows along a scalable dimension cannot be counted, so ops that have one in front
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from ...dialects import arith
+from ...dialects.common.slices import index_value
 from ...dialects.vector import building
 from ...dialects.vector.building import broadcast, extract, insert, reshape, stack, undefined
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
-from ...ir import INDEX, DenseAttr, Operation, Type, VectorType
+from ...ir import INDEX, Builder, DenseAttr, Operation, Type, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import compare, extract_run, insert_run
+from .moves import lane_sources
 
 LOWER_MASKS, MATERIALIZE_MASKS = RuleSet(), RuleSet()
 LOWER_BROADCAST, LOWER_SHAPE_CAST, LOWER_BITCAST = RuleSet(), RuleSet(), RuleSet()
@@ -31,10 +35,6 @@ def _rows(type: Type) -> tuple[range, VectorType] | None:
     return range(dims[0][0]), vector_of(dims[1:], type.element)
 
 
-def _points(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    return itertools.product(*map(range, shape))
-
-
 @LOWER_MASKS.on("vector.create_mask")
 def _created_rows(rewriter: Rewriter, op: Operation) -> Outcome:
     if (rows := _rows(op.result.type)) is None:
@@ -43,19 +43,22 @@ def _created_rows(rewriter: Rewriter, op: Operation) -> Outcome:
     return stack(rewriter, op.result.type, parts)
 
 
-@LOWER_MASKS.on("vector.constant_mask")
-def _constant_mask(rewriter: Rewriter, op: Operation) -> Outcome:
+def lower_constant_mask(builder: Builder, op: Operation) -> Value:
     type, sizes = op.result.type, op.props["mask_dim_sizes"]
     if 0 in sizes or sizes == (type.shape or (1,)):
-        return arith.constant(rewriter, 0 not in sizes, type)
+        return arith.constant(builder, 0 not in sizes, type)
     if not is_scalable(type):
-        lanes = [all(map(int.__lt__, point, sizes)) for point in _points(type.static_shape)]
-        return arith.constant(rewriter, DenseAttr.from_values(lanes, type))
-    if (rows := _rows(type)) is None:
-        return None
-    on = rewriter.value(op.name, (), rows[1], mask_dim_sizes=sizes[1:])
-    off = arith.constant(rewriter, 0, rows[1])
-    return stack(rewriter, type, (on if position < sizes[0] else off for position in rows[0]))
+        points = np.ndindex(*type.static_shape)
+        lanes = [all(map(int.__lt__, point, sizes)) for point in points]
+        return arith.constant(builder, DenseAttr.from_values(lanes, type))
+    if type.rank == 2 and (rows := _rows(type)):
+        off, on = (arith.constant(builder, flag, rows[1]) for flag in (0, 1))
+        return stack(builder, type, (on if row < sizes[0] else off for row in rows[0]))
+    bounds = (building.lanes_along(builder, dim) for dim in zip(sizes, type.scalable))
+    return builder.value("vector.create_mask", [index_value(builder, n) for n in bounds], type)
+
+
+LOWER_MASKS.on("vector.constant_mask")(lower_constant_mask)
 
 
 @MATERIALIZE_MASKS.on("vector.create_mask")
@@ -67,76 +70,63 @@ def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
 
 
 @LOWER_BROADCAST.on("vector.broadcast")
-def _broadcast_rows(rewriter: Rewriter, op: Operation) -> Outcome:
-    source, type = op.operands[0], op.result.type
-    if not isinstance(source.type, VectorType):
-        return None
-    if source.type is type:
-        return source
-    if source.type.element_count == 1 and not is_scalable(source.type) and type.rank:
-        scalar = extract(rewriter, source, *[0] * source.type.rank) if source.type.rank else None
-        return scalar and broadcast(rewriter, scalar, dimensions(type))
-    if (rows := _rows(type)) is None:
-        return None
-    positions, dims = rows[0], dimensions(rows[1])
-    if source.type.rank == type.rank and source.type.shape[0] > 1:
-        parts = [broadcast(rewriter, extract(rewriter, source, i), dims) for i in positions]
-    else:
-        same = source if source.type.rank < type.rank else extract(rewriter, source, 0)
-        parts = [broadcast(rewriter, same, dims)] * len(positions)
-    return stack(rewriter, type, parts)
-
-
 @LOWER_SHAPE_CAST.on("vector.shape_cast")
 def _by_runs(rewriter: Rewriter, op: Operation) -> Outcome:
-    """Moves the longest runs that lie within a row of the source and within one of the result."""
+    """Moves the longest runs of lanes that lie within a row of the source and one of the result.
+
+    shape_cast %a : <2x2> to <4>   =>   insert_strided_slice(%a[1], insert_strided_slice(%a[0]))
+    """
     source, type = op.operands[0], op.result.type
     ours, theirs = dimensions(source.type), dimensions(type)
     if not ours or not theirs or any(flag for _, flag in ours[:-1] + theirs[:-1]):
         return None
     (wide, scalable), (narrow, _) = ours[-1], theirs[-1]
+    table = lane_sources(op).reshape(-1, narrow)
     length = math.gcd(wide, narrow)
-    rows = (extract(rewriter, source, *point) for point in _points(source.type.static_shape[:-1]))
-    starts, lanes = range(0, wide, length), (length, scalable)
-    runs = (extract_run(rewriter, row, start, lanes) for row in rows for start in starts)
+    length = length if (np.diff(table.reshape(-1, length)) == 1).all() else 1
+
+    @functools.cache
+    def source_row(number: int) -> Value:
+        point = np.unravel_index(number, source.type.static_shape[:-1])
+        return extract(rewriter, source, *map(int, point))
+
+    @functools.cache
+    def row(lanes: tuple[int, ...]) -> Value:
+        places = [divmod(lane, wide) for lane in lanes]
+        if len(set(lanes)) == 1 and not scalable and theirs[-1] != ours[-1]:
+            scalar = extract(rewriter, source_row(places[0][0]), places[0][1])
+            return broadcast(rewriter, scalar, theirs[-1:])
+        made = undefined(rewriter, vector_of(theirs[-1:], type.element))
+        for start, (number, lane) in zip(itertools.count(0, length), places[::length]):
+            if length == 1 < wide and not scalable:
+                made = insert(rewriter, extract(rewriter, source_row(number), lane), made, start)
+            else:
+                run = extract_run(rewriter, source_row(number), lane, (length, scalable))
+                made = insert_run(rewriter, run, made, start)
+        return made
+
     whole = undefined(rewriter, type)
-    for point in _points(type.static_shape[:-1]):
-        row = undefined(rewriter, vector_of(theirs[-1:], type.element))
-        for start, run in zip(range(0, narrow, length), runs):
-            row = insert_run(rewriter, run, row, start)
-        whole = insert(rewriter, row, whole, *point) if point else row
+    for point, lanes in zip(np.ndindex(*type.static_shape[:-1]), map(tuple, table.tolist())):
+        whole = insert(rewriter, row(lanes), whole, *point) if point else row(lanes)
     return whole
 
 
+@INTERLEAVE_TO_SHUFFLE.on("vector.interleave")
+def _as_shuffle(rewriter: Rewriter, op: Operation) -> Outcome:
+    """One shuffle of the flattened operands."""
+    type = op.result.type
+    if is_scalable(type) or not op.operands[0].type.rank:
+        return None
+    flat = [reshape(rewriter, v, [(v.type.element_count, False)]) for v in op.operands]
+    mask = tuple(lane_sources(op).ravel().tolist())
+    shuffled = rewriter.value("vector.shuffle", [flat[0], flat[-1]], mask=mask)
+    return reshape(rewriter, shuffled, dimensions(type))
+
+
 def lower_transpose(strategy: str, for_avx2: bool) -> RuleSet:
-    """Into one shuffle of the flattened vector, or into moves of the parts that stay whole."""
     # LLVM picks the target's instructions for a shuffle, so all kinds of shuffle are one.
-    rules, by_shuffle = RuleSet(), strategy.startswith("shuffle") or for_avx2
-
-    @rules.on("vector.transpose")
-    def lower(rewriter: Rewriter, op: Operation) -> Outcome:
-        source, type, order = op.operands[0], op.result.type, op.props["permutation"]
-        moved = max((axis + 1 for axis, origin in enumerate(order) if axis != origin), default=0)
-        if not moved:
-            return source
-        if any(flag for _, flag in dimensions(type)[:moved]):
-            return None
-
-        def origin(point: Sequence[int]) -> list[int]:
-            return [point[order.index(axis)] for axis in range(len(point))]
-
-        if by_shuffle and not is_scalable(type):
-            numbers = {point: n for n, point in enumerate(_points(source.type.static_shape))}
-            mask = tuple(numbers[tuple(origin(point))] for point in _points(type.static_shape))
-            flat = reshape(rewriter, source, [(type.element_count, False)])
-            shuffled = rewriter.value("vector.shuffle", [flat, flat], mask=mask)
-            return reshape(rewriter, shuffled, dimensions(type))
-        whole = undefined(rewriter, type)
-        for point in _points(type.static_shape[:moved]):
-            whole = insert(rewriter, extract(rewriter, source, *origin(point)), whole, *point)
-        return whole
-
-    return rules
+    by_shuffle = [_as_shuffle] if strategy.startswith("shuffle") or for_avx2 else []
+    return RuleSet({"vector.transpose": [*by_shuffle, _by_runs]})
 
 
 @LOWER_BITCAST.on("vector.bitcast")
@@ -150,16 +140,6 @@ def _row_by_row(rewriter: Rewriter, op: Operation) -> Outcome:
         for i in rows[0]
     ]
     return [stack(rewriter, result.type, column) for result, column in zip(op.results, zip(*parts))]
-
-
-@INTERLEAVE_TO_SHUFFLE.on("vector.interleave")
-def _interleaving_shuffle(rewriter: Rewriter, op: Operation) -> Outcome:
-    type = op.operands[0].type
-    if type.rank != 1 or is_scalable(type):
-        return None
-    count = type.element_count
-    mask = tuple(lane // 2 + lane % 2 * count for lane in range(2 * count))
-    return rewriter.value("vector.shuffle", op.operands, mask=mask)
 
 
 @UNROLL_FROM_ELEMENTS.on("vector.from_elements")

@@ -1,7 +1,10 @@
 """Lowers vector code to the ops that the code generator knows.
 
-Those are elementwise ops, ops that move lanes, masks, accesses whose mask is an operand, and:
+The rules are those of the pattern sets. They leave elementwise ops, `moves` of lanes,
+`vector.create_mask`, and:
 
+- accesses to memrefs of scalars, which are in bounds wherever their mask operand is set, and
+  neither permute nor broadcast;
 - `vector.reduction`, and `vector.multi_reduction` along the last axis, to be done in any order;
 - a `vector.contract` that is one of the target's dot instructions.
 
@@ -18,12 +21,19 @@ from ...dialects.vector.building import combine, extract, select
 from ...dialects.vector.lengths import mixes_lengths
 from ...dialects.vector.types import dimensions
 from ...ir import Builder, FloatType, Operation, Value
-from ...ir.rewrite import rewrite_outermost
+from ...ir.rewrite import Rules, rewrite, rewrite_outermost
 from ...targets import Target
 from .dots import dot_instruction
 from .reductions import REDUCTIONS, Operand, Reduction, iterators_of, lower_scan
-from .sme import lower_to_sme
-from .transfers import with_mask_operand
+from .rows import lower_constant_mask
+from .sme import lower_to_sme, prepare_tiles
+from .transfers import by_elements, to_plain_transfer, with_mask_operand
+
+_BY_ELEMENTS: Rules = dict.fromkeys([*vector.TRANSFERS, "vector.load", "vector.store"], by_elements)
+_TO_PLAIN: Rules = {
+    **dict.fromkeys(vector.TRANSFERS, to_plain_transfer),
+    "vector.constant_mask": lower_constant_mask,
+}
 
 
 def lower_vectors(module: Operation, target: Target, strict_fp: bool) -> None:
@@ -46,9 +56,15 @@ def lower_vectors(module: Operation, target: Target, strict_fp: bool) -> None:
             return reduction(builder, inner, wrapper.operands[0])
         return _without_wrapper(builder, wrapper)
 
+    has_tiles = target.has("sme")
+    if has_tiles:
+        prepare_tiles(module, target)
     rules = {**dict.fromkeys(REDUCTIONS, unmasked), "vector.mask": masked}
     rewrite_outermost(module, {**rules, "vector.scan": lower_scan})
-    if target.has("sme"):
+    while rewrite(module, _BY_ELEMENTS):  # Once for each dimension.
+        pass
+    rewrite(module, _TO_PLAIN)
+    if has_tiles:
         lower_to_sme(module, target, strict_fp)
 
 

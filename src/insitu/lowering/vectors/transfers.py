@@ -7,15 +7,15 @@ from functools import partial
 
 from ...dialects import affine, linalg, memref, scf, vector
 from ...dialects.common.shapes import size
-from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.common.slices import Index, Slice, folded, index_value
 from ...dialects.vector import TRANSFERS, building
-from ...dialects.vector.building import both, broadcast, extract, insert, transpose
+from ...dialects.vector.building import both, broadcast, extract, insert, lanes_along, transpose
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import AffineMap, Builder, MemRefType, Operation, Value, VectorType
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import compare, has_dense_rows, on_maskable, plus, transfer_again
+from .matching import compare, has_dense_rows, index_op, on_maskable, plus, transfer_again
 from .reductions import Operand, iterate
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()
@@ -66,6 +66,53 @@ def in_memory_order(builder: Builder, op: Operation) -> list[Value] | None:
     return [Operand(read, tuple(used)).spread(builder, space, tuple(space))]
 
 
+def _room(builder: Builder, op: Operation, axis: int) -> Index:
+    """How many indices are in bounds, from the transfer's own on, along an axis of its base."""
+    end, start = size(builder, op.operand("base"), axis), folded(op.group("indices")[axis])
+    if isinstance(end, int) and isinstance(start, int):
+        return end - start
+    return index_op(builder, "subi", end, start)
+
+
+def to_plain_transfer(builder: Builder, op: Operation) -> Outcome:
+    """Leaves a transfer that is in bounds and in the order of its base.
+
+    transfer_read %s[%i] : memref<?xf32>, <8>
+    =>  transfer_read %s[%i], create_mask(dim(%s) - %i) {in_bounds = [true]}
+    """
+    type, map, flags = (
+        vector.transferred_type(op),
+        op.props["permutation_map"],
+        op.props["in_bounds"],
+    )
+    if not all(flags):
+        bounds = [
+            lanes_along(builder, dimensions(type)[own]) if flags[own] else _room(builder, op, axis)
+            for own, axis in vector.moving_axes(map).items()
+        ]
+        operands = [index_value(builder, bound) for bound in bounds or [1]]
+        inside = builder.value("vector.create_mask", operands, vector.transfer_mask_type(type, map))
+        op.set_group("mask", [both(builder, op.optional("mask"), inside) or inside])
+        op.props["in_bounds"] = (True,) * len(flags)
+    moved = in_memory_order(builder, op)
+    return not all(flags) if moved is None else moved
+
+
+def by_elements(builder: Builder, op: Operation) -> list[Value] | None:
+    """An access to a memref of vectors loses a dimension, or becomes a `memref.load` or `store`."""
+    base, type = op.operand("base"), (op.results or op.operands)[0].type
+    if (cell := base.type.element) is type.element:
+        return None
+    outer = len(op.props.get("in_bounds", ()))
+    if cell.element is not type.element or dimensions(type)[outer:] != dimensions(cell):
+        raise op.error(f"cannot be compiled: it takes elements of type '{cell}' for '{type}'")
+    if outer:
+        return _by_rows(builder, op, unroll=True)
+    if op.results:
+        return [builder.value("memref.load", [base, op.group("indices")])]
+    return builder.op("memref.store", [op.operands[0], base, op.group("indices")]).results
+
+
 def _is_minor_identity(op: Operation) -> bool:
     map = op.props["permutation_map"]
     return bool(map.positions == tuple(range(map.dim_count - len(map.results), map.dim_count)))
@@ -114,8 +161,7 @@ def _one_row(op: Operation, builder: Builder, row: Index, *carried: Value) -> li
     if first.kind == "dim":
         indices[first.value] = plus(builder, indices[first.value], row)
         if not op.props["in_bounds"][0]:
-            end = size(builder, op.operand("base"), first.value)
-            condition = compare(builder, "slt", indices[first.value], end)
+            condition = compare(builder, "slt", row, _room(builder, op, first.value))
         mask = mask and building.section(builder, mask, sorted(map.dims()).index(first.value), row)
         if mask and not rest.dims():
             condition, mask = both(builder, condition, mask), None
@@ -123,6 +169,8 @@ def _one_row(op: Operation, builder: Builder, row: Index, *carried: Value) -> li
     changes = {"indices": indices, "map": rest, "in_bounds": in_bounds, "mask": mask}
     if op.name == "vector.transfer_write":
         part, base = extract(builder, op.operands[0], row), (*carried, op.operand("base"))[0]
+        if not isinstance(part.type, VectorType):
+            part = builder.value("vector.broadcast", [part], VectorType((), part.type))
         write = partial(transfer_again, op=op, moved=part, base=base, **changes)
         return _either(builder, condition, write, lambda inside: carried)
     dims, padding = dimensions(type)[1:], op.operand("padding")
@@ -140,15 +188,15 @@ def transfers_by_rows(most_rank: int, unroll: bool) -> RuleSet:
         type = vector.transferred_type(op)
         if type.rank <= max(most_rank, 1) or type.scalable[0] or not _holds_scalars(op):
             return None
-        is_read = op.name == "vector.transfer_read"
-        carried = (
-            [building.undefined(rewriter, type)]
-            if is_read
-            else op.operands[1 : 1 + len(op.results)]
-        )
-        return iterate(rewriter, dimensions(type)[0], carried, partial(_one_row, op), unroll=unroll)
+        return _by_rows(rewriter, op, unroll)
 
     return rules
+
+
+def _by_rows(builder: Builder, op: Operation, unroll: bool) -> list[Value]:
+    type, is_read = vector.transferred_type(op), op.name == "vector.transfer_read"
+    carried = [building.undefined(builder, type)] if is_read else op.operands[1:][: len(op.results)]
+    return iterate(builder, dimensions(type)[0], carried, partial(_one_row, op), unroll=unroll)
 
 
 def _through_buffer(builder: Builder, op: Operation) -> list[Value]:
@@ -156,8 +204,7 @@ def _through_buffer(builder: Builder, op: Operation) -> list[Value]:
     type, base, indices = vector.transferred_type(op), op.operand("base"), op.group("indices")
     sizes = []
     for axis, lanes in enumerate(type.shape):
-        pair = [index_value(builder, size(builder, base, axis)), indices[axis]]
-        room = affine.minimum(builder, [dim(0) - dim(1), dim(2)], [*pair, lanes])
+        room = affine.minimum(builder, [dim(0), dim(1)], [_room(builder, op, axis), lanes])
         sizes.append(affine.maximum(builder, [dim(0), dim(1)], [room, 0]))
     starts = [
         affine.minimum(builder, [dim(0), dim(1)], [index, size(builder, base, axis)])
@@ -199,9 +246,8 @@ def split_transfers(strategy: str) -> RuleSet:
         fits, axes = None, op.props["permutation_map"].positions
         for axis, lanes, flag in zip(axes, dimensions(type), flags):
             if not flag:
-                start, limit = op.group("indices")[axis], size(rewriter, base, axis)
-                end = plus(rewriter, start, building.lanes_along(rewriter, lanes))
-                fits = both(rewriter, fits, compare(rewriter, "sle", end, limit))
+                sides = lanes_along(rewriter, lanes), _room(rewriter, op, axis)
+                fits = both(rewriter, fits, compare(rewriter, "sle", *sides))
         copies = (
             strategy == "linalg-copy"
             and isinstance(base.type, MemRefType)

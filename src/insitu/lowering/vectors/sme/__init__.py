@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ....dialects import arm_sme, func, vector
-from ....ir import Builder, Operation, Value
+from ....dialects import arm_sme, func
+from ....ir import Operation
 from ....ir.dominance import reverse_postorder
-from ....ir.rewrite import rewrite, rewrite_op
+from ....ir.rewrite import rewrite_op
 from ....simplify import remove_dead_code
 from ....targets import Target
 from ..matching import has_dense_rows
-from ..transfers import in_memory_order
 from .allocation import allocate_tiles
 from .boundaries import pass_tiles_in_memory
 from .lowering import Lowering, needs_length
@@ -18,7 +17,7 @@ from .raising import AS_VECTOR_OPS, print_by_rows
 from .recovery import recover_tiles
 from .streaming import enter_streaming_mode
 
-__all__ = ["lower_to_sme", "needs_length", "recover_tiles", "replace_tile_ops"]
+__all__ = ["lower_to_sme", "needs_length", "prepare_tiles", "recover_tiles", "replace_tile_ops"]
 
 
 def replace_tile_ops(root: Operation, target: Target | None) -> None:
@@ -39,17 +38,19 @@ def _is_instruction(op: Operation, target: Target) -> bool:
     return target.has("sme") and op.name not in composite
 
 
-def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
-    """For code on buffers, whose control flow is scf and cf."""
+def prepare_tiles(module: Operation, target: Target) -> None:
+    """Makes vector ops, so it runs before those are lowered."""
     replace_tile_ops(module, target)
-    tiled = [function for function in func.functions(module) if _has_tiles(function)]
-    for function in tiled:
+    for function in filter(_has_tiles, func.functions(module)):
         pass_tiles_in_memory(function)
-    for function in tiled:
+
+
+def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
+    """For code on buffers, whose control flow is scf and cf, and whose transfers are plain."""
+    for function in filter(_has_tiles, func.functions(module)):
         for op in function.walk():
             if op.name == "vector.print" and op.operands and is_expression(op.operands[0].type):
                 print_by_rows(op)
-        rewrite(function, {"vector.transfer_read": _broadcast_afterwards})
         Lowering(target, strict_fp).run(_dominators_first(function, []))
         remove_dead_code(function)
         allocate_tiles(function)
@@ -57,13 +58,6 @@ def lower_to_sme(module: Operation, target: Target, strict_fp: bool) -> None:
     for function in func.functions(module):
         if not func.is_external(function):
             enter_streaming_mode(function, addressed)
-
-
-def _broadcast_afterwards(builder: Builder, read: Operation) -> list[Value] | None:
-    """A read that only repeats a row or a column over a tile needs no tile itself."""
-    type = read.result.type
-    is_line = not needs_tiles(vector.transfer_mask_type(type, read.props["permutation_map"]))
-    return in_memory_order(builder, read) if is_line and needs_tiles(type) else None
 
 
 def _has_tiles(function: Operation) -> bool:

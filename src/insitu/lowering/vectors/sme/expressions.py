@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ....dialects import vector
 from ....dialects.common.slices import folded
-from ....dialects.vector.building import UNIT
-from ....dialects.vector.types import Dimension, dimensions
+from ....dialects.vector.types import dimensions
 from ....ir import I1, DenseAttr, FloatAttr, IntegerAttr, Operation, Value
 from ..matching import ELEMENTWISE_OPS
+from ..moves import AXIS_MOVES, Axes, followed_axes, trailing_axes
 from . import nodes
 from .nodes import Along, At, Constant, Coordinate, Leaf, Node
 
@@ -17,10 +17,8 @@ Get = Callable[[Value], Node]
 Rule = Callable[[Operation, Get], Node | None]
 
 
-def spread(node: Node, source: Sequence[Dimension], dims: Sequence[Dimension]) -> Node:
-    """Broadcast."""
-    axes = enumerate(source, len(dims) - len(source))
-    return nodes.remap(node, [At(0) if dim == UNIT else Along(axis) for axis, dim in axes])
+def _following(node: Node, axes: Axes) -> Node:
+    return nodes.remap(node, [At(0) if axis is None else Along(axis) for axis in axes])
 
 
 def _elementwise(op: Operation, get: Get) -> Node | None:
@@ -47,23 +45,9 @@ def _constant(op: Operation, get: Get) -> Node | None:
     return Leaf(Constant(value), (), element)
 
 
-def _broadcast(op: Operation, get: Get) -> Node:
-    (source,) = op.operands
-    return spread(get(source), dimensions(source.type), dimensions(op.result.type))
-
-
-def _transpose(op: Operation, get: Get) -> Node:
-    order = op.props["permutation"]
-    return nodes.remap(get(op.operands[0]), nodes.along(*map(order.index, range(len(order)))))
-
-
-def _shape_cast(op: Operation, get: Get) -> Node | None:
-    before, after = (dimensions(value.type) for value in (op.operands[0], op.result))
-    if [d for d in before if d != UNIT] != [d for d in after if d != UNIT]:
-        return None
-    axes = (axis for axis, dim in enumerate(after) if dim != UNIT)
-    at: list[Coordinate] = [At(0) if dim == UNIT else Along(next(axes)) for dim in before]
-    return nodes.remap(get(op.operands[0]), at)
+def _move(op: Operation, get: Get) -> Node | None:
+    axes = followed_axes(op)
+    return None if axes is None else _following(get(op.operands[0]), axes)
 
 
 def _extract(op: Operation, get: Get) -> Node:
@@ -77,7 +61,7 @@ def _extract(op: Operation, get: Get) -> Node:
 def _insert(op: Operation, get: Get) -> Node:
     part, dest = op.operands[:2]
     here = [nodes.bounded("eq", Along(i), index) for i, index in enumerate(vector.position(op))]
-    inserted = spread(get(part), dimensions(part.type), dimensions(dest.type))
+    inserted = _following(get(part), trailing_axes(dimensions(part.type), dest.type.rank))
     return nodes.select(nodes.every(here), inserted, get(dest))
 
 
@@ -86,24 +70,13 @@ def _create_mask(op: Operation, get: Get) -> Node | None:
     return nodes.every(edges) if op.result.type.rank else None
 
 
-def _constant_mask(op: Operation, get: Get) -> Node:
-    sizes = op.props["mask_dim_sizes"]
-    if not all(sizes):
-        return nodes.FALSE
-    pairs = enumerate(zip(sizes, op.result.type.static_shape))
-    return nodes.every([nodes.bounded("slt", Along(i), n) for i, (n, whole) in pairs if n < whole])
-
-
 EXPRESSIONS: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE_OPS, _elementwise),
     "arith.constant": _constant,
     "ub.poison": lambda op, get: nodes.constant(None, op.result.type.element),
     "vector.bitcast": _bitcast,
-    "vector.broadcast": _broadcast,
-    "vector.transpose": _transpose,
-    "vector.shape_cast": _shape_cast,
+    **dict.fromkeys(AXIS_MOVES, _move),
     "vector.extract": _extract,
     "vector.insert": _insert,
     "vector.create_mask": _create_mask,
-    "vector.constant_mask": _constant_mask,
 }

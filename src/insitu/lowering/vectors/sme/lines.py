@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 
 from ....analysis.indices import known_divisor
 from ....dialects import arith, scf
-from ....dialects.common.slices import Index, folded, index_value
+from ....dialects.common.slices import Index, index_value
 from ....dialects.vector import building
 from ....dialects.vector.types import dimensions, vector_of
 from ....ir import Builder, Operation, Type, Value, VectorType
 from ....ir.definition import definition_of
-from ..matching import compare, extract_run, insert_run
+from ..matching import compare, extract_run, index_op, insert_run
 from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.
@@ -24,15 +24,6 @@ _Choice = tuple[Value | None, int, Index]  # If this holds, that tile, and the o
 
 def scaled(builder: Builder, count: int) -> Index:
     return building.lanes_along(builder, (count, True)) if count else 0
-
-
-def index_op(builder: Builder, stem: str, left: Index, right: Index) -> Index:
-    left, right = folded(left), folded(right)
-    if stem in ("addi", "subi") and right == 0:
-        return left
-    if stem == "addi" and left == 0:
-        return right
-    return builder.value(f"arith.{stem}", [index_value(builder, x) for x in (left, right)])
 
 
 def position(builder: Builder, at: At, within: int | None = None) -> Index:

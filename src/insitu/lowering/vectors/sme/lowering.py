@@ -15,6 +15,7 @@ from ....dialects.vector.types import dimensions
 from ....ir import ISOLATED, LOOP, RUNS_ONCE, TERMINATOR, Block, Builder, Operation, Value
 from ....targets import Target
 from ..matching import values_of
+from ..moves import AXIS_MOVES, followed_axes
 from ..reductions import REDUCTIONS
 from . import nodes
 from .expressions import EXPRESSIONS
@@ -29,11 +30,11 @@ _MOST_WAYS = 4  # Terms that one instruction sums.
 # Ops on ordinary vectors that are cheap to recompute, and may hide a product's factors or masks.
 _TRANSPARENT = frozenset(
     {"arith.constant", "arith.extf", "arith.extsi", "arith.extui", "ub.poison"}
-    | {f"vector.{name}" for name in ("broadcast", "extract", "shape_cast", "transpose")}
-    | {"vector.create_mask", "vector.constant_mask"}
+    | {*AXIS_MOVES, "vector.extract", "vector.create_mask"}
 )
 _LOWERED_ELSEWHERE = frozenset(
-    [*REDUCTIONS, *(f"vector.{name}" for name in ("mask", "print", "scan", "set_vl", "yield"))]
+    {f"vector.{name}" for name in ("constant_mask", "mask", "print", "scan", "set_vl", "yield")}
+    | {*REDUCTIONS}
 )
 _SUMS = frozenset({"arith.addf", "arith.addi", "arith.select", "vector.fma"})
 
@@ -196,12 +197,11 @@ class Lowering:
             Transfer(builder, op, stored.type, mask).write(self.node(stored))
             return None
         transfer = Transfer(builder, op, op.result.type, mask)
-        if op.name == "vector.transfer_read":
-            return transfer.read(self.node(op.operand("padding")))
-        node = transfer.read(nodes.constant(None, op.result.type.element))
-        if op.name == "vector.load":
-            return node
-        return nodes.select(mask, node, self.node(op.operand("pass_thru")))
+        padding = op.groups().get("padding")
+        fill = self.node(padding[0]) if padding else nodes.constant(None, op.result.type.element)
+        node = transfer.read(fill, is_vertical=_is_used_transposed(op.result))
+        others = op.groups().get("pass_thru")
+        return nodes.select(mask, node, self.node(others[0])) if others else node
 
     def _insert(self, builder: Builder, op: Operation) -> Node | None:
         part, dest = op.operands[:2]
@@ -211,6 +211,16 @@ class Lowering:
         operands = [part, *self._parts(builder, dest), row]
         tile = builder.value("arm_sme.insert_tile_slice", operands, dest.type)
         return Storage(dest.type).node([tile])
+
+
+def _is_used_transposed(value: Value) -> bool:
+    """Whether its scalable axes change places on the way to an op that computes with it."""
+    is_swapped = False
+    while len(users := [*value.users()]) == 1 and users[0].name in AXIS_MOVES:
+        moved = zip(followed_axes(users[0]) or (), value.type.scalable)
+        first, *_, last = [axis or 0 for axis, flag in moved if flag] or (0, 0)
+        is_swapped, value = is_swapped != (first > last), users[0].result
+    return is_swapped and any(user.name not in ACCESSES for user in value.users())
 
 
 def _feeds_a_sum(value: Value) -> bool:

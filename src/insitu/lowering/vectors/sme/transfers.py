@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from ....dialects import arm_sme, vector
 from ....dialects.common.slices import Index, index_value
-from ....dialects.vector.types import Dimension, dimensions, vector_of
+from ....dialects.vector.types import vector_of
 from ....ir import AffineMap, Builder, MemRefType, Operation, Type, Value
-from ..matching import has_dense_rows
+from ..matching import has_dense_rows, plus
 from . import nodes
-from .lines import Lines, each_row, index_op, position
+from .lines import Lines, each_row, position
 from .nodes import TRUE, Along, At, Bound, Coordinate, Leaf, Node, Unlowerable
 from .storage import Storage, plane_of, recast
 
@@ -19,38 +19,24 @@ ACCESSES = (*vector.TRANSFERS, *LOADS_AND_STORES)
 
 
 class Transfer:
-    """A window of a memref. Its axes are those of the vector that move, in the memref's order."""
+    """A window of a memref, whose axes are in the order of the vector's."""
 
     def __init__(self, builder: Builder, op: Operation, type: Type, mask: Node) -> None:
-        self.builder = builder
+        self.builder, self.mask = builder, mask
         self.base, self.indices = op.operand("base"), op.group("indices")
-        self.element = type.element
-        map, in_bounds = vector.window_of(op, type)
-        fits = self.base.type.element is type.element and self.base.type.rank == map.dim_count
-        if not isinstance(self.base.type, MemRefType) or not fits:
+        self.element, self.base_axes = type.element, vector.base_axes(op, type)
+        if not isinstance(self.base.type, MemRefType) or self.base_axes[0] < 0:
             raise Unlowerable(f"'{type}' cannot be moved to or from '{self.base.type}'")
-        moving = vector.moving_axes(map)
-        self.vector_axes, self.base_axes = list(moving), list(moving.values())
-        self.dims: list[Dimension] = [dimensions(type)[axis] for axis in self.vector_axes]
-        edges = [
-            nodes.bounded("slt", Along(own), self._room(base_axis))
-            for own, (axis, base_axis) in enumerate(moving.items())
-            if not in_bounds[axis]
-        ]
-        self.mask = nodes.every([mask, *edges])
-        self.storage = Storage(vector_of(self.dims, self.element))
+        self.storage = Storage(type)
         self.lane_axis = self.base_axes[self.storage.scalable[-1]]
-        self.is_contiguous = self.lane_axis == map.dim_count - 1 and has_dense_rows(self.base.type)
-
-    def _room(self, axis: int) -> Index:
-        size = self.builder.value("memref.dim", [self.base, index_value(self.builder, axis)])
-        return index_op(self.builder, "subi", size, self.indices[axis])
+        is_last = self.lane_axis == self.base.type.rank - 1
+        self.is_contiguous = is_last and has_dense_rows(self.base.type)
 
     def _address(self, builder: Builder, at: Sequence[Coordinate], start: int) -> list[Value]:
         indices = list(self.indices)
         for axis, coordinate in zip(self.base_axes, at):
             shift = position(builder, coordinate if isinstance(coordinate, At) else At(0, start))
-            indices[axis] = index_value(builder, index_op(builder, "addi", indices[axis], shift))
+            indices[axis] = plus(builder, indices[axis], shift)
         return indices
 
     def _along_lanes(self, lines: Lines, mask: Node) -> tuple[AffineMap, list[bool], Value | None]:
@@ -67,18 +53,17 @@ class Transfer:
         layout = self._along_lanes(lines, mask)
         vector.transfer_write(lines.builder, lines.vector(line), self.base, indices, *layout)
 
-    def read(self, padding: Node) -> Node:
-        """The tiles are oriented like the vector, so that they can be accumulators."""
-        first, second = self.storage.scalable
-        is_vertical = self.vector_axes[first] > self.vector_axes[second]
-        order = list(range(len(self.dims)))
+    def read(self, padding: Node, is_vertical: bool) -> Node:
+        """Rows may go into the columns of tiles, so that those can be transposed accumulators."""
+        (first, second), dims = self.storage.scalable, self.storage.dims
+        order = list(range(len(dims)))
         if is_vertical:
             order[first], order[second] = second, first
-        storage = Storage(vector_of([self.dims[axis] for axis in order], self.element))
+        storage = Storage(vector_of([dims[axis] for axis in order], self.element))
         tiles: list[Value] = []
         for _, at in self.storage.sections():
             tiles += self._read_plane(storage, at, padding, is_vertical)
-        return nodes.remap(storage.node(tiles), nodes.along(*(self.vector_axes[i] for i in order)))
+        return nodes.remap(storage.node(tiles), nodes.along(*order))
 
     def _read_plane(
         self, storage: Storage, at: list[Coordinate], padding: Node, is_vertical: bool
@@ -117,7 +102,6 @@ class Transfer:
         return tiles
 
     def write(self, node: Node) -> None:
-        node = nodes.remap(node, [Along(self.vector_axes.index(i)) for i in range(len(self.dims))])
         for _, at in self.storage.sections():
             self._write_plane(at, nodes.remap(self.mask, at), nodes.remap(node, at))
 
