@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -110,9 +109,13 @@ def _insert(fn: Function, op: Operation) -> Held:
     return rows
 
 
-def _box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> list[Reg]:
-    """The rows of a mask that is set where each index is below its bound."""
-    *outer, lanes = shape
+@rule("vector.create_mask")
+def _create_mask(fn: Function, op: Operation) -> Held:
+    type, bounds = op.result.type, fn.indices(op.operands)
+    outer, lanes = list(type.static_shape or (1,)), fn.rows_of(type)[1]
+    axis = type.scalable.index(True) if isinstance(lanes, Scalable) else -1
+    del outer[axis]
+    bounds.append(bounds.pop(axis))
     if isinstance(lanes, Scalable):
         full = prefix(fn, lanes, bounds[-1])
     elif isinstance(bounds[-1], int):
@@ -132,14 +135,3 @@ def _box_mask(fn: Function, shape: Sequence[int], bounds: Sequence[Term]) -> lis
         else:
             rows.append(fn.both(full, splat(fn, inside, lanes)))
     return rows
-
-
-@rule("vector.create_mask")
-def _create_mask(fn: Function, op: Operation) -> Held:
-    type, bounds = op.result.type, fn.indices(op.operands)
-    shape = list(type.static_shape or (1,))
-    if (axis := scalable_axis(type)) is not None:
-        del shape[axis]
-        shape.append(fn.rows_of(type)[1])
-        bounds.append(bounds.pop(axis))
-    return _box_mask(fn, shape, bounds)

@@ -32,6 +32,7 @@ from ....ir import (
 from ....ir.loops import carried_by
 from ....targets import MOST_SCALABLE_LANES
 from ..matching import values_of
+from ..moves import AXIS_MOVES, followed_axes
 from ..reductions import REDUCTIONS, iterators_of
 from .storage import fits_no_tiles
 from .transfers import LOADS_AND_STORES
@@ -99,20 +100,17 @@ def _ties(op: Operation) -> _Ties | None:
         moved, order = result or inputs[0], vector.moving_axes(op.props["permutation_map"])
         masks = [masked, *map(_axes, op.group("mask"))]
         return [([moved[i] for i in order], axes) for axes in masks]
-    if name == "vector.broadcast":
-        source = [axis if _size(axis) > 1 else None for axis in inputs[0]]
-        return [(source[::-1], result[::-1])]
+    if name in AXIS_MOVES:
+        axes = followed_axes(op)
+        if axes is None:
+            return None
+        return [(inputs[0], [None if axis is None else result[axis] for axis in axes])]
     if name == "vector.extract":
         return [(inputs[0][::-1], result[::-1])]
     if name == "vector.insert":
         return [(inputs[0][::-1], result[::-1]), (inputs[1], result)]
     if name in ("vector.interleave", "vector.deinterleave") and len(result) == 1:
         return [(result, axes) for axes in (*inputs, *map(_axes, op.results))]
-    if name == "vector.transpose":
-        return [([inputs[0][i] for i in op.props["permutation"]], result)]
-    if name == "vector.shape_cast":
-        before, after = ([axis for axis in axes if _size(axis) > 1] for axes in (inputs[0], result))
-        return [(before, after)] if [*map(_size, before)] == [*map(_size, after)] else None
     if name in REDUCTIONS:
         (*factors, kept), space = iterators_of(op), dict(enumerate(masked))
         return [
