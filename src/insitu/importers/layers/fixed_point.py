@@ -19,7 +19,7 @@ from ..arrays import Array
 Integers = TypeVar("Integers", Array, NumPy)
 Range = tuple[Any, Any]  # The least and the most, for all elements or for each channel.
 
-_WORD: Range = (-(1 << 31), (1 << 31) - 1)
+WORD: Range = (-(1 << 31), (1 << 31) - 1)
 
 
 class Factor(NamedTuple):
@@ -35,10 +35,15 @@ class Factor(NamedTuple):
         multiplier, shift = multiplier >> carries, shift.astype(np.int64) + carries
         return cls(np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift))
 
+    @property
+    def short_multiplier(self) -> NumPy:
+        """Rounded to 15 bits."""
+        return np.asarray(np.minimum((self.multiplier + (1 << 15)) >> 16, (1 << 15) - 1))
+
 
 def round_half_away(real: Any) -> NumPy:
     """As C's `round`, to i64."""
-    wide = np.clip(np.asarray(real, np.float64), -(2.0**62), 2.0**62)
+    wide = np.clip(np.asarray(real, np.float64), -(2.0**52), 2.0**52)
     whole = np.trunc(wide)
     return np.asarray(whole + np.trunc(2 * (wide - whole)), np.int64)
 
@@ -105,7 +110,7 @@ def rounding_shift(x: Integers, amount: Any) -> Integers:
 
 
 def rescale(
-    x: Integers, factor: Factor, zero: int = 0, limits: Range = _WORD, within: Range = _WORD
+    x: Integers, factor: Factor, zero: int = 0, limits: Range = WORD, within: Range = WORD
 ) -> Integers:
     """`x * factor + zero`, clamped to `limits`. It rounds twice: `high_product`, `rounding_shift`.
 
@@ -133,7 +138,7 @@ def _rescale_short(
     multiplier, shift, least, most = np.broadcast_arrays(*factor, *within)
     left, right = np.clip(shift, 0, 31), np.maximum(-shift, 0)
     largest = np.maximum(np.abs(least), np.abs(most)).astype(np.float64) * 2.0**left
-    if np.any(largest > _WORD[1]) or np.any(multiplier < 0):
+    if np.any(largest > WORD[1]) or np.any(multiplier < 0):
         return None
     low, high = (rescale(end.astype(np.int64), factor, zero, limits) for end in (least, most))
     # A channel whose weights are next to nothing has a huge bias, and only one result.

@@ -20,7 +20,7 @@ def _times(x: Array, weights: Array) -> Array:
     return x.matmul(weights, (False, True))
 
 
-def _split(gates: Array, count: int) -> list[Array]:
+def split_gates(gates: Array, count: int) -> list[Array]:
     size = gates.shape[-1] // count
     return [gates[..., i * size : (i + 1) * size] for i in range(count)]
 
@@ -36,11 +36,11 @@ def gru_cell(
     size = weights.shape[1]
 
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
-        (hidden,), given = states, _split(x, 3)
+        (hidden,), given = states, split_gates(x, 3)
         if resets_product:
-            *own, product = _split(_times(hidden, weights), 3)
+            *own, product = split_gates(_times(hidden, weights), 3)
         else:
-            own = _split(_times(hidden, weights[: 2 * size]), 2)
+            own = split_gates(_times(hidden, weights[: 2 * size]), 2)
         update, reset = (gate(a + b) for a, b in zip(given, own))
         if resets_product:
             recurrent = reset * (product + bias)
@@ -61,11 +61,13 @@ def lstm_cell(
     is_coupled: bool = False,
 ) -> Cell:
     """`order` is that of the input, forget and output gates and the candidate, peepholes too."""
-    peeking = {} if peepholes is None else dict(zip(order.replace("c", ""), _split(peepholes, 3)))
+    peeking = (
+        {} if peepholes is None else dict(zip(order.replace("c", ""), split_gates(peepholes, 3)))
+    )
 
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
         hidden, memory = states
-        parts = dict(zip(order, _split(x + _times(hidden, weights), 4)))
+        parts = dict(zip(order, split_gates(x + _times(hidden, weights), 4)))
 
         def opened(name: str, seen: Array) -> Array:
             return gate(parts[name] + peeking[name] * seen if peeking else parts[name])

@@ -11,5 +11,5 @@
 | `integer_math` | The exponentials, reciprocals and roots of TFLite Micro's integer kernels |
 
 TFLite Micro's reference kernels define the integer results, down to the precision in which they
-divide scales. So a scale is an `np.float32`, and is widened only where they widen it.
+divide scales. That is f64, but for the bounds of activations and for tables of floats.
 """

@@ -11,13 +11,12 @@ import numpy as np
 
 from ... import limits
 from ...errors import CompileError, Graph, InsituError, Node
-from ...ir import TensorType
 from ..arrays import Array
 from ..arrays.folding import Folding, Known
 from .constants import element_of, entries_of
 from .ops import RULES
 from .schema import File, Operator, Subgraph, Tensor
-from .site import I8, Item, Scaled, Site
+from .site import Item, Scaled, Site
 from .variables import Handle, Variables
 
 _signature = functools.cache(inspect.signature)
@@ -49,7 +48,7 @@ class Emitter:
         self, file: File, builder: Folding, graph: Graph, variables: Variables, is_open: bool
     ) -> None:
         self.file, self.variables, self.is_initializing = file, variables, False
-        self._builder, self._graph, self._is_open = builder, graph, is_open
+        self._builder, self._graph, self.is_open = builder, graph, is_open
         self._calling: list[int] = []
         self._count = 0
 
@@ -96,9 +95,7 @@ class Emitter:
                 return values[index]
         except ValueError as error:
             raise CompileError(f"the tensor {tensor.name!r} {error}", loc) from None
-        # TFLite Micro starts only variables of int8 at their zero point.
-        fill = int(tensor.zeros[0].astype(np.int8)) if element is I8 and len(tensor.zeros) else 0
-        self.variables.declare(builder, (number, index), TensorType(tensor.shape, element), fill)
+        self.variables.declare(builder, (number, index), tensor)
         return self.variables.load(builder, (number, index))
 
     def _results(self, site: Site, inputs: list[Item | None]) -> Sequence[Item]:
@@ -135,9 +132,11 @@ class Emitter:
             return x
         site.require(x.ndim <= limits.RANK, f"has a result with over {limits.RANK} axes")
         site.builder.note_natural(*x.shape)
-        is_static = all(isinstance(size, int) for size in x.shape)
-        if self._is_open or not is_static or x.shape == tensor.shape:
+        if self.is_open or x.shape == tensor.shape:
             return x
+        if not all(isinstance(size, int) for size in x.shape):
+            is_stated = x.ndim == len(tensor.shape) and not tensor.open_axes
+            return x.with_shape(tensor.shape, "computed and stored sizes") if is_stated else x
         if [n for n in x.shape if n != 1] == [n for n in tensor.shape if n != 1]:
             return x if tensor.open_axes else x.reshape(tensor.shape)
         # The converter writes 1 for a size that it does not know, and no axes for such a rank.

@@ -192,16 +192,16 @@ class _Reader:
         name, shape = self._text(tensor.Name()), self._integers(tensor, "Shape")
         _require(len(shape) <= limits.RANK, f"the tensor {name!r} has over {limits.RANK} axes")
         count = np.prod([max(size, 1) for size in shape], dtype=object)
-        is_possible = min(shape, default=0) >= 0 and count < limits.ADDRESSABLE_BYTES
+        is_possible = min(shape, default=0) >= -1 and count < limits.ADDRESSABLE_BYTES
         _require(is_possible, f"the tensor {name!r} has the shape {list(shape)}")
-        signature = self._integers(tensor, "ShapeSignature")[: len(shape)]
+        signature = self._integers(tensor, "ShapeSignature")[: len(shape)] or shape
         quantization, sparsity = tensor.Quantization(), tensor.Sparsity()
         has_details = quantization is not None and quantization.DetailsType()
         kind = _TYPES.get(tensor.Type(), f"number {tensor.Type()}").lower()
         return Tensor(
             name,
             f"{kind} with a custom or blockwise quantization" if has_details else kind,
-            shape,
+            tuple(map(abs, shape)),
             tuple(axis for axis, size in enumerate(signature) if size < 0),
             _at(buffers, tensor.Buffer(), "buffer"),
             self._numbers(quantization, "Scale", np.float32),

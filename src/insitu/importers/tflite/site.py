@@ -12,12 +12,14 @@ A new file of rules needs a line in `ops/__init__.py`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ... import ir
+from ...analysis.indices import Size
 from ...interpret.values import Array as NumPy
 from ...interpret.values import dtype_of
 from ...ir import Type
@@ -25,8 +27,9 @@ from .. import arrays as xp
 from ..arrays import Array
 from ..arrays.folding import Folding
 from ..layers import fixed_point
-from ..layers.fixed_point import Factor, Range, clamp, round_half_away
-from ..layers.quantization import centered
+from ..layers.convolution import per_channel
+from ..layers.fixed_point import WORD, Factor, Range, clamp, round_half_away
+from ..layers.quantization import centered, dequantize
 from ..nodes import NodeSite
 from .constants import element_of
 from .schema import Operator, Tensor
@@ -71,7 +74,8 @@ class Encoding:
 
     @property
     def is_quantized(self) -> bool:
-        return not self.is_float and len(self.tensor.scales) > 0
+        """The scale of an i32 matters only to the ops that ask for it."""
+        return self.element in QUANTIZED and len(self.tensor.scales) > 0
 
     @property
     def range(self) -> tuple[int, int]:
@@ -81,22 +85,20 @@ class Encoding:
     def _require(self, condition: object, what: str) -> None:
         self.site.require(condition, f"needs {what} for the tensor {self.tensor.name!r}")
 
-    def scales(self, channels: Any) -> NumPy:
-        """One for all of that many channels, or one for each."""
-        found = self.tensor.scales
-        self._require(
-            len(found) in (1, channels), f"1 or {channels} scales" * (channels != 1) or "one scale"
-        )
-        self._require(
-            np.all(np.isfinite(found) & (found >= 0)), "finite scales that are not negative"
-        )
+    def scales(self, channels: Size, axis: int) -> NumPy:
+        """One for all, or one for each of the channels along `axis`."""
+        found, rank = self.tensor.scales.astype(np.float64), len(self.tensor.shape)
+        # Some files give a vector the axis that it has in a convolution's result.
+        is_along = len(found) == channels and (rank == 1 or self.tensor.axis == axis % rank)
+        self._require(len(found) == 1 or is_along, "one scale, or one for each channel")
+        self._require(np.all(np.isfinite(found) & (found >= 0)), "scales that are not negative")
         return found
 
     @property
-    def scale(self) -> np.float32:
-        found = np.float32(self.scales(1)[0])
-        self._require(found > 0, "a positive scale")
-        return found
+    def scale(self) -> np.float64:
+        found = self.tensor.scales
+        self._require(len(found) == 1 and 0 < found[0] < np.inf, "one positive scale")
+        return np.float64(found[0])
 
     @property
     def zero(self) -> int:
@@ -110,28 +112,31 @@ class Encoding:
     def centered_range(self) -> tuple[int, int]:
         return self.range[0] - self.zero, self.range[1] - self.zero
 
+    @property
+    def largest(self) -> int:
+        return max(map(abs, self.centered_range))
+
     def limits(self, activation: int = NONE) -> tuple[Any, Any]:
         """The least and the most element after a fused activation."""
         self.site.require(activation in _CLAMPS, f"cannot fuse the activation {activation}")
         if not self.is_quantized or activation == NONE:
             lowest, highest = xp.value_range(self.element)
             return max(_CLAMPS[activation][0], lowest), min(_CLAMPS[activation][1], highest)
-        steps = round_half_away(np.array(_CLAMPS[activation], np.float32) / self.scale)
+        steps = round_half_away(np.array(_CLAMPS[activation], np.float32) / np.float32(self.scale))
         lowest, highest = np.clip(steps + self.zero, *self.range).tolist()
         return lowest, highest
 
     def clamped(self, x: Array, activation: int = NONE) -> Array:
         return clamp(x, *self.limits(activation)).astype(self.element)
 
-    def rescaled(self, x: Array, real: Any, within: Range, activation: int = NONE) -> Array:
+    def rescaled(self, x: Array, real: Any, within: Range = WORD, activation: int = NONE) -> Array:
         """Its elements from `x * real`. Sums of 64 bits are multiplied by only 16 of `real`'s."""
         self.site.require(np.all(np.isfinite(real)), "has scales whose ratio is not finite")
         factor, limits = Factor.of(real), self.limits(activation)
         if x.element is not ir.I64:
             return fixed_point.rescale(x, factor, self.zero, limits, within).astype(self.element)
         self.site.require(np.all(factor.shift < 15), "has scales whose ratio is too large")
-        short = np.minimum((factor.multiplier + (1 << 15)) >> 16, (1 << 15) - 1)
-        found = fixed_point.rescale_once(x, short, 15 - factor.shift)
+        found = fixed_point.rescale_once(x, factor.short_multiplier, 15 - factor.shift)
         return self.clamped(found + self.zero if self.zero else found, activation)
 
 
@@ -141,6 +146,37 @@ class Scaled(Encoding):
     def __init__(self, site: Site, tensor: Tensor, values: Array) -> None:
         super().__init__(site, tensor)
         self.values, self.shape = values, values.shape
+
+    def holding(self, values: Array) -> Scaled:
+        """Other elements that have the same scale."""
+        return Scaled(self.site, self.tensor, values)
+
+    def plain(self) -> Array:
+        """For an op that has no quantized form."""
+        self.site.require(
+            not self.is_quantized, f"is not supported on quantized {self.tensor.type}"
+        )
+        return self.values
+
+    def signed(self) -> Array:
+        """The weights of a hybrid op. They are signed, even where an old file says uint8."""
+        self.site.require_types(BYTES, self)
+        self._require(self.element is U8 or not self.zero, "the zero point 0")
+        return self.values.view(I8)
+
+    def real(self) -> Array:
+        """In f32."""
+        if self.is_float:
+            return self.values.widened()
+        builder, zeros, axis = self.site.builder, self.tensor.zeros, self.tensor.axis
+        if len(self.tensor.scales) < 2:
+            return self.centered().astype(ir.F32) * float(self.scale)
+        axis = axis if len(self.shape) > 1 else 0
+        scales = builder.constant(self.scales(self.shape[axis], axis), ir.F32)
+        spread = (
+            per_channel(builder.constant(zeros, ir.I32), self.values, axis) if zeros.any() else None
+        )
+        return dequantize(self.values, per_channel(scales, self.values, axis), spread)
 
     def centered(self) -> Array:
         zero = self.site.builder.array(self.zero, self.element) if self.zero else None
@@ -166,6 +202,12 @@ class Site(NodeSite):
     def result(self) -> Encoding:
         return Encoding(self, self.tensors[self.op.outputs[0]])
 
+    def stored_shape(self, count: Size) -> tuple[int, ...] | None:
+        """The result's shape in the file, if it holds that many elements whatever the sizes are."""
+        tensor = self.result.tensor
+        is_example = self.emitter.is_open and tensor.open_axes
+        return tensor.shape if math.prod(tensor.shape) == count and not is_example else None
+
     def require_types(self, allowed: Sequence[Type], *given: Encoding) -> None:
         """They all have one element type, which is among these."""
         elements = dict.fromkeys(each.element for each in given)
@@ -178,4 +220,5 @@ class Site(NodeSite):
         """Into the variable tensor that is this input."""
         index = self.op.inputs[position]
         self.require(self.tensors[index].is_variable, f"needs a variable as its input {position}")
+        self.require(not self.emitter.is_initializing, "cannot run to give variables their values")
         self.emitter.variables.store(self.builder, (self._graph, index), x)

@@ -16,7 +16,7 @@ from ...arrays.folding import Known
 from ...layers.convolution import add_bias, convolve, convolve_transposed
 from ...layers.fixed_point import Range
 from ...layers.windows import Window
-from ..site import BYTES, I16, NONE, QUANTIZED, Scaled, Site, rule
+from ..site import I16, NONE, QUANTIZED, Encoding, Scaled, Site, rule
 
 Product = Callable[[Array, Array], Array]
 
@@ -69,54 +69,68 @@ def quantized_rows(x: Array, axes: Sequence[int], is_asymmetric: bool) -> tuple[
 
 
 def float_product(
-    x: Array, weights: Scaled, product: Product, axes: Sequence[int], is_asymmetric: bool
+    x: Array,
+    weights: Scaled,
+    product: Product,
+    axes: Sequence[int],
+    is_asymmetric: bool,
+    axis: int = 0,
 ) -> Array:
     """The weights are floats, or else the op is hybrid. The result's channels come last."""
     if weights.is_float:
         return product(x, weights.values.astype(x.element))
-    weights.site.require(weights.element in BYTES, f"is not supported on {weights.tensor.type}")
     steps, scale = quantized_rows(x, axes, is_asymmetric)
-    # Old files call the signed weights of a hybrid op uint8.
-    total = product(steps, weights.values.view(ir.IntegerType(8)).astype(ir.I32))
-    return total.astype(x.element) * scale * x.builder.constant(weights.scales(total.shape[-1]))
+    total = product(steps, weights.signed().astype(ir.I32))
+    scales = x.builder.constant(weights.scales(total.shape[-1], axis), x.element)
+    return total.astype(x.element) * scale * scales
+
+
+def integer_product(
+    x: Scaled,
+    weights: Scaled,
+    bias: Array | None,
+    product: Product,
+    axis: int,
+    out: Encoding,
+    activation: int = NONE,
+    is_narrow: bool = False,
+) -> Array:
+    """The weights' `axis` has the result's channels, which come last there.
+
+    Sums of int16 have 64 bits, unless their bias has 32 or, without one, `is_narrow` says so.
+    """
+    site = x.site
+    for each in (x, weights, out):
+        site.require_types(QUANTIZED, each)
+    is_narrow = is_narrow if bias is None else bias.element is ir.I32
+    sums = ir.I64 if x.element is I16 and not is_narrow else ir.I32
+    site.require(bias is None or bias.element is sums, f"needs a bias of '{sums}'")
+    least, most = sum_range(x, weights, None, axis)
+    products = ir.I32 if np.all(np.maximum(-least, most) < 1 << 31) else sums
+    total = product(x.centered().astype(products), weights.centered().astype(products))
+    total = add_bias(total.astype(sums), bias, -1)
+    real = x.scale * weights.scales(total.shape[-1], axis) / out.scale
+    return out.rescaled(total, real, sum_range(x, weights, bias, axis), activation)
 
 
 def _weighted(
-    site: Site,
     x: Scaled,
     weights: Scaled,
     bias: Array | None,
     product: Product,
     activation: int,
-    axis: int,
+    axis: int = 0,
     bias_type: int = 0,
-    hybrid: tuple[Sequence[int], bool] = ((1, 2, 3), True),
-    multiplies_in_f32: bool = False,
+    is_asymmetric: bool = True,
 ) -> Array:
-    """`product` with its bias and activation. The weights' `axis` has the result's channels."""
-    out = site.result
-    if bias is not None:
-        bias = bias.reshape([-1])
-    if x.is_float:
-        return out.clamped(
-            add_bias(float_product(x.values, weights, product, *hybrid), bias, -1), activation
+    """`product` with its bias and activation, in any types."""
+    out, bias = x.site.result, None if bias is None else bias.reshape([-1])
+    if not x.is_float:
+        return integer_product(
+            x, weights, bias, product, axis, out, activation, bias_type == _INT32
         )
-    site.require_types(QUANTIZED, x)
-    site.require_types(QUANTIZED, out)
-    site.require_types(QUANTIZED, weights)
-    is_narrow = bias_type == _INT32 if bias is None else bias.element is ir.I32
-    sums = ir.I64 if x.element is I16 and not is_narrow else ir.I32
-    site.require(bias is None or bias.element is sums, f"needs a bias of '{sums}'")
-    least, most = sum_range(x, weights, None, axis)
-    fits = isinstance(weights.values, Known) and np.all(np.maximum(-least, most) < 1 << 31)
-    products = ir.I32 if fits else sums
-    total = product(x.centered().astype(products), weights.centered().astype(products))
-    total = add_bias(total.astype(sums), bias, -1)
-    scales = weights.scales(total.shape[-1])
-    is_rounded = multiplies_in_f32 and len(scales) == 1
-    both = x.scale * (scales if is_rounded else scales.astype(np.float64))
-    real = both.astype(np.float64) / np.float64(out.scale)
-    return out.rescaled(total, real, sum_range(x, weights, bias, axis), activation)
+    total = float_product(x.values, weights, product, range(1, len(x.shape)), is_asymmetric, axis)
+    return out.clamped(add_bias(total, bias, -1), activation)
 
 
 @rule("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -147,10 +161,9 @@ def _conv(
         return convolve(images, kernel, windows, channels // last, _NHWC_OHWI)
 
     activation, axis = fused_activation_function, 3 * is_depthwise
-    hybrid = (1, 2, 3), len(weights.tensor.scales) > 1 or is_depthwise
-    is_old = x.tensor.type == "uint8"
+    is_asymmetric = len(weights.tensor.scales) > 1 or is_depthwise
     return _weighted(
-        site, x, weights, bias, product, activation, axis, quantized_bias_type, hybrid, is_old
+        x, weights, bias, product, activation, axis, quantized_bias_type, is_asymmetric
     )
 
 
@@ -182,7 +195,7 @@ def _transpose_conv(
 
     if bias is not None and x.element is I16:
         bias = bias.astype(ir.I64)
-    return _weighted(site, x, weights, bias, product, fused_activation_function, 0)
+    return _weighted(x, weights, bias, product, fused_activation_function)
 
 
 def times_rows(x: Array, weights: Array) -> Array:
@@ -204,17 +217,13 @@ def _fully_connected(
 ) -> Array:
     site.require(not weights_format, "is not supported with shuffled weights")
     site.require(len(weights.shape) == 2, "needs weights of rank 2")
-    rows = Scaled(site, x.tensor, x.values.reshape([-1, weights.shape[1]]))
-    activation, hybrid = fused_activation_function, ((1,), asymmetric_quantize_inputs)
-    found = _weighted(
-        site, rows, weights, bias, times_rows, activation, 0, quantized_bias_type, hybrid, True
-    )
+    rows = x.holding(x.values.reshape([-1, weights.shape[1]]))
+    options = fused_activation_function, 0, quantized_bias_type, asymmetric_quantize_inputs
+    found = _weighted(rows, weights, bias, times_rows, *options)
     if keep_num_dims:
         return found.reshape([*x.shape[:-1], weights.shape[0]])
     # Files from before `keep_num_dims` may keep the axes too.
-    declared = site.result.tensor
-    is_stored = not declared.open_axes and np.prod(declared.shape) == found.size
-    return found.reshape(declared.shape) if is_stored else found
+    return found.reshape(site.stored_shape(found.size) or found.shape)
 
 
 @rule("BATCH_MATMUL")
@@ -231,7 +240,12 @@ def _batch_matmul(
     if x.is_float:
         rows = x.values.mT if adj_x else x.values
         return float_product(
-            rows, y, lambda a, b: a.matmul(b, (False, adj_y)), (-1,), asymmetric_quantize_inputs
+            rows,
+            y,
+            lambda a, b: a.matmul(b, (False, adj_y)),
+            (-1,),
+            asymmetric_quantize_inputs,
+            -1 - adj_y,
         )
     site.require_types(QUANTIZED, x)
     site.require_types(QUANTIZED, y)
@@ -241,4 +255,4 @@ def _batch_matmul(
         return total
     depth = x.shape[-1 - adj_x]
     most = min(depth * 255 * 255, 1 << 31) if isinstance(depth, int) else 1 << 31
-    return out.rescaled(total, np.float64(x.scale * y.scale) / np.float64(out.scale), (-most, most))
+    return out.rescaled(total, x.scale * y.scale / out.scale, (-most, most))

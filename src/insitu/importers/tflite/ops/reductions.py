@@ -1,0 +1,74 @@
+"""Reductions and running sums."""
+
+from __future__ import annotations
+
+import math
+
+from .... import ir
+from ... import arrays as xp
+from ...arrays import Array
+from ...layers.fixed_point import Factor, rescale
+from ..site import QUANTIZED, Scaled, Site, rule
+from .arithmetic import rescaled_total
+
+_AS_THEY_ARE = {
+    "REDUCE_MAX": "maximum",
+    "REDUCE_MIN": "minimum",
+    "REDUCE_ALL": "and",
+    "REDUCE_ANY": "or",
+}
+
+
+def _axes(site: Site, x: Array, listed: Array) -> list[int]:
+    """One may be named twice."""
+    return sorted({x.axes(axis)[0] for axis in site.ints(listed, "its axes")}) if x.ndim else []
+
+
+@rule(*_AS_THEY_ARE)
+def _reduce(site: Site, x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return x.reduce(_AS_THEY_ARE[site.name], _axes(site, x, axes), keep_dims)
+
+
+@rule("REDUCE_PROD")
+def _product(site: Site, x: Scaled, axes: Array, *, keep_dims: bool = False) -> Array:
+    return x.plain().prod(_axes(site, x.values, axes), keep_dims)
+
+
+@rule("SUM", "MEAN")
+def _sum(site: Site, x: Scaled, axes: Array, *, keep_dims: bool = False) -> Array:
+    out, summed = site.result, _axes(site, x.values, axes)
+    if not x.is_quantized:
+        return (x.values.mean if site.name == "MEAN" else x.values.sum)(summed, keep_dims)
+    site.require_types(QUANTIZED, x, out)
+    count = math.prod(site.static([x.shape[axis] for axis in summed], "the sizes that it sums"))
+    multiplier, shift = Factor.of(x.scale / out.scale)
+    if site.name == "MEAN" and count:
+        extra = min(count.bit_length() - 1, 32, 31 + int(shift))
+        multiplier, shift = (multiplier << extra) // count, shift - extra
+    total = x.values.astype(ir.I32).sum(summed, keep_dims) - x.zero * count
+    least, most = (count * float(end) for end in x.centered_range)
+    found = rescale(total, Factor(multiplier, shift), out.zero, out.range, (least, most))
+    return found.astype(out.element)
+
+
+@rule("ARG_MAX", "ARG_MIN")
+def _arg_max(site: Site, x: Array, axis: Array) -> Array:
+    """A NaN wins only in the first place."""
+    along, is_max = site.integer(axis, "its axis"), site.name == "ARG_MAX"
+    if isinstance(x.element, ir.FloatType):
+        is_passed_over = (x != x) & (site.builder.iota(x.shape, x.axes(along)[0]) > 0)
+        x = xp.where(is_passed_over, -math.inf if is_max else math.inf, x)
+    return (xp.argmax if is_max else xp.argmin)(x, along).astype(site.result.element)
+
+
+@rule("CUMSUM")
+def _cumsum(
+    site: Site, x: Scaled, axis: Array, *, exclusive: bool = False, reverse: bool = False
+) -> Array:
+    terms = x.centered() if x.is_quantized else x.values
+    (along,) = terms.axes(site.integer(axis, "its axis"))
+    if exclusive:
+        moved = (-1, 1) if reverse else (1, -1)
+        terms = xp.pad(terms, [moved if a == along else (0, 0) for a in range(terms.ndim)])
+    totals = xp.cumulative(terms, "add", along, reverse)
+    return rescaled_total(totals, x) if x.is_quantized else totals
