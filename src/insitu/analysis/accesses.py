@@ -12,12 +12,14 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from ..dialects import func, linalg, memref
+from ..dialects import func, linalg
 from ..dialects.common.slices import Slice
 from ..dialects.insitu import PREFETCH, WITNESS
 from ..ir import (
     CALL,
+    CARRIER,
     CAST,
+    FRESH,
     PURE,
     RESHAPE,
     RUNS_ONCE,
@@ -32,7 +34,7 @@ from ..ir import (
 )
 from ..ir.dominance import number_ops, reverse_postorder
 from . import parts
-from .channels import CARRIERS, channels_of, passed_span
+from .channels import channels_of, passed_span
 from .effects import NO_EFFECTS, own_effects
 from .forests import find, unite
 from .indices import LinearForms
@@ -40,9 +42,6 @@ from .parts import SOMEWHERE, WHOLE, Path
 from .timeline import Access as Access
 from .timeline import Location as Location
 from .timeline import Timeline, position_of
-
-# Of the allocations, only `realloc` may return memory that another value names too.
-NEW_BUFFERS = (*memref.ALLOCATIONS, "bufferization.clone")
 
 
 def is_shape_query(op: Operation) -> bool:
@@ -131,7 +130,7 @@ class BufferAccesses:
 
     def _visit(self, op: Operation, flows: list[tuple[Operation, int, Value]]) -> None:
         name = op.name
-        if name in CARRIERS:
+        if op.has(CARRIER):
             for channel in channels_of(op):
                 if is_buffer(channel.values[0]):
                     flows += [(*use, value) for use in channel.sources for value in channel.values]
@@ -152,7 +151,7 @@ class BufferAccesses:
         elif is_shape_query(op):
             for position in buffers if name != WITNESS else ():
                 self._use(op, self.locate(op.operands[position]).root)
-        elif not (op.next is None and op.parent_op and op.parent_op.name in CARRIERS):
+        elif not (op.next is None and op.parent_op and op.parent_op.has(CARRIER)):
             self._visit_effects(op, buffers, flows)
 
     def _visit_view(self, op: Operation, buffers: list[int]) -> None:
@@ -190,7 +189,7 @@ class BufferAccesses:
             self._record(op, position, position in written or not is_known)
             if not is_call and (stored or not is_known or op.name in _KEEP_THEIR_OPERAND):
                 self._escape(buffer)
-        for result in filter(is_buffer, op.results) if op.name not in NEW_BUFFERS else ():
+        for result in filter(is_buffer, op.results) if not op.has(FRESH) else ():
             self._unite(result, None)
             flows += [(op, position, result) for position in buffers]
             self._partial.update(filter(None, (self.locate(op.operands[i]).root for i in buffers)))
@@ -249,7 +248,7 @@ class BufferAccesses:
         return location
 
     def is_object(self, root: Value | None) -> bool:
-        return root in self._distinct or bool(root and root.defined_by(*NEW_BUFFERS))
+        return root in self._distinct or bool(root and root.defined_as(FRESH))
 
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
         if left.root is right.root:

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..ir import FOR_LOOP, Block, Operation, Region, Use, Value
+from ..ir import CARRIER, FOR_LOOP, RUNS_ONCE, Block, Operation, Region, Use, Value
 
-_CHOICES = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region", "memref.alloca_scope")
 _PLAIN_BRANCHES = ("cf.br", "cf.cond_br")
-
-CARRIERS = (*_CHOICES, "scf.for", "affine.for", "scf.while")
 
 
 class Channel(NamedTuple):
@@ -26,7 +23,7 @@ def channels_of(op: Operation) -> Iterator[Channel]:
         first, end = len(op.operands) - len(op.results), op.body.terminator
         for i, result in enumerate(op.results):
             yield Channel((result, op.body.args[i + 1]), ((op, first + i), (end, i)))
-    elif op.name in _CHOICES and op.results:
+    elif op.has(CARRIER) and op.has(RUNS_ONCE) and op.results:
         ends = [block.terminator for region in op.regions for block in region.blocks]
         exits = [end for end in ends if not end.successors]
         if all(len(end.operands) == len(op.results) for end in exits):

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
-from ..ir import SHAPE_QUERY, VIEW, Block, Operation, Value
-from .accesses import NEW_BUFFERS, Access, BufferAccesses, Location, repeats
+from ..ir import FRESH, SHAPE_QUERY, VIEW, Block, Operation, Value
+from .accesses import Access, BufferAccesses, Location, repeats
 from .effects import own_effects
 from .timeline import Timeline, position_of
 
@@ -71,7 +71,7 @@ class Hazards(BufferAccesses):
 
     def may_overlap(self, left: Location | Access, right: Location | Access) -> bool:
         for ours, theirs in ((left.root, right.root), (right.root, left.root)):
-            is_new = ours is not None and ours.defined_by(*NEW_BUFFERS, "bufferization.to_buffer")
+            is_new = ours and (ours.defined_as(FRESH) or ours.defined_by("bufferization.to_buffer"))
             if is_new and self._comes_from_outside(theirs):
                 return False
         return super().may_overlap(left, right)
@@ -123,7 +123,7 @@ class Hazards(BufferAccesses):
         if later != [] or earlier is None:
             return False
         # What a later trip writes to its own new buffer does not reach this one.
-        is_new = root is not None and root.defined_by(*NEW_BUFFERS) and root.block is first.block
+        is_new = root is not None and root.defined_as(FRESH) and root.block is first.block
         return all(is_new and access.root is root for access in earlier)
 
     def _enclosing(self, op: Operation) -> Iterator[Operation]:

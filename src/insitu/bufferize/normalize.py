@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ..analysis.accesses import is_buffer, repeats
-from ..analysis.channels import CARRIERS, branch_channels, channels_of, remove_channels
+from ..analysis.channels import branch_channels, channels_of, remove_channels
 from ..analysis.effects import is_pure
 from ..analysis.indices import LinearForms
 from ..dialects import linalg, scf, tensor
 from ..dialects.common.slices import Slice, constant_int, dim_query, index_value, merge
 from ..ir import (
+    CARRIER,
     FOR_LOOP,
     PURE,
     SHAPE_QUERY,
@@ -74,7 +75,7 @@ def drop_fixed_carriers(parent: Operation) -> None:
             drop_fixed_carriers(op)
             if is_sequential_loop(op):
                 _drop_unchanged(op)
-            if op.name in CARRIERS:
+            if op.has(CARRIER):
                 _drop_outer(op)
         if len(region.blocks) > 1:
             _forward_fixed_arguments(region)

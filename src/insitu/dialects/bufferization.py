@@ -94,7 +94,7 @@ define(
     effects=MemoryEffects(reads=("input",), allocates=("output",)),
     format="$input attrs : type($input) to type($output)",
     verify=lambda op: verify_compatible(op, op.operands[0].type, op.result.type),
-    traits=[ON_HEAP],
+    traits=[ON_HEAP, ir.FRESH],
 )
 
 

@@ -36,12 +36,16 @@ from .definition import RegionSpec as RegionSpec
 from .definition import define as define
 from .traits import ALLOCATION as ALLOCATION
 from .traits import CALL as CALL
+from .traits import CARRIER as CARRIER
 from .traits import CAST as CAST
 from .traits import COMMUTATIVE as COMMUTATIVE
 from .traits import CONDITIONAL as CONDITIONAL
 from .traits import ELEMENTWISE as ELEMENTWISE
 from .traits import FOR_LOOP as FOR_LOOP
+from .traits import FRESH as FRESH
+from .traits import INSERTION as INSERTION
 from .traits import ISOLATED as ISOLATED
+from .traits import LOAD as LOAD
 from .traits import LOOP as LOOP
 from .traits import MASKING as MASKING
 from .traits import ON_HEAP as ON_HEAP
@@ -54,8 +58,10 @@ from .traits import SHAPE_QUERY as SHAPE_QUERY
 from .traits import SLICE as SLICE
 from .traits import SPECULATABLE as SPECULATABLE
 from .traits import STACK_SCOPE as STACK_SCOPE
+from .traits import STORE as STORE
 from .traits import SYMBOL_TABLE as SYMBOL_TABLE
 from .traits import TERMINATOR as TERMINATOR
+from .traits import UNINITIALIZED as UNINITIALIZED
 from .traits import VIEW as VIEW
 from .traits import WRAPPER as WRAPPER
 from .types import BF16 as BF16

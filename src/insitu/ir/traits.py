@@ -25,8 +25,15 @@ CAST = "cast"  # All, each at the same indices.
 
 ALLOCATION = "allocation"  # Its result is a new memref.
 ON_HEAP = "on_heap"  # That has to be freed.
+FRESH = "fresh"  # That shares no memory with an operand.
+UNINITIALIZED = "uninitialized"  # That is fresh, and holds nothing yet.
 STACK_SCOPE = "stack_scope"  # What its regions put on the stack is freed where they end.
 
+LOAD = "load"  # Its result is one element of its first operand, a memref.
+STORE = "store"  # It writes its first operand as one element of its second, a memref.
+INSERTION = "insertion"  # Its result is its second operand, a tensor, with its first as a part.
+
+CARRIER = "carrier"  # Values pass through its regions as `analysis/channels.py` describes.
 LOOP = "loop"  # Its regions may run any number of times. See `loops.py`.
 FOR_LOOP = "for_loop"  # Sequential, with one counter. Its last operands are the values it carries.
 PARALLEL_LOOP = "parallel_loop"  # Its trips have no order.
@@ -34,13 +41,15 @@ RUNS_ONCE = "runs_once"  # One of its regions runs, at most once, and yields its
 CONDITIONAL = "conditional"  # Its operands choose that region.
 
 _IMPLIED = {
-    **dict.fromkeys((SLICE, RESHAPE, CAST), VIEW),
-    **dict.fromkeys((FOR_LOOP, PARALLEL_LOOP), LOOP),
-    **dict.fromkeys((SPECULATABLE, SAFE_IF_STATIC), PURE),
-    ON_HEAP: ALLOCATION,
-    CONDITIONAL: RUNS_ONCE,
+    **dict.fromkeys((SLICE, RESHAPE, CAST), (VIEW,)),
+    **dict.fromkeys((SPECULATABLE, SAFE_IF_STATIC), (PURE,)),
+    **dict.fromkeys((ON_HEAP, FRESH), (ALLOCATION,)),
+    UNINITIALIZED: (FRESH, ALLOCATION),
+    FOR_LOOP: (LOOP, CARRIER),
+    PARALLEL_LOOP: (LOOP,),
+    CONDITIONAL: (RUNS_ONCE, CARRIER),
 }
 
 
 def with_implied(traits: Iterable[str]) -> frozenset[str]:
-    return frozenset(each for trait in traits for each in (trait, _IMPLIED.get(trait, trait)))
+    return frozenset(each for trait in traits for each in (trait, *_IMPLIED.get(trait, ())))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ..analysis.accesses import BufferAccesses, is_buffer, repeats
 from ..analysis.indices import trip_count
-from ..bufferize.copies.nests import LOADS, STORES
 from ..dialects import linalg
 from ..ir import (
+    LOAD,
+    STORE,
     BaseMemRefType,
     MemRefType,
     Operation,
@@ -24,12 +25,12 @@ from ..ir import (
 from ..provenance import PACKING, purpose_at
 from .sites import is_users_loop
 
-# Each with the position of what it stores.
+# Of vectors, each with the position of what it stores.
 _STORES = {
-    **dict.fromkeys((*STORES, "vector.store", "vector.transfer_write"), 0),
+    **dict.fromkeys(("vector.store", "vector.transfer_write"), 0),
     **dict.fromkeys(("vector.maskedstore", "vector.scatter"), -1),
 }
-_LOADS = (*LOADS, "vector.load", "vector.transfer_read", "vector.maskedload", "vector.gather")
+_LOADS = ("vector.load", "vector.transfer_read", "vector.maskedload", "vector.gather")
 _REARRANGING = frozenset(
     f"vector.{name}"
     for name in ("shape_cast", "transpose", "extract", "extract_strided_slice", "shuffle")
@@ -55,10 +56,11 @@ def static_bytes(type: Type) -> int | None:
 
 def moves_in(function: Operation, accesses: BufferAccesses) -> Iterator[Move]:
     for op in function.walk():
+        position = 0 if op.has(STORE) else _STORES.get(op.name)
         if op.name == "memref.copy":
             source, target = (accesses.locate(value).root for value in op.operands)
             yield measured(op, source, target, *(value.type for value in op.operands))
-        elif op.name in _STORES and not is_buffer(stored := op.operands[_STORES[op.name]]):
+        elif position is not None and not is_buffer(stored := op.operands[position]):
             target = accesses.locate(next(filter(is_buffer, op.operands))).root
             loaded = _loaded_from(stored)
             # One element that the program moves itself is no copy of a tensor.
@@ -103,7 +105,7 @@ def _loaded_from(value: Value) -> Value | None:
     for _ in range(_MOST_REARRANGEMENTS):
         if (op := value.op) is None:
             break
-        if op.name in _LOADS:
+        if op.has(LOAD) or op.name in _LOADS:
             return next(filter(is_buffer, op.operands), None)
         if op.name == "vector.mask":
             value = op.body.terminator.operands[value.index]

@@ -9,19 +9,19 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
+from ..analysis.accesses import BufferAccesses, repeats
 from ..analysis.parts import is_whole
 from ..bufferize.copies.views import users_through_views
 from ..dialects import func
 from ..dialects.insitu import STATE
 from ..errors import Location
-from ..ir import LOOP, TERMINATOR, Operation, StringAttr, Value
+from ..ir import ALLOCATION, FRESH, LOOP, TERMINATOR, Operation, StringAttr, Value
+from ..ir.definition import find_definition
 from ..provenance import JOINING, PACKING, PADDING, Purpose, purpose_at
 from .moves import Move
 from .records import Note
 from .sites import is_users_loop, op_name, position, quoted, site_of, value_name, whereabouts
 
-_ASKED_FOR = ("memref.alloc", "memref.alloca", "memref.realloc", "bufferization.clone")
 _COPIES_ASKED_FOR = ("memref.copy", "linalg.copy", "bufferization.clone")
 _PASSING_ON = ("yield", "return", "condition", "br", "cond_br", "switch")
 _MOST_NOTES = 3
@@ -60,7 +60,8 @@ def buffer_story(allocation: Operation, accesses: BufferAccesses | None) -> Stor
     writers = _distinct(written)
     if purpose := purpose_at(home):
         return _told(purpose, home)._replace(writers=[op.loc for op in writers])
-    if op_name(home) in _ASKED_FOR:
+    written_as = find_definition(op_name(home) or "")
+    if written_as and ALLOCATION in written_as.traits:
         return Story("explicit", home, "The program allocates it.", writers=[home])
     computing = [op for op in writers if op_name(op.loc) != "linalg.fill"] or writers
     location = computing[0].loc if computing else home
@@ -205,7 +206,7 @@ def _why_not_in_place(move: Move, accesses: BufferAccesses) -> tuple[str, list[N
         return None
     if func.function_taking(source):
         return "the source is a buffer that the function is passed", []
-    if not source.defined_by(*NEW_BUFFERS):
+    if not source.defined_as(FRESH):
         return "the source comes from a loop, a branch or a call", []
     here, uses = accesses.start[copy], accesses.own.get(target, [])
     first = bisect_left(uses, accesses.first_use[source], key=lambda use: use.position)

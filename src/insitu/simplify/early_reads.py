@@ -31,13 +31,12 @@ _MOST_OPS = 512
 _LARGEST_SHARE = 0.25
 
 _ALLOCATION = "bufferization.alloc_tensor"
-_INSERTIONS = ("tensor.insert_slice", "tensor.insert")
 
 
 def read_before_updates(module: Operation) -> None:
     for op in module.walk():
-        if op.name in _INSERTIONS or (op.has(LOOP) and not op.has(PARALLEL_LOOP)):
-            for tensor in op.operands[1:2] if op.name in _INSERTIONS else op.operands:
+        if op.has(ir.INSERTION) or (op.has(LOOP) and not op.has(PARALLEL_LOOP)):
+            for tensor in op.operands[1:2] if op.has(ir.INSERTION) else op.operands:
                 if 1 < len(tensor.uses) <= _MOST_USES and _may_be_overwritten(tensor):
                     for anchor in _branches_around(op, tensor):
                         if not _move_reads_up(tensor, op, anchor):
@@ -117,7 +116,7 @@ def _is_overwritten_early(slice: Operation, update: Operation, anchor: Operation
             if result.type is slice.operands[0].type
             for use in islice(result.uses, _MOST_USES)
         )
-        following = next((op for op, place in uses if op.name in _INSERTIONS and place == 1), None)
+        following = next((op for op, place in uses if op.has(ir.INSERTION) and place == 1), None)
         if following is None or (outer := following.ancestor_in(anchor.block)) is None:
             return False
         update, anchor = following, outer

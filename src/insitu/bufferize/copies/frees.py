@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ...analysis.accesses import NEW_BUFFERS
 from ...dialects import arith, func, memref, scf
 from ...dialects.common.slices import Slice, index_value, merge
-from ...ir import I1, Builder, Operation, Value
+from ...ir import FRESH, I1, Builder, Operation, Value
 from ...ir.rewrite import Outcome, Rewriter, rewrite
 from ...ir.views import view_root
 from ...lowering.memrefs import BUFFERIZATION
@@ -26,7 +25,7 @@ def _split(rewriter: Rewriter, op: Operation) -> Outcome:
     """Give each set of buffers that may share an allocation an op of its own."""
     buffers, conditions, retained = map(op.group, ("memrefs", "conditions", "retained"))
     bases = {value: view_root(value) for value in (*buffers, *retained)}
-    new = {base for base in bases.values() if base.defined_by(*NEW_BUFFERS)}
+    new = {base for base in bases.values() if base.defined_as(FRESH)}
     # What control flow or a call hands on may be any of the others.
     if not all(
         b in new or func.function_taking(b) or b.defined_by("memref.get_global")

@@ -19,9 +19,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ...analysis import parts
-from ...analysis.accesses import NEW_BUFFERS, Access, BufferAccesses, Location, in_step, is_buffer
+from ...analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
 from ...dialects import linalg
-from ...ir import Operation, Value
+from ...ir import FRESH, Operation, Value
 from . import layouts, views
 from .guards import Guards, is_fixed_view
 
@@ -49,7 +49,7 @@ def _reads_of(accesses: BufferAccesses, write: Access, dying: Value) -> list[Acc
     return [
         access
         for access in accesses.between(dying, write.position, accesses.end[write.op])
-        if access.root is dying or not (access.root and access.root.defined_by(*NEW_BUFFERS))
+        if access.root is dying or not (access.root and access.root.defined_as(FRESH))
         if access.root is not write.root
     ]
 

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-from ...analysis.accesses import NEW_BUFFERS, BufferAccesses, repeats
+from ...analysis.accesses import BufferAccesses, repeats
 from ...analysis.effects import own_effects
 from ...analysis.hazards import Hazards
-from ...dialects import memref
-from ...ir import STACK_SCOPE, BaseMemRefType, Block, Builder, Operation, Type, Value
+from ...ir import (
+    FRESH,
+    ON_HEAP,
+    STACK_SCOPE,
+    UNINITIALIZED,
+    BaseMemRefType,
+    Block,
+    Builder,
+    Operation,
+    Type,
+    Value,
+)
 from ...ir.dominance import immediate_dominators, is_available
 from ...ir.types import byte_size
 from .rotation import hoist_allocations
 
 
-def _allocating(root: Operation, *names: str) -> Iterator[tuple[Operation, list[Operation]]]:
-    """Each function that has ops of these names, with those ops."""
+def _allocating(root: Operation, trait: str) -> Iterator[tuple[Operation, list[Operation]]]:
+    """Each function that has ops with this trait, with those ops."""
     for function in (op for op in root.walk() if op.name == "func.func"):
-        if allocations := [op for op in function.walk() if op.name in names]:
+        if allocations := [op for op in function.walk() if op.has(trait)]:
             yield function, allocations
 
 
@@ -50,7 +60,7 @@ def move_frees(function: Operation, allocations: Iterable[Operation], may_advanc
 
 
 def free_early(root: Operation) -> None:
-    for function, allocations in _allocating(root, *NEW_BUFFERS):
+    for function, allocations in _allocating(root, FRESH):
         move_frees(function, allocations, may_advance=True)
 
 
@@ -64,7 +74,7 @@ def _freed_roots(
 
 def hoist_from_loops(root: Operation) -> None:
     """Allocate once what no trip hands on to the next. Its `dealloc` moves behind the loop."""
-    for function, allocations in _allocating(root, *memref.ALLOCATIONS):
+    for function, allocations in _allocating(root, UNINITIALIZED):
         frees = {op: free for op in allocations if (free := _own_free(op))}
         accesses = BufferAccesses(function)
         freed = _freed_roots(accesses, function, set(frees.values()))
@@ -78,7 +88,7 @@ def hoist_from_loops(root: Operation) -> None:
 def hoist_from_branches(root: Operation) -> None:
     """Allocate a buffer that leaves its branch in front of that branch, if its sizes allow."""
     dominators: dict[Block, Block] = {}
-    for function, allocations in _allocating(root, "memref.alloc"):
+    for function, allocations in _allocating(root, UNINITIALIZED):
         ops = function.walk()
         # Once the frees are placed, a buffer on a path that does not use it would leak.
         if any(own_effects(op).frees for op in ops):
@@ -87,7 +97,7 @@ def hoist_from_branches(root: Operation) -> None:
             dominators.update(immediate_dominators(region))
         hazards = Hazards(function)
         for op in allocations:
-            if op in hazards.start:
+            if op.has(ON_HEAP) and op in hazards.start:
                 _hoist(hazards, op, dominators)
 
 
@@ -127,7 +137,7 @@ def promote_to_stack(
         is_shape = all(size.defined_by("memref.rank") for size in op.operands)
         return is_shape and type.rank <= max_rank_of_allocated_memref
 
-    for function, allocations in _allocating(root, "memref.alloc"):
+    for function, allocations in _allocating(root, UNINITIALIZED):
         hazards = Hazards(function)
         freed = _freed_roots(hazards, function)
         for op in filter(is_small, allocations):

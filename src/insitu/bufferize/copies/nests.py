@@ -7,12 +7,9 @@ from ...analysis.accesses import Access, is_buffer
 from ...analysis.indices import Linear, LinearForms
 from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
-from ...ir import LOOP, Operation, Value
+from ...ir import LOAD, LOOP, STORE, Operation, Value
 from ...ir.loops import Bound, Extent, Extreme, counters_of
 from ...simplify.folds.matching import is_size_of
-
-LOADS = ("memref.load", "affine.load")
-STORES = ("memref.store", "affine.store")
 
 
 def subscripts(op: Operation, forms: LinearForms) -> tuple[Linear, ...]:
@@ -72,7 +69,7 @@ def overwriter(access: Access) -> Operation | None:
     op = access.op
     if not access.writes or not parts.is_whole(access.path):
         return None
-    if op.name in STORES and access.operand == 1:
+    if op.has(STORE) and access.operand == 1:
         return None if (nest := covering_nest(op)) is None else (op, *nest)[-1]
     if linalg.is_structured(op):
         is_blind = not op.body.args[access.operand].uses
@@ -88,7 +85,7 @@ def spelled_out_copy(op: Operation) -> tuple[Operation, Value, Value] | None:
         is_plain = op.body.first is end and end.operands == op.body.args[:1]
         is_copy = is_plain and first is second and first.is_permutation
         return (op, op.operands[0], op.operands[1]) if is_copy else None
-    load = op.operands[0].defined_by(*LOADS) if op.name in STORES else None
+    load = op.operands[0].defined_as(LOAD) if op.has(STORE) else None
     if load is None or load.next is not op or len(load.result.uses) > 1:
         return None
     forms, nest = LinearForms(), covering_nest(op)

@@ -10,10 +10,10 @@ from ...analysis.effects import is_observable
 from ...analysis.hazards import Hazards
 from ...analysis.indices import LinearForms
 from ...dialects import linalg
-from ...ir import WRAPPER, Operation, Value
+from ...ir import LOAD, STORE, WRAPPER, Operation, Value
 from . import views
 from .in_place import coincide
-from .nests import LOADS, STORES, subscripts
+from .nests import subscripts
 
 
 def read_source_instead(hazards: Hazards, temporary: Value) -> None:
@@ -61,7 +61,7 @@ def forward_stores(hazards: Hazards, root: Value) -> None:
     fixed_view: Value | None = None  # Set while all cells have constant subscripts in this view.
     for access in accesses:
         op = access.op
-        if op.name not in (*LOADS, *STORES):
+        if not (op.has(LOAD) or op.has(STORE)):
             if access.writes:
                 cells.clear()
             continue
@@ -92,5 +92,6 @@ def _only_writes(hazards: Hazards, access: Access) -> bool:
     if linalg.is_structured(op):
         is_alone = all(hazards.locate(out).root is access.root for out in linalg.outputs(op))
         return is_alone and not any(map(is_observable, op.body.ops))
-    blind = (*STORES, "memref.copy", "memref.dealloc", "vector.store", "vector.transfer_write")
-    return access.writes and op.name in blind and not op.block.owner.has(WRAPPER)
+    blind = ("memref.copy", "memref.dealloc", "vector.store", "vector.transfer_write")
+    is_blind = op.has(STORE) or op.name in blind
+    return access.writes and is_blind and not op.block.owner.has(WRAPPER)

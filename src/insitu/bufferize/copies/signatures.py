@@ -7,7 +7,17 @@ from collections.abc import Callable, Collection
 from ...analysis import calls
 from ...analysis.accesses import is_buffer
 from ...dialects import func, memref
-from ...ir import CAST, UNIT, BaseMemRefType, Builder, MemRefType, Operation, Type, Value
+from ...ir import (
+    CAST,
+    UNINITIALIZED,
+    UNIT,
+    BaseMemRefType,
+    Builder,
+    MemRefType,
+    Operation,
+    Type,
+    Value,
+)
 from ...ir.symbols import is_public
 from ...ir.views import view_source
 from . import layouts, views
@@ -68,7 +78,7 @@ def convert_results(module: Operation, public_too: bool, mark: bool) -> None:
 
 
 def _is_replaceable(op: Operation) -> bool:
-    return op.name in memref.ALLOCATIONS and not views.relies_on_address(op.result)
+    return op.has(UNINITIALIZED) and not views.relies_on_address(op.result)
 
 
 def _deliveries(function: Operation, is_called: bool) -> Deliveries:

@@ -12,8 +12,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...analysis.hazards import Hazards
-from ...dialects import func, memref
-from ...ir import Block, Builder, Operation, Value
+from ...dialects import func
+from ...ir import UNINITIALIZED, Block, Builder, Operation, Value
 from ...ir.symbols import is_public, lookup
 from ...simplify.symbols import referenced_symbols
 from . import views
@@ -74,7 +74,7 @@ def add_stand_ins(function: Operation, scratch: Collection[Operation]) -> list[S
     hazards, found = Hazards(function), []
     for op in function.walk():
         is_scratch = op.name == "memref.get_global" and lookup(op, op.props["name"]) in scratch
-        if not (op.name in memref.ALLOCATIONS or is_scratch) or op not in hazards.start:
+        if not (op.has(UNINITIALIZED) or is_scratch) or op not in hazards.start:
             continue
         buffer = op.result
         has_symbols = not is_scratch and op.span("symbolOperands")

@@ -14,7 +14,19 @@ from ...analysis.effects import is_speculatable
 from ...dialects import linalg, memref
 from ...dialects.common.reshapes import Reassociation, grouping
 from ...dialects.insitu import PREFETCH, WITNESS
-from ...ir import PURE, VIEW, WRAPPER, Builder, MemRefType, Operation, Type, Use, Value, is_unranked
+from ...ir import (
+    PURE,
+    UNINITIALIZED,
+    VIEW,
+    WRAPPER,
+    Builder,
+    MemRefType,
+    Operation,
+    Type,
+    Use,
+    Value,
+    is_unranked,
+)
 from ...ir.dominance import is_available
 from ...ir.layouts import strided_layout
 from . import layouts
@@ -122,7 +134,7 @@ def substitute(
     temporary.replace_uses(view)
     accesses.add_view(view, place)
     accesses.relocate(temporary, place)
-    if maker.name in memref.ALLOCATIONS:
+    if maker.has(UNINITIALIZED):
         maker.erase()
     return view
 
@@ -219,7 +231,7 @@ def ops_to_hoist(value: Value, above: Operation) -> list[Operation] | None:
 
 
 def _can_run_earlier(op: Operation) -> bool:
-    if op.name in memref.ALLOCATIONS:
+    if op.has(UNINITIALIZED):
         return True
     is_view = op.name.startswith("memref.")
     return op.has(PURE) and not op.regions and (is_view or is_speculatable(op))

@@ -10,15 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...analysis.accesses import is_buffer
-from ...analysis.channels import CARRIERS, channels_of, passed_span
+from ...analysis.channels import channels_of, passed_span
 from ...analysis.forests import find, unite
 from ...dialects import func
-from ...ir import CALL, ON_HEAP, VIEW, Block, Operation, Region, Value
+from ...ir import CALL, CARRIER, ON_HEAP, STORE, VIEW, Block, Operation, Region, Value
 from ...ir.dominance import predecessors, reverse_postorder
 from ..effects import is_shaped
 from .joins import Join
-
-STORES = frozenset({"memref.store", "affine.store"})
 
 
 @dataclass
@@ -111,9 +109,9 @@ class Flow:
             self._freed.append(operands[0])
         elif name == "bufferization.dealloc":
             self._freed += op.group("memrefs")
-        elif name in STORES and is_buffer(operands[0]):
+        elif op.has(STORE) and is_buffer(operands[0]):
             self._kept.append(operands[0])
-        elif name in CARRIERS:
+        elif op.has(CARRIER):
             for channel in channels_of(op):
                 for value in channel.values:
                     self._merge(value, [user.operands[i] for user, i in channel.sources])
@@ -125,7 +123,7 @@ class Flow:
             self._scan_call(op, summary)
             self._scan_borrowing(op)
         elif op.next is None:
-            followed = op.block.owner.name in CARRIERS or name == "func.return"
+            followed = op.block.owner.has(CARRIER) or name == "func.return"
             self._kept += [v for v in operands if not (followed and is_buffer(v))]
         elif not op.has(ON_HEAP):
             self._scan_borrowing(op)

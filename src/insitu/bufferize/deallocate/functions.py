@@ -5,14 +5,12 @@ from __future__ import annotations
 from ...analysis import calls
 from ...analysis.accesses import is_buffer
 from ...dialects import func
-from ...ir import CALL, I1, ON_HEAP, BaseMemRefType, Builder, Operation, Value
+from ...ir import CALL, I1, ON_HEAP, STORE, BaseMemRefType, Builder, Operation, Value
 from ...ir.symbols import is_public
 from ..normalize import drop_unreachable_blocks, select_to_if
-from .flow import STORES, Flow, Summary
+from .flow import Flow, Summary
 from .joins import Join
 from .placement import Placement
-
-_FREES = ("memref.dealloc", "bufferization.dealloc")
 
 
 def deallocate(module: Operation) -> None:
@@ -52,7 +50,8 @@ def _moves_ownership(op: Operation, summaries: dict[Operation, Summary]) -> bool
         return any(map(is_buffer, op.results)) or bool(summary and (summary.frees or summary.keeps))
     if op.name == "func.return":
         return any(map(is_buffer, op.operands))
-    return op.has(ON_HEAP) or op.name in _FREES or (op.name in STORES and is_buffer(op.operands[0]))
+    frees = op.definition.effects is not None and bool(op.definition.effects.frees)
+    return op.has(ON_HEAP) or frees or (op.has(STORE) and is_buffer(op.operands[0]))
 
 
 def _restore_select(choice: Operation) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from itertools import pairwise
 
 from ...analysis.accesses import is_buffer
-from ...analysis.channels import CARRIERS, passed_span
-from ...ir import CALL, I1, ON_HEAP, Block, Builder, Operation, Region, Value
+from ...analysis.channels import passed_span
+from ...ir import CALL, CARRIER, I1, ON_HEAP, Block, Builder, Operation, Region, Value
 from ...ir.dominance import predecessors, reverse_postorder
 from ..effects import is_shaped
 from ..scope import is_sequential_loop
@@ -124,7 +124,7 @@ class Placement:
     def _op(self, op: Operation, scope: Scope, dying: list[Value]) -> list[Value]:
         if is_sequential_loop(op):
             return self._loop(op, scope, dying)
-        if op.name in CARRIERS:
+        if op.has(CARRIER):
             return self._choice(op, scope, dying)
         self._enclosed(op)
         flow = self._flow

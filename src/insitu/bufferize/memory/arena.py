@@ -22,12 +22,13 @@ from ...analysis.accesses import BufferAccesses, is_buffer, repeats
 from ...analysis.indices import Cause, Dim, Linear, Size, folded, maximum, round_up, symbol
 from ...analysis.indices.linear import product
 from ...analysis.indices.sizes import dims_in, in_order, signed_range, split_product, substitute
-from ...dialects import func, memref
+from ...dialects import func
 from ...dialects.common.slices import index_value
 from ...dialects.insitu import thread_count
 from ...ir import (
     I8,
     INDEX,
+    UNINITIALIZED,
     UNIT,
     Attribute,
     BaseMemRefType,
@@ -99,7 +100,7 @@ def assign_arena(
     for op in module.walk():
         if op.name == "func.constant" and op.props["value"] in names:
             raise op.error("takes the address of the entry function, which is not supported")
-        if op.name in memref.ALLOCATIONS and (op.props["alignment"] or 1) <= ALIGNMENT:
+        if op.has(UNINITIALIZED) and (op.props["alignment"] or 1) <= ALIGNMENT:
             alignment = max(alignment, op.props["alignment"] or 1)
     assigner = _Assigner(module, entries, vscales, has_heap, alignment)
     graph = calls.call_graph(module)
@@ -155,9 +156,7 @@ class _Assigner:
 
     def _lay_out(self, function: Operation, component: set[Operation], has_frame: bool) -> Frame:
         ops = function.walk()
-        allocations = [
-            op for op in ops if op.name in memref.ALLOCATIONS and not _suits_the_stack(op)
-        ]
+        allocations = [op for op in ops if op.has(UNINITIALIZED) and not _suits_the_stack(op)]
         sites = [op for op in ops if op.name == "func.call"]
         framed = [call for call in sites if func.callee(call) in self.frames]
         if not has_frame:

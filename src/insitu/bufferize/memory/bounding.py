@@ -19,8 +19,8 @@ from ...analysis.indices import (
 from ...analysis.indices.arguments import CHECKED, Bounds, axis_names, size_bounds
 from ...analysis.indices.flow import slots_of
 from ...analysis.indices.linear import VALUE, lifted
-from ...dialects import func, memref
-from ...ir import INDEX, MemRefType, Operation
+from ...dialects import func
+from ...ir import INDEX, UNINITIALIZED, MemRefType, Operation
 
 # For each entry, the shapes of its result buffers, which are its last arguments.
 Entries = Mapping[Operation, Collection[tuple[Size, ...]]]
@@ -120,4 +120,4 @@ def _exactly(size: Size) -> Interval:
 
 
 def _is_dynamic_allocation(op: Operation) -> bool:
-    return op.name in memref.ALLOCATIONS and not op.result.type.is_static
+    return op.has(UNINITIALIZED) and not op.result.type.is_static

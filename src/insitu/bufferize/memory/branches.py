@@ -19,8 +19,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...analysis.accesses import BufferAccesses, is_buffer, is_shape_query
-from ...analysis.channels import CARRIERS
-from ...ir import CONDITIONAL, VIEW, Block, Operation, Value
+from ...ir import CARRIER, CONDITIONAL, VIEW, Block, Operation, Value
 from .planner import Request, Span
 
 
@@ -63,7 +62,7 @@ def _add(uses: _Uses, user: Operation, home: Block) -> None:
     path = [user]
     while path[-1].block is not home:
         path.append(path[-1].block.parent_op or user)
-    renames = user.next is None or user.name in CARRIERS or any(map(is_buffer, user.results))
+    renames = user.next is None or user.has(CARRIER) or any(map(is_buffer, user.results))
     while True:
         arms = uses.ops.setdefault(op := path.pop(), {})
         if renames:

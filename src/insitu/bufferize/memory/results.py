@@ -13,10 +13,9 @@ from collections.abc import Collection, Mapping
 
 from ...analysis import calls
 from ...analysis.accesses import BufferAccesses, is_buffer
-from ...analysis.channels import CARRIERS
 from ...analysis.indices import FunctionFacts, Size, folded, join
 from ...dialects import func, memref
-from ...ir import Builder, MemRefType, Operation, ShapedType, Value
+from ...ir import CARRIER, Builder, MemRefType, Operation, ShapedType, Value
 from ..copies import layouts
 from ..copies.forwarding import forward_copies
 from ..copies.leftovers import remove_leftovers
@@ -90,7 +89,7 @@ def _take_buffers(function: Operation, is_entry: bool) -> Shapes:
 def _is_made_inside(root: Value, function: Operation) -> bool:
     if root.op is None:
         return root.block is not function.body
-    return root.op.name in ("memref.alloc", "arith.select", *CARRIERS)
+    return root.op.has(CARRIER) or root.op.name in ("memref.alloc", "arith.select")
 
 
 def _check_sizes(function: Operation, facts: FunctionFacts, roots: set[Value]) -> None:

@@ -54,6 +54,7 @@ for _prefix, _value, _verify in (
         f"affine.{_prefix}load",
         operands=_PLACE,
         results={"result": _value},
+        traits=[] if _prefix else [ir.LOAD],
         effects=MemoryEffects(reads=("memref",)),
         format=[_ACCESS, "attrs : type($memref)", ", type($result)" if _prefix else ""],
         **_shared,
@@ -61,6 +62,7 @@ for _prefix, _value, _verify in (
     define(
         f"affine.{_prefix}store",
         operands={"value": _value, **_PLACE},
+        traits=[] if _prefix else [ir.STORE],
         effects=MemoryEffects(writes=("memref",)),
         format=["$value ,", _ACCESS, "attrs : type($memref)", ", type($value)" if _prefix else ""],
         **_shared,

@@ -17,8 +17,6 @@ from .layouts import collapsed_type as collapsed_type
 from .layouts import expanded_type as expanded_type
 from .layouts import subview_type as subview_type
 
-ALLOCATIONS = ("memref.alloc", "memref.alloca")
-
 
 def alloc(builder: Builder, type: Type, dynamic_sizes: Sequence[Value] = ()) -> Value:
     return builder.value("memref.alloc", [dynamic_sizes], type)

@@ -56,7 +56,7 @@ for _name in ("alloc", "alloca"):
         format="( $dynamicSizes ) [[ ~ [ $symbolOperands^ ] ]] attrs : type($memref)",
         verify=_verify_alloc,
         result_name=_name,
-        traits=[ir.ON_HEAP if _name == "alloc" else ir.ALLOCATION],
+        traits=[ir.UNINITIALIZED, *[ir.ON_HEAP] * (_name == "alloc")],
     )
 
 
@@ -92,7 +92,7 @@ define(
             terminator="memref.alloca_scope.return", implicit_terminator=True
         )
     },
-    traits=[ir.PURE, ir.RUNS_ONCE, ir.STACK_SCOPE],
+    traits=[ir.PURE, ir.RUNS_ONCE, ir.CARRIER, ir.STACK_SCOPE],
     format=[arrow_results(parenthesized=True)._replace(spaced=True), "$bodyRegion attrs"],
 )
 def _verify_alloca_scope(op: Operation) -> None:
@@ -196,6 +196,7 @@ _ELEMENT = {"memref": RANKED_MEMREF, "indices": INDICES}
 _ACCESS_PROPS = {"nontemporal": props.BOOL.optional(), "alignment": props.ALIGNMENT}
 define(
     "memref.load",
+    traits=[ir.LOAD],
     operands=_ELEMENT,
     results={"result": element_of("memref")},
     props=_ACCESS_PROPS,
@@ -205,6 +206,7 @@ define(
 )
 define(
     "memref.store",
+    traits=[ir.STORE],
     operands={"value": element_of("memref"), **_ELEMENT},
     props=_ACCESS_PROPS,
     effects=ir.MemoryEffects(writes=("memref",)),

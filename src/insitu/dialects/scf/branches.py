@@ -62,7 +62,7 @@ define(
     results={"results": VALUES},
     props={"no_inline": props.FLAG},
     regions={"region": ir.RegionSpec("any")},
-    traits=[ir.PURE, ir.RUNS_ONCE],
+    traits=[ir.PURE, ir.RUNS_ONCE, ir.CARRIER],
     format=[arrow_results(parenthesized=False), "[[ no_inline $no_inline^ ]] $region attrs"],
 )
 def _verify_execute_region(op: Operation) -> None:

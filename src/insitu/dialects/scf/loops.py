@@ -94,7 +94,7 @@ def _verify_for(op: Operation) -> None:
         "before": RegionSpec(terminator="scf.condition"),
         "after": RegionSpec(terminator="scf.yield"),
     },
-    traits=[PURE, LOOP],
+    traits=[PURE, LOOP, ir.CARRIER],
     format=[Directive(_parse_while, _show_while), "do $after keyword_attrs"],
 )
 def _verify_while(op: Operation) -> None:

@@ -234,6 +234,7 @@ _declare(
     results={"result": "dest"},
     format="$scalar into $dest [ $indices ] attrs : type($dest)",
     verify=lambda op: verify_indices(op, "dest"),
+    traits=[ir.PURE, ir.INSERTION],
     result_name="inserted",
 )
 _declare(
@@ -254,7 +255,7 @@ _INSERTION = {
 _declare(
     "insert_slice",
     types={"result": "dest"},
-    traits=[ir.SAFE_IF_STATIC],
+    traits=[ir.SAFE_IF_STATIC, ir.INSERTION],
     result_name="inserted_slice",
     **_INSERTION,
 )

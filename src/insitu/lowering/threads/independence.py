@@ -18,10 +18,10 @@ from typing import NamedTuple
 from ...analysis.accesses import BufferAccesses, Location, is_buffer
 from ...analysis.effects import own_effects
 from ...analysis.reaches import reach_of
-from ...dialects import func, memref
+from ...dialects import func
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
 from ...dialects.vector import TRANSFERS
-from ...ir import CAST, FOR_LOOP, PURE, RESHAPE, SLICE, MemRefType, Operation, Value
+from ...ir import CAST, FOR_LOOP, PURE, RESHAPE, SLICE, UNINITIALIZED, MemRefType, Operation, Value
 from ...ir.loops import carried_by
 from ...ir.views import view_chain, view_root
 from .bands import Band, Bands
@@ -73,7 +73,7 @@ def is_independent(
 
 def _is_own(loop: Operation, buffer: Value) -> bool:
     root = view_root(buffer)
-    return root.defined_by(*memref.ALLOCATIONS) is not None and loop.defines(root)
+    return root.defined_as(UNINITIALIZED) is not None and loop.defines(root)
 
 
 def _writes_vary(loop: Operation, ops: list[Operation]) -> bool:

@@ -11,10 +11,18 @@ from ...analysis.indices.shapes import same_shape
 from ...dialects import affine, func
 from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
-from ...ir import INDEX, RUNS_ONCE, AffineMap, Builder, MemRefType, Operation, TensorType, Value
+from ...ir import (
+    INDEX,
+    RUNS_ONCE,
+    WRAPPER,
+    AffineMap,
+    Builder,
+    MemRefType,
+    Operation,
+    TensorType,
+    Value,
+)
 from ...ir.affine import dim
-
-_HOLD_ONE_KIND_OF_OP = ("vector.mask", "scf.forall.in_parallel")
 
 
 class Facts:
@@ -68,7 +76,7 @@ class Guard:
 
     def __init__(self, anchor: Operation, facts: Facts, op: Operation | None = None) -> None:
         self.op, self.facts, outer = op or anchor, facts, anchor.parent_op
-        anchor = outer if outer and outer.name in _HOLD_ONE_KIND_OF_OP else anchor
+        anchor = outer if outer and outer.has(WRAPPER) else anchor
         self.builder = Builder(anchor.block, anchor, self.op.loc)
         self.excuses: list[Value] = []  # Conditions under which nothing is required.
 

@@ -16,7 +16,7 @@ from ... import ir
 from ...dialects import arith, linalg, scf, tensor
 from ...ir import RESHAPE, AffineMap, Block, Builder, Operation, Value
 from ...ir.loops import carried_by
-from .terms import INSERTIONS, Adder, add, elementwise, is_negative_zero, summands, uniform_number
+from .terms import Adder, add, elementwise, is_negative_zero, summands, uniform_number
 
 _MOST_ROUNDS = 4  # Of giving up carried tensors that do not stay clean.
 
@@ -62,7 +62,7 @@ def _uses(block: Block, origins: dict[Value, Value], adder: Adder, flagged: _Fla
             origins |= {result: origins[x] for x, _, _, result in carried_by(op) if x in origins}
             starts = [x for x, argument, _, _ in carried_by(op) if argument in flagged.get(op, ())]
             found += [_Use(op, x, None, origins[x]) for x in starts if x in origins]
-        elif op.name in INSERTIONS and op.operands[1] in origins:
+        elif op.has(ir.INSERTION) and op.operands[1] in origins:
             origins[op.result] = origins[op.operands[1]]
         elif len(op.results) == 1 and (pair := summands(op.result)):
             for dense, sparse in (pair, pair[::-1]):
@@ -108,7 +108,7 @@ def _find_clean(block: Block, clean: set[Value]) -> None:
                 holds = any(_is_clean(value, clean) for value in pair)
             elif choice := elementwise(op.result, "arith.select"):
                 holds = are_clean(choice[1:])
-            elif op.name in INSERTIONS:
+            elif op.has(ir.INSERTION):
                 holds = are_clean(op.operands[:2])
             else:
                 moves = op.has(RESHAPE) or op.name in ("tensor.extract", "tensor.extract_slice")

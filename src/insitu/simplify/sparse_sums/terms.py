@@ -15,7 +15,6 @@ from ..folds.matching import same_index
 from ..folds.slices import same_box
 
 _ADDITIONS = ("arith.addf", "arith.addi")
-INSERTIONS = ("tensor.insert_slice", "tensor.insert")
 _DEEPEST = 24  # Bounds the work for each sum.
 _LARGEST_SHARE = 0.5  # Of a slice. For a larger one, a single pass over everything is as quick.
 
@@ -71,7 +70,7 @@ class Increment(NamedTuple):
 
 def _increment(value: Value) -> Increment | None:
     """`insert(extract(%t, place) + %added, %t, place)`, where nothing else sees the old part."""
-    op = value.defined_by(*INSERTIONS)
+    op = value.defined_as(ir.INSERTION)
     if op is None or len(op.operands[0].uses) > 1 or not (pair := summands(op.operands[0])):
         return None
     for old, added in (pair, pair[::-1]):
@@ -120,12 +119,12 @@ def _start(block: ir.Block, depth: int) -> tuple[Value, int]:
 
 def _adds_once(value: Value) -> bool:
     ops = value.op.walk() if value.op else []
-    return sum(op.name in INSERTIONS or op.has(ir.LOOP) for op in ops) == 1
+    return sum(op.has(ir.INSERTION) or op.has(ir.LOOP) for op in ops) == 1
 
 
 def _patch(value: Value) -> Value | None:
     """What is put among zeros."""
-    if (op := value.defined_by(*INSERTIONS)) and _is_zero(op.operands[1]):
+    if (op := value.defined_as(ir.INSERTION)) and _is_zero(op.operands[1]):
         return op.operands[0] if _is_small(op.operands[0], value) else None
     if (op := value.defined_by("tensor.pad")) and _is_zero(op.body.terminator.operands[0]):
         return op.operands[0] if _is_small(op.operands[0], value) else None
