@@ -15,6 +15,7 @@ from .entry import add_entry_point, guard_entry_point
 from .function import Function
 from .heap import ALLOCATE, add_release_all
 from .output import Generated
+from .pool import assign_threads
 from .stack import checks_at_start, plan_stack
 
 _LEAST_MAX_RANK = 8  # For unranked values whose rank the program does not show.
@@ -65,7 +66,7 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
 
     for entry in lowered.entries:
         add_entry_point(Function(output, strict_fp), entry)
-    plan_stack(output)
+    assign_threads(output, plan_stack(output))
     if (reserve := output.stack_reserve) is not None:
         for function, point in zip(entries, output.entry_points):
             guard_entry_point(Function(output, strict_fp), function, point.symbol, reserve)
@@ -91,6 +92,7 @@ def module_text(module: Operation, target: Target) -> str:
             output.routines[routine.symbol] = routine
             if is_public(function):
                 output.exports.add(routine.symbol)
+    assign_threads(output, plan_stack(output))
     for symbol, data in output.data.items():
         output.entities[symbol] = [definition_of(symbol, data)]
     return output.text()

@@ -119,7 +119,8 @@ class Generated:
     allowed_externs: Collection[str] = ()  # The C functions that the user has named.
     externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
-    tasks: list[str] = field(default_factory=list)  # The routines that the pool runs.
+    # The routines that the pool runs, each with the threads that its trips and its arena allow.
+    tasks: dict[str, int] = field(default_factory=dict)
     # The intrinsic and the factors' element of each, since some QEMUs get some of them wrong.
     outer_products: set[tuple[str, str]] = field(default_factory=set)
     # The most stack that is taken between two checks. None if entries need not check at all.

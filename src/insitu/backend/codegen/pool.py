@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import resources
 from itertools import accumulate
 
@@ -33,11 +33,11 @@ i64 %least, i64 %most) nounwind {COMMON_ATTRIBUTES} {{
 }}"""
 
 
-def limit_threads(output: Generated, task: str, most: int) -> str:
-    """The name of a constant that holds the most threads for a task. It may be set again."""
-    symbol = f"{task}.threads"
-    output.entities[symbol] = [f"@{symbol} = private constant i64 {most}"]
-    return symbol
+def assign_threads(output: Generated, bound_to_caller: Collection[str]) -> None:
+    """Once all routines are there: define the constant that gives each task its threads."""
+    for task, allowed in output.tasks.items():
+        symbol, count = f"{task}.threads", 1 if task in bound_to_caller else allowed
+        output.entities[symbol] = [f"@{symbol} = private constant i64 {count}"]
 
 
 @functools.cache
@@ -94,11 +94,11 @@ def call_on_threads(
     name = f"task.{len(fn.output.routines)}"
     header = f"i32 @{name}({context}, {', '.join(map(str, counts))})"
     fn.output.routines[name] = task.routine(name, header)
-    fn.output.tasks.append(name)
+    fn.output.tasks[name] = threads
     fn.pieces.append(name)
     fn.needs[name] = None
     fn.require(PARALLEL, DECLARATION)
-    fn.needs[most := limit_threads(fn.output, name, threads)] = None
+    fn.needs[most := f"{name}.threads"] = None
     fn.frame_bytes += _SHARE_BYTES * threads
     limits = constant(COUNT, 0, least_trips(op)), fn.emit(COUNT, 0, f"load {COUNT}, ptr @{most}")
     trips = fn.cast("zext", trips, COUNT)

@@ -16,7 +16,7 @@ from ...ir import FOR_LOOP, ISOLATED, STACK_SCOPE, TERMINATOR, BaseMemRefType, O
 from .function import RUN, Function
 from .heap import ALLOCATE, RELEASE
 from .output import STACK_BYTES_WORD, STACK_WORD, Generated
-from .pool import WORKER_STACK_BYTES, limit_threads
+from .pool import WORKER_STACK_BYTES
 from .values import Reg, Term
 
 CALLS_TOO_DEEP = "the calls are too deep for the stack"
@@ -51,8 +51,9 @@ def checks_at_start(graph: CallGraph, addressed: Collection[Operation]) -> dict[
     return messages
 
 
-def plan_stack(output: Generated) -> None:
-    """Once all routines are there: find the reserve, and the tasks that no worker can run."""
+def plan_stack(output: Generated) -> set[str]:
+    """Once all routines are there: find the reserve. Returns those that need the caller's thread:
+    a run has one list of heap blocks, and its stack limit is an address on that thread's stack."""
     routines = output.routines
     callees = {
         symbol: [] if routine.checks_at_start else [n for n in routine.needs if n in routines]
@@ -68,12 +69,9 @@ def plan_stack(output: Generated) -> None:
             checking.add(symbol)
         if not on_heap.isdisjoint(routines[symbol].needs):
             on_heap.add(symbol)
-    for task in output.tasks:
-        # A run has one list of heap blocks, and its stack limit is an address on its caller's.
-        if task in checking or task in on_heap or depths[task] > WORKER_STACK_BYTES // 2:
-            limit_threads(output, task, 1)
-    if (deepest := max(depths.values())) > _LARGEST_UNCHECKED or checking:
+    if (deepest := max(depths.values(), default=0)) > _LARGEST_UNCHECKED or checking:
         output.stack_reserve = deepest
+    return checking | on_heap | {name for name in depths if depths[name] > WORKER_STACK_BYTES // 2}
 
 
 def set_stack_limit(fn: Function, reserve: int) -> None:
