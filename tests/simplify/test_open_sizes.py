@@ -56,7 +56,9 @@ def test_calls_outside_the_bounds_are_errors():
     for counts, message in ((1, 1), "from 2 to 5"), ((6, 6), "from 2 to 5"), ((3, 4), "disagree"):
         with pytest.raises(insitu.ExecutionError, match=message):
             program(*rows(*counts))
-    assert program(*rows(5, 5))[0].shape == (5, 5)
+        with pytest.raises(insitu.InputError, match=message):
+            program.sizes(*rows(*counts))
+    assert program(*rows(5, 5))[0].shape == program.sizes(*rows(5, 5)).shapes[0] == (5, 5)
 
 
 def test_the_header_has_one_arena_size(tmp_path):

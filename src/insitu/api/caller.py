@@ -76,7 +76,21 @@ class Caller:
         """The bytes of the arena and the shapes of the results, without running the program."""
         if len(arguments) != len(self._arguments):
             raise InputError(_miscount("argument", len(self._arguments), len(arguments)))
-        return self._sizes(_shapes_of(list(map(Parameter.array, self._arguments, arguments))))
+        shapes = _shapes_of(list(map(Parameter.array, self._arguments, arguments)))
+        self._check_open_sizes(shapes)
+        return self._sizes(shapes)
+
+    def _check_open_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        """The formulas of the sizes rely on what a call would assert."""
+        seen: dict[str, tuple[int, str]] = {}
+        for (argument, axis), (name, bounds) in self._image.names.sizes.items():
+            size, place = shapes[argument][axis], f"axis {axis} of argument {argument}"
+            if bounds and not bounds[0] <= size <= bounds[1]:
+                allowed = f"from {bounds[0]} to {bounds[1]}"
+                raise InputError(f"'{name}' has to be {allowed}, but {place} is {size}")
+            first, where = seen.setdefault(name, (size, place))
+            if first != size:
+                raise InputError(f"the sizes of {where} and {place} disagree: both are '{name}'")
 
     def __call__(
         self, *arguments: Any, out: Sequence[Any] | None = None, state: State | None = None
