@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from .... import ir
@@ -12,10 +14,13 @@ from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...layers import attention, norms
 from ...layers.convolution import add_bias, per_channel
-from .. import import_torch
 from ..symbols import expression
 from ..table import Call, rule
 from .elementwise import is_infinite
+
+# Eager's kernels have vectors of one of these, by the processor. Where that decides what becomes of
+# a NaN or an infinity, the call fails.
+_VECTOR_BITS = (128, 256, 512)
 
 
 @rule("_softmax", "_log_softmax")
@@ -30,12 +35,6 @@ def _safe_softmax(call: Call, x: Array, axis: int) -> Array:
     return xp.where(x.max(axes, keepdims=True) == -math.inf, 0, norms.softmax(x, axes))
 
 
-def _lanes(element: ir.Type) -> int:
-    """Of the vectors of eager's kernels here, which decide what becomes of NaN and infinities."""
-    kind = import_torch().backends.cpu.get_cpu_capability()
-    return {"AVX512": 512, "AVX2": 256, "SVE256": 256}.get(kind, 128) // ir.bit_width(element)
-
-
 def _by_moments(call: Call, x: Array, found: norms.Standardized, kept: int) -> norms.Standardized:
     """Eager's running mean of the axes after the first `kept` turns an infinity into NaN.
 
@@ -45,7 +44,8 @@ def _by_moments(call: Call, x: Array, found: norms.Standardized, kept: int) -> n
         return found
     count = math.prod(x.shape[kept:])
     rows = is_infinite(x).reshape([*x.shape[:kept], count])
-    may_stay = call.arrays.iota([count], 0) == count - count % _lanes(x.element) - 1
+    places, width = call.arrays.iota([count], 0), ir.bit_width(x.element)
+    may_stay = reduce(or_, (places == count - count % (n // width) - 1 for n in _VECTOR_BITS))
     if call.name == "native_group_norm" and not call.node.args[0].meta["val"].is_contiguous():
         may_stay |= True
     is_infinite_mean = is_infinite(found.mean).reshape([*x.shape[:kept], 1])
@@ -134,15 +134,16 @@ def _attention(
     factor = None if scale is None else call.operands(scale)[0]
     query = query.broadcast_to([*call.shape[:-1], query.shape[-1]])
     found = attention.attend(query, key, value, mask, causal, scale=factor)
-    keys, lanes = key.shape[-2], _lanes(found.masked.element)
+    keys, lanes = key.shape[-2], max(_VECTOR_BITS) // ir.bit_width(found.masked.element)
     if mask is not None or call.ranges.at_least(keys, lanes) or not _is_fused(call):
         return found.values
     # Among fewer keys than lanes, the fused kernel's maximum skips NaN. If that leaves none, it
     # takes the query for a masked one.
-    if isinstance(keys, int):
-        return xp.where((found.masked > -math.inf).any(-1, keepdims=True), found.values, 0)
     first = found.values[..., :1]
-    is_defined = (call.size(keys) >= lanes) | (first == first).all()
+    has_result = first == first
+    if isinstance(keys, int):
+        has_result |= (found.masked > -math.inf).any(-1, keepdims=True)
+    is_defined = (call.size(keys) >= lanes) | has_result.all()
     call.arrays.require(is_defined, f"is not defined for NaN among fewer than {lanes} keys")
     return found.values
 
