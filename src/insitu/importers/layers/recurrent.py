@@ -25,6 +25,13 @@ def split_gates(gates: Array, count: int) -> list[Array]:
     return [gates[..., i * size : (i + 1) * size] for i in range(count)]
 
 
+def projected(x: Array, weights: Array, bias: Array, recurrent_bias: Array, is_gru: bool) -> Array:
+    """The inputs of all steps, with both biases. A GRU's cell adds its candidate's part itself."""
+    if is_gru:
+        recurrent_bias = recurrent_bias.updated(slice(2 * (weights.shape[0] // 3), None), 0)
+    return _times(x, weights) + (bias + recurrent_bias)
+
+
 def plain_cell(weights: Array, activation: Activation) -> Cell:
     return lambda x, states: [activation(x + _times(states[0], weights))]
 
@@ -32,8 +39,9 @@ def plain_cell(weights: Array, activation: Activation) -> Cell:
 def gru_cell(
     weights: Array, bias: Array, gate: Activation, candidate: Activation, resets_product: bool
 ) -> Cell:
-    """The order is update, reset, candidate. `bias` is that of the candidate's recurrent part."""
+    """The order is update, reset, candidate. `bias` is the recurrent one."""
     size = weights.shape[1]
+    bias = bias[2 * size :]
 
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
         (hidden,), given = states, split_gates(x, 3)

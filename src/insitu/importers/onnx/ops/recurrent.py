@@ -87,16 +87,10 @@ def _recur(
         own = functions[side * each : (side + 1) * each]
         if clip is not None:  # As in ONNX Runtime, an LSTM's memory is not clipped.
             own[:2] = [_clipped(function, clip) for function in own[:2]]
-        # A GRU adds the last part of the recurrent bias itself.
-        early = bias[side, 1].updated(slice(2 * size, None), 0) if gates == 3 else bias[side, 1]
-        projected = x.matmul(w[side], (False, True)) + (bias[side, 0] + early)
-        cell, is_reversed = (
-            make_cell(side, r[side], bias[side, 1], own),
-            side or direction[0] == "r",
-        )
-        runs.append(
-            recurrent.run(cell, projected, [s[side] for s in states], bool(is_reversed), lengths)
-        )
+        projected = recurrent.projected(x, w[side], bias[side, 0], bias[side, 1], gates == 3)
+        cell, firsts = make_cell(side, r[side], bias[side, 1], own), [s[side] for s in states]
+        is_reversed = side == 1 or direction == "reverse"
+        runs.append(recurrent.run(cell, projected, firsts, is_reversed, lengths))
     outputs, *lasts = zip(*runs)
     found = [xp.stack(outputs, 1), *map(xp.stack, lasts)]
     if lengths is not None:  # ONNX Runtime gives zeros for an empty sequence.
@@ -135,8 +129,8 @@ def _gru(
     **attributes: Any,
 ) -> tuple[Array, ...]:
     def cell(_: int, weights: Array, bias: Array, functions: list[Activation]) -> Cell:
-        (gate, candidate), last = functions, bias[2 * weights.shape[1] :]
-        return recurrent.gru_cell(weights, last, gate, candidate, bool(linear_before_reset))
+        gate, candidate = functions
+        return recurrent.gru_cell(weights, bias, gate, candidate, bool(linear_before_reset))
 
     defaults = ["Sigmoid", "Tanh"]
     return _recur(site, (x, w, r, bias, lengths), [hidden], 3, defaults, cell, **attributes)

@@ -25,12 +25,9 @@ def _direction(
     ordered = map(_update_first, weights) if call.name == "gru" else weights
     outer, inner, *rest = (each.widened() for each in ordered)
     biases = rest[:2] if has_biases else [call.arrays.zeros(outer.shape[:1], outer.element)] * 2
-    inputs = x.matmul(outer, (False, True))
+    inputs = recurrent.projected(x, outer, biases[0], biases[1], call.name == "gru")
     if call.name == "gru":
-        gates = 2 * inner.shape[1]
-        cell = recurrent.gru_cell(inner, biases[1][gates:], sigmoid, tanh, resets_product=True)
-        return cell, inputs + (biases[0] + xp.pad(biases[1][:gates], [(0, inner.shape[1])]))
-    inputs = inputs + (biases[0] + biases[1]) if has_biases else inputs
+        return recurrent.gru_cell(inner, biases[1], sigmoid, tanh, resets_product=True), inputs
     if call.name != "lstm":
         activation = tanh if call.name == "rnn_tanh" else lambda x: xp.maximum(x, 0)
         return recurrent.plain_cell(inner, activation), inputs
