@@ -130,3 +130,18 @@ def test_onnx(tmp_path, capsys):
     assert command(capsys, "import", path, "-o", text)[0] == 0
     results = insitu.compile(text, sizes={"n": (1, 4)}).run({"x": np.float32([[1, 1]])})
     assert results["y"].tolist() == [[4, 6]]
+
+
+def test_quantized_weights_are_held_against_the_float_ones(tmp_path, capsys):
+    data = np.random.default_rng(0).standard_normal((128, 128), np.float32).tobytes().hex()
+    (path := tmp_path / "layer.mlir").write_text(f"""
+    func.func @main(%x: tensor<2x128xf32>) -> tensor<2x128xf32> {{
+      %w = stablehlo.constant dense<"0x{data}"> : tensor<128x128xf32>
+      %y = stablehlo.dot %x, %w : (tensor<2x128xf32>, tensor<128x128xf32>) -> tensor<2x128xf32>
+      return %y : tensor<2x128xf32>
+    }}""")
+    status, said = command(capsys, "verify", path, "--quantize", "int4")
+    assert status == 0 and "agrees with the float model in the interpreter" in said
+    assert 0.05 < float(said.split("root mean square")[1]) < 0.15
+    status, said = command(capsys, "verify", path, "--quantize", "int4", "--tolerance", 0.01)
+    assert status == 1 and "but the float model in the interpreter gives" in said

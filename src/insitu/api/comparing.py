@@ -10,6 +10,7 @@ from ..runtime.memory import Array
 
 _TOLERANCES = {64: 1e-9, 32: 1e-4}  # By the bits of a float.
 _NARROW_TOLERANCE = 2e-2
+QUANTIZED_TOLERANCES = {"int8": 0.05, "int4": 0.5}  # Several times what one layer loses.
 
 
 def _float_bits(dtype: np.dtype[Any]) -> int | None:
@@ -32,6 +33,16 @@ def _errors(got: Array, wanted: Array) -> Array:
 
 def largest_error(got: Array, wanted: Any) -> float:
     return float(_errors(got, np.asarray(wanted)).max(initial=0))
+
+
+def mean_error(got: Array, wanted: Any) -> float:
+    """The root mean square of the errors, over that of the expected elements that are finite."""
+    wanted = np.asarray(wanted)
+    sizes = np.abs(wanted.astype(np.complex128))
+    sizes = sizes[np.isfinite(sizes)]
+    if not sizes.any():
+        return largest_error(got, wanted)
+    return float(np.linalg.norm(_errors(got, wanted).ravel()) / np.linalg.norm(sizes / sizes.max()))
 
 
 def first_difference(got: Array, wanted: Any, tolerance: float | None, peer: str) -> str | None:

@@ -20,16 +20,18 @@ from .options import input_option, shared_options, subcommand
     type=click.FloatRange(min=0),
     metavar="T",
     help="The error allowed in floats, as a share of a result's largest magnitude. "
-    "By default 1e-4 for f32, 1e-9 for f64 and 2e-2 for narrower ones.",
+    "By default 1e-4 for f32, 1e-9 for f64 and 2e-2 for narrower ones; "
+    "with --quantize, 0.05 for int8 and 0.5 for int4.",
 )
 def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options: Any) -> None:
     """Compile FILE, and compare its results with those of the format's own runtime.
 
     Where that is not installed, or FILE is MLIR, the NumPy interpreter stands in. Arguments that
-    --input leaves out are random. The exit status is 1 if a value differs.
+    --input leaves out are random. The exit status is 1 if a value differs. With --quantize, the
+    other side keeps the float weights, so the error is what rounding them costs.
     """
     from ..api import compile
-    from ..api.comparing import first_difference, largest_error
+    from ..api.comparing import QUANTIZED_TOLERANCES, first_difference, largest_error, mean_error
     from ..api.interpreting import Interpreted
     from ..errors import InsituError
     from ..importers.model import Runtime, read_model
@@ -44,7 +46,10 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
         bits, usual = options["vector_bits"], named(options["target"]).usual_vscale
         interpreted = Interpreted(model, list(program.entries), bits, None, False, usual)
         runtime = Runtime("the interpreter", interpreted.run)
-    errors = []
+    errors, means, peer = [], [], runtime.name
+    if quantize := options["quantize"]:
+        peer = f"the float model in {peer}"
+        tolerance = QUANTIZED_TOLERANCES[quantize] if tolerance is None else tolerance
     for call in (1, 2) if program.state_bytes else (1,):  # The second shows what the first stored.
         for (name, entry), given in zip(program.entries.items(), every):
             ours, theirs = ([array.copy() for array in given] for _ in range(2))
@@ -61,9 +66,11 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
                 label = f"the argument {entry.inputs[position].name!r}"
                 compared.append((label, ours[position], theirs[position]))
             for label, got, wanted in compared:
-                if difference := first_difference(got, wanted, tolerance, runtime.name):
+                if difference := first_difference(got, wanted, tolerance, peer):
                     owner = f" of @{name}" * (len(every) > 1) + " in the second call" * (call == 2)
                     raise InsituError(f"{label}{owner} {difference}")
                 errors.append(largest_error(got, wanted))
+                means.append(mean_error(got, wanted))
     count = f"{len(errors)} {'result agrees' if len(errors) == 1 else 'results agree'}"
-    print(f"{count} with {runtime.name}; the largest error is {max(errors, default=0):.1e}")
+    mean = f", and the root mean square {max(means, default=0):.1e}" * bool(quantize)
+    print(f"{count} with {peer}; the largest error is {max(errors, default=0):.1e}{mean}")

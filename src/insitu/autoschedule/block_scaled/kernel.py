@@ -133,8 +133,8 @@ def _dots(nest: Nest, product: Product, steps: Steps) -> Dots | None:
     best = _best_dot(steps.target, layout.bits, [layout.ways])
     if best is None or steps.strict_fp or not product.rounds_operand:
         return None
-    offset, zero = best[1], product.zeros
-    weight = offset - int(zero) if isinstance(zero, float) and zero.is_integer() else 1
+    offset, zero = best[1], product.zero_code
+    weight = 1 if zero is None else offset - zero
     axis = nest.maps[product.operand].results.index(dim(product.step))
     rounding = Rounding(axis, layout.block, layout.ways, weight)
     return Dots(rounding, offset)

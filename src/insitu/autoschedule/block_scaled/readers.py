@@ -162,6 +162,12 @@ class Product(NamedTuple):
     layout: Layout
     rounds_operand: bool
 
+    @property
+    def zero_code(self) -> int | None:
+        """The code that stands for zero in every block, if there is one."""
+        is_code = isinstance(self.zeros, float) and self.zeros in range(1 << self.layout.bits)
+        return int(self.zeros) if is_code else None
+
 
 def packed_product(nest: Nest) -> Product | None:
     product = summed_product(nest) if nest.on_tensors else None

@@ -249,7 +249,7 @@ class Tile:
         product, rounding = self.product, self.dots.rounding
         first = self.nest.input_count - (3 if rounding.weight else 2)
         self._fetch_ahead(builder, at)
-        has_one_zero = isinstance(product.zeros, float) and product.zeros.is_integer()
+        has_one_zero = product.zero_code is not None
         start = arith.constant(builder, 0, self.type.with_element(I32))
         if has_one_zero and rounding.weight:
             start = self._of_rows(builder, first + 2, at)

@@ -75,14 +75,24 @@ def _dequantized(op: Operation) -> Codes | None:
     if not is_plain or len(cut) != 1 or len(maps[1].results) != len(maps[0].results):
         return None
     axis, block = panel(cut[0][1]) or (0, 0)
-    stored = list(filter(None, map(arith.constant_attr, op.operands[:3])))
+    stored = [array for array in map(_elements_of, op.operands[:3]) if array is not None]
     if not block or cut[0][1] is not cut[0][0] // block or len(stored) < 3 or code.type.width != 8:
         return None
-    codes, scales, zeros = map(interpret.from_attribute, stored)
+    codes, scales, zeros = stored
     largest = (codes := codes.view(np.uint8)).max(initial=0)
     bits = next(bits for bits in (2, 4, 8) if largest < 1 << bits)
     is_finite = np.isfinite(scales).all() and np.isfinite(zeros).all()
     return Codes(codes, scales, zeros, axis, block, bits) if is_finite else None
+
+
+def _elements_of(value: Value) -> Array | None:
+    """Of a constant. One that repeats a number may have become a fill."""
+    fill = value.defined_by("linalg.fill")
+    attribute = arith.constant_attr(fill.operands[0] if fill else value)
+    if attribute is None or attribute.type.element is not value.type.element:
+        return None
+    array = interpret.from_attribute(attribute)
+    return np.broadcast_to(array, value.type.static_shape) if value.type.is_static else None
 
 
 def _pack(weight: Value, elements: Array | Codes, target: Target, bits: int, rounds: bool) -> None:

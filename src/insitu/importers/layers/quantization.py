@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ... import ir
-from ...ir import Type
+from ...dialects import linalg, tensor
+from ...dialects.insitu import ROUNDS_OPERANDS
+from ...ir import AffineMap, Builder, Type, Value
 from .. import arrays as xp
-from ..arrays import Array
+from ..arrays import Array, Arrays
+
+LEAST_BLOCK = 16  # Packed weights have blocks of a multiple of it.
 
 
 def centered(q: Array, zero: Array | None) -> Array:
@@ -17,6 +24,33 @@ def centered(q: Array, zero: Array | None) -> Array:
 def dequantize(q: Array, scale: Array, zero: Array | None) -> Array:
     scale = scale.widened()
     return centered(q, zero).astype(scale.element) * scale
+
+
+def packed_weight(
+    builder: Arrays, numbers: Sequence[Any], axis: int, block: int, rounds_operands: bool
+) -> Array:
+    """From NumPy's bytes, and the scales and zeros of their blocks. It is one op, which
+    `autoschedule/block_scaled` knows. Its codes start at 0, and so show how many bits they need."""
+    codes, scales, zeros = numbers
+    least = min(int(codes.min()), 0)
+    codes = (codes - codes.dtype.type(least) if least else codes).view("int8")
+    arrays = [builder.constant(codes, ir.I8), builder.constant(scales, ir.F32)]
+    arrays.append(builder.constant(zeros.astype("float32") - least, ir.F32))
+    whole = AffineMap.identity(codes.ndim)
+    exprs = [expr // block if at == axis else expr for at, expr in enumerate(whole.results)]
+    blocks = AffineMap(codes.ndim, 0, exprs)
+
+    def body(inner: Builder, elements: list[Value]) -> list[Value]:
+        code, scale, zero, _ = elements
+        centered = inner.value("arith.subf", [inner.value("arith.uitofp", [code], ir.F32), zero])
+        return [inner.value("arith.mulf", [centered, scale])]
+
+    inputs, dest = [x.value for x in arrays], tensor.empty(builder, codes.shape, ir.F32)
+    maps, iterators = [whole, blocks, blocks, whole], ["parallel"] * codes.ndim
+    op = linalg.build_generic(builder, inputs, [dest], maps, iterators, body)
+    if rounds_operands:
+        op.attrs[ROUNDS_OPERANDS] = ir.UNIT
+    return builder.wrap(op.result)
 
 
 def saturate(steps: Array, zero: Array | None, element: Type) -> Array:

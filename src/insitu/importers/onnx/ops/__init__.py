@@ -2,6 +2,7 @@
 
 from ..site import RULES as RULES
 from . import attention as attention
+from . import blocked as blocked
 from . import control as control
 from . import elementwise as elementwise
 from . import fused as fused

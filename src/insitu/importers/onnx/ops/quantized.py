@@ -10,7 +10,7 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...layers import norms
 from ...layers.convolution import per_channel
-from ...layers.quantization import centered, dequantize, saturate, unpack
+from ...layers.quantization import LEAST_BLOCK, centered, dequantize, packed_weight, saturate
 from ...layers.resizing import repeat
 from ..elements import ELEMENTS, NARROW
 from ..site import RULES, Site, rule
@@ -78,13 +78,33 @@ def _dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    q = _usable(q)
-    scale, zero = _spread(scale, q, axis, block_size), _zero(zero, q, axis, block_size)
-    if isinstance(q.element, ir.FloatType):
-        found = (q if zero is None else q - zero) * scale
-    else:
-        found = dequantize(q, scale, zero)
+    found = dequantize_along(site, q, scale, zero, axis, block_size)
     return found.astype(site.element(output_dtype) if output_dtype else scale.element)
+
+
+def dequantize_along(
+    site: Site,
+    q: Array,
+    scale: Array,
+    zero: Array | None,
+    axis: int,
+    block: int,
+    rounds_operands: bool = False,
+) -> Array:
+    """Blocks of constant codes take the form in which products and lookups keep them packed."""
+    q, scale, zero = _usable(q), _usable(scale).widened(), zero if zero is None else _usable(zero)
+    is_byte = isinstance(q.element, ir.IntegerType) and q.element.width == 8
+    if is_byte and block > 0 and block % LEAST_BLOCK == 0 and scale.ndim == q.ndim > 1:
+        (axis,) = q.axes(axis)
+        shape = [*q.shape[:axis], (q.shape[axis] + block - 1) // block, *q.shape[axis + 1 :]]
+        zeros = site.builder.zeros(shape, q.element) if zero is None else zero.with_shape(shape)
+        known = [x for x in map(site.known, (q, scale.with_shape(shape), zeros)) if x is not None]
+        if len(known) == 3 and known[0].size and scale.element is ir.F32:
+            return packed_weight(site.builder, known, axis, block, rounds_operands)
+    scale, zero = _spread(scale, q, axis, block), _zero(zero, q, axis, block)
+    if any(x is not None and isinstance(x.element, ir.FloatType) for x in (q, zero)):
+        return (q if zero is None else q - zero) * scale
+    return dequantize(q, scale, zero)
 
 
 @rule("DynamicQuantizeLinear")
@@ -217,44 +237,6 @@ def _quantized_gemm(
         site.require(y_scale is y_zero, "needs both a scale and a zero point for its result")
         return sums * scale
     return _requantized(sums, scale, y_scale, y_zero)
-
-
-@rule("com.microsoft.MatMulNBits")
-def _low_bit_product(
-    site: Site,
-    a: Array,
-    packed: Array,
-    scales: Array,
-    zeros: Array | None = None,
-    groups: Array | None = None,
-    bias: Array | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,  # The least that is allowed. This is exact.
-    weight_prepacked: int = 0,
-) -> Array:
-    site.one_of(bits, "number of bits", 2, 4, 8)
-    site.require(packed.element is _BYTE and not weight_prepacked, "needs plainly packed bytes")
-    site.require(min(K, N, block_size) > 0, "needs positive sizes")
-    count = -(-K // block_size)
-    fields = unpack(packed.reshape([N, count, block_size * bits // 8]), bits)
-    scales = scales.reshape([N, count]).widened()
-    if zeros is None:
-        zeros = site.builder.full([N, count], 1 << bits - 1, _BYTE)
-    elif zeros.element is _BYTE:
-        zeros = unpack(zeros.reshape([N, -(-count * bits // 8)]), bits)[:, :count]
-    zeros = zeros.reshape([N, count]).astype(scales.element)
-    if groups is None:
-        weights = ((fields - zeros[..., None]) * scales[..., None]).reshape([N, -1])[:, :K]
-    else:
-        site.builder.require_within(groups := groups[:K], 0, count)
-        weights = fields.reshape([N, -1])[:, :K] - xp.take(zeros, groups, 1)
-        weights = weights * xp.take(scales, groups, 1)
-    found = a.widened().matmul(weights, (False, True))
-    return (found if bias is None else found + bias).astype(a.element)
 
 
 def _from_reals(x: Array, scale: Array, zero: Array | None, like: Array) -> Array:
