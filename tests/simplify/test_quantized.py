@@ -6,12 +6,15 @@ from support.arrays import text_of
 from support.differential import assert_same, reference
 
 import insitu
-from insitu import interpret, ir, simplify
+from insitu import interpret, ir, simplify, targets
+from insitu.autoschedule.channels_last import put_channels_last
+from insitu.autoschedule.fusion import fuse_throughout
 from insitu.dialects import linalg
 from insitu.importers import arrays as xp
 from insitu.importers import drop_signedness, lower_to_linalg
 from insitu.importers.layers.convolution import add_bias, convolve, per_channel
-from insitu.importers.layers.quantization import centered, dequantize
+from insitu.importers.layers.pooling import max_pool
+from insitu.importers.layers.quantization import centered, dequantize, saturate
 from insitu.importers.layers.windows import Window
 from insitu.simplify.precompute import precompute
 from insitu.simplify.quantized import fold_quantization
@@ -45,6 +48,9 @@ def folded(function, inputs, dynamic=(), tolerance=0.0, strict_fp=False):
     ir.verify(module)
     simplify.canonicalize(module)
     precompute(module)
+    simplify.canonicalize(module)
+    put_channels_last(module)
+    ir.verify(module)
     simplify.canonicalize(module)
     assert_same(interpret.run(module, "main", signless), expected, print_module(module), tolerance)
     return module
@@ -196,3 +202,69 @@ def test_a_named_op_with_zero_points_in_its_body():
     fold_quantization(module)
     assert_raw(module, sums=2)
     assert_same(insitu.compile(text)(*inputs), reference(text, inputs))
+
+
+def to_reals(q, scale=0.25, zero=100):
+    return dequantize(q, q.builder.array(scale, ir.F32), q.builder.array(zero, q.element))
+
+
+def to_codes(x, like, scale=0.25, zero=100):
+    return saturate(x / scale, x.builder.array(zero, like.element), like.element)
+
+
+def computed(module):
+    return [v.type for op in module.walk() if op.name != "tensor.empty" for v in op.results]
+
+
+MOVES = {
+    **VIEWS,
+    "relu": lambda x: xp.maximum(x, 0),
+    "relu6": lambda x: xp.minimum(xp.maximum(x, 0), 6),
+    "concat": lambda x: xp.concatenate([x, x[:, :2]], 1),
+    "pool": lambda x: max_pool(x, [Window(3, 2, 1, 1), Window(2, 1, 1, 2, dilation=2)]),
+    "max": lambda x: x.max(1),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("move", MOVES)
+def test_moves_and_comparisons_stay_narrow(move, dtype):
+    module = folded(lambda q: to_codes(MOVES[move](to_reals(q)), q), [codes(dtype, 4, 6, 8)])
+    assert not {type.element for type in computed(module)} & {ir.F32, ir.I32}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q: max_pool(to_reals(q, -0.25), [Window(3, 2, 1, 1)]),
+        lambda q: max_pool(to_reals(q), [Window(2, 1, 2, 0)]),
+        lambda q: max_pool(abs(to_reals(q)), [Window(2)]),
+        lambda q: to_codes(to_reals(q), q, 0.26),
+        lambda q: to_codes(to_reals(q), q, zero=90),
+        lambda q: to_codes(xp.concatenate([to_reals(q), to_reals(q, 0.1, 3)], 0), q),
+    ],
+)
+def test_what_is_no_plain_move_keeps_its_values(function):
+    folded(function, [np.arange(256).astype(np.uint8).reshape(16, 16)])
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+def test_a_network_has_its_channels_last_and_an_epilogue_for_each_kernel(dynamic):
+    def conv(q, outputs, size, groups=1):
+        w = q.builder.constant(codes(np.int8, outputs, q.shape[1] // groups, size, size))
+        windows = [Window(size, 1, size // 2, size // 2)] * 2
+        sums = convolve(to_reals(q), to_reals(w, 2**-10, 0), windows, groups)
+        return to_codes(sums, q)
+
+    def network(q):
+        x = conv(q, 4, 3)
+        x = to_codes(max_pool(to_reals(x), [Window(2, 1, 1, 0)] * 2), q)
+        y = to_reals(conv(conv(x, 4, 3, groups=4), 6, 1)) + to_reals(conv(x, 6, 1))
+        return conv(xp.concatenate([to_codes(y, q), x], 1)[:, 2:], 64, 1, groups=2)
+
+    module = folded(network, [codes(np.uint8, 2, 3, 5, 7)], dynamic)
+    fuse_throughout(module, targets.named("x86-64-v3"))
+    kernels = list(filter(is_raw, reductions(module)))
+    assert [op.operands[0].type.shape[-1] for op in kernels] == [3, 4, 4, 4, 8]
+    assert len({user for op in kernels for user in op.result.users()}) == len(kernels)
+    assert not any(type.element is ir.F32 and type.rank > 2 for type in computed(module))

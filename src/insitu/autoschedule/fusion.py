@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from functools import partial
 
 from ..dialects import func, linalg
@@ -17,6 +18,7 @@ from ..schedule.fuse_elementwise import (
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
+from ..simplify.quantized.scaled import NARROW
 from ..targets import Costs, Target
 from .cost_model import work, work_worth_repeating
 from .siblings import merge_siblings
@@ -28,6 +30,7 @@ _MOST_USERS = 4  # Each gets a copy of the producer's code.
 _EXTREMA = ("arith.max", "arith.min")
 _MOVES = {"arith.constant", "arith.select", "arith.negf"}
 _MOST_FOLLOWED = 32  # Uses, so that the pass stays linear.
+_LONGEST_EPILOGUE = 128  # In ops.
 _MOST_SWEEPS = 3  # Fusion after a sweep may bring other views next to an op.
 
 
@@ -39,6 +42,8 @@ def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
     if computes_nothing(producer.op):
         return is_local or not _transposes(producer)  # Not in every iteration of a loop.
     if not is_local or lanes.obstacle(consumer.op):
+        return False
+    if _narrows_an_earlier_kernel(candidate):
         return False
     if not candidate.repeats_work:
         return True
@@ -68,6 +73,32 @@ def fuse_again(op: Operation, costs: Costs) -> None:
     if 1 < len(op.result.uses) <= _MOST_USERS and is_cheap and is_elementwise(Nest(op)):
         for user in filter(can_fuse_into, op.result.users()):
             fuse_elementwise(user, partial(is_worth_fusing, costs))
+
+
+def _narrows_an_earlier_kernel(candidate: Candidate) -> bool:
+    """An op is the epilogue of one kernel, the latest. Of any other, the result is stored, and
+    that is better done after its own epilogue has requantized it."""
+    producer = candidate.producer
+    if (element := producer.op.result.type.element) not in NARROW:
+        return False
+    own = [op for op in _kernels_before(producer.op) if op.result.type.element is not element]
+    all_kernels = _kernels_before(candidate.consumer.op) if own else []
+    return bool(all_kernels) and own[-1].is_before(all_kernels[-1])
+
+
+def _kernels_before(op: Operation) -> list[Operation]:
+    """The reductions whose results reach only this op, by way of elementwise ones. In order."""
+    pending, inside, found = [op], Counter[Value](), []
+    for user in itertools.islice(pending, _LONGEST_EPILOGUE):
+        for value in linalg.inputs(user):
+            inside[value] += 1
+            source = value.op
+            if source is None or source.parent is not op.parent or inside[value] < len(value.uses):
+                continue
+            if linalg.is_structured(source) and len(source.results) == 1:
+                is_reduction = "reduction" in linalg.iterator_types(source)
+                (found if is_reduction else pending).append(source)
+    return sorted(found, key=lambda kernel: kernel.order)
 
 
 def _is_compared_product(op: Operation) -> bool:

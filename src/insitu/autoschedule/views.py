@@ -16,6 +16,7 @@ from ..schedule.fuse import fuse_producer
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, only_moves_unit_axes
 from ..schedule.nest import Nest, axes, body_ops, plain_axes
 from ..schedule.shaped import erase_unused, replace, size_of
+from ..simplify.quantized.scaled import NARROW
 from ..targets import Costs
 from .boundaries import is_static_slice, slice_at_the_source
 from .cost_model import is_memory_bound, volume, work, work_worth_repeating
@@ -28,6 +29,8 @@ from .traits import is_vectorizable
 
 def move_views_past(op: Operation, costs: Costs) -> bool:
     """Returns whether anything changed."""
+    if op.name == "tensor.collapse_shape":
+        return _requantize_before(op, costs)
     if not _is_movable(op) or not 0 < len(op.result.uses) <= MOST_USES:
         return False
     nest, users = Nest(op), op.result.users()
@@ -38,6 +41,20 @@ def move_views_past(op: Operation, costs: Costs) -> bool:
     if len(users) == 1 and users[0].name in tensor.REASSOCIATIONS and users[0].parent is op.parent:
         return _move_reshape(nest, users[0], costs)
     return False
+
+
+def _requantize_before(collapse: Operation, costs: Costs) -> bool:
+    """The sums of a grouped convolution would be stored whole, only to be joined and narrowed."""
+    sums, reader = collapse.operands[0], _only_reader(collapse)
+    if reader is None or not _is_movable(reader) or collapse.result not in reader.operands:
+        return False
+    if reader.result.type.element not in NARROW or sums.type.element in NARROW:
+        return False
+    if len(sums.uses) > 1 or not (sums.op and linalg.is_structured(sums.op)):
+        return False
+    is_kernel_output = Nest(sums.op).reductions or reduction_before(Nest(sums.op))
+    position, groups = reader.operands.index(collapse.result), collapse.props["reassociation"]
+    return bool(is_kernel_output) and _expand(Nest(reader), position, sums, groups, costs)
 
 
 def stands_alone(op: Operation) -> bool:

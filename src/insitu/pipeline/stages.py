@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from .. import importers, lowering, progress, simplify
 from ..autoschedule import DefaultSchedule, apply_default_schedule
 from ..autoschedule.block_scaled.weights import pack_dequantized_weights, quantize_weights
+from ..autoschedule.channels_last import put_channels_last
 from ..autoschedule.registers import keep_in_registers
 from ..autoschedule.short_loops import unroll_short_loops
 from ..autoschedule.steps import Steps
@@ -153,6 +154,8 @@ def _simplify(
         simplify.canonicalize(module)
     if options.weight_bits:
         quantize_weights(module, options.target, options.weight_bits)
+    if put_channels_last(module):
+        simplify.canonicalize(module, fold_tensors=options.fold)
     if add_in_slices(module, options.strict_fp):
         simplify.canonicalize(module, fold_tensors=options.fold)
     bound_counts(module)

@@ -10,7 +10,7 @@ from ...dialects import linalg, tensor
 from ...dialects.insitu import ROUNDS_OPERANDS
 from ...ir import AffineMap, Builder, Type, Value
 from .. import arrays as xp
-from ..arrays import Array, Arrays
+from ..arrays import Array, Arrays, Operand
 
 LEAST_BLOCK = 16  # Packed weights have blocks of a multiple of it.
 
@@ -53,12 +53,32 @@ def packed_weight(
     return builder.wrap(op.result)
 
 
-def saturate(steps: Array, zero: Array | None, element: Type) -> Array:
-    """Rounds to the nearest integer, or the even one, and moves it by `zero`."""
-    found = steps.builder.apply("round_nearest_even", steps.widened())
-    lowest, highest = xp.value_range(element)
-    found = found if zero is None else found + zero
-    return xp.minimum(xp.maximum(found, lowest), highest).astype(element)
+def saturate(
+    steps: Array, zero: Array | None, element: Type, limits: Sequence[Operand] = ()
+) -> Array:
+    """Rounds to the nearest integer, or the even one, and moves it by `zero`.
+
+    The result is within `limits`, by default those of its type. NaN gives the lowest.
+    """
+    steps, builder = steps.widened(), steps.builder
+    real, limits = steps.element, limits or xp.value_range(element)
+    lowest, highest = (builder.array(limit, real) for limit in limits)
+    shift = builder.array(0 if zero is None else zero, real)
+    if ir.bit_width(element) > 16:
+        found = builder.apply("round_nearest_even", steps) + shift
+        return xp.minimum(xp.where(found > lowest, found, lowest), highest).astype(element)
+    steps = xp.where(steps > lowest - shift, steps, lowest - shift)
+    steps = xp.where(steps < highest - shift, steps, highest - shift)
+    # From this number up, floats are 1 apart: adding it rounds, and leaves the integer in the low
+    # bits. That takes one instruction on any target, where a saturating conversion takes several.
+    rounder = 1.5 * 2 ** (23 if real is ir.F32 else 52)
+    bits = (steps + rounder).view(ir.IntegerType(ir.bit_width(real)))
+    return (bits if zero is None else bits + zero.astype(bits.element)).astype(element)
+
+
+def span_with_zero(x: Array, axis: int | None = None) -> tuple[Array, Array]:
+    """The least and the greatest, where 0 counts too: it has to have a code of its own."""
+    return xp.minimum(x.min(axis), 0), xp.maximum(x.max(axis), 0)
 
 
 def unpack(packed: Array, bits: int) -> Array:

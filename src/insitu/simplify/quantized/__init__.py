@@ -10,8 +10,9 @@ from __future__ import annotations
 from ...dialects import linalg
 from ...ir import FloatType, Operation
 from .contractions import fold_contraction
+from .narrow import narrow_elementwise, narrow_maximum
 from .scaled import NARROW
-from .tracing import CONVERSIONS, Tracer, is_plain
+from .tracing import CONVERSIONS, Tracer, is_elementwise, is_plain
 
 
 def fold_quantization(module: Operation, strict_fp: bool = False) -> bool:
@@ -23,8 +24,11 @@ def fold_quantization(module: Operation, strict_fp: bool = False) -> bool:
     for op in ops:
         if op.parent is None or len(op.results) != 1:
             continue
-        if not (is_plain(op) and "reduction" in linalg.iterator_types(op)):
+        element = op.result.type.element
+        if is_plain(op) and "reduction" in linalg.iterator_types(op):
+            keeps_order = strict_fp and isinstance(element, FloatType)
+            if keeps_order or not fold_contraction(op, tracer):
+                narrow_maximum(op, tracer)
+        elif not (element in NARROW and is_elementwise(op) and narrow_elementwise(op, tracer)):
             tracer.visit(op)
-        elif not (strict_fp and isinstance(op.result.type.element, FloatType)):
-            fold_contraction(op, tracer)
     return True

@@ -17,7 +17,7 @@ from ...dialects import arith, linalg, tensor
 from ...dialects.common.slices import Index
 from ...ir import I1, I32, AffineMap, Builder, FloatType, Operation, Type, Value
 from ...ir.affine import dim
-from .scaled import Scaled, as_scaled, bounds, resized, type_range
+from .scaled import NARROW, Scaled, as_scaled, bounds, resized, type_range
 from .terms import (
     Load,
     Term,
@@ -34,7 +34,20 @@ from .terms import (
     tensor_loads,
     whole,
 )
-from .tracing import Tracer, axes_of, is_elementwise
+from .tracing import Tracer, axes_of, is_elementwise, is_plain
+
+
+def is_raw_contraction(op: Operation) -> bool:
+    """Whether its body only widens two narrow integers, and adds their product to the result."""
+    if not is_plain(op) or len(op.operands) != 3 or len(op.body.ops) != 5:
+        return False
+    add = op.body.terminator.operands[0].defined_by("arith.addi")
+    running, terms = op.body.args[2], add.operands if add else []
+    product = terms[terms[0] is running].defined_by("arith.muli") if running in terms else None
+    factors = product.operands if product else []
+    widenings = filter(None, (x.defined_by("arith.extsi", "arith.extui") for x in factors))
+    sources = {widening.operands[0] for widening in widenings}
+    return sources == set(op.body.args[:2]) and all(source.type in NARROW for source in sources)
 
 
 def fold_contraction(op: Operation, tracer: Tracer) -> bool:
@@ -81,8 +94,7 @@ def _factors(op: Operation, tracer: Tracer) -> tuple[Scaled, Scaled] | None:
     )
     if not found or found[0] is None or found[1] is None:
         return None
-    is_raw = [found[0].codes.value, found[1].codes.value] == linalg.inputs(op)
-    if is_raw and len(op.body.ops) == 5 and add.name == "arith.addi":
+    if is_raw_contraction(op):
         return None
     x, w = found[0], found[1]
     return (w, x) if arith.constant_attr(x.codes.value) else (x, w)

@@ -64,6 +64,9 @@ class Tracer:
             if splat is not None:
                 return Call("arith.constant", (), value.type.element, {"value": splat})
             return self.terms.get(value) or whole(value)
+        if read := value.defined_by("tensor.extract"):
+            known = self.terms.get(read.operands[0])
+            return with_loads(known, pinned) if known and not loops_of(known) else Load(value)
         op = value.defined_by("arith.constant", *CONVERSIONS)
         if op is None or not depth or (op.operands and value.type in NARROW):
             return Load(value)
@@ -149,6 +152,14 @@ def codes_of(term: Term) -> Load | None:
     return full[0] if len(full) == 1 and loops and full[0].type in NARROW else None
 
 
+def joint_of(term: Term) -> Operation | None:
+    """The concatenation of which the term is a function, if nothing else uses that."""
+    full = [load for load in loads(term) if loops_of(load)]
+    if len(full) != 1 or full[0] != whole(value := full[0].value) or len(value.uses) != 1:
+        return None
+    return value.defined_by("tensor.concat") if value.type.element not in NARROW else None
+
+
 def _is_worth_following(term: Term) -> bool:
     """A function of narrow integers, up to the next such; or what a scale or a zero may be."""
     if isinstance(term, Load) or not term.operands:
@@ -156,7 +167,7 @@ def _is_worth_following(term: Term) -> bool:
     if term.type in NARROW:
         return not loops_of(term)
     calls = (part for part in parts(term) if isinstance(part, Call) and part.operands)
-    return codes_of(term) is not None or all(call.name in CONVERSIONS for call in calls)
+    return bool(codes_of(term) or joint_of(term)) or all(c.name in CONVERSIONS for c in calls)
 
 
 def _viewed(view: Operation, term: Term) -> Term | None:

@@ -10,7 +10,14 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...layers import norms
 from ...layers.convolution import per_channel
-from ...layers.quantization import LEAST_BLOCK, centered, dequantize, packed_weight, saturate
+from ...layers.quantization import (
+    LEAST_BLOCK,
+    centered,
+    dequantize,
+    packed_weight,
+    saturate,
+    span_with_zero,
+)
 from ...layers.resizing import repeat
 from ..elements import ELEMENTS, NARROW
 from ..site import RULES, Site, rule
@@ -109,7 +116,7 @@ def dequantize_along(
 
 @rule("DynamicQuantizeLinear")
 def _quantize_dynamically(_: Site, x: Array) -> tuple[Array, Array, Array]:
-    low, high = xp.minimum(x.min(), 0), xp.maximum(x.max(), 0)
+    low, high = span_with_zero(x)
     scale = xp.where(high == low, 1, (high - low) / 255)
     zero = saturate(-low / scale, None, _BYTE)
     return saturate(x / scale, zero, _BYTE), scale, zero

@@ -1,0 +1,183 @@
+"""Gives integer convolutions their channels as the last axis, and the ops between them too.
+
+    conv(pad(f(conv(%x))))   =>   to_nchw(conv(pad(f(conv(to_nhwc(%x))))))
+
+A dot instruction sums adjacent bytes, and those have to be input channels. Each op that is changed
+leaves a transpose to the order that it had. That is dead code if all its users are changed too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from ..dialects import arith, linalg, tensor
+from ..dialects.common.slices import Slice, merge
+from ..ir import AffineMap, Builder, Operation, Value
+from ..schedule.fuse_elementwise import is_elementwise
+from ..schedule.nest import Nest, has_simple_body, index_ops, with_maps
+from ..schedule.shaped import transposed
+from ..simplify.quantized.contractions import is_raw_contraction
+from .traits import is_product
+
+T = TypeVar("T")
+Order = list[int]  # For each axis as it is stored, the one that it is as written.
+
+
+class _Stored(NamedTuple):
+    value: Value
+    order: Order
+
+
+def put_channels_last(module: Operation) -> bool:
+    """Says whether anything changed."""
+    ops, layouts = module.walk(), _Layouts()
+    for op in ops if any(map(is_raw_contraction, ops)) else ():
+        if op.parent and len(op.results) == 1 and (found := layouts.changed(op)):
+            layouts.replace(op, found)
+    return layouts.has_changed
+
+
+def _permuted(entries: Sequence[T], order: Order) -> list[T]:
+    return [entries[axis] for axis in order]
+
+
+def _inverse(order: Order) -> Order:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _moves_elements(value: Value, order: Order) -> bool:
+    long = [axis for axis in order if value.type.shape[axis] != 1]
+    return long != sorted(long)
+
+
+class _Layouts:
+    def __init__(self) -> None:
+        self.has_changed = False
+        self._stored: dict[Value, _Stored] = {}  # By the transposes that restore them.
+
+    def replace(self, op: Operation, found: _Stored) -> None:
+        builder, self.has_changed = Builder.before(op), True
+        restored = self._in_order(builder, found.value, _inverse(found.order))
+        restored = tensor.cast(builder, restored, op.result.type)
+        if found.order != sorted(found.order):
+            self._stored[restored] = found
+        op.replace_with([restored])
+
+    def changed(self, op: Operation) -> _Stored | None:
+        builder = Builder.before(op)
+        if linalg.is_structured(op):
+            nest = Nest(op)
+            if nest.maps[-1].positions is None or not has_simple_body(op) or index_ops(op):
+                return None
+            return self._convolution(nest) if is_raw_contraction(op) else self._follower(nest)
+        source = next(filter(None, map(self._stored.get, op.operands)), None)
+        if source is None:
+            return None
+        if op.name in tensor.REASSOCIATIONS:
+            return _reshaped(builder, op, source)
+        value = self._moved(builder, op, source.order)
+        return value and _Stored(value, source.order)
+
+    def _in_order(self, builder: Builder, value: Value, order: Order) -> Value:
+        if stored := self._stored.get(value):
+            value, order = stored.value, _permuted(_inverse(stored.order), order)
+        if order == sorted(order):
+            return value
+        op = value.op
+        if op and op.name == "linalg.fill":
+            sizes = _permuted(tensor.sizes(builder, value), order)
+            blank = tensor.empty(builder, sizes, value.type.element)
+            return linalg.fill(builder, op.operands[0], blank).result
+        # A pad comes last, so that the transpose can fuse with what makes its source.
+        is_pad = op and op.name == "tensor.pad" and not op.operands[0].defined_by("tensor.pad")
+        return (op and is_pad and self._moved(builder, op, order)) or transposed(
+            builder, value, order
+        )
+
+    def _moved(self, builder: Builder, op: Operation, order: Order) -> Value | None:
+        """A pad, a slice or a concatenation, with all its tensors in this order."""
+        if op.name not in ("tensor.pad", "tensor.extract_slice", "tensor.concat"):
+            return None
+        if op.result.type.rank != len(order):
+            return None
+        type = op.result.type.with_shape(_permuted(op.result.type.shape, order))
+        if op.name == "tensor.concat":
+            parts = [self._in_order(builder, part, order) for part in op.operands]
+            return builder.value(op.name, [parts], type, dim=order.index(op.props["dim"]))
+        source = self._in_order(builder, op.operands[0], order)
+        if op.name == "tensor.extract_slice":
+            box = Slice(*(_permuted(entries, order) for entries in Slice.of(op)))
+            return tensor.extract_slice(builder, source, box)
+        low, high = (_permuted(amounts, order) for amounts in tensor.pad_amounts(op))
+        padding = tensor.uniform_padding(builder, op)
+        return padding and tensor.pad(builder, source, low, high, padding, type)
+
+    def _convolution(self, nest: Nest) -> _Stored | None:
+        """One whose window is a single point looks like a product with constant weights."""
+        slides = [not all(expr.is_leaf for expr in map.results) for map in nest.maps[:2]]
+        is_constant = [arith.constant_attr(value) is not None for value in nest.inputs]
+        data = is_constant[0] if any(is_constant) else not slides[0]
+        image, filter_loops = nest.inputs[data], nest.maps[not data].dims()
+        if is_product(nest):
+            is_batched = filter_loops & nest.maps[data].dims() & set(nest.parallels)
+            if is_batched or not any(is_constant) or image.type.rank < 3:
+                return None
+
+        def channels_last(map: AffineMap) -> Order:
+            is_channel = [bool(e.dims()) and e.dims() <= filter_loops for e in map.results]
+            return sorted(range(len(is_channel)), key=is_channel.__getitem__)
+
+        read, written = channels_last(nest.maps[data]), channels_last(nest.maps[-1])
+        is_changed = _moves_elements(image, read) or _moves_elements(nest.op.result, written)
+        return self._rebuilt(nest, {image: read}, written) if is_changed else None
+
+    def _follower(self, nest: Nest) -> _Stored | None:
+        """An elementwise op, a pool or a sum writes in the order in which it reads."""
+        read = [position for position in range(nest.input_count) if nest.reads(position)]
+        if not (is_elementwise(nest) or (nest.reductions and len(read) == 1)):
+            return None
+        for position in read:
+            stored, map = self._stored.get(nest.inputs[position]), nest.maps[position]
+            if stored is None or not map.dims() >= set(nest.parallels):
+                continue
+            exprs = _permuted(map.results, stored.order)
+            places = {loop: place for place, expr in enumerate(exprs) for loop in expr.dims()}
+            ranks = [places.get(loop, -1) for loop in nest.maps[-1].positions or ()]
+            return self._rebuilt(nest, {}, sorted(range(len(ranks)), key=ranks.__getitem__))
+        return None
+
+    def _rebuilt(self, nest: Nest, wanted: dict[Value, Order], written: Order) -> _Stored:
+        builder, operands, maps = Builder.before(nest.op), [], []
+        loops = _permuted(nest.maps[-1].positions or (), written)
+        loops += [loop for loop in range(len(nest.sizes)) if loop not in loops]
+        renumbering = AffineMap.projection(len(loops), _inverse(loops))
+        for position, (value, map) in enumerate(zip(nest.op.operands, nest.maps)):
+            order = self._stored[value].order if value in self._stored else None
+            order = written if position == nest.input_count else wanted.get(value, order)
+            if order and position == nest.input_count and nest.overwrites(position):
+                sizes = _permuted(tensor.sizes(builder, value), order)
+                value = tensor.empty(builder, sizes, value.type.element)
+            elif order:
+                value = self._in_order(builder, value, order)
+            operands.append(value)
+            exprs = _permuted(map.results, order) if order else map.results
+            maps.append(AffineMap(len(loops), 0, exprs).compose(renumbering))
+        op = with_maps(builder, nest, operands, maps, _permuted(nest.iterators, loops))
+        op.attrs.update(nest.op.attrs)
+        return _Stored(op.result, written)
+
+
+def _reshaped(builder: Builder, op: Operation, source: _Stored) -> _Stored | None:
+    """Axes that are joined have to be stored next to each other, in their order."""
+    groups = op.props["reassociation"]
+    if op.name == "tensor.expand_shape":
+        order = [axis for group in _permuted(groups, source.order) for axis in group]
+        sizes = _permuted(merge(op.props["static_output_shape"], op.operands[1:]), order)
+        stored = tuple(tuple(map(order.index, group)) for group in _permuted(groups, source.order))
+        return _Stored(tensor.expand(builder, source.value, stored, sizes), order)
+    places = [tuple(map(source.order.index, group)) for group in groups]
+    if not places or any(group != tuple(range(group[0], group[-1] + 1)) for group in places):
+        return None
+    order = sorted(range(len(places)), key=places.__getitem__)
+    return _Stored(tensor.collapse(builder, source.value, tuple(sorted(places))), order)
