@@ -549,7 +549,7 @@ def test_a_failed_check_names_the_index_and_both_values(name, got, want, message
     ("type", "op", "message"),
     [
         ("2xcomplex<f16>", "stablehlo.add %a, %a : $T", "not supported on 'complex<f16>'"),
-        ("2x!quant.uniform<i8:f32, 0.5>", "stablehlo.abs %a : $T", "no quantized types"),
+        ("2x!quant.uniform<i8:f32, 0.5>", "stablehlo.convert %a : $T", "uniform_quantize"),
         ("2xf8E5M2", "stablehlo.negate %a : $T", "not supported on 'f8E5M2'"),
         ("2xf32", "stablehlo.custom_call @my_kernel(%a) : ($T) -> $T", "calls @my_kernel"),
         ("2xf32", '"stablehlo.all_gather"(%a) : ($T) -> $T', "one device"),

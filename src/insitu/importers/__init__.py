@@ -34,7 +34,9 @@ def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> N
         rewrite(module, tm_tensor.RULES)
     if present:
         from .stablehlo import convert
+        from .stablehlo.quantized import expand_quantized
 
+        expand_quantized(module)
         convert(module, entries)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Block, Operation, Shape, Type, Value
+from ..quant import is_quantized
 
 
 def agree(left: Sequence[int | None], right: Sequence[int | None]) -> bool:
@@ -49,8 +50,10 @@ def common_shape(op: Operation, values: Sequence[Value]) -> Shape:
 
 
 def same_element(op: Operation, values: Sequence[Value]) -> None:
+    """Quantized types may differ. Their lowering knows for which ops."""
     for value in values:
-        if value.type.element is not values[0].type.element:
+        pair = value.type.element, values[0].type.element
+        if pair[0] is not pair[1] and not all(map(is_quantized, pair)):
             raise op.error(
                 f"requires the same element type in '{values[0].type}' and '{value.type}'"
             )

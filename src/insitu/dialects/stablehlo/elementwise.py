@@ -9,6 +9,7 @@ from ...ir import Constraint, Derived, Operation, Type
 from ...syntax import Directive, OpState, Parser, Printer
 from ..common import props
 from ..complex import part_of
+from ..quant import is_quantized
 from . import check
 from .attributes import comparison_props
 from .check import common_shape
@@ -20,7 +21,6 @@ from .declaring import (
     TENSOR,
     declare,
     parse_signature,
-    refuse,
     set_types,
     show_signature,
     usual_form,
@@ -49,7 +49,7 @@ def tensor_of(kinds: str) -> Constraint:
 
 def verify_uniform(op: Operation) -> None:
     common_shape(op, [*op.operands, *op.results])
-    if kind_of(op.operands[0].type.element):
+    if kind_of(element := op.operands[0].type.element) or is_quantized(element):
         check.same_element(op, [*op.operands, *op.results])
 
 
@@ -92,8 +92,23 @@ declare(
 declare(
     "convert", operands={"operand": TENSOR}, format=usual_form(ONE_TYPE), verify=verify_same_shape
 )
+
+
+def _verify_quantization(op: Operation) -> None:
+    common_shape(op, [*op.operands, *op.results])
+    source, result = op.operands[0].type.element, op.result.type.element
+    coded, other = (source, result) if "dequantize" in op.name else (result, source)
+    fits = kind_of(other) == "f" or (is_quantized(other) and other is source)
+    op.require(is_quantized(coded) and fits, f"cannot convert '{source}' to '{result}'")
+
+
 for _name in ("uniform_quantize", "uniform_dequantize"):
-    declare(_name, **refuse("insitu has no quantized types"))
+    declare(
+        _name,
+        operands={"operand": TENSOR},
+        format=usual_form(ONE_TYPE),
+        verify=_verify_quantization,
+    )
 
 
 def _verify_real_result(op: Operation) -> None:
@@ -141,7 +156,36 @@ CONSTANT = {
     "format": "attrs $value",
     "result_name": lambda op: "c" if isinstance(op.result.type.element, ir.IntegerType) else "cst",
 }
-declare("constant", **CONSTANT)
+
+
+def _parse_constant(parser: Parser, state: OpState) -> None:
+    """One of a quantized type is written as in generic form, but for the quotes."""
+    if not parser.accept("("):
+        parser.prop(state, "value")
+        state.types["output"] = [state.props["value"].type]
+        return
+    parser.expect(")")
+    if parser.accept("<"):
+        state.add_attributes(parser.dictionary())
+        parser.expect(">")
+    parser.attr_dict(state)
+    parser.expect(":")
+    parse_signature(parser, state)
+
+
+def _verify_constant(op: Operation) -> None:
+    given, type = op.props["value"].type, op.result.type
+    wanted = given.with_element(type.element) if is_quantized(type.element) else given
+    op.require(type is wanted, f"'output' must have type ({wanted}), but has ({type})")
+
+
+declare(
+    "constant",
+    **{key: CONSTANT[key] for key in ("results", "props", "result_name")},
+    format=["attrs", Directive(_parse_constant, lambda out, op: out.prop(op, "value"), ("value",))],
+    fits_format=lambda op: op.result.type is op.props["value"].type,
+    verify=_verify_constant,
+)
 
 
 def check_compare_type(op: Operation) -> None:

@@ -108,7 +108,8 @@ def _verify_transpose(op: Operation) -> None:
     shape = op.operands[0].type.shape
     permutation = listed(op, "permutation", len(shape))
     check.distinct_axes(op, "'permutation'", permutation, len(shape))
-    check.result(op, [shape[axis] for axis in permutation])
+    check.same_element(op, [op.operands[0], op.result])
+    check.result(op, [shape[axis] for axis in permutation], op.result.type.element)
 
 
 @declare(

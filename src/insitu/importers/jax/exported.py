@@ -85,7 +85,7 @@ def _choose_platform(main: Operation, index: int) -> None:
     """An export for several platforms takes the index of one before its arguments."""
     chosen, inputs = main.body.args[0], func.typed_arguments(main)[1:]
     builder, value = Builder.before(main.body.ops[0]), DenseAttr.from_values([index], chosen.type)
-    chosen.replace_uses(builder.value("stablehlo.constant", value=value))
+    chosen.replace_uses(builder.value("stablehlo.constant", [], value.type, value=value))
     main.body.erase_args([0])
     func.set_signature(main, inputs, func.typed_results(main))
 

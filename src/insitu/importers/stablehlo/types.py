@@ -59,8 +59,6 @@ def check_supported(op: Operation, type: Type, dynamic: bool = True) -> None:
         raise op.error(f"is supported only on static shapes, not on '{type}'")
     if element in _ELEMENTS:
         return
-    if isinstance(element, ir.DialectType) and element.name.startswith("quant."):
-        raise op.error(f"is not supported on '{element}': insitu has no quantized types")
     raise op.error(
         f"is not supported on '{element}'; the element types are i1, "
         "signed and unsigned integers of 8, 16, 32 or 64 bits, f16, bf16, f32, f64, "

@@ -36,7 +36,8 @@ def axes(op: Operation, name: str, rank: int) -> list[int]:
 def _const(arrays: Arrays, op: Operation) -> Array:
     if not isinstance(op.props["value"], DenseAttr | DenseResourceAttr):
         raise op.error("is supported only with a tensor of numbers as its value")
-    return arrays.wrap(arrays.value("stablehlo.constant", value=op.props["value"]))
+    value = op.props["value"]
+    return arrays.wrap(arrays.value("stablehlo.constant", [], value.type, value=value))
 
 
 def _reshape(arrays: Arrays, op: Operation) -> Array:

@@ -82,6 +82,8 @@ def _tensor_op(target: str) -> Any:
     parts = target.split(".")
     if len(parts) != 5 or parts[:2] != ["torch", "ops"] or any("__" in p[:2] for p in parts[2::2]):
         return None
+    if parts[2] == "quantized_decomposed":
+        import_module("torch.ao.quantization.fx._decomposed")  # It defines them.
     packet = getattr(getattr(torch.ops, parts[2], None), parts[3], None)
     if not isinstance(packet, torch._ops.OpOverloadPacket) or parts[4] not in packet.overloads():
         return None
