@@ -59,13 +59,19 @@ def _of_result(op: Operation, depth: int) -> range | None:
     if op.name == "arith.andi":
         stops = [side.stop for side in (operand(0), operand(1)) if side.start >= 0]
         return range(min(stops)) if stops else None
+    if op.name in ("arith.maxsi", "arith.minsi"):
+        left, right, pick = operand(0), operand(1), max if op.name == "arith.maxsi" else min
+        return range(pick(left.start, right.start), pick(left.stop, right.stop))
     if op.name in ("arith.addi", "arith.subi"):
         left, right = operand(0), operand(1)
         least, most = (right[0], right[-1]) if op.name == "arith.addi" else (-right[-1], -right[0])
         return range(left.start + least, left.stop + most)
     if op.name in ("arith.shrsi", "arith.shrui"):
-        bits, amount = bit_width(op.result.type.element), arith.uniform_int(op.operands[1])
-        if amount is not None and 0 <= amount < bits:
+        bits, amounts = bit_width(op.result.type.element), operand(1)
+        if amounts.start >= 0 and amounts.stop <= bits:
             values = extended(operand(0), bits, op.name[-2] == "s")
-            return range(values[0] >> amount, (values[-1] >> amount) + 1)
+            ends = [
+                end >> by for end in (values[0], values[-1]) for by in (amounts[0], amounts[-1])
+            ]
+            return range(min(ends), max(ends) + 1)
     return None

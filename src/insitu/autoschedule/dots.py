@@ -41,6 +41,13 @@ class DotStep(NamedTuple):
     def ways(self) -> int:
         return self.dot.ways
 
+    def may_scale(self, along: int) -> bool:
+        return self.dot.is_scalable and self.loop != along
+
+    def scaled(self, vscale: int) -> DotStep:
+        """As it is planned for."""
+        return self._replace(dot=self.dot._replace(lanes=self.dot.lanes * vscale))
+
     def multiplies(self, rows: int, width: int) -> int:
         """The instructions of one step that need a multiplier."""
         dot = self.dot

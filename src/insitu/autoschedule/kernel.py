@@ -108,7 +108,7 @@ class Kernel:
         along, width, dot = self.register.along, self.register.width, self.dot
         if dot is None:
             return pack_panels(op, position, along, width, self.lanes, bool(self.scalable))
-        return pack_for_dots(op, position, along, width, dot.loop, dot.ways)
+        return pack_for_dots(op, position, along, width, dot.loop, dot.ways, bool(self.scalable))
 
     def _next_panels(self, nest: Nest) -> list[NextPanel]:
         along, width = self.register.along, self.register.width

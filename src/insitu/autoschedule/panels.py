@@ -117,12 +117,13 @@ def pack_panels(
 
 
 def pack_for_dots(
-    op: Operation, position: int, along: int, width: int, loop: int, ways: int
+    op: Operation, position: int, along: int, width: int, loop: int, ways: int, is_scalable: bool
 ) -> Operation:
     """As `pack_panels`, with `ways` neighbours along `loop` in each lane."""
-    order = [along, *sorted(Nest(op).maps[position].dims() - {along, loop}), loop]
-    copy, op = pack(op, position, order, {along: width, loop: ways})
-    bounds = {0: width, len(order) - 1: ways}
+    others = [*sorted(Nest(op).maps[position].dims() - {along, loop}), loop]
+    order, panels = ([*others, along], {}) if is_scalable else ([along, *others], {along: width})
+    copy, op = pack(op, position, order, panels | {loop: ways})
+    bounds = {order.index(along): width, order.index(loop): ways}
     walk = plain_axes(Nest(copy).maps[0])  # The copy follows its source.
     vectorize_in_tiles(copy, {each: bounds.get(each, 1) for each in walk}, bounds)
     return op

@@ -77,8 +77,9 @@ class KernelPlan(NamedTuple):
             require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
             require_scalable(nests, steps)
         register = RegisterTile(self.along, self.width, self.across, self.rows, ())
-        dot = None if self.scalable else _dot_step(nest, self.along, steps.target)
-        if dot and self.depth.get(dot.loop, 0) % dot.terms:
+        dot = _dot_step(nest, self.along, steps.target)
+        is_cut = dot and self.depth.get(dot.loop, 0) % dot.terms
+        if is_cut or (dot and self.scalable and not dot.may_scale(self.along)):
             dot = None
         reason = "only a sum of integer dot products without 'depth' can be 'staged'"
         require(
@@ -86,11 +87,12 @@ class KernelPlan(NamedTuple):
         )
         side, ways = broadcast_side(nest, self.along) or 0, {dot.loop: dot.ways} if dot else {}
         copied = []
-        is_aligned = not self.scalable and self.outer.get(self.along, 0) % self.width == 0
+        is_aligned = self.scalable or self.outer.get(self.along, 0) % self.width == 0
         for position in self.packed:
             if is_aligned and is_packed_ahead(nest, position):
                 width = self.width if dot else self._panel_width(nest, position)
-                nest = Nest(pack_constant(nest.op, position, self.along, width, ways))
+                panel = None if self.scalable else width
+                nest = Nest(pack_constant(nest.op, position, self.along, panel, ways))
             else:
                 copied.append(position)
         blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
@@ -215,18 +217,21 @@ def plan_kernel(
     if register is None:
         return None
     ops = [member.op for member in (nest, epilogue) if member]
-    dot = dict(problem.dots).get(register.along)
-    if (
-        not dot
-        and may_scale(ops, steps.target)
-        and estimate(nest.sizes[register.along]) > problem.lanes
-    ):
+    dot = problem.dot(register.along)
+    scales = may_scale(ops, steps.target) and (not dot or dot.may_scale(register.along))
+    if scales and estimate(nest.sizes[register.along]) > problem.lanes:
         vscale = planned_vscale(steps.target)
         scaled = problem._replace(lanes=problem.lanes * vscale, holds_rows=False, is_scalable=True)
-        inputs = tuple(access._replace(is_constant=False) for access in problem.inputs)
-        register = best_register_tile(scaled._replace(inputs=inputs, dots=())) or register
-    along, width, across, rows, _ = register
-    ahead = [p for p, access in zip(read, problem.inputs) if access.is_constant and not vscale]
+        dots = [(loop, each.scaled(vscale)) for loop, each in problem.dots if each.may_scale(loop)]
+        register = best_register_tile(scaled._replace(dots=tuple(dots))) or register
+        dot = dict(dots).get(register.along)
+    along, width, across, rows, gathered = register
+    # Without panels, only a constant that has to be rearranged anyway gains by packing.
+    ahead = [
+        position
+        for index, position in enumerate(read)
+        if problem.inputs[index].is_constant and (not vscale or index in gathered)
+    ]
     blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue), dot)
     depth, outer, packed, prefetched = blocks
     unroll = _unrolling(nest, register, problem, any(p in read for p in prefetched))

@@ -261,7 +261,8 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
     bottleneck = max(
         ops, loads, fetched * (dot.terms if dot else 1) / costs.l2_bandwidth, costs.latency
     )
-    return bottleneck + _UNHIDDEN_LOADS * loads + costs.loop_overhead + _NO_SPARE_REGISTER * is_full
+    unhidden = _UNHIDDEN_LOADS * loads * (dot.dot.instructions if dot else 1)
+    return bottleneck + unhidden + costs.loop_overhead + _NO_SPARE_REGISTER * is_full
 
 
 def _moves(

@@ -9,7 +9,7 @@ Each column of register tiles would otherwise do that again.
 
 from __future__ import annotations
 
-from ..dialects import linalg
+from ..dialects import arith, linalg, tensor
 from ..ir import AffineMap, Builder, IntegerType, Operation, Value, bit_width, byte_size
 from ..provenance import PACKING
 from ..schedule.contract import factors_of, with_factor
@@ -26,12 +26,13 @@ from ..schedule.shaped import (
 from .cache_blocks import even_size, operand_bytes
 from .cost_model import estimate, lane_count
 from .dots import DotStep, broadcast_side, converts
-from .panels import MOST_TRANSPOSED, vectorize_in_tiles
+from .panels import MOST_TRANSPOSED, is_packed_ahead, vectorize_in_tiles
 from .register_tiles import RegisterTile
 from .steps import Steps
-from .traits import inner_steps
+from .traits import inner_steps, is_product
 
 _VECTORS_THAT_REPAY = 3  # Along the lanes. Fewer make one column of tiles.
+_FEW_STEPS = 4
 _SHARE_OF_THE_CACHE = 8  # That a copy takes of the second.
 
 
@@ -52,7 +53,10 @@ def repays_staging(nest: Nest, along: int, step: DotStep | None, steps: Steps) -
     is_reused = estimate(nest.sizes[along]) >= _VECTORS_THAT_REPAY * lane_count(
         [nest.op], steps.target
     )
-    return is_reused and (not is_dense or converts(nest, factor, step.operands[side]))
+    # The elements of a window are read many times, so even a ragged step repays a copy.
+    is_ragged = not is_product(nest) and _spare_terms(nest, step) > 0
+    is_ragged &= is_packed_ahead(nest, factors_of(nest)[1 - side].position)
+    return is_reused and (not is_dense or is_ragged or converts(nest, factor, step.operands[side]))
 
 
 def staged_blocks(nest: Nest, tile: RegisterTile, step: DotStep, steps: Steps) -> dict[int, int]:
@@ -74,17 +78,25 @@ def staged_blocks(nest: Nest, tile: RegisterTile, step: DotStep, steps: Steps) -
 
 
 def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operation:
-    """Returns what stands for the op."""
+    """Returns what stands for the op. If the other factor is a packed constant, whose last step is
+    filled with zeros, so is that of the copy."""
     nest, builder = Nest(op), Builder.before(op)
     factor, operand = factors_of(nest)[side], step.operands[side]
     source, map = op.operands[factor.position], nest.maps[factor.position]
     rank, last = source.type.rank, plain_axes(map)[step.loop]
     order = [*(axis for axis in range(rank) if axis != last), last]
     sizes = [sizes_of(builder, source)[axis] for axis in order]
-    room, narrow = bounded_sizes(sizes), IntegerType(bit_width(operand))
+    other = nest.maps[factors_of(nest)[1 - side].position]
+    spare = 0 if step.loop in plain_axes(other) else _spare_terms(nest, step)
+    padded = [*sizes[:-1], (nest.sizes[step.loop] or 0) + spare] if spare else sizes
+    room, narrow = bounded_sizes(padded), IntegerType(bit_width(operand))
     storage = marked(scratch(op, room, narrow), PACKING)
-    if room != sizes:
-        storage = take(builder, storage, unit_slice([0] * rank, sizes))
+    if room != padded:
+        storage = take(builder, storage, unit_slice([0] * rank, padded))
+    whole, box = storage, unit_slice([0] * rank, sizes)
+    if spare:
+        fill = linalg.fill(builder, arith.constant(builder, 0, narrow), whole)
+        whole, storage = fill.result, take(builder, fill.result, box)
 
     def body(inside: Builder, elements: list[Value]) -> list[Value]:
         return [inside.value("arith.trunci", [factor.computed(inside, nest, elements[0])], narrow)]
@@ -96,11 +108,23 @@ def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operati
     maps = [AffineMap.identity(rank), AffineMap.projection(rank, order)]
     copy = linalg.build_generic(builder, [source], [storage], maps, ["parallel"] * rank, body)
     moved = AffineMap(map.dim_count, 0, [map.results[axis] for axis in order])
-    staged = with_factor(nest, side, copy.result, moved, widened)
+    stored = tensor.insert_slice(builder, copy.result, whole, box) if spare else copy.result
+    staged = with_factor(nest, side, stored, moved, widened)
     replace(op, staged.results)
 
     dense = inner_steps(maps[0], source.type.shape).keys() | {last}
-    side_length = vector_bytes if len(dense) == 1 else MOST_TRANSPOSED
-    bounds = {axis: side_length for axis in order if axis in dense}
+    length = vector_bytes if len(dense) == 1 else MOST_TRANSPOSED
+    bounds = {axis: length for axis in order if axis in dense}
     vectorize_in_tiles(copy, dict.fromkeys(order, 1) | bounds, bounds)
+    if spare:
+        bounds = {rank - 1: vector_bytes}
+        if rank > 1:
+            bounds = {rank - 2: max(vector_bytes // estimate(padded[-1]), 1), **bounds}
+        vectorize_in_tiles(fill, dict.fromkeys(range(rank), 1) | bounds, bounds)
     return staged
+
+
+def _spare_terms(nest: Nest, step: DotStep) -> int:
+    """Those that fill up the last step, if there are so few steps that it matters."""
+    terms = nest.sizes[step.loop] or 0
+    return -terms % step.ways if terms < _FEW_STEPS * step.ways else 0

@@ -32,7 +32,7 @@ from ..ir import (
 from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
 from ..provenance import PACKING
-from .nest import Nest, Refusal, axes, plain_axes, with_maps
+from .nest import ZERO, Nest, Refusal, axes, plain_axes, with_maps
 from .shaped import bounded_sizes, marked, replace, scratch, take, unit_slice
 
 
@@ -107,10 +107,15 @@ def constant_behind(value: Value) -> Value | None:
 
 
 def pack_constant(
-    op: Operation, position: int, along: int, width: int, ways: Mapping[int, int] | None = None
+    op: Operation,
+    position: int,
+    along: int,
+    width: int | None,
+    ways: Mapping[int, int] | None = None,
 ) -> Operation:
     """As `pack` into panels along one loop, but done now: the input becomes another constant.
 
+    With no `width`, the loop runs along one whole axis, as scalable vectors need it.
     `ways` may name a second loop, so many elements of which lie together in each lane.
     """
     ways = ways or {}
@@ -125,9 +130,12 @@ def pack_constant(
     array = constant_array(source)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
-    panels = _in_panels(array, width, source.type, *ways.values())
+    panels = _in_panels(array, width or len(array), source.type, *ways.values())
     packed = arith.constant(Builder.before(constant.op), panels)
-    return with_operand(nest, position, packed, _layout(nest, order, {along: width, **ways}))
+    if width:
+        return with_operand(nest, position, packed, _layout(nest, order, {along: width, **ways}))
+    exprs = [ZERO, *_layout(nest, [*order[1:], along], ways).results]
+    return with_operand(nest, position, packed, AffineMap(len(nest.sizes), 0, exprs))
 
 
 def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:

@@ -10,6 +10,7 @@ from . import (
     memrefs,
     probes,
     reductions,
+    requantizing,
     sme,
     transfers,
     vectors,

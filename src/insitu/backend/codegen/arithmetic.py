@@ -10,7 +10,7 @@ from ...dialects.arith import uniform
 from ...ir import FloatAttr, IndexType, Operation, Value, bit_width
 from .combine import beats, combine, float_binary
 from .function import RULES, Function, rule
-from .lanes import by_segments
+from .lanes import by_segments, lane, splat
 from .narrow import narrow, widen
 from .predicates import lane_by_lane, where_live
 from .values import Held, Reg, Scalable, Unsupported, element_of
@@ -121,9 +121,11 @@ def _resize(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
 def _extend(signed: bool, fn: Function, op: Operation, row: Reg) -> Reg:
     """Deferred, since a dot instruction takes the narrow lanes."""
     make = partial(_resize, signed, fn, op, row)
-    if not row.lanes:
-        return make()
-    wide = fn.deferred(fn.reserve(), element_of(op.result.type), row.lanes, make)
+    element = element_of(op.result.type)
+    if fn.target.has("v") and row.origins and len(set(row.origins)) == 1:
+        # A widening multiply-add takes the scalar.
+        return splat(fn, fn.resize(lane(fn, row, 0), int(element[1:]), signed), row.lanes)
+    wide = fn.deferred(fn.reserve(), element, row.lanes, make) if row.lanes else make()
     wide.extension = row, signed
     return wide
 

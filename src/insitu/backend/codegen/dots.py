@@ -10,14 +10,14 @@ import numpy as np
 from ...dialects import vector
 from ...dialects.arm_sme import LOCALLY_STREAMING, STREAMING
 from ...ir import Operation, Type, Value, bit_width
-from ...lowering.vectors.dots import dot_instruction
+from ...lowering.vectors.dots import dot_instruction, tiles_of
 from ...lowering.vectors.moves import Numbers, numbered
 from ...targets.instructions import Dot, Match
 from .combine import combine
 from .function import Function, rule
-from .lanes import numbering, origins, rearrange, splat
+from .lanes import numbering, part, rearrange, reinterpreted, splat, unwidened
 from .reductions import as_llvm_float
-from .values import Held, Reg, Scalable, constant, element_of, spell_type
+from .values import Held, Reg, Scalable, constant, element_of
 
 _Call = Callable[[Function, Dot, Reg, Reg, Reg], Reg]  # The sums, and then the factors.
 
@@ -29,19 +29,17 @@ def _contract(fn: Function, op: Operation) -> Held:
     dot, sizes = match.dot, [size for size, _ in vector.contraction_space(op)]
     *axes, kept = (map.positions for map in op.props["indexing_maps"])
     terms = [_terms(factor, own, kept, sizes, dot.ways) for factor, own in zip(factors, axes)]
-    sides = list(zip(factors, terms, axes))[:: -1 if match.is_swapped else 1]
+    sides = list(zip(factors, terms))[:: -1 if match.is_swapped else 1]
     rows, types = fn.rows(acc), (dot.left, dot.right)
     if isinstance(lanes := rows[0].lanes, Scalable):
-        operands = [_scalable(fn, *side[:2], type, lanes) for side, type in zip(sides, types)]
+        operands = [_scalable(fn, *side, type, lanes) for side, type in zip(sides, types)]
         return [_sum_scalable(fn, match, *each) for each in zip(rows, *operands)]
 
-    # A matrix instruction takes the rows of its sums from its left operand.
-    is_transposed = dot.rows > 1 and kept[-1] in sides[0][2]
-    tiles = _tiles(terms[0].shape[:-2], dot, is_transposed)
+    tiles = tiles_of(op, match)
     picks = [tiles] * 2 if dot.rows == 1 else [tiles[:, :: dot.columns], tiles[:, : dot.columns]]
     operands = [
         _registers(fn, factor, numbers.reshape(-1, *numbers.shape[-2:])[pick], type)
-        for (factor, numbers, _), pick, type in zip(sides, picks, types)
+        for (factor, numbers), pick, type in zip(sides, picks, types)
     ]
     streams = any({STREAMING, LOCALLY_STREAMING} & outer.attrs.keys() for outer in op.ancestors())
     call = _without_neon if streams and fn.target.has("sme") else _call
@@ -63,51 +61,24 @@ def _terms(
     return np.concatenate([numbers, zeros], -1).reshape(*shape, -1, ways)
 
 
-def _tiles(shape: Sequence[int], dot: Dot, is_transposed: bool) -> Numbers:
-    """The sums of each instruction. A ragged edge repeats its last."""
-    sums = numbered(shape).reshape(-1, shape[-2] if dot.rows > 1 else 1, shape[-1])
-    ends = [(0, 0), (0, -sums.shape[1] % dot.rows), (0, -sums.shape[2] % dot.columns)]
-    sums = np.pad(sums, ends, "edge")
-    blocks = sums.reshape(-1, dot.rows, sums.shape[2] // dot.columns, dot.columns)
-    return blocks.transpose((0, 2, 3, 1) if is_transposed else (0, 2, 1, 3)).reshape(-1, dot.lanes)
-
-
-def _unwidened(fn: Function, rows: Sequence[Reg]) -> tuple[list[Reg], bool]:
-    """The rows from before their extension, if they all had one alike, and if they are signed."""
-    lanes = [lane for row in rows for lane in origins(row)]
-    found = {source: source.extension for source, _ in lanes}
-    extensions = [extension for extension in found.values() if extension]
-    kinds = {(narrow.element, is_signed) for narrow, is_signed in extensions}
-    if len(extensions) < len(found) or len(kinds) > 1:
-        return list(rows), True
-    starts = dict(zip(found, np.cumsum([0, *(source.lanes for source in found)])))
-    numbers = np.array([starts[source] + position for source, position in lanes])
-    narrow = [source for source, _ in extensions]
-    return rearrange(fn, narrow, numbers.reshape(len(rows), -1), rows[0].lanes), extensions[0][1]
-
-
-def _reinterpreted(fn: Function, reg: Reg, element: str, lanes: int) -> Reg:
-    return fn.emit(element, lanes, f"bitcast {reg} to {spell_type(element, lanes)}")
-
-
 def _registers(fn: Function, factor: Value, numbers: Numbers, type: Type) -> list[list[Reg]]:
     """For each tile of sums, an operand for each step. `numbers` is [tile, sum, step, way]."""
-    rows, is_signed = _unwidened(fn, fn.rows(factor))
+    rows, is_signed = unwidened(fn, fn.rows(factor))
     _, count, steps, ways = numbers.shape
     lines = list(map(tuple, numbers.transpose(0, 2, 1, 3).reshape(-1, count * ways).tolist()))
     distinct = list(dict.fromkeys(lines))
     sources = [*rows, constant(rows[0].element, 0, 0)]
     wholes = rearrange(fn, sources, np.array(distinct))
-    words = rearrange(fn, sources, np.array(distinct)[:, :ways])
 
-    def operand(line: tuple[int, ...], row: Reg, word: Reg) -> Reg:
-        bits = word.bits * ways
+    def operand(line: tuple[int, ...], row: Reg) -> Reg:
+        bits = row.bits * ways
         if line == line[:ways] * count and bits in (16, 32, 64):  # One load broadcasts them all.
-            repeated = splat(fn, _reinterpreted(fn, word, f"i{bits}", 0), count)
-            row = _reinterpreted(fn, repeated, *row.kind)
+            present = part(fn, row, 0, ways - line[:ways].count(-1))
+            word = reinterpreted(fn, present, f"i{row.bits * present.lanes}", 0)
+            row = reinterpreted(fn, splat(fn, fn.resize(word, bits, False), count), *row.kind)
         return as_llvm_float(fn, fn.resize(row, bit_width(type), is_signed), type)
 
-    made = dict(zip(distinct, map(operand, distinct, wholes, words)))
+    made = dict(zip(distinct, map(operand, distinct, wholes)))
     return [[made[line] for line in lines[i : i + steps]] for i in range(0, len(lines), steps)]
 
 
@@ -164,7 +135,7 @@ def _scalable(
     fn: Function, factor: Value, numbers: Numbers, type: Type, lanes: Scalable
 ) -> list[list[Reg]]:
     """For each row of sums, a register for each step, whose lanes hold the ways as fields."""
-    rows, is_signed = _unwidened(fn, fn.rows(factor))
+    rows, is_signed = unwidened(fn, fn.rows(factor))
     sources, (steps, ways) = [*rows, constant(rows[0].element, 0, 0)], numbers.shape[-2:]
     bits = bit_width(type)
 
@@ -173,7 +144,7 @@ def _scalable(
         if all(len(set(line)) == 1 for line in lines):
             (word,) = rearrange(fn, sources, np.array(lines)[:, 0])
             word = fn.resize(word, bits, is_signed)
-            return splat(fn, _reinterpreted(fn, word, f"i{bits * ways}", 0), lanes)
+            return splat(fn, reinterpreted(fn, word, f"i{bits * ways}", 0), lanes)
         fields = [
             fn.resize(r, bits, is_signed) for r in rearrange(fn, sources, np.array(lines), lanes)
         ]
@@ -199,7 +170,7 @@ def _sum_scalable(
     for start in range(0, acc.lanes, dot.lanes):
         factors = [
             [
-                _reinterpreted(fn, register(r, start), narrow, Scalable(lanes * dot.ways))
+                reinterpreted(fn, register(r, start), narrow, Scalable(lanes * dot.ways))
                 for r in side
             ]
             for side in (left, right)

@@ -117,6 +117,24 @@ def by_segments(fn: Emitter, function: Callable[..., Reg], *rows: Reg) -> Reg:
     return concatenate(fn, [function(*pieces) for pieces in cut])
 
 
+def unwidened(fn: Emitter, rows: Sequence[Reg]) -> tuple[list[Reg], bool]:
+    """The rows from before their extension, if they all had one alike, and if they are signed."""
+    lanes = [lane for row in rows for lane in origins(row)]
+    found = {source: source.extension for source, _ in lanes}
+    extensions = [extension for extension in found.values() if extension]
+    kinds = {(narrow.element, is_signed) for narrow, is_signed in extensions}
+    if len(extensions) < len(found) or len(kinds) > 1:
+        return list(rows), True
+    starts = dict(zip(found, np.cumsum([0, *(source.lanes or 1 for source in found)])))
+    numbers = np.array([starts[source] + position for source, position in lanes])
+    narrow = [source for source, _ in extensions]
+    return rearrange(fn, narrow, numbers.reshape(len(rows), -1), rows[0].lanes), extensions[0][1]
+
+
+def reinterpreted(fn: Emitter, reg: Reg, element: str, lanes: int) -> Reg:
+    return fn.emit(element, lanes, f"bitcast {reg} to {spell_type(element, lanes)}")
+
+
 def known_lanes(row: Reg) -> list[int] | None:
     """The lanes of an integer constant."""
     if row.origins is None:

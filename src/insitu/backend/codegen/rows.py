@@ -63,6 +63,12 @@ class Row(NamedTuple):
         cuts = self._cut(mask, other)
         return concatenate(self.fn, [place._read_segment(*rest) for place, rest in cuts])
 
+    def read_words(self, mask: Reg | None, bits: int, lanes: Scalable) -> Reg:
+        """Several neighbouring elements in each lane. They are aligned only as elements are."""
+        zeros, mask = constant(f"i{bits}", lanes, 0), live(self.fn, lanes, mask)
+        place, on = access.aligned(self.pointer, self.scalar), mask or constant("i1", lanes, 1)
+        return self.fn.call(zeros.element, lanes, "llvm.masked.load", place, on, zeros)
+
     def write(self, mask: Reg | None, row: Reg) -> None:
         if isinstance(row.lanes, Scalable):
             self._write_scalable(mask, row)

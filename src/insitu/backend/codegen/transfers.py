@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dialects import vector
-from ...ir import Operation, Type, Value, byte_size
+from ...ir import I8, I16, Operation, Type, Value, bit_width, byte_size
 from ...lowering.vectors.moves import numbered
 from .access import address, masked_read, masked_write
 from .emitter import TRUE
@@ -26,6 +26,7 @@ from .rows import Row, row_offsets
 from .values import Held, Reg, Scalable, Term, Unsupported, constant, element_of, scalable_axis
 
 _SHORT_ROW = 4
+_WAYS = (4, 8)  # The bytes in a lane of a dot instruction.
 
 
 class _Box(NamedTuple):
@@ -58,17 +59,17 @@ def _box_of(fn: Function, op: Operation, type: Type) -> _Box:
     along = ([d for d in long if steps[d] == 1] or long)[-1] if scaled is None else scaled
     order = [*(d for d in range(type.rank) if d != along), along]
     shape, strides = [sizes[d] for d in order], [steps[d] for d in order]
-    if mask is None and scaled is None and _are_short_neighbours(shape, strides):
+    if mask is None and scaled is None and _are_short_neighbours(shape, strides, type.element):
         shape = [*shape[:-2], shape[-2] * shape[-1]]
         return _Box(start, type.element, order, shape, [*strides[:-2], 1], None)
     return _Box(start, type.element, order, shape, strides, mask, axes[along] == base.type.rank - 1)
 
 
-def _are_short_neighbours(shape: Sequence[int], steps: Sequence[Term]) -> bool:
+def _are_short_neighbours(shape: Sequence[int], steps: Sequence[Term], scalar: Type) -> bool:
     """Whether there are many short rows end to end, which move quicker as one."""
-    if len(shape) < 2 or not shape[-1] <= _SHORT_ROW < shape[-2]:
+    if len(shape) < 2 or list(steps[-2:]) != [shape[-1], 1]:
         return False
-    return list(steps[-2:]) == [shape[-1], 1]
+    return shape[-1] <= _SHORT_ROW < shape[-2] or (scalar is I8 and shape[-1] in _WAYS)
 
 
 _Access = Callable[[Row, Reg | None, Reg], Reg | None]  # `Row.read` or `Row.write`.
@@ -111,6 +112,21 @@ def _is_full(fn: Function, mask: Value) -> Reg:
     return reduce(fn.both, map(fn.every_lane, dict.fromkeys(fn.rows(mask))), TRUE)
 
 
+def _as_fields(fn: Function, box: _Box, others: Sequence[Reg]) -> list[Reg] | None:
+    """Scalable rows that are interleaved, as a dot instruction's are, from one row of words."""
+    ways, lanes = len(others), box.shape[-1]
+    if not (isinstance(lanes, Scalable) and fn.target.has("sve") and box.scalar in (I8, I16)):
+        return None
+    bits = bit_width(box.scalar)
+    if list(box.strides) != [1, ways] or bits * ways not in (32, 64):
+        return None
+    masks = box.rows_of(fn, box.mask, box.mask.type.static_shape) if box.mask else [None]
+    if len(set(masks)) > 1 or (box.mask and not all(other.is_undefined for other in others)):
+        return None
+    words = Row(fn, box.start, 1, box.scalar).read_words(masks[0], bits * ways, lanes)
+    return [fn.resize(fn.binary("lshr", words, bits * way), bits, False) for way in range(ways)]
+
+
 @rule("vector.transfer_read", "vector.load", "vector.maskedload")
 def _transfer_read(fn: Function, op: Operation) -> Held:
     type, box = op.result.type, _box_of(fn, op, op.result.type)
@@ -118,7 +134,8 @@ def _transfer_read(fn: Function, op: Operation) -> Held:
     for other in op.groups().get("padding") or op.groups().get("pass_thru") or ():
         others = box.rows_of(fn, other, type.static_shape) if box.mask else others
     is_quick = box.strides[-1] == 1 and box.shape[-1] > 1 and fn.target.has("avx")
-    rows = _each_row(fn, box, Row.read, others, not (is_quick and byte_size(box.scalar) in (4, 8)))
+    is_slow = not (is_quick and byte_size(box.scalar) in (4, 8))
+    rows = _as_fields(fn, box, others) or _each_row(fn, box, Row.read, others, is_slow)
     numbers = numbered([type.static_shape[d] for d in box.order]).transpose(np.argsort(box.order))
     return rearrange(fn, rows, as_held(numbers, type), fn.rows_of(type)[1])
 

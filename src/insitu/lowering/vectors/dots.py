@@ -12,12 +12,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ...analysis.ranges import value_range
 from ...dialects import vector
 from ...dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS
-from ...ir import TRUE, DenseArrayAttr, IntegerType, Operation
+from ...dialects.vector.building import reshape
+from ...ir import TRUE, Builder, DenseArrayAttr, IntegerType, Operation, Value, VectorType
 from ...targets import Target
 from ...targets.instructions import Factor, Match, Sums, best_match
+from .moves import Numbers, numbered
 from .reductions import iterators_of
 
 
@@ -48,3 +52,51 @@ def _factors(contract: Operation) -> tuple[Factor, Factor]:
     if len(known) == 2 and all(known):
         return known[0], known[1]
     return value_range(left), value_range(right)
+
+
+def tiles_of(contract: Operation, match: Match) -> Numbers:
+    """For each instruction, the numbers of its sums. A ragged edge repeats its last."""
+    (*axes, kept), dot, shape = iterators_of(contract), match.dot, contract.result.type.static_shape
+    sums = numbered(shape).reshape(-1, shape[-2] if dot.rows > 1 else 1, shape[-1])
+    ends = [(0, 0), (0, -sums.shape[1] % dot.rows), (0, -sums.shape[2] % dot.columns)]
+    sums = np.pad(sums, ends, "edge")
+    blocks = sums.reshape(-1, dot.rows, sums.shape[2] // dot.columns, dot.columns)
+    # A matrix instruction takes the rows of its sums from its left operand.
+    is_transposed = kept[-1] in axes[match.is_swapped]
+    return blocks.transpose((0, 2, 3, 1) if is_transposed else (0, 2, 1, 3)).reshape(-1, dot.lanes)
+
+
+def carry_in_tiles(contract: Operation, target: Target) -> None:
+    """Let loops carry the sums as a matrix instruction holds them. The shuffles inside then cancel.
+
+    for { %s = contract(%s) }   =>   for { %t = to_tiles(contract(to_rows(%t))) }
+    """
+    match, carried, type = (
+        dot_instruction(contract, target),
+        contract.operands[2],
+        contract.result.type,
+    )
+    if match is None or match.dot.rows == 1:
+        return
+    tiles = tiles_of(contract, match)
+    to_rows = np.unique(tiles, return_index=True)[1].reshape(type.static_shape)
+
+    def moved(builder: Builder, value: Value, numbers: Numbers) -> Value:
+        flat = reshape(builder, value, [(value.type.element_count, False)])
+        flat = builder.value("vector.shuffle", [flat, flat], mask=tuple(numbers.ravel().tolist()))
+        return reshape(builder, flat, [(size, False) for size in numbers.shape])
+
+    def retype(value: Value, builder: Builder) -> None:
+        uses, value.type = list(value.uses), VectorType(tiles.shape, type.element)
+        rows = moved(builder, value, to_rows)
+        for user, position in uses:
+            user.set_operand(position, rows)
+
+    while not carried.op and (loop := carried.block.parent_op) and loop.name == "scf.for":
+        position, end = carried.index - 1, loop.body.terminator
+        slot = loop.span("initArgs")[position]
+        retype(carried, Builder.before(loop.body.ops[0]))
+        retype(loop.results[position], Builder.after(loop))
+        end.set_operand(position, moved(Builder.before(end), end.operands[position], tiles))
+        carried = loop.operands[slot]
+        loop.set_operand(slot, moved(Builder.before(loop), carried, tiles))

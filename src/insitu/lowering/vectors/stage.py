@@ -23,7 +23,7 @@ from ...dialects.vector.types import dimensions
 from ...ir import Builder, FloatType, Operation, Value
 from ...ir.rewrite import Rules, rewrite, rewrite_outermost
 from ...targets import Target
-from .dots import dot_instruction
+from .dots import carry_in_tiles, dot_instruction
 from .reductions import REDUCTIONS, Operand, Reduction, iterators_of, lower_scan
 from .rows import lower_constant_mask
 from .sme import lower_to_sme, prepare_tiles
@@ -61,6 +61,9 @@ def lower_vectors(module: Operation, target: Target, strict_fp: bool) -> None:
         prepare_tiles(module, target)
     rules = {**dict.fromkeys(REDUCTIONS, unmasked), "vector.mask": masked}
     rewrite_outermost(module, {**rules, "vector.scan": lower_scan})
+    if any(dot.rows > 1 for dot in target.dots):
+        for contract in (op for op in module.walk() if op.name == "vector.contract"):
+            carry_in_tiles(contract, target)
     while rewrite(module, _BY_ELEMENTS):  # Once for each dimension.
         pass
     rewrite(module, _TO_PLAIN)
