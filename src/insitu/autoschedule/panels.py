@@ -125,7 +125,7 @@ def pack_for_dots(
     copy, op = pack(op, position, order, panels | {loop: ways})
     bounds = {order.index(along): width, order.index(loop): ways}
     walk = plain_axes(Nest(copy).maps[0])  # The copy follows its source.
-    vectorize_in_tiles(copy, {each: bounds.get(each, 1) for each in walk}, bounds)
+    _vectorize_in_tiles(copy, {each: bounds.get(each, 1) for each in walk}, bounds)
     return op
 
 
@@ -145,16 +145,16 @@ def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
     del sizes[along]
     if not contiguous:
         sizes[along] = width
-        vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
+        _vectorize_in_tiles(copy.op, {loop: sizes[loop] for loop in order}, sizes)
         return
     for panel in tile(copy.op, {along: width}, peel=[along]):
         op, step = panel.op, width
         if end or Nest(op).sizes[along] == width:  # A ragged panel is narrower than its storage.
             op, step = _within_one_panel(Nest(op), along), min(side, width)
-        vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
+        _vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
 
 
-def vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
+def _vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, int]) -> None:
     for piece in tile(op, sizes, peel=sizes):
         vectorize_within(piece.op, bounds)
 

@@ -23,10 +23,12 @@ from ..schedule.shaped import (
     take,
     unit_slice,
 )
+from ..schedule.tile import tile
+from ..schedule.vectorize import vectorize_within
 from .cache_blocks import even_size, operand_bytes
 from .cost_model import estimate, lane_count
 from .dots import DotStep, broadcast_side, converts
-from .panels import MOST_TRANSPOSED, is_packed_ahead, vectorize_in_tiles
+from .panels import MOST_TRANSPOSED, is_packed_ahead
 from .register_tiles import RegisterTile
 from .steps import Steps
 from .traits import inner_steps, is_product
@@ -59,18 +61,22 @@ def repays_staging(nest: Nest, along: int, step: DotStep | None, steps: Steps) -
     return is_reused and (not is_dense or is_ragged or converts(nest, factor, step.operands[side]))
 
 
-def staged_blocks(nest: Nest, tile: RegisterTile, step: DotStep, steps: Steps) -> dict[int, int]:
+def staged_blocks(
+    nest: Nest, register: RegisterTile, step: DotStep, steps: Steps
+) -> dict[int, int]:
     """Sizes for the outer loops of the factor, with which its copy stays in the cache."""
-    side = broadcast_side(nest, tile.along) or 0
+    side = broadcast_side(nest, register.along) or 0
     position, blocks = factors_of(nest)[side].position, dict[int, int]()
     stored = byte_size(nest.op.operands[position].type.element)
     size = operand_bytes(nest, position) // stored * byte_size(step.operands[side])
     room = steps.target.l2_bytes // _SHARE_OF_THE_CACHE
     for loop in (loop for loop in nest.parallels if loop in nest.maps[position].dims()):
         size = max(size // estimate(nest.sizes[loop]), 1)
-        if loop == tile.across:
-            tiles = (extent := nest.sizes[loop]) and -(-extent // tile.rows)
-            return blocks | {loop: even_size(tiles, max(room // (size * tile.rows), 1)) * tile.rows}
+        if loop == register.across:
+            tiles = (extent := nest.sizes[loop]) and -(-extent // register.rows)
+            return blocks | {
+                loop: even_size(tiles, max(room // (size * register.rows), 1)) * register.rows
+            }
         blocks[loop] = even_size(nest.sizes[loop], max(room // size, 1))
         if size <= room:
             break
@@ -115,13 +121,20 @@ def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operati
     dense = inner_steps(maps[0], source.type.shape).keys() | {last}
     length = vector_bytes if len(dense) == 1 else MOST_TRANSPOSED
     bounds = {axis: length for axis in order if axis in dense}
-    vectorize_in_tiles(copy, dict.fromkeys(order, 1) | bounds, bounds)
+    _vectorize(copy, dict.fromkeys(order, 1) | bounds)
     if spare:
         bounds = {rank - 1: vector_bytes}
         if rank > 1:
             bounds = {rank - 2: max(vector_bytes // estimate(padded[-1]), 1), **bounds}
-        vectorize_in_tiles(fill, dict.fromkeys(range(rank), 1) | bounds, bounds)
+        _vectorize(fill, dict.fromkeys(range(rank), 1) | bounds)
     return staged
+
+
+def _vectorize(op: Operation, sizes: dict[int, int]) -> None:
+    """Masks of bytes take much code, so an edge of unknown length goes one by one."""
+    for piece in tile(op, sizes, peel=sizes):
+        edges = {loop: 1 for loop, size in enumerate(Nest(piece.op).sizes) if size is None}
+        vectorize_within(tile(piece.op, edges)[0].op, sizes)
 
 
 def _spare_terms(nest: Nest, step: DotStep) -> int:
