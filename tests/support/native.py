@@ -9,8 +9,10 @@ from insitu.backend.lowered import Entry, Lowered
 from insitu.bufferize.memory import Arena
 from insitu.dialects import func
 from insitu.ir import I8, MemRefType
+from insitu.lowering.index_width import narrow_indices
 from insitu.lowering.vectors.hardware import settle_lengths
 from insitu.lowering.vectors.stage import lower_vectors
+from insitu.lowering.wide_indices import keep_wide
 from insitu.pipeline.entries import find_entry
 from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module
@@ -26,6 +28,8 @@ def compile_as_written(text, strict_fp=False, target=None):
     target = target or targets.host()
     settle_lengths(module, [entry], target, None)
     lower_vectors(module, target, strict_fp)
+    keep_wide(module, target.pointer_bits)
+    narrow_indices(module, target.pointer_bits)
     signature, arena = func.signature(entry), MemRefType([None], I8)
     inputs = list(zip(signature.inputs, func.argument_attributes(entry)))
     func.set_signature(entry, [*inputs, (arena, {})], [(type, {}) for type in signature.results])

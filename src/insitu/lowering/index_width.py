@@ -1,8 +1,8 @@
 """Gives `index` the width of the target's pointers.
 
 Every pass before this one takes an index to have 64 bits. Narrowing keeps their results, as long
-as each value fits: a constant or a buffer that does not is refused here, and the code generator
-checks each cast from a wider integer. Sums and products that overflow are not checked.
+as each value fits: a buffer that does not is refused here, and `wide_indices.py` has seen to
+the arithmetic.
 In text, an index of any width is `index`.
 """
 
@@ -54,7 +54,7 @@ def narrow_indices(module: Operation, bits: int) -> None:
             value.type = with_index_width(value.type, bits)
             if isinstance(value.type, ir.MemRefType):
                 count = math.prod(size or 1 for size in value.type.shape)
-                _require_fit(
+                require_fit(
                     op, count * ir.byte_size(value.type.element), bits, "a size in bytes of"
                 )
         for key, held in op.props.items():
@@ -63,7 +63,7 @@ def narrow_indices(module: Operation, bits: int) -> None:
             elif isinstance(held, IntegerAttr | DenseAttr | DenseResourceAttr):
                 op.props[key] = narrowed(op, held, bits)
             elif op.name == "index.constant":
-                _require_fit(op, held, bits)
+                require_fit(op, held, bits)
 
 
 def narrowed(
@@ -72,16 +72,16 @@ def narrowed(
     if (type := with_index_width(held.type, bits)) is held.type:
         return held
     if isinstance(held, IntegerAttr):
-        return IntegerAttr(_require_fit(op, held.value, bits), type)
+        return IntegerAttr(require_fit(op, held.value, bits), type)
     try:
         stored = DenseAttr(bytes(held.data), held.type).stored_bits()
     except ValueError as error:
         raise op.error(f"cannot be compiled: it uses {error}") from None
-    numbers = (_require_fit(op, IntegerAttr(each, INDEX).value, bits) for each in stored)
+    numbers = (require_fit(op, IntegerAttr(each, INDEX).value, bits) for each in stored)
     return DenseAttr.from_values(numbers, type)
 
 
-def _require_fit(op: Operation, number: int, bits: int, what: str = "the index") -> int:
+def require_fit(op: Operation, number: int, bits: int, what: str = "the index") -> int:
     if not -(1 << bits - 1) <= number < 1 << bits - 1:
         raise op.error(f"has {what} {number}, but an index has {bits} bits on this target")
     return number

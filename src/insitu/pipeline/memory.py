@@ -19,6 +19,7 @@ from ..bufferize.memory import (
 )
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
+from ..lowering.index_width import require_fit
 from .settings import Options
 
 # The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
@@ -79,6 +80,8 @@ def plan_memory(
     planned = []
     for entry in entries:
         frame = arena.frames[entry.function]
+        if isinstance(frame.size, int):
+            require_fit(entry.function, frame.size, options.target.pointer_bits, "an arena of")
         if entry.function in ports:
             fixed_places = {p.op: p.offset for p in frame.placements if isinstance(p.size, int)}
             offsets = close_ports(entry.function, ports[entry.function], fixed_places)

@@ -25,6 +25,7 @@ from ..lowering.oversized import refuse_oversized
 from ..lowering.threads import Threading, spread_over_threads
 from ..lowering.vectors.hardware import sets_length, settle_lengths
 from ..lowering.vectors.stage import lower_vectors
+from ..lowering.wide_indices import keep_wide
 from ..schedule.transform import erase_schedule
 from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
@@ -82,6 +83,7 @@ def lower(
     progress.stage("Lowering")
     lowering.lower_for_codegen(module)
     lower_vectors(module, options.target, options.strict_fp)
+    keep_wide(module, bits)
     narrow_indices(module, bits)
     entries = [
         entry._replace(signature=signature_with_index_width(entry.signature, bits), names=named)
@@ -103,7 +105,7 @@ def _import(
     if options.trust_indices:
         drop_index_checks(module)
     written = [] if options.trust_indices or options.check else module.walk()
-    guards.check_indices(written, options.target.pointer_bits)
+    guards.check_indices(written)
     importers.lower_to_linalg(module, entries)
     size_checks = guards.SizeChecks(module, set(written))
     size_checks.of_written_ops()
@@ -133,7 +135,7 @@ def _simplify(
     size_checks.of_added_ops()
     if not options.trust_indices:
         added = [op for op in module.walk() if op not in trusted]
-        guards.check_indices(added, options.target.pointer_bits, is_strict=options.check)
+        guards.check_indices(added, is_strict=options.check)
     if options.check:
         from ..bufferize.checker import check_clones
 

@@ -85,7 +85,7 @@ def _linker(target: Target) -> list[str]:
 def _hosted_link_inputs(target: Target) -> list[str]:
     """The program loads the C library from where it lies here."""
     loader = target.architecture.loader
-    names = "libc.so.6", "libm.so.6", *target.architecture.support_libraries
+    names = "libc.so.6", "libm.so.6"
     folder = _library_folder(target, (loader, *names))
     flags = ["-pie", "--as-needed", "--dynamic-linker", folder / loader, "-rpath", folder]
     return list(map(str, [*flags, *(folder / name for name in (*names, loader))]))

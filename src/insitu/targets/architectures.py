@@ -20,7 +20,6 @@ class Architecture(NamedTuple):
     for_assembler: Callable[[str, Sequence[str]], str] = lambda assembly, features: assembly
     baseline: tuple[str, ...] = ()  # The features without which Linux and macOS do not run.
     system: str = "linux-gnu"  # What follows the name in the triple of GNU's tools.
-    support_libraries: tuple[str, ...] = ()  # Beside libc, for what it has no instruction for.
     llvm_may_abort: bool = True  # Then LLVM is called in another process.
     needs_short_blocks: bool = True  # Whether unoptimized code compiles in quadratic time.
     has_far_data: bool = False  # Whether linkers keep large sections out of the code's way.

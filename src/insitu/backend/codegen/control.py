@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 from ...analysis.indices import Prover
 from ...analysis.indices.sizes import signed_range
+from ...analysis.ranges import value_range
 from ...dialects import cf
 from ...dialects.insitu import IN_BOUNDS
-from ...ir import INDEX, Block, Operation, Region, Value
+from ...ir import INDEX, Block, IndexType, Operation, Region, Value
 from ...ir.dominance import reverse_postorder
 from .arithmetic import elementwise
 from .emitter import FALSE, Join
@@ -112,13 +113,13 @@ def _for(fn: Function, op: Operation) -> None:
     with _repeating(fn, trips), scoped_stack(fn):
         yielded = fn.flatten(run_block(fn, op.body).operands)
     counter = fn.scalar(op.body.args[0])
-    if op.operands[0].type is INDEX and less == "slt":
+    if isinstance(op.operands[0].type, IndexType) and less == "slt":
         following = fn.binary("add nsw", counter, step)
         if step.known == 1 or not _may_overflow(*op.operands[1:3]):
             again = fn.compare(less, following, upper)
         else:
             again = fn.compare(less, counter, fn.intrinsic("ssub.sat", upper, step))
-    else:  # A counter of fewer than 64 bits may wrap around in its last step.
+    else:  # Any other counter may wrap around in its last step.
         following = fn.binary("add", counter, step)
         again = fn.compare("ult", step, fn.binary("sub", upper, counter))
     fn.branch(again, body, end, [following, *yielded], yielded)
@@ -127,6 +128,9 @@ def _for(fn: Function, op: Operation) -> None:
 
 def _may_overflow(upper: Value, step: Value) -> bool:
     """Whether a counter's last step may take it past the greatest index."""
+    if upper.type is not INDEX:  # It is narrower, and so nothing that a `Prover` reads.
+        ends = value_range(upper)[-1] + value_range(step)[-1]
+        return ends > signed_range(upper.type).stop
     prover = Prover(may_wrap=True)
     return not prover.at_least(signed_range(INDEX).stop, prover.exact(upper) + prover.exact(step))
 

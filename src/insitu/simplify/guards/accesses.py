@@ -11,7 +11,7 @@ from ...dialects import linalg
 from ...dialects.common.slices import Index, constant_int
 from ...dialects.insitu import IN_BOUNDS
 from ...dialects.vector.types import dimensions
-from ...ir import INDEX, Operation, ShapedType, Value, is_unranked
+from ...ir import Operation, ShapedType, Value, is_unranked
 from ...ir.loops import counter_of
 from .certain import Relevance
 from .discarded import steer_discarded_read
@@ -32,11 +32,9 @@ _POSITIONS = {
 _SCALAR_READS = ("tensor.extract", "memref.load", "vector.extract")
 
 
-def check_indices(
-    ops: Iterable[Operation], index_bits: int = INDEX.width, is_strict: bool = False
-) -> None:
+def check_indices(ops: Iterable[Operation], is_strict: bool = False) -> None:
     """If it `is_strict`, a read is checked even where its value is discarded."""
-    checks = _Checks(Facts(index_bits), is_strict)
+    checks = _Checks(Facts(), is_strict)
     for op in ops:
         checks.add(op)
 

@@ -28,13 +28,13 @@ from ...ir.affine import dim
 class Facts:
     """What the guards of one pass share."""
 
-    def __init__(self, index_bits: int = INDEX.width) -> None:
-        self.prover, self._index_bits = Prover(may_wrap=True), index_bits
+    def __init__(self) -> None:
+        self.prover = Prover(may_wrap=True)
         self._origins: dict[Value, Value] = {}
 
     def distance_bits(self, terms: int) -> int:
         """The bits that each of so many distances may have, so that their sum fits an index."""
-        return min(limits.ADDRESSABLE_BYTES.bit_length(), self._index_bits - 1 - terms.bit_length())
+        return min(limits.ADDRESSABLE_BYTES.bit_length(), INDEX.width - 1 - terms.bit_length())
 
     def origin(self, shaped: Value) -> Value:
         """The first of a chain of updates. To ask the last for its size would keep it alive."""
