@@ -12,6 +12,8 @@ from insitu import interpret
 from insitu.ir import MemRefType, VectorType
 from insitu.runtime import qemu
 from insitu.syntax import parse_module, parse_type
+from insitu.targets import named
+from insitu.targets.catalog import TARGETS
 
 from . import differential, structured_ops
 from .native import assert_same
@@ -188,3 +190,13 @@ def check_random_op(target, bits, seed):
 
 def at_length(program, bits):
     return program.emulated(bits) if program._generated.target.is_scalable else program
+
+
+BOARDS = [name for name, target in TARGETS.items() if target.is_bare_metal]
+
+
+def require_board(name):
+    """The path of the cross compiler, once all is there that running the target's code may need."""
+    target = named(name)
+    require(f"qemu-system-{target.arch}")
+    return require(f"{target.architecture.gnu_triple}-gcc")

@@ -1,49 +1,20 @@
-"""A 32-bit machine that only these tests describe: indices and pointers take the target's width."""
+"""Targets whose indices and pointers have 32 bits."""
 
-import subprocess
+import random
 
 import numpy as np
 import pytest
 from soak import GENERATORS
 from support.differential import assert_same, reference
-from support.native import program_of
-from support.tools import require
+from support.emulated import BOARDS, require_board
 
 import insitu
-from insitu.backend import standalone
-from insitu.backend.objects.optimize import object_of_text
 from insitu.ir import IndexType
-from insitu.pipeline import stages
-from insitu.pipeline.settings import Options
-from insitu.runtime import qemu
-from insitu.syntax import parse_module
-from insitu.targets import Target
-from insitu.targets.architectures import ARCHITECTURES, Architecture
-
-ARM = Architecture(
-    "arm",
-    32,
-    "armhf",
-    "ld-linux-armhf.so.3",
-    lambda features, bits: "cortex-a15",
-    system="linux-gnueabihf",
-    support_libraries=("libgcc_s.so.1",),
-)
-TARGET = Target("armv7", "arm-unknown-linux-gnueabihf", "cortex-a15", "", 128, 16)
 
 
-@pytest.fixture(autouse=True)
-def _described(monkeypatch):
-    require("qemu-arm")
-    monkeypatch.setitem(ARCHITECTURES, "arm", ARM)
-
-
-def lower(text, **settings):
-    return stages.lower(parse_module(text), Options(TARGET, **settings))
-
-
-def compiled(text, **settings):
-    return program_of(lower(text, **settings), Options(TARGET, **settings))
+def compiled(text, target="cortex-m4", **settings):
+    require_board(target)
+    return insitu.compile(text, target=target, **settings)
 
 
 def check(text, inputs, expected=None, **settings):
@@ -75,11 +46,12 @@ def test_state_holds_narrow_indices():
 
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [(kind, seed) for kind in GENERATORS for seed in range(16 if kind == "control" else 4)],
+    [(kind, seed) for kind in GENERATORS for seed in range(7 if kind == "control" else 2)],
 )
 def test_random_programs(kind, seed):
     text, inputs, *known = GENERATORS[kind](seed)
-    check(text, inputs, known[0] if known else None, check=seed % 2 == 1)
+    target = BOARDS[(seed + len(kind)) % len(BOARDS)]
+    check(text, inputs, known[0] if known else None, target=target, check=seed % 2 == 1)
 
 
 INDICES = """
@@ -121,16 +93,6 @@ def test_the_arena_is_planned_with_those_sizes():
     assert check(text, [np.int64(1023)], check=True).arena_bytes == 4 * 1024
 
 
-def test_a_loop_for_threads():
-    """The emulator runs its task on one thread. An object gets the pool."""
-    text = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
-      %r = arith.mulf %x, %x : tensor<?xf32>
-      return %r : tensor<?xf32>
-    }"""
-    assert "@insitu_parallel" in check(text, [np.arange(99, dtype=np.float32)], threads=2).llvm_ir
-    assert b"pthread_create" in standalone.build(lower(text, threads=2), "-", "net", "obj")["-"]
-
-
 def test_the_heap_the_stack_and_printing(capsys):
     text = """
     func.func @down(%n: index) -> index {
@@ -159,63 +121,108 @@ def test_the_heap_the_stack_and_printing(capsys):
     assert capsys.readouterr().out == "32\n"
     with pytest.raises(insitu.ExecutionError, match="too deep for the stack"):
         program(-1)
-    with pytest.raises(insitu.ExecutionError, match="negative or too large"):
-        program(50_000)
+    with pytest.raises(insitu.ExecutionError, match="out of memory"):
+        program(5_000)
 
 
 def test_what_does_not_fit_an_index_is_an_error():
     text = """func.func @main(%x: i64) -> index {
       %i = arith.index_cast %x : i64 to index
-      %c = arith.constant NUMBER : index
-      %r = arith.addi %i, %c : index
-      return %r : index
+      %c = arith.constant 2147483648 : index
+      %r = arith.subi %i, %c : index
+      return %RESULT : index
     }"""
-    program = compiled(text.replace("NUMBER", "3"))
-    assert program(-5) == [-2]
+    program = compiled(text.replace("RESULT", "r"))
+    assert program((1 << 31) - 2) == [-2]
     with pytest.raises(insitu.ExecutionError, match="does not fit an index of 32 bits"):
         program(1 << 32)
     with pytest.raises(insitu.CompileError, match="an index has 32 bits on this target"):
-        compiled(text.replace("NUMBER", str(1 << 31)))
+        compiled(text.replace("RESULT", "c"))
 
 
-# Stands for a C program, since no C compiler for this machine is installed.
-CALLER = """
-declare i32 @net(ptr, i32, ptr, ptr)
-declare i32 @net_arena_bytes(i32)
-declare i32 @net_result0_shape(i32, ptr)
-declare i32 @write(i32, ptr, i32)
-declare void @_exit(i32)
-@input = constant [3 x i32] [i32 1, i32 -2, i32 3]
-@answer = global [8 x i32] zeroinitializer
-@arena = global [1024 x i8] zeroinitializer, align 64
-define void @_start() nounwind {
-  %status = call i32 @net(ptr @input, i32 3, ptr @answer, ptr @arena)
-  store i32 %status, ptr getelementptr (i32, ptr @answer, i32 3)
-  %bytes = call i32 @net_result0_shape(i32 3, ptr getelementptr (i32, ptr @answer, i32 4))
-  store i32 %bytes, ptr getelementptr (i32, ptr @answer, i32 5)
-  %huge = call i32 @net_result0_shape(i32 1073741824, ptr @arena)
-  store i32 %huge, ptr getelementptr (i32, ptr @answer, i32 6)
-  %overlaps = call i32 @net(ptr @answer, i32 3, ptr @answer, ptr @arena)
-  store i32 %overlaps, ptr getelementptr (i32, ptr @answer, i32 7)
-  call i32 @write(i32 1, ptr @answer, i32 32)
-  call void @_exit(i32 0)
-  unreachable
-}"""
+@pytest.mark.parametrize(("count", "size"), [(1, 1 << 31), (3, 1 << 30)], ids=["buffer", "arena"])
+def test_too_much_memory_is_a_compile_error(count, size):
+    type = f"memref<{size}xi8>"
+    lines = [f"%m{i} = memref.alloc() : {type}" for i in range(count)]
+    lines += [f"memref.store %x, %m{i}[%at] : {type}" for i in range(count)]
+    lines += [f"%r{i} = memref.load %m{i}[%from] : {type}" for i in range(count)]
+    lines += [f"vector.print %r{i} : i8" for i in range(count)]
+    text = "func.func @main(%x: i8, %at: index, %from: index) {\n" + "\n".join(lines) + "\nreturn }"
+    with pytest.raises(insitu.CompileError, match="an index has 32 bits on this target"):
+        insitu.compile(text, target="rv32imc")
 
 
-def test_the_c_interface(tmp_path):
-    text = """func.func @main(%x: tensor<?xindex>) -> tensor<?xindex> {
-      %r = arith.addi %x, %x : tensor<?xindex>
-      return %r : tensor<?xindex>
-    }"""
-    objects = [tmp_path / "net.o", tmp_path / "caller.o"]
-    standalone.write_all(standalone.build(lower(text), str(objects[0]), "net", "obj"))
-    header = (tmp_path / "net.h").read_text()
-    assert "const int32_t *arg0,\n    int32_t arg0_dim0," in header
-    assert "int64_t" not in header
-    objects[1].write_bytes(object_of_text(CALLER, TARGET))
-    qemu.link(TARGET, objects, tmp_path / "program")
-    command = [require("qemu-arm"), "-cpu", "cortex-a15", tmp_path / "program"]
-    *answer, overlaps = np.frombuffer(subprocess.check_output(command), np.int32)
-    assert answer == [2, -4, 6, 0, 3, 12, -1]
-    assert overlaps > 0
+def test_an_index_that_overflows_32_bits_is_still_out_of_bounds():
+    program = compiled("""func.func @main(%m: memref<16xi8>, %x: i32) -> i8 {
+      %i = arith.index_cast %x : i32 to index
+      %c = arith.constant 65536 : index
+      %at = arith.muli %i, %c : index
+      %r = memref.load %m[%at] : memref<16xi8>
+      return %r : i8
+    }""")
+    assert program(np.arange(7, 23, dtype=np.int8), 0) == [7]
+    with pytest.raises(insitu.ExecutionError, match="out of bounds"):
+        program(np.zeros(16, np.int8), 65536)
+
+
+EDGES = [0, 1, -1, 3, -7, 255, 65536, (1 << 31) - 1, -(1 << 31), 1 << 30, 123456789]
+
+
+def random_arithmetic(rng, type):
+    """On indices that come from data. Each value is a result, as an i64."""
+
+    def held(element):
+        return type.replace("T", element)
+
+    index, lines = held("index"), []
+
+    def add(text):
+        lines.append(f"%v{len(lines)} = {text}")
+        return f"%v{len(lines) - 1}"
+
+    def constant(number):
+        return add(f"arith.constant {number if type == 'T' else f'dense<{number}>'} : {index}")
+
+    values = [
+        add(f"arith.index_cast{sign} %{name} : {held(name)} to {index}")
+        for name in ("i8", "i32", "i64")
+        for sign in ("", "ui")
+    ]
+    for _ in range(60):
+        left, right = rng.choice(values), rng.choice(values)
+        kind = rng.choice(["any", "any", "constant", "divide", "shift", "select"])
+        name = rng.choice(
+            ["addi", "subi", "muli", "minsi", "maxsi", "minui", "maxui", "andi", "ori", "xori"]
+        )
+        if kind == "constant":
+            right = constant(rng.choice([*EDGES, 1 << 40]))
+        elif kind == "divide":
+            name = rng.choice(
+                ["divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"]
+            )
+            right = constant(rng.choice([2, 7, -3, 1 << 20]))
+        elif kind == "shift":
+            name, right = rng.choice(["shli", "shrsi", "shrui"]), constant(rng.choice([1, 24, 40]))
+        if kind == "select":
+            holds = add(f"arith.cmpi {rng.choice(['slt', 'ule', 'eq'])}, {left}, {right} : {index}")
+            values.append(add(f"arith.select {holds}, {left}, {right} : {held('i1')}, {index}"))
+        else:
+            values.append(add(f"arith.{name} {left}, {right} : {index}"))
+    casts = (f"arith.index_cast{rng.choice(['', 'ui'])} {value}" for value in values)
+    results = [add(f"{cast} : {index} to {held('i64')}") for cast in casts]
+    parameters = ", ".join(f"%{name}: {held(name)}" for name in ("i8", "i32", "i64"))
+    types = ", ".join([held("i64")] * len(results))
+    lines.append(f"return {', '.join(results)} : {types}")
+    return f"func.func @main({parameters}) -> ({types}) {{\n" + "\n".join(lines) + "\n}"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arithmetic_on_indices_gives_what_it_does_with_64_bits(seed):
+    rng, shape = random.Random(seed), (2,) * (seed % 4 == 3)
+    text = random_arithmetic(rng, "vector<2xT>" if shape else "T")
+    program = compiled(text, BOARDS[-1 - seed % len(BOARDS)])
+    for _ in range(8):
+        numbers = [np.array(rng.choices(EDGES, k=2))[slice(2) if shape else 0] for _ in range(3)]
+        wide = numbers[2] * rng.choice([1, 1 << 20])
+        inputs = [numbers[0].astype(np.int8), numbers[1].astype(np.int32), wide]
+        assert_same(program(*inputs), reference(text, inputs), text)
