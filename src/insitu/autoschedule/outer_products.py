@@ -6,31 +6,35 @@ lines are not contiguous is first copied so that they are, through tiles if that
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import arm_sme
-from ..ir import FloatType, Operation, Type, bit_width
+from ..ir import FloatType, IntegerType, Operation, Type, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..schedule.hoist import hoist_transfers
 from ..schedule.loops import unroll
-from ..schedule.nest import Nest, body_ops
+from ..schedule.nest import Nest, axes, body_ops
 from ..schedule.pack import pack
 from ..schedule.tile import tile
-from ..schedule.vectorize import is_under_set_vl, vectorize_within
+from ..schedule.vectorize import vectorize_within
+from ..schedule.words import Words, pack_lines
 from .cost_model import estimate, work
 from .elementwise import schedule_elementwise
 from .groups import Group, Member, tile_group
+from .panels import agreed_panels, is_packed_ahead
 from .reductions import kernel_group, require_epilogue
-from .scaling import require_scalable, tile_steps
+from .scaling import can_scale, require_scalable, tile_steps
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import inner_steps, summed_product
 
 _LEAST_SIDE = 4  # Of the result. With less, most of a tile would be idle.
 _MOST_WORK = 6  # In the body, or in an epilogue. Streaming mode is slow at plain vector ops.
+_MOST_WORK_AFTER_INTEGERS = 48  # Requantization is long, but apart it needs all the sums stored.
 _DEEPEST_BLOCK, _WIDEST_BLOCK = 1024, 256  # Of a packed copy, in elements.
+_LEAST_DEPTH = 16  # What the other reductions leave of a block for the innermost.
 _MOST_LANES = 64
-_UNROLL = 4
+_UNROLL = 8
 # By the bits of an accumulator: how many tiles there are down and across, which is all of ZA.
 _GRIDS = {16: (1, 2), 32: (2, 2), 64: (2, 4)}
 
@@ -41,7 +45,8 @@ class OuterProducts(NamedTuple):
     tiles: `height` times vscale along the loop `down`, and `width` times vscale `across`. Each step
     takes `ways` terms of the loop `inner`, which is unrolled. Around that are blocks of the
     reductions (`depth`), of the columns and of the rows (0 for none), into which the `packed`
-    inputs are copied."""
+    inputs are copied; a constant is, at compile time. With `in_words`, both are packed, and the
+    terms of a step lie side by side."""
 
     down: int
     height: int
@@ -54,30 +59,39 @@ class OuterProducts(NamedTuple):
     column_block: int
     row_block: int
     packed: tuple[int, ...]
+    in_words: bool = False
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
         self._check(nest, epilogue, steps)
+        words = Words.of(nest, self.inner) if self.in_words else None
+        sides = {i: ({self.down, self.across} & nest.maps[i].dims()).pop() for i in self.packed}
+        done = [position for position in self.packed if _is_constant(nest, position)]
+        for position in done:
+            if words:
+                nest = Nest(words.pack_constant(nest, position, sides[position]))
+            else:
+                nest = Nest(pack_lines(nest, position, sides[position], self.inner))
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         group, place = ([lead], 0) if self.depth else kernel_group(nest, lead, epilogue)
         rows, columns = (_loops_of(nest, loop) for loop in (self.down, self.across))
         others = [loop for loop in nest.parallels if loop not in (self.down, self.across)]
         shared = {loop: 1 for loop in others if (loop in rows) == (loop in columns)}
+        contiguous = [inner_steps(m, value.type.shape) for m, value in zip(nest.maps, nest.inputs)]
         (group,) = tile_group(group, shared | self.depth, ())
-        copies = []
+        copies: list[Operation] = []
         for loop, own, size in (
             (self.across, columns, self.column_block),
             (self.down, rows, self.row_block),
         ):
             outer = {i: 1 for i in others if i in own and i not in shared} | {loop: size}
             (group,) = tile_group(group, outer, ())
-            for position in (i for i in self.packed if loop in nest.maps[i].dims()):
-                # Even a reduction of one trip keeps its axis: no output gives its size.
-                kept = nest.maps[position].dims() - nest.maps[-1].dims()
-                order = [*sorted(kept), loop]
-                copy, op = pack(group[place].op, position, order, repeats=True)
+            for position in (i for i in self.packed if sides[i] == loop and i not in done):
+                op = _pack(group[place].op, position, loop, contiguous[position], words, copies)
                 group[place] = group[place]._replace(op=op)
-                copies += [] if _transpose_through_tiles(Nest(copy)) else [copy]
+                done.append(position)
+        if words:
+            group[place] = group[place]._replace(op=words.sum_words(Nest(group[place].op), done))
         self._kernel(group, place, nest.reductions)
         return copies
 
@@ -88,7 +102,8 @@ class OuterProducts(NamedTuple):
             if index != place:
                 vectorize_within(member.op, member.own(sizes), member.own(sizes))
                 continue
-            steps = {loop: 1 for loop in reductions if loop != self.inner} | {self.inner: self.ways}
+            steps = {loop: 1 for loop in reductions if loop != self.inner}
+            steps[self.inner] = 1 if self.in_words else self.ways
             pieces = tile(member.op, steps, peel=steps)
             for piece in pieces:
                 vectorize_within(piece.op, sizes | steps, sizes, fuses=True)
@@ -102,7 +117,9 @@ class OuterProducts(NamedTuple):
         require_vectorizable(nest)
         require(steps.target.has("sme"), nest, f"'{steps.target.name}' has no SME tiles")
         require_scalable(filter(None, (nest, epilogue)), steps)
-        require(_ways(nest, steps), nest, "it is no sum of products that the target's tiles take")
+        words = _words(nest, self.inner, steps) if self.in_words else None
+        reason = "it is no sum of products that the target's tiles take"
+        require(words if self.in_words else _ways(nest, steps), nest, reason)
         require_sizes(nest, "down", {self.down: self.height}, nest.parallels)
         require_sizes(nest, "across", {self.across: self.width}, {*nest.parallels} - {self.down})
         require_sizes(nest, "inner", {self.inner: self.ways}, nest.reductions)
@@ -119,6 +136,10 @@ class OuterProducts(NamedTuple):
         ]
         is_allowed = sorted(self.packed) == [i for i in inputs if i in self.packed]
         require(is_allowed, nest, f"'packed' may only name the inputs {inputs}, once each")
+        if words:
+            is_whole = self.ways == words.ways and self.depth.get(self.inner, 0) % self.ways == 0
+            require(is_whole, nest, f"'ways' has to be {words.ways}, and to divide the 'depth'")
+            require({*self.packed} == {*words.positions}, nest, "both factors have to be 'packed'")
         if epilogue:
             require_epilogue(nest, epilogue)
             require(not self.depth, epilogue, "it cannot share a kernel that has 'depth'")
@@ -133,17 +154,18 @@ def schedule_outer_products(
         return None
     if epilogue is None:
         return steps.run(plan, nest)
-    if _suits_as_epilogue(plan, epilogue, steps):
+    if _suits_as_epilogue(plan, nest, epilogue, steps):
         return steps.run(plan, nest, epilogue)
     schedule_elementwise(epilogue, steps)
     return []
 
 
 def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
-    ways = _ways(nest, steps) if steps.target.has("sme") and nest.reductions else 0
-    if not ways or not _suits_streaming(nest, steps):
+    if not steps.target.has("sme") or not nest.reductions or not _suits_streaming(nest, steps):
         return None
-    if is_under_set_vl(nest.op):
+    inner = max(reversed(nest.reductions), key=lambda loop: estimate(nest.sizes[loop]))
+    words = _words(nest, inner, steps)
+    if not (ways := words.ways if words else _ways(nest, steps)):
         return None
     wide = [loop for loop in nest.parallels if estimate(nest.sizes[loop]) >= _LEAST_SIDE]
     across = next((i for i in inner_steps(nest.maps[-1], nest.outputs[0].type.shape)), None)
@@ -151,47 +173,52 @@ def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
     if across is None or not downs:
         return None
     down = max(reversed(downs), key=lambda loop: estimate(nest.sizes[loop]))
-    inner = max(reversed(nest.reductions), key=lambda loop: estimate(nest.sizes[loop]))
     element = nest.outputs[0].type.element
     height, width = (count * arm_sme.side(element) for count in _GRIDS[bit_width(element)])
     packed = {
         position: loop
         for position, (value, map) in enumerate(zip(nest.inputs, nest.maps))
         for loop in map.dims() & {down, across}
-        if nest.reads(position) and inner_steps(map, value.type.shape).get(loop) != 1
+        if nest.reads(position)
+        if words or inner_steps(map, value.type.shape).get(loop) != 1
     }
+    copied = {loop for position, loop in packed.items() if not _is_constant(nest, position)}
 
     def block(loop: int, size: int) -> int:
-        return size if loop in packed.values() and (nest.sizes[loop] or size + 1) > size else 0
+        return size if loop in copied and (nest.sizes[loop] or size + 1) > size else 0
 
-    depth = _depth(nest, inner) if packed else {}
-    is_even = (nest.sizes[inner] or 1) % (ways * _UNROLL) == 0 and inner not in depth
+    room = _DEEPEST_BLOCK * (2 * ways if words else 1)
+    depth = _depth(nest, inner, room) if copied else {}
     blocks = (
         block(across, _WIDEST_BLOCK),
         block(down, height * (steps.target.vscale or MOST_HARDWARE_VSCALE)),
     )
-    unrolling = _UNROLL if is_even else 1
-    return OuterProducts(
-        down, height, across, width, inner, ways, unrolling, depth, *blocks, tuple(packed)
-    )
+    trips = -(-(depth.get(inner) or estimate(nest.sizes[inner])) // ways)
+    # Without words, the ragged step is a copy of the body too.
+    is_even = (nest.sizes[inner] or 1) % ways == 0 and inner not in depth
+    unrolling = min(_UNROLL, trips) if words or is_even or ways == 1 else 1
+    sizes = down, height, across, width, inner, ways, unrolling
+    return OuterProducts(*sizes, depth, *blocks, tuple(packed), words is not None)
 
 
-def _suits_as_epilogue(plan: OuterProducts, epilogue: Nest, steps: Steps) -> bool:
+def _suits_as_epilogue(plan: OuterProducts, nest: Nest, epilogue: Nest, steps: Steps) -> bool:
     # Its operands all have to be contiguous the same way, since streaming mode has no gathers.
     pairs = list(zip(epilogue.maps, epilogue.op.operands))
     lanes = inner_steps(pairs[-1][0], pairs[-1][1].type.shape)
     is_aligned = all(
         inner_steps(map, value.type.shape) == lanes for map, value in pairs if map.dims() & {*lanes}
     )
-    return not plan.depth and is_aligned and _suits_streaming(epilogue, steps)
+    is_integer = isinstance(nest.op.result.type.element, IntegerType)
+    most = _MOST_WORK_AFTER_INTEGERS if is_integer else _MOST_WORK
+    return not plan.depth and is_aligned and _suits_streaming(epilogue, steps, most)
 
 
-def _depth(nest: Nest, inner: int) -> dict[int, int]:
+def _depth(nest: Nest, inner: int, room: int) -> dict[int, int]:
     """Blocks of the reductions, so that a copy has a static size, and not a huge one."""
-    depth, room = {}, _DEEPEST_BLOCK
+    depth = {}
     for loop in sorted(nest.reductions, key=lambda i: (i == inner, estimate(nest.sizes[i]))):
         size = nest.sizes[loop]
-        if loop != inner and (size is None or size * _UNROLL**2 > room):
+        if loop != inner and (size is None or size * _LEAST_DEPTH > room):
             depth[loop] = 1
         elif loop != inner and size:
             room //= size
@@ -200,13 +227,29 @@ def _depth(nest: Nest, inner: int) -> dict[int, int]:
     return depth
 
 
-def _suits_streaming(nest: Nest, steps: Steps) -> bool:
-    return not _is_indexed(nest) and work(nest.op, steps.target.costs) <= _MOST_WORK
+def _suits_streaming(nest: Nest, steps: Steps, most_work: int = _MOST_WORK) -> bool:
+    is_light = work(nest.op, steps.target.costs) <= most_work
+    return is_light and not _is_indexed(nest) and can_scale([nest.op])
+
+
+def _is_constant(nest: Nest, position: int) -> bool:
+    """Whether the input can be packed at compile time."""
+    is_plain = axes(nest.maps[position]) is not None and not agreed_panels(nest, position)
+    return is_plain and is_packed_ahead(nest, position)
 
 
 def _is_indexed(nest: Nest) -> bool:
     """Whether the body gathers, or uses a loop's counter."""
     return any(op.name in ("tensor.extract", "linalg.index") for op in body_ops(nest.op))
+
+
+def _words(nest: Nest, inner: int, steps: Steps) -> Words | None:
+    """If an instruction of the target sums a word of each factor."""
+    words = Words.of(nest, inner)
+    if words is None or (steps.strict_fp and isinstance(words.total, FloatType)):
+        return None
+    name = arm_sme.widening_for("add", words.term_extensions(nest), words.term, words.total)
+    return words if name and steps.target.has(arm_sme.feature_for(name, words.term) or "") else None
 
 
 def _ways(nest: Nest, steps: Steps) -> int:
@@ -242,6 +285,26 @@ def _factor_loops(nest: Nest) -> list[set[int]]:
         loops.update(dict.fromkeys(op.results, used))
     product = summed_product(nest)
     return [loops.get(factor, set()) for factor in product.operands] if product else []
+
+
+def _pack(
+    op: Operation,
+    position: int,
+    loop: int,
+    contiguous: Mapping[int, int],
+    words: Words | None,
+    copies: list[Operation],
+) -> Operation:
+    """Into lines along `loop`. A copy that streaming mode would have to gather goes to `copies`."""
+    nest, is_in_lines = Nest(op), contiguous.get(loop) == 1
+    if words and contiguous == {words.inner: 1} and nest.sizes[loop] != 1:
+        return words.pack(nest, position, loop, transposes=True)
+    if not (words and is_in_lines):
+        # Even a reduction of one trip keeps its axis: no output gives its size.
+        kept = nest.maps[position].dims() - nest.maps[-1].dims()
+        copy, op = pack(op, position, [*sorted(kept), loop], repeats=True)
+        copies += [] if _transpose_through_tiles(Nest(copy)) else [copy]
+    return words.pack(Nest(op), position, loop, transposes=False) if words else op
 
 
 def _transpose_through_tiles(copy: Nest) -> bool:

@@ -19,10 +19,10 @@ def planned_vscale(target: Target) -> int:
 
 
 def may_scale(ops: Collection[Operation], target: Target) -> bool:
-    return target.prefers_scalable and _can_scale(ops)
+    return target.prefers_scalable and can_scale(ops)
 
 
-def _can_scale(ops: Collection[Operation]) -> bool:
+def can_scale(ops: Collection[Operation]) -> bool:
     computed = (result for op in ops for inner in body_ops(op) for result in inner.results)
     values = [*computed, *(argument for op in ops for argument in op.body.args)]
     return all(can_be_a_lane(v.type) for v in values) and not any(map(is_under_set_vl, ops))
@@ -31,7 +31,7 @@ def _can_scale(ops: Collection[Operation]) -> bool:
 def require_scalable(nests: Iterable[Nest], steps: Steps) -> None:
     for nest in nests:
         require(steps.target.is_scalable, nest, f"'{steps.target.name}' has no scalable vectors")
-        require(_can_scale([nest.op]), nest, "it has no form in scalable vectors")
+        require(can_scale([nest.op]), nest, "it has no form in scalable vectors")
 
 
 def tile_steps(

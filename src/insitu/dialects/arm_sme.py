@@ -88,10 +88,7 @@ def tile_type(op: Operation) -> Type:
 
 
 def widening_for(kind: str, extensions: object, source: Type, result: Type) -> str | None:
-    """The op that sums products of factors which those two ops extend. There is none for bf16:
-    its instruction takes subnormal numbers for zero and rounds to odd, as no extended sum does."""
-    if source is ir.BF16:
-        return None
+    """The op that sums products of factors which those two ops extend."""
     for name, form in WIDENING.items():
         is_alike = (form.kind, form.extensions) == (kind, extensions) and source in form.inputs
         if is_alike and ir.bit_width(source) * form.ways == ir.bit_width(result):
@@ -100,10 +97,13 @@ def widening_for(kind: str, extensions: object, source: Type, result: Type) -> s
 
 
 def feature_for(name: str, source: Type) -> str | None:
-    """LLVM's feature for a product of such elements, or None if no instruction computes it."""
+    """LLVM's feature for a product of such elements, or None if no instruction computes it.
+
+    The one for pairs of bf16 does not: it takes subnormal numbers for zero, and rounds to odd.
+    """
     if name not in WIDENING:
         return _PLAIN_FEATURES.get(source)
-    if source not in WIDENING[name].inputs:
+    if source not in WIDENING[name].inputs or source is ir.BF16:
         return None
     return "sme" if source is not ir.I16 else "sme2" if WIDENING[name].ways == 2 else "sme-i16i64"
 

@@ -130,7 +130,7 @@ def pack_constant(
     array = constant_array(source)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
-    panels = _in_panels(array, width or len(array), source.type, *ways.values())
+    panels = in_panels(array, width or len(array), source.type, *ways.values())
     packed = arith.constant(Builder.before(constant.op), panels)
     if width:
         return with_operand(nest, position, packed, _layout(nest, order, {along: width, **ways}))
@@ -144,7 +144,7 @@ def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:
     stored = constant_behind(source)
     assert stored is not None and stored.op is not None
     array = np.moveaxis(constant_array(source), axis, 0)
-    packed = arith.constant(Builder.before(stored.op), _in_panels(array, width, source.type))
+    packed = arith.constant(Builder.before(stored.op), in_panels(array, width, source.type))
     for read in reads:
         builder, indices = Builder.before(read), read.operands[1:]
         index, size = indices.pop(axis), index_value(builder, width)
@@ -160,7 +160,7 @@ def constant_array(value: Value) -> Array:
     return interpret.from_attribute(attribute).reshape(value.type.static_shape)
 
 
-def _in_panels(array: Array, width: int, type: Type, ways: int = 0) -> TypedAttr:
+def in_panels(array: Array, width: int, type: Type, ways: int = 0) -> TypedAttr:
     """Its first axis is cut, and what is within a panel comes last. A weight is copied once.
     With `ways`, so is its last axis, and that part comes after."""
     whole, rest = divmod(len(array), width)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ir import Type, byte_size
 from ...lowering.vectors.moves import numbered
-from . import access
+from . import access, multi_vector
 from .access import load, load_on_demand, masked_read, masked_write, store
 from .function import Function
 from .gathers import Scattered
@@ -145,6 +145,8 @@ class Row(NamedTuple):
         if mask is not None and mask.known == 0:
             return other
         mask = live(fn, lanes, mask)
+        if stride == 1 and multi_vector.suits(fn, other, scalar, mask):
+            return multi_vector.load(fn, pointer, mask, other)
         if mask is None and stride == 1:
             return load(fn, pointer, scalar, lanes)
         if fn.target.has("v"):
@@ -165,7 +167,9 @@ class Row(NamedTuple):
         if mask is not None and mask.known == 0:
             return
         mask = live(fn, row.lanes, mask)
-        if mask is None and stride == 1:
+        if stride == 1 and multi_vector.suits(fn, row, scalar, mask):
+            multi_vector.store(fn, pointer, mask, row)
+        elif mask is None and stride == 1:
             store(fn, pointer, row, scalar)
         elif fn.target.has("v"):
             name, *place = self._predicated("store")

@@ -81,6 +81,14 @@ def reshape(builder: Builder, source: Value, dims: Sequence[Dimension]) -> Value
     return source if type is source.type else builder.value("vector.shape_cast", [source], type)
 
 
+def interleave(builder: Builder, lines: Sequence[Value]) -> Value:
+    """Lane `i` of each, then lane `i + 1` of each. Their number is a power of two."""
+    while half := len(lines) // 2:
+        pairs = zip(lines[:half], lines[half:])
+        lines = [builder.value("vector.interleave", pair) for pair in pairs]
+    return lines[0]
+
+
 def section(builder: Builder, source: Value, axis: int, position: Index) -> Value:
     """What lies at one position along any axis. Part of a box of lanes is again such a box."""
     if (box := source.defined_by("vector.create_mask")) and source.type.rank > 1:

@@ -100,6 +100,12 @@ class Lowering:
     def _lower(self, op: Operation) -> None:
         if _carries_values(op):
             self._carry(op)
+        elif op.results and op.results[0] in self.nodes:  # Along with the read of its words.
+            self.replaced.append(op)
+        elif chain := _into_words(op):
+            words = self._read(Builder.before(op), op, chain)
+            self.nodes.update({link.result: words for link in chain})
+            self.replaced.append(op)
         elif op.name.startswith("arm_sme."):
             self._on_tiles(op)
         else:
@@ -190,17 +196,22 @@ class Lowering:
             if arm_sme.is_tile(result.type):
                 self.nodes[result] = Storage(result.type).node([result])
 
+    def _mask(self, access: Operation) -> Node:
+        return nodes.every([self.node(mask) for mask in access.groups().get("mask", ())])
+
     def _transfer(self, builder: Builder, op: Operation) -> Node | None:
-        mask = nodes.every([self.node(mask) for mask in op.groups().get("mask", ())])
-        if "valueToStore" in op.definition.operands:
-            stored = op.operand("valueToStore")
-            Transfer(builder, op, stored.type, mask).write(self.node(stored))
-            return None
-        transfer = Transfer(builder, op, op.result.type, mask)
-        padding = op.groups().get("padding")
+        if op.results:
+            return self._read(builder, op)
+        stored = op.operand("valueToStore")
+        Transfer(builder, op, stored.type, self._mask(op)).write(self.node(stored))
+        return None
+
+    def _read(self, builder: Builder, op: Operation, casts: Sequence[Operation] = ()) -> Node:
+        result, mask = (op, *casts)[-1].result, self._mask(op)
+        padding, others = (op.groups().get(name) for name in ("padding", "pass_thru"))
         fill = self.node(padding[0]) if padding else nodes.constant(None, op.result.type.element)
-        node = transfer.read(fill, is_vertical=_is_used_transposed(op.result))
-        others = op.groups().get("pass_thru")
+        transfer = Transfer(builder, op, result.type, mask, casts)
+        node = transfer.read(fill, is_vertical=_is_used_transposed(result))
         return nodes.select(mask, node, self.node(others[0])) if others else node
 
     def _insert(self, builder: Builder, op: Operation) -> Node | None:
@@ -211,6 +222,19 @@ class Lowering:
         operands = [part, *self._parts(builder, dest), row]
         tile = builder.value("arm_sme.insert_tile_slice", operands, dest.type)
         return Storage(dest.type).node([tile])
+
+
+def _into_words(read: Operation) -> list[Operation]:
+    """The ops that alone take a read's elements, if they perhaps extend them, and then join
+    neighbours into wider ones. Tiles cannot be regrouped, so that is done to each line."""
+    if read.name != "vector.transfer_read" or not nodes.needs_tiles(read.result.type):
+        return []
+    chain, value = list[Operation](), read.result
+    for names in (("arith.extsi", "arith.extui"), ("vector.bitcast",)):
+        if len(users := [*value.users()]) == 1 and users[0].name in names:
+            chain, value = [*chain, users[0]], users[0].result
+    (before, is_scalable), (after, _) = (dimensions(v.type)[-1] for v in (read.result, value))
+    return chain if is_scalable and before > after and before % after == 0 else []
 
 
 def _is_used_transposed(value: Value) -> bool:

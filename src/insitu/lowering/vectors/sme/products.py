@@ -8,7 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ....dialects import arm_sme
-from ....ir import Builder, FloatType, Type, Value
+from ....dialects.vector.building import interleave
+from ....ir import Builder, FloatType, Type, Value, bit_width
 from ....targets import Target
 from . import nodes
 from .lines import Lines
@@ -140,6 +141,28 @@ def _groups(terms: Sequence[Term]) -> Iterator[list[Term]]:
         yield from (alike[i : i + ways] for i in range(0, len(alike), ways))
 
 
+def _word_of(lines: Sequence[Node], element: Type) -> Node | None:
+    """The integer as wide as `element` whose bits are these factors, from the lowest up."""
+    words, bits = set[Node](), bit_width(lines[0].element)
+    for way, line in enumerate(lines):
+        if isinstance(line, Apply) and line.name == "arith.bitcast":
+            line = line.operands[0]
+        if not isinstance(line, Apply) or line.name != "arith.trunci":
+            return None
+        (word,) = line.operands
+        if way:
+            shift = nodes.constant(way * bits, word.element)
+            if not isinstance(word, Apply) or (word.name, word.operands[-1]) != (
+                "arith.shrui",
+                shift,
+            ):
+                return None
+            word = word.operands[0]
+        words.add(word)
+    fills = len(lines) * bits == bit_width(element) == bit_width(word.element)
+    return word if fills and len(words) == 1 else None
+
+
 def _operands(
     builder: Builder, name: str, lines: list[Node], count: int, element: Type
 ) -> list[Value]:
@@ -150,15 +173,15 @@ def _operands(
     ways = arm_sme.WIDENING[name].ways
     if lines[0].element is element:
         lines = [line.operands[0] for line in lines if isinstance(line, Apply)]
+    if word := _word_of(lines, element):
+        type = arm_sme.slice_of(lines[0].element)
+        words = [Lines(builder, i * side, side).vector(word) for i in range(count)]
+        return [builder.value("vector.bitcast", [each], type) for each in words]
     lines = lines + [nodes.constant(0, lines[0].element)] * (ways - len(lines))
     # Two tiles' worth at a time fills the registers that are interleaved.
     together, found = 2 - count % 2, list[Value]()
     for first in range(0, count, together):
         evaluator = Lines(builder, first * side, together * side)
-        vectors = [evaluator.vector(line) for line in lines]
-        while half := len(vectors) // 2:
-            pairs = zip(vectors[:half], vectors[half:])
-            vectors = [builder.value("vector.interleave", pair) for pair in pairs]
-        zipped = nodes.held(vectors[0])
+        zipped = nodes.held(interleave(builder, [evaluator.vector(line) for line in lines]))
         found += [Lines(builder, i * side * ways, side * ways).get(zipped) for i in range(together)]
     return found

@@ -19,10 +19,21 @@ ACCESSES = (*vector.TRANSFERS, *LOADS_AND_STORES)
 
 
 class Transfer:
-    """A window of a memref, whose axes are in the order of the vector's."""
+    """A window of a memref, whose axes are in the order of the vector's.
 
-    def __init__(self, builder: Builder, op: Operation, type: Type, mask: Node) -> None:
-        self.builder, self.mask = builder, mask
+    Each line that is read may go through `casts`, which give it the elements of `type`.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        op: Operation,
+        type: Type,
+        mask: Node,
+        casts: Sequence[Operation] = (),
+    ) -> None:
+        self.builder, self.mask, self.casts = builder, mask, casts
+        self.ways = op.result.type.static_shape[-1] // type.static_shape[-1] if casts else 1
         self.base, self.indices = op.operand("base"), op.group("indices")
         self.element, self.base_axes = type.element, vector.base_axes(op, type)
         if not isinstance(self.base.type, MemRefType) or self.base_axes[0] < 0:
@@ -43,10 +54,15 @@ class Transfer:
         return AffineMap.projection(self.base.type.rank, [self.lane_axis]), [True], lines.mask(mask)
 
     def _read_line(self, lines: Lines, at: list[Coordinate], mask: Node, padding: Node) -> Value:
-        indices, type = self._address(lines.builder, at, lines.start), lines.type(self.element)
+        builder, words = lines.builder, lines.type(self.element)
+        lines = Lines(builder, lines.start * self.ways, lines.row[0] * self.ways)
+        indices, type = self._address(builder, at, lines.start), lines.type(self.base.type.element)
         layout = self._along_lanes(lines, mask)
-        fill = lines.get(padding)
-        return vector.transfer_read(lines.builder, self.base, indices, type, fill, *layout)
+        line = vector.transfer_read(builder, self.base, indices, type, lines.get(padding), *layout)
+        for cast in self.casts:
+            type = words if cast is self.casts[-1] else lines.type(cast.result.type.element)
+            line = builder.value(cast.name, [line], type)
+        return line
 
     def _write_line(self, lines: Lines, at: list[Coordinate], mask: Node, line: Node) -> None:
         indices = self._address(lines.builder, at, lines.start)
@@ -75,7 +91,9 @@ class Transfer:
         initial = nodes.constant(0 if skips and not is_blank else None, storage.stored)
         tiles = storage.fill(self.builder, initial)
         limits, mask = _row_limits(mask) if skips else ([], mask)
-        is_direct = skips and self.is_contiguous and storage.stored is self.element
+        is_direct = (
+            skips and self.is_contiguous and not self.casts and storage.stored is self.element
+        )
         layout = "vertical" if is_vertical else "horizontal"
 
         def load_row(inside: Builder, row: At, carried: list[Value]) -> list[Value]:
@@ -97,7 +115,7 @@ class Transfer:
         across = storage.counts[-1]
         for number, start in enumerate(range(0, self.storage.extents[0], side)):
             band = _band(number, across, is_vertical)
-            loop = start, side, load_row, tiles[band], limits, is_direct
+            loop = start, side, load_row, tiles[band], limits, is_direct or bool(self.casts)
             tiles[band] = each_row(self.builder, *loop)
         return tiles
 
