@@ -23,6 +23,7 @@ from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.tile import tile, tile_overlapping
 from ..targets import Target
+from .block_scaled.readers import packed_product
 from .cost_model import memory_cycles, point_cycles, reread_cycles, row_waste, volume
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
 from .groups import with_producers
@@ -243,7 +244,7 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
         if linalg.is_structured(op):
             whole_cycles, tile_cycles = _cycles(link, target)
             unfused += 0 if link.is_also_needed_whole else whole_cycles
-            fused += trips * tile_cycles
+            fused += trips * tile_cycles if _may_cut(link, steps) else math.inf
         elif op.name == "tensor.pad" and not (_is_computed(op.operands[0]) or steps.saves_memory):
             # Strips copy what the whole kernel would have read in place.
             fused += trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
@@ -253,6 +254,13 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
         is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
         is_allowed = has_kernel and is_quick and (steps.saves_memory or not parted)
         yield fused / (unfused + traffic) if is_allowed else None
+
+
+def _may_cut(link: Preview, steps: Steps) -> bool:
+    """A product with a packed weight is often bound by reading it. Each strip would read all of it
+    again, and a single strip would keep the threads from sharing it."""
+    product = packed_product(Nest(link.op))
+    return product is None or (steps.saves_memory and product.words not in link.moving_reads)
 
 
 def _cycles(link: Preview, target: Target) -> tuple[float, float]:

@@ -52,8 +52,8 @@ BOUNDS = "insitu.bounds"
 # is known of them than their ops show.
 FACTOR_BOUNDS = "insitu.factor_bounds"
 
-# On the product in a sum of products whose weight is packed in blocks: the bits, ways, block and
-# width of its layout, and whether the other operand may be rounded to integers.
+# On the product in a sum of products whose weight is packed in blocks: the five numbers of its
+# layout, and whether the other operand may be rounded to integers.
 PACKED_WEIGHT = "insitu.packed_weight"
 
 # On an op that dequantizes a weight: the products that read it may round their other operands.

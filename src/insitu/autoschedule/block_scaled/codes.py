@@ -1,9 +1,12 @@
 """Unsigned codes that stand for `(code - zero) * scale`, and their layout in memory.
 
 A 32-bit word holds successive codes of one column, and a row of words the columns of one panel. So
-a register of words has a column in each lane, no sum crosses lanes, and a kernel reads a weight
-from its first byte to its last. Within a word, one shift and one mask give the `ways` codes that a
-dot instruction takes. For 4 bits and 4 ways:
+a register of words has a column in each lane, and no sum crosses lanes. The rows are dealt out to a
+few streams, each of which a kernel reads from its first byte to its last: one core reads memory
+faster in several streams than in one.
+
+Within a word, one shift and one mask give the `ways` codes that a dot instruction takes. For 4 bits
+and 4 ways:
 
     byte     0     1     2     3
     codes   0 4   1 5   2 6   3 7      (low, high)
@@ -29,6 +32,7 @@ class Layout(NamedTuple):
     ways: int
     block: int  # A power of two, of whole words.
     width: int  # The columns of a panel.
+    streams: int  # It divides the words of a block.
 
     @property
     def fields(self) -> int:
@@ -103,13 +107,14 @@ def in_panels(array: Array, width: int) -> Array:
 
 
 def words_of(codes: Array, layout: Layout) -> Array:
-    """[..., columns, n] as [..., panels, words, width]."""
+    """[..., columns, n] as [streams, ..., panels, words, width]."""
     fields = _padded(codes, -1, layout.block).reshape(*codes.shape[:-1], -1, layout.fields)
     parts = np.zeros((*fields.shape[:-1], WORD_BITS // 8), np.uint8)
     for field in range(layout.fields):
         byte, shift = divmod(layout.shift(field), 8)
         parts[..., byte] |= fields[..., field] << shift
-    return in_panels(parts.view("<i4")[..., 0], layout.width)
+    words = parts.view("<i4").reshape(*codes.shape[:-1], -1, layout.streams)
+    return in_panels(np.moveaxis(words, -1, 0), layout.width)
 
 
 def narrowest(numbers: Array) -> Type:

@@ -47,7 +47,9 @@ def _best_dot(target: Target, bits: int, ways: Sequence[int]) -> tuple[Match, in
 def layout_for(target: Target, bits: int, block: int) -> Layout:
     best = _best_dot(target, bits, (2, 4))
     width = _VECTORS * max(target.vector_bits // WORD_BITS, 1)
-    return Layout(bits, best[0].dot.ways if best else 1, block, width)
+    most = max(target.costs.prefetch_streams, 1)
+    streams = min(1 << most.bit_length() - 1, max(block * bits // WORD_BITS, 1))
+    return Layout(bits, best[0].dot.ways if best else 1, block, width, streams)
 
 
 @kind("packed_product", most_ops=2)
@@ -146,7 +148,7 @@ def _with_rounded_operand(nest: Nest, product: Product, rounding: Rounding) -> N
     parts = rounded_operand(builder, nest.inputs[product.operand], rounding)
     exprs = [expr for expr in nest.maps[product.operand].results if expr is not step]
     exprs.append(step // rounding.block)
-    within = [step % rounding.block // rounding.ways, step % rounding.ways]
+    within = [step % rounding.block // rounding.ways]
     maps = [AffineMap(len(nest.sizes), 0, each) for each in (exprs + within, exprs, exprs)]
     op = linalg.build_generic(
         builder,

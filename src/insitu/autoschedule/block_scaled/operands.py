@@ -13,7 +13,7 @@ from ...dialects import affine, arith, tensor, vector
 from ...dialects.common.slices import Index, index_value
 from ...dialects.insitu import ROUNDED
 from ...dialects.scf.nests import build_nest
-from ...dialects.vector.building import broadcast, reshape, select
+from ...dialects.vector.building import broadcast, select
 from ...ir import F32, I32, I64, AffineMap, Builder, DenseArrayAttr, IntegerType, Value, VectorType
 from ...ir.affine import dim
 from ...schedule.shaped import size_of
@@ -38,7 +38,7 @@ class Rounding(NamedTuple):
 
 
 def rounded_operand(builder: Builder, operand: Value, rounding: Rounding) -> Sequence[Value]:
-    """The integers [..., blocks, steps, ways], then the scales and any sums [..., blocks].
+    """Words of integers [..., blocks, words], then the scales and any sums [..., blocks].
 
     They are computed right after the operand, for all the products that read it.
     """
@@ -61,7 +61,7 @@ def _round(builder: Builder, operand: Value, rounding: Rounding) -> Sequence[Val
     sizes = [size_of(builder, operand, other) for other in range(type.rank) if other != axis]
     sizes.append(-(-length // block))
     integer, steps = IntegerType(WORD_BITS // ways), block // ways
-    starts = [tensor.empty(builder, [*sizes, steps, ways], integer)]
+    starts = [tensor.empty(builder, [*sizes, steps], I32)]
     starts += [tensor.empty(builder, sizes, each) for each in (F32, I32)[: 2 if weight else 1]]
 
     def body(inner: Builder, point: list[Value], dests: list[Value]) -> list[Value]:
@@ -78,8 +78,9 @@ def _round(builder: Builder, operand: Value, rounding: Rounding) -> Sequence[Val
         )
         integers, *scalars = _of_block(inner, as_float(inner, floats), rounding)
         narrow = inner.value("arith.trunci", [integers], VectorType([block], integer))
-        rows, zero = reshape(inner, narrow, [(steps, False), (ways, False)]), index_value(inner, 0)
-        write = vector.transfer_write(inner, rows, dests[0], [*point, zero, zero], None, [True] * 2)
+        words = inner.value("vector.bitcast", [narrow], VectorType([steps], I32))
+        place = [*point, index_value(inner, 0)]
+        write = vector.transfer_write(inner, words, dests[0], place, None, [True])
         pairs = zip(scalars, dests[1:])
         return [
             write.result,

@@ -1,8 +1,8 @@
 """Products and lookups of a packed weight. Each is an ordinary op that expands what it reads.
 
     c[m, n] += a[m, k] * b[n, k]
-becomes, for 4 bits in blocks of 32 and panels of 16,
-    word = words[n floordiv 16, k floordiv 8, n mod 16]
+becomes, for 4 bits in blocks of 32, panels of 16 and 4 streams,
+    word = words[k floordiv 8 mod 4, n floordiv 16, k floordiv 32, n mod 16]
     scale = scales[n floordiv 16, k floordiv 32, n mod 16]
     c[m, n] += a[m, k] * ((word >> shift(k) & 15) - zero) * scale
 
@@ -18,6 +18,7 @@ import numpy as np
 
 from ... import interpret
 from ...dialects import arith, linalg
+from ...dialects.common.slices import index_value
 from ...dialects.insitu import PACKED_WEIGHT
 from ...interpret.values import Array
 from ...ir import (
@@ -31,7 +32,6 @@ from ...ir import (
     TensorType,
     Type,
     Value,
-    bit_width,
 )
 from ...ir.affine import AffineExpr, dim
 from ...schedule.nest import Nest, axes, panel
@@ -97,43 +97,55 @@ def expanded(builder: Builder, parts: Sequence[Value], shift: Value, bits: int) 
     return builder.value("arith.mulf", [centered, scale])
 
 
+def _indices(point: Sequence[AffineExpr], layout: Layout) -> list[list[AffineExpr]]:
+    """Where the word, the scale and the zero of an element lie. Its axes are in `Packed.order`."""
+    *others, column, position = point
+    number, lane, word = column // layout.width, column % layout.width, position // layout.fields
+    row = position // (layout.fields * layout.streams)
+    of_block = [*others, number, position // layout.block, lane]
+    return [[word % layout.streams, *others, number, row, lane], of_block, of_block]
+
+
+def _computed(builder: Builder, expr: AffineExpr, point: Sequence[Value]) -> Value:
+    """One of `_indices`. They divide only by powers of two, and nothing is negative."""
+    if expr.is_leaf:
+        return index_value(builder, expr.value if expr.is_constant else point[expr.value])
+    whole, divisor = _computed(builder, expr.lhs, point), expr.rhs.value
+    if expr.kind == "mod":
+        return with_number(builder, "andi", whole, divisor - 1)
+    return with_number(builder, "shrui", whole, divisor.bit_length() - 1)
+
+
 def read_in_lookup(lookup: Operation, weight: Packed) -> None:
     builder, layout = Builder.before(lookup), weight.layout
-    *others, column, position = (lookup.operands[1 + axis] for axis in weight.order)
-    number = with_number(builder, "shrui", column, layout.width.bit_length() - 1)
-    lane = with_number(builder, "andi", column, layout.width - 1)
-
-    def read(table: Value, count: int) -> Value:
-        if not table.type.rank:
-            return table
-        row = with_number(builder, "shrui", position, count.bit_length() - 1)
-        return builder.value("tensor.extract", [table, [*others, number, row, lane]])
-
-    parts = list(map(read, weight[:3], (layout.fields, layout.block, layout.block)))
-    element = expanded(builder, parts, shift_at(builder, position, layout), layout.bits)
+    point = [lookup.operands[1 + axis] for axis in weight.order]
+    tables = zip(weight[:3], _indices(AffineMap.identity(len(point)).results, layout))
+    parts = [
+        builder.value("tensor.extract", [table, [_computed(builder, e, point) for e in exprs]])
+        if table.type.rank
+        else table
+        for table, exprs in tables
+    ]
+    element = expanded(builder, parts, shift_at(builder, point[-1], layout), layout.bits)
     replace(lookup, [as_float(builder, element, lookup.result.type)])
 
 
 def read_in_product(op: Operation, position: int, weight: Packed, rounds_operand: bool) -> None:
     """The weight takes the place of the input at `position`. The sums are in f32."""
     builder, nest, layout = Builder.before(op), Nest(op), weight.layout
-    *others, column, step = (nest.maps[position].results[axis] for axis in weight.order)
-
-    def map_of(count: int) -> AffineMap:
-        exprs = [*others, column // layout.width, step // count, column % layout.width]
-        return AffineMap(len(nest.sizes), 0, exprs)
+    point = [nest.maps[position].results[axis] for axis in weight.order]
 
     def body(inside: Builder, arguments: list[Value]) -> list[Value]:
         operand, *parts, total = arguments
-        shift = shift_at(inside, inside.value("linalg.index", dim=step.value), layout)
+        shift = shift_at(inside, inside.value("linalg.index", dim=point[-1].value), layout)
         element = expanded(inside, [*parts, weight.zeros][:3], shift, layout.bits)
         product = inside.op("arith.mulf", [as_float(inside, operand), element])
         product.attrs[PACKED_WEIGHT] = DenseArrayAttr(I64, (*layout, rounds_operand))
         return [inside.value("arith.addf", [total, product.result])]
 
     tables = [table for table in weight[:3] if table.type.rank]
-    maps = [nest.maps[1 - position], map_of(layout.fields)]
-    maps += [*[map_of(layout.block)] * (len(tables) - 1), nest.maps[-1]]
+    own = (AffineMap(len(nest.sizes), 0, exprs) for exprs in _indices(point, layout)[: len(tables)])
+    maps = [nest.maps[1 - position], *own, nest.maps[-1]]
     inputs, start = [op.operands[1 - position], *tables], _converted(builder, op.operands[-1], F32)
     sums = linalg.build_generic(builder, inputs, [start], maps, nest.iterators, body)
     replace(op, [_converted(builder, sums.result, op.result.type.element)])
@@ -220,14 +232,19 @@ def _fits(nest: Nest, product: Product) -> bool:
         return False
     if layout.bits not in (2, 4, 8) or layout.ways not in (1, 2, 4) or layout.width < 2:
         return False
-    if layout.block < layout.fields or layout.block.bit_count() != 1:
+    if (
+        min(layout) < 1
+        or layout.block.bit_count() != 1
+        or layout.block % (layout.fields * layout.streams)
+    ):
         return False
-    length += -length % layout.block
-    counts = {product.words: layout.fields}
-    counts |= {at: layout.block for at in product[2:4] if isinstance(at, int)}
-    return bit_width(nest.inputs[product.words].type.element) == WORD_BITS and all(
-        nest.inputs[at].type.shape[-3:] == (-(-columns // width), length // count, width)
-        and tuple(nest.maps[at].results[-3:]) == (n // width, dim(step) // count, n % width)
-        for at, count in counts.items()
-        for n, width in [(dim(along), layout.width)]
+    panels, blocks = -(-columns // layout.width), -(-length // layout.block)
+    rows = blocks * layout.block // (layout.fields * layout.streams)
+    wanted = zip(product[1:4], _indices([dim(along), dim(step)], layout), (rows, blocks, blocks))
+    words = nest.inputs[product.words].type
+    return (words.element, words.shape[0]) == (I32, layout.streams) and all(
+        nest.inputs[at].type.shape[-3:] == (panels, count, layout.width)
+        and list(nest.maps[at].results[-3:]) == exprs[-3:]
+        for at, exprs, count in wanted
+        if isinstance(at, int)
     )

@@ -18,7 +18,7 @@ from ...dialects.insitu import FACTOR_BOUNDS, PREFETCH
 from ...dialects.scf.nests import build_nest
 from ...dialects.vector.building import broadcast, extract, reshape, select, stack, undefined
 from ...ir import F32, I32, I64, AffineMap, Builder, DenseArrayAttr, IntegerType, Value, VectorType
-from ...ir.affine import dim
+from ...ir.affine import AffineExpr, constant, dim
 from ...schedule.lanes import Lanes
 from ...schedule.nest import Nest, plain_axes
 from ...schedule.shaped import replace
@@ -28,6 +28,7 @@ from .operands import Rounding
 from .readers import Product, as_float, expanded, shift_at, with_number
 
 _ROW_STEPS_IN_A_TRIP = 8
+_WITHIN = -1  # In a point, the distance from the start of a block.
 
 Point = Mapping[int, Index]  # Of the reduction's loops. The others are at the tile's corner.
 Step = Callable[[Builder, Point, Value], Value]
@@ -42,6 +43,19 @@ class Dots(NamedTuple):
 
 def _fixed(*sizes: int) -> list[tuple[int, bool]]:
     return [(size, False) for size in sizes]
+
+
+def _from_block_start(
+    expr: AffineExpr, step: int, distance: AffineExpr, block: int
+) -> tuple[AffineExpr, int]:
+    """What an index gains at a distance from the start of a block, and a number above that. The
+    bound spares most divisions."""
+    if expr.is_leaf:
+        return (distance, block) if expr is dim(step) else (constant(0), 1)
+    (gain, end), divisor = _from_block_start(expr.lhs, step, distance, block), expr.rhs.value
+    if expr.kind == "mod":
+        return (gain, end) if end <= divisor else (gain % divisor, divisor)
+    return (constant(0), 1) if end <= divisor else (gain // divisor, -(-end // divisor))
 
 
 class Tile:
@@ -107,66 +121,77 @@ class Tile:
 
         return build_nest(builder, [0] * count, uppers, [1] * count, [start], trip)[0]
 
-    def _repeat(self, builder: Builder, span: range, at: Point, start: Value, body: Step) -> Value:
-        """`body` at each of these distances from `at`, along the blocks."""
-        step = self.product.step
+    def _repeat(
+        self,
+        builder: Builder,
+        span: range,
+        at: Point,
+        start: Value,
+        body: Step,
+        loop: int = _WITHIN,
+    ) -> Value:
+        """`body` at each of these places along a loop, by default within a block."""
 
         def trip(inner: Builder, counters: Sequence[Index], sums: list[Value]) -> list[Value]:
-            place = affine.apply(
-                inner, dim(0) + dim(1) * span.step + span.start, [at.get(step, 0), counters[0]]
-            )
-            return [body(inner, {**at, step: place}, sums[0])]
+            place = affine.apply(inner, dim(0) * span.step + span.start, counters)
+            return [body(inner, {**at, loop: place}, sums[0])]
 
         if len(span) < 2:
             return trip(builder, [0], [start])[0] if span else start
         return build_nest(builder, [0], [len(span)], [1], [start], trip)[0]
 
+    def _moved(self, builder: Builder, at: Point, distance: int) -> Point:
+        return {**at, _WITHIN: affine.apply(builder, dim(0) + distance, [at[_WITHIN]])}
+
     # Reads.
 
     def _indices(self, builder: Builder, position: int, at: Point) -> list[Value]:
-        point = [at.get(loop, 0) for loop in range(len(self.nest.sizes))]
-        exprs = self.nest.maps[position].results
+        count, step = len(self.nest.sizes), self.product.step
+        point = [at.get(loop, 0) for loop in (*range(count), _WITHIN)]
+        exprs = (
+            expr + _from_block_start(expr, step, dim(count), self.layout.block)[0]
+            for expr in self.nest.maps[position].results
+        )
         return [index_value(builder, affine.apply(builder, expr, point)) for expr in exprs]
 
-    def _read(self, builder: Builder, position: int, at: Point, sizes: Mapping[int, int]) -> Value:
-        """A vector with these sizes along these axes of an input."""
-        source = self.nest.inputs[position]
-        element, rank = source.type.element, source.type.rank
-        return vector.transfer_read(
-            builder,
-            source,
-            self._indices(builder, position, at),
-            VectorType(list(sizes.values()), element),
-            undefined(builder, element),
-            AffineMap.projection(rank, [axis % rank for axis in sizes]),
-            [True] * len(sizes),
-        )
+    def _read(self, builder: Builder, position: int, at: Point) -> Value:
+        """A row of a panel."""
+        source, point = self.nest.inputs[position], self._indices(builder, position, at)
+        type = VectorType([self.layout.width], element := source.type.element)
+        padding = undefined(builder, element)
+        return vector.transfer_read(builder, source, point, type, padding, None, [True])
 
     def _of_columns(self, builder: Builder, source: int | float, at: Point) -> Value:
         """A row of scales or of zeros."""
         if isinstance(source, float):
             return arith.constant(builder, source, VectorType([self.layout.width], F32))
-        return as_float(builder, self._read(builder, source, at, {-1: self.layout.width}))
+        return as_float(builder, self._read(builder, source, at))
+
+    def _scalars(self, builder: Builder, position: int, at: Point) -> list[Value]:
+        """One element of an input for each row. Loaded alone, each is broadcast by its load."""
+        source = self.nest.inputs[position]
+        places = [at if self.across is None else {**at, self.across: i} for i in range(self.rows)]
+        points = [self._indices(builder, position, place) for place in places]
+        return [builder.value("tensor.extract", [source, point]) for point in points]
 
     def _of_rows(self, builder: Builder, position: int, at: Point) -> Value:
-        """One element of an input for each row, in all lanes."""
-        source, rows = self.nest.inputs[position], []
-        for row in range(self.rows):
-            place = at if self.across is None else {**at, self.across: row}
-            element = builder.value(
-                "tensor.extract", [source, self._indices(builder, position, place)]
-            )
-            rows.append(broadcast(builder, element, self.dims[1:]))
-        return stack(builder, self.type.with_element(source.type.element), rows)
+        rows = [broadcast(builder, x, self.dims[1:]) for x in self._scalars(builder, position, at)]
+        return stack(builder, self.type.with_element(rows[0].type.element), rows)
 
     def _fetch_ahead(self, builder: Builder, at: Point) -> None:
         """Panels lie end to end, so past the end of this one are the words of the next."""
-        layout, costs = self.layout, self.costs
-        *outer, row, _ = self._indices(builder, self.product.words, at)
-        words, size = self.nest.inputs[self.product.words], WORD_BITS // 8
-        end = costs.prefetch_bytes + layout.block // layout.fields * layout.width * size
-        for ahead in range(costs.prefetch_bytes, end, costs.cache_line_bytes):
-            builder.op(PREFETCH, [words, [*outer, row, index_value(builder, ahead // size)]])
+        layout, costs, size = self.layout, self.costs, WORD_BITS // 8
+        words, ahead = self.nest.inputs[self.product.words], costs.prefetch_bytes
+        _, *others, _ = self._indices(builder, self.product.words, at)
+        end = ahead + layout.block // layout.fields // layout.streams * layout.width * size
+        for stream in range(layout.streams if ahead and costs.cache_line_bytes else 0):
+            for place in range(ahead, end, costs.cache_line_bytes):
+                first, last = (index_value(builder, n) for n in (stream, place // size))
+                builder.op(PREFETCH, [words, [first, *others, last]])
+        if isinstance(scales := self.product.scales, int) and ahead and costs.cache_line_bytes:
+            source, (*others, _) = self.nest.inputs[scales], self._indices(builder, scales, at)
+            last = index_value(builder, ahead // size)
+            builder.op(PREFETCH, [source, [*others, last]])
 
     # With floats.
 
@@ -177,7 +202,7 @@ class Tile:
 
     def _one_code(self, builder: Builder, at: Point, sums: Value) -> Value:
         product, layout = self.product, self.layout
-        parts = [self._read(builder, product.words, at, {-1: layout.width})]
+        parts = [self._read(builder, product.words, at)]
         parts += [self._of_columns(builder, each, at) for each in (product.scales, product.zeros)]
         shift = shift_at(builder, index_value(builder, at[product.step]), layout)
         weights = expanded(builder, parts, broadcast(builder, shift, self.dims[1:]), layout.bits)
@@ -189,12 +214,11 @@ class Tile:
         factors = [self._of_columns(builder, each, at) for each in (product.scales, product.zeros)]
 
         def one_word(inner: Builder, at: Point, sums: Value) -> Value:
-            words = self._read(inner, product.words, at, {-1: layout.width})
+            words = self._read(inner, product.words, at)
             for field in range(layout.fields):
                 shift = arith.constant(inner, layout.shift(field), words.type)
                 weights = expanded(inner, [words, *factors], shift, layout.bits)
-                place = affine.apply(inner, dim(0) + field, [at[product.step]])
-                sums = self._term(inner, {**at, product.step: place}, sums, weights)
+                sums = self._term(inner, self._moved(inner, at, field), sums, weights)
             return sums
 
         return self._repeat(builder, range(0, layout.block, layout.fields), at, sums, one_word)
@@ -203,9 +227,9 @@ class Tile:
         whole = self.length - self.length % self.layout.block
 
         def body(inner: Builder, at: Point, sums: Value) -> Value:
-            blocks = range(0, whole, self.layout.block)
-            sums = self._repeat(inner, blocks, at, sums, self._float_block)
-            return self._repeat(inner, range(whole, self.length), at, sums, self._one_code)
+            blocks, step = range(0, whole, self.layout.block), self.product.step
+            sums = self._repeat(inner, blocks, at, sums, self._float_block, step)
+            return self._repeat(inner, range(whole, self.length), at, sums, self._one_code, step)
 
         return self._reduce(builder, start, body)
 
@@ -221,7 +245,8 @@ class Tile:
     def _rounded(self, builder: Builder, start: Value) -> Value:
         def over(span: range, step: Step, inner: Builder) -> Value:
             zero = arith.constant(inner, 0, self.type)
-            return self._reduce(inner, zero, lambda b, at, x: self._repeat(b, span, at, x, step))
+            loop = self.product.step
+            return self._reduce(inner, zero, lambda b, *x: self._repeat(b, span, *x, step, loop))
 
         def is_finite(inner: Builder, value: Value) -> Value:
             pair = [
@@ -274,23 +299,28 @@ class Tile:
 
     def _dot(self, builder: Builder, at: Point, sums: Value, position: int) -> Value:
         assert self.dots is not None
-        (rounding, offset), (bits, ways, _, width) = self.dots, self.layout
+        (rounding, offset), (bits, ways, _, width, _) = self.dots, self.layout
         count, parts = self._terms // self.layout.fields, self.layout.fields // ways
-        words = self._read(builder, self.product.words, at, {-2: count, -1: width})
+        places = (self._moved(builder, at, word * self.layout.fields) for word in range(count))
+        rows = [self._read(builder, self.product.words, place) for place in places]
+        words = stack(builder, VectorType([count, width], I32), rows)
         codes = [self._codes(builder, words, part) for part in range(parts)]
         weights = stack(
             builder, VectorType([parts, *codes[0].type.shape], codes[0].type.element), codes
         )
-        axis = None if self.across is None else plain_axes(self.nest.maps[position])[self.across]
-        sizes = ({} if axis is None else {axis: self.rows}) | {-2: count * parts, -1: ways}
-        operand = self._read(builder, position, at, sizes)
-        operand = reshape(builder, operand, _fixed(self.rows, count, parts, ways))
+        steps = [self._moved(builder, at, step * ways) for step in range(count * parts)]
+        scalars = [x for place in steps for x in self._scalars(builder, position, place)]
+        word, lanes = VectorType([1], I32), VectorType([ways], codes[0].type.element)
+        rows = [builder.value("vector.broadcast", [scalar], word) for scalar in scalars]
+        rows = [builder.value("vector.bitcast", [row], lanes) for row in rows]
+        operand = stack(builder, VectorType([len(rows), ways], lanes.element), rows)
+        operand = reshape(builder, operand, _fixed(count, parts, self.rows, ways))
         if bits * ways == WORD_BITS and not offset:  # A contraction reads its factors as signed.
             wide = IntegerType(2 * bits)
             weights = builder.value("arith.extui", [weights], weights.type.with_element(wide))
             operand = builder.value("arith.extsi", [operand], operand.type.with_element(wide))
         # The iterators are the row, the column, the word, its part and the way.
-        maps = tuple(AffineMap.projection(5, each) for each in ((0, 2, 3, 4), (3, 2, 1, 4), (0, 1)))
+        maps = tuple(AffineMap.projection(5, each) for each in ((2, 3, 0, 4), (3, 2, 1, 4), (0, 1)))
         iterators = ("parallel",) * 2 + ("reduction",) * 3
         dot = builder.op(
             "vector.contract",
@@ -306,7 +336,7 @@ class Tile:
     def _codes(self, builder: Builder, words: Value, part: int) -> Value:
         """[words, columns, ways], each in a lane of its own."""
         assert self.dots is not None
-        (bits, ways, _, width), count = self.layout, words.type.shape[0] or 1
+        (bits, ways, _, width, _), count = self.layout, words.type.shape[0] or 1
         lane = WORD_BITS // ways
         fields = builder.value(
             "vector.bitcast", [words], VectorType([count, width * ways], IntegerType(lane))
