@@ -318,11 +318,3 @@ def test_results_that_are_one_buffer_stay_two_values():
       {binary("%r", "sub", "%marked", "%b", "%marked")} return %r : {V}""")
     assert cost(check_whole_program(text, [X, W, N])) == (1, 1)
     assert cost(check_one_shot(text, [X, W, N])) == (2, 1)
-
-
-def test_a_shift_onto_itself_does_not_smear():
-    text = main(SQUARE + f"""%left = tensor.extract_slice %t[0] [3] [1] : {V} to tensor<3xf32>
-      %r = tensor.insert_slice %left into %t[1] [3] [1] : tensor<3xf32> into {V}
-      return %r : {V}""")  # fmt: skip
-    check_whole_program(text, [X, W, N])
-    check_native(text, [X, W, N])

@@ -117,6 +117,22 @@ def same(left: Path, right: Path) -> bool:
     return a is not None and left == right
 
 
+def shift(source: Path, target: Path) -> tuple[int, int] | None:
+    """For two slices of one shape: the dimension along which they first differ, and how far the
+    target lies beyond the source, if that is known and is their only difference there."""
+    a, b = source[-1] if source else None, target[-1] if target else None
+    if not (isinstance(a, Box) and isinstance(b, Box)):
+        return None
+    if source[:-1] != target[:-1] or a.kept != b.kept:
+        return None
+    for axis, (x, y) in enumerate(zip(a.axes, b.axes)):
+        if (x.offset, x.stride) != (y.offset, y.stride):
+            distance = _difference(y.offset, x.offset)
+            is_even = axis in a.kept and x.stride == y.stride and _ascends(x)
+            return (a.kept.index(axis), distance) if distance and is_even else None
+    return None
+
+
 def may_overlap(left: Path, right: Path) -> bool:
     for a, b in zip(left, right):
         if isinstance(a, Box) and isinstance(b, Box) and any(map(_apart, a.axes, b.axes)):

@@ -2,27 +2,28 @@
 
     %r = linalg.add ins(%t, %y) outs(%empty)     =>    %r = linalg.generic ins(%y) outs(%t)
 
-Bufferization lets a result overwrite a dying input, but cannot tell that a loop over tiles reads
-the input only where it writes. So that is asked for here. It is only a request: where bufferization
-finds the write unsafe it copies, and no value changes.
+Once an op is a loop over tiles, bufferization cannot tell that it reads an input only where it
+writes. So it is given the input that `analysis/dying.py` finds, before it is tiled.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
-from ..dialects import arith, func, linalg, tensor
+from ..analysis.dying import dies_at, dying_input, has_own_storage, is_read_only
+from ..dialects import arith, linalg
 from ..dialects.common.slices import Slice
-from ..ir import FOR_LOOP, SHAPE_QUERY, TRUE, Builder, Operation, Value
+from ..ir import Builder, Operation, Value
 from ..ir.bodies import copy_body
-from ..ir.symbols import is_public
+from ..ir.dominance import is_available
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
-from ..schedule.nest import Nest, axes, with_operands
-from ..schedule.shaped import empty_like, erase_unused, replace
-from .footprint import MOST_USES, is_operand_of, size_in_bytes
+from ..schedule.nest import Nest, axes, plain_axes, with_operands
+from ..schedule.shaped import empty_like, erase_unused, have_one_shape, replace
+from .footprint import may_reach, size_in_bytes, storage_of
+from .groups import Group, Member
 from .traits import is_vectorizable
 
-_SMALL_BYTES = 256
+_SMALL_BYTES = 256  # Such a tensor, if it is put together from parts, does better in registers.
 
 
 def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operation:
@@ -39,23 +40,28 @@ def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operatio
     if is_free and dies_at(output, op, fused):
         return op
     replaced = None if fused else _replaced_slice(nest)
-    for index in sorted(range(position), key=lambda i: nest.inputs[i] is not replaced):
-        operand, map = nest.inputs[index], nest.maps[index]
-        if (
-            (is_undefined or operand is output)
-            and operand.type is output.type
-            and map is nest.maps[position]
-            and all(m is map for v, m in zip(nest.inputs, nest.maps) if v is operand)
-            and operand.op not in fused
-            and (operand is output or operand is replaced or is_temporary(operand, op))
-            and not is_read_only(operand)
-            and dies_at(operand, op, fused)
-        ):
-            return in_place(nest, index)
+    reads = list(zip(nest.inputs, nest.maps))
+    candidates = (
+        value
+        for value in sorted(nest.inputs, key=lambda value: value is not replaced)
+        if all(map is nest.maps[position] for other, map in reads if other is value)
+        if value is output or (is_undefined and (value is replaced or is_temporary(value, op)))
+    )
+    if dying := dying_input(op, output, candidates, fused):
+        return in_place(nest, nest.inputs.index(dying))
     if not is_undefined:
         op.set_operand(position, empty_like(Builder.before(op), output))
         erase_unused([output])
     return op
+
+
+def is_temporary(value: Value, user: Operation) -> bool:
+    """Whether the user's result had better keep the value's storage."""
+    maker = storage_of(value).op
+    is_assembled = maker is not None and not linalg.is_structured(maker)
+    return not (is_assembled and size_in_bytes(value) <= _SMALL_BYTES) and has_own_storage(
+        value, user
+    )
 
 
 def _replaced_slice(nest: Nest) -> Value | None:
@@ -73,6 +79,94 @@ def _replaced_slice(nest: Nest) -> Value | None:
         return None
     is_same = Slice.of(part) == Slice.of(insertion)
     return part.result if is_same and not is_read_only(part.operands[0]) else None
+
+
+def tile_rows(
+    group: Group, rows: list[int], tile: Callable[[Group], list[Group]], long_bytes: int
+) -> list[Group]:
+    """Tile a chain of ops along `rows`, with a destination that spares it the most storage."""
+    if Nest(group[-1].op).reductions:
+        return tile(group)
+    op = choose_destination(Nest(group[-1].op), {member.op for member in group})
+    group = [*group[:-1], group[-1]._replace(op=op)]
+    reads = _reuse_input(group, rows)
+    pieces = tile(group)
+    for piece in pieces:
+        if reads:
+            _read_from_destination(piece, reads)
+        else:
+            _compute_in_destination(piece, long_bytes)
+    return pieces
+
+
+def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
+    """Make the destination an input that dies in the chain, if each row needs only its own row of
+    that. Returns where the members read it."""
+    root, ops = group[-1], [member.op for member in group]
+    dest = root.op.operands[-1]
+    if not dest.defined_by("tensor.empty"):
+        return []
+
+    def row_axes(member: Member, position: int) -> list[int | None]:
+        found = plain_axes(Nest(member.op).maps[position])
+        return [found.get(member.loops[row]) for row in rows]
+
+    def reads_of(value: Value) -> list[tuple[int, int]]:
+        return [
+            (place, i)
+            for place, op in enumerate(ops)
+            for i, v in enumerate(op.operands)
+            if v is value
+        ]
+
+    candidates = (
+        value
+        for value in dict.fromkeys(value for op in ops for value in op.operands)
+        if value.type is dest.type and value.op not in ops and is_temporary(value, root.op)
+        if have_one_shape(value, dest)
+        if all(row_axes(group[place], i) == row_axes(root, -1) for place, i in reads_of(value))
+    )
+    if (dying := dying_input(root.op, dest, candidates)) is None:
+        return []
+    reads = reads_of(dying)
+    root.op.set_operand(len(root.op.operands) - 1, dying)
+    erase_unused([dest])
+    return reads
+
+
+def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
+    """The rows that the loop has yet to write still hold the input."""
+    dest = piece[-1].op.operands[-1]
+    views = [piece[place].op.operands[position] for place, position in reads]
+    ops = [view.op for view in (*views, dest) if view.op]
+    first = min(ops, key=lambda op: op.order)
+    if dest.op is not None and dest.op is not first:
+        dest.op.move_before(first)
+    for view in dict.fromkeys(views):
+        view.replace_uses(dest)
+    erase_unused(views)
+
+
+def _compute_in_destination(piece: Group, long_bytes: int) -> None:
+    """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
+    root = Nest(piece[-1].op)
+    dest, ops = root.outputs[0], [member.op for member in piece]
+    is_short = not may_reach(dest, long_bytes)
+    if root.reads(-1) or dest.op is None or is_short:
+        return
+    for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
+        op = operand.op
+        if op not in ops or operand.type is not dest.type or map is not root.maps[-1]:
+            continue
+        blank = op.operands[-1]
+        is_ready = all(is_available(value, op) for value in dest.op.operands)
+        if is_ready and blank.defined_by("tensor.empty") and root.inputs.count(operand) == 1:
+            if op.is_before(dest.op):
+                dest.op.move_before(op)
+            op.set_operand(len(op.operands) - 1, dest)
+            erase_unused([blank])
+            piece[-1] = piece[-1]._replace(op=in_place(root, index))
+            return
 
 
 def own_accumulators(op: Operation) -> list[Operation]:
@@ -103,56 +197,6 @@ def filler_of(value: Value) -> Nest | None:
     nest = Nest(op)
     is_plain = is_elementwise(nest) and is_vectorizable(nest) and None not in map(axes, nest.maps)
     return nest if is_plain and not nest.reads(nest.input_count) else None
-
-
-def is_read_only(value: Value) -> bool:
-    """A private function's caller decides for itself whether an argument may be overwritten."""
-    if value.op is not None:
-        return value.op.name == "arith.constant"
-    function = func.function_taking(value)
-    return function is not None and is_public(function) and not _is_donated(value)
-
-
-def _is_donated(argument: Value) -> bool:
-    function = func.function_taking(argument)
-    if function is None or not function.props["arg_attrs"]:
-        return False
-    attributes = func.argument_attributes(function)[argument.index]
-    return "tf.aliasing_output" in attributes or attributes.get("bufferization.writable") is TRUE
-
-
-def is_temporary(value: Value, user: Operation) -> bool:
-    """Whether the value has storage of its own that the user's result could keep."""
-    if value.block is not user.parent:
-        return False
-    if (op := value.op) is not None:
-        source = op.operands[0] if op.name in tensor.REASSOCIATIONS else None
-        if source and len(source.uses) == 1 and source.block is op.parent and source.op:
-            op = source.op
-        # A small concatenation does better in registers than in its user's storage.
-        is_joined = op.name == "tensor.concat" and size_in_bytes(value) > _SMALL_BYTES
-        return is_joined or linalg.is_structured(op)
-    loop = value.block.parent_op
-    if loop is None or not loop.has(FOR_LOOP):
-        return _is_donated(value)
-    return loop.body.terminator.operands[value.index - 1] is user.result
-
-
-def dies_at(value: Value, op: Operation, fused: Container[Operation] = ()) -> bool:
-    """Whether all other uses are reads that are over before `op` and the `fused` ops start."""
-    if len(value.uses) > MOST_USES:
-        return False
-    return all(
-        user is op
-        or user.has(SHAPE_QUERY)
-        or (
-            user.parent is op.parent
-            and user.is_before(op)
-            and user not in fused
-            and is_operand_of("inputs", user, position)
-        )
-        for user, position in value.uses
-    )
 
 
 def in_place(nest: Nest, index: int) -> Operation:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..analysis.dying import dying_input, is_read_only
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, byte_size
 from ..ir.types import MOST_HARDWARE_VSCALE
@@ -22,9 +23,7 @@ from .cache_blocks import Blocks, choose_blocks, operand_bytes, panel_bytes_for
 from .cost_model import estimate, lane_count, loop_bounds, repays_unrolling, step_work, volume, work
 from .destinations import (
     choose_destination,
-    dies_at,
     filler_of,
-    is_read_only,
     is_temporary,
 )
 from .dots import DotStep, broadcast_side, dot_step, sums_of
@@ -265,12 +264,8 @@ def _spill_bytes(nest: Nest, epilogue: Nest | None) -> int:
     result, root = nest.op.result, epilogue.op
     is_alike = result.type is root.result.type
     is_alike &= epilogue.maps[epilogue.inputs.index(result)] is epilogue.maps[-1]
-    reuses_another = any(
-        operand.type is root.result.type and is_temporary(operand, root) and dies_at(operand, root)
-        for operand in root.operands
-        if operand is not result
-    )
-    return 0 if is_alike and not reuses_another else size_in_bytes(result)
+    others = (value for value in root.operands if value is not result and is_temporary(value, root))
+    return 0 if is_alike and not dying_input(root, root.result, others) else size_in_bytes(result)
 
 
 def _scaled(plan: KernelPlan, vscale: int, target: Target) -> KernelPlan:

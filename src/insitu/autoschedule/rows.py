@@ -13,13 +13,11 @@ from typing import NamedTuple
 
 from ..dialects import linalg
 from ..ir import Operation, byte_size
-from ..ir.dominance import is_available
 from ..schedule.nest import Nest, axes, plain_axes
-from ..schedule.shaped import erase_unused, have_one_shape
 from ..targets import Costs
 from .cost_model import estimate, step_work, volume
-from .destinations import choose_destination, dies_at, in_place, is_temporary
-from .footprint import may_reach, size_in_bytes
+from .destinations import tile_rows
+from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .joining import Collapse, can_join_loops
 from .likely import likely_size
@@ -45,19 +43,13 @@ class Rows(NamedTuple):
         require(_can_join(root, costs), root, "it cannot end a chain of ops on rows")
         members, rows = _chain(root, costs)
         require_sizes(root, "sizes", self.sizes, rows)
-        group, reused = members[::-1], []
-        if not root.reductions:
-            op = choose_destination(root, {member.op for member in members})
-            group[-1] = group[-1]._replace(op=op)
-            reused = _reuse_input(group, rows)
-        pieces = tile_group(group, self.sizes, rows)
-        # What is left of an open loop goes row by row, which needs no masks.
-        pieces = [each for piece in pieces for each in _row_by_row(piece, self.sizes)]
-        for piece in pieces:
-            if reused:
-                _read_from_destination(piece, reused)
-            elif not root.reductions:
-                _compute_in_destination(piece, steps.target.l1_bytes // 2)
+
+        def tile(group: Group) -> list[Group]:
+            # What is left of an open loop goes row by row, which needs no masks.
+            pieces = tile_group(group, self.sizes, rows)
+            return [each for piece in pieces for each in _row_by_row(piece, self.sizes)]
+
+        pieces = tile_rows(members[::-1], rows, tile, steps.target.l1_bytes // 2)
         return [member.op for piece in pieces for member in piece]
 
 
@@ -124,66 +116,6 @@ def _within(nest: Nest, member: Member, rows: list[int]) -> list[int | None]:
     """The sizes of one row."""
     shared = {member.loops[row] for row in rows}
     return [size for loop, size in enumerate(nest.sizes) if loop not in shared]
-
-
-def _reuse_input(group: Group, rows: list[int]) -> list[tuple[int, int]]:
-    """Make the destination an input that dies in the chain, if each row needs only its own row of
-    that. Returns where the members read it."""
-    root, ops = group[-1], [member.op for member in group]
-    dest = root.op.operands[-1]
-    if not dest.defined_by("tensor.empty"):
-        return []
-
-    def row_axes(member: Member, position: int) -> list[int | None]:
-        found = plain_axes(Nest(member.op).maps[position])
-        return [found.get(member.loops[row]) for row in rows]
-
-    for value in {value: None for op in ops for value in op.operands}:
-        if value.type is not dest.type or value.op in ops or not is_temporary(value, root.op):
-            continue
-        if not dies_at(value, root.op) or not have_one_shape(value, dest):
-            continue
-        reads = [(ops.index(user), position) for user, position in value.uses if user in ops]
-        if all(row_axes(group[place], slot) == row_axes(root, -1) for place, slot in reads):
-            root.op.set_operand(len(root.op.operands) - 1, value)
-            erase_unused([dest])
-            return reads
-    return []
-
-
-def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
-    """The rows that the loop has yet to write still hold the input."""
-    dest = piece[-1].op.operands[-1]
-    views = [piece[place].op.operands[position] for place, position in reads]
-    ops = [view.op for view in (*views, dest) if view.op]
-    first = min(ops, key=lambda op: op.order)
-    if dest.op is not None and dest.op is not first:
-        dest.op.move_before(first)
-    for view in dict.fromkeys(views):
-        view.replace_uses(dest)
-    erase_unused(views)
-
-
-def _compute_in_destination(piece: Group, long_bytes: int) -> None:
-    """A long row that the last op only finishes, as a softmax divides, needs no other storage."""
-    root = Nest(piece[-1].op)
-    dest, ops = root.outputs[0], [member.op for member in piece]
-    is_short = not may_reach(dest, long_bytes)
-    if root.reads(-1) or dest.op is None or is_short:
-        return
-    for index, (operand, map) in enumerate(zip(root.inputs, root.maps)):
-        op = operand.op
-        if op not in ops or operand.type is not dest.type or map is not root.maps[-1]:
-            continue
-        blank = op.operands[-1]
-        is_ready = all(is_available(value, op) for value in dest.op.operands)
-        if is_ready and blank.defined_by("tensor.empty") and root.inputs.count(operand) == 1:
-            if op.is_before(dest.op):
-                dest.op.move_before(op)
-            op.set_operand(len(op.operands) - 1, dest)
-            erase_unused([blank])
-            piece[-1] = piece[-1]._replace(op=in_place(root, index))
-            return
 
 
 def _chain(root: Nest, costs: Costs) -> tuple[list[Member], list[int]]:

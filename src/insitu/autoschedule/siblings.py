@@ -9,6 +9,7 @@ the chance of being overwritten.
 
 from __future__ import annotations
 
+from ..analysis.dying import is_read_only
 from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.bodies import copy_body
@@ -17,7 +18,6 @@ from ..schedule.fuse_elementwise import is_elementwise
 from ..schedule.nest import Nest, body_ops, index_ops
 from ..schedule.shaped import empty_like, erase_unused, have_one_shape
 from ..targets import Costs, Target
-from .destinations import is_read_only
 from .footprint import may_reach, size_in_bytes, storage_of
 from .traits import is_vectorizable
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..analysis.accesses import is_buffer, repeats
 from ..analysis.channels import branch_channels, channels_of, remove_channels
+from ..analysis.dying import dying_input
 from ..analysis.effects import is_pure
 from ..analysis.indices import LinearForms
 from ..dialects import linalg, scf, tensor
@@ -111,14 +112,15 @@ def _dying_input(op: Operation, position: int) -> Value | None:
     effects = Effects() if linalg.is_structured(op) else effects_on_tensors(op)
     if (update := effects.update_of(position)) is None or update.part:
         return None
-    for other in effects.in_step_with(position):
-        value = op.operands[other]
-        is_last_use = len(value.uses) == 1 and value.block is op.block
-        if is_last_use and value.type is op.operands[position].type and value.op:
-            is_writable = not (value.op.has(VIEW) or effects_on_tensors(value.op).constant)
-            if is_writable and not effects.update_of(other):
-                return value
-    return None
+    in_step = [i for i in effects.in_step_with(position) if not effects.update_of(i)]
+    others = [value for i, value in enumerate(op.operands) if i not in in_step]
+    candidates = (
+        value
+        for value in (op.operands[i] for i in in_step)
+        if value.op and value.block is op.block and value not in others
+        if not (value.op.has(VIEW) or effects_on_tensors(value.op).constant)
+    )
+    return dying_input(op, op.operands[position], candidates)
 
 
 def _drop_unchanged(op: Operation) -> None:

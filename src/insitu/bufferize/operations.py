@@ -6,7 +6,17 @@ from collections.abc import Iterator
 
 from ..analysis import parts
 from ..errors import CompileError
-from ..ir import CAST, RESHAPE, SLICE, VIEW, BaseMemRefType, Operation, Value, is_unranked
+from ..ir import (
+    CAST,
+    INSERTION,
+    RESHAPE,
+    SLICE,
+    VIEW,
+    BaseMemRefType,
+    Operation,
+    Value,
+    is_unranked,
+)
 from .copies import layouts
 from .effects import Effects, Update, View, is_tensor
 from .plan import Place, Reason
@@ -37,7 +47,10 @@ def _place_update(
     reason = state.conflict(op, written)
     clashes = [] if reason else list(_clashes(state, op, effects, position, written, chosen))
     if clashes and clashes == [update.source]:
-        state.copy(op, clashes[0], "it overlaps the place where it goes")
+        if shift := _shift(state, op, state.place(op, clashes[0]), written):
+            state.plan.shifts[op] = shift
+        else:
+            state.copy(op, clashes[0], "it overlaps the place where it goes")
     elif clashes:
         reason = Reason("the op also reads it, in another order", op.operands[clashes[0]])
     if reason is None:
@@ -49,6 +62,14 @@ def _place_update(
         raise CompileError(message, op.loc, notes)
     needs_contents = not (update.overwrites and parts.is_whole(state.path_of(update.part, operand)))
     return state.copy(op, position, reason, needs_contents)
+
+
+def _shift(state: State, op: Operation, source: Place, target: Place) -> tuple[int, int] | None:
+    """Upstream's conventions have a temporary here."""
+    is_possible = (
+        state.options.whole_program and op.has(INSERTION) and source.buffer is target.buffer
+    )
+    return parts.shift(source.path, target.path) if is_possible else None
 
 
 def _clashes(

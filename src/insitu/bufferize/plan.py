@@ -104,6 +104,7 @@ class Plan:
         self.foreign: set[Value] = set()  # Made by ops that stay on tensors.
         self.snapshots: set[Operation] = set()  # Each to_tensor whose memref changes too soon.
         self.in_position: set[Operation] = set()  # Insertions whose source is already there.
+        self.shifts: dict[Operation, tuple[int, int]] = {}  # Those that overlap it: `parts.shift`.
         self.staying: set[Value] = set()  # Loop arguments that keep one buffer on every trip.
         self.rotating: set[Value] = set()  # The other loop arguments, and their results.
         self.copied_back: set[Use] = set()  # Yields that are copied into the argument's buffer.

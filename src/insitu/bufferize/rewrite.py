@@ -197,6 +197,7 @@ class Rewriter:
             plan.effects[op],
             old,
             op in plan.in_position,
+            plan.shifts.get(op),
             plan.types,
             alignment,
         )

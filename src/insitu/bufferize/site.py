@@ -7,7 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..dialects.common.slices import Index
-from ..ir import Attribute, BaseMemRefType, Builder, MemRefType, Operation, Type, Value
+from ..dialects.insitu import SHIFT
+from ..ir import (
+    I64,
+    Attribute,
+    BaseMemRefType,
+    Builder,
+    DenseArrayAttr,
+    MemRefType,
+    Operation,
+    Type,
+    Value,
+)
 from ..ir.definition import definition_of
 from ..ir.symbols import unique_name
 from ..provenance import Purpose, with_purpose
@@ -56,6 +67,7 @@ class Site:
     effects: Effects
     old: dict[int, Value]  # For a separable update in a new buffer: the contents.
     in_position: bool  # An update's source already lies where it is to be copied.
+    shift: tuple[int, int] | None  # Or it overlaps that place: see `parts.shift`.
     _types: Mapping[Value, BaseMemRefType]
     _alignment: int | None
 
@@ -78,7 +90,9 @@ class Site:
         return layouts.sizes(self.builder, buffer)
 
     def copy(self, source: Value, target: Value) -> None:
-        self.builder.op("memref.copy", [source, target])
+        copy = self.builder.op("memref.copy", [source, target])
+        if self.shift:
+            copy.attrs[SHIFT] = DenseArrayAttr(I64, self.shift)
 
     def repeat(self, op: Operation, types: Sequence[Type], name: str | None = None) -> Operation:
         """The same op, or its namesake with the same operands and properties, on the buffers."""

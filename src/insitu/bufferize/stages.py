@@ -8,18 +8,24 @@ from ..dialects.insitu import strip_witnesses
 from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
 from .analysis import Summaries, analyse_module
 from .copies import layouts, views
+from .copies.fills import fill_instead_of_copying
 from .copies.forwarding import forward_copies
 from .copies.in_place import overwrite_dying_inputs
 from .copies.leftovers import remove_leftovers
 from .copies.results import Deliveries, Delivery, deliver_results, receive_results
 from .copies.reuse import reuse_buffers
 from .copies.rotation import hoist_allocations, recycle_carried_buffers
+from .copies.shifts import expand_shifts
 from .copies.signatures import narrow_parameters
 from .normalize import drop_fixed_carriers, normalize
 from .options import Options
 from .rewrite import Originals, Rewriter, retype_signature
 from .site import ConstantPool
 from .summaries import Summary, declared_summary, is_exported, writable_arguments
+
+_SMALLEST_COMPILED_FILL = (
+    256  # Elements. A copy of fewer is a few moves, and is quicker to compile.
+)
 
 
 def bufferize(
@@ -63,6 +69,9 @@ def bufferize(
         strip_witnesses(module)
     for function in functions:
         remove_leftovers(function)
+    if options.whole_program:
+        expand_shifts(module)
+        fill_instead_of_copying(module, _SMALLEST_COMPILED_FILL if for_arena else 0)
     return deliveries
 
 

@@ -38,6 +38,10 @@ FAILURE = "insitu.failure"
 # stands for, among those of this process.
 CALLBACK = "insitu.callback"
 
+# On a `memref.copy` whose operands overlap, during bufferization: the first axis along which they
+# differ, and how far the target lies beyond the source there. The target gets what the source held.
+SHIFT = "insitu.shift"
+
 # On an argument that stands for a variable of the state: the name of its global.
 STATE = "insitu.state"
 

@@ -1,4 +1,4 @@
-"""Clones, `bufferization.dealloc`, DMA, hints and copies of splats, in plainer ops on memrefs."""
+"""Clones, `bufferization.dealloc`, DMA and hints, in plainer ops on memrefs."""
 
 from __future__ import annotations
 
@@ -8,15 +8,11 @@ from .. import ir
 from ..dialects import arith, memref, scf
 from ..dialects.arith import combine
 from ..dialects.common.slices import Slice, constant_int, index_value
-from ..dialects.linalg.builders import fill
 from ..dialects.memref.transfers import dma_parts
 from ..dialects.scf.nests import build_nest
-from ..ir import I1, INDEX, Builder, DenseAttr, FloatType, IntegerType, MemRefType, Operation, Value
+from ..ir import I1, INDEX, Builder, MemRefType, Operation, Value
 from ..ir.layouts import strided_layout
-from ..ir.rewrite import Rules, rewrite
-from ..ir.symbols import lookup
-
-_SMALLEST_FILL = 256  # In elements.
+from ..ir.rewrite import Rules
 
 
 def _clone(builder: Builder, op: Operation) -> list[Value]:
@@ -111,30 +107,3 @@ def _prefetch(builder: Builder, op: Operation) -> list[Value]:
 
 
 HINTS = {"insitu.prefetch": _prefetch}
-
-
-def fill_instead_of_copying(module: Operation) -> None:
-    """A large constant of equal elements is written where it is needed, rather than stored."""
-    rewrite(module, {"memref.copy": _fill})
-
-
-def _fill(builder: Builder, copy: Operation) -> bool:
-    source = copy.operands[0].defined_by("memref.get_global")
-    definition = source and lookup(source, source.props["name"])
-    if source is None or definition is None or not definition.props["constant"]:
-        return False
-    value = definition.props["initial_value"]
-    if not isinstance(value, DenseAttr) or not _is_plain(value.type.element):
-        return False
-    if not value.is_splat or value.type.element_count < _SMALLEST_FILL:
-        return False
-    fill(builder, arith.constant(builder, value.splat()), copy.operands[1])
-    copy.erase()
-    if not source.result.uses:
-        source.erase()
-    return True
-
-
-def _is_plain(scalar: ir.Type) -> bool:
-    is_signless = isinstance(scalar, IntegerType) and not scalar.signedness
-    return isinstance(scalar, FloatType) or scalar is INDEX or is_signless

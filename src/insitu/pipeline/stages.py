@@ -20,7 +20,6 @@ from ..lowering.index_width import (
     narrow_indices,
     signature_with_index_width,
 )
-from ..lowering.memrefs import fill_instead_of_copying
 from ..lowering.oversized import refuse_oversized
 from ..lowering.threads import Threading, spread_over_threads
 from ..lowering.vectors.hardware import sets_length, settle_lengths
@@ -68,7 +67,6 @@ def lower(
     progress.stage("Bufferizing")
     written = dict(zip(functions, signatures))
     entries = bufferize_program(module, written, donations_of(functions, options), options)
-    fill_instead_of_copying(module)
     machine = _machine_for_buffer_code(module, options.target)
     apply_default_schedule(module, machine, options.strict_fp)
     keep_in_registers(module)

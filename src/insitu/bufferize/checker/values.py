@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ...analysis.indices import Linear
 from ...dialects import func, linalg
-from ...dialects.insitu import WITNESS
+from ...dialects.insitu import SHIFT, WITNESS
 from ...ir import Block, Operation, Value
 from ...ir.symbols import lookup
 from . import contents, semantics
@@ -159,7 +159,10 @@ class _Walk(Dataflow):
             # A source that is either the target or apart from it keeps its contents.
             self._contents.write(target, op, sparing=source if is_safe else None)
         for tensor, fact in held:
-            self._contents.put(tensor, fact.place, fact.damage if is_safe else [Damage(target, op)])
+            is_intact = is_safe or SHIFT in op.attrs
+            self._contents.put(
+                tensor, fact.place, fact.damage if is_intact else [Damage(target, op)]
+            )
 
     def _access(self, op: Operation) -> None:
         reads, writes = self._pointers.accesses(op)
