@@ -34,7 +34,7 @@ run: $(OUT)/firmware.elf
 	$(QEMU) -M $(word 1,$(BOARD)) -display none -monitor none -serial none -semihosting -kernel $<
 
 $(OUT)/firmware.elf: main.c board.c $(OUT)/spotter.o board.h board.ld
-	$(COMPILE) $(CFLAGS) -I$(OUT) -I$(BUILD) -nostartfiles $(PLACES) -T board.ld $(filter %.c %.o,$^) -o $@
+	$(COMPILE) $(CFLAGS) -I$(OUT) -I$(BUILD) -nostartfiles $(PLACES) -T board.ld $(filter %.c %.o,$^) -lm -o $@
 
 # This writes spotter.h too.
 $(OUT)/spotter.o: $(BUILD)/spotter.tflite

@@ -15,6 +15,7 @@ from ..bufferize.memory import (
     close_ports,
     open_ports,
     place_results,
+    refuse_called_entries,
     refuse_heap,
 )
 from ..ir import FunctionType, Operation
@@ -66,6 +67,8 @@ def plan_memory(
     fixed = options.target.vscale
     vscales = range(fixed or 1, (fixed or MOST_HARDWARE_VSCALE) + 1)
     outputs = {entry.function: entry.out_results.values() for entry in entries}
+    if options.io_in_arena:
+        refuse_called_entries(module, outputs)
     ports = {
         entry.function: open_ports(
             entry.function, entry.signature, entry.out_results, entry.donated

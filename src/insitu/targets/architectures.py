@@ -57,6 +57,13 @@ def _arm_assembly(assembly: str, features: Sequence[str]) -> str:
     return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
 
 
+def _thumb_assembly(assembly: str, features: Sequence[str]) -> str:
+    """GNU as 2.40 knows Armv8.1-M, but not its processors by name."""
+    assembly, count = re.subn(r"(?m)^\t\.cpu\tcortex-m[58]5$", "\t.arch\tarmv8.1-m.main", assembly)
+    extensions = "".join(f"\t.arch_extension\t{f}\n" for f in ("dsp", "mve") if f in features)
+    return assembly.replace("\t.file\t", f"{extensions * count}\t.file\t", 1)
+
+
 def _riscv_assembly(assembly: str, features: Sequence[str]) -> str:
     """LLVM names every implied feature, and an older assembler refuses those it does not know."""
     letters = "".join(feature for feature in features if len(feature) == 1)
@@ -113,6 +120,7 @@ THUMB = Architecture(
     "arm",
     32,
     system="none-eabi",
+    for_assembler=_thumb_assembly,
     library_flags=_thumb_libraries,
     toolchain_packages="gcc-arm-none-eabi and libnewlib-arm-none-eabi",
 )

@@ -44,7 +44,9 @@ def object_file(generated: Generated) -> ObjectFile:
 
     definitions = [definition(*item) for item in generated.data.items()]
     code, frames = emit_as_one(generated, definitions, assembly=False)
-    pieces, needs, sizes = with_data(code, stored, appended)
+    # If one object has this note, GNU ld warns of all that lack it, as a bare-metal toolchain's do.
+    dropped = [".note.GNU-stack"] * generated.target.is_bare_metal
+    pieces, needs, sizes = with_data(code, stored, appended, dropped)
     return ObjectFile(pieces, needs, sizes, deepest_stack(frames, needs) if frames else None)
 
 

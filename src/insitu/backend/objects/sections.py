@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ...errors import CompileError
@@ -20,12 +20,16 @@ class SectionSizes(NamedTuple):
 
 
 def with_data(
-    code: bytes, copied: Mapping[str, Data], appended: Mapping[str, Data]
+    code: bytes,
+    copied: Mapping[str, Data],
+    appended: Mapping[str, Data],
+    dropped: Collection[str] = (),
 ) -> tuple[list[Bytes], list[str], SectionSizes]:
     """The file in pieces, the names of its undefined symbols, and its sizes.
 
     LLVM has left room for the `copied` symbols. Each `appended` one is a byte in a section of its
     own, which is moved to the end of the file and given its true size.
+    The sections that `dropped` names are empty, and are left out.
     """
     from elftools.common.exceptions import ELFError
     from elftools.elf.constants import SH_FLAGS
@@ -62,6 +66,8 @@ def with_data(
             put(
                 table["sh_offset"] + number * table["sh_entsize"], file.structs.Elf_Sym.build(entry)
             )
+    for index in (i for i, section in enumerate(sections) if section.name in dropped):
+        put(file["e_shoff"] + index * file["e_shentsize"], bytes(file["e_shentsize"]))
     sizes = dict.fromkeys(SectionSizes._fields, 0)
     for section in (each for each in sections if each["sh_flags"] & SH_FLAGS.SHF_ALLOC):
         kind = "constants" if "rodata" in section.name else "code"

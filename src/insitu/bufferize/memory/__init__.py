@@ -3,7 +3,7 @@
 from .arena import Arena, assign_arena
 from .frames import ALIGNMENT
 from .heap import refuse_heap
-from .ports import close_ports, open_ports
+from .ports import close_ports, open_ports, refuse_called_entries
 from .results import place_results
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "close_ports",
     "open_ports",
     "place_results",
+    "refuse_called_entries",
     "refuse_heap",
 ]

@@ -51,6 +51,13 @@ def is_port(allocation: Operation) -> bool:
     return LIVE_IN in allocation.attrs or LIVE_OUT in allocation.attrs
 
 
+def refuse_called_entries(module: Operation, entries: Collection[Operation]) -> None:
+    """Their other callers would not put the arguments in the arena."""
+    for callees in calls.call_graph(module).values():
+        for entry in (callee for callee in callees if callee in entries):
+            raise _refusal(entry, "an argument", "the program itself calls the entry")
+
+
 def open_ports(
     entry: Operation,
     written: FunctionType,
@@ -58,10 +65,6 @@ def open_ports(
     donated: Mapping[int, int],
 ) -> Ports:
     """`written` is its type as callers know it. The others are as in `backend.lowered.Entry`."""
-    module = entry.parent_op
-    assert module is not None
-    if any(entry in callees for callees in calls.call_graph(module).values()):
-        raise entry.error("is called by the program, so its arguments cannot lie in the arena")
     ports, parameters = Ports([], []), entry.body.args
     start = Builder.before(start_of(entry))
     for position, (parameter, type) in enumerate(zip(parameters, written.inputs)):
