@@ -9,6 +9,7 @@ from support.differential import assert_same, reference
 from support.emulated import BOARDS, require_board
 
 import insitu
+from insitu.cli.main import main
 from insitu.ir import IndexType
 
 
@@ -81,6 +82,15 @@ def test_an_index_in_memory_takes_four_bytes():
     program = check(INDICES, [order, np.int64(2)], check=True)
     with pytest.raises(insitu.ExecutionError, match="out of bounds"):
         program(np.full(600, -1, np.int32), 2)
+
+
+def test_verify_compares_narrow_indices_with_the_interpreters(tmp_path, capsys):
+    require_board("rv32imc")
+    (model := tmp_path / "model.mlir").write_text(INDICES)
+    assert (
+        main(["verify", str(model), "--target=rv32imc", f"--input={[3] * 600}", "--input=2"]) == 0
+    )
+    assert "2 results agree" in capsys.readouterr().out
 
 
 def test_the_arena_is_planned_with_those_sizes():

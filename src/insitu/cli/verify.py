@@ -52,16 +52,18 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
         tolerance = QUANTIZED_TOLERANCES[quantize] if tolerance is None else tolerance
     for call in (1, 2) if program.state_bytes else (1,):  # The second shows what the first stored.
         for (name, entry), given in zip(program.entries.items(), every):
-            ours, theirs = ([array.copy() for array in given] for _ in range(2))
+            types = entry.signature.inputs
+            ours = [array.copy() for array in given]
+            theirs = [array.copy() for array in map(_with_wide_indices, given, types)]
             expected = runtime.run(name, theirs)
             with running(entry.is_emulated):
-                results = entry(*ours)
+                results = list(map(_with_wide_indices, entry(*ours), entry.signature.results))
+            ours = list(map(_with_wide_indices, ours, types))
             if len(expected) != len(results):
                 counts = f"{len(results)} results, but {runtime.name} gives {len(expected)}"
                 raise InsituError(f"@{name} gives {counts}")
             labels = [f"the result {port.name!r}" for port in entry.outputs]
             compared = list(zip(labels, results, expected))
-            types = entry.signature.inputs
             for position in (i for i, type in enumerate(types) if isinstance(type, BaseMemRefType)):
                 label = f"the argument {entry.inputs[position].name!r}"
                 compared.append((label, ours[position], theirs[position]))
@@ -74,3 +76,10 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
     count = f"{len(errors)} {'result agrees' if len(errors) == 1 else 'results agree'}"
     mean = f", and the root mean square {max(means, default=0):.1e}" * bool(quantize)
     print(f"{count} with {peer}; the largest error is {max(errors, default=0):.1e}{mean}")
+
+
+def _with_wide_indices(array: Any, type: Any) -> Any:
+    """The interpreter's have 64 bits, whatever the target's have."""
+    from ..ir import IndexType
+
+    return array.astype("int64") if isinstance(type.element.element, IndexType) else array
