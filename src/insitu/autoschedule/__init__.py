@@ -10,6 +10,7 @@ from ..ir import UNIT, Block, Operation
 from ..schedule.forward import forward_transfers
 from ..schedule.nest import Nest
 from ..targets import Target
+from .attention import split_attention
 from .block_scaled.kernel import schedule_packed_product
 from .block_scaled.readers import packed_product
 from .borders import read_through_padding

@@ -1,0 +1,63 @@
+"""Attention, a block of queries at a time, over the keys that its mask keeps."""
+
+from __future__ import annotations
+
+import math
+
+from ...dialects import linalg
+from ...ir import Operation, byte_size
+from ...targets import Target
+from ..steps import Steps
+from .axes import Axis, spread
+from .blocks import Blocks, write_in_blocks
+from .finding import Attention, find_attention
+from .masks import mask_of
+
+_MOST_TOGETHER = 8  # Rows of one register tile.
+_MOST_WIDTHS = 4  # Of a register tile, in a block. More save no time.
+
+
+def split_attention(module: Operation, steps: Steps) -> None:
+    ops = module.walk()
+    if all(op.name != "math.exp" for op in ops):
+        return
+    for op in filter(linalg.is_structured, ops):
+        if op.parent and (attention := find_attention(op, steps.strict_fp)):
+            mask = None if steps.strict_fp else mask_of(attention)
+            if _pays(attention, mask is not None, steps.target):
+                write_in_blocks(attention, mask, _blocks(attention, mask is not None, steps))
+
+
+def _bytes(attention: Attention, axes: frozenset[Axis]) -> int:
+    return math.prod(axis.likely for axis in axes) * byte_size(attention.scores.type)
+
+
+def _pays(attention: Attention, skips: bool, target: Target) -> bool:
+    """What stays in the first cache is not worth the loops."""
+    saved = _bytes(attention, attention.scores.axes)
+    if skips:
+        saved += _bytes(attention, attention.keys.axes) + _bytes(attention, attention.values.axes)
+    return saved > target.l1_bytes
+
+
+def _blocks(attention: Attention, skips: bool, steps: Steps) -> Blocks:
+    target, element = steps.target, byte_size(attention.scores.type)
+    lanes = max(target.vector_bits // 8 // element, 1)
+    shared = attention.scores.axes - attention.keys.axes - attention.values.axes
+    rows = [axis for axis in spread(attention.layout) if axis and axis in shared]
+    main = max(rows, key=lambda axis: (axis.static is None, axis.likely), default=None)
+    together = [axis for axis in rows if axis is not main and axis.static][:1]
+    if main and not together and (main.static or lanes) < lanes:
+        main, together = None, [main]
+    together = [axis for axis in together if axis.likely <= _MOST_TOGETHER]
+
+    # A wider block reads the keys and values less often. But its scores have to stay cached, it
+    # skips fewer keys, and of an open number of queries it leaves more to go one at a time.
+    width = 2 * lanes
+    room = target.l1_bytes if steps.saves_memory else target.l2_bytes // 2
+    widths = min(room // (attention.key.likely * width * element), _MOST_WIDTHS)
+    is_narrow = skips or main is None or main.static is None
+    queries = width * (1 if is_narrow else max(widths, 1))
+    row = queries * element + _bytes(attention, attention.mixed.axes - attention.scores.axes)
+    keys = max(target.l1_bytes * 3 // 4 // row // width, 1) * width
+    return Blocks(main, tuple(together), lanes, queries, keys, width)

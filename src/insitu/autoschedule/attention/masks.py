@@ -1,0 +1,115 @@
+"""Proves that the keys which a mask excludes have the weight zero, and so can be skipped.
+
+The *bias* of a key is what the softmax would be given for it if its score were zero. That covers
+masks that select, masks that are added, and any mixture of them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...ir import FloatType
+from .finding import Attention
+from .terms import Computed, Number, Reduced, Term, depending_on, walk
+
+# A key is excluded if its bias is at most this. Of data that is added, such as a squared distance,
+# much more is asked than of a constant that a condition selects: a score could make up for it.
+_SELECTED = -1e9
+_ADDED = -1e30
+_MOST_SCALE = 16.0
+
+_CONVERSIONS = ("arith.extf", "arith.truncf")
+_MAXIMA = ("arith.maximumf", "arith.maxnumf")
+
+
+class Mask(NamedTuple):
+    bias: Term
+    threshold: float
+
+
+def mask_of(attention: Attention) -> Mask | None:
+    scored = depending_on(attention.scores, attention.mixed)
+    sums = [t for t in walk(attention.weights) if isinstance(t, Reduced) and t.axis is attention.key]
+    maxima = [term for term in sums if term.name in _MAXIMA]
+    if len(maxima) != 1:
+        return None
+    logits, zeros = maxima[0].operands[1], _zeros(attention.weights, maxima[0])
+    for term in sums:
+        is_sum = term.name == "arith.addf" and term.operands[1] in zeros
+        if not is_sum and term is not maxima[0]:
+            return None
+    if attention.weights not in zeros or logits not in scored:
+        return None
+
+    biases: dict[Term, Term] = {attention.scores: Number(attention.scores.type, 0.0)}
+    threshold = _SELECTED
+    if attention.scores.operands[0].number != 0:
+        return None
+    for term in walk(logits):
+        if term in scored and term not in biases:
+            if not _passes_a_score_on(term, scored):
+                return None
+            others = [each for each in term.operands[-2:] if each not in scored]
+            if not all(map(_is_one_of_few_numbers, others)):
+                threshold = _ADDED
+            biases[term] = replace(term, operands=tuple(biases.get(t, t) for t in term.operands))
+    bias = biases[logits]
+    is_wide = isinstance(bias.type, FloatType) and bias.type.width >= 32
+    return Mask(bias, threshold) if attention.key in bias.axes and is_wide else None
+
+
+def _passes_a_score_on(term: Term, scored: set[Term]) -> bool:
+    if term.is_op("arith.select"):
+        return term.operands[0] not in scored
+    if term.is_op("math.tanh", *_CONVERSIONS):
+        return True
+    if not isinstance(term, Computed) or len(term.operands) != 2:
+        return False
+    score, other = term.operands if term.operands[0] in scored else term.operands[::-1]
+    if other in scored:
+        return False
+    if term.is_op("arith.mulf"):
+        is_cap = score.is_op("math.tanh") and other.number is not None
+        return is_cap or 0 < (other.number or 0) <= _MOST_SCALE
+    if term.is_op("arith.divf"):
+        return score is term.operands[0] and (other.number or 0) >= 1 / _MOST_SCALE
+    return term.is_op("arith.addf", *_MAXIMA) or (
+        term.is_op("arith.subf") and score is term.operands[0]
+    )
+
+
+def _is_one_of_few_numbers(term: Term) -> bool:
+    if term.is_op("arith.select"):
+        return all(map(_is_one_of_few_numbers, term.operands[1:]))
+    return term.number is not None
+
+
+def _zeros(weights: Term, highest: Reduced) -> set[Term]:
+    """The terms that are zero at a key whose logit is far below the highest one."""
+    high, zeros, logits = set[Term]([highest]), set[Term](), highest.operands[1]
+    for term in walk(weights):
+        first, second, *_ = (*term.operands, None, None)
+        if term.is_op(*_MAXIMA) and not high.isdisjoint(term.operands):
+            high.add(term)
+        elif term.is_op("arith.select") and term.operands[2] in high:
+            if _is_test_for_minus_infinity(term.operands[0], term.operands[2]):
+                high.add(term)
+        elif term.is_op("math.exp") and first is not None and first.is_op("arith.subf"):
+            if first.operands[0] is logits and first.operands[1] in high:
+                zeros.add(term)
+        elif term.is_op("arith.select"):
+            if all(each in zeros or each.number == 0 for each in term.operands[1:]):
+                zeros.add(term)
+        elif term.is_op("arith.mulf", "arith.divf", *_CONVERSIONS):
+            if first in zeros or (term.is_op("arith.mulf") and second in zeros):
+                zeros.add(term)
+    return zeros
+
+
+def _is_test_for_minus_infinity(condition: Term, tested: Term) -> bool:
+    if not isinstance(condition, Computed) or condition.name != "arith.cmpf":
+        return False
+    left, right = condition.operands
+    return condition.props["predicate"] == "oeq" and left is tested and right.number == -math.inf
