@@ -59,6 +59,7 @@ class DefaultSchedule:
         if self.is_prepared:
             return self._ops_to_schedule()
         self.is_prepared, target = True, self.steps.target
+        split_attention(self.module, self.steps)
         use_weight_values(self.module, target)
         if any(op.name == FFT for op in self.module.walk()):
             from .fft import expand_transforms

@@ -22,7 +22,7 @@ def split_attention(module: Operation, steps: Steps) -> None:
     if all(op.name != "math.exp" for op in ops):
         return
     for op in filter(linalg.is_structured, ops):
-        if op.parent and (attention := find_attention(op, steps.strict_fp)):
+        if op.parent and (attention := find_attention(op, steps)):
             mask = None if steps.strict_fp else mask_of(attention)
             if _pays(attention, mask is not None, steps.target):
                 write_in_blocks(attention, mask, _blocks(attention, mask is not None, steps))

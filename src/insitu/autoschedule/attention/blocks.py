@@ -51,7 +51,10 @@ class _Writer:
         self.key, self.axes = attention.key, spread(attention.layout)
         self.outer = [axis for axis in self.axes if axis in attention.scores.axes]
         self.columns = [axis for axis in self.axes if axis and axis not in self.outer]
-        scored, terms = depending_on(attention.scores, attention.mixed), list(walk(attention.weights))
+        scored, terms = (
+            depending_on(attention.scores, attention.mixed),
+            list(walk(attention.weights)),
+        )
         uses = Counter(operand for term in terms for operand in set(term.operands))
         self.shared = {term for term in scored if uses[term] > 1} | {attention.weights}
         # What the softmax takes from masks and biases.
@@ -79,7 +82,11 @@ class _Writer:
     def _parts(self, builder: Builder) -> list[tuple[Index, Index, int]]:
         """Ranges of the queries, and the size of the blocks in each."""
         assert self.blocks.main
-        count, size, lanes = self.whole[self.blocks.main].size, self.blocks.queries, self.blocks.lanes
+        count, size, lanes = (
+            self.whole[self.blocks.main].size,
+            self.blocks.queries,
+            self.blocks.lanes,
+        )
         full = affine.apply(builder, dim(0) // size * size, [count])
         if not isinstance(count, int):
             return [(0, full, size), (full, count, 1)] if size > 1 else [(0, count, 1)]
@@ -154,7 +161,9 @@ class _Writer:
             return Computed(I1, "arith.cmpf", {"predicate": "ole"}, operands=operands)
 
         def choice(condition: Term, number: int, otherwise: Term) -> Term:
-            return Computed(I32, "arith.select", operands=(condition, Number(I32, number), otherwise))
+            return Computed(
+                I32, "arith.select", operands=(condition, Number(I32, number), otherwise)
+            )
 
         def size(term: Term) -> Value:
             found = builder.value("tensor.extract", [tiles.store(term).value, []], I32)
@@ -176,7 +185,9 @@ class _Writer:
         units = affine.apply(builder, (dim(0) + (granule - 1)) // granule, [whole])
         first = affine.minimum(builder, [dim(0) // granule, dim(1) - 1], [first, units])
         first = affine.maximum(builder, [dim(0), constant(0)], [first])
-        count = affine.maximum(builder, [dim(0) // granule + 1 - dim(1), constant(1)], [last, first])
+        count = affine.maximum(
+            builder, [dim(0) // granule + 1 - dim(1), constant(1)], [last, first]
+        )
         count = affine.minimum(builder, [dim(0), dim(1) - dim(2), dim(1)], [count, units, first])
         first, count = (affine.apply(builder, dim(0) * granule, [n]) for n in (first, count))
         if not isinstance(whole, int) or whole % granule:

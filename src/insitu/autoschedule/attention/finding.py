@@ -19,6 +19,7 @@ from ...schedule.nest import Nest, axes, body_ops, has_simple_body
 from ...schedule.pack import constant_behind
 from ...schedule.shaped import are_equal
 from ..cost_model import work
+from ..steps import Steps
 from .axes import Axis, Layout, regrouped, uncut
 from .terms import Computed, Position, Read, Reduced, Scalar, Term, walk
 
@@ -49,7 +50,7 @@ class _Mismatch(Exception):
     pass
 
 
-def find_attention(first: Operation, strict_fp: bool) -> Attention | None:
+def find_attention(first: Operation, steps: Steps) -> Attention | None:
     """The attention whose scores `first` computes."""
     found = _ops_up_to_a_product(first) if _is_product(first) else None
     if found is None:
@@ -57,7 +58,7 @@ def find_attention(first: Operation, strict_fp: bool) -> Attention | None:
     between, second = found
     for last in dict.fromkeys((_last_transpose(second), second)):
         with contextlib.suppress(_Mismatch):
-            return _Tracer(first, between, second, strict_fp).attention(last)
+            return _Tracer(first, between, second, steps).attention(last)
     return None
 
 
@@ -92,7 +93,8 @@ def _is_reshape(op: Operation) -> bool:
         return op.name in ("tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
     source, box = op.operands[0], Slice.of(op)
     return all(
-        (constant_int(offset), constant_int(stride)) == (0, 1) and are_equal(size, Extent(source, i))
+        (constant_int(offset), constant_int(stride)) == (0, 1)
+        and are_equal(size, Extent(source, i))
         for i, (offset, size, stride) in enumerate(zip(*box))
     )
 
@@ -132,9 +134,9 @@ def _last_transpose(op: Operation) -> Operation:
 
 class _Tracer:
     def __init__(
-        self, first: Operation, between: set[Operation], second: Operation, strict_fp: bool
+        self, first: Operation, between: set[Operation], second: Operation, steps: Steps
     ) -> None:
-        self.first, self.between, self.second, self.strict_fp = first, between, second, strict_fp
+        self.first, self.between, self.second, self.steps = first, between, second, steps
         self.prover = Prover()
         self.key, self.feature = (
             Axis(nest.extent(nest.reductions[0]), self.prover, can_be_cut=False)
@@ -203,14 +205,14 @@ class _Tracer:
         if computes_nothing(op):
             return True
         if is_mask:
-            return (self.key,) in layout and work(op) <= _MOST_MASK_WORK
+            return (self.key,) in layout and work(op, self.steps.target.costs) <= _MOST_MASK_WORK
         names = [inner.name for inner in body_ops(op) if inner.name != "arith.constant"]
         return names == ["arith.extf"] or (names == ["arith.mulf"] and self._scales(op))
 
     def _scales(self, op: Operation) -> bool:
         """Whether a multiplication is by one number, which may go to the other factor."""
         (product,) = op.body.terminator.operands
-        for factor in product.op.operands if product.op and not self.strict_fp else ():
+        for factor in product.op.operands if product.op and not self.steps.strict_fp else ():
             given = op.operands[factor.index] if factor in op.body.args else factor
             if (fill := given.op) and linalg.is_structured(fill) and computes_nothing(fill):
                 (made,) = fill.body.terminator.operands
@@ -240,7 +242,9 @@ class _Tracer:
 
     def _structured(self, nest: Nest, layout: Layout, depth: int, is_mask: bool) -> Term | None:
         op, is_product = nest.op, nest.op in (self.first, self.second)
-        loops = {e.value: group for e, group in zip(nest.maps[-1].results, layout) if e.kind == "dim"}
+        loops = {
+            e.value: group for e, group in zip(nest.maps[-1].results, layout) if e.kind == "dim"
+        }
         summed = self.feature if op is self.first else self.key
         if nest.reductions:
             if any(summed in group for group in layout):
@@ -260,7 +264,9 @@ class _Tracer:
                 terms[inner.result] = Position(INDEX, loops.get(inner.props["dim"], ()))
             elif inner.name != "arith.constant":
                 operands = tuple(term_of(operand) for operand in inner.operands)
-                terms[inner.result] = Computed(inner.result.type, inner.name, inner.props, op.loc, operands=operands)
+                terms[inner.result] = Computed(
+                    inner.result.type, inner.name, inner.props, op.loc, operands=operands
+                )
         if not nest.reductions:
             return term_of(op.body.terminator.operands[0])
         (combiner,) = combiners(nest) or ()

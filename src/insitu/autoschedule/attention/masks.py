@@ -31,7 +31,9 @@ class Mask(NamedTuple):
 
 def mask_of(attention: Attention) -> Mask | None:
     scored = depending_on(attention.scores, attention.mixed)
-    sums = [t for t in walk(attention.weights) if isinstance(t, Reduced) and t.axis is attention.key]
+    sums = [
+        t for t in walk(attention.weights) if isinstance(t, Reduced) and t.axis is attention.key
+    ]
     maxima = [term for term in sums if term.name in _MAXIMA]
     if len(maxima) != 1:
         return None
@@ -90,7 +92,7 @@ def _zeros(weights: Term, highest: Reduced) -> set[Term]:
     """The terms that are zero at a key whose logit is far below the highest one."""
     high, zeros, logits = set[Term]([highest]), set[Term](), highest.operands[1]
     for term in walk(weights):
-        first, second, *_ = (*term.operands, None, None)
+        first = next(iter(term.operands), None)
         if term.is_op(*_MAXIMA) and not high.isdisjoint(term.operands):
             high.add(term)
         elif term.is_op("arith.select") and term.operands[2] in high:
@@ -103,7 +105,8 @@ def _zeros(weights: Term, highest: Reduced) -> set[Term]:
             if all(each in zeros or each.number == 0 for each in term.operands[1:]):
                 zeros.add(term)
         elif term.is_op("arith.mulf", "arith.divf", *_CONVERSIONS):
-            if first in zeros or (term.is_op("arith.mulf") and second in zeros):
+            factors = term.operands if term.is_op("arith.mulf") else term.operands[:1]
+            if not zeros.isdisjoint(factors):
                 zeros.add(term)
     return zeros
 

@@ -105,7 +105,9 @@ class Tiles:
             # Only an operand can tell the size of a loop.
             operands.append(tensor.empty(self.builder, [self.spans[loops[-1]].size], term.type))
             read.append(loops[-1:])
-        maps = [AffineMap(len(loops), 0, [dim(loops.index(a)) for a in own]) for own in (*read, axes)]
+        maps = [
+            AffineMap(len(loops), 0, [dim(loops.index(a)) for a in own]) for own in (*read, axes)
+        ]
         iterators = ["parallel" if axis in axes else "reduction" for axis in loops]
         op = linalg.build_generic(self.builder, operands, [dest], maps, iterators, body)
         places = [part.loc for part in inlined if isinstance(part, Computed) and part.loc]
@@ -128,7 +130,9 @@ class Tiles:
                 return source, list(tile.spans)
             box = self.box(axes)
             pairs = zip(box.offsets, tile.spans.values())
-            offsets = [affine.apply(builder, dim(0) - dim(1), [at, span.offset]) for at, span in pairs]
+            offsets = [
+                affine.apply(builder, dim(0) - dim(1), [at, span.offset]) for at, span in pairs
+            ]
             box = box._replace(offsets=tuple(offsets))
         else:
             assert isinstance(term, Read)
@@ -138,7 +142,9 @@ class Tiles:
         value = tensor.extract_slice(builder, source, box, [box.shape[i] for i in kept])
         return value, [axis for i, axis in enumerate(axes) if axis and i in kept]
 
-    def _element(self, inner: Builder, term: Term, operands: list[Value], loops: list[Axis]) -> Value:
+    def _element(
+        self, inner: Builder, term: Term, operands: list[Value], loops: list[Axis]
+    ) -> Value:
         if isinstance(term, Computed):
             return inner.value(term.name, operands, term.type, **term.props)
         if not isinstance(term, Position):
