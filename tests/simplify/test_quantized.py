@@ -268,3 +268,29 @@ def test_a_network_has_its_channels_last_and_an_epilogue_for_each_kernel(dynamic
     assert [op.operands[0].type.shape[-1] for op in kernels] == [3, 4, 4, 4, 8]
     assert len({user for op in kernels for user in op.result.users()}) == len(kernels)
     assert not any(type.element is ir.F32 and type.rank > 2 for type in computed(module))
+
+
+def divisions(module):
+    inner = (op for op in module.walk() if op.name == "arith.divf")
+    return [op for op in inner if linalg.is_structured(op.parent_op)]
+
+
+def test_the_scale_of_a_result_joins_those_of_its_terms():
+    def layer(q):
+        make = q.builder.constant
+        product = to_reals(q, 0.3) @ to_reals(make(codes(np.int8, 8, 8)), 0.007, 0)
+        return xp.maximum(product + make(scales(8)) - to_reals(q, 0.11), 0) / 0.7
+
+    assert not divisions(folded(layer, [codes(np.uint8, 5, 8)], tolerance=1e-5))
+    assert divisions(folded(layer, [codes(np.uint8, 5, 8)], strict_fp=True))
+    assert divisions(folded(lambda q: to_reals(q, 0.3) / 0.7, [codes(np.uint8, 5, 8)]))
+
+
+def test_each_reader_dequantizes_for_itself():
+    def norm(q):
+        x = to_reals(to_codes(to_reals(q, 0.3).exp(), q))
+        return to_codes(x * (x * x).mean(-1, True).rsqrt() + x, q)
+
+    module = folded(norm, [codes(np.uint8, 5, 8)])
+    fuse_throughout(module, targets.named("x86-64-v3"))
+    assert {type.element for type in computed(module) if type.shape == (5, 8)} == {ir.I8}

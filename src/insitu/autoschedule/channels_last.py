@@ -14,10 +14,11 @@ from typing import NamedTuple, TypeVar
 from ..dialects import arith, linalg, tensor
 from ..dialects.common.slices import Slice, merge
 from ..ir import AffineMap, Builder, Operation, Value
-from ..schedule.fuse_elementwise import is_elementwise
+from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
 from ..schedule.nest import Nest, has_simple_body, index_ops, with_maps
 from ..schedule.shaped import transposed
 from ..simplify.quantized.contractions import is_raw_contraction
+from ..simplify.quantized.scaled import NARROW
 from .traits import is_product
 
 T = TypeVar("T")
@@ -137,8 +138,13 @@ class _Layouts:
         read = [position for position in range(nest.input_count) if nest.reads(position)]
         if not (is_elementwise(nest) or (nest.reductions and len(read) == 1)):
             return None
+        # A model may itself go to channels last and back, as around a layer norm.
+        is_move = self.has_changed and computes_nothing(nest.op) and not nest.reductions
         for position in read:
-            stored, map = self._stored.get(nest.inputs[position]), nest.maps[position]
+            value, map = nest.inputs[position], nest.maps[position]
+            stored = self._stored.get(value)
+            if stored is None and is_move and value.type.element in NARROW:
+                stored = _Stored(value, list(range(value.type.rank)))
             if stored is None or not map.dims() >= set(nest.parallels):
                 continue
             exprs = _permuted(map.results, stored.order)

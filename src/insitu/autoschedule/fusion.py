@@ -7,7 +7,7 @@ from collections import Counter
 from functools import partial
 
 from ..dialects import func, linalg
-from ..ir import VIEW, AffineMap, Operation, Value
+from ..ir import VIEW, AffineMap, FloatType, Operation, Value
 from ..schedule import lanes
 from ..schedule.fuse_elementwise import (
     Candidate,
@@ -20,7 +20,7 @@ from ..schedule.fuse_elementwise import (
 from ..schedule.nest import Nest, body_ops
 from ..simplify.quantized.scaled import NARROW
 from ..targets import Costs, Target
-from .cost_model import work, work_worth_repeating
+from .cost_model import is_memory_bound, work, work_worth_repeating
 from .siblings import merge_siblings
 from .stencils import split_at_boundaries
 from .traits import is_vectorizable
@@ -47,6 +47,8 @@ def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
         return False
     if not candidate.repeats_work:
         return True
+    if _only_dequantizes(producer, costs) and not _rereads(consumer, candidate.map):
+        return not _is_compared_product(producer.op)
     if work(producer.op, costs) > work_worth_repeating(costs) or _rereads(consumer, candidate.map):
         return False
     loaded = {
@@ -73,6 +75,14 @@ def fuse_again(op: Operation, costs: Costs) -> None:
     if 1 < len(op.result.uses) <= _MOST_USERS and is_cheap and is_elementwise(Nest(op)):
         for user in filter(can_fuse_into, op.result.users()):
             fuse_elementwise(user, partial(is_worth_fusing, costs))
+
+
+def _only_dequantizes(nest: Nest, costs: Costs) -> bool:
+    """Then its readers had better load the narrow integers, which are stored in its place."""
+    whole = [value for value, map in zip(nest.inputs, nest.maps) if nest.visits_once(map)]
+    is_float = isinstance(nest.op.result.type.element, FloatType)
+    is_narrow = len(whole) == 1 and whole[0].type.element in NARROW
+    return is_float and is_narrow and is_memory_bound(nest.op, costs)
 
 
 def _narrows_an_earlier_kernel(candidate: Candidate) -> bool:

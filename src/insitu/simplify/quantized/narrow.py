@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from ...dialects import arith, linalg, tensor
 from ...ir import Builder, Operation, Value, bit_width
 from ...ir.affine import AffineExpr
-from .scaled import type_range
+from .scaled import as_scaled, type_range
 from .terms import (
     Load,
     Term,
@@ -24,16 +24,21 @@ from .terms import (
     emit,
     emit_scalar,
     evaluate,
+    loads,
     loops_of,
     number,
     pinned,
     whole,
     with_loads,
 )
-from .tracing import Tracer, codes_of, joint_of, pad_codes
+from .tracing import Tracer, codes_of, is_elementwise, joint_of, pad_codes
 
 if TYPE_CHECKING:
     from ..precompute.knowledge import Array
+
+# A softmax subtracts the maximum, and may fuse that with the scaling. Beyond this, the rounding
+# that it skips is more than 1.
+_LARGEST = 2.0**24
 
 
 def narrow_elementwise(op: Operation, tracer: Tracer) -> bool:
@@ -50,6 +55,19 @@ def narrow_elementwise(op: Operation, tracer: Tracer) -> bool:
         return False
     op.replace_with([tensor.cast(builder, found, op.result.type)])
     return True
+
+
+def join_shared_conversion(value: Value, term: Term) -> None:
+    """A dequantization with several users becomes one op, which fusion can repeat in each."""
+    op, scaled = value.op, len(value.uses) > 1 and as_scaled(term)
+    if op is None or not scaled or not scaled.scale or not is_elementwise(op):
+        return
+    sources = [load.value.op for load in loads(term)]
+    if arith.constant_attr(scaled.codes.value) or any(op and not op.parent for op in sources):
+        return
+    builder = Builder.before(op)
+    found = emit(builder, term, tensor.sizes(builder, op.operands[-1]))
+    op.replace_with([tensor.cast(builder, found, value.type)])
 
 
 def _in_parts(builder: Builder, term: Term, joint: Operation, tracer: Tracer) -> Value:
@@ -98,26 +116,26 @@ def _as_clamp(term: Term) -> Term | None:
     return None
 
 
-def narrow_maximum(op: Operation, tracer: Tracer) -> None:
+def narrow_maximum(op: Operation, tracer: Tracer) -> bool:
     """Of a reduction. It has to be the maximum of a function that never falls as the codes rise."""
     read = [argument for argument in op.body.args if argument.uses]
     body, start = op.body.ops[:-1], evaluate(tracer.term(op.operands[-1]))
     if [inner.name for inner in body] != ["arith.maximumf"] or len(read) != 2:
-        return
+        return False
     if read[1] is not op.body.args[-1] or op.body.terminator.operands != body[0].results:
-        return
+        return False
     maps, source = linalg.indexing_maps(op), op.operands[read[0].index]
     if start is None or (start != -math.inf).any() or maps[-1].positions is None:
-        return
+        return False
     pad = source.defined_by("tensor.pad")
     term = tracer.term(pad.operands[0] if pad else source)
     codes = codes_of(term)
     if codes is None or not _has_no_empty_window(op, maps[read[0].index].results, pad):
-        return
+        return False
     tables = {is_signed: _table(term, codes, is_signed) for is_signed in (False, True)}
     rising = [key for key, t in tables.items() if t is not None and (t[1:] >= t[:-1]).all()]
-    if not rising:
-        return
+    if not rising or any(abs(t).max() > _LARGEST for t in tables.values() if t is not None):
+        return False
 
     builder, lowest = Builder.before(op), number(type_range(codes.type, rising[0])[0], codes.type)
     inputs, sizes = linalg.inputs(op), tensor.sizes(builder, op.operands[-1])
@@ -139,6 +157,7 @@ def narrow_maximum(op: Operation, tracer: Tracer) -> None:
     result = tensor.cast(builder, emit(builder, term, sizes), op.result.type)
     tracer.terms[result] = term
     op.replace_with([result])
+    return True
 
 
 def _has_no_empty_window(op: Operation, at: tuple[AffineExpr, ...], pad: Operation | None) -> bool:
