@@ -34,7 +34,7 @@ class Interpreted:
         sizes: object = None,
     ) -> None:
         with collector_paused():
-            self._module = module = model.module()
+            self._module = module = model.for_sizes(checked_sizes(sizes)).module()
             script = take_script(module, schedule)
             functions = find_entries(module, entries or [None])
             lower_to_linalg(module, functions)

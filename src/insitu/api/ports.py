@@ -11,14 +11,32 @@ from ..errors import InputError
 from .parameters import Parameter
 
 
-class Port(NamedTuple):
+class _Fields(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None  # None for an open size, or for an unknown rank.
 
 
-def ports_of(names: Sequence[str], parameters: Sequence[Parameter]) -> tuple[Port, ...]:
-    return tuple(Port(name, each.dtype, each.shape) for name, each in zip(names, parameters))
+class Port(_Fields):
+    """It unpacks to its three fields. If it is quantized, `q` means `(q - zero_point) * scale`."""
+
+    scale: float | None = None
+    zero_point: int | None = None
+
+    def __repr__(self) -> str:
+        more = "" if self.scale is None else f", scale={self.scale}, zero_point={self.zero_point}"
+        return f"{super().__repr__()[:-1]}{more})"
+
+
+def ports_of(
+    names: Sequence[str],
+    parameters: Sequence[Parameter],
+    quantized: Mapping[int, tuple[float, int]],
+) -> tuple[Port, ...]:
+    ports = tuple(Port(name, each.dtype, each.shape) for name, each in zip(names, parameters))
+    for position, (scale, zero_point) in quantized.items():
+        ports[position].scale, ports[position].zero_point = scale, zero_point
+    return ports
 
 
 def in_order(names: Sequence[str], given: Mapping[str, Any]) -> list[Any]:

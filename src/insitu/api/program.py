@@ -86,13 +86,13 @@ class Program(Caller):
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        """The name, dtype and shape of each argument."""
-        return ports_of(self._image.names.inputs, self._arguments)
+        """The name, dtype, shape, scale and zero point of each argument."""
+        return ports_of(self.names.inputs, self._arguments, self.names.quantized_inputs)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        """The name, dtype and shape of each result."""
-        return ports_of(self._image.names.outputs, self._results)
+        """The name, dtype, shape, scale and zero point of each result."""
+        return ports_of(self.names.outputs, self._results, self.names.quantized_outputs)
 
     def run(self, inputs: Mapping[str, Any], *, state: State | None = None) -> dict[str, Array]:
         """Call the program with its arguments by name, and return its results by name."""

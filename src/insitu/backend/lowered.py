@@ -52,6 +52,9 @@ class Names(NamedTuple):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     sizes: Mapping[Dim, OpenSize] = {}
+    # The scale and the zero point of those that are quantized, by their positions.
+    quantized_inputs: Mapping[int, tuple[float, int]] = {}
+    quantized_outputs: Mapping[int, tuple[float, int]] = {}
 
 
 class Entry(NamedTuple):

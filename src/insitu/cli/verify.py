@@ -33,6 +33,7 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
     from ..api import compile
     from ..api.comparing import QUANTIZED_TOLERANCES, first_difference, largest_error, mean_error
     from ..api.interpreting import Interpreted
+    from ..api.options import checked_sizes
     from ..errors import InsituError
     from ..importers.model import Runtime, read_model
     from ..ir import BaseMemRefType
@@ -42,9 +43,11 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
     # Compiling comes first: the other runtime is shown only what insitu has read and accepted.
     program = compile(model := read_model(file), specialize=False, **options)
     every = arrays.inputs_of(program, inputs, random=True)
-    if (runtime := model.runtime()) is None:
+    if (runtime := model.for_sizes(checked_sizes(options["sizes"])).runtime()) is None:
         bits, usual = options["vector_bits"], named(options["target"]).usual_vscale
-        interpreted = Interpreted(model, list(program.entries), bits, None, False, usual)
+        interpreted = Interpreted(
+            model, list(program.entries), bits, None, False, usual, options["sizes"]
+        )
         runtime = Runtime("the interpreter", interpreted.run)
     errors, means, peer = [], [], runtime.name
     if quantize := options["quantize"]:

@@ -1,13 +1,28 @@
-"""The model's own names for an entry's arguments and results, as `insitu.name`."""
+"""The model's own names for an entry's arguments and results, as `insitu.name`.
+
+One whose integers stand for `(q - zero_point) * scale` has `insitu.scale` and `insitu.zero_point`.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from ..dialects import func
-from ..ir import Attribute, LocationAttr, Operation, StringAttr, Value
+from ..ir import (
+    F32,
+    I64,
+    Attribute,
+    FloatAttr,
+    IntegerAttr,
+    LocationAttr,
+    Operation,
+    StringAttr,
+    Value,
+)
 
 NAME = "insitu.name"
+_SCALE, _ZERO_POINT = "insitu.scale", "insitu.zero_point"
 _ELSEWHERE = ("jax.result_info", "jax.arg_info", "ml_program.identifier")
 
 
@@ -26,6 +41,17 @@ def name_interface(entry: Operation) -> None:
 def stated_name(attributes: Mapping[str, Attribute]) -> str | None:
     names = (attributes.get(key) for key in (NAME, *_ELSEWHERE))
     return next((name.value for name in names if isinstance(name, StringAttr) and name.value), None)
+
+
+def quantization_attributes(scale: float, zero_point: int) -> dict[str, Attribute]:
+    return {_SCALE: FloatAttr(scale, F32), _ZERO_POINT: IntegerAttr(zero_point, I64)}
+
+
+def stated_quantization(attributes: Mapping[str, Attribute]) -> tuple[float, int] | None:
+    scale, zero = attributes.get(_SCALE), attributes.get(_ZERO_POINT)
+    if not isinstance(scale, FloatAttr) or not 0 < scale.value < math.inf:
+        return None
+    return scale.value, zero.value if isinstance(zero, IntegerAttr) else 0
 
 
 def _with_name(attributes: Mapping[str, Attribute], located: str | None) -> dict[str, Attribute]:

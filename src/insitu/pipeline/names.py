@@ -8,7 +8,7 @@ from ..analysis.indices import Dim
 from ..analysis.indices.arguments import axis_names, size_bounds
 from ..backend.lowered import Names, OpenSize
 from ..dialects import func
-from ..importers.names import stated_name
+from ..importers.names import stated_name, stated_quantization
 from ..ir import Attribute, FunctionType, Operation
 
 
@@ -21,9 +21,15 @@ def names_of(entry: Operation, signature: FunctionType) -> Names:
         for axis, name in enumerate(axis_names(entry, position))
         if name
     }
-    inputs = _distinct("arg", func.argument_attributes(entry)[: len(signature.inputs)])
-    outputs = _distinct("result", func.result_attributes(entry)[: len(signature.results)])
-    return Names(inputs, outputs, sizes)
+    inputs = func.argument_attributes(entry)[: len(signature.inputs)]
+    outputs = func.result_attributes(entry)[: len(signature.results)]
+    names = _distinct("arg", inputs), _distinct("result", outputs)
+    return Names(*names, sizes, _quantized(inputs), _quantized(outputs))
+
+
+def _quantized(attributes: Sequence[Mapping[str, Attribute]]) -> dict[int, tuple[float, int]]:
+    stated = map(stated_quantization, attributes)
+    return {position: each for position, each in enumerate(stated) if each}
 
 
 def _distinct(stem: str, attributes: Sequence[Mapping[str, Attribute]]) -> tuple[str, ...]:

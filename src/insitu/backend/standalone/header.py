@@ -104,12 +104,25 @@ def _declarations(
     return {
         "name": interface.name,
         "placed": placed,
+        "quantized": list(_quantized(interface, own)),
         "arena_bytes": spell(interface.arena_bytes, _dim_name),
         "is_dynamic": interface.is_dynamic,
         "sizes": [parameter for parameter in arguments if parameter.name in sizes],
         "shaped_results": {i: interface.results[i].type.rank for i in interface.shaped_results},
         "parameters": [*first, *arguments, *results, _arena(program, interface, alignment)],
     }
+
+
+def _quantized(interface: Interface, own: Sequence[str]) -> Iterator[tuple[str, str, str, int]]:
+    """For each quantized tensor: its C name, how its macros start, its scale and its zero point."""
+    names = interface.names
+    for stem, first, quantized in (
+        ("arg", 0, names.quantized_inputs),
+        ("result", len(interface.arguments), names.quantized_outputs),
+    ):
+        for position, (scale, zero) in quantized.items():
+            macro = f"{interface.name}_{stem}{position}".upper()
+            yield own[first + position], macro, f"{scale:.8e}f", zero
 
 
 def _placed(macro: str, offset: int, buffer: _Parameter) -> tuple[str, int, str]:

@@ -7,6 +7,7 @@
 | `constants` | A tensor's bytes as a NumPy array, also if they are packed or sparse |
 | `graphs` | Emitting a subgraph, op by op |
 | `variables` | What a model keeps between calls |
+| `micro` | TFLite Micro as the peer of `insitu verify` |
 | `site`, `ops/` | The table of rules |
 | `integer_math` | The exponentials, reciprocals and roots of TFLite Micro's integer kernels |
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
+
+import numpy as np
 
 from ... import ir
 from ...analysis.indices import Dim, symbol
 from ...dialects import func
 from ...errors import CompileError, Graph, InputError, Node
+from ...interpret.values import dtype_of
 from ...ir import Block, Builder, Operation, Region, TensorType, blobs
 from ...ir.builder import create
 from ...ir.loops import Extent
@@ -19,12 +23,15 @@ from ...simplify.sizes.entry import header_name
 from ...syntax.files import read_bytes
 from ..arrays import Array
 from ..arrays.folding import Folding
-from ..model import Model
-from ..names import NAME
+from ..model import Model, Runtime
+from ..names import NAME, quantization_attributes
 from .constants import element_of
 from .graphs import Emitter, require_rules
+from .micro import micro_runtime
 from .schema import Signature, Tensor, read_file
 from .variables import Variables
+
+_MICRO_BYTES = 1 << 20  # Of its arena, beside what the tensors could need.
 
 
 class TfliteModel(Model):
@@ -53,6 +60,23 @@ class TfliteModel(Model):
     def contents(self) -> Iterator[blobs.Bytes]:
         yield ascii((self.name, self._sizes)).encode()
         yield self._data
+
+    def runtime(self) -> Runtime | None:
+        """TFLite Micro runs the first subgraph alone, in the shapes and from the bytes it has."""
+        file, first = self._file, self._file.subgraphs[0]
+        tensors = [tensor for subgraph in file.subgraphs for tensor in subgraph.tensors]
+        if [each.subgraph for each in file.signatures] != [0] or self._sizes:
+            return None
+        if file.has_outside_buffers or any(tensor.sparsity for tensor in tensors):
+            return None
+        inputs = [first.tensors[index] for index in first.inputs]
+        samples = [
+            [np.full(each.shape, fill, dtype_of(element_of(each))) for each in inputs]
+            for fill in (0, 127)
+        ]
+        room = _MICRO_BYTES + sum(16 * math.prod(each.shape) for each in tensors if not each.data)
+        room += len(self._data) + 1024 * len(tensors)
+        return micro_runtime(self._data, room, samples, len(first.outputs))
 
     def module(self) -> Operation:
         graph, module = Graph(self.name), create("builtin.module", regions=[Region([Block()])])
@@ -116,4 +140,7 @@ class TfliteModel(Model):
 
 
 def _attributes(name: str, tensor: Tensor) -> dict[str, ir.Attribute]:
-    return {NAME: ir.StringAttr(name)} if name else {}
+    found: dict[str, ir.Attribute] = {NAME: ir.StringAttr(name)} if name else {}
+    if len(tensor.scales) == 1 and "int" in tensor.type:
+        found |= quantization_attributes(float(tensor.scales[0]), int(tensor.zeros[:1].sum()))
+    return found

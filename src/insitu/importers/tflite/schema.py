@@ -82,6 +82,7 @@ class Signature(NamedTuple):
 class File(NamedTuple):
     subgraphs: Sequence[Subgraph]
     signatures: Sequence[Signature]
+    has_outside_buffers: bool
 
 
 class _Damaged(Exception):
@@ -148,7 +149,8 @@ class _Reader:
         signatures = [self._signature(s, graphs) for s in self._tables(model, "SignatureDefs")]
         is_distinct = len({each.name for each in signatures}) == len(signatures)
         _require(is_distinct, "two signatures have one name")
-        return File(graphs, signatures or [Signature("main", 0, {}, {})])
+        is_outside = any(each.Offset() > 1 for each in self._tables(model, "Buffers"))
+        return File(graphs, signatures or [Signature("main", 0, {}, {})], is_outside)
 
     def _buffer(self, buffer: Any) -> memoryview | None:
         """An offset above 1 says that the bytes lie after the flatbuffer."""

@@ -120,12 +120,12 @@ def _elu(site: Site, x: Scaled) -> Array:
 def _gelu(site: Site, x: Scaled, *, approximate: bool = False) -> Array:
     def gelu(v: NumPy) -> NumPy:
         if approximate:
-            return np.asarray(v / 2 * (1 + np.tanh(slope * (v + 0.044715 * v**3))))
-        return np.asarray(v / 2 * np.vectorize(math.erfc)(-v * math.sqrt(0.5)))
+            return np.asarray(0.5 * v * (1 + in_f32(np.tanh)(slope * (v + 0.044715 * v * v * v))))
+        return np.asarray(0.5 * v * in_f32(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
     v, slope = x.values, math.sqrt(2 / math.pi)
     if not x.is_float:
-        return _sampled(x, in_f32(gelu))
+        return _sampled(x, gelu)
     if approximate:
         return 0.5 * v * (1 + site.builder.apply("tanh", slope * (v + 0.044715 * v * v * v)))
     return 0.5 * v * site.builder.apply("chlo.erfc", v * -math.sqrt(0.5))

@@ -180,7 +180,9 @@ def _svdf(
         newest = float_product(x.values, features, times_rows, (1,), asymmetric_quantize_inputs)
     else:
         site.require_types([I8], x, features, out)
-        newest = integer_product(x, features, None, times_rows, 0, state)
+        # TFLite Micro adds the state's zero point after it has clamped, so the sum may wrap.
+        unshifted = Encoding(site, state.tensor._replace(zeros=np.zeros(1, np.int64)))
+        newest = integer_product(x, features, None, times_rows, 0, unshifted) + state.zero
     remembered = state.values.reshape([batch, filters, memory])[..., 1:]
     remembered = xp.concatenate([remembered, newest[..., None]], -1)
     site.store(4, remembered)
