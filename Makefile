@@ -31,7 +31,7 @@ bench: $(VENV)/.installed-bench
 # The oldest JAX and PyTorch that we allow, and ONNX and TFLite with their runtimes, for their tests.
 frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[jax,onnx,tflite,torch]' 'jax==0.10.*' torch==2.13.0 \
-		onnxruntime tflite-micro transformers
+		onnxruntime tflite-micro ai-edge-litert transformers
 
 # Uses insitu as installed from a wheel and from a git URL.
 installed:

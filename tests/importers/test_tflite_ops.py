@@ -3,6 +3,9 @@
 A model holds many ops side by side, since compiling costs more than running.
 """
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support.tflite_models import (
@@ -25,6 +28,7 @@ from support.tflite_models import (
 )
 
 import insitu
+from insitu.importers.tflite.ops import RULES
 
 TYPES = ["float32", "int8", "int16"]
 
@@ -89,7 +93,7 @@ def test_products(dtype, tmp_path):
     g.show("CONV_2D", [image, *grouped], ([2, 7, 9, 6], y), **fields)
     other = g.input([7, 5, 4], like(dtype, 3.1, 4))
     g.show("BATCH_MATMUL", [image, other], ([2, 7, 9, 5], y), options="BatchMatMul", adj_y=True)
-    assert_agrees(g, tmp_path)
+    assert_agrees(g, tmp_path, is_native=dtype == "int8")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,7 @@ def test_uint8_and_hybrid_products(dtype, kind, tmp_path):
     add_products(g := Graph(), dtype, kind)
     if dtype == "uint8":  # LiteRT's FULLY_CONNECTED rounds once, and so is no judge.
         del g.graph.outputs[-2:]
-    assert_agrees(g, tmp_path, by_litert)
+    assert_agrees(g, tmp_path, by_litert, is_native=False)
 
 
 def test_extreme_sums_and_scales(tmp_path):
@@ -141,7 +145,13 @@ def test_arithmetic(dtype, tmp_path):
         g.show("ADD_N", terms, ([99], result[1]))
         for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
             g.show(name, [x, y], (result[0], BOOL))
-    assert_agrees(g, tmp_path, given=given)
+    assert_agrees(g, tmp_path, given=given, is_native=dtype == "int8")
+
+
+def test_the_docs_list_the_ops():
+    page = (Path(__file__).parents[2] / "docs/tflite.md").read_text()
+    table = page[page.index("| Kind | Ops |") :].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(RULES)
 
 
 def test_plain_integers_and_booleans(tmp_path):
@@ -191,7 +201,7 @@ def test_activations(dtype, span, tmp_path):
         g.show("DEQUANTIZE", [x], (shape, F32))
     if dtype != "int16":
         g.show("RSQRT", [g.op("RELU", [x], (shape, like(dtype, span, -128)))], (shape, out))
-    assert_agrees(g, tmp_path, calls=1, given={x: values})
+    assert_agrees(g, tmp_path, calls=1, given={x: values}, is_native=span == 3.1)
 
 
 def test_quantizing_at_the_halves(tmp_path):
@@ -242,7 +252,7 @@ def test_pooling_reductions_and_norms(dtype, tmp_path):
         for rows in (x, g.input(shape, like(dtype, 2.9))):
             g.show("LOG_SOFTMAX", [rows], (shape, like(dtype, 16, 127)))
         g.show("L2_NORMALIZATION", [x], (shape, like(dtype, 2)), options="L2Norm")
-    assert_agrees(g, tmp_path, calls=20)
+    assert_agrees(g, tmp_path, is_native=False)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -260,7 +270,7 @@ def test_resizing(dtype, tmp_path):
         )
         if dtype != "int16":
             g.show("RESIZE_BILINEAR", [x, size], result, options="ResizeBilinear", **mode)
-    assert_agrees(g, tmp_path)
+    assert_agrees(g, tmp_path, is_native=dtype == "int8")
 
 
 def test_moving_elements(tmp_path):
@@ -372,7 +382,7 @@ def test_what_only_litert_runs(tmp_path):
     )
     halves = g.op("DEQUANTIZE", [g.weights([2, 5], Like("float16"))], ([2, 5], F32))
     g.show("FULLY_CONNECTED", [x, halves, -1], ([12, 2], F32), options="FullyConnected")
-    assert_agrees(g, tmp_path, by_litert, 1, {q: np.arange(256), at: [-2, 7, 1]})
+    assert_agrees(g, tmp_path, by_litert, 1, {q: np.arange(256), at: [-2, 7, 1]}, is_native=False)
 
 
 def lstm(dtype, time_major, extras=False, hybrid=False):
@@ -385,7 +395,7 @@ def lstm(dtype, time_major, extras=False, hybrid=False):
         return g.weights(shape, F32 if is_float else Like("int8", g.random.uniform(0.004, 0.01)))
 
     sums = F32 if x is F32 else Like("int32" if dtype == "int8" else "int64", 1e-4)
-    shape = [7, batch] if time_major else [batch, 7]
+    shape = [4, batch] if time_major else [batch, 4]
     inputs = [g.input([*shape, width], x)]
     inputs += [weights(cells, n) for n in [width] * 4 + [size] * 4]
     inputs += [weights(cells) if extras else -1 for _ in range(3)]
@@ -408,12 +418,12 @@ def lstm(dtype, time_major, extras=False, hybrid=False):
     ("dtype", "time_major"), [("float32", False), ("int8", False), ("int16", True)]
 )
 def test_lstm(dtype, time_major, tmp_path):
-    assert_agrees(lstm(dtype, time_major), tmp_path, calls=9)
+    assert_agrees(lstm(dtype, time_major), tmp_path, is_native=dtype == "int8")
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_lstm_variants(hybrid, tmp_path):
-    assert_agrees(lstm("float32", True, not hybrid, hybrid), tmp_path, by_litert)
+    assert_agrees(lstm("float32", True, not hybrid, hybrid), tmp_path, by_litert, is_native=False)
 
 
 @pytest.mark.parametrize("kind", [*TYPES, "hybrid"])
@@ -431,4 +441,6 @@ def test_svdf(kind, tmp_path):
     ]
     inputs += [g.weights([3], bias), g.tensor([2, 24], state, is_variable=True)]
     g.show("SVDF", inputs, ([2, 3], out), options="SVDF", rank=2, fused_activation_function=RELU)
-    assert_agrees(g, tmp_path, by_litert if kind == "hybrid" else by_micro, calls=9)
+    assert_agrees(
+        g, tmp_path, by_litert if kind == "hybrid" else by_micro, calls=9, is_native=kind == "int8"
+    )

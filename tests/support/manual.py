@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 _FENCED = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
-_MODULES = ("jax", "onnx", "torch")
+_MODULES = ("jax", "onnx", "tflite", "tflite_micro", "torch")
 _OUR_COMMANDS = {"insitu": main.main, "insitu-opt": opt.run}
 _FOR_A_SHELL = re.compile(r"[|&;<>$*`]")
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import insitu
+from insitu.api.interpreting import Interpreted
+from insitu.importers.model import read_model
 
 from .tools import require_module
 
@@ -179,18 +181,31 @@ def by_litert(graph):
     return run
 
 
-def assert_agrees(graph, folder, peer=by_micro, calls=2, given=None, **options):
-    """Integers to the bit. `given` has the arguments that are not random, by their tensors."""
-    program, run = insitu.compile(graph.saved(folder), threads=1, **options), peer(graph)
+def assert_agrees(graph, folder, peer=by_micro, calls=2, given=None, is_native=True):
+    """Integers to the bit. `given` has the arguments that are not random, by their tensors.
+
+    The interpreter checks the import alone, in a fraction of the time.
+    """
+    path, run = graph.saved(folder), peer(graph)
+    if is_native:
+        program = insitu.compile(path, threads=1)
+    else:
+        interpreted = Interpreted(read_model(path), None)
+
+        def program(*arguments):
+            return interpreted.run("main", arguments)
+
+    types = {code: name.lower() for name, code in vars(schema.TensorType).items()}
+    inputs = {index: graph.graph.tensors[index] for index in graph.graph.inputs}
     makers = {out: op for op in graph.graph.operators for out in op.outputs}
     names = {code: name for name, code in vars(schema.BuiltinOperator).items()}
     wrong = []
     for _ in range(calls):
         arguments = [
-            np.asarray(given[index], port.dtype)
+            np.asarray(given[index], types[tensor.type])
             if index in (given or {})
-            else random_array(graph.random, port.shape, port.dtype)
-            for index, port in zip(graph.graph.inputs, program.inputs)
+            else random_array(graph.random, tensor.shape, types[tensor.type])
+            for index, tensor in inputs.items()
         ]
         results = zip(graph.graph.outputs, program(*arguments), run(*arguments), strict=True)
         for index, got, wanted in results:

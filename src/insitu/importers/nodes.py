@@ -21,6 +21,8 @@ from .arrays.folding import Folding, Known
 
 Listed: TypeAlias = Array | Sequence[int] | int  # Integers, as an input or as an attribute.
 
+_MOST_SIZES = 1 << 12  # In a list that comes from data. Each takes ops of its own.
+
 
 class NotKnown(CompileError):
     """A node needs at compile time what follows from sizes, or from the values of `inputs`."""
@@ -97,6 +99,7 @@ class NodeSite:
         (count,) = self.static([given.size], f"the length of {what}")
         if (found := self.known(given)) is not None:
             return list(map(int, found.flat))
+        self.require(count <= _MOST_SIZES, f"has {count} numbers from data as {what}")
         flat = given.reshape([count])
         return [folded(flat[position].as_size()) for position in range(count)]
 

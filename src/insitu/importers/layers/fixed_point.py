@@ -90,13 +90,14 @@ def clamp(x: Integers, lowest: float, highest: float) -> Integers:
 def high_product(x: Integers, other: Any) -> Integers:
     """`x * other / 2 ** 31`, with halves rounded up. Not both may be -2 ** 31."""
     if isinstance(x, Array):
-        product = x.astype(ir.I64) * _like(x, other).astype(ir.I64)
+        product: Array = x.astype(ir.I64) * _like(x, other).astype(ir.I64)
         return ((product + (1 << 30)) >> 31).astype(ir.I32)
     return np.asarray((x * other + (1 << 30)) >> 31)
 
 
 def rounding_shift(x: Integers, amount: Any) -> Integers:
     """`x / 2 ** amount`, with halves rounded away from zero. `amount` is from 0 to 31."""
+    mask: Any
     if isinstance(amount, Array):
         mask = shift_left(amount.builder.full(amount.shape, 1, ir.I32), amount) - 1
     elif np.any(amount):
@@ -117,8 +118,10 @@ def rescale(
     `within` is what is known of `x`. A factor above 1 shifts `x` first, which may wrap around.
     """
     left, right = np.maximum(factor.shift, 0), np.maximum(-factor.shift, 0)
-    if isinstance(x, Array) and (short := _rescale_short(x, factor, zero, limits, within)):
-        return short[0]
+    if isinstance(x, Array):
+        short = _rescale_short(x, factor, zero, limits, within)
+        if short is not None:
+            return short
     raised = shift_left(x, np.minimum(left, 31))
     if not isinstance(raised, Array):
         raised = np.asarray(raised).astype(np.int32).astype(np.int64)
@@ -128,7 +131,7 @@ def rescale(
 
 def _rescale_short(
     x: Array, factor: Factor, zero: int, limits: Range, within: Range
-) -> tuple[Array] | None:
+) -> Array | None:
     """If `4 * x` fits, the high word of one product holds all that both roundings need:
 
         (high_word(4 * x * multiplier) + 1 + 2 ** right - 2 * (x < 0)) >> right + 1
@@ -161,14 +164,15 @@ def _rescale_short(
     if limits[0] < zero and np.any((right > 0) & (least < 0)):
         total += (word >> 31) & _like(x, np.where(right > 0, -2, 0))
     found = shift_right(total, right + 1)
-    return (clamp(found if holds_zero else found + zero, *limits),)
+    return clamp(found if holds_zero else found + zero, *limits)
 
 
 def rescale_once(x: Array, multiplier: Any, right: Any) -> Array:
     """`x * multiplier >> right` in i64, with halves rounded up, as i32. `right` is from 1 to 62."""
     wide = x.astype(ir.I64)
     half = 1 << np.asarray(right, np.int64) - 1
-    return shift_right(wide * _like(wide, multiplier) + _like(wide, half), right).astype(ir.I32)
+    total: Array = wide * _like(wide, multiplier) + _like(wide, half)
+    return shift_right(total, right).astype(ir.I32)
 
 
 def look_up(x: Array, table: NumPy) -> Array:

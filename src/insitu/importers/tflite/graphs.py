@@ -104,7 +104,7 @@ class Emitter:
                 found = _by_rule(site, RULES[site.name], inputs)
         except InsituError:
             raise
-        except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+        except (ValueError, LookupError, ArithmeticError, TypeError, MemoryError) as error:
             raise site.error(f"has inputs or options that do not fit it: {error}") from error
         results = [found] if isinstance(found, Array | Handle) else list(found)
         site.require(len(results) == len(site.op.outputs), f"has {len(results)} outputs")

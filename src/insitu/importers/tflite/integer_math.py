@@ -177,7 +177,7 @@ def short_table(function: Callable[[NumPy], NumPy], ends: Sequence[Any], span: A
     errors = chords - round_half_away(function(places[:-1] + step / 2) * steps)
     last = round_half_away(function(np.array(ends[1:], np.float32)) * steps)
     table = np.concatenate([rounded - round_half_away(errors / 2), last])
-    return np.clip(table, -(1 << 15), (1 << 15) - 1).astype(np.int16)
+    return np.asarray(np.clip(table, -(1 << 15), (1 << 15) - 1), np.int16)
 
 
 def short_look_up(x: Array, table: NumPy) -> Array:

@@ -12,7 +12,7 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...layers.fixed_point import Factor, clamp, high_product, rescale, shift_left
 from ..integer_math import leading_zeros, reciprocal, scaled_by
-from ..site import I16, NONE, QUANTIZED, Scaled, Site, rule
+from ..site import BYTES, I16, NONE, QUANTIZED, Scaled, Site, rule
 
 _COMPARISONS = {
     "EQUAL": operator.eq,
@@ -138,7 +138,7 @@ def _compare(site: Site, x: Scaled, y: Scaled) -> Array:
     """Quantized values are compared in steps of 1/256."""
     sides = [x.values, y.values]
     if x.is_quantized:
-        site.require_types(QUANTIZED, x, y)
+        site.require_types(BYTES, x, y)
         sides = [_raised(each, 8, each.scale) for each in (x, y)]
     found: Array = _COMPARISONS[site.name](*sides)
     return found

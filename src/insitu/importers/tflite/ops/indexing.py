@@ -138,5 +138,5 @@ def _embedding_lookup(site: Site, at: Array, table: Scaled) -> Array:
     if not site.result.is_float or table.is_float:
         return rows
     scales = site.builder.constant(table.scales(table.shape[0], 0), ir.F32)
-    scales = xp.take(scales, at).broadcast_to(rows.shape, range(at.ndim))
-    return table.holding(rows).signed().astype(ir.F32) * scales
+    taken = xp.take(scales, at).broadcast_to(rows.shape, range(at.ndim))
+    return table.holding(rows).signed().astype(ir.F32) * taken

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from .... import ir
+from .... import ir, limits
 from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array
+from ...arrays.folding import Known
 from ...layers import resizing
 from ..site import I16, QUANTIZED, Scaled, Site, rule
 
@@ -36,7 +37,8 @@ def _places(x: Array, axis: int, size: Size, aligns: bool, centers: bool) -> Arr
 
 def _settled(site: Site, x: Array) -> Array:
     """As a constant if it is one, so that an integer model is left with no float."""
-    known = site.known(x)
+    is_short = isinstance(x.size, int) and x.size <= limits.LISTED_ELEMENTS
+    known = site.known(x) if is_short else None
     return x if known is None else site.builder.constant(known, x.element)
 
 
@@ -53,13 +55,13 @@ def _nearest(
         places, old = _places(x, axis, new, align_corners, half_pixel_centers), x.shape[axis]
         rounded = site.builder.apply("round_nearest_afz" if align_corners else "floor", places)
         at = _settled(site, rounded.astype(ir.I32))
-        known, is_whole = site.known(at), isinstance(old, int) and new % old == 0
+        times = new // old if isinstance(new, int) and isinstance(old, int) and not new % old else 0
         if (
-            is_whole
-            and known is not None
-            and np.all(known == np.arange(len(known)) // (new // old))
+            times
+            and isinstance(at, Known)
+            and np.all(at.entries == np.arange(at.entries.size) // times)
         ):
-            x = resizing.repeat(x, axis, new // old)
+            x = resizing.repeat(x, axis, times)
         else:
             x = xp.take(x, at, axis)
     return x

@@ -105,7 +105,7 @@ def _range(site: Site, start: Array, limit: Array, delta: Array) -> Array:
         count = folded(maximum((span if step > 0 else -span) + abs(step) - 1, 0) // abs(step))
     else:
         count = max(math.ceil(site.constant((limit - start) / delta, "its bounds").item()), 0)
-    return start.reshape([]) + site.builder.iota([count], 0, start.element) * step
+    return start.reshape([]) + site.builder.iota([count], 0, start.element) * delta.reshape([])
 
 
 @rule("TILE")
@@ -118,8 +118,9 @@ def _tile(site: Site, x: Array, multiples: Array) -> Array:
 def _in_result_scale(x: Scaled) -> Array:
     """Only in uint8 may the parts of a concatenation have scales of their own."""
     out = x.site.result
-    if x.element is not U8 or not x.is_quantized or (x.scale, x.zero) == (out.scale, out.zero):
+    if not (x.is_quantized and out.is_quantized) or (x.scale, x.zero) == (out.scale, out.zero):
         return x.values
+    x.site.require(x.element is U8, "needs inputs with the scale and the zero point of its result")
     ratio = np.float32(x.scale) * (1 / np.float32(out.scale))
     return x.tabulated(
         lambda q: round_half_away((q + x.zero).astype("f") * ratio - x.zero * ratio) + out.zero
