@@ -3,6 +3,7 @@
 See `docs/explain.md` and `docs/profile.md`.
 """
 
+from ..backend.standalone import Footprint
 from .profile import Bandwidth, Kernel, Profile
 from .records import Buffer, Copy, Frame, Note, Remedy, Report, Site, Trial, Variable, Weight
 from .remedies import explain
@@ -11,6 +12,7 @@ __all__ = [
     "Bandwidth",
     "Buffer",
     "Copy",
+    "Footprint",
     "Frame",
     "Kernel",
     "Note",
