@@ -129,3 +129,31 @@ def test_low_bit_gathers(kind, bits, has_zeros, axes):
     assert_packed(program, bits)
     (y,) = program(np.array([[999, -999], [2**62, -(2**63)]]))
     assert_same([y], [np.zeros_like(y)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "axis", "count", "nodes"),
+    [
+        (np.int8, 1, N, "y = MatMul(x, w)"),
+        (np.uint8, 0, N, "t = Transpose(w) y = MatMul(x, t)"),
+        (np.int8, 0, 1, "y = Gemm<transB = 1>(x, w)"),
+    ],
+)
+def test_bytes_with_a_scale_for_each_column_or_for_all(dtype, axis, count, nodes):
+    text = f"(float[2, {K}] x) => (y) {{ w = DequantizeLinear<axis = {axis}>(q, s, z) {nodes} }}"
+    q, z = codes(*((K, N) if axis else (N, K))).view(dtype), codes(count).view(dtype)
+    assert_packed(check(model_with(text, q=q, s=scales(count), z=z), tolerance=2e-4), 8)
+
+
+def test_half_precision_weights_are_widened_in_registers():
+    text = f"(float[5, {K}] x) => (y) {{ w = Cast<to = 1>(h) t = Transpose(w) y = MatMul(x, t) }}"
+    assert_packed(check(model_with(text, h=scales(N, K, dtype=np.float16))), 12)
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+def test_quantize_leaves_a_table_that_every_head_multiplies_by(heads):
+    nodes = "r = Gather(table, at) y = Mul(x, r)"
+    model = model_with(f"(float[{heads}, 2, {K}] x, int64[2] at) => (y) {{ {nodes} }}", table=scales(N, K))
+    program = check(model, tolerance=1e-6 if heads > 1 else 0.02, quantize="int4")
+    if heads == 1:
+        assert_packed(program, 4)

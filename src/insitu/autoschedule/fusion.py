@@ -18,6 +18,7 @@ from ..schedule.fuse_elementwise import (
     is_elementwise,
 )
 from ..schedule.nest import Nest, body_ops
+from ..schedule.pack import constant_behind
 from ..simplify.quantized.scaled import NARROW
 from ..targets import Costs, Target
 from .cost_model import is_memory_bound, work, work_worth_repeating
@@ -39,6 +40,8 @@ def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
     if not is_vectorizable(producer):
         return False  # It would keep the consumer from being vectorized too.
     is_local = producer.op.parent is consumer.op.parent
+    if _widens_a_weight(producer):
+        return not lanes.obstacle(consumer.op)
     if computes_nothing(producer.op):
         return is_local or not _transposes(producer)  # Not in every iteration of a loop.
     if not is_local or lanes.obstacle(consumer.op):
@@ -65,6 +68,12 @@ def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
         linalg.is_structured(user) and not _rereads(nest := Nest(user), nest.maps[position])
         for user, position in result.uses
     )
+
+
+def _widens_a_weight(nest: Nest) -> bool:
+    """Its readers do that in registers, so that no wide copy is made in each run."""
+    is_widening = [op.name for op in body_ops(nest.op)] == ["arith.extf"]
+    return is_widening and nest.input_count == 1 and constant_behind(nest.inputs[0]) is not None
 
 
 def fuse_again(op: Operation, costs: Costs) -> None:

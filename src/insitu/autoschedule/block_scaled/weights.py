@@ -7,6 +7,7 @@ weight that a lookup and a product share is held once.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,22 +15,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import interpret
-from ...dialects import arith, linalg
+from ...dialects import linalg
 from ...dialects.insitu import ROUNDS_OPERANDS
 from ...interpret.values import Array
-from ...ir import BF16, F16, F32, SHAPE_QUERY, VIEW, Builder, Operation, Value, byte_size
-from ...schedule.fuse_elementwise import is_elementwise
-from ...schedule.nest import Nest, axes, body_ops, panel
+from ...ir import BF16, F16, F32, I8, SHAPE_QUERY, VIEW, Builder, Operation, Value, byte_size
+from ...schedule.fuse_elementwise import computes_nothing, is_elementwise
+from ...schedule.nest import Nest, axes
 from ...schedule.pack import constant_array, constant_behind
+from ...simplify.quantized import tracing
+from ...simplify.quantized.tracing import Tracer
 from ...targets import Target
 from ..cost_model import repays_packing
 from ..traits import summed_product
 from .codes import BLOCK, Codes, Layout, rounded
+from .given import by_columns, in_blocks
 from .kernel import layout_for
 from .readers import pack, read_in_lookup, read_in_product
 
 _FLOATS = (F32, F16, BF16)
 _CASTS = ("arith.extf", "arith.truncf")
+_MOST_FOLLOWED = 16  # Uses, so that the pass stays linear.
 _MOST_BLOCK = 128  # Sums of more 16-bit by 8-bit products may not fit in 32 bits.
 
 
@@ -53,46 +58,23 @@ def quantize_weights(module: Operation, target: Target, bits: int) -> None:
 
 def pack_dequantized_weights(module: Operation, target: Target, rounds_operands: bool) -> None:
     """Let products and lookups read the model's own codes."""
-    for op in module.walk():
-        if op.parent and op.name == "linalg.generic" and (codes := _dequantized(op)):
+    ops, tracer = module.walk(), Tracer()
+    if not any(op.name == "arith.constant" and op.result.type.element is I8 for op in ops):
+        return
+    for op in ops:
+        if op.parent is None or not tracing.is_elementwise(op) or not op.result.type.is_static:
+            continue
+        tracer.visit(op)
+        if codes := in_blocks(op) or _read_by_columns(op.result, tracer):
             rounds = rounds_operands or ROUNDS_OPERANDS in op.attrs
             _pack(op.result, codes, target, codes.bits, rounds)
 
 
-def _dequantized(op: Operation) -> Codes | None:
-    """w[n, k] = (uitofp(codes[n, k]) - zeros[n, k floordiv 32]) * scales[n, k floordiv 32]"""
-    if len(op.operands) != 4 or len(op.results) != 1 or op.result.type.element is not F32:
-        return None
-    steps = body_ops(op)
-    if [step.name for step in steps] != ["arith.uitofp", "arith.subf", "arith.mulf"]:
-        return None
-    (code, scale, zero, _), maps = op.body.args, Nest(op).maps
-    wanted = [[code], [steps[0].result, zero], [steps[1].result, scale], [steps[2].result]]
-    if [list(step.operands) for step in op.body.ops] != wanted:
-        return None
-    cut = [(a, b) for a, b in zip(maps[0].results, maps[1].results) if a is not b]
-    is_plain = maps[0].is_identity and maps[0] is maps[3] and maps[1] is maps[2]
-    if not is_plain or len(cut) != 1 or len(maps[1].results) != len(maps[0].results):
-        return None
-    axis, block = panel(cut[0][1]) or (0, 0)
-    stored = [array for array in map(_elements_of, op.operands[:3]) if array is not None]
-    if not block or cut[0][1] is not cut[0][0] // block or len(stored) < 3 or code.type.width != 8:
-        return None
-    codes, scales, zeros = stored
-    largest = (codes := codes.view(np.uint8)).max(initial=0)
-    bits = next(bits for bits in (2, 4, 8) if largest < 1 << bits)
-    is_finite = np.isfinite(scales).all() and np.isfinite(zeros).all()
-    return Codes(codes, scales, zeros, axis, block, bits) if is_finite else None
-
-
-def _elements_of(value: Value) -> Array | None:
-    """Of a constant. One that repeats a number may have become a fill."""
-    fill = value.defined_by("linalg.fill")
-    attribute = arith.constant_attr(fill.operands[0] if fill else value)
-    if attribute is None or attribute.type.element is not value.type.element:
-        return None
-    array = interpret.from_attribute(attribute)
-    return np.broadcast_to(array, value.type.static_shape) if value.type.is_static else None
+def _read_by_columns(value: Value, tracer: Tracer) -> Codes | None:
+    """Without blocks of its own, a weight gets them along the axis that a product sums."""
+    is_traced = value in tracer.terms and value.type.element is F32
+    choice = next(filter(None, (_axes_in(*use) for use in value.uses)), None) if is_traced else None
+    return by_columns(value, choice[1], tracer) if choice else None
 
 
 def _pack(weight: Value, elements: Array | Codes, target: Target, bits: int, rounds: bool) -> None:
@@ -178,10 +160,26 @@ def _matrix(
         return None
     blocked = elements.axis if isinstance(elements, Codes) else long[-1]
     choices = {_axes_in(*use) for use in uses if use[0].name != "tensor.extract"}
+    if not (choices or isinstance(elements, Codes)) and any(_is_spread(op) for op, _ in uses):
+        return None
     choice, *others = choices or [([axis for axis in long if axis != blocked][-1], blocked)]
     if choice is None or others or (isinstance(elements, Codes) and choice[1] != blocked):
         return None
     return _Matrix(value, elements, uses, *choice)
+
+
+def _is_spread(lookup: Operation) -> bool:
+    """Whether what it reads is broadcast, as the sines and cosines of a rotary embedding are over
+    the heads. Such a table is no weight of a layer, and its error would be in every head alike."""
+    owner = lookup.parent_op
+    uses = [use for result in owner.results for use in result.uses] if owner else []
+    for op, position in itertools.islice(uses, _MOST_FOLLOWED):
+        nest = Nest(op) if linalg.is_structured(op) else None
+        if nest and is_elementwise(nest) and not nest.visits_once(nest.maps[position]):
+            return True
+        if op.has(VIEW) or (nest and computes_nothing(op)):
+            uses += [use for result in op.results for use in result.uses]
+    return False
 
 
 def _axes_in(op: Operation, position: int) -> tuple[int, int] | None:

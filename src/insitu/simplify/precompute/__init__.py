@@ -40,5 +40,11 @@ def _visit(op: Operation, knowledge: Knowledge) -> None:
                 part.hoist()
         elif part.is_worth_storing(results):
             knowledge.replace(op, results)
-        else:
+        elif not _is_widened_to_be_moved(op):
             knowledge.note(part.hoist(), results)
+
+
+def _is_widened_to_be_moved(op: Operation) -> bool:
+    """Were the wide floats known, their transpose would be stored, at twice the weight's size."""
+    moves = (linalg.is_structured(u) and len(u.body.ops) == 1 for u in op.results[0].users())
+    return [inner.name for inner in op.body.ops[:-1]] == ["arith.extf"] and all(moves)
