@@ -153,7 +153,9 @@ def test_half_precision_weights_are_widened_in_registers():
 @pytest.mark.parametrize("heads", [1, 4])
 def test_quantize_leaves_a_table_that_every_head_multiplies_by(heads):
     nodes = "r = Gather(table, at) y = Mul(x, r)"
-    model = model_with(f"(float[{heads}, 2, {K}] x, int64[2] at) => (y) {{ {nodes} }}", table=scales(N, K))
+    model = model_with(
+        f"(float[{heads}, 2, {K}] x, int64[2] at) => (y) {{ {nodes} }}", table=scales(N, K)
+    )
     program = check(model, tolerance=1e-6 if heads > 1 else 0.02, quantize="int4")
     if heads == 1:
         assert_packed(program, 4)

@@ -7,6 +7,6 @@
 | `given` | The codes that a model brings |
 | `readers` | Products and lookups of a packed weight, as ordinary ops that expand each element |
 | `kernel` | The plan for such a product |
-| `tiles` | What one of its register tiles computes |
+| `tiles`, `integer_tiles` | What one of its register tiles computes, on floats or on integers |
 | `operands` | Rounding its other operand to integers at run time |
 """

@@ -23,9 +23,10 @@ from ..reductions import kernel_group, reduction_before
 from ..register_tiles import RegisterTile
 from ..steps import Steps, kind, require, require_sizes, require_vectorizable
 from .codes import BLOCK, WORD_BITS, Layout
+from .integer_tiles import Dots, IntegerTile
 from .operands import Rounding, rounded_operand
 from .readers import Product, packed_product
-from .tiles import Dots, Tile
+from .tiles import Tile
 
 _VECTORS = 2  # In a row of a tile. Each broadcast of the other operand serves so many.
 _MOST_ROWS = 16
@@ -100,9 +101,8 @@ class _PackedKernel(Kernel):
     def _finish(self, group: Group, place: int, extras: Any) -> None:
         for index, member in reversed(list(enumerate(group))):
             if index == place:
-                tile = Tile(
-                    Nest(member.op), self.product, self.register.across, self.dots, self.costs
-                )
+                given = Nest(member.op), self.product, self.register.across, self.costs
+                tile = IntegerTile(*given, self.dots) if self.dots else Tile(*given)
                 tile.emit(list(self.sizes))
             else:
                 vectorize_within(member.op, member.own(self.sizes))
