@@ -48,9 +48,11 @@ def choose_blocks(
     ahead: Container[int],
     spill_bytes: int,
     dot: DotStep | None,
+    written_bytes: int,
 ) -> Blocks:
     """`read` has the positions of the inputs that `tile` counts. Those in `ahead` are packed at
-    compile time, if at all. `spill_bytes` is the storage that blocks of the reduction would add."""
+    compile time, if at all. `spill_bytes` is the storage that blocks of the reduction would add,
+    and `written_bytes` the size of an element of the kernel's result."""
     along, parallels, target = tile.along, nest.parallels, steps.target
     order = {loop: 1 for loop in parallels if loop not in (along, tile.across)}
     register = {} if tile.across is None else {tile.across: tile.rows}
@@ -125,6 +127,10 @@ def choose_blocks(
             count = max(panel_bytes_for(steps) // (length * step_bytes), 1)
         elif streamed <= target.l1_bytes // 2 and reuse > 1:
             count = 1
+    # Where a tile writes a small part of each cache line, the tiles beside it should follow at once.
+    is_narrow = written_bytes < byte_size(nest.outputs[0].type.element)
+    if is_narrow and not (is_copied or cold):
+        count = max(count, target.l1_bytes // 2 // (length * step_bytes))
     extent = nest.sizes[along]
     outer = {loop: size for loop, size in (order | register).items() if loop in moving}
     outer[along] = even_size(extent and -(-extent // tile.width), count) * tile.width
@@ -132,7 +138,7 @@ def choose_blocks(
         widest = tile.width * widening(tile, 1, lane_count([nest.op], target), target.costs)
         outer[along] += -outer[along] % widest if may_widen(nest, tile) else 0
     prefetched = cold if count == 1 and outer[along] == tile.width else []
-    if count == 1 and operand_bytes(nest, -1) > target.l2_bytes // 2:
+    if count == 1 and volume(nest, parallels) * written_bytes > target.l2_bytes // 2:
         prefetched.append(nest.input_count)
     return Blocks(depth, outer, packed, tuple(prefetched))
 

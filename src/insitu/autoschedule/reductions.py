@@ -231,7 +231,9 @@ def plan_kernel(
         for index, position in enumerate(read)
         if problem.inputs[index].is_constant and (not vscale or index in gathered)
     ]
-    blocks = choose_blocks(nest, read, register, steps, ahead, _spill_bytes(nest, epilogue), dot)
+    blocks = choose_blocks(
+        nest, read, register, steps, ahead, _spill_bytes(nest, epilogue), dot, problem.written_bytes
+    )
     depth, outer, packed, prefetched = blocks
     unroll = _unrolling(nest, register, problem, any(p in read for p in prefetched))
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
@@ -339,6 +341,7 @@ def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -
         max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
         panel_bytes_for(steps),
         steps.target.costs,
+        written_bytes=byte_size((epilogue or nest).op.operands[-1].type.element),
         dots=tuple((loop, dot) for loop, dot in dots.items() if dot),
         staged=tuple(loop for loop, dot in dots.items() if repays_staging(nest, loop, dot, steps)),
     )

@@ -57,6 +57,7 @@ class Problem(NamedTuple):
     is_scalable: bool = False  # Then every width is a power of two of whole registers.
     panels: tuple[int, int] | None = None  # The loop and the width that an input's layout asks for.
     across: int | None = None  # An open loop of few trips. Only rows adapt to their number.
+    written_bytes: int = 4  # Of an element of the result.
     dots: tuple[tuple[int, DotStep], ...] = ()  # By the loop of the lanes.
     staged: tuple[int, ...] = ()  # Those of the loops for which the broadcast factor is copied.
 
@@ -175,6 +176,10 @@ def _cycles(problem: Problem, tile: RegisterTile) -> float:
             cycles += count * depth * _step_cycles(problem, tile, rows, width)
             if tile.along in problem.parallels:
                 moves = sum(_moves(problem, tile, edge, rows, width) for edge in problem.edges)
+                if dot and (tile.along, 1) in problem.edges[-1].inner:
+                    # One store takes a row of narrowed sums, so short rows need more of them.
+                    stores = -(-width * problem.written_bytes // (4 * problem.lanes))
+                    moves += rows * (stores - -(-width // problem.lanes)) / costs.load_ports
                 cycles += count * (2 * moves + latency)
                 # Between blocks of the reduction, the accumulators pass through memory.
                 moves = _moves(problem, tile, problem.edges[-1], rows, width)

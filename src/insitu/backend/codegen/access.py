@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ... import limits
@@ -98,14 +99,13 @@ def load(fn: Function, pointer: Reg, scalar: Type, lanes: int = 0) -> Reg:
 
 
 def load_on_demand(fn: Function, slot: Slot, pointer: Reg, scalar: Type, lanes: int) -> Reg:
-    """A row of which only what gets used is loaded: the whole, or single lanes to broadcast."""
-    element, fetched = element_of(scalar), dict[int, Reg]()
+    """A row of which only what gets used is loaded: the whole, or a few lanes to broadcast."""
+    element = element_of(scalar)
 
-    def fetch(lane: int) -> Reg:
-        if lane not in fetched:
-            with fn.writing(slot):
-                fetched[lane] = load(fn, fn.advance(pointer, lane, byte_size(scalar)), scalar)
-        return fetched[lane]
+    @functools.cache
+    def fetch(lane: int, count: int) -> Reg:
+        with fn.writing(slot):
+            return load(fn, fn.advance(pointer, lane, byte_size(scalar)), scalar, count)
 
     row = fn.deferred(slot, element, lanes, lambda: load(fn, pointer, scalar, lanes))
     row.fetch = fetch

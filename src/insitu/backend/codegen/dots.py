@@ -15,7 +15,7 @@ from ...lowering.vectors.moves import Numbers, numbered
 from ...targets.instructions import Dot, Match
 from .combine import combine
 from .function import Function, rule
-from .lanes import numbering, part, rearrange, reinterpreted, splat, unwidened
+from .lanes import numbering, origins, part, rearrange, reinterpreted, splat, unwidened
 from .reductions import as_llvm_float
 from .values import Held, Reg, Scalable, constant, element_of
 
@@ -74,6 +74,9 @@ def _registers(fn: Function, factor: Value, numbers: Numbers, type: Type) -> lis
         bits = row.bits * ways
         if line == line[:ways] * count and bits in (16, 32, 64):  # One load broadcasts them all.
             present = part(fn, row, 0, ways - line[:ways].count(-1))
+            (source, first), lanes = origins(present)[0], list(origins(present))
+            if source.fetch and lanes == [(source, first + i) for i in range(len(lanes))]:
+                present = source.fetch(first, len(lanes))
             word = reinterpreted(fn, present, f"i{row.bits * present.lanes}", 0)
             row = reinterpreted(fn, splat(fn, fn.resize(word, bits, False), count), *row.kind)
         return as_llvm_float(fn, fn.resize(row, bit_width(type), is_signed), type)

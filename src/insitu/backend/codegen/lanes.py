@@ -52,7 +52,7 @@ def _scalar(fn: Emitter, source: Lane) -> Reg:
     if not row.lanes:
         return row
     if row.fetch is not None:
-        return row.fetch(position)
+        return row.fetch(position, 0)
     return fn.emit(row.element, 0, f"extractelement {row}, i32 {position}")
 
 

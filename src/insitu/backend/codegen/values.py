@@ -73,11 +73,11 @@ class Reg:
     """An SSA value or a constant. `lanes` is 0 for a scalar.
 
     A register may be deferred: its instructions are emitted, at the place where it was made, only
-    if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads
-    one lane by itself, so a row that is only taken apart again is never put together. A
-    scalable mask that is set in just its first lanes has their number as `active`. A constant
-    with the same value in every lane has that value as `number`. A widened integer has as
-    `extension` what it was widened from, and whether that was signed.
+    if its name is asked for. `origins` tells where each lane was moved from, and `fetch` loads one
+    lane (with a count of 0) or a few by themselves, so a row that is only taken apart again is
+    never put together. A scalable mask that is set in just its first lanes has their number as
+    `active`. A constant with the same value in every lane has that value as `number`. A widened
+    integer has as `extension` what it was widened from, and whether that was signed.
     """
 
     __slots__ = (
@@ -100,7 +100,7 @@ class Reg:
         self._name = name
         self.number = number
         self.origins: Sequence[Lane] | None = None
-        self.fetch: Callable[[int], Reg] | None = None
+        self.fetch: Callable[[int, int], Reg] | None = None
         self.extension: tuple[Reg, bool] | None = None
         self.active: Reg | None = None
         self.is_undefined = False  # Whether any other value would do as well.
