@@ -20,6 +20,16 @@ PATHS = [
 ]
 
 
+def test_two_steps_share_a_widening_only_where_their_weights_fit():
+    """The first weights of the first column are all large, and so is every input."""
+    text, (x,), expected = Layer("transposed", "u8", "bell", k=203, f=48).build()
+    program = insitu.compile(text)
+    np.testing.assert_array_equal(program(x)[0], expected)
+    assert "vpaddw" in insitu.compile(text, target="x86-64-v3").assembly
+    sums = program(np.ones_like(x))[0]
+    np.testing.assert_array_equal(program(np.full_like(x, -1))[0], 255 * sums)
+
+
 def check(layer, target="host", seed=0):
     text, arguments, expected = layer.build(seed)
     program = insitu.compile(text) if target == "host" else compile_for(target, text)

@@ -148,7 +148,7 @@ def test_a_kernel_on_memrefs_packs_in_passing():
 
 @pytest.mark.parametrize("equation", ["mk,kn->mn", "mk,nk->mn", "km,kn->nm", "mjk,jkn->mn"])
 @pytest.mark.parametrize("element", ["i8", "i16"])
-def test_pairs_of_narrow_integers_wrap_as_single_products_do(equation, element):
+def test_dots_of_narrow_integers_wrap_as_single_products_do(equation, element):
     sizes = {"m": 13, "n": 83, "j": 2, "k": 37}
     layer = Layer(
         equation, {k: n for k, n in sizes.items() if k in equation}, False, (element, "i32")

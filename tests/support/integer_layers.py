@@ -21,6 +21,7 @@ VALUES = {
     "s8": (np.int8, -128, 127),
     "u8": (np.uint8, 0, 255),
     "s7": (np.int8, -64, 64),
+    "bell": (np.int8, -64, 64),  # Few are large.
     "s4": (np.int8, -8, 7),
     "s16": (np.int16, -32768, 32767),
 }
@@ -142,6 +143,12 @@ class Layer(NamedTuple):
 def _extremes(rng, kind, shape):
     """Most are the least or the greatest, so that neighbouring products are both large."""
     type, least, most = VALUES[kind]
+    if kind == "bell":
+        weights = rng.normal(0, 19, shape).clip(least, most).astype(type)
+        weights.reshape(-1)[:24] = most
+        return weights
+    if kind == "u8" and rng.random() < 0.5:
+        return np.where(rng.random(shape) < 0.9, most, least).astype(type)
     ends = rng.choice([least, most], shape)
     return np.where(rng.random(shape) < 0.7, ends, rng.integers(least, most, shape)).astype(type)
 
@@ -159,7 +166,7 @@ def random_layer(seed):
     return Layer(
         form,
         inputs,
-        pick("s8", "s8", "s7", "s7", "s4", "u8", "s16"),
+        pick("s8", "s8", "s7", "s7", "bell", "bell", "s4", "u8", "s16"),
         pick(1, 2, 3, 7, 13, 24),
         pick(1, 2, 3, 4, 5, 16, 23, 70, 129),
         pick(1, 3, 8, 17, 32, 50, 96),

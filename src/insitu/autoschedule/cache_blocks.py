@@ -127,7 +127,7 @@ def choose_blocks(
             count = max(panel_bytes_for(steps) // (length * step_bytes), 1)
         elif streamed <= target.l1_bytes // 2 and reuse > 1:
             count = 1
-    # Where a tile writes a small part of each cache line, the tiles beside it should follow at once.
+    # Where a tile writes a small part of each cache line, the tiles beside it had best follow.
     is_narrow = written_bytes < byte_size(nest.outputs[0].type.element)
     if is_narrow and not (is_copied or cold):
         count = max(count, target.l1_bytes // 2 // (length * step_bytes))

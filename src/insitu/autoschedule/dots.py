@@ -11,8 +11,21 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.ranges import value_range
-from ..dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS
-from ..ir import BF16, F32, I64, TRUE, DenseArrayAttr, IntegerType, Operation, Type, bit_width
+from ..dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS, SHORT_SUMS
+from ..ir import (
+    BF16,
+    F32,
+    I64,
+    TRUE,
+    Builder,
+    DenseArrayAttr,
+    IntegerAttr,
+    IntegerType,
+    Operation,
+    Type,
+    Value,
+    bit_width,
+)
 from ..schedule.combiners import combiners
 from ..schedule.contract import Factor, factors_of, vectorize_as_contraction
 from ..schedule.hoist import hoist_transfers
@@ -23,6 +36,7 @@ from ..schedule.vectorize import vectorize_within
 from ..targets import Target
 from ..targets.instructions import Dot, Sums, best_match
 from .cost_model import estimate
+from .long_steps import STEPS, LongSteps, either, long_steps, repays_long_steps
 from .scaling import reduce_after
 from .traits import inner_steps, summed_product
 
@@ -35,7 +49,7 @@ class DotStep(NamedTuple):
     terms: int  # For each lane. A multiple of the ways.
     dot: Dot
     operands: tuple[Type, Type]  # What the instruction takes each factor as.
-    sums: Sums
+    sums: Sums  # They have a `run` if a table tells which steps may be taken whole.
 
     @property
     def ways(self) -> int:
@@ -52,12 +66,12 @@ class DotStep(NamedTuple):
         """The instructions of one step that need a multiplier."""
         dot = self.dot
         registers = -(-width // dot.columns) * -(-rows // dot.rows)
-        return registers * self.terms // dot.ways * (1 + bool(dot.widening))
+        return registers * (self.terms // dot.ways + bool(dot.widening))
 
-    @property
-    def spare_registers(self) -> int:
-        """For the products on their way to the sums."""
-        return self.dot.instructions - 1
+    def spare_registers(self, vectors: int) -> int:
+        """For the products on their way to the sums, and the factors of a second instruction."""
+        is_long = self.dot.widening and self.terms > self.ways
+        return self.dot.instructions - 1 + (vectors + 2 if is_long else 0)
 
 
 def bf16_product(nest: Nest) -> Operation | None:
@@ -113,11 +127,17 @@ def dot_step(nest: Nest, along: int, target: Target, takes_matrices: bool = True
             continue
         # More than one instruction's terms repay their registers only if they share a widening.
         dot = match.dot
-        shares = along in nest.parallels and (match.run > 1 or sums.total is not dot.total)
+        shares = (match.run > 1 and own.terms == STEPS * dot.ways) or sums.total is not dot.total
+        shares &= along in nest.parallels
         if own.terms == dot.ways or (own.terms > dot.ways and shares):
             operands = (dot.right, dot.left) if match.is_swapped else (dot.left, dot.right)
             steps += [DotStep(loop, own.terms, dot, operands, own) for loop in reversed(loops)]
-    return min(steps, key=cost, default=None)
+    best = min(steps, key=cost, default=None)
+    may_lengthen = best and best.dot.widening and best.terms == best.ways and best.loop != along
+    if best and may_lengthen and repays_long_steps(nest, along, best.loop, sums):
+        terms = STEPS * best.ways
+        return best._replace(terms=terms, sums=sums._replace(terms=terms, run=STEPS))
+    return best
 
 
 def converts(nest: Nest, factor: Factor, operand: Type) -> bool:
@@ -127,22 +147,44 @@ def converts(nest: Nest, factor: Factor, operand: Type) -> bool:
 
 
 def accumulate(
-    op: Operation, step: DotStep, sizes: Mapping[int, int], scalable: Container[int]
+    op: Operation,
+    step: DotStep,
+    sizes: Mapping[int, int],
+    scalable: Container[int],
+    tables: dict[Value, Value],
 ) -> dict[int, Operation]:
-    """Vectorize the reduction of one register tile. Returns the loops of its whole steps."""
+    """Vectorize the reduction of one register tile. Returns the loops of its longest steps.
+    `tables` is for the tiles of a kernel to share."""
     nest = Nest(op)
     is_static = not scalable and all(nest.sizes[loop] for loop in (*sizes, step.loop))
-    counts = [step.terms, step.ways] if is_static else [step.ways]
-    for part, count in reversed(_in_runs(op, step.loop, counts)):
+    is_static = is_static and bool(nest.parallels)
+    long = long_steps(nest, step.loop, step.sums, tables) if is_static and step.sums.run else None
+    counts = [step.terms] if is_static and (long or not step.sums.run) else []
+    for part, count in reversed(_in_runs(op, step.loop, [*counts, step.ways])):
         pieces, loops = _tile_steps(part, step.loop, count)
         for piece in pieces:
-            if Nest(piece.op).sizes[step.loop] and (nest.parallels or scalable):
+            if long and count > step.ways:
+                _take_long_step(piece.op, step, sizes, long)
+            elif Nest(piece.op).sizes[step.loop] and (nest.parallels or scalable):
                 _contract(piece.op, step, sizes, scalable)
             else:
                 _without_dots(piece.op, sizes, step.loop, count, scalable)
         for loop in reversed(pieces[0].loops):
             hoist_transfers(loop)
     return loops
+
+
+def _take_long_step(
+    op: Operation, step: DotStep, sizes: Mapping[int, int], long: LongSteps
+) -> None:
+    fits, twin = long.choose(Nest(op)), Builder.before(op).insert(op.clone())
+    op.set_operand(len(op.operands) - 1, twin.result)
+    ((short, (loop,)),) = tile(twin, {step.loop: step.ways})
+    _contract(short, step, sizes, ())
+    hoist_transfers(loop)
+    contraction = _contract(op, step, sizes, ())
+    contraction.attrs[SHORT_SUMS] = IntegerAttr(STEPS, I64)
+    either(fits, contraction, loop)
 
 
 def _without_dots(

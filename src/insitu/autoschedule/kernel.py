@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir import SLICE, Block, Operation
+from ..ir import SLICE, Block, Operation, Value
 from ..schedule.combiners import combiners
 from ..schedule.hoist import hoist_transfers
 from ..schedule.loops import unroll
@@ -73,6 +73,7 @@ class Kernel:
         self.scalable = scalable
         self.fuses_multiply_add = not steps.strict_fp
         self.dot = dot
+        self.tables: dict[Value, Value] = {}
         self.reductions = nest.reductions
         self.static = {loop for loop, size in enumerate(nest.sizes) if size is not None}
         self.unrolling = unrolling
@@ -260,13 +261,9 @@ class Kernel:
         if self.register.along == dot.loop:
             dots.accumulate_in_lanes(op, dot, self.sizes, self.register.width)
             return
-        size = Nest(op).sizes[dot.loop] or 0
-        loops = dots.accumulate(op, dot, self.sizes, self.scalable)
-        if dot.loop in loops:
-            for panel in extras.ahead:
-                panel.fetch_in(loops, extras.around)
-            if self.unrolling > 1 and size and size // dot.terms % self.unrolling == 0:
-                unroll(loops[dot.loop], self.unrolling)
+        loops = dots.accumulate(op, dot, self.sizes, self.scalable, self.tables)
+        for panel in extras.ahead if loops else ():
+            panel.fetch_in(loops, extras.around)
 
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width

@@ -10,11 +10,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir import AffineMap, Builder, DenseArrayAttr, Operation, Value
+from ..analysis.indices import known_divisor
+from ..ir import I8, AffineMap, Builder, DenseArrayAttr, Operation, Value
 from ..ir.affine import constant, dim
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
-from ..schedule.pack import constant_behind, pack, with_operand
+from ..schedule.pack import constant_behind, pack, sliced_constant, with_operand
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
 from ..schedule.window import compute_into
@@ -51,12 +52,23 @@ def is_packed_ahead(nest: Nest, position: int) -> bool:
     """Whether an input can be packed at compile time, without storing much of it twice."""
     value = nest.op.operands[position]
     if (stored := constant_behind(value)) is None:
-        return False
+        # A strip of narrow weights, whose packing would take as long as many rows of products.
+        whole, _ = sliced_constant(nest, position) or (None, None)
+        stored = constant_behind(whole) if whole and value.type.element is I8 else None
+        return bool(
+            whole and stored and len(value.uses) == len(whole.uses) == len(stored.uses) == 1
+        )
     if _agreement(value) is not None:
         return agreed_panels(nest, position) is not None
     # The schedule itself may have cut its one reader into pieces.
     is_shared = len(value.uses) > 1 or len(stored.uses) > 1
     return not is_shared or size_in_bytes(stored) <= _MOST_BYTES_FOR_EACH_PIECE
+
+
+def starts_at_a_panel(nest: Nest, position: int, cuts: Mapping[int, int]) -> bool:
+    """Whether a part of a constant is made of whole panels, that have these sizes along loops."""
+    _, starts = sliced_constant(nest, position) or (None, {})
+    return all(known_divisor(starts.get(loop, 0)) % size == 0 for loop, size in cuts.items())
 
 
 class PassingCopy(NamedTuple):

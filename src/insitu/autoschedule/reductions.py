@@ -31,7 +31,7 @@ from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .likely import TYPICAL_SIZE
-from .panels import agreed_panels, is_packed_ahead
+from .panels import agreed_panels, is_packed_ahead, starts_at_a_panel
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
@@ -88,7 +88,12 @@ class KernelPlan(NamedTuple):
         copied = []
         is_aligned = self.scalable or self.outer.get(self.along, 0) % self.width == 0
         for position in self.packed:
-            if is_aligned and is_packed_ahead(nest, position):
+            cuts = {self.along: 1 if self.scalable else self.width, **ways}
+            if (
+                is_aligned
+                and is_packed_ahead(nest, position)
+                and starts_at_a_panel(nest, position, cuts)
+            ):
                 width = self.width if dot else self._panel_width(nest, position)
                 panel = None if self.scalable else width
                 nest = Nest(pack_constant(nest.op, position, self.along, panel, ways))
@@ -235,7 +240,7 @@ def plan_kernel(
         nest, read, register, steps, ahead, _spill_bytes(nest, epilogue), dot, problem.written_bytes
     )
     depth, outer, packed, prefetched = blocks
-    unroll = _unrolling(nest, register, problem, any(p in read for p in prefetched))
+    unroll = 1 if dot else _unrolling(nest, register, problem, any(p in read for p in prefetched))
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
     if dot and not depth and along in problem.staged:
         plan = plan._replace(

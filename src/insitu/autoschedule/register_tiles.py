@@ -135,7 +135,7 @@ def _row_choices(
 ) -> Iterator[tuple[int | None, int]]:
     costs, budget = problem.costs, problem.registers - 1
     if dot := problem.dot(along):
-        budget -= dot.spare_registers
+        budget -= dot.spare_registers(vectors)
     # A longer body needs the registers for itself, and has no latency to hide.
     elif problem.work > _MULTIPLY_ADD:
         budget = vectors + (2 if problem.work > _LONG_BODY else problem.registers // 2)

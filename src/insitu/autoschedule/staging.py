@@ -56,6 +56,7 @@ def repays_staging(nest: Nest, along: int, step: DotStep | None, steps: Steps) -
         [nest.op], steps.target
     )
     # The elements of a window are read many times, so even a ragged step repays a copy.
+    is_reused |= len(nest.reductions) > 1 and not is_product(nest)
     is_ragged = not is_product(nest) and _spare_terms(nest, step) > 0
     is_ragged &= is_packed_ahead(nest, factors_of(nest)[1 - side].position)
     return is_reused and (not is_dense or is_ragged or converts(nest, factor, step.operands[side]))

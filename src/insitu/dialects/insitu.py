@@ -66,6 +66,10 @@ ROUNDS_OPERANDS = "insitu.rounds_operands"
 # On the loop that rounds such an operand: how it does, so that other products can share it.
 ROUNDED = "insitu.rounded"
 
+# On a `vector.contract` of bytes: in each so many fours of terms, the first pairs sum to a number
+# that fits 16 bits, and so do the second pairs.
+SHORT_SUMS = "insitu.short_sums"
+
 # On an op that packs or unpacks a complex128: vectors of its integers will have a fixed length.
 # LLVM has no scalable ones of i128.
 FIXED_LANES = "insitu.fixed_lanes"

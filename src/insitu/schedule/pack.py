@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import interpret
+from ..analysis.indices import known_divisor
 from ..dialects import affine, arith, linalg, tensor
-from ..dialects.common.slices import index_value
+from ..dialects.common.slices import Index, Slice, index_value
 from ..interpret.values import Array
 from ..ir import (
     AffineMap,
@@ -33,7 +34,7 @@ from ..ir.affine import dim
 from ..ir.attributes import storage_bytes
 from ..provenance import PACKING
 from .nest import ZERO, Nest, Refusal, axes, plain_axes, with_maps
-from .shaped import bounded_sizes, marked, replace, scratch, take, unit_slice
+from .shaped import bounded_sizes, box_of, keeps_rank, marked, replace, scratch, take, unit_slice
 
 
 class Packed(NamedTuple):
@@ -106,6 +107,20 @@ def constant_behind(value: Value) -> Value | None:
     return value if data is not None and len(data) == size else None
 
 
+def sliced_constant(nest: Nest, position: int) -> tuple[Value, dict[int, Index]] | None:
+    """The constant of which an input is a box, and where each loop starts in it."""
+    value, found = nest.op.operands[position], axes(nest.maps[position])
+    if (view := value.defined_by("tensor.extract_slice")) is None:
+        return (value, {}) if constant_behind(value) else None
+    whole, box = view.operands[0], Slice.of(view)
+    if found is None or not (constant_behind(whole) and keeps_rank(view) and value.type.is_static):
+        return None
+    fixed = (size for axis, size in enumerate(whole.type.shape) if axis not in found.values())
+    if any(size != 1 for size in (*fixed, *box.strides)):
+        return None
+    return whole, {loop: box.offsets[axis] for loop, axis in found.items()}
+
+
 def pack_constant(
     op: Operation,
     position: int,
@@ -119,12 +134,16 @@ def pack_constant(
     `ways` may name a second loop, so many elements of which lie together in each lane.
     """
     ways = ways or {}
-    nest, source = Nest.given_to("pack", op), op.operands[position]
+    nest = Nest.given_to("pack", op)
+    source, starts = sliced_constant(nest, position) or (op.operands[position], {})
     constant, found = constant_behind(source), axes(nest.maps[position])
     if constant is None or found is None or along not in found:
         raise Refusal("pack", op, f"operand {position} is no constant with an axis for the loop")
     if not any(along in plain_axes(map) for map in nest.output_maps):
         raise Refusal("pack", op, f"no output gives the size of loop {along}")
+    cuts = {along: width or 1, **ways}
+    if any(known_divisor(start) % cuts.get(loop, 1) for loop, start in starts.items()):
+        raise Refusal("pack", op, f"operand {position} starts within a panel")
     assert constant.op is not None
     order = [along, *sorted(found.keys() - {along, *ways}), *ways]
     array = constant_array(source)
@@ -132,10 +151,17 @@ def pack_constant(
     array = array.transpose([list(found).index(loop) for loop in order])
     panels = in_panels(array, width or len(array), source.type, *ways.values())
     packed = arith.constant(Builder.before(constant.op), panels)
-    if width:
-        return with_operand(nest, position, packed, _layout(nest, order, {along: width, **ways}))
-    exprs = [ZERO, *_layout(nest, [*order[1:], along], ways).results]
-    return with_operand(nest, position, packed, AffineMap(len(nest.sizes), 0, exprs))
+    order = order if width else [*order[1:], along]
+    if starts:
+        builder, spans = Builder.before(op), {}
+        for axis, loop in enumerate(order, not width):
+            cut = cuts.get(loop, 1)
+            first = affine.apply(builder, dim(0) // cut, [starts[loop]])
+            spans[axis] = first, -(-(nest.sizes[loop] or 0) // cut)
+        packed = take(builder, packed, box_of(builder, packed, spans))
+    exprs = _layout(nest, order, cuts if width else ways).results
+    layout = AffineMap(len(nest.sizes), 0, exprs if width else [ZERO, *exprs])
+    return with_operand(nest, position, packed, layout)
 
 
 def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:

@@ -104,6 +104,7 @@ class Sums(NamedTuple):
     width: int
     rows: int = 1  # Only those of a matrix product count, which share one factor.
     is_scalable: bool = False  # Of the width.
+    run: int = 0  # As a match's, if more is known than the factors' bounds show.
 
     def most_terms(self, bits: int) -> int:
         """How many products a signed integer is sure to hold the sum of."""
@@ -147,6 +148,7 @@ def _match(sums: Sums, dot: Dot, is_swapped: bool) -> Match | None:
     if dot.widening:
         if not (run := sums.most_terms(16) // 2):
             return None
+        run = max(run, sums.run)
         each -= steps - -(-steps // run)
     if sums.rows < dot.rows:
         return None

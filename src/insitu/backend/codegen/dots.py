@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,8 +33,8 @@ def _contract(fn: Function, op: Operation) -> Held:
     sides = list(zip(factors, terms))[:: -1 if match.is_swapped else 1]
     rows, types = fn.rows(acc), (dot.left, dot.right)
     if isinstance(lanes := rows[0].lanes, Scalable):
-        operands = [_scalable(fn, *side, type, lanes) for side, type in zip(sides, types)]
-        return [_sum_scalable(fn, match, *each) for each in zip(rows, *operands)]
+        words = [_scalable(fn, *side, type, lanes) for side, type in zip(sides, types)]
+        return [_sum_scalable(fn, match, *each) for each in zip(rows, *words)]
 
     tiles = tiles_of(op, match)
     picks = [tiles] * 2 if dot.rows == 1 else [tiles[:, :: dot.columns], tiles[:, : dot.columns]]
@@ -43,9 +44,13 @@ def _contract(fn: Function, op: Operation) -> Held:
     ]
     streams = any({STREAMING, LOCALLY_STREAMING} & outer.attrs.keys() for outer in op.ancestors())
     call = _without_neon if streams and fn.target.has("sme") else _call
-    totals = [_sum(fn, match, call, *each) for each in zip(rearrange(fn, rows, tiles), *operands)]
-    _, places = np.unique(tiles, return_index=True)
-    return rearrange(fn, totals, places.reshape(acc.type.static_shape))
+    # Row by row, which is the order that needs the fewest registers. LLVM mostly keeps it.
+    sums, count = zip(rearrange(fn, rows, tiles), *operands), -(-lanes // dot.columns)
+    results = []
+    for block in tiles.reshape(-1, count * dot.lanes):
+        totals = [_sum(fn, match, call, *each) for each in itertools.islice(sums, count)]
+        results += rearrange(fn, totals, np.unique(block, return_index=True)[1].reshape(-1, lanes))
+    return results
 
 
 def _terms(
@@ -61,16 +66,18 @@ def _terms(
     return np.concatenate([numbers, zeros], -1).reshape(*shape, -1, ways)
 
 
-def _registers(fn: Function, factor: Value, numbers: Numbers, type: Type) -> list[list[Reg]]:
+def _registers(fn: Function, factor: Value, numbers: Numbers, type: Type) -> Iterator[list[Reg]]:
     """For each tile of sums, an operand for each step. `numbers` is [tile, sum, step, way]."""
     rows, is_signed = unwidened(fn, fn.rows(factor))
     _, count, steps, ways = numbers.shape
     lines = list(map(tuple, numbers.transpose(0, 2, 1, 3).reshape(-1, count * ways).tolist()))
     distinct = list(dict.fromkeys(lines))
     sources = [*rows, constant(rows[0].element, 0, 0)]
-    wholes = rearrange(fn, sources, np.array(distinct))
+    wholes = dict(zip(distinct, rearrange(fn, sources, np.array(distinct))))
 
-    def operand(line: tuple[int, ...], row: Reg) -> Reg:
+    @functools.cache
+    def operand(line: tuple[int, ...]) -> Reg:
+        row = wholes[line]
         bits = row.bits * ways
         if line == line[:ways] * count and bits in (16, 32, 64):  # One load broadcasts them all.
             present = part(fn, row, 0, ways - line[:ways].count(-1))
@@ -81,8 +88,8 @@ def _registers(fn: Function, factor: Value, numbers: Numbers, type: Type) -> lis
             row = reinterpreted(fn, splat(fn, fn.resize(word, bits, False), count), *row.kind)
         return as_llvm_float(fn, fn.resize(row, bit_width(type), is_signed), type)
 
-    made = dict(zip(distinct, map(operand, distinct, wholes)))
-    return [[made[line] for line in lines[i : i + steps]] for i in range(0, len(lines), steps)]
+    for start in range(0, len(lines), steps):
+        yield list(map(operand, lines[start : start + steps]))
 
 
 def _sum(

@@ -16,9 +16,18 @@ import numpy as np
 
 from ...analysis.ranges import value_range
 from ...dialects import vector
-from ...dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS
+from ...dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS, SHORT_SUMS
 from ...dialects.vector.building import reshape
-from ...ir import TRUE, Builder, DenseArrayAttr, IntegerType, Operation, Value, VectorType
+from ...ir import (
+    TRUE,
+    Builder,
+    DenseArrayAttr,
+    IntegerAttr,
+    IntegerType,
+    Operation,
+    Value,
+    VectorType,
+)
 from ...targets import Target
 from ...targets.instructions import Factor, Match, Sums, best_match
 from .moves import Numbers, numbered
@@ -39,6 +48,8 @@ def dot_instruction(contract: Operation, target: Target) -> Match | None:
     is_matrix = len(kept) > 1 and sorted(own) == sorted([[kept[-2]], [kept[-1]]])
     rows, (width, is_scalable) = space[kept[-2]][0] if is_matrix else 1, space[kept[-1]]
     sums = Sums(*_factors(contract), contract.result.type.element, terms, width, rows, is_scalable)
+    if isinstance(run := contract.attrs.get(SHORT_SUMS), IntegerAttr):
+        sums = sums._replace(run=int(run.value))
     return best_match(sums, dots) if terms > 1 or FACTOR_BOUNDS in contract.attrs else None
 
 
