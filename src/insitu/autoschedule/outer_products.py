@@ -6,19 +6,22 @@ lines are not contiguous is first copied so that they are, through tiles if that
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import arm_sme
-from ..ir import FloatType, IntegerType, Operation, Type, bit_width
+from ..ir import AffineMap, FloatType, IntegerType, Operation, Type, Value, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..schedule.hoist import hoist_transfers
+from ..schedule.lines import Packing
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest, axes, body_ops
-from ..schedule.pack import pack
+from ..schedule.pack import pack, with_operand
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize_within
-from ..schedule.words import Words, pack_lines
+from ..schedule.words import Words, with_words
+from ..targets import Target
 from .cost_model import estimate, work
 from .elementwise import schedule_elementwise
 from .groups import Group, Member, tile_group
@@ -68,10 +71,8 @@ class OuterProducts(NamedTuple):
         sides = {i: ({self.down, self.across} & nest.maps[i].dims()).pop() for i in self.packed}
         done = [position for position in self.packed if _is_constant(nest, position)]
         for position in done:
-            if words:
-                nest = Nest(words.pack_constant(nest, position, sides[position]))
-            else:
-                nest = Nest(pack_lines(nest, position, sides[position], self.inner))
+            packing = _packing(nest, position, sides[position], self.inner, words)
+            nest = Nest(_reading(packing, *packing.now()))
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         group, place = ([lead], 0) if self.depth else kernel_group(nest, lead, epilogue)
         rows, columns = (_loops_of(nest, loop) for loop in (self.down, self.across))
@@ -87,7 +88,8 @@ class OuterProducts(NamedTuple):
             outer = {i: 1 for i in others if i in own and i not in shared} | {loop: size}
             (group,) = tile_group(group, outer, ())
             for position in (i for i in self.packed if sides[i] == loop and i not in done):
-                op = _pack(group[place].op, position, loop, contiguous[position], words, copies)
+                packing = _packing(Nest(group[place].op), position, loop, self.inner, words)
+                op = _pack(packing, contiguous[position], steps.target, copies)
                 group[place] = group[place]._replace(op=op)
                 done.append(position)
         if words:
@@ -174,7 +176,9 @@ def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:
         return None
     down = max(reversed(downs), key=lambda loop: estimate(nest.sizes[loop]))
     element = nest.outputs[0].type.element
-    height, width = (count * arm_sme.side(element) for count in _GRIDS[bit_width(element)])
+    height, width = (
+        count * arm_sme.side(element) for count in _grid(nest, down, across, steps.target)
+    )
     packed = {
         position: loop
         for position, (value, map) in enumerate(zip(nest.inputs, nest.maps))
@@ -287,39 +291,56 @@ def _factor_loops(nest: Nest) -> list[set[int]]:
     return [loops.get(factor, set()) for factor in product.operands] if product else []
 
 
+def _packing(nest: Nest, position: int, along: int, inner: int, words: Words | None) -> Packing:
+    element = nest.inputs[position].type.element
+    plain = Packing(nest, position, along, inner, element)
+    return words.packing(nest, position, along) if words else plain
+
+
+def _reading(packing: Packing, lines: Value, map: AffineMap) -> Operation:
+    if packing.ways > 1:
+        return with_words(packing.nest, lines, map)
+    return with_operand(packing.nest, packing.position, lines, map)
+
+
 def _pack(
-    op: Operation,
-    position: int,
-    loop: int,
-    contiguous: Mapping[int, int],
-    words: Words | None,
-    copies: list[Operation],
+    packing: Packing, contiguous: Mapping[int, int], target: Target, copies: list[Operation]
 ) -> Operation:
-    """Into lines along `loop`. A copy that streaming mode would have to gather goes to `copies`."""
-    nest, is_in_lines = Nest(op), contiguous.get(loop) == 1
-    if words and contiguous == {words.inner: 1} and nest.sizes[loop] != 1:
-        return words.pack(nest, position, loop, transposes=True)
-    if not (words and is_in_lines):
-        # Even a reduction of one trip keeps its axis: no output gives its size.
-        kept = nest.maps[position].dims() - nest.maps[-1].dims()
-        copy, op = pack(op, position, [*sorted(kept), loop], repeats=True)
-        copies += [] if _transpose_through_tiles(Nest(copy)) else [copy]
-    return words.pack(Nest(op), position, loop, transposes=False) if words else op
+    """A copy that streaming mode would have to gather is left to Neon, in `copies`."""
+    nest, position, along, inner, *_ = packing
+    op, element = nest.op, nest.inputs[position].type.element
+    if packing.ways == 1 or contiguous.get(along) != 1:
+        (loop, step), *others = [*contiguous.items()] or [(along, 0)]
+        is_transposed = (
+            step == 1 and not others and loop in nest.reductions and nest.sizes[along] != 1
+        )
+        lines = packing if loop == inner else Packing(nest, position, along, loop, element)
+        is_long = lines.ways > 1 or estimate(nest.sizes[loop]) >= _LEAST_SIDE
+        if is_transposed and is_long and element in arm_sme.ELEMENTS:
+            across = _tiles_for(estimate(nest.sizes[loop]) / lines.ways, lines.word, target)
+            op = _reading(lines, *lines.copy(across))
+            if lines is packing:
+                return op
+        else:
+            # Even a reduction of one trip keeps its axis: no output gives its size.
+            kept = nest.maps[position].dims() - nest.maps[-1].dims()
+            copy, op = pack(op, position, [*sorted(kept), along], repeats=True)
+            copies.append(copy)
+    packing = packing._replace(nest=Nest(op))
+    return _reading(packing, *packing.copy(0)) if packing.ways > 1 else op
 
 
-def _transpose_through_tiles(copy: Nest) -> bool:
-    """Rows of the source go into tiles, and come out as their columns."""
-    source, last = copy.inputs[0].type, len(copy.sizes) - 1
-    contiguous = inner_steps(copy.maps[0], source.shape)
-    is_transposed = [*contiguous.values()] == [1] and last not in contiguous
-    if not is_transposed or source.element not in arm_sme.ELEMENTS:
-        return False
-    (loop,) = contiguous
-    if estimate(copy.sizes[loop]) < _LEAST_SIDE:
-        return False
-    side = arm_sme.side(source.element)
-    sizes = dict.fromkeys((last, loop), side * (2 if bit_width(source.element) >= 32 else 1))
-    outer = {other: 1 for other in copy.loops if other not in sizes}
-    (piece,) = tile(copy.op, outer | tile_steps(copy.op, sizes, sizes))
-    vectorize_within(piece.op, sizes, sizes)
-    return True
+def _tiles_for(count: float, element: Type, target: Target) -> int:
+    """How many a line of so many elements spans, at the length that processors have."""
+    return math.ceil(count / (arm_sme.side(element) * (target.vscale or target.usual_vscale)))
+
+
+def _grid(nest: Nest, down: int, across: int, target: Target) -> tuple[int, int]:
+    """A side that one tile holds leaves the rest of ZA to the other side."""
+    element = nest.outputs[0].type.element
+    height, width = _GRIDS[bit_width(element)]
+    rows, columns = (_tiles_for(estimate(nest.sizes[i]), element, target) for i in (down, across))
+    if min(rows, columns) > 1:
+        return height, width
+    longer = min(1 << (max(rows, columns) - 1).bit_length(), height * width)
+    return (longer, 1) if columns == 1 else (1, longer)

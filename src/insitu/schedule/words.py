@@ -12,42 +12,19 @@ reads, which tiling cuts along with the others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..analysis.indices import known_divisor
-from ..dialects import affine, arith, arm_sme, linalg, scf, vector
-from ..dialects.common.slices import Index, Slice, index_value
-from ..dialects.vector.building import combine, interleave, lanes_along, transpose
-from ..dialects.vector.types import dimensions, vector_of
-from ..interpret.values import Array
-from ..ir import (
-    I1,
-    AffineMap,
-    Builder,
-    DenseAttr,
-    FloatType,
-    IntegerType,
-    Operation,
-    Type,
-    Value,
-    bit_width,
-)
-from ..ir.affine import dim
+from ..dialects import arith, linalg
+from ..dialects.vector.building import combine
+from ..ir import AffineMap, Builder, FloatType, IntegerType, Operation, Type, Value, bit_width
 from ..ir.bodies import copy_body
-from ..ir.types import MOST_HARDWARE_VSCALE
-from ..provenance import PACKING
 from .contract import factors_of
-from .nest import Nest, axes, linear
-from .pack import constant_array, constant_behind, in_panels, with_operand
-from .shaped import bounded_sizes, marked, replace, scratch, take, unit_slice
+from .lines import Packing
+from .nest import Nest, panel
+from .shaped import replace
 
 _EXTENSIONS = ("arith.extf", "arith.extsi", "arith.extui")
-_TILES = 2  # Down and across, in one step of a transposition.
-
-_Point = Mapping[int, Index]
 
 
 class Words(NamedTuple):
@@ -80,10 +57,6 @@ class Words(NamedTuple):
     def ways(self) -> int:
         return bit_width(self.total) // bit_width(self.term)
 
-    @property
-    def word(self) -> Type:
-        return IntegerType(bit_width(self.total))
-
     def term_extensions(self, nest: Nest) -> tuple[str, ...]:
         """An unsigned byte that was widened to a term can be read as the other factor is."""
         pairs = zip(self.positions, self.extensions, self.extensions[::-1])
@@ -92,51 +65,15 @@ class Words(NamedTuple):
             for i, own, other in pairs
         )
 
-    def pack_constant(self, nest: Nest, position: int, along: int) -> Operation:
-        array, order = _in_lines(nest, position, along, self.inner)
-        if self.extensions[self.positions.index(position)] == "arith.extui":
-            array = array.view(f"u{array.itemsize}")
-        *outer, count = array.shape
-        padded = np.zeros((*outer, count + -count % self.ways), f"i{bit_width(self.term) // 8}")
-        padded[..., :count] = array.view(padded.dtype) if array.dtype.kind == "f" else array
-        words = padded.view(f"i{bit_width(self.word) // 8}")
-        return self._beside(nest, _constant(nest, position, words, self.word), order)
-
-    def pack(self, nest: Nest, position: int, along: int, transposes: bool) -> Operation:
-        """The input is contiguous along the lanes or, if this `transposes` it, along `inner`."""
-        builder, map = Builder.before(nest.op), nest.maps[position]
-        others = sorted(map.dims() - nest.maps[-1].dims() - {self.inner})
-        order = [*others, self.inner, along]
-        sizes = [nest.size(builder, loop) for loop in order]
-        sizes[-2] = affine.apply(builder, dim(0).ceildiv(self.ways), sizes[-2:-1])
-        room = bounded_sizes(sizes)
-        storage = marked(scratch(nest.op, room, self.word), PACKING)
-        if room != sizes:
-            storage = take(builder, storage, unit_slice([0] * len(sizes), sizes))
-        copy = _Copy(self, nest, position, along, dict(zip(order, sizes)))
-        side, steps = arm_sme.side(self.word), dict[int, Index](dict.fromkeys(order, 1))
-        if transposes:
-            steps |= dict.fromkeys(order[-2:], lanes_along(builder, (_TILES * side, True)))
-        else:
-            steps[along] = lanes_along(builder, (self.ways * side, True))
-        body = copy.through_tiles if transposes else copy.by_interleaving
-        return self._beside(nest, copy.loops(builder, steps, {}, storage, body), order)
-
-    def _beside(self, nest: Nest, words: Value, order: Sequence[int]) -> Operation:
-        exprs = [dim(loop) // self.ways if loop == self.inner else dim(loop) for loop in order]
-        maps = [*nest.maps[:-1], AffineMap(len(nest.sizes), 0, exprs), nest.maps[-1]]
-
-        def body(inside: Builder, elements: list[Value]) -> list[Value]:
-            used = [*elements[:-2], elements[-1]]
-            return copy_body(inside, nest.op.body, dict(zip(nest.op.body.args, used)))
-
-        return _instead(nest, [*nest.inputs, words], maps, body)
+    def packing(self, nest: Nest, position: int, along: int) -> Packing:
+        extension = self.extensions[self.positions.index(position)]
+        return Packing(nest, position, along, self.inner, self.term, self.ways, extension)
 
     def sum_words(self, nest: Nest, order: Sequence[int]) -> Operation:
         """Once the inputs at the positions in `order` have been packed, in that order."""
         found = [nest.input_count - 2 + order.index(position) for position in self.positions]
         maps = [
-            AffineMap(len(nest.sizes), 0, [e if e.is_leaf else e.lhs for e in nest.maps[i].results])
+            AffineMap(len(nest.sizes), 0, [e.lhs if panel(e) else e for e in nest.maps[i].results])
             for i in found
         ]
         extensions, bits = self.term_extensions(nest), IntegerType(bit_width(self.term))
@@ -160,29 +97,14 @@ class Words(NamedTuple):
         return _instead(nest, [nest.inputs[i] for i in found], [*maps, nest.maps[-1]], body)
 
 
-def pack_lines(nest: Nest, position: int, along: int, inner: int) -> Operation:
-    """Transposes a constant now, so that it is contiguous along one loop."""
-    array, order = _in_lines(nest, position, along, inner)
-    lines = _constant(nest, position, array, nest.inputs[position].type.element)
-    return with_operand(nest, position, lines, AffineMap.projection(len(nest.sizes), order))
+def with_words(nest: Nest, words: Value, map: AffineMap) -> Operation:
+    """Replace the op by one that has the words as its last input."""
 
+    def body(inside: Builder, elements: list[Value]) -> list[Value]:
+        used = [*elements[:-2], elements[-1]]
+        return copy_body(inside, nest.op.body, dict(zip(nest.op.body.args, used)))
 
-def _in_lines(nest: Nest, position: int, along: int, inner: int) -> tuple[Array, list[int]]:
-    """A constant with `along` first and `inner` last, and the loops once `along` is the last."""
-    array, found = constant_array(nest.inputs[position]), axes(nest.maps[position]) or {}
-    array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
-    rest = sorted(found.keys() - {along}, key=lambda loop: (loop == inner, loop))
-    return array.transpose([list(found).index(loop) for loop in (along, *rest)]), [*rest, along]
-
-
-def _constant(nest: Nest, position: int, array: Array, element: Type) -> Value:
-    """The array with its first axis last."""
-    old = constant_behind(nest.inputs[position])
-    assert old is not None and old.op is not None
-    panel = in_panels(array, len(array), old.type.with_element(element))
-    assert isinstance(panel, DenseAttr)
-    lines = DenseAttr(panel.data, panel.type.with_shape(panel.type.shape[1:]))
-    return arith.constant(Builder.before(old.op), lines)
+    return _instead(nest, [*nest.inputs, words], [*nest.maps[:-1], map, nest.maps[-1]], body)
 
 
 def _instead(
@@ -195,96 +117,3 @@ def _instead(
     op = linalg.build_generic(builder, inputs, nest.outputs, maps, nest.iterators, body)
     replace(nest.op, op.results)
     return op
-
-
-class _Copy(NamedTuple):
-    """Of one input into words, which have `sizes` along the op's loops."""
-
-    words: Words
-    nest: Nest
-    position: int
-    along: int
-    sizes: Mapping[int, Index]
-
-    def loops(
-        self,
-        builder: Builder,
-        steps: Mapping[int, Index],
-        at: _Point,
-        storage: Value,
-        body: Callable[[Builder, _Point], Value],
-    ) -> Value:
-        """Stores the vector that `body` gives for each step. Returns the storage."""
-        if len(at) == len(steps):
-            words, rank = body(builder, at), storage.type.rank
-            rest = [self._left(builder, at, loop) for loop in [*steps][-words.type.rank :]]
-            mask = _mask(builder, rest, words.type)
-            start = [index_value(builder, offset) for offset in at.values()]
-            map = AffineMap.projection(rank, range(rank - words.type.rank, rank))
-            write = vector.transfer_write(
-                builder, words, storage, start, map, [True] * len(rest), mask
-            )
-            return write.result if write.results else storage
-        index, carried = [*steps][len(at)], [storage] if self.nest.on_tensors else []
-        loop = scf.build_for(builder, 0, self.sizes[index], steps[index], carried)
-        inside, (offset, *passed) = builder.inside(loop.body), loop.body.args
-        written = self.loops(inside, steps, {**at, index: offset}, (*passed, storage)[0], body)
-        inside.op("scf.yield", [written] if carried else [])
-        return loop.result if carried else storage
-
-    def _left(self, builder: Builder, at: _Point, loop: int) -> Index:
-        return affine.apply(builder, dim(0) - dim(1), [self.sizes[loop], at[loop]])
-
-    def _read(self, builder: Builder, at: _Point, way: int, lanes: Mapping[int, int]) -> Value:
-        """Terms from a word's `way` on, so many times `vscale` along each loop, or zeros."""
-        (inner, positions, extensions, term, _), ways = self.words, self.words.ways
-        source, map = self.nest.inputs[self.position], self.nest.maps[self.position]
-        point = [at.get(loop, 0) for loop in range(map.dim_count)]
-        point[inner] = affine.apply(builder, dim(0) * ways + way, [at[inner]])
-        terms = affine.apply(
-            builder, dim(0) - dim(1), [self.nest.size(builder, inner), point[inner]]
-        )
-        counts = {self.along: self._left(builder, at, self.along), inner: terms}
-        starts = [affine.apply(builder, expr, point) for expr in map.results]
-        forms = [(linear(expr) or ({}, 0))[0] for expr in map.results]
-        moving = {loop: next(i for i, form in enumerate(forms) if loop in form) for loop in lanes}
-        if (stride := forms[axis := moving[self.along]][self.along]) != 1:
-            sizes, strides = list[Index]([1] * len(forms)), [1] * len(forms)
-            sizes[axis], sizes[moving[inner]], strides[axis] = *counts.values(), stride
-            source, starts = take(builder, source, Slice(starts, sizes, strides)), [0] * len(forms)
-        bounds = [counts[loop] for loop in lanes]
-        if inner not in lanes and way and known_divisor(self.nest.size(builder, inner)) % ways:
-            # A line past the last term is not read.
-            most = dim(1) * lanes[self.along] * MOST_HARDWARE_VSCALE
-            bounds = [affine.minimum(builder, [dim(0), most], [*counts.values()])]
-        type = vector_of([(count, True) for count in lanes.values()], source.type.element)
-        layout = AffineMap.projection(len(forms), [*moving.values()]), [True] * len(lanes)
-        indices = [index_value(builder, start) for start in starts]
-        zero, mask = arith.constant(builder, 0, type.element), _mask(builder, bounds, type)
-        read = vector.transfer_read(builder, source, indices, type, zero, *layout, mask)
-        if type.element is term:
-            return read
-        extension = extensions[positions.index(self.position)]
-        return builder.value(extension, [read], type.with_element(term))
-
-    def _as_words(self, builder: Builder, terms: Value) -> Value:
-        *outer, (count, _) = dimensions(terms.type)
-        type = vector_of([*outer, (count // self.words.ways, True)], self.words.word)
-        return builder.value("vector.bitcast", [terms], type)
-
-    def through_tiles(self, builder: Builder, at: _Point) -> Value:
-        side = _TILES * arm_sme.side(self.words.word)
-        rows = self._read(
-            builder, at, 0, {self.along: side, self.words.inner: side * self.words.ways}
-        )
-        return transpose(builder, self._as_words(builder, rows), (1, 0))
-
-    def by_interleaving(self, builder: Builder, at: _Point) -> Value:
-        lanes = {self.along: arm_sme.side(self.words.term)}
-        lines = [self._read(builder, at, way, lanes) for way in range(self.words.ways)]
-        return self._as_words(builder, interleave(builder, lines))
-
-
-def _mask(builder: Builder, bounds: Sequence[Index], like: Type) -> Value:
-    operands = [index_value(builder, bound) for bound in bounds]
-    return builder.value("vector.create_mask", operands, like.with_element(I1))
