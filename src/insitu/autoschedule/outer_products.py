@@ -11,13 +11,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..dialects import arm_sme
-from ..ir import AffineMap, FloatType, IntegerType, Operation, Type, Value, bit_width
+from ..dialects.common.slices import Index, constant_int, index_value
+from ..ir import AffineMap, Builder, FloatType, IntegerType, Operation, Type, Value, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..schedule.hoist import hoist_transfers
 from ..schedule.lines import Packing
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest, axes, body_ops
 from ..schedule.pack import pack, with_operand
+from ..schedule.shaped import sizes_of
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize_within
 from ..schedule.words import Words, with_words
@@ -106,9 +108,12 @@ class OuterProducts(NamedTuple):
                 continue
             steps = {loop: 1 for loop in reductions if loop != self.inner}
             steps[self.inner] = 1 if self.in_words else self.ways
+            shape = sizes_of(Builder.before(member.op), member.op.operands[-1])
             pieces = tile(member.op, steps, peel=steps)
             for piece in pieces:
                 vectorize_within(piece.op, sizes | steps, sizes, fuses=True)
+            for loop in dict.fromkeys(loop for piece in pieces for loop in piece.loops):
+                _use_known_shape(loop, shape)
             loops = pieces[0].loops
             for loop in reversed(loops):
                 hoist_transfers(loop)
@@ -145,6 +150,14 @@ class OuterProducts(NamedTuple):
         if epilogue:
             require_epilogue(nest, epilogue)
             require(not self.depth, epilogue, "it cannot share a kernel that has 'depth'")
+
+
+def _use_known_shape(loop: Operation, shape: Sequence[Index]) -> None:
+    """A mask that asked the carried tensor for its size would keep the sums' transfers in the loop.
+    It does so where no input gives that size, as along a convolution's windows."""
+    for user in [user for sums in (*loop.body.args[1:], *loop.results) for user in sums.users()]:
+        if user.name == "tensor.dim" and (axis := constant_int(user.operands[1])) is not None:
+            user.replace_with([index_value(Builder.before(user), shape[axis])])
 
 
 def schedule_outer_products(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from support.contractions import IMAGE, RAGGED, Contraction
 from support.emulated import compile_for, require_recent_qemu
 
@@ -119,9 +120,29 @@ def test_products_of_words(case, target, instruction):
     assert "\tzip1\t" not in loop[loop.index("mopa\t") : loop.rindex("mopa\t")]
 
 
-def test_requantized_sums_are_never_stored():
-    form = LINEAR._replace(sizes={"m": 96, "n": 160, "k": 64})
-    case = Case(form, "i1 i1", constant=1, requantizes=True)
-    program = case.check("sme+sme2", [2048])
-    assert program.arena_bytes == 96 * 64  # The left operand.
-    assert re.search(r"ld1w\t\{ z\d+\.s, z\d+\.s \}, pn", program.assembly)
+@pytest.mark.parametrize(
+    ("form", "packed"),
+    [
+        (LINEAR._replace(sizes={"m": 96, "n": 160, "k": 64}), 96 * 64),
+        # The three windows along a row share its one copy.
+        (Contraction("b h+r w+s c, f r s c, b h w f", IMAGE | {"w": 38, "c": 16}), 2 * 40 * 16),
+    ],
+)
+def test_only_the_left_operand_is_stored(form, packed):
+    program = Case(form, "i1 i1", constant=1, requantizes=True).check("sme+sme2", [2048])
+    assert program.arena_bytes == packed
+    assert re.search(r"ld1w\t\{ z\d+\.s, z\d+\.s.* \}, pn", program.assembly)
+
+
+def test_explicit_pairs_of_bf16_keep_subnormals():
+    text = """func.func @main(%a: memref<?xbf16>, %b: memref<?xbf16>, %c: memref<?x?xf32>) {
+      %i = arith.constant 0 : index
+      %x = vector.load %a[%i] : memref<?xbf16>, vector<[8]xbf16>
+      %y = vector.load %b[%i] : memref<?xbf16>, vector<[8]xbf16>
+      %r = arm_sme.fmopa_2way %x, %y : vector<[8]xbf16>, vector<[8]xbf16> into vector<[4]x[4]xf32>
+      vector.store %r, %c[%i, %i] : memref<?x?xf32>, vector<[4]x[4]xf32>
+      return
+    }"""
+    a, b = (np.full(8, 2.0**scale).astype(bfloat16) for scale in (-130, 40))
+    compile_for("sme", text).emulated(128)(a, b, c := np.zeros((4, 4), np.float32))
+    assert (c == 2.0**-89).all()
