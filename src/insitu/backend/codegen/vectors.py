@@ -113,7 +113,7 @@ def _insert(fn: Function, op: Operation) -> Held:
 def _create_mask(fn: Function, op: Operation) -> Held:
     type, bounds = op.result.type, fn.indices(op.operands)
     outer, lanes = list(type.static_shape or (1,)), fn.rows_of(type)[1]
-    axis = type.scalable.index(True) if isinstance(lanes, Scalable) else -1
+    axis = (scalable_axis(type) or 0) if isinstance(lanes, Scalable) else -1
     del outer[axis]
     bounds.append(bounds.pop(axis))
     if isinstance(lanes, Scalable):

@@ -56,7 +56,7 @@ def _inserted(op: Operation, source: Numbers, dest: Numbers) -> Numbers:
 
 
 # Each does to arrays of lane numbers what the op does to its operands.
-LANE_MOVES: dict[str, Callable[..., Numbers]] = {
+LANE_MOVES: dict[str, Any] = {
     "vector.broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
     "vector.transpose": lambda op, source: source.transpose(op.props["permutation"]),
     "vector.shape_cast": lambda op, source: source,
@@ -88,4 +88,5 @@ def lane_sources(
         numbers.append(numbering(operand.type, start))
         start += numbers[-1].size
     shape = len(op.results), *op.results[0].type.static_shape
-    return LANE_MOVES[op.name](op, *numbers).reshape(shape)
+    moved: Numbers = LANE_MOVES[op.name](op, *numbers)
+    return moved.reshape(shape)

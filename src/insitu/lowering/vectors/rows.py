@@ -54,7 +54,8 @@ def lower_constant_mask(builder: Builder, op: Operation) -> Value:
     if type.rank == 2 and (rows := _rows(type)):
         off, on = (arith.constant(builder, flag, rows[1]) for flag in (0, 1))
         return stack(builder, type, (on if row < sizes[0] else off for row in rows[0]))
-    bounds = (building.lanes_along(builder, dim) for dim in zip(sizes, type.scalable))
+    flags = (flag for _, flag in dimensions(type))
+    bounds = (building.lanes_along(builder, dim) for dim in zip(sizes, flags))
     return builder.value("vector.create_mask", [index_value(builder, n) for n in bounds], type)
 
 

@@ -241,8 +241,8 @@ def _is_used_transposed(value: Value) -> bool:
     """Whether its scalable axes change places on the way to an op that computes with it."""
     is_swapped = False
     while len(users := [*value.users()]) == 1 and users[0].name in AXIS_MOVES:
-        moved = zip(followed_axes(users[0]) or (), value.type.scalable)
-        first, *_, last = [axis or 0 for axis, flag in moved if flag] or (0, 0)
+        moved = zip(followed_axes(users[0]) or (), dimensions(value.type))
+        first, *_, last = [axis or 0 for axis, (_, flag) in moved if flag] or (0, 0)
         is_swapped, value = is_swapped != (first > last), users[0].result
     return is_swapped and any(user.name not in ACCESSES for user in value.users())
 
