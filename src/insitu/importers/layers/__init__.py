@@ -14,6 +14,7 @@ axes, and half-precision floats are computed in f32 and rounded once.
 | `attention` | Attention with grouped heads and masks, and rotary embeddings |
 | `sampling` | Grids, regions of interest, deformed convolutions, and patches |
 | `recurrent` | Recurrent cells, and their loop |
+| `unstable_sorts` | The order that other runtimes' unstable sorts give equal elements |
 | `signals` | Fourier transforms, and frames |
 | `random` | A generator in the program's state, and its distributions |
 | `quantization` | To and from scaled integers |

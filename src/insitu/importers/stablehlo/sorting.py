@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ... import ir
+from ...analysis.indices import symbol
 from ...dialects import scf, tensor
 from ...dialects.common.slices import Index
 from ...dialects.stablehlo.check import without
-from ...ir import Builder, Type, Value
+from ...ir import Block, Builder, Region, TensorType, Type, Value
+from ..arrays import Array, Arrays
+from ..layers.unstable_sorts import SORTED_BY_INSERTION, Row
 from .conversion import Site, rule
 from .emitting import element_at, empty, only_if, put, repeat, take, with_element, zeros
-from .partitioning import LONGEST_PART, partitioned
 from .requirements import require_equal, require_one_shape, require_room
 from .scalars import Scalar, index_scalar
 from .shapes import listed_indices
@@ -113,13 +115,29 @@ def _select(builder: Builder, row: _Row, kept: int) -> list[Value]:
     return [take(builder, work, [0], [kept]) for work in repeat(builder, [row.size], works, offer)]
 
 
-def _with_ties_as_in_xla(builder: Builder, row: _Row, kept: Index) -> _Row:
-    if isinstance(row.size, int) and row.size <= LONGEST_PART:
+def _with_ties_as_in_xla(site: Site, builder: Builder, row: _Row, kept: Index) -> _Row:
+    """XLA's sort ends with a stable pass, so a stable sort of the partitioned row equals it."""
+    if isinstance(row.size, int) and row.size <= SORTED_BY_INSERTION:
         return row
-    order = partitioned(
-        builder, row.size, kept, lambda b, i, j: row.precedes(b, row.entry(b, i), row.entry(b, j))
-    )
-    return row._replace(entry=lambda b, i: row.entry(b, element_at(b, order, [i])))
+    block, type = Block(), TensorType([row.size if isinstance(row.size, int) else None], ir.I32)
+    scope = builder.op("scf.execute_region", [], [type], regions=[Region([block])])
+    arrays = Arrays(block, None, builder.loc)
+    arrays.source = site.op
+
+    def precedes(*places: Array) -> Array:
+        first, second = (row.entry(arrays, place.astype(ir.INDEX).scalar()) for place in places)
+        return arrays.from_scalar(row.precedes(arrays, first, second).value)
+
+    length, count = (n if isinstance(n, int) else symbol(n) for n in (row.size, kept))
+    places = Row(arrays, length, precedes)
+    arrays.op("scf.yield", [[places.partitioned(places.places(), length, count).value]])
+    site.conversion.lower_inside(scope)
+
+    def entry(inner: Builder, position: Value) -> Entry:
+        place = Scalar(inner, element_at(inner, scope.result, [position]))
+        return row.entry(inner, place.to(ir.INDEX).value)
+
+    return row._replace(entry=entry)
 
 
 def sort_along(
@@ -147,7 +165,7 @@ def sort_along(
 
         row = _Row(size, elements, entry, precedes)
         if not is_stable:
-            row = _with_ties_as_in_xla(builder, row, kept)
+            row = _with_ties_as_in_xla(site, builder, row, kept)
         if fixed is not None and fixed <= _MOST_SELECTED and fixed != size:
             parts = _select(builder, row, fixed)
         else:

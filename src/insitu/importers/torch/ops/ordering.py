@@ -9,12 +9,12 @@ from .... import ir
 from ....analysis.indices import Linear, Size, minimum
 from ... import arrays as xp
 from ...arrays import Array, Operand
+from ...layers.unstable_sorts import settled
 from ..promotion import common_type
 from ..table import Call, rule
 from .elementwise import truth
 from .indexing import checked
 from .reductions import first_true, require_elements, shaped, wanted, with_axis
-from .ties import settled
 
 
 def _top(x: Array, count: Size, axis: int, largest: bool) -> list[Array]:

@@ -1,26 +1,26 @@
-"""The order in which eager's unstable kernels leave equal elements.
+"""The order in which other runtimes' unstable sorts and selections leave equal elements.
 
-`topk` and `mode` use the selections and sorts of GCC's C++ library, and `kthvalue` a quickselect.
-Each takes the same steps here, on the places of one row.
+XLA's sort, as of JAX 0.10, and PyTorch's `topk` and `mode` use those of GCC's C++ library, and
+PyTorch's `kthvalue` a quickselect. Each takes the same steps here, on the places of one row.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from .... import ir
-from ....analysis.indices import Linear, Size, folded
-from ... import arrays as xp
-from ...arrays import Array
+from ... import ir
+from ...analysis.indices import Linear, Size, folded
+from .. import arrays as xp
+from ..arrays import Array, Arrays
 
-_SORTED_BY_INSERTION, _SELECTED_BY_INSERTION = 16, 3  # The longest such parts.
+SORTED_BY_INSERTION, _SELECTED_BY_INSERTION = 16, 3  # The longest such parts.
 _DEEPEST = 128  # Twice the bits of a size.
 _HEAP_RATIO = 64  # `topk` keeps a heap if it takes at most one of so many.
 
 _State = list[Array]
 
 
-def _swapped(order: Array, i: Array, j: Array) -> Array:
+def _swapped(order: Array, i: Array | Linear, j: Array | Linear) -> Array:
     first, second = order[i], order[j]
     return order.updated(i, second).updated(j, first)
 
@@ -37,23 +37,22 @@ def _each(start: Array, end: Array, step: Callable[[Array, Array], Array], order
 
 
 class Row:
-    """Its methods take and give an order: the row's places. Spans are of that order."""
+    """Its methods take and give an order: the row's places. Spans are of that order.
 
-    def __init__(self, rows: Array, row: Linear, descending: bool) -> None:
-        self.rows, self.row, self.descending = rows, row, descending
-        self.zero, self.size = self.number(0), self.number(rows.shape[1])
+    `precedes` compares the elements at two places. A sort ends even if that is no ordering.
+    """
+
+    def __init__(
+        self, builder: Arrays, length: Size, precedes: Callable[[Array, Array], Array]
+    ) -> None:
+        self.builder, self.length, self.precedes = builder, length, precedes
+        self.zero, self.size = self.number(0), self.number(length)
 
     def number(self, size: Size) -> Array:
-        return self.rows.builder.array(size, ir.I64)
+        return self.builder.array(size, ir.I64)
 
     def places(self) -> Array:
-        return self.rows.builder.iota(self.rows.shape[1:], 0, ir.I32)
-
-    def precedes(self, first: Array, second: Array) -> Array:
-        """Of the elements at two places. NaN is the largest."""
-        x, y = (self.rows[self.row, place] for place in (first, second))
-        x, y = (x, y) if self.descending else (y, x)
-        return (x > y) | ((x != x) & (y == y))
+        return self.builder.iota([self.length], 0, ir.I32)
 
     def _sift(self, order: Array, start: Array, length: Array, top: Array, new: Array) -> Array:
         """The hole at `top` of a heap sinks to a leaf, and rises to where `new` belongs."""
@@ -116,16 +115,25 @@ class Row:
 
         return _each(start + 1, end, insert, order)
 
-    def _exchange(self, order: Array, pivot: Array, left: Array, right: Array) -> _State:
-        """Hoare's partition, between two places. Gives the order, and where the scans stop."""
+    def _exchange(
+        self, order: Array, pivot: Array, left: Array, right: Array, last: Array
+    ) -> _State:
+        """Hoare's partition, between two places. Gives the order, and where the scans stop. They
+        stay from `left` to `last`, so their indices need no clamping."""
 
         def scan(order: Array, i: Array, j: Array) -> _State:
-            i = xp.while_loop(lambda i: self.precedes(order[i], pivot), lambda i: i + 1, i + 1)
-            j = xp.while_loop(lambda j: self.precedes(pivot, order[j]), lambda j: j - 1, j - 1)
-            return [order, i, j]
+            def rises(i: Array) -> Array:
+                return self.precedes(order[i.as_size()], pivot) & (i < last)
+
+            def falls(j: Array) -> Array:
+                return self.precedes(pivot, order[j.as_size()]) & (j > left)
+
+            i = xp.while_loop(rises, lambda i: i + 1, i + 1)
+            return [order, i, xp.while_loop(falls, lambda j: j - 1, j - 1)]
 
         def step(state: _State) -> _State:
-            return scan(_swapped(*state), *state[1:])
+            order, i, j = state
+            return scan(_swapped(order, i.as_size(), j.as_size()), i, j)
 
         return xp.while_loop(lambda state: state[1] < state[2], step, scan(order, left, right))
 
@@ -135,7 +143,7 @@ class Row:
         ab, bc, ac = (self.precedes(order[i], order[j]) for i, j in ((a, b), (b, c), (a, c)))
         median = ab.select(bc.select(b, ac.select(c, a)), ac.select(a, bc.select(c, b)))
         order = _swapped(order, start, median)
-        return self._exchange(order, order[start], start, end)[:2]
+        return self._exchange(order, order[start], start, end, c)[:2]
 
     def _depth(self, count: Array) -> Array:
         """How often a part may be split before a heap takes over."""
@@ -161,12 +169,18 @@ class Row:
 
     def sort(self, order: Array, count: Size) -> Array:
         """Of the first `count`."""
+        return self._insertion_sort(
+            self.partitioned(order, count, count), self.zero, self.number(count)
+        )
+
+    def partitioned(self, order: Array, count: Size, kept: Size) -> Array:
+        """All of `sort` but its last pass, which is stable, as far as the first `kept` need it."""
         last = self.number(count)
 
         def step(state: _State) -> _State:
             """The stacks have the end of each part that waits, and its depth."""
             order, ends, depths, top, start, end, depth = state
-            is_long = end - start > _SORTED_BY_INSERTION
+            is_long = end - start > SORTED_BY_INSERTION
 
             def split() -> _State:
                 changed, cut = self._partition(order, start, end)
@@ -179,11 +193,11 @@ class Row:
 
             return xp.cond(is_long & (depth > 0), split, leave)
 
-        if not isinstance(count := folded(count), int) or count > _SORTED_BY_INSERTION:
+        if not isinstance(count := folded(count), int) or count > SORTED_BY_INSERTION:
             stacks = [order.builder.zeros([_DEEPEST], ir.I64) for _ in range(2)]
             first = [order, *stacks, self.zero, self.zero, last, self._depth(last)]
-            order = xp.while_loop(lambda state: state[4] < last, step, first)[0]
-        return self._insertion_sort(order, self.zero, last)
+            order = xp.while_loop(lambda state: state[4] < self.number(kept), step, first)[0]
+        return order
 
     def top(self, count: Size, is_sorted: bool) -> Array:
         """The places that `topk` gives."""
@@ -195,7 +209,7 @@ class Row:
             order = self.nth_element(self.places(), self.number(count - 1))
             return self.sort(order, count - 1) if is_sorted else order
 
-        if isinstance(spare := folded(self.rows.shape[1] - count * _HEAP_RATIO), int):
+        if isinstance(spare := folded(self.length - count * _HEAP_RATIO), int):
             return (by_heap() if spare >= 0 else by_parts())[:count]
         return xp.cond(self.number(spare) >= 0, by_heap, by_parts)[:count]
 
@@ -210,7 +224,7 @@ class Row:
             order = _swapped(order, (low + high) >> 1, low + 1)
             for pair in ((low + 1, high), (low, high), (low + 1, low)):
                 order = in_order(order, *pair)
-            order, i, j = self._exchange(order, order[low], low + 1, high)
+            order, i, j = self._exchange(order, order[low], low + 1, high, high)
             # Scans that meet at an equal of the pivot each take one more step.
             i, j = (i == j).select(i + 1, i), (i == j).select(j - 1, j)
             return [
@@ -234,7 +248,16 @@ def settled(
     rows, marks = keys.reshape([count, x.shape[-1]]), has_ties.reshape([count])
 
     def settle(i: Linear, found: Array) -> Array:
-        return _if(marks[i], lambda old: old.updated(i, choose(Row(rows, i, descending))), found)
+        def precedes(first: Array, second: Array) -> Array:
+            """NaN is the largest."""
+            a, b = (rows[i, place] for place in (first, second))
+            a, b = (a, b) if descending else (b, a)
+            return (a > b) | ((a != a) & (b == b))
+
+        def chosen(old: Array) -> Array:
+            return old.updated(i, choose(Row(x.builder, x.shape[-1], precedes)))
+
+        return _if(marks[i], chosen, found)
 
     return xp.fori(0, count, settle, places.reshape([count, places.shape[-1]])).reshape(
         places.shape
