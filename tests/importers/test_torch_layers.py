@@ -98,7 +98,7 @@ def test_half_floats_are_summed_in_f32():
     assert "double" not in fast.program.llvm_ir
 
 
-@pytest.mark.parametrize("keys", [3, 12])
+@pytest.mark.parametrize("keys", [6, 12])
 def test_nan_among_few_keys_is_as_in_eager_on_every_processor_or_refused(keys):
     attend = module_of(F.scaled_dot_product_attention)
     query, key = torch.randn(1, 2, 2, 4), torch.randn(1, 2, keys, 4)

@@ -142,7 +142,10 @@ def _attention(
     first = found.values[..., :1]
     has_result = first == first
     if isinstance(keys, int):
-        has_result |= (found.masked > -math.inf).any(-1, keepdims=True)
+        has_maximum = (found.masked > -math.inf).any(-1, keepdims=True)
+        if keys * ir.bit_width(found.masked.element) < min(_VECTOR_BITS):
+            return xp.where(has_maximum, found.values, 0)
+        has_result |= has_maximum
     is_defined = (call.size(keys) >= lanes) | has_result.all()
     call.arrays.require(is_defined, f"is not defined for NaN among fewer than {lanes} keys")
     return found.values
