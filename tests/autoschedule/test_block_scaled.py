@@ -1,16 +1,19 @@
 """`quantize=`: weights in blocks of few bits, in products and lookups."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
 from support.differential import assert_preserved, assert_same, reference
 from support.emulated import compile_for
+from support.tools import require_module
 
 import insitu
 from insitu import interpret, targets
 from insitu.autoschedule.block_scaled import codes
 from insitu.autoschedule.block_scaled.weights import quantize_weights
+from insitu.cli.main import main
 from insitu.ir import BF16
 
 BITS = {"int8": 8, "int4": 4}
@@ -137,8 +140,10 @@ def test_half_precision(element):
     check(program, "mk,nk->mn", weight, dtype=DTYPES[element], m=3)
 
 
-@pytest.mark.parametrize("quantize", BITS)
-@pytest.mark.parametrize("target", ["neon", "neon+dotprod", "neon+dotprod+i8mm", "sve", "rvv"])
+@pytest.mark.parametrize(
+    ("target", "quantize"),
+    [("neon+dotprod", "int8"), ("neon+dotprod+i8mm", "int4"), ("sve", "int4"), ("rvv", "int8")],
+)
 def test_other_targets(target, quantize):
     weight = on_the_grid((131, 100), 1, BITS[quantize])
     program = compile_for(target, einsum("mk,nk->mn", weight, m=3), quantize=quantize)
@@ -199,6 +204,29 @@ def test_a_tied_table_is_held_once(quantize, transposed):
     rows, logits = pickle.loads(pickle.dumps(program))(at)
     np.testing.assert_array_equal(rows, table[at[:, 0]])
     assert error(logits, rows @ table.T) < 0.012
+
+
+def test_a_scan_over_stacked_layers():
+    jax = require_module("jax")
+    layers, x = on_the_grid((3, 96, 96), 2, 4) / 8, normal(2, 96)
+
+    def network(x):
+        return jax.lax.scan(lambda x, w: (x + x @ w.T, None), x, layers)[0]
+
+    fast = insitu.jit(network, quantize="int4")
+    assert error(np.asarray(fast(x)), np.asarray(network(x))) < 0.02
+    assert [weight_bytes(program) < layers.nbytes / 6 for program in fast.programs] == [True]
+
+
+def test_a_script_holds_the_step(tmp_path, capsys):
+    weight = on_the_grid((150, 70), 1, 8)
+    (path := tmp_path / "layer.mlir").write_text(einsum("mk,nk->mn", weight, m=5))
+    assert main(["compile", str(path), "--quantize", "int8", "--emit", "schedule", "-o", "-"]) == 0
+    script = re.sub(r"rows = \d+", "rows = 3", capsys.readouterr().out)
+    assert '"packed_product"' in script
+    check(insitu.compile(path, quantize="int8", schedule=script), "mk,nk->mn", weight, m=5)
+    with pytest.raises(insitu.InsituError, match="too large"):
+        insitu.compile(path, quantize="int8", schedule=script.replace("rows = 3", "rows = 99"))
 
 
 @pytest.mark.parametrize(

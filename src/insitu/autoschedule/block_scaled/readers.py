@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import interpret
-from ...dialects import arith, linalg
-from ...dialects.common.slices import index_value
+from ...dialects import arith, linalg, tensor
+from ...dialects.common.slices import Index, index_value
 from ...dialects.insitu import PACKED_WEIGHT
 from ...interpret.values import Array
 from ...ir import (
@@ -35,7 +35,7 @@ from ...ir import (
 )
 from ...ir.affine import AffineExpr, dim
 from ...schedule.nest import Nest, axes, panel
-from ...schedule.shaped import empty_like, replace
+from ...schedule.shaped import box_of, empty_like, replace
 from ..traits import summed_product
 from .codes import WORD_BITS, Codes, Layout, in_panels, narrowest, words_of
 
@@ -65,6 +65,21 @@ def pack(builder: Builder, weight: Codes, columns: int, layout: Layout) -> Packe
     is_uniform = np.all(zeros == zeros.flat[0])
     zero = arith.constant(builder, float(zeros.flat[0]), F32) if is_uniform else floats(zeros)
     return Packed(constant(words_of(codes, layout), I32), floats(scales), zero, order, layout)
+
+
+def one_layer(builder: Builder, stacked: Packed, layer: Index) -> Packed:
+    """Of weights that were packed with their layers along the first axis."""
+
+    def taken(table: Value, axis: int) -> Value:
+        if not table.type.rank:
+            return table
+        shape = [size for other, size in enumerate(table.type.shape) if other != axis]
+        return tensor.extract_slice(
+            builder, table, box_of(builder, table, {axis: (layer, 1)}), shape
+        )
+
+    words, scales, zeros = map(taken, stacked[:3], (1, 0, 0))
+    return Packed(words, scales, zeros, [axis - 1 for axis in stacked.order[1:]], stacked.layout)
 
 
 def with_number(builder: Builder, name: str, value: Value, number: float) -> Value:
