@@ -37,7 +37,8 @@ class Blocks(NamedTuple):
 
 def panel_bytes_for(steps: Steps) -> int:
     """The most that a copy of an input's panels takes, unless the op's operands dwarf it."""
-    return min(steps.target.l1_bytes, _MOST_PANEL_BYTES) // (4 if steps.saves_memory else 1)
+    room = min(steps.target.l1_bytes, _MOST_PANEL_BYTES) // (4 if steps.saves_memory else 1)
+    return max(room, steps.target.costs.negligible_bytes // 4, 1)
 
 
 def choose_blocks(
