@@ -14,7 +14,7 @@ PATHS = [
     Layer("batch", "s8", "s8", m=5, k=9, f=24, is_constant=False),
     Layer("nhwc", "u8", "s7", k=3, stride=2, requantizes=True),
     Layer("nchw", "s8", "s4", m=4, k=18, f=32, dilation=2),
-    Layer("grouped", "u8", "u8", m=3, k=8, f=9),
+    Layer("joined", "u8", "u8", m=3, k=8, f=9),
     Layer("depthwise", "s8", "s8", m=5, f=19, requantizes=True),
     Layer("product", "s16", "s8", m=2, k=37, f=8, total="i64"),
 ]
@@ -28,6 +28,13 @@ def test_two_steps_share_a_widening_only_where_their_weights_fit():
     assert "vpaddw" in insitu.compile(text, target="x86-64-v3").assembly
     sums = program(np.ones_like(x))[0]
     np.testing.assert_array_equal(program(np.full_like(x, -1))[0], 255 * sums)
+
+
+def test_the_factors_may_come_in_either_order():
+    text, arguments, expected = Layer("batch", "u8", "u8", m=24, f=32, is_constant=False).build()
+    swapped = text.replace("muli %left, %right", "muli %right, %left")
+    assert swapped != text
+    np.testing.assert_array_equal(insitu.compile(swapped)(*arguments)[0], expected)
 
 
 def check(layer, target="host", seed=0):

@@ -14,6 +14,7 @@ FORMS = {
     "nhwc": ("y*{s}+i*{d},m*{s}+j*{d},k", "f,i,j,k", "y,m,f"),
     "nchw": ("k,y*{s}+i*{d},m*{s}+j*{d}", "f,k,i,j", "f,y,m"),
     "grouped": ("y*{s}+i*{d},m*{s}+j*{d},g,k", "g,f,i,j,k", "y,m,g,f"),
+    "joined": ("y*{s}+i*{d},m*{s}+j*{d},g*{k}+k", "g*{f}+f,i,j,k", "y,m,g,f"),
     "depthwise": ("y*{s}+i*{d},m*{s}+j*{d},f", "i,j,f", "y,m,f"),
 }
 # The stored type, the least and the greatest value.
@@ -65,7 +66,10 @@ class Layer(NamedTuple):
         """The text, its arguments and its result."""
         rng = np.random.default_rng(seed)
         sizes = {"g": 2, "y": 3, "m": self.m, "f": self.f, "i": 2, "j": 3, "k": self.k}
-        maps = [map.format(s=self.stride, d=self.dilation).split(",") for map in FORMS[self.form]]
+        maps = [
+            map.format(s=self.stride, d=self.dilation, **sizes).split(",")
+            for map in FORMS[self.form]
+        ]
         sizes = {loop: n for loop, n in sizes.items() if loop in "".join(itertools.chain(*maps))}
         last = {loop: n - 1 for loop, n in sizes.items()}
         shapes = [[eval(expr, {}, last) + 1 for expr in map] for map in maps]

@@ -16,6 +16,7 @@ from ..dialects.insitu import BOUNDS
 from ..interpret.values import Array
 from ..ir import I8, I16, I32, I64, AffineMap, Builder, DenseArrayAttr, Operation, TensorType, Value
 from ..schedule.contract import Factor, factors_of, with_factor
+from ..schedule.expand import separate_loops
 from ..schedule.nest import Nest, axes
 from ..schedule.pack import constant_array, constant_behind
 from ..schedule.shaped import empty_like, replace
@@ -31,9 +32,11 @@ _TERMS = 8  # Every instruction's ways divide it.
 def use_weight_values(module: Operation, target: Target) -> None:
     for op in filter(linalg.is_structured, module.walk() if target.dots else ()):
         nest = Nest(op)
-        factors = factors_of(nest) if op.results and 0 not in nest.sizes else []
-        for side, factor in enumerate(factors):
-            source = op.operands[factor.position]
+        if not op.results or 0 in nest.sizes or not sums_of(nest, target):
+            continue
+        nest = _with_groups_apart(nest)
+        for side, factor in enumerate(factors_of(nest)):
+            source = nest.inputs[factor.position]
             if _is_only_widened(factor) and source.type.rank and constant_behind(source):
                 weights = constant_array(source)
                 if factor.ops[0].name == "arith.extui":
@@ -42,6 +45,18 @@ def use_weight_values(module: Operation, target: Target) -> None:
                 if _repays_a_shift(nest, 1 - side, target):
                     _shift(nest, 1 - side, weights)
                     break
+
+
+def _with_groups_apart(nest: Nest) -> Nest:
+    """A grouped convolution's channels need axes of their own, to be packed and summed in steps."""
+    left, right = (nest.maps[factor.position].dims() for factor in factors_of(nest))
+    groups = (left & right).intersection(nest.parallels)
+    if groups and all(
+        (own - other).intersection(nest.parallels) for own, other in ((left, right), (right, left))
+    ):
+        for position in range(nest.input_count):
+            nest = Nest(separate_loops(nest.op, position, groups))
+    return nest
 
 
 def _is_only_widened(factor: Factor) -> bool:

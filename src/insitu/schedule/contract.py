@@ -62,19 +62,16 @@ def with_factor(
 ) -> Operation:
     """A new sum of integers, in front of this one, with a factor made from `source` instead."""
     factors, builder = factors_of(nest), Builder.before(nest.op)
-    inputs = [(nest.inputs[factor.position], nest.maps[factor.position]) for factor in factors]
-    inputs[side] = source, map
+    inputs, maps, position = nest.inputs, list(nest.maps), factors[side].position
+    assert factors[1 - side].position != position
+    inputs[position], maps[position] = source, map
 
     def body(inside: Builder, elements: list[Value]) -> list[Value]:
-        values = [
-            make(inside, element) if place == side else factor.computed(inside, nest, element)
-            for place, (factor, element) in enumerate(zip(factors, elements))
-        ]
+        other = factors[1 - side].computed(inside, nest, elements[factors[1 - side].position])
+        values = [make(inside, elements[position]), other][:: -1 if side else 1]
         return [inside.value("arith.addi", [elements[-1], inside.value("arith.muli", values)])]
 
-    operands, maps = zip(*inputs)
-    maps = (*maps, nest.maps[-1])
-    return linalg.build_generic(builder, operands, nest.outputs, maps, nest.iterators, body)
+    return linalg.build_generic(builder, inputs, nest.outputs, maps, nest.iterators, body)
 
 
 def vectorize_as_contraction(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, folded, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
 from .combiners import combiners
-from .nest import Nest, Refusal, has_simple_body, index_ops, plain_axes, with_maps
+from .nest import Nest, Refusal, has_simple_body, index_ops, linear, plain_axes, with_maps
+from .pack import with_operand
 from .pad import zeros_obstacle
 from .shaped import replace, sizes_of
 from .split_reduction import SplitReduction, drop_promises, fill_neutral, merge_parts
@@ -72,6 +73,28 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
     merge = merge_parts(builder, found, partial.results, [output], maps, kinds)
     replace(op, merge.results)
     return SplitReduction([fill], partial, merge)
+
+
+def separate_loops(op: Operation, position: int, outer: Container[int]) -> Operation:
+    """Where a loop of `outer` and another count through one axis of an input, give each its own.
+
+    x[g * 8 + c] : tensor<32>    =>    x[g, c] : tensor<4x8>
+    """
+    nest = Nest(op)
+    value, map = op.operands[position], nest.maps[position]
+    exprs = list(map.results)
+    for axis in reversed(range(len(exprs))):
+        steps, start = linear(exprs[axis]) or ({}, 0)
+        loops = sorted(steps, key=lambda loop: -steps[loop])
+        sizes = [nest.sizes[loop] or 0 for loop in loops]
+        if len(loops) != 2 or start or [steps[loop] for loop in loops] != [sizes[1], 1]:
+            continue
+        if loops[0] in outer and value.type.shape[axis] == sizes[0] * sizes[1] > 0:
+            value = _expanded(Builder.before(op), value, axis, sizes)
+            exprs[axis : axis + 1] = [dim(loop) for loop in loops]
+    if value is op.operands[position]:
+        return op
+    return with_operand(nest, position, value, AffineMap(map.dim_count, 0, exprs))
 
 
 def _expanded(builder: Builder, value: Value, axis: int, parts: Sequence[int]) -> Value:
