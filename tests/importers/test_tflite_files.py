@@ -62,7 +62,9 @@ def test_ports_and_the_header_have_the_scales(path):
         main(["compile", "model.mlir", "--emit", "llvm", "-o", "model.ll", "--target", "cortex-m4"])
         == 0
     )
-    assert not re.search(r"\b(float|double|half)\b", path.with_suffix(".ll").read_text())
+    code = path.with_suffix(".ll").read_text()
+    assert not re.search(r"\b(float|double|half)\b", code)
+    assert not re.search(r"load (<\d+ x )?i64", code)  # Multipliers stay in 32 bits.
     assert main(["compile", "model.mlir", "-o", "model.o"]) == 0
     macros = dict(
         re.findall(r"#define MODEL_(\w+) \(?([-+.e\d]+)", path.with_suffix(".h").read_text())

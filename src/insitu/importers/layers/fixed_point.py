@@ -87,11 +87,20 @@ def clamp(x: Integers, lowest: float, highest: float) -> Integers:
     return np.clip(x, lowest, highest)
 
 
+def _wide_product(x: Array, other: Any) -> Array:
+    """In i64. A constant is widened after it is broadcast, and so stays an i32 in memory.
+
+    Only then can LLVM tell that one multiplication of 32 bits will do.
+    """
+    factors = x.builder.broadcast(x, _like(x, other))
+    left, right = (Array(x.builder, f.value, f.shape) if f.ndim else f for f in factors)
+    return left.astype(ir.I64) * right.astype(ir.I64)
+
+
 def high_product(x: Integers, other: Any) -> Integers:
     """`x * other / 2 ** 31`, with halves rounded up. Not both may be -2 ** 31."""
     if isinstance(x, Array):
-        product: Array = x.astype(ir.I64) * _like(x, other).astype(ir.I64)
-        return ((product + (1 << 30)) >> 31).astype(ir.I32)
+        return ((_wide_product(x, other) + (1 << 30)) >> 31).astype(ir.I32)
     return np.asarray((x * other + (1 << 30)) >> 31)
 
 
@@ -158,9 +167,8 @@ def _rescale_short(
     if np.all(multiplier == 1 << 30):
         word = shift_left(x, left)
     else:
-        raised = shift_left(x, left + 2).astype(ir.I64)
-        word = ((raised * _like(x, multiplier).astype(ir.I64)) >> 32).astype(ir.I32)
-    total = word + _like(x, offset)
+        word = (_wide_product(shift_left(x, left + 2), multiplier) >> 32).astype(ir.I32)
+    total: Array = word + _like(x, offset)
     if limits[0] < zero and np.any((right > 0) & (least < 0)):
         total += (word >> 31) & _like(x, np.where(right > 0, -2, 0))
     found = shift_right(total, right + 1)
@@ -169,9 +177,12 @@ def _rescale_short(
 
 def rescale_once(x: Array, multiplier: Any, right: Any) -> Array:
     """`x * multiplier >> right` in i64, with halves rounded up, as i32. `right` is from 1 to 62."""
-    wide = x.astype(ir.I64)
-    half = 1 << np.asarray(right, np.int64) - 1
-    total: Array = wide * _like(wide, multiplier) + _like(wide, half)
+    product: Array = (
+        x * _like(x, multiplier)
+        if x.element is ir.I64
+        else _wide_product(x.astype(ir.I32), multiplier)
+    )
+    total: Array = product + _like(product, 1 << np.asarray(right, np.int64) - 1)
     return shift_right(total, right).astype(ir.I32)
 
 

@@ -38,10 +38,19 @@ def _visit(op: Operation, knowledge: Knowledge) -> None:
         if results is None:
             if not evaluate_whole(op, knowledge):
                 part.hoist()
+        elif _is_widened_factor(op):
+            knowledge.note(op, results)
         elif part.is_worth_storing(results):
             knowledge.replace(op, results)
         elif not _is_widened_to_be_moved(op):
             knowledge.note(part.hoist(), results)
+
+
+def _is_widened_factor(op: Operation) -> bool:
+    """A product of integers that LLVM sees to be narrow takes one instruction, not three."""
+    if [inner.name for inner in op.body.ops[:-1]] not in (["arith.extsi"], ["arith.extui"]):
+        return False
+    return any(each.name == "arith.muli" for user in op.results[0].users() for each in user.walk())
 
 
 def _is_widened_to_be_moved(op: Operation) -> bool:
