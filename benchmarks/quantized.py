@@ -112,7 +112,9 @@ def main() -> None:
     if unknown := set(options.networks) - NETWORKS.keys():
         parser.error(f"no network is named {unknown.pop()}")
     pin(1)
-    print("| Network | int8 | Over f32 | Over ONNX Runtime | Over OpenVINO | Error | ONNX Runtime's |")
+    print(
+        "| Network | int8 | Over f32 | Over ONNX Runtime | Over OpenVINO | Error | ONNX Runtime's |"
+    )
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)

@@ -428,6 +428,19 @@ def quantizations():
     )
     for op in ("Add", "Mul"):
         yield Node(f"ms.QLinear{op}", a, *given, a, *pair(u8, 0.02), *made)
+    yield Node("ms.QLinearWhere", Fed(real(3, 9) > 0), a, *given, a, *made, *made)
+    weights, scales = whole(i8, 9, 12, most=60), pair(i8, 0.01, 12)[0]
+    yield Node("ms.QAttention", a, weights, real(12), given[0], scales, None, given[1], num_heads=2)
+    tables, each = [whole(u8, *s) for s in ([7, 4], [5, 4], [2, 4], [4], [4])], [given, made] * 3
+    ids, parameters = Fed(np.int32([[6, 0, 3]])), [p[i] for i in (0, 1) for p in each[:5]]
+    segments = Fed(np.int32([[0, 1, 1]]))
+    yield Node("ms.QEmbedLayerNormalization", ids, segments, *tables, None, *parameters, outputs=2)
+    weights, zeros = [whole(i8, 2, n, 12, most=60) for n in (5, 3)], np.zeros([2, 12], i8)
+    yield Node(
+        "ms.DynamicQuantizeLSTM", (4, 2, 5), *weights, real(2, 24), *[None] * 4,
+        *(pair(i8, 0.01, 2, 12)[0], zeros) * 2,
+        hidden_size=3, direction="bidirectional", outputs=3, tolerance=1e-4,
+    )  # fmt: skip
     yield Node("ms.QLinearConcat", *made, a, *given, a, *made, axis=1)
     for op, how in (
         ("Sigmoid", {}),

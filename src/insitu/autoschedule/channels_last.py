@@ -78,7 +78,7 @@ class _Layouts:
         if op.name in tensor.REASSOCIATIONS:
             return _reshaped(builder, op, source)
         value = self._moved(builder, op, source.order)
-        return value and _Stored(value, source.order)
+        return _Stored(value, source.order) if value else None
 
     def _in_order(self, builder: Builder, value: Value, order: Order) -> Value:
         if stored := self._stored.get(value):

@@ -107,7 +107,7 @@ def _narrows_an_earlier_kernel(candidate: Candidate) -> bool:
 
 def _kernels_before(op: Operation) -> list[Operation]:
     """The reductions whose results reach only this op, by way of elementwise ones. In order."""
-    pending, inside, found = [op], Counter[Value](), []
+    pending, inside, found = [op], Counter[Value](), list[Operation]()
     for user in itertools.islice(pending, _LONGEST_EPILOGUE):
         for value in linalg.inputs(user):
             inside[value] += 1

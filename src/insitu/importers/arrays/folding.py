@@ -232,6 +232,8 @@ class Folding(Arrays):
             if name == "convert" and element in _HOLD_SIZES:
                 return entries[0]
             return np.asarray(np.frompyfunc(self._on_sizes(name), len(known), 1)(*entries), object)
+        if name == "convert" and element is ir.I32 and _may_be_weights(entries[0]):
+            raise _Open
         if name == "convert":
             return _converted(entries[0], element)
         if name in ("divide", "remainder") and entries[0].dtype.kind in "iu":
@@ -283,6 +285,11 @@ class Folding(Arrays):
         if self.is_natural(left):
             return left // divisor
         return maximum(left, 0) // divisor - maximum(-left, 0) // divisor
+
+
+def _may_be_weights(entries: NumPy) -> bool:
+    """Quantized ones, which integer kernels take as they are."""
+    return entries.dtype.kind in "iu" and entries.itemsize <= 2 and entries.ndim > 1
 
 
 def _is_capped(size: Size, other: Size) -> bool:

@@ -13,10 +13,11 @@ from .. import arrays as xp
 from ..arrays import Array
 
 Activation = Callable[[Array], Array]
+Product = Callable[[Array, Array], Array]  # Of an input and weights.
 Cell = Callable[[Array, Sequence[Array]], Sequence[Array]]
 
 
-def _times(x: Array, weights: Array) -> Array:
+def times(x: Array, weights: Array) -> Array:
     return x.matmul(weights, (False, True))
 
 
@@ -25,15 +26,22 @@ def split_gates(gates: Array, count: int) -> list[Array]:
     return [gates[..., i * size : (i + 1) * size] for i in range(count)]
 
 
-def projected(x: Array, weights: Array, bias: Array, recurrent_bias: Array, is_gru: bool) -> Array:
+def projected(
+    x: Array,
+    weights: Array,
+    bias: Array,
+    recurrent_bias: Array,
+    is_gru: bool,
+    times: Product = times,
+) -> Array:
     """The inputs of all steps, with both biases. A GRU's cell adds its candidate's part itself."""
     if is_gru:
         recurrent_bias = recurrent_bias.updated(slice(2 * (weights.shape[0] // 3), None), 0)
-    return _times(x, weights) + (bias + recurrent_bias)
+    return times(x, weights) + (bias + recurrent_bias)
 
 
 def plain_cell(weights: Array, activation: Activation) -> Cell:
-    return lambda x, states: [activation(x + _times(states[0], weights))]
+    return lambda x, states: [activation(x + times(states[0], weights))]
 
 
 def gru_cell(
@@ -46,14 +54,14 @@ def gru_cell(
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
         (hidden,), given = states, split_gates(x, 3)
         if resets_product:
-            *own, product = split_gates(_times(hidden, weights), 3)
+            *own, product = split_gates(times(hidden, weights), 3)
         else:
-            own = split_gates(_times(hidden, weights[: 2 * size]), 2)
+            own = split_gates(times(hidden, weights[: 2 * size]), 2)
         update, reset = (gate(a + b) for a, b in zip(given, own))
         if resets_product:
             recurrent = reset * (product + bias)
         else:
-            recurrent = _times(reset * hidden, weights[2 * size :]) + bias
+            recurrent = times(reset * hidden, weights[2 * size :]) + bias
         return [(1 - update) * candidate(given[2] + recurrent) + update * hidden]
 
     return cell
@@ -67,6 +75,7 @@ def lstm_cell(
     order: str = "ifco",
     peepholes: Array | None = None,
     is_coupled: bool = False,
+    times: Product = times,
 ) -> Cell:
     """`order` is that of the input, forget and output gates and the candidate, peepholes too."""
     peeking = (
@@ -75,7 +84,7 @@ def lstm_cell(
 
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
         hidden, memory = states
-        parts = dict(zip(order, split_gates(x + _times(hidden, weights), 4)))
+        parts = dict(zip(order, split_gates(x + times(hidden, weights), 4)))
 
         def opened(name: str, seen: Array) -> Array:
             return gate(parts[name] + peeking[name] * seen if peeking else parts[name])

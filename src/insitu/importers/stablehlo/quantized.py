@@ -7,17 +7,19 @@ defines it. `simplify/quantized` finds the integer kernels in that. Other ops mo
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from ... import ir
 from ...dialects import func, tensor
 from ...dialects.quant import Uniform, is_quantized, uniform
 from ...dialects.stablehlo.declaring import short_name
-from ...ir import FunctionType, IntegerType, Operation, Type, Value
+from ...ir import Attribute, IntegerType, Operation, Type, Value
 from ...ir.bodies import defined_values
 from ...ir.rewrite import verifies
 from ..arrays import Array, Arrays
 from ..layers.convolution import per_channel
 from ..layers.quantization import dequantize, saturate
+from ..names import quantization_attributes
 from .arithmetic import FUNCTIONS
 from .types import members
 
@@ -43,8 +45,8 @@ def expand_quantized(module: Operation) -> None:
                 kinds[value] = _kind(op, value.type)
             value.type = _stored(op, value.type)
         if op.name == "func.func":
-            sides = (func.signature(op).inputs, func.signature(op).results)
-            op.props["function_type"] = FunctionType(*([_stored(op, t) for t in s] for s in sides))
+            sides = func.typed_arguments(op), func.typed_results(op)
+            func.set_signature(op, *([_port(op, *pair) for pair in side] for side in sides))
     for op in ops:
         if op.name.startswith(("stablehlo.", "mhlo.", "chlo.")):
             found = [kinds.get(value) for value in (*op.operands, *op.results)]
@@ -71,6 +73,16 @@ def _stored(op: Operation, type: Type) -> Type:
     storage = _kind(op, type).storage
     width = next(width for width in (8, 16, 32) if width >= storage.width)
     return type.with_element(IntegerType(width, storage.signedness))
+
+
+def _port(
+    function: Operation, type: Type, attributes: Mapping[str, Attribute]
+) -> tuple[Type, dict[str, Attribute]]:
+    """An argument or a result keeps its scale and its zero point, if it has one of each."""
+    kind = _kind(function, type) if is_quantized(type.element) else None
+    if kind and kind.axis is None:
+        attributes = {**attributes, **quantization_attributes(kind.scales[0], kind.zeros[0])}
+    return _stored(function, type), dict(attributes)
 
 
 def _expand(op: Operation, found: list[Uniform | None], kinds: dict[Value, Uniform]) -> None:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from ...dialects import arith, linalg, tensor
 from ...ir import Builder, Operation, Value, bit_width
 from ...ir.affine import AffineExpr
-from .scaled import as_scaled, type_range
+from .scaled import NARROW, as_scaled, type_range
 from .terms import (
     Load,
     Term,
@@ -27,6 +27,7 @@ from .terms import (
     loads,
     loops_of,
     number,
+    parts,
     pinned,
     whole,
     with_loads,
@@ -44,7 +45,7 @@ _LARGEST = 2.0**24
 def narrow_elementwise(op: Operation, tracer: Tracer) -> bool:
     """Of an op whose result is narrow. Says whether it was replaced."""
     term = tracer.of_elementwise(op)
-    if term is None or isinstance(term, Load):
+    if term is None or all(part.type in NARROW for part in parts(term)):
         return False
     builder = Builder.before(op)
     if joint := joint_of(term):

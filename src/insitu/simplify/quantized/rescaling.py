@@ -43,7 +43,11 @@ def fold_divisor(op: Operation, tracer: Tracer) -> bool:
     if term is None or not (pair := operands_of(term, "divf")) or loops_of(pair[1]):
         return False
     divisor = evaluate(pair[1])
-    if divisor is None or not 1 / _WIDEST_RATIO < divisor.item() < _WIDEST_RATIO:
+    if (
+        divisor is None
+        or divisor.size > 1
+        or not 1 / _WIDEST_RATIO < divisor.item() < _WIDEST_RATIO
+    ):
         return False
     builder = Builder.before(op)
     sizes = tensor.sizes(builder, op.operands[-1])

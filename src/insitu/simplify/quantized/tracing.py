@@ -18,6 +18,7 @@ from .terms import (
     Term,
     emit,
     emit_scalar,
+    evaluate,
     loads,
     loops_of,
     moved,
@@ -30,6 +31,7 @@ from .terms import (
 )
 
 _MOST_PARTS = 48  # Of a term. It keeps the work for each op bounded.
+_SMALL = 256  # Elements.
 CONVERSIONS = tuple(f"arith.{stem}" for stem in ("extsi", "extui", "trunci", "sitofp", "uitofp"))
 
 
@@ -52,6 +54,18 @@ def axes_of(value: Value) -> set[int]:
     return loops_of(whole(value))
 
 
+def _without_repeats(value: Value) -> Load:
+    """Importers write out small constants, also those that are a scale for each channel."""
+    load = whole(value)
+    is_small = value.type.is_static and value.type.rank > 1 and value.type.element_count <= _SMALL
+    if not is_small or (entries := evaluate(load)) is None or not entries.size:
+        return load
+    bits = entries.view(f"u{entries.itemsize}") if entries.itemsize <= 8 else entries
+    repeats = [(bits == bits.take([0], axis)).all() for axis in range(bits.ndim)]
+    pairs = zip(load.at, repeats, entries.shape)
+    return Load(value, tuple(constant(0) if same and n > 1 else e for e, same, n in pairs))
+
+
 class Tracer:
     """Has for some tensors the term that gives their elements, over their own axes."""
 
@@ -63,7 +77,7 @@ class Tracer:
             splat = arith.uniform(value)
             if splat is not None:
                 return Call("arith.constant", (), value.type.element, {"value": splat})
-            return self.terms.get(value) or whole(value)
+            return self.terms.get(value) or _without_repeats(value)
         if read := value.defined_by("tensor.extract"):
             known = self.terms.get(read.operands[0])
             return with_loads(known, pinned) if known and not loops_of(known) else Load(value)

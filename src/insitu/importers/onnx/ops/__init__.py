@@ -9,6 +9,7 @@ from . import fused as fused
 from . import indexing as indexing
 from . import norms as norms
 from . import quantized as quantized
+from . import quantized_layers as quantized_layers
 from . import random as random
 from . import recurrent as recurrent
 from . import reductions as reductions

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from .... import ir
 from ....analysis.indices import Size, folded, maximum
@@ -193,6 +194,18 @@ def _projected_attention(
     mask: Array | None = None,
     past: Array | None = None,
     score_bias: Array | None = None,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    all = x @ weights if bias is None else x @ weights + bias
+    return attend_to_projections(site, all, mask, past, score_bias, **attributes)
+
+
+def attend_to_projections(
+    site: Site,
+    all: Array,
+    mask: Array | None,
+    past: Array | None,
+    score_bias: Array | None,
     *,
     num_heads: int,
     qkv_hidden_sizes: Sequence[Size] = (),
@@ -205,9 +218,8 @@ def _projected_attention(
 ) -> tuple[Array, ...]:
     site.require(not (do_rotary or rotary_embedding_dim), "is not supported with rotation")
     site.require(not past_present_share_buffer, "is not supported with a shared cache")
-    first, second, third = qkv_hidden_sizes or [weights.shape[-1] // 3] * 3
-    site.builder.require_equal(first + second + third, weights.shape[-1], "hidden sizes")
-    all = x @ weights if bias is None else x @ weights + bias
+    first, second, third = qkv_hidden_sizes or [all.shape[-1] // 3] * 3
+    site.builder.require_equal(first + second + third, all.shape[-1], "hidden sizes")
     parts = all[..., :first], all[..., first : first + second], all[..., first + second :]
     cached = (None, None) if past is None else (past[0], past[1])
     found, key, value, _ = _multi_head_attention(

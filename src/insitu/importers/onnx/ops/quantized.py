@@ -193,7 +193,7 @@ def _quantized_convolution(
 
 
 @rule("com.microsoft.MatMulIntegerToFloat")
-def _scaled_product(
+def scaled_product(
     site: Site,
     a: Array,
     b: Array,
@@ -209,7 +209,7 @@ def _scaled_product(
 
 
 @rule("com.microsoft.DynamicQuantizeMatMul")
-def _dynamic_product(
+def dynamic_product(
     site: Site,
     a: Array,
     b: Array,
@@ -218,7 +218,7 @@ def _dynamic_product(
     bias: Array | None = None,
 ) -> Array:
     q, scale, zero = _quantize_dynamically(site, a)
-    return _scaled_product(site, q, b, scale, b_scale, zero, b_zero, bias)
+    return scaled_product(site, q, b, scale, b_scale, zero, b_zero, bias)
 
 
 @rule("com.microsoft.QGemm")
@@ -250,7 +250,7 @@ def _from_reals(x: Array, scale: Array, zero: Array | None, like: Array) -> Arra
     return saturate(x / scale.reshape([]), _zero(zero, x, 0), like.element)
 
 
-def _to_reals(q: Array, scale: Array, zero: Array | None) -> Array:
+def to_reals(q: Array, scale: Array, zero: Array | None) -> Array:
     return dequantize(q, scale.reshape([]), _zero(zero, q, 0))
 
 
@@ -269,7 +269,7 @@ def _on_reals(name: str, function: Callable[..., Array]) -> None:
         channels_last: int = 0,
         **attributes: Any,
     ) -> Array:
-        x = _to_reals(q, scale, zero)
+        x = to_reals(q, scale, zero)
         found = function(site, x.moveaxis(-1, 1) if channels_last else x, **attributes)
         return _from_reals(found.moveaxis(1, -1) if channels_last else found, y_scale, y_zero, q)
 
@@ -294,7 +294,7 @@ def _on_pairs(name: str, op: str) -> None:
         y_scale: Array,
         y_zero: Array | None = None,
     ) -> Array:
-        found = site.builder.apply(op, _to_reals(a, a_scale, a_zero), _to_reals(b, b_scale, b_zero))
+        found = site.builder.apply(op, to_reals(a, a_scale, a_zero), to_reals(b, b_scale, b_zero))
         return _from_reals(found, y_scale, y_zero, a)
 
 
@@ -304,5 +304,22 @@ _on_pairs("Mul", "multiply")
 
 @rule("com.microsoft.QLinearConcat")
 def _quantized_concat(_: Site, scale: Array, zero: Array, *triples: Array, axis: int) -> Array:
-    parts = [_to_reals(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
+    parts = [to_reals(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
     return xp.concatenate([_from_reals(part, scale, zero, zero) for part in parts], axis)
+
+
+@rule("com.microsoft.QLinearWhere")
+def _quantized_where(
+    _: Site,
+    condition: Array,
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    y: Array,
+    y_scale: Array,
+    y_zero: Array,
+    scale: Array,
+    zero: Array,
+) -> Array:
+    reals = to_reals(x, x_scale, x_zero), to_reals(y, y_scale, y_zero)
+    return xp.where(condition, *(_from_reals(real, scale, zero, x) for real in reals))

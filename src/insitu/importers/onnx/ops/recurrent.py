@@ -45,13 +45,14 @@ def _clipped(activation: Activation, limit: float) -> Activation:
     return lambda x: activation(xp.minimum(xp.maximum(x, -limit), limit))
 
 
-def _recur(
+def recur(
     site: Site,
     inputs: tuple[Array, Array, Array, Array | None, Array | None],
     starts: Sequence[Array | None],
     gates: int,
     defaults: list[str],
     make_cell: _CellMaker,
+    input_product: Callable[[int], recurrent.Product] = lambda _: recurrent.times,
     /,
     *,
     direction: str = "forward",
@@ -87,7 +88,9 @@ def _recur(
         own = functions[side * each : (side + 1) * each]
         if clip is not None:  # As in ONNX Runtime, an LSTM's memory is not clipped.
             own[:2] = [_clipped(function, clip) for function in own[:2]]
-        projected = recurrent.projected(x, w[side], bias[side, 0], bias[side, 1], gates == 3)
+        projected = recurrent.projected(
+            x, w[side], bias[side, 0], bias[side, 1], gates == 3, input_product(side)
+        )
         cell, firsts = make_cell(side, r[side], bias[side, 1], own), [s[side] for s in states]
         is_reversed = side == 1 or direction == "reverse"
         runs.append(recurrent.run(cell, projected, firsts, is_reversed, lengths))
@@ -112,7 +115,7 @@ def _rnn(
     def cell(_: int, weights: Array, __: Array, functions: list[Activation]) -> Cell:
         return recurrent.plain_cell(weights, *functions)
 
-    return _recur(site, (x, w, r, bias, lengths), [hidden], 1, ["Tanh"], cell, **attributes)
+    return recur(site, (x, w, r, bias, lengths), [hidden], 1, ["Tanh"], cell, **attributes)
 
 
 @rule("GRU")
@@ -133,7 +136,7 @@ def _gru(
         return recurrent.gru_cell(weights, bias, gate, candidate, bool(linear_before_reset))
 
     defaults = ["Sigmoid", "Tanh"]
-    return _recur(site, (x, w, r, bias, lengths), [hidden], 3, defaults, cell, **attributes)
+    return recur(site, (x, w, r, bias, lengths), [hidden], 3, defaults, cell, **attributes)
 
 
 @rule("LSTM")
@@ -159,4 +162,4 @@ def _lstm(
         )
 
     defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _recur(site, (x, w, r, bias, lengths), [hidden, memory], 4, defaults, cell, **attributes)
+    return recur(site, (x, w, r, bias, lengths), [hidden, memory], 4, defaults, cell, **attributes)
