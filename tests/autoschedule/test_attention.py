@@ -122,6 +122,26 @@ def test_the_rewrite_keeps_what_the_interpreter_gives(written):
     assert written == [True]
 
 
+def test_long_values_that_lie_between_those_of_other_heads(written):
+    def function(*arrays):
+        return attending(lambda s: s)(*(x.swapaxes(0, 1) for x in arrays)).swapaxes(0, 1)
+
+    arrays = normal((258, 2, DEPTH), (2100, 2, DEPTH), (2100, 2, 64))
+    program = compiled(function, *arrays, threads=1)
+    assert_close(program(*arrays)[0], function(*arrays))
+    assert written == [False] and program.arena_bytes < 258 * 2100 * 4
+
+
+def test_layers_that_share_a_mask(written):
+    def function(q, k, kept):
+        layer = attending(MASKS["minus infinity"])
+        return layer(layer(q, k, k, kept), k, k, kept)
+
+    arrays = [*normal((4, 16, DEPTH), (4, KEYS, DEPTH)), band(16, 20, 60)]
+    assert_close(compiled(function, *arrays)(*arrays)[0], function(*arrays))
+    assert written == [True, True]
+
+
 def masked(scores):
     return jnp.where(jnp.arange(KEYS) < 50, scores, -jnp.inf)
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.indices import known_divisor
-from ..ir import I8, AffineMap, Builder, DenseArrayAttr, Operation, Value
+from ..ir import I8, AffineMap, Builder, DenseArrayAttr, Operation, Value, byte_size
 from ..ir.affine import constant, dim
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
@@ -19,6 +19,7 @@ from ..schedule.pack import constant_behind, pack, sliced_constant, with_operand
 from ..schedule.tile import tile
 from ..schedule.vectorize import vectorize, vectorize_within
 from ..schedule.window import compute_into
+from ..targets import Target
 from .cost_model import estimate
 from .footprint import size_in_bytes
 from .traits import inner_steps
@@ -46,6 +47,16 @@ def agreed_panels(nest: Nest, position: int) -> tuple[int, int] | None:
         if [shape[axis], math.prod(shape[axis + 1 :])] == layout[:2]:
             return loop, layout[2]
     return None
+
+
+def streamed_width(weight: Value, width: int, across: int | None, target: Target) -> int:
+    """Of the panels for a tile of this width. A single row waits for memory, which delivers several
+    streams faster than one, so its tile spans several panels."""
+    costs, element = target.costs, byte_size(weight.type.element)
+    if across is not None or size_in_bytes(weight) <= target.l2_bytes:
+        return width
+    streams = math.gcd(costs.prefetch_streams, width * element // costs.cache_line_bytes or 1)
+    return width if width % streams else width // streams
 
 
 def is_packed_ahead(nest: Nest, position: int) -> bool:

@@ -31,7 +31,7 @@ from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .likely import TYPICAL_SIZE
-from .panels import agreed_panels, is_packed_ahead, starts_at_a_panel
+from .panels import agreed_panels, is_packed_ahead, starts_at_a_panel, streamed_width
 from .register_tiles import Access, Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
@@ -94,7 +94,7 @@ class KernelPlan(NamedTuple):
                 and is_packed_ahead(nest, position)
                 and starts_at_a_panel(nest, position, cuts)
             ):
-                width = self.width if dot else self._panel_width(nest, position)
+                width = self.width if dot else self._panel_width(nest, position, steps.target)
                 panel = None if self.scalable else width
                 nest = Nest(pack_constant(nest.op, position, self.along, panel, ways))
             else:
@@ -114,9 +114,10 @@ class KernelPlan(NamedTuple):
             kernel.emit(group, place)
         return []
 
-    def _panel_width(self, nest: Nest, position: int) -> int:
+    def _panel_width(self, nest: Nest, position: int, target: Target) -> int:
         """A tile may span several of the panels that other ops share."""
-        along, width = agreed_panels(nest, position) or (None, self.width)
+        own = streamed_width(nest.op.operands[position], self.width, self.across, target)
+        along, width = agreed_panels(nest, position) or (self.along, own)
         may_span = self.across not in nest.maps[position].dims()
         return width if may_span and along == self.along and self.width % width == 0 else self.width
 

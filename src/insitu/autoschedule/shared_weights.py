@@ -2,7 +2,7 @@
 
 They may stand in one function or in several entries. If they are products that can have their lanes
 along one axis of it, and lookups, it is packed ahead. The product with the most work chooses the
-width of the panels, since one that reads each element once runs at memory's speed in any layout.
+width of the panels, since one that reads each element once can span several.
 Otherwise the weight stays as it is, and is read as an argument would be.
 """
 
@@ -20,7 +20,7 @@ from .budget import STAYS_SCALAR
 from .cost_model import volume
 from .equal_weights import is_lookup, readers, unify, weight_groups
 from .footprint import is_operand_of
-from .panels import PANELS
+from .panels import PANELS, streamed_width
 from .reductions import tile_if_packed
 from .scaling import may_scale
 from .steps import Steps
@@ -81,6 +81,7 @@ def _common_layout(uses: Sequence[Use], steps: Steps) -> tuple[_Cut, int] | None
     if tile is None or (axis := (axes(nest.maps[position]) or {}).get(tile.along)) is None:
         return None
     cut = _Cut.of(nest.op.operands[position], axis)
+    width = streamed_width(nest.op.operands[position], tile.width, tile.across, steps.target)
     if any(cut.axis_in(op.operands[position]) is None for op, position in uses):
         return None
     for nest, position in products:
@@ -90,10 +91,10 @@ def _common_layout(uses: Sequence[Use], steps: Steps) -> tuple[_Cut, int] | None
         rest = [found[loop] for loop in sorted(found) if loop != along and loop in nest.loops]
         if along is None or rest != sorted(rest):
             return None
-        own = tile_if_packed(nest, position, steps, (along, tile.width))
-        if own is None or own.along != along or own.width % tile.width:
+        own = tile_if_packed(nest, position, steps, (along, width))
+        if own is None or own.along != along or own.width % width:
             return None
-    return cut, tile.width
+    return cut, width
 
 
 def _can_pack(nest: Nest, position: int, steps: Steps) -> bool:

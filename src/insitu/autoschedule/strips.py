@@ -258,8 +258,14 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
 
 def _may_cut(link: Preview, steps: Steps) -> bool:
     """A product with a packed weight is often bound by reading it. Each strip would read all of it
-    again, and a single strip would keep the threads from sharing it."""
-    product = packed_product(Nest(link.op))
+    again, and a single strip would keep the threads from sharing it. So it is with any large
+    weight and an open number of rows, of which each strip also leaves some to low tiles."""
+    nest = Nest(link.op)
+    if None in nest.sizes and not steps.saves_memory and is_kernel(link.op):
+        stored = max(size_in_bytes(link.op.result), steps.target.l2_bytes)
+        if any(constant_behind(v) and size_in_bytes(v) > stored for v in nest.inputs):
+            return False
+    product = packed_product(nest)
     return product is None or (steps.saves_memory and product.words not in link.moving_reads)
 
 

@@ -6,26 +6,33 @@ import math
 
 from ...dialects import linalg
 from ...ir import Operation, byte_size
+from ...simplify import cse
 from ...targets import Target
 from ..steps import Steps
 from .axes import Axis, spread
 from .blocks import Blocks, write_in_blocks
 from .finding import Attention, find_attention
 from .masks import mask_of
+from .terms import Read, Term
 
 _MOST_TOGETHER = 8  # Rows of one register tile.
 _MOST_WIDTHS = 4  # Of a register tile, in a block. More save no time.
+_READS_THAT_REPAY_A_COPY = 8
 
 
 def split_attention(module: Operation, steps: Steps) -> None:
     ops = module.walk()
     if all(op.name != "math.exp" for op in ops):
         return
+    masks = 0
     for op in filter(linalg.is_structured, ops):
         if op.parent and (attention := find_attention(op, steps)):
             mask = None if steps.strict_fp else mask_of(attention)
             if _pays(attention, mask is not None, steps.target):
                 write_in_blocks(attention, mask, _blocks(attention, mask is not None, steps))
+                masks += mask is not None
+    if masks > 1:
+        cse(module)  # Layers that share a mask then search it once.
 
 
 def _bytes(attention: Attention, axes: frozenset[Axis]) -> int:
@@ -60,4 +67,17 @@ def _blocks(attention: Attention, skips: bool, steps: Steps) -> Blocks:
     queries = width * (1 if is_narrow else max(widths, 1))
     row = queries * element + _bytes(attention, attention.mixed.axes - attention.scores.axes)
     keys = max(target.l1_bytes * 3 // 4 // row // width, 1) * width
-    return Blocks(main, tuple(together), lanes, queries, keys, width)
+    is_reread = main is not None and main.likely >= _READS_THAT_REPAY_A_COPY * queries
+    may_copy = is_reread and not (attention.given or steps.saves_memory)
+    copies = may_copy and _is_scattered(attention, attention.values, target)
+    return Blocks(main, tuple(together), lanes, queries, keys, width, copies)
+
+
+def _is_scattered(attention: Attention, term: Term, target: Target) -> bool:
+    """Whether other heads lie between the rows of a head, which is too large to stay cached. The
+    processor does not fetch such rows ahead."""
+    if not isinstance(term, Read):
+        return False
+    axes, heads = spread(term.layout), attention.scores.axes - {attention.key}
+    is_interleaved = not heads.isdisjoint(axes[axes.index(attention.key) :])
+    return is_interleaved and _bytes(attention, term.axes - heads) > target.l2_bytes // 4

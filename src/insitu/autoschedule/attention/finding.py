@@ -21,7 +21,7 @@ from ...schedule.shaped import are_equal
 from ..cost_model import work
 from ..steps import Steps
 from .axes import Axis, Layout, regrouped, uncut
-from .terms import Computed, Position, Read, Reduced, Scalar, Term, walk
+from .terms import Computed, Position, Read, Reduced, Scalar, Term, depending_on, walk
 
 # These keep the work for each product bounded.
 _MOST_OPS = 48
@@ -44,6 +44,18 @@ class Attention(NamedTuple):
     @property
     def key(self) -> Axis:
         return self.mixed.axis
+
+    @property
+    def given(self) -> list[Term]:
+        """What the weights take from masks and biases."""
+        scored = depending_on(self.scores, self.weights)
+        return [
+            operand
+            for term in walk(self.weights)
+            if term in scored and term.axes <= self.scores.axes and term is not self.scores
+            for operand in term.operands
+            if operand not in scored and self.key in operand.axes
+        ]
 
 
 class _Mismatch(Exception):
