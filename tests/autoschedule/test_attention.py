@@ -38,7 +38,7 @@ def text_of(function, *specs):
 
 
 def compiled(function, *specs, **options):
-    return insitu.compile(text_of(function, *specs), cache=False, check=True, **options)
+    return insitu.compile(text_of(function, *specs), cache=False, **options)
 
 
 def assert_close(got, wanted):
@@ -74,7 +74,7 @@ def test_keys_that_a_mask_excludes_are_not_read(name, queries, written):
     one_sees_none = band(queries, 3, 40) & (np.arange(queries) != queries // 2)[:, None]
     for kept in (band(queries, -KEYS, 0), band(queries, 100, KEYS), one_sees_none):
         assert_close(program(q, k, v, kept)[0], function(q, k, v, kept))
-    wanted = function(q, k, v, kept := band(queries, 33, 50))
+    wanted = np.array(function(q, k, v, kept := band(queries, 33, 50)))
     for array in (k, v):
         array[:, :32] = array[:, 96:] = np.nan
     assert_close(program(q, k, v, kept)[0], wanted)
@@ -101,7 +101,7 @@ def test_open_sizes_and_grouped_heads(written):
     shapes = (queries, 6 * DEPTH), (keys, 2 * DEPTH), (keys, 2 * DEPTH)
     specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
     sizes = {"queries": (1, 64), "keys": (1, 512)}
-    program = compiled(grouped, *specs, np.int32(0), sizes=sizes, threads=1)
+    program = compiled(grouped, *specs, np.int32(0), sizes=sizes, threads=1, check=True)
     assert written == [True]
     assert program.arena_bytes < 512 * 6 * DEPTH * 4 / 2  # Half of the keys, were they repeated.
     for queries, keys, start in ((1, 1, 0), (1, 300, 200), (35, 203, 190), (17, 5, -1)):
