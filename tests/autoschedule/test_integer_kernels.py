@@ -6,6 +6,8 @@ from support.emulated import at_length, compile_for
 from support.integer_layers import Layer, random_layer
 
 import insitu
+from insitu import targets
+from insitu.cli.main import main
 
 PATHS = [
     Layer("product", "u8", "s8", requantizes=True),
@@ -35,6 +37,19 @@ def test_the_factors_may_come_in_either_order():
     swapped = text.replace("muli %left, %right", "muli %right, %left")
     assert swapped != text
     np.testing.assert_array_equal(insitu.compile(swapped)(*arguments)[0], expected)
+
+
+def test_a_script_holds_the_staging_and_may_unroll(tmp_path, capsys):
+    text, arguments, expected = Layer("nchw", "s8", "s8", k=12, f=32).build()
+    (model := tmp_path / "model.mlir").write_text(text)
+    main(["compile", str(model), "--emit", "schedule", "--target", "x86-64-v3", "-o", "-"])
+    script = capsys.readouterr().out
+    assert "staged = [[" in script and "unroll = 1" in script
+    if not targets.runs_natively(targets.named("x86-64-v3")):
+        pytest.skip("this processor has no AVX2")
+    edited = script.replace("unroll = 1", "unroll = 4")
+    program = insitu.compile(text, schedule=edited, target="x86-64-v3")
+    np.testing.assert_array_equal(program(*arguments)[0], expected)
 
 
 def check(layer, target="host", seed=0):

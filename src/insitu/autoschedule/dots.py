@@ -224,7 +224,7 @@ def accumulate_in_lanes(op: Operation, step: DotStep, rows: Mapping[int, int], w
 
 def _in_runs(op: Operation, loop: int, counts: Sequence[int]) -> list[tuple[Operation, int]]:
     """The op in parts, each of which takes steps of one size. Only the last may be ragged."""
-    parts = []
+    parts: list[tuple[Operation, int]] = []
     for count in counts:
         size = Nest(op).sizes[loop]
         if size is None or size % count == 0:

@@ -264,6 +264,8 @@ class Kernel:
         loops = dots.accumulate(op, dot, self.sizes, self.scalable, self.tables)
         for panel in extras.ahead if loops else ():
             panel.fetch_in(loops, extras.around)
+        if dot.loop in loops and self.unrolling > 1:
+            unroll(loops[dot.loop], self.unrolling)
 
     def _accumulate_in_lanes(self, op: Operation) -> None:
         nest, along, width = Nest(op), self.register.along, self.register.width

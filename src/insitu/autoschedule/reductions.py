@@ -11,33 +11,33 @@ from typing import NamedTuple
 
 from ..analysis.dying import dying_input, is_read_only
 from ..dialects import linalg
-from ..ir import AffineMap, Builder, Operation, byte_size
+from ..ir import AffineMap, Builder, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
-from ..schedule.combiners import combiners
 from ..schedule.fuse_elementwise import is_elementwise
-from ..schedule.nest import Nest, axes
+from ..schedule.nest import Nest
 from ..schedule.pack import pack_constant
 from ..schedule.shaped import empty_like
 from ..targets import Target
-from .cache_blocks import Blocks, choose_blocks, operand_bytes, panel_bytes_for
-from .cost_model import estimate, lane_count, loop_bounds, repays_unrolling, step_work, volume, work
+from .cache_blocks import Blocks, choose_blocks
+from .cost_model import estimate, loop_bounds, repays_unrolling, volume, work
 from .destinations import (
     choose_destination,
     filler_of,
     is_temporary,
 )
-from .dots import DotStep, broadcast_side, dot_step, sums_of
+from .dots import DotStep, broadcast_side
 from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .likely import TYPICAL_SIZE
 from .panels import agreed_panels, is_packed_ahead, starts_at_a_panel, streamed_width
-from .register_tiles import Access, Problem, RegisterTile, best_register_tile
+from .problems import is_plain, kernel_step, may_reorder, problem_of
+from .register_tiles import Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
 from .scaling import may_scale, planned_vscale, require_scalable
-from .staging import can_stage, repays_staging, stage, staged_blocks
+from .staging import can_stage, stage, staged_blocks
 from .steps import MOST_IN_A_VECTOR, Steps, kind, require, require_sizes, require_vectorizable
-from .traits import gathered_rows, inner_steps, is_vectorizable
+from .traits import is_vectorizable
 
 _MOST_UNROLLED = 64  # Bounds the code that a script can ask for.
 _SPARE_REGISTERS = 4  # What LLVM takes beside a tile, when it overlaps unrolled steps.
@@ -76,27 +76,14 @@ class KernelPlan(NamedTuple):
             require(self.scalable == (self.along,), nest, "'scalable' may only name 'along'")
             require_scalable(nests, steps)
         register = RegisterTile(self.along, self.width, self.across, self.rows, ())
-        dot = _dot_step(nest, self.along, steps.target)
-        is_cut = dot and self.depth.get(dot.loop, 0) % dot.terms
-        if is_cut or (dot and self.scalable and not dot.may_scale(self.along)):
-            dot = None
-        reason = "only a sum of integer dot products without 'depth' can be 'staged'"
-        require(
-            not self.staged or (can_stage(nest, self.along, dot) and not self.depth), nest, reason
-        )
-        side, ways = broadcast_side(nest, self.along) or 0, {dot.loop: dot.ways} if dot else {}
+        dot, side = self._dot(nest, steps.target), broadcast_side(nest, self.along) or 0
+        if self.staged:
+            reason = "only a sum of integer dot products without 'depth' can be 'staged'"
+            require(can_stage(nest, self.along, dot) and not self.depth, nest, reason)
         copied = []
-        is_aligned = self.scalable or self.outer.get(self.along, 0) % self.width == 0
         for position in self.packed:
-            cuts = {self.along: 1 if self.scalable else self.width, **ways}
-            if (
-                is_aligned
-                and is_packed_ahead(nest, position)
-                and starts_at_a_panel(nest, position, cuts)
-            ):
-                width = self.width if dot else self._panel_width(nest, position, steps.target)
-                panel = None if self.scalable else width
-                nest = Nest(pack_constant(nest.op, position, self.along, panel, ways))
+            if packed := self._pack_ahead(nest, position, dot, steps.target):
+                nest = Nest(packed)
             else:
                 copied.append(position)
         blocks = Blocks(self.depth, self.outer, tuple(copied), self.prefetched)
@@ -114,6 +101,23 @@ class KernelPlan(NamedTuple):
             kernel.emit(group, place)
         return []
 
+    def _dot(self, nest: Nest, target: Target) -> DotStep | None:
+        dot = kernel_step(nest, self.along, target)
+        if dot is None or self.depth.get(dot.loop, 0) % dot.terms:
+            return None
+        return dot if not self.scalable or dot.may_scale(self.along) else None
+
+    def _pack_ahead(
+        self, nest: Nest, position: int, dot: DotStep | None, target: Target
+    ) -> Operation | None:
+        ways, step = {dot.loop: dot.ways} if dot else {}, 1 if self.scalable else self.width
+        if self.outer.get(self.along, 0) % step or not is_packed_ahead(nest, position):
+            return None
+        if not starts_at_a_panel(nest, position, {self.along: step, **ways}):
+            return None
+        width = self.width if dot else self._panel_width(nest, position, target)
+        return pack_constant(nest.op, position, self.along, None if self.scalable else width, ways)
+
     def _panel_width(self, nest: Nest, position: int, target: Target) -> int:
         """A tile may span several of the panels that other ops share."""
         own = streamed_width(nest.op.operands[position], self.width, self.across, target)
@@ -127,7 +131,7 @@ class KernelPlan(NamedTuple):
     def _check(self, nest: Nest, epilogue: Nest | None, strict_fp: bool) -> None:
         require_vectorizable(nest)
         require(nest.reductions, nest, "it has no reduction loop")
-        lanes = nest.loops if _may_reorder(nest, strict_fp) else nest.parallels
+        lanes = nest.loops if may_reorder(nest, strict_fp) else nest.parallels
         require_sizes(nest, "along", {self.along: self.width}, lanes)
         if self.across is not None:
             require_sizes(
@@ -147,7 +151,7 @@ class KernelPlan(NamedTuple):
             for position, map in enumerate(nest.maps[: nest.input_count])
             if self.along in map.dims()
             and self.along in nest.parallels
-            and _is_plain(nest, position)
+            and is_plain(nest, position)
         ]
         is_allowed = sorted(self.packed) == [p for p in packable if p in self.packed]
         require(is_allowed, nest, f"'packed' may only name the inputs {packable}, once each")
@@ -158,12 +162,6 @@ class KernelPlan(NamedTuple):
             require_epilogue(nest, epilogue)
             reason = "it cannot share a kernel that has 'depth', or lanes along a reduction"
             require(self.takes_an_epilogue(nest), epilogue, reason)
-
-
-def _dot_step(nest: Nest, along: int, target: Target) -> DotStep | None:
-    """Ops that share their weights need one layout, whether or not they have several rows."""
-    is_shared = any(agreed_panels(nest, position) for position in range(nest.input_count))
-    return dot_step(nest, along, target, takes_matrices=not is_shared)
 
 
 def require_epilogue(reduction: Nest, epilogue: Nest) -> None:
@@ -215,7 +213,7 @@ def plan_kernel(
     """The plan is right at any size. It is quickest where open parallel loops have `sizes`."""
     nest = _assuming(nest, sizes or {})
     read = [position for position in range(nest.input_count) if nest.reads(position)]
-    problem = _problem(nest, read, epilogue, steps)
+    problem = problem_of(nest, read, epilogue, steps)
     agreed = next(filter(None, (agreed_panels(nest, position) for position in read)), None)
     few = next((loop for loop, size in (sizes or {}).items() if size > 1), None)
     register, vscale = best_register_tile(problem._replace(panels=agreed, across=few)), 0
@@ -244,9 +242,7 @@ def plan_kernel(
     unroll = 1 if dot else _unrolling(nest, register, problem, any(p in read for p in prefetched))
     plan = KernelPlan(along, width, across, rows, depth, outer, packed, unroll, (), prefetched)
     if dot and not depth and along in problem.staged:
-        plan = plan._replace(
-            staged=staged_blocks(nest, register, dot, steps) or {along: estimate(nest.sizes[along])}
-        )
+        plan = plan._replace(staged=staged_blocks(nest, register, dot, steps))
     return _scaled(plan, vscale, steps.target) if vscale else plan
 
 
@@ -256,7 +252,7 @@ def tile_if_packed(
     """The best tile, were that input packed at compile time, along a loop and so wide."""
     nest = _assuming(nest, {})
     read = [each for each in range(nest.input_count) if nest.reads(each)]
-    problem = _problem(nest, read, None, steps)
+    problem = problem_of(nest, read, None, steps)
     inputs = (
         access._replace(is_constant=access.is_constant or each == position)
         for each, access in zip(read, problem.inputs)
@@ -303,77 +299,6 @@ def _unrolling(nest: Nest, register: RegisterTile, problem: Problem, prefetches:
     held = (register.rows + 1) * -(-register.width // problem.lanes)
     would_spill = None in Nest(nest.op).sizes and held + _SPARE_REGISTERS > problem.registers
     return costs.unroll if repays and (prefetches or not would_spill) else 1
-
-
-def _may_reorder(nest: Nest, strict_fp: bool) -> bool:
-    folds = combiners(nest)
-    return folds is not None and not (strict_fp and any(fold.depends_on_order for fold in folds))
-
-
-def _problem(nest: Nest, read: list[int], epilogue: Nest | None, steps: Steps) -> Problem:
-    inputs = [
-        _access(nest, position)._replace(
-            can_pack=_is_plain(nest, position),
-            is_constant=_is_plain(nest, position) and is_packed_ahead(nest, position),
-            aliasing=_aliasing(nest, position, steps.target),
-            is_large=operand_bytes(nest, position) > steps.target.l1_bytes,
-        )
-        for position in read
-    ]
-    rows = gathered_rows(nest.op)
-    inputs += [Access((others | {along},), ((along, 1),)) for others, along in rows]
-    edges = [_access(nest, position) for position in nest.op.span("outputs")]
-    if epilogue:
-        through = epilogue.inputs.index(nest.op.result)
-        loops = loops_across(
-            {loop: loop for loop in epilogue.loops}, epilogue.maps[through], nest.maps[-1]
-        )
-        others = (i for i in range(len(epilogue.maps)) if i != through)
-        edges = [_access(epilogue, position, loops) for position in others]
-    has_dots = sums_of(nest, steps.target) is not None
-    dots = {loop: _dot_step(nest, loop, steps.target) for loop in nest.loops if has_dots}
-    return Problem(
-        tuple(nest.sizes),
-        tuple(nest.parallels),
-        tuple(nest.reductions),
-        tuple(inputs),
-        tuple(edges),
-        len(nest.outputs),
-        step_work(nest.op, steps.target.costs),
-        lane_count([nest.op], steps.target),
-        steps.target.vector_registers,
-        _may_reorder(nest, steps.strict_fp),
-        steps.target.multiplies_by_lane,
-        max((byte_size(nest.op.body.args[i].type) for i in read), default=1),
-        panel_bytes_for(steps),
-        steps.target.costs,
-        written_bytes=byte_size((epilogue or nest).op.operands[-1].type.element),
-        dots=tuple((loop, dot) for loop, dot in dots.items() if dot),
-        staged=tuple(loop for loop, dot in dots.items() if repays_staging(nest, loop, dot, steps)),
-    )
-
-
-def _aliasing(nest: Nest, position: int, target: Target) -> frozenset[int]:
-    type, found = nest.op.operands[position].type, set[int]()
-    stride, way = byte_size(type.element), target.costs.l1_way_bytes
-    for expr, size in zip(nest.maps[position].results[::-1], type.shape[::-1]):
-        found |= expr.dims() if way and stride % way == 0 else set()
-        stride *= size or 1
-    return frozenset(found)
-
-
-def _is_plain(nest: Nest, position: int) -> bool:
-    return axes(nest.maps[position]) is not None
-
-
-def _access(nest: Nest, position: int, renamed: Mapping[int, int] | None = None) -> Access:
-    loops = {loop: loop for loop in nest.loops} if renamed is None else renamed
-    map = nest.maps[position]
-    steps = inner_steps(map, nest.op.operands[position].type.shape)
-    return Access(
-        tuple(frozenset(loops[i] for i in expr.dims() if i in loops) for expr in map.results),
-        tuple((loops[i], step) for i, step in steps.items() if i in loops),
-    )
 
 
 def kernel_group(nest: Nest, lead: Member, epilogue: Nest | None) -> tuple[Group, int]:

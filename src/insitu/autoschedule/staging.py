@@ -81,7 +81,7 @@ def staged_blocks(
         blocks[loop] = even_size(nest.sizes[loop], max(room // size, 1))
         if size <= room:
             break
-    return blocks
+    return blocks or {register.along: estimate(nest.sizes[register.along])}  # A single row.
 
 
 def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operation:
@@ -126,7 +126,7 @@ def stage(op: Operation, side: int, step: DotStep, vector_bytes: int) -> Operati
     if spare:
         bounds = {rank - 1: vector_bytes}
         if rank > 1:
-            bounds = {rank - 2: max(vector_bytes // estimate(padded[-1]), 1), **bounds}
+            bounds = {rank - 2: max(vector_bytes // estimate(whole.type.shape[-1]), 1), **bounds}
         _vectorize(fill, dict.fromkeys(range(rank), 1) | bounds)
     return staged
 
