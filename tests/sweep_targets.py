@@ -18,6 +18,7 @@ from support.emulated import (
 )
 
 from insitu import InsituError
+from insitu.targets import named
 
 ELEMENTS = ("f32", "f64", "f16", "bf16", "f8E5M2", "i1", "i8", "i16", "i32", "i64")
 SIZES = ("[4]", "[1]", "[3]", "[2]", "[16]", "4", "19")
@@ -28,7 +29,9 @@ def count_failures(cases, target):
     """Cases run as one program. One that fails is halved until the fault is named."""
     is_strict = "f8" in cases[0][0]  # Such sums round at once, so their order shows.
     try:
-        check_cases(cases, target, [128 if target == "neon" else 512], 2e-2, strict_fp=is_strict)
+        check_cases(
+            cases, target, [512 if named(target).is_scalable else 128], 2e-2, strict_fp=is_strict
+        )
     except (InsituError, AssertionError) as error:
         if len(cases) == 1:
             print(f"FAILED on {target}: {cases[0]}\n    {str(error).strip()[:300]}", flush=True)
@@ -49,7 +52,7 @@ def sweep_ops(target):
 
 
 def lengths_of(target):
-    longest = {"neon": 128, "rvv": 1024}.get(target.partition("+")[0], 2048)
+    longest = (1024 if target.startswith("rvv") else 2048) if named(target).is_scalable else 128
     return [bits for bits in (128, 256, 512, 1024, 2048) if bits <= longest]
 
 

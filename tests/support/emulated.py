@@ -23,7 +23,10 @@ MOST_VSCALE = 16
 
 
 def require_emulator(target):
-    require("qemu-riscv64" if target.startswith("rvv") else "qemu-aarch64")
+    if named(target).is_bare_metal:
+        require_board(target)
+    else:
+        require("qemu-riscv64" if target.startswith("rvv") else "qemu-aarch64")
 
 
 def require_recent_qemu():

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from ..analysis.indices.reading import CASTS, arith_name
 from ..analysis.ranges import extended, signed_values, value_range
@@ -129,7 +130,7 @@ class _Widener:
         if name == "constant":
             held = op.props["value"]
             number = held if isinstance(held, int) else arith.uniform_int(op.result)
-            numbers = (
+            numbers: list[Any] = (
                 DenseAttr(bytes(held.data), held.type).values() if number is None else [number]
             )
             return range(min(numbers, default=0), max(numbers, default=0) + 1)

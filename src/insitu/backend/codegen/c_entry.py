@@ -272,8 +272,8 @@ class _Main(_Exported):
         first = {span.use: index for index, span in reversed(list(enumerate(spans)))}
         prefixes = [i if span.use == EXCLUSIVE else first[span.use] for i, span in enumerate(spans)]
         if sum(prefixes) <= _MOST_PAIRS_IN_LINE:
-            for span, count in zip(spans, prefixes):
-                for other in spans[:count]:
+            for span, prefix in zip(spans, prefixes):
+                for other in spans[:prefix]:
                     self._check_apart(*span[:2], *other[:2])
             return
         row_bytes = 3 * self.word_bytes
