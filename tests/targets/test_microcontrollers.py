@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 from support.differential import reference
-from support.emulated import BOARDS, require_board
+from support.emulated import BOARDS, check_cases, require_board
 from support.native import assert_same
 from support.tools import require, require_module
 
@@ -107,6 +107,20 @@ def test_fma_rounds_once_without_an_instruction(target, dtype):
     edges = [(info.max, 2, -np.inf), (info.max, 2, 0), (0, np.inf, 1), (-0.0, 1, -0.0)]
     got = program(*(np.resize(np.array(column, dtype), count) for column in zip(*edges)))[0]
     assert_same(got[:4], np.array([-np.inf, np.inf, np.nan, -0.0], dtype))
+
+
+def test_an_atomic_update_needs_no_library():
+    text = """func.func @main(%m: memref<i64>, %x: i64) -> i64 {
+      %old = memref.atomic_rmw addi %x, %m[] : (i64, memref<i64>) -> i64
+      return %old : i64
+    }"""
+    total = np.array(5)
+    assert compiled(text, "cortex-m0plus")(total, 1 << 40) == [5] and total == 5 + (1 << 40)
+
+
+def test_a_mask_crosses_a_call_on_helium():
+    cases = [("<4xi1>", "arith.uitofp %a : <4xi1> to <4xf64>", "<4xf64>")]
+    check_cases(cases, "cortex-m55", [128])
 
 
 def test_the_commands(tmp_path, capsys):

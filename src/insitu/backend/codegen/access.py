@@ -182,5 +182,6 @@ def get(fn: Function, place: Reg, kind: Kind) -> Reg:
 
 def is_indirect(kind: Kind) -> bool:
     """LLVM aborts on returning a scalable register beside a status, and on passing many masks.
-    On AArch64, it cannot pass a row of three floats on the stack."""
-    return isinstance(kind[1], Scalable) or kind == ("float", 3)
+    On AArch64, it cannot pass a row of three floats on the stack, and with Helium no mask."""
+    element, lanes = kind
+    return isinstance(lanes, Scalable) or kind == ("float", 3) or (element == "i1" and lanes > 0)

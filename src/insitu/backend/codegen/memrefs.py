@@ -146,19 +146,26 @@ def _atomic(fn: Function, op: Operation) -> Held:
     element, bits = element_of(type), 8 * element_size(type)
     if bits > 64 or alignment_of(type) * 8 != bits:
         raise Unsupported(f"atomic updates of '{type}'")
+
+    def updated(old: Reg) -> Reg:
+        if op.regions:
+            fn.bind(op.body.args, [old])
+            return fn.scalar(fn.run(op.body).operands[0])
+        kind, new = op.props["kind"], fn.scalar(op.operand("value"))
+        return (
+            new if kind == "assign" else combine(fn, _ATOMIC_KINDS.get(kind, kind), type, old, new)
+        )
+
+    if fn.target.is_bare_metal:  # It has no threads, and may have no instruction for this.
+        (old,) = load_value(fn, pointer, type)
+        store_value(fn, pointer, [updated(old)], type)
+        return [old]
     retry, end = fn.join([(f"i{bits}", 0)]), fn.join()
     first = fn.emit(f"i{bits}", 0, f"load atomic i{bits}, {pointer} monotonic, align {bits // 8}")
     fn.jump(retry, [first])
     (seen,) = fn.enter(retry)
     old = fn.cast("trunc" if element.startswith("i") else "bitcast", seen, element)
-    if op.regions:
-        fn.bind(op.body.args, [old])
-        new = fn.scalar(fn.run(op.body).operands[0])
-    else:
-        kind, new = op.props["kind"], fn.scalar(op.operand("value"))
-        if kind != "assign":
-            new = combine(fn, _ATOMIC_KINDS.get(kind, kind), type, old, new)
-    stored = fn.to_bits(to_stored(fn, new, type))
+    stored = fn.to_bits(to_stored(fn, updated(old), type))
     pair = fn.emit(f"{{i{bits}, i1}}", 0, f"cmpxchg {pointer}, {seen}, {stored} acq_rel monotonic")
     found = fn.emit(seen.element, 0, f"extractvalue {pair}, 0")
     fn.branch(fn.emit("i1", 0, f"extractvalue {pair}, 1"), end, retry, (), [found])
