@@ -166,6 +166,15 @@ def test_other_weights_keep_all_keys(weights, expected, written):
     assert written == expected
 
 
+def test_a_reduction_along_other_keys_is_no_attention(written):
+    def function(q, k, v, bias):
+        return jnp.exp(bias - (q @ k.T).max(-1, keepdims=True)) @ v
+
+    arrays = normal((70, 8), (200, 8), (KEYS, 8), (70, KEYS))
+    assert_close(compiled(function, *arrays)(*arrays)[0], function(*arrays))
+    assert not written
+
+
 def test_narrow_floats_and_strict_order(written):
     def function(q, k, v):
         return jax.nn.dot_product_attention(*(x.astype(float) for x in (q, k, v)), is_causal=True)

@@ -8,6 +8,7 @@ from ...dialects import linalg
 from ...ir import Operation, byte_size
 from ...simplify import cse
 from ...targets import Target
+from ..scaling import planned_vscale
 from ..steps import Steps
 from .axes import Axis, spread
 from .blocks import Blocks, write_in_blocks
@@ -28,8 +29,9 @@ def split_attention(module: Operation, steps: Steps) -> None:
     for op in filter(linalg.is_structured, ops):
         if op.parent and (attention := find_attention(op, steps)):
             mask = None if steps.strict_fp else mask_of(attention)
-            if _pays(attention, mask is not None, steps.target):
-                write_in_blocks(attention, mask, _blocks(attention, mask is not None, steps))
+            blocks = _blocks(attention, mask is not None, steps.target)
+            if _pays(attention, mask is not None, blocks, steps):
+                write_in_blocks(attention, mask, blocks)
                 masks += mask is not None
     if masks > 1:
         cse(module)  # Layers that share a mask then search it once.
@@ -39,17 +41,21 @@ def _bytes(attention: Attention, axes: frozenset[Axis]) -> int:
     return math.prod(axis.likely for axis in axes) * byte_size(attention.scores.type)
 
 
-def _pays(attention: Attention, skips: bool, target: Target) -> bool:
-    """What stays in the first cache is not worth the loops."""
+def _pays(attention: Attention, skips: bool, blocks: Blocks, steps: Steps) -> bool:
+    """What stays in the first cache is not worth the loops. And strips save more memory where
+    there are many queries, as they also take in the layers before and after."""
+    if steps.saves_memory and not (skips and (blocks.main is None or blocks.main.static is None)):
+        return False
     saved = _bytes(attention, attention.scores.axes)
     if skips:
         saved += _bytes(attention, attention.keys.axes) + _bytes(attention, attention.values.axes)
-    return saved > target.l1_bytes
+    return saved > steps.target.l1_bytes
 
 
-def _blocks(attention: Attention, skips: bool, steps: Steps) -> Blocks:
-    target, element = steps.target, byte_size(attention.scores.type)
+def _blocks(attention: Attention, skips: bool, target: Target) -> Blocks:
+    element = byte_size(attention.scores.type)
     lanes = max(target.vector_bits // 8 // element, 1)
+    lanes *= planned_vscale(target) if target.is_scalable else 1
     shared = attention.scores.axes - attention.keys.axes - attention.values.axes
     rows = [axis for axis in spread(attention.layout) if axis and axis in shared]
     main = max(rows, key=lambda axis: (axis.static is None, axis.likely), default=None)
@@ -61,15 +67,15 @@ def _blocks(attention: Attention, skips: bool, steps: Steps) -> Blocks:
     # A wider block reads the keys and values less often. But its scores have to stay cached, it
     # skips fewer keys, and of an open number of queries it leaves more to go one at a time.
     width = 2 * lanes
-    room = target.l1_bytes if steps.saves_memory else target.l2_bytes // 2
-    widths = min(room // (attention.key.likely * width * element), _MOST_WIDTHS)
+    widths = min(target.l2_bytes // 2 // (attention.key.likely * width * element), _MOST_WIDTHS)
     is_narrow = skips or main is None or main.static is None
     queries = width * (1 if is_narrow else max(widths, 1))
     row = queries * element + _bytes(attention, attention.mixed.axes - attention.scores.axes)
     keys = max(target.l1_bytes * 3 // 4 // row // width, 1) * width
     is_reread = main is not None and main.likely >= _READS_THAT_REPAY_A_COPY * queries
-    may_copy = is_reread and not (attention.given or steps.saves_memory)
-    copies = may_copy and _is_scattered(attention, attention.values, target)
+    copies = (
+        is_reread and not attention.given and _is_scattered(attention, attention.values, target)
+    )
     return Blocks(main, tuple(together), lanes, queries, keys, width, copies)
 
 

@@ -53,11 +53,8 @@ class _Writer:
         self.key, self.axes = attention.key, spread(attention.layout)
         self.outer = [axis for axis in self.axes if axis in attention.scores.axes]
         self.columns = [axis for axis in self.axes if axis and axis not in self.outer]
-        scored, terms = (
-            depending_on(attention.scores, attention.mixed),
-            list(walk(attention.weights)),
-        )
-        uses = Counter(operand for term in terms for operand in set(term.operands))
+        scored = depending_on(attention.scores, attention.mixed)
+        uses = Counter(each for term in walk(attention.weights) for each in set(term.operands))
         self.shared = {term for term in scored if uses[term] > 1} | {attention.weights}
 
     def write(self) -> None:
@@ -78,14 +75,11 @@ class _Writer:
     def _parts(self, builder: Builder) -> list[tuple[Index, Index, int]]:
         """Ranges of the queries, and the size of the blocks in each."""
         assert self.blocks.main
-        count, size, lanes = (
-            self.whole[self.blocks.main].size,
-            self.blocks.queries,
-            self.blocks.lanes,
-        )
+        count = self.whole[self.blocks.main].size
+        size, lanes = self.blocks.queries, self.blocks.lanes
         full = affine.apply(builder, dim(0) // size * size, [count])
         if not isinstance(count, int):
-            return [(0, full, size), (full, count, 1)] if size > 1 else [(0, count, 1)]
+            return [(0, full, size), (full, count, 1)]
         rest = count % size
         if 2 * rest >= lanes:  # Whole vectors, which may overlap the block before them.
             rest = min(-(-rest // lanes) * lanes, count)
@@ -134,7 +128,10 @@ class _Writer:
         total = tiles.computed(mixed.operands[0], axes)
         if is_block and self.key.likely > 2 * self.blocks.keys:
             end = affine.apply(tiles.builder, dim(0) + dim(1), [first, count])
-            add: _Body = lambda inner, so_far: inner.accumulate(mixed, so_far, axes)  # noqa: E731
+
+            def add(inner: Tiles, so_far: Value) -> Value:
+                return inner.accumulate(mixed, so_far, axes)
+
             total = _loop(tiles, total, self.key, first, end, self.blocks.keys, add, is_ragged=True)
         else:
             total = tiles.accumulate(mixed, total, axes)

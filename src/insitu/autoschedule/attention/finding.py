@@ -87,6 +87,9 @@ def _is_plain(op: Operation) -> bool:
         return False
     if 0 in nest.sizes or None in map(axes, nest.maps):
         return False
+    for operand, read in zip(op.operands, nest.maps):
+        if any(expr.is_constant and n != 1 for expr, n in zip(read.results, operand.type.shape)):
+            return False
     return is_elementwise(nest) or (len(nest.reductions) == 1 and combiners(nest) is not None)
 
 
@@ -259,7 +262,8 @@ class _Tracer:
         }
         summed = self.feature if op is self.first else self.key
         if nest.reductions:
-            if any(summed in group for group in layout):
+            own = Axis(nest.extent(nest.reductions[0]), self.prover)
+            if own.length != summed.length or any(summed in group for group in layout):
                 return None
             loops[nest.reductions[0]] = (summed,)
         terms: dict[Value, Term] = {}

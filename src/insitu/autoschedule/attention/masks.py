@@ -18,7 +18,7 @@ from .terms import Computed, Number, Reduced, Term, depending_on, walk
 # much more is asked than of a constant that a condition selects: a score could make up for it.
 _SELECTED = -1e9
 _ADDED = -1e30
-_MOST_SCALE = 16.0
+_MOST_SCALE, _MOST_CAP = 16.0, 1e4  # Factors of a score, and of its hyperbolic tangent.
 
 _CONVERSIONS = ("arith.extf", "arith.truncf")
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
@@ -73,8 +73,7 @@ def _passes_a_score_on(term: Term, scored: set[Term]) -> bool:
     if other in scored:
         return False
     if term.is_op("arith.mulf"):
-        is_cap = score.is_op("math.tanh") and other.number is not None
-        return is_cap or 0 < (other.number or 0) <= _MOST_SCALE
+        return 0 < (other.number or 0) <= (_MOST_CAP if score.is_op("math.tanh") else _MOST_SCALE)
     if term.is_op("arith.divf"):
         return score is term.operands[0] and (other.number or 0) >= 1 / _MOST_SCALE
     return term.is_op("arith.addf", *_MAXIMA) or (

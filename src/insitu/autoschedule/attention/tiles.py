@@ -39,6 +39,7 @@ class Tiles:
     ) -> None:
         self.builder, self.spans, self.shared = builder, dict(spans), shared
         self.stored = dict(stored or {})
+        self._sizes: dict[Axis, Index] = {}  # Computed ahead of the body that needs them.
 
     def within(self, builder: Builder, spans: Mapping[Axis, Span]) -> Tiles:
         return Tiles(builder, self.spans | dict(spans), self.shared, self.stored)
@@ -88,6 +89,8 @@ class Tiles:
             else:
                 for operand in part.operands:
                     gather(operand)
+                for axis in part.group[1:] if isinstance(part, Position) else ():
+                    self._sizes[axis] = axis.size(self.builder)
                 inlined[part] = None
 
         def body(inner: Builder, arguments: list[Value]) -> list[Value]:
@@ -155,7 +158,7 @@ class Tiles:
             if axis in loops:
                 parts.append(inner.value("linalg.index", [], INDEX, dim=loops.index(axis)))
             if total != 0:
-                parts.append(arith.combine(inner, "muli", total, axis.size(self.builder)))
+                parts.append(arith.combine(inner, "muli", total, self._sizes[axis]))
             total = arith.combine(inner, "addi", *([part for part in parts if part != 0] or [0]))
         return index_value(inner, total)
 
