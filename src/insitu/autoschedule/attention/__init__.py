@@ -61,7 +61,8 @@ def _blocks(attention: Attention, skips: bool, target: Target) -> Blocks:
     main = max(rows, key=lambda axis: (axis.static is None, axis.likely), default=None)
     together = [axis for axis in rows if axis is not main and axis.static][:1]
     if main and not together and (main.static or lanes) < lanes:
-        main, together = None, [main]
+        together = [main]
+        main = None
     together = [axis for axis in together if axis.likely <= _MOST_TOGETHER]
 
     # A wider block reads the keys and values less often. But its scores have to stay cached, it

@@ -285,7 +285,7 @@ class _Tracer:
                 )
         if not nest.reductions:
             return term_of(op.body.terminator.operands[0])
-        (combiner,) = combiners(nest) or ()
+        (combiner,) = combiners(nest) or []
         operands = term_of(op.body.args[-1]), term_of(combiner.term)
         found = Reduced(operands[0].type, combiner.op.name, summed, op, operands=operands)
         # Scores at two places would mean a reduction along another axis than that of the keys.

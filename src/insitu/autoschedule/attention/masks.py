@@ -38,10 +38,9 @@ def mask_of(attention: Attention) -> Mask | None:
     if len(maxima) != 1:
         return None
     logits, zeros = maxima[0].operands[1], _zeros(attention.weights, maxima[0])
-    for term in sums:
-        is_sum = term.name == "arith.addf" and term.operands[1] in zeros
-        if not is_sum and term is not maxima[0]:
-            return None
+    others = (each for each in sums if each is not maxima[0])
+    if not all(each.name == "arith.addf" and each.operands[1] in zeros for each in others):
+        return None
     if attention.weights not in zeros or logits not in scored:
         return None
 
@@ -53,8 +52,8 @@ def mask_of(attention: Attention) -> Mask | None:
         if term in scored and term not in biases:
             if not _passes_a_score_on(term, scored):
                 return None
-            others = [each for each in term.operands[-2:] if each not in scored]
-            if not all(map(_is_one_of_few_numbers, others)):
+            given = [each for each in term.operands[-2:] if each not in scored]
+            if not all(map(_is_one_of_few_numbers, given)):
                 threshold = _ADDED
             biases[term] = replace(term, operands=tuple(biases.get(t, t) for t in term.operands))
     bias = biases[logits]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from ...dialects import affine, arith, linalg, tensor
@@ -117,7 +116,7 @@ class Tiles:
         if sum and sum.origin:
             op.loc = sum.origin.loc
         elif places:
-            op.loc = reduce(fused, reversed(places))
+            op.loc = fused(*reversed(places))
         return op.result
 
     def _stands_apart(self, term: Term, loops: Sequence[Axis]) -> bool:
