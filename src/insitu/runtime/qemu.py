@@ -181,7 +181,8 @@ def count_instructions(
     sizes: dict[bytes, int] = {}
     total = listed = current = 0
     is_readable = True
-    for listing in _listings(log):
+    for is_new, listing in _listings(log):
+        listed *= not is_new  # QEMU starts again, with fewer instructions, on a block too large.
         listed += len(_INSTRUCTION.findall(listing.partition(b"\nTrace ")[0]))
         runs = _RUN.findall(listing)
         if runs and listed:
@@ -208,7 +209,7 @@ def count_instructions(
     return total - 1  # The last one calls the mark.
 
 
-def _listings(log: BinaryIO) -> Iterator[bytes]:
-    """Whole lines, cut before each newly translated block."""
+def _listings(log: BinaryIO) -> Iterator[tuple[bool, bytes]]:
+    """Whole lines, cut before each newly translated block, and whether they start one."""
     while text := log.read(1 << 20) + log.readline():
-        yield from text.split(b"----------------\n")
+        yield from ((i > 0, part) for i, part in enumerate(text.split(b"----------------\n")))
