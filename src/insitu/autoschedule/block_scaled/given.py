@@ -32,7 +32,7 @@ def in_blocks(op: Operation) -> Codes | None:
         return None
     axis, block = panel(cut[0][1]) or (0, 0)
     stored = [array for array in map(_elements_of, op.operands[:3]) if array is not None]
-    if not block or cut[0][1] is not cut[0][0] // block or len(stored) < 3 or code.type.width != 8:
+    if not block or cut[0][1] is not cut[0][0] // block or len(stored) < 3 or code.type is not I8:
         return None
     return _codes(stored[0].view(np.uint8), stored[1], stored[2], axis, block)
 

@@ -145,7 +145,7 @@ def _dots(nest: Nest, product: Product, steps: Steps) -> Dots | None:
 def _with_rounded_operand(nest: Nest, product: Product, rounding: Rounding) -> Nest:
     """The parts become inputs that the body ignores, so that each tile gets its slices of them."""
     builder, step, body = Builder.before(nest.op), dim(product.step), nest.op.body
-    parts = rounded_operand(builder, nest.inputs[product.operand], rounding)
+    parts = rounded_operand(nest.op, nest.inputs[product.operand], rounding)
     exprs = [expr for expr in nest.maps[product.operand].results if expr is not step]
     exprs.append(step // rounding.block)
     within = [step % rounding.block // rounding.ways]

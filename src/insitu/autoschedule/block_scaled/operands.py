@@ -14,7 +14,18 @@ from ...dialects.common.slices import Index, index_value
 from ...dialects.insitu import ROUNDED
 from ...dialects.scf.nests import build_nest
 from ...dialects.vector.building import broadcast, select
-from ...ir import F32, I32, I64, AffineMap, Builder, DenseArrayAttr, IntegerType, Value, VectorType
+from ...ir import (
+    F32,
+    I32,
+    I64,
+    AffineMap,
+    Builder,
+    DenseArrayAttr,
+    IntegerType,
+    Operation,
+    Value,
+    VectorType,
+)
 from ...ir.affine import dim
 from ...schedule.shaped import size_of
 from .codes import WORD_BITS
@@ -37,16 +48,16 @@ class Rounding(NamedTuple):
         return (1 << WORD_BITS // self.ways - 1) - 1
 
 
-def rounded_operand(builder: Builder, operand: Value, rounding: Rounding) -> Sequence[Value]:
+def rounded_operand(product: Operation, operand: Value, rounding: Rounding) -> Sequence[Value]:
     """Words of integers [..., blocks, words], then the scales and any sums [..., blocks].
 
     They are computed right after the operand, for all the products that read it.
     """
-    key = DenseArrayAttr(I64, rounding)
+    builder, key = Builder.before(product), DenseArrayAttr(I64, rounding)
     if operand.op and operand.op.parent is builder.block and len(operand.uses) <= _MOST_USES:
         for user in operand.users():
             loop = user.ancestor_in(builder.block)
-            if loop and loop.attrs.get(ROUNDED) == key and loop.is_before(builder.anchor):
+            if loop and loop.attrs.get(ROUNDED) == key and loop.is_before(product):
                 return loop.results
         builder = Builder(builder.block, operand.op.next, builder.loc)
     results = _round(builder, operand, rounding)

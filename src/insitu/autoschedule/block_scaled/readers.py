@@ -206,10 +206,9 @@ def packed_product(nest: Nest) -> Product | None:
         layout, (operand, element) = Layout(*numbers), product.operands
         centered, scale = _operands(element, "arith.mulf")
         code, zero = _operands(centered, "arith.subf")
-        word = _operands(
-            _operands(*_operands(code, "arith.sitofp"), "arith.andi")[0], "arith.shrui"
-        )
-        found = [_source(nest, value) for value in (operand, word[0], scale, zero)]
+        for name in ("arith.sitofp", "arith.andi", "arith.shrui"):
+            code = _operands(code, name)[0]
+        found = [_source(nest, value) for value in (operand, code, scale, zero)]
         if not (isinstance(found[0], int) and isinstance(found[1], int)):
             return None
         (along, _), (step, _) = map(_panel, nest.maps[found[1]].results[-3:-1])
