@@ -98,7 +98,7 @@ def profile(program: Program, given: Sequence[Any], seconds: float) -> Profile:
     machine, options, position = program._machine, program._options, program._image.entry
 
     def probed(lowered: Lowered, probes: list[Operation], counters: int) -> tuple[_Copy, int]:
-        generated = generate(lowered)
+        generated = generate(lowered.copy())
         for probe in probes:
             probe.erase()
         reader = add_probe_memory(generated, counters)

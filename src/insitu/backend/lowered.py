@@ -97,6 +97,12 @@ class Entry(NamedTuple):
                 uses.append(EXCLUSIVE if position in donors else READ)
         return uses
 
+    @property
+    def unaliased(self) -> set[int]:
+        """Of its buffers, only the program's own memref arguments may overlap a written one."""
+        shared = {position for position, use in enumerate(self.argument_uses) if use == SHARED}
+        return set(range(len(self.function.body.args))) - shared
+
 
 class Lowered(NamedTuple):
     """A program that is ready for code generation.
@@ -113,3 +119,10 @@ class Lowered(NamedTuple):
     externs: tuple[str, ...] = ()  # The C functions that it may call.
     libraries: tuple[str, ...] = ()  # Where to find them.
     state: StateLayout = StateLayout()
+
+    def copy(self) -> Lowered:
+        """For code generation to edit. The weights are not copied."""
+        module = self.module.clone()
+        copies = dict(zip(self.module.body.ops, module.body.ops))
+        entries = [entry._replace(function=copies[entry.function]) for entry in self.entries]
+        return self._replace(module=module, entries=entries)

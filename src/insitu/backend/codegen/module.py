@@ -8,7 +8,8 @@ from ...dialects import func
 from ...ir import BaseMemRefType, MemRefType, Operation
 from ...ir.symbols import is_public
 from ...targets import Target
-from ..lowered import SHARED, Entry, Lowered
+from ..lowered import Lowered
+from ..shared_kernels import share_kernels
 from .calls import function_symbol, translate_function
 from .constants import definition_of, equal_constants
 from .entry import add_entry_point, guard_entry_point
@@ -23,7 +24,9 @@ _GUESSED_RECURSIVE_CALLS = 1000
 
 
 def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
+    """In the module, equal kernels become calls of one function."""
     progress.stage("Generating LLVM IR")
+    share_kernels(lowered)
     module, strict_fp = lowered.module, lowered.strict_fp
     entries = {entry.function: entry for entry in lowered.entries}
     output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
@@ -47,7 +50,7 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
         if function not in translated:
             fn = Function(output, strict_fp, inline_data)
             is_only_entry = function in entries and function not in called
-            apart = _unaliased(entries[function]) if is_only_entry else ()
+            apart = entries[function].unaliased if is_only_entry else ()
             routine = translate_function(fn, function, apart, too_deep.get(function))
             output.routines[routine.symbol] = routine
             translated[function] = [routine.symbol, *fn.pieces], fn.calls
@@ -73,12 +76,6 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     if ALLOCATE in output.entities:
         add_release_all(Function(output, strict_fp))
     return output
-
-
-def _unaliased(entry: Entry) -> set[int]:
-    """Of an entry's buffers, only the program's own memref arguments may overlap a written one."""
-    shared = {position for position, use in enumerate(entry.argument_uses) if use == SHARED}
-    return set(range(len(entry.function.body.args))) - shared
 
 
 def module_text(module: Operation, target: Target) -> str:

@@ -66,7 +66,7 @@ class _Stage:
         for function in reversed(functions):
             if function in on_threads:
                 on_threads.update(graph[function])
-            elif not _has_vector_state(function) and not (is_short and _is_static(function)):
+            elif not has_vector_state(function) and not (is_short and _is_static(function)):
                 for call in self._spread(function, cycles):
                     on_threads.update(map(func.callee, calls_in(func.callee(call))))
 
@@ -124,7 +124,7 @@ class _Stage:
         return all(type.is_static for type in types) and sum(sizes) <= most
 
 
-def _has_vector_state(function: Operation) -> bool:
+def has_vector_state(function: Operation) -> bool:
     """SME's state or a vector length, which a function outlined from it would lack."""
     has_state = any(name in function.attrs for name in (STREAMING, LOCALLY_STREAMING, NEW_ZA))
     return has_state or recorded_vscale(function) is not None
