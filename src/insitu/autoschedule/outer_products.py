@@ -31,6 +31,7 @@ from .panels import agreed_panels, is_packed_ahead
 from .reductions import kernel_group, require_epilogue
 from .scaling import can_scale, require_scalable, tile_steps
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
+from .streaming import repays_streaming
 from .traits import inner_steps, summed_product
 
 _LEAST_SIDE = 4  # Of the result. With less, most of a tile would be idle.
@@ -167,10 +168,12 @@ def schedule_outer_products(
     plan = _plan(nest, steps)
     if plan is None:
         return None
-    if epilogue is None:
-        return steps.run(plan, nest)
-    if _suits_as_epilogue(plan, nest, epilogue, steps):
-        return steps.run(plan, nest, epilogue)
+    fused = epilogue if epilogue and _suits_as_epilogue(plan, nest, epilogue, steps) else None
+    copied = [position for position in plan.packed if not _is_constant(nest, position)]
+    if not repays_streaming(nest, fused, (plan.down, plan.across), plan.ways, copied, steps.target):
+        return None
+    if epilogue is None or fused:
+        return steps.run(plan, *filter(None, (nest, fused)))
     schedule_elementwise(epilogue, steps)
     return []
 

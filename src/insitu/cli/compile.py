@@ -17,7 +17,7 @@ from .options import negation, shared_options, subcommand
 @click.option(
     "--emit",
     type=click.Choice(["obj", "shared", "asm", "llvm", "mlir", "schedule"]),
-    help="What to write. By default, what OUT ends in (.so, .s, .ll, .mlir), or else obj.",
+    help="What to write. By default, what OUT ends in (.so, .dylib, .s, .ll, .mlir), or else obj.",
 )
 @click.option("--weights", metavar="FILE", help="Keep the weights in this file, not in OUT.")
 def compile(

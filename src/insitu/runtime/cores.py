@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from ..dialects.insitu import MOST_THREADS
+from ..targets import sysctl
 
 _PROCESS = Path("/proc/self")
 # By the type of the file system: the files that hold a group's allowed time, and then its period.
@@ -17,7 +18,9 @@ _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": 
 def available_cores() -> int:
     """A container may see every core, and yet be allowed the time of only a few."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MOST_THREADS, *(_quota(*group) for group in _groups()))
+    return min(
+        sysctl.fast_cores() or count or 1, MOST_THREADS, *(_quota(*group) for group in _groups())
+    )
 
 
 def _quota(folder: Path, kind: str) -> int:

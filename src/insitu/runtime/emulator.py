@@ -41,7 +41,7 @@ class Linked:
     """The program file. It is made when it is first run, so that saving needs no tools."""
 
     def __init__(self, generated: Generated) -> None:
-        self.generated = generated
+        self.generated = dataclasses.replace(generated, target=generated.target.for_emulator())
 
     @cached_property
     @default_float_mode()

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import BinaryIO
 
 from ..backend.codegen.output import Generated
 from ..backend.codegen.probes import MARK_PREFIX
+from ..backend.standalone.linking import find_lld
 from ..errors import ExecutionError
 from ..targets import Target
 from . import firmware
@@ -30,7 +32,6 @@ _INSTRUCTION = re.compile(rb"^ ---- ", re.MULTILINE)
 # A block that was stopped before its first instruction is run again.
 _RUN = re.compile(rb"^Trace .*$(?!\nStopped)", re.MULTILINE)
 _MARK = f" {MARK_PREFIX}".encode()
-_LINKERS = ("ld.lld", *(f"ld.lld-{version}" for version in range(25, 13, -1)))
 _LONGEST_RISCV_BITS = 1024
 
 # The first QEMU that has a feature.
@@ -75,7 +76,7 @@ def link(
 
 
 def _linker(target: Target) -> list[str]:
-    if lld := next(filter(None, map(shutil.which, _LINKERS)), None):
+    if lld := find_lld("ld.lld"):
         return [lld]
     if gnu := shutil.which(f"{target.architecture.gnu_triple}-ld"):
         return [gnu, *["-m", "elf32lriscv"] * (target.arch == "riscv32")]
@@ -108,6 +109,10 @@ def _library_folder(target: Target, names: Sequence[str]) -> Path:
 
 
 def _missing(target: Target, what: str, package: str) -> ExecutionError:
+    if sys.platform == "darwin" and not target.board:
+        return ExecutionError(
+            f"this Mac cannot run code for '{target.name}', and QEMU emulates it only under Linux"
+        )
     return ExecutionError(
         f"running code for '{target.name}' needs {what}; install Debian's package {package}"
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 
+from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from . import detection
-from .architectures import ARCHITECTURES
+from . import detection, sysctl
+from .architectures import ARCHITECTURES, is_apple
 from .catalog import OPTIONS, TARGETS
 from .costs import Costs
 from .description import MOST_SCALABLE_LANES, SCALABLE_LENGTHS, Target, can_be_a_lane
@@ -22,6 +23,7 @@ __all__ = [
     "best_for",
     "can_be_a_lane",
     "host",
+    "is_apple",
     "named",
     "runs_natively",
 ]
@@ -56,10 +58,13 @@ def host() -> Target:
 
 
 def runs_natively(target: Target, vscale: int | None = None) -> bool:
-    """Whether this process can run the target's code. A length that is asked for is emulated."""
+    """Whether this process can run the target's code. A length that is asked for is emulated,
+    unless this is a Mac that has it."""
     if target.name == "host":
         return True
     ours = host()
-    if "linux" not in ours.triple or (vscale and target.is_scalable):
+    if is_apple(ours.triple) != target.is_darwin:
+        return False
+    if vscale and target.is_scalable and vscale * GRANULE_BITS != sysctl.streaming_bits():
         return False
     return target.arch == ours.arch and all(map(ours.has, target.enabled_features))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
+
+_DARWIN = "apple-darwin"
 
 
 class Architecture(NamedTuple):
@@ -34,6 +37,16 @@ class Architecture(NamedTuple):
         return self.system in ("none-eabi", "unknown-elf")
 
     @property
+    def is_darwin(self) -> bool:
+        """Whether objects are Mach-O, and calls follow Apple's conventions."""
+        return self.system == _DARWIN
+
+    @property
+    def symbol_prefix(self) -> str:
+        """What stands before a name of C's in an object."""
+        return "_" if self.is_darwin else ""
+
+    @property
     def gnu_triple(self) -> str:
         return f"{self.gnu_name or self.name}-{self.system}"
 
@@ -46,7 +59,7 @@ def _arm_processor(features: Set[str], bits: int) -> str:
     return "cortex-a72" if features == {"neon"} else "max"
 
 
-def _arm_assembly(assembly: str, features: Sequence[str]) -> str:
+def _arm_assembly(assembly: str, features: Sequence[str], base: str = ".arch\tarmv8-a") -> str:
     """LLVM names no features."""
     names = [{"neon": "simd", "fullfp16": "fp16"}.get(feature, feature) for feature in features]
     # Assemblers disagree on the names of these, so they are named only where they may be needed.
@@ -54,7 +67,7 @@ def _arm_assembly(assembly: str, features: Sequence[str]) -> str:
         names = [name for name in names if name not in ("sme-f64f64", "sme-i16i64")]
     # GNU as 2.40 knows this register only by its number in DWARF.
     assembly = re.sub(r"(?m)^(\t\.cfi_\w+ )vg\b", r"\g<1>46", assembly)
-    return f"\t.arch\t{'+'.join(['armv8-a', *names])}\n{assembly}"
+    return f"\t{'+'.join([base, *names])}\n{assembly}"
 
 
 def _thumb_assembly(assembly: str, features: Sequence[str]) -> str:
@@ -135,6 +148,21 @@ RISCV32 = Architecture(
     toolchain_packages="gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf",
 )
 ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64, THUMB, RISCV32)}
+_ON_DARWIN = {
+    "aarch64": AARCH64._replace(
+        system=_DARWIN, for_assembler=functools.partial(_arm_assembly, base=".cpu\tapple-m1")
+    ),
+    "x86_64": X86_64._replace(system=_DARWIN, has_far_data=False),
+}
+
+
+def is_apple(triple: str) -> bool:
+    return "-apple-" in triple
+
+
+@functools.cache
+def architecture_of(triple: str) -> Architecture:
+    return (_ON_DARWIN if is_apple(triple) else ARCHITECTURES)[arch_of(triple)]
 
 
 def arch_of(triple: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import boards
 from .architectures import AARCH64, RISCV64, X86_64, Architecture
+from .costs import Costs
 from .description import THUMB_REGISTERS, Target
 
 
@@ -16,6 +17,13 @@ def _described(
     triple = f"{arch.name}-unknown-{arch.system}"
     listed = ",".join(f"+{feature}" for feature in features.split())
     return Target(name, triple, cpu, listed, bits, registers)._replace(**other)
+
+
+def _apple(name: str, macos: int, features: str, shared_mib: int, costs: Costs) -> Target:
+    """Its performance cores, four of which share a second cache. `macos` is its first system."""
+    triple, shared = f"arm64-apple-macosx{macos}.0.0", shared_mib << 20
+    caches = {"l1_bytes": 128 << 10, "l2_bytes": shared // 4, "l3_bytes": shared}
+    return _described(name, AARCH64, name, features, 128, 32, triple=triple, costs=costs, **caches)
 
 
 def _core(
@@ -36,6 +44,12 @@ _V3 = "sse4.2 popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 # SME does not imply SVE, which Apple's processors lack.
 _SME = "neon fullfp16 bf16 sme sme-f64f64 sme-i16i64"
+_M1 = "neon fullfp16 dotprod"
+_M4 = f"{_M1} i8mm bf16 sme sme-f64f64 sme-i16i64 sme2"
+_M1_COSTS = Costs(issue_width=4, load_ports=3, latency=4, l1_way_bytes=16 << 10)
+# SME is a unit beside the second cache. Published benchmarks give it an outer product in a cycle,
+# and a plain vector instruction in four. The cost of entering is an estimate.
+_M4_COSTS = _M1_COSTS._replace(streaming_entry=500, streaming_vector=4, outer_product=1)
 TARGETS = {
     target.name: target
     for target in (
@@ -44,6 +58,8 @@ TARGETS = {
         _described("neon", AARCH64, "generic", "neon", 128, 32),
         _described("sve", AARCH64, "generic", "neon fullfp16 sve", 128, 32),
         _described("sme", AARCH64, "generic", _SME, 128, 32),
+        _apple("apple-m1", 11, _M1, 12, _M1_COSTS),
+        _apple("apple-m4", 15, _M4, 16, _M4_COSTS),
         _described("rvv", RISCV64, "generic-rv64", "m a f d c v", 128, 32),
         _core("cortex-m0plus", _V6M, "strict-align", 32, 8, boards.MICROBIT),
         _core("cortex-m4", _V7EM, "dsp fpregs", 32, THUMB_REGISTERS, boards.AN386),
@@ -65,6 +81,8 @@ OPTIONS = {
     "neon": {"fp16": "fullfp16", **_ARM_OPTIONS},
     "sve": {"sve2": "sve2", **_ARM_OPTIONS},
     "sme": {"sme2": "sme2", "f16f16": "sme2 sme-f16f16"},
+    "apple-m1": {"i8mm": "i8mm", "bf16": "bf16"},
+    "apple-m4": {"f16f16": "sme-f16f16"},
     "rvv": {"zba": "zba", "zbb": "zbb", "zvfh": "zfh zvfh"},
     "cortex-m7": {"fp64": "fp64 fp-armv8d16"},
     "cortex-m33": {"nodsp": "-dsp"},

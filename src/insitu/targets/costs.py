@@ -56,6 +56,11 @@ class Costs(NamedTuple):
 
     prefetch_bytes: int = 1024  # How far ahead of a stream from memory its lines are asked for.
 
+    # SME, in cycles. With zeros, where nothing is known of it, every product that can takes tiles.
+    streaming_entry: float = 0  # To enter the mode, and until the core can read what was stored.
+    streaming_vector: float = 0  # Of an instruction on one vector, or on one slice of a tile.
+    outer_product: float = 0
+
     @property
     def in_flight(self) -> int:
         """How many independent vectors keep the arithmetic busy."""

@@ -10,7 +10,7 @@ from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import F32, F64, FloatType, IndexType, IntegerType, Type, VectorType
 from ..ir.types import MOST_HARDWARE_VSCALE
-from .architectures import ARCHITECTURES, Architecture, arch_of
+from .architectures import Architecture, arch_of, architecture_of
 from .boards import Board
 from .costs import Costs
 from .instructions import DOTS, Dot
@@ -53,7 +53,7 @@ class Target(NamedTuple):
 
     @property
     def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.arch]
+        return architecture_of(self.triple)
 
     @property
     def pointer_bits(self) -> int:
@@ -63,6 +63,17 @@ class Target(NamedTuple):
     @property
     def is_bare_metal(self) -> bool:
         return self.architecture.is_bare_metal
+
+    @property
+    def is_darwin(self) -> bool:
+        return self.architecture.is_darwin
+
+    def for_emulator(self) -> Target:
+        """QEMU runs no program of macOS, so that code runs as Linux's, with the same features."""
+        if not self.is_darwin:
+            return self
+        linux = self._replace(triple=f"{self.arch}-unknown-linux-gnu")
+        return linux.with_features("reserve-x18") if self.arch == "aarch64" else linux
 
     @property
     def has_vectors(self) -> bool:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .architectures import arch_of
+from . import sysctl
+from .architectures import arch_of, is_apple
 from .catalog import OPTIONS, TARGETS
+from .costs import Costs
 from .description import DEFAULT_CACHE_BYTES, Target
 
+_OLDEST_MAC = TARGETS["apple-m1"]
 # From Linux's names to LLVM's.
 _LINUX_ARM_FEATURES = {
     "asimdhp": "fullfp16",
@@ -26,7 +29,7 @@ def this_processor() -> Target:
         flags = {}
     triple = llvm.get_process_triple()
     if arch_of(triple) == "aarch64":
-        flags |= dict.fromkeys(arm_features(_processor_listing()), True)
+        flags |= dict.fromkeys(arm_features(_processor_listing()) | sysctl.arm_features(), True)
     return best_for(triple, llvm.get_host_cpu_name(), flags)
 
 
@@ -47,29 +50,33 @@ def arm_features(listing: str) -> set[str]:
 
 def best_for(triple: str, cpu: str, flags: dict[str, bool]) -> Target:
     """The description of a processor that has the features whose flags are set."""
-    present = {name for name, is_set in flags.items() if is_set}
+    present, costs = {name for name, is_set in flags.items() if is_set}, Costs()
     if arch_of(triple) == "x86_64":
         bits = 512 if "avx512f" in present else 256 if "avx" in present else 128
         registers = 32 if bits == 512 else 16
     else:
         # A processor's name implies features that its system may not have enabled.
         like = _nearest_named(triple, present)
-        cpu, bits, registers = like.cpu, like.vector_bits, like.vector_registers
+        cpu, bits, registers, costs = like.cpu, like.vector_bits, like.vector_registers, like.costs
         wanted = [*like.enabled_features, *" ".join(OPTIONS.get(like.name, {}).values()).split()]
         flags = dict.fromkeys(present.union(like.architecture.baseline).intersection(wanted), True)
+        if like.is_darwin:
+            cpu, flags = _OLDEST_MAC.cpu, flags | dict.fromkeys(_OLDEST_MAC.enabled_features, True)
     features = ",".join(f"{'+' if flags[name] else '-'}{name}" for name in sorted(flags))
-    return Target("host", triple, cpu, features, bits, registers)
+    return Target("host", triple, cpu, features, bits, registers, costs=costs)
 
 
 def _nearest_named(triple: str, present: set[str]) -> Target:
     """The architecture's last target that is named after a present feature, or else its first."""
+    if is_apple(triple):
+        return TARGETS["apple-m4"] if "sme" in present else _OLDEST_MAC
     rows = [row for row in TARGETS.values() if row.arch == arch_of(triple)] or [*TARGETS.values()]
     return next((row for row in reversed(rows) if row.name in present), rows[0])
 
 
 def cache_bytes() -> list[int]:
-    """The data caches as Linux reports them, or common sizes elsewhere."""
-    sizes = dict(DEFAULT_CACHE_BYTES)
+    """The data caches as the system reports them, or else common sizes."""
+    sizes = DEFAULT_CACHE_BYTES | sysctl.cache_bytes()
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
             kind, level, size = ((cache / n).read_text().strip() for n in ("type", "level", "size"))

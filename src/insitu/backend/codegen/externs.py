@@ -20,9 +20,17 @@ from .function import Function, rule
 from .output import HOST_CALL, record_words
 from .predicates import length
 from .scalable_moves import most_bytes, store_dense
-from .values import Held, Unsupported, element_of, rows_of, scalable_axis
+from .values import Held, Reg, Unsupported, element_of, rows_of, scalable_axis
 
 _C_WIDTHS = (1, 8, 16, 32, 64)
+# How many arguments come before the `...` of the C library's variadic functions. A `func.func`
+# cannot say so, and Darwin passes the others on the stack.
+_FIXED_ARGUMENTS = {
+    **dict.fromkeys(("printf", "scanf"), 1),
+    **dict.fromkeys(("fprintf", "dprintf", "sprintf", "fscanf", "sscanf", "syslog"), 2),
+    **dict.fromkeys(("open", "fcntl", "ioctl"), 2),
+    **dict.fromkeys(("snprintf", "openat"), 3),
+}
 
 
 def call_external(fn: Function, call: Operation) -> Held | None:
@@ -79,21 +87,34 @@ def _call_c(fn: Function, call: Operation, callee: Operation) -> Held | None:
     name, signature = callee.props["sym_name"], func.signature(callee)
     if why := _objection(callee):
         raise call.error(f"cannot call @{name} as a C function: {why}")
-    passed = []
+    passed: list[tuple[str, str]] = []
+    fixed = _FIXED_ARGUMENTS.get(name)
     for operand in call.operands:
-        regs = fn.flatten([operand])
-        passed += [(f"{reg.type} {_extension(operand.type)}".strip(), reg.name) for reg in regs]
+        extension = _extension(operand.type)
+        for reg in fn.flatten([operand]):
+            if fixed is not None and len(passed) >= fixed:
+                reg = _promoted(fn, reg, extension)
+            passed.append((f"{reg.type} {extension}".strip(), reg.name))
     returned = element_of(signature.results[0]) if signature.results else "void"
     # The escape gives the same symbol another name in LLVM, where we may declare `malloc` or `sinf`
-    # with a type of our own.
-    symbol, types = f'"\\01{name}"', ", ".join(type for type, _ in passed)
-    fn.require(symbol, f"declare {returned} @{symbol}({types}) nobuiltin nounwind")
+    # with a type of our own. It also leaves the system's prefix to us.
+    symbol = f'"\\01{fn.target.architecture.symbol_prefix}{name}"'
+    types = [type for type, _ in passed[:fixed]] + ["..."] * (fixed is not None)
+    fn.require(symbol, f"declare {returned} @{symbol}({', '.join(types)}) nobuiltin nounwind")
     fn.output.externs.setdefault(name, callee.loc)
-    text = f"call {returned} @{symbol}({', '.join(map(' '.join, passed))})"
+    bare = ", ".join(type.split()[0] for type in types)
+    text = f"call {returned} ({bare}) @{symbol}({', '.join(map(' '.join, passed))})"
     if signature.results:
         return [fn.emit(returned, 0, text)]
     fn.do(text)
     return None
+
+
+def _promoted(fn: Function, reg: Reg, extension: str) -> Reg:
+    """As C passes a variadic argument."""
+    if reg.element == "float":
+        return fn.cast("fpext", reg, "double")
+    return fn.resize(reg, 32, signed=extension == "signext") if extension else reg
 
 
 def _objection(callee: Operation) -> str | None:

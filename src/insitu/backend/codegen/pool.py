@@ -50,6 +50,7 @@ def pool_text(target: Target, is_embedded: bool) -> str:
     )
     return template.render(
         arch=target.arch,
+        is_darwin=target.is_darwin,
         word=f"i{target.pointer_bits}",
         is_embedded=is_embedded,
         linkage="internal " if is_embedded else "",

@@ -10,6 +10,7 @@ from ...errors import CompileError
 from ...ir.blobs import LARGE, Bytes
 from ..codegen.constants import declared, definition_of
 from ..codegen.output import Data, Generated, as_module
+from . import macho
 from .optimize import emit_as_one
 from .sections import SectionSizes, with_data
 from .stack_use import deepest_stack
@@ -27,13 +28,15 @@ class ObjectFile(NamedTuple):
 def object_file(generated: Generated) -> ObjectFile:
     """LLVM sees none of the data, and of a weight not even its size."""
     stored = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
-    largest = sorted(stored, key=lambda symbol: -stored[symbol].size)[:_MOST_SECTIONS]
+    is_macho = generated.target.is_darwin
+    largest = [] if is_macho else sorted(stored, key=lambda s: -stored[s].size)[:_MOST_SECTIONS]
     appended = {symbol: stored.pop(symbol) for symbol in largest if stored[symbol].size >= LARGE}
     is_far = _is_far(generated)
 
     def definition(symbol: str, data: Data) -> str:
         far = is_far and data.size >= LARGE
         section = f".{'l' * far}{'rodata' if data.is_constant else 'data'}"
+        section = "__DATA,__data" if is_macho else section
         if symbol in appended:
             text = _room(symbol, data._replace(size=1), f"{section}.{symbol}")
         elif symbol in stored:
@@ -44,6 +47,8 @@ def object_file(generated: Generated) -> ObjectFile:
 
     definitions = [definition(*item) for item in generated.data.items()]
     code, frames = emit_as_one(generated, definitions, assembly=False)
+    if is_macho:
+        return ObjectFile(*macho.with_data(code, stored), None)
     # If one object has this note, GNU ld warns of all that lack it, as a bare-metal toolchain's do.
     dropped = [".note.GNU-stack"] * generated.target.is_bare_metal
     pieces, needs, sizes = with_data(code, stored, appended, dropped)

@@ -6,7 +6,6 @@ import io
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ...errors import CompileError
 from ...ir.blobs import Bytes
 from ..codegen.output import Data
 
@@ -31,17 +30,12 @@ def with_data(
     own, which is moved to the end of the file and given its true size.
     The sections that `dropped` names are empty, and are left out.
     """
-    from elftools.common.exceptions import ELFError
     from elftools.elf.constants import SH_FLAGS
     from elftools.elf.elffile import ELFFile
     from elftools.elf.sections import SymbolTableSection
 
-    try:
-        file = ELFFile(io.BytesIO(code))
-        sections = list(file.iter_sections())
-    except ELFError:
-        message = "objects can be written only in the ELF format; choose a --target"
-        raise CompileError(message) from None
+    file = ELFFile(io.BytesIO(code))
+    sections = list(file.iter_sections())
     table = next(section for section in sections if isinstance(section, SymbolTableSection))
     head, undefined = memoryview(bytearray(code)), set()
     pieces: list[Bytes] = [head]

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import os
-import platform
-import shlex
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from ... import progress
-from ...errors import CompileError, InputError
+from ...errors import InputError
 from ...syntax import print_module
-from ...targets import Target
 from .. import codegen
 from ..codegen.c_entry import with_c_entries
 from ..codegen.c_interface import interface_of
 from ..codegen.weights_file import weights_file
 from ..lowered import Lowered
 from ..objects import embedding
-from .files import Content, is_stream, write
+from .files import Content, is_stream
 from .footprint import Footprint, footprint_of
-from .header import header, libraries
+from .header import header
+from .linking import shared_library
 from .names import entry_symbols
 
-_BYTES_AT_ONCE = 1 << 22
-_KINDS = {".o": "obj", ".so": "shared", ".s": "asm", ".ll": "llvm", ".mlir": "mlir"}
+_KINDS = {
+    ".o": "obj",
+    ".so": "shared",
+    ".dylib": "shared",
+    ".s": "asm",
+    ".ll": "llvm",
+    ".mlir": "mlir",
+}
 
 
 def kind_of(output: str) -> str:
@@ -79,7 +78,7 @@ def build(
         observer(footprint)
     files[output] = code if len(code) > 1 else bytes(code[0])
     if emit == "shared":
-        files[output] = _shared_library(code, lowered, libraries(needs))
+        files[output] = shared_library(made, lowered, output)
     if header_path is not None:
         files[header_path] = header(name, interfaces, generated, needs, apart, footprint).encode()
     return files
@@ -111,40 +110,3 @@ def spare_sources(
         for path in filter(os.path.isfile, written):
             if os.path.samefile(source, path):
                 raise InputError(f"writing '{path}' would replace the input '{source}'")
-
-
-def _shared_library(code: Content, lowered: Lowered, libraries: list[str]) -> Content:
-    """`libraries` are flags. The user's own are absolute paths, or names to search for."""
-    command = _linker(lowered.target)
-    files = [name if os.path.isabs(name) else f"-l:{name}" for name in lowered.libraries]
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder, "model.o"), code)
-        flags = ["-shared", "-o", "model.so", "model.o", *files, *libraries]
-        if "-pthread" in libraries:
-            flags.append("-Wl,-z,nodelete")  # Its threads would outlast a dlclose.
-        done = subprocess.run([*command, *flags], cwd=folder, capture_output=True, check=False)
-        if done.returncode or not Path(folder, "model.so").exists():
-            complaint = done.stderr.decode(errors="replace").strip()
-            raise CompileError(f"'{command[0]}' could not link the library: {complaint}")
-        return _drained(Path(folder, "model.so").open("rb"))
-
-
-def _drained(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        yield from iter(partial(file.read, _BYTES_AT_ONCE), b"")
-
-
-def _linker(target: Target) -> list[str]:
-    is_native = target.arch == platform.machine()
-    try:
-        chosen = shlex.split(os.environ.get("CC", ""))
-    except ValueError as error:
-        raise InputError(f"cannot read the command in CC: {error}") from None
-    program, *flags = chosen or ["cc" if is_native else f"{target.architecture.gnu_triple}-gcc"]
-    path = shutil.which(program)
-    if path is None:
-        raise InputError(
-            f"a shared library is linked by '{program}', which is not installed; "
-            "name a C compiler in CC, or use --emit obj"
-        )
-    return [os.path.abspath(path), *flags]

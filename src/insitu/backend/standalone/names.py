@@ -41,6 +41,7 @@ getenv getline index j0 j1 jn labs ldiv link malloc memchr memcmp memcpy memmove
 perror pipe printf putc putchar puts qsort raise rand random read realloc remove rename rewind scanf
 sched_yield select signal sleep snprintf sprintf srand sscanf stat stderr stdin stdout strcat strchr
 strcmp strcpy strlen strstr sync syscall sysconf system time wait write y0 y1 yn
+bzero dladdr dlopen memset_pattern16
 """
 MATH_FUNCTIONS = frozenset(name + end for name in _MATH.split() for end in ("", "f", "l"))
 _RESERVED = re.compile(r"_.*|.*__.*|.*_t|(U?INT|SIZE|PTRDIFF)\w*_(MAX|MIN|C)|(insitu|pthread)_\w*")
@@ -50,7 +51,7 @@ def symbol_name(given: object, output: str) -> str:
     """The given name, or else the file's own, as in `libmy-net.so` for `my_net`."""
     if given is None:
         stem = _DEFAULT if is_stream(output) else Path(output).name.partition(".")[0]
-        stem = stem.removeprefix("lib") if ".so" in Path(output).suffixes else stem
+        stem = stem.removeprefix("lib") if {".so", ".dylib"} & {*Path(output).suffixes} else stem
         name = _NOT_IN_NAMES.sub("_", stem)
         return _DEFAULT if _objection(name) else name
     if objection := _objection(given):
