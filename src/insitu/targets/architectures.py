@@ -59,7 +59,7 @@ def _arm_processor(features: Set[str], bits: int) -> str:
     return "cortex-a72" if features == {"neon"} else "max"
 
 
-def _arm_assembly(assembly: str, features: Sequence[str], base: str = ".arch\tarmv8-a") -> str:
+def _arm_assembly(assembly: str, features: Sequence[str], base: str = "armv8-a") -> str:
     """LLVM names no features."""
     names = [{"neon": "simd", "fullfp16": "fp16"}.get(feature, feature) for feature in features]
     # Assemblers disagree on the names of these, so they are named only where they may be needed.
@@ -67,7 +67,7 @@ def _arm_assembly(assembly: str, features: Sequence[str], base: str = ".arch\tar
         names = [name for name in names if name not in ("sme-f64f64", "sme-i16i64")]
     # GNU as 2.40 knows this register only by its number in DWARF.
     assembly = re.sub(r"(?m)^(\t\.cfi_\w+ )vg\b", r"\g<1>46", assembly)
-    return f"\t{'+'.join([base, *names])}\n{assembly}"
+    return f"\t.arch\t{'+'.join([base, *names])}\n{assembly}"
 
 
 def _thumb_assembly(assembly: str, features: Sequence[str]) -> str:
@@ -150,7 +150,8 @@ RISCV32 = Architecture(
 ARCHITECTURES = {each.name: each for each in (AARCH64, RISCV64, X86_64, THUMB, RISCV32)}
 _ON_DARWIN = {
     "aarch64": AARCH64._replace(
-        system=_DARWIN, for_assembler=functools.partial(_arm_assembly, base=".cpu\tapple-m1")
+        system=_DARWIN,
+        for_assembler=functools.partial(_arm_assembly, base="armv8.5-a+fp16fml+sha3"),
     ),
     "x86_64": X86_64._replace(system=_DARWIN, has_far_data=False),
 }
