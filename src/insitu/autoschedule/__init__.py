@@ -15,6 +15,7 @@ from .block_scaled.kernel import schedule_packed_product
 from .block_scaled.readers import packed_product
 from .borders import read_through_padding
 from .budget import STAYS_SCALAR, not_worth_vectorizing
+from .cores import layer_plan
 from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import fuse_throughout
@@ -94,6 +95,8 @@ class DefaultSchedule:
 
     def _fuse_in_strips(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
+        if not target.l2_bytes and not self.steps.saves_memory:
+            return []
         least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
         if self.steps.saves_memory:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
@@ -138,6 +141,8 @@ def _schedule_backwards(ops: list[Operation], steps: Steps) -> None:
         elif not has_safe_buffers(nest):
             if repays_a_test_for_overlap(nest, steps.target.costs):
                 pending += [(apart, False) for apart in steps.run(Separation(), nest)]
+        elif layer := layer_plan(nest, steps):
+            steps.run(layer[0], *layer[1])
         elif not is_row and (rows := fuse_rows(nest, steps)):
             pending += [(row, True) for row in rows]
         else:

@@ -20,6 +20,7 @@ from ..schedule.nest import Nest, linear, plain_axes
 from ..schedule.shaped import empty_like, replace, take, unit_slice
 from ..schedule.window import Window
 from .boundaries import is_joint, is_static_slice
+from .cores import layer_plan
 from .destinations import choose_destination, filler_of
 from .footprint import may_reach, size_in_bytes
 from .groups import loops_across, with_producers
@@ -121,6 +122,8 @@ def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
     """The ops that stand for this one; none if it stays as it is."""
     found = _padded_input(nest)
     if found is None or not may_reach(found[1].result, steps.target.l1_bytes + 1):
+        return []
+    if layer_plan(nest, steps):
         return []
     copied = size_in_bytes(found[1].result)
     if not _views_of(found[1]) and sum(map(size_in_bytes, Nest(found[0]).inputs)) > 2 * copied:

@@ -24,7 +24,7 @@ from ..targets import Costs, Target
 from .cost_model import is_memory_bound, work, work_worth_repeating
 from .siblings import merge_siblings
 from .stencils import split_at_boundaries
-from .traits import is_vectorizable
+from .traits import is_vectorizable, summed_product
 from .views import move_views_past
 
 _MOST_USERS = 4  # Each gets a copy of the producer's code.
@@ -48,7 +48,7 @@ def is_worth_fusing(costs: Costs, candidate: Candidate) -> bool:
         return False
     if _narrows_an_earlier_kernel(candidate):
         return False
-    if not candidate.repeats_work:
+    if not candidate.repeats_work or _widens_for_a_pool(candidate):
         return True
     if _only_dequantizes(producer, costs) and not _rereads(consumer, candidate.map):
         return not _is_compared_product(producer.op)
@@ -76,6 +76,13 @@ def _widens_a_weight(nest: Nest) -> bool:
     return is_widening and nest.input_count == 1 and constant_behind(nest.inputs[0]) is not None
 
 
+def _widens_for_a_pool(candidate: Candidate) -> bool:
+    """The pool then loads the narrow integers, which are stored in place of the wide ones."""
+    names, consumer = [op.name for op in body_ops(candidate.producer.op)], candidate.consumer
+    is_pool = bool(consumer.reductions) and not summed_product(consumer)
+    return is_pool and names in (["arith.extsi"], ["arith.extui"])
+
+
 def fuse_again(op: Operation, costs: Costs) -> None:
     """Offer a cheap op to its several users, which were fused before it took in its producers."""
     if op.name != "linalg.generic" or len(op.results) != 1:
@@ -101,6 +108,8 @@ def _narrows_an_earlier_kernel(candidate: Candidate) -> bool:
     if (element := producer.op.result.type.element) not in NARROW:
         return False
     own = [op for op in _kernels_before(producer.op) if op.result.type.element is not element]
+    if own and candidate.consumer.reductions:
+        return True
     all_kernels = _kernels_before(candidate.consumer.op) if own else []
     return bool(all_kernels) and own[-1].is_before(all_kernels[-1])
 

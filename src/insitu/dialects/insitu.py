@@ -70,6 +70,12 @@ ROUNDED = "insitu.rounded"
 # that fits 16 bits, and so do the second pairs.
 SHORT_SUMS = "insitu.short_sums"
 
+# On a loop of a microcontroller's kernel: it carries a pointer for each run of its accesses.
+WALKS = "insitu.walks"
+
+# On a step of a sum in such a kernel: LLVM is to leave it where it stands, and not regroup it.
+PINNED = "insitu.pinned"
+
 # On an op that packs or unpacks a complex128: vectors of its integers will have a fixed length.
 # LLVM has no scalable ones of i128.
 FIXED_LANES = "insitu.fixed_lanes"

@@ -26,12 +26,29 @@ def _apple(name: str, macos: int, features: str, shared_mib: int, costs: Costs) 
     return _described(name, AARCH64, name, features, 128, 32, triple=triple, costs=costs, **caches)
 
 
+# One instruction at a time, from flash, of which there is little: only a short body is unrolled.
+_IN_ORDER = Costs(
+    issue_width=1,
+    load_ports=1,
+    store=1,
+    latency=2,
+    loop_overhead=3,
+    copy_bandwidth=2,
+    l1_way_bytes=0,
+    code_price=1024,
+    unroll=2,
+    interleaved_work=16,
+)
+
+
 def _core(
     name: str, triple: str, features: str, bits: int, registers: int, board: boards.Board
 ) -> Target:
     """A microcontroller. Nothing in its memory needs more alignment than a double has."""
     cpu = name if name.startswith("cortex") else "generic-rv32"
-    core = Target(name, triple, cpu, "", bits, registers, alignment=8, board=board)
+    core = Target(
+        name, triple, cpu, "", bits, registers, 0, 0, 0, costs=_IN_ORDER, alignment=8, board=board
+    )
     return core.with_features(features)
 
 

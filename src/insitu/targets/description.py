@@ -13,7 +13,7 @@ from ..ir.types import MOST_HARDWARE_VSCALE
 from .architectures import Architecture, arch_of, architecture_of
 from .boards import Board
 from .costs import Costs
-from .instructions import DOTS, Dot
+from .instructions import DOTS, SCALAR_DOTS, Dot
 
 SCALABLE_LENGTHS = tuple(GRANULE_BITS << n for n in range(MOST_HARDWARE_VSCALE.bit_length()))
 
@@ -92,6 +92,15 @@ class Target(NamedTuple):
     def dots(self) -> tuple[Dot, ...]:
         """Its instructions that sum products."""
         return _dots_with(self.features)
+
+    @property
+    def scalar_dot(self) -> Dot | None:
+        return next((dot for dot in SCALAR_DOTS if self.has(dot.features)), None)
+
+    @property
+    def scalar_registers(self) -> int:
+        """Of a microcontroller."""
+        return THUMB_REGISTERS if self.has_vectors else self.vector_registers
 
     def has_fma(self, type: Type) -> bool:
         """Whether a fused multiply-add is an instruction, and not a library call."""

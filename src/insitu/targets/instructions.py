@@ -79,6 +79,12 @@ DOTS = (
     Dot("sve", I16, I16, I64, 4, 2, "aarch64.sve.sdot", is_scalable=True),
 )
 
+# Those that add all the products of two registers to one scalar. The first that a core has is used.
+SCALAR_DOTS = (
+    Dot("mve", I8, I8, I32, 16, 1, "arm.mve.vmldava.v16i8"),
+    Dot("dsp", I16, I16, I32, 2, 1, "arm.smlad"),
+)
+
 
 def values_of(type: Type) -> Factor:
     if not isinstance(type, IntegerType):

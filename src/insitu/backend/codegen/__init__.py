@@ -11,6 +11,7 @@ from . import (
     probes,
     reductions,
     requantizing,
+    scalar_dots,
     sme,
     transfers,
     vectors,

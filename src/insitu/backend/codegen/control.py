@@ -9,7 +9,7 @@ from ...analysis.indices import Prover
 from ...analysis.indices.sizes import signed_range
 from ...analysis.ranges import value_range
 from ...dialects import cf
-from ...dialects.insitu import IN_BOUNDS
+from ...dialects.insitu import IN_BOUNDS, WALKS
 from ...ir import INDEX, Block, IndexType, Operation, Region, Value
 from ...ir.dominance import reverse_postorder
 from .arithmetic import elementwise
@@ -19,6 +19,7 @@ from .pieces import run_block
 from .predicates import where_live
 from .stack import scoped_stack
 from .values import Reg, as_term
+from .walks import walks_of
 
 _GUESSED_TRIPS = 100
 
@@ -106,10 +107,15 @@ def _for(fn: Function, op: Operation) -> None:
         fn.check(fn.compare(less, step.like(0), step), "the step of a loop must be positive")
     bounds = [bound for bound in map(as_term, (lower, upper, step)) if isinstance(bound, int)]
     trips = (bounds[1] - bounds[0]) // (bounds[2] or 1) if len(bounds) == 3 else _GUESSED_TRIPS
-    body, end = fn.join_for(op.body.args), fn.join_for(op.results)
+    walks = walks_of(fn, op) if WALKS in op.attrs and fn.target.is_bare_metal else []
+    pointers, kinds = [walk.start for walk in walks], fn.kinds(arg.type for arg in op.body.args)
+    body, end = fn.join([*(pointer.kind for pointer in pointers), *kinds]), fn.join_for(op.results)
     initial = fn.flatten(op.operands[3:])
-    fn.branch(fn.compare(less, lower, upper), body, end, [lower, *initial], initial)
-    fn.bind(op.body.args, fn.enter(body))
+    fn.branch(fn.compare(less, lower, upper), body, end, [*pointers, lower, *initial], initial)
+    carried = fn.enter(body)
+    fn.bind(op.body.args, carried[len(walks) :])
+    for walk, pointer in zip(walks, carried):
+        walk.enter(fn, pointer)
     with _repeating(fn, trips), scoped_stack(fn):
         yielded = fn.flatten(run_block(fn, op.body).operands)
     counter = fn.scalar(op.body.args[0])
@@ -122,7 +128,8 @@ def _for(fn: Function, op: Operation) -> None:
     else:  # Any other counter may wrap around in its last step.
         following = fn.binary("add", counter, step)
         again = fn.compare("ult", step, fn.binary("sub", upper, counter))
-    fn.branch(again, body, end, [following, *yielded], yielded)
+    pointers = [walk.advanced(fn, pointer) for walk, pointer in zip(walks, carried)]
+    fn.branch(again, body, end, [*pointers, following, *yielded], yielded)
     fn.bind(op.results, fn.enter(end))
 
 

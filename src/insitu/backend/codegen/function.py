@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from ...dialects.arm_sme import is_tile
+from ...dialects.insitu import PINNED
 from ...ir import BaseMemRefType, Block, MemRefType, Operation, Type, Value, VectorType, byte_size
 from ...ir.types import MOST_HARDWARE_VSCALE
 from .emitter import SUCCESS, TRUE, Emitter, Join, Kind
@@ -72,6 +73,7 @@ class Function(Emitter):
         self.plan: dict[Block, list[list[Operation]]] = {}  # Long blocks, cut into pieces.
         self.spilled_tiles: dict[tuple[int, int], Reg] = {}  # By number and bytes of an element.
         self.pieces: list[str] = []  # The routines that those became.
+        self.walked: dict[Operation, tuple[Reg, int]] = {}  # Accesses, as in `walks.py`.
         self._is_halved = output.target.has("v")
         self._failed: Join | None = None
 
@@ -99,10 +101,21 @@ class Function(Emitter):
             result = found(self, op)
         except Unsupported as error:
             raise op.error(f"cannot be compiled: there is no native code for {error}") from None
+        if isinstance(result, list) and PINNED in op.attrs and self.target.is_bare_metal:
+            result = list(map(self.pinned, result))
         if result is not None:
             self.values[op.result] = result
         for value in op.results:
             self.count_spill(value.type)
+
+    def pinned(self, reg: Reg) -> Reg:
+        """The same value, from an empty instruction that LLVM can neither see through nor move.
+        Only for what one integer register of a microcontroller holds, or one vector of Helium."""
+        is_vector = reg.kind == ("i32", 4) and self.target.has("mve")
+        if not is_vector and reg.kind not in (("i32", 0), ("ptr", 0)):
+            return reg
+        operands = f'"", "={"w" if is_vector else "r"},0"({reg})'
+        return self.emit(*reg.kind, f"call {reg.type} asm sideeffect {operands} nounwind")
 
     def count_spill(self, type: Type) -> None:
         """LLVM keeps a large vector in the frame, and often a copy of it as well."""

@@ -25,6 +25,7 @@ from .emitter import FALSE, NULL, TRUE
 from .function import Function, rule
 from .stack import allocate_on_stack
 from .values import Buffer, Held, Reg, Term, Unsupported, element_of, layout_of
+from .walks import walked_address
 
 # From the kinds of `memref.atomic_rmw` to those of `combine`, where they differ.
 _ATOMIC_KINDS = {
@@ -119,6 +120,8 @@ def _realloc(fn: Function, op: Operation) -> Held:
 
 def _element_address(fn: Function, op: Operation, inbounds: bool = True) -> Reg:
     memref, indices = op.operand("memref"), fn.indices(op.group("indices"))
+    if pointer := walked_address(fn, op):
+        return pointer
     return address(fn, fn.buffer(memref), indices, memref.type.element, inbounds)
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from ...dialects.insitu import WALKS
 from ...ir import CALL, Block, Operation, Value, VectorType
 from .access import get, put, room_for
 from .function import RUN, Function
@@ -33,7 +34,7 @@ def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
         for block in (block for region in op.regions for block in region.blocks):
             ops = block.ops[:-1]
             weight = sum(weights[inner] for inner in ops)
-            if max(weight, sum(map(_rows, ops))) > _LONGEST_WHOLE:
+            if max(weight, sum(map(_rows, ops))) > _LONGEST_WHOLE and WALKS not in op.attrs:
                 plan[block] = _partition(ops, weights)
                 weight = len(plan[block])
             weights[op] += weight

@@ -24,6 +24,7 @@ from .lanes import as_held, known_lanes, numbering, rearrange
 from .predicates import live
 from .rows import Row, row_offsets
 from .values import Held, Reg, Scalable, Term, Unsupported, constant, element_of, scalable_axis
+from .walks import walked_address
 
 _SHORT_ROW = 4
 _WAYS = (4, 8)  # The bytes in a lane of a dot instruction.
@@ -149,6 +150,8 @@ def _transfer_write(fn: Function, op: Operation) -> None:
 
 
 def _start(fn: Function, op: Operation, inbounds: bool, group: str = "indices") -> Reg:
+    if pointer := walked_address(fn, op):
+        return pointer
     base = op.operand("base")
     return address(fn, fn.buffer(base), fn.indices(op.group(group)), base.type.element, inbounds)
 

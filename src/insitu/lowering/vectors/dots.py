@@ -29,7 +29,7 @@ from ...ir import (
     VectorType,
 )
 from ...targets import Target
-from ...targets.instructions import Factor, Match, Sums, best_match
+from ...targets.instructions import Dot, Factor, Match, Sums, best_match
 from .moves import Numbers, numbered
 from .reductions import iterators_of
 
@@ -51,6 +51,15 @@ def dot_instruction(contract: Operation, target: Target) -> Match | None:
     if isinstance(run := contract.attrs.get(SHORT_SUMS), IntegerAttr):
         sums = sums._replace(run=int(run.value))
     return best_match(sums, dots) if terms > 1 or FACTOR_BOUNDS in contract.attrs else None
+
+
+def scalar_dot(contract: Operation, target: Target) -> Dot | None:
+    """If the contraction is just what the target's instruction for a single sum does."""
+    if (dot := target.scalar_dot) is None or contract.props["kind"] != "add":
+        return None
+    types = [*(VectorType((dot.ways,), type) for type in (dot.left, dot.right)), dot.total]
+    is_plain = len(contract.props["iterator_types"]) == 1
+    return dot if is_plain and [value.type for value in contract.operands] == types else None
 
 
 def _factors(contract: Operation) -> tuple[Factor, Factor]:

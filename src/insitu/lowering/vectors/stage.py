@@ -23,7 +23,7 @@ from ...dialects.vector.types import dimensions
 from ...ir import Builder, FloatType, Operation, Value
 from ...ir.rewrite import Rules, rewrite, rewrite_outermost
 from ...targets import Target
-from .dots import carry_in_tiles, dot_instruction
+from .dots import carry_in_tiles, dot_instruction, scalar_dot
 from .reductions import REDUCTIONS, Operand, Reduction, iterators_of, lower_scan
 from .rows import lower_constant_mask
 from .sme import lower_to_sme, prepare_tiles
@@ -97,7 +97,7 @@ def _is_native(op: Operation, target: Target, strict_fp: bool) -> bool:
     if _keeps_order(op, strict_fp) or op.name == "vector.outerproduct":
         return op.name == "vector.reduction" and not op.operands[0].type.rank
     if op.name == "vector.contract":
-        return dot_instruction(op, target) is not None
+        return (scalar_dot(op, target) or dot_instruction(op, target)) is not None
     (every, kept), dims = iterators_of(op), dimensions(op.operands[0].type)
     return kept == every[:-1] and not any(flag for _, flag in dims[:-1])
 

@@ -1,0 +1,290 @@
+"""A reduction with the padding before it and the epilogue after it, and what all their kernels
+share: the loops over the result, the start of the sums, and their way into the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import interpret
+from ...dialects import arith, tensor
+from ...dialects.vector.lengths import FALLIBLE
+from ...interpret.values import Array
+from ...ir import ELEMENTWISE, I32, AffineExpr, Builder, IntegerType, Operation, TensorType, Value
+from ...ir.affine import constant, dim
+from ...schedule.combiners import combiners
+from ...schedule.nest import Nest, axes, body_ops
+from ...schedule.pack import constant_array, constant_behind
+from ...schedule.shaped import empty_like, replace, size_of
+from ...targets import Target
+from ..destinations import choose_destination, filler_of
+from ..groups import loops_across
+from ..traits import inner_steps, is_vectorizable
+from .code import Code, Point, Span, Values, at
+
+# Gives a tile of the result: from its first point, its rows and the tensor so far.
+RowTile = Callable[[Point, int, Values], Values]
+
+
+def channel_loop(nest: Nest) -> int | None:
+    """That along which the result is contiguous, if the op is one that these kernels take."""
+    is_plain = len(nest.op.results) == 1 and is_vectorizable(nest) and nest.covers(-1)
+    if not is_plain or not nest.reductions or not all(nest.sizes[i] for i in nest.reductions):
+        return None
+    along = next(iter(inner_steps(nest.maps[-1], nest.op.result.type.shape)), None)
+    return along if along is not None and along in nest.parallels and nest.sizes[along] else None
+
+
+def pixel_loops(nest: Nest, along: int) -> list[int]:
+    """The other parallel loops, outermost first."""
+    order = axes(nest.maps[-1]) or {}
+    return sorted(set(nest.parallels) - {along}, key=order.__getitem__)
+
+
+def pad_before(nest: Nest, along: int) -> tuple[int, Operation] | None:
+    """The input whose padding a kernel tests for, and so is never stored, and its pad."""
+    for position, (value, map) in enumerate(zip(nest.inputs, nest.maps)):
+        if (pad := value.defined_by("tensor.pad")) and nest.reads(position):
+            (filling,) = pad.body.terminator.operands
+            is_uniform = not pad.defines(filling) or arith.constant_attr(filling) is not None
+            if is_uniform and not any(along in map.results[i].dims() for i in _padded_axes(pad)):
+                return position, pad
+    return None
+
+
+def _padded_axes(pad: Operation) -> list[int]:
+    return [axis for axis, ends in enumerate(zip(*tensor.pad_amounts(pad))) if ends != (0, 0)]
+
+
+def lanes_for(nests: Sequence[tuple[Nest, int]], target: Target) -> int:
+    """How many channels a vector has, or 1 if any of the ops, along its loop, needs scalars."""
+    for nest, along in nests:
+        for op in body_ops(nest.op):
+            is_plain = op.name == "arith.constant" or op.has(ELEMENTWISE)
+            types = [value.type for value in (*op.operands, *op.results)]
+            if not is_plain or op.name in FALLIBLE or {*map(type, types)} != {IntegerType}:
+                return 1
+        for value, map_ in zip(nest.op.operands, nest.maps):
+            if along in map_.dims() and inner_steps(map_, value.type.shape).get(along) != 1:
+                return 1
+    return target.vector_bits // 32
+
+
+def epilogue_loops(nest: Nest, epilogue: Nest) -> dict[int, int]:
+    read = epilogue.maps[epilogue.inputs.index(nest.op.result)]
+    return loops_across({loop: loop for loop in nest.parallels}, nest.maps[-1], read)
+
+
+def stored(op: Operation, array: Array) -> Value:
+    type = TensorType(array.shape, IntegerType(8 * array.itemsize))
+    return arith.constant(Builder.before(op), interpret.to_attribute(array, type))
+
+
+class Operand(NamedTuple):
+    source: Value
+    exprs: Sequence[AffineExpr]  # Of the loops of the reduction, and then of the `Layer.extras`.
+
+    def read(self, code: Code, point: Point, span: Span | None = None) -> Value:
+        return code.read(self.source, at(self.exprs, point), self.along_axis(span))
+
+    def along_axis(self, span: Span | None) -> Span | None:
+        moving = (i for i, expr in enumerate(self.exprs) if span and span.along in expr.dims())
+        axis = next(moving, None)
+        return span._replace(along=axis) if span and axis is not None else None
+
+
+class Layer:
+    """`margins` are expressions, one of which is negative wherever the input `padded` is padding.
+    `extras` has the positions of the sizes and amounts in them, as if those were further loops."""
+
+    def __init__(self, nest: Nest, epilogue: Nest | None, along: int) -> None:
+        self.nest, self.along = nest, along
+        self.padded, pad = pad_before(nest, along) or (None, None)
+        fused = [op for op in (nest.op, pad) if op]
+        self.epilogue = epilogue and Nest(choose_destination(epilogue, fused))
+        self.root = (self.epilogue or nest).op
+        self.code = Code(self.root)
+        self.inputs = [Operand(value, map.results) for value, map in zip(nest.inputs, nest.maps)]
+        self.extras: dict[int, AffineExpr] = {}
+        self.margins: list[AffineExpr] = []
+        self.filling: Value | None = None
+        if pad and self.padded is not None:
+            self.inputs[self.padded] = self._through(pad, self.inputs[self.padded].exprs)
+        self._filler = filler_of(nest.outputs[0])
+        self._loops = epilogue_loops(nest, self.epilogue) if self.epilogue else {}
+        self._bias: tuple[Operation, int] | None = None
+        self._table: tuple[Value, list[int]] | None = None
+
+    def _through(self, pad: Operation, exprs: Sequence[AffineExpr]) -> Operand:
+        def extra(index: int | Value) -> AffineExpr:
+            if isinstance(index, int):
+                return constant(index)
+            self.extras[loop := len(self.nest.sizes) + len(self.extras)] = self.code.position(index)
+            return dim(loop)
+
+        builder, source, shifted = self.code.builder, pad.operands[0], list(exprs)
+        self.filling = tensor.uniform_padding(builder, pad)
+        lows, highs = tensor.pad_amounts(pad)
+        for axis in _padded_axes(pad):
+            shifted[axis] -= extra(lows[axis])
+            if lows[axis] != 0:
+                self.margins.append(shifted[axis])
+            if highs[axis] != 0:
+                self.margins.append(extra(size_of(builder, source, axis)) - 1 - shifted[axis])
+        return Operand(source, shifted)
+
+    def start_at_the_bias(self) -> None:
+        """Sums of integers may begin with what the epilogue would add to them first."""
+        folds, epilogue = combiners(self.nest), self.epilogue
+        if not epilogue or not folds or folds[0].op.name != "arith.addi":
+            return
+        arguments = epilogue.op.body.args[: epilogue.input_count]
+        sums = arguments[epilogue.inputs.index(self.nest.op.result)]
+        if len(sums.uses) == 1 and (add := next(iter(sums.users()))).name == "arith.addi":
+            other = add.operands[add.operands[0] is sums]
+            self._bias = (add, other.index) if other in arguments else None
+
+    def join_tables(self, lanes: int) -> None:
+        """The epilogue's constants for each channel become one, so that one pointer serves all."""
+        epilogue, channels = self.epilogue, self.nest.sizes[self.along]
+        positions = [
+            position
+            for position, value in enumerate(epilogue.inputs if epilogue else ())
+            if epilogue and epilogue.maps[position].dims() == {self._loops[self.along]}
+            if value.type.element is I32 and value.type.element_count == channels
+            if constant_behind(value)
+        ]
+        if epilogue and channels and len(positions) > 1:
+            columns = np.stack([constant_array(epilogue.inputs[i]).ravel() for i in positions])
+            columns = np.pad(columns, [(0, 0), (0, -channels % lanes)], "edge")
+            table = columns.reshape(len(positions), -1, lanes).transpose(1, 0, 2)
+            self._table = stored(self.root, np.ascontiguousarray(table)), positions
+
+    def build(self, across: int | None, rows: int, row_tile: RowTile, peels: bool = False) -> None:
+        """Replace the ops by loops over the pixels. With `peels`, the tiles at the ends of a row,
+        which reach into the padding, get code of their own."""
+        code, nest = self.code, self.nest
+
+        def over(loops: Sequence[int], point: Point, dest: Values) -> Values:
+            if not loops:
+                return row(point, dest)
+            size = nest.size(code.builder, loops[0])
+            return code.loop(size, dest, lambda i, d: over(loops[1:], {**point, loops[0]: i}, d))
+
+        def row(point: Point, dest: Values) -> Values:
+            if across is None:
+                return row_tile(point, 1, dest)
+            for start, stop in self._runs(across, rows) if peels else [(0, nest.sizes[across])]:
+
+                def tile(i: AffineExpr, count: int, dest: Values, start: int = start) -> Values:
+                    return row_tile({**point, across: i * rows + start}, count, dest)
+
+                dest = code.tiles((stop or 0) - start, rows, dest, tile)
+            return dest
+
+        dest = self.root.operands[-1]
+        if self._filler and not self.epilogue:
+            dest = empty_like(code.builder, dest)
+        outer = [loop for loop in pixel_loops(nest, self.along) if loop != across]
+        replace(self.root, over(outer, self.extras, [dest]))
+
+    def _runs(self, across: int, rows: int) -> list[tuple[int, int]]:
+        extent = self.nest.sizes[across] or 0
+        margins = [margin for margin in self.margins if across in margin.dims()]
+
+        def is_inside(start: int) -> bool:
+            ends = {across: (constant(start), constant(min(start + rows, extent) - 1))}
+            return all(self.code.is_negative(m) is False for m in self.least(margins, {}, ends))
+
+        first = next((i for i in range(0, extent, rows) if is_inside(i)), 0)
+        last = next((i for i in range(first, extent, rows) if not is_inside(i)), extent)
+        return [(0, first), (first, last), (last, extent)] if last > first else [(0, extent)]
+
+    def least(
+        self,
+        margins: Sequence[AffineExpr],
+        point: Point,
+        ends: dict[int, tuple[AffineExpr, AffineExpr]],
+    ) -> list[AffineExpr]:
+        """Each margin at its least, over a whole window and between the `ends` of other loops."""
+        sizes = self.nest.sizes
+        ends = {
+            i: (constant(0), constant((sizes[i] or 1) - 1)) for i in self.nest.reductions
+        } | ends
+        found = []
+        for margin in margins:
+            steps = {term.value: step for term, step in margin.linear_terms()[0].items()}
+            worst = {loop: ends[loop][step < 0] for loop, step in steps.items() if loop in ends}
+            found += at([margin], {**self.extras, **point, **worst})
+        return found
+
+    def margins_within(self, loops: Container[int]) -> list[AffineExpr]:
+        """Those that depend on no other loop."""
+        others = [loop for loop in self.nest.loops if loop not in loops]
+        return [margin for margin in self.margins if margin.dims().isdisjoint(others)]
+
+    # The two ends of a sum.
+
+    def initial(self, dest: Value, point: Point, span: Span | None = None) -> Value:
+        code, written, filler = self.code, self.nest.maps[-1], self._filler
+        if filler:
+            loops = loops_across({i: i for i in self.nest.parallels}, written, filler.maps[-1])
+            own, lanes = _renamed(point, span, loops)
+            values = {
+                argument: Operand(value, map.results).read(code, own, lanes)
+                for argument, value, map in zip(filler.op.body.args, filler.inputs, filler.maps)
+            }
+            total = self.result_of(filler, body_ops(filler.op), values, own)
+        else:
+            source = self.nest.outputs[0] if self.epilogue else dest
+            total = Operand(source, written.results).read(code, point, span)
+        if self._bias:
+            terms = [total, self._beside(self._bias[1], dest, point, span)]
+            total = code.builder.value("arith.addi", self._spread(terms, span))
+        return self._spread([total], span)[0]
+
+    def finish(self, total: Value, dest: Value, point: Point, span: Span | None = None) -> Value:
+        """Returns the destination, with what the epilogue makes of the sum."""
+        code, epilogue, last = self.code, self.epilogue, self.epilogue or self.nest
+        own, lanes = _renamed(point, span, self._loops) if epilogue else (point, span)
+        if epilogue:
+            ops, values = body_ops(epilogue.op), dict[Value, Value]()
+            for argument, operand in zip(epilogue.op.body.args, epilogue.op.operands):
+                if operand is self.nest.op.result:
+                    values[argument] = total
+                elif argument.uses:
+                    values[argument] = self._beside(argument.index, dest, point, span)
+            if self._bias:
+                ops = [op for op in ops if op is not self._bias[0]]
+                values[self._bias[0].result] = total
+            total = self.result_of(epilogue, ops, values, own)
+        result = Operand(dest, last.maps[-1].results)
+        return code.write(total, dest, at(result.exprs, own), result.along_axis(lanes))
+
+    def result_of(
+        self, nest: Nest, ops: Sequence[Operation], values: dict[Value, Value], point: Point
+    ) -> Value:
+        self.code.compute(ops, values, point)
+        (result,) = nest.op.body.terminator.operands
+        return values.get(result, result)
+
+    def _spread(self, values: Values, span: Span | None) -> Values:
+        return [self.code.spread(value, span.lanes) for value in values] if span else values
+
+    def _beside(self, position: int, dest: Value, point: Point, span: Span | None) -> Value:
+        """Another operand of the epilogue."""
+        assert self.epilogue is not None
+        if self._table and position in self._table[1]:
+            (table, positions), lanes = self._table, span.lanes if span else 1
+            place = [dim(self.along) // lanes, constant(positions.index(position)), constant(0)]
+            return self.code.read(table, at(place, point), span and Span(2, lanes, lanes))
+        source = [*self.epilogue.inputs, dest][position]
+        operand = Operand(source, self.epilogue.maps[position].results)
+        return operand.read(self.code, *_renamed(point, span, self._loops))
+
+
+def _renamed(point: Point, span: Span | None, loops: dict[int, int]) -> tuple[Point, Span | None]:
+    own = {loops[loop]: position for loop, position in point.items() if loop in loops}
+    return own, span and span._replace(along=loops[span.along])
