@@ -86,4 +86,5 @@ PARTIAL_RESULTS = Purpose(
     "partial", "{op} is split into partial reductions, which are merged later"
 )
 PADDING = Purpose("padding", "{op} stores a tensor together with the padding around it")
+LINES = Purpose("lines", "{op} runs a few rows at a time, and the latest wait in a line buffer")
 JOINING = Purpose("joining", "{op} stores its parts side by side")

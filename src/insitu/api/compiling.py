@@ -38,6 +38,7 @@ def compile(
     donate: Positions | Mapping[str, Positions] = (),
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
     optimize: str = "speed",
+    max_arena: int | None = None,
     quantize: str | None = None,
     strict_fp: bool = False,
     check: bool = False,
@@ -63,6 +64,7 @@ def compile(
             entries, a mapping from their names to those.
         sizes: Open sizes by name, each fixed, or bounded by its least and its most.
         optimize: "speed", or "memory" for a smaller arena at some cost in time.
+        max_arena: The most bytes that the arena may have. The quickest plan that fits is taken.
         quantize: "int8" or "int4" stores the weights of products and lookups in so many bits, in
             blocks with a scale each. A product's other operand may be rounded too.
         strict_fp: Keep the written order of float operations, and use the C library's math.
@@ -93,7 +95,7 @@ def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recip
     # An iterator has been used up by now, and a relative path depends on the current folder.
     keywords |= {"donate": options.donate, "extern": options.externs, "link": options.libraries}
     keywords["entry"] = options.entry
-    keywords["sizes"] = options.sizes
+    keywords |= {"sizes": options.sizes, "max_arena": options.max_arena}
     if not keywords["specialize"]:
         options = options._replace(target=options.target._replace(vscale=None))
     if not targets.runs_natively(options.target, options.vscale):

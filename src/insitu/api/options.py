@@ -42,6 +42,7 @@ def configure(
     float_abi: str | None = None,
     io_in_arena: bool = False,
     quantize: str | None = None,
+    max_arena: int | None = None,
 ) -> Options:
     """The options of `compile`, checked. Commands that load no code start from these."""
     if optimize not in ("speed", "memory"):
@@ -72,7 +73,14 @@ def configure(
         sizes=checked_sizes(sizes),
         io_in_arena=bool(io_in_arena),
         weight_bits=None if quantize is None else int(quantize[3:]),
+        max_arena=None if max_arena is None else _byte_count(max_arena),
     )
+
+
+def _byte_count(size: int) -> int:
+    if not hasattr(size, "__index__") or isinstance(size, bool) or size < 0:
+        raise InputError(f"max_arena must be a number of bytes, but is {size!r}")
+    return operator.index(size)
 
 
 def _thread_count(threads: int) -> int:

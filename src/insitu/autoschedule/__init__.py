@@ -21,6 +21,7 @@ from .elementwise import schedule_elementwise
 from .fusion import fuse_throughout
 from .joining import join_reductions
 from .lifetimes import compare_after_clamping, compute_slices_apart
+from .line_buffers import plan_line_buffers
 from .order import lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
@@ -86,12 +87,22 @@ class DefaultSchedule:
         return self.prepare()
 
     def finish(self) -> None:
-        ops = _regrouped(self.prepare(), self._fuse_in_strips)
+        ops = self._use_line_buffers(self.prepare())
+        ops = _regrouped(ops, self._fuse_in_strips)
         ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
         _schedule_backwards(ops, self.steps)
         for function in self._functions:
             if function and function.parent:
                 forward_transfers(function)
+
+    def _use_line_buffers(self, ops: list[Operation]) -> list[Operation]:
+        blocks = {op.block: None for op in ops if op.block in self._peaks}
+        plans = {
+            op: p for block in blocks for op, p in plan_line_buffers(block, self.steps).items()
+        }
+        if not plans:
+            return ops
+        return _regrouped(ops, lambda n: self.steps.run(plans[n.op], n) if n.op in plans else [])
 
     def _fuse_in_strips(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)

@@ -61,10 +61,19 @@ class Step(NamedTuple):
 
 
 class Steps:
-    def __init__(self, target: Target, strict_fp: bool, saves_memory: bool = False) -> None:
+    def __init__(
+        self,
+        target: Target,
+        strict_fp: bool,
+        saves_memory: bool = False,
+        io_in_arena: bool = False,
+        arena_budget: int | None = None,
+    ) -> None:
         self.target = target
         self.strict_fp = strict_fp
         self.saves_memory = saves_memory  # Even where that takes more time.
+        self.io_in_arena = io_in_arena  # Then arguments count, and may be overwritten.
+        self.arena_budget = arena_budget  # The estimated bytes to aim for, at any cost in time.
         self.journal: list[Step] | None = None  # Kept if someone sets it.
 
     def run(self, plan: Plan, *nests: Nest) -> Sequence[Operation]:

@@ -17,6 +17,7 @@ class Options(NamedTuple):
     whole_program: bool = False
     exported: Collection[str] = ()  # Besides the public functions.
     donated: Mapping[str, Collection[int]] = MappingProxyType({})
+    consumes_arguments: bool = False  # Whether exported functions may overwrite all of theirs.
     dialects: Collection[str] = ()  # Dialects or ops. If given, all others stay on tensors.
     allow_unknown_ops: bool = False
     boundary_layout: Layout = "infer-layout-map"

@@ -108,6 +108,8 @@ def donations(function: Operation, options: Options) -> dict[int, int | None]:
 
 
 def writable_arguments(function: Operation, options: Options) -> set[int]:
+    if is_exported(function, options) and options.consumes_arguments:
+        return set(range(len(func.signature(function).inputs)))
     if is_exported(function, options):
         return set(donations(function, options))
     attributes = enumerate(func.argument_attributes(function))

@@ -133,6 +133,12 @@ _SHARED = [
         help="memory gives a smaller arena, at some cost in time.",
     ),
     click.option(
+        "--max-arena",
+        type=click.IntRange(0),
+        metavar="BYTES",
+        help="Take the quickest plan whose arena fits, or say what the least is.",
+    ),
+    click.option(
         "--quantize",
         type=click.Choice(["int8", "int4"]),
         help="Store the weights of products and lookups in so many bits.",

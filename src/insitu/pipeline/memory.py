@@ -21,6 +21,7 @@ from ..bufferize.memory import (
 from ..ir import FunctionType, Operation
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..lowering.index_width import require_fit
+from .fitting import require_small_enough
 from .settings import Options
 
 # The dynamic sizes, by argument and axis, at which the checker follows the arena's plan.
@@ -40,7 +41,11 @@ def bufferize_program(
     """`signatures` and `donations` are those of the entries."""
     names = (function.props["sym_name"] for function in signatures)
     conventions = bufferize.Options(
-        whole_program=True, donated=dict(zip(names, donations)), alignment=None, check=options.check
+        whole_program=True,
+        donated=dict(zip(names, donations)),
+        consumes_arguments=options.io_in_arena,
+        alignment=None,
+        check=options.check,
     )
     delivered = bufferize.bufferize(module, conventions, for_arena=True)
     placed, entries = place_results(module, signatures), []
@@ -76,6 +81,7 @@ def plan_memory(
         for entry in (entries if options.io_in_arena else ())
     }
     arena = assign_arena(module, outputs, vscales, options.heap, options.target.alignment)
+    require_small_enough(arena, options.max_arena)
     if options.check:
         _deallocate_checked(module, {entry: arena.frames[entry].size for entry in outputs})
     else:

@@ -25,6 +25,8 @@ class Options(NamedTuple):
     sizes: tuple[tuple[str, tuple[int, int]], ...] = ()  # The least and the most of open sizes.
     io_in_arena: bool = False  # Whether the arguments and the results lie in the arena too.
     weight_bits: int | None = None  # To which weights are rounded.
+    max_arena: int | None = None  # In bytes.
+    arena_budget: int | None = None  # What the schedule aims for, in one attempt to meet that.
 
     @property
     def entries(self) -> tuple[str | None, ...]:

@@ -35,20 +35,33 @@ from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
 from ..simplify.sparse_sums import add_in_slices
 from ..targets import Target
 from .entries import donations_of, find_entries, keep_only, mark_donations
+from .fitting import first_that_fits
 from .memory import bufferize_program, plan_memory
 from .names import names_of
 from .settings import Options
 from .state import ProgramState
 from .user_schedule import run_next_part, take_script
 
+Observer = Callable[[Operation, Sequence[Operation]], None]
+
 
 def lower(
     module: Operation,
     options: Options,
     schedule: Source | None = None,
-    observer: Callable[[Operation, Sequence[Operation]], None] | None = None,
+    observer: Observer | None = None,
 ) -> Lowered:
     """`observer` is shown the module and the entries while each buffer is still an allocation."""
+    if options.max_arena is not None:
+        lowered, options = first_that_fits(lambda o: _lower(module.clone(), o, schedule), options)
+        if observer is None:
+            return lowered
+    return _lower(module, options, schedule, observer)
+
+
+def _lower(
+    module: Operation, options: Options, schedule: Source | None, observer: Observer | None = None
+) -> Lowered:
     default = _default_schedule(module, options)
     script = take_script(module, schedule, default)
     functions = find_entries(module, options.entries)
@@ -93,7 +106,8 @@ def lower(
 
 
 def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
-    return DefaultSchedule(module, Steps(options.target, options.strict_fp, options.saves_memory))
+    memory = options.saves_memory, options.io_in_arena, options.arena_budget
+    return DefaultSchedule(module, Steps(options.target, options.strict_fp, *memory))
 
 
 def _import(
@@ -183,6 +197,8 @@ def default_schedule_text(module: Operation, options: Options) -> str:
     from ..autoschedule.script import script_text
 
     erase_schedule(module, wrappers=True)
+    if options.max_arena is not None:
+        _, options = first_that_fits(lambda o: _lower(module.clone(), o, None), options)
     default, entries = _default_schedule(module, options), find_entries(module, options.entries)
     size_checks, state = _import(module, entries, options)
     _simplify(module, entries, state, size_checks, options)

@@ -13,8 +13,9 @@ from ..dialects.common.slices import Index, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import constant, dim
 from ..ir.loops import Extent
+from ..provenance import purpose_at
 from .nest import Nest, Refusal, axes, index_ops, plain_axes, with_maps
-from .shaped import are_equal, erase_unused, have_one_shape, replace, size_of, sizes_of
+from .shaped import are_equal, erase_unused, have_one_shape, marked, replace, size_of, sizes_of
 
 
 def obstacle(nest: Nest, outer: int, inner: int, widens: bool = False) -> str | None:
@@ -151,8 +152,9 @@ def _merged(builder: Builder, value: Value, axis: int | None) -> Value:
 def _reshaped(builder: Builder, value: Value, shape: Sequence[Index], groups: Groups) -> Value:
     if len(shape) == value.type.rank:
         return value
-    if value.defined_by("tensor.empty"):
-        return tensor.empty(builder, shape, value.type.element)
+    if blank := value.defined_by("tensor.empty"):
+        reshaped = tensor.empty(builder, shape, value.type.element)
+        return marked(reshaped, purpose) if (purpose := purpose_at(blank.loc)) else reshaped
     if (earlier := value.defined_by(*tensor.REASSOCIATIONS)) and _has(earlier.operands[0], shape):
         return earlier.operands[0]
     if len(shape) < value.type.rank:

@@ -29,7 +29,7 @@ from ...ir import (
 )
 from .computing import start_of
 from .frames import ALIGNMENT
-from .planner import Request
+from .planner import Request, fullest
 
 _LEAST_PEAK = 16 << 10
 _LEAST_BYTES = 1 << 10
@@ -62,7 +62,7 @@ def choose_loans(
     left, loans = dict(lives), dict[Operation, Loan]()
     best, least = 0, None
     while due:
-        time, peak = _peak(left)
+        time, peak = fullest(left.values())
         if least is None or peak < least:
             best, least = len(loans), peak
         if peak < _LEAST_PEAK or len(loans) == _MOST_LOANS:
@@ -112,14 +112,6 @@ def _first_touch(result: Value, accesses: BufferAccesses) -> int:
     """Where the first of the function's own ops starts that reads, writes or passes on a result."""
     used = accesses.first_use.get(result)
     return 0 if used is None else accesses.start[accesses.op_in(result.block, used)]
-
-
-def _peak(lives: Mapping[Operation, Request]) -> tuple[int, int]:
-    """Its time and its bytes."""
-    changes = [(life.lower, life.size) for life in lives.values()]
-    changes = sorted(changes + [(life.upper, -life.size) for life in lives.values()])
-    totals = itertools.accumulate(change for _, change in changes)
-    return max(zip((time for time, _ in changes), totals), key=lambda at: at[1], default=(0, 0))
 
 
 def _offer(

@@ -3,7 +3,7 @@
 `docs/planner.md` has the method.
 """
 
-from .problem import Budget, Request, extent, in_sections, lower_bound, peak
+from .problem import Budget, Request, extent, fullest, in_sections, lower_bound, peak
 from .solver import Solution, Span, pieces_of, plan, plan_with_gaps, solve
 from .validator import find_fault
 
@@ -14,6 +14,7 @@ __all__ = [
     "Span",
     "extent",
     "find_fault",
+    "fullest",
     "in_sections",
     "lower_bound",
     "peak",

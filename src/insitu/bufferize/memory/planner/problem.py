@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from time import monotonic
 from typing import NamedTuple
 
@@ -56,12 +56,18 @@ def extent(requests: Sequence[Request], offsets: Sequence[int]) -> int:
 
 def peak(requests: Sequence[Request]) -> int:
     """The most bytes that are live at once."""
+    return fullest(requests)[1]
+
+
+def fullest(requests: Collection[Request]) -> tuple[int, int]:
+    """The first time at which the most bytes are live, and those bytes."""
     changes = [(r.lower, r.size) for r in requests] + [(r.upper, -r.size) for r in requests]
-    live = highest = 0
-    for _, change in sorted(changes):
+    live = highest = when = 0
+    for time, change in sorted(changes):
         live += change
-        highest = max(highest, live)
-    return highest
+        if live > highest:
+            when, highest = time, live
+    return when, highest
 
 
 def lower_bound(requests: Sequence[Request]) -> int:
