@@ -102,9 +102,32 @@ def test_products(dtype, tmp_path):
 )
 def test_uint8_and_hybrid_products(dtype, kind, tmp_path):
     add_products(g := Graph(), dtype, kind)
-    if dtype == "uint8":  # LiteRT's FULLY_CONNECTED rounds once, and so is no judge.
-        del g.graph.outputs[-2:]
     assert_agrees(g, tmp_path, by_litert, is_native=False)
+
+
+def add_resize(g, kind, **flags):
+    given = [g.input([1, 7, 5, 16], kind), [21, 6]]
+    return g.show(
+        "RESIZE_BILINEAR", given, ([1, 21, 6, 16], kind), options="ResizeBilinear", **flags
+    )
+
+
+def test_roundings_that_only_litert_defines(tmp_path):
+    g, byte, short = Graph(), Like("uint8", 0.5, 120), Like("int16", 0.003)
+    rows, weights = g.input([300, 3], byte), g.weights([9, 3], Like("uint8", 0.25, 131))
+    for scale in (8, 7.3, 0.11):  # With the first, many sums are ties.
+        result = [300, 9], Like("uint8", scale, 100)
+        g.show("FULLY_CONNECTED", [rows, weights, -1], result, options="FullyConnected")
+    g.show("L2_NORMALIZATION", [rows], ([300, 3], Like("uint8", 1 / 128, 128)), options="L2Norm")
+    for kind in (byte, short):
+        for flags in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+            add_resize(g, kind, **flags)
+    x, y = g.input([9, 1], short), g.input([9], short)
+    for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
+        g.show(name, [x, y], ([9, 9], BOOL))
+    values = np.array([-32768, -32767, -1, 0, 1, 2, 3, 32766, 32767])
+    assert_agrees(g, tmp_path, by_litert, given={x: values[:, None], y: values}, is_native=False)
+    assert_agrees(add_resize(Graph(), byte), tmp_path, by_litert)  # Nothing in it may fuse.
 
 
 def test_extreme_sums_and_scales(tmp_path):

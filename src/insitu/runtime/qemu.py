@@ -121,10 +121,12 @@ def _missing(target: Target, what: str, package: str) -> ExecutionError:
 def command(generated: Generated, vector_bits: int) -> list[str]:
     """The first QEMU that runs this code rightly, with its flags."""
     target = generated.target
-    if target.has("avx512f"):
-        raise ExecutionError(
-            f"cannot run code for '{target.name}': this processor lacks AVX-512, and so does QEMU"
-        )
+    for feature, name in (("avx512f", "AVX-512"), ("avxvnni", "AVX-VNNI")):
+        if target.has(feature):
+            raise ExecutionError(
+                f"cannot run code for '{target.name}': this processor lacks {name}, "
+                "and so does QEMU"
+            )
     if target.has("v") and vector_bits > _LONGEST_RISCV_BITS:
         raise ExecutionError(f"QEMU's RISC-V vectors have at most {_LONGEST_RISCV_BITS} bits")
     variable, arch = f"INSITU_QEMU_{target.arch.upper()}", target.arch

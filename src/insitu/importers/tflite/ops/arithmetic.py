@@ -12,7 +12,7 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...layers.fixed_point import Factor, clamp, high_product, rescale, shift_left
 from ..integer_math import leading_zeros, reciprocal, scaled_by
-from ..site import BYTES, I16, NONE, QUANTIZED, Scaled, Site, rule
+from ..site import I16, NONE, QUANTIZED, Scaled, Site, rule
 
 _COMPARISONS = {
     "EQUAL": operator.eq,
@@ -135,11 +135,13 @@ def _as_they_are(site: Site, x: Array, y: Array) -> Array:
 
 @rule(*_COMPARISONS)
 def _compare(site: Site, x: Scaled, y: Scaled) -> Array:
-    """Quantized values are compared in steps of 1/256."""
+    """Quantized values are compared in steps of 1/256, but for the order of int16."""
     sides = [x.values, y.values]
     if x.is_quantized:
-        site.require_types(BYTES, x, y)
-        sides = [_raised(each, 8, each.scale) for each in (x, y)]
+        site.require_types(QUANTIZED, x, y)
+        is_fine = x.element is I16 and site.name not in ("EQUAL", "NOT_EQUAL")
+        bits, unit = (15, 2 * max(x.scale, y.scale)) if is_fine else (8, 1)
+        sides = [_raised(each, bits, each.scale / unit) for each in (x, y)]
     found: Array = _COMPARISONS[site.name](*sides)
     return found
 

@@ -12,7 +12,7 @@ from ...layers import norms
 from ...layers.fixed_point import Factor, clamp, high_product, rescale, rounding_shift, shift_right
 from .. import integer_math
 from ..integer_math import ONE, in_f32, short_look_up, short_table
-from ..site import BYTES, I16, NONE, QUANTIZED, Scaled, Site, rule
+from ..site import BYTES, I16, NONE, QUANTIZED, U8, Scaled, Site, rule
 
 _DIFFERENCE_BITS, _SUM_BITS = 5, 12  # Before the point.
 _MOST = (1 << 15) - 1
@@ -95,4 +95,5 @@ def _l2_normalization(site: Site, x: Scaled, *, fused_activation_function: int =
     out, steps = site.result, x.centered()
     site.require_types(BYTES, x, out)
     multiplier, right = integer_math.inverse_root((steps * steps).sum(-1, keepdims=True))
-    return out.clamped(integer_math.scaled_by(steps, multiplier, 7 - right) + (out.range[0] + 128))
+    steps, shift = (steps << 7, -right) if x.element is U8 else (steps, 7 - right)
+    return out.clamped(integer_math.scaled_by(steps, multiplier, shift) + (out.range[0] + 128))

@@ -14,9 +14,9 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...arrays.folding import Known
 from ...layers.convolution import add_bias, convolve, convolve_transposed
-from ...layers.fixed_point import Range
+from ...layers.fixed_point import Factor, Range, clamp, rescale_once
 from ...layers.windows import Window
-from ..site import I16, NONE, QUANTIZED, Encoding, Scaled, Site, rule
+from ..site import I16, NONE, QUANTIZED, U8, Encoding, Scaled, Site, rule
 
 Product = Callable[[Array, Array], Array]
 
@@ -110,7 +110,19 @@ def integer_product(
     total = product(x.centered().astype(products), weights.centered().astype(products))
     total = add_bias(total.astype(sums), bias, -1)
     real = x.scale * weights.scales(total.shape[-1], axis) / out.scale
+    if x.element is U8 and site.name == "FULLY_CONNECTED" and len(real) == 1:
+        return _rounded_once(total, real, out, activation)
     return out.rescaled(total, real, sum_range(x, weights, bias, axis), activation)
+
+
+def _rounded_once(total: Array, real: Any, out: Encoding, activation: int) -> Array:
+    """As LiteRT does, with halves away from zero. TFLite Micro has no kernels for uint8."""
+    out.site.require(np.all(real < 1 << 14), "has scales whose ratio is too large")
+    multiplier, shift = Factor.of(real)
+    # Beyond this, every result is clamped. Within it, none wraps around.
+    most = int(min(np.ceil((1 << 16) / max(np.min(real), 2.0**-32)), (1 << 31) - 1))
+    steps = rescale_once(abs(clamp(total, -most, most)), multiplier, 31 - shift)
+    return out.clamped(xp.where(total < 0, -steps, steps) + out.zero, activation)
 
 
 def _weighted(

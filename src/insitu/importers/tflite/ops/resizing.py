@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from .... import ir, limits
@@ -10,7 +12,7 @@ from ... import arrays as xp
 from ...arrays import Array
 from ...arrays.folding import Known
 from ...layers import resizing
-from ..site import I16, QUANTIZED, Scaled, Site, rule
+from ..site import I16, QUANTIZED, U8, Scaled, Site, rule
 
 _BITS = 10  # Of the fraction of a place, in integers.
 
@@ -85,6 +87,8 @@ def _bilinear(
             )
         return found
     site.require_types(QUANTIZED, x)
+    if x.element is U8:
+        return _by_way_of_floats(site, found, sizes, align_corners, half_pixel_centers)
     for axis, new in sizes.items():
         above, below = _spans(found, axis, new, align_corners)
         step = site.builder.apply("divide", above * (1 << _BITS) + (below >> 1), below)
@@ -96,3 +100,25 @@ def _bilinear(
         found = (low << _BITS) + (high - low) * fraction
     half = xp.where(found < 0, -1, 0) + (1 << 2 * _BITS - 1)
     return ((found + half) >> 2 * _BITS).astype(x.element)
+
+
+def _unfused(product: Array) -> Array:
+    """The same finite number, which is rounded before anything is added to it."""
+    return xp.minimum(product, 2.0**127)
+
+
+def _by_way_of_floats(
+    site: Site, x: Array, sizes: dict[int, Size], aligns: bool, centers: bool
+) -> Array:
+    """LiteRT's sum of the four corners, in its order. The last bit decides ties."""
+    sides = []
+    for axis, new in sizes.items():
+        places = _unfused(_places(x, axis, new, aligns, centers)) - 0.5 * centers
+        low = xp.maximum(site.builder.apply("floor", places), 0)
+        ends = (low, 1 - (places - low)), (site.builder.apply("ceil", places), places - low)
+        sides.append([(_settled(site, at.astype(ir.I32)), _settled(site, w)) for at, w in ends])
+    terms = []
+    for (column, across), (row, down) in itertools.product(sides[1], sides[0]):
+        corner = xp.take(xp.take(x, row, 1), column, 2).astype(ir.F32)
+        terms.append(_unfused(corner * down[:, None, None] * across[:, None]))
+    return (sum(terms[1:], terms[0]) + 0.5).astype(U8)
