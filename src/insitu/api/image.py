@@ -21,6 +21,7 @@ from ..ir import Block, FunctionType, Operation, Region, Type, Value, byte_size,
 from ..ir.blobs import Bytes, shared
 from ..ir.definition import OpDef
 from ..pipeline.settings import Options
+from ..runtime.cores import available_cores
 from ..runtime.jit import pool_object
 
 Shapes = tuple[tuple[int, ...] | None, ...]
@@ -85,7 +86,7 @@ def images_of(
         generated.data[symbol] = data._replace(content=shared(data.content))
     progress.stage("Compiling with LLVM")
     if targets.runs_natively(options.target, options.vscale):
-        objects, bits = emit_each(generated), None
+        objects, bits = emit_each(generated, cores=available_cores()), None
     else:
         vscale = options.vscale or program_vscale(lowered.module, None, options.target.usual_vscale)
         objects, bits = [], vscale * GRANULE_BITS

@@ -1,7 +1,8 @@
-"""Calling LLVM in another process, which it may abort in place of the user's.
+"""Calling LLVM in other processes, which it may abort in place of the user's.
 
 Its Arm and RISC-V back ends abort on some vector code, above all on a scalable op for which they
 have no instruction. Code generation avoids the known cases. This contains the others.
+Processes are also the only way to use several cores, as llvmlite lets one thread in at a time.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import llvm_calls
@@ -24,6 +26,7 @@ _START = (
     "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
 )
 _LONGEST_REASON = 200
+_MOST_WORKERS = 16  # Each holds a copy of LLVM's data.
 
 
 class Aborted(Exception):
@@ -65,6 +68,11 @@ class _Worker:
             self._log.close()
             raise
 
+    def interrupt(self) -> None:
+        """From another thread than the caller's, which then finds the worker aborted."""
+        if process := self._process:
+            process.kill()
+
     def stop(self) -> str:
         """End the worker, and tell what it said."""
         process, self._process = self._process, None
@@ -88,6 +96,47 @@ def call_apart(function: Callable[..., Any], *arguments: Any) -> Any:
     if isinstance(answer, RuntimeError):
         raise answer
     return answer
+
+
+def call_on_cores(
+    function: Callable[..., Any],
+    calls: Sequence[tuple[Any, ...]],
+    cores: int,
+    call_here: Callable[..., Any],
+) -> list[Any]:
+    """The result of each call. This thread makes some with `call_here`, and further workers make
+    the others. What a worker fails at is done here too, so errors are the same on any machine."""
+    answers: dict[int, Any] = {}
+    pending = deque(range(len(calls)))
+
+    def take() -> Iterator[int]:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield pending.popleft()
+
+    def serve(worker: _Worker) -> None:
+        with contextlib.suppress(Aborted, OSError):
+            for index in take():
+                if not isinstance(answer := worker.call(function, calls[index]), RuntimeError):
+                    answers[index] = answer
+        worker.stop()
+
+    workers = [_Worker() for _ in range(min(cores, len(calls), _MOST_WORKERS) - 1)]
+    threads = [threading.Thread(target=serve, args=[worker]) for worker in workers]
+    try:
+        for thread in threads:
+            thread.start()
+        answers.update((index, call_here(function, *calls[index])) for index in take())
+        for thread in threads:
+            thread.join()
+    finally:
+        pending.clear()
+        for worker in workers:
+            worker.interrupt()
+    return [
+        answers[index] if index in answers else call_here(function, *arguments)
+        for index, arguments in enumerate(calls)
+    ]
 
 
 @atexit.register

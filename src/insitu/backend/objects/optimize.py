@@ -8,11 +8,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ...analysis.calls import strongly_connected
 from ...errors import CompileError, Location
 from ...targets import Target
 from ..codegen.output import Generated, Routine, as_module
 from . import llvm_calls
-from .isolation import Aborted, call_apart
+from .isolation import Aborted, call_apart, call_on_cores
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -21,6 +22,7 @@ _REPAYING_RUNS = 5_000
 _LARGEST_OPTIMIZED = 40_000
 _LONGEST_OPTIMIZED_BLOCK = 5_000
 _LINES_IN_A_MODULE = 40_000
+_LINES_FOR_A_CORE = 3_000  # They take about as long as it does to start a process.
 _WIDEST_OPTIMIZED_ROW = 256  # In registers. The time to split a row is quadratic in them.
 
 
@@ -60,31 +62,52 @@ def _is_oversized(routine: Routine) -> bool:
     )
 
 
-def _modules(generated: Generated, attributes: str = "nounwind") -> Iterator[tuple[str, int]]:
-    """The text of each LLVM module, and its level of optimization."""
+def _modules(
+    generated: Generated, attributes: str = "nounwind", lines: int = _LINES_IN_A_MODULE
+) -> Iterator[tuple[str, int]]:
+    """The text of each LLVM module, and its level of optimization. Most have about `lines`."""
 
     def text(routines: list[Routine] | None = None) -> str:
         return as_module(generated.target, generated.parts(routines), attributes)
 
-    routines = sorted(generated.routines.values(), key=lambda r: -r.work / r.size)
-    total = sum(routine.size for routine in routines)
-    if total <= _OPTIMIZED_ALLOWANCE and not any(map(_is_oversized, routines)):
+    levels = _levels(generated.routines.values())
+    if all(levels.values()) and sum(r.size for r in generated.routines.values()) <= 2 * lines:
         yield text(), 2
         return
     batches: dict[int, list[Routine]] = {2: [], 0: []}
-    filled, allowance = {2: 0, 0: 0}, _OPTIMIZED_ALLOWANCE
-    for routine in routines:
-        allowance -= routine.size
-        level = 2 if allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size else 0
-        level = 0 if _is_oversized(routine) else level
-        if level == 0 and routine.body_in_short_blocks:
-            routine = routine._replace(body=routine.body_in_short_blocks)
-        batches[level].append(routine)
-        filled[level] += routine.size
-        if filled[level] >= _LINES_IN_A_MODULE:
-            yield text(batches[level]), level
-            batches[level], filled[level] = [], 0
+    filled = {2: 0, 0: 0}
+    for family in _families(generated.routines):
+        for routine in family:
+            level = levels[routine.symbol]
+            if level == 0 and routine.body_in_short_blocks:
+                routine = routine._replace(body=routine.body_in_short_blocks)
+            batches[level].append(routine)
+            filled[level] += routine.size
+            may_end = level and routine.symbol == family[-1].symbol
+            if filled[level] >= (lines if may_end else _LINES_IN_A_MODULE):
+                yield text(batches[level]), level
+                batches[level], filled[level] = [], 0
     yield from ((text(batch), level) for level, batch in batches.items() if batch)
+
+
+def _levels(routines: Iterable[Routine]) -> dict[str, int]:
+    levels, allowance = {}, _OPTIMIZED_ALLOWANCE
+    for routine in sorted(routines, key=lambda r: -r.work / r.size):
+        allowance -= routine.size
+        repays = allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size
+        levels[routine.symbol] = 2 if repays and not _is_oversized(routine) else 0
+    return levels
+
+
+def _families(routines: Mapping[str, Routine]) -> list[list[Routine]]:
+    """LLVM inlines only within a module, so a routine that it may inline goes with its callers."""
+    related: dict[str, list[str]] = {symbol: [] for symbol in routines}
+    for symbol, routine in routines.items():
+        for need in routine.needs:
+            if need in routines and "noinline" not in routines[need].attributes:
+                related[symbol].append(need)
+                related[need].append(symbol)
+    return [[routines[symbol] for symbol in group] for group in strongly_connected(related)]
 
 
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -134,6 +157,12 @@ def emit_as_one(
     return code, frames
 
 
-def emit_each(generated: Generated, assembly: bool = False) -> list[Any]:
-    """An object for each module, or its text."""
-    return [_call(generated, llvm_calls.emit, *module, assembly) for module in _modules(generated)]
+def emit_each(generated: Generated, assembly: bool = False, cores: int = 1) -> list[Any]:
+    """An object for each module, or its text. The modules do not depend on the `cores`."""
+
+    def call_here(function: Callable[..., Any], _: llvm_calls.Machine, *arguments: Any) -> Any:
+        return _call(generated, function, *arguments)
+
+    modules = sorted(_modules(generated, lines=_LINES_FOR_A_CORE), key=lambda each: -len(each[0]))
+    calls = [(_described(generated.target), *module, assembly) for module in modules]
+    return call_on_cores(llvm_calls.emit, calls, cores, call_here)
