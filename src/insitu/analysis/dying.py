@@ -49,10 +49,10 @@ def is_read_only(value: Value) -> bool:
     if value.op is not None:
         return value.op.name == "arith.constant"
     function = func.function_taking(value)
-    return function is not None and is_public(function) and not _is_donated(value)
+    return function is not None and is_public(function) and not is_donated(value)
 
 
-def _is_donated(argument: Value) -> bool:
+def is_donated(argument: Value) -> bool:
     function = func.function_taking(argument)
     if function is None or not function.props["arg_attrs"]:
         return False
@@ -67,11 +67,13 @@ def has_own_storage(value: Value, user: Operation) -> bool:
     if value.op is None:
         loop = value.block.parent_op
         if loop is None or not loop.has(FOR_LOOP):
-            return _is_donated(value)
+            return is_donated(value)
         return loop.body.terminator.operands[value.index - 1] is user.result
     while (op := value.op) is not None:
         if op.name == "tensor.concat" or linalg.is_structured(op):
             return True
+        if op.name == "func.call" and not func.is_external(callee := func.callee(op)):
+            return any(arg.type is value.type and is_donated(arg) for arg in callee.body.args)
         is_reshape = op.name in tensor.REASSOCIATIONS
         if (before := op.operands[0] if is_reshape else _updated(value)) is None:
             return False
@@ -88,7 +90,7 @@ def has_own_storage(value: Value, user: Operation) -> bool:
 
 def _is_given_storage(dest: Value) -> bool:
     """Whether an update of it gets a new buffer, or a donated one."""
-    return is_read_only(dest) or _is_donated(dest) or bool(dest.defined_by("tensor.empty"))
+    return is_read_only(dest) or is_donated(dest) or bool(dest.defined_by("tensor.empty"))
 
 
 def _updated(value: Value) -> Value | None:

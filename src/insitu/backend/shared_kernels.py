@@ -46,8 +46,7 @@ _MOST_LEVELS = 3  # Of loops around a kernel. Each level reads the code once mor
 _MOST_INPUTS = 64
 _CALL_CYCLES = 16  # And one more for each input.
 _LEAST_WORK = 64  # In calls: the cycles of a kernel that a call does not slow.
-# In ops. More code than this does not stay in the instruction cache, which costs more than calls.
-_CACHED_OPS = 2048
+_CACHED_OPS = 2048  # A longer function does not stay in the instruction cache.
 _CHECKED = (IN_BOUNDS, "math.ipowi")  # Pure, and yet they may end the run.
 _ROOTS = ("memref.view", "memref.get_global")
 # With any other op, a number that is known may make for better instructions.
@@ -64,6 +63,7 @@ def share_kernels(lowered: Lowered) -> None:
     for entry in lowered.entries:
         if entry.function not in called:
             apart.update(entry.function.body.args[position] for position in entry.unaliased)
+    crowded = {function for function in level if len(function.walk()) > _CACHED_OPS}
     numbers = itertools.count()
     for _ in range(0 if sets_length(module) else _MOST_LEVELS):
         nests = [op for outer in level for op in inner_ops(outer) if op.regions]
@@ -73,7 +73,7 @@ def share_kernels(lowered: Lowered) -> None:
             factors |= _factors(nest)
         policy = _policy(factors)
         for group in equal_fragments(fragment_of([nest], policy) for nest in candidates):
-            if _repays_calls(group, cycles) and all(map(_can_call, group)):
+            if _repays_calls(group, cycles, crowded) and all(map(_can_call, group)):
                 host = group[0].ops[0].ancestor_in(module.body)
                 assert host is not None
                 function, calls = share(group, host, f"kernel.{next(numbers)}", policy)
@@ -104,9 +104,6 @@ def _hoist_roots(nest: Operation) -> None:
                 for constant in filter(None, (value.op for value in own)):
                     Builder.before(nest).insert(constant.clone(copies))
                 op.replace_with(Builder.before(nest).insert(op.clone(copies)).results)
-                for constant in dict.fromkeys(value.op for value in own if not value.uses):
-                    assert constant is not None
-                    constant.erase()
 
 
 def _factors(nest: Operation) -> set[Operation]:
@@ -153,12 +150,13 @@ def _may_fail(op: Operation) -> bool:
     return effects.unknown or bool(effects.frees) or op.has(ON_HEAP) or op.name in _CHECKED
 
 
-def _repays_calls(group: Sequence[Fragment], cycles: Cycles) -> bool:
+def _repays_calls(group: Sequence[Fragment], cycles: Cycles, crowded: set[Operation]) -> bool:
     first = group[0]
-    if len(group) < 2 or first.size <= len(first.inputs):
+    if len(group) < 2 or len(first.inside) <= len(first.inputs):
         return False
     is_long = cycles(first.ops[0]) >= _LEAST_WORK * (_CALL_CYCLES + len(first.inputs))
-    return is_long or first.size * (len(group) - 1) >= _CACHED_OPS
+    # Each of these runs once in a call of its function, and so has to be fetched for that run.
+    return is_long or all(fragment.ops[0].parent_op in crowded for fragment in group)
 
 
 def _can_call(fragment: Fragment) -> bool:

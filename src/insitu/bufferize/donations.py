@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..analysis.calls import calls_in
+from ..analysis.dying import is_donated
 from ..dialects import func, linalg
 from ..errors import CompileError
 from ..ir import ELEMENTWISE, FOR_LOOP, PARALLEL_LOOP, SHAPE_QUERY, Operation, Value
@@ -49,7 +50,8 @@ def pair_expendable(
     function: Operation, results: dict[int, Result], state: State, expendable: frozenset[int]
 ) -> dict[int, int]:
     """From result to argument, in a private function. An argument that dies at every call counts
-    as donated to a new result that ops compute from it elementwise, which then costs no copy."""
+    as donated to a new result that ops compute from it elementwise, which then costs no copy.
+    One that is marked as writable takes any new result of its type."""
     donors: dict[int, int] = {}
     if len(func.returns(function)) != 1:
         return donors  # Another return may give another shape.
@@ -58,6 +60,10 @@ def pair_expendable(
         value = function.body.args[argument]
         if state.plan.places[value].buffer.refusal is None:
             index = _returned_as(state, value)
+            if index is None and is_donated(value) and value.type.is_static:
+                types = func.signature(function).results
+                free = (i for i in results if results[i].new and i not in donors)
+                index = next((i for i in free if types[i] is value.type), None)
             if index is not None and results[index].new:
                 donors.setdefault(index, argument)
     return donors

@@ -29,6 +29,7 @@ from ..schedule.transform import erase_schedule
 from ..simplify import guards
 from ..simplify.early_reads import read_before_updates
 from ..simplify.inlining import bounded_growth
+from ..simplify.layers import share_layers
 from ..simplify.precompute import precompute
 from ..simplify.quantized import fold_quantization
 from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
@@ -65,6 +66,8 @@ def _lower(
     default = _default_schedule(module, options)
     script = take_script(module, schedule, default)
     functions = find_entries(module, options.entries)
+    if script is None and not options.saves_memory:  # A script names the ops as they are written.
+        share_layers(module, functions)
     size_checks, state = _import(module, functions, options)
     functions = run_next_part(script, functions)
 

@@ -26,7 +26,8 @@ def outline_ops(
     while pending:
         value = pending[-1]
         if value.op and repeats(value):
-            missing = [v for v in value.op.operands if v not in inputs and v.op not in repeated]
+            used = outer_values(value.op) if value.op.regions else value.op.operands
+            missing = [v for v in used if v not in inputs and v.op not in repeated]
             if missing:
                 pending += missing
                 continue

@@ -31,11 +31,11 @@ class Policy(NamedTuple):
 
 
 class Fragment(NamedTuple):
-    """Consecutive ops of one block."""
+    """Ops of one block, between which there stand only ops that would be repeated."""
 
     ops: Sequence[Operation]
     key: Hashable
-    size: int  # In ops.
+    inside: list[Operation]  # Those and all within them, except constants.
     inputs: list[Value]
     outputs: list[Value]
     numbers: list[Use]  # Of constants that the key leaves out.
@@ -50,14 +50,24 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
     members = dict.fromkeys(inner for op in ops for inner in op.walk())
     inside = [op for op in members if not _is_literal(op)]
     names: dict[Value | Block, int] = {}
-    for op in inside:
-        for value in op.results:
-            names[value] = len(names)
-        for block in (block for region in op.regions for block in region.blocks):
-            for part in (block, *block.args):
-                names[part] = len(names)
     words: list[Hashable] = []
-    inputs, numbers, repeated = list[Value](), list[Use](), list[Operation]()
+    inputs: list[Value] = []
+    numbers: list[Use] = []
+    repeated: list[Operation] = []
+
+    def spell(ops: list[Operation], operand: Callable[[Operation, int, Value], Hashable]) -> None:
+        for op in ops:
+            for value in op.results:
+                names[value] = len(names)
+            for block in (block for region in op.regions for block in region.blocks):
+                for part in (block, *block.args):
+                    names[part] = len(names)
+        for op in ops:
+            words.append(_spelled(op, [operand(op, *each) for each in enumerate(op.operands)]))
+            if op.regions or op.successors:
+                words.append(_structure(op, names))
+            if op.loc and policy.may_fail(op):
+                words.append((op.loc.source, op.loc.offset))
 
     def name(value: Value, depth: int) -> Hashable:
         if value not in names:
@@ -71,12 +81,12 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
             if value.op and policy.repeats(value):
                 if depth > _MOST_REPEATED or len(repeated) > _MOST_REPEATED + len(inside):
                     raise _TooMuchRepeated
-                words.append(_spelled(value.op, [name(v, depth + 1) for v in value.op.operands]))
+                spell(value.op.walk(), lambda op, position, used: name(used, depth + 1))
                 repeated.append(value.op)
             else:
                 words.append(value.type)
                 inputs.append(value)
-            names[value] = len(names)
+                names[value] = len(names)
         return names[value]
 
     def operand(op: Operation, position: int, value: Value) -> Hashable:
@@ -86,18 +96,13 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
         return name(value, 0)
 
     try:
-        for op in inside:
-            words.append(_spelled(op, [operand(op, *each) for each in enumerate(op.operands)]))
-            if op.regions or op.successors:
-                words.append(_structure(op, names))
-            if op.loc and policy.may_fail(op):
-                words.append((op.loc.source, op.loc.offset))
+        spell(inside, operand)
     except _TooMuchRepeated:
         return None
     results = (value for op in ops for value in op.results)
     outputs = [value for value in results if any(user not in members for user, _ in value.uses)]
     key = (*words, *(name(value, 0) for value in outputs))
-    return Fragment(ops, key, len(inside), inputs, outputs, numbers, repeated)
+    return Fragment(ops, key, inside, inputs, outputs, numbers, repeated)
 
 
 def _spelled(op: Operation, operands: Iterable[Hashable]) -> Hashable:
@@ -166,7 +171,7 @@ def share(
         for op in reversed(fragment.ops):
             op.erase()
     for op in (op for fragment in group for op in reversed(fragment.repeated)):
-        if op.parent and not op.result.uses:
+        if op.parent and not any(value.uses for value in op.results):
             op.erase()
     return function, calls
 
