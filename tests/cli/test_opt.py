@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-import llvmlite.binding as llvm
 import pytest
 from support.tools import require
 
@@ -113,7 +112,7 @@ def test_verify_diagnostics(run, text, complaint):
         (["-o"], "-o needs a value"),
         (["other.mlir"], "expected one input file"),
         (["--mlir-timing=maybe"], "takes true|false"),
-        (["--convert-to-llvm", "--cse"], "ends a pipeline"),
+        (["--affine-loop-tile=tile-size=0"], "takes N>0"),
     ],
 )
 def test_wrong_usage(run, flags, message):
@@ -131,13 +130,18 @@ def test_help_lists_passes_and_their_options(run):
     assert status == 0 and "--convert-scf-to-std" in output and "max-iterations=N" in output
 
 
-def test_llvm_ir(run):
+def test_the_llvm_dialect(run):
     text = "func.func @f(%a: memref<4xf32>) {\nlinalg.add ins(%a, %a : memref<4xf32>, memref<4xf32>) outs(%a : memref<4xf32>)\nreturn\n}"
     status, output, _ = run(
         text, "--convert-linalg-to-loops", "--convert-scf-to-std", "--convert-std-to-llvm"
     )
-    assert status == 0 and "fadd" in output
-    llvm.parse_assembly(output).verify()
+    assert status == 0 and "llvm.fadd" in output
+
+
+def test_a_pass_that_is_left_to_the_conversion_says_if_there_is_none(run):
+    assert "left to the conversion" in run(TWICE, "--arith-expand")[2]
+    status, output, errors = run(TWICE, "-p", "func.func(convert-arith-to-llvm,arith-expand),cse")
+    assert (status, errors) == (0, "") and "llvm.func @f" in output
 
 
 def test_an_unknown_op_is_not_taken_for_a_return(run):
@@ -146,7 +150,7 @@ def test_an_unknown_op_is_not_taken_for_a_return(run):
     assert status == 1 and "in.mlir:2:1: error:" in errors
 
 
-def test_llvm_ir_needs_buffers(run):
+def test_the_llvm_dialect_needs_buffers(run):
     status, _, errors = run("func.func @f(%a: tensor<4xf32>) {\nreturn\n}", "--convert-to-llvm")
     assert status == 1 and "in.mlir:1:1: error:" in errors
 
@@ -202,4 +206,4 @@ def test_casts_are_reconciled_even_after_the_conversion_to_llvm(run):
       return %b : i32
     }"""
     assert "return %arg0" in run(text, "--reconcile-unrealized-casts")[1]
-    assert "define" in run(text, "--convert-to-llvm", "--reconcile-unrealized-casts")[1]
+    assert "llvm.func" in run(text, "--convert-to-llvm", "--reconcile-unrealized-casts")[1]

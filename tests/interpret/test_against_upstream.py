@@ -1,13 +1,10 @@
 """The interpreter against MLIR's own runner and bufferizer."""
 
 import io
-import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
-from support import tools
 from support.differential import assert_same, reference
+from support.mlir_runner import printed_by_runner, through, without_addresses
 from support.programs import generate
 
 BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops"
@@ -27,29 +24,15 @@ UNSOUND = {
 }
 
 
-def pipe(command, text):
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def optimize(text, passes):
-    return pipe([tools.require("mlir-opt-22"), *passes], text)
-
-
-def without_addresses(text):
-    return re.sub(r"base@ = \w+", "base@", text)
+    return through("mlir-opt-22", text, *passes)
 
 
 def assert_prints_the_same(text):
-    runner = Path(tools.require("mlir-runner-22"))
-    folder = runner.resolve().parent.parent / "lib"
-    libraries = [f"--shared-libs={folder}/libmlir_{kind}runner_utils.so" for kind in ("", "c_")]
     lowered = optimize(text, ["--convert-to-llvm", "--reconcile-unrealized-casts"])
-    expected = pipe([runner, "--entry-point-result=void", *libraries], lowered)
     printed = io.StringIO()
     reference(text, stdout=printed)
-    assert without_addresses(printed.getvalue()) == without_addresses(expected)
+    assert without_addresses(printed.getvalue()) == printed_by_runner(lowered)
 
 
 def test_memrefs_print_as_under_the_runner():

@@ -34,6 +34,8 @@ MARK, COUNT = "insitu.mark", "insitu.count"
 # message. Each `{type}` in it stands for the next lane, which holds the bits of such a scalar.
 FAILURE = "insitu.failure"
 
+FORMAT = "insitu.format"  # On a `vector.print` of a number: the conversion of `printf` to use.
+
 # On a function without a body or results that takes tensors: the key of the Python function that it
 # stands for, among those of this process.
 CALLBACK = "insitu.callback"

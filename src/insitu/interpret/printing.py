@@ -10,6 +10,7 @@ import numpy as np
 
 from ..ir import FloatType, IndexType, IntegerType, Type
 from ..ir.attributes import wrap_integer
+from .rules import Unsupported
 
 PUNCTUATION = {"printOpen": "( ", "printClose": " )", "printComma": ", ", "printNewline": "\n"}
 
@@ -30,6 +31,31 @@ def format_scalar(value: Any, type: Type) -> str:
         return str(int(value) % 2**64)
     assert isinstance(type, IntegerType)
     return str(int(value) & 1 if type.width == 1 else wrap_integer(int(value), type))
+
+
+def format_as_c(format: str, value: Any) -> str:
+    """As `printf`, for one conversion of a number."""
+    from ..analysis.strings import CONVERSION
+
+    if (match := CONVERSION.fullmatch(format)) is None or match[5] in "s%":
+        raise Unsupported(f"has the format {format!r}, which is not that of one number")
+    flags, width, precision, length, kind = match.groups("")
+    padded = f"%{flags}{width}s"
+    if kind in "fFeEgG":
+        if math.isfinite(value):
+            return f"%{flags}{width}{precision}{kind}" % float(value)
+        text = f"%{flags}{kind}" % float(value)  # Python drops the sign of a NaN.
+        return padded % (f"-{text.lstrip('+- ')}" if math.copysign(1, value) < 0 else text)
+    if kind == "c":
+        return padded % bytes([int(value) % 256]).decode(errors="surrogateescape")
+    bits = {"hh": 8, "h": 16, "": 32}.get(length, 64)
+    number = wrap_integer(int(value), IntegerType(bits, "s" if kind in "di" else "u"))
+    # C has no sign for an unsigned number, and pads with zeros by the precision or by the width.
+    unused = "+ " * (kind not in "di") + "0" * bool(precision)
+    flags = "".join(flag for flag in flags if flag not in unused)
+    if precision and not number and not int(precision[1:] or 0):
+        return padded % (f"%{flags}d" % 0)[:-1]
+    return f"%{flags}{width}{precision}{kind}" % number
 
 
 def format_flops(flops: float) -> str:

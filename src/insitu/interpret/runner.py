@@ -49,6 +49,7 @@ def _print_flops(flops: Any) -> None:
 _FUNCTIONS: dict[tuple[str, ir.FunctionType], _Function] = {
     ("rtclock", ir.FunctionType([], [ir.F64])): lambda: np.float64(time.time()),
     ("nanoTime", ir.FunctionType([], [ir.I64])): lambda: np.int64(time.time_ns()),
+    ("printString", ir.FunctionType([ir.DialectType("llvm.ptr")], [])): str,
     ("printFlops", ir.FunctionType([ir.F64], [])): _print_flops,
     **{(name, ir.FunctionType([], [])): text.format for name, text in printing.PUNCTUATION.items()},
     **{(f"print{n}", ir.FunctionType([t], [])): printing.format_float for n, t in _FLOATS.items()},

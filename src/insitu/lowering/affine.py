@@ -11,7 +11,7 @@ from ..dialects.common.slices import index_value, merge
 from ..ir import I1, AffineExpr, AffineMap, Block, Builder, Operation, Region, Value
 from ..ir.bodies import move_body
 from ..ir.loops import Bound, Extreme, counters_of
-from ..ir.rewrite import Rules
+from ..ir.rewrite import Rules, rewrite, rewrite_op
 
 _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildivsi"}
 
@@ -165,3 +165,12 @@ LOWERINGS: Rules = {
     "affine.if": _if,
     "affine.parallel": _parallel,
 }
+
+
+def as_scf_for(loop: Operation) -> Operation:
+    if loop.name != "affine.for":
+        return loop
+    lowered = (rewrite_op(loop, LOWERINGS) or [])[-1]
+    # Its affine ops have lost their loop, and with it their valid dimensions.
+    rewrite(lowered, LOWERINGS)
+    return lowered

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 
-from ..dialects import affine, linalg
+from ..dialects import affine, linalg, scf
 from ..dialects.affine.scopes import Scope
 from ..dialects.common.slices import Index, index_value
 from ..dialects.scf.nests import build_nest
@@ -67,6 +68,35 @@ def _to_loops(builder: Builder, op: Operation) -> list[Value] | None:
     return None if _has_tensors(op) else _build_loops(builder, op, _trip_counts(builder, op))
 
 
+def _to_parallel_loops(builder: Builder, op: Operation) -> list[Value] | None:
+    """A loop is parallel if it is one of the indices of every output."""
+    if _has_tensors(op):
+        return None
+    counts, maps = _trip_counts(builder, op), linalg.indexing_maps(op)
+    kinds = linalg.iterator_types(op)
+    written = [maps[position].results for position in op.span("outputs")]
+
+    def is_parallel(loop: int) -> bool:
+        return kinds[loop] == "parallel" and all(dim(loop) in indices for indices in written)
+
+    point: list[Value] = []
+    zero, one, *ends = (index_value(builder, number) for number in (0, 1, *counts))
+    for parallel, group in groupby(range(len(counts)), is_parallel):
+        uppers = [ends[loop] for loop in group]
+        for together in [uppers] if parallel else [[upper] for upper in uppers]:
+            if parallel:
+                bounds = [[zero] * len(together), together, [one] * len(together)]
+                regions = [Region([Block([INDEX] * len(together))])]
+                loop = builder.op("scf.parallel", bounds, [], regions=regions)
+            else:
+                loop = scf.build_for(builder, zero, together[0], one, [])
+            end = builder.inside(loop.body).op("scf.reduce" if parallel else "scf.yield")
+            builder = Builder.before(end)
+            point += loop.body.args
+    _build_point(builder, op, point, is_affine=False)
+    return []
+
+
 def _to_affine_loops(builder: Builder, op: Operation) -> list[Value] | None:
     if _has_tensors(op):
         return None
@@ -87,4 +117,5 @@ def _to_affine_loops(builder: Builder, op: Operation) -> list[Value] | None:
 
 
 TO_LOOPS: Rules = dict.fromkeys(linalg.STRUCTURED, _to_loops)
+TO_PARALLEL_LOOPS: Rules = dict.fromkeys(linalg.STRUCTURED, _to_parallel_loops)
 TO_AFFINE_LOOPS: Rules = dict.fromkeys(linalg.STRUCTURED, _to_affine_loops)

@@ -55,6 +55,16 @@ def linalg_to_affine_loops(op: Operation) -> None:
     apply_rules(op, {})
 
 
+def linalg_to_parallel_loops(op: Operation) -> None:
+    rewrite(op, linalg_loops.TO_PARALLEL_LOOPS)
+    apply_rules(op, {})
+
+
+def expand_index_ops(op: Operation) -> None:
+    names = ("affine.linearize_index", "affine.delinearize_index")
+    rewrite(op, {name: affine.LOWERINGS[name] for name in names})
+
+
 def scf_to_cf(op: Operation) -> None:
     rewrite(op, branches.IN_ORDER)
     branches.flatten_control_flow(op)

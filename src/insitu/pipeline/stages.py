@@ -21,6 +21,7 @@ from ..lowering.index_width import (
     signature_with_index_width,
 )
 from ..lowering.oversized import refuse_oversized
+from ..lowering.strings import lower_strings
 from ..lowering.threads import Threading, spread_over_threads
 from ..lowering.vectors.hardware import sets_length, settle_lengths
 from ..lowering.vectors.stage import lower_vectors
@@ -117,6 +118,7 @@ def _import(
     module: Operation, entries: Sequence[Operation], options: Options
 ) -> tuple[guards.SizeChecks, ProgramState]:
     """To linalg, with checks. What importers and schedules make of checked ops is in bounds."""
+    lower_strings(module)
     if options.trust_indices:
         drop_index_checks(module)
     written = [] if options.trust_indices or options.check else module.walk()

@@ -13,15 +13,10 @@ from typing import NamedTuple
 
 from ..analysis.effects import own_effects
 from ..analysis.indices import Linear, LinearForms
-from ..dialects import func
-from ..ir import ALLOCATION, PARALLEL_LOOP, AffineMap, Block, Builder, MemRefType, Operation, Value
+from ..ir import PARALLEL_LOOP, AffineMap, Block, Builder, MemRefType, Operation, Value
 from ..ir.bodies import move_body
 from ..ir.layouts import is_contiguous
-from ..ir.symbols import lookup
-from ..ir.views import view_source
-
-_ACCESSES = ("affine.load", "affine.store")
-_OUTSIDE = "the caller's memory"
+from .affine_accesses import ACCESSES, Storages
 
 
 class _IndexRange(NamedTuple):
@@ -73,31 +68,8 @@ def _conflicts(first: _Footprint, second: _Footprint) -> Iterator[tuple[_Accesse
 
 class _Fusion:
     def __init__(self, distinct_arguments: bool) -> None:
-        self._distinct_arguments = distinct_arguments
-        self._storages: dict[Value, Hashable] = {}
+        self._storages = Storages(distinct_arguments)
         self.linking: dict[Value, None] = {}  # Buffers that joined loops shared.
-
-    def _storage(self, buffer: Value) -> Hashable:
-        """Equal for buffers that may overlap. None if that could be any."""
-        views = []
-        while buffer not in self._storages and (source := view_source(buffer)) is not None:
-            views.append(buffer)
-            buffer = source
-        storage = self._storages[buffer] if buffer in self._storages else self._origin(buffer)
-        self._storages.update(dict.fromkeys((buffer, *views), storage))
-        return storage
-
-    def _origin(self, buffer: Value) -> Hashable:
-        if (op := buffer.op) is not None:
-            if op.name == "memref.get_global":
-                symbol = lookup(op, op.props["name"])
-                return symbol if symbol and symbol.props["constant"] else _OUTSIDE
-            return buffer if op.has(ALLOCATION) else None
-        owner = buffer.block.parent_op
-        if owner is None or owner.name != "func.func" or buffer.block is not owner.body:
-            return None
-        is_apart = "llvm.noalias" in func.argument_attributes(owner)[buffer.index]
-        return buffer if is_apart or self._distinct_arguments else _OUTSIDE
 
     def _footprint(self, op: Operation) -> _Footprint | None:
         """None if the op may touch anything."""
@@ -108,9 +80,9 @@ class _Fusion:
                 return None
             for writes, buffers in ((False, effects.reads), (True, effects.writes + effects.frees)):
                 for buffer in buffers:
-                    if (storage := self._storage(buffer)) is None:
+                    if (storage := self._storages.of(buffer)) is None:
                         return None
-                    is_indexed = op.name == "affine.for" and inner.name in _ACCESSES
+                    is_indexed = op.name == "affine.for" and inner.name in ACCESSES
                     touch = _Accesses(buffer, _ranges(op, inner) if is_indexed else {})
                     _add(footprint, (storage, writes), touch)
         return footprint
@@ -175,7 +147,7 @@ def _shrink(buffer: Value) -> None:
     accesses = [user for user in buffer.users() if user.name != "memref.dealloc"]
     if allocation is None or not isinstance(type, MemRefType) or type.layout is not None:
         return
-    if any(op.name not in _ACCESSES or op.operand("memref") is not buffer for op in accesses):
+    if any(op.name not in ACCESSES or op.operand("memref") is not buffer for op in accesses):
         return
     if len({(op.props["map"], *op.group("indices")) for op in accesses}) != 1:
         return

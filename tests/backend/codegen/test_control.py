@@ -2,13 +2,12 @@
 
 import re
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from support.native import check, compile_as_written
 
-from insitu import CompileError, ExecutionError, interpret, targets
-from insitu.backend.codegen import module_text, pieces
+from insitu import CompileError, ExecutionError, interpret
+from insitu.backend.codegen import pieces
 from insitu.backend.objects import optimize
 from insitu.syntax import parse_module
 
@@ -172,9 +171,3 @@ def test_printing_is_the_interpreter_s(capsys):
     interpret.run(parse_module(text), "main", [data])
     assert re.sub("0x\\w+", "", native) == re.sub("0x\\w+", "", capsys.readouterr().out)
     assert "( 1, 1, 0 ), text\n-3\n" in native
-
-
-def test_module_text_stands_alone():
-    text = module_text(parse_module(LOOPS.replace("global constant", "global")), targets.host())
-    llvm.parse_assembly(text).verify()
-    assert "external" not in text

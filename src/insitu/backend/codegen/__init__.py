@@ -17,7 +17,7 @@ from . import (
     vectors,
 )
 from .function import RULES, Function, rule
-from .module import generate, module_text
+from .module import generate
 from .output import Generated
 
-__all__ = ["RULES", "Function", "Generated", "generate", "module_text", "rule"]
+__all__ = ["RULES", "Function", "Generated", "generate", "rule"]

@@ -64,7 +64,7 @@ def _poison(fn: Function, op: Operation) -> None:
     fn.bind(op.results, regs)
 
 
-def _initial_bytes(definition: Operation) -> bytes | memoryview:
+def initial_bytes(definition: Operation) -> bytes | memoryview:
     value, element = definition.props["initial_value"], definition.props["type"].element
     if value is None:
         raise Unsupported(f"the external global '{definition.props['sym_name']}'")
@@ -137,7 +137,7 @@ def _get_global(fn: Function, op: Operation) -> Held:
     if symbol not in output.entities and symbol not in (output.apart or ()):
         size, alignment = size_of(definition), max(asked_alignment(definition), fn.target.alignment)
         is_constant = bool(definition.props["constant"])
-        data = Data(_initial_bytes(definition), size, alignment, is_constant, op.loc)
+        data = Data(initial_bytes(definition), size, alignment, is_constant, op.loc)
         if data.is_constant and fn.inline_data and size <= _LARGEST_AS_TEXT:
             fn.require(symbol, definition_of(symbol, data))
         elif data.is_constant and size and output.apart is not None:

@@ -7,7 +7,7 @@ It returns a status before its results: 0, or the number of a failure.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from ...dialects.arm_sme import is_tile
@@ -57,6 +57,8 @@ def symbol_for(prefix: str, name: str) -> str:
 
 
 class Function(Emitter):
+    rules: Mapping[str, Rule] = RULES
+
     def __init__(self, output: Generated, strict_fp: bool, inline_data: bool = True) -> None:
         super().__init__(output.target)
         self.vscale = output.target.vscale  # The only one with which this code may run.
@@ -93,7 +95,7 @@ class Function(Emitter):
         return block.terminator
 
     def translate(self, op: Operation) -> None:
-        found = RULES.get(op.name)
+        found = self.rules.get(op.name)
         if found is None:
             raise op.error("cannot be compiled to native code")
         self.location = op.loc

@@ -63,6 +63,7 @@ def _link_back(fn: Emitter, block: Reg, link: Reg) -> None:
         fn.store_words(block, [link], _LINK)
 
 
+@functools.singledispatch
 def allocate(fn: Function, size: Term, alignment: int) -> Reg:
     malloc = f"declare ptr @malloc({fn.index_type}) nounwind"
     fn.require(ALLOCATE, malloc, _allocate_text(fn.target))
@@ -78,6 +79,7 @@ def _release(fn: Function, data: Reg) -> Reg:
     return fn.call("i1", 0, RELEASE, data)
 
 
+@functools.singledispatch
 def release(fn: Function, data: Reg) -> None:
     fn.check(_release(fn, data), "the buffer is freed already, or the program did not allocate it")
 

@@ -258,7 +258,8 @@ def _pointer(fn: Function, op: Operation) -> Held:
 def _metadata(fn: Function, op: Operation) -> None:
     buffer = fn.buffer(op.operands[0])
     fields = map(fn.as_reg, (buffer.offset, *buffer.sizes, *buffer.strides))
-    fn.bind(op.results, [buffer.base, *fields])
+    fn.values[op.results[0]] = fn.dense(buffer.base, [])
+    fn.bind(op.results[1:], fields)
 
 
 # Views.

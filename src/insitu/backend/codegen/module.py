@@ -6,12 +6,10 @@ from ... import progress
 from ...analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
 from ...dialects import func
 from ...ir import BaseMemRefType, MemRefType, Operation
-from ...ir.symbols import is_public
-from ...targets import Target
 from ..lowered import Lowered
 from ..shared_kernels import share_kernels
 from .calls import function_symbol, translate_function
-from .constants import definition_of, equal_constants
+from .constants import equal_constants
 from .entry import add_entry_point, guard_entry_point
 from .function import Function
 from .heap import ALLOCATE, add_release_all
@@ -29,7 +27,7 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     share_kernels(lowered)
     module, strict_fp = lowered.module, lowered.strict_fp
     entries = {entry.function: entry for entry in lowered.entries}
-    output = Generated(lowered.target, _max_rank(module), allowed_externs=lowered.externs)
+    output = Generated(lowered.target, max_rank(module), allowed_externs=lowered.externs)
     output.apart = {} if weights_apart else None
     output.first_equal = equal_constants(module, lowered.target.alignment)
     output.state, output.alignment = lowered.state, lowered.arena.alignment
@@ -78,24 +76,7 @@ def generate(lowered: Lowered, weights_apart: bool = False) -> Generated:
     return output
 
 
-def module_text(module: Operation, target: Target) -> str:
-    """Every function of the module, with no entry, as LLVM IR that holds its own globals."""
-    output, graph = Generated(target, _max_rank(module)), call_graph(module)
-    too_deep = checks_at_start(graph, addressed_functions(module))
-    for group in strongly_connected(graph):
-        for function in (f for f in group if not func.is_external(f)):
-            fn = Function(output, strict_fp=False)
-            routine = translate_function(fn, function, (), too_deep.get(function))
-            output.routines[routine.symbol] = routine
-            if is_public(function):
-                output.exports.add(routine.symbol)
-    assign_threads(output, plan_stack(output))
-    for symbol, data in output.data.items():
-        output.entities[symbol] = [definition_of(symbol, data)]
-    return output.text()
-
-
-def _max_rank(module: Operation) -> int:
+def max_rank(module: Operation) -> int:
     types = {value.type for op in module.walk() for value in (*op.operands, *op.results)}
     ranks = [type.rank for type in types if isinstance(type, MemRefType)]
     return max([_LEAST_MAX_RANK, *ranks])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import singledispatch
 from graphlib import TopologicalSorter
 
 from ...analysis.calls import CallGraph, is_recursive, strongly_connected
@@ -81,6 +82,7 @@ def set_stack_limit(fn: Function, reserve: int) -> None:
     fn.store_words(RUN, [fn.binary("add", lowest, reserve)], STACK_WORD)
 
 
+@singledispatch
 def check_stack(fn: Function, size: Term, message: str, alignment: int = 0) -> None:
     fn.checks_stack = True
     free = fn.binary("sub", _stack_pointer(fn), fn.load_word(RUN, STACK_WORD))

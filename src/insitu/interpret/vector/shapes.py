@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects.arm_sme import is_tile
+from ...dialects.insitu import FORMAT
 from ...dialects.vector import POISON_INDEX, position
 from ...dialects.vector.types import dimensions
-from ...ir import Operation, Type, VectorType, bit_width
+from ...ir import Operation, StringAttr, Type, VectorType, bit_width
 from ..machine import Frame
-from ..printing import format_scalar
+from ..printing import format_as_c, format_scalar
 from ..rules import Fault, Unsupported, computes, rule
 from ..values import Array, check_same_shape, dtype_of, from_bits, poison, to_bits
 
@@ -170,6 +171,9 @@ def _print(op: Operation, frame: Frame) -> list[Any]:
             frame.machine.write("".join(_nested(row, source.type.element) + text for row in value))
             return []
         is_vector = isinstance(source.type, VectorType)
+        if isinstance(format := op.attrs.get(FORMAT), StringAttr) and not is_vector:
+            frame.machine.write(format_as_c(format.value, value) + text)
+            return []
         text = _nested(np.atleast_1d(value) if is_vector else value, source.type.element) + text
     frame.machine.write(text)
     return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import Operation
-from .definition import Pass, UsageError, flag, integer
+from .definition import Pass, UsageError, integer
 
 
 def _fuse_elementwise(op: Operation) -> None:
@@ -14,28 +14,20 @@ def _fuse_elementwise(op: Operation) -> None:
     canonicalize(op)
 
 
-def _reconcile_casts(op: Operation) -> None:
+def _lower_pads(root: Operation) -> None:
+    from ...schedule.materialize import to_destination_style
+
+    for pad in (op for op in reversed(root.walk()) if op.name == "tensor.pad"):
+        to_destination_style(pad)
+
+
+def reconcile_casts(op: Operation) -> None:
     from ...simplify.driver import apply_rules
     from ...simplify.folds.scalars import RULES
 
     name = "builtin.unrealized_conversion_cast"
     if any(inner.name == name for inner in op.walk()):
         apply_rules(op, {name: RULES[name]})
-
-
-def _to_llvm(module: Operation) -> str:
-    from ...backend.codegen import module_text
-    from ...lowering import lower_for_codegen
-    from ...lowering.vectors.stage import lower_vectors
-    from ...targets import host
-
-    for op in module.walk():
-        # The verifier lets an unknown op end a block, and it would be taken for a return.
-        if not op.definition.registered and op.parent_op is not module:
-            raise op.error("cannot be compiled to native code")
-    lower_for_codegen(module)
-    lower_vectors(module, host(), strict_fp=False)
-    return module_text(module, host())
 
 
 def _lowering(name: str, summary: str, function: str, *aliases: str) -> Pass:
@@ -71,12 +63,21 @@ PASSES = [
         "Turn linalg ops on memrefs into affine.for",
         "linalg_to_affine_loops",
     ),
+    _lowering(
+        "convert-linalg-to-parallel-loops",
+        "Turn linalg ops on memrefs into scf.parallel, and scf.for for their reductions",
+        "linalg_to_parallel_loops",
+    ),
     Pass(
-        "affine-loop-fusion",
-        "Join affine loops of equal bounds that use the same buffer",
-        "insitu.simplify.loop_fusion:fuse_affine_loops",
-        [flag("distinct-arguments", "Assume that no two memref arguments overlap")],
+        "convert-tensor-to-linalg",
+        "Turn tensor.pad into a fill and an insertion",
+        _lower_pads,
         local=True,
+    ),
+    _lowering(
+        "affine-expand-index-ops",
+        "Turn affine.linearize_index and delinearize_index into arith",
+        "expand_index_ops",
     ),
     _lowering("convert-scf-to-cf", "Turn scf ops into branches", "scf_to_cf", "convert-scf-to-std"),
     _lowering("lower-affine", "Turn affine ops into arith, scf, memref and vector", "lower_affine"),
@@ -88,15 +89,8 @@ PASSES = [
     Pass(
         "reconcile-unrealized-casts",
         "Remove the unrealized_conversion_cast ops that undo each other",
-        _reconcile_casts,
+        reconcile_casts,
         local=True,
-    ),
-    Pass(
-        "convert-to-llvm",
-        "End the pipeline, and print buffer code as LLVM IR for this machine",
-        _to_llvm,
-        aliases=["convert-std-to-llvm"],
-        prints=True,
     ),
 ]
 

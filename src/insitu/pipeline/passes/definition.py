@@ -65,7 +65,8 @@ class Pass(NamedTuple):
 
     It edits the op that it is given. That is always a module, unless the pass is `local`. A pass
     that `nests` may be written under `func.func` too, and then takes all functions at once.
-    A pass that `prints` returns the text of the output, and so ends a pipeline.
+    A pass that `prints` returns the text of the output, and so runs last, and only once.
+    It also does the job of each pass that `is_left_to_llvm`.
     One that `reads_files` is for the command line only: a schedule is not trusted to name a file.
     """
 
@@ -78,6 +79,7 @@ class Pass(NamedTuple):
     nests: bool = False
     prints: bool = False
     reads_files: bool = False
+    is_left_to_llvm: bool = False
 
     def read_options(self, written: str) -> dict[str, Any]:
         """Keyword arguments from `a=1 b c=x,y`."""

@@ -75,6 +75,17 @@ PASSES = [
         ],
         local=True,
     ),
+    Pass(
+        "sccp",
+        "Canonicalize, whose folds include these",
+        "insitu.simplify:canonicalize",
+        aliases=[
+            "affine-simplify-structures",
+            "resolve-shaped-type-result-dims",
+            "resolve-ranked-shaped-type-result-dims",
+        ],
+        local=True,
+    ),
     Pass("cse", "Merge ops that compute the same", "insitu.simplify:cse", local=True),
     Pass(
         "inline",
@@ -90,6 +101,7 @@ PASSES = [
         "loop-invariant-code-motion",
         "Move pure ops out of loops",
         _hoist_invariants,
+        aliases=["affine-loop-invariant-code-motion"],
         local=True,
     ),
 ]

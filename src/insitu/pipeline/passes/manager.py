@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...errors import CompileError
@@ -13,7 +12,6 @@ from .definition import Pass, UsageError, split_outside_brackets, suggestion
 from .table import by_name
 
 _MODULE = "builtin.module"
-_RECONCILE = "reconcile-unrealized-casts"
 _LIBRARIES = "transform_library_paths"
 _ANCHORS = (_MODULE, "func.func", "any")
 _NESTED = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
@@ -61,14 +59,12 @@ def _read_elements(written: str, path: tuple[str, ...]) -> list[Step]:
 
 
 def in_running_order(steps: Sequence[Step]) -> list[Step]:
-    """Pipelines reconcile casts after the conversion to LLVM, which here has to be the last."""
+    """All conversions to LLVM become one, at the end, with the options of each."""
     ordered = list(steps)
-    if len(steps) > 1 and steps[-2].definition.prints and steps[-1].definition.name == _RECONCILE:
-        ordered[-2:] = steps[-1], steps[-2]
-    for step, following in pairwise(ordered):
-        if step.definition.prints:
-            name, late = step.definition.name, following.definition.name
-            raise UsageError(f"--{name} ends a pipeline, so --{late} cannot follow it")
+    if final := [step for step in steps if step.definition.prints]:
+        options = {key: value for step in final for key, value in step.options.items() if value}
+        ordered = [s for s in steps if not (s.definition.prints or s.definition.is_left_to_llvm)]
+        ordered.append(final[-1]._replace(options=options))
     libraries: list[str] = []
     for step in ordered:
         libraries += step.options.get(_LIBRARIES, ())

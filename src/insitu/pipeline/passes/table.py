@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from . import bufferization, conversion, general, transform
+from . import bufferization, conversion, general, loops, to_llvm, transform
 from .definition import Pass
 
 # Under the headings of the help.
@@ -15,7 +15,9 @@ GROUPS = {
     "Schedules": transform.PASSES,
     "Passes on scalable vectors": conversion.VECTOR_PASSES,
     "Frontend passes": conversion.FRONTEND_PASSES,
+    "Passes on loops": loops.PASSES,
     "Conversion passes": conversion.PASSES,
+    "To the LLVM dialect": to_llvm.PASSES,
 }
 
 

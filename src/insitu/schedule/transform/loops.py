@@ -7,22 +7,12 @@ from ...analysis.indices import known_divisor, trip_count
 from ...dialects.common.slices import constant_int
 from ...ir import FOR_LOOP, Builder, Operation
 from ...ir.bodies import move_body
-from ...ir.rewrite import rewrite, rewrite_op
 from ...lowering import affine
 from .. import restructure
 from ..loops import is_scf_for, peel, peel_first, unroll
 from ..prefetch import pipeline
 from .rules import Outcome, Results, Step, each, primitive, rule
 from .state import State
-
-
-def _as_scf(loop: Operation) -> Operation:
-    if loop.name != "affine.for":
-        return loop
-    lowered = (rewrite_op(loop, affine.LOWERINGS) or [])[-1]
-    # Its affine ops have lost their loop, and with it their valid dimensions.
-    rewrite(lowered, affine.LOWERINGS)
-    return lowered
 
 
 @each("transform.loop.peel")
@@ -48,7 +38,7 @@ def _unroll(step: Step) -> None:
     factor = step.share(parameter) if parameter else step.op.props["factor"]
     if not isinstance(factor, int) or factor < 1:
         raise step.fail(f"expected a positive integer as the factor, but got {factor}")
-    loop = _as_scf(step.target)
+    loop = affine.as_scf_for(step.target)
     _limit_copies(step, loop, factor)
     unroll(loop, factor)
 
@@ -70,7 +60,7 @@ def _pipeline(step: Step) -> Outcome:
 
 @each("transform.loop.coalesce")
 def _coalesce(step: Step) -> Outcome:
-    return [restructure.coalesce(_as_scf(step.target))]
+    return [restructure.coalesce(affine.as_scf_for(step.target))]
 
 
 @rule("transform.loop.fuse_sibling", consumes=["target", "source"])

@@ -1,0 +1,143 @@
+"""What `insitu-opt`'s passes on loops do: each finds its loops, and rewrites those that it may."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from .. import limits
+from ..analysis.indices import trip_count
+from ..ir import INDEX, AffineMap, Block, Builder, Operation, Region
+from ..ir.affine import dim
+from ..schedule import restructure
+from ..schedule.loops import unroll
+from ..schedule.nest import Refusal
+from ..simplify.affine_accesses import Storages, carrying_loops
+from .affine import as_scf_for
+
+
+def _is_plain_loop(op: Operation) -> bool:
+    return op.name == "affine.for" and not op.results
+
+
+def _nests(op: Operation) -> Iterator[list[Operation]]:
+    """The outermost perfect nests, as far as their bounds do not depend on each other."""
+    if not _is_plain_loop(op):
+        for block in (block for region in op.regions for block in region.blocks):
+            for inner in block.ops:
+                yield from _nests(inner)
+        return
+    nest = [op]
+    while len(body := nest[-1].body.ops) == 2 and _is_plain_loop(body[0]):
+        if any(map(op.defines, body[0].operands)):
+            break
+        nest.append(body[0])
+    yield nest
+
+
+def tile_nests(
+    root: Operation, tile_size: int, tile_sizes: Sequence[int], distinct_arguments: bool
+) -> None:
+    """Tiles keep the order of accesses to a cell if at most one loop comes back to it."""
+    storages = Storages(distinct_arguments)
+    for nest in list(_nests(root)):
+        depth = len(nest)
+        for carrying in carrying_loops(nest, storages):
+            depth = min([depth, *map(nest.index, carrying[1:])])
+        _tile(nest[:depth], [*tile_sizes, *[tile_size] * depth])
+
+
+def _tile(nest: Sequence[Operation], sizes: Sequence[int]) -> None:
+    """Each loop gets one over its tiles, around the whole nest.
+
+    affine.for %i = 0 to %n    =>    affine.for %t = 0 to %n step 8
+                                       affine.for %i = %t to min(%t + 8, %n)
+    """
+    builder = Builder.before(nest[0])
+    for loop, size in zip(nest, sizes):
+        stride, trips = loop.props["step"] * size, trip_count(loop)
+        loop.require(stride < 2**62, "has too large a step for such tiles")
+        groups = [loop.group("lowerBoundOperands"), loop.group("upperBoundOperands"), []]
+        props = {**loop.props, "step": stride}
+        tiles = builder.op("affine.for", groups, [], regions=[Region([Block([INDEX])])], **props)
+        builder = Builder.before(builder.inside(tiles.body).op("affine.yield"))
+
+        upper, operands = loop.props["upperBoundMap"], loop.group("upperBoundOperands")
+        count, start = upper.dim_count, tiles.body.args[0]
+        is_whole = trips is not None and trips % size == 0
+        ends = [dim(count) + stride, *(() if is_whole else upper.results)]
+        loop.props["lowerBoundMap"] = AffineMap.identity(1)
+        loop.props["upperBoundMap"] = AffineMap(count + 1, upper.symbol_count, ends)
+        loop.set_group("lowerBoundOperands", [start])
+        loop.set_group("upperBoundOperands", [*operands[:count], start, *operands[count:]])
+    nest[0].move_before(builder.block.terminator)
+
+
+def unroll_innermost(
+    root: Operation,
+    unroll_factor: int,
+    unroll_full: bool,
+    unroll_full_threshold: int | None,
+    unroll_num_reps: int,
+) -> None:
+    is_full = unroll_full or unroll_factor < 0
+    levels: dict[Operation | None, int] = {}  # How deep the affine loops in an op are nested.
+    for op in reversed(root.walk()):
+        level = levels.get(op, 0) + (op.name == "affine.for")
+        levels[op.parent_op] = max(levels.get(op.parent_op, 0), level)
+        if op.name != "affine.for":
+            continue
+        trips = trip_count(op)
+        if is_full and unroll_full_threshold is not None:
+            is_chosen = trips is not None and trips <= unroll_full_threshold
+        else:
+            is_chosen = level <= unroll_num_reps and not (is_full and trips is None)
+        if is_chosen:
+            copies = unroll_factor if trips is None else trips
+            copies = copies if is_full else min(copies, unroll_factor)
+            if copies > 1 and copies * len(op.walk()) > limits.UNROLLED_OPS:
+                raise op.error(f"would unroll to over {limits.UNROLLED_OPS} ops")
+            unroll(as_scf_for(op), max(copies, 1))
+
+
+def parallelize(root: Operation, max_nested: int | None, distinct_arguments: bool) -> None:
+    storages = Storages(distinct_arguments)
+    for loop in filter(_is_plain_loop, root.walk()):
+        around = sum(op.name == "affine.parallel" for op in loop.ancestors())
+        if around == max_nested or any(carrying_loops([loop], storages)):
+            continue
+        lower, upper = loop.props["lowerBoundMap"], loop.props["upperBoundMap"]
+        Builder.before(loop).op(
+            "affine.parallel",
+            [loop.operands],
+            [],
+            regions=[loop.regions[0].take()],
+            reductions=(),
+            lowerBoundsMap=lower,
+            lowerBoundsGroups=(len(lower.results),),
+            upperBoundsMap=upper,
+            upperBoundsGroups=(len(upper.results),),
+            steps=(loop.props["step"],),
+        )
+        loop.erase()
+
+
+def coalesce_nests(root: Operation) -> None:
+    for outer, *inner in list(_nests(root)):
+        if inner:
+            with suppress(Refusal):
+                restructure.coalesce(as_scf_for(outer))
+
+
+def _foralls(root: Operation) -> list[Operation]:
+    return [op for op in reversed(root.walk()) if op.name == "scf.forall"]
+
+
+def foralls_to_for(root: Operation) -> None:
+    for loop in _foralls(root):
+        restructure.forall_to_for(loop)
+
+
+def foralls_to_parallel(root: Operation) -> None:
+    for loop in _foralls(root):
+        restructure.forall_to_parallel(loop)
