@@ -9,6 +9,7 @@ import insitu
 from insitu import interpret, ir, simplify, targets
 from insitu.autoschedule.channels_last import put_channels_last
 from insitu.autoschedule.fusion import fuse_throughout
+from insitu.autoschedule.steps import Steps
 from insitu.dialects import linalg
 from insitu.importers import arrays as xp
 from insitu.importers import drop_signedness, lower_to_linalg
@@ -49,7 +50,7 @@ def folded(function, inputs, dynamic=(), tolerance=0.0, strict_fp=False):
     simplify.canonicalize(module)
     precompute(module)
     simplify.canonicalize(module)
-    put_channels_last(module)
+    put_channels_last(module, Steps(targets.host(), strict_fp))
     ir.verify(module)
     simplify.canonicalize(module)
     assert_same(interpret.run(module, "main", signless), expected, print_module(module), tolerance)

@@ -1,25 +1,25 @@
-"""Gives integer convolutions their channels as the last axis, and the ops between them too.
+"""Gives convolutions their channels as the last axis, and the ops between them too.
 
     conv(pad(f(conv(%x))))   =>   to_nchw(conv(pad(f(conv(to_nhwc(%x))))))
 
-A dot instruction sums adjacent bytes, and those have to be input channels. Each op that is changed
-leaves a transpose to the order that it had. That is dead code if all its users are changed too.
+Each op that is changed leaves a transpose to the order that it had. That is dead code if all its
+users are changed too. `convolutions.py` says which convolutions gain by it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..dialects import arith, linalg, tensor
+from ..dialects import linalg, tensor
 from ..dialects.common.slices import Slice, merge
 from ..ir import AffineMap, Builder, Operation, Value
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
 from ..schedule.nest import Nest, has_simple_body, index_ops, with_maps
 from ..schedule.shaped import transposed
-from ..simplify.quantized.contractions import is_raw_contraction
 from ..simplify.quantized.scaled import NARROW
-from .traits import is_product
+from .convolutions import Convolution, better_with_channels_last
+from .steps import Steps
 
 T = TypeVar("T")
 Order = list[int]  # For each axis as it is stored, the one that it is as written.
@@ -30,10 +30,11 @@ class _Stored(NamedTuple):
     order: Order
 
 
-def put_channels_last(module: Operation) -> bool:
+def put_channels_last(module: Operation, steps: Steps) -> bool:
     """Says whether anything changed."""
-    ops, layouts = module.walk(), _Layouts()
-    for op in ops if any(map(is_raw_contraction, ops)) else ():
+    ops = module.walk()
+    layouts = _Layouts(chosen := better_with_channels_last(ops, steps), steps)
+    for op in ops if chosen else ():
         if op.parent and len(op.results) == 1 and (found := layouts.changed(op)):
             layouts.replace(op, found)
     return layouts.has_changed
@@ -47,14 +48,11 @@ def _inverse(order: Order) -> Order:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _moves_elements(value: Value, order: Order) -> bool:
-    long = [axis for axis in order if value.type.shape[axis] != 1]
-    return long != sorted(long)
-
-
 class _Layouts:
-    def __init__(self) -> None:
+    def __init__(self, chosen: Mapping[Operation, Convolution], steps: Steps) -> None:
         self.has_changed = False
+        self._chosen, self._steps = chosen, steps
+        self._orders = {tuple(conv.written) for conv in chosen.values()}
         self._stored: dict[Value, _Stored] = {}  # By the transposes that restore them.
 
     def replace(self, op: Operation, found: _Stored) -> None:
@@ -71,7 +69,7 @@ class _Layouts:
             nest = Nest(op)
             if nest.maps[-1].positions is None or not has_simple_body(op) or index_ops(op):
                 return None
-            return self._convolution(nest) if is_raw_contraction(op) else self._follower(nest)
+            return self._convolution(nest) if op in self._chosen else self._follower(nest)
         source = next(filter(None, map(self._stored.get, op.operands)), None)
         if source is None:
             return None
@@ -114,24 +112,11 @@ class _Layouts:
         padding = tensor.uniform_padding(builder, op)
         return padding and tensor.pad(builder, source, low, high, padding, type)
 
-    def _convolution(self, nest: Nest) -> _Stored | None:
-        """One whose window is a single point looks like a product with constant weights."""
-        slides = [not all(expr.is_leaf for expr in map.results) for map in nest.maps[:2]]
-        is_constant = [arith.constant_attr(value) is not None for value in nest.inputs]
-        data = is_constant[0] if any(is_constant) else not slides[0]
-        image, filter_loops = nest.inputs[data], nest.maps[not data].dims()
-        if is_product(nest):
-            is_batched = filter_loops & nest.maps[data].dims() & set(nest.parallels)
-            if is_batched or not any(is_constant) or image.type.rank < 3:
-                return None
-
-        def channels_last(map: AffineMap) -> Order:
-            is_channel = [bool(e.dims()) and e.dims() <= filter_loops for e in map.results]
-            return sorted(range(len(is_channel)), key=is_channel.__getitem__)
-
-        read, written = channels_last(nest.maps[data]), channels_last(nest.maps[-1])
-        is_changed = _moves_elements(image, read) or _moves_elements(nest.op.result, written)
-        return self._rebuilt(nest, {image: read}, written) if is_changed else None
+    def _convolution(self, nest: Nest) -> _Stored:
+        conv = self._chosen[nest.op]
+        wanted = {nest.inputs[conv.image]: conv.read} if conv.needs_adjacent_channels else {}
+        is_free = conv.needs_adjacent_channels and not (conv.is_integer or self._steps.strict_fp)
+        return self._rebuilt(nest, wanted, conv.written, conv.channels if is_free else ())
 
     def _follower(self, nest: Nest) -> _Stored | None:
         """An elementwise op, a pool or a sum writes in the order in which it reads."""
@@ -143,20 +128,26 @@ class _Layouts:
         for position in read:
             value, map = nest.inputs[position], nest.maps[position]
             stored = self._stored.get(value)
-            if stored is None and is_move and value.type.element in NARROW:
+            is_stored = stored is not None
+            if not is_stored and is_move:
                 stored = _Stored(value, list(range(value.type.rank)))
             if stored is None or not map.dims() >= set(nest.parallels):
                 continue
             exprs = _permuted(map.results, stored.order)
             places = {loop: place for place, expr in enumerate(exprs) for loop in expr.dims()}
             ranks = [places.get(loop, -1) for loop in nest.maps[-1].positions or ()]
-            return self._rebuilt(nest, {}, sorted(range(len(ranks)), key=ranks.__getitem__))
+            order = sorted(range(len(ranks)), key=ranks.__getitem__)
+            if is_stored or value.type.element in NARROW or tuple(order) in self._orders:
+                return self._rebuilt(nest, {}, order)
         return None
 
-    def _rebuilt(self, nest: Nest, wanted: dict[Value, Order], written: Order) -> _Stored:
+    def _rebuilt(
+        self, nest: Nest, wanted: dict[Value, Order], written: Order, innermost: Sequence[int] = ()
+    ) -> _Stored:
         builder, operands, maps = Builder.before(nest.op), [], []
         loops = _permuted(nest.maps[-1].positions or (), written)
-        loops += [loop for loop in range(len(nest.sizes)) if loop not in loops]
+        others = (loop for loop in range(len(nest.sizes)) if loop not in loops)
+        loops += sorted(others, key=innermost.__contains__)
         renumbering = AffineMap.projection(len(loops), _inverse(loops))
         for position, (value, map) in enumerate(zip(nest.op.operands, nest.maps)):
             order = self._stored[value].order if value in self._stored else None

@@ -87,6 +87,11 @@ def best_register_tile(problem: Problem) -> RegisterTile | None:
     return min(fitting or tiles, key=lambda tile: _cycles(problem, tile), default=None)
 
 
+def least_cycles(problem: Problem) -> float:
+    tile = best_register_tile(problem)
+    return _cycles(problem, tile) if tile else 0
+
+
 def _fits_panels(problem: Problem, tile: RegisterTile) -> bool:
     if problem.panels is None or problem.panels == (tile.along, tile.width):
         return True

@@ -173,7 +173,7 @@ def _simplify(
         simplify.canonicalize(module)
     if options.weight_bits:
         quantize_weights(module, options.target, options.weight_bits)
-    if put_channels_last(module):
+    if put_channels_last(module, Steps(options.target, options.strict_fp, options.saves_memory)):
         simplify.canonicalize(module, fold_tensors=options.fold)
     if add_in_slices(module, options.strict_fp):
         simplify.canonicalize(module, fold_tensors=options.fold)

@@ -1,0 +1,108 @@
+"""Finds convolutions by their indexing maps, and which of them had better have channels last.
+
+Integer ones always do: a dot instruction sums adjacent bytes, and those have to be input channels.
+The float ones of a block change together, if their kernels gain more than the transposes cost.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dialects import arith, linalg, tensor
+from ..ir import AffineMap, Block, FloatType, Operation, Value
+from ..schedule.nest import Nest
+from ..simplify.quantized.contractions import is_raw_contraction
+from .cost_model import estimate, lane_count, volume
+from .likely import likely_count
+from .problems import problem_of
+from .register_tiles import Access, least_cycles
+from .steps import Steps
+from .traits import has_vector_form, inner_steps, is_product, summed_product
+
+_KEEP_A_LAYOUT = {"tensor.pad", "tensor.extract_slice", "tensor.concat", *tensor.REASSOCIATIONS}
+
+
+class Convolution(NamedTuple):
+    image: int  # Its position. The other input is the filter.
+    channels: list[int]  # The loops that are summed over the image's channels.
+    read: list[int]  # The image's axes, channels last,
+    written: list[int]  # and the result's.
+    is_integer: bool
+    needs_adjacent_channels: bool  # A float kernel that broadcasts a few finds them anywhere.
+
+
+def better_with_channels_last(
+    ops: Sequence[Operation], steps: Steps
+) -> dict[Operation, Convolution]:
+    found = {op: conv for op in ops if (conv := _with_other_layout(op, steps))}
+    gains: dict[Block, float] = defaultdict(float)
+    reached: set[Value] = set()  # What would have its channels last.
+    transposed = steps.target.costs.transposed_element
+    for op in ops if found else ():
+        arrived = reached.intersection(op.operands)
+        if (conv := found.get(op)) and not conv.is_integer:
+            gains[op.block] += _gain(Nest(op), conv, steps)
+            if conv.needs_adjacent_channels and op.operands[conv.image] not in arrived:
+                gains[op.block] -= likely_count(op.operands[conv.image]) * transposed
+            reached.add(op.result)
+        elif arrived and (linalg.is_structured(op) or op.name in _KEEP_A_LAYOUT):
+            reached.update(op.results)
+        elif op.name != "tensor.dim":
+            for value in arrived:
+                gains[value.block] -= likely_count(value) * transposed
+    return {op: conv for op, conv in found.items() if conv.is_integer or gains[op.block] > 0}
+
+
+def _with_other_layout(op: Operation, steps: Steps) -> Convolution | None:
+    """One whose window is a single point looks like a product with constant weights."""
+    if not linalg.is_structured(op) or len(op.results) != 1 or len(op.operands) != 3:
+        return None
+    if "reduction" not in linalg.iterator_types(op):
+        return None
+    nest, is_integer = Nest(op), is_raw_contraction(op)
+    is_float = isinstance(op.result.type.element, FloatType)
+    if not (is_integer or (is_float and summed_product(nest) and has_vector_form(nest))):
+        return None
+    slides = [not all(expr.is_leaf for expr in map.results) for map in nest.maps[:2]]
+    is_constant = [arith.constant_attr(value) is not None for value in nest.inputs]
+    data = int(is_constant[0] if any(is_constant) else not slides[0])
+    image, filter_loops = nest.inputs[data], nest.maps[not data].dims()
+    shared = filter_loops & nest.maps[data].dims() & set(nest.parallels)
+    if is_product(nest) and (shared or not any(is_constant) or image.type.rank < 3):
+        return None
+
+    def channels_last(map: AffineMap) -> list[int]:
+        is_channel = [bool(e.dims()) and e.dims() <= filter_loops for e in map.results]
+        return sorted(range(len(is_channel)), key=is_channel.__getitem__)
+
+    read, written = channels_last(nest.maps[data]), channels_last(nest.maps[-1])
+    if not (_moves_elements(image, read) or _moves_elements(op.result, written)):
+        return None
+    plain = (expr.value for expr in nest.maps[data].results if expr.kind == "dim")
+    channels = [loop for loop in plain if loop in nest.reductions]
+    is_few = volume(nest, channels) < lane_count([op], steps.target)
+    needs_adjacent = is_integer or bool(shared) or not is_few
+    return Convolution(data, channels, read, written, is_integer, needs_adjacent)
+
+
+def _moves_elements(value: Value, order: Sequence[int]) -> bool:
+    long = [axis for axis in order if value.type.shape[axis] != 1]
+    return long != sorted(long)
+
+
+def _gain(nest: Nest, conv: Convolution, steps: Steps) -> float:
+    """In cycles, of the best kernel for each layout."""
+    problem = problem_of(nest, [0, 1], None, steps)
+
+    def moved(access: Access, position: int, order: Sequence[int]) -> Access:
+        map, shape = nest.maps[position], nest.op.operands[position].type.shape
+        map = AffineMap(len(nest.sizes), 0, [map.results[axis] for axis in order])
+        inner = inner_steps(map, tuple(estimate(shape[axis]) for axis in order))
+        return access._replace(inner=tuple(inner.items()), aliasing=frozenset())
+
+    inputs = list(problem.inputs)
+    inputs[conv.image] = moved(inputs[conv.image], conv.image, conv.read)
+    edges = (moved(problem.edges[0], 2, conv.written),)
+    return least_cycles(problem) - least_cycles(problem._replace(inputs=tuple(inputs), edges=edges))
