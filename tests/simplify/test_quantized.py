@@ -50,7 +50,7 @@ def folded(function, inputs, dynamic=(), tolerance=0.0, strict_fp=False):
     simplify.canonicalize(module)
     precompute(module)
     simplify.canonicalize(module)
-    put_channels_last(module, Steps(targets.host(), strict_fp))
+    put_channels_last(module, Steps(targets.named("x86-64-v3"), strict_fp))
     ir.verify(module)
     simplify.canonicalize(module)
     assert_same(interpret.run(module, "main", signless), expected, print_module(module), tolerance)

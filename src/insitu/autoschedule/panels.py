@@ -173,7 +173,7 @@ def _schedule_copy(copy: Nest, end: int, width: int, lanes: int) -> None:
     for panel in tile(copy.op, {along: width}, peel=[along]):
         op, step = panel.op, width
         if end or Nest(op).sizes[along] == width:  # A ragged panel is narrower than its storage.
-            op, step = _within_one_panel(Nest(op), along), min(side, width)
+            op, step = within_one_panel(Nest(op), 1, along), min(side, width)
         _vectorize_in_tiles(op, {along: step} | sizes, sizes | {along: step})
 
 
@@ -182,8 +182,10 @@ def _vectorize_in_tiles(op: Operation, sizes: dict[int, int], bounds: dict[int, 
         vectorize_within(piece.op, bounds)
 
 
-def _within_one_panel(copy: Nest, along: int) -> Operation:
-    """The copy of one panel needs no division, and so can be cut into narrower parts."""
+def within_one_panel(nest: Nest, position: int, along: int) -> Operation:
+    """An op on one panel needs no division, and so can be cut into narrower parts."""
     simple = {"floordiv": constant(0), "mod": dim(along)}
-    exprs = [simple.get(expr.kind, expr) for expr in copy.maps[1].results]
-    return with_operand(copy, 1, copy.outputs[0], AffineMap(len(copy.sizes), 0, exprs))
+    exprs = [simple.get(expr.kind, expr) for expr in nest.maps[position].results]
+    return with_operand(
+        nest, position, nest.op.operands[position], AffineMap(len(nest.sizes), 0, exprs)
+    )

@@ -22,7 +22,6 @@ from ..schedule.fuse import Preview, preview
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.tile import tile, tile_overlapping
-from ..targets import Target
 from .block_scaled.readers import packed_product
 from .cost_model import memory_cycles, point_cycles, reread_cycles, row_waste, volume
 from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
@@ -30,6 +29,7 @@ from .groups import with_producers
 from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
+from .winograd import saved_cycles
 
 _LONGEST_CHAIN = 160  # Ops, so that the pass stays linear.
 # How time is traded for memory, on every target.
@@ -242,7 +242,7 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
         has_kernel |= is_kernel(op)
         parted = (parted | set(_kernels_ended_by(op))) - {op}
         if linalg.is_structured(op):
-            whole_cycles, tile_cycles = _cycles(link, target)
+            whole_cycles, tile_cycles = _cycles(link, steps)
             unfused += 0 if link.is_also_needed_whole else whole_cycles
             fused += trips * tile_cycles if _may_cut(link, steps) else math.inf
         elif op.name == "tensor.pad" and not (_is_computed(op.operands[0]) or steps.saves_memory):
@@ -269,9 +269,9 @@ def _may_cut(link: Preview, steps: Steps) -> bool:
     return product is None or (steps.saves_memory and product.words not in link.moving_reads)
 
 
-def _cycles(link: Preview, target: Target) -> tuple[float, float]:
+def _cycles(link: Preview, steps: Steps) -> tuple[float, float]:
     """Of a structured op as it is, and of one tile of it."""
-    op, nest, moving = link.op, Nest(link.op), link.moving_reads
+    op, nest, moving, target = link.op, Nest(link.op), link.moving_reads, steps.target
     inputs = list(enumerate(nest.inputs))
     point = point_cycles(op, target, accumulates=(kernel := is_kernel(op)))
     rereading = reread_cycles(sum(size_in_bytes(v) for i, v in inputs if i not in moving), target)
@@ -280,9 +280,10 @@ def _cycles(link: Preview, target: Target) -> tuple[float, float]:
     packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
     cuts_rows = link.shape[-1:] != likely_shape(op.result)[-1:]
     waste = row_waste(link.shape[-1], op.result.type.element, target) if cuts_rows else 1
+    whole, part = (saved_cycles(nest, sizes, steps) for sizes in (nest.sizes, link.loop_sizes))
     return (
-        volume(nest, nest.loops) * point + rereading,
-        math.prod(link.loop_sizes) * point * waste + rereading + packing,
+        volume(nest, nest.loops) * point - whole + rereading,
+        math.prod(link.loop_sizes) * point * waste - part + rereading + packing,
     )
 
 

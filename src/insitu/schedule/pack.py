@@ -127,11 +127,13 @@ def pack_constant(
     along: int,
     width: int | None,
     ways: Mapping[int, int] | None = None,
+    outermost: Sequence[int] = (),
 ) -> Operation:
     """As `pack` into panels along one loop, but done now: the input becomes another constant.
 
     With no `width`, the loop runs along one whole axis, as scalable vectors need it.
     `ways` may name a second loop, so many elements of which lie together in each lane.
+    Within a panel the loops of `outermost` come first, and the others in their order.
     """
     ways = ways or {}
     nest = Nest.given_to("pack", op)
@@ -145,7 +147,7 @@ def pack_constant(
     if any(known_divisor(start) % cuts.get(loop, 1) for loop, start in starts.items()):
         raise Refusal("pack", op, f"operand {position} starts within a panel")
     assert constant.op is not None
-    order = [along, *sorted(found.keys() - {along, *ways}), *ways]
+    order = [along, *outermost, *sorted(found.keys() - {along, *outermost, *ways}), *ways]
     array = constant_array(source)
     array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
     array = array.transpose([list(found).index(loop) for loop in order])
