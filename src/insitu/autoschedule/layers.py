@@ -52,7 +52,7 @@ def _is_returned(value: Value) -> bool:
 class Layers:
     def __init__(self, block: Block, loops: Mapping[Operation, int], steps: Steps) -> None:
         """A sum over the rows, whose loop is among `loops`, is a layer apart from its epilogue."""
-        self.target, self.loops = steps.target, loops
+        self.steps, self.target, self.loops = steps, steps.target, loops
         sums = {op for op, loop in loops.items() if loop in Nest(op).reductions}
         self.inner = set(filter(_is_inner, block.ops)) - sums
         self.structured = list(filter(linalg.is_structured, block.ops))

@@ -22,6 +22,7 @@ from .footprint import is_kernel, size_in_bytes
 from .layers import Layers, row_loops
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
+from .winograd import saved_cycles
 
 # The time that may be added to a block, as a share of its own.
 _SLOWDOWN_FOR_SPEED = 0.02
@@ -241,8 +242,14 @@ class _Offer:
             rows = lines.corner[lines.axis] + beat.rows * beat.is_copy
             row = math.prod(lines.shape) // lines.shape[lines.axis] * byte_size(value.type.element)
             cycles += beat.times * rows * (row / costs.copy_bandwidth + costs.latency)
-        links = chain.links.values()
-        return cycles + sum((link.height // table.rows - 1) * self._restart(link) for link in links)
+        for link in chain.links.values():
+            times = link.height // table.rows
+            cycles += (times - 1) * self._restart(link)
+            nest, steps = Nest(link.op), self.layers.steps
+            if saved := saved_cycles(nest, nest.sizes, steps):  # That needs several rows at once.
+                sizes = [table.rows if i == link.loop else n for i, n in enumerate(nest.sizes)]
+                cycles += saved - times * saved_cycles(nest, sizes, steps)
+        return cycles
 
     def _restart(self, link: Link) -> float:
         """What it takes to set up an op's loops, and to read its weights once more."""
