@@ -165,6 +165,21 @@ def test_it_prints_what_the_interpreter_does(capsys):
     assert printed_by_runner(converted(MANY_OPS)) == interpreted(MANY_OPS, capsys)
 
 
+def test_a_program_may_declare_a_function_that_the_code_generator_calls():
+    text = """func.func private @sinf(f32) -> f32
+    func.func @main() {
+      %x = arith.constant 2.0 : f32
+      %ours = math.sin %x : f32
+      %theirs = call @sinf(%x) : (f32) -> f32
+      %zero = arith.subf %ours, %theirs : f32
+      vector.print %zero : f32
+      return
+    }"""
+    assert printed_by_runner(converted(text)) == "0\n"
+    with pytest.raises(CompileError, match="the library's @sinf"):
+        converted(text.replace("(f32) ->", "(f32, f32) ->").replace("(%x)", "(%x, %x)"))
+
+
 def test_a_failed_assertion_ends_the_process():
     text = 'func.func @main() {\n%no = arith.constant false\ncf.assert %no, "never"\nreturn\n}'
     with pytest.raises(AssertionError, match="assertion failed: never"):

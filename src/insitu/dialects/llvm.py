@@ -123,7 +123,7 @@ def integer_of(index: int | Value) -> int | None:
     return constant_int(index)
 
 
-def as_arith(op: Operation) -> ir.Attribute:
+def as_arith(op: Operation) -> ir.TypedAttr:
     """The value of an `llvm.mlir.constant`, with the type of its result."""
     value, type = op.props["value"], op.result.type
     if isinstance(value, ir.IntegerAttr):
@@ -192,7 +192,8 @@ def _verify_element_pointer(op: Operation) -> None:
 
 
 def _function_type(inputs: Sequence[object], results: Sequence[Type]) -> DialectType:
-    result, *listed = (str(t).removeprefix("!llvm.") for t in (*(results or ["void"]), *inputs))
+    types = results[0] if results else "void", *inputs
+    result, *listed = (str(type).removeprefix("!llvm.") for type in types)
     return DialectType("llvm.func", f"<{result} ({', '.join(listed)})>")
 
 

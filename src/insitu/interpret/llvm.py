@@ -23,6 +23,6 @@ def _constant(op: Operation) -> Any:
 @rule("llvm.call")
 def _call(op: Operation, frame: Frame) -> list[Any]:
     for piece in printed_by(op):
-        is_text = isinstance(piece, str)
-        frame.machine.write(piece if is_text else format_as_c(piece.format, frame[piece.value]))
+        text = piece if isinstance(piece, str) else format_as_c(piece.format, frame[piece.value])
+        frame.machine.write(text)
     return [poison((), result.type) for result in op.results]

@@ -47,7 +47,7 @@ class Storages:
 def carrying_loops(nest: Sequence[Operation], storages: Storages) -> list[list[Operation]]:
     """For each storage that a perfect nest writes: the loops of which two trips may meet there."""
     touches: dict[Hashable, list[tuple[Operation, Value]]] = {}
-    written = set()
+    written: set[Hashable] = set()
     for op in nest[0].walk():
         effects = own_effects(op)
         changed = effects.writes + effects.frees

@@ -47,6 +47,8 @@ class Prototype(NamedTuple):
 
 
 def spell_symbol(name: str) -> str:
+    if name.isascii() and name.isidentifier():
+        return f"@{name}"
     return '@"\\' + name.encode(errors="surrogateescape").hex("\\") + '"'
 
 
@@ -93,6 +95,13 @@ class UpstreamFunction(Function):
             self.allocations[held.base] = next(regs)
         return held
 
+    def require(self, name: str, *entities: str) -> None:
+        """The program's own declaration of a library's function takes the place of ours."""
+        if name not in self.prototypes:
+            super().require(name, *entities)
+        elif not (own := self.prototypes[name]) or own.declaration(name) not in "".join(entities):
+            raise Unsupported(f"a call of the library's @{name}, since the module has another")
+
     def invoke(self, callee: str, prototype: Prototype, arguments: Sequence[Reg]) -> list[Reg]:
         text = f"call {prototype} {callee}({', '.join(map(str, arguments))})"
         if prototype.result != "void":
@@ -101,13 +110,9 @@ class UpstreamFunction(Function):
         return []
 
     def call_library(self, result: str, name: str, *arguments: Reg) -> list[Reg]:
-        """A function of C or of MLIR's runner, which the program may have declared as well."""
+        """A function of C or of MLIR's runner."""
         prototype = Prototype(result, tuple(argument.type for argument in arguments))
-        if name not in self.prototypes:
-            self.prototypes[name] = prototype
-            self.require(name, prototype.declaration(name))
-        elif self.prototypes[name] != prototype:
-            raise Unsupported(f"a call of the library's @{name}, since the module has another")
+        self.require(name, prototype.declaration(name))
         return self.invoke(spell_symbol(name), prototype, arguments)
 
     def string(self, text: str) -> Reg:

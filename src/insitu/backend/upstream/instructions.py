@@ -126,7 +126,7 @@ def _element_pointer(line: Line, op: str, flags: Sequence[str]) -> str:
     element = line.type()
     line.expect(",")
     operands = line.until("", line.operand)
-    count = max(operand.type.count for operand in operands)
+    count = max(operand.type.size for operand in operands)
     result = f"vector<{count}x!llvm.ptr>" if count else "!llvm.ptr"
     place = f"{'inbounds ' * ('inbounds' in flags)}{operands[0]}[{names(operands[1:])}]"
     return f"{op} {place} : ({types(operands)}) -> {result}, {element}"

@@ -20,7 +20,7 @@ _SPECIAL = {"zeroinitializer": "zero", "null": "zero", "poison": "poison", "unde
 class Type(NamedTuple):
     text: str
     element: Type | None = None  # Of a vector or an array.
-    count: str = ""  # As in a shape.
+    size: str = ""  # As in a shape.
 
     def __str__(self) -> str:
         return self.text
@@ -122,7 +122,7 @@ class Line:
         if closer is None or type.element.element is not None:
             raise self.unknown()
         numbers = ", ".join(self.until(closer, lambda: self.number(self.type())))
-        shaped = f"tensor<{type.count}x{type.element}>" if closer == "]" else type
+        shaped = f"tensor<{type.size}x{type.element}>" if closer == "]" else type
         return f"dense<{numbers if is_splat else f'[{numbers}]'}> : {shaped}"
 
     def number(self, type: Type) -> str:
@@ -148,7 +148,7 @@ class Line:
             self.type()
             return -1 if (token := self.take()) in ("poison", "undef") else int(token)
 
-        count, token = int(self.type().count.strip("[]")), self.take()
+        count, token = int(self.type().size.strip("[]")), self.take()
         if token == "<":
             return self.until(">", lane)
         if token == "splat":
