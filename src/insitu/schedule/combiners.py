@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
-from ..dialects import arith
+from ..dialects import arith, linalg
 from ..ir import Builder, FloatType, Operation, Type, Value
 from .nest import Nest
 
@@ -47,3 +48,44 @@ def combiners(nest: Nest) -> list[Combiner] | None:
             return None
         found.append(Combiner(op, op.operands[op.operands[0] is running]))
     return found
+
+
+def regroup_sums(op: Operation) -> None:
+    """For primitives that reorder a reduction anyway: makes each sum one addition to its output.
+
+    out - a + b    =>    out + (-a + b)
+    """
+    if not linalg.is_structured(op):
+        return
+    end = op.body.terminator
+    for number, running in enumerate(op.body.args[len(op.span("inputs")) :]):
+        chain = _chain_of_sums(running, end.operands[number])
+        if not chain or (len(chain) == 1 and chain[0][0].name in _COMBINERS):
+            continue
+        builder, type = Builder.before(end), running.type
+        add = "arith.addf" if isinstance(type, FloatType) else "arith.addi"
+        terms = [term if step.name == add else _negated(builder, term) for step, term in chain]
+        total = reduce(lambda left, right: builder.value(add, [left, right]), terms)
+        end.set_operand(number, builder.value(add, [running, total]))
+        for step, _ in reversed(chain):
+            step.erase()
+
+
+def _chain_of_sums(running: Value, result: Value) -> list[tuple[Operation, Value]]:
+    """The ops from one to the other, with their terms, if each only adds or subtracts one."""
+    chain = []
+    while len(running.uses) == 1 and running is not result:
+        ((step, position),) = running.uses
+        is_sum = step.name in ("arith.addf", "arith.addi")
+        is_difference = step.name in ("arith.subf", "arith.subi") and position == 0
+        if not (is_sum or is_difference) or step.parent is not running.block:
+            return []
+        chain.append((step, step.operands[1 - position]))
+        running = step.result
+    return chain if running is result and len(result.uses) == 1 else []
+
+
+def _negated(builder: Builder, term: Value) -> Value:
+    if isinstance(term.type, FloatType):
+        return builder.value("arith.negf", [term])
+    return builder.value("arith.subi", [arith.constant(builder, 0, term.type), term])

@@ -8,7 +8,7 @@ from ..dialects import affine, arith, tensor
 from ..dialects.common.slices import Index, folded, split
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
-from .combiners import combiners
+from .combiners import combiners, regroup_sums
 from .nest import Nest, Refusal, has_simple_body, index_ops, linear, plain_axes, with_maps
 from .pack import with_operand
 from .pad import zeros_obstacle
@@ -35,6 +35,8 @@ def split_reduction_loop(op: Operation, ways: int, position: int, inner: bool) -
     verb = "split the reduction of"
     nest = Nest.given_to(verb, op)
     loops = [loop for loop, kind in enumerate(nest.iterators) if kind == "reduction"]
+    if len(loops) == 1:
+        regroup_sums(op)
     if len(loops) != 1 or not (found := combiners(nest)) or len(found) != 1:
         raise Refusal(verb, op, "it needs one reduction, by an associative op, into one output")
     _check(verb, nest, loops)

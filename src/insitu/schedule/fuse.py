@@ -29,6 +29,7 @@ from .hull import hull, strip_at
 from .moves import Part, build_part, moved_part
 from .nest import Nest, Refusal
 from .shaped import erase_unused, keeps_rank, replace, unit_slice
+from .sliceable import gather_inputs
 from .window import Window, operand_window, window_of
 
 _SLICE = "tensor.extract_slice"
@@ -40,12 +41,16 @@ Sizes = tuple[int, ...]
 
 
 def fuse_producers(
-    consumer: Operation, admits: Callable[[Operation], bool], exact: bool = False
+    consumer: Operation,
+    admits: Callable[[Operation], bool],
+    exact: bool = False,
+    gathers: bool = False,
 ) -> dict[Operation, Operation]:
     """Returns the tile of each producer that was fused, consumers first.
 
     One tile serves all slices of a producer, and may be larger than they are. If `exact`, each
     slice gets a tile of just its size. A producer that cannot be tiled stays where it is.
+    With `gathers`, one may read an input element by element, if no slice of that will do.
     """
     tiles: dict[Operation, Operation] = {}
     pending: dict[Operation, list[Operation]] = {}
@@ -70,7 +75,7 @@ def fuse_producers(
         for shared in [[view] for view in views] if exact or len(producer.results) > 1 else [views]:
             # The tiles keep the order of their producers, and so the live ranges.
             place = min(shared if exact else [first, *shared], key=_ORDER)
-            tile = _fuse(shared, place, exact)
+            tile = _fuse(shared, place, exact, gathers)
             if isinstance(tile, Operation):
                 tiles[producer] = first = tile
                 request(own_slices(tile))
@@ -79,7 +84,7 @@ def fuse_producers(
     return tiles
 
 
-def fuse_producer(view: Operation, source: Value | None = None) -> Operation:
+def fuse_producer(view: Operation, source: Value | None = None, gathers: bool = False) -> Operation:
     """One step of `fuse_producers`, for one slice. It raises `Refusal` if that cannot be done.
 
     With `source`, the view is of a tensor that holds the producer's destination, in place of that
@@ -90,7 +95,7 @@ def fuse_producer(view: Operation, source: Value | None = None) -> Operation:
         raise Refusal("fuse into", view, "it is not a slice of a structured op's result")
     if not _is_plain(view):
         raise Refusal("fuse into", view, "the slice is strided or drops dimensions")
-    loops = _loop_window(result, window_of(view))
+    loops = _loop_window(result, window_of(view), gathers)
     if isinstance(loops, str):
         raise Refusal("fuse", result.op, loops)
     builder = Builder(view.block, view, result.op.loc)
@@ -104,7 +109,9 @@ def _is_plain(view: Operation) -> bool:
     return keeps_rank(view) and all(constant_int(step) == 1 for step in Slice.of(view).strides)
 
 
-def _fuse(views: Sequence[Operation], place: Operation, exact: bool) -> Operation | Value | None:
+def _fuse(
+    views: Sequence[Operation], place: Operation, exact: bool, gathers: bool
+) -> Operation | Value | None:
     """Compute one tile for these slices of a result, in front of `place`.
 
     Returns the new op; or the tile itself, if it is all or a slice of an operand of the producer.
@@ -121,7 +128,7 @@ def _fuse(views: Sequence[Operation], place: Operation, exact: bool) -> Operatio
     if part := moved_part(builder, producer, made, exact):
         made, value = part.made, build_part(builder, producer, part)
         tile = None if value in producer.operands or value.defined_by(_SLICE) else value.op
-    elif has_domain(producer) and not isinstance(loops := _loop_window(result, made), str):
+    elif has_domain(producer) and not isinstance(loops := _loop_window(result, made, gathers), str):
         tile, value = _restricted(builder, result, loops)
     else:
         return None
@@ -143,7 +150,7 @@ def _hoist(indices: Sequence[Index], place: Operation) -> None:
         op.move_before(place)
 
 
-def _loop_window(result: Value, window: Window) -> Window | str:
+def _loop_window(result: Value, window: Window, gathers: bool = False) -> Window | str:
     """The iterations that compute a window of an op's result, or why there is no such box."""
     assert result.op is not None
     domain = domain_of("fuse", result.op)
@@ -159,7 +166,10 @@ def _loop_window(result: Value, window: Window) -> Window | str:
         for loop, axis in axes.items()
         if axis in window and window[axis] != (0, domain.sizes[loop])
     }
-    return domain.obstacle({i: offset for i, (offset, _) in loops.items()}) or loops
+    starts = {loop: offset for loop, (offset, _) in loops.items()}
+    if gathers:
+        gather_inputs(result.op, starts)
+    return domain_of("fuse", result.op).obstacle(starts) or loops
 
 
 def _restricted(

@@ -16,7 +16,7 @@ from ..dialects import linalg
 from ..ir import AffineMap, Builder, Operation, Value
 from ..ir.affine import dim
 from ..provenance import PARTIAL_RESULTS
-from .combiners import Combiner, combiners
+from .combiners import Combiner, combiners, regroup_sums
 from .nest import Nest, Refusal, with_maps
 from .shaped import marked, replace, scratch
 
@@ -38,6 +38,7 @@ def split_reduction(op: Operation, loop: int, ways: int) -> SplitReduction:
         raise Refusal(verb, op, f"loop {loop} is not a reduction")
     if ways < 2:
         raise Refusal(verb, op, f"it takes at least two parts, not {ways}")
+    regroup_sums(op)
     if not (found := combiners(nest)):
         raise Refusal(verb, op, "its body does not end in an associative op on the output")
     if not nest.has_plain_operands or not all(

@@ -17,7 +17,7 @@ from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index
 from ..ir import AffineMap, Attribute, Block, Builder, Operation, Region, Value
 from ..ir.affine import dim
-from .combiners import Combiner, combiners
+from .combiners import Combiner, combiners, regroup_sums
 from .domains import Piece, Structured
 from .forall import build_forall
 from .nest import Nest, Refusal, with_maps, with_operands
@@ -46,6 +46,7 @@ class _Partial(Structured):
             raise Refusal(_VERB, op, "each reduction that is to be cut needs a size")
         if not nest.on_tensors or not all(map(nest.covers, op.span("outputs"))):
             raise Refusal(_VERB, op, "its parallel loops do not map one to one onto tensors")
+        regroup_sums(op)
         if not (found := combiners(nest)):
             raise Refusal(_VERB, op, "its body does not end in an associative op on the output")
         self.combiners: list[Combiner] = found

@@ -46,14 +46,22 @@ def obstacle(nest: Nest, starts: Mapping[int, Index]) -> str | None:
     """Why the op cannot be restricted along these loops, at multiples of these indices."""
     if not nest.has_plain_operands:
         return "its operands are not all dense tensors or all memrefs"
-    for map in nest.maps:
+    for expr in unsliced(nest, starts).values():
+        return f"no slice holds what '{expr.spell()}' reaches in a tile"
+    return None
+
+
+def unsliced(nest: Nest, starts: Mapping[int, Index]) -> dict[int, AffineExpr]:
+    """By operand, an index that the same map cannot give in a slice."""
+    indices = {}
+    for position, map in enumerate(nest.maps):
         for expr in map.results:
             if linear(expr) or starts.keys().isdisjoint(expr.dims()):
                 continue
             found = panel(expr)
             if found is None or known_divisor(starts[found[0]]) % found[1]:
-                return f"no slice holds what '{expr.spell()}' reaches in a tile"
-    return None
+                indices[position] = expr
+    return indices
 
 
 def restrict(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ...dialects import affine
 from ...dialects.common.slices import Index, constant_int, index_value
@@ -15,6 +15,7 @@ from ..domains import domain_of
 from ..forall import tile_forall
 from ..fuse import fuse_producer
 from ..nest import Nest
+from ..sliceable import sliceable
 from ..split import split
 from ..tile import Tile, tile
 from ..tile_reduction import TiledReduction, tile_reduction, tile_reduction_forall
@@ -35,6 +36,15 @@ def _by_loop(step: Step, sizes: Sequence[Index], order: Sequence[Index] = ()) ->
     return {loop: sizes[loop] for loop in loops if loop < len(sizes)}
 
 
+def _ready(step: Step, sizes: dict[int, Index], counts: bool = False) -> Operation:
+    """The target, in a form that can be tiled. A thread's share may start anywhere."""
+    return sliceable(step.target, {i: 1 if counts and n != 0 else n for i, n in sizes.items()})
+
+
+def _tiled(step: Step, sizes: dict[int, Index], peel: Container[int] = ()) -> list[Tile]:
+    return tile(_ready(step, sizes), sizes, peel)
+
+
 def _with_loops(step: Step, tiled: Tile, sizes: dict[int, Index], static: str) -> Outcome:
     """A parameter that turns out to be 0 has a result, but no loop."""
     step.state.tilings.update(tiled.loops)
@@ -49,7 +59,7 @@ def _with_loops(step: Step, tiled: Tile, sizes: dict[int, Index], static: str) -
 def _tile_using_for(step: Step) -> Outcome:
     indices = step.indices("dynamic_sizes", "static_sizes", "scalable_sizes")
     sizes = _by_loop(step, indices, step.op.props["interchange"])
-    return _with_loops(step, tile(step.target, sizes)[0], sizes, "static_sizes")
+    return _with_loops(step, _tiled(step, sizes)[0], sizes, "static_sizes")
 
 
 @each("transform.insitu.tile")
@@ -58,7 +68,7 @@ def _tile(step: Step) -> Outcome:
     along = step.op.props["along"] or range(len(sizes))
     if len(set(along)) != len(sizes):
         raise step.op.error("expects a different loop for each size")
-    tiles = tile(step.target, dict(zip(along, sizes)), step.op.props["peel"])
+    tiles = _tiled(step, dict(zip(along, sizes)), step.op.props["peel"])
     return [[t.op for t in tiles], list({loop: None for t in tiles for loop in t.loops})]
 
 
@@ -73,7 +83,7 @@ def _forall(step: Step, sizes: dict[int, Index], counts: bool) -> Tile:
         if step.state.is_strict:
             raise step.fail(f"would race: {message}; use tile_reduction_using_forall")
         print(render_diagnostic("warning", message, step.target.loc), file=sys.stderr)
-    tiled = tile_forall(step.target, sizes, counts, step.op.props.get("mapping"))
+    tiled = tile_forall(_ready(step, sizes, counts), sizes, counts, step.op.props.get("mapping"))
     step.state.tilings.update(tiled.loops)
     return tiled
 
@@ -92,7 +102,7 @@ def _tile_using_forall(step: Step) -> Outcome:
 @each("transform.structured.scalarize")
 def _scalarize(step: Step) -> Outcome:
     sizes = Nest.given_to("scalarize", step.target).sizes
-    return [tile(step.target, {i: 1 for i, size in enumerate(sizes) if size is None})[0].op]
+    return [_tiled(step, {i: 1 for i, size in enumerate(sizes) if size is None})[0].op]
 
 
 def _reduction_results(step: Step, tiled: TiledReduction) -> Outcome:
@@ -108,7 +118,7 @@ def _reduction_results(step: Step, tiled: TiledReduction) -> Outcome:
 def _tile_reduction(step: Step) -> Outcome:
     sizes = _by_loop(step, step.indices("sizes", "tile_sizes", "scalable_sizes"))
     return _reduction_results(
-        step, tile_reduction(step.target, sizes, step.op.props["reduction_dims"])
+        step, tile_reduction(_ready(step, sizes), sizes, step.op.props["reduction_dims"])
     )
 
 
@@ -117,11 +127,13 @@ def _tile_reduction_forall(step: Step) -> Outcome:
     props = step.op.props
     counts = _by_loop(step, step.indices("sizes", "num_threads"))
     sizes = _by_loop(step, step.indices("sizes", "tile_sizes", "scalable_sizes"))
+    target = _ready(step, counts or sizes, bool(counts))
     tiled = tile_reduction_forall(
-        step.target, counts or sizes, bool(counts), props["reduction_dims"], props["mapping"]
+        target, counts or sizes, bool(counts), props["reduction_dims"], props["mapping"]
     )
     if counts and sizes:  # Each thread goes through its share in tiles.
-        tiled = tiled._replace(tile=Tile(tile(tiled.tile.op, sizes)[0].op, tiled.tile.loops))
+        share = sliceable(tiled.tile.op, sizes)
+        tiled = tiled._replace(tile=Tile(tile(share, sizes)[0].op, tiled.tile.loops))
     return _reduction_results(step, tiled)
 
 
@@ -130,7 +142,7 @@ def _fuse(step: Step) -> Outcome:
     props, order = step.op.props, step.indices("tile_interchange", "static_tile_interchange")
     indices = step.indices("tile_sizes", "static_tile_sizes", "scalable_tile_sizes")
     sizes = _by_loop(step, indices, order)
-    tiled = _forall(step, sizes, False) if props["use_forall"] else tile(step.target, sizes)[0]
+    tiled = _forall(step, sizes, False) if props["use_forall"] else _tiled(step, sizes)[0]
     if tiled.loops:
         fuse_upwards(tiled.op, tiled.loops, bool(props["apply_cleanup"]))
     if not props["use_forall"]:
@@ -168,7 +180,7 @@ def _split(state: State, op: Operation) -> Results:
             if isinstance(point, int) and sizes and sizes[0] is not None and point >= sizes[0]:
                 firsts.append(target)
                 break
-            first, target = split(target, loop, point)
+            first, target = split(sliceable(target, {loop: point}), loop, point)
             firsts.append(first)
         else:
             seconds.append(target)
