@@ -12,11 +12,11 @@ from ..ir.bodies import defined_values
 from ..ir.rewrite import rewrite
 from .names import name_interface
 
-_DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor"))
+_DIALECTS = frozenset(("stablehlo", "mhlo", "chlo", "sdy", "tf", "tm_tensor", "tosa"))
 
 
 def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> None:
-    """Replace every StableHLO, MHLO, CHLO, Shardy, TensorFlow and TMTensor op.
+    """Replace every StableHLO, MHLO, CHLO, Shardy, TensorFlow, TMTensor and TOSA op.
 
     Public functions and `entries` keep their tensor types; only tuples are spread out, and tokens
     dropped. Other functions get signless integers, and scalars for tensors of rank 0.
@@ -37,6 +37,10 @@ def lower_to_linalg(module: Operation, entries: Collection[Operation] = ()) -> N
         from .stablehlo.quantized import expand_quantized
 
         expand_quantized(module)
+        if "tosa" in present:
+            from . import tosa
+
+            tosa.lower_to_stablehlo(module)
         convert(module, entries)
 
 

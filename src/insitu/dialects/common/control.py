@@ -73,6 +73,27 @@ def show_carried(printer: Printer, op: Operation, keyword: str, group: str) -> s
     return f" {keyword}{assignments} -> ({printer.types_of(values)})"
 
 
+def while_head(inits: str, results: str, region: str) -> Directive:
+    """`(%a = %x) : (types) -> types { ... }`, for the groups and the region of these names."""
+
+    def parse(parser: Parser, state: OpState) -> None:
+        names, values = parse_assignments(parser) if parser.token == "(" else ([], [])
+        parser.expect(":")
+        type = parser.function_type()
+        if len(type.inputs) != len(values):
+            raise state.error(f"has {len(values)} operands, but {len(type.inputs)} input types")
+        state.operands[inits] = values
+        state.types.update({inits: list(type.inputs), results: list(type.results)})
+        state.regions[region] = [parser.region(state, list(map(Argument, names, type.inputs)))]
+
+    def show(printer: Printer, op: Operation) -> str:
+        passed = f"{show_assignments(printer, op.body.args, op.operands)} " if op.operands else ""
+        type = printer.show(ir.FunctionType(types_of(op.operands), types_of(op.results)))
+        return f"{passed}: {type} {printer.region(op.regions[0], arguments=False)}"
+
+    return Directive(parse, show)
+
+
 def parse_indexing(parser: Parser, state: OpState) -> None:
     """`{indexing_maps = [...], iterator_types = [...]}` or its alias. Iterators may be strings."""
     dialect = state.definition.name.partition(".")[0]

@@ -11,12 +11,10 @@ from ..common import props
 from ..common.constraints import BOOL, INTEGER_OR_INDEX, VALUES
 from ..common.control import (
     match_types,
-    parse_assignments,
     parse_carried,
-    show_assignments,
     show_carried,
-    types_of,
     verify_carried,
+    while_head,
 )
 from .branches import YIELDING
 
@@ -50,23 +48,6 @@ def _counters(op: Operation) -> list[Counter]:
     return [Counter(op.body.args[:1], *op.operands[:3])] if is_plain else []
 
 
-def _parse_while(parser: Parser, state: OpState) -> None:
-    names, inits = parse_assignments(parser) if parser.token == "(" else ([], [])
-    parser.expect(":")
-    type = parser.function_type()
-    if len(type.inputs) != len(inits):
-        raise state.error(f"has {len(inits)} operands, but {len(type.inputs)} input types")
-    state.operands["inits"] = inits
-    state.types.update(inits=list(type.inputs), results=list(type.results))
-    state.regions["before"] = [parser.region(state, list(map(Argument, names, type.inputs)))]
-
-
-def _show_while(printer: Printer, op: Operation) -> str:
-    inits = f"{show_assignments(printer, op.body.args, op.operands)} " if op.operands else ""
-    type = printer.show(ir.FunctionType(types_of(op.operands), types_of(op.results)))
-    return f"{inits}: {type} {printer.region(op.regions[0], arguments=False)}"
-
-
 @define(
     "scf.for",
     operands=dict.fromkeys(("lowerBound", "upperBound", "step"), INTEGER_OR_INDEX)
@@ -95,7 +76,7 @@ def _verify_for(op: Operation) -> None:
         "after": RegionSpec(terminator="scf.yield"),
     },
     traits=[PURE, LOOP, ir.CARRIER],
-    format=[Directive(_parse_while, _show_while), "do $after keyword_attrs"],
+    format=[while_head("inits", "results", "before"), "do $after keyword_attrs"],
 )
 def _verify_while(op: Operation) -> None:
     before, after = (region.blocks[0] for region in op.regions)

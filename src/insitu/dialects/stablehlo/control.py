@@ -17,6 +17,7 @@ from .declaring import (
     ONE_TYPE,
     OPERANDS,
     PREDICATE,
+    SCALAR,
     SIGNATURE,
     SIZES,
     declare,
@@ -226,7 +227,22 @@ for _name in ("partition_id", "replica_id"):
         format="attrs : type($result)",
     )
 
-declare("rng", **refuse("it has a hidden state; use random numbers that follow from a key"))
+
+@declare(
+    "rng",
+    operands={"a": SCALAR, "b": SCALAR, "shape": SIZES},
+    props={"rng_distribution": enum("rng_distribution", ("UNIFORM", "NORMAL"))},
+    traits=[],
+    format=usual_form(distribution="rng_distribution"),
+)
+def _verify_rng(op: Operation) -> None:
+    elements = {value.type.element for value in (*op.operands[:2], op.result)}
+    op.require(len(elements) == 1, "needs bounds of its result's element type")
+    is_real = isinstance(op.result.type.element, ir.FloatType)
+    op.require(is_real or op.props["rng_distribution"] == "UNIFORM", "draws normal floats only")
+    check.has_entries(op, op.operands[2:], op.result.type.rank)
+
+
 _COLLECTIVES = (
     "all_gather all_reduce all_to_all collective_broadcast collective_permute collective_reduce"
     " reduce_scatter"

@@ -108,3 +108,25 @@ def _verify_scatter(op: Operation) -> None:
     )
     elements = check.combiner(op, op.body, inputs)
     check.has_types(op, "the results", op.results, [ir.TensorType(shape, e) for e in elements])
+
+
+@declare(
+    "torch_index_select",
+    operands={"operand": TENSOR, "index": INTEGERS},
+    props={"dim": props.I64, "batch_dims": props.I64},
+)
+def _verify_index_select(op: Operation) -> None:
+    operand, index = (value.type for value in op.operands)
+    axis, batch_rank = selected_axes(op)
+    fits = 0 <= batch_rank <= min(axis, index.rank) and axis < operand.rank
+    op.require(fits, "needs an axis of its operand, which comes after the batch")
+    shape = [*operand.shape[:axis], *index.shape[batch_rank:], *operand.shape[axis + 1 :]]
+    fits = check.agree(shape, op.result.type.shape) and operand.element is op.result.type.element
+    op.require(fits, f"gives '{operand.with_shape(shape)}', not '{op.result.type}'")
+
+
+def selected_axes(op: Operation) -> tuple[int, int]:
+    """The axis of a `torch_index_select`, and the rank of its batch."""
+    axis, batch_rank = op.props["dim"], op.props["batch_dims"]
+    operand, index = (value.type.rank for value in op.operands)
+    return axis + operand * (axis < 0), batch_rank + index * (batch_rank < 0)

@@ -100,13 +100,15 @@ def gather(
     return builder.make("gather", [x, at], shape, x.element, **props)
 
 
-def take(x: Array, at: Array, axis: int = 0) -> Array:
-    """Indices are clamped."""
-    (axis,) = x.axes(axis)
-    shape = [*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]]
-    kept = tuple(without(range(len(shape)), range(axis, axis + at.ndim)))
-    numbers = GatherDimensions(kept, (axis,), (), (), (axis,), at.ndim)
-    return gather(x, at, numbers, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], shape)
+def take(x: Array, at: Array, axis: int = 0, batch_rank: int = 0) -> Array:
+    """Indices are clamped. Their first `batch_rank` axes are those of `x`."""
+    (axis,), shared = x.axes(axis), tuple(range(batch_rank))
+    at = at.with_shape([*x.shape[:batch_rank], *at.shape[batch_rank:]]) if shared else at
+    shape = [*x.shape[:axis], *at.shape[batch_rank:], *x.shape[axis + 1 :]]
+    kept = tuple(without(range(len(shape)), [*shared, *range(axis, axis + at.ndim - batch_rank)]))
+    numbers = GatherDimensions(kept, (axis,), shared, shared, (axis,), at.ndim)
+    window = [1 if i == axis or i < batch_rank else n for i, n in enumerate(x.shape)]
+    return gather(x, at, numbers, window, shape)
 
 
 def take_along_axis(x: Array, at: Array, axis: int) -> Array:

@@ -186,6 +186,31 @@ def rescale_once(x: Array, multiplier: Any, right: Any) -> Array:
     return shift_right(total, right).astype(ir.I32)
 
 
+def apply_scale(x: Array, multiplier: Array, right: Array, is_double: bool = False) -> Array:
+    """As `rescale_once`, by amounts from 0 to 63 that may be known only at run time.
+
+    If `is_double`, it rounds as `rescale` does where the amount is above 31.
+    """
+    multiplier, right = multiplier.astype(ir.I32), right.astype(ir.I64)
+    is_wide = x.element is ir.I64
+    total = x * multiplier if is_wide else _wide_product(x.astype(ir.I32), multiplier)
+    total += xp.where(right > 0, x.builder.array(1, ir.I64) << right - 1, 0)
+    if is_double:
+        nudge = xp.where(right > 31, x.builder.array(1 << 30, ir.I64), 0)
+        total += xp.where(x < 0, -nudge, nudge)
+    return (total >> right).astype(ir.I32)
+
+
+def sum_range(terms: Range, weights: NumPy, zero: int, axis: int) -> Range:
+    """For each index along `axis`, all that a sum of such terms times `weights - zero` can be."""
+    least, most = terms
+    others = tuple(each for each in range(weights.ndim) if each != axis % weights.ndim)
+    count = weights.size // max(weights.shape[axis], 1)
+    above = np.maximum(weights, zero).sum(others, np.int64) - count * zero
+    below = np.minimum(weights, zero).sum(others, np.int64) - count * zero
+    return least * above + most * below, most * above + least * below
+
+
 def look_up(x: Array, table: NumPy) -> Array:
     """The table has an entry for each value of the element type, from the lowest on."""
     lowest = int(xp.value_range(x.element).lowest)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from ... import ir
 from ...analysis.indices import Size
 from ...dialects import ml_program
 from ...ir import Builder, DenseAttr, IntegerType, Operation, TensorType, Type
+from ...ir.symbols import lookup
 from .. import arrays as xp
 from ..arrays import Array, Arrays
 from ..arrays.array import static
 
+_NAME = re.compile(r"generator(\d{1,9})")
 _STATE = TensorType([2], ir.I64)  # Threefry's key and counter.
 
 
@@ -25,8 +28,10 @@ class Generator:
     def __init__(self, builder: Arrays, module: Operation, seed: int | None) -> None:
         newest = module.body.first
         assert newest is not None
-        is_generator = newest.name == ml_program.GLOBAL and "generator" in newest.props["sym_name"]
-        number = int(newest.props["sym_name"].removeprefix("generator")) + 1 if is_generator else 0
+        last = newest.name == ml_program.GLOBAL and _NAME.fullmatch(newest.props["sym_name"])
+        number = int(last[1]) + 1 if last else 0
+        while lookup(module, f"generator{number}"):
+            number += 1
         self._builder, self._name = builder, f"generator{number}"
         start = DenseAttr.from_values([(1 << 62) + number if seed is None else seed, 0], _STATE)
         Builder(module.body, newest, builder.loc).op(
@@ -57,6 +62,16 @@ class Generator:
         """Strictly between 0 and 1, in f64 if `element` is, and else in f32."""
         element, width, digits = (ir.F64, 64, 52) if element is ir.F64 else (ir.F32, 32, 23)
         return ((self._bits(shape, width) >> width - digits).astype(element) + 0.5) * 2.0**-digits
+
+    def between(self, shape: Sequence[Size], low: Array, end: Array) -> Array:
+        """Uniform from `low` up to, but never at, `end`; in their type."""
+        if isinstance(low.element, ir.FloatType):
+            part = self.uniform(shape, low.element)
+            found = (part * end + (1 - part) * low).astype(low.element)
+            return xp.where((found >= end) | (found < low), low, found)
+        word = IntegerType(64, "u")
+        start, span = low.astype(word), xp.maximum(end.astype(word) - low.astype(word), 1)
+        return (start + self._bits(shape, 64) % span).astype(low.element)
 
     def normal(self, shape: Sequence[Size], element: Type) -> Array:
         centered = 2 * self.uniform(shape, element) - 1

@@ -1,4 +1,4 @@
-"""Batch normalization and CHLO's broadcasting ops, as simpler StableHLO ops."""
+"""Batch normalization, `rng`, `torch_index_select` and CHLO's broadcasting, as simpler ops."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from ...dialects import chlo, tensor
 from ...dialects.common.control import types_of
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.declaring import short_name
-from ...ir import Builder, Operation, Value
+from ...dialects.stablehlo.indexing import selected_axes
+from ...ir import Builder, ComplexType, Operation, Value
 from ...ir.rewrite import RuleSet
-from ..arrays import Array, Arrays
+from ...ir.symbols import nearest_table
+from ..arrays import Array, Arrays, take
+from ..layers.random import Generator
 from .types import check_supported
 
 RULES = RuleSet()
@@ -38,6 +41,33 @@ def _broadcasting(_: Builder, op: Operation) -> Value:
     props = {key: value for key, value in op.props.items() if key != "broadcast_dimensions"}
     operands = [x.broadcast_to(sizes, axes).value for x, axes in pairs]
     return arrays.value(f"{dialect}.{name}", operands, type, **props)
+
+
+@RULES.on("stablehlo.torch_index_select", "mhlo.torch_index_select")
+def _index_select(_: Builder, op: Operation) -> Value:
+    arrays = _builder(op, dynamic=True)
+    operand, index = arrays.operands
+    return tensor.cast(arrays, take(operand, index, *selected_axes(op)).value, op.result.type)
+
+
+@RULES.on("stablehlo.rng", "mhlo.rng")
+def _rng(_: Builder, op: Operation) -> Value:
+    """Each op has a generator of its own in the program's state."""
+    arrays, type, module = _builder(op, dynamic=True), op.result.type, nearest_table(op)
+    assert module is not None
+    op.require(not isinstance(type.element, ComplexType), "cannot draw complex numbers")
+    a, b, sizes = arrays.operands
+    shape: list[Size] = []
+    for axis, stated in enumerate(type.shape):
+        if stated is None:
+            arrays.require(sizes[axis] >= 0, "has a negative size")
+        shape.append(sizes[axis].as_size() if stated is None else stated)
+    generator = Generator(arrays, module, None)
+    if op.props["rng_distribution"] == "NORMAL":
+        found = generator.normal(shape, type.element) * b + a
+    else:
+        found = generator.between(shape, a, b)
+    return tensor.cast(arrays, found.astype(type.element).value, type)
 
 
 class _BatchNorm:

@@ -120,6 +120,11 @@ FRONTEND_PASSES = [
         aliases=("hlo-legalize-to-linalg", "mhlo-legalize-to-std"),
     ),
     Pass(
+        "tosa-to-linalg-pipeline",
+        "Turn TOSA ops into linalg, tensor, arith, scf and ml_program",
+        _legalize_to_linalg,
+    ),
+    Pass(
         "split-complex",
         "Turn complex values into real and imaginary planes, and into their bits in memory",
         "insitu.importers:split_complex",

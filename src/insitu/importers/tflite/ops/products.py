@@ -13,6 +13,7 @@ from ....dialects.stablehlo.attributes import ConvDimensions
 from ... import arrays as xp
 from ...arrays import Array
 from ...arrays.folding import Known
+from ...layers import fixed_point
 from ...layers.convolution import add_bias, convolve, convolve_transposed
 from ...layers.fixed_point import Factor, Range, clamp, rescale_once
 from ...layers.windows import Window
@@ -39,15 +40,12 @@ def windows_over(
 
 def sum_range(x: Scaled, weights: Scaled, bias: Array | None, axis: int) -> Range:
     """For each index along the weights' `axis`, all that a sum of products and its bias can be."""
-    w, (least, most) = weights.values, x.centered_range
+    w = weights.values
     if not isinstance(w, Known) or not isinstance(bias, Known | None):
         return xp.value_range(ir.I32)
-    others = tuple(each for each in range(w.ndim) if each != axis % w.ndim)
-    count, zero = w.entries.size // max(w.entries.shape[axis], 1), weights.zero
-    above = np.maximum(w.entries, zero).sum(others, np.int64) - count * zero
-    below = np.minimum(w.entries, zero).sum(others, np.int64) - count * zero
+    least, most = fixed_point.sum_range(x.centered_range, w.entries, weights.zero, axis)
     start = 0 if bias is None else bias.entries.astype(np.int64)
-    return start + least * above + most * below, start + most * above + least * below
+    return start + least, start + most
 
 
 def quantized_rows(x: Array, axes: Sequence[int], is_asymmetric: bool) -> tuple[Array, Array]:

@@ -1,0 +1,14 @@
+"""TOSA to StableHLO. Importing a family of ops enters its rules in the table."""
+
+from . import control, elementwise, layout, rescaling, shapes, windows
+from .conversion import lower_to_stablehlo
+
+__all__ = [
+    "control",
+    "elementwise",
+    "layout",
+    "lower_to_stablehlo",
+    "rescaling",
+    "shapes",
+    "windows",
+]
