@@ -95,7 +95,6 @@ def test_an_edited_compiler_is_another_one(tmp_path, monkeypatch):
     "name",
     [
         "numpy.__version__",
-        "ml_dtypes.__version__",
         "llvmlite.__version__",
         "llvmlite.binding.llvm_version_info",
     ],

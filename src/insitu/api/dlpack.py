@@ -14,7 +14,6 @@ import struct
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import InputError
@@ -128,7 +127,15 @@ def _of_tensor(tensor: Any) -> Array:
 def _narrow_float(torch_dtype: object) -> np.dtype[Any] | None:
     """The same dtype of ml_dtypes, if it is one that NumPy lacks."""
     name = str(torch_dtype).removeprefix("torch.")
-    return np.dtype(getattr(ml_dtypes, name)) if name in _NARROW.values() else None
+    return _named(name) if name in _NARROW.values() else None
+
+
+def _named(name: str) -> np.dtype[Any]:
+    if name not in _NARROW.values():
+        return np.dtype(name)
+    import ml_dtypes  # It is slow to load.
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def _read_only(array: Array, why: str) -> Array:
@@ -185,7 +192,7 @@ def _of_dl_tensor(address: int, owner: object, why: str) -> Array:
 def _dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
     if lanes != 1 or (name := _DTYPES.get((code, bits))) is None:
         raise BufferError(f"its dtype (code {code}, {lanes} x {bits} bits) is not supported")
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return _named(name)
 
 
 def _read(layout: struct.Struct, address: int) -> tuple[Any, ...]:

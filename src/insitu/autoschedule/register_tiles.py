@@ -36,7 +36,12 @@ class Access(NamedTuple):
     aliasing: frozenset[int] = frozenset()  # The loops whose steps stay in one set of the cache.
 
     def moves_with(self, loop: int | None) -> bool:
-        return any(loop in axis for axis in self.axes)
+        return loop in _loops_of(self.axes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _loops_of(axes: tuple[frozenset[int], ...]) -> frozenset[int]:
+    return frozenset[int]().union(*axes)
 
 
 class Problem(NamedTuple):

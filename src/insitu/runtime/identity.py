@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
 
 import llvmlite.binding
-import ml_dtypes
 import numpy as np
 
 from ..started import IMPORTED_AT
@@ -39,7 +39,8 @@ def _files() -> list[str]:
 
 @functools.cache
 def _digest() -> str:
-    libraries = [module.__version__ for module in (llvmlite, ml_dtypes, np)]
+    libraries = [module.__version__ for module in (llvmlite, np)]
+    libraries.append(_first_file_of("ml_dtypes"))
     libraries.append(llvmlite.binding.llvm_version_info)  # One llvmlite is built with several.
     digest = hashlib.sha256(ascii((sys.version_info[:2], libraries)).encode())
     for path in _files():
@@ -47,3 +48,9 @@ def _digest() -> str:
             content = file.read()
         digest.update(ascii((path.removeprefix(str(_PACKAGE)), len(content))).encode() + content)
     return digest.hexdigest()
+
+
+def _first_file_of(package: str) -> bytes:
+    """It states the version. Importing the package may take longer than all the rest of insitu."""
+    spec = importlib.util.find_spec(package)
+    return Path(spec.origin).read_bytes() if spec and spec.origin else b""

@@ -148,7 +148,7 @@ def load_for_good(code: bytes, imports: dict[str, int], exports: Sequence[str]) 
 
 @functools.cache
 def pool_object() -> bytes:
-    return object_of_text(pool_text(targets.host(), is_embedded=False), targets.host(), 1)
+    return object_of_text(pool_text(targets.host(), is_embedded=False), targets.host(), 2)
 
 
 def _parallel_address(code: bytes) -> int:

@@ -21,7 +21,7 @@ from .stack import scoped_stack
 from .values import Reg, as_term
 from .walks import walks_of
 
-_GUESSED_TRIPS = 100
+_GUESSED_TRIPS = 1000  # Enough that LLVM optimizes such a loop in full.
 
 
 def translate_region(fn: Function, region: Region, leave: Callable[[list[Reg]], None]) -> None:

@@ -72,7 +72,7 @@ def rearrange(fn: Emitter, rows: Sequence[Reg], numbers: Numbers, made: int = 0)
         wholes = {tuple(origins(row)): row for row in rows if row.lanes == made}
         lines = [tuple(lanes[number] for number in line) for line in table]
         return [wholes.get(line) or mover.repeated(line, made) for line in lines]
-    return [mover.row(tuple(lanes[number] for number in line)) for line in table]
+    return [mover.row(tuple(map(lanes.__getitem__, line))) for line in table]
 
 
 def build(fn: Emitter, scalars: Sequence[Reg]) -> Reg:
@@ -88,13 +88,16 @@ def splat(fn: Emitter, scalar: Reg, lanes: int) -> Reg:
 def part(fn: Emitter, row: Reg, start: int, stop: int) -> Reg:
     if start == 0 and stop >= row.lanes:
         return row
-    return _Mover(fn).row(tuple(origins(row)[start:stop]))
+    lanes = origins(row)[start:stop]
+    if (first := lanes[0][0]).lanes == len(lanes) and lanes == tuple(origins(first)):
+        return first  # As between the ops of a chain that work in the same segments.
+    return _Mover(fn).row(tuple(lanes))
 
 
 def concatenate(fn: Emitter, rows: Sequence[Reg]) -> Reg:
     if len(rows) == 1:
         return rows[0]
-    return _Mover(fn).row(tuple(source for row in rows for source in origins(row)))
+    return _Mover(fn).row(tuple([source for row in rows for source in origins(row)]))
 
 
 def segments(fn: Emitter, *rows: Reg) -> list[tuple[int, int]]:
@@ -158,7 +161,9 @@ class _Mover:
             first = lanes[0][0]
             if first.lanes == len(lanes) and lanes == tuple(origins(first)):
                 return first
-            if all(not source.lanes and source.is_constant for source, _ in lanes):
+            if not first.lanes and all(
+                not source.lanes and source.is_constant for source, _ in lanes
+            ):
                 row = literal_row([source for source, _ in lanes])
             else:
                 make = partial(self._make, lanes)

@@ -30,14 +30,19 @@ SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to c
 
 # The last attributes of every function. The group is that of `as_module`.
 COMMON_ATTRIBUTES = "#0"
+# Those of the math functions, which are inlined unless code is compiled to be small.
+MATH_ATTRIBUTES = "#1"
 
 
-def as_module(target: Target, parts: Iterable[str], attributes: str = "nounwind") -> str:
+def as_module(
+    target: Target, parts: Iterable[str], attributes: str = "nounwind", inlines_math: bool = True
+) -> str:
     """An LLVM module of declarations and definitions, whose functions all have `attributes`."""
     # Unwind tables let debuggers and profilers get through a frame. Flash is too dear for them.
     attributes += " uwtable" * (not target.is_bare_metal)
     triple, group = f'target triple = "{target.triple}"', f"attributes #0 = {{ {attributes} }}"
-    return "\n\n".join([triple, *parts, group]) + "\n"
+    math = f"attributes #1 = {{ {'alwaysinline' if inlines_math else f'noinline {attributes}'} }}"
+    return "\n\n".join([triple, *parts, math, group]) + "\n"
 
 
 def frame_header(stack_floor: int, stack_bytes: int) -> list[int]:

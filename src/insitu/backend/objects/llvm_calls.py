@@ -130,11 +130,21 @@ def _run_passes(module: Any, machine: Any, level: int) -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
     with tuning, llvm.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
+        passes = _few_passes() if level == 1 else builder.getModulePassManager()
         passes.run(module, builder)
         # llvmlite's `close` misses this method, and would leak 100 KB for each module.
         llvm.NewPassManager._dispose(passes)
         passes.detach()
+
+
+def _few_passes() -> Any:
+    """They leave loops to the back end, which hoists and strength-reduces by itself."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 def _serve() -> None:

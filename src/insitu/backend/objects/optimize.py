@@ -19,6 +19,10 @@ from .isolation import Aborted, call_apart, call_on_cores
 # unoptimized, so past the allowance only routines that repay it are optimized.
 _OPTIMIZED_ALLOWANCE = 60_000
 _REPAYING_RUNS = 5_000
+# Past this allowance, a routine of few runs spends much of its time being fetched. It gets level 1,
+# which has few passes and calls math functions: about a third of the time, and of the code.
+_INLINED_ALLOWANCE = 6_000
+_FEW_RUNS = 1_000
 _LARGEST_OPTIMIZED = 40_000
 _LONGEST_OPTIMIZED_BLOCK = 5_000
 _LINES_IN_A_MODULE = 40_000
@@ -63,39 +67,45 @@ def _is_oversized(routine: Routine) -> bool:
 
 
 def _modules(
-    generated: Generated, attributes: str = "nounwind", lines: int = _LINES_IN_A_MODULE
+    generated: Generated, attributes: str = "nounwind", is_for_jit: bool = False
 ) -> Iterator[tuple[str, int]]:
-    """The text of each LLVM module, and its level of optimization. Most have about `lines`."""
+    """The text of each LLVM module, and its level of optimization."""
 
-    def text(routines: list[Routine] | None = None) -> str:
-        return as_module(generated.target, generated.parts(routines), attributes)
+    def text(routines: list[Routine] | None, level: int) -> tuple[str, int]:
+        return as_module(generated.target, generated.parts(routines), attributes, level != 1), level
 
-    levels = _levels(generated.routines.values())
-    if all(levels.values()) and sum(r.size for r in generated.routines.values()) <= 2 * lines:
-        yield text(), 2
+    routines = generated.routines.values()
+    lines = _LINES_FOR_A_CORE if is_for_jit else _LINES_IN_A_MODULE
+    levels = _levels(routines, _INLINED_ALLOWANCE if is_for_jit else _OPTIMIZED_ALLOWANCE)
+    if set(levels.values()) <= {2} and sum(routine.size for routine in routines) <= 2 * lines:
+        yield text(None, 2)
         return
-    batches: dict[int, list[Routine]] = {2: [], 0: []}
-    filled = {2: 0, 0: 0}
+    batches: dict[int, list[Routine]] = {2: [], 1: [], 0: []}
+    filled = dict.fromkeys(batches, 0)
     for family in _families(generated.routines):
         for routine in family:
             level = levels[routine.symbol]
+            level = 2 if level and len(family) > 1 else level  # Level 1 has no inliner.
             if level == 0 and routine.body_in_short_blocks:
                 routine = routine._replace(body=routine.body_in_short_blocks)
             batches[level].append(routine)
             filled[level] += routine.size
             may_end = level and routine.symbol == family[-1].symbol
             if filled[level] >= (lines if may_end else _LINES_IN_A_MODULE):
-                yield text(batches[level]), level
+                yield text(batches[level], level)
                 batches[level], filled[level] = [], 0
-    yield from ((text(batch), level) for level, batch in batches.items() if batch)
+    yield from (text(batch, level) for level, batch in batches.items() if batch)
 
 
-def _levels(routines: Iterable[Routine]) -> dict[str, int]:
-    levels, allowance = {}, _OPTIMIZED_ALLOWANCE
+def _levels(routines: Iterable[Routine], inlined_allowance: int) -> dict[str, int]:
+    """The allowances go to those that run most often."""
+    levels, spent = {}, 0
     for routine in sorted(routines, key=lambda r: -r.work / r.size):
-        allowance -= routine.size
-        repays = allowance >= 0 or routine.work >= _REPAYING_RUNS * routine.size
-        levels[routine.symbol] = 2 if repays and not _is_oversized(routine) else 0
+        spent, runs = spent + routine.size, routine.work / routine.size
+        if _is_oversized(routine) or (spent > _OPTIMIZED_ALLOWANCE and runs < _REPAYING_RUNS):
+            levels[routine.symbol] = 0
+        else:
+            levels[routine.symbol] = 1 if spent > inlined_allowance and runs < _FEW_RUNS else 2
     return levels
 
 
@@ -163,6 +173,6 @@ def emit_each(generated: Generated, assembly: bool = False, cores: int = 1) -> l
     def call_here(function: Callable[..., Any], _: llvm_calls.Machine, *arguments: Any) -> Any:
         return _call(generated, function, *arguments)
 
-    modules = sorted(_modules(generated, lines=_LINES_FOR_A_CORE), key=lambda each: -len(each[0]))
+    modules = sorted(_modules(generated, is_for_jit=True), key=lambda each: -len(each[0]))
     calls = [(_described(generated.target), *module, assembly) for module in modules]
     return call_on_cores(llvm_calls.emit, calls, cores, call_here)

@@ -46,7 +46,7 @@ def merge(static: Iterable[int | None], dynamic: Iterable[Value]) -> tuple[Index
 def split(mixed: Iterable[Index]) -> tuple[Shape, list[Value]]:
     """The static list, with None for each value, and the values."""
     entries = list(mixed)
-    static = tuple(None if isinstance(entry, Value) else entry for entry in entries)
+    static = tuple([None if isinstance(entry, Value) else entry for entry in entries])
     return static, [entry for entry in entries if isinstance(entry, Value)]
 
 
@@ -84,10 +84,10 @@ class Slice(NamedTuple):
 
     @classmethod
     def of(cls, op: Operation) -> Slice:
-        return cls(*(merge(op.props[f"static_{name}"], op.group(name)) for name in cls._fields))
+        return cls(*[_entries(op, op.props[f"static_{name}"], name) for name in cls._fields])
 
     def operands(self) -> list[list[Value]]:
-        return [split(entries)[1] for entries in self]
+        return [[entry for entry in entries if isinstance(entry, Value)] for entries in self]
 
     def props(self) -> dict[str, Any]:
         return {f"static_{name}": split(entries)[0] for name, entries in zip(self._fields, self)}
@@ -95,6 +95,10 @@ class Slice(NamedTuple):
     @property
     def shape(self) -> Shape:
         return split(self.sizes)[0]
+
+
+def _entries(op: Operation, static: Shape, group: str) -> tuple[Any, ...]:
+    return merge(static, op.group(group)) if None in static else tuple(static)
 
 
 def kept_dimensions(full: Shape, reduced: Shape) -> list[int] | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ....targets import Target
 from ..emitter import Emitter
-from ..output import STREAMING_INTERFACE
+from ..output import MATH_ATTRIBUTES, STREAMING_INTERFACE
 from ..values import Scalable
 from . import circular, double, single, wide
 from .terms import Term
@@ -38,5 +38,6 @@ def inline_function(name: str, element: str, lanes: int, target: Target) -> tupl
     fn.do(f"ret {result}")
     symbol = f"insitu.{name}.{element}.{'nx' * is_scalable}{lanes:d}"
     mode = f" {STREAMING_INTERFACE}" if is_scalable and target.has("sme") else ""
-    head = f"{result.type} @{symbol}({', '.join(map(str, arguments))}) alwaysinline nounwind{mode}"
+    inlining = "alwaysinline" if is_scalable else MATH_ATTRIBUTES
+    head = f"{result.type} @{symbol}({', '.join(map(str, arguments))}) nounwind {inlining}{mode}"
     return symbol, fn.definition(f"internal {head}")

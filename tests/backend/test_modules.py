@@ -2,7 +2,9 @@ import sys
 
 import numpy as np
 import pytest
+from support import layers
 from support.differential import assert_same, reference
+from support.settings import check_under, random_setting
 
 import insitu
 from insitu.backend.objects import optimize
@@ -47,3 +49,18 @@ def test_where_no_worker_starts(program, monkeypatch, executable):
     monkeypatch.setattr(sys, "executable", executable)
     generated = program._generated
     assert optimize.emit_each(generated, cores=3) == optimize.emit_each(generated)
+
+
+def test_code_that_runs_little_calls_its_math(monkeypatch):
+    monkeypatch.setattr(optimize, "_INLINED_ALLOWANCE", 0)
+    program = insitu.compile(TEXT, cache=False)
+    assert "insitu.tanh" in program.assembly
+    inputs = [np.linspace(-2, 2, 40 + 8 * i, dtype=np.float32) for i in range(4)]
+    assert_same(program(*inputs), reference(TEXT, inputs), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_few_passes_keep_values(monkeypatch, seed):
+    monkeypatch.setattr(optimize, "_INLINED_ALLOWANCE", 0)
+    text, inputs, expected, *_ = layers.generate(seed)
+    check_under(random_setting(seed), text, inputs, expected)
