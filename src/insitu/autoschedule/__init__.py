@@ -20,8 +20,9 @@ from .destinations import own_accumulators
 from .elementwise import schedule_elementwise
 from .fusion import fuse_throughout
 from .joining import join_reductions
+from .layers import row_loops
 from .lifetimes import compare_after_clamping, compute_slices_apart
-from .line_buffers import plan_line_buffers
+from .line_buffers import Lines, plan_line_buffers
 from .order import lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
@@ -55,6 +56,7 @@ class DefaultSchedule:
         self.steps = steps
         self.is_prepared = False
         self._peaks: dict[Block, int] = {}
+        self._settled: set[Operation] = set()  # Those that are not to run in strips.
         self._functions: dict[Operation | None, None] = {}
 
     def prepare(self) -> list[Operation]:
@@ -98,17 +100,23 @@ class DefaultSchedule:
                 forward_transfers(function)
 
     def _use_line_buffers(self, ops: list[Operation]) -> list[Operation]:
-        blocks = {op.block: None for op in ops if op.block in self._peaks}
-        plans = {
-            op: p for block in blocks for op, p in plan_line_buffers(block, self.steps).items()
-        }
-        if not plans:
-            return ops
-        return _regrouped(ops, lambda n: self.steps.run(plans[n.op], n) if n.op in plans else [])
+        """Where they have lowered a block's peak, strips could only slow its windows down."""
+        plans: dict[Operation, Lines] = {}
+        for block in {op.block: None for op in ops if op.block in self._peaks}:
+            if found := plan_line_buffers(block, self.steps):
+                plans |= found
+                self._settled.update(row_loops(block))
+
+        def slide(nest: Nest) -> Sequence[Operation]:
+            made = self.steps.run(plans[nest.op], nest) if nest.op in plans else []
+            self._settled.update(made)
+            return made
+
+        return _regrouped(ops, slide) if plans else ops
 
     def _fuse_in_strips(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
-        if not target.l2_bytes and not self.steps.saves_memory:
+        if nest.op in self._settled or (not target.l2_bytes and not self.steps.saves_memory):
             return []
         least = min(target.l2_bytes // 2, _BYTES_THAT_MATTER)
         if self.steps.saves_memory:

@@ -17,7 +17,7 @@ from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.slide import slide
 from ..targets import Target
-from .cost_model import point_cycles, reread_cycles, volume
+from .cost_model import arithmetic_cycles, lane_count, reread_cycles, step_work, volume
 from .footprint import is_kernel, size_in_bytes
 from .layers import Layers, row_loops
 from .steps import Steps, kind, require
@@ -25,7 +25,7 @@ from .traits import is_vectorizable
 from .winograd import saved_cycles
 
 # The time that may be added to a block, as a share of its own.
-_SLOWDOWN_FOR_SPEED = 0.02
+_SLOWDOWN_FOR_SPEED = 0.05
 _SLOWDOWN_FOR_MEMORY = 0.15
 _SLOWDOWN_WITH_CACHES = 0.4  # There a block's own time is underrated, as if vectors were full.
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
@@ -275,4 +275,5 @@ def _suits(chain: Chain, op: Operation) -> bool:
 
 def _cycles(op: Operation, target: Target) -> float:
     nest = Nest(op)
-    return volume(nest, nest.loops) * point_cycles(op, target, accumulates=is_kernel(op))
+    vectors = volume(nest, nest.loops) / lane_count([op], target)
+    return arithmetic_cycles(vectors, step_work(op, target.costs), is_kernel(op), target.costs)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from ...schedule.nest import Nest
 from ...targets import Costs
-from ..cost_model import volume
+from ..cost_model import trips, volume
 from ..reductions import require_epilogue
 from ..steps import require
 from .layers import channel_loop, pixel_loops
@@ -26,6 +27,7 @@ def cheapest_tile(
 ) -> tuple[int, int]:
     """Rows and columns, to cover so many of each. A smaller tile at an edge is more code."""
     repeats = max(volume(nest, nest.parallels[:-1]) // extents[0], 1)
+    repeats *= math.prod(map(trips, nest.op.ancestors()))
 
     def runs(extent: int, size: int) -> list[tuple[int, int]]:
         return [(n, each) for n, each in ((extent // size, size), (1, extent % size)) if n and each]

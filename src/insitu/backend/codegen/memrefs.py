@@ -34,6 +34,7 @@ _ATOMIC_KINDS = {
 }
 # Up to here, loads and stores in line beat a call of the C library.
 _LONGEST_INLINE_RUN = 512
+_MOVES_IN_A_TRIP = 16  # Of registers, in a microcontroller's loop for a run of known length.
 
 
 def _as_type(fn: Function, buffer: Buffer, type: Type) -> Buffer:
@@ -180,6 +181,15 @@ def _atomic(fn: Function, op: Operation) -> Held:
 
 
 def copy_bytes(fn: Function, target: Reg, source: Reg, size: Term) -> None:
+    """A microcontroller has no room for long runs in line, and its `memcpy` may move bytes."""
+    if fn.target.is_bare_metal and isinstance(size, int):
+        step = _MOVES_IN_A_TRIP * (1 if fn.target.has("strict-align") else 4)
+        if size >= 2 * step:
+            with fn.counting(size // step) as trip:
+                done = fn.multiply(trip, step)
+                copy_bytes(fn, fn.advance(target, done, 1), fn.advance(source, done, 1), step)
+            target, source = (fn.advance(end, size - size % step, 1) for end in (target, source))
+            size %= step
     is_short = isinstance(size, int) and size <= _LONGEST_INLINE_RUN
     name = "memcpy.inline" if is_short else "memcpy"
     fn.do(f"call void @llvm.{name}({target}, {source}, {fn.as_reg(size)}, i1 false)")
