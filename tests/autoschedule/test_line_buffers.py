@@ -3,6 +3,7 @@ import re
 
 import pytest
 from support.differential import assert_preserved, assert_same, reference
+from support.emulated import require_emulator
 from support.row_networks import Network, generate
 
 import insitu
@@ -10,6 +11,8 @@ from insitu import autoschedule
 from insitu.autoschedule.layers import row_loops
 from insitu.autoschedule.line_buffers import Lines
 from insitu.autoschedule.steps import Steps
+from insitu.pipeline import stages
+from insitu.pipeline.settings import Options
 from insitu.schedule.chains import Chain, link_of, timetable
 from insitu.schedule.nest import Nest, Refusal
 from insitu.syntax import parse_module
@@ -46,10 +49,12 @@ def check_any_plans(seed):
     assert_preserved(*generate(seed), transform)
 
 
-def check_native(seed, monkeypatch):
+def check_native(seed, monkeypatch, target="host"):
     monkeypatch.setattr(autoschedule, "plan_line_buffers", lambda block, _: any_plans(block, seed))
     text, inputs = generate(seed)
-    program = insitu.compile(text, check=True, io_in_arena=seed % 2 == 0, cache=False)
+    program = insitu.compile(
+        text, target=target, check=True, io_in_arena=seed % 2 == 0, cache=False
+    )
     assert_same(program(*inputs), reference(text, inputs))
 
 
@@ -61,6 +66,12 @@ def test_any_plan_keeps_the_values(seed):
 @pytest.mark.parametrize("seed", range(25, 31))
 def test_the_checker_confirms_any_plan(seed, monkeypatch):
     check_native(seed, monkeypatch)
+
+
+@pytest.mark.parametrize(("seed", "target"), [(32, "cortex-m4"), (34, "rv32imc")])
+def test_any_plan_runs_on_a_board(seed, target, monkeypatch):
+    require_emulator(target)
+    check_native(seed, monkeypatch, target)
 
 
 def network(*layers, order="nhwc"):
@@ -111,6 +122,26 @@ def test_a_limit_that_is_met_changes_nothing():
     text, _ = network(DEPTHWISE, DEPTHWISE)
     size = insitu.compile(text, threads=1).arena_bytes
     assert insitu.compile(text, threads=1, max_arena=size).arena_bytes == size > IMAGE // 2
+
+
+def test_a_microcontroller_overwrites_by_default_unless_a_limit_leaves_room():
+    def arena(**options):
+        settings = Options(named("cortex-m4"), io_in_arena=True, **options)
+        return stages.lower(parse_module(text), settings).arena.size
+
+    text, _ = network({"size": 3, "channels": 8}, {"size": 3, "channels": 8})
+    assert arena() < 1.25 * IMAGE < 2 * IMAGE <= arena(max_arena=3 * IMAGE)
+
+
+def test_a_script_can_hold_the_step():
+    text, inputs = network(DEPTHWISE, HALVING)
+    script = stages.default_schedule_text(
+        parse_module(text), Options(named("host"), max_arena=9000)
+    )
+    assert 'step "lines"' in script
+    program = insitu.compile(text, schedule=script, threads=1)
+    assert program.arena_bytes <= 9000
+    assert_same(program(*inputs), reference(text, inputs))
 
 
 def test_a_limit_needs_a_number_and_bounded_sizes():

@@ -6,7 +6,8 @@ nine, and a program that fits as it is takes one.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import TypeVar
 
 from ..bufferize.memory import Arena
@@ -16,7 +17,7 @@ from .settings import Options
 
 T = TypeVar("T")
 
-_MOST_CORRECTIONS = 3  # Of a budget, by how far its real plan was off.
+_MOST_BUDGETS = 3  # Each is the one before, less what the real plan had too much.
 _MOST_NOTES = 3
 
 
@@ -38,30 +39,36 @@ def require_small_enough(arena: Arena, limit: int | None) -> None:
 
 def first_that_fits(attempt: Callable[[Options], T], options: Options) -> tuple[T, Options]:
     """The quicker options come first. `attempt` raises `ArenaTooLarge`."""
-    limit = options.max_arena or 0
-    try:
-        return attempt(options), options
-    except ArenaTooLarge as failure:
-        least = failure
-    budget, size = limit, least.size
-    for _ in range(_MOST_CORRECTIONS):
-        try:
-            return attempt(aimed := options._replace(arena_budget=budget)), aimed
-        except ArenaTooLarge as failure:
-            if failure.size == size:
-                break
-            budget, size = max(budget - (failure.size - limit), 0), failure.size
-    # These do not depend on the limit, so the least of them is sure to be reached again.
+    limit, failures = options.max_arena or 0, dict[tuple[object, ...], ArenaTooLarge]()
+
+    def key(each: Options) -> tuple[object, ...]:
+        return each.saves_memory, each.arena_budget, each.threads
+
     thrifty = options._replace(saves_memory=True)
-    others = [thrifty, options._replace(arena_budget=0), thrifty._replace(arena_budget=0)]
-    others += [each._replace(threads=1) for each in others[::2] if options.threads > 1]
-    for i, each in enumerate(others):
+    # These do not depend on the limit, so the least of them is sure to be reached again.
+    fixed = [options, thrifty, options._replace(arena_budget=0), thrifty._replace(arena_budget=0)]
+    fixed += [each._replace(threads=1) for each in fixed[1::2]]
+
+    def candidates() -> Iterator[Options]:
+        # A microcontroller's default gives up some time for memory, which a limit may not need.
+        if options.saves_memory or not options.target.is_bare_metal:
+            yield options
+        budget, sizes = limit, [failure.size for failure in failures.values()]
+        for _ in range(_MOST_BUDGETS):
+            yield (aimed := options._replace(arena_budget=budget))
+            sizes.append(size := failures[key(aimed)].size)
+            if sizes.count(size) > 2:
+                break  # The budget makes no difference.
+            budget = max(budget - (size - limit) * sizes.count(size) ** 2, 0)
+        yield from fixed
+
+    for each in candidates():
         try:
-            if each not in (options, *others[:i]):
+            if key(each) not in failures:
                 return attempt(each), each
         except ArenaTooLarge as failure:
-            least = failure if failure.size < least.size else least
-    raise _refusal(least, limit)
+            failures[key(each)] = failure.with_traceback(None)
+    raise _refusal(min((failures[key(each)] for each in fixed), key=attrgetter("size")), limit)
 
 
 def _refusal(least: ArenaTooLarge, limit: int) -> CompileError:
