@@ -436,11 +436,12 @@ def quantizations():
     segments = Fed(np.int32([[0, 1, 1]]))
     yield Node("ms.QEmbedLayerNormalization", ids, segments, *tables, None, *parameters, outputs=2)
     weights, zeros = [whole(i8, 2, n, 12, most=60) for n in (5, 3)], np.zeros([2, 12], i8)
-    yield Node(
-        "ms.DynamicQuantizeLSTM", (4, 2, 5), *weights, real(2, 24), *[None] * 4,
-        *(pair(i8, 0.01, 2, 12)[0], zeros) * 2,
-        hidden_size=3, direction="bidirectional", outputs=3, tolerance=1e-4,
-    )  # fmt: skip
+    for lengths in (None, np.int32([2, 5, 1])):
+        yield Node(
+            "ms.DynamicQuantizeLSTM", (6, 3, 5), *weights, real(2, 24), lengths, *[None] * 3,
+            *(pair(i8, 0.01, 2, 12)[0], zeros) * 2,
+            hidden_size=3, direction="bidirectional", outputs=3, tolerance=1e-4,
+        )  # fmt: skip
     yield Node("ms.QLinearConcat", *made, a, *given, a, *made, axis=1)
     for op, how in (
         ("Sigmoid", {}),

@@ -72,6 +72,21 @@ def test_layers_run_on_integers(monkeypatch):
     assert sum(folded) == 3
 
 
+def test_fake_quantization():
+    scales, zeros = torch.tensor([0.1, 0.02, 0.03]), torch.tensor([0, 3, -4], dtype=torch.int32)
+
+    def forward(x):
+        return [
+            ops.fake_quant_per_channel(x, scales, zeros, 0, -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros, 0, -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros + 0.25, 0, -8, 7),
+            torch.fake_quantize_per_tensor_affine(x, 0.01, 30, 0, 255),
+            torch.fake_quantize_per_tensor_affine(x, scales[:1], zeros[1:2], -300, 9),
+        ]
+
+    assert_same_calls(module_of(forward), (random(3, 20),))
+
+
 def test_a_saved_program(tmp_path):
     module, x = module_of(lambda x: ops.quantize_per_tensor(x, 0.02, 99, *U8)), random(40)
     torch.export.save(torch.export.export(module, (x,)), tmp_path / "model.pt2")

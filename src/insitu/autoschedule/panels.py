@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.indices import known_divisor
-from ..ir import I8, AffineMap, Builder, DenseArrayAttr, Operation, Value, byte_size
+from ..dialects import linalg
+from ..ir import I8, I64, AffineMap, Builder, DenseArrayAttr, Operation, Value, byte_size
 from ..ir.affine import constant, dim
 from ..schedule import collapse
 from ..schedule.nest import Nest, plain_axes
@@ -26,8 +27,10 @@ from .traits import inner_steps
 
 _FEWEST_TRANSPOSED, MOST_TRANSPOSED = 4, 16  # The side of a square that registers transpose.
 _MOST_BYTES_FOR_EACH_PIECE = 1 << 18
+_MOST_PIECES = 32  # Of one reader, that are compared. It keeps the pass linear.
 # On a constant that several ops read: the size and the stride of the axis that they cut into
-# panels, and the width of those. It is empty if they read the constant as it is.
+# panels, the width of those, and the rows of the dot instruction that reads them.
+# It is empty if they read the constant as it is.
 PANELS = "insitu.panels"
 
 
@@ -37,16 +40,42 @@ def _agreement(value: Value) -> Sequence[int] | None:
     return list(map(int, layout.values)) if isinstance(layout, DenseArrayAttr) else None
 
 
+def is_shared(value: Value) -> bool:
+    """Whether it is a constant whose readers have to keep to one layout."""
+    return _agreement(value) is not None
+
+
 def agreed_panels(nest: Nest, position: int) -> tuple[int, int] | None:
     """The loop and the width, if the input is a constant whose layout other ops share."""
     value = nest.op.operands[position]
-    if len(layout := _agreement(value) or ()) != 3 or layout[2] < 1:
+    if len(layout := _agreement(value) or ()) != 4 or layout[2] < 1:
         return None
     shape = value.type.static_shape
     for loop, axis in plain_axes(nest.maps[position]).items():
         if [shape[axis], math.prod(shape[axis + 1 :])] == layout[:2]:
             return loop, layout[2]
     return None
+
+
+def takes_matrices(nest: Nest) -> bool:
+    """Ops that share their weights need one layout, whether or not they have several rows."""
+    return all(layout[-1] > 1 for layout in filter(None, map(_agreement, nest.inputs)))
+
+
+def set_the_layout(nest: Nest, position: int, along: int, width: int, rows: int) -> None:
+    """If the schedule has cut a constant's one reader into pieces, the largest chooses the panels
+    of those that are still to come."""
+    value = nest.op.operands[position]
+    stored = constant_behind(value) if 1 < len(value.uses) <= _MOST_PIECES else None
+    if stored is None or is_shared(value) or (stored is not value and len(stored.uses) > 1):
+        return
+    pieces = [Nest(op) for op in value.users() if linalg.is_structured(op)]
+    if any(None in piece.sizes or piece.maps != nest.maps for piece in pieces):
+        return
+    most = max(math.prod(map(estimate, piece.sizes)) for piece in pieces)
+    if stored.op and most == math.prod(map(estimate, nest.sizes)):
+        size, *inner = value.type.static_shape[plain_axes(nest.maps[position])[along] :]
+        stored.op.attrs[PANELS] = DenseArrayAttr(I64, (size, math.prod(inner), width, rows))
 
 
 def streamed_width(weight: Value, width: int, across: int | None, target: Target) -> int:
@@ -69,11 +98,11 @@ def is_packed_ahead(nest: Nest, position: int) -> bool:
         return bool(
             whole and stored and len(value.uses) == len(whole.uses) == len(stored.uses) == 1
         )
-    if _agreement(value) is not None:
+    if is_shared(value):
         return agreed_panels(nest, position) is not None
     # The schedule itself may have cut its one reader into pieces.
-    is_shared = len(value.uses) > 1 or len(stored.uses) > 1
-    return not is_shared or size_in_bytes(stored) <= _MOST_BYTES_FOR_EACH_PIECE
+    is_cut = len(value.uses) > 1 or len(stored.uses) > 1
+    return not is_cut or size_in_bytes(stored) <= _MOST_BYTES_FOR_EACH_PIECE
 
 
 def starts_at_a_panel(nest: Nest, position: int, cuts: Mapping[int, int]) -> bool:

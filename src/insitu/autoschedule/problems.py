@@ -12,7 +12,7 @@ from .cache_blocks import operand_bytes, panel_bytes_for
 from .cost_model import lane_count, step_work
 from .dots import DotStep, dot_step, sums_of
 from .groups import loops_across
-from .panels import agreed_panels, is_packed_ahead
+from .panels import is_packed_ahead, takes_matrices
 from .register_tiles import Access, Problem
 from .staging import repays_staging
 from .steps import Steps
@@ -20,9 +20,7 @@ from .traits import gathered_rows, inner_steps
 
 
 def kernel_step(nest: Nest, along: int, target: Target) -> DotStep | None:
-    """Ops that share their weights need one layout, whether or not they have several rows."""
-    is_shared = any(agreed_panels(nest, position) for position in range(nest.input_count))
-    return dot_step(nest, along, target, takes_matrices=not is_shared)
+    return dot_step(nest, along, target, takes_matrices(nest))
 
 
 def may_reorder(nest: Nest, strict_fp: bool) -> bool:

@@ -30,7 +30,13 @@ from .footprint import size_in_bytes
 from .groups import Group, Member, agree, loops_across, tile_group
 from .kernel import Kernel
 from .likely import TYPICAL_SIZE
-from .panels import agreed_panels, is_packed_ahead, starts_at_a_panel, streamed_width
+from .panels import (
+    agreed_panels,
+    is_packed_ahead,
+    set_the_layout,
+    starts_at_a_panel,
+    streamed_width,
+)
 from .problems import is_plain, kernel_step, may_reorder, problem_of
 from .register_tiles import Problem, RegisterTile, best_register_tile
 from .registers import is_in_a_loop
@@ -116,6 +122,8 @@ class KernelPlan(NamedTuple):
         if not starts_at_a_panel(nest, position, {self.along: step, **ways}):
             return None
         width = self.width if dot else self._panel_width(nest, position, target)
+        if not self.scalable:
+            set_the_layout(nest, position, self.along, width, dot.dot.rows if dot else 1)
         return pack_constant(nest.op, position, self.along, None if self.scalable else width, ways)
 
     def _panel_width(self, nest: Nest, position: int, target: Target) -> int:

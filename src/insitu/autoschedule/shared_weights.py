@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from ..ir import I64, DenseArrayAttr, Operation, Value
 from ..ir.core import Use
-from ..schedule.nest import Nest, axes
+from ..schedule.nest import Nest, axes, plain_axes
 from ..schedule.pack import constant_behind, pack_for_lookups
 from .budget import STAYS_SCALAR
 from .cost_model import volume
+from .dots import dot_step
 from .equal_weights import is_lookup, readers, unify, weight_groups
 from .footprint import is_operand_of
 from .panels import PANELS, streamed_width
@@ -42,34 +43,46 @@ class _Cut(NamedTuple):
         return next((i for i in range(value.type.rank) if _Cut.of(value, i) == self), None)
 
 
+class _Layout(NamedTuple):
+    cut: _Cut
+    width: int  # Of a panel.
+    ways: dict[_Cut, int]  # The axis of a dot instruction's terms, and how many lie together.
+
+
 def agree_on_layouts(module: Operation, steps: Steps) -> None:
     """Mark each large constant that several ops read."""
     groups = weight_groups(module, steps.target.costs)
     for constants in (same for group in groups for same in unify(group)):
         uses = [use for constant in constants for use in readers(constant)]
-        if len(uses) < 2:
+        if len(uses) < 2 or (steps.target.is_bare_metal and _are_alike(uses)):
             continue
         layout = _common_layout(uses, steps)
         for constant in constants:
             assert constant.op is not None
-            marks = (*layout[0], layout[1]) if layout else ()
+            marks = (*layout.cut, layout.width, 1) if layout else ()
             constant.op.attrs[PANELS] = DenseArrayAttr(I64, marks)
         if layout:
-            _redirect_lookups([op for op, position in uses if is_lookup((op, position))], *layout)
+            _redirect_lookups([op for op, position in uses if is_lookup((op, position))], layout)
 
 
-def _redirect_lookups(lookups: Sequence[Operation], cut: _Cut, width: int) -> None:
+def _are_alike(uses: Sequence[Use]) -> bool:
+    """Such readers get one layout anyway, and so may have a microcontroller's own kernels."""
+    nests = [Nest(op) for op, position in uses if is_operand_of("inputs", op, position)]
+    forms = {(*nest.sizes, *nest.maps) for nest in nests}
+    return len(nests) == len(uses) and len(forms) == 1
+
+
+def _redirect_lookups(lookups: Sequence[Operation], layout: _Layout) -> None:
     by_table: dict[Value, list[Operation]] = {}
     for op in lookups:
         by_table.setdefault(op.operands[0], []).append(op)
     for table, reads in by_table.items():
-        axis = cut.axis_in(table)
-        assert axis is not None
-        pack_for_lookups(reads, axis, width)
+        ways = {cut.axis_in(table) or 0: count for cut, count in layout.ways.items()}
+        pack_for_lookups(reads, layout.cut.axis_in(table) or 0, layout.width, ways)
 
 
-def _common_layout(uses: Sequence[Use], steps: Steps) -> tuple[_Cut, int] | None:
-    """Where it is cut into panels, and their width, if every product would then read those."""
+def _common_layout(uses: Sequence[Use], steps: Steps) -> _Layout | None:
+    """Its panels, if every product would then read those."""
     others = [use for use in uses if not is_lookup(use)]
     if not others or not all(is_operand_of("inputs", *use) for use in others):
         return None
@@ -81,27 +94,37 @@ def _common_layout(uses: Sequence[Use], steps: Steps) -> tuple[_Cut, int] | None
     if tile is None or (axis := (axes(nest.maps[position]) or {}).get(tile.along)) is None:
         return None
     cut = _Cut.of(nest.op.operands[position], axis)
-    width = streamed_width(nest.op.operands[position], tile.width, tile.across, steps.target)
-    if any(cut.axis_in(op.operands[position]) is None for op, position in uses):
+    ways, width = _ways(nest, position, tile.along, steps), tile.width
+    if not ways:
+        width = streamed_width(nest.op.operands[position], width, tile.across, steps.target)
+    if any(c.axis_in(op.operands[at]) is None for op, at in uses for c in (cut, *ways)):
         return None
     for nest, position in products:
         found, axis = axes(nest.maps[position]) or {}, cut.axis_in(nest.op.operands[position])
         along = next((loop for loop in nest.parallels if found.get(loop) == axis), None)
         # Within a panel, the elements lie in the order of the loops.
         rest = [found[loop] for loop in sorted(found) if loop != along and loop in nest.loops]
-        if along is None or rest != sorted(rest):
+        if along is None or rest != sorted(rest) or _ways(nest, position, along, steps) != ways:
             return None
         own = tile_if_packed(nest, position, steps, (along, width))
         if own is None or own.along != along or own.width % width:
             return None
-    return cut, width
+    return _Layout(cut, width, ways)
+
+
+def _ways(nest: Nest, position: int, along: int, steps: Steps) -> dict[_Cut, int]:
+    if (dot := dot_step(nest, along, steps.target, takes_matrices=False)) is None:
+        return {}
+    axis = plain_axes(nest.maps[position])[dot.loop]
+    return {_Cut.of(nest.op.operands[position], axis): dot.ways}
 
 
 def _can_pack(nest: Nest, position: int, steps: Steps) -> bool:
-    """Kernels of scalable vectors, and SME's, read a constant as it is."""
+    """Kernels of scalars or of scalable vectors, and SME's, read a constant as it is."""
     others = (value for at, value in enumerate(nest.inputs) if at != position)
     return (
         bool(nest.reductions)
+        and steps.target.has_vectors
         and is_vectorizable(nest)
         and STAYS_SCALAR not in nest.op.attrs
         and axes(nest.maps[position]) is not None

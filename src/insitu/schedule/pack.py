@@ -166,18 +166,28 @@ def pack_constant(
     return with_operand(nest, position, packed, layout)
 
 
-def pack_for_lookups(reads: Sequence[Operation], axis: int, width: int) -> None:
-    """Let each `tensor.extract` of one constant read its panels, as `pack_constant` makes them."""
+def pack_for_lookups(
+    reads: Sequence[Operation], axis: int, width: int, ways: Mapping[int, int]
+) -> None:
+    """Let each `tensor.extract` of one constant read its panels, as `pack_constant` makes them.
+    `ways` may name a second axis."""
     source = reads[0].operands[0]
     stored = constant_behind(source)
     assert stored is not None and stored.op is not None
-    array = np.moveaxis(constant_array(source), axis, 0)
-    packed = arith.constant(Builder.before(stored.op), in_panels(array, width, source.type))
+    cuts = {axis: width, **ways}
+    order = [axis, *(other for other in range(source.type.rank) if other not in cuts), *ways]
+    panels = in_panels(constant_array(source).transpose(order), width, source.type, *ways.values())
+    packed = arith.constant(Builder.before(stored.op), panels)
     for read in reads:
-        builder, indices = Builder.before(read), read.operands[1:]
-        index, size = indices.pop(axis), index_value(builder, width)
-        number, lane = (builder.value(f"arith.{name}ui", [index, size]) for name in ("div", "rem"))
-        replace(read, [builder.value("tensor.extract", [packed, [number, *indices, lane]])])
+        builder, indices, within = Builder.before(read), read.operands[1:], []
+        for each, size in cuts.items():
+            pair = [indices[each], index_value(builder, size)]
+            indices[each], rest = (
+                builder.value(f"arith.{name}ui", pair) for name in ("div", "rem")
+            )
+            within.append(rest)
+        point = [*(indices[each] for each in order), *within]
+        replace(read, [builder.value("tensor.extract", [packed, point])])
 
 
 def constant_array(value: Value) -> Array:

@@ -76,24 +76,37 @@ def _seen_through(op: Operation, elements: Array | Codes) -> Array | Codes | Non
     if op.has(VIEW) and len(op.operands) == 1 and not isinstance(elements, Codes):
         is_alike = elements.dtype == interpret.dtype_of(op.result.type) and op.result.type.is_static
         return interpret.evaluate(op, [elements])[0] if is_alike else None
-    if (
-        not linalg.is_structured(op)
-        or len(op.operands) != 2
-        or not is_elementwise(nest := Nest(op))
-    ):
+    if (order := _axis_order(op)) is None:
         return None
-    value = op.body.terminator.operands[0]
+    if isinstance(elements, Codes):
+        return elements.transposed(order)
+    is_narrowed = op.body.terminator.operands[0].defined_by("arith.truncf")
+    with np.errstate(all="ignore"):
+        narrow = elements.astype(interpret.dtype_of(op.result.type)) if is_narrowed else elements
+    return narrow.transpose(order)
+
+
+def _axis_order(op: Operation) -> list[int] | None:
+    """If it is a transpose or a change of float type, the input's axis for each of the result."""
+    if not linalg.is_structured(op) or len(op.operands) != 2 or len(op.results) != 1:
+        return None
+    nest, value = Nest(op), op.body.terminator.operands[0]
     if cast := value.defined_by(*_CASTS):
         value = cast.operands[0]
     if value is not op.body.args[0] or not all(map.is_permutation for map in nest.maps):
         return None
     order = [nest.maps[0].results.index(expr) for expr in nest.maps[1].results]
-    if isinstance(elements, Codes):
-        return elements.transposed(order)
-    is_narrowed = cast is not None and cast.name == "arith.truncf"
-    with np.errstate(all="ignore"):
-        narrow = elements.astype(interpret.dtype_of(op.result.type)) if is_narrowed else elements
-    return narrow.transpose(order)
+    return order if is_elementwise(nest) else None
+
+
+def summed_axis(weight: Value) -> int | None:
+    """One that a product sums, which may read the weight through a transpose."""
+    for op, position in weight.uses:
+        order = _axis_order(op) if position == 0 else None
+        for use in op.result.uses if order else [(op, position)]:
+            if choice := axes_in(*use):
+                return order[choice[1]] if order else choice[1]
+    return None
 
 
 def _matrix(view: View, uses: list[tuple[Operation, int]]) -> Matrix | None:

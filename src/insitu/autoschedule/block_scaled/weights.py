@@ -16,13 +16,14 @@ from ...interpret.values import Array
 from ...ir import BF16, F32, I8, Builder, Operation, Value, byte_size
 from ...schedule.pack import constant_array, constant_behind
 from ...simplify.quantized import tracing
+from ...simplify.quantized.lookups import look_up_codes
 from ...simplify.quantized.tracing import Tracer
 from ...targets import Target
 from ..cost_model import repays_packing
 from .codes import BLOCK, Codes, Layout, rounded
 from .given import by_columns, in_blocks
 from .kernel import layout_for
-from .matrices import FLOATS, Matrix, View, axes_in, matrices
+from .matrices import FLOATS, Matrix, View, matrices, summed_axis
 from .readers import one_layer, pack, read_in_lookup, read_in_product
 
 _MOST_BLOCK = 128  # Sums of more 16-bit by 8-bit products may not fit in 32 bits.
@@ -48,13 +49,15 @@ def pack_dequantized_weights(module: Operation, target: Target, rounds_operands:
         if codes := in_blocks(op) or _read_by_columns(op.result, tracer):
             rounds = rounds_operands or ROUNDS_OPERANDS in op.attrs
             _pack(op.result, codes, target, codes.bits, rounds)
+        elif term := tracer.terms.get(op.result):
+            look_up_codes(op.result, term)
 
 
 def _read_by_columns(value: Value, tracer: Tracer) -> Codes | None:
     """Without blocks of its own, a weight gets them along the axis that a product sums."""
     is_traced = value in tracer.terms and value.type.element is F32
-    choice = next(filter(None, (axes_in(*use) for use in value.uses)), None) if is_traced else None
-    return by_columns(value, choice[1], tracer) if choice else None
+    axis = summed_axis(value) if is_traced else None
+    return None if axis is None else by_columns(value, axis, tracer)
 
 
 def _pack(weight: Value, elements: Array | Codes, target: Target, bits: int, rounds: bool) -> None:

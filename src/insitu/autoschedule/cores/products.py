@@ -21,6 +21,7 @@ from ...schedule.contract import factors_of
 from ...schedule.nest import Nest, axes
 from ...schedule.pack import constant_array, constant_behind
 from ...targets import Target
+from ..panels import is_shared
 from ..steps import Steps, kind, require
 from ..traits import inner_steps
 from .code import Point, Span, Values, pinned
@@ -62,7 +63,8 @@ class _Factors(NamedTuple):
             read = nest.maps[given.position].dims()
             is_product = loops == {along, *nest.reductions} and along not in read
             is_product &= read.issuperset(nest.reductions) and weights.ops[0].name == "arith.extsi"
-            if is_product and constant_behind(nest.inputs[weights.position]):
+            source = nest.inputs[weights.position]
+            if is_product and constant_behind(source) and not is_shared(source):
                 return cls(given.position, given.ops[0].name, weights.position)
         return None
 

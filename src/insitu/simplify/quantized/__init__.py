@@ -8,6 +8,7 @@ integers, multiplies and adds, and elementwise ops after them.
 |---|---|
 | `terms`, `scaled` | Expressions over elements, and those of them that dequantize |
 | `tracing` | The term of each tensor, through transposes, reshapes, slices and pads |
+| `lookups` | Tables and reversals, which read the codes |
 | `contractions` | Zero points and scales out of sums of products |
 | `rescaling` | The scale of a result into those of its operands |
 | `narrow` | Moves, clamps and maxima on the integers themselves |

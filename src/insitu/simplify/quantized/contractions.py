@@ -13,6 +13,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from ...analysis.indices import Prover
 from ...dialects import arith, linalg, tensor
 from ...dialects.common.slices import Index
 from ...ir import I1, I32, AffineMap, Builder, FloatType, Operation, Type, Value
@@ -60,7 +61,7 @@ def fold_contraction(op: Operation, tracer: Tracer) -> bool:
     if not _can_leave_the_sum(factors, reduced):
         return False
     if is_real := isinstance(type, FloatType):
-        count = math.prod(ranges[loop] or math.inf for loop in reduced)
+        count = math.prod(ranges[loop] or _most_trips(op, loop) for loop in reduced)
         if count * factors[0].magnitude * factors[1].magnitude > type_range(I32)[1]:
             return False
 
@@ -80,6 +81,14 @@ def fold_contraction(op: Operation, tracer: Tracer) -> bool:
     if root is not op:
         op.erase()
     return True
+
+
+def _most_trips(op: Operation, loop: int) -> float:
+    prover, pairs = Prover(), zip(op.operands, linalg.indexing_maps(op))
+    sizes = [
+        prover.size(x, map.results.index(dim(loop))) for x, map in pairs if dim(loop) in map.results
+    ]
+    return min((end for end in map(prover.most, sizes) if end is not None), default=math.inf)
 
 
 def _factors(op: Operation, tracer: Tracer) -> tuple[Scaled, Scaled] | None:

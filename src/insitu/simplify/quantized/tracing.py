@@ -11,6 +11,7 @@ from ...dialects import affine, arith, linalg, tensor
 from ...dialects.common.slices import Slice, merge
 from ...ir import ELEMENTWISE, PURE, RESHAPE, Builder, Operation, TensorType, Value
 from ...ir.affine import constant, dim
+from .lookups import rearranged, rearranging_read
 from .scaled import NARROW, as_scaled, resized
 from .terms import (
     Call,
@@ -114,7 +115,7 @@ class Tracer:
         term = None
         if is_elementwise(op):
             term = self.of_elementwise(op)
-            term = term if term and _is_worth_following(term) else None
+            term = term if term and _is_worth_following(term) else self._rearranged(op)
         elif op.name == "tensor.splat":
             term = self.term(op.operands[0])
         elif op.operands and (source := self.terms.get(op.operands[0])):
@@ -128,6 +129,11 @@ class Tracer:
             self.terms[op.result] = term
         else:
             self.terms.pop(op.result, None)
+
+    def _rearranged(self, op: Operation) -> Term | None:
+        read = rearranging_read(op)
+        source = self.terms.get(read.operands[0]) if read else None
+        return rearranged(op, read, source) if read and source and as_scaled(source) else None
 
     def _padded(self, op: Operation, term: Term) -> Term | None:
         builder, scaled = Builder.before(op), as_scaled(term)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from ... import arrays as xp
 from ...arrays import Array
 from ...layers import recurrent
 from ...layers.recurrent import Activation, Cell
@@ -67,7 +69,9 @@ def _lstm(
     **attributes: Any,
 ) -> tuple[Array, ...]:
     """The whole input gets one scale, and so does the hidden state at each step."""
-    site.require(lengths is None, "is not supported with sequence lengths")
+    if lengths is not None:  # Steps beyond the longest sequence have no part in the scale.
+        site.require(x.ndim == 3 and not attributes.get("layout"), "needs time as its first axis")
+        x = xp.where((site.builder.iota([x.shape[0]]) < lengths.max())[:, None, None], x, 0)
 
     def product(side: int, scale: Array, zero: Array) -> Callable[[Array, Array], Array]:
         return lambda a, weights: dynamic_product(site, a, weights.mT, scale[side], zero[side])
@@ -82,11 +86,37 @@ def _lstm(
 
     return recur(
         site,
-        (x, w.mT, r.mT, bias, None),
+        (x, w.mT, r.mT, bias, lengths),
         [hidden, memory],
         4,
         ["Sigmoid", "Tanh", "Tanh"],
         cell,
         lambda side: product(side, w_scale, w_zero),
+        recurrent.run if lengths is None else partial(_run_from_the_start, site.wants(0)),
         **attributes,
     )
+
+
+def _run_from_the_start(
+    clears: bool,
+    cell: Cell,
+    inputs: Array,
+    states: Sequence[Array],
+    is_reversed: bool,
+    lengths: Array,
+) -> Sequence[Array]:
+    """The sequences share a scale, so it matters which steps meet. In ONNX Runtime all of them
+    start together, in either direction. If it `clears`, one that has ended counts as zeros."""
+    time = inputs.builder.iota([inputs.shape[0]])[:, None]
+
+    def in_order(x: Array) -> Array:
+        at = xp.where(time < lengths, lengths - 1 - time, time)
+        return xp.take_along_axis(x, at[..., None], 0) if is_reversed else x
+
+    def step(x: Array, old: Sequence[Array]) -> Sequence[Array]:
+        return cell(x[:, :-1], [old[0] * x[:, -1:] if clears else old[0], *old[1:]])
+
+    counts = (time <= lengths).astype(inputs.element)[..., None]
+    given = xp.concatenate([in_order(inputs), counts], 2)
+    outputs, *lasts = recurrent.run(step, given, states, False, lengths)
+    return [in_order(outputs), *lasts]

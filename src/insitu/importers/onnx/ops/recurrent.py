@@ -53,6 +53,7 @@ def recur(
     defaults: list[str],
     make_cell: _CellMaker,
     input_product: Callable[[int], recurrent.Product] = lambda _: recurrent.times,
+    run: Callable[..., Sequence[Array]] = recurrent.run,
     /,
     *,
     direction: str = "forward",
@@ -93,7 +94,7 @@ def recur(
         )
         cell, firsts = make_cell(side, r[side], bias[side, 1], own), [s[side] for s in states]
         is_reversed = side == 1 or direction == "reverse"
-        runs.append(recurrent.run(cell, projected, firsts, is_reversed, lengths))
+        runs.append(run(cell, projected, firsts, is_reversed, lengths))
     outputs, *lasts = zip(*runs)
     found = [xp.stack(outputs, 1), *map(xp.stack, lasts)]
     if lengths is not None:  # ONNX Runtime gives zeros for an empty sequence.

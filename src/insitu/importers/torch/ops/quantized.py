@@ -1,4 +1,5 @@
-"""The ops of `quantized_decomposed`, which PyTorch's export-based quantization leaves."""
+"""The ops of `quantized_decomposed`, which PyTorch's export-based quantization leaves, and the
+fake quantization of its training."""
 
 from __future__ import annotations
 
@@ -8,6 +9,8 @@ from ...arrays import Array, Operand
 from ...layers.convolution import per_channel
 from ...layers.quantization import dequantize, saturate, span_with_zero
 from ..table import Call, rule
+
+_Faked = tuple[Array, None]  # The second is a mask for the gradient.
 
 
 def _named(*names: str) -> list[str]:
@@ -148,3 +151,35 @@ def _choose_for_tokens_asymmetric(call: Call, x: Array) -> list[Array]:
 @rule(*_named("convert_element_type"))
 def _convert(call: Call, x: Array) -> Array:
     return x
+
+
+def _faked(x: Array, scale: Array, zero: Array, low: int, high: int) -> Array:
+    """By way of the narrowest codes, so that products of such numbers can run on integers."""
+    types = (ir.IntegerType(bits, sign) for bits in (8, 16, 32) for sign in ("", "u"))
+    ranges = ((type, xp.value_range(type)) for type in types)
+    element = next((type for type, (a, b) in ranges if a <= low and high <= b), ir.I64)
+    steps = x.widened() * (1 / scale)
+    if isinstance(zero.element, ir.FloatType):
+        return (saturate(steps + zero, None, element, (low, high)) - zero.widened()) * scale
+    return dequantize(saturate(steps, zero, element, (low, high)), scale, zero)
+
+
+@rule("fake_quantize_per_tensor_affine_cachemask")
+def _fake(call: Call, x: Array, scale: Operand, zero: Operand, low: int, high: int) -> _Faked:
+    make = call.arrays.array
+    return _faked(x, make(_one(scale), ir.F32), make(_one(zero), ir.I32), low, high), None
+
+
+@rule("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def _fake_if_enabled(
+    call: Call, x: Array, scale: Array, zero: Array, is_on: Array, low: int, high: int
+) -> _Faked:
+    return xp.where(is_on.reshape([]) != 0, _fake(call, x, scale, zero, low, high)[0], x), None
+
+
+@rule("fake_quantize_per_channel_affine_cachemask")
+def _fake_channels(
+    call: Call, x: Array, scales: Array, zeros: Array, axis: int, low: int, high: int
+) -> _Faked:
+    scales = per_channel(scales.astype(ir.F32), x, axis)
+    return _faked(x, scales, per_channel(zeros, x, axis), low, high), None
