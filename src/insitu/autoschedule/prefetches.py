@@ -59,8 +59,8 @@ class NextPanel(NamedTuple):
             count *= trips
         line, loops = self.line, list(steps.values())
         counters = [loop.body.args[0] for loop in tiles]
-        if sum(expr.kind == "mod" for expr in self.map.results) > 1:
-            self._fetch_in_order(number, count, counters, loops)
+        cuts = sum(expr.kind == "mod" for expr in self.map.results)
+        if (cuts and self._fetch_in_order(number, count, counters, loops)) or cuts > 1:
             return
         share = affine.apply(Builder.before(loops[0]), number * self.width // count, counters)
         builder = Builder(loops[-1].body, loops[-1].body.first, loops[-1].loc)
@@ -84,12 +84,12 @@ class NextPanel(NamedTuple):
 
     def _fetch_in_order(
         self, number: AffineExpr, count: int, counters: list[Value], loops: Sequence[Operation]
-    ) -> None:
-        """A panel for dot instructions lies in one piece, right before the next. All the steps of
-        all its tiles, of which this is that `number` of `count`, walk through it together."""
+    ) -> bool:
+        """A packed panel lies in one piece. All the steps of all its tiles, of which this is that
+        `number` of `count`, walk through the next one together. They have to be countable."""
         ends = [(constant_int(loop.operands[1]), constant_int(loop.operands[2])) for loop in loops]
         if not self.panel.type.is_static or not all(upper and step for upper, step in ends):
-            return
+            return False
         for place, (upper, step) in enumerate(ends, len(counters)):
             trips = (upper or 1) // (step or 1)
             number, count = number * trips + dim(place) // (step or 1), count * trips
@@ -98,9 +98,10 @@ class NextPanel(NamedTuple):
             self.panel.type.element_count,
             [*counters, *(o.body.args[0] for o in loops)],
         )
-        offset = affine.apply(builder, number * -(-size // count) + size, counters)
-        point = [0] * (self.panel.type.rank - 1) + [offset]
+        offset = affine.apply(builder, number * -(-size // count), counters)
+        point = [self.panel.type.static_shape[0], *[0] * (self.panel.type.rank - 2), offset]
         builder.op(PREFETCH, [self.panel, [index_value(builder, index) for index in point]])
+        return True
 
     def _fetch(self, builder: Builder, terms: Mapping[int, Sequence[Index]]) -> None:
         point = [_sum(builder, terms.get(loop, ())) for loop in range(self.map.dim_count)]
