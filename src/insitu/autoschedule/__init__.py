@@ -123,6 +123,8 @@ class DefaultSchedule:
             least = max(min(peak // _SHARE_THAT_MATTERS, least), target.l1_bytes // 2)
         elif 2 * peak >= 3 * least:
             least = min(least, peak // _PARTS_OF_A_PEAK)
+            # Far below the peak, strips save no room, and little time while the caches hold it all.
+            least = max(least, min(peak // (2 * _PARTS_OF_A_PEAK), 2 * target.l2_bytes))
         ops = fuse_in_strips(nest, self.steps, least) if peak >= least else []
         if ops and _is_one_item(Nest(ops[-1]), nest) and ops[0].block is ops[-1].block:
             # One item of an open batch may be all that there is, so it gets strips of its own.

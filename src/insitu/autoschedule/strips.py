@@ -249,7 +249,8 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
             # Strips copy what the whole kernel would have read in place.
             fused += trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
         is_gone = link is not chain[0] and not link.is_also_needed_whole
-        if is_gone and stored >= target.l2_bytes // 2:
+        is_cached = steps.saves_memory or _tile_bytes(op.result, link.shape) <= target.l2_bytes // 2
+        if is_gone and is_cached and stored >= target.l2_bytes // 2:
             traffic += memory_cycles(2 * stored, target)  # It is written, and read back.
         is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
         is_allowed = has_kernel and is_quick and (steps.saves_memory or not parted)
