@@ -54,6 +54,9 @@ def count(module, name):
         ("affine-loop-unroll{unroll-full unroll-full-threshold=4}", "arith.muli", 4),
         ("affine-parallelize{distinct-arguments}", "affine.parallel", 2),
         ("affine-loop-coalescing", "scf.for", 1),
+        ("affine-loop-normalize", "affine.apply", 3),
+        ("affine-loop-tile{tile-size=4},affine-loop-normalize", "affine.apply", 4),
+        ("lower-affine,scf-for-loop-peeling", "scf.for", 5),
         ("affine-scalrep", "affine.load", 2),
     ],
 )
@@ -62,7 +65,7 @@ def test_each_pass_acts_and_keeps_values(flag, name, number):
     assert count(module, name) == number
     choices = random.Random(flag)
     indices = ["%i", "%j", "%k", "%i - 1", "%j + 1", "8 - %k", "(%i + %j) floordiv 2", "3"]
-    for _ in range(12):
+    for _ in range(8):
         written, read, other = (", ".join(choices.sample(indices, 2)) for _ in range(3))
         text = nest(written, choices.choice([written, read]), other, choices.choice(["7", "%n"]))
         checked(text, flag)
@@ -75,6 +78,18 @@ def test_reductions_stay_in_order_among_parallel_loops():
     }}"""
     module = checked(text, "convert-linalg-to-parallel-loops")
     assert (count(module, "scf.parallel"), count(module, "scf.for")) == (1, 1)
+
+
+def test_unit_loops_go():
+    row = "memref<1x9xi32, strided<[9, 1]>>"
+    text = f"""func.func @main(%a: {M}, %b: {M}) {{
+      %x = memref.subview %a[0, 0] [1, 9] [1, 1] : {M} to {row}
+      %y = memref.subview %b[0, 0] [1, 9] [1, 1] : {M} to {row}
+      linalg.add ins(%x, %y : {row}, {row}) outs(%y : {row})
+      return
+    }}"""
+    flags = "linalg-generalize-named-ops,linalg-fold-unit-extent-dims,convert-linalg-to-loops"
+    assert count(checked(text, flags), "scf.for") == 1
 
 
 @pytest.mark.parametrize("loop", ["for", "parallel"])

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from .. import limits
 from ..analysis.indices import trip_count
+from ..dialects.common.slices import constant_int
 from ..ir import INDEX, AffineMap, Block, Builder, Operation, Region
-from ..ir.affine import dim
+from ..ir.affine import constant, dim, symbol
 from ..schedule import restructure
-from ..schedule.loops import unroll
+from ..schedule.loops import is_scf_for, peel, unroll
 from ..schedule.nest import Refusal
 from ..simplify.affine_accesses import Storages, carrying_loops
 from .affine import as_scf_for
@@ -127,6 +128,56 @@ def coalesce_nests(root: Operation) -> None:
         if inner:
             with suppress(Refusal):
                 restructure.coalesce(as_scf_for(outer))
+
+
+def normalize_loops(root: Operation) -> None:
+    """Each affine loop with one lower bound comes to count from 0 by 1.
+
+    affine.for %i = 2 to %n step 3    =>    affine.for %j = 0 to (%n - 2) ceildiv 3
+                                              %i = affine.apply (2 + 3 * %j)
+    """
+    for loop in (op for op in root.walk() if op.name == "affine.for"):
+        lower, upper, step = (loop.props[key] for key in ("lowerBoundMap", "upperBoundMap", "step"))
+        if len(lower.results) > 1 or (step == 1 and lower.results[0] is constant(0)):
+            continue
+        starts, ends = loop.group("lowerBoundOperands"), loop.group("upperBoundOperands")
+        dims, symbols, counter = lower.dim_count, lower.symbol_count, loop.body.args[0]
+        map = AffineMap(dims + 1, symbols, [lower.results[0] + dim(dims) * step])
+        inputs = [*starts[:dims], counter, *starts[dims:]]
+        old = Builder.before(loop.body.ops[0]).op("affine.apply", [inputs], map=map)
+        counter.replace_uses(old.result, old.__ne__)
+
+        # The inputs of the upper bound follow those of the lower.
+        later_dims = [dim(dims + i) for i in range(upper.dim_count)]
+        later_symbols = [symbol(symbols + i) for i in range(upper.symbol_count)]
+        moved = (end.substitute(later_dims, later_symbols) for end in upper.results)
+        counts = [(end - lower.results[0]).ceildiv(step) for end in moved]
+        bound = AffineMap(dims + upper.dim_count, symbols + upper.symbol_count, counts)
+        loop.props.update(lowerBoundMap=AffineMap(0, 0, [0]), upperBoundMap=bound, step=1)
+        inputs = [
+            *starts[:dims],
+            *ends[: upper.dim_count],
+            *starts[dims:],
+            *ends[upper.dim_count :],
+        ]
+        loop.set_group("lowerBoundOperands", [])
+        loop.set_group("upperBoundOperands", inputs)
+
+
+def peel_loops(root: Operation) -> None:
+    """Outer loops first, and not in their last steps, so that each adds only one copy."""
+    pending = [root]
+    while pending:
+        op = pending.pop()
+        if is_scf_for(op) and not op.props["unsignedCmp"] and not _has_whole_steps(op):
+            op, _ = peel(op)
+        blocks = (block for region in op.regions for block in region.blocks)
+        pending += (inner for block in blocks for inner in block.ops)
+
+
+def _has_whole_steps(loop: Operation) -> bool:
+    lower, upper, step = map(constant_int, loop.operands[:3])
+    return step == 1 or bool(lower is not None and upper and step and (upper - lower) % step == 0)
 
 
 def _foralls(root: Operation) -> list[Operation]:

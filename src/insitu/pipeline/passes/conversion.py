@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import Operation
-from .definition import Pass, UsageError, integer
+from .definition import Pass, UsageError, flag, integer
 
 
 def _fuse_elementwise(op: Operation) -> None:
@@ -12,6 +12,13 @@ def _fuse_elementwise(op: Operation) -> None:
 
     fuse_elementwise_ops(op)
     canonicalize(op)
+
+
+def _fold_unit_dims(root: Operation, use_rank_reducing_slices: bool) -> None:
+    from ...schedule.units import drop_unit_loops
+
+    for op in (op for op in reversed(root.walk()) if op.name == "linalg.generic"):
+        drop_unit_loops(op, reshape=not use_rank_reducing_slices)
 
 
 def _lower_pads(root: Operation) -> None:
@@ -53,6 +60,13 @@ PASSES = [
         "linalg-fuse-elementwise-ops",
         "Compute elementwise linalg ops inside their consumers",
         _fuse_elementwise,
+        local=True,
+    ),
+    Pass(
+        "linalg-fold-unit-extent-dims",
+        "Drop the loops of one trip from linalg.generic",
+        _fold_unit_dims,
+        [flag("use-rank-reducing-slices", "Drop the axes of tensors by slices, not reshapes")],
         local=True,
     ),
     _lowering(

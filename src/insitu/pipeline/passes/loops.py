@@ -60,6 +60,8 @@ PASSES = [
         _DISTINCT,
     ),
     _on_loops("affine-loop-coalescing", "Make one loop of a perfect nest", "coalesce_nests"),
+    _on_loops("affine-loop-normalize", "Count affine loops from 0 by 1", "normalize_loops"),
+    _on_loops("scf-for-loop-peeling", "Split off the partial last step of scf.for", "peel_loops"),
     _on_loops("scf-forall-to-for", "Turn scf.forall into scf.for", "foralls_to_for"),
     _on_loops("scf-forall-to-parallel", "Turn scf.forall into scf.parallel", "foralls_to_parallel"),
     Pass(
