@@ -3,7 +3,8 @@
     python tests/soak.py KIND FIRST_SEED COUNT
 
 The kinds: control (control flow and aliasing), networks (windows and skip links), chains (linalg
-with dynamic sizes), and layers (StableHLO in any layout and type, with NumPy's answers).
+with dynamic sizes), layers (StableHLO in any layout and type, with NumPy's answers), and loops
+(nests over memrefs that may overlap, on the host).
 
 Each seed also picks a target, cache sizes, threads and options. A count of 1 shows the program.
 """
@@ -13,7 +14,7 @@ import random
 import sys
 import time
 
-from support import layers, networks, programs, structured_ops
+from support import layers, loop_nests, networks, programs, structured_ops
 from support.bufferized import check_everywhere, donatable
 from support.differential import reference
 from support.settings import check_under, random_setting
@@ -31,10 +32,14 @@ GENERATORS = {
     "networks": networks.generate,
     "chains": _chain,
     "layers": layers.generate,
+    "loops": loop_nests.generate,
 }
 
 
 def check(kind, seed):
+    if kind == "loops":
+        loop_nests.check(seed)
+        return
     (text, inputs, *known), setting = GENERATORS[kind](seed), random_setting(seed)
     if kind == "control":
         check_everywhere(text, inputs, setting)

@@ -8,6 +8,8 @@ its time goes, and one more op moves the price of the others by under 0.3%.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ..analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
 from ..analysis.indices import trip_count
 from ..ir import FOR_LOOP, RUNS_ONCE, Operation
@@ -28,9 +30,16 @@ _OFTEN = _FULL_PRICE  # An op that runs so many times repays it, however small i
 def not_worth_vectorizing(
     module: Operation, ops: list[Operation], target: Target
 ) -> list[Operation]:
-    calls = _call_counts(module) if ops else {}
-    gains = {op: vectorizing_gain(Nest(op), target.costs) * max(_runs(op, calls), 1) for op in ops}
-    ranked, price = sorted(ops, key=gains.__getitem__, reverse=True), 1.0
+    return below_their_price(module, {op: vectorizing_gain(Nest(op), target.costs) for op in ops})
+
+
+def below_their_price(
+    module: Operation, savings: Mapping[Operation, float], price: float = 1
+) -> list[Operation]:
+    """`savings` are for one run of each op, and `price` is that of the first."""
+    calls = _call_counts(module) if savings else {}
+    gains = {op: saving * max(_runs(op, calls), 1) for op, saving in savings.items()}
+    ranked = sorted(gains, key=gains.__getitem__, reverse=True)
     for rank, op in enumerate(ranked):
         if gains[op] < price:
             return ranked[rank:]

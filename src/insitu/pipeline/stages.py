@@ -20,6 +20,7 @@ from ..lowering.index_width import (
     narrow_indices,
     signature_with_index_width,
 )
+from ..lowering.nests import loops_over_memrefs, schedule_nests
 from ..lowering.oversized import refuse_oversized
 from ..lowering.strings import lower_strings
 from ..lowering.threads import Threading, spread_over_threads
@@ -82,9 +83,10 @@ def _lower(
     default.finish()
 
     progress.stage("Bufferizing")
-    written = dict(zip(functions, signatures))
+    written, nests = dict(zip(functions, signatures)), loops_over_memrefs(module)
     entries = bufferize_program(module, written, donations_of(functions, options), options)
     machine = _machine_for_buffer_code(module, options.target)
+    schedule_nests(module, nests, machine, options.strict_fp, options.threads)
     apply_default_schedule(module, machine, options.strict_fp)
     keep_in_registers(module)
     if observer is not None:

@@ -20,6 +20,9 @@ def may_overlap(left: Value, right: Value, most_views: int = MOST_VIEWS) -> bool
         return True
     if left.op is right.op and left.defined_by("memref.distinct_objects"):
         return False
+    left, right = _as_given(left, most_views), _as_given(right, most_views)
+    if left is right:
+        return True
     if _is_allocated_after(left, right) or _is_allocated_after(right, left):
         return False
     if not (_is_origin(left) and _is_origin(right)):
@@ -38,6 +41,12 @@ def comes_from_outside(buffer: Value) -> bool:
 def _root(buffer: Value, most_views: int) -> Value:
     *_, root = islice(view_chain(buffer), most_views + 1)
     return root
+
+
+def _as_given(root: Value, most_views: int) -> Value:
+    """The root of what a `memref.distinct_objects` was given for it."""
+    op = root.defined_by("memref.distinct_objects")
+    return _root(op.operands[root.index], most_views) if op else root
 
 
 def _is_allocated_after(buffer: Value, other: Value) -> bool:

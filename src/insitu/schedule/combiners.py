@@ -10,7 +10,7 @@ from ..ir import Builder, FloatType, Operation, Type, Value
 from .nest import Nest
 
 # By op, the kind as the vector dialect names it.
-_COMBINERS = {
+COMBINERS = {
     **{f"arith.{kind}f": kind for kind in ("add", "mul")},
     **{f"arith.{kind}i": kind for kind in ("add", "mul", "and", "or", "xor")},
     **{
@@ -27,7 +27,7 @@ class Combiner(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return _COMBINERS[self.op.name]
+        return COMBINERS[self.op.name]
 
     @property
     def depends_on_order(self) -> bool:
@@ -42,7 +42,7 @@ def combiners(nest: Nest) -> list[Combiner] | None:
     body, found = nest.op.body, []
     for running, result in zip(body.args[nest.input_count :], body.terminator.operands):
         op = result.op
-        if op is None or op.name not in _COMBINERS or len(result.uses) != 1:
+        if op is None or op.name not in COMBINERS or len(result.uses) != 1:
             return None
         if len(running.uses) != 1 or running not in op.operands:
             return None
@@ -60,7 +60,7 @@ def regroup_sums(op: Operation) -> None:
     end = op.body.terminator
     for number, running in enumerate(op.body.args[len(op.span("inputs")) :]):
         chain = _chain_of_sums(running, end.operands[number])
-        if not chain or (len(chain) == 1 and chain[0][0].name in _COMBINERS):
+        if not chain or (len(chain) == 1 and chain[0][0].name in COMBINERS):
             continue
         builder, type = Builder.before(end), running.type
         add = "arith.addf" if isinstance(type, FloatType) else "arith.addi"

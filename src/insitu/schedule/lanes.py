@@ -65,6 +65,12 @@ def obstacle(op: Operation) -> str | None:
     return None
 
 
+def is_lanewise(op: Operation) -> bool:
+    """Whether an op on scalars is also one on vectors of them."""
+    is_held = all(value.type in ELEMENTS for value in (*op.operands, *op.results))
+    return is_held and op.has(ELEMENTWISE) and op.has(PURE) and not op.regions
+
+
 def _streams_wide_integers(op: Operation) -> bool:
     """Whether no i128 will be packed or accumulated, by ops that have no vector form."""
     nest = Nest(op)

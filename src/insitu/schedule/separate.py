@@ -11,6 +11,7 @@ scf.if (the address ranges of %a and %b are disjoint) {
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from ..dialects import arith, scf
 from ..dialects.common.slices import index_value
@@ -26,13 +27,7 @@ def separate(op: Operation) -> Operation:
     if not can_separate(nest):
         raise Refusal("separate", op, "it does not work on strided memrefs")
     builder = Builder.before(op)
-    ranges = [_address_range(builder, buffer) for buffer in buffers]
-    disjoint = arith.constant(builder, 1, I1)
-    for (start, end), (other_start, other_end) in itertools.combinations(ranges, 2):
-        below = builder.value("arith.cmpi", [end, other_start], predicate="ule")
-        above = builder.value("arith.cmpi", [other_end, start], predicate="ule")
-        either = builder.value("arith.ori", [below, above])
-        disjoint = builder.value("arith.andi", [disjoint, either])
+    disjoint = are_disjoint(builder, list(itertools.combinations(buffers, 2)))
     branch = scf.build_if(builder, disjoint, [], True)
     apart, together = (builder.inside(region.blocks[0]) for region in branch.regions)
     distinct = apart.op("memref.distinct_objects", buffers, [buffer.type for buffer in buffers])
@@ -43,6 +38,20 @@ def separate(op: Operation) -> Operation:
     for side in (apart, together):
         side.op("scf.yield")
     return copy
+
+
+def are_disjoint(builder: Builder, pairs: Sequence[tuple[Value, Value]]) -> Value:
+    """Tests that the two strided memrefs of each pair lie in separate ranges of addresses."""
+    buffers = dict.fromkeys(itertools.chain(*pairs))
+    ranges = {buffer: _address_range(builder, buffer) for buffer in buffers}
+    disjoint = arith.constant(builder, 1, I1)
+    for left, right in pairs:
+        (start, end), (other_start, other_end) = ranges[left], ranges[right]
+        below = builder.value("arith.cmpi", [end, other_start], predicate="ule")
+        above = builder.value("arith.cmpi", [other_end, start], predicate="ule")
+        either = builder.value("arith.ori", [below, above])
+        disjoint = builder.value("arith.andi", [disjoint, either])
+    return disjoint
 
 
 def is_separated(op: Operation) -> bool:

@@ -60,6 +60,7 @@ class Costs(NamedTuple):
     streaming_entry: float = 0  # To enter the mode, and until the core can read what was stored.
     streaming_vector: float = 0  # Of an instruction on one vector, or on one slice of a tile.
     outer_product: float = 0
+    vectors_worth_aligning: int = 24  # A shorter row does not repay a few scalar trips.
 
     @property
     def in_flight(self) -> int:

@@ -127,7 +127,8 @@ def flat(length):
     return f"""%flat = memref.collapse_shape %b [[0, 1]] : {M} into {type}
       %k = affine.apply affine_map<(i, j) -> (i * {length} + j)>(%i, %j)
       %x = memref.load %a[%i, %j] : {M}
-      memref.store %x, %flat[%k] : {type}"""
+      %y = math.exp %x : f32
+      memref.store %y, %flat[%k] : {type}"""
 
 
 def swapping(firsts, yielded):

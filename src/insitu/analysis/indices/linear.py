@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -254,6 +254,19 @@ def compounds_in(forms: Iterable[Linear], known: Container[Hashable] = ()) -> li
                 found[term] = None
                 pending += term.operands
     return sorted(found, key=order)
+
+
+def substituted(form: Linear, values: Mapping[Hashable, Linear]) -> Linear:
+    """With other forms in place of some symbols."""
+    total = Linear(form.constant)
+    for term, factor in form.terms.items():
+        if isinstance(term, Compound) and any(name in values for name in term.symbols):
+            operands = [substituted(operand, values) for operand in term.operands]
+            new = product(operands) if term.kind == "*" else compound(term.kind, *operands)
+        else:
+            new = values.get(term) or symbol(term)
+        total += new * factor
+    return total
 
 
 def order(term: Hashable) -> tuple[int, ...]:

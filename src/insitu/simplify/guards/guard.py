@@ -13,7 +13,10 @@ from ...dialects.common.shapes import sizes
 from ...dialects.common.slices import Index, index_value, merge
 from ...ir import (
     INDEX,
+    LOAD,
     RUNS_ONCE,
+    STORE,
+    UNIT,
     WRAPPER,
     AffineMap,
     Builder,
@@ -23,6 +26,9 @@ from ...ir import (
     Value,
 )
 from ...ir.affine import dim
+
+# On an assertion that holds if the loads and stores in or beside its loop are in bounds.
+CHECKS_ELEMENT = "insitu.checks_element"
 
 
 class Facts:
@@ -114,7 +120,9 @@ class Guard:
 
     def require(self, condition: Value, message: str, unless: Iterable[Value] = ()) -> None:
         holds = self.arith("ori", condition, *unless, *self.excuses)
-        self.builder.op("cf.assert", [holds], msg=message)
+        assertion = self.builder.op("cf.assert", [holds], msg=message)
+        if self.op.has(LOAD) or self.op.has(STORE):
+            assertion.attrs[CHECKS_ELEMENT] = UNIT
 
     def require_equal(self, left: Index, right: Index, message: str) -> None:
         if self.facts.prover.form(left) != self.facts.prover.form(right):

@@ -1,0 +1,107 @@
+"""The schedule of a nest of `scf.for` loops over single elements. docs/loops.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...analysis.dependences import Dependences, MayOverlap
+from ...ir import Operation
+from ...schedule.loops import unroll
+from ...schedule.nests.raising import Raising, find_raising
+from ...schedule.nests.reordering import Distribution, can_interchange, interchange
+from ...schedule.nests.scalars import demote, promote
+from ...schedule.nests.sums import add_recurrences_last
+from ...simplify import hoist_invariants, remove_dead_code
+from . import estimates
+from .lanes import Aims, LaneChooser, is_open
+
+__all__ = ["Aims", "NestSchedule"]
+
+
+class NestSchedule:
+    """For the loops inside `root`. `may_overlap` answers for the buffers that they write."""
+
+    def __init__(self, root: Operation, may_overlap: MayOverlap, aims: Aims) -> None:
+        self._root, self._may_overlap, self._aims = root, may_overlap, aims
+
+    def run(self) -> bool:
+        """Returns whether anything was gained. It leaves linalg ops to be scheduled."""
+        for loop in self._loops():
+            demote(loop, self._dependences())
+        is_changed = False
+        while any(map(self._raise, self._innermost())):
+            is_changed = True
+            remove_dead_code(self._root)
+        for loop in self._innermost():
+            is_changed |= self._interchange(loop)
+        hoist_invariants(self._root)
+        for loop in reversed(self._loops()):
+            is_changed |= promote(loop, self._dependences())
+        for loop in () if self._aims.strict_fp else self._innermost():
+            is_changed |= add_recurrences_last(loop, self._dependences())
+        remove_dead_code(self._root)
+        chooser = LaneChooser(self._dependences(), self._aims)
+        _, widenings = chooser.best(self._root)
+        wide = {op for each in widenings for op in each.lockstep.loop.walk()}
+        tight = [op for op in self._innermost() if op not in wide and chooser.repays_unrolling(op)]
+        for loop in tight:
+            unroll(loop, self._aims.target.costs.unroll)
+        for widening in widenings:
+            widening.apply(chooser.dependences)
+        remove_dead_code(self._root)
+        return is_changed or bool(widenings or tight)
+
+    def _dependences(self) -> Dependences:
+        return Dependences(self._may_overlap)
+
+    def _loops(self) -> list[Operation]:
+        return list(filter(is_open, self._root.walk()))
+
+    def _innermost(self) -> list[Operation]:
+        return [op for op in self._loops() if all(each.name != "scf.for" for each in op.walk()[1:])]
+
+    def _raise(self, innermost: Operation) -> bool:
+        """With as many of the loops around it as can go. Only a contraction is worth the extra
+        passes over memory that it takes to part it from its neighbours."""
+        dependences = self._dependences()
+        for loops in reversed(list(_nests_ending_in(innermost))):
+            raising = find_raising(loops, dependences)
+            if raising is None or not self._has_a_kernel(raising, dependences):
+                continue
+            parting = Distribution(loops)
+            if (raising.is_contraction or not parting.is_needed) and parting.is_legal(dependences):
+                parting.apply()
+                raising.apply(dependences)
+                return True
+        return False
+
+    def _has_a_kernel(self, raising: Raising, dependences: Dependences) -> bool:
+        if raising.reductions:  # Lockstep knows more ways to reduce to one number.
+            return bool(raising.parallels) and (raising.is_contraction or raising.folds_once)
+        outer, row = raising.loops[0].parent_op, raising.loops[-1]
+        if len(raising.loops) == 1 and outer and is_open(outer):
+            return False  # The loop around it may have better lanes.
+        # A kernel does not align its stores, so long rows that it would only stream stay loops.
+        if self._aims.target.is_scalable or estimates.jumps(row, row, dependences):
+            return True
+        widening = LaneChooser(dependences, self._aims).widening(row)
+        return not (widening and widening.aligned)
+
+    def _interchange(self, inner: Operation) -> bool:
+        outer, dependences = inner.parent_op, self._dependences()
+        if outer is None or not is_open(outer):
+            return False
+        if any(op.name == "cf.assert" for op in inner.walk()):
+            return False
+        jumps = [estimates.jumps(inner, along, dependences) for along in (outer, inner)]
+        if jumps[0] >= jumps[1] or not can_interchange(outer, inner, dependences):
+            return False
+        interchange(outer, inner)
+        return True
+
+
+def _nests_ending_in(loop: Operation) -> Iterator[list[Operation]]:
+    loops = [loop]
+    yield loops
+    while (outer := loops[0].parent_op) and is_open(outer):
+        yield (loops := [outer, *loops])
