@@ -22,8 +22,6 @@ from .register_tiles import RegisterTile, widening
 from .steps import Steps
 from .traits import inner_steps, is_product
 
-# Packing an input that is contiguous already pays once this many register tiles read each panel.
-_REUSE_THAT_PAYS = 3
 _LARGE_BLOCK_WIDTH = 256  # Elements.
 _MOST_PANEL_BYTES = 28 << 10  # Bounds what packing adds to the arena, whatever the L1 cache holds.
 
@@ -78,7 +76,7 @@ def choose_blocks(
     reuse = readers if tile.across in moving else -(-readers // tile.rows)
     panel_bytes = sum(operand_bytes(nest, position) for position in panels)
     exceeds_l2 = panel_bytes > target.l2_bytes
-    pays = reuse >= (2 if exceeds_l2 else _REUSE_THAT_PAYS)
+    pays = reuse >= (2 if exceeds_l2 else target.costs.reuse_that_repays_packing)
     packed = tuple(
         position
         for index, position in enumerate(read)

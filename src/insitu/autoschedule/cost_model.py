@@ -34,9 +34,6 @@ from .likely import TYPICAL_SIZE, likely_size
 
 _TYPICAL_TRIPS = 16  # Of a loop that has no bounds. Also the step of one whose step is unknown.
 _MOST_CYCLES = 1e15  # Keeps deep nests finite.
-# Data that is read again is still in the second cache if it takes no more than this share of it.
-_SHARE_THAT_STAYS_CACHED = 1 / 4
-_SHARE_NOT_HIDDEN = 1 / 2  # Of the time of such reads. The rest overlaps with arithmetic.
 _OVERHEAD_THAT_MATTERS = 1 / 32  # As a share of a loop's trip.
 
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
@@ -167,9 +164,9 @@ def row_waste(row: int, element: Type, target: Target) -> float:
 
 def reread_cycles(size: float, target: Target) -> float:
     """What it adds to a kernel to read so many bytes that were used a moment ago."""
-    if size > target.l2_bytes * _SHARE_THAT_STAYS_CACHED:
+    if size > target.l2_bytes * target.costs.share_that_stays_cached:
         return memory_cycles(size, target)
-    return size / target.costs.l2_bandwidth * _SHARE_NOT_HIDDEN
+    return size / target.costs.l2_bandwidth * target.costs.unhidden_rereading
 
 
 def trips(op: Operation) -> int:

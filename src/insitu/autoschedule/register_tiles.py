@@ -16,13 +16,8 @@ from ..targets import Costs
 from .cost_model import arithmetic_cycles, estimate
 from .dots import DotStep
 
-_MOST_ROWS = 12  # Each needs an address register, and more code.
 _MULTIPLY_ADD = 2  # The `work` of a contraction's body.
 _LONG_BODY = 8
-# Corrections to a step's cycles, which rank tiles that would otherwise tie.
-_CACHE_CONFLICTS = 1.2  # A factor, when more rows fall into one cache set than it has ways.
-_UNHIDDEN_LOADS = 0.1  # The share of the loads' time that does not overlap with arithmetic.
-_NO_SPARE_REGISTER = 0.15
 
 
 class Access(NamedTuple):
@@ -150,7 +145,8 @@ def _row_choices(
     elif problem.work > _MULTIPLY_ADD:
         budget = vectors + (2 if problem.work > _LONG_BODY else problem.registers // 2)
     most = min(
-        (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows), _MOST_ROWS
+        (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows),
+        costs.addressed_rows,
     )
     if vectors == 1 or vectors * problem.accumulators <= max(budget - vectors, budget - 4):
         yield None, 1
@@ -265,7 +261,7 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
     if dot:
         ops = dot.multiplies(rows, width) / costs.issue_width
     if rows > costs.l1_ways and any(tile.across in access.aliasing for access in problem.inputs):
-        ops *= _CACHE_CONFLICTS
+        ops *= costs.set_conflicts
     is_full = rows * vectors * problem.accumulators + vectors + 1 >= problem.registers
     fetched = sum(
         (rows if access.moves_with(tile.across) else 1) * width * problem.element_bytes
@@ -276,8 +272,8 @@ def _step_cycles(problem: Problem, tile: RegisterTile, rows: int, width: int) ->
     bottleneck = max(
         ops, loads, fetched * (dot.terms if dot else 1) / costs.l2_bandwidth, costs.latency
     )
-    unhidden = _UNHIDDEN_LOADS * loads * (dot.dot.instructions if dot else 1)
-    return bottleneck + unhidden + costs.loop_overhead + _NO_SPARE_REGISTER * is_full
+    unhidden = costs.unhidden_loads * loads * (dot.dot.instructions if dot else 1)
+    return bottleneck + unhidden + costs.loop_overhead + costs.no_spare_register * is_full
 
 
 def _moves(

@@ -62,6 +62,17 @@ class Costs(NamedTuple):
     outer_product: float = 0
     vectors_worth_aligning: int = 24  # A shorter row does not repay a few scalar trips.
 
+    # What a step of a register tile takes beyond its arithmetic.
+    set_conflicts: float = 1.2  # A factor, when more rows fall into one cache set than it has ways.
+    unhidden_loads: float = 0.1  # The share of the loads' time that arithmetic does not hide.
+    no_spare_register: float = 0.15  # Cycles.
+    addressed_rows: int = 12  # The most in a tile. Each needs an address register.
+
+    # Data that is read again.
+    share_that_stays_cached: float = 1 / 4  # Of the second cache. More comes from beyond it.
+    unhidden_rereading: float = 1 / 2  # The share of the time that arithmetic does not hide.
+    reuse_that_repays_packing: int = 3  # Register tiles that read a panel, if it is contiguous.
+
     @property
     def in_flight(self) -> int:
         """How many independent vectors keep the arithmetic busy."""

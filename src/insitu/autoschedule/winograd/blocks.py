@@ -41,16 +41,29 @@ def quickest_blocks(
         return None
     loops = windows.y, windows.x, windows.channel, windows.feature
     height, length, channels, features = (estimate(sizes[loop]) for loop in loops)
+    if steps.saves_memory and not _is_indispensable(channels, features, target):
+        return None
     found = _quickest(height, length, channels, features, target, steps.saves_memory)
     items = math.prod(estimate(sizes[loop]) for loop in windows.batch)
     return found and (found[0], found[1] * items)
+
+
+def _is_indispensable(channels: int, features: int, target: Target) -> bool:
+    """Whether the direct kernel takes over twice as long, which is too much to pay for memory."""
+    side = _MOST_TILES * TILE // 2
+    _, saved = _quickest(side, side, channels, features, target, False) or (None, 0)
+    return 2 * saved > _direct_cycles(side * side, channels, features, target)
+
+
+def _direct_cycles(pixels: int, channels: int, features: int, target: Target) -> float:
+    return pixels * TAPS**2 * channels * features / lanes_of(target) / target.costs.issue_width
 
 
 @functools.lru_cache(maxsize=256)
 def _quickest(
     height: int, length: int, channels: int, features: int, target: Target, saves_memory: bool
 ) -> tuple[Blocks, float] | None:
-    lanes, costs = lanes_of(target), target.costs
+    lanes = lanes_of(target)
     if min(height, length) < TILE or channels > MOST_CHANNELS:
         return None
     if channels % lanes or features % lanes:
@@ -78,7 +91,7 @@ def _quickest(
     ]
     if (best := min(choices, key=cycles, default=None)) is None:
         return None
-    direct = height * length * TAPS**2 * channels * features / lanes / costs.issue_width
+    direct = _direct_cycles(height * length, channels, features, target)
     return (best, direct - cycles(best)) if cycles(best) < _SHARE_THAT_REPAYS * direct else None
 
 
