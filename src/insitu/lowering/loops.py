@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from operator import is_not
 
 from .. import limits
 from ..analysis.indices import trip_count
@@ -145,7 +147,7 @@ def normalize_loops(root: Operation) -> None:
         map = AffineMap(dims + 1, symbols, [lower.results[0] + dim(dims) * step])
         inputs = [*starts[:dims], counter, *starts[dims:]]
         old = Builder.before(loop.body.ops[0]).op("affine.apply", [inputs], map=map)
-        counter.replace_uses(old.result, old.__ne__)
+        counter.replace_uses(old.result, partial(is_not, old))
 
         # The inputs of the upper bound follow those of the lower.
         later_dims = [dim(dims + i) for i in range(upper.dim_count)]
