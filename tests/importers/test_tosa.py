@@ -410,3 +410,33 @@ def test_an_index_out_of_bounds_is_an_error():
 def test_errors(case, message):
     with pytest.raises(CompileError, match=message):
         lower_to_linalg(parse_module(program([case])))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data", "weights", "sums"),
+    [
+        (np.int8, "i8", "i4", "i32"),
+        (np.int16, "i16", "i8", "i48"),
+        (np.float16, "f16", "f16", "f16"),
+    ],
+)
+def test_convolutions_of_other_types_and_open_sizes(dtype, data, weights, sums):
+    x, kernel = ints(8, 1, 5, 4, 3, low=-9, high=9), ints(8, 2, 1, 1, 3, low=-8, high=7)
+    operands = [x.astype(dtype), Const(kernel, weights), Const([3, -4], sums)]
+    window = arrays(pad=(0,) * 4, stride=(2, 1), dilation=(1, 1)) + f", acc_type = {sums}"
+    case = Case("conv2d", [*operands, Const(0, data), Const(0, weights)], rank(4, sums), window)
+    (found,) = insitu.compile(program([case]).replace("1x5x4x3", "?x?x?x3"))(*case.arguments)
+    assert np.array_equal(found, x[:, ::2].astype(int) @ kernel[:, 0, 0].T + [3, -4])
+
+
+def test_weights_keep_their_resource():
+    data, type = np.arange(1 << 15, dtype=np.float32), "tensor<32768xf32>"
+    module = parse_module(f"""func.func @main() -> {type} {{
+      %w = "tosa.const"() <{{values = dense_resource<mine> : {type}}}> : () -> {type}
+      return %w : {type}
+    }}
+    {{-# dialect_resources: {{builtin: {{mine: "0x04000000{data.tobytes().hex()}"}}}} #-}}""")
+    lower_to_linalg(module)
+    text = print_module(module)
+    assert "dense_resource<mine>" in text
+    assert_same(interpreted(text, []), [data])

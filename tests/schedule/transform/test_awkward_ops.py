@@ -167,3 +167,15 @@ def test_the_scratch_of_a_ragged_tile_is_bounded_by_the_tile():
         text + script(match("linalg.matmul") + tiling), target="x86-64-v3", threads=1
     )
     assert program.arena_bytes <= 4 * 30 * (64 + 24)
+
+
+def test_a_reversed_buffer_is_staged_unless_it_may_overlap():
+    text, inputs = generic("i", "11 - i", "12x", MIXED, on="memref")
+    steps, type = script(match("linalg.generic") + TILINGS["for"]), "memref<12xi32>"
+    with pytest.raises(CompileError, match="no slice holds"):
+        apply(parse_module(text), steps)
+    own = f"%d = memref.alloc() : {type} memref.copy %c, %d : {type} to {type} linalg.generic"
+    text = text.replace("outs(%c", "outs(%d").replace("return %c", "return %d")
+    module = apply(parse_module(text := text.replace("linalg.generic", own)), steps)
+    assert "scf.for" in {op.name for op in module.walk()}
+    assert_same(reference(print_module(module), inputs), reference(text, inputs))

@@ -7,7 +7,8 @@ from typing import Any
 from ... import ir
 from ...dialects import ml_program, tensor
 from ...dialects.tosa.control import variable_type
-from ...interpret.values import Unsupported, from_attribute, to_attribute
+from ...interpret.rules import Unsupported
+from ...interpret.values import from_attribute, to_attribute
 from ...ir import DenseAttr, Operation, TensorType, TypedAttr
 from ...ir.symbols import lookup, rename
 from .. import arrays as xp
@@ -34,6 +35,8 @@ def _const(site: Site, *, values: TypedAttr) -> Array:
     entries = _entries(site, values, site.op.result.type.element)
     if isinstance(values, DenseAttr) and values.is_splat and entries.size > MOST_FOLDED:
         return site.builder.constant(entries.flat[0], site.element).broadcast_to(entries.shape)
+    if isinstance(values, DenseAttr | ir.DenseResourceAttr):
+        site.builder.written[id(entries)] = entries, values
     return site.builder.constant(entries, site.element)
 
 

@@ -14,7 +14,9 @@ from ...analysis.indices import Size, folded
 from ...dialects import func, tensor
 from ...dialects.stablehlo.declaring import short_name
 from ...dialects.tosa.shapes import shape_rank
-from ...ir import Block, Operation, TensorType, Type, Value
+from ...interpret.values import Array as NumPy
+from ...interpret.values import to_attribute
+from ...ir import Block, Operation, TensorType, Type, TypedAttr, Value
 from ..arrays import Array
 from ..arrays.array import static
 from ..arrays.folding import Folding, Known
@@ -36,6 +38,21 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
         return lower
 
     return enter
+
+
+class _Builder(Folding):
+    """It names no resource, since the file may have one of any name."""
+
+    __slots__ = ("written",)
+
+    def __init__(self, module: Operation) -> None:
+        super().__init__(module)
+        # By the `id` of their entries, which stay alive: constants that need no second copy.
+        self.written: dict[int, tuple[NumPy, TypedAttr]] = {}
+
+    def attribute(self, data: NumPy, type: TensorType) -> TypedAttr:
+        found = self.written.get(id(data))
+        return found[1] if found and found[1].type is type else to_attribute(data, type)
 
 
 class Site:
@@ -81,7 +98,7 @@ def _is_tosa(op: Operation) -> bool:
 
 class _Conversion:
     def __init__(self, module: Operation) -> None:
-        self.builder = Folding(module)
+        self.builder = _Builder(module)
         self.ranges: dict[Value, Range] = {}  # Of sums, for each index along the last axis.
         self._lowered: dict[Value, Array | Shape] = {}
         self._old: list[Operation] = []

@@ -17,7 +17,7 @@ _TABLE_SIZES = {8: 256, 16: 513}
 
 
 def _read_as(x: Array, is_unsigned: bool) -> Array:
-    element = IntegerType(ir.bit_width(x.element), "u" * is_unsigned)
+    element = IntegerType(ir.bit_width(x.element), "u" if is_unsigned else "")
     return x.builder.constant(x.entries, element) if isinstance(x, Known) else x.view(element)
 
 
