@@ -1,7 +1,5 @@
 """One TOSA op at a time: its text, and what MLIR's own lowering of it gives under mlir-runner."""
 
-import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +9,7 @@ from insitu.importers.arrays.elements import element_of
 from insitu.ir import TensorType
 from insitu.syntax import parse_type
 
-from .tools import require
+from .mlir_runner import printed_by_runner, through
 
 _ON_FUNCTIONS = (
     "tosa-infer-shapes,tosa-optional-decompositions,tosa-infer-shapes,tosa-to-scf,"
@@ -110,14 +108,8 @@ def upstream_results(cases):
             lines += _printed(value, parse_type(type))
         functions += [f"func.func @case{n}({', '.join(parameters)}) {{", *head, *lines, "return }"]
     text = "\n".join([*functions, "func.func @main() {", *calls, "return }"])
-    runner = Path(require("mlir-runner-22"))
-    library = runner.resolve().parent.parent / "lib/libmlir_c_runner_utils.so"
     pipeline = f"--pass-pipeline=builtin.module(func.func({_ON_FUNCTIONS}),{_TO_LLVM})"
-    for command in (
-        [require("mlir-opt-22"), pipeline],
-        [runner, "--entry-point-result=void", f"--shared-libs={library}"],
-    ):
-        text = subprocess.check_output(command, input=text, text=True)
+    text = printed_by_runner(through("mlir-opt-22", text, pipeline))
     numbers = map(int, text.split())
 
     def read(type):
