@@ -52,7 +52,7 @@ def test_where_no_worker_starts(program, monkeypatch, executable):
 
 
 def test_code_that_runs_little_calls_its_math(monkeypatch):
-    monkeypatch.setattr(optimize, "_INLINED_ALLOWANCE", 0)
+    monkeypatch.setattr(optimize, "_SMALL_PROGRAM", 0)
     program = insitu.compile(TEXT, cache=False)
     assert "insitu.tanh" in program.assembly
     inputs = [np.linspace(-2, 2, 40 + 8 * i, dtype=np.float32) for i in range(4)]
@@ -61,6 +61,6 @@ def test_code_that_runs_little_calls_its_math(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_few_passes_keep_values(monkeypatch, seed):
-    monkeypatch.setattr(optimize, "_INLINED_ALLOWANCE", 0)
+    monkeypatch.setattr(optimize, "_SMALL_PROGRAM", 0)
     text, inputs, expected, *_ = layers.generate(seed)
     check_under(random_setting(seed), text, inputs, expected)

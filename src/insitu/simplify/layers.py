@@ -106,9 +106,12 @@ class _Sequence:
 
     def cut(self, run: range, period: int) -> list[Sequence[Operation]]:
         ops = self.ops[run.start : run.stop]
-        length = period * -(-_SHORTEST_PART // max(self._size(ops[:period]), 1))
         # The first layer stays, so that the function may overwrite its input at every call.
         first = period + _narrowest(ops[: 3 * period], period)
+        layers = (len(ops) - first) // period
+        fewest = -(-_SHORTEST_PART // max(self._size(ops[:period]), 1))
+        # What is compiled is one part, and the layers that fill no part.
+        length = period * min(range(fewest, 2 * fewest), key=lambda count: count + layers % count)
         return [ops[at : at + length] for at in range(first, len(ops) - length + 1, length)]
 
 

@@ -89,6 +89,8 @@ def part(fn: Emitter, row: Reg, start: int, stop: int) -> Reg:
     if start == 0 and stop >= row.lanes:
         return row
     lanes = origins(row)[start:stop]
+    if row.number is not None and row.origins and row.is_constant:
+        return constant_splat(lanes[0][0], len(lanes))
     if (first := lanes[0][0]).lanes == len(lanes) and lanes == tuple(origins(first)):
         return first  # As between the ops of a chain that work in the same segments.
     return _Mover(fn).row(tuple(lanes))

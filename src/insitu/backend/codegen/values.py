@@ -7,6 +7,7 @@ is a `Buffer`, which exists only at compile time.
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -240,6 +241,7 @@ def scalable_axis(type: Type) -> int | None:
     return type.scalable.index(True)
 
 
+@functools.lru_cache(maxsize=256)
 def rows_of(type: Type, is_halved: bool = False) -> tuple[int, int]:
     """How many registers hold a scalar or a vector, and the lanes of each."""
     if not isinstance(type, VectorType):

@@ -19,9 +19,9 @@ from .isolation import Aborted, call_apart, call_on_cores
 # unoptimized, so past the allowance only routines that repay it are optimized.
 _OPTIMIZED_ALLOWANCE = 60_000
 _REPAYING_RUNS = 5_000
-# Past this allowance, a routine of few runs spends much of its time being fetched. It gets level 1,
+# In a larger program, a routine of few runs spends much of its time being fetched. It gets level 1,
 # which has few passes and calls math functions: about a third of the time, and of the code.
-_INLINED_ALLOWANCE = 6_000
+_SMALL_PROGRAM = 10_000
 _FEW_RUNS = 1_000
 _LARGEST_OPTIMIZED = 40_000
 _LONGEST_OPTIMIZED_BLOCK = 5_000
@@ -76,8 +76,9 @@ def _modules(
 
     routines = generated.routines.values()
     lines = _LINES_FOR_A_CORE if is_for_jit else _LINES_IN_A_MODULE
-    levels = _levels(routines, _INLINED_ALLOWANCE if is_for_jit else _OPTIMIZED_ALLOWANCE)
-    if set(levels.values()) <= {2} and sum(routine.size for routine in routines) <= 2 * lines:
+    total = sum(routine.size for routine in routines)
+    levels = _levels(routines, _FEW_RUNS if is_for_jit and total > _SMALL_PROGRAM else 0)
+    if set(levels.values()) <= {2} and total <= 2 * lines:
         yield text(None, 2)
         return
     batches: dict[int, list[Routine]] = {2: [], 1: [], 0: []}
@@ -97,15 +98,15 @@ def _modules(
     yield from (text(batch, level) for level, batch in batches.items() if batch)
 
 
-def _levels(routines: Iterable[Routine], inlined_allowance: int) -> dict[str, int]:
-    """The allowances go to those that run most often."""
+def _levels(routines: Iterable[Routine], few_runs: int) -> dict[str, int]:
+    """The allowance goes to those that run most often."""
     levels, spent = {}, 0
     for routine in sorted(routines, key=lambda r: -r.work / r.size):
         spent, runs = spent + routine.size, routine.work / routine.size
         if _is_oversized(routine) or (spent > _OPTIMIZED_ALLOWANCE and runs < _REPAYING_RUNS):
             levels[routine.symbol] = 0
         else:
-            levels[routine.symbol] = 1 if spent > inlined_allowance and runs < _FEW_RUNS else 2
+            levels[routine.symbol] = 1 if runs < few_runs else 2
     return levels
 
 
