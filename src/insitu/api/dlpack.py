@@ -135,7 +135,8 @@ def _named(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # It is slow to load.
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 def _read_only(array: Array, why: str) -> Array:

@@ -32,6 +32,7 @@ from ..ir import (
     IntegerType,
     MemRefType,
     Operation,
+    Type,
     Value,
     byte_size,
 )
@@ -190,7 +191,7 @@ def _mark_unaliased(function: Operation, calls: Sequence[Operation], apart: set[
             if one.may_overlap(other):
                 unaliased -= {left, right}
     if all(map(_reaches_only_its_operands, function.walk()[1:])):
-        inputs = [
+        inputs: list[tuple[Type, func.Attributes]] = [
             (argument.type, {"llvm.noalias": UNIT} if argument.index in unaliased else {})
             for argument in function.body.args
         ]

@@ -18,7 +18,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from ..analysis.calls import call_graph
 from ..analysis.effects import is_pure, is_speculatable
 from ..dialects import func
-from ..ir import TRUE, FloatType, IndexType, IntegerType, Operation, TensorType, Value, byte_size
+from ..ir import (
+    TRUE,
+    FloatType,
+    IndexType,
+    IntegerType,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+    byte_size,
+)
 from ..ir.bodies import outer_values
 from ..provenance import fused
 from .sharing import Fragment, Policy, equal_fragments, fragment_of, share
@@ -166,7 +176,7 @@ def _merge_locations(group: Sequence[Fragment]) -> None:
 
 def _mark_dying(function: Operation, calls: Sequence[Operation]) -> None:
     """The schedule may overwrite the temporaries that die at the calls, as it could in line."""
-    inputs = [
+    inputs: list[tuple[Type, func.Attributes]] = [
         (argument.type, {"bufferization.writable": TRUE} if dies else {})
         for argument, given in zip(function.body.args, zip(*(call.operands for call in calls)))
         for dies in [all(value.op and len(value.uses) == 1 for value in given)]
