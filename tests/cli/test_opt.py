@@ -87,6 +87,24 @@ def test_unregistered_dialects(run):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        '%0 = "llvm.mlir.undef"() : () -> i32',
+        '%0 = "llvm.mlir.constant"() <{value = dense<1> : vector<2xi8>}> : () -> vector<2xi8>',
+        """"llvm.func"() <{function_type = !llvm.func<void ()>, sym_name = "f"}> ({
+             "llvm.call"() <{callee = @f}> : () -> ()
+             "llvm.return"() : () -> ()
+           }) : () -> ()""",
+        '%0 = "ml_program.token"() : () -> !ml_program.token',
+    ],
+)
+def test_the_rest_of_a_partly_declared_dialect_is_unregistered(run, text):
+    assert run(text)[0] == 1
+    status, output, _ = run(text, "--allow-unregistered-dialect", "--canonicalize")
+    assert status == 0 and all(line.strip() in output for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
     ("text", "complaint"),
     [
         (BROKEN.replace(": i32", ": i32 // expected-error {{%missing}}"), None),

@@ -21,12 +21,18 @@ from .values import ValueParser
 __all__ = ["Argument", "OpState", "Parser", "Ref", "parse_attribute", "parse_module", "parse_type"]
 
 _LOCATION_ALIAS = re.compile(r"loc\s*\(\s*(#[\w$-]+)\s*\)", re.ASCII)
+# How a generic op starts in the dialects of which only a few ops, or forms of ops, are declared.
+_PARTLY_DECLARED = ("llvm.", "ml_program.")
 
 
 class Parser(ValueParser):
-    def __init__(self, source: Source, allow_unregistered: bool = False) -> None:
+    def __init__(
+        self, source: Source, allow_unregistered: bool = False, opaque: tuple[str, ...] = ()
+    ) -> None:
+        """Generic ops whose names start with one of `opaque` are read as unregistered."""
         super().__init__(source)
         self.allow_unregistered = allow_unregistered
+        self._opaque = opaque
         self._dialect = "builtin"
         self._values: dict[str, list[Value]] = {}
         self._region_names: list[str] = []
@@ -320,6 +326,8 @@ class Parser(ValueParser):
 
     def _generic_state(self, loc: Location) -> OpState:
         name = self.string()
+        if name.startswith(self._opaque):
+            return OpState(self._unregistered.setdefault(name, unregistered(name)), loc)
         definition = find_definition(name) or self._unregistered.get(name)
         if definition is None and name and self.allow_unregistered:
             from .legacy import state_for
@@ -413,9 +421,20 @@ def parse_module(
     weights: Mapping[str, bytes | memoryview] | None = None,
 ) -> Operation:
     """`weights` has the bytes of resources that the text lacks, and of its cut hex strings."""
-    if isinstance(source, str):
-        source = Source(source)
-    parser = Parser(tidied(source), allow_unregistered)
+    source = tidied(Source(source) if isinstance(source, str) else source)
+    try:
+        return _read(Parser(source, allow_unregistered), verified, weights)
+    except CompileError:
+        opaque = tuple(start for start in _PARTLY_DECLARED if f'"{start}' in source.text)
+        if not (allow_unregistered and opaque):
+            raise
+    # The program may use more of such a dialect. Its ops refer to each other, so all pass through.
+    return _read(Parser(source, allow_unregistered, opaque), verified, weights)
+
+
+def _read(
+    parser: Parser, verified: bool, weights: Mapping[str, bytes | memoryview] | None
+) -> Operation:
     parser.weights = weights or {}
     try:
         module = parser.file()
