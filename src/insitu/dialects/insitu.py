@@ -84,7 +84,7 @@ FIXED_LANES = "insitu.fixed_lanes"
 
 # On a call whose first two operands are a range of trips, from 0. Parts of the range may run on
 # that many threads at once, if each gets the least trips. Each has an equal part of the arena.
-THREADS, LEAST_TRIPS = "insitu.lowering.threads", "insitu.least_trips"
+THREADS, LEAST_TRIPS = "insitu.threads", "insitu.least_trips"
 MOST_THREADS = 256
 
 

@@ -2,7 +2,7 @@
 
 scf.for %i = 0 to 96 step 6 { ... }
 
-func.call @main.parallel(%c0, %c16, ...) {insitu.lowering.threads = 2, insitu.least_trips = 1}
+func.call @main.parallel(%c0, %c16, ...) {insitu.threads = 2, insitu.least_trips = 1}
 func.func @main.parallel(%begin, %end, ...) { scf.for %t = %begin to %end { %i = %t * 6 ... } }
 
 Without its attributes the call means the same, so the interpreter and MLIR's tools can run it.
