@@ -10,7 +10,7 @@ from insitu import bufferize, interpret
 from insitu.analysis import accesses, parts
 from insitu.analysis.indices.sizes import evaluate
 from insitu.bufferize import analysis, checker, liveness, memory, state, summaries
-from insitu.bufferize.copies import forwarding, in_place
+from insitu.bufferize.copies.forwarding import copies, elementwise
 from insitu.bufferize.memory import frames
 from insitu.errors import CompileError, ExecutionError
 from insitu.ir import verify
@@ -55,8 +55,8 @@ SABOTAGES = {
     "callees write nothing": (summaries.Summary, "effects", _without_writes),
     "callees read nothing": (summaries.Summary, "effects", _unread_arguments),
     "threads share freely": (state.State, "conflict", _outside_threads),
-    "every copy can be forwarded": (forwarding._Forwarder, "is_safe", _returning(True)),
-    "any op can work in place": (in_place, "may_overwrite", _returning(True)),
+    "every copy can be forwarded": (copies._Forwarder, "is_safe", _returning(True)),
+    "any op can work in place": (elementwise, "may_overwrite", _returning(True)),
     "all temporaries at offset 0": (frames, "plan_with_gaps", lambda _, spans: [0] * len(spans)),
     "temporaries die early": (accesses.BufferAccesses, "lifetime", _ending_early),
     "nothing outlives its trip": (accesses.BufferAccesses, "lifetime", _within_one_trip),

@@ -107,7 +107,7 @@ def _split_empty(_: Builder, op: Operation) -> None:
 def _dying_input(op: Operation, position: int) -> Value | None:
     """An input that a taught op can overwrite elementwise, in place of its empty destination.
 
-    For linalg ops, `copies/in_place.py` chooses later, on buffers, where it knows more.
+    A linalg op keeps its destination, since `copies/forwarding/` can later move the input there.
     """
     effects = Effects() if linalg.is_structured(op) else effects_on_tensors(op)
     if (update := effects.update_of(position)) is None or update.part:

@@ -9,8 +9,7 @@ from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
 from .analysis import Summaries, analyse_module
 from .copies import layouts, views
 from .copies.fills import fill_instead_of_copying
-from .copies.forwarding import forward_copies
-from .copies.in_place import overwrite_dying_inputs
+from .copies.forwarding import forward_copies, forward_through_elementwise
 from .copies.leftovers import remove_leftovers
 from .copies.results import Deliveries, Delivery, deliver_results, receive_results
 from .copies.reuse import reuse_buffers
@@ -103,7 +102,7 @@ def _remove_copies(
     if owned and recycle_carried_buffers(op, is_ours, owned):
         drop_fixed_carriers(op)
         forward_copies(op, is_ours, {*parameters, *owned}, outputs, options.whole_program)
-    overwrite_dying_inputs(op, is_ours, parameters, outputs)
+    forward_through_elementwise(op, is_ours, parameters, outputs)
     reuse_buffers(op, is_ours, parameters, outputs, across_gaps=not for_arena)
     hoist_allocations(
         op, lambda inner: is_ours(inner) and not (for_arena and inner.result.type.is_static)

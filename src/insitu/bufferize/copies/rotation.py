@@ -25,8 +25,8 @@ from ...ir.dominance import is_available
 from ..scope import is_parallel, is_sequential_loop
 from . import layouts, views
 from .forwarding import Replaceable
+from .forwarding.vacancy import may_overwrite
 from .guards import assert_same_shape
-from .in_place import may_overwrite
 
 _MOST_CHOICES = 8
 

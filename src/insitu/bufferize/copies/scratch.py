@@ -12,7 +12,7 @@ from ...analysis.indices import LinearForms
 from ...dialects import linalg
 from ...ir import LOAD, STORE, WRAPPER, Operation, Value
 from . import views
-from .in_place import coincide
+from .forwarding.vacancy import coincide
 from .nests import subscripts
 
 

@@ -1,4 +1,4 @@
-"""Destination forwarding: a buffer that is filled and then copied is filled at the destination.
+"""Forwarding through a copy: a buffer that is filled and then copied is filled at the destination.
 
     %t = memref.alloc()
     linalg.add ins(%x, %y) outs(%t)        =>    linalg.add ins(%x, %y) outs(%d)
@@ -23,14 +23,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from ...analysis import parts
-from ...analysis.accesses import BufferAccesses, Location, is_buffer
-from ...analysis.channels import Channel, channels_of, incoming_edges, remove_channels
-from ...dialects.common.shapes import refines
-from ...ir import CONDITIONAL, Block, Builder, Operation, Region, Value
-from . import views
-from .guards import Guards, is_fixed_view
-from .in_place import coincide, is_read_by_first_op
+from ....analysis import parts
+from ....analysis.accesses import Access, BufferAccesses, Location, is_buffer
+from ....analysis.channels import Channel, channels_of, incoming_edges, remove_channels
+from ....dialects.common.shapes import refines
+from ....ir import CONDITIONAL, Block, Builder, Operation, Region, Value
+from .. import views
+from ..guards import Guards, is_fixed_view
+from .vacancy import coincide, is_read_by_first_op, is_vacant
 
 Replaceable = Callable[[Operation], bool]
 
@@ -119,16 +119,17 @@ class _Forwarder:
         if self.passes_guard(copy, temporary, merge or first):
             return False
         begin = accesses.end[merge] + 1 if merge else accesses.start.get(first, own[0].position)
-        others = views.nearby(accesses, target, begin, accesses.end.get(last, here))
         placed = views.place_of(accesses, temporary, copy.operands[0], target)
-        return others is not None and all(
-            other.op is copy
-            or other.root is temporary
-            or not accesses.may_overlap(other, target)
-            or (not other.writes and other.position > here)
-            or (not merge and other.op is first and is_read_by_first_op(other, own, placed))
-            for other in others
-        )
+
+        def is_harmless(other: Access) -> bool:
+            return (
+                other.op is copy
+                or other.root is temporary
+                or (not other.writes and other.position > here)
+                or (not merge and other.op is first and is_read_by_first_op(other, own, placed))
+            )
+
+        return is_vacant(accesses, target, (begin, accesses.end.get(last, here)), is_harmless)
 
     def passes_guard(self, copy: Operation, temporary: Value, first: Operation) -> bool:
         if not self.guards.stand_between(first, copy):

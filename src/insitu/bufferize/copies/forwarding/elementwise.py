@@ -1,11 +1,12 @@
-"""Lets the result of an elementwise op overwrite an input that dies at it.
+"""Forwarding through an elementwise op: a temporary that dies there is made in its destination.
 
     %t = memref.alloc()
     linalg.matvec ins(%w, %x) outs(%t)     =>    linalg.matvec ins(%w, %x) outs(%d)
     linalg.add ins(%t, %y) outs(%d)              linalg.add ins(%d, %y) outs(%d)
 
 The input moves to where the result is. Copies have been forwarded by now, so that is the result's
-final place, and a whole chain of ops comes to run there. It is safe if:
+final place, and a whole chain of ops comes to run there. The op keeps its destination: choosing
+one is the job of `analysis/dying.py`, on tensors. It is safe if:
 
 1. The input is a temporary of the op's block, and no alias of it is used after the op.
 2. The op overwrites the destination, and reads each element of the input where it writes it.
@@ -18,54 +19,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from ...analysis import parts
-from ...analysis.accesses import Access, BufferAccesses, Location, in_step, is_buffer
-from ...dialects import linalg
-from ...ir import FRESH, Operation, Value
-from . import layouts, views
-from .guards import Guards, is_fixed_view
+from ....analysis import parts
+from ....analysis.accesses import Access, BufferAccesses, Location, is_buffer
+from ....dialects import linalg
+from ....ir import Operation, Value
+from .. import layouts, views
+from ..guards import Guards, is_fixed_view
+from .vacancy import is_read_by_first_op, is_vacant, may_overwrite, reads_of
 
 
-def coincide(fixed: Access, moved: Access, place: Location) -> bool:
-    """Whether one op makes both accesses, and they visit each element together once the buffer of
-    `moved` is at `place`. One of them may then be a write."""
-    return (
-        fixed.op is moved.op
-        and fixed.root is place.root
-        and parts.same(fixed.path, parts.extend(place.path, moved.path))
-        and in_step(fixed.op, fixed.operand, moved.operand)
-    )
-
-
-def is_read_by_first_op(other: Access, own: list[Access], place: Location) -> bool:
-    """Whether `other` reads what is at `place` just as the first of `own` overwrites it."""
-    firsts = (access for access in own if access.op is other.op)
-    is_first = not other.writes and bool(own) and other.op is own[0].op
-    return is_first and all(coincide(other, access, place) for access in firsts)
-
-
-def _reads_of(accesses: BufferAccesses, write: Access, dying: Value) -> list[Access]:
-    """Those of the writing op that may reach `dying`, as through a conditional's result."""
-    return [
-        access
-        for access in accesses.between(dying, write.position, accesses.end[write.op])
-        if access.root is dying or not (access.root and access.root.defined_as(FRESH))
-        if access.root is not write.root
-    ]
-
-
-def may_overwrite(accesses: BufferAccesses, write: Access, dying: Value, place: Location) -> bool:
-    """Condition 2, for an input that is to be at `place`."""
-    reads = _reads_of(accesses, write, dying)
-    return bool(reads) and all(
-        not read.writes
-        and (read.root is dying or accesses.is_handed_on_whole(dying))
-        and coincide(write, read, place)
-        for read in reads
-    )
-
-
-def overwrite_dying_inputs(
+def forward_through_elementwise(
     function: Operation,
     replaceable: Callable[[Operation], bool],
     distinct: Collection[Value],
@@ -118,7 +81,7 @@ class _Mover:
         if root and is_alike and self.is_first_write(write):
             # The op may read and write just a slice, as the rest of the destination is undefined.
             seen, view, target = temporary, root, Location(root)
-        elif not all(parts.is_whole(read.path) for read in _reads_of(accesses, write, temporary)):
+        elif not all(parts.is_whole(read.path) for read in reads_of(accesses, write, temporary)):
             return False  # The temporary is larger than the destination.
         place = views.place_of(accesses, temporary, seen, target)
         if not (
@@ -148,14 +111,16 @@ class _Mover:
         # A buffer of this block has no aliases until it has been used.
         is_local = root is not None and accesses.is_object(root) and root.block is write.op.parent
         unaliased = accesses.first_use[root] if is_local else -1
-        others = views.nearby(accesses, place, accesses.start[first], accesses.end[write.op])
-        return others is not None and all(
-            other == write
-            or (other.root is not root and other.position <= unaliased)
-            or not accesses.may_overlap(other, place)
-            or (other.op is first and is_read_by_first_op(other, own, place))
-            for other in others
-        )
+
+        def is_harmless(other: Access) -> bool:
+            return (
+                other == write
+                or (other.root is not root and other.position <= unaliased)
+                or (other.op is first and is_read_by_first_op(other, own, place))
+            )
+
+        span = accesses.start[first], accesses.end[write.op]
+        return is_vacant(accesses, place, span, is_harmless)
 
 
 def _surely_agree(left: Value, right: Value) -> bool:
