@@ -44,6 +44,7 @@ _EVEN_REGISTERS = 6  # `vmlava` adds only to those, and the loop's counter takes
 _TRIP = 96  # Instructions. With that many, a loop's overhead is a few percent.
 _MOST_UNROLLED = 64
 _PATCH_BYTES, _SMALL_PATCH_BYTES = 4096, 1024  # Beyond these, a tile has fewer pixels.
+_FEW_PIXELS = 3  # With fewer, unpacking the weights takes too long to be worth the memory.
 
 
 class _Factors(NamedTuple):
@@ -109,7 +110,6 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
     across = next((i for i in pixel_loops(nest, along)[::-1] if nest.sizes[i]), None)
     count = -(-math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // terms.count)
     channels, is_flat = nest.sizes[along] or 1, _is_flat(nest, along, factors, terms)
-    room = _SMALL_PATCH_BYTES if steps.saves_memory else _PATCH_BYTES
     unpacking = 1 + terms.registers * terms.widens
 
     def is_staged(rows: int) -> bool:
@@ -122,6 +122,7 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
 
     def fits(rows: int, columns: int) -> bool:
         patch = rows * count * terms.units * byte_size(terms.unit) * is_staged(rows)
+        room = _SMALL_PATCH_BYTES if steps.saves_memory and rows > _FEW_PIXELS else _PATCH_BYTES
         if (rows > 1 and patch > room) or (lanes % columns and lanes > 1):
             return False
         if terms.dot and not terms.widens:
