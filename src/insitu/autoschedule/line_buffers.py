@@ -111,7 +111,8 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
         return {}
     offer = _Offer(layers, _MOST_LAYERS if is_sought else 1, most, cycles)
     runs = [[whole, *offer.chains(last)] for last, whole in enumerate(wholes)]
-    path, plans, last = _least(layers, runs, budget or 0, most, cycles), {}, len(runs) - 1
+    path, last = _least(layers, runs, budget or 0, most, cycles), len(runs) - 1
+    plans: dict[Operation, Lines] = {}
     while path and path.run:
         plans |= {layers.ops[last]: path.run.plan} if path.run.plan else {}
         last, path = path.run.first - 1, path.before

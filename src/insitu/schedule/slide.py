@@ -75,7 +75,7 @@ class _Slider:
         return self._padded(builder, lines, blank)
 
     def _padded(self, builder: Builder, lines: LineBuffer, dest: Value) -> Value:
-        if (filler := lines.pad and tensor.uniform_padding(builder, lines.pad)) is None:
+        if lines.pad is None or (filler := tensor.uniform_padding(builder, lines.pad)) is None:
             return dest
         self.made.append(fill := linalg.fill(builder, filler, dest))
         return fill.result
