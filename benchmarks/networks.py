@@ -1,13 +1,16 @@
-"""Networks that ONNX Runtime has quantized, beside it, OpenVINO and insitu's own f32 code.
+"""Whole networks in f32 and in int8, on one core and on two, beside ONNX Runtime and OpenVINO.
 
-python benchmarks/quantized.py [NETWORK...] [--keep DIR]
+python benchmarks/networks.py [NETWORK...] [--types f32 int8] [--cores 1 2] [--keep DIR]
 
 Needs torch, transformers, onnx, onnxscript, onnxruntime and openvino. The weights are seeded, so
-nothing is downloaded. All runs on one thread. It prints a row of a table for each network, and
-exits with 1 if insitu is further from the float model than ONNX Runtime by over 30%.
+nothing is downloaded, and ONNX Runtime quantizes them. It prints a row of a table for each case.
+The share of peak counts the operations that the f32 code runs, so Winograd's method lowers it.
+An error is against ONNX Runtime's f32 result. It exits with 1 if ours is over 1e-4, or in int8 over
+1.3 times ONNX Runtime's own.
 """
 
 import argparse
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable
@@ -19,11 +22,14 @@ import onnxruntime
 import openvino
 import torch
 import transformers as hf
-from measuring import best_seconds, pin
+from measuring import best_seconds, in_a_new_process, pin
 from onnxruntime import quantization
 
 import insitu
 
+_TYPES = ["f32", "int8"]
+_COLUMNS = ["Network", "Type", "Cores", "insitu, ms", "ONNX Runtime, ms", "OpenVINO, ms"]
+_COLUMNS += ["Over the faster peer", "Share of peak", "Arena, MiB", "Error (ONNX Runtime's)"]
 _IMAGE, _NARROW = (1, 3, 224, 224), {"hidden_size": 384, "intermediate_size": 1536}
 NETWORKS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "resnet50": (lambda: hf.ResNetModel(hf.ResNetConfig()), _IMAGE),
@@ -77,48 +83,78 @@ def quantize(source: Path, path: Path, x: Any) -> None:
         quantization.quantize_dynamic(source, path, ["MatMul"], **options)
 
 
-def measure(name: str, folder: Path) -> bool:
-    real, small, x = folder / f"{name}.onnx", folder / f"{name}.int8.onnx", example(name).numpy()
-    if not small.exists():
+def files_of(name: str, folder: Path, types: list[str]) -> dict[str, Path]:
+    """Those that the folder has from this version of the exporter are used again."""
+    real = folder / f"{name}-{torch.__version__}.onnx"
+    if not real.exists():
         export(name, real)
-        quantize(real, small, x)
+    if not (small := real.with_suffix(".int8.onnx")).exists() and "int8" in types:
+        quantize(real, small, example(name).numpy())
+    return {"f32": real, "int8": small}
+
+
+def session_of(path: Path, cores: int) -> Any:
+    """Its threads sleep between calls, or they would take a core from whoever is timed next."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(small, options)
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(small, "CPU", settings).create_infer_request()
-    floats, integers = (insitu.compile(path, threads=1) for path in (real, small))
-    wanted, found = floats(x), integers(x)
+    options.intra_op_num_threads = cores
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(path, options)
+
+
+def measure(name: str, files: dict[str, Path], type: str, cores: int) -> bool:
+    pin(cores)
+    path, x = files[type], example(name).numpy()
+    wanted = session_of(files["f32"], cores).run(None, {"x": x})[0]
+    session = session_of(path, cores)
+    settings = {"INFERENCE_NUM_THREADS": cores, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    program = insitu.compile(path, threads=cores)
+    found = program(x)
     ours, theirs = (
-        np.linalg.norm(got - wanted[0]) / np.linalg.norm(wanted[0])
+        np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
         for got in (found[0], session.run(None, {"x": x})[0])
     )
-    seconds, *others = best_seconds(
-        lambda: integers(x, out=found),
-        lambda: floats(x, out=wanted),
+    times = best_seconds(
+        lambda: program(x, out=found),
         lambda: session.run(None, {"x": x}),
         lambda: request.infer([x], share_inputs=True),
     )
-    cells = [name, f"{seconds * 1e3:.1f} ms", *(f"{other / seconds:.2f}x" for other in others)]
-    print("|", " | ".join([*cells, f"{ours:.3f}", f"{theirs:.3f}"]), "|", flush=True)
-    return bool(ours <= 1.3 * theirs)
+    share, errors = "", f"{ours:.2f} ({theirs:.2f})"
+    if type == "f32":
+        profile, errors = program.profile(x), f"{ours:.0e}"
+        operations = sum(kernel.operations for kernel in profile.kernels)
+        share = f"{operations / times[0] / profile.peak_operations:.0%}"
+    cells = [name, type, str(cores), *(f"{seconds * 1e3:.1f}" for seconds in times)]
+    cells += [
+        f"{min(times[1:]) / times[0]:.2f}x",
+        share,
+        f"{program.arena_bytes / 2**20:.1f}",
+        errors,
+    ]
+    print("|", " | ".join(cells), "|", flush=True)
+    return bool(ours <= (1e-4 if type == "f32" else 1.3 * theirs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
+    parser.add_argument("--types", nargs="+", choices=_TYPES, default=_TYPES)
+    parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the models here, to reuse")
     options = parser.parse_args()
     if unknown := set(options.networks) - NETWORKS.keys():
         parser.error(f"no network is named {unknown.pop()}")
-    pin(1)
-    print(
-        "| Network | int8 | Over f32 | Over ONNX Runtime | Over OpenVINO | Error | ONNX Runtime's |"
-    )
-    print("|---" * 7 + "|")
+    print("|", " | ".join(_COLUMNS), "|")
+    print("|---|---" + "|--:" * (len(_COLUMNS) - 2) + "|", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        passed = [measure(name, folder) for name in options.networks or NETWORKS]
+        files = {
+            name: files_of(name, folder, options.types) for name in options.networks or NETWORKS
+        }
+        passed = [
+            in_a_new_process(measure, name, files[name], type, cores)
+            for type, cores, name in itertools.product(options.types, options.cores, files)
+        ]
     sys.exit(not all(passed))
 
 
