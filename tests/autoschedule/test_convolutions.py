@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.arrays import text_of
 from support.differential import assert_preserved, assert_same, reference
+from support.tools import require_module
 
 import insitu
 from insitu import importers, simplify, targets
@@ -72,6 +73,21 @@ def test_a_network_is_transposed_only_at_its_end(strict_fp):
     moves = [op.result.type.shape for op in module.walk() if op.name == "linalg.transpose"]
     assert moves == [(2, 16, 7, 7)]
     assert_same(insitu.compile(text, strict_fp=strict_fp)(x), reference(text, [x]), tolerance=1e-5)
+
+
+def test_a_pytorch_network_keeps_one_layout_through_norms_resizes_and_groups():
+    torch = require_module("torch")
+    nn = torch.nn
+    module = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.ReLU(), nn.GroupNorm(2, 16)),
+        *(nn.Upsample(scale_factor=2, mode="bilinear"), nn.Conv2d(16, 32, 3, padding=1, groups=2)),
+        *(nn.AvgPool2d(2), nn.ConvTranspose2d(32, 16, 2, 2), nn.AdaptiveAvgPool2d(1)),
+    )
+    module.eval().requires_grad_(False)[1].running_mean.uniform_()
+    x = torch.from_numpy(normal(2, 3, 14, 14))
+    program = insitu.from_torch(module, x).program
+    assert_same(program(x.numpy()), [module(x).numpy()], tolerance=1e-5)
+    assert not [buffer for buffer in program.report.buffers if buffer.kind == "packing"]
 
 
 def test_a_layout_stays_if_its_kernels_are_as_quick():

@@ -14,11 +14,13 @@ from typing import NamedTuple, TypeVar
 from ..dialects import linalg, tensor
 from ..dialects.common.slices import Slice, merge
 from ..ir import AffineMap, Builder, Operation, Value
+from ..ir.affine import dim
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
-from ..schedule.nest import Nest, has_simple_body, index_ops, with_maps
+from ..schedule.nest import Nest, body_ops, has_simple_body, index_ops, with_maps
 from ..schedule.shaped import transposed
 from ..simplify.quantized.scaled import NARROW
-from .convolutions import Convolution, better_with_channels_last
+from .convolutions import Convolution, better_with_channels_last, split_grouped_filter
+from .problems import may_reorder
 from .steps import Steps
 
 T = TypeVar("T")
@@ -32,12 +34,13 @@ class _Stored(NamedTuple):
 
 def put_channels_last(module: Operation, steps: Steps) -> bool:
     """Says whether anything changed."""
+    has_split = sum(map(split_grouped_filter, module.walk())) > 0
     ops = module.walk()
     layouts = _Layouts(chosen := better_with_channels_last(ops, steps), steps)
     for op in ops if chosen else ():
         if op.parent and len(op.results) == 1 and (found := layouts.changed(op)):
             layouts.replace(op, found)
-    return layouts.has_changed
+    return has_split or layouts.has_changed
 
 
 def _permuted(entries: Sequence[T], order: Order) -> list[T]:
@@ -67,8 +70,10 @@ class _Layouts:
         builder = Builder.before(op)
         if linalg.is_structured(op):
             nest = Nest(op)
-            if nest.maps[-1].positions is None or not has_simple_body(op) or index_ops(op):
+            if nest.maps[-1].positions is None or not has_simple_body(op):
                 return None
+            if index_ops(op):
+                return self._gather(nest)
             return self._convolution(nest) if op in self._chosen else self._follower(nest)
         source = next(filter(None, map(self._stored.get, op.operands)), None)
         if source is None:
@@ -118,6 +123,19 @@ class _Layouts:
         is_free = conv.needs_adjacent_channels and not (conv.is_integer or self._steps.strict_fp)
         return self._rebuilt(nest, wanted, conv.written, conv.channels if is_free else ())
 
+    def _gather(self, nest: Nest) -> _Stored | None:
+        """One that keeps the last axis as it is stored, as a resize does, copies whole rows."""
+        reads = [inner for inner in body_ops(nest.op) if inner.name == "tensor.extract"]
+        source = self._stored.get(reads[0].operands[0]) if len(reads) == 1 else None
+        if source is None or nest.reductions or len(source.order) != nest.op.result.type.rank:
+            return None
+        last = source.order[-1]
+        counter = reads[0].operands[1 + last].defined_by("linalg.index")
+        if counter is None or nest.maps[-1].results[last] != dim(counter.props["dim"]):
+            return None
+        reads[0].set_operands([source.value, *_permuted(reads[0].operands[1:], source.order)])
+        return self._rebuilt(nest, {}, source.order)
+
     def _follower(self, nest: Nest) -> _Stored | None:
         """An elementwise op, a pool or a sum writes in the order in which it reads."""
         read = [position for position in range(nest.input_count) if nest.reads(position)]
@@ -138,7 +156,8 @@ class _Layouts:
             ranks = [places.get(loop, -1) for loop in nest.maps[-1].positions or ()]
             order = sorted(range(len(ranks)), key=ranks.__getitem__)
             if is_stored or value.type.element in NARROW or tuple(order) in self._orders:
-                return self._rebuilt(nest, {}, order)
+                is_free = nest.reductions and may_reorder(nest, self._steps.strict_fp)
+                return self._rebuilt(nest, {}, order, [*exprs[-1].dims()] if is_free else ())
         return None
 
     def _rebuilt(
@@ -162,6 +181,8 @@ class _Layouts:
             maps.append(AffineMap(len(loops), 0, exprs).compose(renumbering))
         op = with_maps(builder, nest, operands, maps, _permuted(nest.iterators, loops))
         op.attrs.update(nest.op.attrs)
+        for index in index_ops(op):
+            index.props["dim"] = loops.index(index.props["dim"])
         return _Stored(op.result, written)
 
 

@@ -6,15 +6,19 @@ The float ones of a block change together, if their kernels gain more than the t
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dialects import arith, linalg, tensor
-from ..ir import AffineMap, Block, FloatType, Operation, Value
-from ..schedule.nest import Nest
+from ..ir import AffineMap, Block, Builder, FloatType, Operation, Value
+from ..ir.affine import dim
+from ..schedule.nest import Nest, linear
+from ..schedule.pack import constant_behind, with_operand
 from ..simplify.quantized.contractions import is_raw_contraction
 from .cost_model import estimate, lane_count, volume
+from .footprint import storage_of
 from .likely import likely_count
 from .problems import problem_of
 from .register_tiles import Access, least_cycles
@@ -33,6 +37,40 @@ class Convolution(NamedTuple):
     written: list[int]  # and the result's.
     is_integer: bool
     needs_adjacent_channels: bool  # A float kernel that broadcasts a few finds them anywhere.
+
+
+def split_grouped_filter(op: Operation) -> bool:
+    """A constant filter can be packed once each of its axes has one loop. Says if it changed.
+
+    w[group * 8 + feature, ...]   =>   expand(w)[group, feature, ...]
+    """
+    if not _is_float_contraction(op) or not constant_behind(filter := op.operands[1]):
+        return False
+    nest = Nest(op)
+    map, shape = nest.maps[1], list(filter.type.static_shape)
+    for axis, expr in enumerate(map.results):
+        steps, start = linear(expr) or ({}, 0)
+        loops = sorted(steps, key=steps.__getitem__, reverse=True)
+        sizes = [nest.sizes[loop] or 0 for loop in loops]
+        if len(loops) != 2 or start or [steps[loop] for loop in loops] != [sizes[1], 1]:
+            continue
+        if math.prod(sizes) == shape[axis]:
+            groups = [(i + (i > axis),) if i != axis else (i, i + 1) for i in range(len(shape))]
+            shape[axis : axis + 1] = sizes
+            exprs = [*map.results[:axis], *(dim(loop) for loop in loops), *map.results[axis + 1 :]]
+            expanded = tensor.expand(Builder.before(op), filter, tuple(groups), shape)
+            with_operand(nest, 1, expanded, AffineMap(len(nest.sizes), 0, exprs))
+            return True
+    return False
+
+
+def _is_float_contraction(op: Operation) -> bool:
+    if not linalg.is_structured(op) or len(op.results) != 1 or len(op.operands) != 3:
+        return False
+    if "reduction" not in linalg.iterator_types(op):
+        return False
+    is_float = isinstance(op.result.type.element, FloatType)
+    return is_float and bool(summed_product(nest := Nest(op))) and has_vector_form(nest)
 
 
 def better_with_channels_last(
@@ -59,16 +97,11 @@ def better_with_channels_last(
 
 def _with_other_layout(op: Operation, steps: Steps) -> Convolution | None:
     """One whose window is a single point looks like a product with constant weights."""
-    if not linalg.is_structured(op) or len(op.results) != 1 or len(op.operands) != 3:
+    if not ((is_integer := is_raw_contraction(op)) or _is_float_contraction(op)):
         return None
-    if "reduction" not in linalg.iterator_types(op):
-        return None
-    nest, is_integer = Nest(op), is_raw_contraction(op)
-    is_float = isinstance(op.result.type.element, FloatType)
-    if not (is_integer or (is_float and summed_product(nest) and has_vector_form(nest))):
-        return None
+    nest = Nest(op)
     slides = [not all(expr.is_leaf for expr in map.results) for map in nest.maps[:2]]
-    is_constant = [arith.constant_attr(value) is not None for value in nest.inputs]
+    is_constant = [arith.constant_attr(storage_of(value)) is not None for value in nest.inputs]
     data = int(is_constant[0] if any(is_constant) else not slides[0])
     image, filter_loops = nest.inputs[data], nest.maps[not data].dims()
     shared = filter_loops & nest.maps[data].dims() & set(nest.parallels)
