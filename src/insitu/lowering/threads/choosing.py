@@ -45,8 +45,8 @@ class Chooser:
         serial = self._cycles(op)
         if not op.regions or not (is_worth_splitting(op, self._cycles) or _is_open_ended(op)):
             return serial, []
-        inner = [self.choose(each) for each in inner_ops(op)]
-        best = trips(op) * (1 + sum(time for time, _ in inner))
+        inner = [] if self._beats_inner(op, serial) else list(map(self.choose, inner_ops(op)))
+        best = trips(op) * (1 + sum(time for time, _ in inner)) if inner else serial
         choices = [choice for _, found in inner for choice in found]
         loops = [op] if _is_plain(op) else []
         # A loop that the program calls parallel has only to beat one thread.
@@ -59,6 +59,14 @@ class Chooser:
             following = _only_loop_in(loops[-1], op)
             loops = [*loops, following] if following else []
         return best, choices
+
+    def _beats_inner(self, op: Operation, serial: float) -> bool:
+        """Loops inside would join their threads in every trip, so they need not be looked at."""
+        if not _is_plain(op):
+            return False
+        time, choice = self._collapsed([op], serial)
+        ideal = serial / self._threads + trips(op) * self._cycles.target.costs.thread_join
+        return time < min(ideal, serial) and choice.threads > 1 and self._may_run(op)
 
     def _collapsed(self, loops: list[Operation], serial: float) -> tuple[float, Choice]:
         count = max(math.prod(map(trips, loops)), 1)

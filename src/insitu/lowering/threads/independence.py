@@ -12,11 +12,12 @@ Accesses are taken to be in bounds, as everywhere.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from ...analysis.accesses import BufferAccesses, Location, is_buffer
-from ...analysis.effects import own_effects
+from ...analysis.effects import NO_EFFECTS, own_effects
 from ...analysis.reaches import reach_of
 from ...dialects import func
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
@@ -27,6 +28,7 @@ from ...ir.views import view_chain, view_root
 from .bands import Band, Bands
 
 _MOST_COMPARISONS = 1 << 14
+_MOST_TARGETS = 64
 _INDEXED = ("memref.load", "memref.store")
 # Their order shows in the result, or they end the life of a buffer.
 _ORDERED = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "memref.realloc")
@@ -50,21 +52,34 @@ def has_no_order(op: Operation, quiet: Collection[Operation]) -> bool:
 def is_independent(
     loop: Operation, accesses: BufferAccesses, quiet: Collection[Operation], is_declared: bool
 ) -> bool:
-    ops = loop.walk()[1:]
-    for op in ops:
-        frees_outer = any(not _is_own(loop, buffer) for buffer in own_effects(op).frees)
+    effects = {op: own_effects(op) for op in loop.walk()[1:]}
+    touching = {op: found for op, found in effects.items() if found is not NO_EFFECTS}
+    for op, found in touching.items():
+        frees_outer = any(not _is_own(loop, buffer) for buffer in found.frees)
         if frees_outer or not has_no_order(op, quiet if is_declared else ()):
             return False
     if is_declared:
-        return _writes_vary(loop, ops)
+        return _writes_vary(loop, list(effects))
+    targets = (view_root(buffer) for found in touching.values() for buffer in found.writes)
+    outer = [root for root in dict.fromkeys(targets) if not _is_own(loop, root)]
+
+    @functools.cache
+    def matters(root: Value) -> bool:
+        """Most buffers are only read, and then it is of no interest where."""
+        if _is_own(loop, root):
+            return False
+        is_unknown = loop.defines(root) and not root.defined_by("memref.get_global")
+        if is_unknown or len(outer) > _MOST_TARGETS or root in outer:
+            return True
+        return any(may_share(target, root, accesses) for target in outer)
+
     bands, places = Bands(loop), dict[_Place, bool]()
-    for op in ops:
-        effects = own_effects(op)
-        for buffer in {*effects.reads, *effects.writes}:
-            if not _is_own(loop, buffer):
+    for op, found in touching.items():
+        for buffer in {*found.reads, *found.writes}:
+            if matters(view_root(buffer)):
                 if (place := _place(loop, op, buffer, bands)) is None:
                     return False
-                places[place] = places.get(place, False) or buffer in effects.writes
+                places[place] = places.get(place, False) or buffer in found.writes
     written = [place for place, is_written in places.items() if is_written]
     return len(written) * len(places) <= _MOST_COMPARISONS and not any(
         _may_meet(ours, theirs, accesses, bands.trips) for ours in written for theirs in places
