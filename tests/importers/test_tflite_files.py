@@ -256,6 +256,13 @@ def test_a_wrong_tensor_is_named(tensor, field, value, message, tmp_path):
         insitu.compile(g.saved(tmp_path))
 
 
+def test_greater_of_int16_is_refused(tmp_path):
+    g, short = Graph(), Like("int16", 0.5)
+    g.show("GREATER", [g.input([3], short), g.input([3], short)], ([3], BOOL))
+    with pytest.raises(insitu.CompileError, match="GREATER of int16 has no defined result"):
+        insitu.compile(g.saved(tmp_path))
+
+
 def test_a_subgraph_may_not_call_itself(tmp_path):
     (g := looping()).graph.operators[0].builtinOptions.bodySubgraphIndex = 0
     with pytest.raises(insitu.CompileError, match="WHILE calls subgraphs that are recursive"):

@@ -123,7 +123,7 @@ def test_roundings_that_only_litert_defines(tmp_path):
         for flags in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
             add_resize(g, kind, **flags)
     x, y = g.input([9, 1], short), g.input([9], short)
-    for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
+    for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER_EQUAL"):
         g.show(name, [x, y], ([9, 9], BOOL))
     values = np.array([-32768, -32767, -1, 0, 1, 2, 3, 32766, 32767])
     assert_agrees(g, tmp_path, by_litert, given={x: values[:, None], y: values}, is_native=False)

@@ -136,6 +136,9 @@ def _as_they_are(site: Site, x: Array, y: Array) -> Array:
 @rule(*_COMPARISONS)
 def _compare(site: Site, x: Scaled, y: Scaled) -> Array:
     """Quantized values are compared in steps of 1/256, but for the order of int16."""
+    # TFLite Micro runs this one with factors that it never sets, and fails on the other five.
+    is_undefined = x.element is I16 and site.name == "GREATER"
+    site.require(not is_undefined, "of int16 has no defined result in TFLite Micro; compare int8")
     sides = [x.values, y.values]
     if x.is_quantized:
         site.require_types(QUANTIZED, x, y)
