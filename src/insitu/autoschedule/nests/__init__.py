@@ -81,7 +81,7 @@ class NestSchedule:
         outer, row = raising.loops[0].parent_op, raising.loops[-1]
         if len(raising.loops) == 1 and outer and is_open(outer):
             return False  # The loop around it may have better lanes.
-        # A kernel does not align its stores, so long rows that it would only stream stay loops.
+        # A kernel does not align its vectors, so long rows that it would only stream stay loops.
         if self._aims.target.is_scalable or estimates.jumps(row, row, dependences):
             return True
         widening = LaneChooser(dependences, self._aims).widening(row)

@@ -81,7 +81,7 @@ class LaneChooser:
         for width in (lanes << n for n in reversed(range(most.bit_length()))):
             if width <= trips and (order := lockstep.order(width, self.dependences)) is not None:
                 lower, upper, _ = self.dependences.bounds(loop)
-                aligned = self._store_to_align(lockstep, trips / lanes)
+                aligned = self._access_to_align(lockstep, trips / lanes)
                 is_whole = not (aligned or (upper - lower).terms) and trips % width < lanes
                 widths = [width] if is_whole or width == lanes else [width, lanes]
                 return Widening(lockstep, order, widths, aligned)
@@ -97,15 +97,24 @@ class LaneChooser:
         is_long = loop.operands[0].type is INDEX and trips >= costs.unroll * costs.full_speed_row
         return is_long and work <= costs.in_flight and self.dependences.bounds(loop)[2] == Linear(1)
 
-    def _store_to_align(self, lockstep: Lockstep, vectors: float) -> Access | None:
-        """A store that straddles two blocks of the cache is two stores."""
+    def _access_to_align(self, lockstep: Lockstep, vectors: float) -> Access | None:
+        """A vector that straddles two blocks of the cache takes two accesses."""
         loop, costs = lockstep.loop, self.target.costs
         if not self.aligns or vectors < costs.vectors_worth_aligning:
             return None
         # A function may round otherwise in a vector, and no result may depend on an address.
         if any(op.regions or op.name.startswith("math.") for op in loop.body.ops):
             return None
-        for store in (access for access in accesses_in(loop) if access.writes):
-            if lockstep.walks[store.op].pattern is Pattern.FORWARDS:
-                return store if can_align(loop, store, self.dependences) else None
-        return None
+        forms, walks = self.dependences.forms, lockstep.walks
+        rows = [each for each in accesses_in(loop) if walks[each.op].pattern is Pattern.FORWARDS]
+        stores = [each for each in rows if each.writes]
+        if not stores:
+            return None
+        chosen = stores[0]
+        loads = [each for each in rows if not each.writes]
+        # Where loads set the pace, one of them gains more. Arrays often start alike, so it is one
+        # that keeps pace with the store, in its own buffer if there is such a one.
+        if len(loads) > costs.load_ports * len(stores):
+            alike = [each for each in loads if forms(each)[-1:] == forms(chosen)[-1:]]
+            chosen = max(alike, key=lambda each: each.buffer is stores[0].buffer, default=chosen)
+        return chosen if can_align(loop, chosen, self.dependences) else None

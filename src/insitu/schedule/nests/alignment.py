@@ -1,4 +1,4 @@
-"""Runs the first trips of a loop apart, so that the vectors that it then stores are aligned."""
+"""Runs the first trips of a loop apart, so that the vectors of one access are aligned."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from ..aliasing import comes_from_outside
 from .forms import can_compute, computed
 
 
-def _first_place(loop: Operation, store: Access, dependences: Dependences) -> list[Linear]:
+def _first_place(loop: Operation, access: Access, dependences: Dependences) -> list[Linear]:
     first = dependences.bounds(loop)[0]
-    return [substituted(form, {loop.body.args[0]: first}) for form in dependences.forms(store)]
+    return [substituted(form, {loop.body.args[0]: first}) for form in dependences.forms(access)]
 
 
-def can_align(loop: Operation, store: Access, dependences: Dependences) -> bool:
-    """For a store of adjacent elements. To take an allocation's address would pin it."""
-    forms = _first_place(loop, store, dependences)
+def can_align(loop: Operation, access: Access, dependences: Dependences) -> bool:
+    """For an access of adjacent elements. To take an allocation's address would pin it."""
+    forms = _first_place(loop, access, dependences)
     return (
-        comes_from_outside(store.buffer)
+        comes_from_outside(access.buffer)
         and not loop.results
         and loop.operands[0].type is INDEX
         and dependences.bounds(loop)[2].as_constant == 1
@@ -29,13 +29,13 @@ def can_align(loop: Operation, store: Access, dependences: Dependences) -> bool:
     )
 
 
-def align(loop: Operation, store: Access, lanes: int, dependences: Dependences) -> None:
-    builder, buffer = Builder.before(loop), store.buffer
+def align(loop: Operation, access: Access, lanes: int, dependences: Dependences) -> None:
+    builder, buffer = Builder.before(loop), access.buffer
     _, offset, *layout = builder.op("memref.extract_strided_metadata", [buffer]).results
     base = builder.value("memref.extract_aligned_pointer_as_index", [buffer])
     elements = arith.combine(builder, "divui", base, byte_size(buffer.type.element))
     elements = arith.combine(builder, "addi", elements, offset)
-    for form, stride in zip(_first_place(loop, store, dependences), layout[buffer.type.rank :]):
+    for form, stride in zip(_first_place(loop, access, dependences), layout[buffer.type.rank :]):
         distance = arith.combine(builder, "muli", computed(builder, form), stride)
         elements = arith.combine(builder, "addi", elements, distance)
     short = arith.combine(builder, "andi", arith.combine(builder, "subi", 0, elements), lanes - 1)
