@@ -182,6 +182,25 @@ def test_parallel_loops(threads):
     check(text, [(2500,)] * 2, threads=threads, check=True)
 
 
+@pytest.mark.parametrize("above", ["%b[%i - 1, %j]", "%a[%i - 1, %j + 1]"])
+def test_long_rows_of_a_stencil_are_jammed_and_aligned(above):
+    type = "memref<7x203xf32>"
+    body = f"""
+    affine.for %i = 1 to 6 {{ affine.for %j = 1 to 202 {{
+      %x = affine.load {above} : {type}
+      %y = affine.load %b[%i, %j] : {type}
+      %z = affine.load %b[%i + 1, %j] : {type}
+      %s = arith.subf %x, %y : f32
+      %t = arith.addf %s, %z : f32
+      affine.store %t, %a[%i, %j] : {type}
+    }} }}"""
+    text = function(body, [type] * 2)
+    code = lowered(text)
+    assert "arith.divui %intptr" in code
+    assert (code.count("vector.transfer_write") > 2) == above.startswith("%b")
+    check(text, [(7, 203)] * 2)
+
+
 def test_rows_that_overlap_each_other_keep_their_order():
     body = """
     %view = memref.reinterpret_cast %a to offset: [0], sizes: [24, 24], strides: [%s, 1]

@@ -46,8 +46,9 @@ _MOST_OPS, _MOST_ACCESSES, _MOST_DEPTH = 512, 64, 8
 _MOST_CYCLES = 1e15
 # Trips of a parallel loop that one thread runs in order: the fewer if each has loops of its own.
 _PIECE, _SHORT_PIECE = 1024, 64
-_CARRIERS = ("scf.for", "scf.if", "scf.parallel", "scf.forall", "scf.reduce")
-_CARRIERS += ("affine.for", "affine.if", "affine.parallel")
+# Those that have a rule that makes them `scf.for` or `scf.if`.
+_CARRIERS = {f"scf.{name}" for name in ("for", "if", "parallel", "forall", "reduce")}
+_CARRIERS |= {f"affine.{name}" for name in ("for", "if", "parallel")}
 
 
 def loops_over_memrefs(module: Operation) -> set[Operation]:

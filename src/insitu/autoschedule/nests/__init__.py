@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ...analysis.dependences import Dependences, MayOverlap
 from ...ir import Operation
 from ...schedule.loops import unroll
+from ...schedule.nests.jamming import can_jam, jam, merge_loads, shared_loads
 from ...schedule.nests.raising import Raising, find_raising
 from ...schedule.nests.reordering import Distribution, can_interchange, interchange
 from ...schedule.nests.scalars import demote, promote
@@ -16,6 +17,8 @@ from . import estimates
 from .lanes import Aims, LaneChooser, is_open
 
 __all__ = ["Aims", "NestSchedule"]
+
+_SHARE_WORTH_JAMMING = 1 / 4  # Of the loads. It has to repay a second copy of the body.
 
 
 class NestSchedule:
@@ -34,6 +37,7 @@ class NestSchedule:
             remove_dead_code(self._root)
         for loop in self._innermost():
             is_changed |= self._interchange(loop)
+            self._jam(loop)
         hoist_invariants(self._root)
         for loop in reversed(self._loops()):
             is_changed |= promote(loop, self._dependences())
@@ -98,6 +102,22 @@ class NestSchedule:
             return False
         interchange(outer, inner)
         return True
+
+    def _jam(self, inner: Operation) -> None:
+        """Where rows run on vectors, and their loads set the pace."""
+        outer, dependences = inner.parent_op, self._dependences()
+        if outer is None or not is_open(outer) or estimates.jumps(inner, inner, dependences):
+            return
+        costs = self._aims.target.costs
+        rows = costs.unroll if costs.unroll * len(inner.body.ops) <= costs.merged_ops * 2 else 2
+        if rows < 2 or shared_loads(outer, inner, dependences) < _SHARE_WORTH_JAMMING:
+            return
+        if estimates.likely_trips(outer, dependences) < rows:
+            return
+        widening = LaneChooser(dependences, self._aims).widening(inner)
+        if widening and can_jam(outer, inner, rows, dependences):
+            jam(outer, inner, rows)
+            merge_loads(inner, self._dependences())
 
 
 def _nests_ending_in(loop: Operation) -> Iterator[list[Operation]]:

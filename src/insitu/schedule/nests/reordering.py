@@ -27,12 +27,17 @@ def can_interchange(outer: Operation, inner: Operation, dependences: Dependences
     )
 
 
-def interchange(outer: Operation, inner: Operation) -> None:
-    """The ops stay where they are, and trade their bounds and counters."""
+def sink_into(outer: Operation, inner: Operation) -> None:
+    """Makes the nest perfect. The outer loop's other ops are pure."""
     start = inner.body.first
     assert start is not None
     for op in [op for op in body_ops(outer) if op is not inner]:
         op.move_before(start)
+
+
+def interchange(outer: Operation, inner: Operation) -> None:
+    """The ops stay where they are, and trade their bounds and counters."""
+    sink_into(outer, inner)
     counters = outer.body.args[0], inner.body.args[0]
     uses = [list(counter.uses) for counter in counters]
     for users, counter in zip(uses, reversed(counters)):
