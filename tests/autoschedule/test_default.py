@@ -13,7 +13,7 @@ from insitu.ir import verify
 from insitu.syntax import parse_module
 from insitu.targets import Target
 
-AVX2 = Target("test", "", "", "", 256, 16, 32 << 10, 512 << 10, 8 << 20)
+AVX2 = Target("test", "x86_64-unknown-linux-gnu", "", "", 256, 16, 32 << 10, 512 << 10, 8 << 20)
 # With small caches, small ops are packed and cut into blocks as large ones are.
 TARGETS = [
     AVX2,

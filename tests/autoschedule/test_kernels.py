@@ -13,7 +13,7 @@ from insitu.ir import verify
 from insitu.syntax import parse_module
 from insitu.targets import Target
 
-TINY = Target("test", "", "", "", 128, 16, 256, 2048, 8192)
+TINY = Target("test", "x86_64-unknown-linux-gnu", "", "", 128, 16, 256, 2048, 8192)
 TYPES = {
     "f32": np.float32,
     "f64": np.float64,
