@@ -26,13 +26,13 @@ _REQUANTIZE = """%biased = arith.addi %sum, %bias : i32
     %product = arith.muli %left, %right : i64
     %high = arith.shrsi %product, %c32 : i64
     %word = arith.trunci %high : i64 to i32
-    %scaled = arith.shrsi %word, %shift : i32
+    %scaled = arith.shrsi %word, {shift} : i32
     %above = arith.maxsi %scaled, %least : i32
     %within = arith.minsi %above, %most : i32
     %byte = arith.trunci %within : i32 to i8"""
 _EPILOGUES = {
-    "channels": _REQUANTIZE.format(multiplier="%multiplier"),
-    "uniform": _REQUANTIZE.format(multiplier="%uniform"),
+    "channels": _REQUANTIZE.format(multiplier="%multiplier", shift="%shift"),
+    "uniform": _REQUANTIZE.format(multiplier="%uniform", shift="%nine"),
     "residual": """%low = arith.trunci %sum : i32 to i8
     %byte = arith.addi %low, %other : i8""",
     "index": """%column = linalg.index 1 : index
@@ -103,6 +103,7 @@ class Layer(NamedTuple):
         return f"""{" ".join(tables)}
           %c32 = arith.constant 32 : i64
           %uniform = arith.constant 2147483647 : i32
+          %nine = arith.constant 9 : i32
           %least = arith.constant -128 : i32
           %most = arith.constant 127 : i32
           %empty = tensor.empty() : {result}
@@ -124,16 +125,19 @@ def _traits(loops, maps):
 
 def program_of(layers, seed=0):
     """One `main` that runs them all, and its arguments."""
-    rng, functions, calls, parameters, results, arguments = np.random.default_rng(seed), *[[]] * 5
+    rng = np.random.default_rng(seed)
+    functions, calls, parameters, results, arguments = ([] for _ in range(5))
     for number, layer in enumerate(layers):
         function, own = layer.build(f"layer{number}", rng)
         types = [_type(a.shape, "i8") if isinstance(a, np.ndarray) else "index" for a in own]
         names = [f"%a{number}_{position}" for position in range(len(own))]
         result = function.split(" -> ", 1)[1].split()[0]
         call = f"call @layer{number}({', '.join(names)}) : ({', '.join(types)}) -> {result}"
-        functions, calls = [*functions, function], [*calls, f"%r{number} = {call}"]
-        parameters = [*parameters, *map(": ".join, zip(names, types))]
-        results, arguments = [*results, result], [*arguments, *own]
+        functions.append(function)
+        calls.append(f"%r{number} = {call}")
+        results.append(result)
+        parameters += map(": ".join, zip(names, types))
+        arguments += own
     types, names = ", ".join(results), ", ".join(f"%r{n}" for n in range(len(layers)))
     main = [f"func.func @main({', '.join(parameters)}) -> ({types}) {{", *calls]
     return "\n".join([*functions, *main, f"return {names} : {types} }}"]), arguments

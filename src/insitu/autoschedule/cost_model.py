@@ -130,6 +130,7 @@ def lane_count(ops: Iterable[Operation], target: Target) -> int:
         computed = [result for inner in body_ops(op) if inner.operands for result in inner.results]
         for value in (*used, *op.body.terminator.operands, *computed):
             widest = max(widest, 4 if value.type is INDEX else byte_size(value.type))
+    widest = min(widest, 4) if target.has("mve") else widest  # Helium has no wider arithmetic.
     return max(target.vector_bits // 8 // widest, 1)
 
 

@@ -54,7 +54,7 @@ class Vectors(NamedTuple):
             vectorize(full.op, sizes, scalable, promises=Promises(exact_sizes=True))
             vectorize_within(last.op, sizes, scalable)
             return []
-        lanes = _usual_lanes(Nest(op), lanes)
+        lanes = _usual_lanes(Nest(op), lanes, steps.target)
         if not scalable and _overlaps_its_edge(Nest(op), sizes, steps.target):
             *outer, inner = sizes
             (row,) = tile(op, dict.fromkeys(outer, 1))
@@ -119,15 +119,15 @@ def schedule_elementwise(nest: Nest, steps: Steps, joins_rows: bool = True) -> N
         if width := _scalable_width(nest, loops, lanes, steps.target):
             sizes[loops[-1]], scalable = width, (loops[-1],)
         else:
-            sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes), costs)
+            sizes |= _vector_sizes(nest, loops, _usual_lanes(nest, lanes, steps.target), costs)
     steps.run(Vectors(sizes, scalable), nest)
 
 
-def _usual_lanes(nest: Nest, lanes: int) -> int:
+def _usual_lanes(nest: Nest, lanes: int, target: Target) -> int:
     """A few 64-bit values in a long body do not halve the vectors of the others."""
     types = [result.type for inner in body_ops(nest.op) for result in inner.results]
     wide = sum(type in (I64, F64) for type in types)
-    return 2 * lanes if 0 < 4 * wide <= len(types) else lanes
+    return 2 * lanes if 0 < 4 * wide <= len(types) and not target.is_bare_metal else lanes
 
 
 def _is_a_column(nest: Nest, costs: Costs) -> bool:

@@ -35,7 +35,7 @@ _IN_ORDER = Costs(
     loop_overhead=3,
     copy_bandwidth=2,
     l1_way_bytes=0,
-    code_price=1024,
+    code_price=512,
     unroll=2,
     interleaved_work=16,
 )

@@ -102,6 +102,11 @@ class Target(NamedTuple):
         """Of a microcontroller."""
         return THUMB_REGISTERS if self.has_vectors else self.vector_registers
 
+    @property
+    def multiplies_wide(self) -> bool:
+        """Whether an instruction gives the high word of a product."""
+        return not self.triple.startswith("thumbv6m")
+
     def has_fma(self, type: Type) -> bool:
         """Whether a fused multiply-add is an instruction, and not a library call."""
         if self.is_bare_metal:

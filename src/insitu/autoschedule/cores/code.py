@@ -11,10 +11,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
+from ... import interpret
 from ...dialects import affine, arith, scf, vector
 from ...dialects.common.slices import Index
 from ...dialects.insitu import PINNED, WALKS
 from ...dialects.vector.building import like
+from ...interpret.values import Array
 from ...ir import (
     I1,
     INDEX,
@@ -23,24 +27,27 @@ from ...ir import (
     AffineMap,
     Block,
     Builder,
+    IntegerType,
     Operation,
     ShapedType,
+    TensorType,
     Type,
     Value,
     VectorType,
 )
 from ...ir.affine import constant, dim, simplified
+from ...schedule.nest import Nest, body_ops
 
 Point = Mapping[int, AffineExpr]  # A position for each loop. One that is left out stands at 0.
 Values = list[Value]
 
 
 class Span(NamedTuple):
-    """The first `count` of a vector's `lanes`, which run along a loop or an axis."""
+    """The first, `active` ones of a vector's `lanes`, which run along a loop or an axis."""
 
     along: int
     lanes: int
-    count: int
+    active: int
 
 
 def at(exprs: Sequence[AffineExpr], point: Point) -> list[AffineExpr]:
@@ -208,9 +215,9 @@ class Code:
 
     def _layout(self, base: Value, span: Span) -> tuple[AffineMap, list[bool], Value | None]:
         mask = None
-        if span.count < span.lanes:
+        if span.active < span.lanes:
             type = VectorType((span.lanes,), I1)
-            mask = self.builder.value("vector.create_mask", [self.constant(span.count)], type)
+            mask = self.builder.value("vector.create_mask", [self.constant(span.active)], type)
         return AffineMap.projection(base.type.rank, [span.along]), [True], mask
 
     def spread(self, value: Value, lanes: int) -> Value:
@@ -220,6 +227,12 @@ class Code:
         return self.once(
             (value, type), lambda: self.builder.value("vector.broadcast", [value], type)
         )
+
+    def result_of(self, nest: Nest, values: dict[Value, Value], point: Point) -> Value:
+        """Of an op's body, whose arguments have these values."""
+        self.compute(body_ops(nest.op), values, point)
+        (result,) = nest.op.body.terminator.operands
+        return values.get(result, result)
 
     def compute(self, ops: Sequence[Operation], values: dict[Value, Value], point: Point) -> None:
         """Give the results of a body's ops their values, which are vectors if an operand is."""
@@ -234,3 +247,31 @@ class Code:
             else:
                 results = self.builder.insert(op.clone(dict(zip(op.operands, operands)))).results
             values.update(zip(op.results, results))
+
+
+def stored(op: Operation, array: Array) -> Value:
+    type = TensorType(array.shape, IntegerType(8 * array.itemsize))
+    return arith.constant(
+        Builder.before(op), interpret.to_attribute(np.ascontiguousarray(array), type)
+    )
+
+
+class Operand(NamedTuple):
+    source: Value
+    exprs: Sequence[AffineExpr]  # Of the loops of the reduction, and then of the `Layer.extras`.
+
+    def read(self, code: Code, point: Point, span: Span | None = None) -> Value:
+        return code.read(self.source, at(self.exprs, point), self.along_axis(span))
+
+    def write(self, code: Code, value: Value, point: Point, span: Span | None) -> Value:
+        return code.write(value, self.source, at(self.exprs, point), self.along_axis(span))
+
+    def along_axis(self, span: Span | None) -> Span | None:
+        moving = (i for i, expr in enumerate(self.exprs) if span and span.along in expr.dims())
+        axis = next(moving, None)
+        return span._replace(along=axis) if span and axis is not None else None
+
+
+def renamed(point: Point, span: Span | None, loops: dict[int, int]) -> tuple[Point, Span | None]:
+    own = {loops[loop]: position for loop, position in point.items() if loop in loops}
+    return own, span and span._replace(along=loops[span.along])

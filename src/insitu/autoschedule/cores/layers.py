@@ -4,25 +4,20 @@ share: the loops over the result, the start of the sums, and their way into the 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from ... import interpret
 from ...dialects import arith, tensor
 from ...dialects.vector.lengths import FALLIBLE
-from ...interpret.values import Array
-from ...ir import ELEMENTWISE, I32, AffineExpr, Builder, IntegerType, Operation, TensorType, Value
+from ...ir import ELEMENTWISE, AffineExpr, IntegerType, Operation, Value
 from ...ir.affine import constant, dim
 from ...schedule.combiners import combiners
 from ...schedule.nest import Nest, axes, body_ops
-from ...schedule.pack import constant_array, constant_behind
 from ...schedule.shaped import empty_like, replace, size_of
 from ...targets import Target
 from ..destinations import choose_destination, filler_of
 from ..groups import loops_across
 from ..traits import inner_steps, is_vectorizable
-from .code import Code, Point, Span, Values, at
+from .code import Code, Operand, Point, Span, Values, at, renamed
+from .epilogues import Epilogue
 
 # Gives a tile of the result: from its first point, its rows and the tensor so far.
 RowTile = Callable[[Point, int, Values], Values]
@@ -60,52 +55,37 @@ def _padded_axes(pad: Operation) -> list[int]:
 
 def lanes_for(nests: Sequence[tuple[Nest, int]], target: Target) -> int:
     """How many channels a vector has, or 1 if any of the ops, along its loop, needs scalars."""
+    lanes = target.vector_bits // 32
     for nest, along in nests:
+        is_ragged = (nest.sizes[along] or 1) % lanes  # Then the idle lanes would divide by zero.
         for op in body_ops(nest.op):
             is_plain = op.name == "arith.constant" or op.has(ELEMENTWISE)
             types = [value.type for value in (*op.operands, *op.results)]
-            if not is_plain or op.name in FALLIBLE or {*map(type, types)} != {IntegerType}:
+            is_plain &= not (is_ragged and op.name in FALLIBLE)
+            if not is_plain or {*map(type, types)} != {IntegerType}:
                 return 1
         for value, map_ in zip(nest.op.operands, nest.maps):
             if along in map_.dims() and inner_steps(map_, value.type.shape).get(along) != 1:
                 return 1
-    return target.vector_bits // 32
-
-
-def epilogue_loops(nest: Nest, epilogue: Nest) -> dict[int, int]:
-    read = epilogue.maps[epilogue.inputs.index(nest.op.result)]
-    return loops_across({loop: loop for loop in nest.parallels}, nest.maps[-1], read)
-
-
-def stored(op: Operation, array: Array) -> Value:
-    type = TensorType(array.shape, IntegerType(8 * array.itemsize))
-    return arith.constant(Builder.before(op), interpret.to_attribute(array, type))
-
-
-class Operand(NamedTuple):
-    source: Value
-    exprs: Sequence[AffineExpr]  # Of the loops of the reduction, and then of the `Layer.extras`.
-
-    def read(self, code: Code, point: Point, span: Span | None = None) -> Value:
-        return code.read(self.source, at(self.exprs, point), self.along_axis(span))
-
-    def along_axis(self, span: Span | None) -> Span | None:
-        moving = (i for i, expr in enumerate(self.exprs) if span and span.along in expr.dims())
-        axis = next(moving, None)
-        return span._replace(along=axis) if span and axis is not None else None
+    return lanes
 
 
 class Layer:
     """`margins` are expressions, one of which is negative wherever the input `padded` is padding.
     `extras` has the positions of the sizes and amounts in them, as if those were further loops."""
 
-    def __init__(self, nest: Nest, epilogue: Nest | None, along: int) -> None:
+    def __init__(self, nest: Nest, epilogue: Nest | None, along: int, lanes: int) -> None:
         self.nest, self.along = nest, along
+        self.padded: int | None
         self.padded, pad = pad_before(nest, along) or (None, None)
         fused = [op for op in (nest.op, pad) if op]
-        self.epilogue = epilogue and Nest(choose_destination(epilogue, fused))
-        self.root = (self.epilogue or nest).op
+        self.root = choose_destination(epilogue, fused) if epilogue else nest.op
         self.code = Code(self.root)
+        root = Nest(self.root)
+        self.epilogue = Epilogue(self.code, nest, root, along, lanes) if epilogue else None
+        # With flags, an addition promises nothing of sums that start elsewhere.
+        adds = [fold.op for fold in combiners(nest) or () if fold.op.name == "arith.addi"]
+        self.starts_at_the_bias = bool(adds) and not adds[0].props.get("overflowFlags")
         self.inputs = [Operand(value, map.results) for value, map in zip(nest.inputs, nest.maps)]
         self.extras: dict[int, AffineExpr] = {}
         self.margins: list[AffineExpr] = []
@@ -113,9 +93,6 @@ class Layer:
         if pad and self.padded is not None:
             self.inputs[self.padded] = self._through(pad, self.inputs[self.padded].exprs)
         self._filler = filler_of(nest.outputs[0])
-        self._loops = epilogue_loops(nest, self.epilogue) if self.epilogue else {}
-        self._bias: tuple[Operation, int] | None = None
-        self._table: tuple[Value, list[int]] | None = None
 
     def _through(self, pad: Operation, exprs: Sequence[AffineExpr]) -> Operand:
         def extra(index: int | Value) -> AffineExpr:
@@ -134,33 +111,6 @@ class Layer:
             if highs[axis] != 0:
                 self.margins.append(extra(size_of(builder, source, axis)) - 1 - shifted[axis])
         return Operand(source, shifted)
-
-    def start_at_the_bias(self) -> None:
-        """Sums of integers may begin with what the epilogue would add to them first."""
-        folds, epilogue = combiners(self.nest), self.epilogue
-        if not epilogue or not folds or folds[0].op.name != "arith.addi":
-            return
-        arguments = epilogue.op.body.args[: epilogue.input_count]
-        sums = arguments[epilogue.inputs.index(self.nest.op.result)]
-        if len(sums.uses) == 1 and (add := next(iter(sums.users()))).name == "arith.addi":
-            other = add.operands[add.operands[0] is sums]
-            self._bias = (add, other.index) if other in arguments else None
-
-    def join_tables(self, lanes: int) -> None:
-        """The epilogue's constants for each channel become one, so that one pointer serves all."""
-        epilogue, channels = self.epilogue, self.nest.sizes[self.along]
-        positions = [
-            position
-            for position, value in enumerate(epilogue.inputs if epilogue else ())
-            if epilogue and epilogue.maps[position].dims() == {self._loops[self.along]}
-            if value.type.element is I32 and value.type.element_count == channels
-            if constant_behind(value)
-        ]
-        if epilogue and channels and len(positions) > 1:
-            columns = np.stack([constant_array(epilogue.inputs[i]).ravel() for i in positions])
-            columns = np.pad(columns, [(0, 0), (0, -channels % lanes)], "edge")
-            table = columns.reshape(len(positions), -1, lanes).transpose(1, 0, 2)
-            self._table = stored(self.root, np.ascontiguousarray(table)), positions
 
     def build(self, across: int | None, rows: int, row_tile: RowTile, peels: bool = False) -> None:
         """Replace the ops by loops over the pixels. With `peels`, the tiles at the ends of a row,
@@ -231,60 +181,22 @@ class Layer:
         code, written, filler = self.code, self.nest.maps[-1], self._filler
         if filler:
             loops = loops_across({i: i for i in self.nest.parallels}, written, filler.maps[-1])
-            own, lanes = _renamed(point, span, loops)
+            own, lanes = renamed(point, span, loops)
             values = {
                 argument: Operand(value, map.results).read(code, own, lanes)
                 for argument, value, map in zip(filler.op.body.args, filler.inputs, filler.maps)
             }
-            total = self.result_of(filler, body_ops(filler.op), values, own)
+            total = code.result_of(filler, values, own)
         else:
             source = self.nest.outputs[0] if self.epilogue else dest
             total = Operand(source, written.results).read(code, point, span)
-        if self._bias:
-            terms = [total, self._beside(self._bias[1], dest, point, span)]
-            total = code.builder.value("arith.addi", self._spread(terms, span))
-        return self._spread([total], span)[0]
+        if self.epilogue and self.starts_at_the_bias:
+            total = self.epilogue.biased(total, point, span)
+        return code.spread(total, span.lanes) if span else total
 
     def finish(self, total: Value, dest: Value, point: Point, span: Span | None = None) -> Value:
         """Returns the destination, with what the epilogue makes of the sum."""
-        code, epilogue, last = self.code, self.epilogue, self.epilogue or self.nest
-        own, lanes = _renamed(point, span, self._loops) if epilogue else (point, span)
-        if epilogue:
-            ops, values = body_ops(epilogue.op), dict[Value, Value]()
-            for argument, operand in zip(epilogue.op.body.args, epilogue.op.operands):
-                if operand is self.nest.op.result:
-                    values[argument] = total
-                elif argument.uses:
-                    values[argument] = self._beside(argument.index, dest, point, span)
-            if self._bias:
-                ops = [op for op in ops if op is not self._bias[0]]
-                values[self._bias[0].result] = total
-            total = self.result_of(epilogue, ops, values, own)
-        result = Operand(dest, last.maps[-1].results)
-        return code.write(total, dest, at(result.exprs, own), result.along_axis(lanes))
-
-    def result_of(
-        self, nest: Nest, ops: Sequence[Operation], values: dict[Value, Value], point: Point
-    ) -> Value:
-        self.code.compute(ops, values, point)
-        (result,) = nest.op.body.terminator.operands
-        return values.get(result, result)
-
-    def _spread(self, values: Values, span: Span | None) -> Values:
-        return [self.code.spread(value, span.lanes) for value in values] if span else values
-
-    def _beside(self, position: int, dest: Value, point: Point, span: Span | None) -> Value:
-        """Another operand of the epilogue."""
-        assert self.epilogue is not None
-        if self._table and position in self._table[1]:
-            (table, positions), lanes = self._table, span.lanes if span else 1
-            place = [dim(self.along) // lanes, constant(positions.index(position)), constant(0)]
-            return self.code.read(table, at(place, point), span and Span(2, lanes, lanes))
-        source = [*self.epilogue.inputs, dest][position]
-        operand = Operand(source, self.epilogue.maps[position].results)
-        return operand.read(self.code, *_renamed(point, span, self._loops))
-
-
-def _renamed(point: Point, span: Span | None, loops: dict[int, int]) -> tuple[Point, Span | None]:
-    own = {loops[loop]: position for loop, position in point.items() if loop in loops}
-    return own, span and span._replace(along=loops[span.along])
+        if self.epilogue is None:
+            return Operand(dest, self.nest.maps[-1].results).write(self.code, total, point, span)
+        total = total if self.starts_at_the_bias else self.epilogue.biased(total, point, span)
+        return self.epilogue.write(total, dest, point, span)

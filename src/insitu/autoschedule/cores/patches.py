@@ -36,11 +36,11 @@ class Patches:
         self.loops = sorted(nest.reductions, key=lambda loop: dense.get(loop) == 1)
         self.sizes = [nest.sizes[loop] or 1 for loop in self.loops]
         self.length = math.prod(self.sizes)
-        self.steps = -(-self.length // terms.count)
+        self.steps = -(-self.length // terms.in_a_step)
         self.is_dense = dense.get(self.loops[-1]) == 1
         self._is_cut = any(self.loops[-1] in margin.dims() for margin in layer.margins)
-        is_whole = self.is_dense and self.sizes[-1] % terms.count == 0 and not self._is_cut
-        self._needs_line = not is_whole and terms.count > 1
+        is_whole = self.is_dense and self.sizes[-1] % terms.in_a_step == 0 and not self._is_cut
+        self._needs_line = not is_whole and terms.in_a_step > 1
 
     def ready(self, bytes: Value) -> Values:
         bytes = self.terms.flipped(self.code, bytes) if self.flips else bytes
@@ -53,14 +53,14 @@ class Patches:
             own = point if across is None else {**point, across: point[across] + row}
             if not self._needs_line:
                 return self._window(own, row, patch)
-            line = self._storage([self.steps * terms.count], I8)
-            if self.length % terms.count:
-                end = [constant((self.steps - 1) * terms.count)]
+            line = self._storage([self.steps * terms.in_a_step], I8)
+            if self.length % terms.in_a_step:
+                end = [constant((self.steps - 1) * terms.in_a_step)]
                 line = code.write(code.constant(0, I8), line, end, terms.span(0))
             (line,) = self._window(own, row, [line])
 
             def step(number: AffineExpr, patch: Values) -> Values:
-                ready = self.ready(code.read(line, [number * terms.count], terms.span(0)))
+                ready = self.ready(code.read(line, [number * terms.in_a_step], terms.span(0)))
                 return [terms.store(code, ready, patch[0], [number, row])]
 
             return code.loop(self.steps, patch, step, min(self.steps, _COPIES_IN_A_TRIP))
@@ -86,7 +86,7 @@ class Patches:
         """One window. Each of the `margins` is tested as early as its loops allow."""
         code, layer, terms, last = self.code, self.layer, self.terms, self.loops[-1]
         run = self.sizes[-1] if self.is_dense and not (margins and self._is_cut) else 1
-        width = run if run < terms.count else math.gcd(run, terms.count)
+        width = run if run < terms.in_a_step else math.gcd(run, terms.in_a_step)
         counts = [*self.sizes[:-1], self.sizes[-1] // width]
         span = Span(last, width, width) if width > 1 else None
 

@@ -24,25 +24,16 @@ from ...targets import Target
 from ..panels import is_shared
 from ..steps import Steps, kind, require
 from ..traits import inner_steps
-from .code import Point, Span, Values, pinned
-from .layers import (
-    Layer,
-    channel_loop,
-    epilogue_loops,
-    lanes_for,
-    pad_before,
-    pixel_loops,
-    stored,
-)
+from .code import Point, Span, Values, pinned, stored
+from .epilogues import epilogue_loops
+from .layers import Layer, channel_loop, lanes_for, pad_before
 from .patches import Patches
 from .terms import Terms
-from .tiles import POINTERS, cheapest_tile, check_tile
+from .tiles import POINTERS, check_tile, row_loop, tiling_of
 
 _EXTENSIONS = ("arith.extsi", "arith.extui")
 _HALF = 128
 _EVEN_REGISTERS = 6  # `vmlava` adds only to those, and the loop's counter takes the seventh.
-_TRIP = 96  # Instructions. With that many, a loop's overhead is a few percent.
-_MOST_UNROLLED = 64
 _PATCH_BYTES, _SMALL_PATCH_BYTES = 4096, 1024  # Beyond these, a tile has fewer pixels.
 _FEW_PIXELS = 3  # With fewer, unpacking the weights takes too long to be worth the memory.
 
@@ -64,6 +55,7 @@ class _Factors(NamedTuple):
             read = nest.maps[given.position].dims()
             is_product = loops == {along, *nest.reductions} and along not in read
             is_product &= read.issuperset(nest.reductions) and weights.ops[0].name == "arith.extsi"
+            is_product &= (pad_before(nest, along) or given)[0] == given.position
             source = nest.inputs[weights.position]
             if is_product and constant_behind(source) and not is_shared(source):
                 return cls(given.position, given.ops[0].name, weights.position)
@@ -85,19 +77,16 @@ class ProductTile(NamedTuple):
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
-        along, target = check_tile(nest, epilogue, *self[:3]), steps.target
+        along, target = check_tile(nest, epilogue, *self[:4]), steps.target
         require(target.is_bare_metal, nest, f"'{target.name}' is no microcontroller")
         factors, terms = _Factors.of(nest, along), Terms(target.scalar_dot)
         require(factors, nest, "it is no product of bytes and constant weights")
-        require(0 < self.unroll <= _MOST_UNROLLED, nest, f"'unroll' is not 1 to {_MOST_UNROLLED}")
         assert factors is not None
         is_flat = _is_flat(nest, along, factors, terms)
         require(self.staged or is_flat, nest, "its terms do not lie together unless it is 'staged'")
         lanes = _lanes(nest, epilogue, along, target)
-        layer = Layer(nest, epilogue, along)
-        if lanes == 1:
-            layer.start_at_the_bias()
-        layer.join_tables(lanes)
+        layer = Layer(nest, epilogue, along, lanes)
+        layer.starts_at_the_bias &= lanes == 1  # Or else it is added a vector at a time.
         layer.build(self.across, self.rows, _Tile(layer, self, factors, terms, lanes).row)
         return []
 
@@ -107,9 +96,9 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
     if along is None or (factors := _Factors.of(nest, along)) is None:
         return None
     terms, lanes = Terms(target.scalar_dot), _lanes(nest, epilogue, along, target)
-    across = next((i for i in pixel_loops(nest, along)[::-1] if nest.sizes[i]), None)
-    count = -(-math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // terms.count)
-    channels, is_flat = nest.sizes[along] or 1, _is_flat(nest, along, factors, terms)
+    across = row_loop(nest, along)
+    count = -(-math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // terms.in_a_step)
+    is_flat = _is_flat(nest, along, factors, terms)
     unpacking = 1 + terms.registers * terms.widens
 
     def is_staged(rows: int) -> bool:
@@ -130,11 +119,7 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
         factors = terms.registers * (min(rows, columns) + 1) + (terms.dot is None)
         return rows * columns + factors + POINTERS <= target.scalar_registers
 
-    extents = 1 if across is None else nest.sizes[across] or 1, channels
-    rows, columns = cheapest_tile(nest, extents, lambda *t: count * step(*t), fits, target.costs)
-    most = min(max(_TRIP // step(rows, columns), 1), _MOST_UNROLLED)
-    unroll = min(range(most, most // 2, -1), key=lambda steps: count % steps)
-    unroll = count if count <= min(most * 3 // 2, _MOST_UNROLLED) else unroll
+    rows, columns, unroll = tiling_of(nest, across, 1, count, step, target.costs).best(fits)
     return ProductTile(across, rows, columns, unroll, is_staged(rows))
 
 
@@ -142,7 +127,7 @@ def _is_flat(nest: Nest, along: int, factors: _Factors, terms: Terms) -> bool:
     """Whether the terms of each pixel are one run of the input, of a whole step or more."""
     (loop, *others), given = nest.reductions, factors.position
     dense = inner_steps(nest.maps[given], nest.inputs[given].type.shape)
-    is_run = not others and dense.get(loop) == 1 and (nest.sizes[loop] or 0) >= terms.count
+    is_run = not others and dense.get(loop) == 1 and (nest.sizes[loop] or 0) >= terms.in_a_step
     return is_run and not pad_before(nest, along)
 
 
@@ -164,7 +149,12 @@ class _Tile:
         self.offsets = None
         if self.patches.flips:
             self.offsets = stored(layer.root, (weights.sum(1, np.int64) * _HALF).astype(np.int32))
-        self.weights = stored(layer.root, self._packed(weights))
+        whole = len(weights) - len(weights) % plan.columns
+        self.weights = {  # By the columns of a tile.
+            columns: stored(layer.root, self._packed(part, columns))
+            for part in (weights[:whole], weights[whole:])
+            if (columns := min(len(part), plan.columns))
+        }
 
     def _matrix(self, position: int) -> Array:
         nest, loops = self.layer.nest, [self.layer.along, *self.patches.loops]
@@ -173,13 +163,12 @@ class _Tile:
         array = array[(slice(None),) * len(loops) + (0,) * (array.ndim - len(loops))]
         return array.reshape(len(array), -1)
 
-    def _packed(self, weights: Array) -> Array:
+    def _packed(self, weights: Array, columns: int) -> Array:
         """By tile, step and column. A last step that is not staged ends where the terms do, and
         has zeros for those that the step before it has taken."""
-        count, columns, length = self.terms.count, self.plan.columns, self.patches.length
+        count, length = self.terms.in_a_step, self.patches.length
         gap = length if self.plan.staged else length - length % count
         weights = np.insert(weights, [gap] * (-length % count), 0, axis=1)
-        weights = np.pad(weights, [(0, -len(weights) % columns), (0, 0)])
         tiles = weights.reshape(-1, columns, self.patches.steps, count).transpose(0, 2, 1, 3)
         return self.terms.as_units(tiles)
 
@@ -201,6 +190,7 @@ class _Tile:
                 cells = [(row, first + column) for row in range(rows) for column in range(width)]
                 sums = [self._initial(result, place(*cell)) for cell in cells]
                 tile = number * (self.group // columns) + first // columns
+                tile = tile if width == columns else constant(0)
                 for (row, column), total in zip(cells, self._sum(pixels, patch, tile, sums)):
                     start = row, column - column % self.lanes
                     results[start] = self._inserted(total, results.get(start), column % self.lanes)
@@ -240,12 +230,14 @@ class _Tile:
                 if patch is not None:
                     return terms.load(code, patch, [number, constant(row)])
                 (loop,) = patches.loops
-                point = {**pixels[row], loop: number * terms.count if first is None else first}
+                point = {**pixels[row], loop: number * terms.in_a_step if first is None else first}
                 return patches.ready(patches.operand.read(code, point, terms.span(loop)))
 
             @functools.cache
             def weights(column: int) -> Values:
-                return terms.load_weights(code, self.weights, [tile, number, constant(column)])
+                return terms.load_weights(
+                    code, self.weights[columns], [tile, number, constant(column)]
+                )
 
             sums = list(sums)
             for row, column in cells:
@@ -255,7 +247,7 @@ class _Tile:
                 pinned(sums[index])
             return sums
 
-        if patch is not None or patches.length % terms.count == 0:
+        if patch is not None or patches.length % terms.in_a_step == 0:
             return code.loop(patches.steps, sums, step, self.plan.unroll)
         sums = code.loop(patches.steps - 1, sums, step, self.plan.unroll)
-        return step(constant(patches.steps - 1), sums, constant(patches.length - terms.count))
+        return step(constant(patches.steps - 1), sums, constant(patches.length - terms.in_a_step))

@@ -23,13 +23,13 @@ class Terms(NamedTuple):
     dot: Dot | None
 
     @property
-    def count(self) -> int:
+    def in_a_step(self) -> int:
         return max(self.dot.ways, _WORD) if self.dot else 1
 
     @property
     def registers(self) -> int:
         """That the terms of a step take once they are ready, and so its multiplications."""
-        return self.count // self.dot.ways if self.dot else 1
+        return self.in_a_step // self.dot.ways if self.dot else 1
 
     @property
     def widens(self) -> bool:
@@ -43,14 +43,14 @@ class Terms(NamedTuple):
     @property
     def units(self) -> int:
         """In a patch, for each step."""
-        return self.count * self.registers * 8 // bit_width(self.unit)
+        return self.in_a_step * self.registers * 8 // bit_width(self.unit)
 
     def as_units(self, weights: Array) -> Array:
         weights = np.ascontiguousarray(weights, np.int8)
         return weights.view("<i4") if self.dot else weights
 
     def span(self, axis: int) -> Span | None:
-        return Span(axis, self.count, self.count) if self.dot else None
+        return Span(axis, self.in_a_step, self.in_a_step) if self.dot else None
 
     def flipped(self, code: Code, bytes: Value) -> Value:
         """Unsigned bytes, less 128."""
@@ -62,14 +62,16 @@ class Terms(NamedTuple):
         if self.dot is None or not self.widens:
             return [bytes]
         wide, builder = VectorType((self.dot.ways,), self.dot.left), code.builder
-        masks = [tuple(range(first, self.count, self.registers)) for first in range(self.registers)]
+        masks = [
+            tuple(range(first, self.in_a_step, self.registers)) for first in range(self.registers)
+        ]
         parts = [builder.value("vector.shuffle", [bytes, bytes], mask=mask) for mask in masks]
         return [builder.value("arith.extsi", [part], wide) for part in parts]
 
     def load_weights(self, code: Code, table: Value, place: list[AffineExpr]) -> list[Value]:
         if self.dot is None:
             return [code.read(table, [*place, constant(0)])]
-        words = self.count // _WORD
+        words = self.in_a_step // _WORD
         row = code.read(table, [*place, constant(0)], Span(len(place), words, words))
         return self.ready(code, _cast(code, row, I8))
 
@@ -98,10 +100,7 @@ class Terms(NamedTuple):
         """Only single bytes are still to be extended. The right ones are signed."""
         builder = code.builder
         if self.dot is None:
-            factors = [
-                code.once((name, byte), lambda n=name, b=byte: builder.value(n, [b], I32))  # type: ignore[misc]
-                for name, byte in ((extension, left), ("arith.extsi", right))
-            ]
+            factors = [_extended(code, extension, left), _extended(code, "arith.extsi", right)]
             return builder.value("arith.addi", [total, builder.value("arith.muli", factors)])
         each = AffineMap.identity(1)
         return builder.value(
@@ -116,3 +115,7 @@ class Terms(NamedTuple):
 def _cast(code: Code, row: Value, element: Type) -> Value:
     lanes = row.type.element_count * bit_width(row.type.element) // bit_width(element)
     return code.builder.value("vector.bitcast", [row], VectorType((lanes,), element))
+
+
+def _extended(code: Code, extension: str, byte: Value) -> Value:
+    return code.once((extension, byte), lambda: code.builder.value(extension, [byte], I32))

@@ -7,42 +7,44 @@ window that may be padding is tested once for the whole tile.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...ir import AffineExpr, FloatType, Operation, Value, bit_width
-from ...schedule.nest import Nest, body_ops
+from ...ir import F32, AffineExpr, FloatType, Operation, Type, Value, bit_width
+from ...schedule.nest import Nest
 from ...targets import Target
 from ..steps import Steps, kind, require
 from .code import Point, Span, Values, at, pinned
-from .layers import Layer, channel_loop, epilogue_loops, lanes_for, pad_before, pixel_loops
-from .tiles import POINTERS, cheapest_tile, check_tile
+from .epilogues import epilogue_loops
+from .layers import Layer, channel_loop, lanes_for, pad_before
+from .tiles import POINTERS, check_tile, row_loop, tiling_of
 
 _MOST_TAPS = 7  # Of a row of the window that is unrolled.
-_STEPS_IN_A_TRIP = 48  # Copies of the body. With that many, a loop's overhead is a few percent.
+_FLOAT_CALL = 32  # Instructions.
 _FLOAT_REGISTERS = 32
 
 
 @kind("window_tile", most_ops=2)
 class WindowTile(NamedTuple):
     """Gives a layer on a microcontroller, and the elementwise op after it if there is one, a tile
-    of `rows` pixels `across` one loop, by `columns` registers of channels. Padding is not stored.
+    of `rows` pixels `across` one loop, by `columns` registers of channels. A trip takes
+    `unroll` rows of the window. Padding is not stored.
     """
 
     across: int | None
     rows: int
     columns: int
+    unroll: int
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
         along = check_tile(nest, epilogue, *self)
         require(steps.target.is_bare_metal, nest, f"'{steps.target.name}' is no microcontroller")
         lanes = _lanes(nest, epilogue, along, steps.target)
-        layer = Layer(nest, epilogue, along)
-        layer.start_at_the_bias()
-        layer.join_tables(lanes)
+        layer = Layer(nest, epilogue, along, lanes)
         layer.build(self.across, self.rows, _Tile(layer, self, lanes).row, peels=True)
         return []
 
@@ -56,16 +58,15 @@ def plan_window_tile(nest: Nest, epilogue: Nest | None, target: Target) -> Windo
     if not (has_window or len(maps) > 1 or pad_before(nest, along)):
         return None
     lanes, element = _lanes(nest, epilogue, along, target), nest.op.result.type.element
-    across = next((i for i in pixel_loops(nest, along)[::-1] if nest.sizes[i]), None)
+    across = row_loop(nest, along)
     taps = _taps(nest, across)
     width = math.prod(nest.sizes[loop] or 1 for loop in taps)
-    if isinstance(element, FloatType) and target.has_fma(element):
-        registers = _FLOAT_REGISTERS * 32 // max(bit_width(element), 32)
-    elif lanes > 1:
-        registers = target.vector_registers
-    else:
-        registers = (target.scalar_registers - POINTERS - 1) * 32 // max(bit_width(element), 32)
+    registers = _registers(element, lanes, target)
+    is_fused = lanes == 1 and (isinstance(element, FloatType) or target.scalar_dot)
+    arithmetic = 1 if is_fused or len(maps) == 1 else 2
+    arithmetic *= _FLOAT_CALL if not registers else 1
 
+    @functools.cache
     def loads(rows: int, columns: int) -> list[int]:
         """Of each input, for one row of the window."""
         counts = []
@@ -77,20 +78,26 @@ def plan_window_tile(nest: Nest, epilogue: Nest | None, target: Target) -> Windo
             counts.append(len(places) * (columns if along in map.dims() else 1))
         return counts
 
-    def instructions(rows: int, columns: int) -> float:
-        steps = math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // width
-        return steps * (sum(loads(rows, columns)) + rows * columns * width)
+    def step(rows: int, columns: int) -> int:
+        return sum(loads(rows, columns)) + rows * columns * width * arithmetic
 
     def fits(rows: int, columns: int) -> bool:
         held = min(*loads(rows, columns), width * columns, rows) if len(maps) > 1 else 0
         is_shared = any(along not in map.dims() for map in maps)
         return rows * columns + held + 2 <= registers and (is_shared or columns == 1)
 
-    extents = (
-        1 if across is None else nest.sizes[across] or 1,
-        -(-(nest.sizes[along] or 1) // lanes),
-    )
-    return WindowTile(across, *cheapest_tile(nest, extents, instructions, fits, target.costs))
+    steps = math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // width
+    return WindowTile(across, *tiling_of(nest, across, lanes, steps, step, target.costs).best(fits))
+
+
+def _registers(element: Type, lanes: int, target: Target) -> int:
+    """How many such values they hold. None are kept across the calls that stand in for an FPU."""
+    words = max(bit_width(element) // 32, 1)
+    if isinstance(element, FloatType):
+        return _FLOAT_REGISTERS // words if target.has_fma(F32 if words == 1 else element) else 0
+    if lanes > 1:
+        return target.vector_registers
+    return (target.scalar_registers - POINTERS - 1) // words  # The epilogue has a pointer too.
 
 
 def _value(expr: AffineExpr, point: dict[int | None, int]) -> int:
@@ -155,9 +162,10 @@ class _Tile:
                 self._step({**point, **window}, span, untested, total)
                 for (point, span), total in zip(self.places, sums)
             ]
-        size, *inner = (nest.sizes[loop] or 1 for loop in loops)
-        room = max(_STEPS_IN_A_TRIP // (len(sums) * math.prod(inner)), 1)
-        unroll = next(n for n in range(min(room, size), 0, -1) if size % n == 0 or n > 4)
+        size = nest.sizes[loops[0]] or 1
+        inner = math.prod(nest.sizes[loop] or 1 for loop in loops[1:] if loop not in self.taps)
+        unroll = min(max(self.plan.unroll // inner, 1), size)
+        unroll = unroll if inner == 1 else next(n for n in range(unroll, 0, -1) if size % n == 0)
         return self.code.loop(
             size,
             sums,
@@ -184,5 +192,5 @@ class _Tile:
 
         *arguments, running = nest.op.body.args
         values = {argument: element(argument.index) for argument in arguments if argument.uses}
-        result = layer.result_of(nest, body_ops(nest.op), values | {running: total}, point)
+        result = code.result_of(nest, values | {running: total}, point)
         return pinned(code.spread(result, span.lanes) if span else result)

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...ir import Type, byte_size
+import numpy as np
+
+from ...ir import I8, I16, I32, Type, byte_size
+from ...lowering.vectors.moves import numbered
 from .access import load, masked_read, masked_write, store
 from .function import Function
-from .lanes import splat
+from .lanes import known_lanes, rearrange, splat
 from .predicates import lane_at, over_lanes, step, with_lane
 from .values import Reg, Scalable, Term, constant
 
@@ -30,6 +33,8 @@ class Scattered(NamedTuple):
 
         if self._is_lane_by_lane(lanes):
             return over_lanes(fn, lanes, [other], fetch, mask)[0]
+        if fn.target.has("mve") and (row := self._by_helium(mask, other)):
+            return row
         active = mask or constant("i1", lanes, 1)
         return masked_read(fn, "gather", self._all(lanes), self.scalar, active, other)
 
@@ -45,6 +50,18 @@ class Scattered(NamedTuple):
         else:
             active = mask or constant("i1", lanes, 1)
             masked_write(fn, "scatter", self._all(lanes), self.scalar, active, row)
+
+    def _by_helium(self, mask: Reg | None, other: Reg) -> Reg | None:
+        """A look-up in a table, four words at a time. LLVM would load them one by one."""
+        fn, indices, lanes = self.fn, self.indices, other.lanes
+        is_whole = mask is None or all(known_lanes(mask) or [0])
+        if not (indices and is_whole and self.stride == 1 and self.scalar in (I8, I16, I32)):
+            return None
+        name, size = "llvm.arm.mve.vldr.gather.offset.v4i32.p0.v4i32", byte_size(self.scalar)
+        form = f"i32 {8 * size}, i32 {size.bit_length() - 1}, i32 1"
+        fours = rearrange(fn, [indices], np.minimum(numbered([-(-lanes // 4), 4]), lanes - 1))
+        words = [fn.call("i32", 4, name, self.start, four, form) for four in fours]
+        return fn.resize(rearrange(fn, words, numbered([lanes]))[0], 8 * size, False)
 
     def _is_lane_by_lane(self, lanes: int) -> bool:
         """Streaming mode has no gathers and no scatters."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir import BF16, F16, Operation, Type, VectorType
+from ...ir import BF16, F16, I8, I16, I32, Operation, Type, VectorType
 from ...lowering.vectors.moves import numbered
 from .combine import INTEGER_EXTREMES, combine, identity
 from .function import Function, rule
@@ -47,6 +47,10 @@ def _reduce_rows(fn: Function, op: Operation) -> Held:
 
 
 def _reduce_fixed(fn: Function, kind: str, type: Type, rows: Sequence[Reg]) -> Reg:
+    name = {"add": "add", **INTEGER_EXTREMES}.get(kind)
+    if name and fn.target.has("mve") and type in (I8, I16, I32):  # `vaddv`, `vmaxv` and the like.
+        totals = [fn.call(row.element, 0, f"llvm.vector.reduce.{name}", row) for row in rows]
+        return build(fn, totals)
     most = fn.native_lanes(rows[0]) if len(rows) >= _FEWEST_TRANSPOSED else 1
     rows = [_halve(fn, kind, type, row, most) for row in rows]
     columns = rearrange(fn, rows, numbered([len(rows), rows[0].lanes]).T)

@@ -91,12 +91,17 @@ class Row(NamedTuple):
         if count == 0:
             return other
         is_dense = self.stride == 1 or lanes == 1
+        count = None if self._predicates(count, lanes) else count
         if count is not None and (count == lanes or not is_dense or count.bit_count() == 1):
             row = self._read_whole(count)
             return row if count == lanes else concatenate(fn, [row, part(fn, other, count, lanes)])
         if is_dense and mask:
             return masked_read(fn, "load", self.pointer, self.scalar, mask, other)
         return Scattered(*self).read(mask, other)
+
+    def _predicates(self, count: int | None, lanes: int) -> bool:
+        """Helium masks the tail of a register more cheaply than it takes its lanes apart."""
+        return self.fn.target.has("mve") and self.stride == 1 and 1 < (count or 0) < lanes
 
     def _read_whole(self, lanes: int) -> Reg:
         fn, pointer, stride, scalar = self
@@ -122,6 +127,7 @@ class Row(NamedTuple):
     def _write_segment(self, mask: Reg | None, row: Reg) -> None:
         fn, pointer, stride, scalar = self
         count, is_dense = _active_prefix(mask, row.lanes), stride == 1 or row.lanes == 1
+        count = None if self._predicates(count, row.lanes) else count
         if count is None and is_dense and mask:
             masked_write(fn, "store", pointer, scalar, mask, row)
         elif count is None:

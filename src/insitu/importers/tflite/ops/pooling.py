@@ -35,7 +35,10 @@ def _pool(
         found = average_pool(x.values, windows)
     else:
         site.require_types(QUANTIZED, x, site.result)
-        total = sum_pool(x.values.astype(ir.I32), windows)
+        # Padded before they are widened, so that only the narrow integers are ever stored.
+        padded = xp.pad(x.values, [(0, 0), *(window.padding for window in windows)], 0)
+        unpadded = [window._replace(low=0, high=0, overhang=0) for window in windows]
+        total = sum_pool(padded.astype(ir.I32), unpadded)
         found = rounded_quotient(total, window_counts(x.values, windows, ir.I32))
     return site.result.clamped(found, fused_activation_function)
 
