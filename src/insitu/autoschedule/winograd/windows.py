@@ -46,7 +46,9 @@ def windows_of(nest: Nest) -> Windows | None:
         return None
     (y, tap_y, x, tap_x), (feature,) = slides, features
     channels = set(nest.reductions) & read.dims() - {tap_y, tap_x}
-    if len(channels) != 1 or not {y, x} <= set(nest.parallels):
+    if len(channels) != 1 or {*channels, tap_y, tap_x} != set(nest.reductions):
+        return None
+    if not {y, x} <= set(nest.parallels):
         return None
     if weighted.dims() & set(nest.loops) != {feature, *nest.reductions}:
         return None
