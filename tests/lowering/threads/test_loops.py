@@ -119,7 +119,8 @@ def window(size):
     return f"""%w = memref.subview %b[%i, 0] [{size}, {N}] [1, 1] : {M} to {type}
       %k = arith.remui %j, %c{size} : index
       %x = memref.load %a[%i, %j] : {M}
-      memref.store %x, %w[%k, %j] : {type}"""
+      %y = math.exp %x : f32
+      memref.store %y, %w[%k, %j] : {type}"""
 
 
 def flat(length):
