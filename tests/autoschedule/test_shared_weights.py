@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.emulated import compile_for, require_recent_qemu
 
 import insitu
 from insitu import interpret
@@ -114,6 +115,14 @@ def test_entries_that_share_panels_keep_their_values():
     program = insitu.compile(text, threads=1, entry=["prefill", "decode"])
     for name, rows in (("prefill", 19), ("decode", 1)):
         check(program.entries[name], text, name, rows)
+
+
+def test_a_product_that_sme_leaves_to_neon_reads_panels():
+    require_recent_qemu()
+    text = tied("main", 1, "as it is")
+    m1, m4 = (compile_for(target, text, threads=1) for target in ("apple-m1", "apple-m4"))
+    check(m4, text, "main", 1)
+    assert m4.count_instructions(np.arange(1)) < 1.05 * m1.count_instructions(np.arange(1))
 
 
 def test_the_same_elements_in_an_order_that_is_no_transpose():

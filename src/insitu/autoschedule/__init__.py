@@ -65,7 +65,7 @@ class DefaultSchedule:
             return self._ops_to_schedule()
         self.is_prepared, target = True, self.steps.target
         split_attention(self.module, self.steps)
-        use_weight_values(self.module, target)
+        use_weight_values(self.module, self.steps)
         if any(op.name == FFT for op in self.module.walk()):
             from .fft import expand_transforms
 

@@ -32,7 +32,7 @@ from .reductions import kernel_group, require_epilogue
 from .scaling import can_scale, require_scalable, tile_steps
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .streaming import repays_streaming
-from .traits import inner_steps, summed_product
+from .traits import has_vector_form, inner_steps, summed_product
 
 _LEAST_SIDE = 4  # Of the result. With less, most of a tile would be idle.
 _MOST_WORK = 6  # In the body, or in an epilogue. Streaming mode is slow at plain vector ops.
@@ -169,13 +169,24 @@ def schedule_outer_products(
     if plan is None:
         return None
     fused = epilogue if epilogue and _suits_as_epilogue(plan, nest, epilogue, steps) else None
-    copied = [position for position in plan.packed if not _is_constant(nest, position)]
-    if not repays_streaming(nest, fused, (plan.down, plan.across), plan.ways, copied, steps.target):
+    if not _repays(plan, nest, fused, steps):
         return None
     if epilogue is None or fused:
         return steps.run(plan, *filter(None, (nest, fused)))
     schedule_elementwise(epilogue, steps)
     return []
+
+
+def may_take_tiles(nest: Nest, steps: Steps) -> bool:
+    """Whether SME may compute this reduction. An epilogue can only speak against that."""
+    plan = _plan(nest, steps) if has_vector_form(nest) else None
+    return plan is not None and _repays(plan, nest, None, steps)
+
+
+def _repays(plan: OuterProducts, nest: Nest, epilogue: Nest | None, steps: Steps) -> bool:
+    copied = [position for position in plan.packed if not _is_constant(nest, position)]
+    sides = plan.down, plan.across
+    return repays_streaming(nest, epilogue, sides, plan.ways, copied, steps.target)
 
 
 def _plan(nest: Nest, steps: Steps) -> OuterProducts | None:

@@ -21,6 +21,7 @@ from .cost_model import volume
 from .dots import dot_step
 from .equal_weights import is_lookup, readers, unify, weight_groups
 from .footprint import is_operand_of
+from .outer_products import may_take_tiles
 from .panels import PANELS, streamed_width
 from .reductions import tile_if_packed
 from .scaling import may_scale
@@ -129,5 +130,5 @@ def _can_pack(nest: Nest, position: int, steps: Steps) -> bool:
         and STAYS_SCALAR not in nest.op.attrs
         and axes(nest.maps[position]) is not None
         and not any(map(constant_behind, others))
-        and not (may_scale([nest.op], steps.target) or steps.target.has("sme"))
+        and not (may_scale([nest.op], steps.target) or may_take_tiles(nest, steps))
     )

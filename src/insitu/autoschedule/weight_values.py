@@ -20,16 +20,18 @@ from ..schedule.expand import separate_loops
 from ..schedule.nest import Nest, axes
 from ..schedule.pack import constant_array, constant_behind
 from ..schedule.shaped import empty_like, replace
-from ..targets import Target
 from ..targets.instructions import U8, Sums, best_match, values_of
 from .dots import sums_of
+from .outer_products import may_take_tiles
+from .steps import Steps
 
 _OPPOSITE = {"arith.extsi": "arith.extui", "arith.extui": "arith.extsi"}
 _HALF = 128
 _TERMS = 8  # Every instruction's ways divide it.
 
 
-def use_weight_values(module: Operation, target: Target) -> None:
+def use_weight_values(module: Operation, steps: Steps) -> None:
+    target = steps.target
     for op in filter(linalg.is_structured, module.walk() if target.dots else ()):
         nest = Nest(op)
         if not op.results or 0 in nest.sizes or not sums_of(nest, target):
@@ -42,7 +44,7 @@ def use_weight_values(module: Operation, target: Target) -> None:
                 if factor.ops[0].name == "arith.extui":
                     weights = weights.view(f"u{weights.itemsize}")
                 factor.ops[0].attrs[BOUNDS] = DenseArrayAttr(I64, _rounded_bounds(weights))
-                if _repays_a_shift(nest, 1 - side, target):
+                if _repays_a_shift(nest, 1 - side, steps):
                     _shift(nest, 1 - side, weights)
                     break
 
@@ -73,28 +75,28 @@ def _rounded_bounds(weights: Array) -> tuple[int, int]:
     return -size, min(size, np.iinfo(weights.dtype).max)
 
 
-def _repays_a_shift(nest: Nest, side: int, target: Target) -> bool:
+def _repays_a_shift(nest: Nest, side: int, steps: Steps) -> bool:
     """SME's outer products take the bytes as they are."""
     shifted, weights = factors_of(nest)[:: 1 - 2 * side]
     own, other = nest.maps[shifted.position], nest.maps[weights.position]
     if not _is_only_widened(shifted) or nest.inputs[shifted.position].type.element is not I8:
         return False
-    if target.has("sme") or not nest.covers(-1) or axes(other) is None:
+    if not nest.covers(-1) or axes(other) is None:
         return False
     columns = other.dims().intersection(nest.parallels) - own.dims()
     if not columns or not other.dims().issuperset(nest.reductions):
         return False
-    sums = sums_of(nest, target)
+    sums = sums_of(nest, steps.target)
     if sums is None or sums.total is not I32:
         return False
     values = values_of(U8 if shifted.ops[0].name == "arith.extsi" else I8)
     after = sums._replace(right=values) if side else sums._replace(left=values)
 
     def cost(each: Sums) -> float:
-        match = best_match(each._replace(terms=_TERMS), target.dots)
+        match = best_match(each._replace(terms=_TERMS), steps.target.dots)
         return match.instructions if match else np.inf
 
-    return cost(after) < cost(sums)
+    return cost(after) < cost(sums) and not may_take_tiles(nest, steps)
 
 
 def _shift(nest: Nest, side: int, weights: Array) -> None:
