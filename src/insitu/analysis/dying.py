@@ -110,7 +110,7 @@ def _updated(value: Value) -> Value | None:
 
 
 def _sources(value: Value) -> list[Value] | None:
-    """Those in whose storage a tensor is, if its op works in place."""
+    """The tensors whose storage this one takes over, or None if its op does not work in place."""
     if (op := value.op) is None:
         loop = value.block.owner
         is_carried = loop.has(FOR_LOOP) and value.index > 0

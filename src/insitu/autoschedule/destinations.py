@@ -21,9 +21,8 @@ from ..schedule.nest import Nest, axes, plain_axes, with_operands
 from ..schedule.shaped import empty_like, erase_unused, have_one_shape, replace
 from .footprint import may_reach, size_in_bytes, storage_of
 from .groups import Group, Member
+from .registers import MOST_PROMOTED_BYTES
 from .traits import is_vectorizable
-
-_SMALL_BYTES = 256  # Such a tensor, if it is put together from parts, does better in registers.
 
 
 def choose_destination(nest: Nest, fused: Container[Operation] = ()) -> Operation:
@@ -59,9 +58,8 @@ def is_temporary(value: Value, user: Operation) -> bool:
     """Whether the user's result had better keep the value's storage."""
     maker = storage_of(value).op
     is_assembled = maker is not None and not linalg.is_structured(maker)
-    return not (is_assembled and size_in_bytes(value) <= _SMALL_BYTES) and has_own_storage(
-        value, user
-    )
+    stays_in_registers = is_assembled and size_in_bytes(value) <= MOST_PROMOTED_BYTES
+    return not stays_in_registers and has_own_storage(value, user)
 
 
 def _replaced_slice(nest: Nest) -> Value | None:

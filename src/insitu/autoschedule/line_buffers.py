@@ -27,7 +27,7 @@ from .winograd import saved_cycles
 # The time that may be added to a block, as a share of its own.
 _SLOWDOWN_FOR_SPEED = 0.05
 _SLOWDOWN_FOR_MEMORY = 0.15
-_SLOWDOWN_WITH_CACHES = 0.4  # There a block's own time is underrated, as if vectors were full.
+_SLOWDOWN_WITH_CACHES = 0.4  # Higher, as the estimate of a block assumes full vectors.
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
 # These keep the search linear.
 _MOST_LAYERS = 16  # In a chain.

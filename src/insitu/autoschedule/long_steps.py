@@ -30,7 +30,7 @@ from .panels import is_packed_ahead
 
 STEPS = 2  # In a long one.
 _LEAST_TERMS = 64  # With fewer, the epilogue takes most of the time.
-_SHARE_THAT_REPAYS = 0.7  # Of the steps, which have to fit to make up for the branches.
+_SHARE_THAT_REPAYS = 0.7  # So many of the long steps have to fit, to repay the branches.
 _SAMPLE, _TYPICAL_STEP = 1 << 14, 128  # Weights.
 _MOST_IN_16_BITS = (1 << 15) - 1
 

@@ -21,7 +21,7 @@ from ..ir import (
 )
 from ..schedule.lanes import ELEMENTS
 
-_MOST_BYTES = 256
+MOST_PROMOTED_BYTES = 256  # Bounds the values that LLVM makes of one buffer.
 _MOST_BYTES_IN_A_FUNCTION = 4096
 _MOST_STEPS = 4  # Of index arithmetic on constants, which LLVM will fold.
 _ACCESSES = ("memref.load", "memref.store", "vector.transfer_read", "vector.transfer_write")
@@ -33,7 +33,8 @@ def keep_in_registers(module: Operation) -> None:
         room = _MOST_BYTES_IN_A_FUNCTION
         for op in function.walk():
             size = _bytes(op) if op.name == "memref.alloc" else 0
-            if 0 < size <= min(_MOST_BYTES, room) and is_in_a_loop(op) and _has_fixed_uses(op):
+            fits = 0 < size <= min(MOST_PROMOTED_BYTES, room)
+            if fits and is_in_a_loop(op) and _has_fixed_uses(op):
                 builder = Builder.before(op)
                 op.replace_with([builder.value("memref.alloca", [], op.result.type)])
                 room -= size

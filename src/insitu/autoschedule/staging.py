@@ -35,7 +35,7 @@ from .traits import inner_steps, is_product
 
 _VECTORS_THAT_REPAY = 3  # Along the lanes. Fewer make one column of tiles.
 _FEW_STEPS = 4
-_SHARE_OF_THE_CACHE = 8  # That a copy takes of the second.
+_SHARE_OF_THE_CACHE = 8  # A copy takes at most one part in so many of the L2 cache.
 
 
 def can_stage(nest: Nest, along: int, step: DotStep | None) -> bool:

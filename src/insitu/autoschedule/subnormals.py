@@ -30,9 +30,6 @@ from .steps import Steps, kind, require, require_vectorizable
 
 _MAGNITUDE = 0x7FFF
 _LEAST_SAFE = (127 - 56) << 7  # The bits of 2^-56.
-# Where the instruction repays the test: products for each factor that is tested, and in all.
-_REUSE_THAT_REPAYS_A_TEST = 24
-_LEAST_PRODUCTS = 1 << 18
 
 
 @kind("subnormals", most_ops=2)
@@ -69,11 +66,12 @@ class SubnormalTest(NamedTuple):
 
 
 def repays_a_test_for_subnormals(nest: Nest, steps: Steps) -> bool:
-    if not _can_test(nest, steps) or volume(nest, nest.loops) < _LEAST_PRODUCTS:
+    costs = steps.target.costs
+    if not _can_test(nest, steps) or volume(nest, nest.loops) < costs.products_worth_testing:
         return False
     unknown = [value for value in dict.fromkeys(nest.inputs) if not constant_behind(value)]
     tested = sum(value.type.element_count for value in unknown)
-    return tested * _REUSE_THAT_REPAYS_A_TEST <= volume(nest, nest.loops)
+    return tested * costs.reuse_that_repays_a_test <= volume(nest, nest.loops)
 
 
 def _can_test(nest: Nest, steps: Steps) -> bool:

@@ -45,9 +45,7 @@ from .lowered import Lowered
 
 _MOST_LEVELS = 3  # Of loops around a kernel. Each level reads the code once more.
 _MOST_INPUTS = 64
-_CALL_CYCLES = 16  # And one more for each input.
-_LEAST_WORK = 64  # In calls: the cycles of a kernel that a call does not slow.
-_CACHED_OPS = 2048  # A longer function does not stay in the instruction cache.
+_LEAST_WORK = 64  # A call does not slow a kernel that takes this many times as long.
 _CHECKED = (IN_BOUNDS, "math.ipowi")  # Pure, and yet they may end the run.
 _ROOTS = ("memref.view", "memref.get_global")
 # With any other op, a number that is known may make for better instructions.
@@ -64,7 +62,8 @@ def share_kernels(lowered: Lowered) -> None:
     for entry in lowered.entries:
         if entry.function not in called:
             apart.update(entry.function.body.args[position] for position in entry.unaliased)
-    crowded = {function for function in level if len(function.walk()) > _CACHED_OPS}
+    cached_ops = lowered.target.costs.cached_ops
+    crowded = {function for function in level if len(function.walk()) > cached_ops}
     numbers = itertools.count()
     for _ in range(0 if sets_length(module) else _MOST_LEVELS):
         nests = [op for outer in level for op in inner_ops(outer) if op.regions]
@@ -85,7 +84,7 @@ def share_kernels(lowered: Lowered) -> None:
 
 
 def _candidates(nests: Sequence[Operation]) -> list[Operation]:
-    """Most nests are told from all others by the names of their ops."""
+    """The nests that may have an equal. Comparing the names of their ops rules out most."""
     outlines: dict[Operation, Hashable] = {}
     for nest in nests:
         ops = nest.walk() if nest.has(LOOP) and not nest.results else []
@@ -96,7 +95,7 @@ def _candidates(nests: Sequence[Operation]) -> list[Operation]:
 
 
 def _hoist_roots(nest: Operation) -> None:
-    """So that the places of its own temporaries and weights are inputs too."""
+    """Move its views of the arena and its globals before it, so that they become inputs."""
     for op in nest.walk():
         if op.name in _ROOTS:
             own = [value for value in op.operands if nest.defines(value)]
@@ -155,8 +154,9 @@ def _repays_calls(group: Sequence[Fragment], cycles: Cycles, crowded: set[Operat
     first = group[0]
     if len(group) < 2 or len(first.inside) <= len(first.inputs):
         return False
-    is_long = cycles(first.ops[0]) >= _LEAST_WORK * (_CALL_CYCLES + len(first.inputs))
-    # Each of these runs once in a call of its function, and so has to be fetched for that run.
+    call = cycles.target.costs.inner_call + len(first.inputs)
+    is_long = cycles(first.ops[0]) >= _LEAST_WORK * call
+    # In a function that outgrows the instruction cache, one shared copy saves fetching each nest.
     return is_long or all(fragment.ops[0].parent_op in crowded for fragment in group)
 
 

@@ -47,8 +47,8 @@ _MOST_CYCLES = 1e15
 # Trips of a parallel loop that one thread runs in order: the fewer if each has loops of its own.
 _PIECE, _SHORT_PIECE = 1024, 64
 # Those that have a rule that makes them `scf.for` or `scf.if`.
-_CARRIERS = {f"scf.{name}" for name in ("for", "if", "parallel", "forall", "reduce")}
-_CARRIERS |= {f"affine.{name}" for name in ("for", "if", "parallel")}
+_CONTROL_FLOW = {f"scf.{name}" for name in ("for", "if", "parallel", "forall", "reduce")}
+_CONTROL_FLOW |= {f"affine.{name}" for name in ("for", "if", "parallel")}
 
 
 def loops_over_memrefs(module: Operation) -> set[Operation]:
@@ -57,7 +57,7 @@ def loops_over_memrefs(module: Operation) -> set[Operation]:
     for op in module.walk():
         if op.has(LOAD) or op.has(STORE):
             outer = op.parent_op
-            while outer and outer.name in _CARRIERS and outer not in found:
+            while outer and outer.name in _CONTROL_FLOW and outer not in found:
                 found.add(outer)
                 outer = outer.parent_op
     return {op for op in found if op.has(LOOP)}
@@ -90,7 +90,7 @@ def _plain_nests(module: Operation) -> dict[Operation, float]:
     found: dict[Operation, float] = {}
     sizes: dict[Operation, tuple[int, int, int]] = {}
     for op in reversed(module.walk()):
-        if op.name not in _CARRIERS or (op.has(LOOP) and not counters_of(op)):
+        if op.name not in _CONTROL_FLOW or (op.has(LOOP) and not counters_of(op)):
             continue
         inner = inner_ops(op)
         if not _has_scalar_results(op) or not all(

@@ -73,6 +73,14 @@ class Costs(NamedTuple):
     unhidden_rereading: float = 1 / 2  # The share of the time that arithmetic does not hide.
     reuse_that_repays_packing: int = 3  # Register tiles that read a panel, if it is contiguous.
 
+    # Where a dot instruction that flushes subnormals repays testing its factors for them.
+    reuse_that_repays_a_test: int = 24  # Products for each factor that is tested.
+    products_worth_testing: int = 1 << 18
+
+    # Equal loop nests that share a function.
+    inner_call: float = 16  # Cycles, and one more for each argument.
+    cached_ops: int = 2048  # A longer function does not stay in the instruction cache.
+
     @property
     def in_flight(self) -> int:
         """How many independent vectors keep the arithmetic busy."""

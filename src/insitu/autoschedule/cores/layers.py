@@ -24,7 +24,7 @@ RowTile = Callable[[Point, int, Values], Values]
 
 
 def channel_loop(nest: Nest) -> int | None:
-    """That along which the result is contiguous, if the op is one that these kernels take."""
+    """The loop along which the result is contiguous, if these kernels take the op."""
     is_plain = len(nest.op.results) == 1 and is_vectorizable(nest) and nest.covers(-1)
     if not is_plain or not nest.reductions or not all(nest.sizes[i] for i in nest.reductions):
         return None
