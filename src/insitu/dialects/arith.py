@@ -47,6 +47,8 @@ ATOMIC_KINDS = (
     *("minimumf", "minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
 )
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
+INTEGER_EXTENSIONS = ("arith.extsi", "arith.extui")
+FLOAT_CASTS = ("arith.extf", "arith.truncf")
 
 _OVERFLOW = Modifier(
     "overflowFlags",

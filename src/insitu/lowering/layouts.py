@@ -10,10 +10,19 @@ from collections.abc import Sequence
 
 from ..dialects import affine, func
 from ..dialects.common.slices import index_value
-from ..ir import AffineExpr, AffineMap, Builder, FunctionType, MemRefType, Operation, Type
+from ..ir import (
+    LOAD,
+    STORE,
+    AffineExpr,
+    AffineMap,
+    Builder,
+    FunctionType,
+    MemRefType,
+    Operation,
+    Type,
+)
 from ..ir.bodies import defined_values
 
-_ACCESSES = ("affine.load", "affine.store", "memref.load", "memref.store")
 # These look at no size or index of the memrefs that they make or pass on.
 _INDIFFERENT = ("memref.alloc", "memref.alloca", "memref.dealloc")
 _CALLING = ("func.func", "func.call", "func.return")
@@ -56,11 +65,11 @@ def normalize_memrefs(module: Operation) -> None:
     """A type changes everywhere or nowhere, so that calls keep matching their callees."""
     ops = module.walk()
     types = {type for op in ops for type in _types_at(op)}
-    others = (op for op in ops if op.name not in (*_ACCESSES, *_INDIFFERENT, *_CALLING))
+    others = (op for op in ops if not _is_access(op) and op.name not in (*_INDIFFERENT, *_CALLING))
     types -= {type for op in others for type in _types_at(op)}
     new: dict[Type, Type] = {type: found for type in types if (found := _normalized(type))}
     for op in ops:
-        if op.name in _ACCESSES and (type := op.operand("memref").type) in new:
+        if _is_access(op) and (type := op.operand("memref").type) in new:
             assert isinstance(type, MemRefType) and isinstance(type.layout, AffineMap)
             _apply_layout(op, type.layout)
     for op in ops:
@@ -78,3 +87,7 @@ def _apply_layout(access: Operation, layout: AffineMap) -> None:
     builder, indices = Builder.before(access), access.group("indices")
     moved = [index_value(builder, affine.apply(builder, e, indices)) for e in layout.results]
     access.set_group("indices", moved)
+
+
+def _is_access(op: Operation) -> bool:
+    return op.has(LOAD) or op.has(STORE)

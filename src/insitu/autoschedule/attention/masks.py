@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...dialects.arith import FLOAT_CASTS
 from ...ir import FloatType
 from .finding import Attention
 from .terms import Computed, Number, Reduced, Term, depending_on, walk
@@ -20,7 +21,6 @@ _SELECTED = -1e9
 _ADDED = -1e30
 _MOST_SCALE, _MOST_CAP = 16.0, 1e4  # Factors of a score, and of its hyperbolic tangent.
 
-_CONVERSIONS = ("arith.extf", "arith.truncf")
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
 
 
@@ -64,7 +64,7 @@ def mask_of(attention: Attention) -> Mask | None:
 def _passes_a_score_on(term: Term, scored: set[Term]) -> bool:
     if term.is_op("arith.select"):
         return term.operands[0] not in scored
-    if term.is_op("math.tanh", *_CONVERSIONS):
+    if term.is_op("math.tanh", *FLOAT_CASTS):
         return True
     if not isinstance(term, Computed) or len(term.operands) != 2:
         return False
@@ -102,7 +102,7 @@ def _zeros(weights: Term, highest: Reduced) -> set[Term]:
         elif term.is_op("arith.select"):
             if all(each in zeros or each.number == 0 for each in term.operands[1:]):
                 zeros.add(term)
-        elif term.is_op("arith.mulf", "arith.divf", *_CONVERSIONS):
+        elif term.is_op("arith.mulf", "arith.divf", *FLOAT_CASTS):
             factors = term.operands if term.is_op("arith.mulf") else term.operands[:1]
             if not zeros.isdisjoint(factors):
                 zeros.add(term)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import interpret
-from ...dialects import linalg
+from ...dialects import arith, linalg
 from ...dialects.common.slices import Index, Slice
 from ...interpret.values import Array
 from ...ir import BF16, F16, F32, SHAPE_QUERY, VIEW, Operation, Value
@@ -20,7 +20,6 @@ from ..traits import summed_product
 from .codes import Codes
 
 FLOATS = (F32, F16, BF16)
-_CASTS = ("arith.extf", "arith.truncf")
 _MOST_FOLLOWED = 16  # Uses, so that the pass stays linear.
 
 
@@ -91,7 +90,7 @@ def _axis_order(op: Operation) -> list[int] | None:
     if not linalg.is_structured(op) or len(op.operands) != 2 or len(op.results) != 1:
         return None
     nest, value = Nest(op), op.body.terminator.operands[0]
-    if cast := value.defined_by(*_CASTS):
+    if cast := value.defined_by(*arith.FLOAT_CASTS):
         value = cast.operands[0]
     if value is not op.body.args[0] or not all(map.is_permutation for map in nest.maps):
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...dialects.arith import neutral, uniform, uniform_int
+from ...dialects.arith import INTEGER_EXTENSIONS, neutral, uniform, uniform_int
 from ...ir import I1, FloatAttr, FloatType, IntegerType, Operation, Value, bit_width
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import filled, has_bits, mask_truth
@@ -32,7 +32,6 @@ _DUALS = {"andi": "ori", "maxui": "minui", "maxsi": "minsi"}
 _ABSORBING_AS = {"muli": "addi", **_DUALS, **{second: first for first, second in _DUALS.items()}}
 _IDEMPOTENT = ("andi", "ori", "maxsi", "maxui", "minsi", "minui")
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
-_EXTENSIONS = ("arith.extsi", "arith.extui")
 _SWAPPED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 
@@ -134,7 +133,7 @@ def _comparison(rewriter: Rewriter, op: Operation) -> Outcome:
         return rewriter.update(op, {"lhs": [right], "rhs": [left]}, **swapped)
     if predicate in ("eq", "ne") and left.type.element is I1:
         return left if has_bits(right, predicate == "eq") else None
-    widened = left.defined_by("arith.extui", "arith.extsi")
+    widened = left.defined_by(*INTEGER_EXTENSIONS)
     if widened and predicate == "ne" and widened.operands[0].type.element is I1:
         return widened.operands[0] if has_bits(right, 0) else None
     return None
@@ -211,9 +210,9 @@ def _simpler_selection(rewriter: Rewriter, op: Operation) -> Outcome:
     return None
 
 
-@RULES.on(*_EXTENSIONS, "arith.trunci")
+@RULES.on(*INTEGER_EXTENSIONS, "arith.trunci")
 def _integer_conversions(rewriter: Rewriter, op: Operation) -> Outcome:
-    inner = op.operands[0].defined_by(*_EXTENSIONS, op.name)
+    inner = op.operands[0].defined_by(*INTEGER_EXTENSIONS, op.name)
     if inner is None or (op.name, inner.name) == ("arith.extui", "arith.extsi"):
         return None
     source, type = inner.operands[0], op.result.type

@@ -97,7 +97,7 @@ class ConstantPart:
         """Those of the factors of a product. Integer kernels take narrow operands."""
         products = (op for op in self._op.body.ops if op.name == "arith.muli")
         factors = [x for op in products if op not in self._evaluated for x in op.operands]
-        return {op for x in factors if (op := x.defined_by("arith.extsi", "arith.extui"))}
+        return {op for x in factors if (op := x.defined_by(*arith.INTEGER_EXTENSIONS))}
 
     def hoist(self) -> Operation:
         """Make inputs of what was evaluated. Returns what then stands for the op."""

@@ -46,7 +46,7 @@ def is_raw_contraction(op: Operation) -> bool:
     running, terms = op.body.args[2], add.operands if add else []
     product = terms[terms[0] is running].defined_by("arith.muli") if running in terms else None
     factors = product.operands if product else []
-    widenings = filter(None, (x.defined_by("arith.extsi", "arith.extui") for x in factors))
+    widenings = filter(None, (x.defined_by(*arith.INTEGER_EXTENSIONS) for x in factors))
     sources = {widening.operands[0] for widening in widenings}
     return sources == set(op.body.args[:2]) and all(source.type in NARROW for source in sources)
 
