@@ -32,8 +32,9 @@ GENERATORS = {
     "networks": networks.generate,
     "chains": _chain,
     "layers": layers.generate,
-    "loops": loop_nests.generate,
 }
+# Nests take overlapping memrefs rather than inputs, and have a check of their own.
+_KINDS = {**GENERATORS, "loops": loop_nests.generate}
 
 
 def check(kind, seed):
@@ -50,12 +51,12 @@ def check(kind, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=GENERATORS)
+    parser.add_argument("kind", choices=_KINDS)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     kind, first, count = vars(parser.parse_args()).values()
     if count == 1:
-        print(f"// {random_setting(first)}\n{GENERATORS[kind](first).text}", flush=True)
+        print(f"// {random_setting(first)}\n{_KINDS[kind](first).text}", flush=True)
         check(kind, first)
         return 0
     failed, start = 0, time.monotonic()
