@@ -133,6 +133,19 @@ def test_a_microcontroller_overwrites_by_default_unless_a_limit_leaves_room():
     assert arena() < 1.25 * IMAGE < 2 * IMAGE <= arena(max_arena=3 * IMAGE)
 
 
+def test_memory_is_saved_in_a_microcontrollers_smallest_networks_too():
+    net = Network(0, "f32", "nhwc")
+    x = y = "%x", 24, 4, 4
+    for _ in range(2):
+        y = net.clamped(net.window(y, size=3, channels=4))
+    text, _ = net.program(x, net.summed(y))
+    speed, memory = (
+        insitu.compile(text, target="cortex-m4", io_in_arena=True, optimize=goal).arena_bytes
+        for goal in ("speed", "memory")
+    )
+    assert memory < 0.9 * speed < 0.9 * 4096
+
+
 def test_a_script_can_hold_the_step():
     text, inputs = network(DEPTHWISE, HALVING)
     script = stages.default_schedule_text(

@@ -101,7 +101,9 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
     peak = max((run.size for run in wholes), default=0)
     most, cycles = peak - 1, math.inf
     if budget is None:
-        most = min(int(peak * _MOST_MEMORY), peak - target.costs.negligible_bytes)
+        is_scarce = steps.saves_memory and target.is_bare_metal  # A few KiB may be all its RAM.
+        negligible = 0 if is_scarce else target.costs.negligible_bytes
+        most = min(int(peak * _MOST_MEMORY), peak - negligible)
         cycles = sum(_cycles(op, target) for op in layers.structured)
         if not target.is_bare_metal:
             cycles *= _SLOWDOWN_WITH_CACHES
