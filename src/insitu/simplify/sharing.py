@@ -60,8 +60,9 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
             for value in op.results:
                 names[value] = len(names)
             for block in (block for region in op.regions for block in region.blocks):
-                for part in (block, *block.args):
-                    names[part] = len(names)
+                names[block] = len(names)
+                for value in block.args:
+                    names[value] = len(names)
         for op in ops:
             words.append(_spelled(op, [operand(op, *each) for each in enumerate(op.operands)]))
             if op.regions or op.successors:
