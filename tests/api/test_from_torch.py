@@ -122,3 +122,12 @@ def test_a_lazy_negation_is_read_rightly_and_never_donated():
     assert insitu.from_torch(torch.nn.ReLU(), given)(given).tolist() == [2, 0]
     with pytest.raises(insitu.InputError, match="negated"):
         insitu.from_torch(torch.nn.ReLU(), given, donate=0)(given)
+
+
+@pytest.mark.parametrize("track_running_stats", [False, True])
+def test_a_batch_norm_subtracts_a_large_mean_before_it_scales(track_running_stats):
+    x = 10_000 + torch.tensor([-1.5, -0.5, 0.5, 1.5]).repeat(2, 3, 1)
+    norm = torch.nn.BatchNorm1d(3, momentum=1, track_running_stats=track_running_stats)
+    norm.requires_grad_(False)(x)
+    got = insitu.from_torch(norm.eval(), x)(x)
+    torch.testing.assert_close(got, norm.double()(x.double()).float(), atol=1e-5, rtol=0)

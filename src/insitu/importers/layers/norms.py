@@ -57,11 +57,9 @@ def batch_norm(
     factor = 1 / (variance.astype(wide.element) + epsilon).sqrt()
     if scale is not None:
         factor = factor * scale.astype(wide.element).with_shape(factor.shape)
-    # One multiply-add for each element, as in PyTorch and ONNX Runtime.
-    shift = -(mean.astype(wide.element).with_shape(factor.shape) * factor)
-    if bias is not None:
-        shift = shift + bias.astype(wide.element).with_shape(factor.shape)
-    return add_bias(wide * per_channel(factor, x), shift).astype(x.element)
+    # Folding the mean into the bias would save an op, but cancel if it is large beside the spread.
+    centered = wide - per_channel(mean.astype(wide.element), x)
+    return add_bias(centered * per_channel(factor, x), bias).astype(x.element)
 
 
 def group_norm(
