@@ -163,6 +163,14 @@ def test_products_that_cancel_are_computed_directly():
     assert_same(insitu.compile(NHWC, donate=2)(*map(np.copy, inputs)), reference(NHWC, inputs))
 
 
+def test_winograd_loses_no_bits_of_subnormals():
+    program, zeros = insitu.compile(NHWC), np.zeros((1, 21, 24, 32), np.float32)
+    for pixel, tap in ((1e-42, 1e29), (1e29, 1e-42), (1e-42, 1e35)):
+        x, weights = normal(1, 23, 26, 32) * pixel, normal(3, 3, 32, 32) * tap
+        wanted = exactly(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1))[..., 1:-1, 1:-1]
+        assert_within_the_promise(program(x, weights, zeros)[0], wanted.transpose(0, 2, 3, 1))
+
+
 def test_strict_floats_keep_the_direct_sums():
     assert Winograd in plans(NHWC) and Winograd not in plans(NHWC, strict_fp=True)
 

@@ -18,10 +18,12 @@ _A, _B = 0.75, 1.5
 _AA, _BB = _A * _A, _B * _B
 # For each point, the product of its distances from the others.
 _DIVISORS = (_AA * _BB, *[2 * _AA * (_AA - _BB)] * 2, *[2 * _BB * (_BB - _AA)] * 2, 1.0)
+# Sums of subnormals lose bits, so pixels and taps are scaled by this first, which is exact.
+_LIFT = 2.0**24
 
 # The instructions of a whole transform, for each vector.
-FILTER_WORK = (TAPS + POINTS) * 6
-IMAGE_WORK = 2 * POINTS * 12
+FILTER_WORK = (TAPS + POINTS) * 6 + TAPS**2
+IMAGE_WORK = 2 * POINTS * 12 + POINTS**2
 RESULT_WORK = (POINTS + TILE) * 12 + 2 * POINTS**2 + TILE**2
 
 Line = Sequence[Value]
@@ -30,6 +32,9 @@ Line = Sequence[Value]
 class Transforms:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
+
+    def lifted(self, value: Value) -> Value:
+        return self._times(_LIFT, value)
 
     def of_filter(self, g: Line) -> Line:
         near, far = (self._pair(self._plus(g[0], p * p, g[2]), p, g[1]) for p in (_A, _B))
@@ -55,7 +60,7 @@ class Transforms:
         ]
 
     def normalized(self, product: Value, row: int, column: int) -> Value:
-        return self._times(1 / (_DIVISORS[row] * _DIVISORS[column]), product)
+        return self._times(1 / (_DIVISORS[row] * _DIVISORS[column] * _LIFT**2), product)
 
     def _pair(self, even: Value, point: float, odd: Value) -> Line:
         return [self._plus(even, point, odd), self._plus(even, -point, odd)]

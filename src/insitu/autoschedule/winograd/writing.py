@@ -133,7 +133,8 @@ class BlockWriter:
 
             def pixel(y: Index, x: Index) -> Value:
                 point = {windows.y: y, windows.x: x, windows.channel: channel}
-                return self._load(inside, source, _indices(inside, map, point))
+                at = _indices(inside, map, point)
+                return Transforms(inside).lifted(self._load(inside, source, at))
 
             columns = ([pixel(y, x) for y in ys] for x in xs)
             for row, column, value in along_both_axes(Transforms(inside).of_image, columns):
@@ -160,7 +161,7 @@ class BlockWriter:
 
             def tap(y: int, x: int) -> Value:
                 at = _indices(inside, map, point | {windows.tap_y: y, windows.tap_x: x})
-                return self._load(inside, source, at)
+                return Transforms(inside).lifted(self._load(inside, source, at))
 
             columns = ([tap(y, x) for y in range(TAPS)] for x in range(TAPS))
             for row, column, value in along_both_axes(Transforms(inside).of_filter, columns):
