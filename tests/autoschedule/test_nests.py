@@ -100,6 +100,22 @@ def test_indices_from_data_are_checked_in_each_lane():
         program(out, table, places)
 
 
+@pytest.mark.parametrize("trust_indices", [False, True])
+def test_a_hash_that_wraps_around_is_no_stride(trust_indices):
+    body = f"""
+    %factor = arith.constant {1 << 62} : index
+    %bits = arith.constant 57 : index
+    scf.for %i = %c0 to %c200 step %c1 {{
+      %hash = arith.muli %i, %factor : index
+      %at = arith.shrui %hash, %bits : index
+      %x = memref.load %a[%at] : {ROW}
+      %y = memref.load %b[%i] : {ROW}
+      %sum = arith.addf %x, %y : f32
+      memref.store %sum, %a[%at] : {ROW}
+    }}"""
+    check(function(body, [ROW] * 2), [(200,)] * 2, trust_indices=trust_indices)
+
+
 def row_loop(*statements):
     """Each adds the elements that it names after the first, and stores the sum in the first."""
     lines = []

@@ -18,6 +18,7 @@ from .indices.linear import substituted
 
 _DEPTH = 24  # How far up the use chain an index is followed.
 _MOST_ANCESTORS = 16  # The bounds of loops further out are not used.
+_MOST_STRIDE = 1 << 31
 
 MayOverlap = Callable[[Value, Value], bool]  # For two buffers that are not the same value.
 
@@ -53,6 +54,12 @@ class _NestProver(Prover):
 
     def _keeps_value(self, op: Operation) -> bool:
         return super()._keeps_value(op) or "nsw" in (op.props.get("overflowFlags") or ())
+
+    def _arithmetic(self, op: Operation) -> Linear | None:
+        """A product with a huge factor is no stride but a hash, which is meant to wrap around."""
+        form = super()._arithmetic(op)
+        is_hash = form is not None and any(abs(n) > _MOST_STRIDE for n in form.terms.values())
+        return None if is_hash else form
 
 
 class _Second(NamedTuple):
