@@ -62,6 +62,21 @@ def test_small_work_and_one_thread_need_no_pool():
     assert not spread(matmul(512, 512, 512), threads=1)
 
 
+@pytest.mark.parametrize("term", ["math.absf %x", "arith.divf %one, %x"])
+def test_a_loop_of_open_length_is_spread_behind_its_tests(term):
+    text = f"""func.func @main(%a: memref<?xf32>, %n: index) {{
+      %one = arith.constant 1.0 : f32
+      affine.for %i = 0 to %n {{
+        %x = affine.load %a[%i] : memref<?xf32>
+        %y = {term} : f32
+        affine.store %y, %a[%i] : memref<?xf32>
+      }}
+      return
+    }}"""
+    assert spread(text)
+    assert_same_as_one_thread(text, [*randoms(300_000), 299_999])
+
+
 def test_dynamic_sizes_decide_at_run_time():
     text = matmul("?", "?", "?")
     program, alone = (insitu.compile(text, threads=n, check=True, heap=False) for n in (3, 1))

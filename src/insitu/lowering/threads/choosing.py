@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Container
+from itertools import islice
 from typing import NamedTuple
 
 from ...analysis.effects import is_pure
@@ -14,6 +15,7 @@ from ...dialects.common.slices import constant_int
 from ...ir import INDEX, Operation
 
 _MOST_COLLAPSED = 3  # Bounds the work of choosing.
+_MOST_TESTS = 2
 
 
 class Choice(NamedTuple):
@@ -93,11 +95,20 @@ def _is_plain(op: Operation) -> bool:
 
 
 def _is_open_ended(op: Operation) -> bool:
-    """A function, or one of its outermost loops whose trips may be far more than is guessed."""
+    """A function, or one of its outermost loops whose trips may be far more than is guessed.
+    Such a loop may stand behind tests: that it has trips, and that its indices are in bounds."""
     if op.name == "func.func":
         return True
-    is_outermost = op.parent_op is not None and op.parent_op.name == "func.func"
-    return is_outermost and _is_plain(op) and upper_bound(op.operands[1]) is None
+    outer = (each.name for each in islice(op.ancestors(), _MOST_TESTS + 1))
+    is_outermost = next((name for name in outer if name != "scf.if"), None) == "func.func"
+    return is_outermost and has_open_trips(op)
+
+
+def has_open_trips(op: Operation, tests: int = _MOST_TESTS) -> bool:
+    """For a loop, or for the tests in front of one."""
+    if op.name == "scf.if":
+        return tests > 0 and any(has_open_trips(each, tests - 1) for each in op.body.ops)
+    return _is_plain(op) and upper_bound(op.operands[1]) is None
 
 
 def _only_loop_in(loop: Operation, outermost: Operation) -> Operation | None:

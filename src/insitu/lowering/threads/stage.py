@@ -20,7 +20,7 @@ from ...targets import Target
 from .. import affine
 from ..vectors.hardware import sets_length
 from . import exposing
-from .choosing import Chooser, is_worth_splitting
+from .choosing import Chooser, has_open_trips, is_worth_splitting
 from .independence import has_no_order, is_independent
 from .outlining import is_remade, outline, unaliased
 
@@ -131,5 +131,7 @@ def has_vector_state(function: Operation) -> bool:
 
 
 def _is_static(function: Operation) -> bool:
+    if any(op.name == "scf.if" and has_open_trips(op) for op in function.body.ops):
+        return False
     loops = (op for op in function.body.ops if op.has(FOR_LOOP) or op.has(PARALLEL_LOOP))
     return all(op.name == "scf.for" and static_trips(op) is not None for op in loops)
