@@ -52,6 +52,8 @@ def count(module, name):
         ("affine-loop-unroll{unroll-factor=2}", "arith.muli", 3),
         ("affine-loop-unroll{unroll-full unroll-num-reps=2}", "arith.muli", 20),
         ("affine-loop-unroll{unroll-full unroll-full-threshold=4}", "arith.muli", 4),
+        ("affine-loop-unroll-jam{unroll-jam-factor=2 distinct-arguments}", "scf.for", 3),
+        ("affine-loop-unroll-jam", "arith.muli", 6),
         ("affine-parallelize{distinct-arguments}", "affine.parallel", 2),
         ("affine-loop-coalescing", "scf.for", 1),
         ("affine-loop-normalize", "affine.apply", 3),
@@ -69,6 +71,25 @@ def test_each_pass_acts_and_keeps_values(flag, name, number):
         written, read, other = (", ".join(choices.sample(indices, 2)) for _ in range(3))
         text = nest(written, choices.choice([written, read]), other, choices.choice(["7", "%n"]))
         checked(text, flag)
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "options", "is_wide"),
+    [
+        ("%i, %k", "%i, %k", "distinct-arguments", True),
+        ("%i, %k", "%i, %k", "", False),
+        ("%i, %k", "%i, %k - 1", "distinct-arguments", False),
+    ],
+)
+def test_only_independent_trips_become_lanes(written, read, options, is_wide):
+    flag = f"affine-super-vectorize{{virtual-vector-size=4 test-fastest-varying=0 {options}}}"
+    module = checked(nest(written, read, "%j, %k"), flag)
+    assert bool(count(module, "vector.transfer_write")) == is_wide
+
+
+def test_locations_are_stripped():
+    module = run_flags(parse_module(nest("%i, %j", "%i, %j", "%i, %k")), "strip-debuginfo")
+    assert not any(op.loc for op in module.walk())
 
 
 def test_reductions_stay_in_order_among_parallel_loops():

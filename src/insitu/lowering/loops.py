@@ -8,15 +8,33 @@ from functools import partial
 from operator import is_not
 
 from .. import limits
+from ..analysis.dependences import Dependences
 from ..analysis.indices import trip_count
 from ..dialects.common.slices import constant_int
-from ..ir import INDEX, AffineMap, Block, Builder, Operation, Region
+from ..ir import (
+    INDEX,
+    LOAD,
+    LOOP,
+    STORE,
+    AffineMap,
+    Block,
+    Builder,
+    MemRefType,
+    Operation,
+    Region,
+    Value,
+)
 from ..ir.affine import constant, dim, symbol
+from ..ir.layouts import is_contiguous
 from ..schedule import restructure
 from ..schedule.loops import is_scf_for, peel, unroll
 from ..schedule.nest import Refusal
+from ..schedule.nests.jamming import jam
+from ..schedule.nests.lockstep import find_lockstep
+from ..schedule.nests.widening import widen
 from ..simplify.affine_accesses import Storages, carrying_loops
 from .affine import as_scf_for
+from .nests import plain_nests
 
 
 def _is_plain_loop(op: Operation) -> bool:
@@ -41,13 +59,16 @@ def _nests(op: Operation) -> Iterator[list[Operation]]:
 def tile_nests(
     root: Operation, tile_size: int, tile_sizes: Sequence[int], distinct_arguments: bool
 ) -> None:
-    """Tiles keep the order of accesses to a cell if at most one loop comes back to it."""
     storages = Storages(distinct_arguments)
     for nest in list(_nests(root)):
-        depth = len(nest)
-        for carrying in carrying_loops(nest, storages):
-            depth = min([depth, *map(nest.index, carrying[1:])])
+        depth = _permutable_depth(nest, storages)
         _tile(nest[:depth], [*tile_sizes, *[tile_size] * depth])
+
+
+def _permutable_depth(nest: list[Operation], storages: Storages) -> int:
+    """Any order of loops keeps that of the accesses to a cell if at most one comes back to it."""
+    repeated = (loop for carrying in carrying_loops(nest, storages) for loop in carrying[1:])
+    return min(map(nest.index, repeated), default=len(nest))
 
 
 def _tile(nest: Sequence[Operation], sizes: Sequence[int]) -> None:
@@ -98,9 +119,59 @@ def unroll_innermost(
         if is_chosen:
             copies = unroll_factor if trips is None else trips
             copies = copies if is_full else min(copies, unroll_factor)
-            if copies > 1 and copies * len(op.walk()) > limits.UNROLLED_OPS:
-                raise op.error(f"would unroll to over {limits.UNROLLED_OPS} ops")
+            _check_copies(op, copies)
             unroll(as_scf_for(op), max(copies, 1))
+
+
+def _check_copies(loop: Operation, copies: int) -> None:
+    if copies > 1 and copies * len(loop.walk()) > limits.UNROLLED_OPS:
+        raise loop.error(f"would unroll to over {limits.UNROLLED_OPS} ops")
+
+
+def unroll_and_jam(root: Operation, unroll_jam_factor: int, distinct_arguments: bool) -> None:
+    storages = Storages(distinct_arguments)
+    for nest in list(_nests(root)):
+        _check_copies(nest[0], unroll_jam_factor)
+        nest[0].require(nest[0].props["step"] * unroll_jam_factor < 2**62, "has too large a step")
+        depth = _permutable_depth(nest, storages)
+        outer, *inner = list(filter(is_scf_for, as_scf_for(nest[0]).walk()))[:depth]
+        if inner:
+            jam(outer, inner[-1], unroll_jam_factor)
+        else:
+            unroll(outer, unroll_jam_factor)
+
+
+def vectorize_innermost(
+    root: Operation,
+    virtual_vector_size: int,
+    test_fastest_varying: str | None,
+    vectorize_reductions: bool,
+    distinct_arguments: bool,
+) -> None:
+    storages = Storages(distinct_arguments)
+
+    def may_overlap(left: Value, right: Value) -> bool:
+        ours, theirs = storages.of(left), storages.of(right)
+        return ours is None or theirs is None or ours == theirs
+
+    for op in plain_nests(root):
+        if op.name != "affine.for" or any(inner.has(LOOP) for inner in op.walk()[1:]):
+            continue
+        if (op.results and not vectorize_reductions) or not _names_cells(op):
+            continue
+        loop, dependences = as_scf_for(op), Dependences(may_overlap)
+        lockstep = find_lockstep(loop, dependences, strict_fp=False)
+        if lockstep and (order := lockstep.order(virtual_vector_size, dependences)) is not None:
+            widen(lockstep, order, virtual_vector_size)
+
+
+def _names_cells(loop: Operation) -> bool:
+    """Whether different indices are different cells in all of its accesses."""
+    buffers = (op.operand("memref") for op in loop.walk() if op.has(LOAD) or op.has(STORE))
+    return all(
+        isinstance(each.type, MemRefType) and is_contiguous(each.type) and not loop.defines(each)
+        for each in buffers
+    )
 
 
 def parallelize(root: Operation, max_nested: int | None, distinct_arguments: bool) -> None:

@@ -68,7 +68,7 @@ def schedule_nests(
 ) -> None:
     if not loops or not target.has_vectors:
         return
-    cycles = _plain_nests(module)
+    cycles = plain_nests(module)
     nests = _outermost(module, cycles, loops)
     cheap = set(
         below_their_price(module, {op: cycles[op] for op in nests}, target.costs.code_price)
@@ -84,7 +84,7 @@ def schedule_nests(
         pending += _outermost(nest, inside, inside)
 
 
-def _plain_nests(module: Operation) -> dict[Operation, float]:
+def plain_nests(module: Operation) -> dict[Operation, float]:
     """The ops with regions that are small enough and only compute, check, load and store. For
     each, about how many ops it runs."""
     found: dict[Operation, float] = {}

@@ -9,7 +9,7 @@ from ...ir import Operation
 from ...schedule.loops import unroll
 from ...schedule.nests.jamming import can_jam, jam, merge_loads, shared_loads
 from ...schedule.nests.raising import Raising, find_raising
-from ...schedule.nests.reordering import Distribution, can_interchange, interchange
+from ...schedule.nests.reordering import Distribution, can_interchange, interchange, sink_into
 from ...schedule.nests.scalars import demote, promote
 from ...schedule.nests.sums import add_recurrences_last
 from ...simplify import hoist_invariants, remove_dead_code
@@ -116,6 +116,7 @@ class NestSchedule:
             return
         widening = LaneChooser(dependences, self._aims).widening(inner)
         if widening and can_jam(outer, inner, rows, dependences):
+            sink_into(outer, inner)
             jam(outer, inner, rows)
             merge_loads(inner, self._dependences())
 

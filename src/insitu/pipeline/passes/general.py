@@ -56,6 +56,14 @@ def _hoist_invariants(op: Operation) -> None:
     hoist_invariants(op, tensors=True)
 
 
+def _strip_locations(root: Operation) -> None:
+    for op in root.walk():
+        op.loc = None
+        for block in (block for region in op.regions for block in region.blocks):
+            for argument in block.args:
+                argument.loc = None
+
+
 PASSES = [
     Pass(
         "canonicalize",
@@ -96,6 +104,7 @@ PASSES = [
             integer("inlining-threshold", "The largest callee, in percent of its caller", -1),
         ],
     ),
+    Pass("strip-debuginfo", "Forget all locations", _strip_locations, local=True),
     Pass("symbol-dce", "Remove unused private symbols", "insitu.simplify:remove_dead_symbols"),
     Pass(
         "loop-invariant-code-motion",

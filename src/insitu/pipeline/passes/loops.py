@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .definition import Option, Pass, flag, list_of
+from .definition import Option, Pass, choice, flag, list_of
 
 _DISTINCT = flag("distinct-arguments", "Assume that no two memref arguments overlap")
+_LANES = {str(1 << n): 1 << n for n in range(1, 11)}
 
 
 def _count(text: str) -> int:
@@ -51,6 +52,22 @@ PASSES = [
         flag("unroll-full", "Unroll all trips, if their number is a constant"),
         _counted("unroll-full-threshold", "Unroll fully only up to this many trips", None),
         _counted("unroll-num-reps", "How many levels of loops to unroll", 1),
+    ),
+    _on_loops(
+        "affine-loop-unroll-jam",
+        "Unroll the outermost affine loops, and join the copies of the loops inside",
+        "unroll_and_jam",
+        _counted("unroll-jam-factor", "Copies of the body", 4),
+        _DISTINCT,
+    ),
+    _on_loops(
+        "affine-super-vectorize",
+        "Run the trips of the innermost affine loops in the lanes of vectors",
+        "vectorize_innermost",
+        Option("virtual-vector-size", "The number of lanes", "2|4|...|1024", _LANES.__getitem__, 8),
+        choice("test-fastest-varying", "Vectors always follow the innermost loop", ("0",)),
+        flag("vectorize-reductions", "Also loops that carry values; their sums are reordered"),
+        _DISTINCT,
     ),
     _on_loops(
         "affine-parallelize",

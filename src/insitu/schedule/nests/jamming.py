@@ -14,12 +14,12 @@ from ...analysis.dependences import Access, Dependences, access_of, accesses_in
 from ...analysis.indices import Linear, symbol, trip_count
 from ...analysis.indices.linear import substituted
 from ...dialects import arith
-from ...dialects.common.slices import index_value
+from ...dialects.common.slices import constant_int, index_value
 from ...ir import INDEX, Builder, Operation, Value
 from ...ir.bodies import copy_body
 from ..loops import last_multiple
 from ..nest import body_ops
-from .reordering import can_interchange, sink_into
+from .reordering import can_interchange
 
 
 def _place(access: Access, dependences: Dependences, shift: dict[Hashable, Linear]) -> Hashable:
@@ -48,10 +48,10 @@ def can_jam(outer: Operation, inner: Operation, rows: int, dependences: Dependen
 
 
 def jam(outer: Operation, inner: Operation, rows: int) -> None:
-    """A copy of the nest takes the rows that are over."""
-    sink_into(outer, inner)
+    """A copy of the nest takes the rows that are over. Only `inner` may use the outer counter."""
+    stride = constant_int(outer.operands[2]) or 1
     builder, counter = Builder.before(outer), outer.body.args[0]
-    lower, upper, step = *outer.operands[:2], index_value(builder, rows)
+    lower, upper, step = *outer.operands[:2], index_value(builder, rows * stride)
     end = last_multiple(builder, lower, upper, step)
     rest = Builder.after(outer).insert(outer.clone())
     rest.set_operand(0, end)
@@ -60,7 +60,7 @@ def jam(outer: Operation, inner: Operation, rows: int) -> None:
     outer.set_operands([lower, end, step])
     row, inside = inner.clone(), builder.inside(inner.body)
     for offset in range(1, rows):
-        later = arith.combine(inside, "addi", counter, offset)
+        later = arith.combine(inside, "addi", counter, offset * stride)
         copy_body(inside, row.body, {counter: later, row.body.args[0]: inner.body.args[0]})
     builder.insert(row).erase()
 
