@@ -11,6 +11,7 @@ from insitu import interpret
 from insitu.errors import CompileError
 from insitu.interpret import dtype_of
 from insitu.lowering.vectors import stage
+from insitu.lowering.vectors.dots import dot_instruction
 from insitu.syntax import parse_module
 from insitu.targets import named
 
@@ -79,7 +80,9 @@ def test_values_stay(make, spec, scalable):
         (want,) = interpret.run(module, "main", inputs)
         stage.lower_vectors(module, named("sve"), strict_fp)
         for left in module.walk():
-            assert left.name not in ("vector.mask", "vector.contract", "vector.outerproduct")
+            assert left.name not in ("vector.mask", "vector.outerproduct")
+            if left.name == "vector.contract":
+                assert element == "i32" and dot_instruction(left, named("sve"))
             if left.name == "vector.multi_reduction":
                 assert left.props["reduction_dims"] == (left.result.type.rank,)
         (got,) = interpret.run(module, "main", inputs)
