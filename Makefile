@@ -16,7 +16,7 @@ test-newest-jax:
 	$(NEWEST_PYTHON) -m venv $(VENV)-newest
 	$(VENV)-newest/bin/python -m pip install --quiet --upgrade --editable '.[jax,test]' jax
 	$(VENV)-newest/bin/pytest -n auto -k 'jax or jit or tutorial or stablehlo.md' \
-		--ignore-glob='*torch*' --ignore-glob='*onnx*' --ignore-glob='*tflite*'
+		--ignore-glob='*torch*' --ignore-glob='*onnx*' --ignore-glob='*tflite*' --ignore-glob='*chat*'
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
