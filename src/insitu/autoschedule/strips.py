@@ -249,7 +249,9 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
             # Strips copy what the whole kernel would have read in place.
             fused += trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
         is_gone = link is not chain[0] and not link.is_also_needed_whole
-        is_cached = steps.saves_memory or _tile_bytes(op.result, link.shape) <= target.l2_bytes // 2
+        # Of a strip with an open size, the bytes are only a guess.
+        is_cached = steps.saves_memory or not op.result.type.is_static
+        is_cached = is_cached or _tile_bytes(op.result, link.shape) <= target.l2_bytes // 2
         if is_gone and is_cached and stored >= target.l2_bytes // 2:
             traffic += memory_cycles(2 * stored, target)  # It is written, and read back.
         is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
