@@ -24,8 +24,6 @@ from .problems import problem_of
 from .register_tiles import Access, least_cycles
 from .steps import Steps
 from .traits import has_vector_form, inner_steps, is_product, summed_product
-from .winograd.blocks import quickest_blocks
-from .winograd.windows import windows_of
 
 _KEEP_A_LAYOUT = {"tensor.pad", "tensor.extract_slice", "tensor.concat", *tensor.REASSOCIATIONS}
 
@@ -141,6 +139,4 @@ def _gain(nest: Nest, conv: Convolution, steps: Steps) -> float:
     inputs[conv.image] = moved(inputs[conv.image], conv.image, conv.read)
     edges = (moved(problem.edges[0], 2, conv.written),)
     changed = least_cycles(problem._replace(inputs=tuple(inputs), edges=edges))
-    windows = windows_of(nest) if problem.inputs[1 - conv.image].is_constant else None
-    _, saved = (windows and quickest_blocks(nest.sizes, windows, steps)) or (None, 0)
-    return least_cycles(problem) - changed + saved
+    return least_cycles(problem) - changed

@@ -22,7 +22,6 @@ from .footprint import is_kernel, size_in_bytes
 from .layers import Layers, row_loops
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
-from .winograd import saved_cycles
 
 # The time that may be added to a block, as a share of its own.
 _SLOWDOWN_FOR_SPEED = 0.05
@@ -248,10 +247,6 @@ class _Offer:
         for link in chain.links.values():
             times = link.height // table.rows
             cycles += (times - 1) * self._restart(link)
-            nest, steps = Nest(link.op), self.layers.steps
-            if saved := saved_cycles(nest, nest.sizes, steps):  # That needs several rows at once.
-                sizes = [table.rows if i == link.loop else n for i, n in enumerate(nest.sizes)]
-                cycles += saved - times * saved_cycles(nest, sizes, steps)
         return cycles
 
     def _restart(self, link: Link) -> float:
