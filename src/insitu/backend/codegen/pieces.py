@@ -19,7 +19,7 @@ from .access import get, put, room_for
 from .function import RUN, Function
 from .values import Buffer, Held, Reg, Term
 
-# In ops. One that has regions or makes a call counts as several.
+# In ops. One that has regions or makes a call counts as several, and a constant as none.
 _LONGEST_WHOLE = 2000
 _PIECE = 600
 _BRANCHING = 30
@@ -30,7 +30,7 @@ def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
     plan: dict[Block, list[list[Operation]]] = {}
     weights: dict[Operation, int] = {}
     for op in reversed(function.walk()):
-        weights[op] = _BRANCHING if op.regions or op.has(CALL) else 1
+        weights[op] = _BRANCHING if op.regions or op.has(CALL) else int(bool(op.operands))
         for block in (block for region in op.regions for block in region.blocks):
             ops = block.ops[:-1]
             weight = sum(weights[inner] for inner in ops)
