@@ -1,4 +1,4 @@
-"""Prints the table of docs/memory.md: each workload's arena, beside the least that a peer needs.
+"""Prints the table of docs/devices/memory.md: each arena, beside the least that a peer needs.
 
 python benchmarks/memory.py [NAME]... [--target TARGET]
 

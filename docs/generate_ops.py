@@ -27,8 +27,9 @@ Every op here is parsed, verified and printed, in custom and generic form. *Inte
 *Native* say whether it runs. A structure, such as a terminator or a global, has no code of its
 own: it runs as part of the op that holds or uses it. *On tensors* says how an op on tensors
 becomes buffer code. An op that cannot run gets a located error, as do the element types and
-variants that [the interpreter](interpreter.md) and [native code](usage.md) list as limits.
-StableHLO's ops are on [their own page](stablehlo.md).
+variants that [the interpreter](internals/interpreter.md) and [native code](usage.md) list as
+limits.
+StableHLO's ops are on [their own page](mlir/stablehlo.md).
 """
 STRUCTURES = (
     "builtin.module",
@@ -47,9 +48,9 @@ def row(op: OpDef) -> str:
     if TERMINATOR in op.traits or name in STRUCTURES:
         return f"| `{name}` | structure | structure | |"
     if name.startswith("ml_program."):
-        return f"| `{name}` | yes | yes | [state](state.md) |"
+        return f"| `{name}` | yes | yes | [state](models/state.md) |"
     if name.startswith("complex."):
-        return f"| `{name}` | {'yes' if find_rule(name) else 'no'} | [yes](complex.md) | |"
+        return f"| `{name}` | {'yes' if find_rule(name) else 'no'} | [yes](models/complex.md) | |"
     decomposed, bufferized = name in lowering.decomposed_ops(), can_bufferize(name)
     is_tensor_only = name.startswith(("tensor.", "bufferization.")) and bufferized
     native = name in codegen.RULES or name in lowering.lowered_ops() or decomposed or is_tensor_only
@@ -68,7 +69,7 @@ def transform_section() -> str:
         else:
             kind = "consumes " + (", ".join(f"`{name}`" for name in consumed) or "nothing")
         rows.append(f"| `{op.name}` | {kind} |\n")
-    head = "These ops are applied to a program, as its [schedule](scheduling.md)."
+    head = "These ops are applied to a program, as its [schedule](mlir/scheduling.md)."
     return f"## transform\n\n{head}\n\n| Op | When applied |\n|---|---|\n{''.join(rows)}"
 
 
@@ -79,8 +80,8 @@ def onnx_section() -> str:
         domains.setdefault(domain or "ai.onnx", []).append(f"`{op}`")
     rows = "".join(f"| {domain} | {', '.join(ops)} |\n" for domain, ops in domains.items())
     head = (
-        "[ONNX models](onnx.md) may have these ops. Any other that the `onnx` package defines by\n"
-        "a function of them, such as `SoftmaxCrossEntropyLoss` or `AffineGrid`, is expanded."
+        "[ONNX models](models/onnx.md) may have these ops. Any other that the `onnx` package\n"
+        "defines by a function of them, such as `AffineGrid`, is expanded."
     )
     return f"## ONNX\n\n{head}\n\n| Domain | Ops |\n|---|---|\n{rows}"
 
@@ -93,8 +94,8 @@ def torch_section() -> str:
     del spaces["python"]  # Arithmetic on sizes.
     rows = "".join(f"| {space} | {', '.join(ops)} |\n" for space, ops in spaces.items())
     head = (
-        "[PyTorch models](pytorch.md) may have these ops, and any other that PyTorch decomposes\n"
-        "into them, such as `conv2d` or `silu`."
+        "[PyTorch models](models/pytorch.md) may have these ops, and any other that PyTorch\n"
+        "decomposes into them, such as `conv2d` or `silu`."
     )
     return f"## PyTorch\n\n{head}\n\n| Namespace | Ops |\n|---|---|\n{rows}"
 

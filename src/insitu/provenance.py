@@ -12,7 +12,7 @@ from .errors import Location
 
 
 class Purpose(NamedTuple):
-    kind: str  # One word. `docs/explain.md` lists them.
+    kind: str  # One word. `docs/devices/explain.md` lists them.
     text: str  # In which `{op}` stands for the op that the user wrote.
     is_refusal: bool = False  # The text says why an operand's own buffer could not serve.
     subject: Location | None = None  # Of the value that is in that buffer.

@@ -14,7 +14,8 @@ from insitu.cli.main import insitu as group
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    (path,) = (ROOT / "docs").rglob(f"{name}.md")
+    return path.read_text()
 
 
 def missing(names, text):

@@ -11,7 +11,7 @@ from insitu.pipeline.passes.transform import run_pass
 from insitu.schedule.transform import Script, erase_schedule
 from insitu.syntax import parse_module
 
-PAGE = ROOT / "docs/scalable-vectors.md"
+PAGE = ROOT / "docs/mlir/scalable-vectors.md"
 PROGRAM, *STEPS = texts(PAGE, "mlir")
 DOUBLING = STEPS.pop(-2)
 # For each snippet: whether each write of a vector is masked, the loops, and the outer products.

@@ -1,4 +1,4 @@
-"""The scripts of docs/scheduling.md, which are fragments, do what it says."""
+"""The scripts of docs/mlir/scheduling.md, which are fragments, do what it says."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from insitu.pipeline.passes.transform import run_pass
 from insitu.schedule.transform import Script
 from insitu.syntax import parse_module, print_module
 
-PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = texts("docs/scheduling.md", "mlir")
+PROGRAM, WHOLE, *BODIES, EMITTED, EDITED = texts("docs/mlir/scheduling.md", "mlir")
 HEAD, TAIL = WHOLE[: WHOLE.index("    %tiles")], WHOLE[WHOLE.index("    transform.yield") :]
 SCRIPTS = [WHOLE, *(HEAD + body + TAIL for body in BODIES)]
 PRODUCTS = {"half": ("f2", 9, 3, 10), "single": ("f4", 19, 7, 35), "double": ("f8", 5, 4, 11)}
@@ -68,7 +68,7 @@ def test_scripts_that_start_from_the_default(body):
 
 
 def test_the_script_for_sme():
-    (body,) = texts("docs/sme.md", "mlir")
+    (body,) = texts("docs/mlir/sme.md", "mlir")
     script = HEAD + body + TAIL
     program = insitu.compile(PROGRAM, entry="single", schedule=script, target="sme")
     assert "fmopa" in program.assembly

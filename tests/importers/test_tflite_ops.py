@@ -172,7 +172,7 @@ def test_arithmetic(dtype, tmp_path):
 
 
 def test_the_docs_list_the_ops():
-    page = (Path(__file__).parents[2] / "docs/tflite.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/models/tflite.md").read_text()
     table = page[page.index("| Kind | Ops |") :].partition("\n\n")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(RULES)
 

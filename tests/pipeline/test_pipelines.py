@@ -127,7 +127,7 @@ def test_random_programs_on_buffers():
 
 
 def test_every_pass_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "insitu-opt.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/mlir/insitu-opt.md").read_text()
     for entry in (*general.PASSES, *conversion.PASSES):
         for name in (entry.name, *entry.aliases, *(option.name for option in entry.options)):
             assert name in page

@@ -1,4 +1,4 @@
-"""Tensors to buffers, in place wherever that is safe. `docs/bufferization.md` has the method.
+"""Tensors to buffers, in place wherever that is safe. See `docs/internals/bufferization.md`.
 
 `teach`, `Effects`, `Read`, `Update`, `View` and `Site` are public, for ops of your own.
 """

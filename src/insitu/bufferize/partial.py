@@ -1,4 +1,4 @@
-"""Bufferization a dialect at a time. `docs/partial-bufferization.md` has the rules."""
+"""Bufferization a dialect at a time. `docs/mlir/partial-bufferization.md` has the rules."""
 
 from __future__ import annotations
 

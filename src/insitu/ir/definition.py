@@ -81,7 +81,7 @@ class MemoryEffects(NamedTuple):
 
 
 class OpDef:
-    """One op's declaration. `docs/op-declarations.md` explains each field."""
+    """One op's declaration. `docs/internals/op-declarations.md` explains each field."""
 
     operands: Mapping[str, Constraint] = {}
     results: Mapping[str, Constraint] = {}

@@ -1,6 +1,6 @@
 """What stays in a compiled program, why, and what would remove it; and where its time goes.
 
-See `docs/explain.md` and `docs/profile.md`.
+See `docs/devices/explain.md` and `docs/models/profile.md`.
 """
 
 from ..backend.standalone import Footprint

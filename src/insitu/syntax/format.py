@@ -1,4 +1,4 @@
-"""Turns an op's format into its parser and printer. `docs/op-declarations.md` has the language."""
+"""Turns an op's format into its parser and printer. See `docs/internals/op-declarations.md`."""
 
 from __future__ import annotations
 

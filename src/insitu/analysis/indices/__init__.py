@@ -1,4 +1,4 @@
-"""What is known of indices and sizes. docs/indices.md has examples.
+"""What is known of indices and sizes. docs/internals/indices.md has examples.
 
 | Module | Gives |
 |---|---|

@@ -1,4 +1,4 @@
-"""The schedule of a nest of `scf.for` loops over single elements. docs/loops.md describes it."""
+"""The schedule of a nest of `scf.for` loops over single elements. See docs/mlir/loops.md."""
 
 from __future__ import annotations
 

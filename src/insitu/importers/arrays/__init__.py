@@ -1,4 +1,4 @@
-"""The array builder that importers share. docs/arrays.md has examples.
+"""The array builder that importers share. docs/internals/arrays.md has examples.
 
 | Module | Gives |
 |---|---|

@@ -1,6 +1,6 @@
 """Packs buffers with known lifetimes into few bytes. It knows nothing of the IR.
 
-`docs/planner.md` has the method.
+`docs/mlir/planner.md` has the method.
 """
 
 from .problem import Budget, Request, extent, fullest, in_sections, lower_bound, peak
