@@ -116,6 +116,49 @@ def test_a_hash_that_wraps_around_is_no_stride(trust_indices):
     check(function(body, [ROW] * 2), [(200,)] * 2, trust_indices=trust_indices)
 
 
+THIRD = pow(3, -1, 1 << 64) - (1 << 64)  # Three times this wraps around to 1.
+
+
+@pytest.mark.parametrize("trust_indices", [False, True])
+@pytest.mark.parametrize(
+    ("step", "stored", "loaded", "x"),
+    [
+        (1 << 33, f"i muli {1 << 31}", f"i muli {1 << 31}", 0),
+        (1, "x muli 3", "i muli 0 addi 1", THIRD),
+        (1, "i muli 3 addi 3 addi 1", "x addi i muli 3", THIRD),
+        (1, "x addi i muli 4 floordivsi 4 addi 1", "i", 1 << 62),
+        (1, "x muli 4 addi i addi 1", "x muli 8 addi i", 1 << 62),
+        (1, "x muli x addi i addi 1", "i", 1 << 32),
+        (1, "x addi 1 minsi 60 addi x addi 2 addi i", "i", (1 << 63) - 1),
+    ],
+)
+def test_small_factors_may_wrap_around_too(step, stored, loaded, x, trust_indices):
+    """An index is a first value, and then ops with their right operands."""
+
+    def index(name, words):
+        first, *rest = words.split()
+        lines = [f"%{name}0 = arith.addi %{first}, %c0 : index"]
+        for n, (op, right) in enumerate(zip(rest[::2], rest[1::2])):
+            if right.isdigit():
+                lines.append(f"%{name}k{n} = arith.constant {right} : index")
+                right = f"{name}k{n}"
+            lines.append(f"%{name}{n + 1} = arith.{op} %{name}{n}, %{right} : index")
+        return "\n".join([*lines, f"%{name} = arith.addi %{name}{len(rest) // 2}, %c0 : index"])
+
+    body = f"""
+    %step = arith.constant {step} : index
+    %end = arith.constant {64 * step} : index
+    %one = arith.constant 1.0 : f32
+    scf.for %i = %c0 to %end step %step {{
+      {index("s", stored)}
+      {index("l", loaded)}
+      %old = memref.load %a[%l] : {ROW}
+      %new = arith.addf %old, %one : f32
+      memref.store %new, %a[%s] : {ROW}
+    }}"""
+    check(function(body, [ROW], ", %x: index"), [(200,)], x, trust_indices=trust_indices)
+
+
 def row_loop(*statements):
     """Each adds the elements that it names after the first, and stores the sum in the first."""
     lines = []

@@ -199,10 +199,10 @@ def _schedule(nest: Operation, target: Target, strict_fp: bool, threads: int) ->
         return False
     for op in (hoisted := fast.ops[:-2]):
         op.move_before(branch)
-    assumptions = Assumptions(loop)
+    assumptions = Assumptions(loop, branch)
     # Trips are not proved independent, for threads, once their bounds follow an address.
     aligns = threads == 1 or bool(assumptions.apart)
-    if not NestSchedule(branch, assumptions.may_overlap, Aims(target, strict_fp, aligns)).run():
+    if not NestSchedule(branch, assumptions.dependences, Aims(target, strict_fp, aligns)).run():
         for op in (branch, *reversed(hoisted), undecided):
             op.erase()
         return True

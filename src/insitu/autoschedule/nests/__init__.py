@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from ...analysis.dependences import Dependences, MayOverlap
+from ...analysis.dependences import Dependences
 from ...ir import Operation
 from ...schedule.loops import unroll
 from ...schedule.nests.jamming import can_jam, jam, merge_loads, shared_loads
@@ -22,10 +22,10 @@ _SHARE_WORTH_JAMMING = 1 / 4  # Of the loads. It has to repay a second copy of t
 
 
 class NestSchedule:
-    """For the loops inside `root`. `may_overlap` answers for the buffers that they write."""
+    """For the loops inside `root`. `dependences` reads them anew, after each change."""
 
-    def __init__(self, root: Operation, may_overlap: MayOverlap, aims: Aims) -> None:
-        self._root, self._may_overlap, self._aims = root, may_overlap, aims
+    def __init__(self, root: Operation, dependences: Callable[[], Dependences], aims: Aims) -> None:
+        self._root, self._dependences, self._aims = root, dependences, aims
 
     def run(self) -> bool:
         """Returns whether anything was gained. It leaves linalg ops to be scheduled."""
@@ -54,9 +54,6 @@ class NestSchedule:
             widening.apply(chooser.dependences)
         remove_dead_code(self._root)
         return is_changed or bool(widenings or tight)
-
-    def _dependences(self) -> Dependences:
-        return Dependences(self._may_overlap)
 
     def _loops(self) -> list[Operation]:
         return list(filter(is_open, self._root.walk()))

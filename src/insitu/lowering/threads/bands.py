@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from ...analysis.indices import Compound, Linear, Prover, static_trips, symbol
 from ...dialects.common.slices import Index, constant_int
-from ...ir import Operation, Value
+from ...ir import INDEX, Operation, Value
 from ...ir.loops import Extent, counter_of, counters_of
 
 _DEPTH = 24  # How far up the use chain a value is followed.
 _NOTHING = Linear(0)
 _TRIP = "trip"
+_MOST_TRIPS = 1 << 46  # No loop gets further: at a nanosecond each, these take about a day.
 _FOLLOWED = (
     *(f"affine.{name}" for name in ("apply", "min", "max")),
     *(f"arith.{name}" for name in ("addi", "subi", "muli", "minsi")),
@@ -73,8 +74,10 @@ class Bands:
         self.trips = static_trips(loop)
         self._loop, self._prover = loop, _Checkable(loop)
         self._bands: dict[Index, Band | None] = {}
+        self._stride = 0
         for (counter,), lower, upper, step in counters_of(loop):
             if (stride := constant_int(step) or 0) > 0:
+                self._stride = stride
                 first, end = self._prover.bound(lower, False), self._prover.bound(upper, True)
                 self._prover.declare_counter(_TRIP, 0, (end - first).ceildiv(stride))
                 self._prover.assign(counter, first + symbol(_TRIP) * stride)
@@ -86,12 +89,19 @@ class Bands:
             low, high = self._prover.least(form - anchor), self._prover.most(form - anchor)
             slope, base = anchor.terms.get(_TRIP, 0), anchor.without(_TRIP)
             self._bands[index] = (
-                None if low is None or high is None else Band(low, high, slope, base)
+                None
+                if low is None or high is None or self._may_come_round(slope)
+                else Band(low, high, slope, base)
             )
         return self._bands[index]
 
     def most(self, size: Index) -> int | None:
         return self._prover.most(self._prover.form(size))
+
+    def _may_come_round(self, slope: int) -> bool:
+        """Whether an index may wrap around to where it has been. The counter itself cannot."""
+        trips = _MOST_TRIPS if self.trips is None else self.trips
+        return abs(slope) > self._stride and abs(slope) * trips > 1 << INDEX.width
 
     def _anchor(self, form: Linear, depth: int) -> Linear:
         """A guess at `base + slope * trip`. A poor one only makes the band wide."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from ...analysis.dependences import Access, accesses_in
+from ...analysis.dependences import SMALL, Access, Dependences, SmallInputs, accesses_in
 from ...analysis.indices import Linear, Prover, symbol
 from ...analysis.indices.reading import arith_name
 from ...analysis.indices.sizes import signed_range
@@ -23,13 +23,12 @@ from ...ir.loops import Extent
 from ...simplify.guards.guard import CHECKS_ELEMENT
 from ..aliasing import comes_from_outside, may_overlap
 from ..separate import are_disjoint
-from .forms import can_compute, computed, converted
+from .forms import can_compute, computed
 
-_SMALL = 1 << 30  # The sum of a few products of two such numbers still fits in an index.
 _DEPTH = 24
 
 
-class _SmallInputs(Prover):
+class _CheckProver(Prover):
     """Takes the integers that come from outside the nest to be small, which the test confirms."""
 
     def __init__(self, nest: Operation) -> None:
@@ -43,7 +42,7 @@ class _SmallInputs(Prover):
         if self._nest.defines(name) or constant_int(name) is not None:
             return super()._describe(name)
         self.inputs[name] = None
-        self.declare(name, -_SMALL, _SMALL)
+        self.declare(name, -SMALL, SMALL)
         return None
 
     def _arithmetic(self, op: Operation) -> Linear | None:
@@ -59,9 +58,10 @@ class _SmallInputs(Prover):
 
 
 class Assumptions:
-    """For a nest whose buffers are all made outside of it."""
+    """For a nest whose buffers are all made outside of it. It is to be rearranged within `root`."""
 
-    def __init__(self, nest: Operation) -> None:
+    def __init__(self, nest: Operation, root: Operation) -> None:
+        self._small = SmallInputs(root, {})
         accesses = accesses_in(nest)
         buffers = dict.fromkeys(access.buffer for access in accesses)
         self.written = dict.fromkeys(access.buffer for access in accesses if access.writes)
@@ -73,11 +73,15 @@ class Assumptions:
                     self.apart.append(pair)
                 else:
                     self._entangled.add(frozenset(pair))
-        self._prover = _SmallInputs(nest)
+        self._prover = _CheckProver(nest)
         self._limits: dict[tuple[Linear, Extent | None], None] = {}  # Below the size, or 0.
         self._drop_checks(nest, accesses)
 
-    def may_overlap(self, left: Value, right: Value) -> bool:
+    def dependences(self) -> Dependences:
+        """What they take for granted joins the test."""
+        return Dependences(self._may_overlap, self._small)
+
+    def _may_overlap(self, left: Value, right: Value) -> bool:
         """For two buffers of which the nest writes one."""
         return frozenset((left, right)) in self._entangled
 
@@ -111,9 +115,9 @@ class Assumptions:
         tests = [are_disjoint(builder, self.apart)] if self.apart else []
         for buffer in self.written:
             tests += _rows_lie_apart(builder, buffer)
-        for value in self._prover.inputs if self._limits else ():
-            shifted = arith.combine(builder, "addi", converted(builder, value), _SMALL)
-            tests.append(arith.compare(builder, "ule", shifted, 2 * _SMALL))
+        for name in (*(self._prover.inputs if self._limits else ()), *self._small.names):
+            shifted = arith.combine(builder, "addi", computed(builder, symbol(name)), SMALL)
+            tests.append(arith.compare(builder, "ule", shifted, 2 * SMALL))
         for form, size in self._limits:
             limit = computed(builder, symbol(size)) if size else 0
             tests.append(arith.compare(builder, "slt", computed(builder, form), limit))

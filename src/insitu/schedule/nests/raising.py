@@ -16,6 +16,7 @@ from ...analysis.dependences import Access, Dependences, access_of, is_made_in
 from ...analysis.effects import is_speculatable
 from ...analysis.indices import Linear
 from ...analysis.indices.linear import substituted
+from ...analysis.indices.sizes import SIZE_BITS
 from ...dialects import arith, linalg, memref, scf
 from ...dialects.common.slices import Slice
 from ...ir import I1, AffineExpr, AffineMap, Builder, Operation, Value
@@ -210,6 +211,8 @@ def _operand(access: Access, found: Raising, dependences: Dependences) -> _Opera
         if not _is_fixed(rest, found.loops[0]) or any(slope < 0 for slope in slopes.values()):
             return None
         steps = {loop: slope * found.ranges[loop][2] for loop, slope in slopes.items()}
+        if any(step >> SIZE_BITS for step in steps.values()):
+            return None  # It stays in bounds only by wrapping around.
         axes.append(_Axis(substituted(form, firsts), steps))
     operand = _Operand(access.buffer, axes)
     return operand if sum(len(axis.steps) for axis in axes) == len(operand.loops) else None

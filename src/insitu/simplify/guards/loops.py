@@ -15,8 +15,9 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.effects import is_pure, is_speculatable, nested, own_effects
 from ...analysis.indices import Linear, LinearForms
+from ...analysis.indices.sizes import SIZE_BITS
 from ...analysis.reaches import Reach
-from ...dialects.common.slices import Index
+from ...dialects.common.slices import Index, constant_int
 from ...dialects.vector.lengths import limited_lanes
 from ...ir import Operation, ShapedType, Value
 from ...ir.loops import Bound, Counter, Extent, Extreme, counters_of
@@ -72,6 +73,10 @@ class LoopRanges:
         if (map := reach.map) is not None:
             form = self._forms.of_map(map, reach.inputs)[axis]
         slopes = {t: n for t, n in form.terms.items() if isinstance(t, Value) and t in counters}
+        if any(
+            abs(n) * (constant_int(counters[t].step) or 1) >> SIZE_BITS for t, n in slopes.items()
+        ):
+            return None  # It may stay in bounds by wrapping around.
         rest = form - Linear(0, dict(slopes.items()))
         others = [name for name in rest.symbols if isinstance(name, Value)]
         return None if _computation(loop, others, {}) is None else slopes
