@@ -19,11 +19,11 @@ from ..analysis.indices import known_divisor
 from ..dialects import affine, arith, scf
 from ..dialects.common.slices import Index, Slice, index_value
 from ..interpret.values import Array
-from ..ir import I8, Builder, Operation, TensorType, Value, VectorType
+from ..ir import I8, Builder, Operation, TensorType, TypedAttr, Value, VectorType
 from ..ir.affine import constant, dim
 from ..schedule.contract import factors_of
 from ..schedule.nest import Nest, plain_axes
-from ..schedule.pack import constant_array, constant_behind
+from ..schedule.pack import constant_arrays, constant_behind, derived_constant
 from ..schedule.shaped import erase_unused, keeps_rank
 from ..targets.instructions import Sums
 from .panels import is_packed_ahead
@@ -67,7 +67,8 @@ def repays_long_steps(nest: Nest, along: int, loop: int, sums: Sums) -> bool:
         return False
     if along not in nest.maps[position].dims() or not is_packed_ahead(nest, position):
         return False
-    sample = constant_array(_origin(nest.inputs[position])[0]).flat[:_SAMPLE]
+    arrays = constant_arrays(_origin(nest.inputs[position])[0])
+    sample = np.concatenate([array.flat[:_SAMPLE] for array in arrays])
     sample = sample[: len(sample) // _TYPICAL_STEP * _TYPICAL_STEP]
     fits = _fits(sample.reshape(-1, STEPS, _TYPICAL_STEP // STEPS // 4, 4), most)
     return bool(fits.size and fits.mean() >= _SHARE_THAT_REPAYS)
@@ -82,11 +83,13 @@ def long_steps(nest: Nest, loop: int, sums: Sums, known: dict[Value, Value]) -> 
     if not constant_behind(weights) or any(known_divisor(at) % STEPS for at in starts[-3]):
         return None
     if weights not in known:
-        assert weights.op is not None
-        fits = _fits(constant_array(weights), most).astype(np.int8)
-        table = interpret.to_attribute(fits, TensorType(fits.shape, I8))
-        known[weights] = arith.constant(Builder.before(weights.op), table)
+        known[weights] = derived_constant(weights, functools.partial(_table, most=most))
     return LongSteps(position, known[weights])
+
+
+def _table(panels: Array, most: int) -> TypedAttr:
+    fits = _fits(panels, most).astype(np.int8)
+    return interpret.to_attribute(fits, TensorType(fits.shape, I8))
 
 
 def _fits(panels: Array, most: int) -> Array:

@@ -18,9 +18,10 @@ import numpy as np
 from .. import interpret
 from ..dialects import arith, linalg, scf, tensor
 from ..dialects.insitu import NO_SUBNORMALS
-from ..ir import BF16, FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, Value
+from ..interpret.values import Array
+from ..ir import BF16, FALSE, I1, I16, TRUE, AffineMap, Builder, Operation, TypedAttr, Value
 from ..schedule.nest import Nest
-from ..schedule.pack import constant_behind
+from ..schedule.pack import constant_behind, derived_constant
 from ..schedule.shaped import erase_unused, replace
 from .cost_model import volume
 from .destinations import own_accumulators
@@ -85,12 +86,15 @@ def _can_test(nest: Nest, steps: Steps) -> bool:
     return start is not None and bool(interpret.from_attribute(start) == 0)
 
 
+def _has_no_tiny_element(array: Array) -> TypedAttr:
+    least = ((array.view(np.uint16) & _MAGNITUDE) - np.uint16(1)).min()
+    return TRUE if least >= _LEAST_SAFE - 1 else FALSE
+
+
 def _test(builder: Builder, factor: Value, made: list[Operation]) -> Value:
     """Whether no element is tiny: the least `magnitude - 1`, where 0 wraps around, is large."""
-    if (constant := constant_behind(factor)) and (attribute := arith.constant_attr(constant)):
-        bits = interpret.from_attribute(attribute).view(np.uint16)
-        least = ((bits & _MAGNITUDE) - np.uint16(1)).min()
-        return arith.constant(builder, int(least >= _LEAST_SAFE - 1), I1)
+    if constant_behind(factor):
+        return derived_constant(factor, _has_no_tiny_element)
 
     def body(inside: Builder, elements: list[Value]) -> list[Value]:
         value = inside.value("arith.bitcast", elements[:1], I16)

@@ -354,6 +354,8 @@ class Resource:
 
 def is_large(attribute: object) -> bool:
     """Whether it keeps a blob alive."""
+    if type(attribute) is PerCallAttr:
+        return any(map(is_large, attribute.values))
     return type(attribute) is DenseAttr and type(attribute._stored) is blobs.Blob
 
 
@@ -374,6 +376,22 @@ class DenseResourceAttr(TypedAttr):
 
     def render(self, show: Show) -> str:
         return f"dense_resource<{quote_if_needed(self.resource.name)}> : {show(self.type)}"
+
+
+class PerCallAttr(TypedAttr):
+    """The constants of equal kernels, while one kernel is scheduled for them all."""
+
+    __slots__ = ("values",)
+    fields = ("values", "type")
+    values: tuple[TypedAttr, ...]
+
+    def render(self, show: Show) -> str:
+        return f"#insitu.per_call<{', '.join(map(show, self.values))}> : {show(self.type)}"
+
+
+def per_call(values: Sequence[TypedAttr]) -> TypedAttr:
+    """Of one type."""
+    return values[0] if len(set(values)) == 1 else PerCallAttr(tuple(values), values[0].type)
 
 
 class DialectAttr(Attribute):

@@ -27,7 +27,7 @@ from ..ir.affine import AffineExpr, dim
 from ..ir.types import MOST_HARDWARE_VSCALE
 from ..provenance import PACKING
 from .nest import Nest, axes, linear, plain_axes
-from .pack import constant_array, constant_behind, in_panels
+from .pack import derived_constant, in_panels
 from .shaped import bounded_sizes, marked, scratch, take, unit_slice
 
 _Point = Mapping[int, Index]
@@ -55,15 +55,19 @@ class Packing(NamedTuple):
     def now(self) -> tuple[Value, AffineMap]:
         """A constant becomes another. Returns that, and how the op's loops run through it."""
         source, found = self.nest.inputs[self.position], axes(self.nest.maps[self.position]) or {}
-        old, array = constant_behind(source), constant_array(source)
-        array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
+        rank = source.type.rank
+        used = tuple(slice(None) if axis in found.values() else 0 for axis in range(rank))
         others = sorted(found.keys() - {self.along}, key=lambda loop: (loop == self.inner, loop))
-        array = array.transpose([list(found).index(loop) for loop in (self.along, *others)])
-        array = self._joined(array) if self.ways > 1 else array
-        panel = in_panels(array, len(array), source.type.with_element(self.word))
-        assert isinstance(panel, DenseAttr) and old is not None and old.op is not None
-        lines = DenseAttr(panel.data, panel.type.with_shape(panel.type.shape[1:]))
-        return arith.constant(Builder.before(old.op), lines), self._layout(others, dim(self.along))
+        permutation = [list(found).index(loop) for loop in (self.along, *others)]
+
+        def lines(array: Array) -> DenseAttr:
+            array = array[used].transpose(permutation)
+            array = self._joined(array) if self.ways > 1 else array
+            panel = in_panels(array, len(array), source.type.with_element(self.word))
+            assert isinstance(panel, DenseAttr)
+            return DenseAttr(panel.data, panel.type.with_shape(panel.type.shape[1:]))
+
+        return derived_constant(source, lines), self._layout(others, dim(self.along))
 
     def _joined(self, array: Array) -> Array:
         (*outer, count), width = array.shape, bit_width(self.term) // 8

@@ -9,7 +9,7 @@ The tail of a ragged last panel is neither written nor read.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ from ..ir import (
     blobs,
 )
 from ..ir.affine import dim
-from ..ir.attributes import storage_bytes
+from ..ir.attributes import PerCallAttr, per_call, storage_bytes
 from ..provenance import PACKING
 from .nest import ZERO, Nest, Refusal, axes, plain_axes, with_maps
 from .shaped import bounded_sizes, box_of, keeps_rank, marked, replace, scratch, take, unit_slice
@@ -100,6 +100,8 @@ def constant_behind(value: Value) -> Value | None:
     while reshape := value.defined_by(*tensor.REASSOCIATIONS):
         value = reshape.operands[0]
     attribute = arith.constant_attr(value)
+    if isinstance(attribute, PerCallAttr):
+        return value if value.type is not value.type.element else None
     if not isinstance(attribute, DenseAttr | DenseResourceAttr):
         return None
     data = attribute.data if isinstance(attribute, DenseAttr) else attribute.resource.data
@@ -146,13 +148,15 @@ def pack_constant(
     cuts = {along: width or 1, **ways}
     if any(known_divisor(start) % cuts.get(loop, 1) for loop, start in starts.items()):
         raise Refusal("pack", op, f"operand {position} starts within a panel")
-    assert constant.op is not None
     order = [along, *outermost, *sorted(found.keys() - {along, *outermost, *ways}), *ways]
-    array = constant_array(source)
-    array = array[tuple(slice(None) if i in found.values() else 0 for i in range(array.ndim))]
-    array = array.transpose([list(found).index(loop) for loop in order])
-    panels = in_panels(array, width or len(array), source.type, *ways.values())
-    packed = arith.constant(Builder.before(constant.op), panels)
+    rank, permutation = source.type.rank, [list(found).index(loop) for loop in order]
+    used = tuple(slice(None) if axis in found.values() else 0 for axis in range(rank))
+
+    def panels(array: Array) -> TypedAttr:
+        array = array[used].transpose(permutation)
+        return in_panels(array, width or len(array), source.type, *ways.values())
+
+    packed = derived_constant(source, panels)
     order = order if width else [*order[1:], along]
     if starts:
         builder, spans = Builder.before(op), {}
@@ -190,12 +194,28 @@ def pack_for_lookups(
         replace(read, [builder.value("tensor.extract", [packed, point])])
 
 
-def constant_array(value: Value) -> Array:
-    """The elements of a tensor that has a `constant_behind` it."""
+def constant_arrays(value: Value) -> list[Array]:
+    """The elements of a tensor that has a `constant_behind` it. In a kernel that is scheduled for
+    its equals too, there is an array for each, and a choice has to be right for them all."""
     stored = constant_behind(value)
     attribute = arith.constant_attr(stored) if stored else None
     assert attribute is not None
-    return interpret.from_attribute(attribute).reshape(value.type.static_shape)
+    each = attribute.values if isinstance(attribute, PerCallAttr) else [attribute]
+    return [interpret.from_attribute(one).reshape(value.type.static_shape) for one in each]
+
+
+def constant_array(value: Value) -> Array:
+    """For passes that run before equal kernels are scheduled together."""
+    (array,) = constant_arrays(value)
+    return array
+
+
+def derived_constant(value: Value, make: Callable[[Array], TypedAttr]) -> Value:
+    """What `make` gives for each of the `constant_arrays`, in front of the constant."""
+    stored = constant_behind(value)
+    assert stored is not None and stored.op is not None
+    made = [make(array) for array in constant_arrays(value)]
+    return arith.constant(Builder.before(stored.op), per_call(made))
 
 
 def in_panels(array: Array, width: int, type: Type, ways: int = 0) -> TypedAttr:
