@@ -62,6 +62,18 @@ def test_the_entry_takes_its_own_file_and_no_other(tmp_path, threads):
         status, result = call(tmp_path / "net.so", wrong)
         (line,) = (line for line in header.splitlines() if line.startswith(f" * {status} "))
         assert meaning in line and not result.any()
+    check = ctypes.CDLL(str(tmp_path / "net.so")).net_check_weights
+    check.argtypes = ctypes.c_void_p, ctypes.c_size_t
+    copy = np.memmap(tmp_path / "net.bin", mode="c")
+    assert check(copy.ctypes.data, len(copy)) == 0
+    assert all(check(copy.ctypes.data, size) for size in (0, 64, len(copy) - 1, len(copy) + 4))
+    assert check(foreign.ctypes.data, len(foreign)) and check(None, len(copy))
+    for at in (*range(70), *range(70, len(copy), 997), -1):
+        copy[at] ^= 1 << at % 8
+        assert check(copy.ctypes.data, len(copy))
+        copy[at] = own[at]
+    copy[64:128], copy[128:192] = own[128:192], own[64:128]
+    assert f" * {check(copy.ctypes.data, len(copy))} " in header.partition("are damaged")[0][-60:]
 
 
 def test_the_commands_write_and_explain_them(tmp_path):

@@ -21,7 +21,7 @@ from .output import HOST_CALL, RELEASE_ALL, STATUS, Failure, Generated, frame_he
 from .pool import PARALLEL, pool_text
 from .state import write_initial_values
 from .values import Buffer, Reg, Term, layout_of
-from .weights_file import WeightsFile, check_weights
+from .weights_file import WeightsFile, check_contents, check_weights
 
 _MOST_PAIRS_IN_LINE = 1  # Of buffers that may not overlap. More are checked in a loop.
 
@@ -49,6 +49,8 @@ def with_c_entries(
             _size_function(output, interface, None)
         for position in interface.shaped_results:
             _size_function(output, interface, position)
+    if weights:
+        _weights_function(output, f"{name}_check_weights", weights)
     return output
 
 
@@ -149,6 +151,13 @@ def _reset_function(output: Generated, symbol: str) -> None:
     write_initial_values(fn, fn.take("ptr"))
     fn.do("ret void")
     fn.finish("void", symbol)
+
+
+def _weights_function(output: Generated, symbol: str, file: WeightsFile) -> None:
+    fn = _Exported(output)
+    check_contents(fn, fn.take("ptr"), fn.take(fn.index_type), file)
+    fn.return_status()
+    fn.finish(STATUS, symbol)
 
 
 class _Span(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
+import numpy as np
+
 from ...ir import blobs
 from .emitter import TRUE
 from .function import Function
@@ -12,6 +14,7 @@ from .output import WEIGHTS_HEADER_BYTES, Generated
 from .values import Reg
 
 _MAGIC = b"insitu\0w"
+_WORD = 4
 
 
 class WeightsFile(NamedTuple):
@@ -19,6 +22,7 @@ class WeightsFile(NamedTuple):
     size: int
     alignment: int
     pieces: list[blobs.Bytes]
+    sums: tuple[int, int]  # Fletcher's, over all its words. Any core computes them as it reads.
 
 
 def weights_file(generated: Generated) -> WeightsFile:
@@ -28,9 +32,23 @@ def weights_file(generated: Generated) -> WeightsFile:
     for offset, data in generated.apart.values():
         pieces += [bytes(offset - size), data.filled()]
         size, alignment = offset + data.size, max(alignment, data.alignment)
+    pieces.append(bytes(-size % _WORD))
+    size += -size % _WORD
     signature = _MAGIC + size.to_bytes(8, "little") + blobs.digest(pieces)
     header = signature.ljust(WEIGHTS_HEADER_BYTES, b"\0")
-    return WeightsFile(signature, size, alignment, [header, *pieces])
+    return WeightsFile(signature, size, alignment, [header, *pieces], _sums([header, *pieces]))
+
+
+def _sums(pieces: list[blobs.Bytes]) -> tuple[int, int]:
+    """Of the words, and of the first sum after each word. Both wrap at 64 bits."""
+    first, second, rest = 0, 0, b""
+    for chunk in (chunk for piece in pieces for chunk in blobs.chunks(memoryview(piece))):
+        data = rest + chunk if rest else chunk
+        words = np.frombuffer(data, "<u4", len(data) // _WORD)
+        rest, running = bytes(data[words.nbytes :]), words.cumsum(dtype=np.uint64)
+        second += first * len(words) + int(running.sum())
+        first += int(running[-1:].sum())
+    return first % (1 << 64), second % (1 << 64)
 
 
 def check_weights(fn: Function, weights: Reg, file: WeightsFile) -> None:
@@ -44,3 +62,23 @@ def check_weights(fn: Function, weights: Reg, file: WeightsFile) -> None:
         found = fn.emit("i32", 0, f"load i32, {fn.advance(weights, position, 4)}")
         is_ours = fn.both(is_ours, fn.compare("eq", found, word))
     fn.check(is_ours, "the weights are those of another model")
+
+
+def check_contents(fn: Function, weights: Reg, size: Reg, file: WeightsFile) -> None:
+    """Fail unless those `size` bytes are the whole file, undamaged."""
+    fn.check(fn.compare("eq", size, file.size), "the weights are not as long as this model's")
+    check_weights(fn, weights, file)
+    places = [fn.stack_slot(8) for _ in file.sums]
+    for place in places:
+        fn.do(f"store i64 0, {place}")
+    with fn.counting(file.size // _WORD) as index:
+        word = fn.emit("i32", 0, f"load i32, {fn.advance(weights, index, _WORD)}")
+        total = fn.resize(word, 64, signed=False)
+        for place in places:
+            total = fn.binary("add", fn.emit("i64", 0, f"load i64, {place}"), total)
+            fn.do(f"store {total}, {place}")
+    is_whole = TRUE
+    for place, wanted in zip(places, struct.unpack("2q", struct.pack("2Q", *file.sums))):
+        found = fn.emit("i64", 0, f"load i64, {place}")
+        is_whole = fn.both(is_whole, fn.compare("eq", found, wanted))
+    fn.check(is_whole, "the weights are damaged")
