@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import itertools
 import multiprocessing
+import resource
 import signal
 import traceback
 from pathlib import Path
@@ -19,7 +20,16 @@ def describe(error):
     return f"{Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {message}"
 
 
-def _serve(check, seeds, seconds, connection):
+def _cap_memory(more_bytes):
+    """Beyond what this process has. Only Linux says how much that is."""
+    if (sizes := Path("/proc/self/statm")).exists():
+        most = int(sizes.read_text().split()[0]) * resource.getpagesize() + more_bytes
+        resource.setrlimit(resource.RLIMIT_AS, (most, resource.getrlimit(resource.RLIMIT_AS)[1]))
+
+
+def _serve(check, seeds, seconds, more_bytes, connection):
+    if more_bytes:
+        _cap_memory(more_bytes)
     gc.set_threshold(50_000)  # Collections would take a fifth of the time.
     faulthandler.enable(2)
     faulthandler.register(signal.SIGPROF, 2, chain=True)
@@ -32,7 +42,7 @@ def _serve(check, seeds, seconds, connection):
         connection.send(answer)
 
 
-def outcomes(check, seeds, seconds):
+def outcomes(check, seeds, seconds, more_bytes=None):
     """For each seed: the seed, what `check` returned, and the fault or None.
 
     A check has `seconds` of processor time, so that a busy machine does not look like a hang.
@@ -40,7 +50,8 @@ def outcomes(check, seeds, seconds):
     context, done = multiprocessing.get_context("fork"), 0
     while done < len(seeds):
         ours, theirs = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(check, seeds[done:], seconds, theirs))
+        arguments = check, seeds[done:], seconds, more_bytes, theirs
+        child = context.Process(target=_serve, args=arguments)
         child.start()
         theirs.close()
         try:
@@ -56,6 +67,12 @@ def outcomes(check, seeds, seconds):
             child.kill()
             child.join()
             ours.close()
+
+
+def in_a_child(function):
+    """What it returns, or else its fault."""
+    ((_, answer, fault),) = outcomes(lambda _: function(), [0], 60)
+    return fault or answer
 
 
 def _ending(status):

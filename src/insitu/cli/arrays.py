@@ -208,7 +208,7 @@ def inputs_of(program: Program, inputs: Sequence[str], random: bool) -> list[lis
 
 
 def save(name: str, results: Sequence[Array]) -> None:
-    from ..backend.standalone.files import write_all
+    from ..outputs import write_all
 
     archive = io.BytesIO()
     np.savez(archive, *(r.view(f"V{r.itemsize}") if _is_foreign(r.dtype) else r for r in results))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ import click
 
 from .. import __version__
 from ..errors import InsituError
+from ..outputs import settle_stdout
 from ..system import default_float_mode
 from .compile import compile, explain, import_
 from .examples import epilog
@@ -36,7 +36,7 @@ def insitu(context: click.Context) -> None:
 
 
 def _report(message: object) -> int:
-    sys.stdout.flush()
+    settle_stdout()
     print(message, file=sys.stderr)
     return 1
 
@@ -59,8 +59,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:  # Of an extra. It says how to install that.
         return _report(f"error: {error}")
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        settle_stdout()
         return 1
+    except OSError as error:  # Such as a full disk under standard output.
+        return _report(f"error: {error}")
     except MemoryError:
         return _report("error: out of memory")
     except RecursionError:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
 
 from .. import __version__
-from ..errors import InputError, InsituError, Source
+from ..errors import InsituError, Source
 from ..ir import Operation
+from ..outputs import settle_stdout, write_all
 from ..pipeline.passes.definition import UsageError
 from ..pipeline.passes.manager import Step, run_step
 from ..syntax import Printer, parse_module
@@ -97,16 +97,7 @@ def _process(source: Source, command: Command, stopwatch: _Stopwatch) -> tuple[s
 
 
 def _write(path: str, text: str) -> None:
-    data = text.encode(errors="surrogateescape")
-    if path == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        return
-    try:
-        with open(path, "wb") as file:
-            file.write(data)
-    except OSError as error:
-        raise InputError(f"cannot write '{path}': {error.strerror}") from None
+    write_all({path: text.encode(errors="surrogateescape")})
 
 
 def _execute(command: Command) -> int:
@@ -142,9 +133,9 @@ def main() -> int:
     try:
         return run(sys.argv[1:])
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130
     finally:
+        settle_stdout()
         gc.freeze()  # Spares the collection at exit.

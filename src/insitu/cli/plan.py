@@ -43,8 +43,8 @@ def plan(
 
     A buffer is live from lower up to, but not including, upper.
     """
-    from ..backend.standalone.files import write_all
     from ..bufferize.memory import planner
+    from ..outputs import write_all
     from .buffer_table import read_table
 
     default_steps = DEFAULT_STEPS if time_limit is None else math.inf

@@ -16,7 +16,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +25,12 @@ from ..backend.codegen.pool import ON_ONE_THREAD, PARALLEL
 from ..backend.objects.embedding import object_file
 from ..backend.objects.optimize import object_of_text
 from ..errors import ExecutionError, InputError
+from ..outputs import write, writing
 from ..system import default_float_mode
 from . import qemu
 from .guest import ALLOCATE, FIRST_ENTRY, FREE, RELEASE, Guest, stub_text
 from .host import serve
+from .jit import TakesTurns, Unusable
 from .memory import OWN_MEMORY, Array, Reader, address_of, span_of, word_of
 from .stack import usable
 
@@ -42,35 +43,56 @@ class Linked:
 
     def __init__(self, generated: Generated) -> None:
         self.generated = dataclasses.replace(generated, target=generated.target.for_emulator())
+        self._paths: dict[int, Path] = {}  # By process, since each removes its own when it ends.
 
-    @cached_property
-    @default_float_mode()
+    @property
     def path(self) -> Path:
+        if os.getpid() not in self._paths:
+            self._paths[os.getpid()] = self._link()
+        return self._paths[os.getpid()]
+
+    @default_float_mode()
+    def _link(self) -> Path:
         for name, location in self.generated.externs.items():
             message = f"an emulated program cannot call '{name}'; link its object yourself"
             raise InputError(message, location)
         generated, folder = self.generated, Path(tempfile.mkdtemp(prefix="insitu-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        _finalize_here(self, lambda: shutil.rmtree(folder, ignore_errors=True))
         objects = [folder / "code.o", folder / "stub.o"]
         # Code with threads comes here only to have its instructions counted.
         entities = {**generated.entities, PARALLEL: [ON_ONE_THREAD]}
         code, needs, *_ = object_file(dataclasses.replace(generated, entities=entities))
-        with objects[0].open("wb") as file:
-            file.writelines(code)
-        objects[1].write_bytes(object_of_text(stub_text(generated), generated.target))
-        qemu.link(generated.target, objects, folder / "program", needs)
+        with writing(str(folder)):
+            write(objects[0], code)
+            write(objects[1], object_of_text(stub_text(generated), generated.target))
+            qemu.link(generated.target, objects, folder / "program", needs)
         return folder / "program"
 
 
-class Emulator:
+def _finalize_here(owner: object, release: Callable[[], object]) -> None:
+    """What it releases is this process's, which the child of a fork has to leave alone."""
+    process = os.getpid()
+    weakref.finalize(owner, lambda: os.getpid() == process and release())
+
+
+class Emulator(TakesTurns):
     """One guest lasts from call to call, as globals do. Calls take turns in it."""
 
     def __init__(self, linked: Linked, vector_bits: int, log: int | None = None) -> None:
         """QEMU writes what it runs to the file descriptor `log`."""
         self._linked, self.vector_bits, self._log = linked, vector_bits, log
         self._generated = linked.generated
-        self._lock = threading.Lock()
+        super().__init__()
         self._guest: Guest | None = None
+
+    def after_fork(self) -> None:
+        """The guest stays the parent's, and with it the globals."""
+        if self._guest is not None and self._generated.writes_globals:
+            reason = "its globals are in the emulator of the parent process; compile it again"
+            self.call_lock = Unusable(f"the program cannot run after a fork: {reason}")
+        elif not isinstance(self.call_lock, Unusable):
+            self.call_lock = threading.RLock()
+        self._guest = None
 
     def with_length(self, vector_bits: int) -> Emulator:
         return Emulator(self._linked, vector_bits)
@@ -96,7 +118,7 @@ class Emulator:
             passed = [] if self._log is None else [self._log]
             command[1:1] = [*qemu.LOG_FLAGS, "-D", f"/dev/fd/{self._log}"] if passed else []
             self._guest = Guest(command, self._linked.path, word_of(self._generated.target), passed)
-            weakref.finalize(self, self._guest.close)
+            _finalize_here(self, self._guest.close)
         return self._guest
 
     def call(
@@ -127,7 +149,7 @@ class Emulator:
         def host_call(site: int, data: int) -> None:
             serve(generated.host_calls[site], data, generated.max_rank, guest)
 
-        with self._lock:
+        with self.call_lock:
             guest = self._running_guest()
             try:
                 for low, high in spans:

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,11 +46,30 @@ def _place(data: Data) -> Array:
 class TakesTurns:
     """Memory that calls write. Each holds `call_lock`, since two at once would race for it."""
 
+    when_torn = "this process was forked during a call that writes globals; compile it again"
+
     def __init__(self, is_written: bool = True) -> None:
         self.call_lock: AbstractContextManager[Any] = nullcontext()
         if is_written:
             self.call_lock = threading.RLock()
             _with_locks.add(self)
+
+    def after_fork(self) -> None:
+        """In the child, where a thread that was in a call does not go on."""
+        lock: Any = self.call_lock
+        is_whole = not isinstance(lock, Unusable) and lock.acquire(blocking=False)
+        self.call_lock = threading.RLock() if is_whole else Unusable(self.when_torn)
+
+
+class Unusable(NamedTuple):
+    """In place of the lock of memory that a fork has copied in the middle of a call."""
+
+    reason: str
+
+    def __enter__(self) -> None:
+        raise ExecutionError(self.reason)
+
+    def __exit__(self, *_: object) -> None: ...
 
 
 class Executable(TakesTurns):
@@ -128,13 +147,12 @@ def _server(generated: Generated, pending: threading.local) -> Callable[[int, in
     return host_call
 
 
-def _reset_call_locks() -> None:
-    """A thread that was in a call does not go on in the child of a fork."""
+def _after_fork() -> None:
     for owner in _with_locks:
-        owner.call_lock = threading.RLock()
+        owner.after_fork()
 
 
-os.register_at_fork(after_in_child=_reset_call_locks)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def load_for_good(code: bytes, imports: dict[str, int], exports: Sequence[str]) -> list[int]:

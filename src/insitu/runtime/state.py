@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 
 from ..backend.lowered import StateLayout
-from .jit import TakesTurns
+from .jit import TakesTurns, Unusable
 from .memory import aligned_bytes, fill
 
 
 class State(TakesTurns):
     """The state of one stream. Make one with `Program.new_state`. Calls on it take turns."""
+
+    when_torn = "this process was forked during a call on this state; reset it, or use another"
 
     def __init__(self, layout: StateLayout) -> None:
         super().__init__(is_written=bool(layout.size))
@@ -23,6 +27,8 @@ class State(TakesTurns):
 
     def reset(self) -> None:
         """Give each variable its initial value."""
+        if isinstance(self.call_lock, Unusable):
+            self.call_lock = threading.RLock()
         with self.call_lock:
             self.memory.fill(0)
             self._initialize()

@@ -1,7 +1,7 @@
 """A program as files that need no Python: an object or a library, and its C header."""
 
+from ...outputs import Content, is_stream, write_all
 from .building import build, kind_of, spare_sources
-from .files import Content, is_stream, write_all
 from .footprint import Footprint
 from .names import symbol_name
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ... import progress
 from ...errors import InputError
+from ...outputs import Content, is_stream
 from ...syntax import print_module
 from .. import codegen
 from ..codegen.c_entry import with_c_entries
@@ -15,7 +16,6 @@ from ..codegen.c_interface import interface_of
 from ..codegen.weights_file import weights_file
 from ..lowered import Lowered
 from ..objects import embedding
-from .files import Content, is_stream
 from .footprint import Footprint, footprint_of
 from .header import header
 from .linking import shared_library
@@ -59,6 +59,8 @@ def build(
     symbols = entry_symbols(name, [entry.function.props["sym_name"] for entry in lowered.entries])
     if lowered.state.size and f"{name}_reset" in symbols:
         raise InputError(f"'{name}_reset' resets the state, so no entry can be named 'reset'")
+    if weights is not None and f"{name}_check_weights" in symbols:
+        raise InputError(f"'{name}_check_weights' checks the file, so no entry can have that name")
     interfaces = list(map(interface_of, lowered.entries, symbols))
     generated = codegen.generate(lowered, weights_apart=weights is not None)
     embedding.refuse_long_repeats(generated)

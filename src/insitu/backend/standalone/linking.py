@@ -16,10 +16,10 @@ from typing import BinaryIO
 
 from ... import targets
 from ...errors import CompileError, InputError
+from ...outputs import Content, is_stream, write, writing
 from ...targets import Target
 from ..lowered import Lowered
 from ..objects.embedding import ObjectFile
-from .files import Content, is_stream, write
 from .header import libraries
 
 _BYTES_AT_ONCE = 1 << 22
@@ -35,8 +35,11 @@ def find_lld(name: str) -> str | None:
 
 def shared_library(made: ObjectFile, lowered: Lowered, output: str) -> Content:
     """The user's own libraries are absolute paths, or names to search for."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder, _OBJECT), made.pieces)
+    with writing(output):
+        scratch = tempfile.TemporaryDirectory()
+    with scratch as folder:
+        with writing(os.path.join(folder, _OBJECT)):
+            write(Path(folder, _OBJECT), made.pieces)
         if lowered.target.is_darwin:
             command = _darwin_command(lowered, made.needs, output, Path(folder))
         else:

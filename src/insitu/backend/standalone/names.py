@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError
-from .files import is_stream
+from ...outputs import is_stream
 
 _DEFAULT = "model"
 _NOT_IN_NAMES = re.compile(r"\W", re.ASCII)
