@@ -1,6 +1,6 @@
 """Whole networks in f32 and in int8, on one core and on two, beside ONNX Runtime and OpenVINO.
 
-python benchmarks/networks.py [NETWORK...] [--types f32 int8] [--cores 1 2] [--keep DIR]
+python benchmarks/networks.py [NETWORK...] [--types f32 int8] [--cores 1 2] [--keep DIR] [--page]
 
 Needs torch, transformers, onnx, onnxscript, onnxruntime and openvino. The weights are seeded, so
 nothing is downloaded, and ONNX Runtime quantizes them. It prints a row of a table for each case.
@@ -15,11 +15,12 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 import openvino
+import page
 import torch
 import transformers as hf
 from measuring import best_seconds, in_a_new_process, pin
@@ -39,6 +40,12 @@ NETWORKS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "minilm": (lambda: hf.BertModel(hf.BertConfig(num_hidden_layers=6, **_NARROW)), (1, 128)),
     "whisper_tiny": (lambda: hf.WhisperModel(hf.WhisperConfig()).encoder, (1, 80, 3000)),
 }
+
+
+class Measured(NamedTuple):
+    row: str
+    share_of_peer: float
+    is_right: bool
 
 
 class LastHiddenState(torch.nn.Module):
@@ -101,7 +108,7 @@ def session_of(path: Path, cores: int) -> Any:
     return onnxruntime.InferenceSession(path, options)
 
 
-def measure(name: str, files: dict[str, Path], type: str, cores: int) -> bool:
+def measure(name: str, files: dict[str, Path], type: str, cores: int) -> Measured:
     pin(cores)
     path, x = files[type], example(name).numpy()
     wanted = session_of(files["f32"], cores).run(None, {"x": x})[0]
@@ -131,8 +138,20 @@ def measure(name: str, files: dict[str, Path], type: str, cores: int) -> bool:
         f"{program.arena_bytes / 2**20:.1f}",
         errors,
     ]
-    print("|", " | ".join(cells), "|", flush=True)
-    return bool(ours <= (1e-4 if type == "f32" else 1.3 * theirs))
+    print(row := page.row(cells), flush=True)
+    is_right = ours <= (1e-4 if type == "f32" else 1.3 * theirs)
+    return Measured(row, times[0] / min(times[1:]), bool(is_right))
+
+
+def write_page(head: list[str], cases: dict[tuple[str, int, str], Measured]) -> None:
+    rows = [measured.row for measured in cases.values()]
+    page.write_table(head + rows, {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"})
+    panels: dict[str, dict[str, float]] = {}
+    for (type, cores, name), measured in cases.items():
+        title = f"{type}, {cores} core{'s' * (cores > 1)}"
+        panels.setdefault(title, {})[name] = measured.share_of_peer
+    label = "Time, as a share of the faster of ONNX Runtime and OpenVINO (shorter is better)"
+    page.write_chart("networks.svg", label, panels)
 
 
 def main() -> None:
@@ -141,21 +160,24 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", choices=_TYPES, default=_TYPES)
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the models here, to reuse")
+    parser.add_argument("--page", action="store_true", help="rewrite docs/performance.md's table")
     options = parser.parse_args()
     if unknown := set(options.networks) - NETWORKS.keys():
         parser.error(f"no network is named {unknown.pop()}")
-    print("|", " | ".join(_COLUMNS), "|")
-    print("|---|---" + "|--:" * (len(_COLUMNS) - 2) + "|", flush=True)
+    head = [page.row(_COLUMNS), "|---|---" + "|--:" * (len(_COLUMNS) - 2) + "|"]
+    print(*head, sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         files = {
             name: files_of(name, folder, options.types) for name in options.networks or NETWORKS
         }
-        passed = [
-            in_a_new_process(measure, name, files[name], type, cores)
+        cases = {
+            (type, cores, name): in_a_new_process(measure, name, files[name], type, cores)
             for type, cores, name in itertools.product(options.types, options.cores, files)
-        ]
-    sys.exit(not all(passed))
+        }
+    if options.page:
+        write_page(head, cases)
+    sys.exit(not all(measured.is_right for measured in cases.values()))
 
 
 if __name__ == "__main__":
