@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from insitu.cli import main, opt
 
-from .tools import require, require_module
+from .tools import require, require_hub, require_module
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -60,7 +60,10 @@ class Reader:
         if block.skip:
             return
         for name in filter(None, block.needs.split(",")):
-            (require_module if name in _MODULES else require)(name)
+            if name == "hub":
+                require_hub()
+            else:
+                (require_module if name in _MODULES else require)(name)
         if block.language == "diff":
             self._edit(Path(block.file), block.text.splitlines(keepends=True))
         elif block.file:

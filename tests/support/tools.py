@@ -23,3 +23,12 @@ def require_module(name):
             pytest.fail(f"{name} is not installed")
         pytest.skip(f"{name} is not installed", allow_module_level=True)
     return importlib.import_module(name)
+
+
+def require_hub():
+    """Hugging Face, to download a model. CI cannot install a network, so it skips too."""
+    hub = require_module("huggingface_hub")
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    except Exception as error:  # Each client of HTTP has errors of its own.
+        pytest.skip(f"Hugging Face cannot be reached: {error}")
