@@ -3,19 +3,25 @@
     python tests/soak.py KIND FIRST_SEED COUNT
 
 The kinds: control (control flow and aliasing), networks (windows and skip links), chains (linalg
-with dynamic sizes), layers (StableHLO in any layout and type, with NumPy's answers), and loops
-(nests over memrefs that may overlap, on the host).
+with dynamic sizes), layers (StableHLO in any layout and type, with NumPy's answers), loops
+(nests over memrefs that may overlap, on the host), and composed (models from every source, with
+open sizes, state, several entries, quantization and every target, called from Python and from C).
 
 Each seed also picks a target, cache sizes, threads and options. A count of 1 shows the program.
+With --log, the seeds that the file has are not run again, and the summary covers the whole file.
 """
 
 import argparse
+import json
+import os
 import random
 import sys
-import time
+from collections import Counter
+from pathlib import Path
 
-from support import layers, loop_nests, networks, programs, structured_ops
+from support import coverage, layers, loop_nests, networks, programs, structured_ops
 from support.bufferized import check_everywhere, donatable
+from support.composed import cases, checking
 from support.differential import reference
 from support.settings import check_under, random_setting
 from support.survival import outcomes
@@ -33,40 +39,72 @@ GENERATORS = {
     "chains": _chain,
     "layers": layers.generate,
 }
-# Nests take overlapping memrefs rather than inputs, and have a check of their own.
-_KINDS = {**GENERATORS, "loops": loop_nests.generate}
 
 
-def check(kind, seed):
+def check(kind, seed, shows=False):
+    """Returns what became of the program, if it did not run."""
+    if kind == "composed":
+        return checking.check(seed, shows)
+    # Nests take overlapping memrefs rather than inputs, and have a check of their own.
+    program, setting = GENERATORS.get(kind, loop_nests.generate)(seed), random_setting(seed)
+    if shows:
+        print(f"// {setting}\n{program.text}", flush=True)
     if kind == "loops":
         loop_nests.check(seed)
-        return
-    (text, inputs, *known), setting = GENERATORS[kind](seed), random_setting(seed)
+        return None
+    text, inputs, *known = program
     if kind == "control":
         check_everywhere(text, inputs, setting)
     else:
         donate = donatable(text) if seed % 3 == 0 else ()
         check_under(setting, text, inputs, known[0] if known else reference(text, inputs), donate)
+    return None
+
+
+def _record(kind, seed, answer, fault):
+    is_refusal = fault and ("CompileError" in fault or "InputError" in fault)
+    outcome = "refused" if is_refusal else "failed" if fault else answer or "ran"
+    features = cases.generate(seed).features() if kind == "composed" else {}
+    return {"kind": kind, "seed": seed, "outcome": outcome, "fault": fault, "features": features}
+
+
+def _read(log, kind):
+    lines = log.read_text().splitlines() if log and log.exists() else []
+    return {each["seed"]: each for each in map(json.loads, lines) if each["kind"] == kind}
+
+
+def _failure(record):
+    return "python tests/soak.py {kind} {seed} 1  # {fault}".format(**record)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=_KINDS)
+    parser.add_argument("kind", choices=[*GENERATORS, "loops", "composed"])
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    kind, first, count = vars(parser.parse_args()).values()
+    parser.add_argument("--log", type=Path, help="a file that gets a line of JSON for each seed")
+    kind, first, count, log = vars(parser.parse_args()).values()
     if count == 1:
-        print(f"// {random_setting(first)}\n{_KINDS[kind](first).text}", flush=True)
-        check(kind, first)
+        print(check(kind, first, shows=True) or "ran")
         return 0
-    failed, start = 0, time.monotonic()
-    for seed, _, fault in outcomes(lambda s: check(kind, s), range(first, first + count), _SECONDS):
-        if fault:
-            failed += 1
-            print(f"{kind} {seed}: {fault}", flush=True)
-    minutes = (time.monotonic() - start) / 60
-    print(f"{kind} from {first}: {count - failed} passed, {failed} failed, {minutes:.1f} minutes")
-    return int(failed > 0)
+    records = _read(log, kind)
+    for record in records.values():
+        if record["fault"]:
+            print(_failure(record))
+    seeds = [seed for seed in range(first, first + count) if seed not in records]
+    with open(log or os.devnull, "a") as file:
+        for seed, answer, fault in outcomes(lambda s: check(kind, s), seeds, _SECONDS):
+            records[seed] = record = _record(kind, seed, answer, fault)
+            print(json.dumps(record), file=file, flush=True)
+            if fault:
+                print(_failure(record), flush=True)
+    every = records.values()
+    if kind == "composed":
+        ran = [each["features"] for each in every if each["outcome"] == "ran"]
+        print(*coverage.summary(ran, [each["features"] for each in every]), sep="\n")
+    counts = Counter(each["outcome"] for each in every)
+    print(f"{kind}: {', '.join(f'{n} {outcome}' for outcome, n in counts.most_common())}")
+    return int(any(each["fault"] for each in every))
 
 
 if __name__ == "__main__":

@@ -40,14 +40,17 @@ def random_setting(seed):
     )
 
 
-def compile_under(setting, text, donate=()):
-    target = targets.named(setting.target)
+def machine_for(setting, target):
     if setting.caches:
         target = target._replace(l1_bytes=setting.caches[0], l2_bytes=setting.caches[1])
     start = setting.least_share or target.costs.thread_start
     eager = target.costs._replace(thread_start=start, thread_join=0, thread_wake=0)
+    return target._replace(costs=eager)
+
+
+def compile_under(setting, text, donate=()):
     options = Options(
-        target._replace(costs=eager),
+        machine_for(setting, targets.named(setting.target)),
         donate=tuple(donate),
         strict_fp=setting.strict_fp,
         check=True,
