@@ -289,3 +289,17 @@ def test_passing_many_odd_rows_is_not_optimized():
     }"""
     generated = check(text, [np.arange(7, dtype=np.int8)])._generated
     assert {level for _, level in optimize._modules(generated)} == {0}
+
+
+def test_the_rows_of_a_large_vector_pass_through_memory():
+    rows, both = "vector<12x100xi32>", "(vector<12x100xi32>, i32, vector<12x100xi32>)"
+    text = f"""
+    func.func @swap(%a: {rows}, %n: i32, %b: {rows}) -> {both} attributes {{no_inline}} {{
+      return %b, %n, %a : {rows}, i32, {rows}
+    }}
+    func.func @main(%a: {rows}, %n: i32, %b: {rows}) -> {both} {{
+      %r:3 = func.call @swap(%a, %n, %b) : {both} -> {both}
+      return %r#0, %r#1, %r#2 : {rows}, i32, {rows}
+    }}"""
+    a, b = np.arange(2400, dtype=np.int32).reshape(2, 12, 100)
+    check(text, [a, np.int32(7), b])

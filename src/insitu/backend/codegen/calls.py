@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from itertools import filterfalse
+from itertools import accumulate, compress
+from typing import TypeVar
 
 from ...dialects import func
 from ...dialects.arm_sme import STREAMING
@@ -29,15 +30,34 @@ from .values import Held, Reg, Unsupported, spell_type
 _LARGEST_INLINED = 120
 _LARGEST_INLINED_FRAME = 256  # A larger one would be missing from the estimate for its caller.
 _LANES_LIKE_A_REGISTER = 4
+_MOST_LANES_BY_VALUE = 1024  # LLVM takes quadratic time in the registers that one call passes.
+
+_T = TypeVar("_T")
 
 
 def function_symbol(function: Operation) -> str:
     return symbol_for("func", function.props["sym_name"])
 
 
+def _in_memory(kinds: Sequence[Kind]) -> list[bool]:
+    """Which of a function's arguments, or of its results, are passed by their address."""
+    totals = accumulate(lanes for _, lanes in kinds)
+    return [
+        is_indirect(kind) or (kind[1] > 0 and total > _MOST_LANES_BY_VALUE)
+        for kind, total in zip(kinds, totals)
+    ]
+
+
+def _split(parts: Sequence[_T], in_memory: Sequence[bool]) -> tuple[list[_T], list[_T]]:
+    """Those passed by value, and those passed by address."""
+    direct = [part for part, is_stored in zip(parts, in_memory) if not is_stored]
+    return direct, list(compress(parts, in_memory))
+
+
 def _return_type(fn: Function, results: Sequence[Type]) -> str:
     """Results that go through memory are left out: a trailing argument points to each."""
-    direct = (spell_type(*kind) for kind in fn.kinds(results) if not is_indirect(kind))
+    kinds = fn.kinds(results)
+    direct = (spell_type(*kind) for kind in _split(kinds, _in_memory(kinds))[0])
     return f"{{{', '.join(['i32', *direct])}}}"
 
 
@@ -58,18 +78,20 @@ def translate_function(
     fn.vscale = recorded_vscale(function) or fn.vscale
     try:
         returned = _return_type(fn, func.signature(function).results)
+        by_address = iter(_in_memory(fn.kinds(func.signature(function).inputs)))
         for argument, attributes in zip(function.body.args, func.argument_attributes(function)):
             kinds = fn.kinds([argument.type])
             fn.count_spill(argument.type)
-            parts = [fn.fresh("ptr") if is_indirect(kind) else fn.fresh(*kind) for kind in kinds]
+            parts = [fn.fresh("ptr") if next(by_address) else fn.fresh(*kind) for kind in kinds]
             spelled = list(map(str, parts))
             is_unaliased = argument.index in unaliased or "llvm.noalias" in attributes
             if is_unaliased and isinstance(argument.type, BaseMemRefType):
                 spelled[0] = f"ptr noalias {parts[0].name}"
             parameters += spelled
-            regs += [get(fn, p, kind) if is_indirect(kind) else p for p, kind in zip(parts, kinds)]
+            regs += [p if p.kind == kind else get(fn, p, kind) for p, kind in zip(parts, kinds)]
         kinds = fn.kinds(func.signature(function).results)
-        places = [fn.fresh("ptr") for kind in kinds if is_indirect(kind)]
+        in_memory = _in_memory(kinds)
+        places = [fn.fresh("ptr") for _ in compress(kinds, in_memory)]
         parameters += map(str, places)
         _count_odd_rows(fn, [*kinds, *(reg.kind for reg in regs)])
     except Unsupported as error:
@@ -83,9 +105,10 @@ def translate_function(
 
     def leave(parts: Sequence[Reg]) -> None:
         packed = Reg(returned, 0, "poison")
-        for place, part in zip(places, (p for p in parts if is_indirect(p.kind))):
+        direct, stored = _split(parts, [False, *in_memory])
+        for place, part in zip(places, stored):
             put(fn, place, part)
-        for position, part in enumerate(p for p in parts if not is_indirect(p.kind)):
+        for position, part in enumerate(direct):
             packed = fn.emit(returned, 0, f"insertvalue {packed}, {part}, {position}")
         fn.do(f"ret {packed}")
 
@@ -119,19 +142,23 @@ def call(
     returned, kinds = _return_type(fn, results), fn.kinds(results)
     _count_odd_rows(fn, [*kinds, *(reg.kind for reg in arguments)])
     passed = [
-        put(fn, fn.stack_slot(room_for(*reg.kind)), reg) if is_indirect(reg.kind) else reg
-        for reg in arguments
+        put(fn, fn.stack_slot(room_for(*reg.kind)), reg) if by_address else reg
+        for reg, by_address in zip(arguments, _in_memory([reg.kind for reg in arguments]))
     ]
-    places = [fn.stack_slot(room_for(*kind)) for kind in kinds if is_indirect(kind)]
+    direct_kinds, stored_kinds = _split(kinds, in_memory := _in_memory(kinds))
+    places = [fn.stack_slot(room_for(*kind)) for kind in stored_kinds]
     listed = ", ".join(map(str, [RUN, *passed, *places]))
     packed = fn.emit(returned, 0, f"call {returned} {callee}({listed}){flag}")
     status, *parts = (
         fn.emit(*kind, f"extractvalue {packed}, {position}")
-        for position, kind in enumerate([("i32", 0), *filterfalse(is_indirect, kinds)])
+        for position, kind in enumerate([("i32", 0), *direct_kinds])
     )
     fn.leave_if_failed(status)
     direct, stored = iter(parts), iter(places)
-    return [get(fn, next(stored), kind) if is_indirect(kind) else next(direct) for kind in kinds]
+    return [
+        get(fn, next(stored), kind) if by_address else next(direct)
+        for kind, by_address in zip(kinds, in_memory)
+    ]
 
 
 @rule("func.call")

@@ -127,8 +127,10 @@ class Function(Emitter):
 
     def routine(self, symbol: str, header: str, attributes: str = "nounwind") -> Routine:
         lines = self.lines()
-        is_cut = self.target.architecture.needs_short_blocks and len(lines) > _SHORT_BLOCK
-        cut = self.lines(_SHORT_BLOCK) if is_cut else lines
+        # No architecture selects instructions quickly for a row of several registers.
+        is_slow = self.target.architecture.needs_short_blocks or self.widest_row > 1
+        longest = -(-_SHORT_BLOCK // max(self.widest_row, 1))
+        cut = self.lines(longest) if is_slow and len(lines) > longest else lines
         body, short = "\n".join(lines), "\n".join(cut) if len(cut) > len(lines) else None
         work = len(lines) * self.most_trips
         if self.target.is_scalable:
