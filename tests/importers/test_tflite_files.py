@@ -84,6 +84,22 @@ def test_a_size_is_open_if_it_is_named(path):
         insitu.compile(path, sizes={"arg0_dim1": 4})
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_integer_sums_over_open_sizes(dtype, tmp_path):
+    def summing(rows, columns):
+        g, zero = Graph(), 5 * (dtype == "int8")
+        x = g.input([2, rows, columns, 3], Like(dtype, 0.02, zero))
+        for name, scale in ("MEAN", 0.007), ("MEAN", 0.05), ("SUM", 0.3):
+            g.show(name, [x, [1, 2]], ([2, 3], Like(dtype, scale, -zero)), options="Reducer")
+        return g
+
+    sizes = {"arg0_dim1": (1, 40), "arg0_dim2": (1, 40)}
+    program = insitu.compile(summing(-4, -4).saved(tmp_path), sizes=sizes, threads=1)
+    for shape in (1, 1), (1, 2), (3, 5), (8, 8), (33, 31):
+        x = random_array(np.random.default_rng(0), [2, *shape, 3], dtype)
+        assert np.array_equal(program(x), by_micro(summing(*shape))(x))
+
+
 @pytest.mark.parametrize(
     ("command", "said"),
     [

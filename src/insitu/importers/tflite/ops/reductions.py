@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
 
 from .... import ir
+from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array
-from ...layers.fixed_point import Factor, rescale
+from ...layers.fixed_point import Factor, clamp, rescale
+from ..integer_math import leading_zeros, scaled_by
 from ..site import QUANTIZED, Scaled, Site, rule
 from .arithmetic import rescaled_total
 
@@ -40,15 +45,35 @@ def _sum(site: Site, x: Scaled, axes: Array, *, keep_dims: bool = False) -> Arra
     if not x.is_quantized:
         return (x.values.mean if site.name == "MEAN" else x.values.sum)(summed, keep_dims)
     site.require_types(QUANTIZED, x, out)
-    count = math.prod(site.static([x.shape[axis] for axis in summed], "the sizes that it sums"))
-    multiplier, shift = Factor.of(x.scale / out.scale)
+    sizes, total = (
+        [x.shape[axis] for axis in summed],
+        x.values.astype(ir.I32).sum(summed, keep_dims),
+    )
+    multiplier, shift = factor = Factor.of(x.scale / out.scale)
+    if not all(isinstance(size, int) for size in sizes):
+        return _rescaled_open_sum(x, total, sizes, factor)
+    count = math.prod(site.static(sizes, "the sizes that it sums"))
     if site.name == "MEAN" and count:
         extra = min(count.bit_length() - 1, 32, 31 + int(shift))
         multiplier, shift = (multiplier << extra) // count, shift - extra
-    total = x.values.astype(ir.I32).sum(summed, keep_dims) - x.zero * count
+    total -= x.zero * count
     least, most = (count * float(end) for end in x.centered_range)
     found = rescale(total, Factor(multiplier, shift), out.zero, out.range, (least, most))
     return found.astype(out.element)
+
+
+def _rescaled_open_sum(x: Scaled, total: Array, sizes: Sequence[Size], factor: Factor) -> Array:
+    """The same steps, for a number of terms that only the call knows."""
+    builder, out = x.site.builder, x.site.result
+    count = reduce(operator.mul, (builder.array(size, ir.I32) for size in sizes))
+    multiplier, shift = (builder.array(int(part), ir.I32) for part in factor)
+    if x.site.name == "MEAN":
+        divisor = xp.maximum(count, 1)
+        extra = xp.minimum(31 - leading_zeros(divisor), 31 + shift)
+        raised = multiplier.astype(ir.I64) << extra.astype(ir.I64)
+        multiplier, shift = builder.apply("divide", raised, divisor.astype(ir.I64)), shift - extra
+    found = scaled_by(total - count * x.zero, multiplier.astype(ir.I32), shift)
+    return clamp(found + out.zero, *out.range).astype(out.element)
 
 
 @rule("ARG_MAX", "ARG_MIN")
