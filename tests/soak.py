@@ -24,7 +24,9 @@ from support.bufferized import check_everywhere, donatable
 from support.composed import cases, checking
 from support.differential import reference
 from support.settings import check_under, random_setting
-from support.survival import outcomes
+from support.survival import describe, outcomes
+
+import insitu
 
 _SECONDS = 60
 
@@ -61,9 +63,15 @@ def check(kind, seed, shows=False):
     return None
 
 
-def _record(kind, seed, answer, fault):
-    is_refusal = fault and ("CompileError" in fault or "InputError" in fault)
-    outcome = "refused" if is_refusal else "failed" if fault else answer or "ran"
+def _outcome(kind, seed):
+    """What became of the program, and any refusal. That counts as a fault."""
+    try:
+        return check(kind, seed) or "ran", None
+    except (insitu.CompileError, insitu.InputError) as error:
+        return "refused", describe(error)
+
+
+def _record(kind, seed, outcome, fault):
     features = cases.generate(seed).features() if kind == "composed" else {}
     return {"kind": kind, "seed": seed, "outcome": outcome, "fault": fault, "features": features}
 
@@ -93,10 +101,10 @@ def main():
             print(_failure(record))
     seeds = [seed for seed in range(first, first + count) if seed not in records]
     with open(log or os.devnull, "a") as file:
-        for seed, answer, fault in outcomes(lambda s: check(kind, s), seeds, _SECONDS):
-            records[seed] = record = _record(kind, seed, answer, fault)
+        for seed, answer, fault in outcomes(lambda s: _outcome(kind, s), seeds, _SECONDS):
+            records[seed] = record = _record(kind, seed, *answer or ("failed", fault))
             print(json.dumps(record), file=file, flush=True)
-            if fault:
+            if record["fault"]:
                 print(_failure(record), flush=True)
     every = records.values()
     if kind == "composed":

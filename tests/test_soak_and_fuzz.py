@@ -1,6 +1,7 @@
 """A few seeds of the two long runs, and that they notice what they look for."""
 
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soak
+from support.composed import cases, checking
 from support.guards import guarded
 from support.survival import outcomes
 
+import insitu
+from insitu.autoschedule.block_scaled import codes
 from insitu.runtime.memory import address_of
 
 # Forking is risky in a process with threads, but these children take no locks.
@@ -71,3 +76,37 @@ def test_native_code_that_reads_past_an_argument_is_caught():
     folder = Path(__file__).parent
     done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True)
     assert done.returncode < 0 and done.stdout == b"4\n"
+
+
+def _first_composed(**wanted):
+    """The first seed with these features, whose model is one product."""
+    wanted |= {"source": "linalg", "target": "host", "caller": "python", "entries": False}
+    every = (cases.generate(seed) for seed in itertools.count())
+    return next(
+        c.seed for c in every if c.steps == {"dense"} and wanted.items() <= c.features().items()
+    )
+
+
+def test_a_composed_run_notices_scales_that_are_a_little_off(monkeypatch):
+    checking.check(seed := _first_composed(quantize="int8", strict_fp=True, sizes="static"))
+    scales = codes._scales
+    monkeypatch.setattr(codes, "_scales", lambda *given: scales(*given) * np.float32(1.0001))
+    with pytest.raises(AssertionError, match="native code: result 0 of call 0 is off"):
+        checking.check(seed)
+
+
+def test_a_run_resumes_from_its_log(tmp_path, monkeypatch, capsys):
+    def check(_, seed):
+        if seed == 1:
+            raise insitu.CompileError("no")
+
+    monkeypatch.setattr(soak, "check", check)
+    for count in "24":
+        monkeypatch.setattr(
+            sys, "argv", ["", "composed", "0", count, "--log", str(tmp_path / "log")]
+        )
+        assert soak.main() == 1
+    said = capsys.readouterr().out
+    assert said.count("python tests/soak.py composed 1 1  #") == 2
+    assert said.endswith("composed: 3 ran, 1 refused\n")
+    assert len((tmp_path / "log").read_text().splitlines()) == 4

@@ -30,7 +30,8 @@ def _cap_memory(more_bytes):
 def _serve(check, seeds, seconds, more_bytes, connection):
     if more_bytes:
         _cap_memory(more_bytes)
-    gc.set_threshold(50_000)  # Collections would take a fifth of the time.
+    gc.freeze()
+    gc.disable()  # Collections would take a fifth of the time. One for each seed sees only its own.
     faulthandler.enable(2)
     faulthandler.register(signal.SIGPROF, 2, chain=True)
     for seed in seeds:
@@ -40,6 +41,8 @@ def _serve(check, seeds, seconds, more_bytes, connection):
         except Exception as error:
             answer = None, describe(error)
         connection.send(answer)
+        gc.collect()
+        gc.freeze()
 
 
 def outcomes(check, seeds, seconds, more_bytes=None):

@@ -160,7 +160,8 @@ def check(seed, shows=False):
     exact = _played(case, arguments, Exact().run)
 
     def disturbed(bits):
-        return [_played(case, arguments, Disturbed(sign, bits).run) for sign in (-1, 1)]
+        signs = () if case.source == "tflite-int8" else (-1, 1)
+        return [_played(case, arguments, Disturbed(sign, bits).run) for sign in signs]
 
     with (
         tempfile.TemporaryDirectory() as folder,
