@@ -189,7 +189,7 @@ def test_plain_integers_and_booleans(tmp_path):
     g.show("CAST", [x], ([50], F32)).show("CAST", [p], ([9, 3], I32))
     g.show("CAST", [g.input([50])], ([50], Like("int8")))
     program = assert_agrees(g, tmp_path, given={y: np.arange(-49, 50, 2)})
-    with pytest.raises(insitu.InsituError, match="DIV divides by zero"):
+    with pytest.raises(insitu.InsituError, match="DIV divides an integer by zero"):
         program(*(np.zeros(port.shape, port.dtype) for port in program.inputs))
 
 

@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import ir
-from ..analysis.indices import Size, folded
+from .. import ir, limits
+from ..analysis.indices import Linear, Size, folded, maximum, minimum, symbol
 from ..analysis.indices.linear import lifted
+from ..dialects import arith
+from ..dialects.common.slices import index_value
 from ..errors import CompileError
 from ..interpret.values import Array as NumPy
 from ..interpret.values import dtype_of
@@ -119,3 +121,17 @@ class NodeSite:
     def at_most(self, small: Size, large: Size, message: str) -> None:
         """Checked at compile time if that can tell, and else at run time."""
         self.builder.require(self.builder.array(small, ir.INDEX) <= large, message)
+
+    def slice_bound(self, bound: Size, size: Size, low: int, high: Size) -> Linear:
+        """It counts from the end if it is negative, and is clamped to `low` and `high`."""
+        builder = self.builder
+        if isinstance(bound, int) and abs(bound) >= limits.ADDRESSABLE_BYTES:
+            return lifted(high if bound > 0 else low)
+        if builder.is_natural(bound):
+            return lifted(bound) if builder.is_natural(high - bound) else minimum(bound, high)
+        if isinstance(bound, int):
+            return minimum(maximum(size + bound, low), high) if low else maximum(size + bound, 0)
+        given, wrapped = (index_value(builder, builder.index(n)) for n in (bound, bound + size))
+        is_negative = arith.compare(builder, "slt", given, 0)
+        chosen = symbol(builder.value("arith.select", [is_negative, wrapped, given]))
+        return minimum(maximum(chosen, low), high)

@@ -204,6 +204,15 @@ def test_dependent_trips_are_not(name):
     assert not spread(DEPENDENT[name])
 
 
+def test_trips_that_meet_by_wrapping_around_are_not():
+    far = f"""%far = arith.constant {1 << 62} : index
+      %row = arith.muli %i, %far : index
+      %wrapped = arith.muli %row, %c2 : index
+      %same = arith.muli %wrapped, %c2 : index
+      """
+    assert not spread(rows(far + move("%a[%i, %j]", "%b[%same, %j]")), trust_indices=True)
+
+
 @pytest.mark.parametrize("name", [name for name in DEPENDENT if "forall" not in name])
 def test_the_checker_sees_dependent_trips(name, monkeypatch):
     monkeypatch.setattr(stage, "is_independent", lambda *arguments: True)

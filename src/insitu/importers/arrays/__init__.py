@@ -5,7 +5,7 @@
 | `builder` | `Arrays`: where ops go. It makes arrays and sizes, and checks that sizes fit |
 | `array` | `Array`: operators, indexing, reshaping and reductions |
 | `functions` | What takes several arrays, such as `where` and `concatenate` |
-| `advanced` | `pick` and `put`, by arrays of indices |
+| `advanced` | `pick` and `put`, by arrays of indices, and their check |
 | `control` | `fori`, `while_loop` and `cond` |
 | `loops` | `scan`: a loop that stacks rows, and may end early or resize what it carries |
 | `ordering` | Running totals, sorting and `flatnonzero` |
@@ -16,36 +16,52 @@
 | `elements` | Element types: their ranges, and how they mix |
 """
 
-from .advanced import pick, put
+from .advanced import checked, pick, places_along, put
 from .array import Array, Operand
 from .builder import Arrays
 from .control import cond, fori, while_loop
 from .distinct import take_any, unique
 from .einsum import einsum
-from .elements import value_range
+from .elements import neutral, value_range
 from .functions import (
+    along,
     argmax,
     argmin,
+    clip,
     concatenate,
     maximum,
     minimum,
     pad,
+    split,
     stack,
     take,
     take_along_axis,
+    tile,
     tril,
     triu,
     where,
 )
-from .ordering import argsort, cumulative, flatnonzero, top_indices, unravel_index
+from .ordering import (
+    argsort,
+    cumulative,
+    flatnonzero,
+    nonzero,
+    put_true_places,
+    top,
+    top_indices,
+    unravel_index,
+)
 
 __all__ = [
     "Array",
     "Arrays",
     "Operand",
+    "along",
     "argmax",
     "argmin",
     "argsort",
+    "checked",
+    "clip",
     "concatenate",
     "cond",
     "cumulative",
@@ -54,13 +70,20 @@ __all__ = [
     "fori",
     "maximum",
     "minimum",
+    "neutral",
+    "nonzero",
     "pad",
     "pick",
+    "places_along",
     "put",
+    "put_true_places",
+    "split",
     "stack",
     "take",
     "take_along_axis",
     "take_any",
+    "tile",
+    "top",
     "top_indices",
     "tril",
     "triu",

@@ -7,9 +7,28 @@ from collections.abc import Mapping
 from ...analysis.indices import Size
 from ...dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from ...dialects.stablehlo.check import without
-from ...ir import Block, Region, TensorType
+from ...dialects.stablehlo.elementwise import kind_of
+from ...ir import I64, Block, Region, TensorType
 from .array import Array, Operand
 from .functions import gather, stack
+
+
+def checked(at: Array, size: Size, wraps: bool = False) -> Array:
+    """Indices from data. If it `wraps`, a negative one counts from the end."""
+    if kind_of(at.element) not in "su":
+        raise at.builder.source.error("needs integers as its indices")
+    if 0 not in at.shape:
+        at.builder.require_within(at, -size if wraps else 0, size)
+    if not wraps:
+        return at
+    at = at.astype(I64)
+    return (at < 0).select(at + size, at)
+
+
+def places_along(at: Array, axis: int) -> dict[int, Array]:
+    """For `put`: each element keeps its own place, but for that along `axis`."""
+    others = without(range(at.ndim), [axis])
+    return {other: at.builder.iota(at.shape, other, I64) for other in others} | {axis: at}
 
 
 def _layout(x: Array, at: Mapping[int, Array]) -> tuple[Array, list[Size], GatherDimensions]:

@@ -14,7 +14,7 @@ from ...dialects.stablehlo.attributes import DotDimensions
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.elementwise import kind_of
 from ...ir import Block, Region, TensorType, Type, Value
-from .elements import value_range
+from .elements import neutral
 from .indexing import Selection, select, spelled_out
 
 if TYPE_CHECKING:
@@ -334,10 +334,8 @@ class Array:
 
         `lists` are the further operands of a dynamic form.
         """
-        builder, (lowest, highest) = self.builder, value_range(self.element)
-        ones = highest if lowest == 0 else -1
-        neutral = {"maximum": lowest, "minimum": highest, "multiply": 1, "and": ones}.get(name, 0)
-        start = builder.array(neutral, self.element).value
+        builder = self.builder
+        start = builder.array(neutral(name, self.element), self.element).value
         inner = builder.inside(block := Block([start.type, start.type]))
         inner.op("stablehlo.return", [inner.value(f"stablehlo.{name}", block.args, start.type)])
         type, operands = (

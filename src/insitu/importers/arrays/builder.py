@@ -32,6 +32,12 @@ class Origin(Protocol):
     def error(self, message: str) -> CompileError: ...
 
 
+def _everywhere(condition: Array | Value) -> Value:
+    if isinstance(condition, Value):
+        return condition
+    return (condition.all() if condition.ndim else condition).scalar()
+
+
 class Arrays(Builder):
     """Errors are told as those of `source`, the op that is being lowered."""
 
@@ -204,18 +210,21 @@ class Arrays(Builder):
         return arith.compare(self, predicate, self.index(left), self.index(right))
 
     def require(self, condition: Array | Value, message: str) -> None:
-        holds = condition.scalar() if isinstance(condition, Array) else condition
-        self.op("cf.assert", [holds], msg=f"{self.source.name} {message}")
+        """Of all its elements."""
+        self.op("cf.assert", [_everywhere(condition)], msg=f"{self.source.name} {message}")
+
+    def require_divisor(self, divisor: Array) -> Array:
+        """An integer may not be zero."""
+        if isinstance(divisor.element, ir.IntegerType):
+            self.require(divisor != 0, "divides an integer by zero")
+        return divisor
 
     def require_within(self, indices: Array, low: Size, end: Size) -> None:
         """Of indices that come from data, so `trust_indices` drops the check."""
         wide = indices.astype(ir.I64)
         inside = (wide >= self.array(low, ir.I64)) & (wide < self.array(end, ir.I64))
         message = f"{self.source.name} has an index that is out of bounds"
-        check = self.op(
-            "cf.assert", [(inside.all() if wide.ndim else inside).scalar()], msg=message
-        )
-        check.attrs[CHECKS_INDEX] = ir.UNIT
+        self.op("cf.assert", [_everywhere(inside)], msg=message).attrs[CHECKS_INDEX] = ir.UNIT
 
     def require_equal(self, left: Size, right: Size, what: str) -> Size:
         """Returns the one that is static, if any is."""

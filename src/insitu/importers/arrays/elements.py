@@ -23,6 +23,13 @@ def value_range(element: Type) -> Range:
     return Range(lowest, lowest + (1 << width) - 1)
 
 
+def neutral(name: str, element: Type) -> float:
+    """Of an op such as "add"."""
+    lowest, highest = value_range(element)
+    ones = highest if lowest == 0 else -1
+    return {"maximum": lowest, "minimum": highest, "multiply": 1, "and": ones}.get(name, 0)
+
+
 def is_narrow(element: Type) -> bool:
     """No op takes such a type. A constant may have it until it is converted."""
     if isinstance(element, FloatType):

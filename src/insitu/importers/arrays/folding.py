@@ -179,7 +179,7 @@ class Folding(Arrays):
 
     def require(self, condition: Array | Value, message: str) -> None:
         if isinstance(condition, Known):
-            if condition.entries.item():
+            if condition.entries.all():
                 return
             if self.block is self.function.body:
                 raise self.source.error(message)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from ... import ir
 from ...analysis import indices
 from ...analysis.indices import Size, folded
+from ...analysis.indices.linear import lifted
 from ...dialects.stablehlo.attributes import GatherDimensions
 from ...dialects.stablehlo.check import without
 from ...dialects.stablehlo.shapes import PAD_PROPS
@@ -25,6 +27,15 @@ def maximum(x: Array, other: Operand) -> Array:
 
 def minimum(x: Array, other: Operand) -> Array:
     return x.builder.apply("minimum", x, other)
+
+
+def clip(x: Array, lowest: Operand, highest: Operand) -> Array:
+    return minimum(maximum(x, lowest), highest)
+
+
+def along(x: Array, axis: int, part: object) -> tuple[object, ...]:
+    """The subscript that has `part` for one axis."""
+    return (*[slice(None)] * x.axes(axis)[0], part)
 
 
 def _above_diagonal(x: Array) -> Array:
@@ -55,6 +66,25 @@ def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     axis %= arrays[0].ndim + 1
     return concatenate([x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in arrays], axis)
+
+
+def split(x: Array, lengths: Sequence[Size], axis: int) -> list[Array]:
+    """The lengths are not negative."""
+    x.builder.require_equal(sum(lengths), x.shape[x.axes(axis)[0]], "a total length and a size")
+    ends = pairwise(map(folded, accumulate(lengths, initial=0)))
+    # A form is trusted, where a number would be clamped to an open size.
+    bound = folded if None not in static(x.shape) else lifted
+    return [x[along(x, axis, slice(bound(low), bound(high)))] for low, high in ends]
+
+
+def tile(x: Array, counts: Sequence[Size]) -> Array:
+    """`counts` has an entry for each axis, and perhaps for new ones in front."""
+    x = x.reshape([*[1] * (len(counts) - x.ndim), *x.shape])
+    spread, axes = list[Size](), []
+    for count, size in zip(counts, x.shape, strict=True):
+        spread += [size] if count == 1 else [count] if size == 1 else [count, size]
+        axes.append(len(spread) - 1)
+    return x.broadcast_to(spread, axes).reshape([n * size for n, size in zip(counts, x.shape)])
 
 
 def pad(x: Array, widths: Sequence[Sequence[Size]], fill: Operand = 0) -> Array:

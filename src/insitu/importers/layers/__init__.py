@@ -6,10 +6,11 @@ axes, and half-precision floats are computed in f32 and rounded once.
 | Module | Gives |
 |---|---|
 | `windows` | `Window`: its reach, its positions and its padding along one axis |
-| `convolution` | Plain and transposed convolutions |
+| `convolution` | Plain, depthwise and transposed convolutions |
 | `pooling` | Maxima with their places, sums and averages |
 | `padding` | Reflected, repeated and wrapped edges |
 | `resizing` | Interpolation along one axis |
+| `activations` | GELU, ELU and the like |
 | `norms` | Softmax, and the normalizations |
 | `attention` | Attention with grouped heads and masks, and rotary embeddings |
 | `sampling` | Grids, regions of interest, deformed convolutions, and patches |

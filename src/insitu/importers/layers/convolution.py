@@ -100,3 +100,27 @@ def convolve_transposed(
         feature_group_count=groups,
         batch_group_count=1,
     )
+
+
+# With the channels last.
+
+
+def convolve_channels_last(
+    x: Array, kernel: Array, windows: Sequence[Window], groups: int = 1
+) -> Array:
+    """The kernel's axes are the outputs, space, and the inputs of one group."""
+    last, space = len(windows) + 1, tuple(range(1, len(windows) + 1))
+    layout = ConvDimensions(0, last, space, last, 0, space, 0, last, space)
+    return convolve(x, kernel, windows, groups, layout)
+
+
+def convolve_depthwise(x: Array, kernel: Array, windows: Sequence[Window], channels: int) -> Array:
+    """Of images. The kernel has the height, the width and then the outputs, and an axis of 1."""
+    kernel = kernel.reshape([*(window.size for window in windows), 1, kernel.shape[-1]])
+    layout = ConvDimensions(0, 3, (1, 2), 2, 3, (0, 1), 0, 3, (1, 2))
+    return convolve(x, kernel, windows, channels, layout)
+
+
+def convolve_transposed_channels_last(x: Array, kernel: Array, windows: Sequence[Window]) -> Array:
+    """The kernel's axes are the outputs, space and the inputs."""
+    return convolve_transposed(x.moveaxis(-1, 1), kernel.moveaxis(-1, 0), windows).moveaxis(1, -1)

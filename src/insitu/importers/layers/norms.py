@@ -50,29 +50,44 @@ def scale_and_shift(x: Array, scale: Array | None, bias: Array | None) -> Array:
     return x if bias is None else x + bias.astype(x.element).broadcast_to(x.shape)
 
 
+def scale_and_shift_channels(
+    x: Array, scale: Array | None, bias: Array | None, axis: int = 1
+) -> Array:
+    return add_bias(x if scale is None else x * per_channel(scale, x, axis), bias, axis)
+
+
 def batch_norm(
-    x: Array, scale: Array | None, bias: Array | None, mean: Array, variance: Array, epsilon: float
+    x: Array,
+    scale: Array | None,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    epsilon: float,
+    axis: int = 1,
 ) -> Array:
     wide = x.widened()
     factor = 1 / (variance.astype(wide.element) + epsilon).sqrt()
     if scale is not None:
         factor = factor * scale.astype(wide.element).with_shape(factor.shape)
     # Folding the mean into the bias would save an op, but cancel if it is large beside the spread.
-    centered = wide - per_channel(mean.astype(wide.element), x)
-    return add_bias(centered * per_channel(factor, x), bias).astype(x.element)
+    centered = wide - per_channel(mean.astype(wide.element), x, axis)
+    return scale_and_shift_channels(centered, factor, bias, axis).astype(x.element)
+
+
+def in_groups(x: Array, groups: int | None) -> Array:
+    """With an axis for the groups of channels. With no `groups` each channel is one."""
+    if x.ndim < 2 or (groups is not None and groups < 1):
+        raise x.builder.source.error("needs channels, in one group or more")
+    batch, channels, *space = x.shape
+    return x if groups is None else x.reshape([batch, groups, channels // groups, *space])
 
 
 def group_norm(
     x: Array, groups: int | None, scale: Array | None, bias: Array | None, epsilon: float
 ) -> Array:
-    """With no `groups` each channel is one. The scale and the bias are for each channel."""
-    if x.ndim < 2 or (groups is not None and groups < 1):
-        raise x.builder.source.error("needs channels, in one group or more")
-    batch, channels, *space = x.shape
-    grouped = x if groups is None else x.reshape([batch, groups, channels // groups, *space])
+    grouped = in_groups(x, groups)
     found = standardize(grouped, range(2, grouped.ndim), epsilon).values.reshape(x.shape)
-    found = found if scale is None else found * per_channel(scale, x)
-    return add_bias(found, bias).astype(x.element)
+    return scale_and_shift_channels(found, scale, bias).astype(x.element)
 
 
 def local_response_norm(x: Array, size: int, alpha: float, beta: float, bias: float) -> Array:

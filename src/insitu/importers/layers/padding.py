@@ -16,7 +16,7 @@ Mode = Literal["edge", "reflect", "symmetric", "wrap"]  # As NumPy's.
 def source_indices(at: Array, size: Size, mode: Mode) -> Array:
     """The index within an axis that each index beyond it stands for."""
     if mode == "edge":
-        return xp.minimum(xp.maximum(at, 0), size - 1)
+        return xp.clip(at, 0, size - 1)
     period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode]
     at = at % folded(maximum(period, 1))
     return at if mode == "wrap" else xp.minimum(at, -at + (period - (mode == "symmetric")))
@@ -32,7 +32,7 @@ def _pad_axis(x: Array, axis: int, low: Size, high: Size, mode: Mode) -> Array:
         return xp.take(x, source_indices(at, size, mode), axis)
 
     def part(start: Size, count: Size) -> Array:
-        return x[(slice(None),) * axis + (slice(start, start + count),)]
+        return x[xp.along(x, axis, slice(start, start + count))]
 
     if mode == "wrap":
         before, after = part(size - low, low), part(0, high)

@@ -77,27 +77,31 @@ def average_pool(x: Array, windows: Sequence[Window], counts_padding: bool = Fal
 
 
 def max_pool_places(x: Array, maxima: Array, windows: Sequence[Window]) -> Array:
-    """Where each of `maxima` is first found in its window, or else the last NaN there.
+    counts = maxima.shape[x.ndim - len(windows) :]
+    return maxima_and_places(x, [w.taps(x.builder, n) for w, n in zip(windows, counts)], maxima)[1]
 
-    Places count row by row through the pooled axes, in i64.
+
+def maxima_and_places(
+    x: Array, taps: Sequence[Array], maxima: Array | None = None
+) -> tuple[Array, Array]:
+    """Each window's maximum, and where that is first found, or else the last NaN there.
+
+    For each of the last axes, `taps` has a row of indices for each window. Only if `maxima` are
+    given may some be outside. Places count row by row through those axes, in i64.
     """
-    builder, axes = x.builder, _axes(x, windows)
-    lead, rank = axes[0], x.ndim + len(windows)
-    spread = [
-        *x.shape[:lead],
-        *(n for w, a in zip(windows, axes) for n in (maxima.shape[a], w.size)),
-    ]
+    builder, lead, rank = x.builder, x.ndim - len(taps), x.ndim + len(taps)
+    spread = [*x.shape[:lead], *(size for at in taps for size in at.shape)]
     tap_axes, taken = range(lead + 1, rank, 2), x
     places, inside = builder.array(0, ir.I64), builder.array(True, ir.I1)
-    for window, axis, tap_axis in zip(windows, axes, tap_axes):
-        taps = window.taps(builder, maxima.shape[axis])
-        taken = xp.take(taken, taps, tap_axis - 1)
-        taps = taps.broadcast_to(spread, [tap_axis - 1, tap_axis])
-        places = places * x.shape[axis] + taps
-        inside = inside & (taps >= 0) & (taps < x.shape[axis])
+    for at, size, tap_axis in zip(taps, x.shape[lead:], tap_axes):
+        taken = xp.take(taken, at, tap_axis - 1)
+        at = at.broadcast_to(spread, [tap_axis - 1, tap_axis])
+        places = places * size + at
+        inside = inside & (at >= 0) & (at < size)
+    maxima = taken.max(tap_axes) if maxima is None else maxima
     best = maxima.broadcast_to(spread, [a for a in range(rank) if a not in tap_axes])
     # With the places of NaNs made negative, one minimum finds either.
     ranks = xp.where(taken == best, places, -1 - places)
     is_candidate = inside & ((taken == best) | (taken != taken))
     least = xp.where(is_candidate, ranks, math.prod(x.shape[lead:])).min(tap_axes)
-    return xp.maximum(least, -1 - least)
+    return maxima, xp.maximum(least, -1 - least)

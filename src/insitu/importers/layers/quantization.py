@@ -11,6 +11,7 @@ from ...dialects.insitu import ROUNDS_OPERANDS
 from ...ir import AffineMap, Builder, Type, Value
 from .. import arrays as xp
 from ..arrays import Array, Arrays, Operand
+from ..arrays.array import Axes
 
 LEAST_BLOCK = 16  # Packed weights have blocks of a multiple of it.
 
@@ -76,9 +77,9 @@ def saturate(
     return (bits if zero is None else bits + zero.astype(bits.element)).astype(element)
 
 
-def span_with_zero(x: Array, axis: int | None = None) -> tuple[Array, Array]:
+def span_with_zero(x: Array, axis: Axes = None, keepdims: bool = False) -> tuple[Array, Array]:
     """The least and the greatest, where 0 counts too: it has to have a code of its own."""
-    return xp.minimum(x.min(axis), 0), xp.maximum(x.max(axis), 0)
+    return xp.minimum(x.min(axis, keepdims), 0), xp.maximum(x.max(axis, keepdims), 0)
 
 
 def unpack(packed: Array, bits: int) -> Array:

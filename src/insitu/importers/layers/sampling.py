@@ -143,7 +143,7 @@ def align_region(
             within = (builder.array(at, element) + 0.5) * steps[axis] / grid[axis]
             place = start[axis] + builder.iota([1, *bins], axis + 1, element) * steps[axis] + within
             inside = inside & (place >= -1) & (place <= size)
-            places.append(xp.minimum(xp.maximum(place, 0), size - 1))
+            places.append(xp.clip(place, 0, size - 1))
         shares = _weighted(image[None], places, LINEAR, "edge")
         combine = xp.maximum if takes_max else operator.add
         return combine(total, xp.where(inside, reduce(combine, shares)[0], 0))

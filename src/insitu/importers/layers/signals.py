@@ -19,10 +19,17 @@ def _fft(x: Array, kind: str, length: int, taken: int, made: int, element: ir.Ty
     return x.builder.make("fft", [x], shape, element, fft_type=kind, fft_length=(length,))
 
 
-def fft(x: Array, length: int, is_inverse: bool = False) -> Array:
+def _as_complex(x: Array) -> Array:
+    return x if x.is_complex else x.builder.apply("complex", x.widened(), 0.0)
+
+
+def fft(x: Array, length: int) -> Array:
     """Each of these first cuts its operand to the length, or pads it with zeros."""
-    x = x if x.is_complex else x.builder.apply("complex", x.widened(), 0.0)
-    return _fft(x, "IFFT" if is_inverse else "FFT", length, length, length, x.element)
+    return _fft(z := _as_complex(x), "FFT", length, length, length, z.element)
+
+
+def ifft(x: Array, length: int) -> Array:
+    return _fft(z := _as_complex(x), "IFFT", length, length, length, z.element)
 
 
 def rfft(x: Array, length: int) -> Array:
@@ -31,7 +38,7 @@ def rfft(x: Array, length: int) -> Array:
 
 
 def irfft(x: Array, length: int) -> Array:
-    x = x if x.is_complex else x.builder.apply("complex", x.widened(), 0.0)
+    x = _as_complex(x)
     return _fft(x, "IRFFT", length, length // 2 + 1, length, x.real.element)
 
 

@@ -26,7 +26,7 @@ def scales(size: Array) -> tuple[Array, Array]:
     info = float_info(size)
     unit, bias = 1 << info.nmant, info.maxexp - 1
     exponent = bits(size) & (2 * bias + 1) * unit
-    exponent = xp.minimum(xp.maximum(exponent, unit), (2 * bias - 1) * unit)
+    exponent = xp.clip(exponent, unit, (2 * bias - 1) * unit)
     return (2 * bias * unit - exponent).view(size.element), exponent.view(size.element)
 
 

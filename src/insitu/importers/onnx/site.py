@@ -18,27 +18,20 @@ A new file of rules needs a line in `ops/__init__.py`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 from ...ir import Type
 from ..arrays import Array
 from ..arrays.folding import Folding
 from ..nodes import NodeSite
+from ..tables import Table
 from .elements import ELEMENTS
 
 Item: TypeAlias = Array | list[Array] | None  # A tensor, a sequence, or an empty optional.
 Subgraph: TypeAlias = Callable[[Sequence[Item]], list[Item]]  # Each call emits it.
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-RULES: dict[str, Callable[..., Any]] = {}
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def enter(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return enter
+RULES = Table()
+rule = RULES.rule
 
 
 class Site(NodeSite):

@@ -14,6 +14,7 @@ from ...ir import Builder, ComplexType, Operation, Value
 from ...ir.rewrite import RuleSet
 from ...ir.symbols import nearest_table
 from ..arrays import Array, Arrays, take
+from ..layers.norms import batch_norm, scale_and_shift_channels, standardize
 from ..layers.random import Generator
 from .types import check_supported
 
@@ -70,46 +71,33 @@ def _rng(_: Builder, op: Operation) -> Value:
     return tensor.cast(arrays, found.astype(type.element).value, type)
 
 
-class _BatchNorm:
-    """Works in f32 or f64, on whole tensors and on vectors with an entry for each feature."""
+def _batch_norm_operands(op: Operation) -> tuple[list[Array], int, list[int], float]:
+    """They are widened. Also gives the axis of the features, the other axes, and epsilon."""
+    operands = [x.widened() for x in _builder(op, dynamic=False).operands]
+    axis = op.props["feature_index"]
+    return operands, axis, without(range(operands[0].ndim), [axis]), op.props["epsilon"].value
 
-    def __init__(self, op: Operation) -> None:
-        self._op = op
-        self.operands = [x.widened() for x in _builder(op, dynamic=False).operands]
-        self._axis, self._shape = op.props["feature_index"], self.operands[0].shape
-        self.others = without(range(len(self._shape)), [self._axis])
 
-    def spread(self, vector: Array) -> Array:
-        return vector.broadcast_to(self._shape, [self._axis])
-
-    def inverse_deviation(self, variance: Array) -> Array:
-        epsilon: float = self._op.props["epsilon"].value
-        return (variance + epsilon).rsqrt()
-
-    def narrowed(self, *arrays: Array) -> list[Value]:
-        """As many as the op has results, in their types."""
-        pairs = zip(arrays, types_of(self._op.results))
-        return [tensor.cast(x.builder, x.astype(type.element).value, type) for x, type in pairs]
+def _narrowed(op: Operation, *arrays: Array) -> list[Value]:
+    """As many as the op has results, in their types."""
+    pairs = zip(arrays, types_of(op.results))
+    return [tensor.cast(x.builder, x.astype(type.element).value, type) for x, type in pairs]
 
 
 @RULES.on(*(f"{norm}_{kind}" for norm in _BATCH_NORMS for kind in ("inference", "training")))
 def _normalize(_: Builder, op: Operation) -> list[Value]:
-    norm = _BatchNorm(op)
-    x, scale, offset, *given = norm.operands
-    mean = given[0] if given else x.mean(norm.others)
-    centred = x - norm.spread(mean)
-    variance = given[1] if given else (centred * centred).mean(norm.others)
-    factor = scale * norm.inverse_deviation(variance)
-    return norm.narrowed(centred * norm.spread(factor) + norm.spread(offset), mean, variance)
+    (x, scale, offset, *given), axis, others, epsilon = _batch_norm_operands(op)
+    mean, variance = given or (a.reshape(scale.shape) for a in standardize(x, others, epsilon)[1:3])
+    found = batch_norm(x, scale, offset, mean, variance, epsilon, axis)
+    return _narrowed(op, found, mean, variance)
 
 
 @RULES.on(*(f"{norm}_grad" for norm in _BATCH_NORMS))
 def _gradient(_: Builder, op: Operation) -> list[Value]:
-    norm = _BatchNorm(op)
-    x, scale, mean, variance, gradient = norm.operands
-    inverse = norm.inverse_deviation(variance)
-    normal = (x - norm.spread(mean)) * norm.spread(inverse)
-    of_offset, of_scale = gradient.sum(norm.others), (gradient * normal).sum(norm.others)
-    shift = normal * norm.spread(of_scale) + norm.spread(of_offset)
-    rest = gradient - shift / math.prod(x.shape[axis] for axis in norm.others)
-    return norm.narrowed(rest * norm.spread(scale * inverse), of_scale, of_offset)
+    (x, scale, mean, variance, gradient), axis, others, epsilon = _batch_norm_operands(op)
+    normal = batch_norm(x, None, None, mean, variance, epsilon, axis)
+    of_offset, of_scale = gradient.sum(others), (gradient * normal).sum(others)
+    shift = scale_and_shift_channels(normal, of_scale, of_offset, axis)
+    rest = gradient - shift / math.prod(x.shape[other] for other in others)
+    found = scale_and_shift_channels(rest, scale * (variance + epsilon).rsqrt(), None, axis)
+    return _narrowed(op, found, of_scale, of_offset)

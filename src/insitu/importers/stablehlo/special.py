@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
+from ..arrays import Array
 from .scalars import Scalar
+
+_Number = TypeVar("_Number", Scalar, Array)
 
 # B(2), B(4), ...
 _BERNOULLI = (
@@ -34,18 +38,19 @@ def _is_whole(x: Scalar) -> Scalar:
     return x.equals(x.op("math.floor"))
 
 
-def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+def polynomial(x: _Number, coefficients: Sequence[float]) -> _Number:
+    """The lowest power comes first."""
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
 
 
 def inverse_erf(x: Scalar) -> Scalar:
     size = abs(x)
     # In f32, the roundings are XLA's, so that normal random numbers agree with it.
     w = -(-x * x).op("math.log1p") if x.width == 32 else -_log((1 - size) * (1 + size))
-    factor = (w < 5).select(_polynomial(w - 2.5, _ERF_CENTRE), _polynomial(_sqrt(w) - 3, _ERF_TAIL))
+    factor = (w < 5).select(polynomial(w - 2.5, _ERF_CENTRE), polynomial(_sqrt(w) - 3, _ERF_TAIL))
     root = factor * size
     if x.width == 64:
         # Beyond the range of f32, erfc(y) is close to exp(-y * y) / (y * sqrt(pi)).
@@ -70,7 +75,7 @@ def log_gamma(x: Scalar) -> Scalar:
     y = is_small.select(z + _LARGE, z)
     terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
     stirling = (y - 0.5) * (_log(y) - 1) + (
-        _polynomial(1 / (y * y), terms) / y + 0.5 * (math.log(math.tau) - 1)
+        polynomial(1 / (y * y), terms) / y + 0.5 * (math.log(math.tau) - 1)
     )
     positive = (z.equals(1) | z.equals(2)).select(0, stirling - _log(is_small.select(rising, 1)))
     reflected = math.log(math.pi) - _log(abs(_half_turns(x).op("math.sin"))) - _log(z) - positive
@@ -82,7 +87,7 @@ def digamma(x: Scalar) -> Scalar:
     z = is_reflected.select(1 - x, x)
     y, skipped = z + _LARGE, sum((1 / (z + n) for n in range(1, _LARGE)), start=1 / z)
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
-    positive = _log(y) - 0.5 / y - _polynomial(1 / (y * y), terms) - skipped
+    positive = _log(y) - 0.5 / y - polynomial(1 / (y * y), terms) - skipped
     reflected = _is_whole(x).select(math.nan, positive - math.pi / _half_turns(x).op("math.tan"))
     return is_reflected.select(reflected, positive)
 
@@ -116,6 +121,6 @@ def scaled_bessel_i1(x: Scalar) -> Scalar:
     asymptotic = [1.0]
     for k in range(1, 24):
         asymptotic.append(asymptotic[-1] * ((2 * k - 1) ** 2 - 4) / (8 * k))
-    near = _polynomial(z * z * 0.25, series) * (z * 0.5) * _exp(-z)
-    far = _polynomial(1 / z, asymptotic) / _sqrt(math.tau * z)
+    near = polynomial(z * z * 0.25, series) * (z * 0.5) * _exp(-z)
+    far = polynomial(1 / z, asymptotic) / _sqrt(math.tau * z)
     return (z <= 20).select(near, far).op("math.copysign", x)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ... import ir
 from ...ir import Operation
-from ..arrays import Array, Arrays, maximum, minimum, where
+from ..arrays import Array, Arrays, clip, maximum, where
+from ..layers.convolution import add_bias
+from ..layers.norms import softmax
 from .layout import Rule, axes
 
 _ELEMENTWISE = {
@@ -49,9 +51,7 @@ def _bias_add(arrays: Arrays, op: Operation) -> Array:
     x, bias = arrays.operands
     if x.ndim < 2 or bias.ndim != 1:
         raise op.error("needs a value of rank 2 or more, and a bias of rank 1")
-    axis = 1 if op.props["data_format"] == "NCHW" else x.ndim - 1
-    bias = bias.with_shape([x.shape[axis]], "numbers of channels and of biases")
-    return x + bias.broadcast_to(x.shape, [axis])
+    return add_bias(x, bias, 1 if op.props["data_format"] == "NCHW" else -1)
 
 
 def _product(arrays: Arrays, op: Operation) -> Array:
@@ -64,11 +64,10 @@ def _product(arrays: Arrays, op: Operation) -> Array:
 
 
 def _softmax(arrays: Arrays, op: Operation) -> Array:
-    logits = arrays.operands[0].widened()
+    (logits,) = arrays.operands
     if not logits.ndim:
         raise op.error("needs an operand of rank 1 or more")
-    powers = (logits - logits.max(-1, keepdims=True)).exp()
-    return (powers / powers.sum(-1, keepdims=True)).astype(op.result.type.element)
+    return softmax(logits).astype(op.result.type.element)
 
 
 def _reduction(arrays: Arrays, op: Operation) -> Array:
@@ -82,7 +81,7 @@ def _reduction(arrays: Arrays, op: Operation) -> Array:
 RULES: dict[str, Rule] = {
     **{name: _elementwise(counterpart) for name, counterpart in _ELEMENTWISE.items()},
     "Relu": lambda arrays, _: maximum(arrays.operands[0], 0),
-    "Relu6": lambda arrays, _: minimum(maximum(arrays.operands[0], 0), 6),
+    "Relu6": lambda arrays, _: clip(arrays.operands[0], 0, 6),
     "Cast": _cast,
     "BiasAdd": _bias_add,
     "MatMul": _product,

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from ..layers.convolution import per_channel
 from ..layers.fixed_point import WORD, Factor, Range, clamp, round_half_away
 from ..layers.quantization import centered, dequantize
 from ..nodes import NodeSite
+from ..tables import Table
 from .constants import element_of
 from .schema import Operator, Tensor
 from .variables import Handle
@@ -39,23 +40,15 @@ if TYPE_CHECKING:
     from .graphs import Emitter
 
 Item: TypeAlias = Array | Handle
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-RULES: dict[str, Callable[..., Any]] = {}
+RULES = Table()
+rule = RULES.rule
 
 I8, U8, I16 = ir.IntegerType(8), ir.IntegerType(8, "u"), ir.IntegerType(16)
 BYTES, QUANTIZED = (I8, U8), (I8, U8, I16)
 # By the schema's codes, the fused activations that clamp.
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
 _CLAMPS = {NONE: (-np.inf, np.inf), RELU: (0, np.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def enter(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return enter
 
 
 class Encoding:

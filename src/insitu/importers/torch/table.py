@@ -16,37 +16,27 @@ is an error. PyTorch has checked ranks and static sizes, but not the indices in 
 `Arrays.require_within`.
 
 An op that has a rule is kept whole. Others are decomposed as far as Core ATen, or further if
-`decomposed` names them.
+`decomposed` names them. One outside of `aten` is named with its namespace, as in "prims::iota".
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ... import ir
 from ...analysis.indices import Ranges, Size
 from ...errors import CompileError
 from ...ir import Type
 from ..arrays import Array, Arrays, Operand
+from ..tables import Table
 from .promotion import converted, widened
 
 Rule = Callable[..., Any]
-R = TypeVar("R", bound=Rule)
 
-RULES: dict[str, Rule] = {}
+RULES = Table()
+rule = RULES.rule
 DECOMPOSED: set[str] = set()
-
-
-def rule(*names: str) -> Callable[[R], R]:
-    """Ops outside of `aten` are named with their namespace, as in "prims::iota"."""
-
-    def enter(function: R) -> R:
-        assert RULES.keys().isdisjoint(names), f"two rules for one of {names}"
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return enter
 
 
 def decomposed(*names: str) -> None:

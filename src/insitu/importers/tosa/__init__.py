@@ -1,6 +1,6 @@
 """TOSA to StableHLO. Importing a family of ops enters its rules in the table."""
 
-from . import control, elementwise, layout, rescaling, shapes, windows
+from . import control, elementwise, layout, rescaling, resizing, shapes, windows
 from .conversion import lower_to_stablehlo
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "layout",
     "lower_to_stablehlo",
     "rescaling",
+    "resizing",
     "shapes",
     "windows",
 ]

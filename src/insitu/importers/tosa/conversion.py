@@ -6,7 +6,7 @@ known to be the same from layer to layer, and constants are known by value.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ... import ir
@@ -21,23 +21,15 @@ from ..arrays import Array
 from ..arrays.array import static
 from ..arrays.folding import Folding, Known
 from ..layers.fixed_point import Range
+from ..tables import Table
 from .types import held, held_as, is_float, is_integer, written
 
 Shape = tuple[Size, ...]
-Rule = Callable[..., Array | Shape | list[Array]]
 
-_RULES: dict[str, Rule] = {}
+_RULES = Table()
+# A rule gets the `Site`, an array or a shape for each operand, and the properties as keywords.
+rule = _RULES.rule
 _KINDS = {"floats": is_float, "integers": is_integer}
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """It gets the `Site`, an array or a shape for each operand, and the properties as keywords."""
-
-    def enter(lower: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, lower))
-        return lower
-
-    return enter
 
 
 class _Builder(Folding):

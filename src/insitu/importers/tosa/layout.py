@@ -1,4 +1,4 @@
-"""Operators that move elements, and resizing."""
+"""Operators that move elements."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
-from ...analysis.indices import Size, folded, maximum
+from ...analysis.indices import Size, folded
 from .. import arrays as xp
 from ..arrays import Array
 from ..arrays.folding import Known
 from .conversion import Shape, Site, rule
-from .types import is_float
 
 _REST = -1  # As a size: whatever is left.
 
@@ -77,14 +76,9 @@ def _slice(site: Site, x: Array, starts: Shape, sizes: Shape) -> Array:
 @rule("tile")
 def _tile(site: Site, x: Array, multiples: Shape) -> Array:
     _require_entries(site, multiples, x.ndim, "multiples")
-    for axis, count in enumerate(multiples):
+    for count in multiples:
         site.require_at_most(0, count, "has a negative multiple")
-        if count != 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            along = [each + (each >= axis) for each in range(x.ndim)]
-            spread = x.broadcast_to([*before, count, size, *after], along)
-            x = spread.reshape([*before, count * size, *after])
-    return x
+    return xp.tile(x, multiples)
 
 
 @rule("transpose")
@@ -96,8 +90,7 @@ def _transpose(site: Site, x: Array, *, perms: tuple[int, ...]) -> Array:
 def _checked_indices(site: Site, values: Array, indices: Array) -> Array:
     site.require_kind("integers", indices)
     indices = indices.with_shape([values.shape[0], indices.shape[1]], "batch sizes")
-    site.builder.require_within(indices, 0, values.shape[1])
-    return indices
+    return xp.checked(indices, values.shape[1])
 
 
 @rule("gather")
@@ -112,32 +105,3 @@ def _scatter(site: Site, values: Array, indices: Array, updates: Array) -> Array
     batches = site.builder.iota(indices.shape, 0, indices.element)
     updates = updates.with_shape([*indices.shape, values.shape[2]])
     return xp.put(values, {0: batches, 1: indices}, updates)
-
-
-@rule("resize")
-def _resize(
-    site: Site, x: Array, scale: Shape, offset: Shape, border: Shape, *, mode: str
-) -> Array:
-    """Result `i` lies at `(i * step + offset) / unit`. Integers are not divided by the units."""
-    fractions, element = site.integers(scale, "a scale"), x.element
-    site.require(0 < min(fractions) <= max(fractions) < 1 << 15, "needs scales from 1 to 32767")
-    if mode == "BILINEAR":
-        is_alike = is_float(x) == isinstance(site.element, ir.FloatType)
-        site.require(is_alike, f"cannot give '{site.element}' for '{element}'")
-        x = x.widened() if is_float(x) else x.astype(site.element)
-    for axis, unit, step, start, end in zip(
-        (1, 2), fractions[::2], fractions[1::2], offset, border
-    ):
-        site.require_at_most(1, x.shape[axis], "needs an image that is not empty")
-        count = folded(maximum(((x.shape[axis] - 1) * unit - start + end) // step + 1, 0))
-        places = site.builder.iota([count], 0, ir.I64) * step + start
-        before, rest = places // unit, places % unit
-        if mode != "BILINEAR":
-            x = xp.take(x, before + (2 * rest >= unit).astype(ir.I64), axis)
-            continue
-        low, high = xp.take(x, before, axis), xp.take(x, before + 1, axis)
-        weight = rest.astype(x.element) / unit if is_float(x) else rest.astype(x.element)
-        weights = (1 if is_float(x) else unit) - weight, weight
-        near, far = (each.broadcast_to(low.shape, [axis]) for each in weights)
-        x = low * near + high * far
-    return x.astype(element) if is_float(x) else x

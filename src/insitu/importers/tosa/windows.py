@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ... import ir
 from ...analysis.indices import Size
-from ...dialects.stablehlo.attributes import ConvDimensions
 from .. import arrays as xp
 from ..arrays import Array
 from ..arrays.folding import Known
 from ..layers import fixed_point, signals
-from ..layers.convolution import convolve, convolve_transposed, per_channel
+from ..layers.convolution import (
+    convolve_channels_last,
+    convolve_depthwise,
+    convolve_transposed_channels_last,
+    per_channel,
+)
 from ..layers.pooling import average_pool, max_pool, sum_pool, window_counts
 from ..layers.windows import Window
 from .conversion import Site, is_zero, rule
@@ -22,7 +27,6 @@ from .rescaling import centered, centered_range
 from .types import is_float, rounded_to
 
 _Numbers = Sequence[int]
-_NHWC_HWIO = ConvDimensions(0, 3, (1, 2), 2, 3, (0, 1), 0, 3, (1, 2))
 
 
 def _windows(
@@ -91,11 +95,9 @@ def _conv(
     **_: Any,
 ) -> Array:
     """Floats are summed in f32, which is as exact as any `acc_type` and `local_bound` ask."""
-    last, space = x.ndim - 1, tuple(range(1, x.ndim - 1))
-    layout = ConvDimensions(0, last, space, last, 0, space, 0, last, space)
     windows = _windows(weights.shape[1:-1], stride, pad, dilation)
     operands = [x, weights, *zeros]
-    return _product(site, operands, lambda a, b: convolve(a, b, windows, 1, layout), bias, 0)
+    return _product(site, operands, lambda a, b: convolve_channels_last(a, b, windows), bias, 0)
 
 
 @rule("depthwise_conv2d")
@@ -114,9 +116,7 @@ def _depthwise(
     (groups,) = site.integers((channels,), "a number of channels")
     windows = _windows(taps, stride, pad, dilation)
     operands = [x, reshaped(weights, [*taps, 1, channels * copies]), *zeros]
-    return _product(
-        site, operands, lambda a, b: convolve(a, b, windows, groups, _NHWC_HWIO), bias, 3
-    )
+    return _product(site, operands, lambda a, b: convolve_depthwise(a, b, windows, groups), bias, 3)
 
 
 @rule("transpose_conv2d")
@@ -131,10 +131,7 @@ def _transposed(
     **_: Any,
 ) -> Array:
     windows = _windows(weights.shape[1:-1], stride, [-amount for amount in out_pad])
-
-    def product(a: Array, b: Array) -> Array:
-        return convolve_transposed(a.moveaxis(3, 1), b.moveaxis(3, 0), windows).moveaxis(1, 3)
-
+    product = partial(convolve_transposed_channels_last, windows=windows)
     return _product(site, [x, weights, *zeros], product, bias, 0)
 
 

@@ -73,9 +73,8 @@ class LoopRanges:
         if (map := reach.map) is not None:
             form = self._forms.of_map(map, reach.inputs)[axis]
         slopes = {t: n for t, n in form.terms.items() if isinstance(t, Value) and t in counters}
-        if any(
-            abs(n) * (constant_int(counters[t].step) or 1) >> SIZE_BITS for t, n in slopes.items()
-        ):
+        moves = (abs(n) * (constant_int(counters[t].step) or 1) for t, n in slopes.items())
+        if any(move >> SIZE_BITS for move in moves):
             return None  # It may stay in bounds by wrapping around.
         rest = form - Linear(0, dict(slopes.items()))
         others = [name for name in rest.symbols if isinstance(name, Value)]

@@ -1,6 +1,7 @@
 """The rules. Importing a module enters its own in the table."""
 
 from ..site import RULES as RULES
+from . import activations as activations
 from . import attention as attention
 from . import blocked as blocked
 from . import control as control
@@ -14,6 +15,7 @@ from . import random as random
 from . import recurrent as recurrent
 from . import reductions as reductions
 from . import resizing as resizing
+from . import sampling as sampling
 from . import selection as selection
 from . import shapes as shapes
 from . import signals as signals

@@ -13,7 +13,7 @@ from ...arrays.folding import Known
 from ...arrays.loops import Trip, scan
 from ...nodes import NotKnown
 from ..site import Item, Site, Subgraph, rule
-from .indexing import checked, parts_of
+from .indexing import checked
 
 _MOST_UNROLLED = 1 << 10  # Trips of a loop that cannot stay one, and parts of a sequence.
 _ENDLESS = (1 << 63) - 1  # The trip count that exporters give a `while`.
@@ -216,11 +216,11 @@ def _split(
 ) -> list[Array]:
     (axis,) = x.axes(axis)
     if split is not None and split.ndim:
-        return parts_of(site, x, site.shape(split, "its lengths"), axis)
+        return xp.split(x, site.shape(split, "its lengths"), axis)
     step = 1 if split is None else site.integer(split, "a length")
     (size,) = site.static([x.shape[axis]], "the number of parts")
     site.require(step > 0 and size <= step * _MOST_UNROLLED, f"cannot make parts of length {step}")
-    parts = parts_of(site, x, [min(step, size - at) for at in range(0, size, step)], axis)
+    parts = xp.split(x, [min(step, size - at) for at in range(0, size, step)], axis)
     if split is None and not keepdims:
         return [part.reshape([*x.shape[:axis], *x.shape[axis + 1 :]]) for part in parts]
     return parts

@@ -1,11 +1,11 @@
-"""Ops on each element by itself: arithmetic, logic, activations and casts."""
+"""Ops on each element by itself: arithmetic, logic and casts."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce, wraps
+from functools import reduce
 
 import numpy as np
 
@@ -72,9 +72,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "IsNaN": lambda x: x != x,
     "Less": operator.lt,
     "LessOrEqual": operator.le,
-    "PRelu": lambda x, slope: xp.where(x < 0, x * slope, x),
     "Reciprocal": lambda x: 1 / x,
-    "Relu": lambda x: xp.maximum(x, 0),
     "Sign": lambda x: xp.minimum(x, 1) if kind_of(x.element) == "u" else x.sign(),
     "Where": xp.where,
 }
@@ -87,20 +85,14 @@ def _mean(_: Site, *xs: Array) -> Array:
     return (reduce(operator.add, map(Array.widened, xs)) / len(xs)).astype(xs[0].element)
 
 
-def _require_divisor(site: Site, divisor: Array) -> None:
-    if kind_of(divisor.element) != "f":
-        site.builder.require((divisor != 0).reshape([-1]).all(), "divides an integer by zero")
-
-
 @rule("Div")
 def _divide(site: Site, a: Array, b: Array) -> Array:
-    _require_divisor(site, b)
-    return site.builder.apply("divide", a, b)
+    return site.builder.apply("divide", a, site.builder.require_divisor(b))
 
 
 @rule("Mod")
 def _modulo(site: Site, a: Array, b: Array, *, fmod: int = 0) -> Array:
-    _require_divisor(site, b)
+    site.builder.require_divisor(b)
     if fmod:
         return site.builder.apply("remainder", a, b)
     rest = a % b
@@ -175,101 +167,3 @@ def _bit_cast(site: Site, x: Array, *, to: int) -> Array:
     held = byte if element is ir.I1 else element
     site.require(ir.bit_width(held) == ir.bit_width(x.element), "needs types of one width")
     return x.view(held).astype(element)
-
-
-# Activations.
-
-
-def _activation(*names: str) -> Callable[[Callable[..., Array]], None]:
-    """A formula of several steps, which half-precision floats take in f32."""
-
-    def enter(formula: Callable[..., Array]) -> None:
-        @wraps(formula)
-        def widened(site: Site, x: Array, **attributes: float) -> Array:
-            return formula(site, x.widened(), **attributes).astype(x.element)
-
-        rule(*names)(widened)
-
-    return enter
-
-
-def _expm1(x: Array) -> Array:
-    return x.builder.apply("exponential_minus_one", x)
-
-
-def softplus(x: Array) -> Array:
-    return xp.maximum(x, 0) + x.builder.apply("log_plus_one", (-abs(x)).exp())
-
-
-def gelu(x: Array, by_tanh: bool) -> Array:
-    if by_tanh:
-        inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
-        return 0.5 * x * (1 + x.builder.apply("tanh", inner))
-    return 0.5 * x * (1 + x.builder.apply("chlo.erf", x * math.sqrt(0.5)))
-
-
-@_activation("Gelu")
-def _gelu(site: Site, x: Array, *, approximate: str = "none") -> Array:
-    site.one_of(approximate, "approximation", "none", "tanh")
-    return gelu(x, approximate == "tanh")
-
-
-@_activation("Celu")
-def _celu(_: Site, x: Array, *, alpha: float = 1.0) -> Array:
-    return xp.maximum(x, 0) + xp.minimum(alpha * _expm1(x / alpha), 0)
-
-
-@_activation("Elu")
-def _elu(_: Site, x: Array, *, alpha: float = 1.0) -> Array:
-    return xp.where(x < 0, alpha * _expm1(x), x)
-
-
-@_activation("Selu")
-def _selu(_: Site, x: Array, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Array:
-    return gamma * xp.where(x > 0, x, alpha * _expm1(x))
-
-
-@_activation("HardSigmoid")
-def _hard_sigmoid(_: Site, x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
-    return xp.maximum(xp.minimum(alpha * x + beta, 1), 0)
-
-
-@_activation("HardSwish")
-def _hard_swish(_: Site, x: Array) -> Array:
-    return x * xp.maximum(xp.minimum(x * (1 / 6) + 0.5, 1), 0)
-
-
-@_activation("LeakyRelu")
-def _leaky_relu(_: Site, x: Array, *, alpha: float = 0.01) -> Array:
-    return xp.where(x < 0, alpha * x, x)
-
-
-@_activation("Mish")
-def _mish(site: Site, x: Array) -> Array:
-    return x * site.builder.apply("tanh", softplus(x))
-
-
-@_activation("Shrink")
-def _shrink(_: Site, x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
-    x = x if kind_of(x.element) == "f" else x.astype(ir.F64)
-    return xp.where(x < -lambd, x + bias, xp.where(x > lambd, x - bias, 0))
-
-
-@_activation("Softplus")
-def _softplus(_: Site, x: Array) -> Array:
-    return softplus(x)
-
-
-@_activation("Softsign")
-def _softsign(_: Site, x: Array) -> Array:
-    return x / (1 + abs(x))
-
-
-@_activation("Swish")
-def _swish(site: Site, x: Array, *, alpha: float = 1.0) -> Array:
-    return x * site.builder.apply("logistic", x if alpha == 1 else alpha * x)
-
-
-@_activation("ThresholdedRelu")
-def _thresholded_relu(_: Site, x: Array, *, alpha: float = 1.0) -> Array:
-    return xp.where(x > alpha, x, 0)

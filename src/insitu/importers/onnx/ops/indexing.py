@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import accumulate
 
 import numpy as np
 
 from .... import ir, limits
-from ....analysis.indices import Linear, Size, folded, maximum, minimum, symbol
+from ....analysis.indices import Linear, Size, maximum, minimum
 from ....analysis.indices.linear import lifted
-from ....dialects import arith
-from ....dialects.common.slices import index_value
 from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array
@@ -22,38 +19,14 @@ from ..site import Site, rule
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def along(axis: int, part: object) -> tuple[object, ...]:
-    """The subscript that selects along one axis, which is not negative."""
-    return (*[slice(None)] * axis, part)
-
-
 def checked(site: Site, at: Array, size: Size) -> Array:
     """Indices that may count from the end of an axis, as ones that do not."""
-    site.require(kind_of(at.element) in "su", "needs integers as its indices")
-    if isinstance(at, Known) and not at.is_symbolic and at.entries.size:
+    if isinstance(at, Known) and at.entries.dtype.kind in "iu" and at.entries.size:
         low, high = int(at.entries.min()), int(at.entries.max())
         site.at_most(max(-low, high + 1), size, "has an index that is out of bounds")
         if low >= 0:
             return at
-    elif 0 not in at.shape:
-        site.builder.require_within(at, -size, size)
-    at = at.astype(ir.I64)
-    return xp.where(at < 0, at + size, at)
-
-
-def _from_start(site: Site, bound: Size, size: Size, low: int, high: Size) -> Linear:
-    """A slice's bound, which counts from the end if it is negative, clamped to `low` and `high`."""
-    builder = site.builder
-    if isinstance(bound, int) and abs(bound) >= limits.ADDRESSABLE_BYTES:
-        return lifted(high if bound > 0 else low)
-    if builder.is_natural(bound):
-        return lifted(bound) if builder.is_natural(high - bound) else minimum(bound, high)
-    if isinstance(bound, int):
-        return minimum(maximum(size + bound, low), high) if low else maximum(size + bound, 0)
-    given, wrapped = (index_value(builder, builder.index(n)) for n in (bound, bound + size))
-    is_negative = arith.compare(builder, "slt", given, 0)
-    chosen = symbol(builder.value("arith.select", [is_negative, wrapped, given]))
-    return minimum(maximum(chosen, low), high)
+    return xp.checked(at, size, wraps=True)
 
 
 @rule("Slice")
@@ -77,10 +50,10 @@ def _slice(
             max(min(step, limits.ADDRESSABLE_BYTES), -limits.ADDRESSABLE_BYTES),
         )
         if step > 0:
-            low, high = (_from_start(site, bound, size, 0, size) for bound in (start, end))
+            low, high = (site.slice_bound(bound, size, 0, size) for bound in (start, end))
         else:
-            low = _from_start(site, end, size, -1, size - 1) + 1
-            high = minimum(maximum(_from_start(site, start, size, 0, size - 1), 0) + 1, size)
+            low = site.slice_bound(end, size, -1, size - 1) + 1
+            high = minimum(maximum(site.slice_bound(start, size, 0, size - 1), 0) + 1, size)
             backwards[axis] = slice(None, None, step)
         length = high - low
         if low != Linear() and not site.builder.is_natural(length):
@@ -89,15 +62,6 @@ def _slice(
         bounds = (low, stop) if low.terms or stop.terms else (low.constant, stop.constant)
         key[axis] = slice(bounds[0], bounds[1], max(step, 1))
     return x[tuple(key)][tuple(backwards)]
-
-
-def parts_of(site: Site, x: Array, lengths: list[Size], axis: int) -> list[Array]:
-    (axis,) = x.axes(axis)
-    site.builder.require_equal(sum(lengths), x.shape[axis], "a total length and a size")
-    ends = list(accumulate(lengths))
-    if not isinstance(x, Known):  # A form is trusted, where a number would be clamped.
-        return [x[along(axis, slice(lifted(e - n), lifted(e)))] for n, e in zip(lengths, ends)]
-    return [x[along(axis, slice(folded(e - n), folded(e)))] for n, e in zip(lengths, ends)]
 
 
 @rule("Split")
@@ -113,7 +77,7 @@ def _split(
         site.at_most(0, lengths[-1], f"cannot make {count} parts")
     lengths = lengths or [size // count] * count
     site.require(len(lengths) == count, f"has {len(lengths)} lengths for {count} outputs")
-    return tuple(parts_of(site, x, lengths, axis))
+    return tuple(xp.split(x, lengths, axis))
 
 
 @rule("Gather")
@@ -126,7 +90,7 @@ def _gather(site: Site, x: Array, indices: Array, *, axis: int = 0) -> Array:
     if isinstance(at, Known) and not at.is_symbolic and isinstance(size := x.shape[axis], int):
         is_inside = bool(np.all((at.entries >= 0) & (at.entries < size)))
         if is_inside and at.size == 1:
-            return x[along(axis, int(at.entries.item()))].reshape(shape)
+            return x[xp.along(x, axis, int(at.entries.item()))].reshape(shape)
         if (
             is_inside
             and isinstance(x, Known)
@@ -136,24 +100,23 @@ def _gather(site: Site, x: Array, indices: Array, *, axis: int = 0) -> Array:
     return xp.take(x, at, axis)
 
 
-def _element_places(site: Site, x: Array, indices: Array, axis: int) -> dict[int, Array]:
-    """The indices may be shorter than `x` along the other axes."""
+def _element_indices(site: Site, x: Array, indices: Array, axis: int) -> Array:
+    """They may be shorter than `x` along the other axes."""
     site.require(x.ndim == indices.ndim, "needs indices of the rank of its data")
-    (axis,), at = x.axes(axis), {}
     for other, (own, size) in enumerate(zip(indices.shape, x.shape)):
         if other != axis:
             site.at_most(own, size, f"has more indices than elements along axis {other}")
-            at[other] = site.builder.iota(indices.shape, other, ir.I64)
-    return at | {axis: checked(site, indices, x.shape[axis])}
+    return checked(site, indices, x.shape[axis])
 
 
 @rule("GatherElements")
 def _gather_elements(site: Site, x: Array, indices: Array, *, axis: int = 0) -> Array:
-    at, (axis,) = _element_places(site, x, indices, axis), x.axes(axis)
+    (axis,) = x.axes(axis)
+    at = _element_indices(site, x, indices, axis)
     if 0 in indices.shape:
         return site.builder.zeros(indices.shape, x.element)
     used = x[tuple(slice(None if i == axis else lifted(n)) for i, n in enumerate(indices.shape))]
-    return xp.take_along_axis(used, at[axis], axis)
+    return xp.take_along_axis(used, at, axis)
 
 
 def _tuple_places(site: Site, x: Array, indices: Array, batch: int) -> dict[int, Array]:
@@ -197,7 +160,9 @@ def _scatter_elements(
     site: Site, x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
     updates = updates.with_shape(indices.shape, "sizes of the indices and the updates")
-    return _scatter(site, x, _element_places(site, x, indices, axis), updates, reduction)
+    (axis,) = x.axes(axis)
+    at = xp.places_along(_element_indices(site, x, indices, axis), axis)
+    return _scatter(site, x, at, updates, reduction)
 
 
 @rule("ScatterND")
@@ -229,7 +194,7 @@ def _update_cache(
     update = update.with_shape([*cache.shape[:axis], length, *cache.shape[axis + 1 :]])
     site.at_most(length, size, "has an update that is longer than the cache")
     if starts is None:
-        return cache.updated(along(axis, slice(lifted(length))), update)
+        return cache.updated(xp.along(cache, axis, slice(lifted(length))), update)
     starts = starts.with_shape([batch], "batch sizes")
     if mode == "circular":
         places = (starts[:, None] % size + builder.iota([length], 0, ir.I64)) % size
@@ -239,7 +204,9 @@ def _update_cache(
 
     def write(row: Linear, cache: Array) -> Array:
         start = maximum(minimum(starts[row].as_size(), size - length), 0)
-        return cache.updated((row, *along(axis - 1, slice(start, start + length))), update[row])
+        return cache.updated(
+            (row, *xp.along(cache, axis, slice(start, start + length))[1:]), update[row]
+        )
 
     return xp.fori(0, batch, write, cache)
 

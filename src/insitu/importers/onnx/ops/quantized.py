@@ -44,9 +44,7 @@ def _spread(given: Array, x: Array, axis: int, block: int = 0) -> Array:
         return per_channel(given, x, axis)
     size = x.shape[axis]
     blocks = given.with_shape([*x.shape[:axis], (size + block - 1) // block, *x.shape[axis + 1 :]])
-    return repeat(blocks, axis, block)[(slice(None),) * axis + (slice(0, size),)].with_shape(
-        x.shape
-    )
+    return repeat(blocks, axis, block)[xp.along(x, axis, slice(0, size))].with_shape(x.shape)
 
 
 def _zero(given: Array | None, x: Array, axis: int, block: int = 0) -> Array | None:

@@ -42,7 +42,7 @@ def activations_of(
 
 
 def _clipped(activation: Activation, limit: float) -> Activation:
-    return lambda x: activation(xp.minimum(xp.maximum(x, -limit), limit))
+    return lambda x: activation(xp.clip(x, -limit, limit))
 
 
 def recur(

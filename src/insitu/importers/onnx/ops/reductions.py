@@ -12,7 +12,6 @@ from ...arrays import Array
 from ...linear_algebra.lu import det
 from ...nodes import Listed
 from ..site import Site, rule
-from .indexing import along
 
 Reduction = Callable[[Array, list[int]], Array]
 
@@ -88,20 +87,18 @@ rule("ArgMax")(_place_of(xp.argmax))
 rule("ArgMin")(_place_of(xp.argmin))
 
 
-def _running(name: str, neutral: int) -> Callable[..., Array]:
+def _running(name: str) -> Callable[..., Array]:
     def apply(site: Site, x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        (at,), terms = x.axes(site.integer(axis, "its axis")), x.widened()
-        if exclusive:
-            widths = [(0, 0) if i != at else (0, 1) if reverse else (1, 0) for i in range(x.ndim)]
-            kept = slice(1, None) if reverse else slice(-1)
-            terms = xp.pad(terms, widths, neutral)[along(at, kept)].with_shape(x.shape)
-        return xp.cumulative(terms, name, at, bool(reverse)).astype(x.element)
+        at = site.integer(axis, "its axis")
+        return xp.cumulative(x.widened(), name, at, bool(reverse), bool(exclusive)).astype(
+            x.element
+        )
 
     return apply
 
 
-rule("CumSum")(_running("add", 0))
-rule("CumProd")(_running("multiply", 1))
+rule("CumSum")(_running("add"))
+rule("CumProd")(_running("multiply"))
 
 
 @rule("MatMul")

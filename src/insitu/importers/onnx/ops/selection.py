@@ -20,19 +20,13 @@ def _top_k(
     """Its results are always sorted, which `sorted=0` allows too."""
     (axis,), (count,) = x.axes(axis), site.shape(k, "k")
     site.at_most(count, x.shape[axis], "has a k above the number of elements")
-    shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
-    if 0 in shape:
-        return site.builder.zeros(shape, x.element), site.builder.zeros(shape, ir.I64)
-    places = xp.top_indices(x, count, axis, bool(largest))
-    return xp.take_along_axis(x, places, axis), places.astype(ir.I64)
+    values, places = xp.top(x, count, axis, bool(largest))
+    return values, places.astype(ir.I64)
 
 
 @rule("NonZero")
 def _non_zero(site: Site, x: Array) -> Array:
-    places = xp.flatnonzero((x != 0).reshape([x.size]))
-    if not x.ndim:
-        return site.builder.zeros([0, *places.shape], ir.I64)
-    return xp.stack(xp.unravel_index(places, x.shape))
+    return xp.nonzero(x != 0, 0)
 
 
 @rule("Compress")

@@ -201,11 +201,7 @@ def _expand(site: Site, x: Array, shape: Array) -> Array:
 def _tile(site: Site, x: Array, repeats: Array) -> Array:
     counts = site.shape(repeats, "its repeats")
     site.require(len(counts) == x.ndim, f"needs {x.ndim} repeats, not {len(counts)}")
-    spread, along = list[Size](), []
-    for count, size in zip(counts, x.shape):
-        spread += [size] if count == 1 else [count] if size == 1 else [count, size]
-        along.append(len(spread) - 1)
-    return x.broadcast_to(spread, along).reshape([n * size for n, size in zip(counts, x.shape)])
+    return xp.tile(x, counts)
 
 
 @rule("Concat")
@@ -219,7 +215,7 @@ def _concat(_: Site, *xs: Array, axis: int) -> Array:
 def _triangle(site: Site, x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     site.require(x.ndim >= 2, "needs a tensor of rank 2 or more")
     rows, columns = (site.builder.iota(x.shape[-2:], axis) for axis in (0, 1))
-    diagonal = 0 if k is None else xp.minimum(xp.maximum(k, -(1 << 31)), (1 << 31) - 1)
+    diagonal = 0 if k is None else xp.clip(k, -(1 << 31), (1 << 31) - 1)
     if isinstance(diagonal, Array):
         diagonal = diagonal.reshape([]).astype(ir.I32)
     return xp.where(columns - rows >= diagonal if upper else columns - rows <= diagonal, x, False)

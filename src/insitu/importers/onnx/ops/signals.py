@@ -46,7 +46,7 @@ def _dft(
     else:
         count = site.integer(length, "its length")
     if inverse:
-        z = signals.irfft(z, count) if onesided else signals.fft(z, count, is_inverse=True)
+        z = (signals.irfft if onesided else signals.ifft)(z, count)
     else:
         z = _forward(site, z, count, onesided)
     return _parted(z.moveaxis(-1, along), x.element)

@@ -11,6 +11,7 @@ from .... import ir
 from ....interpret.values import Array as NumPy
 from ... import arrays as xp
 from ...arrays import Array
+from ...layers.activations import elu, gelu, leaky_relu
 from ...layers.fixed_point import (
     Factor,
     clamp,
@@ -76,14 +77,14 @@ def _by_sign(x: Scaled, slopes: Array | int, largest: int, scale: np.float64) ->
 @rule("LEAKY_RELU")
 def _leaky_relu(site: Site, x: Scaled, *, alpha: float = 0.0) -> Array:
     if x.is_float:
-        return xp.where(x.values > 0, x.values, x.values * alpha)
+        return leaky_relu(x.values, alpha, bends_zero=True)
     return _by_sign(x, 1, 1, np.float64(alpha))
 
 
 @rule("PRELU")
 def _prelu(site: Site, x: Scaled, slopes: Scaled) -> Array:
     if x.is_float:
-        return xp.where(x.values >= 0, x.values, x.values * slopes.values)
+        return leaky_relu(x.values, slopes.values)
     return _by_sign(x, slopes.centered(), slopes.largest, slopes.scale)
 
 
@@ -110,24 +111,22 @@ def _exp(site: Site, x: Scaled) -> Array:
 @rule("ELU")
 def _elu(site: Site, x: Scaled) -> Array:
     if x.is_float:
-        return xp.where(
-            x.values < 0, site.builder.apply("exponential_minus_one", x.values), x.values
-        )
+        return elu(x.values)
     return _sampled(x, lambda v: np.where(v < 0, in_f32(np.exp)(v) - 1, v))
 
 
 @rule("GELU")
 def _gelu(site: Site, x: Scaled, *, approximate: bool = False) -> Array:
-    def gelu(v: NumPy) -> NumPy:
+    def entries(v: NumPy) -> NumPy:
         if approximate:
             return np.asarray(0.5 * v * (1 + in_f32(np.tanh)(slope * (v + 0.044715 * v * v * v))))
         return np.asarray(0.5 * v * in_f32(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
     v, slope = x.values, math.sqrt(2 / math.pi)
     if not x.is_float:
-        return _sampled(x, gelu)
+        return _sampled(x, entries)
     if approximate:
-        return 0.5 * v * (1 + site.builder.apply("tanh", slope * (v + 0.044715 * v * v * v)))
+        return gelu(v, by_tanh=True)
     return 0.5 * v * site.builder.apply("chlo.erfc", v * -math.sqrt(0.5))
 
 
@@ -138,7 +137,7 @@ def _rsqrt(site: Site, x: Scaled) -> Array:
     out = site.result
     site.require_types([I8], x, out)
     factor, is_natural = Factor.of(1 / (np.sqrt(x.scale) * out.scale)), x.values >= x.zero
-    site.builder.require(is_natural.all() if x.shape else is_natural, "has a negative input")
+    site.builder.require(is_natural, "has a negative input")
 
     def entries(q: NumPy) -> NumPy:
         multiplier, right = integer_math.inverse_root(np.maximum(q, 0))

@@ -89,21 +89,15 @@ def _mul(site: Site, x: Scaled, y: Scaled, *, fused_activation_function: int = N
     return out.rescaled(x.centered() * y.centered(), real, (-most, most), fused_activation_function)
 
 
-def _require_divisor(site: Site, y: Array) -> Array:
-    if isinstance(y.element, ir.IntegerType):
-        site.builder.require((y != 0).all() if y.ndim else y != 0, "divides by zero")
-    return y
-
-
 @rule("DIV")
 def _div(site: Site, x: Scaled, y: Scaled, *, fused_activation_function: int = NONE) -> Array:
     out = site.result
     if not out.is_quantized:
-        quotient = site.builder.apply("divide", x.values, _require_divisor(site, y.values))
+        quotient = site.builder.apply("divide", x.values, site.builder.require_divisor(y.values))
         return out.clamped(quotient, fused_activation_function)
     site.require_types(QUANTIZED, x, y, out)
     divisor, factor = (
-        _require_divisor(site, y.centered()),
+        site.builder.require_divisor(y.centered()),
         Factor.of(x.scale / (y.scale * out.scale)),
     )
     dividend = xp.where(divisor < 0, -x.centered(), x.centered())
@@ -118,7 +112,7 @@ def _div(site: Site, x: Scaled, y: Scaled, *, fused_activation_function: int = N
 
 @rule("FLOOR_DIV", "FLOOR_MOD")
 def _floor_div(site: Site, x: Scaled, y: Scaled) -> Array:
-    divisor = _require_divisor(site, y.plain())
+    divisor = site.builder.require_divisor(y.plain())
     return x.plain() // divisor if site.name == "FLOOR_DIV" else x.plain() % divisor
 
 

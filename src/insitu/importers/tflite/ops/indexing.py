@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from .... import ir
@@ -30,24 +29,16 @@ def _slice(site: Site, x: Array, begin: Array, size: Array) -> Array:
     return x[tuple(parts)]
 
 
-def _from_start(site: Site, index: Size, extent: Size) -> Size:
-    """A negative one counts from the end."""
-    if isinstance(index, int) or site.builder.is_natural(index):
-        return index + extent if isinstance(index, int) and index < 0 else index
-    given = site.builder.array(index, ir.I64)
-    return xp.where(given < 0, given + extent, given).as_size()
-
-
 def _strided(site: Site, start: Size | None, stop: Size | None, step: int, extent: Size) -> slice:
     """With bounds that are forms clamped, as the array builder clamps numbers."""
     if isinstance(start, int | None) and isinstance(stop, int | None):
         return slice(start, stop, step)
     first, last = (0, extent) if step > 0 else (extent - 1, -1)
-    low, high = (first, last) if step > 0 else (last, first)
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
     if start is not None:
-        first = minimum(maximum(_from_start(site, start, extent), low), high)
+        first = site.slice_bound(start, extent, low, high)
     if stop is not None:
-        last = minimum(maximum(_from_start(site, stop, extent), low), high)
+        last = site.slice_bound(stop, extent, low, high)
     return slice(lifted(first), lifted((maximum if step > 0 else minimum)(last, first)), step)
 
 
@@ -81,10 +72,10 @@ def _strided_slice(
             continue
         extent, axis = x.shape[axis], axis + 1
         if shrink_axis_mask & bit:
-            index = _from_start(site, -(step < 0) if begin_mask & bit else start, extent)
-            site.at_most(0, index, "indexes before the start")
+            index = -(step < 0) if begin_mask & bit else start
+            site.at_most(-extent, index, "indexes before the start")
             site.at_most(index + 1, extent, "indexes past the end")
-            key.append(folded(index))
+            key.append(folded(site.slice_bound(index, extent, 0, extent - 1)))
             continue
         stop = folded(start + stop) if offset else stop
         ends = None if begin_mask & bit else start, None if end_mask & bit else stop
@@ -105,36 +96,24 @@ def _dynamic_update_slice(site: Site, x: Array, update: Array, begin: Array) -> 
     return x.updated(tuple(parts), update)
 
 
-def _checked(site: Site, at: Array, extent: Size) -> Array:
-    site.require(isinstance(at.element, ir.IntegerType), "needs indices that are integers")
-    site.builder.require_within(at, 0, extent)
-    return at
-
-
 @rule("GATHER")
 def _gather(site: Site, x: Array, at: Array, *, axis: int = 0, batch_dims: int = 0) -> Array:
     (axis,), shared = x.axes(axis), batch_dims + at.ndim * (batch_dims < 0)
     site.require(0 <= shared <= min(axis, at.ndim), f"cannot have {batch_dims} batch axes")
-    at = _checked(site, at, x.shape[axis])
-    if not shared:
-        return xp.take(x, at, axis)
-    at = at.with_shape([*x.shape[:shared], *at.shape[shared:]])
-    batch, before, after = x.shape[:shared], x.shape[shared:axis], x.shape[axis + 1 :]
-    flat = at.reshape([*batch, *[1] * len(before), math.prod(at.shape[shared:]), *[1] * len(after)])
-    return xp.take_along_axis(x, flat, axis).reshape([*batch, *before, *at.shape[shared:], *after])
+    return xp.take(x, xp.checked(at, x.shape[axis]), axis, shared)
 
 
 @rule("GATHER_ND")
 def _gather_nd(site: Site, x: Array, at: Array) -> Array:
     (depth,) = site.static(at.shape[-1:], "the length of an index")
     site.require(0 < depth <= x.ndim, f"has indices of length {depth} for rank {x.ndim}")
-    return xp.pick(x, {i: _checked(site, at[..., i], x.shape[i]) for i in range(depth)})
+    return xp.pick(x, {i: xp.checked(at[..., i], x.shape[i]) for i in range(depth)})
 
 
 @rule("EMBEDDING_LOOKUP")
 def _embedding_lookup(site: Site, at: Array, table: Scaled) -> Array:
     """Only the rows that are taken are dequantized."""
-    rows = xp.take(table.values, _checked(site, at, table.shape[0]))
+    rows = xp.take(table.values, xp.checked(at, table.shape[0]))
     if not site.result.is_float or table.is_float:
         return rows
     scales = site.builder.constant(table.scales(table.shape[0], 0), ir.F32)

@@ -16,7 +16,7 @@ from ...layers.convolution import add_bias
 from ...layers.fixed_point import Factor, clamp, rescale, shift_right
 from ..integer_math import short_logistic, short_tanh
 from ..site import I8, I16, NONE, TANH, Encoding, Scaled, Site, rule
-from .products import float_product, integer_product, times_rows
+from .weighted import float_product, integer_product
 
 _GATES = "ifco"  # Input, forget, the candidate for the cell, and output.
 _HIDDEN, _CELL = 18, 19  # Among the inputs.
@@ -87,7 +87,7 @@ def _float_cell(
     site: Site, lstm: _Lstm, activation: int, clips: Sequence[float], is_asymmetric: bool
 ) -> recurrent.Cell:
     def times(x: Array, weights: Scaled) -> Array:
-        return float_product(x, weights, times_rows, (1,), is_asymmetric)
+        return float_product(x, weights, recurrent.times, (1,), is_asymmetric)
 
     def cell(x: Array, states: Sequence[Array]) -> list[Array]:
         def summed(gate: str, seen: Array) -> Array:
@@ -143,8 +143,8 @@ def _integer_cell(x: Scaled, lstm: _Lstm, clip: float) -> recurrent.Cell:
         return rescale(left * right, Factor.of(real), zero, out.range, (-(1 << 30), 1 << 30))
 
     def cell(row: Array, states: Sequence[Array]) -> list[Array]:
-        given = integer_product(x.holding(row), weights, bias.values, times_rows, 0, gates)
-        fed_back = integer_product(hidden.holding(states[0]), own, None, times_rows, 0, gates)
+        given = integer_product(x.holding(row), weights, bias.values, recurrent.times, 0, gates)
+        fed_back = integer_product(hidden.holding(states[0]), own, None, recurrent.times, 0, gates)
         sums = 3 * clamp(given.astype(ir.I32) + fed_back.astype(ir.I32), *_SHORT)
         taken, kept, candidate, shown = recurrent.split_gates(sums, 4)
         old = product(short_logistic(kept), states[1].astype(ir.I32), np.float64(2**-15), memory)
@@ -177,12 +177,14 @@ def _svdf(
     out, batch, (filters, memory) = site.result, x.shape[0], times.shape
     site.require(rank > 0 and filters % rank == 0, f"cannot have the rank {rank}")
     if x.is_float:
-        newest = float_product(x.values, features, times_rows, (1,), asymmetric_quantize_inputs)
+        newest = float_product(
+            x.values, features, recurrent.times, (1,), asymmetric_quantize_inputs
+        )
     else:
         site.require_types([I8], x, features, out)
         # TFLite Micro adds the state's zero point after it has clamped, so the sum may wrap.
         unshifted = Encoding(site, state.tensor._replace(zeros=np.zeros(1, np.int64)))
-        newest = integer_product(x, features, None, times_rows, 0, unshifted) + state.zero
+        newest = integer_product(x, features, None, recurrent.times, 0, unshifted) + state.zero
     remembered = state.values.reshape([batch, filters, memory])[..., 1:]
     remembered = xp.concatenate([remembered, newest[..., None]], -1)
     site.store(4, remembered)

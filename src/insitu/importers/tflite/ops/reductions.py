@@ -91,9 +91,5 @@ def _cumsum(
     site: Site, x: Scaled, axis: Array, *, exclusive: bool = False, reverse: bool = False
 ) -> Array:
     terms = x.centered() if x.is_quantized else x.values
-    (along,) = terms.axes(site.integer(axis, "its axis"))
-    if exclusive:
-        moved = (-1, 1) if reverse else (1, -1)
-        terms = xp.pad(terms, [moved if a == along else (0, 0) for a in range(terms.ndim)])
-    totals = xp.cumulative(terms, "add", along, reverse)
+    totals = xp.cumulative(terms, "add", site.integer(axis, "its axis"), reverse, exclusive)
     return rescaled_total(totals, x) if x.is_quantized else totals

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -110,9 +109,9 @@ def _range(site: Site, start: Array, limit: Array, delta: Array) -> Array:
 
 @rule("TILE")
 def _tile(site: Site, x: Array, multiples: Array) -> Array:
-    pairs = list(zip(site.shape(multiples, "its multiples"), x.shape, strict=True))
-    spread = x.broadcast_to([n for pair in pairs for n in pair], range(1, 2 * x.ndim, 2))
-    return spread.reshape([times * size for times, size in pairs])
+    counts = site.shape(multiples, "its multiples")
+    site.require(len(counts) == x.ndim, f"needs {x.ndim} multiples, not {len(counts)}")
+    return xp.tile(x, counts)
 
 
 def _in_result_scale(x: Scaled) -> Array:
@@ -141,27 +140,17 @@ def _pack(site: Site, *parts: Array, axis: int = 0) -> Array:
     return xp.stack(parts, _new_axis(site, parts[0], axis))
 
 
-def _along(x: Array, axis: int, key: slice | int) -> Array:
-    return x[(slice(None),) * axis + (key,)]
-
-
 @rule("UNPACK")
 def _unpack(site: Site, x: Array, *, axis: int = 0) -> list[Array]:
     (axis,), count = x.axes(axis), len(site.op.outputs)
     site.builder.require_equal(x.shape[axis], count, "a size and a number of outputs")
-    return [_along(x, axis, index) for index in range(count)]
-
-
-def _pieces(site: Site, x: Array, axis: int, sizes: Sequence[Size]) -> list[Array]:
-    starts = list(itertools.accumulate(sizes, initial=0))
-    site.builder.require_equal(x.shape[axis], starts[-1], "a size and a total of its parts")
-    return [_along(x, axis, slice(*pair)) for pair in itertools.pairwise(starts)]
+    return [x[xp.along(x, axis, index)] for index in range(count)]
 
 
 @rule("SPLIT")
 def _split(site: Site, axis: Array, x: Array) -> list[Array]:
     (along,), count = x.axes(site.integer(axis, "its axis")), len(site.op.outputs)
-    return _pieces(site, x, along, [x.shape[along] // count] * count)
+    return xp.split(x, [x.shape[along] // count] * count, along)
 
 
 @rule("SPLIT_V")
@@ -171,7 +160,7 @@ def _split_v(site: Site, x: Array, sizes: Array, axis: Array) -> list[Array]:
     given = [rest if size == -1 else size for size in given]
     for size in given:
         site.at_most(0, size, "has a part of a negative size")
-    return _pieces(site, x, along, given)
+    return xp.split(x, given, along)
 
 
 def _widths(site: Site, amounts: Array, count: int) -> list[Sequence[Size]]:

@@ -1,15 +1,15 @@
-"""Basic arithmetic, comparisons, activations and sums."""
+"""Basic arithmetic, comparisons and activations."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
 
 from .... import ir
 from ... import arrays as xp
 from ...arrays import Array, Operand
-from ..promotion import common_type, widened
+from ...layers.activations import gelu, leaky_relu
+from ..promotion import common_type
 from ..table import Call, rule
 
 _UNARY = {
@@ -99,26 +99,9 @@ def _relu(call: Call, x: Array) -> Array:
 @rule("leaky_relu")
 def _leaky_relu(call: Call, x: Array, slope: Operand) -> Array:
     x, slope = call.operands(x, slope)
-    return xp.where(x > 0, x, x * slope)
+    return leaky_relu(x, slope, bends_zero=True)
 
 
 @rule("gelu")
 def _gelu(call: Call, x: Array, approximate: str) -> Array:
-    x = x.widened()
-    if approximate == "tanh":
-        inner = call.arrays.apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
-    else:
-        inner = call.arrays.apply("chlo.erf", x * math.sqrt(0.5))
-    return x * 0.5 * (inner + 1)
-
-
-def reduced_axes(x: Array, axes: Sequence[int] | int | None) -> list[int]:
-    """No axes stand for all, and a tensor of rank 0 takes 0 and -1."""
-    return x.axes(None if axes == [] or not x.ndim else axes)
-
-
-@rule("sum.default", "sum.dim_IntList", "mean.default", "mean.dim")
-def _sum(call: Call, x: Array, *rest: Sequence[int] | None) -> Array:
-    axes = reduced_axes(x, None if call.overload == "default" else rest[0])
-    x = x.astype(call.element).astype(widened(call.element))
-    return (x.sum(axes) if call.name == "sum" else x.mean(axes)).reshape(call.shape)
+    return gelu(x.widened(), approximate == "tanh")

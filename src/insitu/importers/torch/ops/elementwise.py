@@ -152,7 +152,7 @@ def _ldexp(call: Call, x: Array, exponent: Array) -> Array:
     if is_inexact(exponent) or x.is_complex:
         return x * 2.0**power
     reach = 3 * (float_info(x).maxexp - 2)
-    power = xp.minimum(xp.maximum(power, -reach), reach)
+    power = xp.clip(power, -reach, reach)
     third = _truncated(power / 3)
     for part in (power - 2 * third, third, third):
         x *= call.arrays.apply("exp2", part)
@@ -165,8 +165,8 @@ def _ldexp(call: Call, x: Array, exponent: Array) -> Array:
 def _dividing(call: Call, x: Operand, y: Operand) -> list[Array]:
     """As in eager, an integer must not be divided by zero."""
     left, right = call.operands(x, y)
-    if not is_inexact(right) and not (isinstance(y, int) and y) and 0 not in call.shape:
-        call.arrays.require((right != 0).all(), "divides an integer by zero")
+    if not (isinstance(y, int) and y) and 0 not in call.shape:
+        call.arrays.require_divisor(right)
     return [left, right]
 
 

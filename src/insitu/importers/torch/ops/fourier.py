@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from .... import ir
 from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array
+from ...layers.signals import fft, ifft, irfft, rfft
 from ...linear_algebra.scaling import scaled
 from ..table import Call, rule
 
+_Transform = Callable[[Array, int], Array]
 
-def _transform(call: Call, x: Array, axis: int, kind: str, length: Size) -> Array:
+
+def _transform(call: Call, x: Array, axis: int, function: _Transform, length: Size) -> Array:
     if not isinstance(length, int):
         raise call.error("needs a length that is fixed")
-    x = x.moveaxis(axis, -1)
-    element = x.real.element if kind == "IRFFT" else ir.ComplexType(x.real.element)
-    shape = [*x.shape[:-1], length // 2 + 1 if kind == "RFFT" else length]
-    found = call.arrays.make("fft", [x], shape, element, fft_type=kind, fft_length=(length,))
-    return found.moveaxis(-1, axis)
+    return function(x.moveaxis(axis, -1), length).moveaxis(-1, axis)
 
 
-def _along(call: Call, x: Array, axes: Sequence[int], kind: str) -> Array:
+def _along(call: Call, x: Array, axes: Sequence[int], function: _Transform) -> Array:
     for axis in axes:
-        x = _transform(call, x, axis, kind, x.shape[axis])
+        x = _transform(call, x, axis, function, x.shape[axis])
     return x
 
 
@@ -45,7 +43,7 @@ def _normalized(x: Array, like: Array, axes: Sequence[int], mode: int, is_invers
 @rule("_fft_c2c")
 def _complex_fft(call: Call, x: Array, axes: Sequence[int], mode: int, forward: bool) -> Array:
     _require_defined(call, x, axes)
-    found = _along(call, x, axes, "FFT" if forward else "IFFT")
+    found = _along(call, x, axes, fft if forward else ifft)
     return _normalized(found, x, axes, mode, not forward)
 
 
@@ -54,8 +52,8 @@ def _real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, one_sided: b
     if not one_sided:
         return _complex_fft(call, call.array(x), axes, mode, True)
     _require_defined(call, x, axes)
-    half = _along(call, x, axes[-1:], "RFFT")
-    return _normalized(_along(call, half, axes[:-1], "FFT"), x, axes, mode, False)
+    half = _along(call, x, axes[-1:], rfft)
+    return _normalized(_along(call, half, axes[:-1], fft), x, axes, mode, False)
 
 
 @rule("_fft_c2r")
@@ -64,5 +62,5 @@ def _inverse_real_fft(call: Call, x: Array, axes: Sequence[int], mode: int, leng
     widths = [(0, length // 2 + 1 - n if i == last else 0) for i, n in enumerate(x.shape)]
     x = x if widths[last][1] == 0 else xp.pad(x, widths)
     _require_defined(call, x, axes)
-    found = _transform(call, _along(call, x, axes[:-1], "IFFT"), last, "IRFFT", length)
+    found = _transform(call, _along(call, x, axes[:-1], ifft), last, irfft, length)
     return _normalized(found, found, axes, mode, True)

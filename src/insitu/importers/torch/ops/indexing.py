@@ -5,16 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .... import ir
-from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array
 from ..table import Call, rule
-
-
-def checked(at: Array, size: Size, wraps: bool = False) -> Array:
-    """If it `wraps`, a negative index counts from the end."""
-    at.builder.require_within(at, -size if wraps else 0, size)
-    return xp.where(at < 0, at + size, at) if wraps else at
 
 
 def _with_an_axis(x: Array) -> Array:
@@ -23,13 +16,13 @@ def _with_an_axis(x: Array) -> Array:
 
 @rule("embedding")
 def _embedding(call: Call, table: Array, at: Array) -> Array:
-    return xp.take(table, checked(at, table.shape[0]), 0)
+    return xp.take(table, xp.checked(at, table.shape[0]), 0)
 
 
 @rule("index_select")
 def _index_select(call: Call, x: Array, axis: int, at: Array) -> Array:
     x = _with_an_axis(x)
-    return xp.take(x, checked(at, x.shape[axis]), axis).reshape(call.shape)
+    return xp.take(x, xp.checked(at, x.shape[axis]), axis).reshape(call.shape)
 
 
 @rule("gather")
@@ -40,12 +33,12 @@ def _gather(call: Call, x: Array, axis: int, at: Array) -> Array:
     x, at = _with_an_axis(x), _with_an_axis(at)
     (axis,) = x.axes(axis)
     x = x[tuple(slice(None if i == axis else size) for i, size in enumerate(at.shape))]
-    return xp.take_along_axis(x, checked(at, x.shape[axis]), axis).reshape(call.shape)
+    return xp.take_along_axis(x, xp.checked(at, x.shape[axis]), axis).reshape(call.shape)
 
 
 @rule("index_copy")
 def _index_copy(call: Call, x: Array, axis: int, at: Array, new: Array) -> Array:
-    x, at = _with_an_axis(x), checked(_with_an_axis(at), _with_an_axis(x).shape[axis])
+    x, at = _with_an_axis(x), xp.checked(_with_an_axis(at), _with_an_axis(x).shape[axis])
     return xp.put(x, {x.axes(axis)[0]: at}, _with_an_axis(new)).reshape(call.shape)
 
 
@@ -64,7 +57,7 @@ def _by_axis(x: Array, indices: Sequence[Array | None]) -> dict[int, Array]:
             axis += at.ndim
             continue
         if at is not None:
-            found[axis] = checked(at.astype(ir.I64), x.shape[axis], wraps=True)
+            found[axis] = xp.checked(at, x.shape[axis], wraps=True)
         axis += 1
     return found
 

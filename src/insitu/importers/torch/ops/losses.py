@@ -6,7 +6,6 @@ from .... import ir
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ..table import Call, rule
-from .indexing import checked
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -32,7 +31,7 @@ def _multi_margin(
     reduction: int,
 ) -> Array:
     x = _rows(x.widened())
-    target = checked(target.reshape([x.shape[0], 1]), x.shape[1])
+    target = xp.checked(target.reshape([x.shape[0], 1]), x.shape[1])
     gaps = call.operands(margin)[0] - xp.take_along_axis(x, target, 1) + x
     terms = gaps if power == 1 else gaps * gaps
     terms = terms if weights is None else terms * xp.take(weights, target)

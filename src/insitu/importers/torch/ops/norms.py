@@ -13,7 +13,6 @@ from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...layers import attention, norms
-from ...layers.convolution import add_bias, per_channel
 from ..symbols import expression
 from ..table import Call, rule
 from .elementwise import is_infinite
@@ -69,19 +68,16 @@ def _layer_norm(
     return _with_statistics(call, norms.scale_and_shift(found.values, scale, bias), found)
 
 
-def _per_channel(x: Array, scale: Array | None, bias: Array | None) -> Array:
-    return add_bias(x if scale is None else x * per_channel(scale, x), bias)
-
-
 @rule("native_group_norm")
 def _group_norm(
     call: Call, x: Array, scale: Array | None, bias: Array | None, *rest: Any
 ) -> list[Array]:
     *_, groups, eps = rest
-    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    grouped = norms.in_groups(x, groups)
     found = norms.standardize(grouped, range(2, grouped.ndim), eps)
     found = _by_moments(call, grouped, found, 2)
-    return _with_statistics(call, _per_channel(found.values.reshape(x.shape), scale, bias), found)
+    values = norms.scale_and_shift_channels(found.values.reshape(x.shape), scale, bias)
+    return _with_statistics(call, values, found)
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -114,7 +110,8 @@ def _batch_norm_in_training(
         new.reshape(old.shape) * momentum + old.widened() * (1 - momentum)
         for old, new in zip(running, statistics)
     )
-    return [*_with_statistics(call, _per_channel(found.values, scale, bias), found), *updated]
+    values = norms.scale_and_shift_channels(found.values, scale, bias)
+    return [*_with_statistics(call, values, found), *updated]
 
 
 @rule("scaled_dot_product_attention")

@@ -13,20 +13,11 @@ from ...layers.unstable_sorts import settled
 from ..promotion import common_type
 from ..table import Call, rule
 from .elementwise import truth
-from .indexing import checked
-from .reductions import first_true, require_elements, shaped, wanted, with_axis
-
-
-def _top(x: Array, count: Size, axis: int, largest: bool) -> list[Array]:
-    shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
-    if 0 in shape:
-        return [x.builder.zeros(shape, element) for element in (x.element, ir.I32)]
-    places = xp.top_indices(x.astype(ir.I32) if x.element is ir.I1 else x, count, axis, largest)
-    return [xp.take_along_axis(x, places, axis), places]
+from .reductions import require_elements, shaped, wanted, with_axis
 
 
 def _sorted(x: Array, axis: int, descending: bool = False) -> list[Array]:
-    return _top(x, x.shape[axis], axis, descending)
+    return xp.top(x, x.shape[axis], axis, descending)
 
 
 @rule("sort.default", "sort.stable")
@@ -48,10 +39,10 @@ def _topk(
     x, axis = with_axis(x, axis)
     _require_count(call, count, 0, x.shape[axis])
     if count == 0 or 0 in x.shape or (is_sorted and not call.uses(1)):
-        return shaped(call, *_top(x, count, axis, largest))
+        return shaped(call, *xp.top(x, count, axis, largest))
     x = x.moveaxis(axis, -1)
     if is_sorted:  # One more shows a tie for the last place.
-        values, places = _top(x, minimum(count + 1, x.shape[-1]), x.ndim - 1, largest)
+        values, places = xp.top(x, minimum(count + 1, x.shape[-1]), x.ndim - 1, largest)
         places, is_open = places[..., :count], _are_tied(values[..., 1:], values[..., :-1]).any(-1)
     else:
         places = call.arrays.zeros([*x.shape[:-1], count], ir.I32)
@@ -79,7 +70,7 @@ def _rows(call: Call, x: Array, axis: int | None) -> Array:
 def _kthvalue(call: Call, x: Array, k: Size, axis: int) -> list[Array]:
     x = _rows(call, x, axis)
     _require_count(call, k, 1, x.shape[-1])
-    value, place = (part[..., k - 1][..., None] for part in _top(x, k, x.ndim - 1, False))
+    value, place = (part[..., k - 1][..., None] for part in xp.top(x, k, x.ndim - 1, False))
     if call.uses(1):
         is_open = _are_tied(x, value).astype(ir.I64).sum(-1) > 1
         place = settled(x, place, is_open, False, lambda row: row.quickselect(row.number(k - 1)))
@@ -156,7 +147,7 @@ def _searchsorted(
     order: Array | None = None,
 ) -> Array:
     if order is not None:
-        edges = xp.take_along_axis(edges, checked(order, edges.shape[-1]), -1)
+        edges = xp.take_along_axis(edges, xp.checked(order, edges.shape[-1]), -1)
     common = common_type(edges, values)
     return search(edges.astype(common), call.array(values, common), right or side == "right")
 
@@ -187,7 +178,7 @@ def _histc(call: Call, x: Array, count: int, least: float, most: float) -> Array
 def _nonzero_static(call: Call, x: Array, count: Size, fill: int) -> Array:
     if 0 in call.shape or 0 in x.shape:
         return call.arrays.full(call.shape, fill, ir.I64)
-    places = first_true(truth(x).reshape([x.size]), count, -1)
+    places = xp.put_true_places(truth(x).reshape([x.size]), call.arrays.full([count], -1, ir.I64))
     return xp.where(places[:, None] < 0, fill, xp.stack(xp.unravel_index(places, x.shape), 1))
 
 
@@ -196,10 +187,7 @@ def _nonzero_static(call: Call, x: Array, count: Size, fill: int) -> Array:
 
 @rule("nonzero")
 def _nonzero(call: Call, x: Array) -> Array:
-    places = xp.flatnonzero(truth(x).reshape([x.size]))
-    if not x.ndim:
-        return call.arrays.zeros([*places.shape, 0], ir.I64)
-    return xp.stack(xp.unravel_index(places, x.shape), 1)
+    return xp.nonzero(truth(x), 1)
 
 
 @rule("masked_select")

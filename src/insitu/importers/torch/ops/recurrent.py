@@ -35,7 +35,7 @@ def _direction(
 
     def projecting(given: Array, states: Sequence[Array]) -> list[Array]:
         hidden, memory = cell(given, states)
-        return [hidden.matmul(rest[-1], (False, True)), memory]
+        return [recurrent.times(hidden, rest[-1]), memory]
 
     return projecting if len(rest) % 2 else cell, inputs
 

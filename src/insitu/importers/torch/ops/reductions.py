@@ -1,4 +1,4 @@
-"""Reductions other than sums, and running totals. A NaN is the largest and the least."""
+"""Reductions and running totals. A NaN is the largest and the least."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ....analysis.indices import Linear, Size, folded
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...linear_algebra.scaling import squared
+from ..promotion import widened
 from ..table import Call, rule
-from .arithmetic import reduced_axes
 from .elementwise import is_infinite, truth
 
 Axes = Sequence[int] | int | None
@@ -43,6 +43,18 @@ def require_elements(call: Call, x: Array, axes: Sequence[int]) -> None:
 
 def _count(x: Array, axes: Sequence[int]) -> Size:
     return folded(math.prod(x.shape[axis] for axis in axes))
+
+
+def reduced_axes(x: Array, axes: Sequence[int] | int | None) -> list[int]:
+    """No axes stand for all, and a tensor of rank 0 takes 0 and -1."""
+    return x.axes(None if axes == [] or not x.ndim else axes)
+
+
+@rule("sum.default", "sum.dim_IntList", "mean.default", "mean.dim")
+def _sum(call: Call, x: Array, *rest: Sequence[int] | None) -> Array:
+    axes = reduced_axes(x, None if call.overload == "default" else rest[0])
+    x = x.astype(call.element).astype(widened(call.element))
+    return (x.sum(axes) if call.name == "sum" else x.mean(axes)).reshape(call.shape)
 
 
 def _extreme(call: Call) -> str:
@@ -149,14 +161,8 @@ def triangle(
         return [call.arrays.zeros([0], ir.I64)] * 2
     ones = call.arrays.full([rows, columns], True, ir.I1)
     mask = (xp.triu if is_upper else xp.tril)(ones, offset).reshape([-1])
-    return xp.unravel_index(first_true(mask, count, 0), [rows, columns])
-
-
-def first_true(mask: Array, count: Size, fill: int) -> Array:
-    """The places of the first `count` true values of a vector, and then `fill`."""
-    builder = mask.builder
-    slots = xp.where(mask, xp.cumulative(mask.astype(ir.I64), "add", 0) - 1, -1)
-    return xp.put(builder.full([count], fill, ir.I64), {0: slots}, builder.iota(mask.shape))
+    places = xp.put_true_places(mask, call.arrays.zeros([count], ir.I64))
+    return xp.unravel_index(places, [rows, columns])
 
 
 @rule("tril_indices", "triu_indices")

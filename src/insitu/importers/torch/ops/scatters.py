@@ -12,7 +12,6 @@ from ...arrays import Array, Operand
 from ..promotion import is_tensor
 from ..table import Call, rule
 from .elementwise import is_inexact
-from .indexing import checked
 from .ordering import owners
 from .reductions import with_axis
 
@@ -29,9 +28,9 @@ def _reduced(
 ) -> Array:
     if how is None:
         return xp.put(x, at, new)
-    name, (lowest, highest) = _COMBINERS[how], xp.value_range(x.element)
+    name = _COMBINERS[how]
     if not include_self:
-        x = xp.put(x, at, {"maximum": lowest, "minimum": highest, "multiply": 1}.get(name, 0))
+        x = xp.put(x, at, xp.neutral(name, x.element))
     found = xp.put(x.widened(), at, new, name)
     if how != "mean":
         return found
@@ -56,8 +55,7 @@ def _scatter(
     (x, axis), at, new = with_axis(x, axis), with_axis(at, 0)[0], call.array(source)
     if is_tensor(source):
         new = with_axis(new, 0)[0][tuple(map(slice, at.shape))].with_shape(at.shape)
-    places = {i: call.arrays.iota(at.shape, i, at.element) for i in range(x.ndim)}
-    places[axis] = checked(at, x.shape[axis])
+    places = xp.places_along(xp.checked(at, x.shape[axis]), axis)
     how = "add" if call.name == "scatter_add" else how
     return _reduced(x, places, new, how, include_self).reshape(call.shape)
 
@@ -67,7 +65,7 @@ def _index_reduce(
     call: Call, x: Array, axis: int, at: Array, new: Array, how: str, include_self: bool = True
 ) -> Array:
     x, axis = with_axis(x, axis)
-    places = {axis: checked(at.reshape([at.size]), x.shape[axis])}
+    places = {axis: xp.checked(at.reshape([at.size]), x.shape[axis])}
     return _reduced(x, places, new, how, include_self).reshape(call.shape)
 
 
@@ -81,18 +79,18 @@ def _index_add(call: Call, x: Array, axis: int, at: Array, new: Array, alpha: Op
 @rule("index_fill")
 def _index_fill(call: Call, x: Array, axis: int, at: Array, fill: Operand) -> Array:
     x, axis = with_axis(x, axis)
-    places = {axis: checked(at.reshape([at.size]), x.shape[axis], wraps=True)}
+    places = {axis: xp.checked(at.reshape([at.size]), x.shape[axis], wraps=True)}
     return xp.put(x, places, call.array(fill)).reshape(call.shape)
 
 
 @rule("take")
 def _take(call: Call, x: Array, at: Array) -> Array:
-    return xp.pick(x.reshape([x.size]), {0: checked(at, x.size, wraps=True)})
+    return xp.pick(x.reshape([x.size]), {0: xp.checked(at, x.size, wraps=True)})
 
 
 @rule("put")
 def _put(call: Call, x: Array, at: Array, new: Array, accumulate: bool) -> Array:
-    places = {0: checked(at.reshape([at.size]), x.size, wraps=True)}
+    places = {0: xp.checked(at.reshape([at.size]), x.size, wraps=True)}
     row, new = x.reshape([x.size]), new.reshape([at.size])
     return _reduced(row, places, new, "add" if accumulate else None).reshape(x.shape)
 
@@ -129,7 +127,7 @@ def _embedding_bag(
     is_sorted = (starts[1:] >= starts[:-1]).all()
     call.arrays.require((starts[0] == 0) & is_sorted, "needs offsets that rise from 0")
     bags = {0: xp.where(at == padding, -1, owners(starts, count) - 1)}
-    rows = xp.take(table, checked(at, table.shape[0])).widened()
+    rows = xp.take(table, xp.checked(at, table.shape[0])).widened()
     rows = rows if weights is None else rows * weights[:, None]
     how = ("sum", "mean", "max")[mode]
     if how == "max":  # A NaN counts only in the first row of its bag.

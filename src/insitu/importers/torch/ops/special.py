@@ -10,18 +10,11 @@ from .... import ir
 from ....analysis.indices import Linear
 from ... import arrays as xp
 from ...arrays import Array, Operand
+from ...stablehlo.special import polynomial
 from ..table import Call, rule
 from .elementwise import copysign
 
 _EULER = 0.5772156649015329
-
-
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """The lowest power comes first."""
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
 
 
 def _is_whole(x: Array) -> Array:
@@ -76,7 +69,7 @@ def _erfcx(call: Call, x: Array) -> Array:
     """`exp(x * x) * erfc(x)`, from its asymptotic series where that product would overflow."""
     x = x.astype(ir.F64)
     terms = [math.prod(range(1, 2 * k, 2)) * (-0.5) ** k for k in range(9)]
-    far = _polynomial(1 / (x * x), terms) / (x * math.sqrt(math.pi))
+    far = polynomial(1 / (x * x), terms) / (x * math.sqrt(math.pi))
     return xp.where(x > 25, far, (x * x).exp() * call.arrays.apply("chlo.erfc", x))
 
 
@@ -95,9 +88,9 @@ def _ndtri(call: Call, p: Array) -> Array:
 
 def _scaled_bessel_i0(x: Array) -> Array:
     z = abs(x.astype(ir.F64))
-    near = _polynomial(z * z * 0.25, [math.factorial(k) ** -2.0 for k in range(36)]) * (-z).exp()
+    near = polynomial(z * z * 0.25, [math.factorial(k) ** -2.0 for k in range(36)]) * (-z).exp()
     terms = [math.prod(range(1, 2 * k, 2)) ** 2 / (math.factorial(k) * 8**k) for k in range(24)]
-    return xp.where(z <= 20, near, _polynomial(1 / z, terms) / (math.tau * z).sqrt())
+    return xp.where(z <= 20, near, polynomial(1 / z, terms) / (math.tau * z).sqrt())
 
 
 @rule("i0", "special_i0e", "special_i1", "special_i1e")
@@ -113,7 +106,7 @@ def _bessel_series(x: Array, order: int, sign: int) -> tuple[Array, Array]:
     digammas = list(accumulate((1 / k for k in range(1, 38)), initial=-_EULER))
     terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
     weighted = [term * (digammas[k] + digammas[k + order]) / 2 for k, term in enumerate(terms)]
-    first, second = (_polynomial(x * x * (sign / 4), each) for each in (terms, weighted))
+    first, second = (polynomial(x * x * (sign / 4), each) for each in (terms, weighted))
     if order:
         first, second = first * (x / 2), second * (x / 2)
     return first, (x / 2).log() * first - second
@@ -126,7 +119,7 @@ def _bessel(call: Call, x: Array) -> Array:
     z, terms = abs(x), [1.0]
     for k in range(1, 26):
         terms.append(terms[-1] * (4 * order - (2 * k - 1) ** 2) / (8 * k))
-    p, q = (_polynomial(-1 / (z * z), terms[k::2]) * (2 / math.pi / z).sqrt() for k in (0, 1))
+    p, q = (polynomial(-1 / (z * z), terms[k::2]) * (2 / math.pi / z).sqrt() for k in (0, 1))
     phase = z - (2 * order + 1) * math.pi / 4
     cosine, sine = (call.arrays.apply(name, phase) for name in ("cosine", "sine"))
     near, regular = _bessel_series(z, order, -1)

@@ -14,11 +14,6 @@ from ..table import Call, rule
 _NO_END = 2**62
 
 
-def along(x: Array, axis: int, part: Any) -> tuple[Any, ...]:
-    """The subscript that has `part` for one axis."""
-    return (*[slice(None)] * x.axes(axis)[0], part)
-
-
 @rule("view.default", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(call: Call, x: Array, given: Any = None) -> Array:
     return x.reshape(_stated(call, given))
@@ -45,11 +40,7 @@ def _flip(call: Call, x: Array, axes: Sequence[int]) -> Array:
 
 @rule("repeat")
 def _repeat(call: Call, x: Array, counts: Sequence[Size]) -> Array:
-    sizes = [*[1] * (len(counts) - x.ndim), *x.shape]
-    paired = [size for pair in zip(counts, sizes) for size in pair]
-    return x.broadcast_to(paired, range(len(paired) - 2 * x.ndim + 1, len(paired), 2)).reshape(
-        call.shape
-    )
+    return xp.tile(x, counts).reshape(call.shape)
 
 
 def _from_the_start(call: Call, index: Size, size: Size) -> Size:
@@ -84,14 +75,14 @@ def _span(call: Call, size: Size, start: Size | None, end: Size | None, step: Si
 def _slice(
     call: Call, x: Array, axis: int, start: Size | None, end: Size | None, step: Size
 ) -> Array:
-    return x[along(x, axis, _span(call, x.shape[axis], start, end, step))]
+    return x[xp.along(x, axis, _span(call, x.shape[axis], start, end, step))]
 
 
 @rule("slice_scatter")
 def _slice_scatter(
     call: Call, x: Array, new: Array, axis: int, start: Size | None, end: Size | None, step: Size
 ) -> Array:
-    return x.updated(along(x, axis, _span(call, x.shape[axis], start, end, step)), new)
+    return x.updated(xp.along(x, axis, _span(call, x.shape[axis], start, end, step)), new)
 
 
 def _position(call: Call, index: Size, size: Size) -> Size:
@@ -103,25 +94,20 @@ def _position(call: Call, index: Size, size: Size) -> Size:
 
 @rule("select.int")
 def _select(call: Call, x: Array, axis: int, index: Size) -> Array:
-    return x[along(x, axis, _position(call, index, x.shape[axis]))]
+    return x[xp.along(x, axis, _position(call, index, x.shape[axis]))]
 
 
 @rule("select_scatter")
 def _select_scatter(call: Call, x: Array, new: Array, axis: int, index: Size) -> Array:
-    return x.updated(along(x, axis, _position(call, index, x.shape[axis])), new)
+    return x.updated(xp.along(x, axis, _position(call, index, x.shape[axis])), new)
 
 
 @rule("split_with_sizes")
 def _split(call: Call, x: Array, sizes: Sequence[Size], axis: int) -> list[Array]:
-    parts, start = [], Linear()
     for size in sizes:
         if not call.ranges.at_least(size, 0):
             call.arrays.require(call.size(size) >= 0, "has a negative size")
-    call.arrays.require_equal(sum(sizes), x.shape[axis], "sizes of the parts and of the whole")
-    for size in sizes:
-        parts.append(x[along(x, axis, slice(start, start + size))])
-        start += size
-    return parts
+    return xp.split(x, sizes, axis)
 
 
 @rule("cat")

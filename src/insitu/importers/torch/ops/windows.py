@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from .... import ir
@@ -88,9 +87,7 @@ def _average_pool(
     if divisor is None and isinstance(x.element, ir.FloatType):
         return pooling.average_pool(x, windows, counts_padding)
     if divisor is None:
-        ones = call.arrays.full(x.shape[-len(windows) :], 1, x.element)
-        ones = xp.pad(ones, [(w.low, w.high) for w in windows], int(counts_padding))
-        divisor = pooling.sum_pool(ones, [w._replace(low=0, high=0) for w in windows])
+        divisor = pooling.window_counts(x, windows, x.element, counts_padding)
     return call.arrays.apply("divide", pooling.sum_pool(x.widened(), windows), divisor)
 
 
@@ -124,20 +121,11 @@ def _adaptive_average(call: Call, x: Array) -> Array:
 
 
 @rule("adaptive_max_pool2d", "adaptive_max_pool3d")
-def _adaptive_max(call: Call, x: Array) -> list[Array]:
-    """The place is that of the first maximum, or else of the last NaN."""
+def _adaptive_max(call: Call, x: Array) -> Sequence[Array]:
     if 0 in call.shape:
         return [call.arrays.zeros(call.shape, result.element) for result in call.results]
-    lead, taken, places = x.ndim - _rank(call), x, call.size(0)
-    taps = range(lead + 1, 2 * x.ndim - lead, 2)
-    for axis, tap in enumerate(taps, lead):
-        at, _ = _adaptive_taps(call, x.shape[axis], call.shape[axis])
-        taken = xp.take(taken, at, tap - 1)
-        places = places.reshape([*places.shape, 1, 1]) * x.shape[axis] + at
-    maxima = taken.max(taps, keepdims=True)
-    first = xp.where(taken == maxima, places, math.prod(x.shape[lead:])).min(taps)
-    last_nan = xp.where(taken != taken, places, -1).max(taps)
-    return [maxima.reshape(call.shape), xp.where(last_nan < 0, first, last_nan)]
+    sizes = list(zip(x.shape, call.shape))[-_rank(call) :]
+    return pooling.maxima_and_places(x, [_adaptive_taps(call, *pair)[0] for pair in sizes])
 
 
 def _widths(x: Array, pads: Sequence[Size]) -> list[tuple[Size, Size]]:
