@@ -4,7 +4,7 @@ python benchmarks/networks.py [NETWORK...] [--types f32 int8] [--cores 1 2] [--k
 
 Needs torch, transformers, onnx, onnxscript, onnxruntime and openvino. The weights are seeded, so
 nothing is downloaded, and ONNX Runtime quantizes them. It prints a row of a table for each case.
-The share of peak counts the operations that the f32 code runs.
+The share of peak counts the operations that the f32 code runs, so Winograd's method lowers it.
 An error is against ONNX Runtime's f32 result. It exits with 1 if ours is over 1e-4, or in int8 over
 1.3 times ONNX Runtime's own.
 """

@@ -35,6 +35,7 @@ from .subnormals import SubnormalTest, repays_a_test_for_subnormals
 from .traits import has_safe_buffers, has_vector_form
 from .versions import schedule_versions
 from .weight_values import use_weight_values
+from .winograd import by_winograd
 
 # With less than this share of a block's peak, a temporary is not worth any time to save.
 _SHARE_THAT_MATTERS = 8
@@ -91,6 +92,7 @@ class DefaultSchedule:
     def finish(self) -> None:
         ops = self._use_line_buffers(self.prepare())
         ops = _regrouped(ops, self._fuse_in_strips)
+        ops = _regrouped(ops, lambda nest: by_winograd(nest, self.steps))
         ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
         _schedule_backwards(ops, self.steps)
         for function in self._functions:

@@ -19,11 +19,13 @@ from ..schedule.pack import constant_behind, with_operand
 from ..simplify.quantized.contractions import is_raw_contraction
 from .cost_model import estimate, lane_count, volume
 from .footprint import storage_of
-from .likely import likely_count
+from .likely import likely_count, likely_sizes
 from .problems import problem_of
 from .register_tiles import Access, least_cycles
 from .steps import Steps
 from .traits import has_vector_form, inner_steps, is_product, summed_product
+from .winograd.blocks import best_blocks
+from .winograd.windows import windows_of
 
 _KEEP_A_LAYOUT = {"tensor.pad", "tensor.extract_slice", "tensor.concat", *tensor.REASSOCIATIONS}
 
@@ -139,4 +141,6 @@ def _gain(nest: Nest, conv: Convolution, steps: Steps) -> float:
     inputs[conv.image] = moved(inputs[conv.image], conv.image, conv.read)
     edges = (moved(problem.edges[0], 2, conv.written),)
     changed = least_cycles(problem._replace(inputs=tuple(inputs), edges=edges))
-    return least_cycles(problem) - changed
+    windows = windows_of(nest) if problem.inputs[1 - conv.image].is_constant else None
+    _, saved = (windows and best_blocks(nest, likely_sizes(nest), windows, steps)) or (None, 0)
+    return least_cycles(problem) - changed + saved

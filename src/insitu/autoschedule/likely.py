@@ -58,3 +58,7 @@ def likely_count(value: Value) -> int:
 def likely_size(nest: Nest, loop: int) -> int:
     size = nest.sizes[loop]
     return LikelySizes()(nest.extent(loop)) if size is None else size
+
+
+def likely_sizes(nest: Nest) -> list[int]:
+    return [likely_size(nest, loop) for loop in range(len(nest.sizes))]

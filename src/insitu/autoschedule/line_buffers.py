@@ -20,8 +20,10 @@ from ..targets import Target
 from .cost_model import arithmetic_cycles, lane_count, reread_cycles, step_work, volume
 from .footprint import is_kernel, size_in_bytes
 from .layers import Layers, row_loops
+from .likely import likely_sizes
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
+from .winograd import saved_cycles
 
 # The time that may be added to a block, as a share of its own.
 _SLOWDOWN_FOR_SPEED = 0.05
@@ -104,6 +106,7 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
         negligible = 0 if is_scarce else target.costs.negligible_bytes
         most = min(int(peak * _MOST_MEMORY), peak - negligible)
         cycles = sum(_cycles(op, target) for op in layers.structured)
+        cycles -= sum(saved_cycles(Nest(op), None, steps) for op in layers.structured)
         if not target.is_bare_metal:
             cycles *= _SLOWDOWN_WITH_CACHES
         else:
@@ -247,6 +250,11 @@ class _Offer:
         for link in chain.links.values():
             times = link.height // table.rows
             cycles += (times - 1) * self._restart(link)
+            nest, steps = Nest(link.op), self.layers.steps
+            if saved := saved_cycles(nest, None, steps):  # That needs several rows at once.
+                sizes = likely_sizes(nest)
+                sizes[link.loop] = table.rows
+                cycles += saved - times * saved_cycles(nest, sizes, steps)
         return cycles
 
     def _restart(self, link: Link) -> float:

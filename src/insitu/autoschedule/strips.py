@@ -29,6 +29,7 @@ from .groups import with_producers
 from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
+from .winograd import saved_cycles
 
 _LONGEST_CHAIN = 160  # Ops, so that the pass stays linear.
 # How time is traded for memory, on every target.
@@ -282,9 +283,10 @@ def _cycles(link: Preview, steps: Steps) -> tuple[float, float]:
     packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
     cuts_rows = link.shape[-1:] != likely_shape(op.result)[-1:]
     waste = row_waste(link.shape[-1], op.result.type.element, target) if cuts_rows else 1
+    whole, part = (saved_cycles(nest, sizes, steps) for sizes in (None, link.loop_sizes))
     return (
-        volume(nest, nest.loops) * point + rereading,
-        math.prod(link.loop_sizes) * point * waste + rereading + packing,
+        volume(nest, nest.loops) * point - whole + rereading,
+        math.prod(link.loop_sizes) * point * waste - part + rereading + packing,
     )
 
 
