@@ -21,6 +21,8 @@ from insitu.runtime.memory import address_of
 # Forking is risky in a process with threads, but these children take no locks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
+SAMPLE = range(499, 517)  # Of the composed programs.
+
 
 @pytest.mark.parametrize(
     "command",
@@ -29,6 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
         "soak.py networks 0 4",
         "soak.py chains 0 6",
         "soak.py layers 0 25",
+        f"soak.py composed {SAMPLE.start} {len(SAMPLE)}",
         "fuzz.py text 0 200",
         "fuzz.py passes 0 100",
         "fuzz.py table 0 100",
@@ -39,6 +42,13 @@ def test_first_seeds(command):
     words = [sys.executable, Path(__file__).with_name(script), *arguments]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert not (os.environ.get("CI") and "skipped" in done.stdout)
+
+
+def test_the_sample_has_every_source_and_option():
+    drawn = [cases.generate(seed).features() for seed in SAMPLE]
+    assert {each["source"] for each in drawn} == set(cases.SOURCES)
+    assert [name for name in drawn[0] if len({each[name] for each in drawn}) == 1] == []
 
 
 def test_a_run_outlives_errors_crashes_and_hangs():
