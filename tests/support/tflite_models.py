@@ -148,13 +148,17 @@ def random_array(random, shape, dtype, most=None):
 
 def by_micro(graph):
     """A function that runs the model, and keeps its state."""
-    interpreter = micro.Interpreter.from_bytes(graph.packed(), arena_size=1 << 22)
+    return packed_by_micro(graph.packed(), len(graph.graph.outputs))
+
+
+def packed_by_micro(data, count):
+    interpreter = micro.Interpreter.from_bytes(data, arena_size=1 << 22)
 
     def run(*arguments):
         for position, argument in enumerate(arguments):
             interpreter.set_input(argument, position)
         interpreter.invoke()
-        return [interpreter.get_output(i) for i in range(len(graph.graph.outputs))]
+        return [interpreter.get_output(i) for i in range(count)]
 
     return run
 

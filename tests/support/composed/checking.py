@@ -1,7 +1,7 @@
 """Compiles a case with the checker on, makes its calls, and holds the results to the interpreter's.
 
 Floats may differ by what `numbers` allows, and the interpreter's are held to NumPy's in the same
-way, which checks the import. Integers have to be equal.
+way, which checks the import. Integers have to be equal, and also TFLite Micro's.
 """
 
 import contextlib
@@ -62,6 +62,19 @@ def _interpreted(case, source, arguments):
     return _played(
         case, arguments, lambda e, x, state: interpret.run(module, e.name, x, state=state)
     )
+
+
+def _suits_micro(case):
+    """TFLite Micro has one entry, one state, and the stored sizes."""
+    is_static = case.sizes in ("static", "fixed")
+    return is_static and len(case.entries) == 1 and not any(call.before for call in case.calls)
+
+
+def _by_micro(case, path, arguments):
+    from ..tflite_models import packed_by_micro
+
+    run = packed_by_micro(path.read_bytes(), len(case.entries[0].results))
+    return [run(*given) for given in arguments]
 
 
 def _operand_bits(case):
@@ -181,6 +194,8 @@ def check(seed, shows=False):
         expected, spread = _interpreted(case, source, arguments), disturbed(None)
         if case.source != "tflite-int8":
             _compare(expected, exact, exact, spread, "the interpreter")
+        elif _suits_micro(case):
+            _compare(expected, _by_micro(case, source, arguments), exact, spread, "the interpreter")
         got = _results(case, _compile(case, source), arguments, expected, Path(folder))
     if got is None:
         return "only compiled"
