@@ -64,16 +64,19 @@ def check(kind, seed, shows=False):
 
 
 def _outcome(kind, seed):
-    """What became of the program, and any refusal. That counts as a fault."""
+    """What became of the program, any refusal, which counts as a fault, and the processor's time."""
+    start = sum(os.times()[:4])
     try:
-        return check(kind, seed) or "ran", None
+        outcome = check(kind, seed) or "ran", None
     except (insitu.CompileError, insitu.InputError) as error:
-        return "refused", describe(error)
+        outcome = "refused", describe(error)
+    return *outcome, round(sum(os.times()[:4]) - start, 2)
 
 
-def _record(kind, seed, outcome, fault):
+def _record(kind, seed, outcome, fault, seconds=None):
     features = cases.generate(seed).features() if kind == "composed" else {}
-    return {"kind": kind, "seed": seed, "outcome": outcome, "fault": fault, "features": features}
+    record = {"kind": kind, "seed": seed, "outcome": outcome, "fault": fault}
+    return record | {"seconds": seconds, "features": features}
 
 
 def _read(log, kind):

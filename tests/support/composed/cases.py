@@ -24,10 +24,10 @@ SOURCES = {
     "stablehlo": Source(16, "as_mlir"),
     "tosa": Source(12, "as_mlir"),
     "onnx": Source(14, "as_onnx", ("onnx",), _NO_STATE),
-    "onnx-qdq": Source(10, "as_onnx", ("onnx",), (*_NO_STATE, "loop")),
+    "onnx-qdq": Source(10, "as_onnx", ("onnx",), (*_NO_STATE, "loop", "nan")),
     "tflite": Source(10, "as_tflite", ("tflite", "tflite_micro"), _TFLITE),
     "tflite-int8": Source(
-        13, "as_tflite", ("tflite", "tflite_micro"), (*_TFLITE, "norm", "quantize")
+        13, "as_tflite", ("tflite", "tflite_micro"), (*_TFLITE, "norm", "quantize", "nan")
     ),
     "jax": Source(3, "as_jax", ("jax",), _NO_STATE),
     "torch": Source(2, "as_torch", ("torch",), ("entries", "open strides")),
@@ -55,7 +55,8 @@ class Case(NamedTuple):
     options: dict  # Of `insitu.compile`.
     caller: str  # "python", "pickle", "pickle elsewhere" or "c".
     weights_file: bool
-    calls: list
+    calls: tuple = ()
+    has_nan: bool = False  # In an argument of the last call.
 
     def features(self):
         """For each way in which cases differ, this one's choice."""
@@ -75,6 +76,7 @@ class Case(NamedTuple):
             "donate": bool(options["donate"]),
             "caller": self.caller,
             "weights_file": self.weights_file,
+            "nan": self.has_nan,
         }
 
 
@@ -171,18 +173,7 @@ def generate(seed):
     elif bits:  # A weight is left alone if it is small beside the first cache.
         setting = setting._replace(caches=rng.choice([(256, 1024), (1024, 4096), (1024, 65536)]))
     weights_file = caller == "c" and rng.random() < 0.6
-    case = Case(
-        seed,
-        source,
-        entries,
-        builder.steps,
-        most,
-        sizes,
-        setting,
-        options,
-        caller,
-        weights_file,
-        [],
-    )
+    model = entries, builder.steps, most, sizes
+    case = Case(seed, source, *model, setting, options, caller, weights_file)
     options["sizes"] = _bounds(case, rng) if sizes in ("bounded", "fixed") else None
-    return case._replace(calls=_calls(case, rng))
+    return case._replace(calls=_calls(case, rng), has_nan=draws("nan", 0.15))

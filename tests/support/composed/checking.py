@@ -147,7 +147,7 @@ def _results(case, program, arguments, expected, folder):
 
 
 def _compare(got, wanted, exact, disturbed, who):
-    for number, results in enumerate(zip(got, wanted, exact, *disturbed, strict=True)):
+    for number, results in enumerate(zip(got, wanted, exact, *disturbed)):
         for position, (x, y, true, *others) in enumerate(zip(*results, strict=True)):
             what = f"{who}: result {position} of call {number}"
             if y.dtype.kind == "f":
@@ -164,17 +164,41 @@ def _written(case, folder):
     )
 
 
+def _show(case, source):
+    print(re.sub('"0x[0-9a-fA-F]+"', '"..."', model_of(source).portable().source.text))
+    for name in case._fields[3:]:
+        print(f"// {name}: {getattr(case, name)}", flush=True)
+
+
+def _with_nan(case, arguments):
+    last = [x.copy() for x in arguments[-1]]
+    if last[0].dtype.kind == "f":
+        last[0].flat[case.seed * 7919 % last[0].size] = np.nan
+    return [*arguments[:-1], last]
+
+
+def _without_nans(case, got, wanted):
+    """Each NaN is kept, and none spreads. But attention may skip a key that is masked."""
+    is_nan = np.isnan(wanted)
+    differs = np.isnan(got) & ~is_nan if "causal" in case.steps else np.isnan(got) != is_nan
+    assert not differs.any(), f"{np.isnan(got).sum()} NaNs for {is_nan.sum()}, in {got.shape}"
+    return np.where(is_nan, 0, got), np.where(is_nan, 0, wanted)
+
+
 def check(seed, shows=False):
     """Returns None, "only compiled", or "skipped" if the source's package is missing."""
     case = generate(seed)
     if not all(map(importlib.util.find_spec, SOURCES[case.source].needs)):
         return "skipped"
-    arguments, named = _arguments(case), targets.named
-    exact = _played(case, arguments, Exact().run)
+    floats, named, is_int8 = _arguments(case), targets.named, case.source == "tflite-int8"
+    arguments = [[_as_int8(x) for x in given] for given in floats] if is_int8 else floats
+    arguments = _with_nan(case, arguments) if case.has_nan else arguments
+    exact = _played(case, floats, Exact().run)
 
     def disturbed(bits):
-        signs = () if case.source == "tflite-int8" else (-1, 1)
-        return [_played(case, arguments, Disturbed(sign, bits).run) for sign in signs]
+        return [
+            _played(case, floats, Disturbed(sign, bits).run) for sign in (-1, 1) * (not is_int8)
+        ]
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -182,30 +206,20 @@ def check(seed, shows=False):
     ):
         source = _written(case, Path(folder))
         if shows:
-            text = re.sub('"0x[0-9a-fA-F]+"', '"..."', model_of(source).portable().source.text)
-            print(
-                text,
-                *(f"// {name}: {getattr(case, name)}" for name in case._fields[3:]),
-                sep="\n",
-                flush=True,
-            )
-        if case.source == "tflite-int8":
-            arguments = [[_as_int8(x) for x in given] for given in arguments]
+            _show(case, source)
         expected, spread = _interpreted(case, source, arguments), disturbed(None)
-        if case.source != "tflite-int8":
-            _compare(expected, exact, exact, spread, "the interpreter")
+        if not is_int8:
+            _compare(expected[: len(exact) - case.has_nan], exact, exact, spread, "the interpreter")
         elif _suits_micro(case):
             _compare(expected, _by_micro(case, source, arguments), exact, spread, "the interpreter")
         got = _results(case, _compile(case, source), arguments, expected, Path(folder))
     if got is None:
         return "only compiled"
-    _compare(
-        got,
-        expected,
-        exact,
-        disturbed(bits) if (bits := _operand_bits(case)) else spread,
-        "native code",
-    )
+    if case.has_nan:
+        pairs = zip(got[-1], expected[-1], strict=True)
+        got[-1], expected[-1] = zip(*(_without_nans(case, *pair) for pair in pairs))
+    spread = disturbed(bits) if (bits := _operand_bits(case)) else spread
+    _compare(got, expected, exact, spread, "native code")
     return None
 
 

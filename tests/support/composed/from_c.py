@@ -98,7 +98,7 @@ def compiler_for(program):
     if target.board:
         flags = target.architecture.library_flags(set(target.enabled_features))
         return [f"{target.architecture.gnu_triple}-gcc", *flags]
-    return [f"{target.architecture.gnu_triple}-gcc", "-fPIC"]
+    return [f"{target.architecture.gnu_triple}-gcc", "-static"]
 
 
 def results_from_c(case, program, arguments, expected, folder):
@@ -108,13 +108,14 @@ def results_from_c(case, program, arguments, expected, folder):
     lines *= bool(program.state_bytes)
     for each in zip(case.calls, arguments, expected):
         lines += _call(case, *each, program, header, given)
-    start = "void _start" if program.is_emulated else "int main"
+    start = "void _start" if target.board else "int main"
     (folder / "main.c").write_text("\n".join([_START, f"{start}(void) {{", *lines, "finish(); }"]))
     (folder / "given").write_bytes(given)
     (folder / "model.weights").touch()
     compiler, command = [*compiler_for(program), "-Werror", "-pipe", "main.c"], []
     if program.is_emulated:
         command = qemu.command(program._generated, program._machine.vector_bits)
+    if target.board:
         _run(*compiler, "-c", folder=folder)
         needs = header.partition("The code needs")[2].partition(".")[0].replace("*", "")
         needs = [name.strip() for name in needs.split(",") if "symbol" not in name]

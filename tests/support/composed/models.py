@@ -174,6 +174,7 @@ class Builder:
         if len(x.shape) != 3 or self.elements([*x.shape[:2], x.shape[1]]) > _MOST_ELEMENTS:
             return None
         width, is_causal = x.shape[-1], "causal" not in self.lacks and self.rng.random() < 0.4
+        self.steps |= {"causal"} if is_causal else set()
         parts = [x, self.rng.choice(self.alike(x)), self.rng.choice([x, g.unary("abs", x)])]
         if self.rng.random() < 0.3:
             parts[self.rng.randrange(3)] = self.product(x, width)
