@@ -122,6 +122,65 @@ def test_the_rewrite_keeps_what_the_interpreter_gives(written):
     assert written == [True]
 
 
+def guarded(scores):
+    """As PyTorch's attention: a query that sees no key gives zeros."""
+    highest = scores.max(-1, keepdims=True)
+    powers = jnp.exp(scores - jnp.where(highest == -jnp.inf, 0, highest))
+    total = powers.sum(-1, keepdims=True)
+    return powers / jnp.where(total == 0, 1, total)
+
+
+def with_a_sink(scores):
+    highest = jnp.maximum(scores.max(-1, keepdims=True), 2.0)
+    powers = jnp.exp(scores - highest)
+    return powers / (powers.sum(-1, keepdims=True) + jnp.exp(2 - highest))
+
+
+def divided_last(scores, v):
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    return powers @ v / powers.sum(-1, keepdims=True)
+
+
+SPELLINGS = {
+    "guarded": lambda s, v: guarded(s) @ v,
+    "sink": lambda s, v: with_a_sink(s) @ v,
+    "without NaN": lambda s, v: jnp.where(jnp.isnan(p := jax.nn.softmax(s)), 0, p) @ v,
+    "divided last": divided_last,
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_blocks_of_keys_keep_what_is_not_finite(name):
+    def function(q, k, v, bias):
+        return SPELLINGS[name](q @ k.T + bias, v)
+
+    keys = 4001
+    arrays = q, _, v, bias = normal((17, 8), (keys, 8), (keys, 16), (17, keys))
+    program = compiled(function, *arrays, threads=1)
+    assert program.arena_bytes < 16 * keys * 4 / 4
+    bias[0], bias[1, :-3], bias[2, 5:], bias[3] = -np.inf, -np.inf, -np.inf, LOWEST
+    bias[4, 0], bias[5, -1], bias[6, 700], bias[7], q[8, 0] = np.nan, np.nan, np.inf, -1e4, np.nan
+    bias[9], bias[10] = np.arange(keys), -np.arange(keys)
+    v[:, 0], v[900, 1] = 1e30 if name == "divided last" else 2e38, np.nan
+    for last in (11, 0, 4, 6):  # The last query goes alone.
+        bias[-1] = bias[last]
+        np.testing.assert_allclose(program(*arrays)[0], jax.jit(function)(*arrays), 2e-4, 2e-5)
+
+
+def test_scratch_does_not_grow_with_an_open_number_of_keys(written):
+    def function(q, k, v):
+        return jax.nn.softmax(q @ k.T) @ v
+
+    (keys,) = jax.export.symbolic_shape("keys")
+    spec = jax.ShapeDtypeStruct((keys, DEPTH), np.float32)
+    (q,) = normal((33, DEPTH))
+    program = compiled(function, q, spec, spec, sizes={"keys": (1, 1 << 20)}, threads=1)
+    assert written == [False] and program.arena_bytes < 1 << 16
+    for count in (1, 9000):
+        k, v = normal((count, DEPTH), (count, DEPTH))
+        assert_close(program(q, k, v)[0], jax.jit(function)(q, k, v))
+
+
 def test_long_values_that_lie_between_those_of_other_heads(written):
     def function(*arrays):
         return attending(lambda s: s)(*(x.swapaxes(0, 1) for x in arrays)).swapaxes(0, 1)

@@ -10,7 +10,8 @@ import math
 from collections.abc import Container, Set
 from typing import NamedTuple
 
-from ..ir import byte_size
+from ..dialects.common.slices import Slice, kept_dimensions
+from ..ir import SLICE, Value, byte_size
 from ..schedule.nest import Nest, axes
 from ..targets import Target
 from .cost_model import estimate, lane_count, volume
@@ -206,12 +207,26 @@ def _thrashes(nest: Nest, position: int, tile: RegisterTile, target: Target) -> 
     extent = nest.sizes[tile.along]
     if extent is None:
         return True
+    if inner_steps(nest.maps[position], type.shape) == {tile.along: 1}:
+        extent = max(extent, _row_distance(nest.op.operands[position]))
     if extent <= 2 * tile.width:
         return False
     # Rows that are a multiple of a large power of two apart fall into few of the cache's sets.
     size = byte_size(type.element)
     footprint = max(math.gcd(extent * size, target.costs.l1_way_bytes), tile.width * size)
     return volume(nest, nest.reductions) * footprint > target.l1_bytes
+
+
+def _row_distance(operand: Value) -> int:
+    """In elements, if it is a slice that leaves out axes between its last two, as one head does."""
+    view = operand.defined_as(SLICE)
+    if view is None or operand.type.rank < 2:
+        return 0
+    source = view.operands[0].type.shape
+    kept = kept_dimensions(Slice.of(view).shape, operand.type.shape)
+    if not kept or kept[-2] + 1 == kept[-1]:
+        return 0
+    return math.prod(map(estimate, source[kept[-2] + 1 :]))
 
 
 def even_size(extent: int | None, most: int) -> int:

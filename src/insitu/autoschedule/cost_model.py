@@ -34,7 +34,7 @@ from .likely import TYPICAL_SIZE, likely_size
 
 _TYPICAL_TRIPS = 16  # Of a loop that has no bounds. Also the step of one whose step is unknown.
 _MOST_CYCLES = 1e15  # Keeps deep nests finite.
-_OVERHEAD_THAT_MATTERS = 1 / 32  # As a share of a loop's trip.
+OVERHEAD_THAT_MATTERS = 1 / 32  # As a share of the work.
 
 # These only rearrange, or compute addresses, and mostly fold into other instructions.
 _FREE = {IN_BOUNDS, "ub.poison", "affine.apply", "linalg.index"}
@@ -111,7 +111,7 @@ def is_memory_bound(op: Operation, costs: Costs) -> bool:
 
 def repays_unrolling(trips: int, vectors: float, costs: Costs) -> bool:
     """For a loop with so many trips in all, and multiply-adds on so many registers in each."""
-    matters = costs.loop_overhead >= _OVERHEAD_THAT_MATTERS * vectors / costs.issue_width
+    matters = costs.loop_overhead >= OVERHEAD_THAT_MATTERS * vectors / costs.issue_width
     return matters and trips * costs.loop_overhead >= costs.unroll * costs.code_price
 
 
@@ -163,9 +163,14 @@ def row_waste(row: int, element: Type, target: Target) -> float:
     return -(-row // width) * width / row
 
 
+def cached_bytes(target: Target) -> int:
+    """The most that are still in the second cache when they are used again."""
+    return int(target.l2_bytes * target.costs.share_that_stays_cached)
+
+
 def reread_cycles(size: float, target: Target) -> float:
     """What it adds to a kernel to read so many bytes that were used a moment ago."""
-    if size > target.l2_bytes * target.costs.share_that_stays_cached:
+    if size > cached_bytes(target):
         return memory_cycles(size, target)
     return size / target.costs.l2_bandwidth * target.costs.unhidden_rereading
 

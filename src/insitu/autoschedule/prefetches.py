@@ -16,6 +16,7 @@ from ..targets import Costs
 from .traits import inner_steps
 
 _SHARES_OF_AN_OPEN_LOOP = 4  # Further tiles ask for the same lines again.
+_MOST_UNROLLED_LINES = 8
 
 
 class NextPanel(NamedTuple):
@@ -122,6 +123,23 @@ def fetch_next_tile(
             point = [place.get(index, 0) for index in range(len(nest.sizes))]
             _fetch(builder, operand, nest.maps[position].results, point)
     builder.op("scf.yield")
+
+
+def fetch_box(builder: Builder, source: Value, box: Slice, line_bytes: int) -> None:
+    """Fetch a part of a tensor, which may reach past its end."""
+    point, rank = list(box.offsets), len(box.sizes)
+    line, width = line_bytes // byte_size(source.type.element), box.sizes[-1]
+    is_unrolled = isinstance(width, int) and width <= _MOST_UNROLLED_LINES * line
+    for axis, size in enumerate(box.sizes[: rank - is_unrolled]):
+        if size != 1:
+            end, step = _sum(builder, [point[axis], size]), line if axis == rank - 1 else 1
+            loop = scf.build_for(builder, point[axis], end, step, [])
+            point[axis], builder = (
+                loop.body.args[0],
+                Builder.before(builder.inside(loop.body).op("scf.yield")),
+            )
+    for column in range(0, width, line) if is_unrolled and isinstance(width, int) else [0]:
+        _fetch(builder, source, [*map(dim, range(rank - 1)), dim(rank - 1) + column], point)
 
 
 def _line(shaped: Value, costs: Costs) -> int:

@@ -57,6 +57,15 @@ class Axis:
         return self.length.factor if self.length.open is None else None
 
     @property
+    def most(self) -> int | None:
+        if self.static is not None:
+            return self.static
+        assert isinstance(self.extent, Extent)
+        prover = Prover()
+        bound = prover.most(prover.size(*self.extent))
+        return None if bound is None else bound // self.divisor
+
+    @property
     def likely(self) -> int:
         return self.static or max(LikelySizes()(self.extent) // self.divisor, 1)
 

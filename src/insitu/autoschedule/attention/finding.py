@@ -1,9 +1,11 @@
 """Finds attention in structured ops, however a framework spelled it: a product whose result goes
-only to a second one, through elementwise ops, reshapes and reductions along what that one sums."""
+only to a second one, through elementwise ops, reshapes and reductions along what that one sums.
+Those reductions may also join the result later, as a divisor or a zero point's share does."""
 
 from __future__ import annotations
 
 import contextlib
+import heapq
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +13,7 @@ from typing import NamedTuple
 from ...analysis.indices import Prover
 from ...dialects import arith, linalg
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
-from ...ir import INDEX, FloatType, Operation, ShapedType, Value
+from ...ir import CAST, INDEX, RESHAPE, SLICE, Operation, ShapedType, Value, bit_width
 from ...ir.loops import Extent
 from ...schedule.combiners import combiners
 from ...schedule.fuse_elementwise import computes_nothing, is_elementwise
@@ -20,11 +22,12 @@ from ...schedule.pack import constant_behind
 from ...schedule.shaped import are_equal
 from ..cost_model import work
 from ..steps import Steps
+from ..traits import summed_product
 from .axes import Axis, Layout, regrouped, uncut
 from .terms import Computed, Position, Read, Reduced, Scalar, Term, depending_on, walk
 
 # These keep the work for each product bounded.
-_MOST_OPS = 48
+_MOST_OPS = 192  # With those in their bodies. Quantizing takes a dozen each time.
 _MOST_DEPTH = 12  # Of the ops behind an operand or a mask.
 _MOST_BODY_OPS = 12
 _MOST_MASK_WORK = 4  # Of an op that each block computes again.
@@ -32,18 +35,24 @@ _LEAST_SCALE = 2.0**-12
 
 
 class Attention(NamedTuple):
-    last: Operation  # The second product, or a transpose of it.
+    last: Operation  # The second product, or an op that finishes or transposes its result.
     layout: Layout  # Of the result of `last`.
+    result: Term
     mixed: Reduced  # The sum of `weights` times `values`, along the keys.
     weights: Term
     values: Term
     scores: Reduced  # The sum of `queries` times `keys`.
     queries: Term
-    keys: Term
+    keys: Term  # Factors that are integers are given as they are before they are widened.
 
     @property
     def key(self) -> Axis:
         return self.mixed.axis
+
+    @property
+    def folds(self) -> list[Reduced]:
+        """The reductions along the keys."""
+        return [t for t in walk(self.result) if isinstance(t, Reduced) and t.axis is self.key]
 
     @property
     def given(self) -> list[Term]:
@@ -64,13 +73,9 @@ class _Mismatch(Exception):
 
 def find_attention(first: Operation, steps: Steps) -> Attention | None:
     """The attention whose scores `first` computes."""
-    found = _ops_up_to_a_product(first) if _is_product(first) else None
-    if found is None:
-        return None
-    between, second = found
-    for last in dict.fromkeys((_last_transpose(second), second)):
+    for inside, second in _regions(first) if _is_product(first) else ():
         with contextlib.suppress(_Mismatch):
-            return _Tracer(first, between, second, steps).attention(last)
+            return _Tracer(first, set(inside), second, steps).attention(inside[-1])
     return None
 
 
@@ -97,15 +102,15 @@ def _is_product(op: Operation) -> bool:
     if not linalg.is_structured(op) or len(op.operands) != 3 or not _is_plain(op):
         return False
     nest = Nest(op)
-    found = combiners(nest) if nest.reductions else None
-    if not found or found[0].op.name != "arith.addf" or not found[0].term.defined_by("arith.mulf"):
+    if not nest.reductions or not summed_product(nest):
         return False
     return not any(map(constant_behind, nest.inputs))  # Weights have a layout of their own.
 
 
 def _is_reshape(op: Operation) -> bool:
-    if op.name != "tensor.extract_slice":
-        return op.name in ("tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
+    if not op.has(SLICE):
+        is_regrouping = op.has(RESHAPE) and "reassociation" in op.props
+        return is_regrouping or op.has(CAST)
     source, box = op.operands[0], Slice.of(op)
     return all(
         (constant_int(offset), constant_int(stride)) == (0, 1)
@@ -114,37 +119,61 @@ def _is_reshape(op: Operation) -> bool:
     )
 
 
-def _ops_up_to_a_product(first: Operation) -> tuple[set[Operation], Operation] | None:
-    reached, ends = [first], set[Operation]()
-    for op in reached:
-        if len(op.result.uses) > _MOST_OPS or len(reached) > _MOST_OPS:
-            return None
-        for user in op.result.users():
-            if user.parent is not first.parent:
-                return None
-            if _is_product(user):
-                ends.add(user)
-            elif not (_is_plain(user) or _is_reshape(user)):
-                return None
-            elif user not in reached:
-                reached.append(user)
-    reduces = any(linalg.is_structured(op) and Nest(op).reductions for op in reached[1:])
-    return (set(reached), ends.pop()) if reduces and len(ends) == 1 else None
-
-
-def _last_transpose(op: Operation) -> Operation:
-    """The result is written as its reader takes it, which joins the heads again."""
-    last = op
-    for _ in range(_MOST_DEPTH):
-        if len(op.result.uses) != 1 or (op := op.result.users()[0]).parent is not last.parent:
-            break
-        if _is_plain(op) and computes_nothing(op) and len(op.operands) == 2:
-            if op.operands[0].op is None or not (nest := Nest(op)).visits_once(nest.maps[0]):
+def _regions(first: Operation) -> list[tuple[list[Operation], Operation]]:
+    """The ops that may be an attention, in order, and the second product among them. Only the last
+    one's result is used elsewhere. The best choice comes first: it also writes the result as its
+    reader takes it, narrowed and with the heads joined again."""
+    inside, pending, seen = list[Operation](), [(first.order, first)], {first}
+    second, ends, count = None, list[int](), 0
+    while pending and count <= _MOST_OPS:
+        _, op = heapq.heappop(pending)
+        if op is not first and _is_product(op):
+            if second:
                 break
-            last = op
-        elif not _is_reshape(op):
+            second = op
+        elif not (_is_reshape(op) or (_is_plain(op) and (not ends or _only_converts(op, seen)))):
             break
-    return last
+        inside.append(op)
+        count += len(body_ops(op)) + 1 if op.regions and not ends else 1
+        if second and not pending and (not ends or _moves_or_narrows(op)):
+            ends.append(len(inside))
+        users = op.result.users() if len(op.result.uses) <= _MOST_OPS else []
+        if not users or any(user.parent is not first.parent for user in users):
+            break
+        for user in set(users) - seen:
+            seen.add(user)
+            heapq.heappush(pending, (user.order, user))
+    if second is None or not ends:
+        return []
+    between = (op for op in inside[1 : ends[0]] if op is not second)
+    if not any(linalg.is_structured(op) and Nest(op).reductions for op in between):
+        return []
+    return [(inside[:end], second) for end in dict.fromkeys((ends[-1], ends[0]))]
+
+
+def _only_converts(op: Operation, inside: set[Operation]) -> bool:
+    """Whether it is elementwise, and all else that it reads is one number."""
+    nest = Nest(op)
+    return not nest.reductions and all(
+        nest.visits_once(map) if value.op in inside else _number_in(value) is not None
+        for value, map in zip(nest.inputs, nest.maps)
+    )
+
+
+def _moves_or_narrows(op: Operation) -> bool:
+    if not linalg.is_structured(op):
+        return False
+    read = max(bit_width(value.type.element) for value in op.operands)
+    return computes_nothing(op) or bit_width(op.result.type.element) < read
+
+
+def _number_in(value: Value) -> float | None:
+    """That of which it is a constant or a fill."""
+    if (fill := value.op) and linalg.is_structured(fill) and computes_nothing(fill):
+        made = fill.body.terminator.operands[0]
+        value = fill.operands[made.index] if made in fill.body.args else made
+    found = arith.uniform(value)
+    return None if found is None else found.value
 
 
 class _Tracer:
@@ -161,32 +190,31 @@ class _Tracer:
         self.products: dict[Operation, Reduced] = {}
 
     def attention(self, last: Operation) -> Attention:
-        result, layout = last.result, None
+        value, layout = last.result, None
         whole = [
-            () if size == 1 else (Axis(Extent(result, axis), self.prover),)
-            for axis, size in enumerate(result.type.shape)
+            () if size == 1 else (Axis(Extent(value, axis), self.prover),)
+            for axis, size in enumerate(value.type.shape)
         ]
         while layout != (layout := tuple(map(uncut, whole))):  # Until no axis is cut any more.
             self.known, self.products = {}, {}
             try:
-                mixed = self.trace(result, layout, _MOST_DEPTH, is_mask=False)
+                result = self.trace(value, layout, _MOST_DEPTH, is_mask=False)
             except _Mismatch:
                 if layout == tuple(map(uncut, whole)):
                     raise
-        scores = self.products.get(self.first)
-        if mixed is not self.products.get(self.second) or scores is None:
+        scores, mixed = self.products.get(self.first), self.products.get(self.second)
+        if mixed is None or scores is None:
             raise _Mismatch
         keys, queries = self._factors(scores, lambda term: self.key in term.axes)
         weights, values = self._factors(mixed, lambda term: _contains(term, scores))
         every = {axis for group in layout for axis in group}
         if mixed.axes != every or not weights.axes <= scores.axes or self.key not in values.axes:
             raise _Mismatch
-        if not all(isinstance(term.type, FloatType) for term in (mixed, scores)):
-            raise _Mismatch
         if not (self.key in weights.axes and self.feature in keys.axes & queries.axes):
             raise _Mismatch
         queries, keys = _with_the_scale_on_queries(scores, queries, keys)
-        return Attention(last, layout, mixed, weights, values, scores, queries, keys)
+        weights, values, queries, keys = map(_narrow, (weights, values, queries, keys))
+        return Attention(last, layout, result, mixed, weights, values, scores, queries, keys)
 
     def _factors(self, product: Reduced, is_first: Callable[[Term], bool]) -> tuple[Term, Term]:
         left, right = product.operands[1].operands
@@ -229,10 +257,7 @@ class _Tracer:
         (product,) = op.body.terminator.operands
         for factor in product.op.operands if product.op and not self.steps.strict_fp else ():
             given = op.operands[factor.index] if factor in op.body.args else factor
-            if (fill := given.op) and linalg.is_structured(fill) and computes_nothing(fill):
-                (made,) = fill.body.terminator.operands
-                given = fill.operands[made.index] if made in fill.body.args else made
-            if (number := arith.uniform(given)) is not None and _is_scale(number.value):
+            if _is_scale(_number_in(given)):
                 return True
         return False
 
@@ -248,7 +273,7 @@ class _Tracer:
                 if (groups := regrouped(group, source, joined, self.prover)) is None:
                     return None
                 found += groups
-        elif op.name == "tensor.extract_slice":
+        elif op.has(SLICE):
             kept = kept_dimensions(Slice.of(op).shape, op.result.type.shape) or ()
             given = dict(zip(kept, layout))
             found = tuple(given.get(axis, ()) for axis in range(source.type.rank))
@@ -296,6 +321,10 @@ class _Tracer:
 
 def _contains(term: Term, part: Term | Operation) -> bool:
     return any(each is part or getattr(each, "origin", None) is part for each in walk(term))
+
+
+def _narrow(factor: Term) -> Term:
+    return factor.operands[0] if factor.is_op(*arith.INTEGER_EXTENSIONS) else factor
 
 
 def _is_scale(number: float | None) -> bool:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from ...dialects.arith import FLOAT_CASTS
 from ...ir import FloatType
 from .finding import Attention
-from .terms import Computed, Number, Reduced, Term, depending_on, walk
+from .softmax import Softmax, is_maximum, is_test_for_nan
+from .terms import Computed, Number, Term, depending_on, walk
 
 # A key is excluded if its bias is at most this. Of data that is added, such as a squared distance,
 # much more is asked than of a constant that a condition selects: a score could make up for it.
@@ -21,27 +22,21 @@ _SELECTED = -1e9
 _ADDED = -1e30
 _MOST_SCALE, _MOST_CAP = 16.0, 1e4  # Factors of a score, and of its hyperbolic tangent.
 
-_MAXIMA = ("arith.maximumf", "arith.maxnumf")
-
 
 class Mask(NamedTuple):
     bias: Term
     threshold: float
 
 
-def mask_of(attention: Attention) -> Mask | None:
-    scored = depending_on(attention.scores, attention.mixed)
-    sums = [
-        t for t in walk(attention.weights) if isinstance(t, Reduced) and t.axis is attention.key
-    ]
-    maxima = [term for term in sums if term.name in _MAXIMA]
-    if len(maxima) != 1:
-        return None
-    logits, zeros = maxima[0].operands[1], _zeros(attention.weights, maxima[0])
-    others = (each for each in sums if each is not maxima[0])
-    if not all(each.name == "arith.addf" and each.operands[1] in zeros for each in others):
-        return None
-    if attention.weights not in zeros or logits not in scored:
+def mask_of(attention: Attention, softmax: Softmax) -> Mask | None:
+    scored, logits = depending_on(attention.scores, attention.mixed), softmax.logits
+    zeros = _zeros(attention.weights, softmax.powers)
+    for fold in attention.folds:
+        added = attention.weights if fold is attention.mixed else fold.operands[1]
+        is_sum = fold.name == "arith.addf" and added in zeros
+        if not (is_sum or (is_maximum(fold) and _is_at_most(added, logits))):
+            return None
+    if logits not in scored:
         return None
 
     biases: dict[Term, Term] = {attention.scores: Number(attention.scores.type, 0.0)}
@@ -75,9 +70,16 @@ def _passes_a_score_on(term: Term, scored: set[Term]) -> bool:
         return 0 < (other.number or 0) <= (_MOST_CAP if score.is_op("math.tanh") else _MOST_SCALE)
     if term.is_op("arith.divf"):
         return score is term.operands[0] and (other.number or 0) >= 1 / _MOST_SCALE
-    return term.is_op("arith.addf", *_MAXIMA) or (
-        term.is_op("arith.subf") and score is term.operands[0]
-    )
+    is_difference = term.is_op("arith.subf") and score is term.operands[0]
+    return term.is_op("arith.addf") or is_maximum(term) or is_difference
+
+
+def _is_at_most(term: Term, logits: Term) -> bool:
+    """Whether it is the logit, or stands for one that is NaN."""
+    if term is logits or not term.is_op("arith.select"):
+        return term is logits
+    condition, if_nan, otherwise = term.operands
+    return otherwise is logits and if_nan.number == -math.inf and is_test_for_nan(condition, logits)
 
 
 def _is_one_of_few_numbers(term: Term) -> bool:
@@ -86,20 +88,11 @@ def _is_one_of_few_numbers(term: Term) -> bool:
     return term.number is not None
 
 
-def _zeros(weights: Term, highest: Reduced) -> set[Term]:
+def _zeros(weights: Term, powers: Term) -> set[Term]:
     """The terms that are zero at a key whose logit is far below the highest one."""
-    high, zeros, logits = set[Term]([highest]), set[Term](), highest.operands[1]
+    zeros = {powers}
     for term in walk(weights):
-        first = next(iter(term.operands), None)
-        if term.is_op(*_MAXIMA) and not high.isdisjoint(term.operands):
-            high.add(term)
-        elif term.is_op("arith.select") and term.operands[2] in high:
-            if _is_test_for_minus_infinity(term.operands[0], term.operands[2]):
-                high.add(term)
-        elif term.is_op("math.exp") and first is not None and first.is_op("arith.subf"):
-            if first.operands[0] is logits and first.operands[1] in high:
-                zeros.add(term)
-        elif term.is_op("arith.select"):
+        if term.is_op("arith.select"):
             if all(each in zeros or each.number == 0 for each in term.operands[1:]):
                 zeros.add(term)
         elif term.is_op("arith.mulf", "arith.divf", *FLOAT_CASTS):
@@ -107,10 +100,3 @@ def _zeros(weights: Term, highest: Reduced) -> set[Term]:
             if not zeros.isdisjoint(factors):
                 zeros.add(term)
     return zeros
-
-
-def _is_test_for_minus_infinity(condition: Term, tested: Term) -> bool:
-    if not isinstance(condition, Computed) or condition.name != "arith.cmpf":
-        return False
-    left, right = condition.operands
-    return condition.props["predicate"] == "oeq" and left is tested and right.number == -math.inf

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...dialects import arith
@@ -63,6 +63,16 @@ class Read(Term):
 
 
 @dataclass(eq=False)
+class Carried(Term):
+    """What a loop has gathered so far."""
+
+    along: frozenset[Axis]
+
+    def _own_axes(self) -> Iterable[Axis]:
+        return self.along
+
+
+@dataclass(eq=False)
 class Position(Term):
     group: Group
 
@@ -90,18 +100,32 @@ class Reduced(Term):
         self.axes -= {self.axis}
 
 
-def walk(root: Term) -> Iterator[Term]:
+def call(name: str, *operands: Term) -> Term:
+    """An op whose result has the type of its last operand."""
+    return Computed(operands[-1].type, name, operands=operands)
+
+
+def walk(*roots: Term) -> list[Term]:
     """Each term once, after its operands."""
-    seen: set[Term] = set()
+    seen: dict[Term, None] = {}
 
-    def visit(term: Term) -> Iterator[Term]:
+    def visit(term: Term) -> None:
         if term not in seen:
-            seen.add(term)
             for operand in term.operands:
-                yield from visit(operand)
-            yield term
+                visit(operand)
+            seen[term] = None
 
-    return visit(root)
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def substituted(root: Term, known: dict[Term, Term]) -> Term:
+    """With terms replaced as `known` says, to which it adds those that it makes."""
+    if root not in known:
+        operands = tuple(substituted(operand, known) for operand in root.operands)
+        known[root] = root if operands == root.operands else replace(root, operands=operands)
+    return known[root]
 
 
 def depending_on(source: Term, root: Term) -> set[Term]:

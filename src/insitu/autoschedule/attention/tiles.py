@@ -11,8 +11,9 @@ from ...ir import INDEX, AffineMap, Builder, Value
 from ...ir.affine import dim
 from ...provenance import fused
 from ...schedule.shaped import unit_slice
+from ..prefetches import fetch_box
 from .axes import Axis, expanded, spread
-from .terms import Computed, Number, Position, Read, Reduced, Scalar, Term
+from .terms import Carried, Computed, Number, Position, Read, Reduced, Scalar, Term, walk
 
 
 class Span(NamedTuple):
@@ -54,11 +55,36 @@ class Tiles:
         if term not in self.stored:
             axes = self.axes_of(term.axes)
             if isinstance(term, Reduced):
-                value = self.accumulate(term, self.computed(term.operands[0], axes), axes)
+                value = self._generic(term.operands[1], self._start(term, axes), axes, term)
             else:
                 value = self.computed(term, axes)
             self.keep(term, value, axes)
         return self.stored[term]
+
+    def in_order(self, term: Term, axes: Sequence[Axis]) -> Value:
+        """Its tile, with the axes in that order."""
+        if list(axes) == self.axes_of(term.axes):
+            return self.store(term).value
+        return self.computed(term, axes)
+
+    def fetch(self, term: Term, line_bytes: int) -> None:
+        """Ask the caches for what the term reads."""
+        for read in walk(term):
+            if isinstance(read, Read) and self.axes_of(read.axes):
+                source = expanded(self.builder, read.source, read.layout)
+                fetch_box(self.builder, source, self.box(spread(read.layout)), line_bytes)
+
+    def after(self, axes: Sequence[Axis]) -> Tiles:
+        """The tile of the next trip of nested loops over these axes."""
+        spans, carry = dict[Axis, Span](), self.spans[axes[-1]].size
+        for axis in reversed(axes):
+            offset, size = self.spans[axis]
+            moved = affine.apply(self.builder, dim(0) + dim(1), [offset, carry])
+            if axis is axes[0] or axis.static is None:
+                return self.within(self.builder, spans | {axis: Span(moved, size)})
+            spans[axis] = Span(affine.apply(self.builder, dim(0) % axis.static, [moved]), size)
+            carry = affine.apply(self.builder, dim(0) // axis.static, [moved])
+        return self
 
     def keep(self, term: Term, value: Value, axes: Sequence[Axis]) -> None:
         self.stored[term] = Tile(value, {axis: self.spans[axis] for axis in axes})
@@ -69,8 +95,12 @@ class Tiles:
             return linalg.fill(self.builder, _scalar(self.builder, term), blank).result
         return self._generic(term, blank, axes, None)
 
-    def accumulate(self, term: Reduced, start: Value, axes: Sequence[Axis]) -> Value:
-        return self._generic(term.operands[1], start, axes, term)
+    def _start(self, term: Reduced, axes: Sequence[Axis]) -> Value:
+        """A sum that a loop carries is scaled in place."""
+        start = term.operands[0]
+        if start.operands and isinstance(carried := start.operands[0], Carried):
+            return self._generic(start, self.stored[carried].value, axes, None)
+        return self.computed(start, axes)
 
     def _generic(self, term: Term, dest: Value, axes: Sequence[Axis], sum: Reduced | None) -> Value:
         loops = [*axes, *(self.axes_of([sum.axis]) if sum else ())]
@@ -121,7 +151,8 @@ class Tiles:
 
     def _stands_apart(self, term: Term, loops: Sequence[Axis]) -> bool:
         is_repeated = len(self.axes_of(term.axes)) < len(loops)
-        is_work = isinstance(term, Computed) and term.name != "arith.extf" and bool(term.axes)
+        is_widening = term.is_op("arith.extf", *arith.INTEGER_EXTENSIONS)
+        is_work = isinstance(term, Computed) and not is_widening and bool(term.axes)
         return term in self.shared or (is_repeated and is_work)
 
     def _input(self, term: Term) -> tuple[Value, list[Axis]]:
@@ -160,6 +191,19 @@ class Tiles:
                 parts.append(arith.combine(inner, "muli", total, self._sizes[axis]))
             total = arith.combine(inner, "addi", *([part for part in parts if part != 0] or [0]))
         return index_value(inner, total)
+
+
+def needed_twice(*roots: Term) -> set[Term]:
+    """The terms that several ops would compute, were they not stored."""
+    owners: dict[Term, set[Term]] = {root: {root} for root in roots}
+    found = set[Term]()
+    for term in reversed(walk(*roots)):
+        if isinstance(term, Computed) and term.axes and len(owners[term]) > 1:
+            found.add(term)
+        for operand in term.operands:
+            is_stored = term in found or isinstance(term, Reduced)
+            owners.setdefault(operand, set()).update([term] if is_stored else owners[term])
+    return found
 
 
 def _scalar(builder: Builder, term: Term) -> Value:
