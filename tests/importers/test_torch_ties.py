@@ -34,6 +34,20 @@ def test_ties_in_rows_of_any_length():
     assert_same_calls(module, *calls, dynamic_shapes=(({1: length},),))
 
 
+def test_attention_of_a_query_whose_scores_are_all_nan():
+    def arguments(keys):
+        q, k, v = torch.randn(1, 2, 3, 8), torch.randn(1, 2, keys, 8), torch.randn(1, 2, keys, 8)
+        q[0, 0, 1, 0] = k[0, 1, 0, 0] = v[0, 0, 1, 2] = nan
+        return q, k, v
+
+    torch.manual_seed(0)
+    module = module_of(lambda q, k, v: F.scaled_dot_product_attention(q, k, v))
+    length = {2: torch.export.Dim("length", min=2, max=300)}
+    calls = map(arguments, (20, 3, 4, 7, 8, 15, 16))
+    assert_same_calls(module, *calls, dynamic_shapes=(({}, length, length),))
+    assert_same_calls(module, arguments(6))
+
+
 def test_attention_and_means_of_what_is_not_finite():
     def forward(q, k):
         attend = F.scaled_dot_product_attention

@@ -63,10 +63,12 @@ def attend(
     scale: Operand | None = None,
     softcap: float = 0.0,
     sink: Operand | None = None,
+    masks_nan: Array | bool = False,
 ) -> Attended:
     """A boolean mask says which keys count, and any other is added to the scores.
 
     A query for which no key counts gives zeros. `sink` is the score of one more key, with no value.
+    Where `masks_nan` holds, no key counts for a query whose only scores are NaN.
     """
     builder, wide = query.builder, query.widened()
     if scale is None:
@@ -89,6 +91,9 @@ def attend(
     if sink is not None:
         total = total + (-highest + sink).exp()
     weights = powers / xp.where(total == 0, 1, total)
+    if masks_nan is not False:
+        best = xp.where(masked != masked, -math.inf, masked).max(-1, keepdims=True)
+        weights = xp.where((best == -math.inf) & masks_nan, 0, weights)
     values = _grouped_product(weights, value.astype(wide.element), False)
     return Attended(values.astype(query.element), scores, capped, masked, weights)
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import platform
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
+
+import torch
 
 from .... import ir
 from ....analysis.indices import Size
@@ -18,7 +21,7 @@ from ..table import Call, rule
 from .elementwise import is_infinite
 
 # Eager's kernels have vectors of one of these, by the processor. Where that decides what becomes of
-# a NaN or an infinity, the call fails.
+# an infinite mean, the call fails.
 _VECTOR_BITS = (128, 256, 512)
 
 
@@ -130,22 +133,21 @@ def _attention(
     causal = attention.band(query, key.shape[-2], 0, None, 0) if is_causal else None
     factor = None if scale is None else call.operands(scale)[0]
     query = query.broadcast_to([*call.shape[:-1], query.shape[-1]])
-    found = attention.attend(query, key, value, mask, causal, scale=factor)
-    keys, lanes = key.shape[-2], max(_VECTOR_BITS) // ir.bit_width(found.masked.element)
-    if mask is not None or call.ranges.at_least(keys, lanes) or not _is_fused(call):
-        return found.values
     # Among fewer keys than lanes, the fused kernel's maximum skips NaN. If that leaves none, it
     # takes the query for a masked one.
-    first = found.values[..., :1]
-    has_result = first == first
-    if isinstance(keys, int):
-        has_maximum = (found.masked > -math.inf).any(-1, keepdims=True)
-        if keys * ir.bit_width(found.masked.element) < min(_VECTOR_BITS):
-            return xp.where(has_maximum, found.values, 0)
-        has_result |= has_maximum
-    is_defined = (call.size(keys) >= lanes) | has_result.all()
-    call.arrays.require(is_defined, f"is not defined for NaN among fewer than {lanes} keys")
-    return found.values
+    keys, lanes = key.shape[-2], _eager_vector_bits() // max(ir.bit_width(query.element), 32)
+    are_few: Array | bool = False
+    if mask is None and not call.ranges.at_least(keys, lanes) and _is_fused(call):
+        are_few = isinstance(keys, int) or call.size(keys) < lanes
+    return attention.attend(query, key, value, mask, causal, scale=factor, masks_nan=are_few).values
+
+
+def _eager_vector_bits() -> int:
+    """On this machine."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability == "AVX512":
+        return 512
+    return 128 if capability != "SVE256" and platform.machine() in ("aarch64", "arm64") else 256
 
 
 def _is_fused(call: Call) -> bool:
