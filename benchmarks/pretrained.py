@@ -33,6 +33,7 @@ from insitu.importers.torch.export import export
 from insitu.pipeline import stages
 
 Dim = torch.export.Dim
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _TEXT = "Every buffer of this model lies in one arena, whose size is known in advance. "
 
 
@@ -73,9 +74,9 @@ def classifier(name: str) -> Case:
     return of_torch(model, [{"pixel_values": torch.randn(1, 3, 224, 224)}])
 
 
-def sentences(tensors: str) -> list[dict[str, Any]]:
+def sentences(tensors: str, name: str = _MINILM) -> list[dict[str, Any]]:
     """A padded batch of three, an empty sentence, and one of 128 tokens."""
-    tokenize = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    tokenize = transformers.AutoTokenizer.from_pretrained(name)
     return [
         dict(tokenize(batch, padding=True, truncation=True, max_length=128, return_tensors=tensors))
         for batch in ([_TEXT, "No heap.", _TEXT * 2], [""], [_TEXT * 9])
@@ -83,7 +84,7 @@ def sentences(tensors: str) -> list[dict[str, Any]]:
 
 
 def minilm() -> Case:
-    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = transformers.AutoModel.from_pretrained(_MINILM)
     calls, axes = sentences("pt"), {0: Dim("batch"), 1: Dim("tokens", max=512)}
     return of_torch(model, calls, dict.fromkeys(calls[0], axes))
 
@@ -152,6 +153,55 @@ def piper() -> Case:
     return of_onnx(hf_hub_download(name, file), calls, batch_size=1)
 
 
+class Logits(torch.nn.Module):
+    """Of an encoder with its decoder, and no cache."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, question: Any, answer: Any) -> Any:
+        return self.model(input_ids=question, decoder_input_ids=answer, use_cache=False).logits
+
+
+def flan_t5() -> Case:
+    name = "google/flan-t5-small"
+    tokenize = transformers.AutoTokenizer.from_pretrained(name)
+    question = tokenize(f"Translate to German: {_TEXT}", return_tensors="pt").input_ids
+    answer = tokenize("<pad> Jeder Puffer dieses Modells liegt", return_tensors="pt").input_ids
+    lengths = (9, 3), (2, 1), (None, None)
+    calls = [{"question": question[:, :m], "answer": answer[:, :n]} for m, n in lengths]
+    shapes = {name: {1: Dim(f"{name}_tokens", max=256)} for name in calls[0]}
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
+    return of_torch(Logits(model), calls, shapes)
+
+
+def mpnet() -> Case:
+    name = "sentence-transformers/all-mpnet-base-v2"
+    calls, axes = sentences("pt", name), {0: Dim("batch", max=8), 1: Dim("tokens", max=384)}
+    model = transformers.AutoModel.from_pretrained(name)
+    return of_torch(model, calls, dict.fromkeys(calls[0], axes))
+
+
+def dinov2() -> Case:
+    """It was trained on larger images, so it resizes its position embeddings."""
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    calls = [{"pixel_values": torch.randn(batch, 3, 224, 224)} for batch in (2, 1)]
+    return of_torch(model, calls, {"pixel_values": {0: Dim("batch", max=8)}})
+
+
+def detr() -> Case:
+    model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    return of_torch(model, [{"pixel_values": torch.randn(1, 3, 224, 320)}])
+
+
+def wav2vec2() -> Case:
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    tone = torch.sin(900 * (torch.arange(32_000) / 16_000) ** 2) + 0.1 * torch.randn(1, 32_000)
+    calls = [{"input_values": tone[:, :samples]} for samples in (9_001, 32_000)]
+    return of_torch(model, calls, {"input_values": {1: Dim.DYNAMIC(min=4_000, max=160_000)}})
+
+
 MODELS: dict[str, Callable[[], Case]] = {
     "resnet-50": lambda: classifier("microsoft/resnet-50"),
     "vit": lambda: classifier("google/vit-base-patch16-224"),
@@ -161,6 +211,11 @@ MODELS: dict[str, Callable[[], Case]] = {
     "whisper-decoder": whisper_decoder,
     "distilgpt2": distilgpt2,
     "piper": piper,
+    "flan-t5": flan_t5,
+    "mpnet": mpnet,
+    "dinov2": dinov2,
+    "detr": detr,
+    "wav2vec2": wav2vec2,
 }
 
 
