@@ -35,7 +35,7 @@ frameworks: $(VENV)/.installed
 
 # Uses insitu as installed from a wheel and from a git URL.
 installed:
-	PYTHON=$(PYTHON) tests/installed.sh
+	PYTHON=$(PYTHON) tests/installed.sh --jobs
 
 clean:
 	rm -rf $(VENV) $(VENV)-newest .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

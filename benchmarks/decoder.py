@@ -1,4 +1,4 @@
-"""Tokens a second of examples/chat's decoder beside llama.cpp, on a model of SmolLM2-135M's sizes.
+"""Tokens a second of insitu chat's decoder beside llama.cpp, on a model of SmolLM2-135M's sizes.
 
     python benchmarks/decoder.py [f32 | int8 | int4] [--threads N] [--layers N]
 
@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import runpy
 import shutil
 import subprocess
 import tempfile
@@ -24,6 +23,7 @@ import transformers
 from measuring import pin
 
 import insitu
+from insitu.chat.decoder import Decoder
 
 PROMPT, STEPS, CONTEXT, RUNS = 96, 32, 512, 3
 FORMATS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
@@ -90,10 +90,11 @@ def main() -> None:
         num_hidden_layers=options.layers, tie_word_embeddings=True, **SIZES
     )
     model, tokens = transformers.LlamaForCausalLM(config), torch.randint(1000, [PROMPT + STEPS])
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/chat/decoder.py"))
-    decoder, start = example["Decoder"](model, CONTEXT), time.perf_counter()
+    decoder, start = Decoder(model, CONTEXT), time.perf_counter()
     quantize = None if options.format == "f32" else options.format
-    program = decoder.compiled(quantize=quantize, threads=options.threads, cache=False)
+    program = insitu.compile(
+        decoder.exported(), heap=False, quantize=quantize, threads=options.threads, cache=False
+    )
     print(f"exported and compiled in {time.perf_counter() - start:.0f} s")
     wanted = model(tokens[None], logits_to_keep=1).logits[0, -1].numpy()
 

@@ -24,13 +24,10 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 import insitu
-from insitu.api.collector import collector_paused
 from insitu.api.comparing import first_difference, largest_error
-from insitu.api.compiling import compile, recipe_for
-from insitu.backend import standalone
+from insitu.api.compiling import compile, save
 from insitu.importers.model import Model, read_model
 from insitu.importers.torch.export import export
-from insitu.pipeline import stages
 
 Dim = torch.export.Dim
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -232,10 +229,7 @@ def measure(case: Case, folder: Path, in_python: bool) -> list[str]:
     path, options = folder / "model.o", {"threads": 1, "sizes": case.sizes}
     start = time.process_time()
     model = case.read()
-    with collector_paused():  # As `insitu compile` does. `Program.save` would compile twice.
-        recipe = recipe_for(model, **compile.__kwdefaults__ | options)
-        lowered = stages.lower(recipe.model.module(), recipe.options, None)
-        standalone.write_all(standalone.build(lowered, str(path), "model", "obj", None))
+    save(model, str(path), **options)
     seconds = time.process_time() - start
     expected = [case.framework(*call) for call in case.calls]
     ran = c_caller.run(path, case.calls)

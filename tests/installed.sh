@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs this tree as users do, from a wheel and from a git URL, and uses each installation
-# in a clean environment outside the checkout. `make installed` runs it.
+# in a clean environment outside the checkout. With --jobs, it then installs the extras too, and
+# runs jobs.sh. `make installed` does both.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 export INSITU_CACHE=$work/cache PIP_DISABLE_PIP_VERSION_CHECK=1
 
 # A repository of its own has the uncommitted edits too, and none of what git ignores.
@@ -27,13 +28,15 @@ use() (
   pip --python "$1/bin/python" install --no-compile "$2"
   mkdir "$1/job"
   cd "$1/job"
-  cp "$root"/examples/{classifier.mlir,demo.py} .
+  ../bin/insitu examples >/dev/null
+  cp examples/{classifier.mlir,demo.py} .
   printf 'id,lower,upper,size\na,0,2,64\nb,1,3,64\n' >buffers.csv
   echo '!t = tensor<1000000xf32> func.func @main(%x: !t) -> !t {
     %y = math.exp %x : !t  return %y : !t }' >large.mlir
 
   # Templates and py.typed too.
-  diff -r -x __pycache__ "$work/clone/src/insitu" ../lib/python*/site-packages/insitu
+  diff -r -x __pycache__ -x examples "$work/clone/src/insitu" ../lib/python*/site-packages/insitu
+  diff -r "$work/clone/examples" examples
   # Nothing else is on the PATH: no compiler, no linker, no LLVM.
   bin=$work/$1/bin
   alone() { PATH=$bin "$@"; }
@@ -51,9 +54,17 @@ use() (
   says "</html>" insitu explain classifier.mlir --html -
   says pthread_create insitu compile large.mlir --threads 2 --emit llvm -o -
   alone insitu compile classifier.mlir -o classifier.o
-  cc -I. "$root/examples/c/main.c" classifier.o -lm -o main
+  cc -I. examples/c/main.c classifier.o -lm -o main
   ./main
 )
 
 use from-wheel dist/insitu-*-py3-none-any.whl
 use from-git "git+file://$work/origin"
+
+if [[ ${1-} == --jobs ]]; then
+  pip --python from-wheel/bin/python install --no-compile "$(echo dist/*.whl)[chat,jax,onnx,tflite]" \
+    torch==2.13.0 onnxruntime tflite-micro
+  mkdir jobs
+  cd jobs
+  PATH=$work/from-wheel/bin:$PATH "$root/tests/jobs.sh"
+fi

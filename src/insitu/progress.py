@@ -1,6 +1,6 @@
 """Shows on a terminal how far a long compilation has come.
 
-    with progress.display():
+    with progress.display("Reading"):
         progress.stage("Parsing")
 
 Nothing is shown, and `rich` is not imported, unless standard error is a terminal and the work has
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _SECONDS_UNSHOWN = 1.0
+_MOST_STAGES = 12  # Several attempts would outgrow the screen, and hide the stage that runs.
 
 
 class _Display:
@@ -43,12 +44,13 @@ class _Display:
             redirect_stderr=False,
         )
         self._live.start(refresh=True)
+        self._live.console.show_cursor()  # Native code may end the process with no cleanup.
 
     def _render(self) -> RenderableType:
         from rich.spinner import Spinner
         from rich.table import Table
 
-        stages, now = list(self.stages), time.monotonic()
+        stages, now = self.stages[-_MOST_STAGES:], time.monotonic()
         ends = [start for _, start in stages[1:]]
         table = Table.grid(padding=(0, 1))
         for (name, start), end in zip(stages, ends):
@@ -71,7 +73,15 @@ _terminal = threading.Lock()  # One display at a time: inner ones and other thre
 
 
 @contextmanager
-def display() -> Iterator[None]:
+def display(first_stage: str | None = None) -> Iterator[None]:
+    with _on_the_terminal():
+        if first_stage is not None:
+            stage(first_stage)
+        yield
+
+
+@contextmanager
+def _on_the_terminal() -> Iterator[None]:
     if not _is_terminal() or not _terminal.acquire(blocking=False):
         yield
         return
@@ -94,5 +104,6 @@ def _is_terminal() -> bool:
 
 def stage(name: str) -> None:
     """The last stage has ended, and this one begins."""
-    if (shown := _current.get()) is not None:
+    shown = _current.get()
+    if shown is not None and not (shown.stages and shown.stages[-1][0] == name):
         shown.stages.append((name, time.monotonic()))

@@ -417,6 +417,14 @@ def test_a_ref_that_is_only_read_is_no_result():
     assert len(fast.programs[0].signature.results) == 1
 
 
+def test_refs_have_names_in_the_program():
+    total = jax.new_ref(1.0)
+    fast = insitu.jit(lambda last: jax.ref.swap(total, (), jax.ref.swap(last, (), 0.0)))
+    fast(jax.new_ref(2.0))
+    names = fast.programs[0].names
+    assert (names.inputs, names.outputs) == (("last", "ref0"), ("result", "new_last", "new_ref0"))
+
+
 def test_refs_that_alias_are_refused():
     a, b, c = (jax.new_ref(x) for x in (1.0, 2.0, 3.0))
     fast = insitu.jit(lambda x, y: x[...] + y[...] + c[...])

@@ -8,6 +8,7 @@ import pytest
 
 import insitu
 from insitu import progress
+from insitu.cli.main import main
 
 NOTHING = "func.func @main() { return }"
 
@@ -61,3 +62,19 @@ def test_a_missing_extra_says_how_to_get_it(monkeypatch, package, call):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=rf"pip install 'insitu\[{package}\]'"):
         call()
+
+
+@pytest.mark.parametrize(
+    ("command", "last"), [("verify", "Running the compiled code"), ("profile", "Measuring")]
+)
+def test_a_command_shows_progress_from_reading_to_running(monkeypatch, tmp_path, command, last):
+    seen, shown = [], []
+    monkeypatch.setattr(progress, "_is_terminal", lambda: True)
+    monkeypatch.setattr(progress._Display, "_show", lambda self: None)
+    monkeypatch.setattr(progress._Display, "close", lambda self: seen.append(self))
+    (path := tmp_path / "nothing.mlir").write_text(NOTHING)
+    assert main([command, str(path), *["--seconds=0"] * (command == "profile")]) == 0
+    for display in seen:
+        display._timer.cancel()
+        shown += [name for name, _ in display.stages]
+    assert (shown[0], shown[-1]) == ("Reading", last)

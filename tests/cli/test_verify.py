@@ -145,3 +145,41 @@ def test_quantized_weights_are_held_against_the_float_ones(tmp_path, capsys):
     assert 0.05 < float(said.split("root mean square")[1]) < 0.15
     status, said = command(capsys, "verify", path, "--quantize", "int4", "--tolerance", 0.01)
     assert status == 1 and "but the float model in the interpreter gives" in said
+
+
+def test_sizes_without_a_bound_are_made_up_and_named(tmp_path, capsys):
+    (path := tmp_path / "open.mlir").write_text("""
+    func.func @main(%a: tensor<?x?xf32> {insitu.dims = ["rows", "2*half + 1"]},
+                    %b: tensor<?xf32> {insitu.dims = ["half"]}) -> tensor<?x?xf32> {
+      %e = math.exp %a : tensor<?x?xf32>
+      return %e : tensor<?x?xf32>
+    }""")
+    status, said = command(capsys, "verify", path)
+    assert status == 0 and "made up with half=32, rows=32; --size" in said
+    status, said = command(capsys, "run", path, "--random-inputs", "--input", "arg1=[1, 2]")
+    assert status == 0 and "made up with rows=32;" in said
+    status, said = command(capsys, "verify", path, "--size", "rows=2", "--size", "half=1:3")
+    assert status == 0 and "made up" not in said
+
+
+def test_a_missing_runtime_is_named(counter, capsys, monkeypatch):
+    assert "pip install" not in command(capsys, "verify", counter)[1]
+    monkeypatch.setattr(MlirText, "runtime_package", "absent_runtime")
+    status, said = command(capsys, "verify", counter)
+    assert status == 0 and "run: pip install absent-runtime" in said
+
+
+@pytest.mark.parametrize(
+    ("limit", "status", "message"),
+    [("1K", 1, "fit 1024 bytes"), ("2kib", 1, "fit 2048 bytes"), ("1M", 0, ""), ("1KB", 2, "48K")],
+)
+def test_a_limit_on_the_arena_takes_units(tmp_path, capsys, limit, status, message):
+    (path := tmp_path / "products.mlir").write_text("""
+    !t = tensor<32x32xf32>
+    func.func @main(%a: !t) -> !t {
+      %b = linalg.matmul ins(%a, %a : !t, !t) outs(%a : !t) -> !t
+      %c = linalg.matmul ins(%b, %b : !t, !t) outs(%a : !t) -> !t
+      return %c : !t
+    }""")
+    found, said = command(capsys, "compile", path, "--max-arena", limit, "--emit=mlir", "-o", "-")
+    assert found == status and message in said

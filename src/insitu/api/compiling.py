@@ -79,13 +79,21 @@ def compile(
         cache: Whether compiled code is kept on disk and reused, or the folder for that.
     """
     keywords = locals() | {"cache": cache is not False}  # Only the parameters are bound yet.
-    recipe = recipe_for(**keywords)
-    if threads is not None and threads > recipe.options.threads:
-        raise InputError(
-            f"code for '{target}' is emulated here, on one thread; leave out the number of "
-            "threads, or write an object with `insitu compile --threads`"
-        )
-    return program_for(recipe, cache_for(cache))
+    with progress.display("Reading"):
+        recipe = recipe_for(**keywords)
+        if threads is not None and threads > recipe.options.threads:
+            raise InputError(
+                f"code for '{target}' is emulated here, on one thread; leave out the number of "
+                "threads, or write an object with `insitu compile --threads`"
+            )
+        return program_for(recipe, cache_for(cache))
+
+
+@default_float_mode()
+def save(model: Model, output: str, weights: str | None = None, **options: Any) -> None:
+    """As `compile(model, **options).save(output, weights=weights)`, with no code for Python."""
+    recipe = recipe_for(model, **(compile.__kwdefaults__ or {}) | options)
+    recipe.for_object().save(output, weights=weights)
 
 
 def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recipe:
@@ -113,8 +121,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
         key = cache and recipe.key()
         if cache and key and (stored := cache.read(key)) is not None:
             return Program(from_bytes(stored, recipe.sources), recipe.options, recipe)
-        with progress.display():
-            progress.stage("Parsing")
+        with progress.display("Parsing"):
             options, module = recipe.options, recipe.model.module()
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:

@@ -113,16 +113,17 @@ def profile(program: Program, given: Sequence[Any], seconds: float) -> Profile:
         counts = np.zeros(accountant.counters, np.int64)
         if len(counts):
             counting, reader = probed(lowered, accountant.insert_counters(), len(counts))
-    if len(counts):
-        counting.restore()
-        counting.call()
-        counting.machine.call(reader, [address_of(counts)], None, [], [counts], counts[:0])
-        del counting
-    plain, marks = _Copy(program, program._image, arguments), FIRST_KERNEL + len(kernels.codes)
-    if program.is_emulated:
-        measured = _count(plain, marked, marks)
-    else:
-        measured = _sample(plain, marked, marks, seconds)
+    with program._showing("Measuring"):
+        if len(counts):
+            counting.restore()
+            counting.call()
+            counting.machine.call(reader, [address_of(counts)], None, [], [counts], counts[:0])
+            del counting
+        plain, marks = _Copy(program, program._image, arguments), FIRST_KERNEL + len(kernels.codes)
+        if program.is_emulated:
+            measured = _count(plain, marked, marks)
+        else:
+            measured = _sample(plain, marked, marks, seconds)
     works = accountant.settle(counts.tolist())
     return summarize(program._recipe.model.name, options.target, kernels, works, measured)
 

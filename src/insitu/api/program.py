@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import progress
-from ..backend import standalone
 from ..backend.lowered import Names
 from ..backend.objects.optimize import emit_each
 from ..dialects.vector.lengths import GRANULE_BITS
@@ -99,6 +99,11 @@ class Program(Caller):
         names = self._image.names
         return dict(zip(names.outputs, self(*in_order(names.inputs, inputs), state=state)))
 
+    def _showing(self, stage: str) -> AbstractContextManager[None]:
+        """Progress around calls, unless they may print."""
+        may_print = self._generated.host_calls or self._options.externs
+        return nullcontext() if may_print else progress.display(stage)
+
     def new_state(self) -> State:
         """A state with its initial values, for `program(..., state=...)`."""
         return State(self._generated.state)
@@ -158,9 +163,10 @@ class Program(Caller):
         It runs on a copy of the state.
         """
         state = self._state.copy()
-        return self._emulator().count(
-            lambda machine: Caller(self._image, machine, state, [])(*arguments)
-        )
+        with self._showing("Counting instructions"):
+            return self._emulator().count(
+                lambda machine: Caller(self._image, machine, state, [])(*arguments)
+            )
 
     def _emulator(self) -> Emulator:
         from ..runtime.emulator import Emulator, Linked
@@ -192,11 +198,8 @@ class Program(Caller):
         if not isinstance(weights, str | os.PathLike | None):
             raise InputError(f"expected a path for the weights, but got {type(weights).__name__}")
         output, apart = os.fsdecode(path), None if weights is None else os.fsdecode(weights)
-        symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         assert self._recipe is not None
-        with collector_paused(), progress.display():
-            lowered = self._recipe.for_object(io_in_arena).lower()  # A program keeps no IR.
-        standalone.write_all(standalone.build(lowered, output, symbol, kind, apart))
+        self._recipe.for_object(io_in_arena).save(output, name, emit, apart)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .. import _unpickle

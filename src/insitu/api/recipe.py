@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .. import targets
+from .. import progress, targets
+from ..backend import standalone
 from ..backend.lowered import Lowered
 from ..errors import InputError, Source
 from ..importers.model import MlirText, Model
@@ -12,6 +13,7 @@ from ..ir import blobs
 from ..pipeline import stages
 from ..pipeline.settings import Options
 from ..runtime.identity import compiler_identity
+from .collector import collector_paused
 
 
 class Recipe(NamedTuple):
@@ -29,8 +31,21 @@ class Recipe(NamedTuple):
 
     def lower(self) -> Lowered:
         """Once more, for a program that has been compiled."""
+        progress.stage("Parsing")
         self.require_unchanged()
         return stages.lower(self.model.module(), self.options, self.schedule)
+
+    def save(
+        self,
+        output: str,
+        name: str | None = None,
+        emit: str | None = None,
+        weights: str | None = None,
+    ) -> None:
+        symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
+        with collector_paused(), progress.display():
+            files = standalone.build(self.lower(), output, symbol, kind, weights)
+        standalone.write_all(files)
 
     @property
     def sources(self) -> list[Source]:

@@ -36,10 +36,9 @@ def from_torch(
         options: Those of `insitu.compile`. `donate` counts the tensors among the inputs.
     """
     import_torch()
-    from ..importers.torch.export import as_call, export
+    with progress.display("Exporting from PyTorch"):
+        from ..importers.torch.export import as_call, export
 
-    with progress.display():
-        progress.stage("Exporting from PyTorch")
         exported = export(module, *as_call(example_inputs, example_kwargs), dynamic_shapes)
         return CompiledModule(compile(exported.model, **options), exported)
 

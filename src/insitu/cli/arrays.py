@@ -7,6 +7,7 @@ import io
 import math
 import os
 import re
+import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..analysis.indices import Dim
-from ..analysis.indices.derived_sizes import derived_bounds
+from ..analysis.indices.derived_sizes import derived_bounds, variables_of
 from ..api.parameters import Parameter
 from ..api.ports import no_such_input
 from ..backend.lowered import Names
@@ -30,6 +31,7 @@ from ..syntax.files import read_bytes
 if TYPE_CHECKING:
     from ..api import Program
 
+_UNBOUNDED_SIZE = 32  # Enough for an image to outlast five strides of 2.
 _PICKLES = "pickled arrays are refused, as loading one could run code"
 
 
@@ -122,7 +124,7 @@ def _random(
 ) -> Array:
     if parameter.shape is None or None in sizes:
         message = f"{parameter.name} has the dynamic type '{parameter.type}'"
-        raise InputError(f"{message}, so it cannot be made up; pass it with --input, or use --size")
+        raise InputError(f"{message}, so it cannot be made up; pass it with --input")
     shape, scalar = [size or 0 for size in sizes], parameter.type.element.element
     if parameter.dtype.kind == "c":
         return np.asarray(generator.standard_normal((*shape, 2)) @ [1, 1j]).astype(parameter.dtype)
@@ -173,7 +175,7 @@ def inputs_of_each(
 ) -> list[list[Array]]:
     """The arrays and literals that are given, and then, if asked, seeded random ones for the rest.
 
-    In those, an open size is as in the given ones, or else at its bound.
+    In those, an open size is as in the given ones, or else at its bound, or else made up too.
     """
     given = _assigned([name for _, names in entries for name in names.inputs], inputs, random)
     generator, positions, found = np.random.default_rng(0), count(), []
@@ -187,6 +189,12 @@ def inputs_of_each(
         }
         known = {size.name: size.bounds[1] for size in names.sizes.values() if size.bounds}
         seen = {s.name: arrays[i].shape[a] for (i, a), s in names.sizes.items() if i in arrays}
+        wanted = {s.name for (i, _), s in names.sizes.items() if i not in arrays} - seen.keys()
+        free = {v for name in wanted - known.keys() for v in variables_of(name) or [name]}
+        if guessed := dict.fromkeys(sorted(free - known.keys() - seen.keys()), _UNBOUNDED_SIZE):
+            listed = ", ".join(f"{name}={size}" for name, size in guessed.items())
+            print(f"note: the inputs are made up with {listed}; --size chooses", file=sys.stderr)
+        known |= guessed
         exact = {name: (size, size) for name, size in (known | seen).items()}
         known |= {
             s.name: b[1] for s in names.sizes.values() if (b := derived_bounds(s.name, exact))

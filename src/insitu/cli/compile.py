@@ -45,8 +45,8 @@ def compile(
         raise click.UsageError("a schedule has no weights; leave out --weights")
     standalone.spare_sources(output, emit, [file, options["schedule"]], weights)
     footprints: list[standalone.Footprint] = []
-    model, schedule = read_model(file), options.pop("schedule")
-    with collector_paused(), progress.display():
+    with collector_paused(), progress.display("Reading"):
+        model, schedule = read_model(file), options.pop("schedule")
         progress.stage("Parsing")
         settings = configure(**options)
         module = model.for_sizes(settings.sizes).module()
@@ -68,13 +68,14 @@ def compile(
 @click.option("-o", "output", required=True, metavar="OUT.mlir", help="The file to write, or -.")
 def import_(file: str, output: str) -> None:
     """Write FILE as MLIR text that insitu reads back, with its weights, names and locations."""
+    from .. import progress
     from ..api.collector import collector_paused
     from ..backend import standalone
     from ..importers.model import read_model
     from ..syntax import print_module
 
     standalone.spare_sources(output, "mlir", [file])
-    with collector_paused():
+    with collector_paused(), progress.display("Importing"):
         text = print_module((model := read_model(file)).module(), debug_info=True)
     standalone.spare_sources(output, "mlir", model.paths())
     standalone.write_all({output: text.encode(errors="surrogateescape")})
@@ -109,8 +110,8 @@ def explain(
         raise click.UsageError("--json and --html - would both write to standard output")
     if html is not None:
         standalone.spare_sources(html, "html", [file, options["schedule"]])
-    model, schedule = read_model(file), options.pop("schedule")
-    with collector_paused(), progress.display():
+    with collector_paused(), progress.display("Reading"):
+        model, schedule = read_model(file), options.pop("schedule")
         script = schedule and read_source(schedule)
         found = report.explain(model, configure(**options), script, dynamic_size, remedies)
     if html is not None:

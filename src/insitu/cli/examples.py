@@ -36,6 +36,11 @@ EXAMPLES = {
         "List the buffers and copies": "insitu explain model.mlir",
         "Draw a smaller arena": "insitu explain model.mlir --optimize memory --html arena.html",
     },
+    "chat": {
+        "Ask a question": "insitu chat HuggingFaceTB/SmolLM2-135M-Instruct 'What is a compiler?'",
+        "In C, with weights of 4 bits": "insitu chat ./model Hello --quantize int4 --build build",
+    },
+    "examples": {"Get them": "insitu examples insitu-examples"},
     "plan": {
         "Find the smallest arena": "insitu plan buffers.csv -o offsets.csv",
         "Fit them in 1 MiB": "insitu plan buffers.csv --capacity 1048576 --time-limit 10 -o -",

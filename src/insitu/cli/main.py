@@ -12,7 +12,9 @@ from .. import __version__
 from ..errors import InsituError
 from ..outputs import settle_stdout
 from ..system import default_float_mode
+from .chat import chat
 from .compile import compile, explain, import_
+from .copy_examples import examples
 from .examples import epilog
 from .faults import continue_under_watch
 from .plan import plan
@@ -22,16 +24,25 @@ from .verify import verify
 
 
 @click.group(
-    commands=[run, compile, import_, verify, explain, bench, profile, plan],
+    commands=[run, compile, import_, verify, explain, bench, profile, chat, plan, examples],
     epilog=epilog("insitu"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="insitu %(version)s")
 @click.pass_context
 def insitu(context: click.Context) -> None:
-    """Compile tensor programs into native code that computes in place."""
+    """Compile tensor programs into native code that computes in place.
+
+    A FILE is a .onnx, .tflite, .pt2 or .jax model, or MLIR text.
+    """
     owns_the_process = context.obj
-    if owns_the_process and context.invoked_subcommand in ("run", "verify", "bench", "profile"):
+    if owns_the_process and context.invoked_subcommand in (
+        "run",
+        "verify",
+        "bench",
+        "profile",
+        "chat",
+    ):
         continue_under_watch()
 
 

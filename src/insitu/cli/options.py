@@ -42,6 +42,15 @@ def _sizes(
     return found
 
 
+def _byte_count(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    """With the suffixes of a linker script."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,19})(?:([KMG])(?:iB)?)?", text, re.IGNORECASE | re.A)):
+        raise click.BadParameter("expected a number of bytes, as in 49152, 48K or 2MiB")
+    return int(match[1]) << 10 * " KMG".index((match[2] or " ").upper())
+
+
 class _TargetOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         from ..targets import NAMES  # Only now, since it loads the IR.
@@ -75,6 +84,13 @@ def _vector_length(context: click.Context, option: click.Parameter, bits: int | 
 def negation(name: str, help: str) -> Callable[[Command], Command]:
     """`--no-NAME`, for an option that is true by default."""
     return click.option(f"--no-{name}", name, flag_value=False, default=True, help=help)
+
+
+quantize_option = click.option(
+    "--quantize",
+    type=click.Choice(["int8", "int4"]),
+    help="Store the weights of products and lookups in so many bits.",
+)
 
 
 _SHARED = [
@@ -134,15 +150,11 @@ _SHARED = [
     ),
     click.option(
         "--max-arena",
-        type=click.IntRange(0),
         metavar="BYTES",
-        help="Take the quickest plan whose arena fits, or say what the least is.",
+        callback=_byte_count,
+        help="Such as 49152 or 48K. Take the quickest plan that fits, or say what the least is.",
     ),
-    click.option(
-        "--quantize",
-        type=click.Choice(["int8", "int4"]),
-        help="Store the weights of products and lookups in so many bits.",
-    ),
+    quantize_option,
     click.option(
         "--strict-fp", is_flag=True, help="Keep the order of float operations, and use libm."
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -49,6 +50,12 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
             model, list(program.entries), bits, None, False, usual, options["sizes"]
         )
         runtime = Runtime("the interpreter", interpreted.run)
+        if (package := model.runtime_package) and find_spec(package) is None:
+            click.echo(
+                "note: the interpreter stands in for the model's own runtime, so this is slower "
+                f"and does not check the import; run: pip install {package.replace('_', '-')}",
+                err=True,
+            )
     errors, means, peer = [], [], runtime.name
     if quantize := options["quantize"]:
         peer = f"the float model in {peer}"
@@ -58,8 +65,9 @@ def verify(file: str, inputs: Sequence[str], tolerance: float | None, **options:
             types = entry.signature.inputs
             ours = [array.copy() for array in given]
             theirs = [array.copy() for array in map(_with_wide_indices, given, types)]
-            expected = runtime.run(name, theirs)
-            with running(entry.is_emulated):
+            with entry._showing(f"Running {runtime.name}"):
+                expected = runtime.run(name, theirs)
+            with running(entry.is_emulated), entry._showing("Running the compiled code"):
                 results = list(map(_with_wide_indices, entry(*ours), entry.signature.results))
             ours = list(map(_with_wide_indices, ours, types))
             if len(expected) != len(results):

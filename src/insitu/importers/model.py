@@ -27,6 +27,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .. import progress
 from ..errors import Source
 from ..ir import Operation, blobs
 from ..syntax import parse_module
@@ -49,6 +50,7 @@ class Runtime(NamedTuple):
 
 class Model(ABC):
     name: str
+    runtime_package: str | None = None  # What `runtime` needs beyond the format's extra.
     texts: Sequence[Source] = ()  # Those that its locations point into.
 
     @abstractmethod
@@ -98,6 +100,7 @@ class MlirText(Model):
         return self
 
 
+@progress.display("Reading")  # Loading a format's package may take seconds.
 def read_model(path: str | os.PathLike[str]) -> Model:
     if os.path.splitext(path)[1].lower() == ".onnx":
         return onnx_model(path)

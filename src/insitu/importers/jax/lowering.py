@@ -51,7 +51,7 @@ def lower(
     function: Callable[..., Any],
     leaves: Sequence[Any],
     donated: tuple[int, ...],
-    names: Sequence[str] = (),
+    names: Sequence[str],
 ) -> Pure:
     """Trace a function of arrays and refs, once. `names` are those of the leaves."""
     examples = [x if isinstance(x, jax.Ref) else _abstract(x) for x in leaves]
@@ -90,6 +90,8 @@ def lower(
         module = module_that_returns(written)
     paths = [path for path, _ in jax.tree.leaves_with_path(results)]
     outputs = [f"result{jax.tree_util.keystr(path)}" for path in paths]
+    names = [*names, *(f"ref{i}" for i in range(len(captured)))]
+    outputs += [f"new_{names[i]}" for i in written]
     return Pure(*text_of(module, weights, names, outputs), captured, written, results, callbacks)
 
 

@@ -40,6 +40,8 @@ Typed = list[tuple[Type, func.Attributes]]
 
 
 class OnnxModel(Model):
+    runtime_package = "onnxruntime"
+
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
         self._is_file = isinstance(source, str | os.PathLike)
         if isinstance(source, str | os.PathLike):

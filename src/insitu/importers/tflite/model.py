@@ -35,6 +35,8 @@ _MICRO_BYTES = 1 << 20  # Of its arena, beside what the tensors could need.
 
 
 class TfliteModel(Model):
+    runtime_package = "tflite_micro"
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name, self._data = read_bytes(path)
         self._file = read_file(self.name, self._data)

@@ -1,4 +1,4 @@
-/* Greedy generation with no heap. `chat.py --build` writes model.h and tokens.h.
+/* Greedy generation with no heap. `insitu chat --build` writes model.h and tokens.h.
  *
  *     chat WEIGHTS [--ids] [TOKEN...]
  */
@@ -30,10 +30,10 @@ static const void *map_weights(const char *path) {
     struct stat status;
     int file = open(path, O_RDONLY);
     require(file >= 0 && fstat(file, &status) == 0, "cannot open the weights");
-    require(status.st_size == MODEL_WEIGHTS_BYTES, "those are not this model's weights");
-    void *weights = mmap(NULL, MODEL_WEIGHTS_BYTES, PROT_READ, MAP_SHARED, file, 0);
+    void *weights = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, file, 0);
     require(weights != MAP_FAILED, "cannot map the weights");
     close(file);
+    require(!model_check_weights(weights, status.st_size), "the weights are damaged, or another model's");
     return weights;
 }
 
