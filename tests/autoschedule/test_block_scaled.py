@@ -151,6 +151,16 @@ def test_other_targets(target, quantize):
     check(program, "mk,nk->mn", weight, m=3)
 
 
+@pytest.mark.parametrize("rows", ["?", 301])
+def test_many_rows_share_a_panel_of_floats(rows):
+    weight = on_the_grid((161, 203), 1, 4)
+    text = einsum("bmk,nk->bmn", weight, b=2, m=rows)
+    program = insitu.compile(text, quantize="int4", strict_fp=True, check=True, threads=2)
+    assert 0 < program.arena_bytes < weight.nbytes / 2
+    for count in (1, 11, 12, 25, 500) if rows == "?" else [rows]:
+        check(program, "bmk,nk->bmn", weight, 1e-5, b=2, m=count)
+
+
 def test_strict_floats_round_only_the_weights():
     weight = on_the_grid((150, 70), 1, 4)
     text, given = einsum("mk,nk->mn", weight, m=5), [normal(5, 70), normal(5, 150)]

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..targets import Costs
+from ..targets import Costs, Target
 from .cost_model import arithmetic_cycles, estimate
 from .dots import DotStep
 
@@ -144,10 +144,7 @@ def _row_choices(
     # A longer body needs the registers for itself, and has no latency to hide.
     elif problem.work > _MULTIPLY_ADD:
         budget = vectors + (2 if problem.work > _LONG_BODY else problem.registers // 2)
-    most = min(
-        (budget - vectors) // (vectors * problem.accumulators + problem.holds_rows),
-        costs.addressed_rows,
-    )
+    most = _most_rows(budget, vectors, vectors * problem.accumulators + problem.holds_rows, costs)
     if vectors == 1 or vectors * problem.accumulators <= max(budget - vectors, budget - 4):
         yield None, 1
     for loop in partners:
@@ -159,6 +156,17 @@ def _row_choices(
             limit = min(limit, max(costs.in_flight // vectors, 2) if is_dense else 2)
         for rows in range(limit, max(limit // 2, 1), -1):
             yield loop, rows
+
+
+def _most_rows(registers: int, vectors: int, row: int, costs: Costs) -> int:
+    """Beside the vectors that all rows share. Each takes `row` registers."""
+    return min((registers - vectors) // row, costs.addressed_rows)
+
+
+def tallest_tile(vectors: int, target: Target) -> int:
+    """Of a plain product, with so many vectors in a row."""
+    row = vectors + target.multiplies_by_lane
+    return max(_most_rows(target.vector_registers - 1, vectors, row, target.costs), 1)
 
 
 def _cycles(problem: Problem, tile: RegisterTile) -> float:

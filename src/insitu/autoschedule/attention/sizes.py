@@ -78,7 +78,7 @@ def choose_blocks(attention: Attention, skips: bool, is_online: bool, target: Ta
     together = [axis for axis in rows if axis is not main and axis.static][:1]
     if main and not together and (main.static or head.lanes) < head.lanes:
         main, together = None, [main]
-    together = [axis for axis in together if axis.likely <= target.costs.in_flight]
+    together = [axis for axis in together if axis.likely <= target.costs.addressed_rows]
 
     # What a wider block leaves of an open number of queries would go one at a time.
     queries = head.best_queries(main.static) if main and main.static else head.width

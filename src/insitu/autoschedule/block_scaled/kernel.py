@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...dialects import linalg
-from ...ir import I32, AffineMap, Builder, Operation, bit_width
+from ...dialects import affine, linalg
+from ...ir import F32, I32, AffineMap, Builder, Operation, bit_width, byte_size
 from ...ir.affine import dim
 from ...ir.bodies import copy_body
 from ...schedule.nest import Nest
@@ -14,15 +14,16 @@ from ...schedule.shaped import replace
 from ...schedule.vectorize import vectorize_within
 from ...targets import Target
 from ...targets.instructions import Match, Sums, best_match
-from ..cache_blocks import Blocks
-from ..cost_model import loop_bounds, volume
-from ..groups import Group, Member
+from ..cache_blocks import Blocks, even_size
+from ..cost_model import OVERHEAD_THAT_MATTERS, loop_bounds, volume
+from ..groups import Group, Member, split_group, tile_group
 from ..kernel import Kernel
 from ..likely import likely_size
 from ..reductions import kernel_group, reduction_before
-from ..register_tiles import RegisterTile
+from ..register_tiles import RegisterTile, tallest_tile
 from ..steps import Steps, kind, require, require_sizes, require_vectorizable
 from .codes import BLOCK, WORD_BITS, Layout
+from .expansion import Expansion, can_expand
 from .integer_tiles import Dots, IntegerTile
 from .operands import Rounding, rounded_operand
 from .readers import Product, packed_product
@@ -30,6 +31,8 @@ from .tiles import Tile
 
 _VECTORS = 2  # In a row of a tile. Each broadcast of the other operand serves so many.
 _MOST_ROWS = 16
+_TILES_THAT_REPAY = 3  # Storing a panel of floats, which each would otherwise expand for itself.
+_EXPANDED_ROWS = int(4 / OVERHEAD_THAT_MATTERS)  # Expanding takes as long as four rows of products.
 
 
 def _best_dot(target: Target, bits: int, ways: Sequence[int]) -> tuple[Match, int] | None:
@@ -57,12 +60,14 @@ def layout_for(target: Target, bits: int, block: int) -> Layout:
 class PackedProduct(NamedTuple):
     """Gives a product with a packed weight, and the elementwise op after it if there is one, a
     register tile: one panel, by `rows` rows `across` a loop. `outer` has blocks of that loop.
-    If it `rounds`, the other operand is rounded to integers first."""
+    If it `rounds`, the other operand is rounded to integers first. If `expanded` has blocks of that
+    loop too, each turns a panel into floats once, for taller tiles; unless the rows are few."""
 
     across: int | None
     rows: int
     outer: dict[int, int]
     rounds: bool
+    expanded: dict[int, int] = {}  # noqa: RUF012
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
@@ -79,7 +84,22 @@ class PackedProduct(NamedTuple):
         kernel = _PackedKernel(nest, register, blocks, 1, steps)
         kernel.product, kernel.dots, kernel.widens = product, dots if self.rounds else None, False
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
-        kernel.emit(*kernel_group(nest, lead, epilogue))
+        group, place = kernel_group(nest, lead, epilogue)
+        if not self.expanded:
+            kernel.emit(group, place)
+            return []
+        register = register._replace(rows=tallest_tile(_VECTORS, steps.target))
+        blocks = Blocks({}, {product.along: register.width}, (product.words,))
+        plain = _ExpandingKernel(nest, register, blocks, steps.target.costs.unroll, steps)
+        plain.product, (across,) = product, self.expanded
+        if nest.sizes[across] is None:
+            builder, least = Builder.before(nest.op), _TILES_THAT_REPAY * self.rows
+            # That is no row, or else past the last.
+            point = affine.apply(builder, dim(0) // least * 2 * least, [nest.size(builder, across)])
+            group, few = split_group(group, across, point)
+            kernel.emit(few, place)
+        for block in tile_group(group, self.expanded, plain.static):
+            plain.emit(block, place)
         return []
 
     def _check(self, nest: Nest, epilogue: Nest | None, product: Product) -> None:
@@ -88,6 +108,9 @@ class PackedProduct(NamedTuple):
         require(across or self.rows == 1, nest, "'rows' needs 'across'")
         require(self.rows <= _MOST_ROWS, nest, "the register tile is too large")
         require_sizes(nest, "outer", self.outer, across)
+        require_sizes(nest, "expanded", self.expanded, across)
+        may_expand = can_expand(nest, product) and not self.rounds
+        require(may_expand or not self.expanded, nest, "its weight cannot be 'expanded'")
         if epilogue:
             require_vectorizable(epilogue)
             before = reduction_before(epilogue, packed_product)
@@ -108,13 +131,20 @@ class _PackedKernel(Kernel):
                 vectorize_within(member.op, member.own(self.sizes))
 
 
+class _ExpandingKernel(Kernel):
+    product: Product
+
+    def _pack(self, op: Operation, position: int) -> Operation:
+        return Expansion(Nest(op), self.product, None, self.costs).plain_product()
+
+
 def schedule_packed_product(lead: Nest, epilogue: Nest | None, steps: Steps) -> None:
     """Any other op stays as it is."""
     if (product := packed_product(lead)) is None:
         return
     target, dots = steps.target, _dots(lead, product, steps)
     across = max(_row_loops(lead, product), key=lambda i: likely_size(lead, i), default=None)
-    rows, outer = 1, {}
+    rows, outer, expanded = 1, {}, {}
     if across is not None:
         # Half of the registers hold sums. The others hold words, codes, masks and broadcasts.
         rows = max(target.vector_registers // 2 // _VECTORS, 1)
@@ -122,7 +152,20 @@ def schedule_packed_product(lead: Nest, epilogue: Nest | None, steps: Steps) -> 
         row_bytes = volume(lead, lead.reductions) * 4 // (product.layout.ways if dots else 1)
         if likely_size(lead, across) * row_bytes > target.l2_bytes > 0:
             outer[across] = max(target.l2_bytes // 2 // (row_bytes * rows), 1) * rows
-    steps.run(PackedProduct(across, rows, outer, bool(dots)), *filter(None, (lead, epilogue)))
+        if not dots and _repays_expanding(lead, product, across, rows, steps):
+            height, extent = tallest_tile(_VECTORS, target), lead.sizes[across]
+            tiles = max(outer.get(across, likely_size(lead, across)), _EXPANDED_ROWS) // height + 1
+            expanded[across] = even_size(extent and -(-extent // height), tiles) * height
+    plan = PackedProduct(across, rows, outer, bool(dots), expanded)
+    steps.run(plan, *filter(None, (lead, epilogue)))
+
+
+def _repays_expanding(nest: Nest, product: Product, across: int, rows: int, steps: Steps) -> bool:
+    _, most = loop_bounds(nest, across)
+    panel_bytes = volume(nest, nest.reductions) * product.layout.width * byte_size(F32)
+    if steps.saves_memory or panel_bytes > steps.target.l2_bytes // 2:
+        return False
+    return can_expand(nest, product) and (most is None or most >= _TILES_THAT_REPAY * rows)
 
 
 def _row_loops(nest: Nest, product: Product) -> list[int]:

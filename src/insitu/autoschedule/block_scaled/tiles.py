@@ -22,7 +22,7 @@ from ...targets import Costs
 from .codes import WORD_BITS
 from .readers import Product, as_float, expanded, shift_at
 
-_WITHIN = -1  # In a point, the distance from the start of a block.
+WITHIN = -1  # In a point, the distance from the start of a block.
 
 Point = Mapping[int, Index]  # Of the reduction's loops. The others are at the tile's corner.
 Step = Callable[[Builder, Point, Value], Value]
@@ -111,7 +111,7 @@ class Tile:
         at: Point,
         start: Value,
         body: Step,
-        loop: int = _WITHIN,
+        loop: int = WITHIN,
     ) -> Value:
         """`body` at each of these places along a loop, by default within a block."""
 
@@ -124,13 +124,13 @@ class Tile:
         return build_nest(builder, [0], [len(span)], [1], [start], trip)[0]
 
     def _moved(self, builder: Builder, at: Point, distance: int) -> Point:
-        return {**at, _WITHIN: affine.apply(builder, dim(0) + distance, [at[_WITHIN]])}
+        return {**at, WITHIN: affine.apply(builder, dim(0) + distance, [at[WITHIN]])}
 
     # Reads.
 
     def _indices(self, builder: Builder, position: int, at: Point) -> list[Value]:
         count, step = len(self.nest.sizes), self.product.step
-        point = [at.get(loop, 0) for loop in (*range(count), _WITHIN)]
+        point = [at.get(loop, 0) for loop in (*range(count), WITHIN)]
         exprs = (
             expr + _from_block_start(expr, step, dim(count), self.layout.block)[0]
             for expr in self.nest.maps[position].results
