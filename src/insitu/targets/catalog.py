@@ -67,6 +67,8 @@ _M1_COSTS = Costs(issue_width=4, load_ports=3, latency=4, l1_way_bytes=16 << 10)
 # SME is a unit beside the second cache. Published benchmarks give it an outer product in a cycle,
 # and a plain vector instruction in four. The cost of entering is an estimate.
 _M4_COSTS = _M1_COSTS._replace(streaming_entry=500, streaming_vector=4, outer_product=1)
+# By LLVM's name, for hosts. Zen 1 runs an instruction on 256 bits, or loads them, as two halves.
+X86_COSTS = {"znver1": Costs(issue_width=1, load_ports=1, latency=5)}
 TARGETS = {
     target.name: target
     for target in (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import sysctl
 from .architectures import arch_of, is_apple
-from .catalog import OPTIONS, TARGETS
+from .catalog import OPTIONS, TARGETS, X86_COSTS
 from .costs import Costs
 from .description import DEFAULT_CACHE_BYTES, Target
 
@@ -53,7 +53,7 @@ def best_for(triple: str, cpu: str, flags: dict[str, bool]) -> Target:
     present, costs = {name for name, is_set in flags.items() if is_set}, Costs()
     if arch_of(triple) == "x86_64":
         bits = 512 if "avx512f" in present else 256 if "avx" in present else 128
-        registers = 32 if bits == 512 else 16
+        registers, costs = 32 if bits == 512 else 16, X86_COSTS.get(cpu, costs)
     else:
         # A processor's name implies features that its system may not have enabled.
         like = _nearest_named(triple, present)
