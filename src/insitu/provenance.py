@@ -6,6 +6,7 @@ a `tensor.empty` to its allocation, for one.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from .errors import Location
@@ -79,6 +80,38 @@ def purpose_at(location: Location | None) -> Purpose | None:
 def call_at(location: Location | None) -> Location | None:
     """The outermost call through which an op was inlined."""
     return location.call if isinstance(location, _Marked) else None
+
+
+class Relocation:
+    """For code that was made from some ops, and is copied for their equals elsewhere."""
+
+    def __init__(self, pairs: Iterable[tuple[Location | None, Location | None]]) -> None:
+        self._pairs = [(old, new) for old, new in pairs if old and new]  # It keeps their ids apart.
+        self._places = {_place(old): new for old, new in self._pairs}
+        self._offsets = {old.offset for old, _ in self._pairs}
+        self._found: dict[Location, Location | None] = {}
+
+    def __call__(self, location: Location | None) -> Location | None:
+        if location is None or location.offset not in self._offsets:
+            return location
+        if location not in self._found:
+            new, purpose = self._places.get(_place(location)), purpose_at(location)
+            if new is None:
+                parts = location.fused if isinstance(location, _Marked) else ()
+                new = fused(*map(self, parts)) if parts else location
+            if purpose is not None:
+                purpose = purpose._replace(
+                    subject=self(purpose.subject), reader=self(purpose.reader)
+                )
+                new = with_purpose(new, purpose)
+            self._found[location] = new
+        return self._found[location]
+
+
+def _place(location: Location) -> Hashable:
+    """The same for a location that has only been given a purpose."""
+    parts = location.fused if isinstance(location, _Marked) else ()
+    return location.source, location.offset, id(parts), call_at(location)
 
 
 PACKING = Purpose("packing", "{op} packs an input in the order in which its kernel reads it")

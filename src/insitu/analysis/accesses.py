@@ -190,6 +190,8 @@ class BufferAccesses:
             if not is_call and (stored or not is_known or op.name in _KEEP_THEIR_OPERAND):
                 self._escape(buffer)
         for result in filter(is_buffer, op.results) if not op.has(FRESH) else ():
+            if is_call and result in self._distinct:
+                continue
             self._unite(result, None)
             flows += [(op, position, result) for position in buffers]
             self._partial.update(filter(None, (self.locate(op.operands[i]).root for i in buffers)))

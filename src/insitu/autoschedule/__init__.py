@@ -22,11 +22,13 @@ from .fusion import fuse_throughout
 from .joining import join_reductions
 from .layers import row_loops
 from .lifetimes import compare_after_clamping, compute_slices_apart
+from .likely import remembering_shapes
 from .line_buffers import Lines, plan_line_buffers
 from .order import lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
+from .repeats import Instances, schedule_repeats_once
 from .rows import fuse_rows
 from .shared_weights import agree_on_layouts
 from .steps import Steps
@@ -89,15 +91,23 @@ class DefaultSchedule:
         agree_on_layouts(self.module, self.steps)
         return self.prepare()
 
-    def finish(self) -> None:
-        ops = self._use_line_buffers(self.prepare())
-        ops = _regrouped(ops, self._fuse_in_strips)
+    def finish(self, shares: bool = False) -> Instances:
+        """If it `shares`, equal kernels become calls, which are to be inlined once bufferized."""
+        with remembering_shapes():
+            ops = self._use_line_buffers(self.prepare())
+            ops = _regrouped(ops, self._fuse_in_strips)
+        functions = [function for function in self._functions if function and function.parent]
+        shared, costs = functions if shares else [], self.steps.target.costs
+        instances = schedule_repeats_once(shared, ops, self._schedule_kernels, costs)
+        for function in (*functions, *instances.functions):
+            forward_transfers(function)
+        return instances
+
+    def _schedule_kernels(self, ops: list[Operation]) -> None:
+        """Here a weight may stand for those of several layers: see `constant_arrays`."""
         ops = _regrouped(ops, lambda nest: by_winograd(nest, self.steps))
         ops = _regrouped(ops, lambda nest: read_through_padding(nest, self.steps))
         _schedule_backwards(ops, self.steps)
-        for function in self._functions:
-            if function and function.parent:
-                forward_transfers(function)
 
     def _use_line_buffers(self, ops: list[Operation]) -> list[Operation]:
         """Where they have lowered a block's peak, strips could only slow its windows down."""

@@ -35,8 +35,7 @@ def weight_groups(module: Operation, costs: Costs) -> list[list[Value]]:
     Each reader of a small one has the layout that suits it best."""
     alike: dict[object, list[Value]] = {}
     for op in module.walk():
-        is_weight = op.name == "arith.constant" and constant_behind(op.result)
-        if is_weight and size_in_bytes(op.result) >= 4 * costs.negligible_bytes:
+        if op.name == "arith.constant" and is_large_weight(op.result, costs):
             type = op.result.type
             alike.setdefault((type.element, type.element_count), []).append(op.result)
     groups: dict[object, list[Value]] = {}
@@ -45,6 +44,10 @@ def weight_groups(module: Operation, costs: Costs) -> list[list[Value]]:
             checksum = _checksum(_bits(constant)) if len(constants) > 1 else 0
             groups.setdefault((key, checksum), []).append(constant)
     return list(groups.values())
+
+
+def is_large_weight(value: Value, costs: Costs) -> bool:
+    return bool(constant_behind(value)) and size_in_bytes(value) >= 4 * costs.negligible_bytes
 
 
 def readers(constant: Value) -> Iterator[Use]:

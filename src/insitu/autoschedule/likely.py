@@ -7,6 +7,9 @@ those, so half of an axis counts as half, and a tile as no more than its step.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ..analysis.indices import Linear, Prover
 from ..analysis.indices.arguments import checked_bounds
@@ -21,6 +24,8 @@ TYPICAL_SIZE = 384
 _LEAST_TYPICAL_SIZE = 12
 # The axes of a tensor that would have more elements, such as a batch of images, are shorter.
 _TYPICAL_ELEMENTS = 1 << 19
+
+_shapes: ContextVar[dict[Value, tuple[int, ...]]] = ContextVar("shapes")
 
 
 class LikelySizes(Prover):
@@ -47,8 +52,22 @@ class LikelySizes(Prover):
 def likely_shape(value: Value) -> tuple[int, ...]:
     if None not in value.type.shape:
         return value.type.static_shape
-    likely = LikelySizes()
-    return tuple(likely(Extent(value, axis)) for axis in range(value.type.rank))
+    known = _shapes.get({})
+    if value not in known:
+        likely = LikelySizes()
+        sizes = enumerate(value.type.shape)
+        known[value] = tuple(n or likely(Extent(value, axis)) for axis, n in sizes)
+    return known[value]
+
+
+@contextmanager
+def remembering_shapes() -> Iterator[None]:
+    """For passes that ask of each tensor many times, and change the sizes of none."""
+    token = _shapes.set({})
+    try:
+        yield
+    finally:
+        _shapes.reset(token)
 
 
 def likely_count(value: Value) -> int:

@@ -118,6 +118,13 @@ def _within(nest: Nest, member: Member, rows: list[int]) -> list[int | None]:
     return [size for loop, size in enumerate(nest.sizes) if loop not in shared]
 
 
+def chain_before(root: Nest, costs: Costs) -> list[Operation]:
+    """The ops that `fuse_rows` may take together with this one."""
+    members = _chain(root, costs)[0] if _can_join(root, costs) else []
+    ops = [member.op for member in members]
+    return ops if any("reduction" in linalg.iterator_types(op) for op in ops[1:]) else []
+
+
 def _chain(root: Nest, costs: Costs) -> tuple[list[Member], list[int]]:
     """The ops that can share loops of `root`, consumers first, and those loops."""
     written = plain_axes(root.maps[-1])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..analysis import calls
+from ..analysis.accesses import is_buffer
 from ..dialects import func
-from ..dialects.insitu import strip_witnesses
+from ..dialects.insitu import DENSE_RESULTS, strip_witnesses
 from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
 from .analysis import Summaries, analyse_module
 from .copies import layouts, views
@@ -20,7 +21,7 @@ from .normalize import drop_fixed_carriers, normalize
 from .options import Options
 from .rewrite import Originals, Rewriter, retype_signature
 from .site import ConstantPool
-from .summaries import Summary, declared_summary, is_exported, writable_arguments
+from .summaries import Result, Summary, declared_summary, is_exported, writable_arguments
 
 _SMALLEST_COMPILED_FILL = (
     256  # Elements. A copy of fewer is a few moves, and is quicker to compile.
@@ -54,7 +55,7 @@ def bufferize(
         if options.whole_program:
             deliveries.update({f: _deliveries(f, summaries[f], options) for f in plans})
         for f, plan in plans.items():
-            _remove_copies(f, theirs, plan.rotating, summaries[f], deliveries, options, for_arena)
+            _remove_copies(f, theirs, plan.rotating, summaries, deliveries, options, for_arena)
     for function in filter(func.is_external, functions) if options.converts_signatures else ():
         retype_signature(function, declared_summary(function, options))
     if options.whole_program:
@@ -78,7 +79,7 @@ def _remove_copies(
     op: Operation,
     theirs: set[Operation],
     owned: set[Value],
-    summary: Summary,
+    summaries: Summaries,
     deliveries: dict[Operation, Deliveries],
     options: Options,
     for_arena: bool,
@@ -88,12 +89,14 @@ def _remove_copies(
     def is_ours(allocation: Operation) -> bool:
         return allocation.name == "memref.alloc" and allocation not in theirs
 
+    summary = summaries[op]
     parameters = [op.body.args[i] for i in summary.parameters if options.converts_signatures]
     outputs = []
     if options.whole_program:
         _mark_distinct(op, parameters)
         receive_results(op, deliveries, options.alignment)
         outputs = deliver_results(op, deliveries[op], {})
+        parameters += _own_results(op, summaries)
     if not any(map(is_ours, op.walk())):
         forward_copies(op, is_ours, parameters)
         return
@@ -107,6 +110,20 @@ def _remove_copies(
     hoist_allocations(
         op, lambda inner: is_ours(inner) and not (for_arena and inner.result.type.is_static)
     )
+
+
+def _own_results(function: Operation, summaries: Summaries) -> list[Value]:
+    """The buffers that calls return, if each is a new one that nothing else reaches."""
+    found = []
+    for call in calls.calls_in(function):
+        summary, callee = summaries[func.callee(call)], func.callee(call)
+        results = [result for result in summary.results.values() if result.argument is None]
+        is_new = all(result == Result(result.type, new=True) for result in results)
+        returned = list(filter(is_buffer, call.results))
+        is_only = len(returned) == sum(not result.type.is_static for result in results)
+        if is_new and is_only and not summary.exposes and not func.is_external(callee):
+            found += returned
+    return found
 
 
 def _mark_distinct(function: Operation, parameters: list[Value]) -> None:
@@ -138,7 +155,7 @@ def _deliveries(function: Operation, summary: Summary, options: Options) -> Deli
 def _takes_any_destination(function: Operation, index: int) -> bool:
     """Whether the result could be computed straight into a slice of the caller's."""
     buffers = [end.operands[index] for end in func.returns(function)]
-    return all(
+    return DENSE_RESULTS not in function.attrs and all(
         (buffer.defined_by("memref.alloc") or buffer.defined_by("func.call"))
         and views.retyping(buffer, layouts.general_type(buffer.type), ["func.return"])
         for buffer in buffers

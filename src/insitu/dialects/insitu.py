@@ -46,6 +46,7 @@ SHIFT = "insitu.shift"
 
 # On an argument that stands for a variable of the state: the name of its global.
 STATE = "insitu.state"
+DENSE_RESULTS = "insitu.dense_results"  # On a function: none of its results goes into a slice.
 
 # On the product in a sum of products, or on a `vector.contract`: whether it is known that no factor
 # and no partial sum is subnormal.

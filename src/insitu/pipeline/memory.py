@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from .. import bufferize
 from ..analysis.indices.arguments import axis_names, size_bounds
 from ..analysis.indices.sizes import Size, dims_in, evaluate
+from ..autoschedule.repeats import Instances
 from ..backend.lowered import Entry
 from ..bufferize.deallocate import deallocate
 from ..bufferize.memory import (
@@ -37,6 +38,7 @@ def bufferize_program(
     signatures: Mapping[Operation, FunctionType],
     donations: Iterable[tuple[int, ...]],
     options: Options,
+    instances: Instances,
 ) -> list[Entry]:
     """`signatures` and `donations` are those of the entries."""
     names = (function.props["sym_name"] for function in signatures)
@@ -48,6 +50,7 @@ def bufferize_program(
         check=options.check,
     )
     delivered = bufferize.bufferize(module, conventions, for_arena=True)
+    instances.inline(module)
     placed, entries = place_results(module, signatures), []
     for function, signature in signatures.items():
         deliveries = delivered[function]

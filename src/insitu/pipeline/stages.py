@@ -68,7 +68,8 @@ def _lower(
     default = _default_schedule(module, options)
     script = take_script(module, schedule, default)
     functions = find_entries(module, options.entries)
-    if script is None and not options.saves_memory:  # A script names the ops as they are written.
+    is_free = script is None and not options.saves_memory  # A script names the ops as written.
+    if is_free:
         share_layers(module, functions)
     size_checks, state = _import(module, functions, options)
     functions = run_next_part(script, functions)
@@ -80,11 +81,13 @@ def _lower(
     progress.stage("Scheduling")
     functions = run_next_part(script, functions)
     state.donate(functions)  # The script may have replaced them.
-    default.finish()
+    # A microcontroller's kernels read their weights' values throughout.
+    instances = default.finish(shares=is_free and not options.target.is_bare_metal)
 
     progress.stage("Bufferizing")
     written, nests = dict(zip(functions, signatures)), loops_over_memrefs(module)
-    entries = bufferize_program(module, written, donations_of(functions, options), options)
+    donations = donations_of(functions, options)
+    entries = bufferize_program(module, written, donations, options, instances)
     machine = _machine_for_buffer_code(module, options.target)
     schedule_nests(module, nests, machine, options.strict_fp, options.threads)
     apply_default_schedule(module, machine, options.strict_fp)

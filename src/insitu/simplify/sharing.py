@@ -79,6 +79,8 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
                 and (value.op in members or policy.repeats(value))
             ):
                 return value.type, _number(value) or arith.constant_attr(value)
+            if (blank := value.defined_by("tensor.empty")) and policy.repeats(value):
+                return _spelled(blank, [name(size, depth + 1) for size in blank.operands])
             if value.op and policy.repeats(value):
                 if depth > _MOST_REPEATED or len(repeated) > _MOST_REPEATED + len(inside):
                     raise _TooMuchRepeated

@@ -76,6 +76,8 @@ def deliver_results(
         if how.argument is not None and not how.is_there:
             targets[index] = function.body.args[how.argument]
     for end in func.returns(function):
+        for index in types:
+            targets[index].loc = (end.operands[index].op or end).loc
         point = views.passing_point(end)
         builder = Builder.before(point)
         for index, target in targets.items():
