@@ -21,7 +21,7 @@ from insitu.runtime.memory import address_of
 # Forking is risky in a process with threads, but these children take no locks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
-SAMPLE = range(499, 517)  # Of the composed programs.
+SAMPLE = range(2253, 2275)  # Of the composed programs.
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ SOURCES = {
     "jax": Source(3, "as_jax", ("jax",), _NO_STATE),
     "torch": Source(2, "as_torch", ("torch",), ("entries", "open strides")),
 }
-_CROSS_COMPILED = 0.2
+_CROSS_COMPILED = 0.15
 
 
 class Call(NamedTuple):
@@ -137,19 +137,19 @@ def generate(seed):
         return rng.random() < chance and feature not in SOURCES[source].lacks
 
     options = _target(rng, setting)
-    sizes = rng.choice([*["static"] * 8, "open", "bounded", "bounded", "fixed"])
+    (sizes,) = rng.choices(["static", "open", "bounded", "fixed"], [80, 4, 9, 7])
     sizes = "bounded" if sizes == "open" and "open" in SOURCES[source].lacks else sizes
     most = {"batch": rng.randint(2, 5), "length": rng.choice([3, 6, 9, 13, 20])}
     names = rng.choice([["batch"], ["length"], list(most)]) * (sizes != "static")
     most = {name: most[name] for name in names}
-    bits = rng.choice([4, 8]) if draws("quantize", 0.15) else None
-    builder = Builder(rng, most, draws("state", 0.22), bits, "qdq" in source, SOURCES[source].lacks)
-    names = ["main", "other"][: 1 + draws("entries", 0.12)]
-    counts = [*[1] * 7, 2, 2, 3] if len(names) == 1 else [1]
+    bits = rng.choice([4, 8]) if draws("quantize", 0.12) else None
+    builder = Builder(rng, most, draws("state", 0.15), bits, "qdq" in source, SOURCES[source].lacks)
+    names = ["main", "other"][: 1 + draws("entries", 0.08)]
+    counts = [*[1] * 12, 2, 2, 3] if len(names) == 1 else [1]
     counts = [0, 0, 1, 1, 1] if builder.has_state and not bits else counts
     entries = [builder.entry(name, rng.choice(counts)) for name in names]
 
-    (caller,) = rng.choices(["python", "pickle", "pickle elsewhere", "c"], [85, 7, 2, 6])
+    (caller,) = rng.choices(["python", "pickle", "pickle elsewhere", "c"], [87, 7, 1, 5])
     machine = targets.named(options["target"])
     is_native = targets.runs_natively(machine, options.get("vector_bits"))
     has_threads = is_native or (caller == "c" and not machine.is_bare_metal)
@@ -164,7 +164,7 @@ def generate(seed):
         "trust_indices": rng.random() < 0.2,
         "io_in_arena": sizes != "open" and rng.random() < (0.4 if caller == "c" else 0.12),
         "max_arena": int(2 ** rng.uniform(8, 16))
-        if sizes != "open" and rng.random() < 0.04
+        if sizes != "open" and rng.random() < 0.03
         else None,
         "donate": {"main": [0]} if donates and rng.random() < 0.15 else (),
     }

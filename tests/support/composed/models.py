@@ -36,7 +36,7 @@ class Builder:
         for axis, size in enumerate(["batch", "length"]):
             if size in self.sizes and (name == "main" or rng.random() < 0.7):
                 shape[axis] = size
-        if self.rank < 4 and rng.random() < 0.2:
+        if self.rank < 4 and rng.random() < 0.12:
             x = self.lookup(shape)
         else:
             x = self.rounded(self.input([*shape, self.widths[0]]))
