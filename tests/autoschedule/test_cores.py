@@ -47,6 +47,23 @@ def test_instructions_for_each_product(target, instruction, most):
     assert program.count_instructions(*arguments) < most * 4 * 12 * 64 * 32
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imc"])
+def test_weights_of_four_bits(target):
+    layers = [
+        Layer("conv", (2, 3, 6), 7, **SAME, inputs="u8", bits=4),
+        Layer("conv", (1, 1, 69), 5, epilogue=None, bits=4),
+    ]
+    check_layers(layers, target)
+
+
+def test_weights_of_four_bits_take_half_the_flash(tmp_path, capsys):
+    text, _ = program_of([Layer("conv", (1, 2, 512), 32, epilogue=None, bits=4)])
+    (model := tmp_path / "layer.mlir").write_text(text)
+    assert main(["compile", str(model), "--target=cortex-m4", "-o", str(tmp_path / "x.o")]) == 0
+    weights = re.search(r"weights ([\d,]+)", capsys.readouterr().out)[1]
+    assert 256 * 32 <= int(weights.replace(",", "")) < 288 * 32
+
+
 def test_padding_is_not_stored():
     text, _ = program_of([Layer("conv", (16, 16, 8), 8, **SAME), Layer("sum", (16, 16, 8), **SAME)])
     assert insitu.compile(text, target="cortex-m4").arena_bytes < 16 * 16 * 8 // 2

@@ -29,9 +29,11 @@ def generic(maps, iterators="pp"):
     return f"linalg.generic {{indexing_maps = [{spelled}], iterator_types = [{kinds}]}}"
 
 
-def precomputed(text, *inputs):
+def precomputed(text, *inputs, **options):
     """The names of the ops that are left, and the largest constant's bytes."""
-    module = assert_preserved(text, inputs, lambda m: (precompute(m), remove_dead_code(m)))
+    module = assert_preserved(
+        text, inputs, lambda m: (precompute(m, **options), remove_dead_code(m))
+    )
     ops = module.walk()
     sizes = [len(getattr(op.props.get("value"), "data", b"")) for op in ops]
     return {op.name for op in ops}, max(sizes)
@@ -118,6 +120,28 @@ def test_narrow_weights_stay_narrow():
       return %r : tensor<100x100xf32>
     }}"""
     assert precomputed(text)[1] == 10000
+
+
+@pytest.mark.parametrize(
+    ("rows", "in_flash", "bytes_each"), [(100, False, 1), (10, True, 1), (10, False, 4)]
+)
+def test_a_chain_does_not_widen_what_is_read_once(rows, in_flash, bytes_each):
+    wide = f"tensor<{rows}x100xi32>"
+    text = f"""
+    func.func @main(%x: {wide}) -> {wide} {{
+      %w = {weight(rows, 100, element="i8")}
+      %e = tensor.empty() : {wide}
+      %a = {generic(["i, j", "i, j"])} ins(%w : tensor<{rows}x100xi8>) outs(%e : {wide}) {{
+      ^bb0(%byte: i8, %out: i32):
+        %word = arith.extsi %byte : i8 to i32
+        linalg.yield %word : i32
+      }} -> {wide}
+      %b = linalg.add ins(%a, %a : {wide}, {wide}) outs(%e : {wide}) -> {wide}
+      %r = linalg.add ins(%b, %x : {wide}, {wide}) outs(%e : {wide}) -> {wide}
+      return %r : {wide}
+    }}"""
+    x = numbers(rows, 100, dtype=np.int32)
+    assert precomputed(text, x, in_flash=in_flash)[1] == rows * 100 * bytes_each
 
 
 def test_an_input_that_alone_sizes_a_loop_stays():

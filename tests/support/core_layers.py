@@ -54,6 +54,7 @@ class Layer(NamedTuple):
     inputs: str = "s8"
     epilogue: str | None = "channels"
     is_late: bool = False  # Whether the amounts of padding are known only at run time.
+    bits: int = 8  # That the weights need.
 
     def build(self, name, rng):
         """A function, and its arguments."""
@@ -62,6 +63,7 @@ class Layer(NamedTuple):
         sizes = dict(zip("ijk", (*self.window, self.image[2])), f=self.channels or self.image[2])
         shape = [(n - d * (k - 1) - 1) // s + 1 for n, k in zip(padded, self.window)] + [sizes["f"]]
         weights = _extremes(rng, "s8", [sizes[loop] for loop in taps.split(",")])
+        weights >>= 8 - self.bits
         image, sums, result = _type(self.image, "i8"), _type(shape, "i32"), _type(shape, "i8")
         loops = "y,x,f,i,j" + ",k" * (channel == "k")
         maps = (f"y*{s}+i*{d},x*{s}+j*{d},{channel}", taps, "y,x,f")

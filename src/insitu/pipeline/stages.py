@@ -174,7 +174,7 @@ def _simplify(
     if fold_quantization(module, options.strict_fp):
         simplify.canonicalize(module, fold_tensors=options.fold)
     pack_dequantized_weights(module, options.target, options.weight_bits is not None)
-    if options.fold and precompute(module, stores_tables=not options.saves_memory):
+    if options.fold and precompute(module, not options.saves_memory, options.target.is_bare_metal):
         simplify.canonicalize(module)
     if options.weight_bits:
         quantize_weights(module, options.target, options.weight_bits)

@@ -2,6 +2,9 @@
 
 For each tile of pixels: their patch is copied, and then each group of channels is summed from it
 and requantized. The weights are stored in just the order in which that reads them.
+
+Weights that fit four bits are stored two channels to a byte. Each is masked into the high half of a
+byte, where its sign is right, so the sums are 16 times too large until they are shifted at the end.
 """
 
 from __future__ import annotations
@@ -36,12 +39,15 @@ _HALF = 128
 _EVEN_REGISTERS = 6  # `vmlava` adds only to those, and the loop's counter takes the seventh.
 _PATCH_BYTES, _SMALL_PATCH_BYTES = 4096, 1024  # Beyond these, a tile has fewer pixels.
 _FEW_PIXELS = 3  # With fewer, unpacking the weights takes too long to be worth the memory.
+_FEW_NIBBLES = 256  # Fewer save less than the code that unpacks them takes.
+_MOST_NIBBLE_TERMS = 1 << 16  # Sixteen times their sum fits.
 
 
 class _Factors(NamedTuple):
     position: int  # Of the activations.
     extension: str
     weights: int
+    are_nibbles: bool
 
     @classmethod
     def of(cls, nest: Nest, along: int) -> _Factors | None:
@@ -58,8 +64,16 @@ class _Factors(NamedTuple):
             is_product &= (pad_before(nest, along) or given)[0] == given.position
             source = nest.inputs[weights.position]
             if is_product and constant_behind(source) and not is_shared(source):
-                return cls(given.position, given.ops[0].name, weights.position)
+                return cls(
+                    given.position, given.ops[0].name, weights.position, _are_nibbles(nest, source)
+                )
         return None
+
+
+def _are_nibbles(nest: Nest, weights: Value) -> bool:
+    array, terms = constant_array(weights), math.prod(nest.sizes[i] or 1 for i in nest.reductions)
+    is_worth_it = array.size >= max(_FEW_NIBBLES, 2 * terms) and terms <= _MOST_NIBBLE_TERMS
+    return is_worth_it and bool(array.min() >= -8 and array.max() < 8)
 
 
 @kind("product_tile", most_ops=2)
@@ -100,6 +114,7 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
     count = -(-math.prod(nest.sizes[loop] or 1 for loop in nest.reductions) // terms.in_a_step)
     is_flat = _is_flat(nest, along, factors, terms)
     unpacking = 1 + terms.registers * terms.widens
+    nibbles = factors.are_nibbles
 
     def is_staged(rows: int) -> bool:
         """A single row is read where it lies, and so are those that need no change of form."""
@@ -107,16 +122,22 @@ def plan_product_tile(nest: Nest, epilogue: Nest | None, steps: Steps) -> Produc
 
     def step(rows: int, columns: int) -> int:
         products = rows * columns * (terms.registers if terms.dot else 2)
-        return products + columns * unpacking + rows * (1 if is_staged(rows) else unpacking)
+        return (
+            products
+            + columns * (unpacking + nibbles)
+            + rows * (1 if is_staged(rows) else unpacking)
+        )
 
     def fits(rows: int, columns: int) -> bool:
         patch = rows * count * terms.units * byte_size(terms.unit) * is_staged(rows)
         room = _SMALL_PATCH_BYTES if steps.saves_memory and rows > _FEW_PIXELS else _PATCH_BYTES
         if (rows > 1 and patch > room) or (lanes % columns and lanes > 1):
             return False
+        if nibbles and columns % 2:
+            return False
         if terms.dot and not terms.widens:
             return rows * columns <= _EVEN_REGISTERS
-        factors = terms.registers * (min(rows, columns) + 1) + (terms.dot is None)
+        factors = terms.registers * (min(rows, columns) + 1) + (terms.dot is None) + nibbles
         return rows * columns + factors + POINTERS <= target.scalar_registers
 
     rows, columns, unroll = tiling_of(nest, across, 1, count, step, target.costs).best(fits)
@@ -144,6 +165,7 @@ class _Tile:
         self.layer, self.code, self.plan = layer, layer.code, plan
         self.terms, self.lanes, self.extension = terms, lanes, factors.extension
         self.patches = Patches(layer, factors.position, terms, factors.extension == "arith.extui")
+        self.has_nibbles = factors.are_nibbles
         self.group = math.lcm(plan.columns, lanes)
         weights = self._matrix(factors.weights)
         self.offsets = None
@@ -170,6 +192,9 @@ class _Tile:
         gap = length if self.plan.staged else length - length % count
         weights = np.insert(weights, [gap] * (-length % count), 0, axis=1)
         tiles = weights.reshape(-1, columns, self.patches.steps, count).transpose(0, 2, 1, 3)
+        if self.has_nibbles:
+            tiles = np.pad(tiles, [(0, 0), (0, 0), (0, columns % 2), (0, 0)])
+            tiles = tiles[:, :, ::2] & 15 | tiles[:, :, 1::2] << 4
         return self.terms.as_units(tiles)
 
     def row(self, point: Point, rows: int, dest: Values) -> Values:
@@ -188,10 +213,10 @@ class _Tile:
             for first in range(0, count, columns):
                 width = min(columns, count - first)
                 cells = [(row, first + column) for row in range(rows) for column in range(width)]
-                sums = [self._initial(result, place(*cell)) for cell in cells]
                 tile = number * (self.group // columns) + first // columns
                 tile = tile if width == columns else constant(0)
-                for (row, column), total in zip(cells, self._sum(pixels, patch, tile, sums)):
+                totals = self._totals(result, [place(*cell) for cell in cells], pixels, patch, tile)
+                for (row, column), total in zip(cells, totals):
                     start = row, column - column % self.lanes
                     results[start] = self._inserted(total, results.get(start), column % self.lanes)
             for row, column in sorted(results, key=lambda cell: cell[::-1]):
@@ -201,6 +226,24 @@ class _Tile:
             return [result]
 
         return code.tiles(layer.nest.sizes[layer.along] or 0, self.group, dest, group)
+
+    def _totals(
+        self,
+        dest: Value,
+        places: list[Point],
+        pixels: Sequence[Point],
+        patch: Value | None,
+        tile: AffineExpr,
+    ) -> Values:
+        if not self.has_nibbles:
+            return self._sum(pixels, patch, tile, [self._initial(dest, at) for at in places])
+        sums = self._sum(pixels, patch, tile, [self.code.constant(0, I32)] * len(places))
+        builder, four = self.code.builder, self.code.constant(4, I32)
+        sums = [builder.value("arith.shrsi", [total, four]) for total in sums]
+        return [
+            builder.value("arith.addi", [self._initial(dest, at), total])
+            for at, total in zip(places, sums)
+        ]
 
     def _initial(self, dest: Value, point: Point) -> Value:
         total = self.layer.initial(dest, point)
@@ -235,9 +278,9 @@ class _Tile:
 
             @functools.cache
             def weights(column: int) -> Values:
-                return terms.load_weights(
-                    code, self.weights[columns], [tile, number, constant(column)]
-                )
+                byte, half = divmod(column, 2) if self.has_nibbles else (column, None)
+                place = [tile, number, constant(byte)]
+                return terms.load_weights(code, self.weights[columns], place, half)
 
             sums = list(sums)
             for row, column in cells:

@@ -10,10 +10,11 @@ from ...interpret.values import Array
 from ...ir import I8, I32, AffineExpr, AffineMap, Type, Value, VectorType, bit_width
 from ...ir.affine import constant
 from ...targets.instructions import Dot
-from .code import Code, Span
+from .code import Code, Span, pinned
 
 _WORD = 4
 _SIGN_BITS = -0x7F7F7F80  # 0x80 in each byte of a word.
+_HIGH_HALVES = -0x0F0F0F10  # 0xF0 in each.
 
 
 class Terms(NamedTuple):
@@ -68,12 +69,24 @@ class Terms(NamedTuple):
         parts = [builder.value("vector.shuffle", [bytes, bytes], mask=mask) for mask in masks]
         return [builder.value("arith.extsi", [part], wide) for part in parts]
 
-    def load_weights(self, code: Code, table: Value, place: list[AffineExpr]) -> list[Value]:
-        if self.dot is None:
-            return [code.read(table, [*place, constant(0)])]
+    def load_weights(
+        self, code: Code, table: Value, place: list[AffineExpr], half: int | None
+    ) -> list[Value]:
+        """Whole bytes, or 16 times the low (0) or the high (1) `half` of each."""
         words = self.in_a_step // _WORD
-        row = code.read(table, [*place, constant(0)], Span(len(place), words, words))
-        return self.ready(code, _cast(code, row, I8))
+        is_scalar = self.dot is None or (half is not None and words == 1)
+        span = None if is_scalar else Span(len(place), words, words)
+        units = code.read(table, [*place, constant(0)], span)
+        if half == 0:
+            units = code.builder.value("arith.shli", [units, code.constant(4, units.type)])
+        if half is not None:
+            mask = code.constant(_HIGH_HALVES if self.dot else -16, units.type)
+            units = code.builder.value("arith.andi", [units, mask])
+        if self.dot is None:
+            return [units]
+        if is_scalar:  # LLVM would mask the bytes one by one.
+            units = code.spread(pinned(units), 1)
+        return self.ready(code, _cast(code, units, I8))
 
     def load(self, code: Code, patch: Value, place: list[AffineExpr]) -> list[Value]:
         if self.dot is None:

@@ -15,10 +15,10 @@ from .knowledge import Knowledge, is_plain_tensor
 from .whole_ops import evaluate_whole
 
 
-def precompute(module: Operation, stores_tables: bool = True) -> bool:
+def precompute(module: Operation, stores_tables: bool = True, in_flash: bool = False) -> bool:
     """Says whether anything changed."""
     ops = module.walk()
-    knowledge = Knowledge(ops, stores_tables)
+    knowledge = Knowledge(ops, stores_tables, in_flash)
     for op in ops:
         is_on_tensors = any(is_plain_tensor(value.type) for value in (*op.operands, *op.results))
         if op.parent is not None and op.results and is_on_tensors:
@@ -42,6 +42,8 @@ def _visit(op: Operation, knowledge: Knowledge) -> None:
             knowledge.note(op, results)
         elif part.is_worth_storing(results):
             knowledge.replace(op, results)
+        elif op in knowledge.read_once and part.is_too_large(results):
+            return  # Were it known, the next op would be stored, being no larger than this one.
         elif not _is_widened_to_be_moved(op):
             knowledge.note(part.hoist(), results)
 

@@ -87,10 +87,13 @@ class ConstantPart:
         sums = np.asarray(terms.sum(reduced, np.int64)).transpose(order)
         return interpret.evaluate(add, [self._knowledge[start], sums.astype(terms.dtype)])[0]
 
+    def is_too_large(self, results: Sequence[Array]) -> bool:
+        return stored_bytes(results) > self._allowed_bytes
+
     def is_worth_storing(self, results: Sequence[Array]) -> bool:
         if self._op.name == "linalg.fill" or any(compact(a).size < a.size for a in results):
             return False
-        fits = stored_bytes(results) <= self._allowed_bytes
+        fits = not self.is_too_large(results)
         return fits and self._knowledge.affords(sum(array.size for array in results))
 
     def _widenings(self) -> set[Operation]:

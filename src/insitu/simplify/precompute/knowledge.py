@@ -17,6 +17,8 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 # A new constant may be so many bytes larger than those it is computed from.
 _ALLOWED_GROWTH = 16 << 10
+# In a microcontroller's flash, for what is read once: about the size of the code that computes it.
+_GROWTH_IN_FLASH = 256
 # In operations on one element. They keep compile time linear in the size of the program.
 _WORK_FOR_ANY_PROGRAM = 1 << 25
 _WORK_FOR_EACH_BYTE = 8
@@ -61,9 +63,11 @@ def _size_of(constant: Operation) -> int:
 
 
 class Knowledge:
-    def __init__(self, ops: Sequence[Operation], stores_tables: bool) -> None:
-        self.changed = False
-        self.table_makers = table_makers(ops) if stores_tables else set()
+    def __init__(self, ops: Sequence[Operation], stores_tables: bool, in_flash: bool) -> None:
+        self.changed, self._in_flash = False, in_flash
+        fixed = _on_constants(ops)
+        self.table_makers = table_makers(fixed) if stores_tables else set()
+        self.read_once = _read_once(fixed)
         # Results of ops that stay: splats, broadcasts and views. Repeats have a stride of 0.
         self._views: dict[Value, Array] = {}
         size = sum(_size_of(op) for op in ops if op.name == "arith.constant")
@@ -79,7 +83,8 @@ class Knowledge:
 
     def allowed_bytes(self, op: Operation, sources: Iterable[Array]) -> int:
         """The most that may be stored for what the op computes from them."""
-        usual = stored_bytes(sources) + _ALLOWED_GROWTH
+        is_tight = self._in_flash and op in self.read_once
+        usual = stored_bytes(sources) + (_GROWTH_IN_FLASH if is_tight else _ALLOWED_GROWTH)
         return max(usual, MOST_TABLE_BYTES) if op in self.table_makers else usual
 
     def affords(self, work: int) -> bool:
@@ -114,16 +119,41 @@ class Knowledge:
                     self._views.pop(result, None)
 
 
-def table_makers(ops: Sequence[Operation]) -> set[Operation]:
-    """The ops that make a table, and all that they depend on. Definitions come first."""
-    fixed: set[Value] = set()
-    pending, room = [], _MOST_BYTES_IN_A_PROGRAM
+def _on_constants(ops: Sequence[Operation]) -> list[Operation]:
+    """Those that depend on nothing else. Definitions come first."""
+    found, fixed = [], set[Value]()
     for op in ops:
-        if not op.name.startswith(("arith.", "tensor.", "linalg.")):
+        is_plain = op.name.startswith(("arith.", "tensor.", "linalg.")) and op.results
+        if is_plain and fixed.issuperset(outer_values(op)):
+            found.append(op)
+            fixed.update(op.results)
+    return found
+
+
+def _read_once(fixed: Sequence[Operation]) -> set[Operation]:
+    """Those whose results stay wide on their way into elementwise ops that run anyway, and that
+    read each element once. They fuse into those, so the narrow constant alone need be stored."""
+    known, found = set(fixed), set[Operation]()
+
+    def reads_once(user: Operation, position: int) -> bool:
+        if not linalg.is_structured(user) or (user in known and user not in found):
+            return False
+        maps = linalg.indexing_maps(user)
+        return maps[position].is_permutation and maps[-1].is_permutation
+
+    for op in reversed(fixed):
+        if not linalg.is_structured(op) or len(op.results) != 1:
             continue
-        if not op.results or not fixed.issuperset(outer_values(op)):
-            continue
-        fixed.update(op.results)
+        is_wide = is_plain_tensor(type := op.result.type) and ir.bit_width(type.element) >= 32
+        if is_wide and all(reads_once(*use) for use in op.result.uses):
+            found.add(op)
+    return found
+
+
+def table_makers(fixed: Sequence[Operation]) -> set[Operation]:
+    """The ops that make a table, and all that they depend on."""
+    pending, room = [], _MOST_BYTES_IN_A_PROGRAM
+    for op in fixed:
         if 0 < (size := _table_bytes(op)) <= min(room, MOST_TABLE_BYTES):
             pending.append(op)
             room -= size
