@@ -52,7 +52,7 @@ def _of_result(op: Operation, depth: int) -> range | None:
     if op.name == "arith.constant":
         number = arith.uniform_int(op.result)
         return None if number is None else range(number, number + 1)
-    if op.name in ("arith.extsi", "arith.extui"):
+    if op.name in arith.INTEGER_EXTENSIONS:
         return extended(operand(0), bit_width(op.operands[0].type.element), op.name[-2] == "s")
     if op.name == "arith.trunci":
         return operand(0)

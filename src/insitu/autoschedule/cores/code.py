@@ -177,18 +177,11 @@ class Code:
             if sign is None
         ]
         condition = arith.combine(self.builder, "andi", *tests)
-        draft = scf.build_if(self.builder, condition, with_else=True)
-        for region, make in zip(draft.regions, (body, otherwise)):
+        branch = scf.build_if(self.builder, condition, with_else=True)
+        for region, make in zip(branch.regions, (body, otherwise)):
             with self._inside(region.blocks[0]):
                 self.builder.op("scf.yield", [results := make()])
-        branch = scf.build_if(self.builder, condition, [value.type for value in results], True)
-        for old, new in zip(draft.regions, branch.regions):
-            end = self.builder.inside(new.blocks[0]).op("scf.yield", [[]])
-            for op in list(old.blocks[0].ops):
-                op.move_before(end)
-            end.erase()
-        draft.erase()
-        return list(branch.results)
+        return [branch.add_result(value.type) for value in results]
 
     # Elements and vectors.
 

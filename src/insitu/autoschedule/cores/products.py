@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dialects.arith import INTEGER_EXTENSIONS
 from ...dialects.vector.building import insert
 from ...interpret.values import Array
 from ...ir import I8, I32, AffineExpr, Operation, Value, VectorType, byte_size
@@ -34,7 +35,6 @@ from .patches import Patches
 from .terms import Terms
 from .tiles import POINTERS, check_tile, row_loop, tiling_of
 
-_EXTENSIONS = ("arith.extsi", "arith.extui")
 _HALF = 128
 _EVEN_REGISTERS = 6  # `vmlava` adds only to those, and the loop's counter takes the seventh.
 _PATCH_BYTES, _SMALL_PATCH_BYTES = 4096, 1024  # Beyond these, a tile has fewer pixels.
@@ -54,7 +54,7 @@ class _Factors(NamedTuple):
         factors = factors_of(nest)
         for factor in factors:
             is_byte = nest.op.body.args[factor.position].type is I8 and factor.value.type is I32
-            if not is_byte or len(factor.ops) != 1 or factor.ops[0].name not in _EXTENSIONS:
+            if not is_byte or len(factor.ops) != 1 or factor.ops[0].name not in INTEGER_EXTENSIONS:
                 return None
         for given, weights in (factors, factors[::-1]) if factors else ():
             loops = set(axes(nest.maps[weights.position]) or ()).intersection(nest.loops)

@@ -95,7 +95,7 @@ def translate_function(
         parameters += map(str, places)
         _count_odd_rows(fn, [*kinds, *(reg.kind for reg in regs)])
     except Unsupported as error:
-        raise function.error(f"cannot be compiled: there is no native code for {error}") from None
+        raise error.at(function) from None
     fn.bind(function.body.args, regs)
     # A piece would run in another mode, and with another ZA.
     modes = mode_attributes(fn, function)

@@ -102,7 +102,7 @@ class Function(Emitter):
         try:
             result = found(self, op)
         except Unsupported as error:
-            raise op.error(f"cannot be compiled: there is no native code for {error}") from None
+            raise error.at(op) from None
         if isinstance(result, list) and PINNED in op.attrs and self.target.is_bare_metal:
             result = list(map(self.pinned, result))
         if result is not None:

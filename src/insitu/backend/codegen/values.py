@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeGuard
 
 from ... import limits
 from ...dialects.arm_sme import is_tile
+from ...errors import CompileError
 from ...ir import (
     F32,
     F64,
@@ -24,6 +25,7 @@ from ...ir import (
     IndexType,
     IntegerType,
     MemRefType,
+    Operation,
     StridedLayout,
     Type,
     VectorType,
@@ -36,6 +38,9 @@ _FLOAT_BITS = {"float": 32, "double": 64}
 
 class Unsupported(Exception):
     """Raised anywhere below a rule; the op that is being translated gives it a location."""
+
+    def at(self, op: Operation) -> CompileError:
+        return op.error(f"cannot be compiled: there is no native code for {self}")
 
 
 class Scalable(int):

@@ -48,7 +48,7 @@ def prototypes_of(
                 prototype = _prototype(fn, *llvm.signature(op))
                 fn.require(name, prototype.declaration(name))
         except Unsupported as error:
-            raise op.error(f"cannot be compiled: there is no native code for {error}") from None
+            raise error.at(op) from None
         yield name, prototype
 
 
@@ -72,7 +72,7 @@ def define_function(start: Callable[[], UpstreamFunction], function: Operation) 
             return [_with_body(fn, function), *([_twin(start(), name, type)] if has_twin else ())]
         return [_calling_twin(fn, name, type) if has_twin else prototype.declaration(name)]
     except Unsupported as error:
-        raise function.error(f"cannot be compiled: there is no native code for {error}") from None
+        raise error.at(function) from None
 
 
 def _with_body(fn: UpstreamFunction, function: Operation) -> str:

@@ -32,7 +32,7 @@ def define_global(op: Operation) -> str:
         data = data._replace(content=initial_bytes(op), alignment=alignment)
         return definition_of(symbol[1:], data, not is_public(op))
     except Unsupported as error:
-        raise op.error(f"cannot be compiled: there is no native code for {error}") from None
+        raise error.at(op) from None
 
 
 @rule("memref.get_global")
