@@ -14,21 +14,19 @@ import itertools
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
-import openvino
 import page
 import torch
 import transformers as hf
 from measuring import best_seconds, in_a_new_process, pin
-from onnxruntime import quantization
+from onnx_peers import TYPES, files_of, prepared, request_of, session_of
 
 import insitu
 
-_TYPES = ["f32", "int8"]
 _COLUMNS = ["Network", "Type", "Cores", "insitu, ms", "ONNX Runtime, ms", "OpenVINO, ms"]
 _COLUMNS += ["Over the faster peer", "Share of peak", "Arena, MiB", "Error (ONNX Runtime's)"]
 _IMAGE, _NARROW = (1, 3, 224, 224), {"hidden_size": 384, "intermediate_size": 1536}
@@ -63,58 +61,16 @@ def example(name: str) -> Any:
     return torch.randint(30_000, shape) if len(shape) == 2 else torch.randn(shape)
 
 
-def export(name: str, path: Path) -> None:
-    """Batch norms get statistics and a bias, or activations would vanish and errors grow."""
-    x, module = example(name), LastHiddenState(NETWORKS[name][0]()).eval().requires_grad_(False)
-    if norms := [each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)]:
-        for norm in norms:
-            norm.reset_parameters()
-            norm.bias.fill_(2.0)
-            norm.train().momentum = 1.0
-        module(torch.cat([x, torch.randn_like(x)]))
-    torch.onnx.export(module.eval(), (x,), input_names=["x"], verbose=False).save(path)
-
-
-def quantize(source: Path, path: Path, x: Any) -> None:
-    """As ONNX Runtime advises: static for images and else dynamic, with 7-bit weights for AVX2."""
-    batches, options = iter([{"x": x}]), {"per_channel": True, "reduce_range": True}
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> Any:
-            return next(batches, None)
-
-    if x.ndim == 4:
-        kind = quantization.QuantType.QUInt8
-        quantization.quantize_static(source, path, Reader(), activation_type=kind, **options)
-    else:
-        quantization.quantize_dynamic(source, path, ["MatMul"], **options)
-
-
-def files_of(name: str, folder: Path, types: list[str]) -> dict[str, Path]:
-    """Those that the folder has from this version of the exporter are used again."""
-    real = folder / f"{name}-{torch.__version__}.onnx"
-    if not real.exists():
-        export(name, real)
-    if not (small := real.with_suffix(".int8.onnx")).exists() and "int8" in types:
-        quantize(real, small, example(name).numpy())
-    return {"f32": real, "int8": small}
-
-
-def session_of(path: Path, cores: int) -> Any:
-    """Its threads sleep between calls, or they would take a core from whoever is timed next."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options)
+def network(name: str) -> tuple[Any, Any]:
+    x = example(name)
+    return prepared(LastHiddenState(NETWORKS[name][0]()), x), x
 
 
 def measure(name: str, files: dict[str, Path], type: str, cores: int) -> Measured:
     pin(cores)
     path, x = files[type], example(name).numpy()
     wanted = session_of(files["f32"], cores).run(None, {"x": x})[0]
-    session = session_of(path, cores)
-    settings = {"INFERENCE_NUM_THREADS": cores, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    session, request = session_of(path, cores), request_of(path, cores)
     program = insitu.compile(path, threads=cores)
     found = program(x)
     ours, theirs = (
@@ -157,7 +113,7 @@ def write_page(head: list[str], cases: dict[tuple[str, int, str], Measured]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
-    parser.add_argument("--types", nargs="+", choices=_TYPES, default=_TYPES)
+    parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the models here, to reuse")
     parser.add_argument("--page", action="store_true", help="rewrite docs/performance.md's table")
@@ -169,7 +125,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         files = {
-            name: files_of(name, folder, options.types) for name in options.networks or NETWORKS
+            name: files_of(name, partial(network, name), folder, options.types)
+            for name in options.networks or NETWORKS
         }
         cases = {
             (type, cores, name): in_a_new_process(measure, name, files[name], type, cores)
