@@ -6,7 +6,7 @@ were the same on both sides, so callers drop a slice whose values a loop may hav
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..dialects.common.slices import Slice, kept_dimensions
@@ -135,11 +135,23 @@ def shift(source: Path, target: Path) -> tuple[int, int] | None:
 
 def may_overlap(left: Path, right: Path) -> bool:
     for a, b in zip(left, right):
-        if isinstance(a, Box) and isinstance(b, Box) and any(map(_apart, a.axes, b.axes)):
+        if isinstance(a, Box) and isinstance(b, Box) and _are_apart(a, b):
             return False
         if a is None or a != b:
             break
     return True
+
+
+def _are_apart(a: Box, b: Box) -> bool:
+    if any(map(_apart, a.axes, b.axes)):
+        return True
+    return bool(a.cut_from or b.cut_from) and any(map(_apart, _bounds(a), _bounds(b)))
+
+
+def _bounds(box: Box) -> Iterator[Axis]:
+    """The narrowest constant range along each axis, as of a tile in one half of a buffer."""
+    for cuts in zip(box.axes, *reversed(box.cut_from)):
+        yield next((axis for axis in cuts if not any(form.terms for form in axis)), cuts[0])
 
 
 def _difference(left: Linear, right: Linear) -> int | None:

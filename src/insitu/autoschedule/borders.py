@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..dialects import affine, linalg, scf, tensor
+from ..dialects import affine, scf, tensor
 from ..dialects.common.slices import Index, Slice
 from ..ir import Builder, Operation, Value
 from ..ir.affine import constant, dim
@@ -22,7 +22,7 @@ from ..schedule.window import Window
 from .boundaries import is_joint, is_static_slice
 from .cores import layer_plan
 from .destinations import choose_destination, filler_of
-from .footprint import may_reach, size_in_bytes
+from .footprint import can_be_placed, may_reach, size_in_bytes
 from .groups import loops_across, with_producers
 from .likely import likely_size
 from .reductions import reduction_before
@@ -131,8 +131,7 @@ def read_through_padding(nest: Nest, steps: Steps) -> Sequence[Operation]:
     if size_in_bytes(nest.op.result) > 2 * copied and not steps.saves_memory:
         return []  # The copy is small beside the result, and the borders would be most of the code.
     source = found[1].operands[0]
-    is_computed_in_place = source.op and linalg.is_structured(source.op) and len(source.uses) == 1
-    if is_computed_in_place or not _middle(nest, *found):
+    if (can_be_placed(source) and len(source.uses) == 1) or not _middle(nest, *found):
         return []
     return steps.run(Borders(), nest)
 

@@ -126,14 +126,17 @@ class _Layouts:
     def _gather(self, nest: Nest) -> _Stored | None:
         """One that keeps the last axis as it is stored, as a resize does, copies whole rows."""
         reads = [inner for inner in body_ops(nest.op) if inner.name == "tensor.extract"]
-        source = self._stored.get(reads[0].operands[0]) if len(reads) == 1 else None
+        tables = {read.operands[0] for read in reads}
+        source = self._stored.get(tables.pop()) if len(tables) == 1 else None
         if source is None or nest.reductions or len(source.order) != nest.op.result.type.rank:
             return None
         last = source.order[-1]
-        counter = reads[0].operands[1 + last].defined_by("linalg.index")
-        if counter is None or nest.maps[-1].results[last] != dim(counter.props["dim"]):
-            return None
-        reads[0].set_operands([source.value, *_permuted(reads[0].operands[1:], source.order)])
+        for read in reads:
+            counter = read.operands[1 + last].defined_by("linalg.index")
+            if counter is None or nest.maps[-1].results[last] != dim(counter.props["dim"]):
+                return None
+        for read in reads:
+            read.set_operands([source.value, *_permuted(read.operands[1:], source.order)])
         return self._rebuilt(nest, {}, source.order)
 
     def _follower(self, nest: Nest) -> _Stored | None:
@@ -187,15 +190,18 @@ class _Layouts:
 
 
 def _reshaped(builder: Builder, op: Operation, source: _Stored) -> _Stored | None:
-    """Axes that are joined have to be stored next to each other, in their order."""
+    """Axes that are joined have to be stored next to each other. If they are in another order, as
+    in a shuffle of channels, only they are transposed."""
     groups = op.props["reassociation"]
     if op.name == "tensor.expand_shape":
         order = [axis for group in _permuted(groups, source.order) for axis in group]
         sizes = _permuted(merge(op.props["static_output_shape"], op.operands[1:]), order)
         stored = tuple(tuple(map(order.index, group)) for group in _permuted(groups, source.order))
         return _Stored(tensor.expand(builder, source.value, stored, sizes), order)
-    places = [tuple(map(source.order.index, group)) for group in groups]
-    if not places or any(group != tuple(range(group[0], group[-1] + 1)) for group in places):
+    places = [sorted(map(source.order.index, group)) for group in groups]
+    if not places or any(group[-1] - group[0] >= len(group) for group in places):
         return None
     order = sorted(range(len(places)), key=places.__getitem__)
-    return _Stored(tensor.collapse(builder, source.value, tuple(sorted(places))), order)
+    moves = [source.order.index(axis) for group in _permuted(groups, order) for axis in group]
+    value = source.value if moves == sorted(moves) else transposed(builder, source.value, moves)
+    return _Stored(tensor.collapse(builder, value, tuple(map(tuple, sorted(places)))), order)

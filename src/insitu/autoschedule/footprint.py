@@ -56,6 +56,12 @@ def takes_room(value: Value) -> bool:
     return not (is_fused_into(op, user) or is_operand_of("outputs", user, position))
 
 
+def can_be_placed(value: Value) -> bool:
+    """Whether what makes it could write straight into a pad or a concatenation."""
+    op = value.op
+    return op is not None and (linalg.is_structured(op) or op.name in ("tensor.concat", "scf.for"))
+
+
 def is_operand_of(group: str, user: Operation, position: int) -> bool:
     """Whether a use is among the "inputs" or the "outputs" of a structured op."""
     return linalg.is_structured(user) and position in user.span(group)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...analysis.effects import is_pure
 from ...dialects import tensor
-from ...dialects.common.slices import constant_int, index_value, split
-from ...ir import RESHAPE, SLICE, Operation
+from ...dialects.common.slices import Slice, constant_int, index_value, split
+from ...ir import RESHAPE, SLICE, Operation, Value
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from .matching import same_index, static_where_known
 
@@ -98,3 +98,37 @@ def _static_padding(rewriter: Rewriter, op: Operation) -> Outcome:
 @RULES.on("tensor.concat")
 def _single_part(rewriter: Rewriter, op: Operation) -> Outcome:
     return rewriter.cast(op.operands[0], op.result.type) if len(op.operands) == 1 else None
+
+
+@RULES.on("tensor.concat")
+def _adjacent_slices(rewriter: Rewriter, op: Operation) -> Outcome:
+    """Parts that a split left in their order are joined again, so that neither is copied.
+
+    concat(x[:4], x[4:], y)   =>   concat(x[:], y)
+    """
+    axis, parts = op.props["dim"], [*op.operands[:1]]
+    for part in op.operands[1:]:
+        if joined := _joined(rewriter, parts[-1], part, axis):
+            parts[-1] = joined
+        else:
+            parts.append(part)
+    if len(parts) == len(op.operands):
+        return None
+    return rewriter.value(op.name, [parts], op.result.type, dim=axis)
+
+
+def _joined(rewriter: Rewriter, left: Value, right: Value, axis: int) -> Value | None:
+    first, second = (part.defined_by("tensor.extract_slice") for part in (left, right))
+    if not (first and second) or (source := first.operands[0]) is not second.operands[0]:
+        return None
+    if source.type.rank != left.type.rank:
+        return None
+    offsets, sizes, strides = (list(entries) for entries in Slice.of(first))
+    start, size, stride, more = offsets[axis], sizes[axis], strides[axis], right.type.shape[axis]
+    if not (isinstance(start, int) and isinstance(size, int) and stride == 1 and more):
+        return None
+    offsets[axis], sizes[axis] = start + size, more
+    if [offsets, sizes, strides] != list(map(list, Slice.of(second))):
+        return None
+    offsets[axis], sizes[axis] = start, size + more
+    return tensor.extract_slice(rewriter, source, Slice(offsets, sizes, strides))

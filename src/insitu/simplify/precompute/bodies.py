@@ -54,7 +54,7 @@ class ConstantPart:
 
     def results(self) -> list[Array] | None:
         """Those of an op whose whole body is known, and which writes each element once."""
-        if (total := self._integer_sum()) is not None:
+        if (total := self._exact_sum()) is not None:
             return [total]
         op, results = self._op, []
         rest = (inner for inner in op.body.ops[:-1] if inner not in self._evaluated)
@@ -68,10 +68,12 @@ class ConstantPart:
             results.append(np.broadcast_to(lanes, self._sizes).transpose(map.positions))
         return results
 
-    def _integer_sum(self) -> Array | None:
-        """The result of an op that adds known integers to a known start, in any order."""
+    def _exact_sum(self) -> Array | None:
+        """The result of an op that adds known terms to a known start, if the order cannot matter:
+        integers, or the zeros and NaNs of a test for infinite weights."""
         op, (result, *others) = self._op, self._op.body.terminator.operands
-        add, running, written = result.defined_by("arith.addi"), op.body.args[-1], self._maps[-1]
+        add = result.defined_by("arith.addi", "arith.addf")
+        running, written = op.body.args[-1], self._maps[-1]
         if others or add is None or running not in add.operands or written.positions is None:
             return None
         rest = (inner for inner in op.body.ops[:-1] if inner not in self._evaluated)
@@ -84,7 +86,12 @@ class ConstantPart:
         if not reduced or terms.dtype == bool or not self._knowledge.has(start := op.operands[-1]):
             return None
         order = [sorted(kept).index(loop) for loop in kept]
-        sums = np.asarray(terms.sum(reduced, np.int64)).transpose(order)
+        if add.name == "arith.addi":
+            sums = np.asarray(terms.sum(reduced, np.int64)).transpose(order)
+        elif ((terms == 0) | np.isnan(terms)).all():
+            sums = np.asarray(terms.astype(float).sum(reduced, initial=-0.0)).transpose(order)
+        else:
+            return None
         return interpret.evaluate(add, [self._knowledge[start], sums.astype(terms.dtype)])[0]
 
     def is_too_large(self, results: Sequence[Array]) -> bool:
