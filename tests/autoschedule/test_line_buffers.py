@@ -2,8 +2,10 @@ import random
 import re
 
 import pytest
+from support import open_networks
 from support.differential import assert_preserved, assert_same, reference
 from support.emulated import require_emulator
+from support.native import program_of
 from support.row_networks import Network, generate
 
 import insitu
@@ -30,10 +32,11 @@ def any_plans(block, seed):
             chain.extend()
         inputs = [*enumerate(chain.inputs), (None, None)]
         valid = [
-            Lines(link.loop, rows, len(chain.links), index)
+            Lines(link.loop, rows, len(chain.links), index, pick([None, 2, 3]), band)
             for rows in (1, 2, 3, 4)
             for index, source in inputs
-            if timetable(chain, rows, source)
+            for band in (None, rows * pick([1, 2, 5]))
+            if timetable(chain, rows, source, band)
         ]
         plans[op] = pick(valid)
         taken |= chain.links.keys()
@@ -74,6 +77,18 @@ def test_any_plan_runs_on_a_board(seed, target, monkeypatch):
     check_native(seed, monkeypatch, target)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_any_plan_keeps_the_values_at_any_size(seed):
+    text, arguments = open_networks.generate(seed)
+
+    def transform(module):
+        for op, plan in any_plans(module.body.ops[0].body, seed).items():
+            Steps(named("x86-64-v3"), False).run(plan, Nest(op))
+
+    for sizes in ((1, 7, 3), (2, 1, 4), (1, 0, 2)):
+        assert_preserved(text, arguments(*sizes), transform)
+
+
 def network(*layers, order="nhwc"):
     """Of 8 channels on 48 by 24 pixels, which take 36 KiB. It ends in their sums."""
     net = Network(0, "f32", order)
@@ -85,6 +100,20 @@ def network(*layers, order="nhwc"):
 
 IMAGE = 48 * 24 * 8 * 4
 DEPTHWISE, HALVING, WIDENING = {"size": 3}, {"size": 3, "stride": 2}, {"size": 1, "channels": 16}
+
+
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 5), (6, 1)])
+def test_layers_too_large_for_the_cache_run_in_it_by_default(batch, threads):
+    net = Network(0, "f32", "nhwc", batch)
+    x = "%x", 47, 24, 4
+    y = net.clamped(net.window(net.clamped(net.window(x, 1, channels=32)), 3))
+    text, inputs = net.program(x, net.clamped(net.window(y, 1, channels=4), x))
+    target, wide = named("host")._replace(l2_bytes=64 << 10), 47 * 24 * 32 * 4
+    options = Options(target, check=True, threads=threads)
+    assert 'step "lines"' in stages.default_schedule_text(parse_module(text), options)
+    lowered = stages.lower(parse_module(text), options)
+    assert (threads - 1) * wide // 20 < lowered.arena.size < threads * wide // 3
+    assert_same(program_of(lowered, options)(*inputs), reference(text, inputs))
 
 
 @pytest.mark.parametrize("order", ["nhwc", "nchw"])
@@ -177,7 +206,8 @@ def test_a_limit_needs_a_number_and_bounded_sizes():
     [
         (Lines(7, 1, 1), "cannot run row by row"),
         (Lines(1, 5, 3), "does not divide"),
-        (Lines(1, 0, 3), "does not divide"),
+        (Lines(1, 0, 3), "above 0"),
+        (Lines(1, 2, 3, band=3), "does not divide"),
         (Lines(1, 1, 9), "has to be 1 to 3"),
         (Lines(1, 1, 3, 1), "names no input"),
     ],

@@ -24,7 +24,7 @@ from .layers import row_loops
 from .lifetimes import compare_after_clamping, compute_slices_apart
 from .likely import remembering_shapes
 from .line_buffers import Lines, plan_line_buffers
-from .order import lower_peak
+from .order import estimated_peak, lower_peak
 from .outer_products import schedule_outer_products
 from .overlap import Separation, repays_a_test_for_overlap
 from .reductions import reduction_before, schedule_reduction
@@ -112,17 +112,23 @@ class DefaultSchedule:
     def _use_line_buffers(self, ops: list[Operation]) -> list[Operation]:
         """Where they have lowered a block's peak, strips could only slow its windows down."""
         plans: dict[Operation, Lines] = {}
+        blocks = []
         for block in {op.block: None for op in ops if op.block in self._peaks}:
             if found := plan_line_buffers(block, self.steps):
                 plans |= found
-                self._settled.update(row_loops(block))
+                if self.steps.seeks_least_memory:
+                    self._settled.update(row_loops(block))
+                else:
+                    blocks.append(block)
 
         def slide(nest: Nest) -> Sequence[Operation]:
             made = self.steps.run(plans[nest.op], nest) if nest.op in plans else []
             self._settled.update(made)
             return made
 
-        return _regrouped(ops, slide) if plans else ops
+        ops = _regrouped(ops, slide) if plans else ops
+        self._peaks |= {block: estimated_peak(block) for block in blocks}
+        return ops
 
     def _fuse_in_strips(self, nest: Nest) -> Sequence[Operation]:
         target, peak = self.steps.target, self._peaks.get(nest.op.block, 0)
@@ -137,9 +143,10 @@ class DefaultSchedule:
             least = max(least, min(peak // (2 * _PARTS_OF_A_PEAK), 2 * target.l2_bytes))
         ops = fuse_in_strips(nest, self.steps, least) if peak >= least else []
         if ops and _is_one_item(Nest(ops[-1]), nest) and ops[0].block is ops[-1].block:
-            # One item of an open batch may be all that there is, so it gets strips of its own.
+            # One item of a batch may be too large for the cache, or all that there is.
             self._peaks[ops[-1].block] = lower_peak(ops[-1].block, target.costs)
-            return _regrouped(sorted(ops, key=lambda op: op.order), self._fuse_in_strips)
+            ops = self._use_line_buffers(sorted(ops, key=lambda op: op.order))
+            return _regrouped(ops, self._fuse_in_strips)
         return ops
 
     def _structured_ops(self) -> list[Operation]:
@@ -150,7 +157,8 @@ class DefaultSchedule:
 
 
 def _is_one_item(strip: Nest, whole: Nest) -> bool:
-    return (1, None) in zip(strip.sizes, whole.sizes)
+    is_first = strip.op.result.type.shape[:1] == (1,) != whole.op.result.type.shape[:1]
+    return (1, None) in zip(strip.sizes, whole.sizes) or is_first
 
 
 def _regrouped(

@@ -157,6 +157,11 @@ def memory_cycles(size: float, target: Target) -> float:
     return size / target.costs.memory_bandwidth
 
 
+def spill_cycles(size: int, target: Target) -> float:
+    """To write a temporary and read it back. A small one stays in the second cache."""
+    return memory_cycles(2 * size, target) if size >= target.l2_bytes // 2 else 0
+
+
 def row_waste(row: int, element: Type, target: Target) -> float:
     """Lanes for each element of a row, in register tiles that are about two vectors wide."""
     width = max(2 * target.vector_bits // 8 // byte_size(element), 1)

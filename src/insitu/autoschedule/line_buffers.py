@@ -3,6 +3,8 @@
 The block is cut into runs of layers. A run is one layer as it is, or a chain in one loop with line
 buffers. Each way to do a run has an estimate of its bytes and of the cycles that it adds. For a
 budget of bytes, one sweep finds the quickest cut; the least budget is found by bisection.
+
+With caches, a chain can also save time: what passes between its layers stays in the second cache.
 """
 
 from __future__ import annotations
@@ -12,15 +14,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir import Block, Operation, Value, byte_size
-from ..schedule.chains import Chain, Link, Timetable, link_of, timetable
+from ..schedule.chains import Chain, LineBuffer, Link, Timetable, link_of, timetable
 from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.slide import slide
 from ..targets import Target
-from .cost_model import arithmetic_cycles, lane_count, reread_cycles, step_work, volume
+from .cost_model import (
+    arithmetic_cycles,
+    lane_count,
+    reread_cycles,
+    spill_cycles,
+    step_work,
+    volume,
+)
 from .footprint import is_kernel, size_in_bytes
 from .layers import Layers, row_loops
-from .likely import likely_sizes
+from .likely import likely_shape, likely_size, likely_sizes
 from .steps import Steps, kind, require
 from .traits import is_vectorizable
 from .winograd import saved_cycles
@@ -30,9 +39,12 @@ _SLOWDOWN_FOR_SPEED = 0.05
 _SLOWDOWN_FOR_MEMORY = 0.15
 _SLOWDOWN_WITH_CACHES = 0.4  # Higher, as the estimate of a block assumes full vectors.
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
+_LEAST_SPEEDUP = 0.03  # As a share of a chain's arithmetic, for the same reason.
 # These keep the search linear.
 _MOST_LAYERS = 16  # In a chain.
+_MOST_CACHED_LAYERS = 8
 _MOST_ROWS = 8
+_TURNS = (1, 2, 4, 8)
 _MOST_PATHS = 3  # That are kept at each cut.
 _CLOSE_ENOUGH = 0.01  # As a share of the budget, for the bisection.
 
@@ -42,12 +54,15 @@ class Lines(NamedTuple):
     """Runs an op, and its latest producers up to `links` in all, `rows` at a time
     along one `loop`: a parallel one, or the outermost reduction. The rows that are still needed
     wait in line buffers. The result takes the storage of the input that is `overwritten`, counted
-    from the last op's. Gives the ops in the loop."""
+    from the last op's. Rows move down a buffer for so many `turns` before they are copied back.
+    Each `band` of so many rows has a loop and buffers of its own. Gives the ops in the loop."""
 
     loop: int
     rows: int
     links: int
     overwritten: int | None = None
+    turns: int | None = None
+    band: int | None = None
 
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         root = nests[0]
@@ -60,11 +75,13 @@ class Lines(NamedTuple):
         inputs = dict(enumerate(chain.inputs))
         require(self.overwritten in (None, *inputs), root, "'overwritten' names no input")
         source = None if self.overwritten is None else inputs[self.overwritten]
-        table = timetable(chain, self.rows, source) if self.rows > 0 else None
-        reason = "'rows' does not divide every height, or that input cannot be overwritten"
-        require(table, root, reason)
+        is_positive = all(n is None or n > 0 for n in (self.rows, self.turns, self.band))
+        require(is_positive, root, "'rows', 'turns' and 'band' have to be above 0")
+        table = timetable(chain, self.rows, source, self.band)
+        reason = "'rows' does not divide every height and the band, or that input cannot be "
+        require(table, root, reason + "overwritten, or a sum over the rows is cut into bands")
         assert table
-        return slide(chain, table)
+        return slide(chain, table.with_turns(self.turns or 1))
 
 
 class _Run(NamedTuple):
@@ -94,12 +111,17 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
     """By the last op of each chain."""
     budget, target = steps.arena_budget, steps.target
     is_sought = steps.saves_memory or budget is not None
-    # With a cache, whole layers are quicker, and threads share them.
-    if not (is_sought or target.is_bare_metal) or not (loops := row_loops(block)):
+    if not (loops := row_loops(block)):
+        return {}
+    is_for_time = not steps.seeks_least_memory
+    if is_for_time and not any(spill_cycles(size_in_bytes(op.result), target) for op in loops):
         return {}
     layers = Layers(block, loops, steps)
     wholes = [_whole(layers, index) for index in range(len(layers.ops))]
     peak = max((run.size for run in wholes), default=0)
+    if is_for_time:
+        cached = _CachedOffer(layers, _MOST_CACHED_LAYERS, peak, math.inf)
+        return _plans(layers, _quickest(layers, cached.beside(wholes), peak))
     most, cycles = peak - 1, math.inf
     if budget is None:
         is_scarce = steps.saves_memory and target.is_bare_metal  # A few KiB may be all its RAM.
@@ -114,8 +136,11 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
     if (budget or 0) > most:
         return {}
     offer = _Offer(layers, _MOST_LAYERS if is_sought else 1, most, cycles)
-    runs = [[whole, *offer.chains(last)] for last, whole in enumerate(wholes)]
-    path, last = _least(layers, runs, budget or 0, most, cycles), len(runs) - 1
+    return _plans(layers, _least(layers, offer.beside(wholes), budget or 0, most, cycles))
+
+
+def _plans(layers: Layers, path: _Path | None) -> dict[Operation, Lines]:
+    last = len(layers.ops) - 1
     plans: dict[Operation, Lines] = {}
     while path and path.run:
         plans |= {layers.ops[last]: path.run.plan} if path.run.plan else {}
@@ -185,24 +210,37 @@ class _Offer:
         self.layers, self.length, self.size, self.cycles = layers, length, size, cycles
         self._restarts: dict[Operation, float] = {}
 
-    def chains(self, last: int) -> Iterator[_Run]:
+    def beside(self, wholes: Sequence[_Run]) -> list[list[_Run]]:
+        """All the ways to end at each layer."""
+        return [[whole, *self._chains(last)] for last, whole in enumerate(wholes)]
+
+    def _chains(self, last: int) -> Iterator[_Run]:
         layers, root = self.layers, self.layers.ops[last]
         link = link_of(root, layers.loops[root]) if root in layers.loops else None
         if link is None or not (chain := Chain(link)).is_consistent:
             return
-        first, has_kernel, heights = last + 1, False, _row_counts(link.height)
+        first, has_kernel, heights = last + 1, False, _row_counts(link.height or 2)
         while heights and _suits(chain, op := next(reversed(chain.links))):
             has_kernel |= is_kernel(op)
             if op not in layers.inner:
                 first -= 1
                 if op is not layers.ops[first] or last - first == self.length:
                     return
-            if has_kernel and not any(value.op in layers.inner for value in chain.inputs):
+                if not self._is_worth_extending(first, last):
+                    return
+            is_whole = not any(value.op in layers.inner for value in chain.inputs)
+            if has_kernel and is_whole and self._is_worth_planning(chain, first, last):
                 found = {rows: list(self._runs(chain, rows, first, last)) for rows in heights}
                 heights = [rows for rows in heights if found[rows] or first == last]
                 yield from (run for runs in found.values() for run in runs if run.size <= self.size)
             if not chain.extend():
                 return
+
+    def _is_worth_extending(self, first: int, last: int) -> bool:
+        return True
+
+    def _is_worth_planning(self, chain: Chain, first: int, last: int) -> bool:
+        return True
 
     def _runs(self, chain: Chain, rows: int, first: int, last: int) -> Iterator[_Run]:
         """None if no longer chain would do either."""
@@ -231,40 +269,100 @@ class _Offer:
     def _own_bytes(self, chain: Chain, table: Timetable) -> int:
         """Of the line buffers, and of the largest rows that pass straight to the next op."""
         passing = (
-            self.layers.sizes.get(value, 0) // beat.times
+            self.layers.sizes.get(value, 0) * beat.rows // _height(chain, value)
             for value, beat in table.beats.items()
             if value not in table.buffers and value.op is not chain.root.op
         )
-        buffers = table.buffers.items()
-        kept = sum(math.prod(lines.shape) * byte_size(v.type.element) for v, lines in buffers)
+        kept = sum(_bytes(value, lines) for value, lines in table.buffers.items())
         return kept + max(passing, default=0)
 
     def _added_cycles(self, chain: Chain, table: Timetable) -> float:
-        """Rows are copied in and moved up, and each op starts many times."""
-        cycles, costs = 0.0, self.layers.target.costs
-        for value, lines in table.buffers.items():
-            beat = table.beats[value]
-            rows = lines.corner[lines.axis] + beat.rows * beat.is_copy
-            row = math.prod(lines.shape) // lines.shape[lines.axis] * byte_size(value.type.element)
-            cycles += beat.times * rows * (row / costs.copy_bandwidth + costs.latency)
+        """Each op starts many times."""
+        cycles = self._copying_cycles(chain, table)
         for link in chain.links.values():
-            times = link.height // table.rows
-            cycles += (times - 1) * self._restart(link)
             nest, steps = Nest(link.op), self.layers.steps
+            times = likely_size(nest, link.loop) // table.rows
+            cycles += (times - 1) * self._restart(link)
             if saved := saved_cycles(nest, None, steps):  # That needs several rows at once.
                 sizes = likely_sizes(nest)
                 sizes[link.loop] = table.rows
                 cycles += saved - times * saved_cycles(nest, sizes, steps)
         return cycles
 
+    def _copying_cycles(self, chain: Chain, table: Timetable) -> float:
+        """Rows are copied in and moved up."""
+        cycles, costs = 0.0, self.layers.target.costs
+        for value, lines in table.buffers.items():
+            beat, row = table.beats[value], _bytes(value, lines) // lines.height
+            rows = lines.kept / lines.turns + beat.rows * beat.is_copy
+            times = _height(chain, value) // beat.rows
+            cycles += times * rows * (row / costs.copy_bandwidth + costs.latency)
+        return cycles
+
     def _restart(self, link: Link) -> float:
         """What it takes to set up an op's loops, and to read its weights once more."""
         if (op := link.op) not in self._restarts:
-            target, moving = self.layers.target, {read.position for read in link.reads}
-            fixed = (value for i, value in enumerate(op.operands[:-1]) if i not in moving)
+            target = self.layers.target
             setup = 0 if op in self.layers.inner else target.costs.call
-            self._restarts[op] = reread_cycles(sum(map(size_in_bytes, fixed)), target) + setup
+            self._restarts[op] = reread_cycles(_fixed_bytes(link), target) + setup
         return self._restarts[op]
+
+
+class _CachedOffer(_Offer):
+    """The chains that save time, since no tensor within them would have stayed in the cache."""
+
+    def _is_worth_extending(self, first: int, last: int) -> bool:
+        return all(self._spills(first, last).values())
+
+    def _is_worth_planning(self, chain: Chain, first: int, last: int) -> bool:
+        """Unless windows overlap in rows that the chain makes, strips do as well."""
+        spills = self._spills(first, last)
+        has_halo = any(read.extent > read.stride for v in spills for read in chain.readers[v])
+        return (
+            has_halo and chain.root.axis is not None and sum(spills.values()) > self._doubt(chain)
+        )
+
+    def _spills(self, first: int, last: int) -> dict[Value, float]:
+        results = (op.results[0] for op in self.layers.ops[first:last])
+        return {value: spill_cycles(size_in_bytes(value), self.layers.target) for value in results}
+
+    def _doubt(self, chain: Chain) -> float:
+        return _LEAST_SPEEDUP * sum(_cycles(op, self.layers.target) for op in chain.links)
+
+    def _runs(self, chain: Chain, rows: int, first: int, last: int) -> Iterator[_Run]:
+        if (table := timetable(chain, rows)) is None:
+            return
+        layers, doubt = self.layers, self._doubt(chain)
+        weights = sum(map(_fixed_bytes, chain.links.values()))
+        spilled, options = sum(self._spills(first, last).values()), []
+        for turns in _TURNS:
+            own = self._own_bytes(chain, longer := table.with_turns(turns))
+            # The share that stays in the cache falls to none as the chain comes to fill it.
+            saved = min(2 - 2 * (own + weights) / layers.target.l2_bytes, 1) * spilled
+            options.append((self._copying_cycles(chain, longer) - saved, own, turns))
+        cycles, own, turns = next(x for x in options if x[0] <= min(options)[0] + doubt / 4)
+        if cycles >= 0:
+            return
+        cycles += self._added_cycles(chain, table) - self._copying_cycles(chain, table) + doubt
+        height, threads = _height(chain, chain.root.op.result), layers.steps.threads
+        band = -(-height // (rows * threads)) * rows if threads > 1 else None
+        plan = Lines(chain.root.loop, rows, len(chain.links), None, turns, band)
+        yield _Run(first, layers.live[first] + own + layers.made(last), cycles, plan)
+
+
+def _fixed_bytes(link: Link) -> int:
+    """Of the inputs that each of its rows needs whole, such as weights."""
+    moving = {read.position for read in link.reads}
+    return sum(size_in_bytes(v) for i, v in enumerate(link.op.operands[:-1]) if i not in moving)
+
+
+def _height(chain: Chain, value: Value) -> int:
+    axis = chain.root.axis if value.op is chain.root.op else chain.readers[value][0].axis
+    return likely_shape(value)[axis or 0]
+
+
+def _bytes(value: Value, lines: LineBuffer) -> int:
+    return lines.element_count(likely_shape(value)) * byte_size(value.type.element)
 
 
 def _row_counts(height: int) -> list[int]:

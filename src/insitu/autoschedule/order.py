@@ -42,6 +42,11 @@ def lower_peak(block: Block, costs: Costs) -> int:
     return max(profile)
 
 
+def estimated_peak(block: Block) -> int:
+    graph = _Graph(block)
+    return max(graph.profile(graph.ops))
+
+
 class _Graph:
     def __init__(self, block: Block) -> None:
         self.ops = block.ops

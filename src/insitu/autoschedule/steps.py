@@ -68,13 +68,20 @@ class Steps:
         saves_memory: bool = False,
         io_in_arena: bool = False,
         arena_budget: int | None = None,
+        threads: int = 1,
     ) -> None:
         self.target = target
         self.strict_fp = strict_fp
         self.saves_memory = saves_memory  # Even where that takes more time.
         self.io_in_arena = io_in_arena  # Then arguments count, and may be overwritten.
         self.arena_budget = arena_budget  # The estimated bytes to aim for, at any cost in time.
+        self.threads = threads  # Only for how work is shared out: sums must not depend on it.
         self.journal: list[Step] | None = None  # Kept if someone sets it.
+
+    @property
+    def seeks_least_memory(self) -> bool:
+        """Whether the peak comes before time."""
+        return self.saves_memory or self.arena_budget is not None or self.target.is_bare_metal
 
     def run(self, plan: Plan, *nests: Nest) -> Sequence[Operation]:
         if self.journal is None:

@@ -23,8 +23,15 @@ from ..schedule.nest import Nest
 from ..schedule.pack import constant_behind
 from ..schedule.tile import tile, tile_overlapping
 from .block_scaled.readers import packed_product
-from .cost_model import memory_cycles, point_cycles, reread_cycles, row_waste, volume
-from .footprint import is_fused_into, is_kernel, size_in_bytes, storage_of, takes_room
+from .cost_model import memory_cycles, point_cycles, reread_cycles, row_waste, spill_cycles, volume
+from .footprint import (
+    can_be_placed,
+    is_fused_into,
+    is_kernel,
+    size_in_bytes,
+    storage_of,
+    takes_room,
+)
 from .groups import with_producers
 from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
@@ -237,6 +244,8 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
     allowed = _SLOWDOWN_FOR_MEMORY if steps.saves_memory else _SLOWDOWN_FOR_SPEED
     unfused = fused = traffic = 0.0
     parted: set[Operation] = set()  # Kernels outside of the prefix whose epilogues are in it.
+    copies: dict[Value, float] = {}  # Of tensors outside of the prefix, into padded strips.
+    has_gain = steps.saves_memory
     for link in chain:
         op, stored = link.op, _bytes_if_temporary(link.op.result)
         has_kernel |= is_kernel(op)
@@ -245,18 +254,27 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
             whole_cycles, tile_cycles = _cycles(link, steps)
             unfused += 0 if link.is_also_needed_whole else whole_cycles
             fused += trips * tile_cycles if _may_cut(link, steps) else math.inf
-        elif op.name == "tensor.pad" and not (_is_computed(op.operands[0]) or steps.saves_memory):
+        elif op.name == "tensor.pad" and not steps.saves_memory:
             # Strips copy what the whole kernel would have read in place.
-            fused += trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
+            copy = trips * memory_cycles(_tile_bytes(op.result, link.shape), target)
+            copies[op.operands[0]] = copies.get(op.operands[0], 0) + copy
+            fused += copy
+        fused -= copies.pop(op.result, 0) if _is_computed(op.result) else 0
         is_gone = link is not chain[0] and not link.is_also_needed_whole
+        has_gain |= is_gone and bool(stored) and not _is_free_padding(op)
         # Of a strip with an open size, the bytes are only a guess.
         is_cached = steps.saves_memory or not op.result.type.is_static
         is_cached = is_cached or _tile_bytes(op.result, link.shape) <= target.l2_bytes // 2
-        if is_gone and is_cached and stored >= target.l2_bytes // 2:
-            traffic += memory_cycles(2 * stored, target)  # It is written, and read back.
+        traffic += spill_cycles(stored, target) if is_gone and is_cached else 0
         is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
-        is_allowed = has_kernel and is_quick and (steps.saves_memory or not parted)
+        is_allowed = has_kernel and has_gain and is_quick and (steps.saves_memory or not parted)
         yield fused / (unfused + traffic) if is_allowed else None
+
+
+def _is_free_padding(op: Operation) -> bool:
+    """Whether the source is computed in its padded place, or else will be read where it lies."""
+    is_pad = op.name == "tensor.pad" and op.result.type.is_static
+    return is_pad and can_be_placed(storage_of(op.operands[0]))
 
 
 def _may_cut(link: Preview, steps: Steps) -> bool:

@@ -116,7 +116,8 @@ def _lower(
 
 def _default_schedule(module: Operation, options: Options) -> DefaultSchedule:
     memory = options.saves_memory, options.io_in_arena, options.arena_budget
-    return DefaultSchedule(module, Steps(options.target, options.strict_fp, *memory))
+    steps = Steps(options.target, options.strict_fp, *memory, options.threads)
+    return DefaultSchedule(module, steps)
 
 
 def _import(

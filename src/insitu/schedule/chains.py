@@ -9,6 +9,9 @@ readers allow. For conv3x3 -> conv3x3 of stride 2, both padded by one row, a row
     first          0  1  2  3  4      Computed into another.
     second            0     1
 
+The root's rows may be cut into *bands*, which run independently, as threads need. The other ops
+then start early, to make the rows above the band that a window reaches.
+
 Nothing here edits the program; `slide.py` does.
 """
 
@@ -20,8 +23,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.effects import is_pure
+from ..analysis.indices import Linear, Prover
 from ..dialects import arith, linalg
-from ..ir import Operation, Value
+from ..ir import VIEW, Operation, Value
+from ..ir.loops import Extent
 from .moves import is_uniform_pad
 from .nest import Nest, linear, plain_axes
 
@@ -53,7 +58,7 @@ class Link(NamedTuple):
     op: Operation
     loop: int
     axis: int | None  # Of its result. None if the op sums over the rows.
-    height: int
+    height: int | None
     scale: int  # Its rows for each row of the root.
     reads: Sequence[Read]  # Of the operands that move with the loop.
 
@@ -61,8 +66,8 @@ class Link(NamedTuple):
 def link_of(op: Operation, loop: int, scale: int = 1) -> Link | None:
     """The loop is a parallel one, or else the outermost reduction."""
     nest = Nest(op)
-    is_static = all(value.type.is_static and 0 not in value.type.shape for value in op.operands)
-    if len(op.results) != 1 or not (is_static and nest.has_plain_operands and nest.covers(-1)):
+    is_empty = any(0 in value.type.shape for value in op.operands)
+    if len(op.results) != 1 or is_empty or not (nest.has_plain_operands and nest.covers(-1)):
         return None
     if loop not in nest.parallels + nest.reductions[:1] or not is_pure(op):
         return None
@@ -74,6 +79,8 @@ def link_of(op: Operation, loop: int, scale: int = 1) -> Link | None:
         if len(axes) > 1 or (form := linear(map.results[axes[0]])) is None or loop not in form[0]:
             return None
         steps, start = form
+        if any(nest.sizes[i] is None for i in steps if i != loop):
+            return None
         reach = sum(step * ((nest.sizes[i] or 1) - 1) for i, step in steps.items() if i != loop)
         pad = operand.op if operand.op and is_uniform_pad(operand.op) else None
         if nest.reads(position) or (position == nest.input_count and not nest.overwrites(-1)):
@@ -81,7 +88,7 @@ def link_of(op: Operation, loop: int, scale: int = 1) -> Link | None:
             window = axes[0], steps[loop], start + reach + 1
             reads.append(Read(op, position, source, pad, *window, _padding(pad, source)))
     axis = plain_axes(nest.maps[-1]).get(loop)
-    return Link(op, loop, axis, nest.sizes[loop] or 0, scale, reads)
+    return Link(op, loop, axis, nest.sizes[loop], scale, reads)
 
 
 def _padding(pad: Operation | None, source: Value) -> list[tuple[int, int]]:
@@ -119,7 +126,8 @@ class Chain:
     def extend(self) -> bool:
         """Take in one more op, if that can be done. Otherwise the chain stays as it is."""
         earlier = itertools.islice(_ops_before(next(reversed(self.links))), _MOST_SKIPPED)
-        op = next((op for op in earlier if any(map(self.readers.get, op.results))), None)
+        makers = (op for op in earlier if not op.has(VIEW))  # A view stays an input.
+        op = next((op for op in makers if any(map(self.readers.get, op.results))), None)
         if op is None or len(op.results) != 1 or not linalg.is_structured(op):
             return False
         reads = self.readers[op.result]
@@ -167,13 +175,19 @@ class Beat(NamedTuple):
     start: int
     period: int
     rows: int
-    height: int
+    height: int | Linear  # Values whose beats are equal are made together.
     first: int = 0  # An input is copied from a row above its top, so as to be no further ahead.
     is_copy: bool = False
+    top: int = 0  # The first row that a band needs, counted from the band's own first.
 
     @property
-    def times(self) -> int:
-        return self.height // self.rows
+    def earliest(self) -> int:
+        """The tick that makes the row `top`."""
+        return self.start + min((self.top - self.first) // self.rows, 0) * self.period
+
+    def last(self, height: int) -> int:
+        """The tick that makes the last of so many rows."""
+        return self.start + (height // self.rows - 1) * self.period
 
     def made_by(self, tick: int) -> int:
         """How many rows up to that tick, and in it, were there no end."""
@@ -181,12 +195,20 @@ class Beat(NamedTuple):
 
 
 class LineBuffer(NamedTuple):
-    """The latest rows of a tensor, with the padding at their sides."""
+    """The latest rows of a tensor, with the padding at their sides. They move down the buffer for
+    so many `turns`, and those that are still needed are then copied back to its top."""
 
     axis: int
-    shape: Sequence[int]
-    corner: Sequence[int]  # Where the newest rows go.
+    height: int
+    sides: Sequence[tuple[int, int]]  # The padding before and after, for each other axis.
+    kept: int  # The rows before the newest.
+    turns: int
     pad: Operation | None  # One that has the value for the padding.
+
+    def element_count(self, shape: Sequence[int]) -> int:
+        """For a tensor of that shape."""
+        sizes = (low + size + high for size, (low, high) in zip(shape, self.sides))
+        return math.prod(self.height if i == self.axis else n for i, n in enumerate(sizes))
 
 
 class Timetable(NamedTuple):
@@ -195,10 +217,21 @@ class Timetable(NamedTuple):
     buffers: Mapping[Value, LineBuffer]
     overwritten: Value | None  # The input whose storage the root's result takes.
     lead: int  # How many elements after that result this input has to start.
+    band: int | None  # The root's rows in each.
 
     def first_row(self, read: Read) -> int:
-        """Where in its line buffer the read starts."""
-        return self.buffers[read.source].shape[read.axis] - _rows_behind(read, self.beats)
+        """Where in its line buffer the read starts, in the first turn."""
+        newest = self.buffers[read.source].kept + self.beats[read.source].rows
+        return newest - _rows_behind(read, self.beats)
+
+    def with_turns(self, turns: int) -> Timetable:
+        """Longer buffers, whose rows are copied less often."""
+
+        def longer(lines: LineBuffer, rows: int) -> LineBuffer:
+            return lines._replace(height=lines.kept + turns * rows, turns=turns)
+
+        moving = {v: longer(b, self.beats[v].rows) for v, b in self.buffers.items() if b.kept}
+        return self._replace(buffers={**self.buffers, **moving})
 
 
 def _rows_behind(read: Read, beats: Mapping[Value, Beat]) -> int:
@@ -206,13 +239,26 @@ def _rows_behind(read: Read, beats: Mapping[Value, Beat]) -> int:
     return beats[read.source].made_by(beats[read.op.result].start) + read.padding[read.axis][0]
 
 
-def timetable(chain: Chain, rows: int, overwritten: Value | None = None) -> Timetable | None:
-    """None unless `rows` divides every height, and the input can be overwritten."""
+def timetable(
+    chain: Chain, rows: int, overwritten: Value | None = None, band: int | None = None
+) -> Timetable | None:
+    """None unless `rows` divides every height and the band, and the input can be overwritten.
+    Only 1 is known to divide an open height."""
     root, readers = chain.root, chain.readers
-    if any(link.height % rows for link in chain.links.values()):
+    if any((link.height or 1) % rows for link in chain.links.values()):
+        return None
+    if band and (band % rows or overwritten or root.axis is None):
         return None
     ticks = math.lcm(root.scale, *(chain.scale_of(reads[0]) for reads in readers.values()))
-    beats = {root.op.result: (last := Beat(0, ticks, rows, root.height))}
+    prover = Prover()
+
+    def height(extent: int | Extent) -> int | Linear:
+        if isinstance(extent, int):
+            return extent
+        return extent.shaped.type.shape[extent.axis] or prover.size(*extent)
+
+    last = Beat(0, ticks, rows, root.height or height(Nest(root.op).extent(root.loop)))
+    beats = {root.op.result: last}
 
     def latest(source: Value, period: int) -> Beat:
         reads = readers[source]
@@ -221,7 +267,9 @@ def timetable(chain: Chain, rows: int, overwritten: Value | None = None) -> Time
             beats[read.op.result].start - max(read.reach(rows) - 1, 0) // count * period
             for read in reads
         )
-        return Beat(start, period, count, source.type.static_shape[reads[0].axis])
+        tops = (beats[r.op.result].top * r.stride - r.padding[r.axis][0] for r in reads)
+        top = min(tops) // count * count if band else 0
+        return Beat(start, period, count, height(Extent(source, reads[0].axis)), top=top)
 
     for link in list(chain.links.values())[1:]:
         beats[link.op.result] = latest(link.op.result, ticks // link.scale)
@@ -247,17 +295,16 @@ def timetable(chain: Chain, rows: int, overwritten: Value | None = None) -> Time
         )
     }
     lead = 0 if overwritten is None else _lead(chain, beats, overwritten)
-    return None if lead is None else Timetable(rows, beats, buffers, overwritten, lead)
+    return None if lead is None else Timetable(rows, beats, buffers, overwritten, lead, band)
 
 
 def _line_buffer(reads: Sequence[Read], beats: Mapping[Value, Beat]) -> LineBuffer:
     source, axis = reads[0].source, reads[0].axis
-    sides = [tuple(map(max, zip(*each))) for each in zip(*(read.padding for read in reads))]
-    shape = [low + size + high for size, (low, high) in zip(source.type.static_shape, sides)]
-    corner = [low for low, _ in sides]
-    shape[axis] = max(beats[source].rows, *(_rows_behind(read, beats) for read in reads))
-    corner[axis] = shape[axis] - beats[source].rows
-    return LineBuffer(axis, shape, corner, next((read.pad for read in reads if read.pad), None))
+    paddings = zip(*(read.padding for read in reads))
+    sides = [(max(low for low, _ in each), max(high for _, high in each)) for each in paddings]
+    rows, pad = beats[source].rows, next((read.pad for read in reads if read.pad), None)
+    height = max(rows, *(_rows_behind(read, beats) for read in reads))
+    return LineBuffer(axis, height, sides, height - rows, 1, pad)
 
 
 def row_size(value: Value, axis: int) -> int:
@@ -270,12 +317,14 @@ def _lead(chain: Chain, beats: Mapping[Value, Beat], source: Value) -> int | Non
     result, reads = chain.root.op.result, chain.readers.get(source)
     if not reads or source.op in chain.links or (axis := chain.root.axis) is None:
         return None
+    if not (source.type.is_static and result.type.is_static):
+        return None
     beat, takers = beats[result], [(beats[read.op.result], read.stride) for read in reads]
     lead = max(
         beat.made_by(tick) * row_size(result, axis)
         - taker.made_by(tick) * stride * row_size(source, reads[0].axis)
         for taker, stride in ([(beats[source], 1)] if source in beats else takers)
-        for tick in (beat.start, beat.start + (beat.times - 1) * beat.period)
+        for tick in (beat.start, beat.last(result.type.static_shape[axis]))
     )
     if source.type is result.type and axis == reads[0].axis and lead <= 0:
         return 0
