@@ -171,3 +171,13 @@ def test_printing_is_the_interpreter_s(capsys):
     interpret.run(parse_module(text), "main", [data])
     assert re.sub("0x\\w+", "", native) == re.sub("0x\\w+", "", capsys.readouterr().out)
     assert "( 1, 1, 0 ), text\n-3\n" in native
+
+
+@pytest.mark.parametrize(("inner_loops", "is_split"), [(100, False), (300, True)])
+def test_the_body_of_a_loop_is_split_later(inner_loops, is_split):
+    inner = "scf.for %j = %n to %i step %n { memref.store %j, %m[] : memref<index> }\n"
+    module = parse_module(f"""func.func @main(%m: memref<index>, %n: index) {{
+      scf.for %i = %n to %n step %n {{ {inner * inner_loops} }}
+      return }}""")
+    function = module.body.first
+    assert (function.body.first.body in pieces.plan_pieces(function)) == is_split

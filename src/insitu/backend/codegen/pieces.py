@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...dialects.insitu import WALKS
-from ...ir import CALL, Block, Operation, Value, VectorType
+from ...ir import CALL, LOOP, Block, Operation, Value, VectorType
 from .access import get, put, room_for
 from .function import RUN, Function
 from .values import Buffer, Held, Reg, Term
@@ -23,22 +23,37 @@ from .values import Buffer, Held, Reg, Term
 _LONGEST_WHOLE = 2000
 _PIECE = 600
 _BRANCHING = 30
+# A loop's body would pay for its pieces on each trip, so it may be this many times as long.
+_LONGER_IN_A_LOOP = 4
 
 
 def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
     """The blocks that are to be split, and the ops of each of their pieces."""
     plan: dict[Block, list[list[Operation]]] = {}
     weights: dict[Operation, int] = {}
+    rows: dict[Operation, int] = {}  # With those inside the op.
     for op in reversed(function.walk()):
+        rows[op] = _rows(op)
         weights[op] = _BRANCHING if op.regions or op.has(CALL) else int(bool(op.operands))
         for block in (block for region in op.regions for block in region.blocks):
             ops = block.ops[:-1]
-            weight = sum(weights[inner] for inner in ops)
-            if max(weight, sum(map(_rows, ops))) > _LONGEST_WHOLE and WALKS not in op.attrs:
+            weight, all_rows = sum(map(weights.__getitem__, ops)), sum(map(rows.__getitem__, ops))
+            is_long = weight > _LONGEST_WHOLE and not _stays_whole(op, ops, weight + all_rows)
+            if (is_long or sum(map(_rows, ops)) > _LONGEST_WHOLE) and WALKS not in op.attrs:
                 plan[block] = _partition(ops, weights)
-                weight = len(plan[block])
+                weight, all_rows = len(plan[block]), 0
             weights[op] += weight
+            rows[op] += all_rows
     return plan
+
+
+def _stays_whole(owner: Operation, ops: Sequence[Operation], size: int) -> bool:
+    """Not if most of it is in a row, since LLVM is slow on one long block too."""
+    return (
+        size <= _LONGER_IN_A_LOOP * _LONGEST_WHOLE
+        and sum(bool(op.operands) for op in ops) <= _LONGEST_WHOLE
+        and any(outer.has(LOOP) for outer in (owner, *owner.ancestors()))
+    )
 
 
 def _rows(op: Operation) -> int:
