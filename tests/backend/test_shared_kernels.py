@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 from support import networks
 from support.differential import assert_same, reference
+from support.emulated import require_recent_qemu
 from support.native import program_of
 from support.settings import check_under, random_setting
 
 import insitu
 from insitu import targets
 from insitu.backend import shared_kernels
+from insitu.backend.objects import optimize
 from insitu.dialects import func
+from insitu.dialects.arm_sme import NEW_ZA
 from insitu.errors import ExecutionError
 from insitu.pipeline import stages
 from insitu.pipeline.settings import Options
@@ -81,6 +84,17 @@ def test_threads_share_kernels(eager):
     lowered = stages.lower(parse_module(text), options)
     program = program_of(lowered, options)
     assert program._generated.tasks and "func.kernel.0" in program._generated.routines
+    assert_same(program(INPUT), reference(text, [INPUT]), tolerance=1e-4)
+
+
+def test_sme_shares_kernels(eager, monkeypatch):
+    require_recent_qemu()
+    monkeypatch.setattr(optimize, "_LINES_FOR_A_CORE", 1)
+    text = network([0.5, 0.25, 0.75])
+    program, calls = compiled(text, "apple-m4")
+    shared = [len(each) for kernel, each in calls.items() if NEW_ZA in kernel.attrs]
+    routines = program._generated.routines.values()
+    assert shared and shared == [3 for each in routines if "aarch64_new_za" in each.attributes]
     assert_same(program(INPUT), reference(text, [INPUT]), tolerance=1e-4)
 
 

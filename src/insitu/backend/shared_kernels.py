@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..analysis.accesses import is_buffer
@@ -16,9 +16,10 @@ from ..analysis.calls import call_graph
 from ..analysis.effects import is_speculatable, own_effects
 from ..autoschedule.cost_model import Cycles, inner_ops
 from ..dialects import func
+from ..dialects.arm_sme import NEW_ZA
 from ..dialects.common.slices import constant_int
 from ..dialects.insitu import IN_BOUNDS
-from ..dialects.vector.lengths import holds_scalable
+from ..dialects.vector.lengths import holds_scalable, recorded_vscale
 from ..ir import (
     CALL,
     CAST,
@@ -40,12 +41,14 @@ from ..ir.symbols import lookup
 from ..lowering.threads.outlining import is_remade
 from ..lowering.threads.stage import has_vector_state
 from ..lowering.vectors.hardware import sets_length
+from ..lowering.vectors.sme.streaming import mark_streaming, uses_tiles
 from ..simplify.sharing import Fragment, Policy, equal_fragments, fragment_of, share
 from .lowered import Lowered
 
 _MOST_LEVELS = 3  # Of loops around a kernel. Each level reads the code once more.
 _MOST_INPUTS = 64
 _LEAST_WORK = 64  # A call does not slow a kernel that takes this many times as long.
+_SAVING_ZA = 256  # Cycles. A caller that has tiles of its own stores and loads each row of ZA.
 _CHECKED = (IN_BOUNDS, "math.ipowi")  # Pure, and yet they may end the run.
 _ROOTS = ("memref.view", "memref.get_global")
 # With any other op, a number that is known may make for better instructions.
@@ -56,7 +59,7 @@ _ANY_INTEGER = {"arith.addi", "arith.subi"}
 def share_kernels(lowered: Lowered) -> None:
     module = lowered.module
     graph, cycles = call_graph(module), Cycles(lowered.target)
-    level = [f for f in graph if not func.is_external(f) and not has_vector_state(f)]
+    level = [f for f in graph if not func.is_external(f) and recorded_vscale(f) is None]
     called = {callee for callees in graph.values() for callee in callees}
     apart = {argument for function in level for argument in _marked_unaliased(function)}
     for entry in lowered.entries:
@@ -64,7 +67,7 @@ def share_kernels(lowered: Lowered) -> None:
             apart.update(entry.function.body.args[position] for position in entry.unaliased)
     cached_ops = lowered.target.costs.cached_ops
     crowded = {function for function in level if len(function.walk()) > cached_ops}
-    numbers = itertools.count()
+    numbers, streaming = itertools.count(), set[Operation | None]()
     for _ in range(0 if sets_length(module) else _MOST_LEVELS):
         nests = [op for outer in level for op in inner_ops(outer) if op.regions]
         candidates, factors = _candidates(nests), set[Operation]()
@@ -72,15 +75,32 @@ def share_kernels(lowered: Lowered) -> None:
             _hoist_roots(nest)
             factors |= _factors(nest)
         policy = _policy(factors)
-        for group in equal_fragments(fragment_of([nest], policy) for nest in candidates):
+        for group in _equal_nests(candidates, policy):
             if _repays_calls(group, cycles, crowded) and all(map(_can_call, group)):
                 host = group[0].ops[0].ancestor_in(module.body)
                 assert host is not None
                 function, calls = share(group, host, f"kernel.{next(numbers)}", policy)
+                if _streams(host):
+                    mark_streaming(function)
+                    streaming.update(call.ancestor_in(module.body) for call in calls)
                 _mark_unaliased(function, calls, apart)
                 apart.update(_marked_unaliased(function))
                 nests += [op for op in inner_ops(function) if op.regions]
-        level = [nest for nest in nests if nest.parent]
+        # Within a nest, tiles are live in ZA.
+        level = [nest for nest in nests if nest.parent and not _streams(nest)]
+    for function in filter(None, streaming):
+        if not uses_tiles(function):
+            function.attrs.pop(NEW_ZA, None)
+
+
+def _streams(op: Operation) -> bool:
+    return any(map(has_vector_state, (op, *op.ancestors())))
+
+
+def _equal_nests(nests: Sequence[Operation], policy: Policy) -> Iterator[list[Fragment]]:
+    """Equal ops are other instructions in SME's streaming mode."""
+    for _, alike in itertools.groupby(sorted(nests, key=_streams), _streams):
+        yield from equal_fragments(fragment_of([nest], policy) for nest in alike)
 
 
 def _candidates(nests: Sequence[Operation]) -> list[Operation]:
@@ -130,6 +150,8 @@ def _is_repeated(value: Value) -> bool:
     op = value.op
     if op is None or op.regions or len(op.results) > 1 or op.name in _ROOTS:
         return False
+    if op.name.startswith("arm_sme."):
+        return False
     if is_buffer(value):
         return op.has(VIEW) and op.has(PURE) and not _may_fail(op)
     is_float = isinstance(value.type.element, FloatType)
@@ -155,6 +177,8 @@ def _repays_calls(group: Sequence[Fragment], cycles: Cycles, crowded: set[Operat
     if len(group) < 2 or len(first.inside) <= len(first.inputs):
         return False
     call = cycles.target.costs.inner_call + len(first.inputs)
+    if _streams(first.ops[0]):
+        return cycles(first.ops[0]) >= _LEAST_WORK * (call + _SAVING_ZA)
     is_long = cycles(first.ops[0]) >= _LEAST_WORK * call
     # In a function that outgrows the instruction cache, one shared copy saves fetching each nest.
     return is_long or all(fragment.ops[0].parent_op in crowded for fragment in group)

@@ -29,21 +29,25 @@ def enter_streaming_mode(function: Operation, addressed: Collection[str]) -> Non
         if is_addressed:
             message = "passes scalable vectors, so SME cannot call it through its address"
             raise function.error(message)
-        _mark(function, STREAMING)
+        mark_streaming(function)
     elif function in plan.streams:
         spans = plan.spans_within(function)
         if spans is None:
-            _mark(function, LOCALLY_STREAMING if is_addressed else STREAMING)
+            mark_streaming(function, LOCALLY_STREAMING if is_addressed else STREAMING)
             return
         for span in spans:
-            _mark(outline(function, span, "streaming", lambda v: v.op in plan.repeated), STREAMING)
+            mark_streaming(outline(function, span, "streaming", lambda v: v.op in plan.repeated))
         remove_dead_code(function)
 
 
-def _mark(function: Operation, mode: str) -> None:
+def mark_streaming(function: Operation, mode: str = STREAMING) -> None:
     function.attrs[mode] = UNIT
-    if any(op.name.startswith("arm_sme.") for op in function.walk()):
+    if uses_tiles(function):
         function.attrs[NEW_ZA] = UNIT
+
+
+def uses_tiles(function: Operation) -> bool:
+    return any(op.name.startswith("arm_sme.") for op in function.walk())
 
 
 class _Plan:
