@@ -44,6 +44,14 @@ def test_the_code_is_the_same_on_any_number_of_cores(program, monkeypatch):
     assert len(made_here) < len(alone)
 
 
+def test_an_object_is_the_same_on_any_number_of_cores(program, monkeypatch):
+    alone = optimize.emit_as_one(program._generated, [], assembly=False)
+    made_here, call = [], optimize._call
+    monkeypatch.setattr(optimize, "_call", lambda *a: made_here.append(1) or call(*a))
+    assert optimize.emit_as_one(program._generated, [], assembly=False, cores=3) == alone
+    assert len(made_here) <= len(list(optimize._modules(program._generated)))
+
+
 @pytest.mark.parametrize("executable", ["/no/such/python", "false"])
 def test_where_no_worker_starts(program, monkeypatch, executable):
     monkeypatch.setattr(sys, "executable", executable)

@@ -12,6 +12,7 @@ from ..importers.model import MlirText, Model
 from ..ir import blobs
 from ..pipeline import stages
 from ..pipeline.settings import Options
+from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
 from .collector import collector_paused
 
@@ -44,7 +45,8 @@ class Recipe(NamedTuple):
     ) -> None:
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         with collector_paused(), progress.display():
-            files = standalone.build(self.lower(), output, symbol, kind, weights)
+            lowered, cores = self.lower(), available_cores()
+            files = standalone.build(lowered, output, symbol, kind, weights, cores=cores)
         standalone.write_all(files)
 
     @property

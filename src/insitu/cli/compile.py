@@ -30,6 +30,7 @@ def compile(
     from ..backend import standalone
     from ..importers.model import read_model
     from ..pipeline import stages
+    from ..runtime.cores import available_cores
     from ..syntax.files import read_source
 
     try:
@@ -57,7 +58,8 @@ def compile(
             }
         else:
             lowered = stages.lower(module, settings, schedule and read_source(schedule))
-            files = standalone.build(lowered, output, symbol, emit, weights, footprints.append)
+            observer, cores = footprints.append, available_cores()
+            files = standalone.build(lowered, output, symbol, emit, weights, observer, cores)
     standalone.write_all(files)
     for footprint in footprints:
         click.echo(footprint, err=any(map(standalone.is_stream, files)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -44,6 +46,9 @@ def insitu(context: click.Context) -> None:
         "chat",
     ):
         continue_under_watch()
+    elif owns_the_process:  # It ends with the compilation, so collecting the IR would be in vain.
+        gc.disable()
+        atexit.register(gc.freeze)
 
 
 def _report(message: object) -> int:

@@ -182,7 +182,7 @@ def test_the_header_says_when_libm_is_needed():
 
 def test_several_llvm_modules_make_one_object(monkeypatch):
     monkeypatch.setattr(optimize, "_OPTIMIZED_ALLOWANCE", 30)
-    monkeypatch.setattr(optimize, "_LINES_IN_A_MODULE", 1)
+    monkeypatch.setattr(optimize, "_LINES_FOR_A_CORE", 1)
     callee = weighted(np.arange(100)).replace("@main(%i: index) -> f32", "private @at(%i: index) -> f32 attributes {no_inline}")  # fmt: skip
     caller = (
         "func.func @main(%i: index) -> f32 { %r = call @at(%i) : (index) -> f32 return %r : f32 }"

@@ -25,7 +25,7 @@ class ObjectFile(NamedTuple):
     stack_bytes: int | None  # Only for firmware: as `deepest_stack` gives it.
 
 
-def object_file(generated: Generated) -> ObjectFile:
+def object_file(generated: Generated, cores: int = 1) -> ObjectFile:
     """LLVM sees none of the data, and of a weight not even its size."""
     stored = {s: data for s, data in generated.data.items() if data.size and _is_in_file(data)}
     is_macho = generated.target.is_darwin
@@ -46,7 +46,7 @@ def object_file(generated: Generated) -> ObjectFile:
         return text + ', code_model "large"' * far
 
     definitions = [definition(*item) for item in generated.data.items()]
-    code, frames = emit_as_one(generated, definitions, assembly=False)
+    code, frames = emit_as_one(generated, definitions, assembly=False, cores=cores)
     if is_macho:
         return ObjectFile(*macho.with_data(code, stored), None)
     # If one object has this note, GNU ld warns of all that lack it, as a bare-metal toolchain's do.
@@ -82,11 +82,11 @@ def _room(symbol: str, data: Data, section: str) -> str:
     return f"@{symbol} = {definition}, align {data.alignment}"
 
 
-def assembly_text(generated: Generated) -> str:
+def assembly_text(generated: Generated, cores: int = 1) -> str:
     _is_far(generated, is_text=True)
     data, target = generated.data.items(), generated.target
     definitions = [definition_of(symbol, each, is_private=False) for symbol, each in data]
-    text, _ = emit_as_one(generated, definitions, assembly=True)
+    text, _ = emit_as_one(generated, definitions, assembly=True, cores=cores)
     return target.architecture.for_assembler(text, target.enabled_features)
 
 

@@ -51,26 +51,45 @@ def create_machine(description: Machine, level: int) -> Any:
     )
 
 
+# A machine builds the processor's tables on first use, which is much of a small program's time.
+_kept_machine = functools.lru_cache(maxsize=8)(create_machine)
+
+
 def emit(description: Machine, text: str, level: int, assembly: bool) -> Any:
     # A context of its own takes the module's types and constants with it when it goes.
-    with (
-        llvm.create_context() as context,
-        create_machine(description, level) as machine,
-        _parse(text, context, machine) as module,
-    ):
+    machine = _kept_machine(description, level)
+    with llvm.create_context() as context, _parse(text, context, machine) as module:
         _run_passes(module, machine, level)
         return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def optimized(description: Machine, text: str, level: int) -> bytes:
+    """Bitcode for `emit_linked`."""
+    machine = _kept_machine(description, 2)
+    with llvm.create_context() as context, _optimize(text, level, context, machine) as module:
+        code: bytes = module.as_bitcode()
+        return code
+
+
+def _optimize(text: str, level: int, context: Any, machine: Any) -> Any:
+    module = _parse(text, context, machine)
+    _run_passes(module, machine, level)
+    for function in module.functions if level == 0 else ():
+        if not function.is_declaration:
+            function.add_function_attribute("noinline")
+            function.add_function_attribute("optnone")
+    return module
 
 
 def emit_linked(
     description: Machine,
     data: str,
-    modules: Iterable[tuple[str, int]],
+    modules: Iterable[tuple[str, int] | bytes],
     exports: Collection[str],
     assembly: bool,
     with_frames: bool,
 ) -> tuple[Any, Frames]:
-    """One object of `data` and of the modules, each optimized by itself at its own level.
+    """One object of `data` and of the modules, each `optimized` or else a text and its level.
 
     `with_frames` is for functions that have `TELLS_FRAME`.
     """
@@ -79,14 +98,11 @@ def emit_linked(
         create_machine(description, 2) as machine,
         _parse(data, context, machine) as whole,
     ):
-        for text, level in modules:
-            module = _parse(text, context, machine)
-            _run_passes(module, machine, level)
-            for function in module.functions if level == 0 else ():
-                if not function.is_declaration:
-                    function.add_function_attribute("noinline")
-                    function.add_function_attribute("optnone")
-            whole.link_in(module)
+        for module in modules:
+            if isinstance(module, bytes):
+                whole.link_in(llvm.parse_bitcode(module, context))
+            else:
+                whole.link_in(_optimize(*module, context, machine))
         for value in (*whole.functions, *whole.global_variables):
             is_ours = value.linkage == llvm.Linkage.external and not value.is_declaration
             if is_ours and value.name not in exports:

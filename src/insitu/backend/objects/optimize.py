@@ -75,7 +75,8 @@ def _modules(
         return as_module(generated.target, generated.parts(routines), attributes, level != 1), level
 
     routines = generated.routines.values()
-    lines = _LINES_FOR_A_CORE if is_for_jit else _LINES_IN_A_MODULE
+    # Firmware is smaller if LLVM sees all of it at once.
+    lines = _LINES_IN_A_MODULE if generated.target.is_bare_metal else _LINES_FOR_A_CORE
     total = sum(routine.size for routine in routines)
     levels = _levels(routines, _FEW_RUNS if is_for_jit and total > _SMALL_PROGRAM else 0)
     if set(levels.values()) <= {2} and total <= 2 * lines:
@@ -155,14 +156,15 @@ def object_of_text(text: str, target: Target, level: int = 0) -> bytes:
 
 
 def emit_as_one(
-    generated: Generated, data: Iterable[str], assembly: bool
+    generated: Generated, data: Iterable[str], assembly: bool, cores: int = 1
 ) -> tuple[Any, llvm_calls.Frames]:
     """One object of all the modules, each optimized by itself, and of the definitions in `data`.
 
     Also the frames of its functions, if it is an object for firmware.
     """
     with_frames = generated.target.is_bare_metal and not assembly
-    modules = list(_modules(generated, f"nounwind {llvm_calls.TELLS_FRAME * with_frames}"))
+    texts = list(_modules(generated, f"nounwind {llvm_calls.TELLS_FRAME * with_frames}"))
+    modules = texts if len(texts) < 2 else _on_cores(generated, llvm_calls.optimized, texts, cores)
     arguments = as_module(generated.target, data), modules, generated.exports, assembly, with_frames
     code, frames = _call(generated, llvm_calls.emit_linked, *arguments)
     return code, frames
@@ -170,10 +172,18 @@ def emit_as_one(
 
 def emit_each(generated: Generated, assembly: bool = False, cores: int = 1) -> list[Any]:
     """An object for each module, or its text. The modules do not depend on the `cores`."""
+    modules = [(*module, assembly) for module in _modules(generated, is_for_jit=True)]
+    return _on_cores(generated, llvm_calls.emit, modules, cores)
+
+
+def _on_cores(
+    generated: Generated, function: Callable[..., Any], modules: list[Any], cores: int
+) -> list[Any]:
+    """Each module starts with its text. The longest go first, so that all cores end together."""
 
     def call_here(function: Callable[..., Any], _: llvm_calls.Machine, *arguments: Any) -> Any:
         return _call(generated, function, *arguments)
 
-    modules = sorted(_modules(generated, is_for_jit=True), key=lambda each: -len(each[0]))
-    calls = [(_described(generated.target), *module, assembly) for module in modules]
-    return call_on_cores(llvm_calls.emit, calls, cores, call_here)
+    ordered = sorted(modules, key=lambda module: -len(module[0]))
+    calls = [(_described(generated.target), *module) for module in ordered]
+    return call_on_cores(function, calls, cores, call_here)

@@ -42,6 +42,7 @@ def build(
     emit: str,
     weights: str | None = None,
     observer: Callable[[Footprint], None] | None = None,
+    cores: int = 1,
 ) -> dict[str, Content]:
     """What to write to each path. `weights` is that of a file for the constants.
 
@@ -73,8 +74,8 @@ def build(
         return files | {output: embedding.llvm_text(generated).encode()}
     progress.stage("Compiling with LLVM")
     if emit == "asm":
-        return files | {output: embedding.assembly_text(generated).encode()}
-    code, needs, *_ = made = embedding.object_file(generated)
+        return files | {output: embedding.assembly_text(generated, cores).encode()}
+    code, needs, *_ = made = embedding.object_file(generated, cores)
     footprint = footprint_of(generated, interfaces, made, apart)
     if footprint and observer:
         observer(footprint)
