@@ -137,7 +137,9 @@ class BufferAccesses:
                     if any(user is op for user, _ in channel.sources):
                         self._carried_since[channel.values[-1]] = self.start[op]
             return
-        buffers = [i for i, operand in enumerate(op.operands) if is_buffer(operand)]
+        buffers = [i for i, v in enumerate(op.operands) if isinstance(v.type, BaseMemRefType)]
+        if not buffers and op.has(PURE) and not any(map(is_buffer, op.results)):
+            return
         if name == "memref.get_global":
             self._unite(op.result, None)
         elif op.has(VIEW) and buffers[:1] == [0]:

@@ -52,15 +52,19 @@ def own_effects(op: Operation) -> Effects:
         # A parallel insertion only says what the loop around it returns.
         is_pure = PURE in op.definition.traits or op.name == "tensor.parallel_insert_slice"
         return NO_EFFECTS if is_pure else _ANYTHING
-
-    def buffers(names: tuple[str, ...]) -> tuple[Value, ...]:
-        values = (value for name in names for value in op.group(name))
-        return tuple(value for value in values if isinstance(value.type, BaseMemRefType))
-
-    reads, writes, frees = map(buffers, (declared.reads, declared.writes, declared.frees))
-    allocates = tuple(value for name in declared.allocates for value in op.groups()[name])
-    found = Effects(reads, writes, allocates, frees)
+    found = Effects(
+        _buffers(op, declared.reads) if declared.reads else (),
+        _buffers(op, declared.writes) if declared.writes else (),
+        tuple(v for name in declared.allocates for v in op.groups()[name])
+        if declared.allocates
+        else (),
+        _buffers(op, declared.frees) if declared.frees else (),
+    )
     return found if any(found) else NO_EFFECTS
+
+
+def _buffers(op: Operation, names: tuple[str, ...]) -> tuple[Value, ...]:
+    return (*[v for name in names for v in op.group(name) if isinstance(v.type, BaseMemRefType)],)
 
 
 def nested(op: Operation) -> Iterator[Operation]:

@@ -79,6 +79,7 @@ class RegisterTile(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1 << 10)
 def best_register_tile(problem: Problem) -> RegisterTile | None:
     tiles = list(_candidates(problem))
     fitting = [tile for tile in tiles if _fits_panels(problem, tile)]

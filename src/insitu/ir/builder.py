@@ -90,15 +90,18 @@ def create(
     flat: list[Value] = []
     sizes = []
     for group in operands:
-        values = (group,) if isinstance(group, Value) else group or ()
-        flat += values
-        sizes.append(len(values))
+        if isinstance(group, Value):
+            flat.append(group)
+            sizes.append(1)
+        else:
+            flat += group or ()
+            sizes.append(len(group or ()))
     segments = None
     if definition.is_segmented:
         assert len(sizes) <= len(definition.operands), f"{name} takes its operands in groups"
         segments = (*sizes, *[0] * (len(definition.operands) - len(sizes)))
-    assert props.keys() <= definition.defaults.keys(), f"{name} does not declare {list(props)}"
     props = definition.defaults | props
+    assert len(props) == len(definition.defaults), f"{name} does not declare all of {list(props)}"
     op = Operation(definition, flat, types or (), props, loc, regions, successors, segments)
     if types is None and definition.results:
         known = {key: [value.type for value in op.group(key)] for key in definition.operands}
@@ -152,4 +155,6 @@ class Builder:
         self, name: str, operands: Operands = (), type: Type | None = None, /, **rest: Any
     ) -> Value:
         """Create and insert an op that has one result, and return that."""
-        return self.op(name, operands, None if type is None else (type,), **rest).result
+        types = None if type is None else (type,)
+        (result,) = self.insert(create(name, operands, types, loc=self.loc, **rest)).results
+        return result

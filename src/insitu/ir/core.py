@@ -6,6 +6,7 @@ Insertion, removal, use replacement and order queries take constant time. Read `
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -67,6 +68,7 @@ class Operation:
     __slots__ = (
         "attrs",
         "definition",
+        "has",
         "loc",
         "name",
         "next",
@@ -94,10 +96,13 @@ class Operation:
     ) -> None:
         self.definition = definition
         self.name = definition.name
+        self.has = definition.has  # Whether it has a trait. A method would take twice as long.
         self.operands = operands
         for position, operand in enumerate(operands):
             operand.uses[self, position] = None
-        self.results = [Value(type, self, None, i) for i, type in enumerate(result_types)]
+        self.results: list[Value] = []
+        for index, type in enumerate(result_types):
+            self.results.append(Value(type, self, None, index))
         self.props = props
         self.attrs: dict[str, Attribute] = {}
         self.loc = loc
@@ -131,9 +136,6 @@ class Operation:
         region = self.parent.parent if self.parent else None
         return region.parent if region else None
 
-    def has(self, trait: str) -> bool:
-        return trait in self.definition.traits
-
     def require(self, condition: object, message: str) -> None:
         if not condition:
             raise self.error(message)
@@ -148,23 +150,14 @@ class Operation:
 
     def span(self, name: str) -> range:
         """The positions of a group of operands."""
-        definition = self.definition
-        position = definition.operand_positions[name]
-        if self.segments is not None:
-            start = sum(self.segments[:position])
-            return range(start, start + self.segments[position])
-        flexible = definition.flexible_operands
-        if not flexible or position < flexible[0]:
-            return range(position, position + 1)
-        end = position + 1 + len(self.operands) - len(definition.operands)
-        return range(position if position == flexible[0] else end - 1, end)
+        return _span(self.definition, name, self.segments or len(self.operands))
 
     def group(self, name: str) -> list[Value]:
-        span = self.span(name)
+        span = _span(self.definition, name, self.segments or len(self.operands))
         return self.operands[span.start : span.stop]
 
     def operand(self, name: str) -> Value:
-        (position,) = self.span(name)
+        (position,) = _span(self.definition, name, self.segments or len(self.operands))
         return self.operands[position]
 
     def optional(self, name: str) -> Value | None:
@@ -273,8 +266,9 @@ class Operation:
         """Remove this op, whose results must be unused, and everything inside it."""
         self.detach()
         for op in self.walk() if self.regions else (self,):
-            op.set_operands(())
-            op.parent = None
+            for position, operand in enumerate(op.operands):
+                del operand.uses[op, position]
+            op.operands, op.parent = [], None
             # An erased constant lingers, in cycles and in lists. Its weight has to go at once.
             if op.results and is_large(op.props.get("value")):
                 op.props = {}
@@ -292,17 +286,33 @@ class Operation:
     def _clone(self, mapping: dict[Value, Value], blocks: dict[Block, Block]) -> Operation:
         copy = Operation(
             self.definition,
-            [mapping.get(operand, operand) for operand in self.operands],
-            [result.type for result in self.results],
-            dict(self.props),
+            [*map(mapping.get, self.operands, self.operands)],
+            (),
+            self.props.copy(),
             self.loc,
-            [region.clone(mapping) for region in self.regions],
-            [blocks.get(block, block) for block in self.successors],
+            [region.clone(mapping) for region in self.regions] if self.regions else [],
+            [blocks.get(block, block) for block in self.successors] if self.successors else [],
             self.segments,
         )
-        copy.attrs.update(self.attrs)
-        mapping.update(zip(self.results, copy.results))
+        if self.attrs:
+            copy.attrs.update(self.attrs)
+        for result in self.results:
+            mapping[result] = value = Value(result.type, copy, None, result.index)
+            copy.results.append(value)
         return copy
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _span(definition: OpDef, name: str, sizes: tuple[int, ...] | int) -> range:
+    """`sizes` are those of the segments, or else the number of operands."""
+    position, flexible = definition.operand_positions[name], definition.flexible_operands
+    if isinstance(sizes, tuple):
+        start = sum(sizes[:position])
+        return range(start, start + sizes[position])
+    if not flexible or position < flexible[0]:
+        return range(position, position + 1)
+    end = position + 1 + sizes - len(definition.operands)
+    return range(position if position == flexible[0] else end - 1, end)
 
 
 def _collect(op: Operation, found: list[Operation]) -> None:

@@ -116,6 +116,7 @@ class OpDef:
         self.operands = {key: _constraint(group, groups) for key, group in self.operands.items()}
         self.results = {key: _constraint(group, groups) for key, group in self.results.items()}
         self.traits = with_implied(self.traits)
+        self.has: Callable[[str], bool] = self.traits.__contains__
 
         self.defaults = {key: prop.default for key, prop in self.props.items()}
         self.typing_props = [

@@ -18,6 +18,7 @@ They are tried in that order, until one applies. The entry points differ in whic
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -172,9 +173,8 @@ class Rewriter(Builder):
     def _rules_for(self, op: Operation) -> list[Rule]:
         definition = op.definition
         if (found := self._matches.get(definition)) is None:
-            dialect, dot, _ = op.name.partition(".")
-            keys = (op.name, f"{dialect}.*", *sorted(definition.traits)) if dot else ()
-            found = [rule for key in keys for rule in _listed(self._rules.get(key, ()))]
+            listed = filter(None, map(self._rules.get, _keys(definition)))
+            found = [rule for rules in listed for rule in _listed(rules)]
             self._matches[definition] = found
         return found
 
@@ -205,6 +205,12 @@ class Rewriter(Builder):
         self._scope.update(ops)
         for op in ops:
             self.revisit(op)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _keys(definition: OpDef) -> tuple[str, ...]:
+    dialect, dot, _ = definition.name.partition(".")
+    return (definition.name, f"{dialect}.*", *sorted(definition.traits)) if dot else ()
 
 
 def rewrite_op(op: Operation, rules: Rules) -> list[Operation] | None:
@@ -276,8 +282,10 @@ def inner_first(
     found = [] if found is None else found
     for region in () if root.has(closed) else root.regions:
         for block in region.blocks:
-            for op in block.ops:
+            op = block.first
+            while op is not None:
                 if op.regions:
                     inner_first(op, closed, found)
                 found.append(op)
+                op = op.next
     return found

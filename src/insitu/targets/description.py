@@ -23,6 +23,11 @@ _LANE_BITS = (1, 8, 16, 32, 64)
 DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
+@functools.lru_cache
+def _enabled(features: str) -> frozenset[str]:
+    return frozenset(feature[1:] for feature in features.split(",") if feature[:1] == "+")
+
+
 class Target(NamedTuple):
     """Stored programs hold these fields by position, so a new one goes last, with a default."""
 
@@ -41,7 +46,7 @@ class Target(NamedTuple):
     board: Board | None = None  # What emulates a microcontroller.
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return feature in _enabled(self.features)
 
     @property
     def enabled_features(self) -> list[str]:

@@ -34,7 +34,9 @@ def reuse_buffers(
 ) -> None:
     """Without `across_gaps`, only `outputs` are reused: an arena overlays temporaries better."""
     allocations = [op for op in function.walk() if replaceable(op)]
-    if len(allocations) + len(outputs) < 2 or not (outputs or across_gaps):
+    hosted = {layouts.dense_type(output.type) for output in outputs if output.type.is_static}
+    may_move = across_gaps or any(op.result.type in hosted for op in allocations)
+    if len(allocations) + len(outputs) < 2 or not may_move:
         return
     accesses = BufferAccesses(function, distinct)
     groups: dict[Hashable, list[Value]] = {}
