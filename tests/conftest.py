@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 
@@ -35,6 +36,12 @@ def pytest_configure(config):
         raise pytest.UsageError(f"this processor cannot run code for {cpu}")
     if cores is not None and available_cores() != cores:
         raise pytest.UsageError(f"insitu sees {available_cores()} cores here, not {cores}")
+
+
+def pytest_collection_finish():
+    # The collector would scan the frameworks and the tests themselves, for a tenth of the run.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_report_header():

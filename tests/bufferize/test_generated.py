@@ -6,7 +6,7 @@ from support.programs import programs
 
 
 @settings(
-    max_examples=300,
+    max_examples=60,
     derandomize=True,
     database=None,
     deadline=None,

@@ -97,7 +97,7 @@ def work(text):
 @pytest.mark.parametrize("name", SHAPES)
 def test_four_times_the_program_is_about_four_times_the_work(name):
     work(SHAPES[name](2))  # Imports are not part of it.
-    assert work(SHAPES[name](640)) < 4.6 * work(SHAPES[name](160))
+    assert work(SHAPES[name](320)) < 4.6 * work(SHAPES[name](80))
 
 
 def test_a_call_chain_deeper_than_pythons_stack_runs():

@@ -48,7 +48,9 @@ def test_the_options_and_their_defaults():
 
 @pytest.mark.parametrize("name", group.commands)
 def test_every_flag(name):
-    own_page = {"explain": "explain", "plan": "planner", "profile": "profile"}.get(name, "usage")
+    own_page = {"chat": "chat", "explain": "explain", "plan": "planner", "profile": "profile"}.get(
+        name, "usage"
+    )
     assert missing(flags(group.commands[name]), page("usage") + page(own_page)) == []
 
 
