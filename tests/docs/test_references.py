@@ -30,7 +30,7 @@ def flags(command):
 
 
 def test_the_page_of_ops_is_current():
-    current = runpy.run_path(ROOT / "docs/generate_ops.py")["page"]()
+    current = runpy.run_path(str(ROOT / "docs/generate_ops.py"))["page"]()
     assert current == page("ops"), "run docs/generate_ops.py"
 
 
