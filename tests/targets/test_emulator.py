@@ -10,9 +10,8 @@ import pytest
 from support.emulated import compile_for, matmul_text, require_emulator
 
 import insitu
-from insitu import CompileError, ExecutionError
+from insitu import CompileError, ExecutionError, workers
 from insitu.backend.codegen.function import RULES
-from insitu.backend.objects import isolation
 from insitu.cli.main import main
 from insitu.runtime import qemu
 
@@ -228,6 +227,6 @@ def test_an_abort_inside_llvm_is_a_located_error(monkeypatch):
 
 
 def test_llvm_runs_here_if_no_worker_can_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(isolation, "_workers", {})
+    monkeypatch.setattr(workers, "_workers", {})
     monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
     assert "vlenb" in insitu.compile(LENGTH.replace("ATTRIBUTES", ""), target="rvv").assembly

@@ -7,95 +7,21 @@ Processes are also the only way to use several cores, as llvmlite lets one threa
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ...workers import Aborted, Worker, call_in_worker
 from . import llvm_calls
 
-# The worker finds llvmlite wherever this process did.
-_START = (
-    "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
-)
-_LONGEST_REASON = 200
 _MOST_WORKERS = 16  # Each holds a copy of LLVM's data.
-
-
-class Aborted(Exception):
-    """With what LLVM said."""
-
-
-class _Worker:
-    """Starts at the first call, and serves until it is aborted or this process ends."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self.stop()
-                self._process = self._start()
-            requests, answers = self._process.stdin, self._process.stdout
-            assert requests and answers
-            try:
-                pickle.dump((function.__name__, arguments), requests)
-                requests.flush()
-                return pickle.load(answers)
-            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-                raise Aborted(self.stop()[:_LONGEST_REASON]) from None
-            except BaseException:  # After Ctrl-C, this answer would go to the next call.
-                self.stop()
-                raise
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        arguments = [llvm_calls.__file__, *map(str, sys.path)]
-        command = [sys.executable or "", "-P", "-c", _START, *arguments]
-        pipe = subprocess.PIPE
-        try:
-            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
-        except OSError:
-            self._log.close()
-            raise
-
-    def interrupt(self) -> None:
-        """From another thread than the caller's, which then finds the worker aborted."""
-        if process := self._process:
-            process.kill()
-
-    def stop(self) -> str:
-        """End the worker, and tell what it said."""
-        process, self._process = self._process, None
-        if process is None:
-            return ""
-        with contextlib.suppress(BrokenPipeError), process:
-            process.kill()
-        with self._log as log:
-            log.seek(0)
-            lines = log.read().decode(errors="replace").splitlines()
-        fatal = [line.removeprefix("LLVM ERROR: ") for line in lines if "LLVM ERROR" in line]
-        return (fatal or lines or [f"it ended with status {process.returncode}"])[-1]
-
-
-_workers: dict[int, _Worker] = {}  # By process: a forked one must not use its parent's pipes.
 
 
 def call_apart(function: Callable[..., Any], *arguments: Any) -> Any:
     """A function of `llvm_calls`. It returns and raises as it would here."""
-    answer = _workers.setdefault(os.getpid(), _Worker()).call(function, arguments)
-    if isinstance(answer, RuntimeError):
-        raise answer
-    return answer
+    return call_in_worker(llvm_calls.__file__, function.__name__, *arguments)
 
 
 def call_on_cores(
@@ -114,14 +40,16 @@ def call_on_cores(
             while True:
                 yield pending.popleft()
 
-    def serve(worker: _Worker) -> None:
+    def serve(worker: Worker) -> None:
         with contextlib.suppress(Aborted, OSError):
             for index in take():
-                if not isinstance(answer := worker.call(function, calls[index]), RuntimeError):
+                answer = worker.call(function.__name__, calls[index])
+                if not isinstance(answer, RuntimeError):
                     answers[index] = answer
         worker.stop()
 
-    workers = [_Worker() for _ in range(min(cores, len(calls), _MOST_WORKERS) - 1)]
+    count = min(cores, len(calls), _MOST_WORKERS) - 1
+    workers = [Worker(llvm_calls.__file__) for _ in range(count)]
     threads = [threading.Thread(target=serve, args=[worker]) for worker in workers]
     try:
         for thread in threads:
@@ -137,9 +65,3 @@ def call_on_cores(
         answers[index] if index in answers else call_here(function, *arguments)
         for index, arguments in enumerate(calls)
     ]
-
-
-@atexit.register
-def _stop() -> None:
-    if worker := _workers.get(os.getpid()):
-        worker.stop()

@@ -1,15 +1,13 @@
 """The calls into LLVM that turn its text into machine code.
 
-This file also runs as a program that serves those calls, so it imports nothing of insitu.
+A worker loads this file too, so it imports nothing of insitu.
 """
 
 from __future__ import annotations
 
 import functools
 import os
-import pickle
 import re
-import sys
 import tempfile
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -161,23 +159,3 @@ def _few_passes() -> Any:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     return passes
-
-
-def _serve() -> None:
-    """Answer each pickled call with its result, or with the error that llvmlite raised."""
-    requests, answers = sys.stdin.buffer, sys.stdout.buffer
-    while True:
-        try:
-            name, arguments = pickle.load(requests)
-        except EOFError:
-            return
-        try:
-            answer = globals()[name](*arguments)
-        except RuntimeError as error:
-            answer = error
-        pickle.dump(answer, answers)
-        answers.flush()
-
-
-if __name__ == "__main__":
-    _serve()

@@ -11,9 +11,10 @@ import llvmlite.binding as llvm
 from ...analysis.calls import strongly_connected
 from ...errors import CompileError, Location
 from ...targets import Target
+from ...workers import Aborted
 from ..codegen.output import Generated, Routine, as_module
 from . import llvm_calls
-from .isolation import Aborted, call_apart, call_on_cores
+from .isolation import call_apart, call_on_cores
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.

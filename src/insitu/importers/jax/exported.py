@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ... import limits
 from ...dialects import func
-from ...errors import InputError, Source
+from ...errors import InputError, Source, printable
 from ...ir import Block, Builder, DenseAttr, Operation, TensorType, Type, blobs
 from ...ir.symbols import lookup
+from ...workers import Aborted, call_in_worker
 from ..arrays.elements import element_of
 from ..model import MlirText, Model, Runtime
+from . import bytecode
 from .lowering import ir, jax, text_of
 from .weights import Weights, mlir
 
@@ -20,13 +23,14 @@ from .weights import Weights, mlir
 class ExportedModel(Model):
     """Its arguments are the leaves of the function's, used or not."""
 
-    def __init__(self, exported: Any, name: str) -> None:
+    def __init__(self, exported: Any, name: str, text: str | None = None) -> None:
+        """`text` is that of its module, if that has been read."""
         if exported.nr_devices != 1:
             raise InputError(f"'{name}' was exported for {exported.nr_devices} devices, not one")
         if exported.ordered_effects:
             raise InputError(f"'{name}' has ordered effects, such as printing; export it without")
         self.name, self._exported = name, exported
-        module = ir.Module.parse(exported.mlir_module(), mlir.make_ir_context())
+        module = ir.Module.parse(text or exported.mlir_module(), mlir.make_ir_context())
         text, weights = text_of(module, Weights())
         self._text = MlirText(Source(text, name), weights)
         self.texts = self._text.texts
@@ -66,12 +70,19 @@ class ExportedModel(Model):
 
 def deserialized(name: str, data: bytes) -> ExportedModel:
     """JAX reads a flatbuffer and StableHLO's bytecode, and runs nothing of either."""
+    seconds = limits.BYTECODE_SECONDS * (1 + len(data) / (1 << 20))
+    memory = 2 * limits.REPEATED_BYTES + 2 * limits.UNPACKED_RATIO * len(data)
     try:
-        return ExportedModel(jax.export.deserialize(bytearray(data)), name)
+        text = call_in_worker(bytecode.__file__, "module_text", data, seconds, memory)
+        return ExportedModel(jax.export.deserialize(bytearray(data)), name, text)
+    except Aborted:
+        raise InputError(f"'{name}' is damaged: JAX crashes or hangs in reading it") from None
+    except OSError as error:
+        raise InputError(f"cannot start a process to read '{name}': {error.strerror}") from None
     except (InputError, ImportError):
         raise
     except Exception as error:  # Whatever a wrong offset leads to.
-        reason = str(error).partition("\n")[0][:200]
+        reason = printable(str(error).partition("\n")[0][:200])
         message = f"'{name}' is truncated, or is not from jax.export's serialize(): {reason}"
         raise InputError(message) from None
 
