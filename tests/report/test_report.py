@@ -4,6 +4,7 @@ import re
 import subprocess
 from functools import partial
 from html import unescape
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +172,12 @@ def test_a_program_has_a_report_that_pickles():
     assert program.report.arena_bytes == program.arena_bytes > 0
     assert pickle.loads(pickle.dumps(program.report)) == program.report
     assert pickle.loads(pickle.dumps(program)).report == program.report
+
+
+def test_a_report_that_the_first_release_pickled():
+    report = pickle.loads(Path(__file__).with_name("classifier-0.1.0.pickle").read_bytes())
+    assert "examples/classifier.mlir" in str(report) and "@main" in report.html()
+    assert json.loads(report.json())["state"] == []
 
 
 def test_the_command(tmp_path, capsys):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import spell_place
 
@@ -144,6 +144,10 @@ class Report:
     state_bytes: int = 0
     state: list[Variable] = field(default_factory=list)  # Largest first.
     footprint: Footprint | None = None  # Of its object, if that is for a microcontroller.
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """Fields that are newer than a pickle get their defaults."""
+        vars(self).update(vars(Report(**stored)))
 
     def __repr__(self) -> str:
         counts = f"{len(self.buffers)} buffers, {len(self.copies)} copies"
