@@ -30,12 +30,14 @@ def run(
     check_leaks: bool = False,
     statistics: Statistics | None = None,
     state: dict[Operation, Any] | None = None,
+    allowance: int | None = None,
 ) -> list[Array]:
     """Call a function. Memref arguments are updated in place, if they are writeable.
 
     With `check_leaks`, a heap buffer that is neither freed nor returned is an error.
     `statistics` is added to. `vscale` is 1 by default; one that a function records comes first.
     Runs that are given the same `state`, which starts empty, share the module's globals.
+    It is an error to do more work than computing `allowance` elements takes.
     """
     function = lookup(module, entry)
     if function is None or function.name != "func.func" or is_external(function):
@@ -46,6 +48,7 @@ def run(
     vscale = program_vscale(module, vscale)
     machine = Machine(vscale, stdout, statistics)
     machine.globals = {} if state is None else state
+    machine.allowance = allowance
     try:
         with np.errstate(all="ignore"):
             arrays = [_checked(i, args[i], type, vscale) for i, type in enumerate(types)]

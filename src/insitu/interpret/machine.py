@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from ..dialects.common.slices import merge
 from ..errors import CompileError, ExecutionError, InsituError
-from ..ir import TERMINATOR, BaseTensorType, Block, Operation, Region, Type, Value
+from ..ir import (
+    INDEX,
+    TERMINATOR,
+    BaseTensorType,
+    Block,
+    Operation,
+    Region,
+    TensorType,
+    Type,
+    Value,
+)
 from .memory import Allocation, Memory, Statistics
 from .rules import Fault, Rule, Unsupported, find_rule
 from .values import shape_of
 
 MAX_CALL_DEPTH = 100_000
+_WORK_OF_A_STEP = 1024  # NumPy computes about this many elements while Python runs one op.
 
 
 class Call(NamedTuple):
@@ -42,6 +54,7 @@ class Machine:
         self.memory = Memory(vscale, statistics or Statistics())
         self.globals: dict[Operation, Any] = {}  # The buffer or the value of each.
         self.plans: dict[Block, list[_Step]] = {}
+        self.allowance: int | None = None  # The work that is left, in elements.
 
     def write(self, text: str) -> None:
         print(text, end="", file=self.stdout)
@@ -108,6 +121,10 @@ class Frame(dict[Value, Any]):
         results: list[Any] = []
         for op, rule, dying in plan:
             try:
+                if self.machine.allowance is not None:
+                    self.machine.allowance -= self._work_of(op)
+                    if self.machine.allowance < 0:
+                        raise Fault("takes more work than it is allowed")
                 results = rule.apply(op, self)
                 if rule.is_generator:
                     results = yield from results
@@ -117,6 +134,14 @@ class Frame(dict[Value, Any]):
             for value in dying:
                 del self[value]
         return results
+
+    def _work_of(self, op: Operation) -> int:
+        """The elements that it makes. Open sizes count where a tensor of them is first made."""
+        is_sized = op.name == "tensor.empty"
+        given = math.prod(int(self[v]) for v in op.operands if is_sized and v.type is INDEX)
+        shapes = (result.type.shape for result in op.results if isinstance(result.type, TensorType))
+        made = sum(math.prod(size for size in shape if size is not None) for shape in shapes)
+        return _WORK_OF_A_STEP + abs(given) * made
 
     def run_region(self, region: Region, args: Sequence[Any] = ()) -> Run:
         """Follows branches, whose rules return the next block and then its arguments."""

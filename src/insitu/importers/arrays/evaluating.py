@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ... import interpret, ir
+from ... import interpret, ir, limits
 from ...dialects import func
 from ...errors import InsituError
 from ...interpret.values import Array as NumPy
@@ -14,6 +14,7 @@ from ...ir.builder import create
 from .. import lower_to_linalg
 
 _MOST_OPS = 512  # This bounds the work for each node.
+_PASSES_OVER_A_WEIGHT = 32
 
 
 def new_function() -> Operation:
@@ -55,6 +56,10 @@ def _computing(value: Value) -> list[Operation] | None:
     return list(found)
 
 
+def _is_weight(op: Operation) -> bool:
+    return isinstance(op.props.get("value"), ir.DenseResourceAttr)
+
+
 def evaluated(value: Value) -> NumPy | None:
     if (ops := _computing(value)) is None:
         return None
@@ -65,9 +70,11 @@ def evaluated(value: Value) -> NumPy | None:
         builder.insert(op.clone(copies))
     builder.op("func.return", [[copies[value]]])
     func.set_signature(function, [], [(value.type, {})])
+    stored = sum(op.results[0].type.element_count for op in ops if _is_weight(op))
+    allowance = limits.EVALUATED_ELEMENTS + _PASSES_OVER_A_WEIGHT * stored
     try:
         lower_to_linalg(module, [function])
-        found: NumPy = interpret.run(module, "main", [])[0]
-    except InsituError:  # The program itself will report it, if it ever gets there.
+        found: NumPy = interpret.run(module, "main", [], allowance=allowance)[0]
+    except InsituError:  # The program itself will compute or report it, if it ever gets there.
         return None
     return found

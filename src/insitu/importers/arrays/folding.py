@@ -320,7 +320,9 @@ def _broadcast(entries: list[NumPy], shape: list[int], broadcast_dimensions: lis
 _MOVES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda xs, _, dimension: np.concatenate(xs, dimension),
-    "iota": lambda _, shape, iota_dimension: np.indices(shape)[iota_dimension],
+    "iota": lambda _, shape, iota_dimension: (
+        np.indices(shape)[iota_dimension] if all(shape) else np.zeros(shape, int)
+    ),
     "reshape": lambda xs, shape: xs[0].reshape(shape),
     "reverse": lambda xs, _, dimensions: np.flip(xs[0], dimensions),
     "select": lambda xs, _: np.where(*xs),

@@ -25,6 +25,7 @@ from .emitting import compute, dims, element_at, empty, loop_index, put, take, z
 from .windows import Amounts, Sliding, pad
 
 _MOST_CONVOLUTIONS = 256  # Each is compiled by itself.
+_LONGEST_PERIOD = 1 << 14  # Its phases are listed one by one.
 
 Convolve = Callable[[Value, Value, Sequence[Sliding]], Value]  # Of an input and a kernel.
 
@@ -62,6 +63,8 @@ def _axis(window: Sliding, shares: bool) -> Axis | None:
         return None
     size, stride, low, _, spread, dilation = numbers
     period, tap_step = (spread // math.gcd(spread, n) for n in (stride, dilation))
+    if max(period, tap_step) > _LONGEST_PERIOD:
+        return None
     firsts = {tap * dilation % spread: tap for tap in range(min(size, tap_step))}
     runs: list[Run] = []
     for phase in range(period):

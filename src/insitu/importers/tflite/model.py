@@ -28,7 +28,7 @@ from ..names import NAME, quantization_attributes
 from .constants import element_of
 from .graphs import Emitter, require_rules
 from .micro import micro_runtime
-from .schema import Signature, Tensor, read_file
+from .schema import Operator, Signature, Subgraph, Tensor, read_file
 from .variables import Variables
 
 _MICRO_BYTES = 1 << 20  # Of its arena, beside what the tensors could need.
@@ -70,6 +70,8 @@ class TfliteModel(Model):
         if [each.subgraph for each in file.signatures] != [0] or self._sizes:
             return None
         if file.has_outside_buffers or any(tensor.sparsity for tensor in tensors):
+            return None
+        if any(_is_hybrid_lstm(op, graph) for graph in file.subgraphs for op in graph.operators):
             return None
         inputs = [first.tensors[index] for index in first.inputs]
         samples = [
@@ -139,6 +141,12 @@ class TfliteModel(Model):
             for axis, (least, most) in bounds.items()
         }
         return builder.wrap(argument, [opened.get(*each) for each in enumerate(tensor.shape)])
+
+
+def _is_hybrid_lstm(op: Operator, subgraph: Subgraph) -> bool:
+    """TFLite Micro runs one, but takes its bytes for floats."""
+    types = [subgraph.tensors[index].type for index in op.inputs[:3] if index >= 0]
+    return op.name.endswith("LSTM") and types[:1] == ["float32"] and len(set(types)) > 1
 
 
 def _attributes(name: str, tensor: Tensor) -> dict[str, ir.Attribute]:

@@ -97,6 +97,7 @@ class Encoding:
     def zero(self) -> int:
         zeros, (lowest, highest) = self.tensor.zeros, self.range
         found = int(zeros[0]) if len(zeros) else 0
+        self._require(len(zeros) or not self.is_quantized, "a zero point beside the scale")
         self._require(np.all(zeros == found), "one zero point")
         self._require(lowest <= found <= highest, "a zero point within its type")
         return found
