@@ -27,6 +27,15 @@ ON_THE_HEAP = f"""func.func @main(%x: f32, %n: index, %succeeds: i1) -> {V} {{
   return %r : {V}
 }}"""
 
+WITH_STATE = """
+ml_program.global private mutable @total(dense<0> : tensor<4xi64>) : tensor<4xi64>
+func.func @main(%step: tensor<4xi64>) -> tensor<4xi64> {
+  %old = ml_program.global_load @total : tensor<4xi64>
+  %new = arith.addi %old, %step : tensor<4xi64>
+  ml_program.global_store @total = %new : tensor<4xi64>
+  return %new : tensor<4xi64>
+}"""
+
 
 def distinct_program(number):
     """No two share a name, a constant or the type of their result."""
@@ -55,6 +64,7 @@ def growth(step, count, warm_up):
 
 def calls():
     add, on_the_heap = (insitu.compile(text, cache=False) for text in (ADD, ON_THE_HEAP))
+    counter, step = insitu.compile(WITH_STATE, cache=False), np.ones(4, np.int64)
     x = np.ones(1 << 18, np.float32)
 
     def fail(number):
@@ -65,6 +75,8 @@ def calls():
         "fresh results, on threads": lambda number: add(x, x),
         "a new shape each time": lambda number: add(x[:number], x[:number]),
         "a result on the heap": lambda number: on_the_heap(1.0, 4096, True),
+        "one state": lambda number: counter(step),
+        "a new state each time": lambda number: counter(step, state=counter.new_state()),
         "a run that fails": fail,
     }
 

@@ -2,13 +2,14 @@
 
     python tests/fuzz.py READER FIRST_SEED COUNT [FOLDER...]
 
-The .mlir or .csv files under the folders are damaged, or else generated ones. Each kind of fault
-is printed once. A count of 1 shows the input and the traceback.
+The reader's files under the folders are damaged, or else generated ones, under a cap on memory and
+time. Each kind of fault is printed once. A count of 1 shows the input and the traceback.
 """
 
 import argparse
 import contextlib
 import functools
+import importlib
 import io
 import random
 import re
@@ -19,6 +20,7 @@ from collections import Counter
 from pathlib import Path
 
 from support import programs, structured_ops
+from support.model_files import damaged, judging
 from support.mutations import mutate
 from support.survival import outcomes
 
@@ -35,6 +37,8 @@ from insitu.pipeline.settings import Options
 from insitu.syntax import parse_module, print_module
 
 _SECONDS = 10
+_BYTES = 1 << 30
+_MODELS = ("onnx", "tflite", "pt2", "jax", "tosa")
 _LARGEST_FILE = 12_000
 _COMPILED_SHARE = 0.7
 _MUTANTS_OF_A_TEXT = 16
@@ -49,6 +53,8 @@ _VALUES = ["0", "1", "2", "3", "8", "-1", "4,0", "1,1", "2,1,0", "", "main", "{}
 
 def corpora(reader, folders):
     """A list of texts for each folder, so that a small folder counts as much as a large one."""
+    if reader in _MODELS:
+        return _models(_format(reader), folders)
     pattern = "*.csv" if reader == "table" else "*.mlir"
     found = [
         [_COMMENT.sub("", path.read_text(errors="surrogateescape")) for path in paths]
@@ -63,6 +69,18 @@ def corpora(reader, folders):
         [programs.generate(seed, ops=6).text for seed in range(40)],
         [structured_ops.generate(seed, 0.2, most=200).text for seed in range(20)],
     ]
+
+
+def _format(reader):
+    return importlib.import_module(f"support.model_files.{reader}")
+
+
+def _models(format, folders):
+    paths = (sorted(filter(_is_small, Path(f).rglob(f"*{format.SUFFIX}"))) for f in folders)
+    found = [[{f"model{format.SUFFIX}": path.read_bytes()} for path in each] for each in paths]
+    found = list(filter(None, found)) or format.originals()
+    judging.warm_up(format, found[0][0])
+    return found
 
 
 def _is_small(path):
@@ -176,7 +194,20 @@ def fuzz_table(seed, corpus, show):
     return _status(command, ["plan", "--steps", "20"], text)
 
 
+def fuzz_model(reader, seed, corpus, show):
+    """A model that is accepted gives what the format's own runtime gives."""
+    rng, format = random.Random(seed), _format(reader)
+    files = damaged(rng, format, rng.choice(rng.choice(corpus)), show)
+    show(files)
+    try:
+        return judging.judge(format, files, rng.random())
+    except InsituError as error:
+        judging.check_refusal(error)
+        return "refused"
+
+
 READERS = {"text": fuzz_text, "passes": fuzz_passes, "table": fuzz_table}
+READERS |= {reader: functools.partial(fuzz_model, reader) for reader in _MODELS}
 
 
 def run(reader, seeds, folders=()):
@@ -187,7 +218,7 @@ def run(reader, seeds, folders=()):
         with contextlib.redirect_stdout(io.StringIO()):
             return READERS[reader](seed, corpus, lambda text: None)
 
-    for seed, outcome, fault in outcomes(check, seeds, _SECONDS):
+    for seed, outcome, fault in outcomes(check, seeds, _SECONDS, _BYTES):
         counts[outcome or "faults"] += 1
         if fault:
             faults.setdefault(re.sub(r"'.*?'|(?<!py:)\b\d+", "", fault)[:90], (fault, []))[

@@ -13,6 +13,7 @@ import soak
 from support.composed import cases, checking
 from support.guards import guarded
 from support.survival import outcomes
+from support.tools import require_module
 
 import insitu
 from insitu.autoschedule.block_scaled import codes
@@ -22,6 +23,8 @@ from insitu.runtime.memory import address_of
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 SAMPLE = range(2253, 2275)  # Of the composed programs.
+
+NEEDS = {"onnx": ["onnx", "onnxruntime"], "tflite": ["tflite", "tflite_micro"], "jax": ["jax"]}
 
 
 @pytest.mark.parametrize(
@@ -35,10 +38,16 @@ SAMPLE = range(2253, 2275)  # Of the composed programs.
         "fuzz.py text 0 200",
         "fuzz.py passes 0 100",
         "fuzz.py table 0 100",
+        "fuzz.py tosa 0 100",
+        "fuzz.py onnx 0 100",
+        "fuzz.py tflite 0 60",
+        "fuzz.py jax 0 30",
     ],
 )
 def test_first_seeds(command):
     script, *arguments = command.split()
+    for module in NEEDS.get(arguments[0], ()):
+        require_module(module)
     words = [sys.executable, Path(__file__).with_name(script), *arguments]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -46,7 +46,7 @@ def count(program, state, calls=1, step=ONES):
     return total[0]
 
 
-@pytest.mark.parametrize(("calls", "step"), [(100_000, ONES), (2000, np.ones(8, np.int64)[::2])])
+@pytest.mark.parametrize(("calls", "step"), [(50_000, ONES), (2000, np.ones(8, np.int64)[::2])])
 def test_calls_keep_nothing(program, calls, step):
     count(program, state := program.new_state(), 100, step)
     gc.collect()

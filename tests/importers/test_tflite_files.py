@@ -272,6 +272,13 @@ def test_a_wrong_tensor_is_named(tensor, field, value, message, tmp_path):
         insitu.compile(g.saved(tmp_path))
 
 
+def test_a_scale_needs_its_zero_point(tmp_path):
+    g = classifier()
+    g.graph.tensors[0].quantization.zeroPoint = None
+    with pytest.raises(insitu.CompileError, match="a zero point beside the scale"):
+        read_model(g.saved(tmp_path)).module()
+
+
 def test_greater_of_int16_is_refused(tmp_path):
     g, short = Graph(), Like("int16", 0.5)
     g.show("GREATER", [g.input([3], short), g.input([3], short)], ([3], BOOL))

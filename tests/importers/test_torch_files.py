@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import random
 import zipfile
 
 import numpy as np
 import pytest
+from support.model_files import damaged, judging, pt2
 from support.pytorch import torch
 
 import insitu
@@ -172,6 +174,15 @@ def test_a_damaged_file_gets_an_error(small, tmp_path):
     ]:
         with pytest.raises(insitu.InsituError):
             insitu.compile(edited(small, path, edits))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_file_with_damaged_fields(seed, small):
+    files = damaged(random.Random(seed), pt2, {"model.pt2": small.read_bytes()}, print)
+    try:
+        assert judging.judge(pt2, files, chance=1) == "imported"
+    except insitu.InsituError as error:
+        judging.check_refusal(error)
 
 
 def test_a_small_file_cannot_ask_for_much_memory(small, tmp_path):

@@ -21,6 +21,7 @@ _PIECE = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PIEC
 _GROUP = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|<(?:->|[^<>])*>|\{[^{}]*\}")
 _TYPE = re.compile(r"\b(?:tensor|memref|vector)<(?:[^<>]|<[^<>]*>)*>|(?<=: )(?:[if]\d+|index)\b")
 _ENTRY = re.compile(r",\s*[^,()\[\]{}\n]+|(?<=[(\[{])[^,()\[\]{}\n]+,?|(?<=[<x])[\d?]+x")
+_COUNT = re.compile(r"(?<=[<x\[ ])\d+(?=[x,>\] ])")
 _ODD = {
     "number": "0 0 1 1 2 3 5 7 -1 -1 -2 ? ? 64 0.5 -0.0 1.0e999 0x7F [4] *",
     "element": "i1 i0 i3 i8 ui8 si32 i64 i128 f16 bf16 f32 f64 f80 f8E4M3FN index complex<f32> none",
@@ -111,7 +112,17 @@ _EDITS = {
 }
 
 
-def mutate(rng, text, other):
+def mutate(rng, text, other, numbers=()):
+    """Often, one of the `numbers` takes the place of one in the text, once or everywhere."""
+    if numbers and rng.random() < 0.4:
+        old, new = rng.choice(list(_COUNT.finditer(text))), str(rng.choice(numbers))
+        is_everywhere = rng.random() < 0.5
+        return _COUNT.sub(
+            lambda m: (
+                new if m[0] == old[0] and (is_everywhere or m.start() == old.start()) else m[0]
+            ),
+            text,
+        )
     for edit in rng.choices(list(_EDITS), _EDITS.values(), k=rng.choice([1, 1, 1, 2, 3])):
         text = edit(Mutator(rng, text, other))
     return text
