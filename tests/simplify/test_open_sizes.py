@@ -51,6 +51,33 @@ def test_a_fixed_size_is_static_wherever_it_is_equal(name):
     assert_same(program(*rows(3, 3)), [np.full((3, 3), 32, np.float32)])
 
 
+def test_a_fixed_size_reaches_the_result_of_a_loop():
+    text = """func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %r = scf.for %i = %zero to %n step %one iter_args(%y = %x) -> tensor<?xf32> {
+        %z = stablehlo.add %y, %y : tensor<?xf32>
+        scf.yield %z : tensor<?xf32>
+      }
+      return %r : tensor<?xf32>
+    }"""
+    assert insitu.compile(text, sizes={"arg0_dim0": 3}).outputs[0].shape == (3,)
+    program = insitu.compile(text, sizes={"arg0_dim0": 3}, donate=0, check=True)
+    assert program(np.ones(3, "f"), 2)[0].tolist() == [4] * 3
+
+
+def test_a_result_has_the_fixed_size_of_the_argument_that_is_donated_to_it():
+    text = """func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %part = tensor.extract_slice %x[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+      %r = stablehlo.add %part, %part : tensor<?xf32>
+      return %r : tensor<?xf32>
+    }"""
+    program = insitu.compile(text, sizes={"arg0_dim0": 3}, donate=0, check=True)
+    assert program(np.ones(3, "f"), 3)[0].tolist() == [2] * 3
+    with pytest.raises(insitu.ExecutionError, match="lacks the shape of the argument"):
+        program(np.ones(3, "f"), 2)
+
+
 def test_calls_outside_the_bounds_are_errors():
     program = pickle.loads(pickle.dumps(insitu.compile(PRODUCT, sizes={"rows": (2, 5)})))
     for counts, message in ((1, 1), "from 2 to 5"), ((6, 6), "from 2 to 5"), ((3, 4), "disagree"):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...analysis.dying import is_donated
 from ...analysis.effects import is_observable
 from ...analysis.indices import Dim, arguments
 from ...analysis.indices.arguments import Bounds
@@ -17,7 +18,19 @@ from ...dialects import arith, func, tensor
 from ...dialects.common import shapes
 from ...dialects.common.slices import Index
 from ...errors import InputError, Location
-from ...ir import CAST, UNIT, Builder, FunctionType, MemRefType, Operation, TensorType, Type, Value
+from ...ir import (
+    CAST,
+    UNIT,
+    Block,
+    Builder,
+    FunctionType,
+    IntegerAttr,
+    MemRefType,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+)
 from ...limits import ADDRESSABLE_BYTES
 from ..canonical import canonicalize
 from .reading import SizeReader, comparisons_in
@@ -26,12 +39,13 @@ from .sharing import share_sizes
 Requested = Mapping[str, Bounds]
 
 _MOST_ROUNDS = 4
+_ALIAS = "tf.aliasing_output"
 
 
 def settle_sizes(entries: Sequence[Operation], requested: Requested, fold_tensors: bool) -> None:
     """After inlining and canonicalization."""
     for sizes in _open_sizes(entries, requested):
-        entry = sizes.entry
+        entry, written = sizes.entry, func.signature(sizes.entry)
         sizes.find_equalities()
         is_fixed = sizes.settle(requested)
         for _ in range(_MOST_ROUNDS):
@@ -40,7 +54,7 @@ def settle_sizes(entries: Sequence[Operation], requested: Requested, fold_tensor
             if not settles_more:
                 break
         if is_fixed:
-            _refine_results(entry)
+            _refine_results(entry, written)
 
 
 def require_sizes(entries: Sequence[Operation], requested: Requested) -> None:
@@ -223,13 +237,49 @@ def _refuse_calls(entry: Operation) -> None:
             raise op.error("calls the entry, whose sizes can therefore be bounded but not fixed")
 
 
-def _refine_results(entry: Operation) -> None:
+def _refine_results(entry: Operation, written: FunctionType) -> None:
+    """Each takes the sizes that are known of it, and those of an argument that is donated to it."""
     ends, results = list(func.returns(entry)), func.typed_results(entry)
-    for position, value in enumerate(ends[0].operands if len(ends) == 1 else ()):
+    if len(ends) != 1:
+        return
+    (end,), reader, donors = ends, SizeReader(entry), _sure_donors(entry, written)
+    _read_block(reader, entry.body)
+    builder = Builder.before(end)
+    for position, value in enumerate(list(end.operands)):
+        if not isinstance(value.type, TensorType):
+            continue
         source = cast.operands[0] if (cast := value.defined_as(CAST)) else value
-        if isinstance(source.type, TensorType) and isinstance(value.type, TensorType):
-            shape = [b if a is None else a for a, b in zip(value.type.shape, source.type.shape)]
-            refined = tensor.cast(Builder.before(ends[0]), source, value.type.with_shape(shape))
-            ends[0].set_operand(position, refined)
-            results[position] = refined.type, results[position][1]
+        shape = [size.as_constant for size in reader.shape(value)]
+        shape = [None if size is None or size < 0 else size for size in shape]
+        for axis, size in enumerate(donors[position].type.shape if position in donors else ()):
+            if shape[axis] is None and size is not None:
+                message = f"result {position} lacks the shape of the argument that is donated to it"
+                _require(builder, "eq", shapes.size(builder, value, axis), size, message)
+                shape[axis] = size
+        refined = tensor.cast(builder, source, value.type.with_shape(shape))
+        end.set_operand(position, refined)
+        results[position] = refined.type, results[position][1]
     func.set_signature(entry, func.typed_arguments(entry), results)
+
+
+def _sure_donors(entry: Operation, written: FunctionType) -> dict[int, Value]:
+    """By result: the argument that names it, or whose type no other result was written with."""
+    by_type, donors = dict[Type, list[int]](), {}
+    for position, type in enumerate(written.results):
+        by_type.setdefault(type, []).append(position)
+    for argument, marks in zip(entry.body.args, func.argument_attributes(entry)):
+        alike, named = by_type.get(written.inputs[argument.index], []), marks.get(_ALIAS)
+        if isinstance(named, IntegerAttr) and named.value in alike:
+            donors[named.value] = argument
+        elif len(alike) == 1 and is_donated(argument):
+            donors[alike[0]] = argument
+    return donors
+
+
+def _read_block(reader: SizeReader, block: Block) -> None:
+    for op in block.ops:
+        for region in op.regions:
+            if len(region.blocks) == 1:
+                reader.enter(region.blocks[0].args)
+                _read_block(reader, region.blocks[0])
+        reader.read(op)
