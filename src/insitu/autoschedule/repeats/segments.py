@@ -49,6 +49,7 @@ from ..rows import chain_before
 
 # What they are given may be computed right where they put it.
 _PLACING = ("tensor.pad", "tensor.concat")
+_MOST_READS = 64  # Of an input that may be overwritten, so that the pass stays linear.
 
 
 def _is_fixed(op: Operation) -> bool:
@@ -110,7 +111,8 @@ class Segments:
         groups: dict[Hashable, list[Fragment]] = {}
         for fragment in filter(None, map(self.fragment, candidates)):
             if _can_outline(fragment):
-                known = (self._known(value, fragment, sizes) for value in fragment.inputs)
+                own = {*fragment.inside, *fragment.repeated}
+                known = (self._known(v, fragment, own, sizes.get(v)) for v in fragment.inputs)
                 groups.setdefault((fragment.key, *known), []).append(fragment)
         return [group for group in groups.values() if len(group) > 1]
 
@@ -143,18 +145,19 @@ class Segments:
                 found[value] = tuple(prover.size(value, axis) for axis in range(value.type.rank))
         return found
 
-    def _known(self, value: Value, fragment: Fragment, sizes: dict[Value, Hashable]) -> Hashable:
+    def _known(
+        self, value: Value, fragment: Fragment, own: set[Operation], sizes: Hashable
+    ) -> Hashable:
         if _is_weight(value):
             assert value.op is not None
             # One that others read too has to be packed as they pack it.
-            inside = {*fragment.inside, *fragment.repeated}
             is_free = is_shared(value) or not is_large_weight(value, self._costs)
-            is_free = is_free or all(user in inside for user, _ in value.uses)
+            is_free = is_free or all(user in own for user, _ in value.uses)
             return frozenset(value.op.attrs.items()) if is_free else value
         if not _is_opaque(value):
             return value
         first = fragment.ops[0]
-        return sizes.get(value), may_overwrite(value, fragment), has_own_storage(value, first)
+        return sizes, may_overwrite(value, fragment), has_own_storage(value, first)
 
 
 def may_overwrite(value: Value, fragment: Fragment) -> bool:
@@ -164,7 +167,7 @@ def may_overwrite(value: Value, fragment: Fragment) -> bool:
         outer = user.ancestor_in(last.block)
         return user.has(SHAPE_QUERY) or (outer is not None and not last.is_before(outer))
 
-    is_known = len(value.uses) <= MOST_USES + len(fragment.inside) and not is_read_only(value)
+    is_known = len(value.uses) <= _MOST_READS and not is_read_only(value)
     return is_known and all(is_over(user) for user, _ in value.uses)
 
 
