@@ -49,7 +49,8 @@ def slice_path(forms: LinearForms, slice: Slice, source: Shape, shape: Shape | N
     axes = []
     for offset, size, stride in zip(*slice):
         length = forms(size)
-        axes.append(Axis(forms(offset), length, _ONE if length == _ONE else forms(stride)))
+        is_unit = stride == 1 or length == _ONE
+        axes.append(Axis(forms(offset), length, _ONE if is_unit else forms(stride)))
     kept = range(len(axes)) if shape is None else kept_dimensions(slice.shape, shape)
     if kept is None:
         return SOMEWHERE

@@ -31,12 +31,10 @@ class Access(NamedTuple):
     aliasing: frozenset[int] = frozenset()  # The loops whose steps stay in one set of the cache.
 
     def moves_with(self, loop: int | None) -> bool:
-        return loop in _loops_of(self.axes)
-
-
-@functools.lru_cache(maxsize=1024)
-def _loops_of(axes: tuple[frozenset[int], ...]) -> frozenset[int]:
-    return frozenset[int]().union(*axes)
+        for axis in self.axes:  # noqa: SIM110  (`any` takes three times as long.)
+            if loop in axis:
+                return True
+        return False
 
 
 class Problem(NamedTuple):

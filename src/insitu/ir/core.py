@@ -412,6 +412,9 @@ class Block:
 def _renumber_from(op: Operation) -> None:
     """Spread out the shortest run that has room (Dietz and Sleator's order maintenance)."""
     low = op.prev.order if op.prev else 0
+    if op.next is not None and op.next.order - low > 1:
+        op.order = (low + op.next.order) // 2
+        return
     run, end = [op], op.next
     while end is not None and end.order - low <= len(run) ** 2:
         run.append(end)

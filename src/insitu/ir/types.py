@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, Self, cast
@@ -312,6 +313,7 @@ def bit_width(scalar: Type) -> int:
 MOST_HARDWARE_VSCALE = 16  # In memory, a scalable vector has room for 2048 bits.
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def byte_size(element: Type) -> int:
     """The distance between neighbours in a buffer: whole bytes, rounded up to a power of two."""
     if isinstance(element, VectorType):

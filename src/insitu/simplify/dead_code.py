@@ -7,7 +7,7 @@ the iteration arguments, results and block arguments that carry them.
 from __future__ import annotations
 
 from ..analysis.channels import Channel, branch_channels, channels_of, remove_channels
-from ..analysis.effects import own_effects
+from ..analysis.effects import NO_EFFECTS, own_effects
 from ..ir import ISOLATED, WRAPPER, Operation, Region, Use, Value
 from ..ir.dominance import reverse_postorder
 
@@ -69,7 +69,9 @@ def _mark(
 
 
 def _is_needed(op: Operation) -> bool:
-    return own_effects(op).is_observable or op.has(ISOLATED) or "sym_name" in op.props
+    effects = own_effects(op)
+    is_seen = effects is not NO_EFFECTS and effects.is_observable
+    return is_seen or op.has(ISOLATED) or "sym_name" in op.props
 
 
 def _structural_ops(op: Operation) -> list[Operation]:

@@ -11,6 +11,7 @@ what counts as an input.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import count, repeat
 from typing import NamedTuple
 
 from ..dialects import arith
@@ -18,6 +19,7 @@ from ..ir import Block, Builder, FloatAttr, IntegerAttr, Operation, Value, Vecto
 from ..ir.core import Use
 from .outlining import outline_ops
 
+_LITERALS = ("arith.constant", "vector.broadcast")
 _MOST_REPEATED = 64  # Ops from outside, beyond one for each of the fragment's. It bounds the work.
 
 
@@ -59,12 +61,13 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
         for op in ops:
             for value in op.results:
                 names[value] = len(names)
-            for block in (block for region in op.regions for block in region.blocks):
-                names[block] = len(names)
-                for value in block.args:
-                    names[value] = len(names)
+            for region in op.regions:
+                for block in region.blocks:
+                    names[block] = len(names)
+                    for value in block.args:
+                        names[value] = len(names)
         for op in ops:
-            words.append(_spelled(op, [operand(op, *each) for each in enumerate(op.operands)]))
+            words.append(_spelled(op, map(operand, repeat(op), count(), op.operands)))
             if op.regions or op.successors:
                 words.append(_structure(op, names))
             if op.loc and policy.may_fail(op):
@@ -93,10 +96,15 @@ def fragment_of(ops: Sequence[Operation], policy: Policy) -> Fragment | None:
         return names[value]
 
     def operand(op: Operation, position: int, value: Value) -> Hashable:
-        if _number(value) is not None and policy.may_vary(op, value):
+        if (
+            value.op
+            and value.op.name in _LITERALS
+            and _number(value)
+            and policy.may_vary(op, value)
+        ):
             numbers.append((op, position))
             return None
-        return name(value, 0)
+        return names[value] if value in names else name(value, 0)
 
     try:
         spell(inside, operand)
@@ -129,12 +137,11 @@ def _heading(block: Block) -> Hashable:
 
 
 def _is_literal(op: Operation) -> bool:
-    is_spread = op.name == "vector.broadcast" and _number(op.result) is not None
-    return is_spread or op.name == "arith.constant"
+    return op.name in _LITERALS and (not op.operands or _number(op.result) is not None)
 
 
 def _number(value: Value) -> IntegerAttr | FloatAttr | None:
-    if (op := value.op) is None or op.name not in ("arith.constant", "vector.broadcast"):
+    if (op := value.op) is None or op.name not in _LITERALS:
         return None
     if value.type is not value.type.element and not isinstance(value.type, VectorType):
         return None

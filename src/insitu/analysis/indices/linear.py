@@ -75,8 +75,10 @@ class Linear:
     @property
     def as_term(self) -> Hashable:
         """The term that it equals, or None."""
-        is_sole = not self.constant and [*self.terms.values()] == [1]
-        return next(iter(self.terms)) if is_sole else None
+        if self.constant or len(self.terms) != 1:
+            return None
+        ((term, factor),) = self.terms.items()
+        return term if factor == 1 else None
 
     @property
     def symbols(self) -> tuple[Hashable, ...]:
@@ -95,22 +97,28 @@ class Linear:
         return self.length > _LONG
 
     def without(self, term: Hashable) -> Linear:
-        return Linear(self.constant, {t: n for t, n in self.terms.items() if t != term})
+        terms = self.terms.copy()
+        terms.pop(term, None)
+        return Linear(self.constant, terms)
 
     def __add__(self, other: Size) -> Linear:
         if isinstance(other, int):
             return Linear(self.constant + other, self.terms)
-        terms = dict(self.terms)
-        for term, factor in other.terms.items():
-            if total := terms.pop(term, 0) + factor:
+        return self.plus(other, 1)
+
+    def plus(self, other: Linear, times: int) -> Linear:
+        """`self + other * times`, in one step."""
+        terms = self.terms.copy() if other.terms else self.terms
+        for term, factor in other.terms.items() if times else ():
+            if total := terms.pop(term, 0) + factor * times:
                 terms[term] = total
-        return Linear(self.constant + other.constant, terms)
+        return Linear(self.constant + other.constant * times, terms)
 
     def __neg__(self) -> Linear:
         return self * -1
 
     def __sub__(self, other: Size) -> Linear:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else self.plus(other, -1)
 
     def __mul__(self, other: Size) -> Linear:
         if isinstance(other, int):

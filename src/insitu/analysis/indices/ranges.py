@@ -11,6 +11,7 @@ Each query does bounded work. So None and False mean only "not found".
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -83,10 +84,10 @@ class Ranges:
 
     def _age(self, term: Hashable) -> tuple[int, int, bool]:
         """A compound is just newer than what is in it, and a quotient than its remainder."""
-        age = max((self._ages.get(name, 0) for name in symbols_of(term)), default=0)
-        if isinstance(term, Compound):
-            return age, term.depth, term.kind == "floordiv"
-        return age, 0, False
+        if not isinstance(term, Compound):
+            return self._ages.get(term, 0), 0, False
+        age = max(map(self._ages.get, term.symbols, itertools.repeat(0)), default=0)
+        return age, term.depth, term.kind == "floordiv"
 
     def _natural_ends(self, name: Hashable) -> Ends:
         """What holds of a symbol without being declared."""
@@ -133,18 +134,20 @@ class Ranges:
 
     def _least(self, form: Linear, keep: Keep | None) -> Linear | None:
         """Without `keep`, only the sign matters, so the search stops once that is settled."""
+        if not form.terms:
+            return form
         terms = [t for t in form.terms if keep is None or not all(map(keep, symbols_of(t)))]
         if not terms:
             return form
         self._steps -= 1
         if self._steps < 0:
             return None
-        term = max(terms, key=self._age)
+        term = max(terms, key=self._age) if len(terms) > 1 else terms[0]
         factor, rest, best = form.terms[term], form.without(term), None
         for cases, scale in self._bounds_on(term, factor > 0, keep):
             lows = []
             for case in cases:
-                low = self._least(rest * scale + case * factor, keep)
+                low = self._least((rest * scale).plus(case, factor), keep)
                 if low is None or (keep is None and low.constant < 0):
                     break
                 lows.append(low)

@@ -67,6 +67,8 @@ class LinearForms:
     def __call__(self, index: Index) -> Linear:
         if isinstance(index, int):
             return Linear(index)
+        if (known := self._forms.get(index)) is not None:
+            return known
         forms, pending = self._forms, [index]
         while pending:
             value = pending[-1]

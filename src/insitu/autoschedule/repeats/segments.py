@@ -96,7 +96,8 @@ class Segments:
         """Leave nothing between the ops."""
         op, members = ops[0].next if len(ops) > 1 else None, set(ops)
         while op is not None and op is not ops[-1]:
-            op, between = op.next, op
+            between = op
+            op = op.next
             if between not in members:
                 between.move_before(ops[0])
 

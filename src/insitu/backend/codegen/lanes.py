@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def as_held(numbers: Numbers, type: Type) -> Numbers:
 
 
 def origins(row: Reg) -> Sequence[Lane]:
-    return row.origins or [(row, i) for i in range(row.lanes or 1)]
+    return row.origins or [*zip(repeat(row), range(row.lanes or 1))]
 
 
 def _scalar(fn: Emitter, source: Lane) -> Reg:
@@ -65,7 +66,7 @@ def rearrange(fn: Emitter, rows: Sequence[Reg], numbers: Numbers, made: int = 0)
 
     `made` is the lanes of the new rows, which is needed only if they are scalable.
     """
-    lanes = [source for row in rows for source in origins(row)]
+    lanes = [*chain.from_iterable(map(origins, rows))]
     table = numbers.reshape(-1, numbers.shape[-1] if numbers.ndim else 1).tolist()
     mover = _Mover(fn)
     if isinstance(made, Scalable):
@@ -99,7 +100,7 @@ def part(fn: Emitter, row: Reg, start: int, stop: int) -> Reg:
 def concatenate(fn: Emitter, rows: Sequence[Reg]) -> Reg:
     if len(rows) == 1:
         return rows[0]
-    return _Mover(fn).row(tuple([source for row in rows for source in origins(row)]))
+    return _Mover(fn).row(tuple(chain.from_iterable(map(origins, rows))))
 
 
 def segments(fn: Emitter, *rows: Reg) -> list[tuple[int, int]]:

@@ -35,7 +35,7 @@ def plan_pieces(function: Operation) -> dict[Block, list[list[Operation]]]:
     for op in reversed(function.walk()):
         rows[op] = _rows(op)
         weights[op] = _BRANCHING if op.regions or op.has(CALL) else int(bool(op.operands))
-        for block in (block for region in op.regions for block in region.blocks):
+        for block in [b for region in op.regions for b in region.blocks] if op.regions else ():
             ops = block.ops[:-1]
             weight, all_rows = sum(map(weights.__getitem__, ops)), sum(map(rows.__getitem__, ops))
             is_long = weight > _LONGEST_WHOLE and not _stays_whole(op, ops, weight + all_rows)
@@ -57,8 +57,7 @@ def _stays_whole(owner: Operation, ops: Sequence[Operation], size: int) -> bool:
 
 
 def _rows(op: Operation) -> int:
-    types = (result.type for result in op.results)
-    return sum(math.prod(type.shape[:-1]) for type in types if isinstance(type, VectorType))
+    return sum([math.prod(v.type.shape[:-1]) for v in op.results if type(v.type) is VectorType])
 
 
 def _partition(ops: Sequence[Operation], weights: dict[Operation, int]) -> list[list[Operation]]:
