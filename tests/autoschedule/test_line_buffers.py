@@ -175,6 +175,21 @@ def test_memory_is_saved_in_a_microcontrollers_smallest_networks_too():
     assert memory < 0.9 * speed < 0.9 * 4096
 
 
+def test_saving_memory_never_takes_more_of_it(monkeypatch):
+    def wasteful(block, steps):
+        window = next(iter(row_loops(block)))
+        return {window: Lines(1, 1, 2, turns=30)} if steps.saves_memory else {}
+
+    monkeypatch.setattr(autoschedule, "plan_line_buffers", wasteful)
+    net, x = Network(0, "f32"), ("%x", 8, 4, 4)
+    text, _ = net.program(x, net.summed(net.clamped(net.window(x, 3))))
+    speed, memory = (
+        stages.lower(parse_module(text), Options(named("host"), saves_memory=saves)).arena.size
+        for saves in (False, True)
+    )
+    assert memory == speed
+
+
 def test_a_script_can_hold_the_step():
     text, inputs = network(DEPTHWISE, HALVING)
     script = stages.default_schedule_text(

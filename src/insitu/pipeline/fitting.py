@@ -1,4 +1,4 @@
-"""`--max-arena`: tries ever thriftier options until the planned arena is small enough.
+"""`--max-arena` and `--optimize memory`: tries options until the planned arena is small enough.
 
 The schedule only estimates memory, so each attempt goes as far as the real plan. There are at most
 nine, and a program that fits as it is takes one.
@@ -7,16 +7,19 @@ nine, and a program that fits as it is takes one.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from operator import attrgetter
-from typing import TypeVar
 
+from ..backend.lowered import Lowered
 from ..bufferize.memory import Arena
 from ..bufferize.memory.planner import Request, fullest
-from ..errors import CompileError, Location
+from ..errors import CompileError, InsituError, Location
 from .settings import Options
 
-T = TypeVar("T")
+Attempt = Callable[[Options], Lowered]
 
+# In so small an arena, what the estimates leave out can outweigh what they save.
+_SMALL_ARENA = 16 << 10
 _MOST_BUDGETS = 3  # Each is the one before, less what the real plan had too much.
 _MOST_NOTES = 3
 
@@ -37,7 +40,18 @@ def require_small_enough(arena: Arena, limit: int | None) -> None:
         raise ArenaTooLarge(arena, arena.size)
 
 
-def first_that_fits(attempt: Callable[[Options], T], options: Options) -> tuple[T, Options]:
+def best_attempt(attempt: Attempt, options: Options) -> tuple[Lowered, Options]:
+    """For options that have a limit on the arena, or that save memory."""
+    if options.max_arena is not None:
+        return _first_that_fits(attempt, options)
+    thrifty, plain = attempt(options), options._replace(saves_memory=False)
+    if isinstance(size := thrifty.arena.size, int) and 0 < size <= _SMALL_ARENA:
+        with suppress(ArenaTooLarge, InsituError):
+            return attempt(plain._replace(max_arena=size - 1)), plain
+    return thrifty, options
+
+
+def _first_that_fits(attempt: Attempt, options: Options) -> tuple[Lowered, Options]:
     """The quicker options come first. `attempt` raises `ArenaTooLarge`."""
     limit, failures = options.max_arena or 0, dict[tuple[object, ...], ArenaTooLarge]()
 

@@ -38,7 +38,7 @@ from ..simplify.sizes import bound_counts, settle_sizes, with_fixed_sizes
 from ..simplify.sparse_sums import add_in_slices
 from ..targets import Target
 from .entries import donations_of, find_entries, keep_only, mark_donations
-from .fitting import first_that_fits
+from .fitting import best_attempt
 from .memory import bufferize_program, plan_memory
 from .names import names_of
 from .settings import Options
@@ -55,8 +55,8 @@ def lower(
     observer: Observer | None = None,
 ) -> Lowered:
     """`observer` is shown the module and the entries while each buffer is still an allocation."""
-    if options.max_arena is not None:
-        lowered, options = first_that_fits(lambda o: _lower(module.clone(), o, schedule), options)
+    if options.max_arena is not None or options.saves_memory:
+        lowered, options = best_attempt(lambda o: _lower(module.clone(), o, schedule), options)
         if observer is None:
             return lowered
     return _lower(module, options, schedule, observer)
@@ -208,8 +208,8 @@ def default_schedule_text(module: Operation, options: Options) -> str:
     from ..autoschedule.script import script_text
 
     erase_schedule(module, wrappers=True)
-    if options.max_arena is not None:
-        _, options = first_that_fits(lambda o: _lower(module.clone(), o, None), options)
+    if options.max_arena is not None or options.saves_memory:
+        _, options = best_attempt(lambda o: _lower(module.clone(), o, None), options)
     default, entries = _default_schedule(module, options), find_entries(module, options.entries)
     size_checks, state = _import(module, entries, options)
     _simplify(module, entries, state, size_checks, options)
