@@ -40,6 +40,7 @@ _SLOWDOWN_FOR_MEMORY = 0.15
 _SLOWDOWN_WITH_CACHES = 0.4  # Higher, as the estimate of a block assumes full vectors.
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
 _LEAST_SPEEDUP = 0.03  # As a share of a chain's arithmetic, for the same reason.
+_CACHE_ROOM = 0.75  # The share of the second cache that a chain's rows and weights may fill.
 # These keep the search linear.
 _MOST_LAYERS = 16  # In a chain.
 _MOST_CACHED_LAYERS = 8
@@ -337,8 +338,8 @@ class _CachedOffer(_Offer):
         spilled, options = sum(self._spills(first, last).values()), []
         for turns in _TURNS:
             own = self._own_bytes(chain, longer := table.with_turns(turns))
-            # The share that stays in the cache falls to none as the chain comes to fill it.
-            saved = min(2 - 2 * (own + weights) / layers.target.l2_bytes, 1) * spilled
+            # What stays in the cache falls from all to none as the chain grows to twice the room.
+            saved = min(2 - (own + weights) / (_CACHE_ROOM * layers.target.l2_bytes), 1) * spilled
             options.append((self._copying_cycles(chain, longer) - saved, own, turns))
         cycles, own, turns = next(x for x in options if x[0] <= min(options)[0] + doubt / 4)
         if cycles >= 0:
