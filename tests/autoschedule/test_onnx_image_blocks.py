@@ -38,3 +38,25 @@ def test_layers_write_where_the_next_reads(name):
     program = check(model_of(graph, **weights), tolerance=1e-4, threads=1, check=True)
     copies = [copy for copy in program.report.copies if copy.bytes > 18 * 18 * 32]
     assert len(copies) == (name in ("shuffle", "transposed"))  # These interleave, in one pass.
+
+
+def roll(source, result, axis, shift):
+    return f"""{result}_at = Constant<value_ints = [{shift}, {12 - shift}]>()
+        {result}_a, {result}_b = Split<axis = {axis}>({source}, {result}_at)
+        {result} = Concat<axis = {axis}>({result}_b, {result}_a)"""
+
+
+def test_shifted_windows_are_cut_out_in_one_pass_and_put_back_in_none():
+    graph = f"""(float[2, 12, 12, 16] x) => (float[2, 12, 12, 16] y) {{
+        {roll("x", "r", 1, 2)} {roll("r", "s", 2, 1)}
+        fine = Constant<value_ints = [2, 3, 4, 4, 3, 16]>() f = Reshape(s, fine)
+        t = Transpose<perm = [0, 1, 3, 2, 4, 5]>(f)
+        windows = Constant<value_ints = [24, 12, 16]>() w = Reshape(t, windows)
+        m = MatMul(mixing, w)
+        back = Constant<value_ints = [2, 3, 4, 4, 3, 16]>() g = Reshape(m, back)
+        u = Transpose<perm = [0, 1, 3, 2, 4, 5]>(g)
+        image = Constant<value_ints = [2, 12, 12, 16]>() v = Reshape(u, image)
+        {roll("v", "p", 1, 10)} {roll("p", "q", 2, 11)} y = Add(x, q) }}"""
+    mixing = RANDOM.normal(size=(12, 12)).astype(np.float32)
+    program = check(model_of(graph, mixing=mixing), threads=1, check=True)
+    assert sum(copy.bytes for copy in program.report.copies) <= 2 * 12 * 12 * 16 * 4

@@ -22,6 +22,7 @@ from ..schedule.pack import constant_behind
 from ..simplify.quantized.scaled import NARROW
 from ..targets import Costs, Target
 from .cost_model import is_memory_bound, work, work_worth_repeating
+from .shuffles import gather_shuffles
 from .siblings import merge_siblings
 from .stencils import split_at_boundaries
 from .traits import is_vectorizable, summed_product
@@ -182,6 +183,8 @@ def fuse_throughout(module: Operation, target: Target) -> None:
     for op in reversed(module.walk()):
         if op.parent:
             fuse_again(op, costs)
+    if gather_shuffles(module.walk(), costs):
+        _fuse_all(module, costs)
     _move_views(module, costs)
     if split_at_boundaries(module.walk(), costs):
         _fuse_all(module, costs)
