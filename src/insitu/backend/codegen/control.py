@@ -129,8 +129,18 @@ def _for(fn: Function, op: Operation) -> None:
         following = fn.binary("add", counter, step)
         again = fn.compare("ult", step, fn.binary("sub", upper, counter))
     pointers = [walk.advanced(fn, pointer) for walk, pointer in zip(walks, carried)]
+    if _fills_the_registers(fn, yielded):
+        # LLVM takes all loops to be short, and so spills these to keep the constants of later code.
+        again = fn.intrinsic("expect", again, "i1 true")
     fn.branch(again, body, end, [*pointers, following, *yielded], yielded)
     fn.bind(op.results, fn.enter(end))
+
+
+def _fills_the_registers(fn: Function, carried: Sequence[Reg]) -> bool:
+    target = fn.target
+    rows = [reg for reg in carried if reg.lanes and reg.element != "ptr"]
+    registers = sum(-(-reg.lanes * reg.bits // target.vector_bits) for reg in rows)
+    return not target.is_bare_metal and registers > target.vector_registers // 2
 
 
 def _may_overflow(upper: Value, step: Value) -> bool:
