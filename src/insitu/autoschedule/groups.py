@@ -52,7 +52,7 @@ def tile_group(group: Group, sizes: Mapping[int, Index], peel: Container[int]) -
     return _fused(group, [piece.op for piece in tile(root.op, root.own(sizes), peeled)])
 
 
-def split_group(group: Group, loop: int, point: int) -> list[Group]:
+def split_group(group: Group, loop: int, point: Index) -> list[Group]:
     root = group[-1]
     return _fused(group, split(root.op, root.loops[loop], point))
 

@@ -77,7 +77,8 @@ def choose_blocks(attention: Attention, skips: bool, is_online: bool, target: Ta
     main = max(rows, key=lambda axis: (axis.static is None, axis.likely), default=None)
     together = [axis for axis in rows if axis is not main and axis.static][:1]
     if main and not together and (main.static or head.lanes) < head.lanes:
-        main, together = None, [main]
+        together = [main]
+        main = None
     together = [axis for axis in together if axis.likely <= target.costs.addressed_rows]
 
     # What a wider block leaves of an open number of queries would go one at a time.
@@ -91,7 +92,8 @@ def choose_blocks(attention: Attention, skips: bool, is_online: bool, target: Ta
         head.keys_for(queries),
         head.keys_within(target.l1_bytes // row),
         head.width,
-        row_waste(head.columns, attention.mixed.type, target) == 1,
+        # That spares a transpose of the result, but packs the values for each block.
+        queries > head.width and row_waste(head.columns, attention.mixed.type, target) == 1,
         0 < cached_bytes(target) < head.bytes,
         0 < target.l2_bytes < head.bytes * _count(attention.keys.axes & attention.mixed.axes),
         target.costs.cache_line_bytes,
@@ -125,13 +127,17 @@ class _Head:
         return most - most % self.width
 
     def keys_for(self, queries: int) -> int | None:
-        """The scores had best stay in the first cache, but between blocks the sums are stored. A
+        """A block had best stay in the first cache, but between blocks the sums are stored. A
         mask is prepared once for all heads only if its keys come at once."""
-        row = queries * self.element
-        if self.attention.given and self.keys_within(cached_bytes(self.target) // row) is None:
+        target, row = self.target, queries * self.element
+        room = target.l1_bytes if self.bytes <= cached_bytes(target) else 0
+        if (
+            self.keys_within((cached_bytes(target) if self.attention.given else room) // row)
+            is None
+        ):
             return None
-        least = int(self.costs.store / OVERHEAD_THAT_MATTERS) if self.target.l2_bytes else 0
-        return self.keys_within(max(self.target.l1_bytes // row, least))
+        least = int(self.costs.store / OVERHEAD_THAT_MATTERS) if target.l2_bytes else 0
+        return self.keys_within(max(target.l1_bytes // (row + self.depth * self.element), least))
 
     def best_queries(self, count: int) -> int:
         """The fewest that are about as quick as any whose block stays cached."""
@@ -153,9 +159,8 @@ class _Head:
             stride * (self.keys_for(size) or keys) > self.target.l1_bytes
         ):
             query *= costs.set_conflicts  # The second product reads down the columns of scores.
-        total = (1 if are_single_blocks(parts) else len(parts)) * memory_cycles(
-            self.bytes, self.target
-        )
+        passes = 1 if are_single_blocks(parts) else len(parts)
+        total = passes * memory_cycles(self.bytes, self.target)
         each_block = reread_cycles(self.bytes, self.target)
         if isinstance(self.attention.scores.type, IntegerType):  # The kernels widen and pack them.
             each_block += keys * self.depth / self.lanes * costs.store / costs.issue_width

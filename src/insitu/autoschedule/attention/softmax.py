@@ -15,12 +15,12 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir import F32, F64
+from ...ir import F32, F64, Type
 from ...schedule.combiners import COMBINERS
 from .finding import Attention
 from .terms import Carried, Computed, Number, Reduced, Term, call, substituted, walk
 
-_LOWEST = {F32: -(2 - 2.0**-23) * 2.0**127, F64: -(2 - 2.0**-52) * 2.0**1023}
+_LOWEST: dict[Type, float] = {F32: -(2 - 2.0**-23) * 2.0**127, F64: -(2 - 2.0**-52) * 2.0**1023}
 
 
 class Softmax(NamedTuple):
