@@ -1,5 +1,7 @@
 """Attention in blocks, as frameworks spell it, against their own results."""
 
+import re
+
 import numpy as np
 import pytest
 from support.differential import assert_preserved
@@ -189,6 +191,14 @@ def test_long_values_that_lie_between_those_of_other_heads(written):
     program = compiled(function, *arrays, threads=1)
     assert_close(program(*arrays)[0], function(*arrays))
     assert written == [False] and program.arena_bytes < 258 * 2100 * 4
+
+
+def test_the_constants_of_a_mask_push_no_sums_out_of_the_registers():
+    arrays = [*normal(*[(2, KEYS, 64)] * 3), band(KEYS, 0, 0)]
+    code = compiled(attending(MASKS["minus infinity"]), *arrays, target="x86-64-v3", threads=1)
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t[^j].*\n)+)\tj\w+\t\1$", code.assembly, re.MULTILINE)
+    tiles = [body for _, body in loops if body.count("vfmadd231ps") >= 12 and "vmaxps" not in body]
+    assert tiles and not any(re.search(r"%ymm\d+, -?\d*\(%rsp\)", body) for body in tiles)
 
 
 def test_layers_that_share_a_mask(written):
