@@ -76,6 +76,24 @@ def test_the_entry_takes_its_own_file_and_no_other(tmp_path, threads):
     assert f" * {check(copy.ctypes.data, len(copy))} " in header.partition("are damaged")[0][-60:]
 
 
+def test_a_file_of_an_odd_number_of_bytes(tmp_path):
+    require("cc")
+    text = f"""func.func @main(%i: index) -> i8 {{
+      %w = arith.constant dense<"0x{(bytes(range(255)) * 3).hex()}"> : tensor<765xi8>
+      %x = tensor.extract %w[%i] : tensor<765xi8>
+      return %x : i8
+    }}"""
+    insitu.compile(text, target="cortex-m0plus").save(tmp_path / "m.o", weights=tmp_path / "m.bin")
+    assert "needs no other symbol" in (tmp_path / "m.h").read_text()
+    insitu.compile(text).save(tmp_path / "odd.so", weights=tmp_path / "odd.bin")
+    check, file = ctypes.CDLL(str(tmp_path / "odd.so")).odd_check_weights, tmp_path / "odd.bin"
+    weights = np.memmap(file, mode="c")
+    given = ctypes.c_void_p(weights.ctypes.data), ctypes.c_size_t(len(weights))
+    assert check(*given) == 0
+    weights[64 + 764] += 1
+    assert check(*given) != 0
+
+
 def test_the_commands_write_and_explain_them(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "insitu", *arguments, "--target=neon", "net.mlir"]

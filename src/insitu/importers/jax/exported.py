@@ -10,14 +10,15 @@ import numpy as np
 from ... import limits
 from ...dialects import func
 from ...errors import InputError, Source, printable
-from ...ir import Block, Builder, DenseAttr, Operation, TensorType, Type, blobs
-from ...ir.symbols import lookup
+from ...ir import I32, I64, Block, Builder, DenseAttr, Operation, TensorType, Type, blobs
 from ...workers import Aborted, call_in_worker
 from ..arrays.elements import element_of
 from ..model import MlirText, Model, Runtime
 from . import bytecode
 from .lowering import ir, jax, text_of
 from .weights import Weights, mlir
+
+_PLATFORM_INDICES = TensorType((), I32), TensorType((), I64)
 
 
 class ExportedModel(Model):
@@ -42,10 +43,13 @@ class ExportedModel(Model):
 
     def module(self) -> Operation:
         module = self._text.module()
-        if (main := lookup(module.body.terminator, "main")) is None:
+        main = next((f for f in func.functions(module) if f.props["sym_name"] == "main"), None)
+        if main is None or func.is_external(main):
             raise InputError(f"'{self.name}' has no function named main")
         platforms, kept = self._exported.platforms, self._exported.module_kept_var_idx
         if len(platforms) > 1:
+            if not main.body.args or main.body.args[0].type not in _PLATFORM_INDICES:
+                raise InputError(f"'{self.name}' is damaged: its module takes no platform")
             _choose_platform(main, platforms.index("cpu") if "cpu" in platforms else 0)
         if len(set(kept)) != len(main.body.args) or max(kept, default=-1) >= self._count:
             raise InputError(f"'{self.name}' is damaged: its arguments are not those of its module")
