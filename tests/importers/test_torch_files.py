@@ -12,6 +12,7 @@ from support.pytorch import torch
 
 import insitu
 from insitu.cli.main import main
+from insitu.importers.model import read_model
 
 nn = torch.nn
 
@@ -205,6 +206,18 @@ def test_a_small_file_cannot_ask_for_much_memory(small, tmp_path):
     edits = {"weights_config.json": overlapping, "weight_0": lambda _: bytes(72000)}
     with pytest.raises(insitu.InputError, match="overlap"):
         insitu.compile(edited(small, path, edits))
+
+
+def test_an_example_in_a_file_takes_no_memory(small, tmp_path):
+    def with_more_rows(data):
+        program = json.loads(data)
+        values = program["graph_module"]["graph"]["tensor_values"]
+        for name, hint in (("x", 1 << 40), ("twice", 1 << 41)):
+            values[name]["sizes"][0]["as_expr"]["hint"]["as_int"] = hint
+        return json.dumps(program)
+
+    path = edited(small, tmp_path / "large.pt2", {"model.json": with_more_rows})
+    assert read_model(path).module()
 
 
 def test_sizes_in_a_file_cannot_grow_without_bound(tmp_path):

@@ -240,6 +240,7 @@ class _Program:
         self.targets: dict[int, str] = {}  # Of the inputs that the file holds, by position.
         self.examples: dict[int, Any] = {}
         self.sizes: dict[tuple[int, int | None], str] = {}  # Open ones, by input and axis.
+        without_memory = torch._subclasses.FakeTensorMode()
         for i, ((kind, spec), argument) in enumerate(
             zip(self.specs, self.graph["inputs"], strict=True)
         ):
@@ -248,9 +249,9 @@ class _Program:
             elif "as_tensor" in argument:
                 meta = self.graph["tensor_values"][argument["as_tensor"]["name"]]
                 shape, strides = (list(map(_hint, meta[key])) for key in ("sizes", "strides"))
-                self.examples[i] = torch.empty_strided(
-                    shape, strides, dtype=dtype_of(meta["dtype"])
-                )
+                with without_memory:
+                    dtype = dtype_of(meta["dtype"])
+                    self.examples[i] = torch.empty_strided(shape, strides, dtype=dtype)
                 self._note_open(i, dict(enumerate(meta["sizes"])))
             elif "as_sym_int" in argument:
                 size = self.graph["sym_int_values"][argument["as_sym_int"]["as_name"]]
