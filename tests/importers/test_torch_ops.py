@@ -60,6 +60,14 @@ def test_integers():
         fast(x, x)
 
 
+def test_rolls():
+    def forward(x):
+        by_a_size = x.roll(x.shape[0], 2)
+        return x.roll((-4, 7, 5), (1, -1, 0)), x.roll(3, 1), x.roll(-2), x[0].roll(5), by_a_size
+
+    with_open_rows(forward, (torch.randn(4, 3, 5),), (torch.randn(7, 3, 5),))
+
+
 def test_reductions_and_sorting_with_open_sizes():
     def forward(x):
         return (

@@ -38,6 +38,23 @@ def _flip(call: Call, x: Array, axes: Sequence[int]) -> Array:
     return x.flip(axes) if x.ndim else x
 
 
+@rule("roll")
+def _roll(call: Call, x: Array, shifts: Sequence[Size], axes: Sequence[int] = ()) -> Array:
+    """As two slices, which their readers can take where they lie. PyTorch would gather."""
+    if 0 in x.shape:
+        return x
+    y = x if axes else x.reshape([x.size])
+    for shift, axis in zip(shifts, axes or [0]):
+        size = y.shape[axis]
+        if not (isinstance(size, int) and isinstance(shift, int)):
+            places = call.arrays.iota([size], element=ir.I64) - call.size(shift)
+            y = xp.take(y, places % call.size(size), axis)
+        elif cut := -shift % size:
+            parts = slice(cut, None), slice(cut)
+            y = xp.concatenate([y[xp.along(y, axis, part)] for part in parts], axis)
+    return y.reshape(x.shape)
+
+
 @rule("repeat")
 def _repeat(call: Call, x: Array, counts: Sequence[Size]) -> Array:
     return xp.tile(x, counts).reshape(call.shape)
