@@ -187,9 +187,15 @@ def dinov2() -> Case:
     return of_torch(model, calls, {"pixel_values": {0: Dim("batch", max=8)}})
 
 
-def detr() -> Case:
-    model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-    return of_torch(model, [{"pixel_values": torch.randn(1, 3, 224, 320)}])
+def distilbert() -> Case:
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    calls = [
+        {key: call[key] for key in ("input_ids", "attention_mask")}
+        for call in sentences("pt", name)
+    ]
+    axes = {0: Dim("batch", max=8), 1: Dim("tokens", max=512)}
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    return of_torch(model, calls, dict.fromkeys(calls[0], axes))
 
 
 def wav2vec2() -> Case:
@@ -211,7 +217,7 @@ MODELS: dict[str, Callable[[], Case]] = {
     "flan-t5": flan_t5,
     "mpnet": mpnet,
     "dinov2": dinov2,
-    "detr": detr,
+    "distilbert": distilbert,
     "wav2vec2": wav2vec2,
 }
 
