@@ -43,6 +43,14 @@ def test_the_best_target_for_a_host(triple, present, has, lacks):
     assert target.is_scalable == bool({"sve", "sme", "v"} & set(has.split()))
 
 
+def test_half_width_vector_units_need_fewer_sums_in_flight():
+    old, new = (
+        targets.best_for("x86_64-unknown-linux-gnu", cpu, {"avx": True})
+        for cpu in ("znver1", "znver3")
+    )
+    assert old.vector_bits == new.vector_bits and old.costs.in_flight < new.costs.in_flight
+
+
 def test_an_arm_host_has_what_linux_lists_for_every_core():
     core = "processor\t: 0\nFeatures\t: fp asimd asimddp sve sme smef64f64 {}\n\n"
     found = targets.arm_features(core.format("smei16i64") + core.format("bf16"))

@@ -27,10 +27,9 @@ from .axes import Axis, Layout, regrouped, uncut
 from .terms import Computed, Position, Read, Reduced, Scalar, Term, depending_on, walk
 
 # These keep the work for each product bounded.
-_MOST_OPS = 192  # With those in their bodies. Quantizing takes a dozen each time.
+_MOST_OPS = 192  # In all the bodies. Quantizing takes a dozen each time.
 _MOST_DEPTH = 12  # Of the ops behind an operand or a mask.
 _MOST_BODY_OPS = 12
-_MOST_MASK_WORK = 4  # Of an op that each block computes again.
 _LEAST_SCALE = 2.0**-12
 
 
@@ -134,7 +133,7 @@ def _regions(first: Operation) -> list[tuple[list[Operation], Operation]]:
         elif not (_is_reshape(op) or (_is_plain(op) and (not ends or _only_converts(op, seen)))):
             break
         inside.append(op)
-        count += len(body_ops(op)) + 1 if op.regions and not ends else 1
+        count += max(len(body_ops(op)), 1) if op.regions else 1
         if second and not pending and (not ends or _moves_or_narrows(op)):
             ends.append(len(inside))
         users = op.result.users() if len(op.result.uses) <= _MOST_OPS else []
@@ -247,8 +246,9 @@ class _Tracer:
             return False
         if computes_nothing(op):
             return True
-        if is_mask:
-            return (self.key,) in layout and work(op, self.steps.target.costs) <= _MOST_MASK_WORK
+        if is_mask:  # Each block computes it again, if that is no more work than to store it.
+            costs = self.steps.target.costs
+            return (self.key,) in layout and work(op, costs) <= costs.store
         names = [inner.name for inner in body_ops(op) if inner.name != "arith.constant"]
         return names == ["arith.extf"] or (names == ["arith.mulf"] and self._scales(op))
 
