@@ -115,8 +115,8 @@ def _with_other_layout(op: Operation, steps: Steps) -> Convolution | None:
     read, written = channels_last(nest.maps[data]), channels_last(nest.maps[-1])
     if not (_moves_elements(image, read) or _moves_elements(op.result, written)):
         return None
-    plain = (expr.value for expr in nest.maps[data].results if expr.kind == "dim")
-    channels = [loop for loop in plain if loop in nest.reductions]
+    along = (expr.dims() for expr in nest.maps[data].results if expr.dims() <= filter_loops)
+    channels = [loop for loops in along for loop in sorted(loops) if loop in nest.reductions]
     is_few = volume(nest, channels) < lane_count([op], steps.target)
     needs_adjacent = is_integer or bool(shared) or not is_few
     return Convolution(data, channels, read, written, is_integer, needs_adjacent)
