@@ -12,14 +12,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dialects import arith, linalg, tensor
-from ..ir import AffineMap, Block, Builder, FloatType, Operation, Value
+from ..ir import AffineMap, Block, Builder, FloatType, Operation, Value, byte_size
 from ..ir.affine import dim
 from ..schedule.nest import Nest, linear
 from ..schedule.pack import constant_behind, with_operand
 from ..simplify.quantized.contractions import is_raw_contraction
-from .cost_model import estimate, lane_count, volume
+from ..targets import Target
+from .cost_model import estimate, lane_count, reread_cycles, volume
 from .footprint import storage_of
-from .likely import likely_count, likely_sizes
+from .likely import likely_count, likely_shape, likely_sizes
 from .problems import problem_of
 from .register_tiles import Access, least_cycles
 from .steps import Steps
@@ -143,4 +144,16 @@ def _gain(nest: Nest, conv: Convolution, steps: Steps) -> float:
     changed = least_cycles(problem._replace(inputs=tuple(inputs), edges=edges))
     windows = windows_of(nest) if problem.inputs[1 - conv.image].is_constant else None
     _, saved = (windows and best_blocks(nest, likely_sizes(nest), windows, steps)) or (None, 0)
-    return least_cycles(problem) - changed + saved
+    sides = [(nest.op.result, conv.written)]
+    sides += [(nest.inputs[conv.image], conv.read)] * conv.needs_adjacent_channels
+    waits = sum(_waits_for_planes(value, order, steps.target) for value, order in sides)
+    return least_cycles(problem) - changed + saved + waits
+
+
+def _waits_for_planes(value: Value, order: Sequence[int], target: Target) -> float:
+    """With channels first, each is a stream of its own, and the hardware fetches few ahead."""
+    if not _moves_elements(value, order):
+        return 0
+    is_hidden = likely_shape(value)[order[-1]] <= target.costs.prefetch_streams
+    size = likely_count(value) * byte_size(value.type.element)
+    return 0 if is_hidden else reread_cycles(size, target)
