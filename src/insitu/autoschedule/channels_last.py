@@ -19,7 +19,7 @@ from ..schedule.fuse_elementwise import computes_nothing, is_elementwise
 from ..schedule.nest import Nest, body_ops, has_simple_body, index_ops, with_maps
 from ..schedule.shaped import transposed
 from ..simplify.quantized.scaled import NARROW
-from .convolutions import Convolution, better_with_channels_last, split_grouped_filter
+from .convolutions import MOVES, Convolution, better_with_channels_last, split_grouped_filter
 from .problems import may_reorder
 from .steps import Steps
 
@@ -76,12 +76,17 @@ class _Layouts:
                 return self._gather(nest)
             return self._convolution(nest) if op in self._chosen else self._follower(nest)
         source = next(filter(None, map(self._stored.get, op.operands)), None)
-        if source is None:
+        if source is None or (op.name == "tensor.insert_slice" and not self._is_free(op)):
             return None
         if op.name in tensor.REASSOCIATIONS:
             return _reshaped(builder, op, source)
         value = self._moved(builder, op, source.order)
         return _Stored(value, source.order) if value else None
+
+    def _is_free(self, insertion: Operation) -> bool:
+        """Whether its destination needs no transpose. Any other may be updated in place."""
+        dest = insertion.operands[1]
+        return dest in self._stored or bool(dest.defined_by("tensor.empty", "linalg.fill"))
 
     def _in_order(self, builder: Builder, value: Value, order: Order) -> Value:
         if stored := self._stored.get(value):
@@ -89,10 +94,11 @@ class _Layouts:
         if order == sorted(order):
             return value
         op = value.op
-        if op and op.name == "linalg.fill":
+        if op and op.name in ("linalg.fill", "tensor.empty"):
             sizes = _permuted(tensor.sizes(builder, value), order)
             blank = tensor.empty(builder, sizes, value.type.element)
-            return linalg.fill(builder, op.operands[0], blank).result
+            is_filled = op.name == "linalg.fill"
+            return linalg.fill(builder, op.operands[0], blank).result if is_filled else blank
         # A pad comes last, so that the transpose can fuse with what makes its source.
         is_pad = op and op.name == "tensor.pad" and not op.operands[0].defined_by("tensor.pad")
         return (op and is_pad and self._moved(builder, op, order)) or transposed(
@@ -101,18 +107,22 @@ class _Layouts:
 
     def _moved(self, builder: Builder, op: Operation, order: Order) -> Value | None:
         """A pad, a slice or a concatenation, with all its tensors in this order."""
-        if op.name not in ("tensor.pad", "tensor.extract_slice", "tensor.concat"):
+        if op.name not in MOVES:
             return None
-        if op.result.type.rank != len(order):
+        ranks = {value.type.rank for value in (op.operands[0], op.result)}
+        if ranks != {len(order)}:
             return None
         type = op.result.type.with_shape(_permuted(op.result.type.shape, order))
         if op.name == "tensor.concat":
             parts = [self._in_order(builder, part, order) for part in op.operands]
             return builder.value(op.name, [parts], type, dim=order.index(op.props["dim"]))
         source = self._in_order(builder, op.operands[0], order)
-        if op.name == "tensor.extract_slice":
+        if op.name != "tensor.pad":
             box = Slice(*(_permuted(entries, order) for entries in Slice.of(op)))
-            return tensor.extract_slice(builder, source, box)
+            if op.name == "tensor.extract_slice":
+                return tensor.extract_slice(builder, source, box)
+            dest = self._in_order(builder, op.operands[1], order)
+            return tensor.insert_slice(builder, source, dest, box)
         low, high = (_permuted(amounts, order) for amounts in tensor.pad_amounts(op))
         padding = tensor.uniform_padding(builder, op)
         return padding and tensor.pad(builder, source, low, high, padding, type)

@@ -28,7 +28,8 @@ from .traits import has_vector_form, inner_steps, is_product, summed_product
 from .winograd.blocks import best_blocks
 from .winograd.windows import windows_of
 
-_KEEP_A_LAYOUT = {"tensor.pad", "tensor.extract_slice", "tensor.concat", *tensor.REASSOCIATIONS}
+MOVES = ("tensor.pad", "tensor.extract_slice", "tensor.insert_slice", "tensor.concat")
+_KEEP_A_LAYOUT = {*MOVES, *tensor.REASSOCIATIONS}
 
 
 class Convolution(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
@@ -128,16 +129,20 @@ def _convolution(site: Site) -> Value:
 
 
 def _has_non_finite(builder: Builder, value: Value) -> Scalar:
-    """Times zero, only those give NaN."""
+    """Times zero, only those give NaN. An axis at a time, the longest first, takes so few steps
+    that a constant is summed at compile time."""
     element = value.type.element
     type = element if isinstance(element, ir.ComplexType) or element is ir.F64 else ir.F32
 
     def add(inner: Builder, elements: list[Value]) -> list[Value]:
         return [(Scalar(inner, elements[1]) + Scalar(inner, elements[0]).to(type) * 0).value]
 
-    start = zeros(builder, [], type)
-    (total,) = accumulate(builder, value.type.rank, [whole(value)], [start], [], add)
-    return Scalar(builder, total).is_nan()
+    while rank := value.type.rank:
+        shape, sizes = value.type.shape, tensor.sizes(builder, value)
+        kept = sorted(sorted(range(rank), key=lambda axis: shape[axis] or math.inf)[:-1])
+        start = zeros(builder, [sizes[axis] for axis in kept], type)
+        (value,) = accumulate(builder, rank, [whole(value)], [start], kept, add)
+    return Scalar(builder, value).is_nan()
 
 
 def _tap_by_tap(

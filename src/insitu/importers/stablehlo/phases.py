@@ -214,12 +214,18 @@ class Phases:
         if all(run.phases == 1 for run in runs):
             return tensor.expand(builder, value, places, sizes)
         group_size = affine.apply(builder, dim(0) // self.groups, parts[features])
-        parts[features] = [self.groups, group_size]
+        parts[features] = [self.groups, group_size] if self.groups > 1 else [group_size]
         loops = _grouping(parts)
         order = [group[:1] for group in loops]
-        order[features] = (loops[features][0], *(loops[p][1] for p in spatial), loops[features][1])
+        order[features] = (
+            *loops[features][:-1],
+            *(loops[p][1] for p in spatial),
+            loops[features][-1],
+        )
         read = [loop for group in order for loop in group]
         value = tensor.expand(builder, value, _grouping(order), [_flat(parts)[i] for i in read])
         moved = compute(builder, _flat(parts), value.type.element, [(value, dims(read))])
+        if self.groups == 1:
+            return moved
         pairs = [[0, 0] if i == places[features][0] else [0] for i in range(len(sizes))]
         return tensor.collapse(builder, moved, _grouping(pairs))
