@@ -1,7 +1,8 @@
 """Finds convolutions by their indexing maps, and which of them had better have channels last.
 
 Integer ones always do: a dot instruction sums adjacent bytes, and those have to be input channels.
-The float ones of a block change together, if their kernels gain more than the transposes cost.
+The float ones of a block change together, if their kernels gain more than the transposes cost. One
+that would lose more than two transposes of its own stays as it is.
 """
 
 from __future__ import annotations
@@ -84,8 +85,15 @@ def better_with_channels_last(
     transposed = steps.target.costs.transposed_element
     for op in ops if found else ():
         arrived = reached.intersection(op.operands)
-        if (conv := found.get(op)) and not conv.is_integer:
-            gains[op.block] += _gain(Nest(op), conv, steps)
+        conv = found.get(op)
+        gain = _gain(Nest(op), conv, steps) if conv and not conv.is_integer else 0
+        if conv and -gain > transposed * sum(
+            map(likely_count, (op.operands[conv.image], op.result))
+        ):
+            del found[op]  # As with groups that are narrower than a vector.
+            gains[op.block] -= transposed * sum(map(likely_count, (*arrived, op.result)))
+        elif conv and not conv.is_integer:
+            gains[op.block] += gain
             if conv.needs_adjacent_channels and op.operands[conv.image] not in arrived:
                 gains[op.block] -= likely_count(op.operands[conv.image]) * transposed
             reached.add(op.result)

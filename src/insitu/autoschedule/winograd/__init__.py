@@ -26,9 +26,10 @@ from ..footprint import size_in_bytes
 from ..groups import Member, tile_group
 from ..likely import likely_sizes
 from ..panels import agreed_panels, is_packed_ahead, within_one_panel
+from ..problems import is_plain
 from ..reductions import kernel_group, plan_kernel, reduction_before, require_epilogue
 from ..steps import Steps, kind, require
-from ..traits import is_vectorizable
+from ..traits import inner_steps, is_vectorizable
 from .blocks import Blocks, best_blocks, lanes_of
 from .windows import Windows, windows_of
 from .writing import BlockWriter
@@ -50,21 +51,21 @@ class Winograd(NamedTuple):
     def apply(self, nests: Sequence[Nest], steps: Steps) -> Sequence[Operation]:
         nest, epilogue = nests[0], nests[1] if len(nests) > 1 else None
         windows = _with_channels_last(nest)
-        require(windows, nest, "it is no dense 3x3 convolution of f32 with channels last")
+        require(windows, nest, "it is no 3x3 convolution of f32 with channels last")
         assert windows
         self._check(nest, windows, steps)
         if epilogue:
             require_epilogue(nest, epilogue)
         position, feature, made = 1 - windows.image, windows.feature, list[Operation]()
         is_cold = size_in_bytes(nest.inputs[position]) > steps.target.l1_bytes
+        outermost = [*windows.groups, windows.channel]
         if is_packed := _may_pack(nest, position):
-            nest = Nest(
-                pack_constant(nest.op, position, feature, self.width, {}, [windows.channel])
-            )
+            nest = Nest(pack_constant(nest.op, position, feature, self.width, {}, outermost))
         shape, most = self._block_shape(nest, windows)
         lead = Member(nest.op, {loop: loop for loop in range(len(nest.sizes))})
         whole, place = kernel_group(nest, lead, epilogue)
         dest, sizes = whole[-1].op.operands[-1], dict.fromkeys(windows.batch, 1) | shape
+        sizes |= dict.fromkeys(windows.groups, 1)
         cuts = {loop: size for loop, size in sizes.items() if not _fits(nest.sizes[loop], size)}
         (block,) = tile_group(whole, cuts, ())
         writer = BlockWriter(
@@ -142,15 +143,20 @@ def _fits(extent: int | None, size: Index) -> bool:
 
 
 def _may_pack(nest: Nest, position: int) -> bool:
-    return is_packed_ahead(nest, position) and not agreed_panels(nest, position)
+    is_constant = is_plain(nest, position) and is_packed_ahead(nest, position)
+    return is_constant and not agreed_panels(nest, position)
 
 
 def _with_channels_last(nest: Nest) -> Windows | None:
     if (windows := windows_of(nest)) is None:
         return None
-    image, filter, result = (
-        nest.maps[i].results[-1] for i in (windows.image, 1 - windows.image, 2)
-    )
-    channel, feature = dim(windows.channel), dim(windows.feature)
-    is_adjacent = filter == feature or _may_pack(nest, 1 - windows.image)
-    return windows if is_adjacent and image == channel and result == feature else None
+
+    def runs_along(position: int, loop: int) -> bool:
+        shape = nest.op.operands[position].type.shape
+        last = nest.maps[position].results[-1].dims()
+        return loop in last and inner_steps(nest.maps[position], shape).get(loop) == 1
+
+    image, filter = windows.image, 1 - windows.image
+    is_adjacent = runs_along(filter, windows.feature) or _may_pack(nest, filter)
+    is_last = runs_along(image, windows.channel) and runs_along(-1, windows.feature)
+    return windows if is_adjacent and is_last else None

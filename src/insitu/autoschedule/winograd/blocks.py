@@ -64,7 +64,8 @@ def best_blocks(
     if any(nest.sizes[loop] is None for loop in windows.tiled):
         # At other sizes, blocks are half full to full. This puts the best size in the middle.
         blocks = blocks._replace(tiles=blocks.tiles * 4 // 3)
-    return blocks, (direct - cycles) * math.prod(sizes[loop] for loop in windows.batch[:-1])
+    outer = *windows.batch[:-1], *windows.groups
+    return blocks, (direct - cycles) * math.prod(sizes[loop] for loop in outer)
 
 
 def block_shape(counts: Sequence[int], most: int) -> list[int]:
@@ -125,6 +126,7 @@ def _block_cycles(tiles: int, blocks: Blocks, layer: _Layer) -> float:
     panels, rounds = features // blocks.width, channels // blocks.depth
     work = (
         tiles * channels * (IMAGE_WORK + points * costs.store)
+        + tiles * lanes * points * (1 + costs.store)  # Where its pixels lie, and their factors.
         + channels * features * (FILTER_WORK + points)
         + tiles * features * (RESULT_WORK + TILE**2 * costs.store)
     )

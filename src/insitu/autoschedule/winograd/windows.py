@@ -1,11 +1,11 @@
-"""Recognizes a dense f32 convolution with a window of 3x3 and steps of one."""
+"""Recognizes an f32 convolution with a window of 3x3 and steps of one."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from ...ir import F32
-from ...schedule.nest import Nest, axes, body_ops, linear
+from ...schedule.nest import Nest, body_ops, linear
 from ..traits import has_vector_form, summed_product
 from .transforms import TAPS, TILE
 
@@ -21,6 +21,7 @@ class Windows(NamedTuple):
     channel: int
     feature: int  # Over the channels of the result.
     batch: tuple[int, ...]
+    groups: tuple[int, ...]  # Each has channels and a filter of its own.
 
     @property
     def tiled(self) -> dict[int, int]:
@@ -38,29 +39,33 @@ def windows_of(nest: Nest) -> Windows | None:
         return None
     if not has_vector_form(nest) or not nest.covers(-1):
         return None
-    image = int(axes(nest.maps[0]) is not None)
+    image = int(_sliding(nest, 1) > _sliding(nest, 0))
     read, weighted = nest.maps[image], nest.maps[1 - image]
-    slides = []
-    for steps, _ in filter(None, map(linear, read.results)):
+    groups = [loop for loop in nest.parallels if loop in read.dims() & weighted.dims()]
+    slides, channels = list[int](), list[int]()
+    for found, _ in filter(None, map(linear, read.results)):
+        steps = {loop: step for loop, step in found.items() if loop not in groups}
         if set(steps.values()) - {1}:
             return None
-        if len(steps) > 1:
-            slides += sorted(steps, key=nest.reductions.__contains__)
+        loops = sorted(steps, key=nest.reductions.__contains__)
+        slides += loops * (len(loops) > 1)
+        channels += [loop for loop in loops if loop in nest.reductions and len(loops) == 1]
     features = set(nest.parallels) - read.dims()
-    if len(slides) != 4 or len(features) != 1 or axes(weighted) is None:
+    if len(slides) != 4 or len(features) != 1 or len(channels) != 1:
         return None
-    (y, tap_y, x, tap_x), (feature,) = slides, features
-    channels = set(nest.reductions) & read.dims() - {tap_y, tap_x}
-    if len(channels) != 1 or {*channels, tap_y, tap_x} != set(nest.reductions):
+    (y, tap_y, x, tap_x), (feature,), (channel,) = slides, features, channels
+    if {channel, tap_y, tap_x} != set(nest.reductions) or not {y, x} <= set(nest.parallels):
         return None
-    if not {y, x} <= set(nest.parallels):
+    if weighted.dims() & set(nest.loops) != {feature, *groups, *nest.reductions}:
         return None
-    if weighted.dims() & set(nest.loops) != {feature, *nest.reductions}:
-        return None
-    (channel,) = channels
     if {nest.sizes[tap_y], nest.sizes[tap_x]} != {TAPS}:
         return None
-    if not nest.sizes[channel] or not nest.sizes[feature] or 0 in nest.sizes:
+    if not nest.sizes[channel] or not nest.sizes[feature]:
         return None
-    batch = tuple(loop for loop in nest.parallels if loop not in (y, x, feature))
-    return Windows(image, y, x, tap_y, tap_x, channel, feature, batch)
+    batch = tuple(loop for loop in nest.parallels if loop not in (y, x, feature, *groups))
+    return Windows(image, y, x, tap_y, tap_x, channel, feature, batch, tuple(groups))
+
+
+def _sliding(nest: Nest, position: int) -> int:
+    """How many axes of an input have several loops."""
+    return sum(len(expr.dims()) > 1 for expr in nest.maps[position].results)
