@@ -301,7 +301,8 @@ def _cycles(link: Preview, steps: Steps) -> tuple[float, float]:
     packing = memory_cycles(2 * sum(sliced), target) if kernel else 0
     cuts_rows = link.shape[-1:] != likely_shape(op.result)[-1:]
     waste = row_waste(link.shape[-1], op.result.type.element, target) if cuts_rows else 1
-    whole, part = (saved_cycles(nest, sizes, steps) for sizes in (None, link.loop_sizes))
+    whole = saved_cycles(nest, None, steps)
+    part = 0 if sliced else saved_cycles(nest, link.loop_sizes, steps)
     return (
         volume(nest, nest.loops) * point - whole + rereading,
         math.prod(link.loop_sizes) * point * waste - part + rereading + packing,
