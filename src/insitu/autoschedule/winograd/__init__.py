@@ -32,7 +32,7 @@ from ..steps import Steps, kind, require
 from ..traits import inner_steps, is_vectorizable
 from .blocks import Blocks, best_blocks, lanes_of
 from .windows import Windows, windows_of
-from .writing import BlockWriter
+from .writing import BlockWriter, divided
 
 _MOST_VECTORS = 16  # In a row of a panel. Bounds the code that a script can ask for.
 
@@ -88,11 +88,11 @@ class Winograd(NamedTuple):
         for loop, size in reversed(windows.tiled.items()):
             ends = [dim(0).ceildiv(size), constant(1)]
             count = affine.maximum(builder, ends, [nest.size(builder, loop)])
-            tiles = affine.apply(builder, dim(0).ceildiv(dim(0).ceildiv(dim(1))), [count, most])
+            tiles = divided(builder, "ceildiv", count, divided(builder, "ceildiv", count, most))
             total = affine.apply(builder, dim(0) * dim(1), [total, count])
             tiles = 1 if 1 in (count, most) else tiles
             shape[loop] = affine.apply(builder, dim(0) * size, [tiles])
-            most = affine.apply(builder, dim(0) // dim(1), [most, tiles])
+            most = divided(builder, "div", most, tiles)
         most = affine.minimum(builder, [dim(0), constant(self.tiles)], [total])
         return dict(reversed(shape.items())), most
 

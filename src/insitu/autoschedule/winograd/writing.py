@@ -61,6 +61,14 @@ def _product(builder: Builder, factors: Sequence[Index]) -> Index:
     return affine.apply(builder, expr, factors)
 
 
+def divided(builder: Builder, kind: str, left: Index, right: Index) -> Index:
+    """Of counts. By an open one it is unsigned, which is quicker to run and to reason about."""
+    if isinstance(right, Value):
+        return arith.combine(builder, f"{kind}ui", left, right)
+    exprs = {"div": dim(0) // right, "rem": dim(0) % right, "ceildiv": dim(0).ceildiv(right)}
+    return affine.apply(builder, exprs[kind], [left])
+
+
 class BlockWriter:
     """It transforms the block's image at once. `write_panel` does the rest, for each panel.
     `shape` is that of the largest block, by loop, and has whole tiles: `most` at most."""
@@ -135,15 +143,14 @@ class BlockWriter:
         return [outer, affine.apply(builder, dim(0) // 2 * 2 + 1, [inner])]
 
     def _corner(self, builder: Builder, tile: Index) -> Point:
-        corner = {}
-        for loop, size in reversed(self.windows.tiled.items()):
-            is_last = len(corner) + 1 == len(self.counts)
-            expr = dim(0) if is_last else dim(0) % dim(1)
-            corner[loop] = affine.apply(builder, expr * size, [tile, self.counts[loop]])
-            tile = (
-                0 if is_last else affine.apply(builder, dim(0) // dim(1), [tile, self.counts[loop]])
-            )
-        return corner
+        (first, _), *others = self.counts.items()
+        places = {}
+        for loop, count in reversed(others):
+            places[loop] = divided(builder, "rem", tile, count)
+            tile = divided(builder, "div", tile, count)
+        places[first] = tile
+        sizes = self.windows.tiled.items()
+        return {loop: _product(builder, [places[loop], size]) for loop, size in sizes}
 
     def _result_shape(self, nest: Nest, sizes: Mapping[int, Index]) -> list[Index]:
         sizes = {**sizes, self.windows.feature: self.blocks.width}
