@@ -11,9 +11,11 @@ from insitu import importers, simplify, targets
 from insitu.autoschedule.channels_last import put_channels_last
 from insitu.autoschedule.steps import Steps
 from insitu.importers import arrays as xp
-from insitu.importers.layers.convolution import add_bias, convolve
+from insitu.importers.layers.convolution import add_bias, convolve, convolve_transposed
 from insitu.importers.layers.pooling import max_pool
 from insitu.importers.layers.windows import Window
+from insitu.schedule.nest import Nest
+from insitu.simplify.precompute import precompute
 from insitu.syntax import parse_module, print_module
 
 RANDOM = np.random.default_rng(0)
@@ -43,6 +45,8 @@ def network(x):
 
 def simplified(module, steps):
     importers.lower_to_linalg(module)
+    simplify.canonicalize(module)
+    precompute(module)
     simplify.canonicalize(module)
     put_channels_last(module, steps)
     simplify.canonicalize(module)
@@ -79,3 +83,45 @@ def test_a_layout_stays_if_its_kernels_are_as_quick():
     module = parse_module(text_of(lambda x: layer(x, 3, 3), [normal(1, 3, 64, 64)]))
     simplified(module, Steps(AVX2, False))
     assert all(op.name != "linalg.transpose" for op in module.walk())
+
+
+def kernels_of(function, x):
+    module = parse_module(text_of(function, [x]))
+    simplified(module, Steps(AVX2, False))
+    nests = (Nest(op) for op in module.walk() if op.name == "linalg.generic")
+    return module, [nest for nest in nests if nest.reductions]
+
+
+def vocoder(x):
+    def dilated(x, dilation):
+        weights = x.builder.constant(normal(32, 32, 5) / 12)
+        return x + convolve(
+            xp.maximum(x, 0), weights, [Window(5, 1, 2 * dilation, 2 * dilation, dilation)]
+        )
+
+    weights = x.builder.constant(normal(32, 32, 8) / 8)
+    return dilated(dilated(convolve_transposed(dilated(x, 1), weights, [Window(8, 4, 2, 2)]), 2), 6)
+
+
+def test_long_signals_keep_their_channels_last_through_a_transposed_convolution():
+    module, kernels = kernels_of(vocoder, normal(1, 32, 2000))
+    moves = [op.result.type.shape for op in module.walk() if op.name == "linalg.transpose"]
+    assert moves == [(1, 2000, 32), (1, 32, 8000)]
+    assert len(kernels) == 5  # None tests the weights, or reads a second copy of them.
+    x = normal(1, 32, 2000)
+    text = text_of(vocoder, [x], dynamic=[2])
+    assert_same(
+        insitu.compile(text)(x[..., :9].copy()), reference(text, [x[..., :9]]), tolerance=1e-5
+    )
+
+
+@pytest.mark.parametrize(("groups", "shape"), [(8, (1, 32, 32, 8, 16)), (32, (1, 32, 4, 32, 32))])
+def test_groups_have_their_channels_last_if_they_fill_vectors(groups, shape):
+    def block(x):
+        x = layer(layer(layer(x, 128, 3), 128, 3), 128, 3, groups=groups)
+        return layer(x, 128, 3)
+
+    _, (_, dense, grouped, _) = kernels_of(block, normal(1, 3, 32, 32))
+    assert dense.op.result.type.shape == (1, 32, 32, 128)
+    assert grouped.op.result.type.shape == shape
+    assert groups == 32 or grouped.sizes[-1] == 16  # The innermost sum reads adjacent channels.

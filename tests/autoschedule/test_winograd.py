@@ -81,18 +81,20 @@ def test_open_sizes(monkeypatch):
             assert_within_the_promise(program(image)[0], exactly(image, weights, 1, 1))
 
 
-def test_channels_first_in_little_memory(monkeypatch):
-    x, weights = normal(2, 13, 18, 128), normal(3, 3, 128, 48)
+def test_groups_with_channels_first_in_little_memory(monkeypatch):
+    x, weights = normal(2, 13, 18, 128), normal(3, 3, 64, 96)
     weights -= weights.mean((0, 1))
     first = functools.partial(np.transpose, axes=(0, 3, 1, 2))
 
     def layer(x):
         filter = x.builder.constant(weights.transpose(3, 2, 0, 1))
-        return convolve(x, filter, [Window(3, 1, 0, 2)] * 2)
+        return convolve(x, filter, [Window(3, 1, 0, 2)] * 2, groups=2)
 
     program = compiled(text_of(layer, [first(x)]), monkeypatch, optimize="memory")
     for image in (x, spoiled(x), x * 1e30, x * 1e-30, 0 * x, 0 * x + np.eye(18, 128, dtype="f")):
-        assert_within_the_promise(program(first(image))[0], first(exactly(image, weights, 0, 2)))
+        groups = zip(np.split(image, 2, 3), np.split(weights, 2, 3))
+        wanted = np.concatenate([exactly(*group, 0, 2) for group in groups], 3)
+        assert_within_the_promise(program(first(image))[0], first(wanted))
 
 
 NHWC = """

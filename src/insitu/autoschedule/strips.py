@@ -36,7 +36,7 @@ from .groups import with_producers
 from .likely import LikelySizes, likely_shape, likely_size
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .traits import is_vectorizable
-from .winograd import saved_cycles
+from .winograd import is_never_stored, saved_cycles
 
 _LONGEST_CHAIN = 160  # Ops, so that the pass stays linear.
 # How time is traded for memory, on every target.
@@ -152,7 +152,8 @@ def _choices(root: Nest, loops: list[int], steps: Steps, least_bytes: int) -> li
     """For each loop, ever narrower strips, until their own memory no longer matters."""
     if not (loops and _can_end_a_chain(root) and _has_elements(root.op) and is_vectorizable(root)):
         return []
-    if not any(size_in_bytes(value) >= least_bytes for value in _temporaries_behind(root.op)):
+    large = (v for v in _temporaries_behind(root.op) if size_in_bytes(v) >= least_bytes)
+    if all(is_never_stored(value, steps) for value in large):
         return []
     choices = []
     for loop in loops:

@@ -16,13 +16,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...dialects import affine
+from ...dialects import affine, linalg
 from ...dialects.common.slices import Index
-from ...ir import Builder, Operation
+from ...ir import SHAPE_QUERY, Builder, Operation, Value
 from ...ir.affine import constant, dim
 from ...schedule.nest import Nest
 from ...schedule.pack import pack_constant
-from ..footprint import size_in_bytes
+from ..footprint import MOST_USES, size_in_bytes
 from ..groups import Member, tile_group
 from ..likely import likely_sizes
 from ..panels import agreed_panels, is_packed_ahead, within_one_panel
@@ -31,6 +31,7 @@ from ..reductions import kernel_group, plan_kernel, reduction_before, require_ep
 from ..steps import Steps, kind, require
 from ..traits import inner_steps, is_vectorizable
 from .blocks import Blocks, best_blocks, lanes_of
+from .pixels import slices_of_a_pad
 from .windows import Windows, windows_of
 from .writing import BlockWriter, divided
 
@@ -136,6 +137,19 @@ def saved_cycles(nest: Nest, sizes: Sequence[int] | None, steps: Steps) -> float
     windows = _with_channels_last(nest)
     found = windows and best_blocks(nest, sizes or likely_sizes(nest), windows, steps)
     return found[1] if found else 0
+
+
+def is_never_stored(value: Value, steps: Steps) -> bool:
+    """Whether it is a padded image that this method reads in the pad's source."""
+    if not value.defined_by("tensor.pad") or len(value.uses) > MOST_USES:
+        return False
+    readers = [op for op in value.users() if not op.has(SHAPE_QUERY)]
+    return all(map(linalg.is_structured, readers)) and all(
+        (windows := _with_channels_last(nest))
+        and slices_of_a_pad(nest, windows)
+        and saved_cycles(nest, None, steps)
+        for nest in map(Nest, readers)
+    )
 
 
 def _fits(extent: int | None, size: Index) -> bool:

@@ -35,12 +35,9 @@ def indices(builder: Builder, map: AffineMap, point: Mapping[int, Index]) -> lis
 class Pixels:
     def __init__(self, builder: Builder, nest: Nest, windows: Windows, overwritten: Value) -> None:
         self.source, self._map = nest.inputs[windows.image], nest.maps[windows.image]
-        self._axes = {
-            loop: next(axis for axis, expr in enumerate(self._map.results) if loop in expr.dims())
-            for loop in (windows.y, windows.x)
-        }
+        self._axes = _axes(nest, windows)
         self._starts = indices(builder, self._map, {})
-        views = _slices_of_a_pad(self.source, [*self._axes.values()])
+        views = slices_of_a_pad(nest, windows)
         if views and views[-1].operands[0] is overwritten:
             views = []
         for view in views:
@@ -79,9 +76,15 @@ class Pixels:
         return [places.get(axis, index) for axis, index in enumerate(origin)]
 
 
-def _slices_of_a_pad(image: Value, axes: list[int]) -> list[Operation]:
+def _axes(nest: Nest, windows: Windows) -> dict[int, int]:
+    """Of the image, by the loops down and across it."""
+    exprs = list(enumerate(nest.maps[windows.image].results))
+    return {i: next(axis for axis, e in exprs if i in e.dims()) for i in (windows.y, windows.x)}
+
+
+def slices_of_a_pad(nest: Nest, windows: Windows) -> list[Operation]:
     """Up to the pad, which is last; or nothing. No window may lie in the padding altogether."""
-    views: list[Operation] = []
+    image, axes, views = nest.inputs[windows.image], _axes(nest, windows).values(), []
     while (view := image.defined_by("tensor.extract_slice")) and len(views) < _MOST_SLICES:
         if not keeps_rank(view) or set(Slice.of(view).strides) != {1}:
             return []

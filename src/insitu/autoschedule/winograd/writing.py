@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from ...dialects import affine, arith, linalg, scf, tensor, vector
+from ...dialects import affine, arith, linalg, tensor, vector
 from ...dialects.common.slices import Index, Slice, index_value, split
 from ...dialects.insitu import PREFETCH
 from ...dialects.scf.nests import Body, build_nest
@@ -112,12 +112,12 @@ class BlockWriter:
         products = self._products(builder, nest, fetches_next)
         result, *maxima = self._results(builder, nest, products)
         is_accurate = accuracy.is_accurate(builder, maxima, self.blocks.depth + self.rounds)
-        choice = scf.build_if(builder, is_accurate, [result.type])
-        accurate, direct = (builder.inside(region.blocks[0]) for region in choice.regions)
-        accurate.op("scf.yield", [[result]])
-        direct.op("scf.yield", [[self._directly(direct, nest, result)]])
+        none_or_all = [index_value(builder, count) for count in (0, self.tiles)]
+        again = builder.value("arith.select", [is_accurate, *none_or_all])
+        again = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [again])
+        result = self._directly(builder, nest, result, again)
         sizes = self._result_shape(nest, self.extents)
-        total = tensor.extract_slice(builder, choice.result, unit_slice([0] * len(sizes), sizes))
+        total = tensor.extract_slice(builder, result, unit_slice([0] * len(sizes), sizes))
         total = tensor.cast(builder, total, nest.op.result.type)
         fill = initial.defined_by("linalg.fill")
         start = arith.uniform(fill.operands[0]) if fill else None
@@ -139,7 +139,9 @@ class BlockWriter:
 
     def _grid(self, builder: Builder) -> list[Index]:
         """The inner size is odd, so that rows fall into different sets of the cache."""
-        outer, inner = self._ordered(self.most, POINTS**2)
+        # With its size stated here, the scratch stays in its loop, and each thread gets its own.
+        most = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [self.most])
+        outer, inner = self._ordered(most, POINTS**2)
         return [outer, affine.apply(builder, dim(0) // 2 * 2 + 1, [inner])]
 
     def _corner(self, builder: Builder, tile: Index) -> Point:
@@ -340,8 +342,8 @@ class BlockWriter:
         ranges = [(count, 1) for count in self.counts.values()]
         return _loops(builder, ranges, [self._whole_tiles(builder, nest), zero, zero], of_tile)
 
-    def _directly(self, builder: Builder, nest: Nest, result: Value) -> Value:
-        """The sums as they are written, a tile at a time, from a copy of its pixels."""
+    def _directly(self, builder: Builder, nest: Nest, result: Value, count: Index) -> Value:
+        """For so many tiles, the sums as they are written, from a copy of each one's pixels."""
         windows, pixels, channels = self.windows, self.pixels, self.rounds * self.blocks.depth
         y, x = dim(windows.y) + dim(windows.tap_y), dim(windows.x) + dim(windows.tap_x)
         maps = list(nest.maps)
@@ -374,4 +376,4 @@ class BlockWriter:
             self.made += [zeros, op := with_maps(outer, nest, [*operands, zeros.result], maps)]
             return [tensor.insert_slice(outer, op.result, carried[0], box)]
 
-        return _loops(builder, [(self.tiles, 1)], [result], of_tile)[0]
+        return _loops(builder, [(count, 1)], [result], of_tile)[0]
