@@ -109,7 +109,8 @@ def test_long_signals_keep_their_channels_last_through_a_transposed_convolution(
     assert moves == [(1, 2000, 32), (1, 32, 8000)]
     assert len(kernels) == 5  # None tests the weights, or reads a second copy of them.
     x = normal(1, 32, 2000)
-    text = text_of(vocoder, [x], dynamic=[2])
+    importers.lower_to_linalg(module := parse_module(text_of(vocoder, [x], dynamic=[2])))
+    text = print_module(module)
     assert_same(
         insitu.compile(text)(x[..., :9].copy()), reference(text, [x[..., :9]]), tolerance=1e-5
     )

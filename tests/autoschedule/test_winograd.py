@@ -81,7 +81,7 @@ def test_open_sizes(monkeypatch):
             assert_within_the_promise(program(image)[0], exactly(image, weights, 1, 1))
 
 
-def test_groups_with_channels_first_in_little_memory(monkeypatch):
+def test_groups_with_channels_first(monkeypatch):
     x, weights = normal(2, 13, 18, 128), normal(3, 3, 64, 96)
     weights -= weights.mean((0, 1))
     first = functools.partial(np.transpose, axes=(0, 3, 1, 2))
@@ -90,7 +90,7 @@ def test_groups_with_channels_first_in_little_memory(monkeypatch):
         filter = x.builder.constant(weights.transpose(3, 2, 0, 1))
         return convolve(x, filter, [Window(3, 1, 0, 2)] * 2, groups=2)
 
-    program = compiled(text_of(layer, [first(x)]), monkeypatch, optimize="memory")
+    program = compiled(text_of(layer, [first(x)]), monkeypatch)
     for image in (x, spoiled(x), x * 1e30, x * 1e-30, 0 * x, 0 * x + np.eye(18, 128, dtype="f")):
         groups = zip(np.split(image, 2, 3), np.split(weights, 2, 3))
         wanted = np.concatenate([exactly(*group, 0, 2) for group in groups], 3)
@@ -121,6 +121,17 @@ def test_only_products_that_cancel_are_computed_directly():
     assert_same(with_any_weights()(*inputs), [exactly(x, weights).astype(np.float32)])
     x -= 10_000
     assert (with_any_weights()(*inputs)[0] != exactly(x, weights)).any()
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_channels_that_cancel(is_sorted):
+    """They are nearly alike, and each tap's weights sum to zero."""
+    zeros = np.zeros((1, 21, 24, 32), np.float32)
+    for noise in (1, 0.5, 0.3, 0.2, 0.1, 0.05):
+        x, weights = normal(1, 23, 26, 1) + noise * normal(1, 23, 26, 32), normal(3, 3, 32, 32)
+        weights -= weights.mean(2, keepdims=True)
+        weights = np.sort(weights, 2) if is_sorted else weights
+        assert_within_the_promise(with_any_weights()(x, weights, zeros)[0], exactly(x, weights))
 
 
 def test_subnormals_lose_no_bits():

@@ -13,6 +13,7 @@ in a quarter of the bytes.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,10 +31,10 @@ from ..problems import is_plain
 from ..reductions import kernel_group, plan_kernel, reduction_before, require_epilogue
 from ..steps import Steps, kind, require
 from ..traits import inner_steps, is_vectorizable
-from .blocks import Blocks, best_blocks, lanes_of
+from .blocks import Blocks, best_blocks, block_shape, lanes_of
 from .pixels import slices_of_a_pad
 from .windows import Windows, windows_of
-from .writing import BlockWriter, divided
+from .writing import BlockWriter, divided, product
 
 _MOST_VECTORS = 16  # In a row of a panel. Bounds the code that a script can ask for.
 
@@ -81,21 +82,17 @@ class Winograd(NamedTuple):
         return [op for op in made if op.parent]
 
     def _block_shape(self, nest: Nest, windows: Windows) -> tuple[dict[int, Index], Index]:
-        """What `blocks.block_shape` gives, by loop and in pixels, and the most tiles in a block.
-        Each call computes them from its open sizes, so that blocks are well filled at any size."""
-        builder, shape = Builder.before(nest.op), dict[int, Index]()
-        most: Index = self.tiles
-        total: Index = 1
-        for loop, size in reversed(windows.tiled.items()):
-            ends = [dim(0).ceildiv(size), constant(1)]
-            count = affine.maximum(builder, ends, [nest.size(builder, loop)])
-            tiles = divided(builder, "ceildiv", count, divided(builder, "ceildiv", count, most))
-            total = affine.apply(builder, dim(0) * dim(1), [total, count])
-            tiles = 1 if 1 in (count, most) else tiles
-            shape[loop] = affine.apply(builder, dim(0) * size, [tiles])
-            most = divided(builder, "div", most, tiles)
-        most = affine.minimum(builder, [dim(0), constant(self.tiles)], [total])
-        return dict(reversed(shape.items())), most
+        """By loop and in pixels; and the most tiles in a block. Each call computes them from its
+        open sizes, so that blocks are well filled at any size."""
+        builder, sizes = Builder.before(nest.op), windows.tiled
+        counts = [
+            affine.maximum(builder, [dim(0).ceildiv(size), constant(1)], [nest.size(builder, loop)])
+            for loop, size in sizes.items()
+        ]
+        found = zip(sizes, block_shape(counts, self.tiles, functools.partial(divided, builder)))
+        shape = {loop: product(builder, [tiles, sizes[loop]]) for loop, tiles in found}
+        ends = [dim(0), constant(self.tiles)]
+        return shape, affine.minimum(builder, ends, [product(builder, counts)])
 
     def _check(self, nest: Nest, windows: Windows, steps: Steps) -> None:
         require(not steps.strict_fp, nest, "--strict-fp keeps its sums as they are written")

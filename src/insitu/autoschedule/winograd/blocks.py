@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from ...schedule.nest import Nest
 from ...targets import Target
@@ -14,8 +14,11 @@ from ..outer_products import may_take_tiles
 from ..register_tiles import row_runs
 from ..scaling import planned_vscale
 from ..steps import Steps
+from .accuracy import LONGEST_ROUND
 from .transforms import FILTER_WORK, IMAGE_WORK, POINTS, RESULT_WORK, TAPS, TILE
 from .windows import Windows
+
+N = TypeVar("N")
 
 BYTES = 4
 # How time is traded for memory, on every target: the least scratch within this multiple of the
@@ -68,14 +71,18 @@ def best_blocks(
     return blocks, (direct - cycles) * math.prod(sizes[loop] for loop in outer)
 
 
-def block_shape(counts: Sequence[int], most: int) -> list[int]:
+def block_shape(counts: Sequence[N], most: N, divide: Callable[[str, N, N], N]) -> list[N]:
     """In tiles: whole rows and whole images as far as they fit, and otherwise equal parts."""
-    shape: list[int] = []
+    shape: list[N] = []
     for count in reversed(counts):
-        parts = -(-count // most)
-        shape.insert(0, -(-count // parts))
-        most //= shape[0]
+        parts = divide("ceildiv", count, most)
+        shape.insert(0, count if count == 1 else divide("ceildiv", count, parts))
+        most = divide("div", most, shape[0])
     return shape
+
+
+def _divided(kind: str, left: int, right: int) -> int:
+    return -(-left // right) if kind == "ceildiv" else left // right
 
 
 def _kernel_lanes(target: Target) -> int:
@@ -90,14 +97,14 @@ def _choices(layer: _Layer) -> list[tuple[Blocks, float]]:
     panels = [
         Blocks(usual, width, depth)
         for width in _divisors(features, lanes, _MOST_VECTORS * _kernel_lanes(target))
-        for depth in _divisors(channels, lanes, channels)
+        for depth in _divisors(channels, lanes, max(LONGEST_ROUND, lanes))
     ]
     panel = min(panels, key=lambda blocks: _block_cycles(usual, blocks, layer))
     # The transformed image may leave the cache only for the sake of a filter that is larger.
     room = max(target.l2_bytes, TAPS**2 * channels * features * BYTES)
     choices = {}
     for most in _rising(min(math.prod(counts), room // (POINTS**2 * channels * BYTES))):
-        shape, parts = block_shape(counts, most), [(1, 1)]
+        shape, parts = block_shape(counts, most, _divided), [(1, 1)]
         for count, size in zip(counts, shape):
             runs = [(size, count // size), (count % size, 1)]
             parts = [(tiles * n, times * k) for tiles, times in parts for n, k in runs if n]
@@ -128,7 +135,7 @@ def _block_cycles(tiles: int, blocks: Blocks, layer: _Layer) -> float:
         tiles * channels * (IMAGE_WORK + points * costs.store)
         + tiles * lanes * points * (1 + costs.store)  # Where its pixels lie, and their factors.
         + channels * features * (FILTER_WORK + points)
-        + tiles * features * (RESULT_WORK + TILE**2 * costs.store)
+        + tiles * features * (RESULT_WORK + TILE**2 * costs.store + (rounds - 1) * points)
     )
     vectors, product = -(-blocks.width // _kernel_lanes(target)), 0.0
     most = (target.vector_registers - 1 - vectors) // (vectors + target.multiplies_by_lane)
@@ -145,5 +152,5 @@ def _block_cycles(tiles: int, blocks: Blocks, layer: _Layer) -> float:
     spilled = POINTS * rounds * moved / costs.l2_bandwidth * costs.unhidden_rereading
     image = reread_cycles(tiles * points * channels * BYTES, target) * costs.unhidden_rereading
     filter = reread_cycles(TAPS**2 * channels * features * BYTES, target)
-    each_panel = points * rounds * product + spilled + image
+    each_panel = (points + 1) * rounds * product + spilled + image
     return work / lanes / costs.issue_width + panels * each_panel + filter + costs.code_price

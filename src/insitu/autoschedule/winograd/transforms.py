@@ -30,8 +30,8 @@ POWERS = (
 )
 
 # The instructions of a whole transform, for each vector.
-FILTER_WORK = POINTS * (TAPS**2 + 6)
-IMAGE_WORK = 2 * POINTS * 12 + POINTS**2
+FILTER_WORK = POINTS * (TAPS**2 + 6) + TAPS**2
+IMAGE_WORK = 2 * POINTS * 12 + 2 * POINTS**2
 RESULT_WORK = (POINTS + TILE) * 12 + 2 * POINTS**2 + 2 * TILE**2
 
 Line = Sequence[Value]

@@ -23,10 +23,11 @@ from ...targets import Target
 from . import accuracy
 from .blocks import BYTES, Blocks, lanes_of
 from .pixels import Pixels, Place, indices
-from .transforms import LIFT, POINTS, POWERS, TAPS, TILE, Transforms, along_both_axes
+from .transforms import GAINS, LIFT, POINTS, POWERS, TAPS, TILE, Transforms, along_both_axes
 from .windows import Windows
 
 Point = dict[int, Index]  # By loop.
+_SQUARES = POINTS**2  # The place of those that `accuracy` needs, after the points.
 
 
 def _loops(
@@ -56,7 +57,7 @@ def _plus(builder: Builder, index: Index, more: Index) -> Index:
     return affine.apply(builder, dim(0) + dim(1), [index, more])
 
 
-def _product(builder: Builder, factors: Sequence[Index]) -> Index:
+def product(builder: Builder, factors: Sequence[Index]) -> Index:
     expr = functools.reduce(operator.mul, map(dim, range(len(factors))))
     return affine.apply(builder, expr, factors)
 
@@ -95,7 +96,7 @@ class BlockWriter:
             loop: affine.apply(builder, dim(0).ceildiv(size), [self.extents[loop]])
             for loop, size in windows.tiled.items()
         }
-        tiles = _product(builder, [*self.counts.values()])
+        tiles = product(builder, [*self.counts.values()])
         self.tiles = affine.minimum(builder, [dim(0), constant(blocks.tiles)], [tiles])
         self.most = most
         # By tile, the transforms find their points at constant offsets, even if sizes are open.
@@ -109,9 +110,9 @@ class BlockWriter:
     def write_panel(self, nest: Nest, fetches_next: bool) -> None:
         """Replace the convolution of one panel. Its structured ops are added to `made`."""
         builder, initial = Builder.before(nest.op), nest.outputs[0]
-        products = self._products(builder, nest, fetches_next)
-        result, *maxima = self._results(builder, nest, products)
-        is_accurate = accuracy.is_accurate(builder, maxima, self.blocks.depth + self.rounds)
+        products, partial = self._products(builder, nest, fetches_next)
+        result, *maxima = self._results(builder, nest, products, partial)
+        is_accurate = accuracy.is_accurate(builder, maxima, self.blocks.depth, self.rounds)
         none_or_all = [index_value(builder, count) for count in (0, self.tiles)]
         again = builder.value("arith.select", [is_accurate, *none_or_all])
         again = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [again])
@@ -141,7 +142,7 @@ class BlockWriter:
         """The inner size is odd, so that rows fall into different sets of the cache."""
         # With its size stated here, the scratch stays in its loop, and each thread gets its own.
         most = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [self.most])
-        outer, inner = self._ordered(most, POINTS**2)
+        outer, inner = self._ordered(most, _SQUARES + 1)
         return [outer, affine.apply(builder, dim(0) // 2 * 2 + 1, [inner])]
 
     def _corner(self, builder: Builder, tile: Index) -> Point:
@@ -152,7 +153,7 @@ class BlockWriter:
             tile = divided(builder, "div", tile, count)
         places[first] = tile
         sizes = self.windows.tiled.items()
-        return {loop: _product(builder, [places[loop], size]) for loop, size in sizes}
+        return {loop: product(builder, [places[loop], size]) for loop, size in sizes}
 
     def _result_shape(self, nest: Nest, sizes: Mapping[int, Index]) -> list[Index]:
         sizes = {**sizes, self.windows.feature: self.blocks.width}
@@ -191,10 +192,12 @@ class BlockWriter:
                     return inside.value("arith.mulf", [value, factor])
 
                 columns = ([pixel(y, x, f) for y, f in zip(ys, fs)] for x, fs in zip(xs, factors))
+                squares = accuracy.Squares(inside, accuracy.LEAST_OF_IMAGE)
                 for row, column, value in along_both_axes(Transforms(inside).of_image, columns):
                     place = [round, *self._ordered(tiles[0], row * POINTS + column), lane]
-                    dest = self._store(inside, value, dest, place)
-                return [dest]
+                    dest = self._store(inside, squares.add(value), dest, place)
+                place = [round, *self._ordered(tiles[0], _SQUARES), lane]
+                return [self._store(inside, squares.total(), dest, place)]
 
             return _loops(outer, [(self.rounds * depth, self.lanes)], carried, body)
 
@@ -202,7 +205,8 @@ class BlockWriter:
         return _loops(builder, [(self.tiles, 1)], [blank], of_tile)[0]
 
     def _transformed_filter(self, builder: Builder, nest: Nest, round: Value, row: Value) -> Value:
-        """One row of points, so that it stays in the first cache. By point, channel and feature."""
+        """One row of points, so that it stays in the first cache. By point, channel and feature.
+        The last row has the squares after it."""
         windows, (_, width, depth) = self.windows, self.blocks
         source, map = nest.inputs[1 - windows.image], nest.maps[1 - windows.image]
         powers = [power * LIFT for line in POWERS for power in line]
@@ -213,24 +217,41 @@ class BlockWriter:
         scalars = [builder.value("tensor.extract", [table, place]) for place in places]
         factors = [builder.value("vector.broadcast", [scalar], self.type) for scalar in scalars]
 
-        def body(inside: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+        def taps(inside: Builder, counter: Value, lane: int, x: int) -> list[Value]:
+            channel = affine.apply(inside, dim(0) * depth + dim(1), [round, counter])
+            point: Point = {windows.channel: channel, windows.feature: lane, windows.tap_x: x}
+            column = (indices(inside, map, point | {windows.tap_y: y}) for y in range(TAPS))
+            return [self._load(inside, source, at) for at in column]
+
+        def points(inside: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
             (dest,), transforms = carried, Transforms(inside)
-            channel = affine.apply(inside, dim(0) * depth + dim(1), [round, counters[0]])
             for lane in range(0, width, self.lanes):
-                point: Point = {windows.channel: channel, windows.feature: lane}
-                line = []
-                for x in range(TAPS):
-                    taps = (point | {windows.tap_y: y, windows.tap_x: x} for y in range(TAPS))
-                    values = [self._load(inside, source, indices(inside, map, tap)) for tap in taps]
-                    line.append(transforms.dot(factors, values))
+                line = [
+                    transforms.dot(factors, taps(inside, counters[0], lane, x)) for x in range(TAPS)
+                ]
                 for column, value in enumerate(transforms.of_filter(line)):
                     dest = self._store(inside, value, dest, [column, *counters, lane])
             return [dest]
 
-        return _loops(builder, [(depth, 1)], [_blank(builder, POINTS, depth | 1, width)], body)[0]
+        def squares(inside: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+            (dest,) = carried
+            for lane in range(0, width, self.lanes):
+                sums = accuracy.Squares(inside)
+                for x in range(TAPS):
+                    for tap in taps(inside, counters[0], lane, x):
+                        sums.add(tap)
+                dest = self._store(inside, sums.total(), dest, [POINTS, *counters, lane])
+            return [dest]
 
-    def _products(self, builder: Builder, nest: Nest, fetches_next: bool) -> Value:
-        """By tile and point, and feature. Each round sums from zero, for a smaller error."""
+        line = _loops(
+            builder, [(depth, 1)], [_blank(builder, POINTS + 1, depth | 1, width)], points
+        )
+        count = affine.apply(builder, dim(0) // (POINTS - 1) * depth, [row])
+        return _loops(builder, [(count, 1)], line, squares)[0]
+
+    def _products(self, builder: Builder, nest: Nest, fetches_next: bool) -> Sequence[Value]:
+        """By tile and point, and feature. Each round sums from zero, for a smaller error.
+        Also the bits of the largest partial sums."""
         (_, width, depth), tiles = self.blocks, self.tiles
         start = _blank(builder, *self._grid(builder), width)
         if self.rounds > 1:
@@ -264,18 +285,47 @@ class BlockWriter:
                     self.made.append(op := _added(inside, op.result, total))
                 return [tensor.insert_slice(inside, op.result, sums[0], box)]
 
-            return _loops(outer, [(POINTS, 1)], carried, of_point)
+            count = affine.apply(outer, dim(0) // (POINTS - 1) + POINTS, [row])
+            return _loops(outer, [(count, 1)], carried, of_point)
 
-        return _loops(builder, [(self.rounds, 1), (POINTS, 1)], [start], of_row)[0]
+        def of_round(inside: Builder, rounds: list[Value], carried: list[Value]) -> list[Value]:
+            (sums,) = _loops(
+                inside,
+                [(POINTS, 1)],
+                carried[:1],
+                lambda b, rows, sums: of_row(b, [*rounds, *rows], sums),
+            )
+            return [sums, self._largest(inside, sums, rounds[0], carried[1])]
 
-    def _fetch(self, builder: Builder, panel: Value, product: Sequence[Index]) -> None:
+        zero = arith.constant(builder, 0, accuracy.bits_type(self.type))
+        return _loops(builder, [(self.rounds, 1)], [start, zero], of_round)
+
+    def _largest(self, builder: Builder, sums: Value, round: Value, so_far: Value) -> Value:
+        """After each round but the last."""
+        if self.rounds == 1:
+            return so_far
+
+        def body(inside: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
+            (largest,), mask = carried, accuracy.magnitude_mask(inside, None, self.type)
+            for column in range(POINTS):
+                at = self._ordered(counters[1], _plus(inside, counters[0], column))
+                for lane in range(0, self.blocks.width, self.lanes):
+                    value = self._load(inside, sums, [*at, lane])
+                    largest = accuracy.larger(inside, largest, value, mask)
+            return [largest]
+
+        left = (constant(self.rounds - 1) - dim(0)) * POINTS**2
+        count = affine.minimum(builder, [left, constant(POINTS**2)], [round])
+        return _loops(builder, [(count, POINTS), (self.tiles, 1)], [so_far], body)[0]
+
+    def _fetch(self, builder: Builder, panel: Value, counters: Sequence[Index]) -> None:
         """Each product asks for its share of the filter's next round, which lies after this one."""
         size = panel.type.element_count // self.rounds
         share, line = size // POINTS**2, self.target.costs.cache_line_bytes // BYTES
         first = (dim(0) + 1) * size + dim(1) * share
 
         def body(inside: Builder, offsets: list[Value], _: list[Value]) -> list[Value]:
-            at = affine.apply(inside, first + dim(2), [*product, *offsets])
+            at = affine.apply(inside, first + dim(2), [*counters, *offsets])
             point = [*[0] * (panel.type.rank - 1), at]
             inside.op(PREFETCH, [panel, [index_value(inside, index) for index in point]])
             return []
@@ -287,11 +337,13 @@ class BlockWriter:
         sizes = self._result_shape(nest, self.shape)
         if all(isinstance(size, int) for size in sizes):
             return tensor.empty(builder, sizes, F32)
-        flat = _blank(builder, _product(builder, [self.most, TILE**2, self.blocks.width]))
-        used = tensor.extract_slice(builder, flat, unit_slice([0], [_product(builder, sizes)]))
+        flat = _blank(builder, product(builder, [self.most, TILE**2, self.blocks.width]))
+        used = tensor.extract_slice(builder, flat, unit_slice([0], [product(builder, sizes)]))
         return tensor.expand(builder, used, (tuple(range(len(sizes))),), sizes)
 
-    def _results(self, builder: Builder, nest: Nest, products: Value) -> Sequence[Value]:
+    def _results(
+        self, builder: Builder, nest: Nest, products: Value, partial: Value
+    ) -> Sequence[Value]:
         """The result, and the maxima that tell whether it is accurate."""
         windows = self.windows
 
@@ -319,14 +371,16 @@ class BlockWriter:
                 (dest, squares, largest), transforms = so_far, Transforms(inside)
                 sums = accuracy.Squares(inside)
 
-                def product(row: int, column: int) -> Value:
+                def loaded(row: int, column: int) -> Value:
                     value = self._load(
                         inside, products, [*self._ordered(tile, row * POINTS + column), *lanes]
                     )
-                    return sums.add(transforms.normalized(value, row, column), row, column)
+                    return sums.add(
+                        transforms.normalized(value, row, column), GAINS[row] * GAINS[column]
+                    )
 
                 span = range(POINTS)
-                columns = ([product(row, column) for row in span] for column in span)
+                columns = ([loaded(row, column) for row in span] for column in span)
                 for row, column, value in along_both_axes(transforms.of_products, columns):
                     point = corner | {windows.feature: lanes[0]}
                     for loop, offset in ((windows.y, row), (windows.x, column)):
@@ -334,13 +388,24 @@ class BlockWriter:
                     dest = self._store(inside, value, dest, indices(inside, nest.maps[-1], point))
                     mask = inside.value("arith.andi", [down[row], across[column]])
                     largest = accuracy.larger(inside, largest, value, mask)
-                return [dest, accuracy.larger(inside, squares, sums.total(), down[0]), largest]
+                terms = self._load(inside, products, [*self._ordered(tile, _SQUARES), *lanes])
+                for each in (
+                    sums.total(),
+                    accuracy.of_terms(inside, terms, self.blocks.depth, self.rounds),
+                ):
+                    squares = accuracy.larger(inside, squares, each, down[0])
+                return [dest, squares, largest]
 
             return _loops(outer, [(self.blocks.width, self.lanes)], carried, body)
 
         zero = arith.constant(builder, 0, accuracy.bits_type(self.type))
         ranges = [(count, 1) for count in self.counts.values()]
-        return _loops(builder, ranges, [self._whole_tiles(builder, nest), zero, zero], of_tile)
+        start = [
+            self._whole_tiles(builder, nest),
+            accuracy.of_partial_sums(builder, partial, self.type),
+            zero,
+        ]
+        return _loops(builder, ranges, start, of_tile)
 
     def _directly(self, builder: Builder, nest: Nest, result: Value, count: Index) -> Value:
         """For so many tiles, the sums as they are written, from a copy of each one's pixels."""
