@@ -84,7 +84,8 @@ def _axes(nest: Nest, windows: Windows) -> dict[int, int]:
 
 def slices_of_a_pad(nest: Nest, windows: Windows) -> list[Operation]:
     """Up to the pad, which is last; or nothing. No window may lie in the padding altogether."""
-    image, axes, views = nest.inputs[windows.image], _axes(nest, windows).values(), []
+    image, axes = nest.inputs[windows.image], _axes(nest, windows).values()
+    views: list[Operation] = []
     while (view := image.defined_by("tensor.extract_slice")) and len(views) < _MOST_SLICES:
         if not keeps_rank(view) or set(Slice.of(view).strides) != {1}:
             return []

@@ -115,8 +115,8 @@ class BlockWriter:
         is_accurate = accuracy.is_accurate(builder, maxima, self.blocks.depth, self.rounds)
         none_or_all = [index_value(builder, count) for count in (0, self.tiles)]
         again = builder.value("arith.select", [is_accurate, *none_or_all])
-        again = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [again])
-        result = self._directly(builder, nest, result, again)
+        count = affine.minimum(builder, [dim(0), constant(self.blocks.tiles)], [again])
+        result = self._directly(builder, nest, result, count)
         sizes = self._result_shape(nest, self.extents)
         total = tensor.extract_slice(builder, result, unit_slice([0] * len(sizes), sizes))
         total = tensor.cast(builder, total, nest.op.result.type)
