@@ -52,6 +52,19 @@ def test_a_large_attribute_costs_nothing(nodes):
     assert fault is None or "CompileError" in fault
 
 
+def test_a_long_axis_is_scheduled_at_once():
+    nodes = "p = Conv<pads = [0, 1073741824]>(x, x) r = Relu(p) y = Conv(r, x)"
+    model = model_of(f"(float[1, 1, 4] x) => (y) {{ {nodes} }}")
+    ((_, _, fault),) = outcomes(lambda _: bool(insitu.compile(model, threads=1)), [0], 20, 1 << 30)
+    assert fault is None
+
+
+def test_a_flag_is_0_or_1():
+    model = model_of("(float[2, 3] x) => (y) { y = ReduceSum<keepdims = 2>(x) }")
+    with pytest.raises(insitu.CompileError, match="0 or 1 as its 'keepdims', not 2"):
+        insitu.compile(model)
+
+
 def with_odd_names():
     """Each name is that of an input, an open size, an output and a node that can fail."""
     helper, nodes, inputs, outputs = onnx.helper, [], [], []

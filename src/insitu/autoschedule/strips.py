@@ -46,6 +46,7 @@ _SLOWDOWN_FOR_MEMORY = 1.4
 _MOST_WORK = 1.6  # The same, but without credit for the memory traffic that fusion saves.
 _SPEEDUP_THAT_COUNTS = 1.015  # The estimates are no finer than this.
 _MOST_MEMORY = 0.85  # As a share of the peak without fusion.
+_MOST_DIVISORS_TRIED = 1 << 12
 
 
 @kind("stream")
@@ -200,7 +201,8 @@ def _strip_sizes(extent: int) -> Iterator[int]:
     """About halving. Divisors come first, as with them the last strip overlaps no other."""
     most = -(-extent // 2)
     while extent > 1:
-        divisors = (size for size in range(most, most * 3 // 4, -1) if extent % size == 0)
+        near = range(most, most * 3 // 4, -1)[:_MOST_DIVISORS_TRIED]
+        divisors = (size for size in near if extent % size == 0)
         yield (size := next(divisors, most))
         if size == 1:
             return

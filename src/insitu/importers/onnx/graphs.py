@@ -115,6 +115,7 @@ class Emitter:
             node = _with_attributes(node, {name: each for name, (each, _) in attributes.items()})
         if (schema := schemas.schema_of(node, scope.opsets)) and not scope.composite:
             schemas.check_node(site, schema, node, inputs)
+        schemas.check_flags(site, node)
         if (rule := RULES.get(schemas.op_name(node))) is not None:
             keywords = {name: self._attribute(*pair) for name, pair in attributes.items()}
             return _by_rule(site, rule, inputs, keywords)

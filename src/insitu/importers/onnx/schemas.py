@@ -20,6 +20,15 @@ from .tensors import type_name
 OLDEST_OPSET = 7
 _MOST_NAMED = 3  # Nodes, of each unsupported op.
 _LOOPS = ("Loop", "Scan")
+_FLAGS = """
+align_corners allowzero antialias causal ceil_mode center_point_box channels_last count_include_pad
+detect_negative detect_positive do_rotary exclude_outside exclusive fmod input_forget interleaved
+inverse is_causal is_packed_batching keepdims largest layout linear_before_reset new_axis
+noop_with_empty_axes onesided past_present_share_buffer periodic reverse rotary_interleaved saturate
+select_last_index sorted storage_order training_mode transA transB transBatchA transBatchB
+unidirectional upper
+"""
+_FLAG_NAMES = frozenset(_FLAGS.split())
 
 Opsets = Mapping[str, int]
 Schema = Any  # `onnx.defs.OpSchema`
@@ -133,6 +142,13 @@ def check_node(site: Site, schema: Schema, node: onnx.NodeProto, inputs: Sequenc
             raise site.error(f"cannot take a {type} as its input {formal.name!r}")
         if formal.is_homogeneous and bound.setdefault(formal.type_str, type) != type:
             raise site.error(f"needs inputs of one type, not {bound[formal.type_str]} and {type}")
+
+
+def check_flags(site: Site, node: onnx.NodeProto) -> None:
+    """Runtimes take any number but 0 and 1 as true in some ops, and as false in others."""
+    for given in node.attribute:
+        if given.name in _FLAG_NAMES and given.type == given.INT:
+            site.require(given.i in (0, 1), f"needs 0 or 1 as its {given.name!r}, not {given.i}")
 
 
 def _type_text(item: Array | list[Array]) -> str:
