@@ -112,7 +112,8 @@ def test_layers_too_large_for_the_cache_run_in_it_by_default(batch, threads):
     options = Options(target, check=True, threads=threads)
     assert 'step "lines"' in stages.default_schedule_text(parse_module(text), options)
     lowered = stages.lower(parse_module(text), options)
-    assert (threads - 1) * wide // 20 < lowered.arena.size < threads * wide // 3
+    assert lowered.arena.size < threads * wide // 3
+    assert len(lowered.arena.frames) == 1 + (threads > 1)  # Of the loop over bands.
     assert_same(program_of(lowered, options)(*inputs), reference(text, inputs))
 
 

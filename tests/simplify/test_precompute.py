@@ -252,3 +252,20 @@ def test_tables_can_be_left_to_run_time():
     module = parse_module(table(300))
     precompute(module, stores_tables=False)
     assert "math.sin" in print_module(module)
+
+
+@pytest.mark.parametrize("factor", ["0.0", "0x7FC00000", "0.3"])
+def test_a_long_sum_of_floats_is_known_only_if_its_order_cannot_matter(factor):
+    names, _ = precomputed(f"""func.func @main() -> tensor<f32> {{
+      %w = {weight(90, 100)}
+      %f = arith.constant {factor} : f32
+      %z = arith.constant dense<0.0> : tensor<f32>
+      %r = {generic(["i, j", ""], "rr")} ins(%w : tensor<90x100xf32>) outs(%z : tensor<f32>) {{
+      ^bb0(%x: f32, %s: f32):
+        %p = arith.mulf %x, %f : f32
+        %t = arith.addf %s, %p : f32
+        linalg.yield %t : f32
+      }} -> tensor<f32>
+      return %r : tensor<f32>
+    }}""")
+    assert ("linalg.generic" in names) == (factor == "0.3")
