@@ -40,6 +40,7 @@ _SLOWDOWN_FOR_MEMORY = 0.15
 _SLOWDOWN_WITH_CACHES = 0.4  # Higher, as the estimate of a block assumes full vectors.
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
 _LEAST_SPEEDUP = 0.03  # As a share of a chain's arithmetic, for the same reason.
+_GAIN_KEPT = 0.9  # Of the time that chains can save. The rest may go for a lower peak.
 _CACHE_ROOM = 0.75  # The share of the second cache that a chain's rows and weights may fill.
 # These keep the search linear.
 _MOST_LAYERS = 16  # In a chain.
@@ -121,8 +122,13 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
     wholes = [_whole(layers, index) for index in range(len(layers.ops))]
     peak = max((run.size for run in wholes), default=0)
     if is_for_time:
-        cached = _CachedOffer(layers, _MOST_CACHED_LAYERS, peak, math.inf)
-        return _plans(layers, _quickest(layers, cached.beside(wholes), peak))
+        runs = _CachedOffer(layers, _MOST_CACHED_LAYERS, peak, math.inf).beside(wholes)
+        quickest = _quickest(layers, runs, peak)
+        if quickest is None or quickest.cycles >= 0:
+            return {}
+        return _plans(
+            layers, _least(layers, runs, 0, quickest.peak, quickest.cycles * _GAIN_KEPT) or quickest
+        )
     most, cycles = peak - 1, math.inf
     if budget is None:
         is_scarce = steps.saves_memory and target.is_bare_metal  # A few KiB may be all its RAM.
