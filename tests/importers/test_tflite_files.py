@@ -3,10 +3,12 @@
 import pickle
 import random
 import re
+import subprocess
 import sys
 
 import numpy as np
 import pytest
+from support.model_files import ODD_NAMES
 from support.tflite_models import (
     BOOL,
     F32,
@@ -21,6 +23,7 @@ from support.tflite_models import (
     record,
     schema,
 )
+from support.tools import require
 
 import insitu
 from insitu.cli.main import main
@@ -160,6 +163,19 @@ def test_signatures_are_entries_that_share_variables(tmp_path):
     assert np.array_equal(program.entries["peek"].run({})["sum"], [2, 3, 4])
 
 
+def test_odd_names_of_signatures_and_variables_stay_text(tmp_path):
+    g, name = Graph(), "".join(ODD_NAMES)
+    x, total = g.input([3]), handle(g, name)
+    g.show("READ_VARIABLE", [total], ([3], F32)).op("ASSIGN_VARIABLE", [total, x])
+    g.sign(name, [name], [name])
+    assert main(["import", str(g.saved(tmp_path)), "-o", str(tmp_path / "m.mlir")]) == 0
+    program = insitu.compile(tmp_path / "m.mlir", threads=1)
+    calls = [program.entries[name].run({name: np.ones(3, "f")})[name][0] for _ in range(2)]
+    assert calls == [0, 1] and "<b id=x>" not in program.report.html()
+    program.save(tmp_path / "m.o")
+    subprocess.run([require("cc"), "-fsyntax-only", "-trigraphs", tmp_path / "m.h"], check=True)
+
+
 def looping(grows=False):
     """A loop of `n` trips around a branch."""
     g, shape = Graph(), [-1 if grows else 4]
@@ -276,6 +292,13 @@ def test_a_scale_needs_its_zero_point(tmp_path):
     g = classifier()
     g.graph.tensors[0].quantization.zeroPoint = None
     with pytest.raises(insitu.CompileError, match="a zero point beside the scale"):
+        read_model(g.saved(tmp_path)).module()
+
+
+def test_a_stride_that_tflite_would_cut_is_refused(tmp_path):
+    g = classifier()
+    g.graph.operators[0].builtinOptions.strideW = (1 << 16) + 1
+    with pytest.raises(insitu.CompileError, match="fit in 16 bits"):
         read_model(g.saved(tmp_path)).module()
 
 

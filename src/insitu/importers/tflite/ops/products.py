@@ -29,6 +29,8 @@ def windows_over(
     site.one_of(padding, "padding", _SAME, _VALID)
     site.require(len(extents) == 2, "needs an input of rank 4")
     site.require(min(*fields[1], *fields[2]) > 0, "needs positive strides and dilations")
+    is_short = max(*fields[1], *fields[2]) < 1 << 15  # TFLite's convolutions cut off the rest.
+    site.require(is_short, "needs strides and dilations that fit in 16 bits")
     found = [Window(n, stride, dilation=d) for n, stride, d in zip(*fields, strict=True)]
     return [w.same(n) for w, n in zip(found, extents)] if padding == _SAME else found
 
