@@ -169,3 +169,24 @@ def test_a_checked_slice_bounds_its_size():
       return %element : f32
     }"""
     assert insitu.compile(text, heap=False)(np.arange(9, dtype=np.float32), 5, 1)[0] == 3
+
+
+@pytest.mark.parametrize("sizes", [None, {"arg0_dim0": (1, 99)}])
+def test_a_size_may_be_negative_in_a_loop_that_does_not_run(sizes):
+    text = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %n = tensor.dim %x, %zero : tensor<?xf32>
+      %rest = affine.apply affine_map<(n) -> (n - 4)>(%n)
+      %r = scf.for %i = %zero to %rest step %one iter_args(%y = %x) -> tensor<?xf32> {
+        %part = tensor.extract_slice %y[2] [%rest] [1] : tensor<?xf32> to tensor<?xf32>
+        %back = stablehlo.reverse %part, dims = [0] : tensor<?xf32>
+        %z = tensor.insert_slice %back into %y[1] [%rest] [1] : tensor<?xf32> into tensor<?xf32>
+        scf.yield %z : tensor<?xf32>
+      }
+      return %r : tensor<?xf32>
+    }"""
+    program = insitu.compile(text, sizes=sizes, heap=False, check=True)
+    lower_to_linalg(module := parse_module(text))
+    for x in (np.arange(n, dtype="f") for n in (1, 3, 4, 9)):
+        assert_same(program(x), run(module, "main", [x]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..analysis import calls
 from ..analysis.accesses import is_buffer
+from ..analysis.indices import Prover
 from ..dialects import func
 from ..dialects.insitu import DENSE_RESULTS, strip_witnesses
 from ..ir import UNIT, BaseTensorType, Block, FunctionType, Operation, Value
@@ -107,9 +108,15 @@ def _remove_copies(
         forward_copies(op, is_ours, {*parameters, *owned}, outputs, options.whole_program)
     forward_through_elementwise(op, is_ours, parameters, outputs)
     reuse_buffers(op, is_ours, parameters, outputs, across_gaps=not for_arena)
-    hoist_allocations(
-        op, lambda inner: is_ours(inner) and not (for_arena and inner.result.type.is_static)
-    )
+    prover = Prover()
+
+    def may_hoist(inner: Operation) -> bool:
+        if not is_ours(inner) or (for_arena and inner.result.type.is_static):
+            return False
+        # A size may be negative just when its loop or its branch does not run.
+        return all(prover.at_least(prover.form(size), 0) for size in inner.operands)
+
+    hoist_allocations(op, may_hoist)
 
 
 def _own_results(function: Operation, summaries: Summaries) -> list[Value]:
