@@ -1,6 +1,7 @@
 """`insitu chat`, on tiny seeded models, against Transformers' own greedy search."""
 
 import io
+import logging
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -86,7 +87,9 @@ def test_a_model_without_a_template_stops_at_the_end_of_its_context(tmp_path, mo
     prompt = transformers.AutoTokenizer.from_pretrained(tmp_path).encode("Once")
     wanted = model.generate(torch.tensor([prompt]), max_length=13)[0, 4:].tolist()
     monkeypatch.setattr(sys, "stdin", io.StringIO("Once\nupon a time\n"))
+    monkeypatch.setattr(logging.Logger, "warning_once", warning := Mock())
     assert main(["chat", str(tmp_path), "--ids", "--threads", "1"]) == 1
+    assert not [call for call in warning.call_args_list if "deprecated" in str(call)]
     printed = capsys.readouterr()
     assert list(map(int, printed.out.split())) == wanted
     assert "tokens, not 1 to 12" in printed.err

@@ -41,7 +41,9 @@ class Decoder(torch.nn.Module):  # type: ignore[misc,name-defined]
         self.context = min([context, *filter(None, limits)])
         found = model(torch.zeros(1, 1, dtype=torch.long), use_cache=True)
         self.vocabulary: int = found.logits.shape[-1]
-        layers = getattr(found.get("past_key_values"), "layers", [None])
+        # Transformers has renamed its cache, and warns of the old name.
+        self._cache_name = "cache" if "cache" in found.keys() else "past_key_values"  # noqa: SIM118
+        layers = getattr(dict(found).get(self._cache_name), "layers", [None])
         if any(getattr(layer, "keys", None) is None for layer in layers):
             raise InputError("the model has layers that keep no keys and values")
         for index, layer in enumerate(layers):
@@ -57,8 +59,8 @@ class Decoder(torch.nn.Module):  # type: ignore[misc,name-defined]
             input_ids=tokens[None],
             position_ids=positions[None],
             attention_mask=torch.where(is_seen, 0.0, -torch.inf)[None, None],
-            past_key_values=_Cache(self, positions),
             logits_to_keep=1,
+            **{self._cache_name: _Cache(self, positions)},
         )
         return {"logits": found.logits[0, -1]}
 

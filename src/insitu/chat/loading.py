@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from .decoder import Decoder
 
 torch, transformers = import_frameworks()
 
+# Transformers imports these at their first use. That takes seconds, and here a command shows it.
+_Tokenizer, _Model = transformers.AutoTokenizer, transformers.AutoModelForCausalLM
+import_module("transformers.modeling_utils")
+
 Messages = Sequence[Mapping[str, str]]
 
 
@@ -22,12 +27,8 @@ class LanguageModel:
 
     def __init__(self, name: str | os.PathLike[str], context: int) -> None:
         try:
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
-            )
-            model = transformers.AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False
-            )
+            self.tokenizer = _Tokenizer.from_pretrained(name, trust_remote_code=False)
+            model = _Model.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
         except Exception as error:  # The hub, the configuration and the weights have their own.
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"cannot load the language model '{name}': {reason}") from None
