@@ -190,3 +190,17 @@ def test_a_size_may_be_negative_in_a_loop_that_does_not_run(sizes):
     lower_to_linalg(module := parse_module(text))
     for x in (np.arange(n, dtype="f") for n in (1, 3, 4, 9)):
         assert_same(program(x), run(module, "main", [x]))
+
+
+def test_open_rows_are_centred_in_place():
+    text = """!x = tensor<2x?x17xf32>
+    func.func @main(%x: !x) -> !x {
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %sums = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1, 2]
+          : (!x, tensor<f32>) -> tensor<2xf32>
+      %each = stablehlo.reshape %sums : (tensor<2xf32>) -> tensor<2x1x1xf32>
+      %r = chlo.broadcast_subtract %x, %each : (!x, tensor<2x1x1xf32>) -> !x
+      return %r : !x
+    }"""
+    program = insitu.compile(text, donate=0, optimize="memory", target="rv32imc", check=True)
+    assert program.arena_bytes == 0

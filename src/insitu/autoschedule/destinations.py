@@ -16,6 +16,7 @@ from ..dialects.common.slices import Slice
 from ..ir import Builder, Operation, Value
 from ..ir.bodies import copy_body
 from ..ir.dominance import is_available
+from ..schedule.fuse import compute_before
 from ..schedule.fuse_elementwise import computes_nothing, is_elementwise, splat_of
 from ..schedule.nest import Nest, axes, plain_axes, with_operands
 from ..schedule.shaped import empty_like, erase_unused, have_one_shape, replace
@@ -138,8 +139,7 @@ def _read_from_destination(piece: Group, reads: list[tuple[int, int]]) -> None:
     views = [piece[place].op.operands[position] for place, position in reads]
     ops = [view.op for view in (*views, dest) if view.op]
     first = min(ops, key=lambda op: op.order)
-    if dest.op is not None and dest.op is not first:
-        dest.op.move_before(first)
+    compute_before([dest], first)
     for view in dict.fromkeys(views):
         view.replace_uses(dest)
     erase_unused(views)

@@ -120,7 +120,7 @@ def _fuse(
     producer = result.op
     assert producer is not None
     for span in (span for window in windows for span in window.values()):
-        _hoist(span, place)
+        compute_before(span, place)
     builder = Builder(place.block, place, producer.loc)
     made = hull(builder, result, windows)
     if not made and len(views) > 1:
@@ -138,7 +138,7 @@ def _fuse(
     return tile or value
 
 
-def _hoist(indices: Sequence[Index], place: Operation) -> None:
+def compute_before(indices: Sequence[Index], place: Operation) -> None:
     """Move what computes them in front of `place`."""
     late, pending = set[Operation](), list(indices)
     while pending:
