@@ -71,7 +71,10 @@ ALIGNED = f"memref.global @g : memref<f32> = dense<1.0> {{alignment = {2**31}}}\
     "%g = memref.get_global @g : memref<f32>\n%r = memref.load %g[] : memref<f32>", "", "f32"
 )
 PRODUCT = f"%r = affine.apply affine_map<(i) -> (i * {2**62} * 4)>(%i)"
+SIGNAL = f"tensor<{2**30 + 7}xcomplex<f32>>"
+FOURIER = f"%r = stablehlo.fft %a, type = FFT, length = [{2**30 + 7}] : ({SIGNAL}) -> {SIGNAL}"
 REFUSED = {
+    "transform": (main(FOURIER, f"%a: {SIGNAL}", SIGNAL), "has the length 1073741831"),
     "a location in a type": (LOCATIONS + main("", "%a: tensor<f32, #a60>"), "stand for over"),
     "a written location": (LOCATIONS + main("", "%a: tensor<f32, loc(#a60)>"), "stand for over"),
     "a location in kept text": (LOCATIONS + "#b = #some.thing<#a60>", "stand for over"),

@@ -9,6 +9,7 @@ REPEATED_BYTES = 1 << 28  # Of a sparse or listed constant, or a splat that a fi
 UNPACKED_RATIO = 16  # Of an archive's contents to its size, if they exceed REPEATED_BYTES.
 EVALUATED_ELEMENTS = 1 << 26  # Computed to learn a size, an axis or a mode, beside work on weights.
 BYTECODE_SECONDS = 5  # To read a serialized jax.export, and as many again for each MiB of it.
+TRANSFORM_LENGTH = 1 << 26  # Of a Fourier transform, whose tables are as long.
 NEAR_DATA_BYTES = 7 << 28  # Of an object. Code reaches 2 GiB, and the rest of a program needs room.
 ADDRESSABLE_BYTES = 1 << 47  # Of a tensor, a buffer and the arena.
 # LLVM's instruction selector takes minutes, and then aborts, somewhere above these.

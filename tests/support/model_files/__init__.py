@@ -87,7 +87,7 @@ def _changed(rng, old, others):
         return new
     if isinstance(old, list):
         at = rng.randrange(len(old) or 1)
-        longer = old + copy.deepcopy(old[at : at + 1]) * rng.choice([1, 1, 1, 300])
+        longer = old + copy.deepcopy(old[at : at + 1]) * rng.choice([1, 1, 1, 20])
         return rng.choice([old[:at] + old[at + 1 :], longer, old[::-1], []])
     return copy.deepcopy(rng.choice(others))
 

@@ -8,7 +8,7 @@ small prime factors, and with a batch to fill the vectors. Elementwise ops then 
 
 from __future__ import annotations
 
-from ... import simplify
+from ... import limits, simplify
 from ...dialects.insitu import FFT
 from ...ir import Operation
 from ...targets import Target
@@ -19,6 +19,9 @@ from .decompose import decompose
 
 def expand_transforms(module: Operation, target: Target) -> None:
     """Leaves vector code in loops, and structured ops that are still to be scheduled."""
+    for op in _transforms(module):
+        if (length := op.props["length"]) > limits.TRANSFORM_LENGTH:
+            raise op.error(f"has the length {length}, over the limit of {limits.TRANSFORM_LENGTH}")
     # Going backwards, an op between two transforms joins the later, which can read any operands.
     fuse_throughout(module, target)
     for op in reversed(_transforms(module)):
