@@ -59,10 +59,33 @@ def test_a_long_axis_is_scheduled_at_once():
     assert fault is None
 
 
-def test_a_flag_is_0_or_1():
-    model = model_of("(float[2, 3] x) => (y) { y = ReduceSum<keepdims = 2>(x) }")
-    with pytest.raises(insitu.CompileError, match="0 or 1 as its 'keepdims', not 2"):
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [("keepdims = 2", "0 or 1 as its 'keepdims'"), ("keepdims = 0, keepdims = 1", "of one name")],
+)
+def test_an_ambiguous_attribute(attributes, message):
+    model = model_of(f"(float[2, 3] x) => (y) {{ y = ReduceSum<{attributes}>(x) }}")
+    with pytest.raises(insitu.CompileError, match=message):
         insitu.compile(model)
+
+
+def test_an_attribute_of_the_wrong_kind():
+    inputs = "(float[1, 1, 1] x, int8[1, 1, 4] w, float[1] s, int8[1] z) => (y)"
+    node = "y = own.DynamicQuantizeLSTM<hidden_size = 1, activations = [1, 2, 3]>"
+    model = model_of(f"{inputs} {{ {node}(x, w, w, , , , , , s, z, s, z) }}")
+    model.graph.node[0].domain = model.opset_import[1].domain = "com.microsoft"
+    with pytest.raises(insitu.CompileError, match="attributes that do not fit it"):
+        insitu.compile(model)
+
+
+def test_a_location_that_is_no_utf_8(tmp_path):
+    model = model_of("() => (y) { y = Neg(w) }", w=np.ones(2, "f"))
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "data")
+    (path := tmp_path / "m.onnx").write_bytes(
+        model.SerializeToString().replace(b"data", b"d\xffta")
+    )
+    with pytest.raises(insitu.CompileError, match="cannot be read"):
+        insitu.compile(path)
 
 
 def with_odd_names():

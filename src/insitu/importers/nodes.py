@@ -24,6 +24,8 @@ from .arrays.folding import Folding, Known
 Listed: TypeAlias = Array | Sequence[int] | int  # Integers, as an input or as an attribute.
 
 _MOST_SIZES = 1 << 12  # In a list that comes from data. Each takes ops of its own.
+# What a rule raises if a file gives it inputs or attributes of the wrong kind, rank or size.
+MISFITS = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError, RecursionError)
 
 
 class NotKnown(CompileError):

@@ -58,7 +58,8 @@ class Files:
 
     def external(self, tensor: onnx.TensorProto, size: int) -> memoryview:
         """Its `size` bytes. Raises a `ValueError` that says what is wrong."""
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        # Protobuf gives bytes for a string that is no UTF-8.
+        entries = {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
         try:
             data = self.read(self._inside(location))

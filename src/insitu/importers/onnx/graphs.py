@@ -14,6 +14,7 @@ from ... import limits
 from ...errors import CompileError, Graph, InsituError, Node, printable
 from ..arrays import Array
 from ..arrays.folding import Folding, Known
+from ..nodes import MISFITS
 from . import schemas, tensors
 from .files import Files, Weights
 from .ops import RULES
@@ -91,7 +92,7 @@ class Emitter:
             found = self._apply(site, node, inputs, scope)
         except InsituError:
             raise
-        except (ValueError, LookupError, ArithmeticError, TypeError, RecursionError) as error:
+        except MISFITS as error:
             raise site.error(f"has inputs or attributes that do not fit it: {error}") from error
         results = found if isinstance(found, tuple) else (found,)
         site.require(not any(wanted[len(results) :]), f"has only {len(results)} outputs")
@@ -115,7 +116,7 @@ class Emitter:
             node = _with_attributes(node, {name: each for name, (each, _) in attributes.items()})
         if (schema := schemas.schema_of(node, scope.opsets)) and not scope.composite:
             schemas.check_node(site, schema, node, inputs)
-        schemas.check_flags(site, node)
+        schemas.check_attributes(site, node)
         if (rule := RULES.get(schemas.op_name(node))) is not None:
             keywords = {name: self._attribute(*pair) for name, pair in attributes.items()}
             return _by_rule(site, rule, inputs, keywords)

@@ -144,9 +144,12 @@ def check_node(site: Site, schema: Schema, node: onnx.NodeProto, inputs: Sequenc
             raise site.error(f"needs inputs of one type, not {bound[formal.type_str]} and {type}")
 
 
-def check_flags(site: Site, node: onnx.NodeProto) -> None:
-    """Runtimes take any number but 0 and 1 as true in some ops, and as false in others."""
+def check_attributes(site: Site, node: onnx.NodeProto) -> None:
+    """What holds of any op's. Runtimes take a flag of 2 as true in some, and as false in others."""
+    names = {given.name for given in node.attribute}
+    site.require(len(names) == len(node.attribute), "has two attributes of one name")
     for given in node.attribute:
+        site.require(given.type != given.UNDEFINED, f"has no type for its {given.name!r}")
         if given.name in _FLAG_NAMES and given.type == given.INT:
             site.require(given.i in (0, 1), f"needs 0 or 1 as its {given.name!r}, not {given.i}")
 

@@ -13,6 +13,7 @@ from ... import limits
 from ...errors import CompileError, Graph, InsituError, Node
 from ..arrays import Array
 from ..arrays.folding import Folding, Known
+from ..nodes import MISFITS
 from .constants import element_of, entries_of
 from .ops import RULES
 from .schema import File, Operator, Subgraph, Tensor
@@ -104,7 +105,7 @@ class Emitter:
                 found = _by_rule(site, RULES[site.name], inputs)
         except InsituError:
             raise
-        except (ValueError, LookupError, ArithmeticError, TypeError, MemoryError) as error:
+        except (*MISFITS, MemoryError) as error:
             raise site.error(f"has inputs or options that do not fit it: {error}") from error
         results = [found] if isinstance(found, Array | Handle) else list(found)
         site.require(len(results) == len(site.op.outputs), f"has {len(results)} outputs")
