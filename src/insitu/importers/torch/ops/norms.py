@@ -9,13 +9,12 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-import torch
-
 from .... import ir
 from ....analysis.indices import Size
 from ... import arrays as xp
 from ...arrays import Array, Operand
 from ...layers import attention, norms
+from .. import import_torch
 from ..symbols import expression
 from ..table import Call, rule
 from .elementwise import is_infinite
@@ -144,7 +143,7 @@ def _attention(
 
 def _eager_vector_bits() -> int:
     """On this machine."""
-    capability = torch.backends.cpu.get_cpu_capability()
+    capability = import_torch().backends.cpu.get_cpu_capability()
     if capability == "AVX512":
         return 512
     return 128 if capability != "SVE256" and platform.machine() in ("aarch64", "arm64") else 256
