@@ -127,9 +127,10 @@ class Function(Emitter):
 
     def routine(self, symbol: str, header: str, attributes: str = "nounwind") -> Routine:
         lines = self.lines()
-        # No architecture selects instructions quickly for a row of several registers.
-        is_slow = self.target.architecture.needs_short_blocks or self.widest_row > 1
-        longest = -(-_SHORT_BLOCK // max(self.widest_row, 1))
+        # No architecture selects instructions quickly for rows of several registers.
+        registers_in_a_row = max(self.longest_block // len(lines), 1)
+        is_slow = self.target.architecture.needs_short_blocks or registers_in_a_row > 1
+        longest = -(-_SHORT_BLOCK // registers_in_a_row)
         cut = self.lines(longest) if is_slow and len(lines) > longest else lines
         body, short = "\n".join(lines), "\n".join(cut) if len(cut) > len(lines) else None
         work = len(lines) * self.most_trips

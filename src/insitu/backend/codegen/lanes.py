@@ -89,7 +89,11 @@ def splat(fn: Emitter, scalar: Reg, lanes: int) -> Reg:
 def part(fn: Emitter, row: Reg, start: int, stop: int) -> Reg:
     if start == 0 and stop >= row.lanes:
         return row
-    lanes = origins(row)[start:stop]
+    lanes = (
+        row.origins[start:stop]
+        if row.origins
+        else [(row, at) for at in range(row.lanes)[start:stop]]
+    )
     if row.number is not None and row.origins and row.is_constant:
         return constant_splat(lanes[0][0], len(lanes))
     if (first := lanes[0][0]).lanes == len(lanes) and lanes == tuple(origins(first)):
