@@ -274,7 +274,7 @@ def test_ops_newer_than_insitu_are_expanded(monkeypatch):
     monkeypatch.setattr("insitu.importers.jax.lowering.VERSION", "1.0.0")  # Before `stablehlo.tan`.
     x, fast = normal(5), insitu.jit(jnp.tan)
     assert_matches(fast(x), jnp.tan(x))
-    assert "stablehlo.tan" not in jax_lowering.lower(jnp.tan, [x], ()).text
+    assert "stablehlo.tan" not in jax_lowering.lower(jnp.tan, [x], (), ["x"]).text
 
 
 def test_cleared_caches_are_followed():

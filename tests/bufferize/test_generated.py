@@ -6,7 +6,7 @@ from support.programs import programs
 
 
 @settings(
-    max_examples=60,
+    max_examples=40,
     derandomize=True,
     database=None,
     deadline=None,

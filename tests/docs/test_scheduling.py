@@ -68,7 +68,5 @@ def test_scripts_that_start_from_the_default(body):
 
 
 def test_the_script_for_sme():
-    (body,) = texts("docs/mlir/sme.md", "mlir")
-    script = HEAD + body + TAIL
-    program = insitu.compile(PROGRAM, entry="single", schedule=script, target="sme")
-    assert "fmopa" in program.assembly
+    product, script = texts("docs/mlir/sme.md", "mlir")
+    assert "fmopa" in insitu.compile(product, schedule=script, target="sme").assembly

@@ -51,9 +51,9 @@ def test_every_product_runs_on_integers(form, tmp_path, monkeypatch):
 
     raw, finish = [], DefaultSchedule.finish
 
-    def spy(schedule):
+    def spy(schedule, **options):
         raw.extend(filter(is_raw_contraction, schedule.module.walk()))
-        finish(schedule)
+        return finish(schedule, **options)
 
     monkeypatch.setattr(DefaultSchedule, "finish", spy)
     (found,), (wanted,) = (

@@ -99,12 +99,11 @@ def test_half_floats_are_summed_in_f32():
 
 
 @pytest.mark.parametrize("keys", [6, 12])
-def test_nan_among_few_keys_is_as_in_eager_on_every_processor_or_refused(keys):
+def test_nan_among_few_keys_is_as_in_eager(keys):
     attend = module_of(F.scaled_dot_product_attention)
     query, key = torch.randn(1, 2, 2, 4), torch.randn(1, 2, keys, 4)
     fast, value = insitu.from_torch(attend, (query, key, key.clone())), key.clone()
     key[0, 0, 1, 0] = torch.nan
     torch.testing.assert_close(fast(query, key, value), attend(query, key, value), equal_nan=True)
     query[0, 1, 0, 0] = torch.nan
-    with pytest.raises(insitu.ExecutionError, match="NaN among fewer than 16 keys"):
-        fast(query, key, value)
+    torch.testing.assert_close(fast(query, key, value), attend(query, key, value), equal_nan=True)
