@@ -365,3 +365,38 @@ def test_a_schedules_forall_is_spread():
     text, arguments = matmul(200, 256, 128), randoms((200, 128), (128, 256), (200, 256))
     assert spread(text, schedule=Source(schedule))
     assert_same_as_one_thread(text, arguments, schedule=schedule)
+
+
+@pytest.mark.parametrize(("second", "is_spread"), [("%own", True), ("%shared", False)])
+def test_an_inner_loop_may_swap_buffers_that_each_trip_makes(second, is_spread):
+    row = f"memref<{N}xf32>"
+    text = f"""func.func @main(%a: {M} {{llvm.noalias}}, %b: {M} {{llvm.noalias}}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = arith.constant {N} : index
+      %shared = memref.alloc() : {row}
+      scf.for %i = %c0 to %n step %c1 {{
+        %first = memref.alloc() : {row}
+        %own = memref.alloc() : {row}
+        %start = memref.load %a[%i, %c0] : {M}
+        memref.store %start, %first[%c0] : {row}
+        %r:2 = scf.for %j = %c0 to %n step %c1 iter_args(%old = %first, %new = {second})
+            -> ({row}, {row}) {{
+          %x = memref.load %old[%c0] : {row}
+          %y = memref.load %a[%i, %j] : {M}
+          %sum = arith.addf %x, %y : f32
+          memref.store %sum, %new[%c0] : {row}
+          memref.store %x, %b[%i, %j] : {M}
+          scf.yield %new, %old : {row}, {row}
+        }}
+        memref.dealloc %first : {row}
+        memref.dealloc %own : {row}
+      }}
+      memref.dealloc %shared : {row}
+      return
+    }}"""
+    assert bool(spread(text)) == is_spread
+    a, b = randoms((N, N), (N, N))
+    insitu.compile(text, threads=3, check=True)(a, b)
+    sums = np.cumsum(np.hstack([a[:, :1], a[:, :-1]]), axis=1)
+    np.testing.assert_array_equal(b, sums)

@@ -107,9 +107,17 @@ def _accesses(loop: Operation, pointers: Pointers, spans: _Spans) -> Iterator[_A
         reads, writes = pointers.accesses(op)
         for position in {*reads, *writes}:
             root = pointers.root(op.operands[position])
-            is_fresh = isinstance(root, Value) and root.defined_by("memref.alloc", "memref.alloca")
-            if not (is_fresh and isinstance(root, Value) and loop.defines(root)):
+            if not all(_is_made_in(loop, each) for each in pointers.origins([root])):
                 yield _Access(op, root, position in writes, spans.covered(op, position))
+
+
+def _is_made_in(loop: Operation, root: Root) -> bool:
+    """Or is only another name, that an inner loop gives to its origins."""
+    if not isinstance(root, Value) or not loop.defines(root):
+        return False
+    owner = root.op or root.block.owner
+    is_name = owner is not loop and owner.has(FOR_LOOP)
+    return is_name or owner.name in ("memref.alloc", "memref.alloca")
 
 
 class _Spans:

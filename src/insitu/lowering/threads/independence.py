@@ -87,8 +87,21 @@ def is_independent(
 
 
 def _is_own(loop: Operation, buffer: Value) -> bool:
-    root = view_root(buffer)
-    return root.defined_as(UNINITIALIZED) is not None and loop.defines(root)
+    """Whether each trip makes it anew. An inner loop may pass such buffers around."""
+    roots = [view_root(buffer)]
+    for root in roots:
+        inner = root.op or root.block.parent_op
+        if not loop.defines(root) or inner is None or inner is loop or len(roots) > _MOST_TARGETS:
+            return False
+        if inner.has(FOR_LOOP):
+            (carried,) = (
+                each for each in carried_by(inner) if root in (each.argument, each.result)
+            )
+            sources = {view_root(carried.initial), view_root(carried.yielded)}
+            roots += sources.difference(roots)
+        elif not root.defined_as(UNINITIALIZED):
+            return False
+    return True
 
 
 def _writes_vary(loop: Operation, ops: list[Operation]) -> bool:
