@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .graphs import Writer
+from .graphs import HALVES, Writer
 
 _UNARY = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
 _BINARY = {"add": jnp.add, "sub": jnp.subtract, "mul": jnp.multiply, "max": jnp.maximum}
@@ -13,6 +13,13 @@ _BINARY = {"add": jnp.add, "sub": jnp.subtract, "mul": jnp.multiply, "max": jnp.
 class _Jax(Writer):
     def constant(self, _, data):
         return data
+
+    def halves(self, _, data, element):
+        return jnp.asarray(data).astype(jnp.float32)
+
+    def half(self, _, x, element, squares):
+        x = x.astype(HALVES[element])
+        return (x * x if squares else x).astype(jnp.float32)
 
     def unary(self, _, x, kind):
         return (_UNARY.get(kind) or getattr(lax, kind))(x)

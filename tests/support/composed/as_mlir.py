@@ -30,8 +30,8 @@ def _type(node):
     return _tensor(node.shape, "i32" if node.is_index else "f32")
 
 
-def _dense(data):
-    return f'dense<"0x{data.tobytes().hex()}"> : {_tensor(data.shape)}'
+def _dense(data, element="f32"):
+    return f'dense<"0x{data.tobytes().hex()}"> : {_tensor(data.shape, element)}'
 
 
 def _loops(rank):
@@ -139,6 +139,19 @@ class Linalg(Writer):
 
     def constant(self, _, data):
         return self.emit(f"arith.constant {_dense(data)}", data.shape)
+
+    def converted(self, x, element):
+        name, shape = "extf" if element == "f32" else "truncf", self.shapes[x]
+        return self.emit(f"arith.{name} {self.typed(x)} to $", shape, _tensor(shape, element))
+
+    def halves(self, node, data, element):
+        text, type = f"arith.constant {_dense(data, element)}", _tensor(node.shape, element)
+        return self.converted(self.emit(text, node.shape, type), "f32")
+
+    def half(self, node, x, element, squares):
+        x = self.converted(x, element)
+        x = self.emit(f"arith.mulf {x}, {x} : $", node.shape, self.types[x]) if squares else x
+        return self.converted(x, "f32")
 
     def unary(self, _, x, kind):
         return self.each(_UNARY.get(kind, f"%r = math.{kind} %x0 : f32"), x)
@@ -299,6 +312,9 @@ class StableHlo(Linalg):
     def constant(self, _, data):
         return self.emit(f"stablehlo.constant {_dense(data)}", data.shape)
 
+    def converted(self, x, element):
+        return self.op("convert", [x], self.shapes[x], type=_tensor(self.shapes[x], element))
+
     def unary(self, node, x, kind):
         if kind == "relu":
             return self.binary(node, x, self.number("0.0"), "max")
@@ -387,6 +403,9 @@ class Tosa(Linalg):
 
     def constant(self, _, data):
         return self.emit(f'"tosa.const"() <{{values = {_dense(data)}}}> : () -> $', data.shape)
+
+    def converted(self, x, element):
+        return self.call("tosa.cast", [x], self.shapes[x], type=_tensor(self.shapes[x], element))
 
     def unary(self, node, x, kind):
         if kind == "relu":

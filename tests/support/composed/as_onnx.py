@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from .graphs import Writer
 
 _FIRST, _LAST = [0, 3, 1, 2], [0, 2, 3, 1]
+_HALVES = {"f16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 
 
 def _info(name, node):
@@ -32,6 +33,13 @@ class _Onnx(Writer):
     def constant(self, _, data):
         self.weights.append(numpy_helper.from_array(np.asarray(data), next(self.names)))
         return self.weights[-1].name
+
+    def halves(self, _, data, element):
+        return self.op("Cast", data, to=TensorProto.FLOAT)
+
+    def half(self, _, x, element, squares):
+        x = self.op("Cast", x, to=_HALVES[element])
+        return self.op("Cast", self.op("Mul", x, x) if squares else x, to=TensorProto.FLOAT)
 
     def codes(self, _, codes, scales, axis):
         return self.op(

@@ -6,11 +6,19 @@ from torch.nn import functional
 from .graphs import Writer, is_open
 
 _BINARY = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "max": torch.maximum}
+_HALVES = {"f16": torch.float16, "bf16": torch.bfloat16}
 
 
 class _Torch(Writer):
     def constant(self, _, data):
         return torch.from_numpy(data.copy())
+
+    def halves(self, _, data, element):
+        return torch.from_numpy(data.astype("f")).to(_HALVES[element]).float()
+
+    def half(self, _, x, element, squares):
+        x = x.to(_HALVES[element])
+        return (x * x if squares else x).float()
 
     def unary(self, _, x, kind):
         return getattr(torch, kind)(x)

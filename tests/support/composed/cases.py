@@ -18,13 +18,13 @@ class Source(NamedTuple):
     lacks: tuple = ()
 
 
-_NO_STATE, _TFLITE = ("state", "entries"), ("causal", "padded strides", "open")
+_NO_STATE, _TFLITE = ("state", "entries"), ("causal", "padded strides", "open", "half")
 SOURCES = {
     "linalg": Source(18, "as_mlir"),
     "stablehlo": Source(16, "as_mlir"),
     "tosa": Source(12, "as_mlir"),
     "onnx": Source(14, "as_onnx", ("onnx",), _NO_STATE),
-    "onnx-qdq": Source(10, "as_onnx", ("onnx",), (*_NO_STATE, "loop", "nan")),
+    "onnx-qdq": Source(10, "as_onnx", ("onnx",), (*_NO_STATE, "loop", "nan", "half")),
     "tflite": Source(10, "as_tflite", ("tflite", "tflite_micro"), _TFLITE),
     "tflite-int8": Source(
         13, "as_tflite", ("tflite", "tflite_micro"), (*_TFLITE, "norm", "quantize", "nan")
@@ -32,7 +32,7 @@ SOURCES = {
     "jax": Source(3, "as_jax", ("jax",), _NO_STATE),
     "torch": Source(2, "as_torch", ("torch",), ("entries", "open strides")),
 }
-_CROSS_COMPILED = 0.15
+_CROSS_COMPILED = 0.2
 
 
 class Call(NamedTuple):
@@ -77,6 +77,7 @@ class Case(NamedTuple):
             "caller": self.caller,
             "weights_file": self.weights_file,
             "nan": self.has_nan,
+            "half": "half" in self.steps,
         }
 
 
@@ -137,7 +138,7 @@ def generate(seed):
         return rng.random() < chance and feature not in SOURCES[source].lacks
 
     options = _target(rng, setting)
-    (sizes,) = rng.choices(["static", "open", "bounded", "fixed"], [80, 4, 9, 7])
+    (sizes,) = rng.choices(["static", "open", "bounded", "fixed"], [55, 10, 21, 14])
     sizes = "bounded" if sizes == "open" and "open" in SOURCES[source].lacks else sizes
     most = {"batch": rng.randint(2, 5), "length": rng.choice([3, 6, 9, 13, 20])}
     names = rng.choice([["batch"], ["length"], list(most)]) * (sizes != "static")
@@ -145,9 +146,10 @@ def generate(seed):
     bits = rng.choice([4, 8]) if draws("quantize", 0.12) else None
     builder = Builder(rng, most, draws("state", 0.15), bits, "qdq" in source, SOURCES[source].lacks)
     names = ["main", "other"][: 1 + draws("entries", 0.08)]
-    counts = [*[1] * 12, 2, 2, 3] if len(names) == 1 else [1]
-    counts = [0, 0, 1, 1, 1] if builder.has_state and not bits else counts
-    entries = [builder.entry(name, rng.choice(counts)) for name in names]
+    counts = [*[1] * 6, 2, 2, 2, 3, 3, 5] if len(names) == 1 else [1, 1, 2]
+    counts = [0, 1, 1, 2] if builder.has_state and not bits else counts
+    repeats = rng.choice([2, 3]) if draws("repeats", 0.08) else 1
+    entries = [builder.entry(name, rng.choice(counts), repeats) for name in names]
 
     (caller,) = rng.choices(["python", "pickle", "pickle elsewhere", "c"], [87, 7, 1, 5])
     machine = targets.named(options["target"])

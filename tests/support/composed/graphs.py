@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
+
+HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 class Node:
@@ -82,6 +85,12 @@ def variables_of(entries):
 
 def constant(data):
     return Node("constant", np.shape(data), data=np.asarray(data, np.float32))
+
+
+def stored_as(element, data):
+    """A constant that a file keeps in 16 bits."""
+    data = np.asarray(data).astype(HALVES[element])
+    return Node("halves", data.shape, expansion=constant(data), data=data, element=element)
 
 
 def unary(kind, x):

@@ -27,8 +27,12 @@ class Builder:
         self.widths = rng.choices(_WIDE_CHANNELS if bits else _CHANNELS, k=2)
         self.rank = rng.choice([2, 3, 3, 4, 4, 4] if "length" not in sizes else [3, 4])
         self.shared, self.steps = {}, set()
+        self.stored_as = None  # The 16-bit type of the weights, if any.
+        if not is_qdq and "half" not in lacks and rng.random() < 0.12:
+            self.stored_as = "f16" if bits else rng.choice(list(g.HALVES))  # bf16 would lose codes.
 
-    def entry(self, name, count):
+    def entry(self, name, count, repeats=1):
+        """`count` steps, `repeats` times over with other weights."""
         rng, self.inputs, self.stores = self.rng, [], {}
         lengths = [1, 2, 3, 4, 5, 7, 8, 9, 12, 14] + [16, 19, 33] * (self.rank < 4)
         shape = [rng.choice([1, 1, 2, 3] if self.rank > 2 else lengths)]
@@ -46,11 +50,15 @@ class Builder:
             steps[rng.randrange(count)] = Builder.dense
         if self.has_state and (name == "main" or not count or rng.random() < 0.8):
             steps.insert(rng.randint(0, count), Builder.remember)
-        for step in steps:
-            while (y := step(self, x)) is None:
-                step = self.pick()
-            self.steps.add(step.__name__)
-            self.earlier.append(x := self.rounded(y))
+        choices = rng.getstate()
+        for _ in range(repeats):
+            rng.setstate(choices)
+            for step in steps:
+                while (y := step(self, x)) is None:
+                    step = self.pick()
+                self.steps.add(step.__name__)
+                self.earlier.append(x := self.rounded(y))
+            steps = [step for step in steps if step is not Builder.remember]
         others = self.earlier[1:-1]
         results = [x, *rng.sample(others, bool(others) and rng.random() < 0.25)]
         return Entry(name, self.inputs, results, self.stores)
@@ -82,7 +90,7 @@ class Builder:
     def weight(self, shape, summed, terms, columns):
         """Each block along the axis `summed` has a scale of its own, and the lowest code."""
         key = *shape, summed
-        if key in self.shared and self.rng.random() < 0.6:
+        if key in self.shared and self.numbers.random() < 0.4:
             return self.shared[key]
         half = 1 << (self.bits or 8) - 1
         *others, length = np.moveaxis(np.empty(shape), summed, -1).shape
@@ -100,7 +108,9 @@ class Builder:
             scales = self.numbers.choice([-2, -1.25, 1, 1.5], [*others, -(-length // _BLOCK)])
             data = codes * scales.repeat(_BLOCK, -1)[..., :length] * unit
             data = data if self.bits else data + self.numbers.normal(0, unit, data.shape)
-            made = g.constant(np.moveaxis(data, -1, summed))
+            data = np.moveaxis(data, -1, summed)
+            made = g.stored_as(self.stored_as, data) if self.stored_as else g.constant(data)
+            self.steps |= {"half"} if self.stored_as else set()
         self.shared[key] = made
         return made
 
@@ -192,6 +202,12 @@ class Builder:
         y = g.unary(self.rng.choice(["relu", "tanh", "sigmoid", "abs"]), x)
         return g.binary("mul", x, y) if self.rng.random() < 0.3 else y
 
+    def half(self, x):
+        """Rounds to 16 bits, and may square the result in that type."""
+        element, squares = self.rng.choice(list(g.HALVES)), self.rng.random() < 0.5
+        x = g.unary("tanh", x) if squares else x
+        return Node("half", x.shape, x, element=element, squares=squares)
+
     def elementwise(self, x):
         kind, other = self.rng.choice(["add", "add", "sub", "mul", "max"]), self.rng.random()
         if other < 0.3 and x.shape[:-1] == self.earlier[0].shape[:-1]:
@@ -280,4 +296,5 @@ _STEPS = [
     Builder.gather,
     Builder.concatenation,
     Builder.loop,
+    Builder.half,
 ]

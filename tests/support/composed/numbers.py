@@ -6,11 +6,12 @@ well-conditioned result is held to a few parts in a million, and no result raise
 
 import numpy as np
 
-from .graphs import Writer
+from .graphs import HALVES, Writer
 
 _ROUNDING = 4e-7  # Of a result's largest magnitude.
 _CONVOLUTION = 3e-6  # Winograd's method may lose 1e-5.
 _NEAR_A_TIE = 1e-3  # Of a step between two integers.
+_DRIFT = 1e-5  # Of the largest magnitude: what may carry a value past a tie in 16 bits.
 _MARGIN = 5
 _UNARY = {
     "relu": lambda x: np.maximum(x, 0),
@@ -79,6 +80,10 @@ class Exact(Writer):
         ends = np.iinfo(zero.dtype)
         return (np.clip(np.rint(x / scale + nudge) + zero, ends.min, ends.max) - zero) * scale
 
+    def half(self, _, x, element, squares):
+        x = x.astype(HALVES[element]).astype(float)
+        return (x * x).astype(HALVES[element]).astype(float) if squares else x
+
     def matmul(self, _, x, y, transposed):
         return x @ (y.swapaxes(-1, -2) if transposed else y)
 
@@ -117,7 +122,7 @@ class Disturbed(Exact):
         return self.noisy(result, share * np.abs(result[np.isfinite(result)]).max())
 
     def operand(self, x, weight):
-        if not self.operand_bits or weight.op not in ("constant", "codes"):
+        if not self.operand_bits or weight.op not in ("constant", "codes", "halves"):
             return x
         return self.noisy(x, np.abs(x).max(-1, keepdims=True) / (2 << self.operand_bits))
 
@@ -127,6 +132,9 @@ class Disturbed(Exact):
     def convolution(self, node, x, weight, windows):
         x = self.operand(x, node.operands[1]) if weight.shape[:2] == (1, 1) else x
         return super().convolution(node, x, weight, windows)
+
+    def half(self, node, x, element, squares):
+        return super().half(node, x + self.sign * _DRIFT * np.abs(x).max(), element, squares)
 
     def round(self, node, x, scale, zero):
         return super().round(node, x, scale, zero, self.sign * _NEAR_A_TIE)
