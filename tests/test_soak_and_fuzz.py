@@ -107,7 +107,7 @@ def _first_composed(**wanted):
 
 
 def test_a_composed_run_notices_scales_that_are_a_little_off(monkeypatch):
-    checking.check(seed := _first_composed(quantize="int8", strict_fp=True, sizes="static"))
+    checking.check(seed := _first_composed(quantize="int8", strict_fp=True, nan=False))
     scales = codes._scales
     monkeypatch.setattr(codes, "_scales", lambda *given: scales(*given) * np.float32(1.0001))
     with pytest.raises(AssertionError, match="native code: result 0 of call 0 is off"):
