@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support import networks
@@ -8,6 +10,7 @@ from support.settings import check_under, random_setting
 
 import insitu
 from insitu import targets
+from insitu.api import profiling
 from insitu.backend import shared_kernels
 from insitu.backend.objects import optimize
 from insitu.dialects import func
@@ -20,6 +23,7 @@ from insitu.syntax import parse_module
 ROWS, WIDTH = 24, 48
 X, W = f"tensor<{ROWS}x{WIDTH}xf32>", f"tensor<{WIDTH}x{WIDTH}xf32>"
 INPUT = np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype(np.float32)
+_SPLAT = r"\1_1 = arith.constant \2 : f32\n\1 = tensor.splat \1_1[%rows] : \3"
 
 
 def network(scales, offsets=None):
@@ -105,6 +109,29 @@ def test_a_profile_tells_the_layers_apart():
     sources = [{str(source) for source in kernel.sources} for kernel in profile.kernels]
     for line in products:
         assert sum(any(f":{line}" in source for source in each) for each in sources) == 1
+
+
+def test_the_copies_that_a_profile_compiles_share_kernels_too(monkeypatch):
+    sizes, generate = [], profiling.generate
+
+    def measured(lowered):
+        generated = generate(lowered)
+        sizes.append(sum(routine.size for routine in generated.routines.values()))
+        return generated
+
+    monkeypatch.setattr(profiling, "generate", measured)
+    text = network([0.5] * 6).replace(f"{ROWS}x{WIDTH}", f"?x{WIDTH}")
+    text = re.sub(r"(%\w+) = arith.constant dense<([\d.]+)> : (.*)", _SPLAT, text)
+    rows = (
+        f"%axis = arith.constant 0 : index\n%rows = tensor.dim %x0, %axis : tensor<?x{WIDTH}xf32>"
+    )
+    text = text.replace("{\n", f"{{\n{rows}\n", 1)
+    program = insitu.compile(text, threads=1, sizes={"arg0_dim0": (1, ROWS)}, cache=False)
+    profile = program.profile(INPUT, seconds=0)
+    assert len(sizes) == 2 and max(sizes) < 2 * lines_of(program)
+    products = [kernel.operations for kernel in profile.kernels if "matmul" in kernel.name]
+    assert len(products) == 6 and len(set(products)) == 1
+    assert products[0] >= 2 * ROWS * WIDTH * WIDTH
 
 
 def loops(body, pairs, type="memref<64xi32>"):

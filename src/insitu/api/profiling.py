@@ -22,7 +22,7 @@ from ..backend.lowered import READ, Lowered
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
 from ..ir import Operation
-from ..report.kernels import CALLING, FIRST_KERNEL, IDLE, Kernels
+from ..report.kernels import CALLING, FIRST_KERNEL, IDLE, Kernels, remove_probe
 from ..report.profile import Measured, Profile, summarize
 from ..report.work import Accountant
 from ..runtime import Executable, meters
@@ -100,7 +100,7 @@ def profile(program: Program, given: Sequence[Any], seconds: float) -> Profile:
     def probed(lowered: Lowered, probes: list[Operation], counters: int) -> tuple[_Copy, int]:
         generated = generate(lowered.copy())
         for probe in probes:
-            probe.erase()
+            remove_probe(probe)
         reader = add_probe_memory(generated, counters)
         return _Copy(program, images_of(lowered, options, generated)[position], arguments), reader
 

@@ -18,7 +18,7 @@ from ..autoschedule.cost_model import Cycles, inner_ops
 from ..dialects import func
 from ..dialects.arm_sme import NEW_ZA
 from ..dialects.common.slices import constant_int
-from ..dialects.insitu import IN_BOUNDS
+from ..dialects.insitu import COUNT, IN_BOUNDS, MARK
 from ..dialects.vector.lengths import holds_scalable, recorded_vscale
 from ..ir import (
     CALL,
@@ -138,6 +138,8 @@ def _factors(nest: Operation) -> set[Operation]:
 
 def _policy(factors: set[Operation]) -> Policy:
     def may_vary(op: Operation, number: Value) -> bool:
+        if op.name in (MARK, COUNT):
+            return op.props.get("how") != "call"  # That calls a function with its number's name.
         if isinstance(element := number.type.element, FloatType):
             return op.name in _ANY_FLOAT
         return isinstance(element, IntegerType) and op.name in _ANY_INTEGER and op not in factors
@@ -164,7 +166,7 @@ def _may_fail(op: Operation) -> bool:
         return not all(value.type.is_static for value in op.operands)
     if op.name == "scf.for":
         return not is_remade(op.operands[2])
-    if op.regions or op.has(VIEW) or op.name == "memref.prefetch":
+    if op.regions or op.has(VIEW) or op.name in ("memref.prefetch", MARK, COUNT):
         return False
     if op.name.startswith(("arith.", "index.")):
         return not is_speculatable(op)

@@ -9,6 +9,7 @@ from ..ir import (
     ELEMENTWISE,
     F32,
     F64,
+    I64,
     PURE,
     Builder,
     IntegerAttr,
@@ -21,7 +22,17 @@ from ..ir import (
     define,
 )
 from .common import props
-from .common.constraints import ANY, ARRAY, INDEX, INDICES, RANKED_TENSOR, VALUES, like, variadic
+from .common.constraints import (
+    ANY,
+    ARRAY,
+    INDEX,
+    INDICES,
+    RANKED_TENSOR,
+    VALUES,
+    exactly,
+    like,
+    variadic,
+)
 from .common.shapes import verify_indices
 
 WITNESS = "insitu.witness"
@@ -190,7 +201,8 @@ define(
 
 # Probes, which only the profiler's own copies of a program have. This one says which kernel runs
 # from here on, `how`: by a "store", by one that only the "caller" among threads makes, or a "call".
-define(MARK, props={"kernel": props.I64, "how": props.STRING})
+# A probe's number is a constant operand, so that equal kernels can still share one function.
+define(MARK, operands={"number": exactly(I64)}, props={"how": props.STRING})
 
 # Adds 1 to a counter, and the bytes of any `buffers` to the next.
-define(COUNT, operands={"buffers": VALUES}, props={"counter": props.I64, "is_shared": props.BOOL})
+define(COUNT, operands={"number": exactly(I64), "buffers": VALUES}, props={"is_shared": props.BOOL})

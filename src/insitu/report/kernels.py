@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..analysis.accesses import is_buffer
 from ..analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
 from ..autoschedule.cost_model import inner_ops
-from ..dialects import func
+from ..dialects import arith, func
 from ..dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ..dialects.insitu import MARK, PREFETCH, thread_count
 from ..errors import Location
-from ..ir import CALL, INDEX, LOOP, PURE, TERMINATOR, Block, Builder, Operation, VectorType
+from ..ir import CALL, I64, INDEX, LOOP, PURE, TERMINATOR, Block, Builder, Operation, VectorType
 from .sites import is_users_loop, position
 
 # The marks for the time between calls, and for that of a call outside the compiled code.
@@ -128,10 +129,20 @@ class Kernels:
         def how(threads: int) -> str:
             return "call" if as_calls else "caller" if threads > 1 else "store"
 
-        return [
-            Builder.before(op).op(MARK, kernel=number, how=how(threads))
-            for op, number, threads in self._starts
-        ]
+        starts = self._starts
+        return [insert_probe(op, MARK, number, how=how(threads)) for op, number, threads in starts]
+
+
+def insert_probe(place: Operation, name: str, number: int, *rest: Any, **props: Any) -> Operation:
+    builder = Builder.before(place)
+    return builder.op(name, [arith.constant(builder, number, I64), *rest], **props)
+
+
+def remove_probe(probe: Operation) -> None:
+    number = probe.operand("number").op
+    assert number is not None
+    probe.erase()
+    number.erase()
 
 
 def _blocks(op: Operation) -> Iterator[Block]:

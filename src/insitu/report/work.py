@@ -26,7 +26,6 @@ from ..ir import (
     TERMINATOR,
     VIEW,
     Block,
-    Builder,
     Operation,
     Type,
     Value,
@@ -34,7 +33,7 @@ from ..ir import (
     byte_size,
     is_unranked,
 )
-from .kernels import Code, Kernels
+from .kernels import Code, Kernels, insert_probe
 from .moves import static_bytes
 
 _NO_ARITHMETIC = ("arith.bitcast", "arith.index_cast", "arith.index_castui", IN_BOUNDS)
@@ -106,9 +105,7 @@ class Accountant:
             else:
                 place = subject.first
             assert place is not None
-            made.append(
-                Builder.before(place).op(COUNT, [buffers], counter=counter, is_shared=is_shared)
-            )
+            made.append(insert_probe(place, COUNT, counter, buffers, is_shared=is_shared))
         return made
 
     def settle(self, counts: Sequence[int]) -> list[Work]:

@@ -22,11 +22,13 @@ def _word(fn: Function, position: int) -> Reg:
 
 @rule(MARK)
 def _mark(fn: Function, op: Operation) -> None:
+    number = fn.scalar(op.operand("number"))
+
     def store(fn: Function) -> None:
-        fn.do(f"store volatile i64 {op.props['kernel']}, {_word(fn, KERNEL_WORD)}")
+        fn.do(f"store volatile {number}, {_word(fn, KERNEL_WORD)}")
 
     if op.props["how"] == "call":
-        symbol, callee = f"{MARK_PREFIX}{op.props['kernel']}", fn.helper()
+        symbol, callee = f"{MARK_PREFIX}{number.known}", fn.helper()
         store(callee)
         callee.do("ret void")
         header = f"void @{symbol}()"
@@ -48,11 +50,12 @@ def _mark(fn: Function, op: Operation) -> None:
 @rule(COUNT)
 def _count(fn: Function, op: Operation) -> None:
     amounts = [constant("i64", 0, 1)]
-    for value in op.operands:
+    for value in op.operands[1:]:
         size = fn.product([*fn.buffer(value).sizes, byte_size(value.type.element)])
         amounts.append(fn.resize(fn.as_reg(size), 64, signed=False))
-    for position, amount in enumerate(amounts, FIRST_COUNTER + op.props["counter"]):
-        place = _word(fn, position)
+    number = fn.scalar(op.operand("number"))
+    for position, amount in enumerate(amounts, FIRST_COUNTER):
+        place = fn.advance(_word(fn, position), number, _WORD_BYTES, inbounds=False)
         if op.props["is_shared"]:
             fn.emit("i64", 0, f"atomicrmw add {place}, {amount} monotonic")
         else:
