@@ -25,7 +25,6 @@ from huggingface_hub import hf_hub_download
 
 import insitu
 from insitu.api.comparing import first_difference, largest_error
-from insitu.api.compiling import compile, save
 from insitu.importers.model import Model, read_model
 from insitu.importers.torch.export import export
 
@@ -235,7 +234,7 @@ def measure(case: Case, folder: Path, in_python: bool) -> list[str]:
     path, options = folder / "model.o", {"threads": 1, "sizes": case.sizes}
     start = time.process_time()
     model = case.read()
-    save(model, str(path), **options)
+    insitu.save(model, path, **options)
     seconds = time.process_time() - start
     expected = [case.framework(*call) for call in case.calls]
     ran = c_caller.run(path, case.calls)
@@ -243,7 +242,7 @@ def measure(case: Case, folder: Path, in_python: bool) -> list[str]:
     last = timeit.Timer(lambda: case.framework(*case.calls[-1]), timer=time.process_time)
     theirs = min(last.repeat(c_caller.ROUNDS, 1))
     if in_python:
-        program = compile(model, **options)
+        program = insitu.compile(model, **options)
         compare([program(*call) for call in case.calls], expected)
     sizes = (ran.arena_bytes, ran.heap_bytes, path.stat().st_size)
     return [

@@ -7,7 +7,7 @@ from .errors import CompileError, ExecutionError, InputError, InsituError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .api import Program, State, compile, from_torch, jit
+    from .api import Program, State, compile, from_torch, jit, save
 
 __all__ = [
     "CompileError",
@@ -19,13 +19,14 @@ __all__ = [
     "compile",
     "from_torch",
     "jit",
+    "save",
 ]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
     # The API brings in NumPy and LLVM, which `insitu-opt` must not wait for.
-    if name in ("Program", "State", "compile", "from_torch", "jit"):
+    if name in ("Program", "State", "compile", "from_torch", "jit", "save"):
         from . import api
 
         return getattr(api, name)

@@ -2,6 +2,7 @@ import json
 import pickle
 import re
 import subprocess
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.tools import require, require_module
 import insitu
 from insitu.cli.main import main
 from insitu.errors import Source
+from insitu.pipeline import stages
 
 PRODUCT = """\
 func.func @main(%a: tensor<{m}x64xf32>, %b: tensor<64x128xf32>, %c: tensor<{m}x128xf32>) -> tensor<{m}x128xf32> {{
@@ -205,3 +207,19 @@ def test_names_stay_text_in_a_browser(tmp_path):
     command = [chromium, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     shown = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=120)
     assert "<u>" not in shown.stdout and '<td class="words">&lt;u&gt;</td>' in shown.stdout
+
+
+def test_the_command_lowers_the_program_once(tmp_path, monkeypatch, capsys):
+    (path := tmp_path / "loop.mlir").write_text(CALLS_IN_A_LOOP)
+    again = insitu.compile(path, threads=1, cache=False).profile(np.ones(4096, "f4"), 3, seconds=0)
+    monkeypatch.setenv("INSITU_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(stages, "lower", lower := Mock(wraps=stages.lower))
+    for runs in (1, 2):  # The second finds the program in the cache.
+        flags = ["--threads", "1", "--seconds", "0", "--input", "arg1=3", "--json"]
+        assert main(["profile", str(path), *flags]) == 0
+        assert lower.call_count == runs
+        kernels = json.loads(capsys.readouterr().out)["kernels"]
+        found = {(k["name"], k["runs"], k["operations"], *k["sources"]) for k in kernels}
+        assert found >= {
+            (k.name, k.runs, k.operations, *k.sources) for k in again.kernels if k.operations
+        }

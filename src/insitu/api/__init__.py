@@ -9,6 +9,7 @@ with default_float_mode():  # Modules compute their constants as they load.
     from .compiling import compile
     from .jax_function import jit
     from .program import Program
+    from .saving import save
     from .torch_module import from_torch
 
-__all__ = ["Program", "State", "compile", "from_torch", "jit"]
+__all__ = ["Program", "State", "compile", "from_torch", "jit", "save"]

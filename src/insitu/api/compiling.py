@@ -11,7 +11,6 @@ from ..errors import InputError, Source
 from ..importers.model import Model
 from ..ir import Operation, blobs
 from ..ir.definition import is_built_in
-from ..pipeline import stages
 from ..runtime.cache import Cache, cache_for
 from ..runtime.cores import available_cores
 from ..runtime.identity import compiler_identity
@@ -80,20 +79,31 @@ def compile(
     """
     keywords = locals() | {"cache": cache is not False}  # Only the parameters are bound yet.
     with progress.display("Reading"):
-        recipe = recipe_for(**keywords)
-        if threads is not None and threads > recipe.options.threads:
-            raise InputError(
-                f"code for '{target}' is emulated here, on one thread; leave out the number of "
-                "threads, or write an object with `insitu compile --threads`"
-            )
-        return program_for(recipe, cache_for(cache))
+        return program_for(_runnable(recipe_for(**keywords)), cache_for(cache))
 
 
-@default_float_mode()
-def save(model: Model, output: str, weights: str | None = None, **options: Any) -> None:
-    """As `compile(model, **options).save(output, weights=weights)`, with no code for Python."""
-    recipe = recipe_for(model, **(compile.__kwdefaults__ or {}) | options)
-    recipe.for_object().save(output, weights=weights)
+def compile_for_profiles(model: Model, **options: Any) -> Program:
+    """As `compile`, but the program keeps its lowered IR, which a profile would make again."""
+    with progress.display("Reading"):
+        recipe = _runnable(recipe_for(model, **with_defaults(options)))
+        return program_for(recipe._replace(kept=[]), cache_for(recipe.keywords["cache"]))
+
+
+def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """All the keywords of `compile`."""
+    defaults = compile.__kwdefaults__ or {}
+    if unknown := options.keys() - defaults.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}")
+    return {**defaults, **options}
+
+
+def _runnable(recipe: Recipe) -> Recipe:
+    if (recipe.keywords["threads"] or 1) > recipe.options.threads:
+        raise InputError(
+            f"code for '{recipe.keywords['target']}' is emulated here, on one thread; leave out "
+            "the number of threads, or write an object with `insitu compile --threads`"
+        )
+    return recipe
 
 
 def recipe_for(text_or_path: object, schedule: object, **keywords: Any) -> Recipe:
@@ -126,7 +136,7 @@ def program_for(recipe: Recipe, cache: Cache | None) -> Program:
             is_kept = key and _follows_from_its_text(module)
             if is_kept and recipe.schedule:
                 is_kept = _follows_from_its_text(parse_module(recipe.schedule))
-            images = images_of(stages.lower(module, options, recipe.schedule), options)
+            images = images_of(recipe.lower_module(module), options)
             program = Program(images, options, recipe)
         # The compiler's files are loaded as they are needed, and may have been edited by now.
         content = is_kept and compiler_identity() and to_pieces(images, recipe.sources)

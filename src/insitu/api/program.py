@@ -23,7 +23,7 @@ from .caller import Caller
 from .collector import collector_paused
 from .image import Image
 from .ports import Port, in_order, ports_of
-from .recipe import Recipe
+from .recipe import Recipe, paths_to_save
 
 if TYPE_CHECKING:
     from ..report import Profile, Report
@@ -193,11 +193,7 @@ class Program(Caller):
             weights: A file for the weights, whose address the C function then takes first.
             io_in_arena: Whether arguments and results lie in the arena. By default, as compiled.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"expected a path to save to, but got {type(path).__name__}")
-        if not isinstance(weights, str | os.PathLike | None):
-            raise InputError(f"expected a path for the weights, but got {type(weights).__name__}")
-        output, apart = os.fsdecode(path), None if weights is None else os.fsdecode(weights)
+        output, apart = paths_to_save(path, weights)
         assert self._recipe is not None
         self._recipe.for_object(io_in_arena).save(output, name, emit, apart)
 

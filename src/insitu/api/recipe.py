@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 from .. import progress, targets
@@ -9,7 +10,7 @@ from ..backend import standalone
 from ..backend.lowered import Lowered
 from ..errors import InputError, Source
 from ..importers.model import MlirText, Model
-from ..ir import blobs
+from ..ir import Operation, blobs
 from ..pipeline import stages
 from ..pipeline.settings import Options
 from ..runtime.cores import available_cores
@@ -23,18 +24,29 @@ class Recipe(NamedTuple):
     options: Options
     keywords: dict[str, Any]  # Of `insitu.compile`, from which the options follow on any machine.
     fingerprint: bytes = b""  # A hash of the model's contents, as they were when it was compiled.
+    kept: list[Lowered] | None = None  # If a list, the first lowering stays in it for later ones.
 
     def for_object(self, io_in_arena: bool | None = None) -> Recipe:
         """An object is single-threaded unless threads were asked for."""
         threads = int(self.keywords["threads"] or 1)
         in_arena = self.options.io_in_arena if io_in_arena is None else bool(io_in_arena)
-        return self._replace(options=self.options._replace(threads=threads, io_in_arena=in_arena))
+        options = self.options._replace(threads=threads, io_in_arena=in_arena)
+        return self._replace(options=options, kept=None)
 
     def lower(self) -> Lowered:
         """Once more, for a program that has been compiled."""
         progress.stage("Parsing")
         self.require_unchanged()
-        return stages.lower(self.model.module(), self.options, self.schedule)
+        if self.kept:
+            return self.kept[0].copy()
+        return self.lower_module(self.model.module())
+
+    def lower_module(self, module: Operation) -> Lowered:
+        """`module` is the model's, and is used up."""
+        lowered = stages.lower(module, self.options, self.schedule)
+        if self.kept is not None:
+            self.kept.append(lowered.copy())
+        return lowered
 
     def save(
         self,
@@ -62,9 +74,17 @@ class Recipe(NamedTuple):
         return blobs.digest([settings, self.fingerprint, *schedule]).hex()
 
     def require_unchanged(self) -> None:
-        """A program keeps no IR, so it goes back to its model, whose memory may be the user's."""
+        """A program goes back to its model, whose memory may be the user's."""
         if self.fingerprint != blobs.digest(self.model.contents()):
             raise InputError(
                 f"the weights of '{self.model.name}' have changed since it was compiled; "
                 "compile it again"
             )
+
+
+def paths_to_save(path: object, weights: object) -> tuple[str, str | None]:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path to save to, but got {type(path).__name__}")
+    if not isinstance(weights, str | os.PathLike | None):
+        raise InputError(f"expected a path for the weights, but got {type(weights).__name__}")
+    return os.fsdecode(path), None if weights is None else os.fsdecode(weights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -35,12 +36,21 @@ def from_torch(
         dynamic_shapes: The sizes that stay open, as `torch.export.export` takes them.
         options: Those of `insitu.compile`. `donate` counts the tensors among the inputs.
     """
-    import_torch()
-    with progress.display("Exporting from PyTorch"):
-        from ..importers.torch.export import as_call, export
-
-        exported = export(module, *as_call(example_inputs, example_kwargs), dynamic_shapes)
+    with progress.display():
+        exported = exported_from(module, example_inputs, example_kwargs, dynamic_shapes)
         return CompiledModule(compile(exported.model, **options), exported)
+
+
+def is_module(given: object) -> bool:
+    return isinstance(given, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def exported_from(module: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Exported:
+    progress.stage("Exporting from PyTorch")
+    import_torch()
+    from ..importers.torch.export import as_call, export
+
+    return export(module, *as_call(inputs, kwargs), dynamic_shapes)
 
 
 class CompiledModule:

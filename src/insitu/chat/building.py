@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import progress
-from ..api.compiling import save
+from ..api import save
 from ..backend.standalone import write_all
 from ..errors import InputError, InsituError
 from .decoder import MOST_TOKENS
@@ -34,7 +34,8 @@ def build(
         raise InputError(f"cannot make the folder '{folder}': {error.strerror}") from None
     main, code = (str(folder.absolute() / name) for name in ("main.c", "model.o"))
     with progress.display():
-        save(model.decoder.exported(), code, str(folder / "model.weights"), heap=False, **options)
+        weights = folder / "model.weights"
+        save(model.decoder.exported(), code, weights=weights, heap=False, **options)
         progress.stage("Building the C program")
         source = resources.files(__package__).joinpath("main.c").read_bytes()
         write_all({main: source, str(folder / "tokens.h"): _tokens_header(model, prompt, most)})

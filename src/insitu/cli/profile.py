@@ -32,7 +32,7 @@ def profile(
 
     Arguments that --input leaves out are random. Several entries run in order, on one state.
     """
-    from ..api import compile
+    from ..api.compiling import compile_for_profiles
     from ..backend import standalone
     from ..importers.model import read_model
     from . import arrays
@@ -43,7 +43,7 @@ def profile(
         raise click.UsageError("--html draws one entry; name only that one")
     if html is not None:
         standalone.spare_sources(html, "html", [file, options["schedule"], *inputs])
-    program = compile(read_model(file), specialize=False, **options)
+    program = compile_for_profiles(read_model(file), specialize=False, **options)
     entries, found = list(program.entries.values()), []
     every = arrays.inputs_of(program, inputs, random=True)
     # What the program prints in its many calls would bury the profile.
