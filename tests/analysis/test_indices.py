@@ -23,7 +23,7 @@ from insitu.analysis.indices import (
     symbol,
     upper_bound,
 )
-from insitu.analysis.indices.sizes import evaluate, spell
+from insitu.analysis.indices.sizes import enclose, evaluate, spell
 from insitu.ir.symbols import lookup
 from insitu.syntax import parse_module
 
@@ -57,6 +57,7 @@ def test_forms_bounds_inequalities_and_divisors_hold_at_every_point():
             for x in (i - 3, i + n)
         ]
         pool = list(zip((N, M, I, X), zip(*points)))
+        ends = [(min(column), max(column)) for column in zip(*points)]
         pool += [(Linear(c), [c] * len(points)) for c in (-3, 2, 4)]
         for symbolic, concrete in rng.choices(RULES, k=6):
             (a, xs), (b, ys) = rng.choices(pool, k=2)
@@ -65,6 +66,8 @@ def test_forms_bounds_inequalities_and_divisors_hold_at_every_point():
             least, most, divisor = ranges.least(form), ranges.most(form), ranges.divisor(form)
             assert least is None or least <= min(values)
             assert most is None or most >= max(values)
+            lowest, highest = enclose(form, lambda at, _, ends=ends: ends[at])
+            assert lowest <= min(values) and highest >= max(values)
             assert all(v % divisor == 0 if divisor else v == 0 for v in values)
             assert not ranges.divides(step, form) or all(v % step == 0 for v in values)
             low, high = ranges.bounds(form, lambda name: name.axis == 0)

@@ -204,3 +204,19 @@ def test_open_rows_are_centred_in_place():
     }"""
     program = insitu.compile(text, donate=0, optimize="memory", target="rv32imc", check=True)
     assert program.arena_bytes == 0
+
+
+@pytest.mark.parametrize("count", [3, 7])
+def test_sizes_that_broadcast_are_bounded_by_the_largest(count):
+    type = "tensor<?x?xf32>"
+    add = f"chlo.broadcast_add %s{{}}, %a{{}} : ({type}, {type}) -> {type}"
+    parameters = "".join(f", %a{i}: {type}" for i in range(1, count))
+    lines = "\n".join(f"%s{i} = {add.format(i - 1, i)}" for i in range(1, count))
+    text = f"""func.func @main(%s0: {type}{parameters}) -> {type} {{ {lines}
+      return %s{count - 1} : {type} }}"""
+    sizes = {f"arg{i}_dim{axis}": (0, 40) for i in range(count) for axis in range(2)}
+    program = insitu.compile(text, sizes=sizes, threads=1)
+    assert program.arena_bytes <= min(count - 2, 2) * 40 * 40 * 4
+    for shapes in [[(40, 1), (1, 40)], [(1, 1), (0, 3)], [(5, 7), (5, 7)]]:
+        arguments = [np.full(shapes[i % 2], i + 1, np.float32) for i in range(count)]
+        assert_same(program(*arguments), [sum(arguments)])

@@ -192,8 +192,14 @@ class FunctionFacts(Prover):
             self._causes[slot] = interval.cause
 
     def _select(self, slot: Slot, condition: Linear, yes: Linear, no: Linear) -> None:
-        is_exact = all(map(_is_fixed, (condition, yes, no)))
-        self._choose(slot, [no + condition * (yes - no)] if is_exact else [yes, no])
+        if not all(map(_is_fixed, (condition, yes, no))):
+            cases = [yes, no]
+        elif yes.terms != no.terms and yes.is_natural and no.is_natural:
+            # A sum would be bounded by both sizes together, and be multiplied out.
+            cases = [maximum(condition * yes, (_ONE - condition) * no)]
+        else:
+            cases = [no + condition * (yes - no)]
+        self._choose(slot, cases)
 
     # Assertions.
 

@@ -16,10 +16,12 @@ from .linear import Dim, Linear, compounds_in, factors_of, folded, lifted, maxim
 from .linear import Size as Size
 
 Kind = Literal["add", "mul", "div", "min", "max"]  # `div` rounds down.
+Ends = tuple[int, int]  # The least and the most.
 T = TypeVar("T")
 
 _KINDS: dict[str, Kind] = {"*": "mul", "floordiv": "div", "min": "min", "max": "max"}
 _OPERATORS: dict[str, Any] = {"add": operator.add, "mul": operator.mul, "div": operator.floordiv}
+_ON_NUMBERS = {**_OPERATORS, "min": min, "max": max}
 
 # No tensor or memref has a size above 2 ** SIZE_BITS, and sums of a few such sizes fit in an index.
 SIZE_BITS = min(limits.ADDRESSABLE_BYTES.bit_length(), bit_width(INDEX) - 2)
@@ -91,14 +93,27 @@ def compute(
 
 def evaluate(sizes: Iterable[Size], dim: Callable[[int, int], int]) -> list[int]:
     """Raises OverflowError where generated code, which computes in indices, would go wrong."""
-    words, rules = signed_range(INDEX), {**_OPERATORS, "min": min, "max": max}
+    words = signed_range(INDEX)
 
     def checked(number: int) -> int:
         if not words.start <= number < words.stop:
             raise OverflowError
         return number
 
-    return compute(sizes, dim, checked, lambda kind, a, b: checked(rules[kind](a, b)))
+    return compute(sizes, dim, checked, lambda kind, a, b: checked(_ON_NUMBERS[kind](a, b)))
+
+
+def enclose(
+    size: Size, dim: Callable[[int, int], Ends], known: dict[Hashable, Ends] | None = None
+) -> Ends:
+    """By interval arithmetic, which always has an answer, if not the closest."""
+
+    def apply(kind: Kind, left: Ends, right: Ends) -> Ends:
+        right = (max(right[0], 1), max(right[1], 1)) if kind == "div" else right
+        corners = [_ON_NUMBERS[kind](a, b) for a in left for b in right]
+        return min(corners), max(corners)
+
+    return compute([size], dim, lambda number: (number, number), apply, known)[0]
 
 
 def substitute(size: Size, dim: Callable[[int, int], Linear]) -> Size:

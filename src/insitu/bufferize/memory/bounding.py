@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 
 from ...analysis import calls
 from ...analysis.indices import (
@@ -19,6 +19,7 @@ from ...analysis.indices import (
 from ...analysis.indices.arguments import CHECKED, Bounds, axis_names, size_bounds
 from ...analysis.indices.flow import slots_of
 from ...analysis.indices.linear import VALUE, lifted
+from ...analysis.indices.sizes import Ends, enclose
 from ...dialects import func
 from ...ir import INDEX, UNINITIALIZED, MemRefType, Operation
 
@@ -73,21 +74,32 @@ def _at_their_bounds(
     bounded = {e: {dim: ends for dim, ends in own.items() if ends} for e, own in stated.items()}
     if bounded != stated or not any(stated.values()):
         return found
-    ranges, shared = {entry: Ranges() for entry in entries}, Ranges()
-    for dim in {dim for own in bounded.values() for dim in own}:
-        ends = {entry: own.get(dim, (0, 0)) for entry, own in bounded.items()}
-        for entry, (low, high) in ends.items():
-            ranges[entry].declare(dim, low, high)
-        shared.declare(dim, min(low for low, _ in ends.values()), max(h for _, h in ends.values()))
+    dims = {dim for own in bounded.values() for dim in own}
+    ends = {e: {dim: own.get(dim, (0, 0)) for dim in dims} for e, own in bounded.items()}
+    columns = {dim: [end for own in ends.values() for end in own[dim]] for dim in dims}
+    shared = _greatest_within({dim: (min(each), max(each)) for dim, each in columns.items()})
+    greatest = {entry: _greatest_within(own) for entry, own in ends.items()}
 
     def widest(op: Operation, interval: Interval) -> Interval:
-        known = next((ranges[outer] for outer in op.ancestors() if outer in ranges), shared)
-        most = known.most(interval.high) if interval.high else None
-        return (
-            interval if most is None else Interval(Linear(), Linear(max(most, 0)), interval.cause)
-        )
+        if interval.high is None:
+            return interval
+        most = next((greatest[outer] for outer in op.ancestors() if outer in greatest), shared)
+        return Interval(Linear(), Linear(max(most(interval.high), 0)), interval.cause)
 
     return {op: [widest(op, interval) for interval in shape] for op, shape in found.items()}
+
+
+def _greatest_within(bounds: Mapping[Dim, Ends]) -> Callable[[Linear], int]:
+    """The search sees terms that cancel, but gives up on a long form."""
+    ranges, known = Ranges(), dict[Hashable, Ends]()
+    for dim, ends in bounds.items():
+        ranges.declare(dim, *ends)
+
+    def greatest(size: Linear) -> int:
+        _, most = enclose(size, lambda *dim: bounds[Dim(*dim)], known)
+        return most if (closer := ranges.most(size)) is None else min(most, closer)
+
+    return greatest
 
 
 def open_sizes(entry: Operation, outputs: int) -> dict[Dim, Bounds | None]:
