@@ -220,3 +220,26 @@ def test_sizes_that_broadcast_are_bounded_by_the_largest(count):
     for shapes in [[(40, 1), (1, 40)], [(1, 1), (0, 3)], [(5, 7), (5, 7)]]:
         arguments = [np.full(shapes[i % 2], i + 1, np.float32) for i in range(count)]
         assert_same(program(*arguments), [sum(arguments)])
+
+
+@pytest.mark.parametrize(
+    ("listed", "shape"), [("%n", "?"), ("%n, %c2", "?x2"), ("%c2, %n", "2x?"), ("%n, %n", "?x?")]
+)
+def test_a_reshape_to_a_chosen_size_keeps_its_result_off_the_heap(listed, shape):
+    text = f"""func.func @main(%x: tensor<?x4xf32>, %y: tensor<?xf32>) -> tensor<{shape}xf32> {{
+      %c0 = arith.constant 0 : index  %c2 = arith.constant 2 : index
+      %a = tensor.dim %x, %c0 : tensor<?x4xf32>  %b = tensor.dim %y, %c0 : tensor<?xf32>
+      %is_two = arith.cmpi eq, %b, %c2 : index
+      %n = arith.select %is_two, %a, %b : index
+      %s = tensor.from_elements {listed} : tensor<{listed.count("%")}xindex>
+      %e = math.absf %x : tensor<?x4xf32>
+      %r = tensor.reshape %e(%s)
+        : (tensor<?x4xf32>, tensor<{listed.count("%")}xindex>) -> tensor<{shape}xf32>
+      return %r : tensor<{shape}xf32> }}"""
+    program, x = insitu.compile(text, heap=False), np.arange(16, dtype="f").reshape(4, 4)
+    fits = {"?": 16, "?x?": 4}.get(shape, 8)
+    (result,) = program(-x, np.zeros(fits, "f"))
+    assert_same([result], [x.reshape([int(n.replace("?", str(fits))) for n in shape.split("x")])])
+    for wrong in (fits - 1, fits + 1):
+        with pytest.raises(insitu.ExecutionError):
+            program(x, np.zeros(wrong, "f"))

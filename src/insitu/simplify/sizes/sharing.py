@@ -125,7 +125,9 @@ class _Sharer:
         if not getattr(value.type, "shape", None) or not type.rank:
             return None
         old, new = reader.shape(value), reader.shape(op.result)
-        if not all(map(is_fixed, (*old, *new))):
+        listed = op.operands[1].defined_by("tensor.from_elements")
+        is_listed = listed is not None and listed.result.type.element is INDEX
+        if not (is_listed or all(map(is_fixed, (*old, *new)))):
             return None
         if (product(old) - product(new)).as_constant or any(
             self._reader.at_least(-1, n) for n in new
@@ -135,7 +137,11 @@ class _Sharer:
         if len(joined) < len(old):
             value = tensor.collapse(builder, value, joined)
         if len(split) < len(new):
-            value = tensor.expand(builder, value, split, list(map(self._index, new)))
+            sizes = [
+                listed.operands[axis] if listed and not is_fixed(size) else self._index(size)
+                for axis, size in enumerate(new)
+            ]
+            value = tensor.expand(builder, value, split, sizes)
         value = tensor.cast(builder, value, type)
         reader.assign_shape(value, new)
         return value
