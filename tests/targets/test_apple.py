@@ -103,7 +103,8 @@ def test_a_dylib_runs(target, apart, tmp_path, lld):
     symbols = tool("llvm-nm-22", "-g", "-m", dylib)
     assert "_twice (dynamically looked up)" in symbols
     assert "_pthread_create (from libSystem)" in symbols and "_dlopen (from libSystem)" in symbols
-    exported = ["_net", *["_net_check_weights"] * apart, "_net_reset"]
+    (linked,) = re.findall(r'__asm__\("(\w+)"', dylib.with_suffix(".h").read_text())
+    exported = ["_net", *["_net_check_weights"] * apart, linked, "_net_reset"]
     assert re.findall(r"__text\) external (\w+)", symbols) == exported
 
     command = qemu.command(Generated(targets.named(target), 0), 512)

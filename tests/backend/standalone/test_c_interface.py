@@ -189,7 +189,8 @@ def test_several_llvm_modules_make_one_object(monkeypatch):
     )
     insitu.compile(callee + caller).save("model.o")
     run_c("float r; assert(model(42, &r, NULL) == 0 && r == 42);", "model")
-    assert subprocess.check_output([require("nm"), "-gj", "model.o"]).split() == [b"model"]
+    symbols = subprocess.check_output([require("nm"), "-gj", "model.o"], text=True)
+    assert re.fullmatch(r"model\nmodel_for_header_\w+\n", symbols)
 
 
 def test_the_output_does_not_depend_on_the_run():

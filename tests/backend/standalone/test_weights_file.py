@@ -73,7 +73,47 @@ def test_the_entry_takes_its_own_file_and_no_other(tmp_path, threads):
         assert check(copy.ctypes.data, len(copy))
         copy[at] = own[at]
     copy[64:128], copy[128:192] = own[128:192], own[64:128]
-    assert f" * {check(copy.ctypes.data, len(copy))} " in header.partition("are damaged")[0][-60:]
+    assert f" * {check(copy.ctypes.data, len(copy))}  the weights are damaged" in header
+
+
+def test_a_caller_that_does_not_check_gets_no_wrong_values(tmp_path):
+    require("cc")
+    path = tmp_path / "net.so"
+    insitu.compile(text_of(A), threads=1).save(path, weights=tmp_path / "net.bin")
+    whole, flipped, cut = (np.memmap(tmp_path / "net.bin", mode="c") for _ in range(3))
+    flipped[-1] ^= 1
+    cut[len(cut) // 2 :] = 0
+    for weights in (flipped, whole, cut, cut, whole, flipped, whole):
+        status, result = call(path, weights)
+        assert (status == 0) == (weights is whole)
+        assert np.array_equal(result, (X + X @ A) * (weights is whole))
+    whole[-1] ^= 1
+    assert call(path, whole)[0] == 0  # The file is not read at each call.
+    given = ctypes.c_void_p(whole.ctypes.data), ctypes.c_size_t(len(whole))
+    assert ctypes.CDLL(str(path)).net_check_weights(*given) != 0 and call(path, whole)[0] != 0
+    assert "Threads may call it at once" in (tmp_path / "net.h").read_text()
+
+
+def test_a_header_links_only_with_an_object_that_takes_its_buffers(tmp_path):
+    def links(header, object):
+        command = [require("cc"), "-O2", "-Wall", "-Werror", "-Wl,--gc-sections", "-I", header]
+        done = subprocess.run([*command, "main.c", object], cwd=tmp_path, capture_output=True)
+        assert done.returncode == 0 or b"net_for_header_" in done.stderr, done.stderr
+        return done.returncode == 0
+
+    text = """func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+      %w = arith.constant dense<2.0> : tensor<8xf32>
+      %y = arith.mulf %x, %w : tensor<8xf32>
+      return %y : tensor<8xf32>
+    }"""
+    (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return net(0, 0, 0); }')
+    texts = {"own": text, "retrained": text.replace("2.0", "3.0"), "wider": text.replace("8", "9")}
+    for name, each in texts.items():
+        (tmp_path / name).mkdir()
+        insitu.compile(each, threads=1).save(tmp_path / name / "net.o")
+    insitu.compile(text, threads=1).save(tmp_path / "net.s")
+    objects = [*(f"{name}/net.o" for name in texts), "net.s"]
+    assert [links("own", each) for each in objects] == [True, True, False, True]
 
 
 def test_a_file_of_an_odd_number_of_bytes(tmp_path):

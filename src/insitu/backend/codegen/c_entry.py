@@ -21,13 +21,17 @@ from .output import HOST_CALL, RELEASE_ALL, STATUS, Failure, Generated, frame_he
 from .pool import PARALLEL, pool_text
 from .state import write_initial_values
 from .values import Buffer, Reg, Term, layout_of
-from .weights_file import WeightsFile, check_contents, check_weights
+from .weights_file import WeightsFile, check_contents, check_for_call
 
 _MOST_PAIRS_IN_LINE = 1  # Of buffers that may not overlap. More are checked in a loop.
 
 
 def with_c_entries(
-    generated: Generated, name: str, interfaces: Sequence[Interface], weights: WeightsFile | None
+    generated: Generated,
+    name: str,
+    interfaces: Sequence[Interface],
+    weights: WeightsFile | None,
+    aliases: dict[str, str],
 ) -> Generated:
     """A copy that exports the functions of the header, and nothing else."""
     output = dataclasses.replace(
@@ -37,6 +41,7 @@ def with_c_entries(
         data=dict(generated.data),
         failures=list(generated.failures),
         exports=set(),
+        aliases=aliases,
     )
     _answer_host_calls(output)
     if PARALLEL in output.entities:
@@ -181,7 +186,7 @@ class _Main(_Exported):
     def write(self, entry_point: str, weights: WeightsFile | None) -> None:
         if weights:
             self.before_frame.append(file := self.take("ptr"))
-            check_weights(self, file, weights)
+            check_for_call(self, file, weights)
             self.spans.append(_Span(file, weights.size, READ))
         interface, state_bytes = self.interface, self.output.state.size
         if state_bytes:

@@ -126,6 +126,13 @@ def _put_apart(apart: dict[str, tuple[int, Data]], symbol: str, data: Data) -> N
     apart[symbol] = end + -end % data.alignment, data
 
 
+def global_address(fn: Function, symbol: str, data: Data) -> Reg:
+    """Of data that the loader provides."""
+    fn.output.data[symbol] = data
+    fn.require(symbol, f"@{symbol} = external {declared(data)}, align {data.alignment}")
+    return Reg("ptr", 0, f"@{symbol}")
+
+
 @rule("memref.get_global")
 def _get_global(fn: Function, op: Operation) -> Held:
     name, type, output = op.props["name"], op.result.type, fn.output
@@ -143,8 +150,7 @@ def _get_global(fn: Function, op: Operation) -> Held:
         elif data.is_constant and size and output.apart is not None:
             _put_apart(output.apart, symbol, data)
         else:
-            output.data[symbol] = data
-            fn.require(symbol, f"@{symbol} = external {declared(data)}, align {alignment}")
+            global_address(fn, symbol, data)
     if output.apart and symbol in output.apart:
         weights = fn.load_word(RUN, WEIGHTS_WORD, "ptr")
         return fn.dense(fn.advance(weights, output.apart[symbol][0], 1), type.static_shape)

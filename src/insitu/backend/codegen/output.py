@@ -24,6 +24,7 @@ HEAP_WORD = 2  # The first live heap block.
 HEADER_WORDS = 3
 WEIGHTS_WORD = -1  # The address of the file of weights, in code that keeps them apart.
 WEIGHTS_HEADER_BYTES = 64
+CHECKED_WEIGHTS = "insitu.checked_weights"  # A global: the address of the last file that was whole.
 
 STREAMING_INTERFACE = '"aarch64_pstate_sm_enabled"'  # An attribute that callers have to see.
 SME_SUPPORT = "sme support"  # The entity with the routines that LLVM calls to change modes.
@@ -124,6 +125,7 @@ class Generated:
     allowed_externs: Collection[str] = ()  # The C functions that the user has named.
     externs: dict[str, Location | None] = field(default_factory=dict)  # Those that are called.
     exports: set[str] = field(default_factory=set)
+    aliases: dict[str, str] = field(default_factory=dict)  # A second name for some of the exports.
     # The routines that the pool runs, each with the threads that its trips and its arena allow.
     tasks: dict[str, int] = field(default_factory=dict)
     # The intrinsic and the factors' element of each, since some QEMUs get some of them wrong.
@@ -135,7 +137,8 @@ class Generated:
 
     @property
     def writes_globals(self) -> bool:
-        return not all(data.is_constant for data in self.data.values())
+        """Those of the program, for which calls have to take turns."""
+        return not all(data.is_constant or s == CHECKED_WEIGHTS for s, data in self.data.items())
 
     def text(self, routines: Iterable[Routine] | None = None) -> str:
         """An LLVM module of all routines, or of some, which then links with those of the others."""
@@ -157,4 +160,6 @@ class Generated:
             linkage = "internal " if whole and routine.symbol not in self.exports else ""
             head = f"{linkage}{routine.header} {routine.attributes} {COMMON_ATTRIBUTES}"
             parts[f"define {head} {{\n{routine.body}\n}}"] = None
+            if alias := self.aliases.get(routine.symbol):
+                parts[f"@{alias} = alias void (), ptr @{routine.symbol}"] = None
         return parts

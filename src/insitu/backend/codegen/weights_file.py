@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import blobs
-from .emitter import TRUE
+from .constants import global_address
+from .emitter import NULL, TRUE
 from .function import Function
-from .output import WEIGHTS_HEADER_BYTES, Generated
+from .output import CHECKED_WEIGHTS, WEIGHTS_HEADER_BYTES, Data, Generated
 from .values import Reg
 
 _MAGIC = b"insitu\0w"
@@ -51,8 +52,31 @@ def _sums(pieces: list[blobs.Bytes]) -> tuple[int, int]:
     return first % (1 << 64), second % (1 << 64)
 
 
-def check_weights(fn: Function, weights: Reg, file: WeightsFile) -> None:
-    """Fail unless `weights` is the address of that file."""
+def check_for_call(fn: Function, weights: Reg, file: WeightsFile) -> None:
+    """Fail unless `weights` is the address of that file. Only a new address has all of it read."""
+    _check_start(fn, weights, file)
+    last = fn.emit("ptr", 0, f"load volatile ptr, {_last_checked(fn)}")
+    with fn.only_if(fn.compare("ne", weights, last)):
+        _check_sums(fn, weights, file)
+
+
+def check_contents(fn: Function, weights: Reg, size: Reg, file: WeightsFile) -> None:
+    """Fail unless those `size` bytes are the whole file, undamaged."""
+    place = _last_checked(fn)
+    with fn.only_if(fn.compare("eq", weights, fn.emit("ptr", 0, f"load volatile ptr, {place}"))):
+        fn.do(f"store volatile {NULL}, {place}")  # Another file may lie there by now.
+    fn.check(fn.compare("eq", size, file.size), "the weights are not as long as this model's")
+    _check_start(fn, weights, file)
+    _check_sums(fn, weights, file)
+
+
+def _last_checked(fn: Function) -> Reg:
+    """Threads may race for it: a word is stored whole, and the loser only checks its file again.
+    Accesses are volatile, since atomic ones are library calls on the smallest cores."""
+    return global_address(fn, CHECKED_WEIGHTS, Data(b"\0", fn.word_bytes, fn.word_bytes, False))
+
+
+def _check_start(fn: Function, weights: Reg, file: WeightsFile) -> None:
     address = fn.cast("ptrtoint", weights, fn.index_type)
     is_aligned = fn.compare("eq", fn.binary("and", address, file.alignment - 1), 0)
     is_usable = fn.both(is_aligned, fn.compare("ne", address, 0))
@@ -64,10 +88,7 @@ def check_weights(fn: Function, weights: Reg, file: WeightsFile) -> None:
     fn.check(is_ours, "the weights are those of another model")
 
 
-def check_contents(fn: Function, weights: Reg, size: Reg, file: WeightsFile) -> None:
-    """Fail unless those `size` bytes are the whole file, undamaged."""
-    fn.check(fn.compare("eq", size, file.size), "the weights are not as long as this model's")
-    check_weights(fn, weights, file)
+def _check_sums(fn: Function, weights: Reg, file: WeightsFile) -> None:
     places = [fn.stack_slot(8) for _ in file.sums]
     for place in places:
         fn.do(f"store i64 0, {place}")
@@ -82,3 +103,4 @@ def check_contents(fn: Function, weights: Reg, size: Reg, file: WeightsFile) -> 
         found = fn.emit("i64", 0, f"load i64, {place}")
         is_whole = fn.both(is_whole, fn.compare("eq", found, wanted))
     fn.check(is_whole, "the weights are damaged")
+    fn.do(f"store volatile {weights}, {_last_checked(fn)}")

@@ -17,7 +17,7 @@ from ..codegen.weights_file import weights_file
 from ..lowered import Lowered
 from ..objects import embedding
 from .footprint import Footprint, footprint_of
-from .header import header
+from .header import header, linked_names
 from .linking import shared_library
 from .names import entry_symbols
 
@@ -67,7 +67,8 @@ def build(
     embedding.refuse_long_repeats(generated)
     apart = None if weights is None else weights_file(generated)
     files: dict[str, Content] = {weights: apart.pieces} if weights and apart else {}
-    generated = with_c_entries(generated, name, interfaces, apart)
+    aliases = linked_names(name, interfaces, generated, apart)
+    generated = with_c_entries(generated, name, interfaces, apart, aliases)
     if clashes := generated.exports & generated.externs.keys():
         raise InputError(f"the program calls '{min(clashes)}', so it cannot have that name itself")
     if emit == "llvm":

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...analysis.indices import Dim
 from ...analysis.indices.sizes import spell
 from ...errors import spell_place
-from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, byte_size
+from ...ir import F32, F64, ComplexType, FloatType, IntegerType, Type, blobs, byte_size
 from ..codegen.c_interface import Interface, stack_bytes
 from ..codegen.output import Failure, Generated
 from ..codegen.weights_file import WeightsFile
@@ -23,6 +23,7 @@ from .footprint import Footprint
 from .names import MATH_FUNCTIONS, parameter_names
 
 _WIDTH = 92
+_MARK_BYTES = 6
 # What could end a comment, start one, join lines or form a trigraph, and all but printable ASCII.
 _UNSAFE = re.compile(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|\\|[^ -~]")
 _RULES = {
@@ -54,30 +55,49 @@ def header(
     weights: WeightsFile | None,
     footprint: Footprint | None,
 ) -> str:
-    location, index = interfaces[0].location, f"int{generated.target.pointer_bits}_t"
-    first = [_weights(name, weights)] if weights else []
-    first += [_state(name, generated.alignment)] if generated.state.size else []
-    fixed = [each.arena_bytes for each in interfaces if isinstance(each.arena_bytes, int)]
+    location = interfaces[0].location
     text: str = _template().render(
-        name=name,
+        **_contract(name, interfaces, generated, weights),
         source=location and os.path.basename(location.source.name),
         target=generated.target,
         needs=needs,
         externs=sorted(generated.externs),
         libraries=libraries(needs),
         writes_globals=generated.writes_globals,
-        state_bytes=generated.state.size,
-        weights=weights,
         stack_bytes=footprint.stack if footprint else stack_bytes(generated),
-        alignment=generated.alignment,
-        fixed_arena_bytes=max(fixed, default=None),
-        index=index,
-        entries=[
-            _declarations(name, each, index, first, generated.alignment) for each in interfaces
-        ],
+        aliases=generated.aliases,
         statuses=list(_statuses(generated.failures)),
     )
     return text
+
+
+def linked_names(
+    name: str, interfaces: Sequence[Interface], generated: Generated, weights: WeightsFile | None
+) -> dict[str, str]:
+    """The symbol by which the header calls each entry, so that it links with no object that takes
+    other buffers than it says."""
+    contract = ascii(_contract(name, interfaces, generated, weights)).encode()
+    mark = blobs.digest([contract])[:_MARK_BYTES].hex()
+    return {each.name: f"{each.name}_for_header_{mark}" for each in interfaces}
+
+
+def _contract(
+    name: str, interfaces: Sequence[Interface], generated: Generated, weights: WeightsFile | None
+) -> dict[str, object]:
+    """All that the header says of the entries' buffers."""
+    index, alignment = f"int{generated.target.pointer_bits}_t", generated.alignment
+    first = [_weights(name, weights)] if weights else []
+    first += [_state(name, alignment)] if generated.state.size else []
+    fixed = [each.arena_bytes for each in interfaces if isinstance(each.arena_bytes, int)]
+    return {
+        "name": name,
+        "state_bytes": generated.state.size,
+        "weights": weights and {"size": weights.size, "alignment": weights.alignment},
+        "alignment": alignment,
+        "fixed_arena_bytes": max(fixed, default=None),
+        "index": index,
+        "entries": [_declarations(name, each, index, first, alignment) for each in interfaces],
+    }
 
 
 def _declarations(
