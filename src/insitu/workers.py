@@ -21,6 +21,8 @@ _START = (
     "import runpy, sys; sys.path[:] = sys.argv[3:]; runpy.run_path(sys.argv[1], {}, '__main__')"
 )
 _LONGEST_REASON = 200
+_MOST_CALLS = 4096  # Then another takes its place, which frees what a library has leaked.
+_PROTOCOL = 5  # It writes buffers without a copy.
 
 
 class Aborted(Exception):
@@ -31,20 +33,22 @@ class Worker:
     """Starts at the first call, and serves until it is aborted or this process ends."""
 
     def __init__(self, script: str) -> None:
-        """It calls the functions of that file, which imports nothing of insitu."""
+        """It runs that file as a script, and calls its functions."""
         self._script = script
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._calls = 0
 
     def call(self, function: str, arguments: tuple[Any, ...]) -> Any:
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
+            self._calls += 1
+            if not self._process or self._process.poll() is not None or self._calls > _MOST_CALLS:
                 self.stop()
-                self._process = self._start()
+                self._process, self._calls = self._start(), 1
             requests, answers = self._process.stdin, self._process.stdout
             assert requests and answers
             try:
-                pickle.dump((function, arguments), requests)
+                pickle.dump((function, arguments), requests, _PROTOCOL)
                 requests.flush()
                 return pickle.load(answers)
             except (BrokenPipeError, EOFError, pickle.UnpicklingError):
@@ -115,8 +119,10 @@ def _serve(script: str) -> None:
             answer = functions[name](*arguments)
         except RuntimeError as error:
             answer = error
-        pickle.dump(answer, answers)
+        del arguments
+        pickle.dump(answer, answers, _PROTOCOL)
         answers.flush()
+        del answer  # It may hold a model's weights, for as long as no other call comes.
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from support.emulated import require_emulator
 from support.survival import in_a_child
 
 import insitu
+from insitu import workers
+from insitu.backend.objects import isolation, llvm_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
@@ -108,3 +110,19 @@ def test_the_child_of_a_fork_has_an_emulator_of_its_own():
             os._exit(1)
     assert count(counter, None, 20) == 21 and os.waitpid(child, 0)[1] == 0
     assert keeper(7) == [5] and count(counter, counter.new_state()) == 1
+
+
+def test_what_llvmlite_leaks_is_bounded(monkeypatch):
+    """In time it runs in workers only, and each of those serves for a while."""
+    monkeypatch.setattr(isolation, "_MOST_CALLS_HERE", 0)
+    monkeypatch.setattr(workers, "_MOST_CALLS", 2)
+    monkeypatch.setattr(workers, "_workers", own := {})
+    monkeypatch.setattr(llvm_calls, "_run_passes", None)
+    processes = []
+    for n in range(3):
+        text = f"func.func @main() -> i32 {{ %n = arith.constant {n} : i32  return %n : i32 }}"
+        assert insitu.compile(text, cache=False)()[0] == n
+        (worker,) = own.values()
+        processes.append(worker._process)
+    assert processes[0] is processes[1] and processes[0].poll() is not None
+    worker.stop()

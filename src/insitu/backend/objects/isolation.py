@@ -8,6 +8,7 @@ Processes are also the only way to use several cores, as llvmlite lets one threa
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,16 @@ from ...workers import Aborted, Worker, call_in_worker
 from . import llvm_calls
 
 _MOST_WORKERS = 16  # Each holds a copy of LLVM's data.
+# llvmlite never frees 1,472 bytes of a pass builder, and each module needs a new builder.
+# These many add up to about what a worker takes, whose leaks end with it.
+_MOST_CALLS_HERE = 1 << 16
+
+_calls = itertools.count()
+
+
+def has_leaked_enough() -> bool:
+    """Whether a call that is about to be made should go to a worker, for the memory's sake."""
+    return next(_calls) >= _MOST_CALLS_HERE
 
 
 def call_apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from ...targets import Target
 from ...workers import Aborted
 from ..codegen.output import Generated, Routine, as_module
 from . import llvm_calls
-from .isolation import call_apart, call_on_cores
+from .isolation import call_apart, call_on_cores, has_leaked_enough
 
 # All in lines of LLVM IR. Optimizing a line costs as much as running it some thousands of times
 # unoptimized, so past the allowance only routines that repay it are optimized.
@@ -126,7 +126,7 @@ def _families(routines: Mapping[str, Routine]) -> list[list[Routine]]:
 def _call(generated: Generated, function: Callable[..., Any], *arguments: Any) -> Any:
     target, machine = generated.target, _described(generated.target)
     try:
-        if target.architecture.llvm_may_abort:
+        if target.architecture.llvm_may_abort or has_leaked_enough():
             with contextlib.suppress(OSError):  # Not every Python can start another.
                 return call_apart(function, machine, *arguments)
         return function(machine, *arguments)
