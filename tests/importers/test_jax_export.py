@@ -1,11 +1,13 @@
 """Programs that `jax.export` leaves symbolic, against JAX."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
 import pytest
 
 import insitu
+from insitu.importers.model import read_model
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -131,3 +133,37 @@ def test_matrices_of_an_open_size():
     x = np.random.default_rng(0).random((2, 5, 5), np.float32)
     a = x @ x.swapaxes(1, 2) + np.eye(5, dtype=np.float32)
     np.testing.assert_allclose(program(a)[0], both(a), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_weights_of_a_file_never_become_text(dtype, tmp_path):
+    weights = np.random.default_rng(0).normal(size=(256, 256)).astype(jnp.dtype(dtype))
+    export = jax.export.export(jax.jit(lambda i: jnp.asarray(weights)[i]))(np.int32(0))
+    (path := tmp_path / "rows.jax").write_bytes(export.serialize())
+    model = read_model(path)
+    assert len(model.texts[0].text) < weights.nbytes / 4
+    assert np.array_equal(insitu.compile(model)(np.int32(77))[0], weights[77])
+
+
+def test_an_export_has_to_state_the_types_of_its_module():
+    """JAX would convert arguments and results to the stated ones."""
+    x = np.float32([1.5, 2.5])
+    export = jax.export.export(jax.jit(lambda a, unused, b: a - b))(x, x, x)
+    whole = jax.core.ShapedArray((2,), np.int32)
+    for side, avals in (("in_avals", (whole,) * 3), ("out_avals", (whole,)), ("out_avals", ())):
+        with pytest.raises(insitu.InputError, match="are not those of its module"):
+            insitu.compile(dataclasses.replace(export, **{side: avals}))
+    shuffled = dataclasses.replace(export, module_kept_var_idx=(2, 0))
+    assert np.array_equal(insitu.compile(shuffled)(x, x, 2 * x)[0], shuffled.call(x, x, 2 * x))
+
+
+def test_an_export_with_keys_and_gradients_of_integers():
+    def function(key, unused_key, n, narrow):
+        return jax.random.split(key), jax.grad(lambda n: n * 2.0, allow_int=True)(n)
+
+    key = jax.random.key(3)
+    others = np.int32(1), np.zeros(2, jnp.float8_e4m3fn)
+    program = insitu.compile(jax.export.export(jax.jit(function))(key, key, *others))
+    words = np.asarray(jax.random.key_data(key))
+    found, _ = program(words, words, *others)
+    assert np.array_equal(found, jax.random.key_data(jax.random.split(key)))

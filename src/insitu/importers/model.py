@@ -31,7 +31,7 @@ from .. import progress
 from ..errors import Source
 from ..ir import Operation, blobs
 from ..syntax import parse_module
-from ..syntax.files import read_bytes, read_with_weights
+from ..syntax.files import read_with_weights
 from ..syntax.printer import print_without_weights
 from . import import_extra
 
@@ -109,7 +109,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
             import_extra(package, "a serialized jax.export", "pip install 'insitu[jax]'")
         from .jax.exported import deserialized
 
-        return deserialized(*read_bytes(path))
+        return deserialized(path)
     if os.path.splitext(path)[1].lower() == ".pt2":
         from .torch.replay import read_program
 

@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from ... import limits
 from ...dialects import func
 from ...errors import InputError, Source, printable
 from ...ir import I32, I64, Block, Builder, DenseAttr, Operation, TensorType, Type, blobs
+from ...syntax import parse_type
+from ...syntax.files import read_bytes
 from ...workers import Aborted, call_in_worker
-from ..arrays.elements import element_of
 from ..model import MlirText, Model, Runtime
 from . import bytecode
-from .lowering import ir, jax, text_of
-from .weights import Weights, mlir
+from .lowering import jax, text_of_artifact
+from .weights import mlir
 
+_Reader = Callable[[bytes], tuple[str, dict[str, blobs.Bytes]]]
 _PLATFORM_INDICES = TensorType((), I32), TensorType((), I64)
 
 
 class ExportedModel(Model):
     """Its arguments are the leaves of the function's, used or not."""
 
-    def __init__(self, exported: Any, name: str, text: str | None = None) -> None:
-        """`text` is that of its module, if that has been read."""
+    def __init__(self, exported: Any, name: str, read: _Reader = text_of_artifact) -> None:
         if exported.nr_devices != 1:
             raise InputError(f"'{name}' was exported for {exported.nr_devices} devices, not one")
         if exported.ordered_effects:
             raise InputError(f"'{name}' has ordered effects, such as printing; export it without")
         self.name, self._exported = name, exported
-        module = ir.Module.parse(text or exported.mlir_module(), mlir.make_ir_context())
-        text, weights = text_of(module, Weights())
+        text, weights = read(exported.mlir_module_serialized)
         self._text = MlirText(Source(text, name), weights)
         self.texts = self._text.texts
 
     def contents(self) -> Iterator[blobs.Bytes]:
         exported = self._exported
-        yield ascii((exported.platforms, exported.in_avals, exported.module_kept_var_idx)).encode()
+        avals = exported.in_avals, exported.out_avals
+        yield ascii((exported.platforms, avals, exported.module_kept_var_idx)).encode()
         yield from self._text.contents()
 
     def module(self) -> Operation:
@@ -51,15 +53,16 @@ class ExportedModel(Model):
             if not main.body.args or main.body.args[0].type not in _PLATFORM_INDICES:
                 raise InputError(f"'{self.name}' is damaged: its module takes no platform")
             _choose_platform(main, platforms.index("cpu") if "cpu" in platforms else 0)
-        if len(set(kept)) != len(main.body.args) or max(kept, default=-1) >= self._count:
+        # JAX passes arguments in their own order, and converts those whose types differ.
+        avals, kept, signature = self._exported.in_avals, sorted(set(kept)), func.signature(main)
+        is_whole = max(kept, default=-1) < len(avals)
+        if not (is_whole and _agree([avals[i] for i in kept], signature.inputs)):
             raise InputError(f"'{self.name}' is damaged: its arguments are not those of its module")
-        if len(kept) < self._count:
-            _restore_arguments(main, list(map(_type_of, self._exported.in_avals)), kept)
+        if not _agree(self._exported.out_avals, signature.results):
+            raise InputError(f"'{self.name}' is damaged: its results are not those of its module")
+        if len(kept) < len(avals):
+            _restore_arguments(main, list(map(_type_of, avals)), kept)
         return module
-
-    @property
-    def _count(self) -> int:
-        return len(self._exported.in_avals)
 
     def runtime(self) -> Runtime | None:
         exported = self._exported
@@ -72,13 +75,14 @@ class ExportedModel(Model):
         return Runtime(f"JAX {jax.__version__}", run) if "cpu" in exported.platforms else None
 
 
-def deserialized(name: str, data: bytes) -> ExportedModel:
+def deserialized(path: str | os.PathLike[str]) -> ExportedModel:
     """JAX reads a flatbuffer and StableHLO's bytecode, and runs nothing of either."""
-    seconds = limits.BYTECODE_SECONDS * (1 + len(data) / (1 << 20))
-    memory = 2 * limits.REPEATED_BYTES + 2 * limits.UNPACKED_RATIO * len(data)
+    (name, data), apart = read_bytes(path), partial(call_in_worker, bytecode.__file__)
     try:
-        text = call_in_worker(bytecode.__file__, "module_text", data, seconds, memory)
-        return ExportedModel(jax.export.deserialize(bytearray(data)), name, text)
+        apart("try_flatbuffer", data)
+        exported = jax.export.deserialize(data)
+        del data  # The export has a copy.
+        return ExportedModel(exported, name, partial(apart, "read_module"))
     except Aborted:
         raise InputError(f"'{name}' is damaged: JAX crashes or hangs in reading it") from None
     except OSError as error:
@@ -92,8 +96,29 @@ def deserialized(name: str, data: bytes) -> ExportedModel:
 
 
 def _type_of(aval: Any) -> Type:
+    """A key is passed as its words."""
+    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        aval = jax.eval_shape(jax.random.key_data, aval)
     shape = [size if isinstance(size, int) else None for size in aval.shape]
-    return TensorType(shape, element_of(aval.dtype))
+    return TensorType(shape, _element_of(aval.dtype))
+
+
+@cache
+def _element_of(dtype: Any) -> Type:
+    """As JAX writes it. It has floats of 8 bits and integers of 4, too."""
+    with mlir.make_ir_context():
+        return parse_type(str(mlir.dtype_to_ir_type(dtype)))
+
+
+def _agree(avals: Sequence[Any], types: Sequence[Type]) -> bool:
+    """A module may leave open a size that the export knows."""
+
+    def fits(stated: Type, type: Type) -> bool:
+        is_alike = isinstance(type, TensorType) and type.rank == stated.rank
+        sizes = zip(type.shape, stated.shape) if is_alike else ()
+        return is_alike and type.element is stated.element and all(a in (b, None) for a, b in sizes)
+
+    return len(avals) == len(types) and all(map(fits, map(_type_of, avals), types))
 
 
 def _choose_platform(main: Operation, index: int) -> None:

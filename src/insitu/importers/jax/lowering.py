@@ -16,7 +16,7 @@ from ..linear_algebra.lapack import routine_of
 from ..names import NAME
 from ..stablehlo.custom_calls import is_supported
 from .debugging import Callback, with_own_callbacks
-from .weights import STAND_IN, Weights
+from .weights import STAND_IN, Weights, mlir
 
 jax = import_module("jax")
 ir = import_module("jax.extend.mlir.ir")
@@ -122,12 +122,17 @@ def _modules(jitted: Any, shapes: list[Any]) -> Iterator[Any]:
                 )
                 export = jax.export.export(jitted, platforms=[platform], disabled_checks=allowed)
                 exported = export(*shapes)
-                module = ir.Module.parse(exported.mlir_module(), first.context)
+                module = _module_of(exported.mlir_module_serialized, first.context)
             else:
                 module = traced.lower(lowering_platforms=(platform,)).compiler_ir()
         except (NotImplementedError, ValueError):  # How JAX refuses a primitive or a custom call.
             continue
         yield module
+
+
+def _module_of(artifact: bytes, context: Any) -> Any:
+    """An export's own `mlir_module` would print the weights."""
+    return stablehlo.deserialize_portable_artifact(context, artifact)
 
 
 def _body_of_main(module: Any) -> Any:
@@ -173,3 +178,7 @@ def text_of(
             expander = f"builtin.module(stablehlo-compatibility-expander{{target={VERSION}}})"
             passmanager.PassManager.parse(expander).run(root)
         return str(root.get_asm(enable_debug_info=True)), taken
+
+
+def text_of_artifact(artifact: bytes) -> tuple[str, dict[str, Bytes]]:
+    return text_of(_module_of(artifact, mlir.make_ir_context()), Weights())

@@ -5,7 +5,7 @@ JAX sees a custom call in place of each, which becomes a `dense_resource` whose 
 
 from __future__ import annotations
 
-import contextlib
+import re
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +19,7 @@ ir = import_module("jax.extend.mlir.ir")
 stablehlo = import_module("jax.extend.mlir.dialects.stablehlo")
 
 STAND_IN = "insitu_weight"
+_HEX = re.compile(r'dense<"0x([^"]*)"')
 
 
 class _Held:
@@ -93,9 +94,14 @@ class Weights:
             return self._data[int(op.attributes["backend_config"].value) - 1] if is_ours else None
         if op.name != "stablehlo.constant":
             return None
-        with contextlib.suppress(BufferError, TypeError, ValueError):  # No type of Python's.
-            value = op.attributes["value"]  # Of an inner `jit`, which JAX lowers by itself.
-            if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
-                data = memoryview(value).cast("B")
-                return data if len(data) >= blobs.LARGE else None
-        return None
+        value = op.attributes["value"]  # Of an export, or of an inner `jit`.
+        if not isinstance(value, ir.DenseElementsAttr) or value.is_splat:
+            return None
+        try:
+            data = memoryview(value).cast("B")
+        except (BufferError, TypeError, ValueError):  # No type of Python's, so only text has them.
+            element = value.type.element_type
+            is_whole = isinstance(element, ir.FloatType) and element.width % 8 == 0
+            digits = _HEX.match(str(value)) if is_whole else None
+            data = memoryview(bytes.fromhex(digits[1]) if digits else b"")
+        return data if len(data) >= blobs.LARGE else None
