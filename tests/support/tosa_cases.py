@@ -1,16 +1,19 @@
 """One TOSA op at a time: its text, and what MLIR's own lowering of it gives under mlir-runner."""
 
+import math
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from insitu import interpret
 from insitu.importers.arrays.elements import element_of
-from insitu.ir import TensorType
+from insitu.ir import FunctionType, TensorType
 from insitu.syntax import parse_type
 
 from .mlir_runner import printed_by_runner, through
 
+_MOST_AXES = 8
 _ON_FUNCTIONS = (
     "tosa-infer-shapes,tosa-optional-decompositions,tosa-infer-shapes,tosa-to-scf,"
     "tosa-to-linalg-named,tosa-to-linalg,tosa-to-tensor,tosa-to-arith{include-apply-rescale}"
@@ -76,45 +79,53 @@ def program(cases, is_open=False):
 
 def _printed(value, type):
     """Its sizes, and then the bits of its elements."""
-    lines, tag, element = [], value[1:], str(type.element)
+    lines, tag, element = [], value[1:].replace("#", "_"), str(type.element)
     for axis in range(type.rank):
         lines += [
             f"%{tag}n{axis} = tensor.dim {value}, %k{axis} : {type}",
             f"vector.print %{tag}n{axis} : index",
         ]
+    lines.append("scf.execute_region {")
     lines += [f"scf.for %i{a} = %k0 to %{tag}n{a} step %k1 {{" for a in range(type.rank)]
     indices, bits = ", ".join(f"%i{a}" for a in range(type.rank)), f"i{type.element.width}"
     return [
         *lines,
         f"%x = tensor.extract {value}[{indices}] : {type}",
         f"%b = arith.bitcast %x : {element} to {bits}",
-        f"%w = arith.extsi %b : {bits} to i64 vector.print %w : i64",
-        "}" * type.rank,
+        f"%w = arith.{'bitcast' if bits == 'i64' else 'extsi'} %b : {bits} to i64",
+        "vector.print %w : i64",
+        "}" * type.rank + " scf.yield }",
     ]
+
+
+def upstream_run(text, function, signature, arguments):
+    """The results of a function of that text."""
+    lines = [f"%k{i} = arith.constant {i} : index" for i in range(_MOST_AXES)]
+    for i, (x, type) in enumerate(zip(arguments, signature.inputs, strict=True)):
+        value = interpret.to_attribute(x, type.with_shape(x.shape))
+        lines.append(f"%c{i} = arith.constant {value}")
+        lines.append(f"%a{i} = tensor.cast %c{i} : {value.type} to {type}")
+    results = [f"%r{i}" for i in range(len(signature.results))]
+    call = f"call @{function}({', '.join(f'%a{i}' for i in range(len(arguments)))}) : {signature}"
+    lines.append(f"{', '.join(results)} = {call}" if results else call)
+    lines += [line for each in zip(results, signature.results) for line in _printed(*each)]
+    text = "\n".join([re.sub(r"@main\b", "@old", text), "func.func @main() {", *lines, "return }"])
+    text = text.replace("call @main(", "call @old(")
+    pipeline = f"--pass-pipeline=builtin.module(func.func({_ON_FUNCTIONS}),{_TO_LLVM})"
+    numbers = map(int, printed_by_runner(through("mlir-opt-22", text, pipeline)).split())
+
+    def read(type):
+        shape, dtype = [next(numbers) for _ in range(type.rank)], interpret.dtype_of(type)
+        bits = np.array([next(numbers) for _ in range(math.prod(shape))], np.int64).reshape(shape)
+        return bits != 0 if dtype.kind == "b" else bits.astype(f"i{dtype.itemsize}").view(dtype)
+
+    return list(map(read, signature.results))
 
 
 def upstream_results(cases):
     """For each case, a list of arrays."""
-    functions, calls = [], []
-    for n, case in enumerate(cases):
-        lines, parameters, results = case.lines("c")
-        head = [f"%k{i} = arith.constant {i} : index" for i in range(5)]
-        values = [interpret.to_attribute(x, type_of(x)) for x in case.arguments]
-        names = [f"%a{n}_{i}" for i in range(len(values))]
-        calls += [f"{name} = arith.constant {value}" for name, value in zip(names, values)]
-        types = ", ".join(str(value.type) for value in values)
-        calls.append(f"call @case{n}({', '.join(names)}) : ({types}) -> ()")
-        for value, type in zip(results, case.types):
-            lines += _printed(value, parse_type(type))
-        functions += [f"func.func @case{n}({', '.join(parameters)}) {{", *head, *lines, "return }"]
-    text = "\n".join([*functions, "func.func @main() {", *calls, "return }"])
-    pipeline = f"--pass-pipeline=builtin.module(func.func({_ON_FUNCTIONS}),{_TO_LLVM})"
-    text = printed_by_runner(through("mlir-opt-22", text, pipeline))
-    numbers = map(int, text.split())
-
-    def read(type):
-        shape, dtype = [next(numbers) for _ in range(type.rank)], interpret.dtype_of(type)
-        bits = np.array([next(numbers) for _ in range(np.prod(shape))]).reshape(shape)
-        return bits != 0 if dtype.kind == "b" else bits.astype(f"i{dtype.itemsize}").view(dtype)
-
-    return [[read(parse_type(type)) for type in case.types] for case in cases]
+    arguments = [x for case in cases for x in case.arguments]
+    results = [parse_type(type) for case in cases for type in case.types]
+    signature = FunctionType(list(map(type_of, arguments)), results)
+    found = iter(upstream_run(program(cases), "main", signature, arguments))
+    return [[next(found) for _ in case.types] for case in cases]

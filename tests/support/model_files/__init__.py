@@ -6,6 +6,7 @@ Each format has a module, which is imported only when it is needed:
     originals()     whole models, each as the contents of its files by their names
     unpacked(data)  the file as lists and dicts; `packed(tree)` is the way back. Text has neither
     peer(path, model, arguments)    the results in the format's own runtime
+    RUN_SHARE       of the accepted models, those that are run, unless the usual share will do
 """
 
 import contextlib
@@ -34,6 +35,10 @@ _LARGE = (
     -(2**63),
 )
 _FLOATS = (0.0, -0.0, -1.0, 0.5, 3.0, 1e-42, 1e-9, 1e9, 3e38, np.inf, -np.inf, np.nan)
+
+
+class Text(str):
+    """A field that holds MLIR."""
 
 
 def with_bytes_damaged(rng, data):
@@ -74,6 +79,8 @@ def _changed(rng, old, others):
         return rng.choice(rng.choice([_SMALL, _LARGE, (old - 1, old + 1, -old, 2 * old), others]))
     if isinstance(old, float):
         return rng.choice(_FLOATS)
+    if isinstance(old, Text):
+        return Text(mutate(rng, old, old, _LARGE))
     if isinstance(old, str):
         return rng.choice(rng.choice([others, others, ODD_NAMES, ("", old * 2, "-1", "9" * 5000)]))
     if isinstance(old, bytes):
@@ -92,17 +99,18 @@ def _changed(rng, old, others):
     return copy.deepcopy(rng.choice(others))
 
 
+def _weight(value):
+    """Sizes, axes and options are where most checks are needed, and a text has many of them."""
+    return 200 if isinstance(value, Text) else 4 if isinstance(value, int | np.ndarray) else 1
+
+
 def damage_fields(rng, tree, show):
     """In place. Each field of the format is as likely, however rare it is in this file."""
     for _ in range(rng.choice([1, 1, 1, 2, 3])):
         fields = {}
         for path, owner, key in _places(tree):
             fields.setdefault(path, []).append((owner, key))
-        # Sizes, axes and options are where most checks are needed.
-        weights = [
-            4 if isinstance(owner[key], int | np.ndarray) else 1
-            for (owner, key), *_ in fields.values()
-        ]
+        weights = [_weight(owner[key]) for (owner, key), *_ in fields.values()]
         ((path, alike),) = rng.choices(list(fields.items()), weights)
         owner, key = rng.choice(alike)
         old = owner[key]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 import signal
 import tempfile
 from pathlib import Path
@@ -71,8 +72,11 @@ def _argument(random, type):
 
 def _by_peer(format, *given):
     """None if it refuses, crashes or hangs."""
+    if hasattr(format, "HAS_THREADS"):  # It has a process of its own.
+        return format.peer(*given)
 
     def run(_):
+        resource.setrlimit(resource.RLIMIT_CPU, (2 * _SECONDS_TO_RUN,) * 2)  # For what it starts.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         return format.peer(*given)
 
@@ -97,7 +101,7 @@ def judge(format, files, chance):
         model = read_model(path := Path(folder, f"model{format.SUFFIX}"))
         list(model.contents())
         interpreted = Interpreted(model, None)
-        if chance > _RUN_SHARE:
+        if chance > getattr(format, "RUN_SHARE", _RUN_SHARE):
             return "imported"
         program = chance < _COMPILED_SHARE and insitu.compile(model, threads=1, cache=False)
         if not _is_small(interpreted._module):
@@ -113,7 +117,7 @@ def judge(format, files, chance):
             _compare(program(*arguments), list(map(np.asarray, found)), "the interpreter")
         # Runtimes differ in what their clamps and maxima make of a NaN.
         is_defined = all(np.isfinite(x).all() for x in found)
-        wanted = _by_peer(format, path, model, arguments) if format.peer and is_defined else None
+        wanted = _by_peer(format, path, model, arguments) if is_defined else None
         if wanted is not None:
             _compare(found, wanted, "its runtime")
         return ("compiled" if program else "interpreted") + ", as its runtime" * bool(wanted)
