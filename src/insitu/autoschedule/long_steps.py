@@ -20,7 +20,7 @@ from ..dialects import affine, arith, scf
 from ..dialects.common.slices import Index, Slice, index_value
 from ..interpret.values import Array
 from ..ir import I8, Builder, Operation, TensorType, TypedAttr, Value, VectorType
-from ..ir.affine import constant, dim
+from ..ir.affine import dim
 from ..schedule.contract import factors_of
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.pack import constant_arrays, constant_behind, derived_constant
@@ -42,7 +42,7 @@ class LongSteps(NamedTuple):
     def choose(self, nest: Nest) -> Value:
         """Whether the op, which takes one long step, can do so at once."""
         builder, (_, starts) = Builder.before(nest.op), _origin(nest.inputs[self.position])
-        point = [_total(builder, terms) for terms in starts[:-2]]
+        point = [affine.add(builder, *terms) for terms in starts[:-2]]
         point[-1] = affine.apply(builder, dim(0) // STEPS, point[-1:])
         flag = builder.value(
             "tensor.extract", [self.fits, [index_value(builder, i) for i in point]]
@@ -113,10 +113,6 @@ def _origin(value: Value) -> tuple[Value, list[list[Index]]]:
             terms.append(offset)
         value = view.operands[0]
     return value, starts
-
-
-def _total(builder: Builder, terms: list[Index]) -> Index:
-    return affine.apply(builder, sum(map(dim, range(len(terms))), constant(0)), terms)
 
 
 def either(fits: Value, contraction: Operation, loop: Operation) -> None:

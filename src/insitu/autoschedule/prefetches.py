@@ -105,7 +105,7 @@ class NextPanel(NamedTuple):
         return True
 
     def _fetch(self, builder: Builder, terms: Mapping[int, Sequence[Index]]) -> None:
-        point = [_sum(builder, terms.get(loop, ())) for loop in range(self.map.dim_count)]
+        point = [affine.add(builder, *terms.get(loop, ())) for loop in range(self.map.dim_count)]
         _fetch(builder, self.panel, self.map.results, point)
 
 
@@ -132,7 +132,7 @@ def fetch_box(builder: Builder, source: Value, box: Slice, line_bytes: int) -> N
     is_unrolled = isinstance(width, int) and width <= _MOST_UNROLLED_LINES * line
     for axis, size in enumerate(box.sizes[: rank - is_unrolled]):
         if size != 1:
-            end, step = _sum(builder, [point[axis], size]), line if axis == rank - 1 else 1
+            end, step = affine.add(builder, point[axis], size), line if axis == rank - 1 else 1
             loop = scf.build_for(builder, point[axis], end, step, [])
             point[axis], builder = (
                 loop.body.args[0],
@@ -144,10 +144,6 @@ def fetch_box(builder: Builder, source: Value, box: Slice, line_bytes: int) -> N
 
 def _line(shaped: Value, costs: Costs) -> int:
     return costs.cache_line_bytes // byte_size(shaped.type.element)
-
-
-def _sum(builder: Builder, terms: Sequence[Index]) -> Index:
-    return affine.apply(builder, sum(map(dim, range(len(terms))), constant(0)), terms)
 
 
 def _fetch(

@@ -88,7 +88,7 @@ def _pack(builder: Builder, op: Operation) -> list[Value]:
         products = [math.prod(map(dim, group), start=constant(1)) for group in tiling.groups]
         padded = [affine.apply(builder, product, sizes) for product in products]
         pairs = zip(padded, tensor.sizes(builder, source))
-        if any(high := [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]):
+        if any(high := [affine.subtract(builder, *pair) for pair in pairs]):
             type = source.type.with_shape(split(padded)[0])
             source = tensor.pad(builder, source, [0] * len(high), high, padding, type)
     if tiling.tiles:

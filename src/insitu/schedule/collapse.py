@@ -143,7 +143,7 @@ def _merged(builder: Builder, value: Value, axis: int | None) -> Value:
     if axis is None:
         return value
     shape = sizes_of(builder, value)
-    shape[axis : axis + 2] = [affine.apply(builder, dim(0) * dim(1), shape[axis : axis + 2])]
+    shape[axis : axis + 2] = [affine.multiply(builder, *shape[axis : axis + 2])]
     merged = _reshaped(builder, value, shape, _pair(value.type.rank, axis))
     erase_unused(size for size in shape if isinstance(size, Value))
     return merged

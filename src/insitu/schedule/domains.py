@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..analysis.indices import Prover, known_divisor
@@ -154,8 +155,8 @@ class _Pack(_Relayout):
         for loop, (offset, size) in window.items():
             if (axis := self.order[loop]) in self.tiles:
                 tile, whole = self.tiles[axis], size_of(builder, source, axis)
-                offset = affine.apply(builder, dim(0) * dim(1), [offset, tile])
-                size = affine.apply(builder, dim(0) * dim(1), [size, tile])
+                offset = affine.multiply(builder, offset, tile)
+                size = affine.multiply(builder, size, tile)
                 divides = isinstance(tile, int) and known_divisor(whole) % tile == 0
                 if self.op.optional("padding_value") and not divides:
                     size = affine.minimum(builder, [dim(0), dim(1) - dim(2)], [size, whole, offset])
@@ -177,7 +178,7 @@ class _Unpack(_Relayout):
             if (tile := self.tiles.get(axis)) is not None:
                 if not (isinstance(tile, int) and known_divisor(offset) % tile == 0):
                     skipped[axis] = affine.apply(builder, dim(0) % dim(1), [offset, tile])
-                    room[axis] = affine.apply(builder, dim(0) + dim(1), [skipped[axis], size])
+                    room[axis] = affine.add(builder, skipped[axis], size)
                 count = affine.apply(builder, dim(0).ceildiv(dim(1)), [room[axis], tile])
                 size = 1 if _is_in_one_tile(offset, size, tile) else count
                 offset = affine.apply(builder, dim(0) // dim(1), [offset, tile])
@@ -217,9 +218,7 @@ class _Pad(Domain):
             value = affine.maximum(builder, [dim(0), _ZERO], [value])
             return affine.minimum(builder, [dim(0), dim(1)], [value, limit])
 
-        def less(left: Index, right: Index) -> Index:
-            return affine.apply(builder, dim(0) - dim(1), [left, right])
-
+        less = partial(affine.subtract, builder)
         for axis, (offset, size) in window.items():
             if lows[axis] == highs[axis] == 0:
                 spans[axis] = offset, size

@@ -91,7 +91,7 @@ def _share(
     builder: Builder, thread: Index, threads: Index, step: Index, extent: Index, may_idle: bool
 ) -> tuple[Index, Index]:
     """A thread's offset and size. An idle thread gets an empty tile that is still in bounds."""
-    offset = affine.apply(builder, dim(0) * dim(1), [thread, step])
+    offset = affine.multiply(builder, thread, step)
     count, width, whole = map(constant_int, (threads, step, extent))
     if count is not None and width is not None and whole is not None:
         if count * width == whole:

@@ -11,7 +11,6 @@ from __future__ import annotations
 from ..dialects import affine
 from ..dialects.common.slices import Index, Slice, constant_int, index_value
 from ..ir import SLICE, Builder, Operation, Value
-from ..ir.affine import dim
 from .accesses import READS, WRITES, Access, access, redirect
 from .shaped import erase_unused, keeps_rank, replace
 
@@ -64,7 +63,7 @@ def _sum(builder: Builder, offset: Index, index: Value) -> Value:
         return index
     if constant_int(index) == 0:
         return index_value(builder, offset)
-    return index_value(builder, affine.apply(builder, dim(0) + dim(1), [offset, index]))
+    return index_value(builder, affine.add(builder, offset, index))
 
 
 def _read_past_slices(op: Operation) -> None:

@@ -206,7 +206,7 @@ def _slice_of_tile(view: Operation, window: Window, tile: Value, made: Window) -
     if window == made or (type.is_static and type is tile.type):
         return tensor.cast(builder, tile, type)
     offsets = [
-        affine.apply(builder, dim(0) - dim(1), [offset, made[axis][0]]) if axis in made else offset
+        affine.subtract(builder, offset, made[axis][0]) if axis in made else offset
         for axis, offset in enumerate(box.offsets)
     ]
     return tensor.extract_slice(builder, tile, unit_slice(offsets, box.sizes))

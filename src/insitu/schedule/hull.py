@@ -52,7 +52,7 @@ def _joined(builder: Builder, ranges: Sequence[Range], extent: int | None) -> Ra
     ends = [first + dim(len(ranges) + i) for i, first in enumerate(firsts)]
     start = affine.minimum(builder, firsts, offsets)
     end = affine.maximum(builder, ends, offsets + sizes)
-    size = affine.apply(builder, dim(0) - dim(1), [end, start])
+    size = affine.subtract(builder, end, start)
     if isinstance(size, Value) and (bound := _size_bound(ranges)) is not None:
         size = affine.minimum(builder, [dim(0), constant(bound)], [size])
     return start, size

@@ -144,7 +144,7 @@ class _Copy(NamedTuple):
         return write.result if write.results else storage
 
     def _left(self, builder: Builder, at: _Point, loop: int) -> Index:
-        return affine.apply(builder, dim(0) - dim(1), [self.sizes[loop], at[loop]])
+        return affine.subtract(builder, self.sizes[loop], at[loop])
 
     def _read(self, builder: Builder, at: _Point, way: int, lanes: Mapping[int, int]) -> Value:
         """Terms from a word's `way` on, so many times `vscale` along each loop, or zeros."""
@@ -153,7 +153,7 @@ class _Copy(NamedTuple):
         point = [at.get(loop, 0) for loop in range(map.dim_count)]
         point[inner] = affine.apply(builder, dim(0) * ways + way, [at[inner]])
         rows = self._left(builder, at, along)
-        terms = affine.apply(builder, dim(0) - dim(1), [depth, point[inner]])
+        terms = affine.subtract(builder, depth, point[inner])
         starts = [affine.apply(builder, expr, point) for expr in map.results]
         forms = [(linear(expr) or ({}, 0))[0] for expr in map.results]
         moving = [next(i for i, form in enumerate(forms) if loop in form) for loop in lanes]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ..analysis.indices import LinearForms
 from ..dialects import affine, arith, scf
-from ..dialects.common.slices import Index, constant_int, index_value
+from ..dialects.common.slices import constant_int, index_value
 from ..ir import INDEX, AffineMap, Builder, Operation, Value
-from ..ir.affine import constant, dim
+from ..ir.affine import dim
 from ..ir.bodies import copy_body
 from .nest import Refusal
 from .shaped import replace
@@ -23,11 +23,6 @@ def signed_bounds(primitive: str, loop: Operation) -> list[Value]:
     if not is_scf_for(loop) or loop.props["unsignedCmp"]:
         raise Refusal(primitive, loop, "it is not an scf.for with signed bounds")
     return loop.operands[:3]
-
-
-def build_trip_count(builder: Builder, loop: Operation) -> Index:
-    trips = (dim(1) - dim(0)).ceildiv(dim(2))
-    return affine.maximum(builder, [trips, constant(0)], loop.operands[:3])
 
 
 def last_multiple(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:

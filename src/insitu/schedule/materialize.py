@@ -9,7 +9,6 @@ from typing import Any
 from ..dialects import affine, linalg, tensor
 from ..dialects.common.slices import Index, Slice, folded, index_value, merge, split
 from ..ir import AffineMap, Attribute, Builder, MemRefType, Operation, Value
-from ..ir.affine import dim
 from ..ir.bodies import copy_body
 from .domains import domain_of
 from .nest import Nest, Refusal
@@ -69,7 +68,7 @@ def _concat(builder: Builder, op: Operation) -> Value:
     axis, parts = op.props["dim"], [sizes_of(builder, part) for part in op.operands]
     starts: list[Index] = [0]
     for sizes in parts:
-        starts.append(affine.apply(builder, dim(0) + dim(1), [starts[-1], sizes[axis]]))
+        starts.append(affine.add(builder, starts[-1], sizes[axis]))
     whole = [*parts[0][:axis], starts[-1], *parts[0][axis + 1 :]]
     value = tensor.empty(builder, whole, op.result.type.element)
     for part, sizes, start in zip(op.operands, parts, starts):

@@ -93,7 +93,7 @@ def _slice(builder: Builder, op: Operation, window: Window) -> Part | None:
         return None
     need = dict(enumerate(zip(offsets, sizes)))
     for axis, (offset, size) in window.items():
-        need[axis] = affine.apply(builder, dim(0) + dim(1), [offsets[axis], offset]), size
+        need[axis] = affine.add(builder, offsets[axis], offset), size
     return Part(window, {0: need})
 
 

@@ -119,7 +119,7 @@ def pad_to(
 ) -> Value:
     """A `tensor.pad` at the high ends."""
     pairs = ([size, size_of(builder, source, axis)] for axis, size in enumerate(sizes))
-    high = [affine.apply(builder, dim(0) - dim(1), pair) for pair in pairs]
+    high = [affine.subtract(builder, *pair) for pair in pairs]
     type = source.type.with_shape(split(sizes)[0])
     padded = tensor.pad(builder, source, [0] * len(sizes), high, filler, type)
     assert padded.op is not None

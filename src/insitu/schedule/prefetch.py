@@ -12,7 +12,7 @@ from ..ir import INDEX, Builder, MemRefType, Operation, Value
 from ..ir.affine import dim
 from ..provenance import PACKING
 from .aliasing import may_overlap
-from .loops import build_trip_count, is_scf_for
+from .loops import is_scf_for
 from .nest import Refusal
 from .shaped import marked, replace, transposed, unit_slice
 
@@ -64,7 +64,7 @@ def hoist_pad(op: Operation, depth: int, order: Sequence[int] = ()) -> Operation
 
     builder, type = Builder.before(loops[0]), op.result.type
     shape = [type.static_shape[axis] for axis in order or range(type.rank)]
-    counts = [build_trip_count(builder, loop) for loop in varying]
+    counts = [affine.count_trips(builder, *loop.operands[:3]) for loop in varying]
 
     def place(builder: Builder, nest: Sequence[Operation]) -> Slice:
         number = (dim(0) - dim(1)) // dim(2)

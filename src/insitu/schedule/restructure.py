@@ -15,7 +15,7 @@ from ..ir.bodies import move_body
 from ..ir.symbols import nearest_table
 from ..simplify.outlining import outline_ops
 from .aliasing import may_overlap
-from .loops import build_trip_count, is_scf_for
+from .loops import is_scf_for
 from .nest import Refusal
 from .shaped import replace
 
@@ -84,11 +84,8 @@ def coalesce(outer: Operation) -> Operation:
     ):
         raise Refusal("coalesce", outer, "it does not start a perfect nest of scf.for over indices")
     builder = Builder.before(outer)
-    counts = [build_trip_count(builder, loop) for loop in loops]
-    total = counts[0]
-    for count in counts[1:]:
-        total = affine.apply(builder, dim(0) * dim(1), [total, count])
-    flat = scf.build_for(builder, 0, total, 1, outer.operands[3:])
+    counts = [affine.count_trips(builder, *loop.operands[:3]) for loop in loops]
+    flat = scf.build_for(builder, 0, affine.multiply(builder, *counts), 1, outer.operands[3:])
     inside, rest = builder.inside(flat.body), flat.body.args[0]
     for loop, count in reversed(list(zip(loops, counts))):
         operands = [rest, count or 1, loop.operands[0], loop.operands[2]]

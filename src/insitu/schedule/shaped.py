@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
-from operator import add, mul
 
 from ..analysis.indices import Prover, upper_bound
 from ..analysis.indices.shapes import same_shape, stated_size
@@ -12,7 +10,6 @@ from ..dialects import affine, linalg, memref, tensor
 from ..dialects.common import shapes
 from ..dialects.common.slices import Index, Slice, folded, index_value, split
 from ..ir import FOR_LOOP, PURE, Builder, MemRefType, Operation, Type, Value
-from ..ir.affine import dim
 from ..ir.loops import Extent, carried_by
 from ..provenance import Purpose, with_purpose
 
@@ -35,8 +32,7 @@ def size_of(builder: Builder, value: Value, axis: int, steps: int = _MOST_STEPS)
                 size_of(builder, *p, steps // 2) if isinstance(p, Extent) else p
                 for p in stated.parts
             ]
-            total = reduce(mul if stated.is_product else add, map(dim, range(len(parts))))
-            return affine.apply(builder, total, parts)
+            return (affine.multiply if stated.is_product else affine.add)(builder, *parts)
         elif isinstance(part := stated.parts[0], Extent):
             value, axis = part
         else:

@@ -232,7 +232,7 @@ class _Slider:
         builder = Builder(builder.block, None, with_purpose(self._location(value), LINES))
         loop = scf.build_for(builder, 0, self.table.beats[value].rows, 1, [carried[value]])
         inside, (number, buffer) = builder.inside(loop.body), loop.body.args
-        row, own = affine.apply(inside, dim(0) + dim(1), [first, number]), carried | {value: buffer}
+        row, own = affine.add(inside, first, number), carried | {value: buffer}
 
         def copy(builder: Builder, carried: Carried) -> None:
             taken = self._input_rows(builder, value, (row, 1), carried)
@@ -282,7 +282,7 @@ class _Slider:
             start = affine.apply(before, dim(0) * row_size(value, axis), [row])
             box = unit_slice([start], [tile.result.type.element_count])
         elif value is self.result:
-            first = affine.apply(before, dim(0) - dim(1), [row, self._band[0]])
+            first = affine.subtract(before, row, self._band[0])
             box = box_of(before, value, {axis: (first, self.rows)})
         if Nest(op).overwrites(-1):
             if box is None:

@@ -69,7 +69,7 @@ def split_overlapping(op: Operation, loop: int, step: int) -> list[Operation]:
 def _split(
     builder: Builder, nest: Nest, loop: int, point: Index, extent: Index
 ) -> tuple[Operation, Operation]:
-    rest = affine.apply(builder, dim(0) - dim(1), [extent, point])
+    rest = affine.subtract(builder, extent, point)
     first, results = compute_into(builder, nest, {loop: (0, point)}, nest.outputs)
     second, results = compute_into(builder, nest, {loop: (point, rest)}, results or nest.outputs)
     replace(nest.op, results)

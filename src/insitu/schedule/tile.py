@@ -66,7 +66,7 @@ def tile_overlapping(op: Operation, loop: int, size: Index) -> Tile:
     trips = affine.apply(builder, dim(0).ceildiv(dim(1)), [extent, size])
     outer = scf.build_for(builder, 0, trips, 1, [blank])
     inside, (trip, dest) = builder.inside(outer.body), outer.body.args
-    offset = affine.apply(inside, dim(0) * dim(1), [trip, size])
+    offset = affine.multiply(inside, trip, size)
     outputs = [dest] if domain.nest.overwrites(-1) else domain.nest.outputs
     piece = domain.restrict(inside, {loop: strip_at(inside, offset, size, extent)}, outputs)
     inside.op("scf.yield", piece.inserted(inside, [dest]))

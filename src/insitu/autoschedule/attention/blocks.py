@@ -170,7 +170,7 @@ class _Part:
                 self._fetch(tiles.after(self.fetched), *terms)
         else:
             first, count = tiles.spans[self.key]
-            end = affine.apply(tiles.builder, dim(0) + dim(1), [first, count])
+            end = affine.add(tiles.builder, first, count)
             folds = [(fold, tiles.axes_of(fold.step.axes)) for fold in formula.folds]
             starts = [tiles.computed(fold.start, own) for fold, own in folds]
             found = _loop(tiles, starts, self.key, first, end, self.keys, self._for_keys, True)

@@ -79,7 +79,7 @@ class Tiles:
         spans, carry = dict[Axis, Span](), self.spans[axes[-1]].size
         for axis in reversed(axes):
             offset, size = self.spans[axis]
-            moved = affine.apply(self.builder, dim(0) + dim(1), [offset, carry])
+            moved = affine.add(self.builder, offset, carry)
             if axis is axes[0] or axis.static is None:
                 return self.within(self.builder, spans | {axis: Span(moved, size)})
             spans[axis] = Span(affine.apply(self.builder, dim(0) % axis.static, [moved]), size)
@@ -163,9 +163,7 @@ class Tiles:
                 return source, list(tile.spans)
             box = self.box(axes)
             pairs = zip(box.offsets, tile.spans.values())
-            offsets = [
-                affine.apply(builder, dim(0) - dim(1), [at, span.offset]) for at, span in pairs
-            ]
+            offsets = [affine.subtract(builder, at, span.offset) for at, span in pairs]
             box = box._replace(offsets=tuple(offsets))
         else:
             assert isinstance(term, Read)

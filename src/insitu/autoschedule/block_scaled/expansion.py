@@ -11,7 +11,6 @@ from __future__ import annotations
 from ...dialects import affine, linalg, tensor, vector
 from ...dialects.common.slices import index_value
 from ...ir import F32, AffineMap, Builder, Operation, Value
-from ...ir.affine import dim
 from ...provenance import PACKING
 from ...schedule.nest import Nest
 from ...schedule.shaped import marked, replace, take, unit_slice
@@ -49,6 +48,6 @@ class Expansion(Tile):
         return op
 
     def _term(self, builder: Builder, at: Point, sums: Value, weights: Value) -> Value:
-        row = affine.apply(builder, dim(0) + dim(1), [at[self.product.step], at.get(WITHIN, 0)])
+        row = affine.add(builder, at[self.product.step], at.get(WITHIN, 0))
         point = [index_value(builder, row), index_value(builder, 0)]
         return vector.transfer_write(builder, weights, sums, point, None, [True]).result

@@ -34,7 +34,7 @@ from ..traits import inner_steps, is_vectorizable
 from .blocks import Blocks, best_blocks, block_shape, lanes_of
 from .pixels import slices_of_a_pad
 from .windows import Windows, windows_of
-from .writing import BlockWriter, divided, product
+from .writing import BlockWriter, divided
 
 _MOST_VECTORS = 16  # In a row of a panel. Bounds the code that a script can ask for.
 
@@ -90,9 +90,9 @@ class Winograd(NamedTuple):
             for loop, size in sizes.items()
         ]
         found = zip(sizes, block_shape(counts, self.tiles, functools.partial(divided, builder)))
-        shape = {loop: product(builder, [tiles, sizes[loop]]) for loop, tiles in found}
+        shape = {loop: affine.multiply(builder, tiles, sizes[loop]) for loop, tiles in found}
         ends = [dim(0), constant(self.tiles)]
-        return shape, affine.minimum(builder, ends, [product(builder, counts)])
+        return shape, affine.minimum(builder, ends, [affine.multiply(builder, *counts)])
 
     def _check(self, nest: Nest, windows: Windows, steps: Steps) -> None:
         require(not steps.strict_fp, nest, "--strict-fp keeps its sums as they are written")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...dialects import affine, arith
-from ...dialects.common.slices import Index, Slice, index_value
+from ...dialects.common.slices import Index, Slice
 from ...ir import AffineMap, Builder, Operation, Value
 from ...ir.affine import constant, dim
 from ...schedule.moves import is_uniform_pad
@@ -44,7 +44,7 @@ class Pixels:
             is_pad = view.name == "tensor.pad"
             shifts = [-n for n in view.props["static_low"]] if is_pad else Slice.of(view).offsets
             pairs = zip(self._starts, shifts)
-            self._starts = [affine.apply(builder, dim(0) + dim(1), pair) for pair in pairs]
+            self._starts = [affine.add(builder, *pair) for pair in pairs]
             self.source = view.operands[0]
         self._limits: dict[int, tuple[Index, Index]] = {}  # The first and the last that are read.
         for loop, axis in self._axes.items():
@@ -57,14 +57,13 @@ class Pixels:
                 )
 
     def place(self, builder: Builder, loop: int, position: Index) -> Place:
-        wanted = affine.apply(builder, dim(0) + dim(1), [self._starts[self._axes[loop]], position])
+        wanted = affine.add(builder, self._starts[self._axes[loop]], position)
         if loop not in self._limits:
             return Place(wanted, None)
         first, last = self._limits[loop]
         found = affine.minimum(builder, [dim(0), dim(1)], [wanted, last])
         found = affine.maximum(builder, [dim(0), dim(1)], [found, first])
-        both = [index_value(builder, found), index_value(builder, wanted)]
-        return Place(found, builder.value("arith.cmpi", both, predicate="eq"))
+        return Place(found, arith.compare(builder, "eq", found, wanted))
 
     def origin(self, builder: Builder, point: Mapping[int, Index]) -> list[Index]:
         """Where a channel of an item of the batch lies in the source."""

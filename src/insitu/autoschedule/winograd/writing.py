@@ -6,8 +6,6 @@ The image is transformed once. For each panel of the filter, the channels are th
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Mapping, Sequence
 
 from ...dialects import affine, arith, linalg, tensor, vector
@@ -53,15 +51,6 @@ def _added(builder: Builder, value: Value, total: Value) -> Operation:
     )
 
 
-def _plus(builder: Builder, index: Index, more: Index) -> Index:
-    return affine.apply(builder, dim(0) + dim(1), [index, more])
-
-
-def product(builder: Builder, factors: Sequence[Index]) -> Index:
-    expr = functools.reduce(operator.mul, map(dim, range(len(factors))))
-    return affine.apply(builder, expr, factors)
-
-
 def divided(builder: Builder, kind: str, left: Index, right: Index) -> Index:
     """Of counts. By an open one it is unsigned, which is quicker to run and to reason about."""
     if isinstance(right, Value):
@@ -96,7 +85,7 @@ class BlockWriter:
             loop: affine.apply(builder, dim(0).ceildiv(size), [self.extents[loop]])
             for loop, size in windows.tiled.items()
         }
-        tiles = product(builder, [*self.counts.values()])
+        tiles = affine.multiply(builder, *self.counts.values())
         self.tiles = affine.minimum(builder, [dim(0), constant(blocks.tiles)], [tiles])
         self.most = most
         # By tile, the transforms find their points at constant offsets, even if sizes are open.
@@ -153,7 +142,7 @@ class BlockWriter:
             tile = divided(builder, "div", tile, count)
         places[first] = tile
         sizes = self.windows.tiled.items()
-        return {loop: product(builder, [places[loop], size]) for loop, size in sizes}
+        return {loop: affine.multiply(builder, places[loop], size) for loop, size in sizes}
 
     def _result_shape(self, nest: Nest, sizes: Mapping[int, Index]) -> list[Index]:
         sizes = {**sizes, self.windows.feature: self.blocks.width}
@@ -173,7 +162,10 @@ class BlockWriter:
         def of_tile(outer: Builder, tiles: list[Value], carried: list[Value]) -> Sequence[Value]:
             corner = self._corner(outer, tiles[0])
             ys, xs = (
-                [pixels.place(outer, loop, _plus(outer, corner[loop], i)) for i in range(POINTS)]
+                [
+                    pixels.place(outer, loop, affine.add(outer, corner[loop], i))
+                    for i in range(POINTS)
+                ]
                 for loop in (windows.y, windows.x)
             )
             down = [self._factor(outer, y, LIFT) for y in ys]
@@ -308,7 +300,7 @@ class BlockWriter:
         def body(inside: Builder, counters: list[Value], carried: list[Value]) -> list[Value]:
             (largest,), mask = carried, accuracy.magnitude_mask(inside, None, self.type)
             for column in range(POINTS):
-                at = self._ordered(counters[1], _plus(inside, counters[0], column))
+                at = self._ordered(counters[1], affine.add(inside, counters[0], column))
                 for lane in range(0, self.blocks.width, self.lanes):
                     value = self._load(inside, sums, [*at, lane])
                     largest = accuracy.larger(inside, largest, value, mask)
@@ -337,8 +329,10 @@ class BlockWriter:
         sizes = self._result_shape(nest, self.shape)
         if all(isinstance(size, int) for size in sizes):
             return tensor.empty(builder, sizes, F32)
-        flat = _blank(builder, product(builder, [self.most, TILE**2, self.blocks.width]))
-        used = tensor.extract_slice(builder, flat, unit_slice([0], [product(builder, sizes)]))
+        flat = _blank(builder, affine.multiply(builder, self.most, TILE**2, self.blocks.width))
+        used = tensor.extract_slice(
+            builder, flat, unit_slice([0], [affine.multiply(builder, *sizes)])
+        )
         return tensor.expand(builder, used, (tuple(range(len(sizes))),), sizes)
 
     def _results(
@@ -352,8 +346,7 @@ class BlockWriter:
             if isinstance(extent, int) and extent % TILE == 0:
                 return found * TILE
             for i in range(1, TILE):
-                both = [index_value(outer, n) for n in (_plus(outer, first, i), extent)]
-                is_inside = outer.value("arith.cmpi", both, predicate="slt")
+                is_inside = arith.compare(outer, "slt", affine.add(outer, first, i), extent)
                 found.append(accuracy.magnitude_mask(outer, is_inside, self.type))
             return found
 
@@ -384,7 +377,7 @@ class BlockWriter:
                 for row, column, value in along_both_axes(transforms.of_products, columns):
                     point = corner | {windows.feature: lanes[0]}
                     for loop, offset in ((windows.y, row), (windows.x, column)):
-                        point[loop] = _plus(inside, corner[loop], offset)
+                        point[loop] = affine.add(inside, corner[loop], offset)
                     dest = self._store(inside, value, dest, indices(inside, nest.maps[-1], point))
                     mask = inside.value("arith.andi", [down[row], across[column]])
                     largest = accuracy.larger(inside, largest, value, mask)
@@ -419,7 +412,7 @@ class BlockWriter:
 
             def copy(inside: Builder, at: list[Value], patch: list[Value]) -> list[Value]:
                 places = [
-                    pixels.place(inside, loop, _plus(inside, corner[loop], offset))
+                    pixels.place(inside, loop, affine.add(inside, corner[loop], offset))
                     for loop, offset in zip((windows.y, windows.x), at)
                 ]
                 origin = pixels.origin(inside, corner | {windows.channel: at[2]})

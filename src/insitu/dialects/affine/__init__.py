@@ -1,6 +1,18 @@
 """The affine dialect."""
 
 from . import loops, maps, memory
-from .building import apply, expand, maximum, minimum
+from .building import add, apply, count_trips, expand, maximum, minimum, multiply, subtract
 
-__all__ = ["apply", "expand", "loops", "maps", "maximum", "memory", "minimum"]
+__all__ = [
+    "add",
+    "apply",
+    "count_trips",
+    "expand",
+    "loops",
+    "maps",
+    "maximum",
+    "memory",
+    "minimum",
+    "multiply",
+    "subtract",
+]

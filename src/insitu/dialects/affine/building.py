@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -17,6 +18,24 @@ _ARITH = {"+": "addi", "*": "muli", "floordiv": "floordivsi", "ceildiv": "ceildi
 
 def apply(builder: Builder, expr: AffineExpr, operands: Sequence[Index]) -> Index:
     return _build(builder, "apply", *_composed([expr], operands))
+
+
+def add(builder: Builder, *terms: Index) -> Index:
+    return apply(builder, sum(map(dim, range(len(terms))), constant(0)), terms)
+
+
+def subtract(builder: Builder, left: Index, right: Index) -> Index:
+    return apply(builder, dim(0) - dim(1), [left, right])
+
+
+def multiply(builder: Builder, *factors: Index) -> Index:
+    return apply(builder, math.prod(map(dim, range(len(factors))), start=constant(1)), factors)
+
+
+def count_trips(builder: Builder, lower: Index, upper: Index, step: Index) -> Index:
+    """Of a loop with a positive step."""
+    trips = (dim(1) - dim(0) + dim(2) - 1) // dim(2)
+    return maximum(builder, [trips, constant(0)], [lower, upper, step])
 
 
 def minimum(builder: Builder, exprs: Iterable[AffineExpr], operands: Sequence[Index]) -> Index:

@@ -17,7 +17,7 @@ from ...schedule.shaped import unit_slice
 from ...schedule.tile import tile
 from ..branches import parallel_bounds
 from .independence import may_share
-from .outlining import count_trips, counters_at, product
+from .outlining import counters_at
 
 # The same for any number of threads, so that a reduction rounds alike for all.
 _PIECES = 64
@@ -57,8 +57,8 @@ def split_reduction(op: Operation, strict_fp: bool) -> list[Operation]:
         pairs = zip(folds, zip(lefts, rights))
         return [copy_body(inner, fold, dict(zip(fold.args, pair)))[0] for fold, pair in pairs]
 
-    counts = [count_trips(builder, *bounds) for bounds in zip(lowers, uppers, steps)]
-    total = product(builder, counts)
+    counts = [affine.count_trips(builder, *bounds) for bounds in zip(lowers, uppers, steps)]
+    total = affine.multiply(builder, *counts)
     pieces = affine.minimum(builder, [dim(0), constant(_PIECES)], [total])
     partials = [memref.alloc(builder, MemRefType([_PIECES], type)) for type in types]
 

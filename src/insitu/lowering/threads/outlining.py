@@ -10,7 +10,6 @@ Without its attributes the call means the same, so the interpreter and MLIR's to
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from ... import ir
@@ -19,7 +18,7 @@ from ...dialects import affine, func, scf
 from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.insitu import LEAST_TRIPS, THREADS
 from ...ir import I64, INDEX, PURE, UNIT, Block, Builder, IntegerAttr, Operation, Region, Value
-from ...ir.affine import constant, dim
+from ...ir.affine import dim
 from ...ir.bodies import outer_values
 from ...ir.symbols import unique_name
 from .choosing import Choice
@@ -53,8 +52,8 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
     """Returns the call. `count` is how many functions have been made."""
     loops, outermost = choice.loops, choice.loops[0]
     here = Builder.before(outermost)
-    counts = [count_trips(here, *loop.operands[:3]) for loop in loops]
-    total = product(here, counts)
+    counts = [affine.count_trips(here, *loop.operands[:3]) for loop in loops]
+    total = affine.multiply(here, *counts)
     needed = [*outer_values(outermost), *(n for n in counts[1:] if isinstance(n, Value))]
     passed = [value for value in dict.fromkeys(needed) if not is_remade(value)]
 
@@ -113,16 +112,6 @@ def _fill(
                 break
             builder.insert(op.clone(mapping))
     builder.op("scf.yield")
-
-
-def count_trips(builder: Builder, *bounds: Index) -> Index:
-    """From the lower bound, the upper bound and a positive step."""
-    exprs = [(dim(1) - dim(0) + dim(2) - 1) // dim(2), constant(0)]
-    return affine.maximum(builder, exprs, bounds)
-
-
-def product(builder: Builder, counts: Sequence[Index]) -> Index:
-    return functools.reduce(lambda a, b: affine.apply(builder, dim(0) * dim(1), [a, b]), counts)
 
 
 def counters_at(

@@ -84,12 +84,6 @@ def plus(builder: Builder, index: Index, step: Index) -> Value:
     return index_value(builder, index_op(builder, "addi", index, step))
 
 
-def compare(builder: Builder, predicate: str, *sides: Index) -> Value:
-    return builder.value(
-        "arith.cmpi", [index_value(builder, x) for x in sides], predicate=predicate
-    )
-
-
 def extract_run(builder: Builder, row: Value, start: int, lanes: Dimension) -> Value:
     """Consecutive lanes of a row. If they are scalable, `start` counts in units of `vscale`."""
     if (type := vector_of([lanes], row.type.element)) is row.type:

@@ -12,13 +12,14 @@ import math
 import numpy as np
 
 from ...dialects import arith
+from ...dialects.arith import compare
 from ...dialects.common.slices import index_value
 from ...dialects.vector import building
 from ...dialects.vector.building import broadcast, extract, insert, reshape, stack, undefined
 from ...dialects.vector.types import dimensions, is_scalable, vector_of
 from ...ir import INDEX, Builder, DenseAttr, Operation, Type, Value, VectorType
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import compare, extract_run, insert_run
+from .matching import extract_run, insert_run
 from .moves import lane_sources
 
 LOWER_MASKS, MATERIALIZE_MASKS = RuleSet(), RuleSet()

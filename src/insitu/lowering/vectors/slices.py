@@ -29,7 +29,7 @@ def _past_slice(
         return None
     starts = list(box.offsets)
     for axis, index in zip(axes, transfer.group("indices")):
-        starts[axis] = affine.apply(builder, dim(0) + dim(1), [starts[axis], index])
+        starts[axis] = affine.add(builder, starts[axis], index)
     results = transfer.props["permutation_map"].results
     map = AffineMap(len(starts), 0, [r.substitute([dim(axis) for axis in axes]) for r in results])
     indices = [index_value(builder, start) for start in starts]

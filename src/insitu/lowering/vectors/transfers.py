@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...dialects import affine, linalg, memref, scf, vector
+from ...dialects.arith import compare
 from ...dialects.common.shapes import size
 from ...dialects.common.slices import Index, Slice, folded, index_value
 from ...dialects.vector import TRANSFERS, building
@@ -15,7 +16,7 @@ from ...ir import AffineMap, Builder, MemRefType, Operation, Value, VectorType
 from ...ir.affine import dim
 from ...ir.layouts import strided_layout
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
-from .matching import compare, has_dense_rows, index_op, on_maskable, plus, transfer_again
+from .matching import has_dense_rows, index_op, on_maskable, plus, transfer_again
 from .reductions import Operand, iterate
 
 LOWER_MASKED_TRANSFERS, LOWER_PERMUTATIONS = RuleSet(), RuleSet()

@@ -9,7 +9,6 @@ from ... import simplify
 from ...dialects import affine, tensor
 from ...dialects.common.slices import Slice, kept_dimensions
 from ...ir import Operation
-from ...ir.affine import dim
 from ...ir.rewrite import Outcome, Rewriter, RuleSet, rewrite
 from ...lowering.vectors.slices import FOLD_SLICES
 from ...simplify.folds import reshapes, sizes
@@ -48,7 +47,7 @@ def _slice_of_slice(rewriter: Rewriter, op: Operation) -> Outcome:
         return None
     offsets, extents = list(outer.offsets), list(outer.sizes)
     for axis, offset, size in zip(kept, inner.offsets, inner.sizes):
-        offsets[axis] = affine.apply(rewriter, dim(0) + dim(1), [offsets[axis], offset])
+        offsets[axis] = affine.add(rewriter, offsets[axis], offset)
         extents[axis] = size
     box = unit_slice(offsets, extents)
     return tensor.extract_slice(rewriter, view.operands[0], box, op.result.type.shape)

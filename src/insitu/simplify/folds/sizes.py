@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 
 from ...analysis.indices.arguments import GIVEN
@@ -11,7 +10,6 @@ from ...dialects import affine
 from ...dialects.common import shapes
 from ...dialects.common.slices import Index, constant_int, index_value, merge, split
 from ...ir import CAST, FOR_LOOP, MemRefType, Operation, Value, is_unranked
-from ...ir.affine import constant, dim
 from ...ir.loops import Extent
 from ...ir.rewrite import Outcome, Rewriter, RuleSet
 from ...ir.views import dialect_of
@@ -52,9 +50,8 @@ def _size_from_producer(rewriter: Rewriter, value: Value, axis: int) -> Index | 
         return None
     sizes = [shapes.size(rewriter, *p) if isinstance(p, Extent) else p for p in stated.parts]
     if stated.is_product:
-        product = math.prod(map(dim, range(len(sizes))), start=constant(1))
-        return affine.apply(rewriter, product, sizes)
-    return reduce(lambda a, b: affine.apply(rewriter, dim(0) + dim(1), [a, b]), sizes)
+        return affine.multiply(rewriter, *sizes)
+    return reduce(lambda a, b: affine.add(rewriter, a, b), sizes)
 
 
 def _initial_value(rewriter: Rewriter, argument: Value) -> Value | None:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 
 from ....analysis.indices import known_divisor
 from ....dialects import arith, scf
+from ....dialects.arith import compare
 from ....dialects.common.slices import Index, index_value
 from ....dialects.vector import building
 from ....dialects.vector.types import dimensions, vector_of
 from ....ir import Builder, Operation, Type, Value, VectorType
 from ....ir.definition import definition_of
-from ..matching import compare, extract_run, index_op, insert_run
+from ..matching import extract_run, index_op, insert_run
 from .nodes import TRUE, Along, Apply, At, Bound, Constant, Coordinate, Grid, Leaf, Node
 
 _UNROLL = 4  # As far as an instruction's own offset reaches among the slices of a 32-bit tile.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ....dialects import arith, arm_sme, scf, vector
+from ....dialects.arith import compare
 from ....dialects.common.slices import index_value
 from ....dialects.vector import building
 from ....dialects.vector.types import dimensions
 from ....ir import AffineMap, Builder, FloatType, Operation, Value, create
 from ....ir.rewrite import Rules
-from ..matching import compare
 from .nodes import is_expression
 
 
