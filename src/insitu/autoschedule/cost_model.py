@@ -141,7 +141,7 @@ def arithmetic_cycles(vectors: float, work: int, accumulates: bool, costs: Costs
 
 def point_cycles(op: Operation, target: Target, accumulates: bool) -> float:
     """The arithmetic for each point of a structured op's loops, once it is vectorized."""
-    lanes = max(target.vector_bits // 8 // byte_size(op.operands[-1].type.element), 1)
+    lanes = target.lanes(op.operands[-1].type.element)
     return arithmetic_cycles(1 / lanes, work(op, target.costs), accumulates, target.costs)
 
 
@@ -257,7 +257,7 @@ class Cycles:
                 for map, type in zip(op.props["indexing_maps"], types)
                 for expr, size in zip(map.results, type.static_shape)
             }
-            lanes = max(self._register_bytes // byte_size(op.result.type.element), 1)
+            lanes = self.target.lanes(op.result.type.element)
             return max(registers, math.prod(sizes.values()) // lanes)
         return registers
 

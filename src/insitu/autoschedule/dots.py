@@ -15,6 +15,7 @@ from ..dialects.insitu import FACTOR_BOUNDS, NO_SUBNORMALS, SHORT_SUMS
 from ..ir import (
     BF16,
     F32,
+    I32,
     I64,
     TRUE,
     Builder,
@@ -87,10 +88,10 @@ def sums_of(nest: Nest, target: Target) -> Sums | None:
     factors = factors_of(nest) if target.dots else []
     if factors and isinstance(total := factors[0].value.type, IntegerType):
         left, right = (value_range(factor.value) for factor in factors)
-        return Sums(left, right, total, 1, target.vector_bits // 32)
+        return Sums(left, right, total, 1, target.lanes(I32))
     product = bf16_product(nest) if factors else None
     is_exact = product is not None and product.attrs.get(NO_SUBNORMALS) is TRUE
-    return Sums(BF16, BF16, F32, 1, target.vector_bits // 32) if is_exact else None
+    return Sums(BF16, BF16, F32, 1, target.lanes(I32)) if is_exact else None
 
 
 def broadcast_side(nest: Nest, along: int) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from ..dialects import arm_sme
-from ..ir import IntegerType, byte_size
+from ..ir import IntegerType
 from ..schedule.nest import Nest
 from ..targets import Target
 from .cost_model import volume, work
@@ -38,6 +38,6 @@ def repays_streaming(
 
     # Wherever tiles take several integers at once, so do NEON's dot instructions.
     steps = terms / ways if isinstance(element, IntegerType) and target.dots else terms
-    lanes = target.vector_bits // 8 // byte_size(element)
+    lanes = target.lanes(element)
     in_registers = results / lanes * (steps + _MOVES + finishing) / costs.issue_width
     return costs.streaming_entry + streaming <= in_registers

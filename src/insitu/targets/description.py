@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..dialects.vector.lengths import GRANULE_BITS
 from ..errors import InputError
-from ..ir import F32, F64, FloatType, IndexType, IntegerType, Type, VectorType
+from ..ir import F32, F64, FloatType, IndexType, IntegerType, Type, VectorType, byte_size
 from ..ir.types import MOST_HARDWARE_VSCALE
 from .architectures import Architecture, arch_of, architecture_of
 from .boards import Board
@@ -84,6 +84,10 @@ class Target(NamedTuple):
     def has_vectors(self) -> bool:
         """Without them, LLVM computes each lane of a vector in a scalar register."""
         return self.vector_bits > self.pointer_bits
+
+    def lanes(self, element: Type) -> int:
+        """How many fit in a register, and at least one."""
+        return max(self.vector_bits // 8 // byte_size(element), 1)
 
     @property
     def float_abi(self) -> str:

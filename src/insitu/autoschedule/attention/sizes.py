@@ -111,7 +111,7 @@ class _Head:
         self.attention, self.skips, self.is_online = attention, skips, is_online
         self.target, self.costs, self.key = target, target.costs, attention.key
         self.element = byte_size(attention.scores.type)
-        self.lanes = max(target.vector_bits // 8 // self.element, 1)
+        self.lanes = target.lanes(attention.scores.type)
         self.lanes *= planned_vscale(target) if target.is_scalable else 1
         self.width = 2 * self.lanes  # Of a register tile.
         self.columns = _count(attention.mixed.axes - attention.scores.axes)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence
 
 from ...dialects import arith, tensor
 from ...dialects.vector.lengths import FALLIBLE
-from ...ir import ELEMENTWISE, AffineExpr, IntegerType, Operation, Value
+from ...ir import ELEMENTWISE, I32, AffineExpr, IntegerType, Operation, Value
 from ...ir.affine import constant, dim
 from ...schedule.combiners import combiners
 from ...schedule.nest import Nest, axes, body_ops
@@ -55,7 +55,7 @@ def _padded_axes(pad: Operation) -> list[int]:
 
 def lanes_for(nests: Sequence[tuple[Nest, int]], target: Target) -> int:
     """How many channels a vector has, or 1 if any of the ops, along its loop, needs scalars."""
-    lanes = target.vector_bits // 32
+    lanes = target.lanes(I32)
     for nest, along in nests:
         is_ragged = (nest.sizes[along] or 1) % lanes  # Then the idle lanes would divide by zero.
         for op in body_ops(nest.op):

@@ -19,7 +19,6 @@ from .butterflies import Complex, untangle
 from .plans import (
     batch_of,
     is_smooth,
-    lanes_of,
     quick_length,
     real_twiddles,
     roots,
@@ -62,7 +61,7 @@ def _is_first(builder: Builder, loop: int) -> Value:
 class _Rules:
     def __init__(self, builder: Builder, target: Target, element: Type) -> None:
         self.builder, self.target, self.element = builder, target, element
-        self.lanes = lanes_of(element, target)
+        self.lanes = target.lanes(element)
 
     def transform(
         self, planes: Planes, axis: int, length: int, inverse: bool, is_real: bool = False

@@ -20,7 +20,7 @@ from ...ir import Builder, Operation, Value, VectorType
 from ...ir.affine import AffineExpr, dim
 from ...targets import Target
 from .butterflies import Complex, butterfly, untangle
-from .plans import lanes_of, radices, real_twiddles, roots, table
+from .plans import radices, real_twiddles, roots, table
 
 Step = Callable[[Builder, list[Index], list[Value]], Sequence[Value]]
 
@@ -112,7 +112,7 @@ class Kernel:
         return Complex(builder, *(builder.value("vector.broadcast", [x], type) for x in z.parts))
 
     def _transform(self, builder: Builder, source: Signal, dest: Signal) -> Signal:
-        done, vectors = 1, -(-self.lanes // lanes_of(self.element, self.target))
+        done, vectors = 1, -(-self.lanes // self.target.lanes(self.element))
         for radix in radices(self.length, self.target, vectors):
             into = dest if done * radix == self.length else self._scratch(builder)
             source, done = self._pass(builder, source, into, done, radix), done * radix

@@ -76,10 +76,6 @@ def table(builder: Builder, numbers: NDArray[Any], element: Type) -> Value:
     return arith.constant(builder, DenseAttr(data, TensorType(numbers.shape, element)))
 
 
-def lanes_of(element: Type, target: Target) -> int:
-    return max(target.vector_bits // 8 // byte_size(element), 1)
-
-
 class Batch(NamedTuple):
     """A kernel does `lanes` transforms at once, which are neighbours along `axis`."""
 
@@ -89,7 +85,7 @@ class Batch(NamedTuple):
 
 def batch_of(type: Type, along: int, target: Target) -> Batch:
     """The axis that fills vectors best. The last one needs no transposition."""
-    most = lanes_of(type.element, target)
+    most = target.lanes(type.element)
     axes = (axis for axis in range(type.rank) if axis != along)
     batches = [Batch(axis, min(type.shape[axis] or most, most)) for axis in axes]
 
@@ -124,7 +120,7 @@ def _stays_cached(type: Type, length: int, batch: Batch, target: Target) -> bool
 def suits_a_kernel(type: Type, axis: int, length: int, is_real: bool, target: Target) -> bool:
     if (is_real and length % 2) or not is_smooth(length := length // (1 + is_real)):
         return False
-    most, batch = lanes_of(type.element, target), batch_of(type, axis, target)
+    most, batch = target.lanes(type.element), batch_of(type, axis, target)
     if len(radices(length, target)) == 1 or most == 1:
         return True
     fills_vectors = batch.lanes >= min(square_factors(length)[0], most)

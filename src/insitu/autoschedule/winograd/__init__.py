@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...dialects import affine, linalg
 from ...dialects.common.slices import Index
-from ...ir import SHAPE_QUERY, Builder, Operation, Value
+from ...ir import F32, SHAPE_QUERY, Builder, Operation, Value
 from ...ir.affine import constant, dim
 from ...schedule.nest import Nest
 from ...schedule.pack import pack_constant
@@ -31,7 +31,7 @@ from ..problems import is_plain
 from ..reductions import kernel_group, plan_kernel, reduction_before, require_epilogue
 from ..steps import Steps, kind, require
 from ..traits import inner_steps, is_vectorizable
-from .blocks import Blocks, best_blocks, block_shape, lanes_of
+from .blocks import Blocks, best_blocks, block_shape
 from .pixels import slices_of_a_pad
 from .windows import Windows, windows_of
 from .writing import BlockWriter, divided
@@ -97,7 +97,7 @@ class Winograd(NamedTuple):
     def _check(self, nest: Nest, windows: Windows, steps: Steps) -> None:
         require(not steps.strict_fp, nest, "--strict-fp keeps its sums as they are written")
         require(self.tiles > 0, nest, "'tiles' has to be positive")
-        lanes = lanes_of(steps.target)
+        lanes = steps.target.lanes(F32)
         for loop, size in ((windows.feature, self.width), (windows.channel, self.depth)):
             divides = size > 0 and not size % lanes and not (nest.sizes[loop] or 0) % size
             require(divides, nest, "'width' and 'depth' have to cut the channels into vectors")

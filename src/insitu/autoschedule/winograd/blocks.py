@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from ...ir import F32
 from ...schedule.nest import Nest
 from ...targets import Target
 from ..cost_model import arithmetic_cycles, reread_cycles
@@ -41,10 +42,6 @@ class _Layer(NamedTuple):
     target: Target
 
 
-def lanes_of(target: Target) -> int:
-    return max(target.vector_bits // 8 // BYTES, 1)
-
-
 def best_blocks(
     nest: Nest, sizes: Sequence[int], windows: Windows, steps: Steps
 ) -> tuple[Blocks, float] | None:
@@ -53,7 +50,7 @@ def best_blocks(
     # Without a second cache, scratch and code are scarce. So they are under a budget of bytes.
     if steps.strict_fp or not target.l2_bytes or steps.arena_budget is not None:
         return None
-    if channels % lanes_of(target) or features % lanes_of(target) or may_take_tiles(nest, steps):
+    if channels % target.lanes(F32) or features % target.lanes(F32) or may_take_tiles(nest, steps):
         return None
     counts = tuple(-(-sizes[loop] // size) for loop, size in windows.tiled.items())
     products = math.prod(sizes[loop] for loop in windows.tiled) * TAPS**2 * channels * features
@@ -86,14 +83,14 @@ def _divided(kind: str, left: int, right: int) -> int:
 
 
 def _kernel_lanes(target: Target) -> int:
-    return lanes_of(target) * (planned_vscale(target) if target.prefers_scalable else 1)
+    return target.lanes(F32) * (planned_vscale(target) if target.prefers_scalable else 1)
 
 
 @functools.lru_cache(maxsize=256)
 def _choices(layer: _Layer) -> list[tuple[Blocks, float]]:
     """With their cycles, smallest first."""
     counts, channels, features, target = layer
-    lanes, usual = lanes_of(target), min(math.prod(counts), 2 * target.costs.addressed_rows)
+    lanes, usual = target.lanes(F32), min(math.prod(counts), 2 * target.costs.addressed_rows)
     panels = [
         Blocks(usual, width, depth)
         for width in _divisors(features, lanes, _MOST_VECTORS * _kernel_lanes(target))
@@ -129,7 +126,7 @@ def _rising(last: int) -> Iterator[int]:
 
 def _block_cycles(tiles: int, blocks: Blocks, layer: _Layer) -> float:
     _, channels, features, target = layer
-    lanes, costs, points = lanes_of(target), target.costs, POINTS**2
+    lanes, costs, points = target.lanes(F32), target.costs, POINTS**2
     panels, rounds = features // blocks.width, channels // blocks.depth
     work = (
         tiles * channels * (IMAGE_WORK + points * costs.store)

@@ -19,7 +19,7 @@ from ...schedule.nest import Nest, with_maps
 from ...schedule.shaped import marked, replace, unit_slice
 from ...targets import Target
 from . import accuracy
-from .blocks import BYTES, Blocks, lanes_of
+from .blocks import BYTES, Blocks
 from .pixels import Pixels, Place, indices
 from .transforms import GAINS, LIFT, POINTS, POWERS, TAPS, TILE, Transforms, along_both_axes
 from .windows import Windows
@@ -75,10 +75,8 @@ class BlockWriter:
     ) -> None:
         builder = Builder.before(nest.op)
         self.windows, self.blocks, self.shape, self.target = windows, blocks, shape, target
-        self.lanes, self.rounds = (
-            lanes_of(target),
-            (nest.sizes[windows.channel] or 0) // blocks.depth,
-        )
+        self.lanes = target.lanes(F32)
+        self.rounds = (nest.sizes[windows.channel] or 0) // blocks.depth
         self.type = VectorType([self.lanes], F32)
         self.extents = {loop: nest.size(builder, loop) for loop in windows.tiled}
         self.counts = {
