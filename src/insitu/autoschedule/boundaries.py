@@ -30,7 +30,7 @@ def is_joint(op: Operation) -> bool:
     if op.name == "tensor.concat" and len(op.operands) <= _MOST_JOINED:
         axes = [op.props["dim"]]
     elif is_uniform_pad(op):
-        axes = [i for i, amounts in enumerate(zip(*tensor.pad_amounts(op))) if any(amounts)]
+        axes = tensor.padded_axes(op)
     else:
         return False
     values = (*op.operands, op.result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from ...dialects import arith, tensor
+from ...dialects import tensor
 from ...dialects.vector.lengths import FALLIBLE
 from ...ir import ELEMENTWISE, I32, AffineExpr, IntegerType, Operation, Value
 from ...ir.affine import constant, dim
@@ -42,15 +42,10 @@ def pad_before(nest: Nest, along: int) -> tuple[int, Operation] | None:
     """The input whose padding a kernel tests for, and so is never stored, and its pad."""
     for position, (value, map) in enumerate(zip(nest.inputs, nest.maps)):
         if (pad := value.defined_by("tensor.pad")) and nest.reads(position):
-            (filling,) = pad.body.terminator.operands
-            is_uniform = not pad.defines(filling) or arith.constant_attr(filling) is not None
-            if is_uniform and not any(along in map.results[i].dims() for i in _padded_axes(pad)):
+            padded = (map.results[axis] for axis in tensor.padded_axes(pad))
+            if tensor.padding_of(pad) and not any(along in expr.dims() for expr in padded):
                 return position, pad
     return None
-
-
-def _padded_axes(pad: Operation) -> list[int]:
-    return [axis for axis, ends in enumerate(zip(*tensor.pad_amounts(pad))) if ends != (0, 0)]
 
 
 def lanes_for(nests: Sequence[tuple[Nest, int]], target: Target) -> int:
@@ -104,7 +99,7 @@ class Layer:
         builder, source, shifted = self.code.builder, pad.operands[0], list(exprs)
         self.filling = tensor.uniform_padding(builder, pad)
         lows, highs = tensor.pad_amounts(pad)
-        for axis in _padded_axes(pad):
+        for axis in tensor.padded_axes(pad):
             shifted[axis] -= extra(lows[axis])
             if lows[axis] != 0:
                 self.margins.append(shifted[axis])

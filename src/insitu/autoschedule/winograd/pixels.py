@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...dialects import affine, arith
+from ...dialects import affine, arith, tensor
 from ...dialects.common.slices import Index, Slice
 from ...ir import AffineMap, Builder, Operation, Value
 from ...ir.affine import constant, dim
@@ -95,5 +95,4 @@ def slices_of_a_pad(nest: Nest, windows: Windows) -> list[Operation]:
     for axis, amounts in enumerate(zip(pad.props["static_low"], pad.props["static_high"])):
         if sum(amounts) > (TAPS - 1) * (axis in axes):
             return []
-    value = arith.uniform(pad.body.terminator.operands[0])
-    return [*views, pad] if value is not None and value.value == 0 else []
+    return [*views, pad] if tensor.padding_number(pad) == 0 else []

@@ -71,10 +71,23 @@ def pad_amounts(op: Operation) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
     return low, high
 
 
-def uniform_padding(builder: Builder, pad: Operation) -> Value | None:
-    """The value of a `tensor.pad` outside its body, if that is the same everywhere."""
+def padded_axes(op: Operation) -> list[int]:
+    return [axis for axis, ends in enumerate(zip(*pad_amounts(op))) if ends != (0, 0)]
+
+
+def padding_of(pad: Operation) -> Value | None:
+    """The value of a `tensor.pad`, if that is the same everywhere. A constant may be its own."""
     (value,) = pad.body.terminator.operands
-    if not pad.defines(value):
-        return value
-    number = arith.constant_attr(value)
-    return None if number is None else arith.constant(builder, number)
+    return value if not pad.defines(value) or value.defined_by("arith.constant") else None
+
+
+def padding_number(pad: Operation) -> int | float | None:
+    number = arith.uniform(pad.body.terminator.operands[0])
+    return None if number is None else number.value
+
+
+def uniform_padding(builder: Builder, pad: Operation) -> Value | None:
+    """As `padding_of`, for use outside its body."""
+    value = padding_of(pad)
+    number = arith.constant_attr(value) if value and pad.defines(value) else None
+    return value if number is None else arith.constant(builder, number)

@@ -167,8 +167,7 @@ def _has_no_empty_window(op: Operation, at: tuple[AffineExpr, ...], pad: Operati
     counts = {loop: ranges[loop] or 0 for loop, kind in enumerate(kinds) if kind == "reduction"}
     if pad is None or 0 in counts.values():
         return 0 not in counts.values()
-    padding = arith.uniform(pad.body.terminator.operands[0])
-    if padding is None or padding.value != -math.inf:
+    if tensor.padding_number(pad) != -math.inf:
         return False
     for expr, low, high, size in zip(at, *tensor.pad_amounts(pad), pad.operands[0].type.shape):
         if (low, high) == (0, 0):
