@@ -34,10 +34,10 @@ from .steps import Steps, kind, require
 from .traits import is_vectorizable
 from .winograd import saved_cycles
 
-# The time that may be added to a block, as a share of its own.
-_SLOWDOWN_FOR_SPEED = 0.05
-_SLOWDOWN_FOR_MEMORY = 0.15
-_SLOWDOWN_WITH_CACHES = 0.4  # Higher, as the estimate of a block assumes full vectors.
+# The time that may be added to a microcontroller's block, as a share of its own. Elsewhere it is
+# `Steps.slowdown`, which is higher, as the estimate of a block assumes full vectors.
+_ADDED_FOR_SPEED = 0.05
+_ADDED_FOR_MEMORY = 0.15
 _MOST_MEMORY = 0.9  # As a share of the peak as it is. The estimates are no finer.
 _LEAST_SPEEDUP = 0.03  # As a share of a chain's arithmetic, for the same reason.
 _GAIN_KEPT = 0.9  # Of the time that chains can save. The rest may go for a lower peak.
@@ -137,9 +137,9 @@ def plan_line_buffers(block: Block, steps: Steps) -> dict[Operation, Lines]:
         cycles = sum(_cycles(op, target) for op in layers.structured)
         cycles -= sum(saved_cycles(Nest(op), None, steps) for op in layers.structured)
         if not target.is_bare_metal:
-            cycles *= _SLOWDOWN_WITH_CACHES
+            cycles *= steps.slowdown - 1
         else:
-            cycles *= _SLOWDOWN_FOR_MEMORY if steps.saves_memory else _SLOWDOWN_FOR_SPEED
+            cycles *= _ADDED_FOR_MEMORY if steps.saves_memory else _ADDED_FOR_SPEED
     if (budget or 0) > most:
         return {}
     offer = _Offer(layers, _MOST_LAYERS if is_sought else 1, most, cycles)

@@ -19,6 +19,9 @@ from .traits import is_vectorizable
 T = TypeVar("T")
 
 MOST_IN_A_VECTOR = 1 << 12  # Elements. Bounds the code that a script can ask for.
+# How time is traded for memory: the most that a choice may multiply the estimated time by.
+_SLOWDOWN_FOR_SPEED = 1.03
+_SLOWDOWN_FOR_MEMORY = 1.4
 
 
 class Plan(Protocol):
@@ -82,6 +85,11 @@ class Steps:
     def seeks_least_memory(self) -> bool:
         """Whether the peak comes before time."""
         return self.saves_memory or self.arena_budget is not None or self.target.is_bare_metal
+
+    @property
+    def slowdown(self) -> float:
+        """The time that a choice may take to save memory, as a multiple of the least."""
+        return _SLOWDOWN_FOR_MEMORY if self.saves_memory else _SLOWDOWN_FOR_SPEED
 
     def run(self, plan: Plan, *nests: Nest) -> Sequence[Operation]:
         if self.journal is None:

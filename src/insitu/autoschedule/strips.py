@@ -39,11 +39,7 @@ from .traits import is_vectorizable
 from .winograd import is_never_stored, saved_cycles
 
 _LONGEST_CHAIN = 160  # Ops, so that the pass stays linear.
-# How time is traded for memory, on every target.
-# The time that the fused loop may take, as a multiple of that of its ops one after another.
-_SLOWDOWN_FOR_SPEED = 1.03
-_SLOWDOWN_FOR_MEMORY = 1.4
-_MOST_WORK = 1.6  # The same, but without credit for the memory traffic that fusion saves.
+_MOST_WORK = 1.6  # As `Steps.slowdown`, but without credit for the traffic that fusion saves.
 _SPEEDUP_THAT_COUNTS = 1.015  # The estimates are no finer than this.
 _MOST_MEMORY = 0.85  # As a share of the peak without fusion.
 _MOST_DIVISORS_TRIED = 1 << 12
@@ -244,7 +240,6 @@ def _best_prefix(
 def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[float | None]:
     """For each prefix, its time when fused over its time as it is. None rules the prefix out."""
     target, has_kernel = steps.target, False
-    allowed = _SLOWDOWN_FOR_MEMORY if steps.saves_memory else _SLOWDOWN_FOR_SPEED
     unfused = fused = traffic = 0.0
     parted: set[Operation] = set()  # Kernels outside of the prefix whose epilogues are in it.
     copies: dict[Value, float] = {}  # Of tensors outside of the prefix, into padded strips.
@@ -269,7 +264,7 @@ def _slowdowns(chain: Sequence[Preview], trips: int, steps: Steps) -> Iterator[f
         is_cached = steps.saves_memory or not op.result.type.is_static
         is_cached = is_cached or _tile_bytes(op.result, link.shape) <= target.l2_bytes // 2
         traffic += spill_cycles(stored, target) if is_gone and is_cached else 0
-        is_quick = fused <= min(allowed * (unfused + traffic), _MOST_WORK * unfused)
+        is_quick = fused <= min(steps.slowdown * (unfused + traffic), _MOST_WORK * unfused)
         is_allowed = has_kernel and has_gain and is_quick and (steps.saves_memory or not parted)
         yield fused / (unfused + traffic) if is_allowed else None
 

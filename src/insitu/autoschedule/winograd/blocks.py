@@ -22,10 +22,6 @@ from .windows import Windows
 N = TypeVar("N")
 
 BYTES = 4
-# How time is traded for memory, on every target: the least scratch within this multiple of the
-# least time. The direct kernel needs none.
-_SLOWDOWN_FOR_SPEED = 1.03
-_SLOWDOWN_FOR_MEMORY = 1.4
 _MOST_VECTORS = 4  # In a row of a panel.
 
 
@@ -56,8 +52,8 @@ def best_blocks(
     products = math.prod(sizes[loop] for loop in windows.tiled) * TAPS**2 * channels * features
     direct = arithmetic_cycles(products / _kernel_lanes(target), 1, False, target.costs)
     choices = _choices(_Layer(counts, channels, features, target))
-    allowed = _SLOWDOWN_FOR_MEMORY if steps.saves_memory else _SLOWDOWN_FOR_SPEED
-    allowed *= min(cycles for _, cycles in choices)
+    # The least scratch within this time is taken. The direct kernel needs none.
+    allowed = steps.slowdown * min(cycles for _, cycles in choices)
     if direct <= allowed:
         return None
     blocks, cycles = next(choice for choice in choices if choice[1] <= allowed)
