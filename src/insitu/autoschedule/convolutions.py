@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..dialects import arith, linalg, tensor
 from ..ir import AffineMap, Block, Builder, FloatType, Operation, Value, byte_size
 from ..ir.affine import dim
+from ..schedule.combiners import summed_product
 from ..schedule.nest import Nest, linear
 from ..schedule.pack import constant_behind, with_operand
 from ..simplify.quantized.contractions import is_raw_contraction
@@ -25,7 +26,7 @@ from .likely import likely_count, likely_shape, likely_sizes
 from .problems import problem_of
 from .register_tiles import Access, least_cycles
 from .steps import Steps
-from .traits import has_vector_form, inner_steps, is_product, summed_product
+from .traits import has_vector_form, inner_steps, is_product
 from .winograd.blocks import best_blocks
 from .winograd.windows import windows_of
 

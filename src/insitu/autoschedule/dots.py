@@ -27,7 +27,7 @@ from ..ir import (
     Value,
     bit_width,
 )
-from ..schedule.combiners import combiners
+from ..schedule.combiners import combiners, summed_product
 from ..schedule.contract import Factor, factors_of, vectorize_as_contraction
 from ..schedule.hoist import hoist_transfers
 from ..schedule.nest import Nest, plain_axes
@@ -39,7 +39,7 @@ from ..targets.instructions import Dot, Sums, best_match
 from .cost_model import estimate
 from .long_steps import STEPS, LongSteps, either, long_steps, repays_long_steps
 from .scaling import reduce_after
-from .traits import inner_steps, summed_product
+from .traits import inner_steps
 
 _TERMS = (2, 4, 8, 16)  # That a step may take.
 _SCATTERED_TERMS = 2  # How much longer a step takes if the terms to broadcast lie apart.

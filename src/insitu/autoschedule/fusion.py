@@ -9,6 +9,7 @@ from functools import partial
 from ..dialects import func, linalg
 from ..ir import VIEW, AffineMap, FloatType, Operation, Value
 from ..schedule import lanes
+from ..schedule.combiners import summed_product
 from ..schedule.fuse_elementwise import (
     Candidate,
     can_fuse_into,
@@ -25,7 +26,7 @@ from .cost_model import is_memory_bound, work, work_worth_repeating
 from .shuffles import gather_shuffles
 from .siblings import merge_siblings
 from .stencils import split_at_boundaries
-from .traits import is_vectorizable, summed_product
+from .traits import is_vectorizable
 from .views import move_views_past
 
 _MOST_USERS = 4  # Each gets a copy of the producer's code.

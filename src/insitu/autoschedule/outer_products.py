@@ -14,6 +14,7 @@ from ..dialects import arm_sme
 from ..dialects.common.slices import Index, constant_int, index_value
 from ..ir import AffineMap, Builder, FloatType, IntegerType, Operation, Type, Value, bit_width
 from ..ir.types import MOST_HARDWARE_VSCALE
+from ..schedule.combiners import summed_product
 from ..schedule.hoist import hoist_transfers
 from ..schedule.lines import Packing
 from ..schedule.loops import unroll
@@ -32,7 +33,7 @@ from .reductions import kernel_group, require_epilogue
 from .scaling import can_scale, require_scalable, tile_steps
 from .steps import Steps, kind, require, require_sizes, require_vectorizable
 from .streaming import repays_streaming
-from .traits import has_vector_form, inner_steps, summed_product
+from .traits import has_vector_form, inner_steps
 
 _LEAST_SIDE = 4  # Of the result. With less, most of a tile would be idle.
 _MOST_WORK = 6  # In the body, or in an epilogue. Streaming mode is slow at plain vector ops.

@@ -8,7 +8,6 @@ from ..dialects.insitu import IN_BOUNDS
 from ..ir import AffineMap, Operation, Shape, Value
 from ..schedule import lanes
 from ..schedule.aliasing import MOST_VIEWS, has_independent_buffers
-from ..schedule.combiners import combiners
 from ..schedule.nest import Nest, body_ops, linear, panel
 
 
@@ -37,14 +36,6 @@ def _runs_forwards(map: AffineMap) -> bool:
     forms = [linear(expr) for expr in map.results]
     loops = [loop for form in forms if form for loop in form[0]]
     return all(forms) and len(loops) == len(set(loops))
-
-
-def summed_product(nest: Nest) -> Operation | None:
-    """The multiplication, if the body adds a product to its only output."""
-    folds = combiners(nest)
-    if not folds or len(folds) > 1 or folds[0].kind != "add":
-        return None
-    return folds[0].term.defined_by("arith.mulf", "arith.muli")
 
 
 def is_product(nest: Nest) -> bool:

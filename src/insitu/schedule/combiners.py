@@ -50,6 +50,14 @@ def combiners(nest: Nest) -> list[Combiner] | None:
     return found
 
 
+def summed_product(nest: Nest) -> Operation | None:
+    """The multiplication, if the body adds a product to its only output."""
+    folds = combiners(nest)
+    if not folds or len(folds) > 1 or folds[0].kind != "add":
+        return None
+    return folds[0].term.defined_by("arith.mulf", "arith.muli")
+
+
 def regroup_sums(op: Operation) -> None:
     """For primitives that reorder a reduction anyway: makes each sum one addition to its output.
 

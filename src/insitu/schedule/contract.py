@@ -15,7 +15,7 @@ from ..dialects.vector.building import reshape
 from ..dialects.vector.lengths import FALLIBLE
 from ..ir import ELEMENTWISE, AffineMap, Builder, FloatType, Operation, Value
 from ..ir.affine import dim
-from .combiners import combiners
+from .combiners import summed_product
 from .lanes import Lanes
 from .nest import Nest, Refusal, body_ops, plain_axes
 from .shaped import erase_unused, replace
@@ -36,9 +36,7 @@ class Factor(NamedTuple):
 
 def factors_of(nest: Nest) -> list[Factor]:
     """Both, if the body does nothing but add their product to the only output. Otherwise none."""
-    folds = combiners(nest) if "reduction" in nest.iterators else None
-    is_sum = folds is not None and len(folds) == 1 and folds[0].kind == "add"
-    product = folds[0].term.defined_by("arith.mulf", "arith.muli") if folds and is_sum else None
+    product = summed_product(nest) if "reduction" in nest.iterators else None
     if product is None or product.parent is not nest.op.body:
         return []
     factors = [_factor(nest, value) for value in product.operands]

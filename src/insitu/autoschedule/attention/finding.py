@@ -15,14 +15,13 @@ from ...dialects import arith, linalg
 from ...dialects.common.slices import Slice, constant_int, kept_dimensions
 from ...ir import CAST, INDEX, RESHAPE, SLICE, Operation, ShapedType, Value, bit_width
 from ...ir.loops import Extent
-from ...schedule.combiners import combiners
+from ...schedule.combiners import combiners, summed_product
 from ...schedule.fuse_elementwise import computes_nothing, is_elementwise
 from ...schedule.nest import Nest, axes, body_ops, has_simple_body
 from ...schedule.pack import constant_behind
 from ...schedule.shaped import are_equal
 from ..cost_model import work
 from ..steps import Steps
-from ..traits import summed_product
 from .axes import Axis, Layout, regrouped, uncut
 from .terms import Computed, Position, Read, Reduced, Scalar, Term, depending_on, walk
 

@@ -13,10 +13,10 @@ from ...dialects import arith, linalg
 from ...dialects.common.slices import Index, Slice
 from ...interpret.values import Array
 from ...ir import BF16, F16, F32, SHAPE_QUERY, VIEW, Operation, Value
+from ...schedule.combiners import summed_product
 from ...schedule.fuse_elementwise import computes_nothing, is_elementwise
 from ...schedule.nest import Nest, axes
 from ...schedule.pack import constant_behind
-from ..traits import summed_product
 from .codes import Codes
 
 FLOATS = (F32, F16, BF16)

@@ -34,9 +34,9 @@ from ...ir import (
     Value,
 )
 from ...ir.affine import AffineExpr, dim
+from ...schedule.combiners import summed_product
 from ...schedule.nest import Nest, axes, panel
 from ...schedule.shaped import box_of, empty_like, replace
-from ..traits import summed_product
 from .codes import WORD_BITS, Codes, Layout, in_panels, narrowest, words_of
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...ir import F32
+from ...schedule.combiners import summed_product
 from ...schedule.nest import Nest, body_ops, linear
-from ..traits import has_vector_form, summed_product
+from ..traits import has_vector_form
 from .transforms import TAPS, TILE
 
 
