@@ -29,7 +29,7 @@ from ..ir import (
 )
 from ..schedule.combiners import combiners, summed_product
 from ..schedule.contract import Factor, factors_of, vectorize_as_contraction
-from ..schedule.hoist import hoist_transfers
+from ..schedule.hoist import hoist_transfers, reduce_after
 from ..schedule.nest import Nest, plain_axes
 from ..schedule.split import split
 from ..schedule.tile import Tile, tile
@@ -38,7 +38,6 @@ from ..targets import Target
 from ..targets.instructions import Dot, Sums, best_match
 from .cost_model import estimate
 from .long_steps import STEPS, LongSteps, either, long_steps, repays_long_steps
-from .scaling import reduce_after
 from .traits import inner_steps
 
 _TERMS = (2, 4, 8, 16)  # That a step may take.

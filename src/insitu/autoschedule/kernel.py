@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..ir import SLICE, Block, Operation, Value
 from ..schedule.combiners import combiners
-from ..schedule.hoist import hoist_transfers
+from ..schedule.hoist import hoist_transfers, reduce_after
 from ..schedule.loops import unroll
 from ..schedule.nest import Nest
 from ..schedule.split import may_be_emptied, split_at_a_multiple
@@ -22,7 +22,7 @@ from .groups import Group, Member, split_group, tile_group
 from .panels import PassingCopy, pack_for_dots, pack_in_passing, pack_panels
 from .prefetches import NextPanel, fetch_next_tile
 from .register_tiles import RegisterTile, row_ladder, row_runs, widening
-from .scaling import reduce_after, tile_steps
+from .scaling import tile_steps
 from .steps import Steps
 from .traits import inner_steps, is_product
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 
 from ..dialects.common.slices import Index
-from ..dialects.vector.building import combine, lanes_along
-from ..ir import Builder, Operation, Value, VectorType
-from ..schedule.combiners import Combiner
+from ..dialects.vector.building import lanes_along
+from ..ir import Builder, Operation
 from ..schedule.nest import Nest, body_ops
 from ..schedule.vectorize import is_under_set_vl
 from ..targets import Target, can_be_a_lane
@@ -40,27 +39,3 @@ def tile_steps(
     """The sizes as steps of loops, for ops from `first` on."""
     builder = Builder.before(first)
     return {loop: lanes_along(builder, (size, loop in scalable)) for loop, size in sizes.items()}
-
-
-def reduce_after(loop: Operation, folds: Iterable[Combiner]) -> None:
-    """A loop that folds a vector into what it carries in each step carries the vector instead.
-
-    for { %s = reduce(%v, %s) }   =>   for { %w = add(%w, %v) };  %s = reduce(%w, %s)
-    """
-    neutral_of, end = {fold.kind: fold.neutral for fold in folds}, loop.body.terminator
-    for position, carried in enumerate(loop.body.args[1:]):
-        fold = end.operands[position].defined_by("vector.multi_reduction")
-        if not fold or fold.parent is not loop.body or fold.operands[1] is not carried:
-            continue
-        if len(carried.uses) != 1 or len(fold.result.uses) != 1:
-            continue
-        terms, kind, result = fold.operands[0], fold.props["kind"], loop.results[position]
-        assert isinstance(terms.type, VectorType)
-        slot = loop.span("initArgs")[position]
-        initial: Value = loop.operands[slot]
-        loop.set_operand(slot, neutral_of[kind](Builder.before(loop), terms.type))
-        carried.type = result.type = terms.type
-        end.set_operand(position, combine(Builder.before(fold), kind, carried, terms))
-        result.replace_uses(fold.result)
-        fold.set_operands([result, initial])
-        fold.move_after(loop)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..analysis.accesses import is_buffer
 from ..analysis.calls import call_graph
 from ..analysis.effects import is_speculatable, own_effects
-from ..autoschedule.cost_model import Cycles, inner_ops
+from ..autoschedule.cycles import Cycles
 from ..dialects import func
 from ..dialects.arm_sme import NEW_ZA
 from ..dialects.common.slices import constant_int
@@ -37,6 +37,7 @@ from ..ir import (
     Value,
     byte_size,
 )
+from ..ir.bodies import inner_ops
 from ..ir.symbols import lookup
 from ..lowering.threads.outlining import is_remade
 from ..lowering.threads.stage import has_vector_state

@@ -37,3 +37,8 @@ def defined_values(op: Operation) -> list[Value]:
     """Its results, and the arguments of its own blocks."""
     blocks = (block for region in op.regions for block in region.blocks)
     return [*op.results, *(argument for block in blocks for argument in block.args)]
+
+
+def inner_ops(op: Operation) -> list[Operation]:
+    """Those directly in its regions."""
+    return [inner for region in op.regions for block in region.blocks for inner in block.ops]

@@ -25,6 +25,7 @@ from typing import Any
 
 from ..errors import CompileError
 from . import views
+from .bodies import inner_ops
 from .builder import Builder
 from .core import Block, Operation, Value
 from .definition import OpDef
@@ -232,7 +233,7 @@ def rewrite_outermost(root: Operation, rules: Rules) -> None:
     rewriter = Rewriter(rules)
 
     def visit(owner: Operation) -> None:
-        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
+        for op in inner_ops(owner):
             if op.parent is not None and not rewriter._apply(op) and op.regions:
                 visit(op)
 

@@ -12,7 +12,7 @@ from ..analysis.dependences import accesses_in
 from ..analysis.effects import is_pure
 from ..analysis.indices import trip_count
 from ..autoschedule.budget import below_their_price
-from ..autoschedule.cost_model import inner_ops, trips
+from ..autoschedule.cycles import trips
 from ..autoschedule.nests import Aims, NestSchedule
 from ..dialects import arith, scf
 from ..dialects.common.slices import constant_int, index_value
@@ -30,7 +30,7 @@ from ..ir import (
     Operation,
     ShapedType,
 )
-from ..ir.bodies import move_body
+from ..ir.bodies import inner_ops, move_body
 from ..ir.loops import counters_of
 from ..ir.rewrite import rewrite, rewrite_op
 from ..schedule.combiners import COMBINERS

@@ -12,12 +12,12 @@ from typing import Any
 
 from ..analysis.accesses import is_buffer
 from ..analysis.calls import addressed_functions, call_graph, is_recursive, strongly_connected
-from ..autoschedule.cost_model import inner_ops
 from ..dialects import arith, func
 from ..dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ..dialects.insitu import MARK, PREFETCH, thread_count
 from ..errors import Location
 from ..ir import CALL, I64, INDEX, LOOP, PURE, TERMINATOR, Block, Builder, Operation, VectorType
+from ..ir.bodies import inner_ops
 from .sites import is_users_loop, position
 
 # The marks for the time between calls, and for that of a call outside the compiled code.

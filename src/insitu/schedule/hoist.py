@@ -12,14 +12,16 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..analysis.effects import effects_of, is_speculatable, own_effects
 from ..analysis.indices import Prover
 from ..dialects.common.slices import Slice, folded
-from ..ir import PURE, Builder, Operation, TensorType, Value
+from ..dialects.vector.building import combine
+from ..ir import PURE, Builder, Operation, TensorType, Value, VectorType
 from .accesses import READS, WRITES, access
 from .aliasing import may_overlap
+from .combiners import Combiner
 from .loops import is_scf_for
 from .nest import Refusal
 from .shaped import erase_unused
@@ -89,6 +91,30 @@ def hoist_broadcasts(loop: Operation) -> None:
         for user, operand in uses:
             user.set_operand(operand, whole)
         erase_unused(spread.results)
+
+
+def reduce_after(loop: Operation, folds: Iterable[Combiner]) -> None:
+    """A loop that folds a vector into what it carries in each step carries the vector instead.
+
+    for { %s = reduce(%v, %s) }   =>   for { %w = add(%w, %v) };  %s = reduce(%w, %s)
+    """
+    neutral_of, end = {fold.kind: fold.neutral for fold in folds}, loop.body.terminator
+    for position, carried in enumerate(loop.body.args[1:]):
+        fold = end.operands[position].defined_by("vector.multi_reduction")
+        if not fold or fold.parent is not loop.body or fold.operands[1] is not carried:
+            continue
+        if len(carried.uses) != 1 or len(fold.result.uses) != 1:
+            continue
+        terms, kind, result = fold.operands[0], fold.props["kind"], loop.results[position]
+        assert isinstance(terms.type, VectorType)
+        slot = loop.span("initArgs")[position]
+        initial: Value = loop.operands[slot]
+        loop.set_operand(slot, neutral_of[kind](Builder.before(loop), terms.type))
+        carried.type = result.type = terms.type
+        end.set_operand(position, combine(Builder.before(fold), kind, carried, terms))
+        result.replace_uses(fold.result)
+        fold.set_operands([result, initial])
+        fold.move_after(loop)
 
 
 def _hoist_slice(loop: Operation, argument: Value) -> bool:

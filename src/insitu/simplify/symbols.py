@@ -7,6 +7,7 @@ from functools import cache
 
 from ..dialects.common import props
 from ..ir import SYMBOL_TABLE, ArrayAttr, DictAttr, OpDef, Operation, SymbolRefAttr
+from ..ir.bodies import inner_ops
 from ..ir.symbols import is_public, lookup
 
 
@@ -60,7 +61,7 @@ def remove_dead_symbols(
             continue
         live.add(op)
         pending += referenced_symbols(op)
-        for inner in (i for region in op.regions for block in region.blocks for i in block.ops):
+        for inner in inner_ops(op):
             is_candidate = op.has(SYMBOL_TABLE) and _is_discardable(inner) and may_go(inner)
             (candidates if is_candidate else pending).append(inner)
     for op in candidates:

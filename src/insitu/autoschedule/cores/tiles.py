@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ...schedule.nest import Nest
 from ...targets import Costs
-from ..cost_model import trips, volume
+from ..cost_model import volume
+from ..cycles import trips
 from ..reductions import require_epilogue
 from ..steps import require
 from .layers import channel_loop, pixel_loops

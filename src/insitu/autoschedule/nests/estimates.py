@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ...analysis.dependences import Dependences, access_of, accesses_in
 from ...ir import INDEX, Operation, byte_size
+from ...ir.bodies import inner_ops
 from ...schedule.nests.lockstep import Lockstep, Pattern, varying_in, walk_of
 from ...schedule.nests.sums import recurrent_loads
 from ...targets import Costs, Target
-from ..cost_model import inner_ops, instructions
+from ..cost_model import instructions
 from ..likely import TYPICAL_SIZE
 
 _NEAR = 4  # Elements.

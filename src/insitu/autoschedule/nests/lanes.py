@@ -8,11 +8,11 @@ from ...analysis.dependences import Access, Dependences, accesses_in
 from ...analysis.indices import Linear, trip_count
 from ...dialects import linalg
 from ...ir import INDEX, Operation
+from ...ir.bodies import inner_ops
 from ...schedule.nests.alignment import align, can_align
 from ...schedule.nests.lockstep import Lockstep, Pattern, find_lockstep
 from ...schedule.nests.widening import widen
 from ...targets import Target
-from ..cost_model import inner_ops
 from . import estimates
 
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from ...analysis.effects import is_pure
 from ...analysis.indices import static_trips, upper_bound
-from ...autoschedule.cost_model import Cycles, inner_ops, trips
+from ...autoschedule.cycles import Cycles, trips
 from ...dialects.common.slices import constant_int
 from ...ir import INDEX, Operation
+from ...ir.bodies import inner_ops
 
 _MOST_COLLAPSED = 3  # Bounds the work of choosing.
 _MOST_TESTS = 2

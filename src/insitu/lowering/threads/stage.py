@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...analysis.accesses import BufferAccesses
 from ...analysis.calls import call_graph, calls_in, is_recursive, strongly_connected
 from ...analysis.indices import static_trips
-from ...autoschedule.cost_model import Cycles
+from ...autoschedule.cycles import Cycles
 from ...dialects import func, linalg
 from ...dialects.arm_sme import LOCALLY_STREAMING, NEW_ZA, STREAMING
 from ...dialects.vector.lengths import holds_scalable, recorded_vscale
