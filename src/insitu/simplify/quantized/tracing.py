@@ -137,11 +137,9 @@ class Tracer:
 
     def _padded(self, op: Operation, term: Term) -> Term | None:
         builder, scaled = Builder.before(op), as_scaled(term)
-        padding = arith.uniform(op.body.terminator.operands[0])
-        if scaled is None or padding is None or padding.value != 0 or not scaled.has_code_for_zero:
+        if scaled is None or tensor.padding_number(op) != 0 or not scaled.has_code_for_zero:
             return None
-        amounts = zip(*tensor.pad_amounts(op))
-        padded = {axis for axis, pair in enumerate(amounts) if pair != (0, 0)}
+        padded = set(tensor.padded_axes(op))
         if any(loops_of(load) & padded for load in loads(term) if load != scaled.codes):
             return None
         zero = resized(scaled.zero or number(0, scaled.codes.type), scaled.codes.type)
