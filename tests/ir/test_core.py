@@ -103,3 +103,15 @@ def test_types_are_interned():
     type = ir.MemRefType([None, 2], ir.F32, ir.StridedLayout([4, 1], None))
     assert type is parse_type("memref<?x2xf32, strided<[4, 1], offset: ?>>")
     assert type is pickle.loads(pickle.dumps(type))
+
+
+def test_naming_many_symbols_alike_takes_few_lookups_for_each(monkeypatch):
+    taken = ["f", *(f"f_{n}" for n in range(1000))]
+    module = parse_module("".join(f"func.func private @{name}()\n" for name in taken))
+    asked, lookup = [], symbols.lookup
+    monkeypatch.setattr(symbols, "lookup", lambda op, name: asked.append(name) or lookup(op, name))
+    assert symbols.unique_name(module, "f") == "f_1000"
+    assert len(asked) < 30
+    for op in module.body.ops[5::7]:
+        op.erase()
+        assert lookup(module, symbols.unique_name(module, "f")) is None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -32,7 +31,6 @@ class ConstantPool:
     def __init__(self, module: Operation, alignment: int | None) -> None:
         self._module = module
         self._alignment = alignment
-        self._stems: Counter[str] = Counter()
         self._names: dict[tuple[Attribute, MemRefType], str] = {
             (op.props["initial_value"], op.props["type"]): op.props["sym_name"]
             for op in module.body.ops
@@ -42,8 +40,7 @@ class ConstantPool:
     def buffer(self, builder: Builder, value: Attribute, type: MemRefType) -> Value:
         if (value, type) not in self._names:
             stem = "__constant_" + "x".join(map(str, type.shape)) + f"x{type.element}"
-            name = unique_name(self._module, stem, max(self._stems[stem] - 1, 0))
-            self._stems[stem] += 1
+            name = unique_name(self._module, stem)
             self._names[value, type] = name
             Builder(self._module.body, self._module.body.first, builder.loc).op(
                 "memref.global",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 from .core import Operation
 from .traits import SYMBOL_TABLE
 
@@ -26,12 +28,18 @@ def lookup(user: Operation, name: str) -> Operation | None:
     return block.symbols.get(name)
 
 
-def unique_name(user: Operation, stem: str, first_suffix: int = 0) -> str:
-    """`stem`, or the first free `stem_N`. Callers that name many symbols pass their count."""
-    name, suffix = stem, first_suffix
-    while lookup(user, name) is not None:
-        name, suffix = f"{stem}_{suffix}", suffix + 1
-    return name
+def unique_name(user: Operation, stem: str) -> str:
+    """`stem`, or a free `stem_N`: the next one, if none before it has been given up."""
+
+    def is_free(suffix: int) -> bool:
+        return lookup(user, f"{stem}_{suffix}") is None
+
+    if lookup(user, stem) is None:
+        return stem
+    free = 0  # To try each suffix in turn would be quadratic for those who name many symbols.
+    while not is_free(free):
+        free = 2 * free + 1
+    return f"{stem}_{bisect_left(range(free), True, key=is_free)}"
 
 
 def rename(symbol: Operation, name: str) -> None:

@@ -48,8 +48,8 @@ def unaliased(loop: Operation, accesses: BufferAccesses) -> set[Value]:
     }
 
 
-def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) -> Operation:
-    """Returns the call. `count` is how many functions have been made."""
+def outline(choice: Choice, caller: Operation, apart: set[Value]) -> Operation:
+    """Returns the call."""
     loops, outermost = choice.loops, choice.loops[0]
     here = Builder.before(outermost)
     counts = [affine.count_trips(here, *loop.operands[:3]) for loop in loops]
@@ -58,7 +58,7 @@ def outline(choice: Choice, caller: Operation, apart: set[Value], count: int) ->
     passed = [value for value in dict.fromkeys(needed) if not is_remade(value)]
 
     body = Block([INDEX, INDEX, *(value.type for value in passed)])
-    name = unique_name(caller, f"{caller.props['sym_name']}.parallel", count)
+    name = unique_name(caller, f"{caller.props['sym_name']}.parallel")
     marks: list[func.Attributes] = [{"llvm.noalias": UNIT} if v in apart else {} for v in passed]
     function = Builder(caller.block, caller.next, outermost.loc).op(
         "func.func",

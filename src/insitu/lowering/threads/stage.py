@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from itertools import count
 from typing import NamedTuple
 
 from ...analysis.accesses import BufferAccesses
@@ -46,7 +45,6 @@ class _Stage:
         self._module, self._settings, self._threads = module, settings, settings.threads
         self._declared: set[Operation] = set()  # The loops that the program says are parallel.
         self._quiet: set[Operation] = set()  # Functions whose calls may run in any order.
-        self._made = count()
 
     def run(self) -> None:
         graph = call_graph(self._module)
@@ -97,7 +95,7 @@ class _Stage:
             loops = (loop for choice in choices for loop in choice.loops)
             check_trips(function, [loop for loop in loops if loop not in self._declared])
         apart = [unaliased(choice.loops[0], accesses()) for choice in choices]
-        return [outline(c, function, own, next(self._made)) for c, own in zip(choices, apart)]
+        return [outline(c, function, own) for c, own in zip(choices, apart)]
 
     def _split_large_ops(self, function: Operation, cycles: Cycles) -> None:
         accesses = functools.cache(lambda: BufferAccesses(function))
