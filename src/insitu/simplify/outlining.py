@@ -15,14 +15,16 @@ def outline_ops(
     host: Operation,
     stem: str,
     repeats: Callable[[Value], object],
+    also: Sequence[Value] = (),
 ) -> tuple[Operation, Operation]:
     """A function in front of `host` that returns `outputs`, and the call that replaces the ops.
 
     Values from outside are passed, unless `repeats` says that their ops are to be copied.
+    Those in `also` are for code that is yet to be added.
     """
     inputs: dict[Value, None] = {}
     repeated: dict[Operation, None] = {}
-    pending = outer_values(*ops)[::-1]
+    pending = [*outer_values(*ops), *also][::-1]
     while pending:
         value = pending[-1]
         if value.op and repeats(value):

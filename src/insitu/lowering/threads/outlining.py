@@ -11,16 +11,26 @@ Without its attributes the call means the same, so the interpreter and MLIR's to
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
-from ... import ir
 from ...analysis.accesses import BufferAccesses, is_buffer
 from ...dialects import affine, func, scf
 from ...dialects.common.slices import Index, folded, index_value
 from ...dialects.insitu import LEAST_TRIPS, THREADS
-from ...ir import I64, INDEX, PURE, UNIT, Block, Builder, IntegerAttr, Operation, Region, Value
+from ...ir import (
+    I64,
+    PURE,
+    UNIT,
+    Builder,
+    IntegerAttr,
+    Operation,
+    Type,
+    Value,
+)
 from ...ir.affine import dim
 from ...ir.bodies import outer_values
-from ...ir.symbols import unique_name
+from ...schedule.shaped import erase_unused
+from ...simplify.outlining import outline_ops
 from .choosing import Choice
 
 _MOST_COMPARED = 64
@@ -50,68 +60,46 @@ def unaliased(loop: Operation, accesses: BufferAccesses) -> set[Value]:
 
 def outline(choice: Choice, caller: Operation, apart: set[Value]) -> Operation:
     """Returns the call."""
-    loops, outermost = choice.loops, choice.loops[0]
-    here = Builder.before(outermost)
-    counts = [affine.count_trips(here, *loop.operands[:3]) for loop in loops]
-    total = affine.multiply(here, *counts)
-    needed = [*outer_values(outermost), *(n for n in counts[1:] if isinstance(n, Value))]
-    passed = [value for value in dict.fromkeys(needed) if not is_remade(value)]
+    outermost, here = choice.loops[0], Builder.before(choice.loops[0])
+    counts = [affine.count_trips(here, *loop.operands[:3]) for loop in choice.loops]
+    total = index_value(here, affine.multiply(here, *counts))
+    bounds = index_value(here, 0), index_value(here, 0)  # Not the total, which the body may read.
+    flat = scf.build_for(here, *bounds, 1)
+    outermost.move_before(here.inside(flat.body).op("scf.yield"))
 
-    body = Block([INDEX, INDEX, *(value.type for value in passed)])
-    name = unique_name(caller, f"{caller.props['sym_name']}.parallel")
-    marks: list[func.Attributes] = [{"llvm.noalias": UNIT} if v in apart else {} for v in passed]
-    function = Builder(caller.block, caller.next, outermost.loc).op(
-        "func.func",
-        regions=[Region([body])],
-        sym_name=name,
-        sym_visibility="private",
-        function_type=ir.FunctionType([], []),
+    stem = f"{caller.props['sym_name']}.parallel"
+    divisors = [count for count in counts[1:] if isinstance(count, Value)]
+    function, call = outline_ops(
+        [flat], [], caller, stem, lambda v: v not in bounds and is_remade(v), divisors
     )
-    func.set_signature(function, list(zip([a.type for a in body.args], [{}, {}, *marks])), [])
-    builder, mapping = Builder(body, None, outermost.loc), dict(zip(passed, body.args[2:]))
-    for value in needed:
-        _remake(builder, value, mapping)
-    flat = scf.build_for(builder, body.args[0], body.args[1], 1)
-    builder.op("func.return")
-    _fill(builder.inside(flat.body), flat.body.args[0], loops, counts, mapping)
+    function.move_after(caller)
+    function.loc, function.props["sym_visibility"] = call.loc, "private"
+    inputs: list[tuple[Type, func.Attributes]] = [
+        (value.type, {"llvm.noalias": UNIT} if value in apart else {}) for value in call.operands
+    ]
+    func.set_signature(function, inputs, [])
+    own: dict[Index, Index] = dict(zip(call.operands, function.body.args))
+    _collapse(function.body.ops[-2], [own.get(count, count) for count in counts])
 
-    bounds = [index_value(here, 0), index_value(here, total)]
-    call = here.op("func.call", [[*bounds, *passed]], [], callee=name)
+    call.set_operand(1, total)
     call.attrs[THREADS] = IntegerAttr(choice.threads, I64)
     call.attrs[LEAST_TRIPS] = IntegerAttr(choice.least_trips, I64)
-    outermost.erase()
+    erase_unused(bounds)
     return call
 
 
-def _remake(builder: Builder, value: Value, mapping: dict[Value, Value]) -> None:
-    if value not in mapping:
-        assert value.op is not None
-        for operand in value.op.operands:
-            _remake(builder, operand, mapping)
-        builder.insert(value.op.clone(mapping))
-
-
-def _fill(
-    builder: Builder,
-    trip: Value,
-    loops: list[Operation],
-    counts: list[Index],
-    mapping: dict[Value, Value],
-) -> None:
-    def own(index: Index) -> Index:
-        index = folded(index)
-        return index if isinstance(index, int) else mapping[index]
-
-    lowers, steps = ([own(loop.operands[i]) for loop in loops] for i in (0, 2))
-    # The outermost count is not passed, as nothing is divided by it.
-    counters = counters_at(builder, trip, [0, *map(own, counts[1:])], lowers, steps)
-    mapping.update(zip((loop.body.args[0] for loop in loops), counters))
-    for loop, inner in zip(loops, [*loops[1:], None]):
-        for op in loop.body.ops[:-1]:
-            if op is inner:
-                break
-            builder.insert(op.clone(mapping))
-    builder.op("scf.yield")
+def _collapse(flat: Operation, counts: list[Index]) -> None:
+    """Let each trip of a loop run one trip of the perfect nest in it, whose loops have `counts`."""
+    loops = [flat.body.ops[0]]
+    for _ in counts[1:]:
+        loops += [op for op in loops[-1].body.ops if op.regions]
+    lowers, steps = ([folded(loop.operands[i]) for loop in loops] for i in (0, 2))
+    counters = counters_at(Builder.before(loops[0]), flat.body.args[0], counts, lowers, steps)
+    for loop, counter in zip(loops, counters):
+        loop.body.args[0].replace_uses(counter)
+        for op in takewhile(lambda op: op not in loops, loop.body.ops[:-1]):
+            op.move_before(loops[0])
+    loops[0].erase()
 
 
 def counters_at(
