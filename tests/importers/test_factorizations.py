@@ -6,7 +6,7 @@ from support.matrices import adjoint, assert_as_jax, build, conditioned, normal
 
 import insitu
 from insitu.importers.linear_algebra.cholesky import cholesky
-from insitu.importers.linear_algebra.lu import det, inv, lu
+from insitu.importers.linear_algebra.lu import det, lu
 from insitu.importers.linear_algebra.triangular import triangular_solve
 
 
@@ -96,10 +96,9 @@ def test_triangular_solve(batch, size, count, dtype, dynamic, flags):
     assert_product(*((a, x) if options["left_side"] else (x, a)), b)
 
 
-def test_inverse_and_determinant():
+def test_determinant():
     a = normal((2, 5, 5), np.float64)
-    inverse, determinant = build(lambda a: (inv(a), det(a)), [a])(a)
-    np.testing.assert_allclose(inverse, np.linalg.inv(a), rtol=1e-9)
+    (determinant,) = build(det, [a])(a)
     np.testing.assert_allclose(determinant, np.linalg.det(a), rtol=1e-9)
 
 

@@ -12,7 +12,7 @@ from ...analysis.indices import Size
 from .. import arrays as xp
 from ..arrays import Array
 from .batches import for_batch, for_blocks, for_steps, is_small, least, positions, square, swapped
-from .triangular import substitute, triangular_solve
+from .triangular import substitute
 
 _State = tuple[Array, Array]
 
@@ -126,21 +126,3 @@ def det(a: Array) -> Array:
     factors, pivots = lu(square(a))
     entries = diagonal(factors).with_shape(pivots.shape)
     return xp.where(pivots == a.builder.iota(pivots.shape, -1), entries, -entries).prod(-1)
-
-
-def solve(a: Array, b: Array) -> Array:
-    """The `x` of `a @ x = b`. A singular matrix gives infinities or NaN."""
-    factors, pivots = lu(square(a))
-
-    def permute(pivots: Array, x: Array) -> list[Array]:
-        return [xp.fori(0, x.shape[0], lambda i, x: _swap_rows(x, i, pivots[i].as_size()), x)]
-
-    b = b.with_shape([*pivots.shape, b.shape[-1]], "sizes of the matrix and the right-hand side")
-    if 0 not in b.shape:
-        (b,) = for_batch(permute, [pivots, b], [b], a.ndim - 2, in_lanes=False)
-    half = triangular_solve(factors, b, lower=True, unit_diagonal=True)
-    return triangular_solve(factors, half, lower=False)
-
-
-def inv(a: Array) -> Array:
-    return solve(a, a.builder.eye(a.shape[-2], a.shape[-1], a.element).broadcast_to(a.shape))
