@@ -87,6 +87,19 @@ def test_a_size_is_open_if_it_is_named(path):
         insitu.compile(path, sizes={"arg0_dim1": 4})
 
 
+def test_a_slice_of_a_shape_is_known_before_the_run(tmp_path):
+    g = Graph()
+    x = g.input([-2, -3, 6], F32)
+    sizes = g.op("SHAPE", [x], ([3], I32), options="Shape", out_type=2)
+    parts = [g.op("SLICE", [sizes, [0], [2]], ([2], I32)), [2, 3]]
+    shape = g.op("CONCATENATION", parts, ([4], I32), options="Concatenation")
+    g.show("RESHAPE", [g.op("ABS", [x], ([-2, -3, 6], F32)), shape], ([-2, -3, 2, 3], F32))
+    sizes = {"arg0_dim0": (1, 4), "arg0_dim1": (1, 9)}
+    program = insitu.compile(g.saved(tmp_path), sizes=sizes, heap=False)
+    x = random_array(np.random.default_rng(0), [4, 5, 6], "float32")
+    assert np.array_equal(program(x)[0], abs(x).reshape(4, 5, 2, 3))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_integer_sums_over_open_sizes(dtype, tmp_path):
     def summing(rows, columns):

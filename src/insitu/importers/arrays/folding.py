@@ -97,14 +97,14 @@ class Known(Array):
         return self if tuple(shape) == self.shape else super().with_shape(shape, what)
 
     def __getitem__(self, key: Any) -> Array:
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = tuple(map(_as_numbers, key if isinstance(key, tuple) else (key,)))
         bounds = (
             b for p in parts for b in ((p.start, p.stop, p.step) if isinstance(p, slice) else (p,))
         )
         if any(isinstance(bound, Array | Linear) for bound in bounds):
             return super().__getitem__(key)
         try:
-            part = np.asarray(self.entries[key], self.entries.dtype)
+            part = np.asarray(self.entries[parts], self.entries.dtype)
         except IndexError as error:
             raise self.builder.source.error(f"is out of bounds: {error}") from None
         if part.size > MOST_FOLDED:
@@ -120,6 +120,13 @@ class Known(Array):
         for position in range(1, len(self.entries)):
             total = self.builder.apply(name, total, self[position])
         return total.reshape([1]) if keepdims else total
+
+
+def _as_numbers(part: Any) -> Any:
+    """Of a key. A negative form stays one, since a negative number would count from the end."""
+    if isinstance(part, slice):
+        return slice(*map(_as_numbers, (part.start, part.stop, part.step)))
+    return folded(part) if isinstance(part, Linear) and part.is_natural else part
 
 
 class _Open(Exception):
