@@ -1,5 +1,6 @@
 """Makes a case's calls from a C program, on this machine, under QEMU or on an emulated board."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -62,10 +63,11 @@ def _call(case, call, arguments, expected, program, header, given):
     size = "MODEL_ARENA_BYTES" if is_fixed else f"{name}_arena_bytes({str(sizes)[1:-1]})"
     yield f"{{ char *arena = buffer({size if is_fixed or sizes else 'MODEL_ARENA_BYTES'}, 0);"
     is_placed, donates = case.options["io_in_arena"], case.options["donate"] and call.entry == 0
+    reusing = re.search(r"result(\d) [^.]*\. It must be the same", header) if donates else None
     for stem, arrays in ("arg", arguments), ("result", expected):
         for i, x in enumerate(arrays):
             place = f"buffer({x.nbytes}, {x.itemsize * (case.seed % 4)})"
-            place = "arg0" if donates and (stem, i) == ("result", 0) else place
+            place = "arg0" if reusing and (stem, i) == ("result", int(reusing[1])) else place
             place = (
                 f"arena + {name}_{stem}{i}_OFFSET".upper().replace("ARENA", "arena")
                 if is_placed
