@@ -243,3 +243,26 @@ def test_a_reshape_to_a_chosen_size_keeps_its_result_off_the_heap(listed, shape)
     for wrong in (fits - 1, fits + 1):
         with pytest.raises(insitu.ExecutionError):
             program(x, np.zeros(wrong, "f"))
+
+
+def test_the_checker_follows_remainders_of_remainders():
+    def nest(depth):
+        whole, size, type = f"%t{depth}", f"%n{depth}", "tensor<?xf32>"
+        if depth == 12:
+            return f"%r{depth} = linalg.fill ins(%one : f32) outs({whole} : {type}) -> {type}"
+        box, step = f"[%i{depth}] [%n{depth + 1}] [1]", 13 - depth
+        return f"""%s{depth} = arith.constant {step} : index
+          %r{depth} = scf.for %i{depth} = %c0 to {size} step %s{depth}
+              iter_args(%a{depth} = {whole}) -> {type} {{
+            %n{depth + 1} = affine.min affine_map<(n, i) -> ({step}, n - i)>({size}, %i{depth})
+            %t{depth + 1} = tensor.extract_slice %a{depth}{box} : {type} to {type}
+            {nest(depth + 1)}
+            %u{depth} = tensor.insert_slice %r{depth + 1} into %a{depth}{box} : {type} into {type}
+            scf.yield %u{depth} : {type} }}"""
+
+    text = f"""func.func @main(%t0: tensor<?xf32>) -> tensor<?xf32> {{
+      %c0 = arith.constant 0 : index  %one = arith.constant 1.0 : f32
+      %n0 = tensor.dim %t0, %c0 : tensor<?xf32>
+      {nest(0)}
+      return %r0 : tensor<?xf32> }}"""
+    assert insitu.compile(text, check=True)(np.zeros(30, "f"))[0].tolist() == [1] * 30

@@ -16,7 +16,9 @@ from .pointers import Root
 
 ZERO, ONE = Linear(0), Linear(1)
 
-_MOST_RANGES = 8  # Forgetting a range in the middle of an axis only makes fewer things provable.
+# Forgetting a range in the middle of an axis only makes fewer things provable. The schedule of an
+# open size nests a strip, a version, and a remainder for each smaller tile.
+_MOST_RANGES = 32
 
 
 class Extent(NamedTuple):
