@@ -122,6 +122,14 @@ def test_a_variable_settles_every_size_that_is_a_formula_of_it():
     assert "{" not in raised.value.message
 
 
+def test_a_division_of_sizes_is_known_by_what_it_computes():
+    text, x = exported(lambda x: x.shape[0] // 3, "3*a"), np.ones(12, np.float32)
+    assert insitu.compile(text)(x)[0] == 4
+    changed = text.replace("divide %arg0, %arg1", "divide %arg0, %arg0")
+    assert changed != text
+    assert insitu.compile(changed)(x)[0] == 1
+
+
 def test_matrices_of_an_open_size():
     def solve(a, b):
         return lax.linalg.triangular_solve(a, b, left_side=True, lower=True, transpose_a=True)

@@ -399,6 +399,7 @@ def test_an_index_out_of_bounds_is_an_error():
         (Case("add", [floats(2), floats(3)], "2xf32"), "cannot broadcast"),
         (Case("exp", [floats(2)], "3xf32"), "gives 'tensor<2xf32>' where"),
         (Case("exp", [ints(8, 2)], "2xi8"), "takes floats"),
+        (Case("cast", [floats(2)], "2xi0"), "no bits"),
         (Case("slice", [floats(4), (3,), (2,)], "2xf32"), "reaches outside"),
         (Case("reshape", [floats(4), (3, -1)], "?x?xf32"), "numbers of elements"),
         (Case("pad", [floats(4), (-1, 0), ZERO], "3xf32"), "negative padding"),

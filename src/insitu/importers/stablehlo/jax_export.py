@@ -7,7 +7,7 @@ That takes each size variable as an argument, under its name in `jax.global_cons
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections.abc import Sequence
 
 from ... import ir
 from ...analysis.indices.arguments import axis_names, name_axes
@@ -22,12 +22,16 @@ _DEEPEST = 8
 # Only the message of its assertion has the formula of a size that no variable is solved from.
 _SPECIFIED = re.compile(r"\(= \{0\}\) and the specification '([^']+)'")
 
-# The functions with which sizes are divided, and the ops in them that are no constant or call.
+# The functions with which sizes are divided, and what they compute of "x" and "y".
+_QUOTIENT, _DIVISOR = ("divide", "x", "y"), ("select", ("EQ", "y", 0), 1, "y")
+_REST = "remainder", "x", _DIVISOR
+_ROUNDS_UP = "and", ("NE", ("sign", "x"), ("sign", "y")), ("NE", ("remainder", "x", "y"), 0)
+_HAS_OTHER_SIGN = "and", ("NE", ("LT", _REST, 0), ("LT", _DIVISOR, 0)), ("NE", _REST, 0)
 _DIVISIONS = {
-    "floor_divide": Counter(divide=1, sign=2, compare=2, remainder=1, subtract=1)
-    + Counter(["and"]),
-    "remainder": Counter(compare=5, remainder=1, add=1, select=1) + Counter(["and"]),
+    "floor_divide": ("select", _ROUNDS_UP, ("subtract", _QUOTIENT, 1), _QUOTIENT),
+    "remainder": ("select", _HAS_OTHER_SIGN, ("add", _REST, _DIVISOR), _REST),
 }
+_MOST_OPS = 32  # In such a function.
 
 
 def prepare(module: Operation) -> None:
@@ -92,17 +96,36 @@ def _shifted_size(value: Value) -> tuple[Operation | None, int]:
     return None, 0
 
 
+def _formulas(function: Operation, arguments: Sequence[object], calls: int = 1) -> list[object]:
+    """Its results as trees of the ops' names. `calls` is how deep those are followed."""
+    if len(function.regions[0].blocks) != 1 or len(ops := function.body.ops) > _MOST_OPS:
+        return []
+    found = dict(zip(function.body.args, arguments))
+    for op in ops:
+        parts = list(map(found.get, op.operands))
+        if op.name == "func.call" and calls:
+            parts = _formulas(func.callee(op), parts, calls - 1)
+        elif op.name == "stablehlo.constant":
+            parts = [*(known_integers(op.result) or ())]
+        elif op.name.startswith("stablehlo."):
+            name = op.props.get("comparison_direction", short_name(op))
+            if name != "convert" or op.result.type is not op.operands[0].type:
+                parts = [(name, *parts)]
+        elif op.name != "func.return":
+            parts = []
+        found.update(zip(op.results, parts))
+    return parts
+
+
 def _divide_plainly(function: Operation) -> None:
     """Python's `//` and `%` come as a dozen ops, in which no quotient can be seen."""
     name, signature = re.sub(r"_\d+$", "", function.props["sym_name"]), func.signature(function)
     if name not in _DIVISIONS or func.is_external(function) or len(signature.inputs) != 2:
         return
     types, end = {*signature.inputs, *signature.results}, function.body.terminator
-    ops = Counter(short_name(op) for op in function.body.ops if op.name.startswith("stablehlo."))
-    del ops["constant"], ops["convert"]
     are_sizes = all(_VARIABLE in attributes for attributes in func.argument_attributes(function))
     is_scalar = types in ({ir.TensorType((), ir.I32)}, {ir.TensorType((), ir.I64)})
-    if not (are_sizes and is_scalar and ops == _DIVISIONS[name] and len(end.operands) == 1):
+    if not (are_sizes and is_scalar and _formulas(function, "xy") == [_DIVISIONS[name]]):
         return
     builder, (type,) = Builder.before(end), types
     x, y, written = (

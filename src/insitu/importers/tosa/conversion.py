@@ -84,6 +84,10 @@ def is_zero(x: Array) -> bool:
     return isinstance(x, Known) and not x.entries.any()
 
 
+def _has_bits(element: Type) -> bool:
+    return not isinstance(element, ir.IntegerType) or element.width > 0
+
+
 def _is_tosa(op: Operation) -> bool:
     return op.name.startswith("tosa.")
 
@@ -118,6 +122,8 @@ class _Conversion:
     def _lower(self, op: Operation) -> None:
         is_placed = (self.builder.function.name == "func.func") != (op.name == "tosa.variable")
         op.require(is_placed, "is misplaced: variables stand in a module, other ops in a function")
+        has_bits = all(_has_bits(x.type.element) for x in (*op.operands, *op.results))
+        op.require(has_bits, "cannot have elements of no bits")
         operands = list(map(self._operand, op.operands))
         for (name, kind), x in zip(op.definition.operands.items(), operands):
             if isinstance(x, Array) and not kind.accepts(TensorType(static(x.shape), x.element)):
