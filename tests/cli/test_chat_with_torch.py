@@ -9,7 +9,9 @@ from unittest.mock import Mock
 import pytest
 from support.tools import require, require_module
 
+from insitu.cli.chat import _turns
 from insitu.cli.main import main
+from insitu.errors import InputError
 from insitu.pipeline import stages
 
 torch, transformers = require_module("torch"), require_module("transformers")
@@ -33,6 +35,10 @@ def saved(folder, kind, template, **sizes):
     tokenizer = transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], chat_template=template)
     tokenizer.save_pretrained(folder)
     return model
+
+
+def piped(data):
+    return io.TextIOWrapper(io.BufferedReader(io.BytesIO(data)), "ascii", newline="\n")
 
 
 def greedy(model, prompt):
@@ -86,7 +92,7 @@ def test_a_model_without_a_template_stops_at_the_end_of_its_context(tmp_path, mo
     model = saved(tmp_path, "gpt2", None, **SIZES, max_position_embeddings=12)
     prompt = transformers.AutoTokenizer.from_pretrained(tmp_path).encode("Once")
     wanted = model.generate(torch.tensor([prompt]), max_length=13)[0, 4:].tolist()
-    monkeypatch.setattr(sys, "stdin", io.StringIO("Once\nupon a time\n"))
+    monkeypatch.setattr(sys, "stdin", piped("Once\r\nupon a time\r\n".encode("utf-16")))
     monkeypatch.setattr(logging.Logger, "warning_once", warning := Mock())
     assert main(["chat", str(tmp_path), "--ids", "--threads", "1"]) == 1
     assert not [call for call in warning.call_args_list if "deprecated" in str(call)]
@@ -103,3 +109,33 @@ def test_what_is_missing_is_named_before_compiling(tmp_path, monkeypatch, capsys
     monkeypatch.setenv("CC", "no-such-cc")
     assert main(["chat", str(tmp_path), "Hello", "--build", str(tmp_path)]) == 1
     assert "there is no C compiler 'no-such-cc'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("config.json", '"n_layer": 1', '"n_layer": 2', "weights have no 'transformer.h.1."),
+        ("config.json", '"n_inner": null', '"n_inner": 8', "weights have no 'transformer.h.0.mlp"),
+        ("config.json", "gelu_new", "GELU", "'GELU' is unknown"),
+        ("generation_config.json", "}", ",}", "not a valid JSON"),
+        ("generation_config.json", '"eos_token_id": 256', '"eos_token_id": "256"', "whole number"),
+        ("chat_template.jinja", "endfor", "end", "cannot make tokens of the prompt"),
+    ],
+)
+def test_files_that_are_damaged_or_do_not_match(tmp_path, capsys, file, old, new, message):
+    saved(tmp_path, "gpt2", TEMPLATE, **SIZES)
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    assert main(["chat", str(tmp_path), "Hello", "--context", "32"]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_prompts_in_other_encodings(tmp_path, monkeypatch, capsys):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        monkeypatch.setattr(sys, "stdin", piped("Où\r\n\r\nlà".encode(encoding)))
+        assert list(_turns()) == ["Où", "là"]
+    monkeypatch.setattr(sys, "stdin", piped("Où est".encode("latin-1")))
+    with pytest.raises(InputError, match="cannot read the input as text"):
+        list(_turns())
+    saved(tmp_path, "gpt2", None, **SIZES)
+    assert main(["chat", str(tmp_path), "O\udcf9", "--context", "32"]) == 1
+    assert "it is not UTF-8" in capsys.readouterr().err

@@ -6,9 +6,12 @@ import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 import click
+import webencodings
 
+from ..errors import InputError
 from .options import quantize_option, subcommand
 
 
@@ -83,8 +86,15 @@ def chat(
 
 
 def _turns() -> Iterator[str]:
+    """A file is read as any text is: UTF-8, or UTF-16 after its mark, with any ends of lines."""
+    if not sys.stdin.isatty():
+        stream = cast(Any, sys.stdin)
+        _, encoding = webencodings.decode(stream.buffer.peek(2)[:2], "utf-8")
+        stream.reconfigure(encoding=encoding.name, errors="strict", newline=None)
     try:
         while True:
-            yield from filter(None, [input("> " * sys.stdin.isatty())])
+            yield from filter(None, [input("> " * sys.stdin.isatty()).removeprefix("\ufeff")])
+    except UnicodeDecodeError as error:
+        raise InputError(f"cannot read the input as text: {error}") from None
     except EOFError:
         print(end="\n" * sys.stdin.isatty())
