@@ -92,7 +92,9 @@ class Weights:
         if op.name == "stablehlo.custom_call":
             is_ours = op.attributes["call_target_name"].value == STAND_IN
             return self._data[int(op.attributes["backend_config"].value) - 1] if is_ours else None
-        if op.name != "stablehlo.constant":
+        # The bindings cannot hand out an attribute of complex numbers, so that stays text.
+        is_constant = op.name == "stablehlo.constant"
+        if not is_constant or isinstance(op.result.type.element_type, ir.ComplexType):
             return None
         value = op.attributes["value"]  # Of an export, or of an inner `jit`.
         if not isinstance(value, ir.DenseElementsAttr) or value.is_splat:
