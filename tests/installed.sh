@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs this tree as users do, from a wheel and from a git URL, and uses each installation
 # in a clean environment outside the checkout. With --jobs, it then installs the extras too, and
-# runs jobs.sh. `make installed` does both.
+# shares the jobs of jobs.sh between the two. `make installed` does both.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -61,10 +61,18 @@ use() (
 use from-wheel dist/insitu-*-py3-none-any.whl
 use from-git "git+file://$work/origin"
 
+# Each installation gets only the extras that its jobs need.
+do_jobs() (
+  mkdir "$1/jobs"
+  cd "$1/jobs"
+  PATH=$work/$1/bin:$PATH "$root/tests/jobs.sh" "${@:2}"
+)
+
 if [[ ${1-} == --jobs ]]; then
-  pip --python from-wheel/bin/python install --no-compile "$(echo dist/*.whl)[chat,jax,onnx,tflite]" \
-    torch==2.13.0 onnxruntime tflite-micro
-  mkdir jobs
-  cd jobs
-  PATH=$work/from-wheel/bin:$PATH "$root/tests/jobs.sh"
+  pip --python from-wheel/bin/python install --no-compile "$(echo dist/*.whl)[onnx,tflite]" \
+    onnxruntime tflite-micro
+  do_jobs from-wheel library firmware schedule
+  pip --python from-git/bin/python install --no-compile \
+    "insitu[chat,jax,test] @ git+file://localhost$work/origin" torch==2.13.0 gguf
+  do_jobs from-git text filter measurements
 fi

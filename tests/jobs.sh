@@ -1,11 +1,17 @@
 #!/usr/bin/env bash
-# Does the manual's five jobs on small models, in the current folder, with the `insitu` and `python`
+# Does the manual's jobs on small models, in the current folder, with the `insitu` and `python`
 # on PATH. It downloads nothing. Any warning fails it. Its arguments name jobs; by default, all.
 set -euo pipefail
-docs=$(cd "$(dirname "$0")/../docs" && pwd)
+root=$(cd "$(dirname "$0")/.." && pwd)
 
 # The blocks of a page whose fence ends in these words.
-blocks() { awk -v fence="\`\`\`$2" '/^```/ { on = $0 == fence; next } on' "$docs/$1"; }
+blocks() { awk -v fence="\`\`\`$2" '/^```/ { on = $0 == fence; next } on' "$root/$1"; }
+# Runs the jobs of a page, after any edits by sed, and keeps their output in the file `printed`.
+follow() {
+  blocks "$1" "sh job" | sed -E "${2-}" >steps.sh
+  bash -e steps.sh >printed 2>&1 <<<Hello || { cat printed >&2 && false; }
+  if grep -aiE "warning|note:" printed >&2; then false; fi
+}
 says() {
   local printed
   printed=$("${@:2}")
@@ -13,71 +19,89 @@ says() {
 }
 
 library() {
-  blocks models/onnx.md "python needs=onnx" | python -
-  local model=(embed.onnx --size batch=1:8 --size tokens=1:16)
-  says "agrees with ONNX Runtime" insitu verify "${model[@]}"
-  says embed.onnx:lookup insitu profile "${model[@]}" --seconds 0.1
-  insitu compile "${model[@]}" -o libembed.so
+  mkdir onnx
+  blocks docs/models/onnx.md "python needs=onnx" |
+    sed 's/\bbatch\b/batch_size/g; s/\btokens\b/sequence_length/g; s|embed.onnx|onnx/model.onnx|' |
+    python -
+  follow docs/models/onnx.md
+  says "agrees with ONNX Runtime" cat printed
+  says model.onnx:lookup cat printed
   cat >main.c <<'END'
-#include "libembed.h"
-static _Alignas(64) char arena[EMBED_ARENA_BYTES + 1];
+#include "libminilm.h"
+static _Alignas(64) char arena[MINILM_ARENA_BYTES + 1];
 int main(void) {
     int64_t ids[9][2] = {{0, 2}};
     float pooled[9][2];
-    return embed(*ids, 8, 2, *pooled, arena) || pooled[0][1] != 4 || !embed(*ids, 9, 2, *pooled, arena);
+    return minilm(*ids, 8, 2, *pooled, arena) || pooled[0][1] != 4 || !minilm(*ids, 9, 2, *pooled, arena);
 }
 END
-  cc main.c ./libembed.so -o main
+  cc main.c ./libminilm.so -o main
   ./main
 }
 
 firmware() {
-  insitu examples >/dev/null
-  python examples/firmware/make_model.py .
+  python "$root/examples/firmware/make_model.py" .
   mv spotter.tflite model.tflite
-  blocks devices/microcontrollers.md "c file=main.c" >main.c
-  blocks devices/microcontrollers.md "sh skip" | sed -n '/^insitu verify/,$p' >steps.sh
-  bash -e steps.sh >printed 2>&1 </dev/null || { cat printed >&2 && false; }
+  blocks docs/devices/microcontrollers.md "c file=main.c" >main.c
+  follow docs/devices/microcontrollers.md
   says "agrees with TFLite Micro" cat printed
   says "the model ran" cat printed
-  if grep -iE "warning|note" printed >&2; then false; fi
+  ln -s "$root/benchmarks" .
+  follow docs/internals/microcontroller-kernels.md 's/boards.py +#/boards.py dense #/'
+  says "| model | cortex-m4 |" cat printed
 }
 
+# A folder that has a model's name stands in for it.
 text() {
-  python - <<'END'
+  local llama=HuggingFaceTB/SmolLM2-135M-Instruct ids
+  python - $llama distilbert/distilgpt2 <<'END'
+import sys
 import torch, transformers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 transformers.logging.disable_progress_bar()
 torch.manual_seed(0)
-sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
-config = transformers.LlamaConfig(vocab_size=257, num_hidden_layers=1, eos_token_id=256, **sizes)
-transformers.LlamaForCausalLM(config).save_pretrained("model")
-letters = {letter: i for i, letter in enumerate([*bytes_to_unicode().values(), "<|endoftext|>"])}
-transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained("model")
+words = [*bytes_to_unicode().values(), "<|endoftext|>", *(f"w{i}" for i in range(2000))]
+sizes = {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
+sizes |= {"vocab_size": len(words), "max_position_embeddings": 32}
+sizes |= {"bos_token_id": 256, "eos_token_id": 256}
+configs = transformers.LlamaConfig(intermediate_size=64, **sizes), transformers.GPT2Config(**sizes)
+for name, config in zip(sys.argv[1:], configs):
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(name)
+    vocabulary = {word: token for token, word in enumerate(words)}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(name)
 END
-  local chat=(insitu chat model Hello --quantize int4 --context 32 --tokens 8) ids
-  says build/chat "${chat[@]}" --build build
-  ids=$("${chat[@]}" --ids)
-  [[ $(wc -w <<<"$ids") == 8 ]]
+  ln -s "$root/benchmarks" .
+  local shorter='s/decoder.py f32/& --layers 1/'
+  command -v llama-bench >/dev/null || shorter='s/decoder.py f32/& --help/'  # It needs its peer.
+  follow docs/models/chat.md "$shorter"
+  ids=$(insitu chat $llama "What is a compiler?" --quantize int4 --ids)
+  (($(wc -w <<<"$ids") > 8))
   says "$ids" build/chat build/model.weights --ids
 }
 
 filter() {
-  { blocks models/fft.md "python needs=jax" && blocks models/fft.md python; } | python -
+  { blocks docs/models/fft.md "python needs=jax" && blocks docs/models/fft.md python; } | python -
   says "agree with JAX" insitu verify lowpass.jax --target neon
   insitu compile lowpass.jax --target neon --no-heap -o lowpass.o
   says AArch64 readelf -h lowpass.o
 }
 
 schedule() {
-  blocks mlir/sme.md "mlir file=product.mlir" >product.mlir
-  blocks mlir/sme.md "mlir file=outer.mlir" >outer.mlir
+  blocks docs/mlir/sme.md "mlir file=product.mlir" >product.mlir
+  blocks docs/mlir/sme.md "mlir file=outer.mlir" >outer.mlir
   says "agrees with the interpreter" insitu verify product.mlir --target sme --schedule outer.mlir
   says instructions insitu bench product.mlir --target sme --schedule outer.mlir
 }
 
-(($#)) || set -- library firmware text filter schedule
+measurements() {
+  ln -s "$root/benchmarks" "$root/tests" .
+  follow docs/mlir/loops.md 's/loops.py/& two_matvecs/; s/0 1000/0 3/'
+  says "median" cat printed
+  follow CONTRIBUTING.md 's/record before.json/& --only classifier; cp before.json after.json/'
+}
+
+(($#)) || set -- library firmware text filter schedule measurements
 for job; do
   echo "Job: $job"
   mkdir "$job"

@@ -31,6 +31,15 @@ def test_snippets_run(page, reader):
             raise
 
 
+@every_page
+def test_only_downloads_are_left_out(page):
+    for block in blocks(page):
+        if block.skip:
+            assert re.fullmatch(r"((pip install|hf download) .*\n)+", block.text)
+        if block.job:
+            assert f"follow {page.relative_to(ROOT)}" in (ROOT / "tests/jobs.sh").read_text()
+
+
 @pytest.mark.parametrize(
     "block",
     [

@@ -33,6 +33,7 @@ class Block(NamedTuple):
     file: str | None = None
     needs: str = ""
     skip: bool = False
+    job: bool = False
 
 
 def blocks(page):
@@ -57,7 +58,7 @@ class Reader:
         shutil.copy("examples/classifier.mlir", "model.mlir")
 
     def follow(self, block):
-        if block.skip:
+        if block.skip or block.job:
             return
         for name in filter(None, block.needs.split(",")):
             if name == "hub":
