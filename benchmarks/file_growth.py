@@ -21,8 +21,8 @@ from pathlib import Path
 import numpy as np
 from measuring import in_a_new_process
 
+import insitu
 from insitu.api.collector import collector_paused
-from insitu.api.compiling import save
 from insitu.importers import lower_to_linalg
 from insitu.importers.model import read_model
 
@@ -131,7 +131,7 @@ def cost(path, only_reads):
         with collector_paused():
             lower_to_linalg(read_model(path).module())
     else:
-        save(path, path.with_suffix(".o"), threads=1)
+        insitu.save(path, path.with_suffix(".o"), threads=1)
     end, _, peak = np.sum(list(map(used, processes)), 0)
     return end - start, peak - resident
 

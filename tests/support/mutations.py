@@ -114,7 +114,7 @@ _EDITS = {
 
 def mutate(rng, text, other, numbers=()):
     """Often, one of the `numbers` takes the place of one in the text, once or everywhere."""
-    if numbers and rng.random() < 0.4:
+    if numbers and rng.random() < 0.4 and _COUNT.search(text):
         old, new = rng.choice(list(_COUNT.finditer(text))), str(rng.choice(numbers))
         is_everywhere = rng.random() < 0.5
         return _COUNT.sub(
