@@ -22,6 +22,7 @@ import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from measuring import pin
 
 import insitu
 from insitu.api.comparing import first_difference, largest_error
@@ -38,6 +39,7 @@ class Case(NamedTuple):
     framework: Callable[..., Sequence[Any]]
     calls: list[list[Any]]  # The arguments of each, made on one state. The last is timed.
     sizes: dict[str, Any] | None = None
+    tolerance: float | None = None  # By default, that of `insitu verify`.
 
 
 def of_torch(module: Any, calls: list[dict[str, Any]], shapes: Any = None) -> Case:
@@ -99,8 +101,9 @@ def whisper() -> tuple[Any, Any]:
 
 
 def whisper_encoder() -> Case:
+    """Near this input, eager PyTorch itself is up to 1.8e-4 from the model in f64."""
     model, features = whisper()
-    return of_torch(model.get_encoder(), [{"input_features": features}])
+    return of_torch(model.get_encoder(), [{"input_features": features}])._replace(tolerance=4e-4)
 
 
 class WhisperDecoder(torch.nn.Module):
@@ -221,11 +224,11 @@ MODELS: dict[str, Callable[[], Case]] = {
 }
 
 
-def compare(found: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) -> float:
-    """The largest error, within the tolerance of `insitu verify`."""
+def compare(found: Sequence[Any], expected: Sequence[Any], tolerance: float | None) -> float:
+    """The largest error in the results of all calls."""
     pairs = [pair for call in zip(found, expected) for pair in zip(*call, strict=True)]
     for got, wanted in pairs:
-        if difference := first_difference(got, wanted, None, "the framework"):
+        if difference := first_difference(got, wanted, tolerance, "the framework"):
             raise ArithmeticError(f"a result {difference}")
     return max(largest_error(*pair) for pair in pairs)
 
@@ -238,12 +241,12 @@ def measure(case: Case, folder: Path, in_python: bool) -> list[str]:
     seconds = time.process_time() - start
     expected = [case.framework(*call) for call in case.calls]
     ran = c_caller.run(path, case.calls)
-    error = compare(ran.results, expected)
+    error = compare(ran.results, expected, case.tolerance)
     last = timeit.Timer(lambda: case.framework(*case.calls[-1]), timer=time.process_time)
     theirs = min(last.repeat(c_caller.ROUNDS, 1))
     if in_python:
         program = insitu.compile(model, **options)
-        compare([program(*call) for call in case.calls], expected)
+        compare([program(*call) for call in case.calls], expected, case.tolerance)
     sizes = (ran.arena_bytes, ran.heap_bytes, path.stat().st_size)
     return [
         f"{error:.1e}",
@@ -261,6 +264,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.models) - MODELS.keys():
         parser.error(f"no model is named {unknown.pop()}")
+    pin(1)  # With more cores LLVM runs in other processes, whose time would not count.
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
