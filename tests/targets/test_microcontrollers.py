@@ -17,7 +17,9 @@ from support.native import assert_same
 from support.tools import require, require_module
 
 import insitu
+from insitu import interpret
 from insitu.cli.main import main
+from insitu.syntax import parse_module
 
 EXAMPLE = Path(__file__).parents[2] / "examples/firmware"
 COMMAND = [sys.executable, "-m", "insitu"]
@@ -116,6 +118,41 @@ def test_an_atomic_update_needs_no_library():
     }"""
     total = np.array(5)
     assert compiled(text, "cortex-m0plus")(total, 1 << 40) == [5] and total == 5 + (1 << 40)
+
+
+def test_gathers_and_scatters_on_helium():
+    """The counter of the loop is in each address, where LLVM's own lowering would change it."""
+    types = {"i1": bool, "i8": "i1", "f16": "f2", "i32": "i4", "f32": "f4", "f64": "f8"}
+    moves = "\n".join(
+        f"""%z{t} = arith.constant dense<{"1.0" if t[0] == "f" else 1}> : vector<7x{t}>
+        %g{t} = vector.gather %{t}[%at] [%offsets], %mask, %z{t}
+          : memref<40x{t}>, vector<7xi32>, vector<7xi1>, vector<7x{t}> into vector<7x{t}>
+        vector.scatter %to{t}[%at] [%offsets], %others, %g{t}
+          : memref<40x{t}>, vector<7xi32>, vector<7xi1>, vector<7x{t}>"""
+        for t in types
+    )
+    parameters = ", ".join(f"%{t}: memref<40x{t}>, %to{t}: memref<40x{t}>" for t in types)
+    text = f"""func.func @main(%first: index, %count: index, %given: memref<7xi32>, {parameters}) {{
+      %c0 = arith.constant 0 : index  %c1 = arith.constant 1 : index
+      %offsets = vector.load %given[%c0] : memref<7xi32>, vector<7xi32>
+      %mask = arith.constant dense<[1, 1, 0, 1, 1, 0, 1]> : vector<7xi1>
+      %others = arith.constant dense<[1, 0, 1, 1, 1, 1, 1]> : vector<7xi1>
+      scf.for %i = %c0 to %count step %c1 {{
+        %at = arith.addi %i, %first : index
+        {moves}
+      }}
+      return
+    }}"""
+    program, random = compiled(text, "cortex-m55", trust_indices=True), np.random.default_rng(0)
+    assert "llvm.masked" not in program.llvm_ir
+    offsets = np.int32([0, 9, -4, 17, -8, 5, 17])
+    sources = [random.integers(-3, 4, 40).astype(dtype) for dtype in types.values()]
+    got, wanted = ([y for x in sources for y in (x, np.zeros_like(x))] for _ in range(2))
+    program(12, 3, offsets, *got)
+    interpret.run(parse_module(text), "main", [12, 3, offsets, *wanted])
+    for ours, theirs in zip(got, wanted):
+        assert theirs.any()
+        assert_same(ours, theirs)
 
 
 def test_a_mask_crosses_a_call_on_helium():
