@@ -6,7 +6,7 @@ from support.matrices import adjoint, assert_as_jax, build, conditioned, normal
 
 import insitu
 from insitu.importers.linear_algebra.cholesky import cholesky
-from insitu.importers.linear_algebra.lu import det, lu
+from insitu.importers.linear_algebra.lu import determinant_factors, lu
 from insitu.importers.linear_algebra.triangular import triangular_solve
 
 
@@ -98,7 +98,7 @@ def test_triangular_solve(batch, size, count, dtype, dynamic, flags):
 
 def test_determinant():
     a = normal((2, 5, 5), np.float64)
-    (determinant,) = build(det, [a])(a)
+    (determinant,) = build(lambda a: determinant_factors(a).prod(-1), [a])(a)
     np.testing.assert_allclose(determinant, np.linalg.det(a), rtol=1e-9)
 
 

@@ -122,7 +122,10 @@ def first_zero(x: Array) -> Array:
     return xp.where(found == none, 0, found)
 
 
-def det(a: Array) -> Array:
+def determinant_factors(a: Array) -> Array:
+    """Their product along the last axis is the determinant."""
+    if 0 in a.shape:
+        return a.builder.zeros(a.shape[:-1], a.element)
     factors, pivots = lu(square(a))
     entries = diagonal(factors).with_shape(pivots.shape)
-    return xp.where(pivots == a.builder.iota(pivots.shape, -1), entries, -entries).prod(-1)
+    return xp.where(pivots == a.builder.iota(pivots.shape, -1), entries, -entries)

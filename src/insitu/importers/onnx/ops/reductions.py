@@ -9,7 +9,7 @@ from .... import ir
 from ....dialects.stablehlo.elementwise import kind_of
 from ... import arrays as xp
 from ...arrays import Array
-from ...linear_algebra.lu import det
+from ...linear_algebra.lu import determinant_factors
 from ...nodes import Listed
 from ..site import Site, rule
 
@@ -142,4 +142,4 @@ def _einsum(_: Site, *operands: Array, equation: str) -> Array:
 @rule("Det")
 def _determinant(site: Site, x: Array) -> Array:
     site.require(x.ndim >= 2, "needs a matrix, or a batch of them")
-    return det(x.widened()).astype(x.element)
+    return determinant_factors(x.widened()).prod(-1).astype(x.element)

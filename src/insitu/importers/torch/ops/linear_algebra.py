@@ -174,9 +174,7 @@ def _inverse(call: Call, a: Array, checks: bool) -> list[Array]:
 
 @rule("_linalg_det", "_linalg_slogdet")
 def _determinant(call: Call, a: Array) -> list[Array]:
-    factors, pivots, _ = _lu_factor(call, _finite(a))
-    entries = call.arrays.zeros(pivots.shape, a.element) if 0 in a.shape else lu.diagonal(factors)
-    entries = xp.where(pivots == call.arrays.iota(pivots.shape, -1) + 1, entries, -entries)
+    entries = lu.determinant_factors(_finite(a))
     if call.name == "_linalg_det":
         return [entries.prod(-1)]
     signs = entries.sign() if a.is_complex else call.array(entries > 0) - call.array(entries < 0)
