@@ -22,7 +22,7 @@ from insitu.runtime.memory import address_of
 # Forking is risky in a process with threads, but these children take no locks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
-SAMPLE = range(1732, 1752)  # Of the composed programs.
+SAMPLE = range(1731, 1752)  # Of the composed programs.
 
 NEEDS = {"onnx": ["onnx", "onnxruntime"], "tflite": ["tflite", "tflite_micro"], "jax": ["jax"]}
 

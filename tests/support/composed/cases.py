@@ -32,7 +32,7 @@ SOURCES = {
     "jax": Source(3, "as_jax", ("jax",), _NO_STATE),
     "torch": Source(2, "as_torch", ("torch",), ("entries", "open strides")),
 }
-_CROSS_COMPILED = 0.2
+_CROSS_COMPILED = 0.35
 
 
 class Call(NamedTuple):
