@@ -206,7 +206,10 @@ class Guest(Memory):
     def _death(self) -> ExecutionError:
         status = self._process.wait()
         self._complaints.seek(0)
-        said = self._complaints.read(500).decode(errors="replace").strip()
+        lines = self._complaints.read(500).decode(errors="replace").splitlines()
+        said = "\n".join(
+            line for line in lines if "has no peer" not in line
+        )  # Of a board's network.
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
         how = "by a fault of the processor" if status == FAULTED else how
         return ExecutionError(f"the emulated program was ended {how}{': ' * bool(said)}{said}")
