@@ -1,6 +1,5 @@
 """Makes a case's calls from a C program, on this machine, under QEMU or on an emulated board."""
 
-import re
 import subprocess
 
 import numpy as np
@@ -45,7 +44,8 @@ _STATUSES = {1: "a call failed", 2: "a write outside its buffers", 3: "too large
 def _call(case, call, arguments, expected, program, header, given):
     entry = case.entries[call.entry]
     name = f"model_{entry.name}" if len(case.entries) > 1 else "model"
-    ports = list(program.entries.values())[call.entry].inputs
+    compiled = list(program.entries.values())[call.entry]
+    ports, donated = compiled.inputs, compiled._image.donated
     opened = [
         [n for n, own in zip(x.shape, p.shape) if own is None] for x, p in zip(arguments, ports)
     ]
@@ -62,12 +62,11 @@ def _call(case, call, arguments, expected, program, header, given):
     is_fixed = "define MODEL_ARENA_BYTES" in header and program.arena_bytes is not None
     size = "MODEL_ARENA_BYTES" if is_fixed else f"{name}_arena_bytes({str(sizes)[1:-1]})"
     yield f"{{ char *arena = buffer({size if is_fixed or sizes else 'MODEL_ARENA_BYTES'}, 0);"
-    is_placed, donates = case.options["io_in_arena"], case.options["donate"] and call.entry == 0
-    reusing = re.search(r"result(\d) [^.]*\. It must be the same", header) if donates else None
+    is_placed = case.options["io_in_arena"]
     for stem, arrays in ("arg", arguments), ("result", expected):
         for i, x in enumerate(arrays):
             place = f"buffer({x.nbytes}, {x.itemsize * (case.seed % 4)})"
-            place = "arg0" if reusing and (stem, i) == ("result", int(reusing[1])) else place
+            place = f"arg{donated[i]}" if stem == "result" and i in donated else place
             place = (
                 f"arena + {name}_{stem}{i}_OFFSET".upper().replace("ARENA", "arena")
                 if is_placed
