@@ -245,6 +245,26 @@ def test_a_reshape_to_a_chosen_size_keeps_its_result_off_the_heap(listed, shape)
             program(x, np.zeros(wrong, "f"))
 
 
+@pytest.mark.parametrize("size", ["%n", "%b"])
+def test_a_reshape_that_never_runs_says_nothing_of_its_source(size):
+    type = "tensor<?xf32>"
+    text = f"""func.func @main(%x: {type}, %y: {type}, %n: index, %c: i1) -> (f32, index) {{
+      %c0 = arith.constant 0 : index  %zero = arith.constant 0.0 : f32
+      %b = tensor.dim %y, %c0 : {type}
+      %first = scf.if %c -> f32 {{
+        %s = tensor.from_elements {size} : tensor<1xindex>
+        %r = tensor.reshape %x(%s) : ({type}, tensor<1xindex>) -> {type}
+        %e = tensor.extract %r[%c0] : {type}
+        scf.yield %e : f32
+      }} else {{ scf.yield %zero : f32 }}
+      %a = tensor.dim %x, %c0 : {type}
+      return %first, %a : f32, index }}"""
+    program, x, y = insitu.compile(text), np.ones(5, "f"), np.ones(7, "f")
+    assert program(x, y, 7, False) == [0, 5] and program(x, x, 5, True) == [1, 5]
+    with pytest.raises(insitu.ExecutionError):
+        program(x, y, 7, True)
+
+
 def test_the_checker_follows_remainders_of_remainders():
     def nest(depth):
         whole, size, type = f"%t{depth}", f"%n{depth}", "tensor<?xf32>"

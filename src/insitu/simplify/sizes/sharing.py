@@ -143,6 +143,8 @@ class _Sharer:
             ]
             value = tensor.expand(builder, value, split, sizes)
         value = tensor.cast(builder, value, type)
+        if value is op.operands[0]:  # It keeps its own sizes, as the reshape may never run.
+            return value if all(map(is_fixed, old)) else None
         reader.assign_shape(value, new)
         return value
 
