@@ -1,7 +1,9 @@
 """`insitu.save`."""
 
+from functools import partial
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from support.tools import require_module
 
@@ -52,4 +54,27 @@ def test_refusals(tmp_path):
         insitu.save(TEXT, tmp_path / "a.o", dynamic_shapes={})
     with pytest.raises(TypeError, match="no option 'thread'"):
         insitu.save(TEXT, tmp_path / "a.o", thread=2)
+    with pytest.raises(insitu.InputError, match="leave out cache"):
+        insitu.save(TEXT, tmp_path / "a.o", cache=tmp_path)
+    with pytest.raises(insitu.InputError, match="only for a shared library"):
+        insitu.save(TEXT, tmp_path / "a.o", link="libm.so.6")
+    with pytest.raises(insitu.InputError, match="from obj, shared, asm, llvm, mlir"):
+        insitu.save(TEXT, tmp_path / "a.o", emit="exe")
     assert files(tmp_path) == {}
+
+
+def test_it_spares_the_files_of_the_model(tmp_path):
+    onnx = require_module("onnx")
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[4] x) => (float[4] y) { y = Add(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "w"))
+    net, data, text = (tmp_path / name for name in ("net.onnx", "net.data", "net.mlir"))
+    onnx.save(model, net, save_as_external_data=True, location=data.name, size_threshold=0)
+    text.write_text(TEXT)
+    before, output = files(tmp_path), tmp_path / "a.o"
+    for source, path, weights in [(text, text, None), (net, net, None), (net, output, data)]:
+        for save in partial(insitu.save, source), insitu.compile(source).save:
+            with pytest.raises(insitu.InputError, match="would replace the input"):
+                save(path, weights=weights)
+    assert files(tmp_path) == before

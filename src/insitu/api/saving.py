@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import progress
+from ..backend import standalone
 from ..errors import InputError
 from ..system import default_float_mode
 from .compiling import recipe_for, with_defaults
@@ -33,9 +34,13 @@ def save(
         model: Whatever `insitu.compile` takes, or a `torch.nn.Module`.
         example_inputs, example_kwargs, dynamic_shapes: For a module, as for `insitu.from_torch`.
         name, emit, weights: As for `Program.save`.
-        options: Those of `insitu.compile`.
+        options: Those of `insitu.compile`, other than `cache`.
     """
     (output, apart), keywords = paths_to_save(path, weights), with_defaults(options)
+    if options.get("cache", False) is not False:
+        raise InputError("the cache holds only code for Python; leave out cache")
+    if keywords["link"] and (emit or standalone.kind_of(output)) != "shared":
+        raise InputError("link has a meaning here only for a shared library")
     with progress.display():
         if is_module(model):
             if example_inputs is None:

@@ -49,7 +49,8 @@ def build(
     `observer` is shown what an object for a microcontroller takes of its memories.
     """
     if emit not in _KINDS.values():
-        raise InputError(f"cannot emit {emit!r}; choose from {', '.join(_KINDS.values())}")
+        kinds = ", ".join(dict.fromkeys(_KINDS.values()))
+        raise InputError(f"cannot emit {emit!r}; choose from {kinds}")
     if emit == "shared" and lowered.target.is_bare_metal:
         raise InputError(f"'{lowered.target.name}' has no shared libraries; write an object")
     if weights is not None:
