@@ -96,7 +96,8 @@ def test_a_caller_that_does_not_check_gets_no_wrong_values(tmp_path):
 
 def test_a_header_links_only_with_an_object_that_takes_its_buffers(tmp_path):
     def links(header, object):
-        command = [require("cc"), "-O2", "-Wall", "-Werror", "-Wl,--gc-sections", "-I", header]
+        warnings = "-std=c99", "-pedantic", "-Wall", "-Wredundant-decls", "-Werror"
+        command = [require("cc"), "-O2", *warnings, "-Wl,--gc-sections", "-I", header]
         done = subprocess.run([*command, "main.c", object], cwd=tmp_path, capture_output=True)
         assert done.returncode == 0 or b"net_for_header_" in done.stderr, done.stderr
         return done.returncode == 0

@@ -18,7 +18,7 @@ class Footprint:
     arena: int | None  # None if it depends on open sizes.
     state: int
     stack: int
-    globals: int  # The program's own mutable `memref.global`s.
+    globals: int  # The program's own mutable `memref.global`s, and a word for a file of weights.
     code: int
     weights: int  # With the other constants.
     has_io: bool  # Whether the arena holds the arguments and the results.
