@@ -155,6 +155,22 @@ def test_gathers_and_scatters_on_helium():
         assert_same(ours, theirs)
 
 
+@pytest.mark.parametrize(("lanes", "type", "dtype"), [(1, "f16", "f2"), (5, "i8", "i1")])
+def test_a_masked_lane_that_is_left_over_on_helium(lanes, type, dtype):
+    buffer, mask, row = f"memref<8x{type}>", f"vector<{lanes}xi1>", f"vector<{lanes}x{type}>"
+    text = f"""func.func @main(%at: index, %m: {mask}, %k: {mask}, %a: {buffer}, %b: {buffer}) {{
+      %other = vector.load %b[%at] : {buffer}, {row}
+      %v = vector.maskedload %a[%at], %m, %other : {buffer}, {mask}, {row} into {row}
+      vector.maskedstore %b[%at], %k, %v : {buffer}, {mask}, {row}
+      return
+    }}"""
+    program, a = compiled(text, "cortex-m55"), np.arange(1, 9, dtype=dtype)
+    for reads, writes in [(True, True), (True, False), (False, True)]:
+        program(2, np.full(lanes, reads), np.full(lanes, writes), a, b := -a)
+        is_moved = reads & writes & (a > 2) & (a <= 2 + lanes)
+        assert_same(b, np.where(is_moved, a, -a))
+
+
 def test_a_mask_crosses_a_call_on_helium():
     cases = [("<4xi1>", "arith.uitofp %a : <4xi1> to <4xf64>", "<4xf64>")]
     check_cases(cases, "cortex-m55", [128])

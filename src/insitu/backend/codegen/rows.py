@@ -95,13 +95,17 @@ class Row(NamedTuple):
         if count is not None and (count == lanes or not is_dense or count.bit_count() == 1):
             row = self._read_whole(count)
             return row if count == lanes else concatenate(fn, [row, part(fn, other, count, lanes)])
-        if is_dense and mask:
+        if is_dense and mask and self._takes_a_mask(lanes):
             return masked_read(fn, "load", self.pointer, self.scalar, mask, other)
         return Scattered(*self).read(mask, other)
 
     def _predicates(self, count: int | None, lanes: int) -> bool:
         """Helium masks the tail of a register more cheaply than it takes its lanes apart."""
         return self.fn.target.has("mve") and self.stride == 1 and 1 < (count or 0) < lanes
+
+    def _takes_a_mask(self, lanes: int) -> bool:
+        """For Helium, LLVM 22 takes a masked load or store of one narrow lane, and then aborts."""
+        return lanes > 1 or not self.fn.target.has("mve")
 
     def _read_whole(self, lanes: int) -> Reg:
         fn, pointer, stride, scalar = self
@@ -128,7 +132,7 @@ class Row(NamedTuple):
         fn, pointer, stride, scalar = self
         count, is_dense = _active_prefix(mask, row.lanes), stride == 1 or row.lanes == 1
         count = None if self._predicates(count, row.lanes) else count
-        if count is None and is_dense and mask:
+        if count is None and is_dense and mask and self._takes_a_mask(row.lanes):
             masked_write(fn, "store", pointer, scalar, mask, row)
         elif count is None:
             Scattered(*self).write(mask, row)
