@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         with collector_paused(), progress.display():
             lowered, cores = self.lower(), available_cores()
-            names = [self.model.name, *self.model.paths(), self.schedule and self.schedule.name]
+            names = [self.model.name, *self.model.paths(), *(text.name for text in self.sources)]
             standalone.spare_sources(output, kind, names, weights)
             files = standalone.build(lowered, output, symbol, kind, weights, cores=cores)
         standalone.write_all(files)

@@ -89,7 +89,8 @@ class Scattered(NamedTuple):
             return offsets, active, 8 * size
         owners, places = np.divmod(np.arange(lanes * count), count)
         (firsts,), (mask,) = (rearrange(fn, [row], owners) for row in (offsets, active))
-        return fn.binary("add", fn.binary("mul", firsts, count), integers("i32", places)), mask, 32
+        within = integers("i32", places.tolist())
+        return fn.binary("add", fn.binary("mul", firsts, count), within), mask, 32
 
     def _one(self, position: Reg) -> Reg:
         fn, indices = self.fn, self.indices
