@@ -58,8 +58,8 @@ class Recipe(NamedTuple):
         symbol, kind = standalone.symbol_name(name, output), emit or standalone.kind_of(output)
         with collector_paused(), progress.display():
             lowered, cores = self.lower(), available_cores()
-            names = [self.model.name, *self.model.paths(), *(text.name for text in self.sources)]
-            standalone.spare_sources(output, kind, names, weights)
+            names = [self.model.name, *(text.name for text in self.sources)]
+            standalone.spare_sources(output, kind, [*names, *self.model.paths()], weights)
             files = standalone.build(lowered, output, symbol, kind, weights, cores=cores)
         standalone.write_all(files)
 
