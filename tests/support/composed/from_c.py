@@ -6,6 +6,7 @@ import numpy as np
 
 from insitu.runtime import qemu
 
+_POOL_BYTES = 4 << 20
 _START = r"""
 #include "model.h"
 long write(int, const void *, size_t);
@@ -16,7 +17,7 @@ extern const char given[] __attribute__((visibility("hidden")));
 extern const char weights[] __attribute__((visibility("hidden")));
 
 /* Each buffer starts as poison, and lies between bytes that have to stay so. */
-static _Alignas(64) char pool[4 << 20];
+static _Alignas(64) char pool[POOL_BYTES];
 static char *top = pool, *fences[256];
 static int count;
 static void copy(void *to, const void *from, size_t bytes) { __builtin_memcpy(to, from, bytes); }
@@ -103,7 +104,9 @@ def compiler_for(program):
 
 
 def results_from_c(case, program, arguments, expected, folder):
-    """`folder` has the saved object."""
+    """`folder` has the saved object. None if the arenas of all calls outgrow the C program's pool."""
+    if (program.arena_bytes or 0) * len(case.calls) > _POOL_BYTES // 2:
+        return None
     header, given, target = (folder / "model.h").read_text(), bytearray(), program._options.target
     lines = ["void *state0 = buffer(MODEL_STATE_BYTES, 0); model_reset(state0);"]
     lines *= bool(program.state_bytes)
@@ -113,7 +116,8 @@ def results_from_c(case, program, arguments, expected, folder):
     (folder / "main.c").write_text("\n".join([_START, f"{start}(void) {{", *lines, "finish(); }"]))
     (folder / "given").write_bytes(given)
     (folder / "model.weights").touch()
-    compiler, command = [*compiler_for(program), "-Werror", "-pipe", "main.c"], []
+    compiler, command = [*compiler_for(program), f"-DPOOL_BYTES={_POOL_BYTES}"], []
+    compiler += ["-Werror", "-pipe", "main.c"]
     if program.is_emulated:
         command = qemu.command(program._generated, program._machine.vector_bits)
     if target.board:
