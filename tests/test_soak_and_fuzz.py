@@ -98,11 +98,16 @@ def test_native_code_that_reads_past_an_argument_is_caught():
 
 
 def _first_composed(**wanted):
-    """The first seed with these features, whose model is one product."""
-    wanted |= {"source": "linalg", "target": "host", "caller": "python", "entries": False}
-    every = (cases.generate(seed) for seed in itertools.count())
+    """The first seed with these features, whose model is one product of whole blocks."""
+    wanted |= {"caller": "python", "entries": False}
     return next(
-        c.seed for c in every if c.steps == {"dense"} and wanted.items() <= c.features().items()
+        case.seed
+        for case in map(cases.generate, itertools.count())
+        if case.steps == {"dense"}
+        and case.source in ("linalg", "stablehlo", "tosa")
+        and case.options["target"] == case.setting.target
+        and case.entries[0].inputs[0].shape[-1] in (64, 96)
+        and wanted.items() <= case.features().items()
     )
 
 
